@@ -1,0 +1,1 @@
+"""Card and roster to plan: schema, graph checks and routing."""

@@ -1,0 +1,95 @@
+"""The reply that a model gives when it decomposes a card."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic_core import CoreSchema
+
+from decomposer import graph
+from prompts.model import Line, Note, Points, Reply, Text
+from specifier.spec import Title
+
+MAX_QUESTIONS = 3
+
+
+class DraftTask(Reply):
+    key: Line
+    title: Title
+    body: Text
+    assignee: Note = Field(default_factory=str)
+    needs: list[Line] = Field(default_factory=list)
+    acceptance: Points = Field(default_factory=list)
+    reason: Note = Field(default_factory=str)
+
+
+class Draft(Reply):
+    rationale: Note = Field(default_factory=str)
+    tasks: list[DraftTask]
+    questions: Points = Field(default_factory=list)
+
+
+def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int, small: bool) -> type[Draft]:
+    """The schema for one card. An assignee outside the enum is left for routing to replace."""
+
+    class Plan(Draft):
+        @model_validator(mode="after")
+        def _can_run(self) -> Self:
+            found = _shape_faults(self) + graph.faults(self.tasks, max_tasks) + _ignored(self, mentioned)
+            if found:
+                raise ValueError("; ".join(found))
+            return self
+
+        @classmethod
+        def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+            schema = handler.resolve_ref_schema(handler(core))
+            task = handler.resolve_ref_schema(schema["properties"]["tasks"]["items"])
+            task["properties"]["assignee"]["enum"] = list(names)
+            if small:
+                _narrow(schema["properties"], task["properties"], max_tasks)
+            return schema
+
+    return Plan
+
+
+def _narrow(plan: dict[str, Any], task: dict[str, Any], max_tasks: int) -> None:
+    """A small model fills whatever it is offered, and repeats a fault however often it is told of it.
+
+    So it gets no optional field, and numbered keys that can need only earlier ones, which rules out cycles.
+    """
+    keys = [f"t{number}" for number in range(1, max_tasks + 1)]
+
+    def numbered(index: int) -> dict[str, Any]:
+        needs = {"type": "array", "items": {"enum": keys[:index] or keys}, "maxItems": index}
+        fields = {"key": {"enum": [keys[index]]}} | {name: task[name] for name in ("title", "body", "assignee")}
+        return {"type": "object", "properties": fields | {"needs": needs}}
+
+    del plan["questions"]
+    tasks = [numbered(index) for index in range(max_tasks)]
+    plan["tasks"] = {"type": "array", "prefixItems": tasks, "minItems": 1, "maxItems": max_tasks}
+
+
+def _shape_faults(draft: Draft) -> list[str]:
+    if not draft.tasks and not draft.questions:
+        return ["there are no tasks: give at least one"]
+    if draft.tasks and draft.questions:
+        return ["give tasks or questions, not both"]
+    if len(draft.questions) > MAX_QUESTIONS:
+        return [f"ask at most {MAX_QUESTIONS} questions"]
+    return []
+
+
+def _ignored(draft: Draft, mentioned: Sequence[str]) -> list[str]:
+    # With one task and one mention there is no doubt which work is meant, and routing settles it.
+    if not draft.tasks or len(draft.tasks) == len(mentioned) == 1:
+        return []
+    assigned = {profile_name(task.assignee) for task in draft.tasks}
+    return [
+        f"the card gives work to @{name}, but no task has the assignee '{name}'"
+        for name in mentioned
+        if name not in assigned
+    ]
+
+
+def profile_name(written: str) -> str:
+    return written.removeprefix("@").casefold()

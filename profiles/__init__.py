@@ -1,0 +1,1 @@
+"""The roster of agent profiles on disk, and descriptions written for it by a model."""

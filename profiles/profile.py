@@ -1,0 +1,23 @@
+"""One agent profile, as routing sees it."""
+
+import re
+from dataclasses import dataclass
+
+DEFAULT = "default"
+NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+# Hermes's reserved names, and `none`, which `assign` reads as "nobody".
+RESERVED = frozenset({"hermes", DEFAULT, "test", "tmp", "root", "sudo", "none"})
+
+
+class ProfileError(Exception):
+    """A profile or one of the home's YAML files cannot be used. The text says why."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    description: str = ""
+    description_auto: bool = False
+    routable: bool = True
+    # Why profile.yaml could not be read, if it could not.
+    problem: str = ""

@@ -1,0 +1,1 @@
+"""Prompt templates, their renderer, and the protocol of a model that answers in a schema."""

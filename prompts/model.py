@@ -1,0 +1,79 @@
+"""What the planning packages know of a model."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Protocol, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+
+
+@dataclass(frozen=True)
+class Example:
+    request: str
+    reply: str
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    request: str
+    examples: tuple[Example, ...] = ()
+    # The same question with optional context left out, for when this one does not fit.
+    leaner: "Prompt | None" = None
+    left_out: str = ""
+
+
+class Reply(BaseModel):
+    """Base of every reply schema. A validator's ValueError goes back to the model as the fault."""
+
+    # A dropped field could be a misnamed `needs`, which would change the plan silently.
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_absent(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {name: value for name, value in data.items() if value is not None or name not in optional}
+
+
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+
+class Model(Protocol):
+    @property
+    def small(self) -> bool:
+        """Whether the model needs worked examples and the plainest schema."""
+
+    def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
+        """Return a reply that passed the schema's checks, or raise."""
+
+
+def _storable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not contain a NUL character")
+    return text.strip()
+
+
+def _filled(text: str) -> str:
+    if not text:
+        raise ValueError("must not be empty")
+    return text
+
+
+def at_most(characters: int) -> AfterValidator:
+    """A length check that stays out of the JSON schema, where servers enforce it by cutting words."""
+
+    def check(text: str) -> str:
+        if len(text) > characters:
+            raise ValueError(f"has {len(text)} characters, and the limit is {characters}")
+        return text
+
+    return AfterValidator(check)
+
+
+Note = Annotated[str, AfterValidator(_storable)]
+Text = Annotated[Note, AfterValidator(_filled)]
+Line = Annotated[Text, AfterValidator(lambda text: " ".join(text.split()))]
+# A list of points, in which a blank entry says nothing.
+Points = Annotated[list[Note], AfterValidator(lambda points: [point for point in points if point])]

@@ -1,0 +1,1 @@
+"""Card to spec: schema, checks and Markdown."""

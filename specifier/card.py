@@ -1,0 +1,26 @@
+"""A card as the model is shown it."""
+
+from dataclasses import dataclass
+
+MAX_TITLE_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class Remark:
+    author: str
+    body: str
+
+
+@dataclass(frozen=True)
+class Prerequisite:
+    title: str
+    body: str = ""
+    handoff: str = ""
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    body: str = ""
+    comments: tuple[Remark, ...] = ()
+    prerequisites: tuple[Prerequisite, ...] = ()

@@ -1,0 +1,46 @@
+"""The spec that a model writes for a card, and its Markdown."""
+
+from collections.abc import Sequence
+from textwrap import indent
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from prompts.model import Line, Points, Reply, Text, at_most
+from specifier.card import MAX_TITLE_CHARACTERS
+
+Title = Annotated[Line, at_most(MAX_TITLE_CHARACTERS)]
+
+
+def section(heading: str, points: Sequence[str], marker: str = "- ") -> str:
+    # Indenting keeps a point's later lines inside its list item.
+    items = [marker + indent(point, "  ").lstrip() for point in points]
+    return f"## {heading}\n\n" + ("\n".join(items) or "None stated.")
+
+
+def acceptance_section(criteria: Sequence[str]) -> str:
+    return section("Acceptance criteria", criteria, "- [ ] ")
+
+
+class Spec(Reply):
+    title: Title
+    goal: Text
+    approach: Points
+    acceptance: Points
+    out_of_scope: Points = Field(default_factory=list)
+
+    @field_validator("approach", "acceptance")
+    @classmethod
+    def _has_a_point(cls, points: list[str]) -> list[str]:
+        if not points:
+            raise ValueError("needs at least one entry")
+        return points
+
+    def markdown(self) -> str:
+        sections = [
+            f"## Goal\n\n{self.goal}",
+            section("Approach", self.approach),
+            acceptance_section(self.acceptance),
+            section("Out of scope", self.out_of_scope),
+        ]
+        return "\n\n".join(sections)
