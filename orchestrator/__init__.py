@@ -1,0 +1,1 @@
+"""The board, its store, the models, triage and the command line."""

@@ -1,0 +1,1 @@
+"""Lifecycle operations and queries. Every front door calls these."""

@@ -1,0 +1,64 @@
+"""The brief that a worker reads before it starts a task."""
+
+from dataclasses import dataclass
+
+from orchestrator.board import views
+from orchestrator.domain import Comment, Revision, Task
+from orchestrator.store.store import Store
+from prompts.render import render
+
+
+@dataclass(frozen=True)
+class _Whole:
+    root: Task
+    original: Revision | None
+    comments: list[Comment]
+
+
+@dataclass(frozen=True)
+class _Handoff:
+    task: Task
+    text: str
+
+
+def worker_context(store: Store, task_id: str) -> str:
+    detail = views.detail(store, task_id)
+    task = detail.task
+
+    def handoffs(tasks: list[Task]) -> list[_Handoff]:
+        return [_Handoff(other, views.handoff(store, other)) for other in tasks]
+
+    return render(
+        "worker_context.md",
+        task=task,
+        facts=_facts(task),
+        original=detail.original,
+        wholes=_wholes(store, task),
+        plan=views.steps(store, detail.root.id) if detail.root else [],
+        prerequisites=handoffs(detail.outside_prerequisites),
+        subtasks=handoffs([step.task for step in detail.steps]),
+        attempts=[run for run in detail.runs if run.ended_at is not None],
+        comments=[comment for comment in detail.comments if not comment.is_note],
+    )
+
+
+def _facts(task: Task) -> list[str]:
+    facts = {
+        "Assignee": task.assignee,
+        "Status": task.status,
+        "Tenant": task.tenant,
+        "Workspace": ":".join(filter(None, [task.workspace_kind, task.workspace_path])),
+        "Branch": task.branch_name,
+        "Skills": ", ".join(task.skills),
+        "Time limit": task.max_runtime_seconds and f"{task.max_runtime_seconds} s",
+    }
+    return [f"{name}: {value}" for name, value in facts.items() if value]
+
+
+def _wholes(store: Store, task: Task) -> list[_Whole]:
+    """The task's root, that root's own root, and so on."""
+    wholes: dict[str, _Whole] = {}
+    while (root := store.parts.root(task.id)) and root.id not in wholes:
+        wholes[root.id] = _Whole(root, views.original(store, root), store.comments.without_notes(root.id))
+        task = root
+    return list(wholes.values())

@@ -1,0 +1,111 @@
+"""Creating a task."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator import limits
+from orchestrator.board.assignment import assignee_name
+from orchestrator.domain import Status, Task
+from orchestrator.errors import InvalidInput
+from orchestrator.store.store import Store
+
+
+@dataclass(frozen=True)
+class NewTask:
+    title: str
+    body: str | None = None
+    assignee: str | None = None
+    parents: Sequence[str] = ()
+    tenant: str | None = None
+    priority: int = 0
+    triage: bool = False
+    workspace: str = "scratch"
+    branch: str | None = None
+    idempotency_key: str | None = None
+    max_runtime_seconds: int | None = None
+    max_retries: int | None = None
+    skills: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    created_by: str = "user"
+
+
+def create(store: Store, new: NewTask) -> Task:
+    """With an idempotency key that an unarchived task already has, that task is returned instead."""
+    _check(new)
+    kind, path = _workspace(new.workspace, new.branch)
+    with store.transaction():
+        if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
+            return existing
+        task = Task(
+            id=store.tasks.unused_id(),
+            title=new.title.strip(),
+            body=new.body,
+            status=Status.TRIAGE if new.triage else Status.READY,
+            assignee=assignee_name(new.assignee),
+            priority=new.priority,
+            tenant=new.tenant,
+            workspace_kind=kind,
+            workspace_path=path,
+            branch_name=new.branch,
+            idempotency_key=new.idempotency_key,
+            max_runtime_seconds=new.max_runtime_seconds,
+            max_retries=new.max_retries,
+            skills=tuple(dict.fromkeys(new.skills)),
+            created_by=new.created_by,
+            created_at=store.now(),
+        )
+        prerequisites = [store.tasks.get(parent) for parent in dict.fromkeys(new.parents)]
+        waits_for = [prerequisite.id for prerequisite in prerequisites if not prerequisite.finished]
+        gated = bool(waits_for) and not new.triage
+        task = replace(task, status=Status.TODO) if gated else task
+        insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags)
+        if gated:
+            store.events.add(task.id, "dependency_wait", {"parents": waits_for})
+        return task
+
+
+def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequence[str], **origin: Any) -> None:
+    """Write a task with its links, tags and `created` event, inside the caller's transaction."""
+    store.tasks.insert(task)
+    store.tasks.add_tags(task.id, tags)
+    for prerequisite_id in prerequisite_ids:
+        store.links.add(prerequisite_id, task.id)
+    payload = {
+        "assignee": task.assignee,
+        "status": task.status,
+        "parents": list(prerequisite_ids),
+        "tenant": task.tenant,
+        "branch_name": task.branch_name,
+        "skills": list(task.skills) or None,
+    }
+    store.events.add(task.id, "created", payload | origin)
+
+
+def _check(new: NewTask) -> None:
+    limits.check_title(new.title.strip())
+    limits.check_text("body", new.body)
+    limits.check_text("workspace", new.workspace)
+    limits.check_text("idempotency key", new.idempotency_key)
+    named = [("tenant", new.tenant), ("branch", new.branch), ("author", new.created_by)]
+    for what, name in [*named, *(("skill", s) for s in new.skills), *(("tag", tag) for tag in new.tags)]:
+        limits.check_name(what, name)
+    limits.check_number("priority", new.priority, -limits.MAX_NUMBER)
+    limits.check_number("run-time limit in seconds", new.max_runtime_seconds, 1)
+    limits.check_number("number of tries", new.max_retries, 1)
+
+
+def _workspace(written: str, branch: str | None) -> tuple[str, str | None]:
+    kind, colon, path = written.partition(":")
+    if (kind, bool(colon)) not in {("scratch", False), ("worktree", False), ("worktree", True), ("dir", True)} or (
+        colon and not path
+    ):
+        raise InvalidInput(f"'{written}' is not a workspace. Use scratch, worktree, worktree:PATH or dir:PATH.")
+    if branch and kind != "worktree":
+        raise InvalidInput("A branch needs a worktree workspace.")
+    try:
+        # A worker starts elsewhere, so a relative path would mean another folder to it.
+        return kind, str(Path(path).expanduser().resolve()) if path else None
+    except RuntimeError:
+        raise InvalidInput(f"Cannot resolve the workspace path {path}.") from None

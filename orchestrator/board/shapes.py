@@ -1,0 +1,38 @@
+"""Hermes's JSON shapes, for every front door."""
+
+from dataclasses import asdict
+from typing import Any
+
+from orchestrator.board.views import Detail
+from orchestrator.domain import Task
+
+_TASK_KEYS = (
+    *("id", "title", "body", "assignee", "status", "priority", "tenant", "workspace_kind", "workspace_path"),
+    *("branch_name", "project_id", "created_by", "created_at", "started_at", "completed_at", "result", "skills"),
+    *("max_retries", "session_id", "workflow_template_id", "current_step_key"),
+)
+
+
+def task_json(task: Task) -> dict[str, Any]:
+    return {key: getattr(task, key) for key in _TASK_KEYS}
+
+
+def detail_json(detail: Detail) -> dict[str, Any]:
+    return {
+        "task": task_json(detail.task),
+        "latest_summary": detail.latest_summary,
+        "parents": [task.id for task in detail.prerequisites],
+        "children": [task.id for task in detail.dependants],
+        "comments": [{"author": c.author, "body": c.body, "created_at": c.created_at} for c in detail.comments],
+        "events": [
+            {"kind": e.kind, "payload": e.payload, "created_at": e.created_at, "run_id": e.run_id}
+            for e in detail.events
+        ],
+        "runs": [asdict(run) for run in detail.runs],
+        # The rest is ours.
+        "root": detail.root and detail.root.id,
+        "subtasks": [step.task.id for step in detail.steps],
+        "tags": detail.tags,
+        "original": detail.original and asdict(detail.original),
+        "calls": [asdict(call) for call in detail.calls],
+    }

@@ -1,0 +1,96 @@
+"""What is read about a task: its place in a plan, its handoff, and the whole of it for `show`."""
+
+import json
+from dataclasses import dataclass
+
+from orchestrator.board.readiness import lacks_assignee
+from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, Task
+from orchestrator.store.store import Store
+
+
+@dataclass(frozen=True)
+class Step:
+    """A subtask, and those of its siblings that it waits for."""
+
+    task: Task
+    waits_for: list[Task]
+
+
+@dataclass(frozen=True)
+class Detail:
+    task: Task
+    tags: list[str]
+    root: Task | None
+    # Every task that it waits for, its own subtasks included.
+    prerequisites: list[Task]
+    dependants: list[Task]
+    steps: list[Step]
+    rationale: str
+    routing_reason: str
+    original: Revision | None
+    needs_assignee: bool
+    comments: list[Comment]
+    events: list[Event]
+    runs: list[Run]
+    calls: list[Call]
+
+    @property
+    def outside_prerequisites(self) -> list[Task]:
+        own = {step.task.id for step in self.steps}
+        return [task for task in self.prerequisites if task.id not in own]
+
+    @property
+    def latest_summary(self) -> str | None:
+        return next((run.summary for run in reversed(self.runs) if run.summary), None)
+
+
+def detail(store: Store, task_id: str) -> Detail:
+    task = store.tasks.get(task_id)
+    live = store.plans.in_state(task.id, "live")
+    return Detail(
+        task=task,
+        tags=store.tasks.tags(task.id),
+        root=store.parts.root(task.id),
+        prerequisites=store.links.prerequisites(task.id),
+        dependants=store.links.dependants(task.id),
+        steps=steps(store, task.id),
+        rationale=json.loads(live.content)["rationale"] if live else "",
+        routing_reason=_routing_reason(store, task),
+        original=original(store, task),
+        needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
+        comments=store.comments.of(task.id),
+        events=store.events.of(task.id),
+        runs=store.runs.of(task.id),
+        calls=store.calls.of(task.id),
+    )
+
+
+def steps(store: Store, root_id: str) -> list[Step]:
+    """A root's graph as it stands on the board now."""
+    subtasks = store.parts.subtasks(root_id)
+    own = {task.id for task in subtasks}
+    return [Step(task, [other for other in store.links.prerequisites(task.id) if other.id in own]) for task in subtasks]
+
+
+def original(store: Store, task: Task) -> Revision | None:
+    """The author's words, if the card no longer shows them."""
+    first = next(iter(store.plans.revisions(task.id)), None)
+    return first if first != Revision(task.title, task.body) else None
+
+
+def handoff(store: Store, task: Task) -> str:
+    """What a finished task left for those that come after it."""
+    if not task.finished:
+        return ""
+    run = next((run for run in reversed(store.runs.of(task.id)) if run.outcome == "completed"), None)
+    parts = [run and run.summary, task.result]
+    if run and run.metadata:
+        parts.append(f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}")
+    return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
+
+
+def _routing_reason(store: Store, task: Task) -> str:
+    if (source := store.parts.plan_key(task.id)) is None:
+        return ""
+    planned = json.loads(store.plans.get(source[0]).content)["tasks"]
+    return next((p["reason"] for p in planned if (p["key"], p["assignee"]) == (source[1], task.assignee)), "")

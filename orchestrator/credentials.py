@@ -1,0 +1,54 @@
+"""Variables from the home's .env files and the environment."""
+
+import io
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dotenv import dotenv_values
+
+from orchestrator.errors import ConfigError
+from orchestrator.home import Home
+from profiles.yaml_file import read_text
+
+# The library warns on stderr about lines that are Hermes's business, not ours.
+logging.getLogger("dotenv").addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    values: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    # As in Hermes, a .env file wins over what the shell exports.
+    sources: tuple[Source, ...]
+
+    @classmethod
+    def load(cls, home: Home) -> "Credentials":
+        sources = []
+        for folder in home.setting_folders:
+            values = dotenv_values(stream=io.StringIO(read_text(folder / ".env")))
+            sources.append(Source(str(folder / ".env"), _filled(values)))
+        return cls((*sources, Source("the environment", _filled(home.environ))))
+
+    def get(self, name: str) -> str:
+        return next((source.values[name] for source in self.sources if name in source.values), "")
+
+    def require(self, name: str, wanted_by: str) -> str:
+        if value := self.get(name):
+            return value
+        # People paste the key itself where its variable's name belongs.
+        shown = name if re.fullmatch(r"[A-Z][A-Z0-9_]{0,63}", name) else "a variable"
+        raise ConfigError(f"{wanted_by} names {shown}, which is in neither the environment nor .env.")
+
+    def expand(self, text: str, wanted_by: str) -> str:
+        """Fill in `${NAME}`, as Hermes does in its config."""
+        return re.sub(r"\$\{(\w+)\}", lambda match: self.require(match[1], wanted_by), text)
+
+
+def _filled(values: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value.strip() for name, value in values.items() if value and value.strip()}

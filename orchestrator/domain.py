@@ -1,0 +1,136 @@
+"""The records on a board. Field names are Hermes's column names; times are Unix seconds."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    TRIAGE = "triage"
+    TODO = "todo"
+    SCHEDULED = "scheduled"
+    READY = "ready"
+    RUNNING = "running"
+    BLOCKED = "blocked"
+    REVIEW = "review"
+    DONE = "done"
+    ARCHIVED = "archived"
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: str
+    title: str
+    # Not a Status: another program may write one that we do not know.
+    status: str
+    created_at: int
+    body: str | None = None
+    assignee: str | None = None
+    priority: int = 0
+    created_by: str | None = None
+    started_at: int | None = None
+    completed_at: int | None = None
+    workspace_kind: str = "scratch"
+    workspace_path: str | None = None
+    branch_name: str | None = None
+    project_id: str | None = None
+    tenant: str | None = None
+    result: str | None = None
+    idempotency_key: str | None = None
+    max_runtime_seconds: int | None = None
+    current_run_id: int | None = None
+    workflow_template_id: str | None = None
+    current_step_key: str | None = None
+    skills: tuple[str, ...] = ()
+    max_retries: int | None = None
+    session_id: str | None = None
+
+    @property
+    def closed(self) -> bool:
+        return self.status in (Status.DONE, Status.ARCHIVED)
+
+    @property
+    def finished(self) -> bool:
+        """Whether it releases the tasks that wait for it. Archiving unfinished work does not."""
+        return self.status == Status.DONE or (self.status == Status.ARCHIVED and self.completed_at is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class Comment:
+    author: str
+    body: str
+    created_at: int
+    # Triago's own bookkeeping, which is no part of what the card asks for.
+    is_note: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    id: int
+    task_id: str
+    kind: str
+    payload: Any
+    created_at: int
+    run_id: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    id: int
+    profile: str | None
+    step_key: str | None
+    status: str
+    outcome: str | None
+    summary: str | None
+    error: str | None
+    metadata: Any
+    worker_pid: int | None
+    started_at: int
+    ended_at: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """A card's text as it stood before a model rewrote it."""
+
+    title: str
+    body: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class StoredPlan:
+    id: int
+    task_id: str
+    verb: str
+    state: str
+    # Digest of the text that the model was shown.
+    basis: str
+    content: str
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    token: str
+    host: str
+    pid: int
+    process_started: float
+    expires_at: int
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One request to a model. Tokens are None where the server reported none."""
+
+    id: int
+    task_id: str | None
+    profile: str | None
+    purpose: str
+    model: str
+    outcome: str
+    error: str | None
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    milliseconds: int | None
+    created_at: int

@@ -1,0 +1,34 @@
+"""Expected failures. The text of each says what happened and what to do."""
+
+
+class TriagoError(Exception):
+    pass
+
+
+class UsageError(TriagoError):
+    """The command was called wrongly."""
+
+
+class InvalidInput(TriagoError):
+    pass
+
+
+class UnknownTask(TriagoError):
+    def __init__(self, task_id: str) -> None:
+        super().__init__(f"unknown task id {task_id}")
+
+
+class Conflict(TriagoError):
+    """The board's present state forbids the change."""
+
+
+class StoreError(TriagoError):
+    pass
+
+
+class ConfigError(TriagoError):
+    pass
+
+
+class ModelError(TriagoError):
+    """No usable reply came from the model."""

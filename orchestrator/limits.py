@@ -1,0 +1,49 @@
+"""The stated limits on users' text. Past one, the text is refused, never cut."""
+
+from orchestrator.errors import InvalidInput
+from specifier.card import MAX_TITLE_CHARACTERS
+
+MAX_TEXT_BYTES = 1024 * 1024
+MAX_NAME_CHARACTERS = 200
+MAX_NUMBER = 2**31 - 1
+
+
+def check_text(what: str, text: str | None) -> None:
+    if text is None:
+        return
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"The {what} is not UTF-8 text.") from None
+    if size > MAX_TEXT_BYTES:
+        raise InvalidInput(f"The {what} is longer than the limit of 1 MB ({MAX_TEXT_BYTES:,} bytes).")
+    if "\0" in text:
+        raise InvalidInput(f"The {what} contains a NUL byte, so it is not UTF-8 text.")
+
+
+def check_filled(what: str, text: str) -> None:
+    check_text(what, text)
+    if not text.strip():
+        raise InvalidInput(f"The {what} is empty.")
+
+
+def check_title(title: str) -> None:
+    if len(title) > MAX_TITLE_CHARACTERS:
+        raise InvalidInput(
+            f"The title has {len(title):,} characters, and the limit is {MAX_TITLE_CHARACTERS}. "
+            "Put the rest in the body."
+        )
+    check_filled("title", title)
+
+
+def check_name(what: str, name: str | None) -> None:
+    if name is None:
+        return
+    check_filled(what, name)
+    if len(name) > MAX_NAME_CHARACTERS or not name.isprintable():
+        raise InvalidInput(f"The {what} must be one line of at most {MAX_NAME_CHARACTERS} characters.")
+
+
+def check_number(what: str, number: int | None, least: int) -> None:
+    if number is not None and not least <= number <= MAX_NUMBER:
+        raise InvalidInput(f"The {what} must be between {least:,} and {MAX_NUMBER:,}.")

@@ -1,0 +1,51 @@
+"""Statements on the record of model calls, and on what servers were found to accept."""
+
+from dataclasses import fields
+from typing import Any
+
+from orchestrator.domain import Call
+from orchestrator.store.codec import to_column
+from orchestrator.store.database import Database
+
+_SELECT = f"SELECT {', '.join(field.name for field in fields(Call))} FROM triago_calls"
+
+
+class Calls:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def begin(self, *, task_id: str | None, profile: str | None, purpose: str, model: str, request: Any) -> int:
+        return self._db.insert_numbered(
+            "triago_calls",
+            task_id=task_id,
+            profile=profile,
+            purpose=purpose,
+            model=model,
+            outcome="sent",
+            request=to_column(request),
+            created_at=self._db.now(),
+        )
+
+    def update(self, call_id: int, **values: str | int | None) -> None:
+        assignments = ", ".join(f"{column} = ?" for column in values)
+        self._db.write(f"UPDATE triago_calls SET {assignments} WHERE id = ?", [*values.values(), call_id])
+
+    def get(self, call_id: int) -> Call:
+        return Call(*self._db.rows(f"{_SELECT} WHERE id = ?", [call_id])[0])
+
+    def of(self, task_id: str) -> list[Call]:
+        return [Call(*row) for row in self._db.rows(f"{_SELECT} WHERE task_id = ? ORDER BY id", [task_id])]
+
+    def all(self) -> list[Call]:
+        return [Call(*row) for row in self._db.rows(f"{_SELECT} ORDER BY id")]
+
+    def accepted_format(self, endpoint: str, model: str) -> str | None:
+        sql = "SELECT format FROM triago_formats WHERE endpoint = ? AND model = ?"
+        found: str | None = self._db.value(sql, [endpoint, model])
+        return found
+
+    def remember_format(self, endpoint: str, model: str, name: str) -> None:
+        self._db.write(
+            "INSERT INTO triago_formats VALUES (?, ?, ?) ON CONFLICT (endpoint, model) DO UPDATE SET format = ?",
+            [endpoint, model, name, name],
+        )

@@ -1,0 +1,27 @@
+"""Statements on comments."""
+
+from orchestrator.domain import Comment
+from orchestrator.store.database import Database
+
+
+class Comments:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, task_id: str, author: str, body: str, *, is_note: bool = False) -> None:
+        comment_id = self._db.insert_numbered(
+            "task_comments", task_id=task_id, author=author, body=body, created_at=self._db.now()
+        )
+        if is_note:
+            self._db.insert("triago_notes", comment_id=comment_id)
+
+    def of(self, task_id: str) -> list[Comment]:
+        rows = self._db.rows(
+            """SELECT author, body, created_at, comment_id FROM task_comments
+               LEFT JOIN triago_notes ON comment_id = id WHERE task_id = ? ORDER BY id""",
+            [task_id],
+        )
+        return [Comment(author, body, created_at, note is not None) for author, body, created_at, note in rows]
+
+    def without_notes(self, task_id: str) -> list[Comment]:
+        return [comment for comment in self.of(task_id) if not comment.is_note]

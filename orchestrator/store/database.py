@@ -1,0 +1,112 @@
+"""A connection to one SQLite board: statements, transactions, and failures put into words."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from orchestrator.errors import StoreError
+
+_BUSY_SECONDS = 60
+
+
+class Database:
+    def __init__(self, path: Path | None, clock: Callable[[], float]) -> None:
+        """With no path, the database is in memory."""
+        self.path = path
+        self._clock = clock
+        self._writing = False
+        with self._explained():
+            self._connection = apsw.Connection(str(path or ":memory:"))
+        self._connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def now(self) -> int:
+        return int(self._clock())
+
+    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        with self._explained():
+            return self._connection.execute(sql, values).fetchall()
+
+    def value(self, sql: str, values: Sequence[Any] = ()) -> Any:
+        rows = self.rows(sql, values)
+        return rows[0][0] if rows else None
+
+    def write(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        if not self._writing:
+            raise RuntimeError("A write must share a transaction with its event.")
+        return self.rows(sql, values)
+
+    def insert(self, table: str, **values: Any) -> None:
+        self.write(_insertion(table, values), list(values.values()))
+
+    def insert_numbered(self, table: str, **values: Any) -> int:
+        return int(self.write(f"{_insertion(table, values)} RETURNING id", list(values.values()))[0][0])
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing. Inside another transaction it joins that one, so that operations compose."""
+        if self._writing:
+            yield
+            return
+        with self._begun("BEGIN IMMEDIATE"):
+            self._writing = True
+            try:
+                yield
+            finally:
+                self._writing = False
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Reads that all see the same moment."""
+        with self._begun("BEGIN"):
+            yield
+
+    def use_wal(self) -> None:
+        # Changing the journal mode does not wait for other connections as statements do.
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self._explained():
+            while True:
+                try:
+                    self._connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                    return
+                except apsw.BusyError:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+
+    def damaged(self, detail: str) -> StoreError:
+        return StoreError(
+            f"The board file {self.path} is damaged or is not a board ({detail}). Nothing was changed. "
+            "Restore it from a backup, or move it aside to start a new board."
+        )
+
+    @contextmanager
+    def _begun(self, statement: str) -> Iterator[None]:
+        self.rows(statement)
+        try:
+            yield
+            self.rows("COMMIT")
+        finally:
+            if self._connection.in_transaction:
+                self.rows("ROLLBACK")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError) as error:
+            raise self.damaged(str(error)) from None
+        except apsw.BusyError:
+            raise StoreError(f"Another program kept {self.path} locked for {_BUSY_SECONDS} s. Try again.") from None
+        except apsw.Error as error:
+            raise StoreError(f"Cannot use the board file {self.path}: {error}.") from None
+
+
+def _insertion(table: str, values: dict[str, Any]) -> str:
+    return f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"

@@ -1,0 +1,169 @@
+"""Hermes's core tables, and the numbered migrations that add ours.
+
+Another program may write the core tables at any time, so ours have no foreign key to them,
+and they get no constraint or trigger from us.
+"""
+
+_SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
+_COUNTER = "INTEGER NOT NULL DEFAULT 0"
+
+
+def _columns(kind: str, names: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), kind)
+
+
+# In Hermes's order of columns.
+CORE_TABLES: dict[str, dict[str, str]] = {
+    "tasks": {
+        "id": "TEXT PRIMARY KEY",
+        "title": "TEXT NOT NULL",
+        **_columns("TEXT", "body assignee"),
+        "status": "TEXT NOT NULL",
+        "priority": "INTEGER DEFAULT 0",
+        "created_by": "TEXT",
+        "created_at": "INTEGER NOT NULL",
+        **_columns("INTEGER", "started_at completed_at"),
+        "workspace_kind": "TEXT NOT NULL DEFAULT 'scratch'",
+        **_columns("TEXT", "workspace_path branch_name project_id claim_lock"),
+        "claim_expires": "INTEGER",
+        **_columns("TEXT", "tenant result idempotency_key"),
+        "consecutive_failures": _COUNTER,
+        "worker_pid": "INTEGER",
+        "last_failure_error": "TEXT",
+        **_columns("INTEGER", "max_runtime_seconds last_heartbeat_at current_run_id"),
+        **_columns("TEXT", "workflow_template_id current_step_key skills model_override"),
+        "max_retries": "INTEGER",
+        "goal_mode": _COUNTER,
+        "goal_max_turns": "INTEGER",
+        **_columns("TEXT", "session_id block_kind"),
+        "block_recurrences": _COUNTER,
+    },
+    "task_links": _columns("TEXT NOT NULL", "parent_id child_id"),
+    "task_comments": {
+        "id": _SERIAL,
+        **_columns("TEXT NOT NULL", "task_id author body"),
+        "created_at": "INTEGER NOT NULL",
+    },
+    "task_events": {
+        "id": _SERIAL,
+        "task_id": "TEXT NOT NULL",
+        "run_id": "INTEGER",
+        "kind": "TEXT NOT NULL",
+        "payload": "TEXT",
+        "created_at": "INTEGER NOT NULL",
+    },
+    "task_runs": {
+        "id": _SERIAL,
+        "task_id": "TEXT NOT NULL",
+        **_columns("TEXT", "profile step_key"),
+        "status": "TEXT NOT NULL",
+        "claim_lock": "TEXT",
+        **_columns("INTEGER", "claim_expires worker_pid max_runtime_seconds last_heartbeat_at"),
+        "started_at": "INTEGER NOT NULL",
+        "ended_at": "INTEGER",
+        **_columns("TEXT", "outcome summary metadata error"),
+    },
+    "task_attachments": {
+        "id": _SERIAL,
+        **_columns("TEXT NOT NULL", "task_id filename stored_path"),
+        "content_type": "TEXT",
+        "size": _COUNTER,
+        "uploaded_by": "TEXT",
+        "created_at": "INTEGER NOT NULL",
+    },
+    "kanban_notify_subs": {
+        **_columns("TEXT NOT NULL", "task_id platform chat_id"),
+        "thread_id": "TEXT NOT NULL DEFAULT ''",
+        **_columns("TEXT", "user_id notifier_profile"),
+        "created_at": "INTEGER NOT NULL",
+        "last_event_id": _COUNTER,
+    },
+}
+_JOINT_KEYS = {"task_links": "parent_id, child_id", "kanban_notify_subs": "task_id, platform, chat_id, thread_id"}
+
+# Named as Hermes names them, so that neither program builds a second copy.
+CORE_INDEXES = {
+    "idx_tasks_assignee_status": "tasks (assignee, status)",
+    "idx_tasks_status": "tasks (status)",
+    "idx_tasks_tenant": "tasks (tenant)",
+    "idx_tasks_idempotency": "tasks (idempotency_key)",
+    "idx_links_child": "task_links (child_id)",
+    "idx_comments_task": "task_comments (task_id, created_at)",
+    "idx_events_task": "task_events (task_id, created_at)",
+    "idx_runs_task": "task_runs (task_id, started_at)",
+    "idx_runs_status": "task_runs (status)",
+}
+
+
+def core_table(name: str) -> str:
+    parts = [f"{column} {kind}" for column, kind in CORE_TABLES[name].items()]
+    if name in _JOINT_KEYS:
+        parts.append(f"PRIMARY KEY ({_JOINT_KEYS[name]})")
+    return f"CREATE TABLE {name} ({', '.join(parts)})"
+
+
+# Append only: a released migration never changes.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        "CREATE TABLE triago_migrations (version INTEGER PRIMARY KEY)",
+        f"""CREATE TABLE triago_plans (
+            id {_SERIAL},
+            task_id TEXT NOT NULL,
+            verb TEXT NOT NULL,
+            state TEXT NOT NULL,
+            basis TEXT NOT NULL,
+            content TEXT NOT NULL,
+            model TEXT NOT NULL,
+            author TEXT NOT NULL,
+            created_at INTEGER NOT NULL)""",
+        "CREATE INDEX triago_plans_task ON triago_plans (task_id)",
+        "CREATE UNIQUE INDEX triago_one_live_plan ON triago_plans (task_id) WHERE state = 'live'",
+        """CREATE TABLE triago_parts (
+            task_id TEXT PRIMARY KEY,
+            root_id TEXT NOT NULL,
+            plan_id INTEGER,
+            plan_key TEXT,
+            position INTEGER NOT NULL)""",
+        "CREATE INDEX triago_parts_root ON triago_parts (root_id, position)",
+        f"""CREATE TABLE triago_revisions (
+            id {_SERIAL},
+            task_id TEXT NOT NULL,
+            plan_id INTEGER,
+            title TEXT NOT NULL,
+            body TEXT,
+            assignee TEXT,
+            created_at INTEGER NOT NULL)""",
+        "CREATE INDEX triago_revisions_task ON triago_revisions (task_id)",
+        """CREATE TABLE triago_leases (
+            task_id TEXT PRIMARY KEY,
+            token TEXT NOT NULL,
+            host TEXT NOT NULL,
+            pid INTEGER NOT NULL,
+            process_started DOUBLE PRECISION NOT NULL,
+            expires_at INTEGER NOT NULL)""",
+        f"""CREATE TABLE triago_calls (
+            id {_SERIAL},
+            task_id TEXT,
+            profile TEXT,
+            purpose TEXT NOT NULL,
+            model TEXT NOT NULL,
+            outcome TEXT NOT NULL,
+            error TEXT,
+            input_tokens INTEGER,
+            cached_tokens INTEGER,
+            output_tokens INTEGER,
+            milliseconds INTEGER,
+            created_at INTEGER NOT NULL,
+            request TEXT NOT NULL,
+            reply TEXT)""",
+        "CREATE INDEX triago_calls_task ON triago_calls (task_id)",
+        """CREATE TABLE triago_formats (
+            endpoint TEXT NOT NULL,
+            model TEXT NOT NULL,
+            format TEXT NOT NULL,
+            PRIMARY KEY (endpoint, model))""",
+        "CREATE TABLE triago_tags (task_id TEXT NOT NULL, tag TEXT NOT NULL, PRIMARY KEY (task_id, tag))",
+        "CREATE INDEX triago_tags_tag ON triago_tags (tag)",
+        "CREATE TABLE triago_notes (comment_id INTEGER PRIMARY KEY)",
+    ),
+)

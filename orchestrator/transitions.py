@@ -1,0 +1,33 @@
+"""The one table of legal changes of status."""
+
+from enum import StrEnum
+
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict
+
+
+class Move(StrEnum):
+    PLAN = "plan"
+    PROMOTE = "promote"
+    DEMOTE = "demote"
+    COMPLETE = "complete"
+    ARCHIVE = "archive"
+
+
+_WORKABLE = {Status.TODO, Status.SCHEDULED, Status.READY, Status.RUNNING, Status.BLOCKED, Status.REVIEW}
+
+TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
+    Move.PLAN: ({Status.TRIAGE}, Status.TODO),
+    Move.PROMOTE: ({Status.TODO}, Status.READY),
+    Move.DEMOTE: ({Status.READY}, Status.TODO),
+    Move.COMPLETE: (_WORKABLE, Status.DONE),
+    Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
+}
+
+
+def destination(task: Task, move: Move) -> Status:
+    sources, target = TRANSITIONS[move]
+    # A status of another program's making can only be archived.
+    if task.status in sources or (move == Move.ARCHIVE and task.status not in set(Status)):
+        return target
+    raise Conflict(f"Cannot {move} {task.id}: its status is {task.status}.")
