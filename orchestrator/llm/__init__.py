@@ -1,0 +1,1 @@
+"""Choosing a model, asking it, repairing its replies and recording what was spent."""

@@ -1,0 +1,61 @@
+"""Anthropic's messages API."""
+
+import json
+from typing import Any
+
+import anthropic
+
+from orchestrator.llm.hosted import Hosted, joined_text, token_count
+from orchestrator.llm.transport import Answer, Failure, Format, Request, Usage
+
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+# The API insists on a limit.
+_DEFAULT_MAX_TOKENS = 8192
+
+
+class AnthropicApi(Hosted):
+    sdk = anthropic
+    formats: tuple[Format, ...] = ("json_schema", "text")
+
+    async def _post(self, request: Request) -> str:
+        endpoint = self._endpoint
+        options = self._client_options()
+        is_token = endpoint.key.name == "ANTHROPIC_TOKEN" and not endpoint.key.value.startswith("sk-ant-api")
+        # Given no key, the SDK would take one from the environment to whatever server this is.
+        options["auth_token" if is_token else "api_key"] = endpoint.key.value or "none"
+        async with anthropic.AsyncAnthropic(**options) as client:
+            response = await client.messages.with_raw_response.create(
+                timeout=request.seconds, extra_body=endpoint.settings.extra_body, **self._arguments(request)
+            )
+            await response.http_response.aread()
+            return str(response.http_response.text)
+
+    def _arguments(self, request: Request) -> dict[str, Any]:
+        system, *turns = request.messages
+        output: dict[str, Any] = {}
+        if request.format == "json_schema":
+            output["format"] = {"type": "json_schema", "schema": anthropic.transform_schema(request.schema)}
+        if (effort := self._endpoint.settings.reasoning_effort) in _EFFORTS:
+            output["effort"] = effort
+        return {
+            "model": self._endpoint.model,
+            "system": system["content"],
+            "messages": turns,
+            "max_tokens": request.max_tokens or _DEFAULT_MAX_TOKENS,
+            "output_config": output or anthropic.omit,
+        }
+
+    def _answer(self, body: dict[str, Any]) -> Answer:
+        fresh, read, written, output = (
+            token_count(body, "usage", f"{name}_tokens")
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        usage = Usage(None if fresh is None else fresh + (read or 0) + (written or 0), read, output)
+        if body.get("error") or "content" not in body:
+            raise self._false_success(json.dumps(body), usage)
+        text, stop = joined_text(body["content"]), body.get("stop_reason")
+        if stop == "refusal":
+            raise self._refusal(text or "it gave no reason", usage)
+        if stop == "model_context_window_exceeded":
+            raise Failure("too_long", "the reply did not fit in the model's context. Shorten the card", usage=usage)
+        return Answer(text, stop in ("max_tokens", "schema_enforcement_failed"), usage)

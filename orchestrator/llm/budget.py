@@ -1,0 +1,116 @@
+"""Fits a prompt to a model's context, or refuses it with both figures."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+from orchestrator.llm.transport import Failure, Progress
+from prompts.model import Prompt
+
+if TYPE_CHECKING:
+    import tiktoken
+
+# Below this, no hosted model's context is in doubt, and looking it up would cost more than the check saves.
+_SHORT_BYTES = 16_000
+_REPLY_TOKENS = 1024
+_CACHED_LOAD_SECONDS = 1.0
+# tiktoken takes quadratic time on a long run without spaces.
+_CHUNK_CHARACTERS = 4000
+
+
+def text_of(prompt: Prompt) -> str:
+    return "\n".join([prompt.system, *(f"{e.request}\n{e.reply}" for e in prompt.examples), prompt.request])
+
+
+def published_window(model: str, prompt: Prompt) -> int | None:
+    if len(text_of(prompt).encode()) < _SHORT_BYTES:
+        return None
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(), model.rpartition("/")[2]).model.context_window
+    except LookupError:
+        return None
+
+
+def fit(prompt: Prompt, window: int | None, progress: Progress) -> Prompt:
+    if window is None:
+        return prompt
+    reserve = min(_REPLY_TOKENS, window // 4)
+    for candidate in _from_fullest(prompt):
+        text = text_of(candidate)
+        # A token is at least a byte, so a short prompt needs no tokenizer.
+        if len(text.encode()) + reserve <= window or (tokens := count_tokens(text)) + reserve <= window:
+            if candidate.left_out:
+                progress.notice(f"To fit the model's context, {candidate.left_out} were left out.")
+            return candidate
+    raise too_long(tokens, window)
+
+
+def too_long(tokens: int, window: int) -> Failure:
+    return Failure(
+        "too_long",
+        f"the request takes about {tokens:,} tokens, and the model's context holds {window:,}, reply included. "
+        "Shorten the card, or use a model with a larger context",
+    )
+
+
+def _from_fullest(prompt: Prompt) -> Iterator[Prompt]:
+    yield prompt
+    if prompt.examples:
+        yield replace(prompt, examples=(), left_out="the worked examples")
+    if prompt.leaner:
+        yield from _from_fullest(prompt.leaner)
+
+
+def count_tokens(text: str) -> int:
+    count = _counter()
+    return sum(count(text[start : start + _CHUNK_CHARACTERS]) for start in range(0, len(text), _CHUNK_CHARACTERS))
+
+
+def _counter() -> Callable[[str], int]:
+    vocabulary = _vocabulary()
+    if not vocabulary.done() or vocabulary.exception():
+        return _estimate
+    return lambda text: len(vocabulary.result().encode_ordinary(text))
+
+
+def _estimate(text: str) -> int:
+    """About four characters to a token in ASCII, and three bytes in other scripts."""
+    in_ascii = len(text.encode("ascii", "ignore"))
+    return round(in_ascii / 4 + (len(text.encode()) - in_ascii) / 3)
+
+
+@cache
+def _vocabulary() -> "Future[tiktoken.Encoding]":
+    """Waits as long as a load from the disk cache takes. A download goes on behind the call."""
+    import tiktoken
+
+    loaded: Future[tiktoken.Encoding] = Future()
+
+    def load() -> None:
+        try:
+            loaded.set_result(tiktoken.get_encoding("o200k_base"))
+        except Exception as error:
+            loaded.set_exception(error)
+
+    thread = threading.Thread(target=load, daemon=True)
+    thread.start()
+    thread.join(_CACHED_LOAD_SECONDS)
+    return loaded
+
+
+def check_was_read_whole(prompt: Prompt, tokens_read: int | None) -> None:
+    """Ollama cuts a long prompt without an error, and reports its window, or half of it, as the tokens read."""
+    if tokens_read is None or not any(abs(tokens_read - 2**power) <= 8 for power in range(11, 19)):
+        return
+    sent = _estimate(" ".join(f"{prompt.system} {prompt.request}".split()))
+    if tokens_read < 0.6 * sent:
+        raise Failure(
+            "too_long",
+            f"the server read only {tokens_read:,} of about {sent:,} tokens, so the model did not see the whole card. "
+            "Raise the server's context (in Ollama, OLLAMA_CONTEXT_LENGTH)",
+        )

@@ -1,0 +1,97 @@
+"""A model that the planning packages can ask."""
+
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
+
+from orchestrator.errors import ModelError
+from orchestrator.llm import budget
+from orchestrator.llm.delivery import Delivery
+from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.ledger import Ledger, storable
+from orchestrator.llm.repair import Repair
+from orchestrator.llm.transport import Progress, Transport
+from prompts.model import Prompt, ReplyT
+
+_AT_ONCE = 8
+
+
+class Connection:
+    """One endpoint, shared by every card of a command."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.transport = _transport(endpoint)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.transport.close()
+
+    @property
+    def at_once(self) -> int:
+        """The embedded model uses every core for one card."""
+        return 1 if self.endpoint.api == "embedded" else _AT_ONCE
+
+    def model(self, ledger: Ledger, progress: Progress) -> "RecordedModel":
+        return RecordedModel(self.endpoint, self.transport, ledger, progress)
+
+
+@dataclass(frozen=True)
+class RecordedModel:
+    endpoint: Endpoint
+    transport: Transport
+    ledger: Ledger
+    progress: Progress
+
+    @property
+    def small(self) -> bool:
+        return self.endpoint.api == "embedded"
+
+    def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
+        try:
+            window = self._window(prompt)
+            prompt = budget.fit(prompt, window, self.progress)
+            self.transport.prepare(self.progress)
+            delivery = Delivery(self.endpoint, self.transport, self.ledger, self.progress)
+            return Repair(delivery, self.ledger, prompt, schema, self._reply_limits(prompt, window)).run()
+        except ModelError as error:
+            error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
+            raise
+
+    def _window(self, prompt: Prompt) -> int | None:
+        endpoint = self.endpoint
+        known = endpoint.settings.context_length or self.transport.context_window()
+        # A server of one's own may run a well-known model with any context.
+        return known or (None if endpoint.self_hosted else budget.published_window(endpoint.model, prompt))
+
+    def _reply_limits(self, prompt: Prompt, window: int | None) -> list[int | None]:
+        if self.endpoint.settings.max_tokens:
+            return [self.endpoint.settings.max_tokens]
+        if self.small:
+            return [1024, 1536]
+        # Own servers refuse a limit that their context cannot hold, and without one use what is left.
+        if self.endpoint.self_hosted:
+            return [None]
+        limits = [8192, 16384]
+        if window and len((text := budget.text_of(prompt)).encode()) + limits[-1] > window:
+            return [min(limit, window - budget.count_tokens(text)) for limit in limits]
+        return [*limits]
+
+
+def _transport(endpoint: Endpoint) -> Transport:
+    # Each SDK takes a long time to import.
+    if endpoint.api == "anthropic":
+        from orchestrator.llm.anthropic_api import AnthropicApi
+
+        return AnthropicApi(endpoint)
+    if endpoint.api == "openai":
+        from orchestrator.llm.openai_api import OpenAiApi
+
+        return OpenAiApi(endpoint)
+    from orchestrator.llm.embedded import Embedded
+
+    return Embedded(endpoint)

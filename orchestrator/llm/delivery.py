@@ -1,0 +1,94 @@
+"""Gets one answer out of a server: waits out its bad moments, steps down the format, and keeps the deadline."""
+
+import random
+import time
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.ledger import Ledger, storable
+from orchestrator.llm.transport import Answer, Failure, Message, Progress, Request, Transport
+
+_FIRST_WAIT_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 30
+# A server that is not there at all is seldom there a minute later.
+_CONNECTION_TRIES = 3
+
+
+class Delivery:
+    """The deadline starts when this is made, and covers every request sent through it."""
+
+    def __init__(self, endpoint: Endpoint, transport: Transport, ledger: Ledger, progress: Progress) -> None:
+        self._endpoint = endpoint
+        self._transport = transport
+        self._ledger = ledger
+        self._progress = progress
+        self.redact = endpoint.redact
+        self._deadline = time.monotonic() + endpoint.timeout
+        self._remembered = ledger.store.calls.accepted_format(endpoint.address, endpoint.model)
+        formats = transport.formats
+        self._formats = list(formats[formats.index(self._remembered) :] if self._remembered in formats else formats)
+
+    def answer(
+        self, messages: list[Message], schema: dict[str, Any], *, max_tokens: int | None, is_repair: bool
+    ) -> Answer:
+        setbacks = unreachable = 0
+        while True:
+            seconds = self._deadline - time.monotonic()
+            if seconds <= 0:
+                raise self._out_of_time("no usable reply came")
+            self._progress.update(f"asking {self._endpoint.label}{' again' if is_repair else ''}")
+            request = Request(
+                messages, schema["name"], schema["schema"], self._formats[0], max_tokens, seconds, is_repair
+            )
+            try:
+                answer = self._send(request)
+            except Failure as failure:
+                unreachable += failure.kind == "unreachable"
+                if failure.kind == "timeout":
+                    raise self._out_of_time(str(failure)) from None
+                if failure.kind == "format_refused" and len(self._formats) > 1:
+                    del self._formats[0]
+                elif failure.kind == "busy" or (failure.kind == "unreachable" and unreachable < _CONNECTION_TRIES):
+                    self._wait(failure, setbacks)
+                    setbacks += 1
+                else:
+                    raise
+            else:
+                self._remember_format()
+                return answer
+
+    def _send(self, request: Request) -> Answer:
+        self._ledger.begin(self._endpoint, request.messages)
+        started = time.monotonic()
+        try:
+            answer = self._transport.send(request, self._progress)
+        except Failure as failure:
+            self._ledger.end(failure.kind, failure.usage, time.monotonic() - started, reply=None, error=str(failure))
+            raise
+        self._ledger.end("ok", answer.usage, time.monotonic() - started, reply=self._endpoint.redact(answer.text))
+        return replace(answer, text=str(storable(answer.text)))
+
+    def _wait(self, failure: Failure, setbacks: int) -> None:
+        # Jitter keeps eight cards from returning to a busy server together.
+        backoff = min(_FIRST_WAIT_SECONDS * 2**setbacks, _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
+        seconds = max(backoff, failure.retry_after)
+        if time.monotonic() + seconds >= self._deadline:
+            asked = f" It asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after > 0 else ""
+            limit = f"That was not over within the timeout of {self._endpoint.timeout:g} s. Try again later"
+            raise Failure(failure.kind, f"{failure}.{asked} {limit}", retry_after=failure.retry_after)
+        self._progress.update(f"waiting {seconds:.0f} s after {failure}")
+        time.sleep(seconds)
+
+    def _out_of_time(self, what: str) -> Failure:
+        endpoint = self._endpoint
+        remedy = f"Raise auxiliary.{endpoint.slot}.timeout if the model is only slow"
+        return Failure("timeout", f"{what} within the timeout of {endpoint.timeout:g} s. {remedy}")
+
+    def _remember_format(self) -> None:
+        accepted = self._formats[0]
+        if accepted != (self._remembered or self._transport.formats[0]):
+            store = self._ledger.store
+            with store.transaction():
+                store.calls.remember_format(self._endpoint.address, self._endpoint.model, accepted)
+            self._remembered = accepted

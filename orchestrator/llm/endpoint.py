@@ -1,0 +1,54 @@
+"""A chosen model: where it is, with which key, and why it was chosen."""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, urlsplit
+
+from orchestrator.config import ModelSettings, without_url_secrets
+from orchestrator.llm.providers import Api
+
+
+@dataclass(frozen=True)
+class Key:
+    value: str = field(default="", repr=False)
+    # The setting or variable that holds it.
+    name: str = ""
+    place: str = ""
+
+    @property
+    def origin(self) -> str:
+        return f"{self.name} in {self.place}"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: str
+    model: str
+    api: Api
+    base_url: str = field(repr=False)
+    key: Key
+    # Whether this is the address that the provider's own variables are meant for.
+    at_provider: bool
+    self_hosted: bool
+    timeout: float
+    slot: str
+    why: str
+    settings: ModelSettings = field(repr=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.provider}:{self.model}"
+
+    @property
+    def address(self) -> str:
+        return without_url_secrets(self.base_url)
+
+    def redact(self, text: str) -> str:
+        """Servers echo keys in their errors."""
+        url = urlsplit(self.base_url)
+        in_url = [url.password or url.username or "", *(value for _, value in parse_qsl(url.query) if len(value) > 15)]
+        for secret in filter(None, [self.key.value, *in_url]):
+            # A short key, such as "x", counts only as a whole word.
+            pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"
+            text = re.sub(pattern, "[key]", text)
+        return text

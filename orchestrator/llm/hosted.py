@@ -1,0 +1,146 @@
+"""What the two HTTP APIs share: one bounded request, and what each kind of error means."""
+
+import asyncio
+import json
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from types import ModuleType
+from typing import Any
+
+from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.transport import Answer, Failure, Progress, Request, Usage
+
+_NAMES_THE_FORMAT = re.compile(
+    r"response[_ ]?(format|schema|mime)|json[_ ]?(schema|object|mode)"
+    r"|output_(config\.)?format|output_config(?!\.effort)|structured[_ ]output",
+    re.IGNORECASE,
+)
+_SPENT = re.compile(
+    r"insufficient_(quota|balance|credits)|credit[_ ]balance|(usage|spend)_limit_(exceeded|reached)|API usage limits",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|(incorrect|invalid)[_ ]api[_ ]key", re.IGNORECASE)
+_QUOTED_CHARACTERS = 600
+
+
+class Hosted(ABC):
+    sdk: ModuleType
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+
+    @abstractmethod
+    async def _post(self, request: Request) -> str:
+        """Send through the SDK, and return the body of a successful response."""
+
+    @abstractmethod
+    def _answer(self, body: dict[str, Any]) -> Answer: ...
+
+    def context_window(self) -> int | None:
+        return None
+
+    def prepare(self, progress: Progress) -> None:
+        return
+
+    def close(self) -> None:
+        return
+
+    def send(self, request: Request, progress: Progress) -> Answer:
+        try:
+            # The SDKs time each read, so a server that trickles bytes would outlast them.
+            text = asyncio.run(asyncio.wait_for(self._post(request), request.seconds))
+        except (TimeoutError, self.sdk.APITimeoutError):
+            raise Failure("timeout", "no answer came") from None
+        except self.sdk.APIStatusError as error:
+            raise self._status_failure(error.status_code, error.response.text, error.response.headers) from None
+        except self.sdk.APIError as error:
+            cause = self._quote(str(error.__cause__ or "") or str(error))
+            raise Failure(
+                "unreachable",
+                f"cannot reach {self._endpoint.address} ({cause}). Check that the server is up and base_url is right",
+            ) from None
+        try:
+            return self._answer(json.loads(text))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise self._false_success(text) from None
+
+    def _false_success(self, body: str, usage: Usage | None = None) -> Failure:
+        return Failure("error", f"the server answered 200 with no reply: {self._words(body)}", usage=usage)
+
+    def _refusal(self, words: str, usage: Usage) -> Failure:
+        return Failure("refused", f"the model refused: {self._quote(words)}", usage=usage)
+
+    def _client_options(self, *own_headers: str) -> dict[str, Any]:
+        """Options that keep the key, and headers from the environment, on the intended server."""
+        endpoint = self._endpoint
+        custom = os.environ.get(f"{self.sdk.__name__.upper()}_CUSTOM_HEADERS", "").splitlines()
+        ambient = [*own_headers, *(line.partition(":")[0].strip() for line in custom if ":" in line)]
+        meant_for_here = endpoint.at_provider and endpoint.provider == self.sdk.__name__
+        return {
+            "base_url": endpoint.base_url,
+            "max_retries": 0,
+            "default_headers": {} if meant_for_here else dict.fromkeys(ambient, self.sdk.omit),
+            "http_client": self.sdk.DefaultAsyncHttpxClient(follow_redirects=False),
+        }
+
+    def _status_failure(self, status: int, body: str, headers: Mapping[str, str]) -> Failure:
+        endpoint = self._endpoint
+        said = f"HTTP {status}: {self._words(body)}"
+        if status == 402 or (status in (400, 403, 429) and _SPENT.search(body)):
+            return Failure(
+                "billing", f"{said}. Add credit or raise the limit at {endpoint.provider}, or use another model"
+            )
+        if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
+            no_key = "No key is set for this address: give api_key or key_env beside base_url in the config"
+            return Failure("auth", f"{said}. " + (f"Check {endpoint.key.origin}" if endpoint.key.value else no_key))
+        if status in (400, 404, 415, 422, 501) and _NAMES_THE_FORMAT.search(body):
+            return Failure("format_refused", said)
+        if status in (408, 429) or status >= 500:
+            return Failure("busy", said, retry_after=_retry_after(headers))
+        if status == 404 or status < 400:
+            return Failure("error", f"{said}. Check the model's name, and the address {endpoint.address}")
+        return Failure("error", said)
+
+    def _words(self, body: str) -> str:
+        """The provider's own message, from wherever it nests it."""
+        try:
+            found = json.loads(body)
+        except (ValueError, RecursionError):
+            found = body
+        if isinstance(found, list) and found:
+            found = found[0]
+        for name in ("error", "message", "detail"):
+            if isinstance(found, dict) and found.get(name):
+                found = found[name]
+        return self._quote(found if isinstance(found, str) else body) or "(an empty response)"
+
+    def _quote(self, text: str) -> str:
+        text = " ".join(self._endpoint.redact(text).split()).rstrip(".")
+        return text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]} [...]"
+
+
+def token_count(usage: Any, *path: str) -> int | None:
+    for name in path:
+        usage = usage.get(name) if isinstance(usage, dict) else None
+    return usage if isinstance(usage, int) and 0 <= usage < 2**31 else None
+
+
+def joined_text(content: Any) -> str:
+    """A reply's text, whether it came whole or as blocks among which some are reasoning."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "".join(block["text"] for block in content if block.get("type") == "text")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value = headers.get("retry-after", "")
+    try:
+        if re.fullmatch(r"[\d.]+", value):
+            return float(value)
+        return parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return 0

@@ -1,0 +1,88 @@
+"""The providers known by name, under Hermes's names and with its variables."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Api = Literal["openai", "anthropic", "embedded"]
+
+EMBEDDED = "local"
+EMBEDDED_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+CUSTOM = "custom"
+
+
+@dataclass(frozen=True)
+class Provider:
+    base_url: str = ""
+    key_names: tuple[str, ...] = ()
+    # Only a provider with a default model is chosen by its key alone.
+    default_model: str = ""
+    url_name: str = ""
+    api: Api = "openai"
+    self_hosted: bool = False
+    # How the names of its own models begin.
+    prefixes: tuple[str, ...] = ()
+
+
+# In the order in which keys are looked for.
+PROVIDERS = {
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "anthropic/claude-sonnet-5.6", "OPENROUTER_BASE_URL"
+    ),
+    "anthropic": Provider(
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_TOKEN"),
+        "claude-sonnet-5-6",
+        "ANTHROPIC_BASE_URL",
+        api="anthropic",
+        prefixes=("claude",),
+    ),
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        "gpt-6.1-terra",
+        "OPENAI_BASE_URL",
+        prefixes=("gpt-", "o3", "o4"),
+    ),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        "gemini-3.8-flash",
+        prefixes=("gemini",),
+    ),
+    "deepseek": Provider(
+        "https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), "deepseek-flash", prefixes=("deepseek",)
+    ),
+    "xai": Provider("https://api.x.ai/v1", ("XAI_API_KEY",), "grok-4.7", prefixes=("grok",)),
+    "zai": Provider("https://api.z.ai/api/paas/v4", ("GLM_API_KEY",)),
+    "kimi-coding": Provider("https://api.moonshot.ai/v1", ("KIMI_API_KEY",)),
+    "alibaba": Provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
+    "minimax": Provider("https://api.minimax.io/anthropic", ("MINIMAX_API_KEY",), api="anthropic"),
+    "huggingface": Provider("https://router.huggingface.co/v1", ("HF_TOKEN",)),
+    "nvidia": Provider("https://integrate.api.nvidia.com/v1", ("NVIDIA_API_KEY",)),
+    "fireworks": Provider("https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY",)),
+    "ollama-cloud": Provider("https://ollama.com/v1", ("OLLAMA_API_KEY",)),
+    "ollama": Provider("http://127.0.0.1:11434/v1", self_hosted=True),
+    "lmstudio": Provider("http://127.0.0.1:1234/v1", ("LM_API_KEY",), self_hosted=True),
+    "llamacpp": Provider("http://127.0.0.1:8080/v1", self_hosted=True),
+    "vllm": Provider("http://127.0.0.1:8000/v1", self_hosted=True),
+    CUSTOM: Provider(self_hosted=True),
+    EMBEDDED: Provider(default_model=EMBEDDED_MODEL, api="embedded", self_hosted=True),
+}
+
+# These need a sign-in that only Hermes can do.
+SIGN_IN_ONLY = frozenset(
+    {"nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "copilot-acp", "bedrock"}
+)
+
+_ALIASES = {
+    "openai-api": "openai",
+    "google": "gemini",
+    "embedded": EMBEDDED,
+    "llama.cpp": "llamacpp",
+    "llama-cpp": "llamacpp",
+    "main": "auto",
+}
+
+
+def canonical(name: str) -> str:
+    return _ALIASES.get(name.lower(), name.lower())

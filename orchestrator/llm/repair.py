@@ -1,0 +1,117 @@
+"""Asks until a reply passes its schema, at most three times.
+
+instructor makes the strict schema, checks each reply and asks again with the fault. It sees every API as
+OpenAI's, through our own sender, and gets no `context=`, which would render the card as a template.
+"""
+
+import logging
+from typing import Any, Generic
+
+import instructor
+from instructor.core import Hooks, InstructorRetryException, ResponseParsingError
+from openai.types.chat import ChatCompletion
+from pydantic import ValidationError
+
+from orchestrator.errors import ModelError
+from orchestrator.llm.budget import check_was_read_whole
+from orchestrator.llm.delivery import Delivery
+from orchestrator.llm.ledger import Ledger
+from orchestrator.llm.presentation import Ambiguous, json_in
+from orchestrator.llm.transport import Failure, Message
+from prompts.model import Prompt, ReplyT
+from prompts.render import render
+
+MAX_REPAIRS = 2
+
+# We report failures ourselves.
+logging.getLogger("instructor").addHandler(logging.NullHandler())
+
+
+class BadReply(ModelError):
+    """Every try gave a reply that could not be used."""
+
+
+class Repair(Generic[ReplyT]):
+    def __init__(
+        self, delivery: Delivery, ledger: Ledger, prompt: Prompt, schema: type[ReplyT], reply_limits: list[int | None]
+    ) -> None:
+        """`reply_limits` are the token limits to try in turn when a reply is cut off."""
+        self._delivery = delivery
+        self._ledger = ledger
+        self._prompt = prompt
+        self._schema = schema
+        self._reply_limits = reply_limits
+        self._fault = ""
+        self._reminder = ""
+
+    def run(self) -> ReplyT:
+        hooks = Hooks()
+        hooks.on("parse:error", lambda error, **_: self._reject("invalid", _explained(error)))
+        create = instructor.patch(create=self._send, mode=instructor.Mode.JSON_SCHEMA)
+        try:
+            reply: ReplyT = create(
+                response_model=self._schema, messages=_messages(self._prompt), max_retries=MAX_REPAIRS, hooks=hooks
+            )
+        except InstructorRetryException as error:
+            cause = error.__cause__
+            if cause is None or isinstance(cause, ValidationError | ResponseParsingError):
+                raise BadReply(f"no usable reply in {MAX_REPAIRS + 1} tries. The last: {self._fault}") from None
+            raise cause from None
+        return reply
+
+    def _send(self, *, messages: list[Message], response_format: dict[str, Any], **_: object) -> ChatCompletion:
+        if self._reminder:
+            # The unusable reply is not replayed, and some chat templates refuse two user turns in a row.
+            messages = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}\n\n{self._reminder}"}]
+            self._reminder = ""
+        answer = self._delivery.answer(
+            messages, response_format["json_schema"], max_tokens=self._reply_limits[0], is_repair=bool(self._fault)
+        )
+        try:
+            check_was_read_whole(self._prompt, answer.usage.input_tokens)
+        except Failure as failure:
+            self._reject(failure.kind, str(failure))
+            raise
+        if answer.truncated:
+            self._reply_limits = self._reply_limits[1:] or self._reply_limits
+            raise self._ask_again("truncated", "it was cut off (truncated) before its end")
+        required = [name for name, field in self._schema.model_fields.items() if field.is_required()]
+        try:
+            text = json_in(answer.text, required)
+        except Ambiguous as error:
+            raise self._ask_again("invalid", str(error)) from None
+        if not text:
+            raise self._ask_again("empty", "it was empty")
+        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+        return ChatCompletion.construct(choices=[choice])
+
+    def _ask_again(self, outcome: str, fault: str) -> ResponseParsingError:
+        self._reject(outcome, fault)
+        self._reminder = render("ask_again.md", fault=fault, truncated=outcome == "truncated")
+        return ResponseParsingError(fault)
+
+    def _reject(self, outcome: str, fault: str) -> None:
+        self._fault = self._delivery.redact(fault)
+        self._ledger.reject(outcome, self._fault)
+
+
+def _messages(prompt: Prompt) -> list[Message]:
+    turns = [("system", prompt.system)]
+    for example in prompt.examples:
+        turns += [("user", example.request), ("assistant", example.reply)]
+    return [{"role": role, "content": content} for role, content in [*turns, ("user", prompt.request)]]
+
+
+def _explained(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return f"it is not JSON ({first['ctx']['error']}), and begins {str(first['input'])[:160]!r}"
+    if isinstance(first["input"], dict) and "error" in first["input"]:
+        return f"it reports an error: {str(first['input']['error'])[:300]}"
+    faults = [
+        ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
+        for fault in error.errors()[:5]
+    ]
+    return "; ".join(faults)[:1000]

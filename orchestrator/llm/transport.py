@@ -1,0 +1,80 @@
+"""One request to a model and its answer, whichever API carries it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from orchestrator.errors import ModelError
+
+Format = Literal["json_schema", "json_object", "text"]
+Message = dict[str, str]
+FailureKind = Literal[
+    "auth", "billing", "busy", "unreachable", "timeout", "format_refused", "too_long", "refused", "error"
+]
+
+
+class Progress(Protocol):
+    def update(self, status: str) -> None:
+        """Say what is being waited for. An empty status clears the line for another progress bar."""
+
+    def notice(self, text: str) -> None:
+        """Say something that should stay on the screen."""
+
+
+class Silent:
+    def update(self, status: str) -> None:
+        pass
+
+    def notice(self, text: str) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[Message]
+    schema_name: str
+    schema: dict[str, Any]
+    format: Format
+    max_tokens: int | None
+    seconds: float
+    is_repair: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    truncated: bool
+    usage: Usage
+
+
+class Failure(ModelError):
+    """A request that gave no answer to check. It may still have cost tokens."""
+
+    def __init__(self, kind: FailureKind, message: str, *, retry_after: float = 0, usage: Usage | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.usage = usage or Usage()
+
+
+class Transport(Protocol):
+    @property
+    def formats(self) -> tuple[Format, ...]:
+        """The ways of asking for JSON, strictest first."""
+
+    def context_window(self) -> int | None:
+        """The model's context in tokens, if the transport itself can tell."""
+
+    def prepare(self, progress: Progress) -> None:
+        """Download and load what is needed. This is outside the deadline."""
+
+    def send(self, request: Request, progress: Progress) -> Answer:
+        """Make exactly one request, ending within `request.seconds`, or raise Failure."""
+
+    def close(self) -> None: ...
