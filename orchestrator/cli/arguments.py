@@ -1,0 +1,86 @@
+"""What the verbs share: how they are declared, their common flags, and text from files."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.errors import InvalidInput
+from orchestrator.limits import MAX_TEXT_BYTES
+
+if TYPE_CHECKING:
+    from orchestrator.board.board import Board
+
+Handler = Callable[[argparse.Namespace], int | None]
+
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Verbs:
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self._subparsers = parser.add_subparsers(metavar="VERB", required=True, title="verbs")
+
+    def add(
+        self, name: str, handler: Handler, summary: str, *, aliases: Sequence[str] = (), json: bool = True
+    ) -> argparse.ArgumentParser:
+        parser = self._subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
+        parser.set_defaults(handler=handler)
+        # Suppressed, so that it does not reset a --board given before the verb.
+        parser.add_argument("--board", metavar="SLUG", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+        if json:
+            parser.add_argument("--json", action="store_true", help="print JSON")
+        return parser
+
+    def group(self, name: str, summary: str) -> "Verbs":
+        return Verbs(self._subparsers.add_parser(name, help=summary, description=summary))
+
+
+def board_of(args: argparse.Namespace) -> "Board":
+    from orchestrator.board.board import Board
+    from orchestrator.home import Home
+
+    return Board.locate(Home.locate(), args.board)
+
+
+def add_model_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="PROVIDER:NAME", help="use this model; `local` is the embedded one")
+
+
+def duration(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)\s*([smhd]?)", text.strip().lower())
+    if not match:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a duration such as 90, 30m, 2h or 1d")
+    return round(float(match[1]) * _SECONDS_IN[match[2]])
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+        json.dumps(value, allow_nan=False)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"not valid JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError('must be a JSON object, such as {"tests_run": 14}')
+    return value
+
+
+def text_from(what: str, inline: str | None, path: str | None) -> str | None:
+    """Text given inline, in a file, or with `-` on standard input."""
+    if path is None and inline != "-":
+        return inline
+    from_input = path in (None, "-")
+    source = "standard input" if from_input else path
+    # Twice the limit allows for Windows line ends, and still stops an endless stream.
+    most = 2 * MAX_TEXT_BYTES + 3
+    with nullcontext(sys.stdin.buffer) if from_input else Path(str(path)).expanduser().open("rb") as file:
+        data = file.read(most + 1)
+    if len(data) > most:
+        raise InvalidInput(f"The {what} in {source} is longer than the limit of 1 MB ({MAX_TEXT_BYTES:,} bytes).")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise InvalidInput(f"The {what} in {source} is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,0 +1,54 @@
+"""The flags that describe a new card, for `create` and `plan`."""
+
+import argparse
+import os
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.arguments import duration, text_from
+
+if TYPE_CHECKING:
+    from orchestrator.board.create import NewTask
+
+
+def add_card_flags(parser: argparse.ArgumentParser) -> None:
+    body = parser.add_mutually_exclusive_group()
+    body.add_argument("--body", metavar="TEXT", help="the details; - reads standard input")
+    body.add_argument("--body-file", metavar="PATH", help="read the details from a file")
+    parser.add_argument("--assignee", metavar="PROFILE")
+    parser.add_argument("--parent", metavar="ID", action="append", default=[], help="wait for this task (repeatable)")
+    parser.add_argument("--tenant", metavar="NAME", help="a namespace for the task")
+    parser.add_argument("--priority", metavar="N", type=int, default=0, help="higher goes first")
+    parser.add_argument("--workspace", default="scratch", help="scratch (default), worktree, worktree:PATH or dir:PATH")
+    parser.add_argument("--branch", metavar="NAME", help="the branch of a worktree workspace")
+    parser.add_argument("--max-runtime", metavar="TIME", type=duration, help="for one run: 90, 30m, 2h, 1d")
+    parser.add_argument("--max-retries", metavar="N", type=int, help="block the task at its Nth failure")
+    parser.add_argument("--skill", metavar="NAME", action="append", default=[], help="for the worker (repeatable)")
+    parser.add_argument("--tag", metavar="TAG", action="append", default=[], help="a label (repeatable)")
+    parser.add_argument("--idempotency-key", metavar="KEY", help="reuse the unarchived task that has this key")
+
+
+def acting_name() -> str:
+    """A worker acts under its profile's name."""
+    return os.environ.get("HERMES_PROFILE") or "user"
+
+
+def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: str | None) -> "NewTask":
+    from orchestrator.board.create import NewTask
+
+    return NewTask(
+        title=title,
+        body=text_from("body", args.body, args.body_file),
+        assignee=args.assignee,
+        parents=args.parent,
+        tenant=args.tenant or None,
+        priority=args.priority,
+        triage=triage,
+        workspace=args.workspace,
+        branch=args.branch,
+        idempotency_key=args.idempotency_key or None,
+        max_runtime_seconds=args.max_runtime,
+        max_retries=args.max_retries,
+        skills=args.skill,
+        tags=args.tag,
+        created_by=created_by or acting_name(),
+    )

@@ -1,0 +1,90 @@
+"""The verbs that only read."""
+
+import argparse
+from dataclasses import asdict
+
+from orchestrator.cli.arguments import Verbs, board_of
+from orchestrator.cli.output import moment, say, say_json, table
+from orchestrator.domain import Revision, Status
+
+
+def register(verbs: Verbs) -> None:
+    listing = verbs.add("list", _list, "list tasks, highest priority and oldest first", aliases=["ls"])
+    whose = listing.add_mutually_exclusive_group()
+    whose.add_argument("--mine", action="store_true", help="those of the acting profile")
+    whose.add_argument("--assignee", metavar="PROFILE", type=str.lower)
+    listing.add_argument("--status", type=str.lower, choices=[status.value for status in Status])
+    listing.add_argument("--tenant", metavar="NAME")
+    listing.add_argument("--tag", action="append", default=[], help="only with this tag (repeatable)")
+    listing.add_argument("--archived", action="store_true", help="include archived tasks")
+
+    show = verbs.add("show", _show, "show a task with its plan, comments and history")
+    show.add_argument("id", metavar="ID")
+    show.add_argument("--original", action="store_true", help="only the words it had before a model rewrote it")
+
+    verbs.add("context", _context, "print the brief that a task's worker gets").add_argument("id", metavar="ID")
+    calls = verbs.add("calls", _calls, "list the requests made to models, failed ones too")
+    calls.add_argument("id", metavar="ID", nargs="?", help="only this task's")
+
+
+def _list(args: argparse.Namespace) -> None:
+    from orchestrator.board.shapes import task_json
+    from orchestrator.store.tasks import TaskFilter
+
+    board = board_of(args)
+    assignee = (board.home.environ.get("HERMES_PROFILE") or board.home.active_profile) if args.mine else args.assignee
+    with board.read() as store:
+        tasks = store.tasks.matching(TaskFilter(args.status, assignee, args.tenant, args.tag, args.archived))
+    if args.json:
+        say_json([task_json(task) for task in tasks])
+        return
+    rows = [[t.id, t.status, t.assignee or "-", t.title + (f" [{t.tenant}]" if t.tenant else "")] for t in tasks]
+    say(table(rows) or "No tasks.")
+
+
+def _show(args: argparse.Namespace) -> None:
+    from orchestrator.board import views
+    from orchestrator.board.shapes import detail_json
+    from orchestrator.cli.task_view import shown, words
+
+    with board_of(args).read() as store:
+        detail = views.detail(store, args.id)
+    original = detail.original or Revision(detail.task.title, detail.task.body)
+    if args.json:
+        say_json(asdict(original) if args.original else detail_json(detail))
+    else:
+        say(words(original) if args.original else shown(detail))
+
+
+def _context(args: argparse.Namespace) -> None:
+    from orchestrator.board.context import worker_context
+
+    with board_of(args).read() as store:
+        text = worker_context(store, args.id)
+    if args.json:
+        say_json({"task_id": args.id, "worker_context": text})
+    else:
+        say(text)
+
+
+def _calls(args: argparse.Namespace) -> None:
+    from orchestrator.cli.plan_view import spent
+
+    with board_of(args).read() as store:
+        calls = store.calls.of(store.tasks.get(args.id).id) if args.id else store.calls.all()
+    if args.json:
+        say_json([asdict(call) for call in calls])
+        return
+    rows = [
+        [
+            moment(call.created_at),
+            call.task_id or call.profile or "-",
+            call.purpose,
+            call.model,
+            *("?" if tokens is None else str(tokens) for tokens in (call.input_tokens, call.output_tokens)),
+            ": ".join(filter(None, [call.outcome, call.error])),
+        ]
+        for call in calls
+    ]
+    heading = ["WHEN", "FOR", "PURPOSE", "MODEL", "IN", "OUT", "OUTCOME"]
+    say(f"{table([heading, *rows])}\n\n{spent(calls)}." if calls else "No calls.")

@@ -1,0 +1,51 @@
+"""The `triago` command. Exit status: 0 done, 1 failed, 2 wrong usage."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from orchestrator.cli.output import warn
+from orchestrator.cli.parser import build_parser, without_kanban_prefix
+from orchestrator.errors import TriagoError, UsageError
+from profiles.profile import ProfileError
+
+
+def main(argv: Sequence[str]) -> int:
+    try:
+        args = build_parser().parse_args(without_kanban_prefix(argv))
+        return int(args.handler(args) or 0)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (TriagoError, ProfileError) as error:
+        warn(f"triago: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        return 1
+    except UnicodeEncodeError:
+        warn("triago: an argument is not UTF-8 text.")
+        return 1
+    except OSError as error:
+        warn(f"triago: {error.strerror}: {error.filename}" if error.filename else f"triago: {error}")
+        return 1
+    except KeyboardInterrupt:
+        warn("triago: interrupted.")
+        return 130
+
+
+def run() -> NoReturn:
+    # Importing the SDKs makes many objects and no garbage; collecting rarely saves a third of that time.
+    gc.set_threshold(200_000, 20, 20)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = main(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 1
+    except OSError as error:
+        warn(f"triago: cannot write the output: {error.strerror}")
+        status = 1
+    # Everything is committed and closed. Unloading the SDKs is slow, and after Ctrl-C requests may be in flight.
+    os._exit(status)

@@ -1,0 +1,37 @@
+"""The grammar of the command line."""
+
+import argparse
+from collections.abc import Sequence
+
+from orchestrator.cli import inspection, lifecycle, planning, profile, setup
+from orchestrator.cli.arguments import Verbs
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"triago {version('triago')}")
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="triago",
+        description="Turn a rough idea into a validated graph of tasks, each routed to an agent.",
+        epilog='Start with: triago plan "your idea". `triago kanban VERB` is the same as `triago VERB`.',
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
+    verbs = Verbs(parser)
+    for family in (planning, lifecycle, inspection, profile, setup):
+        family.register(verbs)
+    return parser
+
+
+def without_kanban_prefix(argv: Sequence[str]) -> list[str]:
+    words = list(argv)
+    position = 2 if words[:1] == ["--board"] else 1 if words and words[0].startswith("--board=") else 0
+    if words[position : position + 1] == ["kanban"]:
+        del words[position]
+    return words

@@ -1,0 +1,80 @@
+"""A plan as a person reads it: in steps, each with what runs in parallel and what it waits for."""
+
+import shutil
+from collections.abc import Sequence
+from graphlib import CycleError
+from textwrap import fill, indent
+
+from decomposer.graph import stages
+from orchestrator.board.views import Detail, Step
+from orchestrator.cli.output import counted, one_line
+from orchestrator.domain import Call, Status, Task
+
+
+def named(task: Task) -> str:
+    return f"{one_line(task.title)} ({task.id})"
+
+
+def named_with_status(task: Task) -> str:
+    status = "archived unfinished" if task.closed and not task.finished else task.status
+    return f"{one_line(task.title)} ({task.id}, {status})"
+
+
+def headline(task: Task) -> str:
+    return f"{task.id}  {one_line(task.title)}  [{task.assignee or 'unassigned'}, {task.status}]"
+
+
+def wrapped(text: str, margin: str) -> str:
+    width = min(shutil.get_terminal_size().columns, 100)
+    lines = (
+        fill(line, width - len(margin), break_long_words=False, break_on_hyphens=False) if len(line) < 2000 else line
+        for line in text.split("\n")
+    )
+    return indent("\n".join(lines), margin)
+
+
+def graph(detail: Detail, *, with_bodies: bool) -> str:
+    steps = {step.task.id: step for step in detail.steps}
+    try:
+        groups = stages({task_id: [task.id for task in step.waits_for] for task_id, step in steps.items()})
+    except CycleError:
+        # Another program's doing: the store lets no cycle in.
+        groups = [[task_id] for task_id in steps]
+    blocks = []
+    for number, group in enumerate(groups, 1):
+        heading = f"Step {number}" + (f", {len(group)} tasks in parallel" if len(group) > 1 else "")
+        blocks.append("\n".join([heading, *(_step(steps[task_id], with_bodies) for task_id in group)]))
+    if not detail.task.closed:
+        blocks.append(f"Then {detail.task.id} returns to {detail.task.assignee}, who judges the whole.")
+    return ("\n\n" if with_bodies else "\n").join(blocks)
+
+
+def _step(step: Step, with_body: bool) -> str:
+    lines = [f"  {headline(step.task)}"]
+    if with_body and step.task.body:
+        lines.append(wrapped(step.task.body, "      "))
+    lines += [f"      waits for: {named(task)}" for task in step.waits_for]
+    return "\n".join(lines)
+
+
+def planned(detail: Detail, *, fanned_out: bool) -> str:
+    """A card just after triage."""
+    task = detail.task
+    blocks = ["\n".join(filter(None, [headline(task), wrapped(detail.rationale, "")]))]
+    if waits_for := [named_with_status(other) for other in detail.outside_prerequisites if not other.finished]:
+        blocks.append(f"Starts after: {'; '.join(waits_for)}")
+    blocks.append(graph(detail, with_bodies=True) if fanned_out else wrapped(task.body or "", "  "))
+    if not fanned_out and detail.original:
+        blocks.append(f"Your original words are kept: triago show {task.id} --original")
+    if task.status == Status.TODO and detail.needs_assignee:
+        blocks.append(f"It becomes ready once it has an assignee: triago assign {task.id} PROFILE")
+    return "\n\n".join(blocks)
+
+
+def spent(calls: Sequence[Call]) -> str:
+    models = ", ".join(dict.fromkeys(call.model for call in calls))
+    read, written = (sum(getattr(call, name) or 0 for call in calls) for name in ("input_tokens", "output_tokens"))
+    unknown = sum(call.input_tokens is None for call in calls)
+    tokens = "tokens not reported" if unknown == len(calls) else f"{read:,} tokens in, {written:,} out"
+    gap = f" ({unknown} reported none)" if 0 < unknown < len(calls) else ""
+    return f"{counted(len(calls), 'call')} to {models}: {tokens}{gap}"

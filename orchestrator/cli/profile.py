@@ -1,0 +1,195 @@
+"""profile create, list, show, set, describe and delete."""
+
+import argparse
+import sys
+from typing import Any
+
+from orchestrator.cli.arguments import Verbs, add_model_flag, board_of, text_from
+from orchestrator.cli.output import say, say_json, table, warn
+from orchestrator.errors import UsageError
+from orchestrator.limits import check_text
+from profiles.profile import DEFAULT, Profile, ProfileError
+
+
+def register(verbs: Verbs) -> None:
+    group = verbs.group("profile", "manage the agents that tasks are routed to")
+    create = group.add("create", _create, "add a profile")
+    create.add_argument("name")
+    create.add_argument("--description", metavar="TEXT", default="", help="what work it should get")
+    create.add_argument("--not-routable", action="store_true", help="the planner never picks it")
+    group.add("list", _list, "list the profiles", aliases=["ls"])
+    group.add("show", _show, "show one profile").add_argument("name")
+
+    change = group.add("set", _set, "change whether the planner may pick a profile")
+    change.add_argument("name")
+    routing = change.add_mutually_exclusive_group(required=True)
+    routing.add_argument("--routable", dest="routable", action="store_const", const=True)
+    routing.add_argument("--not-routable", dest="routable", action="store_const", const=False)
+
+    describe = group.add("describe", _describe, "print or write the description that routing goes by")
+    which = describe.add_mutually_exclusive_group(required=True)
+    which.add_argument("name", nargs="?")
+    which.add_argument("--all", action="store_true", help="with --auto: every profile that you did not describe")
+    how = describe.add_mutually_exclusive_group()
+    how.add_argument("--text", help="your own description; - reads standard input")
+    how.add_argument("--auto", action="store_true", help="have a model write it from skills, SOUL.md and model")
+    describe.add_argument("--overwrite", action="store_true", help="with --auto: replace your own description too")
+    add_model_flag(describe)
+
+    delete = group.add("delete", _delete, "take a profile off the roster, keeping its folder", json=False)
+    delete.add_argument("name")
+    delete.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _json(args: argparse.Namespace, profile: Profile) -> dict[str, Any]:
+    from profiles.traits import model_of, skills_of
+
+    folder = board_of(args).home.roster.folder(profile.name)
+    problem = profile.problem
+    try:
+        provider, model = model_of(folder)
+    except ProfileError as error:
+        provider, model, problem = "", "", problem or str(error)
+    return {
+        "name": profile.name,
+        "is_default": profile.name == DEFAULT,
+        "model": model or None,
+        "provider": provider or None,
+        "description": profile.description,
+        "description_auto": profile.description_auto,
+        "skill_count": len(skills_of(folder)),
+        "routable": profile.routable,
+        "path": str(folder),
+        "problem": problem or None,
+    }
+
+
+def _report(args: argparse.Namespace, profile: Profile, line: str) -> None:
+    if args.json:
+        say_json(_json(args, profile))
+    else:
+        say(line)
+
+
+def _create(args: argparse.Namespace) -> None:
+    from profiles.roster import valid_name
+
+    name = valid_name(args.name)
+    check_text("description", args.description)
+    home = board_of(args).home
+    home.ensure()
+    profile = home.roster.create(name, args.description, routable=not args.not_routable)
+    hint = f"\nRouting goes by its description: triago profile describe {name} --text TEXT"
+    _report(args, profile, f"Created profile {name}{hint if profile.routable and not profile.description else ''}")
+
+
+def _list(args: argparse.Namespace) -> None:
+    profiles = board_of(args).home.roster.all()
+    if args.json:
+        say_json([_json(args, profile) for profile in profiles])
+        return
+    rows = [
+        [p.name, ("" if p.routable else "(not routable) ") + (p.problem or p.description or "(no description)")]
+        for p in profiles
+    ]
+    say(table(rows))
+
+
+def _show(args: argparse.Namespace) -> None:
+    from profiles.traits import skills_of
+
+    roster = board_of(args).home.roster
+    profile = roster.get(args.name)
+    facts = _json(args, profile)
+    origin = " (automatic)" if profile.description_auto else ""
+    rows = {
+        "name": profile.name,
+        "description": profile.description and profile.description + origin,
+        "routable": "yes" if profile.routable else "no",
+        "model": ":".join(filter(None, [facts["provider"], facts["model"]])),
+        "skills": ", ".join(skill.name for skill in skills_of(roster.folder(profile.name))),
+        "folder": facts["path"],
+        "problem": facts["problem"],
+    }
+    _report(args, profile, table([[name, value] for name, value in rows.items() if value]))
+
+
+def _set(args: argparse.Namespace) -> None:
+    home = board_of(args).home
+    home.ensure()
+    profile = home.roster.set_routable(args.name, args.routable)
+    _report(args, profile, f"{profile.name} is {'routable' if profile.routable else 'not routable'}")
+
+
+def _describe(args: argparse.Namespace) -> int:
+    if not args.auto and (args.all or args.model):
+        raise UsageError("--all and --model go with --auto.")
+    home = board_of(args).home
+    if args.auto:
+        return _describe_auto(args)
+    if args.text is None:
+        profile = home.roster.get(args.name)
+        if profile.problem:
+            raise ProfileError(profile.problem)
+        _report(args, profile, profile.description or "(no description)")
+        return 0
+    text = text_from("description", args.text, None) or ""
+    check_text("description", text)
+    home.ensure()
+    profile = home.roster.set_description(args.name, text)
+    _report(args, profile, f"{profile.name}: {profile.description or '(no description)'}")
+    return 0
+
+
+def _describe_auto(args: argparse.Namespace) -> int:
+    from orchestrator import config
+    from orchestrator.cli.plan_view import spent
+    from orchestrator.cli.progress import Ticker
+    from orchestrator.triage.describe import Described, describe_auto, is_wanting
+    from orchestrator.triage.models import connect, side_by_side
+
+    board = board_of(args)
+    home = board.home
+    connection = connect(home, config.load(home), "profile_describer", args.model)
+    home.ensure()
+    names = [args.name]
+    if args.all:
+        profiles = home.roster.all()
+        names = [profile.name for profile in profiles if args.overwrite or is_wanting(home.roster, profile)]
+        if kept := [profile.name for profile in profiles if profile.name not in names]:
+            warn(f"Kept as they are (--overwrite replaces them): {', '.join(kept)}")
+    results = []
+    with connection, Ticker(len(names)) as ticker:
+
+        def job(name: str) -> Described:
+            return describe_auto(board, connection, name, overwrite=args.overwrite, progress=ticker)
+
+        for result in side_by_side(connection, job, names):
+            results.append(result)
+            with ticker.finishing_one():
+                if args.json:
+                    say_json(result.json(), one_line=True)
+                elif result.ok:
+                    say(f"{result.profile}: {result.description}")
+                else:
+                    warn(f"triago: cannot describe {result.profile}: {result.reason}")
+    if (calls := [call for result in results for call in result.calls]) and not args.json:
+        say(f"{spent(calls)}.")
+    return 0 if all(result.ok for result in results) else 1
+
+
+def _delete(args: argparse.Namespace) -> int:
+    from orchestrator.store.tasks import TaskFilter
+
+    board = board_of(args)
+    name = board.home.roster.get(args.name).name
+    with board.read() as store:
+        open_ids = [task.id for task in store.tasks.matching(TaskFilter(assignee=name)) if not task.closed]
+    if name != DEFAULT and not args.yes and sys.stdin.isatty():
+        print(f"Delete profile {name}? [y/N] ", end="", flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            return 1
+    say(f"Deleted profile {name}. Its folder is now {board.home.roster.delete(name)}")
+    if open_ids:
+        warn(f"Still assigned to {name}: {', '.join(open_ids)}. Use `triago assign ID PROFILE`.")
+    return 0

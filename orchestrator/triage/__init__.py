@@ -1,0 +1,1 @@
+"""Operations that ask a model: lease, ask, store the plan, apply it."""

@@ -1,0 +1,114 @@
+"""Commits a stored plan to the board: whole, once, and only onto the text that it was made from."""
+
+from dataclasses import dataclass
+
+from decomposer.graph import stages
+from decomposer.plan import Plan, PlanTask
+from orchestrator import limits
+from orchestrator.board.create import insert
+from orchestrator.board.readiness import settle
+from orchestrator.domain import Status, StoredPlan, Task
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+from orchestrator.transitions import Move
+from orchestrator.triage.card import unchanged
+
+
+@dataclass(frozen=True)
+class Owners:
+    """Who takes the work that a plan leaves unassigned."""
+
+    orchestrator: str | None
+    default_assignee: str | None
+    active: str
+
+    def for_root(self, root: Task) -> str:
+        return self.orchestrator or root.assignee or self.active
+
+    def for_unknown_assignee(self, root: Task) -> str:
+        return self.default_assignee or root.assignee or self.active
+
+
+def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list[str]:
+    """Return the ids of the new subtasks, in the plan's order."""
+    plan = Plan.model_validate_json(stored.content)
+    with store.transaction():
+        if not store.plans.settle(stored, "live" if plan.tasks else "asked"):
+            raise Conflict("the plan was already applied or replaced")
+        root = unchanged(store, stored.task_id, stored.basis)
+        if not plan.tasks:
+            _ask(store, root, plan, author)
+            return []
+        for task in plan.tasks:
+            limits.check_title(task.title)
+            limits.check_text("planned body", task.body)
+        store.plans.keep_revision(root, stored.id)
+        if plan.fans_out:
+            return _fan_out(store, root, stored, plan, owners.for_root(root), author)
+        _rewrite(store, root, stored, plan, author)
+        return []
+
+
+def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
+    # Not a note: the next plan has to see the questions beside their answers.
+    questions = "\n".join(f"- {question}" for question in plan.questions)
+    store.comments.add(root.id, "planner", f"Questions before this can be planned:\n{questions}")
+    store.events.add(root.id, "questions_asked", {"questions": plan.questions, "by": author})
+
+
+def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: str) -> None:
+    (spec,) = plan.tasks
+    text = {"title": spec.title, "body": spec.body, "assignee": root.assignee or spec.assignee}
+    changed = [name for name, value in text.items() if value != getattr(root, name)]
+    store.events.add(root.id, "specified", {"changed_fields": changed})
+    audit = f"Specified by {stored.model}. The original words: `triago show {root.id} --original`"
+    store.comments.add(root.id, author, "\n".join([audit, *plan.notes]), is_note=True)
+    settle(store, store.tasks.move(root, Move.PLAN, **text))
+
+
+def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assignee: str, author: str) -> list[str]:
+    inherited = [prerequisite.id for prerequisite in store.links.prerequisites(root.id)]
+    tags = store.tasks.tags(root.id)
+    subtasks = {}
+    for planned in plan.tasks:
+        subtask = subtasks[planned.key] = _subtask(store, root, planned, author)
+        insert(store, subtask, inherited, tags, by=author, from_decompose_of=root.id)
+        store.tasks.copy_subscriptions(root.id, subtask.id)
+        store.parts.add(subtask.id, root.id, stored.id, planned.key)
+    for planned in plan.tasks:
+        waiter = subtasks[planned.key]
+        for need in planned.needs:
+            store.links.add(subtasks[need].id, waiter.id)
+            store.events.add(waiter.id, "linked", {"parent": subtasks[need].id, "child": waiter.id})
+        store.links.add(waiter.id, root.id)
+    ids = [subtask.id for subtask in subtasks.values()]
+    store.tasks.move(root, Move.PLAN, assignee=root_assignee)
+    store.events.add(root.id, "decomposed", {"child_ids": ids, "root_assignee": root_assignee})
+    audit = f"Decomposed by {stored.model} into {', '.join(ids)}."
+    store.comments.add(root.id, author, "\n".join([audit, *plan.notes]), is_note=True)
+    for key in stages({planned.key: planned.needs for planned in plan.tasks})[0]:
+        settle(store, subtasks[key])
+    return ids
+
+
+def _subtask(store: Store, root: Task, planned: PlanTask, author: str) -> Task:
+    task_id = store.tasks.unused_id()
+    return Task(
+        id=task_id,
+        title=planned.title,
+        body=planned.body,
+        assignee=planned.assignee,
+        status=Status.TODO,
+        created_by=author,
+        created_at=store.now(),
+        tenant=root.tenant,
+        priority=root.priority,
+        project_id=root.project_id,
+        workspace_kind=root.workspace_kind,
+        # A scratch folder belongs to one task, and git checks a branch out in one place only.
+        workspace_path=None if root.workspace_kind == "scratch" else root.workspace_path,
+        branch_name=root.branch_name and f"{root.branch_name}-{task_id}",
+        skills=root.skills,
+        max_runtime_seconds=root.max_runtime_seconds,
+        max_retries=root.max_retries,
+    )

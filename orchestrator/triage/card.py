@@ -1,0 +1,56 @@
+"""Reads what a model is to see of a task, and tells whether that has changed since."""
+
+import json
+from hashlib import sha256
+
+from orchestrator.board.views import handoff
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+from specifier.card import Card, Prerequisite, Remark
+
+
+class CardChanged(Conflict):
+    def __init__(self) -> None:
+        super().__init__("the card changed while the model was working, so its reply was not used. Run it again")
+
+
+def read_card(store: Store, task: Task) -> Card:
+    return Card(
+        task.title,
+        task.body or "",
+        tuple(Remark(comment.author, comment.body) for comment in store.comments.without_notes(task.id)),
+        tuple(
+            Prerequisite(other.title, other.body or "", handoff(store, other))
+            for other in store.links.prerequisites(task.id)
+        ),
+    )
+
+
+def basis(card: Card) -> str:
+    """A digest of the text itself, since another program may edit it without leaving an event.
+
+    A prerequisite that merely finishes does not outdate a plan: its handoff reaches the workers anyway.
+    """
+    comments = [(comment.author, comment.body) for comment in card.comments]
+    prerequisites = [(other.title, other.body) for other in card.prerequisites]
+    return sha256(json.dumps([card.title, card.body, comments, prerequisites]).encode()).hexdigest()
+
+
+def plannable(store: Store, task_id: str) -> Task:
+    task = store.tasks.get(task_id)
+    if task.status != Status.TRIAGE:
+        raise Conflict(f"task is not in triage (status='{task.status}')")
+    if unfinished := [subtask.id for subtask in store.parts.subtasks(task.id) if not subtask.closed]:
+        raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
+    return task
+
+
+def unchanged(store: Store, task_id: str, expected_basis: str) -> Task:
+    """The task as it is now, provided that a plan made from `expected_basis` still fits it."""
+    if store.tasks.get(task_id).status != Status.TRIAGE:
+        raise Conflict("task moved out of triage before decomposition")
+    task = plannable(store, task_id)
+    if basis(read_card(store, task)) != expected_basis:
+        raise CardChanged
+    return task

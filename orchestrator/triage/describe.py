@@ -1,0 +1,60 @@
+"""`describe --auto`: has a model write the description by which a profile is routed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.board.board import Board
+from orchestrator.domain import Call
+from orchestrator.errors import TriagoError
+from orchestrator.llm.connection import Connection
+from orchestrator.llm.ledger import Ledger
+from orchestrator.llm.transport import Progress
+from profiles.describe import describe
+from profiles.profile import Profile, ProfileError
+from profiles.roster import Roster
+from profiles.traits import skills_of
+
+
+@dataclass(frozen=True)
+class Described:
+    profile: str
+    ok: bool
+    reason: str
+    description: str | None = None
+    calls: Sequence[Call] = ()
+
+    def json(self) -> dict[str, Any]:
+        return {"ok": self.ok, "profile": self.profile, "reason": self.reason, "description": self.description}
+
+
+def is_users_own(profile: Profile) -> bool:
+    return bool(profile.description) and not profile.description_auto
+
+
+def is_wanting(roster: Roster, profile: Profile) -> bool:
+    """Whether `--all` should take it. A name alone cannot improve on a description that exists."""
+    folder = roster.folder(profile.name)
+    has_material = (folder / "SOUL.md").exists() or bool(skills_of(folder))
+    return not profile.description or (profile.description_auto and has_material)
+
+
+def describe_auto(board: Board, connection: Connection, name: str, *, overwrite: bool, progress: Progress) -> Described:
+    roster = board.home.roster
+    calls: Sequence[Call] = ()
+    try:
+        before = roster.get(name)
+        if before.problem:
+            raise ProfileError(before.problem)
+        if is_users_own(before) and not overwrite:
+            raise ProfileError("it has a description that you wrote. Add --overwrite to replace it")
+        with board.write() as store:
+            ledger = Ledger(store, "describe", profile=before.name)
+            try:
+                text = describe(connection.model(ledger, progress), before.name, roster.folder(before.name))
+            finally:
+                calls = ledger.calls
+        roster.set_description(before.name, text, auto=True, over=before)
+    except (TriagoError, ProfileError) as error:
+        return Described(name, False, str(error), calls=calls)
+    return Described(before.name, True, "described", text, calls)

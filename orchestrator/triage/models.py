@@ -1,0 +1,31 @@
+"""Opens the model that a home gives to a slot."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TypeVar
+
+from orchestrator.config import Config, Slot
+from orchestrator.credentials import Credentials
+from orchestrator.home import Home
+from orchestrator.llm.connection import Connection
+from orchestrator.llm.resolve import resolve
+
+T = TypeVar("T")
+
+
+def connect(home: Home, config: Config, slot: Slot, override: str | None) -> Connection:
+    return Connection(resolve(config, Credentials.load(home), slot, override))
+
+
+def side_by_side(connection: Connection, job: Callable[[str], T], subjects: Iterable[str]) -> Iterator[T]:
+    """Results as they come, with as many jobs under way as the model takes."""
+    subjects = list(subjects)
+    if min(len(subjects), connection.at_once) <= 1:
+        yield from map(job, subjects)
+        return
+    pool = ThreadPoolExecutor(connection.at_once)
+    try:
+        yield from (done.result() for done in as_completed([pool.submit(job, subject) for subject in subjects]))
+    finally:
+        # After an interruption, no further card may start spending.
+        pool.shutdown(wait=False, cancel_futures=True)
