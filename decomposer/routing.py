@@ -33,6 +33,12 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
         tasks.append(
             PlanTask(key=task.key, title=task.title, body=_body(task), assignee=assignee, needs=needs, reason=reason)
         )
+    assigned = {task.assignee for task in tasks}
+    notes += [
+        f"@{name} is named on the card, but has no task."
+        for name in mentions(card, names)
+        if tasks and name not in assigned
+    ]
     return Plan(rationale=draft.rationale, tasks=tuple(tasks), questions=tuple(draft.questions), notes=tuple(notes))
 
 

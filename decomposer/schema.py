@@ -1,9 +1,9 @@
 """The reply that a model gives when it decomposes a card."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic import Field, GetJsonSchemaHandler, create_model, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer import graph
@@ -35,7 +35,11 @@ def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int,
     class Plan(Draft):
         @model_validator(mode="after")
         def _can_run(self) -> Self:
-            found = _shape_faults(self) + graph.faults(self.tasks, max_tasks) + _ignored(self, mentioned)
+            found = _shape_faults(self) + graph.faults(self.tasks, max_tasks)
+            found += [
+                f"the card gives work to @{name}, but no task has the assignee '{name}'"
+                for name in ignored_mentions(self, mentioned)
+            ]
             if found:
                 raise ValueError("; ".join(found))
             return self
@@ -79,16 +83,21 @@ def _shape_faults(draft: Draft) -> list[str]:
     return []
 
 
-def _ignored(draft: Draft, mentioned: Sequence[str]) -> list[str]:
+def ignored_mentions(draft: Draft, mentioned: Sequence[str]) -> list[str]:
     # With one task and one mention there is no doubt which work is meant, and routing settles it.
     if not draft.tasks or len(draft.tasks) == len(mentioned) == 1:
         return []
     assigned = {profile_name(task.assignee) for task in draft.tasks}
-    return [
-        f"the card gives work to @{name}, but no task has the assignee '{name}'"
-        for name in mentioned
-        if name not in assigned
-    ]
+    return [name for name in mentioned if name not in assigned]
+
+
+class Choice(Reply):
+    task: str
+
+
+def choice_schema(titles: Sequence[str]) -> type[Choice]:
+    one_of: Any = Literal[tuple(titles)]
+    return create_model("Choice", __base__=Choice, task=(one_of, ...))
 
 
 def profile_name(written: str) -> str:

@@ -17,6 +17,7 @@ Slot = Literal["kanban_decomposer", "triage_specifier", "profile_describer"]
 SLOTS: tuple[Slot, ...] = get_args(Slot)
 
 _SECRET_NAME = re.compile(r"(key|token|secret|password|passphrase|authorization|credentials?)s?$", re.IGNORECASE)
+_NOT_TEXT = re.compile(r"[Tt]rue|[Ff]alse|null|-?(0|[1-9]\d*)(\.\d+)?|\{.*\}|\[.*\]")
 _URL_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
 
@@ -119,7 +120,7 @@ def set_value(home: Home, key: str, text: str) -> Path:
         with yaml_file.edit(path) as data:
             section = _section_for(data, parts)
             value = _typed(parts, text)
-            if isinstance(old := section.get(parts[-1]), dict) and old and not isinstance(value, dict):
+            if isinstance(old := section.get(parts[-1]), dict) and old:
                 raise ConfigError(
                     f"{key} is a section, and setting it would drop its keys ({', '.join(map(str, old))}). "
                     f"Set one of them, such as {key}.{next(iter(old))}."
@@ -194,11 +195,11 @@ def _section_for(data: dict[Any, Any], parts: list[str]) -> dict[Any, Any]:
 
 
 def _typed(parts: list[str], text: str) -> Any:
-    if _field_type(parts) not in (str, ModelSettings) and not _SECRET_NAME.search(parts[-1].replace("max_tokens", "")):
-        if re.fullmatch(r"(?i:true|false|null)|-?(0|[1-9]\d*)(\.\d+)?", text):
-            return yaml_file.parse(f"value: {text.lower()}", Path("the value"))["value"]
-        if text.startswith(("{", "[")):
-            return yaml_file.parse(f"value: {text}", Path("the value"))["value"]
+    """What the text means in YAML, unless the setting is known to be text or looks like a key."""
+    kind = _field_type(parts)
+    is_text = kind is str or (kind is None and _SECRET_NAME.search(parts[-1]))
+    if not is_text and _NOT_TEXT.fullmatch(text):
+        return yaml_file.parse(f"value: {text}", Path("The value"))["value"]
     return yaml_file.scalar(text)
 
 

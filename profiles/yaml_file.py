@@ -84,16 +84,16 @@ def _where(error: Exception) -> str:
 
 def _dump(data: dict[Any, Any], before: str) -> str:
     yaml = _yaml()
-    loaded, sequence, offset = load_yaml_guess_indent(before)
+    _, sequence, offset = load_yaml_guess_indent(before)
     nested = re.search(r"^[^\s#].*:[ ]*(?:#.*)?\n(?:[ ]*(?:#.*)?\n)*( +)[^\s#-]", before, re.MULTILINE)
     mapping = len(nested[1]) if nested else 2
     yaml.indent(mapping=mapping, sequence=2 if offset is None else sequence, offset=offset or 0)
-    yaml.explicit_start = before.startswith("---")
+    yaml.explicit_start = bool(re.search(r"^---", before, re.MULTILINE))
     out = io.StringIO()
-    # The library drops comments that have no key to hang on: all of them, or those above `---`.
-    header = before if loaded is None else re.split(r"(?m)^---(?=\s)|^(?=[^\s#])", before, maxsplit=1)[0]
     yaml.dump(data, out)
-    lost = [line for line in header.splitlines() if line.lstrip().startswith("#") and line not in out.getvalue()]
+    # The library drops comments that have no key to hang on, such as those above `---`.
+    written = {line.strip() for line in out.getvalue().splitlines()}
+    lost = [line for line in before.splitlines() if line.startswith("#") and line.strip() not in written]
     return "".join(f"{line}\n" for line in lost) + out.getvalue()
 
 

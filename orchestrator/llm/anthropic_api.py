@@ -19,11 +19,8 @@ class AnthropicApi(Hosted):
 
     async def _post(self, request: Request) -> str:
         endpoint = self._endpoint
-        options = self._client_options()
-        is_token = endpoint.key.name == "ANTHROPIC_TOKEN" and not endpoint.key.value.startswith("sk-ant-api")
         # Given no key, the SDK would take one from the environment to whatever server this is.
-        options["auth_token" if is_token else "api_key"] = endpoint.key.value or "none"
-        async with anthropic.AsyncAnthropic(**options) as client:
+        async with anthropic.AsyncAnthropic(api_key=endpoint.key.value or "none", **self._client_options()) as client:
             response = await client.messages.with_raw_response.create(
                 timeout=request.seconds, extra_body=endpoint.settings.extra_body, **self._arguments(request)
             )

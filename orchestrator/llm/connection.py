@@ -40,12 +40,15 @@ class Connection:
         return RecordedModel(self.endpoint, self.transport, ledger, progress)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RecordedModel:
+    """For one card. Its deadline starts at the first request and covers every later one."""
+
     endpoint: Endpoint
     transport: Transport
     ledger: Ledger
     progress: Progress
+    _delivery: Delivery | None = None
 
     @property
     def small(self) -> bool:
@@ -56,8 +59,8 @@ class RecordedModel:
             window = self._window(prompt)
             prompt = budget.fit(prompt, window, self.progress)
             self.transport.prepare(self.progress)
-            delivery = Delivery(self.endpoint, self.transport, self.ledger, self.progress)
-            return Repair(delivery, self.ledger, prompt, schema, self._reply_limits(prompt, window)).run()
+            self._delivery = self._delivery or Delivery(self.endpoint, self.transport, self.ledger, self.progress)
+            return Repair(self._delivery, self.ledger, prompt, schema, self._reply_limits(prompt, window)).run()
         except ModelError as error:
             error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
             raise

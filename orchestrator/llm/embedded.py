@@ -75,8 +75,10 @@ class Embedded:
     formats: tuple[Format, ...] = ("json_schema",)
 
     def __init__(self, endpoint: Endpoint) -> None:
+        weights.require_runtime()
         self._name = endpoint.model
         self._runtime: _Runtime | None = None
+        self._needs_restart = False
         self._window: int | None = None
 
     def context_window(self) -> int | None:
@@ -84,8 +86,9 @@ class Embedded:
         return weights.context_window(folder) if folder else None
 
     def prepare(self, progress: Progress) -> None:
-        if self._runtime:
+        if self._runtime and not self._needs_restart:
             return
+        self.close()
         folder = weights.fetch(self._name, progress)
         if self._name == EMBEDDED_MODEL:
             progress.notice(SMALL_MODEL_NOTICE)
@@ -119,9 +122,10 @@ class Embedded:
             raise
         if "too_long" in message:
             raise too_long(message["too_long"], self._window or 0)
+        self._needs_restart = message["needs_restart"]
         return Answer(message["text"], message["truncated"], Usage(message["input"], None, message["output"]))
 
     def close(self) -> None:
         if self._runtime:
             self._runtime.stop()
-            self._runtime = None
+            self._runtime, self._needs_restart = None, False

@@ -18,7 +18,9 @@ Emit = Callable[..., None]
 # The spacing of the examples. Free white space lets a small model indent without end.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _LEAST_REPLY_TOKENS = 256
-_READ_AT_ONCE = 128
+_WORTH_READING_AHEAD = 64
+# On a CPU the runtime never evicts from its prefix cache, which takes about 0.25 MB a token.
+_MOST_CACHED_TOKENS = 9000
 # A Unicode noncharacter, which no real text holds.
 _SPLITTER = "\ufffe"
 
@@ -36,8 +38,8 @@ class _Model:
         self._chat_template = json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template")
         # On a CPU, 8-bit weights with 32-bit arithmetic are fastest.
         which: Any = Which.Plain(str(folder), tokenizer_json=str(scratch / "tokenizer.json"), dtype=ModelDType.F32)
-        self._runner = Runner(which=which, in_situ_quant="Q8_0", token_source="none", prefix_cache_n=2)
-        self._cached: list[int] = []
+        self._runner = Runner(which=which, in_situ_quant="Q8_0", token_source="none")
+        self._cached: list[list[int]] = []
 
     def answer(self, request: dict[str, Any], emit: Emit) -> None:
         messages = [message | {"content": self._as_text(message["content"])} for message in request["messages"]]
@@ -64,26 +66,27 @@ class _Model:
         for chunk in cast(Iterable[Any], stream):
             pieces.append(chunk.choices[0].delta.content or "")
             emit(status=f"the model is writing, {len(pieces)} tokens so far")
-        self._cached = self._tokens(prompt + "".join(pieces))
+        self._cached.append(self._tokens((prompt or json.dumps(messages)) + "".join(pieces)))
         emit(
             text="".join(pieces),
             truncated=chunk.choices[0].finish_reason == "length",
             input=chunk.usage.prompt_tokens,
             output=chunk.usage.completion_tokens,
+            needs_restart=sum(map(len, self._cached)) > _MOST_CACHED_TOKENS,
         )
 
     def _read_ahead(self, tokens: list[int], emit: Emit) -> None:
-        """Fill the prefix cache piece by piece.
+        """Put most of the prompt in the prefix cache first, which changes nothing in the reply.
 
-        That shows progress, and on Arm the runtime reads four times faster when a piece is a multiple of
-        four tokens long. It changes nothing in the reply.
+        On Arm, the runtime reads four times faster when the new tokens are a multiple of four.
         """
-        start = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(tokens, self._cached, strict=False))))
-        while (end := start + min(_READ_AT_ONCE, (len(tokens) - start - 1) // 4 * 4)) > start:
-            emit(status=f"the model is reading, {start} of {len(tokens)} tokens")
+        start = max((_shared_length(tokens, cached) for cached in self._cached), default=0)
+        end = start + (len(tokens) - start - 1) // 4 * 4
+        emit(status=f"the model is reading {len(tokens) - start} tokens")
+        if end - start >= _WORTH_READING_AHEAD:
             prefix = self._runner.detokenize_text(tokens[:end], False)
             self._runner.send_completion_request(CompletionRequest(prompt=prefix, model="default", max_tokens=1))
-            start = end
+            self._cached.append(tokens[:end])
 
     def _templated(self, messages: list[dict[str, str]]) -> str:
         """The prompt as the runtime will lay it out, or nothing if its template is beyond us."""
@@ -99,6 +102,10 @@ class _Model:
 
     def _as_text(self, text: str) -> str:
         return self._control.sub(lambda match: match[0][0] + _SPLITTER + match[0][1:], text)
+
+
+def _shared_length(one: list[int], other: list[int]) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
 def _serve(folder: Path, scratch: Path) -> None:

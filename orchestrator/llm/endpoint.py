@@ -1,6 +1,5 @@
 """A chosen model: where it is, with which key, and why it was chosen."""
 
-import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
@@ -47,8 +46,8 @@ class Endpoint:
         """Servers echo keys in their errors."""
         url = urlsplit(self.base_url)
         in_url = [url.password or url.username or "", *(value for _, value in parse_qsl(url.query) if len(value) > 15)]
-        for secret in filter(None, [self.key.value, *in_url]):
-            # A short key, such as "x", counts only as a whole word.
-            pattern = re.escape(secret) if len(secret) >= 8 else rf"\b{re.escape(secret)}\b"
-            text = re.sub(pattern, "[key]", text)
+        for secret in [self.key.value, *in_url]:
+            # Servers that need no key are given a word such as "ollama", which is no secret.
+            if len(secret) >= 8 or (len(secret) > 3 and not secret.isalpha()):
+                text = text.replace(secret, "[key]")
         return text

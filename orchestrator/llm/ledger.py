@@ -24,10 +24,11 @@ class Ledger:
         return [self.store.calls.get(call_id) for call_id in self._call_ids]
 
     def begin(self, endpoint: Endpoint, messages: list[Message]) -> None:
+        request = [message | {"content": endpoint.redact(message["content"])} for message in messages]
         with self.store.transaction():
             self.guard()
             call_id = self.store.calls.begin(
-                task_id=self.task_id, profile=self.profile, purpose=self.purpose, model=endpoint.label, request=messages
+                task_id=self.task_id, profile=self.profile, purpose=self.purpose, model=endpoint.label, request=request
             )
         self._call_ids.append(call_id)
 

@@ -5,6 +5,7 @@ OpenAI's, through our own sender, and gets no `context=`, which would render the
 """
 
 import logging
+from collections.abc import Callable
 from typing import Any, Generic
 
 import instructor
@@ -46,7 +47,7 @@ class Repair(Generic[ReplyT]):
 
     def run(self) -> ReplyT:
         hooks = Hooks()
-        hooks.on("parse:error", lambda error, **_: self._reject("invalid", _explained(error)))
+        hooks.on("parse:error", lambda error, **_: self._reject("invalid", _explained(error, self._delivery.redact)))
         create = instructor.patch(create=self._send, mode=instructor.Mode.JSON_SCHEMA)
         try:
             reply: ReplyT = create(
@@ -102,14 +103,14 @@ def _messages(prompt: Prompt) -> list[Message]:
     return [{"role": role, "content": content} for role, content in [*turns, ("user", prompt.request)]]
 
 
-def _explained(error: Exception) -> str:
+def _explained(error: Exception, redact: Callable[[str], str]) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return f"it is not JSON ({first['ctx']['error']}), and begins {str(first['input'])[:160]!r}"
+        return f"it is not JSON ({first['ctx']['error']}), and begins {redact(str(first['input']))[:160]!r}"
     if isinstance(first["input"], dict) and "error" in first["input"]:
-        return f"it reports an error: {str(first['input']['error'])[:300]}"
+        return f"it reports an error: {redact(str(first['input']['error']))[:300]}"
     faults = [
         ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
         for fault in error.errors()[:5]

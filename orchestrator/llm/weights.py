@@ -4,6 +4,7 @@ import json
 from importlib.util import find_spec
 from pathlib import Path
 
+from orchestrator.errors import ConfigError
 from orchestrator.llm.transport import Failure, Progress
 
 _WANTED = ["*.json", "*.safetensors", "*.jinja"]
@@ -12,11 +13,10 @@ _UNWANTED = ["*/*"]
 
 
 def require_runtime() -> None:
-    if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
-        raise Failure(
-            "error",
-            "the embedded model is not installed. Run `pip install '.[local]'` in Triago's source folder, "
-            "or set a provider's key such as OPENAI_API_KEY or ANTHROPIC_API_KEY",
+    if not all(map(find_spec, ["mistralrs", "huggingface_hub", "lingua"])):
+        raise ConfigError(
+            "No model is available. Set a provider's key, such as OPENAI_API_KEY or ANTHROPIC_API_KEY, or install "
+            "the embedded model with `pip install '.[local]'` in Triago's source folder."
         )
 
 

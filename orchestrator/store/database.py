@@ -19,6 +19,9 @@ class Database:
         self.path = path
         self._clock = clock
         self._writing = False
+        # SQLite would take a file of one byte for a new one, and overwrite it.
+        if path and path.is_file() and path.stat().st_size == 1:
+            raise self.damaged("file is not a database")
         with self._explained():
             self._connection = apsw.Connection(str(path or ":memory:"))
         self._connection.set_busy_timeout(_BUSY_SECONDS * 1000)

@@ -11,7 +11,7 @@ from orchestrator.domain import Status, StoredPlan, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
-from orchestrator.triage.card import unchanged
+from orchestrator.triage.card import cancelled_subtasks, unchanged
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
             limits.check_title(task.title)
             limits.check_text("planned body", task.body)
         store.plans.keep_revision(root, stored.id)
+        for cancelled in cancelled_subtasks(store, root.id):
+            if store.links.remove(cancelled, root.id):
+                store.events.add(root.id, "unlinked", {"parent": cancelled, "child": root.id})
         if plan.fans_out:
             return _fan_out(store, root, stored, plan, owners.for_root(root), author)
         _rewrite(store, root, stored, plan, author)

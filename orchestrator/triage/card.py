@@ -16,6 +16,7 @@ class CardChanged(Conflict):
 
 
 def read_card(store: Store, task: Task) -> Card:
+    cancelled = cancelled_subtasks(store, task.id)
     return Card(
         task.title,
         task.body or "",
@@ -23,6 +24,7 @@ def read_card(store: Store, task: Task) -> Card:
         tuple(
             Prerequisite(other.title, other.body or "", handoff(store, other))
             for other in store.links.prerequisites(task.id)
+            if other.id not in cancelled
         ),
     )
 
@@ -54,3 +56,8 @@ def unchanged(store: Store, task_id: str, expected_basis: str) -> Task:
     if basis(read_card(store, task)) != expected_basis:
         raise CardChanged
     return task
+
+
+def cancelled_subtasks(store: Store, task_id: str) -> set[str]:
+    """What is left of an earlier graph. It will never finish, so a new plan must not wait for it."""
+    return {task.id for task in store.parts.subtasks(task_id) if task.closed and not task.finished}

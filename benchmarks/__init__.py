@@ -1,0 +1,1 @@
+"""Timings against Hermes Agent. Run them with scripts/benchmark."""

@@ -1,0 +1,179 @@
+import io
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import apsw
+import httpx
+import pytest
+from hypothesis import HealthCheck, settings
+
+from orchestrator.board.board import Board
+from orchestrator.cli.main import main
+from orchestrator.home import Home
+from orchestrator.llm.providers import PROVIDERS
+from tests.support.replies import PLAN, fixture, said
+from tests.support.scripted_server import serving
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+KEY = "sk-test-0123456789abcdef"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A home that does not exist yet, and none of the machine's keys."""
+    keys = {name for provider in PROVIDERS.values() for name in (*provider.key_names, provider.url_name)}
+    for name in list(os.environ):
+        if name in keys or (name.startswith(("HERMES_", "OPENAI_", "ANTHROPIC_")) and name != "HERMES_UNDER_TEST"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HERMES_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("COLUMNS", "100")
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def board():
+    return Board.locate(Home.locate())
+
+
+@pytest.fixture
+def team(home):
+    """An existing home with its own roster."""
+    for profile in fixture("rosters/software-team.json"):
+        folder = home / "profiles" / profile["name"]
+        folder.mkdir(parents=True)
+        (folder / "profile.yaml").write_text(f"description: {profile['description']}\n")
+    return home
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+class Triago:
+    def __init__(self, home, capsys, monkeypatch):
+        self._home, self._capsys, self._monkeypatch = home, capsys, monkeypatch
+
+    def __call__(self, *words, status=0, stdin=b""):
+        self._monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        result = Result(main([str(word) for word in words]), *self._capsys.readouterr())
+        assert status in (None, result.status), result
+        return result
+
+    def start(self, *words, **options):
+        """The command as a process of its own."""
+        command = [sys.executable, "-P", "-m", "orchestrator", *map(str, words)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+    def create(self, title="A task", *flags):
+        return self("create", title, "--json", *flags).json["id"]
+
+    def card(self, title="Export invoices", *flags):
+        return self.create(title, "--triage", *flags)
+
+    def show(self, task_id):
+        return self("show", task_id, "--json").json
+
+    def task(self, task_id):
+        return self.show(task_id)["task"]
+
+    def status(self, task_id):
+        return self.task(task_id)["status"]
+
+    def events(self, task_id, kind):
+        return [event["payload"] for event in self.show(task_id)["events"] if event["kind"] == kind]
+
+    def outcomes(self):
+        return [call["outcome"] for call in self("calls", "--json").json]
+
+    def sql(self, statement, *values):
+        """What another program would do to the same file."""
+        with closing(apsw.Connection(str(self._home / "kanban.db"))) as connection:
+            connection.set_busy_timeout(10_000)
+            return connection.execute(statement, values).fetchall()
+
+
+@pytest.fixture
+def triago(home, capsys, monkeypatch):
+    return Triago(home, capsys, monkeypatch)
+
+
+class Scripted:
+    """A model behind respx. Its last reply repeats; a function is called when the request arrives."""
+
+    def __init__(self, route):
+        self.route = route.mock(side_effect=self._reply)
+        self.requests = []
+        self.headers = []
+        self.says(PLAN)
+
+    def says(self, *replies):
+        self._replies = list(replies)
+
+    @property
+    def last_turn(self):
+        return self.requests[-1]["messages"][-1]["content"]
+
+    def _reply(self, request):
+        self.requests.append(json.loads(request.content))
+        self.headers.append(request.headers)
+        reply = self._replies.pop(0) if len(self._replies) > 1 else self._replies[0]
+        reply = reply(self.requests[-1]) if callable(reply) else reply
+        reply = reply if isinstance(reply, httpx.Response) else said(reply)
+        return httpx.Response(reply.status_code, headers=reply.headers, content=reply.content)
+
+
+@pytest.fixture
+def scripted(httpx2_mock):
+    httpx2_mock._assert_all_called = False
+    return lambda url: Scripted(httpx2_mock.post(url))
+
+
+@pytest.fixture
+def model(team, scripted):
+    (team / "config.yaml").write_text(f"model:\n  provider: openai\n  default: gpt-6-luna\n  api_key: {KEY}\n")
+    return scripted("https://api.openai.com/v1/chat/completions")
+
+
+@pytest.fixture
+def serve(team):
+    """Starts a real server with a script, and points the home at it."""
+    with ExitStack() as stack:
+
+        def start(script):
+            server = stack.enter_context(serving(script))
+            (team / "config.yaml").write_text(server.config)
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """Gives the retry loop a clock that moves only when it sleeps, and lists those sleeps."""
+    slept = []
+
+    class Clock:
+        sleep = staticmethod(slept.append)
+        monotonic = staticmethod(lambda: sum(slept))
+
+    monkeypatch.setattr("orchestrator.llm.delivery.time", Clock)
+    return slept

@@ -1,0 +1,71 @@
+"""One home, shared with the real Hermes Agent."""
+
+import json
+import os
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.replies import PLAN
+
+pytestmark = pytest.mark.hermes
+
+
+@pytest.fixture
+def hermes(tmp_path):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through scripts/with-hermes"
+
+    def run(*words):
+        environment = os.environ | {"HOME": str(tmp_path)}
+        command = [os.environ["HERMES_UNDER_TEST"], *words]
+        out = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+        return json.loads(out) if "--json" in words else out
+
+    return run
+
+
+def test_hermes_reads_and_completes_our_graph(triago, hermes, serve):
+    serve(lambda _: json.dumps(PLAN))
+    outcome = triago("plan", "Export invoices", "--json").json
+    root = outcome["task_id"]
+    assert hermes("kanban", "list", "--json") == sorted(triago("list", "--json").json, key=lambda t: t["created_at"])
+    theirs, ours = hermes("kanban", "show", root, "--json"), triago.show(root)
+    assert (set(theirs.pop("parents")), theirs) == (set(ours["parents"]), {key: ours[key] for key in theirs})
+    for task_id in outcome["child_ids"]:
+        hermes("kanban", "complete", task_id, "--summary", f"Hermes did {task_id}")
+    assert triago.status(root) == "ready"
+    assert f"Hermes did {outcome['child_ids'][0]}" in triago("context", root).out
+    hermes("kanban", "archive", root)
+    hermes("kanban", "archive", "--rm", root)
+    assert len(triago("list", "--json").json) == 3
+
+
+def test_we_work_a_graph_that_hermes_made(triago, hermes, serve):
+    tasks = [{"title": "First", "body": "a", "assignee": "backend"}, {"title": "Second", "body": "b", "parents": [0]}]
+    serve(lambda _: json.dumps({"fanout": True, "tasks": tasks}))
+    root = hermes("kanban", "create", "Their idea", "--triage", "--json")["id"]
+    first, second = hermes("kanban", "decompose", root, "--json")["child_ids"]
+    assert triago.show(root)["subtasks"] == [first, second]
+    triago("complete", first, "--summary", "Triago did it")
+    assert "Their idea" in triago("context", second).out
+    assert "Triago did it" in hermes("kanban", "context", second)
+
+
+def test_both_make_the_same_core_tables(triago, hermes, home):
+    def core_columns():
+        tables = triago.sql("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'triago%'")
+        return {name: triago.sql(f"PRAGMA table_info({name})") for (name,) in tables}
+
+    triago("init")
+    ours = core_columns()
+    (home / "kanban.db").unlink()
+    hermes("kanban", "init")
+    assert core_columns() == ours
+
+
+def test_profiles_are_shared(triago, hermes):
+    triago("profile", "create", "ours", "--description", "no")
+    hermes("profile", "create", "theirs", "--description", "Made by Hermes", "--no-alias")
+    assert hermes("profile", "describe", "ours").strip() == "no"
+    assert triago("profile", "describe", "theirs").out == "Made by Hermes\n"
