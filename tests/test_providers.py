@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import time
 
@@ -180,3 +181,14 @@ def test_a_slots_extras_reach_the_server(triago, model):
     triago("config", "set", "auxiliary.kanban_decomposer", "{reasoning_effort: low, extra_body: {top_k: 3}}")
     triago("decompose", triago.card())
     assert (model.requests[0]["reasoning_effort"], model.requests[0]["top_k"]) == ("low", 3)
+
+
+@pytest.mark.parametrize(
+    ("verb", "unwanted"), [("list", ["pydantic", "jinja2", "ruamel"]), ("plan", ["anthropic", "tiktoken"])]
+)
+def test_a_command_imports_no_slow_library_that_it_does_not_use(triago, serve, verb, unwanted):
+    serve(lambda _: json.dumps(PLAN))
+    with triago.start(verb, *["idea"] * (verb == "plan"), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}) as command:
+        imported = {line.split()[-1] for line in command.communicate()[1].splitlines()}
+    assert "apsw" in imported
+    assert imported.isdisjoint(unwanted)

@@ -36,7 +36,7 @@ def main(argv: Sequence[str]) -> int:
 
 def run() -> NoReturn:
     # Importing the SDKs makes many objects and no garbage; collecting rarely saves a third of that time.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(500_000)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main(sys.argv[1:])

@@ -4,12 +4,15 @@ import asyncio
 import json
 import os
 import re
+import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from types import ModuleType
 from typing import Any
+
+import httpx2
 
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.transport import Answer, Failure, Progress, Request, Usage
@@ -32,6 +35,9 @@ class Hosted(ABC):
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
+        # Loading the certificates is slow, so it is done once, and not at all for plain HTTP.
+        secure = endpoint.base_url.lower().startswith("https")
+        self._tls = httpx2.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     @abstractmethod
     async def _post(self, request: Request) -> str:
@@ -84,7 +90,7 @@ class Hosted(ABC):
             "base_url": endpoint.base_url,
             "max_retries": 0,
             "default_headers": {} if meant_for_here else dict.fromkeys(ambient, self.sdk.omit),
-            "http_client": self.sdk.DefaultAsyncHttpxClient(follow_redirects=False),
+            "http_client": self.sdk.DefaultAsyncHttpxClient(follow_redirects=False, verify=self._tls),
         }
 
     def _status_failure(self, status: int, body: str, headers: Mapping[str, str]) -> Failure:

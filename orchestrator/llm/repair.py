@@ -84,7 +84,9 @@ class Repair(Generic[ReplyT]):
         if not text:
             raise self._ask_again("empty", "it was empty")
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
-        return ChatCompletion.construct(choices=[choice])
+        # The ledger has the real usage. Given none, instructor would spend a second importing anthropic.
+        usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+        return ChatCompletion.construct(choices=[choice], usage=usage)
 
     def _ask_again(self, outcome: str, fault: str) -> ResponseParsingError:
         self._reject(outcome, fault)
