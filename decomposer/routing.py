@@ -17,13 +17,18 @@ def routable(roster: Sequence[Profile]) -> list[str]:
 def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | None, fallback: str) -> Plan:
     """`owner` is the card's own assignee, who keeps a card that is not split."""
     names = routable(roster)
-    chosen_by_author = (owner or _sole_mention(card, names)) if len(draft.tasks) == 1 else None
+    mentioned = mentions(card, names)
+    chosen_by_author = (owner or _sole(draft.given_work(mentioned))) if len(draft.tasks) == 1 else None
     keys = {task.key.casefold(): task.key for task in draft.tasks}
     notes = _barred_mentions(card, roster)
     tasks = []
     for task in draft.tasks:
         assignee, reason = profile_name(task.assignee), task.reason
         if chosen_by_author:
+            if chosen_by_author != assignee:
+                notes.append(
+                    f"It goes to {chosen_by_author}, as the card says. The model chose {assignee or 'nobody'}."
+                )
             assignee, reason = chosen_by_author, "named on the card"
         elif assignee not in names:
             problem = f"'{task.assignee}' is not a routable profile" if assignee else "no assignee was given"
@@ -34,23 +39,18 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
             PlanTask(key=task.key, title=task.title, body=_body(task), assignee=assignee, needs=needs, reason=reason)
         )
     assigned = {task.assignee for task in tasks}
-    notes += [
-        f"@{name} is named on the card, but has no task."
-        for name in mentions(card, names)
-        if tasks and name not in assigned
-    ]
+    notes += [f"@{name} is named on the card, but has no task." for name in mentioned if tasks and name not in assigned]
     return Plan(rationale=draft.rationale, tasks=tuple(tasks), questions=tuple(draft.questions), notes=tuple(notes))
 
 
 def route_spec(spec: Spec, card: Card, roster: Sequence[Profile]) -> Plan:
     """A spec as a one-task plan. It is assigned only if the card names one profile."""
-    assignee = _sole_mention(card, routable(roster))
+    assignee = _sole(mentions(card, routable(roster)))
     task = PlanTask(key="card", title=spec.title, body=spec.markdown(), assignee=assignee)
     return Plan(tasks=(task,), notes=tuple(_barred_mentions(card, roster)))
 
 
-def _sole_mention(card: Card, names: Sequence[str]) -> str | None:
-    mentioned = mentions(card, names)
+def _sole(mentioned: Sequence[str]) -> str | None:
     return mentioned[0] if len(mentioned) == 1 else None
 
 

@@ -27,6 +27,12 @@ class Draft(Reply):
     rationale: Note = Field(default_factory=str)
     tasks: list[DraftTask]
     questions: Points = Field(default_factory=list)
+    # Profiles that the card mentions without giving them work: "thanks @writer".
+    only_mentioned: Points = Field(default_factory=list)
+
+    def given_work(self, mentioned: Sequence[str]) -> list[str]:
+        declined = set(map(profile_name, self.only_mentioned))
+        return [name for name in mentioned if name not in declined]
 
 
 def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int, small: bool) -> type[Draft]:
@@ -37,7 +43,8 @@ def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int,
         def _can_run(self) -> Self:
             found = _shape_faults(self) + graph.faults(self.tasks, max_tasks)
             found += [
-                f"the card gives work to @{name}, but no task has the assignee '{name}'"
+                f"the card gives work to @{name}, but no task has the assignee '{name}' "
+                "(if it gives none, list the name in only_mentioned)"
                 for name in ignored_mentions(self, mentioned)
             ]
             if found:
@@ -68,7 +75,7 @@ def _narrow(plan: dict[str, Any], task: dict[str, Any], max_tasks: int) -> None:
         fields = {"key": {"enum": [keys[index]]}} | {name: task[name] for name in ("title", "body", "assignee")}
         return {"type": "object", "properties": fields | {"needs": needs}}
 
-    del plan["questions"]
+    del plan["questions"], plan["only_mentioned"]
     tasks = [numbered(index) for index in range(max_tasks)]
     plan["tasks"] = {"type": "array", "prefixItems": tasks, "minItems": 1, "maxItems": max_tasks}
 
@@ -84,6 +91,7 @@ def _shape_faults(draft: Draft) -> list[str]:
 
 
 def ignored_mentions(draft: Draft, mentioned: Sequence[str]) -> list[str]:
+    mentioned = draft.given_work(mentioned)
     # With one task and one mention there is no doubt which work is meant, and routing settles it.
     if not draft.tasks or len(draft.tasks) == len(mentioned) == 1:
         return []

@@ -2,21 +2,28 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from orchestrator.errors import ConfigError
 from orchestrator.home import Home
+from orchestrator.providers import canonical, split_shorthand
 from profiles import yaml_file
 from profiles.profile import ProfileError
 
 Slot = Literal["kanban_decomposer", "triage_specifier", "profile_describer"]
 SLOTS: tuple[Slot, ...] = get_args(Slot)
 
-_SECRET_NAME = re.compile(r"(key|token|secret|password|passphrase|authorization|credentials?)s?$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(key|token|secret|password|passphrase|authorization|credentials?|(?<![a-z])pat)s?$|^(env|headers)$", re.IGNORECASE
+)
+_SYNONYMS = {"default": "model", "model": "default", "key_env": "api_key_env", "api_key_env": "key_env"}
+_SECRET_VALUE = re.compile(r"\b(sk|pk|gh[a-z]|github_pat|xox[a-z]|hf|xai)[-_][\w-]{8,}")
 _NOT_TEXT = re.compile(r"[Tt]rue|[Ff]alse|null|-?(0|[1-9]\d*)(\.\d+)?|\{.*\}|\[.*\]")
 _URL_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
@@ -33,7 +40,7 @@ class _Section(BaseModel):
 
 class ModelSettings(_Section):
     provider: str = "auto"
-    model: str = Field(default="", validation_alias=AliasChoices("model", "default"))
+    model: str = Field(default="", validation_alias=AliasChoices("default", "model"))
     base_url: str = ""
     api_key: str = Field(default="", repr=False)
     key_env: str = Field(default="", validation_alias=AliasChoices("key_env", "api_key_env"))
@@ -42,18 +49,35 @@ class ModelSettings(_Section):
     context_length: int | None = Field(default=None, gt=0)
     max_tokens: int | None = Field(default=None, gt=0)
     reasoning_effort: str | bool = ""
-    extra_body: dict[str, Any] = Field(default_factory=dict)
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
     def _name_alone(cls, data: Any) -> Any:
         return {"model": data} if isinstance(data, str) else data
 
+    @property
+    def names_a_model(self) -> bool:
+        return canonical(self.provider) != "auto" or bool(self.model or self.base_url)
+
 
 class KanbanSettings(_Section):
     orchestrator_profile: str = ""
     default_assignee: str = ""
     max_plan_tasks: int = Field(default=12, ge=1, le=1000)
+    auto_decompose: bool = True
+    auto_decompose_per_tick: int = Field(default=3, ge=0)
+    auto_promote_children: bool = True
+    dispatch_interval_seconds: float = Field(default=60, gt=0)
+    dispatch_stale_timeout_seconds: int = Field(default=4 * 3600, ge=0)
+    failure_limit: int | None = Field(default=None, ge=1)
+    dispatch_failure_limit: int = Field(default=5, ge=1)
+    max_spawn: int = Field(default=4, ge=0)
+    max_in_progress: int | None = Field(default=None, ge=0)
+    max_in_progress_per_profile: int | None = Field(default=None, ge=0)
+    max_judge_rounds: int = Field(default=3, ge=1)
+    worker_log_rotate_bytes: int = Field(default=2 * 1024 * 1024, ge=1)
+    worker_log_backup_count: int = Field(default=1, ge=0, le=100)
 
 
 class _Auxiliary(_Section):
@@ -77,7 +101,7 @@ class Config:
     # The active profile's file, then the home's.
     files: tuple[ConfigFile, ...]
 
-    @property
+    @cached_property
     def kanban(self) -> KanbanSettings:
         merged: dict[str, Any] = {}
         for file in reversed(self.files):
@@ -91,18 +115,26 @@ def config_paths(home: Home) -> list[Path]:
 
 
 def load(home: Home) -> Config:
-    return Config(tuple(_validated(_read(path), path) for path in config_paths(home)))
+    try:
+        return Config(tuple(_loaded(yaml_file.read_text(path), path) for path in config_paths(home)))
+    except ProfileError as error:
+        raise ConfigError(str(error)) from None
+
+
+@lru_cache(maxsize=64)
+def _loaded(text: str, path: Path) -> ConfigFile:
+    # A daemon reads the file at every tick, and parsing is the slow part.
+    return _validated(yaml_file.parse(text, path), path)
 
 
 def get_value(home: Home, key: str = "") -> Any:
     """The value in force, defaults included and secrets hidden. With no key, all that Triago reads."""
-    files = [_read(path) for path in config_paths(home)]
     defaults = ConfigFile().model_dump()
     if not key:
         shown = {name: get_value(home, name) for name in ("model", "kanban")}
         return shown | {"auxiliary": {slot: get_value(home, f"auxiliary.{slot}") for slot in SLOTS}}
     parts = _parts(key)
-    found = [value for data in files if (value := _dig(data, parts)) is not None]
+    found = [value for path in _paths_for(home, parts) if (value := _dig(_read(path), parts)) is not None]
     default = _dig(defaults, parts)
     if parts == ["kanban"] and all(isinstance(value, dict) for value in found):
         return _hidden(key, {k: v for section in [default, *reversed(found)] for k, v in section.items()})
@@ -115,7 +147,7 @@ def set_value(home: Home, key: str, text: str) -> Path:
     """Write one setting and return the file. A value that Triago could not read back is refused."""
     parts = _parts(key)
     home.ensure()
-    path = config_paths(home)[0]
+    path = _paths_for(home, parts)[0]
     try:
         with yaml_file.edit(path) as data:
             section = _section_for(data, parts)
@@ -126,6 +158,8 @@ def set_value(home: Home, key: str, text: str) -> Path:
                     f"Set one of them, such as {key}.{next(iter(old))}."
                 )
             section[parts[-1]] = value
+            if _field_type(parts[:-1]) is ModelSettings and (synonym := _SYNONYMS.get(parts[-1])) in section:
+                section[synonym] = value
             # Only this key is judged, so that a file with two bad values can be mended one at a time.
             alone: Any = value
             for part in reversed(parts):
@@ -138,6 +172,17 @@ def set_value(home: Home, key: str, text: str) -> Path:
 
 def is_known(key: str) -> bool:
     return _field_type(_parts(key)) is not None
+
+
+def _paths_for(home: Home, parts: list[str]) -> list[Path]:
+    """The files that bear on a key. A model's section comes whole from the first file that names one."""
+    paths = config_paths(home)
+    section = next((parts[:depth] for depth in (1, 2) if _field_type(parts[:depth]) is ModelSettings), None)
+    for path in paths if section else ():
+        with suppress(ValidationError):
+            if ModelSettings.model_validate(_dig(_read(path), section or []) or {}).names_a_model:
+                return [path]
+    return paths
 
 
 def _read(path: Path) -> dict[Any, Any]:
@@ -187,7 +232,11 @@ def _section_for(data: dict[Any, Any], parts: list[str]) -> dict[Any, Any]:
         if value in (None, ""):
             data[part] = {}
         elif isinstance(value, str) and _field_type(parts[:depth]) is ModelSettings:
-            data[part] = {"default" if depth == 1 else "model": value}
+            provider, name = split_shorthand(value)
+            spelled = {"provider": provider, "default" if depth == 1 else "model": name}
+            data[part] = {field: text for field, text in spelled.items() if text}
+        elif getattr(getattr(value, "anchor", None), "value", None):
+            raise ConfigError(f"{'.'.join(parts[:depth])} is shared through a YAML anchor. Edit it by hand.")
         elif not isinstance(value, dict):
             raise ConfigError(f"{'.'.join(parts[:depth])} holds a value, so it cannot also hold {parts[depth]}.")
         data = data[part]
@@ -197,6 +246,8 @@ def _section_for(data: dict[Any, Any], parts: list[str]) -> dict[Any, Any]:
 def _typed(parts: list[str], text: str) -> Any:
     """What the text means in YAML, unless the setting is known to be text or looks like a key."""
     kind = _field_type(parts)
+    if kind is bool and text.lower() in ("yes", "no", "on", "off"):
+        return text.lower() in ("yes", "on")
     is_text = kind is str or (kind is None and _SECRET_NAME.search(parts[-1]))
     if not is_text and _NOT_TEXT.fullmatch(text):
         return yaml_file.parse(f"value: {text}", Path("The value"))["value"]
@@ -204,13 +255,19 @@ def _typed(parts: list[str], text: str) -> Any:
 
 
 def _hidden(name: str, value: Any) -> Any:
+    is_secret = _SECRET_NAME.search(name) and name != "max_tokens"
     if isinstance(value, dict):
-        return {str(key): _hidden(str(key), item) for key, item in value.items()}
+        return {str(key): _hidden(name if is_secret else str(key), item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_hidden(name, item) for item in value]
-    if value and _SECRET_NAME.search(name) and name != "max_tokens" and not re.fullmatch(r"\$\{\w+\}", str(value)):
+        # In a list of arguments, a value is named by the flag before it.
+        return [
+            _hidden(name if is_secret else str(before), item) for before, item in zip(["", *value], value, strict=False)
+        ]
+    if value and is_secret and not re.fullmatch(r"\$\{\w+\}", str(value)):
         return "(hidden)"
-    return without_url_secrets(value) if isinstance(value, str) and "://" in value else value
+    if not isinstance(value, str):
+        return value
+    return _SECRET_VALUE.sub("(hidden)", without_url_secrets(value) if "://" in value else value)
 
 
 def without_url_secrets(url: str) -> str:

@@ -5,6 +5,8 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 
 from dotenv import dotenv_values
 
@@ -29,10 +31,7 @@ class Credentials:
 
     @classmethod
     def load(cls, home: Home) -> "Credentials":
-        sources = []
-        for folder in home.setting_folders:
-            values = dotenv_values(stream=io.StringIO(read_text(folder / ".env")))
-            sources.append(Source(str(folder / ".env"), _filled(values)))
+        sources = [Source(str(folder / ".env"), dotenv_in(folder)) for folder in home.setting_folders]
         return cls((*sources, Source("the environment", _filled(home.environ))))
 
     def get(self, name: str) -> str:
@@ -48,6 +47,15 @@ class Credentials:
     def expand(self, text: str, wanted_by: str) -> str:
         """Fill in `${NAME}`, as Hermes does in its config."""
         return re.sub(r"\$\{(\w+)\}", lambda match: self.require(match[1], wanted_by), text)
+
+
+def dotenv_in(folder: Path) -> dict[str, str]:
+    return _parsed(read_text(folder / ".env"))
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> dict[str, str]:
+    return _filled(dotenv_values(stream=io.StringIO(text)))
 
 
 def _filled(values: Mapping[str, str | None]) -> dict[str, str]:

@@ -44,6 +44,13 @@ class Task:
     skills: tuple[str, ...] = ()
     max_retries: int | None = None
     session_id: str | None = None
+    model_override: str | None = None
+    claim_lock: str | None = None
+    claim_expires: int | None = None
+    worker_pid: int | None = None
+    last_heartbeat_at: int | None = None
+    consecutive_failures: int = 0
+    last_failure_error: str | None = None
 
     @property
     def closed(self) -> bool:
@@ -96,6 +103,9 @@ class Revision:
     title: str
     body: str | None
 
+    def __str__(self) -> str:
+        return f"{self.title}\n\n{self.body}" if self.body else self.title
+
 
 @dataclass(frozen=True, slots=True)
 class StoredPlan:
@@ -114,7 +124,7 @@ class Lease:
     token: str
     host: str
     pid: int
-    process_started: float
+    fingerprint: str
     expires_at: int
 
 
@@ -134,3 +144,43 @@ class Call:
     output_tokens: int | None
     milliseconds: int | None
     created_at: int
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """A run's process group, recorded until it is known to be dead."""
+
+    run_id: int
+    task_id: str
+    profile: str
+    pid: int
+    fingerprint: str
+    folder: str
+    lane: str
+    # Why and when we told it to stop.
+    stop_reason: str | None = None
+    stop_sent_at: float | None = None
+    killed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """What Triago knows of a task's folder. `path` is set only for one that Triago made."""
+
+    task_id: str
+    path: str | None = None
+    repository: str | None = None
+    branch: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Setback:
+    """A card's failed automatic attempts. They count only while its text has this digest."""
+
+    task_id: str
+    basis: str
+    failures: int
+    last_at: int
+    # None means parked.
+    next_at: int | None
+    reason: str

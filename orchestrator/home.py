@@ -1,26 +1,23 @@
 """Where a Hermes home keeps its files."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import InvalidInput
 from profiles.profile import DEFAULT, NAME
 
 if TYPE_CHECKING:
     from profiles.roster import Roster
 
 DEFAULT_BOARD = "default"
-_SLUG = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True)
 class Home:
     root: Path
-    environ: Mapping[str, str] = field(default_factory=dict, repr=False)
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     # Set when HERMES_HOME points at one profile's folder.
     profile: str | None = None
 
@@ -55,18 +52,39 @@ class Home:
         if starters.is_new(self.root):
             starters.seed(self.root)
 
-    def board_file(self, board: str | None = None) -> Path:
-        if pinned := self.environ.get("HERMES_KANBAN_DB"):
-            return Path(pinned).expanduser().absolute()
-        top = Path(self.environ.get("HERMES_KANBAN_HOME") or self.root).expanduser().absolute()
-        slug = board or self.environ.get("HERMES_KANBAN_BOARD") or _first_line(top / "kanban" / "current")
-        slug = slug.strip().lower() or DEFAULT_BOARD
-        if slug == DEFAULT_BOARD:
-            return top / "kanban.db"
-        folder = top / "kanban" / "boards" / slug
-        if not _SLUG.fullmatch(slug) or not folder.is_dir():
-            raise InvalidInput(f"There is no board '{slug}'. `--board default` uses the default one.")
-        return folder / "kanban.db"
+    @property
+    def state_folder(self) -> Path:
+        """Triago's own files."""
+        return self.root / "triago"
+
+    @property
+    def daemon_lock(self) -> Path:
+        return self.state_folder / "daemon.lock"
+
+    @property
+    def gateway_lock(self) -> Path:
+        """Hermes's. A gateway that starts while anyone else holds it never dispatches."""
+        return self.kanban_root / "kanban" / ".dispatcher.lock"
+
+    @property
+    def kanban_root(self) -> Path:
+        return Path(self.environ.get("HERMES_KANBAN_HOME") or self.root).expanduser().absolute()
+
+    @property
+    def current_board(self) -> str:
+        chosen = self.environ.get("HERMES_KANBAN_BOARD") or _first_line(self.kanban_root / "kanban" / "current")
+        return chosen.strip().lower() or DEFAULT_BOARD
+
+    def board_folder(self, slug: str) -> Path:
+        """Holds the board's workspaces and logs."""
+        return self.kanban_root / "kanban" if slug == DEFAULT_BOARD else self.kanban_root / "kanban" / "boards" / slug
+
+    def board_file(self, slug: str) -> Path:
+        return (self.kanban_root if slug == DEFAULT_BOARD else self.board_folder(slug)) / "kanban.db"
+
+    def board_slugs(self) -> list[str]:
+        found = {folder.name for folder in (self.kanban_root / "kanban" / "boards").glob("*") if folder.is_dir()}
+        return [DEFAULT_BOARD, *sorted(slug for slug in found - {DEFAULT_BOARD} if NAME.fullmatch(slug))]
 
 
 def _first_line(path: Path) -> str:

@@ -1,19 +1,93 @@
-"""Identifies a process by pid and start time, since a pid alone can be reused."""
+"""Identifies a process by pid and start time, since a pid alone can be reused, and ends it with its group."""
+
+import os
+import signal
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 
 import psutil
 
 
-def started(pid: int) -> float | None:
-    """Seconds from boot to the start of a living process, else None. Setting the clock does not move it."""
+def fingerprint(pid: int) -> str | None:
+    """Which boot a living process started in, and when in it. Setting the clock does not change that."""
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        return process.create_time() - psutil.boot_time()
-    except psutil.Error:
+        return f"{_boot()}/{process.create_time() - psutil.boot_time():.2f}"
+    except (psutil.Error, ValueError, OverflowError):
         return None
 
 
-def is_alive(pid: int, start: float) -> bool:
-    found = started(pid)
-    return found is not None and abs(found - start) < 1.5
+def started_at(pid: int) -> float | None:
+    with suppress(psutil.Error, ValueError, OverflowError):
+        return psutil.Process(pid).create_time()
+    return None
+
+
+@cache
+def _boot() -> str:
+    identity = Path("/proc/sys/kernel/random/boot_id")
+    return identity.read_text().strip() if identity.exists() else str(round(psutil.boot_time(), -2))
+
+
+class Groups:
+    """Process groups, each known by its leader's pid and fingerprint."""
+
+    def leader_lives(self, pid: int, known_as: str) -> bool:
+        return fingerprint(pid) == known_as
+
+    def any_lives(self, pid: int, known_as: str) -> bool:
+        return self.leader_lives(pid, known_as) or bool(self._orphans(pid, known_as))
+
+    def end(self, pid: int, known_as: str, *, force: bool) -> None:
+        number = signal.SIGKILL if force else signal.SIGTERM
+        targets = self._orphans(pid, known_as)
+        with suppress(psutil.Error):
+            if self.leader_lives(pid, known_as):
+                targets = [psutil.Process(pid)]
+        if not targets:
+            return
+        # Agents start their tools in sessions of their own, which a signal to the group misses.
+        for target in list(targets):
+            with suppress(psutil.Error):
+                targets += target.children(recursive=True)
+        outside = [target for target in targets if _group_of(target.pid) != pid]
+        with suppress(OSError):
+            os.killpg(pid, number)
+        for target in outside:
+            with suppress(psutil.Error):
+                target.send_signal(number)
+
+    def _orphans(self, pid: int, known_as: str) -> list[psutil.Process]:
+        """What is left of a group whose leader is gone. While it lasts, its number cannot be reused."""
+        if pid <= 1 or not known_as.startswith(f"{_boot()}/") or fingerprint(pid) is not None:
+            return []
+        try:
+            os.killpg(pid, 0)
+        except OSError:
+            return []
+        return [p for p in psutil.process_iter() if _group_of(p.pid) == pid and fingerprint(p.pid)]
+
+
+class PretendGroups(Groups):
+    """For a dry run: nothing is signalled, and whatever would be counts as dead."""
+
+    def __init__(self) -> None:
+        self._ended: set[int] = set()
+
+    def leader_lives(self, pid: int, known_as: str) -> bool:
+        return pid not in self._ended and super().leader_lives(pid, known_as)
+
+    def any_lives(self, pid: int, known_as: str) -> bool:
+        return pid not in self._ended and super().any_lives(pid, known_as)
+
+    def end(self, pid: int, known_as: str, *, force: bool) -> None:
+        self._ended.add(pid)
+
+
+def _group_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getpgid(pid)
+    return None

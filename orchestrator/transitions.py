@@ -10,6 +10,11 @@ class Move(StrEnum):
     PLAN = "plan"
     PROMOTE = "promote"
     DEMOTE = "demote"
+    CLAIM = "claim"
+    REQUEUE = "requeue"
+    DELEGATE = "delegate"
+    BLOCK = "block"
+    UNBLOCK = "unblock"
     COMPLETE = "complete"
     ARCHIVE = "archive"
 
@@ -20,6 +25,11 @@ TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
     Move.PLAN: ({Status.TRIAGE}, Status.TODO),
     Move.PROMOTE: ({Status.TODO}, Status.READY),
     Move.DEMOTE: ({Status.READY}, Status.TODO),
+    Move.CLAIM: ({Status.READY}, Status.RUNNING),
+    Move.REQUEUE: ({Status.RUNNING}, Status.READY),
+    Move.DELEGATE: ({Status.RUNNING}, Status.TODO),
+    Move.BLOCK: (_WORKABLE - {Status.BLOCKED}, Status.BLOCKED),
+    Move.UNBLOCK: ({Status.BLOCKED, Status.SCHEDULED}, Status.READY),
     Move.COMPLETE: (_WORKABLE, Status.DONE),
     Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
 }

@@ -1,12 +1,14 @@
 """One agent profile, as routing sees it."""
 
 import re
+import zlib
 from dataclasses import dataclass
 
 DEFAULT = "default"
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 # Hermes's reserved names, and `none`, which `assign` reads as "nobody".
 RESERVED = frozenset({"hermes", DEFAULT, "test", "tmp", "root", "sudo", "none"})
+AGENTS = ("hermes", "claude", "codex", "opencode", "model")
 
 
 class ProfileError(Exception):
@@ -19,5 +21,13 @@ class Profile:
     description: str = ""
     description_auto: bool = False
     routable: bool = True
+    # How its work is run: one of AGENTS, or a command line. With neither, Hermes runs it.
+    agent: str = ""
+    command: str = ""
+    agent_args: str = ""
     # Why profile.yaml could not be read, if it could not.
     problem: str = ""
+
+
+def digest(description: str) -> str:
+    return f"crc-{zlib.crc32(description.encode()):08x}"

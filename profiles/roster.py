@@ -1,11 +1,12 @@
 """The profiles in a home: reading, creating, changing and removing them."""
 
+import shlex
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from profiles import yaml_file
-from profiles.profile import DEFAULT, NAME, RESERVED, Profile, ProfileError
+from profiles.profile import DEFAULT, NAME, RESERVED, Profile, ProfileError, digest
 
 _NO = {"false", "no", "off", "n", "0"}
 
@@ -35,16 +36,15 @@ class Roster:
             raise ProfileError(f"There is no profile '{written}'. `triago profile list` shows them.")
         return self._read(name)
 
-    def create(self, written: str, description: str = "", *, routable: bool = True) -> Profile:
+    def create(self, written: str, description: str = "") -> Profile:
         name = valid_name(written)
         try:
             self.folder(name).mkdir(mode=0o700, parents=True)
         except FileExistsError:
             # An untouched starter is only a suggestion, so it gives way to the user's own.
-            if not yaml_file.read(self._file(name)).get("starter"):
+            if not (yaml_file.read(self._file(name)).get("starter") and self._read(name).description_auto):
                 raise ProfileError(f"Profile '{name}' already exists.") from None
-        self.set_description(name, description)
-        return self._read(name) if routable else self.set_routable(name, False)
+        return self.set_description(name, description)
 
     def set_description(self, name: str, text: str, *, auto: bool = False, over: Profile | None = None) -> Profile:
         """With `over`, write only if the description is still the one read then."""
@@ -54,14 +54,23 @@ class Roster:
                 raise ProfileError(f"The description of '{name}' was edited meanwhile, and the edit was kept.")
             data["description"] = yaml_file.scalar(text.strip())
             data["description_auto"] = auto
+            data.pop("description_digest", None)
+            if auto:
+                data["description_digest"] = digest(text.strip())
             data.pop("starter", None)
         return self._read(name)
 
-    def set_routable(self, name: str, routable: bool) -> Profile:
+    def update(self, name: str, **fields: str | bool) -> Profile:
+        """Set fields of profile.yaml. An empty text removes its field."""
         name = self.get(name).name
         with yaml_file.edit(self._file(name)) as data:
-            data["routable"] = routable
-            data.pop("starter", None)
+            for field, value in fields.items():
+                if value == "":
+                    data.pop(field, None)
+                else:
+                    data[field] = yaml_file.scalar(value) if isinstance(value, str) else value
+            if "routable" in fields or fields.get("command"):
+                data.pop("starter", None)
         return self._read(name)
 
     def delete(self, written: str) -> Path:
@@ -87,12 +96,22 @@ class Roster:
         except ProfileError as error:
             # A typo elsewhere in the file must not open a barred profile to routing.
             return Profile(name, routable=text is not None and "routable" not in text, problem=str(error))
+        description = str(data.get("description") or "").strip()
+        # Someone who edits the text by hand leaves the flag as it was.
+        unedited = data.get("description_digest") in (None, digest(description))
         return Profile(
             name,
-            description=str(data.get("description") or "").strip(),
-            description_auto=str(data.get("description_auto") or False).lower() not in _NO,
+            description=description,
+            description_auto=unedited and str(data.get("description_auto") or False).lower() not in _NO,
             routable=str(data.get("routable", True)).lower() not in _NO,
+            agent=str(data.get("agent") or "").strip().lower(),
+            command=_command_line(data.get("command")),
+            agent_args=_command_line(data.get("agent_args")),
         )
+
+
+def _command_line(value: object) -> str:
+    return shlex.join(map(str, value)) if isinstance(value, list) else str(value or "").strip()
 
 
 def valid_name(written: str) -> str:

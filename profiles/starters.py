@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from profiles.profile import DEFAULT
+from profiles.profile import DEFAULT, Profile, digest
 
 STARTERS = {
     "backend": "Builds server code: APIs, endpoints, databases, background jobs and integrations.",
@@ -37,6 +37,10 @@ def seed(root: Path) -> None:
         _write(root, DEFAULT, _DEFAULT_DESCRIPTION)
 
 
+def is_starter(profile: Profile) -> bool:
+    return profile.description == (STARTERS | {DEFAULT: _DEFAULT_DESCRIPTION}).get(profile.name)
+
+
 def add_missing(root: Path) -> list[str]:
     """Add the starters that an existing home lacks, and return their names."""
     return _add(root / "profiles")
@@ -52,7 +56,11 @@ def _add(folder: Path) -> list[str]:
 
 def _write(folder: Path, name: str, description: str) -> None:
     # Marked as automatic, so that `describe --auto` may improve on it.
-    lines = [f"description: {json.dumps(description)}", "description_auto: true"]
+    lines = [
+        f"description: {json.dumps(description)}",
+        "description_auto: true",
+        f"description_digest: {digest(description)}",
+    ]
     if name != DEFAULT:
         lines.append("starter: true")
     (folder / "profile.yaml").write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -37,7 +37,7 @@ def read_text(path: Path) -> str:
 def parse(text: str, path: Path) -> dict[Any, Any]:
     try:
         data = _yaml().load(text)
-    except (YAMLError, ValueError, RecursionError) as error:
+    except (YAMLError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise ProfileError(f"{path} is not valid YAML{_where(error)}. Fix it by hand.") from None
     if data is None:
         return CommentedMap()
@@ -59,7 +59,7 @@ def edit(path: Path) -> Iterator[dict[Any, Any]]:
         text = read_text(path)
         data = parse(text, path)
         yield data
-        _replace(path.resolve(), _dump(data, text))
+        replace_text(path.resolve(), _dump(data, text))
 
 
 def scalar(text: str) -> str:
@@ -92,12 +92,13 @@ def _dump(data: dict[Any, Any], before: str) -> str:
     out = io.StringIO()
     yaml.dump(data, out)
     # The library drops comments that have no key to hang on, such as those above `---`.
-    written = {line.strip() for line in out.getvalue().splitlines()}
-    lost = [line for line in before.splitlines() if line.startswith("#") and line.strip() not in written]
+    comments = re.findall(r"""^[^"'#\n]*?(?<!\S)(#.*?)\s*$""", before, re.MULTILINE)
+    lost = [comment for comment in comments if comment not in out.getvalue()]
     return "".join(f"{line}\n" for line in lost) + out.getvalue()
 
 
-def _replace(path: Path, text: str) -> None:
+def replace_text(path: Path, text: str) -> None:
+    """Write a file whole or not at all."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     temporary = Path(name)
     try:

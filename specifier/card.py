@@ -24,3 +24,5 @@ class Card:
     body: str = ""
     comments: tuple[Remark, ...] = ()
     prerequisites: tuple[Prerequisite, ...] = ()
+    # What its author wrote, if a model has since rewritten it.
+    originals: tuple[str, ...] = ()

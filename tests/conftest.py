@@ -14,9 +14,10 @@ from hypothesis import HealthCheck, settings
 from orchestrator.board.board import Board
 from orchestrator.cli.main import main
 from orchestrator.home import Home
-from orchestrator.llm.providers import PROVIDERS
+from orchestrator.providers import PROVIDERS
 from tests.support.replies import PLAN, fixture, said
 from tests.support.scripted_server import serving
+from tests.support.workers import Crew
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -177,3 +178,28 @@ def waits(monkeypatch):
 
     monkeypatch.setattr("orchestrator.llm.delivery.time", Clock)
     return slept
+
+
+@pytest.fixture
+def crew(triago, team, monkeypatch):
+    # Whether Hermes is installed on this machine must not matter.
+    monkeypatch.setenv("HERMES_BIN", "no-such-hermes")
+    crew = Crew(triago)
+    yield crew
+    crew.dismiss()
+
+
+@pytest.fixture
+def daemon(triago, crew):
+    """Starts `triago daemon`, and stops it after the test."""
+    started = []
+
+    def start(*flags):
+        started.append(triago.start("daemon", *flags))
+        assert "dispatching" in started[-1].stdout.readline()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        assert process.communicate(timeout=30)[1] == ""

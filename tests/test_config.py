@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.conftest import KEY
@@ -32,7 +34,9 @@ def test_set_changes_one_line_only(triago, path):
     assert path.stat().st_mode & 0o777 == 0o640
 
 
-@pytest.mark.parametrize("text", ["# only a comment\n", "# above\n---\n# below\na: 1\n", "a: 1\n# at the end\n"])
+@pytest.mark.parametrize(
+    "text", ["# only a comment\n", "# a\n# ab\n", "# above\n---\n# below\na: 1\n", "a: 1\n# at the end\n"]
+)
 def test_no_comment_is_lost(triago, path, text):
     path.write_text(text)
     triago("config", "set", "kanban.max_plan_tasks", "7")
@@ -52,6 +56,7 @@ def test_set_writes_through_a_link(triago, path, tmp_path):
         ("kanban.default_assignee", "a: b # c", "a: b # c"),
         ("auxiliary.triage_specifier.timeout", "2.5", 2.5),
         ("auxiliary.triage_specifier.max_tokens", "900", 900),
+        ("kanban.auto_decompose", "no", False),
         ("other.flag", "False", False),
     ],
 )
@@ -60,10 +65,34 @@ def test_values_keep_their_type(triago, key, text, stored):
     assert triago("config", "get", key, "--json").json == stored
 
 
-def test_a_model_name_grows_into_a_section(triago):
-    triago("config", "set", "model", "big")
-    triago("config", "set", "model.provider", "ollama")
-    assert triago("config", "get", "model", "--json").json == {"default": "big", "provider": "ollama"}
+def test_a_shorthand_grows_into_a_section_with_its_provider(triago):
+    triago("config", "set", "model", "ollama:qwen3:8b")
+    triago("config", "set", "model.timeout", "9")
+    assert triago("config", "get", "model", "--json").json == {
+        "provider": "ollama",
+        "default": "qwen3:8b",
+        "timeout": 9,
+    }
+
+
+def test_set_changes_the_setting_that_is_in_force(triago, path, team):
+    path.write_text("model: {provider: ollama, model: old}\n")
+    (team / "active_profile").write_text("writer\n")
+    (team / "profiles/writer/config.yaml").write_text("model: ''\n")
+    triago("config", "set", "model.default", "new")
+    triago("config", "set", "model.timeout", "7")
+    assert re.search("ollama:new .* timeout 7 s", triago("doctor", "--offline").out)
+
+
+def test_set_will_not_change_other_keys_through_an_anchor(triago, path):
+    path.write_text("model: &m {default: big}\nauxiliary: {triage_specifier: *m}\n")
+    assert "anchor" in triago("config", "set", "auxiliary.triage_specifier.model", "small", status=1).err
+
+
+def test_get_hides_other_programs_keys_too(triago, path):
+    path.write_text(f"model: {{key_env: {KEY}}}\nmcp: {{env: {{GH: hunter2}}, args: [--api-key, hunter2, --fast]}}\n")
+    out = triago("config", "get", "mcp").out + triago("config", "get").out
+    assert ("--fast" in out, "hunter2" in out, KEY in out) == (True, False, False)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +126,7 @@ def test_get_gives_defaults_and_hides_keys(triago, path):
         f"model:\n  api_key: {KEY}\n  api_key: {KEY}2\n",
         f"model:\n\tapi_key: {KEY}\n",
         f"- {KEY}\n",
+        "x: !!bool maybe\n",
     ],
 )
 def test_a_broken_config_gets_one_message_without_the_key(triago, path, text):

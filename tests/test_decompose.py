@@ -261,3 +261,35 @@ def test_replies_recorded_from_the_real_model(triago, model, case):
     card = triago.card(case["title"])
     outcome = triago(case["verb"], card, "--json", status=0 if case["usable"] else 1).json
     assert case["reason"] in outcome["reason"]
+
+
+def test_a_mention_that_gives_no_work_does_not_route(triago, model):
+    model.says(plan(task("fix"), only_mentioned=["@writer"]), PLAN)
+    thanks = triago.card("Fix the API, thanks @writer for reporting")
+    assert "@writer is named on the card, but has no task" in triago("decompose", thanks).out
+    assert triago.task(thanks)["assignee"] == "backend"
+    card = triago.card()
+    triago("comment", card, "No audit by @reviewer")
+    decompose(triago, card)
+    assert len(model.requests) == 2
+
+
+def test_a_later_link_to_the_root_holds_its_subtasks_until_unlinked(triago, model):
+    root, other = triago.card(), triago.create()
+    api, *_ = decompose(triago, root)["child_ids"]
+    triago("link", other, root)
+    assert triago.status(api) == "todo"
+    triago("unlink", other, root)
+    assert triago.status(api) == "ready"
+
+
+def test_repeating_a_plan_with_its_idempotency_key_prints_the_same_plan(triago, model):
+    first, second = (triago("plan", "Export", "--idempotency-key", "k", "--json").json for _ in range(2))
+    assert (second["child_ids"], len(model.requests)) == (first["child_ids"], 1)
+
+
+def test_text_stored_as_a_blob_is_read_as_text(triago, model):
+    card = triago.card()
+    triago.sql("UPDATE tasks SET body = CAST('héllo' AS BLOB)")
+    decompose(triago, card)
+    assert "héllo" in model.last_turn

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from decomposer.graph import faults, stages
 from decomposer.mentions import mentions
 from decomposer.plan import PlanTask
-from specifier.card import Card, Remark
+from specifier.card import Card
 
 KEYS = "abcdefg"
 graphs = st.dictionaries(st.sampled_from(KEYS), st.lists(st.sampled_from(KEYS), max_size=3), min_size=1)
@@ -44,13 +44,14 @@ def test_each_task_is_in_the_earliest_stage_that_it_can_be(needs):
     ("text", "expected"),
     [
         ("@Writer, then (@backend).", ["writer", "backend"]),
+        ("@backend/@writer(urgent)", ["backend", "writer"]),
         ("请@writer写文档", ["writer"]),
         ("mail me@writer or @writer.io", []),
-        ("npm i @backend/api; @backend-old; @writer(x); @stranger", []),
+        ("npm i @backend/api; @backend-old; medium.com/@writer; @stranger", []),
         ("`@writer`\n```\n@backend\n```", []),
         ("```\ncode\n```\n@backend", ["backend"]),
     ],
 )
 def test_mentions(text, expected):
     names = ["backend", "writer"]
-    assert mentions(Card("x", text), names) == mentions(Card("x", comments=(Remark("a", text),)), names) == expected
+    assert mentions(Card("x", text), names) == mentions(Card(text), names) == expected

@@ -118,3 +118,12 @@ def test_a_broken_profile_file_is_reported_and_never_overwritten(triago, model, 
     triago("decompose", triago.card())
     assert (path.read_text(), len(model.requests)) == (text, 1)
     assert ("- reviewer" in model.last_turn) == routable
+
+
+def test_an_automatic_description_edited_by_hand_is_the_users_own(triago, home):
+    triago("config", "set", "model", "ollama:m")
+    path = home / "profiles/writer/profile.yaml"
+    path.write_text(edited := path.read_text().replace("Writes for people", "Writes my way"))
+    triago("profile", "create", "writer", status=1)
+    assert "--overwrite" in triago("profile", "describe", "writer", "--auto", status=1).err
+    assert path.read_text() == edited

@@ -192,3 +192,35 @@ def test_a_command_imports_no_slow_library_that_it_does_not_use(triago, serve, v
         imported = {line.split()[-1] for line in command.communicate()[1].splitlines()}
     assert "apsw" in imported
     assert imported.isdisjoint(unwanted)
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcomes", "words"),
+    [
+        (error(500, "response_format is not supported"), ["format_refused"] * 3, "not supported"),
+        (httpx.Response(422, json={"detail": [{"msg": "Bad n", "input": {"response_format": 1}}]}), ["error"], "Bad n"),
+        (error(400, "Provider returned error", metadata={"raw": "Too many stops"}), ["error"], "Too many stops"),
+    ],
+)
+def test_errors_are_read_by_what_they_complain_of(triago, model, reply, outcomes, words):
+    model.says(reply)
+    assert words in triago("decompose", triago.card(), status=1).err
+    assert triago.outcomes() == outcomes
+
+
+def test_a_query_in_the_address_is_kept(triago, model, scripted):
+    triago("config", "set", "model.base_url", "https://own.test/v1?api-version=1")
+    server = scripted("https://own.test/v1/chat/completions?api-version=1")
+    triago("decompose", triago.card())
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(("name", "value"), [("ALL_PROXY", "socks://127.0.0.1:1"), ("SSL_CERT_FILE", "/no/such/file")])
+def test_a_bad_network_variable_is_named(triago, model, monkeypatch, waits, name, value):
+    monkeypatch.setenv(name, value)
+    assert name.removeprefix("ALL") in triago("decompose", triago.card(), status=1).err
+
+
+def test_a_key_inside_a_good_reply_is_not_shown(triago, model):
+    model.says(PLAN | {"rationale": f"Sent with {KEY}"})
+    assert "Sent with [key]" in triago("plan", "Export").out

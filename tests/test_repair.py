@@ -49,6 +49,7 @@ FAULTS = {
     "the limit is 500": plan(task("a", title="x" * 501)),
     "more than one answer": f"{TEXT}\nor\n{json.dumps(plan(task('a')))}",
     "appears twice": TEXT.replace('"needs": ["api"]', '"needs": ["api"], "needs": []'),
+    "hex escape": TEXT.replace("Call the", "\\ud83d the"),
     "it was empty": said(None),
     "cut off": said(TEXT, "length"),
     "JSON": "I would rather chat.",

@@ -19,7 +19,7 @@ def test_specify_writes_the_four_sections_and_keeps_the_original(triago, model):
         "## Out of scope\n\n- New dependencies."
     )
     assert triago.events(card, "specified") == [{"changed_fields": ["title", "body"]}]
-    assert triago.show(card)["original"] == {"title": "refactor limiter", "body": "token bucket\nno new deps"}
+    assert triago.show(card)["originals"] == [{"title": "refactor limiter", "body": "token bucket\nno new deps"}]
     assert "token bucket\nno new deps" in triago("context", card).out
 
 
@@ -60,3 +60,14 @@ def test_a_hollow_spec_never_replaces_the_card(triago, model, bad):
     before = triago.task(card)
     assert next(iter(bad)) in triago("specify", card, status=1).err
     assert triago.task(card) == before
+
+
+def test_every_wording_by_a_person_is_kept_and_reaches_the_model_again(triago, model):
+    model.says(SPEC)
+    card = triago.card("limiter", "--body", "NEVER touch billing")
+    triago("specify", card)
+    triago.sql("UPDATE tasks SET status = 'triage', body = 'My second try'")
+    triago("specify", card)
+    assert "NEVER touch billing" in model.last_turn
+    for words in (["show", card, "--original"], ["context", card]):
+        assert all(text in triago(*words).out for text in ("NEVER touch billing", "My second try"))

@@ -5,7 +5,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 
-from orchestrator.board.closing import archive, complete
+from orchestrator.board.archiving import archive
+from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.dependencies import link, unlink
 from orchestrator.errors import Conflict
@@ -177,3 +178,13 @@ class Operations(RuleBasedStateMachine):
 
 TestOperations = Operations.TestCase
 TestOperations.settings = settings(max_examples=60, stateful_step_count=30)
+
+
+def test_damage_in_a_table_that_a_command_would_not_touch_stops_it_too(triago, model, home):
+    triago("comment", triago.card(), "x")
+    ((page,),) = triago.sql("SELECT rootpage FROM sqlite_master WHERE name = 'task_comments'")
+    data = bytearray((home / "kanban.db").read_bytes())
+    data[(page - 1) * 4096 : page * 4096] = b"\xff" * 4096
+    (home / "kanban.db").write_bytes(data)
+    assert "is damaged" in triago("plan", "x", status=1).err
+    assert ((home / "kanban.db").read_bytes(), model.requests) == (data, [])

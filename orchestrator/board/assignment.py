@@ -22,7 +22,9 @@ def assign(store: Store, task_id: str, profile: str | None) -> Task:
         task = store.tasks.get(task_id)
         if task.assignee != assignee:
             if task.status == Status.RUNNING:
-                raise Conflict(f"Cannot reassign {task.id} while {task.assignee} is running it.")
+                raise Conflict(
+                    f"Cannot reassign {task.id} while {task.assignee} is running it. Use `triago reassign --reclaim`."
+                )
             # Another profile's failures say nothing about this one.
             task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
             store.events.add(task.id, "assigned", {"assignee": assignee})

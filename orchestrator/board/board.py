@@ -1,21 +1,52 @@
 """A board in a home, not yet opened."""
 
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.home import Home
+from orchestrator.errors import InvalidInput
+from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.store.store import Store, reading, writing
 
 
 @dataclass(frozen=True)
 class Board:
     home: Home
+    slug: str
     path: Path
 
     @classmethod
     def locate(cls, home: Home, slug: str | None = None) -> "Board":
-        return cls(home, home.board_file(slug))
+        """The board that a command acts on. HERMES_KANBAN_DB pins a worker to its own."""
+        if pinned := home.environ.get("HERMES_KANBAN_DB"):
+            slug = home.current_board if home.current_board in home.board_slugs() else DEFAULT_BOARD
+            return cls(home, slug, Path(pinned).expanduser().absolute())
+        return cls.named(home, slug or home.current_board)
+
+    @classmethod
+    def named(cls, home: Home, written: str) -> "Board":
+        slug = written.strip().lower()
+        if slug != DEFAULT_BOARD and slug not in home.board_slugs():
+            raise InvalidInput(f"There is no board '{slug}'. `triago boards list` shows them.")
+        return cls(home, slug, home.board_file(slug))
+
+    @property
+    def workspaces(self) -> Path:
+        chosen = self.home.environ.get("HERMES_KANBAN_WORKSPACES_ROOT")
+        return Path(chosen).expanduser().absolute() if chosen else self.home.board_folder(self.slug) / "workspaces"
+
+    @property
+    def tick_lock(self) -> Path:
+        """Hermes's dispatcher takes the same one."""
+        return Path(f"{self.path}.dispatch.lock")
+
+    def log(self, task_id: str) -> Path:
+        return self.home.board_folder(self.slug) / "logs" / f"{folder_name(task_id)}.log"
+
+    def run_folder(self, task_id: str, run_id: int) -> Path:
+        """Holds a run's brief and exit status while its worker lives."""
+        return self.home.board_folder(self.slug) / "runs" / f"{folder_name(task_id)}-{run_id}"
 
     def read(self) -> AbstractContextManager[Store]:
         return reading(self.path)
@@ -24,3 +55,8 @@ class Board:
         if not self.path.exists():
             self.home.ensure()
         return writing(self.path)
+
+
+def folder_name(task_id: str) -> str:
+    """Another program may have given a task any id, and it must not lead out of our folders."""
+    return re.sub(r"[^A-Za-z0-9_-]", lambda match: f"%{ord(match[0]):x}", task_id)[:200] or "%"

@@ -11,7 +11,7 @@ from prompts.render import render
 @dataclass(frozen=True)
 class _Whole:
     root: Task
-    original: Revision | None
+    originals: list[Revision]
     comments: list[Comment]
 
 
@@ -32,11 +32,13 @@ def worker_context(store: Store, task_id: str) -> str:
         "worker_context.md",
         task=task,
         facts=_facts(task),
-        original=detail.original,
+        originals=detail.originals,
         wholes=_wholes(store, task),
         plan=views.steps(store, detail.root.id) if detail.root else [],
         prerequisites=handoffs(detail.outside_prerequisites),
         subtasks=handoffs([step.task for step in detail.steps]),
+        is_judging=bool(detail.steps) and all(step.task.closed for step in detail.steps),
+        recent=[(title, summary.partition("\n")[0]) for title, summary in store.runs.recent_successes(task, 5)],
         attempts=[run for run in detail.runs if run.ended_at is not None],
         comments=[comment for comment in detail.comments if not comment.is_note],
     )
@@ -59,6 +61,6 @@ def _wholes(store: Store, task: Task) -> list[_Whole]:
     """The task's root, that root's own root, and so on."""
     wholes: dict[str, _Whole] = {}
     while (root := store.parts.root(task.id)) and root.id not in wholes:
-        wholes[root.id] = _Whole(root, views.original(store, root), store.comments.without_notes(root.id))
+        wholes[root.id] = _Whole(root, store.plans.revisions(root.id), store.comments.without_notes(root.id))
         task = root
     return list(wholes.values())

@@ -7,7 +7,8 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.assignment import assignee_name
-from orchestrator.domain import Status, Task
+from orchestrator.board.holds import hold
+from orchestrator.domain import Status, Task, Workspace
 from orchestrator.errors import InvalidInput
 from orchestrator.store.store import Store
 
@@ -29,11 +30,12 @@ class NewTask:
     skills: Sequence[str] = ()
     tags: Sequence[str] = ()
     created_by: str = "user"
+    hold: bool = False
 
 
 def create(store: Store, new: NewTask) -> Task:
     """With an idempotency key that an unarchived task already has, that task is returned instead."""
-    _check(new)
+    check(new)
     kind, path = _workspace(new.workspace, new.branch)
     with store.transaction():
         if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
@@ -61,6 +63,12 @@ def create(store: Store, new: NewTask) -> Task:
         gated = bool(waits_for) and not new.triage
         task = replace(task, status=Status.TODO) if gated else task
         insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags)
+        if kind == "worktree":
+            # The dispatcher runs elsewhere, so note which repository was meant.
+            repository = repository_around(Path.cwd())
+            store.workspaces.put(Workspace(task.id, repository=str(repository) if repository else None))
+        if new.hold:
+            hold(store, task.id, new.created_by)
         if gated:
             store.events.add(task.id, "dependency_wait", {"parents": waits_for})
         return task
@@ -83,7 +91,7 @@ def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequ
     store.events.add(task.id, "created", payload | origin)
 
 
-def _check(new: NewTask) -> None:
+def check(new: NewTask) -> None:
     limits.check_title(new.title.strip())
     limits.check_text("body", new.body)
     limits.check_text("workspace", new.workspace)
@@ -104,8 +112,14 @@ def _workspace(written: str, branch: str | None) -> tuple[str, str | None]:
         raise InvalidInput(f"'{written}' is not a workspace. Use scratch, worktree, worktree:PATH or dir:PATH.")
     if branch and kind != "worktree":
         raise InvalidInput("A branch needs a worktree workspace.")
+    if branch and branch.startswith("-"):
+        raise InvalidInput(f"'{branch}' is not a valid branch name.")
     try:
         # A worker starts elsewhere, so a relative path would mean another folder to it.
         return kind, str(Path(path).expanduser().resolve()) if path else None
     except RuntimeError:
         raise InvalidInput(f"Cannot resolve the workspace path {path}.") from None
+
+
+def repository_around(path: Path) -> Path | None:
+    return next((folder for folder in [path, *path.parents] if (folder / ".git").exists()), None)

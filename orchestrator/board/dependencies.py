@@ -1,16 +1,22 @@
 """Making one task wait for another, and undoing that."""
 
+from contextlib import suppress
+
 from orchestrator.board.readiness import settle
-from orchestrator.domain import Task
+from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
 
 def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
+    """A root's unfinished subtasks wait too, except those that the prerequisite itself waits for."""
     with store.transaction():
         prerequisite, waiter = store.tasks.get(prerequisite_id), store.tasks.get(waiter_id)
         if store.links.add(prerequisite.id, waiter.id):
             store.events.add(waiter.id, "linked", {"parent": prerequisite.id, "child": waiter.id})
+            for subtask in _sharing(store, waiter, prerequisite.id):
+                with suppress(Conflict):
+                    link(store, prerequisite.id, subtask.id)
         return settle(store, waiter)
 
 
@@ -20,4 +26,15 @@ def unlink(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
         if not store.links.remove(prerequisite_id, waiter.id):
             raise Conflict(f"{waiter.id} does not wait for {prerequisite_id}.")
         store.events.add(waiter.id, "unlinked", {"parent": prerequisite_id, "child": waiter.id})
+        for subtask in _sharing(store, waiter, prerequisite_id):
+            with suppress(Conflict):
+                unlink(store, prerequisite_id, subtask.id)
         return settle(store, waiter)
+
+
+def _sharing(store: Store, root: Task, prerequisite_id: str) -> list[Task]:
+    """The subtasks that share a root's wait for something outside its plan."""
+    subtasks = store.parts.subtasks(root.id)
+    if root.status == Status.RUNNING or any(task.id == prerequisite_id for task in subtasks):
+        return []
+    return [task for task in subtasks if not task.closed]

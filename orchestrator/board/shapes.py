@@ -33,6 +33,7 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "root": detail.root and detail.root.id,
         "subtasks": [step.task.id for step in detail.steps],
         "tags": detail.tags,
-        "original": detail.original and asdict(detail.original),
+        "held": detail.held_by is not None,
+        "originals": [asdict(wording) for wording in detail.originals],
         "calls": [asdict(call) for call in detail.calls],
     }

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 
+from orchestrator.board.holds import holder
 from orchestrator.board.readiness import lacks_assignee
 from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, Task
 from orchestrator.store.store import Store
@@ -27,8 +28,9 @@ class Detail:
     steps: list[Step]
     rationale: str
     routing_reason: str
-    original: Revision | None
+    originals: list[Revision]
     needs_assignee: bool
+    held_by: str | None
     comments: list[Comment]
     events: list[Event]
     runs: list[Run]
@@ -56,8 +58,9 @@ def detail(store: Store, task_id: str) -> Detail:
         steps=steps(store, task.id),
         rationale=json.loads(live.content)["rationale"] if live else "",
         routing_reason=_routing_reason(store, task),
-        original=original(store, task),
+        originals=store.plans.revisions(task.id),
         needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
+        held_by=holder(store, task.id),
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),
         runs=store.runs.of(task.id),
@@ -70,12 +73,6 @@ def steps(store: Store, root_id: str) -> list[Step]:
     subtasks = store.parts.subtasks(root_id)
     own = {task.id for task in subtasks}
     return [Step(task, [other for other in store.links.prerequisites(task.id) if other.id in own]) for task in subtasks]
-
-
-def original(store: Store, task: Task) -> Revision | None:
-    """The author's words, if the card no longer shows them."""
-    first = next(iter(store.plans.revisions(task.id)), None)
-    return first if first != Revision(task.title, task.body) else None
 
 
 def handoff(store: Store, task: Task) -> str:

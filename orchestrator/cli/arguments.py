@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -10,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import InvalidInput
-from orchestrator.limits import MAX_TEXT_BYTES
+from orchestrator.limits import MAX_NUMBER, MAX_TEXT_BYTES
 
 if TYPE_CHECKING:
+    from orchestrator.board.actor import Actor
     from orchestrator.board.board import Board
 
 Handler = Callable[[argparse.Namespace], int | None]
@@ -44,6 +46,21 @@ def board_of(args: argparse.Namespace) -> "Board":
     from orchestrator.home import Home
 
     return Board.locate(Home.locate(), args.board)
+
+
+def actor() -> "Actor":
+    from orchestrator.board.actor import Actor
+
+    return Actor.of(os.environ)
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not least <= int(text) <= MAX_NUMBER:
+            raise argparse.ArgumentTypeError(f"must be between {least} and {MAX_NUMBER:,}")
+        return int(text)
+
+    return number
 
 
 def add_model_flag(parser: argparse.ArgumentParser) -> None:

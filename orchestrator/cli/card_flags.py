@@ -1,19 +1,28 @@
-"""The flags that describe a new card, for `create` and `plan`."""
+"""The flags that describe a card, which several verbs share."""
 
 import argparse
-import os
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import duration, text_from
+from orchestrator.cli.arguments import actor, duration, json_object, text_from
 
 if TYPE_CHECKING:
     from orchestrator.board.create import NewTask
 
 
-def add_card_flags(parser: argparse.ArgumentParser) -> None:
+def add_body_flags(parser: argparse.ArgumentParser) -> None:
     body = parser.add_mutually_exclusive_group()
     body.add_argument("--body", metavar="TEXT", help="the details; - reads standard input")
     body.add_argument("--body-file", metavar="PATH", help="read the details from a file")
+
+
+def add_report_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--result", metavar="TEXT", help="a short line on the task")
+    parser.add_argument("--summary", metavar="TEXT", help="the handoff to later tasks; - reads standard input")
+    parser.add_argument("--metadata", metavar="JSON", type=json_object, help="facts that go with the handoff")
+
+
+def add_card_flags(parser: argparse.ArgumentParser) -> None:
+    add_body_flags(parser)
     parser.add_argument("--assignee", metavar="PROFILE")
     parser.add_argument("--parent", metavar="ID", action="append", default=[], help="wait for this task (repeatable)")
     parser.add_argument("--tenant", metavar="NAME", help="a namespace for the task")
@@ -24,12 +33,8 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-retries", metavar="N", type=int, help="block the task at its Nth failure")
     parser.add_argument("--skill", metavar="NAME", action="append", default=[], help="for the worker (repeatable)")
     parser.add_argument("--tag", metavar="TAG", action="append", default=[], help="a label (repeatable)")
+    parser.add_argument("--hold", action="store_true", help="keep it from all automation until `release`")
     parser.add_argument("--idempotency-key", metavar="KEY", help="reuse the unarchived task that has this key")
-
-
-def acting_name() -> str:
-    """A worker acts under its profile's name."""
-    return os.environ.get("HERMES_PROFILE") or "user"
 
 
 def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: str | None) -> "NewTask":
@@ -50,5 +55,6 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         max_retries=args.max_retries,
         skills=args.skill,
         tags=args.tag,
-        created_by=created_by or acting_name(),
+        created_by=created_by or actor().name,
+        hold=args.hold,
     )

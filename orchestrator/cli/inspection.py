@@ -7,6 +7,18 @@ from orchestrator.cli.arguments import Verbs, board_of
 from orchestrator.cli.output import moment, say, say_json, table
 from orchestrator.domain import Revision, Status
 
+_SORTS = (
+    "priority",
+    "priority-desc",
+    "created",
+    "created-desc",
+    "completed-desc",
+    "status",
+    "assignee",
+    "title",
+    "updated",
+)
+
 
 def register(verbs: Verbs) -> None:
     listing = verbs.add("list", _list, "list tasks, highest priority and oldest first", aliases=["ls"])
@@ -18,11 +30,15 @@ def register(verbs: Verbs) -> None:
     listing.add_argument("--tag", action="append", default=[], help="only with this tag (repeatable)")
     listing.add_argument("--archived", action="store_true", help="include archived tasks")
 
+    listing.add_argument("--search", metavar="WORDS", default="", help="only with all these in the title, body or tags")
+    listing.add_argument("--sort", choices=_SORTS, help="by default, the order in which tasks would start")
+
     show = verbs.add("show", _show, "show a task with its plan, comments and history")
     show.add_argument("id", metavar="ID")
     show.add_argument("--original", action="store_true", help="only the words it had before a model rewrote it")
 
     verbs.add("context", _context, "print the brief that a task's worker gets").add_argument("id", metavar="ID")
+    verbs.add("runs", _runs, "list the attempts at a task").add_argument("id", metavar="ID")
     calls = verbs.add("calls", _calls, "list the requests made to models, failed ones too")
     calls.add_argument("id", metavar="ID", nargs="?", help="only this task's")
 
@@ -34,7 +50,11 @@ def _list(args: argparse.Namespace) -> None:
     board = board_of(args)
     assignee = (board.home.environ.get("HERMES_PROFILE") or board.home.active_profile) if args.mine else args.assignee
     with board.read() as store:
-        tasks = store.tasks.matching(TaskFilter(args.status, assignee, args.tenant, args.tag, args.archived))
+        tasks = store.tasks.matching(
+            TaskFilter(
+                args.status, assignee, args.tenant, args.tag, args.archived, args.search, args.sort or "priority"
+            )
+        )
     if args.json:
         say_json([task_json(task) for task in tasks])
         return
@@ -45,15 +65,20 @@ def _list(args: argparse.Namespace) -> None:
 def _show(args: argparse.Namespace) -> None:
     from orchestrator.board import views
     from orchestrator.board.shapes import detail_json
-    from orchestrator.cli.task_view import shown, words
+    from orchestrator.cli.task_view import shown
+    from orchestrator.dispatch.explain import why_not_running
 
-    with board_of(args).read() as store:
+    board = board_of(args)
+    with board.read() as store:
         detail = views.detail(store, args.id)
-    original = detail.original or Revision(detail.task.title, detail.task.body)
+        why = why_not_running(board, store, detail.task)
+    originals = detail.originals or [Revision(detail.task.title, detail.task.body)]
     if args.json:
-        say_json(asdict(original) if args.original else detail_json(detail))
+        say_json(
+            [asdict(wording) for wording in originals] if args.original else detail_json(detail) | {"not_running": why}
+        )
     else:
-        say(words(original) if args.original else shown(detail))
+        say("\n\n".join(map(str, originals)) if args.original else shown(detail, why))
 
 
 def _context(args: argparse.Namespace) -> None:
@@ -88,3 +113,14 @@ def _calls(args: argparse.Namespace) -> None:
     ]
     heading = ["WHEN", "FOR", "PURPOSE", "MODEL", "IN", "OUT", "OUTCOME"]
     say(f"{table([heading, *rows])}\n\n{spent(calls)}." if calls else "No calls.")
+
+
+def _runs(args: argparse.Namespace) -> None:
+    from orchestrator.cli.task_view import runs_table
+
+    with board_of(args).read() as store:
+        runs = store.runs.of(store.tasks.get(args.id).id)
+    if args.json:
+        say_json([asdict(run) for run in runs])
+    else:
+        say(runs_table(runs) if runs else "No runs.")

@@ -3,7 +3,18 @@
 import argparse
 from collections.abc import Sequence
 
-from orchestrator.cli import inspection, lifecycle, planning, profile, setup
+from orchestrator.cli import (
+    boards,
+    dispatching,
+    editing,
+    inspection,
+    overview,
+    planning,
+    profile,
+    running,
+    setup,
+    watching,
+)
 from orchestrator.cli.arguments import Verbs
 
 
@@ -23,8 +34,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
+    parser.set_defaults(parser=parser)
     verbs = Verbs(parser)
-    for family in (planning, lifecycle, inspection, profile, setup):
+    for family in (planning, editing, running, inspection, overview, watching, dispatching, profile, boards, setup):
         family.register(verbs)
     return parser
 

@@ -64,8 +64,10 @@ def planned(detail: Detail, *, fanned_out: bool) -> str:
     if waits_for := [named_with_status(other) for other in detail.outside_prerequisites if not other.finished]:
         blocks.append(f"Starts after: {'; '.join(waits_for)}")
     blocks.append(graph(detail, with_bodies=True) if fanned_out else wrapped(task.body or "", "  "))
-    if not fanned_out and detail.original:
+    if not fanned_out and detail.originals:
         blocks.append(f"Your original words are kept: triago show {task.id} --original")
+    if detail.held_by:
+        blocks.append(f"It is held, so nothing starts until: triago release {detail.held_by}")
     if task.status == Status.TODO and detail.needs_assignee:
         blocks.append(f"It becomes ready once it has an assignee: triago assign {task.id} PROFILE")
     return "\n\n".join(blocks)

@@ -41,6 +41,8 @@ def register(verbs: Verbs) -> None:
 def _plan(args: argparse.Namespace) -> int:
     from orchestrator.board.create import create
     from orchestrator.llm.resolve import parse_override
+    from orchestrator.triage import lease
+    from orchestrator.triage.outcome import Outcome
 
     if args.model is not None:
         parse_override(args.model)
@@ -51,12 +53,22 @@ def _plan(args: argparse.Namespace) -> int:
     new = replace(new, body="\n\n".join(filter(None, [rest.lstrip("\n"), new.body])) or None)
     board = board_of(args)
     # The card is saved first, so that no later failure loses the idea.
-    with board.write() as store:
+    with board.write() as store, store.transaction():
         task = create(store, new)
+        if task.status != "triage":
+            child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
+            earlier = Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids)
+        else:
+            earlier = None
+            lease.reserve(store, task.id)
+    if earlier:
+        _report(board, earlier, args, briefly=False)
+        return 0
     try:
         return _run(board, "decompose", [task.id], args, sweep=False)
     finally:
-        with board.read() as store:
+        with board.write() as store, store.transaction():
+            store.leases.release(task.id, lease.RESERVED)
             if (saved := store.tasks.find(task.id)) and saved.status == "triage":
                 warn(f"The idea is kept as {task.id}, in triage. To try again: triago decompose {task.id}")
 

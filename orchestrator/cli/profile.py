@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from orchestrator.cli.arguments import Verbs, add_model_flag, board_of, text_from
+from orchestrator.cli.lane_flags import add_lane_flags, lane_fields
 from orchestrator.cli.output import say, say_json, table, warn
 from orchestrator.errors import UsageError
 from orchestrator.limits import check_text
@@ -17,12 +18,14 @@ def register(verbs: Verbs) -> None:
     create.add_argument("name")
     create.add_argument("--description", metavar="TEXT", default="", help="what work it should get")
     create.add_argument("--not-routable", action="store_true", help="the planner never picks it")
+    add_lane_flags(create)
     group.add("list", _list, "list the profiles", aliases=["ls"])
     group.add("show", _show, "show one profile").add_argument("name")
 
-    change = group.add("set", _set, "change whether the planner may pick a profile")
+    change = group.add("set", _set, "change what runs a profile's work, and whether the planner may pick it")
     change.add_argument("name")
-    routing = change.add_mutually_exclusive_group(required=True)
+    add_lane_flags(change)
+    routing = change.add_mutually_exclusive_group()
     routing.add_argument("--routable", dest="routable", action="store_const", const=True)
     routing.add_argument("--not-routable", dest="routable", action="store_const", const=False)
 
@@ -59,6 +62,8 @@ def _json(args: argparse.Namespace, profile: Profile) -> dict[str, Any]:
         "description_auto": profile.description_auto,
         "skill_count": len(skills_of(folder)),
         "routable": profile.routable,
+        "agent": profile.agent or None,
+        "command": profile.command or None,
         "path": str(folder),
         "problem": problem or None,
     }
@@ -74,11 +79,12 @@ def _report(args: argparse.Namespace, profile: Profile, line: str) -> None:
 def _create(args: argparse.Namespace) -> None:
     from profiles.roster import valid_name
 
-    name = valid_name(args.name)
+    name, fields = valid_name(args.name), lane_fields(args)
     check_text("description", args.description)
     home = board_of(args).home
     home.ensure()
-    profile = home.roster.create(name, args.description, routable=not args.not_routable)
+    home.roster.create(name, args.description)
+    profile = home.roster.update(name, **fields | ({"routable": False} if args.not_routable else {}))
     hint = f"\nRouting goes by its description: triago profile describe {name} --text TEXT"
     _report(args, profile, f"Created profile {name}{hint if profile.routable and not profile.description else ''}")
 
@@ -106,6 +112,7 @@ def _show(args: argparse.Namespace) -> None:
         "name": profile.name,
         "description": profile.description and profile.description + origin,
         "routable": "yes" if profile.routable else "no",
+        "runs in": profile.command or f"{profile.agent} {profile.agent_args}".strip() or "Hermes, if it is installed",
         "model": ":".join(filter(None, [facts["provider"], facts["model"]])),
         "skills": ", ".join(skill.name for skill in skills_of(roster.folder(profile.name))),
         "folder": facts["path"],
@@ -115,10 +122,14 @@ def _show(args: argparse.Namespace) -> None:
 
 
 def _set(args: argparse.Namespace) -> None:
+    fields = lane_fields(args) | ({} if args.routable is None else {"routable": args.routable})
+    if not fields:
+        raise UsageError("Give --agent, --command, --agent-args, --routable or --not-routable.")
     home = board_of(args).home
     home.ensure()
-    profile = home.roster.set_routable(args.name, args.routable)
-    _report(args, profile, f"{profile.name} is {'routable' if profile.routable else 'not routable'}")
+    profile = home.roster.update(args.name, **fields)
+    routable = "routable" if profile.routable else "not routable"
+    _report(args, profile, f"{profile.name} is {routable}, and runs in {profile.command or profile.agent or 'Hermes'}")
 
 
 def _describe(args: argparse.Namespace) -> int:

@@ -5,12 +5,15 @@ import json
 from dataclasses import asdict
 
 from orchestrator.cli.arguments import Verbs, board_of, text_from
+from orchestrator.cli.lane_flags import add_lane_flags, lane_fields
 from orchestrator.cli.output import say, say_json, table, warn
 from orchestrator.limits import check_text
 
 
 def register(verbs: Verbs) -> None:
     init = verbs.add("init", _init, "create the home and its board now, instead of at the first write")
+    init.add_argument("slug", nargs="?", help="create this board instead of the default one")
+    add_lane_flags(init)
     init.add_argument("--starters", action="store_true", help="add the starter profiles to an existing home")
 
     group = verbs.group("config", "read and change config.yaml")
@@ -23,19 +26,35 @@ def register(verbs: Verbs) -> None:
     doctor = verbs.add("doctor", _doctor, "check the config, the models, the roster and the board")
     doctor.add_argument("--offline", action="store_true", help="send the models no test request")
 
+    completion = verbs.add("completion", _completion, "print a shell's completion script", json=False)
+    completion.add_argument("shell", choices=["bash", "zsh", "fish"])
+
+
+def _completion(args: argparse.Namespace) -> None:
+    import shtab
+
+    print(shtab.complete(args.parser, args.shell))
+
 
 def _init(args: argparse.Namespace) -> None:
+    from orchestrator.board.boards import create_board
+    from orchestrator.home import Home
     from profiles import starters
 
-    board = board_of(args)
+    fields = lane_fields(args)
+    board = create_board(Home.locate(), args.slug) if args.slug else board_of(args)
     with board.write():
-        if args.starters:
+        if args.starters or fields:
             starters.add_missing(board.home.root)
+    for profile in board.home.roster.all() if fields else ():
+        if starters.is_starter(profile):
+            board.home.roster.update(profile.name, **fields)
     names = board.home.roster.names()
     if args.json:
         say_json({"board": str(board.path), "profiles": names})
     else:
-        say(f'Board: {board.path}\nProfiles: {", ".join(names)}\nNext: triago plan "your idea"')
+        say(f"Board: {board.path}\nProfiles: {', '.join(names)}")
+        say('Next: triago plan "your idea", and triago daemon to run the work')
 
 
 def _get(args: argparse.Namespace) -> None:

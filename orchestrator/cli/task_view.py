@@ -7,36 +7,42 @@ from orchestrator.board.views import Detail
 from orchestrator.cli import plan_view
 from orchestrator.cli.output import moment, one_line, table
 from orchestrator.cli.plan_view import named, named_with_status
-from orchestrator.domain import Revision
+from orchestrator.domain import Run
 
 _RECENT_EVENTS = 20
 
 
-def words(text: Revision) -> str:
-    return f"{text.title}\n\n{text.body}" if text.body else text.title
-
-
-def shown(detail: Detail) -> str:
+def shown(detail: Detail, why_not_running: str | None) -> str:
     task = detail.task
     done = sum(step.task.finished for step in detail.steps)
     recent = detail.events[-_RECENT_EVENTS:]
     of_all = f" (the last {len(recent)} of {len(detail.events)})" if len(recent) < len(detail.events) else ""
     sections = {
         "Body": task.body,
-        "Original words": detail.original and words(detail.original),
+        "Original words": "\n\n".join(map(str, detail.originals)),
         f"Subtasks ({done} of {len(detail.steps)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
         "Comments": "\n".join(f"{moment(c.created_at)}  {c.author}\n{indent(c.body, '  ')}" for c in detail.comments),
-        "Runs": table(
-            [
-                [moment(run.started_at), run.profile or "-", run.outcome or run.status, run.summary or run.error or ""]
-                for run in detail.runs
-            ]
-        ),
+        "Runs": detail.runs and runs_table(detail.runs),
         f"Events{of_all}": table([[moment(e.created_at), e.kind, payload_text(e.payload)] for e in recent]),
     }
-    head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail)), '  ')}"
+    head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running)), '  ')}"
     return "\n\n".join([head, *(f"{name}\n{indent(text.rstrip(), '  ')}" for name, text in sections.items() if text)])
+
+
+def runs_table(runs: list[Run]) -> str:
+    rows = [
+        [
+            str(number),
+            run.outcome or run.status,
+            run.profile or "-",
+            "" if run.ended_at is None else f"{run.ended_at - run.started_at} s",
+            moment(run.started_at),
+            " ".join(filter(None, [run.summary, run.error, payload_text(run.metadata)])),
+        ]
+        for number, run in enumerate(runs, 1)
+    ]
+    return table([["#", "OUTCOME", "PROFILE", "ELAPSED", "STARTED", "REPORT"], *rows])
 
 
 def payload_text(payload: object) -> str:
@@ -46,11 +52,13 @@ def payload_text(payload: object) -> str:
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 
 
-def _facts(detail: Detail) -> list[list[str]]:
+def _facts(detail: Detail, why_not_running: str | None) -> list[list[str]]:
     task = detail.task
     reason = f" ({detail.routing_reason})" if detail.routing_reason else ""
     facts = [
-        ("status", task.status + (" (needs an assignee)" if detail.needs_assignee else "")),
+        ("status", task.status),
+        ("not running", why_not_running),
+        ("worker", task.worker_pid and f"pid {task.worker_pid}"),
         ("assignee", (task.assignee or "unassigned") + reason),
         ("part of", detail.root and named(detail.root)),
         *(("waits for", named_with_status(other)) for other in detail.outside_prerequisites),

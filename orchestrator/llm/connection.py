@@ -1,6 +1,8 @@
 """A model that the planning packages can ask."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from types import TracebackType
 from typing import Self
 
@@ -35,6 +37,13 @@ class Connection:
     def at_once(self) -> int:
         """The embedded model uses every core for one card."""
         return 1 if self.endpoint.api == "embedded" else _AT_ONCE
+
+    def warm_up(self) -> None:
+        """Import what the libraries would import during the first request."""
+        modules = ["instructor.v2.providers.openai.handlers", "httpcore2", "anyio._backends._asyncio"]
+        for name in [*modules, *["openai.resources.chat.completions.completions"] * (self.endpoint.api == "openai")]:
+            with suppress(ImportError):
+                import_module(name)
 
     def model(self, ledger: Ledger, progress: Progress) -> "RecordedModel":
         return RecordedModel(self.endpoint, self.transport, ledger, progress)

@@ -23,7 +23,6 @@ class Delivery:
         self._transport = transport
         self._ledger = ledger
         self._progress = progress
-        self.redact = endpoint.redact
         self._deadline = time.monotonic() + endpoint.timeout
         self._remembered = ledger.store.calls.accepted_format(endpoint.address, endpoint.model)
         formats = transport.formats
@@ -66,8 +65,9 @@ class Delivery:
         except Failure as failure:
             self._ledger.end(failure.kind, failure.usage, time.monotonic() - started, reply=None, error=str(failure))
             raise
-        self._ledger.end("ok", answer.usage, time.monotonic() - started, reply=self._endpoint.redact(answer.text))
-        return replace(answer, text=str(storable(answer.text)))
+        text = storable(self._endpoint.redact(answer.text))
+        self._ledger.end("ok", answer.usage, time.monotonic() - started, reply=text)
+        return replace(answer, text=text)
 
     def _wait(self, failure: Failure, setbacks: int) -> None:
         # Jitter keeps eight cards from returning to a busy server together.

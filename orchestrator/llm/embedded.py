@@ -14,8 +14,8 @@ from typing import IO, Any
 from orchestrator.llm import weights
 from orchestrator.llm.budget import too_long
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.providers import EMBEDDED_MODEL
 from orchestrator.llm.transport import Answer, Failure, Format, Progress, Request, Usage
+from orchestrator.providers import EMBEDDED_MODEL
 
 SMALL_MODEL_NOTICE = (
     "The embedded model is small (1.7B), so check what it writes. For a stronger one, set a key such as "

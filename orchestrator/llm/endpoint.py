@@ -1,10 +1,11 @@
 """A chosen model: where it is, with which key, and why it was chosen."""
 
 from dataclasses import dataclass, field
+from hashlib import sha256
 from urllib.parse import parse_qsl, urlsplit
 
 from orchestrator.config import ModelSettings, without_url_secrets
-from orchestrator.llm.providers import Api
+from orchestrator.providers import Api
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Endpoint:
     slot: str
     why: str
     settings: ModelSettings = field(repr=False)
+    named_by_config: bool = False
 
     @property
     def label(self) -> str:
@@ -41,6 +43,15 @@ class Endpoint:
     @property
     def address(self) -> str:
         return without_url_secrets(self.base_url)
+
+    @property
+    def identity(self) -> str:
+        return f"{self.label} {self.address}".strip()
+
+    @property
+    def access(self) -> str:
+        """Changes with the model, the server or the key, and gives none of them away."""
+        return sha256(f"{self.label} {self.base_url} {self.key.value}".encode()).hexdigest()[:12]
 
     def redact(self, text: str) -> str:
         """Servers echo keys in their errors."""

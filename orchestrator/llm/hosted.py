@@ -7,13 +7,15 @@ import re
 import ssl
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from types import ModuleType
 from typing import Any
+from urllib.parse import parse_qsl
 
 import httpx2
 
+from orchestrator.errors import ConfigError
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.transport import Answer, Failure, Progress, Request, Usage
 
@@ -37,7 +39,10 @@ class Hosted(ABC):
         self._endpoint = endpoint
         # Loading the certificates is slow, so it is done once, and not at all for plain HTTP.
         secure = endpoint.base_url.lower().startswith("https")
-        self._tls = httpx2.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            self._tls = httpx2.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        except OSError as error:
+            raise ConfigError(f"Cannot load the certificates in SSL_CERT_FILE or SSL_CERT_DIR: {error}.") from None
 
     @abstractmethod
     async def _post(self, request: Request) -> str:
@@ -86,11 +91,19 @@ class Hosted(ABC):
         custom = os.environ.get(f"{self.sdk.__name__.upper()}_CUSTOM_HEADERS", "").splitlines()
         ambient = [*own_headers, *(line.partition(":")[0].strip() for line in custom if ":" in line)]
         meant_for_here = endpoint.at_provider and endpoint.provider == self.sdk.__name__
+        root, _, query = endpoint.base_url.partition("?")
+        try:
+            http_client = self.sdk.DefaultAsyncHttpxClient(follow_redirects=False, verify=self._tls)
+        except (ValueError, httpx2.InvalidURL):
+            raise Failure(
+                "unreachable", "a *_PROXY variable is not an http://, https:// or socks5:// address"
+            ) from None
         return {
-            "base_url": endpoint.base_url,
+            "base_url": root,
+            "default_query": dict(parse_qsl(query)),
             "max_retries": 0,
             "default_headers": {} if meant_for_here else dict.fromkeys(ambient, self.sdk.omit),
-            "http_client": self.sdk.DefaultAsyncHttpxClient(follow_redirects=False, verify=self._tls),
+            "http_client": http_client,
         }
 
     def _status_failure(self, status: int, body: str, headers: Mapping[str, str]) -> Failure:
@@ -103,30 +116,40 @@ class Hosted(ABC):
         if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
             no_key = "No key is set for this address: give api_key or key_env beside base_url in the config"
             return Failure("auth", f"{said}. " + (f"Check {endpoint.key.origin}" if endpoint.key.value else no_key))
-        if status in (400, 404, 415, 422, 501) and _NAMES_THE_FORMAT.search(body):
+        if status in (400, 404, 415, 422, 500, 501) and _NAMES_THE_FORMAT.search(_complaint(body)):
             return Failure("format_refused", said)
         if status in (408, 429) or status >= 500:
             return Failure("busy", said, retry_after=_retry_after(headers))
         if status == 404 or status < 400:
-            return Failure("error", f"{said}. Check the model's name, and the address {endpoint.address}")
+            return Failure("no_model", f"{said}. Check the model's name, and the address {endpoint.address}")
         return Failure("error", said)
 
     def _words(self, body: str) -> str:
-        """The provider's own message, from wherever it nests it."""
-        try:
-            found = json.loads(body)
-        except (ValueError, RecursionError):
-            found = body
-        if isinstance(found, list) and found:
-            found = found[0]
-        for name in ("error", "message", "detail"):
-            if isinstance(found, dict) and found.get(name):
-                found = found[name]
-        return self._quote(found if isinstance(found, str) else body) or "(an empty response)"
+        return self._quote(_complaint(body)) or "(an empty response)"
 
     def _quote(self, text: str) -> str:
         text = " ".join(self._endpoint.redact(text).split()).rstrip(".")
         return text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]} [...]"
+
+
+def _complaint(body: str) -> str:
+    """The provider's own words, from wherever it nests them, without any echo of our request."""
+
+    def words(found: Any) -> Iterator[str]:
+        if isinstance(found, dict):
+            found = [
+                found.get(name) for name in ("error", "message", "detail", "msg", "metadata", "raw", "param", "loc")
+            ]
+        if isinstance(found, list):
+            for item in found:
+                yield from words(item)
+        elif isinstance(found, str):
+            yield found
+
+    try:
+        return " | ".join(dict.fromkeys(words(json.loads(body)))) or body
+    except (ValueError, RecursionError):
+        return body
 
 
 def token_count(usage: Any, *path: str) -> int | None:

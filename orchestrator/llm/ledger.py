@@ -24,7 +24,7 @@ class Ledger:
         return [self.store.calls.get(call_id) for call_id in self._call_ids]
 
     def begin(self, endpoint: Endpoint, messages: list[Message]) -> None:
-        request = [message | {"content": endpoint.redact(message["content"])} for message in messages]
+        request = [message | {"content": storable(endpoint.redact(message["content"]))} for message in messages]
         with self.store.transaction():
             self.guard()
             call_id = self.store.calls.begin(
@@ -39,12 +39,11 @@ class Ledger:
         self._update(outcome=outcome, error=error)
 
     def _update(self, **values: str | int | None) -> None:
+        cleaned = {name: storable(value) if isinstance(value, str) else value for name, value in values.items()}
         with self.store.transaction():
-            self.store.calls.update(self._call_ids[-1], **{name: storable(v) for name, v in values.items()})
+            self.store.calls.update(self._call_ids[-1], **cleaned)
 
 
-def storable(value: str | int | None) -> str | int | None:
+def storable(text: str) -> str:
     """A server can send NULs and lone surrogates, which no store takes."""
-    if not isinstance(value, str):
-        return value
-    return value.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")

@@ -5,7 +5,6 @@ OpenAI's, through our own sender, and gets no `context=`, which would render the
 """
 
 import logging
-from collections.abc import Callable
 from typing import Any, Generic
 
 import instructor
@@ -16,7 +15,7 @@ from pydantic import ValidationError
 from orchestrator.errors import ModelError
 from orchestrator.llm.budget import check_was_read_whole
 from orchestrator.llm.delivery import Delivery
-from orchestrator.llm.ledger import Ledger
+from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.presentation import Ambiguous, json_in
 from orchestrator.llm.transport import Failure, Message
 from prompts.model import Prompt, ReplyT
@@ -47,7 +46,7 @@ class Repair(Generic[ReplyT]):
 
     def run(self) -> ReplyT:
         hooks = Hooks()
-        hooks.on("parse:error", lambda error, **_: self._reject("invalid", _explained(error, self._delivery.redact)))
+        hooks.on("parse:error", lambda error, **_: self._reject("invalid", _explained(error)))
         create = instructor.patch(create=self._send, mode=instructor.Mode.JSON_SCHEMA)
         try:
             reply: ReplyT = create(
@@ -78,7 +77,7 @@ class Repair(Generic[ReplyT]):
             raise self._ask_again("truncated", "it was cut off (truncated) before its end")
         required = [name for name, field in self._schema.model_fields.items() if field.is_required()]
         try:
-            text = json_in(answer.text, required)
+            text = storable(json_in(answer.text, required))
         except Ambiguous as error:
             raise self._ask_again("invalid", str(error)) from None
         if not text:
@@ -94,7 +93,7 @@ class Repair(Generic[ReplyT]):
         return ResponseParsingError(fault)
 
     def _reject(self, outcome: str, fault: str) -> None:
-        self._fault = self._delivery.redact(fault)
+        self._fault = storable(fault)
         self._ledger.reject(outcome, self._fault)
 
 
@@ -105,14 +104,14 @@ def _messages(prompt: Prompt) -> list[Message]:
     return [{"role": role, "content": content} for role, content in [*turns, ("user", prompt.request)]]
 
 
-def _explained(error: Exception, redact: Callable[[str], str]) -> str:
+def _explained(error: Exception) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return f"it is not JSON ({first['ctx']['error']}), and begins {redact(str(first['input']))[:160]!r}"
+        return f"it is not JSON ({first['ctx']['error']}), and begins {str(first['input'])[:160]!r}"
     if isinstance(first["input"], dict) and "error" in first["input"]:
-        return f"it reports an error: {redact(str(first['input']['error']))[:300]}"
+        return f"it reports an error: {str(first['input']['error'])[:300]}"
     faults = [
         ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
         for fault in error.errors()[:5]

@@ -1,12 +1,13 @@
 """Decides which model a slot uses: --model, the slot, the main model, a provider key, the embedded model."""
 
+from dataclasses import replace
 from urllib.parse import urlsplit
 
-from orchestrator.config import Config, ModelSettings, Slot
+from orchestrator.config import Config, ConfigFile, ModelSettings, Slot
 from orchestrator.credentials import Credentials
 from orchestrator.errors import ConfigError, UsageError
 from orchestrator.llm.endpoint import Endpoint, Key
-from orchestrator.llm.providers import CUSTOM, EMBEDDED, PROVIDERS, SIGN_IN_ONLY, Api, Provider, canonical
+from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS, SIGN_IN_ONLY, Api, Provider, canonical, split_shorthand
 
 _TIMEOUTS: dict[Slot, float] = {"kanban_decomposer": 180, "triage_specifier": 120, "profile_describer": 60}
 _EMBEDDED_TIMEOUT = 900
@@ -20,7 +21,7 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
     configured = _with_main(own, main)
     if override is not None:
         settings, why = _overridden(override, configured, main), "--model"
-    elif _names_a_model(own):
+    elif own.names_a_model:
         settings, why = configured, f"set by auxiliary.{slot}"
     else:
         settings, why = configured, "the main model"
@@ -28,7 +29,15 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
         provider, reason = _provider_by_key(settings, credentials)
         why = f"{why}, and {reason}" if settings.model else reason
         settings = settings.model_copy(update={"provider": provider})
-    return _endpoint(settings, credentials, slot, why, own.timeout or main.timeout)
+    endpoint = _endpoint(settings, credentials, slot, why, own.timeout or main.timeout)
+    return replace(endpoint, named_by_config=override is None and configured.names_a_model)
+
+
+def resolve_for_worker(config: Config, credentials: Credentials) -> Endpoint:
+    """A profile's own work uses its main model, and failing that, the one that plans."""
+    mains = tuple(ConfigFile(model=file.model) for file in config.files)
+    named = any(file.model.names_a_model for file in mains)
+    return resolve(Config(mains) if named else config, credentials, "kanban_decomposer")
 
 
 def parse_override(override: str) -> tuple[str, str]:
@@ -38,24 +47,19 @@ def parse_override(override: str) -> tuple[str, str]:
     return canonical(prefix), name
 
 
-def _names_a_model(settings: ModelSettings) -> bool:
-    return settings.provider != "auto" or bool(settings.model)
-
-
 def _first(candidates: list[ModelSettings]) -> ModelSettings:
     """One file's section whole, since a key must not meet another file's address."""
     spelled = [_spelled_out(settings) for settings in candidates]
     tuned = next((settings for settings in spelled if settings.timeout), spelled[0])
-    return next(filter(_names_a_model, spelled), tuned)
+    return next((settings for settings in spelled if settings.names_a_model), tuned)
 
 
 def _spelled_out(settings: ModelSettings) -> ModelSettings:
     provider, model = canonical(settings.provider), settings.model
-    prefix, colon, name = model.partition(":")
+    if provider == "auto" and (parts := split_shorthand(model))[0]:
+        provider, model = parts
     if settings.base_url and provider in ("auto", EMBEDDED):
         provider = CUSTOM
-    elif provider == "auto" and canonical(prefix) in PROVIDERS and (colon or canonical(prefix) == EMBEDDED):
-        provider, model = canonical(prefix), name
     return settings.model_copy(update={"provider": provider, "model": model})
 
 
@@ -124,7 +128,7 @@ def _endpoint(
         raise ConfigError(f"{name} needs a key. Set {provider.key_names[0]} in the environment or in the home's .env.")
     if not (key.value.isascii() and key.value.isprintable()):
         raise ConfigError(f"{key.origin} has characters that no key has. Paste it again.")
-    model = settings.model or provider.default_model
+    model = credentials.expand(settings.model, "the model's name") or provider.default_model
     if not model:
         raise ConfigError(f"No model is named for {name}. Run `triago config set model.default NAME`.")
     api = provider.api if provider.api == "embedded" else _API_MODES.get(settings.api_mode, provider.api)
@@ -165,10 +169,9 @@ def _configured_key(settings: ModelSettings, credentials: Credentials) -> Key | 
 
 def _api_root(provider: str, api: Api, base_url: str) -> str:
     """Hermes's config may hold an address one step away from where the SDK starts."""
-    base_url = base_url.rstrip("/")
-    if api == "anthropic":
-        return base_url.removesuffix("/v1")
-    return f"{base_url}/openai" if provider == "gemini" and base_url.endswith("/v1beta") else base_url
+    root, mark, query = base_url.partition("?")
+    root = root.rstrip("/").removesuffix("/v1" if api == "anthropic" else "/chat/completions")
+    return (f"{root}/openai" if provider == "gemini" and root.endswith("/v1beta") else root) + mark + query
 
 
 def _origin(url: str) -> tuple[str, str, int] | None:

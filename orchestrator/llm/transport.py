@@ -8,7 +8,7 @@ from orchestrator.errors import ModelError
 Format = Literal["json_schema", "json_object", "text"]
 Message = dict[str, str]
 FailureKind = Literal[
-    "auth", "billing", "busy", "unreachable", "timeout", "format_refused", "too_long", "refused", "error"
+    "auth", "billing", "busy", "no_model", "unreachable", "timeout", "format_refused", "too_long", "refused", "error"
 ]
 
 

@@ -17,7 +17,7 @@ class Comments:
 
     def of(self, task_id: str) -> list[Comment]:
         rows = self._db.rows(
-            """SELECT author, body, created_at, comment_id FROM task_comments
+            """SELECT author, CAST(body AS TEXT), created_at, comment_id FROM task_comments
                LEFT JOIN triago_notes ON comment_id = id WHERE task_id = ? ORDER BY id""",
             [task_id],
         )

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import apsw
 
@@ -17,7 +17,7 @@ class Database:
     def __init__(self, path: Path | None, clock: Callable[[], float]) -> None:
         """With no path, the database is in memory."""
         self.path = path
-        self._clock = clock
+        self.clock = clock
         self._writing = False
         # SQLite would take a file of one byte for a new one, and overwrite it.
         if path and path.is_file() and path.stat().st_size == 1:
@@ -30,7 +30,7 @@ class Database:
         self._connection.close()
 
     def now(self) -> int:
-        return int(self._clock())
+        return int(self.clock())
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         with self._explained():
@@ -50,6 +50,21 @@ class Database:
 
     def insert_numbered(self, table: str, **values: Any) -> int:
         return int(self.write(f"{_insertion(table, values)} RETURNING id", list(values.values()))[0][0])
+
+    def upsert(self, table: str, key: str, **values: Any) -> None:
+        changes = ", ".join(f"{column} = excluded.{column}" for column in values if column != key)
+        self.write(f"{_insertion(table, values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", list(values.values()))
+
+    def copy_from(self, source: "Database") -> None:
+        with self._explained(), self._connection.backup("main", source._connection, "main") as backup:
+            backup.step()
+
+    def outside_changes(self) -> int:
+        """A number that moves when any other connection commits. It is cheap enough to poll."""
+        try:
+            return int(self._connection.execute("PRAGMA data_version").get)
+        except apsw.Error:
+            return -1
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -83,9 +98,13 @@ class Database:
                         raise
                     time.sleep(0.01)
 
+    def check(self, how: Literal["quick_check", "integrity_check"]) -> None:
+        if (verdict := self.value(f"PRAGMA {how}(1)")) != "ok":
+            raise self.damaged(" ".join(verdict.split()))
+
     def damaged(self, detail: str) -> StoreError:
         return StoreError(
-            f"The board file {self.path} is damaged or is not a board ({detail}). Nothing was changed. "
+            f"The board file {self.path} is damaged or is not a board ({detail}). It was left as it is. "
             "Restore it from a backup, or move it aside to start a new board."
         )
 
@@ -103,8 +122,11 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError) as error:
+        except (apsw.CorruptError, apsw.NotADBError) as error:
             raise self.damaged(str(error)) from None
+        except UnicodeDecodeError as error:
+            near = error.object[max(0, error.start - 30) : error.end + 30]
+            raise StoreError(f"Another program wrote text that is not UTF-8 to {self.path}: {near!r}.") from None
         except apsw.BusyError:
             raise StoreError(f"Another program kept {self.path} locked for {_BUSY_SECONDS} s. Try again.") from None
         except apsw.Error as error:

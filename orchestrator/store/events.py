@@ -22,8 +22,31 @@ class Events:
         )
 
     def of(self, task_id: str) -> list[Event]:
-        sql = "SELECT id, kind, payload, created_at, run_id FROM task_events WHERE task_id = ? ORDER BY id"
-        return [
-            Event(event_id, task_id, kind, from_column(payload), created_at, run_id)
-            for event_id, kind, payload, created_at, run_id in self._db.rows(sql, [task_id])
-        ]
+        return self._select("WHERE task_id = ? ORDER BY id", [task_id])
+
+    def latest(self, task_id: str, *kinds: str) -> Event | None:
+        """The task's last event, or its last of the given kinds."""
+        among = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
+        return next(iter(self._select(f"WHERE task_id = ? {among} ORDER BY id DESC LIMIT 1", [task_id, *kinds])), None)
+
+    def after(self, event_id: int) -> list[Event]:
+        return self._select("WHERE id > ? ORDER BY id LIMIT 1000", [event_id])
+
+    def last_id(self) -> int:
+        return int(self._db.value("SELECT MAX(id) FROM task_events") or 0)
+
+    def tasks_with(self, *kinds: str) -> list[str]:
+        sql = f"SELECT DISTINCT task_id FROM task_events WHERE kind IN ({', '.join('?' * len(kinds))})"
+        return [task_id for (task_id,) in self._db.rows(sql, kinds)]
+
+    def forget_before(self, moment: int) -> int:
+        """Delete closed tasks' old events, except those from which a graph of Hermes's is read."""
+        sql = """DELETE FROM task_events WHERE created_at < ? AND kind NOT IN ('created', 'decomposed')
+                 AND task_id IN (SELECT id FROM tasks WHERE status IN ('done', 'archived')) RETURNING 1"""
+        return len(self._db.write(sql, [moment]))
+
+    def _select(self, clauses: str, values: list[Any]) -> list[Event]:
+        rows = self._db.rows(
+            f"SELECT id, task_id, kind, payload, created_at, run_id FROM task_events {clauses}", values
+        )
+        return [Event(row[0], row[1], row[2], from_column(row[3]), *row[4:]) for row in rows]

@@ -11,12 +11,11 @@ class Leases:
         self._db = db
 
     def find(self, task_id: str) -> Lease | None:
-        sql = "SELECT token, host, pid, process_started, expires_at FROM triago_leases WHERE task_id = ?"
+        sql = "SELECT token, host, pid, fingerprint, expires_at FROM triago_leases WHERE task_id = ?"
         return next((Lease(*row) for row in self._db.rows(sql, [task_id])), None)
 
     def put(self, task_id: str, lease: Lease) -> None:
-        self._db.write("DELETE FROM triago_leases WHERE task_id = ?", [task_id])
-        self._db.insert("triago_leases", task_id=task_id, **asdict(lease))
+        self._db.upsert("triago_leases", "task_id", task_id=task_id, **asdict(lease))
 
     def renew(self, task_id: str, token: str, expires_at: int) -> bool:
         sql = "UPDATE triago_leases SET expires_at = ? WHERE task_id = ? AND token = ? RETURNING 1"

@@ -12,7 +12,7 @@ WITH RECURSIVE later(id) AS (
 SELECT 1 FROM later WHERE id = ? LIMIT 1"""
 
 # The opposite of Task.finished.
-_UNFINISHED = "t.status <> 'done' AND (t.status <> 'archived' OR t.completed_at IS NULL)"
+UNFINISHED = "t.status <> 'done' AND (t.status <> 'archived' OR t.completed_at IS NULL)"
 _PREREQUISITES = "JOIN task_links l ON l.parent_id = t.id WHERE l.child_id = ?"
 
 
@@ -36,7 +36,7 @@ class Links:
         return select_tasks(self._db, f"{_PREREQUISITES} ORDER BY {OLDEST_FIRST}", [task_id])
 
     def is_waiting(self, task_id: str) -> bool:
-        return bool(self._db.value(f"SELECT 1 FROM tasks t {_PREREQUISITES} AND {_UNFINISHED} LIMIT 1", [task_id]))
+        return bool(self._db.value(f"SELECT 1 FROM tasks t {_PREREQUISITES} AND {UNFINISHED} LIMIT 1", [task_id]))
 
     def dependants(self, task_id: str) -> list[Task]:
         clauses = f"JOIN task_links l ON l.child_id = t.id WHERE l.parent_id = ? ORDER BY {OLDEST_FIRST}"

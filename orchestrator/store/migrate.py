@@ -6,17 +6,23 @@ from orchestrator.errors import StoreError
 from orchestrator.store.database import Database
 from orchestrator.store.schema import CORE_INDEXES, CORE_TABLES, MIGRATIONS, core_table
 
+_CHECKED_BYTES = 8 * 1024 * 1024
 _ESSENTIAL = {"id", "title", "status", "created_at"}
 
 
 def prepare_for_writing(db: Database) -> None:
     # FULL makes an acknowledged commit survive power loss; macOS needs fullfsync for that.
     db.rows("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-    if _version(db) == len(MIGRATIONS):
+    is_current = _version(db) == len(MIGRATIONS)
+    # Checking takes about 2 ms a megabyte, so a large board is checked only before it is migrated.
+    if (
+        not is_current
+        or db.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size") < _CHECKED_BYTES
+    ):
+        db.check("quick_check")
+    if is_current:
         return
     _core_columns(db)
-    if (verdict := db.value("PRAGMA quick_check(1)")) != "ok":
-        raise db.damaged(" ".join(verdict.split()))
     db.use_wal()
     with db.transaction():
         _complete_core(db)

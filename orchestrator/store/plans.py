@@ -60,6 +60,6 @@ class Plans:
         )
 
     def revisions(self, task_id: str) -> list[Revision]:
-        """The card as it stood before each plan was applied, oldest first."""
+        """People's wordings of the card that a model rewrote, oldest first."""
         sql = "SELECT title, body FROM triago_revisions WHERE task_id = ? ORDER BY id"
         return [Revision(*row) for row in self._db.rows(sql, [task_id])]

@@ -15,27 +15,53 @@ class Runs:
         self._db = db
 
     def of(self, task_id: str) -> list[Run]:
-        rows = self._db.rows(f"SELECT {', '.join(_FIELDS)} FROM task_runs WHERE task_id = ? ORDER BY id", [task_id])
+        return self._select("WHERE task_id = ? ORDER BY id", task_id)
+
+    def find(self, run_id: int | None) -> Run | None:
+        return next(iter(self._select("WHERE id = ?", run_id)), None)
+
+    def recent_successes(self, task: Task, count: int) -> list[tuple[str, str]]:
+        """(title, summary) of what the task's assignee completed last for its tenant, among the newest runs."""
+        return self._db.rows(
+            """SELECT title, summary FROM (SELECT * FROM task_runs ORDER BY id DESC LIMIT 500) r
+               JOIN tasks t ON t.id = r.task_id
+               WHERE profile = ? AND t.tenant IS NOT DISTINCT FROM ? AND t.id <> ?
+               AND outcome = 'completed' AND summary IS NOT NULL ORDER BY r.id DESC LIMIT ?""",
+            [task.assignee, task.tenant, task.id, count],
+        )
+
+    def open(self, task: Task, lock: str | None = None, expires: int | None = None) -> int:
+        return self._db.insert_numbered(
+            "task_runs",
+            task_id=task.id,
+            profile=task.assignee,
+            status="running",
+            claim_lock=lock,
+            claim_expires=expires,
+            max_runtime_seconds=task.max_runtime_seconds,
+            started_at=self._db.now(),
+        )
+
+    def update(self, run_id: int | None, **changes: Any) -> None:
+        if "metadata" in changes:
+            changes["metadata"] = to_column(changes["metadata"])
+        assignments = ", ".join(f"{column} = ?" for column in changes)
+        self._db.write(f"UPDATE task_runs SET {assignments} WHERE id = ?", [*changes.values(), run_id])
+
+    def close(self, run_id: int | None, outcome: str, **report: Any) -> None:
+        """`report` is any of summary, metadata and error."""
+        status = "done" if outcome in ("completed", "delegated") else outcome
+        self.update(
+            run_id,
+            status=status,
+            outcome=outcome,
+            ended_at=self._db.now(),
+            claim_lock=None,
+            claim_expires=None,
+            **report,
+        )
+
+    def _select(self, clauses: str, value: object) -> list[Run]:
+        rows = self._db.rows(f"SELECT {', '.join(_FIELDS)} FROM task_runs {clauses}", [value])
         records = (dict(zip(_FIELDS, row, strict=True)) for row in rows)
         return [Run(**record | {"metadata": from_column(record["metadata"])}) for record in records]
-
-    def open(self, task: Task) -> int:
-        return self._db.insert_numbered(
-            "task_runs", task_id=task.id, profile=task.assignee, status="running", started_at=self._db.now()
-        )
-
-    def close(
-        self, run_id: int, outcome: str, summary: str | None = None, metadata: dict[str, Any] | None = None
-    ) -> None:
-        self._db.write(
-            """UPDATE task_runs SET status = ?, outcome = ?, summary = ?, metadata = ?, ended_at = ?,
-               claim_lock = NULL, claim_expires = NULL WHERE id = ? AND ended_at IS NULL""",
-            [
-                "done" if outcome == "completed" else outcome,
-                outcome,
-                summary,
-                to_column(metadata),
-                self._db.now(),
-                run_id,
-            ],
-        )

@@ -139,7 +139,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             token TEXT NOT NULL,
             host TEXT NOT NULL,
             pid INTEGER NOT NULL,
-            process_started DOUBLE PRECISION NOT NULL,
+            fingerprint TEXT NOT NULL,
             expires_at INTEGER NOT NULL)""",
         f"""CREATE TABLE triago_calls (
             id {_SERIAL},
@@ -165,5 +165,28 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE triago_tags (task_id TEXT NOT NULL, tag TEXT NOT NULL, PRIMARY KEY (task_id, tag))",
         "CREATE INDEX triago_tags_tag ON triago_tags (tag)",
         "CREATE TABLE triago_notes (comment_id INTEGER PRIMARY KEY)",
+    ),
+    (
+        "CREATE INDEX triago_queue ON tasks (status, assignee, priority DESC, created_at)",
+        "CREATE TABLE triago_holds (task_id TEXT PRIMARY KEY)",
+        """CREATE TABLE triago_workers (
+            run_id INTEGER PRIMARY KEY,
+            task_id TEXT NOT NULL,
+            profile TEXT NOT NULL,
+            pid INTEGER NOT NULL,
+            fingerprint TEXT NOT NULL,
+            folder TEXT NOT NULL,
+            lane TEXT NOT NULL,
+            stop_reason TEXT,
+            stop_sent_at DOUBLE PRECISION,
+            killed INTEGER NOT NULL)""",
+        "CREATE TABLE triago_workspaces (task_id TEXT PRIMARY KEY, path TEXT, repository TEXT, branch TEXT)",
+        """CREATE TABLE triago_setbacks (
+            task_id TEXT PRIMARY KEY,
+            basis TEXT NOT NULL,
+            failures INTEGER NOT NULL,
+            last_at INTEGER NOT NULL,
+            next_at INTEGER,
+            reason TEXT NOT NULL)""",
     ),
 )

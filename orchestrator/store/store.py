@@ -9,19 +9,26 @@ from orchestrator.store.calls import Calls
 from orchestrator.store.comments import Comments
 from orchestrator.store.database import Database
 from orchestrator.store.events import Events
+from orchestrator.store.holds import Holds
 from orchestrator.store.leases import Leases
 from orchestrator.store.links import Links
 from orchestrator.store.migrate import prepare_for_reading, prepare_for_writing
 from orchestrator.store.parts import Parts
 from orchestrator.store.plans import Plans
+from orchestrator.store.queue import Queue
 from orchestrator.store.runs import Runs
+from orchestrator.store.setbacks import Setbacks
 from orchestrator.store.tasks import Tasks
+from orchestrator.store.workers import Workers
+from orchestrator.store.workspaces import Workspaces
 
 
 class Store:
     def __init__(self, db: Database) -> None:
         self._db = db
+        self.clock = db.clock
         self.now = db.now
+        self.outside_changes = db.outside_changes
         self.transaction = db.transaction
         self.snapshot = db.snapshot
         self.calls = Calls(db)
@@ -33,10 +40,14 @@ class Store:
         self.plans = Plans(db)
         self.runs = Runs(db)
         self.tasks = Tasks(db)
+        self.holds = Holds(db)
+        self.queue = Queue(db)
+        self.setbacks = Setbacks(db)
+        self.workers = Workers(db)
+        self.workspaces = Workspaces(db)
 
     def check_integrity(self) -> None:
-        if (verdict := self._db.value("PRAGMA integrity_check(1)")) != "ok":
-            raise self._db.damaged(" ".join(verdict.split()))
+        self._db.check("integrity_check")
 
 
 @contextmanager
@@ -56,3 +67,15 @@ def reading(path: Path, clock: Callable[[], float] = time.time) -> Iterator[Stor
         prepare_for_reading(db)
         with db.snapshot():
             yield Store(db)
+
+
+@contextmanager
+def rehearsing(path: Path, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+    """A copy of a board in memory, on which changes can be tried."""
+    with closing(Database(None, clock)) as copy:
+        if path.exists():
+            with closing(Database(path, clock)) as original:
+                prepare_for_reading(original)
+                copy.copy_from(original)
+        prepare_for_writing(copy)
+        yield Store(copy)

@@ -13,12 +13,29 @@ from orchestrator.transitions import Move, destination
 
 _FIELDS = [field.name for field in fields(Task)]
 _SKILLS = _FIELDS.index("skills")
-_NULL_MEANS = {"priority": "0", "workspace_kind": "'scratch'"}
-_SELECTED = ", ".join(
-    f"COALESCE(t.{name}, {_NULL_MEANS[name]})" if name in _NULL_MEANS else f"t.{name}" for name in _FIELDS
-)
+# Another program may leave a NULL, or store text as a BLOB.
+_READ_AS = {
+    "priority": "COALESCE(t.priority, 0)",
+    "consecutive_failures": "COALESCE(t.consecutive_failures, 0)",
+    "workspace_kind": "COALESCE(t.workspace_kind, 'scratch')",
+    **{name: f"CAST(t.{name} AS TEXT)" for name in ("title", "body", "result")},
+}
+_SELECTED = ", ".join(_READ_AS.get(name, f"t.{name}") for name in _FIELDS)
 # Tasks made in the same second keep the order in which they were made.
 OLDEST_FIRST = "t.created_at, t.rowid"
+DISPATCH_ORDER = f"COALESCE(t.priority, 0) DESC, {OLDEST_FIRST}"
+_COLUMN_NUMBERS = " ".join(f"WHEN '{status}' THEN {number}" for number, status in enumerate(Status))
+_ORDERS = {
+    "priority": DISPATCH_ORDER,
+    "priority-desc": DISPATCH_ORDER,
+    "created": OLDEST_FIRST,
+    "created-desc": "t.created_at DESC, t.rowid DESC",
+    "completed-desc": "t.completed_at DESC NULLS LAST, t.rowid DESC",
+    "status": f"CASE t.status {_COLUMN_NUMBERS} END, {DISPATCH_ORDER}",
+    "assignee": f"t.assignee NULLS LAST, {DISPATCH_ORDER}",
+    "title": f"LOWER(t.title), {OLDEST_FIRST}",
+    "updated": "(SELECT MAX(id) FROM task_events WHERE task_id = t.id) DESC NULLS LAST",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,10 @@ class TaskFilter:
     tenant: str | None = None
     tags: Sequence[str] = ()
     include_archived: bool = False
+    # Words that must all be in the id, title, body or tags.
+    search: str = ""
+    sort: str = "priority"
+    limit: int | None = None
 
 
 def select_tasks(db: Database, clauses: str, values: Sequence[Any]) -> list[Task]:
@@ -60,15 +81,38 @@ class Tasks:
         return next(iter(select_tasks(self._db, clauses, [key])), None)
 
     def matching(self, wanted: TaskFilter) -> list[Task]:
-        """In dispatch order: highest priority, then oldest."""
         equal = {"status": wanted.status, "assignee": wanted.assignee, "tenant": wanted.tenant}
         conditions = [(f"t.{column} = ?", value) for column, value in equal.items() if value is not None]
         conditions += [("t.id IN (SELECT task_id FROM triago_tags WHERE tag = ?)", tag) for tag in wanted.tags]
         if wanted.status is None and not wanted.include_archived:
             conditions.append(("t.status <> ?", Status.ARCHIVED))
         where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
-        order = f"COALESCE(t.priority, 0) DESC, {OLDEST_FIRST}"
-        return select_tasks(self._db, f"WHERE {where} ORDER BY {order}", [value for _, value in conditions])
+        limit = f" LIMIT {int(wanted.limit)}" if wanted.limit is not None and not wanted.search else ""
+        found = select_tasks(
+            self._db, f"WHERE {where} ORDER BY {_ORDERS[wanted.sort]}{limit}", [v for _, v in conditions]
+        )
+        # SQL folds the case of ASCII letters only.
+        words = wanted.search.casefold().split()
+        return [task for task in found if not words or self._mentions(task, words)][: wanted.limit]
+
+    def _mentions(self, task: Task, words: list[str]) -> bool:
+        text = "\n".join([task.id, task.title, task.body or "", *self.tags(task.id)]).casefold()
+        return all(word in text for word in words)
+
+    def count_by_assignee(self) -> list[tuple[str, str, int]]:
+        """(assignee, status, count), archived tasks left out."""
+        return self._db.rows(
+            """SELECT assignee, status, COUNT(*) FROM tasks
+               WHERE assignee IS NOT NULL AND status <> 'archived' GROUP BY status, assignee"""
+        )
+
+    def any_open_in(self, folder: str) -> bool:
+        sql = "SELECT 1 FROM tasks WHERE status NOT IN ('done', 'archived') AND workspace_path = ? LIMIT 1"
+        return bool(self._db.value(sql, [folder]))
+
+    def oldest_ready(self) -> int | None:
+        created_at: int | None = self._db.value("SELECT MIN(created_at) FROM tasks WHERE status = 'ready'")
+        return created_at
 
     def count_by_status(self) -> dict[str, int]:
         return dict(self._db.rows("SELECT status, COUNT(*) FROM tasks GROUP BY status"))
@@ -103,6 +147,10 @@ class Tasks:
     def add_tags(self, task_id: str, tags: Iterable[str]) -> None:
         for tag in tags:
             self._db.write("INSERT INTO triago_tags VALUES (?, ?) ON CONFLICT DO NOTHING", [task_id, tag])
+
+    def remove_tags(self, task_id: str, tags: Iterable[str]) -> None:
+        for tag in tags:
+            self._db.write("DELETE FROM triago_tags WHERE task_id = ? AND tag = ?", [task_id, tag])
 
     def copy_subscriptions(self, source_id: str, target_id: str) -> None:
         shared = "platform, chat_id, thread_id, user_id, notifier_profile, created_at, last_event_id"

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 from decomposer.graph import stages
-from decomposer.plan import Plan, PlanTask
+from decomposer.plan import Plan
 from orchestrator import limits
-from orchestrator.board.create import insert
+from orchestrator.board.holds import hold
 from orchestrator.board.readiness import settle
-from orchestrator.domain import Status, StoredPlan, Task
+from orchestrator.board.subtasks import insert_subtask, subtask_of
+from orchestrator.domain import StoredPlan, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
+from orchestrator.triage.backoff import await_answer
 from orchestrator.triage.card import cancelled_subtasks, unchanged
 
 
@@ -21,6 +23,8 @@ class Owners:
     orchestrator: str | None
     default_assignee: str | None
     active: str
+    # Whether a new graph is held until a person releases it.
+    hold_graphs: bool = False
 
     def for_root(self, root: Task) -> str:
         return self.orchestrator or root.assignee or self.active
@@ -33,6 +37,7 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
     """Return the ids of the new subtasks, in the plan's order."""
     plan = Plan.model_validate_json(stored.content)
     with store.transaction():
+        previous = store.plans.in_state(stored.task_id, "live")
         if not store.plans.settle(stored, "live" if plan.tasks else "asked"):
             raise Conflict("the plan was already applied or replaced")
         root = unchanged(store, stored.task_id, stored.basis)
@@ -42,14 +47,23 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
         for task in plan.tasks:
             limits.check_title(task.title)
             limits.check_text("planned body", task.body)
-        store.plans.keep_revision(root, stored.id)
+        store.setbacks.clear(root.id)
         for cancelled in cancelled_subtasks(store, root.id):
             if store.links.remove(cancelled, root.id):
                 store.events.add(root.id, "unlinked", {"parent": cancelled, "child": root.id})
         if plan.fans_out:
+            if owners.hold_graphs:
+                hold(store, root.id, author)
             return _fan_out(store, root, stored, plan, owners.for_root(root), author)
+        if not _is_wording_of(previous, root):
+            store.plans.keep_revision(root, stored.id)
         _rewrite(store, root, stored, plan, author)
         return []
+
+
+def _is_wording_of(stored: StoredPlan | None, task: Task) -> bool:
+    planned = Plan.model_validate_json(stored.content).tasks if stored else ()
+    return any((task.title, task.body) == (other.title, other.body) for other in planned)
 
 
 def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
@@ -57,6 +71,7 @@ def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
     questions = "\n".join(f"- {question}" for question in plan.questions)
     store.comments.add(root.id, "planner", f"Questions before this can be planned:\n{questions}")
     store.events.add(root.id, "questions_asked", {"questions": plan.questions, "by": author})
+    await_answer(store, root.id)
 
 
 def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: str) -> None:
@@ -71,19 +86,15 @@ def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: s
 
 def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assignee: str, author: str) -> list[str]:
     inherited = [prerequisite.id for prerequisite in store.links.prerequisites(root.id)]
-    tags = store.tasks.tags(root.id)
     subtasks = {}
     for planned in plan.tasks:
-        subtask = subtasks[planned.key] = _subtask(store, root, planned, author)
-        insert(store, subtask, inherited, tags, by=author, from_decompose_of=root.id)
-        store.tasks.copy_subscriptions(root.id, subtask.id)
-        store.parts.add(subtask.id, root.id, stored.id, planned.key)
+        subtask = subtasks[planned.key] = subtask_of(store, root, planned.title, planned.body, planned.assignee, author)
+        insert_subtask(store, root, subtask, inherited, plan_id=stored.id, plan_key=planned.key)
     for planned in plan.tasks:
         waiter = subtasks[planned.key]
         for need in planned.needs:
             store.links.add(subtasks[need].id, waiter.id)
             store.events.add(waiter.id, "linked", {"parent": subtasks[need].id, "child": waiter.id})
-        store.links.add(waiter.id, root.id)
     ids = [subtask.id for subtask in subtasks.values()]
     store.tasks.move(root, Move.PLAN, assignee=root_assignee)
     store.events.add(root.id, "decomposed", {"child_ids": ids, "root_assignee": root_assignee})
@@ -92,26 +103,3 @@ def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assi
     for key in stages({planned.key: planned.needs for planned in plan.tasks})[0]:
         settle(store, subtasks[key])
     return ids
-
-
-def _subtask(store: Store, root: Task, planned: PlanTask, author: str) -> Task:
-    task_id = store.tasks.unused_id()
-    return Task(
-        id=task_id,
-        title=planned.title,
-        body=planned.body,
-        assignee=planned.assignee,
-        status=Status.TODO,
-        created_by=author,
-        created_at=store.now(),
-        tenant=root.tenant,
-        priority=root.priority,
-        project_id=root.project_id,
-        workspace_kind=root.workspace_kind,
-        # A scratch folder belongs to one task, and git checks a branch out in one place only.
-        workspace_path=None if root.workspace_kind == "scratch" else root.workspace_path,
-        branch_name=root.branch_name and f"{root.branch_name}-{task_id}",
-        skills=root.skills,
-        max_runtime_seconds=root.max_runtime_seconds,
-        max_retries=root.max_retries,
-    )

@@ -26,6 +26,7 @@ def read_card(store: Store, task: Task) -> Card:
             for other in store.links.prerequisites(task.id)
             if other.id not in cancelled
         ),
+        tuple(map(str, store.plans.revisions(task.id))),
     )
 
 

@@ -10,6 +10,7 @@ from orchestrator.errors import TriagoError
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
+from orchestrator.triage.automation import note_use_by_hand
 from profiles.describe import describe
 from profiles.profile import Profile, ProfileError
 from profiles.roster import Roster
@@ -54,6 +55,7 @@ def describe_auto(board: Board, connection: Connection, name: str, *, overwrite:
                 text = describe(connection.model(ledger, progress), before.name, roster.folder(before.name))
             finally:
                 calls = ledger.calls
+        note_use_by_hand(board.home, connection.endpoint)
         roster.set_description(before.name, text, auto=True, over=before)
     except (TriagoError, ProfileError) as error:
         return Described(name, False, str(error), calls=calls)

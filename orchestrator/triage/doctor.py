@@ -16,9 +16,9 @@ from orchestrator.llm.connection import Connection
 from orchestrator.llm.embedded import SMALL_MODEL_NOTICE
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger
-from orchestrator.llm.providers import EMBEDDED_MODEL
 from orchestrator.llm.resolve import resolve
 from orchestrator.llm.transport import Progress
+from orchestrator.providers import EMBEDDED_MODEL
 from orchestrator.store.store import Store, writing
 from profiles.describe import Description
 from profiles.profile import ProfileError
@@ -52,7 +52,7 @@ def examine(board: Board, *, ask_models: bool, progress: Progress) -> list[Findi
             findings.append(Finding(slot, "error", str(error)))
             continue
         findings.append(Finding(slot, "ok", _choice(endpoint)))
-        identity = (endpoint.label, endpoint.base_url, endpoint.key.value)
+        identity = (endpoint.label, endpoint.access)
         if identity not in answers:
             ledger_store = board.write() if recordable and ask_models else writing(None)
             answers[identity] = _probe(endpoint, ledger_store, ask_models, progress)

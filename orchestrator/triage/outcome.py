@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator.domain import Call
+from orchestrator.errors import TriagoError
 
 Verb = Literal["decompose", "specify"]
 
@@ -19,6 +20,8 @@ class Outcome:
     new_title: str | None = None
     notes: Sequence[str] = ()
     calls: Sequence[Call] = ()
+    # None when it is not ok means that the planner asked questions.
+    error: TriagoError | None = None
 
     def json(self) -> dict[str, Any]:
         graph = {"fanout": bool(self.child_ids), "child_ids": list(self.child_ids) or None}

@@ -17,6 +17,7 @@ from orchestrator.llm.transport import Progress
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
 from orchestrator.triage.apply import Owners, apply
+from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.card import CardChanged, basis, plannable, read_card, unchanged
 from orchestrator.triage.outcome import Outcome, Verb
 from profiles.profile import Profile
@@ -38,17 +39,34 @@ class Planner:
     owners: Owners
     max_tasks: int
     author: str
+    automatic: bool
 
     @classmethod
-    def of(cls, board: Board, config: Config, verb: Verb, connection: Connection, author: str | None) -> "Planner":
+    def of(
+        cls,
+        board: Board,
+        config: Config,
+        verb: Verb,
+        connection: Connection,
+        author: str | None,
+        *,
+        automatic: bool = False,
+    ) -> "Planner":
         limits.check_name("author", author)
         home, settings = board.home, config.kanban
         roster = home.roster.all()
         if verb == "decompose" and not routable(roster):
             raise ConfigError("No profile is routable. Run `triago profile set NAME --routable`.")
         find = home.roster.find
-        owners = Owners(find(settings.orchestrator_profile), find(settings.default_assignee), home.active_profile)
-        return cls(board, verb, connection, roster, owners, settings.max_plan_tasks, author or home.active_profile)
+        owners = Owners(
+            find(settings.orchestrator_profile),
+            find(settings.default_assignee),
+            home.active_profile,
+            not settings.auto_promote_children,
+        )
+        return cls(
+            board, verb, connection, roster, owners, settings.max_plan_tasks, author or home.active_profile, automatic
+        )
 
     def plan(self, task_id: str, progress: Progress) -> Outcome:
         """An expected failure is an outcome, so that it stops no other card."""
@@ -65,6 +83,9 @@ class Planner:
                     held.release()
         except TriagoError as error:
             return self._failed(task_id, error)
+        except Exception as error:
+            # A fault of ours must not abandon the other cards' calls, which are already paid for.
+            return self._failed(task_id, TriagoError(self.connection.endpoint.redact(f"unexpected error: {error!r}")))
 
     def _plan_leased(self, store: Store, held: lease.HeldLease, card: Card, progress: Progress) -> Outcome:
         task_id, shown = held.task_id, basis(card)
@@ -93,6 +114,8 @@ class Planner:
             outcome = self._failed(task_id, error)
         except TriagoError as error:
             outcome = self._failed(task_id, error)
+        if not self.automatic and any(call.outcome == "ok" for call in ledger.calls):
+            note_use_by_hand(self.board.home, self.connection.endpoint)
         return replace(outcome, calls=ledger.calls)
 
     def _paid_for(self, store: Store, task_id: str, shown: str) -> StoredPlan | None:
@@ -147,4 +170,5 @@ class Planner:
                 store.comments.add(task_id, self.author, note, is_note=True)
 
     def _failed(self, task_id: str, error: TriagoError) -> Outcome:
-        return Outcome(self.verb, task_id, False, "unknown task id" if isinstance(error, UnknownTask) else str(error))
+        reason = "unknown task id" if isinstance(error, UnknownTask) else str(error)
+        return Outcome(self.verb, task_id, False, reason, error=error)

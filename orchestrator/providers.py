@@ -86,3 +86,10 @@ _ALIASES = {
 
 def canonical(name: str) -> str:
     return _ALIASES.get(name.lower(), name.lower())
+
+
+def split_shorthand(written: str) -> tuple[str, str]:
+    """PROVIDER:NAME as its parts. The provider is empty if the text is only a name, such as qwen3:8b."""
+    prefix, colon, name = written.strip().partition(":")
+    provider = canonical(prefix)
+    return (provider, name) if provider in PROVIDERS and (colon or provider == EMBEDDED) else ("", written)

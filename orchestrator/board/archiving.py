@@ -1,0 +1,39 @@
+"""Archiving tasks."""
+
+from dataclasses import dataclass
+
+from orchestrator.board.claims import UNCLAIMED
+from orchestrator.domain import Status, Task
+from orchestrator.store.store import Store
+from orchestrator.transitions import Move
+
+
+@dataclass(frozen=True)
+class Archival:
+    cancelled: list[Task]
+    left_waiting: list[Task]
+
+
+def archive(store: Store, task_id: str) -> Archival:
+    """Archive a task together with its unfinished subtasks, at any depth."""
+    with store.transaction():
+        root = store.tasks.get(task_id)
+        archived = [root]
+        _archive_one(store, root)
+        for task in archived:
+            for subtask in store.parts.subtasks(task.id):
+                if not subtask.closed:
+                    _archive_one(store, subtask)
+                    archived.append(subtask)
+        abandoned = [task for task in archived if not task.finished]
+        waiting = {other.id: other for task in abandoned for other in store.links.dependants(task.id)}
+        return Archival(archived[1:], [task for task in waiting.values() if not task.closed])
+
+
+def _archive_one(store: Store, task: Task) -> None:
+    # From here on only completed_at tells whether it was finished, and another program may have reopened it.
+    completed_at = (task.completed_at or store.now()) if task.status == Status.DONE else None
+    store.tasks.move(task, Move.ARCHIVE, completed_at=completed_at, **UNCLAIMED)
+    if task.current_run_id:
+        store.runs.close(task.current_run_id, "reclaimed")
+    store.events.add(task.id, "archived", run_id=task.current_run_id)

@@ -1,0 +1,99 @@
+"""Completing a task."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator import limits
+from orchestrator.board.actor import PERSON, Actor
+from orchestrator.board.claims import UNCLAIMED, close_run
+from orchestrator.board.readiness import open_prerequisites, release_dependants, settle
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+from orchestrator.transitions import Move
+
+_TASK_ID = re.compile(r"\bt_[0-9a-f]{8,}\b")
+_EVENT_SUMMARY_CHARACTERS = 400
+_SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind": None, "block_recurrences": 0}
+
+
+@dataclass(frozen=True)
+class Report:
+    result: str | None = None
+    summary: str | None = None
+    metadata: dict[str, Any] | None = None
+    # The tasks that the worker says it created.
+    created_cards: Sequence[str] = ()
+
+    @property
+    def handoff(self) -> str | None:
+        return self.summary or self.result
+
+
+@dataclass(frozen=True)
+class Completion:
+    now_ready: Sequence[Task] = ()
+    # Not empty if the task is a root that went back to wait for new subtasks.
+    waits_for: Sequence[Task] = ()
+
+
+def complete(store: Store, task_id: str, report: Report | None = None, actor: Actor = PERSON) -> Completion:
+    report = report or Report()
+    limits.check_text("result", report.result)
+    limits.check_text("summary", report.summary)
+    limits.check_text("metadata", json.dumps(report.metadata, ensure_ascii=False))
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        actor.check_may_change(task)
+        phantoms = [card for card in report.created_cards if not _was_created_by(store, card, task, actor)]
+        if not phantoms:
+            return _complete(store, task, report)
+        store.events.add(task.id, "completion_blocked_hallucination", {"phantom_cards": phantoms}, task.current_run_id)
+    raise Conflict(
+        f"Cannot complete {task_id}: {', '.join(phantoms)} is not a task that this worker created. "
+        "Correct the list of created cards, and complete again."
+    )
+
+
+def has_new_subtasks(store: Store, task: Task) -> bool:
+    """Whether a running root was given more to wait for."""
+    return task.status == Status.RUNNING and store.links.is_waiting(task.id) and bool(store.parts.subtasks(task.id))
+
+
+def delegate(store: Store, root: Task, report: Report) -> Completion:
+    """End a root's run and send it back to wait, inside the caller's transaction."""
+    waits_for = open_prerequisites(store, root.id)
+    for task in waits_for:
+        if store.parts.root(task.id) is None:
+            store.parts.add(task.id, root.id)
+    run_id = close_run(store, root, "delegated", summary=report.handoff, metadata=report.metadata)
+    store.events.add(root.id, "dependency_wait", {"parents": [task.id for task in waits_for]}, run_id)
+    settle(store, store.tasks.move(root, Move.DELEGATE, **UNCLAIMED, **_SUCCEEDED))
+    return Completion(waits_for=waits_for)
+
+
+def _complete(store: Store, task: Task, report: Report) -> Completion:
+    if has_new_subtasks(store, task):
+        return delegate(store, task, report)
+    if task.status in (Status.TODO, Status.BLOCKED) and (waits_for := open_prerequisites(store, task.id)):
+        listed = ", ".join(f"{other.id} ({other.title})" for other in waits_for)
+        raise Conflict(f"Cannot complete {task.id}: it waits for {listed}. Complete or unlink that first.")
+    result = report.result or report.summary or task.result
+    store.tasks.move(task, Move.COMPLETE, result=result, completed_at=store.now(), **UNCLAIMED, **_SUCCEEDED)
+    run_id = close_run(store, task, "completed", summary=report.handoff, metadata=report.metadata)
+    first_line = (report.handoff or "").strip().partition("\n")[0][:_EVENT_SUMMARY_CHARACTERS]
+    store.events.add(
+        task.id, "completed", {"result_len": len(report.result or ""), "summary": first_line or None}, run_id
+    )
+    named = dict.fromkeys(_TASK_ID.findall(f"{report.summary} {report.result}"))
+    if unknown := [task_id for task_id in named if store.tasks.find(task_id) is None]:
+        store.events.add(task.id, "suspected_hallucinated_references", {"phantom_refs": unknown}, run_id)
+    return Completion(now_ready=release_dependants(store, task.id))
+
+
+def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> bool:
+    card = store.tasks.find(card_id)
+    return card is not None and card.id != task.id and card.created_by in (task.assignee, actor.name)

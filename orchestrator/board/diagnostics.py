@@ -1,0 +1,129 @@
+"""Read-only rules that find tasks in trouble, each with a stable code and its remedies."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal
+
+from orchestrator.board.holds import holder
+from orchestrator.domain import Event, Status, Task
+from orchestrator.store.store import Store
+from orchestrator.store.tasks import TaskFilter
+
+Severity = Literal["warning", "error", "critical"]
+SEVERITIES: tuple[Severity, ...] = ("warning", "error", "critical")
+
+_DAY = 24 * 3600
+_FAILURES, _CRASHES = 3, 2
+_GATED, _PHANTOM = "completion_blocked_hallucination", "suspected_hallucinated_references"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    task_id: str
+    kind: str
+    severity: Severity
+    message: str
+    remedies: tuple[str, ...]
+
+
+def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
+    """Worst first, for one task or the whole board."""
+    if task_id:
+        tasks = [store.tasks.get(task_id)]
+    else:
+        flagged = set(store.events.tasks_with(_PHANTOM))
+        tasks = [task for task in store.tasks.matching(TaskFilter()) if not task.closed or task.id in flagged]
+    found = [diagnostic for task in tasks for rule in _RULES for diagnostic in rule(store, task)]
+    return sorted(found, key=lambda diagnostic: -SEVERITIES.index(diagnostic.severity))
+
+
+def _listed(event: Event, field: str) -> str:
+    return ", ".join(map(str, event.payload.get(field) or ())) if isinstance(event.payload, dict) else "a task"
+
+
+def _hallucinated_cards(store: Store, task: Task) -> Iterator[Diagnostic]:
+    event = store.events.latest(task.id, _GATED, "completed")
+    if event and event.kind == _GATED and not task.closed:
+        message = f"its worker claimed to have created {_listed(event, 'phantom_cards')}, so completion was refused"
+        remedies = (f"triago log {task.id}", f"triago reassign {task.id} PROFILE --reclaim")
+        yield Diagnostic(task.id, "hallucinated_cards", "error", message, remedies)
+
+
+def _prose_phantom_refs(store: Store, task: Task) -> Iterator[Diagnostic]:
+    event = store.events.latest(task.id, _PHANTOM, "completed", "edited")
+    if event and event.kind == _PHANTOM:
+        message = f"its summary names {_listed(event, 'phantom_refs')}, which is not on this board"
+        yield Diagnostic(task.id, "prose_phantom_refs", "warning", message, (f"triago edit {task.id} --summary TEXT",))
+
+
+def _repeated_failures(store: Store, task: Task) -> Iterator[Diagnostic]:
+    if task.consecutive_failures < _FAILURES or task.closed:
+        return
+    outcome = next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None)
+    first = {
+        "spawn_failed": f"triago profile show {task.assignee}",
+        "timed_out": "split the work, or create it again with a longer --max-runtime",
+    }.get(outcome or "", f"triago log {task.id}")
+    then = (
+        f"triago unblock {task.id}" if task.status == Status.BLOCKED else f"triago reassign {task.id} PROFILE --reclaim"
+    )
+    message = f"it failed {task.consecutive_failures} times in a row, last as {outcome}: {task.last_failure_error}"
+    yield Diagnostic(
+        task.id, "repeated_failures", _graded(task.consecutive_failures, _FAILURES), message, (first, then)
+    )
+
+
+def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
+    outcomes = [run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome]
+    crashes = len(list(takewhile(lambda outcome: outcome == "crashed", outcomes)))
+    if crashes >= _CRASHES and not task.closed:
+        message = f"its worker starts, but crashed {crashes} times in a row"
+        yield Diagnostic(task.id, "repeated_crashes", _graded(crashes, _CRASHES), message, (f"triago log {task.id}",))
+
+
+def _graded(count: int, threshold: int) -> Severity:
+    return "critical" if count >= 2 * threshold else "error"
+
+
+def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
+    if task.status != Status.BLOCKED:
+        return
+    event = store.events.latest(task.id, "blocked", "gave_up", "commented")
+    if (event is None or event.kind != "commented") and (age := store.now() - (event or task).created_at) > _DAY:
+        message = f"it has been blocked for {age // 3600} hours, and nobody has commented"
+        remedies = (f"triago unblock {task.id} --reason TEXT", f"triago archive {task.id}")
+        yield Diagnostic(task.id, "stuck_in_blocked", "warning", message, remedies)
+
+
+def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
+    if task.status != Status.TRIAGE or holder(store, task.id):
+        return
+    setback = store.setbacks.find(task.id)
+    if setback and setback.next_at is None:
+        remedies = (f"triago edit {task.id} --body TEXT", f"triago retry {task.id}")
+        yield Diagnostic(task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {setback.reason}", remedies)
+    elif (age := store.now() - task.created_at) > _DAY:
+        remedies = (f"triago decompose {task.id}", f"triago hold {task.id}")
+        yield Diagnostic(
+            task.id, "stuck_in_triage", "warning", f"it has waited {age // 3600} hours for a plan", remedies
+        )
+
+
+def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
+    for other in store.links.prerequisites(task.id) if not task.closed else ():
+        if other.closed and not other.finished:
+            message = f"it waits for {other.title} ({other.id}), which was archived unfinished"
+            remedies = (f"triago unlink {other.id} {task.id}", f"triago archive {task.id}")
+            yield Diagnostic(task.id, "stranded_dependant", "error", message, remedies)
+
+
+_RULES = (
+    _hallucinated_cards,
+    _prose_phantom_refs,
+    _repeated_failures,
+    _repeated_crashes,
+    _stuck_in_blocked,
+    _stuck_in_triage,
+    _stranded_dependant,
+)

@@ -1,0 +1,75 @@
+"""A person's changes to a task's text, priority, tags and recorded result."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator import limits
+from orchestrator.domain import Task
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+
+
+@dataclass(frozen=True)
+class Edit:
+    """None leaves a field as it is."""
+
+    title: str | None = None
+    body: str | None = None
+    priority: int | None = None
+    add_tags: Sequence[str] = ()
+    remove_tags: Sequence[str] = ()
+    result: str | None = None
+    summary: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+def edit(store: Store, task_id: str, change: Edit) -> list[str]:
+    """Return the names of the fields that changed."""
+    _check(change)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        wanted = {"title": change.title and change.title.strip(), "body": change.body, "result": change.result}
+        text = {name: value for name, value in wanted.items() if value not in (None, getattr(task, name))}
+        if text:
+            store.tasks.update(task, **text)
+        fields = [*text, *_retag(store, task, change), *_amend_handoff(store, task, change)]
+        if fields:
+            store.events.add(task.id, "edited", {"fields": fields})
+        if change.priority not in (None, task.priority):
+            store.tasks.update(task, priority=change.priority)
+            store.events.add(task.id, "reprioritized", {"priority": change.priority})
+            fields.append("priority")
+        return fields
+
+
+def _check(change: Edit) -> None:
+    if change.title is not None:
+        limits.check_title(change.title.strip())
+    for name in ("body", "result", "summary"):
+        limits.check_text(name, getattr(change, name))
+    limits.check_text("metadata", json.dumps(change.metadata, ensure_ascii=False))
+    limits.check_number("priority", change.priority, -limits.MAX_NUMBER)
+    for tag in change.add_tags:
+        limits.check_name("tag", tag)
+
+
+def _retag(store: Store, task: Task, change: Edit) -> list[str]:
+    before = store.tasks.tags(task.id)
+    store.tasks.add_tags(task.id, change.add_tags)
+    store.tasks.remove_tags(task.id, change.remove_tags)
+    return ["tags"] if store.tasks.tags(task.id) != before else []
+
+
+def _amend_handoff(store: Store, task: Task, change: Edit) -> list[str]:
+    report = {name: value for name in ("summary", "metadata") if (value := getattr(change, name)) is not None}
+    if (report or change.result is not None) and not task.finished:
+        raise Conflict(f"{task.id} is not done, so it has no result to edit. Use `triago complete`.")
+    if report:
+        completed = [run.id for run in store.runs.of(task.id) if run.outcome == "completed"]
+        if completed:
+            store.runs.update(completed[-1], **report)
+        else:
+            store.runs.close(store.runs.open(task), "completed", **report)
+    return list(report)

@@ -1,0 +1,94 @@
+"""Subtasks: what they inherit, and how a root gains more of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from orchestrator.board.actor import Actor
+from orchestrator.board.assignment import assignee_name
+from orchestrator.board.create import NewTask, check, create, insert
+from orchestrator.board.readiness import settle
+from orchestrator.domain import Status, Task, Workspace
+from orchestrator.store.store import Store
+
+
+def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee: str | None, author: str) -> Task:
+    """A subtask, not yet written, with all that it inherits."""
+    task_id = store.tasks.unused_id()
+    return Task(
+        id=task_id,
+        title=title,
+        body=body,
+        assignee=assignee,
+        status=Status.TODO,
+        created_by=author,
+        created_at=store.now(),
+        tenant=root.tenant,
+        priority=root.priority,
+        project_id=root.project_id,
+        workspace_kind=root.workspace_kind,
+        # A scratch folder belongs to one task, and git checks a branch out in one place only.
+        workspace_path=root.workspace_path if _is_shared(store, root) else None,
+        branch_name=root.branch_name and f"{root.branch_name}-{task_id}",
+        skills=root.skills,
+        max_runtime_seconds=root.max_runtime_seconds,
+        max_retries=root.max_retries,
+    )
+
+
+def _is_shared(store: Store, root: Task) -> bool:
+    known = store.workspaces.of(root.id)
+    fell_back_to_scratch = known.path and not known.branch
+    return root.workspace_kind != "scratch" and not fell_back_to_scratch
+
+
+def insert_subtask(
+    store: Store,
+    root: Task,
+    subtask: Task,
+    waits_for: Sequence[str],
+    plan_id: int | None = None,
+    plan_key: str | None = None,
+) -> None:
+    """Write a subtask and make its root wait for it, inside the caller's transaction."""
+    insert(store, subtask, waits_for, store.tasks.tags(root.id), by=subtask.created_by, from_decompose_of=root.id)
+    store.tasks.copy_subscriptions(root.id, subtask.id)
+    store.parts.add(subtask.id, root.id, plan_id, plan_key)
+    store.links.add(subtask.id, root.id)
+    if repository := store.workspaces.of(root.id).repository:
+        store.workspaces.put(Workspace(subtask.id, repository=repository))
+
+
+def create_as(store: Store, actor: Actor, new: NewTask) -> Task:
+    """Create a task. One that a root's judge creates is a subtask of that root, unless it waits for the root."""
+    with store.transaction():
+        own = store.tasks.find(actor.task_id) if actor.task_id else None
+        if own is None:
+            return create(store, new)
+        actor.check_may_change(own)
+        earlier = store.parts.subtasks(own.id)
+        if not earlier or own.id in new.parents:
+            return create(store, replace(new, tenant=new.tenant or own.tenant))
+        if new.triage or new.hold or new.idempotency_key or new.workspace != "scratch":
+            return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
+        check(new)
+        assignee = assignee_name(new.assignee) or own.assignee
+        inherited = subtask_of(store, own, new.title.strip(), new.body, assignee, new.created_by)
+        subtask = replace(
+            inherited,
+            priority=new.priority or own.priority,
+            skills=tuple(dict.fromkeys([*own.skills, *new.skills])),
+            max_runtime_seconds=new.max_runtime_seconds or own.max_runtime_seconds,
+            max_retries=new.max_retries or own.max_retries,
+        )
+        # Waiting for the finished subtasks costs nothing, and brings their handoffs and branches.
+        waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
+        insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)))
+        store.tasks.add_tags(subtask.id, new.tags)
+        return settle(store, subtask)
+
+
+def _adopt(store: Store, root: Task, task: Task) -> Task:
+    if store.parts.root(task.id) is None and store.links.add(task.id, root.id):
+        store.parts.add(task.id, root.id)
+        store.events.add(root.id, "linked", {"parent": task.id, "child": root.id})
+    return task

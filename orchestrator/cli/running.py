@@ -1,0 +1,187 @@
+"""The verbs that start and end a task's runs."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.arguments import Verbs, actor, board_of, duration, text_from
+from orchestrator.cli.bulk import Told, change_each
+from orchestrator.cli.card_flags import add_report_flags
+from orchestrator.errors import UsageError
+
+if TYPE_CHECKING:
+    from orchestrator.store.store import Store
+
+_OWN = "a worker may leave out its own"
+
+
+def register(verbs: Verbs) -> None:
+    claim = verbs.add("claim", _claim, "take a ready task, to work on it yourself")
+    claim.add_argument("id", metavar="ID")
+    claim.add_argument("--ttl", metavar="TIME", type=duration, default=900, help="how long without a heartbeat (900 s)")
+
+    heartbeat = verbs.add("heartbeat", _heartbeat, "show that a run is alive, and extend its claim")
+    heartbeat.add_argument("id", metavar="ID", nargs="?", help=_OWN)
+    heartbeat.add_argument("--note", metavar="TEXT")
+
+    complete = verbs.add("complete", _complete, "mark tasks done")
+    complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN)
+    add_report_flags(complete)
+    complete.add_argument(
+        "--created-card",
+        metavar="ID",
+        action="append",
+        default=[],
+        help="a task that this run created; it is checked (repeatable)",
+    )
+
+    block = verbs.add("block", _block, "stop a task until a person unblocks it")
+    block.add_argument("id", metavar="ID", help=_OWN)
+    block.add_argument("reason", nargs="*", help="- reads standard input")
+    block.add_argument("--ids", metavar="ID", nargs="+", default=[], help="block these too")
+
+    unblock = verbs.add("unblock", _unblock, "put blocked tasks back in the queue")
+    unblock.add_argument("ids", metavar="ID", nargs="+")
+    unblock.add_argument("--reason", metavar="TEXT", help="added as a comment, which the next worker reads")
+
+    retry = verbs.add("retry", _retry, "have automation try a parked, guarded or blocked task again now")
+    retry.add_argument("ids", metavar="ID", nargs="+")
+
+    reclaim = verbs.add("reclaim", _reclaim, "stop a task's worker and put the task back in the queue")
+    reclaim.add_argument("id", metavar="ID")
+    reclaim.set_defaults(profile=None, reclaim=True)
+    reassign = verbs.add("reassign", _reclaim, "give a task to another profile")
+    reassign.add_argument("id", metavar="ID")
+    reassign.add_argument("profile", help="a profile's name, or none")
+    reassign.add_argument("--reclaim", action="store_true", help="stop its worker first, if it is running")
+    for parser in (reclaim, reassign):
+        parser.add_argument("--reason", metavar="TEXT", default="")
+
+    archive = verbs.add("archive", _archive, "put tasks away, with their unfinished subtasks, and stop their workers")
+    archive.add_argument("ids", metavar="ID", nargs="+")
+
+
+def _or_own(ids: list[str]) -> list[str]:
+    if own := ids or list(filter(None, [actor().task_id])):
+        return own
+    raise UsageError("Give a task's id.")
+
+
+def _claim(args: argparse.Namespace) -> int:
+    from orchestrator.board.claims import claim
+
+    def change(store: "Store", task_id: str) -> Told:
+        task = claim(store, task_id, args.ttl)
+        details = {"run_id": task.current_run_id, "lock": task.claim_lock, "expires": task.claim_expires}
+        return [f"Claimed {task.id} (run {task.current_run_id}) for {args.ttl} s"], details
+
+    return change_each(args, [args.id], change)
+
+
+def _heartbeat(args: argparse.Namespace) -> int:
+    from orchestrator.board.claims import heartbeat
+
+    def change(store: "Store", task_id: str) -> Told:
+        heartbeat(store, task_id, args.note, actor())
+        return [f"Heartbeat recorded for {task_id}"], {}
+
+    return change_each(args, _or_own([args.id] if args.id else []), change)
+
+
+def _complete(args: argparse.Namespace) -> int:
+    from orchestrator.board.completion import Report, complete
+    from orchestrator.cli.plan_view import named
+
+    ids = _or_own(args.ids)
+    if len(set(ids)) > 1 and (args.summary is not None or args.metadata is not None):
+        raise UsageError("--summary and --metadata describe one task's work. Complete the tasks one at a time.")
+    report = Report(args.result, text_from("summary", args.summary, None), args.metadata, args.created_card)
+
+    def change(store: "Store", task_id: str) -> Told:
+        done = complete(store, task_id, report, actor())
+        lines = [
+            f"{task_id} waits for its new subtasks, and is then judged again"
+            if done.waits_for
+            else f"Completed {task_id}"
+        ]
+        lines += [f"  now ready: {named(task)}" for task in done.now_ready]
+        return lines, {"promoted": [t.id for t in done.now_ready], "waits_for": [t.id for t in done.waits_for]}
+
+    return change_each(args, ids, change)
+
+
+def _block(args: argparse.Namespace) -> int:
+    from orchestrator.board.blocking import block
+
+    own = actor().task_id
+    omits_id = own and args.id != own and not re.fullmatch(r"t_\w+", args.id)
+    first, words = (str(own), [args.id, *args.reason]) if omits_id else (args.id, args.reason)
+    reason = text_from("reason", " ".join(words), None) or "no reason was given"
+
+    def change(store: "Store", task_id: str) -> Told:
+        block(store, task_id, reason, actor())
+        return [f"Blocked {task_id}"], {}
+
+    return change_each(args, [first, *args.ids], change)
+
+
+def _unblock(args: argparse.Namespace) -> int:
+    from orchestrator.board.blocking import unblock
+
+    def change(store: "Store", task_id: str) -> Told:
+        task = unblock(store, task_id, args.reason, actor())
+        return [f"Unblocked {task.id} ({task.status})"], {"status": task.status}
+
+    return change_each(args, args.ids, change)
+
+
+def _retry(args: argparse.Namespace) -> int:
+    from orchestrator.board.blocking import retry
+    from orchestrator.triage import automation
+
+    def change(store: "Store", task_id: str) -> Told:
+        task = retry(store, task_id, actor())
+        if task.status == "triage":
+            with automation.changing(board_of(args).home) as state:
+                state.resume()
+        return [f"{task.id} will be tried again ({task.status})"], {"status": task.status}
+
+    return change_each(args, args.ids, change)
+
+
+def _reclaim(args: argparse.Namespace) -> int:
+    from orchestrator.board.assignment import assign
+    from orchestrator.dispatch.stopping import reclaim
+
+    def change(store: "Store", task_id: str) -> Told:
+        if args.reclaim:
+            task = reclaim(board_of(args), store, task_id, args.reason, actor(), reassign_to=args.profile)
+        else:
+            task = assign(store, task_id, args.profile)
+        return [f"{task.id} is {task.status}, for {task.assignee or 'nobody'}"], {
+            "status": task.status,
+            "assignee": task.assignee,
+        }
+
+    return change_each(args, [args.id], change)
+
+
+def _archive(args: argparse.Namespace) -> int:
+    from orchestrator.cli.plan_view import named
+    from orchestrator.dispatch.stopping import archive_and_stop
+
+    gone: set[str] = set()
+
+    def change(store: "Store", task_id: str) -> Told:
+        if task_id in gone:
+            return [], {"cancelled": [], "left_waiting": []}
+        done = archive_and_stop(board_of(args), store, task_id, actor())
+        gone.update(task.id for task in done.cancelled)
+        waiting = [task for task in done.left_waiting if task.id not in args.ids]
+        lines = [f"Archived {task_id}", *(f"  cancelled: {named(task)}" for task in done.cancelled)]
+        lines += [f"  left waiting: {named(task)}" for task in waiting]
+        if waiting:
+            lines.append("Unfinished work releases nothing. To free a task: triago unlink PARENT CHILD")
+        return lines, {"cancelled": [t.id for t in done.cancelled], "left_waiting": [t.id for t in waiting]}
+
+    return change_each(args, args.ids, change)

@@ -1,0 +1,1 @@
+"""Running the work: the tick, lanes, workspaces and process control."""

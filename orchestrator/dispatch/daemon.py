@@ -1,0 +1,92 @@
+"""`triago daemon`: ticks whenever something may have changed, and at least once an interval."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from orchestrator.board.board import Board
+from orchestrator.dispatch.tick import Dispatcher, Options, Tick
+from orchestrator.errors import TriagoError
+from orchestrator.home import DEFAULT_BOARD, Home
+from orchestrator.locks import locked
+from orchestrator.triage.outcome import Outcome
+from profiles.profile import ProfileError
+
+_POLL_SECONDS = 0.03
+# Workers' time limits, the files of the home, and tasks that could not start are looked at this often.
+_WATCH_SECONDS = 1.0
+
+
+def run_daemon(
+    home: Home,
+    options: Options,
+    stop: threading.Event,
+    on_tick: Callable[[Tick], None],
+    on_plan: Callable[[Outcome], None],
+) -> None:
+    home.ensure()
+    # The shared lock only tells `show` that a daemon is there.
+    with locked(home.daemon_lock, wait=5, shared=True), closing(Dispatcher(home, options)) as dispatcher:
+        # A board that is there from the start wakes us from its first card.
+        with suppress(TriagoError), (options.board or Board.named(home, DEFAULT_BOARD)).write():
+            pass
+        dispatcher.warm_up()
+        thorough = True
+        while not stop.is_set():
+            # Read before the tick, so that a change made during it brings another.
+            versions, files = _versions(dispatcher), _files(home)
+            try:
+                tick = dispatcher.tick(thorough=thorough)
+            except (TriagoError, ProfileError, OSError) as error:
+                tick = Tick(notices=[f"the tick failed: {error}"], broken=True)
+            thorough = False
+            on_tick(tick)
+            due = time.monotonic() + _pause(tick, dispatcher)
+            next_look = time.monotonic() + _WATCH_SECONDS
+            while not stop.is_set():
+                time.sleep(_POLL_SECONDS)
+                now = time.monotonic()
+                if now >= due or _versions(dispatcher) != versions or not dispatcher.auto.finished.empty():
+                    break
+                if any(child.poll() is not None for child in dispatcher.children):
+                    break
+                if now >= next_look:
+                    next_look = now + _WATCH_SECONDS
+                    if _files(home) != files:
+                        break
+            while not dispatcher.auto.finished.empty():
+                on_plan(dispatcher.auto.finished.get())
+
+
+def _versions(dispatcher: Dispatcher) -> list[int]:
+    return [store.outside_changes() for store in dispatcher.stores.values()]
+
+
+def _files(home: Home) -> list[object]:
+    """Changes when a setting, a profile or the set of boards does."""
+    folders = [home.roster.folder(name) for name in home.roster.names()]
+    names = ("config.yaml", ".env", "profile.yaml", "active_profile")
+    stamps: list[object] = [*folders]
+    for path in [*(f"{folder}/{name}" for folder in folders for name in names), f"{home.state_folder}/automation.json"]:
+        with suppress(OSError):
+            stamps.append(os.stat(path).st_mtime_ns)  # noqa: PTH116
+    for slug in home.board_slugs():
+        with suppress(OSError):
+            stamps.append(home.board_file(slug).stat().st_ino)
+    return stamps
+
+
+def _pause(tick: Tick, dispatcher: Dispatcher) -> float:
+    """The longest that we may wait if nothing changes."""
+    if tick.stopping:
+        return 0.1
+    waits = [dispatcher.config.kanban.dispatch_interval_seconds]
+    if tick.auto.again_at:
+        waits.append(tick.auto.again_at - time.time())
+    reports = tick.reports.values()
+    # Another dispatcher's workers end without waking us, if they are on a board that we do not watch.
+    if tick.live_workers or any(r.spawn_failed or r.skipped_locked or r.is_full for r in reports):
+        waits.append(_WATCH_SECONDS)
+    return min(waits)

@@ -1,0 +1,75 @@
+"""A worker's environment: who it is, its own profile's secrets, and nobody else's."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from orchestrator.board.board import Board
+from orchestrator.credentials import dotenv_in
+from orchestrator.domain import Task
+from orchestrator.home import Home
+from profiles.profile import ProfileError
+from profiles.yaml_file import read_text
+
+_SECRET_NAME = re.compile(
+    r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_", re.IGNORECASE
+)
+_ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
+_ESSENTIAL = re.compile(r"PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)")
+# The variables that a config takes a key from.
+_CONFIG_VARIABLE = re.compile(r"""key_env["']?\s*:\s*["']?(\w+)|\$\{(\w+)\}""")
+
+
+def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
+    """The spec's variables."""
+    home, profile = board.home, str(task.assignee).lower()
+    variables = {
+        "HERMES_HOME": home.roster.folder(profile),
+        "HERMES_PROFILE": profile,
+        "HERMES_KANBAN_TASK": task.id,
+        "HERMES_KANBAN_RUN_ID": task.current_run_id,
+        "HERMES_KANBAN_CLAIM_LOCK": task.claim_lock,
+        "HERMES_KANBAN_DB": board.path,
+        "HERMES_KANBAN_BOARD": board.slug,
+        "HERMES_KANBAN_HOME": home.kanban_root if home.kanban_root != home.root else None,
+        "HERMES_KANBAN_WORKSPACE": workspace,
+        "HERMES_KANBAN_WORKSPACES_ROOT": board.workspaces,
+        "HERMES_KANBAN_BRANCH": task.branch_name,
+        "HERMES_TENANT": task.tenant,
+        "TERMINAL_CWD": workspace,
+        "PWD": workspace,
+    }
+    return {name: str(value) for name, value in variables.items() if value}
+
+
+def for_triagos_own(home: Home) -> dict[str, str]:
+    """The model lane runs no code but ours, and needs the key of its model."""
+    return {name: value for name, value in home.environ.items() if not _ANOTHER_RUNS.match(name)}
+
+
+def for_agent(home: Home, profile: str) -> dict[str, str]:
+    folder = home.roster.folder(profile.lower())
+    withheld = _named_by_profiles(home)
+    inherited = {
+        name: value
+        for name, value in for_triagos_own(home).items()
+        if _ESSENTIAL.fullmatch(name) or not (name in withheld or _SECRET_NAME.search(name))
+    }
+    # Left unset, gh would use the login in ~/.config/gh.
+    environment = inherited | {"GH_CONFIG_DIR": str(folder / "gh")} | dotenv_in(folder)
+    # Last, so that `triago` is found and our Python shadows nothing.
+    path = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+    return environment | {"PATH": os.pathsep.join(path)}
+
+
+def _named_by_profiles(home: Home) -> set[str]:
+    """Variables that belong to some profile, which the dispatcher's shell may have exported."""
+    names: set[str] = set()
+    for folder in map(home.roster.folder, home.roster.names()):
+        try:
+            names.update(dotenv_in(folder))
+            names.update(name for pair in _CONFIG_VARIABLE.findall(read_text(folder / "config.yaml")) for name in pair)
+        except ProfileError:
+            continue
+    return names

@@ -1,0 +1,88 @@
+"""Says why a task is not running. It reads no config, so that `show` stays quick."""
+
+import time
+
+from orchestrator.board.board import Board
+from orchestrator.board.holds import holder
+from orchestrator.board.readiness import open_prerequisites
+from orchestrator.domain import Event, Status, Task
+from orchestrator.locks import is_held
+from orchestrator.store.store import Store
+from orchestrator.triage import automation
+
+
+def why_not_running(board: Board, store: Store, task: Task) -> str | None:
+    if task.closed or task.status == Status.RUNNING:
+        return None
+    if task.status == Status.BLOCKED:
+        reason = (
+            _field(store.events.latest(task.id, "blocked"), "reason")
+            or task.last_failure_error
+            or "no reason was given"
+        )
+        return f"blocked: {reason.rstrip('.')}. To go on: triago unblock {task.id}"
+    if held := holder(store, task.id):
+        return f"{'it' if held == task.id else f'its root {held}'} is held. To go on: triago release {held}"
+    if task.status == Status.TRIAGE:
+        return _in_triage(board, store, task)
+    if task.status not in (Status.TODO, Status.READY):
+        return f"its status is {task.status}, which the dispatcher leaves alone"
+    if waits_for := open_prerequisites(store, task.id):
+        stuck = "".join(f"; {t.id} is {t.status}" for t in waits_for if t.status in (Status.BLOCKED, Status.ARCHIVED))
+        return f"it waits for {', '.join(f'{other.title} ({other.id})' for other in waits_for)}{stuck}"
+    if not task.assignee:
+        return f"it needs an assignee: triago assign {task.id} PROFILE"
+    return _in_the_queue(board, store, task)
+
+
+def _in_triage(board: Board, store: Store, task: Task) -> str:
+    by_hand = f"To plan it now: triago decompose {task.id}"
+    if store.leases.find(task.id):
+        from orchestrator.triage.lease import is_taken
+
+        if is_taken(store, task.id):
+            return "it is being planned"
+    if store.setbacks.find(task.id):
+        from orchestrator.triage.backoff import standing
+
+        setback = standing(store, task)
+        if setback and setback.next_at is None:
+            return f"it is parked: {setback.reason.rstrip('.')}. Edit it, comment on it, or run: triago retry {task.id}"
+        if setback and setback.next_at and setback.next_at > store.now():
+            when = time.strftime("%H:%M:%S", time.localtime(setback.next_at))
+            return f"auto-decompose tries again at {when}, after: {setback.reason}"
+    if any(not subtask.closed for subtask in store.parts.subtasks(task.id)):
+        return "it is back in triage, but its plan still has unfinished subtasks"
+    reason = automation.read(board.home).notice or _no_dispatcher(board) or "it waits its turn for auto-decompose"
+    return f"{reason.rstrip('.')}. {by_hand}"
+
+
+def _in_the_queue(board: Board, store: Store, task: Task) -> str:
+    from orchestrator.dispatch.guards import EXPLAINED
+    from orchestrator.dispatch.workspaces import shares_busy_folder
+
+    last, workers = store.events.latest(task.id), store.workers.all()
+    if last and last.kind == "skipped_nonspawnable":
+        return _field(last, "remedy") or f"nothing can run {task.assignee}"
+    if last and last.kind == "respawn_guarded":
+        reason = EXPLAINED.get(_field(last, "reason"), "a respawn guard holds it")
+        return f"{reason}. To run it now: triago retry {task.id}"
+    if not board.home.roster.find(task.assignee or ""):
+        return f"there is no profile '{task.assignee}'"
+    if any(worker.task_id == task.id for worker in workers):
+        return "the worker of its last run has not ended yet"
+    if shares_busy_folder(board, store, task, workers):
+        return f"another task is working in {task.workspace_path}"
+    return _no_dispatcher(board) or "it waits for a free place: see kanban.max_spawn and kanban.max_in_progress"
+
+
+def _no_dispatcher(board: Board) -> str | None:
+    if is_held(board.home.gateway_lock):
+        return "dispatching is left to a running Hermes gateway"
+    return (
+        None if is_held(board.home.daemon_lock, by_sharers=True) else "no dispatcher is running: start `triago daemon`"
+    )
+
+
+def _field(event: Event | None, name: str) -> str:
+    return str(event.payload.get(name) or "") if event and isinstance(event.payload, dict) else ""

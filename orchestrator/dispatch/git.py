@@ -1,0 +1,77 @@
+"""The git commands that worktree workspaces need."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from orchestrator.errors import TriagoError
+
+_TIMEOUT_SECONDS = 120
+# Our commits are bookkeeping: they need no identity, signature or hook of the user's.
+_AS_TRIAGO = ("user.name=Triago", "user.email=triago@localhost", "commit.gpgsign=false", f"core.hooksPath={os.devnull}")
+
+
+class WorkspaceError(TriagoError):
+    pass
+
+
+def git(folder: Path, *words: str, as_triago: bool = False) -> str:
+    settings = [word for setting in _AS_TRIAGO * as_triago for word in ("-c", setting)]
+    # Started from a git hook, we would inherit variables that point at another repository.
+    environment = {
+        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    }
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *settings, *words],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise WorkspaceError(f"cannot run git: {error}") from None
+    if done.returncode:
+        raise WorkspaceError(f"git {words[0]} failed in {folder}: {' '.join((done.stderr or done.stdout).split())}")
+    return done.stdout.strip()
+
+
+def succeeds(folder: Path, *words: str) -> bool:
+    try:
+        git(folder, *words)
+    except WorkspaceError:
+        return False
+    return True
+
+
+def has_branch(repository: Path, branch: str) -> bool:
+    return succeeds(repository, "show-ref", "--verify", "--quiet", f"refs/heads/{branch}")
+
+
+def add_worktree(repository: Path, path: Path, branch: str, start: str) -> None:
+    git(repository, "check-ref-format", "--branch", branch)
+    # --force only takes over our own path, if its folder was deleted by hand.
+    force = ["--force"] * (f"worktree {path}\n" in git(repository, "worktree", "list", "--porcelain") + "\n")
+    target = [str(path), branch] if has_branch(repository, branch) else ["-b", branch, str(path), start]
+    git(repository, "worktree", "add", *force, *target)
+
+
+def commit_leftovers(worktree: Path, message: str) -> None:
+    if git(worktree, "status", "--porcelain"):
+        git(worktree, "add", "--all")
+        git(worktree, "commit", "--message", message, as_triago=True)
+
+
+def merge(worktree: Path, branch: str) -> bool:
+    """False if it does not go cleanly, in which case the worktree is as it was."""
+    if succeeds(worktree, "rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
+        # A merge that an earlier worker began is not ours to abort.
+        return False
+    try:
+        git(worktree, "merge", "--no-edit", "--ff", f"refs/heads/{branch}", as_triago=True)
+    except WorkspaceError:
+        succeeds(worktree, "merge", "--abort")
+        return False
+    return True

@@ -1,0 +1,74 @@
+"""Decides what runs a profile's work, or says why nothing can."""
+
+import os
+import shlex
+import shutil
+from dataclasses import dataclass, replace
+
+from orchestrator import config
+from orchestrator.credentials import Credentials
+from orchestrator.errors import TriagoError
+from orchestrator.home import Home
+from orchestrator.llm.resolve import resolve_for_worker
+from orchestrator.triage import automation
+from profiles.profile import AGENTS, DEFAULT, Profile, ProfileError
+
+COMMAND, MODEL, EMBEDDED = "command", "model", "embedded"
+
+
+@dataclass(frozen=True)
+class Lane:
+    # An agent's name, COMMAND, MODEL, or EMBEDDED for the model lane on the embedded model.
+    name: str
+    # The executable, and after it a command's own arguments.
+    argv: tuple[str, ...] = ()
+    extra_args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NoLane:
+    remedy: str
+    # Whether a root may fall back to the model lane.
+    lacks_agent: bool = False
+
+
+def lane_of(home: Home, assignee: str) -> Lane | NoLane:
+    if home.roster.find(assignee) is None:
+        return NoLane(
+            f"there is no profile '{assignee}'. Run `triago profile create {assignee} --agent AGENT`, or reassign"
+        )
+    profile = home.roster.get(assignee)
+    try:
+        return NoLane(profile.problem) if profile.problem else _lane(home, profile)
+    except ValueError as error:
+        return NoLane(f"the command of profile '{profile.name}' cannot be split into words: {error}")
+
+
+def _lane(home: Home, profile: Profile) -> Lane | NoLane:
+    if profile.command:
+        # A missing executable is found at the start, and counts as the task's failure.
+        executable, *arguments = shlex.split(profile.command)
+        return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
+    if profile.agent == MODEL:
+        return model_lane(home, profile.name)
+    choose = f"`triago profile set {profile.name} --agent {'|'.join(AGENTS)}`, or `--command CMD`"
+    if profile.agent and profile.agent not in AGENTS:
+        return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
+    agent = profile.agent or "hermes"
+    named = home.environ.get("HERMES_BIN") if agent == "hermes" else None
+    if found := shutil.which(named or agent, path=home.environ.get("PATH")):
+        return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
+    if profile.agent:
+        return NoLane(f"`{agent}` is not on the dispatcher's PATH. Install it, or run {choose}")
+    return NoLane(f"profile '{profile.name}' has no agent, and Hermes is not installed. Run {choose}", lacks_agent=True)
+
+
+def model_lane(home: Home, profile: str) -> Lane | NoLane:
+    own = replace(home, profile=profile.lower() or DEFAULT)
+    try:
+        endpoint = resolve_for_worker(config.load(own), Credentials.load(own))
+    except (TriagoError, ProfileError) as error:
+        return NoLane(str(error))
+    if problem := automation.lacking_consent(automation.read(home), endpoint):
+        return NoLane(problem)
+    return Lane(EMBEDDED if endpoint.api == "embedded" else MODEL)

@@ -1,0 +1,91 @@
+"""Starts one worker for a claimed task."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.board.board import Board
+from orchestrator.board.context import worker_context
+from orchestrator.config import KanbanSettings
+from orchestrator.dispatch import environment, workspaces
+from orchestrator.dispatch.lanes import COMMAND, EMBEDDED, MODEL, Lane
+from orchestrator.dispatch.presets import PYTHON, invocation
+from orchestrator.dispatch.register import register
+from orchestrator.domain import Task
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+from prompts.render import render
+
+# The leader of the worker's process group. It starts the agent only once its pid is on the board: the dispatcher
+# says so, or if that has died, it registers itself. It then leaves the exit status where any later dispatcher finds
+# it. The agent's words reach it as arguments, so the shell never interprets them.
+_LEADER = """
+python=$1 lane=$2 input=$3 status=$4; shift 4
+read -r go || "$python" -P -m orchestrator.dispatch.register $$ "$lane" || exit
+"$@" <"$input"
+echo $? >"$status"
+"""
+
+
+def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> "subprocess.Popen[bytes]":
+    """Raises TriagoError or OSError if the worker could not be started."""
+    run_id, profile = task.current_run_id or 0, task.assignee or ""
+    folder = board.run_folder(task.id, run_id)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    prepared = workspaces.prepare(board, store, task)
+    if (str(prepared.path), prepared.branch or task.branch_name) != (task.workspace_path, task.branch_name):
+        with store.transaction():
+            task = store.tasks.update(
+                task, workspace_path=str(prepared.path), branch_name=prepared.branch or task.branch_name
+            )
+    brief = folder / "brief.md"
+    with store.snapshot():
+        context, is_root = worker_context(store, task.id), bool(store.parts.subtasks(task.id))
+    guidance = render(
+        "worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=prepared.unmerged
+    )
+    brief.write_text(f"{guidance}\n\n{context}\n", encoding="utf-8")
+
+    identity = environment.identity(board, task, prepared.path)
+    call = invocation(lane, task, prepared.path, brief, identity)
+    is_ours = lane.name in (MODEL, EMBEDDED)
+    variables = environment.for_triagos_own(board.home) if is_ours else environment.for_agent(board.home, profile)
+    variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
+    executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
+    if not shutil.which(executable, path=variables.get("PATH")):
+        raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
+    leader = [PYTHON[0], lane.name, str(brief) if call.reads_brief else os.devnull, str(folder / "status")]
+    with _rotated(board.log(task.id), settings).open("ab") as log:
+        (folder / "log-start").write_text(str(log.tell()))
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", _LEADER, "triago-worker", *leader, *call.argv],
+            cwd=prepared.path,
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    assert process.stdin
+    try:
+        register(store, task.id, run_id, process.pid, lane.name, prepared.path, event="spawned")
+    except BaseException:
+        process.kill()
+        process.communicate()
+        raise
+    with suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(b"go\n")
+    return process
+
+
+def _rotated(log: Path, settings: KanbanSettings) -> Path:
+    log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if log.exists() and log.stat().st_size > settings.worker_log_rotate_bytes:
+        generations = [log, *(Path(f"{log}.{number}") for number in range(1, settings.worker_log_backup_count + 1))]
+        generations[-1].unlink(missing_ok=True)
+        for older, newer in zip(generations[::-1], generations[-2::-1], strict=False):
+            with suppress(FileNotFoundError):
+                newer.rename(older)
+    return log

@@ -1,0 +1,38 @@
+"""Puts a worker's pid on the board. A worker runs this itself if its dispatcher died before doing so."""
+
+import os
+import sys
+from pathlib import Path
+
+from orchestrator import processes
+from orchestrator.domain import Worker
+from orchestrator.errors import Conflict, TriagoError
+from orchestrator.store.store import Store, writing
+
+
+def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folder: Path, *, event: str) -> None:
+    fingerprint = processes.fingerprint(pid)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        if task.current_run_id != run_id or fingerprint is None:
+            raise Conflict(f"run {run_id} of {task_id} ended before its worker started")
+        if task.worker_pid == pid:
+            return
+        store.tasks.update(task, worker_pid=pid)
+        store.runs.update(run_id, worker_pid=pid)
+        store.workers.put(Worker(run_id, task.id, task.assignee or "", pid, fingerprint, str(folder), lane))
+        details = {} if event == "spawned" else {"started_at": processes.started_at(pid)}
+        store.events.add(task.id, event, {"pid": pid} | details, run_id)
+
+
+def _register_self(pid: int, lane: str) -> None:
+    path, task_id, run_id = (os.environ[f"HERMES_KANBAN_{name}"] for name in ("DB", "TASK", "RUN_ID"))
+    try:
+        with writing(Path(path)) as store:
+            register(store, task_id, int(run_id), pid, lane, Path.cwd(), event="worker_registered")
+    except TriagoError as error:
+        sys.exit(f"triago: {error}")
+
+
+if __name__ == "__main__":
+    _register_self(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,69 @@
+"""A person's ways of ending a run: reclaim, reassign and archive."""
+
+import time
+from collections.abc import Collection
+
+from orchestrator import limits
+from orchestrator.board.actor import Actor
+from orchestrator.board.archiving import Archival, archive
+from orchestrator.board.assignment import assign, assignee_name
+from orchestrator.board.board import Board
+from orchestrator.dispatch.report import TickReport
+from orchestrator.dispatch.supervise import BY_HAND, GRACE_SECONDS, Supervisor, reclaim_by_hand
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict
+from orchestrator.locks import locked
+from orchestrator.processes import Groups
+from orchestrator.store.store import Store
+
+
+def reclaim(
+    board: Board, store: Store, task_id: str, reason: str, actor: Actor, *, reassign_to: str | None = None
+) -> Task:
+    """Stop a task's worker and put the task back in the queue, for another profile if one is given."""
+    limits.check_text("reason", reason)
+    assignee_name(reassign_to)
+    # With the tick's lock, no dispatcher can start the task again before it is reassigned.
+    with locked(board.tick_lock, wait=30):
+        task = store.tasks.get(task_id)
+        actor.check_may_change(task)
+        if task.status != Status.RUNNING and reassign_to is None:
+            raise Conflict(f"Cannot reclaim {task.id}: its status is {task.status}.")
+        _end_workers(board, store, [task], reason)
+        with store.transaction():
+            if (task := store.tasks.get(task_id)).status == Status.RUNNING:
+                reclaim_by_hand(store, task, reason)
+            return store.tasks.get(task_id) if reassign_to is None else assign(store, task_id, reassign_to)
+
+
+def archive_and_stop(board: Board, store: Store, task_id: str, actor: Actor) -> Archival:
+    task = store.tasks.get(task_id)
+    actor.check_may_change(task)
+    if task.status == Status.RUNNING:
+        _supervisor(board, store).adopt(task)
+    done = archive(store, task_id)
+    ended = [task, *done.cancelled]
+    if {worker.task_id for worker in store.workers.all()} & {task.id for task in ended}:
+        with locked(board.tick_lock, wait=30):
+            _end_workers(board, store, [store.tasks.get(task.id) for task in ended], "archived")
+    return done
+
+
+def _supervisor(board: Board, store: Store) -> Supervisor:
+    # A run that a person ends is no failure, so the limits do not come into it.
+    return Supervisor(board, store, TickReport(), failure_limit=1, stale_seconds=0, groups=Groups())
+
+
+def _end_workers(board: Board, store: Store, tasks: Collection[Task], reason: str) -> None:
+    supervisor, ids = _supervisor(board, store), {task.id for task in tasks}
+    for task in tasks:
+        if task.status == Status.RUNNING:
+            supervisor.adopt(task)
+    for worker in store.workers.all():
+        if worker.task_id in ids:
+            supervisor.stop(worker, BY_HAND + reason)
+    deadline = time.monotonic() + 2 * GRACE_SECONDS
+    while alive := [worker for worker in store.workers.all() if worker.task_id in ids and supervisor.watch(worker)]:
+        if time.monotonic() > deadline:
+            raise Conflict(f"The worker of {alive[0].task_id} (pid {alive[0].pid}) does not end, so its claim stands.")
+        time.sleep(0.02)

@@ -1,0 +1,231 @@
+"""Watches running tasks and their processes. A claim is freed only once its worker is known to be dead.
+
+Every step is decided from the board and the process table, so any dispatcher can carry on from any other.
+"""
+
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from orchestrator import processes
+from orchestrator.board import claims
+from orchestrator.board.board import Board
+from orchestrator.board.completion import Report, delegate, has_new_subtasks
+from orchestrator.board.failures import RunFailure, fail
+from orchestrator.dispatch.report import TickReport
+from orchestrator.domain import Status, Task, Worker
+from orchestrator.store.store import Store
+
+GRACE_SECONDS = 5
+PROVIDER_IS_UNUSABLE = 78
+# Stop reasons that are a person's doing begin with this.
+BY_HAND = "by hand: "
+
+_LINGER_SECONDS = 120
+_SILENCE_SECONDS = 3600
+_REGISTRATION_SECONDS = 10
+_LATEST_START_SECONDS = 120
+_RENEW_SECONDS = 120
+_NEEDS_WAITING = re.compile(r"\b(429|401|quota|rate.?limit\w*|unauthori[sz]ed|insufficient.credits?)\b", re.IGNORECASE)
+
+
+@dataclass
+class Supervisor:
+    board: Board
+    store: Store
+    report: TickReport
+    failure_limit: int
+    stale_seconds: int
+    groups: processes.Groups
+
+    def run(self, *, only_our_own: bool = False) -> bool:
+        """One pass. True while some worker is being stopped."""
+        for task in [] if only_our_own else self.store.queue.running():
+            if not self.adopt(task):
+                self._free_if_abandoned(task)
+        return sum(map(self.watch, self.store.workers.all())) > 0
+
+    def adopt(self, task: Task) -> bool:
+        """Whether a running task has a worker on record. A living one that Hermes started is put on it."""
+        store, pid = self.store, task.worker_pid
+        if any(worker.run_id == task.current_run_id for worker in store.workers.all()):
+            return True
+        born = processes.started_at(pid) if pid and pid > 1 else None
+        # A process that began at another time only shares the number.
+        if not (pid and born and -2 <= born - self._claimed_at(task) <= _LATEST_START_SECONDS):
+            return False
+        if (fingerprint := processes.fingerprint(pid)) is None:
+            return False
+        with store.transaction():
+            if store.tasks.find(task.id) == task:
+                run_id = task.current_run_id or store.runs.open(task, task.claim_lock, task.claim_expires)
+                store.tasks.update(task, current_run_id=run_id)
+                folder = task.workspace_path or ""
+                store.workers.put(Worker(run_id, task.id, task.assignee or "", pid, fingerprint, folder, "adopted"))
+        return True
+
+    def _claimed_at(self, task: Task) -> int:
+        run = self.store.runs.find(task.current_run_id)
+        return run.started_at if run else task.started_at or 0
+
+    def _free_if_abandoned(self, task: Task) -> None:
+        """A running task with no living worker: claimed by hand, or left by a dispatcher that died."""
+        store, pid = self.store, task.worker_pid
+        was_ours = self.board.run_folder(task.id, task.current_run_id or 0).exists()
+        # Safe at any time, since a worker that registers too late is refused and does not start.
+        never_registered = was_ours and store.now() - self._claimed_at(task) > _REGISTRATION_SECONDS
+        is_expired = never_registered or (task.claim_expires or 0) < store.now()
+        has_crashed = pid and (task.claim_lock or "").rpartition(":")[0] == claims.this_host()
+        if not (is_expired or has_crashed):
+            return
+        with store.transaction():
+            if store.tasks.find(task.id) != task:
+                return
+            if is_expired:
+                claims.requeue(
+                    store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, "its claim expired"
+                )
+                self.report.reclaimed += 1
+            else:
+                payload = {"pid": pid, "claimer": task.claim_lock}
+                self._fail(
+                    task,
+                    RunFailure("crashed", "crashed", payload, f"its worker (pid {pid}) is gone"),
+                    self.report.crashed,
+                )
+
+    def watch(self, worker: Worker) -> bool:
+        """True while it is being stopped."""
+        if self.groups.any_lives(worker.pid, worker.fingerprint):
+            if worker.stop_reason is None:
+                if (reason := self._reason_to_stop(worker)) is None:
+                    return False
+                worker = self.stop(worker, reason)
+            elif self.store.clock() - (worker.stop_sent_at or 0) >= GRACE_SECONDS:
+                with self.store.transaction():
+                    self.store.workers.put(worker := replace(worker, killed=True))
+                self.groups.end(worker.pid, worker.fingerprint, force=True)
+            if self.groups.any_lives(worker.pid, worker.fingerprint):
+                return True
+        self._bury(worker)
+        return False
+
+    def stop(self, worker: Worker, reason: str) -> Worker:
+        worker = replace(worker, stop_reason=reason, stop_sent_at=self.store.clock())
+        with self.store.transaction():
+            self.store.workers.put(worker)
+        self.groups.end(worker.pid, worker.fingerprint, force=False)
+        return worker
+
+    def _reason_to_stop(self, worker: Worker) -> str | None:
+        store, now = self.store, self.store.now()
+        if not self.groups.leader_lives(worker.pid, worker.fingerprint):
+            return "leftovers"
+        task, run = self._current_task(worker), store.runs.find(worker.run_id)
+        if task is None or run is None:
+            has_reported = run and run.ended_at and run.outcome in ("completed", "blocked", "delegated")
+            return None if run and has_reported and now - (run.ended_at or 0) < _LINGER_SECONDS else "reaped"
+        elapsed = now - run.started_at
+        if task.max_runtime_seconds and elapsed > task.max_runtime_seconds:
+            return "timed_out"
+        is_silent = task.last_heartbeat_at is None or now - task.last_heartbeat_at > _SILENCE_SECONDS
+        if self.stale_seconds and elapsed > self.stale_seconds and is_silent:
+            return "stale"
+        # Ahead of time, so that no other program sees a living worker's claim as expired.
+        if (task.claim_expires or 0) < now + _RENEW_SECONDS:
+            with store.transaction():
+                if task := self._current_task(worker):
+                    claims.extend(store, task)
+                    store.events.add(task.id, "claim_extended", {"pid": worker.pid}, worker.run_id)
+        return None
+
+    def _current_task(self, worker: Worker) -> Task | None:
+        task = self.store.tasks.find(worker.task_id)
+        return task if task and task.status == Status.RUNNING and task.current_run_id == worker.run_id else None
+
+    def _bury(self, worker: Worker) -> None:
+        store = self.store
+        status, last_words = self._remains(worker)
+        with store.transaction():
+            store.workers.remove(worker.run_id)
+            if task := self._current_task(worker):
+                self._settle_run(task, worker, status, last_words)
+            elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
+                store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
+        if not isinstance(self.groups, processes.PretendGroups):
+            shutil.rmtree(self.board.run_folder(worker.task_id, worker.run_id), ignore_errors=True)
+
+    def _remains(self, worker: Worker) -> tuple[int | None, str]:
+        """Its exit status, and any sign in its last output of a provider's limit.
+
+        The output itself may hold secrets, so it stays in the log.
+        """
+        folder, status, sign = self.board.run_folder(worker.task_id, worker.run_id), None, None
+        with suppress(OSError, ValueError):
+            status = int((folder / "status").read_text())
+        with suppress(OSError, ValueError), self.board.log(worker.task_id).open("rb") as log:
+            log.seek(max(int((folder / "log-start").read_text()), log.seek(0, 2) - 500))
+            sign = _NEEDS_WAITING.search(log.read().decode(errors="replace"))
+        return status, f", after a quota or auth error ({sign[0]})" if sign else ""
+
+    def _settle_run(self, task: Task, worker: Worker, status: int | None, last_words: str) -> None:
+        """End the run of a dead worker that did not report."""
+        store, report, now, reason = self.store, self.report, self.store.now(), worker.stop_reason or ""
+        run = store.runs.find(worker.run_id)
+        elapsed = int(worker.stop_sent_at or now) - (run.started_at if run else now)
+        who = {"pid": worker.pid, "claimer": task.claim_lock}
+        see_log = f"See `triago log {task.id}`"
+        if reason.startswith(BY_HAND):
+            reclaim_by_hand(store, task, reason.removeprefix(BY_HAND))
+        elif reason == "timed_out":
+            payload = {
+                "pid": worker.pid,
+                "elapsed_seconds": elapsed,
+                "limit_seconds": task.max_runtime_seconds,
+                "sigkill": bool(worker.killed),
+            }
+            error = f"it ran past its limit of {task.max_runtime_seconds} s"
+            self._fail(task, RunFailure("timed_out", "timed_out", payload, error), report.timed_out)
+        elif reason == "stale":
+            beat = task.last_heartbeat_at
+            silence = {"last_heartbeat_at": beat, "heartbeat_age_seconds": beat and now - beat}
+            payload = {
+                "elapsed_seconds": elapsed,
+                **silence,
+                "timeout_seconds": self.stale_seconds,
+                "pid": worker.pid,
+                "terminated": True,
+            }
+            claims.requeue(store, task, "stale", "stale", payload, f"it ran for {elapsed} s with no recent heartbeat")
+            report.stale.append(task.id)
+        elif status == 0 and has_new_subtasks(store, task):
+            delegate(store, task, Report())
+        elif status == 0:
+            error = f"its worker exited 0 without completing or blocking the task. {see_log}"
+            violation = RunFailure(
+                "crashed", "protocol_violation", who | {"exit_code": 0}, error, {"protocol_violation": True}
+            )
+            self._fail(task, violation, report.crashed)
+        else:
+            how = "was killed" if status is None else f"exited with status {status}"
+            final = {"terminal_provider": True} if status == PROVIDER_IS_UNUSABLE else {}
+            error = f"its worker {how}{', so its model or key cannot be used' if final else last_words}. {see_log}"
+            self._fail(
+                task, RunFailure("crashed", "crashed", who | {"exit_code": status}, error, final), report.crashed
+            )
+
+    def _fail(self, task: Task, failure: RunFailure, listed_in: list[str]) -> None:
+        listed_in.append(task.id)
+        if fail(self.store, task, failure, self.failure_limit):
+            self.report.auto_blocked.append(task.id)
+
+
+def reclaim_by_hand(store: Store, task: Task, reason: str) -> None:
+    payload = {"stale_lock": task.claim_lock, "manual": True, "reason": reason or None}
+    fresh = {"consecutive_failures": 0, "last_failure_error": None}
+    claims.requeue(store, task, "reclaimed", "reclaimed", payload, reason or "reclaimed by hand", **fresh)
+
+
+def needs_waiting(error: str | None) -> bool:
+    return bool(_NEEDS_WAITING.search(error or ""))

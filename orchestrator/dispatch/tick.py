@@ -1,0 +1,177 @@
+"""One tick: supervise, promote and start on each board, then auto-decompose."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+from orchestrator import config
+from orchestrator.board.board import Board
+from orchestrator.board.boards import all_boards, details
+from orchestrator.config import Config
+from orchestrator.dispatch.lanes import Lane
+from orchestrator.dispatch.launch import launch
+from orchestrator.dispatch.report import TickReport
+from orchestrator.dispatch.schedule import Scheduler, promote
+from orchestrator.dispatch.supervise import Supervisor
+from orchestrator.domain import Task, Worker
+from orchestrator.errors import ConfigError, TriagoError
+from orchestrator.home import Home
+from orchestrator.locks import is_held, locked
+from orchestrator.processes import Groups, PretendGroups
+from orchestrator.store.store import Store, reading, rehearsing, writing
+from orchestrator.triage.auto import AutoDecomposer, Launch
+
+_LOCK_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Options:
+    # None means every board in the home.
+    board: Board | None = None
+    dry_run: bool = False
+    most: int | None = None
+    failure_limit: int | None = None
+
+
+@dataclass
+class Tick:
+    reports: dict[Board, TickReport] = field(default_factory=dict)
+    auto: Launch = field(default_factory=Launch)
+    notices: list[str] = field(default_factory=list)
+    # Whether the config or a board could not be read.
+    broken: bool = False
+    live_workers: int = 0
+    stopping: bool = False
+
+
+class Dispatcher:
+    def __init__(self, home: Home, options: Options, clock: Callable[[], float] = time.time) -> None:
+        self.home = home
+        self.auto = AutoDecomposer(home, clock)
+        self.config = Config(())
+        self.stores: dict[Board, Store] = {}
+        self.children: list[subprocess.Popen[bytes]] = []
+        self._options = options
+        self._clock = clock
+        self._groups = PretendGroups() if options.dry_run else Groups()
+        self._opened: dict[Board, tuple[int, ExitStack]] = {}
+
+    def close(self) -> None:
+        """Workers live on, for the next dispatcher to adopt."""
+        self.auto.close()
+        for board in list(self._opened):
+            self._forget(board)
+
+    def warm_up(self) -> None:
+        with suppress(ConfigError):
+            self.auto.warm_up(config.load(self.home))
+
+    def tick(self, *, thorough: bool = False) -> Tick:
+        tick, start_work = Tick(), True
+        self.children = [child for child in self.children if child.poll() is None]
+        try:
+            self.config = config.load(self.home)
+        except ConfigError as error:
+            tick.broken, start_work = True, False
+            tick.notices.append(f"automation is paused until the config can be read: {error}")
+        if is_held(self.home.gateway_lock):
+            start_work = False
+            tick.notices.append("a Hermes gateway is running, so dispatching is left to it")
+        self._open_boards(tick)
+        with ExitStack() as locks:
+            for board in list(self.stores):
+                report = tick.reports[board] = TickReport()
+                if not (self._options.dry_run or locks.enter_context(locked(board.tick_lock, wait=_LOCK_SECONDS))):
+                    report.skipped_locked = True
+                    report.notice("another dispatcher is in the middle of a tick")
+                elif self.config.files:
+                    self._guarded(tick, board, self._supervise, thorough, start_work)
+            if start_work:
+                self._start_workers(tick)
+        tick.live_workers = sum(len(store.workers.all()) for store in self.stores.values())
+        if start_work and self.stores:
+            tick.auto = self.auto.launch(self.stores, self.config, dry_run=self._options.dry_run)
+        return tick
+
+    def supervisor(self, board: Board, report: TickReport) -> Supervisor:
+        stale_seconds = self.config.kanban.dispatch_stale_timeout_seconds
+        return Supervisor(board, self.stores[board], report, self._failure_limit, stale_seconds, self._groups)
+
+    @property
+    def _failure_limit(self) -> int:
+        settings = self.config.kanban
+        return self._options.failure_limit or settings.failure_limit or settings.dispatch_failure_limit
+
+    def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
+        tick.stopping |= self.supervisor(board, tick.reports[board]).run(only_our_own=not start_work)
+        if start_work:
+            promote(self.stores[board], tick.reports[board], thorough=thorough)
+
+    def _start_workers(self, tick: Tick) -> None:
+        boards = [board for board in self.stores if not tick.reports[board].skipped_locked]
+        with ExitStack() as lock:
+            # max_spawn is for the whole host, so counting and starting must not overlap with another dispatcher's.
+            if boards and not (
+                self._options.dry_run or lock.enter_context(locked(self.home.state_folder / "spawn.lock", wait=30))
+            ):
+                return
+            workers = self._live_workers()
+            # The board with the fewest workers goes first, so that a long queue starves no other board.
+            for board in sorted(boards, key=lambda board: len(self.stores[board].workers.all())):
+                self._guarded(tick, board, self._schedule, workers)
+
+    def _schedule(self, tick: Tick, board: Board, workers: list[Worker]) -> None:
+        store, settings = self.stores[board], self.config.kanban
+
+        def start(task: Task, lane: Lane) -> None:
+            if not self._options.dry_run:
+                self.children.append(launch(board, store, task, lane, settings))
+
+        Scheduler(board, store, settings, self._failure_limit, tick.reports[board], workers, start).run(
+            self._options.most
+        )
+
+    def _live_workers(self) -> list[Worker]:
+        workers = [worker for store in self.stores.values() for worker in store.workers.all()]
+        ticked = {board.path for board in self.stores}
+        for other in all_boards(self.home):
+            if other.path not in ticked and other.path.exists():
+                with suppress(TriagoError), reading(other.path) as store:
+                    workers += [w for w in store.workers.all() if self._groups.any_lives(w.pid, w.fingerprint)]
+        return workers
+
+    def _guarded(self, tick: Tick, board: Board, step: Callable[..., None], *arguments: object) -> None:
+        """One board's trouble stops no other."""
+        try:
+            step(tick, board, *arguments)
+        except (TriagoError, OSError) as error:
+            tick.broken = True
+            tick.notices.append(f"board {board.slug} is left alone: {error}")
+            self._forget(board)
+
+    def _open_boards(self, tick: Tick) -> None:
+        boards = [self._options.board] if self._options.board else all_boards(self.home)
+        for board in set(self._opened) - set(boards):
+            self._forget(board)
+        for board in boards:
+            self._guarded(tick, board, self._open)
+
+    def _open(self, _: Tick, board: Board) -> None:
+        is_wanted = board.path.exists() and (self._options.board or not details(board)["archived"])
+        inode = board.path.stat().st_ino if is_wanted else None
+        # The file may have been restored from a backup.
+        if board in self._opened and self._opened[board][0] != inode:
+            self._forget(board)
+        if inode is not None and board not in self._opened:
+            stack = ExitStack()
+            self.stores[board] = stack.enter_context(
+                (rehearsing if self._options.dry_run else writing)(board.path, self._clock)
+            )
+            self._opened[board] = (inode, stack)
+
+    def _forget(self, board: Board) -> None:
+        if board in self._opened:
+            del self.stores[board]
+            self._opened.pop(board)[1].close()

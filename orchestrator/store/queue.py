@@ -1,0 +1,76 @@
+"""The dispatcher's reads. Each walks an index and stops early, so its cost does not grow with the board."""
+
+import random
+from collections.abc import Iterator
+
+from orchestrator.domain import Task
+from orchestrator.store.database import Database
+from orchestrator.store.links import UNFINISHED
+from orchestrator.store.tasks import DISPATCH_ORDER, OLDEST_FIRST, select_tasks
+
+_PAGE = 25
+_TODO_WINDOW = 100
+_NOT_HELD = "NOT EXISTS (SELECT 1 FROM triago_holds WHERE task_id = t.id)"
+
+# Jumps from each name to the next in the index, instead of reading every ready task.
+_READY_ASSIGNEES = """
+WITH RECURSIVE names(name) AS (
+    SELECT MIN(assignee) FROM tasks WHERE status = 'ready'
+    UNION ALL SELECT (SELECT MIN(assignee) FROM tasks WHERE status = 'ready' AND assignee > name)
+    FROM names WHERE name IS NOT NULL)
+SELECT name FROM names WHERE name IS NOT NULL"""
+
+_FREE_TO_GO = f"""
+SELECT id FROM (SELECT id FROM tasks WHERE status = 'todo' AND rowid >= ? ORDER BY rowid LIMIT ?) waiter
+WHERE NOT EXISTS (
+    SELECT 1 FROM task_links l JOIN tasks t ON t.id = l.parent_id WHERE l.child_id = waiter.id AND {UNFINISHED})"""
+
+
+class Queue:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def running(self) -> list[Task]:
+        return select_tasks(self._db, "WHERE t.status = 'running'", [])
+
+    def ready_assignees(self) -> list[str]:
+        return [name for (name,) in self._db.rows(_READY_ASSIGNEES)]
+
+    def ready(self, assignee: str | None) -> Iterator[Task]:
+        """One assignee's ready tasks in dispatch order, read as they are needed. Held ones are left out."""
+        clauses = f"""WHERE t.status = 'ready' AND t.assignee IS NOT DISTINCT FROM ? AND {_NOT_HELD}
+                      ORDER BY t.priority DESC, {OLDEST_FIRST} LIMIT ?"""
+        return self._growing(clauses, [assignee])
+
+    def untried_triage(self) -> Iterator[Task]:
+        """Cards that auto-decompose has not failed on, and that are not held."""
+        clauses = f"""WHERE t.status = 'triage' AND {_NOT_HELD}
+                      AND NOT EXISTS (SELECT 1 FROM triago_setbacks WHERE task_id = t.id)
+                      ORDER BY {DISPATCH_ORDER} LIMIT ?"""
+        return self._growing(clauses, [])
+
+    def set_back_triage(self) -> list[Task]:
+        """The others, longest untried first."""
+        clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_setbacks) AND +t.status = 'triage' AND {_NOT_HELD}
+                      ORDER BY (SELECT last_at FROM triago_setbacks WHERE task_id = t.id), t.rowid"""
+        return select_tasks(self._db, clauses, [])
+
+    def unblocked_todo(self, *, thorough: bool) -> list[str]:
+        """Tasks that another program freed without promoting. Unless thorough, a random window is looked at."""
+        if thorough:
+            return [task_id for (task_id,) in self._db.rows(_FREE_TO_GO, [0, 2**31])]
+        starts = (0, random.randint(0, self._db.value("SELECT MAX(rowid) FROM tasks") or 0))
+        found = (self._db.rows(_FREE_TO_GO, [start, _TODO_WINDOW]) for start in starts)
+        return list(dict.fromkeys(task_id for rows in found for (task_id,) in rows))
+
+    def _growing(self, clauses: str, values: list[str | None]) -> Iterator[Task]:
+        # No offset: the reader changes tasks as it goes, which would shift one.
+        seen: set[str] = set()
+        limit = _PAGE
+        while True:
+            page = select_tasks(self._db, clauses, [*values, limit])
+            yield from [task for task in page if task.id not in seen]
+            if len(page) < limit:
+                return
+            seen.update(task.id for task in page)
+            limit *= 4

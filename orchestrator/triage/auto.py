@@ -1,0 +1,215 @@
+"""Auto-decompose. Each attempt runs in a thread of its own, so that a hung model delays no worker."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from orchestrator.board.board import Board
+from orchestrator.config import Config
+from orchestrator.credentials import Credentials
+from orchestrator.domain import Setback, Task
+from orchestrator.errors import Conflict, TriagoError
+from orchestrator.home import Home
+from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.resolve import resolve
+from orchestrator.llm.transport import Failure, Silent
+from orchestrator.store.store import Store, writing
+from orchestrator.triage import automation, backoff, lease
+from orchestrator.triage.outcome import Outcome
+from profiles.profile import ProfileError
+
+if TYPE_CHECKING:
+    from orchestrator.llm.connection import Connection
+    from orchestrator.triage.planner import Planner
+
+AUTHOR = "auto-decomposer"
+
+_PROVIDERS_FAULT = ("auth", "billing", "busy", "unreachable", "no_model", "timeout")
+_FIRST_PAUSE_SECONDS = 60
+_LONGEST_PAUSE_SECONDS = 3600
+_SUCCESS_SLACK_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What one pass did. `again_at` is when time alone may make another card due."""
+
+    started: tuple[str, ...] = ()
+    notice: str = ""
+    again_at: float | None = None
+
+
+class AutoDecomposer:
+    def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
+        self._home = home
+        self._clock = clock
+        self._threads: set[threading.Thread] = set()
+        self._connection: Connection | None = None
+        self.finished: SimpleQueue[Outcome] = SimpleQueue()
+
+    def warm_up(self, config: Config) -> None:
+        """Import the SDK now, so that the first card does not wait for it."""
+        try:
+            endpoint = resolve(config, Credentials.load(self._home), "kanban_decomposer")
+            if config.kanban.auto_decompose and not automation.lacking_consent(automation.read(self._home), endpoint):
+                self._planner(Board.locate(self._home), config, endpoint).connection.warm_up()
+        except (TriagoError, ProfileError):
+            return
+
+    def launch(self, stores: Mapping[Board, Store], config: Config, *, dry_run: bool = False) -> Launch:
+        if not config.kanban.auto_decompose:
+            return self._idle("" if dry_run else "kanban.auto_decompose is off", quiet=True)
+        queues = {board: backoff.due(store) for board, store in stores.items()}
+        heads = {board: task for board, queue in queues.items() if (task := next(queue, None))}
+        if not heads:
+            self._rest()
+            return Launch(again_at=_next_retry(stores))
+        try:
+            endpoint = resolve(config, Credentials.load(self._home), "kanban_decomposer")
+            state = automation.read(self._home)
+            if problem := automation.lacking_consent(state, endpoint):
+                raise Conflict(problem)
+            if dry_run:
+                return self._take(state, endpoint, config, heads, queues, lambda *_: True)
+            planners = {board: self._planner(board, config, endpoint) for board in heads}
+        except (TriagoError, ProfileError) as error:
+            notice = f"auto-decompose is paused: {str(error).rstrip('.')}"
+            return Launch(notice=notice) if dry_run else self._idle(notice)
+        with automation.changing(self._home) as state:
+            return self._take(
+                state,
+                endpoint,
+                config,
+                heads,
+                queues,
+                lambda board, task: self._start(planners[board], stores[board], task),
+            )
+
+    def wait(self) -> None:
+        for thread in list(self._threads):
+            thread.join()
+        self._rest()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.transport.close()
+
+    def _take(
+        self,
+        state: automation.State,
+        endpoint: Endpoint,
+        config: Config,
+        heads: dict[Board, Task],
+        queues: Mapping[Board, Iterator[Task]],
+        start: Callable[[Board, Task], bool],
+    ) -> Launch:
+        """Start what the allowance permits, the boards taking turns."""
+        now, settings = self._clock(), config.kanban
+        if state.paused_access != endpoint.access:
+            state.resume()
+        if now < state.paused_until:
+            return Launch(notice=state.notice, again_at=state.paused_until)
+        state.notice = ""
+        state.attempts = [moment for moment in state.attempts if 0 <= now - moment < settings.dispatch_interval_seconds]
+        # After a pause, one card finds out whether the provider is back.
+        at_once = 1 if state.outages or endpoint.api == "embedded" else max(8, settings.auto_decompose_per_tick)
+        started: list[str] = []
+        running = len(self._threads)
+        while heads and len(state.attempts) < settings.auto_decompose_per_tick and running + len(started) < at_once:
+            board = min(heads, key=lambda board: (board.slug <= state.last_board, board.slug))
+            task = heads.pop(board)
+            if start(board, task):
+                started.append(task.id)
+                state.attempts.append(now)
+                state.last_board = board.slug
+            if following := next(queues[board], None):
+                heads[board] = following
+        if heads and len(state.attempts) >= settings.auto_decompose_per_tick:
+            pace = f"{settings.auto_decompose_per_tick} cards in {settings.dispatch_interval_seconds:g} s"
+            again_at = min(state.attempts, default=now) + settings.dispatch_interval_seconds
+            return Launch(tuple(started), f"more cards wait in triage: auto-decompose takes {pace}", again_at)
+        return Launch(tuple(started))
+
+    def _start(self, planner: "Planner", store: Store, task: Task) -> bool:
+        with store.transaction():
+            if lease.is_taken(store, task.id):
+                return False
+            lease.reserve(store, task.id)
+            before, charged = backoff.charge(store, task)
+        thread = threading.Thread(target=self._attempt, args=(planner, before, charged), daemon=True)
+        self._threads.add(thread)
+        thread.start()
+        return True
+
+    def _attempt(self, planner: "Planner", before: Setback | None, charged: Setback) -> None:
+        outcome = planner.plan(charged.task_id, Silent())
+        try:
+            is_cards_fault = self._judge_provider(outcome, planner.connection.endpoint, before)
+            with writing(planner.board.path, self._clock) as store, store.transaction():
+                store.leases.release(charged.task_id, lease.RESERVED)
+                if outcome.error and store.tasks.find(charged.task_id):
+                    (backoff.confirm if is_cards_fault else backoff.refund)(store, charged, outcome.reason)
+        except (TriagoError, OSError):
+            # The attempt stays charged, which is the safe side.
+            pass
+        finally:
+            self.finished.put(outcome)
+            self._threads.discard(threading.current_thread())
+
+    def _judge_provider(self, outcome: Outcome, endpoint: Endpoint, before: Setback | None) -> bool:
+        """Pause the slot if the provider failed. True if the failure, if any, is the card's own."""
+        error = outcome.error
+        if not outcome.calls and isinstance(error, Conflict):
+            return False
+        with automation.changing(self._home) as state:
+            now = self._clock()
+            if not (isinstance(error, Failure) and error.kind in _PROVIDERS_FAULT):
+                if outcome.calls:
+                    state.resume()
+                    state.last_success = now
+                return True
+            # A card that fails again after others got through is no sign of an outage.
+            worked_since = before and state.last_success >= before.last_at - _SUCCESS_SLACK_SECONDS
+            if worked_since and error.kind in ("busy", "timeout") and not error.retry_after:
+                return True
+            if now >= state.paused_until:
+                seconds = min(_FIRST_PAUSE_SECONDS * 2 ** min(state.outages, 10), _LONGEST_PAUSE_SECONDS)
+                state.outages += 1
+                state.paused_until = now + max(seconds, min(error.retry_after, _LONGEST_PAUSE_SECONDS))
+                state.paused_access = endpoint.access
+                until = time.strftime("%H:%M:%S", time.localtime(state.paused_until))
+                state.notice = f"auto-decompose is paused until {until}: {outcome.reason}"
+            return False
+
+    def _planner(self, board: Board, config: Config, endpoint: Endpoint) -> "Planner":
+        from orchestrator.llm.connection import Connection
+        from orchestrator.triage.planner import Planner
+
+        if self._connection is None or self._connection.endpoint != endpoint:
+            self._rest()
+            self._connection = Connection(endpoint)
+        return Planner.of(board, config, "decompose", self._connection, AUTHOR, automatic=True)
+
+    def _rest(self) -> None:
+        """Give back the embedded model's memory while nothing is being planned."""
+        if not self._threads:
+            self.close()
+
+    def _idle(self, notice: str, *, quiet: bool = False) -> Launch:
+        if notice and automation.read(self._home).notice != notice:
+            with automation.changing(self._home) as state:
+                state.notice = notice
+        return Launch(notice="" if quiet else notice)
+
+
+def _next_retry(stores: Mapping[Board, Store]) -> float | None:
+    moments = [
+        setback.next_at
+        for store in stores.values()
+        for task in store.queue.set_back_triage()
+        if (setback := store.setbacks.find(task.id)) and setback.next_at and setback.next_at > store.now()
+    ]
+    return min(moments, default=None)

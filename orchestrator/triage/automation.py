@@ -1,0 +1,75 @@
+"""What automation remembers for the whole home, so that it holds over all boards and dispatchers."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
+
+from orchestrator.errors import Conflict
+from orchestrator.home import Home
+from orchestrator.locks import locked
+
+if TYPE_CHECKING:
+    from orchestrator.llm.endpoint import Endpoint
+
+
+@dataclass
+class State:
+    # When recent automatic attempts began, and on which board the last one was.
+    attempts: list[float] = field(default_factory=list)
+    last_board: str = ""
+    last_success: float = 0
+    used_by_hand: list[str] = field(default_factory=list)
+    # The slot's pause after a provider's failure. It ends early if the model or key changes.
+    outages: int = 0
+    paused_until: float = 0
+    paused_access: str = ""
+    # Why auto-decompose is not working, for `show`.
+    notice: str = ""
+
+    def resume(self) -> None:
+        self.outages, self.paused_until, self.paused_access, self.notice = 0, 0, "", ""
+
+
+def read(home: Home) -> State:
+    try:
+        return State(**json.loads(home.state_folder.joinpath("automation.json").read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        # Forgetting is safe: it only withdraws consent to models that were used by hand.
+        return State()
+
+
+@contextmanager
+def changing(home: Home) -> Iterator[State]:
+    from profiles.yaml_file import replace_text
+
+    with locked(home.state_folder / "automation.lock", wait=30) as had:
+        if not had:
+            raise Conflict(f"Another process keeps {home.state_folder / 'automation.lock'} locked.")
+        state = read(home)
+        before = asdict(state)
+        yield state
+        if asdict(state) != before:
+            replace_text(home.state_folder / "automation.json", json.dumps(asdict(state)))
+
+
+def note_use_by_hand(home: Home, endpoint: "Endpoint") -> None:
+    """A person's successful call is consent to that model, and shows that its provider is up."""
+    state = read(home)
+    is_new = not endpoint.named_by_config and endpoint.identity not in state.used_by_hand
+    if is_new or state.paused_access == endpoint.access:
+        with changing(home) as state:
+            state.used_by_hand = list(dict.fromkeys([*state.used_by_hand, endpoint.identity]))
+            if state.paused_access == endpoint.access:
+                state.resume()
+
+
+def lacking_consent(state: State, endpoint: "Endpoint") -> str | None:
+    """Automation uses only a model that the config names, or that the user has used by hand."""
+    if endpoint.named_by_config or endpoint.identity in state.used_by_hand:
+        return None
+    return (
+        f"you have not chosen a model. Run `triago config set model {endpoint.label}`, "
+        "or use it once by hand with `triago plan`"
+    )

@@ -1,0 +1,67 @@
+"""Which triage cards are due an automatic attempt, and what a failed one costs them."""
+
+from collections.abc import Iterator
+
+from orchestrator.board.holds import holder
+from orchestrator.domain import Setback, Status, Task
+from orchestrator.store.store import Store
+from orchestrator.triage import lease
+from orchestrator.triage.card import basis, read_card
+
+MAX_ATTEMPTS = 3
+FIRST_WAIT_SECONDS = 60
+
+
+def due(store: Store) -> Iterator[Task]:
+    """Untried cards come first, so that failing ones starve nobody."""
+    retries = (task for task in store.queue.set_back_triage() if _may_retry(store, task))
+    for candidates in (store.queue.untried_triage(), retries):
+        for task in candidates:
+            has_live_graph = any(not subtask.closed for subtask in store.parts.subtasks(task.id))
+            if not (has_live_graph or holder(store, task.id) or lease.is_taken(store, task.id)):
+                yield task
+
+
+def standing(store: Store, task: Task) -> Setback | None:
+    """The card's setback, unless its text has changed since."""
+    setback = store.setbacks.find(task.id)
+    return setback if setback and setback.basis == basis(read_card(store, task)) else None
+
+
+def _may_retry(store: Store, task: Task) -> bool:
+    setback = standing(store, task)
+    return setback is None or (setback.next_at is not None and setback.next_at <= store.now())
+
+
+def charge(store: Store, task: Task) -> tuple[Setback | None, Setback]:
+    """Count an attempt as failed before it starts, so that one that kills its process is counted too.
+
+    Returns the setback as it was and as it now is.
+    """
+    before = standing(store, task)
+    failures = (before.failures if before else 0) + 1
+    next_at = store.now() + FIRST_WAIT_SECONDS * 2 ** (failures - 1) if failures < MAX_ATTEMPTS else None
+    now = Setback(task.id, basis(read_card(store, task)), failures, store.now(), next_at, "the attempt did not finish")
+    store.setbacks.put(now)
+    return before, now
+
+
+def confirm(store: Store, charged: Setback, reason: str) -> None:
+    """The attempt did fail. The wait runs from its end."""
+    next_at = charged.next_at and store.now() + charged.next_at - charged.last_at
+    store.setbacks.put(Setback(charged.task_id, charged.basis, charged.failures, store.now(), next_at, reason))
+    if next_at is None:
+        store.events.add(charged.task_id, "triage_parked", {"attempts": charged.failures, "reason": reason})
+
+
+def refund(store: Store, charged: Setback, reason: str) -> None:
+    """The failure was not the card's. It only goes to the back of the queue."""
+    store.setbacks.put(Setback(charged.task_id, charged.basis, charged.failures - 1, store.now(), 0, reason))
+
+
+def await_answer(store: Store, task_id: str) -> None:
+    """Park a card that has questions on it. A comment changes its text, which frees it."""
+    task = store.tasks.get(task_id)
+    if task.status == Status.TRIAGE:
+        reason = "the planner asked questions, and waits for a comment that answers them"
+        store.setbacks.put(Setback(task.id, basis(read_card(store, task)), 0, store.now(), None, reason))

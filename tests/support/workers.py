@@ -1,0 +1,78 @@
+"""Real worker processes for the dispatcher's tests, and ways to wait for them."""
+
+import os
+import shlex
+import signal
+import time
+from contextlib import suppress
+
+from orchestrator import processes
+from orchestrator.board.board import Board
+from orchestrator.dispatch.tick import Dispatcher, Options
+from orchestrator.home import Home
+
+COMPLETES = "triago complete --summary done"
+SLEEPS = "sleep 300"
+
+
+def until(condition, seconds=60):
+    """The limit only ends a test that would hang."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    return processes.fingerprint(int(pid)) is not None
+
+
+class Crew:
+    """Profiles that run shell scripts, and a dispatcher whose clock can be moved on."""
+
+    def __init__(self, triago):
+        self._triago = triago
+        self.ahead = 0
+        self._dispatchers = []
+
+    def hire(self, script, name="backend"):
+        self._triago("profile", "set", name, "--command", shlex.join(["sh", "-c", script]))
+
+    def task(self, *flags, title="A task", assignee="backend"):
+        return self._triago.create(title, "--assignee", assignee, *flags)
+
+    def dispatch(self, *flags, status=0):
+        return self._triago("dispatch", "--json", *flags, status=status).json
+
+    def started(self, *flags):
+        return [one["task_id"] for one in self.dispatch(*flags)["spawned"]]
+
+    def run(self, *flags):
+        """One tick, and then the end of the workers that it started."""
+        report = self.dispatch(*flags)
+        until(lambda: not any(map(is_alive, self.pids())))
+        return report
+
+    def later(self, seconds):
+        """One tick of a new dispatcher, that much further on, with auto-decompose seen to its end."""
+        self.ahead += seconds
+        dispatcher = Dispatcher(Home.locate(), Options(), lambda: time.time() + self.ahead)
+        self._dispatchers.append(dispatcher)
+        tick = dispatcher.tick()
+        dispatcher.auto.wait()
+        dispatcher.close()
+        return tick
+
+    def pids(self):
+        home = Home.locate()
+        found = []
+        for slug in home.board_slugs():
+            with suppress(Exception), Board.named(home, slug).read() as store:
+                found += [worker.pid for worker in store.workers.all()]
+        return found
+
+    def dismiss(self):
+        for pid in self.pids():
+            with suppress(OSError):
+                os.killpg(pid, signal.SIGKILL)
