@@ -15,6 +15,8 @@ class Move(StrEnum):
     DELEGATE = "delegate"
     BLOCK = "block"
     UNBLOCK = "unblock"
+    RETHINK = "send to triage"
+    REOPEN = "make ready"
     COMPLETE = "complete"
     ARCHIVE = "archive"
 
@@ -30,6 +32,8 @@ TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
     Move.DELEGATE: ({Status.RUNNING}, Status.TODO),
     Move.BLOCK: (_WORKABLE - {Status.BLOCKED}, Status.BLOCKED),
     Move.UNBLOCK: ({Status.BLOCKED, Status.SCHEDULED}, Status.READY),
+    Move.RETHINK: ({Status.TODO, Status.READY, Status.BLOCKED}, Status.TRIAGE),
+    Move.REOPEN: ({Status.TRIAGE, Status.REVIEW, Status.DONE, Status.ARCHIVED}, Status.READY),
     Move.COMPLETE: (_WORKABLE, Status.DONE),
     Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
 }

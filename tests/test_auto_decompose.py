@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from orchestrator.board.create import NewTask, create
 from tests.conftest import KEY
 from tests.support.replies import PLAN, error, plan
 from tests.support.workers import COMPLETES, until
@@ -117,3 +118,15 @@ def test_a_hung_model_delays_no_worker(triago, crew, serve, daemon):
     until(lambda: triago.status(task) == "done")
     assert triago.show(card)["not_running"] == "it is being planned"
     release.set()
+
+
+def test_a_card_is_found_behind_a_large_held_backlog(triago, board):
+    with board.write() as store:
+        held = [create(store, NewTask("Held", triage=True, hold=True)).id for _ in range(150)]
+        assert list(store.queue.untried_triage()) == list(store.queue.untried_triage()) == []
+        triago("release", held[70])
+        assert [task.id for task in store.queue.untried_triage()] == [held[70]]
+        triago("hold", held[70])
+        assert list(store.queue.untried_triage()) == []
+        triago.sql("INSERT INTO tasks (id, title, status, created_at) VALUES ('t_theirs', 'x', 'triage', 1)")
+        assert [task.id for task in store.queue.untried_triage()] == ["t_theirs"]

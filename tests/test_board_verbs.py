@@ -150,3 +150,13 @@ def test_bash_completes_verbs_and_flags(triago):
         ).stdout.split()
 
     assert (completed("deco"), completed("dispatch", "--dry")) == (["decompose"], ["--dry-run"])
+
+
+def test_a_person_can_skip_triage_or_reopen(triago):
+    card = triago.card()
+    later = triago.create("Later", "--parent", card)
+    triago("edit", card, "--status", "ready")
+    triago("complete", card)
+    assert triago.status(later) == "ready"
+    triago("edit", card, "--status", "ready")
+    assert (triago.status(later), triago.events(card, "status")) == ("todo", [{"status": "ready"}] * 2)

@@ -28,7 +28,13 @@ def test_the_root_wakes_with_the_request_the_results_and_the_instruction(triago,
     crew.run()
     first, _ = triago.show(root_id)["subtasks"]
     brief = triago("log", root_id).out
-    for expected in ("Ship it", "By Friday", f"### Do a ({first}, done)\n\nResult of {first}", "judge the whole"):
+    for expected in (
+        "Ship it",
+        "By Friday",
+        f"### Do a ({first}, done)\n\nResult of {first}",
+        "## The plan\n\nBecause.",
+        "judge the whole",
+    ):
         assert expected in brief
     assert triago.status(root_id) == "done"
 

@@ -1,14 +1,16 @@
-"""A person's changes to a task's text, priority, tags and recorded result."""
+"""A person's changes to a task's text, priority, tags, status and recorded result."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from orchestrator import limits
+from orchestrator.board.readiness import settle
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
+from orchestrator.transitions import Move
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Edit:
     result: str | None = None
     summary: str | None = None
     metadata: dict[str, Any] | None = None
+    status: Literal["triage", "ready"] | None = None
 
 
 def edit(store: Store, task_id: str, change: Edit) -> list[str]:
@@ -41,7 +44,18 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             store.tasks.update(task, priority=change.priority)
             store.events.add(task.id, "reprioritized", {"priority": change.priority})
             fields.append("priority")
+        if change.status not in (None, task.status):
+            _restate(store, store.tasks.get(task.id), Move.RETHINK if change.status == "triage" else Move.REOPEN)
+            fields.append("status")
         return fields
+
+
+def _restate(store: Store, task: Task, move: Move) -> None:
+    task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
+    store.events.add(task.id, "status", {"status": task.status})
+    # What waited for a reopened task waits again.
+    for affected in [task, *store.links.dependants(task.id)]:
+        settle(store, affected)
 
 
 def _check(change: Edit) -> None:

@@ -35,13 +35,14 @@ def register(verbs: Verbs) -> None:
         parser.add_argument("parent", metavar="PARENT")
         parser.add_argument("child", metavar="CHILD")
 
-    edit = verbs.add("edit", _edit, "change a task's text, priority, tags or recorded result")
+    edit = verbs.add("edit", _edit, "change a task's text, priority, tags, status or recorded result")
     edit.add_argument("id", metavar="ID")
     edit.add_argument("--title")
     add_body_flags(edit)
     edit.add_argument("--priority", metavar="N", type=int)
     edit.add_argument("--tag", action="append", default=[], help="add a tag (repeatable)")
     edit.add_argument("--untag", metavar="TAG", action="append", default=[], help="remove a tag (repeatable)")
+    edit.add_argument("--status", choices=["triage", "ready"], help="ready skips triage, or reopens a closed task")
     add_report_flags(edit)
 
     for name, summary in (("hold", "keep tasks, and their subtasks, from all automation"), ("release", "undo a hold")):
@@ -116,7 +117,15 @@ def _edit(args: argparse.Namespace) -> int:
 
     body, summary = text_from("body", args.body, args.body_file), text_from("summary", args.summary, None)
     wanted = Edit(
-        args.title, body, args.priority, tuple(args.tag), tuple(args.untag), args.result, summary, args.metadata
+        args.title,
+        body,
+        args.priority,
+        tuple(args.tag),
+        tuple(args.untag),
+        args.result,
+        summary,
+        args.metadata,
+        args.status,
     )
     if wanted == Edit():
         raise UsageError("Give something to change, such as --title or --body.")

@@ -92,10 +92,12 @@ def _set(args: argparse.Namespace) -> None:
 
 def _doctor(args: argparse.Namespace) -> int:
     from orchestrator.cli.progress import Ticker
+    from orchestrator.dispatch.checkup import examine_dispatch
     from orchestrator.triage.doctor import examine
 
     with Ticker() as ticker:
         findings = examine(board_of(args), ask_models=not args.offline, progress=ticker)
+    findings += examine_dispatch(board_of(args))
     healthy = all(finding.level != "error" for finding in findings)
     if args.json:
         say_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})

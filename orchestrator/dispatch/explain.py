@@ -53,7 +53,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
             return f"auto-decompose tries again at {when}, after: {setback.reason}"
     if any(not subtask.closed for subtask in store.parts.subtasks(task.id)):
         return "it is back in triage, but its plan still has unfinished subtasks"
-    reason = automation.read(board.home).notice or _no_dispatcher(board) or "it waits its turn for auto-decompose"
+    reason = automation.read(board.home).notice or no_dispatcher(board) or "it waits its turn for auto-decompose"
     return f"{reason.rstrip('.')}. {by_hand}"
 
 
@@ -73,10 +73,10 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
         return "the worker of its last run has not ended yet"
     if shares_busy_folder(board, store, task, workers):
         return f"another task is working in {task.workspace_path}"
-    return _no_dispatcher(board) or "it waits for a free place: see kanban.max_spawn and kanban.max_in_progress"
+    return no_dispatcher(board) or "it waits for a free place: see kanban.max_spawn and kanban.max_in_progress"
 
 
-def _no_dispatcher(board: Board) -> str | None:
+def no_dispatcher(board: Board) -> str | None:
     if is_held(board.home.gateway_lock):
         return "dispatching is left to a running Hermes gateway"
     return (

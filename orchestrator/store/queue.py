@@ -9,7 +9,8 @@ from orchestrator.store.links import UNFINISHED
 from orchestrator.store.tasks import DISPATCH_ORDER, OLDEST_FIRST, select_tasks
 
 _PAGE = 25
-_TODO_WINDOW = 100
+_WINDOW = 100
+_SEARCH_AGAIN_SECONDS = 600
 _NOT_HELD = "NOT EXISTS (SELECT 1 FROM triago_holds WHERE task_id = t.id)"
 
 # Jumps from each name to the next in the index, instead of reading every ready task.
@@ -25,10 +26,16 @@ SELECT id FROM (SELECT id FROM tasks WHERE status = 'todo' AND rowid >= ? ORDER 
 WHERE NOT EXISTS (
     SELECT 1 FROM task_links l JOIN tasks t ON t.id = l.parent_id WHERE l.child_id = waiter.id AND {UNFINISHED})"""
 
+_TRIAGE_TOUCHED = """
+SELECT 1 FROM task_events e CROSS JOIN tasks t WHERE e.id > ? AND t.id = e.task_id AND t.status = 'triage'
+UNION ALL SELECT 1 FROM tasks WHERE status = 'triage' AND rowid > ? LIMIT 1"""
+
 
 class Queue:
     def __init__(self, db: Database) -> None:
         self._db = db
+        # The last event, last task and time at which a search of the whole triage column found nothing.
+        self._nothing_untried: tuple[int, int, float] | None = None
 
     def running(self) -> list[Task]:
         return select_tasks(self._db, "WHERE t.status = 'running'", [])
@@ -47,7 +54,29 @@ class Queue:
         clauses = f"""WHERE t.status = 'triage' AND {_NOT_HELD}
                       AND NOT EXISTS (SELECT 1 FROM triago_setbacks WHERE task_id = t.id)
                       ORDER BY {DISPATCH_ORDER} LIMIT ?"""
-        return self._growing(clauses, [])
+        if self._nothing_untried and self._is_large_and_untouched(*self._nothing_untried):
+            return
+        last_event, last_task = self._high_water()
+        self._nothing_untried = last_event, last_task, self._db.clock()
+        for task in self._growing(clauses, []):
+            self._nothing_untried = None
+            yield task
+
+    def _high_water(self) -> tuple[int, int]:
+        sql = "SELECT (SELECT MAX(id) FROM task_events), (SELECT MAX(rowid) FROM tasks)"
+        last_event, last_task = self._db.rows(sql)[0]
+        return last_event or 0, last_task or 0
+
+    def _is_large_and_untouched(self, last_event: int, last_task: int, searched_at: float) -> bool:
+        """Spares a backlog of held cards a search at every tick. An edit that left no event is found late."""
+        is_large = self._db.value("SELECT 1 FROM tasks WHERE status = 'triage' LIMIT 1 OFFSET ?", [_WINDOW])
+        if not is_large or self._db.clock() - searched_at > _SEARCH_AGAIN_SECONDS:
+            return False
+        high_water = self._high_water()
+        if self._db.value(_TRIAGE_TOUCHED, [last_event, last_task]):
+            return False
+        self._nothing_untried = (*high_water, searched_at)
+        return True
 
     def set_back_triage(self) -> list[Task]:
         """The others, longest untried first."""
@@ -60,7 +89,7 @@ class Queue:
         if thorough:
             return [task_id for (task_id,) in self._db.rows(_FREE_TO_GO, [0, 2**31])]
         starts = (0, random.randint(0, self._db.value("SELECT MAX(rowid) FROM tasks") or 0))
-        found = (self._db.rows(_FREE_TO_GO, [start, _TODO_WINDOW]) for start in starts)
+        found = (self._db.rows(_FREE_TO_GO, [start, _WINDOW]) for start in starts)
         return list(dict.fromkeys(task_id for rows in found for (task_id,) in rows))
 
     def _growing(self, clauses: str, values: list[str | None]) -> Iterator[Task]:
