@@ -47,12 +47,15 @@ def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: d
         text = brief.read_text(encoding="utf-8") if fits else f"Read your brief in {brief} before you start."
         return Invocation(argv, reads_brief=False, environment={"HERMES_EPHEMERAL_SYSTEM_PROMPT": text})
     if lane.name == "claude":
-        servers = json.dumps({"mcpServers": {"kanban": {"command": command, "args": args, "env": identity}}})
+        # Without alwaysLoad, the model must search for kanban_complete before it can call it.
+        server = {"command": command, "args": args, "env": identity, "alwaysLoad": True}
+        servers = json.dumps({"mcpServers": {"kanban": server}})
         tools = ["--mcp-config", servers, "--strict-mcp-config", "--allowedTools", "mcp__kanban"]
         permissions = ["--permission-mode", "acceptEdits", "--permission-prompts", "none"]
         return Invocation([*start, "-p", "--output-format", "json", *tools, *permissions, *model, *extra])
     if lane.name == "codex":
-        server = {"command": command, "args": args, "default_tools_approval_mode": "approve"}
+        # Unless the server is required, the first turn does not wait for its tools.
+        server = {"command": command, "args": args, "required": True, "default_tools_approval_mode": "approve"}
         settings = server | {f"env.{name}": value for name, value in identity.items()}
         tools = [
             w
