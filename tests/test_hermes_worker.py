@@ -1,0 +1,70 @@
+"""The real Hermes Agent as our dispatcher's worker, and as its rival."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from orchestrator.locks import locked
+from tests.support.agent_model import agent_model
+from tests.support.real_agents import assert_completes, first_subtask, isolate
+from tests.support.workers import COMPLETES, until
+
+pytestmark = pytest.mark.hermes
+
+SKILL = "---\nname: ledgers\ndescription: How we keep ledgers.\n---\nRound every sum to whole florins.\n"
+
+
+@pytest.fixture(autouse=True)
+def user(crew, tmp_path, monkeypatch):
+    folder = isolate(monkeypatch, tmp_path / "user")
+    monkeypatch.setenv("HERMES_BIN", os.environ["HERMES_UNDER_TEST"])
+    return folder
+
+
+@pytest.fixture
+def llm(team):
+    with agent_model() as model:
+        (team / "profiles/backend/config.yaml").write_text(
+            f"model:\n  provider: custom\n  default: scripted\n  base_url: {model.origin}/v1\n  api_key: scripted-key\n"
+        )
+        yield model
+
+
+def test_hermes_completes_a_subtask_and_knows_the_roots_request(triago, llm, crew, serve):
+    task = first_subtask(triago, serve)
+    assert_completes(triago, crew, llm, task, "kanban_complete")
+    assert llm.turns[0]["model"] == "scripted"
+
+
+def test_hermes_takes_the_tasks_model_and_skills(triago, llm, crew, serve, team):
+    skill = team / "profiles/backend/skills/ledgers"
+    skill.mkdir(parents=True)
+    (skill / "SKILL.md").write_text(SKILL)
+    task = first_subtask(triago, serve)
+    triago.sql("""UPDATE tasks SET model_override = 'chosen', skills = '["ledgers"]' WHERE id = ?""", task)
+    assert_completes(triago, crew, llm, task, "kanban_complete")
+    assert llm.turns[0]["model"] == "chosen"
+    assert "whole florins" in llm.turns[0]["messages"][0]["content"]
+
+
+def test_work_is_left_alone_while_a_gateway_runs(triago, crew, board, team, user):
+    crew.hire(COMPLETES)
+    # The gateway ticks once, which promotes this task, and then sleeps. Any later run would be ours.
+    (team / "config.yaml").write_text("kanban:\n  dispatch_interval_seconds: 3600\n")
+    triago.sql("UPDATE tasks SET status = 'todo' WHERE id = ?", triago.create("Nobody's"))
+    command = [os.environ["HERMES_UNDER_TEST"], "gateway", "run"]
+    gateway = subprocess.Popen(command, cwd=user, stdin=subprocess.DEVNULL, start_new_session=True)
+    try:
+        until(lambda: triago.sql("SELECT status FROM tasks") == [("ready",)])
+        with locked(board.tick_lock, wait=60) as tick_ended:
+            assert tick_ended
+        task = crew.task()
+        assert crew.started() == []
+        assert "Hermes gateway" in triago("show", task).out
+    finally:
+        os.killpg(gateway.pid, signal.SIGKILL)
+        gateway.wait()
+    crew.run()
+    assert triago.status(task) == "done"
