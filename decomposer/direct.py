@@ -11,20 +11,24 @@ from prompts.model import Model, Prompt
 from prompts.render import examples, render
 from specifier.card import Card
 from specifier.language import language_of
+from specifier.prompt import prompt_for
 
 
-def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int) -> Draft:
-    names = routable(roster)
-    prompt = Prompt(
-        render("decompose.system.md", max_tasks=max_tasks, max_questions=MAX_QUESTIONS, small=model.small),
-        _request(card, roster, language_of(card) if model.small else ""),
-        examples("decompose.examples.toml", _example_request) if model.small else (),
+def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int, *, may_ask: bool = True) -> Draft:
+    names, small = routable(roster), model.small
+    language = language_of(card) if small else ""
+    prompt = prompt_for(
+        card,
+        render("decompose.system.md", max_tasks=max_tasks, max_questions=MAX_QUESTIONS * may_ask, small=small),
+        lambda shown: _request(shown, roster, language),
+        examples("decompose.examples.toml", _example_request) if small else (),
     )
-    mentioned = mentions(card, names)
-    if not model.small:
-        return model.ask(prompt, draft_schema(names, mentioned, max_tasks, small=False))
+    # Feedback comes later than the card, and may take work from a profile that the card names.
+    mentioned = [] if card.feedback else mentions(card, names)
+    if not small:
+        return model.ask(prompt, draft_schema(names, mentioned, max_tasks, small=False, may_ask=may_ask))
     # Told that it ignored a mention, a small model repeats itself. Asked which task is meant, it can say.
-    draft = model.ask(prompt, draft_schema(names, [], max_tasks, small=True))
+    draft = model.ask(prompt, draft_schema(names, [], max_tasks, small=True, may_ask=False))
     for name in ignored_mentions(draft, mentioned):
         _give_to(model, card, name, [task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)])
     return draft

@@ -15,8 +15,11 @@ class Node(Protocol):
     def needs(self) -> Sequence[str]: ...
 
 
-def faults(tasks: Sequence[Node], max_tasks: int) -> list[str]:
-    """Everything wrong with the graph, in words that a model can act on. Letter case is ignored."""
+def faults(tasks: Sequence[Node], max_tasks: int, settled: Sequence[Node] = ()) -> list[str]:
+    """Everything wrong with the graph, in words that a model can act on. Letter case is ignored.
+
+    `settled` are earlier tasks that these may need.
+    """
     if len(tasks) > max_tasks:
         return [f"too many tasks: there are {len(tasks)} and the limit is {max_tasks}, so merge some"]
     found = [f"duplicate key '{key}'" for key in _repeated(task.key for task in tasks)]
@@ -24,7 +27,7 @@ def faults(tasks: Sequence[Node], max_tasks: int) -> list[str]:
         f"duplicate task '{title}': drop the repeat, or give each its own title"
         for title in _repeated(task.title for task in tasks)
     ]
-    needs = {task.key.casefold(): [need.casefold() for need in task.needs] for task in tasks}
+    needs = {task.key.casefold(): [need.casefold() for need in task.needs] for task in [*settled, *tasks]}
     found += [
         f"task '{task.key}' needs unknown key '{need}' (the keys are {', '.join(needs)})"
         for task in tasks

@@ -12,6 +12,8 @@ class PlanTask(BaseModel):
     assignee: str | None
     needs: tuple[str, ...] = ()
     reason: str = ""
+    # How it cannot be taken back, if it cannot.
+    risk: str = ""
 
 
 class Plan(BaseModel):
@@ -22,8 +24,11 @@ class Plan(BaseModel):
     rationale: str = ""
     tasks: tuple[PlanTask, ...] = ()
     questions: tuple[str, ...] = ()
-    # Each place where routing departed from the card or the model.
+    # Things to know: where routing departed from the card or the model, and likely duplicates.
     notes: tuple[str, ...] = ()
+    feedback: tuple[str, ...] = ()
+    # The card's own assignee when this was made.
+    owner: str | None = None
 
     @property
     def fans_out(self) -> bool:

@@ -15,38 +15,46 @@ def routable(roster: Sequence[Profile]) -> list[str]:
 
 
 def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | None, fallback: str) -> Plan:
-    """`owner` is the card's own assignee, who keeps a card that is not split."""
-    names = routable(roster)
-    mentioned = mentions(card, names)
-    chosen_by_author = (owner or _sole(draft.given_work(mentioned))) if len(draft.tasks) == 1 else None
-    keys = {task.key.casefold(): task.key for task in draft.tasks}
-    notes = _barred_mentions(card, roster)
-    tasks = []
+    """`owner` is the card's own assignee, who keeps a card that is not split, unless feedback says otherwise."""
+    mentioned = mentions(card, routable(roster))
+    plan = assigned(draft, routable(roster), fallback)
+    tasks, notes = plan.tasks, [*_barred_mentions(card, roster), *plan.notes]
+    chosen = owner or _sole(draft.given_work(mentioned))
+    if len(tasks) == 1 and chosen not in (None, tasks[0].assignee) and not card.feedback:
+        notes = [*_barred_mentions(card, roster), f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}."]
+        tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": "named on the card"}),)
+    idle = [name for name in mentioned if tasks and all(task.assignee != name for task in tasks)]
+    notes += [f"@{name} is named on the card, but has no task." for name in idle]
+    return plan.model_copy(update={"tasks": tasks, "notes": tuple(notes)})
+
+
+def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_keys: Sequence[str] = ()) -> Plan:
+    """The draft with names and keys spelt exactly, and `fallback` for each assignee that is not among `names`."""
+    keys = {key.casefold(): key for key in [*(task.key for task in draft.tasks), *earlier_keys]}
+    tasks, notes = [], []
     for task in draft.tasks:
-        assignee, reason = profile_name(task.assignee), task.reason
-        if chosen_by_author:
-            if chosen_by_author != assignee:
-                notes.append(
-                    f"It goes to {chosen_by_author}, as the card says. The model chose {assignee or 'nobody'}."
-                )
-            assignee, reason = chosen_by_author, "named on the card"
-        elif assignee not in names:
-            problem = f"'{task.assignee}' is not a routable profile" if assignee else "no assignee was given"
+        is_known = profile_name(task.assignee) in names
+        if not is_known and fallback:
+            problem = f"'{task.assignee}' is not a routable profile" if task.assignee else "no assignee was given"
             notes.append(f"'{task.title}' goes to {fallback}, because {problem}.")
-            assignee, reason = fallback, "fallback"
-        needs = tuple(dict.fromkeys(keys[need.casefold()] for need in task.needs))
         tasks.append(
-            PlanTask(key=task.key, title=task.title, body=_body(task), assignee=assignee, needs=needs, reason=reason)
+            PlanTask(
+                key=keys[task.key.casefold()],
+                title=task.title,
+                body=_body(task),
+                assignee=profile_name(task.assignee) if is_known else fallback,
+                needs=tuple(dict.fromkeys(keys[need.casefold()] for need in task.needs)),
+                reason=task.reason if is_known else "",
+                risk=task.risk,
+            )
         )
-    assigned = {task.assignee for task in tasks}
-    notes += [f"@{name} is named on the card, but has no task." for name in mentioned if tasks and name not in assigned]
     return Plan(rationale=draft.rationale, tasks=tuple(tasks), questions=tuple(draft.questions), notes=tuple(notes))
 
 
-def route_spec(spec: Spec, card: Card, roster: Sequence[Profile]) -> Plan:
-    """A spec as a one-task plan. It is assigned only if the card names one profile."""
-    assignee = _sole(mentions(card, routable(roster)))
-    task = PlanTask(key="card", title=spec.title, body=spec.markdown(), assignee=assignee)
+def route_spec(spec: Spec, card: Card, roster: Sequence[Profile], *, owner: str | None) -> Plan:
+    """A spec as a one-task plan. A card with no assignee gains one only if it names one profile."""
+    assignee = owner or _sole(mentions(card, routable(roster)))
+    task = PlanTask(key="card", title=spec.title, body=spec.markdown(), assignee=assignee, risk=spec.risk)
     return Plan(tasks=(task,), notes=tuple(_barred_mentions(card, roster)))
 
 

@@ -8,6 +8,7 @@ from pydantic_core import CoreSchema
 
 from decomposer import graph
 from prompts.model import Line, Note, Points, Reply, Text
+from specifier.risk import Risk
 from specifier.spec import Title
 
 MAX_QUESTIONS = 3
@@ -21,6 +22,7 @@ class DraftTask(Reply):
     needs: list[Line] = Field(default_factory=list)
     acceptance: Points = Field(default_factory=list)
     reason: Note = Field(default_factory=str)
+    risk: Risk = Field(default_factory=str)
 
 
 class Draft(Reply):
@@ -35,13 +37,29 @@ class Draft(Reply):
         return [name for name in mentioned if name not in declined]
 
 
-def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int, small: bool) -> type[Draft]:
+class RosterDraft(Draft):
+    @classmethod
+    def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
+        """Change the JSON schema's properties, of the plan and of a task, to suit one card."""
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler.resolve_ref_schema(handler(core))
+        cls.adapt(
+            schema["properties"], handler.resolve_ref_schema(schema["properties"]["tasks"]["items"])["properties"]
+        )
+        return schema
+
+
+def draft_schema(
+    names: Sequence[str], mentioned: Sequence[str], max_tasks: int, *, small: bool, may_ask: bool
+) -> type[Draft]:
     """The schema for one card. An assignee outside the enum is left for routing to replace."""
 
-    class Plan(Draft):
+    class Plan(RosterDraft):
         @model_validator(mode="after")
         def _can_run(self) -> Self:
-            found = _shape_faults(self) + graph.faults(self.tasks, max_tasks)
+            found = _shape_faults(self, may_ask) + graph.faults(self.tasks, max_tasks)
             found += [
                 f"the card gives work to @{name}, but no task has the assignee '{name}' "
                 "(if it gives none, list the name in only_mentioned)"
@@ -52,13 +70,10 @@ def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int,
             return self
 
         @classmethod
-        def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-            schema = handler.resolve_ref_schema(handler(core))
-            task = handler.resolve_ref_schema(schema["properties"]["tasks"]["items"])
-            task["properties"]["assignee"]["enum"] = list(names)
+        def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
+            task["assignee"]["enum"] = list(names)
             if small:
-                _narrow(schema["properties"], task["properties"], max_tasks)
-            return schema
+                _narrow(plan, task, max_tasks)
 
     return Plan
 
@@ -80,7 +95,9 @@ def _narrow(plan: dict[str, Any], task: dict[str, Any], max_tasks: int) -> None:
     plan["tasks"] = {"type": "array", "prefixItems": tasks, "minItems": 1, "maxItems": max_tasks}
 
 
-def _shape_faults(draft: Draft) -> list[str]:
+def _shape_faults(draft: Draft, may_ask: bool) -> list[str]:
+    if draft.questions and not may_ask:
+        return ["no more questions can be asked: give tasks, and state your assumptions in them"]
     if not draft.tasks and not draft.questions:
         return ["there are no tasks: give at least one"]
     if draft.tasks and draft.questions:

@@ -68,6 +68,10 @@ class KanbanSettings(_Section):
     auto_decompose: bool = True
     auto_decompose_per_tick: int = Field(default=3, ge=0)
     auto_promote_children: bool = True
+    plan_approval: Literal["risky", "always", "never"] = "risky"
+    max_question_rounds: int = Field(default=2, ge=0)
+    daily_auto_calls: int = Field(default=200, ge=0)
+    daily_spend_usd: float = Field(default=10, ge=0)
     dispatch_interval_seconds: float = Field(default=60, gt=0)
     dispatch_stale_timeout_seconds: int = Field(default=4 * 3600, ge=0)
     failure_limit: int | None = Field(default=None, ge=1)
@@ -78,6 +82,10 @@ class KanbanSettings(_Section):
     max_judge_rounds: int = Field(default=3, ge=1)
     worker_log_rotate_bytes: int = Field(default=2 * 1024 * 1024, ge=1)
     worker_log_backup_count: int = Field(default=1, ge=0, le=100)
+
+    @property
+    def approval(self) -> str:
+        return self.plan_approval if self.auto_promote_children else "always"
 
 
 class _Auxiliary(_Section):

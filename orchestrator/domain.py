@@ -117,6 +117,13 @@ class StoredPlan:
     basis: str
     content: str
     model: str
+    author: str
+    created_at: int
+    waits_because: str | None
+    # JSON of the card's title, body and assignee before this was applied.
+    replaced: str | None
+    # Its number among the card's plans, from 1.
+    revision: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +151,7 @@ class Call:
     output_tokens: int | None
     milliseconds: int | None
     created_at: int
+    automatic: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,6 +58,10 @@ class Home:
         return self.root / "triago"
 
     @property
+    def own_prompts(self) -> Path:
+        return self.state_folder / "prompts"
+
+    @property
     def daemon_lock(self) -> Path:
         return self.state_folder / "daemon.lock"
 

@@ -33,29 +33,32 @@ def _boot() -> str:
 
 
 class Groups:
-    """Process groups, each known by its leader's pid and fingerprint."""
+    """Process groups, each known by its leader's pid and fingerprint.
+
+    Agents start their tools in sessions of their own, which a signal to the group misses. Given `mark`, a value
+    of TRIAGO_BRIEF, every process that inherited it counts as part of the group.
+    """
 
     def leader_lives(self, pid: int, known_as: str) -> bool:
         return fingerprint(pid) == known_as
 
-    def any_lives(self, pid: int, known_as: str) -> bool:
-        return self.leader_lives(pid, known_as) or bool(self._orphans(pid, known_as))
+    def any_lives(self, pid: int, known_as: str, mark: str | None = None) -> bool:
+        return self.leader_lives(pid, known_as) or bool(self._orphans(pid, known_as) or _marked(mark))
 
-    def end(self, pid: int, known_as: str, *, force: bool) -> None:
+    def end(self, pid: int, known_as: str, mark: str | None = None, *, force: bool) -> None:
         number = signal.SIGKILL if force else signal.SIGTERM
-        targets = self._orphans(pid, known_as)
+        members = self._orphans(pid, known_as)
         with suppress(psutil.Error):
             if self.leader_lives(pid, known_as):
-                targets = [psutil.Process(pid)]
-        if not targets:
-            return
-        # Agents start their tools in sessions of their own, which a signal to the group misses.
-        for target in list(targets):
+                members = [psutil.Process(pid)]
+        targets = {*members, *_marked(mark)}
+        for member in members:
             with suppress(psutil.Error):
-                targets += target.children(recursive=True)
+                targets.update(member.children(recursive=True))
         outside = [target for target in targets if _group_of(target.pid) != pid]
-        with suppress(OSError):
-            os.killpg(pid, number)
+        if members:
+            with suppress(OSError):
+                os.killpg(pid, number)
         for target in outside:
             with suppress(psutil.Error):
                 target.send_signal(number)
@@ -80,10 +83,10 @@ class PretendGroups(Groups):
     def leader_lives(self, pid: int, known_as: str) -> bool:
         return pid not in self._ended and super().leader_lives(pid, known_as)
 
-    def any_lives(self, pid: int, known_as: str) -> bool:
-        return pid not in self._ended and super().any_lives(pid, known_as)
+    def any_lives(self, pid: int, known_as: str, mark: str | None = None) -> bool:
+        return pid not in self._ended and super().any_lives(pid, known_as, mark)
 
-    def end(self, pid: int, known_as: str, *, force: bool) -> None:
+    def end(self, pid: int, known_as: str, mark: str | None = None, *, force: bool) -> None:
         self._ended.add(pid)
 
 
@@ -91,3 +94,12 @@ def _group_of(pid: int) -> int | None:
     with suppress(OSError):
         return os.getpgid(pid)
     return None
+
+
+def _marked(mark: str | None) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter() if mark else ():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get("TRIAGO_BRIEF") == mark and process.pid != os.getpid():
+                found.append(process)
+    return found

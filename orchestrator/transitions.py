@@ -17,6 +17,7 @@ class Move(StrEnum):
     UNBLOCK = "unblock"
     RETHINK = "send to triage"
     REOPEN = "make ready"
+    UNDO = "undo"
     COMPLETE = "complete"
     ARCHIVE = "archive"
 
@@ -34,6 +35,7 @@ TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
     Move.UNBLOCK: ({Status.BLOCKED, Status.SCHEDULED}, Status.READY),
     Move.RETHINK: ({Status.TODO, Status.READY, Status.BLOCKED}, Status.TRIAGE),
     Move.REOPEN: ({Status.TRIAGE, Status.REVIEW, Status.DONE, Status.ARCHIVED}, Status.READY),
+    Move.UNDO: (_WORKABLE | {Status.TRIAGE, Status.DONE}, Status.TRIAGE),
     Move.COMPLETE: (_WORKABLE, Status.DONE),
     Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
 }

@@ -4,6 +4,8 @@ import re
 import zlib
 from dataclasses import dataclass
 
+from prompts.overrides import HomeFileError
+
 DEFAULT = "default"
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 # Hermes's reserved names, and `none`, which `assign` reads as "nobody".
@@ -11,7 +13,7 @@ RESERVED = frozenset({"hermes", DEFAULT, "test", "tmp", "root", "sudo", "none"})
 AGENTS = ("hermes", "claude", "codex", "opencode", "model")
 
 
-class ProfileError(Exception):
+class ProfileError(HomeFileError):
     """A profile or one of the home's YAML files cannot be used. The text says why."""
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Protocol, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
 
 @dataclass(frozen=True)
@@ -77,3 +77,12 @@ Text = Annotated[Note, AfterValidator(_filled)]
 Line = Annotated[Text, AfterValidator(lambda text: " ".join(text.split()))]
 # A list of points, in which a blank entry says nothing.
 Points = Annotated[list[Note], AfterValidator(lambda points: [point for point in points if point])]
+
+
+def faults_in(error: ValidationError) -> str:
+    """The first few things wrong with a reply, in a line."""
+    faults = [
+        ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
+        for fault in error.errors()[:5]
+    ]
+    return "; ".join(faults)[:1000]

@@ -3,16 +3,17 @@
 import json
 import tomllib
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, TemplateError, TemplateSyntaxError
+
+from prompts import overrides
+from prompts.overrides import HomeFileError
 
 if TYPE_CHECKING:
     from prompts.model import Example
-
-_FOLDER = Path(__file__).parent / "templates"
 
 
 def tagged(text: str, tag: str) -> str:
@@ -25,26 +26,39 @@ def tagged(text: str, tag: str) -> str:
     return f"<{tag}>\n{text}\n</{tag}>" if "\n" in text else f"<{tag}>{text}</{tag}>"
 
 
-_ENVIRONMENT = Environment(
-    loader=FileSystemLoader(_FOLDER), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-)
-_ENVIRONMENT.filters["tagged"] = tagged
+@lru_cache(maxsize=4)
+def _environment(folders: tuple[Path, ...], own_files: object) -> Environment:
+    """`own_files` only keys the cache, so that a daemon sees a template that was added since."""
+    environment = Environment(
+        loader=FileSystemLoader(folders, encoding="utf-8-sig"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["tagged"] = tagged
+    return environment
 
 
 def render(template: str, /, **values: object) -> str:
-    return _ENVIRONMENT.get_template(template).render(values).strip()
-
-
-@cache
-def _example_cases(name: str) -> list[dict[str, Any]]:
-    cases: list[dict[str, Any]] = tomllib.loads((_FOLDER / name).read_text(encoding="utf-8"))["example"]
-    return cases
+    folders = overrides.search_path()
+    own = tuple((str(path), path.stat().st_mtime_ns) for folder in folders[:-1] for path in folder.glob("*"))
+    try:
+        return _environment(folders, own).get_template(template).render(values).strip()
+    except (TemplateError, UnicodeDecodeError, TypeError, RecursionError) as error:
+        if not own:
+            raise
+        place = f"{error.filename}, line {error.lineno}" if isinstance(error, TemplateSyntaxError) else folders[0]
+        raise HomeFileError(f"Cannot render the prompt {template} with your own templates ({place}): {error}") from None
 
 
 def examples(name: str, request_for: Callable[[dict[str, Any]], str]) -> "tuple[Example, ...]":
     """Worked examples whose requests are laid out by the same code as the real one."""
     from prompts.model import Example
 
-    return tuple(
-        Example(request_for(case), json.dumps(case["reply"], ensure_ascii=False)) for case in _example_cases(name)
-    )
+    path = next(folder / name for folder in overrides.search_path() if (folder / name).exists())
+    try:
+        cases = tomllib.loads(path.read_text(encoding="utf-8-sig"))["example"]
+        return tuple(Example(request_for(case), json.dumps(case["reply"], ensure_ascii=False)) for case in cases)
+    except (ValueError, LookupError, TypeError) as error:
+        raise HomeFileError(f"Cannot use the examples in {path}: {error!r}") from None

@@ -26,3 +26,9 @@ class Card:
     prerequisites: tuple[Prerequisite, ...] = ()
     # What its author wrote, if a model has since rewritten it.
     originals: tuple[str, ...] = ()
+    house_rules: str = ""
+    # A digest of the repository in which it will be worked.
+    repository: str = ""
+    # When a person asks for changes: what was proposed, and all that they have said about it.
+    proposal: str = ""
+    feedback: tuple[str, ...] = ()

@@ -2,15 +2,18 @@
 
 from specifier.card import Card
 
-# Short English titles resemble other languages too, but never this much.
-_LEAST_CONFIDENCE = 0.5
+# Each one more takes time to load.
+_LANGUAGES = "en zh ja ko es pt fr de it nl pl ru uk tr vi id ar hi he th"
+# Short English titles resemble other languages too, but never this many times more.
+_TIMES_LIKELIER = 15
 _SAMPLE_CHARACTERS = 1000
 
 
 def language_of(card: Card) -> str:
     """Its name in English, or nothing if it is English or in doubt."""
-    from lingua import Language, LanguageDetectorBuilder
+    from lingua import IsoCode639_1, Language, LanguageDetectorBuilder
 
-    detector = LanguageDetectorBuilder.from_all_spoken_languages().build()
-    best = detector.compute_language_confidence_values(f"{card.title}\n{card.body}"[:_SAMPLE_CHARACTERS])[0]
-    return best.language.name.title() if best.value >= _LEAST_CONFIDENCE and best.language != Language.ENGLISH else ""
+    detector = LanguageDetectorBuilder.from_iso_codes_639_1(*map(IsoCode639_1.from_str, _LANGUAGES.split())).build()
+    ranked = detector.compute_language_confidence_values(f"{card.title}\n{card.body}"[:_SAMPLE_CHARACTERS])
+    english = next(guess.value for guess in ranked if guess.language == Language.ENGLISH)
+    return ranked[0].language.name.title() if ranked[0].value > _TIMES_LIKELIER * english else ""

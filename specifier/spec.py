@@ -5,9 +5,11 @@ from textwrap import indent
 from typing import Annotated
 
 from pydantic import Field, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from prompts.model import Line, Points, Reply, Text, at_most
 from specifier.card import MAX_TITLE_CHARACTERS
+from specifier.risk import Risk
 
 Title = Annotated[Line, at_most(MAX_TITLE_CHARACTERS)]
 
@@ -28,6 +30,7 @@ class Spec(Reply):
     approach: Points
     acceptance: Points
     out_of_scope: Points = Field(default_factory=list)
+    risk: Risk = Field(default_factory=str)
 
     @field_validator("approach", "acceptance")
     @classmethod
@@ -44,3 +47,9 @@ class Spec(Reply):
             section("Out of scope", self.out_of_scope),
         ]
         return "\n\n".join(sections)
+
+
+class PlainSpec(Spec):
+    """For a small model, which would fill in a risk at random."""
+
+    risk: SkipJsonSchema[Risk] = Field(default_factory=str)

@@ -2,20 +2,23 @@
 
 from typing import Any
 
-from prompts.model import Model, Prompt
+from prompts.model import Model
 from prompts.render import examples, render
 from specifier.card import Card
 from specifier.language import language_of
-from specifier.spec import Spec
+from specifier.prompt import prompt_for
+from specifier.spec import PlainSpec, Spec
 
 
 def specify(model: Model, card: Card) -> Spec:
-    prompt = Prompt(
+    language = language_of(card) if model.small else ""
+    prompt = prompt_for(
+        card,
         render("specify.system.md", small=model.small),
-        _request(card, language_of(card) if model.small else ""),
+        lambda shown: _request(shown, language),
         examples("specify.examples.toml", _example_request) if model.small else (),
     )
-    return model.ask(prompt, Spec)
+    return model.ask(prompt, PlainSpec if model.small else Spec)
 
 
 def _request(card: Card, language: str) -> str:

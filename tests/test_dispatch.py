@@ -118,10 +118,10 @@ def test_holding_a_root_holds_its_plan(triago, crew, model):
     assert crew.started() == [api]
 
 
-def test_without_auto_promote_a_new_graph_is_held(triago, crew, model):
+def test_without_auto_promote_every_plan_waits(triago, crew, model):
     triago("config", "set", "kanban.auto_promote_children", "false")
     crew.hire(SLEEPS)
-    assert "triago release" in triago("plan", "Export").out
+    assert "triago approve" in triago("plan", "Export").out
     assert crew.started() == []
 
 
@@ -233,3 +233,11 @@ def test_a_relative_command_is_found_from_the_workspace(triago, crew, tmp_path, 
     task = crew.task(assignee="own")
     crew.run()
     assert until(lambda: triago("log", task).out) == "['$HOME', '*']\n"
+
+
+def test_the_default_profiles_command_does_not_get_the_planners_key(triago, crew, home):
+    (home / ".env").write_text("OPENAI_API_KEY=leak-planner\nDB_TOKEN=mine\n")
+    crew.hire("env", "default")
+    task = crew.task(assignee="default")
+    crew.run()
+    assert ("leak-" in triago("log", task).out, "DB_TOKEN=mine" in triago("log", task).out) == (False, True)

@@ -109,3 +109,14 @@ def test_drop_a_line_and_walk_away(triago, crew, serve, daemon):
     until(lambda: triago.status(card) == "done")
     assert [task["status"] for task in triago("list", "--json").json] == ["done"] * 4
     assert len(server.requests) == 2
+
+
+def test_a_subtask_that_finishes_before_its_judge_reports_is_still_judged(triago, crew, root, monkeypatch):
+    root_id, _, _ = root
+    triago("claim", root_id)
+    with monkeypatch.context() as judge:
+        judge.setenv("HERMES_KANBAN_TASK", root_id)
+        gap = triago.create("Gap")
+    triago("complete", gap)
+    triago("complete", root_id)
+    assert (triago.status(root_id), triago.show(root_id)["runs"][0]["outcome"]) == ("ready", "delegated")

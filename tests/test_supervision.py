@@ -157,7 +157,7 @@ def test_a_report_from_an_outdated_run_or_about_another_task_is_refused(triago, 
         triago(verb, task)
     monkeypatch.setenv("HERMES_KANBAN_TASK", task)
     monkeypatch.setenv("HERMES_KANBAN_RUN_ID", "1")
-    for words in (["complete"], ["block", "why"], ["heartbeat"], ["create", "x"]):
+    for words in (["complete"], ["block", "why"], ["heartbeat"], ["create", "x"], ["edit", task, "--body", "x"]):
         assert "Run 1" in triago(*words, status=1).err
     monkeypatch.setenv("HERMES_KANBAN_RUN_ID", "2")
     for verb in ("complete", "block", "archive", "unblock"):
@@ -168,7 +168,12 @@ def test_a_report_from_an_outdated_run_or_about_another_task_is_refused(triago, 
 
 @pytest.mark.parametrize(
     ("words", "status"),
-    [(["reclaim"], "ready"), (["reassign", "writer", "--reclaim"], "ready"), (["archive"], "archived")],
+    [
+        (["reclaim"], "ready"),
+        (["reassign", "writer", "--reclaim"], "ready"),
+        (["archive"], "archived"),
+        (["block", "stop"], "blocked"),
+    ],
 )
 def test_ending_a_run_by_hand_stops_its_worker_first(triago, crew, home, words, status):
     crew.hire(f"echo $$ > child; {SLEEPS}")
@@ -178,7 +183,7 @@ def test_ending_a_run_by_hand_stops_its_worker_first(triago, crew, home, words, 
     assert "--reclaim" in triago("reassign", task, "writer", status=1).err
     triago(words[0], task, *words[1:])
     assert (is_alive(child), triago.status(task), crew.pids()) == (False, status, [])
-    assert [run["outcome"] for run in triago.show(task)["runs"]] == ["reclaimed"]
+    assert [run["outcome"] for run in triago.show(task)["runs"]] == ["blocked" if status == "blocked" else "reclaimed"]
 
 
 # A dispatcher that dies after starting a worker, before it has recorded the pid.
@@ -210,3 +215,35 @@ def test_a_worker_whose_dispatcher_died_registers_itself_or_does_not_start(triag
     assert triago.events(task, "worker_registered")[0]["pid"] == pid
     crew.later(1000)
     assert (triago.status(task), crew.pids()) == ("running", [pid])
+
+
+def test_a_tool_that_left_the_group_ends_before_the_retry(triago, crew, home):
+    stubborn = f"setsid sh -c 'trap \"\" TERM; echo $$ > child; exec {SLEEPS}'"
+    crew.hire(f"{stubborn} & until [ -s child ]; do sleep 0.02; done; exit 1")
+    task = crew.task("--max-retries", "1")
+    crew.run()
+    assert (crew.later(0).stopping, triago.status(task)) == (True, "running")
+    until(lambda: not crew.later(5).stopping)
+    assert not is_alive(pid_in(home, task))
+
+
+def test_an_unresolvable_workspace_fails_only_its_task(triago, crew):
+    crew.hire(SLEEPS)
+    bad, good = crew.task(), crew.task()
+    triago.sql("UPDATE tasks SET workspace_kind = 'dir', workspace_path = '~no-such-user/x' WHERE id = ?", bad)
+    assert (crew.started(), len(triago.events(bad, "spawn_failed"))) == ([good], 1)
+
+
+def test_limits_hold_while_the_config_is_unreadable(triago, crew, home):
+    crew.hire(SLEEPS)
+    task = crew.task("--max-runtime", "30")
+    crew.dispatch()
+    (home / "config.yaml").write_text("[")
+    until(lambda: not crew.later(60).stopping)
+    assert len(triago.events(task, "timed_out")) == 1
+
+
+def test_a_line_number_is_no_auth_error(crew):
+    crew.hire("echo 'File x.py, line 401; y.js:429'; exit 1")
+    crew.task()
+    assert all(crew.run()["spawned"] for _ in range(2))

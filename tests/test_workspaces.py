@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.replies import plan, task
-from tests.support.workers import COMPLETES, SLEEPS
+from tests.support.workers import COMPLETES, SLEEPS, until
 
 DIAMOND = plan(task("a"), task("b"), task("c", needs=["a", "b"]))
 
@@ -127,3 +127,33 @@ def test_gc_forgets_old_events_and_logs_of_closed_tasks_only(triago, crew, home)
     triago("gc")
     assert [len(triago.show(task_id)["events"]) for task_id in (closed, still_open)] == [1, 4]
     assert [path.stem for path in (home / "kanban/logs").iterdir()] == [still_open]
+
+
+def test_a_dependant_gets_late_work_on_any_branch(triago, crew, repository):
+    crew.hire(f"git checkout -q -b mine; {COMPLETES}; until [ -e go ]; do sleep 0.02; done; echo x > late")
+    crew.hire("ls", "writer")
+    first = crew.task("--workspace", f"worktree:{repository}")
+    second = crew.task("--workspace", f"worktree:{repository}", "--parent", first, assignee="writer")
+    crew.dispatch()
+    until(lambda: triago.status(first) == "done")
+    assert crew.started() == []
+    (folder_of(triago, first) / "go").touch()
+    until(lambda: crew.run()["spawned"])
+    assert "late" in triago("log", second).out
+
+
+def test_an_unresolved_conflict_is_not_committed_for_a_worker(triago, crew, model, repository):
+    merge = "git -c user.name=a -c user.email=a@b merge $(grep -o 'triago/t_[0-9a-f]*' | sed -n 2p)"
+    crew.hire(f'if [ -e same ]; then {merge}; else echo "$HERMES_KANBAN_TASK" > same; fi; {COMPLETES}')
+    crew.hire(COMPLETES, "default")
+    root, *_ = planned(triago, model, "--workspace", f"worktree:{repository}")
+    assert [crew.run() for _ in range(3)][-1]["spawn_failed"] == [root]
+    assert "conflicts unresolved" in triago.events(root, "spawn_failed")[0]["error"]
+
+
+def test_gc_keeps_what_was_offered_for_review(triago, crew):
+    crew.hire("echo x > report; triago block 'review-required: see report'")
+    task_id = crew.task()
+    crew.run(), crew.dispatch()
+    triago("archive", task_id)
+    assert triago("gc", "--json").json["workspaces"] == []

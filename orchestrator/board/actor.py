@@ -25,5 +25,9 @@ class Actor:
         if self.task_id and self.run_id and self.run_id != str(task.current_run_id):
             raise Conflict(f"Run {self.run_id} of {task.id} is over, so its report is refused. Stop working on it.")
 
+    def check_is_person(self, what: str) -> None:
+        if self.task_id:
+            raise Conflict(f"Only a person can {what}, and this is the worker of {self.task_id}.")
+
 
 PERSON = Actor()

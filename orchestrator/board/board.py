@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
+from orchestrator.limits import check_text
 from orchestrator.store.store import Store, reading, writing
 
 
@@ -47,6 +48,15 @@ class Board:
     def run_folder(self, task_id: str, run_id: int) -> Path:
         """Holds a run's brief and exit status while its worker lives."""
         return self.home.board_folder(self.slug) / "runs" / f"{folder_name(task_id)}-{run_id}"
+
+    def house_rules(self) -> str:
+        """The home's rules, then this board's."""
+        from profiles.yaml_file import read_text
+
+        texts = [read_text(folder / "HOUSE_RULES.md") for folder in (self.home.root, self.home.board_folder(self.slug))]
+        for text in texts:
+            check_text("HOUSE_RULES.md", text)
+        return "\n\n".join(filter(None, map(str.strip, texts)))
 
     def read(self) -> AbstractContextManager[Store]:
         return reading(self.path)

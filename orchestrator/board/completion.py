@@ -10,12 +10,13 @@ from orchestrator import limits
 from orchestrator.board.actor import PERSON, Actor
 from orchestrator.board.claims import UNCLAIMED, close_run
 from orchestrator.board.readiness import open_prerequisites, release_dependants, settle
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Run, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
 
 _TASK_ID = re.compile(r"\bt_[0-9a-f]{8,}\b")
+_FAILING = re.compile(r"fail|reject|changes?.requested|request.changes|needs.(work|changes)", re.IGNORECASE)
 _EVENT_SUMMARY_CHARACTERS = 400
 _SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind": None, "block_recurrences": 0}
 
@@ -28,19 +29,34 @@ class Report:
     # The tasks that the worker says it created.
     created_cards: Sequence[str] = ()
 
+    @classmethod
+    def of(cls, run: Run) -> "Report":
+        return cls(summary=run.summary, metadata=run.metadata if isinstance(run.metadata, dict) else None)
+
     @property
     def handoff(self) -> str | None:
         return self.summary or self.result
+
+    @property
+    def is_failing_verdict(self) -> bool:
+        facts = self.metadata or {}
+        return facts.get("approved") is False or bool(_FAILING.match(str(facts.get("verdict", "")).strip()))
 
 
 @dataclass(frozen=True)
 class Completion:
     now_ready: Sequence[Task] = ()
-    # Not empty if the task is a root that went back to wait for new subtasks.
+    # Whether it is a root that will be judged again, once these new subtasks are done.
+    is_delegated: bool = False
     waits_for: Sequence[Task] = ()
+    # Whether a failing verdict left it blocked.
+    is_blocked: bool = False
 
 
-def complete(store: Store, task_id: str, report: Report | None = None, actor: Actor = PERSON) -> Completion:
+def complete(
+    store: Store, task_id: str, report: Report | None = None, actor: Actor = PERSON, *, checked: str | None = None
+) -> Completion:
+    """`checked` is the check that the caller has run or waived. See dispatch.checks."""
     report = report or Report()
     limits.check_text("result", report.result)
     limits.check_text("summary", report.summary)
@@ -50,7 +66,7 @@ def complete(store: Store, task_id: str, report: Report | None = None, actor: Ac
         actor.check_may_change(task)
         phantoms = [card for card in report.created_cards if not _was_created_by(store, card, task, actor)]
         if not phantoms:
-            return _complete(store, task, report)
+            return _complete(store, task, report, checked)
         store.events.add(task.id, "completion_blocked_hallucination", {"phantom_cards": phantoms}, task.current_run_id)
     raise Conflict(
         f"Cannot complete {task_id}: {', '.join(phantoms)} is not a task that this worker created. "
@@ -59,8 +75,12 @@ def complete(store: Store, task_id: str, report: Report | None = None, actor: Ac
 
 
 def has_new_subtasks(store: Store, task: Task) -> bool:
-    """Whether a running root was given more to wait for."""
-    return task.status == Status.RUNNING and store.links.is_waiting(task.id) and bool(store.parts.subtasks(task.id))
+    """Whether a running root was given more work in this run. That work may have finished already."""
+    if task.status != Status.RUNNING or not (subtasks := store.parts.subtasks(task.id)):
+        return False
+    claimed = store.events.latest(task.id, "claimed")
+    creations = [store.events.latest(subtask.id, "created") for subtask in subtasks if subtask.finished]
+    return store.links.is_waiting(task.id) or any(claimed and made and made.id > claimed.id for made in creations)
 
 
 def delegate(store: Store, root: Task, report: Report) -> Completion:
@@ -72,15 +92,19 @@ def delegate(store: Store, root: Task, report: Report) -> Completion:
     run_id = close_run(store, root, "delegated", summary=report.handoff, metadata=report.metadata)
     store.events.add(root.id, "dependency_wait", {"parents": [task.id for task in waits_for]}, run_id)
     settle(store, store.tasks.move(root, Move.DELEGATE, **UNCLAIMED, **_SUCCEEDED))
-    return Completion(waits_for=waits_for)
+    return Completion(is_delegated=True, waits_for=waits_for)
 
 
-def _complete(store: Store, task: Task, report: Report) -> Completion:
+def _complete(store: Store, task: Task, report: Report, checked: str | None) -> Completion:
     if has_new_subtasks(store, task):
         return delegate(store, task, report)
     if task.status in (Status.TODO, Status.BLOCKED) and (waits_for := open_prerequisites(store, task.id)):
         listed = ", ".join(f"{other.id} ({other.title})" for other in waits_for)
         raise Conflict(f"Cannot complete {task.id}: it waits for {listed}. Complete or unlink that first.")
+    if report.is_failing_verdict:
+        return _fail_review(store, task, report)
+    if store.checks.of(task.id) != checked:
+        raise Conflict(f"Cannot complete {task.id}: its check has not been run. Complete it again.")
     result = report.result or report.summary or task.result
     store.tasks.move(task, Move.COMPLETE, result=result, completed_at=store.now(), **UNCLAIMED, **_SUCCEEDED)
     run_id = close_run(store, task, "completed", summary=report.handoff, metadata=report.metadata)
@@ -92,6 +116,17 @@ def _complete(store: Store, task: Task, report: Report) -> Completion:
     if unknown := [task_id for task_id in named if store.tasks.find(task_id) is None]:
         store.events.add(task.id, "suspected_hallucinated_references", {"phantom_refs": unknown}, run_id)
     return Completion(now_ready=release_dependants(store, task.id))
+
+
+def _fail_review(store: Store, task: Task, report: Report) -> Completion:
+    """Left undone, it holds everything that waits for it."""
+    if task.status != Status.BLOCKED:
+        store.tasks.move(task, Move.BLOCK, **UNCLAIMED)
+    run_id = close_run(store, task, "blocked", summary=report.handoff, metadata=report.metadata)
+    store.events.add(
+        task.id, "blocked", {"reason": f"the review failed: {report.handoff or 'no reason was given'}"}, run_id
+    )
+    return Completion(is_blocked=True)
 
 
 def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrator.board import views
+from orchestrator.board.board import Board
 from orchestrator.domain import Comment, Revision, Task
 from orchestrator.store.store import Store
 from prompts.render import render
@@ -21,7 +22,7 @@ class _Handoff:
     text: str
 
 
-def worker_context(store: Store, task_id: str) -> str:
+def worker_context(board: Board, store: Store, task_id: str) -> str:
     detail = views.detail(store, task_id)
     task = detail.task
 
@@ -31,6 +32,8 @@ def worker_context(store: Store, task_id: str) -> str:
     return render(
         "worker_context.md",
         task=task,
+        house_rules=board.house_rules(),
+        check=detail.check,
         facts=_facts(task),
         originals=detail.originals,
         wholes=_wholes(store, task),
@@ -62,6 +65,6 @@ def _wholes(store: Store, task: Task) -> list[_Whole]:
     """The task's root, that root's own root, and so on."""
     wholes: dict[str, _Whole] = {}
     while (root := store.parts.root(task.id)) and root.id not in wholes:
-        wholes[root.id] = _Whole(root, store.plans.revisions(root.id), store.comments.without_notes(root.id))
+        wholes[root.id] = _Whole(root, views.originals(store, root), store.comments.without_notes(root.id))
         task = root
     return list(wholes.values())

@@ -31,6 +31,8 @@ class NewTask:
     tags: Sequence[str] = ()
     created_by: str = "user"
     hold: bool = False
+    # A shell command. Only a person may give one, which create_as sees to.
+    check: str = ""
 
 
 def create(store: Store, new: NewTask) -> Task:
@@ -67,6 +69,8 @@ def create(store: Store, new: NewTask) -> Task:
             # The dispatcher runs elsewhere, so note which repository was meant.
             repository = repository_around(Path.cwd())
             store.workspaces.put(Workspace(task.id, repository=str(repository) if repository else None))
+        if new.check:
+            store.checks.put(task.id, new.check)
         if new.hold:
             hold(store, task.id, new.created_by)
         if gated:
@@ -94,6 +98,7 @@ def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequ
 def check(new: NewTask) -> None:
     limits.check_title(new.title.strip())
     limits.check_text("body", new.body)
+    limits.check_text("check", new.check)
     limits.check_text("workspace", new.workspace)
     limits.check_text("idempotency key", new.idempotency_key)
     named = [("tenant", new.tenant), ("branch", new.branch), ("author", new.created_by)]

@@ -97,7 +97,7 @@ def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 
 def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
-    if task.status != Status.TRIAGE or holder(store, task.id):
+    if task.status != Status.TRIAGE or holder(store, task.id) or store.plans.in_state(task.id, "waiting"):
         return
     setback = store.setbacks.find(task.id)
     if setback and setback.next_at is None:
@@ -108,6 +108,20 @@ def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
         yield Diagnostic(
             task.id, "stuck_in_triage", "warning", f"it has waited {age // 3600} hours for a plan", remedies
         )
+
+
+def _stuck_subtask(store: Store, task: Task) -> Iterator[Diagnostic]:
+    for subtask in store.parts.subtasks(task.id) if task.status == Status.TODO else ():
+        event = store.events.latest(subtask.id, "gave_up", "unblocked")
+        if subtask.status == Status.BLOCKED and event and event.kind == "gave_up":
+            message = f"its subtask {subtask.title} ({subtask.id}) gave up: {subtask.last_failure_error}"
+            yield Diagnostic(
+                task.id,
+                "subtask_gave_up",
+                "error",
+                message,
+                (f"triago replan {task.id}", f"triago unblock {subtask.id}"),
+            )
 
 
 def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -125,5 +139,6 @@ _RULES = (
     _repeated_crashes,
     _stuck_in_blocked,
     _stuck_in_triage,
+    _stuck_subtask,
     _stranded_dependant,
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator import limits
+from orchestrator.board.actor import PERSON, Actor
 from orchestrator.board.readiness import settle
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
@@ -26,18 +27,25 @@ class Edit:
     summary: str | None = None
     metadata: dict[str, Any] | None = None
     status: Literal["triage", "ready"] | None = None
+    check: str | None = None
 
 
-def edit(store: Store, task_id: str, change: Edit) -> list[str]:
+def edit(store: Store, task_id: str, change: Edit, actor: Actor = PERSON) -> list[str]:
     """Return the names of the fields that changed."""
     _check(change)
+    if change.check is not None or change.status:
+        actor.check_is_person("set a check or a status")
     with store.transaction():
         task = store.tasks.get(task_id)
+        actor.check_may_change(task)
         wanted = {"title": change.title and change.title.strip(), "body": change.body, "result": change.result}
         text = {name: value for name, value in wanted.items() if value not in (None, getattr(task, name))}
         if text:
             store.tasks.update(task, **text)
         fields = [*text, *_retag(store, task, change), *_amend_handoff(store, task, change)]
+        if change.check not in (None, store.checks.of(task.id) or ""):
+            store.checks.put(task.id, change.check or "")
+            fields.append("check")
         if fields:
             store.events.add(task.id, "edited", {"fields": fields})
         if change.priority not in (None, task.priority):
@@ -45,12 +53,12 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             store.events.add(task.id, "reprioritized", {"priority": change.priority})
             fields.append("priority")
         if change.status not in (None, task.status):
-            _restate(store, store.tasks.get(task.id), Move.RETHINK if change.status == "triage" else Move.REOPEN)
+            restate(store, store.tasks.get(task.id), Move.RETHINK if change.status == "triage" else Move.REOPEN)
             fields.append("status")
         return fields
 
 
-def _restate(store: Store, task: Task, move: Move) -> None:
+def restate(store: Store, task: Task, move: Move) -> None:
     task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
     store.events.add(task.id, "status", {"status": task.status})
     # What waited for a reopened task waits again.
@@ -61,7 +69,7 @@ def _restate(store: Store, task: Task, move: Move) -> None:
 def _check(change: Edit) -> None:
     if change.title is not None:
         limits.check_title(change.title.strip())
-    for name in ("body", "result", "summary"):
+    for name in ("body", "result", "summary", "check"):
         limits.check_text(name, getattr(change, name))
     limits.check_text("metadata", json.dumps(change.metadata, ensure_ascii=False))
     limits.check_number("priority", change.priority, -limits.MAX_NUMBER)

@@ -1,10 +1,11 @@
 """Hermes's JSON shapes, for every front door."""
 
+import json
 from dataclasses import asdict
 from typing import Any
 
 from orchestrator.board.views import Detail
-from orchestrator.domain import Task
+from orchestrator.domain import StoredPlan, Task
 
 _TASK_KEYS = (
     *("id", "title", "body", "assignee", "status", "priority", "tenant", "workspace_kind", "workspace_path"),
@@ -34,6 +35,14 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "subtasks": [step.task.id for step in detail.steps],
         "tags": detail.tags,
         "held": detail.held_by is not None,
+        "check": detail.check,
+        "proposal": detail.proposal and plan_json(detail.proposal),
         "originals": [asdict(wording) for wording in detail.originals],
         "calls": [asdict(call) for call in detail.calls],
     }
+
+
+def plan_json(stored: StoredPlan) -> dict[str, Any]:
+    names = ("revision", "verb", "state", "model", "author", "created_at", "waits_because")
+    replaced = {"replaced": json.loads(stored.replaced) if stored.replaced else None}
+    return {name: getattr(stored, name) for name in names} | replaced | dict(json.loads(stored.content))

@@ -1,13 +1,17 @@
 """Subtasks: what they inherit, and how a root gains more of them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.board.actor import Actor
 from orchestrator.board.assignment import assignee_name
 from orchestrator.board.create import NewTask, check, create, insert
+from orchestrator.board.dependencies import link
+from orchestrator.board.holds import hold
 from orchestrator.board.readiness import settle
 from orchestrator.domain import Status, Task, Workspace
+from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
 
@@ -60,6 +64,8 @@ def insert_subtask(
 
 def create_as(store: Store, actor: Actor, new: NewTask) -> Task:
     """Create a task. One that a root's judge creates is a subtask of that root, unless it waits for the root."""
+    if new.check:
+        actor.check_is_person("set a check")
     with store.transaction():
         own = store.tasks.find(actor.task_id) if actor.task_id else None
         if own is None:
@@ -68,7 +74,7 @@ def create_as(store: Store, actor: Actor, new: NewTask) -> Task:
         earlier = store.parts.subtasks(own.id)
         if not earlier or own.id in new.parents:
             return create(store, replace(new, tenant=new.tenant or own.tenant))
-        if new.triage or new.hold or new.idempotency_key or new.workspace != "scratch":
+        if new.triage or new.idempotency_key or new.workspace != "scratch":
             return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
         check(new)
         assignee = assignee_name(new.assignee) or own.assignee
@@ -84,6 +90,8 @@ def create_as(store: Store, actor: Actor, new: NewTask) -> Task:
         waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
         insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)))
         store.tasks.add_tags(subtask.id, new.tags)
+        if new.hold:
+            hold(store, subtask.id, actor.name)
         return settle(store, subtask)
 
 
@@ -92,3 +100,17 @@ def _adopt(store: Store, root: Task, task: Task) -> Task:
         store.parts.add(task.id, root.id)
         store.events.add(root.id, "linked", {"parent": task.id, "child": root.id})
     return task
+
+
+def dissolve(store: Store, root: Task, subtask: Task) -> None:
+    """Take an archived subtask out of its plan. What waited for it outside the plan waits for the root instead."""
+    for waiter in store.links.dependants(subtask.id):
+        store.links.remove(subtask.id, waiter.id)
+        store.events.add(waiter.id, "unlinked", {"parent": subtask.id, "child": waiter.id})
+        its_root = store.parts.root(waiter.id)
+        if not waiter.closed and root.id not in (waiter.id, its_root and its_root.id):
+            with suppress(Conflict):
+                link(store, root.id, waiter.id)
+    for prerequisite in store.links.prerequisites(subtask.id):
+        store.links.remove(prerequisite.id, subtask.id)
+    store.parts.detach(subtask.id)

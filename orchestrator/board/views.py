@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.board.holds import holder
 from orchestrator.board.readiness import lacks_assignee
-from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, Task
+from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task
 from orchestrator.store.store import Store
 
 
@@ -31,6 +31,8 @@ class Detail:
     originals: list[Revision]
     needs_assignee: bool
     held_by: str | None
+    check: str | None
+    proposal: StoredPlan | None
     comments: list[Comment]
     events: list[Event]
     runs: list[Run]
@@ -58,9 +60,11 @@ def detail(store: Store, task_id: str) -> Detail:
         steps=steps(store, task.id),
         rationale=json.loads(live.content)["rationale"] if live else "",
         routing_reason=_routing_reason(store, task),
-        originals=store.plans.revisions(task.id),
+        originals=originals(store, task),
         needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
         held_by=holder(store, task.id),
+        check=store.checks.of(task.id),
+        proposal=store.plans.in_state(task.id, "waiting"),
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),
         runs=store.runs.of(task.id),
@@ -73,6 +77,24 @@ def steps(store: Store, root_id: str) -> list[Step]:
     subtasks = store.parts.subtasks(root_id)
     own = {task.id for task in subtasks}
     return [Step(task, [other for other in store.links.prerequisites(task.id) if other.id in own]) for task in subtasks]
+
+
+def originals(store: Store, task: Task) -> list[Revision]:
+    """People's wordings of the card that it no longer shows."""
+    return [wording for wording in store.plans.revisions(task.id) if wording != Revision(task.title, task.body)]
+
+
+def awaits_review(store: Store, task: Task) -> bool:
+    event = store.events.latest(task.id, "blocked") if task.status == Status.BLOCKED else None
+    reason = event.payload.get("reason") if event and isinstance(event.payload, dict) else None
+    return str(reason).lstrip().lower().startswith("review-required:")
+
+
+def waiting_label(store: Store, task: Task) -> str | None:
+    """What a person is being waited on for, where the status alone does not say."""
+    if task.status == Status.TRIAGE and store.plans.in_state(task.id, "waiting"):
+        return "triage (awaiting approval)"
+    return "blocked (awaiting review)" if awaits_review(store, task) else None
 
 
 def handoff(store: Store, task: Task) -> str:

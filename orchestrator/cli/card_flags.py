@@ -33,6 +33,9 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-retries", metavar="N", type=int, help="block the task at its Nth failure")
     parser.add_argument("--skill", metavar="NAME", action="append", default=[], help="for the worker (repeatable)")
     parser.add_argument("--tag", metavar="TAG", action="append", default=[], help="a label (repeatable)")
+    parser.add_argument(
+        "--check", metavar="CMD", default="", help="a shell command that must pass in its workspace before it is done"
+    )
     parser.add_argument("--hold", action="store_true", help="keep it from all automation until `release`")
     parser.add_argument("--idempotency-key", metavar="KEY", help="reuse the unarchived task that has this key")
 
@@ -57,4 +60,5 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         tags=args.tag,
         created_by=created_by or actor().name,
         hold=args.hold,
+        check=args.check,
     )

@@ -146,6 +146,8 @@ def _gc(args: argparse.Namespace) -> None:
         return
     workspaces, events = counted(len(done.workspaces), "workspace"), counted(done.events, "event")
     say(f"Deleted {workspaces}, {events} and {counted(done.logs, 'log')}.")
+    for folder in done.workspaces:
+        say(f"Deleted {folder}")
     for folder, reason in done.kept.items():
         say(f"Kept {folder}: {reason}")
 

@@ -43,6 +43,7 @@ def register(verbs: Verbs) -> None:
     edit.add_argument("--tag", action="append", default=[], help="add a tag (repeatable)")
     edit.add_argument("--untag", metavar="TAG", action="append", default=[], help="remove a tag (repeatable)")
     edit.add_argument("--status", choices=["triage", "ready"], help="ready skips triage, or reopens a closed task")
+    edit.add_argument("--check", metavar="CMD", help="set its check; an empty one removes it")
     add_report_flags(edit)
 
     for name, summary in (("hold", "keep tasks, and their subtasks, from all automation"), ("release", "undo a hold")):
@@ -126,12 +127,13 @@ def _edit(args: argparse.Namespace) -> int:
         summary,
         args.metadata,
         args.status,
+        args.check,
     )
     if wanted == Edit():
         raise UsageError("Give something to change, such as --title or --body.")
 
     def change(store: "Store", task_id: str) -> Told:
-        fields = edit(store, task_id, wanted)
+        fields = edit(store, task_id, wanted, actor())
         return [f"Edited {task_id}: {', '.join(fields) or 'nothing changed'}"], {"fields": fields}
 
     return change_each(args, [args.id], change)
@@ -141,6 +143,8 @@ def _hold(args: argparse.Namespace) -> int:
     from orchestrator.board.holds import hold, holder, release
 
     def change(store: "Store", task_id: str) -> Told:
+        if not args.holding:
+            actor().check_is_person("release a hold")
         (hold if args.holding else release)(store, task_id, actor().name)
         lines, held = [f"{'Held' if args.holding else 'Released'} {task_id}"], holder(store, task_id)
         if held not in (None, task_id):

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import asdict
 
 from orchestrator.cli.arguments import Verbs, board_of
-from orchestrator.cli.output import moment, say, say_json, table
+from orchestrator.cli.output import say, say_json, table
 from orchestrator.domain import Revision, Status
 
 _SORTS = (
@@ -39,12 +39,11 @@ def register(verbs: Verbs) -> None:
 
     verbs.add("context", _context, "print the brief that a task's worker gets").add_argument("id", metavar="ID")
     verbs.add("runs", _runs, "list the attempts at a task").add_argument("id", metavar="ID")
-    calls = verbs.add("calls", _calls, "list the requests made to models, failed ones too")
-    calls.add_argument("id", metavar="ID", nargs="?", help="only this task's")
 
 
 def _list(args: argparse.Namespace) -> None:
     from orchestrator.board.shapes import task_json
+    from orchestrator.board.views import waiting_label
     from orchestrator.store.tasks import TaskFilter
 
     board = board_of(args)
@@ -55,10 +54,14 @@ def _list(args: argparse.Namespace) -> None:
                 args.status, assignee, args.tenant, args.tag, args.archived, args.search, args.sort or "priority"
             )
         )
+        states = {} if args.json else {task.id: label for task in tasks if (label := waiting_label(store, task))}
     if args.json:
         say_json([task_json(task) for task in tasks])
         return
-    rows = [[t.id, t.status, t.assignee or "-", t.title + (f" [{t.tenant}]" if t.tenant else "")] for t in tasks]
+    rows = [
+        [t.id, states.get(t.id, t.status), t.assignee or "-", t.title + (f" [{t.tenant}]" if t.tenant else "")]
+        for t in tasks
+    ]
     say(table(rows) or "No tasks.")
 
 
@@ -85,34 +88,11 @@ def _context(args: argparse.Namespace) -> None:
     from orchestrator.board.context import worker_context
 
     with board_of(args).read() as store:
-        text = worker_context(store, args.id)
+        text = worker_context(board_of(args), store, args.id)
     if args.json:
         say_json({"task_id": args.id, "worker_context": text})
     else:
         say(text)
-
-
-def _calls(args: argparse.Namespace) -> None:
-    from orchestrator.cli.plan_view import spent
-
-    with board_of(args).read() as store:
-        calls = store.calls.of(store.tasks.get(args.id).id) if args.id else store.calls.all()
-    if args.json:
-        say_json([asdict(call) for call in calls])
-        return
-    rows = [
-        [
-            moment(call.created_at),
-            call.task_id or call.profile or "-",
-            call.purpose,
-            call.model,
-            *("?" if tokens is None else str(tokens) for tokens in (call.input_tokens, call.output_tokens)),
-            ": ".join(filter(None, [call.outcome, call.error])),
-        ]
-        for call in calls
-    ]
-    heading = ["WHEN", "FOR", "PURPOSE", "MODEL", "IN", "OUT", "OUTCOME"]
-    say(f"{table([heading, *rows])}\n\n{spent(calls)}." if calls else "No calls.")
 
 
 def _runs(args: argparse.Namespace) -> None:

@@ -9,16 +9,19 @@ from typing import NoReturn
 from orchestrator.cli.output import warn
 from orchestrator.cli.parser import build_parser, without_kanban_prefix
 from orchestrator.errors import TriagoError, UsageError
-from profiles.profile import ProfileError
+from orchestrator.home import Home
+from prompts import overrides
+from prompts.overrides import HomeFileError
 
 
 def main(argv: Sequence[str]) -> int:
     try:
         args = build_parser().parse_args(without_kanban_prefix(argv))
+        overrides.use(Home.locate().own_prompts)
         return int(args.handler(args) or 0)
     except SystemExit as stop:
         return int(stop.code or 0)
-    except (TriagoError, ProfileError) as error:
+    except (TriagoError, HomeFileError) as error:
         warn(f"triago: {error}")
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:

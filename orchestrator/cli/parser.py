@@ -13,6 +13,10 @@ from orchestrator.cli import (
     profile,
     running,
     setup,
+    spending,
+    steering,
+    templates,
+    transfer,
     watching,
 )
 from orchestrator.cli.arguments import Verbs
@@ -36,7 +40,22 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
     parser.set_defaults(parser=parser)
     verbs = Verbs(parser)
-    for family in (planning, editing, running, inspection, overview, watching, dispatching, profile, boards, setup):
+    for family in (
+        planning,
+        steering,
+        editing,
+        running,
+        inspection,
+        overview,
+        spending,
+        watching,
+        dispatching,
+        transfer,
+        profile,
+        boards,
+        templates,
+        setup,
+    ):
         family.register(verbs)
     return parser
 

@@ -33,6 +33,10 @@ def wrapped(text: str, margin: str) -> str:
     return indent("\n".join(lines), margin)
 
 
+def stage_heading(number: int, tasks: int) -> str:
+    return f"Step {number}" + (f", {tasks} tasks in parallel" if tasks > 1 else "")
+
+
 def graph(detail: Detail, *, with_bodies: bool) -> str:
     steps = {step.task.id: step for step in detail.steps}
     try:
@@ -42,7 +46,7 @@ def graph(detail: Detail, *, with_bodies: bool) -> str:
         groups = [[task_id] for task_id in steps]
     blocks = []
     for number, group in enumerate(groups, 1):
-        heading = f"Step {number}" + (f", {len(group)} tasks in parallel" if len(group) > 1 else "")
+        heading = stage_heading(number, len(group))
         blocks.append("\n".join([heading, *(_step(steps[task_id], with_bodies) for task_id in group)]))
     if not detail.task.closed:
         blocks.append(f"Then {detail.task.id} returns to {detail.task.assignee}, who judges the whole.")

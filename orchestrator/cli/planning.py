@@ -1,23 +1,19 @@
 """plan, decompose and specify."""
 
 import argparse
+import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, add_model_flag, board_of, text_from
+from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
 from orchestrator.cli.card_flags import add_card_flags, new_task
 from orchestrator.cli.output import say, say_json, warn
-from orchestrator.errors import TriagoError, UsageError
-from profiles.profile import ProfileError
-
-if TYPE_CHECKING:
-    from orchestrator.board.board import Board
-    from orchestrator.triage.outcome import Outcome, Verb
+from orchestrator.errors import UsageError
 
 
 def register(verbs: Verbs) -> None:
     plan = verbs.add("plan", _plan, "make a card from an idea, decompose it and print the plan")
     plan.add_argument("idea", help="its first line is the title; - reads standard input")
+    plan.add_argument("-y", "--yes", action="store_true", help="do not ask; a risky plan still waits")
     add_card_flags(plan)
     parsers = [plan]
     for verb, summary in (
@@ -35,11 +31,13 @@ def register(verbs: Verbs) -> None:
         parser.add_argument(
             "--author", metavar="NAME", help="recorded on what is written (default: the active profile)"
         )
+        parser.add_argument("--preview", action="store_true", help="store a proposal, to approve, revise or reject")
         add_model_flag(parser)
 
 
 def _plan(args: argparse.Namespace) -> int:
-    from orchestrator.board.create import create
+    from orchestrator.board.subtasks import create_as
+    from orchestrator.cli.triage_run import report, run_planner
     from orchestrator.llm.resolve import parse_override
     from orchestrator.triage import lease
     from orchestrator.triage.outcome import Outcome
@@ -54,98 +52,51 @@ def _plan(args: argparse.Namespace) -> int:
     board = board_of(args)
     # The card is saved first, so that no later failure loses the idea.
     with board.write() as store, store.transaction():
-        task = create(store, new)
-        if task.status != "triage":
-            child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
-            earlier = Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids)
-        else:
-            earlier = None
-            lease.reserve(store, task.id)
-    if earlier:
-        _report(board, earlier, args, briefly=False)
+        task = create_as(store, actor(), new)
+        child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
+        if task.status == "triage":
+            lease.reserve(store, task.id, automatic=False)
+    if task.status != "triage":
+        report(
+            board, Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids), args
+        )
         return 0
+    asks = sys.stdin.isatty() and sys.stdout.isatty() and not (args.yes or args.json or args.preview)
     try:
-        return _run(board, "decompose", [task.id], args, sweep=False)
+        if asks:
+            from orchestrator.cli.dialogue import plan_with_user
+
+            return plan_with_user(board, task.id, args)
+        return run_planner(board, "decompose", [task.id], args, preview=args.preview)
     finally:
-        with board.write() as store, store.transaction():
-            store.leases.release(task.id, lease.RESERVED)
-            if (saved := store.tasks.find(task.id)) and saved.status == "triage":
-                warn(f"The idea is kept as {task.id}, in triage. To try again: triago decompose {task.id}")
+        with board.read() as store:
+            saved = store.tasks.find(task.id)
+            if saved and saved.status == "triage" and not store.plans.in_state(task.id, "waiting"):
+                warn(f"The idea is kept as {task.id}, in triage. To plan it: triago decompose {task.id}")
 
 
 def _triage(args: argparse.Namespace) -> int:
+    from orchestrator.cli.triage_run import refuse, run_planner
     from orchestrator.store.tasks import TaskFilter
 
     board = board_of(args)
     with board.read() as store:
         if args.all:
-            ids = [task.id for task in store.tasks.matching(TaskFilter(status="triage", tenant=args.tenant))]
-        elif (task := store.tasks.find(args.id)) and args.tenant not in (None, task.tenant):
-            return _refuse(args.verb, [args.id], f"task is not in tenant '{args.tenant}'", args)
-        elif task is None:
-            return _refuse(args.verb, [args.id], "unknown task id", args)
+            cards = store.tasks.matching(TaskFilter(status="triage", tenant=args.tenant))
+            proposed = {card.id for card in cards if store.plans.in_state(card.id, "waiting")}
+            ids = [card.id for card in cards if card.id not in proposed]
+        elif (task := store.tasks.find(args.id)) is None:
+            return refuse(board, args.verb, [args.id], "unknown task id", args)
+        elif args.tenant not in (None, task.tenant):
+            return refuse(board, args.verb, [args.id], f"task is not in tenant '{args.tenant}'", args)
         else:
-            ids = [task.id]
+            ids, proposed = [task.id], set()
+    if proposed:
+        warn(f"Left as they are, because their proposals wait for you: {', '.join(sorted(proposed))}")
     if ids:
-        return _run(board, args.verb, ids, args, sweep=args.all)
+        return run_planner(board, args.verb, ids, args, preview=args.preview, sweep=args.all)
     if args.json:
         say_json({"specified" if args.verb == "specify" else "decomposed": 0, "total": 0}, one_line=True)
     else:
-        say("No cards are in triage.")
+        say("No cards are waiting for a plan.")
     return 0
-
-
-def _run(board: "Board", verb: "Verb", ids: list[str], args: argparse.Namespace, *, sweep: bool) -> int:
-    from orchestrator import config
-    from orchestrator.cli.plan_view import spent
-    from orchestrator.cli.progress import Ticker
-    from orchestrator.triage.models import connect, side_by_side
-    from orchestrator.triage.planner import SLOT_OF, Planner
-
-    try:
-        settings = config.load(board.home)
-        connection = connect(board.home, settings, SLOT_OF[verb], args.model)
-        planner = Planner.of(board, settings, verb, connection, args.author)
-    except (TriagoError, ProfileError) as error:
-        if isinstance(error, UsageError) or not args.json:
-            raise
-        return _refuse(verb, ids, str(error), args)
-    outcomes = []
-    with connection, Ticker(len(ids)) as ticker:
-        for outcome in side_by_side(connection, lambda task_id: planner.plan(task_id, ticker), ids):
-            outcomes.append(outcome)
-            with ticker.finishing_one():
-                _report(board, outcome, args, briefly=sweep)
-    failed = sum(not outcome.ok for outcome in outcomes)
-    if not args.json:
-        if sweep:
-            say(f"{len(ids) - failed} of {len(ids)} done" + (f", {failed} failed." if failed else "."))
-        if calls := [call for outcome in outcomes for call in outcome.calls]:
-            say(f"{spent(calls)}.")
-    return 1 if failed else 0
-
-
-def _refuse(verb: "Verb", ids: list[str], reason: str, args: argparse.Namespace) -> int:
-    from orchestrator.triage.outcome import Outcome
-
-    for task_id in ids:
-        _report(board_of(args), Outcome(verb, task_id, False, reason), args, briefly=True)
-    return 1
-
-
-def _report(board: "Board", outcome: "Outcome", args: argparse.Namespace, *, briefly: bool) -> None:
-    from orchestrator.board.views import detail
-    from orchestrator.cli.plan_view import named, planned
-
-    if args.json:
-        say_json(outcome.json(), one_line=True)
-    elif not outcome.ok:
-        warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {outcome.reason}")
-    else:
-        with board.read() as store:
-            card = detail(store, outcome.task_id)
-        say(f"{named(card.task)}: {outcome.reason}" if briefly else planned(card, fanned_out=bool(outcome.child_ids)))
-        for note in outcome.notes:
-            say(f"Note: {note}")
-        if not briefly:
-            say()

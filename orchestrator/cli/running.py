@@ -28,6 +28,10 @@ def register(verbs: Verbs) -> None:
     complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN)
     add_report_flags(complete)
     complete.add_argument(
+        "--verdict", choices=["pass", "fail"], help="of a review; fail holds the tasks that wait for it"
+    )
+    complete.add_argument("--skip-check", action="store_true", help="complete it although its check has not passed")
+    complete.add_argument(
         "--created-card",
         metavar="ID",
         action="append",
@@ -71,6 +75,7 @@ def _claim(args: argparse.Namespace) -> int:
     from orchestrator.board.claims import claim
 
     def change(store: "Store", task_id: str) -> Told:
+        actor().check_is_person("claim a task")
         task = claim(store, task_id, args.ttl)
         details = {"run_id": task.current_run_id, "lock": task.claim_lock, "expires": task.claim_expires}
         return [f"Claimed {task.id} (run {task.current_run_id}) for {args.ttl} s"], details
@@ -89,21 +94,23 @@ def _heartbeat(args: argparse.Namespace) -> int:
 
 
 def _complete(args: argparse.Namespace) -> int:
-    from orchestrator.board.completion import Report, complete
+    from orchestrator.board.completion import Report
     from orchestrator.cli.plan_view import named
+    from orchestrator.dispatch.checks import complete_checked
 
     ids = _or_own(args.ids)
     if len(set(ids)) > 1 and (args.summary is not None or args.metadata is not None):
         raise UsageError("--summary and --metadata describe one task's work. Complete the tasks one at a time.")
-    report = Report(args.result, text_from("summary", args.summary, None), args.metadata, args.created_card)
+    metadata = (args.metadata or {}) | {"verdict": args.verdict} if args.verdict else args.metadata
+    report = Report(args.result, text_from("summary", args.summary, None), metadata, args.created_card)
 
     def change(store: "Store", task_id: str) -> Told:
-        done = complete(store, task_id, report, actor())
-        lines = [
-            f"{task_id} waits for its new subtasks, and is then judged again"
-            if done.waits_for
-            else f"Completed {task_id}"
-        ]
+        done = complete_checked(board_of(args), store, task_id, report, actor(), skip_check=args.skip_check)
+        lines = [f"Completed {task_id}"]
+        if done.is_delegated:
+            lines = [f"{task_id} is judged again once its new subtasks are done"]
+        elif done.is_blocked:
+            lines = [f"{task_id} is blocked by its verdict, and what waits for it stays held"]
         lines += [f"  now ready: {named(task)}" for task in done.now_ready]
         return lines, {"promoted": [t.id for t in done.now_ready], "waits_for": [t.id for t in done.waits_for]}
 
@@ -111,7 +118,7 @@ def _complete(args: argparse.Namespace) -> int:
 
 
 def _block(args: argparse.Namespace) -> int:
-    from orchestrator.board.blocking import block
+    from orchestrator.dispatch.stopping import block_and_stop
 
     own = actor().task_id
     omits_id = own and args.id != own and not re.fullmatch(r"t_\w+", args.id)
@@ -119,7 +126,7 @@ def _block(args: argparse.Namespace) -> int:
     reason = text_from("reason", " ".join(words), None) or "no reason was given"
 
     def change(store: "Store", task_id: str) -> Told:
-        block(store, task_id, reason, actor())
+        block_and_stop(board_of(args), store, task_id, reason, actor())
         return [f"Blocked {task_id}"], {}
 
     return change_each(args, [first, *args.ids], change)

@@ -4,7 +4,7 @@ import json
 from textwrap import indent
 
 from orchestrator.board.views import Detail
-from orchestrator.cli import plan_view
+from orchestrator.cli import plan_view, proposal_view
 from orchestrator.cli.output import moment, one_line, table
 from orchestrator.cli.plan_view import named, named_with_status
 from orchestrator.domain import Run
@@ -21,6 +21,7 @@ def shown(detail: Detail, why_not_running: str | None) -> str:
         "Body": task.body,
         "Original words": "\n\n".join(map(str, detail.originals)),
         f"Subtasks ({done} of {len(detail.steps)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
+        "Proposal": detail.proposal and proposal_view.proposal(detail.proposal),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
         "Comments": "\n".join(f"{moment(c.created_at)}  {c.author}\n{indent(c.body, '  ')}" for c in detail.comments),
         "Runs": detail.runs and runs_table(detail.runs),
@@ -69,6 +70,7 @@ def _facts(detail: Detail, why_not_running: str | None) -> list[list[str]]:
         ("skills", ", ".join(task.skills)),
         ("workspace", ":".join(filter(None, [task.workspace_kind, task.workspace_path]))),
         ("branch", task.branch_name),
+        ("check", detail.check),
         ("max runtime", task.max_runtime_seconds and f"{task.max_runtime_seconds} s"),
         ("max retries", task.max_retries),
         ("created", f"{moment(task.created_at)} by {task.created_by or 'unknown'}"),

@@ -1,5 +1,6 @@
 """`doctor`'s findings on whether work would run."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -10,9 +11,9 @@ from orchestrator.dispatch.explain import no_dispatcher
 from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.errors import TriagoError
 from orchestrator.llm.resolve import resolve
-from orchestrator.triage import automation
+from orchestrator.triage import allowance, automation
 from orchestrator.triage.doctor import Finding
-from profiles.profile import ProfileError
+from prompts.overrides import HomeFileError
 
 
 def examine_dispatch(board: Board) -> Iterator[Finding]:
@@ -26,10 +27,14 @@ def examine_dispatch(board: Board) -> Iterator[Finding]:
     absence = no_dispatcher(board)
     yield Finding("dispatcher", "warning" if absence else "ok", absence or "a daemon is running")
     # A broken config or model is reported by the other checks.
-    with suppress(TriagoError, ProfileError):
+    with suppress(TriagoError, HomeFileError):
         settings, state = config.load(home), automation.read(home)
         endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
-        problem = automation.lacking_consent(state, endpoint) or (state.outages and state.notice)
+        problem = (
+            automation.lacking_consent(state, endpoint)
+            or allowance.today(home, settings.kanban, time.time()).problem
+            or (state.outages and state.notice)
+        )
         if not settings.kanban.auto_decompose:
             yield Finding("auto-decompose", "ok", "off")
         else:

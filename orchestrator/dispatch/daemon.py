@@ -12,7 +12,6 @@ from orchestrator.errors import TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.locks import locked
 from orchestrator.triage.outcome import Outcome
-from profiles.profile import ProfileError
 
 _POLL_SECONDS = 0.03
 # Workers' time limits, the files of the home, and tasks that could not start are looked at this often.
@@ -39,8 +38,9 @@ def run_daemon(
             versions, files = _versions(dispatcher), _files(home)
             try:
                 tick = dispatcher.tick(thorough=thorough)
-            except (TriagoError, ProfileError, OSError) as error:
-                tick = Tick(notices=[f"the tick failed: {error}"], broken=True)
+            except Exception as error:
+                # Nobody is there to restart us, and the next tick may go well.
+                tick = Tick(notices=[f"the tick failed: {type(error).__name__}: {error}"], broken=True)
             thorough = False
             on_tick(tick)
             due = time.monotonic() + _pause(tick, dispatcher)

@@ -3,14 +3,20 @@
 import os
 import re
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.credentials import dotenv_in
+from orchestrator.credentials import Credentials, dotenv_in
 from orchestrator.domain import Task
+from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from profiles.profile import ProfileError
+from orchestrator.llm.resolve import resolve
+from profiles.profile import DEFAULT, ProfileError
 from profiles.yaml_file import read_text
+from prompts.overrides import HomeFileError
 
 _SECRET_NAME = re.compile(
     r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_", re.IGNORECASE
@@ -63,6 +69,18 @@ def for_agent(home: Home, profile: str) -> dict[str, str]:
     return environment | {"PATH": os.pathsep.join(path)}
 
 
+def for_command(home: Home, profile: str) -> dict[str, str]:
+    """The default profile's .env is also the planner's. An agent needs a model's key from it; a command does not."""
+    keys = set()
+    with suppress(TriagoError, HomeFileError):
+        planner = replace(home, profile=DEFAULT)
+        settings, credentials = config.load(planner), Credentials.load(planner)
+        for slot in config.SLOTS if profile.lower() == DEFAULT else ():
+            with suppress(TriagoError):
+                keys.add(resolve(settings, credentials, slot).key.value)
+    return {name: value for name, value in for_agent(home, profile).items() if not (value and value in keys)}
+
+
 def _named_by_profiles(home: Home) -> set[str]:
     """Variables that belong to some profile, which the dispatcher's shell may have exported."""
     names: set[str] = set()
@@ -73,3 +91,10 @@ def _named_by_profiles(home: Home) -> set[str]:
         except ProfileError:
             continue
     return names
+
+
+def without_secrets(text: str, variables: dict[str, str]) -> str:
+    for name, value in variables.items():
+        if len(value) >= 8 and _SECRET_NAME.search(name) and not name.endswith("_DIR"):
+            text = text.replace(value, f"[{name}]")
+    return text

@@ -5,6 +5,7 @@ import time
 from orchestrator.board.board import Board
 from orchestrator.board.holds import holder
 from orchestrator.board.readiness import open_prerequisites
+from orchestrator.board.views import awaits_review
 from orchestrator.domain import Event, Status, Task
 from orchestrator.locks import is_held
 from orchestrator.store.store import Store
@@ -14,13 +15,17 @@ from orchestrator.triage import automation
 def why_not_running(board: Board, store: Store, task: Task) -> str | None:
     if task.closed or task.status == Status.RUNNING:
         return None
+    if proposal := store.plans.in_state(task.id, "waiting"):
+        steps = f"`triago approve {task.id}`, `revise` or `reject`"
+        return f"a proposal waits for you, because {proposal.waits_because}. To go on: {steps}"
     if task.status == Status.BLOCKED:
         reason = (
             _field(store.events.latest(task.id, "blocked"), "reason")
             or task.last_failure_error
             or "no reason was given"
         )
-        return f"blocked: {reason.rstrip('.')}. To go on: triago unblock {task.id}"
+        state = "awaiting review" if awaits_review(store, task) else "blocked"
+        return f"{state}: {reason.rstrip('.')}. To go on: triago unblock {task.id}"
     if held := holder(store, task.id):
         return f"{'it' if held == task.id else f'its root {held}'} is held. To go on: triago release {held}"
     if task.status == Status.TRIAGE:
@@ -28,11 +33,22 @@ def why_not_running(board: Board, store: Store, task: Task) -> str | None:
     if task.status not in (Status.TODO, Status.READY):
         return f"its status is {task.status}, which the dispatcher leaves alone"
     if waits_for := open_prerequisites(store, task.id):
-        stuck = "".join(f"; {t.id} is {t.status}" for t in waits_for if t.status in (Status.BLOCKED, Status.ARCHIVED))
-        return f"it waits for {', '.join(f'{other.title} ({other.id})' for other in waits_for)}{stuck}"
+        stuck = [other for other in waits_for if other.status in (Status.BLOCKED, Status.ARCHIVED)]
+        trouble = "".join(f". {other.id} {_trouble(store, other)}" for other in stuck)
+        offer = f". To plan around it: triago replan {task.id}" * any(store.parts.root(o.id) == task for o in stuck)
+        return f"it waits for {', '.join(f'{other.title} ({other.id})' for other in waits_for)}{trouble}{offer}"
+    if (root := store.parts.root(task.id)) and store.plans.in_state(root.id, "waiting"):
+        return f"a change to its plan waits for you: triago approve {root.id}"
     if not task.assignee:
         return f"it needs an assignee: triago assign {task.id} PROFILE"
     return _in_the_queue(board, store, task)
+
+
+def _trouble(store: Store, task: Task) -> str:
+    event = store.events.latest(task.id, "gave_up", "blocked")
+    if task.closed or event is None:
+        return f"is {task.status}"
+    return f"gave up: {_field(event, 'error')}" if event.kind == "gave_up" else f"is blocked: {_field(event, 'reason')}"
 
 
 def _in_triage(board: Board, store: Store, task: Task) -> str:

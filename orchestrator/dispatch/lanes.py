@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import time
 from dataclasses import dataclass, replace
 
 from orchestrator import config
@@ -10,10 +11,11 @@ from orchestrator.credentials import Credentials
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.resolve import resolve_for_worker
-from orchestrator.triage import automation
-from profiles.profile import AGENTS, DEFAULT, Profile, ProfileError
+from orchestrator.triage import allowance, automation
+from profiles.profile import AGENTS, DEFAULT, Profile
+from prompts.overrides import HomeFileError
 
-COMMAND, MODEL, EMBEDDED = "command", "model", "embedded"
+COMMAND, MODEL, EMBEDDED, CHECK = "command", "model", "embedded", "check"
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,9 @@ def model_lane(home: Home, profile: str) -> Lane | NoLane:
     own = replace(home, profile=profile.lower() or DEFAULT)
     try:
         endpoint = resolve_for_worker(config.load(own), Credentials.load(own))
-    except (TriagoError, ProfileError) as error:
+        budget = allowance.today(home, config.load(home).kanban, time.time())
+    except (TriagoError, HomeFileError) as error:
         return NoLane(str(error))
-    if problem := automation.lacking_consent(automation.read(home), endpoint):
+    if problem := automation.lacking_consent(automation.read(home), endpoint) or budget.problem:
         return NoLane(problem)
     return Lane(EMBEDDED if endpoint.api == "embedded" else MODEL)

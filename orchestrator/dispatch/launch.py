@@ -10,8 +10,8 @@ from orchestrator.board.board import Board
 from orchestrator.board.context import worker_context
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch import environment, workspaces
-from orchestrator.dispatch.lanes import COMMAND, EMBEDDED, MODEL, Lane
-from orchestrator.dispatch.presets import PYTHON, invocation
+from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Lane
+from orchestrator.dispatch.presets import PYTHON, Invocation, invocation
 from orchestrator.dispatch.register import register
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
@@ -27,6 +27,7 @@ read -r go || "$python" -P -m orchestrator.dispatch.register $$ "$lane" || exit
 "$@" <"$input"
 echo $? >"$status"
 """
+_CHECKER = Invocation([*PYTHON, "orchestrator.dispatch.checks"], reads_brief=False)
 
 
 def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> "subprocess.Popen[bytes]":
@@ -42,16 +43,20 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
             )
     brief = folder / "brief.md"
     with store.snapshot():
-        context, is_root = worker_context(store, task.id), bool(store.parts.subtasks(task.id))
+        context, is_root = worker_context(board, store, task.id), bool(store.parts.subtasks(task.id))
     guidance = render(
         "worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=prepared.unmerged
     )
     brief.write_text(f"{guidance}\n\n{context}\n", encoding="utf-8")
 
     identity = environment.identity(board, task, prepared.path)
-    call = invocation(lane, task, prepared.path, brief, identity)
-    is_ours = lane.name in (MODEL, EMBEDDED)
-    variables = environment.for_triagos_own(board.home) if is_ours else environment.for_agent(board.home, profile)
+    call = _CHECKER if lane.name == CHECK else invocation(lane, task, prepared.path, brief, identity)
+    if lane.name in (MODEL, EMBEDDED):
+        variables = environment.for_triagos_own(board.home)
+    else:
+        variables = (environment.for_command if lane.name in (COMMAND, CHECK) else environment.for_agent)(
+            board.home, profile
+        )
     variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=variables.get("PATH")):

@@ -10,11 +10,13 @@ from orchestrator import config
 from orchestrator.board.actor import Actor
 from orchestrator.board.blocking import block
 from orchestrator.board.board import Board
-from orchestrator.board.completion import Report, complete
+from orchestrator.board.completion import Report
 from orchestrator.board.context import worker_context
 from orchestrator.board.create import NewTask
 from orchestrator.board.subtasks import create_as
+from orchestrator.config import KanbanSettings
 from orchestrator.credentials import Credentials
+from orchestrator.dispatch.checks import complete_checked
 from orchestrator.dispatch.supervise import PROVIDER_IS_UNUSABLE
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home
@@ -24,10 +26,13 @@ from orchestrator.llm.repair import BadReply
 from orchestrator.llm.resolve import resolve_for_worker
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.store.store import Store
-from profiles.profile import ProfileError
+from orchestrator.triage import allowance
 from profiles.traits import soul_of
+from prompts import overrides
 from prompts.model import Model, Note, Prompt, Reply, Text
+from prompts.overrides import HomeFileError
 from prompts.render import render
+from specifier.risk import Risk
 from specifier.spec import Title
 
 
@@ -41,6 +46,7 @@ class Gap(Reply):
     title: Title
     body: Text
     assignee: Text
+    risk: Risk = Field(default_factory=str)
 
 
 def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":
@@ -62,51 +68,56 @@ class Verdict(Reply):
     tasks: list[Gap] = Field(default_factory=list)
 
 
-def work(store: Store, home: Home, actor: Actor, model: Model, max_tasks: int) -> None:
-    task_id = str(actor.task_id)
+def work(board: Board, store: Store, actor: Actor, model: Model, settings: KanbanSettings) -> None:
+    home, task_id = board.home, str(actor.task_id)
     with store.snapshot():
-        context, is_root = worker_context(store, task_id), bool(store.parts.subtasks(task_id))
+        context, is_root = worker_context(board, store, task_id), bool(store.parts.subtasks(task_id))
     reply: Work | Verdict
     if is_root:
         team = [profile for profile in home.roster.all() if profile.routable]
-        schema = _verdict_schema([profile.name for profile in team], max_tasks)
-        reply = model.ask(Prompt(render("judge.system.md", team=team), context), schema)
+        schema = _verdict_schema([profile.name for profile in team], settings.max_plan_tasks)
+        reply = model.ask(Prompt(render("judge.system.md", roster=team), context), schema)
     else:
         soul = soul_of(home.roster.folder(actor.name))
         reply = model.ask(Prompt(render("model_worker.system.md", soul=soul), context), Work)
     result = reply.result if isinstance(reply, Work) else ""
     print(f"{reply.outcome}: {reply.summary}\n\n{result}".strip())
+    if reply.outcome == "blocked":
+        block(store, task_id, reply.summary, actor)
+        return
     with store.transaction():
-        if reply.outcome == "blocked":
-            block(store, task_id, reply.summary, actor)
-            return
         for gap in reply.tasks if isinstance(reply, Verdict) else ():
-            create_as(store, actor, NewTask(gap.title, gap.body, gap.assignee, created_by=actor.name))
-        complete(store, task_id, Report(result or None, reply.summary), actor)
+            waits = settings.approval == "always" or (settings.approval == "risky" and bool(gap.risk))
+            create_as(store, actor, NewTask(gap.title, gap.body, gap.assignee, created_by=actor.name, hold=waits))
+    complete_checked(board, store, task_id, Report(result or None, reply.summary), actor)
 
 
 def main() -> int:
-    home = Home.locate()
-    actor = Actor.of(home.environ)
-    home = replace(home, profile=actor.name)
-    task_id = str(actor.task_id)
+    board = Board.locate(Home.locate())
+    actor = Actor.of(board.home.environ)
+    own, task_id = replace(board.home, profile=actor.name), str(actor.task_id)
+    overrides.use(own.own_prompts)
     try:
-        settings = config.load(home)
+        # Limits are the dispatcher's, whatever the profile's own config says.
+        settings = config.load(replace(own, profile=None)).kanban
         with (
-            Board.locate(home).write() as store,
-            Connection(resolve_for_worker(settings, Credentials.load(home))) as connection,
+            board.write() as store,
+            Connection(resolve_for_worker(config.load(own), Credentials.load(own))) as connection,
         ):
-            ledger = Ledger(
-                store, "work", task_id, actor.name, lambda: actor.check_may_change(store.tasks.get(task_id))
-            )
+
+            def worth_paying_for() -> None:
+                actor.check_may_change(store.tasks.get(task_id))
+                allowance.check_calls(own, settings, store.clock())
+
+            ledger = Ledger(store, "work", task_id, actor.name, worth_paying_for, automatic=True)
             try:
-                work(store, home, actor, connection.model(ledger, Silent()), settings.kanban.max_plan_tasks)
+                work(board, store, actor, connection.model(ledger, Silent()), settings)
             except (BadReply, Failure) as error:
                 if isinstance(error, Failure) and error.kind not in ("refused", "too_long"):
                     raise
                 # The same brief would only be paid for again.
                 block(store, task_id, str(error), actor)
-    except (TriagoError, ProfileError) as error:
+    except (TriagoError, HomeFileError) as error:
         print(f"triago: {error}", file=sys.stderr)
         is_final = isinstance(error, ConfigError) or (
             isinstance(error, Failure) and error.kind in ("auth", "billing", "no_model")

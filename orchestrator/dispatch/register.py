@@ -19,7 +19,8 @@ def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folde
         if task.worker_pid == pid:
             return
         store.tasks.update(task, worker_pid=pid)
-        store.runs.update(run_id, worker_pid=pid)
+        # Making its workspace must not use up its time limit.
+        store.runs.update(run_id, worker_pid=pid, started_at=store.now())
         store.workers.put(Worker(run_id, task.id, task.assignee or "", pid, fingerprint, str(folder), lane))
         details = {} if event == "spawned" else {"started_at": processes.started_at(pid)}
         store.events.add(task.id, event, {"pid": pid} | details, run_id)

@@ -11,18 +11,19 @@ from orchestrator.board.assignment import assign
 from orchestrator.board.blocking import block
 from orchestrator.board.board import Board
 from orchestrator.board.claims import claim
-from orchestrator.board.failures import RunFailure, fail
+from orchestrator.board.failures import RunFailure, fail, rounds_since_block
 from orchestrator.board.holds import holder
 from orchestrator.board.readiness import lacks_assignee, settle
 from orchestrator.config import KanbanSettings
+from orchestrator.dispatch.checks import awaits_check
 from orchestrator.dispatch.guards import respawn_guard
-from orchestrator.dispatch.lanes import EMBEDDED, Lane, NoLane, lane_of, model_lane
+from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane, NoLane, lane_of, model_lane
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.workspaces import expected_folder, shares_busy_folder
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.store.store import Store
-from profiles.profile import ProfileError
+from prompts.overrides import HomeFileError
 
 # How far down the queue of an assignee who cannot run a tick looks.
 _LOOK_AHEAD = 50
@@ -85,8 +86,8 @@ class Scheduler:
     def _startable(self, assignee: str) -> Iterator[tuple[Task, Lane]]:
         lane, skipped = lane_of(self.board.home, assignee), 0
         for task in self.store.queue.ready(assignee):
-            chosen = lane
-            if isinstance(lane, NoLane) and lane.lacks_agent and self.store.parts.subtasks(task.id):
+            chosen = Lane(CHECK) if awaits_check(self.store, task) else lane
+            if isinstance(chosen, NoLane) and chosen.lacks_agent and self.store.parts.subtasks(task.id):
                 chosen = model_lane(self.board.home, assignee)
             if isinstance(chosen, NoLane):
                 self.report.skipped_nonspawnable.append(task.id)
@@ -112,6 +113,14 @@ class Scheduler:
             return True
         if holder(store, task.id) or shares_busy_folder(self.board, store, task, self.workers):
             return True
+        # A prerequisite's worker may still be committing after its report.
+        if task.workspace_kind == "worktree" and any(
+            other.id in self._own for other in store.links.prerequisites(task.id)
+        ):
+            return True
+        # Starting what a waiting replan would change would only outdate it.
+        if any(store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one):
+            return True
         if reason := respawn_guard(store, task):
             self.report.respawn_guarded.append(task.id)
             self._note_once(task, "respawn_guarded", {"reason": reason})
@@ -120,11 +129,7 @@ class Scheduler:
 
     def _has_used_its_rounds(self, task: Task) -> bool:
         store, limit = self.store, self.settings.max_judge_rounds
-        outcomes = [run.outcome for run in store.runs.of(task.id)]
-        since_a_person = (
-            outcomes[len(outcomes) - outcomes[::-1].index("blocked") :] if "blocked" in outcomes else outcomes
-        )
-        if since_a_person.count("delegated") <= limit:
+        if rounds_since_block(store, task.id, "delegated") <= limit:
             return False
         with store.transaction():
             if store.tasks.find(task.id) == task:
@@ -144,7 +149,7 @@ class Scheduler:
             self.start(task, lane)
         except StoreError:
             raise
-        except (TriagoError, ProfileError, OSError, ValueError) as error:
+        except (TriagoError, HomeFileError, OSError, ValueError, RuntimeError) as error:
             self._spawn_failed(task, str(error))
             return
         started = next((worker for worker in store.workers.all() if worker.run_id == task.current_run_id), None)

@@ -1,4 +1,4 @@
-"""A person's ways of ending a run: reclaim, reassign and archive."""
+"""A person's ways of ending a run: reclaim, reassign, block, archive and undo."""
 
 import time
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from orchestrator import limits
 from orchestrator.board.actor import Actor
 from orchestrator.board.archiving import Archival, archive
 from orchestrator.board.assignment import assign, assignee_name
+from orchestrator.board.blocking import block
 from orchestrator.board.board import Board
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.supervise import BY_HAND, GRACE_SECONDS, Supervisor, reclaim_by_hand
@@ -15,6 +16,7 @@ from orchestrator.errors import Conflict
 from orchestrator.locks import locked
 from orchestrator.processes import Groups
 from orchestrator.store.store import Store
+from orchestrator.triage.undo import Undone, undo
 
 
 def reclaim(
@@ -47,6 +49,27 @@ def archive_and_stop(board: Board, store: Store, task_id: str, actor: Actor) -> 
         with locked(board.tick_lock, wait=30):
             _end_workers(board, store, [store.tasks.get(task.id) for task in ended], "archived")
     return done
+
+
+def block_and_stop(board: Board, store: Store, task_id: str, reason: str, actor: Actor) -> None:
+    """A worker that blocks its own task is left to wind down."""
+    task = store.tasks.get(task_id)
+    has_worker = not actor.task_id and task.status == Status.RUNNING and _supervisor(board, store).adopt(task)
+    block(store, task_id, reason, actor)
+    if has_worker:
+        with locked(board.tick_lock, wait=30):
+            _end_workers(board, store, [store.tasks.get(task_id)], "blocked")
+
+
+def undo_and_stop(board: Board, store: Store, task_id: str, actor: Actor, *, force: bool) -> Undone:
+    actor.check_is_person("undo a plan")
+    with locked(board.tick_lock, wait=30):
+        for task in [store.tasks.get(task_id), *store.parts.subtasks(task_id)] if force else ():
+            if task.status == Status.RUNNING:
+                _supervisor(board, store).adopt(task)
+        done = undo(store, task_id, actor.name, force=force)
+        _end_workers(board, store, [store.tasks.get(task.id) for task in [done.card, *done.cancelled]], "undone")
+        return done
 
 
 def _supervisor(board: Board, store: Store) -> Supervisor:

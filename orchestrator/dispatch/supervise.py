@@ -27,7 +27,10 @@ _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
 _LATEST_START_SECONDS = 120
 _RENEW_SECONDS = 120
-_NEEDS_WAITING = re.compile(r"\b(429|401|quota|rate.?limit\w*|unauthori[sz]ed|insufficient.credits?)\b", re.IGNORECASE)
+_NEEDS_WAITING = re.compile(
+    r"(?<!line )(?<![:\w.])(429|401)\b|\b(quota|rate.limit(ed)?|unauthori[sz]ed|insufficient.(quota|credits?))\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -97,7 +100,7 @@ class Supervisor:
 
     def watch(self, worker: Worker) -> bool:
         """True while it is being stopped."""
-        if self.groups.any_lives(worker.pid, worker.fingerprint):
+        if self.groups.any_lives(worker.pid, worker.fingerprint, self._mark(worker)):
             if worker.stop_reason is None:
                 if (reason := self._reason_to_stop(worker)) is None:
                     return False
@@ -105,8 +108,8 @@ class Supervisor:
             elif self.store.clock() - (worker.stop_sent_at or 0) >= GRACE_SECONDS:
                 with self.store.transaction():
                     self.store.workers.put(worker := replace(worker, killed=True))
-                self.groups.end(worker.pid, worker.fingerprint, force=True)
-            if self.groups.any_lives(worker.pid, worker.fingerprint):
+                self.groups.end(worker.pid, worker.fingerprint, self._mark(worker), force=True)
+            if self.groups.any_lives(worker.pid, worker.fingerprint, self._mark(worker)):
                 return True
         self._bury(worker)
         return False
@@ -115,8 +118,14 @@ class Supervisor:
         worker = replace(worker, stop_reason=reason, stop_sent_at=self.store.clock())
         with self.store.transaction():
             self.store.workers.put(worker)
-        self.groups.end(worker.pid, worker.fingerprint, force=False)
+        self.groups.end(worker.pid, worker.fingerprint, self._mark(worker), force=False)
         return worker
+
+    def _mark(self, worker: Worker) -> str | None:
+        """A worker that reported and left may have meant what it started outside its group to stay."""
+        if worker.stop_reason in (None, "leftovers") and not self._current_task(worker):
+            return None
+        return str(self.board.run_folder(worker.task_id, worker.run_id) / "brief.md")
 
     def _reason_to_stop(self, worker: Worker) -> str | None:
         store, now = self.store, self.store.now()
@@ -124,7 +133,11 @@ class Supervisor:
             return "leftovers"
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
-            has_reported = run and run.ended_at and run.outcome in ("completed", "blocked", "delegated")
+            has_reported = (
+                run
+                and run.ended_at
+                and run.outcome in ("completed", "blocked", "delegated", "unchecked", "check_failed")
+            )
             return None if run and has_reported and now - (run.ended_at or 0) < _LINGER_SECONDS else "reaped"
         elapsed = now - run.started_at
         if task.max_runtime_seconds and elapsed > task.max_runtime_seconds:

@@ -12,6 +12,7 @@ from orchestrator.board.boards import all_boards, details
 from orchestrator.config import Config
 from orchestrator.dispatch.lanes import Lane
 from orchestrator.dispatch.launch import launch
+from orchestrator.dispatch.outside import review_outside_completions
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.schedule import Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor
@@ -86,7 +87,7 @@ class Dispatcher:
                 if not (self._options.dry_run or locks.enter_context(locked(board.tick_lock, wait=_LOCK_SECONDS))):
                     report.skipped_locked = True
                     report.notice("another dispatcher is in the middle of a tick")
-                elif self.config.files:
+                else:
                     self._guarded(tick, board, self._supervise, thorough, start_work)
             if start_work:
                 self._start_workers(tick)
@@ -96,7 +97,8 @@ class Dispatcher:
         return tick
 
     def supervisor(self, board: Board, report: TickReport) -> Supervisor:
-        stale_seconds = self.config.kanban.dispatch_stale_timeout_seconds
+        # Until a config has been read, a quiet worker gets the benefit of the doubt.
+        stale_seconds = self.config.kanban.dispatch_stale_timeout_seconds if self.config.files else 0
         return Supervisor(board, self.stores[board], report, self._failure_limit, stale_seconds, self._groups)
 
     @property
@@ -105,6 +107,8 @@ class Dispatcher:
         return self._options.failure_limit or settings.failure_limit or settings.dispatch_failure_limit
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
+        if start_work:
+            review_outside_completions(self.stores[board])
         tick.stopping |= self.supervisor(board, tick.reports[board]).run(only_our_own=not start_work)
         if start_work:
             promote(self.stores[board], tick.reports[board], thorough=thorough)

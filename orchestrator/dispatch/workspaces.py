@@ -1,15 +1,16 @@
 """Makes the folder in which a task is worked."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator import git
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.boards import details
 from orchestrator.board.create import repository_around
-from orchestrator.dispatch import git
-from orchestrator.dispatch.git import WorkspaceError
 from orchestrator.domain import Task, Worker, Workspace
+from orchestrator.git import WorkspaceError
 from orchestrator.store.store import Store
 
 
@@ -24,7 +25,8 @@ class Prepared:
 def expected_folder(board: Board, task: Task) -> Path:
     """Where the task will probably run, without making anything."""
     if task.workspace_path and task.workspace_kind != "worktree":
-        return Path(task.workspace_path).expanduser().resolve()
+        # Unlike pathlib's, these do not raise for an unknown user or a loop of links.
+        return Path(os.path.realpath(os.path.expanduser(task.workspace_path)))  # noqa: PTH111
     return board.workspaces / folder_name(task.id)
 
 
@@ -99,6 +101,8 @@ def _finished_branch(store: Store, task: Task, here: Path) -> str | None:
     if task.workspace_kind != "worktree" or not task.branch_name or not git.has_branch(here, task.branch_name):
         return None
     made = store.workspaces.of(task.id).path
-    if made and Path(made, ".git").is_file():
-        git.commit_leftovers(Path(made), f"{' '.join(task.title.split())} ({task.id})")
-    return task.branch_name
+    if not (made and Path(made, ".git").is_file()):
+        return task.branch_name
+    git.commit_leftovers(Path(made), f"{' '.join(task.title.split())} ({task.id})")
+    # Its worker may have moved to a branch of its own, or to none.
+    return git.git(Path(made), "branch", "--show-current") or git.git(Path(made), "rev-parse", "HEAD")

@@ -17,6 +17,7 @@ class Ledger:
     profile: str | None = None
     # Runs in the transaction that records a request. By raising, it stops the request.
     guard: Callable[[], None] = lambda: None
+    automatic: bool = False
     _call_ids: list[int] = field(default_factory=list)
 
     @property
@@ -28,7 +29,12 @@ class Ledger:
         with self.store.transaction():
             self.guard()
             call_id = self.store.calls.begin(
-                task_id=self.task_id, profile=self.profile, purpose=self.purpose, model=endpoint.label, request=request
+                task_id=self.task_id,
+                profile=self.profile,
+                purpose=self.purpose,
+                model=endpoint.label,
+                request=request,
+                automatic=self.automatic,
             )
         self._call_ids.append(call_id)
 

@@ -18,7 +18,7 @@ from orchestrator.llm.delivery import Delivery
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.presentation import Ambiguous, json_in
 from orchestrator.llm.transport import Failure, Message
-from prompts.model import Prompt, ReplyT
+from prompts.model import Prompt, ReplyT, faults_in
 from prompts.render import render
 
 MAX_REPAIRS = 2
@@ -112,8 +112,4 @@ def _explained(error: Exception) -> str:
         return f"it is not JSON ({first['ctx']['error']}), and begins {str(first['input'])[:160]!r}"
     if isinstance(first["input"], dict) and "error" in first["input"]:
         return f"it reports an error: {str(first['input']['error'])[:300]}"
-    faults = [
-        ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")]))
-        for fault in error.errors()[:5]
-    ]
-    return "; ".join(faults)[:1000]
+    return faults_in(error)

@@ -10,7 +10,7 @@ from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.errors import TriagoError
 from orchestrator.mcp.tools import Json, Tools
-from profiles.profile import ProfileError
+from prompts.overrides import HomeFileError
 from prompts.render import render
 
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
@@ -34,7 +34,7 @@ def _explaining(tool: Callable[..., Json]) -> Callable[..., Json]:
     def explained(**arguments: object) -> Json:
         try:
             return tool(**arguments)
-        except (TriagoError, ProfileError, OSError) as error:
+        except (TriagoError, HomeFileError, OSError) as error:
             raise ToolError(str(error)) from None
 
     return explained

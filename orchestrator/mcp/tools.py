@@ -1,7 +1,7 @@
 """The kanban_* tools. A docstring here is what the agent reads about the tool."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from orchestrator import config
 from orchestrator.board import blocking, claims, comments, completion, dependencies, views
@@ -11,6 +11,7 @@ from orchestrator.board.context import worker_context
 from orchestrator.board.create import NewTask
 from orchestrator.board.shapes import detail_json
 from orchestrator.board.subtasks import create_as
+from orchestrator.dispatch.checks import complete_checked
 from orchestrator.domain import Status
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.limits import check_number
@@ -36,7 +37,7 @@ class Tools:
         """Read a task, by default your own: its text, comments and runs, and in worker_context its brief."""
         with self.board.read() as store:
             detail = views.detail(store, self._id(task_id))
-            return detail_json(detail) | {"worker_context": worker_context(store, detail.task.id)}
+            return detail_json(detail) | {"worker_context": worker_context(self.board, store, detail.task.id)}
 
     def kanban_list(
         self,
@@ -68,15 +69,21 @@ class Tools:
         result: str | None = None,
         metadata: Json | None = None,
         created_cards: list[str] | None = None,
+        verdict: Literal["pass", "fail"] | None = None,
         task_id: str | None = None,
     ) -> Json:
-        """End your task as done. Later tasks read summary and metadata. created_cards lists tasks that you created."""
+        """End your task as done. Later tasks read summary and metadata. A review gives its verdict.
+
+        created_cards lists tasks that you created.
+        """
         if not (summary or result or "").strip():
             raise InvalidInput("Give a summary or a result.")
+        metadata = (metadata or {}) | {"verdict": verdict} if verdict else metadata
         report = completion.Report(result, summary, metadata, created_cards or ())
         with self.board.write() as store:
-            done = completion.complete(store, self._id(task_id), report, self.actor)
-        return {"ok": True, "status": "todo" if done.waits_for else "done", "waits_for": [t.id for t in done.waits_for]}
+            done = complete_checked(self.board, store, self._id(task_id), report, self.actor)
+            status = store.tasks.get(self._id(task_id)).status
+        return {"ok": True, "status": status, "waits_for": [task.id for task in done.waits_for]}
 
     def kanban_block(self, reason: str, task_id: str | None = None) -> Json:
         """End your run because it needs a person. The reason says what you need from them."""

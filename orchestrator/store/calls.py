@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from orchestrator.domain import Call
-from orchestrator.store.codec import to_column
+from orchestrator.store.codec import from_column, to_column
 from orchestrator.store.database import Database
 
 _SELECT = f"SELECT {', '.join(field.name for field in fields(Call))} FROM triago_calls"
@@ -14,7 +14,9 @@ class Calls:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def begin(self, *, task_id: str | None, profile: str | None, purpose: str, model: str, request: Any) -> int:
+    def begin(
+        self, *, task_id: str | None, profile: str | None, purpose: str, model: str, request: Any, automatic: bool
+    ) -> int:
         return self._db.insert_numbered(
             "triago_calls",
             task_id=task_id,
@@ -22,6 +24,7 @@ class Calls:
             purpose=purpose,
             model=model,
             outcome="sent",
+            automatic=int(automatic),
             request=to_column(request),
             created_at=self._db.now(),
         )
@@ -36,8 +39,15 @@ class Calls:
     def of(self, task_id: str) -> list[Call]:
         return [Call(*row) for row in self._db.rows(f"{_SELECT} WHERE task_id = ? ORDER BY id", [task_id])]
 
-    def all(self) -> list[Call]:
-        return [Call(*row) for row in self._db.rows(f"{_SELECT} ORDER BY id")]
+    def since(self, moment: int) -> list[Call]:
+        return [
+            Call(*row) for row in self._db.rows(f"{_SELECT} WHERE created_at >= ? ORDER BY created_at, id", [moment])
+        ]
+
+    def transcript(self, call_id: int) -> tuple[list[dict[str, str]], str | None]:
+        """The messages that were sent, and the reply."""
+        request, reply = self._db.rows("SELECT request, reply FROM triago_calls WHERE id = ?", [call_id])[0]
+        return from_column(request), reply
 
     def accepted_format(self, endpoint: str, model: str) -> str | None:
         sql = "SELECT format FROM triago_formats WHERE endpoint = ? AND model = ?"

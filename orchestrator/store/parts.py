@@ -13,22 +13,44 @@ class Parts:
         self._db = db
 
     def add(self, task_id: str, root_id: str, plan_id: int | None = None, plan_key: str | None = None) -> None:
-        position = self._db.value("SELECT COUNT(*) FROM triago_parts WHERE root_id = ?", [root_id])
-        self._db.insert(
-            "triago_parts", task_id=task_id, root_id=root_id, plan_id=plan_id, plan_key=plan_key, position=position
+        position = self._db.value(
+            "SELECT COALESCE(MAX(position), -1) + 1 FROM triago_parts WHERE root_id = ?", [root_id]
+        )
+        self._db.upsert(
+            "triago_parts",
+            "task_id",
+            task_id=task_id,
+            root_id=root_id,
+            plan_id=plan_id,
+            plan_key=plan_key,
+            position=position,
         )
 
     def subtasks(self, root_id: str) -> list[Task]:
         clauses = "JOIN triago_parts p ON p.task_id = t.id WHERE p.root_id = ? ORDER BY p.position"
         ours = select_tasks(self._db, clauses, [root_id])
-        known = {task.id for task in ours}
         listed = [ids for ids in self._event_values(root_id, "decomposed", "child_ids") if isinstance(ids, list)]
-        others = [str(task_id) for ids in listed for task_id in ids if str(task_id) not in known]
+        known = {task.id for task in ours}
+        others = [i for ids in listed for i in map(str, ids) if i not in known and self._recorded_root(i) is None]
         return [task for task_id in others for task in self._by_id(task_id)] + ours
 
+    def detach(self, task_id: str) -> None:
+        """An empty root overrides what the events say."""
+        self._db.upsert("triago_parts", "task_id", task_id=task_id, root_id="", position=0)
+
+    def rekey(self, task_id: str, plan_id: int, plan_key: str) -> None:
+        self._db.write(
+            "UPDATE triago_parts SET plan_id = ?, plan_key = ? WHERE task_id = ?", [plan_id, plan_key, task_id]
+        )
+
+    def _recorded_root(self, task_id: str) -> str | None:
+        root_id: str | None = self._db.value("SELECT root_id FROM triago_parts WHERE task_id = ?", [task_id])
+        return root_id
+
     def root(self, task_id: str) -> Task | None:
-        root_id = self._db.value("SELECT root_id FROM triago_parts WHERE task_id = ?", [task_id])
-        root_id = root_id or next(iter(self._event_values(task_id, "created", "from_decompose_of")), None)
+        root_id: object = self._recorded_root(task_id)
+        if root_id is None:
+            root_id = next(iter(self._event_values(task_id, "created", "from_decompose_of")), None)
         return next(iter(self._by_id(str(root_id))), None) if root_id else None
 
     def plan_key(self, task_id: str) -> tuple[int, str] | None:

@@ -1,33 +1,53 @@
 """Statements on stored plans, and on the text that they replaced.
 
-A plan is `proposed`, then `live` once applied and `retired` when another takes its place.
-It is `stale` if the card changed first, and `asked` if it held only questions.
+A plan is `proposed` between being stored and being applied, or `waiting` if a person must approve it first. Applied, it
+is `live`, until it is `undone` or `retired` by a later one; a change to a live plan becomes `applied`. One that never
+applies ends as `rejected`, `superseded`, `stale` (the card changed first) or `asked` (it held only questions).
 """
 
 from orchestrator.domain import Revision, StoredPlan, Task
+from orchestrator.store.codec import to_column
 from orchestrator.store.database import Database
 
-_SELECT = "SELECT id, task_id, verb, state, basis, content, model FROM triago_plans"
+_SELECT = """SELECT id, task_id, verb, state, basis, content, model, author, created_at, waits_because, replaced,
+             (SELECT COUNT(*) FROM triago_plans WHERE task_id = p.task_id AND id <= p.id) FROM triago_plans p"""
+PENDING = ("proposed", "waiting")
 
 
 class Plans:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def propose(self, task_id: str, *, verb: str, basis: str, content: str, model: str, author: str) -> StoredPlan:
-        self._restate(task_id, "proposed", "stale")
+    def propose(
+        self, task_id: str, *, verb: str, basis: str, content: str, model: str, author: str, waits_because: str | None
+    ) -> StoredPlan:
+        for state in PENDING:
+            self._restate(task_id, state, "superseded")
         plan_id = self._db.insert_numbered(
             "triago_plans",
             task_id=task_id,
             verb=verb,
-            state="proposed",
+            state="waiting" if waits_because else "proposed",
             basis=basis,
             content=content,
             model=model,
             author=author,
+            waits_because=waits_because,
             created_at=self._db.now(),
         )
         return self.get(plan_id)
+
+    def of(self, task_id: str) -> list[StoredPlan]:
+        return [StoredPlan(*row) for row in self._db.rows(f"{_SELECT} WHERE task_id = ? ORDER BY id", [task_id])]
+
+    def note_replaced(self, plan: StoredPlan, task: Task) -> None:
+        before = {"title": task.title, "body": task.body, "assignee": task.assignee}
+        self._db.write("UPDATE triago_plans SET replaced = ? WHERE id = ?", [to_column(before), plan.id])
+
+    def mark_undone(self, task_id: str) -> None:
+        self._restate(task_id, "live", "undone")
+        for state in PENDING:
+            self._restate(task_id, state, "stale")
 
     def get(self, plan_id: int) -> StoredPlan:
         return StoredPlan(*self._db.rows(f"{_SELECT} WHERE id = ?", [plan_id])[0])
@@ -37,8 +57,8 @@ class Plans:
         return StoredPlan(*rows[0]) if rows else None
 
     def settle(self, plan: StoredPlan, state: str) -> bool:
-        """Move a proposed plan on. False if it is no longer proposed, so that it applies only once."""
-        if self.get(plan.id).state != "proposed":
+        """Move a pending plan on. False if it is no longer pending, so that it applies only once."""
+        if self.get(plan.id).state not in PENDING:
             return False
         if state == "live":
             self._restate(plan.task_id, "live", "retired")
@@ -48,11 +68,10 @@ class Plans:
     def _restate(self, task_id: str, old: str, new: str) -> None:
         self._db.write("UPDATE triago_plans SET state = ? WHERE task_id = ? AND state = ?", [new, task_id, old])
 
-    def keep_revision(self, task: Task, plan_id: int | None) -> None:
+    def keep_revision(self, task: Task) -> None:
         self._db.insert(
             "triago_revisions",
             task_id=task.id,
-            plan_id=plan_id,
             title=task.title,
             body=task.body,
             assignee=task.assignee,
@@ -62,4 +81,4 @@ class Plans:
     def revisions(self, task_id: str) -> list[Revision]:
         """People's wordings of the card that a model rewrote, oldest first."""
         sql = "SELECT title, body FROM triago_revisions WHERE task_id = ? ORDER BY id"
-        return [Revision(*row) for row in self._db.rows(sql, [task_id])]
+        return list(dict.fromkeys(Revision(*row) for row in self._db.rows(sql, [task_id])))

@@ -12,6 +12,7 @@ _PAGE = 25
 _WINDOW = 100
 _SEARCH_AGAIN_SECONDS = 600
 _NOT_HELD = "NOT EXISTS (SELECT 1 FROM triago_holds WHERE task_id = t.id)"
+_NOT_WAITING = "NOT EXISTS (SELECT 1 FROM triago_plans WHERE task_id = t.id AND state = 'waiting')"
 
 # Jumps from each name to the next in the index, instead of reading every ready task.
 _READY_ASSIGNEES = """
@@ -51,7 +52,7 @@ class Queue:
 
     def untried_triage(self) -> Iterator[Task]:
         """Cards that auto-decompose has not failed on, and that are not held."""
-        clauses = f"""WHERE t.status = 'triage' AND {_NOT_HELD}
+        clauses = f"""WHERE t.status = 'triage' AND {_NOT_HELD} AND {_NOT_WAITING}
                       AND NOT EXISTS (SELECT 1 FROM triago_setbacks WHERE task_id = t.id)
                       ORDER BY {DISPATCH_ORDER} LIMIT ?"""
         if self._nothing_untried and self._is_large_and_untouched(*self._nothing_untried):
@@ -80,7 +81,8 @@ class Queue:
 
     def set_back_triage(self) -> list[Task]:
         """The others, longest untried first."""
-        clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_setbacks) AND +t.status = 'triage' AND {_NOT_HELD}
+        clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_setbacks) AND +t.status = 'triage'
+                      AND {_NOT_HELD} AND {_NOT_WAITING}
                       ORDER BY (SELECT last_at FROM triago_setbacks WHERE task_id = t.id), t.rowid"""
         return select_tasks(self._db, clauses, [])
 

@@ -189,4 +189,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             next_at INTEGER,
             reason TEXT NOT NULL)""",
     ),
+    (
+        "ALTER TABLE triago_plans ADD COLUMN waits_because TEXT",
+        "ALTER TABLE triago_plans ADD COLUMN replaced TEXT",
+        "ALTER TABLE triago_calls ADD COLUMN automatic INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX triago_calls_time ON triago_calls (created_at)",
+        "CREATE TABLE triago_checks (task_id TEXT PRIMARY KEY, command TEXT NOT NULL)",
+        "CREATE TABLE triago_imports (task_id TEXT PRIMARY KEY, origin TEXT NOT NULL)",
+        "CREATE INDEX triago_imports_origin ON triago_imports (origin)",
+    ),
 )

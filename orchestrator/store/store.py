@@ -6,10 +6,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from orchestrator.store.calls import Calls
+from orchestrator.store.checks import Checks
 from orchestrator.store.comments import Comments
 from orchestrator.store.database import Database
 from orchestrator.store.events import Events
 from orchestrator.store.holds import Holds
+from orchestrator.store.imports import Imports
 from orchestrator.store.leases import Leases
 from orchestrator.store.links import Links
 from orchestrator.store.migrate import prepare_for_reading, prepare_for_writing
@@ -40,6 +42,8 @@ class Store:
         self.plans = Plans(db)
         self.runs = Runs(db)
         self.tasks = Tasks(db)
+        self.checks = Checks(db)
+        self.imports = Imports(db)
         self.holds = Holds(db)
         self.queue = Queue(db)
         self.setbacks = Setbacks(db)

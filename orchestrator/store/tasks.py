@@ -110,6 +110,15 @@ class Tasks:
         sql = "SELECT 1 FROM tasks WHERE status NOT IN ('done', 'archived') AND workspace_path = ? LIMIT 1"
         return bool(self._db.value(sql, [folder]))
 
+    def made_in_session(self, session_id: str) -> list[Task]:
+        return select_tasks(self._db, f"WHERE t.session_id = ? ORDER BY {OLDEST_FIRST}", [session_id])
+
+    def open_titles(self, most: int) -> list[tuple[str, str]]:
+        """(id, title) of the open tasks among the newest."""
+        sql = """SELECT id, CAST(title AS TEXT) FROM (SELECT id, title, status FROM tasks ORDER BY rowid DESC LIMIT ?) t
+                 WHERE status NOT IN ('done', 'archived')"""
+        return self._db.rows(sql, [most])
+
     def oldest_ready(self) -> int | None:
         created_at: int | None = self._db.value("SELECT MIN(created_at) FROM tasks WHERE status = 'ready'")
         return created_at

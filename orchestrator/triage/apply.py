@@ -2,18 +2,24 @@
 
 from dataclasses import dataclass
 
-from decomposer.graph import stages
-from decomposer.plan import Plan
+from decomposer.plan import Plan, PlanTask
 from orchestrator import limits
-from orchestrator.board.holds import hold
+from orchestrator.board.archiving import archive
+from orchestrator.board.assignment import assign
+from orchestrator.board.blocking import unblock
+from orchestrator.board.editing import Edit, edit
 from orchestrator.board.readiness import settle
-from orchestrator.board.subtasks import insert_subtask, subtask_of
-from orchestrator.domain import StoredPlan, Task
+from orchestrator.board.subtasks import dissolve, insert_subtask, subtask_of
+from orchestrator.config import KanbanSettings
+from orchestrator.domain import Status, StoredPlan, Task
 from orchestrator.errors import Conflict
+from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
 from orchestrator.triage.backoff import await_answer
-from orchestrator.triage.card import cancelled_subtasks, unchanged
+from orchestrator.triage.card import cancelled_subtasks
+from orchestrator.triage.subject import Subject, unchanged
+from orchestrator.triage.wording import keep_persons_words
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,11 @@ class Owners:
     orchestrator: str | None
     default_assignee: str | None
     active: str
-    # Whether a new graph is held until a person releases it.
-    hold_graphs: bool = False
+
+    @classmethod
+    def of(cls, home: Home, settings: KanbanSettings) -> "Owners":
+        find = home.roster.find
+        return cls(find(settings.orchestrator_profile), find(settings.default_assignee), home.active_profile)
 
     def for_root(self, root: Task) -> str:
         return self.orchestrator or root.assignee or self.active
@@ -34,36 +43,34 @@ class Owners:
 
 
 def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list[str]:
-    """Return the ids of the new subtasks, in the plan's order."""
+    """Return the ids of the plan's subtasks, in its order."""
     plan = Plan.model_validate_json(stored.content)
     with store.transaction():
-        previous = store.plans.in_state(stored.task_id, "live")
-        if not store.plans.settle(stored, "live" if plan.tasks else "asked"):
+        state = "applied" if stored.verb == "replan" else "live" if plan.tasks else "asked"
+        if not store.plans.settle(stored, state):
             raise Conflict("the plan was already applied or replaced")
-        root = unchanged(store, stored.task_id, stored.basis)
-        if not plan.tasks:
+        subject = unchanged(store, stored.task_id, stored.verb, stored.basis)
+        root = subject.task
+        if state == "asked":
             _ask(store, root, plan, author)
             return []
-        for task in plan.tasks:
-            limits.check_title(task.title)
-            limits.check_text("planned body", task.body)
+        check_sizes(plan)
         store.setbacks.clear(root.id)
         for cancelled in cancelled_subtasks(store, root.id):
-            if store.links.remove(cancelled, root.id):
-                store.events.add(root.id, "unlinked", {"parent": cancelled, "child": root.id})
+            dissolve(store, root, store.tasks.get(cancelled))
+        if stored.verb == "replan":
+            return _replace_open_part(store, subject, stored, plan, author)
+        store.plans.note_replaced(stored, root)
         if plan.fans_out:
-            if owners.hold_graphs:
-                hold(store, root.id, author)
             return _fan_out(store, root, stored, plan, owners.for_root(root), author)
-        if not _is_wording_of(previous, root):
-            store.plans.keep_revision(root, stored.id)
         _rewrite(store, root, stored, plan, author)
         return []
 
 
-def _is_wording_of(stored: StoredPlan | None, task: Task) -> bool:
-    planned = Plan.model_validate_json(stored.content).tasks if stored else ()
-    return any((task.title, task.body) == (other.title, other.body) for other in planned)
+def check_sizes(plan: Plan) -> None:
+    for task in plan.tasks:
+        limits.check_title(task.title)
+        limits.check_text("planned body", task.body)
 
 
 def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
@@ -76,30 +83,97 @@ def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
 
 def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: str) -> None:
     (spec,) = plan.tasks
-    text = {"title": spec.title, "body": spec.body, "assignee": root.assignee or spec.assignee}
+    keep_persons_words(store, root, root.id)
+    # An assignment made since the plan is the later word.
+    text = {
+        "title": spec.title,
+        "body": spec.body,
+        "assignee": spec.assignee if root.assignee == plan.owner else root.assignee,
+    }
     changed = [name for name, value in text.items() if value != getattr(root, name)]
     store.events.add(root.id, "specified", {"changed_fields": changed})
-    audit = f"Specified by {stored.model}. The original words: `triago show {root.id} --original`"
-    store.comments.add(root.id, author, "\n".join([audit, *plan.notes]), is_note=True)
+    _audit(
+        store,
+        root,
+        plan,
+        author,
+        f"Specified by {stored.model}. The original words: `triago show {root.id} --original`",
+    )
     settle(store, store.tasks.move(root, Move.PLAN, **text))
 
 
 def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assignee: str, author: str) -> list[str]:
     inherited = [prerequisite.id for prerequisite in store.links.prerequisites(root.id)]
-    subtasks = {}
-    for planned in plan.tasks:
-        subtask = subtasks[planned.key] = subtask_of(store, root, planned.title, planned.body, planned.assignee, author)
-        insert_subtask(store, root, subtask, inherited, plan_id=stored.id, plan_key=planned.key)
-    for planned in plan.tasks:
-        waiter = subtasks[planned.key]
-        for need in planned.needs:
-            store.links.add(subtasks[need].id, waiter.id)
-            store.events.add(waiter.id, "linked", {"parent": subtasks[need].id, "child": waiter.id})
+    subtasks = {task.key: _add(store, root, stored, task, inherited, author) for task in plan.tasks}
     ids = [subtask.id for subtask in subtasks.values()]
+    _wire(store, plan, subtasks)
     store.tasks.move(root, Move.PLAN, assignee=root_assignee)
     store.events.add(root.id, "decomposed", {"child_ids": ids, "root_assignee": root_assignee})
-    audit = f"Decomposed by {stored.model} into {', '.join(ids)}."
-    store.comments.add(root.id, author, "\n".join([audit, *plan.notes]), is_note=True)
-    for key in stages({planned.key: planned.needs for planned in plan.tasks})[0]:
-        settle(store, subtasks[key])
+    _audit(store, root, plan, author, f"Decomposed by {stored.model} into {', '.join(ids)}.")
+    for subtask in subtasks.values():
+        settle(store, subtask)
     return ids
+
+
+def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, author: str) -> list[str]:
+    root, subtasks = subject.task, dict(subject.subtasks)
+    own = {task.id for task in subtasks.values()}
+    inherited = [other.id for other in store.links.prerequisites(root.id) if other.id not in own]
+    planned = {task.key: task for task in plan.tasks}
+    cancelled = []
+    for key in [task.key for task in subject.standing if not task.is_fixed]:
+        task = subtasks[key]
+        for other in store.links.prerequisites(task.id):
+            if other.id in own:
+                store.links.remove(other.id, task.id)
+        if key in planned:
+            _amend(store, root, task, planned[key])
+            store.parts.rekey(task.id, stored.id, key)
+        else:
+            archive(store, task.id)
+            cancelled.append(subtasks.pop(key))
+    for task in cancelled:
+        dissolve(store, root, task)
+    added = {
+        key: _add(store, root, stored, task, inherited, author) for key, task in planned.items() if key not in subtasks
+    }
+    subtasks |= added
+    _wire(store, plan, subtasks)
+    changes = {"added": [task.id for task in added.values()], "cancelled": [task.id for task in cancelled]}
+    store.events.add(root.id, "replanned", changes)
+    _audit(store, root, plan, author, f"Replanned by {stored.model}. {plan.rationale}".strip())
+    if root.status == Status.BLOCKED:
+        unblock(store, root.id)
+    elif root.status == Status.TRIAGE:
+        store.tasks.move(root, Move.PLAN)
+    for task in [*subtasks.values(), root]:
+        settle(store, store.tasks.get(task.id))
+    return [subtasks[key].id for key in planned]
+
+
+def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:
+    """An open subtask keeps its id, comments and attempts, and gets a new start."""
+    if (task.title, task.body) != (planned.title, planned.body):
+        keep_persons_words(store, task, root.id)
+        edit(store, task.id, Edit(planned.title, planned.body))
+    assign(store, task.id, planned.assignee)
+    if task.status == Status.BLOCKED:
+        unblock(store, task.id)
+
+
+def _add(store: Store, root: Task, stored: StoredPlan, task: PlanTask, waits_for: list[str], author: str) -> Task:
+    subtask = subtask_of(store, root, task.title, task.body, task.assignee, author)
+    insert_subtask(store, root, subtask, waits_for, plan_id=stored.id, plan_key=task.key)
+    return subtask
+
+
+def _wire(store: Store, plan: Plan, subtasks: dict[str, Task]) -> None:
+    for task in plan.tasks:
+        waiter = subtasks[task.key]
+        for need in task.needs:
+            store.links.add(subtasks[need].id, waiter.id)
+            store.events.add(waiter.id, "linked", {"parent": subtasks[need].id, "child": waiter.id})
+
+
+def _audit(store: Store, root: Task, plan: Plan, author: str, line: str) -> None:
+    store.comments.add(root.id, author, "\n".join([line, *plan.notes]), is_note=True)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,9 @@ from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.resolve import resolve
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.store.store import Store, writing
-from orchestrator.triage import automation, backoff, lease
+from orchestrator.triage import allowance, automation, backoff, lease
 from orchestrator.triage.outcome import Outcome
-from profiles.profile import ProfileError
+from prompts.overrides import HomeFileError
 
 if TYPE_CHECKING:
     from orchestrator.llm.connection import Connection
@@ -56,7 +57,8 @@ class AutoDecomposer:
             endpoint = resolve(config, Credentials.load(self._home), "kanban_decomposer")
             if config.kanban.auto_decompose and not automation.lacking_consent(automation.read(self._home), endpoint):
                 self._planner(Board.locate(self._home), config, endpoint).connection.warm_up()
-        except (TriagoError, ProfileError):
+                import_module("genai_prices.data")
+        except (TriagoError, HomeFileError):
             return
 
     def launch(self, stores: Mapping[Board, Store], config: Config, *, dry_run: bool = False) -> Launch:
@@ -70,23 +72,21 @@ class AutoDecomposer:
         try:
             endpoint = resolve(config, Credentials.load(self._home), "kanban_decomposer")
             state = automation.read(self._home)
-            if problem := automation.lacking_consent(state, endpoint):
+            budget = allowance.today(self._home, config.kanban, self._clock())
+            if problem := automation.lacking_consent(state, endpoint) or budget.problem:
                 raise Conflict(problem)
             if dry_run:
-                return self._take(state, endpoint, config, heads, queues, lambda *_: True)
+                return self._take(state, endpoint, config, budget.calls_left, heads, queues, lambda *_: True)
             planners = {board: self._planner(board, config, endpoint) for board in heads}
-        except (TriagoError, ProfileError) as error:
+        except (TriagoError, HomeFileError) as error:
             notice = f"auto-decompose is paused: {str(error).rstrip('.')}"
             return Launch(notice=notice) if dry_run else self._idle(notice)
         with automation.changing(self._home) as state:
-            return self._take(
-                state,
-                endpoint,
-                config,
-                heads,
-                queues,
-                lambda board, task: self._start(planners[board], stores[board], task),
-            )
+
+            def start(board: Board, task: Task) -> bool:
+                return self._start(planners[board], stores[board], task)
+
+            return self._take(state, endpoint, config, budget.calls_left, heads, queues, start)
 
     def wait(self) -> None:
         for thread in list(self._threads):
@@ -102,6 +102,7 @@ class AutoDecomposer:
         state: automation.State,
         endpoint: Endpoint,
         config: Config,
+        calls_left: int,
         heads: dict[Board, Task],
         queues: Mapping[Board, Iterator[Task]],
         start: Callable[[Board, Task], bool],
@@ -116,6 +117,7 @@ class AutoDecomposer:
         state.attempts = [moment for moment in state.attempts if 0 <= now - moment < settings.dispatch_interval_seconds]
         # After a pause, one card finds out whether the provider is back.
         at_once = 1 if state.outages or endpoint.api == "embedded" else max(8, settings.auto_decompose_per_tick)
+        at_once = min(at_once, calls_left)
         started: list[str] = []
         running = len(self._threads)
         while heads and len(state.attempts) < settings.auto_decompose_per_tick and running + len(started) < at_once:
@@ -137,7 +139,7 @@ class AutoDecomposer:
         with store.transaction():
             if lease.is_taken(store, task.id):
                 return False
-            lease.reserve(store, task.id)
+            lease.reserve(store, task.id, automatic=True)
             before, charged = backoff.charge(store, task)
         thread = threading.Thread(target=self._attempt, args=(planner, before, charged), daemon=True)
         self._threads.add(thread)
@@ -149,7 +151,7 @@ class AutoDecomposer:
         try:
             is_cards_fault = self._judge_provider(outcome, planner.connection.endpoint, before)
             with writing(planner.board.path, self._clock) as store, store.transaction():
-                store.leases.release(charged.task_id, lease.RESERVED)
+                store.leases.release(charged.task_id, lease.reservation(True))
                 if outcome.error and store.tasks.find(charged.task_id):
                     (backoff.confirm if is_cards_fault else backoff.refund)(store, charged, outcome.reason)
         except (TriagoError, OSError):
@@ -162,7 +164,9 @@ class AutoDecomposer:
     def _judge_provider(self, outcome: Outcome, endpoint: Endpoint, before: Setback | None) -> bool:
         """Pause the slot if the provider failed. True if the failure, if any, is the card's own."""
         error = outcome.error
-        if not outcome.calls and isinstance(error, Conflict):
+        if isinstance(error, (lease.CardBusy, allowance.LimitReached)) or (
+            not outcome.calls and isinstance(error, Conflict)
+        ):
             return False
         with automation.changing(self._home) as state:
             now = self._clock()

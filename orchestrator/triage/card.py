@@ -1,9 +1,10 @@
 """Reads what a model is to see of a task, and tells whether that has changed since."""
 
 import json
+from collections.abc import Collection
 from hashlib import sha256
 
-from orchestrator.board.views import handoff
+from orchestrator.board.views import handoff, originals
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
@@ -15,8 +16,8 @@ class CardChanged(Conflict):
         super().__init__("the card changed while the model was working, so its reply was not used. Run it again")
 
 
-def read_card(store: Store, task: Task) -> Card:
-    cancelled = cancelled_subtasks(store, task.id)
+def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
+    cancelled = {*without, *cancelled_subtasks(store, task.id)}
     return Card(
         task.title,
         task.body or "",
@@ -26,7 +27,7 @@ def read_card(store: Store, task: Task) -> Card:
             for other in store.links.prerequisites(task.id)
             if other.id not in cancelled
         ),
-        tuple(map(str, store.plans.revisions(task.id))),
+        tuple(map(str, originals(store, task))),
     )
 
 
@@ -46,16 +47,6 @@ def plannable(store: Store, task_id: str) -> Task:
         raise Conflict(f"task is not in triage (status='{task.status}')")
     if unfinished := [subtask.id for subtask in store.parts.subtasks(task.id) if not subtask.closed]:
         raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
-    return task
-
-
-def unchanged(store: Store, task_id: str, expected_basis: str) -> Task:
-    """The task as it is now, provided that a plan made from `expected_basis` still fits it."""
-    if store.tasks.get(task_id).status != Status.TRIAGE:
-        raise Conflict("task moved out of triage before decomposition")
-    task = plannable(store, task_id)
-    if basis(read_card(store, task)) != expected_basis:
-        raise CardChanged
     return task
 
 

@@ -15,6 +15,7 @@ from profiles.describe import describe
 from profiles.profile import Profile, ProfileError
 from profiles.roster import Roster
 from profiles.traits import skills_of
+from prompts.overrides import HomeFileError
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,6 @@ def describe_auto(board: Board, connection: Connection, name: str, *, overwrite:
                 calls = ledger.calls
         note_use_by_hand(board.home, connection.endpoint)
         roster.set_description(before.name, text, auto=True, over=before)
-    except (TriagoError, ProfileError) as error:
+    except (TriagoError, HomeFileError) as error:
         return Described(name, False, str(error), calls=calls)
     return Described(before.name, True, "described", text, calls)

@@ -21,8 +21,8 @@ from orchestrator.llm.transport import Progress
 from orchestrator.providers import EMBEDDED_MODEL
 from orchestrator.store.store import Store, writing
 from profiles.describe import Description
-from profiles.profile import ProfileError
 from prompts.model import Prompt
+from prompts.overrides import HomeFileError
 from prompts.render import render
 
 
@@ -39,7 +39,7 @@ def examine(board: Board, *, ask_models: bool, progress: Progress) -> list[Findi
     findings = [Finding("home", "ok", f"{home.root}{'' if home.root.exists() else ' (made by the first write)'}")]
     try:
         settings, credentials = config.load(home), Credentials.load(home)
-    except (TriagoError, ProfileError) as error:
+    except (TriagoError, HomeFileError) as error:
         return [*findings, Finding("config", "error", str(error)), *_roster(home), *board_findings]
     findings += _config(home, settings)
     # A check-up makes no home, and writes to no damaged board.

@@ -10,7 +10,7 @@ from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
 _MARGIN_SECONDS = 60
-RESERVED = "reserved"
+_AUTOMATIC = "auto-"
 
 
 class CardBusy(Conflict):
@@ -34,20 +34,36 @@ class HeldLease:
             self.store.leases.release(self.task_id, self.token)
 
 
-def take(store: Store, task_id: str, timeout: float) -> HeldLease:
+def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overriding: bool = False) -> HeldLease:
     """Inside the caller's transaction. A dead process's lease is free at once."""
     current = store.leases.find(task_id)
-    if current and _stands(current, store.now()) and (current.token, current.pid) != (RESERVED, os.getpid()):
+    is_our_reservation = current and current.token == reservation(automatic)
+    if current and not is_our_reservation and _bars(current, store.now(), overriding):
         raise CardBusy(f"the card is already being planned (process {current.pid} on {current.host})")
-    held = HeldLease(store, task_id, os.urandom(16).hex(), int(timeout) + _MARGIN_SECONDS)
+    token = _AUTOMATIC * automatic + os.urandom(16).hex()
+    held = HeldLease(store, task_id, token, int(timeout) + _MARGIN_SECONDS)
     _put(store, task_id, held.token, held.seconds)
     return held
 
 
-def reserve(store: Store, task_id: str) -> None:
-    """Keep a new card for this process, so that a daemon does not take it first."""
-    if not is_taken(store, task_id):
-        _put(store, task_id, RESERVED, _MARGIN_SECONDS)
+def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = False) -> None:
+    """Keep a card for this process while it gets ready to ask, if the card is free."""
+    current = store.leases.find(task_id)
+    if not (current and _bars(current, store.now(), overriding)):
+        _put(store, task_id, reservation(automatic), _MARGIN_SECONDS)
+
+
+def overrides_automation(verb: str, preview: bool) -> bool:
+    """A plain decompose is what automation is already paying for."""
+    return preview or verb != "decompose"
+
+
+def reservation(automatic: bool) -> str:
+    return f"{_AUTOMATIC * automatic}reserved-{os.getpid()}"
+
+
+def _bars(lease: Lease, now: int, overriding: bool) -> bool:
+    return _stands(lease, now) and not (overriding and lease.token.startswith(_AUTOMATIC))
 
 
 def is_taken(store: Store, task_id: str) -> bool:

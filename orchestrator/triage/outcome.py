@@ -1,18 +1,19 @@
 """What became of one card, and Hermes's JSON for it."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from orchestrator.domain import Call
+from orchestrator.domain import Call, StoredPlan
 from orchestrator.errors import TriagoError
 
-Verb = Literal["decompose", "specify"]
+Verb = Literal["decompose", "specify", "replan"]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    verb: Verb
+    verb: str
     task_id: str
     ok: bool
     reason: str
@@ -22,8 +23,32 @@ class Outcome:
     calls: Sequence[Call] = ()
     # None when it is not ok means that the planner asked questions.
     error: TriagoError | None = None
+    # The plan, if it waits for a person.
+    proposal: StoredPlan | None = None
 
     def json(self) -> dict[str, Any]:
+        from orchestrator.board.shapes import plan_json
+
         graph = {"fanout": bool(self.child_ids), "child_ids": list(self.child_ids) or None}
         head = {"task_id": self.task_id, "ok": self.ok, "reason": self.reason}
-        return head | (graph if self.verb == "decompose" else {}) | {"new_title": self.new_title}
+        waiting = {"proposal": plan_json(self.proposal)} if self.proposal else {}
+        return head | (graph if self.verb != "specify" else {}) | {"new_title": self.new_title} | waiting
+
+
+def waiting_outcome(stored: StoredPlan) -> Outcome:
+    return Outcome(stored.verb, stored.task_id, True, f"awaiting approval: {stored.waits_because}", proposal=stored)
+
+
+def applied_outcome(stored: StoredPlan, child_ids: Sequence[str]) -> Outcome:
+    plan = json.loads(stored.content)
+    done = Outcome(stored.verb, stored.task_id, True, "replanned", child_ids, notes=plan["notes"])
+    if stored.verb == "replan":
+        return done
+    if not plan["tasks"]:
+        return replace(
+            done, ok=False, reason=f"the planner has questions. Answer them in a comment: {' '.join(plan['questions'])}"
+        )
+    if child_ids:
+        return replace(done, reason=f"decomposed into {len(child_ids)} children")
+    reason = "specified" if stored.verb == "specify" else "single task (no fanout)"
+    return replace(done, reason=reason, new_title=plan["tasks"][0]["title"])

@@ -1,31 +1,45 @@
-"""Takes one card through triage: lease it, ask the model, store the plan, apply it."""
+"""Takes one card through triage: lease it, ask the model, store the plan, and apply it or leave it for a person."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from decomposer.direct import draft_plan
+from decomposer.document import as_text
 from decomposer.plan import Plan
-from decomposer.routing import routable, route, route_spec
+from decomposer.replan import draft_replan
+from decomposer.routing import assigned, routable, route, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.config import Config, Slot
+from orchestrator.board.holds import holder
+from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain import StoredPlan
 from orchestrator.errors import ConfigError, InvalidInput, ModelError, StoreError, TriagoError, UnknownTask
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
 from orchestrator.store.store import Store
-from orchestrator.triage import lease
-from orchestrator.triage.apply import Owners, apply
+from orchestrator.triage import allowance, lease, repository
+from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
-from orchestrator.triage.card import CardChanged, basis, plannable, read_card, unchanged
-from orchestrator.triage.outcome import Outcome, Verb
+from orchestrator.triage.card import CardChanged
+from orchestrator.triage.duplicates import likely_duplicates
+from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
+from orchestrator.triage.proposals import reason_to_wait, store_plan
+from orchestrator.triage.subject import Subject, read_subject, unchanged
 from profiles.profile import Profile
 from prompts.model import Model
+from prompts.overrides import HomeFileError
 from specifier.card import Card
 from specifier.specify import specify
 
-SLOT_OF: dict[Verb, Slot] = {"decompose": "kanban_decomposer", "specify": "triage_specifier"}
+SLOT_OF: dict[Verb, Slot] = {
+    "decompose": "kanban_decomposer",
+    "specify": "triage_specifier",
+    "replan": "kanban_decomposer",
+}
+
+_DIGEST_CHARACTERS = 12_000
+_SMALL_MODELS_DIGEST_CHARACTERS = 1500
 
 
 @dataclass(frozen=True)
@@ -36,10 +50,13 @@ class Planner:
     verb: Verb
     connection: Connection
     roster: list[Profile]
+    settings: KanbanSettings
     owners: Owners
-    max_tasks: int
     author: str
-    automatic: bool
+    automatic: bool = False
+    preview: bool = False
+    # What a person wants changed, in the card's proposal if it has one.
+    feedback: str = ""
 
     @classmethod
     def of(
@@ -53,20 +70,11 @@ class Planner:
         automatic: bool = False,
     ) -> "Planner":
         limits.check_name("author", author)
-        home, settings = board.home, config.kanban
-        roster = home.roster.all()
-        if verb == "decompose" and not routable(roster):
+        home, roster = board.home, board.home.roster.all()
+        if verb != "specify" and not routable(roster):
             raise ConfigError("No profile is routable. Run `triago profile set NAME --routable`.")
-        find = home.roster.find
-        owners = Owners(
-            find(settings.orchestrator_profile),
-            find(settings.default_assignee),
-            home.active_profile,
-            not settings.auto_promote_children,
-        )
-        return cls(
-            board, verb, connection, roster, owners, settings.max_plan_tasks, author or home.active_profile, automatic
-        )
+        owners = Owners.of(home, config.kanban)
+        return cls(board, verb, connection, roster, config.kanban, owners, author or home.active_profile, automatic)
 
     def plan(self, task_id: str, progress: Progress) -> Outcome:
         """An expected failure is an outcome, so that it stops no other card."""
@@ -75,40 +83,42 @@ class Planner:
         try:
             with self.board.write() as store:
                 with store.transaction():
-                    card = read_card(store, plannable(store, task_id))
-                    held = lease.take(store, task_id, self.connection.endpoint.timeout)
+                    subject = read_subject(store, task_id, self.verb)
+                    overriding = lease.overrides_automation(self.verb, self.preview) and not self.automatic
+                    held = lease.take(
+                        store,
+                        task_id,
+                        self.connection.endpoint.timeout,
+                        automatic=self.automatic,
+                        overriding=overriding,
+                    )
+                    if self.feedback:
+                        store.comments.add(task_id, self.author, f"Feedback on the plan: {self.feedback}", is_note=True)
                 try:
-                    return self._plan_leased(store, held, card, progress)
+                    return self._plan_leased(store, held, subject, progress)
                 finally:
                     held.release()
-        except TriagoError as error:
+        except (TriagoError, HomeFileError) as error:
             return self._failed(task_id, error)
         except Exception as error:
             # A fault of ours must not abandon the other cards' calls, which are already paid for.
             return self._failed(task_id, TriagoError(self.connection.endpoint.redact(f"unexpected error: {error!r}")))
 
-    def _plan_leased(self, store: Store, held: lease.HeldLease, card: Card, progress: Progress) -> Outcome:
-        task_id, shown = held.task_id, basis(card)
+    def _plan_leased(self, store: Store, held: lease.HeldLease, subject: Subject, progress: Progress) -> Outcome:
+        task_id = subject.task.id
 
         def worth_paying_for() -> None:
             held.renew()
-            unchanged(store, task_id, shown)
+            unchanged(store, task_id, self.verb, subject.basis)
+            if self.automatic and holder(store, task_id):
+                raise lease.CardBusy("the card is held")
+            if self.automatic:
+                allowance.check_calls(self.board.home, self.settings, store.clock())
 
-        ledger = Ledger(store, self.verb, task_id=task_id, guard=worth_paying_for)
+        ledger = Ledger(store, self.verb, task_id=task_id, guard=worth_paying_for, automatic=self.automatic)
         try:
-            stored = self._paid_for(store, task_id, shown)
-            if stored is None:
-                plan = self._ask(self.connection.model(ledger, progress), card, store, task_id)
-                with store.transaction():
-                    stored = store.plans.propose(
-                        task_id,
-                        verb=self.verb,
-                        basis=shown,
-                        content=plan.model_dump_json(),
-                        model=self.connection.endpoint.label,
-                        author=self.author,
-                    )
-            outcome = self._applied(store, stored)
+            plan = self._paid_for(store, subject) or self._ask(self.connection.model(ledger, progress), store, subject)
+            outcome = self._applied_or_left(store, self._stored(store, held, subject, plan))
         except (ModelError, CardChanged, InvalidInput) as error:
             self._note_failure(store, task_id, str(error))
             outcome = self._failed(task_id, error)
@@ -118,31 +128,73 @@ class Planner:
             note_use_by_hand(self.board.home, self.connection.endpoint)
         return replace(outcome, calls=ledger.calls)
 
-    def _paid_for(self, store: Store, task_id: str, shown: str) -> StoredPlan | None:
+    def _paid_for(self, store: Store, subject: Subject) -> Plan | None:
         """A plan that a killed process stored but did not apply."""
-        stored = store.plans.in_state(task_id, "proposed")
-        if not stored or (stored.basis, stored.verb, stored.model) != (
-            shown,
-            self.verb,
-            self.connection.endpoint.label,
-        ):
+        stored = store.plans.in_state(subject.task.id, "proposed")
+        same_question = (subject.basis, self.verb, self.connection.endpoint.label)
+        if not stored or self.feedback or (stored.basis, stored.verb, stored.model) != same_question:
             return None
-        owners = self.owners.for_unknown_assignee(store.tasks.get(task_id))
-        allowed = {None, owners, *routable(self.roster)}
-        tasks = Plan.model_validate_json(stored.content).tasks
-        return stored if len(tasks) <= self.max_tasks and all(task.assignee in allowed for task in tasks) else None
+        plan = Plan.model_validate_json(stored.content)
+        allowed = {None, subject.task.assignee, self.owners.for_unknown_assignee(subject.task), *routable(self.roster)}
+        is_usable = plan.owner == subject.task.assignee and all(task.assignee in allowed for task in plan.tasks)
+        return plan if is_usable and len(plan.tasks) <= self.settings.max_plan_tasks else None
 
-    def _ask(self, model: Model, card: Card, store: Store, task_id: str) -> Plan:
+    def _ask(self, model: Model, store: Store, subject: Subject) -> Plan:
+        root, card, most = subject.task, self._in_context(model, store, subject), self.settings.max_plan_tasks
+        fallback = self.owners.for_unknown_assignee(root)
         if self.verb == "specify":
-            return route_spec(specify(model, card), card, self.roster)
-        draft = draft_plan(model, card, self.roster, self.max_tasks)
-        # Read after the call, during which the card may have been assigned.
-        root = store.tasks.get(task_id)
-        return route(draft, card, self.roster, owner=root.assignee, fallback=self.owners.for_unknown_assignee(root))
+            plan = route_spec(specify(model, card), card, self.roster, owner=root.assignee)
+        elif self.verb == "replan":
+            draft = draft_replan(model, card, subject.standing, self.roster, most)
+            plan = assigned(draft, routable(self.roster), fallback, list(subject.subtasks))
+        else:
+            rounds = sum(one.state == "asked" for one in store.plans.of(root.id))
+            draft = draft_plan(
+                model, card, self.roster, most, may_ask=rounds < self.settings.max_question_rounds and not self.feedback
+            )
+            plan = route(draft, card, self.roster, owner=root.assignee, fallback=fallback)
+        check_sizes(plan)
+        notes = (*plan.notes, *likely_duplicates(store, root, plan))
+        return plan.model_copy(update={"notes": notes, "feedback": card.feedback})
 
-    def _applied(self, store: Store, stored: StoredPlan) -> Outcome:
+    def _in_context(self, model: Model, store: Store, subject: Subject) -> Card:
+        characters = _SMALL_MODELS_DIGEST_CHARACTERS if model.small else _DIGEST_CHARACTERS
+        digest = repository.digest(self.board, store, subject.task, characters)
+        card = replace(subject.card, house_rules=self.board.house_rules(), repository=digest)
+        if not self.feedback:
+            return card
+        earlier = store.plans.in_state(subject.task.id, "waiting")
+        plan = Plan.model_validate_json(earlier.content) if earlier else Plan()
+        return replace(card, proposal=as_text(plan) if earlier else "", feedback=(*plan.feedback, self.feedback))
+
+    def _stored(self, store: Store, held: lease.HeldLease, subject: Subject, plan: Plan) -> StoredPlan:
+        with store.transaction():
+            # A person may have overridden this call while it was under way.
+            held.renew()
+            waits_because = None if plan.questions else self._reason_to_wait(store, subject, plan)
+            if waits_because:
+                unchanged(store, subject.task.id, self.verb, subject.basis)
+            label = self.connection.endpoint.label
+            return store_plan(
+                store, subject, plan, verb=self.verb, model=label, author=self.author, waits_because=waits_because
+            )
+
+    def _reason_to_wait(self, store: Store, subject: Subject, plan: Plan) -> str | None:
+        unvetted = ""
+        if self.automatic and store.imports.has(subject.task.id):
+            unvetted = "it is an automatic plan for an imported card"
+        elif self.automatic and self.connection.endpoint.api == "embedded":
+            unvetted = "it is an automatic plan by the embedded model"
+        if self.automatic and holder(store, subject.task.id):
+            return "it was held while it was being planned"
+        asked_for = "a replan always does" if self.verb == "replan" else "you asked to see it first" * self.preview
+        return reason_to_wait(plan, self.settings, unvetted=unvetted) or asked_for or None
+
+    def _applied_or_left(self, store: Store, stored: StoredPlan) -> Outcome:
+        if stored.waits_because:
+            return waiting_outcome(stored)
         try:
-            child_ids = apply(store, stored, self.owners, self.author)
+            return applied_outcome(stored, apply(store, stored, self.owners, self.author))
         except StoreError:
             # The plan is still good, and the next try applies it without paying again.
             raise
@@ -150,17 +202,6 @@ class Planner:
             with store.transaction():
                 store.plans.settle(stored, "stale")
             raise
-        plan = Plan.model_validate_json(stored.content)
-        done = Outcome(self.verb, stored.task_id, True, "", child_ids, notes=plan.notes)
-        if not plan.tasks:
-            asked = " ".join(plan.questions)
-            return replace(
-                done, ok=False, reason=f"the planner has questions. Answer in a comment, then run it again: {asked}"
-            )
-        if plan.fans_out:
-            return replace(done, reason=f"decomposed into {len(child_ids)} children")
-        reason = "specified" if self.verb == "specify" else "single task (no fanout)"
-        return replace(done, reason=reason, new_title=plan.tasks[0].title)
 
     def _note_failure(self, store: Store, task_id: str, reason: str) -> None:
         note = f"Could not {self.verb}: {reason}"
@@ -169,6 +210,8 @@ class Planner:
             if note not in [comment.body for comment in store.comments.of(task_id)[-1:]]:
                 store.comments.add(task_id, self.author, note, is_note=True)
 
-    def _failed(self, task_id: str, error: TriagoError) -> Outcome:
+    def _failed(self, task_id: str, error: TriagoError | HomeFileError) -> Outcome:
         reason = "unknown task id" if isinstance(error, UnknownTask) else str(error)
-        return Outcome(self.verb, task_id, False, reason, error=error)
+        return Outcome(
+            self.verb, task_id, False, reason, error=error if isinstance(error, TriagoError) else ConfigError(reason)
+        )

@@ -1,6 +1,7 @@
-"""The git commands that worktree workspaces need."""
+"""The git commands that workspaces and the repository digest need."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from orchestrator.errors import TriagoError
 _TIMEOUT_SECONDS = 120
 # Our commits are bookkeeping: they need no identity, signature or hook of the user's.
 _AS_TRIAGO = ("user.name=Triago", "user.email=triago@localhost", "commit.gpgsign=false", f"core.hooksPath={os.devnull}")
+# A repository's hooks get no keys, and if we were started from a hook, its variables point at another repository.
+_WITHHELD = re.compile(r"^(?!GIT_).*(KEY|TOKEN|SECRET|PASSWORD)|^GIT_(DIR|WORK_TREE|INDEX_FILE)$")
 
 
 class WorkspaceError(TriagoError):
@@ -17,10 +20,7 @@ class WorkspaceError(TriagoError):
 
 def git(folder: Path, *words: str, as_triago: bool = False) -> str:
     settings = [word for setting in _AS_TRIAGO * as_triago for word in ("-c", setting)]
-    # Started from a git hook, we would inherit variables that point at another repository.
-    environment = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
+    environment = {name: value for name, value in os.environ.items() if not _WITHHELD.search(name)}
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *settings, *words],
@@ -59,6 +59,10 @@ def add_worktree(repository: Path, path: Path, branch: str, start: str) -> None:
 
 
 def commit_leftovers(worktree: Path, message: str) -> None:
+    if conflicted := git(worktree, "diff", "--name-only", "--diff-filter=U"):
+        raise WorkspaceError(
+            f"a prerequisite left conflicts unresolved in {worktree}: {', '.join(conflicted.splitlines())}"
+        )
     if git(worktree, "status", "--porcelain"):
         git(worktree, "add", "--all")
         git(worktree, "commit", "--message", message, as_triago=True)
@@ -70,7 +74,14 @@ def merge(worktree: Path, branch: str) -> bool:
         # A merge that an earlier worker began is not ours to abort.
         return False
     try:
-        git(worktree, "merge", "--no-edit", "--ff", f"refs/heads/{branch}", as_triago=True)
+        git(
+            worktree,
+            "merge",
+            "--no-edit",
+            "--ff",
+            f"refs/heads/{branch}" if has_branch(worktree, branch) else branch,
+            as_triago=True,
+        )
     except WorkspaceError:
         succeeds(worktree, "merge", "--abort")
         return False

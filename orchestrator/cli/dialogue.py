@@ -1,0 +1,59 @@
+"""`triago plan` on a terminal: shows the plan, and asks."""
+
+import argparse
+
+from orchestrator.board.board import Board
+from orchestrator.board.comments import comment
+from orchestrator.cli.arguments import actor
+from orchestrator.cli.output import say, warn
+from orchestrator.cli.proposal_view import next_steps
+from orchestrator.cli.steering import approve_and_report, ask_again, edit_proposal
+from orchestrator.cli.triage_run import run_planner
+from orchestrator.domain import StoredPlan
+from orchestrator.errors import InvalidInput
+from orchestrator.triage.proposals import reject
+
+
+def plan_with_user(board: Board, task_id: str, args: argparse.Namespace) -> int:
+    shown: list[StoredPlan] = []
+    while run_planner(board, "decompose", [task_id], args, preview=True, shown=shown):
+        with board.read() as store:
+            last = store.events.latest(task_id)
+        if not (last and last.kind == "questions_asked" and (answer := _ask("Your answer (or nothing, for later): "))):
+            return 1
+        with board.write() as store:
+            comment(store, task_id, actor().name, answer)
+    while True:
+        stored = shown[-1]
+        choice = _ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
+        if choice in ("y", "yes"):
+            approve_and_report(board, task_id, stored.revision, args)
+            return 0
+        if choice in ("n", "no"):
+            with board.write() as store:
+                reject(store, task_id, actor(), stored.revision)
+            say("Rejected. The card is held.")
+            return 0
+        if choice in ("e", "edit", "r", "revise"):
+            _change(board, shown, args, in_editor=choice.startswith("e"))
+        elif not choice:
+            say(next_steps(stored))
+            return 0
+
+
+def _change(board: Board, shown: list[StoredPlan], args: argparse.Namespace, *, in_editor: bool) -> None:
+    stored = shown[-1]
+    try:
+        if in_editor:
+            edit_proposal(board, stored, args, shown=shown)
+        elif feedback := _ask("What should change? "):
+            ask_again(board, stored, feedback, args, shown=shown)
+    except InvalidInput as error:
+        warn(f"triago: {error}")
+
+
+def _ask(question: str) -> str:
+    try:
+        return input(question).strip()
+    except EOFError:
+        return ""

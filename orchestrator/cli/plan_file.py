@@ -1,0 +1,68 @@
+"""A plan in a file: written for an editor, and read back. JSON is YAML too."""
+
+import io
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import walk_tree
+
+from decomposer.document import as_document
+from decomposer.plan import Plan
+from orchestrator.domain import StoredPlan
+from orchestrator.errors import InvalidInput, TriagoError
+from profiles import yaml_file
+from prompts.overrides import HomeFileError
+
+T = TypeVar("T")
+
+_HEADER = "# Retitle, reassign, add or remove tasks. `needs` lists the keys that a task waits for.\n"
+
+
+def as_yaml(stored: StoredPlan) -> str:
+    document, out, yaml = as_document(Plan.model_validate_json(stored.content)), io.StringIO(), YAML()
+    yaml.width = 1 << 20
+    # Bodies of several lines are written as blocks.
+    walk_tree(document)
+    yaml.dump(document, out)
+    return _HEADER + out.getvalue()
+
+
+def parsed(text: str, source: str) -> Any:
+    """Every value is read as text, so that `key: 1` or `title: 1.10` means what was typed."""
+    yaml_file.parse(text, Path(source))
+    document = YAML(typ="base").load(text) or {}
+    tasks = document.get("tasks")
+    for task in tasks if isinstance(tasks, list) else ():
+        if isinstance(task, dict):
+            blank = [
+                name for name in ("assignee", "needs", "risk", "acceptance") if task.get(name) in ("", "null", "~")
+            ]
+            task.update(dict.fromkeys(blank))
+            if isinstance(task.get("needs"), str):
+                task["needs"] = [need.strip() for need in task["needs"].split(",")]
+    return document
+
+
+def edited(stored: StoredPlan, accept: Callable[[Any], T]) -> T | None:
+    """Open the plan in the user's editor and hand the result to `accept`. None if nothing was changed."""
+    descriptor, name = tempfile.mkstemp(prefix=f"triago-plan-{stored.revision}-", suffix=".yaml")
+    path, before = Path(name), as_yaml(stored)
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        file.write(before)
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    try:
+        # As git does, the shell reads the variable, which may hold arguments.
+        if subprocess.run(f"{editor} {shlex.quote(name)}", shell=True, check=False).returncode:
+            raise InvalidInput(f"The editor ({editor}) failed.")
+        text = yaml_file.read_text(path)
+        result = None if text == before else accept(parsed(text, name))
+    except (TriagoError, HomeFileError) as error:
+        raise InvalidInput(f"{error} Your edit is kept: triago revise {stored.task_id} --file {path}") from None
+    path.unlink()
+    return result

@@ -1,0 +1,113 @@
+"""import and export."""
+
+import argparse
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.arguments import Verbs, actor, board_of
+from orchestrator.cli.output import counted, inert, say, say_json, table, warn
+from orchestrator.errors import Conflict, InvalidInput
+
+if TYPE_CHECKING:
+    from orchestrator.transfer.item import Report
+
+_FORMATS = ["list", "markdown", "text", "csv", "jira", "linear", "json", "github", "taskmaster", "beads", "triago"]
+_MAX_FILE_BYTES = 2**30
+_SHOWN = 20
+
+
+def register(verbs: Verbs) -> None:
+    bring = verbs.add("import", _import, "bring a backlog, or an export, onto the board")
+    bring.add_argument("file", metavar="FILE", help="a list, CSV or JSON; - reads standard input")
+    bring.add_argument("--plan", action="store_true", help="do not hold the cards, so that automation may take them")
+    bring.add_argument("--dry-run", action="store_true", help="say what would be added, and write nothing")
+    bring.add_argument("--include-closed", action="store_true", help="add closed items too, as done or archived")
+    bring.add_argument(
+        "--format", metavar="F", type=str.lower, choices=_FORMATS, help=f"{', '.join(_FORMATS)}; by default, detected"
+    )
+    bring.add_argument("--tenant", metavar="T", help="give every new card this tenant")
+    bring.add_argument("--with-checks", action="store_true", help="restore an export's checks: they are shell commands")
+
+    take = verbs.add("export", _export, "write the whole board as JSON, or its tasks as CSV", json=False)
+    take.add_argument("file", metavar="FILE", nargs="?", default="-", help="by default, standard output")
+    take.add_argument("--format", type=str.lower, choices=["json", "csv"], help="by default json, or csv for FILE.csv")
+
+
+def _import(args: argparse.Namespace) -> None:
+    from dataclasses import asdict
+
+    from orchestrator.transfer.importing import import_file
+    from orchestrator.transfer.item import Options
+
+    who = actor()
+    if args.with_checks and who.task_id:
+        raise Conflict("Only a person sets a check, so a worker cannot use --with-checks.")
+    options = Options(args.plan, args.dry_run, args.include_closed, args.with_checks, args.tenant, who.name)
+    board = board_of(args)
+    try:
+        report = import_file(board, _content(args.file), options, args.file, args.format)
+    except InvalidInput as error:
+        source = "standard input" if args.file == "-" else args.file
+        raise InvalidInput(f"Nothing was imported from {source}. {error}") from None
+    if report.checks_left_out:
+        report.notes.insert(
+            0,
+            f"Left out {counted(report.checks_left_out, 'check')}. They are shell commands: read them under "
+            "triago_checks in the file, then import it again with --with-checks.",
+        )
+    if not args.json:
+        _tell(report, args.dry_run)
+        return
+    # The ids of a rehearsal are not the ones that the cards will get.
+    tasks = [asdict(task) | ({"id": None} if args.dry_run else {}) for task in report.tasks]
+    say_json({"dry_run": args.dry_run, "imported": len(tasks), **vars(report), "tasks": tasks})
+
+
+def _content(name: str) -> bytes:
+    data = bytearray()
+    with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).expanduser().open("rb") as file:
+        while block := file.read(2**20):
+            data += block
+            if len(data) > _MAX_FILE_BYTES:
+                raise InvalidInput("The file is longer than the limit of 1 GB.")
+    return bytes(data)
+
+
+def _tell(report: "Report", dry_run: bool) -> None:
+    if shown := report.tasks if dry_run else report.tasks[:_SHOWN]:
+        say(table([[task.status, task.title] if dry_run else [task.id, task.status, task.title] for task in shown]))
+    if more := len(report.tasks) - len(shown):
+        say(f"and {more:,} more")
+    added = counted(len(report.tasks), "card") + (f" and {counted(report.links, 'link')}" if report.links else "")
+    say(f"{'Would import' if dry_run else 'Imported'} {added} (read as {report.format}).")
+    if report.already_there:
+        say(f"Already on the board, and left unchanged: {report.already_there:,}.")
+    if report.closed_left_out:
+        say(f"Closed, and left out: {report.closed_left_out:,}. --include-closed adds them.")
+    if report.checks_restored:
+        say(f"{'Would restore' if dry_run else 'Restored'} {counted(report.checks_restored, 'check')}.")
+    if report.held and not dry_run:
+        say(f"Held: {report.held:,}. `triago release ID` lets automation take a card.")
+    for note in report.notes[:_SHOWN]:
+        warn(note)
+    if report.notes[_SHOWN:]:
+        warn(f"And {counted(len(report.notes) - _SHOWN, 'more note')}; --json prints them all.")
+
+
+def _export(args: argparse.Namespace) -> None:
+    from orchestrator.transfer.exporting import export_file, export_text
+
+    chosen = args.format or ("csv" if args.file.lower().endswith(".csv") else "json")
+    if args.file != "-":
+        count = export_file(board_of(args), Path(args.file).expanduser(), chosen)
+        say(f"Exported {counted(count, 'task')} to {args.file}.")
+        return
+    on_terminal = sys.stdout.isatty()
+    with board_of(args).read() as store:
+        # As bytes, so that a redirected export is exact UTF-8 in any locale.
+        sys.stdout.buffer.writelines(
+            (inert(text) if on_terminal else text).encode() for text in export_text(store, chosen)
+        )
+    sys.stdout.buffer.flush()

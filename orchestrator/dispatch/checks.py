@@ -1,0 +1,123 @@
+"""Done means checked: runs the command that a person set before a task may complete."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.board.completion import Completion, Report, complete, has_new_subtasks
+from orchestrator.board.failures import RunFailure, fail
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict, TriagoError
+from orchestrator.home import Home
+from orchestrator.store.store import Store
+
+_DEFAULT_SECONDS = 1800
+_OUTPUT_BYTES = 6000
+
+
+class CheckFailed(Conflict):
+    pass
+
+
+def complete_checked(
+    board: Board, store: Store, task_id: str, report: Report, actor: Actor, *, skip_check: bool = False
+) -> Completion:
+    """Complete a task, running its check first. A failed check ends the run, and counts as its failure."""
+    task, command = store.tasks.get(task_id), store.checks.of(task_id)
+    actor.check_may_change(task)
+    if command is None or not _would_be_done(store, task, report):
+        return complete(store, task_id, report, actor)
+    if skip_check:
+        actor.check_is_person("skip a check")
+    elif (problem := _run(board, store, task, command)) is not None:
+        _record_failure(board, store, task, report, *problem)
+        raise CheckFailed(
+            f"{task.id} is not done: {problem[0]}.{' This run is over.' * bool(actor.task_id)}\n{problem[1]}".strip()
+        )
+    with store.transaction():
+        store.events.add(
+            task.id, "check_skipped" if skip_check else "check_passed", {"by": actor.name}, task.current_run_id
+        )
+        return complete(store, task_id, report, actor, checked=command)
+
+
+def _would_be_done(store: Store, task: Task, report: Report) -> bool:
+    if task.closed or task.status == Status.TRIAGE or report.is_failing_verdict:
+        return False
+    return not has_new_subtasks(store, task) if task.status == Status.RUNNING else not store.links.is_waiting(task.id)
+
+
+def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str] | None:
+    """How it failed and the end of its output, or None if it passed."""
+    from orchestrator import processes
+    from orchestrator.dispatch import environment, workspaces
+
+    folder = workspaces.prepare(board, store, task).path
+    variables = environment.for_command(board.home, task.assignee or "default") | {"PWD": str(folder)}
+    seconds = task.max_runtime_seconds or _DEFAULT_SECONDS
+    with tempfile.TemporaryFile() as output:
+        # A person wrote it, and expects pipes and && to work.
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", command],
+            cwd=folder,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        known_as = processes.fingerprint(process.pid)
+        try:
+            how = f"exited with status {process.wait(seconds)}"
+        except subprocess.TimeoutExpired:
+            how = f"did not end within {seconds} s"
+        finally:
+            if known_as:
+                processes.Groups().end(process.pid, known_as, force=True)
+            process.wait()
+        size = output.seek(0, os.SEEK_END)
+        output.seek(max(0, size - _OUTPUT_BYTES))
+        text = output.read().decode(errors="replace").replace("\0", "")
+    cut = f"[the last {_OUTPUT_BYTES:,} of {size:,} bytes]\n" if size > _OUTPUT_BYTES else ""
+    return None if process.returncode == 0 else (f"its check {how}", cut + environment.without_secrets(text, variables))
+
+
+def _record_failure(board: Board, store: Store, before: Task, report: Report, error: str, output: str) -> None:
+    from orchestrator import config
+
+    settings = config.load(replace(board.home, profile=None)).kanban
+    with store.transaction():
+        task = store.tasks.get(before.id)
+        if task.status == Status.RUNNING and task.current_run_id == before.current_run_id:
+            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
+            failure = RunFailure("check_failed", "check_failed", {"error": error}, error, output=output)
+            fail(store, task, failure, settings.failure_limit or settings.dispatch_failure_limit)
+        elif before.status != Status.RUNNING:
+            run_id = store.runs.open(task)
+            store.runs.close(run_id, "check_failed", summary=report.handoff, error=f"{error}\n\n{output}".strip())
+            store.events.add(task.id, "check_failed", {"error": error}, run_id)
+
+
+def awaits_check(store: Store, task: Task) -> bool:
+    event = store.events.latest(task.id, "check_pending", "claimed")
+    return event is not None and event.kind == "check_pending"
+
+
+def _complete_again() -> None:
+    """The worker for a task that was taken back: it gives the same report, through the check."""
+    board = Board.locate(Home.locate())
+    actor = Actor.of(board.home.environ)
+    try:
+        with board.write() as store:
+            reported = [run for run in store.runs.of(str(actor.task_id)) if run.outcome == "unchecked"]
+            complete_checked(board, store, str(actor.task_id), Report.of(reported[-1]), actor)
+    except TriagoError as error:
+        sys.exit(f"triago: {error}")
+
+
+if __name__ == "__main__":
+    _complete_again()

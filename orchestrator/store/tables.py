@@ -1,0 +1,72 @@
+"""Statements on whole tables, by whatever columns they have, so that an export survives new ones."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.store.database import Database
+from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
+
+VERSION = len(MIGRATIONS)
+# These describe one file, one machine or live processes.
+_LOCAL = {"triago_migrations", "triago_formats", "triago_leases", "triago_workers"}
+_OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
+TABLES = tuple(table for table in (*CORE_TABLES, *_OURS) if table not in _LOCAL)
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Column:
+    is_integer: bool
+    is_text: bool
+    not_null: bool
+    has_default: bool
+
+
+class Tables:
+    """Names reach a statement only from TABLES and from the board's own columns, never from a file."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._columns: dict[str, dict[str, Column]] = {}
+
+    def columns(self, table: str) -> dict[str, Column]:
+        if table not in TABLES:
+            raise KeyError(table)
+        if table not in self._columns:
+            self._columns[table] = {
+                name: Column("INT" in kind.upper(), kind.upper() == "TEXT", bool(not_null or key), default is not None)
+                for _, name, kind, not_null, default, key in self._db.rows(f"PRAGMA table_info({table})")
+                if name != "rowid"
+            }
+        return self._columns[table]
+
+    def is_numbered(self, table: str) -> bool:
+        return table != "tasks" and "id" in self.columns(table)
+
+    def rows(self, table: str) -> Iterator[Row]:
+        """In the order in which they were made, where that matters."""
+        names = list(self.columns(table))
+        order = "rowid" if table == "tasks" else "id" if self.is_numbered(table) else "1, 2" if names[1:] else "1"
+        for row in self._db.rows(f"SELECT {', '.join(map(_quoted, names))} FROM {table} ORDER BY {order}"):
+            yield dict(zip(names, row, strict=True))
+
+    def last_id(self, table: str) -> int:
+        return int(self._db.value(f"SELECT MAX(id) FROM {table}") or 0) if self.is_numbered(table) else 0
+
+    def insert(self, table: str, row: Row) -> bool:
+        """False if its key was taken. A column that is left out, or may not be NULL and is, gets its default."""
+        names = [
+            name
+            for name, column in self.columns(table).items()
+            if row.get(name) is not None or (name in row and column.has_default and not column.not_null)
+        ]
+        sql = f"""INSERT INTO {table} ({", ".join(map(_quoted, names))}) VALUES ({", ".join("?" * len(names))})
+                  ON CONFLICT DO NOTHING RETURNING 1"""
+        return bool(self._db.write(sql, [row[name] for name in names]))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,1 @@
+"""Bringing a backlog onto the board, and taking the board out."""

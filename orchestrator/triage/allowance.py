@@ -1,0 +1,61 @@
+"""The daily limits that pause automation. They hold over all boards, and a day is the local one."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, time
+
+from orchestrator.board.board import Board
+from orchestrator.board.boards import all_boards
+from orchestrator.config import KanbanSettings
+from orchestrator.domain import Call
+from orchestrator.errors import Conflict, TriagoError
+from orchestrator.home import Home
+from orchestrator.llm.prices import spending
+from orchestrator.store.store import reading
+
+
+class LimitReached(Conflict):
+    pass
+
+
+@dataclass(frozen=True)
+class Today:
+    automatic_calls: int
+    calls_left: int
+    # By hand too, since it is the same money.
+    spent_usd: float | None
+    problem: str | None
+
+
+def today(home: Home, settings: KanbanSettings, now: float) -> Today:
+    calls = _calls_today(home, now)
+    used, spent = sum(call.automatic for call in calls), spending(calls).cost_usd
+    problem = _out_of_calls(used, settings)
+    if (spent or 0) >= settings.daily_spend_usd:
+        limit = f"kanban.daily_spend_usd (${settings.daily_spend_usd:g})"
+        problem = f"today's spending of ${spent or 0:.2f} has reached the limit {limit}"
+    return Today(used, max(0, settings.daily_auto_calls - used), spent, problem)
+
+
+def check_calls(home: Home, settings: KanbanSettings, now: float) -> None:
+    """Before each automatic request, so that repairs and retries keep to the limit too."""
+    if problem := _out_of_calls(sum(call.automatic for call in _calls_today(home, now)), settings):
+        raise LimitReached(problem)
+
+
+def _out_of_calls(used: int, settings: KanbanSettings) -> str | None:
+    if used < settings.daily_auto_calls:
+        return None
+    return f"today's automatic calls have reached the limit kanban.daily_auto_calls ({settings.daily_auto_calls})"
+
+
+def _calls_today(home: Home, now: float) -> list[Call]:
+    midnight = int(datetime.combine(datetime.fromtimestamp(now), time.min).timestamp())
+    paths = {board.path for board in all_boards(home)}
+    if home.environ.get("HERMES_KANBAN_DB"):
+        paths.add(Board.locate(home).path)
+    calls: list[Call] = []
+    for path in {path.resolve() for path in paths if path.exists()}:
+        with suppress(TriagoError), reading(path) as store:
+            calls += store.calls.since(midnight)
+    return calls

@@ -1,0 +1,164 @@
+"""What a person does with a plan that waits: approve, reject, or replace it with their own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from decomposer.document import difference
+from decomposer.plan import Plan, PlanTask
+from decomposer.replan import replan_schema
+from decomposer.routing import assigned
+from decomposer.schema import draft_schema, profile_name
+from orchestrator.board.actor import Actor
+from orchestrator.board.holds import hold, release
+from orchestrator.config import KanbanSettings
+from orchestrator.domain import StoredPlan
+from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.home import Home
+from orchestrator.store.store import Store
+from orchestrator.triage import lease
+from orchestrator.triage.apply import Owners, apply, check_sizes
+from orchestrator.triage.card import CardChanged
+from orchestrator.triage.outcome import Outcome, applied_outcome
+from orchestrator.triage.subject import Subject, read_subject
+from prompts.model import faults_in
+
+BY_HAND = "a person"
+
+
+def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") -> str | None:
+    """Why a plan needs approval, if it does. `unvetted` says why an automatic one is not to be trusted."""
+    if settings.approval != "risky":
+        return "every plan needs approval here" if settings.approval == "always" else None
+    risky = [
+        f"'{task.title}' {task.risk.replace('irreversible', 'is irreversible').replace('_', ' ')}"
+        for task in plan.tasks
+        if task.risk
+    ]
+    return f"a step cannot be taken back: {'; '.join(risky)}" if risky else unvetted or None
+
+
+def store_plan(
+    store: Store, subject: Subject, plan: Plan, *, verb: str, model: str, author: str, waits_because: str | None
+) -> StoredPlan:
+    """Inside the caller's transaction."""
+    content = plan.model_copy(update={"owner": subject.task.assignee}).model_dump_json()
+    task_id = subject.task.id
+    stored = store.plans.propose(
+        task_id,
+        verb=verb,
+        basis=subject.basis,
+        content=content,
+        model=model,
+        author=author,
+        waits_because=waits_because,
+    )
+    if waits_because:
+        store.setbacks.clear(task_id)
+        store.events.add(
+            task_id, "proposed", {"revision": stored.revision, "verb": verb, "because": waits_because, "by": author}
+        )
+    return stored
+
+
+def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPlan:
+    stored = store.plans.in_state(store.tasks.get(task_id).id, "waiting")
+    if stored is None:
+        raise Conflict(f"{task_id} has no proposal that waits for approval.")
+    if revision not in (None, stored.revision):
+        raise Conflict(f"The proposal on {task_id} is now revision {stored.revision}, not {revision}. Read it first.")
+    return stored
+
+
+def approve(
+    home: Home, store: Store, settings: KanbanSettings, task_id: str, actor: Actor, revision: int | None
+) -> Outcome:
+    """Commit exactly the stored plan, with no model call. Approval is consent, so it also lifts a hold."""
+    actor.check_is_person("approve a plan")
+    with store.transaction():
+        stored = waiting(store, task_id, revision)
+        if lease.is_taken(store, task_id):
+            raise Conflict(f"A new version of the plan for {task_id} is being made. Wait for it.")
+        try:
+            ids = apply(store, stored, Owners.of(home, settings), actor.name)
+        except CardChanged:
+            again = f"triago {stored.verb} {task_id}{' --preview' * (stored.verb != 'replan')}"
+            raise Conflict(f"{task_id} has changed since this was proposed. Ask again: {again}") from None
+        store.events.add(task_id, "approved", {"revision": stored.revision, "by": actor.name})
+        if stored.verb != "replan":
+            release(store, task_id, actor.name)
+        return applied_outcome(stored, ids)
+
+
+def reject(store: Store, task_id: str, actor: Actor, revision: int | None = None) -> StoredPlan:
+    """The card is held, or automation would pay for the same plan again."""
+    actor.check_is_person("reject a plan")
+    with store.transaction():
+        stored = waiting(store, task_id, revision)
+        store.plans.settle(stored, "rejected")
+        store.events.add(task_id, "rejected", {"revision": stored.revision, "by": actor.name})
+        if stored.verb != "replan":
+            hold(store, task_id, actor.name)
+        return stored
+
+
+def propose_own(
+    home: Home,
+    store: Store,
+    settings: KanbanSettings,
+    task_id: str,
+    document: Any,
+    actor: Actor,
+    revision: int | None = None,
+) -> StoredPlan:
+    """Store a plan that a person wrote or edited, under the checks that a model's passes."""
+    actor.check_is_person("write a plan")
+    with store.transaction():
+        earlier = waiting(store, task_id, revision) if revision else store.plans.in_state(task_id, "waiting")
+        has_graph = any(not task.closed for task in store.parts.subtasks(task_id))
+        verb = earlier.verb if earlier else "replan" if has_graph else "decompose"
+        subject = read_subject(store, task_id, verb)
+        plan = _checked(document, subject, home.roster.names(), settings.max_plan_tasks, is_replan=verb == "replan")
+        if earlier:
+            plan = plan.model_copy(update={"feedback": Plan.model_validate_json(earlier.content).feedback})
+        # An automatic call that is under way must not replace it.
+        lease.take(store, task_id, 0, automatic=False, overriding=True).release()
+        verb = "decompose" if verb == "specify" and plan.fans_out else verb
+        return store_plan(
+            store, subject, plan, verb=verb, model=BY_HAND, author=actor.name, waits_because="you wrote it"
+        )
+
+
+def _checked(document: Any, subject: Subject, names: Sequence[str], max_tasks: int, *, is_replan: bool) -> Plan:
+    schema = (
+        replan_schema(names, subject.standing, max_tasks)
+        if is_replan
+        else draft_schema(names, [], max_tasks, small=False, may_ask=False)
+    )
+    try:
+        draft = schema.model_validate(document)
+    except ValidationError as error:
+        raise InvalidInput(f"The plan is not valid: {faults_in(error)}.") from None
+    known = [*names, *filter(None, [subject.task.assignee, *(task.assignee for task in subject.subtasks.values())])]
+    may_be_unassigned = len(draft.tasks) == 1 and not is_replan
+    for task in draft.tasks:
+        if profile_name(task.assignee) not in known and (task.assignee or not may_be_unassigned):
+            problem = f"the assignee of '{task.title}' must be one of {', '.join(names)}, not '{task.assignee}'"
+            raise InvalidInput(f"The plan is not valid: {problem}.")
+    plan = assigned(draft, known, None, list(subject.subtasks))
+    check_sizes(plan)
+    return plan
+
+
+def changes(store: Store, stored: StoredPlan) -> list[str] | None:
+    """How a proposal differs from the one that it replaced, or a replan from the board."""
+    new = Plan.model_validate_json(stored.content).tasks
+    before = [one for one in store.plans.of(stored.task_id) if one.id < stored.id][-1:]
+    if before and before[0].state == "superseded" and stored.verb != "replan":
+        return difference(Plan.model_validate_json(before[0].content).tasks, new)
+    if stored.verb != "replan":
+        return None
+    standing = [task for task in read_subject(store, stored.task_id, "replan").standing if not task.is_fixed]
+    old = [PlanTask(key=t.key, title=t.title, body=t.body, assignee=t.assignee, needs=t.needs) for t in standing]
+    return difference(old, new, by_key_only=True)

@@ -1,0 +1,84 @@
+"""What a plan is made for: a card in triage, or for a replan, a root with its subtasks."""
+
+import json
+from dataclasses import dataclass
+from hashlib import sha256
+
+from decomposer.replan import Standing
+from orchestrator.board.views import handoff
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+from orchestrator.triage.card import CardChanged, basis, plannable, read_card
+from specifier.card import Card
+
+
+@dataclass(frozen=True)
+class Subject:
+    task: Task
+    card: Card
+    basis: str
+    # For a replan: each subtask, under its key in the plan.
+    subtasks: dict[str, Task]
+    standing: tuple[Standing, ...] = ()
+
+
+def read_subject(store: Store, task_id: str, verb: str) -> Subject:
+    if verb != "replan":
+        card = read_card(store, task := plannable(store, task_id))
+        return Subject(task, card, basis(card), {})
+    root = store.tasks.get(task_id)
+    parts = store.parts.subtasks(root.id)
+    if not parts:
+        above = store.parts.root(root.id)
+        raise Conflict(
+            f"it has no subtasks{f'. Its root is {above.id}' if above else ', so there is no plan to change'}"
+        )
+    if root.closed or root.status == Status.RUNNING:
+        raise Conflict(f"its status is {root.status}")
+    subtasks = keyed(store, [task for task in parts if task.finished or not task.closed])
+    standing = tuple(_standing(store, key, subtasks) for key in subtasks)
+    card = read_card(store, root, without={task.id for task in parts})
+    # What is fixed may go on to finish. What is open must be as the model saw it.
+    open_part = [(t.key, t.title, t.body, t.assignee, t.needs) if not t.is_fixed else t.key for t in standing]
+    return Subject(root, card, sha256(json.dumps([basis(card), open_part]).encode()).hexdigest(), subtasks, standing)
+
+
+def unchanged(store: Store, task_id: str, verb: str, expected_basis: str) -> Subject:
+    """The subject as it is now, provided that a plan made from `expected_basis` still fits it."""
+    if verb != "replan" and store.tasks.get(task_id).status != Status.TRIAGE:
+        raise Conflict("task moved out of triage before decomposition")
+    subject = read_subject(store, task_id, verb)
+    if subject.basis != expected_basis:
+        raise CardChanged
+    return subject
+
+
+def keyed(store: Store, subtasks: list[Task]) -> dict[str, Task]:
+    """A subtask that no plan of ours made, or whose key is taken, goes by its id."""
+    found: dict[str, Task] = {}
+    for task in subtasks:
+        source = store.parts.plan_key(task.id)
+        found[source[1] if source and source[1].casefold() not in map(str.casefold, found) else task.id] = task
+    return found
+
+
+def _standing(store: Store, key: str, subtasks: dict[str, Task]) -> Standing:
+    task = subtasks[key]
+    waits_for = {other.id for other in store.links.prerequisites(task.id)}
+    failures = [
+        f"Attempt {number}, {run.outcome}: {' '.join(filter(None, [run.summary, run.error]))}"
+        for number, run in enumerate(store.runs.of(task.id), 1)
+        if run.outcome
+    ]
+    comments = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(task.id)]
+    return Standing(
+        key,
+        task.title,
+        task.body or "",
+        task.assignee or "nobody",
+        tuple(name for name, other in subtasks.items() if other.id in waits_for),
+        task.status,
+        is_fixed=task.finished or task.status == Status.RUNNING,
+        report=handoff(store, task) if task.finished else "\n".join([*failures, *comments]),
+    )
