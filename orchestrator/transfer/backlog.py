@@ -1,0 +1,119 @@
+"""Putting a file's items on the board as cards."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+
+from orchestrator import limits
+from orchestrator.board.create import NewTask, check, insert
+from orchestrator.domain import Status, Task
+from orchestrator.store.store import Store
+from orchestrator.transfer.item import Added, Item, Options, Report, located
+from orchestrator.transfer.linking import add_links, addable
+from orchestrator.transfer.relations import Relations
+
+
+class Backlog:
+    """Items that passed every check which needs no board, so that a bad file creates none."""
+
+    def __init__(self, items: list[Item], options: Options) -> None:
+        self._items, self._options = items, options
+        self._wanted = [options.include_closed or not item.closed for item in items]
+        self._relations = Relations(items, self._wanted)
+        self._links = self._relations.links()
+        for item, wanted in zip(items, self._wanted, strict=True):
+            if wanted:
+                _check(item)
+
+    def write(self, store: Store, report: Report) -> None:
+        origins = self._origins()
+        # Asked in the index's order, which keeps a large import within the page cache.
+        asked = sorted(origins, key=origins.__getitem__)
+        ids = {place: found for place in asked if (found := self._existing(store, place, origins[place]))}
+        places = [place for place in origins if place not in ids]
+        report.already_there = len(ids)
+        report.closed_left_out = self._wanted.count(False)
+        ids.update(zip(places, _unused_ids(store, len(places)), strict=True))
+        new = {ids[place] for place in places}
+        report.notes += [note for place, note in self._relations.notes if ids.get(place) in new]
+        links = addable(store, [(ids[first], ids[then]) for first, then in self._links], new, report)
+        waits = defaultdict(list)
+        for prerequisite, waiter in links:
+            waits[waiter].append(prerequisite)
+        for place in places:
+            self._add(store, self._items[place], ids[place], waits.get(ids[place], []), report)
+        for place in places:
+            store.imports.add(ids[place], origins[place])
+        add_links(store, links, new, report)
+
+    def _origins(self) -> dict[int, str]:
+        """What each wanted item is known by next time. An id such as 1 is in every project, so the title joins it."""
+        seen: Counter[str] = Counter()
+        origins = {}
+        for place, item in enumerate(self._items):
+            if item.unique_key:
+                identity = [item.unique_key]
+            elif item.keys and item.label == item.keys[0]:
+                identity = [item.scope, item.label.removesuffix(".0"), item.title]
+            else:
+                parent = self._relations.parents.get(place)
+                identity = ["" if parent is None else self._items[parent].title, item.title, item.description, ""]
+            words = [self._options.tenant, *(text.casefold().split() for text in identity)]
+            digest = hashlib.sha256(json.dumps(words).encode()).hexdigest()[:24]
+            seen[digest] += 1
+            if self._wanted[place]:
+                origins[place] = f"{digest}-{seen[digest]}"
+        return origins
+
+    def _existing(self, store: Store, place: int, origin: str) -> str | None:
+        item = self._items[place]
+        # Our own CSV, back on the board that it came from.
+        if item.verbatim and item.unique_key and store.tasks.find(item.unique_key):
+            return item.unique_key
+        return store.imports.task_from(origin)
+
+    def _add(self, store: Store, item: Item, task_id: str, waits_for: list[str], report: Report) -> None:
+        now, author = store.now(), self._options.author
+        task = Task(
+            id=task_id,
+            title=item.title,
+            body=item.body() or None,
+            status=item.status,
+            assignee=item.assignee,
+            priority=item.priority,
+            tenant=self._options.tenant or item.tenant,
+            created_by=author,
+            created_at=min(item.created_at or now, now),
+            completed_at=_completed_at(item, now),
+        )
+        insert(store, task, [], item.tags, parents=waits_for, imported=report.format)
+        for remark in item.comments():
+            store.imports.comment(task_id, remark.author, remark.text, remark.created_at or now)
+        if not item.closed and not self._options.plan:
+            store.holds.add(task_id)
+            store.events.add(task_id, "held", {"by": author})
+            report.held += 1
+        report.tasks.append(Added(task_id, task.title, task.status))
+
+
+def _completed_at(item: Item, now: int) -> int | None:
+    """In a tracker a cancelled item blocks nothing. Here an archived one needs this date for that."""
+    if item.verbatim and item.status == Status.ARCHIVED:
+        return item.closed_at
+    return (item.closed_at or now) if item.closed else None
+
+
+def _check(item: Item) -> None:
+    with located(item.where):
+        check(NewTask(item.title, item.body(), tenant=item.tenant, priority=item.priority, tags=item.tags))
+        for remark in item.comments():
+            limits.check_name("comment's author", remark.author)
+            limits.check_text("comment", remark.text)
+
+
+def _unused_ids(store: Store, count: int) -> list[str]:
+    ids: set[str] = set()
+    while len(ids) < count:
+        ids.add(store.tasks.unused_id())
+    # In order, every index on a task's id is filled page by page instead of at random.
+    return sorted(ids)

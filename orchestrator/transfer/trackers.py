@@ -1,0 +1,175 @@
+"""JSON from `gh issue list`, Task Master and beads, and any other list of objects with titles."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.errors import InvalidInput
+from orchestrator.transfer.dates import read_date, seconds
+from orchestrator.transfer.item import Item, Remark
+from orchestrator.transfer.records import Records, add_tags
+from orchestrator.transfer.vocabulary import ROLES, folded
+
+_WRAPPERS = ("issues", "items", "cards", "data", "nodes")
+_BEADS_WAITS = ("blocks", "waits-for", "conditional-blocks")
+
+
+def kind_of(document: Any) -> str:
+    if _contexts(document):
+        return "taskmaster"
+    names = {name for entry in _entries(document) if isinstance(entry, dict) for name in entry}
+    if "issue_type" in names or any("depends_on_id" in link for link in _links(document)):
+        return "beads"
+    return "github" if "number" in names else "json"
+
+
+def read_entries(document: Any, kind: str, notes: list[str]) -> Iterator[Item]:
+    records = Records(notes)
+    if kind == "taskmaster":
+        yield from _taskmaster(records, document)
+        return
+    for number, entry in enumerate(_entries(document), 1):
+        where = f"item {number}"
+        yield _bead(records, where, _object(where, entry)) if kind == "beads" else _item(records, where, entry)
+
+
+def _entries(document: Any) -> list[Any]:
+    if isinstance(document, dict):
+        wrapped = (value for name, value in document.items() if folded(name) in _WRAPPERS and isinstance(value, list))
+        has_title = any(ROLES.get(folded(name)) == "title" and name != "name" for name in document)
+        return [document] if has_title else next(wrapped, [document])
+    if not isinstance(document, list):
+        raise InvalidInput("The JSON is not a list of items.")
+    # `gh api --paginate --slurp` gives a list of pages.
+    return [entry for page in document for entry in (page if isinstance(page, list) else [page])]
+
+
+def _links(document: Any) -> Iterator[dict[str, Any]]:
+    for entry in _entries(document):
+        if isinstance(entry, dict):
+            yield from (link for link in _many(entry.get("dependencies")) if isinstance(link, dict))
+
+
+def _object(where: str, entry: Any) -> dict[str, Any]:
+    if isinstance(entry, str):
+        return {"title": entry}
+    if not isinstance(entry, dict):
+        raise InvalidInput(f"{where.capitalize()} is not an object with a title.")
+    return dict(entry)
+
+
+def _many(value: Any) -> list[Any]:
+    if isinstance(value, dict) and isinstance(value.get("nodes"), list):
+        value = value["nodes"]
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        if "login" in value:
+            return _text(value["login"])
+        filled = {name: text for name, inner in value.items() if (text := _text(inner))}
+        return filled["name"] if set(filled) == {"name"} else ", ".join(f"{n}: {text}" for n, text in filled.items())
+    if isinstance(value, list):
+        return "; ".join(filter(None, map(_text, value)))
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _first(value: Any, *names: str) -> str:
+    if not isinstance(value, dict):
+        return _text(value)
+    return next((text for name in names if (text := _text(value.get(name)))), "")
+
+
+def _item(records: Records, where: str, entry: Any) -> Item:
+    fields: list[tuple[str, str]] = []
+    labels, remarks = [], []
+    entry = _object(where, entry)
+    # An issue of another repository may have the same number, so its address is the safer name.
+    naming = ("url", "number", "id") if "url" in entry else ("number", "id", "key")
+    for name, value in entry.items():
+        role = ROLES.get(folded(name))
+        if role == "tags" and isinstance(value, list | dict):
+            labels += [_first(label, "name", "title") or _text(label) for label in _many(value)]
+        elif role == "comments" and isinstance(value, list | dict):
+            remarks += [_remark(comment) for comment in _many(value)]
+        elif role in ("needs", "blocks", "parent"):
+            fields += [(name, _first(other, *naming) or _text(other)) for other in _many(value)]
+        else:
+            fields.append((name, _text(value)))
+    item = records.item(where, tuple(name for name, _ in fields), [text for _, text in fields])
+    add_tags(item, labels)
+    item.remarks += [remark for remark in remarks if remark.text.strip()]
+    return item
+
+
+def _remark(comment: Any) -> Remark:
+    if not isinstance(comment, dict):
+        return Remark("import", _text(comment))
+    text = _first(comment, "body", "text") if {"body", "text"} & set(comment) else _text(comment)
+    written = read_date(_first(comment, "createdAt", "created_at"))
+    return Remark(_first(comment, "author", "user") or "import", text.replace("\r\n", "\n"), seconds(written))
+
+
+def _bead(records: Records, where: str, entry: dict[str, Any]) -> Item:
+    links = _many(entry.pop("dependencies", None))
+    if _text(entry.get("priority")).isdigit():
+        entry["priority"] = f"P{entry['priority']}"
+    # Present even when empty, so that `notes` is never taken for it.
+    item = _item(records, where, {"description": ""} | entry)
+    item.unique_key = next(iter(item.keys), None)
+    for link in links:
+        kind = folded(_first(link, "type", "dependency_type")) if isinstance(link, dict) else ""
+        other = _first(link, "depends_on_id", "id") or _text(link)
+        if not kind or kind in map(folded, _BEADS_WAITS):
+            item.needs.append(other)
+        elif kind == "parentchild" and item.parent in (None, other):
+            item.parent = other
+        else:
+            item.details.append((_first(link, "type", "dependency_type"), other))
+    return item
+
+
+def _contexts(document: Any) -> dict[str, list[Any]]:
+    """Task Master's lists of tasks by tag. Its older files have one, with no tag."""
+    if not isinstance(document, dict):
+        return {}
+    tagged = {"master": document} if isinstance(document.get("tasks"), list) else document
+    return {
+        tag: inner["tasks"]
+        for tag, inner in tagged.items()
+        if isinstance(inner, dict) and isinstance(inner.get("tasks"), list)
+    }
+
+
+def _taskmaster(records: Records, document: Any) -> Iterator[Item]:
+    if not (contexts := _contexts(document)):
+        raise InvalidInput("This is not a Task Master file: it has no list called tasks.")
+    for tag, tasks in contexts.items():
+        for number, task in enumerate(tasks, 1):
+            for item in _family(records, f"task {number} of {tag}", task):
+                item.scope = tag
+                add_tags(item, [tag] if tag != "master" else [])
+                yield item
+
+
+def _family(records: Records, where: str, written: Any) -> Iterator[Item]:
+    task = _object(where, written)
+    subtasks = [_object(f"a subtask of {where}", subtask) for subtask in _many(task.pop("subtasks", None))]
+    parent = _item(records, where, task)
+    parent.keys = parent.keys or [f"line {where}"]
+    yield parent
+    key = parent.keys[0]
+    siblings = {_text(subtask.get("id")) for subtask in subtasks}
+    for number, subtask in enumerate(subtasks, 1):
+        own = _text(subtask.get("id")) or str(number)
+        item = _item(records, f"subtask {number} of {where}", subtask | {"id": own if "." in own else f"{key}.{own}"})
+        # A bare number is a sibling's if there is one, and otherwise a task's.
+        item.needs = [f"{key}.{n}" if n in siblings and n != own and "." not in n else n for n in item.needs]
+        item.parent = key
+        if "priority" not in subtask:
+            item.priority = parent.priority
+        if parent.closed and "status" not in subtask:
+            item.status = parent.status
+        yield item
