@@ -1,0 +1,148 @@
+"""What each kind of file becomes."""
+
+import csv
+import io
+
+import pytest
+
+from orchestrator.transfer.dates import read_date, spelt
+from tests.test_import import FIXTURES, bring, cards, links
+
+
+def remarks(card):
+    return [(comment["author"], comment["body"]) for comment in card["comments"]]
+
+
+def test_markdown(triago):
+    triago("import", FIXTURES / "backlog.md")
+    found = cards(triago)
+    assert list(found) == ["Export invoices", "Choose the columns", "Search by café name", "Remember recent searches"]
+    assert found["Export invoices"]["task"]["body"].startswith("Accountants want one file a month.\n- as CSV\n")
+    assert remarks(found["Export invoices"]) == [("import", "Agreed at the spring planning.")]
+    assert "Section: Shop backlog > Billing\n- Part of: Export invoices" in found["Choose the columns"]["task"]["body"]
+    assert links(triago) == {("Export invoices", "Choose the columns")}
+
+
+@pytest.mark.parametrize(
+    "text, titles",
+    [
+        ("One, with a comma\n\nTwo; more\n", ["One, with a comma", "Two; more"]),
+        ("My ideas\n\n* One\n* Two\n", ["One", "Two"]),
+        ("Todo\n1) One\n2) Two\n", ["One", "Two"]),
+        ("[ ] One\n[x] Old\n", ["One"]),
+        ("One\n  - detail\nTwo\n", ["One", "Two"]),
+        ("- One\n  ```\n- not a card\n  ```\n- Two\n", ["One", "Two"]),
+        ("## To do\n- One\n## Done\n- Old\n- [ ] Two\n- ~~Gone~~\n", ["One", "Two"]),
+        ("# Ideas\n\n## One\n\nWhy.\n\n## Two\n\nBecause.\n", ["One", "Two"]),
+        ("# Ideas\nOne\nTwo\n", ["One", "Two"]),
+        ("| Task | Status |\n|---|---|\n| One | Open |\n| Old | Done |\n", ["One"]),
+        ("Title\nOne\nTwo\n", ["One", "Two"]),
+        ('["One", "Two"]', ["One", "Two"]),
+        ('{"items": [{"name": "One"}], "totalCount": 1}', ["One"]),
+    ],
+)
+def test_other_ways_to_write_a_list(triago, text, titles):
+    bring(triago, text)
+    assert list(cards(triago)) == titles
+
+
+def test_jira(triago):
+    triago("import", FIXTURES / "jira.csv")
+    card = cards(triago)["Export invoices"]
+    assert (card["task"]["priority"], card["tags"]) == (2, ["billing", "export"])
+    assert card["task"]["body"].startswith('One file a month,\nwith "net" and gross.')
+    for kept in ("Custom field (Story Points): 5", "Created: 2026-03-26 14:30:00", "Part of: Billing (SHOP-1)"):
+        assert kept in card["task"]["body"]
+    assert remarks(card) == [("support", "Asked for twice; still wanted.")]
+    assert links(triago) == {
+        ("Export invoices", "Choose the columns"),
+        ("Billing", "Export invoices"),
+        ("Billing", "Choose the columns"),
+    }
+    assert triago.sql("SELECT * FROM triago_parts") == []
+
+
+def test_linear(triago):
+    triago("import", FIXTURES / "linear.csv", "--include-closed")
+    assert [card["task"]["status"] for card in cards(triago).values()] == ["triage", "triage", "done", "archived"]
+    assert links(triago) == {("Export invoices", "Choose the columns")}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_github(triago, encoding):
+    bring(triago, (FIXTURES / "github.json").read_text("utf-8").encode(encoding))
+    (card,) = cards(triago).values()
+    assert card["task"]["body"].startswith("One file a month.\nAlso for the café.")
+    assert "assignees: web-team" in card["task"]["body"] and "Spring" in card["task"]["body"]
+    assert (card["task"]["assignee"], card["tags"]) == (None, ["billing"])
+    assert remarks(card) == [("support", "Asked for twice.")]
+    assert triago("import", FIXTURES / "github.tsv", "--json").json["already_there"] == 1
+
+
+def test_task_master(triago):
+    triago("import", FIXTURES / "taskmaster.json")
+    found = cards(triago)
+    assert "Name the file after the month." in found["Export invoices"]["task"]["body"]
+    assert "Open it in a spreadsheet." in found["Export invoices"]["task"]["body"]
+    assert found["Write the file"]["task"]["priority"] == 1
+    parts = ["Choose the columns", "Write the file", "Add the button"]
+    assert links(triago) == {
+        *(("Export invoices", other) for other in ["Model invoices", *parts]),
+        *zip(parts, ["Model invoices", *parts], strict=False),
+    }
+
+
+def test_beads(triago):
+    assert "ops-z9, which is not in the file" in triago("import", FIXTURES / "beads.jsonl").err
+    found = cards(triago)
+    assert [card["task"]["priority"] for card in found.values()] == [1, 2, -1]
+    assert "Stream the rows." in found["Export invoices"]["task"]["body"]
+    assert "related: shop-b2" in found["Choose the columns"]["task"]["body"]
+    assert links(triago) == {("Billing", "Export invoices"), ("Export invoices", "Choose the columns")}
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+@pytest.mark.parametrize("above", ["", "Tasks\r\n\r\n", "sep=;\r\n", "Name,Spring backlog\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_sheet_saved_another_way(triago, separator, above, encoding):
+    header, *rows = csv.reader((FIXTURES / "sheet.csv").read_text("utf-8").splitlines())
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows([[f" {name.upper()} " for name in header], [], [""] * 8, *rows])
+    bring(triago, (above + text.getvalue()).encode(encoding))
+    found = cards(triago)
+    assert list(found) == ["Choose the columns", "Export invoices", "Search by café name"]
+    assert found["Choose the columns"]["task"]["body"].startswith("Net, gross and VAT")
+    assert len(links(triago)) == 3
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["2026/3/25", "25.03.2026", "25/03/26", "3/25/2026", "25-Mar-26", "March 25th, 2026", "Wed, 25 Mar 2026 12:00 AM"],
+)
+def test_date_spellings(written):
+    assert spelt(read_date(written)) == "2026-03-25"
+
+
+def test_a_date_that_could_be_two_days_needs_another_to_settle_it(triago):
+    assert "'01/02/2026' under Due is not clearly one date" in bring(triago, "Title,Due\nA,01/02/2026\n").err
+    assert bring(triago, "Title,Due\nB,01/02/2026\nC,25/03/2026\n").err == ""
+    found = cards(triago)
+    assert "01/02/2026" in found["A"]["task"]["body"] and "2026-02-01" in found["B"]["task"]["body"]
+
+
+def test_what_is_not_understood_is_kept_and_named(triago):
+    told = bring(triago, f"Title,Status,Priority,Labels,\nA,Parked,1,{'x' * 201},stray\n").err
+    assert "the status 'Parked' is taken as open" in told and "the priority '1'" in told
+    body = cards(triago)["A"]["task"]["body"]
+    assert all(kept in body for kept in ("Status: Parked", "Priority: 1", "x" * 201, "Column 5: stray"))
+
+
+@pytest.mark.parametrize("text", ["Foo,Bar\n1,2\n", "Foo,Bar\n1,Todo\n2,Done\n", "Status,Labels\nTodo,x\nDone,y\n"])
+def test_a_table_without_titles_says_what_to_do(triago, text):
+    assert "Call that column Title" in bring(triago, text, "--format", "csv", status=1).err
+
+
+def test_what_spreadsheets_and_chats_add_to_a_table(triago):
+    told = bring(triago, "```csv\nID,Title,Status,Needs\n1.0,A,,\n2.0,B,,１\n3.0,C,ＤＯＮＥ,\nTotal,,,3\n```\n").err
+    assert "Skipped the total on line 6" in told
+    assert (list(cards(triago)), links(triago)) == (["A", "B"], {("B", "A")})
