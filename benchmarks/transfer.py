@@ -1,0 +1,66 @@
+"""Import and export: time and peak memory of the whole command, and how they grow with the file."""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+_SIZES = (10_000, 100_000)
+_BODY = "Customers ask for this in support tickets.\nIt should work on a phone, and be covered by a test. " * 3
+# The row that each row waits for.
+_SHAPES: dict[str, Callable[[int], int | None]] = {
+    "no links": lambda number: None,
+    "one chain, first step first": lambda number: number - 1,
+    "one chain, last step first": lambda number: number + 1,
+}
+
+
+def _write(path: Path, size: int, prerequisite: Callable[[int], int | None]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(
+            ["Issue key", "Summary", "Description", "Status", "Priority", "Labels", "Created", "Blocked by"]
+        )
+        for number in range(size):
+            other = prerequisite(number)
+            needs = f"APP-{other}" if other is not None and 0 <= other < size else ""
+            writer.writerow([f"APP-{number}", f"Step {number}", _BODY, "To Do", "High", "web", "25/Mar/26", needs])
+
+
+def _run(home: Path, *words: object) -> tuple[float, float]:
+    """Seconds and megabytes."""
+    command = [sys.executable, "-P", "-m", "orchestrator", *map(str, words)]
+    started = time.perf_counter()
+    with subprocess.Popen(command, env=os.environ | {"HERMES_HOME": str(home)}, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(command)} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def _measure(size: int) -> dict[str, tuple[float, float]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        backlog, export = Path(scratch, "backlog.csv"), Path(scratch, "export.json")
+        figures = {}
+        for shape, prerequisite in _SHAPES.items():
+            _write(backlog, size, prerequisite)
+            home = Path(scratch, shape)
+            figures[f"Import CSV, {shape}"] = _run(home, "import", backlog)
+        figures["The same file again"] = _run(home, "import", backlog)
+        figures["Export that board as JSON"] = _run(home, "export", export)
+        figures["Import that export"] = _run(Path(scratch, "restored"), "import", export)
+        return figures
+
+
+def report() -> None:
+    small, large = map(_measure, _SIZES)
+    print(f"| Command | {_SIZES[0]:,} rows | {_SIZES[1]:,} rows | Growth |\n|---|---|---|---|")
+    for name in small:
+        cells = [f"{seconds:.1f} s, {megabytes:.0f} MB" for seconds, megabytes in (small[name], large[name])]
+        growth = ", ".join(f"{after / before:.1f}x" for before, after in zip(small[name], large[name], strict=True))
+        print(f"| {name} | {' | '.join(cells)} | {growth} |")
+    print("| Target for an import | under 5 s and 200 MB | under 50 s and 2,000 MB | 10x at most |", flush=True)
