@@ -2,9 +2,9 @@ import argparse
 import os
 import platform
 
-from benchmarks import commands, dispatcher
+from benchmarks import commands, dispatcher, transfer
 
-PARTS = {"commands": commands.report, "dispatcher": dispatcher.report}
+PARTS = {"commands": commands.report, "dispatcher": dispatcher.report, "transfer": transfer.report}
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")
 parser.add_argument("part", nargs="?", choices=PARTS, help="by default, all of them")

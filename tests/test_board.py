@@ -169,3 +169,9 @@ def test_context_gives_the_request_the_plan_and_handoffs_by_title(triago, model)
     ):
         assert expected in context
     assert "GET /invoices.csv" in triago("context", root).out
+
+
+def test_flags_may_come_between_arguments(triago):
+    task_id = triago.create()
+    triago("comment", task_id, "--author", "lead", "two", "words")
+    assert [(c["author"], c["body"]) for c in triago.show(task_id)["comments"]] == [("lead", "two words")]

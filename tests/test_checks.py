@@ -65,7 +65,12 @@ def test_by_hand_a_failed_check_refuses_and_only_a_person_can_skip_or_set_one(tr
     assert "did not end within 1 s.\nbroken" in triago("complete", task, status=1).err
     with monkeypatch.context() as worker:
         worker.setenv("HERMES_KANBAN_TASK", task)
-        for words in (["complete", "--skip-check"], ["edit", task, "--check", ""], ["create", "y", "--check", "rm x"]):
+        for words in (
+            ["complete", "--skip-check"],
+            ["edit", task, "--check", ""],
+            ["create", "y", "--check", "rm x"],
+            ["unlink", task, task],
+        ):
             assert "Only a person" in triago(*words, status=1).err
     triago("complete", task, "--skip-check")
 
@@ -107,3 +112,28 @@ def test_tasks_that_hermes_adds_as_a_judge_become_subtasks(triago, crew, model):
     crew.hire(around_us('{"worker_session_id": "s"}'), "default")
     crew.run(), crew.run()
     assert (triago.status(outcome["task_id"]), triago.show(outcome["task_id"])["subtasks"][-1]) == ("todo", "t_gap")
+
+
+def test_a_paused_dispatcher_still_takes_back_an_unchecked_completion(triago, crew, home):
+    crew.hire(around_us())
+    task = crew.task("--check", "false")
+    crew.run()
+    (home / "config.yaml").write_text("[")
+    crew.dispatch(status=1)
+    assert triago.status(task) == "ready"
+
+
+@pytest.mark.parametrize(
+    ("metadata", "status"),
+    [
+        ('{"Verdict": "FAIL"}', "blocked"),
+        ('{"verdict": "not approved"}', "blocked"),
+        ('{"approved": "false"}', "blocked"),
+        ('{"verdict": "hmm"}', "ready"),
+        ('{"verdict": "Approved"}', "done"),
+    ],
+)
+def test_only_a_clear_pass_is_a_pass(triago, metadata, status):
+    task = triago.create()
+    triago("complete", task, "--metadata", metadata, status=int(status == "ready"))
+    assert triago.status(task) == status

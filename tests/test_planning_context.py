@@ -69,3 +69,16 @@ def test_the_digest_keeps_to_its_budget(triago, model, repository):
     subprocess.run(["git", "-C", repository, "add", "src"], check=True)
     triago("plan", "x", "--workspace", f"worktree:{repository}")
     assert ("src/ (901 files)" in model.last_turn, len(model.last_turn) < 13_000) == (True, True)
+
+
+def test_secrets_in_a_readme_are_masked_however_they_are_spaced(triago, model, repository):
+    lines = ["DB_PASS=leak01", 'API_KEY  = "leak02"', "**Password:** leak03", "redis://:leak04@localhost"]
+    lines += [
+        "Authorization: Basic leak05",
+        "mysql --password leak06",
+        "token: Bearer leak07",
+        "Primary key: customer_id",
+    ]
+    (repository / "README.md").write_text("\n".join(lines))
+    triago("plan", "x", "--workspace", f"dir:{repository}")
+    assert ("leak" in model.last_turn, "customer_id" in model.last_turn) == (False, True)

@@ -238,3 +238,35 @@ def test_graph_marks_the_critical_path_and_keeps_titles_as_text(triago, model):
     assert r'label="x\"]; click n0 <b>&amp;\\\nbackend, ready"' in dot
     triago("complete", b, c)
     assert triago("graph", root, "--json").json["critical_path"] == [a, root]
+
+
+def test_the_wish_to_see_the_plan_first_outlives_the_command(triago, crew, model):
+    model.says(plan(questions=["Which?"]), PLAN)
+    card = triago.card()
+    triago("decompose", card, "--preview", status=1)
+    assert "questions that wait" in triago("decompose", "--all").err
+    triago("comment", card, "That one")
+    crew.dispatch()
+    assert triago.show(card)["proposal"]["waits_because"] == "you asked to see it first"
+
+
+def test_a_worker_cannot_replace_a_proposal_or_plan_past_the_limits(triago, model, proposed, monkeypatch):
+    own, card = triago.create(), triago.card()
+    triago("config", "set", "kanban.daily_auto_calls", "1")
+    monkeypatch.setenv("HERMES_KANBAN_TASK", own)
+    for words in (["specify"], ["decompose"], ["revise", "more"]):
+        assert "person" in triago(words[0], proposed, *words[1:], status=1).err
+    triago("decompose", card)
+    assert "daily_auto_calls" in triago("plan", "Another", status=1).err
+    assert (len(model.requests), triago.show(proposed)["proposal"]["revision"]) == (2, 1)
+
+
+def test_all_takes_held_cards_only_when_told(triago, model):
+    card = triago.card("x", "--hold")
+    assert "1 card on hold" in triago("decompose", "--all").err
+    assert triago("decompose", "--all", "--include-held", "--json").json["task_id"] == card
+
+
+def test_a_title_that_yaml_would_cut_is_refused(triago, team):
+    text = b"tasks:\n- key: a\n  title: Fix issue #12 now\n  body: x\n"
+    assert "line 3" in triago("revise", triago.card(), "--file", "-", stdin=text, status=1).err

@@ -94,3 +94,23 @@ def test_replan_cannot_change_finished_work_and_is_outdated_by_a_start(triago, m
 
 def test_replan_needs_a_root(triago, graph):
     assert f"Its root is {graph[0]}" in triago("replan", graph[1], status=1).err
+
+
+def test_a_replan_shows_what_it_would_unblock_and_which_check_it_would_drop(triago, model, graph):
+    root, api, _, help_page = graph
+    triago("block", api, "not until legal signs")
+    triago("edit", help_page, "--check", "make docs")
+    model.says(plan(*PLAN["tasks"][:2]))
+    out = triago("replan", root).out
+    assert all(text in out for text in ("which is blocked: not until legal signs", "its check: make docs"))
+
+
+def test_a_subtask_with_running_work_of_its_own_is_fixed(triago, model, graph):
+    root, api, _, _ = graph
+    triago("edit", api, "--status", "triage")
+    inner, *_ = triago("decompose", api, "--json").json["child_ids"]
+    triago("claim", inner)
+    model.says(plan(task("other")))
+    triago("replan", root)
+    triago("approve", root)
+    assert (triago.status(api), triago.status(inner)) == ("todo", "running")

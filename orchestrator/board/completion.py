@@ -11,12 +11,15 @@ from orchestrator.board.actor import PERSON, Actor
 from orchestrator.board.claims import UNCLAIMED, close_run
 from orchestrator.board.readiness import open_prerequisites, release_dependants, settle
 from orchestrator.domain import Run, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move
+from orchestrator.transitions import Move, destination
 
 _TASK_ID = re.compile(r"\bt_[0-9a-f]{8,}\b")
-_FAILING = re.compile(r"fail|reject|changes?.requested|request.changes|needs.(work|changes)", re.IGNORECASE)
+_FAILING = re.compile(
+    r"fail|reject|not?(\b|_)|false|(changes?.requested|request.changes|needs.(work|changes))", re.IGNORECASE
+)
+_PASSING = re.compile(r"pass|approve|accept|succe|(ok|lgtm|yes|true)\b", re.IGNORECASE)
 _EVENT_SUMMARY_CHARACTERS = 400
 _SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind": None, "block_recurrences": 0}
 
@@ -38,9 +41,15 @@ class Report:
         return self.summary or self.result
 
     @property
+    def verdicts(self) -> list[str]:
+        facts = (self.metadata or {}).items()
+        return [
+            str(value).strip() for name, value in facts if name.lower() in ("verdict", "approved") and value is not None
+        ]
+
+    @property
     def is_failing_verdict(self) -> bool:
-        facts = self.metadata or {}
-        return facts.get("approved") is False or bool(_FAILING.match(str(facts.get("verdict", "")).strip()))
+        return any(map(_FAILING.match, self.verdicts))
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,8 @@ def complete(
     limits.check_text("result", report.result)
     limits.check_text("summary", report.summary)
     limits.check_text("metadata", json.dumps(report.metadata, ensure_ascii=False))
+    if unclear := [word for word in report.verdicts if not (_FAILING.match(word) or _PASSING.match(word))]:
+        raise InvalidInput(f"The verdict '{unclear[0]}' is unclear, and later work depends on it. Give pass or fail.")
     with store.transaction():
         task = store.tasks.get(task_id)
         actor.check_may_change(task)
@@ -103,6 +114,7 @@ def _complete(store: Store, task: Task, report: Report, checked: str | None) -> 
         raise Conflict(f"Cannot complete {task.id}: it waits for {listed}. Complete or unlink that first.")
     if report.is_failing_verdict:
         return _fail_review(store, task, report)
+    destination(task, Move.COMPLETE)
     if store.checks.of(task.id) != checked:
         raise Conflict(f"Cannot complete {task.id}: its check has not been run. Complete it again.")
     result = report.result or report.summary or task.result

@@ -58,7 +58,7 @@ def detail(store: Store, task_id: str) -> Detail:
         prerequisites=store.links.prerequisites(task.id),
         dependants=store.links.dependants(task.id),
         steps=steps(store, task.id),
-        rationale=json.loads(live.content)["rationale"] if live else "",
+        rationale=json.loads(live.content).get("rationale", "") if live else "",
         routing_reason=_routing_reason(store, task),
         originals=originals(store, task),
         needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),

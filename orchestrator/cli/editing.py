@@ -107,6 +107,7 @@ def _unlink(args: argparse.Namespace) -> int:
     from orchestrator.board.dependencies import unlink
 
     def change(store: "Store", task_id: str) -> Told:
+        actor().check_is_person("unlink tasks")
         task = unlink(store, args.parent, task_id)
         return [f"{task.id} no longer waits for {args.parent} ({task.status})"], {"status": task.status}
 

@@ -22,6 +22,15 @@ from orchestrator.cli import (
 from orchestrator.cli.arguments import Verbs
 
 
+class _Parser(argparse.ArgumentParser):
+    def _match_arguments_partial(self, actions: Sequence[argparse.Action], arg_strings_pattern: str) -> list[int]:
+        """Before Python 3.12, `comment ID --author me TEXT` gives up on TEXT when it meets the flag."""
+        counts = super()._match_arguments_partial(actions, arg_strings_pattern)
+        while counts and not counts[-1] and "O" in arg_strings_pattern:
+            counts.pop()
+        return counts
+
+
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version
@@ -31,7 +40,7 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="triago",
         description="Turn a rough idea into a validated graph of tasks, each routed to an agent.",
         epilog='Start with: triago plan "your idea". `triago kanban VERB` is the same as `triago VERB`.',

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -21,6 +22,7 @@ from prompts.overrides import HomeFileError
 
 T = TypeVar("T")
 
+_CUT_AT_A_HASH = re.compile(r"""^[ -]{0,6}(title|body|rationale): +(?:[^"'|>\s].* )?#\S""", re.MULTILINE)
 _HEADER = "# Retitle, reassign, add or remove tasks. `needs` lists the keys that a task waits for.\n"
 
 
@@ -36,6 +38,9 @@ def as_yaml(stored: StoredPlan) -> str:
 def parsed(text: str, source: str) -> Any:
     """Every value is read as text, so that `key: 1` or `title: 1.10` means what was typed."""
     yaml_file.parse(text, Path(source))
+    if cut := _CUT_AT_A_HASH.search(text):
+        line = text.count("\n", 0, cut.start()) + 1
+        raise InvalidInput(f"{source}, line {line}: YAML would drop the words from # on. Put the text in quotes.")
     document = YAML(typ="base").load(text) or {}
     tasks = document.get("tasks")
     for task in tasks if isinstance(tasks, list) else ():

@@ -84,6 +84,7 @@ def _reject(args: argparse.Namespace) -> int:
 def _revise(args: argparse.Namespace) -> int:
     from orchestrator.triage.proposals import waiting
 
+    actor().check_is_person("revise a plan")
     board = _existing(args)
     if args.file:
         from orchestrator.cli.plan_file import parsed

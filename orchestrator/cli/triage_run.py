@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from orchestrator.board.board import Board
 from orchestrator.board.views import detail
+from orchestrator.cli.arguments import actor
 from orchestrator.cli.output import say, say_json, warn
 from orchestrator.cli.plan_view import headline, named, planned, spent
 from orchestrator.cli.progress import Ticker
@@ -29,17 +30,20 @@ def run_planner(
     feedback: str = "",
     shown: list[StoredPlan] | None = None,
 ) -> int:
-    with _reserved(board, [] if sweep else ids, lease.overrides_automation(verb, preview)):
+    by_worker = bool(actor().task_id)
+    with _reserved(board, [] if sweep or by_worker else ids, lease.overrides_automation(verb, preview)):
         from orchestrator import config
+        from orchestrator.triage import allowance
         from orchestrator.triage.models import connect, side_by_side
         from orchestrator.triage.planner import SLOT_OF, Planner
 
         try:
             settings = config.load(board.home)
             connection = connect(board.home, settings, SLOT_OF[verb], args.model)
-            planner = replace(
-                Planner.of(board, settings, verb, connection, args.author), preview=preview, feedback=feedback
-            )
+            if by_worker:
+                allowance.check_agent_may_ask(board.home, settings.kanban, connection.endpoint)
+            planner = Planner.of(board, settings, verb, connection, args.author, automatic=by_worker)
+            planner = replace(planner, preview=preview, feedback=feedback)
         except (TriagoError, HomeFileError) as error:
             if isinstance(error, UsageError) or not args.json:
                 raise

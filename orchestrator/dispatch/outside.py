@@ -9,22 +9,26 @@ from orchestrator.board.completion import Report
 from orchestrator.board.editing import restate
 from orchestrator.board.failures import rounds_since_block
 from orchestrator.board.readiness import open_prerequisites
-from orchestrator.domain import Run, Status, Task
+from orchestrator.domain import Run, Status, Task, Worker
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
 
 
-def review_outside_completions(store: Store) -> None:
-    for worker in store.workers.all():
-        task, run = store.tasks.find(worker.task_id), store.runs.find(worker.run_id)
-        if not (task and run and task.status == Status.DONE and run.outcome == "completed"):
-            continue
-        added = _added_by_judge(store, task, run)
-        if added or _is_unchecked(store, task, run):
-            with store.transaction():
-                if store.tasks.find(task.id) == task:
-                    _judge_again(store, task, run, added) if added else _check_first(store, task, run)
+def review_completion(store: Store, worker: Worker) -> None:
+    task, run = store.tasks.find(worker.task_id), store.runs.find(worker.run_id)
+    if not (task and run and task.status == Status.DONE and run.outcome == "completed"):
+        return
+    added = _added_by_judge(store, task, run)
+    if not (added or _is_unchecked(store, task, run)):
+        return
+    with store.transaction():
+        if store.tasks.find(task.id) != task:
+            return
+        if added:
+            _judge_again(store, task, run, added)
+        else:
+            _check_first(store, task, run)
 
 
 def _added_by_judge(store: Store, root: Task, run: Run) -> list[Task]:

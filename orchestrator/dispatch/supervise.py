@@ -13,6 +13,7 @@ from orchestrator.board import claims
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
 from orchestrator.board.failures import RunFailure, fail
+from orchestrator.dispatch.outside import review_completion
 from orchestrator.dispatch.report import TickReport
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.store.store import Store
@@ -100,6 +101,7 @@ class Supervisor:
 
     def watch(self, worker: Worker) -> bool:
         """True while it is being stopped."""
+        review_completion(self.store, worker)
         if self.groups.any_lives(worker.pid, worker.fingerprint, self._mark(worker)):
             if worker.stop_reason is None:
                 if (reason := self._reason_to_stop(worker)) is None:
@@ -161,6 +163,8 @@ class Supervisor:
         store = self.store
         status, last_words = self._remains(worker)
         with store.transaction():
+            # Its record is about to go, and it may have completed since the last look.
+            review_completion(store, worker)
             store.workers.remove(worker.run_id)
             if task := self._current_task(worker):
                 self._settle_run(task, worker, status, last_words)

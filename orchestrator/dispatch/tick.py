@@ -12,7 +12,6 @@ from orchestrator.board.boards import all_boards, details
 from orchestrator.config import Config
 from orchestrator.dispatch.lanes import Lane
 from orchestrator.dispatch.launch import launch
-from orchestrator.dispatch.outside import review_outside_completions
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.schedule import Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor
@@ -107,8 +106,6 @@ class Dispatcher:
         return self._options.failure_limit or settings.failure_limit or settings.dispatch_failure_limit
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
-        if start_work:
-            review_outside_completions(self.stores[board])
         tick.stopping |= self.supervisor(board, tick.reports[board]).run(only_our_own=not start_work)
         if start_work:
             promote(self.stores[board], tick.reports[board], thorough=thorough)

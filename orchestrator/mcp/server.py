@@ -1,6 +1,7 @@
 """Builds the MCP server for a worker, or for an orchestrator if no task is named in the environment."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 
 from mcp.server import MCPServer
@@ -19,6 +20,8 @@ _FOR_ORCHESTRATORS = ("decompose", "specify")
 
 def build_server(board: Board) -> MCPServer:
     actor = Actor.of(board.home.environ)
+    if not board.home.environ.get("HERMES_PROFILE"):
+        actor = replace(actor, name="agent")
     tools = Tools(board, actor)
     guidance = render("worker_tools.md", task_id=actor.task_id) if actor.task_id else render("orchestrator.md")
     server = MCPServer("triago", instructions=guidance, log_level="WARNING")

@@ -13,11 +13,11 @@ from orchestrator.board.shapes import detail_json
 from orchestrator.board.subtasks import create_as
 from orchestrator.dispatch.checks import complete_checked
 from orchestrator.domain import Status
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.errors import InvalidInput
 from orchestrator.limits import check_number
 from orchestrator.llm.transport import Silent
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage import automation
+from orchestrator.triage import allowance
 from orchestrator.triage.outcome import Verb
 
 Json = dict[str, Any]
@@ -162,8 +162,6 @@ class Tools:
 
         settings = config.load(self.board.home)
         with connect(self.board.home, settings, SLOT_OF[verb], None) as connection:
-            # An agent's call is automation, not the user's consent to a model.
-            if problem := automation.lacking_consent(automation.read(self.board.home), connection.endpoint):
-                raise Conflict(f"Ask the user: {problem}.")
+            allowance.check_agent_may_ask(self.board.home, settings.kanban, connection.endpoint)
             planner = Planner.of(self.board, settings, verb, connection, self.actor.name, automatic=True)
             return planner.plan(task_id, Silent()).json()

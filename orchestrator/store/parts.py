@@ -34,6 +34,13 @@ class Parts:
         others = [i for ids in listed for i in map(str, ids) if i not in known and self._recorded_root(i) is None]
         return [task for task_id in others for task in self._by_id(task_id)] + ours
 
+    def descendants(self, root_id: str) -> list[Task]:
+        """Its subtasks, theirs, and so on."""
+        found = self.subtasks(root_id)
+        for task in found:
+            found += [part for part in self.subtasks(task.id) if part not in found]
+        return found
+
     def detach(self, task_id: str) -> None:
         """An empty root overrides what the events say."""
         self._db.upsert("triago_parts", "task_id", task_id=task_id, root_id="", position=0)

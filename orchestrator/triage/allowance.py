@@ -10,8 +10,10 @@ from orchestrator.config import KanbanSettings
 from orchestrator.domain import Call
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
+from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.prices import spending
 from orchestrator.store.store import reading
+from orchestrator.triage import automation
 
 
 class LimitReached(Conflict):
@@ -35,6 +37,13 @@ def today(home: Home, settings: KanbanSettings, now: float) -> Today:
         limit = f"kanban.daily_spend_usd (${settings.daily_spend_usd:g})"
         problem = f"today's spending of ${spent or 0:.2f} has reached the limit {limit}"
     return Today(used, max(0, settings.daily_auto_calls - used), spent, problem)
+
+
+def check_agent_may_ask(home: Home, settings: KanbanSettings, endpoint: Endpoint) -> None:
+    """An agent's request for a plan is automation, under the same consent and limits as the dispatcher's."""
+    problem = automation.lacking_consent(automation.read(home), endpoint)
+    if problem := problem or today(home, settings, datetime.now().timestamp()).problem:
+        raise LimitReached(f"Ask the user: {problem}.")
 
 
 def check_calls(home: Home, settings: KanbanSettings, now: float) -> None:

@@ -22,6 +22,16 @@ def due(store: Store) -> Iterator[Task]:
                 yield task
 
 
+def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | None:
+    """Why `--all` leaves a card alone."""
+    if store.plans.in_state(task.id, "waiting"):
+        return "with a proposal that waits for you"
+    setback = standing(store, task)
+    if setback and setback.next_at is None and not setback.failures:
+        return "with questions that wait for your answer"
+    return "on hold (--include-held takes those too)" if not include_held and holder(store, task.id) else None
+
+
 def standing(store: Store, task: Task) -> Setback | None:
     """The card's setback, unless its text has changed since."""
     setback = store.setbacks.find(task.id)

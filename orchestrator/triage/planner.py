@@ -24,6 +24,7 @@ from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.card import CardChanged
 from orchestrator.triage.duplicates import likely_duplicates
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
+from orchestrator.triage.preview import ask_for_preview, is_preview_wanted
 from orchestrator.triage.proposals import reason_to_wait, store_plan
 from orchestrator.triage.subject import Subject, read_subject, unchanged
 from profiles.profile import Profile
@@ -92,6 +93,10 @@ class Planner:
                         automatic=self.automatic,
                         overriding=overriding,
                     )
+                    if self.automatic and store.plans.in_state(task_id, "waiting"):
+                        raise lease.CardBusy("its proposal waits for a person")
+                    if self.preview and self.verb != "replan":
+                        ask_for_preview(store, task_id, self.author)
                     if self.feedback:
                         store.comments.add(task_id, self.author, f"Feedback on the plan: {self.feedback}", is_note=True)
                 try:
@@ -187,7 +192,8 @@ class Planner:
             unvetted = "it is an automatic plan by the embedded model"
         if self.automatic and holder(store, subject.task.id):
             return "it was held while it was being planned"
-        asked_for = "a replan always does" if self.verb == "replan" else "you asked to see it first" * self.preview
+        wants_to_see = self.preview or (self.automatic and is_preview_wanted(store, subject.task.id))
+        asked_for = "a replan always does" if self.verb == "replan" else "you asked to see it first" * wants_to_see
         return reason_to_wait(plan, self.settings, unvetted=unvetted) or asked_for or None
 
     def _applied_or_left(self, store: Store, stored: StoredPlan) -> Outcome:

@@ -1,6 +1,7 @@
 """What a person does with a plan that waits: approve, reject, or replace it with their own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,7 +14,7 @@ from decomposer.schema import draft_schema, profile_name
 from orchestrator.board.actor import Actor
 from orchestrator.board.holds import hold, release
 from orchestrator.config import KanbanSettings
-from orchestrator.domain import StoredPlan
+from orchestrator.domain import Status, StoredPlan
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.home import Home
 from orchestrator.store.store import Store
@@ -43,7 +44,8 @@ def store_plan(
     store: Store, subject: Subject, plan: Plan, *, verb: str, model: str, author: str, waits_because: str | None
 ) -> StoredPlan:
     """Inside the caller's transaction."""
-    content = plan.model_copy(update={"owner": subject.task.assignee}).model_dump_json()
+    notes = tuple(dict.fromkeys([*plan.notes, *side_effects(store, subject, plan)]))
+    content = plan.model_copy(update={"owner": subject.task.assignee, "notes": notes}).model_dump_json()
     task_id = subject.task.id
     stored = store.plans.propose(
         task_id,
@@ -88,7 +90,14 @@ def approve(
         store.events.add(task_id, "approved", {"revision": stored.revision, "by": actor.name})
         if stored.verb != "replan":
             release(store, task_id, actor.name)
-        return applied_outcome(stored, ids)
+        outcome = applied_outcome(stored, ids)
+        assignees = {task.assignee for task in Plan.model_validate_json(stored.content).tasks}
+        gone = [
+            f"There is no profile '{name}', so its tasks will not start."
+            for name in assignees
+            if name and not home.roster.find(name)
+        ]
+        return replace(outcome, notes=[*outcome.notes, *gone])
 
 
 def reject(store: Store, task_id: str, actor: Actor, revision: int | None = None) -> StoredPlan:
@@ -159,6 +168,22 @@ def changes(store: Store, stored: StoredPlan) -> list[str] | None:
         return difference(Plan.model_validate_json(before[0].content).tasks, new)
     if stored.verb != "replan":
         return None
-    standing = [task for task in read_subject(store, stored.task_id, "replan").standing if not task.is_fixed]
+    subject = read_subject(store, stored.task_id, "replan")
+    standing = [task for task in subject.standing if not task.is_fixed]
     old = [PlanTask(key=t.key, title=t.title, body=t.body, assignee=t.assignee, needs=t.needs) for t in standing]
     return difference(old, new, by_key_only=True)
+
+
+def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
+    """What approving a replan does that its tasks do not show."""
+    kept = {task.key for task in plan.tasks}
+    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.standing if not task.is_fixed}
+    notes = []
+    for key, task in [*open_tasks.items(), ("", subject.task)] if subject.standing else ():
+        if key and key not in kept:
+            check = store.checks.of(task.id)
+            notes.append(f"Approving cancels '{task.title}'" + (f", and with it its check: {check}" if check else "."))
+        elif task.status == Status.BLOCKED:
+            reason = next((run.summary or run.error for run in reversed(store.runs.of(task.id))), None)
+            notes.append(f"Approving unblocks '{task.title}', which is blocked: {reason or 'no reason was given'}")
+    return notes

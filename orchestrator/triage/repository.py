@@ -16,11 +16,14 @@ _SECRET_FILE = re.compile(
     r"|(secrets?|credentials?)(\.(ya?ml|json|toml|ini|txt))?)($|/)",
     re.IGNORECASE,
 )
+# Best effort: by a secret's own shape, or by the name before it.
 _SECRET_TEXT = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\Z)"
     r"|\b(sk|pk|rk|gh[a-z]|github_pat|glpat|xox[a-z]|hf|xai)[-_][\w-]{12,}|\b(AKIA|AIza|eyJ)[\w.-]{16,}"
-    r"|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
-    r"""|(?P<name>(?i:(key|token|secret|password|passwd)\w{0,30}["']? ?[=:] ?["']?|bearer ))[^\s"'<$]{6,}""",
+    r"|(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"
+    r"|(?P<name>(?i:((?<!primary )(?<!foreign )key|token|secret|pass(word|wd)?(?![a-z])|pwd)\w{0,30}"
+    r"""["'*`]{0,3}[ \t]*[=:][*]{0,2}[ \t]*["'`]?|--(password|token|secret|api-key)[ \t]+["']?"""
+    r"""|bearer |authorization:[ \t]*basic ))(?!(?i:bearer|basic) )[^\s"'`<$]{6,}""",
     re.DOTALL,
 )
 

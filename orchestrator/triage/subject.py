@@ -40,7 +40,10 @@ def read_subject(store: Store, task_id: str, verb: str) -> Subject:
     standing = tuple(_standing(store, key, subtasks) for key in subtasks)
     card = read_card(store, root, without={task.id for task in parts})
     # What is fixed may go on to finish. What is open must be as the model saw it.
-    open_part = [(t.key, t.title, t.body, t.assignee, t.needs) if not t.is_fixed else t.key for t in standing]
+    open_part = [
+        t.key if t.is_fixed else (t.key, t.title, t.body, t.assignee, t.needs, t.status == Status.BLOCKED)
+        for t in standing
+    ]
     return Subject(root, card, sha256(json.dumps([basis(card), open_part]).encode()).hexdigest(), subtasks, standing)
 
 
@@ -79,6 +82,6 @@ def _standing(store: Store, key: str, subtasks: dict[str, Task]) -> Standing:
         task.assignee or "nobody",
         tuple(name for name, other in subtasks.items() if other.id in waits_for),
         task.status,
-        is_fixed=task.finished or task.status == Status.RUNNING,
+        is_fixed=any(one.finished or one.status == Status.RUNNING for one in [task, *store.parts.descendants(task.id)]),
         report=handoff(store, task) if task.finished else "\n".join([*failures, *comments]),
     )

@@ -35,7 +35,7 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
             )
         started = [
             task
-            for task in [card, *_descendants(store, card)]
+            for task in [card, *store.parts.descendants(card.id)]
             if task.started_at or task.finished or task.status == Status.RUNNING
         ]
         if started and not force:
@@ -66,13 +66,6 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
         for waiter in store.links.dependants(card.id):
             settle(store, waiter)
         return Undone(moved, cancelled, [task for task in subtasks if task.finished])
-
-
-def _descendants(store: Store, root: Task) -> list[Task]:
-    found = {task.id: task for task in store.parts.subtasks(root.id)}
-    for task in (queue := list(found.values())):
-        queue += [found.setdefault(part.id, part) for part in store.parts.subtasks(task.id) if part.id not in found]
-    return list(found.values())
 
 
 def _restore(store: Store, card: Task, before: dict[str, str | None], *, was_rewritten: bool) -> Task:
