@@ -157,3 +157,13 @@ def test_gc_keeps_what_was_offered_for_review(triago, crew):
     crew.run(), crew.dispatch()
     triago("archive", task_id)
     assert triago("gc", "--json").json["workspaces"] == []
+
+
+def test_a_dependant_is_told_where_a_prerequisite_left_files(triago, crew):
+    crew.hire(f"touch report; {COMPLETES}")
+    crew.hire(COMPLETES, "writer")
+    full, empty = crew.task(), crew.task(assignee="writer")
+    later = triago.create("Later", "--parent", full, "--parent", empty)
+    crew.run()
+    context = triago("context", later).out
+    assert (str(folder_of(triago, full)) in context, str(folder_of(triago, empty)) in context) == (True, False)

@@ -1,6 +1,7 @@
 """The brief that a worker reads before it starts a task."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.board import views
 from orchestrator.board.board import Board
@@ -20,6 +21,8 @@ class _Whole:
 class _Handoff:
     task: Task
     text: str
+    # Its workspace, if that is another folder and holds anything.
+    folder: str | None
 
 
 def worker_context(board: Board, store: Store, task_id: str) -> str:
@@ -27,7 +30,7 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
     task = detail.task
 
     def handoffs(tasks: list[Task]) -> list[_Handoff]:
-        return [_Handoff(other, views.handoff(store, other)) for other in tasks]
+        return [_Handoff(other, views.handoff(store, other), _folder_with_files(other, task)) for other in tasks]
 
     return render(
         "worker_context.md",
@@ -46,6 +49,13 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
         attempts=[run for run in detail.runs if run.ended_at is not None],
         comments=[comment for comment in detail.comments if not comment.is_note],
     )
+
+
+def _folder_with_files(other: Task, reader: Task) -> str | None:
+    folder = other.workspace_path
+    if not folder or not other.started_at or folder == reader.workspace_path:
+        return None
+    return folder if any(Path(folder).glob("*")) else None
 
 
 def _facts(task: Task) -> list[str]:

@@ -58,10 +58,10 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _get(args: argparse.Namespace) -> None:
-    from orchestrator import config
+    from orchestrator import config_editing
     from orchestrator.home import Home
 
-    value = config.get_value(Home.locate(), args.key)
+    value = config_editing.get_value(Home.locate(), args.key)
     if args.json:
         say_json(value)
     else:
@@ -79,14 +79,14 @@ def _plain(value: object) -> str:
 
 
 def _set(args: argparse.Namespace) -> None:
-    from orchestrator import config
+    from orchestrator import config_editing
     from orchestrator.home import Home
 
     value = (text_from("value", args.value, None) or "").rstrip("\n")
     check_text("value", value)
-    path = config.set_value(Home.locate(), args.key, value)
+    path = config_editing.set_value(Home.locate(), args.key, value)
     say(f"Set {args.key} in {path}")
-    if not config.is_known(args.key):
+    if not config_editing.is_known(args.key):
         warn(f"Triago itself does not read {args.key}. `triago config get` lists what it does.")
 
 

@@ -31,7 +31,7 @@ from profiles.traits import soul_of
 from prompts import overrides
 from prompts.model import Model, Note, Prompt, Reply, Text
 from prompts.overrides import HomeFileError
-from prompts.render import render
+from prompts.render import examples, render
 from specifier.risk import Risk
 from specifier.spec import Title
 
@@ -68,18 +68,29 @@ class Verdict(Reply):
     tasks: list[Gap] = Field(default_factory=list)
 
 
+class PlainVerdict(Reply):
+    """For a small model, which lists the finished tasks again when it is offered new ones."""
+
+    summary: Text
+    outcome: Literal["done", "blocked"]
+
+
 def work(board: Board, store: Store, actor: Actor, model: Model, settings: KanbanSettings) -> None:
     home, task_id = board.home, str(actor.task_id)
     with store.snapshot():
         context, is_root = worker_context(board, store, task_id), bool(store.parts.subtasks(task_id))
-    reply: Work | Verdict
+    reply: Work | Verdict | PlainVerdict
     if is_root:
         team = [profile for profile in home.roster.all() if profile.routable]
-        schema = _verdict_schema([profile.name for profile in team], settings.max_plan_tasks)
-        reply = model.ask(Prompt(render("judge.system.md", roster=team), context), schema)
+        prompt = Prompt(render("judge.system.md", roster=team, small=model.small), context)
+        if model.small:
+            reply = model.ask(prompt, PlainVerdict)
+        else:
+            reply = model.ask(prompt, _verdict_schema([profile.name for profile in team], settings.max_plan_tasks))
     else:
         soul = soul_of(home.roster.folder(actor.name))
-        reply = model.ask(Prompt(render("model_worker.system.md", soul=soul), context), Work)
+        shown = examples("model_worker.examples.toml", lambda case: case["brief"]) if model.small else ()
+        reply = model.ask(Prompt(render("model_worker.system.md", soul=soul), context, shown), Work)
     result = reply.result if isinstance(reply, Work) else ""
     print(f"{reply.outcome}: {reply.summary}\n\n{result}".strip())
     if reply.outcome == "blocked":
