@@ -49,7 +49,7 @@ def test_a_key_alone_is_not_consent_until_it_is_used_by_hand(triago, crew, model
 def test_a_failing_card_backs_off_and_is_parked_until_touched(triago, crew, model, revival):
     model.says(error(400, "Bad card"))
     card = triago.card()
-    assert [len(crew.later(seconds).auto.started) for seconds in (0, 55, 7, 110, 12, 86400)] == [1, 0, 1, 0, 1, 0]
+    assert [len(crew.later(seconds).auto.started) for seconds in (0, 40, 21, 100, 21, 86400)] == [1, 0, 1, 0, 1, 0]
     assert "parked" in triago.show(card)["not_running"]
     assert "Bad card" in triago("diagnostics", "--json").json[0]["message"]
     if revival == "another program's edit":
@@ -69,8 +69,7 @@ def test_bad_cards_starve_no_others(triago, crew, model):
 
 
 @pytest.mark.parametrize("failure", [error(401, "Bad key"), error(402, "No credit"), error(503, "Down")])
-def test_a_providers_failure_pauses_the_slot_and_costs_cards_nothing(triago, crew, model, failure):
-    triago("config", "set", "auxiliary.kanban_decomposer.timeout", "0.3")
+def test_a_providers_failure_pauses_the_slot_and_costs_cards_nothing(triago, crew, model, waits, failure):
     model.says(failure)
     cards = [triago.card(f"Card {number}") for number in range(4)]
     assert [len(crew.later(seconds).auto.started) for seconds in (0, 61, 61, 61, *[3601] * 10)] == [3, 1, 0, *[1] * 11]
@@ -88,8 +87,7 @@ def test_a_new_key_ends_the_pause(triago, crew, model):
     assert crew.later(0).auto.started == (card,)
 
 
-def test_a_card_that_alone_breaks_the_server_is_parked_too(triago, crew, model):
-    triago("config", "set", "auxiliary.kanban_decomposer.timeout", "0.3")
+def test_a_card_that_alone_breaks_the_server_is_parked_too(triago, crew, model, waits):
     model.says(poisoned(error(500, "Crashed")))
     card = triago.card("poison")
     for _ in range(12):

@@ -116,8 +116,8 @@ def test_the_deadline_ends_a_server_that_trickles(triago, serve):
             time.sleep(0.05)
 
     serve(trickle)
-    triago("config", "set", "auxiliary.kanban_decomposer.timeout", "0.7")
-    assert "timeout of 0.7 s" in triago("decompose", triago.card(), status=1).err
+    triago("config", "set", "auxiliary.kanban_decomposer.timeout", "3")
+    assert "timeout of 3 s" in triago("decompose", triago.card(), status=1).err
     assert triago.outcomes() == ["timeout"]
 
 

@@ -27,8 +27,9 @@ def test_the_readmes_idea_becomes_a_graph(triago, tmp_path):
 
 
 def test_the_deadline_stops_the_model_but_does_not_count_loading(triago):
-    triago("config", "set", "auxiliary.triage_specifier.timeout", "0.5")
-    assert "timeout of 0.5 s" in triago("specify", triago.card(), status=1).err
+    triago("config", "set", "auxiliary.triage_specifier.timeout", "2")
+    card = triago.card("Long", "--body", "Read all of this first. " * 800)
+    assert "timeout of 2 s" in triago("specify", card, status=1).err
     assert triago.outcomes() == ["timeout"]
 
 

@@ -13,6 +13,8 @@ _ESSENTIAL = {"id", "title", "status", "created_at"}
 def prepare_for_writing(db: Database) -> None:
     # FULL makes an acknowledged commit survive power loss; macOS needs fullfsync for that.
     db.rows("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+    # Taken only as it is needed. With the default 2 MB, a large import keeps rereading its own indexes.
+    db.rows("PRAGMA cache_size = -131072")
     is_current = _version(db) == len(MIGRATIONS)
     # Checking takes about 2 ms a megabyte, so a large board is checked only before it is migrated.
     if (
