@@ -47,7 +47,9 @@ class AutoDecomposer:
     def __init__(self, home: Home, clock: Callable[[], float] = time.time) -> None:
         self._home = home
         self._clock = clock
-        self._threads: set[threading.Thread] = set()
+        self._threads: list[threading.Thread] = []
+        # Cards leave this before their outcome wakes the daemon, so that the next tick finds their place free.
+        self._under_way: set[Setback] = set()
         self._connection: Connection | None = None
         self.finished: SimpleQueue[Outcome] = SimpleQueue()
 
@@ -89,7 +91,7 @@ class AutoDecomposer:
             return self._take(state, endpoint, config, budget.calls_left, heads, queues, start)
 
     def wait(self) -> None:
-        for thread in list(self._threads):
+        for thread in self._threads:
             thread.join()
         self._rest()
 
@@ -119,7 +121,7 @@ class AutoDecomposer:
         at_once = 1 if state.outages or endpoint.api == "embedded" else max(8, settings.auto_decompose_per_tick)
         at_once = min(at_once, calls_left)
         started: list[str] = []
-        running = len(self._threads)
+        running = len(self._under_way)
         while heads and len(state.attempts) < settings.auto_decompose_per_tick and running + len(started) < at_once:
             board = min(heads, key=lambda board: (board.slug <= state.last_board, board.slug))
             task = heads.pop(board)
@@ -142,7 +144,8 @@ class AutoDecomposer:
             lease.reserve(store, task.id, automatic=True)
             before, charged = backoff.charge(store, task)
         thread = threading.Thread(target=self._attempt, args=(planner, before, charged), daemon=True)
-        self._threads.add(thread)
+        self._threads = [*(earlier for earlier in self._threads if earlier.is_alive()), thread]
+        self._under_way.add(charged)
         thread.start()
         return True
 
@@ -158,8 +161,8 @@ class AutoDecomposer:
             # The attempt stays charged, which is the safe side.
             pass
         finally:
+            self._under_way.discard(charged)
             self.finished.put(outcome)
-            self._threads.discard(threading.current_thread())
 
     def _judge_provider(self, outcome: Outcome, endpoint: Endpoint, before: Setback | None) -> bool:
         """Pause the slot if the provider failed. True if the failure, if any, is the card's own."""
@@ -199,7 +202,7 @@ class AutoDecomposer:
 
     def _rest(self) -> None:
         """Give back the embedded model's memory while nothing is being planned."""
-        if not self._threads:
+        if not self._under_way:
             self.close()
 
     def _idle(self, notice: str, *, quiet: bool = False) -> Launch:
