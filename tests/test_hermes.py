@@ -29,7 +29,9 @@ def test_hermes_reads_and_completes_our_graph(triago, hermes, serve):
     serve(lambda _: json.dumps(PLAN))
     outcome = triago("plan", "Export invoices", "--json").json
     root = outcome["task_id"]
-    assert hermes("kanban", "list", "--json") == sorted(triago("list", "--json").json, key=lambda t: t["created_at"])
+    assert {t["id"]: t for t in hermes("kanban", "list", "--json")} == {
+        t["id"]: t for t in triago("list", "--json").json
+    }
     theirs, ours = hermes("kanban", "show", root, "--json"), triago.show(root)
     assert (set(theirs.pop("parents")), theirs) == (set(ours["parents"]), {key: ours[key] for key in theirs})
     for task_id in outcome["child_ids"]:

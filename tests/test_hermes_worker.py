@@ -49,6 +49,25 @@ def test_hermes_takes_the_tasks_model_and_skills(triago, llm, crew, serve, team)
     assert "whole florins" in llm.turns[0]["messages"][0]["content"]
 
 
+def test_hermess_completion_still_goes_through_the_check(triago, llm, crew):
+    task = crew.task("--check", "echo not yet; false", "--max-retries", "1")
+    later = crew.task("--parent", task)
+    llm.calls.append(("kanban_complete", {"summary": "Done, I think."}))
+    crew.run(), crew.run()
+    assert (triago.status(task), triago.status(later)) == ("blocked", "todo")
+    assert "not yet" in triago.show(task)["runs"][-1]["error"]
+
+
+def test_a_task_that_hermes_adds_as_a_judge_is_waited_for(triago, llm, crew, serve):
+    root = triago.show(first_subtask(triago, serve))["root"]
+    triago("assign", root, "backend")
+    triago("complete", *triago.show(root)["subtasks"])
+    llm.calls += [("kanban_create", {"title": "Gap", "assignee": "writer"}), ("kanban_complete", {"summary": "A gap."})]
+    crew.run(), crew.dispatch("--max", "0")
+    assert "judge the whole" in llm.turns[0]["messages"][0]["content"]
+    assert (triago.status(root), triago.task(triago.show(root)["subtasks"][-1])["title"]) == ("todo", "Gap")
+
+
 def test_work_is_left_alone_while_a_gateway_runs(triago, crew, board, team, user):
     crew.hire(COMPLETES)
     # The gateway ticks once, which promotes this task, and then sleeps. Any later run would be ours.

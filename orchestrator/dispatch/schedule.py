@@ -18,6 +18,7 @@ from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.checks import awaits_check
 from orchestrator.dispatch.guards import respawn_guard
 from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane, NoLane, lane_of, model_lane
+from orchestrator.dispatch.outside import review_completion
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.workspaces import expected_folder, shares_busy_folder
 from orchestrator.domain import Status, Task, Worker
@@ -141,6 +142,9 @@ class Scheduler:
     def _claim_and_start(self, task: Task, lane: Lane) -> None:
         store = self.store
         with store.transaction():
+            # A prerequisite may have been completed around its check since this tick looked.
+            for worker in store.workers.all():
+                review_completion(store, worker)
             # It may have been reassigned, linked or held since it was read.
             if store.tasks.find(task.id) != task or holder(store, task.id) or settle(store, task) != task:
                 return
