@@ -79,6 +79,10 @@ class KanbanSettings(_Section):
     def approval(self) -> str:
         return self.plan_approval if self.auto_promote_children else "always"
 
+    @property
+    def failures_allowed(self) -> int:
+        return self.failure_limit or self.dispatch_failure_limit
+
 
 class _Auxiliary(_Section):
     kanban_decomposer: ModelSettings = ModelSettings()

@@ -61,6 +61,10 @@ class Task:
         """Whether it releases the tasks that wait for it. Archiving unfinished work does not."""
         return self.status == Status.DONE or (self.status == Status.ARCHIVED and self.completed_at is not None)
 
+    @property
+    def workspace_label(self) -> str:
+        return ":".join(filter(None, [self.workspace_kind, self.workspace_path]))
+
 
 @dataclass(frozen=True, slots=True)
 class Comment:
@@ -79,6 +83,10 @@ class Event:
     payload: Any
     created_at: int
     run_id: int | None
+
+    def text(self, field: str) -> str:
+        """A field of the payload, or "". Another program may have written a payload that has no fields."""
+        return str(self.payload.get(field) or "") if isinstance(self.payload, dict) else ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -85,6 +85,10 @@ def complete(
     )
 
 
+def with_verdict(metadata: dict[str, Any] | None, verdict: str | None) -> dict[str, Any] | None:
+    return (metadata or {}) | {"verdict": verdict} if verdict else metadata
+
+
 def has_new_subtasks(store: Store, task: Task) -> bool:
     """Whether a running root was given more work in this run. That work may have finished already."""
     if task.status != Status.RUNNING or not (subtasks := store.parts.subtasks(task.id)):

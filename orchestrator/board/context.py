@@ -63,7 +63,7 @@ def _facts(task: Task) -> list[str]:
         "Assignee": task.assignee,
         "Status": task.status,
         "Tenant": task.tenant,
-        "Workspace": ":".join(filter(None, [task.workspace_kind, task.workspace_path])),
+        "Workspace": task.workspace_label,
         "Branch": task.branch_name,
         "Skills": ", ".join(task.skills),
         "Time limit": task.max_runtime_seconds and f"{task.max_runtime_seconds} s",

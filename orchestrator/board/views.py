@@ -84,10 +84,13 @@ def originals(store: Store, task: Task) -> list[Revision]:
     return [wording for wording in store.plans.revisions(task.id) if wording != Revision(task.title, task.body)]
 
 
+def asks_for_review(report: str) -> bool:
+    return report.lstrip().lower().startswith("review-required:")
+
+
 def awaits_review(store: Store, task: Task) -> bool:
     event = store.events.latest(task.id, "blocked") if task.status == Status.BLOCKED else None
-    reason = event.payload.get("reason") if event and isinstance(event.payload, dict) else None
-    return str(reason).lstrip().lower().startswith("review-required:")
+    return event is not None and asks_for_review(event.text("reason"))
 
 
 def waiting_label(store: Store, task: Task) -> str | None:

@@ -74,7 +74,10 @@ def _switch(args: argparse.Namespace) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    board = board_of(args)
-    facts = _json(board) | {"counts": tally(_json(board)["counts"])}
+    facts = _json(board_of(args))
+    if args.json:
+        say_json(facts)
+        return
+    facts["counts"] = tally(facts["counts"])
     names = ("slug", "name", "description", "default_workdir", "db_path", "counts")
-    _report(args, board, table([[name, str(facts[name])] for name in names if facts[name]]))
+    say(table([[name, str(facts[name])] for name in names if facts[name]]))

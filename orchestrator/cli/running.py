@@ -94,14 +94,14 @@ def _heartbeat(args: argparse.Namespace) -> int:
 
 
 def _complete(args: argparse.Namespace) -> int:
-    from orchestrator.board.completion import Report
+    from orchestrator.board.completion import Report, with_verdict
     from orchestrator.cli.plan_view import named
     from orchestrator.dispatch.checks import complete_checked
 
     ids = _or_own(args.ids)
     if len(set(ids)) > 1 and (args.summary is not None or args.metadata is not None):
         raise UsageError("--summary and --metadata describe one task's work. Complete the tasks one at a time.")
-    metadata = (args.metadata or {}) | {"verdict": args.verdict} if args.verdict else args.metadata
+    metadata = with_verdict(args.metadata, args.verdict)
     report = Report(args.result, text_from("summary", args.summary, None), metadata, args.created_card)
 
     def change(store: "Store", task_id: str) -> Told:

@@ -68,7 +68,7 @@ def _facts(detail: Detail, why_not_running: str | None) -> list[list[str]]:
         ("tenant", task.tenant),
         ("tags", ", ".join(detail.tags)),
         ("skills", ", ".join(task.skills)),
-        ("workspace", ":".join(filter(None, [task.workspace_kind, task.workspace_path]))),
+        ("workspace", task.workspace_label),
         ("branch", task.branch_name),
         ("check", detail.check),
         ("max runtime", task.max_runtime_seconds and f"{task.max_runtime_seconds} s"),

@@ -95,7 +95,7 @@ def _record_failure(board: Board, store: Store, before: Task, report: Report, er
         if task.status == Status.RUNNING and task.current_run_id == before.current_run_id:
             store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
             failure = RunFailure("check_failed", "check_failed", {"error": error}, error, output=output)
-            fail(store, task, failure, settings.failure_limit or settings.dispatch_failure_limit)
+            fail(store, task, failure, settings.failures_allowed)
         elif before.status != Status.RUNNING:
             run_id = store.runs.open(task)
             store.runs.close(run_id, "check_failed", summary=report.handoff, error=f"{error}\n\n{output}".strip())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator import git
 from orchestrator.board.board import Board
+from orchestrator.board.views import asks_for_review
 from orchestrator.domain import Task, Workspace
 from orchestrator.store.store import Store
 
@@ -59,8 +60,8 @@ def _reason_to_keep(board: Board, store: Store, task: Task, workspace: Workspace
         head = git.git(folder, "rev-parse", "HEAD")
         merged = git.succeeds(Path(workspace.repository), "merge-base", "--is-ancestor", head, "HEAD")
         return None if merged else f"its branch {workspace.branch} is not merged"
-    reports = [(run.summary or "").lstrip().lower() for run in store.runs.of(task.id)]
-    if (task.finished or any(report.startswith("review-required:") for report in reports)) and any(folder.iterdir()):
+    has_delivered = task.finished or any(asks_for_review(run.summary or "") for run in store.runs.of(task.id))
+    if has_delivered and any(folder.iterdir()):
         return "it holds what the task delivered"
     return "it holds a git repository" if next(folder.rglob(".git"), None) else None
 

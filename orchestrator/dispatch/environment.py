@@ -71,11 +71,13 @@ def for_agent(home: Home, profile: str) -> dict[str, str]:
 
 def for_command(home: Home, profile: str) -> dict[str, str]:
     """The default profile's .env is also the planner's. An agent needs a model's key from it; a command does not."""
+    if profile.lower() != DEFAULT:
+        return for_agent(home, profile)
     keys = set()
     with suppress(TriagoError, HomeFileError):
         planner = replace(home, profile=DEFAULT)
         settings, credentials = config.load(planner), Credentials.load(planner)
-        for slot in config.SLOTS if profile.lower() == DEFAULT else ():
+        for slot in config.SLOTS:
             with suppress(TriagoError):
                 keys.add(resolve(settings, credentials, slot).key.value)
     return {name: value for name, value in for_agent(home, profile).items() if not (value and value in keys)}

@@ -6,7 +6,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.holds import holder
 from orchestrator.board.readiness import open_prerequisites
 from orchestrator.board.views import awaits_review
-from orchestrator.domain import Event, Status, Task
+from orchestrator.domain import Status, Task
 from orchestrator.locks import is_held
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
@@ -19,11 +19,8 @@ def why_not_running(board: Board, store: Store, task: Task) -> str | None:
         steps = f"`triago approve {task.id}`, `revise` or `reject`"
         return f"a proposal waits for you, because {proposal.waits_because}. To go on: {steps}"
     if task.status == Status.BLOCKED:
-        reason = (
-            _field(store.events.latest(task.id, "blocked"), "reason")
-            or task.last_failure_error
-            or "no reason was given"
-        )
+        event = store.events.latest(task.id, "blocked")
+        reason = (event and event.text("reason")) or task.last_failure_error or "no reason was given"
         state = "awaiting review" if awaits_review(store, task) else "blocked"
         return f"{state}: {reason.rstrip('.')}. To go on: triago unblock {task.id}"
     if held := holder(store, task.id):
@@ -48,7 +45,7 @@ def _trouble(store: Store, task: Task) -> str:
     event = store.events.latest(task.id, "gave_up", "blocked")
     if task.closed or event is None:
         return f"is {task.status}"
-    return f"gave up: {_field(event, 'error')}" if event.kind == "gave_up" else f"is blocked: {_field(event, 'reason')}"
+    return f"gave up: {event.text('error')}" if event.kind == "gave_up" else f"is blocked: {event.text('reason')}"
 
 
 def _in_triage(board: Board, store: Store, task: Task) -> str:
@@ -67,7 +64,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
         if setback and setback.next_at and setback.next_at > store.now():
             when = time.strftime("%H:%M:%S", time.localtime(setback.next_at))
             return f"auto-decompose tries again at {when}, after: {setback.reason}"
-    if any(not subtask.closed for subtask in store.parts.subtasks(task.id)):
+    if store.parts.open_subtasks(task.id):
         return "it is back in triage, but its plan still has unfinished subtasks"
     reason = automation.read(board.home).notice or no_dispatcher(board) or "it waits its turn for auto-decompose"
     return f"{reason.rstrip('.')}. {by_hand}"
@@ -79,9 +76,9 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
 
     last, workers = store.events.latest(task.id), store.workers.all()
     if last and last.kind == "skipped_nonspawnable":
-        return _field(last, "remedy") or f"nothing can run {task.assignee}"
+        return last.text("remedy") or f"nothing can run {task.assignee}"
     if last and last.kind == "respawn_guarded":
-        reason = EXPLAINED.get(_field(last, "reason"), "a respawn guard holds it")
+        reason = EXPLAINED.get(last.text("reason"), "a respawn guard holds it")
         return f"{reason}. To run it now: triago retry {task.id}"
     if not board.home.roster.find(task.assignee or ""):
         return f"there is no profile '{task.assignee}'"
@@ -98,7 +95,3 @@ def no_dispatcher(board: Board) -> str | None:
     return (
         None if is_held(board.home.daemon_lock, by_sharers=True) else "no dispatcher is running: start `triago daemon`"
     )
-
-
-def _field(event: Event | None, name: str) -> str:
-    return str(event.payload.get(name) or "") if event and isinstance(event.payload, dict) else ""

@@ -41,8 +41,7 @@ def reclaim(
 def archive_and_stop(board: Board, store: Store, task_id: str, actor: Actor) -> Archival:
     task = store.tasks.get(task_id)
     actor.check_may_change(task)
-    if task.status == Status.RUNNING:
-        _supervisor(board, store).adopt(task)
+    _supervisor(board, store).adopt(task)
     done = archive(store, task_id)
     ended = [task, *done.cancelled]
     if {worker.task_id for worker in store.workers.all()} & {task.id for task in ended}:
@@ -54,7 +53,7 @@ def archive_and_stop(board: Board, store: Store, task_id: str, actor: Actor) -> 
 def block_and_stop(board: Board, store: Store, task_id: str, reason: str, actor: Actor) -> None:
     """A worker that blocks its own task is left to wind down."""
     task = store.tasks.get(task_id)
-    has_worker = not actor.task_id and task.status == Status.RUNNING and _supervisor(board, store).adopt(task)
+    has_worker = not actor.task_id and _supervisor(board, store).adopt(task)
     block(store, task_id, reason, actor)
     if has_worker:
         with locked(board.tick_lock, wait=30):
@@ -65,8 +64,7 @@ def undo_and_stop(board: Board, store: Store, task_id: str, actor: Actor, *, for
     actor.check_is_person("undo a plan")
     with locked(board.tick_lock, wait=30):
         for task in [store.tasks.get(task_id), *store.parts.subtasks(task_id)] if force else ():
-            if task.status == Status.RUNNING:
-                _supervisor(board, store).adopt(task)
+            _supervisor(board, store).adopt(task)
         done = undo(store, task_id, actor.name, force=force)
         _end_workers(board, store, [store.tasks.get(task.id) for task in [done.card, *done.cancelled]], "undone")
         return done
@@ -80,8 +78,7 @@ def _supervisor(board: Board, store: Store) -> Supervisor:
 def _end_workers(board: Board, store: Store, tasks: Collection[Task], reason: str) -> None:
     supervisor, ids = _supervisor(board, store), {task.id for task in tasks}
     for task in tasks:
-        if task.status == Status.RUNNING:
-            supervisor.adopt(task)
+        supervisor.adopt(task)
     for worker in store.workers.all():
         if worker.task_id in ids:
             supervisor.stop(worker, BY_HAND + reason)

@@ -51,7 +51,9 @@ class Supervisor:
         return sum(map(self.watch, self.store.workers.all())) > 0
 
     def adopt(self, task: Task) -> bool:
-        """Whether a running task has a worker on record. A living one that Hermes started is put on it."""
+        """Whether a task is running with a worker on record. A living one that Hermes started is put on it."""
+        if task.status != Status.RUNNING:
+            return False
         store, pid = self.store, task.worker_pid
         if any(worker.run_id == task.current_run_id for worker in store.workers.all()):
             return True

@@ -102,8 +102,7 @@ class Dispatcher:
 
     @property
     def _failure_limit(self) -> int:
-        settings = self.config.kanban
-        return self._options.failure_limit or settings.failure_limit or settings.dispatch_failure_limit
+        return self._options.failure_limit or self.config.kanban.failures_allowed
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
         tick.stopping |= self.supervisor(board, tick.reports[board]).run(only_our_own=not start_work)

@@ -78,7 +78,7 @@ class Tools:
         """
         if not (summary or result or "").strip():
             raise InvalidInput("Give a summary or a result.")
-        metadata = (metadata or {}) | {"verdict": verdict} if verdict else metadata
+        metadata = completion.with_verdict(metadata, verdict)
         report = completion.Report(result, summary, metadata, created_cards or ())
         with self.board.write() as store:
             done = complete_checked(self.board, store, self._id(task_id), report, self.actor)

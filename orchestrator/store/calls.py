@@ -30,8 +30,7 @@ class Calls:
         )
 
     def update(self, call_id: int, **values: str | int | None) -> None:
-        assignments = ", ".join(f"{column} = ?" for column in values)
-        self._db.write(f"UPDATE triago_calls SET {assignments} WHERE id = ?", [*values.values(), call_id])
+        self._db.update("triago_calls", call_id, **values)
 
     def get(self, call_id: int) -> Call:
         return Call(*self._db.rows(f"{_SELECT} WHERE id = ?", [call_id])[0])

@@ -8,9 +8,11 @@ class Comments:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def add(self, task_id: str, author: str, body: str, *, is_note: bool = False) -> None:
+    def add(
+        self, task_id: str, author: str, body: str, *, is_note: bool = False, created_at: int | None = None
+    ) -> None:
         comment_id = self._db.insert_numbered(
-            "task_comments", task_id=task_id, author=author, body=body, created_at=self._db.now()
+            "task_comments", task_id=task_id, author=author, body=body, created_at=created_at or self._db.now()
         )
         if is_note:
             self._db.insert("triago_notes", comment_id=comment_id)

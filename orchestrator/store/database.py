@@ -51,6 +51,10 @@ class Database:
     def insert_numbered(self, table: str, **values: Any) -> int:
         return int(self.write(f"{_insertion(table, values)} RETURNING id", list(values.values()))[0][0])
 
+    def update(self, table: str, row_id: str | int | None, **changes: Any) -> None:
+        assignments = ", ".join(f"{column} = ?" for column in changes)
+        self.write(f"UPDATE {table} SET {assignments} WHERE id = ?", [*changes.values(), row_id])
+
     def upsert(self, table: str, key: str, **values: Any) -> None:
         changes = ", ".join(f"{column} = excluded.{column}" for column in values if column != key)
         self.write(f"{_insertion(table, values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", list(values.values()))

@@ -29,6 +29,3 @@ class Imports:
         """Links.add without its walk of the graph, for a caller that has ruled out cycles in this transaction."""
         sql = "INSERT INTO task_links (parent_id, child_id) VALUES (?, ?) ON CONFLICT DO NOTHING"
         self._db.write(sql, [prerequisite_id, waiter_id])
-
-    def comment(self, task_id: str, author: str, body: str, created_at: int) -> None:
-        self._db.insert("task_comments", task_id=task_id, author=author, body=body, created_at=created_at)

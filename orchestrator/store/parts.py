@@ -34,6 +34,9 @@ class Parts:
         others = [i for ids in listed for i in map(str, ids) if i not in known and self._recorded_root(i) is None]
         return [task for task_id in others for task in self._by_id(task_id)] + ours
 
+    def open_subtasks(self, root_id: str) -> list[Task]:
+        return [task for task in self.subtasks(root_id) if not task.closed]
+
     def descendants(self, root_id: str) -> list[Task]:
         """Its subtasks, theirs, and so on."""
         found = self.subtasks(root_id)

@@ -42,7 +42,7 @@ class Plans:
 
     def note_replaced(self, plan: StoredPlan, task: Task) -> None:
         before = {"title": task.title, "body": task.body, "assignee": task.assignee}
-        self._db.write("UPDATE triago_plans SET replaced = ? WHERE id = ?", [to_column(before), plan.id])
+        self._db.update("triago_plans", plan.id, replaced=to_column(before))
 
     def mark_undone(self, task_id: str) -> None:
         self._restate(task_id, "live", "undone")
@@ -62,7 +62,7 @@ class Plans:
             return False
         if state == "live":
             self._restate(plan.task_id, "live", "retired")
-        self._db.write("UPDATE triago_plans SET state = ? WHERE id = ?", [state, plan.id])
+        self._db.update("triago_plans", plan.id, state=state)
         return True
 
     def _restate(self, task_id: str, old: str, new: str) -> None:

@@ -45,8 +45,7 @@ class Runs:
     def update(self, run_id: int | None, **changes: Any) -> None:
         if "metadata" in changes:
             changes["metadata"] = to_column(changes["metadata"])
-        assignments = ", ".join(f"{column} = ?" for column in changes)
-        self._db.write(f"UPDATE task_runs SET {assignments} WHERE id = ?", [*changes.values(), run_id])
+        self._db.update("task_runs", run_id, **changes)
 
     def close(self, run_id: int | None, outcome: str, **report: Any) -> None:
         """`report` is any of summary, metadata and error."""

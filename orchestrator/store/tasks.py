@@ -144,8 +144,7 @@ class Tasks:
         return self._set(task, changes | {"status": destination(task, move)})
 
     def _set(self, task: Task, changes: dict[str, Any]) -> Task:
-        assignments = ", ".join(f"{column} = ?" for column in changes)
-        self._db.write(f"UPDATE tasks SET {assignments} WHERE id = ?", [*changes.values(), task.id])
+        self._db.update("tasks", task.id, **changes)
         return replace(task, **{name: value for name, value in changes.items() if name in _FIELDS})
 
     def tags(self, task_id: str) -> list[str]:

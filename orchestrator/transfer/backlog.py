@@ -88,7 +88,7 @@ class Backlog:
         )
         insert(store, task, [], item.tags, parents=waits_for, imported=report.format)
         for remark in item.comments():
-            store.imports.comment(task_id, remark.author, remark.text, remark.created_at or now)
+            store.comments.add(task_id, remark.author, remark.text, created_at=remark.created_at or now)
         if not item.closed and not self._options.plan:
             store.holds.add(task_id)
             store.events.add(task_id, "held", {"by": author})

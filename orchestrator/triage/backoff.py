@@ -17,8 +17,7 @@ def due(store: Store) -> Iterator[Task]:
     retries = (task for task in store.queue.set_back_triage() if _may_retry(store, task))
     for candidates in (store.queue.untried_triage(), retries):
         for task in candidates:
-            has_live_graph = any(not subtask.closed for subtask in store.parts.subtasks(task.id))
-            if not (has_live_graph or holder(store, task.id) or lease.is_taken(store, task.id)):
+            if not (store.parts.open_subtasks(task.id) or holder(store, task.id) or lease.is_taken(store, task.id)):
                 yield task
 
 

@@ -45,7 +45,7 @@ def plannable(store: Store, task_id: str) -> Task:
     task = store.tasks.get(task_id)
     if task.status != Status.TRIAGE:
         raise Conflict(f"task is not in triage (status='{task.status}')")
-    if unfinished := [subtask.id for subtask in store.parts.subtasks(task.id) if not subtask.closed]:
+    if unfinished := [subtask.id for subtask in store.parts.open_subtasks(task.id)]:
         raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
     return task
 

@@ -125,7 +125,7 @@ def propose_own(
     actor.check_is_person("write a plan")
     with store.transaction():
         earlier = waiting(store, task_id, revision) if revision else store.plans.in_state(task_id, "waiting")
-        has_graph = any(not task.closed for task in store.parts.subtasks(task_id))
+        has_graph = bool(store.parts.open_subtasks(task_id))
         verb = earlier.verb if earlier else "replan" if has_graph else "decompose"
         subject = read_subject(store, task_id, verb)
         plan = _checked(document, subject, home.roster.names(), settings.max_plan_tasks, is_replan=verb == "replan")
