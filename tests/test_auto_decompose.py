@@ -128,3 +128,12 @@ def test_a_card_is_found_behind_a_large_held_backlog(triago, board):
         assert list(store.queue.untried_triage()) == []
         triago.sql("INSERT INTO tasks (id, title, status, created_at) VALUES ('t_theirs', 'x', 'triage', 1)")
         assert [task.id for task in store.queue.untried_triage()] == ["t_theirs"]
+
+
+def test_an_answered_card_is_no_longer_called_parked(triago, model):
+    model.says({"rationale": "Unclear.", "tasks": [], "questions": ["Which format?"]})
+    card = triago.card()
+    triago("decompose", card, status=1)
+    assert "parked" in triago("diagnostics", status=None).out
+    triago("comment", card, "CSV")
+    assert "parked" not in triago("diagnostics", status=None).out

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
+from orchestrator.board.card import standing
 from orchestrator.board.holds import holder
 from orchestrator.domain import Event, Status, Task
 from orchestrator.store.store import Store
@@ -99,7 +100,7 @@ def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
 def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.status != Status.TRIAGE or holder(store, task.id) or store.plans.in_state(task.id, "waiting"):
         return
-    setback = store.setbacks.find(task.id)
+    setback = standing(store, task)
     if setback and setback.next_at is None:
         remedies = (f"triago edit {task.id} --body TEXT", f"triago retry {task.id}")
         yield Diagnostic(task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {setback.reason}", remedies)

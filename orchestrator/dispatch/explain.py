@@ -56,7 +56,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
         if is_taken(store, task.id):
             return "it is being planned"
     if store.setbacks.find(task.id):
-        from orchestrator.triage.backoff import standing
+        from orchestrator.board.card import standing
 
         setback = standing(store, task)
         if setback and setback.next_at is None:

@@ -7,6 +7,7 @@ from orchestrator import limits
 from orchestrator.board.archiving import archive
 from orchestrator.board.assignment import assign
 from orchestrator.board.blocking import unblock
+from orchestrator.board.card import cancelled_subtasks
 from orchestrator.board.editing import Edit, edit
 from orchestrator.board.readiness import settle
 from orchestrator.board.subtasks import dissolve, insert_subtask, subtask_of
@@ -17,7 +18,6 @@ from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
 from orchestrator.triage.backoff import await_answer
-from orchestrator.triage.card import cancelled_subtasks
 from orchestrator.triage.subject import Subject, unchanged
 from orchestrator.triage.wording import keep_persons_words
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from orchestrator.board.card import basis, read_card, standing
 from orchestrator.board.holds import holder
 from orchestrator.domain import Setback, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
-from orchestrator.triage.card import basis, read_card
 
 MAX_ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 60
@@ -29,12 +29,6 @@ def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | N
     if setback and setback.next_at is None and not setback.failures:
         return "with questions that wait for your answer"
     return "on hold (--include-held takes those too)" if not include_held and holder(store, task.id) else None
-
-
-def standing(store: Store, task: Task) -> Setback | None:
-    """The card's setback, unless its text has changed since."""
-    setback = store.setbacks.find(task.id)
-    return setback if setback and setback.basis == basis(read_card(store, task)) else None
 
 
 def _may_retry(store: Store, task: Task) -> bool:

@@ -10,6 +10,7 @@ from decomposer.replan import draft_replan
 from decomposer.routing import assigned, routable, route, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
+from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import holder
 from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain import StoredPlan
@@ -21,7 +22,6 @@ from orchestrator.store.store import Store
 from orchestrator.triage import allowance, lease, repository
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
-from orchestrator.triage.card import CardChanged
 from orchestrator.triage.duplicates import likely_duplicates
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
 from orchestrator.triage.preview import ask_for_preview, is_preview_wanted

@@ -12,6 +12,7 @@ from decomposer.replan import replan_schema
 from decomposer.routing import assigned
 from decomposer.schema import draft_schema, profile_name
 from orchestrator.board.actor import Actor
+from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import hold, release
 from orchestrator.config import KanbanSettings
 from orchestrator.domain import Status, StoredPlan
@@ -20,7 +21,6 @@ from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
-from orchestrator.triage.card import CardChanged
 from orchestrator.triage.outcome import Outcome, applied_outcome
 from orchestrator.triage.subject import Subject, read_subject
 from prompts.model import faults_in

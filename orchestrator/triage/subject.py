@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from decomposer.replan import Standing
+from orchestrator.board.card import CardChanged, basis, plannable, read_card
 from orchestrator.board.views import handoff
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from orchestrator.triage.card import CardChanged, basis, plannable, read_card
 from specifier.card import Card
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from orchestrator.board.views import handoff, originals
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Setback, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from specifier.card import Card, Prerequisite, Remark
@@ -39,6 +39,12 @@ def basis(card: Card) -> str:
     comments = [(comment.author, comment.body) for comment in card.comments]
     prerequisites = [(other.title, other.body) for other in card.prerequisites]
     return sha256(json.dumps([card.title, card.body, comments, prerequisites]).encode()).hexdigest()
+
+
+def standing(store: Store, task: Task) -> Setback | None:
+    """The card's setback, unless its text has changed since."""
+    setback = store.setbacks.find(task.id)
+    return setback if setback and setback.basis == basis(read_card(store, task)) else None
 
 
 def plannable(store: Store, task_id: str) -> Task:
