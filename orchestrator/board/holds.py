@@ -1,6 +1,9 @@
-"""Keeping a card from all automation."""
+"""Keeping a card from automation: until it is released, or while a person writes it."""
 
+from orchestrator.domain import Status
 from orchestrator.store.store import Store
+
+GRACE_SECONDS = 30
 
 
 def hold(store: Store, task_id: str, by: str) -> None:
@@ -13,6 +16,14 @@ def release(store: Store, task_id: str, by: str) -> None:
     with store.transaction():
         if store.holds.remove(store.tasks.get(task_id).id):
             store.events.add(task_id, "released", {"by": by})
+
+
+def grant_grace(store: Store, task_id: str) -> int | None:
+    """Start a triage card's grace again, and return its end. It lapses by itself, so a closed page holds nothing."""
+    with store.transaction():
+        if store.tasks.get(task_id).status == Status.TRIAGE:
+            store.graces.put(task_id, store.now() + GRACE_SECONDS)
+        return store.graces.end_of(task_id)
 
 
 def holder(store: Store, task_id: str) -> str | None:

@@ -64,6 +64,8 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
         if setback and setback.next_at and setback.next_at > store.now():
             when = time.strftime("%H:%M:%S", time.localtime(setback.next_at))
             return f"auto-decompose tries again at {when}, after: {setback.reason}"
+    if store.graces.end_of(task.id):
+        return f"automation leaves it for a moment to whoever is writing it. {by_hand}"
     if store.parts.open_subtasks(task.id):
         return "it is back in triage, but its plan still has unfinished subtasks"
     reason = automation.read(board.home).notice or no_dispatcher(board) or "it waits its turn for auto-decompose"

@@ -198,4 +198,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE triago_imports (task_id TEXT PRIMARY KEY, origin TEXT NOT NULL)",
         "CREATE INDEX triago_imports_origin ON triago_imports (origin)",
     ),
+    (
+        "CREATE INDEX triago_column ON tasks (status, priority DESC, created_at)",
+        "CREATE INDEX triago_finished ON tasks (status, completed_at)",
+        "CREATE INDEX triago_plans_waiting ON triago_plans (id) WHERE state = 'waiting'",
+        "CREATE TABLE triago_graces (task_id TEXT PRIMARY KEY, ends_at INTEGER NOT NULL)",
+    ),
 )

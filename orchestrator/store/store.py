@@ -10,6 +10,7 @@ from orchestrator.store.checks import Checks
 from orchestrator.store.comments import Comments
 from orchestrator.store.database import Database
 from orchestrator.store.events import Events
+from orchestrator.store.graces import Graces
 from orchestrator.store.holds import Holds
 from orchestrator.store.imports import Imports
 from orchestrator.store.leases import Leases
@@ -44,6 +45,7 @@ class Store:
         self.tasks = Tasks(db)
         self.checks = Checks(db)
         self.imports = Imports(db)
+        self.graces = Graces(db)
         self.holds = Holds(db)
         self.queue = Queue(db)
         self.setbacks = Setbacks(db)

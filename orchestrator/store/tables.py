@@ -10,7 +10,7 @@ from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
 
 VERSION = len(MIGRATIONS)
 # These describe one file, one machine or live processes.
-_LOCAL = {"triago_migrations", "triago_formats", "triago_leases", "triago_workers"}
+_LOCAL = {"triago_migrations", "triago_formats", "triago_graces", "triago_leases", "triago_workers"}
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
 TABLES = tuple(table for table in (*CORE_TABLES, *_OURS) if table not in _LOCAL)
 

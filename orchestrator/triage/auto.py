@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
@@ -88,7 +88,8 @@ class AutoDecomposer:
             def start(board: Board, task: Task) -> bool:
                 return self._start(planners[board], stores[board], task)
 
-            return self._take(state, endpoint, config, budget.calls_left, heads, queues, start)
+            launch = self._take(state, endpoint, config, budget.calls_left, heads, queues, start)
+        return replace(launch, again_at=launch.again_at or _next_retry(stores))
 
     def wait(self) -> None:
         for thread in self._threads:
@@ -219,4 +220,4 @@ def _next_retry(stores: Mapping[Board, Store]) -> float | None:
         for task in store.queue.set_back_triage()
         if (setback := store.setbacks.find(task.id)) and setback.next_at and setback.next_at > store.now()
     ]
-    return min(moments, default=None)
+    return min(filter(None, [*moments, *(store.graces.next_end() for store in stores.values())]), default=None)

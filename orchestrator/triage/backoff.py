@@ -17,7 +17,8 @@ def due(store: Store) -> Iterator[Task]:
     retries = (task for task in store.queue.set_back_triage() if _may_retry(store, task))
     for candidates in (store.queue.untried_triage(), retries):
         for task in candidates:
-            if not (store.parts.open_subtasks(task.id) or holder(store, task.id) or lease.is_taken(store, task.id)):
+            is_kept = holder(store, task.id) or store.graces.end_of(task.id) or lease.is_taken(store, task.id)
+            if not (is_kept or store.parts.open_subtasks(task.id)):
                 yield task
 
 
