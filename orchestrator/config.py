@@ -57,6 +57,7 @@ class KanbanSettings(_Section):
     orchestrator_profile: str = ""
     default_assignee: str = ""
     max_plan_tasks: int = Field(default=12, ge=1, le=1000)
+    dispatch_in_gateway: bool = True
     auto_decompose: bool = True
     auto_decompose_per_tick: int = Field(default=3, ge=0)
     auto_promote_children: bool = True
@@ -90,10 +91,22 @@ class _Auxiliary(_Section):
     profile_describer: ModelSettings = ModelSettings()
 
 
+class PageSettings(_Section):
+    default_tenant: str = ""
+    lane_by_profile: bool = True
+    include_archived_by_default: bool = False
+    render_markdown: bool = True
+
+
+class _Dashboard(_Section):
+    kanban: PageSettings = PageSettings()
+
+
 class ConfigFile(_Section):
     model: ModelSettings = ModelSettings()
     auxiliary: _Auxiliary = _Auxiliary()
     kanban: KanbanSettings = KanbanSettings()
+    dashboard: _Dashboard = _Dashboard()
 
     def slot(self, slot: Slot) -> ModelSettings:
         settings: ModelSettings = getattr(self.auxiliary, slot)
@@ -107,10 +120,15 @@ class Config:
 
     @cached_property
     def kanban(self) -> KanbanSettings:
-        merged: dict[str, Any] = {}
-        for file in reversed(self.files):
-            merged |= file.kanban.model_dump(exclude_unset=True)
-        return KanbanSettings(**merged)
+        return KanbanSettings(**_merged([file.kanban for file in self.files]))
+
+    @property
+    def page(self) -> PageSettings:
+        return PageSettings(**_merged([file.dashboard.kanban for file in self.files]))
+
+
+def _merged(sections: list[_Section]) -> dict[str, Any]:
+    return {k: v for section in reversed(sections) for k, v in section.model_dump(exclude_unset=True).items()}
 
 
 def config_paths(home: Home) -> list[Path]:

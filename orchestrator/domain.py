@@ -51,6 +51,10 @@ class Task:
     last_heartbeat_at: int | None = None
     consecutive_failures: int = 0
     last_failure_error: str | None = None
+    goal_mode: int = 0
+    goal_max_turns: int | None = None
+    block_kind: str | None = None
+    block_recurrences: int = 0
 
     @property
     def closed(self) -> bool:
@@ -73,6 +77,7 @@ class Comment:
     created_at: int
     # Triago's own bookkeeping, which is no part of what the card asks for.
     is_note: bool
+    id: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -203,3 +203,12 @@ def daemon(triago, crew):
     for process in started:
         process.terminate()
         assert process.communicate(timeout=30)[1] == ""
+
+
+@pytest.fixture
+def api():
+    """The dashboard's server, in this process."""
+    from tests.support.web import running_api
+
+    with running_api() as client:
+        yield client

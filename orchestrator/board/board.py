@@ -1,5 +1,6 @@
 """A board in a home, not yet opened."""
 
+import os
 import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
 from orchestrator.store.store import Store, reading, writing
+from orchestrator.store.watch import Watch
 
 
 @dataclass(frozen=True)
@@ -45,21 +47,38 @@ class Board:
     def log(self, task_id: str) -> Path:
         return self.home.board_folder(self.slug) / "logs" / f"{folder_name(task_id)}.log"
 
+    def read_log(self, task_id: str, tail: int | None) -> tuple[str, int] | None:
+        """The log, or its last bytes, and its whole size. None if no worker has run."""
+        try:
+            with self.log(task_id).open("rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(0 if tail is None else max(0, size - tail))
+                return file.read().decode(errors="replace"), size
+        except FileNotFoundError:
+            return None
+
     def run_folder(self, task_id: str, run_id: int) -> Path:
         """Holds a run's brief and exit status while its worker lives."""
         return self.home.board_folder(self.slug) / "runs" / f"{folder_name(task_id)}-{run_id}"
+
+    @property
+    def house_rule_files(self) -> list[Path]:
+        return [folder / "HOUSE_RULES.md" for folder in (self.home.root, self.home.board_folder(self.slug))]
 
     def house_rules(self) -> str:
         """The home's rules, then this board's."""
         from profiles.yaml_file import read_text
 
-        texts = [read_text(folder / "HOUSE_RULES.md") for folder in (self.home.root, self.home.board_folder(self.slug))]
+        texts = list(map(read_text, self.house_rule_files))
         for text in texts:
             check_text("HOUSE_RULES.md", text)
         return "\n\n".join(filter(None, map(str.strip, texts)))
 
     def read(self) -> AbstractContextManager[Store]:
         return reading(self.path)
+
+    def watch(self) -> Watch:
+        return Watch(self.path)
 
     def write(self) -> AbstractContextManager[Store]:
         if not self.path.exists():

@@ -63,5 +63,21 @@ def details(board: Board) -> dict[str, Any]:
     return {"slug": board.slug} | blank | {"created_at": None, "archived": False} | stored | {"slug": board.slug}
 
 
+def own_rules(board: Board) -> str:
+    from profiles.yaml_file import read_text
+
+    return read_text(board.house_rule_files[-1])
+
+
+def set_own_rules(board: Board, text: str) -> None:
+    from profiles.yaml_file import replace_text
+
+    limits.check_text("text of the rules", text)
+    board.home.ensure()
+    path = board.house_rule_files[-1]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_text(path.resolve(), text)
+
+
 def _details_file(board: Board) -> Path:
     return board.home.board_folder(DEFAULT_BOARD) / "boards" / board.slug / "board.json"

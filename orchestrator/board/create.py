@@ -31,6 +31,9 @@ class NewTask:
     tags: Sequence[str] = ()
     created_by: str = "user"
     hold: bool = False
+    # For a Hermes worker.
+    goal_mode: bool = False
+    goal_max_turns: int | None = None
     # A shell command. Only a person may give one, which create_as sees to.
     check: str = ""
 
@@ -56,6 +59,8 @@ def create(store: Store, new: NewTask) -> Task:
             idempotency_key=new.idempotency_key,
             max_runtime_seconds=new.max_runtime_seconds,
             max_retries=new.max_retries,
+            goal_mode=int(new.goal_mode),
+            goal_max_turns=new.goal_max_turns,
             skills=tuple(dict.fromkeys(new.skills)),
             created_by=new.created_by,
             created_at=store.now(),
@@ -107,6 +112,7 @@ def check(new: NewTask) -> None:
     limits.check_number("priority", new.priority, -limits.MAX_NUMBER)
     limits.check_number("run-time limit in seconds", new.max_runtime_seconds, 1)
     limits.check_number("number of tries", new.max_retries, 1)
+    limits.check_number("number of turns", new.goal_max_turns, 1)
 
 
 def _workspace(written: str, branch: str | None) -> tuple[str, str | None]:

@@ -1,6 +1,6 @@
 """Read-only rules that find tasks in trouble, each with a stable code and its remedies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
@@ -20,12 +20,28 @@ _GATED, _PHANTOM = "completion_blocked_hallucination", "suspected_hallucinated_r
 
 
 @dataclass(frozen=True)
+class Remedy:
+    """A verb of the command line, which a page offers as a button. With no verb it is advice."""
+
+    verb: str
+    subjects: tuple[str, ...]
+    rest: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.verb and "triago", self.verb, *self.subjects, self.rest]))
+
+
+def _do(verb: str, task: Task, rest: str = "") -> Remedy:
+    return Remedy(verb, (task.id,), rest)
+
+
+@dataclass(frozen=True)
 class Diagnostic:
     task_id: str
     kind: str
     severity: Severity
     message: str
-    remedies: tuple[str, ...]
+    remedies: tuple[Remedy, ...]
 
 
 def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
@@ -35,6 +51,10 @@ def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
     else:
         flagged = set(store.events.tasks_with(_PHANTOM))
         tasks = [task for task in store.tasks.matching(TaskFilter()) if not task.closed or task.id in flagged]
+    return diagnose_each(store, tasks)
+
+
+def diagnose_each(store: Store, tasks: Iterable[Task]) -> list[Diagnostic]:
     found = [diagnostic for task in tasks for rule in _RULES for diagnostic in rule(store, task)]
     return sorted(found, key=lambda diagnostic: -SEVERITIES.index(diagnostic.severity))
 
@@ -47,7 +67,7 @@ def _hallucinated_cards(store: Store, task: Task) -> Iterator[Diagnostic]:
     event = store.events.latest(task.id, _GATED, "completed")
     if event and event.kind == _GATED and not task.closed:
         message = f"its worker claimed to have created {_listed(event, 'phantom_cards')}, so completion was refused"
-        remedies = (f"triago log {task.id}", f"triago reassign {task.id} PROFILE --reclaim")
+        remedies = (_do("log", task), _do("reassign", task, "PROFILE --reclaim"))
         yield Diagnostic(task.id, "hallucinated_cards", "error", message, remedies)
 
 
@@ -55,7 +75,7 @@ def _prose_phantom_refs(store: Store, task: Task) -> Iterator[Diagnostic]:
     event = store.events.latest(task.id, _PHANTOM, "completed", "edited")
     if event and event.kind == _PHANTOM:
         message = f"its summary names {_listed(event, 'phantom_refs')}, which is not on this board"
-        yield Diagnostic(task.id, "prose_phantom_refs", "warning", message, (f"triago edit {task.id} --summary TEXT",))
+        yield Diagnostic(task.id, "prose_phantom_refs", "warning", message, (_do("edit", task, "--summary TEXT"),))
 
 
 def _repeated_failures(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -63,12 +83,10 @@ def _repeated_failures(store: Store, task: Task) -> Iterator[Diagnostic]:
         return
     outcome = next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None)
     first = {
-        "spawn_failed": f"triago profile show {task.assignee}",
-        "timed_out": "split the work, or create it again with a longer --max-runtime",
-    }.get(outcome or "", f"triago log {task.id}")
-    then = (
-        f"triago unblock {task.id}" if task.status == Status.BLOCKED else f"triago reassign {task.id} PROFILE --reclaim"
-    )
+        "spawn_failed": Remedy("profile show", (str(task.assignee),)),
+        "timed_out": Remedy("", (), "split the work, or create it again with a longer --max-runtime"),
+    }.get(outcome or "", _do("log", task))
+    then = _do("unblock", task) if task.status == Status.BLOCKED else _do("reassign", task, "PROFILE --reclaim")
     message = f"it failed {task.consecutive_failures} times in a row, last as {outcome}: {task.last_failure_error}"
     yield Diagnostic(
         task.id, "repeated_failures", _graded(task.consecutive_failures, _FAILURES), message, (first, then)
@@ -80,7 +98,7 @@ def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
     crashes = len(list(takewhile(lambda outcome: outcome == "crashed", outcomes)))
     if crashes >= _CRASHES and not task.closed:
         message = f"its worker starts, but crashed {crashes} times in a row"
-        yield Diagnostic(task.id, "repeated_crashes", _graded(crashes, _CRASHES), message, (f"triago log {task.id}",))
+        yield Diagnostic(task.id, "repeated_crashes", _graded(crashes, _CRASHES), message, (_do("log", task),))
 
 
 def _graded(count: int, threshold: int) -> Severity:
@@ -93,7 +111,7 @@ def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
     event = store.events.latest(task.id, "blocked", "gave_up", "commented")
     if (event is None or event.kind != "commented") and (age := store.now() - (event or task).created_at) > _DAY:
         message = f"it has been blocked for {age // 3600} hours, and nobody has commented"
-        remedies = (f"triago unblock {task.id} --reason TEXT", f"triago archive {task.id}")
+        remedies = (_do("unblock", task, "--reason TEXT"), _do("archive", task))
         yield Diagnostic(task.id, "stuck_in_blocked", "warning", message, remedies)
 
 
@@ -102,10 +120,10 @@ def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
         return
     setback = standing(store, task)
     if setback and setback.next_at is None:
-        remedies = (f"triago edit {task.id} --body TEXT", f"triago retry {task.id}")
+        remedies = (_do("edit", task, "--body TEXT"), _do("retry", task))
         yield Diagnostic(task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {setback.reason}", remedies)
     elif (age := store.now() - task.created_at) > _DAY:
-        remedies = (f"triago decompose {task.id}", f"triago hold {task.id}")
+        remedies = (_do("decompose", task), _do("hold", task))
         yield Diagnostic(
             task.id, "stuck_in_triage", "warning", f"it has waited {age // 3600} hours for a plan", remedies
         )
@@ -121,7 +139,7 @@ def _stuck_subtask(store: Store, task: Task) -> Iterator[Diagnostic]:
                 "subtask_gave_up",
                 "error",
                 message,
-                (f"triago replan {task.id}", f"triago unblock {subtask.id}"),
+                (_do("replan", task), _do("unblock", subtask)),
             )
 
 
@@ -129,7 +147,7 @@ def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
     for other in store.links.prerequisites(task.id) if not task.closed else ():
         if other.closed and not other.finished:
             message = f"it waits for {other.title} ({other.id}), which was archived unfinished"
-            remedies = (f"triago unlink {other.id} {task.id}", f"triago archive {task.id}")
+            remedies = (Remedy("unlink", (other.id, task.id)), _do("archive", task))
             yield Diagnostic(task.id, "stranded_dependant", "error", message, remedies)
 
 

@@ -32,7 +32,7 @@ class Edit:
 
 def edit(store: Store, task_id: str, change: Edit, actor: Actor = PERSON) -> list[str]:
     """Return the names of the fields that changed."""
-    _check(change)
+    check_edit(change)
     if change.check is not None or change.status:
         actor.check_is_person("set a check or a status")
     with store.transaction():
@@ -66,7 +66,7 @@ def restate(store: Store, task: Task, move: Move) -> None:
         settle(store, affected)
 
 
-def _check(change: Edit) -> None:
+def check_edit(change: Edit) -> None:
     if change.title is not None:
         limits.check_title(change.title.strip())
     for name in ("body", "result", "summary", "check"):

@@ -41,6 +41,11 @@ def graph_of(store: Store, task_id: str) -> Graph:
         nodes = [
             Node(task["key"], task["title"], task["assignee"], "proposed", tuple(task["needs"])) for task in planned
         ]
+    return leading_to(root, nodes)
+
+
+def leading_to(root: Task, parts: list[Node]) -> Graph:
+    nodes = list(parts)
     needed = {need for node in nodes for need in node.needs}
     nodes.append(_node(root, [node.id for node in nodes if node.id not in needed]))
     try:

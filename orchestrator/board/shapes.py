@@ -6,6 +6,8 @@ from typing import Any
 
 from orchestrator.board.views import Detail
 from orchestrator.domain import StoredPlan, Task
+from orchestrator.home import Home
+from profiles.profile import DEFAULT, Profile, ProfileError
 
 _TASK_KEYS = (
     *("id", "title", "body", "assignee", "status", "priority", "tenant", "workspace_kind", "workspace_path"),
@@ -46,3 +48,42 @@ def plan_json(stored: StoredPlan) -> dict[str, Any]:
     names = ("revision", "verb", "state", "model", "author", "created_at", "waits_because")
     replaced = {"replaced": json.loads(stored.replaced) if stored.replaced else None}
     return {name: getattr(stored, name) for name in names} | replaced | dict(json.loads(stored.content))
+
+
+def row_json(task: Task, latest_summary: str | None, now: int) -> dict[str, Any]:
+    """A task as Hermes's REST routes give it: every column."""
+    began = task.started_at or task.created_at
+    spans = {
+        "created_age_seconds": (task.created_at, now),
+        "started_age_seconds": (task.started_at, now),
+        "time_to_complete_seconds": (began, task.completed_at),
+    }
+    # Another program may have written a time as text.
+    age = {name: b - a if isinstance(a, int) and isinstance(b, int) else None for name, (a, b) in spans.items()}
+    columns = {name: getattr(task, name) for name in task.__dataclass_fields__}
+    return columns | {"goal_mode": bool(task.goal_mode), "latest_summary": latest_summary, "age": age}
+
+
+def profile_json(home: Home, profile: Profile) -> dict[str, Any]:
+    from profiles.traits import model_of, skills_of
+
+    folder = home.roster.folder(profile.name)
+    problem = profile.problem
+    try:
+        provider, model = model_of(folder)
+    except ProfileError as error:
+        provider, model, problem = "", "", problem or str(error)
+    return {
+        "name": profile.name,
+        "is_default": profile.name == DEFAULT,
+        "model": model or None,
+        "provider": provider or None,
+        "description": profile.description,
+        "description_auto": profile.description_auto,
+        "skill_count": len(skills_of(folder)),
+        "routable": profile.routable,
+        "agent": profile.agent or None,
+        "command": profile.command or None,
+        "path": str(folder),
+        "problem": problem or None,
+    }

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import threading
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -95,20 +96,29 @@ def _dispatch(args: argparse.Namespace) -> int:
     return 1 if tick.broken else 0
 
 
-def _daemon(args: argparse.Namespace) -> None:
+def stop_on_signal() -> threading.Event:
     import signal
-    import threading
+
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def _daemon(args: argparse.Namespace) -> None:
+    keep_dispatching(args, stop_on_signal())
+
+
+def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
     from contextlib import ExitStack, suppress
 
     from orchestrator.dispatch.daemon import run_daemon
     from orchestrator.dispatch.tick import Options
     from orchestrator.home import Home
 
-    home, stop = Home.locate(), threading.Event()
+    home = Home.locate()
     is_pinned = args.board or home.environ.get("HERMES_KANBAN_DB") or home.environ.get("HERMES_KANBAN_BOARD")
     options = Options(board_of(args) if is_pinned else None, most=args.max, failure_limit=args.failure_limit)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
     standing: set[str] = set()
 
     def log(line: str) -> None:

@@ -62,7 +62,7 @@ def _diagnostics(args: argparse.Namespace) -> None:
             (one, store.tasks.get(one.task_id).title) for one in diagnose(store, args.task) if one.severity in wanted
         ]
     if args.json:
-        say_json([asdict(one) | {"title": title} for one, title in found])
+        say_json([asdict(one) | {"remedies": list(map(str, one.remedies)), "title": title} for one, title in found])
         return
     for one, title in found:
         say(f"{one.severity}  {one.kind}  {one_line(title)} ({one.task_id})\n  {one_line(one.message)}")

@@ -45,28 +45,9 @@ def register(verbs: Verbs) -> None:
 
 
 def _json(args: argparse.Namespace, profile: Profile) -> dict[str, Any]:
-    from profiles.traits import model_of, skills_of
+    from orchestrator.board.shapes import profile_json
 
-    folder = board_of(args).home.roster.folder(profile.name)
-    problem = profile.problem
-    try:
-        provider, model = model_of(folder)
-    except ProfileError as error:
-        provider, model, problem = "", "", problem or str(error)
-    return {
-        "name": profile.name,
-        "is_default": profile.name == DEFAULT,
-        "model": model or None,
-        "provider": provider or None,
-        "description": profile.description,
-        "description_auto": profile.description_auto,
-        "skill_count": len(skills_of(folder)),
-        "routable": profile.routable,
-        "agent": profile.agent or None,
-        "command": profile.command or None,
-        "path": str(folder),
-        "problem": problem or None,
-    }
+    return profile_json(board_of(args).home, profile)
 
 
 def _report(args: argparse.Namespace, profile: Profile, line: str) -> None:

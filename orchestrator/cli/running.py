@@ -143,14 +143,10 @@ def _unblock(args: argparse.Namespace) -> int:
 
 
 def _retry(args: argparse.Namespace) -> int:
-    from orchestrator.board.blocking import retry
-    from orchestrator.triage import automation
+    from orchestrator.triage.retrying import retry_now
 
     def change(store: "Store", task_id: str) -> Told:
-        task = retry(store, task_id, actor())
-        if task.status == "triage":
-            with automation.changing(board_of(args).home) as state:
-                state.resume()
+        task = retry_now(board_of(args).home, store, task_id, actor())
         return [f"{task.id} will be tried again ({task.status})"], {"status": task.status}
 
     return change_each(args, args.ids, change)

@@ -31,18 +31,16 @@ def _money(amount: float | None, unpriced: int = 0) -> str:
 def _cost(args: argparse.Namespace) -> None:
     from orchestrator import config
     from orchestrator.board.boards import all_boards
-    from orchestrator.triage import allowance
-    from orchestrator.triage.cost import cost_report
+    from orchestrator.triage.cost import cost_report, today_json
 
     board, now = board_of(args), time.time()
     report = cost_report(
         all_boards(board.home) if args.all_boards else [board], int(now - args.days * 86400) if args.days else 0
     )
     settings = config.load(board.home).kanban
-    today = allowance.today(board.home, settings, now)
+    today = today_json(board.home, settings)
     if args.json:
-        limits = {"daily_auto_calls": settings.daily_auto_calls, "daily_spend_usd": settings.daily_spend_usd}
-        say_json(report | {"today": asdict(today) | limits})
+        say_json(report | {"today": today})
         return
 
     def row(name: str, sums: dict[str, Any], remark: str = "") -> list[str]:
@@ -59,14 +57,15 @@ def _cost(args: argparse.Namespace) -> None:
     say(table([*rows, *(line for section in sections if section for line in [[""] * 6, *section])]))
     if len(cards) > _DEAREST_CARDS:
         say(f"and {len(cards) - _DEAREST_CARDS:,} cheaper cards, which --json lists")
-    used = f"{today.automatic_calls} of {settings.daily_auto_calls} automatic calls"
-    say(f"\nToday, over all boards: {used}, and {_money(today.spent_usd)} of ${settings.daily_spend_usd:g}.")
-    if today.problem:
-        say(f"Automation is paused: {today.problem}.")
+    used = f"{today['automatic_calls']} of {settings.daily_auto_calls} automatic calls"
+    say(f"\nToday, over all boards: {used}, and {_money(today['spent_usd'])} of ${settings.daily_spend_usd:g}.")
+    if today["problem"]:
+        say(f"Automation is paused: {today['problem']}.")
 
 
 def _calls(args: argparse.Namespace) -> None:
     from orchestrator.cli.plan_view import spent
+    from orchestrator.triage.cost import call_json
 
     board = board_of(args)
     with board.read() as store:
@@ -76,15 +75,14 @@ def _calls(args: argparse.Namespace) -> None:
             calls = [call for call in store.calls.since(0) if call.profile == profile]
         else:
             calls = store.calls.of(store.tasks.get(args.id).id)
-        transcripts = {call.id: store.calls.transcript(call.id) for call in calls if args.id}
+        told = [call_json(store, call) if args.id else asdict(call) for call in calls]
     if args.json:
-        texts = {call_id: {"request": request, "reply": reply} for call_id, (request, reply) in transcripts.items()}
-        say_json([asdict(call) | texts.get(call.id, {}) for call in calls])
+        say_json(told)
         return
     heading = ["WHEN", "FOR", "PURPOSE", "MODEL", "IN", "OUT", "OUTCOME"]
     say(f"{table([heading, *map(_row, calls)])}\n\n{spent(calls)}." if calls else "No calls.")
-    for number, (request, reply) in enumerate(transcripts.values(), 1):
-        for role, content in [*((message["role"], message["content"]) for message in request), ("reply", reply)]:
+    for number, call in enumerate(told if args.id else (), 1):
+        for role, content in [*((one["role"], one["content"]) for one in call["request"]), ("reply", call["reply"])]:
             say(f"\n--- call {number}, {role} ---\n{'(none)' if content is None else content}")
 
 

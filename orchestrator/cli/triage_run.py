@@ -1,8 +1,6 @@
 """Runs the planner on some cards with progress, and prints what became of each."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from orchestrator.board.board import Board
@@ -31,7 +29,7 @@ def run_planner(
     shown: list[StoredPlan] | None = None,
 ) -> int:
     by_worker = bool(actor().task_id)
-    with _reserved(board, [] if sweep or by_worker else ids, lease.overrides_automation(verb, preview)):
+    with lease.reserved(board, [] if sweep or by_worker else ids, lease.overrides_automation(verb, preview)):
         from orchestrator import config
         from orchestrator.triage import allowance
         from orchestrator.triage.models import connect, side_by_side
@@ -61,21 +59,6 @@ def run_planner(
         if calls := [call for outcome in outcomes for call in outcome.calls]:
             say(f"{spent(calls)}.")
     return 1 if failed else 0
-
-
-@contextmanager
-def _reserved(board: Board, ids: list[str], overriding: bool) -> Iterator[None]:
-    """Importing an SDK takes long enough for a daemon to take the card, or to finish a call that we override."""
-    with board.write() as store:
-        with store.transaction():
-            for task_id in ids:
-                lease.reserve(store, task_id, automatic=False, overriding=overriding)
-        try:
-            yield
-        finally:
-            with store.transaction():
-                for task_id in ids:
-                    store.leases.release(task_id, lease.reservation(automatic=False))
 
 
 def refuse(board: Board, verb: Verb, ids: list[str], reason: str, args: argparse.Namespace) -> int:

@@ -88,13 +88,8 @@ def _print(args: argparse.Namespace, event: "Event", task: "Task | None") -> Non
 def _log(args: argparse.Namespace) -> None:
     board = board_of(args)
     with board.read() as store:
-        path = board.log(store.tasks.get(args.id).id)
-    text = ""
-    if path.exists():
-        with path.open("rb") as file:
-            file.seek(0 if args.tail is None else max(0, path.stat().st_size - args.tail))
-            text = file.read().decode(errors="replace")
+        log = board.read_log(store.tasks.get(args.id).id, args.tail)
     if args.json:
-        say_json({"task_id": args.id, "path": str(path), "log": text})
+        say_json({"task_id": args.id, "path": str(board.log(args.id)), "log": log[0] if log else ""})
     else:
-        say(text.removesuffix("\n") if path.exists() else "No worker has run this task.")
+        say(log[0].removesuffix("\n") if log else "No worker has run this task.")

@@ -42,6 +42,8 @@ def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
         "HERMES_KANBAN_WORKSPACE": workspace,
         "HERMES_KANBAN_WORKSPACES_ROOT": board.workspaces,
         "HERMES_KANBAN_BRANCH": task.branch_name,
+        "HERMES_KANBAN_GOAL_MODE": task.goal_mode,
+        "HERMES_KANBAN_GOAL_MAX_TURNS": task.goal_mode and task.goal_max_turns,
         "HERMES_TENANT": task.tenant,
         "TERMINAL_CWD": workspace,
         "PWD": workspace,

@@ -19,11 +19,14 @@ class Comments:
 
     def of(self, task_id: str) -> list[Comment]:
         rows = self._db.rows(
-            """SELECT author, CAST(body AS TEXT), created_at, comment_id FROM task_comments
+            """SELECT author, CAST(body AS TEXT), created_at, comment_id, id FROM task_comments
                LEFT JOIN triago_notes ON comment_id = id WHERE task_id = ? ORDER BY id""",
             [task_id],
         )
-        return [Comment(author, body, created_at, note is not None) for author, body, created_at, note in rows]
+        return [Comment(author, body, at, note is not None, number) for author, body, at, note, number in rows]
+
+    def count(self, task_id: str) -> int:
+        return int(self._db.value("SELECT COUNT(*) FROM task_comments WHERE task_id = ?", [task_id]))
 
     def without_notes(self, task_id: str) -> list[Comment]:
         return [comment for comment in self.of(task_id) if not comment.is_note]

@@ -25,6 +25,7 @@ class Database:
         with self._explained():
             self._connection = apsw.Connection(str(path or ":memory:"))
         self._connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+        self._connection.create_scalar_function("has_words", _has_words, 2, deterministic=True)
 
     def close(self) -> None:
         self._connection.close()
@@ -139,3 +140,9 @@ class Database:
 
 def _insertion(table: str, values: dict[str, Any]) -> str:
     return f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+
+
+def _has_words(*values: Any) -> bool:
+    """SQLite itself folds the case of ASCII letters only."""
+    text, words = str(values[0]).casefold(), values[1].split()
+    return all(word in text for word in words)

@@ -6,6 +6,8 @@ from orchestrator.domain import Event
 from orchestrator.store.codec import from_column, to_column
 from orchestrator.store.database import Database
 
+BATCH = 1000
+
 
 class Events:
     def __init__(self, db: Database) -> None:
@@ -30,7 +32,12 @@ class Events:
         return next(iter(self._select(f"WHERE task_id = ? {among} ORDER BY id DESC LIMIT 1", [task_id, *kinds])), None)
 
     def after(self, event_id: int) -> list[Event]:
-        return self._select("WHERE id > ? ORDER BY id LIMIT 1000", [event_id])
+        return self._select("WHERE id > ? ORDER BY id LIMIT ?", [event_id, BATCH])
+
+    def recent(self, among: int, *kinds: str) -> list[Event]:
+        """Those of these kinds among the newest, since no index finds a kind."""
+        clauses = f"WHERE id > ? AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id DESC"
+        return self._select(clauses, [self.last_id() - among, *kinds])
 
     def last_id(self) -> int:
         return int(self._db.value("SELECT MAX(id) FROM task_events") or 0)

@@ -56,6 +56,12 @@ class Plans:
         rows = self._db.rows(f"{_SELECT} WHERE task_id = ? AND state = ? ORDER BY id DESC LIMIT 1", [task_id, state])
         return StoredPlan(*rows[0]) if rows else None
 
+    def waiting(self, most: int) -> list[StoredPlan]:
+        """Open cards' proposals, newest first."""
+        is_open = "EXISTS (SELECT 1 FROM tasks WHERE id = p.task_id AND status NOT IN ('done', 'archived'))"
+        rows = self._db.rows(f"{_SELECT} WHERE state = 'waiting' AND {is_open} ORDER BY id DESC LIMIT ?", [most])
+        return [StoredPlan(*row) for row in rows]
+
     def settle(self, plan: StoredPlan, state: str) -> bool:
         """Move a pending plan on. False if it is no longer pending, so that it applies only once."""
         if self.get(plan.id).state not in PENDING:

@@ -17,6 +17,11 @@ class Runs:
     def of(self, task_id: str) -> list[Run]:
         return self._select("WHERE task_id = ? ORDER BY id", task_id)
 
+    def latest_summary(self, task_id: str) -> str | None:
+        sql = "SELECT summary FROM task_runs WHERE task_id = ? AND summary <> '' ORDER BY id DESC LIMIT 1"
+        summary: str | None = self._db.value(sql, [task_id])
+        return summary
+
     def find(self, run_id: int | None) -> Run | None:
         return next(iter(self._select("WHERE id = ?", run_id)), None)
 

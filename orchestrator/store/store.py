@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.store.calls import Calls
 from orchestrator.store.checks import Checks
+from orchestrator.store.columns import Columns
 from orchestrator.store.comments import Comments
 from orchestrator.store.database import Database
 from orchestrator.store.events import Events
@@ -35,6 +36,7 @@ class Store:
         self.transaction = db.transaction
         self.snapshot = db.snapshot
         self.calls = Calls(db)
+        self.columns = Columns(db)
         self.comments = Comments(db)
         self.events = Events(db)
         self.leases = Leases(db)

@@ -9,14 +9,17 @@ from orchestrator.domain import Status, Task
 from orchestrator.errors import UnknownTask
 from orchestrator.store.codec import from_column, to_column
 from orchestrator.store.database import Database
+from orchestrator.store.schema import CORE_TABLES
 from orchestrator.transitions import Move, destination
 
 _FIELDS = [field.name for field in fields(Task)]
 _SKILLS = _FIELDS.index("skills")
 # Another program may leave a NULL, or store text as a BLOB.
 _READ_AS = {
-    "priority": "COALESCE(t.priority, 0)",
-    "consecutive_failures": "COALESCE(t.consecutive_failures, 0)",
+    **{
+        name: f"COALESCE(t.{name}, 0)"
+        for name in ("priority", "consecutive_failures", "goal_mode", "block_recurrences")
+    },
     "workspace_kind": "COALESCE(t.workspace_kind, 'scratch')",
     **{name: f"CAST(t.{name} AS TEXT)" for name in ("title", "body", "result")},
 }
@@ -24,6 +27,8 @@ _SELECTED = ", ".join(_READ_AS.get(name, f"t.{name}") for name in _FIELDS)
 # Tasks made in the same second keep the order in which they were made.
 OLDEST_FIRST = "t.created_at, t.rowid"
 DISPATCH_ORDER = f"COALESCE(t.priority, 0) DESC, {OLDEST_FIRST}"
+_SEARCHED = """t.id || ' ' || t.title || ' ' || COALESCE(t.body, '') || ' ' ||
+    COALESCE((SELECT STRING_AGG(tag, ' ') FROM triago_tags WHERE task_id = t.id), '')"""
 _COLUMN_NUMBERS = " ".join(f"WHEN '{status}' THEN {number}" for number, status in enumerate(Status))
 _ORDERS = {
     "priority": DISPATCH_ORDER,
@@ -49,6 +54,17 @@ class TaskFilter:
     search: str = ""
     sort: str = "priority"
     limit: int | None = None
+
+    def where(self) -> tuple[str, list[Any]]:
+        """A condition on `tasks t`, and its values."""
+        equal = {"status": self.status, "assignee": self.assignee, "tenant": self.tenant}
+        conditions = [(f"t.{column} = ?", value) for column, value in equal.items() if value is not None]
+        conditions += [("t.id IN (SELECT task_id FROM triago_tags WHERE tag = ?)", tag) for tag in self.tags]
+        if self.status is None and not self.include_archived:
+            conditions.append(("t.status <> ?", Status.ARCHIVED))
+        if self.search.strip():
+            conditions.append((f"has_words({_SEARCHED}, ?)", self.search.casefold()))
+        return " AND ".join(condition for condition, _ in conditions) or "TRUE", [value for _, value in conditions]
 
 
 def select_tasks(db: Database, clauses: str, values: Sequence[Any]) -> list[Task]:
@@ -81,23 +97,9 @@ class Tasks:
         return next(iter(select_tasks(self._db, clauses, [key])), None)
 
     def matching(self, wanted: TaskFilter) -> list[Task]:
-        equal = {"status": wanted.status, "assignee": wanted.assignee, "tenant": wanted.tenant}
-        conditions = [(f"t.{column} = ?", value) for column, value in equal.items() if value is not None]
-        conditions += [("t.id IN (SELECT task_id FROM triago_tags WHERE tag = ?)", tag) for tag in wanted.tags]
-        if wanted.status is None and not wanted.include_archived:
-            conditions.append(("t.status <> ?", Status.ARCHIVED))
-        where = " AND ".join(condition for condition, _ in conditions) or "TRUE"
-        limit = f" LIMIT {int(wanted.limit)}" if wanted.limit is not None and not wanted.search else ""
-        found = select_tasks(
-            self._db, f"WHERE {where} ORDER BY {_ORDERS[wanted.sort]}{limit}", [v for _, v in conditions]
-        )
-        # SQL folds the case of ASCII letters only.
-        words = wanted.search.casefold().split()
-        return [task for task in found if not words or self._mentions(task, words)][: wanted.limit]
-
-    def _mentions(self, task: Task, words: list[str]) -> bool:
-        text = "\n".join([task.id, task.title, task.body or "", *self.tags(task.id)]).casefold()
-        return all(word in text for word in words)
+        where, values = wanted.where()
+        limit = "" if wanted.limit is None else f" LIMIT {int(wanted.limit)}"
+        return select_tasks(self._db, f"WHERE {where} ORDER BY {_ORDERS[wanted.sort]}{limit}", values)
 
     def count_by_assignee(self) -> list[tuple[str, str, int]]:
         """(assignee, status, count), archived tasks left out."""
@@ -159,6 +161,14 @@ class Tasks:
     def remove_tags(self, task_id: str, tags: Iterable[str]) -> None:
         for tag in tags:
             self._db.write("DELETE FROM triago_tags WHERE task_id = ? AND tag = ?", [task_id, tag])
+
+    def attachments(self, task_id: str) -> list[dict[str, Any]]:
+        """Hermes's. Triago adds none."""
+        names = list(CORE_TABLES["task_attachments"])
+        rows = self._db.rows(
+            f"SELECT {', '.join(names)} FROM task_attachments WHERE task_id = ? ORDER BY id", [task_id]
+        )
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def copy_subscriptions(self, source_id: str, target_id: str) -> None:
         shared = "platform, chat_id, thread_id, user_id, notifier_profile, created_at, last_event_id"

@@ -7,8 +7,22 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.board.board import Board
+from orchestrator.config import KanbanSettings
 from orchestrator.domain import Call
+from orchestrator.home import Home
 from orchestrator.llm.prices import spending
+from orchestrator.store.store import Store
+from orchestrator.triage import allowance
+
+
+def today_json(home: Home, settings: KanbanSettings) -> dict[str, Any]:
+    limits = {"daily_auto_calls": settings.daily_auto_calls, "daily_spend_usd": settings.daily_spend_usd}
+    return asdict(allowance.today(home, settings, time.time())) | limits
+
+
+def call_json(store: Store, call: Call) -> dict[str, Any]:
+    request, reply = store.calls.transcript(call.id)
+    return asdict(call) | {"request": request, "reply": reply}
 
 
 def cost_report(boards: Sequence[Board], since: int) -> dict[str, Any]:

@@ -2,9 +2,12 @@
 
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from orchestrator import processes
+from orchestrator.board.board import Board
 from orchestrator.domain import Lease
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
@@ -51,6 +54,21 @@ def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = F
     current = store.leases.find(task_id)
     if not (current and _bars(current, store.now(), overriding)):
         _put(store, task_id, reservation(automatic), _MARGIN_SECONDS)
+
+
+@contextmanager
+def reserved(board: Board, ids: list[str], overriding: bool) -> Iterator[None]:
+    """Importing an SDK takes long enough for a daemon to take the card, or to finish a call that we override."""
+    with board.write() as store:
+        with store.transaction():
+            for task_id in ids:
+                reserve(store, task_id, automatic=False, overriding=overriding)
+        try:
+            yield
+        finally:
+            with store.transaction():
+                for task_id in ids:
+                    store.leases.release(task_id, reservation(automatic=False))
 
 
 def overrides_automation(verb: str, preview: bool) -> bool:

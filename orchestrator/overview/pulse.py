@@ -1,0 +1,49 @@
+"""The state of a home's automation: the model in use, today's spending, and whether anything will run."""
+
+from typing import Any
+
+from orchestrator import config
+from orchestrator.board.board import Board
+from orchestrator.config import Config
+from orchestrator.credentials import Credentials
+from orchestrator.dispatch.explain import no_dispatcher
+from orchestrator.dispatch.lanes import NoLane, lane_of
+from orchestrator.errors import TriagoError
+from orchestrator.home import Home
+from orchestrator.llm.resolve import resolve
+from orchestrator.locks import is_held
+from orchestrator.triage import automation
+from orchestrator.triage.cost import today_json
+from prompts.overrides import HomeFileError
+
+
+def pulse(board: Board) -> dict[str, Any]:
+    home, settings = board.home, config.load(board.home)
+    today, state = today_json(home, settings.kanban), automation.read(home)
+    model, lacks_consent = _model(home, settings, state)
+    by_gateway = is_held(home.gateway_lock)
+    dispatcher = "hermes" if by_gateway else None if no_dispatcher(board) else "triago"
+    outage = state.notice if state.outages else None
+    paused = model["problem"] or lacks_consent or today["problem"] or outage
+    return {
+        "model": model,
+        "today": today,
+        "dispatcher": dispatcher,
+        "auto_decompose": settings.kanban.auto_decompose,
+        "auto_paused_because": paused if dispatcher else "no dispatcher is running: use `triago serve`",
+        "profiles": home.roster.names(),
+        "has_agent": any(_has_agent(home, profile.name) for profile in home.roster.all() if profile.routable),
+    }
+
+
+def _has_agent(home: Home, name: str) -> bool:
+    lane = lane_of(home, name)
+    return not (isinstance(lane, NoLane) and lane.lacks_agent)
+
+
+def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], str | None]:
+    try:
+        endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
+    except (TriagoError, HomeFileError) as error:
+        return {"label": None, "why": None, "problem": str(error)}, None
+    return {"label": endpoint.label, "why": endpoint.why, "problem": None}, automation.lacking_consent(state, endpoint)

@@ -1,0 +1,1 @@
+"""The dashboard: a REST API and a page, with no rules of their own."""

@@ -1,0 +1,115 @@
+"""Who may reach the server, and what a browser may do with its answers."""
+
+import ipaddress
+import secrets
+import socket
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+PREFIX = "/api/plugins/kanban"
+TOKEN_HEADER = "X-Hermes-Session-Token"
+MAX_REQUEST_BYTES = 2 * 1024 * 1024
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+
+class Access:
+    def __init__(self, environ: Mapping[str, str], host: str = "127.0.0.1", also: Collection[str] = ()) -> None:
+        self.token = environ.get("HERMES_DASHBOARD_SESSION_TOKEN", "").strip() or secrets.token_urlsafe(32)
+        # For the browser that we start: other users can read its command line, so that gets no lasting token.
+        self.launch_code: str | None = secrets.token_urlsafe(32)
+        self.is_local = host == "localhost" or bool((address := _address(host)) and address.is_loopback)
+        own = [] if self.is_local else [host, socket.gethostname(), f"{socket.gethostname()}.local"]
+        self._names = {name.lower() for name in ["localhost", *own, *also]}
+
+    def knows_host(self, header: str) -> bool:
+        """Another site can point a name of its own at this machine, but never a bare address."""
+        with suppress(ValueError):
+            name = urlsplit(f"//{header}").hostname or ""
+            address = _address(name)
+            return name in self._names or bool(address and (address.is_loopback or not self.is_local))
+        return False
+
+    def admits(self, request: HTTPConnection) -> bool:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        offered = [bearer.strip() if scheme.lower() == "bearer" else "", request.headers.get(TOKEN_HEADER, "")]
+        # A browser can set no header on a WebSocket.
+        if request.scope["type"] == "websocket":
+            offered.append(request.query_params.get("token", ""))
+        if self.launch_code and request.scope["path"] == f"{PREFIX}/session" and _among(self.launch_code, offered):
+            self.launch_code = None
+            return True
+        return _among(self.token, offered)
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        return ipaddress.ip_address(name)
+    return None
+
+
+def _among(secret: str, offered: list[str]) -> bool:
+    return any(secrets.compare_digest(secret.encode(), one.encode()) for one in offered)
+
+
+def _is_shell(path: str) -> bool:
+    """The page's own files, which hold no data and have to load before it can sign in."""
+    return path in ("/", "/docs") or path.startswith("/static/")
+
+
+class Guard:
+    """Outside the router, so that no route can be added without it."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                caching = "no-cache" if _is_shell(scope["path"]) else "no-store"
+                MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
+            await send(message)
+
+        answer = self._app
+        if refusal := self._refusal(HTTPConnection(scope)):
+            status, detail = refusal
+            challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+            is_http = scope["type"] == "http"
+            answer = JSONResponse({"detail": detail}, status, challenge) if is_http else WebSocketClose(1008)
+        return await answer(scope, receive, send_guarded)
+
+    def _refusal(self, request: HTTPConnection) -> tuple[int, str] | None:
+        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        if not self._access.knows_host(host):
+            return 400, "This server does not answer to that Host. Start it with --allow-host NAME if it should."
+        if origin is not None and origin.lower() not in (f"http://{host.lower()}", f"https://{host.lower()}"):
+            return 403, "A request from another Origin is refused."
+        if not (_is_shell(request.scope["path"]) and request.scope["type"] == "http") and not self._access.admits(
+            request
+        ):
+            return 401, f"Give the token that the server printed, as a Bearer or in {TOKEN_HEADER}."
+        length = request.headers.get("content-length", "")
+        if length.isdecimal() and int(length) > MAX_REQUEST_BYTES:
+            return 413, f"The request is longer than the limit of 2 MB ({MAX_REQUEST_BYTES:,} bytes)."
+        return None

@@ -1,0 +1,73 @@
+"""Puts the routes, the page and the guard together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import Depends, FastAPI
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.middleware.gzip import GZipMiddleware
+
+from orchestrator.home import Home
+from orchestrator.triage.desk import Desk
+from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
+from orchestrator.web.failures import explain_failures
+from orchestrator.web.routes import board, events, planning, profiles, running, settings, tasks, transfer
+
+_STATIC = Path(__file__).with_name("static")
+
+
+class Failure(BaseModel):
+    detail: str
+
+
+def build_app(home: Home, access: Access, default_board: str | None = None) -> FastAPI:
+    desk = Desk()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with closing(desk):
+            yield
+
+    app = FastAPI(
+        title="Triago",
+        version=version("triago"),
+        description=f"Every route needs the token, as a Bearer or in `{TOKEN_HEADER}`. "
+        f"The WebSocket `{PREFIX}/events?since=ID&token=TOKEN` streams the event log.",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.home, app.state.board, app.state.desk, app.state.access = home, default_board, desk, access
+    for family in (board, tasks, planning, running, profiles, settings, transfer):
+        app.include_router(
+            family.router,
+            prefix=PREFIX,
+            # The guard checks the token. This only tells the docs of it.
+            dependencies=[Depends(HTTPBearer(auto_error=False))],
+            responses={"4XX": {"model": Failure, "description": "Refused, with the cause"}},
+        )
+    app.include_router(events.router, prefix=PREFIX)
+
+    @app.get("/", include_in_schema=False)
+    def page() -> FileResponse:
+        return FileResponse(_STATIC / "index.html")
+
+    @app.get("/docs", include_in_schema=False)
+    def docs() -> FileResponse:
+        return FileResponse(_STATIC / "docs.html")
+
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    explain_failures(app)
+    app.add_middleware(GZipMiddleware, compresslevel=4)
+    # For a body that does not state its length.
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
+    app.add_middleware(Guard, access=access)
+    return app

@@ -1,0 +1,93 @@
+"""Reading a board, and choosing among boards."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from orchestrator.board import boards, statistics
+from orchestrator.board.diagnostics import Diagnostic, diagnose
+from orchestrator.domain import Status
+from orchestrator.overview import columns, needs
+from orchestrator.overview.tiles import Mention
+from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheHome
+
+router = APIRouter(tags=["Board"])
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+
+class NewBoard(Body):
+    slug: str
+    name: str = ""
+    description: str = ""
+
+
+@router.get("/board")
+def whole_board(board: TheBoard, wanted: TheFilter) -> Json:
+    """Every task in full, as Hermes gives it. On a large board, use `/columns`."""
+    with board.read() as store:
+        return columns.whole_board(store, wanted)
+
+
+@router.get("/columns")
+def first_pages(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> columns.FirstPages:
+    with board.read() as store:
+        return columns.first_pages(store, wanted, limit)
+
+
+@router.get("/columns/{status}")
+def column_page(
+    board: TheBoard,
+    wanted: TheFilter,
+    status: Status,
+    offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
+    limit: Limit = 20,
+) -> columns.Column:
+    with board.read() as store:
+        return columns.column(store, status, wanted, offset, limit)
+
+
+@router.get("/counts")
+def column_counts(board: TheBoard, wanted: TheFilter) -> dict[str, int]:
+    with board.read() as store:
+        return columns.counts(store, wanted)
+
+
+@router.get("/search")
+def newest_matches(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> list[Mention]:
+    with board.read() as store:
+        return [Mention.of(task) for task in store.columns.newest(wanted, limit)]
+
+
+@router.get("/inbox")
+def needs_you(board: TheBoard) -> list[needs.Item]:
+    with board.read() as store:
+        return needs.inbox(store)
+
+
+@router.get("/diagnostics")
+def diagnostics(board: TheBoard) -> dict[str, list[Diagnostic]]:
+    with board.read() as store:
+        return {"diagnostics": diagnose(store)}
+
+
+@router.get("/stats")
+def stats(board: TheBoard) -> Json:
+    with board.read() as store:
+        return statistics.stats(store)
+
+
+@router.get("/assignees")
+def assignees(board: TheBoard) -> Json:
+    with board.read() as store:
+        return {"assignees": statistics.assignees(store, board.home.roster.names())}
+
+
+@router.get("/boards")
+def list_boards(board: TheBoard) -> Json:
+    return {"boards": [boards.details(one) for one in boards.all_boards(board.home)], "current": board.slug}
+
+
+@router.post("/boards")
+def create_board(home: TheHome, new: NewBoard) -> Json:
+    return {"board": boards.details(boards.create_board(home, new.slug, name=new.name, description=new.description))}

@@ -1,0 +1,72 @@
+"""The dispatcher, and a task's runs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from orchestrator.board.actor import PERSON
+from orchestrator.board.blocking import unblock
+from orchestrator.dispatch.once import dispatch_once
+from orchestrator.dispatch.report import TickReport
+from orchestrator.dispatch.stopping import reclaim
+from orchestrator.dispatch.tick import Options
+from orchestrator.limits import MAX_NUMBER
+from orchestrator.triage.retrying import retry_now
+from orchestrator.web.context import OK, Body, Json, TheBoard, slowly
+from orchestrator.web.routes.tasks import existing
+
+router = APIRouter(tags=["Running"])
+
+_LOG_BYTES = 2_000_000
+
+
+class Reason(Body):
+    reason: str | None = None
+
+
+@router.post("/dispatch")
+async def nudge(
+    board: TheBoard, dry_run: bool = False, most: Annotated[int | None, Query(alias="max", ge=0, le=MAX_NUMBER)] = None
+) -> Json:
+    """One tick. It answers when the cards that it auto-decomposes are planned."""
+    done = await slowly(lambda: dispatch_once(board.home, Options(board, dry_run, most), lambda _: None))
+    report = TickReport.total(done.tick.reports.values())
+    return report | {
+        "spawned": [[one["task_id"], one["assignee"], one["workspace"]] for one in report["spawned"]],
+        # Hermes's key. We count these under respawn_guarded.
+        "rate_limited": [],
+        "auto_decomposed": [outcome.json() for outcome in done.decomposed],
+        "notices": list(dict.fromkeys(filter(None, [*done.tick.notices, *report["notices"], done.tick.auto.notice]))),
+    }
+
+
+@router.post("/tasks/{task_id}/reclaim")
+async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
+    """Stop its worker, and put it back in the queue."""
+
+    def work() -> Json:
+        with existing(board, task_id).write() as store:
+            return OK | {"task_id": reclaim(board, store, task_id, why.reason or "", PERSON).id}
+
+    return await slowly(work)
+
+
+@router.post("/tasks/{task_id}/unblock")
+def unblock_task(board: TheBoard, task_id: str, why: Reason) -> Json:
+    """The reason becomes a comment, which the next worker reads."""
+    with existing(board, task_id).write() as store:
+        return OK | {"status": unblock(store, task_id, why.reason).status}
+
+
+@router.post("/tasks/{task_id}/retry")
+def retry_task(board: TheBoard, task_id: str) -> Json:
+    with existing(board, task_id).write() as store:
+        return OK | {"status": retry_now(board.home, store, task_id, PERSON).status}
+
+
+@router.get("/tasks/{task_id}/log")
+def read_log(board: TheBoard, task_id: str, tail: Annotated[int, Query(ge=1, le=_LOG_BYTES)] = _LOG_BYTES) -> Json:
+    log = existing(board, task_id).read_log(task_id, tail)
+    content, size = log or ("", 0)
+    where = {"task_id": task_id, "path": str(board.log(task_id)), "exists": log is not None}
+    return where | {"size_bytes": size, "content": content, "truncated": size > tail}

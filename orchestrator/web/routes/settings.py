@@ -1,0 +1,90 @@
+"""The home: its health, its settings and its spending."""
+
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+from pydantic import Field
+
+from orchestrator import config
+from orchestrator.board.boards import all_boards, own_rules, set_own_rules
+from orchestrator.config import PageSettings
+from orchestrator.overview.pulse import pulse
+from orchestrator.triage.cost import cost_report, today_json
+from orchestrator.triage.orchestration import orchestration, set_orchestration
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome
+
+router = APIRouter(tags=["Home"])
+
+
+class Orchestration(Body):
+    orchestrator_profile: str | None = None
+    default_assignee: str | None = None
+    auto_decompose: bool | None = None
+    auto_promote_children: bool | None = None
+    plan_approval: Literal["risky", "always", "never"] | None = None
+    daily_auto_calls: int | None = Field(default=None, ge=0, le=10**9)
+    daily_spend_usd: float | None = Field(default=None, ge=0, le=10**9)
+
+
+class Rules(Body):
+    text: str
+
+
+@router.get("/health")
+def health(request: Request, board: TheBoard) -> Json:
+    """200 if the board and the config can be read."""
+    config.load(board.home)
+    with board.read() as store:
+        return OK | {"version": request.app.version, "board": board.slug, "latest_event_id": store.events.last_id()}
+
+
+@router.get("/session")
+def session(request: Request) -> Json:
+    """Signs the page in."""
+    return {"token": request.app.state.access.token}
+
+
+@router.get("/status")
+def status(board: TheBoard) -> Json:
+    """The model in use, today's spending against its limits, and whether anything is dispatching."""
+    return pulse(board)
+
+
+@router.get("/config")
+def page_settings(home: TheHome) -> PageSettings:
+    return config.load(home).page
+
+
+@router.get("/orchestration")
+def read_orchestration(home: TheHome) -> Json:
+    return orchestration(home)
+
+
+@router.put("/orchestration")
+def change_orchestration(home: TheHome, changes: Orchestration) -> Json:
+    set_orchestration(home, changes.model_dump(exclude_none=True))
+    return orchestration(home)
+
+
+@router.get("/house-rules")
+def read_house_rules(board: TheBoard) -> Json:
+    """`text` is this board's own; `in_force` has the home's before it."""
+    return {"text": own_rules(board), "in_force": board.house_rules()}
+
+
+@router.put("/house-rules")
+def write_house_rules(board: TheBoard, rules: Rules) -> Json:
+    set_own_rules(board, rules.text)
+    return read_house_rules(board)
+
+
+@router.get("/cost")
+def cost(
+    board: TheBoard,
+    days: Annotated[int | None, Query(ge=1, le=36500)] = None,
+    every_board: Annotated[bool, Query(alias="all_boards")] = False,
+) -> Json:
+    since = int(time.time()) - days * 86400 if days else 0
+    report = cost_report(all_boards(board.home) if every_board else [board], since)
+    return report | {"today": today_json(board.home, config.load(board.home).kanban)}

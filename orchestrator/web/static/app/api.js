@@ -1,0 +1,38 @@
+import { signal } from "../vendor/ui.js";
+import { boardSlug } from "./route.js";
+
+export const PREFIX = "/api/plugins/kanban";
+export const signedOut = signal(false);
+
+// Not a cookie, which a browser would also send to every other port of this machine.
+export const token = () => localStorage.getItem("token") ?? "";
+
+export async function signIn() {
+  const offered = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!offered) return;
+  history.replaceState(null, "", location.pathname + location.search);
+  const response = await fetch(`${PREFIX}/session`, { headers: { Authorization: `Bearer ${offered}` } });
+  if (response.ok) localStorage.setItem("token", (await response.json()).token);
+}
+
+export function query(params) {
+  return new URLSearchParams(Object.entries({ board: boardSlug.peek(), ...params }).filter(([, value]) => value));
+}
+
+export async function request(method, path, { body, params } = {}) {
+  const response = await fetch(`${PREFIX}${path}?${query(params)}`, {
+    method,
+    headers: { Authorization: `Bearer ${token()}`, ...(body && { "Content-Type": "application/json" }) },
+    body: body && JSON.stringify(body),
+  }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  signedOut.value = response.status === 401;
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer !== null) return answer;
+  throw Object.assign(new Error(answer?.detail ?? `The server answered ${response.status}.`), {
+    status: response.status,
+  });
+}
+
+export const taskPath = (id, rest = "") => `/tasks/${encodeURIComponent(id)}${rest}`;

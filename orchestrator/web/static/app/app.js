@@ -1,0 +1,93 @@
+import { html, useEffect, useErrorBoundary, useState } from "../vendor/ui.js";
+import { signedOut } from "./api.js";
+import { BoardView } from "./board/board.js";
+import { Header } from "./header.js";
+import { Inbox } from "./inbox.js";
+import { useResource } from "./live.js";
+import { boardSlug, go, route } from "./route.js";
+import { ShortcutHelp } from "./shortcuts.js";
+import { byLanes, filters, preferences, pulse, selection } from "./state.js";
+import { ConfirmDialog } from "./ui/confirm.js";
+import { Notice } from "./ui/controls.js";
+import { Toasts } from "./ui/toasts.js";
+
+const DEFAULTS = {
+  default_tenant: "",
+  lane_by_profile: true,
+  include_archived_by_default: false,
+  render_markdown: true,
+};
+
+export function App() {
+  const [crash] = useErrorBoundary((error) => console.error(error));
+  const boards = useResource("/boards", { board: null }, { every: 30_000, rest: 2000 });
+  const current = boards.data?.current;
+  // The board is pinned in the address, or `triago boards switch` would change it under the reader.
+  useEffect(() => {
+    if (current && !boardSlug.value) go({ board: current }, { replace: true });
+  }, [current, boardSlug.value]);
+  if (signedOut.value)
+    return html`<${Gate} title="Sign in"
+      >Open the link that <code>triago serve</code> printed. Each start of the server makes a new one. What you had
+      typed is kept.<//
+    >`;
+  if (crash) return html`<${Gate} title="The page failed">${crash.message}. <a href="/">Load it again.</a><//>`;
+  if (boards.error && !boardSlug.value) return html`<${Gate} title="No board">${boards.error.message}<//>`;
+  return html`${boardSlug.value && html`<${Workspace} key=${boardSlug.value} boards=${boards.data?.boards ?? []} />`}
+    <${Toasts} /><${ConfirmDialog} /><${ShortcutHelp} />`;
+}
+
+function Gate({ title, children }) {
+  return html`<main class="gate">
+    <img src="/static/icon.svg" alt="" width="40" height="40" />
+    <h1>${title}</h1>
+    <p>${children}</p>
+  </main>`;
+}
+
+// The drawer and the settings bring the larger libraries, so they load after the board.
+function useModule(path) {
+  const [module, setModule] = useState(null);
+  useEffect(() => void import(path).then(setModule), [path]);
+  return module;
+}
+
+function Workspace({ boards }) {
+  const status = useResource("/status", {}, { every: 5000, rest: 300 });
+  const config = useResource("/config", {}, { rest: 5000 });
+  const inbox = useResource("/inbox", {}, { rest: 200 }).data;
+  const [isSet, setIsSet] = useState(false);
+  useEffect(() => void (pulse.value = status.data), [status.data]);
+  useEffect(() => {
+    if (!config.data && !config.error) return;
+    const chosen = (preferences.value = config.data ?? DEFAULTS);
+    if (isSet) return;
+    filters.value = {
+      q: "",
+      assignee: "",
+      tenant: chosen.default_tenant,
+      include_archived: chosen.include_archived_by_default,
+    };
+    byLanes.value = chosen.lane_by_profile;
+    selection.value = new Set();
+    setIsSet(true);
+  }, [config]);
+  useEffect(
+    () => void (document.title = `${inbox?.length ? `(${inbox.length}) ` : ""}${boardSlug.value} · Triago`),
+    [inbox],
+  );
+  const { view, task } = route.value;
+  return html`<div class="shell" inert=${Boolean(task)}>
+      <${Header} boards=${boards} needs=${inbox?.length} />
+      <main>
+        ${status.error?.status === 409 && html`<${Notice} tone="danger" title="The settings cannot be read">${status.error.message}<//>`}
+        ${view === "inbox" ? html`<${Inbox} items=${inbox} />` : view === "settings" ? html`<${Later} path="./settings/settings.js" />` : isSet && html`<${BoardView} />`}
+      </main>
+    </div>
+    ${isSet && html`<${Later} path="./drawer/drawer.js" id=${task} />`}`;
+}
+
+function Later({ path, ...props }) {
+  const module = useModule(path);
+  return module && html`<${module.default} ...${props} />`;
+}

@@ -1,0 +1,23 @@
+import { selection } from "../state.js";
+
+// The cards on screen, by id. A bulk action reaches no card that cannot be seen.
+export const shown = new Map();
+let anchor = null;
+
+export const selectedTasks = () => [...selection.value].map((id) => shown.get(id)).filter(Boolean);
+
+export function toggle(id) {
+  const next = new Set(selection.value);
+  if (!next.delete(id)) next.add(id);
+  anchor = id;
+  selection.value = next;
+}
+
+// From the last card that was clicked, if it is in the same column.
+export function selectUpTo(id) {
+  const column = document.querySelector(`[data-task="${CSS.escape(id)}"]`).closest("[data-column]");
+  const ids = [...column.querySelectorAll("[data-task]")].map((card) => card.dataset.task);
+  if (!selection.value.has(anchor) || !ids.includes(anchor)) return toggle(id);
+  const ends = [ids.indexOf(anchor), ids.indexOf(id)];
+  selection.value = new Set([...selection.value, ...ids.slice(Math.min(...ends), Math.max(...ends) + 1)]);
+}

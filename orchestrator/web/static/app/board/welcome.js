@@ -1,0 +1,58 @@
+// What a newcomer has to do next, and later, what keeps work from starting.
+import { html, icons } from "../../vendor/ui.js";
+import { capital } from "../format.js";
+import { pulse } from "../state.js";
+import { Icon, Message, Notice } from "../ui/controls.js";
+
+const AGENT = "Run `triago init --agent claude`, or name hermes, codex, opencode or model.";
+const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
+
+export function Welcome() {
+  if (!pulse.value) return null;
+  const { model, has_agent: hasAgent, dispatcher } = pulse.value;
+  const steps = [
+    [
+      model.label,
+      "Choose a model",
+      model.label
+        ? `Plans are made by \`${model.label}\`.`
+        : "Run `triago config set model PROVIDER:NAME`, with its key in `.env`. `triago doctor` checks it.",
+    ],
+    [hasAgent, "Give the profiles an agent", hasAgent ? "They have one, so tasks can be worked on." : AGENT],
+    [
+      dispatcher,
+      "Run the dispatcher",
+      dispatcher ? "It is running, and starts tasks as they become ready." : DISPATCHER,
+    ],
+    [false, "Drop an idea", "Type it in the box above and press Enter. You see the plan before anything runs."],
+  ];
+  return html`<ol class="welcome" aria-label="Getting started">
+    ${steps.map(
+      ([isDone, title, text], index) =>
+        html`<li>
+          <span class="step ${isDone ? "success" : ""}"
+            >${isDone ? html`<${Icon} of=${icons.Check} size=${12} /><span class="unseen">Done</span>` : index + 1}</span
+          >
+          <div>
+            <strong>${title}</strong>
+            <p class="muted"><${Message} text=${text} /></p>
+          </div>
+        </li>`,
+    )}
+  </ol>`;
+}
+
+export function Hindrance({ columns }) {
+  if (!pulse.value) return null;
+  const { has_agent: hasAgent, dispatcher, auto_decompose: isAuto, auto_paused_because: paused } = pulse.value;
+  const waits = (name) =>
+    columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);
+  const text =
+    (waits("ready") && !dispatcher && `No dispatcher is running, so ready tasks do not start. ${DISPATCHER}`) ||
+    (waits("ready") && !hasAgent && `No profile has an agent, so ready tasks do not start. ${AGENT}`) ||
+    (waits("triage") &&
+      isAuto &&
+      paused &&
+      capital(paused.startsWith("auto-") ? paused : `auto-decompose is paused: ${paused}`));
+  return text ? html`<${Notice} tone="warning slim" icon=${icons.Pause}><${Message} text=${text} /><//>` : null;
+}

@@ -1,0 +1,42 @@
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+];
+const TITLE_CHARACTERS = 200;
+
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const number = (value) => value.toLocaleString("en");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const moment = (seconds) => new Date(seconds * 1000).toLocaleString();
+
+export function span(seconds) {
+  const [unit, size] = UNITS.find(([, length]) => seconds >= length) ?? ["s", 1];
+  return `${Math.max(0, Math.floor(seconds / size)) || 0}${unit}`;
+}
+
+export function money(dollars) {
+  if (dollars === null) return "unknown";
+  return `$${dollars.toFixed(dollars > 0 && dollars < 0.01 ? 4 : 2)}`;
+}
+
+// The first line is the title. If that is a whole paragraph, the body keeps all of it.
+export function titleAndBody(written) {
+  const text = written.trim();
+  const [first, ...rest] = text.split("\n");
+  const letters = [...first];
+  if (letters.length <= TITLE_CHARACTERS) return { title: first, body: rest.join("\n").replace(/^\n+/, "") || null };
+  return {
+    title: `${letters
+      .slice(0, TITLE_CHARACTERS / 2)
+      .join("")
+      .trimEnd()}…`,
+    body: text,
+  };
+}
+
+export const words = (text) =>
+  text
+    .split(",")
+    .map((word) => word.trim())
+    .filter(Boolean);

@@ -1,0 +1,76 @@
+// Keeps what is on screen current: every write to the board makes each view ask again.
+import { effect, signal, useEffect, useRef, useState } from "../vendor/ui.js";
+import { PREFIX, query, request, token } from "./api.js";
+import { boardSlug } from "./route.js";
+
+const REST_MS = 60;
+const RECONNECT_MS = 1500;
+const listeners = new Set();
+
+export const connected = signal(true);
+
+export function refresh() {
+  for (const listener of listeners) listener();
+}
+
+export function stayCurrent() {
+  const attempt = signal(0);
+  effect(() => {
+    // The views fetch for themselves, so no event is wanted, only word of each write.
+    const wanted = { board: boardSlug.value, token: token(), every_write: true, since: Number.MAX_SAFE_INTEGER };
+    const socket = new WebSocket(`${location.origin.replace("http", "ws")}${PREFIX}/events?${query(wanted)}`);
+    const number = attempt.value;
+    socket.onmessage = () => {
+      connected.value = true;
+      refresh();
+    };
+    socket.onclose = () => {
+      connected.value = false;
+      refresh();
+      setTimeout(() => (attempt.value = number + 1), RECONNECT_MS);
+    };
+    return () => {
+      socket.onclose = null;
+      socket.close();
+    };
+  });
+  document.addEventListener("visibilitychange", refresh);
+}
+
+// `every` is for what can change without a write to the board, such as a file. `rest` spaces out a costly request.
+export function useResource(path, params = {}, { every, rest = REST_MS } = {}) {
+  const [state, setState] = useState({});
+  const load = useRef(() => {});
+  useEffect(() => {
+    if (!path) return setState({});
+    let [busy, wanted, gone] = [false, false, false];
+    load.current = async () => {
+      wanted = true;
+      // One request at a time, so that a burst of writes costs two and an old answer never replaces a newer one.
+      if (busy) return;
+      busy = true;
+      while (wanted && !gone) {
+        wanted = false;
+        const next = await request("GET", path, { params }).then(
+          (data) => ({ data, error: null }),
+          (error) => ({ error }),
+        );
+        if (!gone) setState((old) => ({ ...old, ...next }));
+        await new Promise((done) => setTimeout(done, rest));
+      }
+      busy = false;
+    };
+    const whenSeen = () => document.hidden || load.current();
+    listeners.add(whenSeen);
+    load.current();
+    return () => {
+      gone = true;
+      listeners.delete(whenSeen);
+    };
+  }, [path, JSON.stringify(params)]);
+  useEffect(() => {
+    const timer = every && setInterval(() => document.hidden || load.current(), every);
+    return () => clearInterval(timer);
+  }, [every]);
+  return state;
+}

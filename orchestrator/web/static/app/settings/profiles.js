@@ -1,0 +1,67 @@
+import { html, icons, useState } from "../../vendor/ui.js";
+import { send } from "../actions.js";
+import { useDraft } from "../draft.js";
+import { capital } from "../format.js";
+import { useResource } from "../live.js";
+import { Assignee, Chip } from "../ui/badges.js";
+import { confirm } from "../ui/confirm.js";
+import { Button, Form, Message, Notice, Section, TextArea } from "../ui/controls.js";
+
+export function Profiles() {
+  const profiles = useResource("/profiles", {}, { every: 10_000, rest: 300 }).data?.profiles;
+  return (
+    profiles &&
+    html`<${Section} title="Profiles">
+      <p class="muted">The planner routes each task by these descriptions.</p>
+      <ul class="panel rows">
+        ${profiles.map((profile) => html`<li key=${profile.name}><${Profile} profile=${profile} /></li>`)}
+      </ul>
+    <//>`
+  );
+}
+
+function Profile({ profile }) {
+  const { name, description, description_auto: isAuto } = profile;
+  const [draft, setDraft] = useDraft(`profile:${name}`);
+  const [failure, setFailure] = useState(null);
+  const path = `/profiles/${name}`;
+  async function save() {
+    if (await send("PATCH", path, { description: draft?.text ?? description })) setDraft(null);
+  }
+  async function describe() {
+    const isOwn = Boolean(description) && !isAuto;
+    if (
+      isOwn &&
+      (await confirm(`Replace what you wrote about ${name}?`, { text: description, action: "Replace" })) === null
+    )
+      return;
+    const outcome = await send("POST", `${path}/describe-auto`, { overwrite: isOwn });
+    setFailure(outcome?.ok ? null : outcome?.reason);
+  }
+  const problem = profile.problem ?? failure;
+  return html`<${Form} class="stack" aria-label="Profile ${name}" onSubmit=${save}>
+    <div class="row">
+      <strong><${Assignee} name=${name} /></strong>
+      <span class="muted">${profile.command ? "command" : (profile.agent ?? profile.model)}</span>
+      ${!profile.routable && html`<${Chip}>Not routable<//>`}
+      ${isAuto && description && html`<${Chip} tone="warning" icon=${icons.Eye} title="You did not write this description">Review<//>`}
+      <span class="grow" />
+      ${
+        draft
+          ? html`<${Button} quiet onClick=${() => setDraft(null)}>Discard<//><${Button} primary type="submit">Save<//>`
+          : html`${isAuto && description && html`<${Button} quiet icon=${icons.Check} type="submit">Looks right<//>`}<${Button}
+                icon=${icons.Sparkles}
+                onClick=${describe}
+                >Describe<//
+              >`
+      }
+    </div>
+    <${TextArea}
+      aria-label="Description of ${name}"
+      placeholder="What is it good at?"
+      value=${draft?.text ?? description}
+      onText=${(text) => setDraft({ text })}
+    />
+    ${problem && html`<${Notice} tone="danger slim"><${Message} text=${capital(problem)} /><//>`}
+  <//>`;
+}

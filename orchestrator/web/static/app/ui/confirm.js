@@ -1,0 +1,45 @@
+import { html, signal, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
+import { Button, Form, TextArea } from "./controls.js";
+
+const question = signal(null);
+
+// Resolves to what was typed into `field` ("" if there is none), or to null on cancel.
+export function confirm(title, { text, field, action }) {
+  return new Promise((answer) => (question.value = { title, text, field, action, answer }));
+}
+
+export function Modal({ title, onClose, children }) {
+  const dialog = useRef();
+  useLayoutEffect(() => {
+    const element = dialog.current;
+    element.showModal();
+    element.querySelector("textarea, .primary")?.focus();
+    // Closing, unlike removing, gives the focus back.
+    return () => element.close();
+  }, []);
+  return html`<dialog ref=${dialog} class="modal" aria-label=${title} onCancel=${onClose}>
+    <h2 class="clamp">${title}</h2>
+    ${children}
+  </dialog>`;
+}
+
+export function ConfirmDialog() {
+  return question.value && html`<${Question} key=${question.value.title} ...${question.value} />`;
+}
+
+function Question({ title, text, field, action, answer }) {
+  const [typed, setTyped] = useState("");
+  function close(value) {
+    question.value = null;
+    answer(value);
+  }
+  return html`<${Modal} title=${title} onClose=${() => close(null)}>
+    <${Form} class="stack" onSubmit=${() => close(typed.trim())}>
+      ${text && html`<p class="muted">${text}</p>`}
+      ${field && html`<label class="field">${field}<${TextArea} enterSubmits value=${typed} onText=${setTyped} /></label>`}
+      <div class="row end">
+        <${Button} onClick=${() => close(null)}>Cancel<//><${Button} primary type="submit">${action}<//>
+      </div>
+    <//>
+  <//>`;
+}

@@ -1,0 +1,48 @@
+// Markdown that cannot run, load or disguise anything: HTML is shown as text, and an image as its link.
+import { DOMPurify, MarkdownIt } from "../../vendor/markdown.js";
+import { html, useLayoutEffect, useRef } from "../../vendor/ui.js";
+import { preferences } from "../state.js";
+
+const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
+const MOST_CHARACTERS = 200_000;
+const CLEAN = {
+  ALLOWED_TAGS: "p br hr h1 h2 h3 h4 h5 h6 ul ol li blockquote pre code em strong s a table thead tbody tr th td".split(
+    " ",
+  ),
+  ALLOWED_ATTR: ["href", "start"],
+  ALLOWED_URI_REGEXP: SAFE_LINK,
+  ADD_URI_SAFE_ATTR: ["start"],
+  RETURN_DOM_FRAGMENT: true,
+};
+
+// Agents read the raw text, so a link's title or an unused reference must not hide words from the person.
+const parser = new MarkdownIt({ html: false, linkify: true, breaks: true }).disable(["image", "reference"]);
+parser.linkify.set({ fuzzyLink: false });
+parser.validateLink = (address) => SAFE_LINK.test(address);
+parser.core.ruler.push("plain_cells", ({ tokens }) => {
+  for (const token of tokens) if (/^t[hd]_open$/.test(token.type)) token.attrs = null;
+});
+parser.renderer.rules.link_open = (tokens, index, options, _, renderer) => {
+  const title = tokens[index].attrGet("title");
+  return (title ? `(${parser.utils.escapeHtml(title)}) ` : "") + renderer.renderToken(tokens, index, options);
+};
+
+function fragment(text) {
+  const clean = DOMPurify.sanitize(parser.render(text), CLEAN);
+  for (const link of clean.querySelectorAll("a")) {
+    Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
+  }
+  for (const block of clean.querySelectorAll("pre, table")) block.tabIndex = 0;
+  return clean;
+}
+
+export function Markdown({ text }) {
+  const isPlain = !preferences.value.render_markdown || text.length > MOST_CHARACTERS;
+  return isPlain ? html`<pre class="plain">${text}</pre>` : html`<${Rendered} text=${text} />`;
+}
+
+function Rendered({ text }) {
+  const box = useRef();
+  useLayoutEffect(() => box.current.replaceChildren(fragment(text)), [text]);
+  return html`<div class="markdown" dir="auto" ref=${box} />`;
+}
