@@ -2,9 +2,14 @@ import argparse
 import os
 import platform
 
-from benchmarks import commands, dispatcher, transfer
+from benchmarks import commands, dashboard, dispatcher, transfer
 
-PARTS = {"commands": commands.report, "dispatcher": dispatcher.report, "transfer": transfer.report}
+PARTS = {
+    "commands": commands.report,
+    "dispatcher": dispatcher.report,
+    "transfer": transfer.report,
+    "dashboard": dashboard.report,
+}
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")
 parser.add_argument("part", nargs="?", choices=PARTS, help="by default, all of them")

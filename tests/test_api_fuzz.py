@@ -19,6 +19,10 @@ boards = {{ values = [""] }}
 
 [parameters]
 "path.task_id" = {{ dictionary = "tasks", probability = 0.8 }}
+"body.parent_id" = {{ dictionary = "tasks", probability = 0.8 }}
+"body.child_id" = {{ dictionary = "tasks", probability = 0.8 }}
+"body.ids[*]" = {{ dictionary = "tasks", probability = 0.8 }}
+"query.child_id" = {{ dictionary = "tasks", probability = 0.8 }}
 "path.name" = {{ dictionary = "profiles", probability = 0.7 }}
 "query.board" = {{ dictionary = "boards", probability = 0.9 }}
 """

@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.replies import PLAN
+from tests.support.web import Api, received
 
 pytestmark = pytest.mark.wheel
 
@@ -32,3 +34,18 @@ def test_with_no_model_it_says_what_to_install_or_set(installed):
     assert "[local]" in planned.stderr
     assert "API_KEY" in planned.stderr
     assert "Export invoices" in installed("list").stdout
+
+
+def test_it_serves_the_page_with_every_file_that_the_checkout_has(tmp_path):
+    command = [os.environ["TRIAGO_UNDER_TEST"], "serve", "--port", "0", "--no-open"]
+    static = Path(__file__).parents[1] / "orchestrator/web/static"
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            api = Api(*server.stdout.readline().split()[1].split("/#token="))
+            for path in filter(Path.is_file, static.rglob("*")):
+                assert api.http.get(f"{api.address}/static/{path.relative_to(static)}").content == path.read_bytes()
+            with api.events() as socket:
+                made = api.create()
+                assert received(socket, 1)[0]["task_id"] == made
+        finally:
+            server.terminate()

@@ -12,7 +12,7 @@ from orchestrator.board.claims import claim
 from orchestrator.board.completion import Report
 from orchestrator.board.editing import Edit, check_edit, edit, restate
 from orchestrator.board.holds import hold, release
-from orchestrator.board.readiness import lacks_assignee, open_prerequisites
+from orchestrator.board.readiness import lacks_assignee, open_prerequisites, settle
 from orchestrator.dispatch.checks import complete_checked
 from orchestrator.dispatch.stopping import archive_and_stop, block_and_stop, stop_then
 from orchestrator.domain import Status, Task
@@ -104,6 +104,8 @@ def _edit(store: Store, task: Task, wanted: Patch) -> None:
         assign(store, task.id, wanted.assignee)
     if wanted.held is not None:
         (hold if wanted.held else release)(store, task.id, PERSON.name)
+    if wanted.held is False:
+        settle(store, store.tasks.get(task.id))
 
 
 def _check_can_end(store: Store, task: Task, move: Move) -> None:
@@ -129,7 +131,7 @@ def _move(store: Store, task: Task, status: str) -> None:
     elif status == Status.RUNNING:
         claim(store, task.id)
     elif status == Status.TODO and task.status == Status.READY:
-        # As in Hermes, the next tick promotes it again if it waits for nothing.
+        # As in Hermes, the next tick promotes it again unless it waits for something or is held.
         store.tasks.move(task, Move.DEMOTE)
         store.events.add(task.id, "status", {"status": Status.TODO})
 

@@ -24,7 +24,7 @@ SELECT name FROM names WHERE name IS NOT NULL"""
 
 _FREE_TO_GO = f"""
 SELECT id FROM (SELECT id FROM tasks WHERE status = 'todo' AND rowid >= ? ORDER BY rowid LIMIT ?) waiter
-WHERE NOT EXISTS (
+WHERE NOT EXISTS (SELECT 1 FROM triago_holds WHERE task_id = waiter.id) AND NOT EXISTS (
     SELECT 1 FROM task_links l JOIN tasks t ON t.id = l.parent_id WHERE l.child_id = waiter.id AND {UNFINISHED})"""
 
 _TRIAGE_TOUCHED = """

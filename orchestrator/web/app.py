@@ -56,9 +56,15 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         )
     app.include_router(events.router, prefix=PREFIX)
 
+    # Left to itself, a browser finds the board's modules one level of imports at a time.
+    modules = [
+        path.relative_to(_STATIC) for folder in ("", "ui", "board") for path in (_STATIC / "app" / folder).glob("*.js")
+    ]
+    preloads = ", ".join(f"</static/{path}>; rel=modulepreload" for path in modules)
+
     @app.get("/", include_in_schema=False)
     def page() -> FileResponse:
-        return FileResponse(_STATIC / "index.html")
+        return FileResponse(_STATIC / "index.html", headers={"Link": preloads})
 
     @app.get("/docs", include_in_schema=False)
     def docs() -> FileResponse:

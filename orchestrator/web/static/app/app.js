@@ -27,22 +27,45 @@ export function App() {
     if (current && !boardSlug.value) go({ board: current }, { replace: true });
   }, [current, boardSlug.value]);
   if (signedOut.value)
-    return html`<${Gate} title="Sign in"
-      >Open the link that <code>triago serve</code> printed. Each start of the server makes a new one. What you had
-      typed is kept.<//
-    >`;
-  if (crash) return html`<${Gate} title="The page failed">${crash.message}. <a href="/">Load it again.</a><//>`;
-  if (boards.error && !boardSlug.value) return html`<${Gate} title="No board">${boards.error.message}<//>`;
-  return html`${boardSlug.value && html`<${Workspace} key=${boardSlug.value} boards=${boards.data?.boards ?? []} />`}
-    <${Toasts} /><${ConfirmDialog} /><${ShortcutHelp} />`;
+    return html`
+      <${Gate} title="Sign in">
+        Open the link that
+        <code>triago serve</code>
+        printed. Each start of the server makes a new one. What you had typed is kept.
+      <//>
+    `;
+  if (crash)
+    return html`
+      <${Gate} title="The page failed">
+        ${crash.message}.
+        <a href="/">Load it again.</a>
+      <//>
+    `;
+  if (boards.error && !boardSlug.value)
+    return html`
+      <${Gate} title="No board">${boards.error.message}<//>
+    `;
+  return html`
+    ${
+      boardSlug.value &&
+      html`
+        <${Workspace} key=${boardSlug.value} boards=${boards.data?.boards ?? []} />
+      `
+    }
+    <${Toasts} />
+    <${ConfirmDialog} />
+    <${ShortcutHelp} />
+  `;
 }
 
 function Gate({ title, children }) {
-  return html`<main class="gate">
-    <img src="/static/icon.svg" alt="" width="40" height="40" />
-    <h1>${title}</h1>
-    <p>${children}</p>
-  </main>`;
+  return html`
+    <main class="gate">
+      <img src="/static/icon.svg" alt="" width="40" height="40" />
+      <h1>${title}</h1>
+      <p>${children}</p>
+    </main>
+  `;
 }
 
 // The drawer and the settings bring the larger libraries, so they load after the board.
@@ -77,17 +100,47 @@ function Workspace({ boards }) {
     [inbox],
   );
   const { view, task } = route.value;
-  return html`<div class="shell" inert=${Boolean(task)}>
+  return html`
+    <div class="shell" inert=${Boolean(task)}>
       <${Header} boards=${boards} needs=${inbox?.length} />
       <main>
-        ${status.error?.status === 409 && html`<${Notice} tone="danger" title="The settings cannot be read">${status.error.message}<//>`}
-        ${view === "inbox" ? html`<${Inbox} items=${inbox} />` : view === "settings" ? html`<${Later} path="./settings/settings.js" />` : isSet && html`<${BoardView} />`}
+        ${
+          status.error?.status === 409 &&
+          html`
+            <${Notice} tone="danger" title="The settings cannot be read">${status.error.message}<//>
+          `
+        }
+        ${
+          view === "inbox"
+            ? html`
+                <${Inbox} items=${inbox} />
+              `
+            : view === "settings"
+              ? html`
+                  <${Later} path="./settings/settings.js" />
+                `
+              : isSet &&
+                html`
+                  <${BoardView} />
+                `
+        }
       </main>
     </div>
-    ${isSet && html`<${Later} path="./drawer/drawer.js" id=${task} />`}`;
+    ${
+      isSet &&
+      html`
+        <${Later} path="./drawer/drawer.js" id=${task} />
+      `
+    }
+  `;
 }
 
 function Later({ path, ...props }) {
   const module = useModule(path);
-  return module && html`<${module.default} ...${props} />`;
+  return (
+    module &&
+    html`
+      <${module.default} ...${props} />
+    `
+  );
 }

@@ -18,7 +18,9 @@ export function useDraft(name) {
       // The browser's storage is full. The words are still in their field.
     }
   };
-  return [draft, save];
+  // Whatever was typed while `sent` was on its way stays.
+  const clear = (sent) => [null, JSON.stringify(sent)].includes(localStorage.getItem(key)) && save(null);
+  return [draft, save, clear];
 }
 
 // Keeps automation off a triage card while it is being edited.

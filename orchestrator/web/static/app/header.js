@@ -12,27 +12,48 @@ import { Button, Icon } from "./ui/controls.js";
 const NEW_BOARD = "+";
 
 export function Header({ boards, needs }) {
-  return html`<header class="top">
-    <img src="/static/icon.svg" alt="Triago" width="22" height="22" />
-    <${BoardSwitcher} boards=${boards} />
-    <nav aria-label="Views">
-      <${Tab} icon=${icons.Columns3} label="Board" />
-      <${Tab} view="inbox" icon=${icons.Inbox} label="Needs you" count=${needs} />
-      <${Tab} view="settings" icon=${icons.Settings} label="Settings" />
-    </nav>
-    <span class="grow" />
-    ${!connected.value && html`<span class="chip danger" role="status">Reconnecting…</span>`}
-    ${pulse.value && html`<${Spend} ...${pulse.value} /><${Mode} ...${pulse.value} />`}
-    <${Button} quiet class="wide-only" icon=${icons.Keyboard} label="Keyboard shortcuts" onClick=${showShortcuts} />
-    <${Button} quiet icon=${icons.Moon} label="Switch between light and dark" onClick=${switchTheme} />
-  </header>`;
+  return html`
+    <header class="top">
+      <img src="/static/icon.svg" alt="Triago" width="22" height="22" />
+      <${BoardSwitcher} boards=${boards} />
+      <nav aria-label="Views">
+        <${Tab} icon=${icons.Columns3} label="Board" />
+        <${Tab} view="inbox" icon=${icons.Inbox} label="Needs you" count=${needs} />
+        <${Tab} view="settings" icon=${icons.Settings} label="Settings" />
+      </nav>
+      <span class="grow" />
+      ${
+        !connected.value &&
+        html`
+          <span class="chip danger" role="status">Reconnecting…</span>
+        `
+      }
+      ${
+        pulse.value &&
+        html`
+          <${Spend} ...${pulse.value} />
+          <${Mode} ...${pulse.value} />
+        `
+      }
+      <${Button} quiet class="wide-only" icon=${icons.Keyboard} label="Keyboard shortcuts" onClick=${showShortcuts} />
+      <${Button} quiet icon=${icons.Moon} label="Switch between light and dark" onClick=${switchTheme} />
+    </header>
+  `;
 }
 
 function Tab({ view, icon, label, count }) {
-  return html`<a class="tab" aria-current=${route.value.view === view ? "page" : null} ...${linkProps({ view })}>
-    <${Icon} of=${icon} /><span class="tab-label">${label}</span
-    >${count > 0 && html`<span class="count">${count}</span>`}
-  </a>`;
+  return html`
+    <a class="tab" aria-current=${route.value.view === view ? "page" : null} ...${linkProps({ view })}>
+      <${Icon} of=${icon} />
+      <span class="tab-label">${label}</span>
+      ${
+        count > 0 &&
+        html`
+          <span class="count">${count}</span>
+        `
+      }
+    </a>
+  `;
 }
 
 function BoardSwitcher({ boards }) {
@@ -48,27 +69,37 @@ function BoardSwitcher({ boards }) {
   const shown = boards.filter((board) => !board.archived || board.slug === boardSlug.value);
   if (!shown.some((board) => board.slug === boardSlug.value))
     shown.push({ slug: boardSlug.value, name: boardSlug.value });
-  return html`<select class="switcher" aria-label="Board" value=${boardSlug.value} onChange=${choose}>
-    ${shown.map((board) => html`<option value=${board.slug}>${board.name || board.slug}</option>`)}
-    <option value=${NEW_BOARD}>New board…</option>
-  </select>`;
+  return html`
+    <select class="switcher" aria-label="Board" value=${boardSlug.value} onChange=${choose}>
+      ${shown.map(
+        (board) => html`
+          <option value=${board.slug}>${board.name || board.slug}</option>
+        `,
+      )}
+      <option value=${NEW_BOARD}>New board…</option>
+    </select>
+  `;
 }
 
 function Spend({ model, today }) {
+  const limit = `$${today.daily_spend_usd}`;
   const calls = `${today.automatic_calls} of ${today.daily_auto_calls} automatic calls`;
   const share = Math.max(
     today.spent_usd / today.daily_spend_usd || 0,
     today.automatic_calls / today.daily_auto_calls || 0,
   );
-  return html`<a class="spend" title=${model.problem ?? `Today: ${calls}`} ...${linkProps({ view: "settings" })}>
-    <span class=${model.label ? "model" : "model danger-text"}
-      ><${Icon} of=${icons.Cpu} /><span class="clip">${model.label ?? "No model"}</span></span
-    >
-    <span class=${today.problem ? "danger-text" : ""}
-      >${today.spent_usd === null ? "Unpriced" : money(today.spent_usd)} of $${today.daily_spend_usd} today</span
-    >
-    <progress aria-label="Share of today's limit" value=${Math.min(1, share)} />
-  </a>`;
+  return html`
+    <a class="spend" title=${model.problem ?? `Today: ${calls}`} ...${linkProps({ view: "settings" })}>
+      <span class=${model.label ? "model" : "model danger-text"}>
+        <${Icon} of=${icons.Cpu} />
+        <span class="clip">${model.label ?? "No model"}</span>
+      </span>
+      <span class=${today.problem ? "danger-text" : ""}>
+        ${today.spent_usd === null ? `Cost unknown, limit ${limit}` : `${money(today.spent_usd)} of ${limit} today`}
+      </span>
+      <progress aria-label="Share of today's limit" value=${Math.min(1, share)} />
+    </a>
+  `;
 }
 
 function Mode({ auto_decompose: isOn, auto_paused_because: paused }) {
@@ -77,14 +108,17 @@ function Mode({ auto_decompose: isOn, auto_paused_because: paused }) {
     : paused
       ? capital(paused)
       : "Cards in triage are planned automatically.";
-  return html`<button
-    class="pill ${isOn ? (paused ? "warning" : "success") : ""}"
-    title="${meaning} Click to switch."
-    onClick=${() => send("PUT", "/orchestration", { auto_decompose: !isOn })}
-  >
-    <span class="dot" /><span class="wide-only">Orchestration:</span>
-    ${isOn ? (paused ? "Auto, paused" : "Auto") : "Manual"}
-  </button>`;
+  return html`
+    <button
+      class="pill ${isOn ? (paused ? "warning" : "success") : ""}"
+      title="${meaning} Click to switch."
+      onClick=${() => send("PUT", "/orchestration", { auto_decompose: !isOn })}
+    >
+      <span class="dot" />
+      <span class="wide-only">Orchestration:</span>
+      ${isOn ? (paused ? "Auto, paused" : "Auto") : "Manual"}
+    </button>
+  `;
 }
 
 function switchTheme() {

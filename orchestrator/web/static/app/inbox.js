@@ -8,38 +8,48 @@ export function Inbox({ items }) {
   const groups = Object.entries(NEEDS)
     .map(([kind, look]) => ({ ...look, items: items?.filter((item) => item.need.kind === kind) ?? [] }))
     .filter((group) => group.items.length);
-  return html`<div class="page">
-    <div class="page-body">
-      <h1>Needs you</h1>
-      ${
-        items?.length === 0 &&
-        html`<div class="empty">
-          <${Icon} of=${icons.CircleCheck} size=${28} />
-          <strong>Nothing needs you</strong>
-          <p>Plans to approve, questions, reviews and failures appear here.</p>
-        </div>`
-      }
-      ${groups.map(
-        (group) =>
-          html`<section aria-label=${group.heading}>
-            <h2>${group.heading} <span class="muted">${group.items.length}</span></h2>
-            <ul class="panel rows">
-              ${group.items.map(
-                (item) =>
-                  html`<li key=${item.id}>
-                    <a class="inbox-row" ...${linkProps({ task: item.id })}>
-                      <span class="${group.tone}-text"><${Icon} of=${group.icon} size=${16} /></span>
-                      <span class="grow"
-                        ><strong>${item.title}</strong><span class="muted clamp">${capital(item.need.text)}</span></span
-                      >
-                      <${Age} since=${item.need.since} />
-                      <span class="button">${group.action}</span>
-                    </a>
-                  </li>`,
-              )}
-            </ul>
-          </section>`,
-      )}
+  return html`
+    <div class="page">
+      <div class="page-body">
+        <h1>Needs you</h1>
+        ${
+          items?.length === 0 &&
+          html`
+            <div class="empty">
+              <${Icon} of=${icons.CircleCheck} size=${28} />
+              <strong>Nothing needs you</strong>
+              <p>Plans to approve, questions, reviews and failures appear here.</p>
+            </div>
+          `
+        }
+        ${groups.map(
+          (group) => html`
+            <section aria-label=${group.heading}>
+              <h2>
+                ${group.heading}
+                <span class="muted">${group.items.length}</span>
+              </h2>
+              <ul class="panel rows">
+                ${group.items.map(
+                  (item) => html`
+                    <li key=${item.id}>
+                      <a class="inbox-row" ...${linkProps({ task: item.id })}>
+                        <span class="${group.tone}-text"><${Icon} of=${group.icon} size=${16} /></span>
+                        <span class="grow">
+                          <strong>${item.title}</strong>
+                          <span class="muted clamp">${capital(item.need.text)}</span>
+                        </span>
+                        <${Age} since=${item.need.since} />
+                        <span class="button">${group.action}</span>
+                      </a>
+                    </li>
+                  `,
+                )}
+              </ul>
+            </section>
+          `,
+        )}
+      </div>
     </div>
-  </div>`;
+  `;
 }

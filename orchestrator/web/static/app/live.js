@@ -1,6 +1,6 @@
 // Keeps what is on screen current: every write to the board makes each view ask again.
 import { effect, signal, useEffect, useRef, useState } from "../vendor/ui.js";
-import { PREFIX, query, request, token } from "./api.js";
+import { PREFIX, query, request, signedOut, token } from "./api.js";
 import { boardSlug } from "./route.js";
 
 const REST_MS = 60;
@@ -16,6 +16,7 @@ export function refresh() {
 export function stayCurrent() {
   const attempt = signal(0);
   effect(() => {
+    if (signedOut.value || !token()) return;
     // The views fetch for themselves, so no event is wanted, only word of each write.
     const wanted = { board: boardSlug.value, token: token(), every_write: true, since: Number.MAX_SAFE_INTEGER };
     const socket = new WebSocket(`${location.origin.replace("http", "ws")}${PREFIX}/events?${query(wanted)}`);

@@ -11,4 +11,9 @@ addEventListener("hashchange", () => location.reload());
 addEventListener("storage", (event) => event.key === "token" && location.reload());
 stayCurrent();
 listenForShortcuts();
-render(html`<${App} />`, document.getElementById("app"));
+render(
+  html`
+    <${App} />
+  `,
+  document.getElementById("app"),
+);

@@ -84,15 +84,18 @@ export function ShortcutHelp() {
   const close = () => (isShown.value = false);
   return (
     isShown.value &&
-    html`<${Modal} title="Keyboard shortcuts" onClose=${close}>
-      <dl class="shortcuts">
-        ${LISTED.map(
-          ([key, meaning]) =>
-            html`<dt><kbd>${key}</kbd></dt>
-              <dd>${meaning}</dd>`,
-        )}
-      </dl>
-      <div class="row end"><${Button} onClick=${close}>Close<//></div>
-    <//>`
+    html`
+      <${Modal} title="Keyboard shortcuts" onClose=${close}>
+        <dl class="shortcuts">
+          ${LISTED.map(
+            ([key, meaning]) => html`
+              <dt><kbd>${key}</kbd></dt>
+              <dd>${meaning}</dd>
+            `,
+          )}
+        </dl>
+        <div class="row end"><${Button} onClick=${close}>Close<//></div>
+      <//>
+    `
   );
 }

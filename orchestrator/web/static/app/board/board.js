@@ -20,18 +20,40 @@ export function BoardView() {
   useEffect(() => void (page && setServerTime(page.now)), [page]);
   const columns = page?.columns.filter((column) => column.tasks.length || !WHEN_USED.includes(column.name)) ?? [];
   const isNew = page?.latest_event_id === 0 && columns.every((column) => !column.tasks.length);
-  return html`<h1 class="unseen">Board</h1>
+  return html`
+    <h1 class="unseen">Board</h1>
     <${IdeaBox} />
-    ${error?.status && html`<${Notice} tone="danger" title="The board cannot be read">${error.message}<//>`}
-    ${page && (isNew ? html`<${Welcome} />` : html`<${Hindrance} columns=${columns} />`)}
+    ${
+      error?.status &&
+      html`
+        <${Notice} tone="danger" title="The board cannot be read">${error.message}<//>
+      `
+    }
     ${
       page &&
-      html`<${Toolbar} page=${page} />
+      (isNew
+        ? html`
+            <${Welcome} />
+          `
+        : html`
+            <${Hindrance} columns=${columns} />
+          `)
+    }
+    ${
+      page &&
+      html`
+        <${Toolbar} page=${page} />
         <${Dragging}>
           <div class="columns">
-            ${columns.map((column) => html`<${Column} key=${column.name} first=${column} count=${counts?.[column.name]} />`)}
+            ${columns.map(
+              (column) => html`
+                <${Column} key=${column.name} first=${column} count=${counts?.[column.name]} />
+              `,
+            )}
           </div>
         <//>
-        <${BulkBar} />`
-    }`;
+        <${BulkBar} />
+      `
+    }
+  `;
 }

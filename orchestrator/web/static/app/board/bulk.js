@@ -15,21 +15,24 @@ export async function moveSelection(status) {
 export function BulkBar() {
   const count = selectedTasks().length;
   if (!count) return null;
-  const menu = (label, options, onChoose) =>
-    html`<${Select} aria-label=${label} value="" options=${[["", `${label}…`], ...options]} onChoose=${onChoose} />`;
+  const menu = (label, options, onChoose) => html`
+    <${Select} aria-label=${label} value="" options=${[["", `${label}…`], ...options]} onChoose=${onChoose} />
+  `;
   const people = [...profiles.value.map((name) => [name, name]), ["none", "(unassign)"]];
-  return html`<div class="bulk" role="toolbar" aria-label="Selected tasks">
-    <strong>${count} selected</strong>
-    ${menu(
-      "Move to",
-      TARGETS.map((status) => [status, capital(status)]),
-      moveSelection,
-    )}
-    ${menu("Assign to", people, (name) => assign(selectedTasks(), name))}
-    ${menu("Set priority", [...PRIORITIES.entries()], (level) => changeAll(selectedTasks(), { priority: Number(level) }))}
-    <${Button} icon=${icons.Pause} onClick=${() => changeAll(selectedTasks(), { held: true })}>Hold<//>
-    <${Button} icon=${icons.Play} onClick=${() => changeAll(selectedTasks(), { held: false })}>Release<//>
-    <${Button} icon=${icons.Archive} onClick=${() => moveSelection("archived")}>Archive<//>
-    <${Button} quiet icon=${icons.X} label="Clear the selection" onClick=${() => (selection.value = new Set())} />
-  </div>`;
+  return html`
+    <div class="bulk" role="toolbar" aria-label="Selected tasks">
+      <strong>${count} selected</strong>
+      ${menu(
+        "Move to",
+        TARGETS.map((status) => [status, capital(status)]),
+        moveSelection,
+      )}
+      ${menu("Assign to", people, (name) => assign(selectedTasks(), name))}
+      ${menu("Set priority", [...PRIORITIES.entries()], (level) => changeAll(selectedTasks(), { priority: Number(level) }))}
+      <${Button} icon=${icons.Pause} onClick=${() => changeAll(selectedTasks(), { held: true })}>Hold<//>
+      <${Button} icon=${icons.Play} onClick=${() => changeAll(selectedTasks(), { held: false })}>Release<//>
+      <${Button} icon=${icons.Archive} onClick=${() => moveSelection("archived")}>Archive<//>
+      <${Button} quiet icon=${icons.X} label="Clear the selection" onClick=${() => (selection.value = new Set())} />
+    </div>
+  `;
 }

@@ -22,88 +22,198 @@ export function Card({ task }) {
     else if (event.ctrlKey || event.metaKey) toggle(task.id);
     else go({ task: task.id });
   }
-  const box = html`<input type="checkbox" aria-label="Select ${task.title}" checked=${isSelected} />`;
-  const title = html`<a
-    class="card-title"
-    dir="auto"
-    draggable=${false}
-    href=${linkTo({ task: task.id })}
-    aria-describedby=${attributes["aria-describedby"]}
-    ref=${setActivatorNodeRef}
-    >${task.title}</a
-  >`;
-  return html`<li
-    class="card ${isSelected ? "selected" : ""} ${isDragging ? "lifted" : ""}"
-    data-task=${task.id}
-    ref=${setNodeRef}
-    onClick=${onClick}
-    ...${listeners}
-  >
-    <${Face} task=${task} box=${box} title=${title} />
-  </li>`;
+  const box = html`
+    <input type="checkbox" aria-label="Select ${task.title}" checked=${isSelected} />
+  `;
+  const title = html`
+    <a
+      class="card-title"
+      dir="auto"
+      draggable=${false}
+      href=${linkTo({ task: task.id })}
+      aria-describedby=${attributes["aria-describedby"]}
+      ref=${setActivatorNodeRef}
+    >
+      ${task.title}
+    </a>
+  `;
+  return html`
+    <li
+      class="card ${isSelected ? "selected" : ""} ${isDragging ? "lifted" : ""}"
+      data-task=${task.id}
+      ref=${setNodeRef}
+      onClick=${onClick}
+      ...${listeners}
+    >
+      <${Face} task=${task} box=${box} title=${title} />
+    </li>
+  `;
 }
 
 export function Face({ task, box, title }) {
   const { parents, children } = task.link_counts;
   const links = parents + children;
-  return html`<div class="card-line">
-      <span class="clip id">${task.id}</span><span class="grow" />${box}<${Age} since=${task.created_at} />
+  return html`
+    <div class="card-line">
+      <span class="clip id">${task.id}</span>
+      <span class="grow" />
+      ${box}
+      <${Age} since=${task.created_at} />
     </div>
     ${title}
-    ${task.root && html`<${Line} icon=${icons.CornerDownRight} title="Part of ${task.root.title}">${task.root.title}<//>`}
-    ${task.is_root && task.progress && html`<${Progress} ...${task.progress} />`}
+    ${
+      task.root &&
+      html`
+        <${Line} icon=${icons.CornerDownRight} title="Part of ${task.root.title}">${task.root.title}<//>
+      `
+    }
+    ${
+      task.is_root &&
+      task.progress &&
+      html`
+        <${Progress} ...${task.progress} />
+      `
+    }
     <${Waiting} task=${task} />
     <div class="chips">
-      <${State} task=${task} /><${Priority} level=${task.priority} />
-      ${task.tenant && html`<${Chip} title="Tenant">${task.tenant}<//>`}
-      ${task.tags.map((tag) => html`<${Chip}>#${tag}<//>`)}
-      ${!task.is_root && !task.root && task.progress && html`<${Chip} title="Tasks that wait for it, done">${task.progress.done}/${task.progress.total}<//>`}
+      <${State} task=${task} />
+      <${Priority} level=${task.priority} />
+      ${
+        task.tenant &&
+        html`
+          <${Chip} title="Tenant">${task.tenant}<//>
+        `
+      }
+      ${task.tags.map(
+        (tag) => html`
+          <${Chip}>#${tag}<//>
+        `,
+      )}
+      ${
+        !task.is_root &&
+        !task.root &&
+        task.progress &&
+        html`
+          <${Chip} title="Tasks that wait for it, done">${task.progress.done}/${task.progress.total}<//>
+        `
+      }
     </div>
     ${
       Boolean(task.assignee || task.comment_count || links) &&
-      html`<div class="card-line">
-        ${task.assignee && html`<${Assignee} name=${task.assignee} />`}<span class="grow" />
-        ${task.comment_count > 0 && html`<${Count} icon=${icons.MessageSquare} of="comments" value=${task.comment_count} />`}
-        ${links > 0 && html`<${Count} icon=${icons.Link2} of="links" value=${links} />`}
-      </div>`
-    }`;
+      html`
+        <div class="card-line">
+          ${
+            task.assignee &&
+            html`
+              <${Assignee} name=${task.assignee} />
+            `
+          }
+          <span class="grow" />
+          ${
+            task.comment_count > 0 &&
+            html`
+              <${Count} icon=${icons.MessageSquare} of="comments" value=${task.comment_count} />
+            `
+          }
+          ${
+            links > 0 &&
+            html`
+              <${Count} icon=${icons.Link2} of="links" value=${links} />
+            `
+          }
+        </div>
+      `
+    }
+  `;
 }
 
-const Count = ({ icon, of, value }) =>
-  html`<span class="tally" title=${of}
-    ><${Icon} of=${icon} size=${12} />${value}<span class="unseen"> ${of}</span></span
-  >`;
+const Count = ({ icon, of, value }) => html`
+  <span class="tally" title=${of}>
+    <${Icon} of=${icon} size=${12} />
+    ${value}
+    <span class="unseen">${of}</span>
+  </span>
+`;
 
 function Line({ icon, tone = "muted", children, ...rest }) {
-  return html`<div class="card-note ${tone}" ...${rest}>
-    <${Icon} of=${icon} size=${12} /><span class="clamp">${children}</span>
-  </div>`;
+  return html`
+    <div class="card-note ${tone}" ...${rest}>
+      <${Icon} of=${icon} size=${12} />
+      <span class="clamp">${children}</span>
+    </div>
+  `;
 }
 
 function Waiting({ task }) {
   const titles = (tasks) => tasks.map((other) => other.title).join(", ");
   const stuck = task.stuck_subtasks;
   if (stuck.length)
-    return html`<${Line} icon=${icons.TriangleAlert} tone="danger-text" title=${titles(stuck)}
-      >Stuck: ${titles(stuck)}<//
-    >`;
+    return html`
+      <${Line} icon=${icons.TriangleAlert} tone="danger-text" title=${titles(stuck)}>Stuck: ${titles(stuck)}<//>
+    `;
   if (["failure", "blocked"].includes(task.need?.kind))
-    return html`<${Line} icon=${icons.MessageSquare} title=${task.need.text}>${task.need.text}<//>`;
+    return html`
+      <${Line} icon=${icons.MessageSquare} title=${task.need.text}>${task.need.text}<//>
+    `;
   const waits = titles(task.waits_for);
-  return waits && html`<${Line} icon=${icons.Clock} title=${waits}>Waits for ${waits}<//>`;
+  return (
+    waits &&
+    html`
+      <${Line} icon=${icons.Clock} title=${waits}>Waits for ${waits}<//>
+    `
+  );
 }
 
 function State({ task }) {
   const need = NEEDS[task.need?.kind];
   if (task.is_being_planned || asking.value[task.id])
-    return html`<span class="chip accent"><${Spinner} />Planning</span>`;
-  return html`${need && html`<${Chip} icon=${need.icon} tone=${need.tone}>${need.badge}<//>`}
-  ${task.held_by && html`<${Chip} icon=${icons.Pause}>Held<//>`}
-  ${!need && !task.held_by && task.grace_ends_at && html`<${Countdown} until=${task.grace_ends_at} />`}
-  ${!need && !task.stuck_subtasks.length && task.worst_diagnostic && html`<${Chip} icon=${icons.TriangleAlert} tone=${task.worst_diagnostic === "warning" ? "warning" : "danger"}>Needs a look<//>`}`;
+    return html`
+      <span class="chip accent">
+        <${Spinner} />
+        Planning
+      </span>
+    `;
+  return html`
+    ${
+      need &&
+      html`
+        <${Chip} icon=${need.icon} tone=${need.tone}>${need.badge}<//>
+      `
+    }
+    ${
+      task.held_by &&
+      html`
+        <${Chip} icon=${icons.Pause}>Held<//>
+      `
+    }
+    ${
+      !need &&
+      !task.held_by &&
+      task.grace_ends_at &&
+      html`
+        <${Countdown} until=${task.grace_ends_at} />
+      `
+    }
+    ${
+      !need &&
+      !task.stuck_subtasks.length &&
+      task.worst_diagnostic &&
+      html`
+        <${Chip} icon=${icons.TriangleAlert} tone=${task.worst_diagnostic === "warning" ? "warning" : "danger"}>
+          Needs a look
+        <//>
+      `
+    }
+  `;
 }
 
 export function Countdown({ until }) {
   const left = Math.min(30, Math.ceil(until - now.value));
-  return isAutomatic.value && left > 0 && html`<${Chip} icon=${icons.Timer} tone="success">Auto-plan in ${left} s<//>`;
+  return (
+    isAutomatic.value &&
+    left > 0 &&
+    html`
+      <${Chip} icon=${icons.Timer} tone="success">Auto-plan in ${left} s<//>
+    `
+  );
 }

@@ -24,47 +24,87 @@ export function Column({ first, count }) {
   const hasMore = (rest ?? first).has_more;
   const { setNodeRef, isOver } = useDroppable({ id: name, disabled: READ_ONLY.includes(name) });
   const total = first.has_more ? (count === undefined ? `${tasks.length}+` : number(count)) : tasks.length;
-  return html`<section
-    class="column ${isOver ? "over" : ""}"
-    data-column=${name}
-    aria-label=${capital(name)}
-    ref=${setNodeRef}
-  >
-    <header>
-      <${StatusIcon} status=${name} />
-      <h2>${capital(name)}</h2>
-      <span class="muted total">${total}</span><span class="grow" />
-      ${![...READ_ONLY, "archived"].includes(name) && html`<${Button} quiet class="add" icon=${icons.Plus} label="Add to ${name}" onClick=${() => setAdding(true)} />`}
-    </header>
-    <div class="cards">
-      ${isAdding && html`<${InlineCreate} status=${name} onClose=${() => setAdding(false)} />`}
-      ${name === "running" && byLanes.value ? html`<${Lanes} tasks=${tasks} />` : html`<${Cards} tasks=${tasks} />`}
-      ${
-        hasMore &&
-        (extra < MOST
-          ? html`<${More}
-              key=${tasks.length}
-              onWanted=${() => setExtra(Math.min(MOST, tasks.length - first.tasks.length + MORE))}
-            />`
-          : html`<p class="muted">Search or filter to see the rest.</p>`)
-      }
-    </div>
-  </section>`;
+  return html`
+    <section class="column ${isOver ? "over" : ""}" data-column=${name} aria-label=${capital(name)} ref=${setNodeRef}>
+      <header>
+        <${StatusIcon} status=${name} />
+        <h2>${capital(name)}</h2>
+        <span class="muted total">${total}</span>
+        <span class="grow" />
+        ${
+          ![...READ_ONLY, "archived"].includes(name) &&
+          html`
+            <${Button}
+              quiet
+              class="add"
+              icon=${icons.Plus}
+              label="New task in ${name}"
+              onClick=${() => setAdding(true)}
+            />
+          `
+        }
+      </header>
+      <div class="cards">
+        ${
+          isAdding &&
+          html`
+            <${InlineCreate} status=${name} onClose=${() => setAdding(false)} />
+          `
+        }
+        ${
+          name === "running" && byLanes.value
+            ? html`
+                <${Lanes} tasks=${tasks} />
+              `
+            : html`
+                <${Cards} tasks=${tasks} />
+              `
+        }
+        ${
+          hasMore &&
+          (extra < MOST
+            ? html`
+                <${More}
+                  key=${tasks.length}
+                  onWanted=${() => setExtra(Math.min(MOST, tasks.length - first.tasks.length + MORE))}
+                />
+              `
+            : html`
+                <p class="muted">Search or filter to see the rest.</p>
+              `)
+        }
+      </div>
+    </section>
+  `;
 }
 
-const Cards = ({ tasks }) =>
-  html`<ul>
-    ${tasks.map((task) => html`<${Card} key=${task.id} task=${task} />`)}
-  </ul>`;
+const Cards = ({ tasks }) => html`
+  <ul>
+    ${tasks.map(
+      (task) => html`
+        <${Card} key=${task.id} task=${task} />
+      `,
+    )}
+  </ul>
+`;
 
 function Lanes({ tasks }) {
   const names = [...new Set(tasks.map((task) => task.assignee))].sort();
   return names.map(
-    (name) =>
-      html`<div class="lane" key=${name}>
-        <h3>${name ? html`<${Assignee} name=${name} />` : "Unassigned"}</h3>
+    (name) => html`
+      <div class="lane" key=${name}>
+        <h3>
+          ${
+            name
+              ? html`
+                  <${Assignee} name=${name} />
+                `
+              : "Unassigned"
+          }
+        </h3>
         <${Cards} tasks=${tasks.filter((task) => task.assignee === name)} />
-      </div>`,
+      </div>
+    `,
   );
 }
 
@@ -75,5 +115,7 @@ function More({ onWanted }) {
     observer.observe(end.current);
     return () => observer.disconnect();
   }, []);
-  return html`<div ref=${end}><${Button} quiet onClick=${onWanted}>Show more<//></div>`;
+  return html`
+    <div ref=${end}><${Button} quiet onClick=${onWanted}>Show more<//></div>
+  `;
 }

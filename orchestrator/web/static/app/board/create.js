@@ -32,30 +32,39 @@ export function InlineCreate({ status, onClose }) {
     if (isMoved && (await change(made.task.id, { status })) && status !== "todo")
       await change(made.task.id, { held: false });
   }
-  return html`<${Form} class="card creating" aria-label="New task" onSubmit=${create} onCancel=${onClose}>
-    <${TextArea}
-      aria-label="Title"
-      placeholder=${status === "triage" ? "A rough idea" : "Title"}
-      takesFocus
-      enterSubmits
-      value=${text}
-      onText=${setText}
-    />
-    <${ProfileSelect} aria-label="Assignee" value=${fields.assignee} onChoose=${set("assignee")} />
-    <${PrioritySelect} aria-label="Priority" value=${fields.priority} onChoose=${set("priority")} />
-    ${
-      fields.parent
-        ? html`<${Button} icon=${icons.X} onClick=${() => set("parent")(null)}
-            ><span class="clip">Waits for ${fields.parent.title}</span><//
-          >`
-        : html`<${TaskPicker} label="Waits for" onPick=${set("parent")} />`
-    }
-    <input
-      aria-label="Skills"
-      placeholder="Skills, with commas"
-      value=${fields.skills}
-      onInput=${(event) => set("skills")(event.target.value)}
-    />
-    <div class="row end"><${Button} quiet onClick=${onClose}>Cancel<//><${Button} primary type="submit">Create<//></div>
-  <//>`;
+  return html`
+    <${Form} class="card creating" aria-label="New task" onSubmit=${create} onCancel=${onClose}>
+      <${TextArea}
+        aria-label="Title"
+        placeholder=${status === "triage" ? "A rough idea" : "Title"}
+        takesFocus
+        enterSubmits
+        value=${text}
+        onText=${setText}
+      />
+      <${ProfileSelect} aria-label="Assignee" value=${fields.assignee} onChoose=${set("assignee")} />
+      <${PrioritySelect} aria-label="Priority" value=${fields.priority} onChoose=${set("priority")} />
+      ${
+        fields.parent
+          ? html`
+              <${Button} icon=${icons.X} onClick=${() => set("parent")(null)}>
+                <span class="clip">Waits for ${fields.parent.title}</span>
+              <//>
+            `
+          : html`
+              <${TaskPicker} label="Waits for" onPick=${set("parent")} />
+            `
+      }
+      <input
+        aria-label="Skills"
+        placeholder="Skills, with commas"
+        value=${fields.skills}
+        onInput=${(event) => set("skills")(event.target.value)}
+      />
+      <div class="row end">
+        <${Button} quiet onClick=${onClose}>Cancel<//>
+        <${Button} primary type="submit">Create<//>
+      </div>
+    <//>
+  `;
 }

@@ -61,19 +61,33 @@ export function Dragging({ children }) {
     await (selection.value.has(task.id) ? moveSelection(over.id) : move([task], over.id));
     if (activatorEvent.type === "keydown") followWithFocus(task.id);
   }
-  return html`<${DndContext}
-    sensors=${sensors}
-    collisionDetection=${columnUnder}
-    accessibility=${SPOKEN}
-    onDragStart=${({ active }) => setTask(active.data.current.task)}
-    onDragEnd=${drop}
-    onDragCancel=${() => setTask(null)}
-  >
-    ${children}
-    <${DragOverlay} dropAnimation=${null}>
-      ${task && html`<div class="card flying"><${Face} task=${task} title=${html`<span class="card-title">${task.title}</span>`} /></div>`}
+  return html`
+    <${DndContext}
+      sensors=${sensors}
+      collisionDetection=${columnUnder}
+      accessibility=${SPOKEN}
+      onDragStart=${({ active }) => setTask(active.data.current.task)}
+      onDragEnd=${drop}
+      onDragCancel=${() => setTask(null)}
+    >
+      ${children}
+      <${DragOverlay} dropAnimation=${null}>
+        ${
+          task &&
+          html`
+            <div class="card flying">
+              <${Face}
+                task=${task}
+                title=${html`
+                  <span class="card-title">${task.title}</span>
+                `}
+              />
+            </div>
+          `
+        }
+      <//>
     <//>
-  <//>`;
+  `;
 }
 
 // The card is drawn anew in its new column, which drops the focus.

@@ -7,13 +7,13 @@ import { filters, reviewFirst } from "../state.js";
 import { Button, Checkbox, Form, Icon, TextArea } from "../ui/controls.js";
 
 export function IdeaBox() {
-  const [idea, setIdea] = useDraft("idea");
+  const [idea, setIdea, clear] = useDraft("idea");
   // The card is saved before any model is asked, so that no failure loses the idea.
   async function save(preview) {
     if (!idea?.trim()) return document.getElementById("idea").focus();
     const card = { ...titleAndBody(idea), tenant: filters.value.tenant || null, triage: true, grace: true, preview };
     const made = await send("POST", "/tasks", card);
-    if (made) setIdea(null);
+    if (made) clear(idea);
     return made?.task;
   }
   async function plan() {
@@ -22,26 +22,30 @@ export function IdeaBox() {
     go({ task: task.id });
     ask(task, "decompose", { preview: reviewFirst.value });
   }
-  return html`<${Form} class="idea" onSubmit=${plan}>
-    <span class="accent-text"><${Icon} of=${icons.Sparkles} size=${16} /></span>
-    <${TextArea}
-      id="idea"
-      aria-label="Idea"
-      placeholder="Drop a rough idea, and get a plan…"
-      enterSubmits
-      value=${idea}
-      onText=${setIdea}
-    />
-    <div class="row">
-      <${ReviewFirst} />
-      <${Button} onClick=${() => save(false)}>Add to triage<//>
-      <${Button} primary type="submit">Plan it<//>
-    </div>
-  <//>`;
+  return html`
+    <${Form} class="idea" onSubmit=${plan}>
+      <span class="accent-text"><${Icon} of=${icons.Sparkles} size=${16} /></span>
+      <${TextArea}
+        id="idea"
+        aria-label="Idea"
+        placeholder="Drop a rough idea, and get a plan…"
+        enterSubmits
+        value=${idea}
+        onText=${setIdea}
+      />
+      <div class="row">
+        <${ReviewFirst} />
+        <${Button} onClick=${() => save(false)}>Add to triage<//>
+        <${Button} primary type="submit">Plan it<//>
+      </div>
+    <//>
+  `;
 }
 
 export function ReviewFirst() {
-  return html`<${Checkbox} checked=${reviewFirst.value} onToggle=${(value) => (reviewFirst.value = value)}
-    >Review the plan first<//
-  >`;
+  return html`
+    <${Checkbox} checked=${reviewFirst.value} onToggle=${(value) => (reviewFirst.value = value)}>
+      Review the plan first
+    <//>
+  `;
 }

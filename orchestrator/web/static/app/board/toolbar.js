@@ -20,28 +20,47 @@ export function Toolbar({ page }) {
     filters.value = { ...filters.value, q: "", assignee: "", tenant: "" };
   }
   const assignees = [...new Set([...profiles.value, ...page.assignees])];
-  return html`<div class="toolbar" role="search">
-    <label class="search"
-      ><${Icon} of=${icons.Search} /><input
-        id="search"
-        type="search"
-        aria-label="Search"
-        placeholder="Search"
-        maxlength="500"
-        value=${typed}
-        onInput=${(event) => setTyped(event.target.value)}
-    /></label>
-    <${Select}
-      aria-label="Filter by assignee"
-      value=${assignee}
-      options=${choices("All assignees", assignees)}
-      onChoose=${setFilter("assignee")}
-    />
-    ${(page.tenants.length > 0 || tenant) && html`<${Select} aria-label="Filter by tenant" value=${tenant} options=${choices("All tenants", page.tenants)} onChoose=${setFilter("tenant")} />`}
-    ${(q || assignee || tenant) && html`<${Button} quiet icon=${icons.X} onClick=${clear}>Clear filters<//>`}
-    <span class="grow" />
-    <${Checkbox} checked=${byLanes.value} onToggle=${(value) => (byLanes.value = value)}>Lanes by profile<//>
-    <${Checkbox} checked=${withArchived} onToggle=${setFilter("include_archived")}>Show archived<//>
-    <${Button} icon=${icons.Zap} onClick=${nudge}>Nudge dispatcher<//>
-  </div>`;
+  return html`
+    <div class="toolbar" role="search">
+      <label class="search">
+        <${Icon} of=${icons.Search} />
+        <input
+          id="search"
+          type="search"
+          aria-label="Search"
+          placeholder="Search"
+          maxlength="500"
+          value=${typed}
+          onInput=${(event) => setTyped(event.target.value)}
+        />
+      </label>
+      <${Select}
+        aria-label="Filter by assignee"
+        value=${assignee}
+        options=${choices("All assignees", assignees)}
+        onChoose=${setFilter("assignee")}
+      />
+      ${
+        (page.tenants.length > 0 || tenant) &&
+        html`
+          <${Select}
+            aria-label="Filter by tenant"
+            value=${tenant}
+            options=${choices("All tenants", page.tenants)}
+            onChoose=${setFilter("tenant")}
+          />
+        `
+      }
+      ${
+        (q || assignee || tenant) &&
+        html`
+          <${Button} quiet icon=${icons.X} onClick=${clear}>Clear filters<//>
+        `
+      }
+      <span class="grow" />
+      <${Checkbox} checked=${byLanes.value} onToggle=${(value) => (byLanes.value = value)}>Lanes by profile<//>
+      <${Checkbox} checked=${withArchived} onToggle=${setFilter("include_archived")}>Show archived<//>
+      <${Button} icon=${icons.Zap} onClick=${nudge}>Nudge dispatcher<//>
+    </div>
+  `;
 }

@@ -4,19 +4,21 @@ import { capital } from "../format.js";
 import { pulse } from "../state.js";
 import { Icon, Message, Notice } from "../ui/controls.js";
 
+const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.env`. `triago doctor` checks it.";
+const EMBEDDED =
+  "The small embedded one needs no key, but a 3.4 GB download. For real work: `triago config set model PROVIDER:NAME`.";
 const AGENT = "Run `triago init --agent claude`, or name hermes, codex, opencode or model.";
 const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
 
 export function Welcome() {
   if (!pulse.value) return null;
   const { model, has_agent: hasAgent, dispatcher } = pulse.value;
+  const isEmbedded = model.label?.startsWith("local:");
   const steps = [
     [
-      model.label,
+      model.label && !isEmbedded,
       "Choose a model",
-      model.label
-        ? `Plans are made by \`${model.label}\`.`
-        : "Run `triago config set model PROVIDER:NAME`, with its key in `.env`. `triago doctor` checks it.",
+      isEmbedded ? EMBEDDED : model.label ? `Plans are made by \`${model.label}\`.` : MODEL,
     ],
     [hasAgent, "Give the profiles an agent", hasAgent ? "They have one, so tasks can be worked on." : AGENT],
     [
@@ -26,20 +28,30 @@ export function Welcome() {
     ],
     [false, "Drop an idea", "Type it in the box above and press Enter. You see the plan before anything runs."],
   ];
-  return html`<ol class="welcome" aria-label="Getting started">
-    ${steps.map(
-      ([isDone, title, text], index) =>
-        html`<li>
-          <span class="step ${isDone ? "success" : ""}"
-            >${isDone ? html`<${Icon} of=${icons.Check} size=${12} /><span class="unseen">Done</span>` : index + 1}</span
-          >
-          <div>
-            <strong>${title}</strong>
-            <p class="muted"><${Message} text=${text} /></p>
-          </div>
-        </li>`,
-    )}
-  </ol>`;
+  return html`
+    <ol class="welcome" aria-label="Getting started">
+      ${steps.map(
+        ([isDone, title, text], index) => html`
+          <li>
+            <span class="step ${isDone ? "success" : ""}">
+              ${
+                isDone
+                  ? html`
+                      <${Icon} of=${icons.Check} size=${12} />
+                      <span class="unseen">Done</span>
+                    `
+                  : index + 1
+              }
+            </span>
+            <div>
+              <strong>${title}</strong>
+              <p class="muted"><${Message} text=${text} /></p>
+            </div>
+          </li>
+        `,
+      )}
+    </ol>
+  `;
 }
 
 export function Hindrance({ columns }) {
@@ -54,5 +66,9 @@ export function Hindrance({ columns }) {
       isAuto &&
       paused &&
       capital(paused.startsWith("auto-") ? paused : `auto-decompose is paused: ${paused}`));
-  return text ? html`<${Notice} tone="warning slim" icon=${icons.Pause}><${Message} text=${text} /><//>` : null;
+  return text
+    ? html`
+        <${Notice} tone="warning slim" icon=${icons.Pause}><${Message} text=${text} /><//>
+      `
+    : null;
 }

@@ -6,7 +6,7 @@ import { useResource } from "../live.js";
 import { now } from "../state.js";
 import { Age, Assignee, Chip } from "../ui/badges.js";
 import { Button } from "../ui/controls.js";
-import { Markdown } from "../ui/markdown.js";
+import { Markdown } from "./markdown.js";
 import { Reply } from "./editing.js";
 
 const SHOWN = 20;
@@ -28,36 +28,72 @@ export function Activity({ card }) {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (step) showTab(names.at((names.indexOf(tab.value) + step) % names.length));
   }
-  return html`<div class="section">
-    <div class="tabs" role="tablist" aria-label="Activity" onKeyDown=${onKeyDown}>
-      ${names.map((name) => html`<button id="tab-${name}" role="tab" aria-selected=${tab.value === name} tabindex=${tab.value === name ? 0 : -1} onClick=${() => showTab(name)}>${name}${counts[name] > 0 && html` <span class="muted">${counts[name]}</span>`}</button>`)}
+  return html`
+    <div class="section">
+      <div class="tabs" role="tablist" aria-label="Activity" onKeyDown=${onKeyDown}>
+        ${names.map(
+          (name) => html`
+            <button
+              id="tab-${name}"
+              role="tab"
+              aria-selected=${tab.value === name}
+              tabindex=${tab.value === name ? 0 : -1}
+              onClick=${() => showTab(name)}
+            >
+              ${name}${
+                counts[name] > 0 &&
+                html`
+                  <span class="muted">${counts[name]}</span>
+                `
+              }
+            </button>
+          `,
+        )}
+      </div>
+      <div class="stack" role="tabpanel" aria-labelledby="tab-${tab.value}"><${TABS[tab.value]} card=${card} /></div>
     </div>
-    <div class="stack" role="tabpanel" aria-labelledby="tab-${tab.value}"><${TABS[tab.value]} card=${card} /></div>
-  </div>`;
+  `;
 }
 
-const None = ({ children }) => html`<p class="muted">${children}</p>`;
+const None = ({ children }) => html`
+  <p class="muted">${children}</p>
+`;
 
 function Latest({ items, draw }) {
   const [isAll, setAll] = useState(false);
   const hidden = isAll ? 0 : Math.max(0, items.length - SHOWN);
-  return html`${hidden > 0 && html`<div><${Button} quiet onClick=${() => setAll(true)}>Show ${number(hidden)} earlier<//></div>`}${items.slice(hidden).map(draw)}`;
+  return html`
+    ${
+      hidden > 0 &&
+      html`
+        <div><${Button} quiet onClick=${() => setAll(true)}>Show ${number(hidden)} earlier<//></div>
+      `
+    }${items.slice(hidden).map(draw)}
+  `;
 }
 
-function Comments({ card: { task, comments } }) {
-  const draw = (comment) =>
-    html`<article key=${comment.id} class=${comment.is_note ? "comment note" : "comment panel"}>
-      <div class="row"><${Assignee} name=${comment.author || "?"} /><${Age} since=${comment.created_at} /></div>
-      <${Markdown} text=${comment.body} />
-    </article>`;
-  return html`<${Latest} items=${comments} draw=${draw} />
+function Comments({ card: { task, comments, graph } }) {
+  const titleOf = (id) => graph?.nodes.find((node) => node.id === id && id !== task.id)?.title;
+  const withTitles = (note) => note.replace(/\bt_[0-9a-f]{8}\b/g, (id) => (titleOf(id) ? `“${titleOf(id)}”` : id));
+  const draw = (comment) => html`
+    <article key=${comment.id} class=${comment.is_note ? "comment note" : "comment panel"}>
+      <div class="row">
+        <${Assignee} name=${comment.author || "?"} />
+        <${Age} since=${comment.created_at} />
+      </div>
+      <${Markdown} text=${comment.is_note ? withTitles(comment.body) : comment.body} />
+    </article>
+  `;
+  return html`
+    <${Latest} items=${comments} draw=${draw} />
     <${Reply}
       task=${task}
       name="comment"
       label="Write a comment"
       action="Comment"
       onSend=${(body) => act(task.id, "comments", { body })}
-    />`;
+    />
+  `;
 }
 
 function facts(payload) {
@@ -71,32 +107,64 @@ function facts(payload) {
 }
 
 function Events({ card }) {
-  const draw = (event) =>
-    html`<div class="event" key=${event.id}>
-      <strong>${capital(String(event.kind).replaceAll("_", " "))}</strong
-      ><span class="muted grow wrap">${facts(event.payload)}</span><${Age} since=${event.created_at} />
-    </div>`;
-  return html`<${Latest} items=${card.events} draw=${draw} />`;
+  const draw = (event) => html`
+    <div class="event" key=${event.id}>
+      <strong>${capital(String(event.kind).replaceAll("_", " "))}</strong>
+      <span class="muted grow wrap">${facts(event.payload)}</span>
+      <${Age} since=${event.created_at} />
+    </div>
+  `;
+  return html`
+    <${Latest} items=${card.events} draw=${draw} />
+  `;
 }
 
 function Runs({ card: { runs } }) {
   const tone = (run) =>
     ({ completed: "success", delegated: "accent", reclaimed: "", blocked: "warning" })[run.outcome] ??
     (run.outcome ? "danger" : "accent");
-  const draw = (run) =>
-    html`<div class="panel comment" key=${run.id}>
+  const draw = (run) => html`
+    <div class="panel comment" key=${run.id}>
       <div class="row">
-        <strong>Attempt ${runs.indexOf(run) + 1}</strong
-        ><${Chip} tone=${tone(run)}>${(run.outcome ?? run.status).replaceAll("_", " ")}<//
-        >${run.profile && html`<${Assignee} name=${run.profile} />`}<span class="grow" /><span class="muted"
-          >took ${span((run.ended_at ?? now.value) - run.started_at)} ·</span
-        ><${Age} since=${run.started_at} />
+        <strong>Attempt ${runs.indexOf(run) + 1}</strong>
+        <${Chip} tone=${tone(run)}>${(run.outcome ?? run.status).replaceAll("_", " ")}<//>
+        ${
+          run.profile &&
+          html`
+            <${Assignee} name=${run.profile} />
+          `
+        }
+        <span class="grow" />
+        <span class="muted">took ${span((run.ended_at ?? now.value) - run.started_at)} ·</span>
+        <${Age} since=${run.started_at} />
       </div>
-      ${run.summary && html`<${Markdown} text=${run.summary} />`}
-      ${run.error && html`<pre class="plain danger-text">${run.error}</pre>`}
-      ${run.metadata && html`<pre class="plain">${JSON.stringify(run.metadata, null, 2)}</pre>`}
-    </div>`;
-  return runs.length ? html`<${Latest} items=${runs} draw=${draw} />` : html`<${None}>It has not been run.<//>`;
+      ${
+        run.summary &&
+        html`
+          <${Markdown} text=${run.summary} />
+        `
+      }
+      ${
+        run.error &&
+        html`
+          <pre class="plain danger-text">${run.error}</pre>
+        `
+      }
+      ${
+        run.metadata &&
+        html`
+          <pre class="plain">${JSON.stringify(run.metadata, null, 2)}</pre>
+        `
+      }
+    </div>
+  `;
+  return runs.length
+    ? html`
+        <${Latest} items=${runs} draw=${draw} />
+      `
+    : html`
+        <${None}>It has not been run.<//>
+      `;
 }
 
 function Log({ card: { task } }) {
@@ -111,44 +179,98 @@ function Log({ card: { task } }) {
   const onScroll = ({ target }) =>
     (follows.current = target.scrollHeight - target.scrollTop - target.clientHeight < 20);
   if (!log?.content)
-    return log && html`<${None}>${log.exists ? "The worker has written nothing." : "No worker has run this task."}<//>`;
-  return html`${log.truncated && html`<${None}>The end of ${log.path}<//>`}
-    <pre class="plain log" tabindex="0" ref=${box} onScroll=${onScroll}>${log.content.replace(ESCAPES, "")}</pre>`;
+    return (
+      log &&
+      html`
+        <${None}>${log.exists ? "The worker has written nothing." : "No worker has run this task."}<//>
+      `
+    );
+  return html`
+    ${
+      log.truncated &&
+      html`
+        <${None}>The end of ${log.path}<//>
+      `
+    }
+    <pre class="plain log" tabindex="0" ref=${box} onScroll=${onScroll}>${log.content.replace(ESCAPES, "")}</pre>
+  `;
 }
 
 function History({ card: { task } }) {
   const history = useResource(taskPath(task.id, "/history")).data;
-  if (!history?.plans.length && !history?.originals.length) return history && html`<${None}>It has had no plan.<//>`;
-  return html`${history.originals.map(({ title, body }) => html`<div class="panel comment"><span class="eyebrow">Earlier words</span><strong>${title}</strong>${body && html`<${Markdown} text=${body} />`}</div>`)}
-  ${history.plans.map(
-    (plan) =>
-      html`<details class="panel comment" key=${plan.revision}>
-        <summary>
-          Revision ${plan.revision}: ${plan.verb} by ${plan.model}
-          <${Chip} tone=${plan.state === "live" ? "success" : ""}>${plan.state}<//>
-        </summary>
-        ${plan.questions.map((question) => html`<p>${question}</p>`)}
-        ${plan.tasks.map((step) => html`<div><strong>${step.title}</strong> <span class="muted">${step.assignee}</span><${Markdown} text=${step.body} /></div>`)}
-      </details>`,
-  )}`;
+  if (!history?.plans.length && !history?.originals.length)
+    return (
+      history &&
+      html`
+        <${None}>It has had no plan.<//>
+      `
+    );
+  return html`
+    ${history.originals.map(
+      ({ title, body }) => html`
+        <div class="panel comment">
+          <span class="eyebrow">Earlier words</span>
+          <strong>${title}</strong>
+          ${
+            body &&
+            html`
+              <${Markdown} text=${body} />
+            `
+          }
+        </div>
+      `,
+    )}
+    ${history.plans.map(
+      (plan) => html`
+        <details class="panel comment" key=${plan.revision}>
+          <summary>
+            Revision ${plan.revision}: ${plan.verb} by ${plan.model}
+            <${Chip} tone=${plan.state === "live" ? "success" : ""}>${plan.state}<//>
+          </summary>
+          ${plan.questions.map(
+            (question) => html`
+              <p>${question}</p>
+            `,
+          )}
+          ${plan.tasks.map(
+            (step) => html`
+              <div>
+                <strong>${step.title}</strong>
+                <span class="muted">${step.assignee}</span>
+                <${Markdown} text=${step.body} />
+              </div>
+            `,
+          )}
+        </details>
+      `,
+    )}
+  `;
 }
 
 function Calls({ card: { task } }) {
   const calls = useResource(taskPath(task.id, "/calls"), {}, { rest: 1000 }).data?.calls;
-  if (!calls?.length) return calls && html`<${None}>No model has been asked about it.<//>`;
+  if (!calls?.length)
+    return (
+      calls &&
+      html`
+        <${None}>No model has been asked about it.<//>
+      `
+    );
   const tokens = (count) => (count === null ? "?" : number(count));
   return calls.map(
-    (call) =>
-      html`<details class="panel comment" key=${call.id}>
+    (call) => html`
+      <details class="panel comment" key=${call.id}>
         <summary>
           ${capital(call.purpose)} · ${call.model} · ${tokens(call.input_tokens)} in, ${tokens(call.output_tokens)} out
           <${Chip} tone=${call.error ? "danger" : ""}>${call.outcome}<//>
         </summary>
         ${[...call.request, { role: "reply", content: call.reply ?? call.error ?? "" }].map(
-          ({ role, content }) =>
-            html`<span class="eyebrow">${role}</span>
-              <pre class="plain">${content}</pre>`,
+          ({ role, content }) => html`
+            <span class="eyebrow">${role}</span>
+            <pre class="plain">${content}</pre>
+          `,
         )}
-      </details>`,
+      </details>
+    `,
   );
 }

@@ -15,32 +15,70 @@ export const isBeingPlanned = (card) => card.tile.is_being_planned || Boolean(as
 
 export function Attention({ card }) {
   const { task, tile } = card;
-  if (isBeingPlanned(card)) return html`<${Planning} card=${card} />`;
+  if (isBeingPlanned(card))
+    return html`
+      <${Planning} card=${card} />
+    `;
   const diagnostics = card.diagnostics.filter((one) => !(one.kind === "stuck_in_triage" && card.need));
-  return html`${card.need && html`<${Need} card=${card} />`}
-  ${diagnostics.map((one) => html`<${Diagnostic} task=${tile} ...${one} />`)}
-  ${
-    tile.held_by &&
-    html`<${Notice}
-      icon=${icons.Pause}
-      actions=${html`<${Button} onClick=${() => change(tile.held_by, { held: false })}>Release<//>`}
-    >
-      ${tile.held_by === task.id ? "It is held" : "Its whole plan is held"}, so automation leaves it alone.<//
-    >`
-  }
-  ${!card.need && !tile.held_by && html`<${Waits} card=${card} />`}
-  ${
-    task.status === "triage" &&
-    !card.proposal &&
-    html`<div class="row">
-      <${Button} primary icon=${icons.Workflow} onClick=${() => ask(task, "decompose", { preview: reviewFirst.value })}
-        >Decompose<//
-      >
-      <${Button} icon=${icons.Sparkles} onClick=${() => ask(task, "specify")}>Specify<//>
-      <${ReviewFirst} /><span class="grow" />
-      ${tile.grace_ends_at && !card.need && !tile.held_by && html`<${Countdown} until=${tile.grace_ends_at} />`}
-    </div>`
-  }`;
+  return html`
+    ${
+      card.need &&
+      html`
+        <${Need} card=${card} />
+      `
+    }
+    ${diagnostics.map(
+      (one) => html`
+        <${Diagnostic} task=${tile} ...${one} />
+      `,
+    )}
+    ${
+      tile.held_by &&
+      html`
+        <${Notice}
+          icon=${icons.Pause}
+          actions=${html`
+            <${Button} onClick=${() => change(tile.held_by, { held: false })}>Release<//>
+          `}
+        >
+          ${tile.held_by === task.id ? "It is held" : "Its whole plan is held"}, so automation leaves it alone.
+        <//>
+      `
+    }
+    ${
+      !card.need &&
+      !tile.held_by &&
+      html`
+        <${Waits} card=${card} />
+      `
+    }
+    ${
+      task.status === "triage" &&
+      !card.proposal &&
+      html`
+        <div class="row">
+          <${Button}
+            primary
+            icon=${icons.Workflow}
+            onClick=${() => ask(task, "decompose", { preview: reviewFirst.value })}
+          >
+            Decompose
+          <//>
+          <${Button} icon=${icons.Sparkles} onClick=${() => ask(task, "specify")}>Specify<//>
+          <${ReviewFirst} />
+          <span class="grow" />
+          ${
+            tile.grace_ends_at &&
+            !card.need &&
+            !tile.held_by &&
+            html`
+              <${Countdown} until=${tile.grace_ends_at} />
+            `
+          }
+        </div>
+      `
+    }
+  `;
 }
 
 function Planning({ card }) {
@@ -48,22 +86,58 @@ function Planning({ card }) {
   const verb = { specify: "Writing the spec", revise: "Revising the plan", replan: "Replanning" }[
     asking.value[card.task.id]
   ];
-  return html`<${Notice} tone="accent" icon=${icons.LoaderCircle} title="${verb ?? "Planning"}…">
+  return html`
+    <${Notice} tone="accent" icon=${icons.LoaderCircle} title="${verb ?? "Planning"}…">
       ${capital(card.job?.status ?? `asking ${pulse.value?.model.label ?? "the model"}`)}
       <span aria-hidden="true">· ${span(now.value - began)}</span>
-      ${card.job?.notices.map((text) => html`<p><${Message} text=${text} /></p>`)}
+      ${card.job?.notices.map(
+        (text) => html`
+          <p><${Message} text=${text} /></p>
+        `,
+      )}
     <//>
-    ${!card.proposal && !card.graph && html`<div class="graph sketch" aria-hidden="true"><i /><i /><i /><i /></div>`}`;
+    ${
+      !card.proposal &&
+      !card.graph &&
+      html`
+        <div class="graph sketch" aria-hidden="true">
+          <i />
+          <i />
+          <i />
+          <i />
+        </div>
+      `
+    }
+  `;
 }
 
 function Waits({ card: { task, tile, why_not_running: why } }) {
+  if (tile.stuck_subtasks.length) {
+    return html`
+      <${Notice} tone="danger" title="The plan is stuck on">
+        ${tile.stuck_subtasks.map(
+          (other) => html`
+            <${TaskLink} task=${other} />
+          `,
+        )}
+      <//>
+    `;
+  }
   if (tile.waits_for.length && !tile.is_root) {
-    return html`<${Notice} icon=${icons.Clock} title="Waits for"
-      >${tile.waits_for.map((other) => html`<${TaskLink} task=${other} />`)}<//
-    >`;
+    return html`
+      <${Notice} icon=${icons.Clock} title="Waits for">
+        ${tile.waits_for.map(
+          (other) => html`
+            <${TaskLink} task=${other} />
+          `,
+        )}
+      <//>
+    `;
   }
   return why && !tile.waits_for.length && task.status !== "triage"
-    ? html`<${Notice} icon=${icons.Clock}><${Message} text=${capital(why)} /><//>`
+    ? html`
+        <${Notice} icon=${icons.Clock}><${Message} text=${capital(why)} /><//>
+      `
     : null;
 }
 
@@ -78,34 +152,38 @@ function Need({ card: { task, tile, need } }) {
   };
   const actions = [
     need.kind === "question" &&
-      html`<${Reply}
-        task=${task}
-        name="answer"
-        label="Your answers"
-        action="Answer and plan"
-        primary
-        onSend=${answer}
-      />`,
+      html`
+        <${Reply} task=${task} name="answer" label="Your answers" action="Answer and plan" primary onSend=${answer} />
+      `,
     isBlocked &&
-      html`<${Reply}
-        task=${task}
-        name="unblock"
-        label="A note for the next attempt"
-        action=${need.kind === "review" ? "Send back" : "Unblock"}
-        mayBeEmpty
-        onSend=${(reason) => act(task.id, "unblock", { reason })}
-      />`,
-    need.kind === "review" && html`<${Button} primary onClick=${() => move([tile], "done")}>Accept<//>`,
+      html`
+        <${Reply}
+          task=${task}
+          name="unblock"
+          label="A note for the next attempt"
+          action=${need.kind === "review" ? "Send back" : "Unblock"}
+          mayBeEmpty
+          onSend=${(reason) => act(task.id, "unblock", { reason })}
+        />
+      `,
+    need.kind === "review" &&
+      html`
+        <${Button} primary onClick=${() => move([tile], "done")}>Accept<//>
+      `,
     need.kind === "failure" &&
       !isBlocked &&
       task.status === "triage" &&
-      html`<${Button} onClick=${() => act(task.id, "retry")}>Let automation try again<//>`,
+      html`
+        <${Button} onClick=${() => act(task.id, "retry")}>Let automation try again<//>
+      `,
   ].filter(Boolean);
   const title =
     { question: "The planner asks", failure: isBlocked ? "The work failed" : "Planning failed" }[need.kind] ?? badge;
-  return html`<${Notice} tone=${tone} icon=${icon} title=${title} actions=${actions.length > 0 && actions}
-    ><${Message} text=${capital(need.text)}
-  /><//>`;
+  return html`
+    <${Notice} tone=${tone} icon=${icon} title=${title} actions=${actions.length > 0 && actions}>
+      <${Message} text=${capital(need.text)} />
+    <//>
+  `;
 }
 
 const focus = (selector) => document.querySelector(`.drawer ${selector}`).focus();
@@ -132,10 +210,14 @@ function Diagnostic({ task, severity, message, remedies }) {
       ? ["Edit the summary", () => focus("[name=summary]")]
       : (REMEDIES[verb] ?? []);
     return label
-      ? html`<${Button} onClick=${() => run(task, subjects)}>${label}<//>`
-      : html`<span>${capital(rest)}.</span>`;
+      ? html`
+          <${Button} onClick=${() => run(task, subjects)}>${label}<//>
+        `
+      : html`
+          <span>${capital(rest)}.</span>
+        `;
   });
-  return html`<${Notice} tone=${severity === "warning" ? "warning" : "danger"} actions=${actions}
-    >${capital(message)}<//
-  >`;
+  return html`
+    <${Notice} tone=${severity === "warning" ? "warning" : "danger"} actions=${actions}>${capital(message)}<//>
+  `;
 }

@@ -6,11 +6,11 @@ import { TaskPicker } from "../ui/picker.js";
 
 export function Dependencies({ card: { task, prerequisites, dependants, links } }) {
   const without = [task.id, ...links.parents, ...links.children];
-  const list = (title, label, tasks, linkOf) =>
-    html`<${Section} title=${title}>
+  const list = (title, label, tasks, linkOf) => html`
+    <${Section} title=${title}>
       ${tasks.map(
-        (other) =>
-          html`<div class="link" key=${other.id}>
+        (other) => html`
+          <div class="link" key=${other.id}>
             <${TaskLink} task=${other} />
             <${Button}
               quiet
@@ -18,10 +18,14 @@ export function Dependencies({ card: { task, prerequisites, dependants, links } 
               label="Unlink ${other.title}"
               onClick=${() => send("DELETE", "/links", null, linkOf(other))}
             />
-          </div>`,
+          </div>
+        `,
       )}
       <${TaskPicker} label=${label} without=${without} onPick=${(other) => send("POST", "/links", linkOf(other))} />
-    <//>`;
-  return html`${list("Waits for", "Add a prerequisite", prerequisites, (other) => ({ parent_id: other.id, child_id: task.id }))}
-  ${list("Needed by", "Add a task that waits", dependants, (other) => ({ parent_id: task.id, child_id: other.id }))}`;
+    <//>
+  `;
+  return html`
+    ${list("Waits for", "Add a prerequisite", prerequisites, (other) => ({ parent_id: other.id, child_id: task.id }))}
+    ${list("Needed by", "Add a task that waits", dependants, (other) => ({ parent_id: task.id, child_id: other.id }))}
+  `;
 }

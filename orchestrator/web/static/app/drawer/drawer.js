@@ -6,17 +6,22 @@ import { go } from "../route.js";
 import { asking } from "../state.js";
 import { StatusIcon, TaskLink } from "../ui/badges.js";
 import { Button, Icon, Notice, Section } from "../ui/controls.js";
-import { Markdown } from "../ui/markdown.js";
+import { Markdown } from "./markdown.js";
 import { Activity } from "./activity.js";
 import { Attention } from "./attention.js";
 import { Dependencies } from "./dependencies.js";
-import { Description, Title } from "./editing.js";
-import { LivePlan, Rewrite } from "./plan.js";
+import { Description } from "./description.js";
+import { Title } from "./editing.js";
+import { LivePlan } from "./plan.js";
 import { Moves, Properties } from "./properties.js";
 import { Proposal } from "./proposal.js";
 
 export default function Drawer({ id }) {
-  return id ? html`<${Frame}><${Content} key=${id} id=${id} /><//>` : null;
+  return id
+    ? html`
+        <${Frame}><${Content} key=${id} id=${id} /><//>
+      `
+    : null;
 }
 
 const close = () => go({ task: null });
@@ -29,8 +34,10 @@ function Frame({ children }) {
     // The board takes no focus until it is drawn without `inert`.
     return () => requestAnimationFrame(() => opener.focus());
   }, []);
-  return html`<div class="scrim" onClick=${close} />
-    <div class="drawer" role="dialog" aria-label="Task" tabindex="-1" ref=${frame}>${children}</div>`;
+  return html`
+    <div class="scrim" onClick=${close} />
+    <div class="drawer" role="dialog" aria-label="Task" tabindex="-1" ref=${frame}>${children}</div>
+  `;
 }
 
 function Content({ id }) {
@@ -38,29 +45,75 @@ function Content({ id }) {
   const { data: card, error } = useResource(taskPath(id), {}, { every: isPlanning || asking.value[id] ? 700 : 5000 });
   useLayoutEffect(() => setPlanning(Boolean(card?.tile.is_being_planned)), [card]);
   const task = card?.task;
-  return html`<div class="drawer-top">
-      ${card?.tile.root && html`<${TaskLink} task=${card.tile.root} /><${Icon} of=${icons.ArrowRight} size=${12} />`}
+  return html`
+    <div class="drawer-top">
+      ${
+        card?.tile.root &&
+        html`
+          <${TaskLink} task=${card.tile.root} />
+          <${Icon} of=${icons.ArrowRight} size=${12} />
+        `
+      }
       <span class="id">${id}</span>
-      ${task && html`<span class="chip"><${StatusIcon} status=${task.status} />${capital(task.status)}</span>`}
+      ${
+        task &&
+        html`
+          <span class="chip">
+            <${StatusIcon} status=${task.status} />
+            ${capital(task.status)}
+          </span>
+        `
+      }
       <span class="grow" />
       <${Button} quiet icon=${icons.X} label="Close" onClick=${close} />
     </div>
     <div class="drawer-body">
-      ${error?.status && html`<${Notice} tone="danger">${capital(error.message)}<//>`}
+      ${
+        error?.status &&
+        html`
+          <${Notice} tone="danger">${capital(error.message)}<//>
+        `
+      }
       ${
         card &&
-        html`<div class="drawer-main">
+        html`
+          <div class="drawer-main">
             <${Title} task=${task} />
             <${Attention} card=${card} />
-            ${card.proposal ? html`<${Proposal} card=${card} />` : card.graph && html`<${LivePlan} card=${card} />`}
-            <${Description} task=${task} />
-            ${card.rewrite && html`<${Rewrite} card=${card} />`}
-            ${task.result && html`<${Section} title="Result"><${Markdown} text=${task.result} /><//>`}
+            ${
+              card.proposal
+                ? html`
+                    <${Proposal} card=${card} />
+                  `
+                : card.tile.is_root &&
+                  html`
+                    <${LivePlan} card=${card} />
+                  `
+            }
+            <${Description} card=${card} />
+            ${
+              task.result &&
+              html`
+                <${Section} title="Result"><${Markdown} text=${task.result} /><//>
+              `
+            }
+            ${
+              !card.proposal &&
+              !card.tile.is_root &&
+              card.graph &&
+              html`
+                <${LivePlan} card=${card} />
+              `
+            }
             <${Activity} card=${card} />
           </div>
           <div class="drawer-side">
-            <${Properties} card=${card} /><${Moves} card=${card} /><${Dependencies} card=${card} />
-          </div>`
+            <${Properties} card=${card} />
+            <${Moves} card=${card} />
+            <${Dependencies} card=${card} />
+          </div>
+        `
       }
-    </div>`;
+    </div>
+  `;
 }

@@ -1,11 +1,10 @@
-import { html, icons, useState } from "../../vendor/ui.js";
+import { html, useState } from "../../vendor/ui.js";
 import { change } from "../actions.js";
 import { useDraft, useGrace } from "../draft.js";
-import { Button, Form, Notice, Section, TextArea } from "../ui/controls.js";
-import { Markdown } from "../ui/markdown.js";
+import { Button, Form, Notice, TextArea } from "../ui/controls.js";
 
 // An edit remembers the text that it began from, so that it never erases a newer one unseen.
-function useEdit(task, field) {
+export function useEdit(task, field) {
   const [draft, setDraft] = useDraft(`${task.id}:${field}`);
   const [isOpen, setOpen] = useState(draft !== null);
   const current = task[field] ?? "";
@@ -33,49 +32,46 @@ function useEdit(task, field) {
   };
 }
 
-function Editor({ edit, label, ...rest }) {
-  return html`<${Form} class="stack" onSubmit=${edit.save} onCancel=${edit.leave}>
-    ${edit.theirs !== null && html`<${Notice} tone="warning" title="This was changed while you were editing. It now reads:">${edit.theirs}<//>`}
-    <${TextArea} aria-label=${label} takesFocus value=${edit.text} onText=${edit.type} ...${rest} />
-    <div class="row end">
-      <${Button} quiet onClick=${edit.discard}>Discard<//
-      ><${Button} primary type="submit">${edit.theirs === null ? "Save" : "Replace it with mine"}<//>
-    </div>
-  <//>`;
+export function Editor({ edit, label, ...rest }) {
+  return html`
+    <${Form} class="stack" onSubmit=${edit.save} onCancel=${edit.leave}>
+      ${
+        edit.theirs !== null &&
+        html`
+          <${Notice} tone="warning" title="This was changed while you were editing. It now reads:">${edit.theirs}<//>
+        `
+      }
+      <${TextArea} aria-label=${label} takesFocus value=${edit.text} onText=${edit.type} ...${rest} />
+      <div class="row end">
+        <${Button} quiet onClick=${edit.discard}>Discard<//>
+        <${Button} primary type="submit">${edit.theirs === null ? "Save" : "Replace it with mine"}<//>
+      </div>
+    <//>
+  `;
 }
 
 export function Title({ task }) {
   const edit = useEdit(task, "title");
   if (edit.isOpen)
-    return html`<${Editor} edit=${edit} label="Title" class="title" enterSubmits=${edit.theirs === null} />`;
-  return html`<h1 class="title" dir="auto"><button title="Rename" onClick=${edit.open}>${task.title}</button></h1>`;
-}
-
-export function Description({ task }) {
-  const edit = useEdit(task, "body");
-  const tools =
-    !edit.isOpen &&
-    html`<${Button} quiet icon=${icons.Pencil} label="Edit the description" onClick=${edit.open}>Edit<//>`;
-  return html`<${Section} title="Description" tools=${tools}>
-    ${
-      edit.isOpen
-        ? html`<${Editor} edit=${edit} label="Description" class="long" placeholder="Markdown" />`
-        : task.body
-          ? html`<${Markdown} text=${task.body} />`
-          : html`<p class="muted">No description.</p>`
-    }
-  <//>`;
+    return html`
+      <${Editor} edit=${edit} label="Title" class="title" enterSubmits=${edit.theirs === null} />
+    `;
+  return html`
+    <h1 class="title" dir="auto"><button title="Rename" onClick=${edit.open}>${task.title}</button></h1>
+  `;
 }
 
 // One box and one button, whose words are kept until they have been taken.
 export function Reply({ task, name, label, action, icon, primary, mayBeEmpty, disabled, onSend }) {
-  const [text, setText] = useDraft(`${task.id}:${name}`);
+  const [text, setText, clear] = useDraft(`${task.id}:${name}`);
   useGrace(task, Boolean(text) && name === "comment");
   async function submit() {
-    if (!disabled && (mayBeEmpty || text?.trim()) && (await onSend(text ?? ""))) setText(null);
+    if (!disabled && (mayBeEmpty || text?.trim()) && (await onSend(text ?? ""))) clear(text);
   }
-  return html`<${Form} class="reply" onSubmit=${submit}>
-    <${TextArea} aria-label=${label} placeholder="${label}…" enterSubmits value=${text} onText=${setText} />
-    <${Button} type="submit" icon=${icon} primary=${primary} disabled=${disabled}>${action}<//>
-  <//>`;
+  return html`
+    <${Form} class="reply" onSubmit=${submit}>
+      <${TextArea} aria-label=${label} placeholder="${label}…" enterSubmits value=${text} onText=${setText} />
+      <${Button} type="submit" icon=${icon} primary=${primary} disabled=${disabled}>${action}<//>
+    <//>
+  `;
 }

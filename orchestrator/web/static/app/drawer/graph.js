@@ -4,6 +4,7 @@ import { Assignee, StatusIcon } from "../ui/badges.js";
 
 const NODE = { width: 164, height: 72 };
 const MARGIN = 16;
+const LEAST_ZOOM = 0.78;
 const MOST_NODES = 150;
 
 function laidOut(nodes, direction) {
@@ -63,10 +64,12 @@ export function PlanGraph({ graph: { nodes, critical_path: path }, current, onOp
     () => (nodes.length > MOST_NODES ? [] : ["LR", "TB"].map((direction) => laidOut(nodes, direction))),
     [shape],
   );
-  const drawing = options.find((one) => one.width <= room) ?? options.toSorted((a, b) => a.width - b.width)[0];
+  const drawing =
+    options.find((one) => one.width * LEAST_ZOOM <= room) ?? options.toSorted((a, b) => a.width - b.width)[0];
+  const zoom = drawing && String(Math.max(LEAST_ZOOM, Math.min(1, room / drawing.width)));
   const isCritical = ({ from, to }) => path.includes(from) && path[path.indexOf(from) + 1] === to;
-  const drawNode = (node, style) =>
-    html`<button
+  const drawNode = (node, style) => html`
+    <button
       key=${node.id}
       style=${style}
       title=${node.title}
@@ -75,36 +78,77 @@ export function PlanGraph({ graph: { nodes, critical_path: path }, current, onOp
       data-status=${node.status}
       aria-current=${node.id === current ? "true" : null}
     >
-      <span class="node-title"
-        ><${StatusIcon} status=${node.status} /><span class="clamp" dir="auto">${node.title}</span></span
-      >
-      <span class="card-line"
-        >${node.assignee && html`<${Assignee} name=${node.assignee} />`}<span
-          class="grow"
-        />${node === nodes.at(-1) ? "judges" : node.status !== "proposed" && node.status}</span
-      >
-    </button>`;
+      <span class="node-title">
+        <${StatusIcon} status=${node.status} />
+        <span class="clamp" dir="auto">${node.title}</span>
+      </span>
+      <span class="card-line">
+        ${
+          node.assignee &&
+          html`
+            <${Assignee} name=${node.assignee} />
+          `
+        }
+        <span class="grow" />
+        ${node === nodes.at(-1) ? "judged last" : node.status !== "proposed" && node.status}
+      </span>
+    </button>
+  `;
   const place = ({ x, y }) => ({ left: `${x - NODE.width / 2}px`, top: `${y - NODE.height / 2}px` });
-  return html`<div class="graph" role="group" aria-label="The plan as a graph" ref=${frame}>
-      ${!drawing && html`<div class="unlaid">${nodes.map((node) => drawNode(node))}</div>`}
+  return html`
+    <div class="graph" role="group" aria-label="The plan as a graph" ref=${frame}>
+      ${
+        !drawing &&
+        html`
+          <div class="unlaid">${nodes.map((node) => drawNode(node))}</div>
+        `
+      }
       ${
         drawing &&
         room > 0 &&
-        html`<div class="canvas" style=${{ width: `${drawing.width}px`, height: `${drawing.height}px` }}>
-          <svg width=${drawing.width} height=${drawing.height} aria-hidden="true">
-            <defs>
-              ${["plain", "critical"].map((kind) => html`<marker id="arrow-${kind}" class=${kind} markerUnits="userSpaceOnUse" markerWidth="7" markerHeight="8" refX="6" refY="4" orient="auto"><polygon points="0,0 7,4 0,8" /></marker>`)}
-            </defs>
-            ${drawing.edges
-              .toSorted((a, b) => isCritical(a) - isCritical(b))
-              .map((edge) => {
-                const kind = isCritical(edge) ? "critical" : "plain";
-                return html`<path class=${kind} d=${curve(drawing, edge)} marker-end="url(#arrow-${kind})" />`;
-              })}
-          </svg>
-          ${nodes.map((node) => drawNode(node, place(drawing.at(node.id))))}
-        </div>`
+        html`
+          <div class="canvas" style=${{ width: `${drawing.width}px`, height: `${drawing.height}px`, zoom }}>
+            <svg width=${drawing.width} height=${drawing.height} aria-hidden="true">
+              <defs>
+                ${["plain", "critical"].map(
+                  (kind) => html`
+                    <marker
+                      id="arrow-${kind}"
+                      class=${kind}
+                      markerUnits="userSpaceOnUse"
+                      markerWidth="7"
+                      markerHeight="8"
+                      refX="6"
+                      refY="4"
+                      orient="auto"
+                    >
+                      <polygon points="0,0 7,4 0,8" />
+                    </marker>
+                  `,
+                )}
+              </defs>
+              ${drawing.edges
+                .toSorted((a, b) => isCritical(a) - isCritical(b))
+                .map((edge) => {
+                  const kind = isCritical(edge) ? "critical" : "plain";
+                  return html`
+                    <path class=${kind} d=${curve(drawing, edge)} marker-end="url(#arrow-${kind})" />
+                  `;
+                })}
+            </svg>
+            ${nodes.map((node) => drawNode(node, place(drawing.at(node.id))))}
+          </div>
+        `
       }
     </div>
-    ${path.length > 1 && html`<p class="legend muted"><i />Critical path: ${path.length} steps remain in a row</p>`}`;
+    ${
+      path.length > 1 &&
+      html`
+        <p class="legend muted">
+          <i />
+          Critical path: ${path.length} steps remain in a row
+        </p>
+      `
+    }
+  `;
 }

@@ -7,7 +7,7 @@ import { go } from "../route.js";
 import { Progress } from "../ui/badges.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, Message, Notice, Section } from "../ui/controls.js";
-import { Markdown } from "../ui/markdown.js";
+import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
 import { Reply } from "./editing.js";
 import { PlanGraph } from "./graph.js";
@@ -25,39 +25,84 @@ async function undo(task) {
   }
 }
 
-const Undo = ({ task }) => html`<${Button} quiet icon=${icons.Undo2} onClick=${() => undo(task)}>Undo<//>`;
+export const Undo = ({ task }) => html`
+  <${Button} quiet icon=${icons.Undo2} onClick=${() => undo(task)}>Undo<//>
+`;
 
 export const Notes = ({ notes }) =>
-  notes.map((note) => html`<${Notice} tone="warning slim"><${Message} text=${note} /><//>`);
+  notes.map(
+    (note) => html`
+      <${Notice} tone="warning slim"><${Message} text=${note} /><//>
+    `,
+  );
 
 export function LivePlan({ card }) {
   const { task, tile } = card;
   const tools =
-    tile.is_root && html`${tile.progress && html`<${Progress} ...${tile.progress} />`}<${Undo} task=${task} />`;
+    tile.is_root &&
+    html`
+      ${
+        tile.progress &&
+        html`
+          <${Progress} ...${tile.progress} />
+        `
+      }
+      <${Undo} task=${task} />
+    `;
   const canChange = tile.is_root && !["done", "archived", "running"].includes(task.status);
-  return html`<${Section} title=${tile.is_root ? "Plan" : "Its place in the plan"} tools=${tools}>
-    ${tile.is_root && card.rationale && html`<p class="muted wrap">${card.rationale}</p>`}
-    <${PlanGraph}
-      graph=${card.graph}
-      current=${tile.is_root ? null : task.id}
-      onOpen=${(node) => go({ task: node.id })}
-    />
-    ${tile.is_root && html`<${Notes} notes=${card.notes} />`}
-    ${canChange && html`<${Reply} task=${task} name="replan" label="What should change in the unfinished part" action="Replan" icon=${icons.Workflow} mayBeEmpty disabled=${isBeingPlanned(card)} onSend=${(feedback) => ask(task, "replan", { feedback })} />`}
-  <//>`;
+  return html`
+    <${Section} title=${tile.is_root ? "Plan" : "Its place in the plan"} tools=${tools}>
+      ${
+        tile.is_root &&
+        card.rationale &&
+        html`
+          <p class="muted wrap">${card.rationale}</p>
+        `
+      }
+      <${PlanGraph}
+        graph=${card.graph}
+        current=${tile.is_root ? null : task.id}
+        onOpen=${(node) => go({ task: node.id })}
+      />
+      ${
+        tile.is_root &&
+        html`
+          <${Notes} notes=${card.notes} />
+        `
+      }
+      ${
+        canChange &&
+        html`
+          <${Reply}
+            task=${task}
+            name="replan"
+            label="What should change in the unfinished part"
+            action="Replan"
+            icon=${icons.Workflow}
+            mayBeEmpty
+            disabled=${isBeingPlanned(card)}
+            onSend=${(feedback) => ask(task, "replan", { feedback })}
+          />
+        `
+      }
+    <//>
+  `;
 }
 
 export function BeforeAndAfter({ before, after }) {
-  const side = (label, { title, body }) =>
-    html`<div class="panel" role="group" aria-label=${label}>
-      <span class="eyebrow">${label}</span
-      ><strong dir="auto">${title}</strong>${body && html`<${Markdown} text=${body} />`}
-    </div>`;
-  return html`<div class="compare">${side("Before", before)}${side("After", after)}</div>`;
-}
-
-export function Rewrite({ card: { task, rewrite, notes } }) {
-  return html`<${Section} title="Specified by ${rewrite.model}" tools=${html`<${Undo} task=${task} />`}>
-    <${BeforeAndAfter} ...${rewrite} /><${Notes} notes=${notes} />
-  <//>`;
+  const side = (label, { title, body }) => html`
+    <div class="panel" role="group" aria-label=${label}>
+      <span class="eyebrow">${label}</span>
+      <strong dir="auto">${title}</strong>
+      ${
+        body &&
+        html`
+          <${Markdown} text=${body} />
+        `
+      }
+    </div>
+  `;
+  return html`
+    <div class="compare">${side("Before", before)}${side("After", after)}</div>
+  `;
 }

@@ -11,49 +11,61 @@ export function SavedInput({ value, onSave, ...rest }) {
     if (typed !== null && (typed === String(value) || (await onSave(typed)))) setTyped(null);
   }
   const onKeyDown = (event) => event.key === "Enter" && event.target.blur();
-  return html`<input
-    value=${typed ?? value}
-    onInput=${(event) => setTyped(event.target.value)}
-    onBlur=${save}
-    onKeyDown=${onKeyDown}
-    ...${rest}
-  />`;
+  return html`
+    <input
+      value=${typed ?? value}
+      onInput=${(event) => setTyped(event.target.value)}
+      onBlur=${save}
+      onKeyDown=${onKeyDown}
+      ...${rest}
+    />
+  `;
 }
 
 export function Properties({ card: { task, tile, check, spending, routing_reason: reason } }) {
   const retag = (text) =>
     change(task.id, { add_tags: words(text), remove_tags: tile.tags.filter((tag) => !words(text).includes(tag)) });
   const rows = {
-    Assignee: html`<${ProfileSelect}
-      name="assignee"
-      aria-label="Assignee"
-      value=${task.assignee}
-      onChoose=${(name) => assign([task], name)}
-    />`,
+    Assignee: html`
+      <${ProfileSelect}
+        name="assignee"
+        aria-label="Assignee"
+        value=${task.assignee}
+        onChoose=${(name) => assign([task], name)}
+      />
+    `,
     Why: reason,
-    Priority: html`<${PrioritySelect}
-      aria-label="Priority"
-      value=${task.priority}
-      onChoose=${(priority) => change(task.id, { priority })}
-    />`,
-    Tags: html`<${SavedInput} aria-label="Tags" placeholder="None" value=${tile.tags.join(", ")} onSave=${retag} />`,
-    Check: html`<${SavedInput}
-      aria-label="Check"
-      placeholder="No command"
-      title="A shell command that must pass before it is done"
-      value=${check ?? ""}
-      onSave=${(text) => change(task.id, { check: text })}
-    />`,
+    Priority: html`
+      <${PrioritySelect}
+        aria-label="Priority"
+        value=${task.priority}
+        onChoose=${(priority) => change(task.id, { priority })}
+      />
+    `,
+    Tags: html`
+      <${SavedInput} aria-label="Tags" placeholder="None" value=${tile.tags.join(", ")} onSave=${retag} />
+    `,
+    Check: html`
+      <${SavedInput}
+        aria-label="Check"
+        placeholder="No command"
+        title="A shell command that must pass before it is done"
+        value=${check ?? ""}
+        onSave=${(text) => change(task.id, { check: text })}
+      />
+    `,
     Summary:
       task.status === "done" &&
-      html`<${SavedInput}
-        name="summary"
-        aria-label="Summary"
-        placeholder="None"
-        disabled=${task.latest_summary?.includes("\n")}
-        value=${task.latest_summary ?? ""}
-        onSave=${(summary) => change(task.id, { summary })}
-      />`,
+      html`
+        <${SavedInput}
+          name="summary"
+          aria-label="Summary"
+          placeholder="None"
+          disabled=${task.latest_summary?.includes("\n")}
+          value=${task.latest_summary ?? ""}
+          onSave=${(summary) => change(task.id, { summary })}
+        />
+      `,
     Tenant: task.tenant,
     Skills: task.skills.join(", "),
     Workspace: [task.workspace_kind, task.workspace_path, task.branch_name].filter(Boolean).join(" · "),
@@ -62,16 +74,20 @@ export function Properties({ card: { task, tile, check, spending, routing_reason
       spending.calls > 0 &&
       `${counted(spending.calls, "call")}, ${spending.cost_usd === null ? "price unknown" : money(spending.cost_usd)}`,
   };
-  return html`<dl class="properties">
-    ${Object.entries(rows).map(
-      ([name, value]) =>
-        value &&
-        html`<div key=${name}>
-          <dt>${name}</dt>
-          <dd>${value}</dd>
-        </div>`,
-    )}
-  </dl>`;
+  return html`
+    <dl class="properties">
+      ${Object.entries(rows).map(
+        ([name, value]) =>
+          value &&
+          html`
+            <div key=${name}>
+              <dt>${name}</dt>
+              <dd>${value}</dd>
+            </div>
+          `,
+      )}
+    </dl>
+  `;
 }
 
 const LABELS = {
@@ -105,11 +121,28 @@ export function Moves({ card: { task, tile } }) {
     });
     if (reason !== null) await act(task.id, "reclaim", { reason });
   }
-  return html`<${Section} title="Status"
-    ><div class="row">
-      ${(OFFERED[task.status] ?? ["archived"]).map((status) => html`<${Button} key=${status} onClick=${() => move([tile], status)}>${label(status)}<//>`)}
-      ${task.status === "running" && html`<${Button} onClick=${reclaim}>Stop the run<//>`}
-      ${isOpen && !tile.held_by && html`<${Button} icon=${icons.Pause} onClick=${() => change(task.id, { held: true })}>Hold<//>`}
-    </div><//
-  >`;
+  return html`
+    <${Section} title="Status">
+      <div class="row">
+        ${(OFFERED[task.status] ?? ["archived"]).map(
+          (status) => html`
+            <${Button} key=${status} onClick=${() => move([tile], status)}>${label(status)}<//>
+          `,
+        )}
+        ${
+          task.status === "running" &&
+          html`
+            <${Button} onClick=${reclaim}>Stop the run<//>
+          `
+        }
+        ${
+          isOpen &&
+          !tile.held_by &&
+          html`
+            <${Button} icon=${icons.Pause} onClick=${() => change(task.id, { held: true })}>Hold<//>
+          `
+        }
+      </div>
+    <//>
+  `;
 }

@@ -7,7 +7,7 @@ import { counted } from "../format.js";
 import { profiles } from "../state.js";
 import { Assignee, Chip } from "../ui/badges.js";
 import { Button, Checkbox, Form, Notice, ProfileSelect, Section, TextArea } from "../ui/controls.js";
-import { Markdown } from "../ui/markdown.js";
+import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
 import { Reply } from "./editing.js";
 import { PlanGraph } from "./graph.js";
@@ -78,86 +78,171 @@ export function Proposal({ card }) {
 
   const others = graph?.nodes.slice(0, -1) ?? tasks.map(({ key, title }) => ({ id: key, title }));
   const editor =
-    editing && html`<${StepEditor} step=${editing} others=${others} onChange=${setEditing} onSave=${saveStep} />`;
+    editing &&
+    html`
+      <${StepEditor} step=${editing} others=${others} onChange=${setEditing} onSave=${saveStep} />
+    `;
   const isRewrite = tasks.length === 1 && proposal.verb !== "replan";
   const isLocked = busy || proposal.is_stale || Boolean(editing);
-  return html`<${Section}
-    title=${proposal.verb === "replan" ? "Proposed change to the plan" : "Proposed plan"}
-    tools=${html`<span class="muted">Revision ${revision} by ${proposal.model}</span>`}
-  >
-    ${proposal.is_stale && html`<${Notice} tone="warning" title="The card has changed since this was proposed" actions=${html`<${Button} primary disabled=${busy} onClick=${() => ask(task, proposal.verb, { preview: true })}>Plan again<//>`}>It can no longer be approved.<//>`}
-    ${proposal.rationale && html`<p class="muted wrap">${proposal.rationale}</p>`}
-    ${isRewrite ? html`<${BeforeAndAfter} before=${task} after=${tasks[0]} />` : graph && html`<${PlanGraph} graph=${graph} current=${editing?.key} onOpen=${(node) => editing || setEditing(tasks.find(({ key }) => key === node.id) ?? null)} />`}
-    <ol class="panel rows steps">
-      ${tasks.map(
-        (step) =>
-          html`<li key=${step.key}>
-            ${
-              editing?.key === step.key
-                ? editor
-                : html`<${Step} step=${step} others=${others} brief=${isRewrite}>
-                    <${Button}
-                      quiet
-                      icon=${icons.Pencil}
-                      label="Edit ${step.title}"
-                      disabled=${isLocked}
-                      onClick=${() => setEditing(step)}
-                    />
-                    <${Button}
-                      quiet
-                      icon=${icons.Trash2}
-                      label="Remove ${step.title}"
-                      disabled=${isLocked || tasks.length === 1}
-                      onClick=${() => remove(step)}
-                    />
-                  <//>`
-            }
-          </li>`,
-      )}
-      <li>
-        ${editing && !tasks.some(({ key }) => key === editing.key) ? editor : html`<${Button} quiet icon=${icons.Plus} disabled=${isLocked} onClick=${add}>Add a task<//>`}
-      </li>
-    </ol>
-    <${Notes} notes=${proposal.notes} />
-    ${
-      proposal.changes?.length > 0 &&
-      html`<details open=${proposal.model !== "a person"}>
-        <summary>What changed</summary>
-        <pre class="plain changes">
-${proposal.changes.map((line) => html`<span data-sign=${line.trim()[0]}>${line}${"\n"}</span>`)}</pre>
-      </details>`
-    }
-    <${Reply}
-      task=${task}
-      name="revise"
-      label="Tell the planner what to change"
-      action="Revise"
-      icon=${icons.Sparkles}
-      disabled=${busy}
-      onSend=${(feedback) => ask(task, "revise", { feedback })}
-    />
-    <div class="decision">
-      <span class="muted grow"
-        >${editing ? "Save or cancel your edit first." : `It waits because ${proposal.waits_because}.`}</span
-      >
-      <${Button} disabled=${busy} onClick=${() => act(task.id, "reject", { revision })}>Reject<//>
-      <${Button} primary icon=${icons.Check} disabled=${isLocked} onClick=${approve}
-        >Approve${tasks.length > 1 && ` ${counted(tasks.length, "task")}`}<//
-      >
-    </div>
-  <//>`;
+  return html`
+    <${Section}
+      title=${proposal.verb === "replan" ? "Proposed change to the plan" : "Proposed plan"}
+      tools=${html`
+        <span class="muted">Revision ${revision} by ${proposal.model}</span>
+      `}
+    >
+      ${
+        proposal.is_stale &&
+        html`
+          <${Notice}
+            tone="warning"
+            title="The card has changed since this was proposed"
+            actions=${html`
+              <${Button} primary disabled=${busy} onClick=${() => ask(task, proposal.verb, { preview: true })}>
+                Plan again
+              <//>
+            `}
+          >
+            It can no longer be approved.
+          <//>
+        `
+      }
+      ${
+        proposal.rationale &&
+        html`
+          <p class="muted wrap">${proposal.rationale}</p>
+        `
+      }
+      ${
+        isRewrite
+          ? html`
+              <${BeforeAndAfter} before=${task} after=${tasks[0]} />
+            `
+          : graph &&
+            html`
+              <${PlanGraph}
+                graph=${graph}
+                current=${editing?.key}
+                onOpen=${(node) => editing || setEditing(tasks.find(({ key }) => key === node.id) ?? null)}
+              />
+            `
+      }
+      <ol class="panel rows steps">
+        ${tasks.map(
+          (step) => html`
+            <li key=${step.key}>
+              ${
+                editing?.key === step.key
+                  ? editor
+                  : html`
+                      <${Step} step=${step} others=${others} brief=${isRewrite}>
+                        <${Button}
+                          quiet
+                          icon=${icons.Pencil}
+                          label="Edit ${step.title}"
+                          disabled=${isLocked}
+                          onClick=${() => setEditing(step)}
+                        />
+                        <${Button}
+                          quiet
+                          icon=${icons.Trash2}
+                          label="Remove ${step.title}"
+                          disabled=${isLocked || tasks.length === 1}
+                          onClick=${() => remove(step)}
+                        />
+                      <//>
+                    `
+              }
+            </li>
+          `,
+        )}
+        <li>
+          ${
+            editing && !tasks.some(({ key }) => key === editing.key)
+              ? editor
+              : html`
+                  <${Button} quiet icon=${icons.Plus} disabled=${isLocked} onClick=${add}>Add a task<//>
+                `
+          }
+        </li>
+      </ol>
+      <${Notes} notes=${proposal.notes} />
+      ${
+        proposal.changes?.length > 0 &&
+        html`
+          <details open=${proposal.model !== "a person"}>
+            <summary>What changed</summary>
+            <pre class="plain changes">
+${proposal.changes.map(
+                (line) => html`
+                  <span data-sign=${line.trim()[0]}>${line}${"\n"}</span>
+                `,
+              )}</pre>
+          </details>
+        `
+      }
+      <${Reply}
+        task=${task}
+        name="revise"
+        label="Tell the planner what to change"
+        action="Revise"
+        icon=${icons.Sparkles}
+        disabled=${busy}
+        onSend=${(feedback) => ask(task, "revise", { feedback })}
+      />
+      <div class="decision">
+        <span class="muted grow">
+          ${editing ? "Save or cancel your edit first." : `It waits because ${proposal.waits_because}.`}
+        </span>
+        <${Button} disabled=${busy} onClick=${() => act(task.id, "reject", { revision })}>Reject<//>
+        <${Button} primary icon=${icons.Check} disabled=${isLocked} onClick=${approve}>
+          Approve${tasks.length > 1 && ` ${counted(tasks.length, "task")}`}
+        <//>
+      </div>
+    <//>
+  `;
 }
 
 function Step({ step, others, brief, children }) {
   const waits = others.filter(({ id }) => step.needs.includes(id)).map(({ title }) => title);
-  return html`<div class="step-head">
+  return html`
+    <div class="step-head">
       <strong class="grow" dir="auto">${step.title}</strong>
-      ${step.risk && html`<${Chip} tone="danger" icon=${icons.TriangleAlert}>${step.risk.replaceAll("_", " ")}<//>`}
-      ${step.assignee ? html`<${Assignee} name=${step.assignee} />` : html`<span class="muted">Unassigned</span>`}${children}
+      ${
+        step.risk &&
+        html`
+          <${Chip} tone="danger" icon=${icons.TriangleAlert}>${step.risk.replaceAll("_", " ")}<//>
+        `
+      }
+      ${
+        step.assignee
+          ? html`
+              <${Assignee} name=${step.assignee} />
+            `
+          : html`
+              <span class="muted">Unassigned</span>
+            `
+      }${children}
     </div>
-    ${!brief && html`<${Markdown} text=${step.body} />`}
-    ${waits.length > 0 && html`<p class="muted">Waits for ${waits.join(", ")}</p>`}
-    ${step.reason && html`<p class="muted">Why ${step.assignee}: ${step.reason}</p>`}`;
+    ${
+      !brief &&
+      html`
+        <${Markdown} text=${step.body} />
+      `
+    }
+    ${
+      waits.length > 0 &&
+      html`
+        <p class="muted">Waits for ${waits.join(", ")}</p>
+      `
+    }
+    ${
+      step.reason &&
+      html`
+        <p class="muted">Why ${step.assignee}: ${step.reason}</p>
+      `
+    }
+  `;
 }
 
 function StepEditor({ step, others, onChange, onSave }) {
@@ -166,28 +251,48 @@ function StepEditor({ step, others, onChange, onSave }) {
   const needs = step.needs.filter((key) => candidates.some(({ id }) => id === key));
   const form = useRef();
   useEffect(() => void form.current.scrollIntoView({ block: "center" }), []);
-  return html`<div ref=${form}>
-    <${Form} class="stack" aria-label="Edit the task" onSubmit=${() => onSave({ ...step, needs })}>
-      <label class="field"
-        >Title<${TextArea} takesFocus enterSubmits required value=${step.title} onText=${set("title")}
-      /></label>
-      <label class="field">What to do<${TextArea} value=${step.body} onText=${set("body")} /></label>
-      <label class="field"
-        >Assignee<${ProfileSelect}
-          none=${step.assignee ? null : "Unassigned"}
-          value=${step.assignee}
-          onChoose=${set("assignee")}
-      /></label>
-      ${
-        candidates.length > 0 &&
-        html`<fieldset class="field">
-          <legend>Waits for</legend>
-          ${candidates.map(({ id, title }) => html`<${Checkbox} checked=${needs.includes(id)} onToggle=${(on) => set("needs")(on ? [...needs, id] : needs.filter((key) => key !== id))}>${title}<//>`)}
-        </fieldset>`
-      }
-      <div class="row end">
-        <${Button} quiet onClick=${() => onChange(null)}>Cancel<//><${Button} primary type="submit">Save<//>
-      </div>
-    <//>
-  </div>`;
+  return html`
+    <div ref=${form}>
+      <${Form} class="stack" aria-label="Edit the task" onSubmit=${() => onSave({ ...step, needs })}>
+        <label class="field">
+          Title
+          <${TextArea} takesFocus enterSubmits required value=${step.title} onText=${set("title")} />
+        </label>
+        <label class="field">
+          What to do
+          <${TextArea} value=${step.body} onText=${set("body")} />
+        </label>
+        <label class="field">
+          Assignee
+          <${ProfileSelect}
+            none=${step.assignee ? null : "Unassigned"}
+            value=${step.assignee}
+            onChoose=${set("assignee")}
+          />
+        </label>
+        ${
+          candidates.length > 0 &&
+          html`
+            <fieldset class="field">
+              <legend>Waits for</legend>
+              ${candidates.map(
+                ({ id, title }) => html`
+                  <${Checkbox}
+                    checked=${needs.includes(id)}
+                    onToggle=${(on) => set("needs")(on ? [...needs, id] : needs.filter((key) => key !== id))}
+                  >
+                    ${title}
+                  <//>
+                `,
+              )}
+            </fieldset>
+          `
+        }
+        <div class="row end">
+          <${Button} quiet onClick=${() => onChange(null)}>Cancel<//>
+          <${Button} primary type="submit">Save<//>
+        </div>
+      <//>
+    </div>
+  `;
 }

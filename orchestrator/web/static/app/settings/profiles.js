@@ -11,12 +11,18 @@ export function Profiles() {
   const profiles = useResource("/profiles", {}, { every: 10_000, rest: 300 }).data?.profiles;
   return (
     profiles &&
-    html`<${Section} title="Profiles">
-      <p class="muted">The planner routes each task by these descriptions.</p>
-      <ul class="panel rows">
-        ${profiles.map((profile) => html`<li key=${profile.name}><${Profile} profile=${profile} /></li>`)}
-      </ul>
-    <//>`
+    html`
+      <${Section} title="Profiles">
+        <p class="muted">The planner routes each task by these descriptions.</p>
+        <ul class="panel rows">
+          ${profiles.map(
+            (profile) => html`
+              <li key=${profile.name}><${Profile} profile=${profile} /></li>
+            `,
+          )}
+        </ul>
+      <//>
+    `
   );
 }
 
@@ -39,29 +45,55 @@ function Profile({ profile }) {
     setFailure(outcome?.ok ? null : outcome?.reason);
   }
   const problem = profile.problem ?? failure;
-  return html`<${Form} class="stack" aria-label="Profile ${name}" onSubmit=${save}>
-    <div class="row">
-      <strong><${Assignee} name=${name} /></strong>
-      <span class="muted">${profile.command ? "command" : (profile.agent ?? profile.model)}</span>
-      ${!profile.routable && html`<${Chip}>Not routable<//>`}
-      ${isAuto && description && html`<${Chip} tone="warning" icon=${icons.Eye} title="You did not write this description">Review<//>`}
-      <span class="grow" />
+  return html`
+    <${Form} class="stack" aria-label="Profile ${name}" onSubmit=${save}>
+      <div class="row">
+        <strong><${Assignee} name=${name} /></strong>
+        <span class="muted">${profile.command ? "command" : (profile.agent ?? profile.model)}</span>
+        ${
+          !profile.routable &&
+          html`
+            <${Chip}>Not routable<//>
+          `
+        }
+        ${
+          isAuto &&
+          description &&
+          html`
+            <${Chip} tone="warning" icon=${icons.Eye} title="You did not write this description">Review<//>
+          `
+        }
+        <span class="grow" />
+        ${
+          draft
+            ? html`
+                <${Button} quiet onClick=${() => setDraft(null)}>Discard<//>
+                <${Button} primary type="submit">Save<//>
+              `
+            : html`
+                ${
+                  isAuto &&
+                  description &&
+                  html`
+                    <${Button} quiet icon=${icons.Check} type="submit">Looks right<//>
+                  `
+                }
+                <${Button} icon=${icons.Sparkles} onClick=${describe}>Describe<//>
+              `
+        }
+      </div>
+      <${TextArea}
+        aria-label="Description of ${name}"
+        placeholder="What is it good at?"
+        value=${draft?.text ?? description}
+        onText=${(text) => setDraft({ text })}
+      />
       ${
-        draft
-          ? html`<${Button} quiet onClick=${() => setDraft(null)}>Discard<//><${Button} primary type="submit">Save<//>`
-          : html`${isAuto && description && html`<${Button} quiet icon=${icons.Check} type="submit">Looks right<//>`}<${Button}
-                icon=${icons.Sparkles}
-                onClick=${describe}
-                >Describe<//
-              >`
+        problem &&
+        html`
+          <${Notice} tone="danger slim"><${Message} text=${capital(problem)} /><//>
+        `
       }
-    </div>
-    <${TextArea}
-      aria-label="Description of ${name}"
-      placeholder="What is it good at?"
-      value=${draft?.text ?? description}
-      onText=${(text) => setDraft({ text })}
-    />
-    ${problem && html`<${Notice} tone="danger slim"><${Message} text=${capital(problem)} /><//>`}
-  <//>`;
+    <//>
+  `;
 }

@@ -13,14 +13,27 @@ const DEAREST = 5;
 
 export default function Settings() {
   const settings = useResource("/orchestration", {}, { every: 10_000 }).data;
-  return html`<div class="page">
-    <div class="page-body">
-      <h1>Settings</h1>
-      ${settings && html`<${Orchestration} settings=${settings} /><${Spending} settings=${settings} />`}
-      <${Profiles} /><${HouseRules} />
-      <p class="muted">Everything here is also in the <a href="/docs">REST API</a>.</p>
+  return html`
+    <div class="page">
+      <div class="page-body">
+        <h1>Settings</h1>
+        ${
+          settings &&
+          html`
+            <${Orchestration} settings=${settings} />
+            <${Spending} settings=${settings} />
+          `
+        }
+        <${Profiles} />
+        <${HouseRules} />
+        <p class="muted">
+          Everything here is also in the
+          <a href="/docs">REST API</a>
+          .
+        </p>
+      </div>
     </div>
-  </div>`;
+  `;
 }
 
 const set =
@@ -29,11 +42,15 @@ const set =
     send("PUT", "/orchestration", { [key]: read(value) });
 
 function Setting({ name, help, children }) {
-  return html`<label class="setting"
-    ><span class="grow"
-      ><strong>${name}</strong><span class="muted"><${Message} text=${help} /></span></span
-    >${children}</label
-  >`;
+  return html`
+    <label class="setting">
+      <span class="grow">
+        <strong>${name}</strong>
+        <span class="muted"><${Message} text=${help} /></span>
+      </span>
+      ${children}
+    </label>
+  `;
 }
 
 function Orchestration({ settings }) {
@@ -48,39 +65,46 @@ function Orchestration({ settings }) {
       auto_promote_children: settings.auto_promote_children ? null : true,
     });
   const paused = settings.auto_decompose && pulse.value?.auto_paused_because;
-  return html`<${Section} title="Orchestration"
-    ><div class="panel rows">
-      <${Setting}
-        name="Mode"
-        help=${paused ? `Paused: ${paused}` : "In Auto, the dispatcher plans every card that lands in triage."}
-      >
-        <${Select}
-          value=${settings.auto_decompose}
-          options=${[
-            [true, "Auto"],
-            [false, "Manual"],
-          ]}
-          onChoose=${set("auto_decompose", JSON.parse)}
-      /><//>
-      <${Setting} name="Ask me to approve" help="A plan is risky if a step deletes, deploys, pays or sends.">
-        <${Select}
-          value=${settings.auto_promote_children ? settings.plan_approval : "always"}
-          options=${approvals}
-          onChoose=${approve}
-      /><//>
-      <${Setting} name="Orchestrator profile" help="Judges a plan's result when its tasks are done.">
-        <${ProfileSelect}
-          none="The card's own, or ${settings.active_profile}"
-          value=${settings.orchestrator_profile}
-          onChoose=${set("orchestrator_profile")}
-      /><//>
-      <${Setting} name="Default assignee" help="Takes a task for which the model names no known profile.">
-        <${ProfileSelect}
-          none="The card's own, or ${settings.active_profile}"
-          value=${settings.default_assignee}
-          onChoose=${set("default_assignee")}
-      /><//></div
-  ><//>`;
+  return html`
+    <${Section} title="Orchestration">
+      <div class="panel rows">
+        <${Setting}
+          name="Mode"
+          help=${paused ? `Paused: ${paused}` : "In Auto, the dispatcher plans every card that lands in triage."}
+        >
+          <${Select}
+            value=${settings.auto_decompose}
+            options=${[
+              [true, "Auto"],
+              [false, "Manual"],
+            ]}
+            onChoose=${set("auto_decompose", JSON.parse)}
+          />
+        <//>
+        <${Setting} name="Ask me to approve" help="A plan is risky if a step deletes, deploys, pays or sends.">
+          <${Select}
+            value=${settings.auto_promote_children ? settings.plan_approval : "always"}
+            options=${approvals}
+            onChoose=${approve}
+          />
+        <//>
+        <${Setting} name="Orchestrator profile" help="Judges a plan's result when its tasks are done.">
+          <${ProfileSelect}
+            none="The card's own, or ${settings.active_profile}"
+            value=${settings.orchestrator_profile}
+            onChoose=${set("orchestrator_profile")}
+          />
+        <//>
+        <${Setting} name="Default assignee" help="Takes a task for which the model names no known profile.">
+          <${ProfileSelect}
+            none="The card's own, or ${settings.active_profile}"
+            value=${settings.default_assignee}
+            onChoose=${set("default_assignee")}
+          />
+        <//>
+      </div>
+    <//>
+  `;
 }
 
 function Spending({ settings }) {
@@ -91,51 +115,70 @@ function Spending({ settings }) {
     .filter((card) => card.title)
     .toSorted((a, b) => b.cost_usd - a.cost_usd || b.input_tokens - a.input_tokens)
     .slice(0, DEAREST);
-  const row = (name, sums) =>
-    html`<tr>
+  const row = (name, sums) => html`
+    <tr>
       <td>${name}</td>
       <td>${number(sums.calls)}</td>
       <td>${number(sums.input_tokens + sums.output_tokens)}</td>
       <td>${money(sums.cost_usd)}</td>
-    </tr>`;
-  return html`<${Section} title="Model and spending">
-    ${today.problem && html`<${Notice} tone="warning">${capital(today.problem)}, so automation is paused.<//>`}
-    <div class="panel rows">
-      <div class="setting">
-        <span class="grow"
-          ><strong>${model.label ?? "No model"}</strong
-          ><span class="muted"
-            ><${Message}
-              text=${model.problem ?? `Chosen by ${model.why}. To change it: \`triago config set model PROVIDER:NAME\``} /></span
-        ></span>
+    </tr>
+  `;
+  return html`
+    <${Section} title="Model and spending">
+      ${
+        today.problem &&
+        html`
+          <${Notice} tone="warning">${capital(today.problem)}, so automation is paused.<//>
+        `
+      }
+      <div class="panel rows">
+        <div class="setting">
+          <span class="grow">
+            <strong>${model.label ?? "No model"}</strong>
+            <span class="muted">
+              <${Message}
+                text=${model.problem ?? `Chosen by ${model.why}. To change it: \`triago config set model PROVIDER:NAME\``}
+              />
+            </span>
+          </span>
+        </div>
+        <${Setting}
+          name="Daily limit in dollars"
+          help="Spent today, on all boards: ${money(today.spent_usd)}. What agents spend as workers is not counted."
+        >
+          <${SavedInput} inputmode="decimal" value=${settings.daily_spend_usd} onSave=${set("daily_spend_usd")} />
+        <//>
+        <${Setting} name="Daily automatic calls" help="${counted(today.automatic_calls, "call")} so far today.">
+          <${SavedInput} inputmode="numeric" value=${settings.daily_auto_calls} onSave=${set("daily_auto_calls")} />
+        <//>
       </div>
-      <${Setting}
-        name="Daily limit in dollars"
-        help="Spent today, on all boards: ${money(today.spent_usd)}. What agents spend as workers is not counted."
-      >
-        <${SavedInput} inputmode="decimal" value=${settings.daily_spend_usd} onSave=${set("daily_spend_usd")}
-      /><//>
-      <${Setting} name="Daily automatic calls" help="${counted(today.automatic_calls, "call")} so far today.">
-        <${SavedInput} inputmode="numeric" value=${settings.daily_auto_calls} onSave=${set("daily_auto_calls")}
-      /><//>
-    </div>
-    ${
-      cost?.calls > 0 &&
-      html`<table class="panel sums">
-        <thead>
-          <tr>
-            <th>This board, last 30 days</th>
-            <th>Calls</th>
-            <th>Tokens</th>
-            <th>Cost</th>
-          </tr>
-        </thead>
-        <tbody>
-          ${cost.by_model.map((sums) => row(sums.model, sums))}${dearest.map((card) => row(html`<a ...${linkProps({ task: card.task_id })}>${card.title}</a>`, card))}
-        </tbody>
-      </table>`
-    }
-  <//>`;
+      ${
+        cost?.calls > 0 &&
+        html`
+          <table class="panel sums">
+            <thead>
+              <tr>
+                <th>This board, last 30 days</th>
+                <th>Calls</th>
+                <th>Tokens</th>
+                <th>Cost</th>
+              </tr>
+            </thead>
+            <tbody>
+              ${cost.by_model.map((sums) => row(sums.model, sums))}${dearest.map((card) =>
+                row(
+                  html`
+                    <a ...${linkProps({ task: card.task_id })}>${card.title}</a>
+                  `,
+                  card,
+                ),
+              )}
+            </tbody>
+          </table>
+        `
+      }
+    <//>
+  `;
 }
 
 function HouseRules() {
@@ -144,17 +187,27 @@ function HouseRules() {
   const save = async () => draft && (await send("PUT", "/house-rules", draft)) && setDraft(null);
   return (
     rules &&
-    html`<${Section} title="House rules of this board">
-      <${Form} class="stack" onSubmit=${save}>
-        <${TextArea}
-          class="long"
-          aria-label="House rules"
-          placeholder="What every plan must respect, such as: each change needs a test."
-          value=${draft?.text ?? rules.text}
-          onText=${(text) => setDraft({ text })}
-        />
-        ${draft && html`<div class="row end"><${Button} quiet onClick=${() => setDraft(null)}>Discard<//><${Button} primary type="submit">Save<//></div>`}
+    html`
+      <${Section} title="House rules of this board">
+        <${Form} class="stack" onSubmit=${save}>
+          <${TextArea}
+            class="long"
+            aria-label="House rules"
+            placeholder="What every plan must respect, such as: each change needs a test."
+            value=${draft?.text ?? rules.text}
+            onText=${(text) => setDraft({ text })}
+          />
+          ${
+            draft &&
+            html`
+              <div class="row end">
+                <${Button} quiet onClick=${() => setDraft(null)}>Discard<//>
+                <${Button} primary type="submit">Save<//>
+              </div>
+            `
+          }
+        <//>
       <//>
-    <//>`
+    `
   );
 }

@@ -32,49 +32,67 @@ export const NEEDS = {
 };
 
 export function StatusIcon({ status }) {
-  return html`<span class="status" data-status=${status} role="img" aria-label=${status}
-    ><${Icon} of=${STATUS_ICONS[status] ?? icons.Circle}
-  /></span>`;
+  return html`
+    <span class="status" data-status=${status} role="img" aria-label=${status}>
+      <${Icon} of=${STATUS_ICONS[status] ?? icons.Circle} />
+    </span>
+  `;
 }
 
 export function Chip({ icon, tone = "", children, ...rest }) {
-  return html`<span class="chip ${tone}" ...${rest}
-    >${icon && html`<${Icon} of=${icon} size=${12} />`}<span class="clip">${children}</span></span
-  >`;
+  return html`
+    <span class="chip ${tone}" ...${rest}>
+      ${
+        icon &&
+        html`
+          <${Icon} of=${icon} size=${12} />
+        `
+      }
+      <span class="clip">${children}</span>
+    </span>
+  `;
 }
 
 export function Assignee({ name }) {
   const hue = [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 7);
-  return html`<span class="assignee"
-    ><span class="avatar" style=${{ "--hue": String(hue) }} aria-hidden="true" data-initial=${[...name][0]} /><span
-      class="clip"
-      >${name}</span
-    ></span
-  >`;
+  return html`
+    <span class="assignee">
+      <span class="avatar" style=${{ "--hue": String(hue) }} aria-hidden="true" data-initial=${[...name][0]} />
+      <span class="clip">${name}</span>
+    </span>
+  `;
 }
 
 export function Priority({ level }) {
   if (!level) return null;
   const icon = [icons.ChevronUp, icons.ChevronsUp, icons.Flame][Math.min(level, 3) - 1];
-  return html`<${Chip} icon=${icon} tone=${level >= 3 ? "danger" : ""} title="Priority"
-    >${PRIORITIES[level] ?? `P${level}`}<//
-  >`;
+  return html`
+    <${Chip} icon=${icon} tone=${level >= 3 ? "danger" : ""} title="Priority">${PRIORITIES[level] ?? `P${level}`}<//>
+  `;
 }
 
 export function Age({ since }) {
   // Only this text follows the clock, and only when it changes.
   const text = useMemo(() => computed(() => (now.value - since < 60 ? "now" : span(now.value - since))), [since]);
-  return html`<time class="muted" title=${moment(since)}>${text}</time>`;
+  return html`
+    <time class="muted" title=${moment(since)}>${text}</time>
+  `;
 }
 
 export function Progress({ done, total }) {
-  return html`<span class="progress"
-    ><progress value=${done} max=${total} aria-label="Subtasks done" />${done}/${total}</span
-  >`;
+  return html`
+    <span class="progress">
+      <progress value=${done} max=${total} aria-label="Subtasks done" />
+      ${done}/${total}
+    </span>
+  `;
 }
 
 export function TaskLink({ task }) {
-  return html`<a class="task-link" ...${linkProps({ task: task.id })}
-    ><${StatusIcon} status=${task.status} /><span class="clip">${task.title}</span></a
-  >`;
+  return html`
+    <a class="task-link" ...${linkProps({ task: task.id })}>
+      <${StatusIcon} status=${task.status} />
+      <span class="clip">${task.title}</span>
+    </a>
+  `;
 }

@@ -17,14 +17,21 @@ export function Modal({ title, onClose, children }) {
     // Closing, unlike removing, gives the focus back.
     return () => element.close();
   }, []);
-  return html`<dialog ref=${dialog} class="modal" aria-label=${title} onCancel=${onClose}>
-    <h2 class="clamp">${title}</h2>
-    ${children}
-  </dialog>`;
+  return html`
+    <dialog ref=${dialog} class="modal" aria-label=${title} onCancel=${onClose}>
+      <h2 class="clamp">${title}</h2>
+      ${children}
+    </dialog>
+  `;
 }
 
 export function ConfirmDialog() {
-  return question.value && html`<${Question} key=${question.value.title} ...${question.value} />`;
+  return (
+    question.value &&
+    html`
+      <${Question} key=${question.value.title} ...${question.value} />
+    `
+  );
 }
 
 function Question({ title, text, field, action, answer }) {
@@ -33,13 +40,29 @@ function Question({ title, text, field, action, answer }) {
     question.value = null;
     answer(value);
   }
-  return html`<${Modal} title=${title} onClose=${() => close(null)}>
-    <${Form} class="stack" onSubmit=${() => close(typed.trim())}>
-      ${text && html`<p class="muted">${text}</p>`}
-      ${field && html`<label class="field">${field}<${TextArea} enterSubmits value=${typed} onText=${setTyped} /></label>`}
-      <div class="row end">
-        <${Button} onClick=${() => close(null)}>Cancel<//><${Button} primary type="submit">${action}<//>
-      </div>
+  return html`
+    <${Modal} title=${title} onClose=${() => close(null)}>
+      <${Form} class="stack" onSubmit=${() => close(typed.trim())}>
+        ${
+          text &&
+          html`
+            <p class="muted">${text}</p>
+          `
+        }
+        ${
+          field &&
+          html`
+            <label class="field">
+              ${field}
+              <${TextArea} enterSubmits value=${typed} onText=${setTyped} />
+            </label>
+          `
+        }
+        <div class="row end">
+          <${Button} onClick=${() => close(null)}>Cancel<//>
+          <${Button} primary type="submit">${action}<//>
+        </div>
+      <//>
     <//>
-  <//>`;
+  `;
 }

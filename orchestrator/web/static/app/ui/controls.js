@@ -4,10 +4,14 @@ import { profiles } from "../state.js";
 export const PRIORITIES = ["No priority", "Medium", "High", "Urgent"];
 
 export function Icon({ of, size = 14, ...rest }) {
-  return html`<${of} size=${size} aria-hidden="true" ...${rest} />`;
+  return html`
+    <${of} size=${size} aria-hidden="true" ...${rest} />
+  `;
 }
 
-export const Spinner = () => html`<${Icon} of=${icons.LoaderCircle} class="spin" />`;
+export const Spinner = () => html`
+  <${Icon} of=${icons.LoaderCircle} class="spin" />
+`;
 
 // Runs an action once at a time, so that a double click sends one request.
 export function useBusy(action) {
@@ -30,17 +34,28 @@ export function useBusy(action) {
 export function Button({ icon, label, primary, quiet, onClick, class: extra, children, ...rest }) {
   const [busy, run] = useBusy(onClick);
   const classes = ["button", primary && "primary", quiet && "quiet", !children && "square", extra];
-  return html`<button
-    type="button"
-    class=${classes.filter(Boolean).join(" ")}
-    aria-label=${label}
-    title=${label}
-    aria-busy=${busy}
-    onClick=${run}
-    ...${rest}
-  >
-    ${icon && (busy ? html`<${Spinner} />` : html`<${Icon} of=${icon} />`)}${children}
-  </button>`;
+  return html`
+    <button
+      type="button"
+      class=${classes.filter(Boolean).join(" ")}
+      aria-label=${label}
+      title=${label}
+      aria-busy=${busy}
+      onClick=${run}
+      ...${rest}
+    >
+      ${
+        icon &&
+        (busy
+          ? html`
+              <${Spinner} />
+            `
+          : html`
+              <${Icon} of=${icon} />
+            `)
+      }${children}
+    </button>
+  `;
 }
 
 export function Form({ onSubmit, onCancel, children, ...rest }) {
@@ -54,7 +69,9 @@ export function Form({ onSubmit, onCancel, children, ...rest }) {
     event.preventDefault();
     onCancel();
   }
-  return html`<form onSubmit=${submit} onKeyDown=${cancel} ...${rest}>${children}</form>`;
+  return html`
+    <form onSubmit=${submit} onKeyDown=${cancel} ...${rest}>${children}</form>
+  `;
 }
 
 // Grows with its text. Ctrl+Enter submits its form, and with `enterSubmits` so does Enter.
@@ -72,15 +89,17 @@ export function TextArea({ value, onText, enterSubmits, takesFocus, ...rest }) {
       box.current.form?.requestSubmit();
     }
   }
-  return html`<textarea
-    ref=${box}
-    rows="1"
-    dir="auto"
-    value=${value ?? ""}
-    onInput=${(event) => onText(event.target.value)}
-    onKeyDown=${submitOnEnter}
-    ...${rest}
-  />`;
+  return html`
+    <textarea
+      ref=${box}
+      rows="1"
+      dir="auto"
+      value=${value ?? ""}
+      onInput=${(event) => onText(event.target.value)}
+      onKeyDown=${submitOnEnter}
+      ...${rest}
+    />
+  `;
 }
 
 // `options` are [value, label]. A value that is none of them is shown too.
@@ -93,57 +112,82 @@ export function Select({ value, options, onChoose, ...rest }) {
     // If the choice was refused, show the value that still holds.
     redraw({});
   }
-  return html`<select value=${shown} onChange=${choose} ...${rest}>
-    ${all.map(([one, label]) => html`<option value=${String(one)}>${label}</option>`)}
-  </select>`;
+  return html`
+    <select value=${shown} onChange=${choose} ...${rest}>
+      ${all.map(
+        ([one, label]) => html`
+          <option value=${String(one)}>${label}</option>
+        `,
+      )}
+    </select>
+  `;
 }
 
 export function ProfileSelect({ none = "Unassigned", ...rest }) {
   const options = [...(none ? [["", none]] : []), ...profiles.value.map((name) => [name, name])];
-  return html`<${Select} options=${options} ...${rest} />`;
+  return html`
+    <${Select} options=${options} ...${rest} />
+  `;
 }
 
 export function PrioritySelect({ onChoose, ...rest }) {
-  return html`<${Select}
-    options=${[...PRIORITIES.entries()]}
-    onChoose=${(value) => onChoose(Number(value))}
-    ...${rest}
-  />`;
+  return html`
+    <${Select} options=${[...PRIORITIES.entries()]} onChoose=${(value) => onChoose(Number(value))} ...${rest} />
+  `;
 }
 
 export function Checkbox({ checked, onToggle, children }) {
-  return html`<label class="check"
-    ><input
-      type="checkbox"
-      checked=${checked}
-      onChange=${(event) => onToggle(event.target.checked)}
-    />${children}</label
-  >`;
+  return html`
+    <label class="check">
+      <input type="checkbox" checked=${checked} onChange=${(event) => onToggle(event.target.checked)} />
+      ${children}
+    </label>
+  `;
 }
 
 export function Notice({ tone = "", icon = icons.TriangleAlert, title, children, actions }) {
-  return html`<div class="notice ${tone}" role=${tone === "danger" ? "alert" : "status"}>
-    <${Icon} of=${icon} size=${16} class=${icon === icons.LoaderCircle ? "spin" : ""} />
-    <div class="grow">
-      ${title && html`<strong>${title}</strong>`}
-      <div class="wrap">${children}</div>
-      ${actions && html`<div class="row">${actions}</div>`}
+  return html`
+    <div class="notice ${tone}" role=${tone === "danger" ? "alert" : "status"}>
+      <${Icon} of=${icon} size=${16} class=${icon === icons.LoaderCircle ? "spin" : ""} />
+      <div class="grow">
+        ${
+          title &&
+          html`
+            <strong>${title}</strong>
+          `
+        }
+        <div class="wrap">${children}</div>
+        ${
+          actions &&
+          html`
+            <div class="row">${actions}</div>
+          `
+        }
+      </div>
     </div>
-  </div>`;
+  `;
 }
 
 export function Section({ title, tools, children }) {
   const id = useId();
-  return html`<section class="section" aria-labelledby=${id}>
-    <div class="row">
-      <h2 id=${id} class="grow">${title}</h2>
-      ${tools}
-    </div>
-    ${children}
-  </section>`;
+  return html`
+    <section class="section" aria-labelledby=${id}>
+      <div class="row">
+        <h2 id=${id} class="grow">${title}</h2>
+        ${tools}
+      </div>
+      ${children}
+    </section>
+  `;
 }
 
 // The server writes commands between backticks.
 export function Message({ text }) {
-  return text.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
+  return text.split("`").map((part, index) =>
+    index % 2
+      ? html`
+          <code>${part}</code>
+        `
+      : part,
+  );
 }

@@ -25,22 +25,38 @@ export function TaskPicker({ label, without = [], onPick }) {
     event.stopPropagation();
   }
   const leave = (event) => event.currentTarget.contains(event.relatedTarget) || setText(null);
-  return html`<div class="picker" onKeyDown=${onKeyDown} onFocusOut=${leave}>
-    <input
-      aria-label=${label}
-      placeholder="${label}…"
-      maxlength="500"
-      value=${text ?? ""}
-      onFocus=${() => setText(text ?? "")}
-      onInput=${(event) => setText(event.target.value)}
-    />
-    ${
-      text !== null &&
-      shown &&
-      html`<div class="options" onMouseDown=${(event) => event.preventDefault()}>
-        ${shown.map((task) => html`<button type="button" onClick=${() => pick(task)}><${StatusIcon} status=${task.status} /><span class="clip">${task.title}</span></button>`)}
-        ${!shown.length && html`<span class="muted">No task matches.</span>`}
-      </div>`
-    }
-  </div>`;
+  return html`
+    <div class="picker" onKeyDown=${onKeyDown} onFocusOut=${leave}>
+      <input
+        aria-label=${label}
+        placeholder="${label}…"
+        maxlength="500"
+        value=${text ?? ""}
+        onFocus=${() => setText(text ?? "")}
+        onInput=${(event) => setText(event.target.value)}
+      />
+      ${
+        text !== null &&
+        shown &&
+        html`
+          <div class="options" onMouseDown=${(event) => event.preventDefault()}>
+            ${shown.map(
+              (task) => html`
+                <button type="button" onClick=${() => pick(task)}>
+                  <${StatusIcon} status=${task.status} />
+                  <span class="clip">${task.title}</span>
+                </button>
+              `,
+            )}
+            ${
+              !shown.length &&
+              html`
+                <span class="muted">No task matches.</span>
+              `
+            }
+          </div>
+        `
+      }
+    </div>
+  `;
 }

@@ -16,18 +16,27 @@ export function toast(text, { failed = false, task } = {}) {
 }
 
 export function Toasts() {
-  return html`<aside class="toasts" aria-label="Messages" aria-live="polite">
-    ${toasts.value.map(
-      (one) =>
-        html`<div class="toast" key=${one.text}>
-          <span class=${one.failed ? "danger-text" : "success-text"}
-            ><${Icon} of=${one.failed ? icons.CircleAlert : icons.CircleCheck} size=${16}
-          /></span>
-          <span class="grow wrap"
-            ><${Message} text=${one.text} /> ${one.task && html`<a ...${linkProps({ task: one.task })}>Open</a>`}</span
-          >
-          <${Button} quiet icon=${icons.X} label="Dismiss" onClick=${() => dismiss(one)} />
-        </div>`,
-    )}
-  </aside>`;
+  return html`
+    <aside class="toasts" aria-label="Messages" aria-live="polite">
+      ${toasts.value.map(
+        (one) => html`
+          <div class="toast" key=${one.text}>
+            <span class=${one.failed ? "danger-text" : "success-text"}>
+              <${Icon} of=${one.failed ? icons.CircleAlert : icons.CircleCheck} size=${16} />
+            </span>
+            <span class="grow wrap">
+              <${Message} text=${one.text} />
+              ${
+                one.task &&
+                html`
+                  <a ...${linkProps({ task: one.task })}>Open</a>
+                `
+              }
+            </span>
+            <${Button} quiet icon=${icons.X} label="Dismiss" onClick=${() => dismiss(one)} />
+          </div>
+        `,
+      )}
+    </aside>
+  `;
 }

@@ -27,22 +27,40 @@ parser.renderer.rules.link_open = (tokens, index, options, _, renderer) => {
   return (title ? `(${parser.utils.escapeHtml(title)}) ` : "") + renderer.renderToken(tokens, index, options);
 };
 
+// A spec's criteria are a task list.
+function tick(item) {
+  const start = (item.querySelector(":scope > p") ?? item).firstChild;
+  const box = start?.nodeValue?.match(/^\[([ x])\] /i);
+  if (!box) return;
+  start.nodeValue = start.nodeValue.slice(box[0].length);
+  item.className = box[1] === " " ? "unticked" : "ticked";
+}
+
 function fragment(text) {
   const clean = DOMPurify.sanitize(parser.render(text), CLEAN);
   for (const link of clean.querySelectorAll("a")) {
     Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
   }
   for (const block of clean.querySelectorAll("pre, table")) block.tabIndex = 0;
+  for (const item of clean.querySelectorAll("li")) tick(item);
   return clean;
 }
 
 export function Markdown({ text }) {
   const isPlain = !preferences.value.render_markdown || text.length > MOST_CHARACTERS;
-  return isPlain ? html`<pre class="plain">${text}</pre>` : html`<${Rendered} text=${text} />`;
+  return isPlain
+    ? html`
+        <pre class="plain">${text}</pre>
+      `
+    : html`
+        <${Rendered} text=${text} />
+      `;
 }
 
 function Rendered({ text }) {
   const box = useRef();
   useLayoutEffect(() => box.current.replaceChildren(fragment(text)), [text]);
-  return html`<div class="markdown" dir="auto" ref=${box} />`;
+  return html`
+    <div class="markdown" dir="auto" ref=${box} />
+  `;
 }
