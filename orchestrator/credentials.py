@@ -17,6 +17,10 @@ from profiles.yaml_file import read_text
 # The library warns on stderr about lines that are Hermes's business, not ours.
 logging.getLogger("dotenv").addHandler(logging.NullHandler())
 
+SECRET_NAME = re.compile(
+    r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_", re.IGNORECASE
+)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -60,3 +64,10 @@ def _parsed(text: str) -> dict[str, str]:
 
 def _filled(values: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value.strip() for name, value in values.items() if value and value.strip()}
+
+
+def without_secrets(text: str, variables: Mapping[str, str]) -> str:
+    for name, value in variables.items():
+        if len(value) >= 8 and SECRET_NAME.search(name) and not name.endswith("_DIR"):
+            text = text.replace(value, f"[{name}]")
+    return text

@@ -54,6 +54,7 @@ def _would_be_done(store: Store, task: Task, report: Report) -> bool:
 def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str] | None:
     """How it failed and the end of its output, or None if it passed."""
     from orchestrator import processes
+    from orchestrator.credentials import without_secrets
     from orchestrator.dispatch import environment, workspaces
 
     folder = workspaces.prepare(board, store, task).path
@@ -83,7 +84,7 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
         output.seek(max(0, size - _OUTPUT_BYTES))
         text = output.read().decode(errors="replace").replace("\0", "")
     cut = f"[the last {_OUTPUT_BYTES:,} of {size:,} bytes]\n" if size > _OUTPUT_BYTES else ""
-    return None if process.returncode == 0 else (f"its check {how}", cut + environment.without_secrets(text, variables))
+    return None if process.returncode == 0 else (f"its check {how}", cut + without_secrets(text, variables))
 
 
 def _record_failure(board: Board, store: Store, before: Task, report: Report, error: str, output: str) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.credentials import Credentials, dotenv_in
+from orchestrator.credentials import SECRET_NAME, Credentials, dotenv_in
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
@@ -18,9 +18,6 @@ from profiles.profile import DEFAULT, ProfileError
 from profiles.yaml_file import read_text
 from prompts.overrides import HomeFileError
 
-_SECRET_NAME = re.compile(
-    r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_", re.IGNORECASE
-)
 _ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
 _ESSENTIAL = re.compile(r"PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)")
 # The variables that a config takes a key from.
@@ -62,7 +59,7 @@ def for_agent(home: Home, profile: str) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in for_triagos_own(home).items()
-        if _ESSENTIAL.fullmatch(name) or not (name in withheld or _SECRET_NAME.search(name))
+        if _ESSENTIAL.fullmatch(name) or not (name in withheld or SECRET_NAME.search(name))
     }
     # Left unset, gh would use the login in ~/.config/gh.
     environment = inherited | {"GH_CONFIG_DIR": str(folder / "gh")} | dotenv_in(folder)
@@ -95,10 +92,3 @@ def _named_by_profiles(home: Home) -> set[str]:
         except ProfileError:
             continue
     return names
-
-
-def without_secrets(text: str, variables: dict[str, str]) -> str:
-    for name, value in variables.items():
-        if len(value) >= 8 and _SECRET_NAME.search(name) and not name.endswith("_DIR"):
-            text = text.replace(value, f"[{name}]")
-    return text
