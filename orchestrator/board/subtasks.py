@@ -14,6 +14,8 @@ from orchestrator.domain import Status, Task, Workspace
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
+_REQUEST_CHARACTERS = 8000
+
 
 def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee: str | None, author: str) -> Task:
     """A subtask, not yet written, with all that it inherits."""
@@ -45,6 +47,14 @@ def _is_shared(store: Store, root: Task) -> bool:
     return root.workspace_kind != "scratch" and not fell_back_to_scratch
 
 
+def _request(store: Store, root: Task) -> str:
+    """For a worker that Hermes starts. It gets no brief from us, but it is shown its task's events."""
+    remarks = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(root.id)]
+    text = "\n\n".join(filter(None, [root.title, root.body, *remarks]))
+    rest = f" ... (read the rest with kanban_show on {root.id})"
+    return text if len(text) <= _REQUEST_CHARACTERS else text[:_REQUEST_CHARACTERS] + rest
+
+
 def insert_subtask(
     store: Store,
     root: Task,
@@ -54,7 +64,8 @@ def insert_subtask(
     plan_key: str | None = None,
 ) -> None:
     """Write a subtask and make its root wait for it, inside the caller's transaction."""
-    insert(store, subtask, waits_for, store.tasks.tags(root.id), by=subtask.created_by, from_decompose_of=root.id)
+    origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request(store, root)}
+    insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin)
     store.tasks.copy_subscriptions(root.id, subtask.id)
     store.parts.add(subtask.id, root.id, plan_id, plan_key)
     store.links.add(subtask.id, root.id)

@@ -50,6 +50,8 @@ def payload_text(payload: object) -> str:
     if not isinstance(payload, dict):
         return "" if payload is None else str(payload)
     given = {name: value for name, value in payload.items() if value not in (None, [], "")}
+    # It repeats the root's text, for Hermes's workers.
+    given.pop("part_of_request", None)
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 
 

@@ -21,6 +21,13 @@ from orchestrator.triage.backoff import await_answer
 from orchestrator.triage.subject import Subject, unchanged
 from orchestrator.triage.wording import keep_persons_words
 
+# A worker that Hermes starts gets no brief from us, but it reads the card's comments.
+_JUDGING = (
+    "Once they are done, this card's worker is to judge the whole: compare their results with the request, and do "
+    "not redo their work. If the request is met, complete the card. For each gap, create a task and link this "
+    "card to wait for it, then block with the kind `dependency`."
+)
+
 
 @dataclass(frozen=True)
 class Owners:
@@ -109,7 +116,7 @@ def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assi
     _wire(store, plan, subtasks)
     store.tasks.move(root, Move.PLAN, assignee=root_assignee)
     store.events.add(root.id, "decomposed", {"child_ids": ids, "root_assignee": root_assignee})
-    _audit(store, root, plan, author, f"Decomposed by {stored.model} into {', '.join(ids)}.")
+    _audit(store, root, plan, author, f"Decomposed by {stored.model} into {', '.join(ids)}. {_JUDGING}")
     for subtask in subtasks.values():
         settle(store, subtask)
     return ids
