@@ -71,7 +71,7 @@ PROVIDERS = {
 
 # These need a sign-in that only Hermes can do.
 SIGN_IN_ONLY = frozenset(
-    {"nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "copilot-acp", "bedrock"}
+    {"nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "copilot-acp", "bedrock", "vertex"}
 )
 
 _ALIASES = {
@@ -81,6 +81,19 @@ _ALIASES = {
     "llama.cpp": "llamacpp",
     "llama-cpp": "llamacpp",
     "main": "auto",
+    # Other spellings that a Hermes config may use.
+    **dict.fromkeys(("claude", "claude-code"), "anthropic"),
+    **dict.fromkeys(("google-gemini", "google-ai-studio"), "gemini"),
+    **dict.fromkeys(("z-ai", "z.ai", "zhipu"), "zai"),
+    **dict.fromkeys(("x-ai", "x.ai"), "xai"),
+    **dict.fromkeys(("hf", "hugging-face"), "huggingface"),
+    **dict.fromkeys(("lm-studio", "lm_studio"), "lmstudio"),
+    **dict.fromkeys(("github", "github-copilot", "github-models"), "copilot"),
+    **dict.fromkeys(("aws", "aws-bedrock", "amazon-bedrock"), "bedrock"),
+    **dict.fromkeys(("qwen-portal", "qwen-cli"), "qwen-oauth"),
+    **dict.fromkeys(("grok-oauth", "x-ai-oauth"), "xai-oauth"),
+    "minimax-portal": "minimax-oauth",
+    "moonshot": "kimi-coding",
 }
 
 
