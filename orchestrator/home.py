@@ -71,6 +71,16 @@ class Home:
         return self.kanban_root / "kanban" / ".dispatcher.lock"
 
     @property
+    def plugin_lock(self) -> Path:
+        """Our plugin keeps it inside the gateway that keeps `gateway_lock`."""
+        return self.state_folder / "plugin.lock"
+
+    @property
+    def plugin_proof(self) -> Path:
+        """There while the plugin is attached, and was seen to work."""
+        return self.state_folder / "plugin-works"
+
+    @property
     def kanban_root(self) -> Path:
         return Path(self.environ.get("HERMES_KANBAN_HOME") or self.root).expanduser().absolute()
 

@@ -2,10 +2,13 @@
 
 import os
 import re
-from contextlib import AbstractContextManager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.board.shelving import reshelve
 from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
@@ -80,10 +83,13 @@ class Board:
     def watch(self) -> Watch:
         return Watch(self.path)
 
-    def write(self) -> AbstractContextManager[Store]:
+    @contextmanager
+    def write(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
         if not self.path.exists():
             self.home.ensure()
-        return writing(self.path)
+        with writing(self.path, clock) as store:
+            store.before_commit(lambda task_ids: reshelve(self.home, store, task_ids))
+            yield store
 
 
 def folder_name(task_id: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
+from orchestrator.board.shelving import reshelve_all
 from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
 from profiles.profile import NAME
@@ -50,6 +51,16 @@ def switch_board(home: Home, written: str) -> Board:
 
 def all_boards(home: Home) -> list[Board]:
     return [Board(home, slug, home.board_file(slug)) for slug in home.board_slugs()]
+
+
+def reshelve_home(home: Home) -> None:
+    for board in all_boards(home):
+        if board.path.exists():
+            with board.read() as store:
+                keeps_any = bool(store.shelf.candidates())
+            if keeps_any:
+                with board.write() as store:
+                    reshelve_all(home, store)
 
 
 def details(board: Board) -> dict[str, Any]:

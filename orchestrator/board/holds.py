@@ -23,7 +23,7 @@ def grant_grace(store: Store, task_id: str) -> int | None:
     with store.transaction():
         if store.tasks.get(task_id).status == Status.TRIAGE:
             store.graces.put(task_id, store.now() + GRACE_SECONDS)
-        return store.graces.end_of(task_id)
+    return store.graces.end_of(task_id)
 
 
 def holder(store: Store, task_id: str) -> str | None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards, details
+from orchestrator.board.neighbour import Neighbour, neighbour
+from orchestrator.board.shelving import reshelve, reshelve_all
 from orchestrator.config import Config
 from orchestrator.dispatch.lanes import Lane
 from orchestrator.dispatch.launch import launch
@@ -20,7 +22,7 @@ from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home
 from orchestrator.locks import is_held, locked
 from orchestrator.processes import Groups, PretendGroups
-from orchestrator.store.store import Store, reading, rehearsing, writing
+from orchestrator.store.store import Store, reading, rehearsing
 from orchestrator.triage.auto import AutoDecomposer, Launch
 
 _LOCK_SECONDS = 1
@@ -44,6 +46,8 @@ class Tick:
     broken: bool = False
     live_workers: int = 0
     stopping: bool = False
+    # When a card that is kept from Hermes for a while is next to be given back.
+    shelf_ends: list[int] = field(default_factory=list)
 
 
 class Dispatcher:
@@ -57,6 +61,7 @@ class Dispatcher:
         self._clock = clock
         self._groups = PretendGroups() if options.dry_run else Groups()
         self._opened: dict[Board, tuple[int, ExitStack]] = {}
+        self._shelved_for: dict[Board, Neighbour] = {}
 
     def close(self) -> None:
         """Workers live on, for the next dispatcher to adopt."""
@@ -80,6 +85,9 @@ class Dispatcher:
             start_work = False
             tick.notices.append("a Hermes gateway is running, so dispatching is left to it")
         self._open_boards(tick)
+        hermes = neighbour(self.home)
+        for board in list(self.stores):
+            self._guarded(tick, board, self._tend_shelf, hermes)
         with ExitStack() as locks:
             for board in list(self.stores):
                 report = tick.reports[board] = TickReport()
@@ -103,6 +111,17 @@ class Dispatcher:
     @property
     def _failure_limit(self) -> int:
         return self._options.failure_limit or self.config.kanban.failures_allowed
+
+    def _tend_shelf(self, tick: Tick, board: Board, hermes: Neighbour) -> None:
+        store = self.stores[board]
+        if self._shelved_for.get(board, Neighbour.ABSENT) is not hermes:
+            reshelve_all(self.home, store)
+            self._shelved_for[board] = hermes
+        elif lapsed := store.shelf.lapsed():
+            with store.transaction():
+                reshelve(self.home, store, lapsed)
+        if ends_at := store.shelf.next_end():
+            tick.shelf_ends.append(ends_at)
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
         tick.stopping |= self.supervisor(board, tick.reports[board]).run(only_our_own=not start_work)
@@ -166,9 +185,8 @@ class Dispatcher:
             self._forget(board)
         if inode is not None and board not in self._opened:
             stack = ExitStack()
-            self.stores[board] = stack.enter_context(
-                (rehearsing if self._options.dry_run else writing)(board.path, self._clock)
-            )
+            opening = rehearsing(board.path, self._clock) if self._options.dry_run else board.write(self._clock)
+            self.stores[board] = stack.enter_context(opening)
             self._opened[board] = (inode, stack)
 
     def _forget(self, board: Board) -> None:

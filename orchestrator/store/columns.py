@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from orchestrator.domain import Status, Task
 from orchestrator.store.database import Database
+from orchestrator.store.shelf import OWN_STATUS, SHELVED_FROM, Shelf
 from orchestrator.store.tasks import OLDEST_FIRST, TaskFilter, select_tasks
 
 _LAST_FINISHED = "t.completed_at DESC, t.rowid DESC"
@@ -33,12 +34,12 @@ class Columns:
 
     def page(self, statuses: Sequence[str], wanted: TaskFilter, offset: int, limit: int) -> list[Task]:
         """In the order of the first status's column."""
-        where, values = _among(statuses, wanted)
+        where, values = self._among(statuses, wanted)
         order = _ORDERS.get(statuses[0], f"t.priority DESC, {OLDEST_FIRST}")
         return select_tasks(self._db, f"WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", [*values, limit, offset])
 
     def count(self, statuses: Sequence[str], wanted: TaskFilter) -> int:
-        where, values = _among(statuses, wanted)
+        where, values = self._among(statuses, wanted)
         return int(self._db.value(f"SELECT COUNT(*) FROM tasks t WHERE {where}", values))
 
     def newest(self, wanted: TaskFilter, limit: int) -> list[Task]:
@@ -54,7 +55,10 @@ class Columns:
         clauses = "WHERE t.id IN (SELECT task_id FROM triago_setbacks WHERE next_at IS NULL) AND +t.status = 'triage'"
         return select_tasks(self._db, f"{clauses} LIMIT ?", [limit])
 
-
-def _among(statuses: Sequence[str], wanted: TaskFilter) -> tuple[str, list[Any]]:
-    where, values = wanted.where()
-    return f"t.status IN ({', '.join('?' * len(statuses))}) AND {where}", [*statuses, *values]
+    def _among(self, statuses: Sequence[str], wanted: TaskFilter) -> tuple[str, list[Any]]:
+        (where, values), marks = wanted.where(), ", ".join("?" * len(statuses))
+        if {*SHELVED_FROM, Status.SCHEDULED}.isdisjoint(statuses) or Shelf(self._db).is_empty():
+            return f"t.status IN ({marks}) AND {where}", [*statuses, *values]
+        # No index has these in order, so they are sorted.
+        shown = f"t.status IN ({marks}, 'scheduled') AND {OWN_STATUS} IN ({marks})"
+        return f"{shown} AND {where}", [*statuses, *statuses, *values]

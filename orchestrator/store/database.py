@@ -19,6 +19,9 @@ class Database:
         self.path = path
         self.clock = clock
         self._writing = False
+        # The tasks that the open transaction has changed, and what is to follow from that before it commits.
+        self.touched: set[str] = set()
+        self.before_commit: Callable[[set[str]], None] = lambda _: None
         # SQLite would take a file of one byte for a new one, and overwrite it.
         if path and path.is_file() and path.stat().st_size == 1:
             raise self.damaged("file is not a database")
@@ -81,8 +84,11 @@ class Database:
             self._writing = True
             try:
                 yield
+                if self.touched:
+                    self.before_commit(self.touched)
             finally:
                 self._writing = False
+                self.touched = set()
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ class Events:
         self._db = db
 
     def add(self, task_id: str, kind: str, payload: dict[str, Any] | None = None, run_id: int | None = None) -> None:
+        self._db.touched.add(task_id)
         self._db.insert(
             "task_events",
             task_id=task_id,

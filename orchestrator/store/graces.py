@@ -20,5 +20,6 @@ class Graces:
         return ends_at
 
     def put(self, task_id: str, ends_at: int) -> None:
+        self._db.touched.add(task_id)
         self._db.write("DELETE FROM triago_graces WHERE ends_at <= ?", [self._db.now()])
         self._db.upsert("triago_graces", "task_id", task_id=task_id, ends_at=ends_at)

@@ -15,6 +15,7 @@ class Leases:
         return next((Lease(*row) for row in self._db.rows(sql, [task_id])), None)
 
     def put(self, task_id: str, lease: Lease) -> None:
+        self._db.touched.add(task_id)
         self._db.upsert("triago_leases", "task_id", task_id=task_id, **asdict(lease))
 
     def renew(self, task_id: str, token: str, expires_at: int) -> bool:
@@ -22,4 +23,5 @@ class Leases:
         return bool(self._db.write(sql, [expires_at, task_id, token]))
 
     def release(self, task_id: str, token: str) -> None:
+        self._db.touched.add(task_id)
         self._db.write("DELETE FROM triago_leases WHERE task_id = ? AND token = ?", [task_id, token])

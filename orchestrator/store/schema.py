@@ -204,4 +204,27 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX triago_plans_waiting ON triago_plans (id) WHERE state = 'waiting'",
         "CREATE TABLE triago_graces (task_id TEXT PRIMARY KEY, ends_at INTEGER NOT NULL)",
     ),
+    (
+        "CREATE TABLE triago_shelf (task_id TEXT PRIMARY KEY, status TEXT NOT NULL, ends_at INTEGER)",
+        "CREATE INDEX triago_shelf_end ON triago_shelf (ends_at)",
+        """CREATE TABLE triago_followed (
+            task_id TEXT NOT NULL,
+            platform TEXT NOT NULL,
+            chat_id TEXT NOT NULL,
+            thread_id TEXT NOT NULL,
+            event_id INTEGER NOT NULL,
+            PRIMARY KEY (task_id, platform, chat_id, thread_id))""",
+        f"""CREATE TABLE triago_outbox (
+            id {_SERIAL},
+            task_id TEXT NOT NULL,
+            platform TEXT NOT NULL,
+            chat_id TEXT NOT NULL,
+            thread_id TEXT NOT NULL,
+            notifier_profile TEXT,
+            text TEXT NOT NULL,
+            created_at INTEGER NOT NULL,
+            attempts {_COUNTER},
+            next_at {_COUNTER},
+            error TEXT)""",
+    ),
 )

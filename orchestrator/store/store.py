@@ -22,6 +22,9 @@ from orchestrator.store.plans import Plans
 from orchestrator.store.queue import Queue
 from orchestrator.store.runs import Runs
 from orchestrator.store.setbacks import Setbacks
+from orchestrator.store.shelf import Shelf
+from orchestrator.store.strays import open_clear_of_strays
+from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.tasks import Tasks
 from orchestrator.store.workers import Workers
 from orchestrator.store.workspaces import Workspaces
@@ -51,8 +54,15 @@ class Store:
         self.holds = Holds(db)
         self.queue = Queue(db)
         self.setbacks = Setbacks(db)
+        self.shelf = Shelf(db)
+        self.subscriptions = Subscriptions(db)
+        self.outbox = Outbox(db)
         self.workers = Workers(db)
         self.workspaces = Workspaces(db)
+
+    def before_commit(self, step: Callable[[set[str]], None]) -> None:
+        """Have each transaction end with `step`, which is given the tasks that it changed."""
+        self._db.before_commit = step
 
     def check_integrity(self) -> None:
         self._db.check("integrity_check")
@@ -63,7 +73,7 @@ def writing(path: Path | None, clock: Callable[[], float] = time.time) -> Iterat
     """Open a board, creating it if need be. With no path it lives in memory."""
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(Database(path, clock)) as db:
+    with closing(open_clear_of_strays(path, clock)) as db:
         prepare_for_writing(db)
         yield Store(db)
 
@@ -87,3 +97,9 @@ def rehearsing(path: Path, clock: Callable[[], float] = time.time) -> Iterator[S
                 copy.copy_from(original)
         prepare_for_writing(copy)
         yield Store(copy)
+
+
+def back_up(path: Path, target: Path) -> None:
+    """Copy a live board as it is, through SQLite."""
+    with closing(Database(path, time.time)) as original, closing(Database(target, time.time)) as copy:
+        copy.copy_from(original)

@@ -11,6 +11,7 @@ from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
 VERSION = len(MIGRATIONS)
 # These describe one file, one machine or live processes.
 _LOCAL = {"triago_migrations", "triago_formats", "triago_graces", "triago_leases", "triago_workers"}
+_LOCAL |= {"triago_followed", "triago_outbox"}
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
 TABLES = tuple(table for table in (*CORE_TABLES, *_OURS) if table not in _LOCAL)
 
@@ -65,6 +66,8 @@ class Tables:
         ]
         sql = f"""INSERT INTO {table} ({", ".join(map(_quoted, names))}) VALUES ({", ".join("?" * len(names))})
                   ON CONFLICT DO NOTHING RETURNING 1"""
+        if table == "tasks":
+            self._db.touched.add(row["id"])
         return bool(self._db.write(sql, [row[name] for name in names]))
 
 

@@ -1,6 +1,7 @@
 """Statements on tasks, with their tags and subscriptions."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -10,12 +11,14 @@ from orchestrator.errors import UnknownTask
 from orchestrator.store.codec import from_column, to_column
 from orchestrator.store.database import Database
 from orchestrator.store.schema import CORE_TABLES
+from orchestrator.store.shelf import OWN_STATUS
 from orchestrator.transitions import Move, destination
 
 _FIELDS = [field.name for field in fields(Task)]
 _SKILLS = _FIELDS.index("skills")
 # Another program may leave a NULL, or store text as a BLOB.
 _READ_AS = {
+    "status": OWN_STATUS,
     **{
         name: f"COALESCE(t.{name}, 0)"
         for name in ("priority", "consecutive_failures", "goal_mode", "block_recurrences")
@@ -36,7 +39,7 @@ _ORDERS = {
     "created": OLDEST_FIRST,
     "created-desc": "t.created_at DESC, t.rowid DESC",
     "completed-desc": "t.completed_at DESC NULLS LAST, t.rowid DESC",
-    "status": f"CASE t.status {_COLUMN_NUMBERS} END, {DISPATCH_ORDER}",
+    "status": f"CASE {OWN_STATUS} {_COLUMN_NUMBERS} END, {DISPATCH_ORDER}",
     "assignee": f"t.assignee NULLS LAST, {DISPATCH_ORDER}",
     "title": f"LOWER(t.title), {OLDEST_FIRST}",
     "updated": "(SELECT MAX(id) FROM task_events WHERE task_id = t.id) DESC NULLS LAST",
@@ -57,10 +60,13 @@ class TaskFilter:
 
     def where(self) -> tuple[str, list[Any]]:
         """A condition on `tasks t`, and its values."""
-        equal = {"status": self.status, "assignee": self.assignee, "tenant": self.tenant}
+        equal = {"assignee": self.assignee, "tenant": self.tenant}
         conditions = [(f"t.{column} = ?", value) for column, value in equal.items() if value is not None]
         conditions += [("t.id IN (SELECT task_id FROM triago_tags WHERE tag = ?)", tag) for tag in self.tags]
-        if self.status is None and not self.include_archived:
+        if self.status is not None:
+            # The first of the two lets the index do the work.
+            conditions += [("t.status IN (?, 'scheduled')", self.status), (f"{OWN_STATUS} = ?", self.status)]
+        elif not self.include_archived:
             conditions.append(("t.status <> ?", Status.ARCHIVED))
         if self.search.strip():
             conditions.append((f"has_words({_SEARCHED}, ?)", self.search.casefold()))
@@ -104,8 +110,8 @@ class Tasks:
     def count_by_assignee(self) -> list[tuple[str, str, int]]:
         """(assignee, status, count), archived tasks left out."""
         return self._db.rows(
-            """SELECT assignee, status, COUNT(*) FROM tasks
-               WHERE assignee IS NOT NULL AND status <> 'archived' GROUP BY status, assignee"""
+            f"""SELECT assignee, {OWN_STATUS}, COUNT(*) FROM tasks t
+                WHERE assignee IS NOT NULL AND status <> 'archived' GROUP BY 2, 1"""
         )
 
     def any_open_in(self, folder: str) -> bool:
@@ -126,7 +132,12 @@ class Tasks:
         return created_at
 
     def count_by_status(self) -> dict[str, int]:
-        return dict(self._db.rows("SELECT status, COUNT(*) FROM tasks GROUP BY status"))
+        sql = f"""SELECT status, COUNT(*) FROM tasks WHERE status <> 'scheduled' GROUP BY status
+                  UNION ALL SELECT {OWN_STATUS}, COUNT(*) FROM tasks t WHERE status = 'scheduled' GROUP BY 1"""
+        counts: Counter[str] = Counter()
+        for status, count in self._db.rows(sql):
+            counts[status] += count
+        return dict(counts)
 
     def unused_id(self) -> str:
         while self.find(task_id := f"t_{os.urandom(4).hex()}"):
@@ -146,6 +157,7 @@ class Tasks:
         return self._set(task, changes | {"status": destination(task, move)})
 
     def _set(self, task: Task, changes: dict[str, Any]) -> Task:
+        self._db.touched.add(task.id)
         self._db.update("tasks", task.id, **changes)
         return replace(task, **{name: value for name, value in changes.items() if name in _FIELDS})
 

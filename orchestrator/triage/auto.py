@@ -17,7 +17,7 @@ from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.resolve import resolve
 from orchestrator.llm.transport import Failure, Silent
-from orchestrator.store.store import Store, writing
+from orchestrator.store.store import Store
 from orchestrator.triage import allowance, automation, backoff, lease
 from orchestrator.triage.outcome import Outcome
 from prompts.overrides import HomeFileError
@@ -63,10 +63,13 @@ class AutoDecomposer:
         except (TriagoError, HomeFileError):
             return
 
-    def launch(self, stores: Mapping[Board, Store], config: Config, *, dry_run: bool = False) -> Launch:
+    def launch(
+        self, stores: Mapping[Board, Store], config: Config, *, dry_run: bool = False, only: str | None = None
+    ) -> Launch:
+        """`only` names the one card that may be taken, if it is due."""
         if not config.kanban.auto_decompose:
             return self._idle("" if dry_run else "kanban.auto_decompose is off", quiet=True)
-        queues = {board: backoff.due(store) for board, store in stores.items()}
+        queues = {board: backoff.due(store, only) for board, store in stores.items()}
         heads = {board: task for board, queue in queues.items() if (task := next(queue, None))}
         if not heads:
             self._rest()
@@ -154,7 +157,7 @@ class AutoDecomposer:
         outcome = planner.plan(charged.task_id, Silent())
         try:
             is_cards_fault = self._judge_provider(outcome, planner.connection.endpoint, before)
-            with writing(planner.board.path, self._clock) as store, store.transaction():
+            with planner.board.write(self._clock) as store, store.transaction():
                 store.leases.release(charged.task_id, lease.reservation(True))
                 if outcome.error and store.tasks.find(charged.task_id):
                     (backoff.confirm if is_cards_fault else backoff.refund)(store, charged, outcome.reason)

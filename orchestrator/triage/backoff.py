@@ -12,11 +12,13 @@ MAX_ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 60
 
 
-def due(store: Store) -> Iterator[Task]:
+def due(store: Store, only: str | None = None) -> Iterator[Task]:
     """Untried cards come first, so that failing ones starve nobody."""
     retries = (task for task in store.queue.set_back_triage() if _may_retry(store, task))
     for candidates in (store.queue.untried_triage(), retries):
         for task in candidates:
+            if only not in (None, task.id):
+                continue
             is_kept = holder(store, task.id) or store.graces.end_of(task.id) or lease.is_taken(store, task.id)
             if not (is_kept or store.parts.open_subtasks(task.id)):
                 yield task

@@ -1,0 +1,140 @@
+"""Statements on subscriptions, and on the messages that wait to be sent for them.
+
+`last_event_id` is shared with Hermes's gateway: whoever moves it past an event is the one who tells of it.
+`triago_followed` says how far we have read for the events that only we tell of.
+"""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+from orchestrator.store.database import Database
+
+_ADDRESS = "platform = ? AND chat_id = ? AND thread_id = ?"
+_KEY = f"task_id = ? AND {_ADDRESS}"
+_SELECT = """
+SELECT s.task_id, s.platform, s.chat_id, s.thread_id, s.user_id, s.notifier_profile, s.created_at, s.last_event_id,
+       f.event_id
+FROM kanban_notify_subs s LEFT JOIN triago_followed f
+  ON (f.task_id, f.platform, f.chat_id, f.thread_id) = (s.task_id, s.platform, s.chat_id, s.thread_id)"""
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    platform: str
+    chat_id: str
+    thread_id: str = ""
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, astuple(self)))
+
+
+@dataclass(frozen=True, slots=True)
+class Subscription:
+    task_id: str
+    address: Address
+    user_id: str | None = None
+    # The profile whose bot sends it.
+    notifier_profile: str | None = None
+    created_at: int = 0
+    last_event_id: int = 0
+    # None until we have first looked at it.
+    followed_to: int | None = None
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (self.task_id, *astuple(self.address))
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    id: int
+    task_id: str
+    address: Address
+    notifier_profile: str | None
+    text: str
+    created_at: int
+    attempts: int
+    next_at: int
+    error: str | None
+
+
+class Subscriptions:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def all(self) -> list[Subscription]:
+        return self._select("ORDER BY s.created_at, s.task_id", [])
+
+    def of(self, task_id: str) -> list[Subscription]:
+        return self._select("WHERE s.task_id = ? ORDER BY s.created_at", [task_id])
+
+    def with_news(self, shared_kinds: Sequence[str], own_kinds: Sequence[str]) -> list[Subscription]:
+        """Those that are new to us, have an unread event of these kinds, or whose task has ended."""
+        shared, own = (", ".join("?" * len(kinds)) for kinds in (shared_kinds, own_kinds))
+        clauses = f"""WHERE f.event_id IS NULL
+            OR NOT EXISTS (SELECT 1 FROM tasks WHERE id = s.task_id AND status NOT IN ('done', 'archived'))
+            OR EXISTS (SELECT 1 FROM task_events e WHERE e.task_id = s.task_id AND (
+                (e.id > s.last_event_id AND e.kind IN ({shared})) OR (e.id > f.event_id AND e.kind IN ({own}))))
+            ORDER BY (SELECT MAX(id) FROM task_events WHERE task_id = s.task_id)"""
+        return self._select(clauses, [*shared_kinds, *own_kinds])
+
+    def add(self, new: Subscription) -> bool:
+        sql = """INSERT INTO kanban_notify_subs
+                 (task_id, platform, chat_id, thread_id, user_id, notifier_profile, created_at, last_event_id)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1"""
+        values = [*new.key, new.user_id, new.notifier_profile, self._db.now(), new.last_event_id]
+        return bool(self._db.write(sql, values))
+
+    def remove(self, one: Subscription) -> bool:
+        self._db.write(f"DELETE FROM triago_followed WHERE {_KEY}", one.key)
+        return bool(self._db.write(f"DELETE FROM kanban_notify_subs WHERE {_KEY} RETURNING 1", one.key))
+
+    def forget_removed(self) -> None:
+        """Hermes deletes subscriptions without knowing of our rows."""
+        key = "task_id, platform, chat_id, thread_id"
+        self._db.write(f"DELETE FROM triago_followed WHERE ({key}) NOT IN (SELECT {key} FROM kanban_notify_subs)")
+
+    def advance(self, one: Subscription, event_id: int) -> None:
+        self._db.write(f"UPDATE kanban_notify_subs SET last_event_id = ? WHERE {_KEY}", [event_id, *one.key])
+
+    def follow_to(self, one: Subscription, event_id: int) -> None:
+        self._db.write(f"DELETE FROM triago_followed WHERE {_KEY}", one.key)
+        self._db.write("INSERT INTO triago_followed VALUES (?, ?, ?, ?, ?)", [*one.key, event_id])
+
+    def _select(self, clauses: str, values: Sequence[str]) -> list[Subscription]:
+        rows = self._db.rows(f"{_SELECT} {clauses}", values)
+        return [Subscription(row[0], Address(*row[1:4]), *row[4:]) for row in rows]
+
+
+class Outbox:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, one: Subscription, text: str) -> None:
+        sql = """INSERT INTO triago_outbox (task_id, platform, chat_id, thread_id, notifier_profile, text, created_at)
+                 VALUES (?, ?, ?, ?, ?, ?, ?)"""
+        self._db.write(sql, [*one.key, one.notifier_profile, text, self._db.now()])
+
+    def all(self) -> list[Message]:
+        return self._select("")
+
+    def heads(self) -> list[Message]:
+        """The oldest message for each address. The others wait behind it, which keeps their order."""
+        return self._select("WHERE id IN (SELECT MIN(id) FROM triago_outbox GROUP BY platform, chat_id, thread_id)")
+
+    def head(self, address: Address) -> Message | None:
+        return next((message for message in self.heads() if message.address == address), None)
+
+    def put_off(self, message: Message, until: int, error: str) -> None:
+        self._db.update("triago_outbox", message.id, attempts=message.attempts + 1, next_at=until, error=error)
+
+    def remove(self, message: Message) -> None:
+        self._db.write("DELETE FROM triago_outbox WHERE id = ?", [message.id])
+
+    def withdraw(self, one: Subscription) -> bool:
+        return bool(self._db.write(f"DELETE FROM triago_outbox WHERE {_KEY} RETURNING 1", one.key))
+
+    def _select(self, clauses: str) -> list[Message]:
+        columns = "platform, chat_id, thread_id, notifier_profile, text, created_at, attempts, next_at, error"
+        rows = self._db.rows(f"SELECT id, task_id, {columns} FROM triago_outbox {clauses} ORDER BY id")
+        return [Message(row[0], row[1], Address(*row[2:5]), *row[5:]) for row in rows]
