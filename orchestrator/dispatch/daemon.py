@@ -11,6 +11,7 @@ from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.errors import TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.locks import locked
+from orchestrator.notify.notifier import Notifier
 from orchestrator.triage.outcome import Outcome
 
 _POLL_SECONDS = 0.03
@@ -27,7 +28,11 @@ def run_daemon(
 ) -> None:
     home.ensure()
     # The shared lock only tells `show` that a daemon is there.
-    with locked(home.daemon_lock, wait=5, shared=True), closing(Dispatcher(home, options)) as dispatcher:
+    with (
+        locked(home.daemon_lock, wait=5, shared=True),
+        closing(Dispatcher(home, options)) as dispatcher,
+        Notifier(home, options.board).running() as notifier,
+    ):
         # A board that is there from the start wakes us from its first card.
         with suppress(TriagoError), (options.board or Board.named(home, DEFAULT_BOARD)).write():
             pass
@@ -42,6 +47,8 @@ def run_daemon(
                 # Nobody is there to restart us, and the next tick may go well.
                 tick = Tick(notices=[f"the tick failed: {type(error).__name__}: {error}"], broken=True)
             thorough = False
+            notifier.wake()
+            tick.notices += notifier.problems
             on_tick(tick)
             due = time.monotonic() + _pause(tick, dispatcher)
             next_look = time.monotonic() + _WATCH_SECONDS
@@ -65,11 +72,12 @@ def _versions(dispatcher: Dispatcher) -> list[int]:
 
 
 def _files(home: Home) -> list[object]:
-    """Changes when a setting, a profile or the set of boards does."""
+    """Changes when a setting, a profile, the set of boards or the Hermes beside us does."""
     folders = [home.roster.folder(name) for name in home.roster.names()]
     names = ("config.yaml", ".env", "profile.yaml", "active_profile")
     stamps: list[object] = [*folders]
-    for path in [*(f"{folder}/{name}" for folder in folders for name in names), f"{home.state_folder}/automation.json"]:
+    shared = (f"{home.state_folder}/automation.json", str(home.gateway_lock), str(home.plugin_proof))
+    for path in [*(f"{folder}/{name}" for folder in folders for name in names), *shared]:
         with suppress(OSError):
             stamps.append(os.stat(path).st_mtime_ns)  # noqa: PTH116
     for slug in home.board_slugs():
@@ -83,8 +91,7 @@ def _pause(tick: Tick, dispatcher: Dispatcher) -> float:
     if tick.stopping:
         return 0.1
     waits = [dispatcher.config.kanban.dispatch_interval_seconds]
-    if tick.auto.again_at:
-        waits.append(tick.auto.again_at - time.time())
+    waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.shelf_ends) if moment]
     reports = tick.reports.values()
     # Another dispatcher's workers end without waking us, if they are on a board that we do not watch.
     if tick.live_workers or any(r.spawn_failed or r.skipped_locked or r.is_full for r in reports):

@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from orchestrator.dispatch.supervise import GRACE_SECONDS
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.home import Home
-from orchestrator.locks import locked
+from orchestrator.locks import is_held, locked
+from orchestrator.notify.notifier import Notifier
 from orchestrator.triage.outcome import Outcome
+
+# After the work has been started. What is not sent by then stays in the outbox.
+_NOTIFYING_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -36,5 +40,11 @@ def dispatch_once(
                     tick.stopping |= not had or sum(map(supervisor.watch, doomed)) > 0
         waiting(f"decomposing {', '.join(tick.auto.started)}" if tick.auto.started else "")
         dispatcher.auto.wait()
+        if not (options.dry_run or is_held(home.daemon_lock, by_sharers=True)):
+            waiting("sending notifications")
+            notifier = Notifier(home, options.board, clock=clock)
+            notifier.look()
+            notifier.wait(_NOTIFYING_SECONDS)
+            tick.notices += notifier.problems
         finished = dispatcher.auto.finished
         return Finished(tick, [finished.get() for _ in range(finished.qsize())])

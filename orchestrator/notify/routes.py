@@ -1,0 +1,62 @@
+"""Who can reach an address at the moment: Apprise, Hermes's gateway, or both."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from orchestrator import processes
+from orchestrator.errors import TriagoError
+from orchestrator.home import Home
+from orchestrator.locks import is_held
+from orchestrator.notify.saved_urls import is_name
+from orchestrator.notify.services import apprise_url
+from orchestrator.store.subscriptions import Address
+from prompts.overrides import HomeFileError
+
+# Hands a message to the gateway that this process runs under. Raises NotSent.
+Relay = Callable[[Address, str], None]
+
+
+@dataclass(frozen=True)
+class Route:
+    # None if this process cannot reach the address.
+    send: Callable[[str], None] | None
+    # Whether Hermes's own notifier tells this address how runs end.
+    is_served_by_hermes: bool
+    # Whether a gateway that is connected to its platform carries our messages.
+    is_relayed: bool
+    # Why Apprise cannot reach it.
+    problem: str = ""
+
+
+def route(home: Home, address: Address, profile: str | None, relay: Relay | None = None) -> Route:
+    gateways = [] if is_name(address.chat_id) else _gateways_on(home, address.platform.lower(), profile)
+    is_served = bool(gateways) and is_held(home.gateway_lock)
+    is_relayed = bool(gateways) and home.plugin_proof.exists()
+    # Another profile's messages must not come from this gateway's bot.
+    if relay and home.active_profile in gateways and profile in (None, "", home.active_profile):
+        return Route(lambda text: relay(address, text), is_served, is_relayed)
+    try:
+        url = apprise_url(home, address, profile)
+    except (TriagoError, HomeFileError) as error:
+        return Route(None, is_served, is_relayed, str(error))
+
+    def send(text: str) -> None:
+        from orchestrator.notify import sending
+
+        sending.send(url, text)
+
+    return Route(send, is_served, is_relayed)
+
+
+def _gateways_on(home: Home, platform: str, owner: str | None) -> list[str]:
+    """The profiles whose gateway is alive, connected to the platform, and would take this owner's subscription."""
+    found = []
+    for name in home.roster.names():
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            state = json.loads((home.roster.folder(name) / "gateway_state.json").read_bytes())
+            is_connected = state["platforms"][platform]["state"] == "connected" and processes.fingerprint(state["pid"])
+            if is_connected and (owner or name) in (name, *state.get("served_profiles", ())):
+                found.append(name)
+    return found
