@@ -30,7 +30,7 @@ class Verbs:
         self, name: str, handler: Handler, summary: str, *, aliases: Sequence[str] = (), json: bool = True
     ) -> argparse.ArgumentParser:
         parser = self._subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
-        parser.set_defaults(handler=handler)
+        parser.set_defaults(handler=handler, verb_parser=parser)
         # Suppressed, so that it does not reset a --board given before the verb.
         parser.add_argument("--board", metavar="SLUG", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
         if json:

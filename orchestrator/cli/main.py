@@ -6,35 +6,20 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from orchestrator.cli.failures import attempt
 from orchestrator.cli.output import warn
 from orchestrator.cli.parser import build_parser, without_kanban_prefix
-from orchestrator.errors import TriagoError, UsageError
 from orchestrator.home import Home
 from prompts import overrides
-from prompts.overrides import HomeFileError
 
 
 def main(argv: Sequence[str]) -> int:
-    try:
+    def step() -> int:
         args = build_parser().parse_args(without_kanban_prefix(argv))
         overrides.use(Home.locate().own_prompts)
         return int(args.handler(args) or 0)
-    except SystemExit as stop:
-        return int(stop.code or 0)
-    except (TriagoError, HomeFileError) as error:
-        warn(f"triago: {error}")
-        return 2 if isinstance(error, UsageError) else 1
-    except BrokenPipeError:
-        return 1
-    except UnicodeEncodeError:
-        warn("triago: an argument is not UTF-8 text.")
-        return 1
-    except OSError as error:
-        warn(f"triago: {error.strerror}: {error.filename}" if error.filename else f"triago: {error}")
-        return 1
-    except KeyboardInterrupt:
-        warn("triago: interrupted.")
-        return 130
+
+    return attempt(step)
 
 
 def run() -> NoReturn:

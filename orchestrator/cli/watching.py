@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from orchestrator.domain import Event, Task
 
 _TAIL_BYTES = 4096
+_LOOK_BACK_EVENTS = 20
 
 
 def register(verbs: Verbs) -> None:
@@ -24,6 +25,8 @@ def register(verbs: Verbs) -> None:
     watch.add_argument("--kinds", metavar="KIND,...", default="", help="such as completed,blocked,gave_up")
     for parser in (tail, watch):
         parser.add_argument("--interval", metavar="SECONDS", type=_interval, default=0.25, help="between looks")
+        # A chat cannot wait for more.
+        parser.set_defaults(follows=True)
 
     log = verbs.add("log", _log, "print what a task's workers wrote")
     log.add_argument("id", metavar="ID")
@@ -53,7 +56,7 @@ def _watch(args: argparse.Namespace) -> None:
         return matches and (not kinds or event.kind in kinds)
 
     with board_of(args).read() as store:
-        cursor = store.events.last_id()
+        cursor = store.events.last_id() - (0 if args.follows else _LOOK_BACK_EVENTS)
     _follow(args, cursor, is_wanted)
 
 
@@ -68,6 +71,8 @@ def _follow(args: argparse.Namespace, cursor: int, is_wanted: Callable[["Event",
                 cursor = event.id
                 if is_wanted(event, task):
                     _print(args, event, task)
+            if not args.follows:
+                return
             if not news:
                 time.sleep(args.interval)
     except KeyboardInterrupt:

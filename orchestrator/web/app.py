@@ -17,7 +17,7 @@ from orchestrator.home import Home
 from orchestrator.triage.desk import Desk
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.failures import explain_failures
-from orchestrator.web.routes import board, events, planning, profiles, running, settings, tasks, transfer
+from orchestrator.web.routes import board, chat, events, planning, profiles, running, settings, tasks, transfer
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -46,7 +46,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.home, app.state.board, app.state.desk, app.state.access = home, default_board, desk, access
-    for family in (board, tasks, planning, running, profiles, settings, transfer):
+    for family in (board, tasks, planning, running, profiles, settings, transfer, chat):
         app.include_router(
             family.router,
             prefix=PREFIX,

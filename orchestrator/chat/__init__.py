@@ -1,0 +1,1 @@
+"""`/kanban ...`: the command line, as far as a chat may use it."""

@@ -1,0 +1,97 @@
+"""Answers one `/kanban` message. Every bot and gateway comes here."""
+
+import argparse
+import io
+import uuid
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+
+from orchestrator.board.board import Board
+from orchestrator.chat import policy
+from orchestrator.chat.message import ChatMessage, Reply
+from orchestrator.chat.words import words_of
+from orchestrator.errors import TriagoError, UsageError
+from orchestrator.home import Home
+from orchestrator.notify import saved_urls
+from orchestrator.notify.safe_text import as_code, defused, defused_json, redacted
+from orchestrator.notify.status import delivery_state
+from orchestrator.notify.subscribing import address_of, subscribe
+from orchestrator.store.subscriptions import Address, Subscription
+
+MOST_CHARACTERS = 3800
+_FOOTER = "\n… (truncated; use `triago …` in your terminal for the full output)"
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """The grammar and verbs, from a higher layer. They print, so a process answers one message at a time."""
+
+    parse: Callable[[list[str]], argparse.Namespace]
+    # Runs a step, prints its expected failure if it has one, and returns the exit status.
+    attempt: Callable[[Callable[[], int | None]], int]
+
+
+def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply:
+    out, err, wants_json = io.StringIO(), io.StringIO(), False
+
+    def step() -> int:
+        nonlocal wants_json
+        words = words_of(message.text)
+        if words[:1] in ([], ["help"], ["-h"], ["--help"], ["?"]):
+            print(_help())
+            return 0
+        args = command_line.parse(words)
+        policy.check(args)
+        wants_json = getattr(args, "json", False)
+        return _run(home, message, args, command_line)
+
+    with redirect_stdout(out), redirect_stderr(err):
+        status = command_line.attempt(step)
+    # Remarks would spoil JSON.
+    is_json = wants_json and bool(out.getvalue())
+    parts = [out] if is_json else [err, out] if len(out.getvalue()) > MOST_CHARACTERS // 2 else [out, err]
+    text = redacted(home, "\n".join(filter(None, (part.getvalue().strip("\n") for part in parts))))
+    text = (defused_json if is_json else defused)(text) or "(no output)"
+    wrap = as_code if message.markdown else str
+    if len(wrap(text)) <= MOST_CHARACTERS:
+        return Reply(status == 0, wrap(text))
+    return Reply(status == 0, wrap(text[: MOST_CHARACTERS - len(wrap("") + _FOOTER)]) + _FOOTER, truncated=True)
+
+
+def _run(home: Home, message: ChatMessage, args: argparse.Namespace, command_line: CommandLine) -> int:
+    args.follows, verb = False, policy.verb_of(args)
+    # A script that asks for JSON is expected to manage its own subscriptions.
+    origin = _origin(message) if verb in ("create", "plan") and not args.json else None
+    if origin is None:
+        return int(args.handler(args) or 0)
+    # The key finds the card again, even if planning it fails.
+    args.idempotency_key = args.idempotency_key or f"chat-{uuid.uuid4().hex}"
+    board = Board.locate(home, args.board)
+    status = command_line.attempt(lambda: args.handler(args))
+    with board.write() as store:
+        if (task := store.tasks.by_idempotency_key(args.idempotency_key)) is None:
+            return status
+        wanted = Subscription(task.id, origin, message.user_id or None)
+        try:
+            one = subscribe(home, store, wanted, has_seen_its_plan=verb == "plan")
+        except TriagoError as error:
+            print(f"(not subscribed: {error})")
+            return status
+    state = delivery_state(home, origin, one.notifier_profile)
+    told = f"you will be told when {task.id} completes, blocks or needs you"
+    print(f"(subscribed: {told})" if state.is_well else f"(subscribed, but {state.text})")
+    return status
+
+
+def _origin(message: ChatMessage) -> Address | None:
+    if not (message.platform and message.chat_id):
+        return None
+    if saved_urls.is_url(message.chat_id):
+        raise UsageError("A chat's id cannot be a URL. Subscribe the URL once in a terminal, and use the name it gets.")
+    return address_of(message.platform, message.chat_id, message.thread_id)
+
+
+def _help() -> str:
+    verbs = [f"{group}: {', '.join(names.split())}" for group, names in policy.VERBS.items()]
+    return "\n".join(['Try: plan "your idea", or: list', *verbs, "VERB -h shows a verb's flags."])

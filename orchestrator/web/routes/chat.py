@@ -1,0 +1,18 @@
+"""`/kanban ...` for any bot."""
+
+from fastapi import APIRouter
+
+from orchestrator.chat.child import answer_in_child
+from orchestrator.chat.message import ChatMessage, Reply
+from orchestrator.web.context import TheBoard, slowly
+
+router = APIRouter(tags=["Chat"])
+
+
+@router.post("/chat")
+async def chat(board: TheBoard, message: ChatMessage) -> Reply:
+    """Answers a chat's `/kanban ...` with the text to send back. A command that fails is 200, with `ok: false`.
+
+    With `platform` and `chat_id`, that chat is subscribed to a card that the message creates.
+    """
+    return await slowly(lambda: answer_in_child(board, message))
