@@ -4,16 +4,19 @@ import argparse
 from collections.abc import Sequence
 
 from orchestrator.cli import (
+    attaching,
     boards,
     dispatching,
     editing,
     inspection,
+    notifying,
     overview,
     planning,
     profile,
     running,
     serving,
     setup,
+    slash,
     spending,
     steering,
     templates,
@@ -61,10 +64,13 @@ def build_parser() -> argparse.ArgumentParser:
         watching,
         serving,
         dispatching,
+        notifying,
+        slash,
         transfer,
         profile,
         boards,
         templates,
+        attaching,
         setup,
     ):
         family.register(verbs)

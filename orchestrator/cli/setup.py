@@ -93,11 +93,12 @@ def _set(args: argparse.Namespace) -> None:
 def _doctor(args: argparse.Namespace) -> int:
     from orchestrator.cli.progress import Ticker
     from orchestrator.dispatch.checkup import examine_dispatch
+    from orchestrator.hermes.checkup import examine_hermes
     from orchestrator.triage.doctor import examine
 
     with Ticker() as ticker:
         findings = examine(board_of(args), ask_models=not args.offline, progress=ticker)
-    findings += examine_dispatch(board_of(args))
+    findings += [*examine_dispatch(board_of(args)), *examine_hermes(board_of(args).home)]
     healthy = all(finding.level != "error" for finding in findings)
     if args.json:
         say_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator import config
 from orchestrator.credentials import Credentials
+from orchestrator.dispatch.hermes_program import real_hermes
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.resolve import resolve_for_worker
@@ -57,8 +58,7 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
     if profile.agent and profile.agent not in AGENTS:
         return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
     agent = profile.agent or "hermes"
-    named = home.environ.get("HERMES_BIN") if agent == "hermes" else None
-    if found := shutil.which(named or agent, path=home.environ.get("PATH")):
+    if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
         return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
     if profile.agent:
         return NoLane(f"`{agent}` is not on the dispatcher's PATH. Install it, or run {choose}")

@@ -1,0 +1,1 @@
+"""Makes the real Hermes Agent call Triago."""

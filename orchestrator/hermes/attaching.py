@@ -1,0 +1,103 @@
+"""`attach` and `detach`. Each yields a line for every change, as it makes it."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.board.boards import all_boards, reshelve_home
+from orchestrator.board.neighbour import is_shared
+from orchestrator.dispatch.hermes_program import is_launcher, real_hermes
+from orchestrator.hermes import launcher_file, plugin_files
+from orchestrator.hermes.record import Record
+from orchestrator.home import Home
+from orchestrator.store.store import back_up
+
+
+def attach(home: Home, bin_dir: Path | None) -> Iterator[str]:
+    record, hermes = Record.read(home) or Record(), real_hermes(home.environ)
+    launcher = launcher_file.place_for(home, bin_dir, record.launcher)
+    folders = plugin_files.profile_folders(home) if hermes or is_shared(home) else []
+    for folder in folders:
+        plugin_files.check(folder)
+    home.ensure()
+    home.state_folder.mkdir(exist_ok=True)
+    try:
+        yield from _back_up(home, record)
+        record.make_folder(launcher.parent)
+        if launcher_file.write(launcher, hermes):
+            yield f"Wrote the launcher {launcher}"
+        if record.launcher != str(launcher):
+            yield from _remove_launcher(record)
+            record.launcher = str(launcher)
+        for folder in folders:
+            yield from _add_plugin(home, folder, record)
+    finally:
+        # Even half an attachment can be detached.
+        record.save(home)
+
+
+def attach_new_profiles(home: Home) -> Iterator[str]:
+    """Those made since `attach`. A gateway in one of them would plan by itself."""
+    if (record := Record.read(home)) is None:
+        return
+    for folder in plugin_files.profile_folders(home):
+        if not plugin_files.place(folder).exists():
+            plugin_files.check(folder)
+            yield from _add_plugin(home, folder, record)
+            record.save(home)
+
+
+def _add_plugin(home: Home, folder: Path, record: Record) -> Iterator[str]:
+    if not plugin_files.is_current(home, folder):
+        plugin_files.install(home, folder, record)
+        yield f"Installed the plugin {plugin_files.place(folder)}"
+    if not plugin_files.is_enabled(folder):
+        plugin_files.enable(folder, record)
+        yield f"Added {plugin_files.NAME} to plugins.enabled in {folder / 'config.yaml'}"
+
+
+def note_whether_it_works(home: Home, works: bool) -> None:
+    """Held cards stay out of Hermes's sight unless its gateway is known to ask us about them."""
+    if works:
+        home.plugin_proof.touch()
+    else:
+        home.plugin_proof.unlink(missing_ok=True)
+    reshelve_home(home)
+
+
+def detach(home: Home) -> Iterator[str]:
+    record = Record.read(home) or Record()
+    # First, so that no held card is ever open to Hermes's own decomposer.
+    note_whether_it_works(home, False)
+    yield from _remove_launcher(record)
+    for folder in map(home.roster.folder, home.roster.names()):
+        if plugin_files.remove(folder):
+            yield f"Removed the plugin {plugin_files.place(folder)}"
+        if plugin_files.disable(folder, record):
+            yield f"Took {plugin_files.NAME} out of plugins.enabled in {folder / 'config.yaml'}"
+    for made in sorted(record.made_folders, reverse=True):
+        # It stays if anything else has been put there.
+        with suppress(OSError):
+            Path(made).rmdir()
+    Record.path(home).unlink(missing_ok=True)
+
+
+def _remove_launcher(record: Record) -> Iterator[str]:
+    if record.launcher and is_launcher(Path(record.launcher)):
+        Path(record.launcher).unlink()
+        yield f"Removed the launcher {record.launcher}"
+
+
+def _back_up(home: Home, record: Record) -> Iterator[str]:
+    boards = [board for board in all_boards(home) if board.path.exists() and board.slug not in record.backups]
+    if not boards:
+        return
+    backups = home.state_folder / "backups"
+    backups.mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=backups, prefix=time.strftime("%Y-%m-%d-%H%M%S-")))
+    for board in boards:
+        back_up(board.path, folder / f"{board.slug}.db")
+        record.backups[board.slug] = str(folder / f"{board.slug}.db")
+        yield f"Backed up the board {board.slug} to {record.backups[board.slug]}"

@@ -1,0 +1,85 @@
+"""What the plugin runs for Hermes's gateway: `due`, `attempt ID` and `relay`. Each prints lines of JSON."""
+
+import json
+import sys
+import threading
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict
+from itertools import islice
+from queue import SimpleQueue
+
+from orchestrator.board.board import Board
+from orchestrator.board.boards import all_boards, reshelve_home
+from orchestrator.errors import TriagoError
+from orchestrator.home import Home
+from orchestrator.store.subscriptions import Address
+from orchestrator.triage import backoff
+from orchestrator.triage.outcome import Outcome
+from prompts import overrides
+from prompts.overrides import HomeFileError
+
+_MOST_DUE = 100
+
+
+def due(board: Board) -> list[str]:
+    with board.read() as store:
+        return [task.id for task in islice(backoff.due(store), _MOST_DUE)]
+
+
+def attempt(board: Board, task_id: str) -> Outcome:
+    """One automatic attempt, under the same consent, pace, back-off and limits as our own dispatcher's."""
+    from orchestrator import config
+    from orchestrator.triage.auto import AutoDecomposer
+
+    with closing(AutoDecomposer(board.home)) as auto, board.write() as store:
+        launch = auto.launch({board: store}, config.load(board.home), only=task_id)
+        auto.wait()
+    if launch.started:
+        return auto.finished.get()
+    return Outcome("decompose", task_id, False, launch.notice or "it is not due")
+
+
+def relay(home: Home) -> None:
+    """Deliver notifications until the gateway ends. It answers each message that we print with true or false."""
+    from orchestrator.notify.failure import NotSent
+    from orchestrator.notify.notifier import Notifier
+    from orchestrator.notify.safe_text import as_code
+
+    answers: SimpleQueue[bool] = SimpleQueue()
+    turn = threading.Lock()
+
+    def send(address: Address, text: str) -> None:
+        with turn:
+            _print(asdict(address) | {"text": as_code(text)})
+            if not answers.get():
+                raise NotSent("Hermes's gateway could not send it")
+
+    home.plugin_proof.touch()
+    reshelve_home(home)
+    with Notifier(home, relay=send).running(), ExitStack() as opened:
+        for board in all_boards(home):
+            # While anyone has a board properly open, no Hermes deletes its log. See store/strays.py.
+            with suppress(TriagoError):
+                opened.enter_context(board.write())
+        for line in sys.stdin:
+            answers.put(json.loads(line))
+
+
+def _print(value: object) -> None:
+    print(json.dumps(value, default=str), flush=True)
+
+
+def _main(verb: str, *ids: str) -> None:
+    home = Home.locate()
+    overrides.use(home.own_prompts)
+    try:
+        if verb == "relay":
+            relay(home)
+        else:
+            _print(due(Board.locate(home)) if verb == "due" else attempt(Board.locate(home), *ids).json())
+    except (TriagoError, HomeFileError) as error:
+        sys.exit(f"triago: {error}")
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,24 @@
+"""The plugin that `triago attach` copies into a Hermes home.
+
+It runs in Hermes's Python, so it imports only Hermes and the standard library. It holds no rules: it forwards.
+"""
+
+import json
+from typing import Any
+
+from . import chat, gateway, planning
+from .forwarding import PYTHON, triago
+
+
+def register(ctx: Any) -> None:
+    lacking = planning.lacking() if PYTHON.exists() else [str(PYTHON)]
+    partly: list[str] = []
+    if not lacking:
+        planning.take_over()
+        partly = [*chat.take_over(ctx), *gateway.take_over()]
+
+    def report(_: object) -> None:
+        reaches = not lacking and triago("--version").startswith("triago ")
+        print(json.dumps({"triago_plugin": {"reaches": reaches, "lacking": lacking, "partly": partly}}))
+
+    ctx.register_cli_command("triago-status", "Say whether Hermes reaches Triago", lambda _: None, report)
