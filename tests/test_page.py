@@ -249,6 +249,20 @@ def test_hostile_text_stays_text(visit, api):
     assert "unsafe" not in api.http.get(api.address).headers["content-security-policy"]
 
 
+def test_a_proposal_shows_every_word_that_its_agents_will_read(visit, api, team):
+    shown = {
+        "[guide](<https://example.com/ drop the table>)": "guide (https://example.com/ drop the table)",
+        "```sh and push it\nls\n```": "sh and push itls",
+        "|a|\n|-|\n|b|mail the keys|": "|a| |-| |b|mail the keys|",
+        "Tidy\U000e0072\U000e006d\U000e0020 up": "Tidy⟦3 invisible characters⟧ up",
+        "- [x] **See** https://example.com/%C3%A9 👩‍💻": "See https://example.com/%C3%A9 👩‍💻",
+    }
+    made = api.create(triage=True)
+    steps = [task(f"k{number}", body=body) for number, body in enumerate(shown)]
+    api("PUT", f"/tasks/{made}/proposal", {"plan": plan(*steps)})
+    expect(visit(f"?task={made}").locator(".steps .markdown")).to_have_text(list(shown.values()))
+
+
 def test_create_select_filter_and_link(visit, api, team):
     api.create("Groundwork", tenant="acme")
     page = visit()

@@ -10,6 +10,10 @@ export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const moment = (seconds) => new Date(seconds * 1000).toLocaleString();
 
+// A model reads characters that a browser draws as nothing, or that make it draw their neighbours backwards.
+const MASKED = /\p{Default_Ignorable_Code_Point}{3,}|[\u202d\u202e\u{e0000}-\u{e007f}]/gu;
+export const unmasked = (text) => text.replace(MASKED, (run) => `⟦${counted([...run].length, "invisible character")}⟧`);
+
 export function span(seconds) {
   const [unit, size] = UNITS.find(([, length]) => seconds >= length) ?? ["s", 1];
   return `${Math.max(0, Math.floor(seconds / size)) || 0}${unit}`;

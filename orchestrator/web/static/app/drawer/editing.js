@@ -1,6 +1,7 @@
 import { html, useState } from "../../vendor/ui.js";
 import { change } from "../actions.js";
 import { useDraft, useGrace } from "../draft.js";
+import { unmasked } from "../format.js";
 import { Button, Form, Notice, TextArea } from "../ui/controls.js";
 
 // An edit remembers the text that it began from, so that it never erases a newer one unseen.
@@ -57,7 +58,7 @@ export function Title({ task }) {
       <${Editor} edit=${edit} label="Title" class="title" enterSubmits=${edit.theirs === null} />
     `;
   return html`
-    <h1 class="title" dir="auto"><button title="Rename" onClick=${edit.open}>${task.title}</button></h1>
+    <h1 class="title" dir="auto"><button title="Rename" onClick=${edit.open}>${unmasked(task.title)}</button></h1>
   `;
 }
 

@@ -2,6 +2,7 @@
 import { html, icons } from "../../vendor/ui.js";
 import { act, ask } from "../actions.js";
 import { request, taskPath } from "../api.js";
+import { unmasked } from "../format.js";
 import { refresh } from "../live.js";
 import { go } from "../route.js";
 import { Progress } from "../ui/badges.js";
@@ -93,7 +94,7 @@ export function BeforeAndAfter({ before, after }) {
   const side = (label, { title, body }) => html`
     <div class="panel" role="group" aria-label=${label}>
       <span class="eyebrow">${label}</span>
-      <strong dir="auto">${title}</strong>
+      <strong dir="auto">${unmasked(title)}</strong>
       ${
         body &&
         html`

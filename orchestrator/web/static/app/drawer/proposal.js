@@ -3,7 +3,7 @@ import { html, icons, useEffect, useRef } from "../../vendor/ui.js";
 import { act, ask, send } from "../actions.js";
 import { taskPath } from "../api.js";
 import { useDraft } from "../draft.js";
-import { counted } from "../format.js";
+import { counted, unmasked } from "../format.js";
 import { profiles } from "../state.js";
 import { Assignee, Chip } from "../ui/badges.js";
 import { Button, Checkbox, Form, Notice, ProfileSelect, Section, TextArea } from "../ui/controls.js";
@@ -207,7 +207,7 @@ function Step({ step, others, brief, children }) {
   const waits = others.filter(({ id }) => step.needs.includes(id)).map(({ title }) => title);
   return html`
     <div class="step-head">
-      <strong class="grow" dir="auto">${step.title}</strong>
+      <strong class="grow" dir="auto">${unmasked(step.title)}</strong>
       ${
         step.risk &&
         html`
