@@ -263,6 +263,55 @@ def test_a_proposal_shows_every_word_that_its_agents_will_read(visit, api, team)
     expect(visit(f"?task={made}").locator(".steps .markdown")).to_have_text(list(shown.values()))
 
 
+def test_two_tabs_share_one_draft(visit, api):
+    page = visit()
+    expect(page.get_by_label("Idea")).to_be_visible()
+    other = page.context.new_page()
+    other.goto(api.address)
+    expect(other.get_by_label("Idea")).to_be_visible()
+    page.get_by_label("Idea").fill("Only once")
+    expect(other.get_by_label("Idea")).to_have_value("Only once")
+    button(other, "Add to triage").click()
+    expect(page.get_by_label("Idea")).to_have_value("")
+
+
+def test_an_edit_of_a_step_outlasts_its_proposal_and_erases_no_newer_one(visit, api, team):
+    made = api.create(triage=True)
+    api("PUT", f"/tasks/{made}/proposal", {"plan": plan(task("a"), task("b"))})
+    page = visit(f"?task={made}")
+    button(page, "Edit Do a").click()
+    page.get_by_label("What to do").fill("My own words")
+    expect(button(page, "Save")).to_be_visible()
+    api("PUT", f"/tasks/{made}/proposal", {"plan": plan(task("a", title="Other work"), task("b"))})
+    expect(page.get_by_role("status").filter(has_text="changed while")).to_contain_text("Other work")
+    expect(button(page, "Replace it with mine")).to_be_visible()
+    api.post(f"/tasks/{made}/approve")
+    unsent = page.get_by_role("status").filter(has_text="Your unsent")
+    expect(unsent).to_contain_text("My own words")
+    button(unsent, "Discard").click()
+    expect(unsent).to_have_count(0)
+
+
+def test_a_summary_outlasts_a_failed_check(visit, api):
+    page = visit(f"?task={api.create(check='false')}")
+    button(page, "Complete").click()
+    page.get_by_label("Summary for the next worker").fill("A long account")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status").filter(has_text="Your unsent")).to_contain_text("A long account")
+    button(page, "Complete").click()
+    expect(page.get_by_label("Summary for the next worker")).to_have_value("A long account")
+
+
+def test_a_draft_of_the_house_rules_erases_no_newer_ones(visit, api):
+    page = visit("?view=settings")
+    page.get_by_role("textbox", name="House rules").fill("Mine")
+    api("PUT", "/house-rules", {"text": "Theirs"})
+    page.reload()
+    expect(page.get_by_role("status").filter(has_text="changed while")).to_contain_text("Theirs")
+    button(page, "Replace it with mine").click()
+    until(lambda: api.get("/house-rules")["text"].strip() == "Mine")
+
+
 def test_create_select_filter_and_link(visit, api, team):
     api.create("Groundwork", tenant="acme")
     page = visit()

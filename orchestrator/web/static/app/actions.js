@@ -1,5 +1,6 @@
 // Changes that more than one view makes.
 import { request, taskPath } from "./api.js";
+import { draftOf } from "./draft.js";
 import { counted } from "./format.js";
 import { refresh } from "./live.js";
 import { route } from "./route.js";
@@ -38,21 +39,25 @@ async function isOnCard(task, outcome) {
   return card?.need?.kind === "question" || card?.need?.text === outcome.reason;
 }
 
+const draftName = (tasks, status) => `${tasks.length === 1 ? tasks[0].id : "several"}:${status}`;
+
 // What to ask before a move, and what the move then sends. Null if the person thinks better of it.
 async function confirmedMove(tasks, status) {
   const what = tasks.length === 1 ? `“${tasks[0].title}”` : counted(tasks.length, "task");
   const stops = tasks.some((task) => task.status === "running") ? " A running worker is stopped." : "";
+  const draft = draftName(tasks, status);
   if (status === "done") {
     const summary = await confirm(`Complete ${what}?`, {
       text: "Tasks that wait for it may start.",
       field: tasks.length === 1 && "Summary for the next worker (optional)",
       action: "Complete",
+      draft,
     });
     return summary === null ? null : { status, summary: summary || null };
   }
   if (status === "blocked") {
     const text = `It waits until you unblock it.${stops}`;
-    const reason = await confirm(`Block ${what}?`, { text, field: "Reason", action: "Block" });
+    const reason = await confirm(`Block ${what}?`, { text, field: "Reason", action: "Block", draft });
     return reason === null ? null : { status, block_reason: reason };
   }
   const wouldStart = status === "todo" && tasks.some((task) => task.status !== "triage" && !task.waits_for?.length);
@@ -77,7 +82,10 @@ async function confirmedMove(tasks, status) {
 export async function move(tasks, status) {
   const moving = tasks.filter((task) => task.status !== status);
   const fields = moving.length ? await confirmedMove(moving, status) : null;
-  return fields ? changeAll(moving, fields) : moving.map((task) => task.id);
+  if (!fields) return moving.map((task) => task.id);
+  const refused = await changeAll(moving, fields);
+  if (refused.length) draftOf(draftName(moving, status)).save(fields.summary ?? fields.block_reason);
+  return refused;
 }
 
 export async function changeAll(tasks, fields) {

@@ -7,7 +7,7 @@ import { Button, Form, PrioritySelect, ProfileSelect, TextArea } from "../ui/con
 import { TaskPicker } from "../ui/picker.js";
 
 export function InlineCreate({ status, onClose }) {
-  const [text, setText] = useDraft(`new:${status}`);
+  const [text, setText, clear] = useDraft(`new:${status}`);
   const [fields, setFields] = useState({ assignee: filters.value.assignee, priority: 0, parent: null, skills: "" });
   const set = (name) => (value) => setFields({ ...fields, [name]: value });
   async function create() {
@@ -27,7 +27,7 @@ export function InlineCreate({ status, onClose }) {
       hold: isMoved,
     });
     if (!made) return;
-    setText(null);
+    clear(text);
     onClose();
     if (isMoved && (await change(made.task.id, { status })) && status !== "todo")
       await change(made.task.id, { held: false });

@@ -11,7 +11,7 @@ import { Activity } from "./activity.js";
 import { Attention } from "./attention.js";
 import { Dependencies } from "./dependencies.js";
 import { Description } from "./description.js";
-import { Title } from "./editing.js";
+import { Title, Unsent } from "./editing.js";
 import { LivePlan } from "./plan.js";
 import { Moves, Properties } from "./properties.js";
 import { Proposal } from "./proposal.js";
@@ -80,6 +80,7 @@ function Content({ id }) {
           <div class="drawer-main">
             <${Title} task=${task} />
             <${Attention} card=${card} />
+            <${Unsent} task=${task} />
             ${
               card.proposal
                 ? html`

@@ -1,54 +1,73 @@
-import { html, useState } from "../../vendor/ui.js";
+import { html, icons } from "../../vendor/ui.js";
 import { change } from "../actions.js";
-import { useDraft, useGrace } from "../draft.js";
+import { draftOf, isRewritten, useDraft, useGrace, useRewrite } from "../draft.js";
 import { unmasked } from "../format.js";
 import { Button, Form, Notice, TextArea } from "../ui/controls.js";
 
-// An edit remembers the text that it began from, so that it never erases a newer one unseen.
 export function useEdit(task, field) {
-  const [draft, setDraft] = useDraft(`${task.id}:${field}`);
-  const [isOpen, setOpen] = useState(draft !== null);
   const current = task[field] ?? "";
+  const edit = useRewrite(`${task.id}:${field}`, current);
+  const isOpen = Boolean(edit.draft);
   useGrace(task, isOpen);
-  function discard() {
-    setDraft(null);
-    setOpen(false);
-  }
   return {
+    ...edit,
     isOpen,
-    text: draft?.text ?? current,
-    theirs: draft && ![draft.from, draft.text].includes(current) ? current : null,
-    open() {
-      if (!draft) setDraft({ text: current, from: current });
-      setOpen(true);
-    },
-    type: (text) => setDraft({ ...draft, text }),
-    // Escape keeps what was typed, for the next time.
-    leave: () => (draft.text === draft.from ? discard() : setOpen(false)),
-    discard,
+    open: () => edit.type(current),
     async save() {
       // By now the newer text, if there is one, has been on screen.
-      if (await change(task.id, { [field]: draft.text, based_on: { [field]: current } })) discard();
+      if (await change(task.id, { [field]: edit.text, based_on: { [field]: current } })) edit.saved();
     },
   };
 }
 
+export const hasUnsavedEdit = (task) =>
+  ["title", "body"].some((field) => isRewritten(draftOf(`${task.id}:${field}`).words.value));
+
+export const Theirs = ({ theirs }) =>
+  theirs !== null &&
+  html`
+    <${Notice} tone="warning" title="This was changed while you were editing. It now reads:">${theirs}<//>
+  `;
+
+export const SaveOrDiscard = ({ theirs, discard }) => html`
+  <${Button} quiet onClick=${discard}>Discard<//>
+  <${Button} primary type="submit">${theirs === null ? "Save" : "Replace it with mine"}<//>
+`;
+
 export function Editor({ edit, label, ...rest }) {
   return html`
-    <${Form} class="stack" onSubmit=${edit.save} onCancel=${edit.leave}>
-      ${
-        edit.theirs !== null &&
-        html`
-          <${Notice} tone="warning" title="This was changed while you were editing. It now reads:">${edit.theirs}<//>
-        `
-      }
+    <${Form} class="stack" onSubmit=${edit.save} onCancel=${!isRewritten(edit.draft) && edit.discard}>
+      <${Theirs} ...${edit} />
       <${TextArea} aria-label=${label} takesFocus value=${edit.text} onText=${edit.type} ...${rest} />
-      <div class="row end">
-        <${Button} quiet onClick=${edit.discard}>Discard<//>
-        <${Button} primary type="submit">${edit.theirs === null ? "Save" : "Replace it with mine"}<//>
-      </div>
+      <div class="row end"><${SaveOrDiscard} ...${edit} /></div>
     <//>
   `;
+}
+
+const PASSING = {
+  step: "edit of a proposed task",
+  revise: "words to the planner",
+  replan: "words to the planner",
+  answer: "answers",
+  unblock: "note",
+  done: "summary",
+  blocked: "reason",
+};
+
+// Words whose box has gone, because the card moved on or the request failed.
+export function Unsent({ task }) {
+  return Object.entries(PASSING).map(([name, what]) => {
+    const { words, boxes, save } = draftOf(`${task.id}:${name}`);
+    if (!words.value || boxes.value) return null;
+    const discard = html`
+      <${Button} onClick=${() => save(null)}>Discard<//>
+    `;
+    return html`
+      <${Notice} icon=${icons.Pencil} title="Your unsent ${what}" actions=${discard}>
+        ${name === "step" ? `${words.value.title}\n${words.value.body}` : words.value}
+      <//>
+    `;
+  });
 }
 
 export function Title({ task }) {

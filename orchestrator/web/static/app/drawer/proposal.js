@@ -9,7 +9,7 @@ import { Assignee, Chip } from "../ui/badges.js";
 import { Button, Checkbox, Form, Notice, ProfileSelect, Section, TextArea } from "../ui/controls.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
-import { Reply } from "./editing.js";
+import { Reply, SaveOrDiscard, Theirs } from "./editing.js";
 import { PlanGraph } from "./graph.js";
 import { BeforeAndAfter, Notes } from "./plan.js";
 
@@ -19,7 +19,8 @@ const SETTLE_MS = 600;
 export function Proposal({ card }) {
   const { task, proposal } = card;
   const { revision, tasks, graph } = proposal;
-  const [editing, setEditing] = useDraft(`${task.id}:step`);
+  const [editing, setEditing, clear] = useDraft(`${task.id}:step`);
+  const open = (step) => step && setEditing({ ...step, from: JSON.stringify(step) });
   const busy = isBeingPlanned(card);
   const shownAt = useRef({ revision, at: 0, own: null }).current;
   if (shownAt.revision !== revision)
@@ -51,8 +52,7 @@ export function Proposal({ card }) {
       body: step.body.trim() ? step.body : step.title,
       reason: earlier?.assignee === step.assignee ? step.reason : "",
     };
-    if (await save(earlier ? tasks.map((one) => (one === earlier ? edited : one)) : [...tasks, edited]))
-      setEditing(null);
+    if (await save(earlier ? tasks.map((one) => (one === earlier ? edited : one)) : [...tasks, edited])) clear(editing);
   }
   // What waited for it now waits for what it waited for.
   const remove = (gone) =>
@@ -77,10 +77,18 @@ export function Proposal({ card }) {
   const approve = () => performance.now() - shownAt.at > SETTLE_MS && act(task.id, "approve", { revision });
 
   const others = graph?.nodes.slice(0, -1) ?? tasks.map(({ key, title }) => ({ id: key, title }));
+  // Another revision may have given this key to other work.
+  const stored = tasks.find(({ key }) => key === editing?.key);
+  const theirs =
+    stored && JSON.stringify(stored) !== editing.from
+      ? html`
+          <${Step} step=${stored} others=${others} />
+        `
+      : null;
   const editor =
     editing &&
     html`
-      <${StepEditor} step=${editing} others=${others} onChange=${setEditing} onSave=${saveStep} />
+      <${StepEditor} step=${editing} theirs=${theirs} others=${others} onChange=${setEditing} onSave=${saveStep} />
     `;
   const isRewrite = tasks.length === 1 && proposal.verb !== "replan";
   const isLocked = busy || proposal.is_stale || Boolean(editing);
@@ -123,7 +131,7 @@ export function Proposal({ card }) {
               <${PlanGraph}
                 graph=${graph}
                 current=${editing?.key}
-                onOpen=${(node) => editing || setEditing(tasks.find(({ key }) => key === node.id) ?? null)}
+                onOpen=${(node) => isLocked || open(tasks.find(({ key }) => key === node.id))}
               />
             `
       }
@@ -141,7 +149,7 @@ export function Proposal({ card }) {
                           icon=${icons.Pencil}
                           label="Edit ${step.title}"
                           disabled=${isLocked}
-                          onClick=${() => setEditing(step)}
+                          onClick=${() => open(step)}
                         />
                         <${Button}
                           quiet
@@ -158,7 +166,7 @@ export function Proposal({ card }) {
         )}
         <li>
           ${
-            editing && !tasks.some(({ key }) => key === editing.key)
+            editing && !stored
               ? editor
               : html`
                   <${Button} quiet icon=${icons.Plus} disabled=${isLocked} onClick=${add}>Add a task<//>
@@ -192,7 +200,7 @@ ${proposal.changes.map(
       />
       <div class="decision">
         <span class="muted grow">
-          ${editing ? "Save or cancel your edit first." : `It waits because ${proposal.waits_because}.`}
+          ${editing ? "Save or discard your edit first." : `It waits because ${proposal.waits_because}.`}
         </span>
         <${Button} disabled=${busy} onClick=${() => act(task.id, "reject", { revision })}>Reject<//>
         <${Button} primary icon=${icons.Check} disabled=${isLocked} onClick=${approve}>
@@ -245,7 +253,7 @@ function Step({ step, others, brief, children }) {
   `;
 }
 
-function StepEditor({ step, others, onChange, onSave }) {
+function StepEditor({ step, theirs, others, onChange, onSave }) {
   const set = (name) => (value) => onChange({ ...step, [name]: value });
   const candidates = others.filter(({ id }) => id !== step.key);
   const needs = step.needs.filter((key) => candidates.some(({ id }) => id === key));
@@ -254,9 +262,10 @@ function StepEditor({ step, others, onChange, onSave }) {
   return html`
     <div ref=${form}>
       <${Form} class="stack" aria-label="Edit the task" onSubmit=${() => onSave({ ...step, needs })}>
+        <${Theirs} theirs=${theirs} />
         <label class="field">
           Title
-          <${TextArea} takesFocus enterSubmits required value=${step.title} onText=${set("title")} />
+          <${TextArea} takesFocus enterSubmits=${!theirs} required value=${step.title} onText=${set("title")} />
         </label>
         <label class="field">
           What to do
@@ -289,8 +298,7 @@ function StepEditor({ step, others, onChange, onSave }) {
           `
         }
         <div class="row end">
-          <${Button} quiet onClick=${() => onChange(null)}>Cancel<//>
-          <${Button} primary type="submit">Save<//>
+          <${SaveOrDiscard} theirs=${theirs} discard=${() => onChange(null)} />
         </div>
       <//>
     </div>

@@ -1,6 +1,7 @@
 import { html, icons, useState } from "../../vendor/ui.js";
 import { send } from "../actions.js";
-import { useDraft } from "../draft.js";
+import { useRewrite } from "../draft.js";
+import { SaveOrDiscard, Theirs } from "../drawer/editing.js";
 import { capital } from "../format.js";
 import { useResource } from "../live.js";
 import { Assignee, Chip } from "../ui/badges.js";
@@ -28,11 +29,11 @@ export function Profiles() {
 
 function Profile({ profile }) {
   const { name, description, description_auto: isAuto } = profile;
-  const [draft, setDraft] = useDraft(`profile:${name}`);
+  const edit = useRewrite(`profile:${name}`, description);
   const [failure, setFailure] = useState(null);
   const path = `/profiles/${name}`;
   async function save() {
-    if (await send("PATCH", path, { description: draft?.text ?? description })) setDraft(null);
+    if (await send("PATCH", path, { description: edit.text })) edit.saved();
   }
   async function describe() {
     const isOwn = Boolean(description) && !isAuto;
@@ -65,10 +66,9 @@ function Profile({ profile }) {
         }
         <span class="grow" />
         ${
-          draft
+          edit.draft
             ? html`
-                <${Button} quiet onClick=${() => setDraft(null)}>Discard<//>
-                <${Button} primary type="submit">Save<//>
+                <${SaveOrDiscard} ...${edit} />
               `
             : html`
                 ${
@@ -82,11 +82,12 @@ function Profile({ profile }) {
               `
         }
       </div>
+      <${Theirs} ...${edit} />
       <${TextArea}
         aria-label="Description of ${name}"
         placeholder="What is it good at?"
-        value=${draft?.text ?? description}
-        onText=${(text) => setDraft({ text })}
+        value=${edit.text}
+        onText=${edit.type}
       />
       ${
         problem &&

@@ -1,12 +1,13 @@
 import { html } from "../../vendor/ui.js";
 import { send } from "../actions.js";
-import { useDraft } from "../draft.js";
+import { useRewrite } from "../draft.js";
+import { SaveOrDiscard, Theirs } from "../drawer/editing.js";
 import { SavedInput } from "../drawer/properties.js";
 import { capital, counted, money, number } from "../format.js";
 import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
 import { pulse } from "../state.js";
-import { Button, Form, Message, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
+import { Form, Message, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
 import { Profiles } from "./profiles.js";
 
 const DEAREST = 5;
@@ -183,27 +184,25 @@ function Spending({ settings }) {
 
 function HouseRules() {
   const rules = useResource("/house-rules").data;
-  const [draft, setDraft] = useDraft("house-rules");
-  const save = async () => draft && (await send("PUT", "/house-rules", draft)) && setDraft(null);
+  const edit = useRewrite("house-rules", rules?.text);
+  const save = async () => edit.draft && (await send("PUT", "/house-rules", { text: edit.text })) && edit.saved();
   return (
     rules &&
     html`
       <${Section} title="House rules of this board">
         <${Form} class="stack" onSubmit=${save}>
+          <${Theirs} ...${edit} />
           <${TextArea}
             class="long"
             aria-label="House rules"
             placeholder="What every plan must respect, such as: each change needs a test."
-            value=${draft?.text ?? rules.text}
-            onText=${(text) => setDraft({ text })}
+            value=${edit.text}
+            onText=${edit.type}
           />
           ${
-            draft &&
+            edit.draft &&
             html`
-              <div class="row end">
-                <${Button} quiet onClick=${() => setDraft(null)}>Discard<//>
-                <${Button} primary type="submit">Save<//>
-              </div>
+              <div class="row end"><${SaveOrDiscard} ...${edit} /></div>
             `
           }
         <//>

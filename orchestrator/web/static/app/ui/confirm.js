@@ -1,11 +1,12 @@
-import { html, signal, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
+import { html, signal, useLayoutEffect, useRef } from "../../vendor/ui.js";
+import { useDraft } from "../draft.js";
 import { Button, Form, TextArea } from "./controls.js";
 
 const question = signal(null);
 
-// Resolves to what was typed into `field` ("" if there is none), or to null on cancel.
-export function confirm(title, { text, field, action }) {
-  return new Promise((answer) => (question.value = { title, text, field, action, answer }));
+// Resolves to what was typed into `field` ("" if there is none), or to null on cancel. `draft` names where it is kept.
+export function confirm(title, { text, field, action, draft = title }) {
+  return new Promise((answer) => (question.value = { title, text, field, action, draft, answer }));
 }
 
 export function Modal({ title, onClose, children }) {
@@ -34,15 +35,19 @@ export function ConfirmDialog() {
   );
 }
 
-function Question({ title, text, field, action, answer }) {
-  const [typed, setTyped] = useState("");
-  function close(value) {
+function Question({ title, text, field, action, draft, answer }) {
+  const [typed, setTyped] = useDraft(draft);
+  function leave(value) {
     question.value = null;
     answer(value);
   }
+  function close(value) {
+    setTyped(null);
+    leave(value);
+  }
   return html`
-    <${Modal} title=${title} onClose=${() => close(null)}>
-      <${Form} class="stack" onSubmit=${() => close(typed.trim())}>
+    <${Modal} title=${title} onClose=${() => leave(null)}>
+      <${Form} class="stack" onSubmit=${() => close(typed?.trim() ?? "")}>
         ${
           text &&
           html`
