@@ -312,6 +312,32 @@ def test_a_draft_of_the_house_rules_erases_no_newer_ones(visit, api):
     until(lambda: api.get("/house-rules")["text"].strip() == "Mine")
 
 
+def test_slips_of_the_hand_change_nothing_and_ask_no_model(visit, api, serve):
+    server = serve(lambda _: json.dumps(showcase.EXPORT))
+    made = api.create("Idea", triage=True)
+    page, writes = visit(), []
+    page.on("request", lambda sent: sent.method == "GET" or writes.append(sent.url.split("?")[0].split("/")[-1]))
+    card(page, "Idea").click()
+    button(page, "Edit the description").click()
+    page.get_by_role("textbox", name="Description").fill("Not saved yet")
+    for name in ("Decompose", "Specify"):
+        expect(button(page, name)).to_be_disabled()
+    button(page, "Discard").click()
+    page.get_by_label("Check", exact=True).fill("rm -r bui")
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Check", exact=True)).to_have_value("")
+
+    api.post(f"/tasks/{made}/decompose")
+    page.get_by_label("What should change").press("Enter")
+    for second_click in (button(page, "Replan"), page.locator(".scrim")):
+        second_click.dispatch_event("click", {"detail": 2})
+    page.get_by_label("Priority", exact=True).focus()
+    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    until(lambda: api.tile(made)["priority"] == 2)
+    assert ([path for path in writes if path != "grace"], len(server.requests)) == ([made], 1)
+
+
 def test_create_select_filter_and_link(visit, api, team):
     api.create("Groundwork", tenant="acme")
     page = visit()

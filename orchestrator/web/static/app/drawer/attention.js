@@ -9,7 +9,7 @@ import { asking, now, pulse, reviewFirst } from "../state.js";
 import { NEEDS, TaskLink } from "../ui/badges.js";
 import { Button, Message, Notice } from "../ui/controls.js";
 import { showTab } from "./activity.js";
-import { Reply } from "./editing.js";
+import { Reply, hasUnsavedEdit } from "./editing.js";
 
 export const isBeingPlanned = (card) => card.tile.is_being_planned || Boolean(asking.value[card.task.id]);
 
@@ -19,6 +19,7 @@ export function Attention({ card }) {
     return html`
       <${Planning} card=${card} />
     `;
+  const isEditing = hasUnsavedEdit(task);
   const diagnostics = card.diagnostics.filter((one) => !(one.kind === "stuck_in_triage" && card.need));
   return html`
     ${
@@ -60,13 +61,14 @@ export function Attention({ card }) {
           <${Button}
             primary
             icon=${icons.Workflow}
+            disabled=${isEditing}
             onClick=${() => ask(task, "decompose", { preview: reviewFirst.value })}
           >
             Decompose
           <//>
-          <${Button} icon=${icons.Sparkles} onClick=${() => ask(task, "specify")}>Specify<//>
+          <${Button} icon=${icons.Sparkles} disabled=${isEditing} onClick=${() => ask(task, "specify")}>Specify<//>
           <${ReviewFirst} />
-          <span class="grow" />
+          <span class="grow muted">${isEditing && "Save or discard your edit first."}</span>
           ${
             tile.grace_ends_at &&
             !card.need &&
@@ -153,7 +155,15 @@ function Need({ card: { task, tile, need } }) {
   const actions = [
     need.kind === "question" &&
       html`
-        <${Reply} task=${task} name="answer" label="Your answers" action="Answer and plan" primary onSend=${answer} />
+        <${Reply}
+          task=${task}
+          name="answer"
+          label="Your answers"
+          action="Answer and plan"
+          primary
+          isLong=${need.text.includes("\n")}
+          onSend=${answer}
+        />
       `,
     isBlocked &&
       html`

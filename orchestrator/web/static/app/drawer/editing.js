@@ -82,7 +82,7 @@ export function Title({ task }) {
 }
 
 // One box and one button, whose words are kept until they have been taken.
-export function Reply({ task, name, label, action, icon, primary, mayBeEmpty, disabled, onSend }) {
+export function Reply({ task, name, label, action, icon, primary, mayBeEmpty, isLong, disabled, onSend }) {
   const [text, setText, clear] = useDraft(`${task.id}:${name}`);
   useGrace(task, Boolean(text) && name === "comment");
   async function submit() {
@@ -90,7 +90,13 @@ export function Reply({ task, name, label, action, icon, primary, mayBeEmpty, di
   }
   return html`
     <${Form} class="reply" onSubmit=${submit}>
-      <${TextArea} aria-label=${label} placeholder="${label}…" enterSubmits value=${text} onText=${setText} />
+      <${TextArea}
+        aria-label=${label}
+        placeholder="${label}…"
+        enterSubmits=${!isLong && Boolean(text?.trim())}
+        value=${text}
+        onText=${setText}
+      />
       <${Button} type="submit" icon=${icon} primary=${primary} disabled=${disabled}>${action}<//>
     <//>
   `;

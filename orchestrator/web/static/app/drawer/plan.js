@@ -8,6 +8,7 @@ import { go } from "../route.js";
 import { Progress } from "../ui/badges.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, Message, Notice, Section } from "../ui/controls.js";
+import { toast } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
 import { Reply } from "./editing.js";
@@ -20,6 +21,7 @@ async function undo(task) {
     await request("POST", taskPath(task.id, "/undo"), { body: {} });
     refresh();
   } catch (error) {
+    if (!error.message.includes("With --force")) return toast(error.message, { failed: true });
     const why = error.message.replace("With --force", "If you go on");
     if ((await confirm("Undo it all the same?", { text: why, action: "Stop and undo" })) !== null)
       await act(task.id, "undo", { force: true });

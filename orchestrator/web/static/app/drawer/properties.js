@@ -4,13 +4,20 @@ import { counted, moment, money, words } from "../format.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, PrioritySelect, ProfileSelect, Section } from "../ui/controls.js";
 
-// Saves when it is left. Until then, a live update does not touch what is being typed.
+// Saves when it is left, and Escape takes the typing back. Until then, a live update does not touch what is being typed.
 export function SavedInput({ value, onSave, ...rest }) {
   const [typed, setTyped] = useState(null);
   async function save() {
     if (typed !== null && (typed === String(value) || (await onSave(typed)))) setTyped(null);
   }
-  const onKeyDown = (event) => event.key === "Enter" && event.target.blur();
+  function onKeyDown(event) {
+    if (event.isComposing) return;
+    if (event.key === "Enter") event.target.blur();
+    if (event.key === "Escape" && typed !== null) {
+      event.preventDefault();
+      setTyped(null);
+    }
+  }
   return html`
     <input
       value=${typed ?? value}
