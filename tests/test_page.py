@@ -187,6 +187,19 @@ def test_drags_by_mouse_and_keyboard(visit, api, crew):
     assert api.get(f"/tasks/{first}")["task"]["latest_summary"] == "By hand"
 
 
+def test_a_move_stops_no_run_that_was_not_seen_and_gives_triage_its_grace(visit, api):
+    made = api.create()
+    page = visit(f"?task={made}")
+    button(page, "Archive").click()
+    api.patch(made, status="running")
+    button(page.locator("dialog"), "Archive").click()
+    expect(page.locator(".toast")).to_contain_text("“A task” has started running")
+    expect(button(page, "Stop the run")).to_be_visible()
+    button(page, "To triage").click()
+    button(page, "Stop and move").click()
+    until(lambda: api.tile(made)["grace_ends_at"])
+
+
 def test_a_drag_by_touch(visit, api):
     api.create("Idea", triage=True)
     page = visit(**PHONE)

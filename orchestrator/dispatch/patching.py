@@ -11,7 +11,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.claims import claim
 from orchestrator.board.completion import Report
 from orchestrator.board.editing import Edit, check_edit, edit, restate
-from orchestrator.board.holds import hold, release
+from orchestrator.board.holds import grant_grace, hold, release
 from orchestrator.board.readiness import lacks_assignee, open_prerequisites, settle
 from orchestrator.dispatch.checks import complete_checked
 from orchestrator.dispatch.stopping import archive_and_stop, block_and_stop, stop_then
@@ -41,6 +41,9 @@ class Patch:
     reclaim: bool = False
     # The text that the person started from, by field. If it has changed, their edit would erase another's.
     based_on: dict[str, str] = field(default_factory=dict)
+    # The person has not seen it running, so a move must not end a run.
+    unless_running: bool = False
+    grace: bool = False
 
 
 def patch(board: Board, store: Store, task_id: str, wanted: Patch) -> Task:
@@ -54,14 +57,18 @@ def patch(board: Board, store: Store, task_id: str, wanted: Patch) -> Task:
         wanted = replace(wanted, edit=replace(wanted.edit, result=None, summary=None, metadata=None))
 
     def change() -> None:
+        if status and wanted.unless_running and store.tasks.get(task_id).status == Status.RUNNING:
+            raise Conflict(f"{task_id} has started running, so it was not moved.")
         _edit(store, store.tasks.get(task_id), wanted)
         if status in _ENDINGS:
             _check_can_end(store, store.tasks.get(task_id), _ENDINGS[status])
         elif status:
             _move(store, store.tasks.get(task_id), status)
+        if wanted.grace:
+            grant_grace(store, task_id)
 
     leaves_run = status not in (None, *_ENDINGS) or (wanted.reclaim and wanted.assignee is not None)
-    if task.status == Status.RUNNING and leaves_run:
+    if task.status == Status.RUNNING and leaves_run and not wanted.unless_running:
         stop_then(board, store, task_id, f"moved to {status}" if status else "reassigned", change)
     else:
         with store.transaction():

@@ -75,6 +75,10 @@ class Change(Body):
     """Stop a running task's worker, to reassign it."""
     based_on: Mapping[Literal["title", "body"], str] = Field(default_factory=dict)
     """The text that the edit started from. If it has changed since, the answer is 409."""
+    unless_running: bool = False
+    """Refuse to move a task that is running."""
+    grace: bool = False
+    """Keep automation off it for 30 seconds, if it is then in triage."""
 
     def patch(self) -> Patch:
         edited = {name: getattr(self, name) for name in Edit.__dataclass_fields__ if name != "status"}
@@ -88,6 +92,8 @@ class Change(Body):
             self.skip_check,
             self.reclaim_first,
             based_on,
+            self.unless_running,
+            self.grace,
         )
 
 

@@ -83,7 +83,8 @@ export async function move(tasks, status) {
   const moving = tasks.filter((task) => task.status !== status);
   const fields = moving.length ? await confirmedMove(moving, status) : null;
   if (!fields) return moving.map((task) => task.id);
-  const refused = await changeAll(moving, fields);
+  const noneRuns = moving.every((task) => task.status !== "running");
+  const refused = await changeAll(moving, { ...fields, grace: true, unless_running: noneRuns });
   if (refused.length) draftOf(draftName(moving, status)).save(fields.summary ?? fields.block_reason);
   return refused;
 }
