@@ -204,3 +204,16 @@ def test_import_and_export(api):
     api.post("/boards", {"slug": "copy"})
     api.http.post("/import", content=api.http.get("/export").content, params={"board": "copy"})
     assert ids_in(api.get("/board", board="copy")) == ids_in(api.get("/board"))
+
+
+def test_metadata_too_deep_to_be_read_back_is_refused(api):
+    made = api.create()
+    deep, deepest = (json.loads('{"a":' * levels + "1" + "}" * levels) for levels in (101, 100))
+    assert "limit of 100 levels" in api.patch(made, 400, status="done", metadata=deep)
+    api.patch(made, status="done", metadata=deepest)
+    assert api.get(f"/tasks/{made}")["runs"][0]["metadata"] == deepest
+
+
+def test_a_form_with_empty_fields_makes_a_task(api):
+    made = api.post("/tasks", {"title": "Bare", "tenant": "", "assignee": "", "workspace_path": ""})["task"]
+    assert (made["tenant"], made["assignee"], made["workspace_path"]) == (None, None, None)

@@ -52,6 +52,7 @@ class Creation(Body):
     def new_task(self) -> NewTask:
         path = self.workspace_path if self.workspace_kind != "scratch" else None
         same = self.model_dump(exclude={"workspace_kind", "workspace_path", "grace", "preview"}, exclude_none=True)
+        same["tenant"] = self.tenant or None
         return NewTask(**same, workspace=":".join(filter(None, [self.workspace_kind, path])))
 
 
