@@ -351,6 +351,20 @@ def test_slips_of_the_hand_change_nothing_and_ask_no_model(visit, api, serve):
     assert ([path for path in writes if path != "grace"], len(server.requests)) == ([made], 1)
 
 
+def test_the_selection_and_another_programs_dates_are_told_as_they_are(visit, api, triago):
+    kept, gone = api.create("Kept"), api.create("Gone")
+    triago.sql("UPDATE tasks SET created_at = '2025-01-31' WHERE id = ?", kept)
+    page = visit()
+    expect(card(page, "Kept").locator("time")).to_have_text("2025-01-31")
+    for title in ("Kept", "Gone"):
+        card(page, title).click(modifiers=["Control"])
+    expect(page.get_by_role("toolbar")).to_contain_text("2 selected")
+    api.patch(gone, status="archived")
+    expect(page.get_by_role("toolbar")).to_contain_text("1 selected")
+    card(page, "Kept").click()
+    expect(page.locator(".properties")).to_contain_text("2025-01-31 by user")
+
+
 def test_create_select_filter_and_link(visit, api, team):
     api.create("Groundwork", tenant="acme")
     page = visit()

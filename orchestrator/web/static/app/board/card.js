@@ -3,17 +3,14 @@ import { go, linkTo } from "../route.js";
 import { asking, isAutomatic, now, selection } from "../state.js";
 import { Age, Assignee, Chip, NEEDS, Priority, Progress } from "../ui/badges.js";
 import { Icon, Spinner } from "../ui/controls.js";
-import { selectUpTo, shown, toggle } from "./selecting.js";
+import { selectUpTo, show, toggle } from "./selecting.js";
 
 export function Card({ task }) {
   const { setNodeRef, setActivatorNodeRef, listeners, attributes, isDragging } = useDraggable({
     id: task.id,
     data: { task },
   });
-  useEffect(() => {
-    shown.set(task.id, task);
-    return () => shown.get(task.id) === task && shown.delete(task.id);
-  }, [task]);
+  useEffect(() => show(task), [task]);
   const isSelected = selection.value.has(task.id);
   function onClick(event) {
     if (event.target.matches("input")) return event.shiftKey ? selectUpTo(task.id) : toggle(task.id);

@@ -1,10 +1,23 @@
+import { signal } from "../../vendor/ui.js";
 import { selection } from "../state.js";
 
 // The cards on screen, by id. A bulk action reaches no card that cannot be seen.
-export const shown = new Map();
+const shown = new Map();
+const changes = signal(0);
 let anchor = null;
 
-export const selectedTasks = () => [...selection.value].map((id) => shown.get(id)).filter(Boolean);
+// Returns what to call when the card goes.
+export function show(task) {
+  shown.set(task.id, task);
+  changes.value++;
+  return () => {
+    if (shown.get(task.id) === task) shown.delete(task.id);
+    changes.value++;
+  };
+}
+
+export const selectedTasks = () =>
+  changes.value ? [...selection.value].map((id) => shown.get(id)).filter(Boolean) : [];
 
 export function toggle(id) {
   const next = new Set(selection.value);

@@ -40,7 +40,8 @@ export function Activity({ card }) {
               tabindex=${tab.value === name ? 0 : -1}
               onClick=${() => showTab(name)}
             >
-              ${name}${
+              ${name}
+              ${
                 counts[name] > 0 &&
                 html`
                   <span class="muted">${counts[name]}</span>

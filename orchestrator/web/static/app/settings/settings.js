@@ -138,7 +138,7 @@ function Spending({ settings }) {
             <strong>${model.label ?? "No model"}</strong>
             <span class="muted">
               <${Message}
-                text=${model.problem ?? `Chosen by ${model.why}. To change it: \`triago config set model PROVIDER:NAME\``}
+                text=${model.problem ?? `Why this one: ${model.why}. To change it: \`triago config set model PROVIDER:NAME\``}
               />
             </span>
           </span>

@@ -75,7 +75,7 @@ export function Age({ since }) {
   // Only this text follows the clock, and only when it changes.
   const text = useMemo(() => computed(() => (now.value - since < 60 ? "now" : span(now.value - since))), [since]);
   return html`
-    <time class="muted" title=${moment(since)}>${text}</time>
+    <time class="muted" title=${moment(since)}>${Number.isFinite(since) ? text : moment(since)}</time>
   `;
 }
 
