@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from orchestrator.board.create import NewTask, create
+from orchestrator.locks import locked
 from tests.support import showcase
 from tests.support.browser import chromium
 from tests.support.replies import SPEC, plan, task
@@ -363,6 +364,15 @@ def test_the_selection_and_another_programs_dates_are_told_as_they_are(visit, ap
     expect(page.get_by_role("toolbar")).to_contain_text("1 selected")
     card(page, "Kept").click()
     expect(page.locator(".properties")).to_contain_text("2025-01-31 by user")
+
+
+def test_no_countdown_is_promised_under_a_hermes_gateway(visit, api, serve, board):
+    serve(lambda _: "")
+    api.create("Idea", triage=True, grace=True)
+    with locked(board.home.gateway_lock, wait=0):
+        page = visit()
+        expect(page.get_by_role("status").filter(has_text="Hermes gateway")).to_be_visible()
+        assert "Auto-plan" not in card(page, "Idea").inner_text()
 
 
 def test_create_select_filter_and_link(visit, api, team):

@@ -8,6 +8,8 @@ const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.en
 const EMBEDDED =
   "The small embedded one needs no key, but a 3.4 GB download. For real work: `triago config set model PROVIDER:NAME`.";
 const AGENT = "Run `triago init --agent claude`, or name hermes, codex, opencode or model.";
+const GATEWAY =
+  "A Hermes gateway dispatches this home. It may plan or start a card that is held, being edited or waiting for approval.";
 const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
 
 export function Welcome() {
@@ -60,6 +62,7 @@ export function Hindrance({ columns }) {
   const waits = (name) =>
     columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);
   const text =
+    (dispatcher === "hermes" && GATEWAY) ||
     (waits("ready") && !dispatcher && `No dispatcher is running, so ready tasks do not start. ${DISPATCHER}`) ||
     (waits("ready") && !hasAgent && `No profile has an agent, so ready tasks do not start. ${AGENT}`) ||
     (waits("triage") &&
