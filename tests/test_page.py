@@ -375,6 +375,14 @@ def test_no_countdown_is_promised_under_a_hermes_gateway(visit, api, serve, boar
         assert "Auto-plan" not in card(page, "Idea").inner_text()
 
 
+def test_the_drawer_says_when_it_is_no_longer_live(visit, api):
+    page = visit(f"?task={api.create()}")
+    expect(button(page, "Complete")).to_be_visible()
+    page.route_web_socket(re.compile("/events"), lambda socket: socket.close())
+    page.reload()
+    expect(page.get_by_role("dialog")).to_contain_text("Reconnecting…")
+
+
 def test_create_select_filter_and_link(visit, api, team):
     api.create("Groundwork", tenant="acme")
     page = visit()

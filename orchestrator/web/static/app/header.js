@@ -22,12 +22,7 @@ export function Header({ boards, needs }) {
         <${Tab} view="settings" icon=${icons.Settings} label="Settings" />
       </nav>
       <span class="grow" />
-      ${
-        !connected.value &&
-        html`
-          <span class="chip danger" role="status">Reconnecting…</span>
-        `
-      }
+      <${Connection} />
       ${
         pulse.value &&
         html`
@@ -40,6 +35,12 @@ export function Header({ boards, needs }) {
     </header>
   `;
 }
+
+export const Connection = () =>
+  !connected.value &&
+  html`
+    <span class="chip danger" role="status">Reconnecting…</span>
+  `;
 
 function Tab({ view, icon, label, count }) {
   return html`

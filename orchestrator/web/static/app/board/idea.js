@@ -34,8 +34,8 @@ export function IdeaBox() {
         onText=${setIdea}
       />
       <div class="row">
-        <${ReviewFirst} />
         <${Button} onClick=${() => save(false)}>Add to triage<//>
+        <${ReviewFirst} />
         <${Button} primary type="submit">Plan it<//>
       </div>
     <//>

@@ -66,8 +66,8 @@ export function Attention({ card }) {
           >
             Decompose
           <//>
-          <${Button} icon=${icons.Sparkles} disabled=${isEditing} onClick=${() => ask(task, "specify")}>Specify<//>
           <${ReviewFirst} />
+          <${Button} icon=${icons.Sparkles} disabled=${isEditing} onClick=${() => ask(task, "specify")}>Specify<//>
           <span class="grow muted">${isEditing && "Save or discard your edit first."}</span>
           ${
             tile.grace_ends_at &&

@@ -1,6 +1,7 @@
 import { html, icons, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
 import { taskPath } from "../api.js";
 import { capital } from "../format.js";
+import { Connection } from "../header.js";
 import { useResource } from "../live.js";
 import { go } from "../route.js";
 import { asking } from "../state.js";
@@ -65,6 +66,7 @@ function Content({ id }) {
         `
       }
       <span class="grow" />
+      <${Connection} />
       <${Button} quiet icon=${icons.X} label="Close" onClick=${close} />
     </div>
     <div class="drawer-body">
