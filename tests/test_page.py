@@ -78,6 +78,7 @@ def test_from_an_idea_to_a_finished_root(visit, api, serve, crew, daemon, triago
     page.get_by_label("Idea").fill("CSV export\nFinance wants it.")
     button(page, "Add to triage").click()
     expect(card(page, "CSV export", "triage")).to_contain_text(re.compile(r"Auto-plan in \d+ s"))
+    assert triago.events(triago("list", "--json").json[0]["id"], "preview_requested")
     card(page, "CSV export").click()
     button(page, "Decompose").click()
     expect(page.get_by_text("Planning…")).to_be_visible()
@@ -366,10 +367,10 @@ def test_the_selection_and_another_programs_dates_are_told_as_they_are(visit, ap
     expect(page.locator(".properties")).to_contain_text("2025-01-31 by user")
 
 
-def test_no_countdown_is_promised_under_a_hermes_gateway(visit, api, serve, board):
+def test_no_countdown_is_promised_that_a_hermes_gateway_would_not_keep(visit, api, serve, board):
     serve(lambda _: "")
-    api.create("Idea", triage=True, grace=True)
     with locked(board.home.gateway_lock, wait=0):
+        api.create("Idea", triage=True, grace=True)
         page = visit()
         expect(page.get_by_role("status").filter(has_text="Hermes gateway")).to_be_visible()
         assert "Auto-plan" not in card(page, "Idea").inner_text()

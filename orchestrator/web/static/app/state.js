@@ -5,9 +5,7 @@ import { computed, effect, signal } from "../vendor/ui.js";
 export const pulse = signal(null);
 export const preferences = signal(null);
 export const profiles = computed(() => pulse.value?.profiles ?? []);
-export const isAutomatic = computed(
-  () => pulse.value?.dispatcher === "triago" && pulse.value.auto_decompose && !pulse.value.auto_paused_because,
-);
+export const isAutomatic = computed(() => Boolean(pulse.value?.auto_decompose && !pulse.value.auto_paused_because));
 
 export const filters = signal({ q: "", assignee: "", tenant: "", include_archived: false });
 export const byLanes = signal(true);

@@ -9,7 +9,8 @@ import { Button, Checkbox, Form, Icon, TextArea } from "../ui/controls.js";
 export function IdeaBox() {
   const [idea, setIdea, clear] = useDraft("idea");
   // The card is saved before any model is asked, so that no failure loses the idea.
-  async function save(preview) {
+  async function save() {
+    const preview = reviewFirst.value;
     if (!idea?.trim()) return document.getElementById("idea").focus();
     const card = { ...titleAndBody(idea), tenant: filters.value.tenant || null, triage: true, grace: true, preview };
     const made = await send("POST", "/tasks", card);
@@ -17,7 +18,7 @@ export function IdeaBox() {
     return made?.task;
   }
   async function plan() {
-    const task = await save(reviewFirst.value);
+    const task = await save();
     if (!task) return;
     go({ task: task.id });
     ask(task, "decompose", { preview: reviewFirst.value });
@@ -34,8 +35,8 @@ export function IdeaBox() {
         onText=${setIdea}
       />
       <div class="row">
-        <${Button} onClick=${() => save(false)}>Add to triage<//>
         <${ReviewFirst} />
+        <${Button} onClick=${save}>Add to triage<//>
         <${Button} primary type="submit">Plan it<//>
       </div>
     <//>

@@ -8,9 +8,11 @@ const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.en
 const EMBEDDED =
   "The small embedded one needs no key, but a 3.4 GB download. For real work: `triago config set model PROVIDER:NAME`.";
 const AGENT = "Run `triago init --agent claude`, or name hermes, codex, opencode or model.";
-const GATEWAY =
-  "A Hermes gateway dispatches this home. It may plan or start a card that is held, being edited or waiting for approval.";
+const GATEWAY = "A Hermes gateway dispatches this home, so checks and lanes do not apply. `triago doctor` says more.";
+const STATION = "No `triago worker` with an agent is running on any host.";
 const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
+
+const withoutAgent = () => (pulse.value.is_shared ? STATION : `No profile has an agent. ${AGENT}`);
 
 export function Welcome() {
   if (!pulse.value) return null;
@@ -22,7 +24,7 @@ export function Welcome() {
       "Choose a model",
       isEmbedded ? EMBEDDED : model.label ? `Plans are made by \`${model.label}\`.` : MODEL,
     ],
-    [hasAgent, "Give the profiles an agent", hasAgent ? "They have one, so tasks can be worked on." : AGENT],
+    [hasAgent, "Give the profiles an agent", hasAgent ? "They have one, so tasks can be worked on." : withoutAgent()],
     [
       dispatcher,
       "Run the dispatcher",
@@ -62,13 +64,13 @@ export function Hindrance({ columns }) {
   const waits = (name) =>
     columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);
   const text =
-    (dispatcher === "hermes" && GATEWAY) ||
     (waits("ready") && !dispatcher && `No dispatcher is running, so ready tasks do not start. ${DISPATCHER}`) ||
-    (waits("ready") && !hasAgent && `No profile has an agent, so ready tasks do not start. ${AGENT}`) ||
+    (waits("ready") && !hasAgent && dispatcher !== "hermes" && `Ready tasks do not start. ${withoutAgent()}`) ||
     (waits("triage") &&
       isAuto &&
       paused &&
-      capital(paused.startsWith("auto-") ? paused : `auto-decompose is paused: ${paused}`));
+      capital(paused.startsWith("auto-") ? paused : `auto-decompose is paused: ${paused}`)) ||
+    (dispatcher === "hermes" && GATEWAY);
   return text
     ? html`
         <${Notice} tone="warning slim" icon=${icons.Pause}><${Message} text=${text} /><//>

@@ -97,9 +97,12 @@ function Comments({ card: { task, comments, graph } }) {
   `;
 }
 
+// A subtask's first event repeats its root's request, for workers that Hermes starts.
 function facts(payload) {
   if (typeof payload !== "object") return String(payload);
-  const told = Object.entries(payload ?? {}).filter(([, value]) => value !== null && value.length !== 0);
+  const told = Object.entries(payload ?? {}).filter(
+    ([name, value]) => value !== null && value.length !== 0 && name !== "part_of_request",
+  );
   return told
     .map(
       ([name, value]) => `${name.replaceAll("_", " ")}: ${typeof value === "string" ? value : JSON.stringify(value)}`,
