@@ -18,7 +18,8 @@ from profiles.yaml_file import read_text
 logging.getLogger("dotenv").addHandler(logging.NullHandler())
 
 SECRET_NAME = re.compile(
-    r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|WEBHOOK|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_", re.IGNORECASE
+    r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|WEBHOOK|^TRIAGO_DATABASE_URL$|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_",
+    re.IGNORECASE,
 )
 
 

@@ -182,6 +182,8 @@ class Worker:
     stop_reason: str | None = None
     stop_sent_at: float | None = None
     killed: bool = False
+    # The `triago worker` that has it, if the board is shared. The pid is 0 until that has started it.
+    station: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +194,36 @@ class Workspace:
     path: str | None = None
     repository: str | None = None
     branch: str | None = None
+    # Where it last ran, if the board is shared.
+    host: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A profile, as a `triago worker` tells the other hosts of it."""
+
+    description: str
+    description_auto: bool
+    routable: bool
+    # What runs its tasks there, and what judges its roots. Where one is empty, `remedy` says why.
+    lane: str
+    judging_lane: str
+    remedy: str
+
+
+@dataclass(frozen=True, slots=True)
+class Station:
+    """One `triago worker`, on any host."""
+
+    name: str
+    host: str
+    places: int
+    offers: dict[str, Offer]
+    # Its answers to the questions whether a folder is there.
+    folders: dict[str, bool]
+    is_alive: bool
+    # Silent for so long that its runs are to be given to others.
+    is_lost: bool
 
 
 @dataclass(frozen=True, slots=True)

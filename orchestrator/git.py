@@ -5,22 +5,28 @@ import re
 import subprocess
 from pathlib import Path
 
+from orchestrator.credentials import SECRET_NAME
 from orchestrator.errors import TriagoError
 
 _TIMEOUT_SECONDS = 120
 # Our commits are bookkeeping: they need no identity, signature or hook of the user's.
 _AS_TRIAGO = ("user.name=Triago", "user.email=triago@localhost", "commit.gpgsign=false", f"core.hooksPath={os.devnull}")
-# A repository's hooks get no keys, and if we were started from a hook, its variables point at another repository.
-_WITHHELD = re.compile(r"^(?!GIT_).*(KEY|TOKEN|SECRET|PASSWORD)|^GIT_(DIR|WORK_TREE|INDEX_FILE)$")
+# If we were started from a hook, its variables point at another repository.
+_ANOTHER_REPOSITORYS = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE)")
 
 
 class WorkspaceError(TriagoError):
     pass
 
 
+def _is_withheld(name: str) -> bool:
+    """A repository's hooks get no keys."""
+    return bool(_ANOTHER_REPOSITORYS.fullmatch(name) if name.startswith("GIT_") else SECRET_NAME.search(name))
+
+
 def git(folder: Path, *words: str, as_triago: bool = False) -> str:
     settings = [word for setting in _AS_TRIAGO * as_triago for word in ("-c", setting)]
-    environment = {name: value for name, value in os.environ.items() if not _WITHHELD.search(name)}
+    environment = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *settings, *words],

@@ -1,17 +1,21 @@
 """Where a Hermes home keeps its files."""
 
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.errors import ConfigError
 from profiles.profile import DEFAULT, NAME
 
 if TYPE_CHECKING:
     from profiles.roster import Roster
 
 DEFAULT_BOARD = "default"
+DATABASE_URL, DATABASE_URL_FILE = "TRIAGO_DATABASE_URL", "TRIAGO_DATABASE_URL_FILE"
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,25 @@ class Home:
         from profiles.roster import Roster
 
         return Roster(self.root)
+
+    @cached_property
+    def database_url(self) -> str:
+        """Of the PostgreSQL server that has the boards, if one does. It may hold a password."""
+        if self.environ.get("HERMES_KANBAN_DB"):
+            return ""
+        if named := self.environ.get(DATABASE_URL_FILE):
+            if not (url := _first_line(Path(named))):
+                raise ConfigError(f"{DATABASE_URL_FILE} names {named}, which is empty or missing.")
+            return url
+        if DATABASE_URL not in self.environ and DATABASE_URL in (text := _text(self.root / ".env")):
+            from dotenv import dotenv_values
+
+            return (dotenv_values(stream=io.StringIO(text), interpolate=False).get(DATABASE_URL) or "").strip()
+        return self.environ.get(DATABASE_URL, "").strip()
+
+    @property
+    def host(self) -> str:
+        return self.environ.get("TRIAGO_HOST", "").strip() or os.uname().nodename
 
     @property
     def active_profile(self) -> str:
@@ -70,6 +93,11 @@ class Home:
         """Hermes's. A gateway that starts while anyone else holds it never dispatches."""
         return self.kanban_root / "kanban" / ".dispatcher.lock"
 
+    @cached_property
+    def traces_of_hermes(self) -> tuple[Path, ...]:
+        """Files that only it makes."""
+        return self.root / "sessions", self.kanban_root / "kanban.db.init.lock", self.gateway_lock
+
     @property
     def plugin_lock(self) -> Path:
         """Our plugin keeps it inside the gateway that keeps `gateway_lock`."""
@@ -97,12 +125,17 @@ class Home:
         return (self.kanban_root if slug == DEFAULT_BOARD else self.board_folder(slug)) / "kanban.db"
 
     def board_slugs(self) -> list[str]:
+        """Of the boards in files."""
         found = {folder.name for folder in (self.kanban_root / "kanban" / "boards").glob("*") if folder.is_dir()}
         return [DEFAULT_BOARD, *sorted(slug for slug in found - {DEFAULT_BOARD} if NAME.fullmatch(slug))]
 
 
 def _first_line(path: Path) -> str:
+    return _text(path).strip().partition("\n")[0]
+
+
+def _text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace").strip().partition("\n")[0]
+        return path.read_text(encoding="utf-8-sig", errors="replace")
     except (FileNotFoundError, NotADirectoryError):
         return ""

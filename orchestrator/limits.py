@@ -1,10 +1,13 @@
 """The stated limits on users' text. Past one, the text is refused, never cut."""
 
+import json
+
 from orchestrator.errors import InvalidInput
 from specifier.card import MAX_TITLE_CHARACTERS
 
 MAX_TEXT_BYTES = 1024 * 1024
 MAX_NAME_CHARACTERS = 200
+MAX_METADATA_LEVELS = 100
 MAX_NUMBER = 2**31 - 1
 
 
@@ -19,6 +22,19 @@ def check_text(what: str, text: str | None) -> None:
         raise InvalidInput(f"The {what} is longer than the limit of 1 MB ({MAX_TEXT_BYTES:,} bytes).")
     if "\0" in text:
         raise InvalidInput(f"The {what} contains a NUL byte, so it is not UTF-8 text.")
+
+
+def check_metadata(metadata: object) -> None:
+    if _is_deeper(metadata, MAX_METADATA_LEVELS):
+        raise InvalidInput(f"The metadata is nested deeper than the limit of {MAX_METADATA_LEVELS} levels.")
+    check_text("metadata", json.dumps(metadata, ensure_ascii=False))
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(one, levels - 1) for one in inner)
 
 
 def check_filled(what: str, text: str) -> None:

@@ -15,7 +15,7 @@ def fingerprint(pid: int) -> str | None:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        return f"{_boot()}/{process.create_time() - psutil.boot_time():.2f}"
+        return f"{boot()}/{process.create_time() - psutil.boot_time():.2f}"
     except (psutil.Error, ValueError, OverflowError):
         return None
 
@@ -27,7 +27,7 @@ def started_at(pid: int) -> float | None:
 
 
 @cache
-def _boot() -> str:
+def boot() -> str:
     identity = Path("/proc/sys/kernel/random/boot_id")
     return identity.read_text().strip() if identity.exists() else str(round(psutil.boot_time(), -2))
 
@@ -65,7 +65,7 @@ class Groups:
 
     def _orphans(self, pid: int, known_as: str) -> list[psutil.Process]:
         """What is left of a group whose leader is gone. While it lasts, its number cannot be reused."""
-        if pid <= 1 or not known_as.startswith(f"{_boot()}/") or fingerprint(pid) is not None:
+        if pid <= 1 or not known_as.startswith(f"{boot()}/") or fingerprint(pid) is not None:
             return []
         try:
             os.killpg(pid, 0)

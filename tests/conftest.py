@@ -17,14 +17,44 @@ from orchestrator.home import Home
 from orchestrator.providers import PROVIDERS
 from tests.support.replies import PLAN, fixture, said
 from tests.support.scripted_server import serving
-from tests.support.workers import Crew
+from tests.support.workers import Crew, RemoteCrew
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
+_SETTINGS = ("HERMES_", "OPENAI_", "ANTHROPIC_", "TRIAGO_", "PG")
 KEY = "sk-test-0123456789abcdef"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="keep each test's boards on a PostgreSQL server")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--postgres"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sqlite_only")])
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite_only")]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from tests.support.postgres import running_cluster
+
+    with running_cluster() as started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def database(request, home, monkeypatch):
+    """The URL of a new database, if the test is to use one."""
+    if not (request.config.getoption("--postgres") or request.node.get_closest_marker("hosts")):
+        yield None
+        return
+    with request.getfixturevalue("cluster").database() as url:
+        monkeypatch.setenv("TRIAGO_DATABASE_URL", url)
+        yield url
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +62,7 @@ def home(tmp_path, monkeypatch):
     """A home that does not exist yet, and none of the machine's keys."""
     keys = {name for provider in PROVIDERS.values() for name in (*provider.key_names, provider.url_name)}
     for name in list(os.environ):
-        if name in keys or (name.startswith(("HERMES_", "OPENAI_", "ANTHROPIC_")) and name != "HERMES_UNDER_TEST"):
+        if name in keys or (name.startswith(_SETTINGS) and not name.endswith("_UNDER_TEST")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("COLUMNS", "100")
@@ -106,7 +136,11 @@ class Triago:
         return [call["outcome"] for call in self("calls", "--json").json]
 
     def sql(self, statement, *values):
-        """What another program would do to the same file."""
+        """What another program would do to the same board."""
+        if url := os.environ.get("TRIAGO_DATABASE_URL"):
+            from tests.support.postgres import as_another_program
+
+            return as_another_program(url, statement, values)
         with closing(apsw.Connection(str(self._home / "kanban.db"))) as connection:
             connection.set_busy_timeout(10_000)
             return connection.execute(statement, values).fetchall()
@@ -181,10 +215,10 @@ def waits(monkeypatch):
 
 
 @pytest.fixture
-def crew(triago, team, monkeypatch):
+def crew(triago, team, database, monkeypatch):
     # Whether Hermes is installed on this machine must not matter.
     monkeypatch.setenv("HERMES_BIN", "no-such-hermes")
-    crew = Crew(triago)
+    crew = (RemoteCrew if database else Crew)(triago)
     yield crew
     crew.dismiss()
 
@@ -195,6 +229,7 @@ def daemon(triago, crew):
     started = []
 
     def start(*flags):
+        crew.get_ready()
         started.append(triago.start("daemon", *flags))
         assert "dispatching" in started[-1].stdout.readline()
         return started[-1]

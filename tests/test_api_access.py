@@ -111,11 +111,12 @@ def start(triago):
 def test_serve_dispatches_and_keeps_its_token_from_workers(triago, crew, start, monkeypatch):
     monkeypatch.setenv("HERMES_DASHBOARD_SESSION_TOKEN", "fixed-token")
     crew.hire(f"env; {COMPLETES}")
+    crew.get_ready()
     api, _ = start("serve")
     assert api.token == "fixed-token"
     task = api.create(assignee="backend")
     until(lambda: triago.status(task) == "done")
-    log = api.get(f"/tasks/{task}/log")["content"]
+    log = until(lambda: api.get(f"/tasks/{task}/log")["content"])
     assert task in log
     assert "fixed-token" not in log
     assert api.get("/status")["dispatcher"] == "triago"

@@ -51,6 +51,7 @@ def test_hermess_shapes(api, triago):
 
 
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@pytest.mark.sqlite_only
 def test_another_programs_rows_are_shown(api, triago):
     odd = triago.create("Odd")
     triago.sql("UPDATE tasks SET status = 'limbo', priority = NULL, created_at = '2026-01-01', skills = '{'")
@@ -114,8 +115,9 @@ def test_a_drag_cannot_jump_a_prerequisite(api, target):
 def test_dragging_running_work_away_stops_its_worker_but_a_refusal_does_not(api, crew):
     crew.hire(SLEEPS)
     task = crew.task()
+    crew.get_ready()
     assert [one[:2] for one in api.post("/dispatch")["spawned"]] == [[task, "backend"]]
-    (pid,) = crew.pids()
+    (pid,) = until(crew.pids)
     api.patch(task, 409, assignee="writer")
     api.patch(task, 409, status="ready", body="Mine", based_on={"body": "Older"})
     api.patch(task, 400, status="review")

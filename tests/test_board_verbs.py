@@ -11,11 +11,12 @@ def kinds(triago, *flags):
     return [(one["kind"], one["severity"]) for one in triago("diagnostics", "--json", *flags).json]
 
 
-def test_boards(triago, home):
+def test_boards(triago, home, database):
     triago("boards", "create", "Fixes", "--name", "后端修复", "--switch")
     task = triago.create()
     triago("init", "fixes")
-    assert json.loads((home / "kanban/boards/fixes/board.json").read_text())["name"] == "后端修复"
+    assert triago("boards", "show", "--json").json["name"] == "后端修复"
+    assert database or json.loads((home / "kanban/boards/fixes/board.json").read_text())["name"] == "后端修复"
     listed = triago("boards", "list", "--json").json
     assert [(b["slug"], b["is_current"], b["total"]) for b in listed] == [("default", False, 0), ("fixes", True, 1)]
     assert "1 ready" in triago("boards", "show").out
@@ -113,6 +114,7 @@ def test_invented_cards_stop_a_completion_and_invented_references_only_warn(tria
     assert (kinds(triago), kinds(triago, "--severity", "error")) == ([("prose_phantom_refs", "warning")], [])
 
 
+@pytest.mark.sqlite_only
 def test_diagnostics_of_repeated_failures(triago, crew):
     crew.hire("exit 1")
     task = crew.task()
@@ -160,3 +162,9 @@ def test_a_person_can_skip_triage_or_reopen(triago):
     assert triago.status(later) == "ready"
     triago("edit", card, "--status", "ready")
     assert (triago.status(later), triago.events(card, "status")) == ("todo", [{"status": "ready"}] * 2)
+
+
+def test_metadata_too_deep_to_read_back_is_refused(triago):
+    task = triago.create()
+    assert "100 levels" in triago("complete", task, "--metadata", '{"a":' * 101 + "1" + "}" * 101, status=1).err
+    assert triago.status(task) == "ready"

@@ -41,7 +41,9 @@ def test_a_failed_checks_output_goes_into_the_next_attempt(triago, crew, home):
     assert triago.status(later) == "ready"
 
 
-@pytest.mark.parametrize("script", [COMPLETES, around_us()], ids=["ours", "Hermes's"])
+@pytest.mark.parametrize(
+    "script", [COMPLETES, pytest.param(around_us(), marks=pytest.mark.sqlite_only)], ids=["ours", "Hermes's"]
+)
 def test_a_check_that_keeps_failing_meets_the_retry_limit(triago, crew, script):
     crew.hire(script)
     task = crew.task("--check", "false", "--max-retries", "2")
@@ -50,6 +52,7 @@ def test_a_check_that_keeps_failing_meets_the_retry_limit(triago, crew, script):
     assert (len(triago.events(task, "check_failed")), triago.show(later)["runs"]) == (2, [])
 
 
+@pytest.mark.sqlite_only
 def test_a_completion_that_went_around_us_is_checked_and_kept(triago, crew):
     crew.hire(around_us())
     task = crew.task("--check", "true")
@@ -89,7 +92,7 @@ def test_a_roots_check_is_not_inherited_and_runs_last(triago, model, tmp_path):
     [
         f"{COMPLETES} --verdict fail",
         f"{COMPLETES} --metadata '{{\"approved\": false}}'",
-        around_us('{"verdict": "FAIL"}'),
+        pytest.param(around_us('{"verdict": "FAIL"}'), marks=pytest.mark.sqlite_only),
     ],
 )
 def test_a_failing_verdict_holds_dependants(triago, crew, script):
@@ -106,6 +109,7 @@ def test_review_required_shows_as_awaiting_review(triago):
     assert all("awaiting review" in triago(*words).out for words in (["list"], ["show", task]))
 
 
+@pytest.mark.sqlite_only
 def test_tasks_that_hermes_adds_as_a_judge_become_subtasks(triago, crew, model):
     outcome = triago("plan", "x", "--json").json
     triago("complete", *outcome["child_ids"])

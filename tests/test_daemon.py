@@ -1,6 +1,8 @@
 import fcntl
 import json
 
+import pytest
+
 from tests.support.replies import PLAN
 from tests.support.workers import COMPLETES, until
 
@@ -33,6 +35,7 @@ def test_two_daemons_run_each_task_once(triago, crew, daemon):
     assert triago.sql("SELECT COUNT(*) FROM task_runs") == [(10,)]
 
 
+@pytest.mark.sqlite_only
 def test_it_follows_settings_profiles_and_boards_as_they_change(triago, crew, daemon, home):
     config = "kanban: {dispatch_interval_seconds: 3600}"
     (home / "config.yaml").write_text(config + "[")

@@ -288,6 +288,7 @@ def test_repeating_a_plan_with_its_idempotency_key_prints_the_same_plan(triago, 
     assert (second["child_ids"], len(model.requests)) == (first["child_ids"], 1)
 
 
+@pytest.mark.sqlite_only
 def test_text_stored_as_a_blob_is_read_as_text(triago, model):
     card = triago.card()
     triago.sql("UPDATE tasks SET body = CAST('héllo' AS BLOB)")

@@ -8,6 +8,7 @@ import pytest
 from tests.support.workers import COMPLETES, SLEEPS, until
 
 
+@pytest.mark.sqlite_only
 def test_a_worker_gets_the_specs_variables_and_its_brief_but_no_shell(triago, crew, home, tmp_path):
     crew.hire(f"env > seen; cat > brief; echo to the log; {COMPLETES}")
     attack = f"$(touch {tmp_path}/pwned) `touch {tmp_path}/pwned`; \"'"
@@ -98,6 +99,7 @@ def test_what_cannot_run_is_noted_once_with_its_remedy(triago, crew):
     assert crew.started() == [bare, nobodys]
 
 
+@pytest.mark.sqlite_only
 def test_a_profile_with_no_lane_runs_in_hermes(triago, crew, tmp_path, monkeypatch):
     (tmp_path / "hermes").write_text('#!/bin/sh\nprintf "[%s]" "$@"\n')
     (tmp_path / "hermes").chmod(0o755)
@@ -136,6 +138,7 @@ def test_a_task_freed_by_another_program_is_promoted_but_a_waiting_one_never_sta
     assert triago.status(forced) == "todo"
 
 
+@pytest.mark.sqlite_only
 def test_dry_run_says_and_does_nothing(triago, crew, model, home):
     crew.hire(SLEEPS)
     running = crew.task("--max-runtime", "1")
@@ -160,6 +163,7 @@ def test_an_unreadable_config_pauses_automation(triago, crew, home):
 
 
 @pytest.mark.parametrize("lock", ["kanban/.dispatcher.lock", "kanban.db.dispatch.lock"])
+@pytest.mark.sqlite_only
 def test_it_gives_way_to_hermes(crew, home, lock):
     crew.hire(SLEEPS)
     task = crew.task()
@@ -171,6 +175,7 @@ def test_it_gives_way_to_hermes(crew, home, lock):
     assert crew.started() == [task]
 
 
+@pytest.mark.sqlite_only
 def test_dispatchers_at_once_start_each_task_once_and_keep_the_limit(triago, crew):
     crew.hire(SLEEPS)
     for _ in range(6):
@@ -187,6 +192,7 @@ def guarded_for(triago, crew, task):
     return event["reason"]
 
 
+@pytest.mark.sqlite_only
 def test_guard_after_a_quota_error_lifts_with_time(triago, crew):
     crew.hire("echo 'HTTP 429: rate limit, key sk-secret'; exit 1")
     task = crew.task()

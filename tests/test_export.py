@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import given
@@ -17,14 +18,18 @@ RISKY = ["=1+1", "+SUM(A1)", "-2", "@cmd", "'=quoted", "'tis plain", "007", "1/2
 
 
 @pytest.fixture
-def move(triago, home, monkeypatch):
+def move(triago, home, database, request, monkeypatch):
     """Turns to another home, which does not exist yet."""
 
     def move(name="other"):
         triago._home = home.with_name(name)
         monkeypatch.setenv("HERMES_HOME", str(triago._home))
+        if database:
+            url = stack.enter_context(request.getfixturevalue("cluster").database())
+            monkeypatch.setenv("TRIAGO_DATABASE_URL", url)
 
-    return move
+    with ExitStack() as stack:
+        yield move
 
 
 def work(triago, name):
@@ -111,6 +116,7 @@ def test_checks_need_a_person_to_ask_for_them(triago, move, monkeypatch):
 
 
 @pytest.mark.parametrize("has_column", [True, False])
+@pytest.mark.sqlite_only
 def test_another_programs_column_is_not_lost(triago, move, has_column):
     task_id = triago.create()
     triago.sql("ALTER TABLE tasks ADD COLUMN mood TEXT; UPDATE tasks SET mood = 'calm', body = CAST('blob' AS BLOB)")

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from orchestrator.dispatch import hermes_mcp
+from orchestrator.home import Home
 from orchestrator.locks import locked
 from tests.support.agent_model import agent_model
 from tests.support.real_agents import assert_completes, first_subtask, isolate
@@ -87,3 +89,13 @@ def test_work_is_left_alone_while_a_gateway_runs(triago, crew, board, team, user
         gateway.wait()
     crew.run()
     assert triago.status(task) == "done"
+
+
+@pytest.mark.hosts
+def test_on_postgresql_hermes_reports_through_our_mcp_server(triago, llm, crew, serve, team):
+    task = first_subtask(triago, serve)
+    assert "--connect-hermes" in " ".join(crew.dispatch()["notices"])
+    hermes_mcp.connect(Home.locate(), "backend")
+    assert_completes(triago, crew, llm, task, "mcp__triago__kanban_complete")
+    assert "kanban_complete" not in llm.first_tools
+    assert not (team / "kanban.db").exists()

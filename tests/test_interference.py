@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 
@@ -100,9 +101,9 @@ def test_a_stopped_asker_leaves_a_record_and_frees_the_card(triago, held_call, s
 
 def test_another_hosts_lease_holds_until_it_expires(triago, model):
     card = triago.card()
-    triago.sql("INSERT INTO triago_leases VALUES (?, 'x', 'elsewhere', 1, '', unixepoch() + 100)", card)
+    triago.sql("INSERT INTO triago_leases VALUES (?, 'x', 'elsewhere', 1, '', ?)", card, int(time.time()) + 100)
     triago("decompose", card, status=1)
-    triago.sql("UPDATE triago_leases SET expires_at = unixepoch() - 1")
+    triago.sql("UPDATE triago_leases SET expires_at = ?", int(time.time()) - 1)
     triago("decompose", card)
 
 
@@ -119,6 +120,7 @@ main(["decompose", sys.argv[2]])
 
 
 @pytest.mark.parametrize("moment", ["INSERT INTO triago_parts", "INSERT INTO task_links", "'decomposed'", "'promoted'"])
+@pytest.mark.sqlite_only
 def test_kill_9_inside_the_commit_leaves_nothing_and_the_plan_is_not_paid_for_twice(triago, serve, moment):
     server = serve(lambda _: json.dumps(PLAN))
     card = triago.card()

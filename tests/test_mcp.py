@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 
 from mcp import Client, StdioServerParameters
@@ -13,7 +14,10 @@ NINE = {"show", "list", "complete", "block", "heartbeat", "comment", "create", "
 
 def talk(home, conversation, **variables):
     async def connected():
-        environment = {"HERMES_HOME": str(home)} | variables
+        environment = {
+            "HERMES_HOME": str(home),
+            "TRIAGO_DATABASE_URL": os.environ.get("TRIAGO_DATABASE_URL", ""),
+        } | variables
         server = StdioServerParameters(
             command=sys.executable, args=["-P", "-m", "orchestrator", "mcp"], env=environment
         )

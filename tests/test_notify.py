@@ -228,6 +228,7 @@ def test_a_chat_that_cannot_be_reached_says_what_to_set_and_loses_nothing(triago
     assert len(inbox.bodies) == 1
 
 
+@pytest.mark.sqlite_only
 def test_what_a_connected_gateway_tells_is_left_to_it(triago, model, inbox, telegram, team):
     card, task_id = triago.card(), triago.create()
     for one in (card, task_id):

@@ -31,6 +31,7 @@ def test_reads_make_no_home(triago, home):
     assert not home.exists()
 
 
+@pytest.mark.sqlite_only
 def test_another_programs_board_is_read_untouched_and_written_whole(triago, team):
     triago.sql(OLD_HERMES)
     before = (team / "kanban.db").read_bytes()
@@ -44,6 +45,7 @@ def test_another_programs_board_is_read_untouched_and_written_whole(triago, team
     assert triago.sql("PRAGMA journal_mode; PRAGMA user_version") == [("wal",), (0,)]
 
 
+@pytest.mark.sqlite_only
 def test_core_tables_get_no_rule_of_ours(triago):
     triago("init")
     for table, sql in triago.sql("SELECT tbl_name, sql FROM sqlite_master WHERE sql IS NOT NULL"):
@@ -68,6 +70,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.sqlite_only
 def test_a_damaged_board_gets_one_message_and_is_left_alone(triago, model, home, damage):
     card = triago.card()
     path = home / "kanban.db"
@@ -79,6 +82,7 @@ def test_a_damaged_board_gets_one_message_and_is_left_alone(triago, model, home,
     assert path.read_bytes() == damaged
 
 
+@pytest.mark.sqlite_only
 def test_a_board_from_a_newer_triago_is_refused(triago):
     triago("init")
     triago.sql("INSERT INTO triago_migrations VALUES (999)")
@@ -92,6 +96,7 @@ def test_first_writes_may_race(triago, home):
     assert len(triago("profile", "list", "--json").json) == 6
 
 
+@pytest.mark.sqlite_only
 def test_board_choice_follows_hermes(triago, home, monkeypatch, tmp_path):
     def titles(*words):
         return [task["title"] for task in triago(*words, "list", "--json").json]
@@ -180,6 +185,7 @@ TestOperations = Operations.TestCase
 TestOperations.settings = settings(max_examples=60, stateful_step_count=30)
 
 
+@pytest.mark.sqlite_only
 def test_damage_in_a_table_that_a_command_would_not_touch_stops_it_too(triago, model, home):
     triago("comment", triago.card(), "x")
     ((page,),) = triago.sql("SELECT rootpage FROM sqlite_master WHERE name = 'task_comments'")

@@ -25,6 +25,7 @@ def pid_in(home, task, name="child"):
         (["--max-retries", "3"], "{failure_limit: 1}", 3, "task"),
     ],
 )
+@pytest.mark.sqlite_only
 def test_crashes_trip_the_breaker(triago, crew, home, flags, settings, limit, source):
     (home / "config.yaml").write_text(f"kanban: {settings}")
     crew.hire("exit 3")
@@ -53,6 +54,7 @@ def test_exits_that_another_try_cannot_mend_block_at_once(triago, crew, status, 
 
 
 @pytest.mark.parametrize(("command", "flags"), [("no-such-program", []), ("true", ["--workspace", "dir:/no/such"])])
+@pytest.mark.sqlite_only
 def test_a_start_that_fails_counts_once_a_tick(triago, crew, command, flags):
     triago("profile", "set", "backend", "--command", command)
     task = crew.task(*flags)
@@ -64,6 +66,7 @@ def test_a_start_that_fails_counts_once_a_tick(triago, crew, command, flags):
     ]
 
 
+@pytest.mark.sqlite_only
 def test_a_timeout_ends_the_whole_group_and_tools_outside_it(triago, crew, home):
     crew.hire(f"{SLEEPS} & echo $! > child; setsid {SLEEPS} & echo $! > tool; wait")
     task = crew.task("--max-runtime", "30", "--max-retries", "1")
@@ -76,6 +79,7 @@ def test_a_timeout_ends_the_whole_group_and_tools_outside_it(triago, crew, home)
     assert (event["limit_seconds"], event["sigkill"], event["elapsed_seconds"] >= 60) == (30, False, True)
 
 
+@pytest.mark.sqlite_only
 def test_a_claim_stands_until_a_stubborn_worker_is_dead(triago, crew, home):
     crew.hire(f"trap '' TERM; echo $$ > child; {SLEEPS}")
     task = crew.task("--max-runtime", "30", "--max-retries", "1")
@@ -88,6 +92,7 @@ def test_a_claim_stands_until_a_stubborn_worker_is_dead(triago, crew, home):
     assert (triago.events(task, "timed_out")[0]["sigkill"], is_alive(child)) == (True, False)
 
 
+@pytest.mark.sqlite_only
 def test_a_killed_leaders_children_end_before_the_retry(triago, crew, home):
     crew.hire(f"echo $$ > child; {SLEEPS}")
     task = crew.task()
@@ -99,6 +104,7 @@ def test_a_killed_leaders_children_end_before_the_retry(triago, crew, home):
     assert not is_alive(child)
 
 
+@pytest.mark.sqlite_only
 def test_a_living_worker_keeps_its_claim_until_it_is_stale(triago, crew):
     crew.hire(SLEEPS)
     task = crew.task()
@@ -114,6 +120,7 @@ def test_a_living_worker_keeps_its_claim_until_it_is_stale(triago, crew):
     assert triago.sql("SELECT status, consecutive_failures FROM tasks") == [("ready", 0)]
 
 
+@pytest.mark.sqlite_only
 def test_a_worker_that_lingers_after_its_report_is_reaped(triago, crew):
     crew.hire(f"{COMPLETES}; {SLEEPS}")
     task = crew.task()
@@ -217,6 +224,7 @@ def test_a_worker_whose_dispatcher_died_registers_itself_or_does_not_start(triag
     assert (triago.status(task), crew.pids()) == ("running", [pid])
 
 
+@pytest.mark.sqlite_only
 def test_a_tool_that_left_the_group_ends_before_the_retry(triago, crew, home):
     stubborn = f"setsid sh -c 'trap \"\" TERM; echo $$ > child; exec {SLEEPS}'"
     crew.hire(f"{stubborn} & until [ -s child ]; do sleep 0.02; done; exit 1")
@@ -227,6 +235,7 @@ def test_a_tool_that_left_the_group_ends_before_the_retry(triago, crew, home):
     assert not is_alive(pid_in(home, task))
 
 
+@pytest.mark.sqlite_only
 def test_an_unresolvable_workspace_fails_only_its_task(triago, crew):
     crew.hire(SLEEPS)
     bad, good = crew.task(), crew.task()
@@ -234,6 +243,7 @@ def test_an_unresolvable_workspace_fails_only_its_task(triago, crew):
     assert (crew.started(), len(triago.events(bad, "spawn_failed"))) == ([good], 1)
 
 
+@pytest.mark.sqlite_only
 def test_limits_hold_while_the_config_is_unreadable(triago, crew, home):
     crew.hire(SLEEPS)
     task = crew.task("--max-runtime", "30")

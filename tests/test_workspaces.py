@@ -69,6 +69,7 @@ def test_a_conflict_is_left_to_the_worker_and_named_in_its_brief(triago, crew, m
     assert "AA same" not in log
 
 
+@pytest.mark.sqlite_only
 def test_a_worktree_with_no_branch_falls_back_to_scratch_on_every_run(triago, crew, home, repository, monkeypatch):
     monkeypatch.chdir(repository)
     crew.hire("exit 1")
@@ -78,6 +79,7 @@ def test_a_worktree_with_no_branch_falls_back_to_scratch_on_every_run(triago, cr
     assert len(git(repository, "worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.sqlite_only
 def test_an_odd_id_cannot_lead_out_of_our_folders(triago, crew, home):
     crew.hire("true")
     crew.task()
@@ -142,6 +144,7 @@ def test_a_dependant_gets_late_work_on_any_branch(triago, crew, repository):
     assert "late" in triago("log", second).out
 
 
+@pytest.mark.sqlite_only
 def test_an_unresolved_conflict_is_not_committed_for_a_worker(triago, crew, model, repository):
     merge = "git -c user.name=a -c user.email=a@b merge $(grep -o 'triago/t_[0-9a-f]*' | sed -n 2p)"
     crew.hire(f'if [ -e same ]; then {merge}; else echo "$HERMES_KANBAN_TASK" > same; fi; {COMPLETES}')

@@ -12,6 +12,8 @@ from orchestrator.board.shelving import reshelve
 from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
+from orchestrator.store.commons import commons
+from orchestrator.store.place import Place, Schema, Server
 from orchestrator.store.store import Store, reading, writing
 from orchestrator.store.watch import Watch
 
@@ -28,14 +30,28 @@ class Board:
         if pinned := home.environ.get("HERMES_KANBAN_DB"):
             slug = home.current_board if home.current_board in home.board_slugs() else DEFAULT_BOARD
             return cls(home, slug, Path(pinned).expanduser().absolute())
-        return cls.named(home, slug or home.current_board)
+        is_pinned = home.database_url and home.environ.get("HERMES_KANBAN_TASK")
+        return cls.named(home, home.current_board if is_pinned else slug or home.current_board)
 
     @classmethod
     def named(cls, home: Home, written: str) -> "Board":
         slug = written.strip().lower()
-        if slug != DEFAULT_BOARD and slug not in home.board_slugs():
+        if slug != DEFAULT_BOARD and slug not in commons(home).board_slugs():
             raise InvalidInput(f"There is no board '{slug}'. `triago boards list` shows them.")
         return cls(home, slug, home.board_file(slug))
+
+    @property
+    def place(self) -> Place:
+        server = Server.of(self.home)
+        return Schema(server, self.slug) if server else self.path
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is on a server, for several hosts."""
+        return bool(self.home.database_url)
+
+    def exists(self) -> bool:
+        return self.place.exists()
 
     @property
     def workspaces(self) -> Path:
@@ -52,6 +68,11 @@ class Board:
 
     def read_log(self, task_id: str, tail: int | None) -> tuple[str, int] | None:
         """The log, or its last bytes, and its whole size. None if no worker has run."""
+        if self.is_shared:
+            with self.read() as store:
+                whole = store.logs.of(task_id)
+            start = 0 if tail is None else max(0, len(whole or b"") - tail)
+            return None if whole is None else (whole[start:].decode(errors="replace"), len(whole))
         try:
             with self.log(task_id).open("rb") as file:
                 size = file.seek(0, os.SEEK_END)
@@ -73,21 +94,23 @@ class Board:
         from profiles.yaml_file import read_text
 
         texts = list(map(read_text, self.house_rule_files))
+        if self.is_shared:
+            texts.append((commons(self.home).read(self.house_rule_files[-1]) or b"").decode())
         for text in texts:
             check_text("HOUSE_RULES.md", text)
-        return "\n\n".join(filter(None, map(str.strip, texts)))
+        return "\n\n".join(dict.fromkeys(filter(None, map(str.strip, texts))))
 
     def read(self) -> AbstractContextManager[Store]:
-        return reading(self.path)
+        return reading(self.place)
 
     def watch(self) -> Watch:
-        return Watch(self.path)
+        return Watch(self.place)
 
     @contextmanager
     def write(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
-        if not self.path.exists():
+        if not self.path.exists() and not (self.is_shared and self.home.environ.get("HERMES_KANBAN_TASK")):
             self.home.ensure()
-        with writing(self.path, clock) as store:
+        with writing(self.place, clock) as store:
             store.before_commit(lambda task_ids: reshelve(self.home, store, task_ids))
             yield store
 

@@ -10,13 +10,12 @@ from orchestrator.board.board import Board
 from orchestrator.board.shelving import reshelve_all
 from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
+from orchestrator.store.commons import commons
 from profiles.profile import NAME
 
 
 def create_board(home: Home, written: str, *, name: str = "", description: str = "", workdir: str = "") -> Board:
     """A board that exists keeps its tasks, and takes only the details that are given."""
-    from profiles.yaml_file import replace_text
-
     slug = written.strip().lower()
     if not NAME.fullmatch(slug):
         raise InvalidInput(f"'{written}' cannot name a board. Use up to 64 letters, digits, - and _.")
@@ -24,17 +23,19 @@ def create_board(home: Home, written: str, *, name: str = "", description: str =
     limits.check_text("description", description)
     home.ensure()
     board = Board(home, slug, home.board_file(slug))
+    board.home.board_folder(slug).mkdir(parents=True, exist_ok=True)
     given = {
         "name": name,
         "description": description,
         "default_workdir": workdir and str(Path(workdir).expanduser().resolve()),
     }
     with board.write():
-        path = _details_file(board)
-        if any(given.values()) or (slug != DEFAULT_BOARD and not path.exists()):
+        path = details_file(board)
+        if any(given.values()) or (slug != DEFAULT_BOARD and commons(home).read(path) is None):
             merged = details(board) | {key: value for key, value in given.items() if value}
-            path.parent.mkdir(parents=True, exist_ok=True)
-            replace_text(path, json.dumps(merged | {"created_at": merged["created_at"] or int(time.time())}, indent=2))
+            commons(home).write(
+                path, json.dumps(merged | {"created_at": merged["created_at"] or int(time.time())}, indent=2)
+            )
     return board
 
 
@@ -50,12 +51,12 @@ def switch_board(home: Home, written: str) -> Board:
 
 
 def all_boards(home: Home) -> list[Board]:
-    return [Board(home, slug, home.board_file(slug)) for slug in home.board_slugs()]
+    return [Board(home, slug, home.board_file(slug)) for slug in commons(home).board_slugs()]
 
 
 def reshelve_home(home: Home) -> None:
     for board in all_boards(home):
-        if board.path.exists():
+        if board.exists():
             with board.read() as store:
                 keeps_any = bool(store.shelf.candidates())
             if keeps_any:
@@ -66,9 +67,9 @@ def reshelve_home(home: Home) -> None:
 def details(board: Board) -> dict[str, Any]:
     """board.json, in Hermes's shape."""
     blank = {"name": board.slug, "description": "", "icon": "", "color": "", "default_workdir": None}
-    path = _details_file(board)
+    content = commons(board.home).read(path := details_file(board))
     try:
-        stored = dict(json.loads(path.read_bytes())) if path.exists() else {}
+        stored = {} if content is None else dict(json.loads(content))
     except (ValueError, TypeError):
         raise InvalidInput(f"{path} is not a JSON object. Fix it by hand, or delete it.") from None
     return {"slug": board.slug} | blank | {"created_at": None, "archived": False} | stored | {"slug": board.slug}
@@ -77,18 +78,15 @@ def details(board: Board) -> dict[str, Any]:
 def own_rules(board: Board) -> str:
     from profiles.yaml_file import read_text
 
-    return read_text(board.house_rule_files[-1])
+    path = board.house_rule_files[-1]
+    return (commons(board.home).read(path) or b"").decode() if board.is_shared else read_text(path)
 
 
 def set_own_rules(board: Board, text: str) -> None:
-    from profiles.yaml_file import replace_text
-
     limits.check_text("text of the rules", text)
     board.home.ensure()
-    path = board.house_rule_files[-1]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    replace_text(path.resolve(), text)
+    commons(board.home).write(board.house_rule_files[-1], text)
 
 
-def _details_file(board: Board) -> Path:
+def details_file(board: Board) -> Path:
     return board.home.board_folder(DEFAULT_BOARD) / "boards" / board.slug / "board.json"

@@ -1,6 +1,5 @@
 """Completing a task."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,7 +68,7 @@ def complete(
     report = report or Report()
     limits.check_text("result", report.result)
     limits.check_text("summary", report.summary)
-    limits.check_text("metadata", json.dumps(report.metadata, ensure_ascii=False))
+    limits.check_metadata(report.metadata)
     if unclear := [word for word in report.verdicts if not (_FAILING.match(word) or _PASSING.match(word))]:
         raise InvalidInput(f"The verdict '{unclear[0]}' is unclear, and later work depends on it. Give pass or fail.")
     with store.transaction():

@@ -30,7 +30,10 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
     task = detail.task
 
     def handoffs(tasks: list[Task]) -> list[_Handoff]:
-        return [_Handoff(other, views.handoff(store, other), _folder_with_files(other, task)) for other in tasks]
+        return [
+            _Handoff(other, views.handoff(store, other), _folder_with_files(board, store, other, task))
+            for other in tasks
+        ]
 
     return render(
         "worker_context.md",
@@ -51,10 +54,12 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
     )
 
 
-def _folder_with_files(other: Task, reader: Task) -> str | None:
+def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) -> str | None:
     folder = other.workspace_path
     if not folder or not other.started_at or folder == reader.workspace_path:
         return None
+    if board.is_shared and (host := store.workspaces.of(other.id).host) not in (None, board.home.host):
+        return f"{folder} on the host {host}, which is not this one"
     return folder if any(Path(folder).glob("*")) else None
 
 

@@ -1,6 +1,5 @@
 """A person's changes to a task's text, priority, tags, status and recorded result."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -71,7 +70,7 @@ def check_edit(change: Edit) -> None:
         limits.check_title(change.title.strip())
     for name in ("body", "result", "summary", "check"):
         limits.check_text(name, getattr(change, name))
-    limits.check_text("metadata", json.dumps(change.metadata, ensure_ascii=False))
+    limits.check_metadata(change.metadata)
     limits.check_number("priority", change.priority, -limits.MAX_NUMBER)
     for tag in change.add_tags:
         limits.check_name("tag", tag)

@@ -1,5 +1,6 @@
 """What a Hermes that shares the home would do to the tasks that we keep from automation."""
 
+import os
 from enum import Enum, auto
 
 from orchestrator.home import Home
@@ -14,9 +15,8 @@ class Neighbour(Enum):
 
 
 def is_shared(home: Home) -> bool:
-    """Whether Hermes has ever run here. These are files that only it makes."""
-    traces = (home.root / "sessions", home.kanban_root / "kanban.db.init.lock", home.gateway_lock)
-    return any(path.exists() for path in traces)
+    """Whether Hermes has ever run on these boards. It is asked at every commit."""
+    return not home.database_url and any(os.access(path, os.F_OK) for path in home.traces_of_hermes)
 
 
 def neighbour(home: Home) -> Neighbour:
@@ -27,3 +27,8 @@ def neighbour(home: Home) -> Neighbour:
         not is_held(home.gateway_lock) or is_held(home.plugin_lock, by_sharers=True)
     )
     return Neighbour.ATTACHED if asks_us else Neighbour.UNATTACHED
+
+
+def gateway_dispatches(home: Home) -> bool:
+    """Hermes knows nothing of boards on a server."""
+    return not home.database_url and is_held(home.gateway_lock)

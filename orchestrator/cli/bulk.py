@@ -18,7 +18,7 @@ Told = tuple[list[str], dict[str, Any]]
 def change_each(args: argparse.Namespace, ids: list[str], change: Callable[["Store", str], Told]) -> int:
     """One task's refusal stops no other, and makes the exit status 1."""
     board = board_of(args)
-    if not board.path.exists():
+    if not board.exists():
         raise UnknownTask(ids[0])
     status = 0
     with board.write() as store:

@@ -40,7 +40,7 @@ def _lines(tick: "Tick", *, verbose: bool, dry_run: bool = False) -> list[str]:
     lines = []
     for board, report in tick.reports.items():
         started = "would start" if dry_run else "started"
-        told = [f"{started} {one['task_id']} for {one['assignee']} in {one['workspace']}" for one in report.spawned]
+        told = [f"{started} {one['task_id']} for {one['assignee']} {_where(one)}" for one in report.spawned]
         listed = {"crashed": report.crashed, "timed out": report.timed_out, "stale": report.stale}
         listed |= {"blocked": report.auto_blocked, "given to the default assignee": report.auto_assigned_default}
         if verbose:
@@ -51,6 +51,10 @@ def _lines(tick: "Tick", *, verbose: bool, dry_run: bool = False) -> list[str]:
         told += [f"promoted {counted(report.promoted, 'task')}"] * bool(report.promoted and verbose)
         lines += [f"[{board.slug}] {line}" if len(tick.reports) > 1 else line for line in told]
     return lines + [f"{'would decompose' if dry_run else 'decomposing'} {task_id}" for task_id in tick.auto.started]
+
+
+def _where(spawned: dict[str, str]) -> str:
+    return f"on {spawned['station']}" if "station" in spawned else f"in {spawned['workspace']}"
 
 
 def _notices(tick: "Tick") -> list[str]:
@@ -139,7 +143,7 @@ def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
-        log(f"dispatching {options.board.path if options.board else f'every board in {home.root}'}")
+        log(f"dispatching {options.board.place if options.board else f'every board in {home.root}'}")
         run_daemon(home, options, stop, on_tick, lambda outcome: log(_planned(outcome)))
     log("stopped. Workers that are running go on, and the next dispatcher adopts them")
 
@@ -148,7 +152,7 @@ def _gc(args: argparse.Namespace) -> None:
     from orchestrator.dispatch.cleanup import Collected, collect
 
     board, done = board_of(args), Collected()
-    if board.path.exists():
+    if board.exists():
         with board.write() as store:
             done = collect(board, store, event_days=args.event_retention_days, log_days=args.log_retention_days)
     if args.json:

@@ -81,10 +81,11 @@ def _comment(args: argparse.Namespace) -> int:
 
 def _assign(args: argparse.Namespace) -> int:
     from orchestrator.board.assignment import assign
+    from orchestrator.board.team import team
 
     def change(store: "Store", task_id: str) -> Told:
         task = assign(store, task_id, args.profile)
-        if task.assignee and not board_of(args).home.roster.find(task.assignee):
+        if task.assignee and not team(board_of(args).home).find(task.assignee):
             warn(f"There is no profile '{task.assignee}' yet. `triago profile create {task.assignee}` makes it.")
         line = f"Assigned {task.id} to {task.assignee or 'nobody'} ({task.status})"
         return [line], {"assignee": task.assignee, "status": task.status}

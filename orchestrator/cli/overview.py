@@ -36,10 +36,11 @@ def _stats(args: argparse.Namespace) -> None:
 
 def _assignees(args: argparse.Namespace) -> None:
     from orchestrator.board.statistics import assignees
+    from orchestrator.board.team import team
 
     board = board_of(args)
     with board.read() as store:
-        found = assignees(store, board.home.roster.names())
+        found = assignees(store, team(board.home).names())
     if args.json:
         say_json(found)
     else:

@@ -71,7 +71,9 @@ def _create(args: argparse.Namespace) -> None:
 
 
 def _list(args: argparse.Namespace) -> None:
-    profiles = board_of(args).home.roster.all()
+    from orchestrator.board.team import team
+
+    profiles = team(board_of(args).home).all()
     if args.json:
         say_json([_json(args, profile) for profile in profiles])
         return

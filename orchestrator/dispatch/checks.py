@@ -13,6 +13,7 @@ from orchestrator.board.failures import RunFailure, fail
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
+from orchestrator.store.place import Server
 from orchestrator.store.store import Store
 
 _DEFAULT_SECONDS = 1800
@@ -33,6 +34,8 @@ def complete_checked(
         return complete(store, task_id, report, actor)
     if skip_check:
         actor.check_is_person("skip a check")
+    elif board.is_shared and (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
+        raise Conflict(f"The check of {task.id} has to run in its workspace, on {host}. Complete it there, or skip it.")
     elif (problem := _run(board, store, task, command)) is not None:
         _record_failure(board, store, task, report, *problem)
         raise CheckFailed(
@@ -59,6 +62,8 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
 
     folder = workspaces.prepare(board, store, task).path
     variables = environment.for_command(board.home, task.assignee or "default") | {"PWD": str(folder)}
+    # Its output goes on the board.
+    hidden = variables | {"DATABASE_PASSWORD": server.password if (server := Server.of(board.home)) else ""}
     seconds = task.max_runtime_seconds or _DEFAULT_SECONDS
     with tempfile.TemporaryFile() as output:
         # A person wrote it, and expects pipes and && to work.
@@ -84,7 +89,7 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
         output.seek(max(0, size - _OUTPUT_BYTES))
         text = output.read().decode(errors="replace").replace("\0", "")
     cut = f"[the last {_OUTPUT_BYTES:,} of {size:,} bytes]\n" if size > _OUTPUT_BYTES else ""
-    return None if process.returncode == 0 else (f"its check {how}", cut + without_secrets(text, variables))
+    return None if process.returncode == 0 else (f"its check {how}", cut + without_secrets(text, hidden))
 
 
 def _record_failure(board: Board, store: Store, before: Task, report: Report, error: str, output: str) -> None:

@@ -6,13 +6,15 @@ from contextlib import suppress
 
 from orchestrator import config
 from orchestrator.board.board import Board
+from orchestrator.board.neighbour import gateway_dispatches
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.explain import no_dispatcher
 from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.errors import TriagoError
+from orchestrator.home import Home
 from orchestrator.llm.resolve import resolve
-from orchestrator.locks import is_held
 from orchestrator.notify.status import delivery_states
+from orchestrator.store.commons import commons
 from orchestrator.triage import allowance, automation
 from orchestrator.triage.doctor import Finding
 from prompts.overrides import HomeFileError
@@ -20,13 +22,15 @@ from prompts.overrides import HomeFileError
 
 def examine_dispatch(board: Board) -> Iterator[Finding]:
     home = board.home
-    for name in home.roster.names():
+    if board.is_shared:
+        yield from _stations(home)
+    for name in () if board.is_shared else home.roster.names():
         lane = lane_of(home, name)
         if isinstance(lane, NoLane):
             yield Finding("workers", "warning", f"{name}: {lane.remedy}")
         else:
             yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
-    if is_held(home.gateway_lock):
+    if gateway_dispatches(home):
         text = (
             "Hermes's gateway runs every task with Hermes, and applies no check or verdict. "
             "For Triago's lanes and checks, set kanban.dispatch_in_gateway to false and run `triago daemon`"
@@ -50,3 +54,17 @@ def examine_dispatch(board: Board) -> Iterator[Finding]:
             yield Finding("auto-decompose", "ok", "off")
         else:
             yield Finding("auto-decompose", "warning" if problem else "ok", problem or f"on, with {endpoint.label}")
+
+
+def _stations(home: Home) -> Iterator[Finding]:
+    with suppress(TriagoError):
+        stations = commons(home).stations()
+        if not any(station.is_alive for station in stations):
+            yield Finding("workers", "warning", "no `triago worker` is running on any host, so no task can start")
+        for station in stations:
+            runs = ", ".join(name for name, offer in station.offers.items() if offer.lane) or "nothing"
+            state = f"runs {runs}, {station.places} at once" if station.is_alive else "is silent"
+            yield Finding("workers", "ok" if station.is_alive else "warning", f"{station.name} {state}")
+            for name, offer in station.offers.items() if station.is_alive else ():
+                if not offer.lane:
+                    yield Finding("workers", "warning", f"{name} on {station.host}: {offer.remedy}")

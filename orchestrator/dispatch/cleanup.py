@@ -27,7 +27,8 @@ def collect(board: Board, store: Store, *, event_days: int, log_days: int) -> Co
     busy = {worker.task_id for worker in store.workers.all()}
     for workspace in store.workspaces.made():
         task, folder = store.tasks.find(workspace.task_id), Path(str(workspace.path))
-        if task and task.closed and task.id not in busy and folder.exists():
+        is_here = not board.is_shared or workspace.host in (None, board.home.host)
+        if task and task.closed and task.id not in busy and is_here and folder.exists():
             try:
                 if not (reason := _reason_to_keep(board, store, task, workspace, folder)):
                     _remove(store, workspace, folder)
@@ -39,11 +40,13 @@ def collect(board: Board, store: Store, *, event_days: int, log_days: int) -> Co
                 collected.workspaces.append(str(folder))
     with store.transaction():
         collected.events = store.events.forget_before(store.now() - event_days * _DAY)
+        if board.is_shared:
+            collected.logs = store.logs.forget_before(store.now() - log_days * _DAY)
     for log in board.log("any").parent.glob("*.log*"):
         owner = store.tasks.find(log.name.partition(".")[0])
         if owner and owner.closed and owner.id not in busy and log.stat().st_mtime < store.clock() - log_days * _DAY:
             log.unlink()
-            collected.logs += 1
+            collected.logs += not board.is_shared
     return collected
 
 

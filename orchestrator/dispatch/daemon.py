@@ -4,14 +4,17 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from orchestrator.board.board import Board
+from orchestrator.board.boards import all_boards
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
-from orchestrator.errors import TriagoError
+from orchestrator.errors import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
-from orchestrator.locks import locked
 from orchestrator.notify.notifier import Notifier
+from orchestrator.store.commons import commons
+from orchestrator.store.watch import file_number
+from orchestrator.triage.automation import state_file
 from orchestrator.triage.outcome import Outcome
 
 _POLL_SECONDS = 0.03
@@ -27,12 +30,12 @@ def run_daemon(
     on_plan: Callable[[Outcome], None],
 ) -> None:
     home.ensure()
-    # The shared lock only tells `show` that a daemon is there.
     with (
-        locked(home.daemon_lock, wait=5, shared=True),
+        ExitStack() as presence,
         closing(Dispatcher(home, options)) as dispatcher,
         Notifier(home, options.board).running() as notifier,
     ):
+        _be_present(home, presence)
         # A board that is there from the start wakes us from its first card.
         with suppress(TriagoError), (options.board or Board.named(home, DEFAULT_BOARD)).write():
             pass
@@ -43,9 +46,13 @@ def run_daemon(
             versions, files = _versions(dispatcher), _files(home)
             try:
                 tick = dispatcher.tick(thorough=thorough)
+            except StoreError as error:
+                tick = Tick(notices=[str(error)], broken=True)
             except Exception as error:
                 # Nobody is there to restart us, and the next tick may go well.
                 tick = Tick(notices=[f"the tick failed: {type(error).__name__}: {error}"], broken=True)
+            if home.database_url:
+                _be_present(home, presence)
             thorough = False
             notifier.wake()
             tick.notices += notifier.problems
@@ -67,6 +74,12 @@ def run_daemon(
                 on_plan(dispatcher.auto.finished.get())
 
 
+def _be_present(home: Home, presence: ExitStack) -> None:
+    """The shared lock only tells `show` that a daemon is there. A server forgets it in an outage."""
+    with suppress(StoreError), presence.pop_all():
+        presence.enter_context(commons(home).locked(home.daemon_lock, wait=5, shared=True))
+
+
 def _versions(dispatcher: Dispatcher) -> list[int]:
     return [store.outside_changes() for store in dispatcher.stores.values()]
 
@@ -76,13 +89,12 @@ def _files(home: Home) -> list[object]:
     folders = [home.roster.folder(name) for name in home.roster.names()]
     names = ("config.yaml", ".env", "profile.yaml", "active_profile")
     stamps: list[object] = [*folders]
-    shared = (f"{home.state_folder}/automation.json", str(home.gateway_lock), str(home.plugin_proof))
+    shared = (str(state_file(home)), str(home.gateway_lock), str(home.plugin_proof))
     for path in [*(f"{folder}/{name}" for folder in folders for name in names), *shared]:
         with suppress(OSError):
             stamps.append(os.stat(path).st_mtime_ns)  # noqa: PTH116
-    for slug in home.board_slugs():
-        with suppress(OSError):
-            stamps.append(home.board_file(slug).stat().st_ino)
+    with suppress(OSError, StoreError):
+        stamps += [file_number(board.place) for board in all_boards(home)]
     return stamps
 
 
@@ -94,6 +106,11 @@ def _pause(tick: Tick, dispatcher: Dispatcher) -> float:
     waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.shelf_ends) if moment]
     reports = tick.reports.values()
     # Another dispatcher's workers end without waking us, if they are on a board that we do not watch.
-    if tick.live_workers or any(r.spawn_failed or r.skipped_locked or r.is_full for r in reports):
+    if (
+        tick.live_workers
+        or tick.watches_stations
+        or tick.broken
+        or any(r.spawn_failed or r.skipped_locked or r.is_full for r in reports)
+    ):
         waits.append(_WATCH_SECONDS)
     return min(waits)

@@ -12,14 +12,14 @@ from orchestrator.board.board import Board
 from orchestrator.credentials import SECRET_NAME, Credentials, dotenv_in
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
-from orchestrator.home import Home
+from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.llm.resolve import resolve
 from profiles.profile import DEFAULT, ProfileError
 from profiles.yaml_file import read_text
 from prompts.overrides import HomeFileError
 
 _ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
-_ESSENTIAL = re.compile(r"PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)")
+_ESSENTIAL = re.compile(r"TRIAGO_STATION|PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)")
 # The variables that a config takes a key from.
 _CONFIG_VARIABLE = re.compile(r"""key_env["']?\s*:\s*["']?(\w+)|\$\{(\w+)\}""")
 
@@ -33,7 +33,9 @@ def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
         "HERMES_KANBAN_TASK": task.id,
         "HERMES_KANBAN_RUN_ID": task.current_run_id,
         "HERMES_KANBAN_CLAIM_LOCK": task.claim_lock,
-        "HERMES_KANBAN_DB": board.path,
+        "HERMES_KANBAN_DB": None if board.is_shared else board.path,
+        DATABASE_URL_FILE: board.is_shared and home.environ.get(DATABASE_URL_FILE),
+        "TRIAGO_HOST": board.is_shared and home.host,
         "HERMES_KANBAN_BOARD": board.slug,
         "HERMES_KANBAN_HOME": home.kanban_root if home.kanban_root != home.root else None,
         "HERMES_KANBAN_WORKSPACE": workspace,
@@ -63,6 +65,8 @@ def for_agent(home: Home, profile: str) -> dict[str, str]:
     }
     # Left unset, gh would use the login in ~/.config/gh.
     environment = inherited | {"GH_CONFIG_DIR": str(folder / "gh")} | dotenv_in(folder)
+    # A worker is given it in a file, since programs print their environment.
+    environment.pop(DATABASE_URL, None)
     # Last, so that `triago` is found and our Python shadows nothing.
     path = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     return environment | {"PATH": os.pathsep.join(path)}

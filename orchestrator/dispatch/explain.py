@@ -4,10 +4,12 @@ import time
 
 from orchestrator.board.board import Board
 from orchestrator.board.holds import holder
+from orchestrator.board.neighbour import gateway_dispatches
 from orchestrator.board.readiness import open_prerequisites
+from orchestrator.board.team import team
 from orchestrator.board.views import awaits_review
 from orchestrator.domain import Status, Task
-from orchestrator.locks import is_held
+from orchestrator.store.commons import commons
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
 
@@ -82,18 +84,21 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     if last and last.kind == "respawn_guarded":
         reason = EXPLAINED.get(last.text("reason"), "a respawn guard holds it")
         return f"{reason}. To run it now: triago retry {task.id}"
-    if not board.home.roster.find(task.assignee or ""):
+    if not team(board.home).find(task.assignee or ""):
         return f"there is no profile '{task.assignee}'"
     if any(worker.task_id == task.id for worker in workers):
         return "the worker of its last run has not ended yet"
     if shares_busy_folder(board, store, task, workers):
         return f"another task is working in {task.workspace_path}"
-    return no_dispatcher(board) or "it waits for a free place: see kanban.max_spawn and kanban.max_in_progress"
+    limit = "`triago worker --concurrency`" if board.is_shared else "kanban.max_spawn"
+    return no_dispatcher(board) or f"it waits for a free place: see {limit} and kanban.max_in_progress"
 
 
 def no_dispatcher(board: Board) -> str | None:
-    if is_held(board.home.gateway_lock):
+    if gateway_dispatches(board.home):
         return "dispatching is left to a running Hermes gateway"
     return (
-        None if is_held(board.home.daemon_lock, by_sharers=True) else "no dispatcher is running: start `triago daemon`"
+        None
+        if commons(board.home).is_taken(board.home.daemon_lock)
+        else "no dispatcher is running: start `triago daemon`"
     )

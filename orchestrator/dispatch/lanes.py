@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator import config
 from orchestrator.credentials import Credentials
+from orchestrator.dispatch.hermes_mcp import HOW_TO_CONNECT, reports_by_mcp
 from orchestrator.dispatch.hermes_program import real_hermes
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
@@ -47,6 +48,11 @@ def lane_of(home: Home, assignee: str) -> Lane | NoLane:
         return NoLane(f"the command of profile '{profile.name}' cannot be split into words: {error}")
 
 
+def judging_lane(home: Home, assignee: str, own: Lane | NoLane) -> Lane | NoLane:
+    """A root whose profile has no agent is judged in the model lane."""
+    return model_lane(home, assignee) if isinstance(own, NoLane) and own.lacks_agent else own
+
+
 def _lane(home: Home, profile: Profile) -> Lane | NoLane:
     if profile.command:
         # A missing executable is found at the start, and counts as the task's failure.
@@ -59,6 +65,8 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
     agent = profile.agent or "hermes"
     if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
+        if agent == "hermes" and home.database_url and not reports_by_mcp(home, profile.name):
+            return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
         return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
     if profile.agent:
         return NoLane(f"`{agent}` is not on the dispatcher's PATH. Install it, or run {choose}")

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.board.board import Board
 from orchestrator.board.context import worker_context
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch import environment, workspaces
+from orchestrator.dispatch import environment, hermes_mcp, workspaces
 from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.presets import PYTHON, Invocation, invocation
 from orchestrator.dispatch.register import register
@@ -58,6 +58,8 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
             board.home, profile
         )
     variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
+    if lane.name == "hermes" and board.is_shared:
+        variables = hermes_mcp.environment(variables, identity, folder)
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=variables.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")

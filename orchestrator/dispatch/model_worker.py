@@ -14,6 +14,7 @@ from orchestrator.board.completion import Report
 from orchestrator.board.context import worker_context
 from orchestrator.board.create import NewTask
 from orchestrator.board.subtasks import create_as
+from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.checks import complete_checked
@@ -81,12 +82,12 @@ def work(board: Board, store: Store, actor: Actor, model: Model, settings: Kanba
         context, is_root = worker_context(board, store, task_id), bool(store.parts.subtasks(task_id))
     reply: Work | Verdict | PlainVerdict
     if is_root:
-        team = [profile for profile in home.roster.all() if profile.routable]
-        prompt = Prompt(render("judge.system.md", roster=team, small=model.small), context)
+        roster = [profile for profile in team(home).all() if profile.routable]
+        prompt = Prompt(render("judge.system.md", roster=roster, small=model.small), context)
         if model.small:
             reply = model.ask(prompt, PlainVerdict)
         else:
-            reply = model.ask(prompt, _verdict_schema([profile.name for profile in team], settings.max_plan_tasks))
+            reply = model.ask(prompt, _verdict_schema([profile.name for profile in roster], settings.max_plan_tasks))
     else:
         soul = soul_of(home.roster.folder(actor.name))
         shown = examples("model_worker.examples.toml", lambda case: case["brief"]) if model.small else ()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.actor import PERSON
@@ -21,7 +20,6 @@ from orchestrator.errors import Conflict, InvalidInput, TriagoError
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move, destination
 
-_METADATA_LEVELS = 100
 _ENDINGS: dict[str | None, Move] = {
     Status.DONE: Move.COMPLETE,
     Status.BLOCKED: Move.BLOCK,
@@ -97,20 +95,11 @@ def patch_each(board: Board, ids: Iterable[str], wanted: Patch) -> dict[str, str
 
 
 def _check(wanted: Patch) -> None:
-    if _is_deeper(wanted.edit.metadata, _METADATA_LEVELS):
-        raise InvalidInput(f"The metadata is nested deeper than the limit of {_METADATA_LEVELS} levels.")
     check_edit(wanted.edit)
     assignee_name(wanted.assignee)
     limits.check_text("reason", wanted.block_reason)
     if wanted.status not in (None, *Status):
         raise InvalidInput(f"'{wanted.status}' is not a status. They are {', '.join(Status)}.")
-
-
-def _is_deeper(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(one, levels - 1) for one in inner)
 
 
 def _edit(store: Store, task: Task, wanted: Patch) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import processes
@@ -21,12 +22,18 @@ def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folde
         store.tasks.update(task, worker_pid=pid)
         # Making its workspace must not use up its time limit.
         store.runs.update(run_id, worker_pid=pid, started_at=store.now())
-        store.workers.put(Worker(run_id, task.id, task.assignee or "", pid, fingerprint, str(folder), lane))
+        # On a shared board, its dispatcher has kept it a place.
+        kept = store.workers.find(run_id) or Worker(run_id, task.id, task.assignee or "", 0, "", "", lane)
+        store.workers.put(replace(kept, pid=pid, fingerprint=fingerprint, folder=str(folder), lane=lane))
         details = {} if event == "spawned" else {"started_at": processes.started_at(pid)}
-        store.events.add(task.id, event, {"pid": pid} | details, run_id)
+        store.events.add(
+            task.id, event, {"pid": pid} | details | ({"station": kept.station} if kept.station else {}), run_id
+        )
 
 
 def _register_self(pid: int, lane: str) -> None:
+    if "HERMES_KANBAN_DB" not in os.environ:
+        sys.exit("triago: the `triago worker` that was starting this run has died.")
     path, task_id, run_id = (os.environ[f"HERMES_KANBAN_{name}"] for name in ("DB", "TASK", "RUN_ID"))
     try:
         with writing(Path(path)) as store:

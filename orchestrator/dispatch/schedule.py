@@ -1,8 +1,7 @@
 """Promotes what is free to go, and starts ready tasks in order, within the limits."""
 
 import heapq
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -11,26 +10,22 @@ from orchestrator.board.assignment import assign
 from orchestrator.board.blocking import block
 from orchestrator.board.board import Board
 from orchestrator.board.claims import claim
-from orchestrator.board.failures import RunFailure, fail, rounds_since_block
+from orchestrator.board.failures import rounds_since_block
 from orchestrator.board.holds import holder
 from orchestrator.board.readiness import lacks_assignee, settle
+from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.checks import awaits_check
+from orchestrator.dispatch.crew import Crew, Post, started
 from orchestrator.dispatch.guards import respawn_guard
-from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane, NoLane, lane_of, model_lane
+from orchestrator.dispatch.lanes import EMBEDDED, NoLane
 from orchestrator.dispatch.outside import review_completion
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.workspaces import expected_folder, shares_busy_folder
 from orchestrator.domain import Status, Task, Worker
-from orchestrator.errors import StoreError, TriagoError
 from orchestrator.store.store import Store
-from prompts.overrides import HomeFileError
 
 # How far down the queue of an assignee who cannot run a tick looks.
 _LOOK_AHEAD = 50
-
-# Starts a claimed task's worker.
-Start = Callable[[Task, Lane], None]
 
 
 def promote(store: Store, report: TickReport, *, thorough: bool) -> None:
@@ -48,9 +43,9 @@ class Scheduler:
     settings: KanbanSettings
     failure_limit: int
     report: TickReport
-    # Every live worker on this host, whatever its board. It grows as we start more.
+    # Every live worker, whatever its board. It grows as we start more.
     workers: list[Worker]
-    start: Start
+    crew: Crew
     # This board's tasks that have a worker, or had their try in this tick.
     _own: set[str] = field(default_factory=set)
 
@@ -59,22 +54,24 @@ class Scheduler:
         running = len(self.store.queue.running())
         self._own = {worker.task_id for worker in self.store.workers.all()}
         queues = [self._startable(assignee) for assignee in self.store.queue.ready_assignees()]
-        for task, lane in heapq.merge(*queues, key=lambda entry: (-entry[0].priority, entry[0].created_at)):
-            started = len(self.report.spawned)
-            if len(self.workers) >= self.settings.max_spawn:
+        for task in heapq.merge(*queues, key=lambda task: (-task.priority, task.created_at)):
+            count = len(self.report.spawned)
+            if fullness := self.crew.fullness(self.workers):
                 self.report.is_full = self.settings.max_spawn > 0
-                self.report.notice(f"ready tasks wait: kanban.max_spawn allows {self.settings.max_spawn} workers")
+                self.report.notice(f"ready tasks wait: {fullness}")
                 return
-            if (limit := self.settings.max_in_progress) is not None and running + started >= limit:
+            if (limit := self.settings.max_in_progress) is not None and running + count >= limit:
                 self.report.notice(f"ready tasks wait: kanban.max_in_progress allows {limit} running tasks")
                 return
-            if most is not None and started >= most:
+            if most is not None and count >= most:
                 return
-            if not (self._is_capped(task) or self._must_wait(task, lane)):
-                self._claim_and_start(task, lane)
+            # Again, since what was started meanwhile may have taken its place.
+            post = self.crew.post_for(self.store, task, self.workers)
+            if isinstance(post, Post) and not (self._is_capped(task) or self._must_wait(task, post)):
+                self._claim_and_start(task, post)
 
     def _assign_the_unassigned(self) -> None:
-        default = self.board.home.roster.find(self.settings.default_assignee)
+        default = team(self.board.home).find(named) if (named := self.settings.default_assignee) else None
         for task in list(islice(self.store.queue.ready(None), _LOOK_AHEAD)):
             if default is None:
                 self.report.skipped_unassigned.append(task.id)
@@ -84,18 +81,18 @@ class Scheduler:
                         assign(self.store, task.id, default)
                         self.report.auto_assigned_default.append(task.id)
 
-    def _startable(self, assignee: str) -> Iterator[tuple[Task, Lane]]:
-        lane, skipped = lane_of(self.board.home, assignee), 0
+    def _startable(self, assignee: str) -> Iterator[Task]:
+        skipped = 0
         for task in self.store.queue.ready(assignee):
-            chosen = Lane(CHECK) if awaits_check(self.store, task) else lane
-            if isinstance(chosen, NoLane) and chosen.lacks_agent and self.store.parts.subtasks(task.id):
-                chosen = model_lane(self.board.home, assignee)
+            if self.crew.is_busy(assignee, self.workers):
+                return
+            chosen = self.crew.post_for(self.store, task, self.workers)
             if isinstance(chosen, NoLane):
                 self.report.skipped_nonspawnable.append(task.id)
                 self.report.notice(f"tasks of {assignee} cannot start: {chosen.remedy}")
                 self._note_once(task, "skipped_nonspawnable", {"assignee": assignee, "remedy": chosen.remedy})
-            elif not self._is_capped(task):
-                yield task, chosen
+            elif chosen and not self._is_capped(task):
+                yield task
                 continue
             if (skipped := skipped + 1) >= _LOOK_AHEAD:
                 return
@@ -107,12 +104,12 @@ class Scheduler:
             self.report.skipped_per_profile_capped.append(task.id)
         return capped
 
-    def _must_wait(self, task: Task, lane: Lane) -> bool:
-        store = self.store
+    def _must_wait(self, task: Task, post: Post) -> bool:
+        store, beside = self.store, self.crew.on_its_host(post, self.workers)
         # An earlier run's worker may still be winding down, and each embedded model takes most of the memory.
-        if task.id in self._own or (lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in self.workers)):
+        if task.id in self._own or (post.lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in beside)):
             return True
-        if holder(store, task.id) or shares_busy_folder(self.board, store, task, self.workers):
+        if holder(store, task.id) or shares_busy_folder(self.board, store, task, beside):
             return True
         # A prerequisite's worker may still be committing after its report.
         if task.workspace_kind == "worktree" and any(
@@ -139,42 +136,33 @@ class Scheduler:
                 self.report.auto_blocked.append(task.id)
         return True
 
-    def _claim_and_start(self, task: Task, lane: Lane) -> None:
+    def _claim_and_start(self, task: Task, post: Post) -> None:
         store = self.store
         with store.transaction():
             # A prerequisite may have been completed around its check since this tick looked.
-            for worker in store.workers.all():
+            for worker in () if self.board.is_shared else store.workers.all():
                 review_completion(store, worker)
             # It may have been reassigned, linked or held since it was read.
             if store.tasks.find(task.id) != task or holder(store, task.id) or settle(store, task) != task:
                 return
             task = claim(store, task.id)
-        try:
-            self.start(task, lane)
-        except StoreError:
-            raise
-        except (TriagoError, HomeFileError, OSError, ValueError, RuntimeError) as error:
-            self._spawn_failed(task, str(error))
+            run_id, folder = task.current_run_id or 0, str(expected_folder(self.board, task))
+            worker = Worker(run_id, task.id, task.assignee or "", 0, "", folder, post.lane.name, station=post.station)
+            self.crew.hand_over(store, worker)
+        if not started(
+            self.board, store, task, lambda: self.crew.start(store, task, post), self.failure_limit, self.report
+        ):
+            self._own.add(task.id)
             return
-        started = next((worker for worker in store.workers.all() if worker.run_id == task.current_run_id), None)
-        folder = started.folder if started else str(expected_folder(self.board, task))
-        self.workers.append(Worker(task.current_run_id or 0, task.id, task.assignee or "", 0, "", folder, lane.name))
+        self.workers.append(worker := store.workers.find(run_id) or worker)
         self._own.add(task.id)
-        self.report.spawned.append({"task_id": task.id, "assignee": task.assignee or "", "workspace": folder})
-
-    def _spawn_failed(self, claimed: Task, error: str) -> None:
-        self._own.add(claimed.id)
-        shutil.rmtree(self.board.run_folder(claimed.id, claimed.current_run_id or 0), ignore_errors=True)
-        with self.store.transaction():
-            task = self.store.tasks.find(claimed.id)
-            if task and task.current_run_id == claimed.current_run_id:
-                payload = {"error": error, "failures": task.consecutive_failures + 1}
-                self.report.spawn_failed.append(task.id)
-                self.report.notice(f"{task.id} could not be started: {error}")
-                if fail(
-                    self.store, task, RunFailure("spawn_failed", "spawn_failed", payload, error), self.failure_limit
-                ):
-                    self.report.auto_blocked.append(task.id)
+        # A station decides for itself where a new folder goes.
+        where = (
+            {"workspace": task.workspace_path or "", "station": post.station}
+            if post.station
+            else {"workspace": worker.folder}
+        )
+        self.report.spawned.append({"task_id": task.id, "assignee": task.assignee or "", **where})
 
     def _note_once(self, task: Task, kind: str, payload: dict[str, Any]) -> None:
         """Not again until something else has happened to the task."""

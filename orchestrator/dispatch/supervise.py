@@ -5,6 +5,7 @@ Every step is decided from the board and the process table, so any dispatcher ca
 
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -42,6 +43,9 @@ class Supervisor:
     failure_limit: int
     stale_seconds: int
     groups: processes.Groups
+    # The `triago worker` that this is, if it is one. Any other's processes are out of reach.
+    station: str | None = None
+    before_burial: Callable[[Worker], None] = lambda _: None
 
     def run(self, *, only_our_own: bool = False) -> bool:
         """One pass. True while some worker is being stopped."""
@@ -55,8 +59,10 @@ class Supervisor:
         if task.status != Status.RUNNING:
             return False
         store, pid = self.store, task.worker_pid
-        if any(worker.run_id == task.current_run_id for worker in store.workers.all()):
+        if store.workers.find(task.current_run_id or 0):
             return True
+        if self.board.is_shared:
+            return False
         born = processes.started_at(pid) if pid and pid > 1 else None
         # A process that began at another time only shares the number.
         if not (pid and born and -2 <= born - self._claimed_at(task) <= _LATEST_START_SECONDS):
@@ -103,10 +109,12 @@ class Supervisor:
 
     def watch(self, worker: Worker) -> bool:
         """True while it is being stopped."""
+        if worker.station != self.station:
+            return worker.stop_reason is not None
         review_completion(self.store, worker)
         if self.groups.any_lives(worker.pid, worker.fingerprint, self._mark(worker)):
-            if worker.stop_reason is None:
-                if (reason := self._reason_to_stop(worker)) is None:
+            if worker.stop_sent_at is None:
+                if (reason := worker.stop_reason or self._reason_to_stop(worker)) is None:
                     return False
                 worker = self.stop(worker, reason)
             elif self.store.clock() - (worker.stop_sent_at or 0) >= GRACE_SECONDS:
@@ -119,6 +127,10 @@ class Supervisor:
         return False
 
     def stop(self, worker: Worker, reason: str) -> Worker:
+        if worker.station != self.station:
+            with self.store.transaction():
+                self.store.workers.ask_to_stop(worker.run_id, reason)
+            return worker
         worker = replace(worker, stop_reason=reason, stop_sent_at=self.store.clock())
         with self.store.transaction():
             self.store.workers.put(worker)
@@ -163,6 +175,7 @@ class Supervisor:
 
     def _bury(self, worker: Worker) -> None:
         store = self.store
+        self.before_burial(worker)
         status, last_words = self._remains(worker)
         with store.transaction():
             # Its record is about to go, and it may have completed since the last look.
@@ -174,6 +187,23 @@ class Supervisor:
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
         if not isinstance(self.groups, processes.PretendGroups):
             shutil.rmtree(self.board.run_folder(worker.task_id, worker.run_id), ignore_errors=True)
+
+    def write_off(self, worker: Worker, why: str, *, is_failure: bool) -> None:
+        """End a station's run without seeing its processes end. If they live, the station kills them when it learns."""
+        with self.store.transaction():
+            if self.store.workers.find(worker.run_id) != worker:
+                return
+            self.store.workers.remove(worker.run_id)
+            if (task := self._current_task(worker)) is None:
+                return
+            if (worker.stop_reason or "").startswith(BY_HAND):
+                reclaim_by_hand(self.store, task, str(worker.stop_reason).removeprefix(BY_HAND))
+            elif is_failure:
+                payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.station}
+                self._fail(task, RunFailure("crashed", "crashed", payload, why), self.report.crashed)
+            else:
+                claims.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)
+                self.report.reclaimed += 1
 
     def _remains(self, worker: Worker) -> tuple[int | None, str]:
         """Its exit status, and any sign in its last output of a provider's limit.

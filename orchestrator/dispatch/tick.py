@@ -9,20 +9,22 @@ from dataclasses import dataclass, field
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards, details
-from orchestrator.board.neighbour import Neighbour, neighbour
+from orchestrator.board.neighbour import Neighbour, gateway_dispatches, neighbour
 from orchestrator.board.shelving import reshelve, reshelve_all
 from orchestrator.config import Config
-from orchestrator.dispatch.lanes import Lane
-from orchestrator.dispatch.launch import launch
+from orchestrator.dispatch.crew import ThisHost
+from orchestrator.dispatch.remote.placing import AllHosts
+from orchestrator.dispatch.remote.recovery import roll_call, write_off_lost
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.schedule import Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor
-from orchestrator.domain import Task, Worker
+from orchestrator.domain import Station, Worker
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home
-from orchestrator.locks import is_held, locked
 from orchestrator.processes import Groups, PretendGroups
-from orchestrator.store.store import Store, reading, rehearsing
+from orchestrator.store.commons import commons
+from orchestrator.store.store import Store, rehearsing
+from orchestrator.store.watch import file_number
 from orchestrator.triage.auto import AutoDecomposer, Launch
 
 _LOCK_SECONDS = 1
@@ -46,6 +48,8 @@ class Tick:
     broken: bool = False
     live_workers: int = 0
     stopping: bool = False
+    # No write tells of a station that falls silent.
+    watches_stations: bool = False
     # When a card that is kept from Hermes for a while is next to be given back.
     shelf_ends: list[int] = field(default_factory=list)
 
@@ -61,6 +65,8 @@ class Dispatcher:
         self._clock = clock
         self._groups = PretendGroups() if options.dry_run else Groups()
         self._opened: dict[Board, tuple[int, ExitStack]] = {}
+        self._commons = commons(home)
+        self._stations: list[Station] = []
         self._shelved_for: dict[Board, Neighbour] = {}
 
     def close(self) -> None:
@@ -81,17 +87,23 @@ class Dispatcher:
         except ConfigError as error:
             tick.broken, start_work = True, False
             tick.notices.append(f"automation is paused until the config can be read: {error}")
-        if is_held(self.home.gateway_lock):
+        if gateway_dispatches(self.home):
             start_work = False
             tick.notices.append("a Hermes gateway is running, so dispatching is left to it")
         self._open_boards(tick)
+        if self.home.database_url and self.stores:
+            self._stations = self._commons.stations() if self._options.dry_run else roll_call(self.home)
+            tick.watches_stations = bool(self._stations)
         hermes = neighbour(self.home)
         for board in list(self.stores):
             self._guarded(tick, board, self._tend_shelf, hermes)
         with ExitStack() as locks:
             for board in list(self.stores):
                 report = tick.reports[board] = TickReport()
-                if not (self._options.dry_run or locks.enter_context(locked(board.tick_lock, wait=_LOCK_SECONDS))):
+                if not (
+                    self._options.dry_run
+                    or locks.enter_context(self._commons.locked(board.tick_lock, wait=_LOCK_SECONDS))
+                ):
                     report.skipped_locked = True
                     report.notice("another dispatcher is in the middle of a tick")
                 else:
@@ -124,7 +136,9 @@ class Dispatcher:
             tick.shelf_ends.append(ends_at)
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
-        tick.stopping |= self.supervisor(board, tick.reports[board]).run(only_our_own=not start_work)
+        supervisor = self.supervisor(board, tick.reports[board])
+        write_off_lost(supervisor)
+        tick.stopping |= supervisor.run(only_our_own=not start_work)
         if start_work:
             promote(self.stores[board], tick.reports[board], thorough=thorough)
 
@@ -133,7 +147,8 @@ class Dispatcher:
         with ExitStack() as lock:
             # max_spawn is for the whole host, so counting and starting must not overlap with another dispatcher's.
             if boards and not (
-                self._options.dry_run or lock.enter_context(locked(self.home.state_folder / "spawn.lock", wait=30))
+                self._options.dry_run
+                or lock.enter_context(self._commons.locked(self.home.state_folder / "spawn.lock", wait=30))
             ):
                 return
             workers = self._live_workers()
@@ -144,11 +159,12 @@ class Dispatcher:
     def _schedule(self, tick: Tick, board: Board, workers: list[Worker]) -> None:
         store, settings = self.stores[board], self.config.kanban
 
-        def start(task: Task, lane: Lane) -> None:
-            if not self._options.dry_run:
-                self.children.append(launch(board, store, task, lane, settings))
-
-        Scheduler(board, store, settings, self._failure_limit, tick.reports[board], workers, start).run(
+        crew = (
+            AllHosts(board, settings, self._stations, dry_run=self._options.dry_run)
+            if board.is_shared
+            else ThisHost(board, settings, None if self._options.dry_run else self.children)
+        )
+        Scheduler(board, store, settings, self._failure_limit, tick.reports[board], workers, crew).run(
             self._options.most
         )
 
@@ -156,9 +172,11 @@ class Dispatcher:
         workers = [worker for store in self.stores.values() for worker in store.workers.all()]
         ticked = {board.path for board in self.stores}
         for other in all_boards(self.home):
-            if other.path not in ticked and other.path.exists():
-                with suppress(TriagoError), reading(other.path) as store:
-                    workers += [w for w in store.workers.all() if self._groups.any_lives(w.pid, w.fingerprint)]
+            if other.path not in ticked and other.exists():
+                with suppress(TriagoError), other.read() as store:
+                    workers += [
+                        w for w in store.workers.all() if w.station or self._groups.any_lives(w.pid, w.fingerprint)
+                    ]
         return workers
 
     def _guarded(self, tick: Tick, board: Board, step: Callable[..., None], *arguments: object) -> None:
@@ -178,14 +196,15 @@ class Dispatcher:
             self._guarded(tick, board, self._open)
 
     def _open(self, _: Tick, board: Board) -> None:
-        is_wanted = board.path.exists() and (self._options.board or not details(board)["archived"])
-        inode = board.path.stat().st_ino if is_wanted else None
+        inode = file_number(board.place)
+        if inode is not None and not self._options.board and details(board)["archived"]:
+            inode = None
         # The file may have been restored from a backup.
         if board in self._opened and self._opened[board][0] != inode:
             self._forget(board)
         if inode is not None and board not in self._opened:
             stack = ExitStack()
-            opening = rehearsing(board.path, self._clock) if self._options.dry_run else board.write(self._clock)
+            opening = rehearsing(board.place, self._clock) if self._options.dry_run else board.write(self._clock)
             self.stores[board] = stack.enter_context(opening)
             self._opened[board] = (inode, stack)
 

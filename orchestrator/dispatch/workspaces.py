@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator import git
@@ -39,9 +39,33 @@ def shares_busy_folder(board: Board, store: Store, task: Task, workers: Sequence
 
 def prepare(board: Board, store: Store, task: Task) -> Prepared:
     """Outside any transaction, since git can be slow."""
+    if not board.is_shared:
+        return _prepare(board, store, task)
     known = store.workspaces.of(task.id)
-    # With neither a branch nor a path, the spec falls back to scratch, and a second run must not undo that.
-    if task.workspace_kind == "worktree" and (task.branch_name or (task.workspace_path and not known.path)):
+    if known.path and known.host not in (None, board.home.host):
+        # What was made for it stays on the other host.
+        with store.transaction():
+            store.workspaces.put(replace(known, path=None, host=None))
+            task = store.tasks.update(task, workspace_path=None)
+    prepared = _prepare(board, store, task)
+    with store.transaction():
+        store.workspaces.put(replace(store.workspaces.of(task.id), host=board.home.host))
+    return prepared
+
+
+def needs_repository(task: Task, known: Workspace) -> bool:
+    """With neither a branch nor a path, the spec falls back to scratch, and a second run must not undo that."""
+    return task.workspace_kind == "worktree" and bool(task.branch_name or (task.workspace_path and not known.path))
+
+
+def repository_candidates(board: Board, task: Task, known: Workspace) -> list[str]:
+    """The first of these that lies in a repository is meant."""
+    named = [known.path and known.repository, task.workspace_path, details(board)["default_workdir"], known.repository]
+    return [str(candidate) for candidate in named if candidate]
+
+
+def _prepare(board: Board, store: Store, task: Task) -> Prepared:
+    if needs_repository(task, store.workspaces.of(task.id)):
         return _worktree(board, store, task)
     if task.workspace_kind in ("scratch", "worktree"):
         return Prepared(_scratch(board, store, task))
@@ -76,7 +100,7 @@ def _worktree(board: Board, store: Store, task: Task) -> Prepared:
     if (folder / ".git").is_file():
         branch = git.git(folder, "branch", "--show-current") or branch
     else:
-        repository = _repository(board, known, named)
+        repository = _repository(board, task, known)
         has_base = root and root.branch_name and git.has_branch(repository, root.branch_name)
         git.add_worktree(repository, folder, branch, f"refs/heads/{root.branch_name}" if root and has_base else "HEAD")
         with store.transaction():
@@ -85,11 +109,9 @@ def _worktree(board: Board, store: Store, task: Task) -> Prepared:
     return Prepared(folder, branch, [other for other in earlier if other and not git.merge(folder, other)])
 
 
-def _repository(board: Board, known: Workspace, named: Path | None) -> Path:
-    workdir = details(board)["default_workdir"]
-    candidates = [known.path and known.repository, named, workdir, known.repository, Path.cwd()]
-    for candidate in candidates:
-        if candidate and (repository := repository_around(Path(candidate))):
+def _repository(board: Board, task: Task, known: Workspace) -> Path:
+    for candidate in [*repository_candidates(board, task, known), str(Path.cwd())]:
+        if repository := repository_around(Path(candidate).expanduser()):
             return repository
     raise WorkspaceError(
         "no git repository is known for this worktree. Create the task with --workspace worktree:REPOSITORY"

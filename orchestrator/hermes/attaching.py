@@ -9,6 +9,7 @@ from pathlib import Path
 from orchestrator.board.boards import all_boards, reshelve_home
 from orchestrator.board.neighbour import is_shared
 from orchestrator.dispatch.hermes_program import is_launcher, real_hermes
+from orchestrator.errors import Conflict
 from orchestrator.hermes import launcher_file, plugin_files
 from orchestrator.hermes.record import Record
 from orchestrator.home import Home
@@ -17,6 +18,8 @@ from orchestrator.store.store import back_up
 
 def attach(home: Home, bin_dir: Path | None) -> Iterator[str]:
     record, hermes = Record.read(home) or Record(), real_hermes(home.environ)
+    if home.database_url:
+        raise Conflict("Hermes cannot open boards on a PostgreSQL server, so there is nothing to attach it to.")
     launcher = launcher_file.place_for(home, bin_dir, record.launcher)
     folders = plugin_files.profile_folders(home) if hermes or is_shared(home) else []
     for folder in folders:

@@ -11,6 +11,7 @@ from orchestrator.board.context import worker_context
 from orchestrator.board.create import NewTask
 from orchestrator.board.shapes import detail_json
 from orchestrator.board.subtasks import create_as
+from orchestrator.board.team import team
 from orchestrator.dispatch.checks import complete_checked
 from orchestrator.domain import Status
 from orchestrator.errors import InvalidInput
@@ -59,7 +60,7 @@ class Tools:
             "tasks": [{name: getattr(task, name) for name in fields} for task in tasks[:limit]],
             "truncated": len(tasks) > limit,
             "profiles": {
-                profile.name: profile.description for profile in self.board.home.roster.all() if profile.routable
+                profile.name: profile.description for profile in team(self.board.home).all() if profile.routable
             },
         }
 
@@ -117,7 +118,7 @@ class Tools:
         max_runtime_seconds: int | None = None,
     ) -> Json:
         """Add a task for the profile `assignee`. It waits for `parents`. `triage` makes it a rough idea."""
-        roster = self.board.home.roster
+        roster = team(self.board.home)
         if (assignee or not triage) and roster.find(assignee or "") is None:
             raise InvalidInput(f"The assignee must be one of {', '.join(roster.names())}.")
         new = NewTask(

@@ -11,10 +11,10 @@ from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.locks import locked
 from orchestrator.notify.collecting import collect, has_news
 from orchestrator.notify.failure import NotSent
 from orchestrator.notify.routes import Relay, route
+from orchestrator.store.commons import commons
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Message
 
@@ -72,7 +72,7 @@ class Notifier:
     def look(self) -> None:
         """Queue what is new, and start sending what is due."""
         for board in [self._board] if self._board else all_boards(self._home):
-            if board.path.exists():
+            if board.exists():
                 self._guarded(board, partial(self._look_at, board))
 
     def wait(self, seconds: float) -> None:
@@ -107,9 +107,9 @@ class Notifier:
                 self._senders[key].start()
 
     def _drain(self, board: Board, address: Address) -> None:
-        name = sha256(f"{board.path} {address}".encode()).hexdigest()[:16]
+        name = sha256(f"{board.slug} {address}".encode()).hexdigest()[:16]
         # Other dispatchers send too. A lock, unlike a mark on the message, is free again as soon as its holder dies.
-        with locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as had:
+        with commons(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as had:
             if not had:
                 return
             with board.write(self._clock) as store:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator import processes
+from orchestrator.board.neighbour import gateway_dispatches
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.locks import is_held
 from orchestrator.notify.saved_urls import is_name
 from orchestrator.notify.services import apprise_url
 from orchestrator.store.subscriptions import Address
@@ -32,7 +32,7 @@ class Route:
 
 def route(home: Home, address: Address, profile: str | None, relay: Relay | None = None) -> Route:
     gateways = [] if is_name(address.chat_id) else _gateways_on(home, address.platform.lower(), profile)
-    is_served = bool(gateways) and is_held(home.gateway_lock)
+    is_served = bool(gateways) and gateway_dispatches(home)
     is_relayed = bool(gateways) and home.plugin_proof.exists()
     # Another profile's messages must not come from this gateway's bot.
     if relay and home.active_profile in gateways and profile in (None, "", home.active_profile):

@@ -4,6 +4,8 @@ from typing import Any
 
 from orchestrator import config
 from orchestrator.board.board import Board
+from orchestrator.board.neighbour import gateway_dispatches
+from orchestrator.board.team import team
 from orchestrator.config import Config
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.explain import no_dispatcher
@@ -11,7 +13,7 @@ from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.resolve import resolve
-from orchestrator.locks import is_held
+from orchestrator.store.commons import commons
 from orchestrator.triage import automation
 from orchestrator.triage.cost import today_json
 from prompts.overrides import HomeFileError
@@ -21,7 +23,7 @@ def pulse(board: Board) -> dict[str, Any]:
     home, settings = board.home, config.load(board.home)
     today, state = today_json(home, settings.kanban), automation.read(home)
     model, lacks_consent = _model(home, settings, state)
-    by_gateway = is_held(home.gateway_lock)
+    by_gateway = gateway_dispatches(home)
     dispatcher = "hermes" if by_gateway else None if no_dispatcher(board) else "triago"
     outage = state.notice if state.outages else None
     paused = model["problem"] or lacks_consent or today["problem"] or outage
@@ -31,14 +33,17 @@ def pulse(board: Board) -> dict[str, Any]:
         "dispatcher": dispatcher,
         "auto_decompose": settings.kanban.auto_decompose,
         "auto_paused_because": paused if dispatcher else "no dispatcher is running: use `triago serve`",
-        "profiles": home.roster.names(),
-        "has_agent": any(_has_agent(home, profile.name) for profile in home.roster.all() if profile.routable),
+        "profiles": team(home).names(),
+        "has_agent": _has_agent(home),
+        "is_shared": board.is_shared,
     }
 
 
-def _has_agent(home: Home, name: str) -> bool:
-    lane = lane_of(home, name)
-    return not (isinstance(lane, NoLane) and lane.lacks_agent)
+def _has_agent(home: Home) -> bool:
+    if home.database_url:
+        return any(o.lane for station in commons(home).stations() if station.is_alive for o in station.offers.values())
+    lanes = (lane_of(home, profile.name) for profile in home.roster.all() if profile.routable)
+    return any(not (isinstance(lane, NoLane) and lane.lacks_agent) for lane in lanes)
 
 
 def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], str | None]:

@@ -8,7 +8,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.shelf import OWN_STATUS, SHELVED_FROM, Shelf
 from orchestrator.store.tasks import OLDEST_FIRST, TaskFilter, select_tasks
 
-_LAST_FINISHED = "t.completed_at DESC, t.rowid DESC"
+_LAST_FINISHED = "t.completed_at DESC NULLS LAST, t.rowid DESC"
 _NEWEST = "t.created_at DESC, t.rowid DESC"
 # A new idea must be seen at once, however long the backlog is.
 _ORDERS: dict[str, str] = {

@@ -7,7 +7,7 @@ from orchestrator.store.tasks import OLDEST_FIRST, select_tasks
 
 _REACHES = """
 WITH RECURSIVE later(id) AS (
-    SELECT CAST(? AS TEXT)
+    SELECT child_id FROM task_links WHERE parent_id = ?
     UNION SELECT child_id FROM task_links JOIN later ON parent_id = later.id)
 SELECT 1 FROM later WHERE id = ? LIMIT 1"""
 
@@ -22,7 +22,7 @@ class Links:
 
     def add(self, prerequisite_id: str, waiter_id: str) -> bool:
         """False if the link was there already. Every link passes through here, so no cycle can."""
-        if self._db.value(_REACHES, [waiter_id, prerequisite_id]):
+        if waiter_id == prerequisite_id or self._db.value(_REACHES, [waiter_id, prerequisite_id]):
             cause = "itself" if waiter_id == prerequisite_id else f"{prerequisite_id}, which already waits for it"
             raise Conflict(f"{waiter_id} cannot wait for {cause}: that would be a cycle.")
         sql = "INSERT INTO task_links (parent_id, child_id) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"

@@ -3,14 +3,14 @@
 import re
 
 from orchestrator.errors import StoreError
-from orchestrator.store.database import Database
 from orchestrator.store.schema import CORE_INDEXES, CORE_TABLES, MIGRATIONS, core_table
+from orchestrator.store.sqlite import SqliteDatabase
 
 _CHECKED_BYTES = 8 * 1024 * 1024
 _ESSENTIAL = {"id", "title", "status", "created_at"}
 
 
-def prepare_for_writing(db: Database) -> None:
+def prepare_for_writing(db: SqliteDatabase) -> None:
     # FULL makes an acknowledged commit survive power loss; macOS needs fullfsync for that.
     db.rows("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
     # Taken only as it is needed. With the default 2 MB, a large import keeps rereading its own indexes.
@@ -34,7 +34,7 @@ def prepare_for_writing(db: Database) -> None:
             db.insert("triago_migrations", version=version)
 
 
-def prepare_for_reading(db: Database) -> None:
+def prepare_for_reading(db: SqliteDatabase) -> None:
     """Reads never write, so what a Hermes board lacks is stood in for by empty temporary tables."""
     version = _version(db)
     if 0 < version < len(MIGRATIONS):
@@ -57,7 +57,7 @@ def _temporary(statement: str) -> str:
     return statement.replace("CREATE TABLE", "CREATE TEMP TABLE", 1)
 
 
-def _version(db: Database) -> int:
+def _version(db: SqliteDatabase) -> int:
     if not db.value("SELECT 1 FROM sqlite_master WHERE name = 'triago_migrations'"):
         return 0
     version = int(db.value("SELECT MAX(version) FROM triago_migrations") or 0)
@@ -66,14 +66,14 @@ def _version(db: Database) -> int:
     return version
 
 
-def _core_columns(db: Database) -> dict[str, set[str]]:
+def _core_columns(db: SqliteDatabase) -> dict[str, set[str]]:
     found = {table: {row[1] for row in db.rows(f"PRAGMA table_info({table})")} for table in CORE_TABLES}
     if found["tasks"] and not found["tasks"] >= _ESSENTIAL:
         raise db.damaged("its tasks table is another program's")
     return found
 
 
-def _complete_core(db: Database) -> None:
+def _complete_core(db: SqliteDatabase) -> None:
     """A board from an older Hermes lacks later tables and columns."""
     for table, present in _core_columns(db).items():
         if not present:

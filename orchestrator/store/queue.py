@@ -46,9 +46,10 @@ class Queue:
 
     def ready(self, assignee: str | None) -> Iterator[Task]:
         """One assignee's ready tasks in dispatch order, read as they are needed. Held ones are left out."""
-        clauses = f"""WHERE t.status = 'ready' AND t.assignee IS NOT DISTINCT FROM ? AND {_NOT_HELD}
+        is_theirs, values = ("t.assignee IS NULL", []) if assignee is None else ("t.assignee = ?", [assignee])
+        clauses = f"""WHERE t.status = 'ready' AND {is_theirs} AND {_NOT_HELD}
                       ORDER BY t.priority DESC, {OLDEST_FIRST} LIMIT ?"""
-        return self._growing(clauses, [assignee])
+        return self._growing(clauses, values)
 
     def untried_triage(self) -> Iterator[Task]:
         """Cards that auto-decompose has not failed on, and that are not held."""
@@ -94,7 +95,7 @@ class Queue:
         found = (self._db.rows(_FREE_TO_GO, [start, _WINDOW]) for start in starts)
         return list(dict.fromkeys(task_id for rows in found for (task_id,) in rows))
 
-    def _growing(self, clauses: str, values: list[str | None]) -> Iterator[Task]:
+    def _growing(self, clauses: str, values: list[str]) -> Iterator[Task]:
         # No offset: the reader changes tasks as it goes, which would shift one.
         seen: set[str] = set()
         limit = _PAGE

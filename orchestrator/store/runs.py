@@ -17,6 +17,11 @@ class Runs:
     def of(self, task_id: str) -> list[Run]:
         return self._select("WHERE task_id = ? ORDER BY id", task_id)
 
+    def tasks_with_any(self) -> list[str]:
+        return [
+            task_id for (task_id,) in self._db.rows("SELECT id FROM tasks WHERE id IN (SELECT task_id FROM task_runs)")
+        ]
+
     def latest_summary(self, task_id: str) -> str | None:
         sql = "SELECT summary FROM task_runs WHERE task_id = ? AND summary <> '' ORDER BY id DESC LIMIT 1"
         summary: str | None = self._db.value(sql, [task_id])

@@ -227,4 +227,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             next_at {_COUNTER},
             error TEXT)""",
     ),
+    (
+        "ALTER TABLE triago_workers ADD COLUMN station TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN host TEXT",
+    ),
 )

@@ -16,13 +16,16 @@ from orchestrator.store.holds import Holds
 from orchestrator.store.imports import Imports
 from orchestrator.store.leases import Leases
 from orchestrator.store.links import Links
+from orchestrator.store.logs import Logs
 from orchestrator.store.migrate import prepare_for_reading, prepare_for_writing
 from orchestrator.store.parts import Parts
+from orchestrator.store.place import Place, Schema
 from orchestrator.store.plans import Plans
 from orchestrator.store.queue import Queue
 from orchestrator.store.runs import Runs
 from orchestrator.store.setbacks import Setbacks
 from orchestrator.store.shelf import Shelf
+from orchestrator.store.sqlite import SqliteDatabase
 from orchestrator.store.strays import open_clear_of_strays
 from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.tasks import Tasks
@@ -44,6 +47,7 @@ class Store:
         self.events = Events(db)
         self.leases = Leases(db)
         self.links = Links(db)
+        self.logs = Logs(db)
         self.parts = Parts(db)
         self.plans = Plans(db)
         self.runs = Runs(db)
@@ -64,35 +68,59 @@ class Store:
         """Have each transaction end with `step`, which is given the tasks that it changed."""
         self._db.before_commit = step
 
+    def deliver(self, station: str, run_id: int) -> None:
+        """Put a run in a station's queue, inside the caller's transaction. Only a shared board has stations."""
+        from orchestrator.store.postgres.deliveries import enqueue
+
+        enqueue(self._db, station, run_id)
+
     def check_integrity(self) -> None:
         self._db.check("integrity_check")
 
 
 @contextmanager
-def writing(path: Path | None, clock: Callable[[], float] = time.time) -> Iterator[Store]:
-    """Open a board, creating it if need be. With no path it lives in memory."""
-    if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with closing(open_clear_of_strays(path, clock)) as db:
+def writing(place: Place | None, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+    """Open a board, creating it if need be. With no place it lives in memory."""
+    if isinstance(place, Schema):
+        from orchestrator.store.postgres.boards import open_board
+
+        with closing(open_board(place, clock)) as shared:
+            yield Store(shared)
+        return
+    if place:
+        place.parent.mkdir(parents=True, exist_ok=True)
+    with closing(open_clear_of_strays(place, clock)) as db:
         prepare_for_writing(db)
         yield Store(db)
 
 
 @contextmanager
-def reading(path: Path, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+def reading(place: Place, clock: Callable[[], float] = time.time) -> Iterator[Store]:
     """One consistent view of a board. A board that does not exist yet reads as empty."""
-    with closing(Database(path if path.exists() else None, clock)) as db:
+    there = place if place.exists() else None
+    if isinstance(there, Schema):
+        with writing(there, clock) as store, store.snapshot():
+            yield store
+        return
+    with closing(SqliteDatabase(there, clock)) as db:
         prepare_for_reading(db)
         with db.snapshot():
             yield Store(db)
 
 
 @contextmanager
-def rehearsing(path: Path, clock: Callable[[], float] = time.time) -> Iterator[Store]:
-    """A copy of a board in memory, on which changes can be tried."""
-    with closing(Database(None, clock)) as copy:
-        if path.exists():
-            with closing(Database(path, clock)) as original:
+def rehearsing(place: Place, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+    """A board on which changes can be tried, and are then dropped."""
+    there = place if place.exists() else None
+    if isinstance(there, Schema):
+        from orchestrator.store.postgres.boards import open_board
+
+        with closing(open_board(there, clock)) as shared, shared.rehearsal():
+            yield Store(shared)
+        return
+    with closing(SqliteDatabase(None, clock)) as copy:
+        if there:
+            with closing(SqliteDatabase(there, clock)) as original:
                 prepare_for_reading(original)
                 copy.copy_from(original)
         prepare_for_writing(copy)
@@ -101,5 +129,5 @@ def rehearsing(path: Path, clock: Callable[[], float] = time.time) -> Iterator[S
 
 def back_up(path: Path, target: Path) -> None:
     """Copy a live board as it is, through SQLite."""
-    with closing(Database(path, time.time)) as original, closing(Database(target, time.time)) as copy:
+    with closing(SqliteDatabase(path, time.time)) as original, closing(SqliteDatabase(target, time.time)) as copy:
         copy.copy_from(original)

@@ -12,20 +12,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import StoreError
-from orchestrator.store.database import Database
+from orchestrator.store.sqlite import SqliteDatabase
 
 _PATIENCE_SECONDS = 20
 
 
-def open_clear_of_strays(path: Path | None, clock: Callable[[], float]) -> Database:
+def open_clear_of_strays(path: Path | None, clock: Callable[[], float]) -> SqliteDatabase:
     # Hermes makes this file when it first opens a board.
     if path is None or not Path(f"{path}.init.lock").exists():
-        return Database(path, clock)
+        return SqliteDatabase(path, clock)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         # Also before opening, or we would keep the stray from saving its own work as it closes.
         if (pid := _stray(path)) is None:
-            db = Database(path, clock)
+            db = SqliteDatabase(path, clock)
             db.rows("PRAGMA schema_version")
             if (pid := _stray(path)) is None:
                 return db

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.store.database import Database
+from orchestrator.store.database import Column, Database
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
 
 VERSION = len(MIGRATIONS)
@@ -13,17 +12,10 @@ VERSION = len(MIGRATIONS)
 _LOCAL = {"triago_migrations", "triago_formats", "triago_graces", "triago_leases", "triago_workers"}
 _LOCAL |= {"triago_followed", "triago_outbox"}
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
-TABLES = tuple(table for table in (*CORE_TABLES, *_OURS) if table not in _LOCAL)
+ALL_TABLES = (*CORE_TABLES, *_OURS)
+TABLES = tuple(table for table in ALL_TABLES if table not in _LOCAL)
 
 Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Column:
-    is_integer: bool
-    is_text: bool
-    not_null: bool
-    has_default: bool
 
 
 class Tables:
@@ -37,11 +29,7 @@ class Tables:
         if table not in TABLES:
             raise KeyError(table)
         if table not in self._columns:
-            self._columns[table] = {
-                name: Column("INT" in kind.upper(), kind.upper() == "TEXT", bool(not_null or key), default is not None)
-                for _, name, kind, not_null, default, key in self._db.rows(f"PRAGMA table_info({table})")
-                if name != "rowid"
-            }
+            self._columns[table] = self._db.columns(table)
         return self._columns[table]
 
     def is_numbered(self, table: str) -> bool:
@@ -51,7 +39,7 @@ class Tables:
         """In the order in which they were made, where that matters."""
         names = list(self.columns(table))
         order = "rowid" if table == "tasks" else "id" if self.is_numbered(table) else "1, 2" if names[1:] else "1"
-        for row in self._db.rows(f"SELECT {', '.join(map(_quoted, names))} FROM {table} ORDER BY {order}"):
+        for row in self._db.rows(f"SELECT {', '.join(map(quoted, names))} FROM {table} ORDER BY {order}"):
             yield dict(zip(names, row, strict=True))
 
     def last_id(self, table: str) -> int:
@@ -64,12 +52,14 @@ class Tables:
             for name, column in self.columns(table).items()
             if row.get(name) is not None or (name in row and column.has_default and not column.not_null)
         ]
-        sql = f"""INSERT INTO {table} ({", ".join(map(_quoted, names))}) VALUES ({", ".join("?" * len(names))})
+        sql = f"""INSERT INTO {table} ({", ".join(map(quoted, names))}) VALUES ({", ".join("?" * len(names))})
                   ON CONFLICT DO NOTHING RETURNING 1"""
         if table == "tasks":
             self._db.touched.add(row["id"])
+        if self.is_numbered(table) and row.get("id"):
+            self._db.reserve_id(table, row["id"])
         return bool(self._db.write(sql, [row[name] for name in names]))
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from orchestrator.domain import Workspace
 from orchestrator.store.database import Database
 
-_SELECT = "SELECT task_id, path, repository, branch FROM triago_workspaces"
+_SELECT = "SELECT task_id, path, repository, branch, host FROM triago_workspaces"
 
 
 class Workspaces:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.errors import InvalidInput
+from orchestrator.store.database import Column
 from orchestrator.store.store import Store
-from orchestrator.store.tables import TABLES, VERSION, Column, Row
+from orchestrator.store.tables import TABLES, VERSION, Row
 from orchestrator.transfer.cycles import first_cycle
 from orchestrator.transfer.item import check_count, located
 

@@ -17,6 +17,6 @@ def import_file(board: Board, data: bytes, options: Options, name: str = "", for
     report = Report()
     found = read(data, name, format, report)
     arrival = Restoration(found, options) if isinstance(found, Export) else Backlog(found, options)
-    with rehearsing(board.path) if options.dry_run else board.write() as store, store.transaction():
+    with rehearsing(board.place) if options.dry_run else board.write() as store, store.transaction():
         arrival.write(store, report)
     return report

@@ -12,7 +12,6 @@ from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.prices import spending
-from orchestrator.store.store import reading
 from orchestrator.triage import automation
 
 
@@ -60,11 +59,9 @@ def _out_of_calls(used: int, settings: KanbanSettings) -> str | None:
 
 def _calls_today(home: Home, now: float) -> list[Call]:
     midnight = int(datetime.combine(datetime.fromtimestamp(now), time.min).timestamp())
-    paths = {board.path for board in all_boards(home)}
-    if home.environ.get("HERMES_KANBAN_DB"):
-        paths.add(Board.locate(home).path)
+    boards = [*all_boards(home), *([Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else [])]
     calls: list[Call] = []
-    for path in {path.resolve() for path in paths if path.exists()}:
-        with suppress(TriagoError), reading(path) as store:
+    for board in {board.path.resolve(): board for board in boards}.values():
+        with suppress(TriagoError), board.read() as store:
             calls += store.calls.since(midnight)
     return calls

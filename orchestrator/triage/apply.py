@@ -11,6 +11,7 @@ from orchestrator.board.card import cancelled_subtasks
 from orchestrator.board.editing import Edit, edit
 from orchestrator.board.readiness import settle
 from orchestrator.board.subtasks import dissolve, insert_subtask, subtask_of
+from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain import Status, StoredPlan, Task
 from orchestrator.errors import Conflict
@@ -39,7 +40,7 @@ class Owners:
 
     @classmethod
     def of(cls, home: Home, settings: KanbanSettings) -> "Owners":
-        find = home.roster.find
+        find = team(home).find
         return cls(find(settings.orchestrator_profile), find(settings.default_assignee), home.active_profile)
 
     def for_root(self, root: Task) -> str:

@@ -120,7 +120,8 @@ class AutoDecomposer:
         if now < state.paused_until:
             return Launch(notice=state.notice, again_at=state.paused_until)
         state.notice = ""
-        state.attempts = [moment for moment in state.attempts if 0 <= now - moment < settings.dispatch_interval_seconds]
+        # Another host's clock may be a little ahead.
+        state.attempts = [moment for moment in state.attempts if abs(now - moment) < settings.dispatch_interval_seconds]
         # After a pause, one card finds out whether the provider is back.
         at_once = 1 if state.outages or endpoint.api == "embedded" else max(8, settings.auto_decompose_per_tick)
         at_once = min(at_once, calls_left)

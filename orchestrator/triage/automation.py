@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
-from orchestrator.locks import locked
+from orchestrator.store.commons import commons
 
 if TYPE_CHECKING:
     from orchestrator.llm.endpoint import Endpoint
@@ -32,26 +33,28 @@ class State:
         self.outages, self.paused_until, self.paused_access, self.notice = 0, 0, "", ""
 
 
+def state_file(home: Home) -> Path:
+    return home.state_folder / "automation.json"
+
+
 def read(home: Home) -> State:
     try:
-        return State(**json.loads(home.state_folder.joinpath("automation.json").read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+        return State(**json.loads(commons(home).read(state_file(home)) or b"{}"))
+    except (ValueError, TypeError):
         # Forgetting is safe: it only withdraws consent to models that were used by hand.
         return State()
 
 
 @contextmanager
 def changing(home: Home) -> Iterator[State]:
-    from profiles.yaml_file import replace_text
-
-    with locked(home.state_folder / "automation.lock", wait=30) as had:
+    with commons(home).locked(home.state_folder / "automation.lock", wait=30) as had:
         if not had:
             raise Conflict(f"Another process keeps {home.state_folder / 'automation.lock'} locked.")
         state = read(home)
         before = asdict(state)
         yield state
         if asdict(state) != before:
-            replace_text(home.state_folder / "automation.json", json.dumps(asdict(state)))
+            commons(home).write(state_file(home), json.dumps(asdict(state)))
 
 
 def note_use_by_hand(home: Home, endpoint: "Endpoint") -> None:

@@ -122,7 +122,7 @@ def _board(board: Board) -> Iterator[Finding]:
         return
     tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no tasks"
     yield Finding(
-        "board", "ok", f"{board.path}: {f'intact, {tally}' if board.path.exists() else 'made by the first write'}"
+        "board", "ok", f"{board.place}: {f'intact, {tally}' if board.exists() else 'made by the first write'}"
     )
     for archived, waiter in stranded:
         remedy = f"`triago unlink {archived} {waiter}` frees it"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator import config, config_editing
+from orchestrator.board.team import team
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 
@@ -13,7 +14,7 @@ _SHOWN = {*_PROFILES, "auto_decompose", "auto_promote_children", "plan_approval"
 
 def orchestration(home: Home) -> dict[str, Any]:
     settings = config.load(home).kanban.model_dump(include=_SHOWN)
-    resolved = {f"resolved_{key}": home.roster.find(settings[key]) or home.active_profile for key in _PROFILES}
+    resolved = {f"resolved_{key}": team(home).find(settings[key]) or home.active_profile for key in _PROFILES}
     return settings | resolved | {"active_profile": home.active_profile}
 
 
@@ -23,8 +24,8 @@ def set_orchestration(home: Home, changes: Mapping[str, Any]) -> None:
     texts = {key: str(value) for key, value in changes.items()}
     for key in _PROFILES:
         if name := texts.get(key, "").strip():
-            if not (found := home.roster.find(name)):
-                raise InvalidInput(f"There is no profile '{name}'. The profiles are {', '.join(home.roster.names())}.")
+            if not (found := team(home).find(name)):
+                raise InvalidInput(f"There is no profile '{name}'. The profiles are {', '.join(team(home).names())}.")
             name = found
         if key in texts:
             texts[key] = name

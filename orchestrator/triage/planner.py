@@ -12,6 +12,7 @@ from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import holder
+from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain import StoredPlan
 from orchestrator.errors import ConfigError, InvalidInput, ModelError, StoreError, TriagoError, UnknownTask
@@ -71,7 +72,7 @@ class Planner:
         automatic: bool = False,
     ) -> "Planner":
         limits.check_name("author", author)
-        home, roster = board.home, board.home.roster.all()
+        home, roster = board.home, team(board.home).all()
         if verb != "specify" and not routable(roster):
             raise ConfigError("No profile is routable. Run `triago profile set NAME --routable`.")
         owners = Owners.of(home, config.kanban)
@@ -79,7 +80,7 @@ class Planner:
 
     def plan(self, task_id: str, progress: Progress) -> Outcome:
         """An expected failure is an outcome, so that it stops no other card."""
-        if not self.board.path.exists():
+        if not self.board.exists():
             return self._failed(task_id, UnknownTask(task_id))
         try:
             with self.board.write() as store:

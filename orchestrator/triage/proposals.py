@@ -14,6 +14,7 @@ from decomposer.schema import draft_schema, profile_name
 from orchestrator.board.actor import Actor
 from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import hold, release
+from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain import Status, StoredPlan
 from orchestrator.errors import Conflict, InvalidInput
@@ -95,7 +96,7 @@ def approve(
         gone = [
             f"There is no profile '{name}', so its tasks will not start."
             for name in assignees
-            if name and not home.roster.find(name)
+            if name and not team(home).find(name)
         ]
         return replace(outcome, notes=[*outcome.notes, *gone])
 
@@ -128,7 +129,7 @@ def propose_own(
         has_graph = bool(store.parts.open_subtasks(task_id))
         verb = earlier.verb if earlier else "replan" if has_graph else "decompose"
         subject = read_subject(store, task_id, verb)
-        plan = _checked(document, subject, home.roster.names(), settings.max_plan_tasks, is_replan=verb == "replan")
+        plan = _checked(document, subject, team(home).names(), settings.max_plan_tasks, is_replan=verb == "replan")
         if earlier:
             plan = plan.model_copy(update={"feedback": Plan.model_validate_json(earlier.content).feedback})
         # An automatic call that is under way must not replace it.

@@ -13,7 +13,14 @@ SUMMARY = "The endpoint serves CSV."
 def isolate(monkeypatch, folder):
     """Makes `folder` the user's home. Agents find logins and settings through many variables, so few are kept."""
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run these through their script in scripts/"
-    for name in set(os.environ) - {"PATH", "LANG", "COLUMNS", "HERMES_HOME", "PYTEST_CURRENT_TEST"}:
+    for name in set(os.environ) - {
+        "PATH",
+        "LANG",
+        "COLUMNS",
+        "HERMES_HOME",
+        "TRIAGO_DATABASE_URL",
+        "PYTEST_CURRENT_TEST",
+    }:
         if not name.endswith("_UNDER_TEST"):
             monkeypatch.delenv(name)
     (folder / "tmp").mkdir(parents=True)

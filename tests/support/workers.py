@@ -8,8 +8,11 @@ from contextlib import suppress
 
 from orchestrator import processes
 from orchestrator.board.board import Board
+from orchestrator.board.boards import all_boards
+from orchestrator.dispatch.remote.offering import offers
 from orchestrator.dispatch.tick import Dispatcher, Options
 from orchestrator.home import Home
+from orchestrator.store.commons import commons
 
 COMPLETES = "triago complete --summary done"
 SLEEPS = "sleep 300"
@@ -39,6 +42,9 @@ class Crew:
     def hire(self, script, name="backend"):
         self._triago("profile", "set", name, "--command", shlex.join(["sh", "-c", script]))
 
+    def get_ready(self):
+        """The dispatcher itself starts them, so there is nothing to wait for."""
+
     def task(self, *flags, title="A task", assignee="backend"):
         return self._triago.create(title, "--assignee", assignee, *flags)
 
@@ -67,12 +73,51 @@ class Crew:
     def pids(self):
         home = Home.locate()
         found = []
-        for slug in home.board_slugs():
+        for slug in commons(home).board_slugs():
             with suppress(Exception), Board.named(home, slug).read() as store:
-                found += [worker.pid for worker in store.workers.all()]
+                found += [worker.pid for worker in store.workers.all() if worker.pid]
         return found
 
     def dismiss(self):
         for pid in self.pids():
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
+
+
+class RemoteCrew(Crew):
+    """The same on PostgreSQL, where a `triago worker` starts the processes and sees them end."""
+
+    def __init__(self, triago):
+        super().__init__(triago)
+        self._station = None
+
+    def get_ready(self):
+        self._station = self._station or self._triago.start("worker")
+        offered = offers(Home.locate(), [])
+        until(lambda: any(one.is_alive and one.offers == offered for one in self._stations()))
+
+    def dispatch(self, *flags, status=0):
+        self.get_ready()
+        report = super().dispatch(*flags, status=status)
+        until(lambda: all(worker.pid for worker in self._workers()))
+        return report
+
+    def run(self, *flags):
+        report = self.dispatch(*flags)
+        until(lambda: not self._workers())
+        return report
+
+    def _stations(self):
+        return commons(Home.locate()).stations()
+
+    def _workers(self):
+        found = []
+        for board in all_boards(Home.locate()):
+            with board.read() as store:
+                found += store.workers.all()
+        return found
+
+    def dismiss(self):
+        if self._station:
+            self._station.kill()
+            self._station.communicate()

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 
 from orchestrator.board import boards, statistics
 from orchestrator.board.diagnostics import Diagnostic, diagnose
+from orchestrator.board.team import team
 from orchestrator.domain import Status
 from orchestrator.overview import columns, needs
 from orchestrator.overview.tiles import Mention
@@ -80,7 +81,7 @@ def stats(board: TheBoard) -> Json:
 @router.get("/assignees")
 def assignees(board: TheBoard) -> Json:
     with board.read() as store:
-        return {"assignees": statistics.assignees(store, board.home.roster.names())}
+        return {"assignees": statistics.assignees(store, team(board.home).names())}
 
 
 @router.get("/boards")

@@ -4,6 +4,7 @@ from fastapi import APIRouter, HTTPException
 
 from orchestrator import limits
 from orchestrator.board.shapes import profile_json
+from orchestrator.board.team import team
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheDesk, TheHome, slowly
 
 router = APIRouter(prefix="/profiles", tags=["Profiles"])
@@ -20,13 +21,13 @@ class Describing(Body):
 
 @router.get("")
 def list_profiles(home: TheHome) -> Json:
-    return {"profiles": [profile_json(home, profile) for profile in home.roster.all()]}
+    return {"profiles": [profile_json(home, profile) for profile in team(home).all()]}
 
 
 @router.patch("/{name}")
 def describe(home: TheHome, name: str, written: Description) -> Json:
     if home.roster.find(name) is None:
-        raise HTTPException(404, f"There is no profile '{name}'.")
+        raise HTTPException(404, f"There is no profile '{name}' on this host.")
     limits.check_text("description", written.description)
     home.ensure()
     if written.description is not None:

@@ -1,0 +1,49 @@
+"""Lets a Hermes worker report to a shared board. Its own kanban tools need a SQLite file, so it is given ours."""
+
+import json
+import sys
+from pathlib import Path
+
+from orchestrator.home import Home
+from profiles import yaml_file
+from profiles.profile import ProfileError
+
+HOW_TO_CONNECT = "Run `triago worker --connect-hermes`, which adds Triago's MCP server to the profile's config.yaml"
+RUN_VARIABLE = "TRIAGO_RUN"
+
+_NAME = "triago"
+# Hermes's first turn goes without a server that takes longer than this to start. Its own default is 1.5.
+_START_SECONDS = 30
+
+
+def _entry() -> dict[str, object]:
+    # Hermes passes a server only the variables that its entry names.
+    args = ["-P", "-m", "orchestrator.mcp.for_run"]
+    return {"command": sys.executable, "args": args, "env": {RUN_VARIABLE: f"${{{RUN_VARIABLE}}}"}}
+
+
+def _config(home: Home, profile: str) -> Path:
+    return home.roster.folder(profile) / "config.yaml"
+
+
+def reports_by_mcp(home: Home, profile: str) -> bool:
+    try:
+        servers = yaml_file.read(_config(home, profile)).get("mcp_servers")
+    except ProfileError:
+        return False
+    return isinstance(servers, dict) and _NAME in servers
+
+
+def connect(home: Home, profile: str) -> Path:
+    with yaml_file.edit(path := _config(home, profile)) as data:
+        data["mcp_servers"] = data.get("mcp_servers") or {}
+        data["mcp_servers"][_NAME] = _entry()
+        data["mcp_discovery_timeout"] = max(_START_SECONDS, data.get("mcp_discovery_timeout") or 0)
+    return path
+
+
+def environment(variables: dict[str, str], identity: dict[str, str], run_folder: Path) -> dict[str, str]:
+    """Without the variables that turn Hermes's own tools on. Our server finds them in a file."""
+    (run_folder / "identity.json").write_text(json.dumps(identity))
+    kept = {name: value for name, value in variables.items() if not name.startswith("HERMES_KANBAN_")}
+    return kept | {RUN_VARIABLE: str(run_folder / "identity.json")}

@@ -1,0 +1,1 @@
+"""Runs on other hosts. A station is one `triago worker`: it is sent runs, and supervises their processes."""

@@ -1,0 +1,174 @@
+"""A station's runs: starts those that are delivered, supervises them, and sends their output to the board."""
+
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from orchestrator import config, processes
+from orchestrator.board.board import Board
+from orchestrator.board.boards import all_boards
+from orchestrator.config import KanbanSettings
+from orchestrator.dispatch.crew import Post, ThisHost, started
+from orchestrator.dispatch.report import TickReport
+from orchestrator.dispatch.supervise import BY_HAND, Supervisor
+from orchestrator.domain import Task, Worker
+from orchestrator.errors import ConfigError, Conflict, TriagoError
+from orchestrator.home import Home
+from orchestrator.processes import Groups
+from orchestrator.store.store import Store
+
+# A board's slug and a run's id.
+Key = tuple[str, int]
+
+_LONGEST_LINE_BYTES = 64 * 1024
+
+
+@dataclass
+class _Started:
+    board: Board
+    worker: Worker
+    process: subprocess.Popen[bytes]
+
+    log_start: int
+    # How far its log has been sent. None until the first, perhaps empty, piece.
+    sent: int | None = None
+    has_ended: bool = False
+
+
+class Runs:
+    def __init__(self, home: Home, station: str, patience: float, password: str, tell: Callable[[str], None]) -> None:
+        self._home, self._station, self._patience, self._tell = home, station, patience, tell
+        self._password = password.encode()
+        self._settings = config.load(home).kanban
+        self._lock = threading.Lock()
+        self._starting: set[Key] = set()
+        self._started: dict[Key, _Started] = {}
+        self._undelivered_since: dict[Key, float] = {}
+
+    def any_has_exited(self) -> bool:
+        return any(run.process.poll() is not None for run in list(self._started.values()))
+
+    def start(self, slug: str, run_id: int) -> None:
+        """A delivery may come twice, or after its run is over."""
+        key, board = (slug, run_id), Board(self._home, slug, self._home.board_file(slug))
+        with self._lock:
+            if key in self._starting or key in self._started:
+                return
+            self._starting.add(key)
+        try:
+            with board.write() as store:
+                worker = store.workers.find(run_id)
+                task = store.tasks.find(worker.task_id) if worker else None
+                if worker and task and task.current_run_id == run_id and not (worker.pid or worker.stop_reason):
+                    self._launch(board, store, task, key)
+        except TriagoError as error:
+            # `supervise` finds it not started, and gives it back.
+            self._tell(f"run {run_id} was not started: {error}")
+        finally:
+            self._starting.discard(key)
+
+    def _launch(self, board: Board, store: Store, task: Task, key: Key) -> None:
+        children: list[subprocess.Popen[bytes]] = []
+        here, report = ThisHost(board, self._settings, children), TickReport()
+
+        def start() -> None:
+            if not isinstance(post := here.post_for(store, task, []), Post):
+                raise Conflict(post.remedy)
+            here.start(store, task, post)
+
+        if started(board, store, task, start, self._settings.failures_allowed, report):
+            (process,) = children
+            log_start = int((board.run_folder(task.id, key[1]) / "log-start").read_text())
+            worker = Worker(key[1], task.id, "", process.pid, processes.fingerprint(process.pid) or "", "", "")
+            self._started[key] = _Started(board, worker, process, log_start)
+            report.notice(f"started {task.id} for {task.assignee}")
+        for notice in report.notices:
+            self._tell(notice)
+
+    def kill_those_given_away(self) -> None:
+        """It only reads, so that it can come before paused runs go on."""
+        for key, run in list(self._started.items()):
+            if run.process.poll() is None:
+                with run.board.read() as store:
+                    if store.workers.find(key[1]) is None:
+                        self._kill(run)
+
+    def supervise(self, *, giving_up: bool = False) -> int:
+        """One pass. Returns how many runs were on record. With `giving_up`, each is stopped and given back."""
+        with suppress(ConfigError):
+            self._settings = config.load(self._home).kanban
+        on_record = 0
+        for board in filter(Board.exists, all_boards(self._home)):
+            with board.write() as store:
+                # Before the rows, so that each of these has its row among them unless that was taken away.
+                ours = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
+                workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._station)}
+                on_record += len(workers)
+                supervisor = _supervisor(board, store, self._settings, self._station)
+                for key, run in ours.items():
+                    self._watch(supervisor, run, workers.get(key), giving_up)
+                for key in workers.keys() - ours.keys() - self._starting - self._started.keys():
+                    self._look_for(supervisor, key, workers[key], giving_up)
+        return on_record
+
+    def _watch(self, supervisor: Supervisor, run: _Started, worker: Worker | None, giving_up: bool) -> None:
+        store, run_id = supervisor.store, run.worker.run_id
+
+        def finish(_: Worker) -> None:
+            self._send_log(store, run, is_over=True)
+            run.has_ended = True
+
+        self._send_log(store, run, is_over=worker is None)
+        if worker is None:
+            self._kill(run)
+        elif giving_up and not worker.stop_reason:
+            supervisor.stop(worker, f"{BY_HAND}its `triago worker` was stopped")
+        else:
+            replace(supervisor, before_burial=finish).watch(worker)
+        if worker is None or run.has_ended:
+            run.process.wait()
+            shutil.rmtree(run.board.run_folder(run.worker.task_id, run_id), ignore_errors=True)
+            del self._started[run.board.slug, run_id]
+
+    def _look_for(self, supervisor: Supervisor, key: Key, worker: Worker, giving_up: bool) -> None:
+        """A run that is ours, and has no process: its delivery is under way or was lost, or we were restarted."""
+        waited = time.monotonic() - self._undelivered_since.setdefault(key, time.monotonic())
+        if worker.pid or worker.stop_reason or giving_up or waited > self._patience:
+            why = f"{self._station} was restarted" if worker.pid else f"{self._station} did not start it"
+            supervisor.write_off(worker, why, is_failure=worker.pid > 0)
+        horizon = time.monotonic() - 2 * self._patience
+        self._undelivered_since = {key: since for key, since in self._undelivered_since.items() if since > horizon}
+
+    def _kill(self, run: _Started) -> None:
+        brief = run.board.run_folder(run.worker.task_id, run.worker.run_id) / "brief.md"
+        if run.process.poll() is None:
+            self._tell(f"killed the worker of {run.worker.task_id}, whose run was given up")
+        Groups().end(run.worker.pid, run.worker.fingerprint, str(brief), force=True)
+
+    def _send_log(self, store: Store, run: _Started, *, is_over: bool) -> None:
+        kept = self._settings.worker_log_rotate_bytes * (1 + self._settings.worker_log_backup_count)
+        position = run.sent or 0
+        try:
+            with run.board.log(run.worker.task_id).open("rb") as log:
+                position = max(position, log.seek(0, 2) - run.log_start - kept)
+                log.seek(run.log_start + position)
+                piece = log.read(kept)
+        except OSError:
+            return
+        if not is_over:
+            # Whole lines, so that a password is not cut in two and missed.
+            lines = piece[: piece.rfind(b"\n") + 1]
+            piece = lines if len(piece) - len(lines) < _LONGEST_LINE_BYTES else piece
+        if piece or run.sent is None:
+            shown = piece.replace(self._password, b"[database password]") if self._password else piece
+            store.logs.add(run.worker.task_id, run.worker.run_id, position, shown, kept)
+            run.sent = position + len(piece)
+
+
+def _supervisor(board: Board, store: Store, settings: KanbanSettings, station: str) -> Supervisor:
+    stale_seconds = settings.dispatch_stale_timeout_seconds
+    return Supervisor(board, store, TickReport(), settings.failures_allowed, stale_seconds, Groups(), station)

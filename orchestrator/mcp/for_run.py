@@ -1,0 +1,20 @@
+"""The server that a Hermes profile starts for a shared board. Outside a run of ours, it offers no tools."""
+
+import json
+import os
+from pathlib import Path
+
+from mcp.server import MCPServer
+
+from orchestrator.board.board import Board
+from orchestrator.dispatch.hermes_mcp import RUN_VARIABLE
+from orchestrator.home import Home
+from orchestrator.mcp.server import build_server
+
+if __name__ == "__main__":
+    identity = Path(os.environ.get(RUN_VARIABLE, ""))
+    if identity.is_file():
+        os.environ.update(json.loads(identity.read_bytes()))
+        build_server(Board.locate(Home.locate())).run("stdio")
+    else:
+        MCPServer("triago", log_level="WARNING").run("stdio")

@@ -1,0 +1,1 @@
+"""Boards on a PostgreSQL server, and what several hosts share there."""

@@ -1,0 +1,101 @@
+"""Copies a SQLite board onto a server, and compares every row before it commits."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import Conflict, InvalidInput, StoreError
+from orchestrator.store.database import Column, Database
+from orchestrator.store.migrate import prepare_for_writing
+from orchestrator.store.place import Schema
+from orchestrator.store.postgres.boards import bring_up_to_date, open_common
+from orchestrator.store.postgres.connections import explained
+from orchestrator.store.postgres.database import PostgresDatabase
+from orchestrator.store.sqlite import SqliteDatabase
+from orchestrator.store.store import Store
+from orchestrator.store.tables import ALL_TABLES, quoted
+
+# What is in these is of processes that have ended.
+_LEFT_BEHIND = ("triago_migrations", "triago_leases", "triago_workers")
+
+
+@dataclass(frozen=True)
+class Copied:
+    rows: dict[str, int]
+    # Tables that another program added, which stay in the file.
+    foreign_tables: list[str]
+
+
+def copy_board(path: Path, place: Schema, before: Callable[[Store], None], after: Callable[[Store], None]) -> Copied:
+    """All or nothing. Nobody can write to the file meanwhile. `before` is given it, and `after` the verified copy."""
+    open_common(place.server)
+    with (
+        closing(SqliteDatabase(path, time.time)) as source,
+        closing(PostgresDatabase(place.server, place.slug)) as target,
+    ):
+        prepare_for_writing(source)
+        with source.transaction(), target.transaction():
+            before(Store(source))
+            bring_up_to_date(target)
+            target.write("SET LOCAL idle_in_transaction_session_timeout = 0")
+            if target.value("SELECT 1 FROM tasks LIMIT 1"):
+                raise Conflict(f"{place} already has tasks. To add these to them, use `triago export` and `import`.")
+            tables = [table for table in ALL_TABLES if table not in _LEFT_BEHIND]
+            # Such as the record of `doctor`'s test request. They follow the file's, under new ids.
+            target.write("CREATE TEMP TABLE earlier ON COMMIT DROP AS SELECT * FROM triago_calls")
+            rows = {table: _copy_table(source, target, table) for table in tables}
+            names = ", ".join(name for name in target.columns("earlier") if name != "id")
+            target.write(f"INSERT INTO triago_calls ({names}) SELECT {names} FROM earlier ORDER BY id")
+            after(Store(target))
+            return Copied(rows, sorted({*source.tables()} - {*ALL_TABLES}))
+
+
+def _copy_table(source: SqliteDatabase, target: PostgresDatabase, table: str) -> int:
+    # A newer Hermes may have added columns.
+    for name, column in source.columns(table).items():
+        if name not in target.columns(table):
+            target.write(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {'BIGINT' if column.is_integer else 'TEXT'}")
+    columns = {name: target.columns(table)[name] for name in source.columns(table)}
+    rows = [tuple(_fitted(table, row, columns)) for row in _in_order(source, table, columns)]
+    target.write(f"DELETE FROM {table}")
+    assert target.connection
+    statement = f"COPY {table} ({', '.join(map(quoted, columns))}) FROM STDIN"
+    with explained(target.server), target.connection.cursor().copy(statement) as copy:
+        for row in rows:
+            copy.write_row(row)
+    for sent, stored in zip_longest(rows, _in_order(target, table, columns)):
+        if sent != stored:
+            raise StoreError(f"The row {(sent or stored)[0]!r} of {table} did not arrive as it was sent.")
+    if table != "tasks" and "id" in columns:
+        # Ids of deleted rows are not given out again, since a subscriber's cursor may rest on one.
+        ever = source.value("SELECT seq FROM sqlite_sequence WHERE name = ?", [table])
+        target.reserve_id(table, max(ever or 1, rows[-1][0] if rows else 1))
+    target.write(f"ANALYZE {table}")
+    return len(rows)
+
+
+def _in_order(db: Database, table: str, columns: dict[str, Column]) -> list[Any]:
+    keys = [quoted(name) for name, column in columns.items() if column.not_null][:4]
+    order = "rowid" if table == "tasks" else "id" if "id" in columns else ", ".join(keys)
+    return db.rows(f"SELECT {', '.join(map(quoted, columns))} FROM {table} ORDER BY {order}")
+
+
+def _fitted(table: str, row: tuple[Any, ...], columns: dict[str, Column]) -> Iterator[Any]:
+    """SQLite lets any value into any column. What would not read back the same is refused by name."""
+    for (name, column), value in zip(columns.items(), row, strict=True):
+        if column.is_text and isinstance(value, bytes | int | float):
+            value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+        if value is None and column.not_null:
+            fault = "is empty"
+        elif value is not None and column.is_integer and not isinstance(value, int):
+            fault = "is not a whole number"
+        elif isinstance(value, str) and ("\0" in value or value.encode(errors="replace").decode() != value):
+            fault = "is not UTF-8 text"
+        else:
+            yield value
+            continue
+        raise InvalidInput(f"In the row {row[0]!r} of {table}, {name} {fault}. Mend that in the file first.")

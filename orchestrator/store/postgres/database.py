@@ -1,0 +1,159 @@
+"""One board's schema, or with no board, the schema that all boards have in common.
+
+A board's writers take turns on an advisory lock, as SQLite's do on the file. So every rule that reads before it writes
+holds here too: two links cannot make a cycle together, and events commit in the order of their ids.
+"""
+
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
+from itertools import count
+from typing import Any, Literal
+
+import psycopg
+
+from orchestrator.errors import StoreError
+from orchestrator.store.database import Column, Database
+from orchestrator.store.place import Server
+from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, borrowed, connect, explained
+
+LOCK_CLASS = 0x7472_6961
+_LISTEN_AGAIN_SECONDS = 1.0
+
+
+def schema_name(slug: str | None) -> str:
+    # PostgreSQL cuts a name at 63 bytes.
+    if slug and len(slug) > 50:
+        slug = f"{slug[:42]}+{zlib.crc32(slug.encode()):08x}"
+    return f"{COMMON_SCHEMA}_{slug}" if slug else COMMON_SCHEMA
+
+
+def lock_key(name: str) -> str:
+    return f"{LOCK_CLASS}, {zlib.crc32(name.encode()) >> 1}"
+
+
+@lru_cache(maxsize=1024)
+def _in_dialect(sql: str) -> str:
+    numbers = count(1)
+    # The plus only steers SQLite away from an index.
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql.replace("+t.status", "t.status"))
+
+
+def _run(connection: Connection, sql: str, values: Sequence[Any]) -> list[Any]:
+    cursor = connection.execute(_in_dialect(sql), values) if values else connection.execute(_in_dialect(sql))
+    return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+class PostgresDatabase(Database):
+    def __init__(self, server: Server, slug: str | None = None, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(clock)
+        self.server, self.slug, self.schema = server, slug, schema_name(slug)
+        # Only while a transaction is open.
+        self.connection: Connection | None = None
+        self._name = os.urandom(8).hex()
+        self._highest_ids: dict[str, int] = {}
+        self._listener: Connection | None = None
+        self._listened_at = -_LISTEN_AGAIN_SECONDS
+        self._changes = 0
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+            self._listener = None
+
+    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        if self.connection is None:
+            with borrowed(self.server, self.schema, lambda connection: _run(connection, sql, values)) as (_, rows):
+                return rows
+        with explained(self.server):
+            return _run(self.connection, sql, values)
+
+    def columns(self, table: str) -> dict[str, Column]:
+        rows = self.rows(
+            """SELECT attname, atttypid = 'bigint'::regtype, atttypid = 'text'::regtype, attnotnull, atthasdef
+               FROM pg_attribute WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped
+               AND attname <> 'rowid' ORDER BY attnum""",
+            [table],
+        )
+        return {name: Column(*facts) for name, *facts in rows}
+
+    def check(self, how: Literal["quick_check", "integrity_check"]) -> None:
+        """The server looks after its own files."""
+
+    def reserve_id(self, table: str, row_id: int) -> None:
+        self._highest_ids[table] = max(row_id, self._highest_ids.get(table, 0))
+
+    def write(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        # Only when a run of rows with their own ids is over, so that an import pays for this once.
+        if self._highest_ids and '("id"' not in sql:
+            self._move_sequences()
+        return super().write(sql, values)
+
+    def _move_sequences(self) -> None:
+        while self._highest_ids:
+            table, row_id = self._highest_ids.popitem()
+            self.rows(
+                "SELECT setval(s, GREATEST(?, nextval(s))) FROM pg_get_serial_sequence(?, 'id') s", [row_id, table]
+            )
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self._begun("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "COMMIT")
+
+    def _exclusive(self) -> AbstractContextManager[None]:
+        # A transaction that changed nothing wakes nobody.
+        if_changed = "WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
+        tell = f"SELECT pg_notify('triago', '{self.schema} {self._name}') {if_changed}"
+        return self._begun(self._beginning, f"{tell}; COMMIT")
+
+    def rehearsal(self) -> AbstractContextManager[None]:
+        """The transactions inside it are all taken back."""
+        return self._begun(self._beginning, "ROLLBACK")
+
+    @property
+    def _beginning(self) -> str:
+        # The time limit frees the board from a process that was frozen in the middle of a write.
+        return (
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '50s'; "
+            f"SELECT pg_advisory_xact_lock({lock_key(self.schema)})"
+        )
+
+    @contextmanager
+    def _begun(self, begin: str, end: str) -> Iterator[None]:
+        if self.connection:
+            with explained(self.server), self.connection.transaction():
+                yield
+            return
+        with borrowed(self.server, self.schema, lambda one: one.execute(begin, prepare=False)) as (connection, _):
+            self.connection = connection
+            try:
+                yield
+                self._move_sequences()
+                with explained(self.server):
+                    connection.execute(end, prepare=False)
+            except BaseException:
+                with suppress(psycopg.Error):
+                    connection.rollback()
+                raise
+            finally:
+                self.connection, self._highest_ids = None, {}
+
+    def outside_changes(self) -> int:
+        try:
+            if self._listener is None:
+                if time.monotonic() - self._listened_at < _LISTEN_AGAIN_SECONDS:
+                    return self._changes
+                # Anything may have happened while we were not listening.
+                self._changes += 1
+                self._listened_at = time.monotonic()
+                self._listener = connect(Server(self.server.url))
+                self._listener.execute("LISTEN triago")
+            for notice in self._listener.notifies(timeout=0):
+                schema, _, writer = notice.payload.partition(" ")
+                self._changes += schema in (self.schema, COMMON_SCHEMA) and writer != self._name
+        except (psycopg.Error, StoreError):
+            self.close()
+        return self._changes

@@ -1,0 +1,115 @@
+"""Carries runs from dispatchers to stations, through Procrastinate. Each station has a queue of its own name."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import procrastinate
+import psycopg
+from procrastinate.exceptions import ConnectorException
+from procrastinate.worker import Worker
+from psycopg_pool import AsyncConnectionPool
+
+from orchestrator.errors import StoreError
+from orchestrator.store.database import Database
+from orchestrator.store.place import Server
+from orchestrator.store.postgres.connections import conninfo
+from orchestrator.store.postgres.database import PostgresDatabase
+from orchestrator.store.postgres.stations import BEATS
+
+_TASK = "start_run"
+_DAY = 24 * 3600
+# It is never opened: each job goes through the connection of the claim's own transaction.
+_SENDER = procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
+
+# A station says for itself when it has lost touch, and in fewer words.
+for _library in ("procrastinate", "psycopg"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
+
+def enqueue(db: Database, station: str, run_id: int) -> None:
+    assert isinstance(db, PostgresDatabase) and db.connection
+    ours, db.connection.cursor_factory = db.connection.cursor_factory, psycopg.Cursor
+    try:
+        _SENDER.configure_task(_TASK, queue=station, connection=db.connection).defer(board=db.slug, run_id=run_id)
+    except ConnectorException:
+        raise StoreError(f"Cannot use {db.server}: the run could not be queued.") from None
+    finally:
+        db.connection.cursor_factory = ours
+
+
+class Receiver:
+    """Procrastinate's worker, started again whenever it stops, as it does for good after a long outage.
+
+    A job ends as soon as its run has started, so stopping never has to wait for one.
+    """
+
+    def __init__(
+        self, server: Server, station: str, at_once: int, patience: float, start: Callable[[str, int], None]
+    ) -> None:
+        self._server, self._station, self._at_once, self._start = server, station, at_once, start
+        self._beat = patience / BEATS
+        self._worker: Worker | None = None
+
+    @property
+    def worker_id(self) -> int | None:
+        """Whose heartbeat is this station's, at present."""
+        return self._worker.worker_id if self._worker else None
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            with suppress(Exception):
+                asyncio.run(self._receive(stop))
+            self._worker = None
+            stop.wait(self._beat / 2)
+
+    async def _receive(self, stop: threading.Event) -> None:
+        # Left to itself, the pool waits ever longer between tries, and notices the server's return late.
+        pool = AsyncConnectionPool(
+            conninfo(self._server),
+            min_size=1,
+            max_size=2,
+            open=False,
+            timeout=2 * self._beat,
+            reconnect_timeout=self._beat,
+            check=AsyncConnectionPool.check_connection,
+        )
+        try:
+            await pool.open(wait=True, timeout=2 * self._beat)
+            await self._work(pool, stop)
+        finally:
+            await pool.close(timeout=0)
+
+    async def _work(self, pool: AsyncConnectionPool, stop: threading.Event) -> None:
+        app = procrastinate.App(connector=procrastinate.PsycopgConnector())
+        app.task(name=_TASK)(self._job)
+        async with app.open_async(pool):
+            # Those that an earlier life fetched and did not finish. Starting a run twice does nothing.
+            for job in await app.job_manager.get_stalled_jobs(queue=self._station, seconds_since_heartbeat=0):
+                await app.job_manager.retry_job(job)
+            self._worker = worker = Worker(
+                app,
+                queues=[self._station],
+                concurrency=self._at_once,
+                delete_jobs="always",
+                install_signal_handlers=False,
+                fetch_job_polling_interval=self._beat,
+                update_heartbeat_interval=self._beat,
+                shutdown_graceful_timeout=self._beat,
+                # It would delete the others' rows after an outage, and they would have to start again.
+                stalled_worker_timeout=_DAY,
+            )
+            running = asyncio.create_task(worker.run())  # type: ignore[no-untyped-call]
+            while not (running.done() or stop.is_set()):
+                await asyncio.wait([running], timeout=0.2)
+            worker.stop()  # type: ignore[no-untyped-call]
+            await running
+
+    async def _job(self, board: str, run_id: int) -> None:
+        # A checkout may be slow, and the loop must be free to close while it goes on.
+        thread = threading.Thread(target=self._start, args=(board, run_id), daemon=True)
+        thread.start()
+        while thread.is_alive():
+            await asyncio.sleep(0.02)

@@ -1,0 +1,86 @@
+"""Whole boards: a copy of a SQLite file, and its move to a PostgreSQL server."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from orchestrator import processes
+from orchestrator.board.board import Board
+from orchestrator.board.boards import details_file, own_rules, set_own_rules
+from orchestrator.board.claims import requeue
+from orchestrator.board.neighbour import gateway_dispatches
+from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
+from orchestrator.locks import is_held
+from orchestrator.store.commons import commons
+from orchestrator.store.place import Schema
+from orchestrator.store.store import Store, back_up, reading
+
+if TYPE_CHECKING:
+    from orchestrator.store.postgres.copying import Copied
+
+
+def in_files(home: Home) -> Home:
+    """The same home, as it is without a server."""
+    return replace(home, environ={**home.environ, DATABASE_URL: "", DATABASE_URL_FILE: ""})
+
+
+def backup(board: Board, target: Path) -> int:
+    """Returns the number of tasks. The copy appears only once it is whole, and has been checked."""
+    if board.is_shared:
+        raise Conflict("This board is on a PostgreSQL server. Back it up with pg_dump.")
+    if not board.exists():
+        raise Conflict(f"There is no board at {board.path} yet.")
+    if target.exists():
+        raise Conflict(f"{target} exists. Choose another name, or delete it first.")
+    if not target.parent.is_dir():
+        raise InvalidInput(f"There is no folder {target.parent}.")
+    with TemporaryDirectory(dir=target.parent, prefix=".triago-") as folder:
+        back_up(board.path, draft := Path(folder, "kanban.db"))
+        with reading(draft) as store:
+            store.check_integrity()
+            count = sum(store.tasks.count_by_status().values())
+        draft.chmod(0o600)
+        draft.rename(target)
+    return count
+
+
+def migrate(home: Home, slug: str) -> "Copied":
+    """The file keeps its tasks, so going back is a matter of unsetting the variable."""
+    source = Board.named(in_files(home), slug)
+    target = Board(home, source.slug, source.path)
+    if not isinstance(place := target.place, Schema):
+        raise InvalidInput(f"Name the PostgreSQL server to move it to in {DATABASE_URL}.")
+    if not source.exists():
+        raise Conflict(f"There is no board at {source.path}.")
+    from orchestrator.store.postgres.copying import copy_board
+
+    def check_is_quiet(store: Store) -> None:
+        # Whatever went on writing to the file would be left behind.
+        if is_held(home.daemon_lock, by_sharers=True) or gateway_dispatches(source.home):
+            raise Conflict("A daemon or a Hermes gateway is running on the file. Stop it first.")
+        pids = {task.id: task.worker_pid for task in store.queue.running() if task.worker_pid}
+        pids |= {worker.task_id: worker.pid for worker in store.workers.all()}
+        if busy := [task_id for task_id, pid in pids.items() if processes.fingerprint(pid)]:
+            raise Conflict(f"Workers are still running {', '.join(busy)}. Wait for them, or `triago reclaim` those.")
+
+    copied = copy_board(source.path, place, check_is_quiet, lambda store: _settle_in(source, store))
+    if (details := commons(source.home).read(details_file(source))) is not None:
+        commons(home).write(details_file(target), details.decode("utf-8-sig"))
+    if rules := own_rules(source):
+        set_own_rules(target, rules)
+    return copied
+
+
+def _settle_in(source: Board, store: Store) -> None:
+    """What the file took for granted has to be said, now that there are other hosts and no Hermes."""
+    for task_id in store.shelf.candidates():
+        store.shelf.take_down(task_id)
+    for task in store.queue.running():
+        if task.worker_pid:
+            requeue(store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, "its worker had ended")
+    for task_id in store.runs.tasks_with_any():
+        store.workspaces.put(replace(store.workspaces.of(task_id), host=source.home.host))
+        if (log := source.log(task_id)).is_file():
+            store.logs.add(task_id, 0, 0, log.read_bytes(), log.stat().st_size + 1)

@@ -1,0 +1,309 @@
+"""Several hosts on one PostgreSQL server. Each host is a home and a name; faults are in test_faults.py."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from orchestrator.board.dependencies import link
+from orchestrator.errors import Conflict
+from orchestrator.home import Home
+from orchestrator.store.commons import commons
+from tests.support.postgres import PASSWORD
+from tests.support.replies import PLAN, plan, task
+from tests.support.web import received
+from tests.support.workers import COMPLETES, SLEEPS, is_alive, until
+
+pytestmark = pytest.mark.hosts
+
+WHERE = 'triago complete --summary "$TRIAGO_HOST"'
+
+
+@pytest.fixture
+def host(triago, tmp_path, monkeypatch):
+    """Starts `triago worker` on a home of its own, with a profile for each script."""
+    monkeypatch.setenv("HERMES_BIN", "no-such-hermes")
+    started = []
+
+    def start(name, *flags, **scripts):
+        for profile, script in scripts.items():
+            (folder := tmp_path / name / "profiles" / profile).mkdir(parents=True, exist_ok=True)
+            fields = {"description": f"Does {profile} work on {name}", "command": shlex.join(["sh", "-c", script])}
+            (folder / "profile.yaml").write_text(json.dumps(fields))
+        environment = os.environ | {"HERMES_HOME": str(tmp_path / name), "TRIAGO_HOST": name}
+        started.append(triago.start("worker", *flags, env=environment))
+        until(lambda: any(one.host == name and one.is_alive for one in commons(Home.locate()).stations()))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        assert PASSWORD not in "".join(process.communicate())
+
+
+@pytest.fixture
+def daemons(triago):
+    started = []
+
+    def start(count=1):
+        started.extend(triago.start("daemon") for _ in range(count))
+        for process in started:
+            assert PASSWORD not in process.stdout.readline()
+
+    yield start
+    for process in started:
+        process.terminate()
+        assert process.communicate(timeout=30)[1] == ""
+
+
+def summary(triago, task_id):
+    until(lambda: triago.status(task_id) == "done")
+    return triago.show(task_id)["latest_summary"]
+
+
+def pid_of(triago, task_id):
+    return until(lambda: triago.events(task_id, "spawned"))[-1]["pid"]
+
+
+def test_the_planner_sees_every_hosts_profiles_and_each_runs_its_own(triago, host, daemons, serve):
+    server = serve(lambda _: json.dumps(plan(task("train", "gpu"), task("sign", "mac", ["train"]))))
+    host("one", gpu=f"echo training; touch model.bin; {WHERE}")
+    host("two", "--profile", "mac", mac=f'cat "$TRIAGO_BRIEF"; {WHERE}', unlisted=WHERE)
+    first, second = triago("plan", "Ship the model", "--json").json["child_ids"]
+    asked = json.dumps(server.requests[0])
+    assert ("Does gpu work on one" in asked, "Does mac work on two" in asked, "unlisted" in asked) == (
+        True,
+        True,
+        False,
+    )
+    stranded = triago.create("Nobody's", "--assignee", "unlisted")
+    daemons()
+    assert [summary(triago, one) for one in (first, second)] == ["one", "two"]
+    until(lambda: "training" in triago("log", first).out)
+    until(lambda: "on the host one, which is not this one" in triago("log", second).out)
+    assert "no running worker has the profile 'unlisted'" in triago("show", stranded).out
+
+
+def test_a_task_goes_where_its_folder_is_and_a_plan_keeps_to_one_host(triago, host, daemons, serve, tmp_path):
+    serve(lambda _: json.dumps(plan(*(task(key, "backend") for key in "abcd"))))
+    repository = tmp_path / "repository"
+    subprocess.run(["git", "init", "-q", repository], check=True)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@localhost"]
+    subprocess.run(["git", "-C", repository, *identity, "commit", "-q", "--allow-empty", "-m", "First"], check=True)
+    for name in ("one", "two"):
+        host(name, "--concurrency", 1, backend=WHERE)
+    absent = triago.create("Later", "--assignee", "backend", "--workspace", f"dir:{tmp_path}/absent")
+    parts = triago("plan", "Four parts", "--workspace", f"worktree:{repository}", "--json").json["child_ids"]
+    daemons()
+    assert len({summary(triago, part) for part in parts}) == 1
+    until(lambda: "has the folder" in triago("show", absent).out)
+    assert triago.show(absent)["runs"] == []
+    (tmp_path / "absent").mkdir()
+    assert summary(triago, absent)
+
+
+def test_a_dry_run_queues_nothing(triago, host, tmp_path):
+    host("one", backend=SLEEPS)
+    made = triago.create("Work", "--assignee", "backend", "--workspace", f"dir:{tmp_path}")
+    assert [one["task_id"] for one in triago("dispatch", "--dry-run", "--json").json["spawned"]] == [made]
+    assert (triago.status(made), triago.sql("SELECT id FROM procrastinate_jobs UNION SELECT id FROM task_runs")) == (
+        "ready",
+        [],
+    )
+
+
+def test_a_start_that_fails_on_the_host_counts_against_the_task(triago, host, daemons, tmp_path):
+    host("one", backend=SLEEPS)
+    subprocess.run(["git", "init", "-q", tmp_path / "empty"], check=True)
+    made = triago.create(
+        "Work", "--assignee", "backend", "--workspace", f"worktree:{tmp_path}/empty", "--branch", "a..b"
+    )
+    daemons()
+    until(lambda: triago.status(made) == "blocked")
+    assert [run["outcome"] for run in triago.show(made)["runs"]] == ["spawn_failed"] * 5
+
+
+def test_cancel_and_timeouts_reach_the_remote_process(triago, host, daemons):
+    host("one", backend=SLEEPS)
+    cancelled = triago.create("Cancelled", "--assignee", "backend")
+    late = triago.create("Late", "--assignee", "backend", "--max-runtime", 1, "--max-retries", 1)
+    daemons()
+    pids = [pid_of(triago, one) for one in (cancelled, late)]
+    triago("reassign", cancelled, "nobody-here", "--reclaim")
+    assert not is_alive(pids[0])
+    until(lambda: triago.status(late) == "blocked")
+    assert not is_alive(pids[1])
+    assert [triago.show(one)["runs"][0]["outcome"] for one in (cancelled, late)] == ["reclaimed", "timed_out"]
+
+
+def test_crashes_trip_the_breaker_and_checks_run_on_the_host(triago, host, daemons):
+    host("one", backend="exit 3", writer=f"touch page; {COMPLETES}", reviewer="touch page; triago block why")
+    crashing = triago.create("Crashes", "--assignee", "backend", "--max-retries", 2)
+    checked, blocked = (
+        triago.create("Page", "--assignee", who, "--check", "test -f page") for who in ("writer", "reviewer")
+    )
+    daemons()
+    until(lambda: triago.status(crashing) == triago.status(blocked) == "blocked")
+    assert ["status 3" in run["error"] for run in triago.show(crashing)["runs"]] == [True, True]
+    assert summary(triago, checked)
+    assert "in its workspace, on one" in triago("complete", blocked, status=1).err
+
+
+def test_one_signal_drains_and_a_second_gives_the_runs_back(triago, host):
+    worker = host("one", backend=SLEEPS)
+    first = triago.create("First", "--assignee", "backend")
+    triago("dispatch")
+    pid = pid_of(triago, first)
+    worker.send_signal(signal.SIGTERM)
+    until(lambda: commons(Home.locate()).stations()[0].places == 0)
+    triago.create("Second", "--assignee", "backend")
+    assert (triago("dispatch", "--json").json["spawned"], is_alive(pid)) == ([], True)
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(60) == 0
+    assert (triago.status(first), triago.show(first)["runs"][0]["outcome"], is_alive(pid)) == (
+        "ready",
+        "reclaimed",
+        False,
+    )
+
+
+def test_the_password_reaches_no_log_environment_or_message(triago, host, daemons, database, monkeypatch, tmp_path):
+    host("one", backend=f'env > "{tmp_path}/seen"; cat "$TRIAGO_DATABASE_URL_FILE"; {COMPLETES}')
+    made = triago.create(
+        "Nosy", "--assignee", "backend", "--check", 'cat "$TRIAGO_DATABASE_URL_FILE"; false', "--max-retries", 1
+    )
+    daemons()
+    until(lambda: triago.status(made) == "blocked")
+    until(lambda: "[database password]" in triago("log", made).out)
+    told = [
+        triago(*words, status=None) for words in (["log", made], ["export", "-"], ["doctor", "--offline"], ["init"])
+    ]
+    for password in ("wrong-one", "wrong@one", "wrong/one", "wrong%one", "wrong one"):
+        monkeypatch.setenv("TRIAGO_DATABASE_URL", database.replace(PASSWORD, password))
+        told.append(triago("list", status=1))
+    text = "".join([*(result.out + result.err for result in told), (tmp_path / "seen").read_text()])
+    assert (PASSWORD in text, "wrong" in text, "authentication failed" in text) == (False, False, True)
+
+
+def test_the_url_may_be_in_the_env_file(triago, team, database, monkeypatch):
+    made = triago.create()
+    monkeypatch.delenv("TRIAGO_DATABASE_URL")
+    assert triago("list", "--json").json == []
+    (team / ".env").write_bytes(f'\ufeffexport TRIAGO_DATABASE_URL="{database}"\r\n'.encode())
+    assert triago.status(made) == "ready"
+
+
+@pytest.mark.parametrize(("setting", "calls"), [({}, 3), ({"auto_decompose_per_tick": 50, "daily_auto_calls": 5}, 5)])
+def test_the_cap_of_three_and_the_budget_hold_across_hosts(triago, serve, tmp_path, setting, calls):
+    server = serve(lambda _: json.dumps(plan(task("a", "default"))))
+    for _ in range(12):
+        triago.card()
+    dispatchers = []
+    for name in ("one", "two", "three"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.yaml").write_text(f"{server.config}kanban: {json.dumps(setting)}\n")
+        dispatchers.append(
+            triago.start("dispatch", env=os.environ | {"HERMES_HOME": str(tmp_path / name), "TRIAGO_HOST": name})
+        )
+    for process in dispatchers:
+        process.communicate()
+    assert len(server.requests) == calls
+
+
+def test_two_daemons_and_two_hosts_run_each_task_once(triago, host, daemons):
+    for name in ("one", "two"):
+        host(name, "--concurrency", 2, backend=WHERE)
+    made = [triago.create(f"Task {number}", "--assignee", "backend") for number in range(12)]
+    daemons(2)
+    assert {summary(triago, one) for one in made} == {"one", "two"}
+    assert triago.sql("SELECT COUNT(*) FROM task_runs") == [(12,)]
+
+
+def test_a_claim_and_its_job_commit_together(triago, board):
+    triago("init")
+    with board.write() as store, pytest.raises(Conflict), store.transaction():
+        store.deliver("station", 1)
+        assert store.outside_changes()
+        raise Conflict("no")
+    with board.write() as store, store.transaction():
+        store.deliver("station", 2)
+    assert triago.sql("SELECT args FROM procrastinate_jobs") == [({"board": "default", "run_id": 2},)]
+
+
+def test_concurrent_links_make_no_cycle(triago, board):
+    ring = [triago.create() for _ in range(4)]
+    together = threading.Barrier(len(ring))
+
+    def join(index):
+        with board.write() as store:
+            together.wait()
+            link(store, ring[index - 1], ring[index])
+
+    for _ in range(10):
+        with ThreadPoolExecutor(len(ring)) as pool:
+            refused = [done.exception() for done in [pool.submit(join, index) for index in range(len(ring))]]
+        assert [type(error) for error in refused if error] == [Conflict]
+        triago.sql("DELETE FROM task_links")
+
+
+def test_the_stream_misses_no_event_of_a_slow_transaction(triago, api, database):
+    made = triago.create()
+    with api.events("since=1") as socket, psycopg.connect(database) as slow, ThreadPoolExecutor() as pool:
+        slow.execute(
+            "INSERT INTO triago_default.task_events (task_id, kind, created_at) VALUES (%s, 'slow', 1)", [made]
+        )
+        quick = pool.submit(api.post, f"/tasks/{made}/comments", {"body": "Quick"})
+        until(lambda: triago.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        slow.commit()
+        quick.result()
+        assert [event["kind"] for event in received(socket, 2)] == ["slow", "commented"]
+
+
+@pytest.fixture
+def in_file(database, monkeypatch):
+    """Starts without the server, and returns a function that names it."""
+    monkeypatch.delenv("TRIAGO_DATABASE_URL")
+    return lambda: monkeypatch.setenv("TRIAGO_DATABASE_URL", database)
+
+
+def test_migrate_moves_every_row(triago, team, serve, in_file):
+    serve(lambda _: json.dumps(PLAN))
+    first = triago("plan", "Größe 計画\nTabs\tand \\N", "--tag", "x", "--json").json["child_ids"][0]
+    triago("complete", first, "--summary", "Done", "--metadata", '{"a": 1}')
+    triago("decompose", triago.card(), "--preview")
+    triago("boards", "create", "web", "--name", "The shop")
+    (team / "kanban/logs").mkdir(parents=True)
+    (team / f"kanban/logs/{first}.log").write_text("It ran.\n")
+    triago.sql(
+        "ALTER TABLE tasks ADD COLUMN mood TEXT; UPDATE tasks SET mood = CAST('calm' AS BLOB); CREATE TABLE theirs (x)"
+    )
+    before = json.loads(triago("export", "-").out)
+    before["tables"]["triago_workspaces"] = [
+        {"task_id": first, "host": Home.locate().host} | dict.fromkeys(["path", "repository", "branch"])
+    ]
+    in_file()
+    assert "theirs" in triago("migrate", "--all-boards").err
+    assert json.loads(triago("export", "-").out) == before
+    assert (triago("log", first).out, triago("boards", "list", "--json").json[1]["name"]) == ("It ran.\n", "The shop")
+    triago("plan", "New ids follow the old")
+    assert "already has tasks" in triago("migrate", status=1).err
+
+
+def test_migrate_refuses_by_name_and_leaves_nothing(triago, in_file):
+    made = triago.create()
+    triago.sql("UPDATE tasks SET created_at = 'yesterday'")
+    in_file()
+    assert f"{made!r} of tasks, created_at is not a whole number" in triago("migrate", status=1).err
+    assert triago("list", "--json").json == []
+
+
+def test_a_server_written_by_a_newer_triago_is_refused(triago):
+    triago.create()
+    triago.sql("UPDATE triago.boards SET version = 99")
+    assert "newer Triago" in triago("list", status=1).err
