@@ -2,14 +2,10 @@ import argparse
 import os
 import platform
 
-from benchmarks import commands, dashboard, dispatcher, transfer
+from benchmarks import commands, dashboard, dispatcher, growth, hosts, throughput, transfer
 
-PARTS = {
-    "commands": commands.report,
-    "dispatcher": dispatcher.report,
-    "transfer": transfer.report,
-    "dashboard": dashboard.report,
-}
+_MODULES = (commands, throughput, growth, dispatcher, dashboard, transfer, hosts)
+PARTS = {module.__name__.removeprefix("benchmarks."): module.report for module in _MODULES}
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")
 parser.add_argument("part", nargs="?", choices=PARTS, help="by default, all of them")

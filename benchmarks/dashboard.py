@@ -14,36 +14,20 @@ from statistics import median
 import httpx
 from playwright.sync_api import Browser
 
+from benchmarks.measuring import filled
 from orchestrator.board.board import Board
-from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
-from orchestrator.home import Home
 from orchestrator.web.access import PREFIX
 from tests.support.browser import chromium
 
 _TOKEN = "benchmark"
 _ROUNDS = 15
-_BODY = "Handle the empty case, keep the public interface as it is, and add a test for each branch. " * 3
 _WHEN_SEEN = """text => { window.seen = new Promise(done => new MutationObserver(() => {
     if (document.body.textContent.includes(text)) requestAnimationFrame(() => done(Date.now() / 1000));
 }).observe(document.body, { childList: true, subtree: true })) }"""
 _FIRST_CARD = """window.first = new Promise(done => new MutationObserver(() => {
     if (document.querySelector('li.card')) requestAnimationFrame(() => done(performance.now() / 1000));
 }).observe(document, { childList: true, subtree: true }))"""
-
-
-def _filled(scratch: str, size: int) -> Board:
-    """In each ten: five done, two ready, two waiting, and one in triage."""
-    board = Board.locate(Home.locate(os.environ | {"HERMES_HOME": f"{scratch}/{size}", "HOME": scratch}))
-    with board.write() as store, store.transaction():
-        for number in range(size // 10):
-            for _ in range(5):
-                complete(store, create(store, NewTask(f"Finished work {number}", _BODY, "backend")).id)
-            for assignee in ("frontend", "writer"):
-                ready = create(store, NewTask(f"Next piece of work {number}", _BODY, assignee))
-                create(store, NewTask(f"Later piece of work {number}", _BODY, assignee, parents=[ready.id]))
-            create(store, NewTask(f"Rough idea {number}", triage=True))
-    return board
 
 
 @contextmanager
@@ -98,7 +82,7 @@ def _in_browser(browser: Browser, address: str, board: Board) -> tuple[float, fl
 def report() -> None:
     triago = str(Path(sys.executable).with_name("triago"))
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
-        small, large = _filled(scratch, 10_000), _filled(scratch, 100_000)
+        small, large = filled(scratch, 10_000), filled(scratch, 100_000)
         with _dashboard(os.environ["HERMES_UNDER_TEST"], small) as hermes:
             their_seconds, their_bytes = _fetch(hermes, "/board", 5)
         print("| The board's request | Tasks | Time | Size | Times faster | Times smaller |\n|---|---|---|---|---|---|")

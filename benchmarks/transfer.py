@@ -2,12 +2,12 @@
 
 import csv
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
+
+from benchmarks.measuring import timed
 
 _SIZES = (10_000, 100_000)
 _BODY = "Customers ask for this in support tickets.\nIt should work on a phone, and be covered by a test. " * 3
@@ -34,12 +34,7 @@ def _write(path: Path, size: int, prerequisite: Callable[[int], int | None]) -> 
 def _run(home: Path, *words: object) -> tuple[float, float]:
     """Seconds and megabytes."""
     command = [sys.executable, "-P", "-m", "orchestrator", *map(str, words)]
-    started = time.perf_counter()
-    with subprocess.Popen(command, env=os.environ | {"HERMES_HOME": str(home)}, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{' '.join(command)} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return timed(command, os.environ | {"HERMES_HOME": str(home)})
 
 
 def _measure(size: int) -> dict[str, tuple[float, float]]:

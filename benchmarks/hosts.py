@@ -1,0 +1,54 @@
+"""Tasks a second on PostgreSQL, from ready to done, through a daemon and real `triago worker`s."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+
+from benchmarks.faults.network import until
+from orchestrator.board.board import Board
+from orchestrator.board.create import NewTask, create
+from orchestrator.home import Home
+from orchestrator.store.commons import commons
+from tests.support.postgres import running_cluster
+
+_PLACES = 2
+# A command, and how many tasks each worker gets.
+_KINDS = {
+    "Waits 3 s, as for a model": ("sh -c 'sleep 3; triago complete'", 10),
+    "Completes at once": ("triago complete", 30),
+}
+
+
+def _rate(url: str, workers: int, command: str, tasks: int) -> float:
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        environment = os.environ | {"HERMES_HOME": f"{scratch}/home", "TRIAGO_DATABASE_URL": url, "HERMES_BIN": "none"}
+        board = Board.locate(Home.locate(environment))
+        store = stack.enter_context(board.write())
+        board.home.roster.update("backend", command=command)
+        for words in [["daemon"], *[["worker", "--concurrency", str(_PLACES)]] * workers]:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "orchestrator", *words], env=environment, stdout=subprocess.DEVNULL
+            )
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+        until(lambda: sum(station.is_alive for station in commons(board.home).stations()) == workers, "the workers")
+        with store.transaction():
+            for _ in range(tasks):
+                create(store, NewTask("Work", assignee="backend"))
+        began = time.perf_counter()
+        until(lambda: store.tasks.count_by_status() == {"done": tasks}, "every task done")
+        return tasks / (time.perf_counter() - began)
+
+
+def report() -> None:
+    print("| Tasks a second, if each | 1 worker | 2 workers | 4 workers |\n|---|---|---|---|")
+    with running_cluster(durable=True) as cluster:
+        for kind, (command, each) in _KINDS.items():
+            rates = []
+            for workers in (1, 2, 4):
+                with cluster.database() as url:
+                    rates.append(f"{_rate(url, workers, command, each * workers):.2f}")
+            print(f"| {kind} | {' | '.join(rates)} |", flush=True)
