@@ -182,13 +182,13 @@ def test_an_unattached_gateway_overrides_no_hold(triago, serve, team, background
     hermes("kanban", "init")
     held, proposed = triago.card("Held", "--hold"), triago.card("Risky")
     work = triago.create("Held work", "--assignee", "backend", "--hold")
-    triago("decompose", proposed)
+    triago("decompose", proposed), triago("decompose", vague := triago.card("Vague"), status=1)
     server.script = lambda _: json.dumps({"fanout": False, "title": "By Hermes", "body": "x", "assignee": "writer"})
     free = triago.card("Free")
     background("gateway", "run")
     until(lambda: triago.show(free)["runs"], 120)
-    assert [triago.status(one) for one in (held, proposed, work)] == ["triage", "triage", "ready"]
-    assert (triago.show(work)["runs"], len(server.requests)) == ([], 2)
+    assert [triago.status(one) for one in (held, proposed, vague, work)] == ["triage", "triage", "triage", "ready"]
+    assert (triago.show(work)["runs"], len(server.requests)) == ([], 3)
     triago("attach")
     assert "hermes gateway restart" in doctor(triago)["hermes gateway"][1]
     assert triago.sql("SELECT status FROM tasks WHERE id = ?", held) == [("scheduled",)]

@@ -1,12 +1,16 @@
 """Holds and proposals beside a Hermes that knows neither. tests/test_hermes_attached.py has the real one."""
 
+import time
+
 import pytest
 
 from orchestrator.board.board import Board
 from orchestrator.board.holds import grant_grace
+from orchestrator.board.shelving import reshelve
+from orchestrator.hermes.attaching import note_whether_it_works
 from orchestrator.home import Home
 from orchestrator.locks import locked
-from tests.support.replies import PLAN, error
+from tests.support.replies import PLAN, error, plan
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +95,34 @@ def test_our_dashboard_keeps_a_held_card_in_its_column(triago, api):
     card = triago.card("Idea", "--hold")
     columns = {column["name"]: [task["id"] for task in column["tasks"]] for column in api.get("/board")["columns"]}
     assert {name: ids for name, ids in columns.items() if ids} == {"triage": [card]}
+
+
+@pytest.fixture
+def asked(triago, model):
+    card = triago.card()
+    model.says(plan(questions=["Which format?"]), PLAN)
+    triago("decompose", card, status=1)
+    return card
+
+
+@pytest.mark.parametrize("words", [("comment", "CSV"), ("edit", "--body", "CSV"), ("retry",)])
+def test_a_card_with_questions_is_kept_until_a_person_responds(triago, crew, asked, words):
+    crew.later(3600)
+    assert (hermes_sees(triago, asked), triago.status(asked)) == (["scheduled"], "triage")
+    triago(words[0], asked, *words[1:])
+    assert hermes_sees(triago, asked) == ["triage"]
+
+
+def test_an_answer_given_in_hermes_frees_the_card(triago, board, asked):
+    triago.sql("INSERT INTO task_comments (task_id, author, body, created_at) VALUES (?, 'me', 'CSV', 0)", asked)
+    with board.write(lambda: time.time() + 31) as store, store.transaction():
+        reshelve(board.home, store, [])
+    assert hermes_sees(triago, asked) == ["triage"]
+
+
+def test_earlier_questions_are_kept_once_the_plugin_is_gone(triago, board, asked):
+    board.home.state_folder.mkdir(exist_ok=True)
+    note_whether_it_works(board.home, True)
+    assert hermes_sees(triago, asked) == ["triage"]
+    triago("detach")
+    assert hermes_sees(triago, asked) == ["scheduled"]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from orchestrator.board.card import standing
 from orchestrator.board.holds import holder
 from orchestrator.board.neighbour import Neighbour, is_shared, neighbour
 from orchestrator.domain import Status, Task
@@ -10,6 +11,9 @@ from orchestrator.home import Home
 from orchestrator.locks import is_held
 from orchestrator.store.shelf import SHELVED_FROM
 from orchestrator.store.store import Store
+
+# An answer given in Hermes passes through no transaction of ours.
+_LOOK_AGAIN_SECONDS = 30
 
 
 def reshelve(home: Home, store: Store, task_ids: Iterable[str]) -> None:
@@ -58,10 +62,12 @@ class _Shelver:
         return bool(holder(store, task.id) or any(proposals))
 
     def _busy_until(self, task: Task) -> int | None:
-        """While it is being planned or written."""
+        """While it is being planned or written, or is parked until its text changes."""
         store = self._store
         if (lease := store.leases.find(task.id)) and lease.expires_at > store.now():
             return lease.expires_at
+        if (setback := standing(store, task)) and setback.next_at is None:
+            return store.now() + _LOOK_AGAIN_SECONDS
         ends_at = store.graces.end_of(task.id)
         if not (ends_at and self._would_be_taken(task)) or is_held(self._home.daemon_lock, by_sharers=True):
             return ends_at

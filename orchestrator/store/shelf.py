@@ -38,5 +38,6 @@ class Shelf:
     def candidates(self) -> list[str]:
         """What is on it, and what may belong there together with its subtasks."""
         sql = """SELECT task_id FROM triago_shelf UNION SELECT task_id FROM triago_holds
-                 UNION SELECT task_id FROM triago_plans WHERE state = 'waiting'"""
+                 UNION SELECT task_id FROM triago_plans WHERE state = 'waiting'
+                 UNION SELECT task_id FROM triago_setbacks WHERE next_at IS NULL"""
         return [task_id for (task_id,) in self._db.rows(sql)]
