@@ -8,6 +8,7 @@ from contextlib import closing
 import apsw
 import pytest
 
+from orchestrator.board.completion import Report
 from orchestrator.hermes import gateway
 from tests.support.replies import PLAN, plan
 from tests.support.workers import COMPLETES, until
@@ -155,3 +156,18 @@ def test_a_gateway_is_offered_no_parked_card_and_gets_three_attempts_an_interval
     outcomes = [gateway.attempt(board, card) for card in [held, *cards]]
     assert [outcome.ok for outcome in outcomes] == [False, True, True, True, False]
     assert ("3 cards in 60 s" in outcomes[-1].reason, len(model.requests)) == (True, 4)
+
+
+def test_a_subtasks_check_runs_in_the_worktree_that_hermes_made(triago, model, board, tmp_path):
+    repository, tree = tmp_path / "repository", tmp_path / "tree"
+    git = ["git", "-C", repository, "-c", "user.name=A", "-c", "user.email=a@example.org"]
+    repository.mkdir()
+    for words in (["init"], ["commit", "--allow-empty", "-m", "Start"], ["worktree", "add", "-b", "wt", tree]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    (tree / "made.txt").touch()
+    task_id = triago("plan", "Export invoices", "--json").json["child_ids"][0]
+    assert gateway.complete(board, task_id, Report()) == {"taken": False}
+    triago("edit", task_id, "--check", "test -f made.txt"), triago("claim", task_id)
+    changes = "workspace_kind = 'worktree', branch_name = 'wt', workspace_path = ?"
+    triago.sql(f"UPDATE tasks SET {changes} WHERE id = ?", str(tree), task_id)
+    assert (gateway.complete(board, task_id, Report()), triago.status(task_id)) == ({"taken": True}, "done")

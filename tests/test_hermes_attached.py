@@ -18,7 +18,7 @@ from tests.support.agent_model import agent_model
 from tests.support.inbox import receiving
 from tests.support.real_agents import REQUEST, isolate
 from tests.support.replies import PLAN, SPEC, plan, task
-from tests.support.workers import until
+from tests.support.workers import is_alive, until
 
 pytestmark = pytest.mark.hermes
 
@@ -260,6 +260,30 @@ def test_hermess_own_dispatcher_and_workers_complete_our_graph(triago, serve, te
             shown = llm.turns[1]["messages"][-1]["content"]
             assert (triago.status(task_id), REQUEST in shown) == ("done", True)
     assert "judge the whole" in shown and f"Did {outcome['child_ids'][0]}" in shown
+
+
+def test_a_worker_that_hermes_starts_is_held_to_checks_and_verdicts(triago, team):
+    with agent_model() as llm:
+        (team / "profiles/backend/config.yaml").write_text(
+            f"model:\n  provider: custom\n  default: scripted\n  base_url: {llm.origin}/v1\n  api_key: scripted-key\n"
+        )
+        triago("attach")
+
+        def work(*flags, **report):
+            task_id = triago.create("Work", "--assignee", "backend", "--max-retries", "1", *flags)
+            later = triago.create("Later", "--parent", task_id)
+            llm.calls.append(("kanban_complete", {"summary": "Done, I think.", **report}))
+            llm.turns.clear()
+            hermes("kanban", "dispatch")
+            until(lambda: len(llm.turns) >= 2, 120)
+            for (pid,) in triago.sql("SELECT payload ->> 'pid' FROM task_events WHERE kind = 'spawned'"):
+                until(lambda pid=pid: not is_alive(pid))
+            return triago.status(task_id), triago.status(later), llm.turns[1]["messages"][-1]["content"]
+
+        *statuses, told = work("--check", "echo not yet; false")
+        assert (statuses, "not yet" in told) == (["blocked", "todo"], True)
+        assert work(metadata={"verdict": "fail"})[:2] == ("blocked", "todo")
+        assert work("--check", "true")[:2] == work()[:2] == ("done", "ready")
 
 
 def test_no_write_of_ours_is_lost_beside_two_hermes_processes(triago):

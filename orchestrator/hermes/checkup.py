@@ -77,7 +77,7 @@ def _plugin(home: Home, hermes: str | None) -> Iterator[Finding]:
         yield Finding(PLUGIN, "ok", "the dashboard's Decompose and Specify, and auto-decompose, reach Triago")
         if status["partly"]:
             lacking = ", ".join(status["partly"])
-            yield Finding("hermes chat", "warning", f"it works only in part, since this Hermes lacks {lacking}")
+            yield Finding("hermes version", "warning", f"chat or checks work only in part, since it lacks {lacking}")
         if is_held(home.gateway_lock):
             is_loaded = is_held(home.plugin_lock, by_sharers=True)
             text = "it has loaded the plugin" if is_loaded else "it runs without the plugin: hermes gateway restart"

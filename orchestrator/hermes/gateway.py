@@ -1,15 +1,17 @@
-"""What the plugin runs for Hermes's gateway: `due`, `attempt ID` and `relay`. Each prints lines of JSON."""
+"""What the plugin runs for Hermes's gateway: `due`, `attempt ID`, `complete ID` and `relay`. Each prints JSON lines."""
 
 import json
 import sys
 import threading
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from queue import SimpleQueue
 
+from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards, reshelve_home
+from orchestrator.board.completion import Report
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.store.subscriptions import Address
@@ -37,6 +39,26 @@ def attempt(board: Board, task_id: str) -> Outcome:
     if launch.started:
         return auto.finished.get()
     return Outcome("decompose", task_id, False, launch.notice or "it is not due")
+
+
+def complete(board: Board, task_id: str, report: Report) -> dict[str, object]:
+    """Take a Hermes worker's report, if Hermes would wrongly call the task done."""
+    with board.read() as store:
+        if not (store.checks.of(task_id) or report.is_failing_verdict):
+            return {"taken": False}
+    from orchestrator.dispatch.checks import complete_checked
+
+    try:
+        with board.write() as store:
+            with store.transaction():
+                task, known = store.tasks.get(task_id), store.workspaces.of(task_id)
+                # The check belongs in the worktree that Hermes made, not in a new one.
+                if task.workspace_kind == "worktree" and not known.path:
+                    store.workspaces.put(replace(known, path=task.workspace_path))
+            complete_checked(board, store, task_id, report, Actor.of(board.home.environ))
+    except (TriagoError, HomeFileError, OSError) as error:
+        return {"refusal": str(error)}
+    return {"taken": True}
 
 
 def relay(home: Home) -> None:
@@ -75,6 +97,8 @@ def _main(verb: str, *ids: str) -> None:
     try:
         if verb == "relay":
             relay(home)
+        elif verb == "complete":
+            _print(complete(Board.locate(home), ids[0], Report(**json.load(sys.stdin))))
         else:
             _print(due(Board.locate(home)) if verb == "due" else attempt(Board.locate(home), *ids).json())
     except (TriagoError, HomeFileError) as error:

@@ -6,7 +6,7 @@ It runs in Hermes's Python, so it imports only Hermes and the standard library. 
 import json
 from typing import Any
 
-from . import chat, gateway, planning
+from . import chat, completing, gateway, planning
 from .forwarding import PYTHON, triago
 
 
@@ -15,7 +15,7 @@ def register(ctx: Any) -> None:
     partly: list[str] = []
     if not lacking:
         planning.take_over()
-        partly = [*chat.take_over(ctx), *gateway.take_over()]
+        partly = [*chat.take_over(ctx), *gateway.take_over(), *completing.take_over()]
 
     def report(_: object) -> None:
         reaches = not lacking and triago("--version").startswith("triago ")

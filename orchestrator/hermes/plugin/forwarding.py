@@ -8,6 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+GATEWAY = "orchestrator.hermes.gateway"
+
 _SETTINGS = Path(__file__).with_name("triago.json")
 _settings = json.loads(_SETTINGS.read_bytes())
 PYTHON = Path(_settings["python"])

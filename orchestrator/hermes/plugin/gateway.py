@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from .forwarding import PLUGIN_LOCK, command, environment, is_attached, replace
+from .forwarding import GATEWAY, PLUGIN_LOCK, command, environment, is_attached, replace
 
 _SEND_SECONDS = 60
 _RESTART_SECONDS = 10
@@ -43,7 +43,7 @@ async def _keep_relaying(runner: Any) -> None:
 async def _relay(runner: Any) -> None:
     """The child ends when its input does, so it never outlives the gateway."""
     pipe = asyncio.subprocess.PIPE
-    words = command("orchestrator.hermes.gateway", "relay")
+    words = command(GATEWAY, "relay")
     child = await asyncio.create_subprocess_exec(*words, stdin=pipe, stdout=pipe, env=environment())
     assert child.stdin and child.stdout
     try:

@@ -5,9 +5,8 @@ import logging
 from types import SimpleNamespace
 from typing import Any
 
-from .forwarding import NoAnswer, find, replace, triago
+from .forwarding import GATEWAY, NoAnswer, find, replace, triago
 
-_GATEWAY = "orchestrator.hermes.gateway"
 # How the gateway signs its own requests.
 _AUTOMATION = "auto-decomposer"
 
@@ -26,7 +25,7 @@ def _outcome(blank: dict[str, Any], *words: str, module: str = "orchestrator") -
 def _plan(verb: str, task_id: str, author: str | None) -> SimpleNamespace:
     blank = {"task_id": task_id, "fanout": False, "child_ids": None, "new_title": None}
     if author == _AUTOMATION and verb == "decompose":
-        return _outcome(blank, "attempt", task_id, module=_GATEWAY)
+        return _outcome(blank, "attempt", task_id, module=GATEWAY)
     return _outcome(blank, verb, "--json", *([f"--author={author}"] if author else []), "--", task_id)
 
 
@@ -41,7 +40,7 @@ def _specify(_: object, task_id: str, *, author: str | None = None, **__: object
 def _due(_: object, **__: object) -> list[str]:
     """The gateway tries the first few of these, so held and parked cards must not be among them."""
     try:
-        return list(json.loads(triago("due", module=_GATEWAY)))
+        return list(json.loads(triago("due", module=GATEWAY)))
     except NoAnswer as error:
         logging.getLogger(__name__).warning("auto-decompose waits: %s", error)
         return []
