@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator.board.completion import Report
 from orchestrator.hermes import gateway
+from profiles import yaml_file
 from tests.support.replies import PLAN, plan
 from tests.support.workers import COMPLETES, until
 
@@ -171,3 +172,18 @@ def test_a_subtasks_check_runs_in_the_worktree_that_hermes_made(triago, model, b
     changes = "workspace_kind = 'worktree', branch_name = 'wt', workspace_path = ?"
     triago.sql(f"UPDATE tasks SET {changes} WHERE id = ?", str(tree), task_id)
     assert (gateway.complete(board, task_id, Report()), triago.status(task_id)) == ({"taken": True}, "done")
+
+
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("other: &a [web]\nplugins: {enabled: *a}\n", ["web"]),
+        ("other: &a {enabled: [web]}\nplugins: {<<: *a}\n", {"enabled": ["web"]}),
+        ("plugins: {enabled: &a [web]}\nother: *a\n", ["web"]),
+        ("other: &a {enabled: [web]}\nplugins: *a\n", {"enabled": ["web"]}),
+    ],
+)
+def test_attach_changes_no_key_that_shares_the_list(triago, team, stand_in, bin_dir, text, other):
+    (team / "config.yaml").write_text(text)
+    triago("attach", "--bin-dir", bin_dir)
+    assert yaml_file.read(team / "config.yaml") == {"other": other, "plugins": {"enabled": ["web", "triago"]}}

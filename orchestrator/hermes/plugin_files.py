@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml.comments import CommentedBase
+
 from orchestrator.errors import Conflict
 from orchestrator.hermes.record import Record
 from orchestrator.home import Home
@@ -49,9 +51,11 @@ def install(home: Home, folder: Path, record: Record) -> None:
 def enable(folder: Path, record: Record) -> None:
     path, before = _config(folder), _exact_text(_config(folder))
     with yaml_file.edit(path) as data:
-        section = data["plugins"] = data.get("plugins") or {}
-        enabled = section["enabled"] = _enabled(data, folder)
+        section, enabled = data.get("plugins") or {}, _enabled(data, folder)
+        if _may_be_shared(section) or _may_be_shared(enabled):
+            section, enabled = dict(section), list(enabled)
         enabled.append(NAME)
+        data["plugins"], section["enabled"] = section, enabled
     record.configs[str(path)] = [before, _exact_text(path)]
 
 
@@ -85,6 +89,11 @@ def _files(home: Home) -> dict[str, str]:
     return {_SETTINGS: settings} | {
         path.name: path.read_text(encoding="utf-8") for path in sorted(source.iterdir()) if path.is_file()
     }
+
+
+def _may_be_shared(node: object) -> bool:
+    """With another key, through a YAML alias."""
+    return isinstance(node, CommentedBase) and bool(node.anchor.value or getattr(node, "merge", None))
 
 
 def _is_ours(folder: Path) -> bool:
