@@ -102,6 +102,7 @@ def test_three_commands_come_to_us_and_all_else_goes_on_untouched(triago, serve,
     assert triago("--board", "ops", "show", card, "--json").json["task"]["assignee"] == "writer"
     assert "not in triage" in hermes("kanban", "specify", card, "--board=ops", "--profile=default", status=1)
     assert hermes("profile", "describe", "backend") == triago("profile", "describe", "backend").out
+    assert "not in triage" in hermes("--yolo", "--tui", "kanban", "decompose", card, "--board=ops", status=1)
     assert "no profile 'nobody'" in hermes("-p", "nobody", "kanban", "specify", card, status=1)
     for words in (["-p", "writer", "kanban", "create", "a $b 'c'", ""], ["chat", "-q", "kanban", "decompose"], []):
         assert hermes(*words, status=7) == ("".join(f"[{word}]" for word in words) or "[]")
@@ -122,6 +123,7 @@ def test_with_no_hermes_gateway_and_dashboard_are_ours(triago, crew, bin_dir):
     triago("attach", "--bin-dir", bin_dir)
     try:
         assert hermes("gateway", "start") == hermes("gateway", "start") == hermes("gateway", "status")
+        assert "has start, stop" in hermes("gateway", "stop", "--help", status=2)
         task_id = crew.task()
         until(lambda: triago.status(task_id) == "done")
         with subprocess.Popen(["hermes", "dashboard", "--no-open", "--port", "0"], stdout=subprocess.PIPE) as page:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,6 +14,11 @@ from orchestrator.home import Home
 PROBE = "--triago-version"
 
 _ALWAYS_OURS = (["kanban", "decompose"], ["kanban", "specify"], ["profile", "describe"])
+# Hermes takes these before any command, so a shell alias may add them. They concern only its chat.
+_CHAT_SWITCHES = frozenset(
+    """--accept-hooks --cli --dev --ignore-rules --no-restore-cwd --pass-session-id --tui --worktree -w
+    --yolo""".split()  # noqa: SIM905
+)
 
 
 def without_option(words: Sequence[str], *names: str) -> tuple[str | None, list[str]]:
@@ -30,6 +36,7 @@ def without_option(words: Sequence[str], *names: str) -> tuple[str | None, list[
 
 def _launch(hermes_at_attach: str, *argv: str) -> NoReturn:
     profile, words = without_option(argv, "-p", "--profile")
+    words = list(dropwhile(_CHAT_SWITCHES.__contains__, words))
     # A service or cron job may have a shorter PATH than the shell that attached.
     hermes = real_hermes(os.environ) or (hermes_at_attach if os.access(hermes_at_attach, os.X_OK) else None)
     is_ours = words == [PROBE] or without_option(words, "--board")[1][:2] in _ALWAYS_OURS

@@ -22,7 +22,7 @@ def control(home: Home, words: Sequence[str]) -> int:
     verb, *flags = words or ["run"]
     if verb == "run":
         os.execv(_SERVE[0], [*_SERVE, *flags])
-    if verb not in ("start", "stop", "restart", "status"):
+    if verb not in ("start", "stop", "restart", "status") or {"-h", "--help"} & {*flags}:
         print("hermes: without Hermes Agent, `gateway` has start, stop, restart, status and run.", file=sys.stderr)
         return 2
     home.ensure()
