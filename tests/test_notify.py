@@ -257,3 +257,13 @@ def test_a_bad_address_is_refused(triago, flags, cause):
     error = triago("notify-subscribe", triago.create(), *flags, status=1).err
     assert cause in error and "s3cr3t" not in error
     assert triago("notify-list", "--json").json == []
+
+
+def test_one_profiles_failing_bot_holds_up_no_other(triago, inbox, telegram, team):
+    (team / "profiles/writer/.env").write_text("TELEGRAM_BOT_TOKEN=987654321:revoked\n")
+    inbox.refusals.append((401, {"Retry-After": "600"}))
+    for profile in ("writer", "default"):
+        task_id = triago.create(f"Told by {profile}")
+        triago("notify-subscribe", task_id, *telegram, "--notifier-profile", profile), triago("complete", task_id)
+        deliver()
+    assert ["Told by default" in body for body in inbox.bodies] == [True]

@@ -77,7 +77,9 @@ def relay(home: Home) -> None:
                 raise NotSent("Hermes's gateway could not send it")
 
     home.plugin_proof.touch()
-    reshelve_home(home)
+    # One damaged board must not silence the others.
+    with suppress(TriagoError):
+        reshelve_home(home)
     with Notifier(home, relay=send).running(), ExitStack() as opened:
         for board in all_boards(home):
             # While anyone has a board properly open, no Hermes deletes its log. See store/strays.py.

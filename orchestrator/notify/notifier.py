@@ -35,7 +35,7 @@ class Notifier:
     ) -> None:
         """With no board, it serves all of the home's."""
         self._home, self._board, self._relay, self._clock = home, board, relay, clock
-        self._senders: dict[tuple[Board, Address], threading.Thread] = {}
+        self._senders: dict[tuple[Board, Address, str | None], threading.Thread] = {}
         self._wake = threading.Event()
         self._problems: dict[object, str] = {}
 
@@ -100,21 +100,21 @@ class Notifier:
                 heads = store.outbox.heads()
         self._senders = {key: sender for key, sender in self._senders.items() if sender.is_alive()}
         for head in heads:
-            key, send = (board, head.address), router(head.address, head.notifier_profile).send
+            key, send = (board, *head.queue), router(*head.queue).send
             if send and head.next_at <= self._clock() and key not in self._senders:
-                drain = partial(self._drain, board, head.address)
+                drain = partial(self._drain, *key)
                 self._senders[key] = threading.Thread(target=self._guarded, args=(key, drain), daemon=True)
                 self._senders[key].start()
 
-    def _drain(self, board: Board, address: Address) -> None:
-        name = sha256(f"{board.slug} {address}".encode()).hexdigest()[:16]
+    def _drain(self, board: Board, address: Address, profile: str | None) -> None:
+        name = sha256(f"{board.slug} {address} {profile}".encode()).hexdigest()[:16]
         # Other dispatchers send too. A lock, unlike a mark on the message, is free again as soon as its holder dies.
         with commons(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as had:
             if not had:
                 return
             with board.write(self._clock) as store:
-                while (head := store.outbox.head(address)) and head.next_at <= store.now():
-                    if (send := route(self._home, address, head.notifier_profile, self._relay).send) is None:
+                while (head := store.outbox.head(address, profile)) and head.next_at <= store.now():
+                    if (send := route(self._home, address, profile, self._relay).send) is None:
                         return
                     _deliver(store, head, send)
 

@@ -57,6 +57,11 @@ class Message:
     next_at: int
     error: str | None
 
+    @property
+    def queue(self) -> tuple[Address, str | None]:
+        """Several profiles' bots may write to one chat, and each can fail alone."""
+        return self.address, self.notifier_profile
+
 
 class Subscriptions:
     def __init__(self, db: Database) -> None:
@@ -119,11 +124,12 @@ class Outbox:
         return self._select("")
 
     def heads(self) -> list[Message]:
-        """The oldest message for each address. The others wait behind it, which keeps their order."""
-        return self._select("WHERE id IN (SELECT MIN(id) FROM triago_outbox GROUP BY platform, chat_id, thread_id)")
+        """The oldest message of each queue. The others wait behind it, which keeps their order."""
+        queue = "platform, chat_id, thread_id, notifier_profile"
+        return self._select(f"WHERE id IN (SELECT MIN(id) FROM triago_outbox GROUP BY {queue})")
 
-    def head(self, address: Address) -> Message | None:
-        return next((message for message in self.heads() if message.address == address), None)
+    def head(self, address: Address, profile: str | None) -> Message | None:
+        return next((message for message in self.heads() if message.queue == (address, profile)), None)
 
     def put_off(self, message: Message, until: int, error: str) -> None:
         self._db.update("triago_outbox", message.id, attempts=message.attempts + 1, next_at=until, error=error)
