@@ -250,6 +250,7 @@ def test_what_a_connected_gateway_tells_is_left_to_it(triago, model, inbox, tele
     ("flags", "cause"),
     [
         (["--platform", "webhook", "--chat-id", "nosuch://s3cr3t"], "Apprise does not take"),
+        (["--platform", "webhook", "--chat-id", "http://[s3cr3t/"], "Apprise does not take"),
         (["--platform", "slack", "--chat-id", " "], "chat id is empty"),
     ],
 )

@@ -41,7 +41,8 @@ def service_for(url: str) -> apprise.NotifyBase:
     )
     service = apprise.Apprise.instantiate(url, asset=asset)
     if service is None and url.lower().startswith(("http://", "https://")):
-        service = apprise.Apprise.instantiate(as_json_webhook(url), asset=asset)
+        with suppress(ValueError):
+            service = apprise.Apprise.instantiate(as_json_webhook(url), asset=asset)
     if service is None:
         raise InvalidInput("Apprise does not take this address or its token. Give an http(s) URL, or one of Apprise's.")
     # Giving up on a slow server that did get the message would double it.
