@@ -151,3 +151,15 @@ def test_a_bot_uses_it_over_rest_with_the_token(triago, api):
     for text, cause in (("config get", "terminal"), ("create a\0b", "NUL"), ("--board nope list", "no board")):
         reply = api.post("/chat", {"text": text})
         assert (reply["ok"], cause in reply["text"]) == (False, True)
+
+
+def test_a_long_history_or_log_keeps_its_newest_part_and_no_piece_of_a_key(triago, chat, board, model):
+    task_id = triago.create("x" * 400)
+    for reason in [*"abcdef", "the newest"]:
+        triago("unblock", task_id, status=None), triago("block", task_id, reason)
+    assert "the newest" in chat(f"/kanban tail {task_id}") and "the newest" in chat("/kanban watch")
+    board.log(task_id).parent.mkdir(parents=True, exist_ok=True)
+    board.log(task_id).write_text("old\n" * 2000 + "sk-test-0123456789abcdef ends")
+    assert "] ends" in chat(f"/kanban log {task_id}")
+    assert chat(f"/kanban log {task_id} --tail 6") == "] ends"
+    assert not any("abcdef" in chat(f"/kanban log {task_id} --tail 28 {flag}") for flag in ("", "--json"))

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import sys
 import uuid
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
@@ -34,9 +35,11 @@ class CommandLine:
 
 def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply:
     out, err, wants_json = io.StringIO(), io.StringIO(), False
+    # How much of its end is wanted, of an output that has the newest last.
+    latest: int | None = None
 
     def step() -> int:
-        nonlocal wants_json
+        nonlocal wants_json, latest
         words = words_of(message.text)
         if words[:1] in ([], ["help"], ["-h"], ["--help"], ["?"]):
             print(_help())
@@ -44,6 +47,11 @@ def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply
         args = command_line.parse(words)
         policy.check(args)
         wants_json = getattr(args, "json", False)
+        if (verb := policy.verb_of(args)) in ("tail", "watch", "log"):
+            latest = sys.maxsize
+        if verb == "log":
+            # Cut once its keys are gone, since part of a key would not be recognised.
+            latest, args.tail = args.tail or latest, None
         return _run(home, message, args, command_line)
 
     with redirect_stdout(out), redirect_stderr(err):
@@ -52,11 +60,14 @@ def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply
     is_json = wants_json and bool(out.getvalue())
     parts = [out] if is_json else [err, out] if len(out.getvalue()) > MOST_CHARACTERS // 2 else [out, err]
     text = redacted(home, "\n".join(filter(None, (part.getvalue().strip("\n") for part in parts))))
+    if latest and status == 0 and not is_json:
+        text = text[-latest:]
     text = (defused_json if is_json else defused)(text) or "(no output)"
     wrap = as_code if message.markdown else str
     if len(wrap(text)) <= MOST_CHARACTERS:
         return Reply(status == 0, wrap(text))
-    return Reply(status == 0, wrap(text[: MOST_CHARACTERS - len(wrap("") + _FOOTER)]) + _FOOTER, truncated=True)
+    room = MOST_CHARACTERS - len(wrap("") + _FOOTER)
+    return Reply(status == 0, wrap(text[-room:] if latest else text[:room]) + _FOOTER, truncated=True)
 
 
 def _run(home: Home, message: ChatMessage, args: argparse.Namespace, command_line: CommandLine) -> int:
