@@ -39,17 +39,19 @@ def test_it_answers_as_the_command_line_does(triago, chat, prefix):
         ('''"it's $HOME; `id` #1"''', "it's $HOME; `id` #1"),
         ("""'say "hi" — twice'""", 'say "hi" — twice'),
         ("“from a phone, isn't it”", "from a phone, isn't it"),
+        ("\u2018single, isn\u2019t it\u2019", "single, isn\u2019t it"),
         ('"keep “these” quotes"', "keep “these” quotes"),
         ("写发布文章", "写发布文章"),
     ],
 )
 def test_quoting(triago, chat, written, title):
-    chat(f"/kanban create {written} —priority 3")
+    chat(f"/kanban create {written} —priority=3 —tenant a")
     assert (only_task(triago)["title"], only_task(triago)["priority"]) == (title, 3)
 
 
 def test_mistakes_are_replies(triago, chat):
     assert "quote is not closed" in chat("/kanban create don't", status=1)
+    assert "quote is not closed" in chat("/kanban create " + "„a " * 30_000, status=1)
     assert "required: title" in chat("/kanban create", status=1)
     assert "unknown task id" in chat("/kanban show t_nope", status=1)
     assert "approve" in chat("/kanban") and "--assignee" in chat("/kanban create -h")
