@@ -103,6 +103,8 @@ def test_a_question_is_answered_and_a_plan_approved(triago, chat, model):
         "create x --workspace dir:/tmp",
         "create x --body-file notes.txt",
         "create x --body -",
+        "create x --skill /tmp/mine",
+        "plan x --skill ../mine",
         "comment ID --file notes.txt",
         "edit ID --check ''",
         "complete ID --skip-check",

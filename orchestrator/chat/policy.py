@@ -37,6 +37,8 @@ def check(args: argparse.Namespace) -> None:
             raise UsageError(f"A chat cannot set commands, paths or config, so {name} needs a terminal.")
         if value in ("-", ["-"]):
             raise UsageError("A chat has no standard input. Give the text itself, in quotes.")
+    if any(skill.strip().startswith(("/", "~")) or ".." in skill for skill in getattr(args, "skill", None) or ()):
+        raise UsageError("A chat cannot set paths. Give the skill's name.")
     chat_id = getattr(args, "chat_id", "").strip()
     if verb == "notify-subscribe" and (saved_urls.is_url(chat_id) or saved_urls.is_name(chat_id)):
         raise UsageError("A chat cannot subscribe a URL. Do that in a terminal.")
