@@ -134,11 +134,12 @@ def test_with_no_hermes_gateway_and_dashboard_are_ours(triago, crew, bin_dir):
         assert "not running" in hermes("gateway", "stop")
 
 
-def test_a_profile_made_later_gets_the_plugin_before_its_gateway_starts(triago, team, stand_in, bin_dir):
+@pytest.mark.parametrize("command", [["hermes", "gateway", "start"], ["HERMES_KANBAN_TASK=t_1", "hermes", "chat"]])
+def test_a_later_profile_gets_the_plugin_before_its_gateway_or_worker(triago, team, stand_in, bin_dir, command):
     triago("attach", "--bin-dir", bin_dir)
     (team / "profiles/writer/config.yaml").write_text("model: x\n")
     assert "the plugin is missing" in triago("doctor", "--offline", status=None).out
-    hermes("-p", "writer", "gateway", "start", status=7)
+    assert subprocess.run(["env", *command, "-p", "writer"], capture_output=True).returncode == 7
     assert "the plugin is missing" not in triago("doctor", "--offline", status=None).out
     triago("detach")
     assert (team / "profiles/writer/config.yaml").read_text() == "model: x\n"

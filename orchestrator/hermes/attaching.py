@@ -42,7 +42,7 @@ def attach(home: Home, bin_dir: Path | None) -> Iterator[str]:
 
 
 def attach_new_profiles(home: Home) -> Iterator[str]:
-    """Those made since `attach`. A gateway in one of them would plan by itself."""
+    """Those made since `attach`. A gateway in one of them would plan by itself, and a worker would skip checks."""
     if (record := Record.read(home)) is None:
         return
     for folder in plugin_files.profile_folders(home):

@@ -41,7 +41,7 @@ def _launch(hermes_at_attach: str, *argv: str) -> NoReturn:
     hermes = real_hermes(os.environ) or (hermes_at_attach if os.access(hermes_at_attach, os.X_OK) else None)
     is_ours = words == [PROBE] or without_option(words, "--board")[1][:2] in _ALWAYS_OURS
     if hermes and not is_ours:
-        if words[:1] in (["gateway"], ["dashboard"]):
+        if words[:1] in (["gateway"], ["dashboard"]) or os.environ.get("HERMES_KANBAN_TASK"):
             _attach_new_profiles()
         if words[:1] == ["profile"]:
             # It writes the first `hermes` on PATH into a profile's alias, which must still work after `detach`.
