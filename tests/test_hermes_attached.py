@@ -173,7 +173,7 @@ def test_the_gateways_auto_decompose_keeps_our_rules(triago, serve, team, backgr
     assert len(server.requests) == 8
     assert {triago.status(card) for card in [*held, written, vague, risky, broken, plain[-1]]} == {"triage"}
     assert doctor(triago)["hermes gateway"][0] == "ok"
-    assert "applies no check" in triago("doctor", "--offline").out
+    assert "runs every task with Hermes. For" in triago("doctor", "--offline").out
 
 
 def test_an_unattached_gateway_overrides_no_hold(triago, serve, team, background):

@@ -126,3 +126,7 @@ def test_earlier_questions_are_kept_once_the_plugin_is_gone(triago, board, asked
     assert hermes_sees(triago, asked) == ["triage"]
     triago("detach")
     assert hermes_sees(triago, asked) == ["scheduled"]
+
+
+def test_the_inbox_shows_questions_on_a_shelved_card(api, asked):
+    assert [(one["id"], one["need"]["kind"]) for one in api.get("/inbox")] == [(asked, "question")]

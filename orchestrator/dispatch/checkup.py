@@ -31,9 +31,10 @@ def examine_dispatch(board: Board) -> Iterator[Finding]:
         else:
             yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
     if gateway_dispatches(home):
+        unchecked = "" if home.plugin_proof.exists() else ", and applies no check or verdict until `triago attach`"
         text = (
-            "Hermes's gateway runs every task with Hermes, and applies no check or verdict. "
-            "For Triago's lanes and checks, set kanban.dispatch_in_gateway to false and run `triago daemon`"
+            f"Hermes's gateway runs every task with Hermes{unchecked}. "
+            "For Triago's lanes, set kanban.dispatch_in_gateway to false and run `triago daemon`"
         )
         yield Finding("workers", "warning", text)
     absence = no_dispatcher(board)

@@ -52,8 +52,8 @@ class Columns:
         return select_tasks(self._db, clauses, [limit])
 
     def parked(self, limit: int) -> list[Task]:
-        clauses = "WHERE t.id IN (SELECT task_id FROM triago_setbacks WHERE next_at IS NULL) AND +t.status = 'triage'"
-        return select_tasks(self._db, f"{clauses} LIMIT ?", [limit])
+        clauses = "WHERE t.id IN (SELECT task_id FROM triago_setbacks WHERE next_at IS NULL)"
+        return select_tasks(self._db, f"{clauses} AND {OWN_STATUS} = 'triage' LIMIT ?", [limit])
 
     def _among(self, statuses: Sequence[str], wanted: TaskFilter) -> tuple[str, list[Any]]:
         (where, values), marks = wanted.where(), ", ".join("?" * len(statuses))
