@@ -7,10 +7,12 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psycopg
 import pytest
 
+from orchestrator.board.board import Board
 from orchestrator.board.dependencies import link
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
@@ -307,3 +309,18 @@ def test_a_server_written_by_a_newer_triago_is_refused(triago):
     triago.create()
     triago.sql("UPDATE triago.boards SET version = 99")
     assert "newer Triago" in triago("list", status=1).err
+
+
+def test_more_boards_take_no_more_connections(triago):
+    slugs = [f"board{number}" for number in range(8)]
+    for slug in slugs:
+        triago("boards", "create", slug)
+    with ExitStack() as stack:
+        stores = [stack.enter_context(Board.named(Home.locate(), slug).write()) for slug in slugs]
+        before = [store.outside_changes() for store in stores]
+        triago("--board", slugs[3], "create", "Here")
+        until(lambda: stores[3].outside_changes() != before[3])
+        assert [store.outside_changes() != count for store, count in zip(stores, before, strict=True)].count(True) == 1
+        assert [store.events.last_id() for store in stores] == [0, 0, 0, 1, 0, 0, 0, 0]
+        ours = "SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = 'triago'"
+        assert triago.sql(ours) == [(2,)]

@@ -38,7 +38,8 @@ _SESSION = (
 )
 _WILL_NOT_PASS = re.compile(r"authentication failed|no password supplied|does not exist|pg_hba")
 
-_idle: defaultdict[tuple[str, str], list[Connection]] = defaultdict(list)
+# By URL, each with the schema that it was last used for. All boards share them, or each would cost a connection.
+_idle: defaultdict[str, list[tuple[Connection, str]]] = defaultdict(list)
 
 
 @cache
@@ -64,8 +65,12 @@ def address(server: Server) -> str:
 
 def conninfo(server: Server, schema: str = COMMON_SCHEMA) -> str:
     parts = _parts(server)
-    options = f'{_SESSION} {parts.get("options", "")} -c search_path="{schema}",{COMMON_SCHEMA}'
+    options = f"{_SESSION} {parts.get('options', '')} -c search_path={_search_path(schema)}"
     return make_conninfo(**_CLIENT | parts | {"options": options, "client_encoding": "UTF8"})
+
+
+def _search_path(schema: str) -> str:
+    return f'"{schema}",{COMMON_SCHEMA}'
 
 
 def credentials(server: Server) -> tuple[str, str]:
@@ -90,14 +95,16 @@ def connect(server: Server, schema: str = COMMON_SCHEMA) -> Connection:
 @contextmanager
 def borrowed(server: Server, schema: str, first: Callable[[Connection], T]) -> Iterator[tuple[Connection, T]]:
     """A connection, and the result of `first`. That is tried again if the connection had died while it lay idle."""
-    idle = _idle[server.url, schema]
+    idle = _idle[server.url]
     with explained(server):
         while True:
             try:
-                connection, was_idle = idle.pop(), True
+                (connection, last_schema), was_idle = idle.pop(), True
             except IndexError:
-                connection, was_idle = connect(server, schema), False
+                connection, last_schema, was_idle = connect(server, schema), schema, False
             try:
+                if last_schema != schema:
+                    connection.execute(f"SET search_path = {_search_path(schema)}", prepare=False)
                 result = first(connection)
                 break
             except BaseException:
@@ -110,7 +117,7 @@ def borrowed(server: Server, schema: str, first: Callable[[Connection], T]) -> I
         yield connection, result
     finally:
         if connection.info.transaction_status == TransactionStatus.IDLE and len(idle) < _MOST_IDLE:
-            idle.append(connection)
+            idle.append((connection, schema))
         else:
             connection.close()
 
@@ -119,7 +126,7 @@ def forget_idle() -> None:
     for idle in list(_idle.values()):
         with suppress(IndexError):
             while True:
-                idle.pop().close()
+                idle.pop()[0].close()
 
 
 @contextmanager

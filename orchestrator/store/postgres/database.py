@@ -16,13 +16,12 @@ from typing import Any, Literal
 
 import psycopg
 
-from orchestrator.errors import StoreError
 from orchestrator.store.database import Column, Database
 from orchestrator.store.place import Server
-from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, borrowed, connect, explained
+from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, borrowed, explained
+from orchestrator.store.postgres.listening import listener
 
 LOCK_CLASS = 0x7472_6961
-_LISTEN_AGAIN_SECONDS = 1.0
 
 
 def schema_name(slug: str | None) -> str:
@@ -56,14 +55,10 @@ class PostgresDatabase(Database):
         self.connection: Connection | None = None
         self._name = os.urandom(8).hex()
         self._highest_ids: dict[str, int] = {}
-        self._listener: Connection | None = None
-        self._listened_at = -_LISTEN_AGAIN_SECONDS
-        self._changes = 0
+        self._listener = listener(server.url)
 
     def close(self) -> None:
-        if self._listener:
-            self._listener.close()
-            self._listener = None
+        self._listener.leave(self.schema, self._name)
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         if self.connection is None:
@@ -142,18 +137,4 @@ class PostgresDatabase(Database):
                 self.connection, self._highest_ids = None, {}
 
     def outside_changes(self) -> int:
-        try:
-            if self._listener is None:
-                if time.monotonic() - self._listened_at < _LISTEN_AGAIN_SECONDS:
-                    return self._changes
-                # Anything may have happened while we were not listening.
-                self._changes += 1
-                self._listened_at = time.monotonic()
-                self._listener = connect(Server(self.server.url))
-                self._listener.execute("LISTEN triago")
-            for notice in self._listener.notifies(timeout=0):
-                schema, _, writer = notice.payload.partition(" ")
-                self._changes += schema in (self.schema, COMMON_SCHEMA) and writer != self._name
-        except (psycopg.Error, StoreError):
-            self.close()
-        return self._changes
+        return self._listener.changes(self.schema, self._name)
