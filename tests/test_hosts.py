@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import psutil
 import psycopg
 import pytest
 
@@ -324,3 +325,18 @@ def test_more_boards_take_no_more_connections(triago):
         assert [store.events.last_id() for store in stores] == [0, 0, 0, 1, 0, 0, 0, 0]
         ours = "SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = 'triago'"
         assert triago.sql(ours) == [(2,)]
+
+
+def test_a_suspended_workers_runs_are_paused_until_it_is_back(triago, host):
+    worker = host("one", "--patience", 5, backend=SLEEPS)
+    made = triago.create("Work", "--assignee", "backend")
+    until(lambda: triago("dispatch", "--json").json["spawned"])
+    leader = psutil.Process(pid_of(triago, made))
+    worker.send_signal(signal.SIGSTOP)
+    until(lambda: leader.status() == psutil.STATUS_STOPPED)
+    worker.send_signal(signal.SIGCONT)
+    until(lambda: leader.status() == psutil.STATUS_SLEEPING)
+    (guard,) = [child for child in psutil.Process(worker.pid).children() if child != leader]
+    guard.kill()
+    assert worker.wait(60) == 1
+    until(lambda: not is_alive(leader.pid))

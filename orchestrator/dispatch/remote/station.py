@@ -1,6 +1,6 @@
 """`triago worker`: tells the board what this host can run, and runs what it is sent.
 
-A station that loses touch cannot tell an outage from being cut off alone. So it pauses its processes before any
+A station that loses touch cannot tell an outage from being cut off alone. So its guard pauses its processes before any
 dispatcher may give their runs to another host. Back in touch, it kills those given away, and resumes the rest.
 """
 
@@ -20,7 +20,7 @@ from orchestrator.dispatch.remote import guard, offering
 from orchestrator.dispatch.remote.registry import registry, server_of
 from orchestrator.dispatch.remote.runs import Runs
 from orchestrator.domain import Station
-from orchestrator.errors import TriagoError
+from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
 from orchestrator.store.postgres.connections import credentials
@@ -52,12 +52,12 @@ def run_station(
         # The pid keeps a dying station's guard from its successor's processes.
         mark = f"{name} {os.getpid()} "
         url_file = url_file.with_suffix(f".{os.getpid()}.url")
-        with guard.guarded(mark, url_file):
+        with guard.guarded(mark, url_file) as allow_until:
             replace_text(url_file, url)
             inherited = {key: value for key, value in home.environ.items() if key not in (DATABASE_URL, "PGPASSWORD")}
             for_runs = replace(home, environ=inherited | {DATABASE_URL_FILE: str(url_file), guard.MARK: mark})
             runs = Runs(for_runs, name, terms.patience, password, tell)
-            _Station(for_runs, name, mark, terms, runs, drain, quit, tell).run()
+            _Station(for_runs, name, allow_until, terms, runs, drain, quit, tell).run()
 
 
 @contextmanager
@@ -76,21 +76,21 @@ class _Station:
         self,
         home: Home,
         name: str,
-        mark: str,
+        allow_until: Callable[[float], object],
         terms: Terms,
         runs: Runs,
         drain: threading.Event,
         quit: threading.Event,
         tell: Callable[[str], None],
     ) -> None:
-        self._home, self._name, self._mark, self._terms, self._runs = home, name, mark, terms, runs
+        self._home, self._name, self._allow_until, self._terms, self._runs = home, name, allow_until, terms, runs
         self._drain, self._quit, self._tell = drain, quit, tell
         self._registry = registry(home)
         self._receiver = Receiver(server_of(home), name, terms.places, terms.patience, runs.start)
         self._over = threading.Event()
         self._published: tuple[Station, int | None] | None = None
         self._offers, self._offered_at = offering.offers(home, terms.profiles), time.monotonic()
-        self._in_touch_at = time.monotonic()
+        self._in_touch_at = guard.clock()
         self._last_trouble = ""
 
     def run(self) -> None:
@@ -103,34 +103,37 @@ class _Station:
         threads = [threading.Thread(target=job, daemon=True) for job in jobs]
         for thread in threads:
             thread.start()
-        self._pause_while_out_of_touch()
+        self._keep_the_guard_told()
         self._over.set()
         # The receiver takes its heartbeat away as it ends.
         threads[0].join(2)
 
-    def _pause_while_out_of_touch(self) -> None:
+    def _keep_the_guard_told(self) -> None:
         """This thread never waits on the network."""
-        is_paused = is_draining = False
+        was_cut_off = is_draining = False
+        told = None
         while not self._over.is_set():
-            time.sleep(0.05)
+            if (deadline := self._in_touch_at + self._terms.patience / 2) != told:
+                try:
+                    self._allow_until(told := deadline)
+                except BrokenPipeError:
+                    guard.signal_marked(self._home.environ[guard.MARK], signal.SIGKILL)
+                    raise Conflict("The worker's guard process has died, so its runs were killed.") from None
             if self._drain.is_set() and not is_draining:
                 self._tell("taking no more runs, and waiting for those under way. A second signal gives them back")
                 is_draining = True
-            is_cut_off = time.monotonic() - self._in_touch_at > self._terms.patience / 2
+            is_cut_off = guard.clock() > deadline
             if is_cut_off and self._quit.is_set():
                 return
-            if is_cut_off != is_paused:
+            if is_cut_off != was_cut_off:
                 self._tell("out of touch with the board, so the runs are paused" if is_cut_off else "in touch again")
-            # Again each time, for a start that was under way.
-            if is_cut_off or is_paused:
-                guard.signal_marked(self._mark, signal.SIGSTOP if is_cut_off else signal.SIGCONT)
-                time.sleep(0.5 * is_cut_off)
-            is_paused = is_cut_off
+            was_cut_off = is_cut_off
+            time.sleep(0.05)
 
     def _keep_in_touch(self) -> None:
         while not self._over.is_set():
             with self._carrying_on():
-                began, seen = time.monotonic(), self._registry.find(self._name)
+                began, seen = guard.clock(), self._registry.find(self._name)
                 self._publish(is_listed=seen is not None)
                 if seen and seen.is_alive:
                     self._runs.kill_those_given_away()
