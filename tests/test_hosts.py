@@ -340,3 +340,19 @@ def test_a_suspended_workers_runs_are_paused_until_it_is_back(triago, host):
     guard.kill()
     assert worker.wait(60) == 1
     until(lambda: not is_alive(leader.pid))
+
+
+def test_one_boards_trouble_stops_neither_anothers_runs_nor_the_workers_end(triago, host):
+    triago.create()
+    triago("boards", "create", "web")
+    worker = host("one", backend="exit 3")
+    triago.sql("UPDATE triago.boards SET version = 99 WHERE slug = 'default'")
+    triago("boards", "switch", "web")
+    made = triago.create("Work", "--assignee", "backend", "--max-retries", 1)
+    triago("dispatch", status=None)
+    until(lambda: triago.status(made) == "blocked")
+    worker.terminate()
+    assert (worker.wait(60), worker.stdout.read().count("newer Triago (format 99). Upgrade Triago to open it.\n")) == (
+        0,
+        1,
+    )

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from orchestrator import config, processes
 from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.crew import Post, ThisHost, started
 from orchestrator.dispatch.report import TickReport
@@ -48,6 +47,9 @@ class Runs:
         self._starting: set[Key] = set()
         self._started: dict[Key, _Started] = {}
         self._undelivered_since: dict[Key, float] = {}
+
+    def is_idle(self) -> bool:
+        return not (self._starting or self._started)
 
     def any_has_exited(self) -> bool:
         return any(run.process.poll() is not None for run in list(self._started.values()))
@@ -97,23 +99,22 @@ class Runs:
                     if store.workers.find(key[1]) is None:
                         self._kill(run)
 
-    def supervise(self, *, giving_up: bool = False) -> int:
+    def supervise(self, board: Board, *, giving_up: bool) -> int:
         """One pass. Returns how many runs were on record. With `giving_up`, each is stopped and given back."""
+        with board.write() as store:
+            # Before the rows, so that each of these has its row among them unless that was taken away.
+            ours = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
+            workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._station)}
+            supervisor = _supervisor(board, store, self._settings, self._station)
+            for key, run in ours.items():
+                self._watch(supervisor, run, workers.get(key), giving_up)
+            for key in workers.keys() - ours.keys() - self._starting - self._started.keys():
+                self._look_for(supervisor, key, workers[key], giving_up)
+        return len(workers)
+
+    def read_settings(self) -> None:
         with suppress(ConfigError):
             self._settings = config.load(self._home).kanban
-        on_record = 0
-        for board in filter(Board.exists, all_boards(self._home)):
-            with board.write() as store:
-                # Before the rows, so that each of these has its row among them unless that was taken away.
-                ours = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
-                workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._station)}
-                on_record += len(workers)
-                supervisor = _supervisor(board, store, self._settings, self._station)
-                for key, run in ours.items():
-                    self._watch(supervisor, run, workers.get(key), giving_up)
-                for key in workers.keys() - ours.keys() - self._starting - self._started.keys():
-                    self._look_for(supervisor, key, workers[key], giving_up)
-        return on_record
 
     def _watch(self, supervisor: Supervisor, run: _Started, worker: Worker | None, giving_up: bool) -> None:
         store, run_id = supervisor.store, run.worker.run_id

@@ -16,6 +16,8 @@ from itertools import count
 from pathlib import Path
 
 from orchestrator import processes
+from orchestrator.board.board import Board
+from orchestrator.board.boards import all_boards
 from orchestrator.dispatch.remote import guard, offering
 from orchestrator.dispatch.remote.registry import registry, server_of
 from orchestrator.dispatch.remote.runs import Runs
@@ -91,7 +93,8 @@ class _Station:
         self._published: tuple[Station, int | None] | None = None
         self._offers, self._offered_at = offering.offers(home, terms.profiles), time.monotonic()
         self._in_touch_at = guard.clock()
-        self._last_trouble = ""
+        # What is going wrong at present, by activity.
+        self._troubles: dict[object, str] = {}
 
     def run(self) -> None:
         runnable = ", ".join(name for name, offer in self._offers.items() if offer.lane)
@@ -132,17 +135,22 @@ class _Station:
 
     def _keep_in_touch(self) -> None:
         while not self._over.is_set():
-            with self._carrying_on():
+            is_listed = True
+            with self._carrying_on("touch"):
                 began, seen = guard.clock(), self._registry.find(self._name)
-                self._publish(is_listed=seen is not None)
+                is_listed = seen is not None
                 if seen and seen.is_alive:
                     self._runs.kill_those_given_away()
-                    self._in_touch_at, self._last_trouble = began, ""
+                    self._in_touch_at = began
+            with self._carrying_on("offer"):
+                self._publish(is_listed=is_listed)
             self._over.wait(_LOOK_SECONDS if self._published and self._published[1] else _LOOK_SECONDS / 8)
 
     def _publish(self, *, is_listed: bool) -> None:
         if time.monotonic() - self._offered_at > _OFFER_SECONDS:
-            self._offers, self._offered_at = offering.offers(self._home, self._terms.profiles), time.monotonic()
+            with self._carrying_on("profiles"):
+                self._offers = offering.offers(self._home, self._terms.profiles)
+            self._offered_at = time.monotonic()
         places = 0 if self._drain.is_set() else self._terms.places
         folders = offering.answers(self._registry.questions())
         now = Station(self._name, self._home.host, places, self._offers, folders, True, False), self._receiver.worker_id
@@ -152,22 +160,27 @@ class _Station:
 
     def _supervise(self) -> None:
         while not self._over.is_set():
-            with self._carrying_on():
-                takes_no_more = self._published and self._published[0].places == 0
-                if self._runs.supervise(giving_up=self._quit.is_set()) == 0 and takes_no_more:
+            with self._carrying_on("boards"):
+                self._runs.read_settings()
+                takes_no_more, on_record = self._published and self._published[0].places == 0, 0
+                for board in filter(Board.exists, all_boards(self._home)):
+                    with self._carrying_on(board):
+                        on_record += self._runs.supervise(board, giving_up=self._quit.is_set())
+                if takes_no_more and not on_record and self._runs.is_idle():
                     self._over.set()
             due = time.monotonic() + _LOOK_SECONDS
             while not self._over.wait(_POLL_SECONDS) and time.monotonic() < due:
-                if self._runs.any_has_exited() and not self._last_trouble:
+                if self._runs.any_has_exited() and not self._troubles:
                     break
 
     @contextmanager
-    def _carrying_on(self) -> Iterator[None]:
-        """Nobody is there to restart us, and the next try may go well."""
+    def _carrying_on(self, activity: object) -> Iterator[None]:
+        """Nobody is there to restart us, and the next try may go well. One activity's trouble stops no other."""
         try:
             yield
+            self._troubles.pop(activity, None)
         except Exception as error:
             trouble = str(error) if isinstance(error, TriagoError) else f"{type(error).__name__}: {error}"
-            if trouble != self._last_trouble:
+            if trouble not in list(self._troubles.values()):
                 self._tell(trouble)
-            self._last_trouble = trouble
+            self._troubles[activity] = trouble
