@@ -18,6 +18,7 @@ from orchestrator.board.dependencies import link
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.store.commons import commons
+from orchestrator.store.place import masked
 from tests.support.postgres import PASSWORD
 from tests.support.replies import PLAN, plan, task
 from tests.support.web import received
@@ -356,3 +357,8 @@ def test_one_boards_trouble_stops_neither_anothers_runs_nor_the_workers_end(tria
         0,
         1,
     )
+
+
+@pytest.mark.parametrize("written", ["p@ss/it's é", "p%40ss%2fit's%20%C3%A9", r"p@ss/it\'s é"])
+def test_the_password_is_masked_however_it_is_written(written):
+    assert masked(f"triago:{written}@db".encode(), "p@ss/it's é") == b"triago:[database password]@db"

@@ -13,7 +13,7 @@ from orchestrator.board.failures import RunFailure, fail
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
-from orchestrator.store.place import Server
+from orchestrator.store.place import Server, masked
 from orchestrator.store.store import Store
 
 _DEFAULT_SECONDS = 1800
@@ -63,7 +63,7 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
     folder = workspaces.prepare(board, store, task).path
     variables = environment.for_command(board.home, task.assignee or "default") | {"PWD": str(folder)}
     # Its output goes on the board.
-    hidden = variables | {"DATABASE_PASSWORD": server.password if (server := Server.of(board.home)) else ""}
+    password = server.password if (server := Server.of(board.home)) else ""
     seconds = task.max_runtime_seconds or _DEFAULT_SECONDS
     with tempfile.TemporaryFile() as output:
         # A person wrote it, and expects pipes and && to work.
@@ -87,9 +87,9 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
             process.wait()
         size = output.seek(0, os.SEEK_END)
         output.seek(max(0, size - _OUTPUT_BYTES))
-        text = output.read().decode(errors="replace").replace("\0", "")
+        text = masked(output.read(), password).decode(errors="replace").replace("\0", "")
     cut = f"[the last {_OUTPUT_BYTES:,} of {size:,} bytes]\n" if size > _OUTPUT_BYTES else ""
-    return None if process.returncode == 0 else (f"its check {how}", cut + without_secrets(text, hidden))
+    return None if process.returncode == 0 else (f"its check {how}", cut + without_secrets(text, variables))
 
 
 def _record_failure(board: Board, store: Store, before: Task, report: Report, error: str, output: str) -> None:

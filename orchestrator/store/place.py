@@ -1,5 +1,6 @@
 """Where a board is kept: a SQLite file, or a schema on a PostgreSQL server. psycopg is imported only for the second."""
 
+import re
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,6 +36,12 @@ class Server:
         from orchestrator.store.postgres.connections import address
 
         return address(self)
+
+
+def masked(output: bytes, password: str) -> bytes:
+    """Without the password, whether plain, or escaped as in a URL or a connection string."""
+    pattern = b"".join(rb"(?:(?i:%%%02x)|\\?%b)" % (byte, re.escape(bytes([byte]))) for byte in password.encode())
+    return re.sub(pattern, b"[database password]", output) if password else output
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from orchestrator.domain import Task, Worker
 from orchestrator.errors import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home
 from orchestrator.processes import Groups
+from orchestrator.store.place import masked
 from orchestrator.store.store import Store
 
 # A board's slug and a run's id.
@@ -41,7 +42,7 @@ class _Started:
 class Runs:
     def __init__(self, home: Home, station: str, patience: float, password: str, tell: Callable[[str], None]) -> None:
         self._home, self._station, self._patience, self._tell = home, station, patience, tell
-        self._password = password.encode()
+        self._password = password
         self._settings = config.load(home).kanban
         self._lock = threading.Lock()
         self._starting: set[Key] = set()
@@ -165,8 +166,7 @@ class Runs:
             lines = piece[: piece.rfind(b"\n") + 1]
             piece = lines if len(piece) - len(lines) < _LONGEST_LINE_BYTES else piece
         if piece or run.sent is None:
-            shown = piece.replace(self._password, b"[database password]") if self._password else piece
-            store.logs.add(run.worker.task_id, run.worker.run_id, position, shown, kept)
+            store.logs.add(run.worker.task_id, run.worker.run_id, position, masked(piece, self._password), kept)
             run.sent = position + len(piece)
 
 
