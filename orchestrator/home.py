@@ -43,15 +43,17 @@ class Home:
         """Of the PostgreSQL server that has the boards, if one does. It may hold a password."""
         if self.environ.get("HERMES_KANBAN_DB"):
             return ""
-        if named := self.environ.get(DATABASE_URL_FILE):
-            if not (url := _first_line(Path(named))):
-                raise ConfigError(f"{DATABASE_URL_FILE} names {named}, which is empty or missing.")
-            return url
-        if DATABASE_URL not in self.environ and DATABASE_URL in (text := _text(self.root / ".env")):
+        given: Mapping[str, str | None] = self.environ
+        is_unset = DATABASE_URL not in given and not given.get(DATABASE_URL_FILE)
+        if is_unset and DATABASE_URL in (text := _text(self.root / ".env")):
             from dotenv import dotenv_values
 
-            return (dotenv_values(stream=io.StringIO(text), interpolate=False).get(DATABASE_URL) or "").strip()
-        return self.environ.get(DATABASE_URL, "").strip()
+            given = dotenv_values(stream=io.StringIO(text), interpolate=False)
+        if named := given.get(DATABASE_URL_FILE):
+            if not (url := _first_line(Path(named).expanduser())):
+                raise ConfigError(f"{DATABASE_URL_FILE} names {named}, which is empty or missing.")
+            return url
+        return (given.get(DATABASE_URL) or "").strip()
 
     @property
     def host(self) -> str:

@@ -201,6 +201,9 @@ def test_the_url_may_be_in_the_env_file(triago, team, database, monkeypatch):
     assert triago("list", "--json").json == []
     (team / ".env").write_bytes(f'\ufeffexport TRIAGO_DATABASE_URL="{database}"\r\n'.encode())
     assert triago.status(made) == "ready"
+    (team / "url").write_text(database)
+    (team / ".env").write_text(f"TRIAGO_DATABASE_URL_FILE={team}/url\n")
+    assert triago.status(made) == "ready"
 
 
 @pytest.mark.parametrize(("setting", "calls"), [({}, 3), ({"auto_decompose_per_tick": 50, "daily_auto_calls": 5}, 5)])
