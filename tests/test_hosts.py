@@ -365,3 +365,12 @@ def test_one_boards_trouble_stops_neither_anothers_runs_nor_the_workers_end(tria
 @pytest.mark.parametrize("written", ["p@ss/it's é", "p%40ss%2fit's%20%C3%A9", r"p@ss/it\'s é"])
 def test_the_password_is_masked_however_it_is_written(written):
     assert masked(f"triago:{written}@db".encode(), "p@ss/it's é") == b"triago:[database password]@db"
+
+
+def test_spending_that_cannot_be_read_pauses_automation(triago, serve):
+    server = serve(lambda _: json.dumps(plan(task("a", "default"))))
+    triago("boards", "create", "web")
+    triago.sql("UPDATE triago.boards SET version = 99 WHERE slug = 'web'")
+    triago.card()
+    result = triago("dispatch", status=None)
+    assert ("auto-decompose is paused" in result.out + result.err, server.requests) == (True, [])

@@ -1,6 +1,6 @@
 """The daily limits that pause automation. They hold over all boards, and a day is the local one."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 
@@ -62,6 +62,7 @@ def _calls_today(home: Home, now: float) -> list[Call]:
     boards = [*all_boards(home), *([Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else [])]
     calls: list[Call] = []
     for board in {board.path.resolve(): board for board in boards}.values():
-        with suppress(TriagoError), board.read() as store:
+        # A damaged file stops no other board. A server that refuses one read must not make the day look cheaper.
+        with nullcontext() if board.is_shared else suppress(TriagoError), board.read() as store:
             calls += store.calls.since(midnight)
     return calls
