@@ -8,6 +8,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import psutil
 import psycopg
@@ -374,3 +375,18 @@ def test_spending_that_cannot_be_read_pauses_automation(triago, serve):
     triago.card()
     result = triago("dispatch", status=None)
     assert ("auto-decompose is paused" in result.out + result.err, server.requests) == (True, [])
+
+
+def test_a_reply_that_arrives_in_an_outage_is_kept(triago, serve, cluster, database, monkeypatch):
+    name = database.rpartition("/")[2]
+
+    def let_in(is_open):
+        with psycopg.connect(cluster.url(), autocommit=True) as admin:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS {is_open}")
+            admin.execute("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = %s", [name])
+
+    serve(lambda _: let_in(False) or json.dumps(PLAN))
+    clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: let_in(True))
+    monkeypatch.setattr("orchestrator.store.postgres.connections.time", clock)
+    assert len(triago("plan", "Export invoices", "--json").json["child_ids"]) == len(PLAN["tasks"])
+    assert triago.sql("SELECT outcome, output_tokens FROM triago_calls") == [("ok", 20)]

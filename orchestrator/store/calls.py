@@ -17,6 +17,8 @@ class Calls:
     def begin(
         self, *, task_id: str | None, profile: str | None, purpose: str, model: str, request: Any, automatic: bool
     ) -> int:
+        # The reply will have been paid for.
+        self._db.wait_out_outages()
         return self._db.insert_numbered(
             "triago_calls",
             task_id=task_id,

@@ -51,6 +51,10 @@ class Database(ABC):
     def reserve_id(self, table: str, row_id: int) -> None:
         """A row was given its id by hand, and later rows must get higher ones."""
 
+    @abstractmethod
+    def wait_out_outages(self) -> None:
+        """What is written from now on is worth waiting for, if a server is away."""
+
     def now(self) -> int:
         return int(self.clock())
 

@@ -38,6 +38,9 @@ class SqliteDatabase(Database):
         with self._explained(), self._connection.backup("main", source._connection, "main") as backup:
             backup.step()
 
+    def wait_out_outages(self) -> None:
+        """A file has none."""
+
     def outside_changes(self) -> int:
         try:
             return int(self._connection.execute("PRAGMA data_version").get)

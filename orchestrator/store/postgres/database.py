@@ -10,6 +10,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, b
 from orchestrator.store.postgres.listening import listener
 
 LOCK_CLASS = 0x7472_6961
+_OUTAGE_SECONDS = 120
 
 
 def schema_name(slug: str | None) -> str:
@@ -78,6 +80,9 @@ class PostgresDatabase(Database):
 
     def check(self, how: Literal["quick_check", "integrity_check"]) -> None:
         """The server looks after its own files."""
+
+    def wait_out_outages(self) -> None:
+        self.server = replace(self.server, patience=max(self.server.patience, _OUTAGE_SECONDS))
 
     def reserve_id(self, table: str, row_id: int) -> None:
         self._highest_ids[table] = max(row_id, self._highest_ids.get(table, 0))
