@@ -20,6 +20,7 @@ from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.store.commons import commons
 from orchestrator.store.place import masked
+from orchestrator.triage import lease
 from tests.support.postgres import PASSWORD
 from tests.support.replies import PLAN, plan, task
 from tests.support.web import received
@@ -390,3 +391,15 @@ def test_a_reply_that_arrives_in_an_outage_is_kept(triago, serve, cluster, datab
     monkeypatch.setattr("orchestrator.store.postgres.connections.time", clock)
     assert len(triago("plan", "Export invoices", "--json").json["child_ids"]) == len(PLAN["tasks"])
     assert triago.sql("SELECT outcome, output_tokens FROM triago_calls") == [("ok", 20)]
+
+
+def test_a_lease_from_a_copy_of_this_machine_stands(triago, board, monkeypatch):
+    card = triago.card()
+    monkeypatch.setenv("TRIAGO_HOST", "one")
+    with board.write() as store:
+        with store.transaction():
+            lease.reserve(store, card, automatic=True)
+        triago.sql("UPDATE triago_leases SET fingerprint = 'no process here'")
+        assert not lease.is_taken(store, card)
+        monkeypatch.setenv("TRIAGO_HOST", "two")
+        assert lease.is_taken(store, card)

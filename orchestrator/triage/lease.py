@@ -1,7 +1,6 @@
 """The right to ask a model about one card, so that two askers pay for one call."""
 
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from orchestrator import processes
 from orchestrator.board.board import Board
 from orchestrator.domain import Lease
 from orchestrator.errors import Conflict
+from orchestrator.home import Home
 from orchestrator.store.store import Store
 
 _MARGIN_SECONDS = 60
@@ -91,10 +91,10 @@ def is_taken(store: Store, task_id: str) -> bool:
 
 def _put(store: Store, task_id: str, token: str, seconds: int) -> None:
     fingerprint = processes.fingerprint(os.getpid()) or ""
-    store.leases.put(task_id, Lease(token, socket.gethostname(), os.getpid(), fingerprint, store.now() + seconds))
+    store.leases.put(task_id, Lease(token, Home.locate().host, os.getpid(), fingerprint, store.now() + seconds))
 
 
 def _stands(lease: Lease, now: int) -> bool:
     if lease.expires_at <= now:
         return False
-    return lease.host != socket.gethostname() or processes.fingerprint(lease.pid) == lease.fingerprint
+    return lease.host != Home.locate().host or processes.fingerprint(lease.pid) == lease.fingerprint
