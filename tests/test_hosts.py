@@ -16,6 +16,7 @@ import pytest
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import link
+from orchestrator.dispatch.explain import why_not_running
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.store.commons import commons
@@ -403,3 +404,15 @@ def test_a_lease_from_a_copy_of_this_machine_stands(triago, board, monkeypatch):
         assert not lease.is_taken(store, card)
         monkeypatch.setenv("TRIAGO_HOST", "two")
         assert lease.is_taken(store, card)
+
+
+def test_show_follows_workers_as_they_come(triago, host, board):
+    first, second = (triago.create(title, "--assignee", "backend") for title in ("First", "Second"))
+    triago.sql("UPDATE tasks SET assignee = 'Backend'")
+    triago("dispatch")
+    assert "no running worker has the profile 'backend'" in triago("show", second).out
+    host("one", "--concurrency", 1, backend=SLEEPS)
+    assert [one["task_id"] for one in triago("dispatch", "--json").json["spawned"]] == [first]
+    with board.read() as store:
+        reason = why_not_running(board, store, store.tasks.get(second))
+    assert reason == "no dispatcher is running: start `triago daemon`"

@@ -76,10 +76,15 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 
 def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     from orchestrator.dispatch.guards import EXPLAINED
+    from orchestrator.dispatch.remote.registry import nobody_offers
     from orchestrator.dispatch.workspaces import shares_busy_folder
 
     last, workers = store.events.latest(task.id), store.workers.all()
-    if last and last.kind == "skipped_nonspawnable":
+    profile = str(task.assignee).lower()
+    # Workers come and go, so the last tick's word on that may be out of date.
+    if board.is_shared and not any(one.is_alive and profile in one.offers for one in commons(board.home).stations()):
+        return nobody_offers(profile)
+    if last and last.kind == "skipped_nonspawnable" and last.text("remedy") != nobody_offers(profile):
         return last.text("remedy") or f"nothing can run {task.assignee}"
     if last and last.kind == "respawn_guarded":
         reason = EXPLAINED.get(last.text("reason"), "a respawn guard holds it")

@@ -8,7 +8,7 @@ from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.crew import Post
 from orchestrator.dispatch.lanes import Lane, NoLane
-from orchestrator.dispatch.remote.registry import REPOSITORY, registry
+from orchestrator.dispatch.remote.registry import REPOSITORY, nobody_offers, registry
 from orchestrator.dispatch.workspaces import needs_repository, repository_candidates
 from orchestrator.domain import Station, Task, Worker
 from orchestrator.store.store import Store
@@ -30,15 +30,16 @@ class AllHosts:
         return None
 
     def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
-        offering = [station for station in self._living if assignee in station.offers]
+        offering = [station for station in self._living if assignee.lower() in station.offers]
         return bool(offering) and not _with_room(offering, workers)
 
     def post_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Post | NoLane | None:
-        assignee, is_root = str(task.assignee), bool(store.parts.subtasks(task.id))
+        assignee = str(task.assignee).lower()
         offers = {station.name: station.offers[assignee] for station in self._living if assignee in station.offers}
-        lanes = {name: offer.judging_lane if is_root else offer.lane for name, offer in offers.items()}
         if not offers:
-            return NoLane(f"no running worker has the profile '{assignee}'. Start `triago worker` where it is")
+            return NoLane(nobody_offers(assignee))
+        is_root = bool(store.parts.subtasks(task.id))
+        lanes = {name: offer.judging_lane if is_root else offer.lane for name, offer in offers.items()}
         if not (able := [station for station in self._living if lanes.get(station.name)]):
             name, offer = next(iter(offers.items()))
             return NoLane(f"on {self._hosts[name]}, {offer.remedy}")

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 REPOSITORY = "repository around "
 
 
+def nobody_offers(profile: str) -> str:
+    return f"no running worker has the profile '{profile}'. Start `triago worker` where it is"
+
+
 def server_of(home: Home) -> Server:
     if (server := Server.of(home)) is None:
         raise ConfigError(f"This needs a PostgreSQL server. Name it in {DATABASE_URL}.")
