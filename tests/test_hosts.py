@@ -17,6 +17,7 @@ import pytest
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import link
 from orchestrator.dispatch.explain import why_not_running
+from orchestrator.dispatch.workspaces import prepare
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.store.commons import commons
@@ -416,3 +417,30 @@ def test_show_follows_workers_as_they_come(triago, host, board):
     with board.read() as store:
         reason = why_not_running(board, store, store.tasks.get(second))
     assert reason == "no dispatcher is running: start `triago daemon`"
+
+
+def test_a_task_waits_for_the_host_that_has_its_own_files(triago, host):
+    script = f"test -f draft && {WHERE} || {{ touch draft; triago block Which; }}"
+    host("one", "--concurrency", 1, backend=script, writer=SLEEPS)
+    made = triago.create("Work", "--assignee", "backend")
+    triago("dispatch")
+    until(lambda: triago.status(made) == "blocked" and not triago.sql("SELECT 1 FROM triago_workers"))
+    other = triago.create("In its way", "--assignee", "writer")
+    triago("dispatch")
+    host("two", backend=script)
+    triago("unblock", made)
+    assert triago("dispatch", "--json").json["spawned"] == []
+    triago("archive", other)
+    triago("dispatch")
+    assert summary(triago, made) == "one"
+
+
+def test_a_task_that_moves_to_and_fro_works_in_each_hosts_own_folder(triago, tmp_path):
+    made = triago.create()
+    for name in ("one", "two", "one", "two"):
+        board = Board.locate(Home.locate(os.environ | {"HERMES_HOME": str(tmp_path / name), "TRIAGO_HOST": name}))
+        with board.write() as store:
+            folder = prepare(board, store, store.tasks.get(made)).path
+            with store.transaction():
+                store.tasks.update(store.tasks.get(made), workspace_path=str(folder))
+            assert (folder, store.workspaces.of(made).path) == (board.workspaces / made, str(folder))

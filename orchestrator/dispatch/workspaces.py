@@ -42,14 +42,18 @@ def prepare(board: Board, store: Store, task: Task) -> Prepared:
     if not board.is_shared:
         return _prepare(board, store, task)
     known = store.workspaces.of(task.id)
-    if known.path and known.host not in (None, board.home.host):
+    has_moved = known.host not in (None, board.home.host) and bool(known.path or task.workspace_kind == "scratch")
+    if has_moved:
         # What was made for it stays on the other host.
         with store.transaction():
             store.workspaces.put(replace(known, path=None, host=None))
             task = store.tasks.update(task, workspace_path=None)
     prepared = _prepare(board, store, task)
     with store.transaction():
-        store.workspaces.put(replace(store.workspaces.of(task.id), host=board.home.host))
+        known = store.workspaces.of(task.id)
+        # It may have come back to a folder that was made for it earlier.
+        path = str(prepared.path) if has_moved else known.path
+        store.workspaces.put(replace(known, path=path, host=board.home.host))
     return prepared
 
 

@@ -10,7 +10,7 @@ from orchestrator.dispatch.crew import Post
 from orchestrator.dispatch.lanes import Lane, NoLane
 from orchestrator.dispatch.remote.registry import REPOSITORY, nobody_offers, registry
 from orchestrator.dispatch.workspaces import needs_repository, repository_candidates
-from orchestrator.domain import Station, Task, Worker
+from orchestrator.domain import Station, Status, Task, Worker
 from orchestrator.store.store import Store
 
 _ANSWER_SECONDS = 2
@@ -46,7 +46,9 @@ class AllHosts:
         fitting = self._with_workspace(store, task, able, workers)
         if isinstance(fitting, NoLane):
             return fitting
-        # Its own earlier attempt and its prerequisites may have left something of use.
+        # What its own earlier attempt left is worth waiting for, while that host takes runs.
+        own = None if _may_go_without(store, task) else store.workspaces.of(task.id).host
+        fitting = [station for station in fitting if station.host == own and station.places] or fitting
         near = {store.workspaces.of(one.id).host for one in [task, *store.links.prerequisites(task.id)]}
         load = Counter(worker.station for worker in workers)
         ranked = sorted(_with_room(fitting, workers), key=lambda s: (s.host not in near, load[s.name] / s.places))
@@ -101,14 +103,14 @@ class AllHosts:
 
     def _hosts_of_related_work(self, store: Store, task: Task, workers: Sequence[Worker]) -> set[str]:
         """Files and branches stay where they were made, so a plan that works in a folder keeps to one host."""
-        waived = store.events.latest(task.id, "retried", "claimed")
-        if waived and waived.kind == "retried":
+        if _may_go_without(store, task):
             return set()
         root = store.parts.root(task.id)
         related = [*store.links.prerequisites(task.id), *([root, *store.parts.subtasks(root.id)] if root else [])]
         running_on = {worker.task_id: self._hosts.get(worker.station or "") for worker in workers}
         hosts = (
-            running_on.get(other.id) or (other.finished and store.workspaces.of(other.id).host)
+            running_on.get(other.id)
+            or ((other.finished or other.status == Status.BLOCKED) and store.workspaces.of(other.id).host)
             for other in related
             if other.id != task.id and _same_files(store, task, other)
         )
@@ -123,6 +125,11 @@ class AllHosts:
 
     def start(self, store: Store, task: Task, post: Post) -> None:
         """The station does."""
+
+
+def _may_go_without(store: Store, task: Task) -> bool:
+    latest = store.events.latest(task.id, "retried", "claimed")
+    return latest is not None and latest.kind == "retried"
 
 
 def _same_files(store: Store, task: Task, other: Task) -> bool:
