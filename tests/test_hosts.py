@@ -444,3 +444,11 @@ def test_a_task_that_moves_to_and_fro_works_in_each_hosts_own_folder(triago, tmp
             with store.transaction():
                 store.tasks.update(store.tasks.get(made), workspace_path=str(folder))
             assert (folder, store.workspaces.of(made).path) == (board.workspaces / made, str(folder))
+
+
+def test_an_import_tells_the_servers_planner_how_large_the_board_has_grown(triago, tmp_path):
+    triago.create()
+    triago.sql("ALTER TABLE tasks SET (autovacuum_enabled = off)")
+    (tmp_path / "ideas.txt").write_text("".join(f"Idea {number}\n" for number in range(600)))
+    triago("import", tmp_path / "ideas.txt")
+    assert triago.sql("SELECT reltuples FROM pg_class WHERE oid = 'tasks'::regclass") == [(512,)]

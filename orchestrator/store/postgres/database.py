@@ -8,6 +8,7 @@ import os
 import re
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -24,6 +25,8 @@ from orchestrator.store.postgres.listening import listener
 
 LOCK_CLASS = 0x7472_6961
 _OUTAGE_SECONDS = 120
+_MANY_ROWS = 256
+_INSERTION = re.compile(r"INSERT INTO (\w+) ")
 
 
 def schema_name(slug: str | None) -> str:
@@ -57,6 +60,7 @@ class PostgresDatabase(Database):
         self.connection: Connection | None = None
         self._name = os.urandom(8).hex()
         self._highest_ids: dict[str, int] = {}
+        self._inserted: Counter[str] = Counter()
         self._listener = listener(server.url)
 
     def close(self) -> None:
@@ -91,7 +95,17 @@ class PostgresDatabase(Database):
         # Only when a run of rows with their own ids is over, so that an import pays for this once.
         if self._highest_ids and '("id"' not in sql:
             self._move_sequences()
+        if insertion := _INSERTION.match(sql):
+            self._note_growth(insertion[1])
         return super().write(sql, values)
+
+    def _note_growth(self, table: str) -> None:
+        """Plans made for a small table read all of it, and the server would learn of an import only after its end."""
+        self._inserted[table] += 1
+        if (count := self._inserted[table]) >= _MANY_ROWS and count.bit_count() == 1:
+            known = self.value("SELECT reltuples FROM pg_class WHERE oid = to_regclass(?)", [table])
+            if count > known:
+                self.rows(f"ANALYZE {table}")
 
     def _move_sequences(self) -> None:
         while self._highest_ids:
@@ -139,7 +153,7 @@ class PostgresDatabase(Database):
                     connection.rollback()
                 raise
             finally:
-                self.connection, self._highest_ids = None, {}
+                self.connection, self._highest_ids, self._inserted = None, {}, Counter()
 
     def outside_changes(self) -> int:
         return self._listener.changes(self.schema, self._name)
