@@ -452,3 +452,14 @@ def test_an_import_tells_the_servers_planner_how_large_the_board_has_grown(triag
     (tmp_path / "ideas.txt").write_text("".join(f"Idea {number}\n" for number in range(600)))
     triago("import", tmp_path / "ideas.txt")
     assert triago.sql("SELECT reltuples FROM pg_class WHERE oid = 'tasks'::regclass") == [(512,)]
+
+
+def test_the_triage_column_is_read_from_an_index_in_order(triago):
+    triago.create()
+    triago.sql(
+        """INSERT INTO tasks (id, title, status, created_at)
+           SELECT n, 'Idea', 'triage', n FROM generate_series(1, 5000) n"""
+    )
+    triago.sql("ANALYZE tasks")
+    page = "SELECT * FROM tasks WHERE status = 'triage' ORDER BY priority DESC, created_at DESC, rowid DESC LIMIT 20"
+    assert "Index Scan Backward using triago_newest" in triago.sql(f"EXPLAIN {page}")[1][0]

@@ -54,6 +54,8 @@ def board_tables(schema: str) -> list[str]:
         *(translated(f"CREATE INDEX {name} ON {columns}") for name, columns in CORE_INDEXES.items()),
         # Otherwise a task's last event is found by reading the whole log backwards.
         "CREATE INDEX triago_events_task ON task_events (task_id, id)",
+        # Read backwards, for the triage column, which has its newest cards first.
+        "CREATE INDEX triago_newest ON tasks (status, priority, created_at, rowid)",
         """CREATE TABLE triago_logs (
             task_id TEXT COLLATE "C" NOT NULL,
             run_id BIGINT NOT NULL,
