@@ -419,7 +419,7 @@ def test_show_follows_workers_as_they_come(triago, host, board):
     assert reason == "no dispatcher is running: start `triago daemon`"
 
 
-def test_a_task_waits_for_the_host_that_has_its_own_files(triago, host):
+def test_a_task_waits_for_the_host_that_has_its_own_files(triago, host, daemons):
     script = f"test -f draft && {WHERE} || {{ touch draft; triago block Which; }}"
     host("one", "--concurrency", 1, backend=script, writer=SLEEPS)
     made = triago.create("Work", "--assignee", "backend")
@@ -430,8 +430,9 @@ def test_a_task_waits_for_the_host_that_has_its_own_files(triago, host):
     host("two", backend=script)
     triago("unblock", made)
     assert triago("dispatch", "--json").json["spawned"] == []
+    daemons()
+    until(lambda: "a free place on one, which has its files" in triago("show", made).out)
     triago("archive", other)
-    triago("dispatch")
     assert summary(triago, made) == "one"
 
 

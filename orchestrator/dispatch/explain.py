@@ -82,7 +82,8 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     last, workers = store.events.latest(task.id), store.workers.all()
     profile = str(task.assignee).lower()
     # Workers come and go, so the last tick's word on that may be out of date.
-    if board.is_shared and not any(one.is_alive and profile in one.offers for one in commons(board.home).stations()):
+    offering = [one for one in commons(board.home).stations() if one.is_alive and profile in one.offers]
+    if board.is_shared and not offering:
         return nobody_offers(profile)
     if last and last.kind == "skipped_nonspawnable" and last.text("remedy") != nobody_offers(profile):
         return last.text("remedy") or f"nothing can run {task.assignee}"
@@ -96,7 +97,9 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     if shares_busy_folder(board, store, task, workers):
         return f"another task is working in {task.workspace_path}"
     limit = "`triago worker --concurrency`" if board.is_shared else "kanban.max_spawn"
-    return no_dispatcher(board) or f"it waits for a free place: see {limit} and kanban.max_in_progress"
+    host = store.workspaces.of(task.id).host
+    where = f" on {host}, which has its files" * any(one.host == host and one.places for one in offering)
+    return no_dispatcher(board) or f"it waits for a free place{where}: see {limit} and kanban.max_in_progress"
 
 
 def no_dispatcher(board: Board) -> str | None:
