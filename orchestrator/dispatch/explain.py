@@ -81,11 +81,10 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
 
     last, workers = store.events.latest(task.id), store.workers.all()
     profile = str(task.assignee).lower()
-    # Workers come and go, so the last tick's word on that may be out of date.
     offering = [one for one in commons(board.home).stations() if one.is_alive and profile in one.offers]
-    if board.is_shared and not offering:
-        return nobody_offers(profile)
-    if last and last.kind == "skipped_nonspawnable" and last.text("remedy") != nobody_offers(profile):
+    # Workers come and go, so the last tick's word on that may be out of date.
+    is_outdated = offering and last and last.text("remedy") == nobody_offers(profile)
+    if last and last.kind == "skipped_nonspawnable" and not is_outdated:
         return last.text("remedy") or f"nothing can run {task.assignee}"
     if last and last.kind == "respawn_guarded":
         reason = EXPLAINED.get(last.text("reason"), "a respawn guard holds it")
@@ -96,6 +95,8 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
         return "the worker of its last run has not ended yet"
     if shares_busy_folder(board, store, task, workers):
         return f"another task is working in {task.workspace_path}"
+    if board.is_shared and not offering:
+        return no_dispatcher(board) or nobody_offers(profile)
     limit = "`triago worker --concurrency`" if board.is_shared else "kanban.max_spawn"
     host = store.workspaces.of(task.id).host
     where = f" on {host}, which has its files" * any(one.host == host and one.places for one in offering)
