@@ -60,6 +60,13 @@ def test_hermess_completion_still_goes_through_the_check(triago, llm, crew):
     assert "not yet" in triago.show(task)["runs"][-1]["error"]
 
 
+def test_the_check_finds_what_hermes_made_in_its_scratch_folder(triago, llm, crew):
+    task = crew.task("--check", "test -f out.txt", "--max-retries", "1")
+    llm.calls += [("terminal", {"command": "touch out.txt"}), ("kanban_complete", {"summary": "Made it."})]
+    crew.run(), crew.run()
+    assert (triago.status(task), len(triago.events(task, "check_passed"))) == ("done", 1)
+
+
 def test_a_task_that_hermes_adds_as_a_judge_is_waited_for(triago, llm, crew, serve):
     root = triago.show(first_subtask(triago, serve))["root"]
     triago("assign", root, "backend")

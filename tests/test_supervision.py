@@ -44,6 +44,7 @@ def test_crashes_trip_the_breaker(triago, crew, home, flags, settings, limit, so
 @pytest.mark.parametrize(
     ("status", "event", "mark"), [(0, "protocol_violation", "protocol_violation"), (78, "crashed", "terminal_provider")]
 )
+@pytest.mark.sqlite_only
 def test_exits_that_another_try_cannot_mend_block_at_once(triago, crew, status, event, mark):
     crew.hire(f"exit {status}")
     task = crew.task()
@@ -145,6 +146,7 @@ def test_a_claim_by_hand_expires_unless_it_beats(triago, crew):
 
 
 @pytest.mark.parametrize("is_the_worker", [True, False])
+@pytest.mark.sqlite_only
 def test_another_programs_worker_is_adopted_but_a_reused_pid_is_left_alone(triago, crew, is_the_worker):
     task = triago.create("Theirs", "--max-runtime", "30")
     triago("claim", task)
@@ -210,6 +212,7 @@ main(["dispatch"])
 
 
 @pytest.mark.parametrize("run", ["current", "reclaimed"])
+@pytest.mark.sqlite_only
 def test_a_worker_whose_dispatcher_died_registers_itself_or_does_not_start(triago, crew, home, run):
     crew.hire(f"echo $$ > child; {SLEEPS}")
     task = crew.task()

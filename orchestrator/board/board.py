@@ -59,6 +59,11 @@ class Board:
         return Path(chosen).expanduser().absolute() if chosen else self.home.board_folder(self.slug) / "workspaces"
 
     @property
+    def checked_workspaces(self) -> Path:
+        """Hermes deletes a scratch folder in `workspaces` as it completes the task, before any check can look."""
+        return self.home.board_folder(self.slug) / "checked-workspaces"
+
+    @property
     def tick_lock(self) -> Path:
         """Hermes's dispatcher takes the same one."""
         return Path(f"{self.path}.dispatch.lock")

@@ -51,7 +51,10 @@ def collect(board: Board, store: Store, *, event_days: int, log_days: int) -> Co
 
 
 def _reason_to_keep(board: Board, store: Store, task: Task, workspace: Workspace, folder: Path) -> str | None:
-    if folder.is_symlink() or folder.resolve().parent != board.workspaces.resolve():
+    if folder.is_symlink() or folder.resolve().parent not in (
+        board.workspaces.resolve(),
+        board.checked_workspaces.resolve(),
+    ):
         return "it is outside Triago's own folder"
     if any(not other.closed for other in store.links.dependants(task.id)):
         return "an open task may need it"

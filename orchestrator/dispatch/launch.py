@@ -4,9 +4,10 @@ import os
 import shutil
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.board.board import Board
+from orchestrator.board.board import Board, folder_name
 from orchestrator.board.context import worker_context
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch import environment, hermes_mcp, workspaces
@@ -35,7 +36,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     run_id, profile = task.current_run_id or 0, task.assignee or ""
     folder = board.run_folder(task.id, run_id)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    prepared = workspaces.prepare(board, store, task)
+    prepared = workspaces.prepare(board, store, _with_folder_kept(board, store, task, lane))
     if (str(prepared.path), prepared.branch or task.branch_name) != (task.workspace_path, task.branch_name):
         with store.transaction():
             task = store.tasks.update(
@@ -85,6 +86,13 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     with suppress(BrokenPipeError), process.stdin:
         process.stdin.write(b"go\n")
     return process
+
+
+def _with_folder_kept(board: Board, store: Store, task: Task, lane: Lane) -> Task:
+    is_new_scratch = task.workspace_kind == "scratch" and not task.workspace_path
+    if lane.name == "hermes" and is_new_scratch and store.checks.of(task.id):
+        return replace(task, workspace_path=str(board.checked_workspaces / folder_name(task.id)))
+    return task
 
 
 def _rotated(log: Path, settings: KanbanSettings) -> Path:

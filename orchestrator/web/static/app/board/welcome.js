@@ -8,7 +8,8 @@ const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.en
 const EMBEDDED =
   "The small embedded one needs no key, but a 3.4 GB download. For real work: `triago config set model PROVIDER:NAME`.";
 const AGENT = "Run `triago init --agent claude`, or name hermes, codex, opencode or model.";
-const GATEWAY = "A Hermes gateway dispatches this home, so checks and lanes do not apply. `triago doctor` says more.";
+const GATEWAY =
+  "A Hermes gateway dispatches this home, so it starts the workers, by its own rules. `triago doctor` says more.";
 const STATION = "No `triago worker` with an agent is running on any host.";
 const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
 
