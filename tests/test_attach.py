@@ -14,6 +14,8 @@ from profiles import yaml_file
 from tests.support.replies import PLAN, plan
 from tests.support.workers import COMPLETES, until
 
+pytestmark = pytest.mark.sqlite_only
+
 CONFIG = "\ufeff# Mine.\r\nplugins:\r\n    enabled: [other]   # keep\r\nkanban: {max_spawn: 2}\r\n"
 
 

@@ -29,7 +29,7 @@ def only_task(triago):
 @pytest.mark.parametrize("prefix", ["/kanban ", "/triago ", "/kanban@some_bot ", ""])
 def test_it_answers_as_the_command_line_does(triago, chat, prefix):
     task_id = triago.create("Write the post", "--assignee", "writer")
-    for words in (["list"], ["show", task_id], ["stats"]):
+    for words in (["list"], ["show", task_id], ["assignees"]):
         assert chat(prefix + " ".join(words)) == triago(*words).out.strip("\n")
 
 
@@ -157,6 +157,7 @@ def test_a_bot_uses_it_over_rest_with_the_token(triago, api):
         assert (reply["ok"], cause in reply["text"]) == (False, True)
 
 
+@pytest.mark.sqlite_only
 def test_a_long_history_or_log_keeps_its_newest_part_and_no_piece_of_a_key(triago, chat, board, model):
     task_id = triago.create("x" * 400)
     for reason in [*"abcdef", "the newest"]:

@@ -314,6 +314,11 @@ def test_migrate_refuses_by_name_and_leaves_nothing(triago, in_file):
     assert triago("list", "--json").json == []
 
 
+def test_attach_is_refused(triago, tmp_path):
+    assert "cannot open boards" in triago("attach", "--bin-dir", tmp_path / "bin", status=1).err
+    assert not (tmp_path / "bin").exists()
+
+
 def test_a_server_written_by_a_newer_triago_is_refused(triago):
     triago.create()
     triago.sql("UPDATE triago.boards SET version = 99")

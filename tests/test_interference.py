@@ -16,7 +16,8 @@ from tests.support.replies import PLAN, SPEC, plan
 EDITS = {
     "body": "UPDATE tasks SET body = 'edited' WHERE title = 'Card'",
     "title": "UPDATE tasks SET title = 'Card ' WHERE title = 'Card'",
-    "new comment": "INSERT INTO task_comments SELECT NULL, id, 'default', 'wait!', 1 FROM tasks WHERE title = 'Card'",
+    "new comment": "INSERT INTO task_comments (task_id, author, body, created_at) "
+    "SELECT id, 'default', 'wait!', 1 FROM tasks WHERE title = 'Card'",
     "edited comment": "UPDATE task_comments SET body = 'no, this'",
     "prerequisite": "UPDATE tasks SET body = 'edited' WHERE title = 'Earlier'",
     "link": "DELETE FROM task_links",

@@ -12,6 +12,8 @@ from orchestrator.home import Home
 from orchestrator.locks import locked
 from tests.support.replies import PLAN, error, plan
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture(autouse=True)
 def hermes_has_run(team):
