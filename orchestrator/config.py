@@ -6,7 +6,18 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
 from orchestrator.errors import ConfigError
 from orchestrator.home import Home
@@ -28,6 +39,14 @@ class _Section(BaseModel):
     @classmethod
     def _blank_means_unset(cls, data: Any) -> Any:
         return {k: v for k, v in data.items() if v not in (None, "")} if isinstance(data, dict) else data
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _a_switch_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and {kind, *get_args(kind)} & {int, float}:
+            raise PydanticCustomError("number_type", "must be a number, not true or false")
+        return value
 
 
 class ModelSettings(_Section):
