@@ -4,7 +4,9 @@ import json
 import os
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
@@ -17,8 +19,11 @@ Emit = Callable[..., None]
 
 # The spacing of the examples. Free white space lets a small model indent without end.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_ROLES = ("system", "user", "assistant", "user")
 _LEAST_REPLY_TOKENS = 256
-_WORTH_READING_AHEAD = 64
+_WORTH_KEEPING = 64
+# On Arm, the runtime reads four times faster when the new tokens are a multiple of this.
+_BATCH = 4
 # On a CPU the runtime never evicts from its prefix cache, which takes about 0.25 MB a token.
 _MOST_CACHED_TOKENS = 9000
 # A Unicode noncharacter, which no real text holds.
@@ -35,11 +40,16 @@ class _Model:
         steps = [{"type": "Replace", "pattern": {"String": _SPLITTER}, "content": ""}, tokenizer["normalizer"]]
         tokenizer["normalizer"] = {"type": "Sequence", "normalizers": [step for step in steps if step]}
         (scratch / "tokenizer.json").write_text(json.dumps(tokenizer))
-        self._chat_template = json.loads((folder / "tokenizer_config.json").read_bytes()).get("chat_template")
+        self._settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        # Prompts are laid out here where that is possible, and the runtime is told to take them as they are.
+        as_it_is = scratch / "as_it_is.jinja"
+        as_it_is.write_text("{{ messages[0]['content'] }}")
+        template = str(as_it_is) if self._templated([{"role": role, "content": "."} for role in _ROLES]) else None
         # On a CPU, 8-bit weights with 32-bit arithmetic are fastest.
         which: Any = Which.Plain(str(folder), tokenizer_json=str(scratch / "tokenizer.json"), dtype=ModelDType.F32)
-        self._runner = Runner(which=which, in_situ_quant="Q8_0", token_source="none")
+        self._runner = Runner(which=which, in_situ_quant="Q8_0", token_source="none", jinja_explicit=template)
         self._cached: list[list[int]] = []
+        self._recent: deque[list[int]] = deque(maxlen=8)
 
     def answer(self, request: dict[str, Any], emit: Emit) -> None:
         messages = [message | {"content": self._as_text(message["content"])} for message in request["messages"]]
@@ -50,58 +60,92 @@ class _Model:
             emit(too_long=needed)
             return
         prompt = self._templated(messages)
-        self._read_ahead(self._tokens(prompt), emit)
+        tokens = self._tokens(prompt)
+        emit(status=f"the model is reading {len(tokens) - self._known(tokens)} tokens")
+        self._keep_stable_part(tokens, self._tokens(self._templated([*messages[:-1], messages[-1] | {"content": ""}])))
+        # The prompt's last few tokens are forced through the grammar instead, so the model sees the same text.
+        end = self._whole_batches(tokens, len(tokens)) or len(tokens)
         stream = self._runner.send_chat_completion_request(
             ChatCompletionRequest(
                 model="default",
-                messages=messages,
+                messages=prompt.removesuffix(self._text(tokens[end:])) or messages,
                 max_tokens=min(request["max_tokens"], room),
                 temperature=request["temperature"],
-                grammar_type="json_schema",
-                grammar=json.dumps(request["schema"] | {"x-guidance": _SPACING}),
+                grammar_type="lark",
+                grammar=_grammar(tokens[end:], request["schema"]),
                 stream=True,
             )
         )
-        pieces = []
-        for chunk in cast(Iterable[Any], stream):
-            pieces.append(chunk.choices[0].delta.content or "")
-            emit(status=f"the model is writing, {len(pieces)} tokens so far")
-        self._cached.append(self._tokens((prompt or json.dumps(messages)) + "".join(pieces)))
+        text, is_whole = _reply_in(cast(Iterable[Any], stream), emit)
+        # The runtime caches every sequence that ends. One whose reader has left is cancelled instead.
+        del stream
+        if not is_whole:
+            self._cached.append(tokens + self._tokens(text))
         emit(
-            text="".join(pieces),
-            truncated=chunk.choices[0].finish_reason == "length",
-            input=chunk.usage.prompt_tokens,
-            output=chunk.usage.completion_tokens,
+            text=text,
+            truncated=not is_whole,
+            input=len(tokens) or needed,
+            output=len(self._tokens(text)),
             needs_restart=sum(map(len, self._cached)) > _MOST_CACHED_TOKENS,
         )
 
-    def _read_ahead(self, tokens: list[int], emit: Emit) -> None:
-        """Put most of the prompt in the prefix cache first, which changes nothing in the reply.
-
-        On Arm, the runtime reads four times faster when the new tokens are a multiple of four.
-        """
-        start = max((_shared_length(tokens, cached) for cached in self._cached), default=0)
-        end = start + (len(tokens) - start - 1) // 4 * 4
-        emit(status=f"the model is reading {len(tokens) - start} tokens")
-        if end - start >= _WORTH_READING_AHEAD:
-            prefix = self._runner.detokenize_text(tokens[:end], False)
+    def _keep_stable_part(self, tokens: list[int], without_question: list[int]) -> None:
+        """Cache what comes before the question, or as much as a recent prompt began with too."""
+        stable = max(_shared_length(tokens, other) for other in [without_question, *self._recent])
+        self._recent.append(tokens)
+        end = self._whole_batches(tokens, min(stable, len(tokens) - 2 * _BATCH))
+        if end - self._known(tokens) >= _WORTH_KEEPING:
+            prefix = self._text(tokens[:end])
             self._runner.send_completion_request(CompletionRequest(prompt=prefix, model="default", max_tokens=1))
             self._cached.append(tokens[:end])
 
+    def _known(self, tokens: list[int]) -> int:
+        return max((_shared_length(tokens, cached) for cached in self._cached), default=0)
+
+    def _whole_batches(self, tokens: list[int], most: int) -> int:
+        """How far to read, so that the tokens which are not in the cache fill whole batches."""
+        return max(0, most - (most - self._known(tokens)) % _BATCH)
+
     def _templated(self, messages: list[dict[str, str]]) -> str:
-        """The prompt as the runtime will lay it out, or nothing if its template is beyond us."""
-        template = self._chat_template if isinstance(self._chat_template, str) else ""
+        """The prompt as the model's chat template lays it out, or nothing if that is beyond us."""
+        template = self._settings.get("chat_template")
+        marks = {
+            name: mark for name, mark in self._settings.items() if name.endswith("_token") and isinstance(mark, str)
+        }
         try:
             environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-            return environment.from_string(template).render(messages=messages, add_generation_prompt=True)
+            return environment.from_string(template if isinstance(template, str) else "").render(
+                marks, messages=messages, add_generation_prompt=True
+            )
         except TemplateError:
             return ""
 
     def _tokens(self, text: str) -> list[int]:
         return self._runner.tokenize_text(text, False, None)
 
+    def _text(self, tokens: list[int]) -> str:
+        return self._runner.detokenize_text(tokens, False)
+
     def _as_text(self, text: str) -> str:
         return self._control.sub(lambda match: match[0][0] + _SPLITTER + match[0][1:], text)
+
+
+def _grammar(lead: list[int], schema: dict[str, Any]) -> str:
+    """The lead, the reply, and then filler, which keeps the sequence from ending before it is cancelled."""
+    forced = " ".join(f"<[{token}]>" for token in lead)
+    return f"start: {forced} reply /( [a-z]){{200}}/\nreply: %json {json.dumps(schema | {'x-guidance': _SPACING})}"
+
+
+def _reply_in(stream: Iterable[Any], emit: Emit) -> tuple[str, bool]:
+    """The reply, and whether it came to its end."""
+    written = reply = ""
+    for count, chunk in enumerate(stream, 1):
+        written += chunk.choices[0].delta.content or ""
+        emit(status=f"the model is writing, {count} tokens so far")
+        reply = written[written.find("{") :] if "{" in written else ""
+        with suppress(ValueError):
+            return reply[: json.JSONDecoder().raw_decode(reply)[1]], True
+    return reply, False
 
 
 def _shared_length(one: list[int], other: list[int]) -> int:
