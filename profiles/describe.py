@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+from profiles.profile import ProfileError
 from profiles.traits import Skill, model_of, skills_of, soul_of
 from prompts.model import Line, Model, Prompt, Reply, at_most
 from prompts.render import examples, render
@@ -16,6 +17,9 @@ class Description(Reply):
 def describe(model: Model, name: str, folder: Path) -> str:
     runs_on = " ".join(filter(None, model_of(folder)))
     soul, skills = soul_of(folder), skills_of(folder)
+    if model.small and not (soul or skills):
+        # From a name alone, it makes something up.
+        raise ProfileError("it has no SOUL.md or skills to describe it from. Write a description with --text")
     system = render("describe.system.md")
     names_only = _request(name, runs_on, soul, [Skill(skill.name) for skill in skills])
     prompt = Prompt(

@@ -32,3 +32,14 @@ class Card:
     # When a person asks for changes: what was proposed, and all that they have said about it.
     proposal: str = ""
     feedback: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str:
+        """Title and body, without a title that is only the body's beginning."""
+        is_repeated = self.body.lstrip().startswith(self.title.rstrip(".…"))
+        return self.body.strip() if is_repeated and self.body.strip() else f"{self.title}\n{self.body}".strip()
+
+    @property
+    def all_words(self) -> str:
+        """All that people have written on it."""
+        return "\n".join([self.text, *self.originals, *(comment.body for comment in self.comments)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from textwrap import indent
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -12,6 +12,9 @@ from specifier.card import MAX_TITLE_CHARACTERS
 from specifier.risk import Risk
 
 Title = Annotated[Line, at_most(MAX_TITLE_CHARACTERS)]
+# Bounds for a small model's grammar.
+_SHORT: dict[str, Any] = {"type": "string", "maxLength": 300}
+_FEW: dict[str, Any] = {"items": _SHORT, "maxItems": 4}
 
 
 def section(heading: str, points: Sequence[str], marker: str = "- ") -> str:
@@ -50,6 +53,11 @@ class Spec(Reply):
 
 
 class PlainSpec(Spec):
-    """For a small model, which would fill in a risk at random."""
+    """For a small model, which would fill in a risk at random, and can write without end."""
 
+    title: Title = Field(json_schema_extra=_SHORT)
+    goal: Text = Field(json_schema_extra=_SHORT)
+    approach: Points = Field(json_schema_extra=_FEW | {"minItems": 1})
+    acceptance: Points = Field(json_schema_extra=_FEW | {"minItems": 1})
+    out_of_scope: Points = Field(default_factory=list, json_schema_extra=_FEW)
     risk: SkipJsonSchema[Risk] = Field(default_factory=str)

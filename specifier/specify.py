@@ -5,6 +5,7 @@ from typing import Any
 from prompts.model import Model
 from prompts.render import examples, render
 from specifier.card import Card
+from specifier.fidelity import faithful
 from specifier.language import language_of
 from specifier.prompt import prompt_for
 from specifier.spec import PlainSpec, Spec
@@ -18,7 +19,7 @@ def specify(model: Model, card: Card) -> Spec:
         lambda shown: _request(shown, language),
         examples("specify.examples.toml", _example_request) if model.small else (),
     )
-    return model.ask(prompt, PlainSpec if model.small else Spec)
+    return faithful(model.ask(prompt, PlainSpec), card) if model.small else model.ask(prompt, Spec)
 
 
 def _request(card: Card, language: str) -> str:

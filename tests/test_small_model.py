@@ -1,26 +1,17 @@
 """What the planning packages do differently for a small model, with a scripted one in its place."""
 
-import json
+import pytest
 
 from decomposer.direct import draft_plan
 from decomposer.routing import route
-from profiles.profile import Profile
+from profiles.describe import describe
+from profiles.profile import Profile, ProfileError
 from specifier.card import Card
 from specifier.specify import specify
 from tests.support.replies import PLAN, SPEC
+from tests.support.small_model import Small
 
 ROSTER = [Profile(name) for name in ("backend", "frontend", "reviewer", "writer")]
-
-
-class Small:
-    small = True
-
-    def __init__(self, *replies):
-        self.replies, self.asked = list(replies), []
-
-    def ask(self, prompt, schema):
-        self.asked.append((prompt, schema))
-        return schema.model_validate_json(json.dumps(self.replies.pop(0)))
 
 
 def test_its_grammar_admits_no_cycle_and_its_examples_pass_the_checks():
@@ -49,3 +40,8 @@ def test_it_is_told_the_cards_language_only_when_that_is_clear():
     german, english = (prompt.request for prompt, _ in model.asked)
     assert "The card is in German" in german
     assert "The card is in" not in english
+
+
+def test_it_is_not_asked_to_describe_a_bare_name(tmp_path):
+    with pytest.raises(ProfileError, match=r"no SOUL\.md or skills"):
+        describe(Small(), "bob", tmp_path)
