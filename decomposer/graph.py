@@ -6,13 +6,16 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Protocol
 
 
-class Node(Protocol):
+class Linked(Protocol):
     @property
     def key(self) -> str: ...
     @property
-    def title(self) -> str: ...
-    @property
     def needs(self) -> Sequence[str]: ...
+
+
+class Node(Linked, Protocol):
+    @property
+    def title(self) -> str: ...
 
 
 def faults(tasks: Sequence[Node], max_tasks: int, settled: Sequence[Node] = ()) -> list[str]:
@@ -22,11 +25,14 @@ def faults(tasks: Sequence[Node], max_tasks: int, settled: Sequence[Node] = ()) 
     """
     if len(tasks) > max_tasks:
         return [f"too many tasks: there are {len(tasks)} and the limit is {max_tasks}, so merge some"]
-    found = [f"duplicate key '{key}'" for key in _repeated(task.key for task in tasks)]
-    found += [
+    return link_faults(tasks, settled) + [
         f"duplicate task '{title}': drop the repeat, or give each its own title"
-        for title in _repeated(task.title for task in tasks)
+        for title in repeated(task.title for task in tasks)
     ]
+
+
+def link_faults(tasks: Sequence[Linked], settled: Sequence[Linked] = ()) -> list[str]:
+    found = [f"duplicate key '{key}'" for key in repeated(task.key for task in tasks)]
     needs = {task.key.casefold(): [need.casefold() for need in task.needs] for task in [*settled, *tasks]}
     found += [
         f"task '{task.key}' needs unknown key '{need}' (the keys are {', '.join(needs)})"
@@ -53,5 +59,5 @@ def stages(needs: Mapping[str, Iterable[str]]) -> list[list[str]]:
     return grouped
 
 
-def _repeated(names: Iterable[str]) -> list[str]:
+def repeated(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(name.casefold() for name in names).items() if count > 1]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from difflib import get_close_matches
 
 from specifier.card import Card
 
@@ -15,6 +16,15 @@ def mentions(card: Card, names: Collection[str]) -> list[str]:
 
     Comments are conversation, so a mention there is left to the model's judgement.
     """
+    return [name for name in _written(card) if name in names]
+
+
+def unknown_mentions(card: Card, names: Collection[str]) -> dict[str, str | None]:
+    """Each mention that is no profile, with the profile that may have been meant."""
+    unknown = [name for name in _written(card) if name not in names]
+    return {name: next(iter(get_close_matches(name, names, cutoff=0.7)), None) for name in unknown}
+
+
+def _written(card: Card) -> list[str]:
     texts = [card.title, card.body]
-    written = (name.lower() for text in texts for name in _MENTION.findall(_CODE.sub(" ", text)))
-    return list(dict.fromkeys(name for name in written if name in names))
+    return list(dict.fromkeys(name.lower() for text in texts for name in _MENTION.findall(_CODE.sub(" ", text))))

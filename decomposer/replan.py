@@ -9,6 +9,7 @@ from pydantic import model_validator
 from decomposer import graph
 from decomposer.routing import routable
 from decomposer.schema import Draft, RosterDraft
+from decomposer.shortlist import shortlist
 from profiles.profile import Profile
 from prompts.model import Model
 from prompts.render import render
@@ -65,10 +66,10 @@ def replan_schema(names: Sequence[str], standing: Sequence[Standing], max_tasks:
 def draft_replan(
     model: Model, card: Card, standing: Sequence[Standing], roster: Sequence[Profile], max_tasks: int
 ) -> Draft:
-    team = [profile for profile in roster if profile.routable]
+    team = shortlist(model.likeness, card, roster, keep=[task.assignee for task in standing])
 
     def request(shown: Card) -> str:
         return render("replan.request.md", roster=team, card=shown, standing=standing)
 
     prompt = prompt_for(card, render("replan.system.md", max_tasks=max_tasks), request)
-    return model.ask(prompt, replan_schema(routable(roster), standing, max_tasks))
+    return model.ask(prompt, replan_schema(routable(team), standing, max_tasks))

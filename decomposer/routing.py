@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
-from decomposer.mentions import mentions
+from decomposer.mentions import mentions, unknown_mentions
 from decomposer.plan import Plan, PlanTask
 from decomposer.schema import Draft, DraftTask, profile_name
 from profiles.profile import Profile
 from specifier.card import Card
+from specifier.requirements import listed, uncovered
 from specifier.spec import Spec, acceptance_section
+
+NAMED = "named on the card"
 
 
 def routable(roster: Sequence[Profile]) -> list[str]:
@@ -18,14 +21,18 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
     """`owner` is the card's own assignee, who keeps a card that is not split, unless feedback says otherwise."""
     mentioned = mentions(card, routable(roster))
     plan = assigned(draft, routable(roster), fallback)
-    tasks, notes = plan.tasks, [*_barred_mentions(card, roster), *plan.notes]
+    tasks, notes = plan.tasks, [*_unusable_mentions(card, roster), *plan.notes]
     chosen = owner or _sole(draft.given_work(mentioned))
     if len(tasks) == 1 and chosen not in (None, tasks[0].assignee) and not card.feedback:
-        notes = [*_barred_mentions(card, roster), f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}."]
-        tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": "named on the card"}),)
+        notes = [
+            *_unusable_mentions(card, roster),
+            f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}.",
+        ]
+        tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": NAMED}),)
     idle = [name for name in mentioned if tasks and all(task.assignee != name for task in tasks)]
     notes += [f"@{name} is named on the card, but has no task." for name in idle]
-    return plan.model_copy(update={"tasks": tasks, "notes": tuple(notes)})
+    tasks = tuple(_explained(task, mentioned, roster) for task in tasks)
+    return plan.model_copy(update={"tasks": tasks, "notes": (*notes, *_gaps(card, tasks))})
 
 
 def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_keys: Sequence[str] = ()) -> Plan:
@@ -44,7 +51,7 @@ def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_k
                 body=_body(task),
                 assignee=profile_name(task.assignee) if is_known else fallback,
                 needs=tuple(dict.fromkeys(keys[need.casefold()] for need in task.needs)),
-                reason=task.reason if is_known else "",
+                reason=task.reason if is_known else "takes what has no known assignee" * bool(fallback),
                 risk=task.risk,
             )
         )
@@ -55,16 +62,38 @@ def route_spec(spec: Spec, card: Card, roster: Sequence[Profile], *, owner: str 
     """A spec as a one-task plan. A card with no assignee gains one only if it names one profile."""
     assignee = owner or _sole(mentions(card, routable(roster)))
     task = PlanTask(key="card", title=spec.title, body=spec.markdown(), assignee=assignee, risk=spec.risk)
-    return Plan(tasks=(task,), notes=tuple(_barred_mentions(card, roster)))
+    return Plan(tasks=(task,), notes=(*_unusable_mentions(card, roster), *_gaps(card, [task])))
 
 
 def _sole(mentioned: Sequence[str]) -> str | None:
     return mentioned[0] if len(mentioned) == 1 else None
 
 
-def _barred_mentions(card: Card, roster: Sequence[Profile]) -> list[str]:
+def _unusable_mentions(card: Card, roster: Sequence[Profile]) -> list[str]:
     barred = [profile.name for profile in roster if not profile.routable]
-    return [f"@{name} was passed over, because it is not routable." for name in mentions(card, barred)]
+    return [
+        *(f"@{name} was passed over, because it is not routable." for name in mentions(card, barred)),
+        *(
+            f"@{name} was passed over, because there is no such profile." + f" Did you mean @{close}?" * bool(close)
+            for name, close in unknown_mentions(card, [profile.name for profile in roster]).items()
+        ),
+    ]
+
+
+def _gaps(card: Card, tasks: Sequence[PlanTask]) -> list[str]:
+    missed = uncovered(listed(card), [f"{task.title}\n{task.body}" for task in tasks]) if tasks else []
+    return [f"No task seems to cover: {requirement}" for requirement in missed]
+
+
+def _explained(task: PlanTask, mentioned: Sequence[str], roster: Sequence[Profile]) -> PlanTask:
+    """Where the model gave no reason, what can be seen in its choice."""
+    if task.reason:
+        return task
+    description = next((profile.description for profile in roster if profile.name == task.assignee), "")
+    chosen = (
+        f"the model's choice for: {' '.join(description.split())}" if description else "the model's choice, by name"
+    )
+    return task.model_copy(update={"reason": NAMED if task.assignee in mentioned else chosen})
 
 
 def _body(task: DraftTask) -> str:

@@ -59,6 +59,7 @@ class ModelSettings(_Section):
     timeout: float | None = Field(default=None, gt=0, le=86400)
     context_length: int | None = Field(default=None, gt=0)
     max_tokens: int | None = Field(default=None, gt=0)
+    strategy: Literal["direct", "guided"] | None = None
     reasoning_effort: str | bool = ""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """What the planning packages know of a model."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Protocol, TypeVar
 
@@ -38,6 +39,8 @@ class Reply(BaseModel):
 
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
+# How alike in meaning a text is to each of some others, from about 0 to 1.
+Likeness = Callable[[str, Sequence[str]], list[float]]
 
 
 class Model(Protocol):
@@ -47,6 +50,9 @@ class Model(Protocol):
 
     def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
         """Return a reply that passed the schema's checks, or raise."""
+
+    def likeness(self) -> Likeness | None:
+        """A free measure of meaning, where one is installed. It may be slow to load."""
 
 
 def _storable(text: str) -> str:

@@ -100,6 +100,10 @@ def test_get_hides_other_programs_keys_too(triago, path):
     [
         ("kanban.max_plan_tasks", "many", "kanban.max_plan_tasks"),
         ("auxiliary.kanban_decomposer.timeout", "-1", "timeout"),
+        ("model.timeout", "true", "must be a number"),
+        ("model.max_tokens", "true", "must be a number"),
+        ("kanban.max_spawn", "false", "must be a number"),
+        ("kanban.daily_spend_usd", "true", "must be a number"),
         ("model", "other", "would drop its keys"),
         ("model", "{default: other}", "would drop its keys"),
         ("toolsets.web", "1", "holds a value"),

@@ -25,6 +25,7 @@ def proposal(stored: StoredPlan) -> str:
                 f"  {one_line(task['title'])}  [{task['assignee'] or 'unassigned'}]",
                 wrapped(task["body"], "      "),
             ]
+            lines += [f"      why {task['assignee']}: {one_line(task['reason'])}"] if task.get("reason") else []
             lines += [f"      waits for: {tasks[need]['title'] if need in tasks else need}" for need in task["needs"]]
             lines += [f"      CANNOT BE TAKEN BACK: {task['risk'].replace('_', ' ')}"] if task.get("risk") else []
         blocks.append("\n".join(lines))

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from decomposer.shortlist import shortlist
 from orchestrator import config
 from orchestrator.board.actor import Actor
 from orchestrator.board.blocking import block
@@ -33,6 +34,7 @@ from prompts import overrides
 from prompts.model import Model, Note, Prompt, Reply, Text
 from prompts.overrides import HomeFileError
 from prompts.render import examples, render
+from specifier.card import Card
 from specifier.risk import Risk
 from specifier.spec import Title
 
@@ -82,7 +84,8 @@ def work(board: Board, store: Store, actor: Actor, model: Model, settings: Kanba
         context, is_root = worker_context(board, store, task_id), bool(store.parts.subtasks(task_id))
     reply: Work | Verdict | PlainVerdict
     if is_root:
-        roster = [profile for profile in team(home).all() if profile.routable]
+        root, involved = store.tasks.get(task_id), [part.assignee or "" for part in store.parts.subtasks(task_id)]
+        roster = shortlist(model.likeness, Card(root.title, root.body or ""), team(home).all(), keep=involved)
         prompt = Prompt(render("judge.system.md", roster=roster, small=model.small), context)
         if model.small:
             reply = model.ask(prompt, PlainVerdict)

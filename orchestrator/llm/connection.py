@@ -7,13 +7,13 @@ from types import TracebackType
 from typing import Self
 
 from orchestrator.errors import ModelError
-from orchestrator.llm import budget
+from orchestrator.llm import budget, embeddings
 from orchestrator.llm.delivery import Delivery
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.repair import Repair
 from orchestrator.llm.transport import Progress, Transport
-from prompts.model import Prompt, ReplyT
+from prompts.model import Likeness, Prompt, ReplyT
 
 _AT_ONCE = 8
 
@@ -73,6 +73,10 @@ class RecordedModel:
         except ModelError as error:
             error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
             raise
+
+    def likeness(self) -> Likeness | None:
+        # Someone who chose a hosted model has not asked for a download.
+        return embeddings.likeness(self.progress, may_download=self.small)
 
     def _window(self, prompt: Prompt) -> int | None:
         endpoint = self.endpoint

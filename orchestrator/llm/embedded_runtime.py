@@ -160,6 +160,8 @@ def _serve(folder: Path, scratch: Path) -> None:
     def emit(**message: object) -> None:
         print(json.dumps(message), file=protocol)
 
+    # Idle threads otherwise spin for long, which doubles the work whenever another program wants a core.
+    os.environ.setdefault("CANDLE_BARRIER_POOL_SPIN_LIMIT", "300")
     model = _Model(folder, scratch)
     emit(ready=True)
     for line in sys.stdin:

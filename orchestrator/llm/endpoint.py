@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from hashlib import sha256
+from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
 
 from orchestrator.config import ModelSettings, without_url_secrets
@@ -35,6 +36,8 @@ class Endpoint:
     why: str
     settings: ModelSettings = field(repr=False)
     named_by_config: bool = False
+    # How it is asked for a plan.
+    strategy: Literal["direct", "guided"] = "direct"
 
     @property
     def label(self) -> str:

@@ -30,7 +30,13 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
         why = f"{why}, and {reason}" if settings.model else reason
         settings = settings.model_copy(update={"provider": provider})
     endpoint = _endpoint(settings, credentials, slot, why, own.timeout or main.timeout)
-    return replace(endpoint, named_by_config=override is None and configured.names_a_model)
+    sections = [*(file.slot(slot) for file in config.files), *(file.model for file in config.files)]
+    strategy = next((section.strategy for section in sections if section.strategy), None)
+    return replace(
+        endpoint,
+        named_by_config=override is None and configured.names_a_model,
+        strategy=strategy or ("guided" if endpoint.api == "embedded" else "direct"),
+    )
 
 
 def resolve_for_worker(config: Config, credentials: Credentials) -> Endpoint:

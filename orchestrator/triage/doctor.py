@@ -5,13 +5,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal
 
+from decomposer.matching import look_alikes
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.llm import weights
+from orchestrator.llm import embeddings, weights
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.embedded import SMALL_MODEL_NOTICE
 from orchestrator.llm.endpoint import Endpoint
@@ -40,7 +41,7 @@ def examine(board: Board, *, ask_models: bool, progress: Progress) -> list[Findi
     try:
         settings, credentials = config.load(home), Credentials.load(home)
     except (TriagoError, HomeFileError) as error:
-        return [*findings, Finding("config", "error", str(error)), *_roster(home), *board_findings]
+        return [*findings, Finding("config", "error", str(error)), *_roster(home, progress), *board_findings]
     findings += _config(home, settings)
     # A check-up makes no home, and writes to no damaged board.
     recordable = home.root.exists() and all(finding.level != "error" for finding in board_findings)
@@ -59,7 +60,7 @@ def examine(board: Board, *, ask_models: bool, progress: Progress) -> list[Findi
         findings.append(Finding(slot, answers[identity].level, answers[identity].text))
     if any(label.endswith(EMBEDDED_MODEL) for label, *_ in answers):
         findings.append(Finding("models", "warning", SMALL_MODEL_NOTICE))
-    return [*findings, *_roster(home), *board_findings]
+    return [*findings, *_roster(home, progress), *board_findings]
 
 
 def _config(home: Home, settings: Config) -> Iterator[Finding]:
@@ -74,7 +75,8 @@ def _choice(endpoint: Endpoint) -> str:
     parts = [f"{endpoint.label} ({endpoint.why})"]
     if endpoint.api != "embedded":
         parts += [f"at {endpoint.address}", f"with {endpoint.key.origin}" if endpoint.key.value else "with no key"]
-    return f"{' '.join(parts)}, timeout {endpoint.timeout:g} s"
+    strategy = f", strategy {endpoint.strategy}" * (endpoint.slot == "kanban_decomposer")
+    return f"{' '.join(parts)}, timeout {endpoint.timeout:g} s{strategy}"
 
 
 def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool, progress: Progress) -> Finding:
@@ -97,7 +99,7 @@ def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool,
     return Finding("", "ok", f"answers in {seconds:.1f} s ({tokens} tokens, format {accepted})")
 
 
-def _roster(home: Home) -> Iterator[Finding]:
+def _roster(home: Home, progress: Progress) -> Iterator[Finding]:
     profiles = home.roster.all()
     routable = [profile for profile in profiles if profile.routable]
     if not routable:
@@ -110,6 +112,9 @@ def _roster(home: Home) -> Iterator[Finding]:
     if home.root.exists() and (bare := [profile.name for profile in routable if not profile.description]):
         remedy = "`triago profile describe --auto --all` writes them"
         yield Finding("roster", "warning", f"no description, so routed by name alone: {', '.join(bare)}. {remedy}")
+    for group in look_alikes(routable, embeddings.likeness(progress, may_download=False)):
+        remedy = f"Say what sets each apart: `triago profile describe {group[-1]} --text ...`"
+        yield Finding("roster", "warning", f"described too alike to route between: {', '.join(group)}. {remedy}")
 
 
 def _board(board: Board) -> Iterator[Finding]:

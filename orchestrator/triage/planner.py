@@ -3,11 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from decomposer.direct import draft_plan
+from decomposer.decompose import decompose
 from decomposer.document import as_text
 from decomposer.plan import Plan
 from decomposer.replan import draft_replan
-from decomposer.routing import assigned, routable, route, route_spec
+from decomposer.routing import assigned, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.card import CardChanged
@@ -157,10 +157,16 @@ class Planner:
             plan = assigned(draft, routable(self.roster), fallback, list(subject.subtasks))
         else:
             rounds = sum(one.state == "asked" for one in store.plans.of(root.id))
-            draft = draft_plan(
-                model, card, self.roster, most, may_ask=rounds < self.settings.max_question_rounds and not self.feedback
+            plan = decompose(
+                model,
+                card,
+                self.roster,
+                strategy=self.connection.endpoint.strategy,
+                max_tasks=most,
+                may_ask=rounds < self.settings.max_question_rounds and not self.feedback,
+                owner=root.assignee,
+                fallback=fallback,
             )
-            plan = route(draft, card, self.roster, owner=root.assignee, fallback=fallback)
         check_sizes(plan)
         notes = (*plan.notes, *likely_duplicates(store, root, plan))
         return plan.model_copy(update={"notes": notes, "feedback": card.feedback})

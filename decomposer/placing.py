@@ -1,0 +1,123 @@
+"""Gives each job an assignee and its prerequisites."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, create_model
+
+from decomposer.matching import Matcher
+from decomposer.mentions import mentions
+from decomposer.order import needs_of
+from decomposer.routing import NAMED
+from decomposer.schema import profile_name
+from profiles.profile import DEFAULT, Profile
+from profiles.starters import is_starter
+from prompts.model import Likeness, Line, Model, Note, Prompt, Reply
+from prompts.render import examples, render
+from specifier.card import Card
+from specifier.prompt import prompt_for
+from specifier.requirements import clauses
+from specifier.risk import Risk
+from specifier.words import terms
+
+# Beside the job itself, which counts 1.
+_WEIGHT_OF_FIELD = 0.7
+_WEIGHT_OF_VERB = 0.3
+_NAMED_FOR_OTHER_WORK = 0.4
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    assignee: str
+    reason: str
+    # Positions of earlier steps.
+    needs: tuple[int, ...] = ()
+    risk: str = ""
+
+
+class Specialism(Reply):
+    # Only the embedded model is asked this, and its grammar keeps it from running on.
+    field: Line = Field(json_schema_extra={"maxLength": 80})
+
+
+class Placement(Reply):
+    reason: Note = Field(default_factory=str)
+    assignee: Line
+    needs: list[int] = Field(default_factory=list)
+    risk: Risk = Field(default_factory=str)
+
+
+def by_meaning(
+    model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile], likeness: Likeness
+) -> list[Step]:
+    """A small model cannot pick from a list, but it can name a job's field, which the encoder then matches."""
+    named = _named(card, jobs, team)
+    team = [profile for profile in team if not _is_catch_all(profile)] or team
+    matcher = Matcher(team, likeness)
+    shown = examples("field.examples.toml", lambda case: render("field.request.md", job=case["job"]))
+
+    def chosen(job: str) -> tuple[str, str]:
+        prompt = Prompt(render("field.system.md"), render("field.request.md", job=job), shown)
+        field = model.ask(prompt, Specialism).field
+        totals = {profile.name: -_NAMED_FOR_OTHER_WORK * (profile.name in named.values()) for profile in team}
+        for text, weight in ((job, 1), (field, _WEIGHT_OF_FIELD), (job.split()[0], _WEIGHT_OF_VERB)):
+            for profile, score in zip(team, matcher.scores(text), strict=True):
+                totals[profile.name] += weight * score
+        best, *others = sorted(totals, key=lambda name: -totals[name])
+        return best, f'closest to "{field}"' + (f", ahead of {others[0]}" if others else "")
+
+    return [
+        Step(job, *((named[job], NAMED) if job in named else chosen(job)), needs=tuple(needs))
+        for job, needs in zip(jobs, needs_of(card, jobs, likeness), strict=True)
+    ]
+
+
+def by_asking(model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> list[Step]:
+    """One request a job. Only its last line differs, so the rest can be served from a prefix cache."""
+    system = render("placement.system.md")
+
+    def placed(index: int) -> Step:
+        def request(shown: Card) -> str:
+            return render("placement.request.md", roster=team, card=shown, jobs=jobs, number=index + 1)
+
+        reply = model.ask(prompt_for(card, system, request), _placement_schema(team, index, small=model.small))
+        needs = tuple(dict.fromkeys(number - 1 for number in reply.needs))
+        return Step(jobs[index], profile_name(reply.assignee), reply.reason, needs, reply.risk)
+
+    # A stronger model can tell a mention that gives work from one that does not.
+    named = _named(card, jobs, team) if model.small else {}
+    steps = [placed(index) for index in range(len(jobs))]
+    return [replace(step, assignee=named[step.title], reason=NAMED) if step.title in named else step for step in steps]
+
+
+def _placement_schema(team: Sequence[Profile], earlier: int, *, small: bool) -> type[Placement]:
+    def only_earlier(numbers: list[int]) -> list[int]:
+        if any(not 1 <= number <= earlier for number in numbers):
+            raise ValueError(f"may hold only the numbers of jobs before job {earlier + 1}")
+        return numbers
+
+    names: Any = [profile.name for profile in team]
+    fields: dict[str, Any] = {"assignee": (Line, Field(json_schema_extra={"enum": names}))}
+    narrow: Any = {"items": {"enum": list(range(1, earlier + 1)) or [0]}, "maxItems": earlier} if small else None
+    checked = Annotated[list[int], AfterValidator(only_earlier)]
+    fields["needs"] = (checked, Field(default_factory=list, json_schema_extra=narrow))
+    if small:
+        # It would fill in a risk at random.
+        fields["risk"] = (Risk, Field(default_factory=str, json_schema_extra={"enum": ["none"]}))
+    return create_model("Placement", __base__=Placement, **fields)
+
+
+def _is_catch_all(profile: Profile) -> bool:
+    return profile.name == DEFAULT and (not profile.description or is_starter(profile))
+
+
+def _named(card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> dict[str, str]:
+    """Each `@name` takes the job that shares most words with the clause in which it stands."""
+    named: dict[str, str] = {}
+    for name in mentions(card, [profile.name for profile in team]):
+        said = terms(" ".join(clause for clause in clauses(card.text) if mentions(Card(clause), [name])))
+        if shared := {job: len(terms(job) & said) for job in jobs if job not in named and terms(job) & said}:
+            named[max(shared, key=shared.__getitem__)] = name
+    return named
