@@ -1,8 +1,11 @@
 """The embedded model, for real. The first run downloads it."""
 
 import json
+import shutil
 
 import pytest
+
+from tests.support.replies import FIXTURES
 
 pytestmark = pytest.mark.real_model
 
@@ -18,12 +21,24 @@ def test_the_readmes_idea_becomes_a_graph(triago, tmp_path):
     assert "is small" in err
     outcome = json.loads(out)
     tasks = [triago.task(task_id) for task_id in outcome["child_ids"]]
-    for subject in ("api", "button", "help"):
-        assert any(subject in task["title"].lower() for task in tasks), tasks
-    assert len({task["assignee"] for task in tasks}) > 1
+    subjects = {
+        task["assignee"]: [w for w in ("api", "button", "help") if w in task["title"].lower()] for task in tasks
+    }
+    assert subjects == {"backend": ["api"], "frontend": ["button"], "writer": ["help"]}
     call = triago.show(outcome["task_id"])["calls"][-1]
     assert (call["model"], call["outcome"]) == ("local:HuggingFaceTB/SmolLM2-1.7B-Instruct", "ok")
     assert call["input_tokens"] > call["output_tokens"] > 0
+
+
+def test_a_vague_card_stays_whole_and_a_german_one_gets_a_plan(triago, tmp_path):
+    shutil.copytree(FIXTURES / "evals/rosters", tmp_path / "rosters")
+    lines = (FIXTURES / "evals/software-team.jsonl").read_text(encoding="utf-8").splitlines()
+    chosen = [line for line in lines if json.loads(line)["id"] in ("vague-6", "de-2")]
+    (tmp_path / "cases.jsonl").write_text("\n".join(chosen), encoding="utf-8")
+    figures = triago("eval", tmp_path / "cases.jsonl", "--json").json
+    assert (figures["strategy"], figures["cases"], figures["node_f1"]) == ("guided", 2, 1)
+    triago("profile", "create", "docs", "--description", "Writes user-facing docs, help articles and release notes.")
+    assert "too alike to route between: docs, writer" in " ".join(triago("doctor", "--offline").out.split())
 
 
 def test_the_deadline_stops_the_model_but_does_not_count_loading(triago):

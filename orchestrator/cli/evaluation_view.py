@@ -1,0 +1,87 @@
+"""An evaluation as a person reads it: the figures, then the worst cases beside their gold."""
+
+from collections.abc import Callable, Sequence
+from textwrap import indent
+from typing import Any
+
+from orchestrator.cli.output import one_line, table
+
+Record = dict[str, Any]
+
+
+def _f1(value: float | None) -> str:
+    return "none to find" if value is None else f"{value:.2f}"
+
+
+def _cost(run: Record) -> str:
+    if run["cost_usd"] is None:
+        return "unknown"
+    return f"{'over ' * bool(run['unpriced_calls'])}${run['cost_usd'] / run['cases']:.4f}"
+
+
+_FIGURES: dict[str, Callable[[Record], object]] = {
+    "Model": lambda run: run["model"],
+    "Strategy": lambda run: run["strategy"],
+    "Prompts": lambda run: run["prompts"] or "the home's",
+    "Cases": lambda run: run["cases"],
+    "Node F1": lambda run: _f1(run["node_f1"]),
+    "Edge F1": lambda run: _f1(run["edge_f1"]),
+    "Valid plans": lambda run: f"{run['valid']:.0%}",
+    "Split or not, right": lambda run: f"{run['split_accuracy']:.0%}",
+    "More tasks than gold": lambda run: f"{run['padded']:.0%}",
+    "Empty or repeated bodies": lambda run: f"{run['bad_bodies']:.0%}",
+    "Repairs": lambda run: run["repairs"],
+    "Calls a card": lambda run: f"{run['calls'] / run['cases']:.1f}",
+    "Tokens a card": lambda run: (
+        f"{run['input_tokens'] / run['cases']:,.0f} in, {run['output_tokens'] / run['cases']:,.0f} out"
+    ),
+    "Cost a card": _cost,
+    "Seconds a card": lambda run: f"{run['seconds_per_card']:.1f} (median {run['median_seconds']:.1f})",
+}
+
+
+def evaluation(runs: Sequence[Record], most_cases: int) -> str:
+    rows = [[name, *(str(figure(run)) for run in runs)] for name, figure in _FIGURES.items()]
+    if len(runs) == 1:
+        worst = [_case({"plan": row}) for row in runs[0]["results"][:most_cases] if row["score"] < 1]
+        return "\n\n".join([table(rows), *["The worst cases:"] * bool(worst), *worst])
+    second = {row["id"]: row for row in runs[1]["results"]}
+    pairs = [(row, second[row["id"]]) for row in runs[0]["results"]]
+    differing = [(a, b) for a, b in pairs if a["score"] != b["score"]]
+    differing.sort(key=lambda pair: -abs(pair[0]["score"] - pair[1]["score"]))
+    wins = sum(a["score"] > b["score"] for a, b in differing)
+    verdict = f"Cases in which A is better: {wins}. B: {len(differing) - wins}. Level: {len(pairs) - len(differing)}."
+    shown = [_case({"A": a, "B": b}) for a, b in differing[:most_cases]]
+    return "\n\n".join([table([["", "A", "B"], *rows]), verdict, *shown])
+
+
+def shortlisting(runs: Sequence[Record]) -> str:
+    rows = [
+        [
+            run["matching"],
+            f"{run['offered']} of {run['profiles']}",
+            f"{run['assignees_kept']:.0%}",
+            f"{run['cases_with_all_kept']:.0%} of {run['cases']}",
+        ]
+        for run in runs
+    ]
+    return table([["Matched by", "Profiles offered", "Gold assignees kept", "Cases with all kept"], *rows])
+
+
+def _case(sides: dict[str, Record]) -> str:
+    first = next(iter(sides.values()))
+    rows = _graph("gold", first["gold"])
+    for side, row in sides.items():
+        label = f"{side} {row['score']:.2f}"
+        rows += _graph(label, row["tasks"]) or [[label, "no plan", row["failure"]]]
+    return f"{first['id']}  {one_line(first['title'])}\n{indent(table(rows), '  ')}"
+
+
+def _graph(label: str, tasks: Sequence[Record]) -> list[list[str]]:
+    numbers = {task["key"]: str(number) for number, task in enumerate(tasks, 1)}
+
+    def node(task: Record) -> str:
+        after = f", after {' and '.join(numbers[need] for need in task['needs'])}" if task["needs"] else ""
+        return f"{numbers[task['key']]}. {task['assignee']}{after}"
+
+    return [["" if index else label, node(task), task.get("title", "")] for index, task in enumerate(tasks)]

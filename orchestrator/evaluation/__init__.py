@@ -1,0 +1,1 @@
+"""Measures the planner on cases with gold graphs."""

@@ -1,0 +1,47 @@
+"""The figures of one run, with each case's plan beside its gold."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean, median
+from typing import Any
+
+from decomposer.scoring import Score, score, summary
+from orchestrator.evaluation.cases import Case
+from orchestrator.evaluation.results import Result
+
+
+def report(cases: Sequence[Case], results: Mapping[str, Result]) -> dict[str, Any]:
+    """Its `results` are ordered worst first."""
+    scores = {case.id: score(results[case.id].plan.tasks, case.gold) for case in cases}
+    spent = [result.spending for result in results.values()]
+    seconds = [result.seconds for result in results.values()]
+    costs = [one.cost_usd for one in spent if one.cost_usd is not None]
+    shares = {name: value and round(value, 4) for name, value in summary(list(scores.values())).items()}
+    return {
+        "cases": len(cases),
+        **shares,
+        "repairs": sum(result.repairs for result in results.values()),
+        "calls": sum(one.calls for one in spent),
+        "input_tokens": sum(one.input_tokens for one in spent),
+        "output_tokens": sum(one.output_tokens for one in spent),
+        "cost_usd": round(sum(costs), 8) if costs else None,
+        "unpriced_calls": sum(one.unpriced_calls for one in spent),
+        "seconds_per_card": round(fmean(seconds), 2),
+        "median_seconds": round(median(seconds), 2),
+        "results": [
+            _row(case, results[case.id], scores[case.id])
+            for case in sorted(cases, key=lambda case: scores[case.id].overall)
+        ],
+    }
+
+
+def _row(case: Case, result: Result, scored: Score) -> dict[str, Any]:
+    return {
+        "id": case.id,
+        "title": case.card.title,
+        "score": round(scored.overall, 4),
+        "failure": result.failure or None,
+        "seconds": round(result.seconds, 2),
+        "tasks": [task.model_dump() for task in result.plan.tasks],
+        "notes": result.plan.notes,
+        "gold": [task.model_dump() for task in case.gold],
+    }
