@@ -1,5 +1,6 @@
 """Asks a model for the description by which a profile is routed."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,9 @@ from profiles.profile import ProfileError
 from profiles.traits import Skill, model_of, skills_of, soul_of
 from prompts.model import Line, Model, Prompt, Reply, at_most
 from prompts.render import examples, render
+
+# Matching ignores a "not", so "never writes code" would attract code.
+_DENIAL = re.compile(r"[,;] (?:and |but )?(?:never|not|does not|doesn't)\b[^,;.]*")
 
 
 class Description(Reply):
@@ -28,7 +32,8 @@ def describe(model: Model, name: str, folder: Path) -> str:
         examples("describe.examples.toml", _example_request) if model.small else (),
         leaner=Prompt(system, names_only, left_out="the skills' descriptions"),
     )
-    return model.ask(prompt, Description).description
+    text = model.ask(prompt, Description).description
+    return _DENIAL.sub("", text) if model.small else text
 
 
 def _request(name: str, runs_on: str, soul: str, skills: Sequence[Skill]) -> str:

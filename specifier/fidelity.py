@@ -29,7 +29,9 @@ def faithful(spec: Spec, card: Card) -> Spec:
     title = spec.title if terms(spec.title.partition(" ")[2]) <= terms(said) else card.title
     goal = title if _invents_a_number(spec.goal, said) else spec.goal
     criteria = [one for one in spec.acceptance if _is_supported(one, said) and not _UNCHECKABLE.search(one)]
-    acceptance = [*_distinct(one for one in criteria if not _restates(one, demands, card)), *demands] or [goal]
+    own = _distinct(one for one in criteria if not _restates(one, demands, card))
+    # The demands alone may not say that the work itself is done.
+    acceptance = [*(own or [title if demands else goal]), *demands]
     approach = _distinct(step for step in spec.approach if not _invents_a_number(step, said)) or [title]
     limits = "\n".join(filter(is_rule, statements(said)))
     excluded = _distinct(one for one in spec.out_of_scope if _is_supported(one, limits))

@@ -45,3 +45,9 @@ def test_it_is_told_the_cards_language_only_when_that_is_clear():
 def test_it_is_not_asked_to_describe_a_bare_name(tmp_path):
     with pytest.raises(ProfileError, match=r"no SOUL\.md or skills"):
         describe(Small(), "bob", tmp_path)
+
+
+def test_its_description_leaves_out_what_the_agent_does_not_do(tmp_path):
+    (tmp_path / "SOUL.md").write_text("You make mock-ups. You never write code.")
+    model = Small({"description": "Creates mock-ups, never writes code, and draws icons."})
+    assert describe(model, "design", tmp_path) == "Creates mock-ups, and draws icons."

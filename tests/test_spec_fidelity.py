@@ -43,3 +43,8 @@ def test_a_symptom_and_a_trace_are_kept_but_are_no_criteria():
 def test_a_requirement_that_a_comment_may_have_overridden_is_not_enforced():
     card = Card("Limit uploads", "At most 5 MB.", comments=(Remark("user", "Make that 10 MB."),))
     assert specified(card, acceptance=["Uploads are limited to 10 MB."]).acceptance == ["Uploads are limited to 10 MB."]
+
+
+def test_the_work_itself_stays_a_criterion_beside_its_rules():
+    spec = specified(Card("Add an index", "No table may be locked."), acceptance=["The table has an index."])
+    assert spec.acceptance == ["Add an index", "No table may be locked."]
