@@ -71,7 +71,9 @@ def _shape(tasks: tuple[GoldTask, ...]) -> set[tuple[str, str, frozenset[str]]]:
 def _card_then(store: Store, stored: StoredPlan) -> Card:
     """The card as it was planned, before the plan rewrote it and work was done on it."""
     task = store.tasks.get(stored.task_id)
-    before: dict[str, Any] = json.loads(stored.replaced) if stored.replaced else {"title": task.title, "body": task.body}
+    before: dict[str, Any] = (
+        json.loads(stored.replaced) if stored.replaced else {"title": task.title, "body": task.body}
+    )
     now = read_card(store, task, without={part.id for part in store.parts.subtasks(task.id)})
     comments = [one for one in store.comments.without_notes(task.id) if one.created_at <= stored.created_at]
     return replace(

@@ -91,7 +91,9 @@ def _gold(line: _CaseLine, roster: tuple[Profile, ...], place: str) -> tuple[Gol
 
 def read_roster(path: Path) -> tuple[Profile, ...]:
     members = _parsed(list[_Member], _text_of(path), str(path))
-    roster = tuple(Profile(profile_name(member.name), " ".join((member.description or "").split())) for member in members)
+    roster = tuple(
+        Profile(profile_name(member.name), " ".join((member.description or "").split())) for member in members
+    )
     if twice := graph.repeated(profile.name for profile in roster):
         raise InvalidInput(f"{path}: the name '{twice[0]}' is used twice.")
     return roster
