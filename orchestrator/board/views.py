@@ -15,6 +15,8 @@ class Step:
 
     task: Task
     waits_for: list[Task]
+    # Why the plan chose its assignee.
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,10 @@ def steps(store: Store, root_id: str) -> list[Step]:
     """A root's graph as it stands on the board now."""
     subtasks = store.parts.subtasks(root_id)
     own = {task.id for task in subtasks}
-    return [Step(task, [other for other in store.links.prerequisites(task.id) if other.id in own]) for task in subtasks]
+    return [
+        Step(task, [one for one in store.links.prerequisites(task.id) if one.id in own], _routing_reason(store, task))
+        for task in subtasks
+    ]
 
 
 def originals(store: Store, task: Task) -> list[Revision]:

@@ -8,6 +8,7 @@ from orchestrator.cli import (
     boards,
     dispatching,
     editing,
+    evaluating,
     hosts,
     inspection,
     notifying,
@@ -57,6 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     for family in (
         planning,
         steering,
+        evaluating,
         editing,
         running,
         inspection,

@@ -57,6 +57,8 @@ def _step(step: Step, with_body: bool) -> str:
     lines = [f"  {headline(step.task)}"]
     if with_body and step.task.body:
         lines.append(wrapped(step.task.body, "      "))
+    if with_body and step.reason:
+        lines.append(f"      why {step.task.assignee}: {one_line(step.reason)}")
     lines += [f"      waits for: {named(task)}" for task in step.waits_for]
     return "\n".join(lines)
 

@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
-from orchestrator.cli import evaluating
 from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
 from orchestrator.cli.card_flags import add_card_flags, new_task
 from orchestrator.cli.output import counted, say, say_json, warn
@@ -36,7 +35,6 @@ def register(verbs: Verbs) -> None:
         )
         parser.add_argument("--preview", action="store_true", help="store a proposal, to approve, revise or reject")
         add_model_flag(parser)
-    evaluating.register(verbs)
 
 
 def _plan(args: argparse.Namespace) -> int:

@@ -8,6 +8,7 @@ from typing import Literal
 from decomposer.matching import look_alikes
 from orchestrator import config
 from orchestrator.board.board import Board
+from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.errors import TriagoError
@@ -22,6 +23,7 @@ from orchestrator.llm.transport import Progress
 from orchestrator.providers import EMBEDDED_MODEL
 from orchestrator.store.store import Store, writing
 from profiles.describe import Description
+from profiles.roster import Roster
 from prompts.model import Prompt
 from prompts.overrides import HomeFileError
 from prompts.render import render
@@ -67,7 +69,7 @@ def _config(home: Home, settings: Config) -> Iterator[Finding]:
     paths = [str(path) for path in config.config_paths(home) if path.exists()]
     yield Finding("config", "ok", ", then ".join(paths) or "no config.yaml, so defaults apply")
     for key in ("orchestrator_profile", "default_assignee"):
-        if (name := getattr(settings.kanban, key)) and not home.roster.find(name):
+        if (name := getattr(settings.kanban, key)) and not _team(home).find(name):
             yield Finding("config", "warning", f"kanban.{key} names '{name}', which is not a profile, so it is ignored")
 
 
@@ -99,8 +101,16 @@ def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool,
     return Finding("", "ok", f"answers in {seconds:.1f} s ({tokens} tokens, format {accepted})")
 
 
+def _team(home: Home) -> Roster | Team:
+    try:
+        return team(home)
+    except TriagoError:
+        # The board's finding says why the server cannot be used.
+        return home.roster
+
+
 def _roster(home: Home, progress: Progress) -> Iterator[Finding]:
-    profiles = home.roster.all()
+    profiles = _team(home).all()
     routable = [profile for profile in profiles if profile.routable]
     if not routable:
         yield Finding("roster", "error", "no profile is routable: run `triago profile set NAME --routable`")
