@@ -90,7 +90,7 @@ def test_the_planner_sees_every_hosts_profiles_and_each_runs_its_own(triago, hos
         True,
         False,
     )
-    assert "routable: gpu, mac" in triago("doctor", "--offline", status=None).out.replace("backend, frontend, ", "")
+    assert "gpu, mac, reviewer" in triago("doctor", "--offline", status=None).out
     stranded = triago.create("Nobody's", "--assignee", "unlisted")
     daemons()
     assert [summary(triago, one) for one in (first, second)] == ["one", "two"]

@@ -194,3 +194,14 @@ def test_damage_in_a_table_that_a_command_would_not_touch_stops_it_too(triago, m
     (home / "kanban.db").write_bytes(data)
     assert "is damaged" in triago("plan", "x", status=1).err
     assert ((home / "kanban.db").read_bytes(), model.requests) == (data, [])
+
+
+@pytest.mark.parametrize("status", ["triage", "todo", "ready", "done", "archived"])
+def test_a_columns_page_is_read_in_order_and_never_sorted(status):
+    plans = []
+    with writing(None) as store:
+        rows = store._db.rows
+        store._db.rows = lambda sql, values=(): plans.extend(rows(f"EXPLAIN QUERY PLAN {sql}", values)) or []
+        store.columns.page([status], TaskFilter(include_archived=True), 0, 20)
+    steps = " ".join(step[-1] for step in plans)
+    assert ("USING INDEX triago_" in steps, "TEMP B-TREE" in steps) == (True, False), steps

@@ -58,6 +58,9 @@ class Columns:
     def _among(self, statuses: Sequence[str], wanted: TaskFilter) -> tuple[str, list[Any]]:
         (where, values), marks = wanted.where(), ", ".join("?" * len(statuses))
         if {*SHELVED_FROM, Status.SCHEDULED}.isdisjoint(statuses) or Shelf(self._db).is_empty():
+            if len(statuses) == 1:
+                # Spelt out, or no partial index is used.
+                return f"t.status = '{Status(statuses[0])}' AND {where}", values
             return f"t.status IN ({marks}) AND {where}", [*statuses, *values]
         # No index has these in order, so they are sorted.
         shown = f"t.status IN ({marks}, 'scheduled') AND {OWN_STATUS} IN ({marks})"

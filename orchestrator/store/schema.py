@@ -200,7 +200,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     ),
     (
         "CREATE INDEX triago_column ON tasks (status, priority DESC, created_at)",
-        "CREATE INDEX triago_finished ON tasks (status, completed_at)",
+        # Partial, since every index that a write touches is another page to sync.
+        "CREATE INDEX triago_newest ON tasks (status, priority, created_at) WHERE status = 'triage'",
+        "CREATE INDEX triago_finished ON tasks (status, completed_at) WHERE status = 'done' OR status = 'archived'",
         "CREATE INDEX triago_plans_waiting ON triago_plans (id) WHERE state = 'waiting'",
         "CREATE TABLE triago_graces (task_id TEXT PRIMARY KEY, ends_at INTEGER NOT NULL)",
     ),

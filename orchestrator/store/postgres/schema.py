@@ -41,7 +41,7 @@ def has_words(collation: str) -> str:
 def translated(statement: str) -> str:
     statement = re.sub(rf"\b({'|'.join(_TYPES)})\b", lambda match: _TYPES[match[0]], statement)
     # In SQLite, every index ends with the rowid, and has its NULLs first.
-    statement = re.sub(r"(ON tasks \(.*(created_at|\bstatus))\)$", r"\1, rowid)", statement)
+    statement = re.sub(r"(ON tasks \(.*(created_at|\bstatus))\)", r"\1, rowid)", statement)
     return statement.replace("completed_at)", "completed_at NULLS FIRST, rowid)")
 
 
@@ -54,8 +54,6 @@ def board_tables(schema: str) -> list[str]:
         *(translated(f"CREATE INDEX {name} ON {columns}") for name, columns in CORE_INDEXES.items()),
         # Otherwise a task's last event is found by reading the whole log backwards.
         "CREATE INDEX triago_events_task ON task_events (task_id, id)",
-        # Read backwards, for the triage column, which has its newest cards first.
-        "CREATE INDEX triago_newest ON tasks (status, priority, created_at, rowid)",
         """CREATE TABLE triago_logs (
             task_id TEXT COLLATE "C" NOT NULL,
             run_id BIGINT NOT NULL,
