@@ -1,6 +1,7 @@
 """The routes that ask a model, steer its plans and change the settings."""
 
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -178,3 +179,9 @@ def test_house_rules_reach_the_model_and_no_key_reaches_the_page(api, model):
     assert api.get("/status")["model"]["label"] == "openai:gpt-6-luna"
     for path in ("/status", "/profiles", "/config", "/orchestration"):
         assert "sk-test" not in api.http.get(path).text
+
+
+def test_a_model_that_is_not_installed_is_not_shown_as_in_use(api, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mistralrs", None)
+    model = api.get("/status")["model"]
+    assert (model["label"], "[local]" in model["problem"]) == (None, True)

@@ -54,7 +54,7 @@ def _init(args: argparse.Namespace) -> None:
         say_json({"board": str(board.place), "profiles": names})
     else:
         say(f"Board: {board.place}\nProfiles: {', '.join(names)}")
-        say('Next: triago plan "your idea", and triago daemon to run the work')
+        say('Next: triago plan "your idea", and triago serve to see the board and run the work')
 
 
 def _get(args: argparse.Namespace) -> None:

@@ -13,6 +13,7 @@ from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.resolve import resolve
+from orchestrator.llm.weights import require_runtime
 from orchestrator.store.commons import commons
 from orchestrator.triage import automation
 from orchestrator.triage.cost import today_json
@@ -49,6 +50,8 @@ def _has_agent(home: Home) -> bool:
 def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], str | None]:
     try:
         endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
+        if endpoint.api == "embedded":
+            require_runtime()
     except (TriagoError, HomeFileError) as error:
         return {"label": None, "why": None, "problem": str(error)}, None
     return {"label": endpoint.label, "why": endpoint.why, "problem": None}, automation.lacking_consent(state, endpoint)

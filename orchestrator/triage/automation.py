@@ -72,6 +72,9 @@ def lacking_consent(state: State, endpoint: "Endpoint") -> str | None:
     """Automation uses only a model that the config names, or that the user has used by hand."""
     if endpoint.named_by_config or endpoint.identity in state.used_by_hand:
         return None
+    if endpoint.api == "embedded":
+        # It is only the last resort, and may not be installed.
+        return "you have not chosen a model. Run `triago config set model PROVIDER:NAME`, and `triago doctor`"
     return (
         f"you have not chosen a model. Run `triago config set model {endpoint.label}`, "
         "or use it once by hand with `triago plan`"
