@@ -20,11 +20,14 @@ def test_plan_prints_steps_assignees_and_waits(triago, model):
     assert out == (
         f"{root}  Add CSV export  [default, todo]\n"
         "The button and the help page both describe the endpoint.\n\n"
-        f"Step 1\n  {api}  Build the export endpoint  [backend, ready]\n      Serve invoices as CSV.\n\n"
+        f"Step 1\n  {api}  Build the export endpoint  [backend, ready]\n      Serve invoices as CSV.\n"
+        "      why backend: the model's choice for: Server code, APIs and databases.\n\n"
         f"Step 2, 2 tasks in parallel\n  {button}  Add the download button  [frontend, todo]\n"
-        f"      Call the endpoint.\n      waits for: Build the export endpoint ({api})\n"
+        "      Call the endpoint.\n      why frontend: the model's choice for: Pages, forms and styling.\n"
+        f"      waits for: Build the export endpoint ({api})\n"
         f"  {help_page}  Write the help page  [writer, todo]\n"
-        f"      Explain the export.\n      waits for: Build the export endpoint ({api})\n\n"
+        "      Explain the export.\n      why writer: the model's choice for: Documentation and announcements.\n"
+        f"      waits for: Build the export endpoint ({api})\n\n"
         f"Then {root} returns to default, who judges the whole.\n\n"
         "1 call to openai:gpt-6-luna: 100 tokens in, 20 out.\n"
     )
