@@ -1,5 +1,5 @@
 // A plan that waits for a person. Each edit is saved as a new revision, so that Approve commits what is on screen.
-import { html, icons, useEffect, useRef } from "../../vendor/ui.js";
+import { html, icons, useEffect, useRef, useState } from "../../vendor/ui.js";
 import { act, ask, send } from "../actions.js";
 import { taskPath } from "../api.js";
 import { useDraft } from "../draft.js";
@@ -22,9 +22,10 @@ export function Proposal({ card }) {
   const [editing, setEditing, clear] = useDraft(`${task.id}:step`);
   const open = (step) => step && setEditing({ ...step, from: JSON.stringify(step) });
   const busy = isBeingPlanned(card);
-  const shownAt = useRef({ revision, at: 0, own: null }).current;
-  if (shownAt.revision !== revision)
-    Object.assign(shownAt, { revision, at: shownAt.own === revision ? 0 : performance.now() });
+  // The revision that our own edit makes. Until it is on screen, the next edit would start from the old one.
+  const [own, setOwn] = useState(null);
+  const shownAt = useRef({ revision, at: 0 }).current;
+  if (shownAt.revision !== revision) Object.assign(shownAt, { revision, at: own === revision ? 0 : performance.now() });
 
   async function save(steps) {
     const kept = steps.map(({ key, title, body, assignee, needs, risk, reason }) => ({
@@ -36,12 +37,12 @@ export function Proposal({ card }) {
       risk,
       reason,
     }));
-    shownAt.own = revision + 1;
+    setOwn(revision + 1);
     const saved = await send("PUT", taskPath(task.id, "/proposal"), {
       revision,
       plan: { rationale: proposal.rationale, tasks: kept },
     });
-    if (!saved) shownAt.own = null;
+    if (!saved) setOwn(null);
     return saved;
   }
   async function saveStep(step) {
@@ -91,7 +92,7 @@ export function Proposal({ card }) {
       <${StepEditor} step=${editing} theirs=${theirs} others=${others} onChange=${setEditing} onSave=${saveStep} />
     `;
   const isRewrite = tasks.length === 1 && proposal.verb !== "replan";
-  const isLocked = busy || proposal.is_stale || Boolean(editing);
+  const isLocked = busy || proposal.is_stale || Boolean(editing) || own > revision;
   return html`
     <${Section}
       title=${proposal.verb === "replan" ? "Proposed change to the plan" : "Proposed plan"}
