@@ -347,9 +347,11 @@ def test_slips_of_the_hand_change_nothing_and_ask_no_model(visit, api, serve):
     for second_click in (button(page, "Replan"), page.locator(".scrim")):
         second_click.dispatch_event("click", {"detail": 2})
     page.get_by_label("Priority", exact=True).focus()
-    for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
-        page.keyboard.press(key)
-    until(lambda: api.tile(made)["priority"] == 2)
+    # Playwright tells its listeners only while it is being waited on.
+    with page.expect_response(lambda answer: answer.request.method == "PATCH"):
+        for key in ("ArrowDown", "ArrowDown", "ArrowDown", "Enter"):
+            page.keyboard.press(key)
+    assert api.tile(made)["priority"] == 2
     assert ([path for path in writes if path != "grace"], len(server.requests)) == ([made], 1)
 
 
