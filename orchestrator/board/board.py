@@ -108,6 +108,12 @@ class Board:
     def read(self) -> AbstractContextManager[Store]:
         return reading(self.place)
 
+    def having(self, task_id: str) -> "Board":
+        """Refuses an unknown task before anything is opened for writing, which would create the board."""
+        with self.read() as store:
+            store.tasks.get(task_id)
+        return self
+
     def watch(self) -> Watch:
         return Watch(self.place)
 

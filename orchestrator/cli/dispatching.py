@@ -3,13 +3,12 @@
 import argparse
 import os
 import threading
-import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, at_least, board_of
-from orchestrator.cli.output import counted, say, say_json, warn
+from orchestrator.cli.output import counted, log, say, say_json, warn
 from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:
@@ -57,15 +56,6 @@ def _where(spawned: dict[str, str]) -> str:
     return f"on {spawned['station']}" if "station" in spawned else f"in {spawned['workspace']}"
 
 
-def _notices(tick: "Tick") -> list[str]:
-    found = [
-        *tick.notices,
-        *(notice for report in tick.reports.values() for notice in report.notices),
-        tick.auto.notice,
-    ]
-    return list(dict.fromkeys(filter(None, found)))
-
-
 def _planned(outcome: "Outcome") -> str:
     from orchestrator.cli.plan_view import spent
 
@@ -87,7 +77,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         done = dispatch_once(board.home, options, ticker.update)
     tick = done.tick
     if args.json:
-        plans = {"auto_decomposed": [outcome.json() for outcome in done.decomposed], "notices": _notices(tick)}
+        plans = {"auto_decomposed": [outcome.json() for outcome in done.decomposed], "notices": tick.all_notices}
         would = {"would_decompose": tick.auto.started} if args.dry_run else {}
         say_json(TickReport.total(tick.reports.values()) | plans | would)
     else:
@@ -95,7 +85,7 @@ def _dispatch(args: argparse.Namespace) -> int:
             "\n".join([*_lines(tick, verbose=True, dry_run=args.dry_run), *map(_planned, done.decomposed)])
             or "Nothing started."
         )
-    for notice in _notices(tick):
+    for notice in tick.all_notices:
         warn(f"triago: {notice}")
     return 1 if tick.broken else 0
 
@@ -114,7 +104,7 @@ def _daemon(args: argparse.Namespace) -> None:
 
 
 def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
-    from contextlib import ExitStack, suppress
+    from contextlib import ExitStack
 
     from orchestrator.dispatch.daemon import run_daemon
     from orchestrator.dispatch.tick import Options
@@ -125,14 +115,9 @@ def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
     options = Options(board_of(args) if is_pinned else None, most=args.max, failure_limit=args.failure_limit)
     standing: set[str] = set()
 
-    def log(line: str) -> None:
-        # A closed terminal or a full disk must not stop the work.
-        with suppress(OSError):
-            say(f"{time.strftime('%H:%M:%S')}  {line}")
-
     def on_tick(tick: "Tick") -> None:
         # What stays true from tick to tick is said once.
-        lasting = [*_notices(tick), *(_lines(tick, verbose=True) if args.verbose else ())]
+        lasting = [*tick.all_notices, *(_lines(tick, verbose=True) if args.verbose else ())]
         for line in dict.fromkeys([*_lines(tick, verbose=False), *(line for line in lasting if line not in standing)]):
             log(line)
         standing.clear()

@@ -3,12 +3,11 @@
 import argparse
 import threading
 import time
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
-from orchestrator.cli.output import counted, say, say_json, warn
+from orchestrator.cli.output import counted, log, say, say_json, warn
 from orchestrator.home import Home
 
 
@@ -50,19 +49,14 @@ def _worker(args: argparse.Namespace) -> None:
             say(f"Added mcp_servers.triago to {hermes_mcp.connect(home, profile.name)}")
     drain, quit = threading.Event(), threading.Event()
 
-    def tell(line: str) -> None:
-        # A closed terminal or a full disk must not stop the work.
-        with suppress(OSError):
-            say(f"{time.strftime('%H:%M:%S')}  {line}")
-
     def on_signal(*_: object) -> None:
         (quit if drain.is_set() else drain).set()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
     places = args.concurrency or max(1, config.load(home).kanban.max_spawn)
-    run_station(home, Terms([profile.name for profile in chosen], places, args.patience), drain, quit, tell)
-    tell("stopped")
+    run_station(home, Terms([profile.name for profile in chosen], places, args.patience), drain, quit, log)
+    log("stopped")
 
 
 def _migrate(args: argparse.Namespace) -> None:

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
@@ -20,6 +21,12 @@ def say(text: str = "") -> None:
 
 def warn(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
+
+
+def log(line: str) -> None:
+    # A closed terminal or a full disk must not stop the work.
+    with suppress(OSError):
+        say(f"{time.strftime('%H:%M:%S')}  {line}")
 
 
 def say_json(value: Any, *, one_line: bool = False) -> None:

@@ -48,15 +48,8 @@ def register(verbs: Verbs) -> None:
     graph.add_argument("--format", choices=["text", "mermaid", "dot"], default="text")
 
 
-def _existing(args: argparse.Namespace) -> "Board":
-    board = board_of(args)
-    with board.read() as store:
-        store.tasks.get(args.id)
-    return board
-
-
 def _approve(args: argparse.Namespace) -> None:
-    approve_and_report(_existing(args), args.id, args.revision, args)
+    approve_and_report(board_of(args).having(args.id), args.id, args.revision, args)
 
 
 def approve_and_report(board: "Board", task_id: str, revision: int | None, args: argparse.Namespace) -> None:
@@ -85,7 +78,7 @@ def _revise(args: argparse.Namespace) -> int:
     from orchestrator.triage.proposals import waiting
 
     actor().check_is_person("revise a plan")
-    board = _existing(args)
+    board = board_of(args).having(args.id)
     if args.file:
         from orchestrator.cli.plan_file import parsed
 
@@ -146,7 +139,7 @@ def _replan(args: argparse.Namespace) -> int:
     feedback = text_from("feedback", args.feedback, None)
     if feedback is not None:
         check_filled("feedback", feedback)
-    return run_planner(_existing(args), "replan", [args.id], args, feedback=feedback or "")
+    return run_planner(board_of(args).having(args.id), "replan", [args.id], args, feedback=feedback or "")
 
 
 def _undo(args: argparse.Namespace) -> int:

@@ -53,6 +53,11 @@ class Tick:
     # When a card that is kept from Hermes for a while is next to be given back.
     shelf_ends: list[int] = field(default_factory=list)
 
+    @property
+    def all_notices(self) -> list[str]:
+        of_boards = (notice for report in self.reports.values() for notice in report.notices)
+        return list(dict.fromkeys(filter(None, [*self.notices, *of_boards, self.auto.notice])))
+
 
 class Dispatcher:
     def __init__(self, home: Home, options: Options, clock: Callable[[], float] = time.time) -> None:

@@ -15,7 +15,6 @@ from orchestrator.triage import proposals
 from orchestrator.triage.cost import call_json
 from orchestrator.triage.outcome import Outcome
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheDesk, slowly
-from orchestrator.web.routes.tasks import existing
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])
 
@@ -88,7 +87,7 @@ def read_proposal(board: TheBoard, task_id: str) -> Json:
 @router.put("/proposal")
 def write_proposal(board: TheBoard, task_id: str, own: OwnPlan) -> Json:
     settings = config.load(board.home).kanban
-    with existing(board, task_id).write() as store:
+    with board.having(task_id).write() as store:
         stored = proposals.propose_own(board.home, store, settings, task_id, own.plan, PERSON, own.revision)
         return proposal_json(store, stored)
 
@@ -96,20 +95,20 @@ def write_proposal(board: TheBoard, task_id: str, own: OwnPlan) -> Json:
 @router.post("/approve")
 def approve(board: TheBoard, task_id: str, decision: Decision) -> Json:
     settings = config.load(board.home).kanban
-    with existing(board, task_id).write() as store:
+    with board.having(task_id).write() as store:
         return _told(proposals.approve(board.home, store, settings, task_id, PERSON, decision.revision))
 
 
 @router.post("/reject")
 def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
-    with existing(board, task_id).write() as store:
+    with board.having(task_id).write() as store:
         return OK | {"revision": proposals.reject(store, task_id, PERSON, decision.revision).revision}
 
 
 @router.post("/undo")
 async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
     def work() -> Json:
-        with existing(board, task_id).write() as store:
+        with board.having(task_id).write() as store:
             done = undo_and_stop(board, store, task_id, PERSON, force=undoing.force)
         return OK | {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
 

@@ -13,7 +13,6 @@ from orchestrator.dispatch.tick import Options
 from orchestrator.limits import MAX_NUMBER
 from orchestrator.triage.retrying import retry_now
 from orchestrator.web.context import OK, Body, Json, TheBoard, slowly
-from orchestrator.web.routes.tasks import existing
 
 router = APIRouter(tags=["Running"])
 
@@ -36,7 +35,7 @@ async def nudge(
         # Hermes's key. We count these under respawn_guarded.
         "rate_limited": [],
         "auto_decomposed": [outcome.json() for outcome in done.decomposed],
-        "notices": list(dict.fromkeys(filter(None, [*done.tick.notices, *report["notices"], done.tick.auto.notice]))),
+        "notices": done.tick.all_notices,
     }
 
 
@@ -45,7 +44,7 @@ async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
     """Stop its worker, and put it back in the queue."""
 
     def work() -> Json:
-        with existing(board, task_id).write() as store:
+        with board.having(task_id).write() as store:
             return OK | {"task_id": reclaim(board, store, task_id, why.reason or "", PERSON).id}
 
     return await slowly(work)
@@ -54,19 +53,19 @@ async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
 @router.post("/tasks/{task_id}/unblock")
 def unblock_task(board: TheBoard, task_id: str, why: Reason) -> Json:
     """The reason becomes a comment, which the next worker reads."""
-    with existing(board, task_id).write() as store:
+    with board.having(task_id).write() as store:
         return OK | {"status": unblock(store, task_id, why.reason).status}
 
 
 @router.post("/tasks/{task_id}/retry")
 def retry_task(board: TheBoard, task_id: str) -> Json:
-    with existing(board, task_id).write() as store:
+    with board.having(task_id).write() as store:
         return OK | {"status": retry_now(board.home, store, task_id, PERSON).status}
 
 
 @router.get("/tasks/{task_id}/log")
 def read_log(board: TheBoard, task_id: str, tail: Annotated[int, Query(ge=1, le=_LOG_BYTES)] = _LOG_BYTES) -> Json:
-    log = existing(board, task_id).read_log(task_id, tail)
+    log = board.having(task_id).read_log(task_id, tail)
     content, size = log or ("", 0)
     where = {"task_id": task_id, "path": str(board.log(task_id)), "exists": log is not None}
     return where | {"size_bytes": size, "content": content, "truncated": size > tail}

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from orchestrator.board import dependencies
 from orchestrator.board.actor import PERSON
-from orchestrator.board.board import Board
 from orchestrator.board.comments import comment
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.editing import Edit
@@ -115,13 +114,6 @@ class Link(Body):
     """The task that waits."""
 
 
-def existing(board: Board, task_id: str) -> Board:
-    """Looks before anything is opened for writing, which would create the board."""
-    with board.read() as store:
-        store.tasks.get(task_id)
-    return board
-
-
 @router.post("/tasks")
 def create_task(board: TheBoard, new: Creation) -> Json:
     with board.write() as store, store.transaction():
@@ -150,7 +142,7 @@ def read_task(board: TheBoard, desk: TheDesk, task_id: str) -> Json:
 @router.patch("/tasks/{task_id}")
 async def change_task(board: TheBoard, task_id: str, change: Change) -> Json:
     def work() -> Json:
-        with existing(board, task_id).write() as store:
+        with board.having(task_id).write() as store:
             return {"task": row(store, patch(board, store, task_id, change.patch()))}
 
     return await slowly(work)
@@ -159,7 +151,7 @@ async def change_task(board: TheBoard, task_id: str, change: Change) -> Json:
 @router.post("/tasks/{task_id}/comments")
 def add_comment(board: TheBoard, task_id: str, remark: Remark) -> Json:
     """A comment also answers the planner's questions."""
-    with existing(board, task_id).write() as store:
+    with board.having(task_id).write() as store:
         comment(store, task_id, remark.author or PERSON.name, remark.body)
     return OK
 
@@ -167,13 +159,13 @@ def add_comment(board: TheBoard, task_id: str, remark: Remark) -> Json:
 @router.post("/tasks/{task_id}/grace")
 def keep_editing(board: TheBoard, task_id: str) -> Json:
     """Keep automation off a triage card for the next 30 seconds."""
-    with existing(board, task_id).write() as store:
+    with board.having(task_id).write() as store:
         return {"grace_ends_at": grant_grace(store, task_id)}
 
 
 @router.post("/links")
 def link(board: TheBoard, new: Link) -> Json:
-    with existing(board, new.child_id).write() as store:
+    with board.having(new.child_id).write() as store:
         try:
             dependencies.link(store, new.parent_id, new.child_id)
         except Conflict as cycle:
@@ -184,6 +176,6 @@ def link(board: TheBoard, new: Link) -> Json:
 
 @router.delete("/links")
 def unlink(board: TheBoard, parent_id: str, child_id: str) -> Json:
-    with existing(board, child_id).write() as store:
+    with board.having(child_id).write() as store:
         dependencies.unlink(store, parent_id, child_id)
     return OK
