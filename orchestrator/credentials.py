@@ -21,6 +21,16 @@ SECRET_NAME = re.compile(
     r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|WEBHOOK|^TRIAGO_DATABASE_URL$|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_",
     re.IGNORECASE,
 )
+# The name of a file that is likely to hold a secret.
+SECRET_FILE = re.compile(
+    r"\.env(rc|[._-].*)?|.*\.env|id_(rsa|dsa|ecdsa|ed25519).*|\.(netrc|npmrc|pypirc|pgpass|git-credentials)"
+    r"|.*\.(pem|key|p12|pfx|jks|keystore|tfstate)|\.?(secrets?|credentials?)(\.(ya?ml|json|toml|ini|txt))?",
+    re.IGNORECASE,
+)
+# git sets these for a hook. If Triago is started from one, they would point every git command at that checkout.
+GIT_LOCATION_NAME = re.compile(
+    r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|PREFIX|NAMESPACE|REFLOG_ACTION|\w+_PATHSPECS)"
+)
 
 
 @dataclass(frozen=True)

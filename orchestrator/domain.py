@@ -1,6 +1,6 @@
 """The records on a board. Field names are Hermes's column names; times are Unix seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -186,9 +186,18 @@ class Worker:
     station: str | None = None
 
 
+class WorktreeState(StrEnum):
+    PLANNED = "planned"
+    # Its files are being checked out. No worker has been in it.
+    MAKING = "making"
+    MADE = "made"
+    # By gc, which found its work merged.
+    REMOVED = "removed"
+
+
 @dataclass(frozen=True, slots=True)
 class Workspace:
-    """What Triago knows of a task's folder. `path` is set only for one that Triago made."""
+    """What Triago knows of a task's folder. `path` is set only for one that is the task's own."""
 
     task_id: str
     path: str | None = None
@@ -196,6 +205,22 @@ class Workspace:
     branch: str | None = None
     # Where it last ran, if the board is shared.
     host: str | None = None
+    # None for a scratch folder, and for a worktree that has not been resolved yet.
+    state: str | None = None
+    # None if the card was made on a detached HEAD.
+    base_branch: str | None = None
+    base_commit: str | None = None
+    # The last commit that was seen to hold its own work and all its prerequisites'.
+    head_commit: str | None = None
+    # Who its commits are by, as "NAME <ADDRESS>".
+    author: str | None = None
+    # JSON: the names of the files that its commits left out, by reason.
+    left_out: str | None = None
+
+    def inherited(self, task_id: str, branch: str | None) -> "Workspace":
+        """A subtask's: the same repository and base, with a branch and a folder of its own."""
+        shared = Workspace(task_id, None, self.repository, base_branch=self.base_branch, base_commit=self.base_commit)
+        return replace(shared, branch=branch, state=WorktreeState.PLANNED) if self.state else shared
 
 
 @dataclass(frozen=True, slots=True)

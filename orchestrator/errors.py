@@ -22,6 +22,10 @@ class Conflict(TriagoError):
     """The board's present state forbids the change."""
 
 
+class WorkspaceError(TriagoError):
+    """A task's folder or branch is not as it has to be. The text is a clause, which callers put in a sentence."""
+
+
 class StoreError(TriagoError):
     pass
 

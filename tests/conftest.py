@@ -15,6 +15,7 @@ from orchestrator.board.board import Board
 from orchestrator.cli.main import main
 from orchestrator.home import Home
 from orchestrator.providers import PROVIDERS
+from tests.support.git import Bench, new_repository
 from tests.support.replies import PLAN, fixture, said
 from tests.support.scripted_server import serving
 from tests.support.workers import Crew, RemoteCrew
@@ -221,6 +222,17 @@ def crew(triago, team, database, monkeypatch):
     crew = (RemoteCrew if database else Crew)(triago)
     yield crew
     crew.dismiss()
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """A person's checkout with one commit, and their git settings in a file of the test's own."""
+    return new_repository(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def bench(triago, repository, monkeypatch):
+    return Bench(triago, repository, monkeypatch)
 
 
 @pytest.fixture

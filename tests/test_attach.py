@@ -11,6 +11,7 @@ import pytest
 from orchestrator.board.completion import Report
 from orchestrator.hermes import gateway
 from profiles import yaml_file
+from tests.support.git import sh
 from tests.support.replies import PLAN, plan
 from tests.support.workers import COMPLETES, until
 
@@ -164,19 +165,16 @@ def test_a_gateway_is_offered_no_parked_card_and_gets_three_attempts_an_interval
     assert ("3 cards in 60 s" in outcomes[-1].reason, len(model.requests)) == (True, 4)
 
 
-def test_a_subtasks_check_runs_in_the_worktree_that_hermes_made(triago, model, board, tmp_path):
-    repository, tree = tmp_path / "repository", tmp_path / "tree"
-    git = ["git", "-C", repository, "-c", "user.name=A", "-c", "user.email=a@example.org"]
-    repository.mkdir()
-    for words in (["init"], ["commit", "--allow-empty", "-m", "Start"], ["worktree", "add", "-b", "wt", tree]):
-        subprocess.run([*git, *words], check=True, capture_output=True)
-    (tree / "made.txt").touch()
+@pytest.mark.parametrize(("check", "taken"), [("test -f made.txt", True), ("", False)])
+def test_work_is_committed_and_checked_in_the_worktree_that_hermes_made(triago, model, board, repository, check, taken):
     task_id = triago("plan", "Export invoices", "--json").json["child_ids"][0]
     assert gateway.complete(board, task_id, Report()) == {"taken": False}
-    triago("edit", task_id, "--check", "test -f made.txt"), triago("claim", task_id)
+    triago("edit", task_id, "--check", check), triago("claim", task_id)
+    sh(repository, "git worktree add -q -b wt ../tree; echo x > ../tree/made.txt")
     changes = "workspace_kind = 'worktree', branch_name = 'wt', workspace_path = ?"
-    triago.sql(f"UPDATE tasks SET {changes} WHERE id = ?", str(tree), task_id)
-    assert (gateway.complete(board, task_id, Report()), triago.status(task_id)) == ({"taken": True}, "done")
+    triago.sql(f"UPDATE tasks SET {changes} WHERE id = ?", str(repository.parent / "tree"), task_id)
+    assert gateway.complete(board, task_id, Report()) == {"taken": taken}
+    assert (triago.status(task_id), sh(repository, "git show wt:made.txt")) == ("done" if taken else "running", "x")
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ def titles(triago, *flags):
     return [task["title"] for task in triago("list", "--json", *flags).json]
 
 
-def test_create_has_hermess_shape_and_the_specs_flags(triago, tmp_path, monkeypatch):
+def test_create_has_hermess_shape_and_the_specs_flags(triago, repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    flags = "--assignee Backend --tenant acme --priority 2 --workspace worktree:repo --branch wt/a --skill a --skill b"
+    flags = "--assignee Backend --tenant acme --priority 2 --workspace worktree:repository --branch wt/a"
+    flags += " --skill a --skill b"
     task = triago("kanban", "create", "Title", "--body", "Body", "--max-retries", "3", "--json", *flags.split()).json
     assert task == {
         **dict.fromkeys(["project_id", "started_at", "completed_at", "result", "session_id"]),
@@ -22,7 +23,7 @@ def test_create_has_hermess_shape_and_the_specs_flags(triago, tmp_path, monkeypa
         "priority": 2,
         "tenant": "acme",
         "workspace_kind": "worktree",
-        "workspace_path": str(tmp_path / "repo"),
+        "workspace_path": str(repository),
         "branch_name": "wt/a",
         "created_by": "user",
         "created_at": task["created_at"],

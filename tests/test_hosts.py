@@ -17,12 +17,13 @@ import pytest
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import link
 from orchestrator.dispatch.explain import why_not_running
-from orchestrator.dispatch.workspaces import prepare
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.store.commons import commons
 from orchestrator.store.place import masked
 from orchestrator.triage import lease
+from orchestrator.workspaces.preparing import make_folder
+from tests.support.git import files_on
 from tests.support.postgres import PASSWORD
 from tests.support.replies import PLAN, plan, task
 from tests.support.web import received
@@ -129,13 +130,23 @@ def test_a_dry_run_queues_nothing(triago, host, tmp_path):
 
 def test_a_start_that_fails_on_the_host_counts_against_the_task(triago, host, daemons, tmp_path):
     host("one", backend=SLEEPS)
+    made = triago.create("Work", "--assignee", "backend", "--workspace", f"worktree:{tmp_path}/empty")
     subprocess.run(["git", "init", "-q", tmp_path / "empty"], check=True)
-    made = triago.create(
-        "Work", "--assignee", "backend", "--workspace", f"worktree:{tmp_path}/empty", "--branch", "a..b"
-    )
     daemons()
     until(lambda: triago.status(made) == "blocked")
-    assert [run["outcome"] for run in triago.show(made)["runs"]] == ["spawn_failed"] * 5
+    assert [run["outcome"] for run in triago.show(made)["runs"]] == ["spawn_failed"] * 2
+    assert "has no commit" in triago("diagnostics").out
+
+
+@pytest.mark.parametrize("flags", [[], ["--skip-check"]])
+def test_work_accepted_from_another_host_is_committed_where_it_is(triago, host, daemons, repository, flags):
+    host("one", backend="echo x > page; triago block 'review-required: see the page'")
+    check = "false" if flags else "test -f page"
+    made = triago.create("Page", "--assignee", "backend", "--workspace", f"worktree:{repository}", "--check", check)
+    daemons()
+    until(lambda: triago.status(made) == "blocked")
+    assert "will be completed on one" in triago("complete", made, "--summary", "Accepted", *flags).out
+    assert (summary(triago, made), files_on(repository, made)["page"]) == ("Accepted", "x")
 
 
 def test_cancel_and_timeouts_reach_the_remote_process(triago, host, daemons):
@@ -297,7 +308,9 @@ def test_migrate_moves_every_row(triago, team, serve, in_file):
     )
     before = json.loads(triago("export", "-").out)
     before["tables"]["triago_workspaces"] = [
-        {"task_id": first, "host": Home.locate().host} | dict.fromkeys(["path", "repository", "branch"])
+        {"task_id": first, "host": Home.locate().host}
+        | dict.fromkeys(["path", "repository", "branch", "state"])
+        | dict.fromkeys(["base_branch", "base_commit", "head_commit", "author", "left_out"])
     ]
     in_file()
     assert "theirs" in triago("migrate", "--all-boards").err
@@ -447,9 +460,7 @@ def test_a_task_that_moves_to_and_fro_works_in_each_hosts_own_folder(triago, tmp
     for name in ("one", "two", "one", "two"):
         board = Board.locate(Home.locate(os.environ | {"HERMES_HOME": str(tmp_path / name), "TRIAGO_HOST": name}))
         with board.write() as store:
-            folder = prepare(board, store, store.tasks.get(made)).path
-            with store.transaction():
-                store.tasks.update(store.tasks.get(made), workspace_path=str(folder))
+            folder = make_folder(board, store, store.tasks.get(made))
             assert (folder, store.workspaces.of(made).path) == (board.workspaces / made, str(folder))
 
 

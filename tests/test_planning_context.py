@@ -66,7 +66,9 @@ def test_the_digest_keeps_to_its_budget(triago, model, repository):
     (repository / "README.md").write_text("word " * 50_000)
     for number in range(900):
         (repository / "src" / f"a-long-module-name-{number}.py").touch()
-    subprocess.run(["git", "-C", repository, "add", "src"], check=True)
+    subprocess.run(["git", "-C", repository, "add", "src", "README.md"], check=True)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@localhost"]
+    subprocess.run(["git", "-C", repository, *identity, "commit", "-qm", "Start"], check=True)
     triago("plan", "x", "--workspace", f"worktree:{repository}")
     assert ("src/ (901 files)" in model.last_turn, len(model.last_turn) < 13_000) == (True, True)
 

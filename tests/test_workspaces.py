@@ -1,40 +1,12 @@
+"""Scratch and dir: workspaces, and what gc does with them. Worktrees are in tests/git/."""
+
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.replies import plan, task
-from tests.support.workers import COMPLETES, SLEEPS, until
-
-DIAMOND = plan(task("a"), task("b"), task("c", needs=["a", "b"]))
-
-
-def git(folder, *words):
-    command = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@localhost", *words]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-
-
-@pytest.fixture
-def repository(tmp_path, monkeypatch):
-    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-    folder = tmp_path / "repository"
-    folder.mkdir()
-    (folder / "prompts.py").write_text("raise SystemExit('imported from the workspace')")
-    git(folder, "init", "-b", "main")
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", "Start")
-    return folder
-
-
-def planned(triago, model, *flags):
-    model.says(DIAMOND)
-    outcome = triago("plan", "Build", "--json", *flags).json
-    return outcome["task_id"], *outcome["child_ids"]
-
-
-def folder_of(triago, task_id):
-    return Path(triago.task(task_id)["workspace_path"])
+from tests.support.git import folder_of, planned, sh
+from tests.support.workers import COMPLETES, SLEEPS
 
 
 def test_subtasks_that_share_a_dir_take_turns(triago, crew, model, tmp_path):
@@ -46,37 +18,20 @@ def test_subtasks_that_share_a_dir_take_turns(triago, crew, model, tmp_path):
     assert crew.started() == [second]
 
 
-@pytest.mark.parametrize("flags", [["worktree", "--branch", "feature"], ["worktree:."], ["worktree:../tree"]])
-def test_parallel_subtasks_get_worktrees_and_later_ones_their_work(triago, crew, model, repository, monkeypatch, flags):
-    for name in ("backend", "default"):
-        crew.hire(f'echo x > "$HERMES_KANBAN_TASK"; {COMPLETES}', name)
-    monkeypatch.chdir(repository)
-    root, *subtasks = planned(triago, model, "--workspace", *flags)
-    monkeypatch.chdir("/")
-    assert [len(crew.run()["spawned"]) for _ in range(3)] == [2, 1, 1]
-    files = [{path.name for path in folder_of(triago, task_id).glob("t_*")} for task_id in [*subtasks, root]]
-    assert files == [{subtasks[0]}, {subtasks[1]}, set(subtasks), {root, *subtasks}]
-    assert (git(repository, "status", "--porcelain"), git(repository, "log", "--format=%s")) == ("", "Start")
-
-
-def test_a_conflict_is_left_to_the_worker_and_named_in_its_brief(triago, crew, model, repository):
-    crew.hire(f'cat; git status --porcelain; echo "$HERMES_KANBAN_TASK" > same; {COMPLETES}')
-    _, _, second, last = planned(triago, model, "--workspace", f"worktree:{repository}")
+def test_a_scratch_worker_cannot_reach_a_repository_around_the_home(triago, crew, repository, tmp_path):
+    sh(tmp_path, "git init -q; git commit -q --allow-empty -m Dotfiles")
+    crew.hire(f"echo x > file; git add file; git commit -m Oops; {COMPLETES}")
+    task_id = crew.task()
     crew.run()
+    assert (triago.status(task_id), sh(tmp_path, "git log --format=%s")) == ("done", "Dotfiles")
+
+
+def test_another_programs_scratch_path_is_never_a_persons_checkout(triago, crew, repository):
+    crew.hire(f"touch oops; {COMPLETES}")
+    task_id = crew.task("--max-retries", "1")
+    triago.sql("UPDATE tasks SET workspace_path = ?", str(repository))
     crew.run()
-    log = triago("log", last).out
-    assert f"The branch `triago/{second}` holds a prerequisite's work, and did not merge cleanly" in log
-    assert "AA same" not in log
-
-
-@pytest.mark.sqlite_only
-def test_a_worktree_with_no_branch_falls_back_to_scratch_on_every_run(triago, crew, home, repository, monkeypatch):
-    monkeypatch.chdir(repository)
-    crew.hire("exit 1")
-    task_id = crew.task("--workspace", "worktree")
-    folders = [crew.run()["spawned"][0]["workspace"] for _ in range(2)]
-    assert folders == [str(home / "kanban/workspaces" / task_id)] * 2
-    assert len(git(repository, "worktree", "list").splitlines()) == 1
+    assert (triago.status(task_id), (repository / "oops").exists()) == ("blocked", False)
 
 
 @pytest.mark.sqlite_only
@@ -87,9 +42,9 @@ def test_an_odd_id_cannot_lead_out_of_our_folders(triago, crew, home):
     assert Path(crew.run()["spawned"][0]["workspace"]).resolve().parent == home / "kanban/workspaces"
 
 
-def test_gc_deletes_only_spent_folders_of_ours(triago, crew, home, tmp_path):
+def test_gc_deletes_only_folders_of_ours_that_hold_nothing(triago, crew, home, tmp_path):
     crew.hire(f"echo work > report; {COMPLETES}")
-    crew.hire(COMPLETES, "writer")
+    crew.hire(f"mkdir __pycache__; touch __pycache__/a.pyc; {COMPLETES}", "writer")
     crew.hire("echo half > draft; triago block stuck", "frontend")
     (theirs := home / "kanban/workspaces/theirs").mkdir(parents=True)
     delivered, empty, abandoned = crew.task(), crew.task(assignee="writer"), crew.task(assignee="frontend")
@@ -98,23 +53,10 @@ def test_gc_deletes_only_spent_folders_of_ours(triago, crew, home, tmp_path):
     crew.dispatch()
     triago("archive", delivered, abandoned, in_dir)
     done = triago("gc", "--json").json
-    assert set(done["workspaces"]) == {str(folder_of(triago, task_id)) for task_id in (empty, abandoned)}
-    assert {path.name for path in theirs.parent.iterdir()} == {"theirs", delivered}
+    assert done["workspaces"] == [str(folder_of(triago, empty))]
+    assert done["kept"][str(folder_of(triago, abandoned))].endswith("in no repository: draft")
+    assert {path.name for path in theirs.parent.iterdir()} == {"theirs", delivered, abandoned}
     assert (done["events"], done["logs"]) == (0, 0)
-
-
-def test_gc_keeps_a_worktree_until_its_work_is_merged(triago, crew, repository):
-    crew.hire(f"echo x > new; {COMPLETES}")
-    task_id = crew.task("--workspace", f"worktree:{repository}", "--branch", "feature")
-    crew.run()
-    crew.dispatch()
-    folder = folder_of(triago, task_id)
-    assert "not committed" in triago("gc").out
-    git(folder, "add", ".")
-    git(folder, "commit", "-m", "Work")
-    assert "not merged" in triago("gc").out
-    git(repository, "merge", "feature")
-    assert (triago("gc", "--json").json["workspaces"], folder.exists()) == ([str(folder)], False)
 
 
 def test_gc_forgets_old_events_and_logs_of_closed_tasks_only(triago, crew, home):
@@ -129,29 +71,6 @@ def test_gc_forgets_old_events_and_logs_of_closed_tasks_only(triago, crew, home)
     triago("gc")
     assert [len(triago.show(task_id)["events"]) for task_id in (closed, still_open)] == [1, 4]
     assert [path.stem for path in (home / "kanban/logs").iterdir()] == [still_open]
-
-
-def test_a_dependant_gets_late_work_on_any_branch(triago, crew, repository):
-    crew.hire(f"git checkout -q -b mine; {COMPLETES}; until [ -e go ]; do sleep 0.02; done; echo x > late")
-    crew.hire("ls", "writer")
-    first = crew.task("--workspace", f"worktree:{repository}")
-    second = crew.task("--workspace", f"worktree:{repository}", "--parent", first, assignee="writer")
-    crew.dispatch()
-    until(lambda: triago.status(first) == "done")
-    assert crew.started() == []
-    (folder_of(triago, first) / "go").touch()
-    until(lambda: crew.run()["spawned"])
-    assert "late" in triago("log", second).out
-
-
-@pytest.mark.sqlite_only
-def test_an_unresolved_conflict_is_not_committed_for_a_worker(triago, crew, model, repository):
-    merge = "git -c user.name=a -c user.email=a@b merge $(grep -o 'triago/t_[0-9a-f]*' | sed -n 2p)"
-    crew.hire(f'if [ -e same ]; then {merge}; else echo "$HERMES_KANBAN_TASK" > same; fi; {COMPLETES}')
-    crew.hire(COMPLETES, "default")
-    root, *_ = planned(triago, model, "--workspace", f"worktree:{repository}")
-    assert [crew.run() for _ in range(3)][-1]["spawn_failed"] == [root]
-    assert "conflicts unresolved" in triago.events(root, "spawn_failed")[0]["error"]
 
 
 def test_gc_keeps_what_was_offered_for_review(triago, crew):

@@ -59,6 +59,8 @@ class Completion:
     waits_for: Sequence[Task] = ()
     # Whether a failing verdict left it blocked.
     is_blocked: bool = False
+    # The other host that has its worktree, and will complete it.
+    left_to: str | None = None
 
 
 def complete(
@@ -66,11 +68,7 @@ def complete(
 ) -> Completion:
     """`checked` is the check that the caller has run or waived. See dispatch.checks."""
     report = report or Report()
-    limits.check_text("result", report.result)
-    limits.check_text("summary", report.summary)
-    limits.check_metadata(report.metadata)
-    if unclear := [word for word in report.verdicts if not (_FAILING.match(word) or _PASSING.match(word))]:
-        raise InvalidInput(f"The verdict '{unclear[0]}' is unclear, and later work depends on it. Give pass or fail.")
+    check_report(report)
     with store.transaction():
         task = store.tasks.get(task_id)
         actor.check_may_change(task)
@@ -82,6 +80,14 @@ def complete(
         f"Cannot complete {task_id}: {', '.join(phantoms)} is not a task that this worker created. "
         "Correct the list of created cards, and complete again."
     )
+
+
+def check_report(report: Report) -> None:
+    limits.check_text("result", report.result)
+    limits.check_text("summary", report.summary)
+    limits.check_metadata(report.metadata)
+    if unclear := [word for word in report.verdicts if not (_FAILING.match(word) or _PASSING.match(word))]:
+        raise InvalidInput(f"The verdict '{unclear[0]}' is unclear, and later work depends on it. Give pass or fail.")
 
 
 def with_verdict(metadata: dict[str, Any] | None, verdict: str | None) -> dict[str, Any] | None:

@@ -23,6 +23,8 @@ class _Handoff:
     text: str
     # Its workspace, if that is another folder and holds anything.
     folder: str | None
+    # What a commit left out of its branch, and the conflicts that its worker had to resolve.
+    git_notes: list[str]
 
 
 def worker_context(board: Board, store: Store, task_id: str) -> str:
@@ -31,7 +33,12 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
 
     def handoffs(tasks: list[Task]) -> list[_Handoff]:
         return [
-            _Handoff(other, views.handoff(store, other), _folder_with_files(board, store, other, task))
+            _Handoff(
+                other,
+                views.handoff(store, other),
+                _folder_with_files(board, store, other, task),
+                _git_notes(store, other),
+            )
             for other in tasks
         ]
 
@@ -41,6 +48,7 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
         house_rules=board.house_rules(),
         check=detail.check,
         facts=_facts(task),
+        git_notes=_git_notes(store, task),
         originals=detail.originals,
         wholes=_wholes(store, task),
         plan=views.steps(store, detail.root.id) if detail.root else detail.steps,
@@ -58,9 +66,22 @@ def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) ->
     folder = other.workspace_path
     if not folder or not other.started_at or folder == reader.workspace_path:
         return None
-    if board.is_shared and (host := store.workspaces.of(other.id).host) not in (None, board.home.host):
+    theirs = store.workspaces.of(other.id)
+    # Its work is merged into the reader's folder, and a worker that is sent to the other one may edit there.
+    # If it was done by hand, the card names the person's own checkout.
+    if theirs.state and (theirs.repository == store.workspaces.of(reader.id).repository or folder != theirs.path):
+        return None
+    if board.is_shared and (host := theirs.host) not in (None, board.home.host):
         return f"{folder} on the host {host}, which is not this one"
     return folder if any(Path(folder).glob("*")) else None
+
+
+def _git_notes(store: Store, task: Task) -> list[str]:
+    if task.workspace_kind != "worktree":
+        return []
+    conflicts = [event.text("comment") for event in store.events.of(task.id) if event.kind == "merge_conflict"]
+    left_out = views.left_out_of(store.workspaces.of(task.id)).items()
+    return [*conflicts, *(f"Not committed to {task.branch_name}: {names} ({reason})" for reason, names in left_out)]
 
 
 def _facts(task: Task) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.assignment import assignee_name
+from orchestrator.board.board import folder_name
 from orchestrator.board.holds import hold
 from orchestrator.domain import Status, Task, Workspace
 from orchestrator.errors import InvalidInput
@@ -36,17 +37,20 @@ class NewTask:
     goal_max_turns: int | None = None
     # A shell command. Only a person may give one, which create_as sees to.
     check: str = ""
+    # For a worktree: what workspaces.locating.located has resolved.
+    worktree: Workspace | None = None
 
 
 def create(store: Store, new: NewTask) -> Task:
     """With an idempotency key that an unarchived task already has, that task is returned instead."""
     check(new)
-    kind, path = _workspace(new.workspace, new.branch)
+    kind, path = parse_workspace(new.workspace, new.branch)
     with store.transaction():
         if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
             return existing
+        task_id, is_resolved = store.tasks.unused_id(), new.worktree and new.worktree.state
         task = Task(
-            id=store.tasks.unused_id(),
+            id=task_id,
             title=new.title.strip(),
             body=new.body,
             status=Status.TRIAGE if new.triage else Status.READY,
@@ -55,7 +59,7 @@ def create(store: Store, new: NewTask) -> Task:
             tenant=new.tenant,
             workspace_kind=kind,
             workspace_path=path,
-            branch_name=new.branch,
+            branch_name=new.branch or (default_branch(task_id) if is_resolved else None),
             idempotency_key=new.idempotency_key,
             max_runtime_seconds=new.max_runtime_seconds,
             max_retries=new.max_retries,
@@ -70,10 +74,10 @@ def create(store: Store, new: NewTask) -> Task:
         gated = bool(waits_for) and not new.triage
         task = replace(task, status=Status.TODO) if gated else task
         insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags)
-        if kind == "worktree":
-            # The dispatcher runs elsewhere, so note which repository was meant.
-            repository = repository_around(Path.cwd())
-            store.workspaces.put(Workspace(task.id, repository=str(repository) if repository else None))
+        if new.worktree:
+            store.workspaces.put(
+                replace(new.worktree, task_id=task.id, branch=task.branch_name if is_resolved else None)
+            )
         if new.check:
             store.checks.put(task.id, new.check)
         if new.hold:
@@ -115,7 +119,7 @@ def check(new: NewTask) -> None:
     limits.check_number("number of turns", new.goal_max_turns, 1)
 
 
-def _workspace(written: str, branch: str | None) -> tuple[str, str | None]:
+def parse_workspace(written: str, branch: str | None) -> tuple[str, str | None]:
     kind, colon, path = written.partition(":")
     if (kind, bool(colon)) not in {("scratch", False), ("worktree", False), ("worktree", True), ("dir", True)} or (
         colon and not path
@@ -132,5 +136,5 @@ def _workspace(written: str, branch: str | None) -> tuple[str, str | None]:
         raise InvalidInput(f"Cannot resolve the workspace path {path}.") from None
 
 
-def repository_around(path: Path) -> Path | None:
-    return next((folder for folder in [path, *path.parents] if (folder / ".git").exists()), None)
+def default_branch(task_id: str) -> str:
+    return f"triago/{folder_name(task_id)}"

@@ -7,6 +7,8 @@ from typing import Literal
 
 from orchestrator.board.card import standing
 from orchestrator.board.holds import holder
+from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED
+from orchestrator.board.views import awaits_review
 from orchestrator.domain import Event, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
@@ -105,6 +107,24 @@ def _graded(count: int, threshold: int) -> Severity:
     return "critical" if count >= 2 * threshold else "error"
 
 
+def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
+    if task.status != Status.BLOCKED or task.workspace_kind != "worktree":
+        return
+    outcome = next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None)
+    again = _do("unblock", task)
+    if outcome == "spawn_failed" and task.last_failure_error:
+        message = f"it could not be started: {task.last_failure_error}"
+        yield Diagnostic(task.id, "workspace_failed", "error", message, (again,))
+    elif outcome == UNCOLLECTED and task.last_failure_error:
+        remedies = (Remedy("", (), "mend that in its folder, and then"), again, _do("complete", task))
+        yield Diagnostic(task.id, "work_not_collected", "error", task.last_failure_error, remedies)
+    elif not awaits_review(store, task):
+        event = store.events.latest(task.id, "merge_conflict", WORK_COLLECTED, "completed")
+        if event and event.kind == "merge_conflict":
+            resolve = Remedy("", (), f"resolve them in {task.workspace_path}, and then")
+            yield Diagnostic(task.id, "merge_conflict", "error", event.text("comment"), (resolve, again))
+
+
 def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.status != Status.BLOCKED:
         return
@@ -156,6 +176,7 @@ _RULES = (
     _prose_phantom_refs,
     _repeated_failures,
     _repeated_crashes,
+    _stuck_in_git,
     _stuck_in_blocked,
     _stuck_in_triage,
     _stuck_subtask,

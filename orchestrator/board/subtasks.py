@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from orchestrator.board.actor import Actor
 from orchestrator.board.assignment import assignee_name
-from orchestrator.board.create import NewTask, check, create, insert
+from orchestrator.board.create import NewTask, check, create, default_branch, insert
 from orchestrator.board.dependencies import link
 from orchestrator.board.holds import hold
 from orchestrator.board.readiness import settle
-from orchestrator.domain import Status, Task, Workspace
+from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
@@ -32,19 +32,27 @@ def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee:
         priority=root.priority,
         project_id=root.project_id,
         workspace_kind=root.workspace_kind,
-        # A scratch folder belongs to one task, and git checks a branch out in one place only.
-        workspace_path=root.workspace_path if _is_shared(store, root) else None,
-        branch_name=root.branch_name and f"{root.branch_name}-{task_id}",
+        workspace_path=_inherited_path(store, root),
+        branch_name=_inherited_branch(root, task_id),
         skills=root.skills,
         max_runtime_seconds=root.max_runtime_seconds,
         max_retries=root.max_retries,
     )
 
 
-def _is_shared(store: Store, root: Task) -> bool:
+def _inherited_path(store: Store, root: Task) -> str | None:
+    """A folder that is the root's own is never a subtask's too."""
     known = store.workspaces.of(root.id)
-    fell_back_to_scratch = known.path and not known.branch
-    return root.workspace_kind != "scratch" and not fell_back_to_scratch
+    if root.workspace_kind == "worktree" and known.branch:
+        return known.repository
+    return None if root.workspace_kind == "scratch" or known.path else root.workspace_path
+
+
+def _inherited_branch(root: Task, task_id: str) -> str | None:
+    """git checks a branch out in one place only."""
+    if root.branch_name == default_branch(root.id):
+        return default_branch(task_id)
+    return root.branch_name and f"{root.branch_name}-{task_id}"
 
 
 def _request(store: Store, root: Task) -> str:
@@ -69,8 +77,9 @@ def insert_subtask(
     store.tasks.copy_subscriptions(root.id, subtask.id)
     store.parts.add(subtask.id, root.id, plan_id, plan_key)
     store.links.add(subtask.id, root.id)
-    if repository := store.workspaces.of(root.id).repository:
-        store.workspaces.put(Workspace(subtask.id, repository=repository))
+    if root.workspace_kind == "worktree":
+        branch = subtask.branch_name or default_branch(subtask.id)
+        store.workspaces.put(store.workspaces.of(root.id).inherited(subtask.id, branch))
 
 
 def create_as(store: Store, actor: Actor, new: NewTask) -> Task:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from orchestrator.board.holds import holder
 from orchestrator.board.readiness import lacks_assignee
-from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task
+from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
+from orchestrator.store.codec import from_column
 from orchestrator.store.store import Store
 
 
@@ -114,6 +115,12 @@ def handoff(store: Store, task: Task) -> str:
     if run and run.metadata:
         parts.append(f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}")
     return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
+
+
+def left_out_of(workspace: Workspace) -> dict[str, str]:
+    """The names of the files that a task's commits left out, by reason."""
+    stored = from_column(workspace.left_out)
+    return stored if isinstance(stored, dict) else {}
 
 
 def _routing_reason(store: Store, task: Task) -> str:

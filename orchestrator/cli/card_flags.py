@@ -3,7 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import actor, duration, json_object, text_from
+from orchestrator.cli.arguments import actor, board_of, duration, json_object, text_from
+from orchestrator.cli.output import warn
 
 if TYPE_CHECKING:
     from orchestrator.board.create import NewTask
@@ -43,7 +44,7 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
 def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: str | None) -> "NewTask":
     from orchestrator.board.create import NewTask
 
-    return NewTask(
+    new = NewTask(
         title=title,
         body=text_from("body", args.body, args.body_file),
         assignee=args.assignee,
@@ -62,3 +63,10 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         hold=args.hold,
         check=args.check,
     )
+    if new.workspace.partition(":")[0] != "worktree":
+        return new
+    from orchestrator.workspaces.locating import NO_REPOSITORY, located
+
+    if (new := located(board_of(args), new)).workspace == "scratch":
+        warn(f"triago: {NO_REPOSITORY}.")
+    return new

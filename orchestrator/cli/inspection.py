@@ -68,20 +68,20 @@ def _list(args: argparse.Namespace) -> None:
 def _show(args: argparse.Namespace) -> None:
     from orchestrator.board import views
     from orchestrator.board.shapes import detail_json
-    from orchestrator.cli.task_view import shown
+    from orchestrator.cli.task_view import shown, worktree_if_any
     from orchestrator.dispatch.explain import why_not_running
 
     board = board_of(args)
     with board.read() as store:
         detail = views.detail(store, args.id)
         why = why_not_running(board, store, detail.task)
+        worktree = worktree_if_any(board, store, detail.task)
     originals = detail.originals or [Revision(detail.task.title, detail.task.body)]
     if args.json:
-        say_json(
-            [asdict(wording) for wording in originals] if args.original else detail_json(detail) | {"not_running": why}
-        )
+        ours = {"not_running": why, "worktree": worktree and asdict(worktree)}
+        say_json([asdict(wording) for wording in originals] if args.original else detail_json(detail) | ours)
     else:
-        say("\n\n".join(map(str, originals)) if args.original else shown(detail, why))
+        say("\n\n".join(map(str, originals)) if args.original else shown(detail, why, worktree))
 
 
 def _context(args: argparse.Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, actor, board_of, duration, text_from
@@ -95,6 +96,7 @@ def _heartbeat(args: argparse.Namespace) -> int:
 
 def _complete(args: argparse.Namespace) -> int:
     from orchestrator.board.completion import Report, with_verdict
+    from orchestrator.board.views import left_out_of
     from orchestrator.cli.plan_view import named
     from orchestrator.dispatch.checks import complete_checked
 
@@ -111,6 +113,12 @@ def _complete(args: argparse.Namespace) -> int:
             lines = [f"{task_id} is judged again once its new subtasks are done"]
         elif done.is_blocked:
             lines = [f"{task_id} is blocked by its verdict, and what waits for it stays held"]
+        elif done.left_to:
+            lines = [f"{task_id} will be completed on {done.left_to}, which has its worktree"]
+        elif (task := store.tasks.get(task_id)).workspace_kind == "worktree":
+            workspace = store.workspaces.of(task_id)
+            lines += [f"  its work is on {task.branch_name}"] if workspace.head_commit else []
+            lines += [f"  left out: {names} ({reason})" for reason, names in left_out_of(workspace).items()]
         lines += [f"  now ready: {named(task)}" for task in done.now_ready]
         return lines, {"promoted": [t.id for t in done.now_ready], "waits_for": [t.id for t in done.waits_for]}
 
@@ -154,6 +162,7 @@ def _retry(args: argparse.Namespace) -> int:
 
 def _reclaim(args: argparse.Namespace) -> int:
     from orchestrator.board.assignment import assign
+    from orchestrator.cli.task_view import worktree_if_any
     from orchestrator.dispatch.stopping import reclaim
 
     def change(store: "Store", task_id: str) -> Told:
@@ -161,10 +170,11 @@ def _reclaim(args: argparse.Namespace) -> int:
             task = reclaim(board_of(args), store, task_id, args.reason, actor(), reassign_to=args.profile)
         else:
             task = assign(store, task_id, args.profile)
-        return [f"{task.id} is {task.status}, for {task.assignee or 'nobody'}"], {
-            "status": task.status,
-            "assignee": task.assignee,
-        }
+        lines = [f"{task.id} is {task.status}, for {task.assignee or 'nobody'}"]
+        worktree = worktree_if_any(board_of(args), store, task)
+        if worktree and worktree.uncommitted:
+            lines.append(f"  uncommitted work stays in {worktree.folder}: {worktree.uncommitted_line}")
+        return lines, {"status": task.status, "assignee": task.assignee, "worktree": worktree and asdict(worktree)}
 
     return change_each(args, [args.id], change)
 

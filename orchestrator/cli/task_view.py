@@ -2,17 +2,32 @@
 
 import json
 from textwrap import indent
+from typing import TYPE_CHECKING
 
+from orchestrator.board.board import Board
 from orchestrator.board.views import Detail
 from orchestrator.cli import plan_view, proposal_view
 from orchestrator.cli.output import moment, one_line, table
 from orchestrator.cli.plan_view import named, named_with_status
-from orchestrator.domain import Run
+from orchestrator.domain import Run, Task
+from orchestrator.store.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.workspaces.status import WorktreeStatus
 
 _RECENT_EVENTS = 20
 
 
-def shown(detail: Detail, why_not_running: str | None) -> str:
+def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus | None":
+    """The code for git is imported only for a worktree, so that `show` stays quick for any other task."""
+    if task.workspace_kind != "worktree":
+        return None
+    from orchestrator.workspaces.status import worktree_status
+
+    return worktree_status(board, store, task)
+
+
+def shown(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None") -> str:
     task = detail.task
     done = sum(step.task.finished for step in detail.steps)
     recent = detail.events[-_RECENT_EVENTS:]
@@ -27,7 +42,7 @@ def shown(detail: Detail, why_not_running: str | None) -> str:
         "Runs": detail.runs and runs_table(detail.runs),
         f"Events{of_all}": table([[moment(e.created_at), e.kind, payload_text(e.payload)] for e in recent]),
     }
-    head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running)), '  ')}"
+    head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running, worktree)), '  ')}"
     return "\n\n".join([head, *(f"{name}\n{indent(text.rstrip(), '  ')}" for name, text in sections.items() if text)])
 
 
@@ -52,10 +67,23 @@ def payload_text(payload: object) -> str:
     given = {name: value for name, value in payload.items() if value not in (None, [], "")}
     # It repeats the root's text, for Hermes's workers.
     given.pop("part_of_request", None)
+    # The same words are among the comments.
+    given.pop("comment", None)
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 
 
-def _facts(detail: Detail, why_not_running: str | None) -> list[list[str]]:
+def _worktree_facts(worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
+    base = " at ".join(filter(None, [worktree.base_branch, (worktree.base_commit or "")[:12]]))
+    return [
+        ("repository", worktree.repository),
+        ("base", base),
+        ("commit", (worktree.commit or "")[:12]),
+        ("uncommitted", worktree.uncommitted_line),
+        ("folder", worktree.problem),
+    ]
+
+
+def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None") -> list[list[str]]:
     task = detail.task
     reason = f" ({detail.routing_reason})" if detail.routing_reason else ""
     facts = [
@@ -72,6 +100,7 @@ def _facts(detail: Detail, why_not_running: str | None) -> list[list[str]]:
         ("skills", ", ".join(task.skills)),
         ("workspace", task.workspace_label),
         ("branch", task.branch_name),
+        *(_worktree_facts(worktree) if worktree else ()),
         ("check", detail.check),
         ("max runtime", task.max_runtime_seconds and f"{task.max_runtime_seconds} s"),
         ("max retries", task.max_retries),

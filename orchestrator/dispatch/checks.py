@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.board.completion import Completion, Report, complete, has_new_subtasks
+from orchestrator.board.completion import Completion, Report, check_report, complete, has_new_subtasks
 from orchestrator.board.failures import RunFailure, fail
+from orchestrator.board.refusals import UNCOLLECTED
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
@@ -27,28 +28,52 @@ class CheckFailed(Conflict):
 def complete_checked(
     board: Board, store: Store, task_id: str, report: Report, actor: Actor, *, skip_check: bool = False
 ) -> Completion:
-    """Complete a task, running its check first. A failed check ends the run, and counts as its failure."""
+    """Complete a task, collecting its work and running its check first. A failed check ends the run as a failure."""
     task, command = store.tasks.get(task_id), store.checks.of(task_id)
     actor.check_may_change(task)
-    if command is None or not _would_be_done(store, task, report):
+    check_report(report)
+    if not would_be_done(store, task, report):
         return complete(store, task_id, report, actor)
-    if skip_check:
+    if command and skip_check and not _was_asked_to_skip(store, task):
         actor.check_is_person("skip a check")
-    elif board.is_shared and (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
+    runs_check = command is not None and not skip_check
+    if task.workspace_kind == "worktree":
+        # Imported here, so that completing any other task stays quick.
+        from orchestrator.dispatch.collecting import collect_work, leave_to_its_host
+
+        if left := leave_to_its_host(board, store, task, report, actor, skip_check=skip_check):
+            return left
+        collect_work(board, store, task, report, actor, needs_folder=runs_check)
+    if command and runs_check:
+        _check(board, store, task, command, report, actor)
+        if task.workspace_kind == "worktree":
+            # A check may write too, as a formatter does.
+            collect_work(board, store, task, report, actor)
+    if command is None:
+        return complete(store, task_id, report, actor)
+    with store.transaction():
+        outcome = "check_passed" if runs_check else "check_skipped"
+        store.events.add(task.id, outcome, {"by": actor.name}, task.current_run_id)
+        return complete(store, task_id, report, actor, checked=command)
+
+
+def _check(board: Board, store: Store, task: Task, command: str, report: Report, actor: Actor) -> None:
+    if board.is_shared and (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
         raise Conflict(f"The check of {task.id} has to run in its workspace, on {host}. Complete it there, or skip it.")
-    elif (problem := _run(board, store, task, command)) is not None:
+    if (problem := _run(board, store, task, command)) is not None:
         _record_failure(board, store, task, report, *problem)
         raise CheckFailed(
             f"{task.id} is not done: {problem[0]}.{' This run is over.' * bool(actor.task_id)}\n{problem[1]}".strip()
         )
-    with store.transaction():
-        store.events.add(
-            task.id, "check_skipped" if skip_check else "check_passed", {"by": actor.name}, task.current_run_id
-        )
-        return complete(store, task_id, report, actor, checked=command)
 
 
-def _would_be_done(store: Store, task: Task, report: Report) -> bool:
+def _was_asked_to_skip(store: Store, task: Task) -> bool:
+    """Whether this run only repeats the report of a person who skipped the check, from another host."""
+    pending = store.events.latest(task.id, "check_pending", "completed", UNCOLLECTED, "crashed", "reclaimed")
+    return bool(pending and pending.text("skip_check"))
+
+
+def would_be_done(store: Store, task: Task, report: Report) -> bool:
     if task.closed or task.status == Status.TRIAGE or report.is_failing_verdict:
         return False
     return not has_new_subtasks(store, task) if task.status == Status.RUNNING else not store.links.is_waiting(task.id)
@@ -58,10 +83,11 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
     """How it failed and the end of its output, or None if it passed."""
     from orchestrator import processes
     from orchestrator.credentials import without_secrets
-    from orchestrator.dispatch import environment, workspaces
+    from orchestrator.dispatch import environment
+    from orchestrator.workspaces.preparing import make_folder
 
-    folder = workspaces.prepare(board, store, task).path
-    variables = environment.for_command(board.home, task.assignee or "default") | {"PWD": str(folder)}
+    folder = make_folder(board, store, store.tasks.get(task.id))
+    variables = environment.for_command(board.home, task.assignee or "default") | environment.in_folder(task, folder)
     # Its output goes on the board.
     password = server.password if (server := Server.of(board.home)) else ""
     seconds = task.max_runtime_seconds or _DEFAULT_SECONDS
@@ -119,8 +145,10 @@ def _complete_again() -> None:
     actor = Actor.of(board.home.environ)
     try:
         with board.write() as store:
-            reported = [run for run in store.runs.of(str(actor.task_id)) if run.outcome == "unchecked"]
-            complete_checked(board, store, str(actor.task_id), Report.of(reported[-1]), actor)
+            task = store.tasks.get(str(actor.task_id))
+            reported = [run for run in store.runs.of(task.id) if run.outcome == "unchecked"]
+            skips = _was_asked_to_skip(store, task)
+            complete_checked(board, store, task.id, Report.of(reported[-1]), actor, skip_check=skips)
     except TriagoError as error:
         sys.exit(f"triago: {error}")
 

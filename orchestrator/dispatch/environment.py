@@ -9,7 +9,7 @@ from pathlib import Path
 
 from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.credentials import SECRET_NAME, Credentials, dotenv_in
+from orchestrator.credentials import GIT_LOCATION_NAME, SECRET_NAME, Credentials, dotenv_in
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
@@ -19,7 +19,10 @@ from profiles.yaml_file import read_text
 from prompts.overrides import HomeFileError
 
 _ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
-_ESSENTIAL = re.compile(r"TRIAGO_STATION|PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)")
+# git refuses to run if it has GIT_CONFIG_COUNT without the keys that it counts.
+_ESSENTIAL = re.compile(
+    r"TRIAGO_STATION|GIT_CONFIG_KEY_\d+|PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)"
+)
 # The variables that a config takes a key from.
 _CONFIG_VARIABLE = re.compile(r"""key_env["']?\s*:\s*["']?(\w+)|\$\{(\w+)\}""")
 
@@ -45,14 +48,23 @@ def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
         "HERMES_KANBAN_GOAL_MAX_TURNS": task.goal_mode and task.goal_max_turns,
         "HERMES_TENANT": task.tenant,
         "TERMINAL_CWD": workspace,
-        "PWD": workspace,
     }
-    return {name: str(value) for name, value in variables.items() if value}
+    return {name: str(value) for name, value in variables.items() if value} | in_folder(task, workspace)
+
+
+def in_folder(task: Task, workspace: Path) -> dict[str, str]:
+    """The home may lie in a repository, such as a person's dotfiles, and a worker's git must not find that one."""
+    ceiling = {} if task.workspace_kind == "dir" else {"GIT_CEILING_DIRECTORIES": str(workspace.parent)}
+    return {"PWD": str(workspace)} | ceiling
 
 
 def for_triagos_own(home: Home) -> dict[str, str]:
     """The model lane runs no code but ours, and needs the key of its model."""
-    return {name: value for name, value in home.environ.items() if not _ANOTHER_RUNS.match(name)}
+    return {
+        name: value
+        for name, value in home.environ.items()
+        if not (_ANOTHER_RUNS.match(name) or GIT_LOCATION_NAME.fullmatch(name))
+    }
 
 
 def for_agent(home: Home, profile: str) -> dict[str, str]:

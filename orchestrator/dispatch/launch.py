@@ -1,22 +1,25 @@
 """Starts one worker for a claimed task."""
 
+import json
 import os
 import shutil
 import subprocess
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.context import worker_context
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch import environment, hermes_mcp, workspaces
+from orchestrator.dispatch import environment, hermes_mcp
 from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.presets import PYTHON, Invocation, invocation
 from orchestrator.dispatch.register import register
+from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
+from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render
 
 # The leader of the worker's process group. It starts the agent only once its pid is on the board: the dispatcher
@@ -31,23 +34,69 @@ echo $? >"$status"
 _CHECKER = Invocation([*PYTHON, "orchestrator.dispatch.checks"], reads_brief=False)
 
 
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    folder: Path
+    variables: dict[str, str]
+    stdin: str = os.devnull
+
+
 def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> "subprocess.Popen[bytes]":
     """Raises TriagoError or OSError if the worker could not be started."""
-    run_id, profile = task.current_run_id or 0, task.assignee or ""
+    run_id = task.current_run_id or 0
     folder = board.run_folder(task.id, run_id)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    prepared = workspaces.prepare(board, store, _with_folder_kept(board, store, task, lane))
-    if (str(prepared.path), prepared.branch or task.branch_name) != (task.workspace_path, task.branch_name):
-        with store.transaction():
-            task = store.tasks.update(
-                task, workspace_path=str(prepared.path), branch_name=prepared.branch or task.branch_name
-            )
+    if task.workspace_kind == "worktree":
+        workspace = expected_folder(board, store, task)
+        command = _worktree_run(board, task, lane, workspace)
+    else:
+        workspace = make_folder(board, store, _with_folder_kept(board, store, task, lane))
+        command = worker_command(board, store, store.tasks.get(task.id), lane, Prepared(workspace))
+    leader = [PYTHON[0], lane.name, command.stdin, str(folder / "status")]
+    with _rotated(board.log(task.id), settings).open("ab") as log:
+        (folder / "log-start").write_text(str(log.tell()))
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", _LEADER, "triago-worker", *leader, *command.argv],
+            cwd=command.folder,
+            env=command.variables,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    assert process.stdin
+    try:
+        register(store, task.id, run_id, process.pid, lane.name, workspace, event="spawned")
+    except BaseException:
+        process.kill()
+        process.communicate()
+        raise
+    with suppress(BrokenPipeError), process.stdin:
+        process.stdin.write(b"go\n")
+    return process
+
+
+def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Command:
+    """A checkout can be slow, so the run's own process makes it, and then starts the worker. See worktree_run."""
+    folder = board.run_folder(task.id, task.current_run_id or 0)
+    (folder / PREPARING).touch()
+    variables = environment.for_triagos_own(board.home) | environment.identity(board, task, workspace)
+    variables.pop("GIT_CEILING_DIRECTORIES")
+    argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]
+    return Command(argv, folder, variables | {"TRIAGO_BRIEF": str(folder / "brief.md")})
+
+
+def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared) -> Command:
+    """Writes the brief, and returns what to start in the prepared folder."""
+    folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
     brief = folder / "brief.md"
     with store.snapshot():
         context, is_root = worker_context(board, store, task.id), bool(store.parts.subtasks(task.id))
-    guidance = render(
-        "worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=prepared.unmerged
-    )
+    unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
+    guidance = render("worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=unmerged)
+    if task.workspace_kind == "worktree":
+        guidance += "\n\n" + render("worktree.md", task=task, prepared=prepared)
     brief.write_text(f"{guidance}\n\n{context}\n", encoding="utf-8")
 
     identity = environment.identity(board, task, prepared.path)
@@ -64,28 +113,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=variables.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
-    leader = [PYTHON[0], lane.name, str(brief) if call.reads_brief else os.devnull, str(folder / "status")]
-    with _rotated(board.log(task.id), settings).open("ab") as log:
-        (folder / "log-start").write_text(str(log.tell()))
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", _LEADER, "triago-worker", *leader, *call.argv],
-            cwd=prepared.path,
-            env=variables,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    assert process.stdin
-    try:
-        register(store, task.id, run_id, process.pid, lane.name, prepared.path, event="spawned")
-    except BaseException:
-        process.kill()
-        process.communicate()
-        raise
-    with suppress(BrokenPipeError), process.stdin:
-        process.stdin.write(b"go\n")
-    return process
+    return Command(call.argv, prepared.path, variables, str(brief) if call.reads_brief else os.devnull)
 
 
 def _with_folder_kept(board: Board, store: Store, task: Task, lane: Lane) -> Task:

@@ -1,4 +1,4 @@
-"""A Hermes worker completes through its own code, which knows nothing of checks, verdicts or judging.
+"""A Hermes worker completes through its own code, which knows nothing of checks, verdicts, judging or commits.
 
 While its worker is still on record, such a completion is taken back if one of those applies.
 """
@@ -9,6 +9,7 @@ from orchestrator.board.completion import Report
 from orchestrator.board.editing import restate
 from orchestrator.board.failures import rounds_since_block
 from orchestrator.board.readiness import open_prerequisites
+from orchestrator.board.refusals import UNCOLLECTED, is_collected
 from orchestrator.domain import Run, Status, Task, Worker
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
@@ -54,15 +55,18 @@ def _judge_again(store: Store, root: Task, run: Run, added: list[Task]) -> None:
 
 def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
     checked = store.events.latest(task.id, "check_passed", "check_skipped")
-    return Report.of(run).is_failing_verdict or bool(
-        store.checks.of(task.id) and not (checked and checked.run_id == run.id)
+    return (
+        Report.of(run).is_failing_verdict
+        or bool(store.checks.of(task.id) and not (checked and checked.run_id == run.id))
+        or (task.workspace_kind == "worktree" and not is_collected(store, task.id, run.id))
     )
 
 
 def _check_first(store: Store, task: Task, run: Run) -> None:
-    """The next tick gives the same report again, through the check."""
+    """The next tick gives the same report again, through the commit and the check."""
     store.runs.update(run.id, outcome="unchecked")
     restate(store, task, Move.REOPEN)
-    # Completing reset the count, which would let a failing check repeat without end.
-    store.tasks.update(task, consecutive_failures=rounds_since_block(store, task.id, "check_failed"))
+    # Completing reset the count, which would let a failing check or a refused commit repeat without end.
+    failures = sum(rounds_since_block(store, task.id, outcome) for outcome in ("check_failed", UNCOLLECTED))
+    store.tasks.update(task, consecutive_failures=failures)
     store.events.add(task.id, "check_pending", run_id=run.id)

@@ -20,9 +20,9 @@ from orchestrator.dispatch.guards import respawn_guard
 from orchestrator.dispatch.lanes import EMBEDDED, NoLane
 from orchestrator.dispatch.outside import review_completion
 from orchestrator.dispatch.report import TickReport
-from orchestrator.dispatch.workspaces import expected_folder, shares_busy_folder
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.store.store import Store
+from orchestrator.workspaces.preparing import builds_on, expected_folder, shares_busy_folder
 
 # How far down the queue of an assignee who cannot run a tick looks.
 _LOOK_AHEAD = 50
@@ -111,10 +111,7 @@ class Scheduler:
             return True
         if holder(store, task.id) or shares_busy_folder(self.board, store, task, beside):
             return True
-        # A prerequisite's worker may still be committing after its report.
-        if task.workspace_kind == "worktree" and any(
-            other.id in self._own for other in store.links.prerequisites(task.id)
-        ):
+        if task.workspace_kind == "worktree" and self._own.intersection(builds_on(store, task)):
             return True
         # Starting what a waiting replan would change would only outdate it.
         if any(store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one):
@@ -146,7 +143,7 @@ class Scheduler:
             if store.tasks.find(task.id) != task or holder(store, task.id) or settle(store, task) != task:
                 return
             task = claim(store, task.id)
-            run_id, folder = task.current_run_id or 0, str(expected_folder(self.board, task))
+            run_id, folder = task.current_run_id or 0, str(expected_folder(self.board, store, task))
             worker = Worker(run_id, task.id, task.assignee or "", 0, "", folder, post.lane.name, station=post.station)
             self.crew.hand_over(store, worker)
         if not started(

@@ -14,6 +14,7 @@ from orchestrator.board import claims
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
 from orchestrator.board.failures import RunFailure, fail
+from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, end_refused_run
 from orchestrator.dispatch.outside import review_completion
 from orchestrator.dispatch.report import TickReport
 from orchestrator.domain import Status, Task, Worker
@@ -23,7 +24,10 @@ GRACE_SECONDS = 5
 PROVIDER_IS_UNUSABLE = 78
 # Stop reasons that are a person's doing begin with this.
 BY_HAND = "by hand: "
+# A file in the run's folder, there while its worktree is being made.
+PREPARING = "preparing"
 
+_REPORTED = ("completed", "blocked", "delegated", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
 _LINGER_SECONDS = 120
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
@@ -147,16 +151,14 @@ class Supervisor:
         store, now = self.store, self.store.now()
         if not self.groups.leader_lives(worker.pid, worker.fingerprint):
             return "leftovers"
+        # Before the run is read, since its start is moved up just before this file goes.
+        is_preparing = (self.board.run_folder(worker.task_id, worker.run_id) / PREPARING).exists()
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
-            has_reported = (
-                run
-                and run.ended_at
-                and run.outcome in ("completed", "blocked", "delegated", "unchecked", "check_failed")
-            )
+            has_reported = run and run.ended_at and run.outcome in _REPORTED
             return None if run and has_reported and now - (run.ended_at or 0) < _LINGER_SECONDS else "reaped"
         elapsed = now - run.started_at
-        if task.max_runtime_seconds and elapsed > task.max_runtime_seconds:
+        if task.max_runtime_seconds and elapsed > task.max_runtime_seconds and not is_preparing:
             return "timed_out"
         is_silent = task.last_heartbeat_at is None or now - task.last_heartbeat_at > _SILENCE_SECONDS
         if self.stale_seconds and elapsed > self.stale_seconds and is_silent:
@@ -248,6 +250,11 @@ class Supervisor:
             }
             claims.requeue(store, task, "stale", "stale", payload, f"it ran for {elapsed} s with no recent heartbeat")
             report.stale.append(task.id)
+        elif (refusal := store.events.latest(task.id, WORK_REFUSED, WORK_COLLECTED)) and (
+            (refusal.kind, refusal.run_id) == (WORK_REFUSED, worker.run_id)
+        ):
+            if end_refused_run(store, task, refusal, self.failure_limit):
+                report.auto_blocked.append(task.id)
         elif status == 0 and has_new_subtasks(store, task):
             delegate(store, task, Report())
         elif status == 0:

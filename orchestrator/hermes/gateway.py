@@ -4,7 +4,7 @@ import json
 import sys
 import threading
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import islice
 from queue import SimpleQueue
 
@@ -42,23 +42,26 @@ def attempt(board: Board, task_id: str) -> Outcome:
 
 
 def complete(board: Board, task_id: str, report: Report) -> dict[str, object]:
-    """Take a Hermes worker's report, if Hermes would wrongly call the task done."""
+    """Take a Hermes worker's report, if Hermes would wrongly call the task done. Commit a worktree's work first."""
     with board.read() as store:
-        if not (store.checks.of(task_id) or report.is_failing_verdict):
-            return {"taken": False}
-    from orchestrator.dispatch.checks import complete_checked
+        task = store.tasks.find(task_id)
+        is_taken = bool(store.checks.of(task_id) or report.is_failing_verdict)
+    if not (task and (is_taken or task.workspace_kind == "worktree")):
+        return {"taken": False}
+    from orchestrator.dispatch.checks import complete_checked, would_be_done
+    from orchestrator.dispatch.collecting import collect_work
 
+    actor = Actor.of(board.home.environ)
     try:
         with board.write() as store:
-            with store.transaction():
-                task, known = store.tasks.get(task_id), store.workspaces.of(task_id)
-                # The check belongs in the worktree that Hermes made, not in a new one.
-                if task.workspace_kind == "worktree" and not known.path:
-                    store.workspaces.put(replace(known, path=task.workspace_path))
-            complete_checked(board, store, task_id, report, Actor.of(board.home.environ))
+            if is_taken:
+                complete_checked(board, store, task_id, report, actor)
+            elif would_be_done(store, task, report):
+                actor.check_may_change(task)
+                collect_work(board, store, task, report, actor)
     except (TriagoError, HomeFileError, OSError) as error:
         return {"refusal": str(error)}
-    return {"taken": True}
+    return {"taken": is_taken}
 
 
 def relay(home: Home) -> None:

@@ -1,6 +1,6 @@
 """The kanban_* tools. A docstring here is what the agent reads about the tool."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from orchestrator import config
@@ -20,6 +20,7 @@ from orchestrator.llm.transport import Silent
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import allowance
 from orchestrator.triage.outcome import Verb
+from orchestrator.workspaces.status import worktree_status
 
 Json = dict[str, Any]
 
@@ -38,7 +39,9 @@ class Tools:
         """Read a task, by default your own: its text, comments and runs, and in worker_context its brief."""
         with self.board.read() as store:
             detail = views.detail(store, self._id(task_id))
-            return detail_json(detail) | {"worker_context": worker_context(self.board, store, detail.task.id)}
+            worktree = worktree_status(self.board, store, detail.task)
+            context = worker_context(self.board, store, detail.task.id)
+            return detail_json(detail) | {"worker_context": context, "worktree": worktree and asdict(worktree)}
 
     def kanban_list(
         self,
@@ -84,7 +87,9 @@ class Tools:
         with self.board.write() as store:
             done = complete_checked(self.board, store, self._id(task_id), report, self.actor)
             status = store.tasks.get(self._id(task_id)).status
-        return {"ok": True, "status": status, "waits_for": [task.id for task in done.waits_for]}
+            left_out = views.left_out_of(store.workspaces.of(self._id(task_id)))
+        told = {"ok": True, "status": status, "waits_for": [task.id for task in done.waits_for]}
+        return told | ({"left_out_of_commit": left_out} if left_out else {})
 
     def kanban_block(self, reason: str, task_id: str | None = None) -> Json:
         """End your run because it needs a person. The reason says what you need from them."""

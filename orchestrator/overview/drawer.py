@@ -16,6 +16,7 @@ from orchestrator.overview.needs import need_of
 from orchestrator.overview.plans import proposal_json, rewrite_of
 from orchestrator.overview.tiles import Mention, tile
 from orchestrator.store.store import Store
+from orchestrator.workspaces.status import worktree_status
 
 
 def row(store: Store, task: Task) -> dict[str, Any]:
@@ -52,6 +53,7 @@ def drawer(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "can_undo": bool(live or card.steps),
         "originals": card.originals,
         "check": card.check,
+        "worktree": worktree_status(board, store, task),
         "spending": spending(card.calls),
         "diagnostics": diagnose_each(store, [task]),
     }

@@ -233,4 +233,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE triago_workers ADD COLUMN station TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN host TEXT",
     ),
+    (
+        "ALTER TABLE triago_workspaces ADD COLUMN state TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN base_branch TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN base_commit TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN head_commit TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN author TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN left_out TEXT",
+    ),
 )

@@ -1,11 +1,11 @@
 """Statements on the folders that Triago made for tasks, and the repositories that they belong to."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
 from orchestrator.domain import Workspace
 from orchestrator.store.database import Database
 
-_SELECT = "SELECT task_id, path, repository, branch, host FROM triago_workspaces"
+_SELECT = f"SELECT {', '.join(field.name for field in fields(Workspace))} FROM triago_workspaces"
 
 
 class Workspaces:
@@ -18,6 +18,13 @@ class Workspaces:
 
     def made(self) -> list[Workspace]:
         return [Workspace(*row) for row in self._db.rows(f"{_SELECT} WHERE path IS NOT NULL")]
+
+    def at(self, path: str) -> list[str]:
+        """The ids of the tasks whose own folder this is."""
+        return [task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])]
+
+    def update(self, task_id: str, **changes: str | None) -> None:
+        self._db.upsert("triago_workspaces", "task_id", task_id=task_id, **changes)
 
     def put(self, workspace: Workspace) -> None:
         self._db.upsert("triago_workspaces", "task_id", **asdict(workspace))

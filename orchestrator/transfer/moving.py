@@ -81,6 +81,6 @@ def _settle_in(source: Board, store: Store) -> None:
         if task.worker_pid:
             requeue(store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, "its worker had ended")
     for task_id in store.runs.tasks_with_any():
-        store.workspaces.put(replace(store.workspaces.of(task_id), host=source.home.host))
+        store.workspaces.update(task_id, host=source.home.host)
         if (log := source.log(task_id)).is_file():
             store.logs.add(task_id, 0, 0, log.read_bytes(), log.stat().st_size + 1)

@@ -14,7 +14,7 @@ from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import holder
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
-from orchestrator.domain import StoredPlan
+from orchestrator.domain import StoredPlan, Workspace
 from orchestrator.errors import ConfigError, InvalidInput, ModelError, StoreError, TriagoError, UnknownTask
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
@@ -28,6 +28,7 @@ from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_
 from orchestrator.triage.preview import ask_for_preview, is_preview_wanted
 from orchestrator.triage.proposals import reason_to_wait, store_plan
 from orchestrator.triage.subject import Subject, read_subject, unchanged
+from orchestrator.workspaces.locating import base_for_planning
 from profiles.profile import Profile
 from prompts.model import Model
 from prompts.overrides import HomeFileError
@@ -125,8 +126,11 @@ class Planner:
 
         ledger = Ledger(store, self.verb, task_id=task_id, guard=worth_paying_for, automatic=self.automatic)
         try:
-            plan = self._paid_for(store, subject) or self._ask(self.connection.model(ledger, progress), store, subject)
-            outcome = self._applied_or_left(store, self._stored(store, held, subject, plan))
+            base = base_for_planning(self.board, store, subject.task)
+            plan = self._paid_for(store, subject) or self._ask(
+                self.connection.model(ledger, progress), store, subject, base
+            )
+            outcome = self._applied_or_left(store, self._stored(store, held, subject, plan, base))
         except (ModelError, CardChanged, InvalidInput) as error:
             self._note_failure(store, task_id, str(error))
             outcome = self._failed(task_id, error)
@@ -147,8 +151,8 @@ class Planner:
         is_usable = plan.owner == subject.task.assignee and all(task.assignee in allowed for task in plan.tasks)
         return plan if is_usable and len(plan.tasks) <= self.settings.max_plan_tasks else None
 
-    def _ask(self, model: Model, store: Store, subject: Subject) -> Plan:
-        root, card, most = subject.task, self._in_context(model, store, subject), self.settings.max_plan_tasks
+    def _ask(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Plan:
+        root, card, most = subject.task, self._in_context(model, store, subject, base), self.settings.max_plan_tasks
         fallback = self.owners.for_unknown_assignee(root)
         if self.verb == "specify":
             plan = route_spec(specify(model, card), card, self.roster, owner=root.assignee)
@@ -171,9 +175,9 @@ class Planner:
         notes = (*plan.notes, *likely_duplicates(store, root, plan))
         return plan.model_copy(update={"notes": notes, "feedback": card.feedback})
 
-    def _in_context(self, model: Model, store: Store, subject: Subject) -> Card:
+    def _in_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
         characters = _SMALL_MODELS_DIGEST_CHARACTERS if model.small else _DIGEST_CHARACTERS
-        digest = repository.digest(self.board, store, subject.task, characters)
+        digest = repository.digest(subject.task, base, characters)
         card = replace(subject.card, house_rules=self.board.house_rules(), repository=digest)
         if not self.feedback:
             return card
@@ -181,13 +185,18 @@ class Planner:
         plan = Plan.model_validate_json(earlier.content) if earlier else Plan()
         return replace(card, proposal=as_text(plan) if earlier else "", feedback=(*plan.feedback, self.feedback))
 
-    def _stored(self, store: Store, held: lease.HeldLease, subject: Subject, plan: Plan) -> StoredPlan:
+    def _stored(
+        self, store: Store, held: lease.HeldLease, subject: Subject, plan: Plan, base: Workspace | None
+    ) -> StoredPlan:
         with store.transaction():
             # A person may have overridden this call while it was under way.
             held.renew()
             waits_because = None if plan.questions else self._reason_to_wait(store, subject, plan)
             if waits_because:
                 unchanged(store, subject.task.id, self.verb, subject.basis)
+            if base and plan.tasks:
+                # The work starts from the commit that the model was shown.
+                store.workspaces.update(subject.task.id, base_commit=base.base_commit)
             label = self.connection.endpoint.label
             return store_plan(
                 store, subject, plan, verb=self.verb, model=label, author=self.author, waits_because=waits_because

@@ -1,21 +1,18 @@
 """A short digest of a card's repository for the planner: tracked files only, and no secrets."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from orchestrator import git
-from orchestrator.board.board import Board
-from orchestrator.board.boards import details
-from orchestrator.domain import Task
-from orchestrator.store.store import Store
+from orchestrator.credentials import SECRET_FILE
+from orchestrator.domain import Task, Workspace
+from orchestrator.errors import WorkspaceError
+from orchestrator.workspaces.git import Git, printable
 
 _GUIDES = re.compile(r"readme(\.(md|rst|txt))?|agents\.md", re.IGNORECASE)
-_SECRET_FILE = re.compile(
-    r"(^|/)(\.env[^/]*|[^/]*\.env|id_(rsa|dsa|ecdsa|ed25519)[^/]*|\.(netrc|npmrc|pypirc)|[^/]*\.(pem|key|p12|pfx|jks)"
-    r"|(secrets?|credentials?)(\.(ya?ml|json|toml|ini|txt))?)($|/)",
-    re.IGNORECASE,
-)
 # Best effort: by a secret's own shape, or by the name before it.
 _SECRET_TEXT = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\Z)"
@@ -28,32 +25,53 @@ _SECRET_TEXT = re.compile(
 )
 
 
-def digest(board: Board, store: Store, task: Task, characters: int) -> str:
-    """Nothing if the card's workspace is not in a repository."""
-    if task.workspace_kind not in ("dir", "worktree"):
-        return ""
-    places = [task.workspace_path]
-    if task.workspace_kind == "worktree":
-        places += [details(board)["default_workdir"], store.workspaces.of(task.id).repository]
-    folder = next((Path(place) for place in places if place and Path(place).is_dir()), None)
-    if folder is None:
-        return ""
+def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
+    """Of a worktree's base commit, or of a `dir:` workspace as it is. Nothing if there is no repository."""
     try:
-        ignored = set(git.git(folder, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0"))
-        files = [name for name in git.git(folder, "ls-files", "-z").split("\0") if name and name not in ignored]
-    except git.WorkspaceError:
-        return ""
-    files = [name for name in files if not _SECRET_FILE.search(name)]
-    # A link could lead to any file on the machine.
-    guides = [
-        name
-        for name in files
-        if _GUIDES.fullmatch(name) and (folder / name).is_file() and not (folder / name).is_symlink()
-    ]
+        if worktree:
+            git, commit = Git.at(Path(str(worktree.repository))), str(worktree.base_commit)
+            return _digest(_in_commit(git, commit), partial(_read_committed, git, commit), characters)
+        if task.workspace_kind == "dir" and task.workspace_path:
+            git = Git(Path(task.workspace_path))
+            return _digest(_in_folder(git), partial(_read_file, git.folder, 2 * characters), characters)
+    except WorkspaceError:
+        pass
+    return ""
+
+
+def _in_commit(git: Git, commit: str) -> dict[str, bool]:
+    """Each tracked file, and whether it is a regular one. A link could lead to any file on the machine."""
+    entries = (line.split("\t", 1) for line in git.names("ls-tree", "-r", "-z", commit))
+    ignored = _ignored(git, f"--with-tree={commit}")
+    return {name: details.startswith("100") for details, name in entries if name not in ignored}
+
+
+def _in_folder(git: Git) -> dict[str, bool]:
+    ignored = _ignored(git)
+    paths = {name: git.folder / name for name in git.names("ls-files", "-z") if name not in ignored}
+    return {name: "/" not in name and path.is_file() and not path.is_symlink() for name, path in paths.items()}
+
+
+def _ignored(git: Git, *options: str) -> set[str]:
+    return set((git.ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *options) or "").split("\0"))
+
+
+def _read_committed(git: Git, commit: str, name: str) -> bytes:
+    return os.fsencode(git("cat-file", "blob", f"{commit}:{name}"))
+
+
+def _read_file(folder: Path, characters: int, name: str) -> bytes:
+    with (folder / name).open("rb") as file:
+        return file.read(4 * characters)
+
+
+def _digest(tracked: dict[str, bool], read: Callable[[str], bytes], characters: int) -> str:
+    files = [name for name in tracked if not any(map(SECRET_FILE.fullmatch, name.split("/")))]
+    guides = [name for name in files if _GUIDES.fullmatch(name) and tracked[name]]
     share = characters // (len(guides) + 1)
     parts = [
-        f"Tracked files:\n{_tree(files, share)}",
-        *(f"{name}:\n{_start_of(folder / name, share)}" for name in guides),
+        f"Tracked files:\n{_tree(list(map(printable, files)), share)}",
+        *(f"{name}:\n{_start_of(read(name), share)}" for name in guides),
     ]
     return "\n\n".join(parts) if files else ""
 
@@ -70,9 +88,8 @@ def _tree(files: list[str], characters: int) -> str:
     return _shortened(text, characters)
 
 
-def _start_of(path: Path, characters: int) -> str:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(2 * characters).replace("\0", "")
+def _start_of(content: bytes, characters: int) -> str:
+    text = content.decode("utf-8-sig", errors="replace")[: 2 * characters].replace("\0", "").replace("\r\n", "\n")
     return _shortened(_SECRET_TEXT.sub(lambda match: f"{match['name'] or ''}[secret]", text).strip(), characters)
 
 

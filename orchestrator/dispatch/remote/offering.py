@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from orchestrator.board.create import repository_around
 from orchestrator.dispatch.lanes import Lane, NoLane, judging_lane, lane_of
 from orchestrator.dispatch.remote.registry import REPOSITORY
 from orchestrator.domain import Offer
@@ -42,8 +41,11 @@ def answers(questions: Iterable[str]) -> dict[str, bool]:
 def _is_here(question: str) -> bool:
     folder = Path(os.path.expanduser(question.removeprefix(REPOSITORY)))  # noqa: PTH111
     try:
-        return folder.is_absolute() and bool(
-            repository_around(folder) if question.startswith(REPOSITORY) else folder.is_dir()
-        )
+        if question.startswith(REPOSITORY):
+            is_bare = (folder / "objects").is_dir()
+            return folder.is_absolute() and (
+                is_bare or any((one / ".git").exists() for one in [folder, *folder.parents])
+            )
+        return folder.is_absolute() and folder.is_dir()
     except OSError:
         return False

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.board.board import Board
+from orchestrator.board.boards import details
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.crew import Post
 from orchestrator.dispatch.lanes import Lane, NoLane
 from orchestrator.dispatch.remote.registry import REPOSITORY, nobody_offers, registry
-from orchestrator.dispatch.workspaces import needs_repository, repository_candidates
 from orchestrator.domain import Station, Status, Task, Worker
 from orchestrator.store.store import Store
 
@@ -60,8 +60,10 @@ class AllHosts:
         known = store.workspaces.of(task.id)
         if task.workspace_kind == "dir":
             questions = [str(task.workspace_path)]
-        elif needs_repository(task, known):
-            questions = [REPOSITORY + folder for folder in repository_candidates(self._board, task, known)]
+        elif task.workspace_kind == "worktree":
+            # Until it is resolved, the first of these that lies in a repository is meant.
+            unresolved = [task.workspace_path, details(self._board)["default_workdir"], known.repository]
+            questions = [REPOSITORY + one for one in ([known.repository] if known.branch else unresolved) if one]
         else:
             return able
         if hosts := self._hosts_of_related_work(store, task, workers):
@@ -69,7 +71,7 @@ class AllHosts:
         if not able:
             where = f"the work that it builds on is on {' and '.join(sorted(hosts))}"
             return NoLane(
-                f"{where}, and no running worker has all that and its profile. To go without: triago retry {task.id}"
+                f"{where}, and no running worker has all that and its profile. To try another host: triago retry {task.id}"
             )
         if not questions:
             return able

@@ -13,6 +13,7 @@ from orchestrator.dispatch.tick import Options
 from orchestrator.limits import MAX_NUMBER
 from orchestrator.triage.retrying import retry_now
 from orchestrator.web.context import OK, Body, Json, TheBoard, slowly
+from orchestrator.workspaces.status import worktree_status
 
 router = APIRouter(tags=["Running"])
 
@@ -45,7 +46,8 @@ async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
 
     def work() -> Json:
         with board.having(task_id).write() as store:
-            return OK | {"task_id": reclaim(board, store, task_id, why.reason or "", PERSON).id}
+            task = reclaim(board, store, task_id, why.reason or "", PERSON)
+            return OK | {"task_id": task.id, "worktree": worktree_status(board, store, task)}
 
     return await slowly(work)
 

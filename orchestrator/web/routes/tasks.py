@@ -18,6 +18,7 @@ from orchestrator.errors import Conflict
 from orchestrator.overview.drawer import drawer, row
 from orchestrator.triage.preview import ask_for_preview
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheDesk, slowly
+from orchestrator.workspaces.locating import located
 
 router = APIRouter(tags=["Tasks"])
 
@@ -116,8 +117,9 @@ class Link(Body):
 
 @router.post("/tasks")
 def create_task(board: TheBoard, new: Creation) -> Json:
+    wanted = located(board, new.new_task())
     with board.write() as store, store.transaction():
-        task = create(store, new.new_task())
+        task = create(store, wanted)
         if new.grace:
             grant_grace(store, task.id)
         if new.preview:

@@ -29,7 +29,12 @@ export function SavedInput({ value, onSave, ...rest }) {
   `;
 }
 
-export function Properties({ card: { task, tile, check, spending, routing_reason: reason } }) {
+function uncommitted({ uncommitted: names, uncommitted_count: count }) {
+  const shown = names.slice(0, 10);
+  return shown.join(", ") + (count > shown.length ? ` and ${count - shown.length} more` : "");
+}
+
+export function Properties({ card: { task, tile, check, worktree, spending, routing_reason: reason } }) {
   const retag = (text) =>
     change(task.id, { add_tags: words(text), remove_tags: tile.tags.filter((tag) => !words(text).includes(tag)) });
   const rows = {
@@ -76,6 +81,10 @@ export function Properties({ card: { task, tile, check, spending, routing_reason
     Tenant: task.tenant,
     Skills: task.skills.join(", "),
     Workspace: [task.workspace_kind, task.workspace_path, task.branch_name].filter(Boolean).join(" · "),
+    Repository: worktree?.repository,
+    Base: worktree && [worktree.base_branch, worktree.base_commit?.slice(0, 12)].filter(Boolean).join(" at "),
+    Uncommitted: worktree?.uncommitted_count > 0 && uncommitted(worktree),
+    Folder: worktree?.problem,
     Created: `${moment(task.created_at)}${task.created_by ? ` by ${task.created_by}` : ""}`,
     Spent:
       spending.calls > 0 &&

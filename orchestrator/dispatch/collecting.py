@@ -1,0 +1,145 @@
+"""Done means on the branch: collects a worktree task's work when it is reported, and again when its worker ends."""
+
+from contextlib import suppress
+
+from orchestrator.board import refusals
+from orchestrator.board.actor import Actor
+from orchestrator.board.blocking import unblock
+from orchestrator.board.board import Board
+from orchestrator.board.claims import requeue
+from orchestrator.board.completion import Completion, Report, has_new_subtasks
+from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED
+from orchestrator.domain import Status, Task, WorktreeState
+from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.store.store import Store
+from orchestrator.workspaces import locating, merging
+from orchestrator.workspaces.branches import (
+    Conflicted,
+    TaskBranch,
+    collect_prerequisites,
+    handed_to,
+    prerequisites_in_repository,
+)
+from orchestrator.workspaces.preparing import prepare
+
+
+def collect_work(
+    board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool = False
+) -> None:
+    """Returns once the task's branch holds its work and its prerequisites'. Otherwise it raises Conflict."""
+    try:
+        commit = _collect(board, store, task, report, actor, needs_folder=needs_folder)
+    except (WorkspaceError, OSError) as error:
+        raise _refusal(store, task, report, actor, error) from None
+    with store.transaction():
+        _note_collected(store, task, task.current_run_id, commit)
+
+
+def _collect(board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool) -> str | None:
+    has_nothing = not (task.started_at or needs_folder or store.links.prerequisites(task.id))
+    if has_nothing or not (workspace := locating.resolve(board, store, task)).state:
+        return None
+    _check_waits_for_no_branch(board, store, task, report)
+    collect_prerequisites(board, store, task, only_uncollected=True)
+    if branch := TaskBranch.of(board, store, task):
+        return branch.collect()
+    if actor.task_id and workspace.state == WorktreeState.MADE:
+        raise WorkspaceError("the folder has been deleted, with whatever was not committed")
+    # A person completes it, and may have done the work on its branch, or elsewhere.
+    git, sources = locating.repository_of(board, workspace).git, handed_to(board, store, task)
+    tip = git.tip_of(str(workspace.branch))
+    if not needs_folder and not (merging.missing(git, tip, sources) if tip else sources):
+        return tip
+    prepare(board, store, task)
+    branch = TaskBranch.of(board, store, task)
+    return branch.collect() if branch else None
+
+
+def _check_waits_for_no_branch(board: Board, store: Store, task: Task, report: Report) -> None:
+    """A prerequisite may have been linked or reopened while the task ran."""
+    if not store.links.is_waiting(task.id):
+        return
+    direct = store.links.prerequisites(task.id)
+    late = [other for other, _ in prerequisites_in_repository(board, store, task) if other in direct]
+    if not (names := ", ".join(f"{other.title} ({other.id})" for other in late if not other.finished)):
+        return
+    error = f"its branch has to hold the work of {names}, which is not finished"
+    with store.transaction():
+        if _is_in_same_run(now := store.tasks.get(task.id), task):
+            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
+            requeue(store, now, UNCOLLECTED, UNCOLLECTED, {"error": error}, error)
+    raise Conflict(f"{task.id} is not done: {error}. This run is over, and the task goes on after that one.")
+
+
+def _is_in_same_run(now: Task, before: Task) -> bool:
+    return now.status == Status.RUNNING and now.current_run_id == before.current_run_id
+
+
+def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exception) -> Conflict:
+    cause, then = described(store, task, error), "Then complete it again."
+    with store.transaction():
+        if actor.task_id and _is_in_same_run(now := store.tasks.get(task.id), task):
+            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
+            is_new = isinstance(error, Conflicted) and error.is_new
+            if refusals.refuse(store, now, cause, is_forewarned=not is_new):
+                then = "This run is over, and the task now waits for a person."
+    return Conflict(f"{task.id} is not done: {cause}. {then}")
+
+
+def described(store: Store, task: Task, error: Exception) -> str:
+    folder = store.workspaces.of(task.id).path
+    return f"its work{f' in {folder}' if folder else ''} cannot be put on its branch: {str(error).rstrip('.')}"
+
+
+def _note_collected(store: Store, task: Task, run_id: int | None, commit: str | None) -> None:
+    payload = {"branch": store.workspaces.of(task.id).branch, "commit": commit}
+    last = store.events.latest(task.id, WORK_COLLECTED, WORK_REFUSED)
+    if last is None or (last.payload, last.run_id) != (payload, run_id):
+        store.events.add(task.id, WORK_COLLECTED, payload, run_id)
+
+
+def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:
+    """A worker may write after its report, and a Hermes worker reports without Triago."""
+    task, run = store.tasks.get(task_id), store.runs.find(run_id)
+    if run is None or task.workspace_kind != "worktree":
+        return
+    if run.outcome == "delegated" or has_new_subtasks(store, task):
+        # The tasks that a judge added start from its branch. What cannot be committed now waits for its next run.
+        with suppress(WorkspaceError, OSError):
+            if branch := TaskBranch.of(board, store, task):
+                branch.collect(with_prerequisites=False, clear_locks=True)
+    elif run.outcome == "completed" and task.status == Status.DONE and not store.links.is_waiting(task.id):
+        try:
+            if (branch := TaskBranch.of(board, store, task)) is None:
+                return
+            commit = branch.collect(clear_locks=True)
+        except (WorkspaceError, OSError) as error:
+            # The dispatcher sees this, and takes the completion back.
+            with store.transaction():
+                store.events.add(task.id, WORK_REFUSED, {"error": described(store, task, error)}, run_id)
+            return
+        with store.transaction():
+            _note_collected(store, task, run_id, commit)
+
+
+def leave_to_its_host(
+    board: Board, store: Store, task: Task, report: Report, actor: Actor, *, skip_check: bool
+) -> Completion | None:
+    """Only the host that has a task's worktree, or its prerequisites' branches, can collect its work."""
+    if actor.task_id or not board.is_shared:
+        return None
+    related = [task, *(other for other in store.links.prerequisites(task.id) if other.workspace_kind == "worktree")]
+    host = next(filter(None, (store.workspaces.of(one.id).host for one in related)), board.home.host)
+    if host == board.home.host:
+        return None
+    with store.transaction():
+        task = store.tasks.get(task.id)
+        if task.status not in (Status.READY, Status.BLOCKED) or not task.assignee:
+            raise Conflict(f"The work of {task.id} has to be committed on {host}. Complete it there.")
+        if task.status == Status.BLOCKED:
+            task = unblock(store, task.id)
+        store.tasks.update(task, result=report.result or task.result)
+        run_id = store.runs.open(task)
+        store.runs.close(run_id, "unchecked", summary=report.handoff, metadata=report.metadata)
+        store.events.add(task.id, "check_pending", {"by": actor.name, "skip_check": skip_check}, run_id)
+    return Completion(left_to=host)

@@ -1,0 +1,111 @@
+"""The process of a worktree task's run: it makes the worktree, runs the worker there, and collects what it left.
+
+git can be slow, so none of this happens in a tick. The dispatcher supervises this process as the run's worker.
+"""
+
+import json
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator import config
+from orchestrator.board import refusals
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.board.failures import RunFailure, fail
+from orchestrator.dispatch.collecting import collect_after_run, described
+from orchestrator.dispatch.lanes import EMBEDDED, MODEL, Lane
+from orchestrator.dispatch.launch import Command, worker_command
+from orchestrator.dispatch.supervise import PREPARING
+from orchestrator.domain import Task
+from orchestrator.errors import StoreError, TriagoError, WorkspaceError
+from orchestrator.home import Home
+from orchestrator.store.store import Store
+from orchestrator.workspaces.preparing import Prepared, prepare
+from prompts import overrides
+from prompts.overrides import HomeFileError
+
+
+def _get_ready(board: Board, store: Store, actor: Actor, lane: Lane) -> Command | None:
+    """None if the run has ended instead."""
+    task_id, run_id = str(actor.task_id), int(str(actor.run_id))
+    try:
+        prepared = prepare(board, store, store.tasks.get(task_id))
+        command = worker_command(board, store, store.tasks.get(task_id), lane, prepared)
+    except StoreError:
+        raise
+    except (TriagoError, HomeFileError, OSError) as error:
+        print(f"triago: {task_id} could not be started: {error}", file=sys.stderr)
+        _fail_to_start(board, store, actor, error)
+        return None
+    with store.transaction():
+        actor.check_may_change(task := store.tasks.get(task_id))
+        if lane.name in (MODEL, EMBEDDED) and (prepared.conflict or prepared.obstacle):
+            refusals.give_up(store, task, _beyond_a_model(store, task, prepared))
+            return None
+        # Making its workspace must not use up its time limit.
+        store.runs.update(run_id, started_at=store.now())
+        if worker := store.workers.find(run_id):
+            store.workers.put(replace(worker, folder=str(prepared.path)))
+    (board.run_folder(task_id, run_id) / PREPARING).unlink()
+    return command
+
+
+def _beyond_a_model(store: Store, task: Task, prepared: Prepared) -> str:
+    cause = prepared.obstacle
+    if conflict := prepared.conflict:
+        cause = f"the work of {conflict.source.title} ({conflict.source.task_id}) conflicts in {conflict.names}"
+    return (
+        f"{described(store, task, WorkspaceError(cause))}. The profile {task.assignee} has no agent that can edit "
+        "files. Edit them there yourself, or assign the task to a profile that has one"
+    )
+
+
+def _fail_to_start(board: Board, store: Store, actor: Actor, error: Exception) -> None:
+    limit = config.load(replace(board.home, profile=None)).kanban.failures_allowed
+    with store.transaction():
+        actor.check_may_change(task := store.tasks.get(str(actor.task_id)))
+        # A second try helps if a lock or the network was in the way. Further ones would only hide the cause.
+        earlier = store.events.latest(task.id, "spawn_failed", "unblocked")
+        is_second = (
+            isinstance(error, WorkspaceError) and task.consecutive_failures and earlier and earlier.text("error")
+        )
+        payload = {"error": str(error), "failures": task.consecutive_failures + 1}
+        final = {"workspace_failed": True} if is_second else {}
+        fail(store, task, RunFailure("spawn_failed", "spawn_failed", payload, str(error), final), limit)
+
+
+def _run_worker(command: Command) -> int:
+    """Returns its exit status, as a shell would give it."""
+    # SIGTERM reaches the worker too. This process outlives it by a moment, to commit what it wrote after its report.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    with Path(command.stdin).open("rb") as brief:
+        # Through a shell, as in any other run, so that a script with no #! line starts too.
+        argv = ["/bin/sh", "-c", 'exec "$@"', "triago-worker", *command.argv]
+        status = subprocess.call(argv, cwd=command.folder, env=command.variables, stdin=brief)
+    return status if status >= 0 else 128 - status
+
+
+def main(written_lane: str) -> int:
+    name, argv, extra_args = json.loads(written_lane)
+    board = Board.locate(Home.locate())
+    actor = Actor.of(board.home.environ)
+    overrides.use(board.home.own_prompts)
+    try:
+        with board.write() as store:
+            command = _get_ready(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))
+        if command is None:
+            return 1
+        status = _run_worker(command)
+        with board.write() as store:
+            collect_after_run(board, store, str(actor.task_id), int(str(actor.run_id)))
+    except (TriagoError, HomeFileError, OSError) as error:
+        print(f"triago: {error}", file=sys.stderr)
+        return 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

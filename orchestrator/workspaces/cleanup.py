@@ -1,0 +1,156 @@
+"""Frees the folders of closed tasks. It deletes nothing that git, or a package manager, cannot give back."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.board.board import Board
+from orchestrator.domain import Task, Workspace, WorktreeState
+from orchestrator.errors import WorkspaceError
+from orchestrator.store.store import Store
+from orchestrator.workspaces import history, included, locating, submodules
+from orchestrator.workspaces.changes import Changes, Reason, is_remade, read_index, survey
+from orchestrator.workspaces.git import Git, listed
+from orchestrator.workspaces.worktree import Worktree
+
+_MOST_NAMED = 5
+# A folder gets this ending before it is deleted, so that a kill never leaves half a worktree that looks like edits.
+_DOOMED = ".deleting"
+
+
+def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]:
+    """Returns the folders that were deleted, and those of closed tasks that stay, each with the reason."""
+    deleted, kept = [], {}
+    busy = {worker.task_id for worker in store.workers.all()}
+    for workspace in store.workspaces.made():
+        task, folder = store.tasks.find(workspace.task_id), Path(str(workspace.path))
+        if not (task and task.closed) or task.id in busy or locating.is_elsewhere(board, workspace):
+            continue
+        try:
+            if _is_ours(board, folder) and _doomed(folder).exists():
+                _finish_deleting(board, store, task, folder)
+            elif not folder.exists():
+                continue
+            elif reason := _is_in_use(board, store, task, folder) or _free(board, store, task, folder):
+                kept[str(folder)] = reason
+                continue
+            deleted.append(str(folder))
+        except (WorkspaceError, OSError) as error:
+            kept[str(folder)] = str(error)
+    return deleted, kept
+
+
+def _is_ours(board: Board, folder: Path) -> bool:
+    ours = (board.workspaces.resolve(), board.checked_workspaces.resolve())
+    return not folder.is_symlink() and folder.resolve().parent in ours
+
+
+def _is_in_use(board: Board, store: Store, task: Task, folder: Path) -> str | None:
+    if not _is_ours(board, folder):
+        return "it is outside Triago's own folder"
+    if any(not other.closed for other in store.links.dependants(task.id)):
+        return "an open task may need it"
+    return "an open task works there" if store.tasks.any_open_in(str(folder)) else None
+
+
+def _free(board: Board, store: Store, task: Task, folder: Path) -> str | None:
+    """Deletes the folder, or returns the reason not to."""
+    workspace = locating.resolve(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
+    if tree := locating.worktree_of(board, workspace):
+        with tree.turn():
+            if reason := _only_copy_in(tree) or _unmerged(board, store, task, tree):
+                return reason
+            folder.rename(_doomed(folder))
+    elif files := [name for name in _files_in(folder) if not is_remade(name) or ".git" in name.split("/")]:
+        return f"it holds files that are in no repository: {listed(files, _MOST_NAMED)}"
+    else:
+        folder.rename(_doomed(folder))
+    _finish_deleting(board, store, task, folder)
+    return None
+
+
+def _doomed(folder: Path) -> Path:
+    return folder.with_name(folder.name + _DOOMED)
+
+
+def _finish_deleting(board: Board, store: Store, task: Task, folder: Path) -> None:
+    workspace = store.workspaces.of(task.id)
+    if workspace.state and not folder.exists():
+        repository = locating.repository_of(board, workspace)
+        if repository.worktree_at(folder, str(workspace.branch)):
+            repository.forget_worktree(folder)
+    shutil.rmtree(_doomed(folder))
+    if not folder.exists():
+        with store.transaction():
+            store.workspaces.update(task.id, path=None, state=workspace.state and WorktreeState.REMOVED)
+
+
+def _files_in(folder: Path, inside: str = "") -> Iterator[str]:
+    """A folder that cannot be read raises an error, where os.walk would pass over it."""
+    with os.scandir(folder / inside) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) and entry.name != ".git":
+                yield from _files_in(folder, f"{inside}{entry.name}/")
+            else:
+                yield inside + entry.name
+
+
+def _only_copy_in(tree: Worktree) -> str | None:
+    """Why deleting the worktree would lose something."""
+    if (tree.git_dir / "locked").exists():
+        return "it is locked, by `git worktree lock`"
+    changes = survey(tree)
+    if files := [*changes.uncommitted, *_left_out_for_good(tree, changes), *_unseen_by_git(tree, changes)]:
+        return f"it has files that are not committed: {listed(set(files), _MOST_NAMED)}"
+    if inside := submodules.work_inside(tree.git, changes.index):
+        return inside[0]
+    if any((tree.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
+        return "a merge or rebase in it is unfinished"
+    on_no_ref = tree.git("rev-list", "-1", "HEAD", "--not", "--branches", "--tags", "--remotes")
+    adrift = [side.commit for side in history.side_work(tree) if not side.branches]
+    if commit := next(filter(None, [on_no_ref, *adrift]), None):
+        return f"only this worktree leads to the commit {commit[:12]}"
+    return None
+
+
+def _left_out_for_good(tree: Worktree, changes: Changes) -> list[str]:
+    return [
+        name
+        for name, reason in changes.left_out.items()
+        if reason is not Reason.REMADE and not (reason is Reason.COPIED and included.is_same_as_source(tree, name))
+    ]
+
+
+def _unseen_by_git(tree: Worktree, changes: Changes) -> list[str]:
+    """git lists neither a repository made in a tracked folder, nor the ignored files of a submodule."""
+    repositories = [name for name in _files_in(tree.folder) if Path(name).name == ".git"]
+    return [*(name for name in repositories if (tree.folder / name).is_dir()), *_ignored_in_submodules(tree.git, "")]
+
+
+def _ignored_in_submodules(git: Git, prefix: str) -> Iterator[str]:
+    for module in submodules.submodules_in(git, read_index(git)):
+        if module.is_checked_out:
+            inside = f"{prefix}{module.path}/"
+            yield from (inside + name for name in module.git.names("ls-files", "-z", "--others") if not is_remade(name))
+            yield from _ignored_in_submodules(module.git, inside)
+
+
+def _unmerged(board: Board, store: Store, task: Task, tree: Worktree) -> str | None:
+    """Until its work is merged, a person may want the folder to look at it."""
+    git, workspace, head = tree.repository.git, store.workspaces.of(task.id), tree.head()
+    if head == workspace.base_commit:
+        return None
+    base = workspace.base_branch if workspace.base_branch != workspace.branch else None
+    names = ["HEAD", *([f"refs/heads/{base}", f"{base}@{{upstream}}"] if base else [])]
+    targets = set(filter(None, map(git.commit_of, names)))
+    # A squash of a root's branch merges the work of all its subtasks at once.
+    later, seen = [task], {task.id}
+    for one in later:
+        theirs = store.workspaces.of(one.id)
+        tip = head if one is task else theirs.branch and (git.tip_of(theirs.branch) or theirs.head_commit)
+        if tip and git.is_ancestor(head, tip) and any(history.is_merged(git, tip, target) for target in targets):
+            return None
+        later += (waiters := [other for other in store.links.dependants(one.id) if other.id not in seen])
+        seen.update(other.id for other in waiters)
+    return f"its branch {tree.branch} is not merged"

@@ -1,0 +1,153 @@
+"""Commits what a worker left in a worktree, or says why that would not hold all of its work."""
+
+import os
+from dataclasses import dataclass
+
+from orchestrator.errors import WorkspaceError
+from orchestrator.workspaces import conflicts, history, submodules
+from orchestrator.workspaces.changes import Changes, survey, unhide
+from orchestrator.workspaces.git import Git, listed, nul_joined, printable
+from orchestrator.workspaces.worktree import Worktree
+
+_NO_IDENTITY = "Triago <triago@localhost>"
+# The file that git keeps while each of these is under way.
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase or `git am`",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+    "BISECT_LOG": "bisect",
+}
+
+
+def identity(git: Git) -> str | None:
+    """The user's name and address, as "NAME <ADDRESS>"."""
+    found = git.ask("var", "GIT_AUTHOR_IDENT")
+    return found and printable(found.rpartition(">")[0] + ">")
+
+
+@dataclass(frozen=True)
+class Committer:
+    """Makes one task's commits in its worktree. The caller has the worktree's turn."""
+
+    tree: Worktree
+    task_id: str
+    title: str
+    author: str | None
+    base_commit: str
+    # When the task first started. An older stash is not its worker's.
+    started_at: int
+
+    @property
+    def git(self) -> Git:
+        name, _, address = (self.author or _NO_IDENTITY).removesuffix(">").rpartition(" <")
+        return self.tree.git.with_variables(
+            GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=address, GIT_COMMITTER_NAME=name, GIT_COMMITTER_EMAIL=address
+        )
+
+    def commit_work(self) -> Changes:
+        """It also concludes a merge whose conflicts are resolved. A refusal leaves every file as it was."""
+        self.check_is_at_rest()
+        return_to_branch(self.tree)
+        changes = survey(self.tree)
+        if files := conflicts.unresolved(self.tree, changes):
+            raise conflicts.Unresolved(files)
+        if obstacles := self._work_out_of_reach(changes):
+            raise WorkspaceError("; and ".join(obstacles))
+        self.stage(changes)
+        content = self.git("write-tree")
+        if files := conflicts.with_new_markers(self.git, self.base_commit, content):
+            raise WorkspaceError(
+                f"there are conflict markers in {listed(files)}. Resolve them. If a file is meant to show such lines, "
+                "give it conflict-marker-size=32 in .gitattributes"
+            )
+        self.commit(content, self.title)
+        # After the commit, which may have brought this work in.
+        if obstacles := self._work_set_aside():
+            raise WorkspaceError("; and ".join(obstacles))
+        return changes
+
+    def check_is_at_rest(self) -> None:
+        self.tree.relink()
+        if not self.tree.is_linked():
+            raise WorkspaceError(
+                "the folder's .git no longer leads to the repository. Move that .git out of the folder"
+            )
+        if locks := self.tree.lasting_locks():
+            raise WorkspaceError(f"git has left a lock behind. If no git is running, delete {listed(map(str, locks))}")
+        for name, operation in _OPERATIONS.items():
+            if (self.tree.git_dir / name).exists():
+                raise WorkspaceError(f"a {operation} is unfinished. Finish it, or abort it")
+
+    def _work_out_of_reach(self, changes: Changes) -> list[str]:
+        """A sentence for each place that holds work which a commit here would miss."""
+        git, found = self.git, []
+        undeclared = [one.path for one in submodules.submodules_in(git, changes.index) if one.name is None]
+        added = [path for path in undeclared if not git.ask("rev-parse", "--verify", f"{self.base_commit}:{path}")]
+        if nested := [*changes.nested, *added]:
+            found.append(
+                f"there is a nested repository in {listed(nested)}, so git cannot commit the files there. "
+                "Move its .git out of the folder, or move the repository out if it is not part of the work"
+            )
+        return found + submodules.work_inside(git, changes.index)
+
+    def _work_set_aside(self) -> list[str]:
+        found = []
+        if files := history.stashes(self.tree, self.started_at):
+            found.append(f"a stash holds changes to {listed(set(files))}. Pop it, or drop it if it is not wanted")
+        found += [
+            f"the branch {side.branches[0]} holds changes to {listed(side.files)}. "
+            f"Merge it into {self.tree.branch}, or delete it if it is not wanted"
+            for side in history.side_work(self.tree)
+            if side.branches
+        ]
+        return found
+
+    def stage(self, changes: Changes) -> None:
+        """By name and with plumbing, so that no ignore list has a say."""
+        unhide(self.git, changes.index)
+        present = {name for name in changes.written if os.path.lexists(self.tree.folder / name)}
+        if gone := {*changes.deleted, *changes.to_unstage, *changes.written} - present:
+            self.git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_joined(gone))
+        if present:
+            self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_joined(present))
+        submodules.stage_moves(self.git, changes.index)
+
+    def commit(self, content: str, subject: str) -> None:
+        """Moves the branch to a commit of this tree, unless it would change nothing."""
+        git, head = self.git, self.tree.head()
+        merging = git.commit_of("MERGE_HEAD")
+        # After a kill just below, the merge is on the branch already.
+        parents = [head, merging] if merging and not git.is_ancestor(merging, head) else [head]
+        if len(parents) > 1 or content != git("rev-parse", f"{head}^{{tree}}"):
+            commit = self.commit_object(content, subject, parents)
+            git("update-ref", "-m", f"commit: {self.task_id}", f"refs/heads/{self.tree.branch}", commit, head)
+        if merging:
+            git("merge", "--quit")
+
+    def commit_object(self, content: str, subject: str, parents: list[str]) -> str:
+        # Unsigned, because nobody is there to type a passphrase.
+        options = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
+        message = f"{printable(' '.join(subject.split()))}\n\nTriago-Task: {printable(self.task_id)}\n"
+        return self.git("commit-tree", *options, content, stdin=message)
+
+
+def return_to_branch(tree: Worktree) -> None:
+    """A worker may have switched to another branch, or to none. Its commits come along, and that branch stays put."""
+    git, ref = tree.git, f"refs/heads/{tree.branch}"
+    if others := [folder for folder in tree.repository.checkouts_of(tree.branch) if folder != tree.folder]:
+        raise WorkspaceError(f"its branch {tree.branch} is checked out in {others[0]}. Switch that to another branch")
+    head, tip, current = tree.head(), git.tip_of(tree.branch), git.current_branch()
+    if current == tree.branch:
+        return
+    if tip is None or git.is_ancestor(tip, head):
+        git("update-ref", ref, head, tip or "")
+        git("symbolic-ref", "HEAD", ref)
+    elif git.is_ancestor(head, tip):
+        git("switch", "--no-overwrite-ignore", tree.branch)
+    else:
+        here = current or f"the commit {head[:12]}"
+        raise WorkspaceError(
+            f"the folder is on {here}, which lacks commits of {tree.branch}. Switch to {tree.branch}, and merge {here}"
+        )

@@ -1,0 +1,161 @@
+"""Runs git so that a user's settings and hooks do not change what it sees or keeps."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from orchestrator.credentials import GIT_LOCATION_NAME, SECRET_NAME
+from orchestrator.errors import WorkspaceError
+
+_TIMEOUT_SECONDS = 1800
+_ERROR_CHARACTERS = 1500
+_MOST_LISTED = 100
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    # Each of these lets git skip looking at some files.
+    "core.fsmonitor": "false",
+    "core.untrackedCache": "false",
+    "core.ignoreStat": "false",
+    "core.checkStat": "default",
+    "core.trustctime": "true",
+    "core.sparseCheckout": "false",
+    # The reflog shows which commits a worker made and then left behind.
+    "core.logAllRefUpdates": "true",
+    # Each of these could settle a conflict without anyone seeing it.
+    "rerere.enabled": "false",
+    "merge.default": "text",
+    "merge.conflictStyle": "merge",
+    # Each of these would refuse sound work, or do more than was asked.
+    "core.safecrlf": "false",
+    "safe.bareRepository": "all",
+    "submodule.recurse": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "i18n.commitEncoding": "UTF-8",
+    "log.showSignature": "false",
+    # Otherwise git makes up an identity from the host's name.
+    "user.useConfigOnly": "true",
+}
+# For a user who has git-lfs but never ran `git lfs install`.
+_LFS_SETTINGS = {
+    "filter.lfs.clean": "git-lfs clean -- %f",
+    "filter.lfs.smudge": "git-lfs smudge -- %f",
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+}
+_VARIABLES = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    # LFS files are fetched in a step of their own, so that a missing one does not break a checkout half-way.
+    "GIT_LFS_SKIP_SMUDGE": "1",
+}
+
+
+@cache
+def has_lfs() -> bool:
+    return shutil.which("git-lfs") is not None
+
+
+@dataclass(frozen=True)
+class Git:
+    """git, started in one folder."""
+
+    folder: Path
+    variables: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, top: Path) -> "Git":
+        """For the repository at exactly this folder. If that has gone, an enclosing one must not stand in for it."""
+        return cls(top, {"GIT_CEILING_DIRECTORIES": str(top.parent)})
+
+    def with_variables(self, **variables: str) -> "Git":
+        return replace(self, variables={**self.variables, **variables})
+
+    def with_settings(self, settings: Mapping[str, str]) -> "Git":
+        return replace(self, settings={**self.settings, **settings})
+
+    def __call__(self, *words: str, stdin: str = "") -> str:
+        """Its output. File names keep their bytes, whatever their encoding."""
+        done = self._run(words, stdin)
+        if done.returncode:
+            said = " ".join((done.stderr or done.stdout).decode(errors="replace").replace("\0", " ").split())
+            said = _URL_PASSWORD.sub("[secret]", said)[-_ERROR_CHARACTERS:]
+            raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {said}")
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def ask(self, *words: str) -> str | None:
+        """Its output, or None if it failed. For questions that git answers with its exit status."""
+        done = self._run(words, "")
+        return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+    def names(self, *words: str, stdin: str = "") -> list[str]:
+        """The records of a command that was given -z."""
+        return self(*words, stdin=stdin).split("\0")[:-1]
+
+    def commit_of(self, revision: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def tip_of(self, branch: str) -> str | None:
+        return self.commit_of(f"refs/heads/{branch}")
+
+    def current_branch(self) -> str | None:
+        ref = self.ask("symbolic-ref", "--quiet", "HEAD")
+        return ref and ref.removeprefix("refs/heads/")
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return commit == of or self.ask("merge-base", "--is-ancestor", commit, of) is not None
+
+    def changed_between(self, old: str, new: str, *options: str) -> list[str]:
+        return self.names("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", *options, old, new)
+
+    def attribute(self, attribute: str, names: Iterable[str]) -> dict[str, str]:
+        """The value of a .gitattributes attribute for each file."""
+        fields = self.names("check-attr", "-z", "--stdin", attribute, stdin=nul_joined(names))
+        return dict(zip(fields[::3], fields[2::3], strict=True))
+
+    def _run(self, words: tuple[str, ...], stdin: str) -> "subprocess.CompletedProcess[bytes]":
+        settings = _SETTINGS | (_LFS_SETTINGS if has_lfs() else {}) | dict(self.settings)
+        options = [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
+        inherited = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
+        try:
+            return subprocess.run(
+                ["git", "-C", str(self.folder), *options, *words],
+                env=inherited | _VARIABLES | dict(self.variables),
+                input=os.fsencode(stdin),
+                capture_output=True,
+                timeout=_TIMEOUT_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise WorkspaceError(f"git {words[0]} did not end within {_TIMEOUT_SECONDS} s") from None
+        except OSError as error:
+            raise WorkspaceError(f"cannot run git: {error}") from None
+
+
+def _is_withheld(name: str) -> bool:
+    """A repository's filters and merge drivers are programs, and get no keys."""
+    return bool(GIT_LOCATION_NAME.fullmatch(name) if name.startswith("GIT_") else SECRET_NAME.search(name))
+
+
+def nul_joined(names: Iterable[str]) -> str:
+    return "".join(f"{name}\0" for name in names)
+
+
+def printable(name: str) -> str:
+    """A file name as one line of valid text, fit for a card."""
+    text = os.fsencode(name).decode(errors="backslashreplace")
+    return "".join(letter if letter.isprintable() else letter.encode("unicode_escape").decode() for letter in text)
+
+
+def listed(names: Iterable[str], most: int = _MOST_LISTED) -> str:
+    ordered = sorted(names)
+    rest = f" and {len(ordered) - most:,} more" if len(ordered) > most else ""
+    return ", ".join(map(printable, ordered[:most])) + rest

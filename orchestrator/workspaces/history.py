@@ -1,0 +1,79 @@
+"""Questions about commits: whether work has reached a branch, and what a worker left off its own."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.worktree import Worktree
+
+_PATCH = ("-r", "--patch", "--unified=0", "--no-renames", "--full-index")
+
+
+def is_merged(git: Git, commit: str, into: str) -> bool:
+    """Also true after a squash or a rebase, which keep the changes and not the commits."""
+    if git.is_ancestor(commit, into):
+        return True
+    if (fork := git.ask("merge-base", commit, into)) is None:
+        return False
+    changed = git.changed_between(fork, commit)
+    if set(changed).isdisjoint(git.changed_between(commit, into)):
+        return True
+    # Others have changed the same files since, so look for the commits that brought the change.
+    literal = git.with_variables(GIT_LITERAL_PATHSPECS="1")
+    candidates = literal("rev-list", "--no-merges", "--full-history", f"{fork}..{into}", "--", changed[0])
+    theirs = _patch_ids(git, git("diff-tree", *_PATCH, "--stdin", stdin=f"{candidates}\n")) if candidates else set()
+    if theirs & _patch_ids(git, git("diff-tree", *_PATCH, fork, commit)):
+        return True
+    return not git("rev-list", "--cherry-pick", "--right-only", f"{into}...{commit}")
+
+
+def _patch_ids(git: Git, patches: str) -> set[str]:
+    return {line.split()[0] for line in git("patch-id", "--stable", stdin=f"{patches}\n").splitlines()}
+
+
+def fork_point(git: Git, branch: str) -> str | None:
+    """The commit at which a branch was made, if its reflog still says so. Otherwise, where it leaves HEAD."""
+    log = (git.ask("log", "--walk-reflogs", "--format=%H %gs", f"refs/heads/{branch}", "--") or "").splitlines()
+    commit, _, action = (log or [""])[-1].partition(" ")
+    return commit if action.startswith("branch: Created") else git.ask("merge-base", "HEAD", f"refs/heads/{branch}")
+
+
+@dataclass(frozen=True)
+class SideWork:
+    """Commits that were made in a worktree, and left behind when it switched to something else."""
+
+    commit: str
+    # The branches that hold it. With none, only the worktree's reflog keeps it.
+    branches: list[str]
+    files: list[str]
+
+
+def side_work(tree: Worktree) -> list[SideWork]:
+    git, head = tree.git, tree.head()
+    lines = (git.ask("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or "").split("\n")
+    log = [line.partition(" ")[::2] for line in reversed(lines)]
+    made_here = {commit for commit, action in log if action.startswith(("commit", "cherry-pick", "revert"))}
+    left = {}
+    for (commit, _), (_, action) in pairwise(log):
+        if commit in made_here and action.startswith("checkout: moving from "):
+            left[commit] = action.split()[3]
+    found = []
+    for commit, source in left.items():
+        holders = git("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/heads").split()
+        # Deleting or rewriting the branch is how a worker says that these commits are not wanted.
+        if (source in holders or source == commit) and not is_merged(git, commit, head):
+            files = git.changed_between(git.ask("merge-base", commit, head) or head, commit)
+            found.append(SideWork(commit, holders, files))
+    return found
+
+
+def stashes(tree: Worktree, since: int) -> list[str]:
+    """The files in stashes made on its branch. All the worktrees of a repository share one list of stashes."""
+    git, files = tree.git, []
+    for line in (git.ask("log", "--walk-reflogs", "--format=%H %ct %gs", "refs/stash", "--") or "").splitlines():
+        commit, made_at, subject = line.split(" ", 2)
+        if int(made_at) >= since and subject.startswith((f"WIP on {tree.branch}:", f"On {tree.branch}:")):
+            files += git.changed_between(f"{commit}^", commit)
+            if untracked := git.commit_of(f"{commit}^3"):
+                files += git.names("ls-tree", "-r", "-z", "--name-only", untracked)
+    return files

@@ -1,0 +1,278 @@
+"""Resolves, once, where a worktree task works: its repository, base, branch and folder."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.board.board import Board, folder_name
+from orchestrator.board.boards import details
+from orchestrator.board.create import NewTask, default_branch, parse_workspace
+from orchestrator.domain import Task, Workspace, WorktreeState
+from orchestrator.errors import InvalidInput, WorkspaceError
+from orchestrator.store.store import Store
+from orchestrator.workspaces import history
+from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.worktree import Repository, Worktree
+
+NO_REPOSITORY = "No git repository is known here, so the task works in a scratch folder"
+_HOW_TO_NAME_ONE = "Run this inside a repository, or give --workspace worktree:REPOSITORY"
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """The checkout that a path lies in."""
+
+    repository: Path
+    # Its top folder, if it is a linked worktree and not the main checkout.
+    linked: Path | None
+    git: Git
+
+
+def checkout_around(path: Path) -> Checkout | None:
+    """The path itself need not exist."""
+    folder = next(one for one in [path, *path.parents] if one.is_dir())
+    git = Git(folder)
+    if (found := git.ask("rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir")) is None:
+        # A repository that git refuses, such as another user's, must not pass for no repository.
+        if any((one / ".git").is_file() or (one / ".git/HEAD").exists() for one in [folder, *folder.parents]):
+            git("rev-parse", "--git-dir")
+        return None
+    own, common = map(Path, found.split("\n"))
+    top = git.ask("rev-parse", "--show-toplevel")
+    if own == common and top:
+        return Checkout(Path(top), None, git)
+    return Checkout(common.parent if common.name == ".git" else common, Path(top) if top else None, git)
+
+
+def repository_of(board: Board, workspace: Workspace) -> Repository:
+    return Repository(Path(str(workspace.repository)), board.home.state_folder / "repositories")
+
+
+def worktree_of(board: Board, workspace: Workspace) -> Worktree | None:
+    """None unless it has been made, and its folder is still there."""
+    if workspace.state != WorktreeState.MADE or is_elsewhere(board, workspace):
+        return None
+    if not (folder := Path(str(workspace.path))).is_dir() or not any(folder.iterdir()):
+        return None
+    if (tree := repository_of(board, workspace).worktree_at(folder, str(workspace.branch))) is None:
+        raise WorkspaceError(
+            f"{folder} is no longer a worktree of {workspace.repository}. Move that folder away, and it is made again"
+        )
+    return tree
+
+
+def is_elsewhere(board: Board, workspace: Workspace) -> bool:
+    return board.is_shared and workspace.host not in (None, board.home.host)
+
+
+def located(board: Board, new: NewTask) -> NewTask:
+    """A new card, with its worktree resolved. Call it before the transaction, since it runs git."""
+    kind, path = parse_workspace(new.workspace, new.branch)
+    if kind != "worktree":
+        return new
+    with board.read() as store:
+        if new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key):
+            return new
+        try:
+            return _located(board, store, new, path)
+        except WorkspaceError as error:
+            raise InvalidInput(f"Cannot make a worktree: {error}.") from None
+
+
+def _located(board: Board, store: Store, new: NewTask, path: str | None) -> NewTask:
+    if new.branch:
+        _check_branch_name(new.branch)
+    named = path or details(board)["default_workdir"]
+    if board.is_shared and named and not Path(named).exists():
+        # It may be on another host, which resolves it at the first start.
+        if (here := checkout_around(Path.cwd())) is None:
+            return new
+        hint = Workspace("", repository=str(here.repository), base_branch=here.git.current_branch())
+        return replace(new, worktree=hint)
+    if (workspace := _resolve(board, path, new.branch, Path.cwd())) is None:
+        return replace(new, workspace="scratch")
+    for folder in repository_of(board, workspace).checkouts_of(new.branch) if new.branch else ():
+        if not store.workspaces.at(str(folder)):
+            raise WorkspaceError(f"the branch {new.branch} is checked out in {folder}. Choose another branch")
+    return replace(new, workspace=f"worktree:{workspace.path or workspace.repository}", worktree=workspace)
+
+
+def _check_branch_name(branch: str) -> None:
+    is_valid = Git(Path("/")).ask("check-ref-format", f"refs/heads/{branch}") is not None
+    if not is_valid or branch in ("HEAD", "@") or branch.startswith("-"):
+        raise WorkspaceError(f"'{branch}' is not a valid branch name")
+
+
+def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path | None) -> Workspace | None:
+    """None for a bare `worktree` with no repository in sight. `made_in` is where the card was made."""
+    named = Path(os.path.realpath(os.path.expanduser(path))) if path else None  # noqa: PTH111
+    checkout = checkout_around(named) if named else None
+    is_new_folder = named is not None and not (named.is_dir() and checkout)
+    if named and is_new_folder and not is_vacant(named):
+        raise WorkspaceError(f"{named} is not in a git repository, and is not a new or empty folder")
+    if checkout is None and (workdir := details(board)["default_workdir"]):
+        folder = Path(workdir).expanduser()
+        if not (folder.is_dir() and (checkout := checkout_around(folder))):
+            raise WorkspaceError(f"the board's default workdir {workdir} is not in a git repository")
+    checkout = checkout or (checkout_around(made_in) if made_in else None)
+    if checkout is None:
+        if named or branch:
+            raise WorkspaceError(f"no git repository is known{f' for {named}' if named else ''}. {_HOW_TO_NAME_ONE}")
+        return None
+    base_branch, base_commit = _base(checkout, branch)
+    return Workspace(
+        "",
+        path=str(named) if is_new_folder else None,
+        repository=str(checkout.repository),
+        branch=branch,
+        state=WorktreeState.PLANNED,
+        base_branch=base_branch,
+        base_commit=base_commit,
+    )
+
+
+def is_vacant(folder: Path) -> bool:
+    return not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def _base(checkout: Checkout, branch: str | None) -> tuple[str | None, str | None]:
+    """A branch, whose commit is taken later. A detached checkout has only a commit."""
+    git = checkout.git
+    if branch and git.tip_of(branch):
+        return branch, None
+    if (head := git.commit_of("HEAD")) is None:
+        raise WorkspaceError(f"{checkout.linked or checkout.repository} has no commit yet. Make a first commit")
+    for other in git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n"):
+        if f"{branch or default_branch('')}/".startswith(f"{other}/") or (branch and other.startswith(f"{branch}/")):
+            wanted = branch or default_branch("ID")
+            raise WorkspaceError(f"git cannot have both the branch {other} and {wanted}. Choose another --branch")
+    current = git.current_branch()
+    return current, None if current else head
+
+
+def lookup(board: Board, store: Store, task: Task) -> Workspace:
+    """A worktree task's record, without writing anything. Its state is None if no repository is known for it.
+
+    A card that Hermes or an earlier Triago made has no resolved record, and Hermes may make a card's worktree itself.
+    """
+    known = store.workspaces.of(task.id)
+    if known.state not in (None, WorktreeState.PLANNED) or is_elsewhere(board, known):
+        return known
+    if known.state is None and known.branch and known.repository:
+        # Format 6 stored the branch once it had made the worktree, and dropped the path when gc removed it.
+        return _as_found(board, known, WorktreeState.MADE if known.path else WorktreeState.REMOVED)
+    if found := _made_by_another_program(board, store, task):
+        where = {"path": str(found.linked), "repository": str(found.repository)}
+        branch = task.branch_name or found.git.current_branch() or default_branch(task.id)
+        return _as_found(board, replace(known, **where, branch=branch), WorktreeState.MADE)
+    return known if known.state else _resolve_late(board, store, task, known)
+
+
+def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Workspace:
+    git = repository_of(board, workspace).git
+    base_commit = history.fork_point(git, str(workspace.branch)) or git.commit_of("HEAD")
+    return replace(
+        workspace, state=state, base_branch=workspace.base_branch or git.current_branch(), base_commit=base_commit
+    )
+
+
+def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout | None:
+    """The linked worktree that the card names, unless it may be a person's own."""
+    if not (task.started_at and task.workspace_path and (link := Path(task.workspace_path, ".git")).is_file()):
+        return None
+    if not ((found := checkout_around(link.parent)) and found.linked):
+        return None
+    # Hermes names a worktree after its task, and runs the cards that this task's worker creates in it too.
+    is_a_tasks = store.tasks.find(found.linked.name) and found.git.current_branch() == task.branch_name
+    is_its_own = found.linked.name == folder_name(task.id) or link.stat().st_mtime >= task.started_at
+    return found if is_a_tasks or is_its_own else None
+
+
+def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> Workspace:
+    if known.path and not known.branch and not Path(known.path, ".git").is_file():
+        # Under format 6 it began in a scratch folder, and its files are there.
+        return known
+    if (root := _root_it_follows(store, task)) and (roots := lookup(board, store, root)).state:
+        return roots.inherited(task.id, task.branch_name or default_branch(task.id))
+    if task.branch_name:
+        _check_branch_name(task.branch_name)
+    made_in = Path(known.repository) if known.repository and Path(known.repository).is_dir() else None
+    if (found := _resolve(board, task.workspace_path, task.branch_name, made_in)) is None:
+        return known
+    if known.base_branch and found.repository == known.repository and found.base_branch != task.branch_name:
+        found = replace(found, base_branch=known.base_branch, base_commit=None)
+    return replace(found, task_id=task.id, branch=task.branch_name or default_branch(task.id), host=known.host)
+
+
+def _root_it_follows(store: Store, task: Task) -> Task | None:
+    """The root of a subtask that names no workspace of its own."""
+    root = store.parts.root(task.id)
+    if root is None or root.workspace_kind != "worktree":
+        return None
+    inherited = (None, root.workspace_path, store.workspaces.of(root.id).repository)
+    return root if task.workspace_path in inherited else None
+
+
+def resolve(board: Board, store: Store, task: Task) -> Workspace:
+    """`lookup`, with its answer stored, so that it is the same from then on."""
+    before = store.workspaces.of(task.id)
+    if (found := lookup(board, store, task)) != before:
+        with store.transaction():
+            if store.workspaces.of(task.id) == before:
+                store.workspaces.put(found)
+    return store.workspaces.of(task.id)
+
+
+def pin_base(board: Board, store: Store, task: Task) -> Workspace:
+    """Stores the base commit if none is stored yet. The tasks of a plan share their root's."""
+    workspace = resolve(board, store, task)
+    if workspace.base_commit or not workspace.state:
+        return workspace
+    commit = _base_of_root(board, store, task, workspace) or _base_of_begun_subtasks(board, store, task)
+    commit = commit or _tip_of_base(board, workspace)
+    with store.transaction():
+        # Two subtasks may be starting at once, and the first one's choice stands.
+        if not store.workspaces.of(task.id).base_commit:
+            store.workspaces.update(task.id, base_commit=commit)
+    return store.workspaces.of(task.id)
+
+
+def _base_of_root(board: Board, store: Store, task: Task, workspace: Workspace) -> str | None:
+    if (root := store.parts.root(task.id)) is None or root.workspace_kind != "worktree":
+        return None
+    roots = pin_base(board, store, root)
+    is_same = (roots.repository, roots.base_branch) == (workspace.repository, workspace.base_branch)
+    return roots.base_commit if is_same else None
+
+
+def _base_of_begun_subtasks(board: Board, store: Store, root: Task) -> str | None:
+    """For a plan that Hermes or an earlier Triago began."""
+    begun = [task for task in store.parts.subtasks(root.id) if task.started_at and _root_it_follows(store, task)]
+    worktrees = (task for task in sorted(begun, key=lambda task: task.started_at or 0) if task.branch_name)
+    return next(filter(None, (lookup(board, store, task).base_commit for task in worktrees)), None)
+
+
+def _tip_of_base(board: Board, workspace: Workspace) -> str:
+    repository = repository_of(board, workspace)
+    if (tip := repository.git.tip_of(str(workspace.base_branch))) is None:
+        raise WorkspaceError(
+            f"its base branch {workspace.base_branch} is not in {repository.git_dir}. Make that branch again"
+        )
+    return tip
+
+
+def base_for_planning(board: Board, store: Store, task: Task) -> Workspace | None:
+    """The record that a plan made now would build on, with its base commit. None if there is no repository here.
+
+    A worktree that cannot be had is no reason to refuse a plan. The first start says what is wrong.
+    """
+    if task.workspace_kind != "worktree" or (board.is_shared and not store.workspaces.of(task.id).state):
+        return None
+    try:
+        workspace = resolve(board, store, task)
+        has_begun = workspace.state != WorktreeState.PLANNED or store.parts.subtasks(task.id)
+        if has_begun or store.parts.root(task.id) or not workspace.base_branch:
+            return pin_base(board, store, task) if workspace.state else None
+        return replace(workspace, base_commit=_tip_of_base(board, workspace))
+    except WorkspaceError:
+        return None

@@ -1,0 +1,123 @@
+"""Merges prerequisites' work into a task's branch. A conflict is left in the files, for the worker to resolve."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.errors import WorkspaceError
+from orchestrator.workspaces import conflicts, history
+from orchestrator.workspaces.changes import GITLINK, read_index, survey
+from orchestrator.workspaces.committing import Committer
+from orchestrator.workspaces.git import Git, listed, nul_joined
+from orchestrator.workspaces.worktree import Worktree
+
+# In a worktree's git folder, each holding a commit: the merge that git is busy with, and the one that awaits a worker.
+_RUNNING, _WAITING = "triago-merge-running", "triago-merge-waiting"
+_OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
+
+
+@dataclass(frozen=True)
+class Handed:
+    """The work that one prerequisite hands on."""
+
+    task_id: str
+    title: str
+    branch: str
+    commit: str
+
+
+@dataclass(frozen=True)
+class MergeConflict:
+    source: Handed
+    files: list[str]
+
+    @property
+    def names(self) -> str:
+        return listed(self.files)
+
+
+def missing(git: Git, head: str, sources: Sequence[Handed]) -> list[Handed]:
+    """Those that `head` lacks. One that another holds is passed over, since that one has settled its conflicts."""
+    lacking = {source.commit: source for source in sources if not git.is_ancestor(source.commit, head)}
+    newest = git("merge-base", "--independent", *lacking).split() if len(lacking) > 1 else lacking
+    return [source for commit, source in lacking.items() if commit in newest]
+
+
+def merge_all(committer: Committer, sources: Sequence[Handed]) -> MergeConflict | None:
+    """The worktree's own work must be committed. Clean merges come first, so a worker sees as much as can be had."""
+    tree = committer.tree
+    queue, put_off = missing(tree.git, tree.head(), sources), set[Handed]()
+    while queue:
+        source = queue.pop(0)
+        (tree.git_dir / _RUNNING).write_text(source.commit)
+        files = _merge(committer, source)
+        if files and queue and source not in put_off:
+            tree.git("merge", "--abort")
+            put_off.add(source)
+            queue.append(source)
+        elif files:
+            (tree.git_dir / _RUNNING).rename(tree.git_dir / _WAITING)
+            return MergeConflict(source, files)
+        (tree.git_dir / _RUNNING).unlink()
+    return None
+
+
+def _merge(committer: Committer, source: Handed, strategy: str = "ort") -> list[str]:
+    """Returns the files that are in conflict."""
+    tree = committer.tree
+    git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
+    # The name ends up in the conflict markers, where it tells the worker whose side is whose.
+    name = f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
+    try:
+        git("merge", *_OPTIONS, f"--strategy={strategy}", name)
+    except WorkspaceError:
+        files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
+        if not (files and git.commit_of("MERGE_HEAD")):
+            undo_interrupted(committer)
+            raise
+        if not history.is_merged(git, source.commit, committer.base_commit):
+            return files
+        # The base has this work already, from a squash, and has changed it since.
+        git("merge", "--abort")
+        return _merge(committer, source, "ours")
+    committer.commit(git("write-tree"), f"Merge {source.branch}: {source.title}")
+    return []
+
+
+def waiting_for_worker(tree: Worktree) -> str | None:
+    """The commit of the merge that is under way, if Triago began it."""
+    note = tree.git_dir / _WAITING
+    return note.read_text() if note.exists() and tree.git.commit_of("MERGE_HEAD") == note.read_text() else None
+
+
+def withdraw_untouched(tree: Worktree) -> None:
+    """Takes back a merge that nobody has worked on, since its prerequisite may have been mended or unlinked."""
+    if not waiting_for_worker(tree):
+        return
+    changes = survey(tree)
+    merged = {entry.name for entry in changes.index if entry.mode != GITLINK}.intersection(changes.uncommitted)
+    if changes.unmerged and not any(conflicts.was_touched(tree, name) for name in merged):
+        (tree.git_dir / _WAITING).rename(tree.git_dir / _RUNNING)
+        tree.git("merge", "--abort")
+        (tree.git_dir / _RUNNING).unlink()
+
+
+def undo_interrupted(committer: Committer) -> str | None:
+    """A merge that was killed leaves some files merged and some not, which must not pass for the worker's own.
+
+    A worker may have gone on editing those files, so they are saved first. Returns the ref that has them.
+    """
+    tree, git = committer.tree, committer.git
+    if not (note := tree.git_dir / _RUNNING).exists():
+        return None
+    head, ref = tree.head(), None
+    if (theirs := git.commit_of(note.read_text())) and not git.is_ancestor(theirs, head):
+        committer.stage(survey(tree))
+        content = git("write-tree")
+        if names := set(git.changed_between(head, content)).intersection(git.changed_between(head, theirs)):
+            saved = committer.commit_object(content, "Files as an interrupted merge left them", [head])
+            git("update-ref", ref := f"refs/triago/interrupted/{saved[:12]}", saved)
+            restore = ("--source=HEAD", "--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
+            git.with_variables(GIT_LITERAL_PATHSPECS="1")("restore", *restore, stdin=nul_joined(names))
+    git("merge", "--quit")
+    note.unlink()
+    return ref

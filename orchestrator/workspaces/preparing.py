@@ -1,0 +1,190 @@
+"""Makes the folder in which a task is worked. Nothing here runs inside a transaction, since git can be slow."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.board.board import Board, folder_name
+from orchestrator.domain import Task, Worker, Workspace, WorktreeState
+from orchestrator.errors import WorkspaceError
+from orchestrator.store.store import Store
+from orchestrator.workspaces import included, locating, submodules
+from orchestrator.workspaces.branches import TaskBranch, collect_prerequisites, note
+from orchestrator.workspaces.merging import MergeConflict
+from orchestrator.workspaces.worktree import Repository, Worktree
+
+
+@dataclass(frozen=True)
+class Prepared:
+    path: Path
+    # What the worker has to mend before the task can be done.
+    conflict: MergeConflict | None = None
+    obstacle: str | None = None
+    # The submodules and LFS files that could not be had.
+    gaps: list[str] = field(default_factory=list)
+
+
+def expected_folder(board: Board, store: Store, task: Task) -> Path:
+    """Where the task will run, without making anything."""
+    named = store.workspaces.of(task.id).path if task.workspace_kind == "worktree" else task.workspace_path
+    # Unlike pathlib's, these do not raise for an unknown user or a loop of links.
+    return Path(os.path.realpath(os.path.expanduser(named))) if named else _own_folder(board, task)  # noqa: PTH111
+
+
+def _own_folder(board: Board, task: Task) -> Path:
+    return board.workspaces / folder_name(task.id)
+
+
+def shares_busy_folder(board: Board, store: Store, task: Task, workers: Sequence[Worker]) -> bool:
+    """Tasks of a plan take turns in a folder. Unrelated ones may share it, as their author arranged."""
+    folder = str(expected_folder(board, store, task))
+    occupants = [worker.task_id for worker in workers if worker.folder == folder]
+    return bool(occupants) and any(store.parts.root(i) or store.parts.subtasks(i) for i in [task.id, *occupants])
+
+
+def builds_on(store: Store, task: Task) -> list[str]:
+    """The tasks whose workers have to end before a worktree task starts, since they may write after their report."""
+    return [other.id for other in [*store.links.prerequisites(task.id), store.parts.root(task.id)] if other]
+
+
+def prepare(board: Board, store: Store, task: Task) -> Prepared:
+    """For a worker that is about to start. A worktree gets its prerequisites' work."""
+    folder = make_folder(board, store, task)
+    if (branch := TaskBranch.of(board, store, store.tasks.get(task.id))) is None:
+        return Prepared(folder)
+    collect_prerequisites(board, store, task)
+    conflict, obstacle = branch.make_ready()
+    with branch.tree.turn():
+        gaps = submodules.fill(branch.tree)
+    if gaps:
+        note(store, task.id, "workspace_incomplete", "\n".join(gaps))
+    return Prepared(folder, conflict, obstacle, gaps)
+
+
+def make_folder(board: Board, store: Store, task: Task) -> Path:
+    """Makes the folder if it is not there, and puts it on the card."""
+    task = _on_this_host(board, store, task)
+    if task.workspace_kind == "worktree" and not locating.resolve(board, store, task).state:
+        with store.transaction():
+            task = store.tasks.update(task, workspace_kind="scratch")
+            note(store, task.id, "workspace_incomplete", f"{locating.NO_REPOSITORY}.")
+    makers = {"worktree": _worktree, "scratch": _scratch, "dir": _existing}
+    if task.workspace_kind not in makers:
+        raise WorkspaceError(f"'{task.workspace_kind}' is not a kind of workspace")
+    folder = makers[task.workspace_kind](board, store, task)
+    on_card, branch = store.tasks.get(task.id), store.workspaces.of(task.id).branch or task.branch_name
+    if (on_card.workspace_path, on_card.branch_name) != (str(folder), branch):
+        with store.transaction():
+            store.tasks.update(on_card, workspace_path=str(folder), branch_name=branch)
+    return folder
+
+
+def _on_this_host(board: Board, store: Store, task: Task) -> Task:
+    """What was made for a task on another host stays there."""
+    known = store.workspaces.of(task.id)
+    if not board.is_shared or known.host == board.home.host:
+        return task
+    with store.transaction():
+        if known.host and task.workspace_kind != "dir":
+            state = WorktreeState.PLANNED if known.state else None
+            store.workspaces.update(task.id, path=None, state=state, branch=state and known.branch)
+            path = known.repository if task.workspace_kind == "worktree" else None
+            task = store.tasks.update(task, workspace_path=path)
+        store.workspaces.update(task.id, host=board.home.host)
+    return task
+
+
+def _existing(board: Board, store: Store, task: Task) -> Path:
+    folder = Path(task.workspace_path or "").expanduser()
+    if not (folder.is_absolute() and folder.is_dir()):
+        raise WorkspaceError(f"the workspace {folder} is not an existing folder")
+    return folder.resolve()
+
+
+def _scratch(board: Board, store: Store, task: Task) -> Path:
+    folder = Path(task.workspace_path or _own_folder(board, task))
+    is_ours = folder.parent in (board.workspaces, board.checked_workspaces)
+    is_recorded = store.workspaces.of(task.id).path == str(folder)
+    if not (is_ours or is_recorded) and (checkout := locating.checkout_around(folder)):
+        raise WorkspaceError(
+            f"its scratch folder {folder} is in the repository {checkout.repository}. Only a dir: workspace may be"
+        )
+    if not is_recorded and (is_ours or not folder.is_dir()):
+        with store.transaction():
+            store.workspaces.update(task.id, path=str(folder))
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _worktree(board: Board, store: Store, task: Task) -> Path:
+    workspace = locating.pin_base(board, store, task)
+    folder = Path(workspace.path or _own_folder(board, task))
+    if locating.worktree_of(board, workspace):
+        return folder
+    repository, branch = locating.repository_of(board, workspace), str(workspace.branch)
+    if workspace.state == WorktreeState.MADE:
+        lost = f"{folder} had been deleted, with anything in it that was not committed. It is made again from {branch}."
+        note(store, task.id, "workspace_incomplete", lost)
+    if workspace.state != WorktreeState.MAKING and not locating.is_vacant(folder):
+        # On a shared board, a task may come back to the worktree that it had on this host.
+        if folder != _own_folder(board, task) or not repository.worktree_at(folder, branch):
+            raise WorkspaceError(f"{folder} is not empty, so its worktree cannot be made there. Move that folder away")
+    else:
+        _free_branch(board, store, repository, branch, folder)
+        if repository.git.tip_of(branch) is None:
+            repository.git("update-ref", f"refs/heads/{branch}", _start(board, store, task, workspace), "")
+        with store.transaction():
+            store.workspaces.update(task.id, path=str(folder), state=WorktreeState.MAKING)
+        _check_out(repository, folder, branch)
+    with store.transaction():
+        store.workspaces.update(task.id, path=str(folder), state=WorktreeState.MADE)
+    return folder
+
+
+def _check_out(repository: Repository, folder: Path, branch: str) -> None:
+    """It carries on from wherever a kill stopped it. No worker has been in the folder yet."""
+    tree: Worktree | None = repository.worktree_at(folder, branch)
+    if not (tree and tree.is_linked() and tree.git.current_branch() == branch):
+        if [path.name for path in folder.glob("*")] == [".git"] and (folder / ".git").is_file():
+            (folder / ".git").unlink()
+        tree = repository.add_worktree(folder, branch)
+    with tree.turn():
+        tree.clear_stale_locks()
+        # git locks a worktree while it adds it, and a lock that stayed would keep gc away for ever.
+        (tree.git_dir / "locked").unlink(missing_ok=True)
+        tree.git("reset", "--hard", "--quiet")
+        included.copy_in(tree)
+
+
+def _free_branch(board: Board, store: Store, repository: Repository, branch: str, own: Path) -> None:
+    """A card may carry on with the --branch of a closed one, whose worktree then lets go of it."""
+    for folder in repository.checkouts_of(branch):
+        if folder == own.resolve():
+            continue
+        users = list(filter(None, map(store.tasks.find, store.workspaces.at(str(folder)))))
+        busy = {worker.task_id for worker in store.workers.all()}
+        if not users or any(not user.closed or user.id in busy for user in users):
+            whose = f", where {users[0].id} works" if users else ""
+            raise WorkspaceError(
+                f"its branch {branch} is checked out in {folder}{whose}. It can start once that is free"
+            )
+        if earlier := TaskBranch.of(board, store, users[0]):
+            earlier.let_go()
+
+
+def _start(board: Board, store: Store, task: Task, workspace: Workspace) -> str:
+    """The commit at which its branch begins. A task that a judge adds builds on what that judge had merged."""
+    git = locating.repository_of(board, workspace).git
+    if workspace.head_commit and git.commit_of(workspace.head_commit):
+        return workspace.head_commit
+    seen = {task.id}
+    while (root := store.parts.root(task.id)) and root.id not in seen and root.workspace_kind == "worktree":
+        roots, task = locating.resolve(board, store, root), root
+        is_begun = roots.state == WorktreeState.MADE and roots.repository == workspace.repository
+        if is_begun and (tip := git.tip_of(str(roots.branch))):
+            return tip
+        seen.add(root.id)
+    if git.commit_of(str(workspace.base_commit)) is None:
+        raise WorkspaceError(f"its base commit {workspace.base_commit} is not in {workspace.repository}. Fetch it")
+    return str(workspace.base_commit)

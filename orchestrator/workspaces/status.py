@@ -1,0 +1,61 @@
+"""What a person is shown of a task's worktree. It writes nothing, on the board or in the repository."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.board.board import Board
+from orchestrator.board.views import left_out_of
+from orchestrator.domain import Task, WorktreeState
+from orchestrator.errors import WorkspaceError
+from orchestrator.store.store import Store
+from orchestrator.workspaces import locating
+from orchestrator.workspaces.changes import survey
+from orchestrator.workspaces.git import printable
+
+_MOST_LISTED = 100
+_MOST_IN_A_LINE = 10
+
+
+@dataclass
+class WorktreeStatus:
+    repository: str | None = None
+    base_branch: str | None = None
+    base_commit: str | None = None
+    branch: str | None = None
+    # None until the folder is made, and after gc.
+    folder: str | None = None
+    # The last commit that was seen to hold all its work.
+    commit: str | None = None
+    # The first hundred of the files that the next commit would take, and how many there are.
+    uncommitted: list[str] = field(default_factory=list)
+    uncommitted_count: int = 0
+    left_out: dict[str, str] = field(default_factory=dict)
+    # Why the folder could not be read.
+    problem: str | None = None
+
+    @property
+    def uncommitted_line(self) -> str:
+        rest = self.uncommitted_count - _MOST_IN_A_LINE
+        return ", ".join(self.uncommitted[:_MOST_IN_A_LINE]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | None:
+    if task.workspace_kind != "worktree":
+        return None
+    status = WorktreeStatus()
+    try:
+        known = store.workspaces.of(task.id)
+        # On a shared board, only the host that starts a task can resolve it.
+        known = known if board.is_shared and not known.branch else locating.lookup(board, store, task)
+        folder = known.path if known.state == WorktreeState.MADE else None
+        status = WorktreeStatus(
+            known.repository, known.base_branch, known.base_commit, known.branch, folder, known.head_commit
+        )
+        status.left_out = left_out_of(known)
+        if tree := locating.worktree_of(board, known):
+            files = survey(tree).uncommitted
+            status.uncommitted, status.uncommitted_count = list(map(printable, files[:_MOST_LISTED])), len(files)
+        elif folder:
+            status.problem = f"it is on {known.host}" if locating.is_elsewhere(board, known) else "it has been deleted"
+    except (WorkspaceError, OSError) as error:
+        status.problem = str(error)
+    return status

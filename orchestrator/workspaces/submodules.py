@@ -1,0 +1,131 @@
+"""The parts of a checkout that git keeps elsewhere: submodules and LFS files."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import WorkspaceError
+from orchestrator.workspaces.changes import GITLINK, Entry, is_remade, read_index
+from orchestrator.workspaces.git import Git, has_lfs, listed, printable
+from orchestrator.workspaces.worktree import Worktree
+
+# In a submodule, the commit that Triago last put it on. It tells a worker's move from one that a merge has outdated.
+_CHECKED_OUT = "refs/triago/checked-out"
+_POINTER_START = b"version https://git-lfs"
+_POINTER_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Submodule:
+    path: str
+    # The commit that the index wants.
+    commit: str
+    # Its name in .gitmodules. A repository that was only added with `git add` has none.
+    name: str | None
+    git: Git
+
+    @property
+    def is_checked_out(self) -> bool:
+        return (self.git.folder / ".git").exists()
+
+    def moved_to(self) -> str | None:
+        """The commit that a worker has put it on, if one has."""
+        head = self.git.commit_of("HEAD") if self.is_checked_out else None
+        return None if head in (self.commit, head and self.git.commit_of(_CHECKED_OUT)) else head
+
+
+def submodules_in(git: Git, index: list[Entry]) -> list[Submodule]:
+    if not (links := [entry for entry in index if entry.mode == GITLINK and not entry.is_unmerged]):
+        return []
+    declared = git.ask("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$") or ""
+    pairs = (line.partition("\n") for line in declared.split("\0")[:-1])
+    names = {path.rstrip("/"): key.removeprefix("submodule.").removesuffix(".path") for key, _, path in pairs}
+    return [Submodule(one.name, one.object_id, names.get(one.name), Git.at(git.folder / one.name)) for one in links]
+
+
+def fill(tree: Worktree) -> list[str]:
+    """Brings in the submodules and LFS files. Returns a sentence for each that could not be had."""
+    return _fill(tree.git, tree.repository.git_dir, "")
+
+
+def _fill(git: Git, persons_git_dir: Path, prefix: str) -> list[str]:
+    gaps = _fill_lfs(git, prefix)
+    for module in submodules_in(git, read_index(git)):
+        if module.name is None or module.moved_to():
+            continue
+        persons_copy = persons_git_dir / "modules" / module.name
+        try:
+            if not module.is_checked_out or module.git.commit_of("HEAD") != module.commit:
+                _check_out(git, module, persons_copy)
+            module.git("update-ref", _CHECKED_OUT, module.commit)
+            gaps += _fill(module.git, persons_copy, f"{prefix}{module.path}/")
+        except WorkspaceError as error:
+            gaps.append(f"The submodule {printable(prefix + module.path)} is not checked out: {error}")
+    return gaps
+
+
+def _check_out(git: Git, module: Submodule, persons_copy: Path) -> None:
+    # A setting stands in for `submodule init`, which would write to the person's .git/config.
+    git = git.with_settings({f"submodule.{module.name}.active": "true"}).with_variables(GIT_LITERAL_PATHSPECS="1")
+    update = ("submodule", "update", "--checkout", "--", module.path)
+    if Git.at(persons_copy).commit_of(module.commit):
+        # The person's own copy needs no network and no login.
+        local = {"protocol.file.allow": "always"}
+        with suppress(WorkspaceError):
+            if module.is_checked_out:
+                module.git.with_settings(local)("fetch", "--no-tags", str(persons_copy), module.commit)
+            git.with_settings(local | {f"submodule.{module.name}.url": str(persons_copy)})(*update)
+            # A worker's push must not go to the person's copy.
+            module.git("remote", "set-url", "origin", Git.at(persons_copy)("remote", "get-url", "origin"))
+            return
+    git(*update)
+
+
+def _fill_lfs(git: Git, prefix: str) -> list[str]:
+    names, cause = git.names("ls-files", "-z", ":(attr:filter=lfs)"), "git-lfs is not installed"
+    # `checkout` needs no network, and is enough for what the person has fetched.
+    for command in (["checkout"], ["pull", "--include=", "--exclude="]):
+        if has_lfs() and any(_is_pointer(git.folder / name) for name in names):
+            try:
+                git("lfs", *command)
+                cause = "their content is neither in the repository nor on its server"
+            except WorkspaceError as error:
+                cause = str(error)
+    pointers = [prefix + name for name in names if _is_pointer(git.folder / name)]
+    return [f"These LFS files hold only pointers: {listed(pointers)}. The cause: {cause}"] if pointers else []
+
+
+def _is_pointer(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _POINTER_BYTES and path.read_bytes().startswith(_POINTER_START)
+
+
+def work_inside(git: Git, index: list[Entry], prefix: str = "") -> list[str]:
+    """A sentence for each submodule that holds work, which no commit of the outer repository can carry."""
+    found = []
+    for module in submodules_in(git, index):
+        where = f"the submodule {printable(prefix + module.path)}"
+        if not module.is_checked_out:
+            if files := [path.name for path in module.git.folder.glob("*")]:
+                found.append(f"{where} is not checked out, so git cannot see {listed(files)} in it")
+        elif module.name is None:
+            continue
+        elif files := _uncommitted(module.git):
+            found.append(f"{where} has uncommitted changes: {listed(files)}. Commit and push them there, or undo them")
+        elif module.git("rev-list", "-1", "HEAD", "--all", "--not", "--remotes", "--tags", "--glob=refs/triago"):
+            found.append(f"{where} has commits that exist only in this folder. Push them, or undo them")
+        else:
+            found += work_inside(module.git, read_index(module.git), f"{prefix}{module.path}/")
+    return found
+
+
+def _uncommitted(git: Git) -> list[str]:
+    changed = git.names("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty")
+    new = git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
+    return [*(line[3:] for line in changed), *(name for name in new if not is_remade(name))]
+
+
+def stage_moves(git: Git, index: list[Entry]) -> None:
+    for module in submodules_in(git, index):
+        if commit := module.moved_to():
+            git("update-index", "--cacheinfo", GITLINK, commit, module.path)
+            module.git("update-ref", _CHECKED_OUT, commit)

@@ -1,0 +1,146 @@
+"""A repository and its linked worktrees, as they are on disk. Nothing here knows of tasks."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from itertools import chain
+from pathlib import Path
+
+from orchestrator.errors import WorkspaceError
+from orchestrator.locks import locked
+from orchestrator.workspaces.git import Git
+
+_TURN_SECONDS = 1800
+# An editor's `git status` holds the index for a moment.
+_LOCK_PATIENCE_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Repository:
+    # Its main checkout, or the repository itself if it is bare.
+    path: Path
+    # A folder of Triago's, for the locks by which its processes take turns.
+    locks: Path
+
+    @cached_property
+    def git(self) -> Git:
+        return Git.at(self.path)
+
+    @cached_property
+    def git_dir(self) -> Path:
+        try:
+            return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+        except WorkspaceError as error:
+            raise WorkspaceError(f"its repository cannot be opened: {error}") from None
+
+    def is_same_as(self, other: "Repository") -> bool:
+        with suppress(WorkspaceError):
+            return self.path == other.path or self.git_dir == other.git_dir
+        return False
+
+    def checkouts_of(self, branch: str) -> list[Path]:
+        """The folders in which the branch is checked out."""
+        with self._turn():
+            entries = [entry.split("\n") for entry in self.git("worktree", "list", "--porcelain").split("\n\n")]
+        return [Path(lines[0].removeprefix("worktree ")) for lines in entries if f"branch refs/heads/{branch}" in lines]
+
+    def worktree_at(self, folder: Path, branch: str) -> "Worktree | None":
+        """Found in the repository's own records, since a worker may have damaged the folder's `.git`."""
+        records, link = self.git_dir / "worktrees", Path(os.path.realpath(folder), ".git")
+        for git_dir in chain([records / folder.name], records.glob("*")):
+            with suppress(OSError):
+                recorded = os.fsdecode((git_dir / "gitdir").read_bytes()).removesuffix("\n")
+                if Path(os.path.normpath(git_dir / recorded)) == link:
+                    return Worktree(self, link.parent, git_dir, branch)
+        return None
+
+    def add_worktree(self, folder: Path, branch: str) -> "Worktree":
+        """Without its files, so that other tasks do not wait for a slow checkout. The branch must be free."""
+        with self._turn():
+            # Forcing twice replaces the record of a folder that was deleted, or that a kill left half-made.
+            self.git("worktree", "add", "--no-checkout", "--force", "--force", str(folder), branch)
+        if (tree := self.worktree_at(folder, branch)) is None:
+            raise WorkspaceError(f"git did not record the new worktree {folder}")
+        return tree
+
+    def forget_worktree(self, folder: Path) -> None:
+        """For one whose folder has gone."""
+        with self._turn():
+            self.git("worktree", "remove", "--force", str(folder))
+
+    def _turn(self) -> AbstractContextManager[None]:
+        """git fails if it reads the list of worktrees while another git is adding to it."""
+        return _turn_at(self.locks / f"{sha256(bytes(self.git_dir)).hexdigest()[:16]}.lock", self.path)
+
+
+@dataclass(frozen=True)
+class Worktree:
+    repository: Repository
+    folder: Path
+    # Its private part of the repository: index, HEAD, submodules, and Triago's notes about it.
+    git_dir: Path
+    # The branch that it is meant to be on.
+    branch: str
+
+    @cached_property
+    def git(self) -> Git:
+        located = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder)}
+        # A file system with no executable bit shows it on every file, even on this one.
+        has_modes = not (self.git_dir / "gitdir").stat().st_mode & stat.S_IXUSR
+        return Git(self.folder, located, {"core.fileMode": str(has_modes).lower()})
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Only one process of Triago's changes a worktree at a time."""
+        return _turn_at(self.git_dir / "triago-turn", self.folder)
+
+    def head(self) -> str:
+        if (commit := self.git.commit_of("HEAD")) is None:
+            raise WorkspaceError(f"the folder is on a branch with no commit. Switch back to {self.branch}")
+        return commit
+
+    def relink(self) -> None:
+        """Puts back a `.git` that was deleted. Without it, a worker's git would find an enclosing repository."""
+        if not os.path.lexists(link := self.folder / ".git"):
+            link.write_bytes(b"gitdir: " + bytes(self.git_dir) + b"\n")
+
+    def is_linked(self) -> bool:
+        found = Git.at(self.folder).ask("rev-parse", "--absolute-git-dir")
+        return found is not None and Path(found).samefile(self.git_dir)
+
+    def lasting_locks(self) -> list[Path]:
+        """git's lock files on its index, HEAD and branch that do not go away by themselves."""
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        while (found := self._locks()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return found
+
+    def clear_stale_locks(self) -> None:
+        """A git that is killed leaves its locks behind."""
+        if (found := self._locks()) and not self._is_git_running():
+            for lock in found:
+                lock.unlink(missing_ok=True)
+
+    def _locks(self) -> list[Path]:
+        on_branch = self.repository.git_dir / "refs" / "heads" / f"{self.branch}.lock"
+        return [lock for lock in [*self.git_dir.glob("*.lock"), on_branch] if lock.exists()]
+
+    def _is_git_running(self) -> bool:
+        import psutil
+
+        return any(
+            process.info["name"] == "git" and Path(process.info["cwd"] or "/").is_relative_to(self.folder)
+            for process in psutil.process_iter(["name", "cwd"])
+        )
+
+
+@contextmanager
+def _turn_at(lock: Path, subject: Path) -> Iterator[None]:
+    with locked(lock, wait=_TURN_SECONDS) as had:
+        if not had:
+            raise WorkspaceError(f"another process of Triago's has been busy in {subject} for {_TURN_SECONDS} s")
+        yield
