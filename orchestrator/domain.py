@@ -207,7 +207,7 @@ class Workspace:
     host: str | None = None
     # None for a scratch folder, and for a worktree that has not been resolved yet.
     state: str | None = None
-    # None if the card was made on a detached HEAD.
+    # None if the card was made on a detached HEAD, or if its work began before this was stored.
     base_branch: str | None = None
     base_commit: str | None = None
     # The last commit that was seen to hold its own work and all its prerequisites'.

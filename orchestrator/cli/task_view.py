@@ -79,6 +79,7 @@ def _worktree_facts(worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
         ("base", base),
         ("commit", (worktree.commit or "")[:12]),
         ("uncommitted", worktree.uncommitted_line),
+        *(("left out", f"{names} ({reason})") for reason, names in worktree.left_out.items()),
         ("folder", worktree.problem),
     ]
 

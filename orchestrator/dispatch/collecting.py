@@ -9,6 +9,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.claims import requeue
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
 from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED
+from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Status, Task, WorktreeState
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
@@ -45,6 +46,8 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
         return branch.collect()
     if actor.task_id and workspace.state == WorktreeState.MADE:
         raise WorkspaceError("the folder has been deleted, with whatever was not committed")
+    if (board.run_folder(task.id, task.current_run_id or 0) / PREPARING).exists():
+        raise WorkspaceError("its run is still making the worktree. Wait for that, or reclaim the task")
     # A person completes it, and may have done the work on its branch, or elsewhere.
     git, sources = locating.repository_of(board, workspace).git, handed_to(board, store, task)
     tip = git.tip_of(str(workspace.branch))

@@ -14,7 +14,7 @@ from orchestrator.workspaces import history, locating, merging, submodules
 from orchestrator.workspaces.changes import Changes, Reason, has_secret_name, survey
 from orchestrator.workspaces.committing import Committer, identity, return_to_branch
 from orchestrator.workspaces.conflicts import Unresolved
-from orchestrator.workspaces.git import listed
+from orchestrator.workspaces.git import listed, printable
 from orchestrator.workspaces.merging import Handed, MergeConflict
 from orchestrator.workspaces.worktree import Worktree
 
@@ -141,12 +141,7 @@ class TaskBranch:
         return note(self.store, self.task.id, "merge_conflict", text)
 
     def _record(self, head: str, changes: Changes, *, is_whole: bool) -> None:
-        by_reason: dict[str, list[str]] = defaultdict(list)
-        for name, reason in changes.left_out.items():
-            by_reason[reason].append(name)
-        for side in history.side_work(self.tree):
-            by_reason[f"in the commit {side.commit[:12]}, which is on no branch"] += side.files
-        left_out = {reason: listed(names) for reason, names in sorted(by_reason.items())}
+        left_out = not_on_branch(self.tree, changes, self.task)
         added = self.tree.git.changed_between(str(self.workspace.base_commit), head, "-M", "--diff-filter=A")
         store, task_id = self.store, self.task.id
         with store.transaction():
@@ -170,6 +165,21 @@ class TaskBranch:
                 if task is self.task or reason not in (Reason.REMADE, Reason.COPIED):
                     lines.append(f"- {names} ({reason}), in {workspace.path}")
         return lines
+
+
+def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str]:
+    """The names of the worker's files that a commit of the folder would not bring to the branch, by reason."""
+    by_reason: dict[str, list[str]] = defaultdict(list)
+    for name, reason in changes.left_out.items():
+        by_reason[reason].append(name)
+    for side in history.side_work(tree):
+        where = f"on the branch {side.branches[0]}" if side.branches else f"in the commit {side.commit[:12]}"
+        by_reason[printable(where)] += side.files
+    by_reason["in a stash"] = history.stashes(tree, task.started_at or task.created_at)
+    if (tip := tree.git.tip_of(tree.branch)) and not tree.git.is_ancestor(head := tree.head(), tip):
+        fork = tree.git.ask("merge-base", tip, head) or tip
+        by_reason[f"in the commit {head[:12]}, where the folder is"] = tree.git.changed_between(fork, head)
+    return {reason: listed(set(names)) for reason, names in sorted(by_reason.items()) if names}
 
 
 def note(store: Store, task_id: str, kind: str, text: str) -> bool:

@@ -22,6 +22,7 @@ _DOOMED = ".deleting"
 def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]:
     """Returns the folders that were deleted, and those of closed tasks that stay, each with the reason."""
     deleted, kept = [], {}
+    merged: dict[tuple[str, str], bool] = {}
     busy = {worker.task_id for worker in store.workers.all()}
     for workspace in store.workspaces.made():
         task, folder = store.tasks.find(workspace.task_id), Path(str(workspace.path))
@@ -32,7 +33,7 @@ def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]
                 _finish_deleting(board, store, task, folder)
             elif not folder.exists():
                 continue
-            elif reason := _is_in_use(board, store, task, folder) or _free(board, store, task, folder):
+            elif reason := _is_in_use(board, store, task, folder) or _free(board, store, task, folder, merged):
                 kept[str(folder)] = reason
                 continue
             deleted.append(str(folder))
@@ -54,12 +55,12 @@ def _is_in_use(board: Board, store: Store, task: Task, folder: Path) -> str | No
     return "an open task works there" if store.tasks.any_open_in(str(folder)) else None
 
 
-def _free(board: Board, store: Store, task: Task, folder: Path) -> str | None:
+def _free(board: Board, store: Store, task: Task, folder: Path, merged: dict[tuple[str, str], bool]) -> str | None:
     """Deletes the folder, or returns the reason not to."""
     workspace = locating.resolve(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
     if tree := locating.worktree_of(board, workspace):
         with tree.turn():
-            if reason := _only_copy_in(tree) or _unmerged(board, store, task, tree):
+            if reason := _only_copy_in(tree) or _unmerged(store, task, tree, merged):
                 return reason
             folder.rename(_doomed(folder))
     elif files := [name for name in _files_in(folder) if not is_remade(name) or ".git" in name.split("/")]:
@@ -136,8 +137,11 @@ def _ignored_in_submodules(git: Git, prefix: str) -> Iterator[str]:
             yield from _ignored_in_submodules(module.git, inside)
 
 
-def _unmerged(board: Board, store: Store, task: Task, tree: Worktree) -> str | None:
-    """Until its work is merged, a person may want the folder to look at it."""
+def _unmerged(store: Store, task: Task, tree: Worktree, merged: dict[tuple[str, str], bool]) -> str | None:
+    """Until its work is merged, a person may want the folder to look at it.
+
+    `merged` remembers whether one commit is merged into another, since the tasks of a plan all ask about its root.
+    """
     git, workspace, head = tree.repository.git, store.workspaces.of(task.id), tree.head()
     if head == workspace.base_commit:
         return None
@@ -147,10 +151,12 @@ def _unmerged(board: Board, store: Store, task: Task, tree: Worktree) -> str | N
     # A squash of a root's branch merges the work of all its subtasks at once.
     later, seen = [task], {task.id}
     for one in later:
-        theirs = store.workspaces.of(one.id)
-        tip = head if one is task else theirs.branch and (git.tip_of(theirs.branch) or theirs.head_commit)
-        if tip and git.is_ancestor(head, tip) and any(history.is_merged(git, tip, target) for target in targets):
-            return None
+        tip = head if one is task else store.workspaces.of(one.id).head_commit
+        for target in targets if tip else ():
+            if (pair := (str(tip), target)) not in merged:
+                merged[pair] = history.is_merged(git, *pair)
+            if merged[pair] and git.is_ancestor(head, str(tip)):
+                return None
         later += (waiters := [other for other in store.links.dependants(one.id) if other.id not in seen])
         seen.update(other.id for other in waiters)
     return f"its branch {tree.branch} is not merged"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces import conflicts, history, submodules
 from orchestrator.workspaces.changes import Changes, survey, unhide
-from orchestrator.workspaces.git import Git, listed, nul_joined, printable
+from orchestrator.workspaces.git import Git, as_utf8, listed, nul_joined, printable
 from orchestrator.workspaces.worktree import Worktree
 
 _NO_IDENTITY = "Triago <triago@localhost>"
@@ -41,7 +41,7 @@ class Committer:
 
     @property
     def git(self) -> Git:
-        name, _, address = (self.author or _NO_IDENTITY).removesuffix(">").rpartition(" <")
+        name, _, address = as_utf8(self.author or _NO_IDENTITY).removesuffix(">").rpartition(" <")
         return self.tree.git.with_variables(
             GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=address, GIT_COMMITTER_NAME=name, GIT_COMMITTER_EMAIL=address
         )
@@ -129,8 +129,8 @@ class Committer:
     def commit_object(self, content: str, subject: str, parents: list[str]) -> str:
         # Unsigned, because nobody is there to type a passphrase.
         options = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
-        message = f"{printable(' '.join(subject.split()))}\n\nTriago-Task: {printable(self.task_id)}\n"
-        return self.git("commit-tree", *options, content, stdin=message)
+        message = f"{' '.join(subject.replace(chr(0), ' ').split())}\n\nTriago-Task: {printable(self.task_id)}\n"
+        return self.git("commit-tree", *options, content, stdin=as_utf8(message))
 
 
 def return_to_branch(tree: Worktree) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from orchestrator.credentials import GIT_LOCATION_NAME, SECRET_NAME
 from orchestrator.errors import WorkspaceError
 
+_OLDEST_VERSION = (2, 34)
 _TIMEOUT_SECONDS = 1800
 _ERROR_CHARACTERS = 1500
 _MOST_LISTED = 100
@@ -61,6 +62,12 @@ _VARIABLES = {
 @cache
 def has_lfs() -> bool:
     return shutil.which("git-lfs") is not None
+
+
+def check_version() -> None:
+    said = Git(Path("/"))("version")
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) < _OLDEST_VERSION:
+        raise WorkspaceError(f"worktrees need git {'.'.join(map(str, _OLDEST_VERSION))} or later, and this is {said}")
 
 
 @dataclass(frozen=True)
@@ -145,13 +152,18 @@ def _is_withheld(name: str) -> bool:
     return bool(GIT_LOCATION_NAME.fullmatch(name) if name.startswith("GIT_") else SECRET_NAME.search(name))
 
 
+def as_utf8(text: str) -> str:
+    """Text in the form that reaches git as UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode())
+
+
 def nul_joined(names: Iterable[str]) -> str:
     return "".join(f"{name}\0" for name in names)
 
 
 def printable(name: str) -> str:
     """A file name as one line of valid text, fit for a card."""
-    text = os.fsencode(name).decode(errors="backslashreplace")
+    text = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return "".join(letter if letter.isprintable() else letter.encode("unicode_escape").decode() for letter in text)
 
 

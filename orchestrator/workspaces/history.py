@@ -6,6 +6,7 @@ from itertools import pairwise
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.worktree import Worktree
 
+_SWITCH = "checkout: moving from "
 _PATCH = ("-r", "--patch", "--unified=0", "--no-renames", "--full-index")
 
 
@@ -31,10 +32,15 @@ def _patch_ids(git: Git, patches: str) -> set[str]:
     return {line.split()[0] for line in git("patch-id", "--stable", stdin=f"{patches}\n").splitlines()}
 
 
+def _reflog(git: Git, ref: str) -> list[tuple[str, str]]:
+    """Each commit that the ref has been at, oldest first, with the action that put it there."""
+    lines = (git.ask("log", "--walk-reflogs", "--format=%H %gs", ref, "--") or "").split("\n")
+    return [line.partition(" ")[::2] for line in reversed(lines)]
+
+
 def fork_point(git: Git, branch: str) -> str | None:
     """The commit at which a branch was made, if its reflog still says so. Otherwise, where it leaves HEAD."""
-    log = (git.ask("log", "--walk-reflogs", "--format=%H %gs", f"refs/heads/{branch}", "--") or "").splitlines()
-    commit, _, action = (log or [""])[-1].partition(" ")
+    commit, action = _reflog(git, f"refs/heads/{branch}")[0]
     return commit if action.startswith("branch: Created") else git.ask("merge-base", "HEAD", f"refs/heads/{branch}")
 
 
@@ -49,13 +55,11 @@ class SideWork:
 
 
 def side_work(tree: Worktree) -> list[SideWork]:
-    git, head = tree.git, tree.head()
-    lines = (git.ask("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or "").split("\n")
-    log = [line.partition(" ")[::2] for line in reversed(lines)]
+    git, head, log = tree.git, tree.head(), _reflog(tree.git, "HEAD")
     made_here = {commit for commit, action in log if action.startswith(("commit", "cherry-pick", "revert"))}
     left = {}
     for (commit, _), (_, action) in pairwise(log):
-        if commit in made_here and action.startswith("checkout: moving from "):
+        if commit in made_here and action.startswith(_SWITCH):
             left[commit] = action.split()[3]
     found = []
     for commit, source in left.items():
@@ -68,11 +72,15 @@ def side_work(tree: Worktree) -> list[SideWork]:
 
 
 def stashes(tree: Worktree, since: int) -> list[str]:
-    """The files in stashes made on its branch. All the worktrees of a repository share one list of stashes."""
+    """The files in stashes made on the branches that it has been on. All worktrees share one list of stashes."""
     git, files = tree.git, []
-    for line in (git.ask("log", "--walk-reflogs", "--format=%H %ct %gs", "refs/stash", "--") or "").splitlines():
+    if not (listing := git.ask("log", "--walk-reflogs", "--format=%H %ct %gs", "refs/stash", "--")):
+        return []
+    visited = {tree.branch, *(action.split()[-1] for _, action in _reflog(git, "HEAD") if action.startswith(_SWITCH))}
+    subjects = tuple(f"{start} {branch}:" for branch in visited for start in ("WIP on", "On"))
+    for line in listing.split("\n"):
         commit, made_at, subject = line.split(" ", 2)
-        if int(made_at) >= since and subject.startswith((f"WIP on {tree.branch}:", f"On {tree.branch}:")):
+        if int(made_at) >= since and subject.startswith(subjects):
             files += git.changed_between(f"{commit}^", commit)
             if untracked := git.commit_of(f"{commit}^3"):
                 files += git.names("ls-tree", "-r", "-z", "--name-only", untracked)

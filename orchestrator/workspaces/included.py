@@ -5,7 +5,7 @@ import os
 import shutil
 from contextlib import suppress
 
-from orchestrator.workspaces.git import nul_joined
+from orchestrator.workspaces.git import as_utf8, nul_joined
 from orchestrator.workspaces.worktree import Worktree
 
 _RECORD = "triago-included"
@@ -18,7 +18,7 @@ def copy_in(tree: Worktree) -> None:
         return
     # Read here, since git would keep the spaces around a pattern.
     lines = [line.strip() for line in patterns.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
-    wanted = [f"--exclude={line}" for line in lines if line and not line.startswith("#")]
+    wanted = [as_utf8(f"--exclude={line}") for line in lines if line and not line.startswith("#")]
     named = git.names("ls-files", "-z", "--others", "--ignored", *wanted) if wanted else []
     ignored = set(git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")) if named else set()
     names = [name for name in named if name in ignored and (source / name).is_file() and _is_free(tree, name)]

@@ -11,7 +11,7 @@ from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import InvalidInput, WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history
-from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.git import Git, check_version
 from orchestrator.workspaces.worktree import Repository, Worktree
 
 NO_REPOSITORY = "No git repository is known here, so the task works in a scratch folder"
@@ -105,6 +105,7 @@ def _check_branch_name(branch: str) -> None:
 
 def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path | None) -> Workspace | None:
     """None for a bare `worktree` with no repository in sight. `made_in` is where the card was made."""
+    check_version()
     named = Path(os.path.realpath(os.path.expanduser(path))) if path else None  # noqa: PTH111
     checkout = checkout_around(named) if named else None
     is_new_folder = named is not None and not (named.is_dir() and checkout)
@@ -171,9 +172,7 @@ def lookup(board: Board, store: Store, task: Task) -> Workspace:
 def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Workspace:
     git = repository_of(board, workspace).git
     base_commit = history.fork_point(git, str(workspace.branch)) or git.commit_of("HEAD")
-    return replace(
-        workspace, state=state, base_branch=workspace.base_branch or git.current_branch(), base_commit=base_commit
-    )
+    return replace(workspace, state=state, base_commit=base_commit)
 
 
 def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout | None:
@@ -199,9 +198,18 @@ def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> W
     made_in = Path(known.repository) if known.repository and Path(known.repository).is_dir() else None
     if (found := _resolve(board, task.workspace_path, task.branch_name, made_in)) is None:
         return known
-    if known.base_branch and found.repository == known.repository and found.base_branch != task.branch_name:
+    if begun_at := _base_of_begun_subtasks(store, task, repository_of(board, found).git):
+        found = replace(found, base_branch=None, base_commit=begun_at)
+    elif known.base_branch and found.repository == known.repository and found.base_branch != task.branch_name:
         found = replace(found, base_branch=known.base_branch, base_commit=None)
     return replace(found, task_id=task.id, branch=task.branch_name or default_branch(task.id), host=known.host)
+
+
+def _base_of_begun_subtasks(store: Store, root: Task, git: Git) -> str | None:
+    """The rest of a plan that Hermes or an earlier Triago began starts where its first subtask did."""
+    begun = [task for task in store.parts.subtasks(root.id) if task.started_at and task.branch_name]
+    begun.sort(key=lambda task: task.started_at or 0)
+    return next(filter(None, (history.fork_point(git, str(task.branch_name)) for task in begun)), None)
 
 
 def _root_it_follows(store: Store, task: Task) -> Task | None:
@@ -228,8 +236,7 @@ def pin_base(board: Board, store: Store, task: Task) -> Workspace:
     workspace = resolve(board, store, task)
     if workspace.base_commit or not workspace.state:
         return workspace
-    commit = _base_of_root(board, store, task, workspace) or _base_of_begun_subtasks(board, store, task)
-    commit = commit or _tip_of_base(board, workspace)
+    commit = _base_of_root(board, store, task, workspace) or _tip_of_base(board, workspace)
     with store.transaction():
         # Two subtasks may be starting at once, and the first one's choice stands.
         if not store.workspaces.of(task.id).base_commit:
@@ -243,13 +250,6 @@ def _base_of_root(board: Board, store: Store, task: Task, workspace: Workspace) 
     roots = pin_base(board, store, root)
     is_same = (roots.repository, roots.base_branch) == (workspace.repository, workspace.base_branch)
     return roots.base_commit if is_same else None
-
-
-def _base_of_begun_subtasks(board: Board, store: Store, root: Task) -> str | None:
-    """For a plan that Hermes or an earlier Triago began."""
-    begun = [task for task in store.parts.subtasks(root.id) if task.started_at and _root_it_follows(store, task)]
-    worktrees = (task for task in sorted(begun, key=lambda task: task.started_at or 0) if task.branch_name)
-    return next(filter(None, (lookup(board, store, task).base_commit for task in worktrees)), None)
 
 
 def _tip_of_base(board: Board, workspace: Workspace) -> str:

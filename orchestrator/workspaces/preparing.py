@@ -119,7 +119,9 @@ def _scratch(board: Board, store: Store, task: Task) -> Path:
 
 def _worktree(board: Board, store: Store, task: Task) -> Path:
     workspace = locating.pin_base(board, store, task)
-    folder = Path(workspace.path or _own_folder(board, task))
+    # Without links on the way, which is how git names it.
+    own = _own_folder(board, task).resolve()
+    folder = Path(workspace.path or own)
     if locating.worktree_of(board, workspace):
         return folder
     repository, branch = locating.repository_of(board, workspace), str(workspace.branch)
@@ -128,7 +130,7 @@ def _worktree(board: Board, store: Store, task: Task) -> Path:
         note(store, task.id, "workspace_incomplete", lost)
     if workspace.state != WorktreeState.MAKING and not locating.is_vacant(folder):
         # On a shared board, a task may come back to the worktree that it had on this host.
-        if folder != _own_folder(board, task) or not repository.worktree_at(folder, branch):
+        if folder != own or not repository.worktree_at(folder, branch):
             raise WorkspaceError(f"{folder} is not empty, so its worktree cannot be made there. Move that folder away")
     else:
         _free_branch(board, store, repository, branch, folder)

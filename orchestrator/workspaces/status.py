@@ -8,6 +8,7 @@ from orchestrator.domain import Task, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
+from orchestrator.workspaces.branches import not_on_branch
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import printable
 
@@ -52,7 +53,8 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
         )
         status.left_out = left_out_of(known)
         if tree := locating.worktree_of(board, known):
-            files = survey(tree).uncommitted
+            changes = survey(tree)
+            files, status.left_out = changes.uncommitted, not_on_branch(tree, changes, task)
             status.uncommitted, status.uncommitted_count = list(map(printable, files[:_MOST_LISTED])), len(files)
         elif folder:
             status.problem = f"it is on {known.host}" if locating.is_elsewhere(board, known) else "it has been deleted"

@@ -47,7 +47,8 @@ class Repository:
         """The folders in which the branch is checked out."""
         with self._turn():
             entries = [entry.split("\n") for entry in self.git("worktree", "list", "--porcelain").split("\n\n")]
-        return [Path(lines[0].removeprefix("worktree ")) for lines in entries if f"branch refs/heads/{branch}" in lines]
+        folders = [lines[0].removeprefix("worktree ") for lines in entries if f"branch refs/heads/{branch}" in lines]
+        return list(filter(Path.exists, map(Path, folders)))
 
     def worktree_at(self, folder: Path, branch: str) -> "Worktree | None":
         """Found in the repository's own records, since a worker may have damaged the folder's `.git`."""

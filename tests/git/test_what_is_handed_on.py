@@ -1,8 +1,10 @@
 """Done means that the branch holds the work. What a commit leaves out is named, and what it would miss is refused."""
 
+import os
+
 import pytest
 
-from tests.support.git import PERSON, files_on, folder_of, notes_on, planned, sh, state_of
+from tests.support.git import PERSON, SETTINGS, files_on, folder_of, notes_on, planned, sh, state_of
 from tests.support.workers import COMPLETES, until
 from tests.test_checks import around_us
 
@@ -27,6 +29,14 @@ def test_the_identity_is_the_persons_even_if_the_worker_has_another_home(bench, 
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
     bench.report(task_id)
     assert sh(repository, f"git log -1 --format='%an <%ae>' triago/{task_id}") == PERSON
+
+
+def test_titles_and_names_reach_git_as_utf8_in_any_locale(triago, bench, repository):
+    sh(repository, "git config user.name Zoë; echo café.log > .worktreeinclude; touch café.log")
+    task_id = bench.task("--check", "test -f caf*.log && touch new", title="Größe 計画")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert triago.start("complete", task_id, env=ascii_only).communicate()[1] == ""
+    assert sh(repository, f"git log -1 --format='%an %s' triago/{task_id}") == "Zoë Größe 計画"
 
 
 def test_with_no_identity_the_commit_is_triagos(bench, repository, monkeypatch):
@@ -83,24 +93,6 @@ lines' "$(printf 'caf\\351')" "$(printf 'caf\\351.pem')"
     assert "caf\\xe9.pem" in notes_on(triago, task_id)
 
 
-SETTINGS = [
-    "git config status.showUntrackedFiles no",
-    "echo new > ../ignore; git config --global core.excludesFile $PWD/../ignore",
-    "echo new > .git/info/exclude",
-    "git config core.ignoreStat true",
-    "git config core.fileMode false",
-    "git config core.autocrlf true; git config core.safecrlf true",
-    "git config commit.gpgSign true; git config gpg.program false",
-    "git sparse-checkout set --no-cone /prompts.py",
-    "printf '#!/bin/sh\\nprintf \"t\\\\0\"' > ../watch; chmod +x ../watch; git config core.fsmonitor $PWD/../watch",
-    "git config merge.ff only; git config merge.verifySignatures true; git config merge.autoStash true",
-    "git config pull.twohead ours; git config merge.default binary",
-    """for hook in post-checkout pre-commit post-commit pre-merge-commit post-merge \\
-       reference-transaction post-index-change
-       do printf '#!/bin/sh\\nrm -f new; exit 1' > .git/hooks/$hook; chmod +x .git/hooks/$hook; done""",
-]
-
-
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_a_persons_settings_and_hooks_change_nothing(triago, bench, repository, setting):
     sh(repository, setting)
@@ -109,6 +101,7 @@ def test_a_persons_settings_and_hooks_change_nothing(triago, bench, repository, 
     second = bench.work("sed -i.log 's/^line 20/last/' src/app")
     files = files_on(repository, both := bench.work("true", "--parent", first, "--parent", second))
     assert (files["new"], files["src/app"][:5], files["src/app"][-4:]) == ("x", "first", "last")
+    assert "hooked" not in files
     assert sh(repository, f"git ls-tree triago/{both} new").startswith("100755")
     assert state_of(repository) == before
 
@@ -152,6 +145,7 @@ def test_work_reaches_the_branch_whatever_the_worker_did_to_git(bench, repositor
         (f"touch {GIT_DIR}/index.lock", "index.lock", f"rm {GIT_DIR}/index.lock"),
         (f"{COMMIT}; git rebase -q --exec false HEAD~ || :", "rebase is unfinished", "git rebase --abort"),
         ("git stash -qu", "a stash holds changes to new", "git stash pop -q"),
+        ("git switch -qc mine; git stash -qu", "a stash holds changes to new", "git stash pop -q"),
         (f"git switch -qc mine; {COMMIT}; git switch -q -", "branch mine holds changes to new", "git merge -q mine"),
         (f"{COMMIT}; git switch -qc b HEAD~; touch b; {COMMIT}", "lacks commits", "git switch -q -; git merge -q b"),
         ("printf '<<<<<<< a\\n=======\\n>>>>>>> b\\n' > README", "conflict markers in README", "echo > README"),

@@ -33,7 +33,8 @@ class AgentModel(ThreadingHTTPServer):
         self.turns.append(request)
         if not self.calls:
             return None
-        name, arguments = self.calls.pop(0)
+        # A function is called when its turn comes.
+        name, arguments = call() if callable(call := self.calls.pop(0)) else call
         return f"call_{len(self.turns)}", name, json.dumps(arguments)
 
 

@@ -14,6 +14,24 @@ DIAMOND = plan(task("a"), task("b"), task("c", needs=["a", "b"]))
 # Resolves conflicts as an agent with no git would, by keeping both sides.
 KEEP_BOTH = "for f in $(grep -rl '^<<<<<<< ' .); do sed -i.bak -E '/^(<{7}|={7}|>{7})( |$)/d' $f; rm $f.bak; done"
 
+# What people really have set, aimed at a file named `new`.
+SETTINGS = [
+    "git config status.showUntrackedFiles no",
+    "echo new > ../ignore; git config --global core.excludesFile $PWD/../ignore",
+    "echo new > .git/info/exclude",
+    "git config core.ignoreStat true",
+    "git config core.fileMode false",
+    "git config core.autocrlf true; git config core.safecrlf true",
+    "git config commit.gpgSign true; git config gpg.program false",
+    "git sparse-checkout set --no-cone /prompts.py",
+    "printf '#!/bin/sh\\nprintf \"t\\\\0\"' > ../watch; chmod +x ../watch; git config core.fsmonitor $PWD/../watch",
+    "git config merge.ff only; git config merge.verifySignatures true; git config merge.autoStash true",
+    "git config pull.twohead ours; git config merge.default binary",
+    """for hook in post-checkout pre-commit post-commit pre-merge-commit post-merge \\
+       reference-transaction post-index-change
+       do printf '#!/bin/sh\\ntouch hooked; exit 1' > .git/hooks/$hook; chmod +x .git/hooks/$hook; done""",
+]
+
 
 def sh(folder, script):
     done = subprocess.run(["sh", "-ec", script], cwd=folder, capture_output=True, errors="replace", check=False)

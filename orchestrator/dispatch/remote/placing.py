@@ -71,7 +71,7 @@ class AllHosts:
         if not able:
             where = f"the work that it builds on is on {' and '.join(sorted(hosts))}"
             return NoLane(
-                f"{where}, and no running worker has all that and its profile. To try another host: triago retry {task.id}"
+                f"{where}, and no running worker has all that and its profile. To go elsewhere: triago retry {task.id}"
             )
         if not questions:
             return able
