@@ -7,6 +7,8 @@ from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
+BRANCH_BEHIND = "branch_behind"
+
 
 def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
     """A root's unfinished subtasks wait too, except those that the prerequisite itself waits for."""
@@ -14,10 +16,18 @@ def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
         prerequisite, waiter = store.tasks.get(prerequisite_id), store.tasks.get(waiter_id)
         if store.links.add(prerequisite.id, waiter.id):
             store.events.add(waiter.id, "linked", {"parent": prerequisite.id, "child": waiter.id})
+            repositories = {store.workspaces.of(task.id).repository for task in (prerequisite, waiter)}
+            if waiter.status == Status.DONE and len(repositories) == 1 and None not in repositories:
+                note_behind(store, waiter, prerequisite)
             for subtask in _sharing(store, waiter, prerequisite.id):
                 with suppress(Conflict):
                     link(store, prerequisite.id, subtask.id)
         return settle(store, waiter)
+
+
+def note_behind(store: Store, done: Task, prerequisite: Task) -> None:
+    """Running a finished task again costs money, so a person decides that. `diagnostics` reads this event."""
+    store.events.add(done.id, BRANCH_BEHIND, {"parent": prerequisite.id})
 
 
 def unlink(store: Store, prerequisite_id: str, waiter_id: str) -> Task:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Literal
 
 from orchestrator.board.card import standing
+from orchestrator.board.dependencies import BRANCH_BEHIND
 from orchestrator.board.holds import holder
 from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED
 from orchestrator.board.views import awaits_review
@@ -51,7 +52,7 @@ def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
     if task_id:
         tasks = [store.tasks.get(task_id)]
     else:
-        flagged = set(store.events.tasks_with(_PHANTOM))
+        flagged = set(store.events.tasks_with(_PHANTOM, BRANCH_BEHIND))
         tasks = [task for task in store.tasks.matching(TaskFilter()) if not task.closed or task.id in flagged]
     return diagnose_each(store, tasks)
 
@@ -125,6 +126,15 @@ def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
             yield Diagnostic(task.id, "merge_conflict", "error", event.text("comment"), (resolve, again))
 
 
+def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
+    is_done_in_git = task.status == Status.DONE and task.workspace_kind == "worktree"
+    event = store.events.latest(task.id, BRANCH_BEHIND, "completed") if is_done_in_git else None
+    for other in store.links.prerequisites(task.id) if event and event.kind == BRANCH_BEHIND else ():
+        if event and other.id == event.text("parent"):
+            message = f"it is done, but its branch lacks later work of {other.title} ({other.id})"
+            yield Diagnostic(task.id, BRANCH_BEHIND, "error", message, (_do("edit", task, "--status ready"),))
+
+
 def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.status != Status.BLOCKED:
         return
@@ -177,6 +187,7 @@ _RULES = (
     _repeated_failures,
     _repeated_crashes,
     _stuck_in_git,
+    _branch_behind,
     _stuck_in_blocked,
     _stuck_in_triage,
     _stuck_subtask,

@@ -74,12 +74,18 @@ def _or_own(ids: list[str]) -> list[str]:
 
 def _claim(args: argparse.Namespace) -> int:
     from orchestrator.board.claims import claim
+    from orchestrator.workspaces.preparing import make_folder_for_claim
 
     def change(store: "Store", task_id: str) -> Told:
         actor().check_is_person("claim a task")
         task = claim(store, task_id, args.ttl)
         details = {"run_id": task.current_run_id, "lock": task.claim_lock, "expires": task.claim_expires}
-        return [f"Claimed {task.id} (run {task.current_run_id}) for {args.ttl} s"], details
+        lines = [f"Claimed {task.id} (run {task.current_run_id}) for {args.ttl} s"]
+        if prepared := make_folder_for_claim(board_of(args), store, task):
+            details["workspace"] = str(prepared.path)
+            lines.append(f"  work in {prepared.path}")
+            lines += [f"  resolve the conflicts in {prepared.conflict.names}"] if prepared.conflict else []
+        return lines, details
 
     return change_each(args, [args.id], change)
 

@@ -72,15 +72,19 @@ def payload_text(payload: object) -> str:
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 
 
-def _worktree_facts(worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
+def _worktree_facts(task: Task, worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
     base = " at ".join(filter(None, [worktree.base_branch, (worktree.base_commit or "")[:12]]))
     return [
         ("repository", worktree.repository),
         ("base", base),
         ("commit", (worktree.commit or "")[:12]),
+        *(
+            ("behind", f"it lacks later work of {other}: triago edit {task.id} --status ready")
+            for other in worktree.behind
+        ),
         ("uncommitted", worktree.uncommitted_line),
         *(("left out", f"{names} ({reason})") for reason, names in worktree.left_out.items()),
-        ("folder", worktree.problem),
+        ("folder", worktree.problem or (None if worktree.folder else "not made yet, or freed")),
     ]
 
 
@@ -101,7 +105,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
         ("skills", ", ".join(task.skills)),
         ("workspace", task.workspace_label),
         ("branch", task.branch_name),
-        *(_worktree_facts(worktree) if worktree else ()),
+        *(_worktree_facts(task, worktree) if worktree else ()),
         ("check", detail.check),
         ("max runtime", task.max_runtime_seconds and f"{task.max_runtime_seconds} s"),
         ("max retries", task.max_retries),

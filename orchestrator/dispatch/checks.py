@@ -10,7 +10,6 @@ from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, Report, check_report, complete, has_new_subtasks
 from orchestrator.board.failures import RunFailure, fail
-from orchestrator.board.refusals import UNCOLLECTED
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
@@ -47,7 +46,7 @@ def complete_checked(
     if command and runs_check:
         _check(board, store, task, command, report, actor)
         if task.workspace_kind == "worktree":
-            # A check may write too, as a formatter does.
+            # A check may change tracked files, as a formatter does.
             collect_work(board, store, task, report, actor)
     if command is None:
         return complete(store, task_id, report, actor)
@@ -60,7 +59,12 @@ def complete_checked(
 def _check(board: Board, store: Store, task: Task, command: str, report: Report, actor: Actor) -> None:
     if board.is_shared and (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
         raise Conflict(f"The check of {task.id} has to run in its workspace, on {host}. Complete it there, or skip it.")
-    if (problem := _run(board, store, task, command)) is not None:
+    problem = _run(board, store, task, command)
+    if task.workspace_kind == "worktree":
+        from orchestrator.dispatch.collecting import set_check_output_aside
+
+        set_check_output_aside(board, store, task)
+    if problem is not None:
         _record_failure(board, store, task, report, *problem)
         raise CheckFailed(
             f"{task.id} is not done: {problem[0]}.{' This run is over.' * bool(actor.task_id)}\n{problem[1]}".strip()
@@ -69,8 +73,8 @@ def _check(board: Board, store: Store, task: Task, command: str, report: Report,
 
 def _was_asked_to_skip(store: Store, task: Task) -> bool:
     """Whether this run only repeats the report of a person who skipped the check, from another host."""
-    pending = store.events.latest(task.id, "check_pending", "completed", UNCOLLECTED, "crashed", "reclaimed")
-    return bool(pending and pending.text("skip_check"))
+    pending = store.events.latest(task.id, "check_pending")
+    return bool(pending and pending.text("skip_check")) and awaits_check(store, task)
 
 
 def would_be_done(store: Store, task: Task, report: Report) -> bool:
@@ -135,8 +139,8 @@ def _record_failure(board: Board, store: Store, before: Task, report: Report, er
 
 
 def awaits_check(store: Store, task: Task) -> bool:
-    event = store.events.latest(task.id, "check_pending", "claimed")
-    return event is not None and event.kind == "check_pending"
+    """Whether its last report has yet to go through Triago. A station asks once the next run has been claimed."""
+    return next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None) == "unchecked"
 
 
 def _complete_again() -> None:

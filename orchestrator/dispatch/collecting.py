@@ -21,6 +21,7 @@ from orchestrator.workspaces.branches import (
     handed_to,
     prerequisites_in_repository,
 )
+from orchestrator.workspaces.changes import note_check_output
 from orchestrator.workspaces.preparing import prepare
 
 
@@ -37,7 +38,8 @@ def collect_work(
 
 
 def _collect(board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool) -> str | None:
-    has_nothing = not (task.started_at or needs_folder or store.links.prerequisites(task.id))
+    has_begun = task.started_at or store.workspaces.of(task.id).state == WorktreeState.MADE
+    has_nothing = not (has_begun or needs_folder or store.links.prerequisites(task.id))
     if has_nothing or not (workspace := locating.resolve(board, store, task)).state:
         return None
     _check_waits_for_no_branch(board, store, task, report)
@@ -45,7 +47,9 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
     if branch := TaskBranch.of(board, store, task):
         return branch.collect()
     if actor.task_id and workspace.state == WorktreeState.MADE:
-        raise WorkspaceError("the folder has been deleted, with whatever was not committed")
+        raise WorkspaceError(
+            "the folder has been deleted, with whatever was not committed. Its next run gets a new one"
+        )
     if (board.run_folder(task.id, task.current_run_id or 0) / PREPARING).exists():
         raise WorkspaceError("its run is still making the worktree. Wait for that, or reclaim the task")
     # A person completes it, and may have done the work on its branch, or elsewhere.
@@ -99,6 +103,13 @@ def _note_collected(store: Store, task: Task, run_id: int | None, commit: str | 
     last = store.events.latest(task.id, WORK_COLLECTED, WORK_REFUSED)
     if last is None or (last.payload, last.run_id) != (payload, run_id):
         store.events.add(task.id, WORK_COLLECTED, payload, run_id)
+
+
+def set_check_output_aside(board: Board, store: Store, task: Task) -> None:
+    """The work was committed just before the check, so any file that is new now is the check's."""
+    with suppress(WorkspaceError, OSError):
+        if branch := TaskBranch.of(board, store, task):
+            note_check_output(branch.tree)
 
 
 def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:

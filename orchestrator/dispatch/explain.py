@@ -77,7 +77,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     from orchestrator.dispatch.guards import EXPLAINED
     from orchestrator.dispatch.remote.registry import nobody_offers
-    from orchestrator.workspaces.preparing import builds_on, shares_busy_folder
+    from orchestrator.workspaces.preparing import shares_busy_folder, worktree_waits_for
 
     last, workers = store.events.latest(task.id), store.workers.all()
     profile = str(task.assignee).lower()
@@ -93,10 +93,8 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
         return f"there is no profile '{task.assignee}'"
     if any(worker.task_id == task.id for worker in workers):
         return "the worker of its last run has not ended yet"
-    if task.workspace_kind == "worktree" and (
-        lingering := {worker.task_id for worker in workers}.intersection(builds_on(store, task))
-    ):
-        return f"it builds on the work of {min(lingering)}, whose worker has not ended yet"
+    if wait := worktree_waits_for(store, task, {worker.task_id for worker in workers}):
+        return wait
     if shares_busy_folder(board, store, task, workers):
         return f"another task is working in {task.workspace_path}"
     if board.is_shared and not offering:

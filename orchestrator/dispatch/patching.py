@@ -19,6 +19,7 @@ from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict, InvalidInput, TriagoError
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move, destination
+from orchestrator.workspaces.preparing import make_folder_for_claim
 
 _ENDINGS: dict[str | None, Move] = {
     Status.DONE: Move.COMPLETE,
@@ -75,6 +76,8 @@ def patch(board: Board, store: Store, task_id: str, wanted: Patch) -> Task:
             change()
     if status == Status.DONE:
         complete_checked(board, store, task_id, report, PERSON, skip_check=wanted.skip_check)
+    elif status == Status.RUNNING:
+        make_folder_for_claim(board, store, store.tasks.get(task_id))
     elif status == Status.BLOCKED:
         block_and_stop(board, store, task_id, (wanted.block_reason or "").strip() or "no reason was given", PERSON)
     elif status == Status.ARCHIVED:

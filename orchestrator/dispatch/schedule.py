@@ -22,7 +22,7 @@ from orchestrator.dispatch.outside import review_completion
 from orchestrator.dispatch.report import TickReport
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.store.store import Store
-from orchestrator.workspaces.preparing import builds_on, expected_folder, shares_busy_folder
+from orchestrator.workspaces.preparing import expected_folder, shares_busy_folder, worktree_waits_for
 
 # How far down the queue of an assignee who cannot run a tick looks.
 _LOOK_AHEAD = 50
@@ -111,7 +111,7 @@ class Scheduler:
             return True
         if holder(store, task.id) or shares_busy_folder(self.board, store, task, beside):
             return True
-        if task.workspace_kind == "worktree" and self._own.intersection(builds_on(store, task)):
+        if worktree_waits_for(store, task, self._own):
             return True
         # Starting what a waiting replan would change would only outdate it.
         if any(store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one):

@@ -240,5 +240,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE triago_workspaces ADD COLUMN head_commit TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN author TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN left_out TEXT",
+        "CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch)",
     ),
 )

@@ -23,6 +23,12 @@ class Workspaces:
         """The ids of the tasks whose own folder this is."""
         return [task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])]
 
+    def on_same_branch(self, workspace: Workspace) -> list[Workspace]:
+        sql = f"{_SELECT} WHERE branch = ? AND repository = ? AND task_id <> ?"
+        return [
+            Workspace(*row) for row in self._db.rows(sql, [workspace.branch, workspace.repository, workspace.task_id])
+        ]
+
     def update(self, task_id: str, **changes: str | None) -> None:
         self._db.upsert("triago_workspaces", "task_id", task_id=task_id, **changes)
 

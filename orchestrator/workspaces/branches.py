@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.board.board import Board
+from orchestrator.board.comments import note
+from orchestrator.board.dependencies import note_behind
 from orchestrator.board.views import left_out_of
-from orchestrator.domain import Task, Workspace, WorktreeState
+from orchestrator.domain import Status, Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history, locating, merging, submodules
-from orchestrator.workspaces.changes import Changes, Reason, has_secret_name, survey
+from orchestrator.workspaces import history, included, locating, merging, submodules
+from orchestrator.workspaces.changes import Changes, Reason, survey, unwanted_among
 from orchestrator.workspaces.committing import Committer, identity, return_to_branch
-from orchestrator.workspaces.conflicts import Unresolved
-from orchestrator.workspaces.git import listed, printable
+from orchestrator.workspaces.conflicts import LeftConflicts, Unresolved
+from orchestrator.workspaces.git import Git, listed, printable
 from orchestrator.workspaces.merging import Handed, MergeConflict
 from orchestrator.workspaces.worktree import Worktree
-
-_AUTHOR = "triago"
 
 
 class Conflicted(WorkspaceError):
@@ -65,7 +65,7 @@ class TaskBranch:
             try:
                 self._recover()
                 return_to_branch(tree)
-                if not (merging.waiting_for_worker(tree) or merging.missing(tree.git, tree.head(), sources)):
+                if not (LeftConflicts.of(tree) or merging.missing(tree.git, tree.head(), sources)):
                     return None, None
                 self._committer.commit_work()
             except WorkspaceError as error:
@@ -128,8 +128,8 @@ class TaskBranch:
         merging.withdraw_untouched(self.tree)
 
     def _waiting_conflict(self, error: WorkspaceError, sources: list[Handed]) -> MergeConflict | None:
-        commit = merging.waiting_for_worker(self.tree)
-        source = next((source for source in sources if source.commit == commit), None)
+        left = LeftConflicts.of(self.tree)
+        source = next((source for source in sources if left and source.commit == left.commit), None)
         return MergeConflict(source, error.files) if source and isinstance(error, Unresolved) else None
 
     def _announce(self, conflict: MergeConflict) -> bool:
@@ -143,18 +143,26 @@ class TaskBranch:
     def _record(self, head: str, changes: Changes, *, is_whole: bool) -> None:
         left_out = not_on_branch(self.tree, changes, self.task)
         added = self.tree.git.changed_between(str(self.workspace.base_commit), head, "-M", "--diff-filter=A")
+        unwanted = unwanted_among(self.tree, added)
+        # A later commit on a finished task's branch is not in the branches that were built on it.
+        behind = self._dependants_behind(head) if is_whole and head != self.workspace.head_commit else []
         store, task_id = self.store, self.task.id
         with store.transaction():
             store.workspaces.update(
                 task_id, head_commit=head if is_whole else None, left_out=json.dumps(left_out) if left_out else None
             )
-            if lines := self._left_out_lines():
+            told = "\n".join(comment.body for comment in store.comments.of(task_id) if comment.is_note).splitlines()
+            if lines := [line for line in self._left_out_lines() if line not in told]:
                 note(store, task_id, "files_left_out", "\n".join([f"Not committed to {self.tree.branch}:", *lines]))
-            if secrets := list(filter(has_secret_name, added)):
-                text = (
-                    f"A worker itself committed files that look like secrets. Look before you push: {listed(secrets)}"
-                )
-                note(store, task_id, "secrets_committed", text)
+            if unwanted:
+                text = "Commits that Triago did not make add secrets, dependencies or very large files"
+                note(store, task_id, "unwanted_files", f"{text}. Look before you push: {listed(unwanted)}")
+            for other in behind:
+                note_behind(store, other, self.task)
+
+    def _dependants_behind(self, head: str) -> list[Task]:
+        done = [other for other in self.store.links.dependants(self.task.id) if other.status == Status.DONE]
+        return [other for other in done if lacks(self.store, self.tree.git, other, self.workspace, head)]
 
     def _left_out_lines(self) -> list[str]:
         """A person reads the root of a plan, so it also lists what its subtasks left out, other than caches."""
@@ -162,34 +170,35 @@ class TaskBranch:
         for task in [self.task, *self.store.parts.descendants(self.task.id)]:
             workspace = self.store.workspaces.of(task.id)
             for reason, names in left_out_of(workspace).items():
-                if task is self.task or reason not in (Reason.REMADE, Reason.COPIED):
+                if task is self.task or reason != Reason.REMADE:
                     lines.append(f"- {names} ({reason}), in {workspace.path}")
         return lines
+
+
+def lacks(store: Store, git: Git, waiter: Task, source: Workspace, commit: str) -> bool:
+    """Whether a finished task's branch lacks this commit of a prerequisite in the same repository."""
+    own = store.workspaces.of(waiter.id)
+    if not own.head_commit or own.repository != source.repository:
+        return False
+    tip = git.tip_of(str(own.branch)) or git.commit_of(own.head_commit)
+    return tip is not None and not history.is_merged(git, commit, tip)
 
 
 def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str]:
     """The names of the worker's files that a commit of the folder would not bring to the branch, by reason."""
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in changes.left_out.items():
-        by_reason[reason].append(name)
+        if reason is not Reason.COPIED or not included.is_same_as_source(tree, name):
+            by_reason[reason].append(name)
     for side in history.side_work(tree):
         where = f"on the branch {side.branches[0]}" if side.branches else f"in the commit {side.commit[:12]}"
         by_reason[printable(where)] += side.files
-    by_reason["in a stash"] = history.stashes(tree, task.started_at or task.created_at)
+    for stash in history.stashes(tree, task.started_at or task.created_at):
+        by_reason[f"in the stash {stash.commit[:12]}"] = stash.files
     if (tip := tree.git.tip_of(tree.branch)) and not tree.git.is_ancestor(head := tree.head(), tip):
         fork = tree.git.ask("merge-base", tip, head) or tip
         by_reason[f"in the commit {head[:12]}, where the folder is"] = tree.git.changed_between(fork, head)
     return {reason: listed(set(names)) for reason, names in sorted(by_reason.items()) if names}
-
-
-def note(store: Store, task_id: str, kind: str, text: str) -> bool:
-    """Tells the card, once. A comment as well as an event, since comments are shown everywhere and are never purged."""
-    with store.transaction():
-        if any(comment.is_note and comment.body == text for comment in store.comments.of(task_id)):
-            return False
-        store.comments.add(task_id, _AUTHOR, text, is_note=True)
-        store.events.add(task_id, kind, {"comment": text}, store.tasks.get(task_id).current_run_id)
-    return True
 
 
 def prerequisites_in_repository(board: Board, store: Store, task: Task) -> Iterator[tuple[Task, Workspace]]:

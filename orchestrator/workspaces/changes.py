@@ -1,9 +1,11 @@
 """What a worktree holds beyond its last commit, and which new files Triago's commits leave out."""
 
+import csv
+import json
 import os
 import re
 import shutil
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,8 +21,7 @@ from orchestrator.workspaces.worktree import Worktree
 
 GITLINK = "160000"
 _LARGE_BYTES = 50 * 1000 * 1000
-# More ignored files than this in a new folder are named by the folder.
-_MOST_IGNORED_NAMED = 10
+_MOST_NAMED_SINGLY = 5
 
 _TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults|pub)(\.\w+)?$", re.IGNORECASE)
 _PRIVATE_KEY = re.compile(rb'(\A\s*|\A\s*\{.*"private_key"\s*:\s*")-----BEGIN [A-Z ]*PRIVATE KEY', re.DOTALL)
@@ -30,7 +31,12 @@ _REMADE = re.compile(
     r"|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.hypothesis|\.coverage|\.gradle|\.next|\.nuxt|\.turbo|\.parcel-cache"
     r"|\.eslintcache|\.DS_Store"
 )
-_VENV_PARTS = re.compile(r"bin|lib|lib64|include|share|etc|pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG")
+# What `python -m venv` and its like put in the folder. What was installed later is in the packages' RECORD files.
+_VENV_PARTS = re.compile(
+    r"pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG|lib64|(lib|lib64|include)/(python|pypy)[\d.t]+/"
+    r"|bin/((de)?activate(_this\.py|\.\w+)?|Activate\.ps1|pydoc\.bat|(python|pypy|pip-?)[\d.t]*)"
+)
+_CHECK_OUTPUT = "triago-check-output"
 _PERSONAL = re.compile(r"(^|/)(\.idea/.+|\.[^/]+\.sw[op]|[^/]+~|\.claude/settings\.local\.json|CLAUDE\.local\.md)$")
 
 
@@ -42,6 +48,7 @@ class Reason(StrEnum):
     REMADE = "dependencies and caches"
     IGNORED = "ignored by .gitignore"
     PERSONAL = "an editor's or agent's own"
+    CHECKS = "written by its check"
     COPIED = "copied in by .worktreeinclude"
 
 
@@ -65,6 +72,8 @@ class Changes:
     deleted: list[str] = field(default_factory=list)
     # Changes that are in the index already, and need only the commit.
     staged: list[str] = field(default_factory=list)
+    # Those of the written files that git has not heard of.
+    untracked: list[str] = field(default_factory=list)
     # Folders that hold a repository of their own.
     nested: list[str] = field(default_factory=list)
     # By the name of the file, or of the folder that stands for its files.
@@ -133,9 +142,36 @@ def survey(tree: Worktree) -> Changes:
         if found := sorter.reason_to_leave_out(name, is_ignored=name not in visible):
             changes.left_out[found[0]] = found[1]
         else:
-            (changes.nested if name.endswith("/") else changes.written).append(name)
-    _name_ignored_by_folder(changes)
+            (changes.nested if name.endswith("/") else changes.untracked).append(name)
+    changes.written += changes.untracked
+    _name_by_folder(changes)
     return changes
+
+
+def note_check_output(tree: Worktree) -> None:
+    """The files that are new now are left out from then on, unless someone writes them again."""
+    stamps = {name: (tree.folder / name).lstat().st_mtime_ns for name in survey(tree).untracked}
+    (draft := tree.git_dir / f"{_CHECK_OUTPUT}.new").write_text(json.dumps(_check_output(tree) | stamps))
+    draft.rename(tree.git_dir / _CHECK_OUTPUT)
+
+
+def _check_output(tree: Worktree) -> dict[str, int]:
+    record = tree.git_dir / _CHECK_OUTPUT
+    return dict(json.loads(record.read_text())) if record.exists() else {}
+
+
+def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
+    """Those of these committed files that Triago itself would have left out as secrets, dependencies or too large."""
+    found = set(filter(has_secret_name, committed))
+    found.update(next(filter(is_remade, [*_folders_of(name), name])) for name in committed if is_remade(name))
+    return found.union(name for name in committed if _is_large(tree, name))
+
+
+def _is_large(tree: Worktree, name: str) -> bool:
+    path = tree.folder / name
+    if path.is_symlink() or not path.is_file() or path.stat().st_size <= _LARGE_BYTES:
+        return False
+    return not (has_lfs() and tree.git.attribute("filter", [name])[name] == "lfs")
 
 
 @contextmanager
@@ -150,16 +186,22 @@ def _seeing_all(tree: Worktree, index: list[Entry]) -> Iterator[Git]:
         yield git
 
 
-def _name_ignored_by_folder(changes: Changes) -> None:
-    ignored = [name for name, reason in changes.left_out.items() if reason is Reason.IGNORED]
-    if len(ignored) <= _MOST_IGNORED_NAMED:
+def _name_by_folder(changes: Changes) -> None:
+    """A new folder stands for its files, if they are many and all are left out for one reason."""
+    if len(changes.left_out) <= _MOST_NAMED_SINGLY:
         return
-    in_use = _folders([*(entry.name for entry in changes.index), *changes.written])
-    outermost = {name: next((one for one in _folders_of(name) if one not in in_use), name) for name in ignored}
-    counts = Counter(outermost.values())
-    for name, folder in outermost.items():
-        if counts[folder] > _MOST_IGNORED_NAMED:
-            changes.left_out[folder] = changes.left_out.pop(name)
+    in_use = _folders([*(entry.name for entry in changes.index), *changes.written, *changes.nested])
+    inside: dict[str, list[str]] = defaultdict(list)
+    for name in changes.left_out:
+        inside[next((folder for folder in _folders_of(name) if folder not in in_use), name)].append(name)
+    for folder, names in inside.items():
+        reasons = {changes.left_out[name] for name in names}
+        # Build output often has caches in it, and gc keeps a folder that is named as ignored.
+        reason = Reason.IGNORED if Reason.IGNORED in reasons else Reason.REMADE
+        if len(names) > _MOST_NAMED_SINGLY and reasons <= {Reason.IGNORED, Reason.REMADE}:
+            for name in names:
+                del changes.left_out[name]
+            changes.left_out[folder] = reason
 
 
 def _folders_of(name: str) -> list[str]:
@@ -186,7 +228,8 @@ class _Sorter:
 
     def __init__(self, tree: Worktree, deleted: list[str]) -> None:
         self._tree, self._deleted = tree, deleted
-        self._copied = included.copied(tree)
+        self._copied, self._by_check = included.copied(tree), _check_output(tree)
+        self._installed: dict[str, set[str] | None] = {}
         self._remade_folders: dict[str, str | None] = {"": None}
 
     def reason_to_leave_out(self, name: str, *, is_ignored: bool = False) -> tuple[str, Reason] | None:
@@ -197,6 +240,8 @@ class _Sorter:
             return remade, Reason.REMADE
         if is_ignored:
             return name, Reason.IGNORED
+        if name in self._by_check and self._by_check[name] == (self._tree.folder / name).lstat().st_mtime_ns:
+            return name, Reason.CHECKS
         if _PERSONAL.search(name):
             return None if name in self._committed else (name, Reason.PERSONAL)
         reason = self._by_content(name)
@@ -208,21 +253,34 @@ class _Sorter:
             return self._remade_folders[name]
         parent, slash, last = name.removesuffix("/").rpartition("/")
         found = self._remade(parent + slash)
-        if not found and self._is_remade(name, parent, last) and name not in self._committed:
+        if not found and self._is_remade(name, last) and name not in self._committed:
             found = name
         if name.endswith("/"):
             self._remade_folders[name] = found
         return found
 
-    def _is_remade(self, name: str, parent: str, last: str) -> bool:
-        folder = self._tree.folder
+    def _is_remade(self, name: str, last: str) -> bool:
         if _REMADE.fullmatch(last):
             return True
-        # Source files may lie beside the parts of a virtual environment, as after `python -m venv .`
-        if _VENV_PARTS.fullmatch(last) and (folder / parent / "pyvenv.cfg").exists():
-            return True
-        is_tagged = name.endswith("/") and (folder / name / "CACHEDIR.TAG").exists()
-        return is_tagged and not (folder / name / "pyvenv.cfg").exists()
+        # A virtual environment is judged file by file, since work may lie in its bin/ after `python -m venv .`
+        for folder in ["", *_folders_of(name)]:
+            if (installed := self._installed_in(folder)) is not None:
+                return bool(_VENV_PARTS.fullmatch(name.removeprefix(folder))) or name in installed
+        return name.endswith("/") and (self._tree.folder / name / "CACHEDIR.TAG").exists()
+
+    def _installed_in(self, folder: str) -> set[str] | None:
+        """The files that packages have put in a virtual environment, outside its site-packages. None if it is none."""
+        top = self._tree.folder
+        if folder not in self._installed:
+            self._installed[folder] = None
+            if (top / folder / "pyvenv.cfg").exists():
+                self._installed[folder] = {
+                    os.path.relpath(record.parent.parent / row[0], top)
+                    for record in (top / folder).glob("lib/*/site-packages/*.dist-info/RECORD")
+                    for row in csv.reader(record.read_text(errors="replace").splitlines())
+                    if row and row[0].startswith("..")
+                }
+        return self._installed[folder]
 
     def _by_content(self, name: str) -> Reason | None:
         path = self._tree.folder / name
@@ -230,9 +288,7 @@ class _Sorter:
             return None
         if has_secret_name(name) or _holds_private_key(path):
             return Reason.SECRET
-        if path.stat().st_size <= _LARGE_BYTES:
-            return None
-        return None if has_lfs() and self._tree.git.attribute("filter", [name])[name] == "lfs" else Reason.LARGE
+        return Reason.LARGE if _is_large(self._tree, name) else None
 
     def _was_moved(self, name: str) -> bool:
         """A committed file that only changed its name must not drop off the branch."""

@@ -15,6 +15,7 @@ from orchestrator.workspaces.git import Git, listed
 from orchestrator.workspaces.worktree import Worktree
 
 _MOST_NAMED = 5
+_MANIFESTS = {"node_modules": "package.json", "bower_components": "bower.json", "site-packages": "../../pyvenv.cfg"}
 # A folder gets this ending before it is deleted, so that a kill never leaves half a worktree that looks like edits.
 _DOOMED = ".deleting"
 
@@ -63,12 +64,16 @@ def _free(board: Board, store: Store, task: Task, folder: Path, merged: dict[tup
             if reason := _only_copy_in(tree) or _unmerged(store, task, tree, merged):
                 return reason
             folder.rename(_doomed(folder))
-    elif files := [name for name in _files_in(folder) if not is_remade(name) or ".git" in name.split("/")]:
+    elif files := [name for name in _files_in(folder) if not _is_spare(folder, name)]:
         return f"it holds files that are in no repository: {listed(files, _MOST_NAMED)}"
     else:
         folder.rename(_doomed(folder))
     _finish_deleting(board, store, task, folder)
     return None
+
+
+def _is_spare(folder: Path, name: str) -> bool:
+    return is_remade(name) and Path(name).name != ".git" and not _may_be_by_hand(folder, name)
 
 
 def _doomed(folder: Path) -> Path:
@@ -116,11 +121,21 @@ def _only_copy_in(tree: Worktree) -> str | None:
 
 
 def _left_out_for_good(tree: Worktree, changes: Changes) -> list[str]:
-    return [
-        name
-        for name, reason in changes.left_out.items()
-        if reason is not Reason.REMADE and not (reason is Reason.COPIED and included.is_same_as_source(tree, name))
-    ]
+    return [name for name, reason in changes.left_out.items() if not _can_be_had_again(tree, name, reason)]
+
+
+def _can_be_had_again(tree: Worktree, name: str, reason: Reason) -> bool:
+    if reason is Reason.COPIED:
+        return included.is_same_as_source(tree, name)
+    return reason is Reason.REMADE and not _may_be_by_hand(tree.folder, name)
+
+
+def _may_be_by_hand(folder: Path, name: str) -> bool:
+    """A test's fixture may be named like a dependency folder. It lies deeper, with no manifest beside it."""
+    parts = Path(name).parts
+    position = next((at for at, part in enumerate(parts) if is_remade(part)), 0)
+    manifest = _MANIFESTS.get(parts[position]) if position else None
+    return manifest is not None and not folder.joinpath(*parts[:position], manifest).exists()
 
 
 def _unseen_by_git(tree: Worktree, changes: Changes) -> list[str]:

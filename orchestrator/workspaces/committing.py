@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces import conflicts, history, submodules
+from orchestrator.workspaces import conflicts, history, lfs, submodules
 from orchestrator.workspaces.changes import Changes, survey, unhide
 from orchestrator.workspaces.git import Git, as_utf8, listed, nul_joined, printable
 from orchestrator.workspaces.worktree import Worktree
@@ -63,6 +63,7 @@ class Committer:
                 "give it conflict-marker-size=32 in .gitattributes"
             )
         self.commit(content, self.title)
+        conflicts.LeftConflicts.forget(self.tree)
         # After the commit, which may have brought this work in.
         if obstacles := self._work_set_aside():
             raise WorkspaceError("; and ".join(obstacles))
@@ -90,19 +91,23 @@ class Committer:
                 f"there is a nested repository in {listed(nested)}, so git cannot commit the files there. "
                 "Move its .git out of the folder, or move the repository out if it is not part of the work"
             )
+        if mangled := lfs.merged_as_text(git):
+            found.append(f"there are two merged LFS pointers in {listed(mangled)}. Check out one side's version")
         return found + submodules.work_inside(git, changes.index)
 
     def _work_set_aside(self) -> list[str]:
-        found = []
-        if files := history.stashes(self.tree, self.started_at):
-            found.append(f"a stash holds changes to {listed(set(files))}. Pop it, or drop it if it is not wanted")
-        found += [
-            f"the branch {side.branches[0]} holds changes to {listed(side.files)}. "
-            f"Merge it into {self.tree.branch}, or delete it if it is not wanted"
+        found = [
+            f"{stash.name} ({stash.commit[:12]}) holds changes to {listed(stash.files)}. All checkouts share the list "
+            f"of stashes, so name the entry: `git stash pop {stash.name}`, or `git stash drop {stash.name}`"
+            for stash in history.stashes(self.tree, self.started_at)[:1]
+        ]
+        return found + [
+            f"the branch {side.branches[0]} holds commits that were made here, with changes to {listed(side.files)}. "
+            f"Bring them over with `git cherry-pick {side.start[:12]}..{side.commit[:12]}`, "
+            "or take them off that branch if they are not wanted"
             for side in history.side_work(self.tree)
             if side.branches
         ]
-        return found
 
     def stage(self, changes: Changes) -> None:
         """By name and with plumbing, so that no ignore list has a say."""
@@ -141,13 +146,17 @@ def return_to_branch(tree: Worktree) -> None:
     head, tip, current = tree.head(), git.tip_of(tree.branch), git.current_branch()
     if current == tree.branch:
         return
+    here = current or f"the commit {head[:12]}"
+    if tip and history.has_switched_to_others_work(tree, tip):
+        raise WorkspaceError(
+            f"the folder is on {here}, which has commits that are not this task's. Run `git switch {tree.branch}`"
+        )
     if tip is None or git.is_ancestor(tip, head):
         git("update-ref", ref, head, tip or "")
         git("symbolic-ref", "HEAD", ref)
     elif git.is_ancestor(head, tip):
         git("switch", "--no-overwrite-ignore", tree.branch)
     else:
-        here = current or f"the commit {head[:12]}"
         raise WorkspaceError(
             f"the folder is on {here}, which lacks commits of {tree.branch}. Switch to {tree.branch}, and merge {here}"
         )

@@ -1,8 +1,11 @@
 """Tells whether conflicts are resolved from the files alone, since many agents may not run `git add`."""
 
+import json
 import os
 import re
 from collections import Counter
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 
 from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces.changes import GITLINK, Changes
@@ -10,6 +13,7 @@ from orchestrator.workspaces.git import Git, listed
 from orchestrator.workspaces.worktree import Worktree
 
 _MARKER_SIZE = 7
+_NOTE = "triago-conflicts"
 
 
 class Unresolved(WorkspaceError):
@@ -18,40 +22,71 @@ class Unresolved(WorkspaceError):
     def __init__(self, files: list[str]) -> None:
         super().__init__(
             f"conflicts are not resolved in {listed(files)}. Edit each file so that it keeps both sides' work and has "
-            "no conflict marker. If a file has no markers, write the version to keep, or delete it"
+            "no conflict marker. A binary or deleted file has no markers: write the version to keep, or delete it. "
+            "`git checkout --theirs FILE` and `--ours` do that"
         )
         self.files = files
 
 
+@dataclass(frozen=True)
+class LeftConflicts:
+    """Triago's note of the conflicts that it left in a worktree. It outlasts a worker's `git add` and `git commit`."""
+
+    ours: str
+    commit: str
+    # What the markers call the other side.
+    label: str
+    files: list[str]
+
+    def put(self, tree: Worktree) -> None:
+        (draft := tree.git_dir / f"{_NOTE}.new").write_text(json.dumps(asdict(self)))
+        draft.rename(tree.git_dir / _NOTE)
+
+    @classmethod
+    def of(cls, tree: Worktree) -> "LeftConflicts | None":
+        """None if there are none, or if that merge was aborted."""
+        with suppress(FileNotFoundError):
+            left = cls(**json.loads((tree.git_dir / _NOTE).read_text()))
+            if tree.git.commit_of("MERGE_HEAD") == left.commit or tree.git.is_ancestor(left.commit, "HEAD"):
+                return left
+        return None
+
+    @staticmethod
+    def forget(tree: Worktree) -> None:
+        (tree.git_dir / _NOTE).unlink(missing_ok=True)
+
+
 def was_touched(tree: Worktree, name: str) -> bool:
-    """Whether a file was written, moved or deleted after the merge that is under way had stopped."""
+    """Whether a file was written, moved or deleted after the last merge had stopped."""
+    stamps = [path.stat().st_mtime_ns for one in ("MERGE_HEAD", _NOTE) if (path := tree.git_dir / one).exists()]
     try:
-        return (tree.folder / name).lstat().st_ctime_ns > (tree.git_dir / "MERGE_HEAD").stat().st_mtime_ns
+        return (tree.folder / name).lstat().st_ctime_ns > max(stamps, default=0)
     except (FileNotFoundError, NotADirectoryError):
         return True
 
 
 def unresolved(tree: Worktree, changes: Changes) -> list[str]:
     """A conflict between binary files, or with a deletion, has no markers. Only writing the file settles it."""
-    if not (names := changes.unmerged):
-        return []
+    left, unmerged = LeftConflicts.of(tree), set(changes.unmerged)
     gitlinks = {entry.name for entry in changes.index if entry.mode == GITLINK}
-    sizes = _marker_sizes(tree.git, names)
-    return [
-        name
-        for name in names
-        if name in gitlinks or not was_touched(tree, name) or _has_markers(tree, name, sizes[name])
-    ]
+    files = sorted(unmerged.union(left.files if left else ()) - gitlinks)
+    sizes = _marker_sizes(tree.git, files)
+    found = [name for name in files if not was_touched(tree, name) or _has_markers(tree, name, sizes[name], left)]
+    return [*found, *sorted(unmerged & gitlinks)]
 
 
-def _has_markers(tree: Worktree, name: str, size: int) -> bool:
+def _has_markers(tree: Worktree, name: str, size: int, left: LeftConflicts | None) -> bool:
     path = tree.folder / name
     if path.is_symlink() or not path.is_file():
         return False
-    # A row of = is also how some formats underline a heading, so each side may bring its own.
-    sides = [tree.git.ask("cat-file", "blob", f":{stage}:{name}") or "" for stage in (2, 3)]
     text = os.fsdecode(path.read_bytes())
-    return bool(_markers(text, size, "<>|=") - sum((_markers(side, size, "<>|=") for side in sides), Counter()))
+    # A formatter may have indented the markers, or put spaces between their signs.
+    if left and re.search(rf"(> ?){{{size}}} ?{re.escape(left.label)}", text):
+        return True
+    # A row of = is also how some formats underline a heading, so each side may bring its own.
+    places = (left.ours, left.commit) if left else (":2", ":3")
+    sides = (_markers(tree.git.ask("cat-file", "blob", f"{place}:{name}") or "", size, "<>|=") for place in places)
+    return bool(_markers(text, size, "<>|=") - sum(sides, Counter()))
 
 
 def with_new_markers(git: Git, base: str, result: str) -> list[str]:

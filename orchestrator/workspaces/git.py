@@ -33,6 +33,8 @@ _SETTINGS = {
     "rerere.enabled": "false",
     "merge.default": "text",
     "merge.conflictStyle": "merge",
+    # Two versions of an LFS file conflict as binary files do. Otherwise git would merge their pointers as text.
+    "merge.lfs.driver": "false",
     # Each of these would refuse sound work, or do more than was asked.
     "core.safecrlf": "false",
     "safe.bareRepository": "all",
@@ -44,18 +46,21 @@ _SETTINGS = {
     # Otherwise git makes up an identity from the host's name.
     "user.useConfigOnly": "true",
 }
-# For a user who has git-lfs but never ran `git lfs install`.
+# The same whether the user ran `git lfs install` or not, and with whatever options.
 _LFS_SETTINGS = {
     "filter.lfs.clean": "git-lfs clean -- %f",
     "filter.lfs.smudge": "git-lfs smudge -- %f",
     "filter.lfs.process": "git-lfs filter-process",
     "filter.lfs.required": "true",
+    "lfs.fetchinclude": "",
+    "lfs.fetchexclude": "",
+    # A file that cannot be had stays a pointer, and does not break a checkout half-way.
+    "lfs.skipdownloaderrors": "true",
 }
 _VARIABLES = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_OPTIONAL_LOCKS": "0",
-    # LFS files are fetched in a step of their own, so that a missing one does not break a checkout half-way.
-    "GIT_LFS_SKIP_SMUDGE": "1",
+    "GIT_LFS_SKIP_SMUDGE": "0",
 }
 
 

@@ -1,7 +1,7 @@
 """Questions about commits: whether work has reached a branch, and what a worker left off its own."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.worktree import Worktree
@@ -10,11 +10,14 @@ _SWITCH = "checkout: moving from "
 _PATCH = ("-r", "--patch", "--unified=0", "--no-renames", "--full-index")
 
 
-def is_merged(git: Git, commit: str, into: str) -> bool:
-    """Also true after a squash or a rebase, which keep the changes and not the commits."""
+def is_merged(git: Git, commit: str, into: str, start: str | None = None) -> bool:
+    """Also true after a squash or a rebase, which keep the changes and not the commits.
+
+    With `start`, only the changes since that commit are looked for.
+    """
     if git.is_ancestor(commit, into):
         return True
-    if (fork := git.ask("merge-base", commit, into)) is None:
+    if (fork := start or git.ask("merge-base", commit, into)) is None:
         return False
     changed = git.changed_between(fork, commit)
     if set(changed).isdisjoint(git.changed_between(commit, into)):
@@ -25,7 +28,7 @@ def is_merged(git: Git, commit: str, into: str) -> bool:
     theirs = _patch_ids(git, git("diff-tree", *_PATCH, "--stdin", stdin=f"{candidates}\n")) if candidates else set()
     if theirs & _patch_ids(git, git("diff-tree", *_PATCH, fork, commit)):
         return True
-    return not git("rev-list", "--cherry-pick", "--right-only", f"{into}...{commit}")
+    return not git("rev-list", "--cherry-pick", "--right-only", f"{into}...{commit}", f"^{fork}")
 
 
 def _patch_ids(git: Git, patches: str) -> set[str]:
@@ -48,6 +51,8 @@ def fork_point(git: Git, branch: str) -> str | None:
 class SideWork:
     """Commits that were made in a worktree, and left behind when it switched to something else."""
 
+    # They come after this commit, up to `commit`.
+    start: str
     commit: str
     # The branches that hold it. With none, only the worktree's reflog keeps it.
     branches: list[str]
@@ -65,23 +70,46 @@ def side_work(tree: Worktree) -> list[SideWork]:
     for commit, source in left.items():
         holders = git("for-each-ref", "--format=%(refname:lstrip=2)", "--contains", commit, "refs/heads").split()
         # Deleting or rewriting the branch is how a worker says that these commits are not wanted.
-        if (source in holders or source == commit) and not is_merged(git, commit, head):
-            files = git.changed_between(git.ask("merge-base", commit, head) or head, commit)
-            found.append(SideWork(commit, holders, files))
+        if source not in holders and source != commit:
+            continue
+        own = list(takewhile(made_here.__contains__, git("rev-list", "--first-parent", commit, f"^{head}").split()))
+        start = git.commit_of(f"{own[-1]}^") if own else None
+        if start and not is_merged(git, commit, head, start):
+            found.append(SideWork(start, commit, holders, git.changed_between(start, commit)))
     return found
 
 
-def stashes(tree: Worktree, since: int) -> list[str]:
-    """The files in stashes made on the branches that it has been on. All worktrees share one list of stashes."""
-    git, files = tree.git, []
+def has_switched_to_others_work(tree: Worktree, tip: str) -> bool:
+    """Whether its HEAD has commits beyond `tip` that it got by switching to them, such as a person's own branch."""
+    git, log = tree.git, _reflog(tree.git, "HEAD")
+    made_here = {commit for commit, action in log if not action.startswith(_SWITCH)}
+    visited = {commit for commit, _ in log} - made_here
+    return not visited.isdisjoint(git("rev-list", "HEAD", f"^{tip}").split())
+
+
+@dataclass(frozen=True)
+class Stash:
+    name: str
+    commit: str
+    files: list[str]
+
+
+def stashes(tree: Worktree, since: int) -> list[Stash]:
+    """Those that were made in this worktree. git does not record that, so it is told by their branch and commit."""
+    git, found = tree.git, []
     if not (listing := git.ask("log", "--walk-reflogs", "--format=%H %ct %gs", "refs/stash", "--")):
         return []
-    visited = {tree.branch, *(action.split()[-1] for _, action in _reflog(git, "HEAD") if action.startswith(_SWITCH))}
-    subjects = tuple(f"{start} {branch}:" for branch in visited for start in ("WIP on", "On"))
-    for line in listing.split("\n"):
+    log = _reflog(git, "HEAD")
+    targets = {action.split()[-1] for _, action in log if action.startswith(_SWITCH)}
+    branches = {name if git.tip_of(name) else "(no branch)" for name in targets} | targets | {tree.branch}
+    subjects = tuple(f"{start} {branch}:" for branch in branches for start in ("WIP on", "On"))
+    for number, line in enumerate(listing.split("\n")):
         commit, made_at, subject = line.split(" ", 2)
-        if int(made_at) >= since and subject.startswith(subjects):
-            files += git.changed_between(f"{commit}^", commit)
+        if int(made_at) < since or not subject.startswith(subjects):
+            continue
+        if f" {tree.branch}:" in subject or git.commit_of(f"{commit}^") in dict(log):
+            files = git.changed_between(f"{commit}^", commit)
             if untracked := git.commit_of(f"{commit}^3"):
                 files += git.names("ls-tree", "-r", "-z", "--name-only", untracked)
-    return files
+            found.append(Stash(f"stash@{{{number}}}", commit, files))
+    return found

@@ -7,11 +7,12 @@ from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces import conflicts, history
 from orchestrator.workspaces.changes import GITLINK, read_index, survey
 from orchestrator.workspaces.committing import Committer
+from orchestrator.workspaces.conflicts import LeftConflicts
 from orchestrator.workspaces.git import Git, listed, nul_joined
 from orchestrator.workspaces.worktree import Worktree
 
-# In a worktree's git folder, each holding a commit: the merge that git is busy with, and the one that awaits a worker.
-_RUNNING, _WAITING = "triago-merge-running", "triago-merge-waiting"
+# A file in a worktree's git folder, which holds the commit that git is busy merging.
+_RUNNING = "triago-merging"
 _OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
 
 
@@ -55,20 +56,24 @@ def merge_all(committer: Committer, sources: Sequence[Handed]) -> MergeConflict 
             put_off.add(source)
             queue.append(source)
         elif files:
-            (tree.git_dir / _RUNNING).rename(tree.git_dir / _WAITING)
+            LeftConflicts(tree.head(), source.commit, _label(tree.git, source), files).put(tree)
+            (tree.git_dir / _RUNNING).unlink()
             return MergeConflict(source, files)
         (tree.git_dir / _RUNNING).unlink()
     return None
+
+
+def _label(git: Git, source: Handed) -> str:
+    """It ends up in the conflict markers, where a branch's name tells the worker whose side is whose."""
+    return f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
 
 
 def _merge(committer: Committer, source: Handed, strategy: str = "ort") -> list[str]:
     """Returns the files that are in conflict."""
     tree = committer.tree
     git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
-    # The name ends up in the conflict markers, where it tells the worker whose side is whose.
-    name = f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
     try:
-        git("merge", *_OPTIONS, f"--strategy={strategy}", name)
+        git("merge", *_OPTIONS, f"--strategy={strategy}", _label(git, source))
     except WorkspaceError:
         files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
         if not (files and git.commit_of("MERGE_HEAD")):
@@ -83,20 +88,14 @@ def _merge(committer: Committer, source: Handed, strategy: str = "ort") -> list[
     return []
 
 
-def waiting_for_worker(tree: Worktree) -> str | None:
-    """The commit of the merge that is under way, if Triago began it."""
-    note = tree.git_dir / _WAITING
-    return note.read_text() if note.exists() and tree.git.commit_of("MERGE_HEAD") == note.read_text() else None
-
-
 def withdraw_untouched(tree: Worktree) -> None:
     """Takes back a merge that nobody has worked on, since its prerequisite may have been mended or unlinked."""
-    if not waiting_for_worker(tree):
+    if not ((left := LeftConflicts.of(tree)) and tree.git.commit_of("MERGE_HEAD") == left.commit):
         return
     changes = survey(tree)
     merged = {entry.name for entry in changes.index if entry.mode != GITLINK}.intersection(changes.uncommitted)
     if changes.unmerged and not any(conflicts.was_touched(tree, name) for name in merged):
-        (tree.git_dir / _WAITING).rename(tree.git_dir / _RUNNING)
+        (tree.git_dir / _RUNNING).write_text(left.commit)
         tree.git("merge", "--abort")
         (tree.git_dir / _RUNNING).unlink()
 

@@ -1,16 +1,17 @@
 """Makes the folder in which a task is worked. Nothing here runs inside a transaction, since git can be slow."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.board.board import Board, folder_name
+from orchestrator.board.comments import note
 from orchestrator.domain import Task, Worker, Workspace, WorktreeState
-from orchestrator.errors import WorkspaceError
+from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import included, locating, submodules
-from orchestrator.workspaces.branches import TaskBranch, collect_prerequisites, note
+from orchestrator.workspaces.branches import TaskBranch, collect_prerequisites
 from orchestrator.workspaces.merging import MergeConflict
 from orchestrator.workspaces.worktree import Repository, Worktree
 
@@ -43,9 +44,32 @@ def shares_busy_folder(board: Board, store: Store, task: Task, workers: Sequence
     return bool(occupants) and any(store.parts.root(i) or store.parts.subtasks(i) for i in [task.id, *occupants])
 
 
-def builds_on(store: Store, task: Task) -> list[str]:
-    """The tasks whose workers have to end before a worktree task starts, since they may write after their report."""
-    return [other.id for other in [*store.links.prerequisites(task.id), store.parts.root(task.id)] if other]
+def worktree_waits_for(store: Store, task: Task, with_worker: Collection[str]) -> str | None:
+    """Why a worktree task has to wait, if it has. `with_worker` are the tasks whose workers may be alive."""
+    if task.workspace_kind != "worktree":
+        return None
+    for other in [*store.links.prerequisites(task.id), store.parts.root(task.id)]:
+        # A worker may write after its report.
+        if other and other.id in with_worker:
+            return f"it builds on the work of {other.id}, whose worker has not ended yet"
+    own = store.workspaces.of(task.id)
+    for theirs in store.workspaces.on_same_branch(own):
+        has_it = theirs.state == WorktreeState.MADE and own.state != WorktreeState.MADE
+        if theirs.task_id in with_worker or (
+            has_it and (other := store.tasks.find(theirs.task_id)) and not other.closed
+        ):
+            return f"{theirs.task_id} is working on the same branch, {own.branch}"
+    return None
+
+
+def make_folder_for_claim(board: Board, store: Store, task: Task) -> Prepared | None:
+    """A person who takes a worktree task gets its worktree, as a worker would, unless that is on another host."""
+    if task.workspace_kind != "worktree" or locating.is_elsewhere(board, store.workspaces.of(task.id)):
+        return None
+    try:
+        return prepare(board, store, task)
+    except WorkspaceError as error:
+        raise Conflict(f"{task.id} is claimed, but has no worktree: {error}.") from None
 
 
 def prepare(board: Board, store: Store, task: Task) -> Prepared:
@@ -169,7 +193,7 @@ def _free_branch(board: Board, store: Store, repository: Repository, branch: str
         if not users or any(not user.closed or user.id in busy for user in users):
             whose = f", where {users[0].id} works" if users else ""
             raise WorkspaceError(
-                f"its branch {branch} is checked out in {folder}{whose}. It can start once that is free"
+                f"its branch {branch} is checked out in {folder}{whose}. Switch that folder to another branch"
             )
         if earlier := TaskBranch.of(board, store, users[0]):
             earlier.let_go()

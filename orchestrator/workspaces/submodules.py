@@ -1,18 +1,17 @@
-"""The parts of a checkout that git keeps elsewhere: submodules and LFS files."""
+"""A worktree's submodules: checking them out, and finding work inside them."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import WorkspaceError
+from orchestrator.workspaces import lfs
 from orchestrator.workspaces.changes import GITLINK, Entry, is_remade, read_index
-from orchestrator.workspaces.git import Git, has_lfs, listed, printable
+from orchestrator.workspaces.git import Git, listed, printable
 from orchestrator.workspaces.worktree import Worktree
 
 # In a submodule, the commit that Triago last put it on. It tells a worker's move from one that a merge has outdated.
 _CHECKED_OUT = "refs/triago/checked-out"
-_POINTER_START = b"version https://git-lfs"
-_POINTER_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def fill(tree: Worktree) -> list[str]:
 
 
 def _fill(git: Git, persons_git_dir: Path, prefix: str) -> list[str]:
-    gaps = _fill_lfs(git, prefix)
+    gaps = lfs.fill(git, prefix)
     for module in submodules_in(git, read_index(git)):
         if module.name is None or module.moved_to():
             continue
@@ -81,24 +80,6 @@ def _check_out(git: Git, module: Submodule, persons_copy: Path) -> None:
     git(*update)
 
 
-def _fill_lfs(git: Git, prefix: str) -> list[str]:
-    names, cause = git.names("ls-files", "-z", ":(attr:filter=lfs)"), "git-lfs is not installed"
-    # `checkout` needs no network, and is enough for what the person has fetched.
-    for command in (["checkout"], ["pull", "--include=", "--exclude="]):
-        if has_lfs() and any(_is_pointer(git.folder / name) for name in names):
-            try:
-                git("lfs", *command)
-                cause = "their content is neither in the repository nor on its server"
-            except WorkspaceError as error:
-                cause = str(error)
-    pointers = [prefix + name for name in names if _is_pointer(git.folder / name)]
-    return [f"These LFS files hold only pointers: {listed(pointers)}. The cause: {cause}"] if pointers else []
-
-
-def _is_pointer(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size < _POINTER_BYTES and path.read_bytes().startswith(_POINTER_START)
-
-
 def work_inside(git: Git, index: list[Entry], prefix: str = "") -> list[str]:
     """A sentence for each submodule that holds work, which no commit of the outer repository can carry."""
     found = []
@@ -112,7 +93,7 @@ def work_inside(git: Git, index: list[Entry], prefix: str = "") -> list[str]:
         elif files := _uncommitted(module.git):
             found.append(f"{where} has uncommitted changes: {listed(files)}. Commit and push them there, or undo them")
         elif module.git("rev-list", "-1", "HEAD", "--all", "--not", "--remotes", "--tags", "--glob=refs/triago"):
-            found.append(f"{where} has commits that exist only in this folder. Push them, or undo them")
+            found.append(f"{where} has commits or a stash that exist only in this folder. Push or drop them")
         else:
             found += work_inside(module.git, read_index(module.git), f"{prefix}{module.path}/")
     return found

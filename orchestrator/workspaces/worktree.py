@@ -29,14 +29,16 @@ class Repository:
 
     @cached_property
     def git(self) -> Git:
-        return Git.at(self.path)
+        return Git.at(self.path.resolve())
 
     @cached_property
     def git_dir(self) -> Path:
         try:
             return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
         except WorkspaceError as error:
-            raise WorkspaceError(f"its repository cannot be opened: {error}") from None
+            moved = f"If it has moved, make a link to it: ln -s NEW_PLACE {self.path}"
+            cause = str(error) if self.path.exists() else f"{self.path} is not there. {moved}"
+            raise WorkspaceError(f"its repository cannot be opened: {cause}") from None
 
     def is_same_as(self, other: "Repository") -> bool:
         with suppress(WorkspaceError):

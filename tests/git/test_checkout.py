@@ -87,6 +87,18 @@ def test_lfs_files_are_there_and_new_ones_go_to_lfs(triago, bench, repository, w
 
 
 @needs_lfs
+@pytest.mark.parametrize("blindly", ["git add -A", "git merge --abort; git merge $THEIRS || git add -A"])
+def test_two_versions_of_an_lfs_file_are_never_merged_as_text(triago, bench, repository, with_lfs, blindly):
+    first, second = (bench.work(f"echo {side} > a.bin") for side in ("one", "two"))
+    script = f"grep one a.bin; THEIRS=triago/{second}; {blindly}"
+    task_id = bench.work(script, "--parent", first, "--parent", second, status=1)
+    assert ("a.bin" in bench.told.err, bench.prepared.gaps) == (True, [])
+    sh(bench.prepared.path, f"git checkout -q triago/{second} a.bin")
+    bench.report(task_id)
+    assert sh(repository, f"git merge -q triago/{task_id}; cat a.bin") == "two"
+
+
+@needs_lfs
 def test_an_lfs_file_that_cannot_be_had_is_named(triago, bench, repository, with_lfs):
     shutil.rmtree(repository / ".git/lfs/objects")
     assert "hold only pointers: a.bin" in notes_on(triago, bench.work("echo x > new"))

@@ -34,6 +34,7 @@ def test_a_worker_with_no_git_resolves_the_conflict_in_the_files(triago, crew, m
         "echo x > other",
         "echo more >> README",
         "sed -i.log '/^[<>]/d' README",
+        "sed -i.log 's/^/    /' README; git add -A",
         "git merge --abort",
         "git reset -q --hard",
         "git add -A",
@@ -54,11 +55,13 @@ def test_a_conflict_that_is_not_resolved_is_never_done(triago, bench, script):
         (["printf 'a\\0' > README", "printf 'b\\0' > README"], "printf 'c\\0' > README", "c"),
         (["rm README", "echo b > README"], "echo b > README", "b"),
         (["echo a > README", "rm README"], "rm README", None),
-        (["echo a > README", "rm README"], "git add README", "a"),
+        (["echo a > README", "rm README"], "git checkout -q --ours README", "a"),
     ],
 )
 def test_a_conflict_with_no_markers_needs_a_decision(bench, repository, sides, resolution, result):
-    task_id = bench.work("true", task_id=after(bench, *sides), status=1)
+    task_id = bench.work(
+        "true" if "git" in resolution else "git commit -qam Blindly", task_id=after(bench, *sides), status=1
+    )
     sh(bench.prepared.path, resolution)
     bench.report(task_id)
     assert files_on(repository, task_id).get("README") == result

@@ -49,6 +49,7 @@ def test_a_squash_of_the_root_frees_the_whole_plan(triago, bench, model, reposit
         ("echo x > .env", "not committed: .env"),
         ("git update-index --assume-unchanged README; echo x > README", "not committed: README"),
         ("echo x > README; git add README; echo hello > README", "not committed: README"),
+        ("mkdir -p src/node_modules; echo x > src/node_modules/fixture", "not committed: src/node_modules/"),
         ("git init -q src", "not committed: src/.git"),
         ("git init -q .venv/src/mine", "not committed: .venv/src/mine/.git"),
         ("git switch -q --detach; git commit -q --allow-empty -m Adrift", "only this worktree leads"),

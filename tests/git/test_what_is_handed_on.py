@@ -1,6 +1,9 @@
 """Done means that the branch holds the work. What a commit leaves out is named, and what it would miss is refused."""
 
 import os
+import re
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,7 +36,7 @@ def test_the_identity_is_the_persons_even_if_the_worker_has_another_home(bench, 
 
 def test_titles_and_names_reach_git_as_utf8_in_any_locale(triago, bench, repository):
     sh(repository, "git config user.name Zoë; echo café.log > .worktreeinclude; touch café.log")
-    task_id = bench.task("--check", "test -f caf*.log && touch new", title="Größe 計画")
+    task_id = bench.task("--check", "test -f caf*.log && echo x >> README", title="Größe 計画")
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert triago.start("complete", task_id, env=ascii_only).communicate()[1] == ""
     assert sh(repository, f"git log -1 --format='%an %s' triago/{task_id}") == "Zoë Größe 計画"
@@ -50,14 +53,14 @@ def test_secrets_dependencies_and_large_files_are_left_out_and_named(triago, ben
     task_id = bench.work(f"""
         mkdir -p node_modules/a src/__pycache__ env/bin target credentials
         echo x | tee .env src/prod.env node_modules/a/index.js src/__pycache__/a.pyc env/pyvenv.cfg env/bin/python
-        echo x | tee target/CACHEDIR.TAG run.log .env.example src/secrets.py credentials/store.py env/mine.py
+        echo x | tee target/CACHEDIR.TAG run.log .env.example src/secrets.py credentials/store.py env/bin/mine
         echo '{key}' > deploy; echo 'KEY = "{key}"' > test_keys.py
         dd if=/dev/zero of=dump bs=1 count=0 seek=50000001; {then}""")
     new = set(sh(repository, f"git diff --name-only main triago/{task_id}").split())
-    assert new == {".env.example", "src/secrets.py", "credentials/store.py", "env/mine.py", "test_keys.py"}
+    assert new == {".env.example", "src/secrets.py", "credentials/store.py", "env/bin/mine", "test_keys.py"}
     assert triago.show(task_id)["worktree"]["left_out"] == {
         "look like secrets": ".env, deploy, src/prod.env",
-        "dependencies and caches": "env/bin/, env/pyvenv.cfg, node_modules/, src/__pycache__/, target/",
+        "dependencies and caches": "env/bin/python, env/pyvenv.cfg, node_modules/, src/__pycache__/, target/",
         "ignored by .gitignore": "run.log",
         "larger than 50 MB": "dump",
     }
@@ -71,8 +74,20 @@ def test_what_the_repository_already_commits_is_never_left_out(bench, repository
     assert (files["node_modules/a/new"], files["src/b.pem"], files[".env"]) == ("y", "k", "f")
 
 
-def test_a_secret_that_a_worker_committed_itself_is_pointed_out(triago, bench):
-    assert "Look before you push: .env" in notes_on(triago, bench.work(f"echo x > .env; {COMMIT}"))
+def test_secrets_and_dependencies_that_a_worker_committed_itself_are_pointed_out(triago, bench):
+    task_id = bench.work(f"mkdir -p node_modules/a; touch .env node_modules/a/b; {COMMIT}")
+    assert "Look before you push: .env, node_modules/" in notes_on(triago, task_id)
+
+
+@pytest.mark.parametrize("place", [".", "venv"])
+def test_work_inside_a_virtual_environment_is_committed_and_the_environment_is_not(triago, bench, repository, place):
+    task_id = bench.work(f"""{sys.executable} -m venv --without-pip {place}; cd {place}
+        info=$(echo lib/*/site-packages)/tool-1.dist-info; mkdir $info; echo ../../../bin/tool,, > $info/RECORD
+        touch bin/tool bin/release.sh lib/util.py; git checkout -q :/.gitignore; [ {place} = . ] || rm -f .gitignore""")
+    new = sh(repository, f"git diff --name-only main triago/{task_id}").split()
+    assert new == [str(Path(place, name)) for name in ("bin/release.sh", "lib/util.py")]
+    sh(repository, f"git merge -q triago/{task_id}")
+    assert triago("gc", "--json").json["kept"] == {}
 
 
 def test_the_root_and_its_judge_are_told_what_subtasks_left_out(triago, bench, model, repository):
@@ -144,9 +159,10 @@ def test_work_reaches_the_branch_whatever_the_worker_did_to_git(bench, repositor
         ("mv .git ../link; git init -q", ".git no longer leads", "rm -rf .git"),
         (f"touch {GIT_DIR}/index.lock", "index.lock", f"rm {GIT_DIR}/index.lock"),
         (f"{COMMIT}; git rebase -q --exec false HEAD~ || :", "rebase is unfinished", "git rebase --abort"),
-        ("git stash -qu", "a stash holds changes to new", "git stash pop -q"),
-        ("git switch -qc mine; git stash -qu", "a stash holds changes to new", "git stash pop -q"),
-        (f"git switch -qc mine; {COMMIT}; git switch -q -", "branch mine holds changes to new", "git merge -q mine"),
+        ("git stash -qu", "holds changes to new", "git stash pop -q"),
+        ("git switch -qc mine; git stash -qu; git switch -q -", "holds changes to new", "git stash pop -q"),
+        ("git switch -q --detach; git stash -qu; git switch -q -", "holds changes to new", "git stash pop -q"),
+        (f"git switch -qc mine; {COMMIT}; git switch -q -", "with changes to new", "git merge -q mine"),
         (f"{COMMIT}; git switch -qc b HEAD~; touch b; {COMMIT}", "lacks commits", "git switch -q -; git merge -q b"),
         ("printf '<<<<<<< a\\n=======\\n>>>>>>> b\\n' > README", "conflict markers in README", "echo > README"),
         (
@@ -236,8 +252,48 @@ def test_a_completion_that_went_around_triago_is_collected_or_taken_back(triago,
     assert (triago.status(task_id), "new" in files_on(repository, task_id)) == (status, status == "done")
 
 
-def test_what_a_check_rewrites_is_committed(bench, repository):
-    assert files_on(repository, bench.work("echo x > new", "--check", "echo formatted > new"))["new"] == "formatted"
+def test_what_a_check_rewrites_is_committed_and_what_it_adds_is_only_named(triago, bench, repository):
+    task_id = bench.work("echo x > new", "--check", "echo formatted > new; echo x > junit.xml")
+    files = files_on(repository, task_id)
+    assert (files["new"], "junit.xml" in files) == ("formatted", False)
+    assert "junit.xml (written by its check)" in notes_on(triago, task_id)
+
+
+def follow(bench):
+    """Runs the first command that the refusal gave."""
+    sh(bench.prepared.path, re.search("`(.*?)`", bench.told.err)[1])
+
+
+def test_the_remedy_for_a_stash_leaves_the_persons_own_alone(bench, repository):
+    task_id = bench.work(f"echo x > new; git stash -qu; cd {repository}; echo mine > README; git stash -q", status=1)
+    follow(bench), bench.report(task_id)
+    assert (files_on(repository, task_id)["new"], sh(repository, "git stash show --name-only")) == ("x", "README")
+
+
+def test_a_persons_branch_that_a_worker_switched_to_is_not_handed_on(triago, bench, repository):
+    sh(repository, f"git switch -qc theirs; touch unrelated; {COMMIT}; git switch -q main")
+    task_id = bench.work(f"git switch -q theirs; echo x > new; {COMMIT}; echo y > README", status=1)
+    follow(bench)
+    bench.told = triago("complete", task_id, status=1)
+    follow(bench), bench.report(task_id)
+    assert sh(repository, f"git diff --name-only main triago/{task_id}").split() == ["README", "new"]
+
+
+@pytest.mark.parametrize("how", ["rerun", "link", "commit"])
+def test_a_done_task_says_when_a_prerequisite_has_later_work(triago, bench, repository, how):
+    first = bench.work("echo x > one")
+    later = bench.work("true", "--parent", first)
+    if how == "rerun":
+        triago("edit", first, "--status", "ready"), bench.work("echo x > more", task_id=first)
+    elif how == "link":
+        triago("link", first := bench.work("echo x > more"), later)
+    else:
+        sh(folder_of(triago, first), f"echo x > more; {COMMIT}")
+    assert triago.show(later)["worktree"]["behind"] == [first]
+    assert ("branch_behind" in triago("diagnostics").out) == (how != "commit")
+    triago("edit", later, "--status", "ready")
+    assert "more" in files_on(repository, bench.work("true", task_id=later))
+    assert (triago.show(later)["worktree"]["behind"], triago("diagnostics", "--json").json) == ([], [])
 
 
 def test_work_is_handed_on_through_a_prerequisite_that_has_no_branch(triago, bench, repository):

@@ -128,7 +128,7 @@ def test_the_boards_default_workdir_comes_before_the_current_repository(triago, 
     [
         ("git switch -q --detach; git branch -qD main", "base branch main"),
         ("git switch -qc fix", "is checked out in"),
-        ("mkdir ../tree; touch ../tree/theirs", "is not empty"),
+        ("mkdir ../tree; touch ../tree/theirs", "empty"),
     ],
 )
 def test_a_start_that_fails_blocks_with_the_cause_and_runs_nowhere_else(
@@ -173,6 +173,33 @@ def test_a_card_can_carry_on_with_the_branch_of_a_closed_one(triago, bench, repo
     second = bench.work("echo x > two", "--branch", "feature", "--parent", first)
     last = bench.work("true", "--parent", first, "--parent", second)
     assert {"one", "two"} <= files_on(repository, "", "feature").keys() & files_on(repository, last).keys()
+
+
+def test_open_cards_on_one_branch_take_turns(triago, crew, repository):
+    crew.hire(f"touch $HERMES_KANBAN_TASK; {COMPLETES}")
+    both = [crew.task("--workspace", f"worktree:{repository}", "--branch", "feature") for _ in range(2)]
+    assert [len(crew.run()["spawned"]) for _ in both] == [1, 1]
+    assert set(both) <= files_on(repository, "", "feature").keys()
+
+
+def test_a_person_who_claims_a_task_gets_its_worktree(triago, bench, api, repository):
+    by_command, by_page = bench.task(), bench.task()
+    assert triago("claim", by_command, "--json").json["workspace"] == str(folder_of(triago, by_command))
+    api.patch(by_page, status="running")
+    for task_id in (by_command, by_page):
+        sh(folder_of(triago, task_id), "test -f .git; echo x > new")
+        triago("complete", task_id)
+        assert "new" in files_on(repository, task_id)
+
+
+def test_a_repository_that_has_moved_is_found_again_through_a_link(triago, bench, repository):
+    task_id = bench.task()
+    sh(bench.start(task_id).path, "echo x > new")
+    moved = repository.rename(repository.with_name("moved"))
+    assert f"ln -s NEW_PLACE {repository}" in triago("complete", task_id, status=1).err
+    repository.symlink_to(moved)
+    triago("complete", task_id)
+    assert "new" in files_on(moved, bench.work("true", "--parent", task_id))
 
 
 def test_variables_of_a_git_hook_reach_neither_triago_nor_the_worker(triago, crew, repository, monkeypatch):

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from orchestrator.board.board import Board
+from orchestrator.board.claims import claim
 from orchestrator.home import Home
 from orchestrator.workspaces.preparing import prepare
 from tests.support.replies import plan, task
@@ -102,10 +103,9 @@ class Bench:
         return self._triago.create(title, "--workspace", f"worktree:{self._repository}", *flags)
 
     def start(self, task_id):
-        self._triago("claim", task_id)
         board = Board.locate(Home.locate())
         with board.write() as store:
-            return prepare(board, store, store.tasks.get(task_id))
+            return prepare(board, store, claim(store, task_id))
 
     def report(self, task_id, status=0):
         with self._monkeypatch.context() as worker:

@@ -84,6 +84,7 @@ export function Properties({ card: { task, tile, check, worktree, spending, rout
     Repository: worktree?.repository,
     Base: worktree && [worktree.base_branch, worktree.base_commit?.slice(0, 12)].filter(Boolean).join(" at "),
     Uncommitted: worktree?.uncommitted_count > 0 && uncommitted(worktree),
+    "Lacks later work of": worktree?.behind.join(", "),
     Folder: worktree?.problem,
     Created: `${moment(task.created_at)}${task.created_by ? ` by ${task.created_by}` : ""}`,
     Spent:
