@@ -10,6 +10,7 @@ from orchestrator.dispatch import hermes_mcp
 from orchestrator.home import Home
 from orchestrator.locks import locked
 from tests.support.agent_model import agent_model
+from tests.support.git import files_on
 from tests.support.real_agents import assert_completes, first_subtask, isolate
 from tests.support.workers import COMPLETES, until
 
@@ -65,6 +66,13 @@ def test_the_check_finds_what_hermes_made_in_its_scratch_folder(triago, llm, cre
     llm.calls += [("terminal", {"command": "touch out.txt"}), ("kanban_complete", {"summary": "Made it."})]
     crew.run(), crew.run()
     assert (triago.status(task), len(triago.events(task, "check_passed"))) == ("done", 1)
+
+
+def test_what_hermes_makes_in_a_worktree_is_on_the_branch(triago, llm, crew, repository):
+    task = crew.task("--workspace", f"worktree:{repository}")
+    llm.calls += [("terminal", {"command": "echo x > out.txt"}), ("kanban_complete", {"summary": "Made it."})]
+    crew.run(), crew.run()
+    assert (triago.status(task), files_on(repository, task)["out.txt"]) == ("done", "x")
 
 
 def test_a_task_that_hermes_adds_as_a_judge_is_waited_for(triago, llm, crew, serve):

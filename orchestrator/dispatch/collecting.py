@@ -21,7 +21,8 @@ from orchestrator.workspaces.branches import (
     handed_to,
     prerequisites_in_repository,
 )
-from orchestrator.workspaces.changes import note_check_output
+from orchestrator.workspaces.changes import survey
+from orchestrator.workspaces.exclusions import note_check_output
 from orchestrator.workspaces.preparing import prepare
 
 
@@ -109,7 +110,7 @@ def set_check_output_aside(board: Board, store: Store, task: Task) -> None:
     """The work was committed just before the check, so any file that is new now is the check's."""
     with suppress(WorkspaceError, OSError):
         if branch := TaskBranch.of(board, store, task):
-            note_check_output(branch.tree)
+            note_check_output(branch.tree, survey(branch.tree).untracked)
 
 
 def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:

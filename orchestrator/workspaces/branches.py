@@ -13,9 +13,10 @@ from orchestrator.domain import Status, Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, included, locating, merging, submodules
-from orchestrator.workspaces.changes import Changes, Reason, survey, unwanted_among
+from orchestrator.workspaces.changes import Changes, survey
 from orchestrator.workspaces.committing import Committer, identity, return_to_branch
 from orchestrator.workspaces.conflicts import LeftConflicts, Unresolved
+from orchestrator.workspaces.exclusions import Reason, unwanted_among
 from orchestrator.workspaces.git import Git, listed, printable
 from orchestrator.workspaces.merging import Handed, MergeConflict
 from orchestrator.workspaces.worktree import Worktree

@@ -1,55 +1,19 @@
-"""What a worktree holds beyond its last commit, and which new files Triago's commits leave out."""
+"""What a worktree holds beyond its last commit."""
 
-import csv
-import json
 import os
-import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import StrEnum
-from functools import cached_property
-from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
-from orchestrator.credentials import SECRET_FILE
-from orchestrator.workspaces import included
-from orchestrator.workspaces.git import Git, has_lfs, nul_joined
+from orchestrator.workspaces.exclusions import Exclusions, Reason, all_folders, folders_of
+from orchestrator.workspaces.git import Git, nul_joined
 from orchestrator.workspaces.worktree import Worktree
 
 GITLINK = "160000"
-_LARGE_BYTES = 50 * 1000 * 1000
 _MOST_NAMED_SINGLY = 5
-
-_TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults|pub)(\.\w+)?$", re.IGNORECASE)
-_PRIVATE_KEY = re.compile(rb'(\A\s*|\A\s*\{.*"private_key"\s*:\s*")-----BEGIN [A-Z ]*PRIVATE KEY', re.DOTALL)
-# What a package manager, a test run or a file browser makes again by itself.
-_REMADE = re.compile(
-    r"node_modules|bower_components|site-packages|\.venv|\.pnpm-store|.+\.egg-info|\.eggs|__pycache__|.+\.py[co]"
-    r"|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.hypothesis|\.coverage|\.gradle|\.next|\.nuxt|\.turbo|\.parcel-cache"
-    r"|\.eslintcache|\.DS_Store"
-)
-# What `python -m venv` and its like put in the folder. What was installed later is in the packages' RECORD files.
-_VENV_PARTS = re.compile(
-    r"pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG|lib64|(lib|lib64|include)/(python|pypy)[\d.t]+/"
-    r"|bin/((de)?activate(_this\.py|\.\w+)?|Activate\.ps1|pydoc\.bat|(python|pypy|pip-?)[\d.t]*)"
-)
-_CHECK_OUTPUT = "triago-check-output"
-_PERSONAL = re.compile(r"(^|/)(\.idea/.+|\.[^/]+\.sw[op]|[^/]+~|\.claude/settings\.local\.json|CLAUDE\.local\.md)$")
-
-
-class Reason(StrEnum):
-    """Why a new file is left out. Cards show the value."""
-
-    SECRET = "look like secrets"
-    LARGE = "larger than 50 MB"
-    REMADE = "dependencies and caches"
-    IGNORED = "ignored by .gitignore"
-    PERSONAL = "an editor's or agent's own"
-    CHECKS = "written by its check"
-    COPIED = "copied in by .worktreeinclude"
 
 
 @dataclass(frozen=True)
@@ -131,47 +95,21 @@ def survey(tree: Worktree) -> Changes:
     # Only the repository's own .gitignore files count. The user's global and local ignore lists do not.
     visible = set(git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"))
     untracked = git.names("ls-files", "-z", "--others")
-    sorter = _Sorter(tree, [line[3:] for line in lines if "D" in line[:2]])
+    exclusions = Exclusions(tree, [line[3:] for line in lines if "D" in line[:2]])
     for name in added:
-        if found := sorter.reason_to_leave_out(name):
+        if found := exclusions.reason_to_leave_out(name):
             changes.left_out[found[0]] = found[1]
             changes.to_unstage.append(name)
         else:
             changes.written.append(name)
     for name in untracked:
-        if found := sorter.reason_to_leave_out(name, is_ignored=name not in visible):
+        if found := exclusions.reason_to_leave_out(name, is_ignored=name not in visible):
             changes.left_out[found[0]] = found[1]
         else:
             (changes.nested if name.endswith("/") else changes.untracked).append(name)
     changes.written += changes.untracked
     _name_by_folder(changes)
     return changes
-
-
-def note_check_output(tree: Worktree) -> None:
-    """The files that are new now are left out from then on, unless someone writes them again."""
-    stamps = {name: (tree.folder / name).lstat().st_mtime_ns for name in survey(tree).untracked}
-    (draft := tree.git_dir / f"{_CHECK_OUTPUT}.new").write_text(json.dumps(_check_output(tree) | stamps))
-    draft.rename(tree.git_dir / _CHECK_OUTPUT)
-
-
-def _check_output(tree: Worktree) -> dict[str, int]:
-    record = tree.git_dir / _CHECK_OUTPUT
-    return dict(json.loads(record.read_text())) if record.exists() else {}
-
-
-def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
-    """Those of these committed files that Triago itself would have left out as secrets, dependencies or too large."""
-    found = set(filter(has_secret_name, committed))
-    found.update(next(filter(is_remade, [*_folders_of(name), name])) for name in committed if is_remade(name))
-    return found.union(name for name in committed if _is_large(tree, name))
-
-
-def _is_large(tree: Worktree, name: str) -> bool:
-    path = tree.folder / name
-    if path.is_symlink() or not path.is_file() or path.stat().st_size <= _LARGE_BYTES:
-        return False
-    return not (has_lfs() and tree.git.attribute("filter", [name])[name] == "lfs")
 
 
 @contextmanager
@@ -190,10 +128,10 @@ def _name_by_folder(changes: Changes) -> None:
     """A new folder stands for its files, if they are many and all are left out for one reason."""
     if len(changes.left_out) <= _MOST_NAMED_SINGLY:
         return
-    in_use = _folders([*(entry.name for entry in changes.index), *changes.written, *changes.nested])
+    in_use = all_folders([*(entry.name for entry in changes.index), *changes.written, *changes.nested])
     inside: dict[str, list[str]] = defaultdict(list)
     for name in changes.left_out:
-        inside[next((folder for folder in _folders_of(name) if folder not in in_use), name)].append(name)
+        inside[next((folder for folder in folders_of(name) if folder not in in_use), name)].append(name)
     for folder, names in inside.items():
         reasons = {changes.left_out[name] for name in names}
         # Build output often has caches in it, and gc keeps a folder that is named as ignored.
@@ -202,113 +140,3 @@ def _name_by_folder(changes: Changes) -> None:
             for name in names:
                 del changes.left_out[name]
             changes.left_out[folder] = reason
-
-
-def _folders_of(name: str) -> list[str]:
-    """For a/b/c, that is a/ and a/b/."""
-    return [name[: position + 1] for position, letter in enumerate(name) if letter == "/"]
-
-
-def _folders(names: Iterable[str]) -> set[str]:
-    return {folder for name in names for folder in _folders_of(name)}
-
-
-def has_secret_name(name: str) -> bool:
-    last = PurePosixPath(name).name
-    return bool(SECRET_FILE.fullmatch(last)) and not _TEMPLATE.search(last)
-
-
-def is_remade(name: str) -> bool:
-    """Judged by the name alone."""
-    return any(map(_REMADE.fullmatch, name.split("/")))
-
-
-class _Sorter:
-    """Decides about the files of one worktree that are not in its last commit."""
-
-    def __init__(self, tree: Worktree, deleted: list[str]) -> None:
-        self._tree, self._deleted = tree, deleted
-        self._copied, self._by_check = included.copied(tree), _check_output(tree)
-        self._installed: dict[str, set[str] | None] = {}
-        self._remade_folders: dict[str, str | None] = {"": None}
-
-    def reason_to_leave_out(self, name: str, *, is_ignored: bool = False) -> tuple[str, Reason] | None:
-        """With the name under which the card lists it."""
-        if name in self._copied:
-            return name, Reason.COPIED
-        if remade := self._remade(name):
-            return remade, Reason.REMADE
-        if is_ignored:
-            return name, Reason.IGNORED
-        if name in self._by_check and self._by_check[name] == (self._tree.folder / name).lstat().st_mtime_ns:
-            return name, Reason.CHECKS
-        if _PERSONAL.search(name):
-            return None if name in self._committed else (name, Reason.PERSONAL)
-        reason = self._by_content(name)
-        return None if reason is None or name in self._committed or self._was_moved(name) else (name, reason)
-
-    def _remade(self, name: str) -> str | None:
-        """The outermost dependency folder or cache that holds it, or that it is. One that is committed is work."""
-        if name in self._remade_folders:
-            return self._remade_folders[name]
-        parent, slash, last = name.removesuffix("/").rpartition("/")
-        found = self._remade(parent + slash)
-        if not found and self._is_remade(name, last) and name not in self._committed:
-            found = name
-        if name.endswith("/"):
-            self._remade_folders[name] = found
-        return found
-
-    def _is_remade(self, name: str, last: str) -> bool:
-        if _REMADE.fullmatch(last):
-            return True
-        # A virtual environment is judged file by file, since work may lie in its bin/ after `python -m venv .`
-        for folder in ["", *_folders_of(name)]:
-            if (installed := self._installed_in(folder)) is not None:
-                return bool(_VENV_PARTS.fullmatch(name.removeprefix(folder))) or name in installed
-        return name.endswith("/") and (self._tree.folder / name / "CACHEDIR.TAG").exists()
-
-    def _installed_in(self, folder: str) -> set[str] | None:
-        """The files that packages have put in a virtual environment, outside its site-packages. None if it is none."""
-        top = self._tree.folder
-        if folder not in self._installed:
-            self._installed[folder] = None
-            if (top / folder / "pyvenv.cfg").exists():
-                self._installed[folder] = {
-                    os.path.relpath(record.parent.parent / row[0], top)
-                    for record in (top / folder).glob("lib/*/site-packages/*.dist-info/RECORD")
-                    for row in csv.reader(record.read_text(errors="replace").splitlines())
-                    if row and row[0].startswith("..")
-                }
-        return self._installed[folder]
-
-    def _by_content(self, name: str) -> Reason | None:
-        path = self._tree.folder / name
-        if path.is_symlink() or not path.is_file():
-            return None
-        if has_secret_name(name) or _holds_private_key(path):
-            return Reason.SECRET
-        return Reason.LARGE if _is_large(self._tree, name) else None
-
-    def _was_moved(self, name: str) -> bool:
-        """A committed file that only changed its name must not drop off the branch."""
-        gone = {self._committed_files.get(old) for old in self._deleted}
-        return bool(gone) and self._tree.git("hash-object", "--", name) in gone
-
-    @cached_property
-    def _committed_files(self) -> dict[str, str]:
-        """Each one's object id, in the last commit or in the one that is being merged."""
-        git = self._tree.git
-        commits = filter(None, map(git.commit_of, ["HEAD", "MERGE_HEAD"]))
-        lines = (line.split("\t", 1) for commit in commits for line in git.names("ls-tree", "-r", "-z", commit))
-        return {name: details.split()[2] for details, name in lines}
-
-    @cached_property
-    def _committed(self) -> set[str]:
-        return {*self._committed_files, *_folders(self._committed_files)}
-
-
-def _holds_private_key(path: Path) -> bool:
-    """A key file or a service account's JSON. Source code that merely quotes a key is work."""
-    with path.open("rb") as file:
-        return bool(_PRIVATE_KEY.match(file.read(2000)))

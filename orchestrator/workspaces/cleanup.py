@@ -10,7 +10,8 @@ from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, included, locating, submodules
-from orchestrator.workspaces.changes import Changes, Reason, is_remade, read_index, survey
+from orchestrator.workspaces.changes import Changes, read_index, survey
+from orchestrator.workspaces.exclusions import Reason, is_remade
 from orchestrator.workspaces.git import Git, listed
 from orchestrator.workspaces.worktree import Worktree
 

@@ -31,6 +31,7 @@ _SETTINGS = {
     "core.logAllRefUpdates": "true",
     # Each of these could settle a conflict without anyone seeing it.
     "rerere.enabled": "false",
+    "core.attributesFile": os.devnull,
     "merge.default": "text",
     "merge.conflictStyle": "merge",
     # Two versions of an LFS file conflict as binary files do. Otherwise git would merge their pointers as text.

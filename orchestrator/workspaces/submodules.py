@@ -6,7 +6,8 @@ from pathlib import Path
 
 from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces import lfs
-from orchestrator.workspaces.changes import GITLINK, Entry, is_remade, read_index
+from orchestrator.workspaces.changes import GITLINK, Entry, read_index
+from orchestrator.workspaces.exclusions import is_remade
 from orchestrator.workspaces.git import Git, listed, printable
 from orchestrator.workspaces.worktree import Worktree
 

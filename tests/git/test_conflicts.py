@@ -145,6 +145,7 @@ def test_a_task_that_a_judge_adds_builds_on_the_judges_resolution(triago, crew, 
     "setting",
     [
         "git config merge.default union",
+        "echo '* merge=union' > ../attributes; git config --global core.attributesFile $PWD/../attributes",
         "git config pull.twohead ours",
         "git config branch.feature.mergeOptions '-X theirs'",
         "git config merge.conflictStyle diff3",

@@ -60,7 +60,8 @@ class AllHosts:
         known = store.workspaces.of(task.id)
         if task.workspace_kind == "dir":
             questions = [str(task.workspace_path)]
-        elif task.workspace_kind == "worktree":
+        # Format 6 may have begun a bare `worktree` in a scratch folder, where it goes on.
+        elif task.workspace_kind == "worktree" and (known.branch or not known.path):
             # Until it is resolved, the first of these that lies in a repository is meant.
             unresolved = [task.workspace_path, details(self._board)["default_workdir"], known.repository]
             questions = [REPOSITORY + one for one in ([known.repository] if known.branch else unresolved) if one]
