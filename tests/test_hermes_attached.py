@@ -15,6 +15,7 @@ import pytest
 
 from orchestrator.board.holds import grant_grace
 from tests.support.agent_model import agent_model
+from tests.support.git import files_on
 from tests.support.inbox import receiving
 from tests.support.real_agents import REQUEST, isolate
 from tests.support.replies import PLAN, SPEC, plan, task
@@ -284,6 +285,23 @@ def test_a_worker_that_hermes_starts_is_held_to_checks_and_verdicts(triago, team
         assert (statuses, "not yet" in told) == (["blocked", "todo"], True)
         assert work(metadata={"verdict": "fail"})[:2] == ("blocked", "todo")
         assert work("--check", "true")[:2] == work()[:2] == ("done", "ready")
+
+
+def test_work_in_the_worktrees_that_hermes_makes_is_committed_and_handed_on(triago, team, repository):
+    with agent_model() as llm:
+        (team / "profiles/backend/config.yaml").write_text(
+            f"model:\n  provider: custom\n  default: scripted\n  base_url: {llm.origin}/v1\n  api_key: scripted-key\n"
+        )
+        triago("attach")
+        flags = ["--assignee", "backend", "--workspace", f"worktree:{repository}"]
+        first = hermes("kanban", "create", "Theirs", "--json", *flags)["id"]
+        later = triago.create("Ours", "--parent", first, *flags)
+        for task_id in (first, later):
+            llm.calls += [("terminal", {"command": f"touch {task_id}"}), ("kanban_complete", {"summary": "Made it."})]
+            llm.turns.clear()
+            hermes("kanban", "dispatch")
+            until(lambda: len(llm.turns) == 3, 120)
+    assert (triago.status(later), {first, later} <= files_on(repository, later).keys()) == ("done", True)
 
 
 def test_no_write_of_ours_is_lost_beside_two_hermes_processes(triago):

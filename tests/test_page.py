@@ -518,3 +518,12 @@ def test_every_view_fits_and_has_no_serious_accessibility_fault(visit, api, serv
         page.get_by_role("tab", name=tab).click()
         examine(tab.lower(), "[role=tabpanel] strong")
     assert faults == []
+
+
+def test_the_drawer_shows_a_worktrees_base_its_uncommitted_files_and_why_it_is_blocked(visit, bench, repository):
+    task_id = bench.work("touch '<b>draft'; git init -q app", status=1)
+    bench.report(task_id, status=1)
+    page = visit()
+    card(page, "A task").click()
+    for text in (str(repository), "main at ", "<b>draft, app/", "nested repository in app/"):
+        expect(page.get_by_role("dialog")).to_contain_text(text)
