@@ -1,5 +1,6 @@
 """Making one task wait for another, and undoing that."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.board.readiness import settle
@@ -23,6 +24,15 @@ def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
                 with suppress(Conflict):
                     link(store, prerequisite.id, subtask.id)
         return settle(store, waiter)
+
+
+def done_along(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]:
+    """The finished tasks that a chain of finished tasks links to this one. Pass `dependants` or `prerequisites`."""
+    chain, seen = [task], {task.id}
+    for one in chain:
+        chain += (found := [other for other in neighbours(one.id) if other.finished and other.id not in seen])
+        seen.update(other.id for other in found)
+    return chain[1:]
 
 
 def note_behind(store: Store, done: Task, prerequisite: Task) -> None:

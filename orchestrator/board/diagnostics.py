@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Literal
 
 from orchestrator.board.card import standing
-from orchestrator.board.dependencies import BRANCH_BEHIND
+from orchestrator.board.dependencies import BRANCH_BEHIND, done_along
 from orchestrator.board.holds import holder
 from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED
 from orchestrator.board.views import awaits_review
@@ -129,7 +129,7 @@ def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
 def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
     is_done_in_git = task.status == Status.DONE and task.workspace_kind == "worktree"
     event = store.events.latest(task.id, BRANCH_BEHIND, "completed") if is_done_in_git else None
-    for other in store.links.prerequisites(task.id) if event and event.kind == BRANCH_BEHIND else ():
+    for other in done_along(store.links.prerequisites, task) if event and event.kind == BRANCH_BEHIND else ():
         if event and other.id == event.text("parent"):
             message = f"it is done, but its branch lacks later work of {other.title} ({other.id})"
             yield Diagnostic(task.id, BRANCH_BEHIND, "error", message, (_do("edit", task, "--status ready"),))

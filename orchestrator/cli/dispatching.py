@@ -149,6 +149,8 @@ def _gc(args: argparse.Namespace) -> None:
         say(f"Deleted {folder}")
     for folder, reason in done.kept.items():
         say(f"Kept {folder}: {reason}")
+    if done.kept:
+        warn("To delete a worktree anyway, with all that it holds: git worktree remove --force FOLDER")
 
 
 def _mcp(args: argparse.Namespace) -> None:

@@ -15,7 +15,7 @@ from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
 from orchestrator.workspaces.branches import (
-    Conflicted,
+    MergeNeedsWorker,
     TaskBranch,
     collect_prerequisites,
     handed_to,
@@ -88,7 +88,7 @@ def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exce
     with store.transaction():
         if actor.task_id and _is_in_same_run(now := store.tasks.get(task.id), task):
             store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
-            is_new = isinstance(error, Conflicted) and error.is_new
+            is_new = isinstance(error, MergeNeedsWorker) and error.is_new
             if refusals.refuse(store, now, cause, is_forewarned=not is_new):
                 then = "This run is over, and the task now waits for a person."
     return Conflict(f"{task.id} is not done: {cause}. {then}")

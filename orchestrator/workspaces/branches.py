@@ -1,18 +1,20 @@
 """Makes a task's branch hold its own work and all its prerequisites', and tells the card what it does not hold."""
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.board.comments import note
-from orchestrator.board.dependencies import note_behind
+from orchestrator.board.dependencies import done_along, note_behind
 from orchestrator.board.views import left_out_of
-from orchestrator.domain import Status, Task, Workspace, WorktreeState
+from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history, included, locating, merging, submodules
+from orchestrator.workspaces import history, included, locating, merging, rewrites, submodules
 from orchestrator.workspaces.changes import Changes, survey
 from orchestrator.workspaces.committing import Committer, identity, return_to_branch
 from orchestrator.workspaces.conflicts import LeftConflicts, Unresolved
@@ -22,14 +24,18 @@ from orchestrator.workspaces.merging import Handed, MergeConflict
 from orchestrator.workspaces.worktree import Worktree
 
 
-class Conflicted(WorkspaceError):
-    """A prerequisite's work conflicts with the task's, and the conflicts are in the files."""
+class MergeNeedsWorker(WorkspaceError):
+    """Merging a prerequisite has changed files in a way that the worker has to look at."""
 
-    def __init__(self, conflict: MergeConflict, *, is_new: bool) -> None:
-        source = conflict.source
-        super().__init__(f"merging {source.title} ({source.task_id}), {Unresolved(conflict.files)}")
+    def __init__(self, message: str, *, is_new: bool) -> None:
+        super().__init__(message)
         # Whether nobody could have known of it before now.
         self.is_new = is_new
+
+    @classmethod
+    def for_conflict(cls, conflict: MergeConflict, *, is_new: bool) -> "MergeNeedsWorker":
+        source, unresolved = conflict.source, Unresolved(conflict.files, conflict.source.commit)
+        return cls(f"merging {source.title} ({source.task_id}), {unresolved}", is_new=is_new)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,8 @@ class TaskBranch:
             except WorkspaceError as error:
                 conflict = self._waiting_conflict(error, sources)
                 return conflict, None if conflict else str(error)
-            if conflict := merging.merge_all(self._committer, sources):
+            conflict, _ = self._merge(sources)
+            if conflict:
                 self._announce(conflict)
             return conflict, None
 
@@ -87,14 +94,16 @@ class TaskBranch:
                 changes = self._committer.commit_work()
             except WorkspaceError as error:
                 if waiting := self._waiting_conflict(error, sources):
-                    raise Conflicted(waiting, is_new=False) from None
+                    raise MergeNeedsWorker.for_conflict(waiting, is_new=False) from None
                 raise
             own = self.tree.head()
-            conflict = merging.merge_all(self._committer, sources)
+            conflict, restored = self._merge(sources)
             if conflict or self.tree.head() != own:
                 submodules.fill(self.tree)
             if conflict:
-                raise Conflicted(conflict, is_new=self._announce(conflict))
+                raise MergeNeedsWorker.for_conflict(conflict, is_new=self._announce(conflict))
+            if restored:
+                raise restored
             head = self.tree.head()
             self._record(head, changes, is_whole=with_prerequisites or bool(self.workspace.head_commit))
             return head
@@ -127,6 +136,24 @@ class TaskBranch:
             text = f"A merge was interrupted, and is begun again. {ref} keeps these files as they were: {files}"
             note(self.store, self.task.id, "merge_interrupted", text)
         merging.withdraw_untouched(self.tree)
+
+    def _merge(self, sources: list[Handed]) -> tuple[MergeConflict | None, MergeNeedsWorker | None]:
+        """Returns the conflict that stopped it, and a report on any work that it brought back."""
+        tree, committer, workspace = self.tree, self._committer, self.workspace
+        # A card that names an existing branch may be asking for that branch to be rewritten.
+        base = [str(workspace.base_commit)] if workspace.base_branch != workspace.branch else []
+        for commit in [*(source.commit for source in sources), *base]:
+            rewrites.rejoin(committer, commit)
+        lost, own = [source for source in sources if rewrites.dropped(tree, source.commit)], tree.head()
+        conflict = merging.merge_all(committer, sources)
+        if not (lost and (files := tree.git.names("diff-index", "--cached", "-z", "--name-only", own))):
+            return conflict, None
+        names = ", ".join(f"{source.title} ({source.task_id})" for source in lost)
+        text = (
+            f"git's history in the folder had lost the commits of {names}, so they were merged again. "
+            f"That changed {listed(files)}. Check that no edit of this task's was undone there"
+        )
+        return conflict, MergeNeedsWorker(text, is_new=note(self.store, self.task.id, "work_restored", f"{text}."))
 
     def _waiting_conflict(self, error: WorkspaceError, sources: list[Handed]) -> MergeConflict | None:
         left = LeftConflicts.of(self.tree)
@@ -162,7 +189,7 @@ class TaskBranch:
                 note_behind(store, other, self.task)
 
     def _dependants_behind(self, head: str) -> list[Task]:
-        done = [other for other in self.store.links.dependants(self.task.id) if other.status == Status.DONE]
+        done = done_along(self.store.links.dependants, self.task)
         return [other for other in done if lacks(self.store, self.tree.git, other, self.workspace, head)]
 
     def _left_out_lines(self) -> list[str]:
@@ -245,6 +272,23 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
             raise WorkspaceError(
                 f"the work of its prerequisite {other.id} cannot be collected from {workspace.path}: {error}"
             ) from None
+        if (checkout := locating.borrowed_checkout(board, workspace, other)) and (files := _left_by(other, checkout)):
+            raise WorkspaceError(
+                f"another program ran its prerequisite {other.id} in your checkout {checkout.folder}, where Triago "
+                f"commits nothing. Commit {listed(files)} there, or go without them: triago unlink {other.id} {task.id}"
+            )
+
+
+def _left_by(task: Task, checkout: Worktree) -> list[str]:
+    """The uncommitted files of a person's checkout, except those last written before or after the task ran."""
+
+    def may_be_its_work(path: Path) -> bool:
+        if not os.path.lexists(path):
+            return True
+        written_at = int(path.lstat().st_ctime)
+        return (task.started_at or 0) <= written_at <= (task.completed_at or written_at)
+
+    return [name for name in survey(checkout).uncommitted if may_be_its_work(checkout.folder / name)]
 
 
 def handed_to(board: Board, store: Store, task: Task) -> list[Handed]:

@@ -52,7 +52,8 @@ class Committer:
         return_to_branch(self.tree)
         changes = survey(self.tree)
         if files := conflicts.unresolved(self.tree, changes):
-            raise conflicts.Unresolved(files)
+            left = conflicts.LeftConflicts.of(self.tree)
+            raise conflicts.Unresolved(files, left.commit if left else "MERGE_HEAD")
         if obstacles := self._work_out_of_reach(changes):
             raise WorkspaceError("; and ".join(obstacles))
         self.stage(changes)
@@ -119,10 +120,10 @@ class Committer:
             self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_joined(present))
         submodules.stage_moves(self.git, changes.index)
 
-    def commit(self, content: str, subject: str) -> None:
+    def commit(self, content: str, subject: str, merging: str | None = None) -> None:
         """Moves the branch to a commit of this tree, unless it would change nothing."""
         git, head = self.git, self.tree.head()
-        merging = git.commit_of("MERGE_HEAD")
+        merging = merging or git.commit_of("MERGE_HEAD")
         # After a kill just below, the merge is on the branch already.
         parents = [head, merging] if merging and not git.is_ancestor(merging, head) else [head]
         if len(parents) > 1 or content != git("rev-parse", f"{head}^{{tree}}"):

@@ -19,11 +19,11 @@ _NOTE = "triago-conflicts"
 class Unresolved(WorkspaceError):
     """A merge has left conflicts in these files."""
 
-    def __init__(self, files: list[str]) -> None:
+    def __init__(self, files: list[str], theirs: str) -> None:
         super().__init__(
             f"conflicts are not resolved in {listed(files)}. Edit each file so that it keeps both sides' work and has "
-            "no conflict marker. A binary or deleted file has no markers: write the version to keep, or delete it. "
-            "`git checkout --theirs FILE` and `--ours` do that"
+            "no conflict marker. A binary, renamed or deleted file has no markers. Delete it, or put the version to "
+            f"keep there and run `touch FILE`. `git checkout {theirs[:12]} -- FILE` gets the other side's version"
         )
         self.files = files
 

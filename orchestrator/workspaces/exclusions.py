@@ -15,14 +15,16 @@ from orchestrator.workspaces.git import has_lfs
 from orchestrator.workspaces.worktree import Worktree
 
 _LARGE_BYTES = 50 * 1000 * 1000
-_TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults|pub)(\.\w+)?$", re.IGNORECASE)
+_TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults|pub)(\.\w+)?$|\.d\.ts$", re.IGNORECASE)
 _PRIVATE_KEY = re.compile(rb'(\A\s*|\A\s*\{.*"private_key"\s*:\s*")-----BEGIN [A-Z ]*PRIVATE KEY', re.DOTALL)
 # What a package manager, a test run or a file browser makes again by itself.
 _REMADE = re.compile(
     r"node_modules|bower_components|site-packages|\.venv|\.pnpm-store|.+\.egg-info|\.eggs|__pycache__|.+\.py[co]"
     r"|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.hypothesis|\.coverage|\.gradle|\.next|\.nuxt|\.turbo|\.parcel-cache"
-    r"|\.eslintcache|\.DS_Store"
+    r"|\.eslintcache|\.DS_Store|\.nyc_output"
 )
+# A package or a fixture may have one of these names too, so they count only at the top, and only if git ignores them.
+_COVERAGE_REPORT = re.compile(r"(coverage|htmlcov)/|(coverage\.(xml|json|out)|lcov\.info)$")
 # What `python -m venv` and its like put in the folder. What was installed later is in the packages' RECORD files.
 _VENV_PARTS = re.compile(
     r"pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG|lib64|(lib|lib64|include)/(python|pypy)[\d.t]+/"
@@ -79,7 +81,7 @@ class Exclusions:
         if remade := self._remade(name):
             return remade, Reason.REMADE
         if is_ignored:
-            return name, Reason.IGNORED
+            return (report[0], Reason.REMADE) if (report := _COVERAGE_REPORT.match(name)) else (name, Reason.IGNORED)
         if name in self._by_check and self._by_check[name] == (self._tree.folder / name).lstat().st_mtime_ns:
             return name, Reason.CHECKS
         if _PERSONAL.search(name):

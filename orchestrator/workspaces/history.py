@@ -35,7 +35,7 @@ def _patch_ids(git: Git, patches: str) -> set[str]:
     return {line.split()[0] for line in git("patch-id", "--stable", stdin=f"{patches}\n").splitlines()}
 
 
-def _reflog(git: Git, ref: str) -> list[tuple[str, str]]:
+def reflog(git: Git, ref: str) -> list[tuple[str, str]]:
     """Each commit that the ref has been at, oldest first, with the action that put it there."""
     lines = (git.ask("log", "--walk-reflogs", "--format=%H %gs", ref, "--") or "").split("\n")
     return [line.partition(" ")[::2] for line in reversed(lines)]
@@ -43,7 +43,7 @@ def _reflog(git: Git, ref: str) -> list[tuple[str, str]]:
 
 def fork_point(git: Git, branch: str) -> str | None:
     """The commit at which a branch was made, if its reflog still says so. Otherwise, where it leaves HEAD."""
-    commit, action = _reflog(git, f"refs/heads/{branch}")[0]
+    commit, action = reflog(git, f"refs/heads/{branch}")[0]
     return commit if action.startswith("branch: Created") else git.ask("merge-base", "HEAD", f"refs/heads/{branch}")
 
 
@@ -60,7 +60,7 @@ class SideWork:
 
 
 def side_work(tree: Worktree) -> list[SideWork]:
-    git, head, log = tree.git, tree.head(), _reflog(tree.git, "HEAD")
+    git, head, log = tree.git, tree.head(), reflog(tree.git, "HEAD")
     made_here = {commit for commit, action in log if action.startswith(("commit", "cherry-pick", "revert"))}
     left = {}
     for (commit, _), (_, action) in pairwise(log):
@@ -81,7 +81,7 @@ def side_work(tree: Worktree) -> list[SideWork]:
 
 def has_switched_to_others_work(tree: Worktree, tip: str) -> bool:
     """Whether its HEAD has commits beyond `tip` that it got by switching to them, such as a person's own branch."""
-    git, log = tree.git, _reflog(tree.git, "HEAD")
+    git, log = tree.git, reflog(tree.git, "HEAD")
     made_here = {commit for commit, action in log if not action.startswith(_SWITCH)}
     visited = {commit for commit, _ in log} - made_here
     return not visited.isdisjoint(git("rev-list", "HEAD", f"^{tip}").split())
@@ -99,7 +99,7 @@ def stashes(tree: Worktree, since: int) -> list[Stash]:
     git, found = tree.git, []
     if not (listing := git.ask("log", "--walk-reflogs", "--format=%H %ct %gs", "refs/stash", "--")):
         return []
-    log = _reflog(git, "HEAD")
+    log = reflog(git, "HEAD")
     targets = {action.split()[-1] for _, action in log if action.startswith(_SWITCH)}
     branches = {name if git.tip_of(name) else "(no branch)" for name in targets} | targets | {tree.branch}
     subjects = tuple(f"{start} {branch}:" for branch in branches for start in ("WIP on", "On"))

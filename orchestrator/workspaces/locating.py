@@ -172,7 +172,18 @@ def lookup(board: Board, store: Store, task: Task) -> Workspace:
 def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Workspace:
     git = repository_of(board, workspace).git
     base_commit = history.fork_point(git, str(workspace.branch)) or git.commit_of("HEAD")
-    return replace(workspace, state=state, base_commit=base_commit)
+    # Hermes starts a worktree from whatever is checked out, which need not be the card's base branch.
+    is_on_base = base_commit and git.is_ancestor(base_commit, f"refs/heads/{workspace.base_branch}")
+    return replace(
+        workspace, state=state, base_commit=base_commit, base_branch=workspace.base_branch if is_on_base else None
+    )
+
+
+def borrowed_checkout(board: Board, workspace: Workspace, task: Task) -> Worktree | None:
+    """The person's own linked checkout, if Hermes ran the task there. It does so when a card names one."""
+    if workspace.state != WorktreeState.PLANNED or not (task.started_at and task.workspace_path):
+        return None
+    return repository_of(board, workspace).worktree_at(Path(task.workspace_path), str(workspace.branch))
 
 
 def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout | None:

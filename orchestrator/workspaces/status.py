@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
+from orchestrator.board.dependencies import done_along
 from orchestrator.board.views import left_out_of
 from orchestrator.domain import Status, Task, WorktreeState
 from orchestrator.errors import WorkspaceError
@@ -62,12 +63,14 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
             status.uncommitted, status.uncommitted_count = list(map(printable, files[:_MOST_LISTED])), len(files)
         elif folder:
             status.problem = f"it is on {known.host}" if locating.is_elsewhere(board, known) else "it has been deleted"
+        elif borrowed := locating.borrowed_checkout(board, known, task):
+            status.problem = f"another program ran it in your checkout {borrowed.folder}, where Triago commits nothing"
     except (WorkspaceError, OSError) as error:
         status.problem = str(error)
     return status
 
 
 def _behind(store: Store, git: Git, task: Task) -> list[str]:
-    sources = (store.workspaces.of(other.id) for other in store.links.prerequisites(task.id))
+    sources = (store.workspaces.of(other.id) for other in done_along(store.links.prerequisites, task))
     tips = ((source, git.tip_of(source.branch)) for source in sources if source.branch)
     return [source.task_id for source, tip in tips if tip and lacks(store, git, task, source, tip)]

@@ -1,6 +1,7 @@
 """Triago begins a merge, a worker resolves it in the files, and Triago concludes it."""
 
 import json
+import re
 
 import pytest
 
@@ -65,6 +66,16 @@ def test_a_conflict_with_no_markers_needs_a_decision(bench, repository, sides, r
     sh(bench.prepared.path, resolution)
     bench.report(task_id)
     assert files_on(repository, task_id).get("README") == result
+
+
+@pytest.mark.parametrize("blindly", ["git add -A", "git add -A; git commit -qm Merged"])
+@pytest.mark.parametrize(("take_theirs", "result"), [(False, "a"), (True, "b")])
+def test_the_remedy_for_a_conflict_with_no_markers_works_after_git_add(bench, repository, blindly, take_theirs, result):
+    task_id = bench.work(blindly, task_id=after(bench, *(f"printf '{side}\\0' > README" for side in "ab")), status=1)
+    keep, fetch = (command.replace("FILE", "README") for command in re.findall("`(.*?)`", bench.told.err))
+    sh(bench.prepared.path, f"{fetch}; {keep}" if take_theirs else keep)
+    bench.report(task_id)
+    assert files_on(repository, task_id)["README"] == result
 
 
 def test_several_conflicts_come_one_at_a_time_after_the_clean_merges_and_cost_no_attempt(triago, bench, repository):

@@ -32,6 +32,14 @@ def test_a_worktree_is_freed_once_its_work_is_merged_in_any_way(triago, bench, r
     assert "new" in files_on(repository, task_id)
 
 
+@pytest.mark.parametrize(("is_ignored", "is_freed"), [(True, True), (False, False)])
+def test_a_coverage_report_keeps_no_worktree(triago, bench, repository, is_ignored, is_freed):
+    task_id = bench.work(f"echo {'coverage' if is_ignored else 'other'} >> .gitignore")
+    sh(repository, f"git merge -q triago/{task_id}")
+    sh(folder_of(triago, task_id), "mkdir coverage .nyc_output; touch coverage/lcov.info .nyc_output/1.json")
+    assert bool(freed(triago)) == is_freed
+
+
 def test_a_squash_of_the_root_frees_the_whole_plan(triago, bench, model, repository):
     root, *subtasks = planned(triago, model, "--workspace", f"worktree:{repository}")
     for task_id, script in zip(subtasks, ["echo a > a", "echo b > b", "echo changed > a"], strict=True):

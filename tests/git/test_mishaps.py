@@ -37,6 +37,8 @@ ACCIDENTS = [
     "git stash -qu",
     "touch $(git rev-parse --git-dir)/index.lock",
     f"{COMMIT}; git rebase -q --exec false HEAD~",
+    "git add -A; git commit -q --amend --no-edit",
+    f"git reset -q --soft main; {COMMIT}",
     "rm .git",
     "rm $(git rev-parse --git-dir)/index",
     "exit 1",

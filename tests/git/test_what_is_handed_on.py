@@ -53,11 +53,18 @@ def test_secrets_dependencies_and_large_files_are_left_out_and_named(triago, ben
     task_id = bench.work(f"""
         mkdir -p node_modules/a src/__pycache__ env/bin target credentials
         echo x | tee .env src/prod.env node_modules/a/index.js src/__pycache__/a.pyc env/pyvenv.cfg env/bin/python
-        echo x | tee target/CACHEDIR.TAG run.log .env.example src/secrets.py credentials/store.py env/bin/mine
+        echo x | tee target/CACHEDIR.TAG run.log .env.d.ts .env.example src/secrets.py credentials/store.py env/bin/mine
         echo '{key}' > deploy; echo 'KEY = "{key}"' > test_keys.py
         dd if=/dev/zero of=dump bs=1 count=0 seek=50000001; {then}""")
     new = set(sh(repository, f"git diff --name-only main triago/{task_id}").split())
-    assert new == {".env.example", "src/secrets.py", "credentials/store.py", "env/bin/mine", "test_keys.py"}
+    assert new == {
+        ".env.d.ts",
+        ".env.example",
+        "src/secrets.py",
+        "credentials/store.py",
+        "env/bin/mine",
+        "test_keys.py",
+    }
     assert triago.show(task_id)["worktree"]["left_out"] == {
         "look like secrets": ".env, deploy, src/prod.env",
         "dependencies and caches": "env/bin/python, env/pyvenv.cfg, node_modules/, src/__pycache__/, target/",
@@ -296,6 +303,14 @@ def test_a_done_task_says_when_a_prerequisite_has_later_work(triago, bench, repo
     assert (triago.show(later)["worktree"]["behind"], triago("diagnostics", "--json").json) == ([], [])
 
 
+def test_later_work_is_missed_all_along_a_chain(triago, bench):
+    first = bench.work("echo x > one")
+    last = bench.work("true", "--parent", bench.work("true", "--parent", first))
+    triago("edit", first, "--status", "ready"), bench.work("echo x > more", task_id=first)
+    assert triago.show(last)["worktree"]["behind"] == [first]
+    assert "branch_behind" in triago("diagnostics", "--task", last).out
+
+
 def test_work_is_handed_on_through_a_prerequisite_that_has_no_branch(triago, bench, repository):
     review = triago.create("Review", "--parent", bench.work("echo x > feature"))
     triago("complete", review)
@@ -309,11 +324,6 @@ def test_a_prerequisite_that_is_linked_during_the_run_is_waited_for_and_merged(t
     assert ("is not finished" in bench.report(task_id, status=1).err, triago.status(task_id)) == (True, "todo")
     bench.work("echo x > theirs", task_id=other)
     assert {"own", "theirs"} <= files_on(repository, bench.work("true", task_id=task_id)).keys()
-
-
-def test_a_prerequisite_is_merged_again_if_the_worker_resets_it_away(bench, repository):
-    first = bench.work("echo x > feature")
-    assert "feature" in files_on(repository, bench.work("git reset -q --hard main", "--parent", first))
 
 
 def test_a_prerequisites_branch_that_was_deleted_is_still_handed_on(triago, bench, repository):

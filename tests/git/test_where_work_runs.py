@@ -1,6 +1,7 @@
 """A worktree's repository, base, branch and folder are resolved once, and are never a person's own checkout."""
 
 import shutil
+import time
 
 import pytest
 
@@ -46,6 +47,28 @@ def test_another_programs_card_never_works_in_a_persons_linked_checkout(triago, 
         triago("claim", task_id), triago("reclaim", task_id)
     bench.work("echo x > new", task_id=task_id)
     assert ("new" in files_on(repository, task_id), (repository.parent / "mine/new").exists()) == (True, False)
+
+
+def test_work_that_another_program_left_in_a_persons_checkout_holds_up_what_waits_for_it(triago, bench, repository):
+    sh(repository, "git worktree add -q ../mine -b dev; touch -t 202001010000 ../mine/.git")
+    first, mine = triago.create(), repository.parent / "mine"
+    ran_there = "workspace_kind = 'worktree', workspace_path = ?, branch_name = 'dev', status = 'done', started_at = ?"
+    triago.sql(f"UPDATE tasks SET {ran_there}", str(mine), int(time.time()) - 5)
+    sh(mine, "echo x > feature")
+    assert f"ran it in your checkout {mine}" in triago("show", first).out
+    later = bench.task("--parent", first)
+    assert "Commit feature there" in triago("complete", later, status=1).err
+    sh(mine, "git add -A; git commit -qm Feature")
+    assert "feature" in files_on(repository, bench.work("true", task_id=later))
+
+
+def test_a_worktree_that_another_program_began_elsewhere_does_not_claim_the_base_branch(triago, bench, repository):
+    task_id = bench.task()
+    sh(repository, "git switch -qc other; git commit -q --allow-empty -m Other")
+    sh(repository, f"git worktree add -q -b triago/{task_id} .worktrees/{task_id}")
+    triago.sql("UPDATE tasks SET workspace_path = ?, started_at = 1", str(repository / ".worktrees" / task_id))
+    shown = triago.show(task_id)["worktree"]
+    assert (shown["base_branch"], shown["base_commit"]) == (None, sh(repository, "git rev-parse other"))
 
 
 def test_the_base_branch_is_stored_at_creation_and_its_commit_at_planning(triago, bench, model, repository):

@@ -18,7 +18,7 @@ from orchestrator.errors import Conflict
 from orchestrator.overview.drawer import drawer, row
 from orchestrator.triage.preview import ask_for_preview
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheDesk, slowly
-from orchestrator.workspaces.locating import located
+from orchestrator.workspaces.locating import NO_REPOSITORY, located
 
 router = APIRouter(tags=["Tasks"])
 
@@ -124,7 +124,8 @@ def create_task(board: TheBoard, new: Creation) -> Json:
             grant_grace(store, task.id)
         if new.preview:
             ask_for_preview(store, task.id, PERSON.name)
-        return {"task": row(store, task)}
+        is_scratch_instead = wanted.workspace != new.new_task().workspace and wanted.workspace == "scratch"
+        return {"task": row(store, task)} | ({"warning": f"{NO_REPOSITORY}."} if is_scratch_instead else {})
 
 
 @router.post("/tasks/bulk")

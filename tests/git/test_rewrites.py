@@ -1,0 +1,77 @@
+"""A worker that amends, squashes or rebases what it was given keeps its edits, and loses nobody's work."""
+
+import pytest
+
+from tests.support.git import KEEP_BOTH, files_on, notes_on, sh
+
+COMMIT = "git add -A; git commit -qm Mine"
+TIDY = "rm draft; mv feature src/feature; echo tidy > README"
+MAIN_MOVES = "echo x > upstream; git add .; git commit -qm Upstream"
+
+
+@pytest.fixture
+def first(bench):
+    return bench.work("echo x > draft; echo y > feature; echo rough > README")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{TIDY}; {COMMIT}; git rebase -q main",
+        f"git rebase -q main; {TIDY}",
+        f"{TIDY}; git add -A; git commit -q --amend -m Tidy",
+        f"{TIDY}; git add -A; git commit -q --amend -m Tidy; git rebase -q main",
+        f"{TIDY}; {COMMIT}; git reset -q --soft main~; {COMMIT}",
+        f"{TIDY}; {COMMIT}; git reset -q main~",
+        f"{TIDY}; {COMMIT}; GIT_SEQUENCE_EDITOR='sed -i.log 2s/pick/fixup/' git rebase -qi main~",
+    ],
+)
+def test_what_a_worker_deleted_or_moved_stays_so_after_a_rewrite(bench, repository, first, script):
+    task_id = bench.task("--parent", first)
+    folder = bench.start(task_id).path
+    sh(repository, MAIN_MOVES), sh(folder, script)
+    bench.report(task_id)
+    files = files_on(repository, bench.work("true", "--parent", first, "--parent", task_id))
+    assert ({"draft", "feature", "src/feature"} & files.keys(), files["README"]) == ({"src/feature"}, "tidy")
+    sh(repository, f"git merge-base --is-ancestor triago/{first} triago/{task_id}")
+
+
+def test_a_conflict_that_a_worker_resolved_in_a_rebase_does_not_return(bench, repository, first):
+    task_id = bench.task("--parent", first)
+    folder = bench.start(task_id).path
+    sh(repository, "echo upstream > README; git commit -qam Upstream")
+    sh(folder, f"git rebase -q main || {KEEP_BOTH}; git add -A; GIT_EDITOR=true git rebase --continue")
+    bench.report(task_id)
+    assert files_on(repository, task_id)["README"].split() == ["upstream", "rough"]
+
+
+def test_a_worker_that_amends_the_persons_commit_still_merges_as_it_meant(bench, repository):
+    sh(repository, MAIN_MOVES)
+    task_id = bench.work("git mv upstream moved; git commit -q --amend -m Moved")
+    sh(repository, f"git merge -q --no-edit triago/{task_id}")
+    assert {"upstream", "moved"} & files_on(repository, "", "main").keys() == {"moved"}
+
+
+def test_a_card_may_ask_for_its_own_branch_to_be_squashed(bench, repository):
+    sh(repository, f"git switch -qc feature; touch a; {COMMIT}; touch b; {COMMIT}; git switch -q main")
+    bench.work(f"git reset -q --soft main; {COMMIT}", "--branch", "feature")
+    assert sh(repository, "git rev-list --count main..feature") == "1"
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["git reset -q --hard main; touch own", f"touch own; {COMMIT}; git rebase -q --onto main HEAD~"],
+)
+def test_work_that_a_worker_dropped_is_brought_back_and_the_worker_is_told(triago, bench, repository, first, script):
+    task_id = bench.work(script, "--parent", first, status=1)
+    assert all("That changed README, draft, feature" in text for text in (bench.told.err, notes_on(triago, task_id)))
+    bench.report(task_id)
+    assert {"draft", "feature", "own"} <= files_on(repository, task_id).keys()
+
+
+def test_a_deletion_that_cannot_be_told_from_a_reset_is_never_undone_in_silence(triago, bench, repository, first):
+    task_id = bench.work(f"rm draft; git reset -q --soft main; {COMMIT}", "--parent", first, status=1)
+    assert "That changed draft." in bench.told.err
+    sh(bench.prepared.path, "rm draft")
+    bench.report(task_id)
+    assert "draft" not in files_on(repository, task_id)
