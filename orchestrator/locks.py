@@ -1,38 +1,61 @@
-"""Advisory file locks, of the kind that Hermes takes. The system frees them when their holder dies."""
+"""Advisory file locks. They use flock, as Hermes's do, so each program respects the other's.
+
+The system frees a lock when its holder dies. filelock takes the exclusive locks. It has no shared flock, and it cannot
+test a lock without creating the file, so those two call flock directly.
+"""
 
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+_POLL_SECONDS = 0.005
 
-@contextmanager
-def locked(path: Path, *, wait: float, shared: bool = False) -> Iterator[bool]:
-    """Yields whether the lock was had within `wait` seconds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + wait
-    with path.open("ab") as file:
-        while not (had := _try(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)) and time.monotonic() < deadline:
-            time.sleep(0.005)
-        try:
-            yield had
-        finally:
-            # Closing alone would leave it with a child that is between fork and exec.
-            fcntl.flock(file, fcntl.LOCK_UN)
+
+def locked(path: Path, *, wait: float, shared: bool = False) -> AbstractContextManager[bool]:
+    """Hold a lock for the length of a `with` block. Yields False if it was not free within `wait` seconds."""
+    return _shared_lock(path, wait) if shared else _exclusive_lock(path, wait)
 
 
 def is_held(path: Path, *, by_sharers: bool = False) -> bool:
-    """Looks without keeping the lock. `by_sharers` also counts those who hold it together."""
+    """Whether someone holds the lock exclusively. With `by_sharers`, a shared lock counts too."""
     try:
         with path.open("rb") as file:
-            return not _try(file, fcntl.LOCK_EX if by_sharers else fcntl.LOCK_SH)
+            return not _try_flock(file, fcntl.LOCK_EX if by_sharers else fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
 
 
-def _try(file: IO[bytes], mode: int) -> bool:
+@contextmanager
+def _exclusive_lock(path: Path, wait: float) -> Iterator[bool]:
+    # Every command imports this module, and filelock is slow to import.
+    from filelock import FileLock, Timeout
+
+    # If the file were deleted, Hermes and Triago could each lock a different file of the same name.
+    lock = FileLock(path, timeout=wait, poll_interval=_POLL_SECONDS, preserve_lock_file=True, thread_local=False)
+    with ExitStack() as held:
+        with suppress(Timeout):
+            held.enter_context(lock)
+        yield lock.is_locked
+
+
+@contextmanager
+def _shared_lock(path: Path, wait: float) -> Iterator[bool]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + wait
+    with path.open("ab") as file:
+        while not (acquired := _try_flock(file, fcntl.LOCK_SH)) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        try:
+            yield acquired
+        finally:
+            # Closing the file is not enough: a child process shares it between fork and exec, and would keep the lock.
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def _try_flock(file: IO[bytes], mode: int) -> bool:
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -184,7 +184,11 @@ def test_a_slots_extras_reach_the_server(triago, model):
 
 
 @pytest.mark.parametrize(
-    ("verb", "unwanted"), [("list", ["pydantic", "jinja2", "ruamel"]), ("plan", ["anthropic", "tiktoken"])]
+    ("verb", "unwanted"),
+    [
+        ("list", ["pydantic", "jinja2", "ruamel", "filelock", "markdown_it", "dateutil"]),
+        ("plan", ["anthropic", "tiktoken"]),
+    ],
 )
 def test_a_command_imports_no_slow_library_that_it_does_not_use(triago, serve, verb, unwanted):
     serve(lambda _: json.dumps(PLAN))
