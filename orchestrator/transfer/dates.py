@@ -1,58 +1,70 @@
-"""Dates as trackers and spreadsheets spell them. One that could mean two days is never guessed."""
+"""Reads the dates in an imported file, with dateutil.
+
+Left to itself, dateutil guesses. It completes "March 2026" with today's day, and reads "March 10-12" as a day in 2012.
+So it is given only text that has the outline of one whole date, and it is told whether the day or the month is first.
+"""
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {name[:n]: number for number, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, len(name))}
-_TIME = (
-    r"(?:(?:,? +(?:at )?|T)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
-    r"\s*(?P<half>[ap]m)?\s*(?P<zone>Z|UTC|GMT|(?:GMT|UTC)?[+-]\d\d:?\d\d)?(?: \([\w ]+\))?)?"
+from dateutil import parser
+
+_LONGEST_DATE = 100
+_TIME = r"(?:(?:,? +(?:at )?|T)\d\d?:\d\d[\d:.,]*[a-z.\s]*(?:[+-]\d\d:?\d\d)?)?"
+# 01/02/2026 or 01.02.26: either of the first two numbers may be the day.
+_DAY_AND_MONTH = re.compile(rf"(\d\d?)([./-])(\d\d?)\2(?:\d{{4}}|\d\d){_TIME}", re.IGNORECASE)
+_UNAMBIGUOUS = re.compile(
+    r"(?:\d{4}[./-]\d\d?[./-]\d\d?"  # 2026-03-25
+    r"|(?:19|20)\d{6}"  # 20260325
+    r"|\D*\d\d?\D+\d{4}"  # Wed, 25 March 2026
+    r"|\D*\d\d?(?!\s*(?:[-/]|and)\s*\d)\D+\d\d"  # 25-Mar-26, but not March 10-12
+    rf"){_TIME}",
+    re.IGNORECASE,
 )
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_NUMERIC = re.compile(rf"(?P<day>\d\d?)(?P<mark>[./-])(?P<month>\d\d?)(?P=mark){_YEAR}{_TIME}", re.IGNORECASE)
-_SPELLINGS = [
-    re.compile(date + _TIME, re.IGNORECASE)
-    for date in (
-        r"(?P<year>\d{4})[./-](?P<month>\d\d?)[./-](?P<day>\d\d?)",
-        rf"{_WEEKDAY}(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[ /-](?P<month>[a-z]+)[.,]?[ /-]{_YEAR}",
-        rf"{_WEEKDAY}(?P<month>[a-z]+)\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? {_YEAR}",
-        r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
-    )
-]
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?", re.ASCII)
+# JavaScript writes "GMT+0100 (Central European Time)". dateutil would take GMT+0100 for an hour behind GMT.
+_ZONE_NAMES = re.compile(r"(?:GMT|UTC)(?=[+-])|(?<=[\dZCT]) \([\w ]+\)$", re.IGNORECASE)
+# dateutil fills a missing year, month or day from its default. These two differ in all three.
+_DEFAULT, _OTHER_DEFAULT = datetime(4, 1, 1), datetime(8, 3, 15)
+
+
+class _Names(parser.parserinfo):
+    WEEKDAYS = [  # noqa: RUF012
+        (*names, names[1][:4], names[1][:5])  # Tues, Thurs
+        for names in parser.parserinfo.WEEKDAYS
+    ]
+
+
+_PARSER = parser.parser(_Names())
 
 
 def is_day_first(values: Iterable[str]) -> bool | None:
-    """What a file's dates such as 25/03/2026 show of its order. None if they show neither, or both."""
-    pairs = {(int(match["day"]), int(match["month"])) for value in values if (match := _NUMERIC.fullmatch(value))}
-    day_first, month_first = (any(pair[place] > 12 for pair in pairs) for place in (0, 1))
+    """Whether a file puts the day first, as 25/03/2026 shows. None if its dates show neither order, or both."""
+    matches = (_DAY_AND_MONTH.fullmatch(_without_zone_names(value)) for value in values)
+    pairs = {(int(match[1]), int(match[3])) for match in matches if match}
+    day_first, month_first = (any(pair[index] > 12 for pair in pairs) for index in (0, 1))
     return None if day_first == month_first else day_first
 
 
 def read_date(text: str, day_first: bool | None = None) -> datetime | None:
-    match = next(filter(None, (spelling.fullmatch(text) for spelling in (*_SPELLINGS, _NUMERIC))), None)
+    """None unless the text is clearly one date. 01/02/2026 is read only if `day_first` gives the order."""
+    if len(text) > _LONGEST_DATE:
+        return None
+    text = _without_zone_names(text)
+    match = _DAY_AND_MONTH.fullmatch(text)
     if match is None:
+        return _parse(text, False) if _UNAMBIGUOUS.fullmatch(text) else None
+    first, second = int(match[1]), int(match[3])
+    # Countries that write dates with dots put the day first.
+    if match[2] == ".":
+        day_first = True
+    if day_first is None and first != second and max(first, second) <= 12:
         return None
-    day = int(match["day"])
-    month = int(match["month"]) if match["month"].isdigit() else _MONTH_NUMBERS.get(match["month"].lower(), 0)
-    if match.re is _NUMERIC and match["mark"] != "." and day <= 12 and day != month:
-        if month > 12 or day_first is False:
-            day, month = month, day
-        elif day_first is None:
-            return None
-    year = int(match["year"])
-    if year < 100:
-        year += 2000 if year < 70 else 1900
-    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
-    if match["half"]:
-        hour = hour % 12 + (12 if match["half"].lower() == "pm" else 0)
-    zone = match["zone"] and (match["zone"].upper().strip("ZUTCGM") or "Z")
-    try:
-        return datetime.fromisoformat(f"{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{zone or ''}")
-    except ValueError:
-        return None
+    moment = _parse(text, bool(day_first))
+    # dateutil would take the 45 of 45/01/02 for the year.
+    return moment if moment and {moment.day, moment.month} == {first, second} else None
 
 
 def spelt(moment: datetime) -> str:
@@ -60,5 +72,35 @@ def spelt(moment: datetime) -> str:
 
 
 def seconds(moment: datetime | None) -> int | None:
-    """Go's trackers write the year 1 for "never"."""
+    """Seconds since 1970. None for a placeholder, such as the year 1 that trackers written in Go use for "never"."""
     return int(moment.timestamp()) if moment and 1970 < moment.year < 9999 else None
+
+
+def _without_zone_names(text: str) -> str:
+    return _ZONE_NAMES.sub("", text) if ":" in text else text
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: str, day_first: bool) -> datetime | None:
+    def parse_with(default: datetime) -> datetime:
+        # dateutil knows the names of zones only in capitals.
+        return _PARSER.parse(text.upper(), default, dayfirst=day_first, tzinfos=_fixed_offset)
+
+    try:
+        if _ISO.fullmatch(text):
+            # Most trackers write this form, and the standard library reads it many times faster.
+            return datetime.fromisoformat(text).replace(microsecond=0)
+        moment = parse_with(_DEFAULT)
+        # With a weekday in the text, a missing day becomes the first such weekday of the month.
+        may_be_filled_in = moment.year == _DEFAULT.year or moment.month == _DEFAULT.month or moment.day <= 7
+        if may_be_filled_in and moment != parse_with(_OTHER_DEFAULT):
+            return None
+    except (ValueError, OverflowError):
+        return None
+    return moment.replace(microsecond=0)
+
+
+def _fixed_offset(name: str | None, offset: int | None) -> timezone | None:
+    if name and offset != 0:
+        raise ValueError(f"{name} does not name one time zone everywhere")
+    return None if offset is None else timezone(timedelta(seconds=offset))
