@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from prompts.render import render
 from specifier.card import Card
-from specifier.requirements import code_blocks, is_rule, statements
+from specifier.markdown import code_blocks
+from specifier.requirements import is_rule, statements
 from specifier.words import share_in, terms
 
 _ABOUT_ONE_TASK = 0.5

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from specifier.card import Card
+from specifier.markdown import without_code
 
-_CODE = re.compile(r"^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 # Not an address (me@backend), a package (@backend/api) or a domain (@backend.io).
 _MENTION = re.compile(r"(?<![\w@+-])(?<!\.\w{3}/)@([a-z0-9][\w-]*+)(?![/.]\w|@)", re.ASCII | re.IGNORECASE)
 
@@ -26,5 +26,5 @@ def unknown_mentions(card: Card, names: Collection[str]) -> dict[str, str | None
 
 
 def _written(card: Card) -> list[str]:
-    texts = [card.title, card.body]
-    return list(dict.fromkeys(name.lower() for text in texts for name in _MENTION.findall(_CODE.sub(" ", text))))
+    texts = [without_code(text) for text in (card.title, card.body) if "@" in text]
+    return list(dict.fromkeys(name.lower() for text in texts for name in _MENTION.findall(text)))

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from specifier.card import Card
 from specifier.language import language_of
-from specifier.requirements import code_blocks, is_background, is_rule, listed, statements
+from specifier.markdown import code_blocks
+from specifier.requirements import is_background, is_rule, listed, statements
 from specifier.spec import Spec
 from specifier.words import share_in, terms
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 
 from specifier.card import Card
+from specifier.markdown import Line, parse_lines
 from specifier.words import share_in, terms
 
-_FENCED = re.compile(r"^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)", re.DOTALL | re.MULTILINE)
-_ITEM = re.compile(r"\s*(?:[-*+•–]|\d{1,3}[.)])\s+(?:\[(?P<tick>[ xX])\]\s+)?(?P<text>.*\w.*)")  # noqa: RUF001
-_HEADING = re.compile(r"\s*#{1,6}\s.*|.{1,40}:\**\s*")
+# A short line such as "Out of scope:" works as a heading.
+_LABEL = re.compile(r".{1,40}:\**\s*")
 _EXCLUDING = re.compile(r"out of scope|non-goals?", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b\w\.\w\.)\s+(?![a-z])|(?<=[。！？])")  # noqa: RUF001
 _COLON = re.compile(r":\s|：")  # noqa: RUF001
@@ -28,27 +28,36 @@ def listed(card: Card) -> list[str]:
     parts = _COMMA.split(_COLON.split(card.title, maxsplit=1)[-1]) if _COLON.search(card.title) else []
     found = [*parts[:-1], *parts[-1].split(" and ", 1)] if len(parts) > 1 else []
     is_excluded = False
-    for line in _FENCED.sub("", card.body).splitlines():
-        if item := _ITEM.fullmatch(line):
-            found += [] if is_excluded or item["tick"] in ("x", "X") else [item["text"]]
-        elif _HEADING.fullmatch(line):
-            is_excluded = bool(_EXCLUDING.search(line))
+    for line in parse_lines(card.body):
+        if _is_heading(line):
+            is_excluded = bool(_EXCLUDING.search(line.text))
+        elif _is_item(line) and not _is_ticked(line) and not is_excluded:
+            found.append(line.text)
     return list(dict.fromkeys(text.strip() for text in found if terms(text)))
 
 
 def statements(text: str) -> list[str]:
-    """Its sentences and open list items, outside code blocks and without headings."""
+    """A text's sentences and unticked list items. Headings and code blocks are left out."""
     found = []
-    for line in _FENCED.sub("", text).splitlines():
-        if item := _ITEM.fullmatch(line):
-            found += [] if item["tick"] in ("x", "X") else [item["text"]]
-        elif not _HEADING.fullmatch(line):
-            found += _SENTENCE_END.split(line)
+    for line in parse_lines(text):
+        if line.kind == "code" or _is_heading(line) or _is_ticked(line):
+            continue
+        found += [line.text] if _is_item(line) else _SENTENCE_END.split(line.source)
     return list(dict.fromkeys(sentence.strip() for sentence in found if terms(sentence)))
 
 
-def code_blocks(text: str) -> list[str]:
-    return [block[0] for block in _FENCED.finditer(text)]
+def _is_heading(line: Line) -> bool:
+    return line.kind == "heading" or (line.kind == "text" and bool(_LABEL.fullmatch(line.source)))
+
+
+def _is_item(line: Line) -> bool:
+    # A line that starts with "2026." is the end of a wrapped sentence.
+    return 0 < len(line.marker) <= len("999.")
+
+
+def _is_ticked(line: Line) -> bool:
+    # Without a bullet, "[x]" may be part of a pasted log.
+    return bool(line.marker) and line.checkbox in ("x", "X")
 
 
 def clauses(text: str) -> list[str]:

@@ -31,6 +31,8 @@ def proposed(triago, *words):
             ["dash", "star", "number", "open"],
         ),
         (Card("T", "```\n- yaml\n```\n## Out of scope\n- PDF\n\nWanted:\n- CSV"), ["CSV"]),
+        (Card("T", "Later:\n4. four\n        • deep\n- # of users"), ["four", "deep", "# of users"]),
+        (Card("T", "Due in March\n2027. No later\n* * *\n````\n```\n- quoted\n```\n````"), []),
     ],
 )
 def test_what_a_card_lists(card, expected):

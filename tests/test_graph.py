@@ -49,6 +49,10 @@ def test_each_task_is_in_the_earliest_stage_that_it_can_be(needs):
         ("mail me@writer or @writer.io", []),
         ("npm i @backend/api; @backend-old; medium.com/@writer; @stranger", []),
         ("`@writer`\n```\n@backend\n```", []),
+        ("``@writer`` and `x`@backend", ["backend"]),
+        ("```make``` fails, @backend", ["backend"]),
+        ("a stray `\n@backend, see `x`", ["backend"]),
+        ("1. Run\n    ```\n    @backend\n    ```\n2. Tell @writer", ["writer"]),
         ("```\ncode\n```\n@backend", ["backend"]),
     ],
 )

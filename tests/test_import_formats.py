@@ -36,6 +36,13 @@ def test_markdown(triago):
         ("# Ideas\n\n## One\n\nWhy.\n\n## Two\n\nBecause.\n", ["One", "Two"]),
         ("# Ideas\nOne\nTwo\n", ["One", "Two"]),
         ("| Task | Status |\n|---|---|\n| One | Open |\n| Old | Done |\n", ["One"]),
+        ("Phase two\n4. One\n5. Two\n", ["One", "Two"]),
+        ("1. One\n  - detail\n\n  more detail\n2. Two\n", ["One", "Two"]),
+        ("    •\u00a0One\n    ◦ Two\n", ["One", "Two"]),
+        ("Ideas\n=====\nOne\n---\nTwo\n", ["One", "Two"]),
+        ("## One ##\nWhy.\n## Two ##\n", ["One", "Two"]),
+        ("- # of users\n- " + "- " * 30 + "x\n- Two\n", ["# of users", "- " * 30 + "x", "Two"]),
+        ("## One\n#\n## Two\n", ["One", "Two"]),
         ("Title\nOne\nTwo\n", ["One", "Two"]),
         ('["One", "Two"]', ["One", "Two"]),
         ('{"items": [{"name": "One"}], "totalCount": 1}', ["One"]),
@@ -121,6 +128,33 @@ def test_a_sheet_saved_another_way(triago, separator, above, encoding):
 )
 def test_date_spellings(written):
     assert spelt(read_date(written)) == "2026-03-25"
+
+
+@pytest.mark.parametrize(
+    "written, expected",
+    [
+        ("2026-03-04T14:30:15.250Z", "2026-03-04 14:30:15+00:00"),
+        ("Wed Mar 04 2026 14:30:00 GMT+0100 (Central European Standard Time)", "2026-03-04 14:30:00+01:00"),
+        ("04/Mar/26 2:30 PM", "2026-03-04 14:30:00"),
+        ("Thurs, 1st of January 2026", "2026-01-01"),
+        ("04.03.2026", "2026-03-04"),
+    ],
+)
+@pytest.mark.parametrize("day_first", [None, True, False])
+def test_a_date_with_one_meaning_ignores_the_files_order(written, expected, day_first):
+    assert spelt(read_date(written, day_first)) == expected
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        *("March 2026", "25 March", "Monday", "14:30", "2026", "2026-03", "25 2026", "Mon 5h March 2026"),
+        *("March 10-12", "March 10 and 12", "2026-03-25 - 2026-03-27", "2026-03-25 10:00 11:00", "1.2.3", "123456"),
+        *("45/01/02", "2026-02-30", "2026-03-25 10:00 IST", "2026-03-25 10:00 +9900", "Sprint 12 2026"),
+    ],
+)
+def test_no_part_of_a_date_is_guessed(written):
+    assert read_date(written, day_first=True) is None
 
 
 def test_a_date_that_could_be_two_days_needs_another_to_settle_it(triago):

@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator.errors import InvalidInput
 from orchestrator.transfer.document import Export, is_export
 from orchestrator.transfer.item import MAX_ROWS, Item, Report, check_count
-from orchestrator.transfer.lists import has_entries, read_list
+from orchestrator.transfer.lists import has_list_items, read_list
 from orchestrator.transfer.tables import find_header, read_table
 from orchestrator.transfer.trackers import kind_of, read_entries
 
@@ -75,7 +75,7 @@ def _format_of(text: str, suffix: str) -> str:
     if _JSON_START.match(text):
         return "json"
     header = find_header(text)
-    if header is None or (suffix in (".md", ".markdown") and (header.separator != "|" or has_entries(text))):
+    if header is None or (suffix in (".md", ".markdown") and (header.separator != "|" or has_list_items(text))):
         return "list"
     # One word such as "Todo" above a list is not a header, and nor is a line such as "Name, then rename".
     is_first = not any(line.strip() for line in text.split("\n", header.line - 1)[:-1])
