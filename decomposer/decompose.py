@@ -1,16 +1,33 @@
-"""Card and roster to plan, by either strategy."""
+"""Asks a model to plan a card, or to plan its unfinished work again.
+
+The direct strategy, which is here, asks for the whole plan in one request. guided.py has the strategy for small models.
+"""
 
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
-from decomposer.direct import draft_plan
+from pydantic import model_validator
+
+from decomposer import graph
 from decomposer.guided import draft_guided
+from decomposer.matching import mentions, shortlist, shortlist_notes
 from decomposer.plan import Plan
-from decomposer.routing import route
-from decomposer.shortlist import shortlist, shortlist_notes
+from decomposer.routing import routable, route
+from decomposer.schema import (
+    MAX_QUESTIONS,
+    Draft,
+    DraftTask,
+    RosterDraft,
+    choice_schema,
+    draft_schema,
+    ignored_mentions,
+)
 from profiles.profile import Profile
-from prompts.model import Model
+from prompts.model import Model, Prompt
+from prompts.render import examples, render
 from specifier.card import Card
+from specifier.prompt import language_of, prompt_for
 
 
 def decompose(
@@ -29,7 +46,112 @@ def decompose(
         draft, notes = draft_guided(model, card, roster, max_tasks)
     else:
         proposed = [profile.name for profile in roster if f'"assignee": "{profile.name}"' in card.proposal]
-        team = shortlist(model.likeness, card, roster, keep=[fallback, *filter(None, [owner]), *proposed])
+        team = shortlist(model.similarity, card, roster, keep=[fallback, *filter(None, [owner]), *proposed])
         draft, notes = draft_plan(model, card, team, max_tasks, may_ask=may_ask), shortlist_notes(team, roster)
     plan = route(draft, card, roster, owner=owner, fallback=fallback)
     return plan.model_copy(update={"notes": (*plan.notes, *notes)})
+
+
+def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int, *, may_ask: bool = True) -> Draft:
+    names, small = routable(roster), model.small
+    language = language_of(card) if small else ""
+    prompt = prompt_for(
+        card,
+        render("decompose.system.md", max_tasks=max_tasks, max_questions=MAX_QUESTIONS * may_ask, small=small),
+        lambda shown: _plan_request(shown, roster, language),
+        examples("decompose.examples.toml", _example_request) if small else (),
+    )
+    # Feedback comes later than the card, and may take work from a profile that the card names.
+    mentioned = [] if card.feedback else mentions(card, names)
+    if not small:
+        return model.ask(prompt, draft_schema(names, mentioned, max_tasks, small=False, may_ask=may_ask))
+    # Told that it ignored a mention, a small model repeats itself. Asked which task is meant, it can say.
+    draft = model.ask(prompt, draft_schema(names, [], max_tasks, small=True, may_ask=False))
+    for name in ignored_mentions(draft, mentioned):
+        _assign_mentioned(
+            model, card, name, [task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)]
+        )
+    return draft
+
+
+def _is_only_task_of(task: DraftTask, draft: Draft, mentioned: Sequence[str]) -> bool:
+    return task.assignee in mentioned and sum(other.assignee == task.assignee for other in draft.tasks) == 1
+
+
+def _assign_mentioned(model: Model, card: Card, name: str, candidates: Sequence[DraftTask]) -> None:
+    by_title = {task.title: task for task in candidates}
+    if by_title:
+        request = render("mention.request.md", card=card, titles=list(by_title), name=name)
+        choice = model.ask(Prompt(render("mention.system.md"), request), choice_schema(list(by_title)))
+        by_title[choice.task].assignee = name
+
+
+def _plan_request(card: Card, roster: Sequence[Profile], language: str) -> str:
+    # The card comes last, so that everything before it can be served from a prefix cache.
+    offered = [profile for profile in roster if profile.routable]
+    return render(
+        "decompose.request.md", roster=offered, card=card, language=language, mentioned=mentions(card, routable(roster))
+    )
+
+
+def _example_request(case: dict[str, Any]) -> str:
+    team = [Profile(name, description) for name, description in case["team"].items()]
+    return _plan_request(Card(case["title"], case.get("body", "")), team, case.get("language", ""))
+
+
+@dataclass(frozen=True)
+class SubtaskState:
+    """A subtask as it now stands."""
+
+    key: str
+    title: str
+    body: str
+    assignee: str
+    needs: tuple[str, ...]
+    status: str
+    # Done or running: a new plan may need it, but cannot change it.
+    is_fixed: bool
+    # Its result, or its failures and comments.
+    report: str = ""
+
+
+def draft_replan(
+    model: Model, card: Card, standing: Sequence[SubtaskState], roster: Sequence[Profile], max_tasks: int
+) -> Draft:
+    team = shortlist(model.similarity, card, roster, keep=[task.assignee for task in standing])
+
+    def request(shown: Card) -> str:
+        return render("replan.request.md", roster=team, card=shown, standing=standing)
+
+    prompt = prompt_for(card, render("replan.system.md", max_tasks=max_tasks), request)
+    return model.ask(prompt, replan_schema(routable(team), standing, max_tasks))
+
+
+def replan_schema(names: Sequence[str], standing: Sequence[SubtaskState], max_tasks: int) -> type[Draft]:
+    fixed = {task.key.casefold(): task for task in standing if task.is_fixed}
+
+    class Plan(RosterDraft):
+        @classmethod
+        def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
+            task["assignee"]["enum"] = list(names)
+            del plan["questions"], plan["only_mentioned"]
+
+        @model_validator(mode="after")
+        def _can_run(self) -> Self:
+            # Models restate the whole plan. That is harmless as long as it changes nothing.
+            repeated = [task for task in self.tasks if task.key.casefold() in fixed]
+            found = [
+                f"'{task.key}' is done or running and cannot be changed: give new work a new key"
+                for task in repeated
+                if (task.title, task.body)
+                != (fixed[task.key.casefold()].title, fixed[task.key.casefold()].body.strip())
+            ]
+            self.tasks = [task for task in self.tasks if task not in repeated]
+            settled = [replace(task, needs=()) for task in fixed.values()]
+            found += graph.faults(self.tasks, max_tasks, settled)
+            found += ["give tasks, not questions"] * bool(self.questions)
+            if found:
+                raise ValueError("; ".join(found))
+            return self
+
+    return Plan

@@ -1,29 +1,63 @@
-"""How close a text is to each profile's name and description: by words, and by meaning where that can be measured."""
+"""Finds the profiles that suit a card.
+
+A card can name a profile with an @mention. Otherwise profiles are ranked by how similar their descriptions are to the
+card. A roster that is too large for one prompt is cut down to a shortlist of the best matches.
+"""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from difflib import get_close_matches
 
 from profiles.profile import Profile
-from prompts.model import Likeness
-from specifier.words import terms
+from prompts.model import Similarity
+from specifier.card import Card
+from specifier.markdown import without_code
+from specifier.requirements import clauses, terms
+
+# Not an address (me@backend), a package (@backend/api) or a domain (@backend.io).
+_MENTION = re.compile(r"(?<![\w@+-])(?<!\.\w{3}/)@([a-z0-9][\w-]*+)(?![/.]\w|@)", re.ASCII | re.IGNORECASE)
 
 _PHRASE_END = re.compile(r"[,.:;()]")
 _WEIGHT_OF_WORDS = 0.1
-_MOST_SHARED_WORDS = 0.75
-_MOST_LIKENESS = 0.75
+_DUPLICATE_WORD_SHARE = 0.75
+_DUPLICATE_SIMILARITY = 0.75
+
+# About 1,400 tokens, which with the rules, the schema and a usual card stays under 2,500.
+_ROSTER_BYTES = 5600
+_MIN_PROFILES = 12
+_MAX_CLAUSES = 40
+
+
+def mentions(card: Card, names: Collection[str]) -> list[str]:
+    """The given profile names that the title or body mentions outside code, in order.
+
+    Comments are conversation, so a mention there is left to the model's judgement.
+    """
+    return [name for name in _all_mentions(card) if name in names]
+
+
+def unknown_mentions(card: Card, names: Collection[str]) -> dict[str, str | None]:
+    """Each mention that is no profile, with the profile that may have been meant."""
+    unknown = [name for name in _all_mentions(card) if name not in names]
+    return {name: next(iter(get_close_matches(name, names, cutoff=0.7)), None) for name in unknown}
+
+
+def _all_mentions(card: Card) -> list[str]:
+    texts = [without_code(text) for text in (card.title, card.body) if "@" in text]
+    return list(dict.fromkeys(name.lower() for text in texts for name in _MENTION.findall(text)))
 
 
 class Matcher:
-    def __init__(self, profiles: Sequence[Profile], likeness: Likeness | None) -> None:
+    def __init__(self, profiles: Sequence[Profile], similarity: Similarity | None) -> None:
         self._profiles = profiles
-        self._likeness = likeness
+        self._similarity = similarity
         self._terms = [terms(_described(profile)) for profile in profiles]
-        holders = Counter(term for own in self._terms for term in own)
+        profile_counts = Counter(term for own in self._terms for term in own)
         # From 1 for a word of one profile alone, to about 0 for a word of all.
         most = len(profiles) + 1
-        self._rarity = {term: math.log(most / count, most) for term, count in holders.items()}
+        self._rarity = {term: math.log(most / count, most) for term, count in profile_counts.items()}
 
     def scores(self, text: str) -> list[float]:
         own = terms(text)
@@ -34,21 +68,21 @@ class Matcher:
 
     def _meaning(self, text: str, profile: Profile) -> float:
         """The whole description, and its closest phrase, since a long one blurs each thing that it lists."""
-        if self._likeness is None:
+        if self._similarity is None:
             return 0
         phrases = filter(None, map(str.strip, _PHRASE_END.split(_described(profile))))
-        whole, *parts = self._likeness(text, [_described(profile), *phrases])
+        whole, *parts = self._similarity(text, [_described(profile), *phrases])
         return whole + max(parts)
 
 
-def look_alikes(profiles: Sequence[Profile], likeness: Likeness | None) -> list[list[str]]:
+def look_alikes(profiles: Sequence[Profile], similarity: Similarity | None) -> list[list[str]]:
     """Groups of profiles whose descriptions say nearly the same as the first one's."""
 
     def are_alike(one: str, other: str) -> bool:
         shared, either = own[one] & own[other], own[one] | own[other]
-        if len(shared) >= _MOST_SHARED_WORDS * len(either):
+        if len(shared) >= _DUPLICATE_WORD_SHARE * len(either):
             return True
-        return likeness is not None and likeness(one, [other])[0] >= _MOST_LIKENESS
+        return similarity is not None and similarity(one, [other])[0] >= _DUPLICATE_SIMILARITY
 
     own = {profile.description: terms(profile.description) for profile in profiles}
     groups: list[list[Profile]] = []
@@ -62,3 +96,42 @@ def look_alikes(profiles: Sequence[Profile], likeness: Likeness | None) -> list[
 
 def _described(profile: Profile) -> str:
     return f"{re.sub('[-_]', ' ', profile.name)}: {profile.description}"
+
+
+def shortlist(
+    load_similarity: Callable[[], Similarity | None], card: Card, roster: Sequence[Profile], keep: Collection[str] = ()
+) -> list[Profile]:
+    """The routable profiles to offer, in the roster's order. Those in `keep` or named on the card are among them."""
+    team = [profile for profile in roster if profile.routable]
+    if len(team) <= _MIN_PROFILES or sum(map(_size, team)) <= _ROSTER_BYTES:
+        return team
+    remarks = "\n".join([*card.feedback, *(comment.body for comment in card.comments)])
+    named = {*keep, *mentions(Card(card.title, f"{card.body}\n{remarks}"), [profile.name for profile in team])}
+    chosen = {profile for profile in team if profile.name in named}
+    for profile in _ranked(Matcher(team, load_similarity()), team, f"{card.text}\n{remarks}"):
+        if len(chosen) >= _MIN_PROFILES and sum(map(_size, chosen | {profile})) > _ROSTER_BYTES:
+            break
+        chosen.add(profile)
+    return [profile for profile in team if profile in chosen]
+
+
+def shortlist_notes(offered: Sequence[Profile], roster: Sequence[Profile]) -> list[str]:
+    total = sum(profile.routable for profile in roster)
+    note = f"The model chose among the {len(offered)} of {total} profiles closest to the card. @name adds another."
+    return [note] if len(offered) < total else []
+
+
+def _ranked(matcher: Matcher, team: Sequence[Profile], text: str) -> list[Profile]:
+    """Each clause's best profile, then each one's second, so that no part of the card crowds out another."""
+    best_rank = dict.fromkeys(team, len(team))
+    for part in [text, *clauses(text)[:_MAX_CLAUSES]]:
+        ranked = sorted(zip(matcher.scores(part), team, strict=True), key=lambda pair: -pair[0])
+        for rank, (score, profile) in enumerate(ranked):
+            if score > 0:
+                best_rank[profile] = min(best_rank[profile], rank)
+    return sorted(team, key=best_rank.__getitem__)
+
+
+def _size(profile: Profile) -> int:
+    # The name is sent twice: in the team, and in the schema.
+    return len(f'- {profile.name}: {profile.description}\n"{profile.name}", '.encode())

@@ -1,4 +1,9 @@
-"""A checked and routed plan: what is stored, shown and applied."""
+"""A checked and routed plan, its editable form, and the difference between two plans."""
+
+import difflib
+import json
+from collections.abc import Sequence
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -33,3 +38,53 @@ class Plan(BaseModel):
     @property
     def fans_out(self) -> bool:
         return len(self.tasks) > 1
+
+
+def as_document(plan: Plan) -> dict[str, Any]:
+    """In the form of a model's reply, so that an edited one passes the same checks."""
+
+    def fields(task: PlanTask) -> dict[str, Any]:
+        always = {"key": task.key, "title": task.title, "assignee": task.assignee, "needs": list(task.needs)}
+        return always | {name: value for name in ("risk", "reason", "body") if (value := getattr(task, name))}
+
+    return {"rationale": plan.rationale, "tasks": [fields(task) for task in plan.tasks]}
+
+
+def as_text(plan: Plan) -> str:
+    return json.dumps(as_document(plan), ensure_ascii=False)
+
+
+def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only: bool = False) -> list[str]:
+    """Lines that begin + for a new task, - for a dropped one and ~ for a changed one."""
+    earlier = _paired(old, new, ("key",) if by_key_only else ("title", "key"))
+    titles = {id(tasks): {task.key: task.title for task in tasks} for tasks in (old, new)}
+    lines = []
+    for task in new:
+        before = earlier.get(task.key)
+        if before is None:
+            lines.append(f"+ {task.title} [{task.assignee or 'unassigned'}]")
+            continue
+        waits = [
+            sorted(titles[id(tasks)].get(key, key) for key in one.needs) for tasks, one in ((old, before), (new, task))
+        ]
+        pairs = {"title": (before.title, task.title), "assignee": (before.assignee, task.assignee)}
+        pairs |= {"risk": (before.risk, task.risk), "waits for": ("; ".join(waits[0]), "; ".join(waits[1]))}
+        changes = [
+            f"    {name}: {was or 'none'} -> {now or 'none'}" for name, (was, now) in pairs.items() if was != now
+        ]
+        edits = difflib.unified_diff(before.body.splitlines(), task.body.splitlines(), n=0, lineterm="")
+        changes += [f"    {line}" for line in list(edits)[2:] if not line.startswith("@@")]
+        lines += [f"~ {task.title}", *changes] if changes else []
+    return lines + [f"- {task.title}" for task in old if task not in earlier.values()]
+
+
+def _paired(old: Sequence[PlanTask], new: Sequence[PlanTask], fields: Sequence[str]) -> dict[str, PlanTask]:
+    """Each new key's earlier task, by the first of the fields that matches."""
+    left, paired = list(old), dict[str, PlanTask]()
+    for field in fields:
+        for task in new:
+            match = next((one for one in left if getattr(one, field) == getattr(task, field)), None)
+            if match and task.key not in paired:
+                left.remove(match)
+                paired[task.key] = match
+    return paired

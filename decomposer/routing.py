@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from decomposer.mentions import mentions, unknown_mentions
+from decomposer.matching import mentions, unknown_mentions
 from decomposer.plan import Plan, PlanTask
 from decomposer.schema import Draft, DraftTask, profile_name
 from profiles.profile import Profile
@@ -31,7 +31,7 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
         tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": NAMED}),)
     idle = [name for name in mentioned if tasks and all(task.assignee != name for task in tasks)]
     notes += [f"@{name} is named on the card, but has no task." for name in idle]
-    tasks = tuple(_explained(task, mentioned, roster) for task in tasks)
+    tasks = tuple(_with_reason(task, mentioned, roster) for task in tasks)
     return plan.model_copy(update={"tasks": tasks, "notes": (*notes, *_gaps(card, tasks))})
 
 
@@ -85,7 +85,7 @@ def _gaps(card: Card, tasks: Sequence[PlanTask]) -> list[str]:
     return [f"No task seems to cover: {requirement}" for requirement in missed]
 
 
-def _explained(task: PlanTask, mentioned: Sequence[str], roster: Sequence[Profile]) -> PlanTask:
+def _with_reason(task: PlanTask, mentioned: Sequence[str], roster: Sequence[Profile]) -> PlanTask:
     """Where the model gave no reason, what can be seen in its choice."""
     if task.reason:
         return task

@@ -8,8 +8,7 @@ from pydantic_core import CoreSchema
 
 from decomposer import graph
 from prompts.model import Line, Note, Points, Reply, Text
-from specifier.risk import Risk
-from specifier.spec import Title
+from specifier.spec import Risk, Title
 
 MAX_QUESTIONS = 3
 
@@ -73,12 +72,12 @@ def draft_schema(
         def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
             task["assignee"]["enum"] = list(names)
             if small:
-                _narrow(plan, task, max_tasks)
+                _restrict_for_small_model(plan, task, max_tasks)
 
     return Plan
 
 
-def _narrow(plan: dict[str, Any], task: dict[str, Any], max_tasks: int) -> None:
+def _restrict_for_small_model(plan: dict[str, Any], task: dict[str, Any], max_tasks: int) -> None:
     """A small model fills whatever it is offered, and repeats a fault however often it is told of it.
 
     So it gets no optional field, and numbered keys that can need only earlier ones, which rules out cycles.

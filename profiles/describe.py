@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from profiles.profile import ProfileError
-from profiles.traits import Skill, model_of, skills_of, soul_of
+from profiles.roster import Skill, model_of, skills_of, soul_of
 from prompts.model import Line, Model, Prompt, Reply, at_most
 from prompts.render import examples, render
 

@@ -40,7 +40,7 @@ class Reply(BaseModel):
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
 # How alike in meaning a text is to each of some others, from about 0 to 1.
-Likeness = Callable[[str, Sequence[str]], list[float]]
+Similarity = Callable[[str, Sequence[str]], list[float]]
 
 
 class Model(Protocol):
@@ -51,7 +51,7 @@ class Model(Protocol):
     def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
         """Return a reply that passed the schema's checks, or raise."""
 
-    def likeness(self) -> Likeness | None:
+    def similarity(self) -> Similarity | None:
         """A free measure of meaning, where one is installed. It may be slow to load."""
 
 

@@ -48,8 +48,10 @@ def render(template: str, /, **values: object) -> str:
     except (TemplateError, UnicodeDecodeError, TypeError, RecursionError) as error:
         if not own:
             raise
-        place = f"{error.filename}, line {error.lineno}" if isinstance(error, TemplateSyntaxError) else folders[0]
-        raise HomeFileError(f"Cannot render the prompt {template} with your own templates ({place}): {error}") from None
+        location = f"{error.filename}, line {error.lineno}" if isinstance(error, TemplateSyntaxError) else folders[0]
+        raise HomeFileError(
+            f"Cannot render the prompt {template} with your own templates ({location}): {error}"
+        ) from None
 
 
 def examples(name: str, request_for: Callable[[dict[str, Any]], str]) -> "tuple[Example, ...]":

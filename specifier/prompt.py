@@ -1,4 +1,4 @@
-"""Builds the prompt about a card, with what can be left out of it."""
+"""What every prompt about a card needs: a shorter version to fall back on, and the name of the card's language."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,9 +6,25 @@ from dataclasses import replace
 from prompts.model import Example, Prompt
 from specifier.card import Card
 
+# Each one more takes time to load.
+_LANGUAGES = "en zh ja ko es pt fr de it nl pl ru uk tr vi id ar hi he th"
+# Short English titles resemble other languages too, but never this many times more.
+_TIMES_LIKELIER = 15
+_SAMPLE_CHARACTERS = 1000
+
 
 def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples: tuple[Example, ...] = ()) -> Prompt:
     leaner = None
     if card.repository:
         leaner = Prompt(system, request(replace(card, repository="")), examples, left_out="the repository's files")
     return Prompt(system, request(card), examples, leaner)
+
+
+def language_of(card: Card) -> str:
+    """Its name in English, or nothing if it is English or in doubt."""
+    from lingua import IsoCode639_1, Language, LanguageDetectorBuilder
+
+    detector = LanguageDetectorBuilder.from_iso_codes_639_1(*map(IsoCode639_1.from_str, _LANGUAGES.split())).build()
+    ranked = detector.compute_language_confidence_values(f"{card.title}\n{card.body}"[:_SAMPLE_CHARACTERS])
+    english = next(guess.value for guess in ranked if guess.language == Language.ENGLISH)
+    return ranked[0].language.name.title() if ranked[0].value > _TIMES_LIKELIER * english else ""

@@ -1,20 +1,31 @@
-"""The spec that a model writes for a card, and its Markdown."""
+"""The spec that a model writes for a card: its schema, its risk and its Markdown."""
 
 from collections.abc import Sequence
 from textwrap import indent
 from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from prompts.model import Line, Points, Reply, Text, at_most
 from specifier.card import MAX_TITLE_CHARACTERS
-from specifier.risk import Risk
+
+RISKS = ("deletes_data", "deploys", "pays", "sends_outside", "irreversible")
+_HARMLESS = ("", "none", "no", "false", "low", "safe", "reversible")
 
 Title = Annotated[Line, at_most(MAX_TITLE_CHARACTERS)]
 # Bounds for a small model's grammar.
 _SHORT: dict[str, Any] = {"type": "string", "maxLength": 300}
 _FEW: dict[str, Any] = {"items": _SHORT, "maxItems": 4}
+
+
+def _risk_name(written: object) -> str:
+    """Nothing if harmless. A word that we do not know counts as a risk, which at worst makes a plan wait."""
+    word = "_".join(str(written or "").lower().split())
+    return "" if word in _HARMLESS else word if word in RISKS else "irreversible"
+
+
+Risk = Annotated[str, BeforeValidator(_risk_name), WithJsonSchema({"type": "string", "enum": ["none", *RISKS]})]
 
 
 def section(heading: str, points: Sequence[str], marker: str = "- ") -> str:

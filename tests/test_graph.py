@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from decomposer.graph import faults, stages
-from decomposer.mentions import mentions
+from decomposer.matching import mentions
 from decomposer.plan import PlanTask
 from specifier.card import Card
 

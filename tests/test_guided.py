@@ -6,7 +6,7 @@ from decomposer.decompose import decompose
 from profiles.profile import Profile
 from profiles.starters import STARTERS
 from specifier.card import Card
-from specifier.words import share_in, terms
+from specifier.requirements import share_in, terms
 from tests.support.replies import PLAN
 from tests.support.small_model import Small
 
@@ -60,7 +60,7 @@ class Encoded(Small):
     def __init__(self, *jobs):
         super().__init__({"jobs": list(jobs)}, *[{"field": "misc"}] * len(jobs))
 
-    def likeness(self):
+    def similarity(self):
         return lambda text, others: [share_in(text, terms(other)) / 2 for other in others]
 
 

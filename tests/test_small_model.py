@@ -2,7 +2,7 @@
 
 import pytest
 
-from decomposer.direct import draft_plan
+from decomposer.decompose import draft_plan
 from decomposer.routing import route
 from profiles.describe import describe
 from profiles.profile import Profile, ProfileError

@@ -65,7 +65,7 @@ def row_json(task: Task, latest_summary: str | None, now: int) -> dict[str, Any]
 
 
 def profile_json(home: Home, profile: Profile) -> dict[str, Any]:
-    from profiles.traits import model_of, skills_of
+    from profiles.roster import model_of, skills_of
 
     folder = home.roster.folder(profile.name)
     problem = profile.problem

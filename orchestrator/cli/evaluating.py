@@ -49,8 +49,8 @@ def _measure_shortlist(args: argparse.Namespace) -> None:
     from orchestrator.llm.transport import Silent
 
     cases, others = _cases(board_of(args), args)[: args.limit], read_roster(Path(args.shortlist).expanduser())
-    measures = dict.fromkeys([None, embeddings.likeness(Silent(), may_download=False)])
-    runs = [shortlist_report(cases, others, likeness) for likeness in measures]
+    measures = dict.fromkeys([None, embeddings.similarity(Silent(), may_download=False)])
+    runs = [shortlist_report(cases, others, similarity) for similarity in measures]
     if args.json:
         say_json({"runs": runs})
     else:

@@ -13,8 +13,7 @@ from typing import Any, TypeVar
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import walk_tree
 
-from decomposer.document import as_document
-from decomposer.plan import Plan
+from decomposer.plan import Plan, as_document
 from orchestrator.domain import StoredPlan
 from orchestrator.errors import InvalidInput, TriagoError
 from profiles import yaml_file

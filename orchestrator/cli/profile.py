@@ -85,7 +85,7 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    from profiles.traits import skills_of
+    from profiles.roster import skills_of
 
     roster = board_of(args).home.roster
     profile = roster.get(args.name)

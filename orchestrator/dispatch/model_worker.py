@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from decomposer.shortlist import shortlist
+from decomposer.matching import shortlist
 from orchestrator import config
 from orchestrator.board.actor import Actor
 from orchestrator.board.blocking import block
@@ -29,14 +29,13 @@ from orchestrator.llm.resolve import resolve_for_worker
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.store.store import Store
 from orchestrator.triage import allowance
-from profiles.traits import soul_of
+from profiles.roster import soul_of
 from prompts import overrides
 from prompts.model import Model, Note, Prompt, Reply, Text
 from prompts.overrides import HomeFileError
 from prompts.render import examples, render
 from specifier.card import Card
-from specifier.risk import Risk
-from specifier.spec import Title
+from specifier.spec import Risk, Title
 
 
 class Work(Reply):
@@ -85,7 +84,7 @@ def work(board: Board, store: Store, actor: Actor, model: Model, settings: Kanba
     reply: Work | Verdict | PlainVerdict
     if is_root:
         root, involved = store.tasks.get(task_id), [part.assignee or "" for part in store.parts.subtasks(task_id)]
-        roster = shortlist(model.likeness, Card(root.title, root.body or ""), team(home).all(), keep=involved)
+        roster = shortlist(model.similarity, Card(root.title, root.body or ""), team(home).all(), keep=involved)
         prompt = Prompt(render("judge.system.md", roster=roster, small=model.small), context)
         if model.small:
             reply = model.ask(prompt, PlainVerdict)

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from decomposer.shortlist import shortlist
+from decomposer.matching import shortlist
 from orchestrator.evaluation.cases import Case
 from profiles.profile import Profile
-from prompts.model import Likeness
+from prompts.model import Similarity
 
 
-def shortlist_report(cases: Sequence[Case], others: Sequence[Profile], likeness: Likeness | None) -> dict[str, Any]:
+def shortlist_report(cases: Sequence[Case], others: Sequence[Profile], similarity: Similarity | None) -> dict[str, Any]:
     """`others` join each case's own roster."""
     sizes, offered, found = [], [], []
     for case in cases:
         # In a home, too, profiles come in order of name.
         by_name = {profile.name: profile for profile in [*others, *case.roster] if profile.routable}
         roster = [by_name[name] for name in sorted(by_name)]
-        names = {profile.name for profile in shortlist(lambda: likeness, case.card, roster)}
+        names = {profile.name for profile in shortlist(lambda: similarity, case.card, roster)}
         sizes.append(len(roster))
         offered.append(len(names))
         found.append([name in names for name in {task.assignee for task in case.gold}])
     return {
-        "matching": "words and meaning" if likeness else "words",
+        "matching": "words and meaning" if similarity else "words",
         "cases": len(cases),
         "profiles": round(fmean(sizes)),
         "offered": round(fmean(offered)),

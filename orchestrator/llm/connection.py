@@ -13,7 +13,7 @@ from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.repair import Repair
 from orchestrator.llm.transport import Progress, Transport
-from prompts.model import Likeness, Prompt, ReplyT
+from prompts.model import Prompt, ReplyT, Similarity
 
 _AT_ONCE = 8
 
@@ -74,9 +74,9 @@ class RecordedModel:
             error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
             raise
 
-    def likeness(self) -> Likeness | None:
+    def similarity(self) -> Similarity | None:
         # Someone who chose a hosted model has not asked for a download.
-        return embeddings.likeness(self.progress, may_download=self.small)
+        return embeddings.similarity(self.progress, may_download=self.small)
 
     def _window(self, prompt: Prompt) -> int | None:
         endpoint = self.endpoint

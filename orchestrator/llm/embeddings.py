@@ -7,14 +7,14 @@ from importlib.util import find_spec
 from typing import Any
 
 from orchestrator.llm.transport import Progress
-from prompts.model import Likeness
+from prompts.model import Similarity
 
 ENCODER = "Xenova/all-MiniLM-L6-v2"
 _FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 _loading = threading.Lock()
 
 
-def likeness(progress: Progress, *, may_download: bool) -> Likeness | None:
+def similarity(progress: Progress, *, may_download: bool) -> Similarity | None:
     """None without the `local` extra or the encoder's files."""
     if not all(map(find_spec, ["huggingface_hub", "onnxruntime", "tokenizers"])):
         return None
@@ -37,7 +37,7 @@ def likeness(progress: Progress, *, may_download: bool) -> Likeness | None:
 
 
 @cache
-def _encoder(tokenizer_path: str, weights_path: str) -> Likeness:
+def _encoder(tokenizer_path: str, weights_path: str) -> Similarity:
     import numpy
     import onnxruntime
     from tokenizers import Tokenizer

@@ -13,8 +13,7 @@ from orchestrator.llm.transport import Progress
 from orchestrator.triage.automation import note_use_by_hand
 from profiles.describe import describe
 from profiles.profile import Profile, ProfileError
-from profiles.roster import Roster
-from profiles.traits import skills_of
+from profiles.roster import Roster, skills_of
 from prompts.overrides import HomeFileError
 
 

@@ -122,7 +122,7 @@ def _roster(home: Home, progress: Progress) -> Iterator[Finding]:
     if home.root.exists() and (bare := [profile.name for profile in routable if not profile.description]):
         remedy = "`triago profile describe --auto --all` writes them"
         yield Finding("roster", "warning", f"no description, so routed by name alone: {', '.join(bare)}. {remedy}")
-    for group in look_alikes(routable, embeddings.likeness(progress, may_download=False)):
+    for group in look_alikes(routable, embeddings.similarity(progress, may_download=False)):
         remedy = f"Say what sets each apart: `triago profile describe {group[-1]} --text ...`"
         yield Finding("roster", "warning", f"described too alike to route between: {', '.join(group)}. {remedy}")
 

@@ -3,10 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from decomposer.decompose import decompose
-from decomposer.document import as_text
-from decomposer.plan import Plan
-from decomposer.replan import draft_replan
+from decomposer.decompose import decompose, draft_replan
+from decomposer.plan import Plan, as_text
 from decomposer.routing import assigned, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board

@@ -6,9 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from decomposer.document import difference
-from decomposer.plan import Plan, PlanTask
-from decomposer.replan import replan_schema
+from decomposer.decompose import replan_schema
+from decomposer.plan import Plan, PlanTask, difference
 from decomposer.routing import assigned
 from decomposer.schema import draft_schema, profile_name
 from orchestrator.board.actor import Actor

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from hashlib import sha256
 
-from decomposer.replan import Standing
+from decomposer.decompose import SubtaskState
 from orchestrator.board.card import CardChanged, basis, plannable, read_card
 from orchestrator.board.views import handoff
 from orchestrator.domain import Status, Task
@@ -20,7 +20,7 @@ class Subject:
     basis: str
     # For a replan: each subtask, under its key in the plan.
     subtasks: dict[str, Task]
-    standing: tuple[Standing, ...] = ()
+    standing: tuple[SubtaskState, ...] = ()
 
 
 def read_subject(store: Store, task_id: str, verb: str) -> Subject:
@@ -66,7 +66,7 @@ def keyed(store: Store, subtasks: list[Task]) -> dict[str, Task]:
     return found
 
 
-def _standing(store: Store, key: str, subtasks: dict[str, Task]) -> Standing:
+def _standing(store: Store, key: str, subtasks: dict[str, Task]) -> SubtaskState:
     task = subtasks[key]
     waits_for = {other.id for other in store.links.prerequisites(task.id)}
     failures = [
@@ -75,7 +75,7 @@ def _standing(store: Store, key: str, subtasks: dict[str, Task]) -> Standing:
         if run.outcome
     ]
     comments = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(task.id)]
-    return Standing(
+    return SubtaskState(
         key,
         task.title,
         task.body or "",

@@ -13,5 +13,5 @@ class Small:
         self.asked.append((prompt, schema))
         return schema.model_validate_json(json.dumps(self.replies.pop(0)))
 
-    def likeness(self):
+    def similarity(self):
         return None

@@ -1,30 +1,43 @@
-"""Gives each job an assignee and its prerequisites."""
+"""Gives each job of the guided strategy an assignee and its prerequisites.
 
+A capable model is asked for both. A small model answers no better than chance, so for it the assignee is matched by
+similarity, and the order is read from the card's wording.
+"""
+
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, create_model
 
-from decomposer.matching import Matcher
-from decomposer.mentions import mentions
-from decomposer.order import needs_of
+from decomposer.matching import Matcher, mentions
 from decomposer.routing import NAMED
 from decomposer.schema import profile_name
 from profiles.profile import DEFAULT, Profile
 from profiles.starters import is_starter
-from prompts.model import Likeness, Line, Model, Note, Prompt, Reply
+from prompts.model import Line, Model, Note, Prompt, Reply, Similarity
 from prompts.render import examples, render
 from specifier.card import Card
 from specifier.prompt import prompt_for
-from specifier.requirements import clauses
-from specifier.risk import Risk
-from specifier.words import terms
+from specifier.requirements import clauses, listed, share_in, statements, terms
+from specifier.spec import Risk
 
 # Beside the job itself, which counts 1.
 _WEIGHT_OF_FIELD = 0.7
 _WEIGHT_OF_VERB = 0.3
 _NAMED_FOR_OTHER_WORK = 0.4
+
+_FOLLOWS = re.compile(r"\b(?:then|after\w*|once|finally|lastly|based on|accordingly|to match|if (?!any|you))\b", re.I)
+_POINTS_BACK = re.compile(
+    r"\b(?:it|its|them|their|these|those|(?:of|about|by|to|with|from|for|on) that|the (?:\w{3,}ed|chosen|best one))\b",
+    re.I,
+)
+_APART = re.compile(r"\b(?:also|separately|meanwhile|unrelated|in parallel|independently)\b", re.I)
+_NUMBERED = re.compile(r"^\s*2[.)]\s", re.MULTILINE)
+_SAME_SUBJECT = 0.4
+# Between jobs that are about as close, the later is likelier to have made what is needed.
+_RECENCY = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,13 +62,13 @@ class Placement(Reply):
     risk: Risk = Field(default_factory=str)
 
 
-def by_meaning(
-    model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile], likeness: Likeness
+def place_by_similarity(
+    model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile], similarity: Similarity
 ) -> list[Step]:
     """A small model cannot pick from a list, but it can name a job's field, which the encoder then matches."""
     named = _named(card, jobs, team)
     team = [profile for profile in team if not _is_catch_all(profile)] or team
-    matcher = Matcher(team, likeness)
+    matcher = Matcher(team, similarity)
     shown = examples("field.examples.toml", lambda case: render("field.request.md", job=case["job"]))
 
     def chosen(job: str) -> tuple[str, str]:
@@ -70,11 +83,11 @@ def by_meaning(
 
     return [
         Step(job, *((named[job], NAMED) if job in named else chosen(job)), needs=tuple(needs))
-        for job, needs in zip(jobs, needs_of(card, jobs, likeness), strict=True)
+        for job, needs in zip(jobs, needs_of(card, jobs, similarity), strict=True)
     ]
 
 
-def by_asking(model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> list[Step]:
+def place_by_asking(model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> list[Step]:
     """One request a job. Only its last line differs, so the rest can be served from a prefix cache."""
     system = render("placement.system.md")
 
@@ -121,3 +134,32 @@ def _named(card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> dict[str
         if shared := {job: len(terms(job) & said) for job in jobs if job not in named and terms(job) & said}:
             named[max(shared, key=shared.__getitem__)] = name
     return named
+
+
+def needs_of(card: Card, jobs: Sequence[str], similarity: Similarity) -> list[list[int]]:
+    """For each job, the earlier ones that it waits for."""
+    is_sequence = bool(listed(Card(card.title)) or _NUMBERED.search(card.body))
+    needs: list[list[int]] = [[]]
+    for index, job in enumerate(jobs[1:], 1):
+        closeness, lead = similarity(job, jobs[:index]), _introducing_words(card, jobs[index - 1], job)
+        related = [i for i in range(index) if closeness[i] >= _SAME_SUBJECT or _subject(jobs[i]) & _subject(job)]
+        follows = is_sequence or _FOLLOWS.search(lead) or _POINTS_BACK.search(job)
+        if related and (follows or not _APART.search(lead)):
+            needs.append([max(related, key=lambda i: closeness[i] + _RECENCY * i)])
+        else:
+            needs.append([index - 1] if follows else [])
+    return needs
+
+
+def _subject(job: str) -> frozenset[str]:
+    # Two jobs that only begin with the same verb have nothing to do with each other.
+    return terms(job.partition(" ")[2])
+
+
+def _introducing_words(card: Card, previous: str, job: str) -> str:
+    """The clause that asks for a job, with what its sentence says between the previous job and there."""
+    sentence = max(statements(card.text) or [card.text], key=lambda text: share_in(job, terms(text)))
+    parts = re.split(r"(?<=[,;])\s|\s(?=and\s)", sentence)
+    own = max(range(len(parts)), key=lambda i: share_in(job, terms(parts[i])))
+    start = max((i + 1 for i in range(own) if share_in(previous, terms(parts[i])) >= 0.5), default=0)
+    return " ".join(parts[start : own + 1])
