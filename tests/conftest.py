@@ -217,7 +217,7 @@ def waits(monkeypatch):
         sleep = staticmethod(slept.append)
         monotonic = staticmethod(lambda: sum(slept))
 
-    monkeypatch.setattr("orchestrator.llm.delivery.time", Clock)
+    monkeypatch.setattr("orchestrator.llm.retry.time", Clock)
     return slept
 
 

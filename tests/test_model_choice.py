@@ -4,7 +4,7 @@ from orchestrator import config
 from orchestrator.credentials import Credentials
 from orchestrator.errors import ConfigError
 from orchestrator.home import Home
-from orchestrator.llm.resolve import resolve
+from orchestrator.llm.endpoint import resolve
 
 OPENAI, ANTHROPIC = "https://api.openai.com/v1", "https://api.anthropic.com"
 MAIN = "model: {provider: custom, default: big, base_url: 'http://main.test/v1', api_key: main-key}\n"

@@ -64,7 +64,7 @@ def _measure_plans(args: argparse.Namespace) -> None:
     from orchestrator.evaluation.results import Results
     from orchestrator.evaluation.trial import Trial
     from orchestrator.llm.connection import Connection
-    from orchestrator.llm.resolve import resolve
+    from orchestrator.llm.endpoint import resolve
 
     actor().check_is_person("run an evaluation")
     board = board_of(args)

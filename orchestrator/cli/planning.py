@@ -40,7 +40,7 @@ def register(verbs: Verbs) -> None:
 def _plan(args: argparse.Namespace) -> int:
     from orchestrator.board.subtasks import create_as
     from orchestrator.cli.triage_run import report, run_planner
-    from orchestrator.llm.resolve import parse_override
+    from orchestrator.llm.endpoint import parse_override
     from orchestrator.triage import lease
     from orchestrator.triage.outcome import Outcome
     from orchestrator.triage.preview import ask_for_preview

@@ -12,7 +12,7 @@ from orchestrator.dispatch.explain import no_dispatcher
 from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.llm.resolve import resolve
+from orchestrator.llm.endpoint import resolve
 from orchestrator.notify.status import delivery_states
 from orchestrator.store.commons import commons
 from orchestrator.triage import allowance, automation

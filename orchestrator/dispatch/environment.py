@@ -13,7 +13,7 @@ from orchestrator.credentials import GIT_LOCATION_NAME, SECRET_NAME, Credentials
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
-from orchestrator.llm.resolve import resolve
+from orchestrator.llm.endpoint import resolve
 from profiles.profile import DEFAULT, ProfileError
 from profiles.yaml_file import read_text
 from prompts.overrides import HomeFileError

@@ -12,7 +12,7 @@ from orchestrator.dispatch.hermes_mcp import HOW_TO_CONNECT, reports_by_mcp
 from orchestrator.dispatch.hermes_program import real_hermes
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.llm.resolve import resolve_for_worker
+from orchestrator.llm.endpoint import resolve_for_worker
 from orchestrator.triage import allowance, automation
 from profiles.profile import AGENTS, DEFAULT, Profile
 from prompts.overrides import HomeFileError

@@ -23,9 +23,9 @@ from orchestrator.dispatch.supervise import PROVIDER_IS_UNUSABLE
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.connection import Connection
+from orchestrator.llm.endpoint import resolve_for_worker
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.repair import BadReply
-from orchestrator.llm.resolve import resolve_for_worker
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.store.store import Store
 from orchestrator.triage import allowance

@@ -13,7 +13,7 @@ from decomposer.plan import Plan
 from orchestrator.evaluation.cases import Case
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.prices import Spending
+from orchestrator.llm.ledger import Spending
 from prompts import overrides
 
 

@@ -12,8 +12,7 @@ from orchestrator.errors import ModelError
 from orchestrator.evaluation.cases import Case
 from orchestrator.evaluation.results import Result, Results
 from orchestrator.llm.connection import Connection
-from orchestrator.llm.ledger import Ledger
-from orchestrator.llm.prices import spending
+from orchestrator.llm.ledger import Ledger, spending
 from orchestrator.llm.transport import Failure, Progress
 from orchestrator.triage.models import side_by_side
 from profiles.profile import DEFAULT

@@ -14,7 +14,7 @@ from orchestrator.hermes import launcher_file, plugin_files
 from orchestrator.hermes.launcher import PROBE
 from orchestrator.hermes.record import Record
 from orchestrator.home import Home
-from orchestrator.llm.resolve import resolve
+from orchestrator.llm.endpoint import resolve
 from orchestrator.locks import is_held
 from orchestrator.triage import automation
 from orchestrator.triage.doctor import Finding

@@ -49,7 +49,7 @@ class AnthropicApi(Hosted):
         )
         usage = Usage(None if fresh is None else fresh + (read or 0) + (written or 0), read, output)
         if body.get("error") or "content" not in body:
-            raise self._false_success(json.dumps(body), usage)
+            raise self._empty_success(json.dumps(body), usage)
         text, stop = joined_text(body["content"]), body.get("stop_reason")
         if stop == "refusal":
             raise self._refusal(text or "it gave no reason", usage)

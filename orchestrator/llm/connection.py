@@ -8,14 +8,14 @@ from typing import Self
 
 from orchestrator.errors import ModelError
 from orchestrator.llm import budget, embeddings
-from orchestrator.llm.delivery import Delivery
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.repair import Repair
+from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.transport import Progress, Transport
 from prompts.model import Prompt, ReplyT, Similarity
 
-_AT_ONCE = 8
+_CONCURRENT_CARDS = 8
 
 
 class Connection:
@@ -34,9 +34,9 @@ class Connection:
         self.transport.close()
 
     @property
-    def at_once(self) -> int:
+    def concurrency(self) -> int:
         """The embedded model uses every core for one card."""
-        return 1 if self.endpoint.api == "embedded" else _AT_ONCE
+        return 1 if self.endpoint.api == "embedded" else _CONCURRENT_CARDS
 
     def warm_up(self) -> None:
         """Import what the libraries would import during the first request."""
@@ -57,7 +57,7 @@ class RecordedModel:
     transport: Transport
     ledger: Ledger
     progress: Progress
-    _delivery: Delivery | None = None
+    _sender: RetryingSender | None = None
 
     @property
     def small(self) -> bool:
@@ -68,8 +68,8 @@ class RecordedModel:
             window = self._window(prompt)
             prompt = budget.fit(prompt, window, self.progress)
             self.transport.prepare(self.progress)
-            self._delivery = self._delivery or Delivery(self.endpoint, self.transport, self.ledger, self.progress)
-            return Repair(self._delivery, self.ledger, prompt, schema, self._reply_limits(prompt, window)).run()
+            self._sender = self._sender or RetryingSender(self.endpoint, self.transport, self.ledger, self.progress)
+            return Repair(self._sender, self.ledger, prompt, schema, self._reply_limits(prompt, window)).run()
         except ModelError as error:
             error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
             raise

@@ -20,12 +20,12 @@ Emit = Callable[..., None]
 # The spacing of the examples. Free white space lets a small model indent without end.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _ROLES = ("system", "user", "assistant", "user")
-_LEAST_REPLY_TOKENS = 256
+_MIN_REPLY_TOKENS = 256
 _WORTH_KEEPING = 64
 # On Arm, the runtime reads four times faster when the new tokens are a multiple of this.
 _BATCH = 4
 # On a CPU the runtime never evicts from its prefix cache, which takes about 0.25 MB a token.
-_MOST_CACHED_TOKENS = 9000
+_MAX_CACHED_TOKENS = 9000
 # A Unicode noncharacter, which no real text holds.
 _SPLITTER = "\ufffe"
 
@@ -52,11 +52,13 @@ class _Model:
         self._recent: deque[list[int]] = deque(maxlen=8)
 
     def answer(self, request: dict[str, Any], emit: Emit) -> None:
-        messages = [message | {"content": self._as_text(message["content"])} for message in request["messages"]]
+        messages = [
+            message | {"content": self._escape_control_tokens(message["content"])} for message in request["messages"]
+        ]
         # The chat template adds a few tokens to each turn.
         needed = sum(len(self._tokens(message["content"])) + 6 for message in messages)
         room = (request["window"] or sys.maxsize) - needed
-        if room < _LEAST_REPLY_TOKENS:
+        if room < _MIN_REPLY_TOKENS:
             emit(too_long=needed)
             return
         prompt = self._templated(messages)
@@ -86,7 +88,7 @@ class _Model:
             truncated=not is_whole,
             input=len(tokens) or needed,
             output=len(self._tokens(text)),
-            needs_restart=sum(map(len, self._cached)) > _MOST_CACHED_TOKENS,
+            needs_restart=sum(map(len, self._cached)) > _MAX_CACHED_TOKENS,
         )
 
     def _keep_stable_part(self, tokens: list[int], without_question: list[int]) -> None:
@@ -126,7 +128,7 @@ class _Model:
     def _text(self, tokens: list[int]) -> str:
         return self._runner.detokenize_text(tokens, False)
 
-    def _as_text(self, text: str) -> str:
+    def _escape_control_tokens(self, text: str) -> str:
         return self._control.sub(lambda match: match[0][0] + _SPLITTER + match[0][1:], text)
 
 

@@ -24,7 +24,7 @@ _NAMES_THE_FORMAT = re.compile(
     r"|output_(config\.)?format|output_config(?!\.effort)|structured[_ ]output",
     re.IGNORECASE,
 )
-_SPENT = re.compile(
+_OUT_OF_CREDIT = re.compile(
     r"insufficient_(quota|balance|credits)|credit[_ ]balance|(usage|spend)_limit_(exceeded|reached)|API usage limits",
     re.IGNORECASE,
 )
@@ -77,10 +77,10 @@ class Hosted(ABC):
         try:
             return self._answer(json.loads(text))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise self._false_success(text) from None
+            raise self._empty_success(text) from None
 
-    def _false_success(self, body: str, usage: Usage | None = None) -> Failure:
-        return Failure("error", f"the server answered 200 with no reply: {self._words(body)}", usage=usage)
+    def _empty_success(self, body: str, usage: Usage | None = None) -> Failure:
+        return Failure("error", f"the server answered 200 with no reply: {self._quoted_error(body)}", usage=usage)
 
     def _refusal(self, words: str, usage: Usage) -> Failure:
         return Failure("refused", f"the model refused: {self._quote(words)}", usage=usage)
@@ -108,15 +108,15 @@ class Hosted(ABC):
 
     def _status_failure(self, status: int, body: str, headers: Mapping[str, str]) -> Failure:
         endpoint = self._endpoint
-        said = f"HTTP {status}: {self._words(body)}"
-        if status == 402 or (status in (400, 403, 429) and _SPENT.search(body)):
+        said = f"HTTP {status}: {self._quoted_error(body)}"
+        if status == 402 or (status in (400, 403, 429) and _OUT_OF_CREDIT.search(body)):
             return Failure(
                 "billing", f"{said}. Add credit or raise the limit at {endpoint.provider}, or use another model"
             )
         if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
             no_key = "No key is set for this address: give api_key or key_env beside base_url in the config"
             return Failure("auth", f"{said}. " + (f"Check {endpoint.key.origin}" if endpoint.key.value else no_key))
-        if status in (400, 404, 415, 422, 500, 501) and _NAMES_THE_FORMAT.search(_complaint(body)):
+        if status in (400, 404, 415, 422, 500, 501) and _NAMES_THE_FORMAT.search(_error_message(body)):
             return Failure("format_refused", said)
         if status in (408, 429) or status >= 500:
             return Failure("busy", said, retry_after=_retry_after(headers))
@@ -124,15 +124,15 @@ class Hosted(ABC):
             return Failure("no_model", f"{said}. Check the model's name, and the address {endpoint.address}")
         return Failure("error", said)
 
-    def _words(self, body: str) -> str:
-        return self._quote(_complaint(body)) or "(an empty response)"
+    def _quoted_error(self, body: str) -> str:
+        return self._quote(_error_message(body)) or "(an empty response)"
 
     def _quote(self, text: str) -> str:
         text = " ".join(self._endpoint.redact(text).split()).rstrip(".")
         return text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]} [...]"
 
 
-def _complaint(body: str) -> str:
+def _error_message(body: str) -> str:
     """The provider's own words, from wherever it nests them, without any echo of our request."""
 
     def words(found: Any) -> Iterator[str]:

@@ -48,11 +48,11 @@ class OpenAiApi(Hosted):
             token_count(body, "usage", "completion_tokens"),
         )
         if body.get("error") or not body.get("choices"):
-            raise self._false_success(json.dumps(body), usage)
+            raise self._empty_success(json.dumps(body), usage)
         choice = body["choices"][0]
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in ("error", "insufficient_system_resource"):
-            raise self._false_success(json.dumps(choice), usage)
+            raise self._empty_success(json.dumps(choice), usage)
         message = choice.get("message") or {}
         if message.get("refusal") or str(finish).startswith("content_filter"):
             raise self._refusal(str(message.get("refusal") or "the provider's content filter stopped it"), usage)

@@ -1,10 +1,16 @@
-"""Asks until a reply passes its schema, at most three times.
+"""Asks a model until its reply passes the schema, at most three times.
 
-instructor makes the strict schema, checks each reply and asks again with the fault. It sees every API as
-OpenAI's, through our own sender, and gets no `context=`, which would render the card as a template.
+Presentation is forgiven: reasoning before the JSON, or a code fence around it, costs no extra request.
+
+instructor builds the strict schema, checks each reply, and asks again with the fault. It sends through our own
+function, so every API looks like OpenAI's to it. It is given no `context=`, because it would then render the card as a
+template.
 """
 
+import json
 import logging
+import re
+from collections.abc import Collection
 from typing import Any, Generic
 
 import instructor
@@ -14,17 +20,20 @@ from pydantic import ValidationError
 
 from orchestrator.errors import ModelError
 from orchestrator.llm.budget import check_was_read_whole
-from orchestrator.llm.delivery import Delivery
 from orchestrator.llm.ledger import Ledger, storable
-from orchestrator.llm.presentation import Ambiguous, json_in
+from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.transport import Failure, Message
 from prompts.model import Prompt, ReplyT, faults_in
 from prompts.render import render
 
 MAX_REPAIRS = 2
-
 # We report failures ourselves.
 logging.getLogger("instructor").addHandler(logging.NullHandler())
+
+_REASONING_OPENS = re.compile(r"\s*<(think|thinking|thought|reasoning)>", re.IGNORECASE)
+_REASONING_ENDS = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNORECASE)
+_OBJECT_OPENS = re.compile(r'\{\s*"')
+_MAX_FALSE_STARTS = 200
 
 
 class BadReply(ModelError):
@@ -33,10 +42,15 @@ class BadReply(ModelError):
 
 class Repair(Generic[ReplyT]):
     def __init__(
-        self, delivery: Delivery, ledger: Ledger, prompt: Prompt, schema: type[ReplyT], reply_limits: list[int | None]
+        self,
+        sender: RetryingSender,
+        ledger: Ledger,
+        prompt: Prompt,
+        schema: type[ReplyT],
+        reply_limits: list[int | None],
     ) -> None:
         """`reply_limits` are the token limits to try in turn when a reply is cut off."""
-        self._delivery = delivery
+        self._sender = sender
         self._ledger = ledger
         self._prompt = prompt
         self._schema = schema
@@ -64,7 +78,7 @@ class Repair(Generic[ReplyT]):
             # The unusable reply is not replayed, and some chat templates refuse two user turns in a row.
             messages = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}\n\n{self._reminder}"}]
             self._reminder = ""
-        answer = self._delivery.answer(
+        answer = self._sender.answer(
             messages, response_format["json_schema"], max_tokens=self._reply_limits[0], is_repair=bool(self._fault)
         )
         try:
@@ -113,3 +127,53 @@ def _explained(error: Exception) -> str:
     if isinstance(first["input"], dict) and "error" in first["input"]:
         return f"it reports an error: {str(first['input']['error'])[:300]}"
     return faults_in(error)
+
+
+class Ambiguous(ValueError):
+    """The reply can be read in more than one way."""
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) != value:
+            raise Ambiguous(f"the field '{name}' appears twice in one object")
+    return found
+
+
+# Not strict: a real line break inside a string means a line break.
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
+
+
+def json_in(reply: str, required: Collection[str]) -> str:
+    """The one object that has the required fields. Failing that, the text that a checker should explain."""
+    text = _after_reasoning(reply).strip()
+    answers: list[Any] = []
+    position = false_starts = 0
+    while (opening := _OBJECT_OPENS.search(text, position)) and false_starts < _MAX_FALSE_STARTS:
+        try:
+            found, position = _DECODER.raw_decode(text, opening.start())
+        except Ambiguous:
+            raise
+        except (ValueError, RecursionError):
+            position, false_starts = opening.end(), false_starts + 1
+            continue
+        if all(name in found for name in required) and found not in answers:
+            answers.append(found)
+        if len(answers) > 1:
+            raise Ambiguous("the reply holds more than one answer: give exactly one JSON object")
+    if answers:
+        return json.dumps(answers[0], ensure_ascii=False)
+    opening = _OBJECT_OPENS.search(text)
+    return text[opening.start() :].removesuffix("```") if opening else text
+
+
+def _after_reasoning(reply: str) -> str:
+    if opened := _REASONING_OPENS.match(reply):
+        closed = re.search(f"</{opened[1]}>", reply, re.IGNORECASE)
+        return reply[closed.end() :] if closed else ""
+    # Some chat templates open the reasoning themselves. Inside the answer, the same tag is the card's text.
+    closed = _REASONING_ENDS.search(reply)
+    if closed and re.match(r'\s*(```\w*\s*)?\{\s*"', reply[closed.end() :]):
+        return reply[closed.end() :]
+    return reply

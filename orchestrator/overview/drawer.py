@@ -11,7 +11,7 @@ from orchestrator.board.shapes import row_json
 from orchestrator.board.views import detail
 from orchestrator.dispatch.explain import why_not_running
 from orchestrator.domain import Task
-from orchestrator.llm.prices import spending
+from orchestrator.llm.ledger import spending
 from orchestrator.overview.needs import need_of
 from orchestrator.overview.plans import proposal_json, rewrite_of
 from orchestrator.overview.tiles import Mention, tile

@@ -12,8 +12,8 @@ from orchestrator.dispatch.explain import no_dispatcher
 from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.llm.resolve import resolve
-from orchestrator.llm.weights import require_runtime
+from orchestrator.llm.embedded import require_runtime
+from orchestrator.llm.endpoint import resolve
 from orchestrator.store.commons import commons
 from orchestrator.triage import automation
 from orchestrator.triage.cost import today_json

@@ -11,7 +11,7 @@ from orchestrator.domain import Call
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.prices import spending
+from orchestrator.llm.ledger import spending
 from orchestrator.triage import automation
 
 

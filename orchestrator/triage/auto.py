@@ -14,8 +14,7 @@ from orchestrator.credentials import Credentials
 from orchestrator.domain import Setback, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
-from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.resolve import resolve
+from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.store.store import Store
 from orchestrator.triage import allowance, automation, backoff, lease

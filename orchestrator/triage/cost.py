@@ -10,7 +10,7 @@ from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.domain import Call
 from orchestrator.home import Home
-from orchestrator.llm.prices import spending
+from orchestrator.llm.ledger import spending
 from orchestrator.store.store import Store
 from orchestrator.triage import allowance
 

@@ -13,12 +13,11 @@ from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.llm import embeddings, weights
+from orchestrator.llm import embedded, embeddings
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.embedded import SMALL_MODEL_NOTICE
-from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.ledger import Ledger
-from orchestrator.llm.resolve import resolve
 from orchestrator.llm.transport import Progress
 from orchestrator.providers import EMBEDDED_MODEL
 from orchestrator.store.store import Store, writing
@@ -83,7 +82,7 @@ def _choice(endpoint: Endpoint) -> str:
 
 def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool, progress: Progress) -> Finding:
     try:
-        if endpoint.api == "embedded" and weights.on_disk(endpoint.model) is None:
+        if endpoint.api == "embedded" and embedded.on_disk(endpoint.model) is None:
             return Finding("", "warning", "not asked: it is downloaded on first use")
         if not ask:
             return Finding("", "ok", "not asked (--offline)")

@@ -8,7 +8,7 @@ from orchestrator.config import Config, Slot
 from orchestrator.credentials import Credentials
 from orchestrator.home import Home
 from orchestrator.llm.connection import Connection
-from orchestrator.llm.resolve import resolve
+from orchestrator.llm.endpoint import resolve
 
 T = TypeVar("T")
 
@@ -20,10 +20,10 @@ def connect(home: Home, config: Config, slot: Slot, override: str | None) -> Con
 def side_by_side(connection: Connection, job: Callable[[str], T], subjects: Iterable[str]) -> Iterator[T]:
     """Results as they come, with as many jobs under way as the model takes."""
     subjects = list(subjects)
-    if min(len(subjects), connection.at_once) <= 1:
+    if min(len(subjects), connection.concurrency) <= 1:
         yield from map(job, subjects)
         return
-    pool = ThreadPoolExecutor(connection.at_once)
+    pool = ThreadPoolExecutor(connection.concurrency)
     try:
         yield from (done.result() for done in as_completed([pool.submit(job, subject) for subject in subjects]))
     finally:

@@ -1,4 +1,4 @@
-"""Gets one answer out of a server: waits out its bad moments, steps down the format, and keeps the deadline."""
+"""Sends a request until the server answers: it retries when the server is busy, and steps down to simpler formats."""
 
 import random
 import time
@@ -15,7 +15,7 @@ _LONGEST_WAIT_SECONDS = 30
 _CONNECTION_TRIES = 3
 
 
-class Delivery:
+class RetryingSender:
     """The deadline starts when this is made, and covers every request sent through it."""
 
     def __init__(self, endpoint: Endpoint, transport: Transport, ledger: Ledger, progress: Progress) -> None:
@@ -31,7 +31,7 @@ class Delivery:
     def answer(
         self, messages: list[Message], schema: dict[str, Any], *, max_tokens: int | None, is_repair: bool
     ) -> Answer:
-        setbacks = unreachable = 0
+        retries = unreachable = 0
         while True:
             seconds = self._deadline - time.monotonic()
             if seconds <= 0:
@@ -49,8 +49,8 @@ class Delivery:
                 if failure.kind == "format_refused" and len(self._formats) > 1:
                     del self._formats[0]
                 elif failure.kind == "busy" or (failure.kind == "unreachable" and unreachable < _CONNECTION_TRIES):
-                    self._wait(failure, setbacks)
-                    setbacks += 1
+                    self._wait(failure, retries)
+                    retries += 1
                 else:
                     raise
             else:
@@ -69,9 +69,9 @@ class Delivery:
         self._ledger.end("ok", answer.usage, time.monotonic() - started, reply=text)
         return replace(answer, text=text)
 
-    def _wait(self, failure: Failure, setbacks: int) -> None:
+    def _wait(self, failure: Failure, retries: int) -> None:
         # Jitter keeps eight cards from returning to a busy server together.
-        backoff = min(_FIRST_WAIT_SECONDS * 2**setbacks, _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
+        backoff = min(_FIRST_WAIT_SECONDS * 2**retries, _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
         seconds = max(backoff, failure.retry_after)
         if time.monotonic() + seconds >= self._deadline:
             asked = f" It asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after > 0 else ""
