@@ -8,9 +8,9 @@ import pytest
 
 from orchestrator.home import Home
 from orchestrator.locks import locked
+from orchestrator.notify.addresses import apprise_url
 from orchestrator.notify.notifier import Notifier
 from orchestrator.notify.sending import service_for
-from orchestrator.notify.services import apprise_url
 from orchestrator.store.subscriptions import Address
 from tests.support.inbox import receiving
 from tests.support.replies import plan, task

@@ -3,7 +3,7 @@
 import argparse
 
 from orchestrator.errors import UsageError
-from orchestrator.notify import saved_urls
+from orchestrator.notify import addresses
 
 VERBS = {
     "Plan": "plan decompose specify approve reject revise replan undo history graph",
@@ -40,5 +40,5 @@ def check(args: argparse.Namespace) -> None:
     if any(skill.strip().startswith(("/", "~")) or ".." in skill for skill in getattr(args, "skill", None) or ()):
         raise UsageError("A chat cannot set paths. Give the skill's name.")
     chat_id = getattr(args, "chat_id", "").strip()
-    if verb == "notify-subscribe" and (saved_urls.is_url(chat_id) or saved_urls.is_name(chat_id)):
+    if verb == "notify-subscribe" and (addresses.is_url(chat_id) or addresses.is_name(chat_id)):
         raise UsageError("A chat cannot subscribe a URL. Do that in a terminal.")

@@ -14,10 +14,10 @@ from orchestrator.chat.message import ChatMessage, Reply
 from orchestrator.chat.words import words_of
 from orchestrator.errors import TriagoError, UsageError
 from orchestrator.home import Home
-from orchestrator.notify import saved_urls
-from orchestrator.notify.safe_text import as_code, defused, defused_json, redacted
-from orchestrator.notify.status import delivery_state
-from orchestrator.notify.subscribing import address_of, subscribe
+from orchestrator.notify import addresses
+from orchestrator.notify.messages import as_code, defused, defused_json, redacted
+from orchestrator.notify.routes import delivery_state
+from orchestrator.notify.subscriptions import address_of, subscribe
 from orchestrator.store.subscriptions import Address, Subscription
 
 MOST_CHARACTERS = 3800
@@ -91,14 +91,14 @@ def _run(home: Home, message: ChatMessage, args: argparse.Namespace, command_lin
             return status
     state = delivery_state(home, origin, one.notifier_profile)
     told = f"you will be told when {task.id} completes, blocks or needs you"
-    print(f"(subscribed: {told})" if state.is_well else f"(subscribed, but {state.text})")
+    print(f"(subscribed: {told})" if state.is_healthy else f"(subscribed, but {state.text})")
     return status
 
 
 def _origin(message: ChatMessage) -> Address | None:
     if not (message.platform and message.chat_id):
         return None
-    if saved_urls.is_url(message.chat_id):
+    if addresses.is_url(message.chat_id):
         raise UsageError("A chat's id cannot be a URL. Subscribe the URL once in a terminal, and use the name it gets.")
     return address_of(message.platform, message.chat_id, message.thread_id)
 

@@ -36,9 +36,9 @@ def _chat_id(args: argparse.Namespace) -> str:
 
 def _subscribe(args: argparse.Namespace) -> int:
     from orchestrator.dispatch.explain import no_dispatcher
-    from orchestrator.notify import saved_urls
-    from orchestrator.notify.status import delivery_state
-    from orchestrator.notify.subscribing import address_of, subscribe
+    from orchestrator.notify import addresses
+    from orchestrator.notify.routes import delivery_state
+    from orchestrator.notify.subscriptions import address_of, subscribe
     from orchestrator.store.subscriptions import Subscription
 
     board, written = board_of(args), _chat_id(args)
@@ -46,15 +46,15 @@ def _subscribe(args: argparse.Namespace) -> int:
 
     def change(store: "Store", task_id: str) -> Told:
         store.tasks.get(task_id)
-        if saved_urls.is_url(written):
+        if addresses.is_url(written):
             from orchestrator.notify.sending import service_for
 
             actor().check_is_person("give a URL to notify")
             service_for(written)
-            saved_urls.save(board.home, written)
+            addresses.save(board.home, written)
         one = subscribe(board.home, store, Subscription(task_id, address, args.user_id, args.notifier_profile))
         state = delivery_state(board.home, address, one.notifier_profile)
-        if not state.is_well:
+        if not state.is_healthy:
             warn(f"triago: {state.text}.")
         elif (absence := no_dispatcher(board)) and "Hermes" not in absence:
             warn(f"Messages wait while {absence}.")
@@ -64,7 +64,7 @@ def _subscribe(args: argparse.Namespace) -> int:
 
 
 def _unsubscribe(args: argparse.Namespace) -> int:
-    from orchestrator.notify.subscribing import address_of, unsubscribe
+    from orchestrator.notify.subscriptions import address_of, unsubscribe
 
     address = address_of(args.platform, _chat_id(args), args.thread_id)
 
@@ -78,7 +78,7 @@ def _unsubscribe(args: argparse.Namespace) -> int:
 def _list(args: argparse.Namespace) -> None:
     from collections import Counter
 
-    from orchestrator.notify.status import delivery_states
+    from orchestrator.notify.routes import delivery_states
 
     board = board_of(args)
     with board.read() as store:
@@ -96,5 +96,5 @@ def _list(args: argparse.Namespace) -> None:
         return
     say(table([[one.task_id, str(one.address), states[one.address].text] for one in found]) or "No subscriptions.")
     for address, count in unsent.items():
-        trouble = f": {states[address].text}" if address in states and not states[address].is_well else ""
+        trouble = f": {states[address].text}" if address in states and not states[address].is_healthy else ""
         say(f"{counted(count, 'message')} for {address} not sent yet{trouble}")

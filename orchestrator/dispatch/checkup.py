@@ -13,7 +13,7 @@ from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import resolve
-from orchestrator.notify.status import delivery_states
+from orchestrator.notify.routes import delivery_states
 from orchestrator.store.commons import commons
 from orchestrator.triage import allowance, automation
 from orchestrator.triage.doctor import Finding
@@ -41,7 +41,7 @@ def examine_dispatch(board: Board) -> Iterator[Finding]:
     yield Finding("dispatcher", "warning" if absence else "ok", absence or "a daemon is running")
     with suppress(TriagoError), board.read() as store:
         for address, how in delivery_states(home, store).items():
-            yield Finding("notifications", "ok" if how.is_well else "warning", f"{address}: {how.text}")
+            yield Finding("notifications", "ok" if how.is_healthy else "warning", f"{address}: {how.text}")
     # A broken config or model is reported by the other checks.
     with suppress(TriagoError, HomeFileError):
         settings, state = config.load(home), automation.read(home)

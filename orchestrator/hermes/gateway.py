@@ -66,9 +66,9 @@ def complete(board: Board, task_id: str, report: Report) -> dict[str, object]:
 
 def relay(home: Home) -> None:
     """Deliver notifications until the gateway ends. It answers each message that we print with true or false."""
-    from orchestrator.notify.failure import NotSent
+    from orchestrator.notify.addresses import NotSent
+    from orchestrator.notify.messages import as_code
     from orchestrator.notify.notifier import Notifier
-    from orchestrator.notify.safe_text import as_code
 
     answers: SimpleQueue[bool] = SimpleQueue()
     turn = threading.Lock()

@@ -1,4 +1,8 @@
-"""Collects and sends messages beside the dispatcher. Each address has a thread, so a slow one delays no other."""
+"""Runs beside the dispatcher, and tells subscribers about new events.
+
+It works in two steps. First it turns new events into messages in the outbox. Then it sends the outbox, and retries what
+fails. Each address has its own thread, so a slow address delays no other.
+"""
 
 import threading
 import time
@@ -9,19 +13,31 @@ from hashlib import sha256
 
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards
+from orchestrator.domain import Event, Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.notify.collecting import collect, has_news
-from orchestrator.notify.failure import NotSent
-from orchestrator.notify.routes import Relay, route
+from orchestrator.notify.addresses import NotSent
+from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, message_for
+from orchestrator.notify.routes import Relay, Route, route
+from orchestrator.notify.subscriptions import subscribe_subtasks
 from orchestrator.store.commons import commons
 from orchestrator.store.store import Store
-from orchestrator.store.subscriptions import Address, Message
+from orchestrator.store.subscriptions import Address, Message, Subscription
 
-_LOOK_SECONDS = 2.0
+_POLL_SECONDS = 2.0
 # A busy board wakes us at every change.
-_REST_SECONDS = 0.2
-_PARTING_SECONDS = 2.0
+_DEBOUNCE_SECONDS = 0.2
+_SHUTDOWN_SECONDS = 2.0
+
+_FOLLOWED = (*PLANNING_EVENTS, "decomposed")
+
+_FIRST_WAIT_SECONDS = 2
+_LONGEST_WAIT_SECONDS = 900
+_LONGEST_RETRY_AFTER_SECONDS = 6 * 3600
+_KEPT_SECONDS = 7 * 24 * 3600
+# These may be about the message itself, which would hold up all that come after it.
+_REFUSALS = (400, 413, 422)
+_MAX_REFUSALS = 10
 
 
 class Notifier:
@@ -51,23 +67,23 @@ class Notifier:
     def running(self) -> Iterator["Notifier"]:
         stop = threading.Event()
 
-        def keep_looking() -> None:
+        def poll() -> None:
             while not stop.is_set():
                 self._wake.clear()
                 self._guarded(None, self.look)
-                stop.wait(_REST_SECONDS)
-                self._wake.wait(0 if stop.is_set() else _LOOK_SECONDS)
+                stop.wait(_DEBOUNCE_SECONDS)
+                self._wake.wait(0 if stop.is_set() else _POLL_SECONDS)
 
-        thread = threading.Thread(target=keep_looking, daemon=True)
+        thread = threading.Thread(target=poll, daemon=True)
         thread.start()
         try:
             yield self
         finally:
             stop.set()
             self.wake()
-            thread.join(_PARTING_SECONDS)
+            thread.join(_SHUTDOWN_SECONDS)
             # A message that is under way and not crossed off would be sent again.
-            self.wait(_PARTING_SECONDS)
+            self.wait(_SHUTDOWN_SECONDS)
 
     def look(self) -> None:
         """Queue what is new, and start sending what is due."""
@@ -93,10 +109,10 @@ class Notifier:
     def _look_at(self, board: Board) -> None:
         router = cache(partial(route, self._home, relay=self._relay))
         with board.read() as store:
-            is_behind, heads = has_news(store, router), store.outbox.heads()
+            is_behind, heads = _has_new_events(store, router), store.outbox.heads()
         if is_behind:
             with board.write(self._clock) as store:
-                collect(board, store, router)
+                _collect(board, store, router)
                 heads = store.outbox.heads()
         self._senders = {key: sender for key, sender in self._senders.items() if sender.is_alive()}
         for head in heads:
@@ -109,8 +125,8 @@ class Notifier:
     def _drain(self, board: Board, address: Address, profile: str | None) -> None:
         name = sha256(f"{board.slug} {address} {profile}".encode()).hexdigest()[:16]
         # Other dispatchers send too. A lock, unlike a mark on the message, is free again as soon as its holder dies.
-        with commons(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as had:
-            if not had:
+        with commons(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as acquired:
+            if not acquired:
                 return
             with board.write(self._clock) as store:
                 while (head := store.outbox.head(address, profile)) and head.next_at <= store.now():
@@ -119,21 +135,84 @@ class Notifier:
                     _deliver(store, head, send)
 
 
+Router = Callable[[Address, str | None], Route]
+
+
+def _has_new_events(store: Store, router: Router) -> bool:
+    return next(_unread(store, router), None) is not None
+
+
+def _collect(board: Board, store: Store, router: Router) -> None:
+    with store.transaction():
+        store.subscriptions.forget_removed()
+        for subscription, task, events, has_ended in list(_unread(store, router)):
+            if task:
+                _queue(board, store, subscription, task, events)
+            if has_ended:
+                store.subscriptions.remove(subscription)
+
+
+def _unread(store: Store, router: Router) -> Iterator[tuple[Subscription, Task | None, list[Event], bool]]:
+    """Each subscription that needs something done, with its task, its events for us, and whether it is over."""
+    for subscription in store.subscriptions.with_news(RUN_ENDINGS, _FOLLOWED):
+        route, task = (
+            router(subscription.address, subscription.notifier_profile),
+            store.tasks.find(subscription.task_id),
+        )
+        if task and (route.send is None or _is_completion_unconfirmed(store, task)):
+            continue
+        events = [
+            event
+            for event in store.events.of(subscription.task_id)
+            if (event.kind in _FOLLOWED and event.id > (subscription.followed_to or 0))
+            or (event.kind in RUN_ENDINGS and event.id > subscription.last_event_id and not route.is_served_by_hermes)
+        ]
+        has_ended = task is None or (task.closed and not route.is_served_by_hermes)
+        if events or has_ended or subscription.followed_to is None:
+            yield subscription, task, events, has_ended
+
+
+def _is_completion_unconfirmed(store: Store, task: Task) -> bool:
+    """A Hermes worker's completion is final only once the dispatcher has seen that worker out."""
+    return task.finished and any(w.task_id == task.id and w.lane in ("hermes", "adopted") for w in store.workers.all())
+
+
+def _queue(board: Board, store: Store, subscription: Subscription, task: Task, events: list[Event]) -> None:
+    if subscription.followed_to is None or any(event.kind == "decomposed" for event in events):
+        subscribe_subtasks(store, subscription)
+    for event in events:
+        if text := message_for(board, store, task, event):
+            store.outbox.add(subscription, text)
+        if event.kind in RUN_ENDINGS:
+            store.subscriptions.advance(subscription, event.id)
+    store.subscriptions.follow_to(subscription, store.events.last_id())
+
+
 def _deliver(store: Store, message: Message, send: Callable[[str], None]) -> None:
     try:
         send(message.text)
     except NotSent as failure:
-        _put_off(store, message, failure)
+        _retry_later(store, message, failure)
         raise NotSent(f"{message.address}: {failure}") from None
     with store.transaction():
         store.outbox.remove(message)
 
 
-def _put_off(store: Store, message: Message, failure: NotSent) -> None:
+def _retry_later(store: Store, message: Message, failure: NotSent) -> None:
     with store.transaction():
-        if next_at := failure.next_try(message, store.now()):
+        if next_at := _next_try(message, failure, store.now()):
             store.outbox.put_off(message, next_at, str(failure))
             return
         store.outbox.remove(message)
         if store.tasks.find(message.task_id):
             store.events.add(message.task_id, "notification_dropped", {"to": str(message.address), "why": str(failure)})
+
+
+def _next_try(message: Message, failure: NotSent, now: int) -> int | None:
+    """When to send the message again, or None to give up."""
+    is_refused = failure.status in _REFUSALS and message.attempts + 1 >= _MAX_REFUSALS
+    if is_refused or now - message.created_at > _KEPT_SECONDS:
+        return None
+    wait = min(_FIRST_WAIT_SECONDS << min(message.attempts, 20), _LONGEST_WAIT_SECONDS)
+    # One second more than the server asked for, because `now` was rounded down.
+    return now + int(max(wait, min(failure.retry_after + 1, _LONGEST_RETRY_AFTER_SECONDS)))

@@ -1,6 +1,7 @@
-"""Who can reach an address at the moment: Apprise, Hermes's gateway, or both."""
+"""Decides who sends to an address at the moment (Apprise, Hermes's gateway, or both), and reports how that is going."""
 
 import json
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from orchestrator import processes
 from orchestrator.board.neighbour import gateway_dispatches
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
-from orchestrator.notify.saved_urls import is_name
-from orchestrator.notify.services import apprise_url
+from orchestrator.notify.addresses import apprise_url, is_name
+from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address
 from prompts.overrides import HomeFileError
 
@@ -60,3 +61,28 @@ def _gateways_on(home: Home, platform: str, owner: str | None) -> list[str]:
             if is_connected and (owner or name) in (name, *state.get("served_profiles", ())):
                 found.append(name)
     return found
+
+
+@dataclass(frozen=True)
+class DeliveryState:
+    is_healthy: bool
+    text: str
+
+
+def delivery_state(home: Home, address: Address, profile: str | None) -> DeliveryState:
+    way = route(home, address, profile)
+    if way.is_served_by_hermes or way.is_relayed:
+        return DeliveryState(True, "sent by Hermes's gateway")
+    if way.send:
+        return DeliveryState(True, "sent by the dispatcher")
+    return DeliveryState(False, f"nothing can be sent yet: {way.problem}")
+
+
+def delivery_states(home: Home, store: Store) -> dict[Address, DeliveryState]:
+    owners = {subscription.address: subscription.notifier_profile for subscription in store.subscriptions.all()}
+    states = {address: delivery_state(home, address, owner) for address, owner in owners.items()}
+    for head in store.outbox.heads():
+        if head.error:
+            when = time.strftime("%H:%M:%S", time.localtime(head.next_at))
+            states[head.address] = DeliveryState(False, f"{head.error}. The next try is at {when}")
+    return states

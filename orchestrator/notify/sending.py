@@ -11,9 +11,8 @@ import apprise
 import requests
 
 from orchestrator.errors import InvalidInput
-from orchestrator.notify.failure import NotSent
-from orchestrator.notify.safe_text import as_code
-from orchestrator.notify.services import as_json_webhook
+from orchestrator.notify.addresses import NotSent, as_json_webhook
+from orchestrator.notify.messages import as_code
 
 _READ_SECONDS = 30
 _READS_MARKDOWN = {"Discord", "Mattermost", "Rocket.Chat"}

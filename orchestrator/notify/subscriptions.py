@@ -1,4 +1,4 @@
-"""Subscribing an address to a task and its whole graph, and ending that."""
+"""Subscribes an address to a task and its subtasks, and unsubscribes it."""
 
 from dataclasses import replace
 
@@ -6,20 +6,20 @@ from orchestrator import limits
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
-from orchestrator.notify import saved_urls
+from orchestrator.notify import addresses
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Subscription
 
 # No profile has this name, so no Hermes gateway takes a URL's name for one of its chats.
 _NO_BOT = "(triago)"
-_SHOWN_BY: dict[str, tuple[str, ...]] = {Status.DONE: ("completed",), Status.BLOCKED: ("blocked", "gave_up")}
+_EVENTS_OF_STATUS: dict[str, tuple[str, ...]] = {Status.DONE: ("completed",), Status.BLOCKED: ("blocked", "gave_up")}
 
 
 def address_of(platform: str, chat_id: str, thread_id: str | None) -> Address:
     """As the board holds it."""
     chat_id = chat_id.strip()
     limits.check_text("chat id", chat_id)
-    chat_id = saved_urls.name_of(chat_id) if saved_urls.is_url(chat_id) else chat_id
+    chat_id = addresses.name_of(chat_id) if addresses.is_url(chat_id) else chat_id
     for what, name in (("platform", platform), ("chat id", chat_id), ("thread id", thread_id or None)):
         limits.check_name(what, name)
     return Address(platform.strip().lower(), chat_id, (thread_id or "").strip())
@@ -29,27 +29,31 @@ def subscribe(home: Home, store: Store, wanted: Subscription, *, has_seen_its_pl
     """It hears first of the state that the task is in, if that needs telling, and of nothing older."""
     limits.check_name("user id", wanted.user_id)
     limits.check_name("profile", wanted.notifier_profile)
-    owner = _NO_BOT if saved_urls.is_name(wanted.address.chat_id) else wanted.notifier_profile or home.active_profile
+    owner = _NO_BOT if addresses.is_name(wanted.address.chat_id) else wanted.notifier_profile or home.active_profile
     wanted = replace(wanted, notifier_profile=owner)
     with store.transaction():
         _add(store, wanted, store.tasks.get(wanted.task_id))
         if has_seen_its_plan:
             store.subscriptions.follow_to(wanted, store.events.last_id())
-        spread(store, wanted)
+        subscribe_subtasks(store, wanted)
     return wanted
 
 
-def spread(store: Store, one: Subscription) -> None:
+def subscribe_subtasks(store: Store, subscription: Subscription) -> None:
     """Each open subtask gets a row of its own, since that is all that Hermes's gateway reads."""
-    for task in store.parts.descendants(one.task_id):
+    for task in store.parts.descendants(subscription.task_id):
         if not task.closed:
-            _add(store, replace(one, task_id=task.id), task)
+            _add(store, replace(subscription, task_id=task.id), task)
 
 
-def _add(store: Store, one: Subscription, task: Task) -> None:
-    present = store.events.latest(task.id, *_SHOWN_BY[task.status]) if task.status in _SHOWN_BY else None
-    if store.subscriptions.add(replace(one, last_event_id=present.id - 1 if present else store.events.last_id())):
-        store.subscriptions.follow_to(one, 0)
+def _add(store: Store, subscription: Subscription, task: Task) -> None:
+    present = (
+        store.events.latest(task.id, *_EVENTS_OF_STATUS[task.status]) if task.status in _EVENTS_OF_STATUS else None
+    )
+    if store.subscriptions.add(
+        replace(subscription, last_event_id=present.id - 1 if present else store.events.last_id())
+    ):
+        store.subscriptions.follow_to(subscription, 0)
 
 
 def unsubscribe(store: Store, task_id: str, address: Address) -> None:

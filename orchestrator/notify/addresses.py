@@ -1,20 +1,71 @@
-"""The Apprise URL that reaches an address. Bots' tokens go by the names that Hermes gives them in .env."""
+"""Turns a subscriber's address into the Apprise URL that reaches it.
 
+An address is either a chat on a known service, or a URL. A chat is reached with the bot token in .env, under the
+variable name that Hermes uses. A URL contains its own password, so it is saved in a private file, and the board stores
+only a name for it, such as url-3fa9c2d41b07.
+"""
+
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
 from urllib.parse import quote, urlencode, urlsplit
 
 from orchestrator.credentials import Credentials
-from orchestrator.errors import ConfigError
+from orchestrator.errors import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home
-from orchestrator.notify.saved_urls import is_name, saved_urls
+from orchestrator.locks import locked
 from orchestrator.store.subscriptions import Address
+
+_NAME = re.compile(r"url-[0-9a-f]{12}")
 
 _BY_URL = "give a webhook's or Apprise's URL as --chat-id"
 
 
-def _word(text: str) -> str:
+class NotSent(TriagoError):
+    def __init__(self, reason: str, status: int | None = None, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.status, self.retry_after = status, retry_after
+
+
+def is_url(chat_id: str) -> bool:
+    return "://" in chat_id
+
+
+def is_name(chat_id: str) -> bool:
+    return bool(_NAME.fullmatch(chat_id))
+
+
+def name_of(url: str) -> str:
+    return f"url-{sha256(url.encode()).hexdigest()[:12]}"
+
+
+def saved_urls(home: Home) -> dict[str, str]:
+    try:
+        return {name: str(url) for name, url in json.loads(_file(home).read_bytes()).items()}
+    except FileNotFoundError:
+        return {}
+    except (ValueError, AttributeError):
+        raise ConfigError(f"{_file(home)} is not a JSON object. Delete it, and subscribe its URLs again.") from None
+
+
+def save(home: Home, url: str) -> None:
+    from profiles.yaml_file import replace_text
+
+    with locked(_file(home).with_suffix(".lock"), wait=30) as acquired:
+        if not acquired:
+            raise Conflict(f"Another process keeps {_file(home)} locked.")
+        # A new file is readable by its owner alone.
+        replace_text(_file(home), json.dumps(saved_urls(home) | {name_of(url): url}, indent=2))
+
+
+def _file(home: Home) -> Path:
+    return home.state_folder / "notify-urls.json"
+
+
+def _quoted(text: str) -> str:
     return quote(text, safe="")
 
 
@@ -31,19 +82,21 @@ def _slack(address: Address, env: Credentials) -> str:
     token = env.get("SLACK_BOT_TOKEN").partition(",")[0].strip()
     # Apprise takes a bare word for a channel's name, and one after a plus for an id.
     target = _in_thread(address) if address.chat_id.startswith("#") else f"+{_in_thread(address)}"
-    return f"slack://{_word(token)}/{_word(target)}?format=text&footer=no&image=no"
+    return f"slack://{_quoted(token)}/{_quoted(target)}?format=text&footer=no&image=no"
 
 
 def _matrix(address: Address, env: Credentials) -> str:
     server = env.get("MATRIX_HOMESERVER")
     scheme, host = "matrix" if server.startswith("http://") else "matrixs", server.rpartition("://")[2].strip("/")
-    return f"{scheme}://{host}/{_word(address.chat_id)}?{urlencode({'token': env.get('MATRIX_ACCESS_TOKEN')})}&mode=off"
+    return (
+        f"{scheme}://{host}/{_quoted(address.chat_id)}?{urlencode({'token': env.get('MATRIX_ACCESS_TOKEN')})}&mode=off"
+    )
 
 
 def _email(address: Address, env: Credentials) -> str:
     sender, host, port = env.get("EMAIL_ADDRESS"), env.get("EMAIL_SMTP_HOST"), env.get("EMAIL_SMTP_PORT") or "587"
     query = {"from": sender, "to": address.chat_id, "smtp": host, "mode": "ssl" if port == "465" else "starttls"}
-    login = f"{_word(sender)}:{_word(env.get('EMAIL_PASSWORD'))}"
+    login = f"{_quoted(sender)}:{_quoted(env.get('EMAIL_PASSWORD'))}"
     return f"mailtos://{login}@{host}:{port}?{urlencode(query | {'format': 'text'}, quote_via=quote)}"
 
 

@@ -1,0 +1,139 @@
+"""The text that a subscriber is sent about an event.
+
+Text from the board is made safe for a chat first, so that it pings nobody, attaches no file and reveals no secret.
+"""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from orchestrator import config
+from orchestrator.board.board import Board
+from orchestrator.board.card import standing
+from orchestrator.credentials import dotenv_in, without_secrets
+from orchestrator.domain import Event, Status, Task
+from orchestrator.errors import TriagoError
+from orchestrator.home import DEFAULT_BOARD, Home
+from orchestrator.notify.addresses import saved_urls
+from orchestrator.store.store import Store
+from prompts.overrides import HomeFileError
+
+# Hermes's gateway tells of these too.
+RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out")
+# These wait for a person, and only we know them.
+PLANNING_EVENTS = ("proposed", "questions_asked", "triage_parked")
+_LINE_CHARACTERS = 300
+# Discord's limit is 2,000.
+_MIDDLE_CHARACTERS = 1200
+
+_INVISIBLE_SPACE = "\u200b"
+# Each match is the first character of something that a chat would act on.
+_ACTIVE = re.compile(
+    r"""(?<![\w/])@(?=[\w&!]) | @(?=(?i:everyone|here|room|channel|all)\b)  # mentions
+    | <(?=[!@\#/a-zA-Z])                                                    # Slack's and Discord's, and HTML
+    | \](?=\()                                                              # a link that hides its address
+    | `(?=``)                                                               # the end of our code block
+    | (?i:M(?=EDIA:)) | \[(?=\[[a-z]+_\w+\]\])                              # Hermes's orders to attach a file""",
+    re.VERBOSE,
+)
+_ACTIVE_IN_JSON = re.compile(r"[@<`]|(?i:M(?=EDIA:))|\](?=\()|\[(?=\[[a-z]+_\w+\]\])")
+
+
+def message_for(board: Board, store: Store, task: Task, event: Event) -> str | None:
+    """None if the event has been overtaken."""
+    command = "/triago" if board.slug == DEFAULT_BOARD else f"/triago --board {board.slug}"
+    told = _run_ending(store, task, event, command) or _planning_event(store, task, event, command)
+    if told is None:
+        return None
+    headline, details, next_step = told
+    root = store.parts.root(task.id)
+    part_of = f"Part of {root.id}: {root.title}" if root else ""
+
+    def line(text: str) -> str:
+        # Before it is cut, or half a key would be left.
+        return _cut(" ".join(redacted(board.home, text).split()), _LINE_CHARACTERS)
+
+    middle = _cut("\n".join(filter(None, map(line, [*details, part_of]))), _MIDDLE_CHARACTERS)
+    return defused("\n".join(filter(None, [line(f"{headline}: {task.title}"), middle, next_step])))
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[str, list[str], str] | None:
+    unblock = f'To go on: {command} unblock {task.id} --reason "your answer"' * (task.status == Status.BLOCKED)
+    run = store.runs.find(event.run_id)
+    # A check or a judge may have taken the completion back.
+    if event.kind == "completed" and (run is None or run.outcome == "completed"):
+        summary = (run and run.summary) or event.text("summary") or task.result or ""
+        by = f" by {task.assignee}" if task.assignee else ""
+        return f"✓ {task.id} completed{by}", [summary.strip().partition("\n")[0]], ""
+    # Giving up also blocks, and once is enough.
+    gave_up = store.events.latest(task.id, "gave_up")
+    if event.kind == "blocked" and gave_up and gave_up.id == event.id + 1:
+        return None
+    return {
+        "blocked": (f"⏸ {task.id} is blocked", [event.text("reason")], unblock),
+        "gave_up": (f"✖ {task.id} gave up", [event.text("error")], unblock),
+        "crashed": (f"✖ {task.id} crashed", [(run and run.error) or ""], ""),
+        "timed_out": (f"⏱ {task.id} timed out", [(run and run.error) or ""], ""),
+    }.get(event.kind)
+
+
+def _planning_event(store: Store, task: Task, event: Event, command: str) -> tuple[str, list[str], str] | None:
+    if event.kind not in PLANNING_EVENTS or store.events.latest(task.id, *PLANNING_EVENTS) != event:
+        return None
+    if event.kind == "proposed":
+        stored = store.plans.in_state(task.id, "waiting")
+        if stored is None:
+            return None
+        tasks = [f"- {one['title']} ({one['assignee'] or 'unassigned'})" for one in json.loads(stored.content)["tasks"]]
+        which = f"{task.id} --revision {stored.revision}"
+        steps = f"Read it: {command} history {which}\nRun it: {command} approve {which}"
+        return (
+            f"? {task.id} has a plan for you to approve",
+            [f"It waits because {stored.waits_because}.", *tasks],
+            steps,
+        )
+    planning_failure = standing(store, task) if task.status == Status.TRIAGE else None
+    if planning_failure is None or planning_failure.next_at is not None:
+        return None
+    if event.kind == "triage_parked":
+        return (
+            f"✖ {task.id} could not be planned",
+            [planning_failure.reason],
+            f"To try again: {command} retry {task.id}",
+        )
+    questions = [f"- {question}" for question in event.payload["questions"]]
+    return f"? {task.id} needs an answer", questions, f'Answer: {command} comment {task.id} "your answer"'
+
+
+def defused(text: str) -> str:
+    """Reads the same to a person."""
+    return _ACTIVE.sub(rf"\g<0>{_INVISIBLE_SPACE}", text)
+
+
+def defused_json(text: str) -> str:
+    """Parses to the same value."""
+    return _ACTIVE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def as_code(text: str) -> str:
+    """For a chat that reads Markdown. The text must be defused."""
+    return f"```\n{text}\n```"
+
+
+def redacted(home: Home, text: str) -> str:
+    """Without the keys and addresses that the home holds. A worker may have printed one."""
+    for name, url in saved_urls(home).items():
+        text = text.replace(url, f"[{name}]")
+    for name in home.roster.names():
+        with suppress(TriagoError, HomeFileError):
+            text = without_secrets(text, dotenv_in(home.roster.folder(name)))
+        with suppress(TriagoError, HomeFileError):
+            for file in config.load(replace(home, profile=name)).files:
+                for model in (file.model, *map(file.slot, config.SLOTS)):
+                    text = without_secrets(text, {"api_key": model.api_key})
+    return without_secrets(text, home.environ)
