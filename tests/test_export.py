@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from orchestrator.board.board import Board
 from orchestrator.home import Home
-from orchestrator.transfer.sheet import guarded, unguarded
+from orchestrator.transfer.exporting import escape_cell, unescape_cell
 from tests.test_import import bring, cards, links
 
 RISKY = ["=1+1", "+SUM(A1)", "-2", "@cmd", "'=quoted", "'tis plain", "007", "1/2", 'a,"b";c', "計画"]
@@ -176,7 +176,7 @@ def test_csv_keeps_text_as_text_and_comes_back_the_same(triago, move, tmp_path):
 
 @given(st.text("'=+-@ \t\r\n1.a"))
 def test_the_guard_can_always_be_undone(text):
-    assert unguarded(guarded(text)) == text
+    assert unescape_cell(escape_cell(text)) == text
 
 
 def test_an_export_never_replaces_the_board_or_half_a_file(triago, home, tmp_path, monkeypatch):

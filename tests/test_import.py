@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.transfer.cycles import first_cycle, on_cycles
+from orchestrator.transfer.links import first_cycle, on_cycles
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "imports"
 

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from orchestrator.transfer.dates import read_date, spelt
+from orchestrator.transfer.dates import format_date, read_date
 from tests.test_import import FIXTURES, bring, cards, links
 
 
@@ -127,7 +127,7 @@ def test_a_sheet_saved_another_way(triago, separator, above, encoding):
     ["2026/3/25", "25.03.2026", "25/03/26", "3/25/2026", "25-Mar-26", "March 25th, 2026", "Wed, 25 Mar 2026 12:00 AM"],
 )
 def test_date_spellings(written):
-    assert spelt(read_date(written)) == "2026-03-25"
+    assert format_date(read_date(written)) == "2026-03-25"
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_date_spellings(written):
 )
 @pytest.mark.parametrize("day_first", [None, True, False])
 def test_a_date_with_one_meaning_ignores_the_files_order(written, expected, day_first):
-    assert spelt(read_date(written, day_first)) == expected
+    assert format_date(read_date(written, day_first)) == expected
 
 
 @pytest.mark.parametrize(

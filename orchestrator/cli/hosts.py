@@ -60,7 +60,7 @@ def _worker(args: argparse.Namespace) -> None:
 
 
 def _migrate(args: argparse.Namespace) -> None:
-    from orchestrator.transfer.moving import in_files, migrate
+    from orchestrator.transfer.migration import in_files, migrate
     from orchestrator.triage import automation
 
     actor().check_is_person("migrate a board")
@@ -80,7 +80,7 @@ def _migrate(args: argparse.Namespace) -> None:
 
 
 def _backup(args: argparse.Namespace) -> None:
-    from orchestrator.transfer.moving import backup
+    from orchestrator.transfer.migration import backup
 
     board = board_of(args)
     folder = board.home.state_folder / "backups"

@@ -9,8 +9,7 @@ from orchestrator.board.create import NewTask, check, insert
 from orchestrator.domain import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import Added, Item, Options, Report, located
-from orchestrator.transfer.linking import add_links, addable
-from orchestrator.transfer.relations import Relations
+from orchestrator.transfer.links import Relations, add_links, links_to_add
 
 
 class Backlog:
@@ -29,44 +28,44 @@ class Backlog:
         origins = self._origins()
         # Asked in the index's order, which keeps a large import within the page cache.
         asked = sorted(origins, key=origins.__getitem__)
-        ids = {place: found for place in asked if (found := self._existing(store, place, origins[place]))}
-        places = [place for place in origins if place not in ids]
+        ids = {index: found for index in asked if (found := self._existing(store, index, origins[index]))}
+        new_indexes = [index for index in origins if index not in ids]
         report.already_there = len(ids)
         report.closed_left_out = self._wanted.count(False)
-        ids.update(zip(places, _unused_ids(store, len(places)), strict=True))
-        new = {ids[place] for place in places}
-        report.notes += [note for place, note in self._relations.notes if ids.get(place) in new]
-        links = addable(store, [(ids[first], ids[then]) for first, then in self._links], new, report)
+        ids.update(zip(new_indexes, _unused_ids(store, len(new_indexes)), strict=True))
+        new = {ids[index] for index in new_indexes}
+        report.notes += [note for index, note in self._relations.notes if ids.get(index) in new]
+        links = links_to_add(store, [(ids[first], ids[then]) for first, then in self._links], new, report)
         waits = defaultdict(list)
         for prerequisite, waiter in links:
             waits[waiter].append(prerequisite)
-        for place in places:
-            self._add(store, self._items[place], ids[place], waits.get(ids[place], []), report)
-        for place in places:
-            store.imports.add(ids[place], origins[place])
+        for index in new_indexes:
+            self._add(store, self._items[index], ids[index], waits.get(ids[index], []), report)
+        for index in new_indexes:
+            store.imports.add(ids[index], origins[index])
         add_links(store, links, new, report)
 
     def _origins(self) -> dict[int, str]:
         """What each wanted item is known by next time. An id such as 1 is in every project, so the title joins it."""
         seen: Counter[str] = Counter()
         origins = {}
-        for place, item in enumerate(self._items):
+        for index, item in enumerate(self._items):
             if item.unique_key:
                 identity = [item.unique_key]
             elif item.keys and item.label == item.keys[0]:
                 identity = [item.scope, item.label.removesuffix(".0"), item.title]
             else:
-                parent = self._relations.parents.get(place)
+                parent = self._relations.parents.get(index)
                 identity = ["" if parent is None else self._items[parent].title, item.title, item.description, ""]
             words = [self._options.tenant, *(text.casefold().split() for text in identity)]
             digest = hashlib.sha256(json.dumps(words).encode()).hexdigest()[:24]
             seen[digest] += 1
-            if self._wanted[place]:
-                origins[place] = f"{digest}-{seen[digest]}"
+            if self._wanted[index]:
+                origins[index] = f"{digest}-{seen[digest]}"
         return origins
 
-    def _existing(self, store: Store, place: int, origin: str) -> str | None:
-        item = self._items[place]
+    def _existing(self, store: Store, index: int, origin: str) -> str | None:
+        item = self._items[index]
         # Our own CSV, back on the board that it came from.
         if item.verbatim and item.unique_key and store.tasks.find(item.unique_key):
             return item.unique_key
@@ -87,8 +86,8 @@ class Backlog:
             completed_at=_completed_at(item, now),
         )
         insert(store, task, [], item.tags, parents=waits_for, imported=report.format)
-        for remark in item.comments():
-            store.comments.add(task_id, remark.author, remark.text, created_at=remark.created_at or now)
+        for comment in item.comments():
+            store.comments.add(task_id, comment.author, comment.text, created_at=comment.created_at or now)
         if not item.closed and not self._options.plan:
             store.holds.add(task_id)
             store.events.add(task_id, "held", {"by": author})
@@ -106,9 +105,9 @@ def _completed_at(item: Item, now: int) -> int | None:
 def _check(item: Item) -> None:
     with located(item.where):
         check(NewTask(item.title, item.body(), tenant=item.tenant, priority=item.priority, tags=item.tags))
-        for remark in item.comments():
-            limits.check_name("comment's author", remark.author)
-            limits.check_text("comment", remark.text)
+        for comment in item.comments():
+            limits.check_name("comment's author", comment.author)
+            limits.check_text("comment", comment.text)
 
 
 def _unused_ids(store: Store, count: int) -> list[str]:

@@ -67,11 +67,11 @@ def read_date(text: str, day_first: bool | None = None) -> datetime | None:
     return moment if moment and {moment.day, moment.month} == {first, second} else None
 
 
-def spelt(moment: datetime) -> str:
+def format_date(moment: datetime) -> str:
     return moment.isoformat(" ").removesuffix(" 00:00:00")
 
 
-def seconds(moment: datetime | None) -> int | None:
+def timestamp(moment: datetime | None) -> int | None:
     """Seconds since 1970. None for a placeholder, such as the year 1 that trackers written in Go use for "never"."""
     return int(moment.timestamp()) if moment and 1970 < moment.year < 9999 else None
 

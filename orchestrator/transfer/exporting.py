@@ -1,18 +1,33 @@
-"""The export operation, for every front door."""
+"""Exports a board, either as JSON with every table or as CSV with one row for each task."""
 
+import csv
+import io
+import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from orchestrator.board.board import Board
+from orchestrator.domain import Task
 from orchestrator.errors import InvalidInput
 from orchestrator.store.store import Store
-from orchestrator.transfer import document, sheet
+from orchestrator.store.tables import TABLES, VERSION, Row
+from orchestrator.store.tasks import TaskFilter
+
+EXPORT_FORMAT = "triago"
+
+_CSV_COLUMNS = (
+    "id title body status assignee priority tenant tags waits_for part_of created_at completed_at result comments"
+)
+# A formula, or what would become a number or a date. Apostrophes before one count, so that the guard can be undone.
+_NOT_TEXT = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\.?\d[\d .,/:%eE+-]*\Z)")
 
 
 def export_text(store: Store, format: str) -> Iterator[str]:
-    return sheet.lines(store) if format == "csv" else document.lines(store)
+    return _csv_lines(store) if format == "csv" else _json_lines(store)
 
 
 def export_file(board: Board, path: Path, format: str) -> int:
@@ -45,3 +60,74 @@ def _write(store: Store, path: Path, format: str) -> None:
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
     with path.open("w", encoding="utf-8-sig" if format == "csv" else "utf-8", newline="") as file:
         file.writelines(export_text(store, format))
+
+
+def _json_lines(store: Store) -> Iterator[str]:
+    """One row a line, so that two exports can be compared with diff."""
+    yield f'{{"format": "{EXPORT_FORMAT}", "version": {VERSION}, "tables": {{'
+    for table in TABLES:
+        yield f'{"," if table != TABLES[0] else ""}\n"{table}": ['
+        for number, row in enumerate(store.imports.tables.rows(table)):
+            text = json.dumps(without_claim(table, row), ensure_ascii=False, default=_bytes_in_json)
+            yield f"{',' if number else ''}\n  {text}"
+        yield "]"
+    yield "\n}}\n"
+
+
+def without_claim(table: str, row: Row) -> Row:
+    """A claim and its process belong to the machine that made them."""
+    if table == "tasks" or (table == "task_runs" and row.get("ended_at") is None):
+        row.update(dict.fromkeys(row.keys() & {"claim_lock", "claim_expires", "worker_pid"}))
+    return row
+
+
+def _bytes_in_json(value: bytes) -> str | dict[str, str]:
+    """Another program may have stored text, or anything else, as a BLOB."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"hex": value.hex()}
+
+
+def _csv_lines(store: Store) -> Iterator[str]:
+    yield _csv_line(_CSV_COLUMNS.split())
+    for task in store.tasks.matching(TaskFilter(include_archived=True, sort="created")):
+        yield _csv_line(_csv_cells(store, task))
+
+
+def _csv_cells(store: Store, task: Task) -> list[object]:
+    root = store.parts.root(task.id)
+    return [
+        *(escape_cell(str(text or "")) for text in (task.id, task.title, task.body, task.status, task.assignee)),
+        task.priority if isinstance(task.priority, int) else escape_cell(str(task.priority)),
+        escape_cell(task.tenant or ""),
+        # One a line, since a tag may hold a comma.
+        escape_cell("\n".join(store.tasks.tags(task.id))),
+        escape_cell(", ".join(other.id for other in store.links.prerequisites(task.id))),
+        escape_cell(root.id if root else ""),
+        _csv_time(task.created_at),
+        _csv_time(task.completed_at),
+        escape_cell(task.result or ""),
+        escape_cell("\n\n".join(f"{comment.author}: {comment.body}" for comment in store.comments.of(task.id))),
+    ]
+
+
+def _csv_time(seconds: int | None) -> str:
+    try:
+        return "" if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
+    except (TypeError, ValueError, OverflowError, OSError):
+        return escape_cell(str(seconds))
+
+
+def _csv_line(cells: Sequence[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
+    return line.getvalue()
+
+
+def escape_cell(text: str) -> str:
+    return f"'{text}" if _NOT_TEXT.match(text) else text
+
+
+def unescape_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _NOT_TEXT.match(cell) else cell

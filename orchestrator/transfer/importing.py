@@ -1,13 +1,28 @@
-"""The import operation, for every front door."""
+"""Imports a file: decodes it, works out its format, and hands it to the reader for that format."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
+from orchestrator.errors import InvalidInput
 from orchestrator.store.store import rehearsing
 from orchestrator.transfer.backlog import Backlog
-from orchestrator.transfer.document import Export
-from orchestrator.transfer.item import Options, Report
-from orchestrator.transfer.reading import read
-from orchestrator.transfer.restore import Restoration
+from orchestrator.transfer.item import MAX_ROWS, Item, Options, Report, check_count
+from orchestrator.transfer.lists import has_list_items, read_list
+from orchestrator.transfer.restore import Export, Restore, is_export
+from orchestrator.transfer.tables import find_header, read_table
+from orchestrator.transfer.trackers import kind_of, read_entries
+
+_SUFFIXES = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
+_SYNONYMS = {"markdown": "list", "text": "list", "jira": "csv", "linear": "csv"}
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*(\{|"|\[\s*\{|\]\s*\Z))')
+_SPACE = re.compile(r"[\s\ufeff]*")
 
 
 def import_file(board: Board, data: bytes, options: Options, name: str = "", format: str | None = None) -> Report:
@@ -15,8 +30,85 @@ def import_file(board: Board, data: bytes, options: Options, name: str = "", for
     limits.check_name("tenant", options.tenant)
     limits.check_name("author", options.author)
     report = Report()
-    found = read(data, name, format, report)
-    arrival = Restoration(found, options) if isinstance(found, Export) else Backlog(found, options)
+    found = _read(data, name, format, report)
+    importer = Restore(found, options) if isinstance(found, Export) else Backlog(found, options)
     with rehearsing(board.place) if options.dry_run else board.write() as store, store.transaction():
-        arrival.write(store, report)
+        importer.write(store, report)
     return report
+
+
+def _read(data: bytes, name: str, chosen: str | None, report: Report) -> list[Item] | Export:
+    text = _decoded(data)
+    if not text.strip():
+        raise InvalidInput("The file is empty.")
+    report.format = _SYNONYMS.get(chosen or "", chosen) or _format_of(text, PurePath(name).suffix.lower())
+    items: Iterable[Item]
+    if report.format == "csv":
+        items = read_table(text, report.notes)
+    elif report.format == "list":
+        items = read_list(text, report.notes)
+    else:
+        document = _json(text)
+        if report.format == "triago" or is_export(document):
+            report.format = "triago"
+            return Export(document)
+        if report.format == "json":
+            report.format = kind_of(document)
+        items = read_entries(document, report.format, report.notes)
+    try:
+        found = list(islice(items, MAX_ROWS + 1))
+    except RecursionError:
+        raise InvalidInput("The JSON is nested too deeply.") from None
+    check_count(len(found))
+    return list(_without_repeats(found, report.notes))
+
+
+def _without_repeats(items: list[Item], notes: list[str]) -> Iterator[Item]:
+    """Exports that were pasted together may overlap. Only an id and all else alike make a repeat."""
+    first: dict[str, Item] = {}
+    for item in items:
+        earlier = first.setdefault(item.keys[0], item) if item.keys else item
+        if earlier is not item and replace(item, where=earlier.where) == earlier:
+            notes.append(f"{item.where.capitalize()} repeats {earlier.where}, and is skipped.")
+        else:
+            yield item
+
+
+def _decoded(data: bytes) -> str:
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InvalidInput("This is a workbook or an archive. Save the sheet as CSV (UTF-8), and import that.")
+    try:
+        # What json.loads does with bytes: UTF-8, 16 or 32, told apart by the first four.
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"Line {line} is not {error.encoding.upper()} text. Save the file as UTF-8.") from None
+
+
+def _format_of(text: str, suffix: str) -> str:
+    if suffix in _SUFFIXES:
+        return _SUFFIXES[suffix]
+    if _JSON_START.match(text):
+        return "json"
+    header = find_header(text)
+    if header is None or (suffix in (".md", ".markdown") and (header.separator != "|" or has_list_items(text))):
+        return "list"
+    # One word such as "Todo" above a list is not a header, and nor is a line such as "Name, then rename".
+    is_first = not any(line.strip() for line in text.split("\n", header.line - 1)[:-1])
+    alone = len(header.names) == 1
+    return "csv" if header.known > 1 or (is_first and (not alone or header.names[0].lower() == "title")) else "list"
+
+
+def _json(text: str) -> Any:
+    """One value, or the list of several that follow one another, as in JSON Lines."""
+    decoder, values, position = json.JSONDecoder(), [], 0
+    try:
+        while (space := _SPACE.match(text, position)) and space.end() < len(text):
+            value, position = decoder.raw_decode(text, space.end())
+            values.append(value)
+            check_count(len(values))
+    except json.JSONDecodeError as error:
+        raise InvalidInput(f"Line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        raise InvalidInput("The JSON is nested too deeply, or has a number that is too long.") from None
+    return values[0] if len(values) == 1 else values

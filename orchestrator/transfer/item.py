@@ -12,7 +12,7 @@ _INLINE_CHARACTERS = 120
 
 
 @dataclass(frozen=True, slots=True)
-class Remark:
+class Comment:
     author: str
     text: str
     created_at: int | None = None
@@ -42,7 +42,7 @@ class Item:
     parent: str | None = None
     # Whatever has no place of its own on a card, as (name, text).
     details: list[tuple[str, str]] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
+    source_comments: list[Comment] = field(default_factory=list)
     # From our own CSV: the body must come back as it was, so the details go into a comment.
     verbatim: bool = False
 
@@ -57,8 +57,12 @@ class Item:
     def body(self) -> str:
         return self.description if self.verbatim else "\n\n".join(filter(None, [self.description, self._details()]))
 
-    def comments(self) -> list[Remark]:
-        return [*self.remarks, Remark("import", self._details())] if self.verbatim and self.details else self.remarks
+    def comments(self) -> list[Comment]:
+        return (
+            [*self.source_comments, Comment("import", self._details())]
+            if self.verbatim and self.details
+            else self.source_comments
+        )
 
     def _details(self) -> str:
         sections, lines = [], []

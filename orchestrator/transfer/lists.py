@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from orchestrator.domain import Status
-from orchestrator.transfer.item import Item, Remark, check_count
-from orchestrator.transfer.vocabulary import STATUSES, folded
+from orchestrator.transfer.item import Comment, Item, check_count
+from orchestrator.transfer.records import STATUSES, normalized
 from specifier.markdown import Line, parse_lines
 
 _CHECKBOX_STATUSES = {"x": Status.DONE, "X": Status.DONE, "-": Status.ARCHIVED}
@@ -85,7 +85,7 @@ def _mark_items_without_bullets(lines: list[Line]) -> None:
     is_mostly_plain = len(plain) > max(sum(line.indent == margin for line in bullets), 1)
     level = _section_level(headings)
     # Headings such as "To do" and "Done" group cards, and are not cards themselves.
-    if not bullets and level > 1 and not any(folded(line.text) in STATUSES for line in headings):
+    if not bullets and level > 1 and not any(normalized(line.text) in STATUSES for line in headings):
         for line in headings:
             if line.heading_level <= level:
                 # To the left of the margin, so that the text of its section counts as nested under it.
@@ -112,7 +112,7 @@ def _item(line: Line, parents: list[_Card], headings: list[Line]) -> Item:
     elif re.fullmatch(r"~~[^~]+~~", line.text):
         item.status = Status.ARCHIVED
     elif headings:
-        item.status = STATUSES.get(folded(headings[-1].text), Status.TRIAGE)
+        item.status = STATUSES.get(normalized(headings[-1].text), Status.TRIAGE)
     if headings:
         item.details.append(("Section", " > ".join(heading.text for heading in headings)))
     return item
@@ -134,5 +134,5 @@ def _keep_prose(items: list[Item], prose: list[tuple[int, Line]], notes: list[st
         kept.setdefault(index, []).append(line.source)
     for index, texts in kept.items():
         if (text := "\n".join(texts)).strip():
-            items[index].remarks.append(Remark("import", text))
+            items[index].source_comments.append(Comment("import", text))
     notes.append(f"Text outside the list, from line {prose[0][1].number}, is kept as a comment on the nearest card.")

@@ -1,24 +1,151 @@
-"""Putting an export's tasks on a board, each with its rows in every table. A task already there stays as it is."""
+"""Restores a JSON export onto a board.
 
+The file is checked first. Its rows then get ids that are free on this board, and are copied table by table. A task that
+is already on the board stays as it is.
+"""
+
+import hashlib
+import json
+import math
+import re
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from orchestrator.board.claims import requeue
 from orchestrator.board.holds import hold
 from orchestrator.board.readiness import settle
 from orchestrator.domain import Status
+from orchestrator.errors import InvalidInput
+from orchestrator.store.codec import from_column, to_column
+from orchestrator.store.database import Column
 from orchestrator.store.store import Store, writing
-from orchestrator.store.tables import TABLES, Row
-from orchestrator.transfer.document import Export, unclaimed
-from orchestrator.transfer.item import Added, Options, Report
-from orchestrator.transfer.linking import add_links, addable
-from orchestrator.transfer.renumbering import JSON_COLUMNS, REFERENCES, Renumbering
+from orchestrator.store.tables import TABLES, VERSION, Row
+from orchestrator.transfer.exporting import EXPORT_FORMAT, without_claim
+from orchestrator.transfer.item import Added, Options, Report, check_count, located
+from orchestrator.transfer.links import add_links, first_cycle, links_to_add
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+# The table whose rows a column, or a key in one of the JSON columns, refers to.
+REFERENCES = {
+    "run_id": "task_runs",
+    "current_run_id": "task_runs",
+    "event_id": "task_events",
+    "last_event_id": "task_events",
+    "comment_id": "task_comments",
+    "plan_id": "triago_plans",
+    "call_id": "triago_calls",
+    "revision_id": "triago_revisions",
+}
+JSON_COLUMNS = ("payload", "replaced")
+_TASK_COLUMNS = ("task_id", "root_id", "parent_id", "child_id")
 
 # These say nothing about a row of the file: a cursor may rest on any event, and a task is written before its runs.
 _UNCHECKED_REFERENCES = ("last_event_id", "current_run_id")
 
 
-class Restoration:
+def is_export(document: Any) -> bool:
+    return isinstance(document, dict) and document.get("format") == EXPORT_FORMAT
+
+
+class Export:
+    """A file's tables, with their shape checked."""
+
+    def __init__(self, document: Any) -> None:
+        if not is_export(document) or not isinstance(document.get("tables"), dict):
+            raise InvalidInput("This is not a file that `triago export` wrote: it has no tables.")
+        if not isinstance(version := document.get("version"), int):
+            raise InvalidInput(f"The export's version is {version!r}, which is not a whole number.")
+        if version > VERSION:
+            raise InvalidInput(f"A newer Triago wrote this export (format {version}). Upgrade Triago to import it.")
+        self.tables: dict[str, list[Row]] = {table: [] for table in TABLES} | document["tables"]
+        for table, rows in self.tables.items():
+            if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+                raise InvalidInput(f"The export's table {table} is not a list of rows.")
+            if rows and table not in TABLES:
+                raise InvalidInput(f"The export has a table that Triago does not import: {table}.")
+        check_count(len(self.tables["tasks"]))
+
+    def check_against(self, store: Store) -> None:
+        """Text is not held to the limits on new cards: whatever was on a board must come back."""
+        for table in TABLES:
+            columns, ids = store.imports.tables.columns(table), set()
+            required = [name for name, column in columns.items() if column.not_null and not column.has_default]
+            for number, row in enumerate(self.tables[table], 1):
+                with located(f"row {number} of {table}"):
+                    for name, value in row.items():
+                        if value is not None:
+                            row[name] = _checked(name, value, columns.get(name))
+                    if missing := [name for name in required if row.get(name) is None]:
+                        raise InvalidInput(f"It has no {missing[0]}.")
+                    if "id" in columns and row["id"] in ids:
+                        raise InvalidInput(f"An earlier row has the id {row['id']} too.")
+                    ids.add(row.get("id"))
+        if cycle := first_cycle((row["parent_id"], row["child_id"]) for row in self.tables["task_links"]):
+            raise InvalidInput(f"The export's links form a cycle: {' waits for '.join(cycle[:10])}.")
+
+
+def _checked(name: str, value: Any, column: Column | None) -> Any:
+    if isinstance(value, str) and not (column and column.is_integer):
+        if value.isascii() or not _SURROGATE.search(value):
+            return value
+    elif isinstance(value, int | float) and not (column and column.is_text):
+        if abs(value) < 2**62 and math.isfinite(value):
+            return value
+    elif isinstance(value, dict) and re.fullmatch(r"([0-9a-f]{2})+", str(value.get("hex"))) and not name.endswith("id"):
+        return bytes.fromhex(str(value["hex"]))
+    raise InvalidInput(f"Its {name} is not {'a number' if column and column.is_integer else 'UTF-8 text'}.")
+
+
+class Renumbering:
+    """A task keeps its id unless another task has it. Numbered rows move above the board's own, in their order."""
+
+    def __init__(self, store: Store, tasks: list[Row]) -> None:
+        self._offsets = {table: store.imports.tables.last_id(table) for table in TABLES}
+        self.renamed: dict[str, str] = {}
+        self.present: set[str] = set()
+        self.new: set[str] = set()
+        taken = {row["id"] for row in tasks}
+        for row in tasks:
+            task_id, made = row["id"], (row["created_at"], row.get("created_by"))
+            while (other := store.tasks.find(task_id)) and (other.created_at, other.created_by) != made:
+                task_id = self.renamed[row["id"]] = _next_id(task_id, made, taken)
+            taken.add(task_id)
+            (self.present if other else self.new).add(task_id)
+
+    def apply(self, table: str, row: Row) -> None:
+        if table == "tasks":
+            row["id"] = self.renamed.get(row["id"], row["id"])
+        elif isinstance(row.get("id"), int):
+            row["id"] += self._offsets[table]
+        for name in row.keys() & {*REFERENCES, *_TASK_COLUMNS}:
+            row[name] = self._moved(name, row[name])
+        for name in JSON_COLUMNS:
+            if isinstance(text := row.get(name), str) and (self.renamed or '_id"' in text):
+                value = from_column(text)
+                if (moved := self._moved(name, value)) != value:
+                    row[name] = to_column(moved)
+
+    def _moved(self, name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._moved(key, inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._moved(name, inner) for inner in value]
+        if isinstance(value, str):
+            return self.renamed.get(value, value)
+        return value + self._offsets[REFERENCES[name]] if name in REFERENCES and isinstance(value, int) else value
+
+
+def _next_id(task_id: str, made: object, taken: set[str]) -> str:
+    """Always the same one, so that a second import finds the task under it."""
+    while True:
+        task_id = f"t_{hashlib.sha256(json.dumps([task_id, made], default=str).encode()).hexdigest()[:8]}"
+        if task_id not in taken:
+            return task_id
+
+
+class Restore:
     def __init__(self, export: Export, options: Options) -> None:
         self._tables, self._options = export.tables, options
         # Against a board in memory, so that a bad file creates none.
@@ -29,10 +156,10 @@ class Restoration:
         ids = Renumbering(store, self._tables["tasks"])
         for table in TABLES:
             for row in self._tables[table]:
-                ids.apply(table, unclaimed(table, row))
+                ids.apply(table, without_claim(table, row))
         known = ids.new | ids.present
         links = [(row["parent_id"], row["child_id"]) for row in self._tables["task_links"]]
-        links = addable(store, [link for link in links if known.issuperset(link)], ids.new, report)
+        links = links_to_add(store, [link for link in links if known.issuperset(link)], ids.new, report)
         self._copy(store, ids)
         add_links(store, links, ids.new, report)
         self._checks(store, known, report)
@@ -41,7 +168,7 @@ class Restoration:
         to_settle = {waiter for prerequisite, waiter in links if prerequisite in ids.present}
         for row in self._tables["tasks"]:
             if row["id"] in ids.new:
-                self._arrive(store, row["id"], row["id"] in to_settle, report)
+                self._finish_task(store, row["id"], row["id"] in to_settle, report)
         report.already_there = len(ids.present)
         for old, new in ids.renamed.items():
             if new in ids.new:
@@ -66,20 +193,20 @@ class Restoration:
     def _wanted(self, store: Store, table: str, ids: Renumbering) -> Iterator[Row]:
         if table in ("task_links", "triago_checks"):
             return
-        tables, ownerless = store.imports.tables, []
+        tables, taskless = store.imports.tables, []
         owner = "id" if table == "tasks" else "task_id"
         for row in self._tables[table]:
             if row.get(owner) in ids.new:
                 yield row
             elif row.get(owner) is None or not store.tasks.find(row[owner]):
-                ownerless.append(row)
-        if not ownerless or not tables.is_numbered(table):
-            yield from (row for row in ownerless if row.get(owner) is None)
+                taskless.append(row)
+        if not taskless or not tables.is_numbered(table):
+            yield from (row for row in taskless if row.get(owner) is None)
             return
         # Such as a model call about a profile. Only its content tells whether it is here already.
-        names = (tables.columns(table).keys() & ownerless[0].keys()) - {"id", *REFERENCES, *JSON_COLUMNS}
+        names = (tables.columns(table).keys() & taskless[0].keys()) - {"id", *REFERENCES, *JSON_COLUMNS}
         here = Counter(tuple(row[name] for name in names) for row in tables.rows(table))
-        for row in ownerless:
+        for row in taskless:
             here[content := tuple(row.get(name) for name in names)] -= 1
             if here[content] < 0:
                 yield row
@@ -110,7 +237,7 @@ class Restoration:
         if kept:
             report.notes.append(f"Kept as comments, since this board has no such columns: {', '.join(sorted(kept))}.")
 
-    def _arrive(self, store: Store, task_id: str, to_settle: bool, report: Report) -> None:
+    def _finish_task(self, store: Store, task_id: str, to_settle: bool, report: Report) -> None:
         task = store.tasks.get(task_id)
         if task.status == Status.RUNNING:
             task = requeue(store, task, "reclaimed", "reclaimed", {"imported": True}, "it was exported while running")

@@ -1,25 +1,28 @@
-"""CSV and its kin, as Jira, Linear, GitHub and spreadsheets save them."""
+"""Reads CSV and similar tables, as saved by Jira, Linear, GitHub, spreadsheets and Triago's own export."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 from orchestrator import limits
+from orchestrator.board.assignment import assignee_name
 from orchestrator.errors import InvalidInput
-from orchestrator.transfer import sheet
 from orchestrator.transfer.dates import is_day_first
-from orchestrator.transfer.item import Item, check_count
-from orchestrator.transfer.records import Records, roles_of
-from orchestrator.transfer.vocabulary import DATE_ROLES, ROLES, folded
+from orchestrator.transfer.exporting import unescape_cell
+from orchestrator.transfer.item import Item, check_count, located
+from orchestrator.transfer.records import DATE_ROLES, ROLES, Records, add_tags, normalized, roles_of
 
 _SEPARATORS = ",;\t|"
 _SEARCHED_LINES = 30
 # An empty cell, or what Markdown puts in and around a table.
 _RULE = re.compile(r"\s*(?::?-{3,}:?\s*|```\s*)?")
+
+_OWN_COLUMNS = {"id", "title", "body", "tenant", "waitsfor"}
+_WHOLE_NUMBER = re.compile(r"[+\-\u2212]?\d{1,12}(\.0)?")
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def find_header(text: str) -> Header | None:
         for separator in _SEPARATORS if not line.lstrip(" ").startswith(("# ", "- ", "* ")) else "":
             with suppress(csv.Error):
                 names = tuple(map(str.strip, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
-                found.append(Header(number, separator, names, len({ROLES.get(folded(n)) for n in names} - {None})))
+                found.append(Header(number, separator, names, len({ROLES.get(normalized(n)) for n in names} - {None})))
     best = max(found, key=lambda header: (header.known, header.has_title, header.width > 1), default=None)
     if best is None or best.known > 1:
         return best
@@ -63,20 +66,20 @@ def read_table(text: str, notes: list[str]) -> Iterator[Item]:
             "Task or Name, or use --format list for one card a line."
         )
     rows = list(_rows(text, header, notes))
-    if rows and folded(next(filter(str.strip, rows[-1][1]))) in ("total", "totals", "grandtotal"):
+    if rows and normalized(next(filter(str.strip, rows[-1][1]))) in ("total", "totals", "grandtotal"):
         line, cells = rows.pop()
         notes.append(f"Skipped the total on line {line}: {' '.join(filter(None, cells))}")
     names = tuple(name or f"Column {number}" for number, name in enumerate(header.names, 1))
-    dated = [place for place, role in enumerate(roles_of(names)) if role in DATE_ROLES]
+    dated = [index for index, role in enumerate(roles_of(names)) if role in DATE_ROLES]
     records = Records(notes, is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells)))
-    is_ours = sheet.is_ours(names)
-    is_linear = {"id", "team", "cyclenumber"} <= set(map(folded, names))
+    is_ours = _is_own_export(names)
+    is_linear = {"id", "team", "cyclenumber"} <= set(map(normalized, names))
     # From the end, so that each row's memory is free for the next item.
     rows.reverse()
     while rows:
         line, cells = rows.pop()
         where = f"line {line}"
-        item = sheet.our_item(records, where, names, cells) if is_ours else records.item(where, names, cells)
+        item = _own_export_item(records, where, names, cells) if is_ours else records.item(where, names, cells)
         if is_linear and item.keys:
             item.unique_key = item.keys[0]
         yield item
@@ -106,3 +109,27 @@ def _rows(text: str, header: Header, notes: list[str]) -> Iterator[tuple[int, li
         raise InvalidInput(
             f"Line {line} is not valid CSV ({error}). Close each quote, and double any quote inside a cell."
         ) from None
+
+
+def _is_own_export(names: Sequence[str]) -> bool:
+    return {normalized(name) for name in names} >= _OWN_COLUMNS
+
+
+def _own_export_item(records: Records, where: str, names: tuple[str, ...], cells: Sequence[str]) -> Item:
+    texts = [unescape_cell(cell) for cell in cells]
+    exact: dict[str, str] = {}
+    for index, (name, text) in enumerate(zip(map(normalized, names), texts, strict=False)):
+        is_number = name == "priority" and _WHOLE_NUMBER.fullmatch(text.strip())
+        if name not in exact and (is_number or name in ("body", "assignee", "tenant", "tags")):
+            exact[name], texts[index] = text, ""
+    item = records.item(where, names, texts)
+    item.verbatim = True
+    item.description = exact.get("body", "")
+    if "priority" in exact:
+        item.priority = int(float(exact["priority"].replace("\u2212", "-")))
+    item.tenant = exact.get("tenant", "").strip() or None
+    item.unique_key = next(iter(item.keys), None)
+    add_tags(item, exact.get("tags", "").split("\n"))
+    with located(where):
+        item.assignee = assignee_name(exact.get("assignee"))
+    return item

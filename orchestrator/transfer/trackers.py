@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.errors import InvalidInput
-from orchestrator.transfer.dates import read_date, seconds
-from orchestrator.transfer.item import Item, Remark
-from orchestrator.transfer.records import Records, add_tags
-from orchestrator.transfer.vocabulary import ROLES, folded
+from orchestrator.transfer.dates import read_date, timestamp
+from orchestrator.transfer.item import Comment, Item
+from orchestrator.transfer.records import ROLES, Records, add_tags, normalized
 
 _WRAPPERS = ("issues", "items", "cards", "data", "nodes")
 _BEADS_WAITS = ("blocks", "waits-for", "conditional-blocks")
@@ -34,8 +33,10 @@ def read_entries(document: Any, kind: str, notes: list[str]) -> Iterator[Item]:
 
 def _entries(document: Any) -> list[Any]:
     if isinstance(document, dict):
-        wrapped = (value for name, value in document.items() if folded(name) in _WRAPPERS and isinstance(value, list))
-        has_title = any(ROLES.get(folded(name)) == "title" and name != "name" for name in document)
+        wrapped = (
+            value for name, value in document.items() if normalized(name) in _WRAPPERS and isinstance(value, list)
+        )
+        has_title = any(ROLES.get(normalized(name)) == "title" and name != "name" for name in document)
         return [document] if has_title else next(wrapped, [document])
     if not isinstance(document, list):
         raise InvalidInput("The JSON is not a list of items.")
@@ -84,32 +85,32 @@ def _first(value: Any, *names: str) -> str:
 
 def _item(records: Records, where: str, entry: Any) -> Item:
     fields: list[tuple[str, str]] = []
-    labels, remarks = [], []
+    labels, comments = [], []
     entry = _object(where, entry)
     # An issue of another repository may have the same number, so its address is the safer name.
     naming = ("url", "number", "id") if "url" in entry else ("number", "id", "key")
     for name, value in entry.items():
-        role = ROLES.get(folded(name))
+        role = ROLES.get(normalized(name))
         if role == "tags" and isinstance(value, list | dict):
             labels += [_first(label, "name", "title") or _text(label) for label in _many(value)]
         elif role == "comments" and isinstance(value, list | dict):
-            remarks += [_remark(comment) for comment in _many(value)]
+            comments += [_comment(comment) for comment in _many(value)]
         elif role in ("needs", "blocks", "parent"):
             fields += [(name, _first(other, *naming) or _text(other)) for other in _many(value)]
         else:
             fields.append((name, _text(value)))
     item = records.item(where, tuple(name for name, _ in fields), [text for _, text in fields])
     add_tags(item, labels)
-    item.remarks += [remark for remark in remarks if remark.text.strip()]
+    item.source_comments += [comment for comment in comments if comment.text.strip()]
     return item
 
 
-def _remark(comment: Any) -> Remark:
+def _comment(comment: Any) -> Comment:
     if not isinstance(comment, dict):
-        return Remark("import", _text(comment))
+        return Comment("import", _text(comment))
     text = _first(comment, "body", "text") if {"body", "text"} & set(comment) else _text(comment)
     written = read_date(_first(comment, "createdAt", "created_at"))
-    return Remark(_first(comment, "author", "user") or "import", text.replace("\r\n", "\n"), seconds(written))
+    return Comment(_first(comment, "author", "user") or "import", text.replace("\r\n", "\n"), timestamp(written))
 
 
 def _bead(records: Records, where: str, entry: dict[str, Any]) -> Item:
@@ -120,9 +121,9 @@ def _bead(records: Records, where: str, entry: dict[str, Any]) -> Item:
     item = _item(records, where, {"description": ""} | entry)
     item.unique_key = next(iter(item.keys), None)
     for link in links:
-        kind = folded(_first(link, "type", "dependency_type")) if isinstance(link, dict) else ""
+        kind = normalized(_first(link, "type", "dependency_type")) if isinstance(link, dict) else ""
         other = _first(link, "depends_on_id", "id") or _text(link)
-        if not kind or kind in map(folded, _BEADS_WAITS):
+        if not kind or kind in map(normalized, _BEADS_WAITS):
             item.needs.append(other)
         elif kind == "parentchild" and item.parent in (None, other):
             item.parent = other
@@ -148,13 +149,13 @@ def _taskmaster(records: Records, document: Any) -> Iterator[Item]:
         raise InvalidInput("This is not a Task Master file: it has no list called tasks.")
     for tag, tasks in contexts.items():
         for number, task in enumerate(tasks, 1):
-            for item in _family(records, f"task {number} of {tag}", task):
+            for item in _task_with_subtasks(records, f"task {number} of {tag}", task):
                 item.scope = tag
                 add_tags(item, [tag] if tag != "master" else [])
                 yield item
 
 
-def _family(records: Records, where: str, written: Any) -> Iterator[Item]:
+def _task_with_subtasks(records: Records, where: str, written: Any) -> Iterator[Item]:
     task = _object(where, written)
     subtasks = [_object(f"a subtask of {where}", subtask) for subtask in _many(task.pop("subtasks", None))]
     parent = _item(records, where, task)

@@ -1,4 +1,4 @@
-"""Whole boards: a copy of a SQLite file, and its move to a PostgreSQL server."""
+"""Copies a whole SQLite board, either to a backup file or to a PostgreSQL server."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -56,7 +56,7 @@ def migrate(home: Home, slug: str) -> "Copied":
         raise Conflict(f"There is no board at {source.path}.")
     from orchestrator.store.postgres.copying import copy_board
 
-    def check_is_quiet(store: Store) -> None:
+    def check_is_idle(store: Store) -> None:
         # Whatever went on writing to the file would be left behind.
         if is_held(home.daemon_lock, by_sharers=True) or gateway_dispatches(source.home):
             raise Conflict("A daemon or a Hermes gateway is running on the file. Stop it first.")
@@ -65,7 +65,7 @@ def migrate(home: Home, slug: str) -> "Copied":
         if busy := [task_id for task_id, pid in pids.items() if processes.fingerprint(pid)]:
             raise Conflict(f"Workers are still running {', '.join(busy)}. Wait for them, or `triago reclaim` those.")
 
-    copied = copy_board(source.path, place, check_is_quiet, lambda store: _settle_in(source, store))
+    copied = copy_board(source.path, place, check_is_idle, lambda store: _adapt_to_server(source, store))
     if (details := commons(source.home).read(details_file(source))) is not None:
         commons(home).write(details_file(target), details.decode("utf-8-sig"))
     if rules := own_rules(source):
@@ -73,7 +73,7 @@ def migrate(home: Home, slug: str) -> "Copied":
     return copied
 
 
-def _settle_in(source: Board, store: Store) -> None:
+def _adapt_to_server(source: Board, store: Store) -> None:
     """What the file took for granted has to be said, now that there are other hosts and no Hermes."""
     for task_id in store.shelf.candidates():
         store.shelf.take_down(task_id)

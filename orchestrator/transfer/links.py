@@ -1,0 +1,192 @@
+"""The dependencies in an import: resolving the file's names to items, finding cycles, and writing the links.
+
+A link is a pair: (prerequisite, the one that waits for it). Cycles are found in one pass over all the links, because
+checking each link as it is added would take quadratic time.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
+from unicodedata import normalize
+
+from orchestrator.board.dependencies import link
+from orchestrator.domain import Status
+from orchestrator.errors import InvalidInput
+from orchestrator.store.store import Store
+from orchestrator.transfer.item import Item, Report
+
+ItemLink = tuple[int, int]
+_NOTHING = {"", "-", "\u2013", "\u2014", "none", "n/a", "[]"}
+_SHOWN_OF_A_CYCLE = 10
+
+TaskLink = tuple[str, str]
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+def _normalized_name(name: str) -> str:
+    """A spreadsheet may have written the id 12 as 12.0."""
+    return " ".join(normalize("NFKC", name).split()).removeprefix("#").removesuffix(".0").casefold()
+
+
+class Relations:
+    """Finds the links, and writes on each item what it belongs to and what could not be linked."""
+
+    def __init__(self, items: list[Item], wanted: list[bool]) -> None:
+        self._items, self._wanted = items, wanted
+        # By item, so that one which is already on the board is not reported again.
+        self.notes: list[tuple[int, str]] = []
+        self._keys: dict[tuple[str, str], int] = {}
+        self._titles: dict[tuple[str, str], int] = {}
+        for index, item in enumerate(items):
+            for lookup, names in ((self._keys, item.keys), (self._titles, [item.title])):
+                for name in names:
+                    # -1 marks a name that several items have.
+                    if lookup.setdefault((item.scope, _normalized_name(name)), index) != index:
+                        lookup[item.scope, _normalized_name(name)] = -1
+        self.parents = {index: p for index in range(len(items)) if (p := self._parent(index)) is not None}
+
+    def links(self) -> list[ItemLink]:
+        stated = list(dict.fromkeys(self._stated()))
+        if cycle := first_cycle(stated):
+            names = [self._items[index].label for index in cycle[:_SHOWN_OF_A_CYCLE]]
+            path = " waits for ".join(names) + (" and so on" if len(cycle) > len(names) else "")
+            raise InvalidInput(f"The dependencies form a cycle at {self._items[cycle[0]].where}: {path}. Remove one.")
+        # What a family implies gives way to what the file states.
+        family = [
+            (child, parent) for child, parent in self.parents.items() if self._wanted[child] and self._wanted[parent]
+        ]
+        if not family:
+            return stated
+        circular = on_cycles(stated + family)
+        for child, parent in sorted(circular.intersection(family)):
+            told = f"{self._items[parent].label} does not wait for its part {self._items[child].label}"
+            self.notes.append((child, f"{told}: that would be a cycle."))
+        family = [link for link in family if link not in circular]
+        inherited = list(self._inherited(stated, family))
+        circular = on_cycles(stated + family + inherited) if inherited else set()
+        return list(dict.fromkeys([*stated, *family, *(link for link in inherited if link not in circular)]))
+
+    def _find(self, item: Item, name: str) -> int | None:
+        return self._keys.get(
+            (item.scope, _normalized_name(name)), self._titles.get((item.scope, _normalized_name(name)))
+        )
+
+    def _parent(self, index: int) -> int | None:
+        item = self._items[index]
+        if item.parent is None or _normalized_name(item.parent) in _NOTHING:
+            return None
+        found = self._find(item, item.parent)
+        if found is None or found < 0:
+            item.details.append(("Part of", item.parent))
+            self._unlinked(index, "is part of", item.parent, found)
+            return None
+        parent = self._items[found]
+        item.details.append(("Part of", parent.title + ("" if parent.label[0] == "'" else f" ({parent.label})")))
+        return found
+
+    def _stated(self) -> Iterator[ItemLink]:
+        for index, item in enumerate(self._items):
+            for verb, cells in (("waits for", item.needs), ("blocks", item.blocks)):
+                for name in (name for cell in cells if self._wanted[index] for name in self._names(item, cell)):
+                    other = self._find(item, name)
+                    if other is not None and other >= 0 and self._wanted[other]:
+                        yield (index, other) if verb == "blocks" else (other, index)
+                    else:
+                        item.details.append((f"{verb.capitalize()} (not linked)", name))
+                        self._unlinked(index, verb, name, other)
+
+    def _names(self, item: Item, cell: str) -> Iterator[str]:
+        """A cell names one item, whose title may have a comma in it, or several."""
+        for part in [cell] if self._find(item, cell) is not None else re.split(r"[,;|\n]", cell):
+            words = part.split()
+            are_keys = self._find(item, part) is None and all(re.search(r"\d", word) for word in words)
+            yield from (
+                name for name in (words if are_keys else [part.strip()]) if _normalized_name(name) not in _NOTHING
+            )
+
+    def _unlinked(self, index: int, verb: str, name: str, found: int | None) -> None:
+        why = "is not in the file" if found is None else "names several items" if found < 0 else "is closed"
+        self.notes.append((index, f"Not linked: {self._items[index].label} {verb} {name}, which {why}."))
+
+    def _inherited(self, stated: list[ItemLink], family: list[ItemLink]) -> Iterator[ItemLink]:
+        """A part waits for what its parent waits for, unless it already does through a sibling."""
+        needs, children = defaultdict(list), defaultdict(list)
+        for prerequisite, waiter in stated:
+            needs[waiter].append(prerequisite)
+        for child, parent in family:
+            children[parent].append(child)
+        parts = {child for child, _ in family}
+        pending = [(parent, needs[parent]) for parent in children if parent not in parts]
+        while pending:
+            parent, waits = pending.pop()
+            waits = [other for other in waits if self.parents.get(other) != parent and not self._items[other].closed]
+            for child in children.get(parent, ()):
+                follows = any(self.parents.get(n) == parent and not self._items[n].closed for n in needs[child])
+                gained = [] if follows or self._items[child].closed else waits
+                yield from ((other, child) for other in gained)
+                pending.append((child, needs[child] + gained))
+
+
+def links_to_add(store: Store, links: list[TaskLink], new: Container[str], report: Report) -> list[TaskLink]:
+    """Of links that have no cycle among themselves, those to add. One between old tasks may have been undone."""
+    links = [pair for pair in links if pair[0] in new or pair[1] in new]
+    if all(waiter in new for _, waiter in links):
+        return links
+    circular = {pair for pair in on_cycles(store.imports.links() + links) if pair[0] in new and pair[1] not in new}
+    for prerequisite, waiter in sorted(circular):
+        report.notes.append(f"Not linked: {waiter} waiting for {prerequisite} would close a cycle on the board.")
+    return [pair for pair in links if pair not in circular]
+
+
+def add_links(store: Store, links: list[TaskLink], new: Container[str], report: Report) -> None:
+    for prerequisite, waiter in links:
+        if waiter in new:
+            store.imports.link(prerequisite, waiter)
+        elif store.tasks.get(waiter).status == Status.TRIAGE:
+            store.imports.link(prerequisite, waiter)
+            store.events.add(waiter, "linked", {"parent": prerequisite, "child": waiter})
+        else:
+            # It may have to leave `ready`, or have subtasks that must wait too.
+            link(store, prerequisite, waiter)
+    report.links = len(links)
+
+
+def first_cycle(links: Iterable[tuple[Node, Node]]) -> list[Node]:
+    """Each waits for the next, and the last is the first again. Empty if there is no cycle."""
+    sorter: TopologicalSorter[Node] = TopologicalSorter()
+    for prerequisite, waiter in links:
+        sorter.add(waiter, prerequisite)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def on_cycles(links: list[tuple[Node, Node]]) -> set[tuple[Node, Node]]:
+    """The links that lie on some cycle, by Kosaraju's strongly connected components."""
+    later, earlier = defaultdict(list), defaultdict(list)
+    for prerequisite, waiter in links:
+        later[prerequisite].append(waiter)
+        earlier[waiter].append(prerequisite)
+    finished: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(node, False) for node in later]
+    while stack:
+        node, leaving = stack.pop()
+        if leaving:
+            finished.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *((waiter, False) for waiter in later[node])]
+    component: dict[Node, Node] = {}
+    for start in reversed(finished):
+        reached = [start]
+        while reached:
+            if (node := reached.pop()) not in component:
+                component[node] = start
+                reached += earlier[node]
+    return {link for link in links if component[link[0]] == component[link[1]]}
