@@ -13,7 +13,7 @@ from prompts import overrides
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
     from orchestrator.evaluation.cases import Case
-    from orchestrator.evaluation.trial import Trial
+    from orchestrator.evaluation.runner import Runner
 
 
 def register(verbs: Verbs) -> None:
@@ -44,7 +44,7 @@ def _eval(args: argparse.Namespace) -> None:
 def _measure_shortlist(args: argparse.Namespace) -> None:
     from orchestrator.cli.evaluation_view import shortlisting
     from orchestrator.evaluation.cases import read_roster
-    from orchestrator.evaluation.shortlisting import shortlist_report
+    from orchestrator.evaluation.report import shortlist_report
     from orchestrator.llm import embeddings
     from orchestrator.llm.transport import Silent
 
@@ -61,8 +61,7 @@ def _measure_plans(args: argparse.Namespace) -> None:
     from orchestrator import config
     from orchestrator.cli.evaluation_view import evaluation
     from orchestrator.credentials import Credentials
-    from orchestrator.evaluation.results import Results
-    from orchestrator.evaluation.trial import Trial
+    from orchestrator.evaluation.runner import ResultCache, Runner
     from orchestrator.llm.connection import Connection
     from orchestrator.llm.endpoint import resolve
 
@@ -79,8 +78,10 @@ def _measure_plans(args: argparse.Namespace) -> None:
         overrides.use(folder)
         endpoint = replace(endpoint, strategy=strategy or endpoint.strategy)
         with Connection(endpoint) as connection:
-            trial = Trial(board, connection, settings.kanban, Results(home, endpoint, settings.kanban.max_plan_tasks))
-            figures = _measured(trial, cases, fresh=args.fresh)
+            runner = Runner(
+                board, connection, settings.kanban, ResultCache(home, endpoint, settings.kanban.max_plan_tasks)
+            )
+            figures = _measured(runner, cases, fresh=args.fresh)
         runs.append({"model": endpoint.label, "strategy": endpoint.strategy, "prompts": prompts} | figures)
     if args.json:
         say_json(runs[0] if len(runs) == 1 else {"runs": runs})
@@ -105,8 +106,7 @@ def _prompt_folder(written: str) -> Path:
 
 
 def _cases(board: "Board", args: argparse.Namespace) -> "list[Case]":
-    from orchestrator.evaluation.board_cases import board_cases
-    from orchestrator.evaluation.cases import read_cases
+    from orchestrator.evaluation.cases import board_cases, read_cases
 
     if not args.from_board:
         return read_cases(Path(args.cases).expanduser())
@@ -118,18 +118,18 @@ def _cases(board: "Board", args: argparse.Namespace) -> "list[Case]":
     return cases
 
 
-def _measured(trial: "Trial", cases: "list[Case]", *, fresh: bool) -> dict[str, Any]:
+def _measured(runner: "Runner", cases: "list[Case]", *, fresh: bool) -> dict[str, Any]:
     from orchestrator.cli.progress import Ticker
     from orchestrator.evaluation.report import report
 
     for case in cases if fresh else ():
-        trial.results.forget(case)
-    results = {case.id: result for case in cases if (result := trial.results.find(case))}
+        runner.results.forget(case)
+    results = {case.id: result for case in cases if (result := runner.results.find(case))}
     if reused := len(results):
         warn(f"Reusing an earlier run's answers for {counted(reused, 'case')} of {len(cases)}. --fresh asks again.")
     try:
         with Ticker(len(cases) - reused) as ticker:
-            for case, result in trial.run([case for case in cases if case.id not in results], ticker):
+            for case, result in runner.run([case for case in cases if case.id not in results], ticker):
                 with ticker.finishing_one():
                     results[case.id] = result
     except (TriagoError, KeyboardInterrupt):

@@ -1,15 +1,20 @@
-"""The figures of one run, with each case's plan beside its gold."""
+"""The figures of an evaluation: how close the plans came to the gold plans, and how well the shortlist did."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from decomposer.matching import shortlist
 from decomposer.scoring import Score, score, summary
 from orchestrator.evaluation.cases import Case
-from orchestrator.evaluation.results import Result
+from profiles.profile import Profile
+from prompts.model import Similarity
+
+if TYPE_CHECKING:
+    from orchestrator.evaluation.runner import Result
 
 
-def report(cases: Sequence[Case], results: Mapping[str, Result]) -> dict[str, Any]:
+def report(cases: Sequence[Case], results: Mapping[str, "Result"]) -> dict[str, Any]:
     """Its `results` are ordered worst first."""
     scores = {case.id: score(results[case.id].plan.tasks, case.gold) for case in cases}
     spent = [result.spending for result in results.values()]
@@ -34,7 +39,7 @@ def report(cases: Sequence[Case], results: Mapping[str, Result]) -> dict[str, An
     }
 
 
-def _row(case: Case, result: Result, scored: Score) -> dict[str, Any]:
+def _row(case: Case, result: "Result", scored: Score) -> dict[str, Any]:
     return {
         "id": case.id,
         "title": case.card.title,
@@ -44,4 +49,25 @@ def _row(case: Case, result: Result, scored: Score) -> dict[str, Any]:
         "tasks": [task.model_dump() for task in result.plan.tasks],
         "notes": result.plan.notes,
         "gold": [task.model_dump() for task in case.gold],
+    }
+
+
+def shortlist_report(cases: Sequence[Case], others: Sequence[Profile], similarity: Similarity | None) -> dict[str, Any]:
+    """`others` join each case's own roster."""
+    sizes, offered, found = [], [], []
+    for case in cases:
+        # In a home, too, profiles come in order of name.
+        by_name = {profile.name: profile for profile in [*others, *case.roster] if profile.routable}
+        roster = [by_name[name] for name in sorted(by_name)]
+        names = {profile.name for profile in shortlist(lambda: similarity, case.card, roster)}
+        sizes.append(len(roster))
+        offered.append(len(names))
+        found.append([name in names for name in {task.assignee for task in case.gold}])
+    return {
+        "matching": "words and meaning" if similarity else "words",
+        "cases": len(cases),
+        "profiles": round(fmean(sizes)),
+        "offered": round(fmean(offered)),
+        "assignees_kept": round(fmean(kept for case in found for kept in case), 4),
+        "cases_with_all_kept": round(fmean(map(all, found)), 4),
     }

@@ -1,0 +1,126 @@
+"""Runs the planner on evaluation cases.
+
+No card is created or changed, but each request is added to the board's record of calls. Results are cached on disk, so
+an interrupted run does not pay for a case twice.
+"""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+import decomposer
+import specifier
+from decomposer.decompose import decompose
+from decomposer.plan import Plan
+from orchestrator.board.board import Board
+from orchestrator.config import KanbanSettings
+from orchestrator.errors import ModelError
+from orchestrator.evaluation.cases import Case
+from orchestrator.home import Home
+from orchestrator.llm.connection import Connection
+from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.ledger import Ledger, Spending, spending
+from orchestrator.llm.transport import Failure, Progress
+from orchestrator.triage.models import side_by_side
+from profiles.profile import DEFAULT
+from prompts import overrides
+
+_REJECTED = ("invalid", "truncated", "empty")
+# Any other failure is the provider's, and would be scored as a bad plan for every case.
+_CARD_FAILURES = ("too_long", "refused", "timeout")
+
+
+class Result(BaseModel):
+    plan: Plan
+    # Why there are no tasks, if there are none.
+    failure: str = ""
+    repairs: int
+    seconds: float
+    spending: Spending
+
+
+class ResultCache:
+    """A file for each case, under a digest of everything that could change its plan."""
+
+    def __init__(self, home: Home, endpoint: Endpoint, max_tasks: int) -> None:
+        packages = [Path(str(package.__file__)).parent for package in (decomposer, specifier)]
+        files = [path for folder in [*overrides.search_path(), *packages] for path in sorted(folder.glob("*.*"))]
+        planner = [(path.name, sha256(path.read_bytes()).hexdigest()) for path in files if path.is_file()]
+        tuning = endpoint.settings.model_dump(
+            include={"context_length", "max_tokens", "reasoning_effort", "extra_body"}
+        )
+        self._folder = (
+            home.state_folder / "evals" / _digest(endpoint.identity, endpoint.strategy, tuning, max_tasks, planner)
+        )
+
+    def find(self, case: Case) -> Result | None:
+        try:
+            return Result.model_validate_json(self._path(case).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            # A file that was cut short by a kill is as good as none.
+            return None
+
+    def keep(self, case: Case, result: Result) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._path(case).write_text(result.model_dump_json(), encoding="utf-8")
+
+    def forget(self, case: Case) -> None:
+        self._path(case).unlink(missing_ok=True)
+
+    def _path(self, case: Case) -> Path:
+        # The gold is left out, so that a corrected label is scored at no cost.
+        roster = [(profile.name, profile.description) for profile in case.roster if profile.routable]
+        return self._folder / f"{_digest(case.id, asdict(case.card), roster, case.owner)}.json"
+
+
+def _digest(*values: object) -> str:
+    return sha256(json.dumps(values).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Runner:
+    board: Board
+    connection: Connection
+    settings: KanbanSettings
+    results: ResultCache
+
+    def run(self, cases: Sequence[Case], progress: Progress) -> Iterator[tuple[Case, Result]]:
+        """Results as they come."""
+        by_id = {case.id: case for case in cases}
+        if cases:
+            # Loading is no part of a card's seconds.
+            self.connection.transport.prepare(progress)
+            self.connection.warm_up()
+        return side_by_side(self.connection, lambda key: (by_id[key], self._planned(by_id[key], progress)), by_id)
+
+    def _planned(self, case: Case, progress: Progress) -> Result:
+        with self.board.write() as store:
+            ledger, started, is_final = Ledger(store, "eval"), time.monotonic(), True
+            try:
+                plan = decompose(
+                    self.connection.model(ledger, progress),
+                    case.card,
+                    case.roster,
+                    strategy=self.connection.endpoint.strategy,
+                    max_tasks=self.settings.max_plan_tasks,
+                    may_ask=self.settings.max_question_rounds > 0,
+                    owner=case.owner,
+                    fallback=self.settings.default_assignee or case.owner or DEFAULT,
+                )
+                failure = f"it asked: {' '.join(plan.questions)}" if plan.questions else ""
+            except ModelError as error:
+                if isinstance(error, Failure) and error.kind not in _CARD_FAILURES:
+                    raise
+                plan, failure = Plan(), str(error)
+                is_final = not (isinstance(error, Failure) and error.kind == "timeout")
+            seconds, calls = time.monotonic() - started, ledger.calls
+        repairs = sum(call.outcome in _REJECTED for call in calls[:-1])
+        result = Result(plan=plan, failure=failure, repairs=repairs, seconds=seconds, spending=spending(calls))
+        if is_final:
+            self.results.keep(case, result)
+        return result
