@@ -72,7 +72,7 @@ def listed(card: Card) -> list[str]:
 
 def statements(text: str) -> list[str]:
     """A text's sentences and unticked list items. Headings and code blocks are left out."""
-    found = []
+    found: list[str] = []
     for line in parse_lines(text):
         if line.kind == "code" or _is_heading(line) or _is_ticked(line):
             continue

@@ -18,31 +18,24 @@ _DAY_AND_MONTH = re.compile(rf"(\d\d?)([./-])(\d\d?)\2(?:\d{{4}}|\d\d){_TIME}", 
 _UNAMBIGUOUS = re.compile(
     r"(?:\d{4}[./-]\d\d?[./-]\d\d?"  # 2026-03-25
     r"|(?:19|20)\d{6}"  # 20260325
-    r"|\D*\d\d?\D+\d{4}"  # Wed, 25 March 2026
+    r"|\D*\d\d?\D+\d{4}"  # 25 March 2026
     r"|\D*\d\d?(?!\s*(?:[-/]|and)\s*\d)\D+\d\d"  # 25-Mar-26, but not March 10-12
     rf"){_TIME}",
     re.IGNORECASE,
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?", re.ASCII)
-# JavaScript writes "GMT+0100 (Central European Time)". dateutil would take GMT+0100 for an hour behind GMT.
-_ZONE_NAMES = re.compile(r"(?:GMT|UTC)(?=[+-])|(?<=[\dZCT]) \([\w ]+\)$", re.IGNORECASE)
+# JavaScript writes "Wed Mar 04 2026 14:30:00 GMT+0100 (Central European Time)". The weekday and the zone's names add
+# nothing, and dateutil would take GMT+0100 for an hour behind GMT.
+_REDUNDANT_NAMES = re.compile(
+    r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?:GMT|UTC)(?=[+-])|(?<=[\dZCT]) \([\w ]+\)$", re.IGNORECASE
+)
 # dateutil fills a missing year, month or day from its default. These two differ in all three.
 _DEFAULT, _OTHER_DEFAULT = datetime(4, 1, 1), datetime(8, 3, 15)
 
 
-class _Names(parser.parserinfo):
-    WEEKDAYS = [  # noqa: RUF012
-        (*names, names[1][:4], names[1][:5])  # Tues, Thurs
-        for names in parser.parserinfo.WEEKDAYS
-    ]
-
-
-_PARSER = parser.parser(_Names())
-
-
 def is_day_first(values: Iterable[str]) -> bool | None:
     """Whether a file puts the day first, as 25/03/2026 shows. None if its dates show neither order, or both."""
-    matches = (_DAY_AND_MONTH.fullmatch(_without_zone_names(value)) for value in values)
+    matches = (_DAY_AND_MONTH.fullmatch(_REDUNDANT_NAMES.sub("", value)) for value in values)
     pairs = {(int(match[1]), int(match[3])) for match in matches if match}
     day_first, month_first = (any(pair[index] > 12 for pair in pairs) for index in (0, 1))
     return None if day_first == month_first else day_first
@@ -52,7 +45,7 @@ def read_date(text: str, day_first: bool | None = None) -> datetime | None:
     """None unless the text is clearly one date. 01/02/2026 is read only if `day_first` gives the order."""
     if len(text) > _LONGEST_DATE:
         return None
-    text = _without_zone_names(text)
+    text = _REDUNDANT_NAMES.sub("", text)
     match = _DAY_AND_MONTH.fullmatch(text)
     if match is None:
         return _parse(text, False) if _UNAMBIGUOUS.fullmatch(text) else None
@@ -76,15 +69,11 @@ def timestamp(moment: datetime | None) -> int | None:
     return int(moment.timestamp()) if moment and 1970 < moment.year < 9999 else None
 
 
-def _without_zone_names(text: str) -> str:
-    return _ZONE_NAMES.sub("", text) if ":" in text else text
-
-
 @lru_cache(maxsize=4096)
 def _parse(text: str, day_first: bool) -> datetime | None:
     def parse_with(default: datetime) -> datetime:
         # dateutil knows the names of zones only in capitals.
-        return _PARSER.parse(text.upper(), default, dayfirst=day_first, tzinfos=_fixed_offset)
+        return parser.parse(text.upper(), default=default, dayfirst=day_first, tzinfos=_fixed_offset)
 
     try:
         if _ISO.fullmatch(text):
