@@ -41,7 +41,8 @@ def decompose(
     owner: str | None,
     fallback: str,
 ) -> Plan:
-    # Feedback is about a whole plan, so only a question about the whole plan can act on it.
+    """Plan a card. `owner` is the card's own assignee. `fallback` gets any task whose assignee is unknown."""
+    # Feedback is about the plan as a whole, so it needs the direct strategy, which shows the whole plan.
     if strategy == "guided" and not card.feedback:
         draft, notes = draft_guided(model, card, roster, max_tasks)
     else:
@@ -61,11 +62,12 @@ def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: i
         lambda shown: _plan_request(shown, roster, language),
         examples("decompose.examples.toml", _example_request) if small else (),
     )
-    # Feedback comes later than the card, and may take work from a profile that the card names.
+    # Feedback is newer than the card, so it may overrule the card's @mentions.
     mentioned = [] if card.feedback else mentions(card, names)
     if not small:
         return model.ask(prompt, draft_schema(names, mentioned, max_tasks, small=False, may_ask=may_ask))
-    # Told that it ignored a mention, a small model repeats itself. Asked which task is meant, it can say.
+    # A small model that is told it ignored a mention just repeats its plan. So it is asked a separate question: which
+    # of these tasks is meant for that profile?
     draft = model.ask(prompt, draft_schema(names, [], max_tasks, small=True, may_ask=False))
     for name in ignored_mentions(draft, mentioned):
         _assign_mentioned(
@@ -101,7 +103,7 @@ def _example_request(case: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class SubtaskState:
-    """A subtask as it now stands."""
+    """A subtask of the current plan, as the model is shown it when replanning."""
 
     key: str
     title: str
@@ -109,7 +111,7 @@ class SubtaskState:
     assignee: str
     needs: tuple[str, ...]
     status: str
-    # Done or running: a new plan may need it, but cannot change it.
+    # True if it is done or running. A new plan may depend on it, but cannot change it.
     is_fixed: bool
     # Its result, or its failures and comments.
     report: str = ""
@@ -138,7 +140,7 @@ def replan_schema(names: Sequence[str], standing: Sequence[SubtaskState], max_ta
 
         @model_validator(mode="after")
         def _can_run(self) -> Self:
-            # Models restate the whole plan. That is harmless as long as it changes nothing.
+            # Models tend to repeat the finished tasks too. A repeat is dropped, unless it changes the task.
             repeated = [task for task in self.tasks if task.key.casefold() in fixed]
             found = [
                 f"'{task.key}' is done or running and cannot be changed: give new work a new key"

@@ -19,9 +19,9 @@ class Node(Linked, Protocol):
 
 
 def faults(tasks: Sequence[Node], max_tasks: int, settled: Sequence[Node] = ()) -> list[str]:
-    """Everything wrong with the graph, in words that a model can act on. Letter case is ignored.
+    """Everything that is wrong with the graph, in words that a model can act on. Letter case is ignored.
 
-    `settled` are earlier tasks that these may need.
+    `settled` holds tasks from an earlier plan, which these tasks may depend on.
     """
     if len(tasks) > max_tasks:
         return [f"too many tasks: there are {len(tasks)} and the limit is {max_tasks}, so merge some"]
@@ -48,7 +48,7 @@ def link_faults(tasks: Sequence[Linked], settled: Sequence[Linked] = ()) -> list
 
 
 def stages(needs: Mapping[str, Iterable[str]]) -> list[list[str]]:
-    """Keys grouped so that each group needs only earlier groups. Within one, the given order is kept."""
+    """Group the keys into stages, so that each key needs only keys in earlier stages. A stage keeps the given order."""
     position = {key: index for index, key in enumerate(needs)}
     sorter = TopologicalSorter({key: [need for need in needs[key] if need in position] for key in needs})
     sorter.prepare()

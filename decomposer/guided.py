@@ -33,7 +33,7 @@ _ABOUT_ONE_TASK = 0.5
 
 
 def draft_guided(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int) -> tuple[Draft, list[str]]:
-    """The draft, and notes for the plan."""
+    """Returns the draft, and notes to show with the plan."""
     jobs, notes = list_jobs(model, card, max_tasks)
     jobs = fill_gaps(model, card, jobs, max_tasks)
     if model.small and (similarity := model.similarity()):
@@ -64,9 +64,10 @@ def draft_guided(model: Model, card: Card, roster: Sequence[Profile], max_tasks:
 
 
 def _merged(steps: Sequence[Step], *, are_details: bool) -> list[Step]:
-    """Steps in a row for one agent are one task, unless they can run side by side.
+    """Merge a step into the one before it, if both have the same assignee and the second waits for the first.
 
-    If the first step is the card's whole title, the others are its details.
+    `are_details` means that the first step repeats the card's title. Later steps for the same assignee are then details
+    of it, and are merged even if they do not wait for it.
     """
     tasks: list[Step] = []
     task_of: list[int] = []
@@ -91,7 +92,7 @@ class Jobs(Reply):
 
 
 def list_jobs(model: Model, card: Card, most: int) -> tuple[list[str], list[str]]:
-    """The jobs, and notes on any that were dropped as invented."""
+    """Ask which jobs the card holds. Returns them, with a note about any that the model invented."""
     jobs = _ask_for_jobs(model, card, most)
     if not model.small:
         return _distinct(jobs), []
@@ -102,13 +103,18 @@ def list_jobs(model: Model, card: Card, most: int) -> tuple[list[str], list[str]
 
 
 def gaps_in(card: Card, jobs: Sequence[str]) -> list[str]:
+    """The things that the card lists and no job covers. Rules, such as "No new dependencies", are not work."""
     return [gap for gap in uncovered(listed(card), jobs) if not is_rule(gap)]
 
 
 def fill_gaps(model: Model, card: Card, jobs: Sequence[str], most: int) -> list[str]:
-    """One more request, if the card lists something that no job covers. It may only be a condition."""
+    """If the card lists something that no job covers, ask once more about just that.
+
+    The model may add nothing, since a listed point can be a condition and not a job.
+    """
     gaps = gaps_in(card, jobs)
-    # A single job keeps the whole card, so it can miss nothing, unless the title lists parts.
+    # A single job gets the whole card as its body, so it misses nothing. The exception is a title that lists parts,
+    # such as "Export: API, button".
     if not gaps or len(jobs) >= most or (len(jobs) == 1 and not listed(Card(card.title))):
         return list(jobs)
     rest = Card(f"{card.title.partition(': ')[0]}:", "\n".join(f"- {gap}" for gap in gaps))
@@ -131,7 +137,7 @@ def _ask_for_jobs(model: Model, card: Card, most: int) -> list[str]:
     language = language_of(card) if model.small else ""
     system = render("jobs.system.md", small=model.small, max_tasks=most)
     prompt = prompt_for(card, system, lambda shown: request(shown, language), examples("jobs.examples.toml", example))
-    # Only the embedded model's grammar can be relied on to take these limits.
+    # Hosted servers may refuse these limits in a schema, so only the embedded model is sent them.
     bounds: Any = {"minItems": 1, "maxItems": most, "items": {"type": "string", "maxLength": _LONGEST_JOB}}
     limits = Field(json_schema_extra=bounds if model.small else None)
     schema = create_model("Jobs", __base__=Jobs, jobs=(Annotated[list[Title], AfterValidator(within_limits)], limits))
@@ -140,7 +146,11 @@ def _ask_for_jobs(model: Model, card: Card, most: int) -> list[str]:
 
 
 def _trim_runaway(job: str) -> str:
-    """After a quotation, a small model may close its reply inside the string, and ramble until the grammar stops it."""
+    """Cut off a job that runs on.
+
+    After a quotation, a small model may write the closing `]}` inside the string, and then ramble until the length
+    limit.
+    """
     meant = job.partition("]}")[0] or job
     return shorten(meant, _LONGEST_JOB - 10, placeholder="…") if " " in meant else meant
 
@@ -150,7 +160,10 @@ def _distinct(jobs: Sequence[str]) -> list[str]:
 
 
 def _is_only_context(card: Card, job: str, position: int) -> bool:
-    """Whether it restates a limit or a symptom, which then goes into the bodies instead."""
+    """Whether a job only repeats a rule ("Keep the old URL") or a symptom ("The page is slow") from the card.
+
+    Such a sentence is quoted in the tasks' bodies, and is not a task itself.
+    """
     said = statements(card.text)
     source = max(said, key=lambda sentence: share_in(job, terms(sentence)), default="")
     if position == 0 or source == next(iter(said), ""):
@@ -164,10 +177,13 @@ def _has_verb_of(job: str, sentence: str) -> bool:
 
 
 def _split_off_invented(card: Card, jobs: Sequence[str]) -> tuple[list[str], list[str]]:
-    """A small model pads. A real job is mostly the card's words, and uses some that no earlier job did."""
+    """Separate the jobs that the card asks for from those that a small model added.
+
+    A real job is mostly made of the card's words, and uses at least one that no earlier job used.
+    """
     said = terms(card.all_words)
     if language_of(card) and all(share_in(job, said) < _FROM_THE_CARD for job in jobs):
-        # It translated the card, so words cannot be compared.
+        # The model translated the card, so its words cannot be compared with the card's.
         return list(jobs), []
     kept, invented, unused = [], [], said
     for job in jobs:
@@ -176,19 +192,23 @@ def _split_off_invented(card: Card, jobs: Sequence[str]) -> tuple[list[str], lis
             unused -= terms(job)
         else:
             invented.append(job)
-    # A card that stays whole loses nothing.
+    # With one job or none, the card is not split, so there is nothing to report.
     return kept, invented if len(kept) > 1 else []
 
 
 def _without_heading(card: Card, jobs: list[str]) -> list[str]:
-    """In "Whole: part, part", the whole is no job beside its parts."""
+    """For a title such as "Export: API, button", drop the job "Export" if other jobs cover its parts."""
     parts, heading = listed(Card(card.title)), terms(card.title.partition(": ")[0])
     rest = [job for job in jobs if share_in(job, heading) < 0.7]
     return rest if parts and not uncovered(parts, rest) else jobs
 
 
 def bodies(card: Card, titles: Sequence[str]) -> list[str]:
-    """A sentence goes to the tasks that it is about. A rule, or one that is about none, goes to all."""
+    """Write each task's body from the card's sentences.
+
+    A sentence goes to the tasks that it is about. A rule goes to every task, and so does a sentence that is about none
+    of them.
+    """
     quoted: list[list[str]] = [[] for _ in titles]
     for sentence in statements(card.body):
         about = [_are_related(sentence, title) for title in titles]

@@ -16,7 +16,7 @@ from specifier.card import Card
 from specifier.markdown import without_code
 from specifier.requirements import clauses, terms
 
-# Not an address (me@backend), a package (@backend/api) or a domain (@backend.io).
+# Does not match an email address (me@backend), a package (@backend/api) or a domain (@backend.io).
 _MENTION = re.compile(r"(?<![\w@+-])(?<!\.\w{3}/)@([a-z0-9][\w-]*+)(?![/.]\w|@)", re.ASCII | re.IGNORECASE)
 
 _PHRASE_END = re.compile(r"[,.:;()]")
@@ -24,22 +24,22 @@ _WEIGHT_OF_WORDS = 0.1
 _DUPLICATE_WORD_SHARE = 0.75
 _DUPLICATE_SIMILARITY = 0.75
 
-# About 1,400 tokens, which with the rules, the schema and a usual card stays under 2,500.
+# About 1,400 tokens. With the instructions, the schema and a typical card, a prompt then stays under 2,500.
 _ROSTER_BYTES = 5600
 _MIN_PROFILES = 12
 _MAX_CLAUSES = 40
 
 
 def mentions(card: Card, names: Collection[str]) -> list[str]:
-    """The given profile names that the title or body mentions outside code, in order.
+    """Which of `names` the title or body mentions outside code, in order.
 
-    Comments are conversation, so a mention there is left to the model's judgement.
+    Comments are conversation, so a mention in one is left to the model's judgement.
     """
     return [name for name in _all_mentions(card) if name in names]
 
 
 def unknown_mentions(card: Card, names: Collection[str]) -> dict[str, str | None]:
-    """Each mention that is no profile, with the profile that may have been meant."""
+    """Map each mention that is not a profile's name to the closest name, if there is one."""
     unknown = [name for name in _all_mentions(card) if name not in names]
     return {name: next(iter(get_close_matches(name, names, cutoff=0.7)), None) for name in unknown}
 
@@ -50,12 +50,14 @@ def _all_mentions(card: Card) -> list[str]:
 
 
 class Matcher:
+    """Scores a text against each profile: by the words they share, and by meaning if an encoder is installed."""
+
     def __init__(self, profiles: Sequence[Profile], similarity: Similarity | None) -> None:
         self._profiles = profiles
         self._similarity = similarity
         self._terms = [terms(_described(profile)) for profile in profiles]
         profile_counts = Counter(term for own in self._terms for term in own)
-        # From 1 for a word of one profile alone, to about 0 for a word of all.
+        # A word that only one profile uses counts 1. A word that all of them use counts about 0.
         most = len(profiles) + 1
         self._rarity = {term: math.log(most / count, most) for term, count in profile_counts.items()}
 
@@ -67,7 +69,10 @@ class Matcher:
         ]
 
     def _meaning(self, text: str, profile: Profile) -> float:
-        """The whole description, and its closest phrase, since a long one blurs each thing that it lists."""
+        """Similarity to the whole description, plus similarity to its closest phrase.
+
+        A description that lists many things is not very similar to any one of them, so phrases count too.
+        """
         if self._similarity is None:
             return 0
         phrases = filter(None, map(str.strip, _PHRASE_END.split(_described(profile))))
@@ -76,7 +81,7 @@ class Matcher:
 
 
 def look_alikes(profiles: Sequence[Profile], similarity: Similarity | None) -> list[list[str]]:
-    """Groups of profiles whose descriptions say nearly the same as the first one's."""
+    """Groups of profiles whose descriptions are nearly the same, so that routing cannot tell them apart."""
 
     def are_alike(one: str, other: str) -> bool:
         shared, either = own[one] & own[other], own[one] | own[other]
@@ -101,7 +106,10 @@ def _described(profile: Profile) -> str:
 def shortlist(
     load_similarity: Callable[[], Similarity | None], card: Card, roster: Sequence[Profile], keep: Collection[str] = ()
 ) -> list[Profile]:
-    """The routable profiles to offer, in the roster's order. Those in `keep` or named on the card are among them."""
+    """The routable profiles to offer the model, in the roster's order.
+
+    Profiles in `keep`, and those that the card mentions, are always included.
+    """
     team = [profile for profile in roster if profile.routable]
     if len(team) <= _MIN_PROFILES or sum(map(_size, team)) <= _ROSTER_BYTES:
         return team
@@ -122,7 +130,10 @@ def shortlist_notes(offered: Sequence[Profile], roster: Sequence[Profile]) -> li
 
 
 def _ranked(matcher: Matcher, team: Sequence[Profile], text: str) -> list[Profile]:
-    """Each clause's best profile, then each one's second, so that no part of the card crowds out another."""
+    """Rank the profiles: first the best match for each clause of the text, then each clause's second best, and so on.
+
+    Ranking by the whole text alone would let its main topic crowd out the others.
+    """
     best_rank = dict.fromkeys(team, len(team))
     for part in [text, *clauses(text)[:_MAX_CLAUSES]]:
         ranked = sorted(zip(matcher.scores(part), team, strict=True), key=lambda pair: -pair[0])

@@ -23,7 +23,7 @@ from specifier.prompt import prompt_for
 from specifier.requirements import clauses, listed, share_in, statements, terms
 from specifier.spec import Risk
 
-# Beside the job itself, which counts 1.
+# Weights in a profile's score. The job's own text has the weight 1.
 _WEIGHT_OF_FIELD = 0.7
 _WEIGHT_OF_VERB = 0.3
 _NAMED_FOR_OTHER_WORK = 0.4
@@ -36,7 +36,7 @@ _POINTS_BACK = re.compile(
 _APART = re.compile(r"\b(?:also|separately|meanwhile|unrelated|in parallel|independently)\b", re.I)
 _NUMBERED = re.compile(r"^\s*2[.)]\s", re.MULTILINE)
 _SAME_SUBJECT = 0.4
-# Between jobs that are about as close, the later is likelier to have made what is needed.
+# When two earlier jobs are about equally similar, the later one is more likely to be the prerequisite.
 _RECENCY = 0.1
 
 
@@ -45,13 +45,13 @@ class Step:
     title: str
     assignee: str
     reason: str
-    # Positions of earlier steps.
+    # The indexes of the earlier steps that this one waits for.
     needs: tuple[int, ...] = ()
     risk: str = ""
 
 
 class Specialism(Reply):
-    # Only the embedded model is asked this, and its grammar keeps it from running on.
+    # Only the embedded model is sent this schema. The length limit stops it from rambling.
     field: Line = Field(json_schema_extra={"maxLength": 80})
 
 
@@ -65,7 +65,10 @@ class Placement(Reply):
 def place_by_similarity(
     model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile], similarity: Similarity
 ) -> list[Step]:
-    """A small model cannot pick from a list, but it can name a job's field, which the encoder then matches."""
+    """Place the jobs for a small model, which cannot pick from a list of profiles.
+
+    It can name a job's field, such as "databases". The encoder then finds the profile closest to that field.
+    """
     named = _named(card, jobs, team)
     team = [profile for profile in team if not _is_catch_all(profile)] or team
     matcher = Matcher(team, similarity)
@@ -88,7 +91,7 @@ def place_by_similarity(
 
 
 def place_by_asking(model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> list[Step]:
-    """One request a job. Only its last line differs, so the rest can be served from a prefix cache."""
+    """Place the jobs with one request each. Only the last line differs, so a server can cache the rest."""
     system = render("placement.system.md")
 
     def placed(index: int) -> Step:
@@ -99,7 +102,7 @@ def place_by_asking(model: Model, card: Card, jobs: Sequence[str], team: Sequenc
         needs = tuple(dict.fromkeys(number - 1 for number in reply.needs))
         return Step(jobs[index], profile_name(reply.assignee), reply.reason, needs, reply.risk)
 
-    # A stronger model can tell a mention that gives work from one that does not.
+    # A capable model can tell "@writer: do the docs" from "thanks @writer", so mentions are left to it.
     named = _named(card, jobs, team) if model.small else {}
     steps = [placed(index) for index in range(len(jobs))]
     return [replace(step, assignee=named[step.title], reason=NAMED) if step.title in named else step for step in steps]
@@ -117,7 +120,7 @@ def _placement_schema(team: Sequence[Profile], earlier: int, *, small: bool) -> 
     checked = Annotated[list[int], AfterValidator(only_earlier)]
     fields["needs"] = (checked, Field(default_factory=list, json_schema_extra=narrow))
     if small:
-        # It would fill in a risk at random.
+        # A small model would choose a risk at random.
         fields["risk"] = (Risk, Field(default_factory=str, json_schema_extra={"enum": ["none"]}))
     return create_model("Placement", __base__=Placement, **fields)
 
@@ -127,7 +130,7 @@ def _is_catch_all(profile: Profile) -> bool:
 
 
 def _named(card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> dict[str, str]:
-    """Each `@name` takes the job that shares most words with the clause in which it stands."""
+    """Map jobs to the profiles mentioned for them. Each @name gets the job that is most like its clause."""
     named: dict[str, str] = {}
     for name in mentions(card, [profile.name for profile in team]):
         said = terms(" ".join(clause for clause in clauses(card.text) if mentions(Card(clause), [name])))
@@ -137,7 +140,11 @@ def _named(card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> dict[str
 
 
 def needs_of(card: Card, jobs: Sequence[str], similarity: Similarity) -> list[list[int]]:
-    """For each job, the earlier ones that it waits for."""
+    """For each job, the indexes of the earlier jobs that it waits for.
+
+    A job waits for the most similar earlier job, unless the card says "separately" or the like. Without a similar job,
+    it waits for the previous one only if the card says "then", refers back with "it", or lists its steps in order.
+    """
     is_sequence = bool(listed(Card(card.title)) or _NUMBERED.search(card.body))
     needs: list[list[int]] = [[]]
     for index, job in enumerate(jobs[1:], 1):
@@ -152,12 +159,12 @@ def needs_of(card: Card, jobs: Sequence[str], similarity: Similarity) -> list[li
 
 
 def _subject(job: str) -> frozenset[str]:
-    # Two jobs that only begin with the same verb have nothing to do with each other.
+    # The first word is the verb. "Write the API" and "Write the docs" do not share a subject.
     return terms(job.partition(" ")[2])
 
 
 def _introducing_words(card: Card, previous: str, job: str) -> str:
-    """The clause that asks for a job, with what its sentence says between the previous job and there."""
+    """The words with which the card leads from the previous job to this one, such as "and then write the docs"."""
     sentence = max(statements(card.text) or [card.text], key=lambda text: share_in(job, terms(text)))
     parts = re.split(r"(?<=[,;])\s|\s(?=and\s)", sentence)
     own = max(range(len(parts)), key=lambda i: share_in(job, terms(parts[i])))

@@ -17,7 +17,7 @@ class PlanTask(BaseModel):
     assignee: str | None
     needs: tuple[str, ...] = ()
     reason: str = ""
-    # How it cannot be taken back, if it cannot.
+    # Why the task cannot be undone, such as "deploys". Empty if it can be.
     risk: str = ""
 
 
@@ -29,10 +29,10 @@ class Plan(BaseModel):
     rationale: str = ""
     tasks: tuple[PlanTask, ...] = ()
     questions: tuple[str, ...] = ()
-    # Things to know: where routing departed from the card or the model, and likely duplicates.
+    # For the reader: where routing departed from the card or the model, and likely duplicates.
     notes: tuple[str, ...] = ()
     feedback: tuple[str, ...] = ()
-    # The card's own assignee when this was made.
+    # The card's own assignee at the time of planning.
     owner: str | None = None
 
     @property
@@ -41,7 +41,7 @@ class Plan(BaseModel):
 
 
 def as_document(plan: Plan) -> dict[str, Any]:
-    """In the form of a model's reply, so that an edited one passes the same checks."""
+    """The plan for a person to edit. It has the shape of a model's reply, so that it can pass the same checks."""
 
     def fields(task: PlanTask) -> dict[str, Any]:
         always = {"key": task.key, "title": task.title, "assignee": task.assignee, "needs": list(task.needs)}
@@ -55,7 +55,7 @@ def as_text(plan: Plan) -> str:
 
 
 def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only: bool = False) -> list[str]:
-    """Lines that begin + for a new task, - for a dropped one and ~ for a changed one."""
+    """Describe the changes: + starts the line of a new task, - of a dropped one, and ~ of a changed one."""
     earlier = _paired(old, new, ("key",) if by_key_only else ("title", "key"))
     titles = {id(tasks): {task.key: task.title for task in tasks} for tasks in (old, new)}
     lines = []
@@ -79,7 +79,7 @@ def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only:
 
 
 def _paired(old: Sequence[PlanTask], new: Sequence[PlanTask], fields: Sequence[str]) -> dict[str, PlanTask]:
-    """Each new key's earlier task, by the first of the fields that matches."""
+    """Map each new task's key to its earlier version. Tasks are matched by each of `fields` in turn."""
     left, paired = list(old), dict[str, PlanTask]()
     for field in fields:
         for task in new:

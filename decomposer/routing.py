@@ -18,7 +18,10 @@ def routable(roster: Sequence[Profile]) -> list[str]:
 
 
 def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | None, fallback: str) -> Plan:
-    """`owner` is the card's own assignee, who keeps a card that is not split, unless feedback says otherwise."""
+    """Turn a draft into a plan, with notes on ignored mentions and uncovered requirements.
+
+    `owner` is the card's own assignee. If the card is not split, the owner keeps it, unless a person gave feedback.
+    """
     mentioned = mentions(card, routable(roster))
     plan = assigned(draft, routable(roster), fallback)
     tasks, notes = plan.tasks, [*_unusable_mentions(card, roster), *plan.notes]
@@ -36,7 +39,10 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
 
 
 def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_keys: Sequence[str] = ()) -> Plan:
-    """The draft with names and keys spelt exactly, and `fallback` for each assignee that is not among `names`."""
+    """The draft as a plan, with the letter case of names and keys corrected.
+
+    A task whose assignee is not among `names` goes to `fallback`.
+    """
     keys = {key.casefold(): key for key in [*(task.key for task in draft.tasks), *earlier_keys]}
     tasks, notes = [], []
     for task in draft.tasks:
@@ -59,7 +65,7 @@ def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_k
 
 
 def route_spec(spec: Spec, card: Card, roster: Sequence[Profile], *, owner: str | None) -> Plan:
-    """A spec as a one-task plan. A card with no assignee gains one only if it names one profile."""
+    """A spec as a plan of one task. An unassigned card gets an assignee only if it mentions exactly one profile."""
     assignee = owner or _sole(mentions(card, routable(roster)))
     task = PlanTask(key="card", title=spec.title, body=spec.markdown(), assignee=assignee, risk=spec.risk)
     return Plan(tasks=(task,), notes=(*_unusable_mentions(card, roster), *_gaps(card, [task])))
@@ -86,7 +92,7 @@ def _gaps(card: Card, tasks: Sequence[PlanTask]) -> list[str]:
 
 
 def _with_reason(task: PlanTask, mentioned: Sequence[str], roster: Sequence[Profile]) -> PlanTask:
-    """Where the model gave no reason, what can be seen in its choice."""
+    """If the model gave no reason for its choice of assignee, supply one from the card or the roster."""
     if task.reason:
         return task
     description = next((profile.description for profile in roster if profile.name == task.assignee), "")

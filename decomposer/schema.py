@@ -53,7 +53,10 @@ class RosterDraft(Draft):
 def draft_schema(
     names: Sequence[str], mentioned: Sequence[str], max_tasks: int, *, small: bool, may_ask: bool
 ) -> type[Draft]:
-    """The schema for one card. An assignee outside the enum is left for routing to replace."""
+    """The reply schema for one card.
+
+    An assignee that is not in `names` passes the check, because routing replaces it without another request.
+    """
 
     class Plan(RosterDraft):
         @model_validator(mode="after")
@@ -78,9 +81,10 @@ def draft_schema(
 
 
 def _restrict_for_small_model(plan: dict[str, Any], task: dict[str, Any], max_tasks: int) -> None:
-    """A small model fills whatever it is offered, and repeats a fault however often it is told of it.
+    """Restrict the schema so that a small model cannot go wrong.
 
-    So it gets no optional field, and numbered keys that can need only earlier ones, which rules out cycles.
+    It fills in every field that it is offered, so it gets no optional ones. It does not learn from being told of a
+    fault, so its keys are numbered and can depend only on earlier keys, which rules out cycles.
     """
     keys = [f"t{number}" for number in range(1, max_tasks + 1)]
 
@@ -107,8 +111,9 @@ def _shape_faults(draft: Draft, may_ask: bool) -> list[str]:
 
 
 def ignored_mentions(draft: Draft, mentioned: Sequence[str]) -> list[str]:
+    """The profiles that the card gives work to, but that have no task in the draft."""
     mentioned = draft.given_work(mentioned)
-    # With one task and one mention there is no doubt which work is meant, and routing settles it.
+    # With one task and one mention, routing can give the task to that profile without asking again.
     if not draft.tasks or len(draft.tasks) == len(mentioned) == 1:
         return []
     assigned = {profile_name(task.assignee) for task in draft.tasks}

@@ -1,4 +1,8 @@
-"""Scores plans against gold graphs. A node is an assignee, an edge is a pair of them, and both count as multisets."""
+"""Scores a plan against a gold plan, which is the one that counts as right.
+
+Titles cannot be compared, so a node is a task's assignee, and an edge is the pair of assignees of a dependency. Both
+are counted with repeats.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +31,7 @@ class Overlap:
 
     @property
     def f1(self) -> float | None:
-        """None if there was nothing to find, and nothing was planned."""
+        """None if both the plan and the gold plan are empty."""
         return 2 * self.shared / (self.planned + self.gold) if self.planned + self.gold else None
 
 
@@ -51,12 +55,12 @@ class Score:
 
     @property
     def overall(self) -> float:
-        """Nodes and edges together, by which cases are ranked."""
+        """F1 over nodes and edges together. Cases are ranked by it."""
         return (self.nodes + self.edges).f1 or 0
 
 
 def score(planned: Sequence[PlanTask], gold: Sequence[Routed]) -> Score:
-    """A card with no plan is scored as one with no tasks."""
+    """If planning failed, pass no tasks."""
     bodies = [" ".join(task.body.casefold().split()) for task in planned]
     return Score(
         _overlap(_nodes(planned), _nodes(gold)),
@@ -66,7 +70,7 @@ def score(planned: Sequence[PlanTask], gold: Sequence[Routed]) -> Score:
 
 
 def summary(scores: Sequence[Score]) -> dict[str, float | None]:
-    """F1 is micro-averaged, and the rest are shares of the cases."""
+    """The F1 scores are micro-averaged. Every other figure is a share of the cases."""
     return {
         "node_f1": sum((one.nodes for one in scores), Overlap()).f1,
         "edge_f1": sum((one.edges for one in scores), Overlap()).f1,

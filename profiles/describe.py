@@ -10,7 +10,7 @@ from profiles.roster import Skill, model_of, skills_of, soul_of
 from prompts.model import Line, Model, Prompt, Reply, at_most
 from prompts.render import examples, render
 
-# Matching ignores a "not", so "never writes code" would attract code.
+# Matching does not understand negation, so "never writes code" would attract coding tasks.
 _DENIAL = re.compile(r"[,;] (?:and |but )?(?:never|not|does not|doesn't)\b[^,;.]*")
 
 
@@ -22,7 +22,7 @@ def describe(model: Model, name: str, folder: Path) -> str:
     runs_on = " ".join(filter(None, model_of(folder)))
     soul, skills = soul_of(folder), skills_of(folder)
     if model.small and not (soul or skills):
-        # From a name alone, it makes something up.
+        # Given only a name, a small model invents a description.
         raise ProfileError("it has no SOUL.md or skills to describe it from. Write a description with --text")
     system = render("describe.system.md")
     names_only = _request(name, runs_on, soul, [Skill(skill.name) for skill in skills])

@@ -23,7 +23,7 @@ class Profile:
     description: str = ""
     description_auto: bool = False
     routable: bool = True
-    # How its work is run: one of AGENTS, or a command line. With neither, Hermes runs it.
+    # How the profile's tasks are run: by one of AGENTS, or by a command line. If both are empty, Hermes runs them.
     agent: str = ""
     command: str = ""
     agent_args: str = ""
@@ -32,4 +32,5 @@ class Profile:
 
 
 def digest(description: str) -> str:
+    """A checksum stored beside an automatic description, which shows whether a person has edited it since."""
     return f"crc-{zlib.crc32(description.encode()):08x}"

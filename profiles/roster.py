@@ -46,13 +46,13 @@ class Roster:
         try:
             self.folder(name).mkdir(mode=0o700, parents=True)
         except FileExistsError:
-            # An untouched starter is only a suggestion, so it gives way to the user's own.
+            # An unedited starter profile is only a suggestion, so the user's new profile replaces it.
             if not (yaml_file.read(self._file(name)).get("starter") and self._read(name).description_auto):
                 raise ProfileError(f"Profile '{name}' already exists.") from None
         return self.set_description(name, description)
 
     def set_description(self, name: str, text: str, *, auto: bool = False, over: Profile | None = None) -> Profile:
-        """With `over`, write only if the description is still the one read then."""
+        """Set a description. If `over` is given, refuse when the description has changed since `over` was read."""
         name = self.get(name).name
         with yaml_file.edit(self._file(name)) as data:
             if over is not None and self._read(name).description != over.description:
@@ -79,7 +79,10 @@ class Roster:
         return self._read(name)
 
     def delete(self, written: str) -> Path:
-        """Move a profile out of the roster and return its new place: it may hold an agent's memory."""
+        """Move a profile out of the roster, and return its new folder.
+
+        It is kept because it may hold an agent's memory.
+        """
         name = self.get(written).name
         if name == DEFAULT:
             raise ProfileError("The default profile is the home itself and cannot be deleted.")
@@ -99,10 +102,10 @@ class Roster:
             text = yaml_file.read_text(self._file(name))
             data = yaml_file.parse(text, self._file(name))
         except ProfileError as error:
-            # A typo elsewhere in the file must not open a barred profile to routing.
+            # If the broken file mentions `routable`, assume it is false. A typo must not send work to a barred profile.
             return Profile(name, routable=text is not None and "routable" not in text, problem=str(error))
         description = str(data.get("description") or "").strip()
-        # Someone who edits the text by hand leaves the flag as it was.
+        # A person who edits the description by hand leaves `description_auto` set, so the digest decides.
         unedited = data.get("description_digest") in (None, digest(description))
         return Profile(
             name,
@@ -155,7 +158,7 @@ def skills_of(folder: Path) -> list[Skill]:
 
 def _skill_files(top: Path) -> Iterator[Path]:
     seen = set()
-    # Skills are often linked in from elsewhere, and a link may lead back up.
+    # Skills are often symbolic links, and a link may form a loop.
     for name, folders, files in os.walk(top, followlinks=True):
         real = Path(name).resolve()
         if real in seen or "SKILL.md" in files:

@@ -23,7 +23,7 @@ def is_new(root: Path) -> bool:
 
 
 def seed(root: Path) -> None:
-    """Give a new home its roster in one rename, so that a second process sees all of it or none."""
+    """Create the starter profiles in a new home. They appear in one rename, so another process sees all or none."""
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     staging = Path(tempfile.mkdtemp(dir=root, prefix=_STAGING))
     _add(staging)

@@ -18,7 +18,7 @@ from ruamel.yaml.util import load_yaml_guess_indent
 
 from profiles.profile import ProfileError
 
-# Plain text in YAML 1.2, but a boolean or a base-60 number to Hermes, which reads YAML 1.1.
+# Values such as `no` and `12:30` are text in YAML 1.2. Hermes reads YAML 1.1, where they are a boolean and a number.
 _TYPED_IN_YAML_1_1 = re.compile(r"(?i:y|n|yes|no|on|off)|[-+]?[\d_]+(:[\d_.]+)+")
 
 
@@ -63,7 +63,7 @@ def edit(path: Path) -> Iterator[dict[Any, Any]]:
 
 
 def scalar(text: str) -> str:
-    """Text that every YAML reader takes for text."""
+    """Quote a text if some YAML reader would take it for a boolean or a number."""
     return DoubleQuotedScalarString(text) if _TYPED_IN_YAML_1_1.fullmatch(text) else text
 
 
@@ -75,7 +75,7 @@ def _yaml() -> YAML:
 
 
 def _where(error: Exception) -> str:
-    # The library's own message quotes the line and its values, which may be a key.
+    # ruamel's own message quotes the line, which may hold an API key.
     if not isinstance(error, MarkedYAMLError) or error.problem_mark is None:
         return ""
     problem = re.sub(r" with value .*", "", str(error.problem), flags=re.DOTALL)
@@ -91,7 +91,7 @@ def _dump(data: dict[Any, Any], before: str) -> str:
     yaml.explicit_start = bool(re.search(r"^---", before, re.MULTILINE))
     out = io.StringIO()
     yaml.dump(data, out)
-    # The library drops comments that have no key to hang on, such as those above `---`.
+    # ruamel drops comments that belong to no key, such as those above `---`.
     comments = re.findall(r"""^[^"'#\n]*?(?<!\S)(#.*?)\s*$""", before, re.MULTILINE)
     lost = [comment for comment in comments if comment not in out.getvalue()]
     return "".join(f"{line}\n" for line in lost) + out.getvalue()

@@ -1,4 +1,4 @@
-"""What the planning packages know of a model."""
+"""The protocol of a model that answers in a schema, and the field types that reply schemas share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Prompt:
     system: str
     request: str
     examples: tuple[Example, ...] = ()
-    # The same question with optional context left out, for when this one does not fit.
+    # The same prompt without its optional context, for when this one is too long. `left_out` names what is missing.
     leaner: "Prompt | None" = None
     left_out: str = ""
 
@@ -26,7 +26,7 @@ class Prompt:
 class Reply(BaseModel):
     """Base of every reply schema. A validator's ValueError goes back to the model as the fault."""
 
-    # A dropped field could be a misnamed `needs`, which would change the plan silently.
+    # Unknown fields are refused. One might be a misspelt `needs`, and ignoring it would change the plan silently.
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -39,7 +39,7 @@ class Reply(BaseModel):
 
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
-# How alike in meaning a text is to each of some others, from about 0 to 1.
+# Gives the similarity in meaning between one text and each of several others, from about 0 to 1.
 Similarity = Callable[[str, Sequence[str]], list[float]]
 
 
@@ -52,7 +52,7 @@ class Model(Protocol):
         """Return a reply that passed the schema's checks, or raise."""
 
     def similarity(self) -> Similarity | None:
-        """A free measure of meaning, where one is installed. It may be slow to load."""
+        """The local sentence encoder, if it is installed. It costs nothing to use, but may be slow to load."""
 
 
 def _storable(text: str) -> str:
@@ -68,7 +68,7 @@ def _filled(text: str) -> str:
 
 
 def at_most(characters: int) -> AfterValidator:
-    """A length check that stays out of the JSON schema, where servers enforce it by cutting words."""
+    """A length limit that is left out of the JSON schema, because servers enforce one there by cutting the text."""
 
     def check(text: str) -> str:
         if len(text) > characters:
@@ -81,7 +81,7 @@ def at_most(characters: int) -> AfterValidator:
 Note = Annotated[str, AfterValidator(_storable)]
 Text = Annotated[Note, AfterValidator(_filled)]
 Line = Annotated[Text, AfterValidator(lambda text: " ".join(text.split()))]
-# A list of points, in which a blank entry says nothing.
+# A list of texts, with blank entries dropped.
 Points = Annotated[list[Note], AfterValidator(lambda points: [point for point in points if point])]
 
 

@@ -1,4 +1,7 @@
-"""Where a user's own versions of the templates are. It imports nothing, so that any command can set it."""
+"""Where to look for a user's own versions of the templates.
+
+Every command sets this, so the module must stay quick to import.
+"""
 
 from pathlib import Path
 
@@ -12,7 +15,7 @@ class HomeFileError(Exception):
 
 
 def use(folder: Path) -> None:
-    """Called once by each front door, since a process serves one home."""
+    """Prefer the templates in this folder. The setting is global, because a process serves only one home."""
     _search_path[:] = [folder, BUILT_IN]
 
 

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 def tagged(text: str, tag: str) -> str:
-    """Wrap text, unchanged, in a tag that the text itself cannot close."""
+    """Wrap text in <tag>...</tag>.
+
+    If the text contains the closing tag, the tag gets a suffix, so the text cannot end it.
+    """
     folded = text.casefold()
     if f"</{tag}" in folded:
         from hashlib import sha256
@@ -28,7 +31,7 @@ def tagged(text: str, tag: str) -> str:
 
 @lru_cache(maxsize=4)
 def _environment(folders: tuple[Path, ...], own_files: object) -> Environment:
-    """`own_files` only keys the cache, so that a daemon sees a template that was added since."""
+    """`own_files` is only part of the cache key, so that a running daemon notices a new or edited template."""
     environment = Environment(
         loader=FileSystemLoader(folders, encoding="utf-8-sig"),
         undefined=StrictUndefined,
@@ -55,7 +58,7 @@ def render(template: str, /, **values: object) -> str:
 
 
 def examples(name: str, request_for: Callable[[dict[str, Any]], str]) -> "tuple[Example, ...]":
-    """Worked examples whose requests are laid out by the same code as the real one."""
+    """Load worked examples. `request_for` lays out each example's request, so that it looks like the real one."""
     from prompts.model import Example
 
     path = next(folder / name for folder in overrides.search_path() if (folder / name).exists())

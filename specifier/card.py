@@ -24,22 +24,22 @@ class Card:
     body: str = ""
     comments: tuple[Remark, ...] = ()
     prerequisites: tuple[Prerequisite, ...] = ()
-    # What its author wrote, if a model has since rewritten it.
+    # The author's own text, if a model has since rewritten the card.
     originals: tuple[str, ...] = ()
     house_rules: str = ""
-    # A digest of the repository in which it will be worked.
+    # A summary of the repository in which the work will be done.
     repository: str = ""
-    # When a person asks for changes: what was proposed, and all that they have said about it.
+    # Set when a person asks for changes to a plan: that plan, and all their feedback so far.
     proposal: str = ""
     feedback: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
-        """Title and body, without a title that is only the body's beginning."""
+        """The title and the body. The title is left out if it only repeats the start of the body."""
         is_repeated = self.body.lstrip().startswith(self.title.rstrip(".…"))
         return self.body.strip() if is_repeated and self.body.strip() else f"{self.title}\n{self.body}".strip()
 
     @property
     def all_words(self) -> str:
-        """All that people have written on it."""
+        """Everything that people have written on the card, including comments."""
         return "\n".join([self.text, *self.originals, *(comment.body for comment in self.comments)])

@@ -6,14 +6,15 @@ from dataclasses import replace
 from prompts.model import Example, Prompt
 from specifier.card import Card
 
-# Each one more takes time to load.
+# Only common languages, because each one adds to the loading time.
 _LANGUAGES = "en zh ja ko es pt fr de it nl pl ru uk tr vi id ar hi he th"
-# Short English titles resemble other languages too, but never this many times more.
+# A short English title can look like another language, but not by this factor.
 _TIMES_LIKELIER = 15
 _SAMPLE_CHARACTERS = 1000
 
 
 def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples: tuple[Example, ...] = ()) -> Prompt:
+    """Build a prompt about a card, with a shorter version that leaves out the repository's summary."""
     leaner = None
     if card.repository:
         leaner = Prompt(system, request(replace(card, repository="")), examples, left_out="the repository's files")
@@ -21,7 +22,10 @@ def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples
 
 
 def language_of(card: Card) -> str:
-    """Its name in English, or nothing if it is English or in doubt."""
+    """The English name of the card's language. Empty if the card is in English, or if the language is unclear.
+
+    A small model answers in English unless it is told which language to use.
+    """
     from lingua import IsoCode639_1, Language, LanguageDetectorBuilder
 
     detector = LanguageDetectorBuilder.from_iso_codes_639_1(*map(IsoCode639_1.from_str, _LANGUAGES.split())).build()

@@ -46,7 +46,7 @@ def terms(text: str) -> frozenset[str]:
 
 
 def share_in(text: str, other: frozenset[str]) -> float:
-    """How much of a text's meaning the other terms repeat, from 0 to 1."""
+    """The share of a text's terms that are also in `other`, from 0 to 1."""
     own = terms(text)
     return len(own & other) / len(own) if own else 1
 
@@ -58,7 +58,10 @@ def _stem(word: str) -> str:
 
 
 def listed(card: Card) -> list[str]:
-    """The parts that the title lists after a colon, and the body's open list items."""
+    """What the card lists: the parts of a title such as "Export: API, button", and the body's list items.
+
+    Ticked items are left out, and so are those under "Out of scope".
+    """
     parts = _COMMA.split(_COLON.split(card.title, maxsplit=1)[-1]) if _COLON.search(card.title) else []
     found = [*parts[:-1], *parts[-1].split(" and ", 1)] if len(parts) > 1 else []
     is_excluded = False
@@ -99,16 +102,16 @@ def clauses(text: str) -> list[str]:
 
 
 def is_rule(text: str) -> bool:
-    """Whether English words mark it as a limit on the work, not as work."""
+    """Whether the text is a constraint, such as "Do not change the API". Only English is recognised."""
     return bool(_RULE.search(text))
 
 
 def is_background(sentence: str) -> bool:
-    """Whether English words mark it as a report, not as a request."""
+    """Whether the sentence reports something, such as "The page is slow". Only English is recognised."""
     return bool(_BACKGROUND.fullmatch(sentence))
 
 
 def uncovered(requirements: Iterable[str], texts: Iterable[str]) -> list[str]:
-    """Those of which no one text repeats half the words. A paraphrase can be mistaken for a gap."""
+    """The requirements for which no single text has half of their terms. A paraphrase may be reported by mistake."""
     written = [terms(text) for text in texts]
     return [one for one in requirements if all(share_in(one, words) < _ENOUGH for words in written)]

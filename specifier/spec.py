@@ -14,13 +14,13 @@ RISKS = ("deletes_data", "deploys", "pays", "sends_outside", "irreversible")
 _HARMLESS = ("", "none", "no", "false", "low", "safe", "reversible")
 
 Title = Annotated[Line, at_most(MAX_TITLE_CHARACTERS)]
-# Bounds for a small model's grammar.
+# Limits in the schema, which stop a small model from writing without end.
 _SHORT: dict[str, Any] = {"type": "string", "maxLength": 300}
 _FEW: dict[str, Any] = {"items": _SHORT, "maxItems": 4}
 
 
 def _risk_name(written: object) -> str:
-    """Nothing if harmless. A word that we do not know counts as a risk, which at worst makes a plan wait."""
+    """Empty for harmless work. An unknown word counts as a risk, which at worst makes a plan wait for approval."""
     word = "_".join(str(written or "").lower().split())
     return "" if word in _HARMLESS else word if word in RISKS else "irreversible"
 

@@ -49,14 +49,14 @@ def _example_request(case: dict[str, Any]) -> str:
 
 def _corrected(spec: Spec, card: Card) -> Spec:
     said = "\n".join([card.all_words, card.house_rules, *card.feedback])
-    # A later word may have overridden a requirement, and only the model can tell.
+    # A comment or feedback may have overruled the card's requirements, and only the model can tell.
     demands = [] if card.comments or card.feedback else _demands(card)
-    # Only its verb may be new.
+    # Keep the model's title only if every word after its opening verb comes from the card.
     title = spec.title if terms(spec.title.partition(" ")[2]) <= terms(said) else card.title
     goal = title if _invents_a_number(spec.goal, said) else spec.goal
     criteria = [one for one in spec.acceptance if _is_supported(one, said) and not _UNCHECKABLE.search(one)]
     own = _distinct(one for one in criteria if not _restates(one, demands, card))
-    # The demands alone may not say that the work itself is done.
+    # The card's demands may all be side conditions, so at least one criterion has to describe the work itself.
     acceptance = [*(own or [title if demands else goal]), *demands]
     approach = _distinct(step for step in spec.approach if not _invents_a_number(step, said)) or [title]
     limits = "\n".join(filter(is_rule, statements(said)))
@@ -76,7 +76,11 @@ def _corrected(spec: Spec, card: Card) -> Spec:
 
 
 def _demands(card: Card) -> list[str]:
-    """Its list items and rules, and in a short English body, every sentence that reports no fault."""
+    """The sentences that become acceptance criteria word for word.
+
+    These are the card's list items and rules. In a short English card, every sentence counts unless it reports
+    background or a fault.
+    """
     said, items = statements(card.body), listed(Card("", card.body))
     is_plain = len(said) <= _FEW_SENTENCES and not language_of(card)
     return [
@@ -87,7 +91,7 @@ def _demands(card: Card) -> list[str]:
 
 
 def _restates(criterion: str, demands: Iterable[str], card: Card) -> bool:
-    """The card's own wording is safer, since a paraphrase may turn a demand into its opposite."""
+    """Whether a criterion paraphrases one of the card's demands. A small model's paraphrase may reverse the meaning."""
     own = terms(criterion) - terms(card.title)
     return any(own & terms(demand) for demand in demands)
 

@@ -67,7 +67,7 @@ class Case:
 
 
 def read_cases(path: Path) -> list[Case]:
-    """Every line is checked before any is paid for."""
+    """Read and check the whole file, so that a mistake is found before any request is paid for."""
     rosters: dict[str, tuple[Profile, ...]] = {}
     cases: dict[str, Case] = {}
     for number, text in enumerate(_text_of(path).split("\n"), 1):
@@ -129,7 +129,7 @@ def _parsed(kind: type[T], text: str, location: str) -> T:
 
 
 def board_cases(board: Board) -> tuple[list[Case], list[str]]:
-    """The cases, and the cards passed over because an assignee of theirs can no longer be chosen."""
+    """Returns the cases, and the ids of cards that were skipped because an assignee is no longer routable."""
     roster = tuple(team(board.home).all())
     names = routable(roster)
     cases, passed_over = [], []
@@ -151,12 +151,15 @@ def board_cases(board: Board) -> tuple[list[Case], list[str]]:
 
 
 def _was_approved(stored: StoredPlan) -> bool:
-    # Only an approval takes a plan that waited to the board.
+    # A plan that had to wait can reach the board only by being approved.
     return stored.waits_because is not None
 
 
 def _as_corrected(store: Store, stored: StoredPlan) -> tuple[GoldTask, ...]:
-    """The plan's own subtasks as they now stand. Work added later rests on results that no planner could know."""
+    """The plan's subtasks as they are now, with any corrections by a person.
+
+    Tasks added later are left out, because they depend on results that the planner could not know.
+    """
     if any(later.state == "applied" for later in store.plans.of(stored.task_id) if later.id > stored.id):
         return ()
     kept = [step for step in steps(store, stored.task_id) if step.task.finished or not step.task.closed]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def report(cases: Sequence[Case], results: Mapping[str, "Result"]) -> dict[str, Any]:
-    """Its `results` are ordered worst first."""
+    """The figures of one run. Under `results`, each case's plan is shown beside its gold plan, worst first."""
     scores = {case.id: score(results[case.id].plan.tasks, case.gold) for case in cases}
     spent = [result.spending for result in results.values()]
     seconds = [result.seconds for result in results.values()]
@@ -53,10 +53,13 @@ def _row(case: Case, result: "Result", scored: Score) -> dict[str, Any]:
 
 
 def shortlist_report(cases: Sequence[Case], others: Sequence[Profile], similarity: Similarity | None) -> dict[str, Any]:
-    """`others` join each case's own roster."""
+    """How often the shortlist keeps the profiles that a case needs. No model is asked.
+
+    The profiles in `others` are added to each case's roster, to make it large enough to need a shortlist.
+    """
     sizes, offered, found = [], [], []
     for case in cases:
-        # In a home, too, profiles come in order of name.
+        # Sorted by name, like a real roster.
         by_name = {profile.name: profile for profile in [*others, *case.roster] if profile.routable}
         roster = [by_name[name] for name in sorted(by_name)]
         names = {profile.name for profile in shortlist(lambda: similarity, case.card, roster)}

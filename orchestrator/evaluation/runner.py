@@ -31,7 +31,8 @@ from profiles.profile import DEFAULT
 from prompts import overrides
 
 _REJECTED = ("invalid", "truncated", "empty")
-# Any other failure is the provider's, and would be scored as a bad plan for every case.
+# Failures that count against the card. Any other is the provider's, and stops the run instead of scoring every case as
+# a bad plan.
 _CARD_FAILURES = ("too_long", "refused", "timeout")
 
 
@@ -45,7 +46,7 @@ class Result(BaseModel):
 
 
 class ResultCache:
-    """A file for each case, under a digest of everything that could change its plan."""
+    """Keeps a file for each case's result. Its path is a hash of everything that could change the plan."""
 
     def __init__(self, home: Home, endpoint: Endpoint, max_tasks: int) -> None:
         packages = [Path(str(package.__file__)).parent for package in (decomposer, specifier)]
@@ -62,7 +63,7 @@ class ResultCache:
         try:
             return Result.model_validate_json(self._path(case).read_bytes())
         except (FileNotFoundError, ValidationError):
-            # A file that was cut short by a kill is as good as none.
+            # A file may be incomplete if the process was killed. The case is then run again.
             return None
 
     def keep(self, case: Case, result: Result) -> None:
@@ -73,7 +74,7 @@ class ResultCache:
         self._path(case).unlink(missing_ok=True)
 
     def _path(self, case: Case) -> Path:
-        # The gold is left out, so that a corrected label is scored at no cost.
+        # The gold plan is not in the hash, so correcting it needs no new request.
         roster = [(profile.name, profile.description) for profile in case.roster if profile.routable]
         return self._folder / f"{_digest(case.id, asdict(case.card), roster, case.owner)}.json"
 
@@ -90,10 +91,10 @@ class Runner:
     results: ResultCache
 
     def run(self, cases: Sequence[Case], progress: Progress) -> Iterator[tuple[Case, Result]]:
-        """Results as they come."""
+        """Plan the cases, and yield each result when it is ready."""
         by_id = {case.id: case for case in cases}
         if cases:
-            # Loading is no part of a card's seconds.
+            # Load first, so that the loading time is not counted against a card.
             self.connection.transport.prepare(progress)
             self.connection.warm_up()
         return side_by_side(self.connection, lambda key: (by_id[key], self._planned(by_id[key], progress)), by_id)

@@ -19,7 +19,7 @@ class AnthropicApi(Hosted):
 
     async def _post(self, request: Request) -> str:
         endpoint = self._endpoint
-        # Given no key, the SDK would take one from the environment to whatever server this is.
+        # Without a key, the SDK would read one from the environment and send it to this server, which may be another's.
         async with anthropic.AsyncAnthropic(api_key=endpoint.key.value or "none", **self._client_options()) as client:
             response = await client.messages.with_raw_response.create(
                 timeout=request.seconds, extra_body=endpoint.settings.extra_body, **self._arguments(request)

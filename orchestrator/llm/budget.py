@@ -1,4 +1,4 @@
-"""Fits a prompt to a model's context, or refuses it with both figures."""
+"""Fits a prompt into a model's context by dropping its optional parts, or refuses it as too long."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from prompts.model import Prompt
 if TYPE_CHECKING:
     import tiktoken
 
-# Below this, no hosted model's context is in doubt, and looking it up would cost more than the check saves.
+# A prompt below this size fits every hosted model, so the slow look-up of the context's size is skipped.
 _SHORT_BYTES = 16_000
 _REPLY_TOKENS = 1024
 _CACHED_LOAD_SECONDS = 1.0
@@ -86,7 +86,10 @@ def _estimate(text: str) -> int:
 
 @cache
 def _vocabulary() -> "Future[tiktoken.Encoding]":
-    """Waits as long as a load from the disk cache takes. A download goes on behind the call."""
+    """Start loading tiktoken's vocabulary, and wait only as long as a load from disk takes.
+
+    If it has to be downloaded, that continues in the background, and token counts are estimated meanwhile.
+    """
     import tiktoken
 
     loaded: Future[tiktoken.Encoding] = Future()
@@ -104,7 +107,11 @@ def _vocabulary() -> "Future[tiktoken.Encoding]":
 
 
 def check_was_read_whole(prompt: Prompt, tokens_read: int | None) -> None:
-    """Ollama cuts a long prompt without an error, and reports its window, or half of it, as the tokens read."""
+    """Raise if the server seems to have cut the prompt.
+
+    Ollama cuts a long prompt without an error. The sign is a count of tokens read that is near a power of two (its
+    context, or half of it) and far below what was sent.
+    """
     if tokens_read is None or not any(abs(tokens_read - 2**power) <= 8 for power in range(11, 19)):
         return
     sent = _estimate(" ".join(f"{prompt.system} {prompt.request}".split()))

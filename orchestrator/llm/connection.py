@@ -1,4 +1,4 @@
-"""A model that the planning packages can ask."""
+"""Connects to an endpoint, and gives the planning packages a model whose every request is recorded."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,11 +35,11 @@ class Connection:
 
     @property
     def concurrency(self) -> int:
-        """The embedded model uses every core for one card."""
+        """How many cards to plan at once. The embedded model uses every core for a single card."""
         return 1 if self.endpoint.api == "embedded" else _CONCURRENT_CARDS
 
     def warm_up(self) -> None:
-        """Import what the libraries would import during the first request."""
+        """Import the modules that the libraries would otherwise import during the first request."""
         modules = ["instructor.v2.providers.openai.handlers", "httpcore2", "anyio._backends._asyncio"]
         for name in [*modules, *["openai.resources.chat.completions.completions"] * (self.endpoint.api == "openai")]:
             with suppress(ImportError):
@@ -51,7 +51,7 @@ class Connection:
 
 @dataclass
 class RecordedModel:
-    """For one card. Its deadline starts at the first request and covers every later one."""
+    """The model as used for one card. One deadline covers all of the card's requests, starting from the first."""
 
     endpoint: Endpoint
     transport: Transport
@@ -75,13 +75,13 @@ class RecordedModel:
             raise
 
     def similarity(self) -> Similarity | None:
-        # Someone who chose a hosted model has not asked for a download.
+        # The encoder is downloaded only for the embedded model. A user of a hosted model does not expect a download.
         return embeddings.similarity(self.progress, may_download=self.small)
 
     def _window(self, prompt: Prompt) -> int | None:
         endpoint = self.endpoint
         known = endpoint.settings.context_length or self.transport.context_window()
-        # A server of one's own may run a well-known model with any context.
+        # A self-hosted server may run a well-known model with a different context size from the published one.
         return known or (None if endpoint.self_hosted else budget.published_window(endpoint.model, prompt))
 
     def _reply_limits(self, prompt: Prompt, window: int | None) -> list[int | None]:
@@ -89,7 +89,7 @@ class RecordedModel:
             return [self.endpoint.settings.max_tokens]
         if self.small:
             return [1024, 1536]
-        # Own servers refuse a limit that their context cannot hold, and without one use what is left.
+        # A self-hosted server refuses a limit that exceeds its context. Given no limit, it uses the room that is left.
         if self.endpoint.self_hosted:
             return [None]
         limits = [8192, 16384]

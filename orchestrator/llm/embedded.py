@@ -70,7 +70,7 @@ class Embedded:
                 "schema": request.schema,
                 "max_tokens": request.max_tokens,
                 "window": self._window,
-                # Greedy decoding would repeat the reply that was just rejected.
+                # At temperature 0, the model would repeat the reply that was just rejected.
                 "temperature": 0.5 if request.is_repair else 0,
             }
         )
@@ -92,7 +92,7 @@ class Embedded:
 
 
 class _Runtime:
-    """The child process: one JSON line in, JSON lines out."""
+    """The child process. It is sent one line of JSON for each request, and answers with lines of JSON."""
 
     def __init__(self, folder: Path) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="triago-model-")
@@ -112,7 +112,7 @@ class _Runtime:
 
     def write(self, message: dict[str, Any]) -> None:
         assert self._process.stdin
-        # If the child is gone, the next read says why.
+        # If the child has died, the next read reports why.
         with suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps(message).encode() + b"\n")
             self._process.stdin.flush()

@@ -17,7 +17,7 @@ from mistralrs import ChatCompletionRequest, CompletionRequest, ModelDType, Runn
 
 Emit = Callable[..., None]
 
-# The spacing of the examples. Free white space lets a small model indent without end.
+# The same spacing as in the worked examples. If white space were free, a small model could indent without end.
 _SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _ROLES = ("system", "user", "assistant", "user")
 _MIN_REPLY_TOKENS = 256
@@ -32,8 +32,8 @@ _SPLITTER = "\ufffe"
 
 class _Model:
     def __init__(self, folder: Path, scratch: Path) -> None:
-        # A card may spell a control token such as <|im_end|>. A splitter inside it stops the tokenizer from
-        # matching it, and is then removed by the tokenizer's normaliser, so the model reads the same text.
+        # A card may contain a control token such as <|im_end|>, which must be read as plain text. Putting _SPLITTER
+        # inside it stops the tokenizer from matching it. The normaliser added here then removes _SPLITTER again.
         tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
         controls = [token["content"] for token in tokenizer["added_tokens"] if token["special"]]
         self._control = re.compile("|".join(map(re.escape, controls)) or "(?!)")
@@ -41,7 +41,7 @@ class _Model:
         tokenizer["normalizer"] = {"type": "Sequence", "normalizers": [step for step in steps if step]}
         (scratch / "tokenizer.json").write_text(json.dumps(tokenizer))
         self._settings = json.loads((folder / "tokenizer_config.json").read_bytes())
-        # Prompts are laid out here where that is possible, and the runtime is told to take them as they are.
+        # If we can apply the chat template ourselves, the runtime gets a template that passes our text through.
         as_it_is = scratch / "as_it_is.jinja"
         as_it_is.write_text("{{ messages[0]['content'] }}")
         template = str(as_it_is) if self._templated([{"role": role, "content": "."} for role in _ROLES]) else None
@@ -65,7 +65,7 @@ class _Model:
         tokens = self._tokens(prompt)
         emit(status=f"the model is reading {len(tokens) - self._known(tokens)} tokens")
         self._keep_stable_part(tokens, self._tokens(self._templated([*messages[:-1], messages[-1] | {"content": ""}])))
-        # The prompt's last few tokens are forced through the grammar instead, so the model sees the same text.
+        # Send whole batches only. The grammar forces the remaining tokens, so the model still sees the whole prompt.
         end = self._whole_batches(tokens, len(tokens)) or len(tokens)
         stream = self._runner.send_chat_completion_request(
             ChatCompletionRequest(
@@ -79,7 +79,7 @@ class _Model:
             )
         )
         text, is_whole = _reply_in(cast(Iterable[Any], stream), emit)
-        # The runtime caches every sequence that ends. One whose reader has left is cancelled instead.
+        # Dropping the stream cancels the sequence. One that ran to its end would stay in the runtime's cache.
         del stream
         if not is_whole:
             self._cached.append(tokens + self._tokens(text))
@@ -92,7 +92,10 @@ class _Model:
         )
 
     def _keep_stable_part(self, tokens: list[int], without_question: list[int]) -> None:
-        """Cache what comes before the question, or as much as a recent prompt began with too."""
+        """Put the start of the prompt in the runtime's cache, for later prompts to reuse.
+
+        That is the text before the question, or the start shared with a recent prompt if that is longer.
+        """
         stable = max(_shared_length(tokens, other) for other in [without_question, *self._recent])
         self._recent.append(tokens)
         end = self._whole_batches(tokens, min(stable, len(tokens) - 2 * _BATCH))
@@ -105,11 +108,11 @@ class _Model:
         return max((_shared_length(tokens, cached) for cached in self._cached), default=0)
 
     def _whole_batches(self, tokens: list[int], most: int) -> int:
-        """How far to read, so that the tokens which are not in the cache fill whole batches."""
+        """The longest prefix, up to `most` tokens, whose uncached tokens fill whole batches."""
         return max(0, most - (most - self._known(tokens)) % _BATCH)
 
     def _templated(self, messages: list[dict[str, str]]) -> str:
-        """The prompt as the model's chat template lays it out, or nothing if that is beyond us."""
+        """The prompt as the model's chat template lays it out. Empty if we cannot render that template."""
         template = self._settings.get("chat_template")
         marks = {
             name: mark for name, mark in self._settings.items() if name.endswith("_token") and isinstance(mark, str)
@@ -133,13 +136,16 @@ class _Model:
 
 
 def _grammar(lead: list[int], schema: dict[str, Any]) -> str:
-    """The lead, the reply, and then filler, which keeps the sequence from ending before it is cancelled."""
+    """A grammar for the forced `lead` tokens, the JSON reply, and filler.
+
+    The filler keeps the sequence going until we cancel it, so that the runtime does not cache it.
+    """
     forced = " ".join(f"<[{token}]>" for token in lead)
     return f"start: {forced} reply /( [a-z]){{200}}/\nreply: %json {json.dumps(schema | {'x-guidance': _SPACING})}"
 
 
 def _reply_in(stream: Iterable[Any], emit: Emit) -> tuple[str, bool]:
-    """The reply, and whether it came to its end."""
+    """Returns the reply, and whether it is complete."""
     written = reply = ""
     for count, chunk in enumerate(stream, 1):
         written += chunk.choices[0].delta.content or ""

@@ -15,7 +15,7 @@ _loading = threading.Lock()
 
 
 def similarity(progress: Progress, *, may_download: bool) -> Similarity | None:
-    """None without the `local` extra or the encoder's files."""
+    """Load the encoder. Returns None if the `local` extra or the encoder's files are missing."""
     if not all(map(find_spec, ["huggingface_hub", "onnxruntime", "tokenizers"])):
         return None
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -50,7 +50,8 @@ def _encoder(tokenizer_path: str, weights_path: str) -> Similarity:
 
     @lru_cache(maxsize=20_000)
     def vector(text: str) -> Any:
-        # One text at a time: the 8-bit model scales by the batch, so a vector would depend on its neighbours.
+        # Encode one text at a time. The 8-bit model scales a batch as a whole, so in a batch a text's vector would
+        # depend on the other texts.
         ids = numpy.array([tokenizer.encode(text, padding=None).ids], dtype=numpy.int64)
         inputs = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
         mean = session.run(None, inputs)[0][0].mean(axis=0)

@@ -39,7 +39,7 @@ class Endpoint:
     api: Api
     base_url: str = field(repr=False)
     key: Key
-    # Whether this is the address that the provider's own variables are meant for.
+    # True if `base_url` is the provider's own address, to which its key from the environment may be sent.
     at_provider: bool
     self_hosted: bool
     timeout: float
@@ -47,7 +47,7 @@ class Endpoint:
     why: str
     settings: ModelSettings = field(repr=False)
     named_by_config: bool = False
-    # How it is asked for a plan.
+    # How the model is asked for a plan: in one request, or in several small ones.
     strategy: Literal["direct", "guided"] = "direct"
 
     @property
@@ -64,11 +64,11 @@ class Endpoint:
 
     @property
     def access(self) -> str:
-        """Changes with the model, the server or the key, and gives none of them away."""
+        """A fingerprint of the model, the server and the key. It is safe to store."""
         return sha256(f"{self.label} {self.base_url} {self.key.value}".encode()).hexdigest()[:12]
 
     def redact(self, text: str) -> str:
-        """Servers echo keys in their errors."""
+        """Replace the key in a text with [key]. Some servers repeat it in their errors."""
         url = urlsplit(self.base_url)
         in_url = [url.password or url.username or "", *(value for _, value in parse_qsl(url.query) if len(value) > 15)]
         for secret in [self.key.value, *in_url]:
@@ -103,7 +103,7 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
 
 
 def resolve_for_worker(config: Config, credentials: Credentials) -> Endpoint:
-    """A profile's own work uses its main model, and failing that, the one that plans."""
+    """The model for a profile's own work: its main model if it has one, otherwise the planning model."""
     mains = tuple(ConfigFile(model=file.model) for file in config.files)
     named = any(file.model.names_a_model for file in mains)
     return resolve(Config(mains) if named else config, credentials, "kanban_decomposer")
@@ -117,7 +117,10 @@ def parse_override(override: str) -> tuple[str, str]:
 
 
 def _first(candidates: list[ModelSettings]) -> ModelSettings:
-    """One file's section whole, since a key must not meet another file's address."""
+    """Choose the first config file's section that names a model.
+
+    Sections are never mixed, because one file's key must not be sent to another file's address.
+    """
     normalized = [_normalized(settings) for settings in candidates]
     tuned = next((settings for settings in normalized if settings.timeout), normalized[0])
     return next((settings for settings in normalized if settings.names_a_model), tuned)
@@ -133,7 +136,7 @@ def _normalized(settings: ModelSettings) -> ModelSettings:
 
 
 def _with_main(own: ModelSettings, main: ModelSettings) -> ModelSettings:
-    """A slot borrows from the main model only while it talks to the same server."""
+    """Fill in a slot's settings from the main model's. The key is borrowed only if both use the same server."""
     same_server = _same_origin(own.base_url, main.base_url) if own.base_url else own.provider in ("auto", main.provider)
     if not same_server:
         return own.model_copy(update={"model": own.model or (main.model if own.base_url else "")})
@@ -168,10 +171,10 @@ def _provider_by_key(settings: ModelSettings, credentials: Credentials) -> tuple
 
 
 def _provider_access(provider: Provider, credentials: Credentials) -> tuple[Key, str]:
-    """The provider's key from the variables, and the address that this key was set for."""
+    """The provider's key from the environment or .env, and the address that the key was set for."""
     found = ((source, name) for source in credentials.sources for name in provider.key_names if name in source.values)
     holder, name = next(found, (None, ""))
-    # An address beside another key belongs to that key.
+    # If a source has a different key, its address belongs to that key and is not used.
     keyless = [s for s in credentials.sources if not any(name in s.values for name in provider.key_names)]
     urls = (source.values.get(provider.url_name) for source in [holder, *keyless] if source)
     key = Key(holder.values[name], name, holder.name) if holder else Key()
@@ -237,7 +240,7 @@ def _configured_key(settings: ModelSettings, credentials: Credentials) -> Key | 
 
 
 def _api_root(provider: str, api: Api, base_url: str) -> str:
-    """Hermes's config may hold an address one step away from where the SDK starts."""
+    """Adjust a base_url to what the SDK expects. Hermes's config may have an extra /v1 or /chat/completions."""
     root, mark, query = base_url.partition("?")
     root = root.rstrip("/").removesuffix("/v1" if api == "anthropic" else "/chat/completions")
     return (f"{root}/openai" if provider == "gemini" and root.endswith("/v1beta") else root) + mark + query

@@ -1,4 +1,4 @@
-"""What the two HTTP APIs share: one bounded request, and what each kind of error means."""
+"""What the OpenAI and Anthropic APIs share: sending one request within a deadline, and classifying errors."""
 
 import asyncio
 import json
@@ -62,7 +62,7 @@ class Hosted(ABC):
 
     def send(self, request: Request, progress: Progress) -> Answer:
         try:
-            # The SDKs time each read, so a server that trickles bytes would outlast them.
+            # The SDKs' timeout applies to each read, so a server that trickles bytes would never trigger it.
             text = asyncio.run(asyncio.wait_for(self._post(request), request.seconds))
         except (TimeoutError, self.sdk.APITimeoutError):
             raise Failure("timeout", "no answer came") from None
@@ -86,7 +86,7 @@ class Hosted(ABC):
         return Failure("refused", f"the model refused: {self._quote(words)}", usage=usage)
 
     def _client_options(self, *own_headers: str) -> dict[str, Any]:
-        """Options that keep the key, and headers from the environment, on the intended server."""
+        """Options for the SDK's client. They keep the key, and headers from the environment, from other servers."""
         endpoint = self._endpoint
         custom = os.environ.get(f"{self.sdk.__name__.upper()}_CUSTOM_HEADERS", "").splitlines()
         ambient = [*own_headers, *(line.partition(":")[0].strip() for line in custom if ":" in line)]
@@ -133,7 +133,7 @@ class Hosted(ABC):
 
 
 def _error_message(body: str) -> str:
-    """The provider's own words, from wherever it nests them, without any echo of our request."""
+    """The error message in a response, wherever the provider nests it. Any echo of our request is left out."""
 
     def words(found: Any) -> Iterator[str]:
         if isinstance(found, dict):
@@ -159,7 +159,7 @@ def token_count(usage: Any, *path: str) -> int | None:
 
 
 def joined_text(content: Any) -> str:
-    """A reply's text, whether it came whole or as blocks among which some are reasoning."""
+    """A reply's text. The content may be a string, or a list of blocks, of which reasoning blocks are skipped."""
     if content is None or isinstance(content, str):
         return content or ""
     return "".join(block["text"] for block in content if block.get("type") == "text")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from orchestrator.llm.endpoint import Endpoint
 
 _PRICED_AS = {"gemini": "google", "xai": "x-ai", "kimi-coding": "moonshotai"}
-# The server turned these away before any work.
+# With these outcomes, the server refused the request before doing any work.
 _NOT_BILLED = ("auth", "billing", "busy", "no_model", "unreachable", "format_refused")
 
 
@@ -29,7 +29,7 @@ class Ledger:
     purpose: str
     task_id: str | None = None
     profile: str | None = None
-    # Runs in the transaction that records a request. By raising, it stops the request.
+    # Called inside the transaction that records a request. If it raises, the request is not sent.
     guard: Callable[[], None] = lambda: None
     automatic: bool = False
     _call_ids: list[int] = field(default_factory=list)
@@ -65,7 +65,7 @@ class Ledger:
 
 
 def storable(text: str) -> str:
-    """A server can send NULs and lone surrogates, which no store takes."""
+    """Escape NULs and lone surrogates, which a server may send and the database would refuse."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
@@ -74,7 +74,7 @@ class Spending:
     calls: int
     input_tokens: int
     output_tokens: int
-    # None if there were calls that cost something, and none of them has a price.
+    # None if the only calls that were not free have no known price.
     cost_usd: float | None
     unpriced_calls: int
 
@@ -97,7 +97,7 @@ def price(call: Call) -> float | None:
     provider, _, model = call.model.partition(":")
     if provider == EMBEDDED or (call.outcome in _NOT_BILLED and not call.input_tokens):
         return 0
-    # A known model's name on one's own machine does not have its maker's price.
+    # A self-hosted model does not cost what its maker charges.
     is_self_hosted = provider != CUSTOM and provider in PROVIDERS and PROVIDERS[provider].self_hosted
     if call.input_tokens is None or call.output_tokens is None or is_self_hosted:
         return None

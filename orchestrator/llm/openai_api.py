@@ -17,7 +17,7 @@ class OpenAiApi(Hosted):
     async def _post(self, request: Request) -> str:
         endpoint = self._endpoint
         options = self._client_options("OpenAI-Organization", "OpenAI-Project")
-        # Given no key, the SDK would take OPENAI_API_KEY to whatever server this is.
+        # Without a key, the SDK would read OPENAI_API_KEY and send it to this server, which may not be OpenAI's.
         async with openai.AsyncOpenAI(api_key=endpoint.key.value or "none", **options) as client:
             response = await client.chat.completions.with_raw_response.create(
                 timeout=request.seconds, extra_body=endpoint.settings.extra_body, **self._arguments(request)
@@ -25,7 +25,7 @@ class OpenAiApi(Hosted):
             return str(response.text)
 
     def _arguments(self, request: Request) -> dict[str, Any]:
-        # No temperature: reasoning models refuse it.
+        # No temperature is sent, because reasoning models refuse it.
         endpoint = self._endpoint
         arguments: dict[str, Any] = {"model": endpoint.model, "messages": request.messages}
         if request.format == "json_schema":

@@ -75,7 +75,8 @@ class Repair(Generic[ReplyT]):
 
     def _send(self, *, messages: list[Message], response_format: dict[str, Any], **_: object) -> ChatCompletion:
         if self._reminder:
-            # The unusable reply is not replayed, and some chat templates refuse two user turns in a row.
+            # The unusable reply is not sent back. The reminder joins the last message, because some chat templates
+            # refuse two user messages in a row.
             messages = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}\n\n{self._reminder}"}]
             self._reminder = ""
         answer = self._sender.answer(
@@ -97,7 +98,7 @@ class Repair(Generic[ReplyT]):
         if not text:
             raise self._ask_again("empty", "it was empty")
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
-        # The ledger has the real usage. Given none, instructor would spend a second importing anthropic.
+        # The ledger has the real usage. Without these zeros, instructor would spend a second importing anthropic.
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         return ChatCompletion.construct(choices=[choice], usage=usage)
 
@@ -141,12 +142,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-# Not strict: a real line break inside a string means a line break.
+# `strict=False` accepts a literal line break inside a string.
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
 
 
 def json_in(reply: str, required: Collection[str]) -> str:
-    """The one object that has the required fields. Failing that, the text that a checker should explain."""
+    """Find the one JSON object in a reply that has the required fields.
+
+    If there is none, return the likeliest text, so that validating it gives a useful error.
+    """
     text = _after_reasoning(reply).strip()
     answers: list[Any] = []
     position = false_starts = 0
@@ -172,7 +176,8 @@ def _after_reasoning(reply: str) -> str:
     if opened := _REASONING_OPENS.match(reply):
         closed = re.search(f"</{opened[1]}>", reply, re.IGNORECASE)
         return reply[closed.end() :] if closed else ""
-    # Some chat templates open the reasoning themselves. Inside the answer, the same tag is the card's text.
+    # Some chat templates write the opening tag themselves, so the reply has only the closing one. It counts only if
+    # JSON follows, because the same tag could be quoted from the card.
     closed = _REASONING_ENDS.search(reply)
     if closed and re.match(r'\s*(```\w*\s*)?\{\s*"', reply[closed.end() :]):
         return reply[closed.end() :]

@@ -11,12 +11,12 @@ from orchestrator.llm.transport import Answer, Failure, Message, Progress, Reque
 
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 30
-# A server that is not there at all is seldom there a minute later.
+# A server that cannot be reached at all is unlikely to be back soon, so it gets only a few tries.
 _CONNECTION_TRIES = 3
 
 
 class RetryingSender:
-    """The deadline starts when this is made, and covers every request sent through it."""
+    """Sends one card's requests. One deadline covers them all, and starts when this object is created."""
 
     def __init__(self, endpoint: Endpoint, transport: Transport, ledger: Ledger, progress: Progress) -> None:
         self._endpoint = endpoint
@@ -70,7 +70,7 @@ class RetryingSender:
         return replace(answer, text=text)
 
     def _wait(self, failure: Failure, retries: int) -> None:
-        # Jitter keeps eight cards from returning to a busy server together.
+        # The random factor keeps cards that are planned together from all retrying at the same moment.
         backoff = min(_FIRST_WAIT_SECONDS * 2**retries, _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
         seconds = max(backoff, failure.retry_after)
         if time.monotonic() + seconds >= self._deadline:

@@ -54,7 +54,7 @@ class Answer:
 
 
 class Failure(ModelError):
-    """A request that gave no answer to check. It may still have cost tokens."""
+    """A request that produced no answer. It may still have used tokens."""
 
     def __init__(self, kind: FailureKind, message: str, *, retry_after: float = 0, usage: Usage | None = None) -> None:
         super().__init__(message)
@@ -72,7 +72,7 @@ class Transport(Protocol):
         """The model's context in tokens, if the transport itself can tell."""
 
     def prepare(self, progress: Progress) -> None:
-        """Download and load what is needed. This is outside the deadline."""
+        """Download and load whatever is needed. This time does not count against the deadline."""
 
     def send(self, request: Request, progress: Progress) -> Answer:
         """Make exactly one request, ending within `request.seconds`, or raise Failure."""

@@ -25,6 +25,8 @@ _BY_URL = "give a webhook's or Apprise's URL as --chat-id"
 
 
 class NotSent(TriagoError):
+    """A message did not reach its address. `status` and `retry_after` come from the server's response, if any."""
+
     def __init__(self, reason: str, status: int | None = None, retry_after: float = 0) -> None:
         super().__init__(reason)
         self.status, self.retry_after = status, retry_after
@@ -78,9 +80,9 @@ def _telegram(address: Address, env: Credentials) -> str:
 
 
 def _slack(address: Address, env: Credentials) -> str:
-    # Hermes takes a token for each workspace.
+    # Hermes allows a list of tokens, one for each workspace. The first is used.
     token = env.get("SLACK_BOT_TOKEN").partition(",")[0].strip()
-    # Apprise takes a bare word for a channel's name, and one after a plus for an id.
+    # Apprise reads a bare word as a channel's name, and a word after + as its id.
     target = _in_thread(address) if address.chat_id.startswith("#") else f"+{_in_thread(address)}"
     return f"slack://{_quoted(token)}/{_quoted(target)}?format=text&footer=no&image=no"
 
@@ -103,7 +105,7 @@ def _email(address: Address, env: Credentials) -> str:
 @dataclass(frozen=True)
 class _Service:
     variables: tuple[str, ...]
-    # Of CHAT or CHAT:THREAD. Anything else could name further recipients, or change the URL's meaning.
+    # A pattern for CHAT or CHAT:THREAD. Other text could add recipients, or change the meaning of the URL.
     shape: str
     url: Callable[[Address, Credentials], str]
 
@@ -117,7 +119,7 @@ _SERVICES = {
 
 
 def apprise_url(home: Home, address: Address, profile: str | None) -> str:
-    """Raises ConfigError, saying what to set, if there is none."""
+    """The Apprise URL for an address. If there is none, raises ConfigError with what to set."""
     if is_name(address.chat_id):
         if url := saved_urls(home).get(address.chat_id):
             return url
@@ -137,6 +139,6 @@ def apprise_url(home: Home, address: Address, profile: str | None) -> str:
 def as_json_webhook(url: str) -> str:
     """Apprise's spelling of "POST JSON to this http(s) URL"."""
     parts = urlsplit(url)
-    # It passes on only the parameters whose names begin with a dash.
+    # Apprise forwards only the query parameters whose names begin with a dash.
     query = "&".join(f"-{pair}" for pair in parts.query.split("&") if pair)
     return parts._replace(scheme=parts.scheme.replace("http", "json"), query=query).geturl()

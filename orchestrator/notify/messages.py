@@ -19,9 +19,9 @@ from orchestrator.notify.addresses import saved_urls
 from orchestrator.store.store import Store
 from prompts.overrides import HomeFileError
 
-# Hermes's gateway tells of these too.
+# Hermes's gateway also reports these events.
 RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out")
-# These wait for a person, and only we know them.
+# These events need a person to act. Hermes does not know them.
 PLANNING_EVENTS = ("proposed", "questions_asked", "triage_parked")
 _LINE_CHARACTERS = 300
 # Discord's limit is 2,000.
@@ -41,7 +41,7 @@ _ACTIVE_IN_JSON = re.compile(r"[@<`]|(?i:M(?=EDIA:))|\](?=\()|\[(?=\[[a-z]+_\w+\
 
 
 def message_for(board: Board, store: Store, task: Task, event: Event) -> str | None:
-    """None if the event has been overtaken."""
+    """The message about an event, or None if later events have made it out of date."""
     command = "/triago" if board.slug == DEFAULT_BOARD else f"/triago --board {board.slug}"
     told = _run_ending(store, task, event, command) or _planning_event(store, task, event, command)
     if told is None:
@@ -51,7 +51,7 @@ def message_for(board: Board, store: Store, task: Task, event: Event) -> str | N
     part_of = f"Part of {root.id}: {root.title}" if root else ""
 
     def line(text: str) -> str:
-        # Before it is cut, or half a key would be left.
+        # Secrets are removed before the line is shortened. Half of a key would not be recognised.
         return _cut(" ".join(redacted(board.home, text).split()), _LINE_CHARACTERS)
 
     middle = _cut("\n".join(filter(None, map(line, [*details, part_of]))), _MIDDLE_CHARACTERS)
@@ -70,7 +70,7 @@ def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[s
         summary = (run and run.summary) or event.text("summary") or task.result or ""
         by = f" by {task.assignee}" if task.assignee else ""
         return f"✓ {task.id} completed{by}", [summary.strip().partition("\n")[0]], ""
-    # Giving up also blocks, and once is enough.
+    # Giving up records a `blocked` event too. One message is enough for both.
     gave_up = store.events.latest(task.id, "gave_up")
     if event.kind == "blocked" and gave_up and gave_up.id == event.id + 1:
         return None
@@ -111,22 +111,22 @@ def _planning_event(store: Store, task: Task, event: Event, command: str) -> tup
 
 
 def defused(text: str) -> str:
-    """Reads the same to a person."""
+    """Put an invisible space into anything that a chat would act on, such as @everyone."""
     return _ACTIVE.sub(rf"\g<0>{_INVISIBLE_SPACE}", text)
 
 
 def defused_json(text: str) -> str:
-    """Parses to the same value."""
+    """Like `defused`, for JSON. It uses escapes, so the text still parses to the same value."""
     return _ACTIVE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def as_code(text: str) -> str:
-    """For a chat that reads Markdown. The text must be defused."""
+    """Wrap text in a code block, for a chat that renders Markdown. Call `defused` on the text first."""
     return f"```\n{text}\n```"
 
 
 def redacted(home: Home, text: str) -> str:
-    """Without the keys and addresses that the home holds. A worker may have printed one."""
+    """Remove the home's API keys and saved URLs from a text. A worker may have printed one."""
     for name, url in saved_urls(home).items():
         text = text.replace(url, f"[{name}]")
     for name in home.roster.names():

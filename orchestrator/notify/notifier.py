@@ -25,7 +25,7 @@ from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Message, Subscription
 
 _POLL_SECONDS = 2.0
-# A busy board wakes us at every change.
+# A busy board wakes the notifier at every change, so it pauses between passes.
 _DEBOUNCE_SECONDS = 0.2
 _SHUTDOWN_SECONDS = 2.0
 
@@ -35,7 +35,7 @@ _FIRST_WAIT_SECONDS = 2
 _LONGEST_WAIT_SECONDS = 900
 _LONGEST_RETRY_AFTER_SECONDS = 6 * 3600
 _KEPT_SECONDS = 7 * 24 * 3600
-# These may be about the message itself, which would hold up all that come after it.
+# These statuses may mean that the message itself is unacceptable. Retrying it for days would hold up later ones.
 _REFUSALS = (400, 413, 422)
 _MAX_REFUSALS = 10
 
@@ -49,7 +49,7 @@ class Notifier:
         relay: Relay | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        """With no board, it serves all of the home's."""
+        """Without `board`, the notifier serves every board in the home."""
         self._home, self._board, self._relay, self._clock = home, board, relay, clock
         self._senders: dict[tuple[Board, Address, str | None], threading.Thread] = {}
         self._wake = threading.Event()
@@ -82,7 +82,7 @@ class Notifier:
             stop.set()
             self.wake()
             thread.join(_SHUTDOWN_SECONDS)
-            # A message that is under way and not crossed off would be sent again.
+            # Let senders finish. A message that was sent but is still in the outbox would be sent twice.
             self.wait(_SHUTDOWN_SECONDS)
 
     def look(self) -> None:
@@ -103,7 +103,8 @@ class Notifier:
         except TriagoError as error:
             self._problems[subject] = f"notifications wait: {error}"
         except Exception as error:
-            # Nobody is there to restart us. The error's own text might quote a URL.
+            # The thread must survive, since nothing would restart it. The error's text is left out, as it may quote a
+            # URL.
             self._problems[subject] = f"notifications wait: unexpected {type(error).__name__}"
 
     def _look_at(self, board: Board) -> None:
@@ -124,7 +125,8 @@ class Notifier:
 
     def _drain(self, board: Board, address: Address, profile: str | None) -> None:
         name = sha256(f"{board.slug} {address} {profile}".encode()).hexdigest()[:16]
-        # Other dispatchers send too. A lock, unlike a mark on the message, is free again as soon as its holder dies.
+        # Other dispatchers send from the same outbox. A lock is used, and not a mark on the message, because a lock is
+        # freed when its holder dies.
         with commons(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as acquired:
             if not acquired:
                 return
@@ -143,6 +145,7 @@ def _has_new_events(store: Store, router: Router) -> bool:
 
 
 def _collect(board: Board, store: Store, router: Router) -> None:
+    """Turn new events into messages. Adding a message and advancing its subscription share a transaction."""
     with store.transaction():
         store.subscriptions.forget_removed()
         for subscription, task, events, has_ended in list(_unread(store, router)):
@@ -153,7 +156,7 @@ def _collect(board: Board, store: Store, router: Router) -> None:
 
 
 def _unread(store: Store, router: Router) -> Iterator[tuple[Subscription, Task | None, list[Event], bool]]:
-    """Each subscription that needs something done, with its task, its events for us, and whether it is over."""
+    """Yield each subscription that needs attention, with its task, its new events, and whether it has ended."""
     for subscription in store.subscriptions.with_news(RUN_ENDINGS, _FOLLOWED):
         route, task = (
             router(subscription.address, subscription.notifier_profile),
@@ -173,7 +176,7 @@ def _unread(store: Store, router: Router) -> Iterator[tuple[Subscription, Task |
 
 
 def _is_completion_unconfirmed(store: Store, task: Task) -> bool:
-    """A Hermes worker's completion is final only once the dispatcher has seen that worker out."""
+    """A Hermes worker's completion is final only after the worker has exited and the dispatcher has checked it."""
     return task.finished and any(w.task_id == task.id and w.lane in ("hermes", "adopted") for w in store.workers.all())
 
 

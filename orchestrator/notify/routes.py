@@ -15,7 +15,7 @@ from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address
 from prompts.overrides import HomeFileError
 
-# Hands a message to the gateway that this process runs under. Raises NotSent.
+# Passes a message to the Hermes gateway that started this process. Raises NotSent.
 Relay = Callable[[Address, str], None]
 
 
@@ -23,9 +23,9 @@ Relay = Callable[[Address, str], None]
 class Route:
     # None if this process cannot reach the address.
     send: Callable[[str], None] | None
-    # Whether Hermes's own notifier tells this address how runs end.
+    # True if Hermes's own notifier already reports the end of each run to this address.
     is_served_by_hermes: bool
-    # Whether a gateway that is connected to its platform carries our messages.
+    # True if a gateway with our plugin is connected to the platform, and so can carry our messages.
     is_relayed: bool
     # Why Apprise cannot reach it.
     problem: str = ""
@@ -52,7 +52,7 @@ def route(home: Home, address: Address, profile: str | None, relay: Relay | None
 
 
 def _gateways_on(home: Home, platform: str, owner: str | None) -> list[str]:
-    """The profiles whose gateway is alive, connected to the platform, and would take this owner's subscription."""
+    """The profiles whose gateway is running, is connected to the platform, and serves the subscription's owner."""
     found = []
     for name in home.roster.names():
         with suppress(OSError, ValueError, LookupError, TypeError):

@@ -17,7 +17,7 @@ from orchestrator.notify.messages import as_code
 _READ_SECONDS = 30
 _READS_MARKDOWN = {"Discord", "Mattermost", "Rocket.Chat"}
 
-# Its messages quote URLs.
+# Apprise's log messages quote URLs, which are secret.
 logging.getLogger("apprise").propagate = False
 
 _responses: ContextVar[list[requests.Response]] = ContextVar("responses")
@@ -30,7 +30,7 @@ def _send_and_note(session: requests.Session, request: requests.PreparedRequest,
     return response
 
 
-# Apprise reports only that it failed. The status and Retry-After are to be had nowhere else.
+# Apprise reports only success or failure. Watching its requests is the only way to see the status and Retry-After.
 requests.Session.send = _send_and_note  # type: ignore[method-assign, assignment]
 
 
@@ -44,7 +44,7 @@ def service_for(url: str) -> apprise.NotifyBase:
             service = apprise.Apprise.instantiate(as_json_webhook(url), asset=asset)
     if service is None:
         raise InvalidInput("Apprise does not take this address or its token. Give an http(s) URL, or one of Apprise's.")
-    # Giving up on a slow server that did get the message would double it.
+    # If we timed out on a slow server that did get the message, the retry would deliver it twice.
     service.socket_read_timeout = max(service.socket_read_timeout, _READ_SECONDS)
     return service
 
@@ -56,7 +56,7 @@ def send(url: str, text: str) -> None:
     except InvalidInput as error:
         raise NotSent(str(error)) from None
     body = as_code(text) if str(service.service_name) in _READS_MARKDOWN else text
-    # An email needs a subject. A chat would only repeat the line.
+    # An email needs a subject. In a chat, a subject would only repeat the first line.
     subject = text.partition("\n")[0] if str(service.service_name) == "E-Mail" else ""
     responses: list[requests.Response] = []
     _responses.set(responses)

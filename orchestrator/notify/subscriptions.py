@@ -10,13 +10,13 @@ from orchestrator.notify import addresses
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Subscription
 
-# No profile has this name, so no Hermes gateway takes a URL's name for one of its chats.
+# The owner of a subscription to a URL. No profile has this name, so every Hermes gateway ignores the subscription.
 _NO_BOT = "(triago)"
 _EVENTS_OF_STATUS: dict[str, tuple[str, ...]] = {Status.DONE: ("completed",), Status.BLOCKED: ("blocked", "gave_up")}
 
 
 def address_of(platform: str, chat_id: str, thread_id: str | None) -> Address:
-    """As the board holds it."""
+    """Check an address, and return it in the form that the board stores. A URL is replaced by its name."""
     chat_id = chat_id.strip()
     limits.check_text("chat id", chat_id)
     chat_id = addresses.name_of(chat_id) if addresses.is_url(chat_id) else chat_id
@@ -26,7 +26,10 @@ def address_of(platform: str, chat_id: str, thread_id: str | None) -> Address:
 
 
 def subscribe(home: Home, store: Store, wanted: Subscription, *, has_seen_its_plan: bool = False) -> Subscription:
-    """It hears first of the state that the task is in, if that needs telling, and of nothing older."""
+    """Subscribe to a task and its subtasks.
+
+    If the task is already done or blocked, the subscriber is told so. Older events are not sent.
+    """
     limits.check_name("user id", wanted.user_id)
     limits.check_name("profile", wanted.notifier_profile)
     owner = _NO_BOT if addresses.is_name(wanted.address.chat_id) else wanted.notifier_profile or home.active_profile
@@ -40,7 +43,7 @@ def subscribe(home: Home, store: Store, wanted: Subscription, *, has_seen_its_pl
 
 
 def subscribe_subtasks(store: Store, subscription: Subscription) -> None:
-    """Each open subtask gets a row of its own, since that is all that Hermes's gateway reads."""
+    """Give each open subtask its own subscription, because Hermes's gateway does not know about subtasks."""
     for task in store.parts.descendants(subscription.task_id):
         if not task.closed:
             _add(store, replace(subscription, task_id=task.id), task)
@@ -57,7 +60,7 @@ def _add(store: Store, subscription: Subscription, task: Task) -> None:
 
 
 def unsubscribe(store: Store, task_id: str, address: Address) -> None:
-    """From the task and its subtasks. What has not been sent yet is dropped."""
+    """Unsubscribe from a task and its subtasks. Messages that have not been sent yet are dropped."""
     with store.transaction():
         ids = [task_id, *(task.id for task in store.parts.descendants(task_id))]
         rows = [Subscription(one, address) for one in ids]

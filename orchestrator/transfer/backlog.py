@@ -13,7 +13,10 @@ from orchestrator.transfer.links import Relations, add_links, links_to_add
 
 
 class Backlog:
-    """Items that passed every check which needs no board, so that a bad file creates none."""
+    """A file's items, ready to be added.
+
+    Creating one runs every check that needs no board, so a bad file is refused before a board is created.
+    """
 
     def __init__(self, items: list[Item], options: Options) -> None:
         self._items, self._options = items, options
@@ -26,7 +29,7 @@ class Backlog:
 
     def write(self, store: Store, report: Report) -> None:
         origins = self._origins()
-        # Asked in the index's order, which keeps a large import within the page cache.
+        # Looking them up in sorted order keeps a large import within the database's page cache.
         asked = sorted(origins, key=origins.__getitem__)
         ids = {index: found for index in asked if (found := self._existing(store, index, origins[index]))}
         new_indexes = [index for index in origins if index not in ids]
@@ -46,7 +49,10 @@ class Backlog:
         add_links(store, links, new, report)
 
     def _origins(self) -> dict[int, str]:
-        """What each wanted item is known by next time. An id such as 1 is in every project, so the title joins it."""
+        """A fingerprint for each item, by which a later import recognises it.
+
+        An id such as 1 occurs in every project's file, so the title is part of the fingerprint too.
+        """
         seen: Counter[str] = Counter()
         origins = {}
         for index, item in enumerate(self._items):
@@ -66,7 +72,7 @@ class Backlog:
 
     def _existing(self, store: Store, index: int, origin: str) -> str | None:
         item = self._items[index]
-        # Our own CSV, back on the board that it came from.
+        # A row of Triago's own CSV export may be imported into the board that it came from.
         if item.verbatim and item.unique_key and store.tasks.find(item.unique_key):
             return item.unique_key
         return store.imports.task_from(origin)
@@ -96,7 +102,10 @@ class Backlog:
 
 
 def _completed_at(item: Item, now: int) -> int | None:
-    """In a tracker a cancelled item blocks nothing. Here an archived one needs this date for that."""
+    """An archived task releases its dependants only if it has a completion time.
+
+    A cancelled item blocks nothing in a tracker, so it gets one. A row from Triago's own CSV keeps what it had.
+    """
     if item.verbatim and item.status == Status.ARCHIVED:
         return item.closed_at
     return (item.closed_at or now) if item.closed else None
@@ -114,5 +123,5 @@ def _unused_ids(store: Store, count: int) -> list[str]:
     ids: set[str] = set()
     while len(ids) < count:
         ids.add(store.tasks.unused_id())
-    # In order, every index on a task's id is filled page by page instead of at random.
+    # With sorted ids, the database fills its indexes page by page, which is faster than at random.
     return sorted(ids)

@@ -22,7 +22,8 @@ EXPORT_FORMAT = "triago"
 _CSV_COLUMNS = (
     "id title body status assignee priority tenant tags waits_for part_of created_at completed_at result comments"
 )
-# A formula, or what would become a number or a date. Apostrophes before one count, so that the guard can be undone.
+# Text that a spreadsheet would read as a formula, a number or a date. Leading apostrophes are part of the match, so
+# that text such as '=1 is escaped too, and `unescape_cell` can restore it exactly.
 _NOT_TEXT = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|\.?\d[\d .,/:%eE+-]*\Z)")
 
 
@@ -31,7 +32,10 @@ def export_text(store: Store, format: str) -> Iterator[str]:
 
 
 def export_file(board: Board, path: Path, format: str) -> int:
-    """Returns the number of tasks. An earlier file is replaced only by a complete one."""
+    """Write an export, and return the number of tasks.
+
+    An existing file is replaced only once the new one is complete.
+    """
     if path.resolve() in {Path(f"{board.path.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")}:
         raise InvalidInput(f"{path} is the board itself. Choose another file.")
     if not path.parent.is_dir():
@@ -63,7 +67,7 @@ def _write(store: Store, path: Path, format: str) -> None:
 
 
 def _json_lines(store: Store) -> Iterator[str]:
-    """One row a line, so that two exports can be compared with diff."""
+    """Every table as a list of rows. Each row has its own line, so that two exports can be compared with diff."""
     yield f'{{"format": "{EXPORT_FORMAT}", "version": {VERSION}, "tables": {{'
     for table in TABLES:
         yield f'{"," if table != TABLES[0] else ""}\n"{table}": ['
@@ -75,7 +79,7 @@ def _json_lines(store: Store) -> Iterator[str]:
 
 
 def without_claim(table: str, row: Row) -> Row:
-    """A claim and its process belong to the machine that made them."""
+    """Clear a row's claim and process id, which mean nothing on another machine."""
     if table == "tasks" or (table == "task_runs" and row.get("ended_at") is None):
         row.update(dict.fromkeys(row.keys() & {"claim_lock", "claim_expires", "worker_pid"}))
     return row
@@ -101,7 +105,7 @@ def _csv_cells(store: Store, task: Task) -> list[object]:
         *(escape_cell(str(text or "")) for text in (task.id, task.title, task.body, task.status, task.assignee)),
         task.priority if isinstance(task.priority, int) else escape_cell(str(task.priority)),
         escape_cell(task.tenant or ""),
-        # One a line, since a tag may hold a comma.
+        # One tag on each line, since a tag may contain a comma.
         escape_cell("\n".join(store.tasks.tags(task.id))),
         escape_cell(", ".join(other.id for other in store.links.prerequisites(task.id))),
         escape_cell(root.id if root else ""),
@@ -126,6 +130,7 @@ def _csv_line(cells: Sequence[object]) -> str:
 
 
 def escape_cell(text: str) -> str:
+    """Prefix an apostrophe where needed, so that a spreadsheet treats the cell as text."""
     return f"'{text}" if _NOT_TEXT.match(text) else text
 
 

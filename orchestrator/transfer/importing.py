@@ -26,7 +26,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 
 def import_file(board: Board, data: bytes, options: Options, name: str = "", format: str | None = None) -> Report:
-    """All or nothing. The file's name serves only to tell its format."""
+    """Import all of a file or none of it. `name` is used only to tell the format."""
     limits.check_name("tenant", options.tenant)
     limits.check_name("author", options.author)
     report = Report()
@@ -64,7 +64,7 @@ def _read(data: bytes, name: str, chosen: str | None, report: Report) -> list[It
 
 
 def _without_repeats(items: list[Item], notes: list[str]) -> Iterator[Item]:
-    """Exports that were pasted together may overlap. Only an id and all else alike make a repeat."""
+    """Skip an item that has an earlier one's id and content. Exports that were pasted together may overlap."""
     first: dict[str, Item] = {}
     for item in items:
         earlier = first.setdefault(item.keys[0], item) if item.keys else item
@@ -78,7 +78,7 @@ def _decoded(data: bytes) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InvalidInput("This is a workbook or an archive. Save the sheet as CSV (UTF-8), and import that.")
     try:
-        # What json.loads does with bytes: UTF-8, 16 or 32, told apart by the first four.
+        # The encoding is found as json.loads finds it: UTF-8, 16 or 32, going by the first four bytes.
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
@@ -93,14 +93,15 @@ def _format_of(text: str, suffix: str) -> str:
     header = find_header(text)
     if header is None or (suffix in (".md", ".markdown") and (header.separator != "|" or has_list_items(text))):
         return "list"
-    # One word such as "Todo" above a list is not a header, and nor is a line such as "Name, then rename".
+    # One known column name is weak evidence of a header. "Todo" may be the title of a list, and "Name, then rename" one
+    # of its items.
     is_first = not any(line.strip() for line in text.split("\n", header.line - 1)[:-1])
     alone = len(header.names) == 1
     return "csv" if header.known > 1 or (is_first and (not alone or header.names[0].lower() == "title")) else "list"
 
 
 def _json(text: str) -> Any:
-    """One value, or the list of several that follow one another, as in JSON Lines."""
+    """Parse JSON or JSON Lines. Several values in a row are returned as a list."""
     decoder, values, position = json.JSONDecoder(), [], 0
     try:
         while (space := _SPACE.match(text, position)) and space.end() < len(text):

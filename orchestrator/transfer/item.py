@@ -1,4 +1,4 @@
-"""What every reader makes of a file, and what an import is asked and answers."""
+"""The values that an import passes around: the items read from a file, the options, and the report."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ class Item:
     where: str
     title: str
     description: str = ""
-    # The names by which other items refer to it, its id first. They hold within one scope.
+    # The names by which other items refer to this one, its id first. They are unique only within `scope`.
     keys: list[str] = field(default_factory=list)
     scope: str = ""
     # An id that no other project's file would use.
@@ -40,10 +40,10 @@ class Item:
     needs: list[str] = field(default_factory=list)
     blocks: list[str] = field(default_factory=list)
     parent: str | None = None
-    # Whatever has no place of its own on a card, as (name, text).
+    # Fields that a card has no column for, as (name, text).
     details: list[tuple[str, str]] = field(default_factory=list)
     source_comments: list[Comment] = field(default_factory=list)
-    # From our own CSV: the body must come back as it was, so the details go into a comment.
+    # True for a row of Triago's own CSV. Its body must stay unchanged, so its details go into a comment.
     verbatim: bool = False
 
     @property
@@ -111,7 +111,7 @@ def check_count(rows: int) -> None:
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Says where in the file a refusal belongs."""
+    """Prefix any InvalidInput from the block with a position in the file, such as "Line 3"."""
     try:
         yield
     except InvalidInput as error:

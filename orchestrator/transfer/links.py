@@ -32,11 +32,14 @@ def _normalized_name(name: str) -> str:
 
 
 class Relations:
-    """Finds the links, and writes on each item what it belongs to and what could not be linked."""
+    """Resolves the names in a file to links between its items, which are identified by their index.
+
+    An item's parent, and any name that could not be resolved, is added to its details.
+    """
 
     def __init__(self, items: list[Item], wanted: list[bool]) -> None:
         self._items, self._wanted = items, wanted
-        # By item, so that one which is already on the board is not reported again.
+        # Each note carries its item's index, so that notes about items imported earlier can be left out.
         self.notes: list[tuple[int, str]] = []
         self._keys: dict[tuple[str, str], int] = {}
         self._titles: dict[tuple[str, str], int] = {}
@@ -54,7 +57,7 @@ class Relations:
             names = [self._items[index].label for index in cycle[:_SHOWN_OF_A_CYCLE]]
             path = " waits for ".join(names) + (" and so on" if len(cycle) > len(names) else "")
             raise InvalidInput(f"The dependencies form a cycle at {self._items[cycle[0]].where}: {path}. Remove one.")
-        # What a family implies gives way to what the file states.
+        # A parent waits for its parts, unless that would form a cycle with a dependency that the file states.
         family = [
             (child, parent) for child, parent in self.parents.items() if self._wanted[child] and self._wanted[parent]
         ]
@@ -99,7 +102,7 @@ class Relations:
                         self._unlinked(index, verb, name, other)
 
     def _names(self, item: Item, cell: str) -> Iterator[str]:
-        """A cell names one item, whose title may have a comma in it, or several."""
+        """Split a cell into names. The whole cell is tried first, because a title may contain a comma."""
         for part in [cell] if self._find(item, cell) is not None else re.split(r"[,;|\n]", cell):
             words = part.split()
             are_keys = self._find(item, part) is None and all(re.search(r"\d", word) for word in words)
@@ -131,7 +134,11 @@ class Relations:
 
 
 def links_to_add(store: Store, links: list[TaskLink], new: Container[str], report: Report) -> list[TaskLink]:
-    """Of links that have no cycle among themselves, those to add. One between old tasks may have been undone."""
+    """Choose which of a file's links to add. `new` holds the ids of the tasks that this import creates.
+
+    A link between two existing tasks is skipped, because a person may have removed it since an earlier import. A link
+    that would close a cycle on the board is skipped and reported.
+    """
     links = [pair for pair in links if pair[0] in new or pair[1] in new]
     if all(waiter in new for _, waiter in links):
         return links
@@ -149,13 +156,13 @@ def add_links(store: Store, links: list[TaskLink], new: Container[str], report: 
             store.imports.link(prerequisite, waiter)
             store.events.add(waiter, "linked", {"parent": prerequisite, "child": waiter})
         else:
-            # It may have to leave `ready`, or have subtasks that must wait too.
+            # The waiting task may have to leave `ready`, or may have subtasks that must wait too.
             link(store, prerequisite, waiter)
     report.links = len(links)
 
 
 def first_cycle(links: Iterable[tuple[Node, Node]]) -> list[Node]:
-    """Each waits for the next, and the last is the first again. Empty if there is no cycle."""
+    """One cycle, such as [a, b, a], in which each node waits for the next. Empty if there is none."""
     sorter: TopologicalSorter[Node] = TopologicalSorter()
     for prerequisite, waiter in links:
         sorter.add(waiter, prerequisite)

@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 
 def in_files(home: Home) -> Home:
-    """The same home, as it is without a server."""
+    """The same home with its PostgreSQL setting removed, so that its boards are the SQLite files."""
     return replace(home, environ={**home.environ, DATABASE_URL: "", DATABASE_URL_FILE: ""})
 
 
 def backup(board: Board, target: Path) -> int:
-    """Returns the number of tasks. The copy appears only once it is whole, and has been checked."""
+    """Copy a board to `target`, and return the number of tasks. The file appears only after an integrity check."""
     if board.is_shared:
         raise Conflict("This board is on a PostgreSQL server. Back it up with pg_dump.")
     if not board.exists():
@@ -47,7 +47,7 @@ def backup(board: Board, target: Path) -> int:
 
 
 def migrate(home: Home, slug: str) -> "Copied":
-    """The file keeps its tasks, so going back is a matter of unsetting the variable."""
+    """Copy a board to the PostgreSQL server. The file is left as it is, so unsetting the variable switches back."""
     source = Board.named(in_files(home), slug)
     target = Board(home, source.slug, source.path)
     if not isinstance(place := target.place, Schema):
@@ -57,7 +57,7 @@ def migrate(home: Home, slug: str) -> "Copied":
     from orchestrator.store.postgres.copying import copy_board
 
     def check_is_idle(store: Store) -> None:
-        # Whatever went on writing to the file would be left behind.
+        # Anything written to the file after the copy would be missing from the server.
         if is_held(home.daemon_lock, by_sharers=True) or gateway_dispatches(source.home):
             raise Conflict("A daemon or a Hermes gateway is running on the file. Stop it first.")
         pids = {task.id: task.worker_pid for task in store.queue.running() if task.worker_pid}
@@ -74,7 +74,11 @@ def migrate(home: Home, slug: str) -> "Copied":
 
 
 def _adapt_to_server(source: Board, store: Store) -> None:
-    """What the file took for granted has to be said, now that there are other hosts and no Hermes."""
+    """Adjust the copied board for a server, which has several hosts and no Hermes.
+
+    Tasks hidden from Hermes are shown again, and tasks whose worker has ended are requeued. Each workspace is marked
+    with its host, and logs are copied into the database.
+    """
     for task_id in store.shelf.candidates():
         store.shelf.take_down(task_id)
     for task in store.queue.running():

@@ -16,7 +16,7 @@ from orchestrator.errors import InvalidInput
 from orchestrator.transfer.dates import format_date, read_date, timestamp
 from orchestrator.transfer.item import Comment, Item
 
-# Where a file has two columns of one role, the earlier name wins.
+# If a file has two columns with the same role, the one whose name comes first here is used.
 _COLUMNS = {
     "title": "title summary tasktitle issuetitle taskname cardname subject task name item todo issue story "
     "userstory feature idea action actionitem workitem ticket titel titre titulo título aufgabe",
@@ -76,13 +76,17 @@ STATUSES = _meaning(
 
 @lru_cache(maxsize=4096)
 def normalized(name: str) -> str:
-    """Without letter case, spaces or punctuation, unless a sign is all that there is."""
+    """A name in lower case, without spaces or punctuation. A name that is only a symbol, such as # or ✓, is kept."""
     return re.sub(r"[\W_]+", "", normalize("NFKC", name).casefold()) or name.strip()
 
 
 @lru_cache(maxsize=256)
 def roles_of(names: tuple[str, ...]) -> tuple[str | None, ...]:
-    """What each column is for. A card has one title and one description; the runners-up are details."""
+    """The role of each column, or None.
+
+    Of several title or description columns, the best-ranked one is used, and the others become details. If there is no
+    title column, a description column serves as one.
+    """
     roles = [ROLES.get(normalized(name)) for name in names]
     for role, source in (("title", "title" if "title" in roles else "description"), ("description", "description")):
         ranked = sorted((RANKS[normalized(names[index])], index) for index, has in enumerate(roles) if has == source)
@@ -92,7 +96,7 @@ def roles_of(names: tuple[str, ...]) -> tuple[str | None, ...]:
 
 
 class Records:
-    """Reads the rows of one file, and notes once what it could not interpret."""
+    """Reads the records of one file. Each kind of value that it cannot interpret is reported only once."""
 
     def __init__(self, notes: list[str], day_first: bool | None = None) -> None:
         self._notes = notes

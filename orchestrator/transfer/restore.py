@@ -27,7 +27,7 @@ from orchestrator.transfer.links import add_links, first_cycle, links_to_add
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-# The table whose rows a column, or a key in one of the JSON columns, refers to.
+# Maps a column, or a key inside a JSON column, to the table whose rows it refers to.
 REFERENCES = {
     "run_id": "task_runs",
     "current_run_id": "task_runs",
@@ -41,7 +41,8 @@ REFERENCES = {
 JSON_COLUMNS = ("payload", "replaced")
 _TASK_COLUMNS = ("task_id", "root_id", "parent_id", "child_id")
 
-# These say nothing about a row of the file: a cursor may rest on any event, and a task is written before its runs.
+# These references are kept even if their row is not copied. A subscription's cursor may point at any event, and a task
+# is written before its runs.
 _UNCHECKED_REFERENCES = ("last_event_id", "current_run_id")
 
 
@@ -50,7 +51,7 @@ def is_export(document: Any) -> bool:
 
 
 class Export:
-    """A file's tables, with their shape checked."""
+    """The tables of a JSON export. Creating one checks their overall shape."""
 
     def __init__(self, document: Any) -> None:
         if not is_export(document) or not isinstance(document.get("tables"), dict):
@@ -68,7 +69,10 @@ class Export:
         check_count(len(self.tables["tasks"]))
 
     def check_against(self, store: Store) -> None:
-        """Text is not held to the limits on new cards: whatever was on a board must come back."""
+        """Check each row against the store's columns.
+
+        The size limits for new cards do not apply, because anything that was on a board must be restorable.
+        """
         for table in TABLES:
             columns, ids = store.imports.tables.columns(table), set()
             required = [name for name, column in columns.items() if column.not_null and not column.has_default]
@@ -99,7 +103,11 @@ def _checked(name: str, value: Any, column: Column | None) -> Any:
 
 
 class Renumbering:
-    """A task keeps its id unless another task has it. Numbered rows move above the board's own, in their order."""
+    """Gives an export's rows ids that are free on this board, and updates every reference to them.
+
+    A task keeps its id unless a different task has it. Numbered rows, such as events, keep their order and are numbered
+    after the board's own.
+    """
 
     def __init__(self, store: Store, tasks: list[Row]) -> None:
         self._offsets = {table: store.imports.tables.last_id(table) for table in TABLES}
@@ -138,7 +146,7 @@ class Renumbering:
 
 
 def _next_id(task_id: str, made: object, taken: set[str]) -> str:
-    """Always the same one, so that a second import finds the task under it."""
+    """Derive a replacement id. It is deterministic, so importing the file again finds the same task."""
     while True:
         task_id = f"t_{hashlib.sha256(json.dumps([task_id, made], default=str).encode()).hexdigest()[:8]}"
         if task_id not in taken:
@@ -148,7 +156,7 @@ def _next_id(task_id: str, made: object, taken: set[str]) -> str:
 class Restore:
     def __init__(self, export: Export, options: Options) -> None:
         self._tables, self._options = export.tables, options
-        # Against a board in memory, so that a bad file creates none.
+        # Check against an in-memory board, so that a bad file is refused before a real board is created.
         with writing(None) as blank:
             export.check_against(blank)
 
@@ -183,7 +191,7 @@ class Restore:
             references = [name for name in REFERENCES if name in columns and name not in _UNCHECKED_REFERENCES]
             for row in rows[table]:
                 lost = [name for name in references if row.get(name) not in numbers[REFERENCES[name]]]
-                # Such as the mark on a comment that was not copied.
+                # Skip a row that cannot exist without one that was not copied, such as the mark on a comment.
                 if any(columns[name].not_null for name in lost):
                     continue
                 if table == "tasks" and self._options.tenant:
@@ -203,7 +211,8 @@ class Restore:
         if not taskless or not tables.is_numbered(table):
             yield from (row for row in taskless if row.get(owner) is None)
             return
-        # Such as a model call about a profile. Only its content tells whether it is here already.
+        # Some rows belong to no task, such as a model call that described a profile. Their content is compared with the
+        # board's rows, so that a second import does not duplicate them.
         names = (tables.columns(table).keys() & taskless[0].keys()) - {"id", *REFERENCES, *JSON_COLUMNS}
         here = Counter(tuple(row[name] for name in names) for row in tables.rows(table))
         for row in taskless:
@@ -212,7 +221,7 @@ class Restore:
                 yield row
 
     def _checks(self, store: Store, known: set[str], report: Report) -> None:
-        """Also for tasks that are here already, so that importing again with the flag mends an import without."""
+        """Restore checks, also for tasks already on the board, so that a second import with --with-checks adds them."""
         for row in self._tables["triago_checks"]:
             if row["task_id"] not in known or store.checks.of(row["task_id"]):
                 continue

@@ -42,7 +42,7 @@ class Header:
 
 
 def find_header(text: str) -> Header | None:
-    """Of the first lines, the one that names the most known columns."""
+    """Find the header: of the first lines, the one that has the most known column names."""
     found = []
     for number, line in enumerate(islice(io.StringIO(text[: limits.MAX_TEXT_BYTES], ""), _SEARCHED_LINES), 1):
         for separator in _SEPARATORS if not line.lstrip(" ").startswith(("# ", "- ", "* ")) else "":
@@ -52,7 +52,7 @@ def find_header(text: str) -> Header | None:
     best = max(found, key=lambda header: (header.known, header.has_title, header.width > 1), default=None)
     if best is None or best.known > 1:
         return best
-    # Below a line as wide as itself, it is a row that happens to say "Todo" or "Task".
+    # If an earlier line has as many cells, this is a data row that happens to contain "Todo" or "Task".
     is_row = any(h.line < best.line and h.separator == best.separator and h.width >= max(best.width, 2) for h in found)
     return best if best.has_title and not is_row else None
 
@@ -74,7 +74,7 @@ def read_table(text: str, notes: list[str]) -> Iterator[Item]:
     records = Records(notes, is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells)))
     is_ours = _is_own_export(names)
     is_linear = {"id", "team", "cyclenumber"} <= set(map(normalized, names))
-    # From the end, so that each row's memory is free for the next item.
+    # Rows are popped as they are read, so that a large file is not held in memory twice.
     rows.reverse()
     while rows:
         line, cells = rows.pop()

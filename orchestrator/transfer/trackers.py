@@ -1,4 +1,4 @@
-"""JSON from `gh issue list`, Task Master and beads, and any other list of objects with titles."""
+"""Reads JSON from `gh issue list`, Task Master and beads, and any other list of objects with titles."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -87,7 +87,7 @@ def _item(records: Records, where: str, entry: Any) -> Item:
     fields: list[tuple[str, str]] = []
     labels, comments = [], []
     entry = _object(where, entry)
-    # An issue of another repository may have the same number, so its address is the safer name.
+    # An issue in another repository may have the same number, so links use the URL where there is one.
     naming = ("url", "number", "id") if "url" in entry else ("number", "id", "key")
     for name, value in entry.items():
         role = ROLES.get(normalized(name))
@@ -117,7 +117,7 @@ def _bead(records: Records, where: str, entry: dict[str, Any]) -> Item:
     links = _many(entry.pop("dependencies", None))
     if _text(entry.get("priority")).isdigit():
         entry["priority"] = f"P{entry['priority']}"
-    # Present even when empty, so that `notes` is never taken for it.
+    # Always supply a description. Otherwise the `notes` field would be taken for it.
     item = _item(records, where, {"description": ""} | entry)
     item.unique_key = next(iter(item.keys), None)
     for link in links:
@@ -166,7 +166,7 @@ def _task_with_subtasks(records: Records, where: str, written: Any) -> Iterator[
     for number, subtask in enumerate(subtasks, 1):
         own = _text(subtask.get("id")) or str(number)
         item = _item(records, f"subtask {number} of {where}", subtask | {"id": own if "." in own else f"{key}.{own}"})
-        # A bare number is a sibling's if there is one, and otherwise a task's.
+        # In a subtask's dependencies, 2 means the sibling subtask 2 if there is one, and otherwise task 2.
         item.needs = [f"{key}.{n}" if n in siblings and n != own and "." not in n else n for n in item.needs]
         item.parent = key
         if "priority" not in subtask:
