@@ -56,9 +56,10 @@ def decompose(
 def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int, *, may_ask: bool = True) -> Draft:
     names, small = routable(roster), model.small
     language = language_of(card) if small else ""
+    max_questions = MAX_QUESTIONS if may_ask else 0
     prompt = prompt_for(
         card,
-        render("decompose.system.md", max_tasks=max_tasks, max_questions=MAX_QUESTIONS * may_ask, small=small),
+        render("decompose.system.md", max_tasks=max_tasks, max_questions=max_questions, small=small),
         lambda shown: _plan_request(shown, roster, language),
         examples("decompose.examples.toml", _example_request) if small else (),
     )
@@ -70,9 +71,8 @@ def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: i
     # of these tasks is meant for that profile?
     draft = model.ask(prompt, draft_schema(names, [], max_tasks, small=True, may_ask=False))
     for name in ignored_mentions(draft, mentioned):
-        _assign_mentioned(
-            model, card, name, [task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)]
-        )
+        candidates = [task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)]
+        _assign_mentioned(model, card, name, candidates)
     return draft
 
 
@@ -151,7 +151,8 @@ def replan_schema(names: Sequence[str], standing: Sequence[SubtaskState], max_ta
             self.tasks = [task for task in self.tasks if task not in repeated]
             settled = [replace(task, needs=()) for task in fixed.values()]
             found += graph.faults(self.tasks, max_tasks, settled)
-            found += ["give tasks, not questions"] * bool(self.questions)
+            if self.questions:
+                found.append("give tasks, not questions")
             if found:
                 raise ValueError("; ".join(found))
             return self

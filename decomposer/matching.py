@@ -94,7 +94,8 @@ def look_alikes(profiles: Sequence[Profile], similarity: Similarity | None) -> l
     for profile in profiles:
         if own[profile.description]:
             group = next((group for group in groups if are_alike(group[0].description, profile.description)), [])
-            groups += [] if group else [group]
+            if not group:
+                groups.append(group)
             group.append(profile)
     return [[profile.name for profile in group] for group in groups if len(group) > 1]
 

@@ -77,7 +77,7 @@ def place_by_similarity(
     def chosen(job: str) -> tuple[str, str]:
         prompt = Prompt(render("field.system.md"), render("field.request.md", job=job), shown)
         field = model.ask(prompt, Specialism).field
-        totals = {profile.name: -_NAMED_FOR_OTHER_WORK * (profile.name in named.values()) for profile in team}
+        totals = {profile.name: -_NAMED_FOR_OTHER_WORK if profile.name in named.values() else 0.0 for profile in team}
         for text, weight in ((job, 1), (field, _WEIGHT_OF_FIELD), (job.split()[0], _WEIGHT_OF_VERB)):
             for profile, score in zip(team, matcher.scores(text), strict=True):
                 totals[profile.name] += weight * score

@@ -74,7 +74,8 @@ def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only:
         ]
         edits = difflib.unified_diff(before.body.splitlines(), task.body.splitlines(), n=0, lineterm="")
         changes += [f"    {line}" for line in list(edits)[2:] if not line.startswith("@@")]
-        lines += [f"~ {task.title}", *changes] if changes else []
+        if changes:
+            lines += [f"~ {task.title}", *changes]
     return lines + [f"- {task.title}" for task in old if task not in earlier.values()]
 
 

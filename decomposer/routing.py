@@ -44,6 +44,7 @@ def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_k
     A task whose assignee is not among `names` goes to `fallback`.
     """
     keys = {key.casefold(): key for key in [*(task.key for task in draft.tasks), *earlier_keys]}
+    fallback_reason = "takes what has no known assignee" if fallback else ""
     tasks, notes = [], []
     for task in draft.tasks:
         is_known = profile_name(task.assignee) in names
@@ -57,7 +58,7 @@ def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_k
                 body=_body(task),
                 assignee=profile_name(task.assignee) if is_known else fallback,
                 needs=tuple(dict.fromkeys(keys[need.casefold()] for need in task.needs)),
-                reason=task.reason if is_known else "takes what has no known assignee" * bool(fallback),
+                reason=task.reason if is_known else fallback_reason,
                 risk=task.risk,
             )
         )
@@ -77,13 +78,11 @@ def _sole(mentioned: Sequence[str]) -> str | None:
 
 def _unusable_mentions(card: Card, roster: Sequence[Profile]) -> list[str]:
     barred = [profile.name for profile in roster if not profile.routable]
-    return [
-        *(f"@{name} was passed over, because it is not routable." for name in mentions(card, barred)),
-        *(
-            f"@{name} was passed over, because there is no such profile." + f" Did you mean @{close}?" * bool(close)
-            for name, close in unknown_mentions(card, [profile.name for profile in roster]).items()
-        ),
-    ]
+    notes = [f"@{name} was passed over, because it is not routable." for name in mentions(card, barred)]
+    for name, closest in unknown_mentions(card, [profile.name for profile in roster]).items():
+        hint = f" Did you mean @{closest}?" if closest else ""
+        notes.append(f"@{name} was passed over, because there is no such profile.{hint}")
+    return notes
 
 
 def _gaps(card: Card, tasks: Sequence[PlanTask]) -> list[str]:

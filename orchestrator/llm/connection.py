@@ -41,7 +41,9 @@ class Connection:
     def warm_up(self) -> None:
         """Import the modules that the libraries would otherwise import during the first request."""
         modules = ["instructor.v2.providers.openai.handlers", "httpcore2", "anyio._backends._asyncio"]
-        for name in [*modules, *["openai.resources.chat.completions.completions"] * (self.endpoint.api == "openai")]:
+        if self.endpoint.api == "openai":
+            modules.append("openai.resources.chat.completions.completions")
+        for name in modules:
             with suppress(ImportError):
                 import_module(name)
 

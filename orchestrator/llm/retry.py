@@ -43,7 +43,8 @@ class RetryingSender:
             try:
                 answer = self._send(request)
             except Failure as failure:
-                unreachable += failure.kind == "unreachable"
+                if failure.kind == "unreachable":
+                    unreachable += 1
                 if failure.kind == "timeout":
                     raise self._out_of_time(str(failure)) from None
                 if failure.kind == "format_refused" and len(self._formats) > 1:

@@ -63,7 +63,8 @@ def _cut(text: str, most: int) -> str:
 
 
 def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[str, list[str], str] | None:
-    unblock = f'To go on: {command} unblock {task.id} --reason "your answer"' * (task.status == Status.BLOCKED)
+    is_blocked = task.status == Status.BLOCKED
+    unblock = f'To go on: {command} unblock {task.id} --reason "your answer"' if is_blocked else ""
     run = store.runs.find(event.run_id)
     # A check or a judge may have taken the completion back.
     if event.kind == "completed" and (run is None or run.outcome == "completed"):

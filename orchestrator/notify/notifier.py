@@ -24,6 +24,8 @@ from orchestrator.store.commons import commons
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Message, Subscription
 
+Router = Callable[[Address, str | None], Route]
+
 _POLL_SECONDS = 2.0
 # A busy board wakes the notifier at every change, so it pauses between passes.
 _DEBOUNCE_SECONDS = 0.2
@@ -137,9 +139,6 @@ class Notifier:
                     _deliver(store, head, send)
 
 
-Router = Callable[[Address, str | None], Route]
-
-
 def _has_new_events(store: Store, router: Router) -> bool:
     return next(_unread(store, router), None) is not None
 
@@ -158,10 +157,8 @@ def _collect(board: Board, store: Store, router: Router) -> None:
 def _unread(store: Store, router: Router) -> Iterator[tuple[Subscription, Task | None, list[Event], bool]]:
     """Yield each subscription that needs attention, with its task, its new events, and whether it has ended."""
     for subscription in store.subscriptions.with_news(RUN_ENDINGS, _FOLLOWED):
-        route, task = (
-            router(subscription.address, subscription.notifier_profile),
-            store.tasks.find(subscription.task_id),
-        )
+        route = router(subscription.address, subscription.notifier_profile)
+        task = store.tasks.find(subscription.task_id)
         if task and (route.send is None or _is_completion_unconfirmed(store, task)):
             continue
         events = [

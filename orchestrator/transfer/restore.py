@@ -257,5 +257,6 @@ class Restore:
             store.imports.add(task_id, f"triago:{task_id}")
         if not task.closed and not self._options.plan:
             hold(store, task_id, self._options.author)
-        report.held += not task.closed and store.holds.has(task_id)
+        if not task.closed and store.holds.has(task_id):
+            report.held += 1
         report.tasks.append(Added(task_id, task.title, task.status))
