@@ -11,7 +11,6 @@ from benchmarks.faults.network import until
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.home import Home
-from orchestrator.store.commons import commons
 from tests.support.postgres import running_cluster
 
 _PLACES = 2
@@ -34,7 +33,7 @@ def _rate(url: str, workers: int, command: str, tasks: int) -> float:
             )
             stack.enter_context(process)
             stack.callback(process.terminate)
-        until(lambda: sum(station.is_alive for station in commons(board.home).stations()) == workers, "the workers")
+        until(lambda: sum(runner.is_alive for runner in board.backend.runners()) == workers, "the workers")
         with store.transaction():
             for _ in range(tasks):
                 create(store, NewTask("Work", assignee="backend"))

@@ -182,8 +182,8 @@ class Worker:
     stop_reason: str | None = None
     stop_sent_at: float | None = None
     killed: bool = False
-    # The `triago worker` that has it, if the board is shared. The pid is 0 until that has started it.
-    station: str | None = None
+    # The `triago worker` that has it, if the board spans hosts. The pid is 0 until that has started it.
+    runner: str | None = None
 
 
 class WorktreeState(StrEnum):
@@ -203,7 +203,7 @@ class Workspace:
     path: str | None = None
     repository: str | None = None
     branch: str | None = None
-    # Where it last ran, if the board is shared.
+    # Where it last ran. None if the board is on one host.
     host: str | None = None
     # None for a scratch folder, and for a worktree that has not been resolved yet.
     state: str | None = None
@@ -237,12 +237,13 @@ class Offer:
 
 
 @dataclass(frozen=True, slots=True)
-class Station:
+class Runner:
     """One `triago worker`, on any host."""
 
     name: str
     host: str
-    places: int
+    # How many runs it takes at once.
+    slots: int
     offers: dict[str, Offer]
     # Its answers to the questions whether a folder is there.
     folders: dict[str, bool]
@@ -252,7 +253,7 @@ class Station:
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
+class RetryState:
     """A card's failed automatic attempts. They count only while its text has this digest."""
 
     task_id: str

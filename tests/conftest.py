@@ -16,6 +16,7 @@ from orchestrator.cli.main import main
 from orchestrator.home import Home
 from orchestrator.providers import PROVIDERS
 from tests.support.git import Bench, new_repository
+from tests.support.release import unpack_release
 from tests.support.replies import PLAN, fixture, said
 from tests.support.scripted_server import serving
 from tests.support.workers import Crew, RemoteCrew
@@ -234,6 +235,11 @@ def crew(triago, team, database, monkeypatch):
 def repository(tmp_path, monkeypatch):
     """A person's checkout with one commit, and their git settings in a file of the test's own."""
     return new_repository(tmp_path, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return unpack_release(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from orchestrator.board.create import NewTask, create
-from orchestrator.store.store import reading
+from orchestrator.store.sqlite import BoardFile
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -13,7 +13,7 @@ def test_a_backup_has_what_was_committed_and_nothing_of_a_write_under_way(triago
             create(store, NewTask("Not committed"))
             assert triago("backup", tmp_path / "copy.db", "--json").json["tasks"] == 1
     assert [path.name for path in tmp_path.glob("copy*")] == ["copy.db"]
-    with reading(tmp_path / "copy.db") as copy:
+    with BoardFile(tmp_path / "copy.db").reading() as copy:
         assert copy.tasks.count_by_status() == {"ready": 1}
 
 

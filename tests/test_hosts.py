@@ -19,8 +19,7 @@ from orchestrator.board.dependencies import link
 from orchestrator.dispatch.explain import why_not_running
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
-from orchestrator.store.commons import commons
-from orchestrator.store.place import masked
+from orchestrator.store.backend import backend_of, masked
 from orchestrator.triage import lease
 from orchestrator.workspaces.preparing import make_folder
 from tests.support.git import files_on
@@ -47,7 +46,7 @@ def host(triago, tmp_path, monkeypatch):
             (folder / "profile.yaml").write_text(json.dumps(fields))
         environment = os.environ | {"HERMES_HOME": str(tmp_path / name), "TRIAGO_HOST": name}
         started.append(triago.start("worker", *flags, env=environment))
-        until(lambda: any(one.host == name and one.is_alive for one in commons(Home.locate()).stations()))
+        until(lambda: any(one.host == name and one.is_alive for one in backend_of(Home.locate()).runners()))
         return started[-1]
 
     yield start
@@ -181,7 +180,7 @@ def test_one_signal_drains_and_a_second_gives_the_runs_back(triago, host):
     triago("dispatch")
     pid = pid_of(triago, first)
     worker.send_signal(signal.SIGTERM)
-    until(lambda: commons(Home.locate()).stations()[0].places == 0)
+    until(lambda: backend_of(Home.locate()).runners()[0].slots == 0)
     triago.create("Second", "--assignee", "backend")
     assert (triago("dispatch", "--json").json["spawned"], is_alive(pid)) == ([], True)
     worker.send_signal(signal.SIGTERM)
@@ -251,11 +250,11 @@ def test_two_daemons_and_two_hosts_run_each_task_once(triago, host, daemons):
 def test_a_claim_and_its_job_commit_together(triago, board):
     triago("init")
     with board.write() as store, pytest.raises(Conflict), store.transaction():
-        store.deliver("station", 1)
+        store.deliver("runner", 1)
         assert store.outside_changes()
         raise Conflict("no")
     with board.write() as store, store.transaction():
-        store.deliver("station", 2)
+        store.deliver("runner", 2)
     assert triago.sql("SELECT args FROM procrastinate_jobs") == [({"board": "default", "run_id": 2},)]
 
 

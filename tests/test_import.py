@@ -87,7 +87,7 @@ def test_a_failure_while_writing_leaves_no_card(triago, monkeypatch):
     def fail(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("orchestrator.store.imports.Imports.link", fail)
+    monkeypatch.setattr("orchestrator.store.tables.Imports.link", fail)
     triago("import", FIXTURES / "sheet.csv", status=1)
     assert cards(triago) == {}
 

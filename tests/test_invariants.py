@@ -19,7 +19,7 @@ from orchestrator.board.dependencies import link
 from orchestrator.board.failures import RunFailure, fail
 from orchestrator.board.subtasks import create_as, insert_subtask, subtask_of
 from orchestrator.errors import Conflict
-from orchestrator.store.store import writing
+from orchestrator.store.sqlite import in_memory
 from orchestrator.store.tasks import TaskFilter
 
 LIMIT = 2
@@ -30,7 +30,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.opened = writing(None)
+        self.opened = in_memory()
         self.store = self.opened.__enter__()
         self.workers, self.seen = [], {}
 

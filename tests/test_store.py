@@ -10,7 +10,7 @@ from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.dependencies import link, unlink
 from orchestrator.errors import Conflict
-from orchestrator.store.store import writing
+from orchestrator.store.sqlite import in_memory
 from orchestrator.store.tasks import TaskFilter
 
 OLD_HERMES = """
@@ -118,7 +118,7 @@ class Operations(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.opened = writing(None)
+        self.opened = in_memory()
         self.store = self.opened.__enter__()
         self.links, self.finished = set(), set()
 
@@ -199,7 +199,7 @@ def test_damage_in_a_table_that_a_command_would_not_touch_stops_it_too(triago, m
 @pytest.mark.parametrize("status", ["triage", "todo", "ready", "done", "archived"])
 def test_a_columns_page_is_read_in_order_and_never_sorted(status):
     plans = []
-    with writing(None) as store:
+    with in_memory() as store:
         rows = store._db.rows
         store._db.rows = lambda sql, values=(): plans.extend(rows(f"EXPLAIN QUERY PLAN {sql}", values)) or []
         store.columns.page([status], TaskFilter(include_archived=True), 0, 20)

@@ -86,7 +86,7 @@ class _Trial:
             (gate := self.scratch / f"gate-{task.id}").touch()
             release(store, task.id, "user")
         run = self.run_of(task.id)
-        yield run, self.workers[str(run.station).partition("/")[0]]
+        yield run, self.workers[str(run.runner).partition("/")[0]]
         gate.unlink()
         until(lambda: f"acknowledged {task.id}" in self.ledger(), f"the end of {task.id}")
         assert (f"acknowledged {task.id} {run.run_id}\n" in self.ledger()) == survives
@@ -94,7 +94,7 @@ class _Trial:
     def kill_a_host(self) -> None:
         with self.long_run(survives=False) as (run, host):
             host.crash()
-            assert self.run_of(run.task_id, other_than=run).station != run.station
+            assert self.run_of(run.task_id, other_than=run).runner != run.runner
             host.start(*self.worker_words)
 
     def kill_a_worker_alone(self) -> None:
@@ -124,7 +124,7 @@ class _Trial:
     def cut_a_host_off(self) -> None:
         with self.long_run(survives=False) as (run, host):
             host.connect(False)
-            assert self.run_of(run.task_id, other_than=run).station != run.station
+            assert self.run_of(run.task_id, other_than=run).runner != run.runner
             stale = [one for one in host.processes("TRIAGO_BRIEF") if one.pid == run.pid]
             assert stale, "a partition should pause a run, not end it"
             host.connect(True)

@@ -39,6 +39,6 @@ def retry(store: Store, task_id: str, actor: Actor = PERSON) -> Task:
         task = store.tasks.get(task_id)
         if task.status not in (Status.TRIAGE, Status.READY) or actor.task_id:
             return unblock(store, task_id, actor=actor)
-        store.setbacks.clear(task.id)
+        store.retry_states.clear(task.id)
         store.events.add(task.id, "retried", {"by": actor.name})
         return task

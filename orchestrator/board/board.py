@@ -1,21 +1,19 @@
 """A board in a home, not yet opened."""
 
-import os
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from orchestrator.board.shelving import reshelve
+from orchestrator.board.shelving import update_hidden
 from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
-from orchestrator.store.commons import commons
-from orchestrator.store.place import Place, Schema, Server
-from orchestrator.store.store import Store, reading, writing
-from orchestrator.store.watch import Watch
+from orchestrator.store.backend import Backend, BoardStorage, Watch, backend_of
+from orchestrator.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -26,32 +24,30 @@ class Board:
 
     @classmethod
     def locate(cls, home: Home, slug: str | None = None) -> "Board":
-        """The board that a command acts on. HERMES_KANBAN_DB pins a worker to its own."""
+        """The board that a command acts on. A worker is pinned to its own."""
         if pinned := home.environ.get("HERMES_KANBAN_DB"):
             slug = home.current_board if home.current_board in home.board_slugs() else DEFAULT_BOARD
             return cls(home, slug, Path(pinned).expanduser().absolute())
-        is_pinned = home.database_url and home.environ.get("HERMES_KANBAN_TASK")
-        return cls.named(home, home.current_board if is_pinned else slug or home.current_board)
+        is_worker = home.environ.get("HERMES_KANBAN_TASK")
+        return cls.named(home, home.current_board if is_worker else slug or home.current_board)
 
     @classmethod
     def named(cls, home: Home, written: str) -> "Board":
         slug = written.strip().lower()
-        if slug != DEFAULT_BOARD and slug not in commons(home).board_slugs():
+        if slug != DEFAULT_BOARD and slug not in backend_of(home).board_slugs():
             raise InvalidInput(f"There is no board '{slug}'. `triago boards list` shows them.")
         return cls(home, slug, home.board_file(slug))
 
-    @property
-    def place(self) -> Place:
-        server = Server.of(self.home)
-        return Schema(server, self.slug) if server else self.path
+    @cached_property
+    def backend(self) -> Backend:
+        return backend_of(self.home)
 
-    @property
-    def is_shared(self) -> bool:
-        """Whether it is on a server, for several hosts."""
-        return bool(self.home.database_url)
+    @cached_property
+    def storage(self) -> BoardStorage:
+        return self.backend.storage(self.slug, self.path)
 
     def exists(self) -> bool:
-        return self.place.exists()
+        return self.storage.exists()
 
     @property
     def workspaces(self) -> Path:
@@ -73,18 +69,8 @@ class Board:
 
     def read_log(self, task_id: str, tail: int | None) -> tuple[str, int] | None:
         """The log, or its last bytes, and its whole size. None if no worker has run."""
-        if self.is_shared:
-            with self.read() as store:
-                whole = store.logs.of(task_id)
-            start = 0 if tail is None else max(0, len(whole or b"") - tail)
-            return None if whole is None else (whole[start:].decode(errors="replace"), len(whole))
-        try:
-            with self.log(task_id).open("rb") as file:
-                size = file.seek(0, os.SEEK_END)
-                file.seek(0 if tail is None else max(0, size - tail))
-                return file.read().decode(errors="replace"), size
-        except FileNotFoundError:
-            return None
+        found = self.storage.read_log(task_id, self.log(task_id), tail)
+        return None if found is None else (found[0].decode(errors="replace"), found[1])
 
     def run_folder(self, task_id: str, run_id: int) -> Path:
         """Holds a run's brief and exit status while its worker lives."""
@@ -99,14 +85,14 @@ class Board:
         from profiles.yaml_file import read_text
 
         texts = list(map(read_text, self.house_rule_files))
-        if self.is_shared:
-            texts.append((commons(self.home).read(self.house_rule_files[-1]) or b"").decode())
+        # The dashboard saves a board's rules through the backend. If that is the same file, the repeat is dropped.
+        texts.append(self.backend.read_text(self.house_rule_files[-1]))
         for text in texts:
             check_text("HOUSE_RULES.md", text)
         return "\n\n".join(dict.fromkeys(filter(None, map(str.strip, texts))))
 
     def read(self) -> AbstractContextManager[Store]:
-        return reading(self.place)
+        return self.storage.reading()
 
     def having(self, task_id: str) -> "Board":
         """Refuses an unknown task before anything is opened for writing, which would create the board."""
@@ -115,14 +101,14 @@ class Board:
         return self
 
     def watch(self) -> Watch:
-        return Watch(self.place)
+        return self.storage.watch()
 
     @contextmanager
     def write(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
-        if not self.path.exists() and not (self.is_shared and self.home.environ.get("HERMES_KANBAN_TASK")):
+        if not self.path.exists() and not self.home.environ.get("HERMES_KANBAN_TASK"):
             self.home.ensure()
-        with writing(self.place, clock) as store:
-            store.before_commit(lambda task_ids: reshelve(self.home, store, task_ids))
+        with self.storage.writing(clock) as store:
+            store.before_commit(lambda task_ids: update_hidden(self.home, store, task_ids))
             yield store
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.board.shelving import reshelve_all
+from orchestrator.board.shelving import update_all_hidden
 from orchestrator.errors import InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 from profiles.profile import NAME
 
 
@@ -31,9 +31,9 @@ def create_board(home: Home, written: str, *, name: str = "", description: str =
     }
     with board.write():
         path = details_file(board)
-        if any(given.values()) or (slug != DEFAULT_BOARD and commons(home).read(path) is None):
+        if any(given.values()) or (slug != DEFAULT_BOARD and backend_of(home).read(path) is None):
             merged = details(board) | {key: value for key, value in given.items() if value}
-            commons(home).write(
+            backend_of(home).write(
                 path, json.dumps(merged | {"created_at": merged["created_at"] or int(time.time())}, indent=2)
             )
     return board
@@ -51,23 +51,23 @@ def switch_board(home: Home, written: str) -> Board:
 
 
 def all_boards(home: Home) -> list[Board]:
-    return [Board(home, slug, home.board_file(slug)) for slug in commons(home).board_slugs()]
+    return [Board(home, slug, home.board_file(slug)) for slug in backend_of(home).board_slugs()]
 
 
-def reshelve_home(home: Home) -> None:
+def update_hidden_in_home(home: Home) -> None:
     for board in all_boards(home):
         if board.exists():
             with board.read() as store:
-                keeps_any = bool(store.shelf.candidates())
+                keeps_any = bool(store.hidden.candidates())
             if keeps_any:
                 with board.write() as store:
-                    reshelve_all(home, store)
+                    update_all_hidden(home, store)
 
 
 def details(board: Board) -> dict[str, Any]:
     """board.json, in Hermes's shape."""
     blank = {"name": board.slug, "description": "", "icon": "", "color": "", "default_workdir": None}
-    content = commons(board.home).read(path := details_file(board))
+    content = board.backend.read(path := details_file(board))
     try:
         stored = {} if content is None else dict(json.loads(content))
     except (ValueError, TypeError):
@@ -76,16 +76,13 @@ def details(board: Board) -> dict[str, Any]:
 
 
 def own_rules(board: Board) -> str:
-    from profiles.yaml_file import read_text
-
-    path = board.house_rule_files[-1]
-    return (commons(board.home).read(path) or b"").decode() if board.is_shared else read_text(path)
+    return board.backend.read_text(board.house_rule_files[-1])
 
 
 def set_own_rules(board: Board, text: str) -> None:
     limits.check_text("text of the rules", text)
     board.home.ensure()
-    commons(board.home).write(board.house_rule_files[-1], text)
+    board.backend.write(board.house_rule_files[-1], text)
 
 
 def details_file(board: Board) -> Path:

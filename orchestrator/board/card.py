@@ -5,7 +5,7 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from orchestrator.board.views import handoff, originals
-from orchestrator.domain import Setback, Status, Task
+from orchestrator.domain import RetryState, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from specifier.card import Card, Prerequisite, Remark
@@ -41,10 +41,10 @@ def basis(card: Card) -> str:
     return sha256(json.dumps([card.title, card.body, comments, prerequisites]).encode()).hexdigest()
 
 
-def standing(store: Store, task: Task) -> Setback | None:
-    """The card's setback, unless its text has changed since."""
-    setback = store.setbacks.find(task.id)
-    return setback if setback and setback.basis == basis(read_card(store, task)) else None
+def standing(store: Store, task: Task) -> RetryState | None:
+    """The card's retry state, unless its text has changed since."""
+    retry_state = store.retry_states.find(task.id)
+    return retry_state if retry_state and retry_state.basis == basis(read_card(store, task)) else None
 
 
 def plannable(store: Store, task_id: str) -> Task:

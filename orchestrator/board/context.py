@@ -71,7 +71,7 @@ def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) ->
     # If it was done by hand, the card names the person's own checkout.
     if theirs.state and (theirs.repository == store.workspaces.of(reader.id).repository or folder != theirs.path):
         return None
-    if board.is_shared and (host := theirs.host) not in (None, board.home.host):
+    if (host := theirs.host) not in (None, board.home.host):
         return f"{folder} on the host {host}, which is not this one"
     return folder if any(Path(folder).glob("*")) else None
 

@@ -148,10 +148,12 @@ def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
 def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.status != Status.TRIAGE or holder(store, task.id) or store.plans.in_state(task.id, "waiting"):
         return
-    setback = standing(store, task)
-    if setback and setback.next_at is None:
+    retry_state = standing(store, task)
+    if retry_state and retry_state.next_at is None:
         remedies = (_do("edit", task, "--body TEXT"), _do("retry", task))
-        yield Diagnostic(task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {setback.reason}", remedies)
+        yield Diagnostic(
+            task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {retry_state.reason}", remedies
+        )
     elif (age := store.now() - task.created_at) > _DAY:
         remedies = (_do("decompose", task), _do("hold", task))
         yield Diagnostic(

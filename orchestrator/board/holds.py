@@ -22,8 +22,8 @@ def grant_grace(store: Store, task_id: str) -> int | None:
     """Start a triage card's grace again, and return its end. It lapses by itself, so a closed page holds nothing."""
     with store.transaction():
         if store.tasks.get(task_id).status == Status.TRIAGE:
-            store.graces.put(task_id, store.now() + GRACE_SECONDS)
-    return store.graces.end_of(task_id)
+            store.edit_windows.put(task_id, store.now() + GRACE_SECONDS)
+    return store.edit_windows.end_of(task_id)
 
 
 def holder(store: Store, task_id: str) -> str | None:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from orchestrator.home import Home
 from orchestrator.locks import is_held
+from orchestrator.store.backend import backend_of
 
 
 class Neighbour(Enum):
@@ -14,13 +15,13 @@ class Neighbour(Enum):
     UNATTACHED = auto()
 
 
-def is_shared(home: Home) -> bool:
+def hermes_uses_home(home: Home) -> bool:
     """Whether Hermes has ever run on these boards. It is asked at every commit."""
-    return not home.database_url and any(os.access(path, os.F_OK) for path in home.traces_of_hermes)
+    return backend_of(home).hermes_can_open and any(os.access(path, os.F_OK) for path in home.traces_of_hermes)
 
 
 def neighbour(home: Home) -> Neighbour:
-    if not is_shared(home):
+    if not hermes_uses_home(home):
         return Neighbour.ABSENT
     # A gateway that started before `attach` has not loaded the plugin.
     asks_us = home.plugin_proof.exists() and (
@@ -31,4 +32,4 @@ def neighbour(home: Home) -> Neighbour:
 
 def gateway_dispatches(home: Home) -> bool:
     """Hermes knows nothing of boards on a server."""
-    return not home.database_url and is_held(home.gateway_lock)
+    return backend_of(home).hermes_can_open and is_held(home.gateway_lock)

@@ -1,10 +1,10 @@
-"""The profiles that work can be routed to: the home's own, and on a shared board, those of every host."""
+"""The profiles that work can be routed to: the home's own, and if the board spans hosts, those of every host."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator.home import Home
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 from profiles.profile import Profile, ProfileError
 from profiles.roster import Roster
 from profiles.starters import is_starter
@@ -34,12 +34,12 @@ class Team:
 
 def team(home: Home) -> Roster | Team:
     # The living last, so that their descriptions win.
-    if not (stations := sorted(commons(home).stations(), key=lambda station: station.is_alive)):
+    if not (runners := sorted(backend_of(home).runners(), key=lambda runner: runner.is_alive)):
         return home.roster
     offered = {
         name: Profile(name, offer.description, offer.description_auto, offer.routable)
-        for station in stations
-        for name, offer in station.offers.items()
+        for runner in runners
+        for name, offer in runner.offers.items()
     }
     # A starter that nobody has touched is only a suggestion, and would draw work that no host runs.
     own = {p.name: p for p in home.roster.all() if not is_starter(p) and (p.description or p.name not in offered)}

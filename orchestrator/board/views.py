@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrator.board.holds import holder
 from orchestrator.board.readiness import lacks_assignee
 from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
-from orchestrator.store.codec import from_column
+from orchestrator.store.database import from_column
 from orchestrator.store.store import Store
 
 

@@ -29,7 +29,7 @@ def _json(board: "Board") -> dict[str, Any]:
 
     with board.read() as store:
         counts = store.tasks.count_by_status()
-    facts = {"db_path": str(board.place), "is_current": board.slug == board.home.current_board}
+    facts = {"db_path": str(board.storage), "is_current": board.slug == board.home.current_board}
     return details(board) | facts | {"counts": counts, "total": sum(counts.values())}
 
 
@@ -49,7 +49,7 @@ def _create(args: argparse.Namespace) -> None:
     )
     if args.switch:
         switch_board(board.home, board.slug)
-    _report(args, board, f"Board {board.slug} is at {board.place}{', and is the current one' if args.switch else ''}")
+    _report(args, board, f"Board {board.slug} is at {board.storage}{', and is the current one' if args.switch else ''}")
 
 
 def _list(args: argparse.Namespace) -> None:

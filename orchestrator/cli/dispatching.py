@@ -128,7 +128,7 @@ def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
-        log(f"dispatching {options.board.place if options.board else f'every board in {home.root}'}")
+        log(f"dispatching {options.board.storage if options.board else f'every board in {home.root}'}")
         run_daemon(home, options, stop, on_tick, lambda outcome: log(_planned(outcome)))
     log("stopped. Workers that are running go on, and the next dispatcher adopts them")
 

@@ -36,11 +36,12 @@ def _worker(args: argparse.Namespace) -> None:
 
     from orchestrator import config
     from orchestrator.dispatch import hermes_mcp
-    from orchestrator.dispatch.remote.registry import server_of
+    from orchestrator.store.backend import backend_of
 
     actor().check_is_person("start a worker")
-    server_of(home := Home.locate())
-    from orchestrator.dispatch.remote.station import Terms, run_station
+    # This refuses a home without a server, before the import that needs the postgres extra.
+    backend_of(home := Home.locate()).runner_registry()
+    from orchestrator.dispatch.remote.runner import Terms, serve_runs
 
     home.ensure()
     chosen = [home.roster.get(name) for name in args.profile]
@@ -54,8 +55,8 @@ def _worker(args: argparse.Namespace) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
-    places = args.concurrency or max(1, config.load(home).kanban.max_spawn)
-    run_station(home, Terms([profile.name for profile in chosen], places, args.patience), drain, quit, log)
+    slots = args.concurrency or max(1, config.load(home).kanban.max_spawn)
+    serve_runs(home, Terms([profile.name for profile in chosen], slots, args.patience), drain, quit, log)
     log("stopped")
 
 
@@ -80,8 +81,6 @@ def _migrate(args: argparse.Namespace) -> None:
 
 
 def _backup(args: argparse.Namespace) -> None:
-    from orchestrator.transfer.migration import backup
-
     board = board_of(args)
     folder = board.home.state_folder / "backups"
     target = Path(args.file).expanduser() if args.file else folder
@@ -89,7 +88,7 @@ def _backup(args: argparse.Namespace) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not args.file or target.is_dir():
         target /= f"{board.slug}-{time.strftime('%Y%m%d-%H%M%S')}.db"
-    count = backup(board, target)
+    count = board.storage.back_up(target)
     if args.json:
         say_json({"path": str(target), "tasks": count})
     else:

@@ -51,9 +51,9 @@ def _init(args: argparse.Namespace) -> None:
             board.home.roster.update(profile.name, **fields)
     names = board.home.roster.names()
     if args.json:
-        say_json({"board": str(board.place), "profiles": names})
+        say_json({"board": str(board.storage), "profiles": names})
     else:
-        say(f"Board: {board.place}\nProfiles: {', '.join(names)}")
+        say(f"Board: {board.storage}\nProfiles: {', '.join(names)}")
         say('Next: triago plan "your idea", and triago serve to see the board and run the work')
 
 

@@ -13,7 +13,7 @@ from orchestrator.board.failures import RunFailure, fail
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
-from orchestrator.store.place import Server, masked
+from orchestrator.store.backend import masked
 from orchestrator.store.store import Store
 
 _DEFAULT_SECONDS = 1800
@@ -57,7 +57,7 @@ def complete_checked(
 
 
 def _check(board: Board, store: Store, task: Task, command: str, report: Report, actor: Actor) -> None:
-    if board.is_shared and (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
+    if (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
         raise Conflict(f"The check of {task.id} has to run in its workspace, on {host}. Complete it there, or skip it.")
     problem = _run(board, store, task, command)
     if task.workspace_kind == "worktree":
@@ -93,7 +93,7 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
     folder = make_folder(board, store, store.tasks.get(task.id))
     variables = environment.for_command(board.home, task.assignee or "default") | environment.in_folder(task, folder)
     # Its output goes on the board.
-    password = server.password if (server := Server.of(board.home)) else ""
+    password = board.backend.password()
     seconds = task.max_runtime_seconds or _DEFAULT_SECONDS
     with tempfile.TemporaryFile() as output:
         # A person wrote it, and expects pipes and && to work.
@@ -139,7 +139,7 @@ def _record_failure(board: Board, store: Store, before: Task, report: Report, er
 
 
 def awaits_check(store: Store, task: Task) -> bool:
-    """Whether its last report has yet to go through Triago. A station asks once the next run has been claimed."""
+    """Whether its last report has yet to go through Triago. A runner asks once the next run has been claimed."""
     return next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None) == "unchecked"
 
 

@@ -14,7 +14,7 @@ from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import resolve
 from orchestrator.notify.routes import delivery_states
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 from orchestrator.triage import allowance, automation
 from orchestrator.triage.doctor import Finding
 from prompts.overrides import HomeFileError
@@ -22,14 +22,7 @@ from prompts.overrides import HomeFileError
 
 def examine_dispatch(board: Board) -> Iterator[Finding]:
     home = board.home
-    if board.is_shared:
-        yield from _stations(home)
-    for name in () if board.is_shared else home.roster.names():
-        lane = lane_of(home, name)
-        if isinstance(lane, NoLane):
-            yield Finding("workers", "warning", f"{name}: {lane.remedy}")
-        else:
-            yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
+    yield from _runners(home) if board.backend.spans_hosts else _own_lanes(home)
     if gateway_dispatches(home):
         unchecked = "" if home.plugin_proof.exists() else ", and applies no check or verdict until `triago attach`"
         text = (
@@ -57,15 +50,24 @@ def examine_dispatch(board: Board) -> Iterator[Finding]:
             yield Finding("auto-decompose", "warning" if problem else "ok", problem or f"on, with {endpoint.label}")
 
 
-def _stations(home: Home) -> Iterator[Finding]:
+def _own_lanes(home: Home) -> Iterator[Finding]:
+    for name in home.roster.names():
+        lane = lane_of(home, name)
+        if isinstance(lane, NoLane):
+            yield Finding("workers", "warning", f"{name}: {lane.remedy}")
+        else:
+            yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
+
+
+def _runners(home: Home) -> Iterator[Finding]:
     with suppress(TriagoError):
-        stations = commons(home).stations()
-        if not any(station.is_alive for station in stations):
+        runners = backend_of(home).runners()
+        if not any(runner.is_alive for runner in runners):
             yield Finding("workers", "warning", "no `triago worker` is running on any host, so no task can start")
-        for station in stations:
-            runs = ", ".join(name for name, offer in station.offers.items() if offer.lane) or "nothing"
-            state = f"runs {runs}, {station.places} at once" if station.is_alive else "is silent"
-            yield Finding("workers", "ok" if station.is_alive else "warning", f"{station.name} {state}")
-            for name, offer in station.offers.items() if station.is_alive else ():
+        for runner in runners:
+            runs = ", ".join(name for name, offer in runner.offers.items() if offer.lane) or "nothing"
+            state = f"runs {runs}, {runner.slots} at once" if runner.is_alive else "is silent"
+            yield Finding("workers", "ok" if runner.is_alive else "warning", f"{runner.name} {state}")
+            for name, offer in runner.offers.items() if runner.is_alive else ():
                 if not offer.lane:
-                    yield Finding("workers", "warning", f"{name} on {station.host}: {offer.remedy}")
+                    yield Finding("workers", "warning", f"{name} on {runner.host}: {offer.remedy}")

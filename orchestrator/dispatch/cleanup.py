@@ -23,11 +23,10 @@ def collect(board: Board, store: Store, *, event_days: int, log_days: int) -> Co
     busy = {worker.task_id for worker in store.workers.all()}
     with store.transaction():
         collected.events = store.events.forget_before(store.now() - event_days * _DAY)
-        if board.is_shared:
-            collected.logs = store.logs.forget_before(store.now() - log_days * _DAY)
+    old_logs = []
     for log in board.log("any").parent.glob("*.log*"):
         owner = store.tasks.find(log.name.partition(".")[0])
         if owner and owner.closed and owner.id not in busy and log.stat().st_mtime < store.clock() - log_days * _DAY:
-            log.unlink()
-            collected.logs += not board.is_shared
+            old_logs.append(log)
+    collected.logs = board.storage.delete_logs(store, old_logs, store.now() - log_days * _DAY)
     return collected

@@ -141,7 +141,7 @@ def leave_to_its_host(
     board: Board, store: Store, task: Task, report: Report, actor: Actor, *, skip_check: bool
 ) -> Completion | None:
     """Only the host that has a task's worktree, or its prerequisites' branches, can collect its work."""
-    if actor.task_id or not board.is_shared:
+    if actor.task_id:
         return None
     related = [task, *(other for other in store.links.prerequisites(task.id) if other.workspace_kind == "worktree")]
     host = next(filter(None, (store.workspaces.of(one.id).host for one in related)), board.home.host)

@@ -1,4 +1,4 @@
-"""Who takes the runs that a tick claims: this host's own processes, or on a shared board, the stations."""
+"""Who takes the runs that a tick claims: this host's own processes, or on a board that spans hosts, the runners."""
 
 import shutil
 import subprocess
@@ -25,7 +25,7 @@ class Post:
     """Where, and with what, one task would run."""
 
     lane: Lane
-    station: str | None = None
+    runner: str | None = None
 
 
 class Crew(Protocol):

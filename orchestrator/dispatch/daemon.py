@@ -12,8 +12,7 @@ from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.notifier import Notifier
-from orchestrator.store.commons import commons
-from orchestrator.store.watch import file_number
+from orchestrator.store.backend import backend_of
 from orchestrator.triage.automation import state_file
 from orchestrator.triage.outcome import Outcome
 
@@ -51,8 +50,7 @@ def run_daemon(
             except Exception as error:
                 # Nobody is there to restart us, and the next tick may go well.
                 tick = Tick(notices=[f"the tick failed: {type(error).__name__}: {error}"], broken=True)
-            if home.database_url:
-                _be_present(home, presence)
+            _be_present(home, presence)
             thorough = False
             notifier.wake()
             tick.notices += notifier.problems
@@ -77,7 +75,7 @@ def run_daemon(
 def _be_present(home: Home, presence: ExitStack) -> None:
     """The shared lock only tells `show` that a daemon is there. A server forgets it in an outage."""
     with suppress(StoreError), presence.pop_all():
-        presence.enter_context(commons(home).locked(home.daemon_lock, wait=5, shared=True))
+        presence.enter_context(backend_of(home).locked(home.daemon_lock, wait=5, shared=True))
 
 
 def _versions(dispatcher: Dispatcher) -> list[int]:
@@ -94,7 +92,7 @@ def _files(home: Home) -> list[object]:
         with suppress(OSError):
             stamps.append(os.stat(path).st_mtime_ns)  # noqa: PTH116
     with suppress(OSError, StoreError):
-        stamps += [file_number(board.place) for board in all_boards(home)]
+        stamps += [board.storage.identity() for board in all_boards(home)]
     return stamps
 
 
@@ -103,12 +101,12 @@ def _pause(tick: Tick, dispatcher: Dispatcher) -> float:
     if tick.stopping:
         return 0.1
     waits = [dispatcher.config.kanban.dispatch_interval_seconds]
-    waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.shelf_ends) if moment]
+    waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.hiding_ends) if moment]
     reports = tick.reports.values()
     # Another dispatcher's workers end without waking us, if they are on a board that we do not watch.
     if (
         tick.live_workers
-        or tick.watches_stations
+        or tick.watches_runners
         or tick.broken
         or any(r.spawn_failed or r.skipped_locked or r.is_full for r in reports)
     ):

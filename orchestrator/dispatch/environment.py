@@ -12,7 +12,7 @@ from orchestrator.board.board import Board
 from orchestrator.credentials import GIT_LOCATION_NAME, SECRET_NAME, Credentials, dotenv_in
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
-from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
+from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve
 from profiles.profile import DEFAULT, ProfileError
 from profiles.yaml_file import read_text
@@ -36,9 +36,7 @@ def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
         "HERMES_KANBAN_TASK": task.id,
         "HERMES_KANBAN_RUN_ID": task.current_run_id,
         "HERMES_KANBAN_CLAIM_LOCK": task.claim_lock,
-        "HERMES_KANBAN_DB": None if board.is_shared else board.path,
-        DATABASE_URL_FILE: board.is_shared and home.environ.get(DATABASE_URL_FILE),
-        "TRIAGO_HOST": board.is_shared and home.host,
+        **board.storage.worker_variables(),
         "HERMES_KANBAN_BOARD": board.slug,
         "HERMES_KANBAN_HOME": home.kanban_root if home.kanban_root != home.root else None,
         "HERMES_KANBAN_WORKSPACE": workspace,

@@ -9,7 +9,6 @@ from orchestrator.board.readiness import open_prerequisites
 from orchestrator.board.team import team
 from orchestrator.board.views import awaits_review
 from orchestrator.domain import Status, Task
-from orchestrator.store.commons import commons
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
 
@@ -57,16 +56,17 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 
         if is_taken(store, task.id):
             return "it is being planned"
-    if store.setbacks.find(task.id):
+    if store.retry_states.find(task.id):
         from orchestrator.board.card import standing
 
-        setback = standing(store, task)
-        if setback and setback.next_at is None:
-            return f"it is parked: {setback.reason.rstrip('.')}. Edit it, comment on it, or run: triago retry {task.id}"
-        if setback and setback.next_at and setback.next_at > store.now():
-            when = time.strftime("%H:%M:%S", time.localtime(setback.next_at))
-            return f"auto-decompose tries again at {when}, after: {setback.reason}"
-    if store.graces.end_of(task.id):
+        retry_state = standing(store, task)
+        if retry_state and retry_state.next_at is None:
+            reason = retry_state.reason.rstrip(".")
+            return f"it is parked: {reason}. Edit it, comment on it, or run: triago retry {task.id}"
+        if retry_state and retry_state.next_at and retry_state.next_at > store.now():
+            when = time.strftime("%H:%M:%S", time.localtime(retry_state.next_at))
+            return f"auto-decompose tries again at {when}, after: {retry_state.reason}"
+    if store.edit_windows.end_of(task.id):
         return f"automation leaves it for a moment to whoever is writing it. {by_hand}"
     if store.parts.open_subtasks(task.id):
         return "it is back in triage, but its plan still has unfinished subtasks"
@@ -76,12 +76,12 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 
 def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     from orchestrator.dispatch.guards import EXPLAINED
-    from orchestrator.dispatch.remote.registry import nobody_offers
+    from orchestrator.dispatch.remote.scheduling import nobody_offers
     from orchestrator.workspaces.preparing import shares_busy_folder, worktree_waits_for
 
     last, workers = store.events.latest(task.id), store.workers.all()
     profile = str(task.assignee).lower()
-    offering = [one for one in commons(board.home).stations() if one.is_alive and profile in one.offers]
+    offering = [one for one in board.backend.runners() if one.is_alive and profile in one.offers]
     # Workers come and go, so the last tick's word on that may be out of date.
     is_outdated = offering and last and last.text("remedy") == nobody_offers(profile)
     if last and last.kind == "skipped_nonspawnable" and not is_outdated:
@@ -97,19 +97,16 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
         return wait
     if shares_busy_folder(board, store, task, workers):
         return f"another task is working in {task.workspace_path}"
-    if board.is_shared and not offering:
+    if board.backend.spans_hosts and not offering:
         return no_dispatcher(board) or nobody_offers(profile)
-    limit = "`triago worker --concurrency`" if board.is_shared else "kanban.max_spawn"
+    limit = "`triago worker --concurrency`" if offering else "kanban.max_spawn"
     host = store.workspaces.of(task.id).host
-    where = f" on {host}, which has its files" * any(one.host == host and one.places for one in offering)
+    waits_for_host = any(one.host == host and one.slots for one in offering)
+    where = f" on {host}, which has its files" if waits_for_host else ""
     return no_dispatcher(board) or f"it waits for a free place{where}: see {limit} and kanban.max_in_progress"
 
 
 def no_dispatcher(board: Board) -> str | None:
     if gateway_dispatches(board.home):
         return "dispatching is left to a running Hermes gateway"
-    return (
-        None
-        if commons(board.home).is_taken(board.home.daemon_lock)
-        else "no dispatcher is running: start `triago daemon`"
-    )
+    return None if board.backend.is_taken(board.home.daemon_lock) else "no dispatcher is running: start `triago daemon`"

@@ -13,6 +13,7 @@ from orchestrator.dispatch.hermes_program import real_hermes
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import resolve_for_worker
+from orchestrator.store.backend import backend_of
 from orchestrator.triage import allowance, automation
 from profiles.profile import AGENTS, DEFAULT, Profile
 from prompts.overrides import HomeFileError
@@ -65,7 +66,7 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
     agent = profile.agent or "hermes"
     if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
-        if agent == "hermes" and home.database_url and not reports_by_mcp(home, profile.name):
+        if agent == "hermes" and not (backend_of(home).hermes_can_open or reports_by_mcp(home, profile.name)):
             return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
         return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
     if profile.agent:

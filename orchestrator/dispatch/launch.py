@@ -108,7 +108,7 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
             board.home, profile
         )
     variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
-    if lane.name == "hermes" and board.is_shared:
+    if lane.name == "hermes" and not board.backend.hermes_can_open:
         variables = hermes_mcp.environment(variables, identity, folder)
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=variables.get("PATH")):

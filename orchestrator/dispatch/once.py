@@ -9,7 +9,7 @@ from orchestrator.dispatch.supervise import GRACE_SECONDS
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.home import Home
 from orchestrator.notify.notifier import Notifier
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 from orchestrator.triage.outcome import Outcome
 
 # After the work has been started. What is not sent by then stays in the outbox.
@@ -34,13 +34,13 @@ def dispatch_once(
             time.sleep(0.02)
             tick.stopping = False
             for board in dispatcher.stores:
-                with commons(home).locked(board.tick_lock, wait=1) as had:
+                with backend_of(home).locked(board.tick_lock, wait=1) as had:
                     supervisor = dispatcher.supervisor(board, tick.reports[board])
                     doomed = [worker for worker in supervisor.store.workers.all() if worker.stop_reason]
                     tick.stopping |= not had or sum(map(supervisor.watch, doomed)) > 0
         waiting(f"decomposing {', '.join(tick.auto.started)}" if tick.auto.started else "")
         dispatcher.auto.wait()
-        if not (options.dry_run or commons(home).is_taken(home.daemon_lock)):
+        if not (options.dry_run or backend_of(home).is_taken(home.daemon_lock)):
             waiting("sending notifications")
             notifier = Notifier(home, options.board, clock=clock)
             notifier.look()

@@ -8,7 +8,8 @@ from pathlib import Path
 from orchestrator import processes
 from orchestrator.domain import Worker
 from orchestrator.errors import Conflict, TriagoError
-from orchestrator.store.store import Store, writing
+from orchestrator.store.sqlite import BoardFile
+from orchestrator.store.store import Store
 
 
 def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folder: Path, *, event: str) -> None:
@@ -22,12 +23,12 @@ def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folde
         store.tasks.update(task, worker_pid=pid)
         # Making its workspace must not use up its time limit.
         store.runs.update(run_id, worker_pid=pid, started_at=store.now())
-        # On a shared board, its dispatcher has kept it a place.
+        # If a runner starts it, the dispatcher has already stored its row.
         kept = store.workers.find(run_id) or Worker(run_id, task.id, task.assignee or "", 0, "", "", lane)
         store.workers.put(replace(kept, pid=pid, fingerprint=fingerprint, folder=str(folder), lane=lane))
         details = {} if event == "spawned" else {"started_at": processes.started_at(pid)}
         store.events.add(
-            task.id, event, {"pid": pid} | details | ({"station": kept.station} if kept.station else {}), run_id
+            task.id, event, {"pid": pid} | details | ({"station": kept.runner} if kept.runner else {}), run_id
         )
 
 
@@ -36,7 +37,7 @@ def _register_self(pid: int, lane: str) -> None:
         sys.exit("triago: the `triago worker` that was starting this run has died.")
     path, task_id, run_id = (os.environ[f"HERMES_KANBAN_{name}"] for name in ("DB", "TASK", "RUN_ID"))
     try:
-        with writing(Path(path)) as store:
+        with BoardFile(Path(path)).writing() as store:
             register(store, task_id, int(run_id), pid, lane, Path.cwd(), event="worker_registered")
     except TriagoError as error:
         sys.exit(f"triago: {error}")

@@ -137,14 +137,15 @@ class Scheduler:
         store = self.store
         with store.transaction():
             # A prerequisite may have been completed around its check since this tick looked.
-            for worker in () if self.board.is_shared else store.workers.all():
-                review_completion(store, worker)
+            for worker in store.workers.all():
+                if worker.runner is None:
+                    review_completion(store, worker)
             # It may have been reassigned, linked or held since it was read.
             if store.tasks.find(task.id) != task or holder(store, task.id) or settle(store, task) != task:
                 return
             task = claim(store, task.id)
             run_id, folder = task.current_run_id or 0, str(expected_folder(self.board, store, task))
-            worker = Worker(run_id, task.id, task.assignee or "", 0, "", folder, post.lane.name, station=post.station)
+            worker = Worker(run_id, task.id, task.assignee or "", 0, "", folder, post.lane.name, runner=post.runner)
             self.crew.hand_over(store, worker)
         if not started(
             self.board, store, task, lambda: self.crew.start(store, task, post), self.failure_limit, self.report
@@ -153,10 +154,10 @@ class Scheduler:
             return
         self.workers.append(worker := store.workers.find(run_id) or worker)
         self._own.add(task.id)
-        # A station decides for itself where a new folder goes.
+        # A runner decides for itself where a new folder goes.
         where = (
-            {"workspace": task.workspace_path or "", "station": post.station}
-            if post.station
+            {"workspace": task.workspace_path or "", "station": post.runner}
+            if post.runner
             else {"workspace": worker.folder}
         )
         self.report.spawned.append({"task_id": task.id, "assignee": task.assignee or "", **where})

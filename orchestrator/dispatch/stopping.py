@@ -15,7 +15,6 @@ from orchestrator.dispatch.supervise import BY_HAND, GRACE_SECONDS, Supervisor, 
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.processes import Groups
-from orchestrator.store.commons import commons
 from orchestrator.store.store import Store
 from orchestrator.triage.undo import Undone, undo
 
@@ -92,7 +91,7 @@ def undo_and_stop(board: Board, store: Store, task_id: str, actor: Actor, *, for
 
 @contextmanager
 def _between_ticks(board: Board) -> Iterator[None]:
-    with commons(board.home).locked(board.tick_lock, wait=_LOCK_SECONDS) as had:
+    with board.backend.locked(board.tick_lock, wait=_LOCK_SECONDS) as had:
         if not had:
             raise Conflict(
                 f"A dispatcher has been in one tick for {_LOCK_SECONDS} s, so no worker was stopped. Try again."

@@ -48,7 +48,7 @@ class Supervisor:
     stale_seconds: int
     groups: processes.Groups
     # The `triago worker` that this is, if it is one. Any other's processes are out of reach.
-    station: str | None = None
+    runner: str | None = None
     before_burial: Callable[[Worker], None] = lambda _: None
 
     def run(self, *, only_our_own: bool = False) -> bool:
@@ -65,7 +65,8 @@ class Supervisor:
         store, pid = self.store, task.worker_pid
         if store.workers.find(task.current_run_id or 0):
             return True
-        if self.board.is_shared:
+        # The pid may be that of a process on another host.
+        if self.board.backend.spans_hosts:
             return False
         born = processes.started_at(pid) if pid and pid > 1 else None
         # A process that began at another time only shares the number.
@@ -113,7 +114,7 @@ class Supervisor:
 
     def watch(self, worker: Worker) -> bool:
         """True while it is being stopped."""
-        if worker.station != self.station:
+        if worker.runner != self.runner:
             return worker.stop_reason is not None
         review_completion(self.store, worker)
         if self.groups.any_lives(worker.pid, worker.fingerprint, self._mark(worker)):
@@ -131,7 +132,7 @@ class Supervisor:
         return False
 
     def stop(self, worker: Worker, reason: str) -> Worker:
-        if worker.station != self.station:
+        if worker.runner != self.runner:
             with self.store.transaction():
                 self.store.workers.ask_to_stop(worker.run_id, reason)
             return worker
@@ -191,7 +192,7 @@ class Supervisor:
             shutil.rmtree(self.board.run_folder(worker.task_id, worker.run_id), ignore_errors=True)
 
     def write_off(self, worker: Worker, why: str, *, is_failure: bool) -> None:
-        """End a station's run without seeing its processes end. If they live, the station kills them when it learns."""
+        """End a runner's run without seeing its processes end. If they live, the runner kills them when it learns."""
         with self.store.transaction():
             if self.store.workers.find(worker.run_id) != worker:
                 return
@@ -201,7 +202,7 @@ class Supervisor:
             if (worker.stop_reason or "").startswith(BY_HAND):
                 reclaim_by_hand(self.store, task, str(worker.stop_reason).removeprefix(BY_HAND))
             elif is_failure:
-                payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.station}
+                payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.runner}
                 self._fail(task, RunFailure("crashed", "crashed", payload, why), self.report.crashed)
             else:
                 claims.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)

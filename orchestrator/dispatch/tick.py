@@ -10,21 +10,19 @@ from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards, details
 from orchestrator.board.neighbour import Neighbour, gateway_dispatches, neighbour
-from orchestrator.board.shelving import reshelve, reshelve_all
+from orchestrator.board.shelving import update_all_hidden, update_hidden
 from orchestrator.config import Config
 from orchestrator.dispatch.crew import ThisHost
-from orchestrator.dispatch.remote.placing import AllHosts
-from orchestrator.dispatch.remote.recovery import roll_call, write_off_lost
+from orchestrator.dispatch.remote.scheduling import AllHosts, write_off_lost
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.schedule import Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor
-from orchestrator.domain import Station, Worker
+from orchestrator.domain import Runner, Worker
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home
 from orchestrator.processes import Groups, PretendGroups
-from orchestrator.store.commons import commons
-from orchestrator.store.store import Store, rehearsing
-from orchestrator.store.watch import file_number
+from orchestrator.store.backend import backend_of
+from orchestrator.store.store import Store
 from orchestrator.triage.auto import AutoDecomposer, Launch
 
 _LOCK_SECONDS = 1
@@ -48,10 +46,10 @@ class Tick:
     broken: bool = False
     live_workers: int = 0
     stopping: bool = False
-    # No write tells of a station that falls silent.
-    watches_stations: bool = False
+    # No write tells of a runner that falls silent.
+    watches_runners: bool = False
     # When a card that is kept from Hermes for a while is next to be given back.
-    shelf_ends: list[int] = field(default_factory=list)
+    hiding_ends: list[int] = field(default_factory=list)
 
     @property
     def all_notices(self) -> list[str]:
@@ -70,9 +68,9 @@ class Dispatcher:
         self._clock = clock
         self._groups = PretendGroups() if options.dry_run else Groups()
         self._opened: dict[Board, tuple[int, ExitStack]] = {}
-        self._commons = commons(home)
-        self._stations: list[Station] = []
-        self._shelved_for: dict[Board, Neighbour] = {}
+        self._backend = backend_of(home)
+        self._runners: list[Runner] = []
+        self._hidden_for: dict[Board, Neighbour] = {}
 
     def close(self) -> None:
         """Workers live on, for the next dispatcher to adopt."""
@@ -96,18 +94,18 @@ class Dispatcher:
             start_work = False
             tick.notices.append("a Hermes gateway is running, so dispatching is left to it")
         self._open_boards(tick)
-        if self.home.database_url and self.stores:
-            self._stations = self._commons.stations() if self._options.dry_run else roll_call(self.home)
-            tick.watches_stations = bool(self._stations)
+        if self.stores:
+            self._runners = self._backend.runners() if self._options.dry_run else self._backend.check_runners()
+            tick.watches_runners = bool(self._runners)
         hermes = neighbour(self.home)
         for board in list(self.stores):
-            self._guarded(tick, board, self._tend_shelf, hermes)
+            self._guarded(tick, board, self._update_hidden, hermes)
         with ExitStack() as locks:
             for board in list(self.stores):
                 report = tick.reports[board] = TickReport()
                 if not (
                     self._options.dry_run
-                    or locks.enter_context(self._commons.locked(board.tick_lock, wait=_LOCK_SECONDS))
+                    or locks.enter_context(self._backend.locked(board.tick_lock, wait=_LOCK_SECONDS))
                 ):
                     report.skipped_locked = True
                     report.notice("another dispatcher is in the middle of a tick")
@@ -129,16 +127,16 @@ class Dispatcher:
     def _failure_limit(self) -> int:
         return self._options.failure_limit or self.config.kanban.failures_allowed
 
-    def _tend_shelf(self, tick: Tick, board: Board, hermes: Neighbour) -> None:
+    def _update_hidden(self, tick: Tick, board: Board, hermes: Neighbour) -> None:
         store = self.stores[board]
-        if self._shelved_for.get(board, Neighbour.ABSENT) is not hermes:
-            reshelve_all(self.home, store)
-            self._shelved_for[board] = hermes
-        elif lapsed := store.shelf.lapsed():
+        if self._hidden_for.get(board, Neighbour.ABSENT) is not hermes:
+            update_all_hidden(self.home, store)
+            self._hidden_for[board] = hermes
+        elif expired := store.hidden.expired():
             with store.transaction():
-                reshelve(self.home, store, lapsed)
-        if ends_at := store.shelf.next_end():
-            tick.shelf_ends.append(ends_at)
+                update_hidden(self.home, store, expired)
+        if ends_at := store.hidden.next_end():
+            tick.hiding_ends.append(ends_at)
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
         supervisor = self.supervisor(board, tick.reports[board])
@@ -153,7 +151,7 @@ class Dispatcher:
             # max_spawn is for the whole host, so counting and starting must not overlap with another dispatcher's.
             if boards and not (
                 self._options.dry_run
-                or lock.enter_context(self._commons.locked(self.home.state_folder / "spawn.lock", wait=30))
+                or lock.enter_context(self._backend.locked(self.home.state_folder / "spawn.lock", wait=30))
             ):
                 return
             workers = self._live_workers()
@@ -165,8 +163,8 @@ class Dispatcher:
         store, settings = self.stores[board], self.config.kanban
 
         crew = (
-            AllHosts(board, settings, self._stations, dry_run=self._options.dry_run)
-            if board.is_shared
+            AllHosts(board, settings, self._runners, dry_run=self._options.dry_run)
+            if self._backend.spans_hosts
             else ThisHost(board, settings, None if self._options.dry_run else self.children)
         )
         Scheduler(board, store, settings, self._failure_limit, tick.reports[board], workers, crew).run(
@@ -180,7 +178,7 @@ class Dispatcher:
             if other.path not in ticked and other.exists():
                 with suppress(TriagoError), other.read() as store:
                     workers += [
-                        w for w in store.workers.all() if w.station or self._groups.any_lives(w.pid, w.fingerprint)
+                        w for w in store.workers.all() if w.runner or self._groups.any_lives(w.pid, w.fingerprint)
                     ]
         return workers
 
@@ -201,7 +199,7 @@ class Dispatcher:
             self._guarded(tick, board, self._open)
 
     def _open(self, _: Tick, board: Board) -> None:
-        inode = file_number(board.place)
+        inode = board.storage.identity()
         if inode is not None and not self._options.board and details(board)["archived"]:
             inode = None
         # The file may have been restored from a backup.
@@ -209,7 +207,7 @@ class Dispatcher:
             self._forget(board)
         if inode is not None and board not in self._opened:
             stack = ExitStack()
-            opening = rehearsing(board.place, self._clock) if self._options.dry_run else board.write(self._clock)
+            opening = board.storage.rehearsing(self._clock) if self._options.dry_run else board.write(self._clock)
             self.stores[board] = stack.enter_context(opening)
             self._opened[board] = (inode, stack)
 

@@ -6,22 +6,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.board.boards import all_boards, reshelve_home
-from orchestrator.board.neighbour import is_shared
+from orchestrator.board.boards import all_boards, update_hidden_in_home
+from orchestrator.board.neighbour import hermes_uses_home
 from orchestrator.dispatch.hermes_program import is_launcher, real_hermes
 from orchestrator.errors import Conflict
 from orchestrator.hermes import launcher_file, plugin_files
 from orchestrator.hermes.record import Record
 from orchestrator.home import Home
-from orchestrator.store.store import back_up
+from orchestrator.store.backend import backend_of
+from orchestrator.store.sqlite import copy_file
 
 
 def attach(home: Home, bin_dir: Path | None) -> Iterator[str]:
     record, hermes = Record.read(home) or Record(), real_hermes(home.environ)
-    if home.database_url:
+    if not backend_of(home).hermes_can_open:
         raise Conflict("Hermes cannot open boards on a PostgreSQL server, so there is nothing to attach it to.")
     launcher = launcher_file.place_for(home, bin_dir, record.launcher)
-    folders = plugin_files.profile_folders(home) if hermes or is_shared(home) else []
+    folders = plugin_files.profile_folders(home) if hermes or hermes_uses_home(home) else []
     for folder in folders:
         plugin_files.check(folder)
     home.ensure()
@@ -67,7 +68,7 @@ def note_whether_it_works(home: Home, works: bool) -> None:
         home.plugin_proof.touch()
     else:
         home.plugin_proof.unlink(missing_ok=True)
-    reshelve_home(home)
+    update_hidden_in_home(home)
 
 
 def detach(home: Home) -> Iterator[str]:
@@ -101,6 +102,6 @@ def _back_up(home: Home, record: Record) -> Iterator[str]:
     backups.mkdir(exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=backups, prefix=time.strftime("%Y-%m-%d-%H%M%S-")))
     for board in boards:
-        back_up(board.path, folder / f"{board.slug}.db")
+        copy_file(board.path, folder / f"{board.slug}.db")
         record.backups[board.slug] = str(folder / f"{board.slug}.db")
         yield f"Backed up the board {board.slug} to {record.backups[board.slug]}"

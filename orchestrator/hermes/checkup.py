@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator import config
-from orchestrator.board.neighbour import is_shared
+from orchestrator.board.neighbour import hermes_uses_home
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.hermes_program import is_launcher, real_hermes
 from orchestrator.errors import TriagoError
@@ -30,9 +30,9 @@ def examine_hermes(home: Home) -> Iterator[Finding]:
     try:
         if (record := Record.read(home)) is not None:
             yield _launcher(home, Path(record.launcher))
-            if hermes or is_shared(home):
+            if hermes or hermes_uses_home(home):
                 yield from _plugin(home, hermes)
-        elif hermes or is_shared(home):
+        elif hermes or hermes_uses_home(home):
             text = "not attached, so Hermes plans with its own decomposer. To change that: triago attach"
             yield Finding("hermes", "warning", text)
     except (TriagoError, HomeFileError) as error:

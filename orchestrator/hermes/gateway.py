@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards, reshelve_home
+from orchestrator.board.boards import all_boards, update_hidden_in_home
 from orchestrator.board.completion import Report
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
@@ -82,10 +82,10 @@ def relay(home: Home) -> None:
     home.plugin_proof.touch()
     # One damaged board must not silence the others.
     with suppress(TriagoError):
-        reshelve_home(home)
+        update_hidden_in_home(home)
     with Notifier(home, relay=send).running(), ExitStack() as opened:
         for board in all_boards(home):
-            # While anyone has a board properly open, no Hermes deletes its log. See store/strays.py.
+            # While anyone has a board properly open, no Hermes deletes its log. See store/sqlite.py.
             with suppress(TriagoError):
                 opened.enter_context(board.write())
         for line in sys.stdin:

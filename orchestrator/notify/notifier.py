@@ -20,7 +20,7 @@ from orchestrator.notify.addresses import NotSent
 from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, message_for
 from orchestrator.notify.routes import Relay, Route, route
 from orchestrator.notify.subscriptions import subscribe_subtasks
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Message, Subscription
 
@@ -129,7 +129,7 @@ class Notifier:
         name = sha256(f"{board.slug} {address} {profile}".encode()).hexdigest()[:16]
         # Other dispatchers send from the same outbox. A lock is used, and not a mark on the message, because a lock is
         # freed when its holder dies.
-        with commons(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as acquired:
+        with backend_of(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as acquired:
             if not acquired:
                 return
             with board.write(self._clock) as store:

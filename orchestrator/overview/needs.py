@@ -58,16 +58,16 @@ def need_of(store: Store, task: Task) -> Need | None:
         return Need("assignee", "It is specified, and starts once it has an assignee.", task.created_at)
     if task.status not in (Status.TRIAGE, Status.TODO) or lease.is_taken(store, task.id):
         return None
-    setback = standing(store, task) if task.status == Status.TRIAGE else None
+    retry_state = standing(store, task) if task.status == Status.TRIAGE else None
     last = store.events.latest(task.id, *_FAILED, *_MOVED_ON)
     if last and last.kind in _FAILED:
         return Need("failure", last.text("reason"), last.created_at)
-    if setback is None or setback.next_at is not None:
+    if retry_state is None or retry_state.next_at is not None:
         return None
-    asked = None if setback.failures else store.events.latest(task.id, "questions_asked")
+    asked = None if retry_state.failures else store.events.latest(task.id, "questions_asked")
     if asked:
         return Need("question", "\n".join(asked.payload["questions"]), asked.created_at)
-    return Need("failure", setback.reason, setback.last_at)
+    return Need("failure", retry_state.reason, retry_state.last_at)
 
 
 def _blocked(store: Store, task: Task) -> Need:

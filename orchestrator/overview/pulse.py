@@ -14,7 +14,7 @@ from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.embedded import require_runtime
 from orchestrator.llm.endpoint import resolve
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 from orchestrator.triage import automation
 from orchestrator.triage.cost import today_json
 from prompts.overrides import HomeFileError
@@ -36,13 +36,13 @@ def pulse(board: Board) -> dict[str, Any]:
         "auto_paused_because": paused if dispatcher else "no dispatcher is running: use `triago serve`",
         "profiles": team(home).names(),
         "has_agent": _has_agent(home),
-        "is_shared": board.is_shared,
+        "spans_hosts": board.backend.spans_hosts,
     }
 
 
 def _has_agent(home: Home) -> bool:
-    if home.database_url:
-        return any(o.lane for station in commons(home).stations() if station.is_alive for o in station.offers.values())
+    if (backend := backend_of(home)).spans_hosts:
+        return any(o.lane for runner in backend.runners() if runner.is_alive for o in runner.offers.values())
     lanes = (lane_of(home, profile.name) for profile in home.roster.all() if profile.routable)
     return any(not (isinstance(lane, NoLane) and lane.lacks_agent) for lane in lanes)
 

@@ -88,7 +88,7 @@ def tile(store: Store, task: Task) -> Tile:
         waits_for=[Mention.of(other) for other in unfinished],
         stuck_subtasks=[Mention.of(t) for t in unfinished if t.id in own and (t.closed or t.status == Status.BLOCKED)],
         held_by=None if task.closed else holder(store, task.id),
-        grace_ends_at=store.graces.end_of(task.id) if task.status == Status.TRIAGE else None,
+        grace_ends_at=store.edit_windows.end_of(task.id) if task.status == Status.TRIAGE else None,
         is_being_planned=lease.is_taken(store, task.id),
         need=need and replace(need, text=_opening(need.text)),
         worst_diagnostic=next((found.severity for found in diagnose_each(store, [task])), None),

@@ -1,10 +1,13 @@
-"""What the store needs of a database: statements with `?` for their values, and transactions."""
+"""What the store needs of a database: statements with `?` for their values, transactions and JSON columns."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from orchestrator.errors import StoreError
 
 
 @dataclass(frozen=True)
@@ -15,11 +18,18 @@ class Column:
     has_default: bool
 
 
+class BoardFileError(StoreError):
+    """One board's file cannot be used. Unlike the failure of a server, this says nothing about the other boards."""
+
+
 class Database(ABC):
+    # Whether processes on other hosts may use the same board.
+    spans_hosts: bool
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
         self._writing = False
-        # The tasks that the open transaction has changed, and what is to follow from that before it commits.
+        # The ids of the tasks that the open transaction has changed. `before_commit` is given them.
         self.touched: set[str] = set()
         self.before_commit: Callable[[set[str]], None] = lambda _: None
 
@@ -38,7 +48,7 @@ class Database(ABC):
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]:
-        """Reads that all see the same moment."""
+        """A transaction in which every read sees the board as it was at one moment."""
 
     @abstractmethod
     def _exclusive(self) -> AbstractContextManager[None]:
@@ -49,11 +59,15 @@ class Database(ABC):
 
     @abstractmethod
     def reserve_id(self, table: str, row_id: int) -> None:
-        """A row was given its id by hand, and later rows must get higher ones."""
+        """Note that a row is inserted with its own id, so that later rows are given higher ones."""
 
     @abstractmethod
     def wait_out_outages(self) -> None:
-        """What is written from now on is worth waiting for, if a server is away."""
+        """From now on, wait for a server that is down instead of failing at once."""
+
+    @abstractmethod
+    def enqueue(self, runner: str, run_id: int) -> None:
+        """Queue a run for a runner, inside the open transaction."""
 
     def now(self) -> int:
         return int(self.clock())
@@ -100,3 +114,15 @@ class Database(ABC):
 
 def _insertion(table: str, values: dict[str, Any]) -> str:
     return f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
+
+
+def to_column(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def from_column(text: str | None) -> Any:
+    """The parsed value. Another program may have stored text that is not JSON, which is returned as it is."""
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        return text

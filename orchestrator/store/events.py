@@ -1,10 +1,9 @@
-"""Statements on the event log."""
+"""A task's history: its events and its comments."""
 
 from typing import Any
 
-from orchestrator.domain import Event
-from orchestrator.store.codec import from_column, to_column
-from orchestrator.store.database import Database
+from orchestrator.domain import Comment, Event
+from orchestrator.store.database import Database, from_column, to_column
 
 BATCH = 1000
 
@@ -36,7 +35,7 @@ class Events:
         return self._select("WHERE id > ? ORDER BY id LIMIT ?", [event_id, BATCH])
 
     def recent(self, among: int, *kinds: str) -> list[Event]:
-        """Those of these kinds among the newest, since no index finds a kind."""
+        """Events of these kinds among the newest `among`. The search is limited because `kind` has no index."""
         clauses = f"WHERE id > ? AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id DESC"
         return self._select(clauses, [self.last_id() - among, *kinds])
 
@@ -48,7 +47,7 @@ class Events:
         return [task_id for (task_id,) in self._db.rows(sql, kinds)]
 
     def forget_before(self, moment: int) -> int:
-        """Delete closed tasks' old events, except those from which a graph of Hermes's is read."""
+        """Delete closed tasks' old events, except those that record the subtasks that Hermes made."""
         sql = """DELETE FROM task_events WHERE created_at < ? AND kind NOT IN ('created', 'decomposed')
                  AND task_id IN (SELECT id FROM tasks WHERE status IN ('done', 'archived')) RETURNING 1"""
         return len(self._db.write(sql, [moment]))
@@ -58,3 +57,31 @@ class Events:
             f"SELECT id, task_id, kind, payload, created_at, run_id FROM task_events {clauses}", values
         )
         return [Event(row[0], row[1], row[2], from_column(row[3]), *row[4:]) for row in rows]
+
+
+class Comments:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(
+        self, task_id: str, author: str, body: str, *, is_note: bool = False, created_at: int | None = None
+    ) -> None:
+        comment_id = self._db.insert_numbered(
+            "task_comments", task_id=task_id, author=author, body=body, created_at=created_at or self._db.now()
+        )
+        if is_note:
+            self._db.insert("triago_notes", comment_id=comment_id)
+
+    def of(self, task_id: str) -> list[Comment]:
+        rows = self._db.rows(
+            """SELECT author, CAST(body AS TEXT), created_at, comment_id, id FROM task_comments
+               LEFT JOIN triago_notes ON comment_id = id WHERE task_id = ? ORDER BY id""",
+            [task_id],
+        )
+        return [Comment(author, body, at, note is not None, number) for author, body, at, note, number in rows]
+
+    def count(self, task_id: str) -> int:
+        return int(self._db.value("SELECT COUNT(*) FROM task_comments WHERE task_id = ?", [task_id]))
+
+    def without_notes(self, task_id: str) -> list[Comment]:
+        return [comment for comment in self.of(task_id) if not comment.is_note]

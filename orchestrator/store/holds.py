@@ -1,9 +1,14 @@
-"""Statements on holds, which keep a card from automation."""
+"""What keeps automation away from a task: holds, edit windows, retry delays, and hiding it from Hermes."""
 
+from dataclasses import asdict
+
+from orchestrator.domain import RetryState, Status, Task
 from orchestrator.store.database import Database
 
 
 class Holds:
+    """Cards that a person has told automation to leave alone."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -15,3 +20,91 @@ class Holds:
 
     def remove(self, task_id: str) -> bool:
         return bool(self._db.write("DELETE FROM triago_holds WHERE task_id = ? RETURNING 1", [task_id]))
+
+
+class EditWindows:
+    """Short periods in which automation leaves a card alone, because a person is still writing it."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def end_of(self, task_id: str) -> int | None:
+        """When the card's window closes. None if it has no open window."""
+        sql = "SELECT ends_at FROM triago_graces WHERE task_id = ? AND ends_at > ?"
+        ends_at: int | None = self._db.value(sql, [task_id, self._db.now()])
+        return ends_at
+
+    def next_end(self) -> int | None:
+        ends_at: int | None = self._db.value(
+            "SELECT MIN(ends_at) FROM triago_graces WHERE ends_at > ?", [self._db.now()]
+        )
+        return ends_at
+
+    def put(self, task_id: str, ends_at: int) -> None:
+        self._db.touched.add(task_id)
+        self._db.write("DELETE FROM triago_graces WHERE ends_at <= ?", [self._db.now()])
+        self._db.upsert("triago_graces", "task_id", task_id=task_id, ends_at=ends_at)
+
+
+class RetryStates:
+    """For each card that auto-decompose has failed on: how often it failed, and when it tries again."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def find(self, task_id: str) -> RetryState | None:
+        sql = "SELECT task_id, basis, failures, last_at, next_at, reason FROM triago_setbacks WHERE task_id = ?"
+        return next((RetryState(*row) for row in self._db.rows(sql, [task_id])), None)
+
+    def put(self, retry_state: RetryState) -> None:
+        self._db.upsert("triago_setbacks", "task_id", **asdict(retry_state))
+
+    def clear(self, task_id: str) -> bool:
+        return bool(self._db.write("DELETE FROM triago_setbacks WHERE task_id = ? RETURNING 1", [task_id]))
+
+
+HIDEABLE = (Status.TRIAGE, Status.TODO, Status.READY)
+# The kept status counts only while the task is `scheduled`, because a person may have moved the task in Hermes.
+REAL_STATUS = """CASE t.status WHEN 'scheduled'
+    THEN COALESCE((SELECT status FROM triago_shelf WHERE task_id = t.id), t.status) ELSE t.status END"""
+
+
+class HiddenTasks:
+    """Tasks that are kept out of Hermes's reach.
+
+    Hermes knows nothing of holds or proposals, but it leaves a `scheduled` task alone. So a hidden task is stored as
+    `scheduled`, and its real status is kept in `triago_shelf`. Triago reads it through REAL_STATUS.
+    """
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def has(self, task_id: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM triago_shelf WHERE task_id = ?", [task_id]))
+
+    def is_empty(self) -> bool:
+        return not self._db.value("SELECT 1 FROM triago_shelf LIMIT 1")
+
+    def hide(self, task: Task, ends_at: int | None) -> None:
+        """`ends_at` is when to look at the task again. With None it stays hidden until it changes."""
+        self._db.upsert("triago_shelf", "task_id", task_id=task.id, status=task.status, ends_at=ends_at)
+        self._db.update("tasks", task.id, status=Status.SCHEDULED)
+
+    def reveal(self, task_id: str) -> None:
+        for (status,) in self._db.write("DELETE FROM triago_shelf WHERE task_id = ? RETURNING status", [task_id]):
+            self._db.write("UPDATE tasks SET status = ? WHERE id = ? AND status = 'scheduled'", [status, task_id])
+
+    def next_end(self) -> int | None:
+        ends_at: int | None = self._db.value("SELECT MIN(ends_at) FROM triago_shelf")
+        return ends_at
+
+    def expired(self) -> list[str]:
+        rows = self._db.rows("SELECT task_id FROM triago_shelf WHERE ends_at <= ?", [self._db.now()])
+        return [task_id for (task_id,) in rows]
+
+    def candidates(self) -> list[str]:
+        """The hidden tasks, and those that may need hiding together with their subtasks."""
+        sql = """SELECT task_id FROM triago_shelf UNION SELECT task_id FROM triago_holds
+                 UNION SELECT task_id FROM triago_plans WHERE state = 'waiting'
+                 UNION SELECT task_id FROM triago_setbacks WHERE next_at IS NULL"""
+        return [task_id for (task_id,) in self._db.rows(sql)]

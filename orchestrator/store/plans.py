@@ -1,20 +1,31 @@
-"""Statements on stored plans, and on the text that they replaced.
+"""What planning stores: plans, the lease on a card that is being planned, and the calls to models."""
 
-A plan is `proposed` between being stored and being applied, or `waiting` if a person must approve it first. Applied, it
-is `live`, until it is `undone` or `retired` by a later one; a change to a live plan becomes `applied`. One that never
-applies ends as `rejected`, `superseded`, `stale` (the card changed first) or `asked` (it held only questions).
-"""
+from dataclasses import asdict, fields
+from typing import Any
 
-from orchestrator.domain import Revision, StoredPlan, Task
-from orchestrator.store.codec import to_column
-from orchestrator.store.database import Database
+from orchestrator.domain import Call, Lease, Revision, StoredPlan, Task
+from orchestrator.store.database import Database, from_column, to_column
 
-_SELECT = """SELECT id, task_id, verb, state, basis, content, model, author, created_at, waits_because, replaced,
+_SELECT_PLANS = """SELECT id, task_id, verb, state, basis, content, model, author, created_at, waits_because, replaced,
              (SELECT COUNT(*) FROM triago_plans WHERE task_id = p.task_id AND id <= p.id) FROM triago_plans p"""
 PENDING = ("proposed", "waiting")
 
 
 class Plans:
+    """Stored plans, and the card text that they replaced. A plan is in one of these states:
+
+    proposed    stored, and about to be applied
+    waiting     stored, until a person approves it
+    live        applied, and in force
+    applied     a change to the live plan, which has been made
+    undone      was live, until a person undid it
+    retired     was live, until a later plan took over
+    rejected    never applied: a person said no
+    superseded  never applied: a later proposal came first
+    stale       never applied: the card changed first
+    asked       never applied: it held only questions
+    """
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -38,7 +49,7 @@ class Plans:
         return self.get(plan_id)
 
     def of(self, task_id: str) -> list[StoredPlan]:
-        return [StoredPlan(*row) for row in self._db.rows(f"{_SELECT} WHERE task_id = ? ORDER BY id", [task_id])]
+        return [StoredPlan(*row) for row in self._db.rows(f"{_SELECT_PLANS} WHERE task_id = ? ORDER BY id", [task_id])]
 
     def note_replaced(self, plan: StoredPlan, task: Task) -> None:
         before = {"title": task.title, "body": task.body, "assignee": task.assignee}
@@ -50,16 +61,18 @@ class Plans:
             self._restate(task_id, state, "stale")
 
     def get(self, plan_id: int) -> StoredPlan:
-        return StoredPlan(*self._db.rows(f"{_SELECT} WHERE id = ?", [plan_id])[0])
+        return StoredPlan(*self._db.rows(f"{_SELECT_PLANS} WHERE id = ?", [plan_id])[0])
 
     def in_state(self, task_id: str, state: str) -> StoredPlan | None:
-        rows = self._db.rows(f"{_SELECT} WHERE task_id = ? AND state = ? ORDER BY id DESC LIMIT 1", [task_id, state])
+        rows = self._db.rows(
+            f"{_SELECT_PLANS} WHERE task_id = ? AND state = ? ORDER BY id DESC LIMIT 1", [task_id, state]
+        )
         return StoredPlan(*rows[0]) if rows else None
 
     def waiting(self, most: int) -> list[StoredPlan]:
         """Open cards' proposals, newest first."""
         is_open = "EXISTS (SELECT 1 FROM tasks WHERE id = p.task_id AND status NOT IN ('done', 'archived'))"
-        rows = self._db.rows(f"{_SELECT} WHERE state = 'waiting' AND {is_open} ORDER BY id DESC LIMIT ?", [most])
+        rows = self._db.rows(f"{_SELECT_PLANS} WHERE state = 'waiting' AND {is_open} ORDER BY id DESC LIMIT ?", [most])
         return [StoredPlan(*row) for row in rows]
 
     def settle(self, plan: StoredPlan, state: str) -> bool:
@@ -88,3 +101,84 @@ class Plans:
         """People's wordings of the card that a model rewrote, oldest first."""
         sql = "SELECT title, body FROM triago_revisions WHERE task_id = ? ORDER BY id"
         return list(dict.fromkeys(Revision(*row) for row in self._db.rows(sql, [task_id])))
+
+
+class Leases:
+    """Which process is asking a model about a card. A lease keeps two from planning the same card."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def find(self, task_id: str) -> Lease | None:
+        sql = "SELECT token, host, pid, fingerprint, expires_at FROM triago_leases WHERE task_id = ?"
+        return next((Lease(*row) for row in self._db.rows(sql, [task_id])), None)
+
+    def put(self, task_id: str, lease: Lease) -> None:
+        self._db.touched.add(task_id)
+        self._db.upsert("triago_leases", "task_id", task_id=task_id, **asdict(lease))
+
+    def renew(self, task_id: str, token: str, expires_at: int) -> bool:
+        sql = "UPDATE triago_leases SET expires_at = ? WHERE task_id = ? AND token = ? RETURNING 1"
+        return bool(self._db.write(sql, [expires_at, task_id, token]))
+
+    def release(self, task_id: str, token: str) -> None:
+        self._db.touched.add(task_id)
+        self._db.write("DELETE FROM triago_leases WHERE task_id = ? AND token = ?", [task_id, token])
+
+
+_SELECT_CALLS = f"SELECT {', '.join(field.name for field in fields(Call))} FROM triago_calls"
+
+
+class Calls:
+    """Every request to a model, and the response format that each server was found to accept."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def begin(
+        self, *, task_id: str | None, profile: str | None, purpose: str, model: str, request: Any, automatic: bool
+    ) -> int:
+        # The reply costs money, so a short outage of the database must not lose it.
+        self._db.wait_out_outages()
+        return self._db.insert_numbered(
+            "triago_calls",
+            task_id=task_id,
+            profile=profile,
+            purpose=purpose,
+            model=model,
+            outcome="sent",
+            automatic=int(automatic),
+            request=to_column(request),
+            created_at=self._db.now(),
+        )
+
+    def update(self, call_id: int, **values: str | int | None) -> None:
+        self._db.update("triago_calls", call_id, **values)
+
+    def get(self, call_id: int) -> Call:
+        return Call(*self._db.rows(f"{_SELECT_CALLS} WHERE id = ?", [call_id])[0])
+
+    def of(self, task_id: str) -> list[Call]:
+        return [Call(*row) for row in self._db.rows(f"{_SELECT_CALLS} WHERE task_id = ? ORDER BY id", [task_id])]
+
+    def since(self, moment: int) -> list[Call]:
+        return [
+            Call(*row)
+            for row in self._db.rows(f"{_SELECT_CALLS} WHERE created_at >= ? ORDER BY created_at, id", [moment])
+        ]
+
+    def transcript(self, call_id: int) -> tuple[list[dict[str, str]], str | None]:
+        """The messages that were sent, and the reply."""
+        request, reply = self._db.rows("SELECT request, reply FROM triago_calls WHERE id = ?", [call_id])[0]
+        return from_column(request), reply
+
+    def accepted_format(self, endpoint: str, model: str) -> str | None:
+        sql = "SELECT format FROM triago_formats WHERE endpoint = ? AND model = ?"
+        found: str | None = self._db.value(sql, [endpoint, model])
+        return found
+
+    def remember_format(self, endpoint: str, model: str, name: str) -> None:
+        self._db.write(
+            "INSERT INTO triago_formats VALUES (?, ?, ?) ON CONFLICT (endpoint, model) DO UPDATE SET format = ?",
+            [endpoint, model, name, name],
+        )

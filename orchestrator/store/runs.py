@@ -1,16 +1,17 @@
-"""Statements on runs: one row for each attempt at a task."""
+"""What running a task stores: its runs, worker processes, workspace, check and output."""
 
-from dataclasses import fields
+from dataclasses import asdict, astuple, fields
 from typing import Any
 
-from orchestrator.domain import Run, Task
-from orchestrator.store.codec import from_column, to_column
-from orchestrator.store.database import Database
+from orchestrator.domain import Run, Task, Worker, Workspace
+from orchestrator.store.database import Database, from_column, to_column
 
-_FIELDS = [field.name for field in fields(Run)]
+_RUN_FIELDS = [field.name for field in fields(Run)]
 
 
 class Runs:
+    """One row for each attempt at a task."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -71,6 +72,126 @@ class Runs:
         )
 
     def _select(self, clauses: str, value: object) -> list[Run]:
-        rows = self._db.rows(f"SELECT {', '.join(_FIELDS)} FROM task_runs {clauses}", [value])
-        records = (dict(zip(_FIELDS, row, strict=True)) for row in rows)
+        rows = self._db.rows(f"SELECT {', '.join(_RUN_FIELDS)} FROM task_runs {clauses}", [value])
+        records = (dict(zip(_RUN_FIELDS, row, strict=True)) for row in rows)
         return [Run(**record | {"metadata": from_column(record["metadata"])}) for record in records]
+
+
+# The column for a worker's runner was released under the name `station`.
+_WORKER_COLUMNS = ["station" if field.name == "runner" else field.name for field in fields(Worker)]
+_SELECT_WORKERS = f"SELECT {', '.join(_WORKER_COLUMNS)} FROM triago_workers"
+
+
+class Workers:
+    """The worker processes that may still be alive."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def all(self) -> list[Worker]:
+        return [Worker(*row) for row in self._db.rows(f"{_SELECT_WORKERS} ORDER BY run_id")]
+
+    def at(self, runner: str) -> list[Worker]:
+        return [Worker(*row) for row in self._db.rows(f"{_SELECT_WORKERS} WHERE station = ? ORDER BY run_id", [runner])]
+
+    def find(self, run_id: int) -> Worker | None:
+        return next((Worker(*row) for row in self._db.rows(f"{_SELECT_WORKERS} WHERE run_id = ?", [run_id])), None)
+
+    def ask_to_stop(self, run_id: int, reason: str) -> None:
+        """Only the runner that started a worker can signal it, so the request is left here for that runner."""
+        self._db.write("UPDATE triago_workers SET stop_reason = ? WHERE run_id = ?", [reason, run_id])
+
+    def put(self, worker: Worker) -> None:
+        row = dict(zip(_WORKER_COLUMNS, astuple(worker), strict=True))
+        self._db.upsert("triago_workers", "run_id", **row | {"killed": int(worker.killed)})
+
+    def remove(self, run_id: int) -> None:
+        self._db.write("DELETE FROM triago_workers WHERE run_id = ?", [run_id])
+
+
+class Workspaces:
+    """The folders that Triago made for tasks, and the repositories that they belong to."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        # A board on one host ignores the host names that came in with an export from several.
+        columns = ["NULL" if field.name == "host" and not db.spans_hosts else field.name for field in fields(Workspace)]
+        self._select = f"SELECT {', '.join(columns)} FROM triago_workspaces"
+
+    def of(self, task_id: str) -> Workspace:
+        rows = self._db.rows(f"{self._select} WHERE task_id = ?", [task_id])
+        return Workspace(*rows[0]) if rows else Workspace(task_id)
+
+    def made(self) -> list[Workspace]:
+        return [Workspace(*row) for row in self._db.rows(f"{self._select} WHERE path IS NOT NULL")]
+
+    def at(self, path: str) -> list[str]:
+        """The ids of the tasks whose own folder this is."""
+        return [task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])]
+
+    def on_same_branch(self, workspace: Workspace) -> list[Workspace]:
+        sql = f"{self._select} WHERE branch = ? AND repository = ? AND task_id <> ?"
+        return [
+            Workspace(*row) for row in self._db.rows(sql, [workspace.branch, workspace.repository, workspace.task_id])
+        ]
+
+    def update(self, task_id: str, **changes: str | None) -> None:
+        self._db.upsert("triago_workspaces", "task_id", task_id=task_id, **changes)
+
+    def put(self, workspace: Workspace) -> None:
+        self._db.upsert("triago_workspaces", "task_id", **asdict(workspace))
+
+
+class Checks:
+    """The command that must pass before a task is done."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def of(self, task_id: str) -> str | None:
+        command: str | None = self._db.value("SELECT command FROM triago_checks WHERE task_id = ?", [task_id])
+        return command
+
+    def put(self, task_id: str, command: str) -> None:
+        """An empty command removes the check."""
+        self._db.write("DELETE FROM triago_checks WHERE task_id = ?", [task_id])
+        if command.strip():
+            self._db.insert("triago_checks", task_id=task_id, command=command)
+
+
+# Each piece of a task's output, with the number of bytes that follow it.
+_FROM_THE_END = """SELECT run_id, position, SUM(LENGTH(piece)) OVER (ORDER BY run_id DESC, position DESC)
+                   - LENGTH(piece) AS later FROM triago_logs WHERE task_id = ?"""
+
+
+class Logs:
+    """Workers' output, stored so that every host can read it. Only PostgreSQL boards have this table."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, task_id: str, run_id: int, position: int, piece: bytes, kept_bytes: int) -> None:
+        """Store a piece, and drop all but the last `kept_bytes`. Sending the same piece again does no harm.
+
+        This uses no transaction, because each commit would wake the dispatchers.
+        """
+        self._db.rows(
+            """INSERT INTO triago_logs VALUES (?, ?, ?, ?, ?)
+               ON CONFLICT (task_id, run_id, position) DO UPDATE SET piece = excluded.piece""",
+            [task_id, run_id, position, piece, self._db.now()],
+        )
+        old = f"SELECT run_id, position FROM ({_FROM_THE_END}) pieces WHERE later >= ?"
+        sql = f"DELETE FROM triago_logs WHERE task_id = ? AND (run_id, position) IN ({old})"
+        self._db.rows(sql, [task_id, task_id, kept_bytes])
+
+    def of(self, task_id: str) -> bytes | None:
+        rows = self._db.rows("SELECT piece FROM triago_logs WHERE task_id = ? ORDER BY run_id, position", [task_id])
+        return b"".join(piece for (piece,) in rows) if rows else None
+
+    def forget_before(self, moment: int) -> int:
+        """Returns the number of closed tasks whose output was deleted."""
+        sql = """DELETE FROM triago_logs WHERE task_id IN (
+                     SELECT task_id FROM triago_logs l JOIN tasks t ON t.id = l.task_id
+                     WHERE t.status IN ('done', 'archived') GROUP BY task_id HAVING MAX(l.created_at) < ?)
+                 RETURNING task_id"""
+        return len(set(self._db.write(sql, [moment])))

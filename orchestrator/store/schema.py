@@ -1,8 +1,10 @@
-"""Hermes's core tables, and the numbered migrations that add ours.
+"""A SQLite board's tables: Hermes's core tables, and the numbered migrations that add Triago's.
 
-Another program may write the core tables at any time, so ours have no foreign key to them,
-and they get no constraint or trigger from us.
+Another program may write the core tables at any time, so Triago's tables have no foreign key to them, and Triago puts
+no constraint or trigger on them. Each migration has a counterpart for PostgreSQL in `postgres/migrations/`.
 """
+
+from orchestrator.store.database import Database
 
 _SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
 _COUNTER = "INTEGER NOT NULL DEFAULT 0"
@@ -81,7 +83,7 @@ CORE_TABLES: dict[str, dict[str, str]] = {
 }
 _JOINT_KEYS = {"task_links": "parent_id, child_id", "kanban_notify_subs": "task_id, platform, chat_id, thread_id"}
 
-# Named as Hermes names them, so that neither program builds a second copy.
+# These have Hermes's names, so that neither program builds a second copy.
 CORE_INDEXES = {
     "idx_tasks_assignee_status": "tasks (assignee, status)",
     "idx_tasks_status": "tasks (status)",
@@ -95,7 +97,7 @@ CORE_INDEXES = {
 }
 
 
-def core_table(name: str) -> str:
+def _core_table(name: str) -> str:
     parts = [f"{column} {kind}" for column, kind in CORE_TABLES[name].items()]
     if name in _JOINT_KEYS:
         parts.append(f"PRIMARY KEY ({_JOINT_KEYS[name]})")
@@ -243,3 +245,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch)",
     ),
 )
+VERSION = len(MIGRATIONS)
+
+
+def migrate(db: Database, version: int) -> None:
+    """Bring a board from this format to the current one, inside the caller's transaction."""
+    # A new board has no core tables, and one from an older Hermes lacks the later tables and columns.
+    for table, columns in CORE_TABLES.items():
+        if not (present := db.columns(table)):
+            db.write(_core_table(table))
+            continue
+        for column, kind in columns.items():
+            if column not in present:
+                db.write(f"ALTER TABLE {table} ADD COLUMN {column} {kind}")
+    for name, indexed in CORE_INDEXES.items():
+        db.write(f"CREATE INDEX IF NOT EXISTS {name} ON {indexed}")
+    for number, statements in enumerate(MIGRATIONS[version:], version + 1):
+        for statement in statements:
+            db.write(statement)
+        db.insert("triago_migrations", version=number)

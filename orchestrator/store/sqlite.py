@@ -1,21 +1,234 @@
-"""A connection to one SQLite board: statements, transactions, and failures put into words."""
+"""The default store: each board is a SQLite file in the home, which Hermes can open too."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import apsw
 
-from orchestrator.errors import StoreError
-from orchestrator.store.database import Column, Database
+from orchestrator import locks
+from orchestrator.domain import Runner
+from orchestrator.errors import ConfigError, Conflict, InvalidInput
+from orchestrator.home import DATABASE_URL, Home
+from orchestrator.store.backend import Backend, BoardStorage
+from orchestrator.store.database import BoardFileError, Column, Database
+from orchestrator.store.schema import VERSION, migrate
+from orchestrator.store.store import Store
 
 _BUSY_SECONDS = 60
+_DELETED_WAL_SECONDS = 20
+_ALWAYS_CHECKED_BYTES = 8 * 1024 * 1024
+_ESSENTIAL_TASK_COLUMNS = {"id", "title", "status", "created_at"}
+
+
+class SqliteBackend(Backend):
+    host = None
+    hermes_can_open = True
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def board_slugs(self) -> list[str]:
+        return self._home.board_slugs()
+
+    def storage(self, slug: str, path: Path) -> "BoardFile":
+        return BoardFile(path)
+
+    def read(self, path: Path) -> bytes | None:
+        try:
+            return path.read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def read_text(self, path: Path) -> str:
+        from profiles.yaml_file import read_text
+
+        return read_text(path)
+
+    def write(self, path: Path, text: str) -> None:
+        from profiles.yaml_file import replace_text
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_text(path.resolve(), text)
+
+    def locked(self, path: Path, *, wait: float, shared: bool = False) -> AbstractContextManager[bool]:
+        return locks.locked(path, wait=wait, shared=shared)
+
+    def is_taken(self, path: Path) -> bool:
+        return locks.is_held(path, by_sharers=True)
+
+    def password(self) -> str:
+        return ""
+
+    def runners(self) -> list[Runner]:
+        return []
+
+    def check_runners(self) -> list[Runner]:
+        return []
+
+    def runner_registry(self) -> NoReturn:
+        raise ConfigError(f"This needs a PostgreSQL server. Name it in {DATABASE_URL}.")
+
+
+class BoardFile(BoardStorage):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def identity(self) -> int | None:
+        return self.path.stat().st_ino if self.exists() else None
+
+    @contextmanager
+    def writing(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(_open_beside_hermes(self.path, clock)) as db:
+            db.prepare_for_writing()
+            yield Store(db)
+
+    @contextmanager
+    def reading(self) -> Iterator[Store]:
+        with closing(SqliteDatabase(self.path if self.exists() else None)) as db, db.read_only():
+            yield Store(db)
+
+    @contextmanager
+    def rehearsing(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+        with closing(SqliteDatabase(None, clock)) as copy:
+            if self.exists():
+                with closing(SqliteDatabase(self.path)) as original:
+                    # Checked here, so that an error names the file and not the copy.
+                    original.format_version()
+                    copy.copy_from(original)
+            copy.prepare_for_writing()
+            yield Store(copy)
+
+    def watch(self) -> "_FileWatch":
+        return _FileWatch(self)
+
+    def worker_variables(self) -> dict[str, str]:
+        return {"HERMES_KANBAN_DB": str(self.path)}
+
+    def read_log(self, task_id: str, file: Path, tail: int | None) -> tuple[bytes, int] | None:
+        try:
+            with file.open("rb") as log:
+                size = log.seek(0, os.SEEK_END)
+                log.seek(0 if tail is None else max(0, size - tail))
+                return log.read(), size
+        except FileNotFoundError:
+            return None
+
+    def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
+        for file in files:
+            file.unlink()
+        return len(files)
+
+    def back_up(self, target: Path) -> int:
+        from tempfile import TemporaryDirectory
+
+        if not self.exists():
+            raise Conflict(f"There is no board at {self.path} yet.")
+        if target.exists():
+            raise Conflict(f"{target} exists. Choose another name, or delete it first.")
+        if not target.parent.is_dir():
+            raise InvalidInput(f"There is no folder {target.parent}.")
+        # The copy gets its name only once it is whole and has been checked.
+        with TemporaryDirectory(dir=target.parent, prefix=".triago-") as folder:
+            copy_file(self.path, draft := Path(folder, "kanban.db"))
+            with BoardFile(draft).reading() as store:
+                store.check_integrity()
+                count = sum(store.tasks.count_by_status().values())
+            draft.chmod(0o600)
+            draft.rename(target)
+        return count
+
+    def copy_from(self, path: Path, before: Callable[[Store], None], after: Callable[[Store], None]) -> NoReturn:
+        raise InvalidInput(f"Name the PostgreSQL server to move it to in {DATABASE_URL}.")
+
+
+class _FileWatch:
+    def __init__(self, file: BoardFile) -> None:
+        self._file = file
+        self._identity: int | None = None
+        self._db: SqliteDatabase | None = None
+
+    def version(self) -> tuple[int | None, int]:
+        if (identity := self._file.identity()) != self._identity:
+            self.close()
+            self._identity, self._db = identity, SqliteDatabase(self._file.path) if identity else None
+        return self._identity, self._db.outside_changes() if self._db else 0
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+
+
+@contextmanager
+def in_memory(clock: Callable[[], float] = time.time) -> Iterator[Store]:
+    """An empty board that is never saved."""
+    with closing(SqliteDatabase(None, clock)) as db:
+        db.prepare_for_writing()
+        yield Store(db)
+
+
+def copy_file(path: Path, target: Path) -> None:
+    """Copy a board through SQLite, which is safe while it is in use."""
+    with closing(SqliteDatabase(path)) as original, closing(SqliteDatabase(target)) as copy:
+        copy.copy_from(original)
+
+
+def _open_beside_hermes(path: Path, clock: Callable[[], float]) -> "SqliteDatabase":
+    """Open a board for writing, once no Hermes process is using a deleted write-ahead log (WAL) of it.
+
+    Hermes 0.19.0 drops its file locks at each commit. A second Hermes that closes the board then believes that it is
+    the last user, and deletes the WAL. The first goes on with the deleted WAL, and later copies it over whatever others
+    have written since. That cannot begin while we have the board open, so it is enough to check as we open it.
+    """
+    # Hermes makes this file when it first opens a board.
+    if not Path(f"{path}.init.lock").exists():
+        return SqliteDatabase(path, clock)
+    deadline = time.monotonic() + _DELETED_WAL_SECONDS
+    while True:
+        # Check before opening too: our open connection would keep that process from saving its work as it closes.
+        if (pid := _process_with_deleted_wal(path)) is None:
+            db = SqliteDatabase(path, clock)
+            db.rows("PRAGMA schema_version")
+            if (pid := _process_with_deleted_wal(path)) is None:
+                return db
+            db.close()
+        if time.monotonic() > deadline:
+            raise BoardFileError(
+                f"Process {pid} works on a deleted log of {path}, and would overwrite this change, so it was not made. "
+                "Restart that Hermes. This cannot happen while `triago daemon` runs."
+            )
+        time.sleep(0.005)
+
+
+def _process_with_deleted_wal(path: Path) -> str | None:
+    """The process's pid. It is found through /proc, and so only on Linux."""
+    deleted = f"{path.resolve()}-wal (deleted)"
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_python = (process / "comm").read_bytes().startswith((b"python", b"hermes"))
+            for descriptor in list(os.scandir(process / "fd")) if is_python else ():
+                with suppress(OSError):
+                    if os.readlink(descriptor) == deleted:  # noqa: PTH115
+                        return process.name
+    return None
 
 
 class SqliteDatabase(Database):
-    def __init__(self, path: Path | None, clock: Callable[[], float]) -> None:
+    """A connection to one board. SQLite's errors come out as messages that a person can act on."""
+
+    spans_hosts = False
+
+    def __init__(self, path: Path | None, clock: Callable[[], float] = time.time) -> None:
         """With no path, the database is in memory."""
         super().__init__(clock)
         self.path = path
@@ -34,12 +247,71 @@ class SqliteDatabase(Database):
         with self._explained():
             return self._connection.execute(sql, values).fetchall()
 
+    def format_version(self) -> int:
+        """0 if Triago has never written to the board. A board that this Triago cannot use is refused."""
+        if not self.value("SELECT 1 FROM sqlite_master WHERE name = 'triago_migrations'"):
+            if (columns := self.columns("tasks")) and not columns.keys() >= _ESSENTIAL_TASK_COLUMNS:
+                raise self.damaged("its tasks table is another program's")
+            return 0
+        version = int(self.value("SELECT MAX(version) FROM triago_migrations") or 0)
+        if version > VERSION:
+            raise BoardFileError(
+                f"{self.path} was written by a newer Triago (format {version}). Upgrade Triago to open it."
+            )
+        return version
+
+    def prepare_for_writing(self) -> None:
+        # FULL makes an acknowledged commit survive power loss; macOS needs fullfsync for that.
+        self.rows("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        # Up to 128 MB, allocated as needed. With the default 2 MB, a large import keeps rereading its own indexes.
+        self.rows("PRAGMA cache_size = -131072")
+        is_outdated = self.format_version() < VERSION
+        size = self.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        # Checking takes about 2 ms a megabyte, so a large board is checked only before it is migrated.
+        if is_outdated or size < _ALWAYS_CHECKED_BYTES:
+            self.check("quick_check")
+        if is_outdated:
+            self._use_wal()
+            with self.transaction():
+                # Read again under the lock, because another process may have been first.
+                migrate(self, self.format_version())
+
+    @contextmanager
+    def read_only(self) -> Iterator[None]:
+        """A snapshot in which the board has the current format, whatever format its file has."""
+        self.rows("PRAGMA temp_store = MEMORY")
+        # The format is read inside the snapshot, so that a migration by another process cannot come in between.
+        with self.snapshot():
+            if self.format_version() < VERSION:
+                self._emulate_current_format()
+            self.rows("PRAGMA query_only = ON")
+            yield
+
+    def _emulate_current_format(self) -> None:
+        """Add what the file lacks as temporary objects, which belong to this connection and hide the file's own.
+
+        A missing table becomes an empty one. A table with missing columns gets a view that adds their defaults.
+        """
+        with closing(SqliteDatabase(None)) as current:
+            current.prepare_for_writing()
+            for table in current.tables():
+                if not (present := self.columns(table)):
+                    definition = current.value("SELECT sql FROM sqlite_master WHERE name = ?", [table])
+                    self.rows(definition.replace("CREATE TABLE", "CREATE TEMP TABLE", 1))
+                    continue
+                defaults = current.rows("SELECT name, COALESCE(dflt_value, 'NULL') FROM pragma_table_info(?)", [table])
+                if added := ", ".join(f"{default} AS {name}" for name, default in defaults if name not in present):
+                    self.rows(f"CREATE TEMP VIEW {table} AS SELECT rowid AS rowid, *, {added} FROM main.{table}")
+
     def copy_from(self, source: "SqliteDatabase") -> None:
         with self._explained(), self._connection.backup("main", source._connection, "main") as backup:
             backup.step()
 
     def wait_out_outages(self) -> None:
-        """A file has none."""
+        """A file has no outages."""
+
+    def enqueue(self, runner: str, run_id: int) -> None:
+        raise RuntimeError("A board in a file has no runners.")
 
     def outside_changes(self) -> int:
         try:
@@ -65,10 +337,10 @@ class SqliteDatabase(Database):
         return [name for (name,) in self.rows(sql)]
 
     def reserve_id(self, table: str, row_id: int) -> None:
-        """SQLite sees to that."""
+        """SQLite does this by itself."""
 
-    def use_wal(self) -> None:
-        # Changing the journal mode does not wait for other connections as statements do.
+    def _use_wal(self) -> None:
+        # The busy timeout does not apply to a change of journal mode, so the waiting is done here.
         deadline = time.monotonic() + _BUSY_SECONDS
         with self._explained():
             while True:
@@ -84,8 +356,8 @@ class SqliteDatabase(Database):
         if (verdict := self.value(f"PRAGMA {how}(1)")) != "ok":
             raise self.damaged(" ".join(verdict.split()))
 
-    def damaged(self, detail: str) -> StoreError:
-        return StoreError(
+    def damaged(self, detail: str) -> BoardFileError:
+        return BoardFileError(
             f"The board file {self.path} is damaged or is not a board ({detail}). It was left as it is. "
             "Restore it from a backup, or move it aside to start a new board."
         )
@@ -108,11 +380,11 @@ class SqliteDatabase(Database):
             raise self.damaged(str(error)) from None
         except UnicodeDecodeError as error:
             near = error.object[max(0, error.start - 30) : error.end + 30]
-            raise StoreError(f"Another program wrote text that is not UTF-8 to {self.path}: {near!r}.") from None
+            raise BoardFileError(f"Another program wrote text that is not UTF-8 to {self.path}: {near!r}.") from None
         except apsw.BusyError:
-            raise StoreError(f"Another program kept {self.path} locked for {_BUSY_SECONDS} s. Try again.") from None
+            raise BoardFileError(f"Another program kept {self.path} locked for {_BUSY_SECONDS} s. Try again.") from None
         except apsw.Error as error:
-            raise StoreError(f"Cannot use the board file {self.path}: {error}.") from None
+            raise BoardFileError(f"Cannot use the board file {self.path}: {error}.") from None
 
 
 def _has_words(*values: Any) -> bool:

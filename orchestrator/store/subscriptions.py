@@ -1,7 +1,7 @@
 """Statements on subscriptions, and on the messages that wait to be sent for them.
 
-`last_event_id` is shared with Hermes's gateway: whoever moves it past an event is the one who tells of it.
-`triago_followed` says how far we have read for the events that only we tell of.
+A subscription has two cursors. Hermes's gateway uses `last_event_id` too: the program that moves it past an event
+sends that event's message, so none is sent twice. `triago_followed` is for the events that only Triago reports.
 """
 
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class Subscription:
     notifier_profile: str | None = None
     created_at: int = 0
     last_event_id: int = 0
-    # None until we have first looked at it.
+    # Triago's own cursor. None until Triago has first read the subscription.
     followed_to: int | None = None
 
     @property
@@ -74,7 +74,7 @@ class Subscriptions:
         return self._select("WHERE s.task_id = ? ORDER BY s.created_at", [task_id])
 
     def with_news(self, shared_kinds: Sequence[str], own_kinds: Sequence[str]) -> list[Subscription]:
-        """Those that are new to us, have an unread event of these kinds, or whose task has ended."""
+        """Subscriptions that are new, have an unread event of these kinds, or whose task has ended."""
         shared, own = (", ".join("?" * len(kinds)) for kinds in (shared_kinds, own_kinds))
         clauses = f"""WHERE f.event_id IS NULL
             OR NOT EXISTS (SELECT 1 FROM tasks WHERE id = s.task_id AND status NOT IN ('done', 'archived'))
@@ -95,7 +95,7 @@ class Subscriptions:
         return bool(self._db.write(f"DELETE FROM kanban_notify_subs WHERE {_KEY} RETURNING 1", one.key))
 
     def forget_removed(self) -> None:
-        """Hermes deletes subscriptions without knowing of our rows."""
+        """Delete the cursors of subscriptions that Hermes has deleted, since Hermes does not know of them."""
         key = "task_id, platform, chat_id, thread_id"
         self._db.write(f"DELETE FROM triago_followed WHERE ({key}) NOT IN (SELECT {key} FROM kanban_notify_subs)")
 

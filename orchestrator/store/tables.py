@@ -1,4 +1,7 @@
-"""Statements on whole tables, by whatever columns they have, so that an export survives new ones."""
+"""Statements for export and import.
+
+They use whatever columns a table has, so that a column added by a newer Hermes survives an export.
+"""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +10,7 @@ from typing import Any
 from orchestrator.store.database import Column, Database
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
 
-VERSION = len(MIGRATIONS)
-# These describe one file, one machine or live processes.
+# These are not exported, because they describe one file, one machine or live processes.
 _LOCAL = {"triago_migrations", "triago_formats", "triago_graces", "triago_leases", "triago_workers"}
 _LOCAL |= {"triago_followed", "triago_outbox"}
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
@@ -19,7 +21,7 @@ Row = dict[str, Any]
 
 
 class Tables:
-    """Names reach a statement only from TABLES and from the board's own columns, never from a file."""
+    """Whole tables. Names in the SQL come from TABLES and the board's columns, never from an imported file."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -36,9 +38,14 @@ class Tables:
         return table != "tasks" and "id" in self.columns(table)
 
     def rows(self, table: str) -> Iterator[Row]:
-        """In the order in which they were made, where that matters."""
+        """Tasks and numbered rows come in the order in which they were made; other rows by their first columns."""
         names = list(self.columns(table))
-        order = "rowid" if table == "tasks" else "id" if self.is_numbered(table) else "1, 2" if names[1:] else "1"
+        if table == "tasks":
+            order = "rowid"
+        elif self.is_numbered(table):
+            order = "id"
+        else:
+            order = "1, 2" if len(names) > 1 else "1"
         for row in self._db.rows(f"SELECT {', '.join(map(quoted, names))} FROM {table} ORDER BY {order}"):
             yield dict(zip(names, row, strict=True))
 
@@ -46,7 +53,7 @@ class Tables:
         return int(self._db.value(f"SELECT MAX(id) FROM {table}") or 0) if self.is_numbered(table) else 0
 
     def insert(self, table: str, row: Row) -> bool:
-        """False if its key was taken. A column that is left out, or may not be NULL and is, gets its default."""
+        """False if the row's key is taken. A column gets its default if it is missing, or is a forbidden NULL."""
         names = [
             name
             for name, column in self.columns(table).items()
@@ -63,3 +70,32 @@ class Tables:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+class Imports:
+    """Where each imported card came from, and the statements on links that only an import needs."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self.tables = Tables(db)
+
+    def has(self, task_id: str) -> bool:
+        return bool(self._db.value("SELECT 1 FROM triago_imports WHERE task_id = ?", [task_id]))
+
+    def add(self, task_id: str, origin: str) -> None:
+        """A task keeps its first origin."""
+        self._db.write("INSERT INTO triago_imports VALUES (?, ?) ON CONFLICT DO NOTHING", [task_id, origin])
+
+    def task_from(self, origin: str) -> str | None:
+        sql = "SELECT task_id FROM triago_imports i JOIN tasks t ON t.id = i.task_id WHERE origin = ? LIMIT 1"
+        task_id: str | None = self._db.value(sql, [origin])
+        return task_id
+
+    def links(self) -> list[tuple[str, str]]:
+        """Every (prerequisite, waiter) on the board."""
+        return self._db.rows("SELECT parent_id, child_id FROM task_links")
+
+    def link(self, prerequisite_id: str, waiter_id: str) -> None:
+        """Links.add without its walk of the graph, for a caller that has ruled out cycles in this transaction."""
+        sql = "INSERT INTO task_links (parent_id, child_id) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self._db.write(sql, [prerequisite_id, waiter_id])

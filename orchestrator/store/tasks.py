@@ -1,4 +1,4 @@
-"""Statements on tasks, with their tags and subscriptions."""
+"""Statements on tasks and their tags."""
 
 import os
 from collections import Counter
@@ -8,17 +8,16 @@ from typing import Any
 
 from orchestrator.domain import Status, Task
 from orchestrator.errors import UnknownTask
-from orchestrator.store.codec import from_column, to_column
-from orchestrator.store.database import Database
+from orchestrator.store.database import Database, from_column, to_column
+from orchestrator.store.holds import REAL_STATUS
 from orchestrator.store.schema import CORE_TABLES
-from orchestrator.store.shelf import OWN_STATUS
 from orchestrator.transitions import Move, destination
 
 _FIELDS = [field.name for field in fields(Task)]
 _SKILLS = _FIELDS.index("skills")
 # Another program may leave a NULL, or store text as a BLOB.
 _READ_AS = {
-    "status": OWN_STATUS,
+    "status": REAL_STATUS,
     **{
         name: f"COALESCE(t.{name}, 0)"
         for name in ("priority", "consecutive_failures", "goal_mode", "block_recurrences")
@@ -39,7 +38,7 @@ _ORDERS = {
     "created": OLDEST_FIRST,
     "created-desc": "t.created_at DESC, t.rowid DESC",
     "completed-desc": "t.completed_at DESC NULLS LAST, t.rowid DESC",
-    "status": f"CASE {OWN_STATUS} {_COLUMN_NUMBERS} END, {DISPATCH_ORDER}",
+    "status": f"CASE {REAL_STATUS} {_COLUMN_NUMBERS} END, {DISPATCH_ORDER}",
     "assignee": f"t.assignee NULLS LAST, {DISPATCH_ORDER}",
     "title": f"LOWER(t.title), {OLDEST_FIRST}",
     "updated": "(SELECT MAX(id) FROM task_events WHERE task_id = t.id) DESC NULLS LAST",
@@ -64,8 +63,8 @@ class TaskFilter:
         conditions = [(f"t.{column} = ?", value) for column, value in equal.items() if value is not None]
         conditions += [("t.id IN (SELECT task_id FROM triago_tags WHERE tag = ?)", tag) for tag in self.tags]
         if self.status is not None:
-            # The first of the two lets the index do the work.
-            conditions += [("t.status IN (?, 'scheduled')", self.status), (f"{OWN_STATUS} = ?", self.status)]
+            # The second condition is the exact one. The first is there because it can use an index.
+            conditions += [("t.status IN (?, 'scheduled')", self.status), (f"{REAL_STATUS} = ?", self.status)]
         elif not self.include_archived:
             conditions.append(("t.status <> ?", Status.ARCHIVED))
         if self.search.strip():
@@ -110,7 +109,7 @@ class Tasks:
     def count_by_assignee(self) -> list[tuple[str, str, int]]:
         """(assignee, status, count), archived tasks left out."""
         return self._db.rows(
-            f"""SELECT assignee, {OWN_STATUS}, COUNT(*) FROM tasks t
+            f"""SELECT assignee, {REAL_STATUS}, COUNT(*) FROM tasks t
                 WHERE assignee IS NOT NULL AND status <> 'archived' GROUP BY 2, 1"""
         )
 
@@ -133,7 +132,7 @@ class Tasks:
 
     def count_by_status(self) -> dict[str, int]:
         sql = f"""SELECT status, COUNT(*) FROM tasks WHERE status <> 'scheduled' GROUP BY status
-                  UNION ALL SELECT {OWN_STATUS}, COUNT(*) FROM tasks t WHERE status = 'scheduled' GROUP BY 1"""
+                  UNION ALL SELECT {REAL_STATUS}, COUNT(*) FROM tasks t WHERE status = 'scheduled' GROUP BY 1"""
         counts: Counter[str] = Counter()
         for status, count in self._db.rows(sql):
             counts[status] += count
@@ -175,7 +174,7 @@ class Tasks:
             self._db.write("DELETE FROM triago_tags WHERE task_id = ? AND tag = ?", [task_id, tag])
 
     def attachments(self, task_id: str) -> list[dict[str, Any]]:
-        """Hermes's. Triago adds none."""
+        """The files that Hermes attached. Triago attaches none."""
         names = list(CORE_TABLES["task_attachments"])
         rows = self._db.rows(
             f"SELECT {', '.join(names)} FROM task_attachments WHERE task_id = ? ORDER BY id", [task_id]

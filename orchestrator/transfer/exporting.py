@@ -13,8 +13,9 @@ from tempfile import TemporaryDirectory
 from orchestrator.board.board import Board
 from orchestrator.domain import Task
 from orchestrator.errors import InvalidInput
+from orchestrator.store.schema import VERSION
 from orchestrator.store.store import Store
-from orchestrator.store.tables import TABLES, VERSION, Row
+from orchestrator.store.tables import TABLES, Row
 from orchestrator.store.tasks import TaskFilter
 
 EXPORT_FORMAT = "triago"

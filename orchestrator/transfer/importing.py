@@ -11,7 +11,6 @@ from typing import Any
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.errors import InvalidInput
-from orchestrator.store.store import rehearsing
 from orchestrator.transfer.backlog import Backlog
 from orchestrator.transfer.item import MAX_ROWS, Item, Options, Report, check_count
 from orchestrator.transfer.lists import has_list_items, read_list
@@ -32,7 +31,7 @@ def import_file(board: Board, data: bytes, options: Options, name: str = "", for
     report = Report()
     found = _read(data, name, format, report)
     importer = Restore(found, options) if isinstance(found, Export) else Backlog(found, options)
-    with rehearsing(board.place) if options.dry_run else board.write() as store, store.transaction():
+    with board.storage.rehearsing() if options.dry_run else board.write() as store, store.transaction():
         importer.write(store, report)
     return report
 

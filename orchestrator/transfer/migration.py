@@ -1,24 +1,17 @@
-"""Copies a whole SQLite board, either to a backup file or to a PostgreSQL server."""
+"""Moves a board from its SQLite file to a PostgreSQL server."""
 
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
 from orchestrator import processes
 from orchestrator.board.board import Board
 from orchestrator.board.boards import details_file, own_rules, set_own_rules
 from orchestrator.board.claims import requeue
 from orchestrator.board.neighbour import gateway_dispatches
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.errors import Conflict
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held
-from orchestrator.store.commons import commons
-from orchestrator.store.place import Schema
-from orchestrator.store.store import Store, back_up, reading
-
-if TYPE_CHECKING:
-    from orchestrator.store.postgres.copying import Copied
+from orchestrator.store.backend import Copied
+from orchestrator.store.store import Store
 
 
 def in_files(home: Home) -> Home:
@@ -26,35 +19,10 @@ def in_files(home: Home) -> Home:
     return replace(home, environ={**home.environ, DATABASE_URL: "", DATABASE_URL_FILE: ""})
 
 
-def backup(board: Board, target: Path) -> int:
-    """Copy a board to `target`, and return the number of tasks. The file appears only after an integrity check."""
-    if board.is_shared:
-        raise Conflict("This board is on a PostgreSQL server. Back it up with pg_dump.")
-    if not board.exists():
-        raise Conflict(f"There is no board at {board.path} yet.")
-    if target.exists():
-        raise Conflict(f"{target} exists. Choose another name, or delete it first.")
-    if not target.parent.is_dir():
-        raise InvalidInput(f"There is no folder {target.parent}.")
-    with TemporaryDirectory(dir=target.parent, prefix=".triago-") as folder:
-        back_up(board.path, draft := Path(folder, "kanban.db"))
-        with reading(draft) as store:
-            store.check_integrity()
-            count = sum(store.tasks.count_by_status().values())
-        draft.chmod(0o600)
-        draft.rename(target)
-    return count
-
-
-def migrate(home: Home, slug: str) -> "Copied":
+def migrate(home: Home, slug: str) -> Copied:
     """Copy a board to the PostgreSQL server. The file is left as it is, so unsetting the variable switches back."""
     source = Board.named(in_files(home), slug)
     target = Board(home, source.slug, source.path)
-    if not isinstance(place := target.place, Schema):
-        raise InvalidInput(f"Name the PostgreSQL server to move it to in {DATABASE_URL}.")
-    if not source.exists():
-        raise Conflict(f"There is no board at {source.path}.")
-    from orchestrator.store.postgres.copying import copy_board
 
     def check_is_idle(store: Store) -> None:
         # Anything written to the file after the copy would be missing from the server.
@@ -65,9 +33,9 @@ def migrate(home: Home, slug: str) -> "Copied":
         if busy := [task_id for task_id, pid in pids.items() if processes.fingerprint(pid)]:
             raise Conflict(f"Workers are still running {', '.join(busy)}. Wait for them, or `triago reclaim` those.")
 
-    copied = copy_board(source.path, place, check_is_idle, lambda store: _adapt_to_server(source, store))
-    if (details := commons(source.home).read(details_file(source))) is not None:
-        commons(home).write(details_file(target), details.decode("utf-8-sig"))
+    copied = target.storage.copy_from(source.path, check_is_idle, lambda store: _adapt_to_server(source, store))
+    if (details := source.backend.read(details_file(source))) is not None:
+        target.backend.write(details_file(target), details.decode("utf-8-sig"))
     if rules := own_rules(source):
         set_own_rules(target, rules)
     return copied
@@ -79,8 +47,8 @@ def _adapt_to_server(source: Board, store: Store) -> None:
     Tasks hidden from Hermes are shown again, and tasks whose worker has ended are requeued. Each workspace is marked
     with its host, and logs are copied into the database.
     """
-    for task_id in store.shelf.candidates():
-        store.shelf.take_down(task_id)
+    for task_id in store.hidden.candidates():
+        store.hidden.reveal(task_id)
     for task in store.queue.running():
         if task.worker_pid:
             requeue(store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, "its worker had ended")

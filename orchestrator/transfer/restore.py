@@ -17,10 +17,11 @@ from orchestrator.board.holds import hold
 from orchestrator.board.readiness import settle
 from orchestrator.domain import Status
 from orchestrator.errors import InvalidInput
-from orchestrator.store.codec import from_column, to_column
-from orchestrator.store.database import Column
-from orchestrator.store.store import Store, writing
-from orchestrator.store.tables import TABLES, VERSION, Row
+from orchestrator.store.database import Column, from_column, to_column
+from orchestrator.store.schema import VERSION
+from orchestrator.store.sqlite import in_memory
+from orchestrator.store.store import Store
+from orchestrator.store.tables import TABLES, Row
 from orchestrator.transfer.exporting import EXPORT_FORMAT, without_claim
 from orchestrator.transfer.item import Added, Options, Report, check_count, located
 from orchestrator.transfer.links import add_links, first_cycle, links_to_add
@@ -157,7 +158,7 @@ class Restore:
     def __init__(self, export: Export, options: Options) -> None:
         self._tables, self._options = export.tables, options
         # Check against an in-memory board, so that a bad file is refused before a real board is created.
-        with writing(None) as blank:
+        with in_memory() as blank:
             export.check_against(blank)
 
     def write(self, store: Store, report: Report) -> None:

@@ -1,6 +1,6 @@
 """The daily limits that pause automation. They hold over all boards, and a day is the local one."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 
@@ -8,10 +8,11 @@ from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards
 from orchestrator.config import KanbanSettings
 from orchestrator.domain import Call
-from orchestrator.errors import Conflict, TriagoError
+from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import spending
+from orchestrator.store.database import BoardFileError
 from orchestrator.triage import automation
 
 
@@ -63,6 +64,6 @@ def _calls_today(home: Home, now: float) -> list[Call]:
     calls: list[Call] = []
     for board in {board.path.resolve(): board for board in boards}.values():
         # A damaged file stops no other board. A server that refuses one read must not make the day look cheaper.
-        with nullcontext() if board.is_shared else suppress(TriagoError), board.read() as store:
+        with suppress(BoardFileError), board.read() as store:
             calls += store.calls.since(midnight)
     return calls

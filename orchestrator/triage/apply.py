@@ -63,7 +63,7 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
             _ask(store, root, plan, author)
             return []
         check_sizes(plan)
-        store.setbacks.clear(root.id)
+        store.retry_states.clear(root.id)
         for cancelled in cancelled_subtasks(store, root.id):
             dissolve(store, root, store.tasks.get(cancelled))
         if stored.verb == "replan":

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from orchestrator.board.board import Board
 from orchestrator.config import Config
 from orchestrator.credentials import Credentials
-from orchestrator.domain import Setback, Task
+from orchestrator.domain import RetryState, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint, resolve
@@ -48,7 +48,7 @@ class AutoDecomposer:
         self._clock = clock
         self._threads: list[threading.Thread] = []
         # Cards leave this before their outcome wakes the daemon, so that the next tick finds their place free.
-        self._under_way: set[Setback] = set()
+        self._under_way: set[RetryState] = set()
         self._connection: Connection | None = None
         self.finished: SimpleQueue[Outcome] = SimpleQueue()
 
@@ -153,7 +153,7 @@ class AutoDecomposer:
         thread.start()
         return True
 
-    def _attempt(self, planner: "Planner", before: Setback | None, charged: Setback) -> None:
+    def _attempt(self, planner: "Planner", before: RetryState | None, charged: RetryState) -> None:
         outcome = planner.plan(charged.task_id, Silent())
         try:
             is_cards_fault = self._judge_provider(outcome, planner.connection.endpoint, before)
@@ -168,7 +168,7 @@ class AutoDecomposer:
             self._under_way.discard(charged)
             self.finished.put(outcome)
 
-    def _judge_provider(self, outcome: Outcome, endpoint: Endpoint, before: Setback | None) -> bool:
+    def _judge_provider(self, outcome: Outcome, endpoint: Endpoint, before: RetryState | None) -> bool:
         """Pause the slot if the provider failed. True if the failure, if any, is the card's own."""
         error = outcome.error
         if isinstance(error, (lease.CardBusy, allowance.LimitReached)) or (
@@ -218,9 +218,11 @@ class AutoDecomposer:
 
 def _next_retry(stores: Mapping[Board, Store]) -> float | None:
     moments = [
-        setback.next_at
+        retry_state.next_at
         for store in stores.values()
-        for task in store.queue.set_back_triage()
-        if (setback := store.setbacks.find(task.id)) and setback.next_at and setback.next_at > store.now()
+        for task in store.queue.failed_triage()
+        if (retry_state := store.retry_states.find(task.id))
+        and retry_state.next_at
+        and retry_state.next_at > store.now()
     ]
-    return min(filter(None, [*moments, *(store.graces.next_end() for store in stores.values())]), default=None)
+    return min(filter(None, [*moments, *(store.edit_windows.next_end() for store in stores.values())]), default=None)

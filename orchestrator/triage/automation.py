@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 
 if TYPE_CHECKING:
     from orchestrator.llm.endpoint import Endpoint
@@ -39,7 +39,7 @@ def state_file(home: Home) -> Path:
 
 def read(home: Home) -> State:
     try:
-        return State(**json.loads(commons(home).read(state_file(home)) or b"{}"))
+        return State(**json.loads(backend_of(home).read(state_file(home)) or b"{}"))
     except (ValueError, TypeError):
         # Forgetting is safe: it only withdraws consent to models that were used by hand.
         return State()
@@ -47,14 +47,14 @@ def read(home: Home) -> State:
 
 @contextmanager
 def changing(home: Home) -> Iterator[State]:
-    with commons(home).locked(home.state_folder / "automation.lock", wait=30) as had:
+    with backend_of(home).locked(home.state_folder / "automation.lock", wait=30) as had:
         if not had:
             raise Conflict(f"Another process keeps {home.state_folder / 'automation.lock'} locked.")
         state = read(home)
         before = asdict(state)
         yield state
         if asdict(state) != before:
-            commons(home).write(state_file(home), json.dumps(asdict(state)))
+            backend_of(home).write(state_file(home), json.dumps(asdict(state)))
 
 
 def note_use_by_hand(home: Home, endpoint: "Endpoint") -> None:

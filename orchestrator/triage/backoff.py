@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.board.card import basis, read_card, standing
 from orchestrator.board.holds import holder
-from orchestrator.domain import Setback, Status, Task
+from orchestrator.domain import RetryState, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
 
@@ -14,12 +14,12 @@ FIRST_WAIT_SECONDS = 60
 
 def due(store: Store, only: str | None = None) -> Iterator[Task]:
     """Untried cards come first, so that failing ones starve nobody."""
-    retries = (task for task in store.queue.set_back_triage() if _may_retry(store, task))
+    retries = (task for task in store.queue.failed_triage() if _may_retry(store, task))
     for candidates in (store.queue.untried_triage(), retries):
         for task in candidates:
             if only not in (None, task.id):
                 continue
-            is_kept = holder(store, task.id) or store.graces.end_of(task.id) or lease.is_taken(store, task.id)
+            is_kept = holder(store, task.id) or store.edit_windows.end_of(task.id) or lease.is_taken(store, task.id)
             if not (is_kept or store.parts.open_subtasks(task.id)):
                 yield task
 
@@ -28,41 +28,43 @@ def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | N
     """Why `--all` leaves a card alone."""
     if store.plans.in_state(task.id, "waiting"):
         return "with a proposal that waits for you"
-    setback = standing(store, task)
-    if setback and setback.next_at is None and not setback.failures:
+    retry_state = standing(store, task)
+    if retry_state and retry_state.next_at is None and not retry_state.failures:
         return "with questions that wait for your answer"
     return "on hold (--include-held takes those too)" if not include_held and holder(store, task.id) else None
 
 
 def _may_retry(store: Store, task: Task) -> bool:
-    setback = standing(store, task)
-    return setback is None or (setback.next_at is not None and setback.next_at <= store.now())
+    retry_state = standing(store, task)
+    return retry_state is None or (retry_state.next_at is not None and retry_state.next_at <= store.now())
 
 
-def charge(store: Store, task: Task) -> tuple[Setback | None, Setback]:
+def charge(store: Store, task: Task) -> tuple[RetryState | None, RetryState]:
     """Count an attempt as failed before it starts, so that one that kills its process is counted too.
 
-    Returns the setback as it was and as it now is.
+    Returns the retry state as it was and as it now is.
     """
     before = standing(store, task)
     failures = (before.failures if before else 0) + 1
     next_at = store.now() + FIRST_WAIT_SECONDS * 2 ** (failures - 1) if failures < MAX_ATTEMPTS else None
-    now = Setback(task.id, basis(read_card(store, task)), failures, store.now(), next_at, "the attempt did not finish")
-    store.setbacks.put(now)
+    now = RetryState(
+        task.id, basis(read_card(store, task)), failures, store.now(), next_at, "the attempt did not finish"
+    )
+    store.retry_states.put(now)
     return before, now
 
 
-def confirm(store: Store, charged: Setback, reason: str) -> None:
+def confirm(store: Store, charged: RetryState, reason: str) -> None:
     """The attempt did fail. The wait runs from its end."""
     next_at = charged.next_at and store.now() + charged.next_at - charged.last_at
-    store.setbacks.put(Setback(charged.task_id, charged.basis, charged.failures, store.now(), next_at, reason))
+    store.retry_states.put(RetryState(charged.task_id, charged.basis, charged.failures, store.now(), next_at, reason))
     if next_at is None:
         store.events.add(charged.task_id, "triage_parked", {"attempts": charged.failures, "reason": reason})
 
 
-def refund(store: Store, charged: Setback, reason: str) -> None:
+def refund(store: Store, charged: RetryState, reason: str) -> None:
     """The failure was not the card's. It only goes to the back of the queue."""
-    store.setbacks.put(Setback(charged.task_id, charged.basis, charged.failures - 1, store.now(), 0, reason))
+    store.retry_states.put(RetryState(charged.task_id, charged.basis, charged.failures - 1, store.now(), 0, reason))
 
 
 def await_answer(store: Store, task_id: str) -> None:
@@ -70,4 +72,4 @@ def await_answer(store: Store, task_id: str) -> None:
     task = store.tasks.get(task_id)
     if task.status == Status.TRIAGE:
         reason = "the planner asked questions, and waits for a comment that answers them"
-        store.setbacks.put(Setback(task.id, basis(read_card(store, task)), 0, store.now(), None, reason))
+        store.retry_states.put(RetryState(task.id, basis(read_card(store, task)), 0, store.now(), None, reason))

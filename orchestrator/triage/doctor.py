@@ -20,7 +20,8 @@ from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
 from orchestrator.providers import EMBEDDED_MODEL
-from orchestrator.store.store import Store, writing
+from orchestrator.store.sqlite import in_memory
+from orchestrator.store.store import Store
 from profiles.describe import Description
 from profiles.roster import Roster
 from prompts.model import Prompt
@@ -56,7 +57,7 @@ def examine(board: Board, *, ask_models: bool, progress: Progress) -> list[Findi
         findings.append(Finding(slot, "ok", _choice(endpoint)))
         identity = (endpoint.label, endpoint.access)
         if identity not in answers:
-            ledger_store = board.write() if recordable and ask_models else writing(None)
+            ledger_store = board.write() if recordable and ask_models else in_memory()
             answers[identity] = _probe(endpoint, ledger_store, ask_models, progress)
         findings.append(Finding(slot, answers[identity].level, answers[identity].text))
     if any(label.endswith(EMBEDDED_MODEL) for label, *_ in answers):
@@ -136,7 +137,7 @@ def _board(board: Board) -> Iterator[Finding]:
         return
     tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no tasks"
     yield Finding(
-        "board", "ok", f"{board.place}: {f'intact, {tally}' if board.exists() else 'made by the first write'}"
+        "board", "ok", f"{board.storage}: {f'intact, {tally}' if board.exists() else 'made by the first write'}"
     )
     for archived, waiter in stranded:
         remedy = f"`triago unlink {archived} {waiter}` frees it"

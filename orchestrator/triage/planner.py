@@ -117,7 +117,7 @@ class Planner:
             unchanged(store, task_id, self.verb, subject.basis)
             if self.automatic and holder(store, task_id):
                 raise lease.CardBusy("the card is held")
-            if self.automatic and store.graces.end_of(task_id):
+            if self.automatic and store.edit_windows.end_of(task_id):
                 raise lease.CardBusy("someone is editing the card")
             if self.automatic:
                 allowance.check_calls(self.board.home, self.settings, store.clock())
@@ -208,7 +208,7 @@ class Planner:
             unvetted = "it is an automatic plan by the embedded model"
         if self.automatic and holder(store, subject.task.id):
             return "it was held while it was being planned"
-        if self.automatic and store.graces.end_of(subject.task.id):
+        if self.automatic and store.edit_windows.end_of(subject.task.id):
             return "someone began to edit it while it was being planned"
         wants_to_see = self.preview or (self.automatic and is_preview_wanted(store, subject.task.id))
         asked_for = "a replan always does" if self.verb == "replan" else "you asked to see it first" * wants_to_see

@@ -57,7 +57,7 @@ def store_plan(
         waits_because=waits_because,
     )
     if waits_because:
-        store.setbacks.clear(task_id)
+        store.retry_states.clear(task_id)
         store.events.add(
             task_id, "proposed", {"revision": stored.revision, "verb": verb, "because": waits_because, "by": author}
         )

@@ -62,7 +62,7 @@ def worktree_of(board: Board, workspace: Workspace) -> Worktree | None:
 
 
 def is_elsewhere(board: Board, workspace: Workspace) -> bool:
-    return board.is_shared and workspace.host not in (None, board.home.host)
+    return workspace.host not in (None, board.home.host)
 
 
 def located(board: Board, new: NewTask) -> NewTask:
@@ -83,7 +83,7 @@ def _located(board: Board, store: Store, new: NewTask, path: str | None) -> NewT
     if new.branch:
         _check_branch_name(new.branch)
     named = path or details(board)["default_workdir"]
-    if board.is_shared and named and not Path(named).exists():
+    if board.backend.spans_hosts and named and not Path(named).exists():
         # It may be on another host, which resolves it at the first start.
         if (here := checkout_around(Path.cwd())) is None:
             return new
@@ -277,7 +277,7 @@ def base_for_planning(board: Board, store: Store, task: Task) -> Workspace | Non
 
     A worktree that cannot be had is no reason to refuse a plan. The first start says what is wrong.
     """
-    if task.workspace_kind != "worktree" or (board.is_shared and not store.workspaces.of(task.id).state):
+    if task.workspace_kind != "worktree" or (board.backend.spans_hosts and not store.workspaces.of(task.id).state):
         return None
     try:
         workspace = resolve(board, store, task)

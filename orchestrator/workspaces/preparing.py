@@ -107,7 +107,7 @@ def make_folder(board: Board, store: Store, task: Task) -> Path:
 def _on_this_host(board: Board, store: Store, task: Task) -> Task:
     """What was made for a task on another host stays there."""
     known = store.workspaces.of(task.id)
-    if not board.is_shared or known.host == board.home.host:
+    if known.host == board.backend.host:
         return task
     with store.transaction():
         if known.host and task.workspace_kind != "dir":

@@ -48,8 +48,8 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
     status = WorktreeStatus()
     try:
         known = store.workspaces.of(task.id)
-        # On a shared board, only the host that starts a task can resolve it.
-        known = known if board.is_shared and not known.branch else locating.lookup(board, store, task)
+        # If the board spans hosts, only the host that starts a task can resolve it.
+        known = known if board.backend.spans_hosts and not known.branch else locating.lookup(board, store, task)
         folder = known.path if known.state == WorktreeState.MADE else None
         status = WorktreeStatus(
             known.repository, known.base_branch, known.base_commit, known.branch, folder, known.head_commit

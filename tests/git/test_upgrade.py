@@ -1,65 +1,15 @@
 """Boards of format 6, made by the release that wrote that format, go on working with their worktrees in use."""
 
 import json
-import os
 import shlex
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.git import KEEP_BOTH, files_on, folder_of, sh, state_of
+from tests.support.release import Released
 from tests.support.replies import plan, task
 from tests.support.workers import COMPLETES, is_alive, until
-
-FORMAT_6 = "13ba44a"
-# Runs a script as the worker of a claimed task, in the folder that the release prepares, as its dispatcher would.
-WORK = """
-import subprocess, sys
-from orchestrator.board.board import Board
-from orchestrator.board.claims import claim
-from orchestrator.dispatch.workspaces import prepare
-from orchestrator.home import Home
-board = Board.locate(Home.locate())
-with board.write() as store:
-    made = prepare(board, store, task := claim(store, sys.argv[1]))
-    with store.transaction():
-        store.tasks.update(task, workspace_path=str(made.path), branch_name=made.branch or task.branch_name)
-subprocess.run(["sh", "-ec", sys.argv[2]], cwd=made.path, check=True)
-"""
-
-
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    folder, checkout = tmp_path_factory.mktemp("release"), Path(__file__).parents[2]
-    archive = subprocess.run(["git", "-C", checkout, "archive", FORMAT_6], capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip(f"this copy of the project lacks the commit {FORMAT_6}")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
-
-
-class Released:
-    def __init__(self, release, repository):
-        self._variables, self._repository = {"PYTHONPATH": str(release)}, repository
-
-    def _python(self, *words, status=0):
-        command = [sys.executable, "-P", *map(str, words)]
-        variables = os.environ | self._variables
-        done = subprocess.run(command, cwd=self._repository, env=variables, capture_output=True, text=True, check=False)
-        assert done.returncode == status, done.stderr
-        return done.stdout
-
-    def __call__(self, *words):
-        return self._python("-m", "orchestrator", *words)
-
-    def create(self, *flags):
-        return json.loads(self("create", "Old", "--assignee", "backend", "--json", *flags))["id"]
-
-    def work(self, task_id, script, then="complete"):
-        self._python("-c", WORK, task_id, script)
-        self(then, task_id)
 
 
 @pytest.fixture

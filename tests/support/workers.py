@@ -9,10 +9,10 @@ from contextlib import suppress
 from orchestrator import processes
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards
-from orchestrator.dispatch.remote.offering import offers
+from orchestrator.dispatch.remote.runner import offered_profiles
 from orchestrator.dispatch.tick import Dispatcher, Options
 from orchestrator.home import Home
-from orchestrator.store.commons import commons
+from orchestrator.store.backend import backend_of
 
 COMPLETES = "triago complete --summary done"
 SLEEPS = "sleep 300"
@@ -73,7 +73,7 @@ class Crew:
     def pids(self):
         home = Home.locate()
         found = []
-        for slug in commons(home).board_slugs():
+        for slug in backend_of(home).board_slugs():
             with suppress(Exception), Board.named(home, slug).read() as store:
                 found += [worker.pid for worker in store.workers.all() if worker.pid]
         return found
@@ -89,12 +89,12 @@ class RemoteCrew(Crew):
 
     def __init__(self, triago):
         super().__init__(triago)
-        self._station = None
+        self._runner = None
 
     def get_ready(self):
-        self._station = self._station or self._triago.start("worker")
-        offered = offers(Home.locate(), [])
-        until(lambda: any(one.is_alive and one.offers == offered for one in self._stations()))
+        self._runner = self._runner or self._triago.start("worker")
+        offered = offered_profiles(Home.locate(), [])
+        until(lambda: any(one.is_alive and one.offers == offered for one in self._runners()))
 
     def dispatch(self, *flags, status=0):
         self.get_ready()
@@ -107,8 +107,8 @@ class RemoteCrew(Crew):
         until(lambda: not self._workers())
         return report
 
-    def _stations(self):
-        return commons(Home.locate()).stations()
+    def _runners(self):
+        return backend_of(Home.locate()).runners()
 
     def _workers(self):
         found = []
@@ -118,6 +118,6 @@ class RemoteCrew(Crew):
         return found
 
     def dismiss(self):
-        if self._station:
-            self._station.kill()
-            self._station.communicate()
+        if self._runner:
+            self._runner.kill()
+            self._runner.communicate()

@@ -1,7 +1,8 @@
-"""A station's processes must not go on without it, since their runs go to other hosts. This process sees to that.
+"""A separate process that stops a runner's workers when the runner dies or loses contact with the server.
 
-Its station tells it, through a pipe, until when they may go on. Past that time it pauses whatever carries the mark.
-When the pipe closes, however that comes about, it kills them.
+Their runs are then given to other hosts, and one task must not be worked on twice at once. The runner keeps sending a
+deadline through a pipe. If the deadline passes, the guard pauses the workers. If the pipe closes, it kills them.
+It recognises them by a mark in their environment, which their own child processes inherit.
 """
 
 import math
@@ -22,19 +23,19 @@ _LOOK_SECONDS = 0.5
 
 
 def clock() -> float:
-    """The same in every process, and it goes on while the machine sleeps."""
+    """A clock that all processes share, and that keeps counting while the machine sleeps."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def signal_marked(mark: str, number: signal.Signals) -> None:
-    """Every process whose mark begins so, and those that they start meanwhile."""
+    """Signal every process whose mark starts with `mark`, including any that are started meanwhile."""
     reached: set[psutil.Process] = set()
     while found := {process for process in psutil.process_iter() if _mark_of(process).startswith(mark)} - reached:
         for process in found:
             with suppress(psutil.Error):
                 process.send_signal(number)
         reached |= found
-        # What has been set going again may start new processes for ever.
+        # Resumed processes may keep starting new ones, so the loop might never end.
         if number == signal.SIGCONT:
             return
 
@@ -47,7 +48,7 @@ def _mark_of(process: psutil.Process) -> str:
 
 @contextmanager
 def guarded(mark: str, secret: Path) -> Iterator[Callable[[float], object]]:
-    """Gives the function that lets the processes go on until a moment. `secret` is a file to delete at the end."""
+    """Start the guard, and yield a function that sets its deadline. The guard deletes the file `secret` as it ends."""
     command = [sys.executable, "-P", "-m", __name__, mark, str(secret)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True) as process:
         pipe = process.stdin
@@ -64,7 +65,7 @@ def _pause_while_overdue(mark: str) -> None:
                     return
                 allowed_until = float(line)
             is_overdue = clock() > allowed_until
-            # Again each time, for a start that was under way.
+            # The pause is repeated, to catch a worker that was just being started.
             if is_overdue or is_paused:
                 signal_marked(mark, signal.SIGSTOP if is_overdue else signal.SIGCONT)
             is_paused = is_overdue

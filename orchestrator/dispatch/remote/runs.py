@@ -1,4 +1,4 @@
-"""A station's runs: starts those that are delivered, supervises them, and sends their output to the board."""
+"""A runner's runs: starts those that are delivered, supervises them, and sends their output to the board."""
 
 import shutil
 import subprocess
@@ -18,7 +18,7 @@ from orchestrator.domain import Task, Worker
 from orchestrator.errors import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home
 from orchestrator.processes import Groups
-from orchestrator.store.place import masked
+from orchestrator.store.backend import masked
 from orchestrator.store.store import Store
 
 # A board's slug and a run's id.
@@ -40,8 +40,8 @@ class _Started:
 
 
 class Runs:
-    def __init__(self, home: Home, station: str, patience: float, password: str, tell: Callable[[str], None]) -> None:
-        self._home, self._station, self._patience, self._tell = home, station, patience, tell
+    def __init__(self, home: Home, runner: str, patience: float, password: str, tell: Callable[[str], None]) -> None:
+        self._home, self._runner, self._patience, self._tell = home, runner, patience, tell
         self._password = password
         self._settings = config.load(home).kanban
         self._lock = threading.Lock()
@@ -56,7 +56,7 @@ class Runs:
         return any(run.process.poll() is not None for run in list(self._started.values()))
 
     def start(self, slug: str, run_id: int) -> None:
-        """A delivery may come twice, or after its run is over."""
+        """Start a delivered run. A delivery that comes twice, or after its run is over, is ignored."""
         key, board = (slug, run_id), Board(self._home, slug, self._home.board_file(slug))
         with self._lock:
             if key in self._starting or key in self._started:
@@ -93,7 +93,7 @@ class Runs:
             self._tell(notice)
 
     def kill_those_given_away(self) -> None:
-        """It only reads, so that it can come before paused runs go on."""
+        """Kill the workers whose runs went to another runner. This only reads, so it is quick to do before resuming."""
         for key, run in list(self._started.items()):
             if run.process.poll() is None:
                 with run.board.read() as store:
@@ -103,10 +103,11 @@ class Runs:
     def supervise(self, board: Board, *, giving_up: bool) -> int:
         """One pass. Returns how many runs were on record. With `giving_up`, each is stopped and given back."""
         with board.write() as store:
-            # Before the rows, so that each of these has its row among them unless that was taken away.
+            # List our processes before reading the workers' rows. A row is stored before its process starts, so a
+            # listed process without a row has certainly been given to another runner.
             ours = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
-            workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._station)}
-            supervisor = _supervisor(board, store, self._settings, self._station)
+            workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._runner)}
+            supervisor = _supervisor(board, store, self._settings, self._runner)
             for key, run in ours.items():
                 self._watch(supervisor, run, workers.get(key), giving_up)
             for key in workers.keys() - ours.keys() - self._starting - self._started.keys():
@@ -137,10 +138,10 @@ class Runs:
             del self._started[run.board.slug, run_id]
 
     def _look_for(self, supervisor: Supervisor, key: Key, worker: Worker, giving_up: bool) -> None:
-        """A run that is ours, and has no process: its delivery is under way or was lost, or we were restarted."""
+        """Handle a run of ours that has no process: its delivery is under way or was lost, or we were restarted."""
         waited = time.monotonic() - self._undelivered_since.setdefault(key, time.monotonic())
         if worker.pid or worker.stop_reason or giving_up or waited > self._patience:
-            why = f"{self._station} was restarted" if worker.pid else f"{self._station} did not start it"
+            why = f"{self._runner} was restarted" if worker.pid else f"{self._runner} did not start it"
             supervisor.write_off(worker, why, is_failure=worker.pid > 0)
         horizon = time.monotonic() - 2 * self._patience
         self._undelivered_since = {key: since for key, since in self._undelivered_since.items() if since > horizon}
@@ -170,6 +171,6 @@ class Runs:
             run.sent = position + len(piece)
 
 
-def _supervisor(board: Board, store: Store, settings: KanbanSettings, station: str) -> Supervisor:
+def _supervisor(board: Board, store: Store, settings: KanbanSettings, runner: str) -> Supervisor:
     stale_seconds = settings.dispatch_stale_timeout_seconds
-    return Supervisor(board, store, TickReport(), settings.failures_allowed, stale_seconds, Groups(), station)
+    return Supervisor(board, store, TickReport(), settings.failures_allowed, stale_seconds, Groups(), runner)

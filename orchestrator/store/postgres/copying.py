@@ -1,51 +1,46 @@
 """Copies a SQLite board onto a server, and compares every row before it commits."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import Conflict, InvalidInput, StoreError
+from orchestrator.store.backend import Copied
 from orchestrator.store.database import Column, Database
-from orchestrator.store.migrate import prepare_for_writing
-from orchestrator.store.place import Schema
-from orchestrator.store.postgres.boards import bring_up_to_date, open_common
-from orchestrator.store.postgres.connections import explained
+from orchestrator.store.postgres.connections import Server, explained
 from orchestrator.store.postgres.database import PostgresDatabase
+from orchestrator.store.postgres.schema import migrate_board, migrate_common
 from orchestrator.store.sqlite import SqliteDatabase
 from orchestrator.store.store import Store
 from orchestrator.store.tables import ALL_TABLES, quoted
 
-# What is in these is of processes that have ended.
+# These describe the file itself, or processes that have ended.
 _LEFT_BEHIND = ("triago_migrations", "triago_leases", "triago_workers")
 
 
-@dataclass(frozen=True)
-class Copied:
-    rows: dict[str, int]
-    # Tables that another program added, which stay in the file.
-    foreign_tables: list[str]
-
-
-def copy_board(path: Path, place: Schema, before: Callable[[Store], None], after: Callable[[Store], None]) -> Copied:
-    """All or nothing. Nobody can write to the file meanwhile. `before` is given it, and `after` the verified copy."""
-    open_common(place.server)
+def copy_board(
+    path: Path, server: Server, slug: str, before: Callable[[Store], None], after: Callable[[Store], None]
+) -> Copied:
+    """See BoardStorage.copy_from. The file is locked throughout, so that no write to it is left behind."""
+    if not path.exists():
+        raise Conflict(f"There is no board at {path}.")
+    migrate_common(server)
     with (
-        closing(SqliteDatabase(path, time.time)) as source,
-        closing(PostgresDatabase(place.server, place.slug)) as target,
+        closing(SqliteDatabase(path)) as source,
+        closing(PostgresDatabase(server, slug)) as target,
     ):
-        prepare_for_writing(source)
+        source.prepare_for_writing()
         with source.transaction(), target.transaction():
             before(Store(source))
-            bring_up_to_date(target)
+            migrate_board(target)
             target.write("SET LOCAL idle_in_transaction_session_timeout = 0")
             if target.value("SELECT 1 FROM tasks LIMIT 1"):
-                raise Conflict(f"{place} already has tasks. To add these to them, use `triago export` and `import`.")
+                remedy = "To add these to them, use `triago export` and `import`."
+                raise Conflict(f"{server}, board {slug} already has tasks. {remedy}")
             tables = [table for table in ALL_TABLES if table not in _LEFT_BEHIND]
-            # Such as the record of `doctor`'s test request. They follow the file's, under new ids.
+            # A board without tasks may have calls, such as `doctor`'s test request. They are kept, under new ids.
             target.write("CREATE TEMP TABLE earlier ON COMMIT DROP AS SELECT * FROM triago_calls")
             rows = {table: _copy_table(source, target, table) for table in tables}
             names = ", ".join(name for name in target.columns("earlier") if name != "id")
@@ -71,7 +66,7 @@ def _copy_table(source: SqliteDatabase, target: PostgresDatabase, table: str) ->
         if sent != stored:
             raise StoreError(f"The row {(sent or stored)[0]!r} of {table} did not arrive as it was sent.")
     if table != "tasks" and "id" in columns:
-        # Ids of deleted rows are not given out again, since a subscriber's cursor may rest on one.
+        # The ids of deleted rows must not be reused, because a subscription's cursor may point at one.
         ever = source.value("SELECT seq FROM sqlite_sequence WHERE name = ?", [table])
         target.reserve_id(table, max(ever or 1, rows[-1][0] if rows else 1))
     target.write(f"ANALYZE {table}")

@@ -1,7 +1,7 @@
-"""One board's schema, or with no board, the schema that all boards have in common.
+"""Statements and transactions on one board's schema or, given no board, on the common schema.
 
-A board's writers take turns on an advisory lock, as SQLite's do on the file. So every rule that reads before it writes
-holds here too: two links cannot make a cycle together, and events commit in the order of their ids.
+A board's writers take turns on an advisory lock, as SQLite's writers do on the file. So a check made before a write is
+as safe here: two links cannot make a cycle together, and events commit in the order of their ids.
 """
 
 import os
@@ -19,9 +19,7 @@ from typing import Any, Literal
 import psycopg
 
 from orchestrator.store.database import Column, Database
-from orchestrator.store.place import Server
-from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, borrowed, explained
-from orchestrator.store.postgres.listening import listener
+from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, explained, listener
 
 LOCK_CLASS = 0x7472_6961
 _OUTAGE_SECONDS = 120
@@ -41,22 +39,27 @@ def lock_key(name: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _in_dialect(sql: str) -> str:
+def _with_numbered_placeholders(sql: str) -> str:
     numbers = count(1)
-    # The plus only steers SQLite away from an index.
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql.replace("+t.status", "t.status"))
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
 
 def _run(connection: Connection, sql: str, values: Sequence[Any]) -> list[Any]:
-    cursor = connection.execute(_in_dialect(sql), values) if values else connection.execute(_in_dialect(sql))
+    cursor = (
+        connection.execute(_with_numbered_placeholders(sql), values)
+        if values
+        else connection.execute(_with_numbered_placeholders(sql))
+    )
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
 class PostgresDatabase(Database):
+    spans_hosts = True
+
     def __init__(self, server: Server, slug: str | None = None, clock: Callable[[], float] = time.time) -> None:
         super().__init__(clock)
         self.server, self.slug, self.schema = server, slug, schema_name(slug)
-        # Only while a transaction is open.
+        # Set only while a transaction is open.
         self.connection: Connection | None = None
         self._name = os.urandom(8).hex()
         self._highest_ids: dict[str, int] = {}
@@ -88,11 +91,17 @@ class PostgresDatabase(Database):
     def wait_out_outages(self) -> None:
         self.server = replace(self.server, patience=max(self.server.patience, _OUTAGE_SECONDS))
 
+    def enqueue(self, runner: str, run_id: int) -> None:
+        # Procrastinate is slow to import, and only a dispatcher needs it.
+        from orchestrator.store.postgres.deliveries import enqueue
+
+        enqueue(self, runner, run_id)
+
     def reserve_id(self, table: str, row_id: int) -> None:
         self._highest_ids[table] = max(row_id, self._highest_ids.get(table, 0))
 
     def write(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        # Only when a run of rows with their own ids is over, so that an import pays for this once.
+        # Sequences are moved at the first statement that brings no id of its own, so an import pays for it once.
         if self._highest_ids and '("id"' not in sql:
             self._move_sequences()
         if insertion := _INSERTION.match(sql):
@@ -100,7 +109,7 @@ class PostgresDatabase(Database):
         return super().write(sql, values)
 
     def _note_growth(self, table: str) -> None:
-        """Plans made for a small table read all of it, and the server would learn of an import only after its end."""
+        """Refresh a table's statistics during a large import, or the server keeps scanning it as if it were small."""
         self._inserted[table] += 1
         if (count := self._inserted[table]) >= _MANY_ROWS and count.bit_count() == 1:
             known = self.value("SELECT reltuples FROM pg_class WHERE oid = to_regclass(?)", [table])
@@ -124,8 +133,16 @@ class PostgresDatabase(Database):
         return self._begun(self._beginning, f"{tell}; COMMIT")
 
     def rehearsal(self) -> AbstractContextManager[None]:
-        """The transactions inside it are all taken back."""
+        """A write transaction that is rolled back, together with every transaction inside it."""
         return self._begun(self._beginning, "ROLLBACK")
+
+    @contextmanager
+    def read_only(self, prepare: Callable[["PostgresDatabase"], None]) -> Iterator[None]:
+        """A snapshot in which `prepare` may first make temporary tables. They are gone at its end."""
+        with self._begun("BEGIN ISOLATION LEVEL REPEATABLE READ READ WRITE", "ROLLBACK"):
+            prepare(self)
+            self.rows("SET TRANSACTION READ ONLY")
+            yield
 
     @property
     def _beginning(self) -> str:

@@ -1,4 +1,4 @@
-"""Carries runs from dispatchers to stations, through Procrastinate. Each station has a queue of its own name."""
+"""Carries runs from dispatchers to runners, through Procrastinate. Each runner has a queue of its own name."""
 
 import asyncio
 import logging
@@ -13,27 +13,25 @@ from procrastinate.worker import Worker
 from psycopg_pool import AsyncConnectionPool
 
 from orchestrator.errors import StoreError
-from orchestrator.store.database import Database
-from orchestrator.store.place import Server
-from orchestrator.store.postgres.connections import conninfo
+from orchestrator.store.postgres.connections import Server, conninfo
 from orchestrator.store.postgres.database import PostgresDatabase
-from orchestrator.store.postgres.stations import BEATS
+from orchestrator.store.postgres.runners import BEATS
 
 _TASK = "start_run"
 _DAY = 24 * 3600
 # It is never opened: each job goes through the connection of the claim's own transaction.
 _SENDER = procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
 
-# A station says for itself when it has lost touch, and in fewer words.
+# A runner reports a lost connection in one line, so the libraries' own tracebacks are silenced.
 for _library in ("procrastinate", "psycopg"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def enqueue(db: Database, station: str, run_id: int) -> None:
-    assert isinstance(db, PostgresDatabase) and db.connection
+def enqueue(db: PostgresDatabase, runner: str, run_id: int) -> None:
+    assert db.connection
     ours, db.connection.cursor_factory = db.connection.cursor_factory, psycopg.Cursor
     try:
-        _SENDER.configure_task(_TASK, queue=station, connection=db.connection).defer(board=db.slug, run_id=run_id)
+        _SENDER.configure_task(_TASK, queue=runner, connection=db.connection).defer(board=db.slug, run_id=run_id)
     except ConnectorException:
         raise StoreError(f"Cannot use {db.server}: the run could not be queued.") from None
     finally:
@@ -47,15 +45,15 @@ class Receiver:
     """
 
     def __init__(
-        self, server: Server, station: str, at_once: int, patience: float, start: Callable[[str, int], None]
+        self, server: Server, runner: str, at_once: int, patience: float, start: Callable[[str, int], None]
     ) -> None:
-        self._server, self._station, self._at_once, self._start = server, station, at_once, start
+        self._server, self._runner, self._at_once, self._start = server, runner, at_once, start
         self._beat = patience / BEATS
         self._worker: Worker | None = None
 
     @property
     def worker_id(self) -> int | None:
-        """Whose heartbeat is this station's, at present."""
+        """The id of the Procrastinate worker whose heartbeat stands for this runner. It changes at each restart."""
         return self._worker.worker_id if self._worker else None
 
     def run(self, stop: threading.Event) -> None:
@@ -86,19 +84,19 @@ class Receiver:
         app = procrastinate.App(connector=procrastinate.PsycopgConnector())
         app.task(name=_TASK)(self._job)
         async with app.open_async(pool):
-            # Those that an earlier life fetched and did not finish. Starting a run twice does nothing.
-            for job in await app.job_manager.get_stalled_jobs(queue=self._station, seconds_since_heartbeat=0):
+            # Retry the jobs that this runner fetched before a restart. Starting a run twice does nothing.
+            for job in await app.job_manager.get_stalled_jobs(queue=self._runner, seconds_since_heartbeat=0):
                 await app.job_manager.retry_job(job)
             self._worker = worker = Worker(
                 app,
-                queues=[self._station],
+                queues=[self._runner],
                 concurrency=self._at_once,
                 delete_jobs="always",
                 install_signal_handlers=False,
                 fetch_job_polling_interval=self._beat,
                 update_heartbeat_interval=self._beat,
                 shutdown_graceful_timeout=self._beat,
-                # It would delete the others' rows after an outage, and they would have to start again.
+                # With the default, the first runner back after an outage would delete the others' heartbeats.
                 stalled_worker_timeout=_DAY,
             )
             running = asyncio.create_task(worker.run())  # type: ignore[no-untyped-call]
@@ -108,7 +106,7 @@ class Receiver:
             await running
 
     async def _job(self, board: str, run_id: int) -> None:
-        # A checkout may be slow, and the loop must be free to close while it goes on.
+        # Starting may be slow. A daemon thread lets the event loop close without waiting for it.
         thread = threading.Thread(target=self._start, args=(board, run_id), daemon=True)
         thread.start()
         while thread.is_alive():

@@ -10,10 +10,10 @@ const EMBEDDED =
 const AGENT = "Run `triago init --agent claude`, or name hermes, codex, opencode or model.";
 const GATEWAY =
   "A Hermes gateway dispatches this home, so it starts the workers, by its own rules. `triago doctor` says more.";
-const STATION = "No `triago worker` with an agent is running on any host.";
+const NO_RUNNER = "No `triago worker` with an agent is running on any host.";
 const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
 
-const withoutAgent = () => (pulse.value.is_shared ? STATION : `No profile has an agent. ${AGENT}`);
+const withoutAgent = () => (pulse.value.spans_hosts ? NO_RUNNER : `No profile has an agent. ${AGENT}`);
 
 export function Welcome() {
   if (!pulse.value) return null;

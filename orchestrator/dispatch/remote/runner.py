@@ -1,7 +1,8 @@
 """`triago worker`: tells the board what this host can run, and runs what it is sent.
 
-A station that loses touch cannot tell an outage from being cut off alone. So its guard pauses its processes before any
-dispatcher may give their runs to another host. Back in touch, it kills those given away, and resumes the rest.
+A runner that loses contact with the server cannot tell whether the server is down or only this host is cut off. In the
+second case a dispatcher will give its runs to another host. So the guard process pauses the runner's workers before
+that can happen. When contact returns, the runner kills the workers whose runs were given away and resumes the others.
 """
 
 import os
@@ -18,15 +19,18 @@ from pathlib import Path
 from orchestrator import processes
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards
-from orchestrator.dispatch.remote import guard, offering
-from orchestrator.dispatch.remote.registry import registry, server_of
+from orchestrator.dispatch.lanes import Lane, NoLane, judging_lane, lane_of
+from orchestrator.dispatch.remote import guard
 from orchestrator.dispatch.remote.runs import Runs
-from orchestrator.domain import Station
+from orchestrator.dispatch.remote.scheduling import REPOSITORY
+from orchestrator.domain import Offer, Runner
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
-from orchestrator.store.postgres.connections import credentials
+from orchestrator.store.backend import backend_of
 from orchestrator.store.postgres.deliveries import Receiver
+from profiles.profile import DEFAULT
+from profiles.starters import is_starter
 from profiles.yaml_file import replace_text
 
 _POLL_SECONDS = 0.02
@@ -36,22 +40,22 @@ _OFFER_SECONDS = 1.5
 
 @dataclass(frozen=True)
 class Terms:
-    # Empty means all that the home has.
+    # Empty means every profile in the home.
     profiles: Sequence[str]
-    places: int
-    # How long it may be silent before its runs go to others.
+    slots: int
+    # Seconds that the runner may be silent before its runs go to other runners.
     patience: float
 
 
-def run_station(
+def serve_runs(
     home: Home, terms: Terms, drain: threading.Event, quit: threading.Event, tell: Callable[[str], None]
 ) -> None:
-    """After `drain` it takes no more, and ends with its last run. After `quit` it gives its runs back."""
+    """Once `drain` is set, take no more runs and return after the last. Once `quit` is set, give the runs back."""
     home.ensure()
-    url, password = credentials(server_of(home))
+    url, password = backend_of(home).runner_registry().credentials()
     with _own_name(home) as (name, url_file):
         guard.signal_marked(f"{name} ", signal.SIGKILL)
-        # The pid keeps a dying station's guard from its successor's processes.
+        # The mark includes the pid, so that the guard of a dying runner does not kill its successor's workers.
         mark = f"{name} {os.getpid()} "
         url_file = url_file.with_suffix(f".{os.getpid()}.url")
         with guard.guarded(mark, url_file) as allow_until:
@@ -59,21 +63,21 @@ def run_station(
             inherited = {key: value for key, value in home.environ.items() if key not in (DATABASE_URL, "PGPASSWORD")}
             for_runs = replace(home, environ=inherited | {DATABASE_URL_FILE: str(url_file), guard.MARK: mark})
             runs = Runs(for_runs, name, terms.patience, password, tell)
-            _Station(for_runs, name, allow_until, terms, runs, drain, quit, tell).run()
+            _Service(for_runs, name, allow_until, terms, runs, drain, quit, tell).run()
 
 
 @contextmanager
 def _own_name(home: Home) -> Iterator[tuple[str, Path]]:
-    """The same after a restart, and unlike any other's, even on a machine that is a copy of this one."""
+    """A name that survives a restart of the runner, and is unique even among cloned machines. Also its lock file."""
     digest = zlib.crc32(f"{processes.boot()} {home.root}".encode())
-    for slot in count(1):
-        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{slot}.lock", wait=0) as had:
+    for number in count(1):
+        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as had:
             if had:
                 yield f"{home.host[:100]}/{path.stem}", path
                 return
 
 
-class _Station:
+class _Service:
     def __init__(
         self,
         home: Home,
@@ -87,18 +91,18 @@ class _Station:
     ) -> None:
         self._home, self._name, self._allow_until, self._terms, self._runs = home, name, allow_until, terms, runs
         self._drain, self._quit, self._tell = drain, quit, tell
-        self._registry = registry(home)
-        self._receiver = Receiver(server_of(home), name, terms.places, terms.patience, runs.start)
+        self._registry = backend_of(home).runner_registry()
+        self._receiver = Receiver(self._registry.server, name, terms.slots, terms.patience, runs.start)
         self._over = threading.Event()
-        self._published: tuple[Station, int | None] | None = None
-        self._offers, self._offered_at = offering.offers(home, terms.profiles), time.monotonic()
+        self._published: tuple[Runner, int | None] | None = None
+        self._offers, self._offered_at = offered_profiles(home, terms.profiles), time.monotonic()
         self._in_touch_at = guard.clock()
         # What is going wrong at present, by activity.
         self._troubles: dict[object, str] = {}
 
     def run(self) -> None:
         runnable = ", ".join(name for name, offer in self._offers.items() if offer.lane)
-        self._tell(f"{self._name} runs {runnable or 'nothing yet'}, {self._terms.places} at once")
+        self._tell(f"{self._name} runs {runnable or 'nothing yet'}, {self._terms.slots} at once")
         for name, offer in self._offers.items():
             if not offer.lane:
                 self._tell(f"tasks of {name} cannot start here: {offer.remedy}")
@@ -108,11 +112,11 @@ class _Station:
             thread.start()
         self._keep_the_guard_told()
         self._over.set()
-        # The receiver takes its heartbeat away as it ends.
+        # Let the receiver remove its heartbeat, so that dispatchers stop sending runs at once.
         threads[0].join(2)
 
     def _keep_the_guard_told(self) -> None:
-        """This thread never waits on the network."""
+        """Keep moving the guard's deadline. This thread must never wait on the network."""
         was_cut_off = is_draining = False
         told = None
         while not self._over.is_set():
@@ -149,11 +153,11 @@ class _Station:
     def _publish(self, *, is_listed: bool) -> None:
         if time.monotonic() - self._offered_at > _OFFER_SECONDS:
             with self._carrying_on("profiles"):
-                self._offers = offering.offers(self._home, self._terms.profiles)
+                self._offers = offered_profiles(self._home, self._terms.profiles)
             self._offered_at = time.monotonic()
-        places = 0 if self._drain.is_set() else self._terms.places
-        folders = offering.answers(self._registry.questions())
-        now = Station(self._name, self._home.host, places, self._offers, folders, True, False), self._receiver.worker_id
+        slots = 0 if self._drain.is_set() else self._terms.slots
+        folders = {question: _is_here(question) for question in self._registry.questions()}
+        now = Runner(self._name, self._home.host, slots, self._offers, folders, True, False), self._receiver.worker_id
         if now != self._published or not is_listed:
             self._registry.publish(*now, self._terms.patience)
             self._published = now
@@ -162,7 +166,7 @@ class _Station:
         while not self._over.is_set():
             with self._carrying_on("boards"):
                 self._runs.read_settings()
-                takes_no_more, on_record = self._published and self._published[0].places == 0, 0
+                takes_no_more, on_record = self._published and self._published[0].slots == 0, 0
                 for board in filter(Board.exists, all_boards(self._home)):
                     with self._carrying_on(board):
                         on_record += self._runs.supervise(board, giving_up=self._quit.is_set())
@@ -175,7 +179,7 @@ class _Station:
 
     @contextmanager
     def _carrying_on(self, activity: object) -> Iterator[None]:
-        """Nobody is there to restart us, and the next try may go well. One activity's trouble stops no other."""
+        """Report a failure once and carry on: the runner is unattended, and the next try may succeed."""
         try:
             yield
             self._troubles.pop(activity, None)
@@ -184,3 +188,39 @@ class _Station:
             if trouble not in list(self._troubles.values()):
                 self._tell(trouble)
             self._troubles[activity] = trouble
+
+
+def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
+    """The chosen profiles. If none was chosen, every profile except the starter profiles that have no agent."""
+    found = {}
+    for profile in home.roster.all():
+        if chosen and profile.name not in chosen:
+            continue
+        own = lane_of(home, profile.name)
+        judging = judging_lane(home, profile.name, own)
+        is_idle = not chosen and isinstance(own, NoLane) and own.lacks_agent and is_starter(profile)
+        # The default profile judges most roots, which the model lane can do without an agent.
+        if not is_idle or profile.name == DEFAULT:
+            found[profile.name] = Offer(
+                profile.description,
+                profile.description_auto,
+                routable=profile.routable and not is_idle,
+                lane=own.name if isinstance(own, Lane) else "",
+                judging_lane=judging.name if isinstance(judging, Lane) else "",
+                remedy=own.remedy if isinstance(own, NoLane) else "",
+            )
+    return found
+
+
+def _is_here(question: str) -> bool:
+    """Answer a dispatcher's question whether this host has a folder, or a repository around a folder."""
+    folder = Path(os.path.expanduser(question.removeprefix(REPOSITORY)))  # noqa: PTH111
+    try:
+        if question.startswith(REPOSITORY):
+            is_bare = (folder / "objects").is_dir()
+            return folder.is_absolute() and (
+                is_bare or any((one / ".git").exists() for one in [folder, *folder.parents])
+            )
+        return folder.is_absolute() and folder.is_dir()
+    except OSError:
+        return False

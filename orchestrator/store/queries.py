@@ -1,12 +1,17 @@
-"""The dispatcher's reads. Each walks an index and stops early, so its cost does not grow with the board."""
+"""The reads that the dispatcher and the dashboard repeat all day.
+
+Apart from the counts, each follows an index and stops early, so that its cost does not grow with the board.
+"""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
-from orchestrator.domain import Task
+from orchestrator.domain import Status, Task
 from orchestrator.store.database import Database
-from orchestrator.store.links import UNFINISHED
-from orchestrator.store.tasks import DISPATCH_ORDER, OLDEST_FIRST, select_tasks
+from orchestrator.store.graph import UNFINISHED
+from orchestrator.store.holds import HIDEABLE, REAL_STATUS, HiddenTasks
+from orchestrator.store.tasks import DISPATCH_ORDER, OLDEST_FIRST, TaskFilter, select_tasks
 
 _PAGE = 25
 _WINDOW = 100
@@ -33,6 +38,8 @@ UNION ALL SELECT 1 FROM tasks WHERE status = 'triage' AND rowid > ? LIMIT 1"""
 
 
 class Queue:
+    """The dispatcher's reads."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         # The last event, last task and time at which a search of the whole triage column found nothing.
@@ -70,7 +77,10 @@ class Queue:
         return last_event or 0, last_task or 0
 
     def _is_large_and_untouched(self, last_event: int, last_task: int, searched_at: float) -> bool:
-        """Spares a backlog of held cards a search at every tick. An edit that left no event is found late."""
+        """Whether the search can be skipped, so that a long backlog of held cards is not read at every tick.
+
+        Another program may edit a card without adding an event, so the search is still repeated now and then.
+        """
         is_large = self._db.value("SELECT 1 FROM tasks WHERE status = 'triage' LIMIT 1 OFFSET ?", [_WINDOW])
         if not is_large or self._db.clock() - searched_at > _SEARCH_AGAIN_SECONDS:
             return False
@@ -80,15 +90,16 @@ class Queue:
         self._nothing_untried = (*high_water, searched_at)
         return True
 
-    def set_back_triage(self) -> list[Task]:
-        """The others, longest untried first."""
-        clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_setbacks) AND +t.status = 'triage'
+    def failed_triage(self) -> list[Task]:
+        """Cards that auto-decompose has failed on, oldest attempt first."""
+        # The `|| ''` keeps SQLite from using the index on status, which would read the whole triage column.
+        clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_setbacks) AND t.status || '' = 'triage'
                       AND {_NOT_HELD} AND {_NOT_WAITING}
                       ORDER BY (SELECT last_at FROM triago_setbacks WHERE task_id = t.id), t.rowid"""
         return select_tasks(self._db, clauses, [])
 
     def unblocked_todo(self, *, thorough: bool) -> list[str]:
-        """Tasks that another program freed without promoting. Unless thorough, a random window is looked at."""
+        """`todo` tasks whose prerequisites another program finished. Unless thorough, only a sample is read."""
         if thorough:
             return [task_id for (task_id,) in self._db.rows(_FREE_TO_GO, [0, 2**31])]
         starts = (0, random.randint(0, self._db.value("SELECT MAX(rowid) FROM tasks") or 0))
@@ -96,7 +107,7 @@ class Queue:
         return list(dict.fromkeys(task_id for rows in found for (task_id,) in rows))
 
     def _growing(self, clauses: str, values: list[str]) -> Iterator[Task]:
-        # No offset: the reader changes tasks as it goes, which would shift one.
+        # The limit grows instead of an offset, because the caller changes tasks as it goes and would skip some.
         seen: set[str] = set()
         limit = _PAGE
         while True:
@@ -106,3 +117,64 @@ class Queue:
                 return
             seen.update(task.id for task in page)
             limit *= 4
+
+
+_LAST_FINISHED = "t.completed_at DESC NULLS LAST, t.rowid DESC"
+_NEWEST = "t.created_at DESC, t.rowid DESC"
+# A new idea must be seen at once, however long the backlog is.
+_ORDERS: dict[str, str] = {
+    Status.TRIAGE: f"t.priority DESC, {_NEWEST}",
+    Status.DONE: _LAST_FINISHED,
+    Status.ARCHIVED: _LAST_FINISHED,
+}
+
+# Jumps from each value to the next in an index, instead of reading every task.
+_DISTINCT = """
+WITH RECURSIVE found(value) AS (
+    SELECT MIN({0}) FROM tasks
+    UNION ALL SELECT (SELECT MIN({0}) FROM tasks WHERE {0} > value) FROM found WHERE value IS NOT NULL)
+SELECT value FROM found WHERE value IS NOT NULL"""
+
+
+class Columns:
+    """The dashboard's reads."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def values_of(self, column: Literal["status", "assignee", "tenant"]) -> list[str]:
+        return [value for (value,) in self._db.rows(_DISTINCT.format(column))]
+
+    def page(self, statuses: Sequence[str], wanted: TaskFilter, offset: int, limit: int) -> list[Task]:
+        """Tasks with these statuses, sorted as the column of the first status is."""
+        where, values = self._among(statuses, wanted)
+        order = _ORDERS.get(statuses[0], f"t.priority DESC, {OLDEST_FIRST}")
+        return select_tasks(self._db, f"WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", [*values, limit, offset])
+
+    def count(self, statuses: Sequence[str], wanted: TaskFilter) -> int:
+        where, values = self._among(statuses, wanted)
+        return int(self._db.value(f"SELECT COUNT(*) FROM tasks t WHERE {where}", values))
+
+    def newest(self, wanted: TaskFilter, limit: int) -> list[Task]:
+        where, values = wanted.where()
+        return select_tasks(self._db, f"WHERE {where} ORDER BY t.rowid DESC LIMIT ?", [*values, limit])
+
+    def planned_for_nobody(self, limit: int) -> list[Task]:
+        clauses = """WHERE t.status = 'todo' AND t.assignee IS NULL
+                     AND EXISTS (SELECT 1 FROM triago_plans WHERE task_id = t.id AND state = 'live') LIMIT ?"""
+        return select_tasks(self._db, clauses, [limit])
+
+    def parked(self, limit: int) -> list[Task]:
+        clauses = "WHERE t.id IN (SELECT task_id FROM triago_setbacks WHERE next_at IS NULL)"
+        return select_tasks(self._db, f"{clauses} AND {REAL_STATUS} = 'triage' LIMIT ?", [limit])
+
+    def _among(self, statuses: Sequence[str], wanted: TaskFilter) -> tuple[str, list[Any]]:
+        (where, values), marks = wanted.where(), ", ".join("?" * len(statuses))
+        if {*HIDEABLE, Status.SCHEDULED}.isdisjoint(statuses) or HiddenTasks(self._db).is_empty():
+            if len(statuses) == 1:
+                # A partial index is used only if the status is written in the statement, not passed as a value.
+                return f"t.status = '{Status(statuses[0])}' AND {where}", values
+            return f"t.status IN ({marks}) AND {where}", [*statuses, *values]
+        # Hidden tasks must be shown under their real status. No index covers that, so this is the slow form.
+        shown = f"t.status IN ({marks}, 'scheduled') AND {REAL_STATUS} IN ({marks})"
+        return f"{shown} AND {where}", [*statuses, *statuses, *values]

@@ -1,4 +1,4 @@
-"""Chooses a task's station: one that has its profile, its folder, the work that it builds on, and a free place."""
+"""A dispatcher's side of several hosts: choosing a runner for each task, and taking back a lost runner's runs."""
 
 import time
 from collections import Counter
@@ -9,20 +9,31 @@ from orchestrator.board.boards import details
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.crew import Post
 from orchestrator.dispatch.lanes import Lane, NoLane
-from orchestrator.dispatch.remote.registry import REPOSITORY, nobody_offers, registry
-from orchestrator.domain import Station, Status, Task, Worker
+from orchestrator.dispatch.supervise import Supervisor
+from orchestrator.domain import Runner, Status, Task, Worker
 from orchestrator.store.store import Store
 
+# A question to the runners is a folder's path. With this prefix, it asks whether the folder lies in a git repository.
+REPOSITORY = "repository around "
 _ANSWER_SECONDS = 2
 
 
+def nobody_offers(profile: str) -> str:
+    return f"no running worker has the profile '{profile}'. Start `triago worker` where it is"
+
+
 class AllHosts:
-    def __init__(self, board: Board, settings: KanbanSettings, stations: Sequence[Station], *, dry_run: bool) -> None:
+    """The Crew of a board that spans hosts.
+
+    A task goes to a runner that has its profile, its folder, the work that it builds on, and a free slot.
+    """
+
+    def __init__(self, board: Board, settings: KanbanSettings, runners: Sequence[Runner], *, dry_run: bool) -> None:
         self._board, self._settings, self._dry_run = board, settings, dry_run
-        self._stations = stations
-        self._living = [station for station in stations if station.is_alive]
+        self._runners = runners
+        self._living = [runner for runner in runners if runner.is_alive]
         self._answered: dict[str, dict[str, bool | None]] = {}
-        self._hosts = {station.name: station.host for station in stations}
+        self._hosts = {runner.name: runner.host for runner in runners}
 
     def fullness(self, workers: Sequence[Worker]) -> str | None:
         if self._settings.max_spawn == 0:
@@ -30,45 +41,45 @@ class AllHosts:
         return None
 
     def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
-        offering = [station for station in self._living if assignee.lower() in station.offers]
+        offering = [runner for runner in self._living if assignee.lower() in runner.offers]
         return bool(offering) and not _with_room(offering, workers)
 
     def post_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Post | NoLane | None:
         assignee = str(task.assignee).lower()
-        offers = {station.name: station.offers[assignee] for station in self._living if assignee in station.offers}
+        offers = {runner.name: runner.offers[assignee] for runner in self._living if assignee in runner.offers}
         if not offers:
             return NoLane(nobody_offers(assignee))
         is_root = bool(store.parts.subtasks(task.id))
         lanes = {name: offer.judging_lane if is_root else offer.lane for name, offer in offers.items()}
-        if not (able := [station for station in self._living if lanes.get(station.name)]):
+        if not (able := [runner for runner in self._living if lanes.get(runner.name)]):
             name, offer = next(iter(offers.items()))
             return NoLane(f"on {self._hosts[name]}, {offer.remedy}")
         fitting = self._with_workspace(store, task, able, workers)
         if isinstance(fitting, NoLane):
             return fitting
-        # What its own earlier attempt left is worth waiting for, while that host takes runs.
-        own = None if _may_go_without(store, task) else store.workspaces.of(task.id).host
-        fitting = [station for station in fitting if station.host == own and station.places] or fitting
+        # A task that has run before waits for the host that has its files, as long as that host takes runs.
+        own = None if _may_change_host(store, task) else store.workspaces.of(task.id).host
+        fitting = [runner for runner in fitting if runner.host == own and runner.slots] or fitting
         near = {store.workspaces.of(one.id).host for one in [task, *store.links.prerequisites(task.id)]}
-        load = Counter(worker.station for worker in workers)
-        ranked = sorted(_with_room(fitting, workers), key=lambda s: (s.host not in near, load[s.name] / s.places))
+        load = Counter(worker.runner for worker in workers)
+        ranked = sorted(_with_room(fitting, workers), key=lambda s: (s.host not in near, load[s.name] / s.slots))
         return Post(Lane(lanes[ranked[0].name]), ranked[0].name) if ranked else None
 
     def _with_workspace(
-        self, store: Store, task: Task, able: list[Station], workers: Sequence[Worker]
-    ) -> list[Station] | NoLane:
+        self, store: Store, task: Task, able: list[Runner], workers: Sequence[Worker]
+    ) -> list[Runner] | NoLane:
         known = store.workspaces.of(task.id)
         if task.workspace_kind == "dir":
             questions = [str(task.workspace_path)]
         # Format 6 may have begun a bare `worktree` in a scratch folder, where it goes on.
         elif task.workspace_kind == "worktree" and (known.branch or not known.path):
-            # Until it is resolved, the first of these that lies in a repository is meant.
+            # While the task's repository is unknown, it is the first of these folders that lies in one.
             unresolved = [task.workspace_path, details(self._board)["default_workdir"], known.repository]
             questions = [REPOSITORY + one for one in ([known.repository] if known.branch else unresolved) if one]
         else:
             return able
         if hosts := self._hosts_of_related_work(store, task, workers):
-            able = [station for station in able if {station.host} == hosts]
+            able = [runner for runner in able if {runner.host} == hosts]
         if not able:
             where = f"the work that it builds on is on {' and '.join(sorted(hosts))}"
             return NoLane(
@@ -82,35 +93,38 @@ class AllHosts:
                 break
             if None in having.values():
                 return []
-        # One that has not answered yet may still have it.
-        if all(having.get(station.name) is False for station in able):
+        # A runner that has not answered yet may still have the folder.
+        if all(having.get(runner.name) is False for runner in able):
             return NoLane(f"no running worker that has its profile has the folder {question.removeprefix(REPOSITORY)}")
-        return [station for station in able if having.get(station.name)]
+        return [runner for runner in able if having.get(runner.name)]
 
     def _answers(self, question: str) -> dict[str, bool | None]:
-        """Whether each station has the folder. A new question is worth a short wait, or one tick would do nothing."""
+        """Whether each runner has the folder, or None if it has not answered.
+
+        A new question gets a short wait, because otherwise a single `triago dispatch` would start nothing.
+        """
         if question in self._answered:
             return self._answered[question]
-        stations = self._stations
-        if not self._dry_run and registry(self._board.home).ask_about(question):
+        runners = self._runners
+        if not self._dry_run and self._board.backend.runner_registry().ask_about(question):
             deadline = time.monotonic() + _ANSWER_SECONDS
-            while any(s.is_alive and question not in s.folders for s in stations) and time.monotonic() < deadline:
+            while any(s.is_alive and question not in s.folders for s in runners) and time.monotonic() < deadline:
                 time.sleep(0.05)
-                stations = registry(self._board.home).all()
-        # A dry run may ask nothing, and hopes for the best.
+                runners = self._board.backend.runners()
+        # A dry run cannot store a question, so it assumes that the folder is there.
         unanswered = True if self._dry_run else None
         self._answered[question] = {
-            s.name: s.folders.get(question, unanswered if s.is_alive else False) for s in stations
+            s.name: s.folders.get(question, unanswered if s.is_alive else False) for s in runners
         }
         return self._answered[question]
 
     def _hosts_of_related_work(self, store: Store, task: Task, workers: Sequence[Worker]) -> set[str]:
         """Files and branches stay where they were made, so a plan that works in a folder keeps to one host."""
-        if _may_go_without(store, task):
+        if _may_change_host(store, task):
             return set()
         root = store.parts.root(task.id)
         related = [*store.links.prerequisites(task.id), *([root, *store.parts.subtasks(root.id)] if root else [])]
-        running_on = {worker.task_id: self._hosts.get(worker.station or "") for worker in workers}
+        running_on = {worker.task_id: self._hosts.get(worker.runner or "") for worker in workers}
         hosts = (
             running_on.get(other.id)
             or ((other.finished or other.status == Status.BLOCKED) and store.workspaces.of(other.id).host)
@@ -120,17 +134,18 @@ class AllHosts:
         return {host for host in hosts if host}
 
     def on_its_host(self, post: Post, workers: Sequence[Worker]) -> Sequence[Worker]:
-        return [w for w in workers if self._hosts.get(w.station or "") == self._hosts[str(post.station)]]
+        return [w for w in workers if self._hosts.get(w.runner or "") == self._hosts[str(post.runner)]]
 
     def hand_over(self, store: Store, worker: Worker) -> None:
         store.workers.put(worker)
-        store.deliver(str(worker.station), worker.run_id)
+        store.deliver(str(worker.runner), worker.run_id)
 
     def start(self, store: Store, task: Task, post: Post) -> None:
-        """The station does."""
+        """Nothing to do: the runner starts the worker when the run is delivered."""
 
 
-def _may_go_without(store: Store, task: Task) -> bool:
+def _may_change_host(store: Store, task: Task) -> bool:
+    """`triago retry` lets a task leave the host that has its files."""
     latest = store.events.latest(task.id, "retried", "claimed")
     return latest is not None and latest.kind == "retried"
 
@@ -143,6 +158,16 @@ def _same_files(store: Store, task: Task, other: Task) -> bool:
     return other.workspace_kind == "worktree" and (is_same_plan or len(repositories) < 2)
 
 
-def _with_room(stations: Sequence[Station], workers: Sequence[Worker]) -> list[Station]:
-    load = Counter(worker.station for worker in workers)
-    return [station for station in stations if load[station.name] < station.places]
+def _with_room(runners: Sequence[Runner], workers: Sequence[Worker]) -> list[Runner]:
+    load = Counter(worker.runner for worker in workers)
+    return [runner for runner in runners if load[runner.name] < runner.slots]
+
+
+def write_off_lost(supervisor: Supervisor) -> None:
+    """Put the runs of lost runners back in the queue."""
+    # Read the workers before the runners. In the other order, a runner that joined in between would seem lost.
+    if workers := [worker for worker in supervisor.store.workers.all() if worker.runner]:
+        standing = {runner.name for runner in supervisor.board.backend.runners() if not runner.is_lost}
+        for worker in workers:
+            if worker.runner not in standing:
+                supervisor.write_off(worker, f"contact with {worker.runner} was lost", is_failure=worker.pid > 0)

@@ -1,0 +1,169 @@
+"""The choice between SQLite and PostgreSQL. `backend_of` makes it, and other code calls the object that it returns."""
+
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from orchestrator.domain import Runner
+from orchestrator.errors import ConfigError
+from orchestrator.home import Home
+from orchestrator.store.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.store.postgres.runners import RunnerRegistry
+
+
+def backend_of(home: Home) -> "Backend":
+    # Each is imported only when it is chosen, because psycopg is optional and slow to import.
+    if not home.database_url:
+        from orchestrator.store.sqlite import SqliteBackend
+
+        return SqliteBackend(home)
+    if not (find_spec("psycopg") and find_spec("procrastinate")):
+        raise ConfigError('TRIAGO_DATABASE_URL needs the postgres extra. In a clone: pip install ".[postgres]"')
+    from orchestrator.store.postgres.backend import PostgresBackend
+
+    return PostgresBackend(home)
+
+
+class Backend(ABC):
+    """A home's boards, and the small files and locks that all its dispatchers share.
+
+    A file or a lock is named by its path in the home. PostgreSQL keeps it on the server, where every host sees it.
+    """
+
+    # This host's name as workspaces record it. None if the boards are on one host only.
+    host: str | None
+    # Whether Hermes can open the boards, which it can only if they are files.
+    hermes_can_open: bool
+
+    @property
+    def spans_hosts(self) -> bool:
+        """Whether runners start the tasks, on any host, instead of the dispatcher on this one."""
+        return self.host is not None
+
+    @abstractmethod
+    def board_slugs(self) -> list[str]: ...
+
+    @abstractmethod
+    def storage(self, slug: str, path: Path) -> "BoardStorage":
+        """Where one board is kept. `path` is the file that it has on SQLite."""
+
+    @abstractmethod
+    def read(self, path: Path) -> bytes | None: ...
+
+    @abstractmethod
+    def read_text(self, path: Path) -> str:
+        """A missing file is empty."""
+
+    @abstractmethod
+    def write(self, path: Path, text: str) -> None: ...
+
+    @abstractmethod
+    def locked(self, path: Path, *, wait: float, shared: bool = False) -> AbstractContextManager[bool]:
+        """Hold a lock. Yields False if it was not free within `wait` seconds."""
+
+    @abstractmethod
+    def is_taken(self, path: Path) -> bool:
+        """Whether anyone holds the lock, shared or not."""
+
+    @abstractmethod
+    def password(self) -> str:
+        """The database's password, if it has one, for masking in a process's output."""
+
+    @abstractmethod
+    def runners(self) -> list[Runner]:
+        """The `triago worker` processes on all hosts."""
+
+    @abstractmethod
+    def check_runners(self) -> list[Runner]:
+        """Like `runners`, but first record which have fallen silent, and forget those that are long gone."""
+
+    @abstractmethod
+    def runner_registry(self) -> "RunnerRegistry":
+        """Raises ConfigError if the boards do not span hosts."""
+
+
+class Watch(Protocol):
+    """Tells cheaply whether anyone has written to a board."""
+
+    def version(self) -> tuple[int | None, int]:
+        """Changes at each commit, and when the board's file appears or is replaced."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Copied:
+    # The number of rows in each table.
+    rows: dict[str, int]
+    # Tables that another program added, which stay in the file.
+    foreign_tables: list[str]
+
+
+class BoardStorage(ABC):
+    """Where one board is kept: a SQLite file, or a schema on a PostgreSQL server."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Its address, to show to a person."""
+
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @abstractmethod
+    def identity(self) -> int | None:
+        """A number that changes if the board is replaced, as by restoring a backup. None if there is no board."""
+
+    @abstractmethod
+    def writing(self, clock: Callable[[], float] = time.time) -> AbstractContextManager[Store]:
+        """Open the board, creating or migrating it if need be."""
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Store]:
+        """One consistent view of the board, which is left unchanged even if its format is old.
+
+        A board that does not exist yet reads as empty.
+        """
+
+    @abstractmethod
+    def rehearsing(self, clock: Callable[[], float] = time.time) -> AbstractContextManager[Store]:
+        """Open the board for a dry run: changes can be made, and are dropped at the end."""
+
+    @abstractmethod
+    def watch(self) -> Watch: ...
+
+    @abstractmethod
+    def worker_variables(self) -> dict[str, str]:
+        """The environment variables that lead a worker's own `triago` commands to this board."""
+
+    @abstractmethod
+    def read_log(self, task_id: str, file: Path, tail: int | None) -> tuple[bytes, int] | None:
+        """A task's log, or its last `tail` bytes, and its whole size. `file` is where this host's workers write it."""
+
+    @abstractmethod
+    def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
+        """Delete these files, and any stored logs of closed tasks older than `before`. Returns how many logs went."""
+
+    @abstractmethod
+    def back_up(self, target: Path) -> int:
+        """Make a checked copy of the board while it is in use. Returns the number of tasks."""
+
+    @abstractmethod
+    def copy_from(self, path: Path, before: Callable[[Store], None], after: Callable[[Store], None]) -> Copied:
+        """Fill this board from a SQLite file, all or nothing.
+
+        `before` is given the file's board once it is locked, and `after` the verified copy before it is committed.
+        """
+
+
+def masked(output: bytes, password: str) -> bytes:
+    """The output without the password, whether that is plain, or escaped as in a URL or a connection string."""
+    pattern = b"".join(rb"(?:(?i:%%%02x)|\\?%b)" % (byte, re.escape(bytes([byte]))) for byte in password.encode())
+    return re.sub(pattern, b"[database password]", output) if password else output

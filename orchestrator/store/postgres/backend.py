@@ -1,0 +1,190 @@
+"""The store for several hosts: each board is a schema on a PostgreSQL server."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+import psycopg
+
+from orchestrator.domain import Runner
+from orchestrator.errors import Conflict
+from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
+from orchestrator.store.backend import Backend, BoardStorage, Copied
+from orchestrator.store.postgres import schema
+from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, credentials
+from orchestrator.store.postgres.copying import copy_board
+from orchestrator.store.postgres.database import PostgresDatabase, lock_key
+from orchestrator.store.postgres.runners import RunnerRegistry
+from orchestrator.store.sqlite import in_memory
+from orchestrator.store.store import Store
+
+# A worker waits this long for a server that is down, so that its report is not lost. A person is told at once.
+_WORKERS_PATIENCE_SECONDS = 600
+
+
+class PostgresBackend(Backend):
+    hermes_can_open = False
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self.host = home.host
+        is_worker = bool(home.environ.get("HERMES_KANBAN_TASK"))
+        self._server = Server(home.database_url, _WORKERS_PATIENCE_SECONDS if is_worker else 0)
+
+    def board_slugs(self) -> list[str]:
+        return list(dict.fromkeys([DEFAULT_BOARD, *schema.board_slugs(self._server)]))
+
+    def storage(self, slug: str, path: Path) -> "BoardSchema":
+        return BoardSchema(self._home, self._server, slug)
+
+    def password(self) -> str:
+        return credentials(self._server)[1]
+
+    def runners(self) -> list[Runner]:
+        return RunnerRegistry(PostgresDatabase(self._server)).all() if schema.is_set_up(self._server) else []
+
+    def check_runners(self) -> list[Runner]:
+        registry = self.runner_registry()
+        registry.note_silences()
+        registry.forget_lost()
+        return registry.all()
+
+    def runner_registry(self) -> RunnerRegistry:
+        return RunnerRegistry(schema.migrate_common(self._server))
+
+    def read(self, path: Path) -> bytes | None:
+        if not schema.is_set_up(self._server):
+            return None
+        text = PostgresDatabase(self._server).value("SELECT text FROM documents WHERE name = ?", [self._name(path)])
+        return None if text is None else str(text).encode()
+
+    def read_text(self, path: Path) -> str:
+        return (self.read(path) or b"").decode()
+
+    def write(self, path: Path, text: str) -> None:
+        db = schema.migrate_common(self._server)
+        with db.transaction():
+            db.upsert("documents", "name", name=self._name(path), text=text)
+
+    @contextmanager
+    def locked(self, path: Path, *, wait: float, shared: bool = False) -> Iterator[bool]:
+        # An advisory lock is released when its holder dies, as a file lock is.
+        suffix = "_shared" if shared else ""
+        call = f"{suffix}({lock_key(self._name(path))})"
+
+        def take(connection: Connection) -> bool:
+            limit = f"SELECT set_config('lock_timeout', '{max(1, round(wait * 1000))}', true)"
+            try:
+                connection.execute(f"{limit}; SELECT pg_advisory_lock{call}", prepare=False)
+            except psycopg.errors.LockNotAvailable:
+                # The lock may have been granted just as the time ran out. Closing releases it.
+                connection.close()
+                return False
+            return True
+
+        with borrowed(self._server, COMMON_SCHEMA, take) as (connection, had):
+            try:
+                yield had
+            finally:
+                try:
+                    connection.execute(f"SELECT pg_advisory_unlock{call}")
+                except psycopg.Error:
+                    connection.close()
+
+    def is_taken(self, path: Path) -> bool:
+        key = lock_key(self._name(path))
+        sql = f"""SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND (classid, objid) = ({key})
+                  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
+        return bool(PostgresDatabase(self._server).value(sql))
+
+    def _name(self, path: Path) -> str:
+        """The path inside the home, which is the same on every host."""
+        roots = sorted({str(self._home.root), str(self._home.kanban_root)}, key=len, reverse=True)
+        return re.sub(f"^({'|'.join(map(re.escape, roots))})", "", str(path))
+
+
+class BoardSchema(BoardStorage):
+    def __init__(self, home: Home, server: Server, slug: str) -> None:
+        self._home, self._server, self._slug = home, server, slug
+
+    def __str__(self) -> str:
+        return f"{self._server}, board {self._slug}"
+
+    def exists(self) -> bool:
+        return self._slug in schema.board_slugs(self._server)
+
+    def identity(self) -> int | None:
+        return 0 if self.exists() else None
+
+    @contextmanager
+    def writing(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+        schema.migrate_common(self._server)
+        with closing(PostgresDatabase(self._server, self._slug, clock)) as db:
+            if schema.is_outdated(db):
+                with db.transaction():
+                    schema.migrate_board(db)
+            yield Store(db)
+
+    @contextmanager
+    def reading(self) -> Iterator[Store]:
+        if not self.exists():
+            with in_memory() as empty:
+                yield empty
+            return
+        with closing(PostgresDatabase(self._server, self._slug)) as db:
+            snapshot = db.read_only(schema.emulate_current_format) if schema.is_outdated(db) else db.snapshot()
+            with snapshot:
+                yield Store(db)
+
+    @contextmanager
+    def rehearsing(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+        if not self.exists():
+            with in_memory(clock) as empty:
+                yield empty
+            return
+        with closing(PostgresDatabase(self._server, self._slug, clock)) as db, db.rehearsal():
+            schema.emulate_current_format(db)
+            yield Store(db)
+
+    def watch(self) -> "_SchemaWatch":
+        return _SchemaWatch(PostgresDatabase(self._server, self._slug))
+
+    def worker_variables(self) -> dict[str, str]:
+        return {DATABASE_URL_FILE: self._home.environ.get(DATABASE_URL_FILE, ""), "TRIAGO_HOST": self._home.host}
+
+    def read_log(self, task_id: str, file: Path, tail: int | None) -> tuple[bytes, int] | None:
+        if not self.exists():
+            return None
+        with self.reading() as store:
+            whole = store.logs.of(task_id)
+        if whole is None:
+            return None
+        start = 0 if tail is None else max(0, len(whole) - tail)
+        return whole[start:], len(whole)
+
+    def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
+        # The files are this host's copies of the stored logs, so they are not counted again.
+        for file in files:
+            file.unlink()
+        with store.transaction():
+            return store.logs.forget_before(before)
+
+    def back_up(self, target: Path) -> NoReturn:
+        raise Conflict("This board is on a PostgreSQL server. Back it up with pg_dump.")
+
+    def copy_from(self, path: Path, before: Callable[[Store], None], after: Callable[[Store], None]) -> Copied:
+        return copy_board(path, self._server, self._slug, before, after)
+
+
+class _SchemaWatch:
+    def __init__(self, db: PostgresDatabase) -> None:
+        self._db = db
+
+    def version(self) -> tuple[None, int]:
+        return None, self._db.outside_changes()
+
+    def close(self) -> None:
+        self._db.close()
