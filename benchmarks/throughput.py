@@ -33,7 +33,8 @@ def cycle(task_id):
     committed(kanban_db.complete_task, task_id, summary="Done")
 """
 _TRIAGO = """
-from orchestrator.board import claims, completion, create
+from orchestrator.board import completion, create
+from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.home import Home
 from orchestrator.store.tasks import TaskFilter
@@ -42,7 +43,7 @@ store = opened.__enter__()
 make = lambda title: create.create(store, create.NewTask(title, assignee="default"))
 titled = lambda title: [task.id for task in store.tasks.matching(TaskFilter()) if task.title == title]
 def cycle(task_id):
-    claims.claim(store, task_id)
+    runs.claim(store, task_id)
     completion.complete(store, task_id, completion.Report(summary="Done"))
 """
 _WITHOUT_FSYNC = 'store._db.rows("PRAGMA synchronous = OFF")\n'

@@ -2,7 +2,10 @@
 
 
 class TriagoError(Exception):
-    pass
+    def __init__(self, message: str, *, remedy: str = "") -> None:
+        super().__init__(message)
+        # Advice for a terminal, kept apart where the message itself has to be in Hermes's words.
+        self.remedy = remedy
 
 
 class UsageError(TriagoError):

@@ -40,10 +40,29 @@ TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
     Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
 }
 
+_NEXT_STEPS: dict[str, str] = {
+    Status.TRIAGE: "To plan it: triago decompose {id}. To use it as it is: triago edit {id} --status ready",
+    Status.TODO: "To see what it waits for: triago show {id}",
+    Status.READY: "To work on it yourself: triago claim {id}",
+    Status.RUNNING: "To stop its run: triago reclaim {id}",
+    Status.BLOCKED: "To put it back in the queue: triago unblock {id}",
+    Status.SCHEDULED: "To put it back in the queue: triago unblock {id}",
+    Status.REVIEW: "To accept it: triago complete {id}. To run it again: triago edit {id} --status ready",
+    Status.DONE: "To reopen it: triago edit {id} --status ready",
+    Status.ARCHIVED: "To reopen it: triago edit {id} --status ready",
+}
+
 
 def destination(task: Task, move: Move) -> Status:
     sources, target = TRANSITIONS[move]
     # A status of another program's making can only be archived.
     if task.status in sources or (move == Move.ARCHIVE and task.status not in set(Status)):
         return target
-    raise Conflict(f"Cannot {move} {task.id}: its status is {task.status}.")
+    raise Conflict(f"Cannot {move} {task.id}: its status is {task.status}.{next_step(task, move)}")
+
+
+def next_step(task: Task, move: Move) -> str:
+    """A sentence with the command that leads from the task's status towards the move, if there is one."""
+    if move == Move.ARCHIVE or task.status == TRANSITIONS[move][1] != Status.RUNNING:
+        return ""
+    return f" {_NEXT_STEPS.get(task.status, 'To see what it needs: triago show {id}').format(id=task.id)}"

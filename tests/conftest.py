@@ -32,7 +32,7 @@ KEY = "sk-test-0123456789abcdef"
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep each test's boards on a PostgreSQL server")
-    parser.addoption("--seeds", type=int, default=4, help="how many random plans tests/git/test_mishaps.py runs")
+    parser.addoption("--seeds", type=int, default=4, help="how many random plans tests/workspaces/test_mishaps.py runs")
 
 
 def pytest_generate_tests(metafunc):

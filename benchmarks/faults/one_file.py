@@ -10,9 +10,9 @@ from pathlib import Path
 
 from benchmarks.faults.network import until
 from orchestrator.board.board import Board
-from orchestrator.board.claims import claim
 from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
+from orchestrator.board.runs import claim
 from orchestrator.domain import Status
 from orchestrator.errors import StoreError
 from orchestrator.home import Home

@@ -3,13 +3,13 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.board.shelving import update_hidden
 from orchestrator.errors import InvalidInput
+from orchestrator.hermes.hiding import update_hidden
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
 from orchestrator.store.backend import Backend, BoardStorage, Watch, backend_of
@@ -21,6 +21,8 @@ class Board:
     home: Home
     slug: str
     path: Path
+    # Set by `kept_open`.
+    _store: Store | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def locate(cls, home: Home, slug: str | None = None) -> "Board":
@@ -92,7 +94,7 @@ class Board:
         return "\n\n".join(dict.fromkeys(filter(None, map(str.strip, texts))))
 
     def read(self) -> AbstractContextManager[Store]:
-        return self.storage.reading()
+        return nullcontext(self._store) if self._store else self.storage.reading()
 
     def having(self, task_id: str) -> "Board":
         """Refuses an unknown task before anything is opened for writing, which would create the board."""
@@ -105,11 +107,20 @@ class Board:
 
     @contextmanager
     def write(self, clock: Callable[[], float] = time.time) -> Iterator[Store]:
+        if self._store:
+            yield self._store
+            return
         if not self.path.exists() and not self.home.environ.get("HERMES_KANBAN_TASK"):
             self.home.ensure()
         with self.storage.writing(clock) as store:
             store.before_commit(lambda task_ids: update_hidden(self.home, store, task_ids))
             yield store
+
+    @contextmanager
+    def kept_open(self) -> Iterator["Board"]:
+        """The same board on one connection, for many operations in a row from one thread."""
+        with self.write() as store:
+            yield replace(self, _store=store)
 
 
 def folder_name(task_id: str) -> str:

@@ -4,10 +4,11 @@ import json
 from collections.abc import Collection
 from hashlib import sha256
 
-from orchestrator.board.views import handoff, originals
+from orchestrator.board.details import handoff, originals
 from orchestrator.domain import RetryState, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
+from orchestrator.transitions import Move, next_step
 from specifier.card import Card, Prerequisite, Remark
 
 
@@ -41,7 +42,7 @@ def basis(card: Card) -> str:
     return sha256(json.dumps([card.title, card.body, comments, prerequisites]).encode()).hexdigest()
 
 
-def standing(store: Store, task: Task) -> RetryState | None:
+def current_retry_state(store: Store, task: Task) -> RetryState | None:
     """The card's retry state, unless its text has changed since."""
     retry_state = store.retry_states.find(task.id)
     return retry_state if retry_state and retry_state.basis == basis(read_card(store, task)) else None
@@ -50,10 +51,18 @@ def standing(store: Store, task: Task) -> RetryState | None:
 def plannable(store: Store, task_id: str) -> Task:
     task = store.tasks.get(task_id)
     if task.status != Status.TRIAGE:
-        raise Conflict(f"task is not in triage (status='{task.status}')")
+        raise Conflict(f"task is not in triage (status='{task.status}')", remedy=_way_back_to_triage(store, task))
     if unfinished := [subtask.id for subtask in store.parts.open_subtasks(task.id)]:
         raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
     return task
+
+
+def _way_back_to_triage(store: Store, task: Task) -> str:
+    if task.closed or task.status == Status.RUNNING:
+        return next_step(task, Move.RETHINK).strip()
+    if store.parts.open_subtasks(task.id):
+        return f"To change its plan: triago replan {task.id}. To start again: triago undo {task.id}"
+    return f"To send it back there: triago edit {task.id} --status triage"
 
 
 def cancelled_subtasks(store: Store, task_id: str) -> set[str]:

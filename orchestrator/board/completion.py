@@ -1,25 +1,22 @@
 """Completing a task."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from orchestrator import limits
-from orchestrator.board.actor import PERSON, Actor
-from orchestrator.board.claims import UNCLAIMED, close_run
-from orchestrator.board.readiness import open_prerequisites, release_dependants, settle
+from orchestrator.board.dependencies import open_prerequisites, release_dependants, settle
+from orchestrator.board.runs import UNCLAIMED, close_run
 from orchestrator.domain import Run, Status, Task
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move, destination
 
 _TASK_ID = re.compile(r"\bt_[0-9a-f]{8,}\b")
-_FAILING = re.compile(
-    r"fail|reject|not?(\b|_)|false|(changes?.requested|request.changes|needs.(work|changes))", re.IGNORECASE
-)
-_PASSING = re.compile(r"pass|approve|accept|succe|(ok|lgtm|yes|true)\b", re.IGNORECASE)
 _EVENT_SUMMARY_CHARACTERS = 400
+# The keys of a report's metadata that hold a verdict, and whether each of their values is a pass.
+_VERDICTS = {"verdict": {"pass": True, "fail": False}, "approved": {"true": True, "false": False}}
 _SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind": None, "block_recurrences": 0}
 
 
@@ -40,15 +37,33 @@ class Report:
         return self.summary or self.result
 
     @property
-    def verdicts(self) -> list[str]:
-        facts = (self.metadata or {}).items()
-        return [
-            str(value).strip() for name, value in facts if name.lower() in ("verdict", "approved") and value is not None
-        ]
+    def verdict(self) -> Literal["pass", "fail", "unclear"] | None:
+        """None unless it is a review. Only exact words count, since "accepted, except..." begins like a pass."""
+        passes = {passed for _, passed in self._verdicts()}
+        if not passes:
+            return None
+        if False in passes:
+            return "fail"
+        return "unclear" if None in passes else "pass"
 
     @property
-    def is_failing_verdict(self) -> bool:
-        return any(map(_FAILING.match, self.verdicts))
+    def unclear_verdicts(self) -> list[str]:
+        return [written for written, passed in self._verdicts() if passed is None]
+
+    def with_verdict(self, verdict: str | None) -> "Report":
+        if not verdict:
+            return self
+        metadata = self.metadata or {}
+        if str(metadata.get("verdict") or verdict).strip().lower() != verdict:
+            raise InvalidInput(
+                f"The verdict is {verdict}, but the metadata says '{metadata['verdict']}'. Give only one."
+            )
+        return replace(self, metadata=metadata | {"verdict": verdict})
+
+    def _verdicts(self) -> Iterator[tuple[str, bool | None]]:
+        for name, value in (self.metadata or {}).items():
+            if name.lower() in _VERDICTS and value is not None:
+                yield str(value), _VERDICTS[name.lower()].get(str(value).strip().lower())
 
 
 @dataclass(frozen=True)
@@ -63,35 +78,32 @@ class Completion:
     left_to: str | None = None
 
 
-def complete(
-    store: Store, task_id: str, report: Report | None = None, actor: Actor = PERSON, *, checked: str | None = None
-) -> Completion:
-    """`checked` is the check that the caller has run or waived. See dispatch.checks."""
-    report = report or Report()
-    check_report(report)
+def complete(store: Store, task_id: str, report: Report | None = None, *, checked: str | None = None) -> Completion:
+    """The last step of operations.completing. `checked` is the check that the caller has run or waived."""
     with store.transaction():
-        task = store.tasks.get(task_id)
-        actor.check_may_change(task)
-        phantoms = [card for card in report.created_cards if not _was_created_by(store, card, task, actor)]
-        if not phantoms:
-            return _complete(store, task, report, checked)
-        store.events.add(task.id, "completion_blocked_hallucination", {"phantom_cards": phantoms}, task.current_run_id)
-    raise Conflict(
-        f"Cannot complete {task_id}: {', '.join(phantoms)} is not a task that this worker created. "
-        "Correct the list of created cards, and complete again."
-    )
+        return _complete(store, store.tasks.get(task_id), report or Report(), checked)
 
 
 def check_report(report: Report) -> None:
     limits.check_text("result", report.result)
     limits.check_text("summary", report.summary)
     limits.check_metadata(report.metadata)
-    if unclear := [word for word in report.verdicts if not (_FAILING.match(word) or _PASSING.match(word))]:
-        raise InvalidInput(f"The verdict '{unclear[0]}' is unclear, and later work depends on it. Give pass or fail.")
+    if report.verdict == "unclear":
+        raise InvalidInput(
+            f"The verdict '{report.unclear_verdicts[0]}' is unclear, and later work depends on it. Give pass or fail."
+        )
 
 
-def with_verdict(metadata: dict[str, Any] | None, verdict: str | None) -> dict[str, Any] | None:
-    return (metadata or {}) | {"verdict": verdict} if verdict else metadata
+def would_be_done(store: Store, task: Task, report: Report) -> bool:
+    """False if the report would be refused, fail a review, or send a root back to wait for new subtasks."""
+    if task.closed or task.status == Status.TRIAGE or report.verdict == "fail":
+        return False
+    return not has_new_subtasks(store, task) if task.status == Status.RUNNING else not store.links.is_waiting(task.id)
+
+
+def awaits_check(store: Store, task: Task) -> bool:
+    """Whether its last report has yet to go through Triago's commit and check."""
+    return next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None) == "unchecked"
 
 
 def has_new_subtasks(store: Store, task: Task) -> bool:
@@ -120,8 +132,11 @@ def _complete(store: Store, task: Task, report: Report, checked: str | None) -> 
         return delegate(store, task, report)
     if task.status in (Status.TODO, Status.BLOCKED) and (waits_for := open_prerequisites(store, task.id)):
         listed = ", ".join(f"{other.id} ({other.title})" for other in waits_for)
-        raise Conflict(f"Cannot complete {task.id}: it waits for {listed}. Complete or unlink that first.")
-    if report.is_failing_verdict:
+        raise Conflict(
+            f"Cannot complete {task.id}: it waits for {listed}. "
+            f"Complete that first, or run: triago unlink {waits_for[0].id} {task.id}"
+        )
+    if report.verdict == "fail":
         return _fail_review(store, task, report)
     destination(task, Move.COMPLETE)
     if store.checks.of(task.id) != checked:
@@ -148,8 +163,3 @@ def _fail_review(store: Store, task: Task, report: Report) -> Completion:
         task.id, "blocked", {"reason": f"the review failed: {report.handoff or 'no reason was given'}"}, run_id
     )
     return Completion(is_blocked=True)
-
-
-def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> bool:
-    card = store.tasks.find(card_id)
-    return card is not None and card.id != task.id and card.created_by in (task.assignee, actor.name)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import limits
-from orchestrator.board.assignment import assignee_name
 from orchestrator.board.board import folder_name
+from orchestrator.board.editing import assignee_name
 from orchestrator.board.holds import hold
 from orchestrator.domain import Status, Task, Workspace
 from orchestrator.errors import InvalidInput
@@ -31,11 +31,16 @@ class NewTask:
     skills: Sequence[str] = ()
     tags: Sequence[str] = ()
     created_by: str = "user"
+    # The task whose worker is adding this one.
+    by_task: str | None = None
+    # Stored for other programs, and not used for routing.
+    workflow_template_id: str | None = None
+    current_step_key: str | None = None
     hold: bool = False
     # For a Hermes worker.
     goal_mode: bool = False
     goal_max_turns: int | None = None
-    # A shell command. Only a person may give one, which create_as sees to.
+    # A shell command. Only a person may give one.
     check: str = ""
     # For a worktree: what workspaces.locating.located has resolved.
     worktree: Workspace | None = None
@@ -66,6 +71,8 @@ def create(store: Store, new: NewTask) -> Task:
             goal_mode=int(new.goal_mode),
             goal_max_turns=new.goal_max_turns,
             skills=tuple(dict.fromkeys(new.skills)),
+            workflow_template_id=new.workflow_template_id or None,
+            current_step_key=new.current_step_key or None,
             created_by=new.created_by,
             created_at=store.now(),
         )
@@ -73,7 +80,7 @@ def create(store: Store, new: NewTask) -> Task:
         waits_for = [prerequisite.id for prerequisite in prerequisites if not prerequisite.finished]
         gated = bool(waits_for) and not new.triage
         task = replace(task, status=Status.TODO) if gated else task
-        insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags)
+        insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags, by_task=new.by_task)
         if new.worktree:
             store.workspaces.put(
                 replace(new.worktree, task_id=task.id, branch=task.branch_name if is_resolved else None)
@@ -101,7 +108,7 @@ def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequ
         "branch_name": task.branch_name,
         "skills": list(task.skills) or None,
     }
-    store.events.add(task.id, "created", payload | origin)
+    store.events.add(task.id, "created", payload | {name: value for name, value in origin.items() if value})
 
 
 def check(new: NewTask) -> None:
@@ -111,6 +118,7 @@ def check(new: NewTask) -> None:
     limits.check_text("workspace", new.workspace)
     limits.check_text("idempotency key", new.idempotency_key)
     named = [("tenant", new.tenant), ("branch", new.branch), ("author", new.created_by)]
+    named += [("workflow template id", new.workflow_template_id or None), ("step key", new.current_step_key or None)]
     for what, name in [*named, *(("skill", s) for s in new.skills), *(("tag", tag) for tag in new.tags)]:
         limits.check_name(what, name)
     limits.check_number("priority", new.priority, -limits.MAX_NUMBER)

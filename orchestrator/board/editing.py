@@ -1,16 +1,58 @@
-"""A person's changes to a task's text, priority, tags, status and recorded result."""
+"""Changing a task's text, priority, tags, assignee, status and recorded result, and commenting on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator import limits
-from orchestrator.board.actor import PERSON, Actor
-from orchestrator.board.readiness import settle
-from orchestrator.domain import Task
+from orchestrator.board.dependencies import settle
+from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
+
+
+def comment(store: Store, task_id: str, author: str, body: str) -> None:
+    limits.check_name("author", author)
+    limits.check_filled("comment", body)
+    with store.transaction():
+        store.comments.add(store.tasks.get(task_id).id, author, body)
+        store.events.add(task_id, "commented", {"author": author, "len": len(body)})
+
+
+def note(store: Store, task_id: str, kind: str, text: str) -> bool:
+    """Triago's own word on a card, said once. It is a comment as well as an event, since gc never deletes comments."""
+    with store.transaction():
+        if any(comment.is_note and comment.body == text for comment in store.comments.of(task_id)):
+            return False
+        store.comments.add(task_id, "triago", text, is_note=True)
+        store.events.add(task_id, kind, {"comment": text}, store.tasks.get(task_id).current_run_id)
+    return True
+
+
+def assignee_name(written: str | None) -> str | None:
+    """Profile names are lower case, and `none` is nobody."""
+    name = (written or "").strip().removeprefix("@").lower()
+    if name in ("", "none"):
+        return None
+    limits.check_name("assignee", name)
+    return name
+
+
+def assign(store: Store, task_id: str, profile: str | None) -> Task:
+    assignee = assignee_name(profile)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        if task.assignee != assignee:
+            if task.status == Status.RUNNING:
+                raise Conflict(
+                    f"Cannot reassign {task.id} while {task.assignee} is running it. "
+                    f"To stop that run: triago reassign {task.id} {assignee or 'none'} --reclaim"
+                )
+            # Another profile's failures say nothing about this one.
+            task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
+            store.events.add(task.id, "assigned", {"assignee": assignee})
+        return settle(store, task)
 
 
 @dataclass(frozen=True)
@@ -27,18 +69,23 @@ class Edit:
     metadata: dict[str, Any] | None = None
     status: Literal["triage", "ready"] | None = None
     check: str | None = None
+    # Stored for other programs, and not used for routing. An empty one removes it.
+    workflow_template_id: str | None = None
+    current_step_key: str | None = None
 
 
-def edit(store: Store, task_id: str, change: Edit, actor: Actor = PERSON) -> list[str]:
+def edit(store: Store, task_id: str, change: Edit) -> list[str]:
     """Return the names of the fields that changed."""
     check_edit(change)
-    if change.check is not None or change.status:
-        actor.check_is_person("set a check or a status")
     with store.transaction():
         task = store.tasks.get(task_id)
-        actor.check_may_change(task)
         wanted = {"title": change.title and change.title.strip(), "body": change.body, "result": change.result}
-        text = {name: value for name, value in wanted.items() if value not in (None, getattr(task, name))}
+        text: dict[str, str | None] = {
+            name: value for name, value in wanted.items() if value not in (None, getattr(task, name))
+        }
+        for name in ("workflow_template_id", "current_step_key"):
+            if (value := getattr(change, name)) not in (None, getattr(task, name) or ""):
+                text[name] = value or None
         if text:
             store.tasks.update(task, **text)
         fields = [*text, *_retag(store, task, change), *_amend_handoff(store, task, change)]
@@ -72,6 +119,8 @@ def check_edit(change: Edit) -> None:
         limits.check_text(name, getattr(change, name))
     limits.check_metadata(change.metadata)
     limits.check_number("priority", change.priority, -limits.MAX_NUMBER)
+    limits.check_name("workflow template id", change.workflow_template_id or None)
+    limits.check_name("step key", change.current_step_key or None)
     for tag in change.add_tags:
         limits.check_name("tag", tag)
 

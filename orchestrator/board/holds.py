@@ -1,4 +1,4 @@
-"""Keeping a card from automation: until it is released, or while a person writes it."""
+"""Keeping a card from automation: until it is released, while a person writes it, or until they have seen its plan."""
 
 from orchestrator.domain import Status
 from orchestrator.store.store import Store
@@ -37,3 +37,14 @@ def holder(store: Store, task_id: str) -> str | None:
         root = store.parts.root(current)
         current = root.id if root else None
     return None
+
+
+def ask_for_preview(store: Store, task_id: str, by: str) -> None:
+    """Records a person's wish to see the plan first, in case automation makes it. Inside the caller's transaction."""
+    if not is_preview_wanted(store, task_id):
+        store.events.add(task_id, "preview_requested", {"by": by})
+
+
+def is_preview_wanted(store: Store, task_id: str) -> bool:
+    last = store.events.latest(task_id, "preview_requested", "specified", "decomposed")
+    return last is not None and last.kind == "preview_requested"

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.board.views import Detail
+from orchestrator.board.details import Detail
 from orchestrator.domain import StoredPlan, Task
 from orchestrator.home import Home
 from profiles.profile import DEFAULT, Profile, ProfileError

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestrator.board.actor import Actor
-from orchestrator.board.assignment import assignee_name
 from orchestrator.board.create import NewTask, check, create, default_branch, insert
-from orchestrator.board.dependencies import link
+from orchestrator.board.dependencies import link, settle
+from orchestrator.board.editing import assignee_name
 from orchestrator.board.holds import hold
-from orchestrator.board.readiness import settle
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
@@ -70,10 +68,11 @@ def insert_subtask(
     waits_for: Sequence[str],
     plan_id: int | None = None,
     plan_key: str | None = None,
+    by_task: str | None = None,
 ) -> None:
     """Write a subtask and make its root wait for it, inside the caller's transaction."""
     origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request(store, root)}
-    insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin)
+    insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin, by_task=by_task)
     store.tasks.copy_subscriptions(root.id, subtask.id)
     store.parts.add(subtask.id, root.id, plan_id, plan_key)
     store.links.add(subtask.id, root.id)
@@ -82,36 +81,36 @@ def insert_subtask(
         store.workspaces.put(store.workspaces.of(root.id).inherited(subtask.id, branch))
 
 
-def create_as(store: Store, actor: Actor, new: NewTask) -> Task:
-    """Create a task. One that a root's judge creates is a subtask of that root, unless it waits for the root."""
-    if new.check:
-        actor.check_is_person("set a check")
+def create_task_or_subtask(store: Store, new: NewTask) -> Task:
+    """A task that a root's judge creates is a subtask of that root, unless it waits for the root."""
     with store.transaction():
-        own = store.tasks.find(actor.task_id) if actor.task_id else None
+        own = store.tasks.find(new.by_task) if new.by_task else None
         if own is None:
             return create(store, new)
-        actor.check_may_change(own)
         earlier = store.parts.subtasks(own.id)
         if not earlier or own.id in new.parents:
             return create(store, replace(new, tenant=new.tenant or own.tenant))
-        if new.triage or new.idempotency_key or new.workspace != "scratch":
+        if new.triage or new.idempotency_key or new.branch or new.workspace != "scratch":
             return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
         check(new)
         assignee = assignee_name(new.assignee) or own.assignee
         inherited = subtask_of(store, own, new.title.strip(), new.body, assignee, new.created_by)
         subtask = replace(
             inherited,
+            tenant=new.tenant or own.tenant,
             priority=new.priority or own.priority,
+            workflow_template_id=new.workflow_template_id or None,
+            current_step_key=new.current_step_key or None,
             skills=tuple(dict.fromkeys([*own.skills, *new.skills])),
             max_runtime_seconds=new.max_runtime_seconds or own.max_runtime_seconds,
             max_retries=new.max_retries or own.max_retries,
         )
         # Waiting for the finished subtasks costs nothing, and brings their handoffs and branches.
         waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
-        insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)))
+        insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)), by_task=own.id)
         store.tasks.add_tags(subtask.id, new.tags)
         if new.hold:
-            hold(store, subtask.id, actor.name)
+            hold(store, subtask.id, new.created_by)
         return settle(store, subtask)
 
 

@@ -1,6 +1,12 @@
-"""A message from a chat, and the reply to it."""
+"""A message from a chat, its reply, and having it answered by a process of its own."""
 
-from dataclasses import dataclass
+import json
+import subprocess
+from dataclasses import asdict, dataclass
+
+from orchestrator.board.board import Board
+from orchestrator.dispatch.presets import PYTHON
+from orchestrator.errors import TriagoError
 
 
 @dataclass(frozen=True)
@@ -20,3 +26,20 @@ class Reply:
     ok: bool
     text: str
     truncated: bool = False
+
+
+def answer_in_child(board: Board, message: ChatMessage) -> Reply:
+    """`board` is the one that it acts on, unless the message names another."""
+    home = board.home
+    place = {"HERMES_HOME": str(home.root / "profiles" / home.active_profile), "HERMES_KANBAN_BOARD": board.slug}
+    done = subprocess.run(
+        [*PYTHON, "orchestrator", "slash", "--json"],
+        input=json.dumps(asdict(message)).encode(),
+        env={**home.environ, **place},
+        capture_output=True,
+        check=False,
+    )
+    try:
+        return Reply(**json.loads(done.stdout))
+    except ValueError:
+        raise TriagoError(f"The command ended with status {done.returncode}, and gave no reply.") from None

@@ -1,10 +1,22 @@
-"""What a chat may ask for. Whatever is not listed here is refused, so a new verb or flag is closed until it is."""
+"""How a chat message becomes a command, and which commands a chat may give.
+
+Whatever is not listed here is refused, so a new verb or flag is closed to chats until it is added.
+"""
 
 import argparse
+import re
+import shlex
 
+from orchestrator import limits
 from orchestrator.errors import UsageError
 from orchestrator.notify import addresses
 
+_SLASH = re.compile(r"\s*/?(kanban|triago)(@\w+)?(\s+|$)", re.IGNORECASE)
+# A phone's keyboard curls quotes, and joins two hyphens into a dash.
+_CURLY_QUOTED = r"(?<![^\s=])(?:[“„](.*?)[”“](?!\S)|\u2018(.*?)\u2019(?!\S)|[“„\u2018])"
+_DASHED_FLAG = re.compile(r"—[a-z][a-z-]*(=.*)?", re.DOTALL)
+_STRAIGHT_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'"""
+_QUOTED = re.compile(f"{_STRAIGHT_QUOTED}|{_CURLY_QUOTED}", re.DOTALL)
 VERBS = {
     "Plan": "plan decompose specify approve reject revise replan undo history graph",
     "Change": "create comment assign reassign link unlink edit hold release block unblock retry complete archive",
@@ -19,8 +31,29 @@ _ALLOWED_ARGUMENTS = frozenset(
     event_retention_days failure_limit feedback force format hold id idea idempotency_key ids include_held interval
     json kinds log_retention_days max max_retries max_runtime metadata mine note original parent platform preview
     priority profile reason reclaim result revision search severity skill sort status summary tag tail task tenant
-    text thread_id title triage ttl untag user_id verdict yaml yes""".split()  # noqa: SIM905
+    text thread_id title triage ttl untag user_id verdict yaml yes current_step_key workflow_template_id""".split()  # noqa: SIM905
 )
+
+
+def words_of(text: str) -> list[str]:
+    limits.check_text("message", text)
+    command = text[slash.end() :] if (slash := _SLASH.match(text)) else text
+    try:
+        words = shlex.split(_QUOTED.sub(_straightened, command))
+    except ValueError:
+        raise UsageError(
+            'A quote is not closed, so nothing was done. Put text that has an apostrophe in "double quotes".'
+        ) from None
+    return [f"--{word[1:]}" if _DASHED_FLAG.fullmatch(word) else word for word in words]
+
+
+def _straightened(match: re.Match[str]) -> str:
+    if match.lastindex:
+        return shlex.quote(match[match.lastindex])
+    # At once, or the rest of the message would be searched again for each such quote.
+    if len(match[0]) == 1:
+        raise ValueError("an opening quote alone")
+    return match[0]
 
 
 def verb_of(args: argparse.Namespace) -> str:

@@ -8,17 +8,16 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
+from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.chat import policy
 from orchestrator.chat.message import ChatMessage, Reply
-from orchestrator.chat.words import words_of
+from orchestrator.chat.policy import words_of
 from orchestrator.errors import TriagoError, UsageError
 from orchestrator.home import Home
 from orchestrator.notify import addresses
 from orchestrator.notify.messages import as_code, defused, defused_json, redacted
-from orchestrator.notify.routes import delivery_state
-from orchestrator.notify.subscriptions import address_of, subscribe
-from orchestrator.store.subscriptions import Address, Subscription
+from orchestrator.operations.notifying import Recipient, subscribe
 
 MOST_CHARACTERS = 3800
 _FOOTER = "\n… (truncated; use `triago …` in your terminal for the full output)"
@@ -80,27 +79,28 @@ def _run(home: Home, message: ChatMessage, args: argparse.Namespace, command_lin
     args.idempotency_key = args.idempotency_key or f"chat-{uuid.uuid4().hex}"
     board = Board.locate(home, args.board)
     status = command_line.attempt(lambda: args.handler(args))
-    with board.write() as store:
-        if (task := store.tasks.by_idempotency_key(args.idempotency_key)) is None:
-            return status
-        wanted = Subscription(task.id, origin, message.user_id or None)
-        try:
-            one = subscribe(home, store, wanted, has_seen_its_plan=verb == "plan")
-        except TriagoError as error:
-            print(f"(not subscribed: {error})")
-            return status
-    state = delivery_state(home, origin, one.notifier_profile)
+    with board.read() as store:
+        task = store.tasks.by_idempotency_key(args.idempotency_key)
+    if task is None:
+        return status
+    try:
+        state = subscribe(board, Actor.of(home.environ), task.id, origin, has_seen_its_plan=verb == "plan")
+    except TriagoError as error:
+        print(f"(not subscribed: {error})")
+        return status
     told = f"you will be told when {task.id} completes, blocks or needs you"
     print(f"(subscribed: {told})" if state.is_healthy else f"(subscribed, but {state.text})")
     return status
 
 
-def _origin(message: ChatMessage) -> Address | None:
+def _origin(message: ChatMessage) -> Recipient | None:
     if not (message.platform and message.chat_id):
         return None
     if addresses.is_url(message.chat_id):
         raise UsageError("A chat's id cannot be a URL. Subscribe the URL once in a terminal, and use the name it gets.")
-    return address_of(message.platform, message.chat_id, message.thread_id)
+    recipient = Recipient(message.platform, message.chat_id, message.thread_id, message.user_id or None)
+    recipient.check()
+    return recipient
 
 
 def _help() -> str:

@@ -1,4 +1,4 @@
-"""What the verbs share: how they are declared, their common flags, and text from files."""
+"""What the verbs share: how they are declared, short ids, text from files, and acting on several tasks."""
 
 import argparse
 import json
@@ -10,7 +10,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.errors import InvalidInput
+from orchestrator.cli.output import say, say_json, warn
+from orchestrator.errors import Conflict, InvalidInput, UnknownTask
 from orchestrator.limits import MAX_NUMBER, MAX_TEXT_BYTES
 
 if TYPE_CHECKING:
@@ -18,19 +19,23 @@ if TYPE_CHECKING:
     from orchestrator.board.board import Board
 
 Handler = Callable[[argparse.Namespace], int | None]
-
+_ID_ARGUMENTS = ("id", "ids", "parent", "child", "task")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+# The lines to print about one task, and what to add to its JSON.
+Printout = tuple[list[str], dict[str, Any]]
 
 
 class Verbs:
     def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self._subparsers = parser.add_subparsers(metavar="VERB", required=True, title="verbs")
+        self._subparsers = parser.add_subparsers(metavar="VERB", required=True, title="verbs", prog=parser.prog)
+        self.summaries: dict[str, str] = {}
 
     def add(
         self, name: str, handler: Handler, summary: str, *, aliases: Sequence[str] = (), json: bool = True
     ) -> argparse.ArgumentParser:
         parser = self._subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
-        parser.set_defaults(handler=handler, verb_parser=parser)
+        self.summaries[name] = summary
+        parser.set_defaults(handler=lambda args: handler(_with_full_ids(args)), verb_parser=parser)
         # Suppressed, so that it does not reset a --board given before the verb.
         parser.add_argument("--board", metavar="SLUG", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
         if json:
@@ -38,7 +43,27 @@ class Verbs:
         return parser
 
     def group(self, name: str, summary: str) -> "Verbs":
+        self.summaries[name] = summary
         return Verbs(self._subparsers.add_parser(name, help=summary, description=summary))
+
+
+def _with_full_ids(args: argparse.Namespace) -> argparse.Namespace:
+    """Replaces each prefix of a task's id, such as `3f`, with the whole id."""
+    for name in _ID_ARGUMENTS if getattr(args, "expands_ids", True) else ():
+        if value := getattr(args, name, None):
+            setattr(
+                args, name, [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
+            )
+    return args
+
+
+def full_id(args: argparse.Namespace, written: str) -> str:
+    if re.fullmatch("t_[0-9a-f]{8}", written):
+        return written
+    from orchestrator.board.details import id_starting_with
+
+    with board_of(args).read() as store:
+        return id_starting_with(store, written)
 
 
 def board_of(args: argparse.Namespace) -> "Board":
@@ -101,3 +126,27 @@ def text_from(what: str, inline: str | None, path: str | None) -> str | None:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise InvalidInput(f"The {what} in {source} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def change_each(args: argparse.Namespace, ids: list[str], change: Callable[["Board", str], Printout]) -> int:
+    """One task's refusal stops no other, and makes the exit status 1."""
+    if not (board := board_of(args)).exists():
+        raise UnknownTask(ids[0])
+    status = 0
+    with board.kept_open() as board:
+        for task_id in dict.fromkeys(ids):
+            try:
+                lines, details = change(board, task_id)
+            except (UnknownTask, Conflict) as error:
+                warn(f"triago: {error}")
+                status, lines, details = 1, [], {"ok": False, "reason": str(error)}
+            if args.json:
+                say_json({"task_id": task_id, "ok": True} | details, one_line=True)
+            elif lines:
+                say("\n".join(lines))
+    return status
+
+
+def warn_of(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        warn(f"triago: {warning}")

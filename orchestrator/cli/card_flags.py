@@ -3,11 +3,10 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import actor, board_of, duration, json_object, text_from
-from orchestrator.cli.output import warn
+from orchestrator.cli.arguments import actor, duration, json_object, text_from
 
 if TYPE_CHECKING:
-    from orchestrator.board.create import NewTask
+    from orchestrator.operations.tasks import NewTask
 
 
 def add_body_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +38,18 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--hold", action="store_true", help="keep it from all automation until `release`")
     parser.add_argument("--idempotency-key", metavar="KEY", help="reuse the unarchived task that has this key")
+    add_workflow_flags(parser, "stored for other programs")
+
+
+def add_workflow_flags(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--workflow-template-id", metavar="NAME", help=meaning)
+    parser.add_argument("--step-key", metavar="KEY", dest="current_step_key", help=meaning)
 
 
 def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: str | None) -> "NewTask":
-    from orchestrator.board.create import NewTask
+    from orchestrator.operations.tasks import NewTask
 
-    new = NewTask(
+    return NewTask(
         title=title,
         body=text_from("body", args.body, args.body_file),
         assignee=args.assignee,
@@ -62,11 +67,6 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         created_by=created_by or actor().name,
         hold=args.hold,
         check=args.check,
+        workflow_template_id=args.workflow_template_id,
+        current_step_key=args.current_step_key,
     )
-    if new.workspace.partition(":")[0] != "worktree":
-        return new
-    from orchestrator.workspaces.locating import NO_REPOSITORY, located
-
-    if (new := located(board_of(args), new)).workspace == "scratch":
-        warn(f"triago: {NO_REPOSITORY}.")
-    return new

@@ -3,26 +3,25 @@
 import argparse
 
 from orchestrator.board.board import Board
-from orchestrator.board.comments import comment
 from orchestrator.cli.arguments import actor
 from orchestrator.cli.output import say, warn
-from orchestrator.cli.proposal_view import next_steps
+from orchestrator.cli.plan_view import next_steps
+from orchestrator.cli.planning import run_planner
 from orchestrator.cli.steering import approve_and_report, ask_again, edit_proposal
-from orchestrator.cli.triage_run import run_planner
 from orchestrator.domain import StoredPlan
 from orchestrator.errors import InvalidInput
-from orchestrator.triage.proposals import reject
+from orchestrator.operations import steering, tasks
+from orchestrator.operations.planning import PlanRequest
 
 
-def plan_with_user(board: Board, task_id: str, args: argparse.Namespace) -> int:
+def plan_with_user(board: Board, task_id: str, request: PlanRequest, args: argparse.Namespace) -> int:
     shown: list[StoredPlan] = []
-    while run_planner(board, "decompose", [task_id], args, preview=True, shown=shown):
+    while run_planner(board, [task_id], request, args, shown=shown):
         with board.read() as store:
             last = store.events.latest(task_id)
         if not (last and last.kind == "questions_asked" and (answer := _ask("Your answer (or nothing, for later): "))):
             return 1
-        with board.write() as store:
-            comment(store, task_id, actor().name, answer)
+        tasks.comment(board, actor(), task_id, answer)
     while True:
         stored = shown[-1]
         choice = _ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
@@ -30,8 +29,7 @@ def plan_with_user(board: Board, task_id: str, args: argparse.Namespace) -> int:
             approve_and_report(board, task_id, stored.revision, args)
             return 0
         if choice in ("n", "no"):
-            with board.write() as store:
-                reject(store, task_id, actor(), stored.revision)
+            steering.reject(board, actor(), task_id, stored.revision)
             say("Rejected. The card is held.")
             return 0
         if choice in ("e", "edit", "r", "revise"):
@@ -47,7 +45,7 @@ def _change(board: Board, shown: list[StoredPlan], args: argparse.Namespace, *, 
         if in_editor:
             edit_proposal(board, stored, args, shown=shown)
         elif feedback := _ask("What should change? "):
-            ask_again(board, stored, feedback, args, shown=shown)
+            ask_again(board, stored.task_id, feedback, args, shown=shown)
     except InvalidInput as error:
         warn(f"triago: {error}")
 

@@ -1,4 +1,4 @@
-"""dispatch, daemon, gc and mcp."""
+"""The verbs that keep work running: serve, dashboard, dispatch, daemon, gc, mcp and worker."""
 
 import argparse
 import os
@@ -6,17 +6,37 @@ import threading
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
-from orchestrator.cli.arguments import Verbs, at_least, board_of
+from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
 from orchestrator.cli.output import counted, log, say, say_json, warn
 from orchestrator.errors import UsageError
+from orchestrator.home import Home
 
 if TYPE_CHECKING:
-    from orchestrator.dispatch.tick import Tick
-    from orchestrator.triage.outcome import Outcome
+    from orchestrator.operations.dispatching import Tick
+    from orchestrator.operations.planning import Outcome
+
+_PORT = 9120
+_NO = ("0", "false", "no", "off")
 
 
 def register(verbs: Verbs) -> None:
+    for name, summary in (
+        ("serve", "run the dashboard and the dispatcher together"),
+        ("dashboard", "serve the page and its REST API, without a dispatcher"),
+    ):
+        parser = verbs.add(name, _serve, summary, json=False)
+        parser.set_defaults(dispatches=name == "serve", max=None, failure_limit=None, verbose=False, pidfile=None)
+        parser.add_argument(
+            "--port", metavar="N", type=_port, default=_PORT, help=f"{_PORT} by default; 0 takes a free one"
+        )
+        parser.add_argument("--host", metavar="ADDRESS", default="127.0.0.1", help="listen there, not on loopback")
+        parser.add_argument(
+            "--allow-host", metavar="NAME", action="append", default=[], help="also answer to this name (repeatable)"
+        )
+        parser.add_argument("--no-open", action="store_true", help="do not open a browser")
+
     dispatch = verbs.add("dispatch", _dispatch, "run one tick on the current board: supervise, start work, decompose")
     dispatch.add_argument("--dry-run", action="store_true", help="say what it would do, and do nothing")
     dispatch.add_argument("--all-boards", action="store_true")
@@ -34,6 +54,72 @@ def register(verbs: Verbs) -> None:
     collect.add_argument("--log-retention-days", metavar="N", type=at_least(0), default=30, help="30 by default")
     verbs.add("mcp", _mcp, "serve the kanban tools to an agent, over standard input and output", json=False)
 
+    worker = verbs.add(
+        "worker", _worker, "start a runner: it runs this host's profiles for boards on PostgreSQL", json=False
+    )
+    worker.add_argument("--profile", metavar="P", action="append", default=[], help="only this one (repeatable)")
+    worker.add_argument("--concurrency", metavar="N", type=at_least(1), help="runs at once (default: kanban.max_spawn)")
+    worker.add_argument(
+        "--patience",
+        metavar="SECONDS",
+        type=at_least(5),
+        default=30,
+        help="how long it may be silent before its runs go to other hosts (30)",
+    )
+    worker.add_argument(
+        "--connect-hermes", action="store_true", help="first add Triago's MCP server to the profiles that Hermes runs"
+    )
+
+
+def _port(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise argparse.ArgumentTypeError("must be between 0 and 65,535")
+    return int(text)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    import gc
+
+    from orchestrator import config
+    from orchestrator.operations.permissions import require_person
+    from orchestrator.web.access import Access
+    from orchestrator.web.app import build_app
+    from orchestrator.web.server import address_of, listen, serving
+
+    # Whoever has the page's token acts as a person.
+    require_person(actor(), "serve the dashboard")
+    home, stop = board_of(args).home, stop_on_signal()
+    switched_off = home.environ.get("HERMES_KANBAN_DISPATCH_IN_GATEWAY", "").strip().lower() in _NO
+    dispatches = args.dispatches and config.load(home).kanban.dispatch_in_gateway and not switched_off
+    access, listener = Access(home.environ, args.host, args.allow_host), listen(args.host, args.port)
+    home.ensure()
+    with serving(build_app(home, access, args.board), listener):
+        # What start-up made is kept for good, and requests make real garbage.
+        gc.freeze()
+        gc.set_threshold(10_000)
+        address = address_of(listener)
+        say(f"Dashboard: {address}/#token={quote(access.token, safe='')}")
+        if not access.is_local:
+            warn("Other machines can reach it, without encryption. Whoever has the token can run commands as you.")
+        if not args.no_open:
+            threading.Thread(target=_open, args=(f"{address}/#token={access.launch_code}",), daemon=True).start()
+        if dispatches:
+            keep_dispatching(args, stop)
+            return
+        if args.dispatches:
+            say("kanban.dispatch_in_gateway is off, so no dispatcher was started.")
+        stop.wait()
+
+
+def _open(link: str) -> None:
+    import os
+    import sys
+    import webbrowser
+
+    # With no screen, this would start a text browser on our terminal.
+    if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
+        webbrowser.open(link)
+
 
 def _lines(tick: "Tick", *, verbose: bool, dry_run: bool = False) -> list[str]:
     lines = []
@@ -46,8 +132,10 @@ def _lines(tick: "Tick", *, verbose: bool, dry_run: bool = False) -> list[str]:
             listed |= {"unassigned": report.skipped_unassigned, "guarded": report.respawn_guarded}
             listed |= {"at their profile's limit": report.skipped_per_profile_capped}
         told += [f"{what}: {', '.join(ids)}" for what, ids in listed.items() if ids]
-        told += [f"reclaimed {counted(report.reclaimed, 'expired claim')}"] * bool(report.reclaimed)
-        told += [f"promoted {counted(report.promoted, 'task')}"] * bool(report.promoted and verbose)
+        if report.reclaimed:
+            told.append(f"reclaimed {counted(report.reclaimed, 'expired claim')}")
+        if report.promoted and verbose:
+            told.append(f"promoted {counted(report.promoted, 'task')}")
         lines += [f"[{board.slug}] {line}" if len(tick.reports) > 1 else line for line in told]
     return lines + [f"{'would decompose' if dry_run else 'decomposing'} {task_id}" for task_id in tick.auto.started]
 
@@ -65,21 +153,19 @@ def _planned(outcome: "Outcome") -> str:
 
 def _dispatch(args: argparse.Namespace) -> int:
     from orchestrator.cli.progress import Ticker
-    from orchestrator.dispatch.once import dispatch_once
-    from orchestrator.dispatch.report import TickReport
-    from orchestrator.dispatch.tick import Options
+    from orchestrator.operations.dispatching import Options, dispatch
 
     if args.all_boards and args.board:
         raise UsageError("Give --board or --all-boards, not both.")
     board = board_of(args)
     options = Options(None if args.all_boards else board, args.dry_run, args.max, args.failure_limit)
     with Ticker() as ticker:
-        done = dispatch_once(board.home, options, ticker.update)
+        done = dispatch(board.home, actor(), options, ticker.update)
     tick = done.tick
     if args.json:
         plans = {"auto_decomposed": [outcome.json() for outcome in done.decomposed], "notices": tick.all_notices}
         would = {"would_decompose": tick.auto.started} if args.dry_run else {}
-        say_json(TickReport.total(tick.reports.values()) | plans | would)
+        say_json(done.totals | plans | would)
     else:
         say(
             "\n".join([*_lines(tick, verbose=True, dry_run=args.dry_run), *map(_planned, done.decomposed)])
@@ -106,13 +192,14 @@ def _daemon(args: argparse.Namespace) -> None:
 def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
     from contextlib import ExitStack
 
-    from orchestrator.dispatch.daemon import run_daemon
-    from orchestrator.dispatch.tick import Options
     from orchestrator.home import Home
+    from orchestrator.operations import dispatching
 
     home = Home.locate()
     is_pinned = args.board or home.environ.get("HERMES_KANBAN_DB") or home.environ.get("HERMES_KANBAN_BOARD")
-    options = Options(board_of(args) if is_pinned else None, most=args.max, failure_limit=args.failure_limit)
+    options = dispatching.Options(
+        board_of(args) if is_pinned else None, most=args.max, failure_limit=args.failure_limit
+    )
     standing: set[str] = set()
 
     def on_tick(tick: "Tick") -> None:
@@ -123,23 +210,24 @@ def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
         standing.clear()
         standing.update(lasting)
 
-    with ExitStack() as stack:
-        home.ensure()
+    def on_start() -> None:
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
         log(f"dispatching {options.board.storage if options.board else f'every board in {home.root}'}")
-        run_daemon(home, options, stop, on_tick, lambda outcome: log(_planned(outcome)))
+
+    with ExitStack() as stack:
+        dispatching.keep_dispatching(
+            home, actor(), options, stop, on_start, on_tick, lambda outcome: log(_planned(outcome))
+        )
     log("stopped. Workers that are running go on, and the next dispatcher adopts them")
 
 
 def _gc(args: argparse.Namespace) -> None:
-    from orchestrator.dispatch.cleanup import Collected, collect
+    from orchestrator.operations.dispatching import collect_garbage
 
-    board, done = board_of(args), Collected()
-    if board.exists():
-        with board.write() as store:
-            done = collect(board, store, event_days=args.event_retention_days, log_days=args.log_retention_days)
+    days = {"event_days": args.event_retention_days, "log_days": args.log_retention_days}
+    done = collect_garbage(board_of(args), actor(), **days)
     if args.json:
         say_json(asdict(done))
         return
@@ -157,3 +245,23 @@ def _mcp(args: argparse.Namespace) -> None:
     from orchestrator.mcp.server import build_server
 
     build_server(board_of(args)).run("stdio")
+
+
+def _worker(args: argparse.Namespace) -> None:
+    import signal
+
+    from orchestrator.operations.dispatching import connect_hermes, serve_runs
+
+    home = Home.locate()
+    for path in connect_hermes(home, actor(), args.profile) if args.connect_hermes else ():
+        say(f"Added mcp_servers.triago to {path}")
+    drain, quit = threading.Event(), threading.Event()
+
+    def on_signal(*_: object) -> None:
+        (quit if drain.is_set() else drain).set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    terms = {"concurrency": args.concurrency, "patience": args.patience}
+    serve_runs(home, actor(), args.profile, **terms, drain=drain, quit=quit, log=log)
+    log("stopped")

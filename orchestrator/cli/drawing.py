@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from orchestrator.board.graph import Graph, Node
 from orchestrator.cli.output import one_line
 from orchestrator.cli.plan_view import stage_heading
+from orchestrator.views.graph import Graph, Node
 
 _FILLS = {"done": "#c8e6c9", "running": "#bbdefb", "ready": "#fff9c4", "blocked": "#ffcdd2", "archived": "#e0e0e0"}
 

@@ -1,19 +1,19 @@
-"""eval."""
+"""eval: its flags, and its results as a person reads them."""
 
 import argparse
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
-from orchestrator.cli.output import counted, say, say_json, warn
-from orchestrator.errors import InvalidInput, TriagoError, UsageError
-from prompts import overrides
+from orchestrator.cli.output import one_line, say, say_json, table
+from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:
-    from orchestrator.board.board import Board
-    from orchestrator.evaluation.cases import Case
-    from orchestrator.evaluation.runner import Runner
+    from orchestrator.operations.evaluating import Setup
+
+Record = dict[str, Any]
 
 
 def register(verbs: Verbs) -> None:
@@ -38,102 +38,106 @@ def register(verbs: Verbs) -> None:
 
 
 def _eval(args: argparse.Namespace) -> None:
-    (_measure_shortlist if args.shortlist else _measure_plans)(args)
+    from orchestrator.cli.progress import Ticker
+    from orchestrator.operations.evaluating import evaluate, evaluate_shortlist, load_cases
 
-
-def _measure_shortlist(args: argparse.Namespace) -> None:
-    from orchestrator.cli.evaluation_view import shortlisting
-    from orchestrator.evaluation.cases import read_roster
-    from orchestrator.evaluation.report import shortlist_report
-    from orchestrator.llm import embeddings
-    from orchestrator.llm.transport import Silent
-
-    cases, others = _cases(board_of(args), args)[: args.limit], read_roster(Path(args.shortlist).expanduser())
-    measures = dict.fromkeys([None, embeddings.similarity(Silent(), may_download=False)])
-    runs = [shortlist_report(cases, others, similarity) for similarity in measures]
+    board, setups = board_of(args), _setups(args)
+    with Ticker() as ticker:
+        cases = load_cases(board, None if args.from_board else Path(args.cases).expanduser(), ticker)[: args.limit]
+        if args.shortlist:
+            runs = evaluate_shortlist(cases, Path(args.shortlist).expanduser())
+        else:
+            runs = evaluate(board, actor(), cases, setups, ticker, fresh=args.fresh, on_count=ticker.count)
     if args.json:
-        say_json({"runs": runs})
+        say_json(runs[0] if len(runs) == 1 and not args.shortlist else {"runs": runs})
     else:
-        say(shortlisting(runs))
+        say(shortlisting(runs) if args.shortlist else evaluation(runs, args.worst))
 
 
-def _measure_plans(args: argparse.Namespace) -> None:
-    from orchestrator import config
-    from orchestrator.cli.evaluation_view import evaluation
-    from orchestrator.credentials import Credentials
-    from orchestrator.evaluation.runner import ResultCache, Runner
-    from orchestrator.llm.connection import Connection
-    from orchestrator.llm.endpoint import resolve
+def _setups(args: argparse.Namespace) -> "list[Setup]":
+    """What is given once holds for both sides."""
+    from orchestrator.operations.evaluating import Setup
 
-    actor().check_is_person("run an evaluation")
-    board = board_of(args)
-    setups, cases = _setups(args), _cases(board, args)[: args.limit]
-    home, settings = board.home, config.load(board.home)
-    # Both sides are resolved first, so that a mistake in the second costs nothing.
-    endpoints = [resolve(settings, Credentials.load(home), "kanban_decomposer", model) for model, _, _ in setups]
-    folders = [_prompt_folder(prompts) if prompts else home.own_prompts for _, _, prompts in setups]
-    home.ensure()
-    runs = []
-    for (_, strategy, prompts), endpoint, folder in zip(setups, endpoints, folders, strict=True):
-        overrides.use(folder)
-        endpoint = replace(endpoint, strategy=strategy or endpoint.strategy)
-        with Connection(endpoint) as connection:
-            runner = Runner(
-                board, connection, settings.kanban, ResultCache(home, endpoint, settings.kanban.max_plan_tasks)
-            )
-            figures = _measured(runner, cases, fresh=args.fresh)
-        runs.append({"model": endpoint.label, "strategy": endpoint.strategy, "prompts": prompts} | figures)
-    if args.json:
-        say_json(runs[0] if len(runs) == 1 else {"runs": runs})
-    else:
-        say(evaluation(runs, args.worst))
-
-
-def _setups(args: argparse.Namespace) -> list[tuple[Any, ...]]:
-    """Model, strategy and prompts for each side. What is given once holds for both."""
-    choices = [args.model or [None], args.strategy or [None], args.prompts or [None]]
+    choices: list[list[Any]] = [args.model or [None], args.strategy or [None], args.prompts or [None]]
     sides = max(map(len, choices))
     if sides > 2:
         raise UsageError("Two runs can be compared. Give --model, --strategy and --prompts at most twice each.")
-    return [tuple(given[side % len(given)] for given in choices) for side in range(sides)]
+    return [Setup(*(given[side % len(given)] for given in choices)) for side in range(sides)]
 
 
-def _prompt_folder(written: str) -> Path:
-    folder = overrides.BUILT_IN if written == "built-in" else Path(written).expanduser()
-    if not any((overrides.BUILT_IN / path.name).exists() for path in folder.glob("*")):
-        raise InvalidInput(f"{written} is not a folder with templates in it. `triago prompts list` names them.")
-    return folder
+def _f1(value: float | None) -> str:
+    return "none to find" if value is None else f"{value:.2f}"
 
 
-def _cases(board: "Board", args: argparse.Namespace) -> "list[Case]":
-    from orchestrator.evaluation.cases import board_cases, read_cases
-
-    if not args.from_board:
-        return read_cases(Path(args.cases).expanduser())
-    cases, passed_over = board_cases(board)
-    if passed_over:
-        warn(f"Passed over, because an assignee is no longer a routable profile: {', '.join(passed_over)}.")
-    if not cases:
-        raise InvalidInput("This board has no plan that you approved or corrected. `triago plan --preview` makes one.")
-    return cases
+def _cost(run: Record) -> str:
+    if run["cost_usd"] is None:
+        return "unknown"
+    return f"{'over ' * bool(run['unpriced_calls'])}${run['cost_usd'] / run['cases']:.4f}"
 
 
-def _measured(runner: "Runner", cases: "list[Case]", *, fresh: bool) -> dict[str, Any]:
-    from orchestrator.cli.progress import Ticker
-    from orchestrator.evaluation.report import report
+_FIGURES: dict[str, Callable[[Record], object]] = {
+    "Model": lambda run: run["model"],
+    "Strategy": lambda run: run["strategy"],
+    "Prompts": lambda run: run["prompts"] or "the home's",
+    "Cases": lambda run: run["cases"],
+    "Node F1": lambda run: _f1(run["node_f1"]),
+    "Edge F1": lambda run: _f1(run["edge_f1"]),
+    "Valid plans": lambda run: f"{run['valid']:.0%}",
+    "Split or not, right": lambda run: f"{run['split_accuracy']:.0%}",
+    "More tasks than gold": lambda run: f"{run['padded']:.0%}",
+    "Empty or repeated bodies": lambda run: f"{run['bad_bodies']:.0%}",
+    "Repairs": lambda run: run["repairs"],
+    "Calls a card": lambda run: f"{run['calls'] / run['cases']:.1f}",
+    "Tokens a card": lambda run: (
+        f"{run['input_tokens'] / run['cases']:,.0f} in, {run['output_tokens'] / run['cases']:,.0f} out"
+    ),
+    "Cost a card": _cost,
+    "Seconds a card": lambda run: f"{run['seconds_per_card']:.1f} (median {run['median_seconds']:.1f})",
+}
 
-    for case in cases if fresh else ():
-        runner.results.forget(case)
-    results = {case.id: result for case in cases if (result := runner.results.find(case))}
-    if reused := len(results):
-        warn(f"Reusing an earlier run's answers for {counted(reused, 'case')} of {len(cases)}. --fresh asks again.")
-    try:
-        with Ticker(len(cases) - reused) as ticker:
-            for case, result in runner.run([case for case in cases if case.id not in results], ticker):
-                with ticker.finishing_one():
-                    results[case.id] = result
-    except (TriagoError, KeyboardInterrupt):
-        remedy = f"Run it again{' without --fresh' * fresh} to go on."
-        warn(f"Stopped after {len(results)} of {counted(len(cases), 'case')}. {remedy}")
-        raise
-    return {"reused": reused} | report(cases, results)
+
+def evaluation(runs: Sequence[Record], most_cases: int) -> str:
+    rows = [[name, *(str(figure(run)) for run in runs)] for name, figure in _FIGURES.items()]
+    if len(runs) == 1:
+        worst = [_case({"plan": row}) for row in runs[0]["results"][:most_cases] if row["score"] < 1]
+        return "\n\n".join([table(rows), *["The worst cases:"] * bool(worst), *worst])
+    second = {row["id"]: row for row in runs[1]["results"]}
+    pairs = [(row, second[row["id"]]) for row in runs[0]["results"]]
+    differing = [(a, b) for a, b in pairs if a["score"] != b["score"]]
+    differing.sort(key=lambda pair: -abs(pair[0]["score"] - pair[1]["score"]))
+    wins = sum(a["score"] > b["score"] for a, b in differing)
+    verdict = f"Cases in which A is better: {wins}. B: {len(differing) - wins}. Level: {len(pairs) - len(differing)}."
+    shown = [_case({"A": a, "B": b}) for a, b in differing[:most_cases]]
+    return "\n\n".join([table([["", "A", "B"], *rows]), verdict, *shown])
+
+
+def shortlisting(runs: Sequence[Record]) -> str:
+    rows = [
+        [
+            run["matching"],
+            f"{run['offered']} of {run['profiles']}",
+            f"{run['assignees_kept']:.0%}",
+            f"{run['cases_with_all_kept']:.0%} of {run['cases']}",
+        ]
+        for run in runs
+    ]
+    return table([["Matched by", "Profiles offered", "Gold assignees kept", "Cases with all kept"], *rows])
+
+
+def _case(sides: dict[str, Record]) -> str:
+    first = next(iter(sides.values()))
+    rows = _graph("gold", first["gold"])
+    for side, row in sides.items():
+        label = f"{side} {row['score']:.2f}"
+        rows += _graph(label, row["tasks"]) or [[label, "no plan", row["failure"]]]
+    return f"{first['id']}  {one_line(first['title'])}\n{indent(table(rows), '  ')}"
+
+
+def _graph(label: str, tasks: Sequence[Record]) -> list[list[str]]:
+    numbers = {task["key"]: str(number) for number, task in enumerate(tasks, 1)}
+
+    def node(task: Record) -> str:
+        after = f", after {' and '.join(numbers[need] for need in task['needs'])}" if task["needs"] else ""
+        return f"{numbers[task['key']]}. {task['assignee']}{after}"
+
+    return [["" if index else label, node(task), task.get("title", "")] for index, task in enumerate(tasks)]

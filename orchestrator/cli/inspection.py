@@ -1,11 +1,13 @@
-"""The verbs that only read."""
+"""The verbs that show tasks and sum up a board: list, show, context, runs, stats, assignees and diagnostics."""
 
 import argparse
+import sys
 from dataclasses import asdict
 
 from orchestrator.cli.arguments import Verbs, board_of
-from orchestrator.cli.output import say, say_json, table
-from orchestrator.domain import Revision, Status
+from orchestrator.cli.card_flags import add_workflow_flags
+from orchestrator.cli.output import one_line, say, say_card, say_json, say_table, table, tally
+from orchestrator.domain import Revision, Status, Task
 
 _SORTS = (
     "priority",
@@ -32,6 +34,7 @@ def register(verbs: Verbs) -> None:
 
     listing.add_argument("--search", metavar="WORDS", default="", help="only with all these in the title, body or tags")
     listing.add_argument("--sort", choices=_SORTS, help="by default, the order in which tasks would start")
+    add_workflow_flags(listing, "only with this value")
 
     show = verbs.add("show", _show, "show a task with its plan, comments and history")
     show.add_argument("id", metavar="ID")
@@ -40,52 +43,76 @@ def register(verbs: Verbs) -> None:
     verbs.add("context", _context, "print the brief that a task's worker gets").add_argument("id", metavar="ID")
     verbs.add("runs", _runs, "list the attempts at a task").add_argument("id", metavar="ID")
 
+    verbs.add("stats", _stats, "count tasks by status and by assignee")
+    verbs.add("assignees", _assignees, "list profiles and other assignees, with their tasks")
+    diagnostics = verbs.add("diagnostics", _diagnostics, "find tasks in trouble, and say what to do")
+    diagnostics.add_argument(
+        "--severity", choices=["warning", "error", "critical"], default="warning", help="this or worse"
+    )
+    diagnostics.add_argument("--task", metavar="ID")
+
 
 def _list(args: argparse.Namespace) -> None:
+    from orchestrator.board.details import outline, waiting_label
     from orchestrator.board.shapes import task_json
-    from orchestrator.board.views import waiting_label
     from orchestrator.store.tasks import TaskFilter
 
     board = board_of(args)
     assignee = (board.home.environ.get("HERMES_PROFILE") or board.home.active_profile) if args.mine else args.assignee
+    wanted = TaskFilter(
+        args.status,
+        assignee,
+        args.tenant,
+        args.tag,
+        args.archived,
+        args.search,
+        args.sort or "priority",
+        workflow_template_id=args.workflow_template_id,
+        current_step_key=args.current_step_key,
+    )
     with board.read() as store:
-        tasks = store.tasks.matching(
-            TaskFilter(
-                args.status, assignee, args.tenant, args.tag, args.archived, args.search, args.sort or "priority"
-            )
-        )
-        states = {} if args.json else {task.id: label for task in tasks if (label := waiting_label(store, task))}
-    if args.json:
-        say_json([task_json(task) for task in tasks])
-        return
-    rows = [
-        [t.id, states.get(t.id, t.status), t.assignee or "-", t.title + (f" [{t.tenant}]" if t.tenant else "")]
-        for t in tasks
-    ]
-    say(table(rows) or "No tasks.")
+        tasks = store.tasks.matching(wanted)
+        if args.json:
+            say_json([task_json(task) for task in tasks])
+            return
+        # Scripts read piped output, so that stays one plain row for each task, in the order asked for.
+        entries = outline(store, tasks, nested=not args.sort) if sys.stdout.isatty() else [(t, 0, False) for t in tasks]
+        rows = [_row(task, waiting_label(store, task) or task.status, depth, held) for task, depth, held in entries]
+    if rows:
+        say_table(rows, status_column=1)
+    else:
+        say("No tasks.")
+
+
+def _row(task: Task, status: str, depth: int, is_held: bool) -> list[str]:
+    # Spaces would not survive in a cell, and a terminal may not be able to show line-drawing characters.
+    title = "- " * depth + task.title + (f" [{task.tenant}]" if task.tenant else "")
+    return [task.id, f"{status} (held)" if is_held else status, task.assignee or "-", title]
 
 
 def _show(args: argparse.Namespace) -> None:
-    from orchestrator.board import views
+    from orchestrator.board import details
     from orchestrator.board.shapes import detail_json
     from orchestrator.cli.task_view import shown, worktree_if_any
-    from orchestrator.dispatch.explain import why_not_running
+    from orchestrator.views.explain import why_not_running
 
     board = board_of(args)
     with board.read() as store:
-        detail = views.detail(store, args.id)
+        detail = details.detail(store, args.id)
         why = why_not_running(board, store, detail.task)
         worktree = worktree_if_any(board, store, detail.task)
     originals = detail.originals or [Revision(detail.task.title, detail.task.body)]
     if args.json:
         ours = {"not_running": why, "worktree": worktree and asdict(worktree)}
         say_json([asdict(wording) for wording in originals] if args.original else detail_json(detail) | ours)
+    elif args.original:
+        say("\n\n".join(map(str, originals)))
     else:
-        say("\n\n".join(map(str, originals)) if args.original else shown(detail, why, worktree))
+        say_card(shown(detail, why, worktree))
 
 
 def _context(args: argparse.Namespace) -> None:
-    from orchestrator.board.context import worker_context
+    from orchestrator.board.brief import worker_context
 
     with board_of(args).read() as store:
         text = worker_context(board_of(args), store, args.id)
@@ -104,3 +131,58 @@ def _runs(args: argparse.Namespace) -> None:
         say_json([asdict(run) for run in runs])
     else:
         say(runs_table(runs) if runs else "No runs.")
+
+
+def _stats(args: argparse.Namespace) -> None:
+    from orchestrator.views.statistics import stats
+
+    with board_of(args).read() as store:
+        counts = stats(store)
+    if args.json:
+        say_json(counts)
+        return
+    say(
+        table(
+            [["all", tally(counts["by_status"])], *([name, tally(own)] for name, own in counts["by_assignee"].items())]
+        )
+    )
+    if (age := counts["oldest_ready_age_seconds"]) is not None:
+        say(f"The oldest ready task was made {age:,} s ago.")
+
+
+def _assignees(args: argparse.Namespace) -> None:
+    from orchestrator.board.team import team
+    from orchestrator.views.statistics import assignees
+
+    board = board_of(args)
+    with board.read() as store:
+        found = assignees(store, team(board.home).names())
+    if args.json:
+        say_json(found)
+    else:
+        say(
+            table(
+                [
+                    [one["name"], tally(one["counts"]) + ("" if one["on_disk"] else " (no such profile)")]
+                    for one in found
+                ]
+            )
+        )
+
+
+def _diagnostics(args: argparse.Namespace) -> None:
+    from orchestrator.views.diagnostics import SEVERITIES, diagnose
+
+    with board_of(args).read() as store:
+        wanted = SEVERITIES[SEVERITIES.index(args.severity) :]
+        found = [
+            (one, store.tasks.get(one.task_id).title) for one in diagnose(store, args.task) if one.severity in wanted
+        ]
+    if args.json:
+        say_json([asdict(one) | {"remedies": list(map(str, one.remedies)), "title": title} for one, title in found])
+        return
+    for one, title in found:
+        say_card(f"{one.severity}  {one.kind}  {one_line(title)} ({one.task_id})\n  {one_line(one.message)}")
+        say("".join(f"  -> {remedy}\n" for remedy in one.remedies))
+    if not found:
+        say("Nothing needs attention.")

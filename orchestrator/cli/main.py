@@ -1,28 +1,56 @@
 """The `triago` command. Exit status: 0 done, 1 failed, 2 wrong usage."""
 
+import argparse
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from orchestrator.cli.failures import attempt
 from orchestrator.cli.output import warn
-from orchestrator.cli.parser import build_parser, without_kanban_prefix
-from orchestrator.home import Home
+from orchestrator.errors import TriagoError, UsageError
 from prompts import overrides
+from prompts.overrides import HomeFileError
 
 
 def main(argv: Sequence[str]) -> int:
+    # Not at the top, so that `run` can first tell a Windows user why these would fail.
+    from orchestrator.cli.parser import build_parser, without_kanban_prefix
+    from orchestrator.home import Home
+
     def step() -> int:
-        args = build_parser().parse_args(without_kanban_prefix(argv))
+        args = build_parser().parse_args(without_kanban_prefix(argv), argparse.Namespace(attempt=attempt))
         overrides.use(Home.locate().own_prompts)
         return int(args.handler(args) or 0)
 
     return attempt(step)
 
 
+def attempt(step: Callable[[], int | None]) -> int:
+    """Runs a step, prints its expected failure if it has one, and returns the exit status."""
+    try:
+        return int(step() or 0)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (TriagoError, HomeFileError) as error:
+        warn(f"triago: {error}")
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        return 1
+    except UnicodeEncodeError:
+        warn("triago: an argument is not UTF-8 text.")
+        return 1
+    except OSError as error:
+        warn(f"triago: {error.strerror}: {error.filename}" if error.filename else f"triago: {error}")
+        return 1
+    except KeyboardInterrupt:
+        warn("triago: interrupted.")
+        return 130
+
+
 def run() -> NoReturn:
+    if sys.platform == "win32":
+        sys.exit("triago: Windows is not supported. Install and run Triago inside WSL (wsl --install).")
     # Importing the SDKs makes many objects and no garbage; collecting rarely saves a third of that time.
     gc.set_threshold(500_000)
     for stream in (sys.stdout, sys.stderr):

@@ -10,6 +10,26 @@ from typing import Any
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 _CONTROL_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
+_COLOURS = {
+    "triage": "magenta",
+    "ready": "yellow",
+    "running": "blue",
+    "review": "yellow",
+    "blocked": "red",
+    "done": "green",
+    "archived": "dark_grey",
+    "ok": "green",
+    "warning": "yellow",
+    "error": "red",
+    "critical": "red",
+}
+_TASK_ID = r"\bt_[0-9a-f]{8,}\b"
+# In a card or a plan: an id, a status as in "[backend, ready]" or "status  ready", and a heading.
+_HIGHLIGHTED = (
+    rf"(?P<id>{_TASK_ID})|(?P<before>, (?=\w+\]$)|^  status +|^(?=\w+  \w+  ))(?P<status>\w+)"
+    r"|^(?P<heading>Step \d.*|(?:Body|Original words|Subtasks|Proposal|Result|Comments|Runs|Events)(?: \(.*\))?)$"
+)
+
 
 def inert(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
@@ -17,6 +37,40 @@ def inert(text: str) -> str:
 
 def say(text: str = "") -> None:
     print(inert(text), flush=True)
+
+
+def say_card(text: str) -> None:
+    """On a terminal, ids, statuses and headings get colour. termcolor adds none if NO_COLOR is set."""
+    if not sys.stdout.isatty():
+        say(text)
+        return
+    from termcolor import colored
+
+    def highlighted(match: re.Match[str]) -> str:
+        if match["status"]:
+            return match["before"] + _in_its_colour(match["status"])
+        return colored(match[0], "cyan") if match["id"] else colored(match[0], attrs=["bold"])
+
+    # After `inert`, so that the only escape sequences are ours.
+    print(re.sub(_HIGHLIGHTED, highlighted, inert(text), flags=re.MULTILINE), flush=True)
+
+
+def say_table(rows: list[list[str]], *, status_column: int) -> None:
+    """On a terminal, one column gets the colour of the status that each cell begins with."""
+    if not sys.stdout.isatty():
+        say(table(rows))
+        return
+    lines = _aligned([[inert(cell) for cell in row] for row in rows])
+    for cells in lines:
+        cells[status_column] = _in_its_colour(cells[status_column])
+    print("\n".join("  ".join(cells).rstrip() for cells in lines), flush=True)
+
+
+def _in_its_colour(status: str) -> str:
+    from termcolor import colored
+
+    colour = _COLOURS.get(status.partition(" ")[0])
+    return colored(status, colour) if colour else status
 
 
 def warn(text: str) -> None:
@@ -48,9 +102,26 @@ def moment(seconds: int) -> str:
 
 def table(rows: list[list[str]]) -> str:
     """Columns aligned, except the last, which may be long."""
+    return "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows))
+
+
+def _aligned(rows: list[list[str]]) -> list[list[str]]:
     cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip() for row in cells)
+    width_of = _columns_taken if sys.stdout.isatty() else len
+    widths = [max(map(width_of, column)) for column in list(zip(*cells, strict=True))[:-1]]
+    return [
+        [*(cell + " " * (width - width_of(cell)) for cell, width in zip(row, widths, strict=False)), row[-1]]
+        for row in cells
+    ]
+
+
+def _columns_taken(text: str) -> int:
+    """On a terminal, a Chinese character or an emoji takes two columns."""
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth
+
+    return wcswidth(inert(text))
 
 
 def counted(number: int, noun: str) -> str:

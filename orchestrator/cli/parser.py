@@ -1,34 +1,84 @@
 """The grammar of the command line."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from orchestrator.cli import (
-    attaching,
-    boards,
+    activity,
+    chat,
     dispatching,
-    editing,
     evaluating,
-    hosts,
     inspection,
-    notifying,
-    overview,
     planning,
     profile,
-    running,
-    serving,
+    runs,
     setup,
-    slash,
-    spending,
     steering,
-    templates,
+    tasks,
     transfer,
-    watching,
 )
 from orchestrator.cli.arguments import Verbs
 
+# Each module's verbs, under the heading that `triago help` gives them.
+_FAMILIES = {
+    "Plan": planning,
+    "Steer a plan": steering,
+    "Change tasks": tasks,
+    "Start and end runs": runs,
+    "Look": inspection,
+    "Follow activity and cost": activity,
+    "Dispatch": dispatching,
+    "Chat and notifications": chat,
+    "Import and export": transfer,
+    "Profiles": profile,
+    "Set up": setup,
+    "Measure": evaluating,
+}
+_EVERYDAY = {
+    "Plan": ("plan", "approve", "revise", "create"),
+    "Run": ("serve", "comment", "unblock"),
+    "Look": ("list", "show", "diagnostics"),
+    "Set up": ("init", "doctor"),
+}
+# Words that other tools have taught people, and that are spelt nothing like ours.
+_SYNONYMS = {
+    "add": "create",
+    "new": "create",
+    "delete": "archive",
+    "remove": "archive",
+    "rm": "archive",
+    "done": "complete",
+    "close": "complete",
+    "run": "dispatch",
+    "start": "serve",
+    "status": "list",
+    "stop": "reclaim",
+    "version": "--version",
+}
+
 
 class _Parser(argparse.ArgumentParser):
+    # The whole of `--help`, for the top level. argparse's own would list every verb.
+    short_help: str | None = None
+
+    def format_help(self) -> str:
+        return self.short_help or super().format_help()
+
+    def _check_value(self, action: argparse.Action, value: str) -> None:
+        """For a mistyped verb, argparse would print all the verbs."""
+        if not isinstance(action, argparse._SubParsersAction) or value in action.choices:
+            super()._check_value(action, value)
+            return
+        from difflib import get_close_matches
+
+        word = value.lower()
+        guesses = (
+            [_SYNONYMS[word]] if self.short_help and word in _SYNONYMS else get_close_matches(word, action.choices)
+        )
+        guess = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
+        listing = "triago help" if self.short_help else f"{self.prog} --help"
+        self.exit(2, f"{self.prog}: {value!r} is not a verb.{guess} `{listing}` lists them.\n")
+
     def _match_arguments_partial(self, actions: Sequence[argparse.Action], arg_strings_pattern: str) -> list[int]:
         """Before Python 3.12, `comment ID --author me TEXT` gives up on TEXT when it meets the flag."""
         counts = super()._match_arguments_partial(actions, arg_strings_pattern)
@@ -46,39 +96,42 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="triago",
-        description="Turn a rough idea into a validated graph of tasks, each routed to an agent.",
-        epilog='Start with: triago plan "your idea". `triago kanban VERB` is the same as `triago VERB`.',
-    )
+    parser = _Parser(prog="triago", usage="triago [--board SLUG] VERB ...   (--help lists the everyday verbs)")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
-    parser.set_defaults(parser=parser)
-    verbs = Verbs(parser)
-    for family in (
-        planning,
-        steering,
-        evaluating,
-        editing,
-        running,
-        inspection,
-        overview,
-        spending,
-        watching,
-        serving,
-        dispatching,
-        hosts,
-        notifying,
-        slash,
-        transfer,
-        profile,
-        boards,
-        templates,
-        attaching,
-        setup,
-    ):
+    verbs, families = Verbs(parser), {}
+    for heading, family in _FAMILIES.items():
+        known = len(verbs.summaries)
         family.register(verbs)
+        families[heading] = list(verbs.summaries)[known:]
+    helping = verbs.add("help", _help, "list every verb, or one verb's flags", json=False)
+    helping.add_argument("verb", nargs="*", metavar="VERB")
+    parser.short_help = (
+        "usage: triago [--board SLUG] VERB ...\n"
+        'Turn an idea into tasks for your agents. Start with: triago plan "your idea"\n\n'
+        f"{_listed(_EVERYDAY, verbs.summaries)}\n\n"
+        "`triago help` lists every verb, and `triago VERB --help` a verb's flags.\n"
+        "`triago --version` prints the version.\n"
+    )
+    parser.set_defaults(parser=parser, list_all_verbs=lambda: _listed(families, verbs.summaries))
     return parser
+
+
+def _listed(groups: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) -> str:
+    width = max(len(name) for names in groups.values() for name in names)
+    lines = []
+    for heading, names in groups.items():
+        lines += [heading, *(f"  {name:{width}}  {summaries[name]}" for name in names)]
+    return "\n".join(lines)
+
+
+def _help(args: argparse.Namespace) -> None:
+    if args.verb:
+        args.parser.parse_args([*args.verb, "--help"])
+    print(
+        f"{args.list_all_verbs()}\n\n`triago VERB --help` shows a verb's flags. "
+        "`triago kanban VERB` is the same as `triago VERB`."
+    )
 
 
 def without_kanban_prefix(argv: Sequence[str]) -> list[str]:

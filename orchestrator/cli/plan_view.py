@@ -1,14 +1,15 @@
-"""A plan as a person reads it: in steps, each with what runs in parallel and what it waits for."""
+"""A plan or a proposal as a person reads it: in steps, each with what runs in parallel and what it waits for."""
 
+import json
 import shutil
 from collections.abc import Sequence
 from graphlib import CycleError
 from textwrap import fill, indent
 
 from decomposer.graph import stages
-from orchestrator.board.views import Detail, Step
+from orchestrator.board.details import Detail, Step
 from orchestrator.cli.output import counted, one_line
-from orchestrator.domain import Call, Status, Task
+from orchestrator.domain import Call, Status, StoredPlan, Task
 
 
 def named(task: Task) -> str:
@@ -86,3 +87,36 @@ def spent(calls: Sequence[Call]) -> str:
     tokens = "tokens not reported" if unknown == len(calls) else f"{read:,} tokens in, {written:,} out"
     gap = f" ({unknown} reported none)" if 0 < unknown < len(calls) else ""
     return f"{counted(len(calls), 'call')} to {models}: {tokens}{gap}"
+
+
+def proposal(stored: StoredPlan) -> str:
+    plan = json.loads(stored.content)
+    tasks = {task["key"]: task for task in plan["tasks"]}
+    waits = f", waits because {stored.waits_because}" if stored.state == "waiting" else f", {stored.state}"
+    blocks = [
+        "\n".join(
+            filter(None, [f"Revision {stored.revision}, by {stored.model}{waits}.", wrapped(plan["rationale"], "")])
+        )
+    ]
+    is_graph = len(tasks) > 1 or stored.verb == "replan"
+    for number, group in enumerate(stages({key: task["needs"] for key, task in tasks.items()}), 1):
+        lines = [stage_heading(number, len(group)) if is_graph else "The card becomes"]
+        for task in map(tasks.__getitem__, group):
+            lines += [
+                f"  {one_line(task['title'])}  [{task['assignee'] or 'unassigned'}]",
+                wrapped(task["body"], "      "),
+            ]
+            lines += [f"      why {task['assignee']}: {one_line(task['reason'])}"] if task.get("reason") else []
+            lines += [f"      waits for: {tasks[need]['title'] if need in tasks else need}" for need in task["needs"]]
+            lines += [f"      CANNOT BE TAKEN BACK: {task['risk'].replace('_', ' ')}"] if task.get("risk") else []
+        blocks.append("\n".join(lines))
+    remarks = [*(f"Question: {text}" for text in plan["questions"]), *(f"Note: {text}" for text in plan["notes"])]
+    return "\n\n".join(filter(None, [*blocks, "\n".join(remarks)]))
+
+
+def next_steps(stored: StoredPlan) -> str:
+    task_id = stored.task_id
+    return (
+        f"Nothing starts until: triago approve {task_id} --revision {stored.revision}\n"
+        f'Or: triago revise {task_id} "what to change", triago revise {task_id} --edit, triago reject {task_id}'
+    )

@@ -1,14 +1,20 @@
-"""plan, decompose and specify."""
+"""plan, decompose and specify: asking a model about cards, and printing what became of each."""
 
 import argparse
 import sys
-from collections import Counter
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
+from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from, warn_of
 from orchestrator.cli.card_flags import add_card_flags, new_task
-from orchestrator.cli.output import counted, say, say_json, warn
-from orchestrator.errors import UsageError
+from orchestrator.cli.output import counted, say, say_card, say_json, warn
+from orchestrator.errors import TriagoError, UsageError
+from prompts.overrides import HomeFileError
+
+if TYPE_CHECKING:
+    from orchestrator.board.board import Board
+    from orchestrator.domain import StoredPlan
+    from orchestrator.operations.planning import Outcome, PlanRequest
 
 
 def register(verbs: Verbs) -> None:
@@ -38,31 +44,21 @@ def register(verbs: Verbs) -> None:
 
 
 def _plan(args: argparse.Namespace) -> int:
-    from orchestrator.board.subtasks import create_as
-    from orchestrator.cli.triage_run import report, run_planner
-    from orchestrator.llm.endpoint import parse_override
-    from orchestrator.triage import lease
-    from orchestrator.triage.outcome import Outcome
-    from orchestrator.triage.preview import ask_for_preview
+    from orchestrator.operations.planning import Outcome, PlanRequest, submit_idea
 
-    if args.model is not None:
-        parse_override(args.model)
     if args.idea == "-" and "-" in (args.body, args.body_file):
         raise UsageError("Only one of the idea and the body can come from standard input.")
     title, _, rest = (text_from("idea", args.idea, None) or "").strip().partition("\n")
     new = new_task(args, title, triage=True, created_by=args.author)
     new = replace(new, body="\n\n".join(filter(None, [rest.lstrip("\n"), new.body])) or None)
-    board = board_of(args)
     asks = sys.stdin.isatty() and sys.stdout.isatty() and not (args.yes or args.json or args.preview)
-    # The card is saved first, so that no later failure loses the idea.
-    with board.write() as store, store.transaction():
-        task = create_as(store, actor(), new)
-        child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
-        if task.status == "triage":
-            lease.reserve(store, task.id, automatic=bool(actor().task_id))
-            if asks or args.preview:
-                ask_for_preview(store, task.id, new.created_by)
+    board, request = board_of(args), PlanRequest("decompose", args.model, args.author, preview=asks or args.preview)
+    made = submit_idea(board, actor(), new, request)
+    warn_of(made.warnings)
+    task = made.task
     if task.status != "triage":
+        with board.read() as store:
+            child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
         report(
             board, Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids), args
         )
@@ -71,8 +67,8 @@ def _plan(args: argparse.Namespace) -> int:
         if asks:
             from orchestrator.cli.dialogue import plan_with_user
 
-            return plan_with_user(board, task.id, args)
-        return run_planner(board, "decompose", [task.id], args, preview=args.preview)
+            return plan_with_user(board, task.id, request, args)
+        return run_planner(board, [task.id], request, args)
     finally:
         with board.read() as store:
             saved = store.tasks.find(task.id)
@@ -81,30 +77,102 @@ def _plan(args: argparse.Namespace) -> int:
 
 
 def _triage(args: argparse.Namespace) -> int:
-    from orchestrator.cli.triage_run import refuse, run_planner
-    from orchestrator.store.tasks import TaskFilter
-    from orchestrator.triage.backoff import reason_to_pass_over
+    from orchestrator.operations.planning import Outcome, PlanRequest, cards_to_plan
 
-    board = board_of(args)
-    with board.read() as store:
-        if args.all:
-            cards = store.tasks.matching(TaskFilter(status="triage", tenant=args.tenant))
-            passed_over = {
-                card.id: why for card in cards if (why := reason_to_pass_over(store, card, args.include_held))
-            }
-            ids = [card.id for card in cards if card.id not in passed_over]
-        elif (task := store.tasks.find(args.id)) is None:
-            return refuse(board, args.verb, [args.id], "unknown task id", args)
-        elif args.tenant not in (None, task.tenant):
-            return refuse(board, args.verb, [args.id], f"task is not in tenant '{args.tenant}'", args)
-        else:
-            ids, passed_over = [task.id], {}
-    for why, count in Counter(passed_over.values()).items():
+    board, request = board_of(args), PlanRequest(args.verb, args.model, args.author, args.preview)
+    if not args.all:
+        with board.read() as store:
+            task = store.tasks.find(args.id)
+        if task and args.tenant not in (None, task.tenant):
+            report(board, Outcome(args.verb, args.id, False, f"task is not in tenant '{args.tenant}'"), args)
+            return 1
+        return run_planner(board, [args.id], request, args)
+    ids, passed_over = cards_to_plan(board, args.tenant, include_held=args.include_held)
+    for why, count in passed_over.items():
         warn(f"Passed over {counted(count, 'card')} {why}.")
     if ids:
-        return run_planner(board, args.verb, ids, args, preview=args.preview, sweep=args.all)
+        return run_planner(board, ids, request, args, briefly=True)
     if args.json:
         say_json({"specified" if args.verb == "specify" else "decomposed": 0, "total": 0}, one_line=True)
     else:
         say("No cards are waiting for a plan.")
     return 0
+
+
+def run_planner(
+    board: "Board",
+    ids: list[str],
+    request: "PlanRequest",
+    args: argparse.Namespace,
+    *,
+    briefly: bool = False,
+    shown: "list[StoredPlan] | None" = None,
+) -> int:
+    """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
+    from orchestrator.cli.plan_view import spent
+    from orchestrator.cli.progress import Ticker
+    from orchestrator.operations.planning import Outcome, plan_each
+
+    def print_outcome(outcome: Outcome) -> None:
+        with ticker.finishing_one():
+            report(board, outcome, args, briefly=briefly, shown=shown)
+
+    try:
+        with Ticker(len(ids)) as ticker:
+            outcomes = plan_each(board, actor(), ids, request, ticker, on_outcome=print_outcome)
+    except (TriagoError, HomeFileError) as error:
+        if isinstance(error, UsageError) or not args.json:
+            raise
+        # A script that reads JSON expects a line for each card.
+        for task_id in ids:
+            report(board, Outcome(request.verb, task_id, False, str(error)), args)
+        return 1
+    failed = sum(not outcome.ok for outcome in outcomes)
+    if not args.json:
+        if briefly:
+            say(f"{len(ids) - failed} of {len(ids)} done" + (f", {failed} failed." if failed else "."))
+        if calls := [call for outcome in outcomes for call in outcome.calls]:
+            say(f"{spent(calls)}.")
+    return 1 if failed else 0
+
+
+def report(
+    board: "Board",
+    outcome: "Outcome",
+    args: argparse.Namespace,
+    *,
+    briefly: bool = False,
+    shown: "list[StoredPlan] | None" = None,
+) -> None:
+    """A caller that will ask about a proposal passes `shown`, to learn exactly which one was printed."""
+    from orchestrator.board.details import detail
+    from orchestrator.cli.plan_view import headline, named, next_steps, planned, proposal
+
+    if not outcome.ok:
+        if args.json:
+            say_json(outcome.json(), one_line=True)
+        else:
+            remedy = f". {outcome.error.remedy}" if outcome.error and outcome.error.remedy else ""
+            warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {outcome.reason}{remedy}")
+        return
+    with board.read() as store:
+        card, changes = detail(store, outcome.task_id), None
+        if outcome.proposal:
+            from orchestrator.views import plans
+
+            changes = plans.changes(store, outcome.proposal)
+    notes = [f"Note: {note}" for note in outcome.notes]
+    if args.json:
+        say_json(outcome.json() | ({} if changes is None else {"changes": changes}), one_line=True)
+    elif briefly:
+        say("\n".join([f"{named(card.task)}: {outcome.reason}", *notes]))
+    elif outcome.proposal:
+        say_card(f"{headline(card.task)}\n{proposal(outcome.proposal)}\n")
+        if changes is not None:
+            say("\n".join(["What changes:", *(changes or ["nothing"]), ""]))
+        if shown is None:
+            say(next_steps(outcome.proposal))
+        else:
+            shown.append(outcome.proposal)
+    else:
+        say_card("\n".join([planned(card, fanned_out=bool(card.steps)), *notes, ""]))

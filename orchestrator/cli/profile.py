@@ -1,15 +1,16 @@
 """profile create, list, show, set, describe and delete."""
 
 import argparse
+import shlex
 import sys
+from pathlib import Path
 from typing import Any
 
-from orchestrator.cli.arguments import Verbs, add_model_flag, board_of, text_from
-from orchestrator.cli.lane_flags import add_lane_flags, lane_fields
+from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
 from orchestrator.cli.output import say, say_json, table, warn
 from orchestrator.errors import UsageError
 from orchestrator.limits import check_text
-from profiles.profile import DEFAULT, Profile, ProfileError
+from profiles.profile import AGENTS, DEFAULT, Profile, ProfileError
 
 
 def register(verbs: Verbs) -> None:
@@ -58,14 +59,11 @@ def _report(args: argparse.Namespace, profile: Profile, line: str) -> None:
 
 
 def _create(args: argparse.Namespace) -> None:
-    from profiles.roster import valid_name
+    from orchestrator.operations.profiles import create_profile
 
-    name, fields = valid_name(args.name), lane_fields(args)
-    check_text("description", args.description)
-    home = board_of(args).home
-    home.ensure()
-    home.roster.create(name, args.description)
-    profile = home.roster.update(name, **fields | ({"routable": False} if args.not_routable else {}))
+    fields = lane_fields(args) | ({"routable": False} if args.not_routable else {})
+    profile = create_profile(board_of(args).home, actor(), args.name, args.description, fields)
+    name = profile.name
     hint = f"\nRouting goes by its description: triago profile describe {name} --text TEXT"
     _report(args, profile, f"Created profile {name}{hint if profile.routable and not profile.description else ''}")
 
@@ -105,17 +103,19 @@ def _show(args: argparse.Namespace) -> None:
 
 
 def _set(args: argparse.Namespace) -> None:
+    from orchestrator.operations.profiles import update_profile
+
     fields = lane_fields(args) | ({} if args.routable is None else {"routable": args.routable})
     if not fields:
         raise UsageError("Give --agent, --command, --agent-args, --routable or --not-routable.")
-    home = board_of(args).home
-    home.ensure()
-    profile = home.roster.update(args.name, **fields)
+    profile = update_profile(board_of(args).home, actor(), args.name, fields)
     routable = "routable" if profile.routable else "not routable"
     _report(args, profile, f"{profile.name} is {routable}, and runs in {profile.command or profile.agent or 'Hermes'}")
 
 
 def _describe(args: argparse.Namespace) -> int:
+    from orchestrator.operations.profiles import set_description
+
     if not args.auto and (args.all or args.model):
         raise UsageError("--all and --model go with --auto.")
     home = board_of(args).home
@@ -127,63 +127,79 @@ def _describe(args: argparse.Namespace) -> int:
             raise ProfileError(profile.problem)
         _report(args, profile, profile.description or "(no description)")
         return 0
-    text = text_from("description", args.text, None) or ""
-    check_text("description", text)
-    home.ensure()
-    profile = home.roster.set_description(args.name, text)
+    profile = set_description(home, actor(), args.name, text_from("description", args.text, None) or "")
     _report(args, profile, f"{profile.name}: {profile.description or '(no description)'}")
     return 0
 
 
 def _describe_auto(args: argparse.Namespace) -> int:
-    from orchestrator import config
     from orchestrator.cli.plan_view import spent
     from orchestrator.cli.progress import Ticker
-    from orchestrator.triage.describe import Described, describe_auto, is_wanting
-    from orchestrator.triage.models import connect, side_by_side
+    from orchestrator.operations.profiles import Described, describe_auto
 
-    board = board_of(args)
-    home = board.home
-    connection = connect(home, config.load(home), "profile_describer", args.model)
-    home.ensure()
-    names = [args.name]
-    if args.all:
-        profiles = home.roster.all()
-        names = [profile.name for profile in profiles if args.overwrite or is_wanting(home.roster, profile)]
-        if kept := [profile.name for profile in profiles if profile.name not in names]:
-            warn(f"Kept as they are (--overwrite replaces them): {', '.join(kept)}")
-    results = []
-    with connection, Ticker(len(names)) as ticker:
+    def print_result(result: Described) -> None:
+        with ticker.finishing_one():
+            if args.json:
+                say_json(result.json(), one_line=True)
+            elif result.ok:
+                say(f"{result.profile}: {result.description}")
+            else:
+                warn(f"triago: cannot describe {result.profile}: {result.reason}")
 
-        def job(name: str) -> Described:
-            return describe_auto(board, connection, name, overwrite=args.overwrite, progress=ticker)
-
-        for result in side_by_side(connection, job, names):
-            results.append(result)
-            with ticker.finishing_one():
-                if args.json:
-                    say_json(result.json(), one_line=True)
-                elif result.ok:
-                    say(f"{result.profile}: {result.description}")
-                else:
-                    warn(f"triago: cannot describe {result.profile}: {result.reason}")
+    names = None if args.all else [args.name]
+    with Ticker() as ticker:
+        results = describe_auto(
+            board_of(args), actor(), names, ticker, overwrite=args.overwrite, model=args.model, on_result=print_result
+        )
     if (calls := [call for result in results for call in result.calls]) and not args.json:
         say(f"{spent(calls)}.")
     return 0 if all(result.ok for result in results) else 1
 
 
 def _delete(args: argparse.Namespace) -> int:
-    from orchestrator.store.tasks import TaskFilter
+    from orchestrator.operations.profiles import delete_profile
 
     board = board_of(args)
     name = board.home.roster.get(args.name).name
-    with board.read() as store:
-        open_ids = [task.id for task in store.tasks.matching(TaskFilter(assignee=name)) if not task.closed]
     if name != DEFAULT and not args.yes and sys.stdin.isatty():
         print(f"Delete profile {name}? [y/N] ", end="", flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             return 1
-    say(f"Deleted profile {name}. Its folder is now {board.home.roster.delete(name)}")
+    folder, open_ids = delete_profile(board, actor(), name)
+    say(f"Deleted profile {name}. Its folder is now {folder}")
     if open_ids:
         warn(f"Still assigned to {name}: {', '.join(open_ids)}. Use `triago assign ID PROFILE`.")
     return 0
+
+
+def add_lane_flags(parser: argparse.ArgumentParser) -> None:
+    lane = parser.add_mutually_exclusive_group()
+    lane.add_argument("--agent", choices=AGENTS, help="the agent that does the work")
+    lane.add_argument("--command", metavar="CMD", help="any executable and its arguments; no shell is involved")
+    parser.add_argument("--agent-args", metavar="ARGS", help="more arguments for the agent, as --agent-args='...'")
+
+
+def lane_fields(args: argparse.Namespace) -> dict[str, str | bool]:
+    """The fields of profile.yaml to set. Choosing one lane clears the other."""
+    fields: dict[str, str | bool] = {}
+    if args.agent:
+        fields = {"agent": args.agent, "command": "", "agent_args": ""}
+    elif args.command is not None:
+        words = _words("--command", args.command)
+        if not words:
+            raise UsageError("--command is empty.")
+        # The worker starts in its workspace, where ./worker.sh would mean another file.
+        if "/" in words[0] and Path(words[0]).is_file():
+            words[0] = str(Path(words[0]).absolute())
+        fields = {"command": shlex.join(words), "agent": "", "agent_args": ""}
+    if args.agent_args is not None:
+        fields["agent_args"] = shlex.join(_words("--agent-args", args.agent_args))
+    return fields
+
+
+def _words(flag: str, text: str) -> list[str]:
+    check_text(flag, text)
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"{flag} cannot be split into words: {error}.") from None

@@ -48,6 +48,9 @@ class Ticker:
                 self._clear()
                 warn(text)
 
+    def count(self, finished: int, total: int) -> None:
+        self._finished, self._total = finished, total
+
     @contextmanager
     def finishing_one(self) -> Iterator[None]:
         """Keeps the live line out of the way while a result is printed."""

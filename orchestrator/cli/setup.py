@@ -1,13 +1,20 @@
-"""init, config and doctor."""
+"""The verbs that set up a home: init, config, doctor, completion, boards, prompts, attach and detach."""
 
 import argparse
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.arguments import Verbs, board_of, text_from
-from orchestrator.cli.lane_flags import add_lane_flags, lane_fields
-from orchestrator.cli.output import say, say_json, table, warn
-from orchestrator.limits import check_text
+from orchestrator.cli.arguments import Verbs, actor, board_of, text_from
+from orchestrator.cli.output import say, say_json, say_table, table, tally, warn
+from orchestrator.cli.profile import add_lane_flags, lane_fields
+from orchestrator.home import Home
+from prompts.overrides import BUILT_IN
+
+if TYPE_CHECKING:
+    from orchestrator.board.board import Board
 
 
 def register(verbs: Verbs) -> None:
@@ -16,10 +23,10 @@ def register(verbs: Verbs) -> None:
     add_lane_flags(init)
     init.add_argument("--starters", action="store_true", help="add the starter profiles to an existing home")
 
-    group = verbs.group("config", "read and change config.yaml")
-    get = group.add("get", _get, "print a setting, or all of them; keys are hidden")
+    config = verbs.group("config", "read and change config.yaml")
+    get = config.add("get", _get_config, "print a setting, or all of them; keys are hidden")
     get.add_argument("key", nargs="?", default="", help="such as kanban.default_assignee")
-    put = group.add("set", _set, "change a setting, keeping the file's comments and other keys", json=False)
+    put = config.add("set", _set_config, "change a setting, keeping the file's comments and other keys", json=False)
     put.add_argument("key")
     put.add_argument("value", help="- reads standard input, which keeps a key out of the shell's history")
 
@@ -29,6 +36,28 @@ def register(verbs: Verbs) -> None:
     completion = verbs.add("completion", _completion, "print a shell's completion script", json=False)
     completion.add_argument("shell", choices=["bash", "zsh", "fish"])
 
+    group = verbs.group("boards", "keep separate queues, each in a file of its own")
+    create = group.add("create", _create_board, "add a board")
+    create.add_argument("slug")
+    create.add_argument("--name", default="")
+    create.add_argument("--description", metavar="TEXT", default="")
+    create.add_argument("--default-workdir", metavar="PATH", default="", help="the repository for its worktrees")
+    create.add_argument("--switch", action="store_true", help="make it the current board")
+    listing = group.add("list", _list_boards, "list the boards", aliases=["ls"])
+    listing.add_argument("--all", action="store_true", help="include those that Hermes archived")
+    group.add("switch", _switch_board, "make a board the current one").add_argument("slug")
+    group.add("show", _show_board, "show the current board")
+
+    group = verbs.group("prompts", "override the templates from which prompts and briefs are made")
+    group.add("list", _list_templates, "list the templates, and which of them you override", json=False)
+    group.add(
+        "copy", _copy_template, "copy a template into the home, where yours replaces it", json=False
+    ).add_argument("name")
+
+    attach = verbs.add("attach", _attach, "have `hermes`, its dashboard and its gateway plan with Triago")
+    attach.add_argument("--bin-dir", metavar="DIR", type=Path, help="for the `hermes` launcher (default: ~/.local/bin)")
+    verbs.add("detach", _detach, "undo `attach`")
+
 
 def _completion(args: argparse.Namespace) -> None:
     import shtab
@@ -37,18 +66,12 @@ def _completion(args: argparse.Namespace) -> None:
 
 
 def _init(args: argparse.Namespace) -> None:
-    from orchestrator.board.boards import create_board
     from orchestrator.home import Home
-    from profiles import starters
+    from orchestrator.operations.settings import create_board, init
 
-    fields = lane_fields(args)
-    board = create_board(Home.locate(), args.slug) if args.slug else board_of(args)
-    with board.write():
-        if args.starters or fields:
-            starters.add_missing(board.home.root)
-    for profile in board.home.roster.all() if fields else ():
-        if starters.is_starter(profile):
-            board.home.roster.update(profile.name, **fields)
+    lane = lane_fields(args)
+    board = create_board(Home.locate(), actor(), args.slug) if args.slug else board_of(args)
+    init(board, actor(), lane, add_starters=args.starters)
     names = board.home.roster.names()
     if args.json:
         say_json({"board": str(board.storage), "profiles": names})
@@ -57,51 +80,159 @@ def _init(args: argparse.Namespace) -> None:
         say('Next: triago plan "your idea", and triago serve to see the board and run the work')
 
 
-def _get(args: argparse.Namespace) -> None:
-    from orchestrator import config_editing
+def _get_config(args: argparse.Namespace) -> None:
     from orchestrator.home import Home
+    from orchestrator.operations.settings import get_config
 
-    value = config_editing.get_value(Home.locate(), args.key)
+    value = get_config(Home.locate(), args.key)
     if args.json:
         say_json(value)
     else:
-        say("\n".join(_lines(args.key, value)) if isinstance(value, dict) else _plain(value))
+        say("\n".join(_config_lines(args.key, value)) if isinstance(value, dict) else _plain(value))
 
 
-def _lines(key: str, value: object) -> list[str]:
+def _config_lines(key: str, value: object) -> list[str]:
     if not isinstance(value, dict):
         return [f"{key}: {_plain(value)}".rstrip()]
-    return [line for name, item in value.items() for line in _lines(f"{key}.{name}".lstrip("."), item)]
+    return [line for name, item in value.items() for line in _config_lines(f"{key}.{name}".lstrip("."), item)]
 
 
 def _plain(value: object) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
 
 
-def _set(args: argparse.Namespace) -> None:
-    from orchestrator import config_editing
+def _set_config(args: argparse.Namespace) -> None:
     from orchestrator.home import Home
+    from orchestrator.operations.settings import set_config
 
     value = (text_from("value", args.value, None) or "").rstrip("\n")
-    check_text("value", value)
-    path = config_editing.set_value(Home.locate(), args.key, value)
+    path, warnings = set_config(Home.locate(), actor(), args.key, value)
     say(f"Set {args.key} in {path}")
-    if not config_editing.is_known(args.key):
-        warn(f"Triago itself does not read {args.key}. `triago config get` lists what it does.")
+    for warning in warnings:
+        warn(warning)
 
 
 def _doctor(args: argparse.Namespace) -> int:
     from orchestrator.cli.progress import Ticker
-    from orchestrator.dispatch.checkup import examine_dispatch
-    from orchestrator.hermes.checkup import examine_hermes
-    from orchestrator.triage.doctor import examine
+    from orchestrator.operations.doctor import examine
 
     with Ticker() as ticker:
-        findings = examine(board_of(args), ask_models=not args.offline, progress=ticker)
-    findings += [*examine_dispatch(board_of(args)), *examine_hermes(board_of(args).home)]
+        findings = examine(board_of(args), actor(), ask_models=not args.offline, progress=ticker)
     healthy = all(finding.level != "error" for finding in findings)
     if args.json:
         say_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})
     else:
-        say(table([[finding.level, finding.area, finding.text] for finding in findings]))
+        say_table([[finding.level, finding.area, finding.text] for finding in findings], status_column=0)
     return 0 if healthy else 1
+
+
+def _board_json(board: "Board") -> dict[str, Any]:
+    from orchestrator.board.boards import details
+
+    with board.read() as store:
+        counts = store.tasks.count_by_status()
+    facts = {"db_path": str(board.storage), "is_current": board.slug == board.home.current_board}
+    return details(board) | facts | {"counts": counts, "total": sum(counts.values())}
+
+
+def _print_board(args: argparse.Namespace, board: "Board", line: str) -> None:
+    if args.json:
+        say_json(_board_json(board))
+    else:
+        say(line)
+
+
+def _create_board(args: argparse.Namespace) -> None:
+    from orchestrator.home import Home
+    from orchestrator.operations.settings import create_board, switch_board
+
+    board = create_board(
+        Home.locate(), actor(), args.slug, name=args.name, description=args.description, workdir=args.default_workdir
+    )
+    if args.switch:
+        switch_board(board.home, actor(), board.slug)
+    _print_board(
+        args, board, f"Board {board.slug} is at {board.storage}{', and is the current one' if args.switch else ''}"
+    )
+
+
+def _list_boards(args: argparse.Namespace) -> None:
+    from orchestrator.board.boards import all_boards
+    from orchestrator.home import Home
+
+    boards = [facts for facts in map(_board_json, all_boards(Home.locate())) if args.all or not facts["archived"]]
+    if args.json:
+        say_json(boards)
+    else:
+        say(table([["*" if b["is_current"] else "", b["slug"], str(b["name"]), tally(b["counts"])] for b in boards]))
+
+
+def _switch_board(args: argparse.Namespace) -> None:
+    from orchestrator.home import Home
+    from orchestrator.operations.settings import switch_board
+
+    board = switch_board(Home.locate(), actor(), args.slug)
+    _print_board(args, board, f"The current board is {board.slug}")
+    if board.home.current_board != board.slug:
+        warn("HERMES_KANBAN_BOARD overrides that in this shell.")
+
+
+def _show_board(args: argparse.Namespace) -> None:
+    facts = _board_json(board_of(args))
+    if args.json:
+        say_json(facts)
+        return
+    facts["counts"] = tally(facts["counts"])
+    names = ("slug", "name", "description", "default_workdir", "db_path", "counts")
+    say(table([[name, str(facts[name])] for name in names if facts[name]]))
+
+
+def _list_templates(_: argparse.Namespace) -> None:
+    folder, names = Home.locate().own_prompts, sorted(path.name for path in BUILT_IN.iterdir())
+    rows = [[name, f"yours: {folder / name}" if (folder / name).exists() else "built in"] for name in names]
+    unused = [[path.name, "not used: no template has this name"] for path in folder.glob("*") if path.name not in names]
+    say(table([*rows, *unused]))
+
+
+def _copy_template(args: argparse.Namespace) -> None:
+    from orchestrator.operations.settings import copy_template
+
+    say(str(copy_template(Home.locate(), actor(), args.name)))
+
+
+def _print_changes(args: argparse.Namespace, changes: Iterator[str], if_none: str) -> list[str]:
+    made = []
+    for change in changes:
+        made.append(change)
+        if not args.json:
+            say(change)
+    if not (made or args.json):
+        say(if_none)
+    return made
+
+
+def _attach(args: argparse.Namespace) -> None:
+    from orchestrator.home import Home
+    from orchestrator.operations.doctor import verify_attachment
+    from orchestrator.operations.settings import attach
+
+    home = Home.locate()
+    changes = _print_changes(args, attach(home, actor(), args.bin_dir), "Already attached. Nothing was changed.")
+    findings, plugin_works = verify_attachment(home)
+    if args.json:
+        say_json({"changes": changes, "findings": [asdict(finding) for finding in findings]})
+        return
+    for finding in findings:
+        (say if finding.level == "ok" else warn)(f"{finding.level}: {finding.area}: {finding.text}")
+    if changes:
+        restart = "Restart any Hermes gateway or dashboard that is running. " if plugin_works else ""
+        say(f"{restart}To undo: triago detach")
+
+
+def _detach(args: argparse.Namespace) -> None:
+    from orchestrator.home import Home
+    from orchestrator.operations.settings import detach
+
+    changes = _print_changes(args, detach(Home.locate(), actor()), "Not attached. Nothing was changed.")
+    if args.json:
+        say_json({"changes": changes})

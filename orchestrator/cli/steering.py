@@ -1,27 +1,33 @@
 """approve, reject, revise, replan, undo, history and graph."""
 
 import argparse
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, actor, add_model_flag, at_least, board_of, text_from
-from orchestrator.cli.bulk import Told, change_each
+from orchestrator.cli.arguments import (
+    Printout,
+    Verbs,
+    actor,
+    add_model_flag,
+    at_least,
+    board_of,
+    change_each,
+    text_from,
+)
 from orchestrator.cli.output import moment, say, say_json, table
+from orchestrator.cli.planning import report, run_planner
 from orchestrator.errors import Conflict, UsageError
 from orchestrator.limits import check_filled
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
     from orchestrator.domain import StoredPlan
-    from orchestrator.store.store import Store
-    from orchestrator.triage.outcome import Verb
 
 
 def register(verbs: Verbs) -> None:
-    approve = verbs.add("approve", _approve, "commit a card's proposal exactly as it stands, with no model call")
+    approve = verbs.add("approve", _approve, "commit a card's proposal exactly as it stands")
     reject = verbs.add("reject", _reject, "drop a card's proposal, and hold the card")
-    revise = verbs.add(
-        "revise", _revise, "change a proposal: by asking the model again, in your editor, or from a file"
-    )
+    revise = verbs.add("revise", _revise, "change a proposal, with the model's help or by hand")
     replan = verbs.add("replan", _replan, "propose a change to the unfinished part of a root's plan")
     undo = verbs.add("undo", _undo, "take back a specify or a decompose, and hold the card in triage")
     history = verbs.add("history", _history, "list a card's plans, and the text that each replaced")
@@ -49,25 +55,20 @@ def register(verbs: Verbs) -> None:
 
 
 def _approve(args: argparse.Namespace) -> None:
-    approve_and_report(board_of(args).having(args.id), args.id, args.revision, args)
+    approve_and_report(board_of(args), args.id, args.revision, args)
 
 
 def approve_and_report(board: "Board", task_id: str, revision: int | None, args: argparse.Namespace) -> None:
-    from orchestrator import config
-    from orchestrator.cli.triage_run import report
-    from orchestrator.triage.proposals import approve
+    from orchestrator.operations.steering import approve
 
-    settings = config.load(board.home).kanban
-    with board.write() as store:
-        outcome = approve(board.home, store, settings, task_id, actor(), revision)
-    report(board, outcome, args)
+    report(board, approve(board, actor(), task_id, revision), args)
 
 
 def _reject(args: argparse.Namespace) -> int:
-    from orchestrator.triage.proposals import reject
+    from orchestrator.operations.steering import reject
 
-    def change(store: "Store", task_id: str) -> Told:
-        stored = reject(store, task_id, actor(), args.revision)
+    def change(board: "Board", task_id: str) -> Printout:
+        stored = reject(board, actor(), task_id, args.revision)
         then = "The plan goes on as it was." if stored.verb == "replan" else "The card is held in triage."
         return [f"Rejected revision {stored.revision} of {task_id}. {then}"], {"revision": stored.revision}
 
@@ -75,79 +76,60 @@ def _reject(args: argparse.Namespace) -> int:
 
 
 def _revise(args: argparse.Namespace) -> int:
-    from orchestrator.triage.proposals import waiting
+    from orchestrator.cli.plan_file import parsed
+    from orchestrator.operations.planning import waiting_outcome
+    from orchestrator.operations.steering import write_plan
+    from orchestrator.views.plans import waiting
 
-    actor().check_is_person("revise a plan")
     board = board_of(args).having(args.id)
     if args.file:
-        from orchestrator.cli.plan_file import parsed
-
         document = parsed(text_from("plan", None, args.file) or "", args.file)
-        return _report_own(board, _store_own(board, args.id, document, None), args)
-    with board.read() as store:
-        stored = waiting(store, args.id)
-    return edit_proposal(board, stored, args) if args.edit else ask_again(board, stored, args.feedback, args)
+        report(board, waiting_outcome(write_plan(board, actor(), args.id, document)), args)
+    elif args.edit:
+        with board.read() as store:
+            stored = waiting(store, args.id)
+        edit_proposal(board, stored, args)
+    else:
+        return ask_again(board, args.id, text_from("feedback", args.feedback, None) or "", args)
+    return 0
 
 
 def ask_again(
-    board: "Board",
-    stored: "StoredPlan",
-    feedback: str,
-    args: argparse.Namespace,
-    shown: "list[StoredPlan] | None" = None,
+    board: "Board", task_id: str, feedback: str, args: argparse.Namespace, shown: "list[StoredPlan] | None" = None
 ) -> int:
-    from orchestrator.cli.triage_run import run_planner
+    from orchestrator.operations.planning import revision_request
 
-    text = text_from("feedback", feedback, None) or ""
-    check_filled("feedback", text)
-    return run_planner(
-        board, cast("Verb", stored.verb), [stored.task_id], args, preview=True, feedback=text, shown=shown
-    )
+    request = replace(revision_request(board, actor(), task_id, feedback), model=args.model, author=args.author)
+    return run_planner(board, [task_id], request, args, shown=shown)
 
 
 def edit_proposal(
     board: "Board", stored: "StoredPlan", args: argparse.Namespace, shown: "list[StoredPlan] | None" = None
-) -> int:
+) -> None:
     from orchestrator.cli.plan_file import edited
+    from orchestrator.operations.planning import waiting_outcome
+    from orchestrator.operations.steering import write_plan
 
-    own = edited(stored, lambda document: _store_own(board, stored.task_id, document, stored.revision))
-    return _report_own(board, own or stored, args, shown=shown)
-
-
-def _store_own(board: "Board", task_id: str, document: Any, revision: int | None) -> "StoredPlan":
-    from orchestrator import config
-    from orchestrator.triage.proposals import propose_own
-
-    settings = config.load(board.home).kanban
-    with board.write() as store:
-        return propose_own(board.home, store, settings, task_id, document, actor(), revision)
-
-
-def _report_own(
-    board: "Board", stored: "StoredPlan", args: argparse.Namespace, shown: "list[StoredPlan] | None" = None
-) -> int:
-    from orchestrator.cli.triage_run import report
-    from orchestrator.triage.outcome import waiting_outcome
-
-    report(board, waiting_outcome(stored), args, shown=shown)
-    return 0
+    own = edited(stored, lambda document: write_plan(board, actor(), stored.task_id, document, stored.revision))
+    report(board, waiting_outcome(own or stored), args, shown=shown)
 
 
 def _replan(args: argparse.Namespace) -> int:
-    from orchestrator.cli.triage_run import run_planner
+    from orchestrator.operations.planning import PlanRequest
 
     feedback = text_from("feedback", args.feedback, None)
     if feedback is not None:
         check_filled("feedback", feedback)
-    return run_planner(board_of(args).having(args.id), "replan", [args.id], args, feedback=feedback or "")
+    request = PlanRequest("replan", args.model, args.author, feedback=feedback or "")
+    return run_planner(board_of(args).having(args.id), [args.id], request, args)
 
 
 def _undo(args: argparse.Namespace) -> int:
     from orchestrator.cli.plan_view import named
-    from orchestrator.dispatch.stopping import undo_and_stop
+    from orchestrator.operations.steering import undo
 
-    def change(store: "Store", task_id: str) -> Told:
-        done = undo_and_stop(board_of(args), store, task_id, actor(), force=args.force)
+    def change(board: "Board", task_id: str) -> Printout:
+        done = undo(board, actor(), task_id, force=args.force)
         lines = [f"{named(done.card)} is back in triage, and held."]
         lines += [*(f"  cancelled: {named(t)}" for t in done.cancelled), *(f"  kept: {named(t)}" for t in done.kept)]
         return lines, {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
@@ -158,9 +140,9 @@ def _undo(args: argparse.Namespace) -> int:
 def _history(args: argparse.Namespace) -> None:
     from textwrap import indent
 
+    from orchestrator.board.details import originals
     from orchestrator.board.shapes import plan_json
-    from orchestrator.board.views import originals
-    from orchestrator.cli.proposal_view import proposal
+    from orchestrator.cli.plan_view import proposal
 
     with board_of(args).read() as store:
         wordings = originals(store, store.tasks.get(args.id))
@@ -191,10 +173,8 @@ def _history(args: argparse.Namespace) -> None:
 
 
 def _graph(args: argparse.Namespace) -> None:
-    from dataclasses import asdict
-
-    from orchestrator.board.graph import graph_of
     from orchestrator.cli.drawing import DRAWINGS
+    from orchestrator.views.graph import graph_of
 
     with board_of(args).read() as store:
         graph = graph_of(store, args.id)

@@ -5,8 +5,8 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from orchestrator.board.board import Board
-from orchestrator.board.views import Detail
-from orchestrator.cli import plan_view, proposal_view
+from orchestrator.board.details import Detail
+from orchestrator.cli import plan_view
 from orchestrator.cli.output import moment, one_line, table
 from orchestrator.cli.plan_view import named, named_with_status
 from orchestrator.domain import Run, Task
@@ -36,7 +36,7 @@ def shown(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus
         "Body": task.body,
         "Original words": "\n\n".join(map(str, detail.originals)),
         f"Subtasks ({done} of {len(detail.steps)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
-        "Proposal": detail.proposal and proposal_view.proposal(detail.proposal),
+        "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
         "Comments": "\n".join(f"{moment(c.created_at)}  {c.author}\n{indent(c.body, '  ')}" for c in detail.comments),
         "Runs": detail.runs and runs_table(detail.runs),

@@ -1,17 +1,19 @@
-"""import and export."""
+"""import, export, backup and migrate."""
 
 import argparse
 import sys
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, actor, board_of
 from orchestrator.cli.output import counted, inert, say, say_json, table, warn
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.errors import InvalidInput
+from orchestrator.home import Home
 
 if TYPE_CHECKING:
-    from orchestrator.transfer.item import Report
+    from orchestrator.operations.transfer import Report
 
 _FORMATS = ["list", "markdown", "text", "csv", "jira", "linear", "json", "github", "taskmaster", "beads", "triago"]
 _MAX_FILE_BYTES = 2**30
@@ -34,20 +36,19 @@ def register(verbs: Verbs) -> None:
     take.add_argument("file", metavar="FILE", nargs="?", default="-", help="by default, standard output")
     take.add_argument("--format", type=str.lower, choices=["json", "csv"], help="by default json, or csv for FILE.csv")
 
+    migrate = verbs.add("migrate", _migrate, "move a SQLite board to the server in TRIAGO_DATABASE_URL")
+    migrate.add_argument("--all-boards", action="store_true")
+    backup = verbs.add("backup", _backup, "take a consistent copy of a SQLite board, even while it is in use")
+    backup.add_argument("file", metavar="FILE", nargs="?", help="by default, a new one in the home's triago/backups")
+
 
 def _import(args: argparse.Namespace) -> None:
-    from dataclasses import asdict
+    from orchestrator.operations.transfer import Options, import_tasks
 
-    from orchestrator.transfer.importing import import_file
-    from orchestrator.transfer.item import Options
-
-    who = actor()
-    if args.with_checks and who.task_id:
-        raise Conflict("Only a person sets a check, so a worker cannot use --with-checks.")
-    options = Options(args.plan, args.dry_run, args.include_closed, args.with_checks, args.tenant, who.name)
+    options = Options(args.plan, args.dry_run, args.include_closed, args.with_checks, args.tenant)
     board = board_of(args)
     try:
-        report = import_file(board, _content(args.file), options, args.file, args.format)
+        report = import_tasks(board, actor(), _content(args.file), options, args.file, args.format)
     except InvalidInput as error:
         source = "standard input" if args.file == "-" else args.file
         raise InvalidInput(f"Nothing was imported from {source}. {error}") from None
@@ -97,7 +98,7 @@ def _tell(report: "Report", dry_run: bool) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    from orchestrator.transfer.exporting import export_file, export_text
+    from orchestrator.operations.transfer import export_file, export_text
 
     chosen = args.format or ("csv" if args.file.lower().endswith(".csv") else "json")
     if args.file != "-":
@@ -105,9 +106,31 @@ def _export(args: argparse.Namespace) -> None:
         say(f"Exported {counted(count, 'task')} to {args.file}.")
         return
     on_terminal = sys.stdout.isatty()
-    with board_of(args).read() as store:
-        # As bytes, so that a redirected export is exact UTF-8 in any locale.
-        sys.stdout.buffer.writelines(
-            (inert(text) if on_terminal else text).encode() for text in export_text(store, chosen)
-        )
+    # As bytes, so that a redirected export is exact UTF-8 in any locale.
+    sys.stdout.buffer.writelines(
+        (inert(text) if on_terminal else text).encode() for text in export_text(board_of(args), chosen)
+    )
     sys.stdout.buffer.flush()
+
+
+def _backup(args: argparse.Namespace) -> None:
+    from orchestrator.operations.transfer import backup
+
+    target, count = backup(board_of(args), Path(args.file).expanduser() if args.file else None)
+    if args.json:
+        say_json({"path": str(target), "tasks": count})
+    else:
+        say(f"Copied {counted(count, 'task')} to {target}")
+
+
+def _migrate(args: argparse.Namespace) -> None:
+    from orchestrator.operations.transfer import migrate
+
+    for slug, copied in migrate(Home.locate(), actor(), args.board, all_boards=args.all_boards):
+        if args.json:
+            say_json({"board": slug} | asdict(copied), one_line=True)
+        else:
+            tasks, rows = counted(copied.rows["tasks"], "task"), counted(sum(copied.rows.values()), "row")
+            say(f"Moved board {slug}: {tasks}, {rows} in all, each compared with the file. The file is kept.")
+        if copied.foreign_tables:
+            warn(f"Another program's tables stay in the file: {', '.join(copied.foreign_tables)}.")

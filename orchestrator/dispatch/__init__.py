@@ -1,1 +1,1 @@
-"""Running the work: the tick, lanes, checks and process control."""
+"""Running the work: the tick, lanes and process control."""

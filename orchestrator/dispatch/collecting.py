@@ -2,13 +2,12 @@
 
 from contextlib import suppress
 
-from orchestrator.board import refusals
+from orchestrator.board import runs
 from orchestrator.board.actor import Actor
-from orchestrator.board.blocking import unblock
 from orchestrator.board.board import Board
-from orchestrator.board.claims import requeue
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
-from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED
+from orchestrator.board.lifecycle import unblock
+from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, requeue
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Status, Task, WorktreeState
 from orchestrator.errors import Conflict, WorkspaceError
@@ -89,7 +88,7 @@ def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exce
         if actor.task_id and _is_in_same_run(now := store.tasks.get(task.id), task):
             store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
             is_new = isinstance(error, MergeNeedsWorker) and error.is_new
-            if refusals.refuse(store, now, cause, is_forewarned=not is_new):
+            if runs.refuse(store, now, cause, is_forewarned=not is_new):
                 then = "This run is over, and the task now waits for a person."
     return Conflict(f"{task.id} is not done: {cause}. {then}")
 

@@ -1,13 +1,17 @@
-"""`triago daemon`: ticks whenever something may have changed, and at least once an interval."""
+"""Drives the dispatcher: one whole tick, or a daemon that ticks whenever something may have changed."""
 
 import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards
+from orchestrator.dispatch.report import TickReport
+from orchestrator.dispatch.supervise import GRACE_SECONDS
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
@@ -16,9 +20,50 @@ from orchestrator.store.backend import backend_of
 from orchestrator.triage.automation import state_file
 from orchestrator.triage.outcome import Outcome
 
+# After the work has been started. What is not sent by then stays in the outbox.
+_NOTIFYING_SECONDS = 5
 _POLL_SECONDS = 0.03
 # Workers' time limits, the files of the home, and tasks that could not start are looked at this often.
 _WATCH_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Finished:
+    tick: Tick
+    decomposed: list[Outcome]
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        """The boards' reports added up, in Hermes's shape."""
+        return TickReport.total(self.tick.reports.values())
+
+
+def dispatch_once(
+    home: Home, options: Options, waiting: Callable[[str], None], clock: Callable[[], float] = time.time
+) -> Finished:
+    with closing(Dispatcher(home, options, clock)) as dispatcher:
+        tick = dispatcher.tick()
+        deadline = time.monotonic() + 2 * GRACE_SECONDS
+        # No later tick may come to finish off a worker that was told to stop.
+        while tick.stopping and time.monotonic() < deadline:
+            waiting("waiting for a worker to stop")
+            time.sleep(0.02)
+            tick.stopping = False
+            for board in dispatcher.stores:
+                with backend_of(home).locked(board.tick_lock, wait=1) as had:
+                    supervisor = dispatcher.supervisor(board, tick.reports[board])
+                    doomed = [worker for worker in supervisor.store.workers.all() if worker.stop_reason]
+                    tick.stopping |= not had or sum(map(supervisor.watch, doomed)) > 0
+        waiting(f"decomposing {', '.join(tick.auto.started)}" if tick.auto.started else "")
+        dispatcher.auto.wait()
+        if not (options.dry_run or backend_of(home).is_taken(home.daemon_lock)):
+            waiting("sending notifications")
+            notifier = Notifier(home, options.board, clock=clock)
+            notifier.look()
+            notifier.wait(_NOTIFYING_SECONDS)
+            tick.notices += notifier.problems
+        finished = dispatcher.auto.finished
+        return Finished(tick, [finished.get() for _ in range(finished.qsize())])
 
 
 def run_daemon(

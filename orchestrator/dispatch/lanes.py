@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 
 from orchestrator import config
 from orchestrator.credentials import Credentials
-from orchestrator.dispatch.hermes_mcp import HOW_TO_CONNECT, reports_by_mcp
-from orchestrator.dispatch.hermes_program import real_hermes
 from orchestrator.errors import TriagoError
+from orchestrator.hermes.lane import HOW_TO_CONNECT, real_hermes, reports_by_mcp
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import resolve_for_worker
 from orchestrator.store.backend import backend_of
-from orchestrator.triage import allowance, automation
+from orchestrator.triage import automation, daily_limits
 from profiles.profile import AGENTS, DEFAULT, Profile
 from prompts.overrides import HomeFileError
 
@@ -78,7 +77,7 @@ def model_lane(home: Home, profile: str) -> Lane | NoLane:
     own = replace(home, profile=profile.lower() or DEFAULT)
     try:
         endpoint = resolve_for_worker(config.load(own), Credentials.load(own))
-        budget = allowance.today(home, config.load(home).kanban, time.time())
+        budget = daily_limits.today(home, config.load(home).kanban, time.time())
     except (TriagoError, HomeFileError) as error:
         return NoLane(str(error))
     if problem := automation.lacking_consent(automation.read(home), endpoint) or budget.problem:

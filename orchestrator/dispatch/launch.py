@@ -9,15 +9,16 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from orchestrator.board.board import Board, folder_name
-from orchestrator.board.context import worker_context
+from orchestrator.board.brief import worker_context
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch import environment, hermes_mcp
+from orchestrator.dispatch import environment
 from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.presets import PYTHON, Invocation, invocation
 from orchestrator.dispatch.register import register
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
+from orchestrator.hermes import lane as hermes_lane
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render
@@ -31,7 +32,7 @@ read -r go || "$python" -P -m orchestrator.dispatch.register $$ "$lane" || exit
 "$@" <"$input"
 echo $? >"$status"
 """
-_CHECKER = Invocation([*PYTHON, "orchestrator.dispatch.checks"], reads_brief=False)
+_CHECKER = Invocation([*PYTHON, "orchestrator.workers.repeat_report"], reads_brief=False)
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
         )
     variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
     if lane.name == "hermes" and not board.backend.hermes_can_open:
-        variables = hermes_mcp.environment(variables, identity, folder)
+        variables = hermes_lane.environment(variables, identity, folder)
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=variables.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")

@@ -81,4 +81,4 @@ def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: d
             "Do the task in this brief.",
         ]
         return Invocation(argv, environment={"OPENCODE_CONFIG_CONTENT": servers})
-    return Invocation([*PYTHON, "orchestrator.dispatch.model_worker"], reads_brief=False)
+    return Invocation([*PYTHON, "orchestrator.workers.model"], reads_brief=False)

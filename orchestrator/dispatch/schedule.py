@@ -6,21 +6,20 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from orchestrator.board.assignment import assign
-from orchestrator.board.blocking import block
 from orchestrator.board.board import Board
-from orchestrator.board.claims import claim
-from orchestrator.board.failures import rounds_since_block
+from orchestrator.board.dependencies import lacks_assignee, settle
+from orchestrator.board.editing import assign
 from orchestrator.board.holds import holder
-from orchestrator.board.readiness import lacks_assignee, settle
+from orchestrator.board.lifecycle import block
+from orchestrator.board.runs import claim, rounds_since_block
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.crew import Crew, Post, started
+from orchestrator.dispatch.executor import Executor, Placement, started
 from orchestrator.dispatch.guards import respawn_guard
 from orchestrator.dispatch.lanes import EMBEDDED, NoLane
-from orchestrator.dispatch.outside import review_completion
 from orchestrator.dispatch.report import TickReport
 from orchestrator.domain import Status, Task, Worker
+from orchestrator.hermes.completions import review_completion
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import expected_folder, shares_busy_folder, worktree_waits_for
 
@@ -45,7 +44,7 @@ class Scheduler:
     report: TickReport
     # Every live worker, whatever its board. It grows as we start more.
     workers: list[Worker]
-    crew: Crew
+    executor: Executor
     # This board's tasks that have a worker, or had their try in this tick.
     _own: set[str] = field(default_factory=set)
 
@@ -56,7 +55,7 @@ class Scheduler:
         queues = [self._startable(assignee) for assignee in self.store.queue.ready_assignees()]
         for task in heapq.merge(*queues, key=lambda task: (-task.priority, task.created_at)):
             count = len(self.report.spawned)
-            if fullness := self.crew.fullness(self.workers):
+            if fullness := self.executor.fullness(self.workers):
                 self.report.is_full = self.settings.max_spawn > 0
                 self.report.notice(f"ready tasks wait: {fullness}")
                 return
@@ -66,9 +65,9 @@ class Scheduler:
             if most is not None and count >= most:
                 return
             # Again, since what was started meanwhile may have taken its place.
-            post = self.crew.post_for(self.store, task, self.workers)
-            if isinstance(post, Post) and not (self._is_capped(task) or self._must_wait(task, post)):
-                self._claim_and_start(task, post)
+            placement = self.executor.placement_for(self.store, task, self.workers)
+            if isinstance(placement, Placement) and not (self._is_capped(task) or self._must_wait(task, placement)):
+                self._claim_and_start(task, placement)
 
     def _assign_the_unassigned(self) -> None:
         default = team(self.board.home).find(named) if (named := self.settings.default_assignee) else None
@@ -84,9 +83,9 @@ class Scheduler:
     def _startable(self, assignee: str) -> Iterator[Task]:
         skipped = 0
         for task in self.store.queue.ready(assignee):
-            if self.crew.is_busy(assignee, self.workers):
+            if self.executor.is_busy(assignee, self.workers):
                 return
-            chosen = self.crew.post_for(self.store, task, self.workers)
+            chosen = self.executor.placement_for(self.store, task, self.workers)
             if isinstance(chosen, NoLane):
                 self.report.skipped_nonspawnable.append(task.id)
                 self.report.notice(f"tasks of {assignee} cannot start: {chosen.remedy}")
@@ -104,10 +103,10 @@ class Scheduler:
             self.report.skipped_per_profile_capped.append(task.id)
         return capped
 
-    def _must_wait(self, task: Task, post: Post) -> bool:
-        store, beside = self.store, self.crew.on_its_host(post, self.workers)
+    def _must_wait(self, task: Task, placement: Placement) -> bool:
+        store, beside = self.store, self.executor.on_its_host(placement, self.workers)
         # An earlier run's worker may still be winding down, and each embedded model takes most of the memory.
-        if task.id in self._own or (post.lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in beside)):
+        if task.id in self._own or (placement.lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in beside)):
             return True
         if holder(store, task.id) or shares_busy_folder(self.board, store, task, beside):
             return True
@@ -133,7 +132,7 @@ class Scheduler:
                 self.report.auto_blocked.append(task.id)
         return True
 
-    def _claim_and_start(self, task: Task, post: Post) -> None:
+    def _claim_and_start(self, task: Task, placement: Placement) -> None:
         store = self.store
         with store.transaction():
             # A prerequisite may have been completed around its check since this tick looked.
@@ -145,10 +144,17 @@ class Scheduler:
                 return
             task = claim(store, task.id)
             run_id, folder = task.current_run_id or 0, str(expected_folder(self.board, store, task))
-            worker = Worker(run_id, task.id, task.assignee or "", 0, "", folder, post.lane.name, runner=post.runner)
-            self.crew.hand_over(store, worker)
+            worker = Worker(
+                run_id, task.id, task.assignee or "", 0, "", folder, placement.lane.name, runner=placement.runner
+            )
+            self.executor.hand_over(store, worker)
         if not started(
-            self.board, store, task, lambda: self.crew.start(store, task, post), self.failure_limit, self.report
+            self.board,
+            store,
+            task,
+            lambda: self.executor.start(store, task, placement),
+            self.failure_limit,
+            self.report,
         ):
             self._own.add(task.id)
             return
@@ -156,8 +162,8 @@ class Scheduler:
         self._own.add(task.id)
         # A runner decides for itself where a new folder goes.
         where = (
-            {"workspace": task.workspace_path or "", "station": post.runner}
-            if post.runner
+            {"workspace": task.workspace_path or "", "station": placement.runner}
+            if placement.runner
             else {"workspace": worker.folder}
         )
         self.report.spawned.append({"task_id": task.id, "assignee": task.assignee or "", **where})

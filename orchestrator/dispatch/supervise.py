@@ -10,14 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator import processes
-from orchestrator.board import claims
+from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
-from orchestrator.board.failures import RunFailure, fail
-from orchestrator.board.refusals import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, end_refused_run
-from orchestrator.dispatch.outside import review_completion
+from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, RunFailure, end_refused_run, fail
 from orchestrator.dispatch.report import TickReport
 from orchestrator.domain import Status, Task, Worker
+from orchestrator.hermes.completions import review_completion
 from orchestrator.store.store import Store
 
 GRACE_SECONDS = 5
@@ -93,14 +92,14 @@ class Supervisor:
         # Safe at any time, since a worker that registers too late is refused and does not start.
         never_registered = was_ours and store.now() - self._claimed_at(task) > _REGISTRATION_SECONDS
         is_expired = never_registered or (task.claim_expires or 0) < store.now()
-        has_crashed = pid and (task.claim_lock or "").rpartition(":")[0] == claims.this_host()
+        has_crashed = pid and (task.claim_lock or "").rpartition(":")[0] == runs.this_host()
         if not (is_expired or has_crashed):
             return
         with store.transaction():
             if store.tasks.find(task.id) != task:
                 return
             if is_expired:
-                claims.requeue(
+                runs.requeue(
                     store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, "its claim expired"
                 )
                 self.report.reclaimed += 1
@@ -168,7 +167,7 @@ class Supervisor:
         if (task.claim_expires or 0) < now + _RENEW_SECONDS:
             with store.transaction():
                 if task := self._current_task(worker):
-                    claims.extend(store, task)
+                    runs.extend(store, task)
                     store.events.add(task.id, "claim_extended", {"pid": worker.pid}, worker.run_id)
         return None
 
@@ -205,7 +204,7 @@ class Supervisor:
                 payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.runner}
                 self._fail(task, RunFailure("crashed", "crashed", payload, why), self.report.crashed)
             else:
-                claims.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)
+                runs.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)
                 self.report.reclaimed += 1
 
     def _remains(self, worker: Worker) -> tuple[int | None, str]:
@@ -249,7 +248,7 @@ class Supervisor:
                 "pid": worker.pid,
                 "terminated": True,
             }
-            claims.requeue(store, task, "stale", "stale", payload, f"it ran for {elapsed} s with no recent heartbeat")
+            runs.requeue(store, task, "stale", "stale", payload, f"it ran for {elapsed} s with no recent heartbeat")
             report.stale.append(task.id)
         elif (refusal := store.events.latest(task.id, WORK_REFUSED, WORK_COLLECTED)) and (
             (refusal.kind, refusal.run_id) == (WORK_REFUSED, worker.run_id)
@@ -281,7 +280,7 @@ class Supervisor:
 def reclaim_by_hand(store: Store, task: Task, reason: str) -> None:
     payload = {"stale_lock": task.claim_lock, "manual": True, "reason": reason or None}
     fresh = {"consecutive_failures": 0, "last_failure_error": None}
-    claims.requeue(store, task, "reclaimed", "reclaimed", payload, reason or "reclaimed by hand", **fresh)
+    runs.requeue(store, task, "reclaimed", "reclaimed", payload, reason or "reclaimed by hand", **fresh)
 
 
 def needs_waiting(error: str | None) -> bool:

@@ -9,16 +9,15 @@ from dataclasses import dataclass, field
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.boards import all_boards, details
-from orchestrator.board.neighbour import Neighbour, gateway_dispatches, neighbour
-from orchestrator.board.shelving import update_all_hidden, update_hidden
 from orchestrator.config import Config
-from orchestrator.dispatch.crew import ThisHost
+from orchestrator.dispatch.executor import LocalExecutor
 from orchestrator.dispatch.remote.scheduling import AllHosts, write_off_lost
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.schedule import Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain import Runner, Worker
 from orchestrator.errors import ConfigError, TriagoError
+from orchestrator.hermes.hiding import HermesState, gateway_dispatches, hermes_state, update_all_hidden, update_hidden
 from orchestrator.home import Home
 from orchestrator.processes import Groups, PretendGroups
 from orchestrator.store.backend import backend_of
@@ -70,7 +69,7 @@ class Dispatcher:
         self._opened: dict[Board, tuple[int, ExitStack]] = {}
         self._backend = backend_of(home)
         self._runners: list[Runner] = []
-        self._hidden_for: dict[Board, Neighbour] = {}
+        self._hidden_for: dict[Board, HermesState] = {}
 
     def close(self) -> None:
         """Workers live on, for the next dispatcher to adopt."""
@@ -97,7 +96,7 @@ class Dispatcher:
         if self.stores:
             self._runners = self._backend.runners() if self._options.dry_run else self._backend.check_runners()
             tick.watches_runners = bool(self._runners)
-        hermes = neighbour(self.home)
+        hermes = hermes_state(self.home)
         for board in list(self.stores):
             self._guarded(tick, board, self._update_hidden, hermes)
         with ExitStack() as locks:
@@ -127,9 +126,9 @@ class Dispatcher:
     def _failure_limit(self) -> int:
         return self._options.failure_limit or self.config.kanban.failures_allowed
 
-    def _update_hidden(self, tick: Tick, board: Board, hermes: Neighbour) -> None:
+    def _update_hidden(self, tick: Tick, board: Board, hermes: HermesState) -> None:
         store = self.stores[board]
-        if self._hidden_for.get(board, Neighbour.ABSENT) is not hermes:
+        if self._hidden_for.get(board, HermesState.ABSENT) is not hermes:
             update_all_hidden(self.home, store)
             self._hidden_for[board] = hermes
         elif expired := store.hidden.expired():
@@ -162,12 +161,12 @@ class Dispatcher:
     def _schedule(self, tick: Tick, board: Board, workers: list[Worker]) -> None:
         store, settings = self.stores[board], self.config.kanban
 
-        crew = (
+        executor = (
             AllHosts(board, settings, self._runners, dry_run=self._options.dry_run)
             if self._backend.spans_hosts
-            else ThisHost(board, settings, None if self._options.dry_run else self.children)
+            else LocalExecutor(board, settings, None if self._options.dry_run else self.children)
         )
-        Scheduler(board, store, settings, self._failure_limit, tick.reports[board], workers, crew).run(
+        Scheduler(board, store, settings, self._failure_limit, tick.reports[board], workers, executor).run(
             self._options.most
         )
 

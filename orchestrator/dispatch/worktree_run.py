@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import config
-from orchestrator.board import refusals
+from orchestrator.board import runs
 from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.board.failures import RunFailure, fail
+from orchestrator.board.runs import RunFailure, fail
 from orchestrator.dispatch.collecting import collect_after_run, described
 from orchestrator.dispatch.lanes import EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.launch import Command, worker_command
@@ -41,9 +41,9 @@ def _get_ready(board: Board, store: Store, actor: Actor, lane: Lane) -> Command 
         _fail_to_start(board, store, actor, error)
         return None
     with store.transaction():
-        actor.check_may_change(task := store.tasks.get(task_id))
+        actor.check_run_is_current(task := store.tasks.get(task_id))
         if lane.name in (MODEL, EMBEDDED) and (prepared.conflict or prepared.obstacle):
-            refusals.give_up(store, task, _beyond_a_model(store, task, prepared))
+            runs.give_up(store, task, _beyond_a_model(store, task, prepared))
             return None
         # Making its workspace must not use up its time limit.
         store.runs.update(run_id, started_at=store.now())
@@ -58,7 +58,7 @@ def _beyond_a_model(store: Store, task: Task, prepared: Prepared) -> str:
     if conflict := prepared.conflict:
         cause = f"the work of {conflict.source.title} ({conflict.source.task_id}) conflicts in {conflict.names}"
     return (
-        f"{described(store, task, WorkspaceError(cause))}. The profile {task.assignee} has no agent that can edit "
+        f"{described(store, task, WorkspaceError(str(cause)))}. The profile {task.assignee} has no agent that can edit "
         "files. Edit them there yourself, or assign the task to a profile that has one"
     )
 
@@ -66,7 +66,7 @@ def _beyond_a_model(store: Store, task: Task, prepared: Prepared) -> str:
 def _fail_to_start(board: Board, store: Store, actor: Actor, error: Exception) -> None:
     limit = config.load(replace(board.home, profile=None)).kanban.failures_allowed
     with store.transaction():
-        actor.check_may_change(task := store.tasks.get(str(actor.task_id)))
+        actor.check_run_is_current(task := store.tasks.get(str(actor.task_id)))
         # A second try helps if a lock or the network was in the way. Further ones would only hide the cause.
         earlier = store.events.latest(task.id, "spawn_failed", "unblocked")
         is_second = (

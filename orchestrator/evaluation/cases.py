@@ -16,8 +16,8 @@ from decomposer.routing import routable
 from decomposer.schema import profile_name
 from orchestrator.board.board import Board
 from orchestrator.board.card import read_card
+from orchestrator.board.details import steps
 from orchestrator.board.team import team
-from orchestrator.board.views import steps
 from orchestrator.domain import StoredPlan
 from orchestrator.errors import InvalidInput
 from orchestrator.store.store import Store

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.board.boards import all_boards, update_hidden_in_home
-from orchestrator.board.neighbour import hermes_uses_home
-from orchestrator.dispatch.hermes_program import is_launcher, real_hermes
+from orchestrator.board.boards import all_boards
 from orchestrator.errors import Conflict
 from orchestrator.hermes import launcher_file, plugin_files
+from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
+from orchestrator.hermes.lane import is_launcher, real_hermes
 from orchestrator.hermes.record import Record
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
@@ -105,3 +105,13 @@ def _back_up(home: Home, record: Record) -> Iterator[str]:
         copy_file(board.path, folder / f"{board.slug}.db")
         record.backups[board.slug] = str(folder / f"{board.slug}.db")
         yield f"Backed up the board {board.slug} to {record.backups[board.slug]}"
+
+
+def update_hidden_in_home(home: Home) -> None:
+    for board in all_boards(home):
+        if board.exists():
+            with board.read() as store:
+                keeps_any = bool(store.hidden.candidates())
+            if keeps_any:
+                with board.write() as store:
+                    update_all_hidden(home, store)

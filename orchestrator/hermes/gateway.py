@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards, update_hidden_in_home
+from orchestrator.board.boards import all_boards
 from orchestrator.board.completion import Report
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
@@ -43,29 +43,17 @@ def attempt(board: Board, task_id: str) -> Outcome:
 
 def complete(board: Board, task_id: str, report: Report) -> dict[str, object]:
     """Take a Hermes worker's report, if Hermes would wrongly call the task done. Commit a worktree's work first."""
-    with board.read() as store:
-        task = store.tasks.find(task_id)
-        is_taken = bool(store.checks.of(task_id) or report.is_failing_verdict)
-    if not (task and (is_taken or task.workspace_kind == "worktree")):
-        return {"taken": False}
-    from orchestrator.dispatch.checks import complete_checked, would_be_done
-    from orchestrator.dispatch.collecting import collect_work
+    from orchestrator.operations.completing import complete_before_hermes
 
-    actor = Actor.of(board.home.environ)
     try:
-        with board.write() as store:
-            if is_taken:
-                complete_checked(board, store, task_id, report, actor)
-            elif would_be_done(store, task, report):
-                actor.check_may_change(task)
-                collect_work(board, store, task, report, actor)
+        return {"taken": complete_before_hermes(board, Actor.of(board.home.environ), task_id, report)}
     except (TriagoError, HomeFileError, OSError) as error:
         return {"refusal": str(error)}
-    return {"taken": is_taken}
 
 
 def relay(home: Home) -> None:
     """Deliver notifications until the gateway ends. It answers each message that we print with true or false."""
+    from orchestrator.hermes.attaching import update_hidden_in_home
     from orchestrator.notify.addresses import NotSent
     from orchestrator.notify.messages import as_code
     from orchestrator.notify.notifier import Notifier

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import NoReturn
 
-from orchestrator.dispatch.hermes_program import real_hermes
+from orchestrator.hermes.lane import real_hermes
 from orchestrator.home import Home
 
 # Asks the launcher for Triago's version, to show that the way is open.

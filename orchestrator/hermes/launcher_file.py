@@ -6,8 +6,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from orchestrator.dispatch.hermes_program import LAUNCHER_MARK, is_launcher
 from orchestrator.errors import Conflict
+from orchestrator.hermes.lane import LAUNCHER_MARK, is_launcher
 from orchestrator.home import Home
 from profiles.yaml_file import replace_text
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mcp.server import MCPServer
 
 from orchestrator.board.board import Board
-from orchestrator.dispatch.hermes_mcp import RUN_VARIABLE
+from orchestrator.hermes.lane import RUN_VARIABLE
 from orchestrator.home import Home
 from orchestrator.mcp.server import build_server
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
+from typing import Any
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -18,14 +19,26 @@ _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create
 _FOR_ORCHESTRATORS = ("decompose", "specify")
 
 
+class _StrictServer(MCPServer):
+    """The SDK drops an argument that a tool does not take. The agent would then believe that it had been honoured."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := [argument for argument in arguments if argument not in known]):
+                raise ToolError(f"{name} does not take {', '.join(unknown)}. It takes {', '.join(known)}.")
+        return await super().call_tool(name, arguments, *rest, **options)
+
+
 def build_server(board: Board) -> MCPServer:
     actor = Actor.of(board.home.environ)
-    if not board.home.environ.get("HERMES_PROFILE"):
-        actor = replace(actor, name="agent")
+    actor = replace(
+        actor, name=board.home.environ.get("HERMES_PROFILE") or "agent", is_orchestrator=not actor.is_worker
+    )
     tools = Tools(board, actor)
-    guidance = render("worker_tools.md", task_id=actor.task_id) if actor.task_id else render("orchestrator.md")
-    server = MCPServer("triago", instructions=guidance, log_level="WARNING")
-    for name in _FOR_ALL if actor.task_id else _FOR_ALL + _FOR_ORCHESTRATORS:
+    guidance = render("worker_tools.md", task_id=actor.task_id) if actor.is_worker else render("orchestrator.md")
+    server = _StrictServer("triago", instructions=guidance, log_level="WARNING")
+    for name in _FOR_ALL if actor.is_worker else _FOR_ALL + _FOR_ORCHESTRATORS:
         server.add_tool(_explaining(getattr(tools, f"kanban_{name}")))
     return server
 

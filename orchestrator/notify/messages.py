@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.board.card import standing
+from orchestrator.board.card import current_retry_state
 from orchestrator.credentials import dotenv_in, without_secrets
 from orchestrator.domain import Event, Status, Task
 from orchestrator.errors import TriagoError
@@ -98,7 +98,7 @@ def _planning_event(store: Store, task: Task, event: Event, command: str) -> tup
             [f"It waits because {stored.waits_because}.", *tasks],
             steps,
         )
-    planning_failure = standing(store, task) if task.status == Status.TRIAGE else None
+    planning_failure = current_retry_state(store, task) if task.status == Status.TRIAGE else None
     if planning_failure is None or planning_failure.next_at is not None:
         return None
     if event.kind == "triage_parked":

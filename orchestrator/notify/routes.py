@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator import processes
-from orchestrator.board.neighbour import gateway_dispatches
 from orchestrator.errors import TriagoError
+from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import Home
 from orchestrator.notify.addresses import apprise_url, is_name
 from orchestrator.store.store import Store

@@ -113,6 +113,15 @@ class Parts:
             root_id = next(iter(self._event_values(task_id, "created", "from_decompose_of")), None)
         return next(iter(self._by_id(str(root_id))), None) if root_id else None
 
+    def all_roots(self) -> dict[str, str]:
+        """Each subtask's root, in two statements, for a list of the whole board."""
+        sql = """SELECT task_id, payload FROM task_events WHERE kind = 'created' AND payload LIKE ?
+                 AND task_id NOT IN (SELECT task_id FROM triago_parts)"""
+        payloads = ((task_id, from_column(text)) for task_id, text in self._db.rows(sql, ["%from_decompose_of%"]))
+        roots = {task_id: one.get("from_decompose_of") for task_id, one in payloads if isinstance(one, dict)}
+        roots.update(self._db.rows("SELECT task_id, root_id FROM triago_parts"))
+        return {task_id: str(root_id) for task_id, root_id in roots.items() if root_id}
+
     def plan_key(self, task_id: str) -> tuple[int, str] | None:
         """The plan that made a subtask, and its key there."""
         sql = "SELECT plan_id, plan_key FROM triago_parts WHERE task_id = ? AND plan_id IS NOT NULL"

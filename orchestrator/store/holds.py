@@ -15,6 +15,9 @@ class Holds:
     def has(self, task_id: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM triago_holds WHERE task_id = ?", [task_id]))
 
+    def all(self) -> set[str]:
+        return {task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_holds")}
+
     def add(self, task_id: str) -> bool:
         return bool(self._db.write("INSERT INTO triago_holds VALUES (?) ON CONFLICT DO NOTHING RETURNING 1", [task_id]))
 

@@ -34,7 +34,8 @@ _SEARCHED = """t.id || ' ' || t.title || ' ' || COALESCE(t.body, '') || ' ' ||
 _COLUMN_NUMBERS = " ".join(f"WHEN '{status}' THEN {number}" for number, status in enumerate(Status))
 _ORDERS = {
     "priority": DISPATCH_ORDER,
-    "priority-desc": DISPATCH_ORDER,
+    # As in Hermes, this is `priority` reversed, so the lowest comes first.
+    "priority-desc": f"COALESCE(t.priority, 0), {OLDEST_FIRST}",
     "created": OLDEST_FIRST,
     "created-desc": "t.created_at DESC, t.rowid DESC",
     "completed-desc": "t.completed_at DESC NULLS LAST, t.rowid DESC",
@@ -56,10 +57,14 @@ class TaskFilter:
     search: str = ""
     sort: str = "priority"
     limit: int | None = None
+    workflow_template_id: str | None = None
+    current_step_key: str | None = None
 
     def where(self) -> tuple[str, list[Any]]:
         """A condition on `tasks t`, and its values."""
-        equal = {"assignee": self.assignee, "tenant": self.tenant}
+        equal = {
+            name: getattr(self, name) for name in ("assignee", "tenant", "workflow_template_id", "current_step_key")
+        }
         conditions = [(f"t.{column} = ?", value) for column, value in equal.items() if value is not None]
         conditions += [("t.id IN (SELECT task_id FROM triago_tags WHERE tag = ?)", tag) for tag in self.tags]
         if self.status is not None:
@@ -96,6 +101,9 @@ class Tasks:
         if task is None:
             raise UnknownTask(task_id)
         return task
+
+    def starting_with(self, prefix: str, most: int) -> list[Task]:
+        return select_tasks(self._db, "WHERE SUBSTR(t.id, 1, ?) = ? ORDER BY t.id LIMIT ?", [len(prefix), prefix, most])
 
     def by_idempotency_key(self, key: str) -> Task | None:
         clauses = "WHERE t.idempotency_key = ? AND t.status <> 'archived' ORDER BY t.created_at DESC LIMIT 1"

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from orchestrator import processes
 from orchestrator.board.board import Board
-from orchestrator.board.boards import details_file, own_rules, set_own_rules
-from orchestrator.board.claims import requeue
-from orchestrator.board.neighbour import gateway_dispatches
+from orchestrator.board.boards import details_file, own_rules
+from orchestrator.board.runs import requeue
 from orchestrator.errors import Conflict
+from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held
 from orchestrator.store.backend import Copied
@@ -37,7 +37,7 @@ def migrate(home: Home, slug: str) -> Copied:
     if (details := source.backend.read(details_file(source))) is not None:
         target.backend.write(details_file(target), details.decode("utf-8-sig"))
     if rules := own_rules(source):
-        set_own_rules(target, rules)
+        target.backend.write(target.house_rule_files[-1], rules)
     return copied
 
 

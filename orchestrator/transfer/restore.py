@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.board.claims import requeue
+from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import hold
-from orchestrator.board.readiness import settle
+from orchestrator.board.runs import requeue
 from orchestrator.domain import Status
 from orchestrator.errors import InvalidInput
 from orchestrator.store.database import Column, from_column, to_column

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from orchestrator import limits
-from orchestrator.board.assignment import assignee_name
+from orchestrator.board.editing import assignee_name
 from orchestrator.errors import InvalidInput
 from orchestrator.transfer.dates import is_day_first
 from orchestrator.transfer.exporting import unescape_cell

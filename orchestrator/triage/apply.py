@@ -1,15 +1,14 @@
 """Commits a stored plan to the board: whole, once, and only onto the text that it was made from."""
 
+import json
 from dataclasses import dataclass
 
 from decomposer.plan import Plan, PlanTask
 from orchestrator import limits
-from orchestrator.board.archiving import archive
-from orchestrator.board.assignment import assign
-from orchestrator.board.blocking import unblock
 from orchestrator.board.card import cancelled_subtasks
-from orchestrator.board.editing import Edit, edit
-from orchestrator.board.readiness import settle
+from orchestrator.board.dependencies import settle
+from orchestrator.board.editing import Edit, assign, edit
+from orchestrator.board.lifecycle import archive, unblock
 from orchestrator.board.subtasks import dissolve, insert_subtask, subtask_of
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
@@ -20,7 +19,6 @@ from orchestrator.store.store import Store
 from orchestrator.transitions import Move
 from orchestrator.triage.backoff import await_answer
 from orchestrator.triage.subject import Subject, unchanged
-from orchestrator.triage.wording import keep_persons_words
 
 # A worker that Hermes starts gets no brief from us, but it reads the card's comments.
 _JUDGING = (
@@ -185,3 +183,11 @@ def _wire(store: Store, plan: Plan, subtasks: dict[str, Task]) -> None:
 
 def _audit(store: Store, root: Task, plan: Plan, author: str, line: str) -> None:
     store.comments.add(root.id, author, "\n".join([line, *plan.notes]), is_note=True)
+
+
+def keep_persons_words(store: Store, task: Task, planned_on: str) -> None:
+    """Before a task's text is replaced: keep it, unless an earlier plan for `planned_on` wrote it."""
+    applied = [one for one in store.plans.of(planned_on) if one.state in ("live", "retired", "applied", "undone")]
+    written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
+    if (task.title, task.body) not in written:
+        store.plans.keep_revision(task)

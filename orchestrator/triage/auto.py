@@ -17,7 +17,7 @@ from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.store.store import Store
-from orchestrator.triage import allowance, automation, backoff, lease
+from orchestrator.triage import automation, backoff, daily_limits, lease
 from orchestrator.triage.outcome import Outcome
 from prompts.overrides import HomeFileError
 
@@ -76,7 +76,7 @@ class AutoDecomposer:
         try:
             endpoint = resolve(config, Credentials.load(self._home), "kanban_decomposer")
             state = automation.read(self._home)
-            budget = allowance.today(self._home, config.kanban, self._clock())
+            budget = daily_limits.today(self._home, config.kanban, self._clock())
             if problem := automation.lacking_consent(state, endpoint) or budget.problem:
                 raise Conflict(problem)
             if dry_run:
@@ -171,7 +171,7 @@ class AutoDecomposer:
     def _judge_provider(self, outcome: Outcome, endpoint: Endpoint, before: RetryState | None) -> bool:
         """Pause the slot if the provider failed. True if the failure, if any, is the card's own."""
         error = outcome.error
-        if isinstance(error, (lease.CardBusy, allowance.LimitReached)) or (
+        if isinstance(error, (lease.CardBusy, daily_limits.LimitReached)) or (
             not outcome.calls and isinstance(error, Conflict)
         ):
             return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.board.card import basis, read_card, standing
+from orchestrator.board.card import basis, current_retry_state, read_card
 from orchestrator.board.holds import holder
 from orchestrator.domain import RetryState, Status, Task
 from orchestrator.store.store import Store
@@ -28,14 +28,14 @@ def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | N
     """Why `--all` leaves a card alone."""
     if store.plans.in_state(task.id, "waiting"):
         return "with a proposal that waits for you"
-    retry_state = standing(store, task)
+    retry_state = current_retry_state(store, task)
     if retry_state and retry_state.next_at is None and not retry_state.failures:
         return "with questions that wait for your answer"
     return "on hold (--include-held takes those too)" if not include_held and holder(store, task.id) else None
 
 
 def _may_retry(store: Store, task: Task) -> bool:
-    retry_state = standing(store, task)
+    retry_state = current_retry_state(store, task)
     return retry_state is None or (retry_state.next_at is not None and retry_state.next_at <= store.now())
 
 
@@ -44,7 +44,7 @@ def charge(store: Store, task: Task) -> tuple[RetryState | None, RetryState]:
 
     Returns the retry state as it was and as it now is.
     """
-    before = standing(store, task)
+    before = current_retry_state(store, task)
     failures = (before.failures if before else 0) + 1
     next_at = store.now() + FIRST_WAIT_SECONDS * 2 ** (failures - 1) if failures < MAX_ATTEMPTS else None
     now = RetryState(

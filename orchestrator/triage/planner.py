@@ -9,7 +9,7 @@ from decomposer.routing import assigned, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.card import CardChanged
-from orchestrator.board.holds import holder
+from orchestrator.board.holds import ask_for_preview, holder, is_preview_wanted
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain import StoredPlan, Workspace
@@ -18,12 +18,11 @@ from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
 from orchestrator.store.store import Store
-from orchestrator.triage import allowance, lease, repository
+from orchestrator.triage import daily_limits, lease, repository
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.duplicates import likely_duplicates
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
-from orchestrator.triage.preview import ask_for_preview, is_preview_wanted
 from orchestrator.triage.proposals import reason_to_wait, store_plan
 from orchestrator.triage.subject import Subject, read_subject, unchanged
 from orchestrator.workspaces.locating import base_for_planning
@@ -120,7 +119,7 @@ class Planner:
             if self.automatic and store.edit_windows.end_of(task_id):
                 raise lease.CardBusy("someone is editing the card")
             if self.automatic:
-                allowance.check_calls(self.board.home, self.settings, store.clock())
+                daily_limits.check_calls(self.board.home, self.settings, store.clock())
 
         ledger = Ledger(store, self.verb, task_id=task_id, guard=worth_paying_for, automatic=self.automatic)
         try:

@@ -10,7 +10,6 @@ from decomposer.decompose import replan_schema
 from decomposer.plan import Plan, PlanTask, difference
 from decomposer.routing import assigned
 from decomposer.schema import draft_schema, profile_name
-from orchestrator.board.actor import Actor
 from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
@@ -67,29 +66,26 @@ def store_plan(
 def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPlan:
     stored = store.plans.in_state(store.tasks.get(task_id).id, "waiting")
     if stored is None:
-        raise Conflict(f"{task_id} has no proposal that waits for approval.")
+        raise Conflict(f"{task_id} has no proposal that waits for approval. To see its plans: triago history {task_id}")
     if revision not in (None, stored.revision):
         raise Conflict(f"The proposal on {task_id} is now revision {stored.revision}, not {revision}. Read it first.")
     return stored
 
 
-def approve(
-    home: Home, store: Store, settings: KanbanSettings, task_id: str, actor: Actor, revision: int | None
-) -> Outcome:
+def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by: str, revision: int | None) -> Outcome:
     """Commit exactly the stored plan, with no model call. Approval is consent, so it also lifts a hold."""
-    actor.check_is_person("approve a plan")
     with store.transaction():
         stored = waiting(store, task_id, revision)
         if lease.is_taken(store, task_id):
             raise Conflict(f"A new version of the plan for {task_id} is being made. Wait for it.")
         try:
-            ids = apply(store, stored, Owners.of(home, settings), actor.name)
+            ids = apply(store, stored, Owners.of(home, settings), by)
         except CardChanged:
             again = f"triago {stored.verb} {task_id}{' --preview' * (stored.verb != 'replan')}"
             raise Conflict(f"{task_id} has changed since this was proposed. Ask again: {again}") from None
-        store.events.add(task_id, "approved", {"revision": stored.revision, "by": actor.name})
+        store.events.add(task_id, "approved", {"revision": stored.revision, "by": by})
         if stored.verb != "replan":
-            release(store, task_id, actor.name)
+            release(store, task_id, by)
         outcome = applied_outcome(stored, ids)
         assignees = {task.assignee for task in Plan.model_validate_json(stored.content).tasks}
         gone = [
@@ -100,15 +96,14 @@ def approve(
         return replace(outcome, notes=[*outcome.notes, *gone])
 
 
-def reject(store: Store, task_id: str, actor: Actor, revision: int | None = None) -> StoredPlan:
+def reject(store: Store, task_id: str, by: str, revision: int | None = None) -> StoredPlan:
     """The card is held, or automation would pay for the same plan again."""
-    actor.check_is_person("reject a plan")
     with store.transaction():
         stored = waiting(store, task_id, revision)
         store.plans.settle(stored, "rejected")
-        store.events.add(task_id, "rejected", {"revision": stored.revision, "by": actor.name})
+        store.events.add(task_id, "rejected", {"revision": stored.revision, "by": by})
         if stored.verb != "replan":
-            hold(store, task_id, actor.name)
+            hold(store, task_id, by)
         return stored
 
 
@@ -118,11 +113,10 @@ def propose_own(
     settings: KanbanSettings,
     task_id: str,
     document: Any,
-    actor: Actor,
+    by: str,
     revision: int | None = None,
 ) -> StoredPlan:
     """Store a plan that a person wrote or edited, under the checks that a model's passes."""
-    actor.check_is_person("write a plan")
     with store.transaction():
         earlier = waiting(store, task_id, revision) if revision else store.plans.in_state(task_id, "waiting")
         has_graph = bool(store.parts.open_subtasks(task_id))
@@ -134,9 +128,7 @@ def propose_own(
         # An automatic call that is under way must not replace it.
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
-        return store_plan(
-            store, subject, plan, verb=verb, model=BY_HAND, author=actor.name, waits_because="you wrote it"
-        )
+        return store_plan(store, subject, plan, verb=verb, model=BY_HAND, author=by, waits_because="you wrote it")
 
 
 def _checked(document: Any, subject: Subject, names: Sequence[str], max_tasks: int, *, is_replan: bool) -> Plan:

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from decomposer.decompose import SubtaskState
 from orchestrator.board.card import CardChanged, basis, plannable, read_card
-from orchestrator.board.views import handoff
+from orchestrator.board.details import handoff
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store

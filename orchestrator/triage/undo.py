@@ -3,16 +3,16 @@
 import json
 from dataclasses import dataclass
 
-from orchestrator.board.archiving import archive
-from orchestrator.board.claims import UNCLAIMED
+from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import hold
-from orchestrator.board.readiness import settle
+from orchestrator.board.lifecycle import archive
+from orchestrator.board.runs import UNCLAIMED
 from orchestrator.board.subtasks import dissolve
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from orchestrator.transitions import Move
-from orchestrator.triage.wording import keep_persons_words
+from orchestrator.triage.apply import keep_persons_words
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
-"""Puts the routes, the page and the guard together."""
+"""Puts the routes, the page and the guard together, and turns expected failures into HTTP statuses."""
 
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
@@ -13,13 +15,26 @@ from pydantic import BaseModel
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
+from orchestrator.errors import ConfigError, Conflict, StoreError, TriagoError, UnknownTask
 from orchestrator.home import Home
-from orchestrator.triage.desk import Desk
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
-from orchestrator.web.failures import explain_failures
+from orchestrator.web.context import Jobs, refuse_unknown_parameters
 from orchestrator.web.routes import board, chat, events, planning, profiles, running, settings, tasks, transfer
+from prompts.overrides import HomeFileError
 
 _STATIC = Path(__file__).with_name("static")
+# The most particular class decides.
+_STATUSES: dict[type[Exception], int] = {
+    TriagoError: 400,
+    UnicodeEncodeError: 400,
+    UnknownTask: 404,
+    Conflict: 409,
+    ConfigError: 409,
+    HomeFileError: 409,
+    RequestValidationError: 422,
+    StoreError: 503,
+    OSError: 503,
+}
 
 
 class Failure(BaseModel):
@@ -27,11 +42,11 @@ class Failure(BaseModel):
 
 
 def build_app(home: Home, access: Access, default_board: str | None = None) -> FastAPI:
-    desk = Desk()
+    jobs = Jobs()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(desk):
+        with closing(jobs.models):
             yield
 
     app = FastAPI(
@@ -45,13 +60,13 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.home, app.state.board, app.state.desk, app.state.access = home, default_board, desk, access
+    app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, jobs, access
     for family in (board, tasks, planning, running, profiles, settings, transfer, chat):
         app.include_router(
             family.router,
             prefix=PREFIX,
             # The guard checks the token. This only tells the docs of it.
-            dependencies=[Depends(HTTPBearer(auto_error=False))],
+            dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(refuse_unknown_parameters)],
             responses={"4XX": {"model": Failure, "description": "Refused, with the cause"}},
         )
     app.include_router(events.router, prefix=PREFIX)
@@ -77,3 +92,18 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
     app.add_middleware(Guard, access=access)
     return app
+
+
+def explain_failures(app: FastAPI) -> None:
+    for kind, status in _STATUSES.items():
+
+        async def answer(_: Request, error: Exception, status: int = status) -> Response:
+            return Response(json.dumps({"detail": _words(error)}), status, media_type="application/json")
+
+        app.add_exception_handler(kind, answer)
+
+
+def _words(error: Exception) -> str:
+    if isinstance(error, RequestValidationError):
+        return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
+    return "The request holds text that is not valid Unicode." if isinstance(error, UnicodeEncodeError) else str(error)

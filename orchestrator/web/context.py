@@ -1,18 +1,21 @@
 """What a handler is given: the home, the board that was asked for, and a place for slow work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import Depends, HTTPException, Query
+from fastapi import Depends, HTTPException, Query, Request
+from fastapi.dependencies.utils import get_flat_params
 from pydantic import BaseModel, ConfigDict
 from starlette.requests import HTTPConnection
 
 from orchestrator.board.board import Board
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
+from orchestrator.operations.models import CachedModels
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage.desk import Desk
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -20,9 +23,9 @@ OK: Json = {"ok": True}
 
 
 class Body(BaseModel):
-    """Unknown keys are ignored, since Hermes's clients send more than we need."""
+    """An unknown key is refused, so that no caller believes that it was honoured."""
 
-    model_config = ConfigDict(allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 async def _home(request: HTTPConnection) -> Home:
@@ -30,9 +33,51 @@ async def _home(request: HTTPConnection) -> Home:
     return home
 
 
-async def _desk(request: HTTPConnection) -> Desk:
-    desk: Desk = request.app.state.desk
-    return desk
+@dataclass
+class Job:
+    """What a request to a model is waiting for, in words."""
+
+    status: str = "starting"
+    notices: list[str] = field(default_factory=list)
+
+    def update(self, status: str) -> None:
+        self.status = status or self.status
+
+    def notice(self, text: str) -> None:
+        self.notices.append(text)
+
+
+class Jobs:
+    """The server's requests to models that are under way, so that a page can show their progress."""
+
+    def __init__(self) -> None:
+        self.models = CachedModels()
+        self._by_card: dict[tuple[str, str], Job] = {}
+
+    def of(self, board: Board, task_id: str) -> Job | None:
+        return self._by_card.get((board.slug, task_id))
+
+    @contextmanager
+    def started(self, board: Board, task_id: str) -> Iterator[Job]:
+        job = Job()
+        is_first = self._by_card.setdefault((board.slug, task_id), job) is job
+        try:
+            yield job
+        finally:
+            if is_first:
+                del self._by_card[board.slug, task_id]
+
+
+async def _jobs(request: HTTPConnection) -> Jobs:
+    jobs: Jobs = request.app.state.jobs
+    return jobs
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """FastAPI ignores them, and a filter that is ignored gives a wrong answer that looks right."""
+    known = {"board", *(parameter.alias for parameter in get_flat_params(request.scope["route"].dependant))}
+    if unknown := [name for name in request.query_params if name not in known]:
+        raise HTTPException(422, f"query.{unknown[0]}: This route does not take that parameter")
 
 
 def _board(
@@ -49,12 +94,21 @@ async def _filter(
     assignee: str = "",
     include_archived: bool = False,
     q: Annotated[str, Query(max_length=500, description="Words that must all be in the id, title, body or tags")] = "",
+    workflow_template_id: str = "",
+    current_step_key: str = "",
 ) -> TaskFilter:
-    return TaskFilter(tenant=tenant or None, assignee=assignee or None, include_archived=include_archived, search=q)
+    return TaskFilter(
+        tenant=tenant or None,
+        assignee=assignee or None,
+        include_archived=include_archived,
+        search=q,
+        workflow_template_id=workflow_template_id or None,
+        current_step_key=current_step_key or None,
+    )
 
 
 TheHome = Annotated[Home, Depends(_home)]
-TheDesk = Annotated[Desk, Depends(_desk)]
+TheJobs = Annotated[Jobs, Depends(_jobs)]
 TheBoard = Annotated[Board, Depends(_board)]
 TheFilter = Annotated[TaskFilter, Depends(_filter)]
 

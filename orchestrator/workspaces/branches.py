@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.board.comments import note
 from orchestrator.board.dependencies import done_along, note_behind
-from orchestrator.board.views import left_out_of
+from orchestrator.board.details import left_out_of
+from orchestrator.board.editing import note
 from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.board.board import Board, folder_name
-from orchestrator.board.comments import note
+from orchestrator.board.editing import note
 from orchestrator.domain import Task, Worker, Workspace, WorktreeState
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store

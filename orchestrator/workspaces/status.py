@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import done_along
-from orchestrator.board.views import left_out_of
+from orchestrator.board.details import left_out_of
 from orchestrator.domain import Status, Task, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.board.claims import claim
+from orchestrator.board.runs import claim
 from orchestrator.home import Home
 from orchestrator.workspaces.preparing import prepare
 from tests.support.replies import plan, task

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.crew import Post, ThisHost, started
+from orchestrator.dispatch.executor import LocalExecutor, Placement, started
 from orchestrator.dispatch.report import TickReport
 from orchestrator.dispatch.supervise import BY_HAND, Supervisor
 from orchestrator.domain import Task, Worker
@@ -76,12 +76,12 @@ class Runs:
 
     def _launch(self, board: Board, store: Store, task: Task, key: Key) -> None:
         children: list[subprocess.Popen[bytes]] = []
-        here, report = ThisHost(board, self._settings, children), TickReport()
+        here, report = LocalExecutor(board, self._settings, children), TickReport()
 
         def start() -> None:
-            if not isinstance(post := here.post_for(store, task, []), Post):
-                raise Conflict(post.remedy)
-            here.start(store, task, post)
+            if not isinstance(placement := here.placement_for(store, task, []), Placement):
+                raise Conflict(placement.remedy)
+            here.start(store, task, placement)
 
         if started(board, store, task, start, self._settings.failures_allowed, report):
             (process,) = children

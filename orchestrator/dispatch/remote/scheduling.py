@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from orchestrator.board.board import Board
 from orchestrator.board.boards import details
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.crew import Post
+from orchestrator.dispatch.executor import Placement
 from orchestrator.dispatch.lanes import Lane, NoLane
 from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain import Runner, Status, Task, Worker
@@ -23,7 +23,7 @@ def nobody_offers(profile: str) -> str:
 
 
 class AllHosts:
-    """The Crew of a board that spans hosts.
+    """The Executor of a board that spans hosts.
 
     A task goes to a runner that has its profile, its folder, the work that it builds on, and a free slot.
     """
@@ -44,7 +44,7 @@ class AllHosts:
         offering = [runner for runner in self._living if assignee.lower() in runner.offers]
         return bool(offering) and not _with_room(offering, workers)
 
-    def post_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Post | NoLane | None:
+    def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane | None:
         assignee = str(task.assignee).lower()
         offers = {runner.name: runner.offers[assignee] for runner in self._living if assignee in runner.offers}
         if not offers:
@@ -63,7 +63,7 @@ class AllHosts:
         near = {store.workspaces.of(one.id).host for one in [task, *store.links.prerequisites(task.id)]}
         load = Counter(worker.runner for worker in workers)
         ranked = sorted(_with_room(fitting, workers), key=lambda s: (s.host not in near, load[s.name] / s.slots))
-        return Post(Lane(lanes[ranked[0].name]), ranked[0].name) if ranked else None
+        return Placement(Lane(lanes[ranked[0].name]), ranked[0].name) if ranked else None
 
     def _with_workspace(
         self, store: Store, task: Task, able: list[Runner], workers: Sequence[Worker]
@@ -133,14 +133,14 @@ class AllHosts:
         )
         return {host for host in hosts if host}
 
-    def on_its_host(self, post: Post, workers: Sequence[Worker]) -> Sequence[Worker]:
-        return [w for w in workers if self._hosts.get(w.runner or "") == self._hosts[str(post.runner)]]
+    def on_its_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
+        return [w for w in workers if self._hosts.get(w.runner or "") == self._hosts[str(placement.runner)]]
 
     def hand_over(self, store: Store, worker: Worker) -> None:
         store.workers.put(worker)
         store.deliver(str(worker.runner), worker.run_id)
 
-    def start(self, store: Store, task: Task, post: Post) -> None:
+    def start(self, store: Store, task: Task, placement: Placement) -> None:
         """Nothing to do: the runner starts the worker when the run is delivered."""
 
 

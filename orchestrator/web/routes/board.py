@@ -4,12 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from orchestrator.board import boards, statistics
-from orchestrator.board.diagnostics import Diagnostic, diagnose
+from orchestrator.board import boards
+from orchestrator.board.actor import PERSON
 from orchestrator.board.team import team
 from orchestrator.domain import Status
-from orchestrator.overview import columns, needs
-from orchestrator.overview.tiles import Mention
+from orchestrator.operations import settings
+from orchestrator.views import columns, inbox, statistics
+from orchestrator.views.columns import Mention
+from orchestrator.views.diagnostics import Diagnostic, diagnose
 from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheHome
 
 router = APIRouter(tags=["Board"])
@@ -19,8 +21,12 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 
 class NewBoard(Body):
     slug: str
-    name: str = ""
-    description: str = ""
+    name: str | None = None
+    description: str | None = None
+    default_workdir: str | None = None
+    """The repository for its worktrees."""
+    switch: bool = False
+    """Make it the current board."""
 
 
 @router.get("/board")
@@ -61,9 +67,9 @@ def newest_matches(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> lis
 
 
 @router.get("/inbox")
-def needs_you(board: TheBoard) -> list[needs.Item]:
+def needs_you(board: TheBoard) -> list[inbox.Item]:
     with board.read() as store:
-        return needs.inbox(store)
+        return inbox.inbox(store)
 
 
 @router.get("/diagnostics")
@@ -91,4 +97,8 @@ def list_boards(board: TheBoard) -> Json:
 
 @router.post("/boards")
 def create_board(home: TheHome, new: NewBoard) -> Json:
-    return {"board": boards.details(boards.create_board(home, new.slug, name=new.name, description=new.description))}
+    given = {"name": new.name or "", "description": new.description or "", "workdir": new.default_workdir or ""}
+    board = settings.create_board(home, PERSON, new.slug, **given)
+    if new.switch:
+        settings.switch_board(home, PERSON, board.slug)
+    return {"board": boards.details(board)}

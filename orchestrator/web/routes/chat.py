@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter
 
-from orchestrator.chat.child import answer_in_child
-from orchestrator.chat.message import ChatMessage, Reply
+from orchestrator.chat.message import ChatMessage, Reply, answer_in_child
 from orchestrator.web.context import TheBoard, slowly
 
 router = APIRouter(tags=["Chat"])

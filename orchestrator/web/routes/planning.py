@@ -1,20 +1,20 @@
 """Asking for plans, and steering them."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from orchestrator import config, limits
 from orchestrator.board.actor import PERSON
-from orchestrator.board.graph import Graph, graph_of
+from orchestrator.board.board import Board
+from orchestrator.board.details import originals
 from orchestrator.board.shapes import plan_json
-from orchestrator.board.views import originals
-from orchestrator.dispatch.stopping import undo_and_stop
-from orchestrator.overview.plans import proposal_json
-from orchestrator.triage import proposals
-from orchestrator.triage.cost import call_json
-from orchestrator.triage.outcome import Outcome
-from orchestrator.web.context import OK, Body, Json, TheBoard, TheDesk, slowly
+from orchestrator.operations import planning, steering
+from orchestrator.operations.planning import Outcome, PlanRequest
+from orchestrator.views.graph import Graph, graph_of
+from orchestrator.views.plans import proposal_json, waiting
+from orchestrator.views.spending import call_json
+from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, slowly
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])
 
@@ -51,68 +51,63 @@ def _told(outcome: Outcome) -> Json:
     return outcome.json() | children | {"notes": list(outcome.notes)}
 
 
+async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) -> Json:
+    with jobs.started(board, task_id) as job:
+        return _told(await slowly(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models)))
+
+
 @router.post("/specify")
-async def specify(board: TheBoard, desk: TheDesk, task_id: str, asking: Asking | None = None) -> Json:
+async def specify(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking | None = None) -> Json:
     """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
-    asked = asking or Asking()
-    return _told(await slowly(lambda: desk.plan(board, "specify", task_id, asked.author, preview=asked.preview)))
+    return await _plan(board, jobs, task_id, PlanRequest("specify", **(asking or Asking()).model_dump()))
 
 
 @router.post("/decompose")
-async def decompose(board: TheBoard, desk: TheDesk, task_id: str, asking: Asking | None = None) -> Json:
+async def decompose(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking | None = None) -> Json:
     """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
-    asked = asking or Asking()
-    return _told(await slowly(lambda: desk.plan(board, "decompose", task_id, asked.author, preview=asked.preview)))
+    return await _plan(board, jobs, task_id, PlanRequest("decompose", **(asking or Asking()).model_dump()))
 
 
 @router.post("/replan")
-async def replan(board: TheBoard, desk: TheDesk, task_id: str, wish: Feedback) -> Json:
+async def replan(board: TheBoard, jobs: TheJobs, task_id: str, wish: Feedback) -> Json:
     """Propose a change to the unfinished part of a root's plan."""
-    return _told(await slowly(lambda: desk.plan(board, "replan", task_id, wish.author, feedback=wish.feedback.strip())))
+    return await _plan(board, jobs, task_id, PlanRequest("replan", author=wish.author, feedback=wish.feedback.strip()))
 
 
 @router.post("/revise")
-async def revise(board: TheBoard, desk: TheDesk, task_id: str, wish: Feedback) -> Json:
+async def revise(board: TheBoard, jobs: TheJobs, task_id: str, wish: Feedback) -> Json:
     """Have the model change the proposal."""
-    limits.check_filled("feedback", wish.feedback)
-    return _told(await slowly(lambda: desk.revise(board, task_id, wish.author, wish.feedback)))
+    request = await slowly(lambda: planning.revision_request(board, PERSON, task_id, wish.feedback))
+    return await _plan(board, jobs, task_id, replace(request, author=wish.author))
 
 
 @router.get("/proposal")
 def read_proposal(board: TheBoard, task_id: str) -> Json:
     with board.read() as store:
-        return proposal_json(store, proposals.waiting(store, task_id))
+        return proposal_json(store, waiting(store, task_id))
 
 
 @router.put("/proposal")
 def write_proposal(board: TheBoard, task_id: str, own: OwnPlan) -> Json:
-    settings = config.load(board.home).kanban
-    with board.having(task_id).write() as store:
-        stored = proposals.propose_own(board.home, store, settings, task_id, own.plan, PERSON, own.revision)
-        return proposal_json(store, stored)
+    written = steering.write_plan(board, PERSON, task_id, own.plan, own.revision)
+    with board.read() as store:
+        return proposal_json(store, written)
 
 
 @router.post("/approve")
 def approve(board: TheBoard, task_id: str, decision: Decision) -> Json:
-    settings = config.load(board.home).kanban
-    with board.having(task_id).write() as store:
-        return _told(proposals.approve(board.home, store, settings, task_id, PERSON, decision.revision))
+    return _told(steering.approve(board, PERSON, task_id, decision.revision))
 
 
 @router.post("/reject")
 def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
-    with board.having(task_id).write() as store:
-        return OK | {"revision": proposals.reject(store, task_id, PERSON, decision.revision).revision}
+    return OK | {"revision": steering.reject(board, PERSON, task_id, decision.revision).revision}
 
 
 @router.post("/undo")
 async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
-    def work() -> Json:
-        with board.having(task_id).write() as store:
-            done = undo_and_stop(board, store, task_id, PERSON, force=undoing.force)
-        return OK | {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
-
-    return await slowly(work)
+    done = await slowly(lambda: steering.undo(board, PERSON, task_id, force=undoing.force))
+    return OK | {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
 
 
 @router.get("/history")

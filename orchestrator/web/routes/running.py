@@ -5,18 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from orchestrator.board.actor import PERSON
-from orchestrator.board.blocking import unblock
-from orchestrator.dispatch.once import dispatch_once
-from orchestrator.dispatch.report import TickReport
-from orchestrator.dispatch.stopping import reclaim
-from orchestrator.dispatch.tick import Options
 from orchestrator.limits import MAX_NUMBER
-from orchestrator.triage.retrying import retry_now
+from orchestrator.operations import dispatching, runs, tasks
 from orchestrator.web.context import OK, Body, Json, TheBoard, slowly
 from orchestrator.workspaces.status import worktree_status
 
 router = APIRouter(tags=["Running"])
-
 _LOG_BYTES = 2_000_000
 
 
@@ -29,8 +23,8 @@ async def nudge(
     board: TheBoard, dry_run: bool = False, most: Annotated[int | None, Query(alias="max", ge=0, le=MAX_NUMBER)] = None
 ) -> Json:
     """One tick. It answers when the cards that it auto-decomposes are planned."""
-    done = await slowly(lambda: dispatch_once(board.home, Options(board, dry_run, most), lambda _: None))
-    report = TickReport.total(done.tick.reports.values())
+    done = await slowly(lambda: dispatching.dispatch(board.home, PERSON, dispatching.Options(board, dry_run, most)))
+    report = done.totals
     return report | {
         "spawned": [[one["task_id"], one["assignee"], one["workspace"]] for one in report["spawned"]],
         # Hermes's key. We count these under respawn_guarded.
@@ -45,8 +39,8 @@ async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
     """Stop its worker, and put it back in the queue."""
 
     def work() -> Json:
-        with board.having(task_id).write() as store:
-            task = reclaim(board, store, task_id, why.reason or "", PERSON)
+        task = runs.reclaim(board, PERSON, task_id, why.reason or "").task
+        with board.read() as store:
             return OK | {"task_id": task.id, "worktree": worktree_status(board, store, task)}
 
     return await slowly(work)
@@ -55,14 +49,12 @@ async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
 @router.post("/tasks/{task_id}/unblock")
 def unblock_task(board: TheBoard, task_id: str, why: Reason) -> Json:
     """The reason becomes a comment, which the next worker reads."""
-    with board.having(task_id).write() as store:
-        return OK | {"status": unblock(store, task_id, why.reason).status}
+    return OK | {"status": tasks.unblock(board, PERSON, task_id, why.reason).status}
 
 
 @router.post("/tasks/{task_id}/retry")
 def retry_task(board: TheBoard, task_id: str) -> Json:
-    with board.having(task_id).write() as store:
-        return OK | {"status": retry_now(board.home, store, task_id, PERSON).status}
+    return OK | {"status": tasks.retry(board, PERSON, task_id).status}
 
 
 @router.get("/tasks/{task_id}/log")

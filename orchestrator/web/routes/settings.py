@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query, Request
 from pydantic import Field
 
 from orchestrator import config
-from orchestrator.board.boards import all_boards, own_rules, set_own_rules
+from orchestrator.board.actor import PERSON
+from orchestrator.board.boards import all_boards, own_rules
 from orchestrator.config import PageSettings
-from orchestrator.overview.pulse import pulse
-from orchestrator.triage.cost import cost_report, today_json
-from orchestrator.triage.orchestration import orchestration, set_orchestration
+from orchestrator.operations import settings
+from orchestrator.views.spending import cost_report, today_json
+from orchestrator.views.status import automation_status, orchestration
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome
 
 router = APIRouter(tags=["Home"])
@@ -48,7 +49,7 @@ def session(request: Request) -> Json:
 @router.get("/status")
 def status(board: TheBoard) -> Json:
     """The model in use, today's spending against its limits, and whether anything is dispatching."""
-    return pulse(board)
+    return automation_status(board)
 
 
 @router.get("/config")
@@ -63,7 +64,7 @@ def read_orchestration(home: TheHome) -> Json:
 
 @router.put("/orchestration")
 def change_orchestration(home: TheHome, changes: Orchestration) -> Json:
-    set_orchestration(home, changes.model_dump(exclude_none=True))
+    settings.set_orchestration(home, PERSON, changes.model_dump(exclude_none=True))
     return orchestration(home)
 
 
@@ -75,7 +76,7 @@ def read_house_rules(board: TheBoard) -> Json:
 
 @router.put("/house-rules")
 def write_house_rules(board: TheBoard, rules: Rules) -> Json:
-    set_own_rules(board, rules.text)
+    settings.set_house_rules(board, PERSON, rules.text)
     return read_house_rules(board)
 
 

@@ -6,19 +6,15 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
-from orchestrator.board import dependencies
 from orchestrator.board.actor import PERSON
-from orchestrator.board.comments import comment
-from orchestrator.board.create import NewTask, create
-from orchestrator.board.editing import Edit
-from orchestrator.board.holds import grant_grace
-from orchestrator.dispatch.patching import Patch, patch, patch_each
+from orchestrator.board.board import Board
 from orchestrator.domain import Status
 from orchestrator.errors import Conflict
-from orchestrator.overview.drawer import drawer, row
-from orchestrator.triage.preview import ask_for_preview
-from orchestrator.web.context import OK, Body, Json, TheBoard, TheDesk, slowly
-from orchestrator.workspaces.locating import NO_REPOSITORY, located
+from orchestrator.operations import patching, tasks
+from orchestrator.operations.patching import Patch
+from orchestrator.operations.tasks import Changed, Edit, NewTask
+from orchestrator.views.card import card_json, row
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, slowly
 
 router = APIRouter(tags=["Tasks"])
 
@@ -41,6 +37,8 @@ class Creation(Body):
     tags: list[str] = Field(default_factory=list)
     goal_mode: bool = False
     goal_max_turns: int | None = None
+    workflow_template_id: str | None = None
+    current_step_key: str | None = None
     hold: bool = False
     check: str = ""
     """A shell command that must pass before the task is done."""
@@ -50,10 +48,9 @@ class Creation(Body):
     """Whoever plans this card, the plan waits for approval."""
 
     def new_task(self) -> NewTask:
-        path = self.workspace_path if self.workspace_kind != "scratch" else None
         same = self.model_dump(exclude={"workspace_kind", "workspace_path", "grace", "preview"}, exclude_none=True)
         same["tenant"] = self.tenant or None
-        return NewTask(**same, workspace=":".join(filter(None, [self.workspace_kind, path])))
+        return NewTask(**same, workspace=tasks.workspace_of(self.workspace_kind, self.workspace_path))
 
 
 class Change(Body):
@@ -70,6 +67,8 @@ class Change(Body):
     add_tags: list[str] = Field(default_factory=list)
     remove_tags: list[str] = Field(default_factory=list)
     check: str | None = None
+    workflow_template_id: str | None = None
+    current_step_key: str | None = None
     skip_check: bool = False
     held: bool | None = None
     reclaim_first: bool = False
@@ -115,70 +114,63 @@ class Link(Body):
     """The task that waits."""
 
 
+def _answer(board: Board, changed: Changed) -> Json:
+    with board.read() as store:
+        return {"task": row(store, changed.task)} | changed.warning_json
+
+
 @router.post("/tasks")
 def create_task(board: TheBoard, new: Creation) -> Json:
-    wanted = located(board, new.new_task())
-    with board.write() as store, store.transaction():
-        task = create(store, wanted)
-        if new.grace:
-            grant_grace(store, task.id)
-        if new.preview:
-            ask_for_preview(store, task.id, PERSON.name)
-        is_scratch_instead = wanted.workspace != new.new_task().workspace and wanted.workspace == "scratch"
-        return {"task": row(store, task)} | ({"warning": f"{NO_REPOSITORY}."} if is_scratch_instead else {})
+    return _answer(board, tasks.create(board, PERSON, new.new_task(), grace=new.grace, preview=new.preview))
 
 
 @router.post("/tasks/bulk")
 async def change_tasks(board: TheBoard, change: BulkChange) -> Json:
     """One task's failure stops no other."""
     wanted = change.model_copy(update={"status": Status.ARCHIVED} if change.archive else {}).patch()
-    errors = await slowly(lambda: patch_each(board, change.ids, wanted))
-    return {"results": [{"id": i, "ok": not why} | ({"error": why} if why else {}) for i, why in errors.items()]}
+    results = await slowly(lambda: patching.patch_each(board, PERSON, change.ids, wanted))
+    return {"results": [{"id": task_id} | _result(result) for task_id, result in results.items()]}
+
+
+def _result(result: Changed | Exception) -> Json:
+    return OK | result.warning_json if isinstance(result, Changed) else {"ok": False, "error": str(result)}
 
 
 @router.get("/tasks/{task_id}")
-def read_task(board: TheBoard, desk: TheDesk, task_id: str) -> Json:
+def read_task(board: TheBoard, jobs: TheJobs, task_id: str) -> Json:
     with board.read() as store:
-        return drawer(board, store, task_id) | {"job": desk.jobs.get((board.slug, task_id))}
+        return card_json(board, store, task_id) | {"job": jobs.of(board, task_id)}
 
 
 @router.patch("/tasks/{task_id}")
 async def change_task(board: TheBoard, task_id: str, change: Change) -> Json:
-    def work() -> Json:
-        with board.having(task_id).write() as store:
-            return {"task": row(store, patch(board, store, task_id, change.patch()))}
-
-    return await slowly(work)
+    return await slowly(lambda: _answer(board, patching.patch(board, PERSON, task_id, change.patch())))
 
 
 @router.post("/tasks/{task_id}/comments")
 def add_comment(board: TheBoard, task_id: str, remark: Remark) -> Json:
     """A comment also answers the planner's questions."""
-    with board.having(task_id).write() as store:
-        comment(store, task_id, remark.author or PERSON.name, remark.body)
+    tasks.comment(board, PERSON, task_id, remark.body, remark.author)
     return OK
 
 
 @router.post("/tasks/{task_id}/grace")
 def keep_editing(board: TheBoard, task_id: str) -> Json:
     """Keep automation off a triage card for the next 30 seconds."""
-    with board.having(task_id).write() as store:
-        return {"grace_ends_at": grant_grace(store, task_id)}
+    return {"grace_ends_at": tasks.grant_grace(board, PERSON, task_id)}
 
 
 @router.post("/links")
 def link(board: TheBoard, new: Link) -> Json:
-    with board.having(new.child_id).write() as store:
-        try:
-            dependencies.link(store, new.parent_id, new.child_id)
-        except Conflict as cycle:
-            # Hermes's status for it.
-            raise HTTPException(400, str(cycle)) from None
+    try:
+        tasks.link(board, PERSON, new.parent_id, new.child_id)
+    except Conflict as cycle:
+        # Hermes's status for it.
+        raise HTTPException(400, str(cycle)) from None
     return OK
 
 
 @router.delete("/links")
 def unlink(board: TheBoard, parent_id: str, child_id: str) -> Json:
-    with board.having(child_id).write() as store:
-        dependencies.unlink(store, parent_id, child_id)
+    tasks.unlink(board, PERSON, parent_id, child_id)
     return OK

@@ -5,9 +5,8 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from orchestrator.board.actor import PERSON
-from orchestrator.transfer.exporting import export_text
-from orchestrator.transfer.importing import import_file
-from orchestrator.transfer.item import Options, Report
+from orchestrator.operations import transfer
+from orchestrator.operations.transfer import Options, Report
 from orchestrator.web.context import TheBoard, slowly
 
 router = APIRouter(tags=["Import and export"])
@@ -26,14 +25,13 @@ async def import_backlog(
     tenant: str | None = None,
 ) -> Report:
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
-    data, options = await request.body(), Options(plan, dry_run, include_closed, False, tenant, PERSON.name)
-    return await slowly(lambda: import_file(board, data, options, name))
+    data, options = await request.body(), Options(plan, dry_run, include_closed, False, tenant)
+    return await slowly(lambda: transfer.import_tasks(board, PERSON, data, options, name))
 
 
 @router.get("/export")
 def export_board(board: TheBoard, format: Literal["json", "csv"] = "json") -> Response:
-    with board.read() as store:
-        text = "".join(export_text(store, format))
+    text = "".join(transfer.export_text(board, format))
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
     content, kind = (text.encode("utf-8-sig"), "text/csv") if format == "csv" else (text.encode(), "application/json")
     return Response(content, media_type=kind, headers={"Content-Disposition": f'attachment; filename="board.{format}"'})

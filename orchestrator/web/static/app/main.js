@@ -3,7 +3,7 @@ import { signIn } from "./api.js";
 import { App } from "./app.js";
 import { stayCurrent } from "./live.js";
 import { listenForShortcuts } from "./shortcuts.js";
-import { ignoreSlips } from "./slips.js";
+import { ignoreAccidentalInput } from "./accidental-input.js";
 
 await signIn();
 // A new link pasted into this tab changes only the fragment.
@@ -12,7 +12,7 @@ addEventListener("hashchange", () => location.reload());
 addEventListener("storage", (event) => event.key === "token" && location.reload());
 stayCurrent();
 listenForShortcuts();
-ignoreSlips();
+ignoreAccidentalInput();
 render(
   html`
     <${App} />

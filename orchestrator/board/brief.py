@@ -1,0 +1,106 @@
+"""The brief that a worker reads before it starts a task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.board import details
+from orchestrator.board.board import Board
+from orchestrator.domain import Comment, Revision, Task
+from orchestrator.store.store import Store
+from prompts.render import render
+
+
+@dataclass(frozen=True)
+class _Whole:
+    root: Task
+    originals: list[Revision]
+    comments: list[Comment]
+
+
+@dataclass(frozen=True)
+class _Handoff:
+    task: Task
+    text: str
+    # Its workspace, if that is another folder and holds anything.
+    folder: str | None
+    # What a commit left out of its branch, and the conflicts that its worker had to resolve.
+    git_notes: list[str]
+
+
+def worker_context(board: Board, store: Store, task_id: str) -> str:
+    detail = details.detail(store, task_id)
+    task = detail.task
+
+    def handoffs(tasks: list[Task]) -> list[_Handoff]:
+        return [
+            _Handoff(
+                other,
+                details.handoff(store, other),
+                _folder_with_files(board, store, other, task),
+                _git_notes(store, other),
+            )
+            for other in tasks
+        ]
+
+    return render(
+        "worker_context.md",
+        task=task,
+        house_rules=board.house_rules(),
+        check=detail.check,
+        facts=_facts(task),
+        git_notes=_git_notes(store, task),
+        originals=detail.originals,
+        wholes=_wholes(store, task),
+        plan=details.steps(store, detail.root.id) if detail.root else detail.steps,
+        rationale=detail.rationale if detail.steps else "",
+        prerequisites=handoffs(detail.outside_prerequisites),
+        subtasks=handoffs([step.task for step in detail.steps]),
+        is_judging=bool(detail.steps) and all(step.task.closed for step in detail.steps),
+        recent=[(title, summary.partition("\n")[0]) for title, summary in store.runs.recent_successes(task, 5)],
+        attempts=[run for run in detail.runs if run.ended_at is not None],
+        comments=[comment for comment in detail.comments if not comment.is_note],
+    )
+
+
+def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) -> str | None:
+    folder = other.workspace_path
+    if not folder or not other.started_at or folder == reader.workspace_path:
+        return None
+    theirs = store.workspaces.of(other.id)
+    # Its work is merged into the reader's folder, and a worker that is sent to the other one may edit there.
+    # If it was done by hand, the card names the person's own checkout.
+    if theirs.state and (theirs.repository == store.workspaces.of(reader.id).repository or folder != theirs.path):
+        return None
+    if (host := theirs.host) not in (None, board.home.host):
+        return f"{folder} on the host {host}, which is not this one"
+    return folder if any(Path(folder).glob("*")) else None
+
+
+def _git_notes(store: Store, task: Task) -> list[str]:
+    if task.workspace_kind != "worktree":
+        return []
+    conflicts = [event.text("comment") for event in store.events.of(task.id) if event.kind == "merge_conflict"]
+    left_out = details.left_out_of(store.workspaces.of(task.id)).items()
+    return [*conflicts, *(f"Not committed to {task.branch_name}: {names} ({reason})" for reason, names in left_out)]
+
+
+def _facts(task: Task) -> list[str]:
+    facts = {
+        "Assignee": task.assignee,
+        "Status": task.status,
+        "Tenant": task.tenant,
+        "Workspace": task.workspace_label,
+        "Branch": task.branch_name,
+        "Skills": ", ".join(task.skills),
+        "Time limit": task.max_runtime_seconds and f"{task.max_runtime_seconds} s",
+    }
+    return [f"{name}: {value}" for name, value in facts.items() if value]
+
+
+def _wholes(store: Store, task: Task) -> list[_Whole]:
+    """The task's root, that root's own root, and so on."""
+    wholes: dict[str, _Whole] = {}
+    while (root := store.parts.root(task.id)) and root.id not in wholes:
+        wholes[root.id] = _Whole(root, details.originals(store, root), store.comments.without_notes(root.id))
+        task = root
+    return list(wholes.values())

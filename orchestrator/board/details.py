@@ -1,0 +1,165 @@
+"""What is read about a task: its place in a plan, its handoff, and the whole of it for `show`."""
+
+import json
+from dataclasses import dataclass
+
+from orchestrator.board.dependencies import lacks_assignee
+from orchestrator.board.holds import holder as holder
+from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
+from orchestrator.errors import InvalidInput
+from orchestrator.store.database import from_column
+from orchestrator.store.store import Store
+
+_MOST_CANDIDATES = 5
+
+
+@dataclass(frozen=True)
+class Step:
+    """A subtask, and those of its siblings that it waits for."""
+
+    task: Task
+    waits_for: list[Task]
+    # Why the plan chose its assignee.
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Detail:
+    task: Task
+    tags: list[str]
+    root: Task | None
+    # Every task that it waits for, its own subtasks included.
+    prerequisites: list[Task]
+    dependants: list[Task]
+    steps: list[Step]
+    rationale: str
+    routing_reason: str
+    originals: list[Revision]
+    needs_assignee: bool
+    held_by: str | None
+    check: str | None
+    proposal: StoredPlan | None
+    comments: list[Comment]
+    events: list[Event]
+    runs: list[Run]
+    calls: list[Call]
+
+    @property
+    def outside_prerequisites(self) -> list[Task]:
+        own = {step.task.id for step in self.steps}
+        return [task for task in self.prerequisites if task.id not in own]
+
+    @property
+    def latest_summary(self) -> str | None:
+        return next((run.summary for run in reversed(self.runs) if run.summary), None)
+
+
+def detail(store: Store, task_id: str) -> Detail:
+    task = store.tasks.get(task_id)
+    live = store.plans.in_state(task.id, "live")
+    return Detail(
+        task=task,
+        tags=store.tasks.tags(task.id),
+        root=store.parts.root(task.id),
+        prerequisites=store.links.prerequisites(task.id),
+        dependants=store.links.dependants(task.id),
+        steps=steps(store, task.id),
+        rationale=json.loads(live.content).get("rationale", "") if live else "",
+        routing_reason=_routing_reason(store, task),
+        originals=originals(store, task),
+        needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
+        held_by=holder(store, task.id),
+        check=store.checks.of(task.id),
+        proposal=store.plans.in_state(task.id, "waiting"),
+        comments=store.comments.of(task.id),
+        events=store.events.of(task.id),
+        runs=store.runs.of(task.id),
+        calls=store.calls.of(task.id),
+    )
+
+
+def steps(store: Store, root_id: str) -> list[Step]:
+    """A root's graph as it stands on the board now."""
+    subtasks = store.parts.subtasks(root_id)
+    own = {task.id for task in subtasks}
+    return [
+        Step(task, [one for one in store.links.prerequisites(task.id) if one.id in own], _routing_reason(store, task))
+        for task in subtasks
+    ]
+
+
+def originals(store: Store, task: Task) -> list[Revision]:
+    """People's wordings of the card that it no longer shows."""
+    return [wording for wording in store.plans.revisions(task.id) if wording != Revision(task.title, task.body)]
+
+
+def asks_for_review(report: str) -> bool:
+    return report.lstrip().lower().startswith("review-required:")
+
+
+def awaits_review(store: Store, task: Task) -> bool:
+    event = store.events.latest(task.id, "blocked") if task.status == Status.BLOCKED else None
+    return event is not None and asks_for_review(event.text("reason"))
+
+
+def waiting_label(store: Store, task: Task) -> str | None:
+    """What a person is being waited on for, where the status alone does not say."""
+    if task.status == Status.TRIAGE and store.plans.in_state(task.id, "waiting"):
+        return "triage (awaiting approval)"
+    return "blocked (awaiting review)" if awaits_review(store, task) else None
+
+
+def outline(store: Store, tasks: list[Task], *, nested: bool) -> list[tuple[Task, int, bool]]:
+    """Each task with its depth and whether it is held. If `nested`, a subtask follows its listed root."""
+    root_of, held = store.parts.all_roots(), store.holds.all()
+
+    def above(task_id: str) -> list[str]:
+        chain: list[str] = []
+        while (root_id := root_of.get(chain[-1] if chain else task_id)) and root_id not in chain:
+            chain.append(root_id)
+        return chain
+
+    position = {task.id: number for number, task in enumerate(tasks)}
+    entries = []
+    for task in tasks:
+        roots = above(task.id)
+        path = [position[one] for one in [*reversed(roots if nested else []), task.id] if one in position]
+        entries.append((path, task, not task.closed and not held.isdisjoint([task.id, *roots])))
+    return [(task, len(path) - 1, is_held) for path, task, is_held in sorted(entries, key=lambda entry: entry[0])]
+
+
+def handoff(store: Store, task: Task) -> str:
+    """What a finished task left for those that come after it."""
+    if not task.finished:
+        return ""
+    run = next((run for run in reversed(store.runs.of(task.id)) if run.outcome == "completed"), None)
+    parts = [run and run.summary, task.result]
+    if run and run.metadata:
+        parts.append(f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}")
+    return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
+
+
+def left_out_of(workspace: Workspace) -> dict[str, str]:
+    """The names of the files that a task's commits left out, by reason."""
+    stored = from_column(workspace.left_out)
+    return stored if isinstance(stored, dict) else {}
+
+
+def _routing_reason(store: Store, task: Task) -> str:
+    if (source := store.parts.plan_key(task.id)) is None:
+        return ""
+    planned = json.loads(store.plans.get(source[0]).content)["tasks"]
+    return next((p["reason"] for p in planned if (p["key"], p["assignee"]) == (source[1], task.assignee)), "")
+
+
+def id_starting_with(store: Store, written: str) -> str:
+    """The one id that begins with these characters, with or without `t_`. If none does, they come back unchanged."""
+    prefix = written.strip().lower().removeprefix("t_")
+    if not prefix or store.tasks.find(written):
+        return written
+    found = store.tasks.starting_with(f"t_{prefix}", _MOST_CANDIDATES + 1)
+    if len(found) > 1:
+        listed = ", ".join(f"{task.id} ({' '.join(task.title.split())})" for task in found[:_MOST_CANDIDATES])
+        more = " and more" if len(found) > _MOST_CANDIDATES else ""
+        raise InvalidInput(f"Several ids begin with '{written}': {listed}{more}. Give more of it.")
+    return found[0].id if found else written

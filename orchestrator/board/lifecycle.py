@@ -1,0 +1,59 @@
+"""Taking a task out of the queue and putting it back: block, unblock and archive."""
+
+from dataclasses import dataclass
+
+from orchestrator import limits
+from orchestrator.board.dependencies import settle
+from orchestrator.board.editing import comment
+from orchestrator.board.runs import UNCLAIMED, close_run
+from orchestrator.domain import Status, Task
+from orchestrator.store.store import Store
+from orchestrator.transitions import Move
+
+
+def block(store: Store, task_id: str, reason: str) -> None:
+    limits.check_filled("reason", reason)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        store.tasks.move(task, Move.BLOCK, **UNCLAIMED)
+        store.events.add(task.id, "blocked", {"reason": reason}, close_run(store, task, "blocked", summary=reason))
+
+
+def unblock(store: Store, task_id: str, reason: str | None = None, by: str = "user") -> Task:
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        task = store.tasks.move(task, Move.UNBLOCK, consecutive_failures=0, last_failure_error=None)
+        if reason:
+            comment(store, task.id, by, reason)
+        store.events.add(task.id, "unblocked")
+        return settle(store, task)
+
+
+@dataclass(frozen=True)
+class Archival:
+    cancelled: list[Task]
+    left_waiting: list[Task]
+
+
+def archive(store: Store, task_id: str) -> Archival:
+    """Archive a task together with its unfinished subtasks, at any depth."""
+    with store.transaction():
+        root = store.tasks.get(task_id)
+        archived = [root]
+        _archive_one(store, root)
+        for task in archived:
+            for subtask in store.parts.open_subtasks(task.id):
+                _archive_one(store, subtask)
+                archived.append(subtask)
+        abandoned = [task for task in archived if not task.finished]
+        waiting = {other.id: other for task in abandoned for other in store.links.dependants(task.id)}
+        return Archival(archived[1:], [task for task in waiting.values() if not task.closed])
+
+
+def _archive_one(store: Store, task: Task) -> None:
+    # From here on only completed_at tells whether it was finished, and another program may have reopened it.
+    completed_at = (task.completed_at or store.now()) if task.status == Status.DONE else None
+    store.tasks.move(task, Move.ARCHIVE, completed_at=completed_at, **UNCLAIMED)
+    if task.current_run_id:
+        store.runs.close(task.current_run_id, "reclaimed")
+    store.events.add(task.id, "archived", run_id=task.current_run_id)

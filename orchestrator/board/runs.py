@@ -1,0 +1,151 @@
+"""A task's runs: claiming one, keeping it alive, and ending it. A task whose runs keep failing is blocked."""
+
+import os
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
+
+from orchestrator import limits
+from orchestrator.board.dependencies import settle
+from orchestrator.domain import Event, Status, Task
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+from orchestrator.transitions import Move, next_step
+
+CLAIM_SECONDS = 900
+UNCLAIMED = dict.fromkeys(["claim_lock", "claim_expires", "worker_pid", "last_heartbeat_at", "current_run_id"])
+WORK_COLLECTED, WORK_REFUSED = "work_collected", "work_refused"
+# The outcome of a run that ended with its work off the branch.
+UNCOLLECTED = "uncollected"
+
+
+def this_host() -> str:
+    return os.uname().nodename
+
+
+def claim(store: Store, task_id: str, ttl: int = CLAIM_SECONDS) -> Task:
+    limits.check_number("claim's length in seconds", ttl, 1)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        if task.status == Status.READY and store.links.is_waiting(task.id):
+            raise Conflict(f"Cannot claim {task.id}: it waits for an unfinished task.")
+        lock, expires = f"{this_host()}:{os.getpid()}", store.now() + ttl
+        task = store.tasks.move(
+            task, Move.CLAIM, claim_lock=lock, claim_expires=expires, started_at=task.started_at or store.now()
+        )
+        run_id = store.runs.open(task, lock, expires)
+        store.events.add(task.id, "claimed", {"lock": lock, "expires": expires, "run_id": run_id}, run_id)
+        return store.tasks.update(task, current_run_id=run_id, worker_pid=None, last_heartbeat_at=None)
+
+
+def heartbeat(store: Store, task_id: str, note: str | None = None) -> None:
+    limits.check_text("note", note)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        if task.status != Status.RUNNING:
+            raise Conflict(f"{task.id} is not running: its status is {task.status}.{next_step(task, Move.CLAIM)}")
+        extend(store, task, last_heartbeat_at=store.now())
+        store.events.add(task.id, "heartbeat", {"note": note} if note else None, task.current_run_id)
+
+
+def extend(store: Store, task: Task, **also: int) -> None:
+    changes = also | {"claim_expires": max(task.claim_expires or 0, store.now() + CLAIM_SECONDS)}
+    store.tasks.update(task, **changes)
+    store.runs.update(task.current_run_id, **changes)
+
+
+def requeue(
+    store: Store, task: Task, outcome: str, kind: str, payload: dict[str, Any], error: str, **changes: Any
+) -> Task:
+    """End a run that did not report, inside the caller's transaction. Its worker must be dead."""
+    store.runs.close(task.current_run_id, outcome, error=error)
+    store.events.add(task.id, kind, payload, task.current_run_id)
+    return settle(store, store.tasks.move(task, Move.REQUEUE, **UNCLAIMED, **changes))
+
+
+def close_run(store: Store, task: Task, outcome: str, **report: Any) -> int | None:
+    """End the task's run with a report. A task that was never claimed gets a run of no length to carry it."""
+    run_id = task.current_run_id or (store.runs.open(task) if any(report.values()) else None)
+    if run_id:
+        store.runs.close(run_id, outcome, **report)
+    return run_id
+
+
+@dataclass(frozen=True)
+class RunFailure:
+    outcome: str
+    event: str
+    payload: dict[str, Any]
+    error: str
+    # Set when another try cannot help. It goes into the gave_up event.
+    final: dict[str, Any] = field(default_factory=dict)
+    # More than fits in the error, for the next attempt to read.
+    output: str = ""
+
+
+def fail(store: Store, task: Task, failure: RunFailure, dispatcher_limit: int) -> bool:
+    """End a run as failed, inside the caller's transaction. True if the task was given up on."""
+    failures, run_id = task.consecutive_failures + 1, task.current_run_id
+    limit, source = (task.max_retries, "task") if task.max_retries else (dispatcher_limit, "dispatcher")
+    counted = {"consecutive_failures": failures, "last_failure_error": failure.error}
+    task = requeue(
+        store,
+        task,
+        failure.outcome,
+        failure.event,
+        failure.payload,
+        f"{failure.error}\n\n{failure.output}".strip(),
+        **counted,
+    )
+    if failures < limit and not failure.final:
+        return False
+    store.tasks.move(task, Move.BLOCK)
+    # Without a `blocked` event, Hermes would set the task free again.
+    store.events.add(task.id, "blocked", {"reason": failure.error}, run_id)
+    payload = {"failures": failures, "effective_limit": limit, "limit_source": source, "error": failure.error}
+    store.events.add(task.id, "gave_up", payload | failure.final, run_id)
+    if root := store.parts.root(task.id):
+        store.events.add(root.id, "subtask_gave_up", {"subtask": task.id, "error": failure.error})
+    return True
+
+
+def rounds_since_block(store: Store, task_id: str, outcome: str) -> int:
+    """How many runs have ended that way since a person last unblocked the task."""
+    unblocked = store.events.latest(task_id, "unblocked")
+    first_run = next(
+        (e.run_id for e in store.events.of(task_id) if unblocked and e.id > unblocked.id and e.run_id), None
+    )
+    runs = [run for run in store.runs.of(task_id) if not unblocked or (first_run and run.id >= first_run)]
+    return sum(run.outcome == outcome for run in runs)
+
+
+def is_collected(store: Store, task_id: str, run_id: int) -> bool:
+    last = store.events.latest(task_id, WORK_COLLECTED, WORK_REFUSED)
+    return last is not None and (last.kind, last.run_id) == (WORK_COLLECTED, run_id)
+
+
+def refuse(store: Store, task: Task, error: str, *, is_forewarned: bool) -> bool:
+    """Inside the caller's transaction. True if that ended the run and blocked the task.
+
+    A refusal counts against the worker only if it could have known, which it could not of a conflict that is new.
+    """
+    since = takewhile(lambda event: event.kind not in (WORK_COLLECTED, "unblocked"), reversed(store.events.of(task.id)))
+    was_refused = any(event.kind == WORK_REFUSED and event.text("counts") for event in since)
+    store.events.add(task.id, WORK_REFUSED, {"error": error, "counts": is_forewarned}, task.current_run_id)
+    if is_second := is_forewarned and was_refused:
+        give_up(store, task, error)
+    return is_second
+
+
+def give_up(store: Store, task: Task, error: str) -> None:
+    """End the run and block the task for a person, inside the caller's transaction."""
+    fail(store, task, RunFailure(UNCOLLECTED, UNCOLLECTED, {"error": error}, error, {UNCOLLECTED: True}), 1)
+
+
+def end_refused_run(store: Store, task: Task, refusal: Event, failure_limit: int) -> bool:
+    """The worker has left without mending the cause. True if the task was given up on."""
+    error = refusal.text("error")
+    if refusal.text("counts"):
+        return fail(store, task, RunFailure(UNCOLLECTED, UNCOLLECTED, {"error": error}, error), failure_limit)
+    requeue(store, task, UNCOLLECTED, UNCOLLECTED, {"error": error}, error)
+    return False

@@ -1,0 +1,179 @@
+"""The verbs that show what has been happening: tail, watch, log, cost and calls."""
+
+import argparse
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
+from orchestrator.cli.output import moment, one_line, say, say_json, table
+
+if TYPE_CHECKING:
+    from orchestrator.domain import Call, Event, Task
+
+_TAIL_BYTES = 4096
+_LOOK_BACK_EVENTS = 20
+_DEAREST_CARDS = 20
+
+
+def register(verbs: Verbs) -> None:
+    tail = verbs.add("tail", _tail, "print a task's events, and go on as more come")
+    tail.add_argument("id", metavar="ID")
+    watch = verbs.add("watch", _watch, "print the whole board's events as they come")
+    watch.add_argument("--assignee", metavar="PROFILE", type=str.lower)
+    watch.add_argument("--tenant", metavar="NAME")
+    watch.add_argument("--kinds", metavar="KIND,...", default="", help="such as completed,blocked,gave_up")
+    for parser in (tail, watch):
+        parser.add_argument("--interval", metavar="SECONDS", type=_interval, default=0.25, help="between looks")
+        # A chat cannot wait for more.
+        parser.set_defaults(follows=True)
+
+    log = verbs.add("log", _log, "print what a task's workers wrote")
+    log.add_argument("id", metavar="ID")
+    log.add_argument("--tail", metavar="BYTES", type=at_least(0), nargs="?", const=_TAIL_BYTES, help="only the end")
+
+    cost = verbs.add("cost", _cost, "add up model calls, tokens and money, by card, model and day")
+    cost.add_argument("--days", metavar="N", type=at_least(1), help="only the last N days")
+    cost.add_argument("--all-boards", action="store_true")
+    calls = verbs.add("calls", _calls, "list the requests made to models, failed ones too")
+    # The argument may be a profile's name, which comes first.
+    calls.set_defaults(expands_ids=False)
+    calls.add_argument(
+        "id", metavar="ID", nargs="?", help="this task's or profile's, with the exact prompts and replies"
+    )
+
+
+def _interval(text: str) -> float:
+    if not 0 < float(text) <= 86400:
+        raise argparse.ArgumentTypeError("must be more than 0, and at most a day")
+    return float(text)
+
+
+def _tail(args: argparse.Namespace) -> None:
+    with board_of(args).read() as store:
+        task, cursor = store.tasks.get(args.id), store.events.last_id()
+        earlier = store.events.of(task.id)
+    for event in earlier:
+        _print(args, event, task)
+    _follow(args, cursor, lambda event, _: event.task_id == task.id)
+
+
+def _watch(args: argparse.Namespace) -> None:
+    kinds = set(args.kinds.replace(",", " ").split())
+
+    def is_wanted(event: "Event", task: "Task | None") -> bool:
+        matches = all(getattr(args, name) in (None, getattr(task, name, None)) for name in ("assignee", "tenant"))
+        return matches and (not kinds or event.kind in kinds)
+
+    with board_of(args).read() as store:
+        cursor = store.events.last_id() - (0 if args.follows else _LOOK_BACK_EVENTS)
+    _follow(args, cursor, is_wanted)
+
+
+def _follow(args: argparse.Namespace, cursor: int, is_wanted: Callable[["Event", "Task | None"], bool]) -> None:
+    """Until Ctrl-C, which is the normal way to end it."""
+    board = board_of(args)
+    try:
+        while True:
+            with board.read() as store:
+                news = [(event, store.tasks.find(event.task_id)) for event in store.events.after(cursor)]
+            for event, task in news:
+                cursor = event.id
+                if is_wanted(event, task):
+                    _print(args, event, task)
+            if not args.follows:
+                return
+            if not news:
+                time.sleep(args.interval)
+    except KeyboardInterrupt:
+        return
+
+
+def _print(args: argparse.Namespace, event: "Event", task: "Task | None") -> None:
+    from orchestrator.cli.task_view import payload_text
+
+    if args.json:
+        say_json(asdict(event), one_line=True)
+    else:
+        title = f" ({one_line(task.title)})" if task else ""
+        payload = one_line(payload_text(event.payload))
+        say(f"{moment(event.created_at)}  {event.task_id}{title}  {event.kind}  {payload}".rstrip())
+
+
+def _log(args: argparse.Namespace) -> None:
+    board = board_of(args)
+    with board.read() as store:
+        log = board.read_log(store.tasks.get(args.id).id, args.tail)
+    if args.json:
+        say_json({"task_id": args.id, "path": str(board.log(args.id)), "log": log[0] if log else ""})
+    else:
+        say(log[0].removesuffix("\n") if log else "No worker has run this task.")
+
+
+def _money(amount: float | None, unpriced: int = 0) -> str:
+    return "unknown" if amount is None else f"${amount:,.4f}{f' + {unpriced} unknown' if unpriced else ''}"
+
+
+def _cost(args: argparse.Namespace) -> None:
+    from orchestrator import config
+    from orchestrator.board.boards import all_boards
+    from orchestrator.views.spending import cost_report, today_json
+
+    board, now = board_of(args), time.time()
+    report = cost_report(
+        all_boards(board.home) if args.all_boards else [board], int(now - args.days * 86400) if args.days else 0
+    )
+    settings = config.load(board.home).kanban
+    today = today_json(board.home, settings)
+    if args.json:
+        say_json(report | {"today": today})
+        return
+
+    def row(name: str, sums: dict[str, Any], remark: str = "") -> list[str]:
+        counts = [f"{sums[field]:,}" for field in ("calls", "input_tokens", "output_tokens")]
+        return [name, *counts, _money(sums["cost_usd"], sums["unpriced_calls"]), remark]
+
+    cards = sorted(report["by_card"], key=lambda card: (-(card["cost_usd"] or 0), -card["input_tokens"]))
+    sections = [
+        [row(model["model"], model) for model in report["by_model"]],
+        [row(day["day"], day) for day in report["by_day"]],
+        [row(card["task_id"] or "no card", card, card["title"] or "") for card in cards[:_DEAREST_CARDS]],
+    ]
+    rows = [["", "CALLS", "IN", "OUT", "COST", ""], row("total", report)]
+    say(table([*rows, *(line for section in sections if section for line in [[""] * 6, *section])]))
+    if len(cards) > _DEAREST_CARDS:
+        say(f"and {len(cards) - _DEAREST_CARDS:,} cheaper cards, which --json lists")
+    used = f"{today['automatic_calls']} of {settings.daily_auto_calls} automatic calls"
+    say(f"\nToday, over all boards: {used}, and {_money(today['spent_usd'])} of ${settings.daily_spend_usd:g}.")
+    if today["problem"]:
+        say(f"Automation is paused: {today['problem']}.")
+
+
+def _calls(args: argparse.Namespace) -> None:
+    from orchestrator.cli.plan_view import spent
+    from orchestrator.views.spending import call_json
+
+    board = board_of(args)
+    with board.read() as store:
+        if not args.id:
+            calls = store.calls.since(0)
+        elif profile := board.home.roster.find(args.id):
+            calls = [call for call in store.calls.since(0) if call.profile == profile]
+        else:
+            calls = store.calls.of(store.tasks.get(full_id(args, args.id)).id)
+        told = [call_json(store, call) if args.id else asdict(call) for call in calls]
+    if args.json:
+        say_json(told)
+        return
+    heading = ["WHEN", "FOR", "PURPOSE", "MODEL", "IN", "OUT", "OUTCOME"]
+    say(f"{table([heading, *map(_row, calls)])}\n\n{spent(calls)}." if calls else "No calls.")
+    for number, call in enumerate(told if args.id else (), 1):
+        for role, content in [*((one["role"], one["content"]) for one in call["request"]), ("reply", call["reply"])]:
+            say(f"\n--- call {number}, {role} ---\n{'(none)' if content is None else content}")
+
+
+def _row(call: "Call") -> list[str]:
+    tokens = ["?" if count is None else str(count) for count in (call.input_tokens, call.output_tokens)]
+    outcome = ": ".join(filter(None, [call.outcome, call.error]))
+    return [moment(call.created_at), call.task_id or call.profile or "-", call.purpose, call.model, *tokens, outcome]

@@ -1,0 +1,206 @@
+"""The verbs that start and end a task's runs."""
+
+import argparse
+import re
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.arguments import Printout, Verbs, actor, change_each, duration, full_id, text_from, warn_of
+from orchestrator.cli.card_flags import add_report_flags
+from orchestrator.errors import UsageError
+
+if TYPE_CHECKING:
+    from orchestrator.board.board import Board
+
+_OWN = "a worker may leave out its own"
+
+
+def register(verbs: Verbs) -> None:
+    claim = verbs.add("claim", _claim, "take a ready task, to work on it yourself")
+    claim.add_argument("id", metavar="ID")
+    claim.add_argument("--ttl", metavar="TIME", type=duration, default=900, help="how long without a heartbeat (900 s)")
+
+    heartbeat = verbs.add("heartbeat", _heartbeat, "show that a run is alive, and extend its claim")
+    heartbeat.add_argument("id", metavar="ID", nargs="?", help=_OWN)
+    heartbeat.add_argument("--note", metavar="TEXT")
+
+    complete = verbs.add("complete", _complete, "mark tasks done")
+    complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN)
+    add_report_flags(complete)
+    complete.add_argument(
+        "--verdict", choices=["pass", "fail"], help="of a review; fail holds the tasks that wait for it"
+    )
+    complete.add_argument("--skip-check", action="store_true", help="complete it although its check has not passed")
+    complete.add_argument(
+        "--created-card",
+        metavar="ID",
+        action="append",
+        default=[],
+        help="a task that this run created; it is checked (repeatable)",
+    )
+
+    block = verbs.add("block", _block, "stop a task until a person unblocks it")
+    # A worker may begin with the reason, whose first word must not be taken for the start of an id.
+    block.set_defaults(expands_ids=False)
+    block.add_argument("id", metavar="ID", help=_OWN)
+    block.add_argument("reason", nargs="*", help="- reads standard input")
+    block.add_argument("--ids", metavar="ID", nargs="+", default=[], help="block these too")
+
+    unblock = verbs.add("unblock", _unblock, "put blocked tasks back in the queue")
+    unblock.add_argument("ids", metavar="ID", nargs="+")
+    unblock.add_argument("--reason", metavar="TEXT", help="added as a comment, which the next worker reads")
+
+    retry = verbs.add("retry", _retry, "have automation try a parked, guarded or blocked task again now")
+    retry.add_argument("ids", metavar="ID", nargs="+")
+
+    reclaim = verbs.add("reclaim", _reclaim, "stop a task's worker and put the task back in the queue")
+    reclaim.add_argument("id", metavar="ID")
+    reclaim.set_defaults(profile=None, reclaim=True)
+    reassign = verbs.add("reassign", _reclaim, "give a task to another profile")
+    reassign.add_argument("id", metavar="ID")
+    reassign.add_argument("profile", help="a profile's name, or none")
+    reassign.add_argument("--reclaim", action="store_true", help="stop its worker first, if it is running")
+    for parser in (reclaim, reassign):
+        parser.add_argument("--reason", metavar="TEXT", default="")
+
+    archive = verbs.add("archive", _archive, "put tasks away, with their unfinished subtasks, and stop their workers")
+    archive.add_argument("ids", metavar="ID", nargs="+")
+
+
+def _or_own(ids: list[str]) -> list[str]:
+    if own := ids or list(filter(None, [actor().task_id])):
+        return own
+    raise UsageError("Give a task's id.")
+
+
+def _claim(args: argparse.Namespace) -> int:
+    from orchestrator.operations.runs import claim
+
+    def change(board: "Board", task_id: str) -> Printout:
+        claimed = claim(board, actor(), task_id, args.ttl)
+        task = claimed.task
+        details = {"run_id": task.current_run_id, "lock": task.claim_lock, "expires": task.claim_expires}
+        lines = [f"Claimed {task.id} (run {task.current_run_id}) for {args.ttl} s"]
+        if worktree := claimed.worktree:
+            details["workspace"] = str(worktree.path)
+            lines.append(f"  work in {worktree.path}")
+            if worktree.conflict:
+                lines.append(f"  resolve the conflicts in {worktree.conflict.names}")
+        return lines, details
+
+    return change_each(args, [args.id], change)
+
+
+def _heartbeat(args: argparse.Namespace) -> int:
+    from orchestrator.operations.runs import heartbeat
+
+    def change(board: "Board", task_id: str) -> Printout:
+        heartbeat(board, actor(), task_id, args.note)
+        return [f"Heartbeat recorded for {task_id}"], {}
+
+    return change_each(args, _or_own([args.id] if args.id else []), change)
+
+
+def _complete(args: argparse.Namespace) -> int:
+    from orchestrator.cli.plan_view import named
+    from orchestrator.operations.completing import Report, complete
+
+    ids = _or_own(args.ids)
+    if len(set(ids)) > 1 and (args.summary is not None or args.metadata is not None):
+        raise UsageError("--summary and --metadata describe one task's work. Complete the tasks one at a time.")
+    summary = text_from("summary", args.summary, None)
+    report = Report(args.result, summary, args.metadata, args.created_card).with_verdict(args.verdict)
+
+    def change(board: "Board", task_id: str) -> Printout:
+        done = complete(board, actor(), task_id, report, skip_check=args.skip_check)
+        outcome = done.outcome
+        if outcome.is_delegated:
+            lines = [f"{task_id} is judged again once its new subtasks are done"]
+        elif outcome.is_blocked:
+            lines = [f"{task_id} is blocked by its verdict, and what waits for it stays held"]
+        elif outcome.left_to:
+            lines = [f"{task_id} will be completed on {outcome.left_to}, which has its worktree"]
+        else:
+            lines = [f"Completed {task_id}", *([f"  its work is on {done.branch}"] if done.branch else [])]
+            lines += [f"  left out: {names} ({reason})" for reason, names in done.left_out.items()]
+        lines += [f"  now ready: {named(task)}" for task in outcome.now_ready]
+        return lines, {"promoted": [t.id for t in outcome.now_ready], "waits_for": [t.id for t in outcome.waits_for]}
+
+    return change_each(args, ids, change)
+
+
+def _block(args: argparse.Namespace) -> int:
+    from orchestrator.operations.runs import block
+
+    own = actor().task_id
+    omits_id = own and args.id != own and not re.fullmatch(r"t_\w+", args.id)
+    first, words = (str(own), [args.id, *args.reason]) if omits_id else (args.id, args.reason)
+    reason = text_from("reason", " ".join(words), None)
+
+    def change(board: "Board", task_id: str) -> Printout:
+        block(board, actor(), task_id, reason)
+        return [f"Blocked {task_id}"], {}
+
+    return change_each(args, [full_id(args, written) for written in [first, *args.ids]], change)
+
+
+def _unblock(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import unblock
+
+    def change(board: "Board", task_id: str) -> Printout:
+        task = unblock(board, actor(), task_id, args.reason)
+        return [f"Unblocked {task.id} ({task.status})"], {"status": task.status}
+
+    return change_each(args, args.ids, change)
+
+
+def _retry(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import retry
+
+    def change(board: "Board", task_id: str) -> Printout:
+        task = retry(board, actor(), task_id)
+        return [f"{task.id} will be tried again ({task.status})"], {"status": task.status}
+
+    return change_each(args, args.ids, change)
+
+
+def _reclaim(args: argparse.Namespace) -> int:
+    from orchestrator.cli.task_view import worktree_if_any
+    from orchestrator.operations import runs, tasks
+
+    def change(board: "Board", task_id: str) -> Printout:
+        if args.reclaim:
+            changed = runs.reclaim(board, actor(), task_id, args.reason, reassign_to=args.profile)
+        else:
+            changed = tasks.assign(board, actor(), task_id, args.profile)
+        warn_of(changed.warnings)
+        task = changed.task
+        with board.read() as store:
+            worktree = worktree_if_any(board, store, task)
+        lines = [f"{task.id} is {task.status}, for {task.assignee or 'nobody'}"]
+        if worktree and worktree.uncommitted:
+            lines.append(f"  uncommitted work stays in {worktree.folder}: {worktree.uncommitted_line}")
+        return lines, {"status": task.status, "assignee": task.assignee, "worktree": worktree and asdict(worktree)}
+
+    return change_each(args, [args.id], change)
+
+
+def _archive(args: argparse.Namespace) -> int:
+    from orchestrator.cli.plan_view import named
+    from orchestrator.operations.runs import archive
+
+    cancelled: set[str] = set()
+
+    def change(board: "Board", task_id: str) -> Printout:
+        if task_id in cancelled:
+            return [], {"cancelled": [], "left_waiting": []}
+        done = archive(board, actor(), task_id)
+        cancelled.update(task.id for task in done.cancelled)
+        waiting = [task for task in done.left_waiting if task.id not in args.ids]
+        lines = [f"Archived {task_id}", *(f"  cancelled: {named(task)}" for task in done.cancelled)]
+        lines += [f"  left waiting: {named(task)}" for task in waiting]
+        if waiting:
+            lines.append("Unfinished work releases nothing. To free a task: triago unlink PARENT CHILD")
+        return lines, {"cancelled": [t.id for t in done.cancelled], "left_waiting": [t.id for t in waiting]}
+
+    return change_each(args, args.ids, change)

@@ -1,0 +1,158 @@
+"""The verbs that write tasks, and change their text, owner, links and holds."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, text_from, warn_of
+from orchestrator.cli.card_flags import add_body_flags, add_card_flags, add_report_flags, add_workflow_flags, new_task
+from orchestrator.cli.output import say, say_json
+from orchestrator.errors import UsageError
+
+if TYPE_CHECKING:
+    from orchestrator.board.board import Board
+
+
+def register(verbs: Verbs) -> None:
+    create = verbs.add("create", _create, "add a task")
+    create.add_argument("title")
+    create.add_argument("--triage", action="store_true", help="a rough idea, to be decomposed or specified")
+    add_card_flags(create)
+    create.add_argument("--created-by", metavar="NAME")
+
+    comment = verbs.add("comment", _comment, "comment on a task")
+    comment.add_argument("id", metavar="ID")
+    comment.add_argument("text", nargs="*", help="- reads standard input")
+    comment.add_argument("--file", "--body-file", metavar="PATH", help="read the comment from a file")
+    comment.add_argument("--author", metavar="NAME")
+
+    assign = verbs.add("assign", _assign, "give a task to a profile")
+    assign.add_argument("id", metavar="ID")
+    assign.add_argument("profile", help="a profile's name, or none")
+
+    for name, handler, summary in (("link", _link, "make CHILD wait for PARENT"), ("unlink", _unlink, "undo a link")):
+        parser = verbs.add(name, handler, summary)
+        parser.add_argument("parent", metavar="PARENT")
+        parser.add_argument("child", metavar="CHILD")
+
+    edit = verbs.add("edit", _edit, "change a task's text, priority, tags, status or recorded result")
+    edit.add_argument("id", metavar="ID")
+    edit.add_argument("--title")
+    add_body_flags(edit)
+    edit.add_argument("--priority", metavar="N", type=int)
+    edit.add_argument("--tag", action="append", default=[], help="add a tag (repeatable)")
+    edit.add_argument("--untag", metavar="TAG", action="append", default=[], help="remove a tag (repeatable)")
+    edit.add_argument("--status", choices=["triage", "ready"], help="ready skips triage, or reopens a closed task")
+    edit.add_argument("--check", metavar="CMD", help="set its check; an empty one removes it")
+    add_report_flags(edit)
+    add_workflow_flags(edit, "stored for other programs; an empty one removes it")
+
+    for name, summary in (("hold", "keep tasks, and their subtasks, from all automation"), ("release", "undo a hold")):
+        parser = verbs.add(name, _hold, summary)
+        parser.set_defaults(holding=name == "hold")
+        parser.add_argument("ids", metavar="ID", nargs="+")
+
+
+def _create(args: argparse.Namespace) -> None:
+    from orchestrator.board.shapes import task_json
+    from orchestrator.operations.tasks import create
+
+    made = create(board_of(args), actor(), new_task(args, args.title, triage=args.triage, created_by=args.created_by))
+    warn_of(made.warnings)
+    if args.json:
+        say_json(task_json(made.task))
+    else:
+        say(f"Created {made.task.id}  ({made.task.status}, assignee={made.task.assignee or '-'})")
+
+
+def _comment(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import comment
+
+    if bool(args.text) == bool(args.file):
+        raise UsageError("Give the comment as text, as - for standard input, or with --file.")
+    body = text_from("comment", " ".join(args.text), args.file) or ""
+
+    def change(board: "Board", task_id: str) -> Printout:
+        comment(board, actor(), task_id, body, args.author)
+        return [f"Commented on {task_id}"], {}
+
+    return change_each(args, [args.id], change)
+
+
+def _assign(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import assign
+
+    def change(board: "Board", task_id: str) -> Printout:
+        changed = assign(board, actor(), task_id, args.profile)
+        warn_of(changed.warnings)
+        task = changed.task
+        line = f"Assigned {task.id} to {task.assignee or 'nobody'} ({task.status})"
+        return [line], {"assignee": task.assignee, "status": task.status}
+
+    return change_each(args, [args.id], change)
+
+
+def _link(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import link
+
+    def change(board: "Board", task_id: str) -> Printout:
+        task = link(board, actor(), args.parent, task_id)
+        with board.read() as store:
+            gated = task.status == "todo" and not store.tasks.get(args.parent).finished
+        return [f"{task.id} now waits for {args.parent} ({task.status})"], {"status": task.status, "gated": gated}
+
+    return change_each(args, [args.child], change)
+
+
+def _unlink(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import unlink
+
+    def change(board: "Board", task_id: str) -> Printout:
+        task = unlink(board, actor(), args.parent, task_id)
+        return [f"{task.id} no longer waits for {args.parent} ({task.status})"], {"status": task.status}
+
+    return change_each(args, [args.child], change)
+
+
+def _edit(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import Edit, edit
+
+    wanted = Edit(
+        title=args.title,
+        body=text_from("body", args.body, args.body_file),
+        priority=args.priority,
+        add_tags=tuple(args.tag),
+        remove_tags=tuple(args.untag),
+        result=args.result,
+        summary=text_from("summary", args.summary, None),
+        metadata=args.metadata,
+        status=args.status,
+        check=args.check,
+        workflow_template_id=args.workflow_template_id,
+        current_step_key=args.current_step_key,
+    )
+    if wanted == Edit():
+        raise UsageError("Give something to change, such as --title or --body.")
+
+    def change(board: "Board", task_id: str) -> Printout:
+        fields = edit(board, actor(), task_id, wanted)
+        return [f"Edited {task_id}: {', '.join(fields) or 'nothing changed'}"], {"fields": fields}
+
+    return change_each(args, [args.id], change)
+
+
+def _hold(args: argparse.Namespace) -> int:
+    from orchestrator.board.details import holder
+    from orchestrator.operations.tasks import hold, release
+
+    def change(board: "Board", task_id: str) -> Printout:
+        task = (hold if args.holding else release)(board, actor(), task_id)
+        with board.read() as store:
+            held_by = holder(store, task_id)
+        lines = [f"{'Held' if args.holding else 'Released'} {task_id}"]
+        if held_by not in (None, task_id):
+            lines.append(f"Its root {held_by} is still held.")
+        if args.holding and task.status == "running":
+            lines.append(f"Its present run goes on. To stop that: triago reclaim {task_id}")
+        return lines, {"held": held_by is not None}
+
+    return change_each(args, args.ids, change)

@@ -1,0 +1,71 @@
+"""A Hermes worker completes through its own code, which knows nothing of checks, verdicts, judging or commits.
+
+While its worker is still on record, such a completion is taken back if one of those applies.
+"""
+
+from contextlib import suppress
+
+from orchestrator.board.completion import Report
+from orchestrator.board.dependencies import open_prerequisites
+from orchestrator.board.editing import restate
+from orchestrator.board.runs import UNCOLLECTED, is_collected, rounds_since_block
+from orchestrator.domain import Run, Status, Task, Worker
+from orchestrator.errors import Conflict
+from orchestrator.store.store import Store
+from orchestrator.transitions import Move
+
+
+def review_completion(store: Store, worker: Worker) -> None:
+    task, run = store.tasks.find(worker.task_id), store.runs.find(worker.run_id)
+    if not (task and run and task.status == Status.DONE and run.outcome == "completed"):
+        return
+    added = _added_by_judge(store, task, run)
+    if not (added or _is_unchecked(store, task, run)):
+        return
+    with store.transaction():
+        if store.tasks.find(task.id) != task:
+            return
+        if added:
+            _judge_again(store, task, run, added)
+        else:
+            _check_first(store, task, run)
+
+
+def _added_by_judge(store: Store, root: Task, run: Run) -> list[Task]:
+    if not store.parts.subtasks(root.id):
+        return []
+    session = (Report.of(run).metadata or {}).get("worker_session_id")
+    follow_ups = {task.id for task in store.links.dependants(root.id)}
+    made = store.tasks.made_in_session(str(session)) if session else []
+    new = [task for task in made if task.id not in (root.id, *follow_ups) and task.status != Status.ARCHIVED]
+    return [task for task in new if store.parts.root(task.id) is None]
+
+
+def _judge_again(store: Store, root: Task, run: Run, added: list[Task]) -> None:
+    for task in added:
+        with suppress(Conflict):
+            store.links.add(task.id, root.id)
+        store.parts.add(task.id, root.id)
+    store.runs.update(run.id, outcome="delegated")
+    restate(store, root, Move.REOPEN)
+    for task in open_prerequisites(store, root.id):
+        store.events.add(root.id, "linked", {"parent": task.id, "child": root.id}, run.id)
+
+
+def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
+    checked = store.events.latest(task.id, "check_passed", "check_skipped")
+    return (
+        Report.of(run).verdict not in (None, "pass")
+        or bool(store.checks.of(task.id) and not (checked and checked.run_id == run.id))
+        or (task.workspace_kind == "worktree" and not is_collected(store, task.id, run.id))
+    )
+
+
+def _check_first(store: Store, task: Task, run: Run) -> None:
+    """The next tick gives the same report again, through the commit and the check."""
+    store.runs.update(run.id, outcome="unchecked")
+    restate(store, task, Move.REOPEN)
+    # Completing reset the count, which would let a failing check or a refused commit repeat without end.
+    failures = sum(rounds_since_block(store, task.id, outcome) for outcome in ("check_failed", UNCOLLECTED))
+    store.tasks.update(task, consecutive_failures=failures)
+    store.events.add(task.id, "check_pending", run_id=run.id)

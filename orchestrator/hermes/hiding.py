@@ -1,0 +1,109 @@
+"""Makes holds and waiting proposals bind a Hermes that uses the same home.
+
+Hermes knows neither, but it leaves a `scheduled` task alone. So such tasks are stored as `scheduled`, hidden from it.
+"""
+
+import os
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cached_property
+
+from orchestrator.board.card import current_retry_state
+from orchestrator.board.holds import holder
+from orchestrator.domain import Status, Task
+from orchestrator.home import Home
+from orchestrator.locks import is_held
+from orchestrator.store.backend import backend_of
+from orchestrator.store.holds import HIDEABLE
+from orchestrator.store.store import Store
+
+# An answer given in Hermes passes through no transaction of ours.
+_LOOK_AGAIN_SECONDS = 30
+
+
+class HermesState(Enum):
+    ABSENT = auto()
+    # Its gateway asks us what to decompose. It still starts any task that is ready.
+    ATTACHED = auto()
+    UNATTACHED = auto()
+
+
+def hermes_uses_home(home: Home) -> bool:
+    """Whether Hermes has ever run on these boards. It is asked at every commit."""
+    return backend_of(home).hermes_can_open and any(os.access(path, os.F_OK) for path in home.traces_of_hermes)
+
+
+def hermes_state(home: Home) -> HermesState:
+    if not hermes_uses_home(home):
+        return HermesState.ABSENT
+    # A gateway that started before `attach` has not loaded the plugin.
+    asks_us = home.plugin_proof.exists() and (
+        not is_held(home.gateway_lock) or is_held(home.plugin_lock, by_sharers=True)
+    )
+    return HermesState.ATTACHED if asks_us else HermesState.UNATTACHED
+
+
+def gateway_dispatches(home: Home) -> bool:
+    """Hermes knows nothing of boards on a server."""
+    return backend_of(home).hermes_can_open and is_held(home.gateway_lock)
+
+
+def update_hidden(home: Home, store: Store, task_ids: Iterable[str]) -> None:
+    """Hide these tasks and their subtasks from Hermes, or reveal them, inside the caller's transaction."""
+    if store.hidden.is_empty() and not hermes_uses_home(home):
+        return
+    hider = _Hider(home, store)
+    roots = {*task_ids, *store.hidden.expired()}
+    for task_id in roots | {task.id for root in roots for task in store.parts.descendants(root)}:
+        hider.update(task_id)
+
+
+def update_all_hidden(home: Home, store: Store) -> None:
+    """For when Hermes has come, gone, or been attached or detached."""
+    with store.transaction():
+        update_hidden(home, store, store.hidden.candidates())
+
+
+class _Hider:
+    def __init__(self, home: Home, store: Store) -> None:
+        self._home, self._store = home, store
+
+    @cached_property
+    def _hermes(self) -> HermesState:
+        return hermes_state(self._home)
+
+    def update(self, task_id: str) -> None:
+        store, task = self._store, self._store.tasks.find(task_id)
+        if task and task.status in HIDEABLE:
+            is_kept = self._waits_for_a_person(task)
+            ends_at = None if is_kept or task.status != Status.TRIAGE else self._busy_until(task)
+            if (is_kept or ends_at) and self._would_be_taken(task):
+                store.hidden.hide(task, ends_at)
+                return
+        if store.hidden.has(task_id):
+            store.hidden.reveal(task_id)
+
+    def _would_be_taken(self, task: Task) -> bool:
+        return self._hermes is HermesState.UNATTACHED or (
+            self._hermes is HermesState.ATTACHED and task.status != Status.TRIAGE
+        )
+
+    def _waits_for_a_person(self, task: Task) -> bool:
+        store = self._store
+        proposals = (store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one)
+        return bool(holder(store, task.id) or any(proposals))
+
+    def _busy_until(self, task: Task) -> int | None:
+        """While it is being planned or written, or is parked until its text changes."""
+        store = self._store
+        if (lease := store.leases.find(task.id)) and lease.expires_at > store.now():
+            return lease.expires_at
+        if (retry_state := current_retry_state(store, task)) and retry_state.next_at is None:
+            return store.now() + _LOOK_AGAIN_SECONDS
+        ends_at = store.edit_windows.end_of(task.id)
+        if not (ends_at and self._would_be_taken(task)) or is_held(self._home.daemon_lock, by_sharers=True):
+            return ends_at
+        # Only a daemon would reveal it on time. Without one, no grace is promised against a running gateway.
+        if is_held(self._home.gateway_lock):
+            store.edit_windows.put(task.id, store.now())
+        return None

@@ -1,0 +1,69 @@
+"""Running Hermes as a worker: finding the real program, and letting it report to a board on a server."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrator.home import Home
+from profiles import yaml_file
+from profiles.profile import ProfileError
+
+LAUNCHER_MARK = "# Written by `triago attach`. `triago detach` removes it."
+HOW_TO_CONNECT = "Run `triago worker --connect-hermes`, which adds Triago's MCP server to the profile's config.yaml"
+RUN_VARIABLE = "TRIAGO_RUN"
+_NAME = "triago"
+# Hermes's first turn goes without a server that takes longer than this to start. Its own default is 1.5.
+_START_SECONDS = 30
+
+
+def is_launcher(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return LAUNCHER_MARK.encode() in file.read(200)
+    except OSError:
+        return False
+
+
+def real_hermes(environ: Mapping[str, str]) -> str | None:
+    named = environ.get("HERMES_BIN") or "hermes"
+    name = "hermes" if is_launcher(Path(named)) else named
+    for folder in os.get_exec_path(environ):
+        if (found := shutil.which(name, path=folder)) and not is_launcher(Path(found)):
+            return found
+    return None
+
+
+def _entry() -> dict[str, object]:
+    # Hermes passes a server only the variables that its entry names.
+    args = ["-P", "-m", "orchestrator.mcp.for_run"]
+    return {"command": sys.executable, "args": args, "env": {RUN_VARIABLE: f"${{{RUN_VARIABLE}}}"}}
+
+
+def _config(home: Home, profile: str) -> Path:
+    return home.roster.folder(profile) / "config.yaml"
+
+
+def reports_by_mcp(home: Home, profile: str) -> bool:
+    try:
+        servers = yaml_file.read(_config(home, profile)).get("mcp_servers")
+    except ProfileError:
+        return False
+    return isinstance(servers, dict) and _NAME in servers
+
+
+def connect(home: Home, profile: str) -> Path:
+    with yaml_file.edit(path := _config(home, profile)) as data:
+        data["mcp_servers"] = data.get("mcp_servers") or {}
+        data["mcp_servers"][_NAME] = _entry()
+        data["mcp_discovery_timeout"] = max(_START_SECONDS, data.get("mcp_discovery_timeout") or 0)
+    return path
+
+
+def environment(variables: dict[str, str], identity: dict[str, str], run_folder: Path) -> dict[str, str]:
+    """Without the variables that turn Hermes's own tools on. Our server finds them in a file."""
+    (run_folder / "identity.json").write_text(json.dumps(identity))
+    kept = {name: value for name, value in variables.items() if not name.startswith("HERMES_KANBAN_")}
+    return kept | {RUN_VARIABLE: str(run_folder / "identity.json")}

@@ -1,0 +1,136 @@
+"""Completing a task: validate the report, commit the work, run the check, and only then mark the task done."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.board import completion
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.board.completion import Completion, awaits_check, would_be_done
+from orchestrator.board.completion import Report as Report
+from orchestrator.board.details import left_out_of
+from orchestrator.domain import Task
+from orchestrator.errors import Conflict
+from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
+from orchestrator.operations.stopping import stopping_ended_runs
+from orchestrator.store.store import Store
+
+
+@dataclass(frozen=True)
+class Completed:
+    """The task after a report. `outcome` says if the report left it waiting or blocked, and not done."""
+
+    task: Task
+    outcome: Completion
+    # The branch that holds its work, and the files that were left out of that, by reason.
+    branch: str | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+def complete(board: Board, actor: Actor, task_id: str, report: Report, *, skip_check: bool = False) -> Completed:
+    with opened(board, actor, task_id) as (store, task):
+        _validate(store, actor, task, report)
+        with stopping_ended_runs(board, store, actor, [task], "completed"):
+            outcome = _complete(board, store, actor, task, report, skip_check)
+        workspace = store.workspaces.of(task.id)
+        branch = workspace.branch if workspace.head_commit else None
+        return Completed(store.tasks.get(task.id), outcome, branch, left_out_of(workspace))
+
+
+def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Report) -> bool:
+    """For a Hermes worker's report. Returns True if Triago has dealt with it, and False if Hermes is to go on.
+
+    Hermes knows nothing of checks and verdicts, so Triago takes over a report that either could stop. It commits a
+    worktree's work in any case.
+    """
+    with board.read() as store:
+        task = store.tasks.find(task_id)
+        takes_over = bool(store.checks.of(task_id)) or report.verdict not in (None, "pass")
+    if task and takes_over:
+        complete(board, actor, task_id, report)
+        return True
+    if task and task.workspace_kind == "worktree":
+        from orchestrator.dispatch.collecting import collect_work
+
+        with opened(board, actor, task_id) as (store, task):
+            require_own_task(actor, task, "complete")
+            if would_be_done(store, task, report):
+                collect_work(board, store, task, report, actor)
+    return False
+
+
+def repeat_report(board: Board, actor: Actor) -> None:
+    """Gives a report again that did not go through Triago: a Hermes worker's, or a person's on another host."""
+    from orchestrator.operations.runs import block
+
+    with opened(board, actor, str(actor.task_id)) as (store, task):
+        report = Report.of([run for run in store.runs.of(task.id) if run.outcome == "unchecked"][-1])
+        skip_check = _person_skipped_check(store, task)
+    if report.verdict == "unclear":
+        # Its worker has gone, and so cannot be asked to correct the verdict.
+        block(board, actor, task.id, f"its verdict is neither pass nor fail: {report.unclear_verdicts[0]}")
+    else:
+        complete(board, actor, task.id, report, skip_check=skip_check)
+
+
+def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
+    """Comes first, so that a report which would be refused anyway costs no commit and no check."""
+    require_own_task(actor, task, "complete")
+    completion.check_report(report)
+    if phantoms := [card for card in report.created_cards if not _was_created_by(store, card, task, actor)]:
+        with store.transaction():
+            payload = {"phantom_cards": phantoms}
+            store.events.add(task.id, "completion_blocked_hallucination", payload, task.current_run_id)
+        raise Conflict(
+            f"Cannot complete {task.id}: {', '.join(phantoms)} is not a task that this worker created. "
+            "Correct the list of created cards, and complete again."
+        )
+
+
+def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> bool:
+    card = store.tasks.find(card_id)
+    return card is not None and card.id != task.id and card.created_by in (task.assignee, actor.name)
+
+
+def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> Completion:
+    command = None
+    if would_be_done(store, task, report):
+        command = store.checks.of(task.id)
+        if command and skip_check and not _person_skipped_check(store, task):
+            require_person(actor, "skip a check")
+        if task.workspace_kind == "worktree":
+            # Imported here, so that completing any other task stays quick.
+            from orchestrator.dispatch.collecting import leave_to_its_host
+
+            if queued := leave_to_its_host(board, store, task, report, actor, skip_check=skip_check):
+                return queued
+        _collect_and_check(board, store, actor, task, report, None if skip_check else command)
+    with store.transaction():
+        require_current_run(store, actor)
+        if command:
+            outcome = "check_skipped" if skip_check else "check_passed"
+            store.events.add(task.id, outcome, {"by": actor.name}, task.current_run_id)
+        return completion.complete(store, task.id, report, checked=command)
+
+
+def _collect_and_check(
+    board: Board, store: Store, actor: Actor, task: Task, report: Report, command: str | None
+) -> None:
+    def collect() -> None:
+        if task.workspace_kind == "worktree":
+            from orchestrator.dispatch.collecting import collect_work
+
+            collect_work(board, store, task, report, actor, needs_folder=command is not None)
+
+    collect()
+    if command:
+        from orchestrator.operations.checks import run_check
+
+        run_check(board, store, actor, task, command, report)
+        # A check may change tracked files, as a formatter does.
+        collect()
+
+
+def _person_skipped_check(store: Store, task: Task) -> bool:
+    """Whether this run only repeats the report of a person who skipped the check, from another host."""
+    pending = store.events.latest(task.id, "check_pending")
+    return bool(pending and pending.text("skip_check")) and awaits_check(store, task)

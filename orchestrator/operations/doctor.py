@@ -1,0 +1,307 @@
+"""`triago doctor`: checks the config, models, roster, board, dispatcher, and each way in from Hermes."""
+
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from decomposer.matching import look_alikes
+from orchestrator import config
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.board.team import Team, team
+from orchestrator.config import SLOTS, Config
+from orchestrator.credentials import Credentials
+from orchestrator.dispatch.lanes import NoLane, lane_of
+from orchestrator.errors import TriagoError
+from orchestrator.hermes import launcher_file, plugin_files
+from orchestrator.hermes.attaching import note_whether_it_works
+from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home
+from orchestrator.hermes.lane import is_launcher, real_hermes
+from orchestrator.hermes.launcher import PROBE
+from orchestrator.hermes.record import Record
+from orchestrator.home import Home
+from orchestrator.llm import embedded, embeddings
+from orchestrator.llm.connection import Connection
+from orchestrator.llm.embedded import SMALL_MODEL_NOTICE
+from orchestrator.llm.endpoint import Endpoint, resolve
+from orchestrator.llm.ledger import Ledger
+from orchestrator.llm.transport import Progress
+from orchestrator.locks import is_held
+from orchestrator.notify.routes import delivery_states
+from orchestrator.operations.permissions import require_person
+from orchestrator.providers import EMBEDDED_MODEL
+from orchestrator.store.backend import backend_of
+from orchestrator.store.sqlite import in_memory
+from orchestrator.store.store import Store
+from orchestrator.triage import automation, daily_limits
+from orchestrator.views.explain import no_dispatcher
+from profiles.describe import Description
+from profiles.roster import Roster
+from prompts.model import Prompt
+from prompts.overrides import HomeFileError
+from prompts.render import render
+
+PLUGIN = "hermes plugin"
+_PATIENCE_SECONDS = 120
+_AGAIN = "Run `triago attach` again"
+
+
+@dataclass(frozen=True)
+class Finding:
+    area: str
+    level: Literal["ok", "warning", "error"]
+    text: str
+
+
+def examine(board: Board, actor: Actor, *, ask_models: bool, progress: Progress) -> list[Finding]:
+    """Every check. With `ask_models`, each model gets one small test request."""
+    if ask_models:
+        require_person(actor, "send the models a test request, which --offline leaves out")
+    return [*_planning(board, ask_models, progress), *_dispatching(board), *_hermes(board.home)]
+
+
+def verify_attachment(home: Home) -> tuple[list[Finding], bool]:
+    """Tries each way in from Hermes, just after `attach`. Also returns whether the plugin works, and records that."""
+    findings = [*_hermes(home), *_models_after_attach(home)]
+    plugin_works = any((finding.area, finding.level) == (PLUGIN, "ok") for finding in findings)
+    note_whether_it_works(home, plugin_works)
+    return findings, plugin_works
+
+
+def _planning(board: Board, ask_models: bool, progress: Progress) -> list[Finding]:
+    home = board.home
+    board_findings = list(_board(board))
+    findings = [Finding("home", "ok", f"{home.root}{'' if home.root.exists() else ' (made by the first write)'}")]
+    try:
+        settings, credentials = config.load(home), Credentials.load(home)
+    except (TriagoError, HomeFileError) as error:
+        return [*findings, Finding("config", "error", str(error)), *_roster(home, progress), *board_findings]
+    findings += _config(home, settings)
+    # A check-up makes no home, and writes to no damaged board.
+    recordable = home.root.exists() and all(finding.level != "error" for finding in board_findings)
+    answers: dict[tuple[str, ...], Finding] = {}
+    for slot in SLOTS:
+        try:
+            endpoint = resolve(settings, credentials, slot)
+        except TriagoError as error:
+            findings.append(Finding(slot, "error", str(error)))
+            continue
+        findings.append(Finding(slot, "ok", _choice(endpoint)))
+        identity = (endpoint.label, endpoint.access)
+        if identity not in answers:
+            ledger_store = board.write() if recordable and ask_models else in_memory()
+            answers[identity] = _probe(endpoint, ledger_store, ask_models, progress)
+        findings.append(Finding(slot, answers[identity].level, answers[identity].text))
+    if any(label.endswith(EMBEDDED_MODEL) for label, *_ in answers):
+        findings.append(Finding("models", "warning", SMALL_MODEL_NOTICE))
+    return [*findings, *_roster(home, progress), *board_findings]
+
+
+def _config(home: Home, settings: Config) -> Iterator[Finding]:
+    paths = [str(path) for path in config.config_paths(home) if path.exists()]
+    yield Finding("config", "ok", ", then ".join(paths) or "no config.yaml, so defaults apply")
+    for key in ("orchestrator_profile", "default_assignee"):
+        if (name := getattr(settings.kanban, key)) and not _team(home).find(name):
+            yield Finding("config", "warning", f"kanban.{key} names '{name}', which is not a profile, so it is ignored")
+
+
+def _choice(endpoint: Endpoint) -> str:
+    parts = [f"{endpoint.label} ({endpoint.why})"]
+    if endpoint.api != "embedded":
+        parts += [f"at {endpoint.address}", f"with {endpoint.key.origin}" if endpoint.key.value else "with no key"]
+    strategy = f", strategy {endpoint.strategy}" * (endpoint.slot == "kanban_decomposer")
+    return f"{' '.join(parts)}, timeout {endpoint.timeout:g} s{strategy}"
+
+
+def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool, progress: Progress) -> Finding:
+    try:
+        if endpoint.api == "embedded" and embedded.on_disk(endpoint.model) is None:
+            return Finding("", "warning", "not asked: it is downloaded on first use")
+        if not ask:
+            return Finding("", "ok", "not asked (--offline)")
+        with opened as store, Connection(endpoint) as connection:
+            # The server may have learnt to take a schema since we stepped down.
+            with store.transaction():
+                store.calls.remember_format(endpoint.address, endpoint.model, "json_schema")
+            ledger = Ledger(store, "doctor")
+            connection.model(ledger, progress).ask(Prompt(render("probe.system.md"), "Ready?"), Description)
+            calls, accepted = ledger.calls, store.calls.accepted_format(endpoint.address, endpoint.model)
+    except TriagoError as error:
+        return Finding("", "error", str(error))
+    seconds = sum(call.milliseconds or 0 for call in calls) / 1000
+    tokens = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in calls)
+    return Finding("", "ok", f"answers in {seconds:.1f} s ({tokens} tokens, format {accepted})")
+
+
+def _team(home: Home) -> Roster | Team:
+    try:
+        return team(home)
+    except TriagoError:
+        # The board's finding says why the server cannot be used.
+        return home.roster
+
+
+def _roster(home: Home, progress: Progress) -> Iterator[Finding]:
+    profiles = _team(home).all()
+    routable = [profile for profile in profiles if profile.routable]
+    if not routable:
+        yield Finding("roster", "error", "no profile is routable: run `triago profile set NAME --routable`")
+    else:
+        yield Finding("roster", "ok", f"routable: {', '.join(profile.name for profile in routable)}")
+    if barred := [profile.name for profile in profiles if not profile.routable]:
+        yield Finding("roster", "ok", f"not routable: {', '.join(barred)}")
+    yield from (Finding("roster", "error", profile.problem) for profile in profiles if profile.problem)
+    if home.root.exists() and (bare := [profile.name for profile in routable if not profile.description]):
+        remedy = "`triago profile describe --auto --all` writes them"
+        yield Finding("roster", "warning", f"no description, so routed by name alone: {', '.join(bare)}. {remedy}")
+    for group in look_alikes(routable, embeddings.similarity(progress, may_download=False)):
+        remedy = f"Say what sets each apart: `triago profile describe {group[-1]} --text ...`"
+        yield Finding("roster", "warning", f"described too alike to route between: {', '.join(group)}. {remedy}")
+
+
+def _board(board: Board) -> Iterator[Finding]:
+    try:
+        with board.read() as store:
+            store.check_integrity()
+            counts, stranded = store.tasks.count_by_status(), store.links.stranded()
+    except TriagoError as error:
+        yield Finding("board", "error", str(error))
+        return
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items()) or "no tasks"
+    yield Finding(
+        "board", "ok", f"{board.storage}: {f'intact, {tally}' if board.exists() else 'made by the first write'}"
+    )
+    for archived, waiter in stranded:
+        remedy = f"`triago unlink {archived} {waiter}` frees it"
+        yield Finding("board", "warning", f"{waiter} waits for {archived}, which was archived unfinished. {remedy}")
+
+
+def _dispatching(board: Board) -> Iterator[Finding]:
+    home = board.home
+    yield from _runners(home) if board.backend.spans_hosts else _own_lanes(home)
+    if gateway_dispatches(home):
+        unchecked = "" if home.plugin_proof.exists() else ", and applies no check or verdict until `triago attach`"
+        text = (
+            f"Hermes's gateway runs every task with Hermes{unchecked}. "
+            "For Triago's lanes, set kanban.dispatch_in_gateway to false and run `triago daemon`"
+        )
+        yield Finding("workers", "warning", text)
+    absence = no_dispatcher(board)
+    yield Finding("dispatcher", "warning" if absence else "ok", absence or "a daemon is running")
+    with suppress(TriagoError), board.read() as store:
+        for address, how in delivery_states(home, store).items():
+            yield Finding("notifications", "ok" if how.is_healthy else "warning", f"{address}: {how.text}")
+    # A broken config or model is reported by the other checks.
+    with suppress(TriagoError, HomeFileError):
+        settings, state = config.load(home), automation.read(home)
+        endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
+        problem = (
+            automation.lacking_consent(state, endpoint)
+            or daily_limits.today(home, settings.kanban, time.time()).problem
+            or (state.outages and state.notice)
+        )
+        if not settings.kanban.auto_decompose:
+            yield Finding("auto-decompose", "ok", "off")
+        else:
+            yield Finding("auto-decompose", "warning" if problem else "ok", problem or f"on, with {endpoint.label}")
+
+
+def _own_lanes(home: Home) -> Iterator[Finding]:
+    for name in home.roster.names():
+        lane = lane_of(home, name)
+        if isinstance(lane, NoLane):
+            yield Finding("workers", "warning", f"{name}: {lane.remedy}")
+        else:
+            yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
+
+
+def _runners(home: Home) -> Iterator[Finding]:
+    with suppress(TriagoError):
+        runners = backend_of(home).runners()
+        if not any(runner.is_alive for runner in runners):
+            yield Finding("workers", "warning", "no `triago worker` is running on any host, so no task can start")
+        for runner in runners:
+            runs = ", ".join(name for name, offer in runner.offers.items() if offer.lane) or "nothing"
+            state = f"runs {runs}, {runner.slots} at once" if runner.is_alive else "is silent"
+            yield Finding("workers", "ok" if runner.is_alive else "warning", f"{runner.name} {state}")
+            for name, offer in runner.offers.items() if runner.is_alive else ():
+                if not offer.lane:
+                    yield Finding("workers", "warning", f"{name} on {runner.host}: {offer.remedy}")
+
+
+def _hermes(home: Home) -> Iterator[Finding]:
+    hermes = real_hermes(home.environ)
+    try:
+        if (record := Record.read(home)) is not None:
+            yield _launcher(home, Path(record.launcher))
+            if hermes or hermes_uses_home(home):
+                yield from _plugin(home, hermes)
+        elif hermes or hermes_uses_home(home):
+            text = "not attached, so Hermes plans with its own decomposer. To change that: triago attach"
+            yield Finding("hermes", "warning", text)
+    except (TriagoError, HomeFileError) as error:
+        yield Finding("hermes", "error", str(error))
+
+
+def _models_after_attach(home: Home) -> Iterator[Finding]:
+    """Hermes may have planned with a model that we cannot reach. `doctor` has a fuller check of its own."""
+    try:
+        settings, credentials = config.load(home), Credentials.load(home)
+        endpoints = [resolve(settings, credentials, slot) for slot in ("kanban_decomposer", "triage_specifier")]
+    except (TriagoError, HomeFileError) as error:
+        yield Finding("model", "warning", f"nothing can be planned yet. {error}")
+        return
+    if problem := automation.lacking_consent(automation.read(home), endpoints[0]):
+        yield Finding("model", "warning", f"auto-decompose waits, because {problem}")
+
+
+def _launcher(home: Home, path: Path) -> Finding:
+    if not (is_launcher(path) and _output(home, str(path), PROBE).startswith("triago ")):
+        return Finding("hermes command", "warning", f"the launcher {path} is gone or does not work. {_AGAIN}")
+    if problem := launcher_file.path_problem(home, path):
+        return Finding("hermes command", "warning", problem)
+    return Finding("hermes command", "ok", "`hermes kanban decompose`, `specify` and `profile describe` reach Triago")
+
+
+def _plugin(home: Home, hermes: str | None) -> Iterator[Finding]:
+    for folder in plugin_files.profile_folders(home):
+        if not (plugin_files.is_current(home, folder) and plugin_files.is_enabled(folder)):
+            yield Finding("hermes profile", "warning", f"in {folder}, the plugin is missing, old or off. {_AGAIN}")
+    if hermes is None:
+        yield Finding(PLUGIN, "warning", "it cannot be tried, since Hermes is not on PATH. Set HERMES_BIN")
+        return
+    lines = _output(home, hermes, "-p", home.active_profile, "triago-status").splitlines()
+    status = next((json.loads(line)["triago_plugin"] for line in lines if line.startswith('{"triago_plugin"')), None)
+    if status is None:
+        yield Finding(PLUGIN, "warning", "Hermes does not load it. See `hermes plugins list`")
+    elif not status["reaches"]:
+        lacking = ", ".join(status["lacking"])
+        yield Finding(PLUGIN, "warning", f"it changes nothing, so Hermes plans by itself. It does not find {lacking}")
+    else:
+        yield Finding(PLUGIN, "ok", "the dashboard's Decompose and Specify, and auto-decompose, reach Triago")
+        if status["partly"]:
+            lacking = ", ".join(status["partly"])
+            yield Finding("hermes version", "warning", f"chat or checks work only in part, since it lacks {lacking}")
+        if is_held(home.gateway_lock):
+            is_loaded = is_held(home.plugin_lock, by_sharers=True)
+            text = "it has loaded the plugin" if is_loaded else "it runs without the plugin: hermes gateway restart"
+            yield Finding("hermes gateway", "ok" if is_loaded else "warning", text)
+
+
+def _output(home: Home, *command: str) -> str:
+    try:
+        return subprocess.run(
+            command,
+            env={**home.environ, "HERMES_HOME": str(home.root)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=_PATIENCE_SECONDS,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""

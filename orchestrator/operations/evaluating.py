@@ -1,0 +1,112 @@
+"""Measuring the planner on cases with gold graphs. No card is made or changed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from orchestrator import config
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.credentials import Credentials
+from orchestrator.errors import InvalidInput, TriagoError
+from orchestrator.evaluation.cases import Case, board_cases, read_cases, read_roster
+from orchestrator.evaluation.report import report, shortlist_report
+from orchestrator.llm import embeddings
+from orchestrator.llm.transport import Progress, Silent
+from orchestrator.operations.permissions import require_person
+from prompts import overrides
+
+if TYPE_CHECKING:
+    from orchestrator.evaluation.runner import Runner
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One side of a comparison. None means what the home would use."""
+
+    model: str | None = None
+    strategy: Literal["direct", "guided"] | None = None
+    # A folder of templates, or "built-in".
+    prompts: str | None = None
+
+
+def load_cases(board: Board, path: Path | None, progress: Progress) -> list[Case]:
+    """With no path, the cases are the board's plans that a person approved or corrected."""
+    if path:
+        return read_cases(path)
+    cases, passed_over = board_cases(board)
+    if passed_over:
+        progress.notice(f"Passed over, because an assignee is no longer a routable profile: {', '.join(passed_over)}.")
+    if not cases:
+        raise InvalidInput("This board has no plan that you approved or corrected. `triago plan --preview` makes one.")
+    return cases
+
+
+def evaluate_shortlist(cases: Sequence[Case], roster: Path) -> list[dict[str, Any]]:
+    """One report for matching by words, and a second if the sentence encoder is installed."""
+    others, measures = read_roster(roster), dict.fromkeys([None, embeddings.similarity(Silent(), may_download=False)])
+    return [shortlist_report(cases, others, similarity) for similarity in measures]
+
+
+def evaluate(
+    board: Board,
+    actor: Actor,
+    cases: Sequence[Case],
+    setups: Sequence[Setup],
+    progress: Progress,
+    *,
+    fresh: bool = False,
+    on_count: Callable[[int, int], None] = lambda done, total: None,
+) -> list[dict[str, Any]]:
+    """One report for each setup. Earlier answers are reused unless `fresh`."""
+    from orchestrator.evaluation.runner import ResultCache, Runner
+    from orchestrator.llm.connection import Connection
+    from orchestrator.llm.endpoint import resolve
+
+    require_person(actor, "run an evaluation")
+    home, settings = board.home, config.load(board.home)
+    # Both sides are resolved first, so that a mistake in the second costs nothing.
+    endpoints = [resolve(settings, Credentials.load(home), "kanban_decomposer", setup.model) for setup in setups]
+    folders = [_prompt_folder(setup.prompts) if setup.prompts else home.own_prompts for setup in setups]
+    home.ensure()
+    reports = []
+    for setup, endpoint, folder in zip(setups, endpoints, folders, strict=True):
+        overrides.use(folder)
+        endpoint = replace(endpoint, strategy=setup.strategy or endpoint.strategy)
+        with Connection(endpoint) as connection:
+            cache = ResultCache(home, endpoint, settings.kanban.max_plan_tasks)
+            figures = _measure(Runner(board, connection, settings.kanban, cache), cases, fresh, progress, on_count)
+        reports.append({"model": endpoint.label, "strategy": endpoint.strategy, "prompts": setup.prompts} | figures)
+    return reports
+
+
+def _prompt_folder(written: str) -> Path:
+    folder = overrides.BUILT_IN if written == "built-in" else Path(written).expanduser()
+    if not any((overrides.BUILT_IN / path.name).exists() for path in folder.glob("*")):
+        raise InvalidInput(f"{written} is not a folder with templates in it. `triago prompts list` names them.")
+    return folder
+
+
+def _measure(
+    runner: "Runner", cases: Sequence[Case], fresh: bool, progress: Progress, on_count: Callable[[int, int], None]
+) -> dict[str, Any]:
+    for case in cases if fresh else ():
+        runner.results.forget(case)
+    results = {case.id: result for case in cases if (result := runner.results.find(case))}
+    if reused := len(results):
+        progress.notice(f"Reusing an earlier run's answers for {_cases(reused)} of {len(cases)}. --fresh asks again.")
+    try:
+        on_count(reused, len(cases))
+        for case, result in runner.run([case for case in cases if case.id not in results], progress):
+            results[case.id] = result
+            on_count(len(results), len(cases))
+    except (TriagoError, KeyboardInterrupt):
+        again = "Run it again without --fresh" if fresh else "Run it again"
+        progress.notice(f"Stopped after {len(results)} of {_cases(len(cases))}. {again} to go on.")
+        raise
+    return {"reused": reused} | report(cases, results)
+
+
+def _cases(number: int) -> str:
+    return "1 case" if number == 1 else f"{number:,} cases"

@@ -1,0 +1,51 @@
+"""Subscribing a chat or a webhook to a task, and ending that."""
+
+from dataclasses import dataclass
+
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.notify import addresses, subscriptions
+from orchestrator.notify.routes import DeliveryState, delivery_state
+from orchestrator.operations.permissions import opened, require_own_or_added, require_person
+from orchestrator.store.subscriptions import Address, Subscription
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """Whom to tell, as it was typed. `chat_id` may be a URL."""
+
+    platform: str
+    chat_id: str
+    thread_id: str | None = None
+    user_id: str | None = None
+    # The profile whose bot sends the messages.
+    profile: str | None = None
+
+    def check(self) -> Address:
+        """Refuses a bad part. Returns the address as the board stores it, with a URL replaced by its name."""
+        return subscriptions.address_of(self.platform, self.chat_id, self.thread_id)
+
+
+def subscribe(
+    board: Board, actor: Actor, task_id: str, recipient: Recipient, *, has_seen_its_plan: bool = False
+) -> DeliveryState:
+    """Returns whether messages can reach the recipient at the moment."""
+    address = recipient.check()
+    with opened(board, actor, task_id) as (store, task):
+        require_own_or_added(store, actor, task, "subscribe anyone to")
+        if addresses.is_url(recipient.chat_id):
+            from orchestrator.notify.sending import service_for
+
+            require_person(actor, "give a URL to notify")
+            service_for(recipient.chat_id)
+            addresses.save(board.home, recipient.chat_id)
+        wanted = Subscription(task.id, address, recipient.user_id, recipient.profile)
+        made = subscriptions.subscribe(board.home, store, wanted, has_seen_its_plan=has_seen_its_plan)
+    return delivery_state(board.home, address, made.notifier_profile)
+
+
+def unsubscribe(board: Board, actor: Actor, task_id: str, recipient: Recipient) -> None:
+    require_person(actor, "end a subscription")
+    # The task need not exist: another program may have deleted it and left its subscriptions.
+    with (board if board.exists() else board.having(task_id)).write() as store:
+        subscriptions.unsubscribe(store, task_id, recipient.check())

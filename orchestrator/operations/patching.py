@@ -1,0 +1,170 @@
+"""Any set of a person's changes to one task, as a form or a drag between columns makes them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from orchestrator import limits
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.board.completion import Report, check_report
+from orchestrator.board.dependencies import lacks_assignee, open_prerequisites, settle
+from orchestrator.board.editing import Edit, assign, assignee_name, check_edit, edit, restate
+from orchestrator.board.holds import grant_grace, hold, release
+from orchestrator.board.lifecycle import unblock
+from orchestrator.board.runs import claim
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict, InvalidInput, TriagoError
+from orchestrator.operations import completing, runs
+from orchestrator.operations.permissions import opened, require_person
+from orchestrator.operations.stopping import stop_then
+from orchestrator.operations.tasks import Changed, check_assignee
+from orchestrator.store.store import Store
+from orchestrator.transitions import Move, destination
+from orchestrator.workspaces.preparing import make_folder_for_claim
+
+_ENDINGS: dict[str | None, Move] = {
+    Status.DONE: Move.COMPLETE,
+    Status.BLOCKED: Move.BLOCK,
+    Status.ARCHIVED: Move.ARCHIVE,
+}
+
+
+@dataclass(frozen=True)
+class Patch:
+    """None leaves a field as it is. An empty assignee is nobody."""
+
+    edit: Edit = field(default_factory=Edit)
+    status: str | None = None
+    assignee: str | None = None
+    held: bool | None = None
+    block_reason: str | None = None
+    skip_check: bool = False
+    # Whether a running task's worker may be stopped, to reassign it.
+    reclaim: bool = False
+    # The text that the person started from, by field. If it has changed, their edit would erase another's.
+    based_on: dict[str, str] = field(default_factory=dict)
+    # The person has not seen it running, so a move must not end a run.
+    unless_running: bool = False
+    grace: bool = False
+
+
+def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
+    """A refused patch changes nothing, except that edits stand when the task's check then fails."""
+    require_person(actor, "move a task")
+    _check(wanted)
+    with opened(board, actor, task_id) as (store, task):
+        warnings = check_assignee(board, actor, wanted.assignee)
+        status = None if wanted.status == task.status else wanted.status
+        if wanted.block_reason and status != Status.BLOCKED:
+            raise InvalidInput(f"block_reason goes with a move to blocked. Add it to {task_id} as a comment instead.")
+        # On the way to done, these are the run's report and not an edit of it.
+        report = Report(wanted.edit.result, wanted.edit.summary, wanted.edit.metadata)
+        if status == Status.DONE:
+            check_report(report)
+            wanted = replace(wanted, edit=replace(wanted.edit, result=None, summary=None, metadata=None))
+
+        def change() -> None:
+            _change(store, actor, store.tasks.get(task_id), wanted, status)
+
+        requeues = status not in (None, *_ENDINGS) or (wanted.reclaim and wanted.assignee is not None)
+        if task.status == Status.RUNNING and requeues and not wanted.unless_running:
+            stop_then(board, store, task_id, f"moved to {status}" if status else "reassigned", change)
+        else:
+            with store.transaction():
+                change()
+        if status == Status.DONE:
+            completing.complete(board, actor, task_id, report, skip_check=wanted.skip_check)
+        elif status == Status.RUNNING:
+            make_folder_for_claim(board, store, store.tasks.get(task_id))
+        elif status == Status.BLOCKED:
+            runs.block(board, actor, task_id, wanted.block_reason)
+        elif status == Status.ARCHIVED:
+            runs.archive(board, actor, task_id)
+        return Changed(store.tasks.get(task_id), warnings)
+
+
+def patch_each(board: Board, actor: Actor, ids: Iterable[str], wanted: Patch) -> dict[str, Changed | TriagoError]:
+    """One task's refusal stops no other."""
+    results: dict[str, Changed | TriagoError] = {}
+    with board.kept_open() as board:
+        for task_id in dict.fromkeys(ids):
+            try:
+                results[task_id] = patch(board, actor, task_id, wanted)
+            except TriagoError as error:
+                results[task_id] = error
+    return results
+
+
+def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str | None) -> None:
+    """The part that is one transaction. A move that ends the task is only checked here, and is made afterwards."""
+    if status and wanted.unless_running and task.status == Status.RUNNING:
+        raise Conflict(f"{task.id} has started running, so it was not moved.")
+    _edit(store, actor, task, wanted)
+    if status in _ENDINGS:
+        _check_can_end(store, store.tasks.get(task.id), _ENDINGS[status])
+    elif status:
+        _move(store, store.tasks.get(task.id), status)
+    if wanted.grace:
+        grant_grace(store, task.id)
+
+
+def _check(wanted: Patch) -> None:
+    check_edit(wanted.edit)
+    assignee_name(wanted.assignee)
+    limits.check_text("reason", wanted.block_reason)
+    if wanted.status not in (None, *Status):
+        raise InvalidInput(f"'{wanted.status}' is not a status. They are {', '.join(Status)}.")
+
+
+def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
+    for name, text in wanted.based_on.items():
+        if (getattr(task, name) or "") not in (text, getattr(wanted.edit, name)):
+            raise Conflict(f"The {name} was changed while you were editing it. Read the new one before you replace it.")
+    edit(store, task.id, wanted.edit)
+    if wanted.assignee is not None:
+        assign(store, task.id, wanted.assignee)
+    if wanted.held is not None:
+        (hold if wanted.held else release)(store, task.id, actor.name)
+    if wanted.held is False:
+        settle(store, store.tasks.get(task.id))
+
+
+def _check_can_end(store: Store, task: Task, move: Move) -> None:
+    destination(task, move)
+    if move == Move.COMPLETE and task.status in (Status.TODO, Status.BLOCKED):
+        _check_waits_for_nothing(store, task)
+
+
+def _check_waits_for_nothing(store: Store, task: Task) -> None:
+    if waits_for := open_prerequisites(store, task.id):
+        listed = ", ".join(f"{other.title} ({other.id})" for other in waits_for)
+        raise Conflict(f"{task.id} waits for {listed}. Complete or unlink that first.")
+
+
+def _move(store: Store, task: Task, status: str) -> None:
+    if status in (Status.REVIEW, Status.SCHEDULED):
+        raise InvalidInput(f"Only Hermes puts a task in {status}.")
+    if not (status == Status.TRIAGE and task.status in (Status.TODO, Status.BLOCKED)):
+        _free(store, task)
+    task = store.tasks.get(task.id)
+    if status == Status.TRIAGE:
+        restate(store, task, Move.RETHINK)
+    elif status == Status.RUNNING:
+        claim(store, task.id)
+    elif status == Status.TODO and task.status == Status.READY:
+        # As in Hermes, the next tick promotes it again unless it waits for something or is held.
+        store.tasks.move(task, Move.DEMOTE)
+        store.events.add(task.id, "status", {"status": Status.TODO})
+
+
+def _free(store: Store, task: Task) -> None:
+    """Make it ready, or to do if it has to wait. Every other move starts from there."""
+    if task.status in (Status.BLOCKED, Status.SCHEDULED):
+        unblock(store, task.id)
+    elif task.status == Status.TODO:
+        _check_waits_for_nothing(store, task)
+        if lacks_assignee(store, task):
+            raise Conflict(f"{task.id} needs an assignee first.")
+        restate(store, task, Move.PROMOTE)
+    elif task.status != Status.READY:
+        restate(store, task, Move.REOPEN)

@@ -1,0 +1,67 @@
+"""Who may do what.
+
+A person may do anything. A worker reports on its own run, comments, adds cards, and arranges the cards that it added.
+Once its run is over, it may do nothing.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.domain import Task
+from orchestrator.errors import Conflict, UnknownTask
+from orchestrator.store.store import Store
+
+
+def require_person(actor: Actor, action: str) -> None:
+    if actor.is_worker:
+        raise Conflict(f"Only a person can {action}, and this is the worker of {actor.task_id}.")
+
+
+def require_current_run(store: Store, actor: Actor) -> None:
+    """Call it in the transaction that makes the change, so that the run cannot end in between."""
+    if actor.task_id and (own := store.tasks.find(actor.task_id)):
+        actor.check_run_is_current(own)
+
+
+def require_own_task(actor: Actor, task: Task, action: str) -> None:
+    if actor.is_worker and task.id != actor.task_id:
+        raise _not_its_task(actor, task, action)
+
+
+def require_own_or_added(store: Store, actor: Actor, task: Task, action: str) -> None:
+    if not actor.is_worker or task.id == actor.task_id:
+        return
+    created = store.events.latest(task.id, "created")
+    if not (created and created.text("by_task") == actor.task_id):
+        raise _not_its_task(actor, task, action)
+
+
+def require_own_subtask(store: Store, actor: Actor, task: Task, action: str) -> None:
+    root = store.parts.root(task.id)
+    if actor.is_worker and (root is None or root.id != actor.task_id):
+        raise Conflict(f"The worker of {actor.task_id} can {action} only its own subtasks.")
+
+
+def _not_its_task(actor: Actor, task: Task, action: str) -> Conflict:
+    return Conflict(f"The worker of {actor.task_id} cannot {action} {task.id}. Comment on it instead.")
+
+
+@contextmanager
+def opened(board: Board, actor: Actor, task_id: str) -> Iterator[tuple[Store, Task]]:
+    """Opens the board to change a task. For an operation that waits for a process, and so has several transactions."""
+    # Opening a board for writing would create it.
+    if not board.exists():
+        raise UnknownTask(task_id)
+    with board.write() as store:
+        require_current_run(store, actor)
+        yield store, store.tasks.get(task_id)
+
+
+@contextmanager
+def changing(board: Board, actor: Actor, task_id: str) -> Iterator[tuple[Store, Task]]:
+    """Opens the board to change a task in one transaction."""
+    with opened(board, actor, task_id) as (store, _), store.transaction():
+        require_current_run(store, actor)
+        yield store, store.tasks.get(task_id)

@@ -1,0 +1,167 @@
+"""Asking a model to decompose, specify or replan cards."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
+
+from orchestrator import limits
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.domain import Status
+from orchestrator.errors import TriagoError, UsageError
+from orchestrator.operations import tasks
+from orchestrator.operations.models import Models
+from orchestrator.operations.permissions import require_current_run, require_person
+from orchestrator.store.tasks import TaskFilter
+from orchestrator.triage import backoff, lease
+from orchestrator.triage.outcome import Outcome as Outcome
+from orchestrator.triage.outcome import Verb as Verb
+from orchestrator.triage.outcome import waiting_outcome as waiting_outcome
+from prompts.overrides import HomeFileError
+
+if TYPE_CHECKING:
+    from orchestrator.llm.transport import Progress
+
+
+@dataclass(frozen=True)
+class PlanRequest:
+    verb: Verb
+    # PROVIDER:NAME, in place of the model that the config gives.
+    model: str | None = None
+    author: str | None = None
+    # Whether to store the plan as a proposal, and not apply it.
+    preview: bool = False
+    feedback: str = ""
+
+
+def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanRequest) -> tasks.Changed:
+    """Saves a triage card that the caller is about to plan, so that no later failure loses the idea."""
+    if request.model is not None:
+        from orchestrator.llm.endpoint import parse_override
+
+        parse_override(request.model)
+    return tasks.create(board, actor, replace(new, triage=True), preview=request.preview, reserve=True)
+
+
+def cards_to_plan(board: Board, tenant: str | None, *, include_held: bool) -> tuple[list[str], Counter[str]]:
+    """The cards that `--all` takes, and how many it passes over for each reason."""
+    with board.read() as store:
+        cards = store.tasks.matching(TaskFilter(status=Status.TRIAGE, tenant=tenant))
+        reasons = {card.id: backoff.reason_to_pass_over(store, card, include_held) for card in cards}
+    return [task_id for task_id, why in reasons.items() if not why], Counter(filter(None, reasons.values()))
+
+
+def revision_request(board: Board, actor: Actor, task_id: str, feedback: str) -> PlanRequest:
+    """The request that has the model change a card's proposal."""
+    from orchestrator.triage.proposals import waiting
+
+    require_person(actor, "revise a plan")
+    limits.check_filled("feedback", feedback)
+    with board.read() as store:
+        return PlanRequest(cast("Verb", waiting(store, task_id).verb), preview=True, feedback=feedback)
+
+
+def plan(
+    board: Board,
+    actor: Actor,
+    task_id: str,
+    request: PlanRequest,
+    progress: "Progress | None" = None,
+    models: Models | None = None,
+) -> Outcome:
+    """Plans one card. Every expected failure is an outcome."""
+    try:
+        return plan_each(board, actor, [task_id], request, progress, models)[0]
+    except (TriagoError, HomeFileError) as error:
+        return Outcome(request.verb, task_id, False, str(error))
+
+
+def plan_each(
+    board: Board,
+    actor: Actor,
+    ids: Sequence[str],
+    request: PlanRequest,
+    progress: "Progress | None" = None,
+    models: Models | None = None,
+    *,
+    on_outcome: Callable[[Outcome], None] = lambda _: None,
+) -> list[Outcome]:
+    """Plans several cards at once. One card's failure is an outcome. A failure that stops them all is raised.
+
+    An agent's request counts as automation, so it needs the same consent and keeps to the same daily limits.
+    """
+    limits.check_name("author", request.author)
+    limits.check_text("feedback", request.feedback)
+    outcomes: list[Outcome] = []
+
+    def finish(outcome: Outcome) -> None:
+        outcomes.append(outcome)
+        on_outcome(outcome)
+
+    with board.read() as store:
+        require_current_run(store, actor)
+        known = [task_id for task_id in ids if store.tasks.find(task_id)]
+    for task_id in set(ids).difference(known):
+        finish(Outcome(request.verb, task_id, False, "unknown task id"))
+    if not known:
+        return outcomes
+    # A sweep over many cards reserves none, since it would keep the later ones from automation for a long time.
+    is_persons_card = len(known) == 1 and not actor.is_agent
+    with lease.reserved(
+        board, known if is_persons_card else [], lease.overrides_automation(request.verb, request.preview)
+    ):
+        if len(known) == 1 and (refusal := _wrong_state(board, known[0], request.verb)):
+            finish(refusal)
+            return outcomes
+        try:
+            _ask(board, actor, known, request, progress, models or Models(), finish)
+        except (TriagoError, HomeFileError) as error:
+            if is_persons_card and not (outcomes or isinstance(error, UsageError)):
+                _note_failure(board, known[0], request, str(error))
+            raise
+    return outcomes
+
+
+def _wrong_state(board: Board, task_id: str, verb: Verb) -> Outcome | None:
+    """Checked before a model is chosen, so that the answer does not depend on having one."""
+    from orchestrator.triage.subject import read_subject
+
+    try:
+        with board.read() as store:
+            read_subject(store, task_id, verb)
+    except TriagoError as error:
+        return Outcome(verb, task_id, False, str(error), error=error)
+    return None
+
+
+def _ask(
+    board: Board,
+    actor: Actor,
+    ids: Sequence[str],
+    request: PlanRequest,
+    progress: "Progress | None",
+    models: Models,
+    finish: Callable[[Outcome], None],
+) -> None:
+    from orchestrator import config
+    from orchestrator.llm.transport import Silent
+    from orchestrator.triage import daily_limits
+    from orchestrator.triage.models import side_by_side
+    from orchestrator.triage.planner import SLOT_OF, Planner
+
+    settings, shown = config.load(board.home), progress or Silent()
+    with models.connected(board.home, settings, SLOT_OF[request.verb], request.model, shown) as connection:
+        if actor.is_agent:
+            daily_limits.check_agent_may_ask(board.home, settings.kanban, connection.endpoint)
+        planner = Planner.of(board, settings, request.verb, connection, request.author, automatic=actor.is_agent)
+        planner = replace(planner, preview=request.preview, feedback=request.feedback)
+        for outcome in side_by_side(connection, lambda task_id: planner.plan(task_id, shown), ids):
+            finish(outcome)
+
+
+def _note_failure(board: Board, task_id: str, request: PlanRequest, reason: str) -> None:
+    """No request was sent, but the card must still say why, after the page or terminal that asked has gone."""
+    with suppress(TriagoError), board.write() as store, store.transaction():
+        store.events.add(task_id, f"{request.verb}_failed", {"reason": reason, "by": request.author})

@@ -1,0 +1,134 @@
+"""Changing the roster: the profiles that work is routed to, what runs them, and how they are described."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orchestrator import limits
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.domain import Call
+from orchestrator.errors import TriagoError
+from orchestrator.home import Home
+from orchestrator.operations.models import Models
+from orchestrator.operations.permissions import require_person
+from orchestrator.store.tasks import TaskFilter
+from profiles.profile import Profile, ProfileError
+from profiles.roster import skills_of, valid_name
+from prompts.overrides import HomeFileError
+
+if TYPE_CHECKING:
+    from orchestrator.llm.connection import Connection
+    from orchestrator.llm.transport import Progress
+
+# Keys of profile.yaml, such as `agent`, `command` and `routable`.
+Fields = Mapping[str, str | bool]
+
+
+def create_profile(home: Home, actor: Actor, name: str, description: str, fields: Fields) -> Profile:
+    require_person(actor, "create a profile")
+    name = valid_name(name)
+    limits.check_text("description", description)
+    home.ensure()
+    home.roster.create(name, description)
+    return home.roster.update(name, **fields)
+
+
+def update_profile(home: Home, actor: Actor, name: str, fields: Fields) -> Profile:
+    require_person(actor, "change a profile")
+    home.ensure()
+    return home.roster.update(name, **fields)
+
+
+def delete_profile(board: Board, actor: Actor, name: str) -> tuple[Path, list[str]]:
+    """Returns where its folder has been moved, and the ids of the open tasks that are still assigned to it."""
+    require_person(actor, "delete a profile")
+    name = board.home.roster.get(name).name
+    with board.read() as store:
+        open_ids = [task.id for task in store.tasks.matching(TaskFilter(assignee=name)) if not task.closed]
+    return board.home.roster.delete(name), open_ids
+
+
+def set_description(home: Home, actor: Actor, name: str, text: str) -> Profile:
+    require_person(actor, "describe a profile")
+    limits.check_text("description", text)
+    home.ensure()
+    return home.roster.set_description(name, text)
+
+
+@dataclass(frozen=True)
+class Described:
+    profile: str
+    ok: bool
+    reason: str
+    description: str | None = None
+    calls: Sequence[Call] = ()
+
+    def json(self) -> dict[str, Any]:
+        return {"ok": self.ok, "profile": self.profile, "reason": self.reason, "description": self.description}
+
+
+def describe_auto(
+    board: Board,
+    actor: Actor,
+    names: Sequence[str] | None,
+    progress: "Progress",
+    *,
+    overwrite: bool = False,
+    model: str | None = None,
+    models: Models | None = None,
+    on_result: Callable[[Described], None] = lambda _: None,
+) -> list[Described]:
+    """Has a model write these profiles' descriptions. With no names, it takes each profile that would gain by that."""
+    from orchestrator import config
+    from orchestrator.triage.models import side_by_side
+
+    require_person(actor, "describe a profile")
+    home, results = board.home, []
+    with (models or Models()).connected(home, config.load(home), "profile_describer", model, progress) as connection:
+        home.ensure()
+        if names is None:
+            everyone = home.roster.all()
+            names = [profile.name for profile in everyone if overwrite or _needs_description(home, profile)]
+            if kept := [profile.name for profile in everyone if profile.name not in names]:
+                progress.notice(f"Kept as they are (--overwrite replaces them): {', '.join(kept)}")
+        for result in side_by_side(
+            connection, lambda name: _describe(board, connection, name, overwrite, progress), names
+        ):
+            results.append(result)
+            on_result(result)
+    return results
+
+
+def _needs_description(home: Home, profile: Profile) -> bool:
+    """A model that is given only a name cannot improve on a description that exists."""
+    folder = home.roster.folder(profile.name)
+    has_material = (folder / "SOUL.md").exists() or bool(skills_of(folder))
+    return not profile.description or (profile.description_auto and has_material)
+
+
+def _describe(board: Board, connection: "Connection", name: str, overwrite: bool, progress: "Progress") -> Described:
+    from orchestrator.llm.ledger import Ledger
+    from orchestrator.triage.automation import note_use_by_hand
+    from profiles.describe import describe
+
+    roster = board.home.roster
+    calls: Sequence[Call] = ()
+    try:
+        before = roster.get(name)
+        if before.problem:
+            raise ProfileError(before.problem)
+        if before.description and not (before.description_auto or overwrite):
+            raise ProfileError("it has a description that you wrote. Add --overwrite to replace it")
+        with board.write() as store:
+            ledger = Ledger(store, "describe", profile=before.name)
+            try:
+                text = describe(connection.model(ledger, progress), before.name, roster.folder(before.name))
+            finally:
+                calls = ledger.calls
+        note_use_by_hand(board.home, connection.endpoint)
+        roster.set_description(before.name, text, auto=True, over=before)
+    except (TriagoError, HomeFileError) as error:
+        return Described(name, False, str(error), calls=calls)
+    return Described(before.name, True, "described", text, calls)

@@ -1,0 +1,143 @@
+"""Setting up a home: its boards, config, house rules and prompt templates, and its attachment to Hermes."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator import limits
+from orchestrator.board import boards
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.home import DEFAULT_BOARD, Home
+from orchestrator.operations.permissions import require_person
+from orchestrator.store.backend import backend_of
+from profiles.profile import NAME
+from prompts.overrides import BUILT_IN
+
+
+def init(board: Board, actor: Actor, lane: Mapping[str, str | bool], *, add_starters: bool = False) -> None:
+    """Creates the home and the board. `lane` says what is to run the starter profiles' work."""
+    from profiles import starters
+
+    if add_starters or lane:
+        require_person(actor, "change the profiles")
+    with board.write():
+        if add_starters or lane:
+            starters.add_missing(board.home.root)
+    for profile in board.home.roster.all() if lane else ():
+        if starters.is_starter(profile):
+            board.home.roster.update(profile.name, **lane)
+
+
+def create_board(
+    home: Home, actor: Actor, written: str, *, name: str = "", description: str = "", workdir: str = ""
+) -> Board:
+    """A board that exists keeps its tasks, and takes only the details that are given."""
+    require_person(actor, "create a board")
+    slug = written.strip().lower()
+    if not NAME.fullmatch(slug):
+        raise InvalidInput(f"'{written}' cannot name a board. Use up to 64 letters, digits, - and _.")
+    limits.check_name("board's name", name or None)
+    limits.check_text("description", description)
+    home.ensure()
+    board = Board(home, slug, home.board_file(slug))
+    board.home.board_folder(slug).mkdir(parents=True, exist_ok=True)
+    given = {
+        "name": name,
+        "description": description,
+        "default_workdir": workdir and str(Path(workdir).expanduser().resolve()),
+    }
+    with board.write():
+        path = boards.details_file(board)
+        if any(given.values()) or (slug != DEFAULT_BOARD and backend_of(home).read(path) is None):
+            merged = boards.details(board) | {key: value for key, value in given.items() if value}
+            backend_of(home).write(
+                path, json.dumps(merged | {"created_at": merged["created_at"] or int(time.time())}, indent=2)
+            )
+    return board
+
+
+def switch_board(home: Home, actor: Actor, written: str) -> Board:
+    from profiles.yaml_file import replace_text
+
+    require_person(actor, "switch the board")
+    board = Board.named(home, written)
+    home.ensure()
+    pointer = home.board_folder(DEFAULT_BOARD) / "current"
+    pointer.parent.mkdir(parents=True, exist_ok=True)
+    replace_text(pointer, f"{board.slug}\n")
+    return board
+
+
+def get_config(home: Home, key: str = "") -> Any:
+    """One setting or section, or with no key all of them. Secrets are hidden."""
+    from orchestrator import config_editing
+
+    return config_editing.get_value(home, key)
+
+
+def set_config(home: Home, actor: Actor, key: str, value: str) -> tuple[Path, list[str]]:
+    """Returns the file that was changed, and any warnings."""
+    from orchestrator import config_editing
+
+    require_person(actor, "change a setting")
+    limits.check_text("value", value)
+    path = config_editing.set_value(home, key, value)
+    if config_editing.is_known(key):
+        return path, []
+    return path, [f"Triago itself does not read {key}. `triago config get` lists what it does."]
+
+
+def set_orchestration(home: Home, actor: Actor, changes: Mapping[str, Any]) -> None:
+    """Changes several `kanban.` settings at once. One bad value refuses them all."""
+    from orchestrator import config, config_editing
+    from orchestrator.board.team import team
+
+    require_person(actor, "change a setting")
+    config.validated({"kanban": dict(changes)}, None)
+    texts = {key: str(value) for key, value in changes.items()}
+    for key in texts.keys() & {"orchestrator_profile", "default_assignee"}:
+        name = texts[key].strip()
+        if name and not team(home).find(name):
+            raise InvalidInput(f"There is no profile '{name}'. The profiles are {', '.join(team(home).names())}.")
+        texts[key] = name.lower()
+    for key, text in texts.items():
+        config_editing.set_value(home, f"kanban.{key}", text)
+
+
+def set_house_rules(board: Board, actor: Actor, text: str) -> None:
+    require_person(actor, "change the house rules")
+    limits.check_text("text of the rules", text)
+    board.home.ensure()
+    board.backend.write(board.house_rule_files[-1], text)
+
+
+def copy_template(home: Home, actor: Actor, name: str) -> Path:
+    """Copies a built-in prompt template into the home, where it overrides the original."""
+    require_person(actor, "override a template")
+    if name not in (path.name for path in BUILT_IN.iterdir()):
+        raise InvalidInput(f"There is no template '{name}'. `triago prompts list` shows them.")
+    if (path := home.own_prompts / name).exists():
+        raise Conflict(f"You already have {path}. Delete it to go back to the built-in one.")
+    home.ensure()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((BUILT_IN / name).read_bytes())
+    return path
+
+
+def attach(home: Home, actor: Actor, bin_dir: Path | None) -> Iterator[str]:
+    """Yields a line for each change as it is made. `doctor.verify_attachment` then tries the result."""
+    from orchestrator.hermes import attaching
+
+    require_person(actor, "attach or detach")
+    return attaching.attach(home, bin_dir)
+
+
+def detach(home: Home, actor: Actor) -> Iterator[str]:
+    from orchestrator.hermes import attaching
+
+    require_person(actor, "attach or detach")
+    return attaching.detach(home)

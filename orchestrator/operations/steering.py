@@ -1,0 +1,43 @@
+"""A person's decisions about a plan: approve it, reject it, write their own, or undo it. None asks a model."""
+
+from typing import Any
+
+from orchestrator import config
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.domain import StoredPlan
+from orchestrator.operations.permissions import opened, require_person
+from orchestrator.operations.stopping import stopping_ended_runs
+from orchestrator.triage import proposals
+from orchestrator.triage import undo as undoing
+from orchestrator.triage.outcome import Outcome
+
+
+def approve(board: Board, actor: Actor, task_id: str, revision: int | None = None) -> Outcome:
+    """Commits exactly the stored plan. With `revision`, it refuses unless the proposal is still that one."""
+    require_person(actor, "approve a plan")
+    with opened(board, actor, task_id) as (store, task):
+        return proposals.approve(board.home, store, config.load(board.home).kanban, task.id, actor.name, revision)
+
+
+def reject(board: Board, actor: Actor, task_id: str, revision: int | None = None) -> StoredPlan:
+    require_person(actor, "reject a plan")
+    with opened(board, actor, task_id) as (store, task):
+        return proposals.reject(store, task.id, actor.name, revision)
+
+
+def write_plan(board: Board, actor: Actor, task_id: str, document: Any, revision: int | None = None) -> StoredPlan:
+    """Stores a person's own plan as the card's proposal, if it passes the checks that a model's plan does."""
+    require_person(actor, "write a plan")
+    with opened(board, actor, task_id) as (store, task):
+        settings = config.load(board.home).kanban
+        return proposals.propose_own(board.home, store, settings, task.id, document, actor.name, revision)
+
+
+def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> undoing.Undone:
+    require_person(actor, "undo a plan")
+    with (
+        opened(board, actor, task_id) as (store, task),
+        stopping_ended_runs(board, store, actor, [task, *store.parts.descendants(task.id)], "undone"),
+    ):
+        return undoing.undo(store, task.id, actor.name, force=force)

@@ -1,0 +1,177 @@
+"""Adding tasks, and changing their text, assignee, links and holds. None of this ends a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator.board import dependencies, editing, holds, lifecycle, subtasks
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.board.create import NewTask as NewTask
+from orchestrator.board.dependencies import settle
+from orchestrator.board.editing import Edit as Edit
+from orchestrator.domain import Status, Task
+from orchestrator.errors import InvalidInput
+from orchestrator.operations.permissions import (
+    changing,
+    opened,
+    require_current_run,
+    require_own_or_added,
+    require_own_subtask,
+    require_own_task,
+    require_person,
+)
+
+
+@dataclass(frozen=True)
+class Changed:
+    """A task after a change, with anything that its author may not have meant."""
+
+    task: Task
+    warnings: Sequence[str] = ()
+
+    @property
+    def warning_json(self) -> dict[str, str]:
+        """Under the key that Hermes uses."""
+        return {"warning": " ".join(self.warnings)} if self.warnings else {}
+
+
+def workspace_of(kind: str, path: str | None) -> str:
+    """Joins the two fields of REST and MCP into the form that `NewTask.workspace` takes."""
+    if path and kind == "scratch":
+        raise InvalidInput("workspace_path needs a workspace_kind of worktree or dir.")
+    return f"{kind}:{path}" if path else kind
+
+
+def create(
+    board: Board, actor: Actor, new: NewTask, *, grace: bool = False, preview: bool = False, reserve: bool = False
+) -> Changed:
+    """Adds a task. The three flags concern a triage card, and take effect before automation can see it.
+
+    `grace` leaves it to its author for 30 seconds. `preview` makes its plan wait for approval. `reserve` keeps it for
+    the caller, who is about to plan it.
+    """
+    if new.check:
+        require_person(actor, "set a check")
+    new, warnings = replace(new, by_task=actor.task_id), []
+    if new.workspace.partition(":")[0] == "worktree":
+        from orchestrator.workspaces.locating import NO_REPOSITORY, located
+
+        if (new := located(board, new)).workspace == "scratch":
+            warnings.append(f"{NO_REPOSITORY}.")
+    with board.write() as store:
+        # After the board is opened, because that gives a new home its starter profiles.
+        warnings += check_assignee(board, actor, new.assignee)
+        with store.transaction():
+            require_current_run(store, actor)
+            task = subtasks.create_task_or_subtask(store, new)
+            if new.triage and task.status != Status.TRIAGE:
+                # Its idempotency key has found a card that is planned already.
+                return Changed(task, warnings)
+            if reserve:
+                from orchestrator.triage import lease
+
+                lease.reserve(store, task.id, automatic=actor.is_agent)
+            if preview:
+                holds.ask_for_preview(store, task.id, new.created_by)
+            if grace:
+                holds.grant_grace(store, task.id)
+    return Changed(task, warnings)
+
+
+def check_assignee(board: Board, actor: Actor, written: str | None) -> list[str]:
+    """A person may name a profile that they will make later, and gets a warning. An agent has invented the name."""
+    if (name := editing.assignee_name(written)) is None:
+        return []
+    from orchestrator.board.team import team
+
+    if (profiles := team(board.home)).find(name):
+        return []
+    if actor.is_agent:
+        raise InvalidInput(f"There is no profile '{name}'. The assignee must be one of {', '.join(profiles.names())}.")
+    from difflib import get_close_matches
+
+    guess = "".join(f" Did you mean '{close}'?" for close in get_close_matches(name, profiles.names(), 1))
+    return [
+        f"There is no profile '{name}' yet, so nothing will run this task.{guess} "
+        f"To make it: triago profile create {name}"
+    ]
+
+
+def comment(board: Board, actor: Actor, task_id: str, body: str, author: str | None = None) -> None:
+    with changing(board, actor, task_id) as (store, task):
+        editing.comment(store, task.id, author or actor.name, body)
+
+
+def assign(board: Board, actor: Actor, task_id: str, profile: str | None) -> Changed:
+    with opened(board, actor, task_id) as (store, task):
+        require_own_or_added(store, actor, task, "assign")
+        warnings = check_assignee(board, actor, profile)
+        with store.transaction():
+            require_current_run(store, actor)
+            return Changed(editing.assign(store, task.id, profile), warnings)
+
+
+def link(board: Board, actor: Actor, prerequisite_id: str, waiter_id: str) -> Task:
+    """Makes one task wait for another. Returns the one that waits."""
+    with changing(board, actor, waiter_id) as (store, waiter):
+        require_own_or_added(store, actor, waiter, "add a prerequisite to")
+        return dependencies.link(store, prerequisite_id, waiter.id)
+
+
+def unlink(board: Board, actor: Actor, prerequisite_id: str, waiter_id: str) -> Task:
+    require_person(actor, "unlink tasks")
+    with changing(board, actor, waiter_id) as (store, waiter):
+        return dependencies.unlink(store, prerequisite_id, waiter.id)
+
+
+def edit(board: Board, actor: Actor, task_id: str, change: Edit) -> list[str]:
+    """Returns the names of the fields that changed."""
+    if change.check is not None or change.status:
+        require_person(actor, "set a check or a status")
+    with changing(board, actor, task_id) as (store, task):
+        require_own_task(actor, task, "edit")
+        return editing.edit(store, task.id, change)
+
+
+def hold(board: Board, actor: Actor, task_id: str) -> Task:
+    with changing(board, actor, task_id) as (store, task):
+        require_own_or_added(store, actor, task, "hold")
+        holds.hold(store, task.id, actor.name)
+        return task
+
+
+def release(board: Board, actor: Actor, task_id: str) -> Task:
+    require_person(actor, "release a hold")
+    with changing(board, actor, task_id) as (store, task):
+        holds.release(store, task.id, actor.name)
+        return settle(store, task)
+
+
+def grant_grace(board: Board, actor: Actor, task_id: str) -> int | None:
+    """Keeps automation off a triage card for 30 seconds, while a person writes it. Returns when that ends."""
+    require_person(actor, "keep automation off a card")
+    with changing(board, actor, task_id) as (store, task):
+        return holds.grant_grace(store, task.id)
+
+
+def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None) -> Task:
+    with changing(board, actor, task_id) as (store, task):
+        require_own_subtask(store, actor, task, "unblock")
+        return lifecycle.unblock(store, task.id, reason, actor.name)
+
+
+def retry(board: Board, actor: Actor, task_id: str) -> Task:
+    """Has automation try again now: past a card's back-off, a respawn guard, or a block."""
+    with opened(board, actor, task_id) as (store, task):
+        if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
+            return unblock(board, actor, task.id)
+        with store.transaction():
+            store.retry_states.clear(task.id)
+            store.events.add(task.id, "retried", {"by": actor.name})
+    if task.status == Status.TRIAGE:
+        from orchestrator.triage import automation
+
+        # The card may be waiting because its provider failed, which pauses all planning for a while.
+        with automation.changing(board.home) as state:
+            state.resume()
+    return task

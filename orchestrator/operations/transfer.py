@@ -1,0 +1,67 @@
+"""Moving tasks on and off a board: import, export, backup, and migration to PostgreSQL."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.home import Home
+from orchestrator.operations.permissions import require_current_run, require_person
+from orchestrator.store.backend import Copied
+from orchestrator.transfer.item import Options as Options
+from orchestrator.transfer.item import Report as Report
+
+
+def import_tasks(
+    board: Board, actor: Actor, data: bytes, options: Options, name: str = "", format: str | None = None
+) -> Report:
+    """All or nothing. The file's name serves only to tell its format."""
+    from orchestrator.transfer.importing import import_file
+
+    if options.with_checks:
+        require_person(actor, "restore checks, with --with-checks")
+    if actor.is_worker:
+        with board.read() as store:
+            require_current_run(store, actor)
+    return import_file(board, data, replace(options, author=actor.name), name, format)
+
+
+def export_text(board: Board, format: str) -> Iterator[str]:
+    from orchestrator.transfer import exporting
+
+    with board.read() as store:
+        yield from exporting.export_text(store, format)
+
+
+def export_file(board: Board, path: Path, format: str) -> int:
+    """Returns the number of tasks."""
+    from orchestrator.transfer import exporting
+
+    return exporting.export_file(board, path, format)
+
+
+def backup(board: Board, target: Path | None) -> tuple[Path, int]:
+    """Returns the copy and its number of tasks. `target` may be a folder; the default is one in the home."""
+    if target is None or target.is_dir():
+        folder = target or board.home.state_folder / "backups"
+        if board.path.exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        target = folder / f"{board.slug}-{time.strftime('%Y%m%d-%H%M%S')}.db"
+    return target, board.storage.back_up(target)
+
+
+def migrate(home: Home, actor: Actor, slug: str | None, *, all_boards: bool = False) -> Iterator[tuple[str, Copied]]:
+    """Moves SQLite boards to the server, and yields each one when it is there."""
+    from orchestrator.transfer import migration
+    from orchestrator.triage import automation
+
+    require_person(actor, "migrate a board")
+    existing = [one for one in home.board_slugs() if home.board_file(one).exists()]
+    for one in existing if all_boards and existing else [slug or home.current_board]:
+        yield one, migration.migrate(home, one)
+    # Automation may use a model that a person has used by hand, and that consent moves with the boards.
+    consented = automation.read(migration.in_files(home)).used_by_hand
+    with automation.changing(home) as state:
+        state.used_by_hand = list(dict.fromkeys([*state.used_by_hand, *consented]))

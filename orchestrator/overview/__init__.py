@@ -1,1 +1,0 @@
-"""What a person is shown of a board: its columns, what needs them, and one card in full. Reads only."""

@@ -1,0 +1,1 @@
+"""What a person is shown of a board. Nothing here writes."""

@@ -1,0 +1,180 @@
+"""A board as columns of tiles: a page of each for the dashboard, or all of it in Hermes's shape."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.board.holds import holder
+from orchestrator.board.shapes import row_json
+from orchestrator.domain import Status, Task
+from orchestrator.store.store import Store
+from orchestrator.store.tasks import TaskFilter
+from orchestrator.triage import lease
+from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose_each
+from orchestrator.views.inbox import Need, need_of
+
+_NEED_CHARACTERS = 200
+_ALL = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Mention:
+    id: str
+    title: str
+    status: str
+
+    @classmethod
+    def of(cls, task: Task) -> "Mention":
+        return cls(task.id, task.title, task.status)
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class LinkCounts:
+    parents: int
+    children: int
+
+
+@dataclass(frozen=True)
+class Tile:
+    id: str
+    title: str
+    status: str
+    assignee: str | None
+    priority: int
+    tenant: str | None
+    created_at: int
+    tags: list[str]
+    comment_count: int
+    link_counts: LinkCounts
+    # Of its subtasks, or else of the tasks that wait for it.
+    progress: Progress | None
+    is_root: bool
+    root: Mention | None
+    waits_for: list[Mention]
+    stuck_subtasks: list[Mention]
+    held_by: str | None
+    grace_ends_at: int | None
+    is_being_planned: bool
+    need: Need | None
+    worst_diagnostic: Severity | None
+
+
+def progress_of(tasks: list[Task]) -> Progress | None:
+    """Cancelled work counts neither way."""
+    counted = [task for task in tasks if task.finished or not task.closed]
+    return Progress(sum(task.finished for task in counted), len(counted)) if counted else None
+
+
+def tile(store: Store, task: Task) -> Tile:
+    prerequisites, dependants = store.links.prerequisites(task.id), store.links.dependants(task.id)
+    subtasks, root, need = store.parts.subtasks(task.id), store.parts.root(task.id), need_of(store, task)
+    own = {subtask.id for subtask in subtasks}
+    unfinished = [] if task.closed else [other for other in prerequisites if not other.finished]
+    return Tile(
+        id=task.id,
+        title=task.title,
+        status=task.status,
+        assignee=task.assignee,
+        priority=task.priority,
+        tenant=task.tenant,
+        created_at=task.created_at,
+        tags=store.tasks.tags(task.id),
+        comment_count=store.comments.count(task.id),
+        link_counts=LinkCounts(len(prerequisites), len(dependants)),
+        progress=progress_of(subtasks or dependants),
+        is_root=bool(subtasks),
+        root=Mention.of(root) if root else None,
+        waits_for=[Mention.of(other) for other in unfinished],
+        stuck_subtasks=[Mention.of(t) for t in unfinished if t.id in own and (t.closed or t.status == Status.BLOCKED)],
+        held_by=None if task.closed else holder(store, task.id),
+        grace_ends_at=store.edit_windows.end_of(task.id) if task.status == Status.TRIAGE else None,
+        is_being_planned=lease.is_taken(store, task.id),
+        need=need and replace(need, text=_opening(need.text)),
+        worst_diagnostic=next((found.severity for found in diagnose_each(store, [task])), None),
+    )
+
+
+def _opening(text: str) -> str:
+    return text if len(text) <= _NEED_CHARACTERS else f"{text[:_NEED_CHARACTERS]}…"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    tasks: list[Tile]
+    has_more: bool
+
+
+@dataclass(frozen=True)
+class FirstPages:
+    columns: list[Column]
+    tenants: list[str]
+    assignees: list[str]
+    latest_event_id: int
+    now: int
+
+
+def _statuses(store: Store, wanted: TaskFilter) -> dict[str, list[str]]:
+    """Each column's statuses. One of another program's making is drawn under todo, as Hermes draws it."""
+    columns: dict[str, list[str]] = {s: [s] for s in Status if s != Status.ARCHIVED or wanted.include_archived}
+    columns[Status.TODO] += [status for status in store.columns.values_of("status") if status not in set(Status)]
+    return columns
+
+
+def _page(store: Store, statuses: list[str], wanted: TaskFilter, offset: int, limit: int) -> Column:
+    tasks = store.columns.page(statuses, replace(wanted, include_archived=True), offset, limit + 1)
+    return Column(statuses[0], [tile(store, task) for task in tasks[:limit]], len(tasks) > limit)
+
+
+def column(store: Store, name: Status, wanted: TaskFilter, offset: int, limit: int) -> Column:
+    return _page(store, _statuses(store, TaskFilter(include_archived=True))[name], wanted, offset, limit)
+
+
+def first_pages(store: Store, wanted: TaskFilter, limit: int) -> FirstPages:
+    pages = [_page(store, statuses, wanted, 0, limit) for statuses in _statuses(store, wanted).values()]
+    return FirstPages(pages, **_around(store))
+
+
+def counts(store: Store, wanted: TaskFilter) -> dict[str, int]:
+    """Apart from the pages, because counting is the one read that grows with the board."""
+    anywhere = replace(wanted, include_archived=True)
+    return {name: store.columns.count(statuses, anywhere) for name, statuses in _statuses(store, wanted).items()}
+
+
+def whole_board(store: Store, wanted: TaskFilter) -> dict[str, Any]:
+    anywhere = replace(wanted, include_archived=True)
+    columns = [
+        {"name": name, "tasks": [_card(store, task) for task in store.columns.page(statuses, anywhere, 0, _ALL)]}
+        for name, statuses in _statuses(store, wanted).items()
+    ]
+    return {"columns": columns} | _around(store)
+
+
+def _around(store: Store) -> dict[str, Any]:
+    return {
+        "tenants": store.columns.values_of("tenant"),
+        "assignees": store.columns.values_of("assignee"),
+        "latest_event_id": store.events.last_id(),
+        "now": store.now(),
+    }
+
+
+def _card(store: Store, task: Task) -> dict[str, Any]:
+    dependants = store.links.dependants(task.id)
+    card = row_json(task, store.runs.latest_summary(task.id), store.now()) | {
+        "link_counts": LinkCounts(len(store.links.prerequisites(task.id)), len(dependants)),
+        "comment_count": store.comments.count(task.id),
+        "progress": progress_of(store.parts.subtasks(task.id) or dependants),
+    }
+    found = diagnose_each(store, [task])
+    return card | {"diagnostics": found, "warnings": _warnings(found)} if found else card
+
+
+def _warnings(found: list[Diagnostic]) -> dict[str, Any]:
+    return {"count": len(found), "kinds": Counter(one.kind for one in found), "highest_severity": found[0].severity}

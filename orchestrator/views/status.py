@@ -1,0 +1,66 @@
+"""The state of a home's automation: the model in use, today's spending, and whether anything will run."""
+
+from typing import Any
+
+from orchestrator import config
+from orchestrator.board.board import Board
+from orchestrator.board.team import team
+from orchestrator.config import Config
+from orchestrator.credentials import Credentials
+from orchestrator.dispatch.lanes import NoLane, lane_of
+from orchestrator.errors import TriagoError
+from orchestrator.hermes.hiding import gateway_dispatches
+from orchestrator.home import Home
+from orchestrator.llm.embedded import require_runtime
+from orchestrator.llm.endpoint import resolve
+from orchestrator.store.backend import backend_of
+from orchestrator.triage import automation
+from orchestrator.views.explain import no_dispatcher
+from orchestrator.views.spending import today_json
+from prompts.overrides import HomeFileError
+
+
+def automation_status(board: Board) -> dict[str, Any]:
+    home, settings = board.home, config.load(board.home)
+    today, state = today_json(home, settings.kanban), automation.read(home)
+    model, lacks_consent = _model(home, settings, state)
+    by_gateway = gateway_dispatches(home)
+    dispatcher = "hermes" if by_gateway else None if no_dispatcher(board) else "triago"
+    outage = state.notice if state.outages else None
+    paused = model["problem"] or lacks_consent or today["problem"] or outage
+    return {
+        "model": model,
+        "today": today,
+        "dispatcher": dispatcher,
+        "auto_decompose": settings.kanban.auto_decompose,
+        "auto_paused_because": paused if dispatcher else "no dispatcher is running: use `triago serve`",
+        "profiles": team(home).names(),
+        "has_agent": _has_agent(home),
+        "spans_hosts": board.backend.spans_hosts,
+    }
+
+
+def _has_agent(home: Home) -> bool:
+    if (backend := backend_of(home)).spans_hosts:
+        return any(o.lane for runner in backend.runners() if runner.is_alive for o in runner.offers.values())
+    lanes = (lane_of(home, profile.name) for profile in home.roster.all() if profile.routable)
+    return any(not (isinstance(lane, NoLane) and lane.lacks_agent) for lane in lanes)
+
+
+def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], str | None]:
+    try:
+        endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
+        if endpoint.api == "embedded":
+            require_runtime()
+    except (TriagoError, HomeFileError) as error:
+        return {"label": None, "why": None, "problem": str(error)}, None
+    return {"label": endpoint.label, "why": endpoint.why, "problem": None}, automation.lacking_consent(state, endpoint)
+
+
+def orchestration(home: Home) -> dict[str, Any]:
+    """The settings that decide who plans and who takes the work, in Hermes's shape."""
+    profiles = ("orchestrator_profile", "default_assignee")
+    others = ("auto_decompose", "auto_promote_children", "plan_approval", "daily_auto_calls", "daily_spend_usd")
+    settings = config.load(home).kanban.model_dump(include={*profiles, *others})
+    resolved = {f"resolved_{key}": team(home).find(settings[key]) or home.active_profile for key in profiles}
+    return settings | resolved | {"active_profile": home.active_profile}

@@ -1,0 +1,143 @@
+"""The model lane: a worker with no tools, for work that is only reading and writing text, and for judging."""
+
+import sys
+from dataclasses import replace
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from decomposer.matching import shortlist
+from orchestrator import config
+from orchestrator.board.actor import Actor
+from orchestrator.board.board import Board
+from orchestrator.board.brief import worker_context
+from orchestrator.board.completion import Report
+from orchestrator.board.create import NewTask
+from orchestrator.board.team import team
+from orchestrator.config import KanbanSettings
+from orchestrator.credentials import Credentials
+from orchestrator.dispatch.supervise import PROVIDER_IS_UNUSABLE
+from orchestrator.errors import ConfigError, TriagoError
+from orchestrator.home import Home
+from orchestrator.llm.connection import Connection
+from orchestrator.llm.endpoint import resolve_for_worker
+from orchestrator.llm.ledger import Ledger
+from orchestrator.llm.repair import BadReply
+from orchestrator.llm.transport import Failure, Silent
+from orchestrator.operations import completing, runs, tasks
+from orchestrator.store.store import Store
+from orchestrator.triage import daily_limits
+from profiles.roster import soul_of
+from prompts import overrides
+from prompts.model import Model, Note, Prompt, Reply, Text
+from prompts.overrides import HomeFileError
+from prompts.render import examples, render
+from specifier.card import Card
+from specifier.spec import Risk, Title
+
+
+class Work(Reply):
+    outcome: Literal["done", "blocked"]
+    summary: Text
+    result: Note = Field(default_factory=str)
+
+
+class Gap(Reply):
+    title: Title
+    body: Text
+    assignee: Text
+    risk: Risk = Field(default_factory=str)
+
+
+def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":
+    class Checked(Verdict):
+        @model_validator(mode="after")
+        def _is_consistent(self) -> Self:
+            if (self.outcome == "more") != bool(self.tasks) or len(self.tasks) > max_tasks:
+                raise ValueError(f"give 1 to {max_tasks} tasks if the outcome is 'more', and otherwise none")
+            if unknown := [task.assignee for task in self.tasks if task.assignee.lower() not in names]:
+                raise ValueError(f"'{unknown[0]}' is not on the team ({', '.join(names)})")
+            return self
+
+    return Checked
+
+
+class Verdict(Reply):
+    summary: Text
+    outcome: Literal["done", "more", "blocked"]
+    tasks: list[Gap] = Field(default_factory=list)
+
+
+class PlainVerdict(Reply):
+    """For a small model, which lists the finished tasks again when it is offered new ones."""
+
+    summary: Text
+    outcome: Literal["done", "blocked"]
+
+
+def work(board: Board, store: Store, actor: Actor, model: Model, settings: KanbanSettings) -> None:
+    home, task_id = board.home, str(actor.task_id)
+    with store.snapshot():
+        context, is_root = worker_context(board, store, task_id), bool(store.parts.subtasks(task_id))
+    reply: Work | Verdict | PlainVerdict
+    if is_root:
+        root, involved = store.tasks.get(task_id), [part.assignee or "" for part in store.parts.subtasks(task_id)]
+        roster = shortlist(model.similarity, Card(root.title, root.body or ""), team(home).all(), keep=involved)
+        prompt = Prompt(render("judge.system.md", roster=roster, small=model.small), context)
+        if model.small:
+            reply = model.ask(prompt, PlainVerdict)
+        else:
+            reply = model.ask(prompt, _verdict_schema([profile.name for profile in roster], settings.max_plan_tasks))
+    else:
+        soul = soul_of(home.roster.folder(actor.name))
+        shown = examples("model_worker.examples.toml", lambda case: case["brief"]) if model.small else ()
+        reply = model.ask(Prompt(render("model_worker.system.md", soul=soul), context, shown), Work)
+    result = reply.result if isinstance(reply, Work) else ""
+    print(f"{reply.outcome}: {reply.summary}\n\n{result}".strip())
+    if reply.outcome == "blocked":
+        runs.block(board, actor, task_id, reply.summary)
+        return
+    with store.transaction():
+        for gap in reply.tasks if isinstance(reply, Verdict) else ():
+            waits = settings.approval == "always" or (settings.approval == "risky" and bool(gap.risk))
+            tasks.create(board, actor, NewTask(gap.title, gap.body, gap.assignee, created_by=actor.name, hold=waits))
+    completing.complete(board, actor, task_id, Report(result or None, reply.summary))
+
+
+def main() -> int:
+    board = Board.locate(Home.locate())
+    actor = Actor.of(board.home.environ)
+    own, task_id = replace(board.home, profile=actor.name), str(actor.task_id)
+    overrides.use(own.own_prompts)
+    try:
+        # Limits are the dispatcher's, whatever the profile's own config says.
+        settings = config.load(replace(own, profile=None)).kanban
+        with (
+            board.kept_open() as board,
+            board.write() as store,
+            Connection(resolve_for_worker(config.load(own), Credentials.load(own))) as connection,
+        ):
+
+            def worth_paying_for() -> None:
+                actor.check_run_is_current(store.tasks.get(task_id))
+                daily_limits.check_calls(own, settings, store.clock())
+
+            ledger = Ledger(store, "work", task_id, actor.name, worth_paying_for, automatic=True)
+            try:
+                work(board, store, actor, connection.model(ledger, Silent()), settings)
+            except (BadReply, Failure) as error:
+                if isinstance(error, Failure) and error.kind not in ("refused", "too_long"):
+                    raise
+                # The same brief would only be paid for again.
+                runs.block(board, actor, task_id, str(error))
+    except (TriagoError, HomeFileError) as error:
+        print(f"triago: {error}", file=sys.stderr)
+        is_final = isinstance(error, ConfigError) or (
+            isinstance(error, Failure) and error.kind in ("auth", "billing", "no_model")
+        )
+        return PROVIDER_IS_UNUSABLE if is_final else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
