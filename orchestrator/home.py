@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,9 @@ from profiles.profile import DEFAULT, NAME
 if TYPE_CHECKING:
     from profiles.roster import Roster
 
+# How Triago starts a module of its own. -P keeps the workspace, which may hold another prompts.py,
+# off the import path.
+PYTHON = (sys.executable, "-P", "-m")
 DEFAULT_BOARD = "default"
 DATABASE_URL, DATABASE_URL_FILE = "TRIAGO_DATABASE_URL", "TRIAGO_DATABASE_URL_FILE"
 

@@ -1,5 +1,6 @@
-"""A board in a home, not yet opened."""
+"""A board in a home, not yet opened, and the list of a home's boards."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -7,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import InvalidInput
 from orchestrator.hermes.hiding import update_hidden
@@ -126,3 +128,26 @@ class Board:
 def folder_name(task_id: str) -> str:
     """Another program may have given a task any id, and it must not lead out of our folders."""
     return re.sub(r"[^A-Za-z0-9_-]", lambda match: f"%{ord(match[0]):x}", task_id)[:200] or "%"
+
+
+def all_boards(home: Home) -> list[Board]:
+    return [Board(home, slug, home.board_file(slug)) for slug in backend_of(home).board_slugs()]
+
+
+def board_details(board: Board) -> dict[str, Any]:
+    """board.json, in Hermes's shape."""
+    blank = {"name": board.slug, "description": "", "icon": "", "color": "", "default_workdir": None}
+    content = board.backend.read(path := details_file(board))
+    try:
+        stored = {} if content is None else dict(json.loads(content))
+    except (ValueError, TypeError):
+        raise InvalidInput(f"{path} is not a JSON object. Fix it by hand, or delete it.") from None
+    return {"slug": board.slug} | blank | {"created_at": None, "archived": False} | stored | {"slug": board.slug}
+
+
+def own_rules(board: Board) -> str:
+    return board.backend.read_text(board.house_rule_files[-1])
+
+
+def details_file(board: Board) -> Path:
+    return board.home.board_folder(DEFAULT_BOARD) / "boards" / board.slug / "board.json"

@@ -5,10 +5,9 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
-from orchestrator.domain import RetryState, Status, Task
+from orchestrator.domain import Move, RetryState, Status, Task, next_step
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move, next_step
 from specifier.card import Card, Prerequisite, Remark
 
 

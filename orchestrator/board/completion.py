@@ -8,10 +8,9 @@ from typing import Any, Literal
 from orchestrator import limits
 from orchestrator.board.dependencies import open_prerequisites, release_dependants, settle
 from orchestrator.board.runs import UNCLAIMED, close_run
-from orchestrator.domain import Run, Status, Task
+from orchestrator.domain import Move, Run, Status, Task, destination
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move, destination
 
 _TASK_ID = re.compile(r"\bt_[0-9a-f]{8,}\b")
 _EVENT_SUMMARY_CHARACTERS = 400

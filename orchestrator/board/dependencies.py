@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move
 
 BRANCH_BEHIND = "branch_behind"
 

@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move
 
 
 def comment(store: Store, task_id: str, author: str, body: str) -> None:

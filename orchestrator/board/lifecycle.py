@@ -6,9 +6,8 @@ from orchestrator import limits
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import comment
 from orchestrator.board.runs import UNCLAIMED, close_run
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Move, Status, Task
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move
 
 
 def block(store: Store, task_id: str, reason: str) -> None:

@@ -1,22 +1,38 @@
-"""A task's runs: claiming one, keeping it alive, and ending it. A task whose runs keep failing is blocked."""
+"""A task's runs: claiming one, keeping it alive, and ending it.
+
+A task whose runs keep failing is blocked. A respawn guard keeps one from starting again too soon.
+"""
 
 import os
+import re
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
-from orchestrator.domain import Event, Status, Task
+from orchestrator.domain import Event, Move, Status, Task, next_step
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move, next_step
 
 CLAIM_SECONDS = 900
 UNCLAIMED = dict.fromkeys(["claim_lock", "claim_expires", "worker_pid", "last_heartbeat_at", "current_run_id"])
 WORK_COLLECTED, WORK_REFUSED = "work_collected", "work_refused"
 # The outcome of a run that ended with its work off the branch.
 UNCOLLECTED = "uncollected"
+_RATE_WINDOW_SECONDS = 300
+_REVIEW_SECONDS = 3600
+_PULL_REQUEST_SECONDS = 24 * 3600
+_PULL_REQUEST = re.compile(r"https://github\.com/[\w.-]+/[\w.-]+/pull/\d+")
+PROVIDER_LIMIT = re.compile(
+    r"(?<!line )(?<![:\w.])(429|401)\b|\b(quota|rate.limit(ed)?|unauthori[sz]ed|insufficient.(quota|credits?))\b",
+    re.IGNORECASE,
+)
+GUARD_REASONS = {
+    "blocker_auth": "its last run met a quota or auth error, so it waits 5 minutes",
+    "recent_success": "it was completed within the hour, so it waits for review",
+    "active_pr": "a comment links a pull request, so it waits a day for review",
+}
 
 
 def this_host() -> str:
@@ -149,3 +165,32 @@ def end_refused_run(store: Store, task: Task, refusal: Event, failure_limit: int
         return fail(store, task, RunFailure(UNCOLLECTED, UNCOLLECTED, {"error": error}, error), failure_limit)
     requeue(store, task, UNCOLLECTED, UNCOLLECTED, {"error": error}, error)
     return False
+
+
+def respawn_guard(store: Store, task: Task) -> str | None:
+    runs, now = [run for run in store.runs.of(task.id) if run.ended_at], store.now()
+    # A person who sends a task back to the queue has had their say about everything before that.
+    word = store.events.latest(task.id, "unblocked", "assigned", "status", "retried")
+    ending = store.events.latest(task.id, "claimed", "completed", "commented")
+    if word and (ending is None or word.id > ending.id):
+        return None
+    since = word.created_at if word else 0
+    if PROVIDER_LIMIT.search(task.last_failure_error or "") and (
+        not runs or now - (runs[-1].ended_at or 0) < _RATE_WINDOW_SECONDS
+    ):
+        return "blocker_auth"
+    # A root is meant to be run again.
+    if store.parts.subtasks(task.id):
+        return None
+    if any(run.outcome == "completed" and (run.ended_at or 0) > max(since, now - _REVIEW_SECONDS) for run in runs):
+        return "recent_success"
+    for comment in store.comments.without_notes(task.id):
+        # A link that a person gave before any run is the task's subject, not its result.
+        is_result = comment.author == task.assignee or (runs and comment.created_at >= runs[0].started_at)
+        if (
+            is_result
+            and comment.created_at > max(since, now - _PULL_REQUEST_SECONDS)
+            and _PULL_REQUEST.search(comment.body)
+        ):
+            return "active_pr"
+    return None

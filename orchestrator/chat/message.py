@@ -5,8 +5,8 @@ import subprocess
 from dataclasses import asdict, dataclass
 
 from orchestrator.board.board import Board
-from orchestrator.dispatch.presets import PYTHON
 from orchestrator.errors import TriagoError
+from orchestrator.home import PYTHON
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.chat import policy
 from orchestrator.chat.message import ChatMessage, Reply
 from orchestrator.chat.policy import words_of
+from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError, UsageError
 from orchestrator.home import Home
 from orchestrator.notify import addresses

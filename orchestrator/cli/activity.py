@@ -117,8 +117,8 @@ def _money(amount: float | None, unpriced: int = 0) -> str:
 
 def _cost(args: argparse.Namespace) -> None:
     from orchestrator import config
-    from orchestrator.board.boards import all_boards
-    from orchestrator.views.spending import cost_report, today_json
+    from orchestrator.board.board import all_boards
+    from orchestrator.views.status import cost_report, today_json
 
     board, now = board_of(args), time.time()
     report = cost_report(
@@ -152,7 +152,7 @@ def _cost(args: argparse.Namespace) -> None:
 
 def _calls(args: argparse.Namespace) -> None:
     from orchestrator.cli.plan_view import spent
-    from orchestrator.views.spending import call_json
+    from orchestrator.views.status import call_json
 
     board = board_of(args)
     with board.read() as store:

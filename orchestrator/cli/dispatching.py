@@ -83,8 +83,7 @@ def _serve(args: argparse.Namespace) -> None:
     from orchestrator import config
     from orchestrator.operations.permissions import require_person
     from orchestrator.web.access import Access
-    from orchestrator.web.app import build_app
-    from orchestrator.web.server import address_of, listen, serving
+    from orchestrator.web.app import address_of, build_app, listen, serving
 
     # Whoever has the page's token acts as a person.
     require_person(actor(), "serve the dashboard")
@@ -152,7 +151,7 @@ def _planned(outcome: "Outcome") -> str:
 
 
 def _dispatch(args: argparse.Namespace) -> int:
-    from orchestrator.cli.progress import Ticker
+    from orchestrator.cli.output import Ticker
     from orchestrator.operations.dispatching import Options, dispatch
 
     if args.all_boards and args.board:

@@ -38,7 +38,7 @@ def register(verbs: Verbs) -> None:
 
 
 def _eval(args: argparse.Namespace) -> None:
-    from orchestrator.cli.progress import Ticker
+    from orchestrator.cli.output import Ticker
     from orchestrator.operations.evaluating import evaluate, evaluate_shortlist, load_cases
 
     board, setups = board_of(args), _setups(args)

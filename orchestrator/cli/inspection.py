@@ -4,8 +4,7 @@ import argparse
 import sys
 from dataclasses import asdict
 
-from orchestrator.cli.arguments import Verbs, board_of
-from orchestrator.cli.card_flags import add_workflow_flags
+from orchestrator.cli.arguments import Verbs, add_workflow_flags, board_of
 from orchestrator.cli.output import one_line, say, say_card, say_json, say_table, table, tally
 from orchestrator.domain import Revision, Status, Task
 
@@ -53,8 +52,7 @@ def register(verbs: Verbs) -> None:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from orchestrator.board.details import outline, waiting_label
-    from orchestrator.board.shapes import task_json
+    from orchestrator.board.details import outline, task_json, waiting_label
     from orchestrator.store.tasks import TaskFilter
 
     board = board_of(args)
@@ -92,7 +90,7 @@ def _row(task: Task, status: str, depth: int, is_held: bool) -> list[str]:
 
 def _show(args: argparse.Namespace) -> None:
     from orchestrator.board import details
-    from orchestrator.board.shapes import detail_json
+    from orchestrator.board.details import detail_json
     from orchestrator.cli.task_view import shown, worktree_if_any
     from orchestrator.views.explain import why_not_running
 

@@ -1,15 +1,20 @@
-"""Printing. Users' and models' text must not drive the terminal, so control characters are spelt out."""
+"""Printing: text, tables, colour and the progress line.
+
+Users' and models' text must not drive the terminal, so control characters are spelt out.
+"""
 
 import json
 import re
+import shutil
 import sys
+import threading
 import time
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 _CONTROL_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
 _COLOURS = {
     "triage": "magenta",
     "ready": "yellow",
@@ -29,6 +34,9 @@ _HIGHLIGHTED = (
     rf"(?P<id>{_TASK_ID})|(?P<before>, (?=\w+\]$)|^  status +|^(?=\w+  \w+  ))(?P<status>\w+)"
     r"|^(?P<heading>Step \d.*|(?:Body|Original words|Subtasks|Proposal|Result|Comments|Runs|Events)(?: \(.*\))?)$"
 )
+_SPINNER = "|/-\\"
+_FIRST_LINE_SECONDS = 2
+_LINE_EVERY_SECONDS = 15
 
 
 def inert(text: str) -> str:
@@ -130,3 +138,69 @@ def counted(number: int, noun: str) -> str:
 
 def tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no tasks"
+
+
+class Ticker:
+    def __init__(self, total: int = 1) -> None:
+        self._total = total
+        self._finished = 0
+        self._status = ""
+        self._noticed: set[str] = set()
+        self._on_terminal = sys.stderr.isatty()
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._tick, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._clear()
+
+    def update(self, status: str) -> None:
+        with self._lock:
+            self._status = status
+            if not status:
+                self._clear()
+
+    def notice(self, text: str) -> None:
+        with self._lock:
+            if text not in self._noticed:
+                self._noticed.add(text)
+                self._clear()
+                warn(text)
+
+    def count(self, finished: int, total: int) -> None:
+        self._finished, self._total = finished, total
+
+    @contextmanager
+    def finishing_one(self) -> Iterator[None]:
+        """Keeps the live line out of the way while a result is printed."""
+        with self._lock:
+            self._finished += 1
+            self._clear()
+            yield
+
+    def _tick(self) -> None:
+        started = time.monotonic()
+        next_line: float = _FIRST_LINE_SECONDS
+        while not self._stop.wait(0.1):
+            elapsed = time.monotonic() - started
+            with self._lock:
+                if not self._status:
+                    continue
+                count = f"{self._finished} of {self._total} done, " if self._total > 1 else ""
+                line = inert(one_line(f"[{elapsed:.0f} s] {count}{self._status}"))
+                if self._on_terminal:
+                    line = f"{_SPINNER[int(elapsed * 8) % 4]} {line}"[: shutil.get_terminal_size().columns - 1]
+                    print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+                elif elapsed >= next_line:
+                    next_line = elapsed + _LINE_EVERY_SECONDS
+                    warn(line)
+
+    def _clear(self) -> None:
+        if self._on_terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

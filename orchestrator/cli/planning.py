@@ -5,8 +5,16 @@ import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from, warn_of
-from orchestrator.cli.card_flags import add_card_flags, new_task
+from orchestrator.cli.arguments import (
+    Verbs,
+    actor,
+    add_card_flags,
+    add_model_flag,
+    board_of,
+    new_task,
+    text_from,
+    warn_of,
+)
 from orchestrator.cli.output import counted, say, say_card, say_json, warn
 from orchestrator.errors import TriagoError, UsageError
 from prompts.overrides import HomeFileError
@@ -109,8 +117,8 @@ def run_planner(
     shown: "list[StoredPlan] | None" = None,
 ) -> int:
     """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
+    from orchestrator.cli.output import Ticker
     from orchestrator.cli.plan_view import spent
-    from orchestrator.cli.progress import Ticker
     from orchestrator.operations.planning import Outcome, plan_each
 
     def print_outcome(outcome: Outcome) -> None:
@@ -158,9 +166,9 @@ def report(
     with board.read() as store:
         card, changes = detail(store, outcome.task_id), None
         if outcome.proposal:
-            from orchestrator.views import plans
+            from orchestrator.views.card import changes as changes_in
 
-            changes = plans.changes(store, outcome.proposal)
+            changes = changes_in(store, outcome.proposal)
     notes = [f"Note: {note}" for note in outcome.notes]
     if args.json:
         say_json(outcome.json() | ({} if changes is None else {"changes": changes}), one_line=True)

@@ -46,7 +46,7 @@ def register(verbs: Verbs) -> None:
 
 
 def _json(args: argparse.Namespace, profile: Profile) -> dict[str, Any]:
-    from orchestrator.board.shapes import profile_json
+    from orchestrator.board.details import profile_json
 
     return profile_json(board_of(args).home, profile)
 
@@ -133,8 +133,8 @@ def _describe(args: argparse.Namespace) -> int:
 
 
 def _describe_auto(args: argparse.Namespace) -> int:
+    from orchestrator.cli.output import Ticker
     from orchestrator.cli.plan_view import spent
-    from orchestrator.cli.progress import Ticker
     from orchestrator.operations.profiles import Described, describe_auto
 
     def print_result(result: Described) -> None:

@@ -5,8 +5,17 @@ import re
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Printout, Verbs, actor, change_each, duration, full_id, text_from, warn_of
-from orchestrator.cli.card_flags import add_report_flags
+from orchestrator.cli.arguments import (
+    Printout,
+    Verbs,
+    actor,
+    add_report_flags,
+    change_each,
+    duration,
+    full_id,
+    text_from,
+    warn_of,
+)
 from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:

@@ -113,7 +113,7 @@ def _set_config(args: argparse.Namespace) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> int:
-    from orchestrator.cli.progress import Ticker
+    from orchestrator.cli.output import Ticker
     from orchestrator.operations.doctor import examine
 
     with Ticker() as ticker:
@@ -127,12 +127,12 @@ def _doctor(args: argparse.Namespace) -> int:
 
 
 def _board_json(board: "Board") -> dict[str, Any]:
-    from orchestrator.board.boards import details
+    from orchestrator.board.board import board_details
 
     with board.read() as store:
         counts = store.tasks.count_by_status()
     facts = {"db_path": str(board.storage), "is_current": board.slug == board.home.current_board}
-    return details(board) | facts | {"counts": counts, "total": sum(counts.values())}
+    return board_details(board) | facts | {"counts": counts, "total": sum(counts.values())}
 
 
 def _print_board(args: argparse.Namespace, board: "Board", line: str) -> None:
@@ -157,7 +157,7 @@ def _create_board(args: argparse.Namespace) -> None:
 
 
 def _list_boards(args: argparse.Namespace) -> None:
-    from orchestrator.board.boards import all_boards
+    from orchestrator.board.board import all_boards
     from orchestrator.home import Home
 
     boards = [facts for facts in map(_board_json, all_boards(Home.locate())) if args.all or not facts["archived"]]

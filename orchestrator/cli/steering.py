@@ -79,7 +79,7 @@ def _revise(args: argparse.Namespace) -> int:
     from orchestrator.cli.plan_file import parsed
     from orchestrator.operations.planning import waiting_outcome
     from orchestrator.operations.steering import write_plan
-    from orchestrator.views.plans import waiting
+    from orchestrator.views.card import waiting
 
     board = board_of(args).having(args.id)
     if args.file:
@@ -140,8 +140,7 @@ def _undo(args: argparse.Namespace) -> int:
 def _history(args: argparse.Namespace) -> None:
     from textwrap import indent
 
-    from orchestrator.board.details import originals
-    from orchestrator.board.shapes import plan_json
+    from orchestrator.board.details import originals, plan_json
     from orchestrator.cli.plan_view import proposal
 
     with board_of(args).read() as store:
@@ -173,7 +172,7 @@ def _history(args: argparse.Namespace) -> None:
 
 
 def _graph(args: argparse.Namespace) -> None:
-    from orchestrator.cli.drawing import DRAWINGS
+    from orchestrator.cli.plan_view import DRAWINGS
     from orchestrator.views.graph import graph_of
 
     with board_of(args).read() as store:

@@ -3,8 +3,20 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, text_from, warn_of
-from orchestrator.cli.card_flags import add_body_flags, add_card_flags, add_report_flags, add_workflow_flags, new_task
+from orchestrator.cli.arguments import (
+    Printout,
+    Verbs,
+    actor,
+    add_body_flags,
+    add_card_flags,
+    add_report_flags,
+    add_workflow_flags,
+    board_of,
+    change_each,
+    new_task,
+    text_from,
+    warn_of,
+)
 from orchestrator.cli.output import say, say_json
 from orchestrator.errors import UsageError
 
@@ -53,7 +65,7 @@ def register(verbs: Verbs) -> None:
 
 
 def _create(args: argparse.Namespace) -> None:
-    from orchestrator.board.shapes import task_json
+    from orchestrator.board.details import task_json
     from orchestrator.operations.tasks import create
 
     made = create(board_of(args), actor(), new_task(args, args.title, triage=args.triage, created_by=args.created_by))

@@ -3,13 +3,12 @@
 from contextlib import suppress
 
 from orchestrator.board import runs
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
 from orchestrator.board.lifecycle import unblock
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, requeue
 from orchestrator.dispatch.supervise import PREPARING
-from orchestrator.domain import Status, Task, WorktreeState
+from orchestrator.domain import Actor, Status, Task, WorktreeState
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging

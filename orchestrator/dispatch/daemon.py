@@ -8,10 +8,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards
-from orchestrator.dispatch.report import TickReport
-from orchestrator.dispatch.supervise import GRACE_SECONDS
+from orchestrator.board.board import Board, all_boards
+from orchestrator.dispatch.supervise import GRACE_SECONDS, TickReport
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home

@@ -12,13 +12,13 @@ from orchestrator.board.board import Board, folder_name
 from orchestrator.board.brief import worker_context
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch import environment
-from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Lane
-from orchestrator.dispatch.presets import PYTHON, Invocation, invocation
+from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Invocation, Lane, invocation
 from orchestrator.dispatch.register import register
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
 from orchestrator.hermes import lane as hermes_lane
+from orchestrator.home import PYTHON
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render

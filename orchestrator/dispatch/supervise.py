@@ -3,18 +3,25 @@
 Every step is decided from the board and the process table, so any dispatcher can carry on from any other.
 """
 
-import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from orchestrator import processes
 from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
-from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, RunFailure, end_refused_run, fail
-from orchestrator.dispatch.report import TickReport
+from orchestrator.board.runs import (
+    PROVIDER_LIMIT,
+    UNCOLLECTED,
+    WORK_COLLECTED,
+    WORK_REFUSED,
+    RunFailure,
+    end_refused_run,
+    fail,
+)
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.hermes.completions import review_completion
 from orchestrator.store.store import Store
@@ -25,17 +32,46 @@ PROVIDER_IS_UNUSABLE = 78
 BY_HAND = "by hand: "
 # A file in the run's folder, there while its worktree is being made.
 PREPARING = "preparing"
-
 _REPORTED = ("completed", "blocked", "delegated", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
 _LINGER_SECONDS = 120
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
 _LATEST_START_SECONDS = 120
 _RENEW_SECONDS = 120
-_NEEDS_WAITING = re.compile(
-    r"(?<!line )(?<![:\w.])(429|401)\b|\b(quota|rate.limit(ed)?|unauthori[sz]ed|insufficient.(quota|credits?))\b",
-    re.IGNORECASE,
-)
+
+
+@dataclass
+class TickReport:
+    reclaimed: int = 0
+    promoted: int = 0
+    spawned: list[dict[str, str]] = field(default_factory=list)
+    crashed: list[str] = field(default_factory=list)
+    timed_out: list[str] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
+    auto_blocked: list[str] = field(default_factory=list)
+    skipped_unassigned: list[str] = field(default_factory=list)
+    skipped_nonspawnable: list[str] = field(default_factory=list)
+    skipped_per_profile_capped: list[str] = field(default_factory=list)
+    auto_assigned_default: list[str] = field(default_factory=list)
+    respawn_guarded: list[str] = field(default_factory=list)
+    spawn_failed: list[str] = field(default_factory=list)
+    skipped_locked: bool = False
+    is_full: bool = False
+    # Things for a person to know: why work is not starting.
+    notices: list[str] = field(default_factory=list)
+
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+
+    @staticmethod
+    def total(reports: Iterable["TickReport"]) -> dict[str, Any]:
+        summed = asdict(TickReport())
+        for report in reports:
+            for name, value in asdict(report).items():
+                summed[name] = (summed[name] or value) if isinstance(value, bool) else summed[name] + value
+        del summed["is_full"]
+        return summed
 
 
 @dataclass
@@ -217,7 +253,7 @@ class Supervisor:
             status = int((folder / "status").read_text())
         with suppress(OSError, ValueError), self.board.log(worker.task_id).open("rb") as log:
             log.seek(max(int((folder / "log-start").read_text()), log.seek(0, 2) - 500))
-            sign = _NEEDS_WAITING.search(log.read().decode(errors="replace"))
+            sign = PROVIDER_LIMIT.search(log.read().decode(errors="replace"))
         return status, f", after a quota or auth error ({sign[0]})" if sign else ""
 
     def _settle_run(self, task: Task, worker: Worker, status: int | None, last_words: str) -> None:
@@ -281,7 +317,3 @@ def reclaim_by_hand(store: Store, task: Task, reason: str) -> None:
     payload = {"stale_lock": task.claim_lock, "manual": True, "reason": reason or None}
     fresh = {"consecutive_failures": 0, "last_failure_error": None}
     runs.requeue(store, task, "reclaimed", "reclaimed", payload, reason or "reclaimed by hand", **fresh)
-
-
-def needs_waiting(error: str | None) -> bool:
-    return bool(_NEEDS_WAITING.search(error or ""))

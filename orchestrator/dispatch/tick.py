@@ -7,14 +7,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from orchestrator import config
-from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards, details
+from orchestrator.board.board import Board, all_boards, board_details
 from orchestrator.config import Config
-from orchestrator.dispatch.executor import LocalExecutor
 from orchestrator.dispatch.remote.scheduling import AllHosts, write_off_lost
-from orchestrator.dispatch.report import TickReport
-from orchestrator.dispatch.schedule import Scheduler, promote
-from orchestrator.dispatch.supervise import Supervisor
+from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
+from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain import Runner, Worker
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.hermes.hiding import HermesState, gateway_dispatches, hermes_state, update_all_hidden, update_hidden
@@ -199,7 +196,7 @@ class Dispatcher:
 
     def _open(self, _: Tick, board: Board) -> None:
         inode = board.storage.identity()
-        if inode is not None and not self._options.board and details(board)["archived"]:
+        if inode is not None and not self._options.board and board_details(board)["archived"]:
             inode = None
         # The file may have been restored from a backup.
         if board in self._opened and self._opened[board][0] != inode:

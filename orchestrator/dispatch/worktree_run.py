@@ -12,14 +12,13 @@ from pathlib import Path
 
 from orchestrator import config
 from orchestrator.board import runs
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.runs import RunFailure, fail
 from orchestrator.dispatch.collecting import collect_after_run, described
 from orchestrator.dispatch.lanes import EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.launch import Command, worker_command
 from orchestrator.dispatch.supervise import PREPARING
-from orchestrator.domain import Task
+from orchestrator.domain import Actor, Task
 from orchestrator.errors import StoreError, TriagoError, WorkspaceError
 from orchestrator.home import Home
 from orchestrator.store.store import Store

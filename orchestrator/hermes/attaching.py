@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.board.boards import all_boards
+from orchestrator.board.board import all_boards
 from orchestrator.errors import Conflict
-from orchestrator.hermes import launcher_file, plugin_files
+from orchestrator.hermes import installation
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
+from orchestrator.hermes.installation import Record
 from orchestrator.hermes.lane import is_launcher, real_hermes
-from orchestrator.hermes.record import Record
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 from orchestrator.store.sqlite import copy_file
@@ -21,16 +21,16 @@ def attach(home: Home, bin_dir: Path | None) -> Iterator[str]:
     record, hermes = Record.read(home) or Record(), real_hermes(home.environ)
     if not backend_of(home).hermes_can_open:
         raise Conflict("Hermes cannot open boards on a PostgreSQL server, so there is nothing to attach it to.")
-    launcher = launcher_file.place_for(home, bin_dir, record.launcher)
-    folders = plugin_files.profile_folders(home) if hermes or hermes_uses_home(home) else []
+    launcher = installation.launcher_path(home, bin_dir, record.launcher)
+    folders = installation.profile_folders(home) if hermes or hermes_uses_home(home) else []
     for folder in folders:
-        plugin_files.check(folder)
+        installation.check_can_install(folder)
     home.ensure()
     home.state_folder.mkdir(exist_ok=True)
     try:
         yield from _back_up(home, record)
         record.make_folder(launcher.parent)
-        if launcher_file.write(launcher, hermes):
+        if installation.write_launcher(launcher, hermes):
             yield f"Wrote the launcher {launcher}"
         if record.launcher != str(launcher):
             yield from _remove_launcher(record)
@@ -46,20 +46,20 @@ def attach_new_profiles(home: Home) -> Iterator[str]:
     """Those made since `attach`. A gateway in one of them would plan by itself, and a worker would skip checks."""
     if (record := Record.read(home)) is None:
         return
-    for folder in plugin_files.profile_folders(home):
-        if not plugin_files.place(folder).exists():
-            plugin_files.check(folder)
+    for folder in installation.profile_folders(home):
+        if not installation.plugin_folder(folder).exists():
+            installation.check_can_install(folder)
             yield from _add_plugin(home, folder, record)
             record.save(home)
 
 
 def _add_plugin(home: Home, folder: Path, record: Record) -> Iterator[str]:
-    if not plugin_files.is_current(home, folder):
-        plugin_files.install(home, folder, record)
-        yield f"Installed the plugin {plugin_files.place(folder)}"
-    if not plugin_files.is_enabled(folder):
-        plugin_files.enable(folder, record)
-        yield f"Added {plugin_files.NAME} to plugins.enabled in {folder / 'config.yaml'}"
+    if not installation.is_current(home, folder):
+        installation.install_plugin(home, folder, record)
+        yield f"Installed the plugin {installation.plugin_folder(folder)}"
+    if not installation.is_enabled(folder):
+        installation.enable(folder, record)
+        yield f"Added {installation.PLUGIN_NAME} to plugins.enabled in {folder / 'config.yaml'}"
 
 
 def note_whether_it_works(home: Home, works: bool) -> None:
@@ -77,10 +77,10 @@ def detach(home: Home) -> Iterator[str]:
     note_whether_it_works(home, False)
     yield from _remove_launcher(record)
     for folder in map(home.roster.folder, home.roster.names()):
-        if plugin_files.remove(folder):
-            yield f"Removed the plugin {plugin_files.place(folder)}"
-        if plugin_files.disable(folder, record):
-            yield f"Took {plugin_files.NAME} out of plugins.enabled in {folder / 'config.yaml'}"
+        if installation.remove_plugin(folder):
+            yield f"Removed the plugin {installation.plugin_folder(folder)}"
+        if installation.disable(folder, record):
+            yield f"Took {installation.PLUGIN_NAME} out of plugins.enabled in {folder / 'config.yaml'}"
     for made in sorted(record.made_folders, reverse=True):
         # It stays if anything else has been put there.
         with suppress(OSError):

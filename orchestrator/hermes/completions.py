@@ -9,10 +9,9 @@ from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import restate
 from orchestrator.board.runs import UNCOLLECTED, is_collected, rounds_since_block
-from orchestrator.domain import Run, Status, Task, Worker
+from orchestrator.domain import Move, Run, Status, Task, Worker
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move
 
 
 def review_completion(store: Store, worker: Worker) -> None:

@@ -8,10 +8,9 @@ from dataclasses import asdict
 from itertools import islice
 from queue import SimpleQueue
 
-from orchestrator.board.actor import Actor
-from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards
+from orchestrator.board.board import Board, all_boards
 from orchestrator.board.completion import Report
+from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.store.subscriptions import Address

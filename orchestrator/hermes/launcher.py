@@ -1,24 +1,86 @@
-"""What the `hermes` launcher runs: it hands each command to Triago or to the real Hermes."""
+"""What the `hermes` launcher runs: it hands each command to Triago or to the real Hermes.
+
+Where there is no Hermes, `hermes gateway start`, `stop`, `status` and `run` control `triago serve`.
+"""
 
 import os
+import signal
+import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from itertools import dropwhile
 from pathlib import Path
 from typing import NoReturn
 
+from orchestrator import processes
 from orchestrator.hermes.lane import real_hermes
-from orchestrator.home import Home
+from orchestrator.home import PYTHON, Home
+from orchestrator.locks import locked
 
+# A free port leaves the usual one to `hermes dashboard`.
+_SERVE = [*PYTHON, "orchestrator", "serve", "--no-open", "--port", "0"]
+_PATIENCE_SECONDS = 30
 # Asks the launcher for Triago's version, to show that the way is open.
 PROBE = "--triago-version"
-
 _ALWAYS_OURS = (["kanban", "decompose"], ["kanban", "specify"], ["profile", "describe"])
 # Hermes takes these before any command, so a shell alias may add them. They concern only its chat.
 _CHAT_SWITCHES = frozenset(
     """--accept-hooks --cli --dev --ignore-rules --no-restore-cwd --pass-session-id --tui --worktree -w
     --yolo""".split()  # noqa: SIM905
 )
+
+
+def _control_gateway(home: Home, words: Sequence[str]) -> int:
+    verb, *flags = words or ["run"]
+    if verb == "run":
+        os.execv(_SERVE[0], [*_SERVE, *flags])
+    if verb not in ("start", "stop", "restart", "status") or {"-h", "--help"} & {*flags}:
+        print("hermes: without Hermes Agent, `gateway` has start, stop, restart, status and run.", file=sys.stderr)
+        return 2
+    home.ensure()
+    with locked(home.state_folder / "gateway.lock", wait=2 * _PATIENCE_SECONDS):
+        if verb in ("stop", "restart") and (pid := _running(home)):
+            os.kill(pid, signal.SIGTERM)
+            _until(lambda: not _running(home))
+        if verb in ("start", "restart") and not _running(home) and not _start(home, flags):
+            print(_log(home).read_text(errors="replace").strip(), file=sys.stderr)
+            return 1
+    if pid := _running(home):
+        print(f"Triago's gateway is running, as process {pid}. Its output, with the dashboard's address: {_log(home)}")
+    else:
+        print("Triago's gateway is not running.")
+    return 0
+
+
+def _start(home: Home, flags: Sequence[str]) -> bool:
+    # The dashboard's address holds its token.
+    with os.fdopen(os.open(_log(home), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as log:
+        command = [*_SERVE, *flags]
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+    _record(home).write_text(f"{child.pid} {processes.fingerprint(child.pid)}")
+    # Its first line is the address, and its second says whether it dispatches.
+    _until(lambda: child.poll() is not None or b"dispatch" in _log(home).read_bytes())
+    return child.poll() is None
+
+
+def _running(home: Home) -> int | None:
+    pid, _, fingerprint = _record(home).read_text().partition(" ") if _record(home).exists() else ("", "", "")
+    return int(pid) if pid.isdigit() and processes.fingerprint(int(pid)) == fingerprint else None
+
+
+def _until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _record(home: Home) -> Path:
+    return home.state_folder / "gateway.pid"
+
+
+def _log(home: Home) -> Path:
+    return home.state_folder / "gateway.log"
 
 
 def without_option(words: Sequence[str], *names: str) -> tuple[str | None, list[str]]:
@@ -54,9 +116,7 @@ def _launch(hermes_at_attach: str, *argv: str) -> NoReturn:
     if words[:1] in (["kanban"], ["profile"], ["dashboard"]):
         _triago(*words)
     if words[:1] == ["gateway"]:
-        from orchestrator.hermes.service import control
-
-        sys.exit(control(Home.locate(), words[1:]))
+        sys.exit(_control_gateway(Home.locate(), words[1:]))
     print(
         "hermes: Hermes Agent is not installed. This is Triago's launcher, which has only "
         "`hermes kanban`, `profile`, `dashboard` and `gateway`.",

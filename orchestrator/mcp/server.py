@@ -1,22 +1,181 @@
-"""Builds the MCP server for a worker, or for an orchestrator if no task is named in the environment."""
+"""The MCP server and its kanban_* tools. A tool's docstring is what the agent reads about it.
+
+The server is a worker's if the environment names a task, and otherwise an orchestrator's.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import wraps
-from typing import Any
+from typing import Any, Literal
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from orchestrator.board.actor import Actor
+from orchestrator.board import details
 from orchestrator.board.board import Board
-from orchestrator.errors import TriagoError
-from orchestrator.mcp.tools import Json, Tools
+from orchestrator.board.brief import worker_context
+from orchestrator.board.details import detail_json
+from orchestrator.board.team import team
+from orchestrator.domain import Actor, Status
+from orchestrator.errors import InvalidInput, TriagoError
+from orchestrator.limits import check_filled, check_number
+from orchestrator.operations import completing, planning, runs, tasks
+from orchestrator.store.tasks import TaskFilter
+from orchestrator.workspaces.status import worktree_status
 from prompts.overrides import HomeFileError
 from prompts.render import render
 
+Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = ("decompose", "specify")
+
+
+@dataclass(frozen=True)
+class Tools:
+    board: Board
+    actor: Actor
+
+    def _id(self, task_id: str | None) -> str:
+        if chosen := task_id or self.actor.task_id:
+            return chosen
+        raise InvalidInput("Give task_id.")
+
+    def kanban_show(self, task_id: str | None = None) -> Json:
+        """Read a task, by default your own: its text, comments and runs, and in worker_context its brief."""
+        with self.board.read() as store:
+            detail = details.detail(store, self._id(task_id))
+            worktree = worktree_status(self.board, store, detail.task)
+            context = worker_context(self.board, store, detail.task.id)
+            return detail_json(detail) | {"worker_context": context, "worktree": worktree and asdict(worktree)}
+
+    def kanban_list(
+        self,
+        assignee: str | None = None,
+        status: Status | None = None,
+        tenant: str | None = None,
+        include_archived: bool = False,
+        limit: int = 50,
+    ) -> Json:
+        """List tasks in the order in which they would start, and the profiles that work can be given to."""
+        check_number("limit", limit, 1)
+        wanted = TaskFilter(
+            status, assignee and assignee.lower(), tenant, include_archived=include_archived, limit=limit + 1
+        )
+        with self.board.read() as store:
+            found = store.tasks.matching(wanted)
+        fields = ("id", "title", "status", "assignee", "priority", "tenant")
+        return {
+            "tasks": [{name: getattr(task, name) for name in fields} for task in found[:limit]],
+            "truncated": len(found) > limit,
+            "profiles": {
+                profile.name: profile.description for profile in team(self.board.home).all() if profile.routable
+            },
+        }
+
+    def kanban_complete(
+        self,
+        summary: str | None = None,
+        result: str | None = None,
+        metadata: Json | None = None,
+        created_cards: list[str] | None = None,
+        verdict: Literal["pass", "fail"] | None = None,
+        task_id: str | None = None,
+    ) -> Json:
+        """End your task as done. Later tasks read summary and metadata. A review gives its verdict.
+
+        created_cards lists tasks that you created.
+        """
+        if not (summary or result or "").strip():
+            raise InvalidInput("Give a summary or a result.")
+        report = completing.Report(result, summary, metadata, created_cards or ()).with_verdict(verdict)
+        done = completing.complete(self.board, self.actor, self._id(task_id), report)
+        told = {"ok": True, "status": done.task.status, "waits_for": [task.id for task in done.outcome.waits_for]}
+        return told | ({"left_out_of_commit": done.left_out} if done.left_out else {})
+
+    def kanban_block(self, reason: str, task_id: str | None = None) -> Json:
+        """End your run because it needs a person. The reason says what you need from them."""
+        check_filled("reason", reason)
+        runs.block(self.board, self.actor, self._id(task_id), reason)
+        return {"ok": True, "status": "blocked"}
+
+    def kanban_heartbeat(self, note: str | None = None, task_id: str | None = None) -> Json:
+        """Show that you are still working. Call it at least once an hour."""
+        runs.heartbeat(self.board, self.actor, self._id(task_id), note)
+        return {"ok": True}
+
+    def kanban_comment(self, task_id: str, body: str) -> Json:
+        """Add a lasting note to any task. Its next worker reads it."""
+        tasks.comment(self.board, self.actor, task_id, body)
+        return {"ok": True}
+
+    def kanban_create(
+        self,
+        title: str,
+        assignee: str | None = None,
+        body: str | None = None,
+        parents: list[str] | None = None,
+        skills: list[str] | None = None,
+        priority: int = 0,
+        tenant: str | None = None,
+        triage: bool = False,
+        idempotency_key: str | None = None,
+        max_runtime_seconds: int | None = None,
+        workspace_kind: Literal["scratch", "worktree", "dir"] = "scratch",
+        workspace_path: str | None = None,
+        workflow_template_id: str | None = None,
+        current_step_key: str | None = None,
+    ) -> Json:
+        """Add a task for the profile `assignee`. It waits for `parents`. `triage` makes it a rough idea.
+
+        Leave the workspace out, unless the task needs a git worktree or an existing folder of its own.
+        """
+        if not (assignee or triage):
+            raise InvalidInput(f"The assignee must be one of {', '.join(team(self.board.home).names())}.")
+        new = tasks.NewTask(
+            title,
+            body,
+            assignee,
+            parents or (),
+            tenant or None,
+            priority,
+            triage,
+            tasks.workspace_of(workspace_kind, workspace_path),
+            idempotency_key=idempotency_key,
+            max_runtime_seconds=max_runtime_seconds,
+            skills=skills or (),
+            created_by=self.actor.name,
+            workflow_template_id=workflow_template_id,
+            current_step_key=current_step_key,
+        )
+        made = tasks.create(self.board, self.actor, new)
+        told = {
+            "ok": True,
+            "task_id": made.task.id,
+            "status": made.task.status,
+            "gated": made.task.status == Status.TODO,
+        }
+        return told | made.warning_json
+
+    def kanban_link(self, parent_id: str, child_id: str) -> Json:
+        """Make child_id wait until parent_id is done. For a worker, child_id is its own task or one that it added."""
+        task = tasks.link(self.board, self.actor, parent_id, child_id)
+        return {"ok": True, "status": task.status, "gated": task.status == Status.TODO}
+
+    def kanban_unblock(self, task_id: str) -> Json:
+        """Put a blocked task back in the queue. A worker can do this only for its own subtasks."""
+        return {"ok": True, "status": tasks.unblock(self.board, self.actor, task_id).status}
+
+    def kanban_decompose(self, task_id: str) -> Json:
+        """Have a model split a triage card into routed tasks."""
+        return self._plan("decompose", task_id)
+
+    def kanban_specify(self, task_id: str) -> Json:
+        """Have a model rewrite a triage card as the spec of one task."""
+        return self._plan("specify", task_id)
+
+    def _plan(self, verb: planning.Verb, task_id: str) -> Json:
+        request = planning.PlanRequest(verb, author=self.actor.name)
+        return planning.plan_each(self.board, self.actor, [task_id], request)[0].json()
 
 
 class _StrictServer(MCPServer):

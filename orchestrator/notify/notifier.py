@@ -11,8 +11,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from hashlib import sha256
 
-from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards
+from orchestrator.board.board import Board, all_boards
 from orchestrator.domain import Event, Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home

@@ -6,14 +6,13 @@ import tempfile
 from dataclasses import replace
 
 from orchestrator import config, processes
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report
 from orchestrator.board.runs import RunFailure, fail
 from orchestrator.credentials import without_secrets
 from orchestrator.dispatch import environment
 from orchestrator.dispatch.collecting import set_check_output_aside
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.backend import masked
 from orchestrator.store.store import Store

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field
 
 from orchestrator.board import completion
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, awaits_check, would_be_done
 from orchestrator.board.completion import Report as Report
 from orchestrator.board.details import left_out_of
-from orchestrator.domain import Task
+from orchestrator.domain import Actor, Task
 from orchestrator.errors import Conflict
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
-from orchestrator.operations.stopping import stopping_ended_runs
+from orchestrator.operations.runs import stopping_ended_runs
 from orchestrator.store.store import Store
 
 

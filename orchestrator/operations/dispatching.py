@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator import config
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.dispatch.daemon import Finished, dispatch_once, run_daemon
 from orchestrator.dispatch.tick import Options as Options
 from orchestrator.dispatch.tick import Tick as Tick
+from orchestrator.domain import Actor
 from orchestrator.hermes import lane
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person

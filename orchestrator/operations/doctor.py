@@ -11,19 +11,19 @@ from typing import Literal
 
 from decomposer.matching import look_alikes
 from orchestrator import config
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.lanes import NoLane, lane_of
+from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError
-from orchestrator.hermes import launcher_file, plugin_files
+from orchestrator.hermes import installation
 from orchestrator.hermes.attaching import note_whether_it_works
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home
+from orchestrator.hermes.installation import Record
 from orchestrator.hermes.lane import is_launcher, real_hermes
 from orchestrator.hermes.launcher import PROBE
-from orchestrator.hermes.record import Record
 from orchestrator.home import Home
 from orchestrator.llm import embedded, embeddings
 from orchestrator.llm.connection import Connection
@@ -263,14 +263,14 @@ def _models_after_attach(home: Home) -> Iterator[Finding]:
 def _launcher(home: Home, path: Path) -> Finding:
     if not (is_launcher(path) and _output(home, str(path), PROBE).startswith("triago ")):
         return Finding("hermes command", "warning", f"the launcher {path} is gone or does not work. {_AGAIN}")
-    if problem := launcher_file.path_problem(home, path):
+    if problem := installation.path_problem(home, path):
         return Finding("hermes command", "warning", problem)
     return Finding("hermes command", "ok", "`hermes kanban decompose`, `specify` and `profile describe` reach Triago")
 
 
 def _plugin(home: Home, hermes: str | None) -> Iterator[Finding]:
-    for folder in plugin_files.profile_folders(home):
-        if not (plugin_files.is_current(home, folder) and plugin_files.is_enabled(folder)):
+    for folder in installation.profile_folders(home):
+        if not (installation.is_current(home, folder) and installation.is_enabled(folder)):
             yield Finding("hermes profile", "warning", f"in {folder}, the plugin is missing, old or off. {_AGAIN}")
     if hermes is None:
         yield Finding(PLUGIN, "warning", "it cannot be tried, since Hermes is not on PATH. Set HERMES_BIN")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from orchestrator import config
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.credentials import Credentials
+from orchestrator.domain import Actor
 from orchestrator.errors import InvalidInput, TriagoError
 from orchestrator.evaluation.cases import Case, board_cases, read_cases, read_roster
 from orchestrator.evaluation.report import report, shortlist_report

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from orchestrator import limits
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, check_report
 from orchestrator.board.dependencies import lacks_assignee, open_prerequisites, settle
@@ -12,14 +11,13 @@ from orchestrator.board.editing import Edit, assign, assignee_name, check_edit, 
 from orchestrator.board.holds import grant_grace, hold, release
 from orchestrator.board.lifecycle import unblock
 from orchestrator.board.runs import claim
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Actor, Move, Status, Task, destination
 from orchestrator.errors import Conflict, InvalidInput, TriagoError
 from orchestrator.operations import completing, runs
 from orchestrator.operations.permissions import opened, require_person
-from orchestrator.operations.stopping import stop_then
+from orchestrator.operations.runs import stop_then
 from orchestrator.operations.tasks import Changed, check_assignee
 from orchestrator.store.store import Store
-from orchestrator.transitions import Move, destination
 from orchestrator.workspaces.preparing import make_folder_for_claim
 
 _ENDINGS: dict[str | None, Move] = {

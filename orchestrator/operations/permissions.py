@@ -7,9 +7,8 @@ Once its run is over, it may do nothing.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.domain import Task
+from orchestrator.domain import Actor, Task
 from orchestrator.errors import Conflict, UnknownTask
 from orchestrator.store.store import Store
 

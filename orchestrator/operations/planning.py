@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
 from orchestrator import limits
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.domain import Status
+from orchestrator.domain import Actor, Status
 from orchestrator.errors import TriagoError, UsageError
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator import limits
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.domain import Call
+from orchestrator.domain import Actor, Call
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.operations.models import Models

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import limits
-from orchestrator.board import boards
-from orchestrator.board.actor import Actor
-from orchestrator.board.board import Board
+from orchestrator.board.board import Board, board_details, details_file
+from orchestrator.domain import Actor
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
@@ -51,9 +50,9 @@ def create_board(
         "default_workdir": workdir and str(Path(workdir).expanduser().resolve()),
     }
     with board.write():
-        path = boards.details_file(board)
+        path = details_file(board)
         if any(given.values()) or (slug != DEFAULT_BOARD and backend_of(home).read(path) is None):
-            merged = boards.details(board) | {key: value for key, value in given.items() if value}
+            merged = board_details(board) | {key: value for key, value in given.items() if value}
             backend_of(home).write(
                 path, json.dumps(merged | {"created_at": merged["created_at"] or int(time.time())}, indent=2)
             )

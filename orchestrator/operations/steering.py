@@ -3,13 +3,11 @@
 from typing import Any
 
 from orchestrator import config
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
-from orchestrator.domain import StoredPlan
+from orchestrator.domain import Actor, StoredPlan
 from orchestrator.operations.permissions import opened, require_person
-from orchestrator.operations.stopping import stopping_ended_runs
-from orchestrator.triage import proposals
-from orchestrator.triage import undo as undoing
+from orchestrator.operations.runs import stopping_ended_runs
+from orchestrator.triage import apply, proposals
 from orchestrator.triage.outcome import Outcome
 
 
@@ -34,10 +32,10 @@ def write_plan(board: Board, actor: Actor, task_id: str, document: Any, revision
         return proposals.propose_own(board.home, store, settings, task.id, document, actor.name, revision)
 
 
-def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> undoing.Undone:
+def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> apply.Undone:
     require_person(actor, "undo a plan")
     with (
         opened(board, actor, task_id) as (store, task),
         stopping_ended_runs(board, store, actor, [task, *store.parts.descendants(task.id)], "undone"),
     ):
-        return undoing.undo(store, task.id, actor.name, force=force)
+        return apply.undo(store, task.id, actor.name, force=force)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.board import dependencies, editing, holds, lifecycle, subtasks
-from orchestrator.board.actor import Actor
+from orchestrator.board import dependencies, editing, holds, lifecycle
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask as NewTask
+from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import InvalidInput
 from orchestrator.operations.permissions import (
     changing,
@@ -63,7 +63,7 @@ def create(
         warnings += check_assignee(board, actor, new.assignee)
         with store.transaction():
             require_current_run(store, actor)
-            task = subtasks.create_task_or_subtask(store, new)
+            task = create_task_or_subtask(store, new)
             if new.triage and task.status != Status.TRIAGE:
                 # Its idempotency key has found a card that is planned already.
                 return Changed(task, warnings)

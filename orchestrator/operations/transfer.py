@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
+from orchestrator.domain import Actor
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_current_run, require_person
 from orchestrator.store.backend import Copied

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Move, Status, Task, destination
 from orchestrator.errors import UnknownTask
 from orchestrator.store.database import Database, from_column, to_column
 from orchestrator.store.holds import REAL_STATUS
 from orchestrator.store.schema import CORE_TABLES
-from orchestrator.transitions import Move, destination
 
 _FIELDS = [field.name for field in fields(Task)]
 _SKILLS = _FIELDS.index("skills")

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from orchestrator import processes
-from orchestrator.board.board import Board
-from orchestrator.board.boards import details_file, own_rules
+from orchestrator.board.board import Board, details_file, own_rules
 from orchestrator.board.runs import requeue
 from orchestrator.errors import Conflict
 from orchestrator.hermes.hiding import gateway_dispatches

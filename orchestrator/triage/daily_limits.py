@@ -4,8 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
 
-from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards
+from orchestrator.board.board import Board, all_boards
 from orchestrator.config import KanbanSettings
 from orchestrator.domain import Call
 from orchestrator.errors import Conflict

@@ -27,7 +27,7 @@ class Outcome:
     proposal: StoredPlan | None = None
 
     def json(self) -> dict[str, Any]:
-        from orchestrator.board.shapes import plan_json
+        from orchestrator.board.details import plan_json
 
         graph = {"fanout": bool(self.child_ids), "child_ids": list(self.child_ids) or None}
         head = {"task_id": self.task_id, "ok": self.ok, "reason": self.reason}

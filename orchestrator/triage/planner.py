@@ -18,10 +18,10 @@ from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
 from orchestrator.store.store import Store
-from orchestrator.triage import daily_limits, lease, repository
+from orchestrator.triage import context, daily_limits, lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
-from orchestrator.triage.duplicates import likely_duplicates
+from orchestrator.triage.context import likely_duplicates
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
 from orchestrator.triage.proposals import reason_to_wait, store_plan
 from orchestrator.triage.subject import Subject, read_subject, unchanged
@@ -174,7 +174,7 @@ class Planner:
 
     def _in_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
         characters = _SMALL_MODELS_DIGEST_CHARACTERS if model.small else _DIGEST_CHARACTERS
-        digest = repository.digest(subject.task, base, characters)
+        digest = context.digest(subject.task, base, characters)
         card = replace(subject.card, house_rules=self.board.house_rules(), repository=digest)
         if not self.feedback:
             return card

@@ -75,7 +75,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 
 
 def _in_the_queue(board: Board, store: Store, task: Task) -> str:
-    from orchestrator.dispatch.guards import EXPLAINED
+    from orchestrator.board.runs import GUARD_REASONS
     from orchestrator.dispatch.remote.scheduling import nobody_offers
     from orchestrator.workspaces.preparing import shares_busy_folder, worktree_waits_for
 
@@ -87,7 +87,7 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     if last and last.kind == "skipped_nonspawnable" and not is_outdated:
         return last.text("remedy") or f"nothing can run {task.assignee}"
     if last and last.kind == "respawn_guarded":
-        reason = EXPLAINED.get(last.text("reason"), "a respawn guard holds it")
+        reason = GUARD_REASONS.get(last.text("reason"), "a respawn guard holds it")
         return f"{reason}. To run it now: triago retry {task.id}"
     if not team(board.home).find(task.assignee or ""):
         return f"there is no profile '{task.assignee}'"

@@ -1,11 +1,16 @@
-"""Puts the routes, the page and the guard together, and turns expected failures into HTTP statuses."""
+"""Puts the routes, the page and the guard together, and serves them from a thread."""
 
+import errno
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+import socket
+import threading
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
@@ -19,7 +24,7 @@ from orchestrator.errors import ConfigError, Conflict, StoreError, TriagoError, 
 from orchestrator.home import Home
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.context import Jobs, refuse_unknown_parameters
-from orchestrator.web.routes import board, chat, events, planning, profiles, running, settings, tasks, transfer
+from orchestrator.web.routes import board, chat, events, planning, running, settings, tasks
 from prompts.overrides import HomeFileError
 
 _STATIC = Path(__file__).with_name("static")
@@ -35,6 +40,7 @@ _STATUSES: dict[type[Exception], int] = {
     StoreError: 503,
     OSError: 503,
 }
+_SHUTDOWN_SECONDS = 2
 
 
 class Failure(BaseModel):
@@ -61,7 +67,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, jobs, access
-    for family in (board, tasks, planning, running, profiles, settings, transfer, chat):
+    for family in (board, tasks, planning, running, settings, chat):
         app.include_router(
             family.router,
             prefix=PREFIX,
@@ -107,3 +113,45 @@ def _words(error: Exception) -> str:
     if isinstance(error, RequestValidationError):
         return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
     return "The request holds text that is not valid Unicode." if isinstance(error, UnicodeEncodeError) else str(error)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise TriagoError(f"Port {port} is in use, perhaps by another dashboard. Choose one with --port.") from None
+        raise TriagoError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+@contextmanager
+def serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
+    # asyncio sets this only on a socket that it made. Without it, each answer in two parts waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # At a lower level the log would hold the WebSocket's address, and so the token.
+    config = uvicorn.Config(
+        app,
+        log_level="error",
+        server_header=False,
+        proxy_headers=False,
+        ws_max_size=1024,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    while not server.started:
+        if not thread.is_alive():
+            raise TriagoError("The dashboard could not start.")
+        time.sleep(0.005)
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(2 * _SHUTDOWN_SECONDS)

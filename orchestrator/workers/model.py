@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 
 from decomposer.matching import shortlist
 from orchestrator import config
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.brief import worker_context
 from orchestrator.board.completion import Report
@@ -17,6 +16,7 @@ from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.supervise import PROVIDER_IS_UNUSABLE
+from orchestrator.domain import Actor
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.connection import Connection

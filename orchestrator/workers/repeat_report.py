@@ -2,8 +2,8 @@
 
 import sys
 
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
+from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.operations.completing import repeat_report

@@ -14,7 +14,7 @@ from orchestrator.board.editing import note
 from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history, included, locating, merging, rewrites, submodules
+from orchestrator.workspaces import exclusions, history, locating, merging, rewrites, submodules
 from orchestrator.workspaces.changes import Changes, survey
 from orchestrator.workspaces.committing import Committer, identity, return_to_branch
 from orchestrator.workspaces.conflicts import LeftConflicts, Unresolved
@@ -216,7 +216,7 @@ def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str
     """The names of the worker's files that a commit of the folder would not bring to the branch, by reason."""
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in changes.left_out.items():
-        if reason is not Reason.COPIED or not included.is_same_as_source(tree, name):
+        if reason is not Reason.COPIED or not exclusions.is_same_as_source(tree, name):
             by_reason[reason].append(name)
     for side in history.side_work(tree):
         where = f"on the branch {side.branches[0]}" if side.branches else f"in the commit {side.commit[:12]}"

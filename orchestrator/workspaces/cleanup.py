@@ -9,7 +9,7 @@ from orchestrator.board.board import Board
 from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history, included, locating, submodules
+from orchestrator.workspaces import exclusions, history, locating, submodules
 from orchestrator.workspaces.changes import Changes, read_index, survey
 from orchestrator.workspaces.exclusions import Reason, is_remade
 from orchestrator.workspaces.git import Git, listed
@@ -127,7 +127,7 @@ def _left_out_for_good(tree: Worktree, changes: Changes) -> list[str]:
 
 def _can_be_had_again(tree: Worktree, name: str, reason: Reason) -> bool:
     if reason is Reason.COPIED:
-        return included.is_same_as_source(tree, name)
+        return exclusions.is_same_as_source(tree, name)
     return reason is Reason.REMADE and not _may_be_by_hand(tree.folder, name)
 
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces import conflicts, history, lfs, submodules
+from orchestrator.workspaces import conflicts, history, submodules
 from orchestrator.workspaces.changes import Changes, survey, unhide
 from orchestrator.workspaces.git import Git, as_utf8, listed, nul_joined, printable
 from orchestrator.workspaces.worktree import Worktree
@@ -92,7 +92,7 @@ class Committer:
                 f"there is a nested repository in {listed(nested)}, so git cannot commit the files there. "
                 "Move its .git out of the folder, or move the repository out if it is not part of the work"
             )
-        if mangled := lfs.merged_as_text(git):
+        if mangled := submodules.lfs_merged_as_text(git):
             found.append(f"there are two merged LFS pointers in {listed(mangled)}. Check out one side's version")
         return found + submodules.work_inside(git, changes.index)
 

@@ -1,17 +1,19 @@
-"""Which new files Triago's commits leave out, and why."""
+"""Which new files Triago's commits leave out, and why. That includes those that `.worktreeinclude` copies in."""
 
 import csv
+import filecmp
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from orchestrator.credentials import SECRET_FILE
-from orchestrator.workspaces import included
-from orchestrator.workspaces.git import has_lfs
+from orchestrator.workspaces.git import as_utf8, has_lfs, nul_joined
 from orchestrator.workspaces.worktree import Worktree
 
 _LARGE_BYTES = 50 * 1000 * 1000
@@ -32,6 +34,7 @@ _VENV_PARTS = re.compile(
 )
 _CHECK_OUTPUT = "triago-check-output"
 _PERSONAL = re.compile(r"(^|/)(\.idea/.+|\.[^/]+\.sw[op]|[^/]+~|\.claude/settings\.local\.json|CLAUDE\.local\.md)$")
+_RECORD = "triago-included"
 
 
 class Reason(StrEnum):
@@ -70,7 +73,7 @@ class Exclusions:
 
     def __init__(self, tree: Worktree, deleted: list[str]) -> None:
         self._tree, self._deleted = tree, deleted
-        self._copied, self._by_check = included.copied(tree), _check_output(tree)
+        self._copied, self._by_check = copied(tree), _check_output(tree)
         self._installed: dict[str, set[str] | None] = {}
         self._remade_folders: dict[str, str | None] = {"": None}
 
@@ -180,3 +183,39 @@ def _is_large(tree: Worktree, name: str) -> bool:
     if path.is_symlink() or not path.is_file() or path.stat().st_size <= _LARGE_BYTES:
         return False
     return not (has_lfs() and tree.git.attribute("filter", [name])[name] == "lfs")
+
+
+def copy_in(tree: Worktree) -> None:
+    """The list is read from the person's checkout, where no worker edits it."""
+    git, source = tree.repository.git, tree.repository.path
+    if not (patterns := source / ".worktreeinclude").is_file():
+        return
+    # Read here, since git would keep the spaces around a pattern.
+    lines = [line.strip() for line in patterns.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+    wanted = [as_utf8(f"--exclude={line}") for line in lines if line and not line.startswith("#")]
+    named = git.names("ls-files", "-z", "--others", "--ignored", *wanted) if wanted else []
+    ignored = set(git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")) if named else set()
+    names = [name for name in named if name in ignored and (source / name).is_file() and _is_free(tree, name)]
+    # First, so that no kill can leave a copy that would be committed.
+    (tree.git_dir / _RECORD).write_bytes(os.fsencode(nul_joined({*copied(tree), *names})))
+    for name in names:
+        (tree.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(source / name, tree.folder / name)
+
+
+def _is_free(tree: Worktree, name: str) -> bool:
+    """A committed link on the way could lead out of the worktree."""
+    target = tree.folder / name
+    return not os.path.lexists(target) and target.resolve() == target
+
+
+def copied(tree: Worktree) -> set[str]:
+    with suppress(FileNotFoundError):
+        return set(os.fsdecode((tree.git_dir / _RECORD).read_bytes()).split("\0")[:-1])
+    return set()
+
+
+def is_same_as_source(tree: Worktree, name: str) -> bool:
+    with suppress(OSError):
+        return filecmp.cmp(tree.repository.path / name, tree.folder / name, shallow=False)
+    return False

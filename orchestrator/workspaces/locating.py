@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.board.board import Board, folder_name
-from orchestrator.board.boards import details
+from orchestrator.board.board import Board, board_details, folder_name
 from orchestrator.board.create import NewTask, default_branch, parse_workspace
 from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import InvalidInput, WorkspaceError
@@ -82,7 +81,7 @@ def located(board: Board, new: NewTask) -> NewTask:
 def _located(board: Board, store: Store, new: NewTask, path: str | None) -> NewTask:
     if new.branch:
         _check_branch_name(new.branch)
-    named = path or details(board)["default_workdir"]
+    named = path or board_details(board)["default_workdir"]
     if board.backend.spans_hosts and named and not Path(named).exists():
         # It may be on another host, which resolves it at the first start.
         if (here := checkout_around(Path.cwd())) is None:
@@ -111,7 +110,7 @@ def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path |
     is_new_folder = named is not None and not (named.is_dir() and checkout)
     if named and is_new_folder and not is_vacant(named):
         raise WorkspaceError(f"{named} is not in a git repository, and is not a new or empty folder")
-    if checkout is None and (workdir := details(board)["default_workdir"]):
+    if checkout is None and (workdir := board_details(board)["default_workdir"]):
         folder = Path(workdir).expanduser()
         if not (folder.is_dir() and (checkout := checkout_around(folder))):
             raise WorkspaceError(f"the board's default workdir {workdir} is not in a git repository")

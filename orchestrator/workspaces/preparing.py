@@ -10,7 +10,7 @@ from orchestrator.board.editing import note
 from orchestrator.domain import Task, Worker, Workspace, WorktreeState
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import included, locating, submodules
+from orchestrator.workspaces import exclusions, locating, submodules
 from orchestrator.workspaces.branches import TaskBranch, collect_prerequisites
 from orchestrator.workspaces.merging import MergeConflict
 from orchestrator.workspaces.worktree import Repository, Worktree
@@ -180,7 +180,7 @@ def _check_out(repository: Repository, folder: Path, branch: str) -> None:
         # git locks a worktree while it adds it, and a lock that stayed would keep gc away for ever.
         (tree.git_dir / "locked").unlink(missing_ok=True)
         tree.git("reset", "--hard", "--quiet")
-        included.copy_in(tree)
+        exclusions.copy_in(tree)
 
 
 def _free_branch(board: Board, store: Store, repository: Repository, branch: str, own: Path) -> None:

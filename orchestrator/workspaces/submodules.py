@@ -1,18 +1,19 @@
-"""A worktree's submodules: checking them out, and finding work inside them."""
+"""Submodules and LFS files, whose content git keeps elsewhere: checking them out, and finding work inside them."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces import lfs
 from orchestrator.workspaces.changes import GITLINK, Entry, read_index
 from orchestrator.workspaces.exclusions import is_remade
-from orchestrator.workspaces.git import Git, listed, printable
+from orchestrator.workspaces.git import Git, has_lfs, listed, printable
 from orchestrator.workspaces.worktree import Worktree
 
 # In a submodule, the commit that Triago last put it on. It tells a worker's move from one that a merge has outdated.
 _CHECKED_OUT = "refs/triago/checked-out"
+_POINTER_START = b"version https://git-lfs"
+_POINTER_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def fill(tree: Worktree) -> list[str]:
 
 
 def _fill(git: Git, persons_git_dir: Path, prefix: str) -> list[str]:
-    gaps = lfs.fill(git, prefix)
+    gaps = _fill_lfs(git, prefix)
     for module in submodules_in(git, read_index(git)):
         if module.name is None or module.moved_to():
             continue
@@ -111,3 +112,33 @@ def stage_moves(git: Git, index: list[Entry]) -> None:
         if commit := module.moved_to():
             git("update-index", "--cacheinfo", GITLINK, commit, module.path)
             module.git("update-ref", _CHECKED_OUT, commit)
+
+
+def _fill_lfs(git: Git, prefix: str = "") -> list[str]:
+    """Tries again for the files that are only pointers. Returns a sentence about those that stay so."""
+    if not _pointers(git):
+        return []
+    cause = "their content is neither in the repository nor on its server" if has_lfs() else "git-lfs is not installed"
+    # git-lfs stages what it fetches, which would mark a conflict as resolved.
+    if has_lfs() and not git.commit_of("MERGE_HEAD"):
+        try:
+            git("lfs", "pull")
+        except WorkspaceError as error:
+            cause = str(error)
+    pointers = [prefix + name for name in _pointers(git)]
+    return [f"These LFS files hold only pointers: {listed(pointers)}. The cause: {cause}"] if pointers else []
+
+
+def lfs_merged_as_text(git: Git) -> list[str]:
+    """A worker's own `git merge` mixes two pointers into one file, which would be stored as if it were the content."""
+    return [name for name, text in _pointers(git).items() if text.count(b"oid sha256:") > 1]
+
+
+def _pointers(git: Git) -> dict[str, bytes]:
+    names = git.names("ls-files", "-z", ":(attr:filter=lfs)")
+    texts = {name: path.read_bytes() for name in names if _is_small(path := git.folder / name)}
+    return {name: text for name, text in texts.items() if text.startswith(_POINTER_START)}
+
+
+def _is_small(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < _POINTER_BYTES

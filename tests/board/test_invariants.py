@@ -10,14 +10,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 
-from orchestrator.board.actor import Actor
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, complete
-from orchestrator.board.create import NewTask, create
+from orchestrator.board.create import NewTask, create, insert_subtask, subtask_of
 from orchestrator.board.dependencies import link
 from orchestrator.board.lifecycle import archive, block, unblock
 from orchestrator.board.runs import RunFailure, claim, fail
-from orchestrator.board.subtasks import insert_subtask, subtask_of
+from orchestrator.domain import Actor
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.operations import completing, runs

@@ -8,8 +8,7 @@ from websockets.sync.client import connect
 
 from orchestrator.home import Home
 from orchestrator.web.access import PREFIX, Access
-from orchestrator.web.app import build_app
-from orchestrator.web.server import address_of, listen, serving
+from orchestrator.web.app import address_of, build_app, listen, serving
 
 
 class Api:

@@ -7,8 +7,7 @@ import time
 from contextlib import suppress
 
 from orchestrator import processes
-from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards
+from orchestrator.board.board import Board, all_boards
 from orchestrator.dispatch.remote.runner import offered_profiles
 from orchestrator.dispatch.tick import Dispatcher, Options
 from orchestrator.home import Home

@@ -17,8 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from orchestrator import processes
-from orchestrator.board.board import Board
-from orchestrator.board.boards import all_boards
+from orchestrator.board.board import Board, all_boards
 from orchestrator.dispatch.lanes import Lane, NoLane, judging_lane, lane_of
 from orchestrator.dispatch.remote import guard
 from orchestrator.dispatch.remote.runs import Runs

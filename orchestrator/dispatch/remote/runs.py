@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.executor import LocalExecutor, Placement, started
-from orchestrator.dispatch.report import TickReport
-from orchestrator.dispatch.supervise import BY_HAND, Supervisor
+from orchestrator.dispatch.schedule import LocalExecutor, Placement, started
+from orchestrator.dispatch.supervise import BY_HAND, Supervisor, TickReport
 from orchestrator.domain import Task, Worker
 from orchestrator.errors import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home

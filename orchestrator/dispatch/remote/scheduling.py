@@ -4,11 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from orchestrator.board.board import Board
-from orchestrator.board.boards import details
+from orchestrator.board.board import Board, board_details
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.executor import Placement
 from orchestrator.dispatch.lanes import Lane, NoLane
+from orchestrator.dispatch.schedule import Placement
 from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain import Runner, Status, Task, Worker
 from orchestrator.store.store import Store
@@ -74,7 +73,7 @@ class AllHosts:
         # Format 6 may have begun a bare `worktree` in a scratch folder, where it goes on.
         elif task.workspace_kind == "worktree" and (known.branch or not known.path):
             # While the task's repository is unknown, it is the first of these folders that lies in one.
-            unresolved = [task.workspace_path, details(self._board)["default_workdir"], known.repository]
+            unresolved = [task.workspace_path, board_details(self._board)["default_workdir"], known.repository]
             questions = [REPOSITORY + one for one in ([known.repository] if known.branch else unresolved) if one]
         else:
             return able

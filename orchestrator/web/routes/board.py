@@ -1,22 +1,22 @@
-"""Reading a board, and choosing among boards."""
+"""Whole boards: reading one, choosing among them, import and export."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request, Response
 
-from orchestrator.board import boards
-from orchestrator.board.actor import PERSON
+from orchestrator.board.board import all_boards, board_details
 from orchestrator.board.team import team
-from orchestrator.domain import Status
-from orchestrator.operations import settings
-from orchestrator.views import columns, inbox, statistics
+from orchestrator.domain import PERSON, Status
+from orchestrator.operations import settings, transfer
+from orchestrator.operations.transfer import Options, Report
+from orchestrator.views import columns, statistics
 from orchestrator.views.columns import Mention
 from orchestrator.views.diagnostics import Diagnostic, diagnose
-from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheHome
+from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheHome, slowly
 
 router = APIRouter(tags=["Board"])
-
 Limit = Annotated[int, Query(ge=1, le=1000)]
+_FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
 class NewBoard(Body):
@@ -67,9 +67,9 @@ def newest_matches(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> lis
 
 
 @router.get("/inbox")
-def needs_you(board: TheBoard) -> list[inbox.Item]:
+def needs_you(board: TheBoard) -> list[columns.Item]:
     with board.read() as store:
-        return inbox.inbox(store)
+        return columns.inbox(store)
 
 
 @router.get("/diagnostics")
@@ -92,7 +92,7 @@ def assignees(board: TheBoard) -> Json:
 
 @router.get("/boards")
 def list_boards(board: TheBoard) -> Json:
-    return {"boards": [boards.details(one) for one in boards.all_boards(board.home)], "current": board.slug}
+    return {"boards": [board_details(one) for one in all_boards(board.home)], "current": board.slug}
 
 
 @router.post("/boards")
@@ -101,4 +101,27 @@ def create_board(home: TheHome, new: NewBoard) -> Json:
     board = settings.create_board(home, PERSON, new.slug, **given)
     if new.switch:
         settings.switch_board(home, PERSON, board.slug)
-    return {"board": boards.details(board)}
+    return {"board": board_details(board)}
+
+
+@router.post("/import", openapi_extra={"requestBody": _FILE | {"required": True}})
+async def import_backlog(
+    request: Request,
+    board: TheBoard,
+    name: str = "",
+    plan: bool = False,
+    dry_run: bool = False,
+    include_closed: bool = False,
+    tenant: str | None = None,
+) -> Report:
+    """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
+    data, options = await request.body(), Options(plan, dry_run, include_closed, False, tenant)
+    return await slowly(lambda: transfer.import_tasks(board, PERSON, data, options, name))
+
+
+@router.get("/export")
+def export_board(board: TheBoard, format: Literal["json", "csv"] = "json") -> Response:
+    text = "".join(transfer.export_text(board, format))
+    # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
+    content, kind = (text.encode("utf-8-sig"), "text/csv") if format == "csv" else (text.encode(), "application/json")
+    return Response(content, media_type=kind, headers={"Content-Disposition": f'attachment; filename="board.{format}"'})

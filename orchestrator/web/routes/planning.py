@@ -5,15 +5,14 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from orchestrator.board.actor import PERSON
 from orchestrator.board.board import Board
-from orchestrator.board.details import originals
-from orchestrator.board.shapes import plan_json
+from orchestrator.board.details import originals, plan_json
+from orchestrator.domain import PERSON
 from orchestrator.operations import planning, steering
 from orchestrator.operations.planning import Outcome, PlanRequest
+from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
-from orchestrator.views.plans import proposal_json, waiting
-from orchestrator.views.spending import call_json
+from orchestrator.views.status import call_json
 from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, slowly
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from orchestrator.board.actor import PERSON
+from orchestrator.domain import PERSON
 from orchestrator.limits import MAX_NUMBER
 from orchestrator.operations import dispatching, runs, tasks
 from orchestrator.web.context import OK, Body, Json, TheBoard, slowly

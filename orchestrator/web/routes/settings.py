@@ -1,19 +1,22 @@
-"""The home: its health, its settings and its spending."""
+"""The home: its health, settings, spending and profiles."""
 
 import time
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import Field
 
 from orchestrator import config
-from orchestrator.board.actor import PERSON
-from orchestrator.board.boards import all_boards, own_rules
+from orchestrator.board.board import all_boards, own_rules
+from orchestrator.board.details import profile_json
+from orchestrator.board.team import team
 from orchestrator.config import PageSettings
-from orchestrator.operations import settings
-from orchestrator.views.spending import cost_report, today_json
-from orchestrator.views.status import automation_status, orchestration
-from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome
+from orchestrator.domain import PERSON
+from orchestrator.errors import TriagoError
+from orchestrator.operations import profiles, settings
+from orchestrator.views.status import automation_status, cost_report, orchestration, today_json
+from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, slowly
+from prompts.overrides import HomeFileError
 
 router = APIRouter(tags=["Home"])
 
@@ -89,3 +92,40 @@ def cost(
     since = int(time.time()) - days * 86400 if days else 0
     report = cost_report(all_boards(board.home) if every_board else [board], since)
     return report | {"today": today_json(board.home, config.load(board.home).kanban)}
+
+
+class Description(Body):
+    description: str | None = None
+
+
+class Describing(Body):
+    overwrite: bool = False
+    """Replace a description that a person wrote."""
+
+
+@router.get("/profiles")
+def list_profiles(home: TheHome) -> Json:
+    return {"profiles": [profile_json(home, profile) for profile in team(home).all()]}
+
+
+@router.patch("/profiles/{name}")
+def describe(home: TheHome, name: str, written: Description) -> Json:
+    if home.roster.find(name) is None:
+        raise HTTPException(404, f"There is no profile '{name}' on this host.")
+    if written.description is not None:
+        profiles.set_description(home, PERSON, name, written.description)
+    profile = home.roster.get(name)
+    return OK | {"profile": profile.name, "description": profile.description}
+
+
+@router.post("/profiles/{name}/describe-auto")
+async def describe_auto(board: TheBoard, jobs: TheJobs, name: str, describing: Describing | None = None) -> Json:
+    """A failure is 200, with `ok: false` and a `reason`."""
+    overwrite = bool(describing and describing.overwrite)
+    try:
+        described = await slowly(
+            lambda: profiles.describe_auto(board, PERSON, [name], Job(), overwrite=overwrite, models=jobs.models)
+        )
+    except (TriagoError, HomeFileError) as error:
+        described = [profiles.Described(name, False, str(error))]
+    return described[0].json()

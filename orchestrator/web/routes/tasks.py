@@ -6,9 +6,8 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
-from orchestrator.board.actor import PERSON
 from orchestrator.board.board import Board
-from orchestrator.domain import Status
+from orchestrator.domain import PERSON, Status
 from orchestrator.errors import Conflict
 from orchestrator.operations import patching, tasks
 from orchestrator.operations.patching import Patch

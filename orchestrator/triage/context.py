@@ -1,4 +1,4 @@
-"""A short digest of a card's repository for the planner: tracked files only, and no secrets."""
+"""What the planner learns beyond the card: a digest of its repository's tracked files, and cards that look alike."""
 
 import os
 import re
@@ -7,9 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from decomposer.plan import Plan
 from orchestrator.credentials import SECRET_FILE
 from orchestrator.domain import Task, Workspace
 from orchestrator.errors import WorkspaceError
+from orchestrator.store.store import Store
 from orchestrator.workspaces.git import Git, printable
 
 _GUIDES = re.compile(r"readme(\.(md|rst|txt))?|agents\.md", re.IGNORECASE)
@@ -23,6 +25,9 @@ _SECRET_TEXT = re.compile(
     r"""|bearer |authorization:[ \t]*basic ))(?!(?i:bearer|basic) )[^\s"'`<$]{6,}""",
     re.DOTALL,
 )
+_NEWEST = 5000
+_LIKENESS = 0.6
+_MOST_NAMED = 5
 
 
 def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
@@ -95,3 +100,22 @@ def _start_of(content: bytes, characters: int) -> str:
 
 def _shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[:characters]}\n[the rest is left out]"
+
+
+def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
+    """Notes for the plan."""
+    ours = [_trigrams(title) for title in [card.title, *(task.title for task in plan.tasks)]]
+    own_ids = {card.id, *(task.id for task in store.parts.subtasks(card.id))}
+    scored = []
+    for task_id, title in store.tasks.open_titles(_NEWEST):
+        theirs = _trigrams(title)
+        likeness = max(2 * len(one & theirs) / (len(one) + len(theirs) or 1) for one in ours)
+        if likeness >= _LIKENESS and task_id not in own_ids:
+            scored.append((-likeness, task_id, title))
+    return [f"Likely duplicate: {title} ({task_id})" for _, task_id, title in sorted(scored)[:_MOST_NAMED]]
+
+
+def _trigrams(title: str) -> set[str]:
+    # Letters rather than words, which forgives endings and suits scripts that have no spaces.
+    words = [f" {word} " for word in re.findall(r"\w+", title.casefold())]
+    return {word[start : start + 3] for word in words for start in range(len(word) - 2)}
