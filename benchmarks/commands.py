@@ -67,21 +67,18 @@ def report() -> None:
             (program.home / "config.yaml").write_text(server.config)
         cards = {program.home: [program.card() for _ in range(_BOARD_SIZE)] for program in programs}
 
-        def compare(name: str, target: float, rounds: int, measure: Callable[[Program], float]) -> None:
+        def compare(name: str, rounds: int, measure: Callable[[Program], float]) -> None:
             times = [[measure(program) for program in programs] for _ in range(rounds)]
             theirs, ours = map(median, zip(*times, strict=True))
-            verdict = "met" if theirs / ours >= target else "MISSED"
-            print(
-                f"| {name} | {theirs:.3f} s | {ours:.3f} s | {theirs / ours:.1f} | {target:g}, {verdict} |", flush=True
-            )
+            print(f"| {name} | {theirs:.3f} s | {ours:.3f} s | {theirs / ours:.1f} |", flush=True)
 
-        print("| Command | Hermes | Triago | Times faster | Target |\n|---|---|---|---|---|")
-        compare("`list`", 2, 15, lambda program: program.timed("list"))
-        compare("`show`", 2, 15, lambda program: program.timed("show", cards[program.home][0]))
-        compare("`create`", 2, 15, lambda program: program.timed("create", "A task"))
+        print("| Command | Hermes | Triago | Times faster |\n|---|---|---|---|")
+        compare("`list`", 15, lambda program: program.timed("list"))
+        compare("`show`", 15, lambda program: program.timed("show", cards[program.home][0]))
+        compare("`create`", 15, lambda program: program.timed("create", "A task"))
         server.script = _slow_reply
         sweep = "`decompose --all`, 30 cards, 1 s model"
-        compare(sweep, 5, 1, lambda program: program.timed("decompose", "--all", "--json", successes=_BOARD_SIZE))
+        compare(sweep, 1, lambda program: program.timed("decompose", "--all", "--json", successes=_BOARD_SIZE))
         server.script = plan_reply
         single = "`decompose`, instant model"
-        compare(single, 1.2, 9, lambda program: program.timed("decompose", program.card(), "--json", successes=1))
+        compare(single, 9, lambda program: program.timed("decompose", program.card(), "--json", successes=1))

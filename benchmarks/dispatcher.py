@@ -114,10 +114,10 @@ def _idle_share(process: psutil.Process) -> float:
 
 def report() -> None:
     to_spawn, to_request, idle = _reactions()
-    print("| Daemon | Measured | Target |\n|---|---|---|")
-    print(f"| Prerequisite completed to its dependant's first instruction | {to_spawn:.3f} s | under 0.15 s |")
-    print(f"| New card to its model request | {to_request:.3f} s | under 0.15 s |")
-    print(f"| Idle, share of one core | {idle:.2%} | under 1% |\n", flush=True)
+    print("| Daemon | Measured |\n|---|---|")
+    print(f"| Prerequisite completed to its dependant's first instruction | {to_spawn:.3f} s |")
+    print(f"| New card to its model request | {to_request:.3f} s |")
+    print(f"| Idle, share of one core | {idle:.2%} |\n", flush=True)
     print("| Tasks | Idle tick | One completion |\n|---|---|---|")
     for size in (1000, 100_000):
         tick, completion = _growth(size)

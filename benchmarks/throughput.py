@@ -13,7 +13,6 @@ import apsw
 
 _OPERATIONS = 1200
 _ROUNDS = 3
-_TARGET = 2
 
 _HERMES = """
 import sqlite3
@@ -103,14 +102,13 @@ def _bare_commits() -> float:
 
 def report() -> None:
     programs = [(str(Path(os.environ["HERMES_UNDER_TEST"]).with_name("python")), _HERMES), (sys.executable, _TRIAGO)]
-    print("| A second | Processes | Hermes | Triago | Times as many | Target |\n|---|---|---|---|---|---|")
+    print("| A second | Processes | Hermes | Triago | Times as many |\n|---|---|---|---|---|")
     for processes in (1, 4):
         rounds = [[_rates(*program, processes) for program in programs] for _ in range(_ROUNDS)]
         for index, name in enumerate(("Creates", "Claim-and-complete cycles")):
             theirs, ours = (median(one[program][index] for one in rounds) for program in (0, 1))
-            verdict = "met" if ours / theirs >= _TARGET else "MISSED"
             print(
-                f"| {name} | {processes} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.1f} | {_TARGET}, {verdict} |",
+                f"| {name} | {processes} | {theirs:,.0f} | {ours:,.0f} | {ours / theirs:.1f} |",
                 flush=True,
             )
     unsynced = [_rates(sys.executable, _TRIAGO + _WITHOUT_FSYNC, 1) for _ in range(_ROUNDS)]

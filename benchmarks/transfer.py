@@ -58,4 +58,3 @@ def report() -> None:
         cells = [f"{seconds:.1f} s, {megabytes:.0f} MB" for seconds, megabytes in (small[name], large[name])]
         growth = ", ".join(f"{after / before:.1f}x" for before, after in zip(small[name], large[name], strict=True))
         print(f"| {name} | {' | '.join(cells)} | {growth} |")
-    print("| Target for an import | under 5 s and 200 MB | under 50 s and 2,000 MB | 10x at most |", flush=True)

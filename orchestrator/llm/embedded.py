@@ -143,7 +143,7 @@ def require_runtime() -> None:
     if not all(map(find_spec, ["mistralrs", "huggingface_hub", "lingua"])):
         raise ConfigError(
             "No model is available. Set a provider's key, such as OPENAI_API_KEY or ANTHROPIC_API_KEY, or install "
-            "the embedded model with `pip install '.[local]'` in Triago's source folder."
+            "the embedded model with `uv tool install '.[local]'` in Triago's source folder."
         )
 
 

@@ -26,7 +26,7 @@ def backend_of(home: Home) -> "Backend":
 
         return SqliteBackend(home)
     if not (find_spec("psycopg") and find_spec("procrastinate")):
-        raise ConfigError('TRIAGO_DATABASE_URL needs the postgres extra. In a clone: pip install ".[postgres]"')
+        raise ConfigError('TRIAGO_DATABASE_URL needs the postgres extra. In a clone: uv tool install ".[postgres]"')
     from orchestrator.store.postgres.backend import PostgresBackend
 
     return PostgresBackend(home)
