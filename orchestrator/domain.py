@@ -115,6 +115,101 @@ class Run:
     ended_at: int | None
 
 
+class Move(StrEnum):
+    PLAN = "plan"
+    PROMOTE = "promote"
+    DEMOTE = "demote"
+    CLAIM = "claim"
+    REQUEUE = "requeue"
+    DELEGATE = "delegate"
+    BLOCK = "block"
+    UNBLOCK = "unblock"
+    RETHINK = "send to triage"
+    REOPEN = "make ready"
+    UNDO = "undo"
+    COMPLETE = "complete"
+    ARCHIVE = "archive"
+
+
+_WORKABLE = {Status.TODO, Status.SCHEDULED, Status.READY, Status.RUNNING, Status.BLOCKED, Status.REVIEW}
+
+
+TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
+    Move.PLAN: ({Status.TRIAGE}, Status.TODO),
+    Move.PROMOTE: ({Status.TODO}, Status.READY),
+    Move.DEMOTE: ({Status.READY}, Status.TODO),
+    Move.CLAIM: ({Status.READY}, Status.RUNNING),
+    Move.REQUEUE: ({Status.RUNNING}, Status.READY),
+    Move.DELEGATE: ({Status.RUNNING}, Status.TODO),
+    Move.BLOCK: (_WORKABLE - {Status.BLOCKED}, Status.BLOCKED),
+    Move.UNBLOCK: ({Status.BLOCKED, Status.SCHEDULED}, Status.READY),
+    Move.RETHINK: ({Status.TODO, Status.READY, Status.BLOCKED}, Status.TRIAGE),
+    Move.REOPEN: ({Status.TRIAGE, Status.REVIEW, Status.DONE, Status.ARCHIVED}, Status.READY),
+    Move.UNDO: (_WORKABLE | {Status.TRIAGE, Status.DONE}, Status.TRIAGE),
+    Move.COMPLETE: (_WORKABLE, Status.DONE),
+    Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
+}
+
+
+_NEXT_STEPS: dict[str, str] = {
+    Status.TRIAGE: "To plan it: triago decompose {id}. To use it as it is: triago edit {id} --status ready",
+    Status.TODO: "To see what it waits for: triago show {id}",
+    Status.READY: "To work on it yourself: triago claim {id}",
+    Status.RUNNING: "To stop its run: triago reclaim {id}",
+    Status.BLOCKED: "To put it back in the queue: triago unblock {id}",
+    Status.SCHEDULED: "To put it back in the queue: triago unblock {id}",
+    Status.REVIEW: "To accept it: triago complete {id}. To run it again: triago edit {id} --status ready",
+    Status.DONE: "To reopen it: triago edit {id} --status ready",
+    Status.ARCHIVED: "To reopen it: triago edit {id} --status ready",
+}
+
+
+def destination(task: Task, move: Move) -> Status:
+    sources, target = TRANSITIONS[move]
+    # A status of another program's making can only be archived.
+    if task.status in sources or (move == Move.ARCHIVE and task.status not in set(Status)):
+        return target
+    raise Conflict(f"Cannot {move} {task.id}: its status is {task.status}.{next_step(task, move)}")
+
+
+def next_step(task: Task, move: Move) -> str:
+    """A sentence with the command that leads from the task's status towards the move, if there is one."""
+    if move == Move.ARCHIVE or task.status == TRANSITIONS[move][1] != Status.RUNNING:
+        return ""
+    return f" {_NEXT_STEPS.get(task.status, 'To see what it needs: triago show {id}').format(id=task.id)}"
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str = "user"
+    # A worker's task and run.
+    task_id: str | None = None
+    run_id: str | None = None
+    # An agent that a person has given the MCP tools, outside any run.
+    is_orchestrator: bool = False
+
+    @classmethod
+    def of(cls, environ: Mapping[str, str]) -> "Actor":
+        task_id, run_id = (environ.get(f"HERMES_KANBAN_{name}") or None for name in ("TASK", "RUN_ID"))
+        return cls(environ.get("HERMES_PROFILE") or "user", task_id, run_id)
+
+    @property
+    def is_worker(self) -> bool:
+        return self.task_id is not None
+
+    @property
+    def is_agent(self) -> bool:
+        return self.is_worker or self.is_orchestrator
+
+    def check_run_is_current(self, own: Task) -> None:
+        """Keeps a worker that has reported, or that was replaced, from changing what a later run sees."""
+        if self.run_id and self.run_id != str(own.current_run_id):
+            raise Conflict(f"Run {self.run_id} of {own.id} is over, so this is refused. Stop working on it.")
+
+
+PERSON = Actor()
+
+
 @dataclass(frozen=True, slots=True)
 class Revision:
     """A card's text as it stood before a model rewrote it."""
@@ -152,6 +247,19 @@ class Lease:
     pid: int
     fingerprint: str
     expires_at: int
+
+
+@dataclass(frozen=True, slots=True)
+class RetryState:
+    """A card's failed automatic attempts. They count only while its text has this digest."""
+
+    task_id: str
+    basis: str
+    failures: int
+    last_at: int
+    # None means parked.
+    next_at: int | None
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -256,111 +364,3 @@ class Runner:
     is_alive: bool
     # Silent for so long that its runs are to be given to others.
     is_lost: bool
-
-
-@dataclass(frozen=True, slots=True)
-class RetryState:
-    """A card's failed automatic attempts. They count only while its text has this digest."""
-
-    task_id: str
-    basis: str
-    failures: int
-    last_at: int
-    # None means parked.
-    next_at: int | None
-    reason: str
-
-
-class Move(StrEnum):
-    PLAN = "plan"
-    PROMOTE = "promote"
-    DEMOTE = "demote"
-    CLAIM = "claim"
-    REQUEUE = "requeue"
-    DELEGATE = "delegate"
-    BLOCK = "block"
-    UNBLOCK = "unblock"
-    RETHINK = "send to triage"
-    REOPEN = "make ready"
-    UNDO = "undo"
-    COMPLETE = "complete"
-    ARCHIVE = "archive"
-
-
-_WORKABLE = {Status.TODO, Status.SCHEDULED, Status.READY, Status.RUNNING, Status.BLOCKED, Status.REVIEW}
-
-
-TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
-    Move.PLAN: ({Status.TRIAGE}, Status.TODO),
-    Move.PROMOTE: ({Status.TODO}, Status.READY),
-    Move.DEMOTE: ({Status.READY}, Status.TODO),
-    Move.CLAIM: ({Status.READY}, Status.RUNNING),
-    Move.REQUEUE: ({Status.RUNNING}, Status.READY),
-    Move.DELEGATE: ({Status.RUNNING}, Status.TODO),
-    Move.BLOCK: (_WORKABLE - {Status.BLOCKED}, Status.BLOCKED),
-    Move.UNBLOCK: ({Status.BLOCKED, Status.SCHEDULED}, Status.READY),
-    Move.RETHINK: ({Status.TODO, Status.READY, Status.BLOCKED}, Status.TRIAGE),
-    Move.REOPEN: ({Status.TRIAGE, Status.REVIEW, Status.DONE, Status.ARCHIVED}, Status.READY),
-    Move.UNDO: (_WORKABLE | {Status.TRIAGE, Status.DONE}, Status.TRIAGE),
-    Move.COMPLETE: (_WORKABLE, Status.DONE),
-    Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
-}
-
-
-_NEXT_STEPS: dict[str, str] = {
-    Status.TRIAGE: "To plan it: triago decompose {id}. To use it as it is: triago edit {id} --status ready",
-    Status.TODO: "To see what it waits for: triago show {id}",
-    Status.READY: "To work on it yourself: triago claim {id}",
-    Status.RUNNING: "To stop its run: triago reclaim {id}",
-    Status.BLOCKED: "To put it back in the queue: triago unblock {id}",
-    Status.SCHEDULED: "To put it back in the queue: triago unblock {id}",
-    Status.REVIEW: "To accept it: triago complete {id}. To run it again: triago edit {id} --status ready",
-    Status.DONE: "To reopen it: triago edit {id} --status ready",
-    Status.ARCHIVED: "To reopen it: triago edit {id} --status ready",
-}
-
-
-def destination(task: Task, move: Move) -> Status:
-    sources, target = TRANSITIONS[move]
-    # A status of another program's making can only be archived.
-    if task.status in sources or (move == Move.ARCHIVE and task.status not in set(Status)):
-        return target
-    raise Conflict(f"Cannot {move} {task.id}: its status is {task.status}.{next_step(task, move)}")
-
-
-def next_step(task: Task, move: Move) -> str:
-    """A sentence with the command that leads from the task's status towards the move, if there is one."""
-    if move == Move.ARCHIVE or task.status == TRANSITIONS[move][1] != Status.RUNNING:
-        return ""
-    return f" {_NEXT_STEPS.get(task.status, 'To see what it needs: triago show {id}').format(id=task.id)}"
-
-
-@dataclass(frozen=True)
-class Actor:
-    name: str = "user"
-    # A worker's task and run.
-    task_id: str | None = None
-    run_id: str | None = None
-    # An agent that a person has given the MCP tools, outside any run.
-    is_orchestrator: bool = False
-
-    @classmethod
-    def of(cls, environ: Mapping[str, str]) -> "Actor":
-        task_id, run_id = (environ.get(f"HERMES_KANBAN_{name}") or None for name in ("TASK", "RUN_ID"))
-        return cls(environ.get("HERMES_PROFILE") or "user", task_id, run_id)
-
-    @property
-    def is_worker(self) -> bool:
-        return self.task_id is not None
-
-    @property
-    def is_agent(self) -> bool:
-        return self.is_worker or self.is_orchestrator
-
-    def check_run_is_current(self, own: Task) -> None:
-        """Keeps a worker that has reported, or that was replaced, from changing what a later run sees."""
-        if self.run_id and self.run_id != str(own.current_run_id):
-            raise Conflict(f"Run {self.run_id} of {own.id} is over, so this is refused. Stop working on it.")
-
-
-PERSON = Actor()

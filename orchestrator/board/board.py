@@ -125,11 +125,6 @@ class Board:
             yield replace(self, _store=store)
 
 
-def folder_name(task_id: str) -> str:
-    """Another program may have given a task any id, and it must not lead out of our folders."""
-    return re.sub(r"[^A-Za-z0-9_-]", lambda match: f"%{ord(match[0]):x}", task_id)[:200] or "%"
-
-
 def all_boards(home: Home) -> list[Board]:
     return [Board(home, slug, home.board_file(slug)) for slug in backend_of(home).board_slugs()]
 
@@ -145,9 +140,14 @@ def board_details(board: Board) -> dict[str, Any]:
     return {"slug": board.slug} | blank | {"created_at": None, "archived": False} | stored | {"slug": board.slug}
 
 
+def details_file(board: Board) -> Path:
+    return board.home.board_folder(DEFAULT_BOARD) / "boards" / board.slug / "board.json"
+
+
 def own_rules(board: Board) -> str:
     return board.backend.read_text(board.house_rule_files[-1])
 
 
-def details_file(board: Board) -> Path:
-    return board.home.board_folder(DEFAULT_BOARD) / "boards" / board.slug / "board.json"
+def folder_name(task_id: str) -> str:
+    """Another program may have given a task any id, and it must not lead out of our folders."""
+    return re.sub(r"[^A-Za-z0-9_-]", lambda match: f"%{ord(match[0]):x}", task_id)[:200] or "%"

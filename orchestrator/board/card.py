@@ -16,6 +16,15 @@ class CardChanged(Conflict):
         super().__init__("the card changed while the model was working, so its reply was not used. Run it again")
 
 
+def plannable(store: Store, task_id: str) -> Task:
+    task = store.tasks.get(task_id)
+    if task.status != Status.TRIAGE:
+        raise Conflict(f"task is not in triage (status='{task.status}')", remedy=_way_back_to_triage(store, task))
+    if unfinished := [subtask.id for subtask in store.parts.open_subtasks(task.id)]:
+        raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
+    return task
+
+
 def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
     cancelled = {*without, *cancelled_subtasks(store, task.id)}
     return Card(
@@ -29,6 +38,11 @@ def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
         ),
         tuple(map(str, originals(store, task))),
     )
+
+
+def cancelled_subtasks(store: Store, task_id: str) -> set[str]:
+    """What is left of an earlier graph. It will never finish, so a new plan must not wait for it."""
+    return {task.id for task in store.parts.subtasks(task_id) if task.closed and not task.finished}
 
 
 def basis(card: Card) -> str:
@@ -47,23 +61,9 @@ def current_retry_state(store: Store, task: Task) -> RetryState | None:
     return retry_state if retry_state and retry_state.basis == basis(read_card(store, task)) else None
 
 
-def plannable(store: Store, task_id: str) -> Task:
-    task = store.tasks.get(task_id)
-    if task.status != Status.TRIAGE:
-        raise Conflict(f"task is not in triage (status='{task.status}')", remedy=_way_back_to_triage(store, task))
-    if unfinished := [subtask.id for subtask in store.parts.open_subtasks(task.id)]:
-        raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
-    return task
-
-
 def _way_back_to_triage(store: Store, task: Task) -> str:
     if task.closed or task.status == Status.RUNNING:
         return next_step(task, Move.RETHINK).strip()
     if store.parts.open_subtasks(task.id):
         return f"To change its plan: triago replan {task.id}. To start again: triago undo {task.id}"
     return f"To send it back there: triago edit {task.id} --status triage"
-
-
-def cancelled_subtasks(store: Store, task_id: str) -> set[str]:
-    """What is left of an earlier graph. It will never finish, so a new plan must not wait for it."""
-    return {task.id for task in store.parts.subtasks(task_id) if task.closed and not task.finished}

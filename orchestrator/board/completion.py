@@ -77,12 +77,6 @@ class Completion:
     left_to: str | None = None
 
 
-def complete(store: Store, task_id: str, report: Report | None = None, *, checked: str | None = None) -> Completion:
-    """The last step of operations.completing. `checked` is the check that the caller has run or waived."""
-    with store.transaction():
-        return _complete(store, store.tasks.get(task_id), report or Report(), checked)
-
-
 def check_report(report: Report) -> None:
     limits.check_text("result", report.result)
     limits.check_text("summary", report.summary)
@@ -112,6 +106,12 @@ def has_new_subtasks(store: Store, task: Task) -> bool:
     claimed = store.events.latest(task.id, "claimed")
     creations = [store.events.latest(subtask.id, "created") for subtask in subtasks if subtask.finished]
     return store.links.is_waiting(task.id) or any(claimed and made and made.id > claimed.id for made in creations)
+
+
+def complete(store: Store, task_id: str, report: Report | None = None, *, checked: str | None = None) -> Completion:
+    """The last step of operations.completing. `checked` is the check that the caller has run or waived."""
+    with store.transaction():
+        return _complete(store, store.tasks.get(task_id), report or Report(), checked)
 
 
 def delegate(store: Store, root: Task, report: Report) -> Completion:

@@ -50,6 +50,39 @@ class NewTask:
     worktree: Workspace | None = None
 
 
+def create_task_or_subtask(store: Store, new: NewTask) -> Task:
+    """A task that a root's judge creates is a subtask of that root, unless it waits for the root."""
+    with store.transaction():
+        own = store.tasks.find(new.by_task) if new.by_task else None
+        if own is None:
+            return create(store, new)
+        earlier = store.parts.subtasks(own.id)
+        if not earlier or own.id in new.parents:
+            return create(store, replace(new, tenant=new.tenant or own.tenant))
+        if new.triage or new.idempotency_key or new.branch or new.workspace != "scratch":
+            return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
+        check(new)
+        assignee = assignee_name(new.assignee) or own.assignee
+        inherited = subtask_of(store, own, new.title.strip(), new.body, assignee, new.created_by)
+        subtask = replace(
+            inherited,
+            tenant=new.tenant or own.tenant,
+            priority=new.priority or own.priority,
+            workflow_template_id=new.workflow_template_id or None,
+            current_step_key=new.current_step_key or None,
+            skills=tuple(dict.fromkeys([*own.skills, *new.skills])),
+            max_runtime_seconds=new.max_runtime_seconds or own.max_runtime_seconds,
+            max_retries=new.max_retries or own.max_retries,
+        )
+        # Waiting for the finished subtasks costs nothing, and brings their handoffs and branches.
+        waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
+        insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)), by_task=own.id)
+        store.tasks.add_tags(subtask.id, new.tags)
+        if new.hold:
+            hold(store, subtask.id, new.created_by)
+        return settle(store, subtask)
+
+
 def create(store: Store, new: NewTask) -> Task:
     """With an idempotency key that an unarchived task already has, that task is returned instead."""
     check(new)
@@ -98,23 +131,6 @@ def create(store: Store, new: NewTask) -> Task:
         return task
 
 
-def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequence[str], **origin: Any) -> None:
-    """Write a task with its links, tags and `created` event, inside the caller's transaction."""
-    store.tasks.insert(task)
-    store.tasks.add_tags(task.id, tags)
-    for prerequisite_id in prerequisite_ids:
-        store.links.add(prerequisite_id, task.id)
-    payload = {
-        "assignee": task.assignee,
-        "status": task.status,
-        "parents": list(prerequisite_ids),
-        "tenant": task.tenant,
-        "branch_name": task.branch_name,
-        "skills": list(task.skills) or None,
-    }
-    store.events.add(task.id, "created", payload | {name: value for name, value in origin.items() if value})
-
-
 def check(new: NewTask) -> None:
     limits.check_title(new.title.strip())
     limits.check_text("body", new.body)
@@ -152,6 +168,23 @@ def default_branch(task_id: str) -> str:
     return f"triago/{folder_name(task_id)}"
 
 
+def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequence[str], **origin: Any) -> None:
+    """Write a task with its links, tags and `created` event, inside the caller's transaction."""
+    store.tasks.insert(task)
+    store.tasks.add_tags(task.id, tags)
+    for prerequisite_id in prerequisite_ids:
+        store.links.add(prerequisite_id, task.id)
+    payload = {
+        "assignee": task.assignee,
+        "status": task.status,
+        "parents": list(prerequisite_ids),
+        "tenant": task.tenant,
+        "branch_name": task.branch_name,
+        "skills": list(task.skills) or None,
+    }
+    store.events.add(task.id, "created", payload | {name: value for name, value in origin.items() if value})
+
+
 def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee: str | None, author: str) -> Task:
     """A subtask, not yet written, with all that it inherits."""
     task_id = store.tasks.unused_id()
@@ -173,6 +206,40 @@ def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee:
         max_runtime_seconds=root.max_runtime_seconds,
         max_retries=root.max_retries,
     )
+
+
+def insert_subtask(
+    store: Store,
+    root: Task,
+    subtask: Task,
+    waits_for: Sequence[str],
+    plan_id: int | None = None,
+    plan_key: str | None = None,
+    by_task: str | None = None,
+) -> None:
+    """Write a subtask and make its root wait for it, inside the caller's transaction."""
+    origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request(store, root)}
+    insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin, by_task=by_task)
+    store.tasks.copy_subscriptions(root.id, subtask.id)
+    store.parts.add(subtask.id, root.id, plan_id, plan_key)
+    store.links.add(subtask.id, root.id)
+    if root.workspace_kind == "worktree":
+        branch = subtask.branch_name or default_branch(subtask.id)
+        store.workspaces.put(store.workspaces.of(root.id).inherited(subtask.id, branch))
+
+
+def dissolve(store: Store, root: Task, subtask: Task) -> None:
+    """Take an archived subtask out of its plan. What waited for it outside the plan waits for the root instead."""
+    for waiter in store.links.dependants(subtask.id):
+        store.links.remove(subtask.id, waiter.id)
+        store.events.add(waiter.id, "unlinked", {"parent": subtask.id, "child": waiter.id})
+        its_root = store.parts.root(waiter.id)
+        if not waiter.closed and root.id not in (waiter.id, its_root and its_root.id):
+            with suppress(Conflict):
+                link(store, root.id, waiter.id)
+    for prerequisite in store.links.prerequisites(subtask.id):
+        store.links.remove(prerequisite.id, subtask.id)
+    store.parts.detach(subtask.id)
 
 
 def _inherited_path(store: Store, root: Task) -> str | None:
@@ -198,75 +265,8 @@ def _request(store: Store, root: Task) -> str:
     return text if len(text) <= _REQUEST_CHARACTERS else text[:_REQUEST_CHARACTERS] + rest
 
 
-def insert_subtask(
-    store: Store,
-    root: Task,
-    subtask: Task,
-    waits_for: Sequence[str],
-    plan_id: int | None = None,
-    plan_key: str | None = None,
-    by_task: str | None = None,
-) -> None:
-    """Write a subtask and make its root wait for it, inside the caller's transaction."""
-    origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request(store, root)}
-    insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin, by_task=by_task)
-    store.tasks.copy_subscriptions(root.id, subtask.id)
-    store.parts.add(subtask.id, root.id, plan_id, plan_key)
-    store.links.add(subtask.id, root.id)
-    if root.workspace_kind == "worktree":
-        branch = subtask.branch_name or default_branch(subtask.id)
-        store.workspaces.put(store.workspaces.of(root.id).inherited(subtask.id, branch))
-
-
-def create_task_or_subtask(store: Store, new: NewTask) -> Task:
-    """A task that a root's judge creates is a subtask of that root, unless it waits for the root."""
-    with store.transaction():
-        own = store.tasks.find(new.by_task) if new.by_task else None
-        if own is None:
-            return create(store, new)
-        earlier = store.parts.subtasks(own.id)
-        if not earlier or own.id in new.parents:
-            return create(store, replace(new, tenant=new.tenant or own.tenant))
-        if new.triage or new.idempotency_key or new.branch or new.workspace != "scratch":
-            return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
-        check(new)
-        assignee = assignee_name(new.assignee) or own.assignee
-        inherited = subtask_of(store, own, new.title.strip(), new.body, assignee, new.created_by)
-        subtask = replace(
-            inherited,
-            tenant=new.tenant or own.tenant,
-            priority=new.priority or own.priority,
-            workflow_template_id=new.workflow_template_id or None,
-            current_step_key=new.current_step_key or None,
-            skills=tuple(dict.fromkeys([*own.skills, *new.skills])),
-            max_runtime_seconds=new.max_runtime_seconds or own.max_runtime_seconds,
-            max_retries=new.max_retries or own.max_retries,
-        )
-        # Waiting for the finished subtasks costs nothing, and brings their handoffs and branches.
-        waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
-        insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)), by_task=own.id)
-        store.tasks.add_tags(subtask.id, new.tags)
-        if new.hold:
-            hold(store, subtask.id, new.created_by)
-        return settle(store, subtask)
-
-
 def _adopt(store: Store, root: Task, task: Task) -> Task:
     if store.parts.root(task.id) is None and store.links.add(task.id, root.id):
         store.parts.add(task.id, root.id)
         store.events.add(root.id, "linked", {"parent": task.id, "child": root.id})
     return task
-
-
-def dissolve(store: Store, root: Task, subtask: Task) -> None:
-    """Take an archived subtask out of its plan. What waited for it outside the plan waits for the root instead."""
-    for waiter in store.links.dependants(subtask.id):
-        store.links.remove(subtask.id, waiter.id)
-        store.events.add(waiter.id, "unlinked", {"parent": subtask.id, "child": waiter.id})
-        its_root = store.parts.root(waiter.id)
-        if not waiter.closed and root.id not in (waiter.id, its_root and its_root.id):
-            with suppress(Conflict):
-                link(store, root.id, waiter.id)
-    for prerequisite in store.links.prerequisites(subtask.id):
-        store.links.remove(prerequisite.id, subtask.id)
-    store.parts.detach(subtask.id)

@@ -10,38 +10,7 @@ from orchestrator.store.store import Store
 BRANCH_BEHIND = "branch_behind"
 
 
-def settle(store: Store, task: Task) -> Task:
-    """Promote or demote one task to match its prerequisites, inside the caller's transaction."""
-    if task.status not in (Status.TODO, Status.READY):
-        return task
-    held = store.links.is_waiting(task.id) or lacks_assignee(store, task)
-    if task.status == Status.TODO and not held:
-        store.events.add(task.id, "promoted")
-        return store.tasks.move(task, Move.PROMOTE)
-    if task.status == Status.READY and held:
-        waits_for = [other.id for other in open_prerequisites(store, task.id)]
-        store.events.add(task.id, *(("dependency_wait", {"parents": waits_for}) if waits_for else _BACK_TO_TODO))
-        return store.tasks.move(task, Move.DEMOTE)
-    return task
-
-
 _BACK_TO_TODO = ("status", {"status": Status.TODO})
-
-
-def lacks_assignee(store: Store, task: Task) -> bool:
-    """A planned card waits for an assignee. One made by hand is ready without, as in Hermes."""
-    return not task.assignee and store.plans.in_state(task.id, "live") is not None
-
-
-def open_prerequisites(store: Store, task_id: str) -> list[Task]:
-    return [task for task in store.links.prerequisites(task_id) if not task.finished]
-
-
-def release_dependants(store: Store, task_id: str) -> list[Task]:
-    """Promote what waited only for this task, and return those."""
-    waiting = [task for task in store.links.dependants(task_id) if task.status == Status.TODO]
-    settled = [settle(store, task) for task in waiting]
-    return [task for task in settled if task.status == Status.READY]
 
 
 def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
@@ -59,6 +28,49 @@ def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
         return settle(store, waiter)
 
 
+def unlink(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
+    with store.transaction():
+        waiter = store.tasks.get(waiter_id)
+        if not store.links.remove(prerequisite_id, waiter.id):
+            raise Conflict(f"{waiter.id} does not wait for {prerequisite_id}.")
+        store.events.add(waiter.id, "unlinked", {"parent": prerequisite_id, "child": waiter.id})
+        for subtask in _sharing(store, waiter, prerequisite_id):
+            with suppress(Conflict):
+                unlink(store, prerequisite_id, subtask.id)
+        return settle(store, waiter)
+
+
+def settle(store: Store, task: Task) -> Task:
+    """Promote or demote one task to match its prerequisites, inside the caller's transaction."""
+    if task.status not in (Status.TODO, Status.READY):
+        return task
+    held = store.links.is_waiting(task.id) or lacks_assignee(store, task)
+    if task.status == Status.TODO and not held:
+        store.events.add(task.id, "promoted")
+        return store.tasks.move(task, Move.PROMOTE)
+    if task.status == Status.READY and held:
+        waits_for = [other.id for other in open_prerequisites(store, task.id)]
+        store.events.add(task.id, *(("dependency_wait", {"parents": waits_for}) if waits_for else _BACK_TO_TODO))
+        return store.tasks.move(task, Move.DEMOTE)
+    return task
+
+
+def release_dependants(store: Store, task_id: str) -> list[Task]:
+    """Promote what waited only for this task, and return those."""
+    waiting = [task for task in store.links.dependants(task_id) if task.status == Status.TODO]
+    settled = [settle(store, task) for task in waiting]
+    return [task for task in settled if task.status == Status.READY]
+
+
+def open_prerequisites(store: Store, task_id: str) -> list[Task]:
+    return [task for task in store.links.prerequisites(task_id) if not task.finished]
+
+
+def lacks_assignee(store: Store, task: Task) -> bool:
+    """A planned card waits for an assignee. One made by hand is ready without, as in Hermes."""
+    return not task.assignee and store.plans.in_state(task.id, "live") is not None
+
+
 def done_along(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]:
     """The finished tasks that a chain of finished tasks links to this one. Pass `dependants` or `prerequisites`."""
     chain, seen = [task], {task.id}
@@ -71,18 +83,6 @@ def done_along(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task
 def note_behind(store: Store, done: Task, prerequisite: Task) -> None:
     """Running a finished task again costs money, so a person decides that. `diagnostics` reads this event."""
     store.events.add(done.id, BRANCH_BEHIND, {"parent": prerequisite.id})
-
-
-def unlink(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
-    with store.transaction():
-        waiter = store.tasks.get(waiter_id)
-        if not store.links.remove(prerequisite_id, waiter.id):
-            raise Conflict(f"{waiter.id} does not wait for {prerequisite_id}.")
-        store.events.add(waiter.id, "unlinked", {"parent": prerequisite_id, "child": waiter.id})
-        for subtask in _sharing(store, waiter, prerequisite_id):
-            with suppress(Conflict):
-                unlink(store, prerequisite_id, subtask.id)
-        return settle(store, waiter)
 
 
 def _sharing(store: Store, root: Task, prerequisite_id: str) -> list[Task]:

@@ -62,6 +62,19 @@ class Detail:
         return next((run.summary for run in reversed(self.runs) if run.summary), None)
 
 
+def id_starting_with(store: Store, written: str) -> str:
+    """The one id that begins with these characters, with or without `t_`. If none does, they come back unchanged."""
+    prefix = written.strip().lower().removeprefix("t_")
+    if not prefix or store.tasks.find(written):
+        return written
+    found = store.tasks.starting_with(f"t_{prefix}", _MOST_CANDIDATES + 1)
+    if len(found) > 1:
+        listed = ", ".join(f"{task.id} ({' '.join(task.title.split())})" for task in found[:_MOST_CANDIDATES])
+        more = " and more" if len(found) > _MOST_CANDIDATES else ""
+        raise InvalidInput(f"Several ids begin with '{written}': {listed}{more}. Give more of it.")
+    return found[0].id if found else written
+
+
 def detail(store: Store, task_id: str) -> Detail:
     task = store.tasks.get(task_id)
     live = store.plans.in_state(task.id, "live")
@@ -101,6 +114,23 @@ def originals(store: Store, task: Task) -> list[Revision]:
     return [wording for wording in store.plans.revisions(task.id) if wording != Revision(task.title, task.body)]
 
 
+def handoff(store: Store, task: Task) -> str:
+    """What a finished task left for those that come after it."""
+    if not task.finished:
+        return ""
+    run = next((run for run in reversed(store.runs.of(task.id)) if run.outcome == "completed"), None)
+    parts = [run and run.summary, task.result]
+    if run and run.metadata:
+        parts.append(f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}")
+    return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
+
+
+def left_out_of(workspace: Workspace) -> dict[str, str]:
+    """The names of the files that a task's commits left out, by reason."""
+    stored = from_column(workspace.left_out)
+    return stored if isinstance(stored, dict) else {}
+
+
 def asks_for_review(report: str) -> bool:
     return report.lstrip().lower().startswith("review-required:")
 
@@ -134,43 +164,6 @@ def outline(store: Store, tasks: list[Task], *, nested: bool) -> list[tuple[Task
         path = [position[one] for one in [*reversed(roots if nested else []), task.id] if one in position]
         entries.append((path, task, not task.closed and not held.isdisjoint([task.id, *roots])))
     return [(task, len(path) - 1, is_held) for path, task, is_held in sorted(entries, key=lambda entry: entry[0])]
-
-
-def handoff(store: Store, task: Task) -> str:
-    """What a finished task left for those that come after it."""
-    if not task.finished:
-        return ""
-    run = next((run for run in reversed(store.runs.of(task.id)) if run.outcome == "completed"), None)
-    parts = [run and run.summary, task.result]
-    if run and run.metadata:
-        parts.append(f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}")
-    return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
-
-
-def left_out_of(workspace: Workspace) -> dict[str, str]:
-    """The names of the files that a task's commits left out, by reason."""
-    stored = from_column(workspace.left_out)
-    return stored if isinstance(stored, dict) else {}
-
-
-def _routing_reason(store: Store, task: Task) -> str:
-    if (source := store.parts.plan_key(task.id)) is None:
-        return ""
-    planned = json.loads(store.plans.get(source[0]).content)["tasks"]
-    return next((p["reason"] for p in planned if (p["key"], p["assignee"]) == (source[1], task.assignee)), "")
-
-
-def id_starting_with(store: Store, written: str) -> str:
-    """The one id that begins with these characters, with or without `t_`. If none does, they come back unchanged."""
-    prefix = written.strip().lower().removeprefix("t_")
-    if not prefix or store.tasks.find(written):
-        return written
-    found = store.tasks.starting_with(f"t_{prefix}", _MOST_CANDIDATES + 1)
-    if len(found) > 1:
-        listed = ", ".join(f"{task.id} ({' '.join(task.title.split())})" for task in found[:_MOST_CANDIDATES])
-        more = " and more" if len(found) > _MOST_CANDIDATES else ""
-        raise InvalidInput(f"Several ids begin with '{written}': {listed}{more}. Give more of it.")
-    return found[0].id if found else written
 
 
 def task_json(task: Task) -> dict[str, Any]:
@@ -244,3 +237,10 @@ def profile_json(home: Home, profile: Profile) -> dict[str, Any]:
         "path": str(folder),
         "problem": problem or None,
     }
+
+
+def _routing_reason(store: Store, task: Task) -> str:
+    if (source := store.parts.plan_key(task.id)) is None:
+        return ""
+    planned = json.loads(store.plans.get(source[0]).content)["tasks"]
+    return next((p["reason"] for p in planned if (p["key"], p["assignee"]) == (source[1], task.assignee)), "")

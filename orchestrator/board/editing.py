@@ -11,49 +11,6 @@ from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
 
-def comment(store: Store, task_id: str, author: str, body: str) -> None:
-    limits.check_name("author", author)
-    limits.check_filled("comment", body)
-    with store.transaction():
-        store.comments.add(store.tasks.get(task_id).id, author, body)
-        store.events.add(task_id, "commented", {"author": author, "len": len(body)})
-
-
-def note(store: Store, task_id: str, kind: str, text: str) -> bool:
-    """Triago's own word on a card, said once. It is a comment as well as an event, since gc never deletes comments."""
-    with store.transaction():
-        if any(comment.is_note and comment.body == text for comment in store.comments.of(task_id)):
-            return False
-        store.comments.add(task_id, "triago", text, is_note=True)
-        store.events.add(task_id, kind, {"comment": text}, store.tasks.get(task_id).current_run_id)
-    return True
-
-
-def assignee_name(written: str | None) -> str | None:
-    """Profile names are lower case, and `none` is nobody."""
-    name = (written or "").strip().removeprefix("@").lower()
-    if name in ("", "none"):
-        return None
-    limits.check_name("assignee", name)
-    return name
-
-
-def assign(store: Store, task_id: str, profile: str | None) -> Task:
-    assignee = assignee_name(profile)
-    with store.transaction():
-        task = store.tasks.get(task_id)
-        if task.assignee != assignee:
-            if task.status == Status.RUNNING:
-                raise Conflict(
-                    f"Cannot reassign {task.id} while {task.assignee} is running it. "
-                    f"To stop that run: triago reassign {task.id} {assignee or 'none'} --reclaim"
-                )
-            # Another profile's failures say nothing about this one.
-            task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
-            store.events.add(task.id, "assigned", {"assignee": assignee})
-        return settle(store, task)
-
-
 @dataclass(frozen=True)
 class Edit:
     """None leaves a field as it is."""
@@ -103,14 +60,6 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
         return fields
 
 
-def restate(store: Store, task: Task, move: Move) -> None:
-    task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
-    store.events.add(task.id, "status", {"status": task.status})
-    # What waited for a reopened task waits again.
-    for affected in [task, *store.links.dependants(task.id)]:
-        settle(store, affected)
-
-
 def check_edit(change: Edit) -> None:
     if change.title is not None:
         limits.check_title(change.title.strip())
@@ -122,6 +71,57 @@ def check_edit(change: Edit) -> None:
     limits.check_name("step key", change.current_step_key or None)
     for tag in change.add_tags:
         limits.check_name("tag", tag)
+
+
+def restate(store: Store, task: Task, move: Move) -> None:
+    task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
+    store.events.add(task.id, "status", {"status": task.status})
+    # What waited for a reopened task waits again.
+    for affected in [task, *store.links.dependants(task.id)]:
+        settle(store, affected)
+
+
+def assign(store: Store, task_id: str, profile: str | None) -> Task:
+    assignee = assignee_name(profile)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        if task.assignee != assignee:
+            if task.status == Status.RUNNING:
+                raise Conflict(
+                    f"Cannot reassign {task.id} while {task.assignee} is running it. "
+                    f"To stop that run: triago reassign {task.id} {assignee or 'none'} --reclaim"
+                )
+            # Another profile's failures say nothing about this one.
+            task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
+            store.events.add(task.id, "assigned", {"assignee": assignee})
+        return settle(store, task)
+
+
+def assignee_name(written: str | None) -> str | None:
+    """Profile names are lower case, and `none` is nobody."""
+    name = (written or "").strip().removeprefix("@").lower()
+    if name in ("", "none"):
+        return None
+    limits.check_name("assignee", name)
+    return name
+
+
+def comment(store: Store, task_id: str, author: str, body: str) -> None:
+    limits.check_name("author", author)
+    limits.check_filled("comment", body)
+    with store.transaction():
+        store.comments.add(store.tasks.get(task_id).id, author, body)
+        store.events.add(task_id, "commented", {"author": author, "len": len(body)})
+
+
+def note(store: Store, task_id: str, kind: str, text: str) -> bool:
+    """Triago's own word on a card, said once. It is a comment as well as an event, since gc never deletes comments."""
+    with store.transaction():
+        if any(comment.is_note and comment.body == text for comment in store.comments.of(task_id)):
+            return False
+        store.comments.add(task_id, "triago", text, is_note=True)
+        store.events.add(task_id, kind, {"comment": text}, store.tasks.get(task_id).current_run_id)
+    return True
 
 
 def _retag(store: Store, task: Task, change: Edit) -> list[str]:

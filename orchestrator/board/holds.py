@@ -18,14 +18,6 @@ def release(store: Store, task_id: str, by: str) -> None:
             store.events.add(task_id, "released", {"by": by})
 
 
-def grant_grace(store: Store, task_id: str) -> int | None:
-    """Start a triage card's grace again, and return its end. It lapses by itself, so a closed page holds nothing."""
-    with store.transaction():
-        if store.tasks.get(task_id).status == Status.TRIAGE:
-            store.edit_windows.put(task_id, store.now() + GRACE_SECONDS)
-    return store.edit_windows.end_of(task_id)
-
-
 def holder(store: Store, task_id: str) -> str | None:
     """The task itself or the root above it that is held, since holding a root holds its whole plan."""
     seen: set[str] = set()
@@ -37,6 +29,14 @@ def holder(store: Store, task_id: str) -> str | None:
         root = store.parts.root(current)
         current = root.id if root else None
     return None
+
+
+def grant_grace(store: Store, task_id: str) -> int | None:
+    """Start a triage card's grace again, and return its end. It lapses by itself, so a closed page holds nothing."""
+    with store.transaction():
+        if store.tasks.get(task_id).status == Status.TRIAGE:
+            store.edit_windows.put(task_id, store.now() + GRACE_SECONDS)
+    return store.edit_windows.end_of(task_id)
 
 
 def ask_for_preview(store: Store, task_id: str, by: str) -> None:

@@ -10,6 +10,12 @@ from orchestrator.domain import Move, Status, Task
 from orchestrator.store.store import Store
 
 
+@dataclass(frozen=True)
+class Archival:
+    cancelled: list[Task]
+    left_waiting: list[Task]
+
+
 def block(store: Store, task_id: str, reason: str) -> None:
     limits.check_filled("reason", reason)
     with store.transaction():
@@ -26,12 +32,6 @@ def unblock(store: Store, task_id: str, reason: str | None = None, by: str = "us
             comment(store, task.id, by, reason)
         store.events.add(task.id, "unblocked")
         return settle(store, task)
-
-
-@dataclass(frozen=True)
-class Archival:
-    cancelled: list[Task]
-    left_waiting: list[Task]
 
 
 def archive(store: Store, task_id: str) -> Archival:

@@ -35,6 +35,18 @@ GUARD_REASONS = {
 }
 
 
+@dataclass(frozen=True)
+class RunFailure:
+    outcome: str
+    event: str
+    payload: dict[str, Any]
+    error: str
+    # Set when another try cannot help. It goes into the gave_up event.
+    final: dict[str, Any] = field(default_factory=dict)
+    # More than fits in the error, for the next attempt to read.
+    output: str = ""
+
+
 def this_host() -> str:
     return os.uname().nodename
 
@@ -70,15 +82,6 @@ def extend(store: Store, task: Task, **also: int) -> None:
     store.runs.update(task.current_run_id, **changes)
 
 
-def requeue(
-    store: Store, task: Task, outcome: str, kind: str, payload: dict[str, Any], error: str, **changes: Any
-) -> Task:
-    """End a run that did not report, inside the caller's transaction. Its worker must be dead."""
-    store.runs.close(task.current_run_id, outcome, error=error)
-    store.events.add(task.id, kind, payload, task.current_run_id)
-    return settle(store, store.tasks.move(task, Move.REQUEUE, **UNCLAIMED, **changes))
-
-
 def close_run(store: Store, task: Task, outcome: str, **report: Any) -> int | None:
     """End the task's run with a report. A task that was never claimed gets a run of no length to carry it."""
     run_id = task.current_run_id or (store.runs.open(task) if any(report.values()) else None)
@@ -87,16 +90,13 @@ def close_run(store: Store, task: Task, outcome: str, **report: Any) -> int | No
     return run_id
 
 
-@dataclass(frozen=True)
-class RunFailure:
-    outcome: str
-    event: str
-    payload: dict[str, Any]
-    error: str
-    # Set when another try cannot help. It goes into the gave_up event.
-    final: dict[str, Any] = field(default_factory=dict)
-    # More than fits in the error, for the next attempt to read.
-    output: str = ""
+def requeue(
+    store: Store, task: Task, outcome: str, kind: str, payload: dict[str, Any], error: str, **changes: Any
+) -> Task:
+    """End a run that did not report, inside the caller's transaction. Its worker must be dead."""
+    store.runs.close(task.current_run_id, outcome, error=error)
+    store.events.add(task.id, kind, payload, task.current_run_id)
+    return settle(store, store.tasks.move(task, Move.REQUEUE, **UNCLAIMED, **changes))
 
 
 def fail(store: Store, task: Task, failure: RunFailure, dispatcher_limit: int) -> bool:

@@ -24,6 +24,29 @@ from orchestrator.workspaces.exclusions import note_check_output
 from orchestrator.workspaces.preparing import prepare
 
 
+def leave_to_its_host(
+    board: Board, store: Store, task: Task, report: Report, actor: Actor, *, skip_check: bool
+) -> Completion | None:
+    """Only the host that has a task's worktree, or its prerequisites' branches, can collect its work."""
+    if actor.task_id:
+        return None
+    related = [task, *(other for other in store.links.prerequisites(task.id) if other.workspace_kind == "worktree")]
+    host = next(filter(None, (store.workspaces.of(one.id).host for one in related)), board.home.host)
+    if host == board.home.host:
+        return None
+    with store.transaction():
+        task = store.tasks.get(task.id)
+        if task.status not in (Status.READY, Status.BLOCKED) or not task.assignee:
+            raise Conflict(f"The work of {task.id} has to be committed on {host}. Complete it there.")
+        if task.status == Status.BLOCKED:
+            task = unblock(store, task.id)
+        store.tasks.update(task, result=report.result or task.result)
+        run_id = store.runs.open(task)
+        store.runs.close(run_id, "unchecked", summary=report.handoff, metadata=report.metadata)
+        store.events.add(task.id, "check_pending", {"by": actor.name, "skip_check": skip_check}, run_id)
+    return Completion(left_to=host)
+
+
 def collect_work(
     board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool = False
 ) -> None:
@@ -34,6 +57,42 @@ def collect_work(
         raise _refusal(store, task, report, actor, error) from None
     with store.transaction():
         _note_collected(store, task, task.current_run_id, commit)
+
+
+def set_check_output_aside(board: Board, store: Store, task: Task) -> None:
+    """The work was committed just before the check, so any file that is new now is the check's."""
+    with suppress(WorkspaceError, OSError):
+        if branch := TaskBranch.of(board, store, task):
+            note_check_output(branch.tree, survey(branch.tree).untracked)
+
+
+def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:
+    """A worker may write after its report, and a Hermes worker reports without Triago."""
+    task, run = store.tasks.get(task_id), store.runs.find(run_id)
+    if run is None or task.workspace_kind != "worktree":
+        return
+    if run.outcome == "delegated" or has_new_subtasks(store, task):
+        # The tasks that a judge added start from its branch. What cannot be committed now waits for its next run.
+        with suppress(WorkspaceError, OSError):
+            if branch := TaskBranch.of(board, store, task):
+                branch.collect(with_prerequisites=False, clear_locks=True)
+    elif run.outcome == "completed" and task.status == Status.DONE and not store.links.is_waiting(task.id):
+        try:
+            if (branch := TaskBranch.of(board, store, task)) is None:
+                return
+            commit = branch.collect(clear_locks=True)
+        except (WorkspaceError, OSError) as error:
+            # The dispatcher sees this, and takes the completion back.
+            with store.transaction():
+                store.events.add(task.id, WORK_REFUSED, {"error": described(store, task, error)}, run_id)
+            return
+        with store.transaction():
+            _note_collected(store, task, run_id, commit)
+
+
+def described(store: Store, task: Task, error: Exception) -> str:
+    folder = store.workspaces.of(task.id).path
+    return f"its work{f' in {folder}' if folder else ''} cannot be put on its branch: {str(error).rstrip('.')}"
 
 
 def _collect(board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool) -> str | None:
@@ -92,67 +151,8 @@ def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exce
     return Conflict(f"{task.id} is not done: {cause}. {then}")
 
 
-def described(store: Store, task: Task, error: Exception) -> str:
-    folder = store.workspaces.of(task.id).path
-    return f"its work{f' in {folder}' if folder else ''} cannot be put on its branch: {str(error).rstrip('.')}"
-
-
 def _note_collected(store: Store, task: Task, run_id: int | None, commit: str | None) -> None:
     payload = {"branch": store.workspaces.of(task.id).branch, "commit": commit}
     last = store.events.latest(task.id, WORK_COLLECTED, WORK_REFUSED)
     if last is None or (last.payload, last.run_id) != (payload, run_id):
         store.events.add(task.id, WORK_COLLECTED, payload, run_id)
-
-
-def set_check_output_aside(board: Board, store: Store, task: Task) -> None:
-    """The work was committed just before the check, so any file that is new now is the check's."""
-    with suppress(WorkspaceError, OSError):
-        if branch := TaskBranch.of(board, store, task):
-            note_check_output(branch.tree, survey(branch.tree).untracked)
-
-
-def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:
-    """A worker may write after its report, and a Hermes worker reports without Triago."""
-    task, run = store.tasks.get(task_id), store.runs.find(run_id)
-    if run is None or task.workspace_kind != "worktree":
-        return
-    if run.outcome == "delegated" or has_new_subtasks(store, task):
-        # The tasks that a judge added start from its branch. What cannot be committed now waits for its next run.
-        with suppress(WorkspaceError, OSError):
-            if branch := TaskBranch.of(board, store, task):
-                branch.collect(with_prerequisites=False, clear_locks=True)
-    elif run.outcome == "completed" and task.status == Status.DONE and not store.links.is_waiting(task.id):
-        try:
-            if (branch := TaskBranch.of(board, store, task)) is None:
-                return
-            commit = branch.collect(clear_locks=True)
-        except (WorkspaceError, OSError) as error:
-            # The dispatcher sees this, and takes the completion back.
-            with store.transaction():
-                store.events.add(task.id, WORK_REFUSED, {"error": described(store, task, error)}, run_id)
-            return
-        with store.transaction():
-            _note_collected(store, task, run_id, commit)
-
-
-def leave_to_its_host(
-    board: Board, store: Store, task: Task, report: Report, actor: Actor, *, skip_check: bool
-) -> Completion | None:
-    """Only the host that has a task's worktree, or its prerequisites' branches, can collect its work."""
-    if actor.task_id:
-        return None
-    related = [task, *(other for other in store.links.prerequisites(task.id) if other.workspace_kind == "worktree")]
-    host = next(filter(None, (store.workspaces.of(one.id).host for one in related)), board.home.host)
-    if host == board.home.host:
-        return None
-    with store.transaction():
-        task = store.tasks.get(task.id)
-        if task.status not in (Status.READY, Status.BLOCKED) or not task.assignee:
-            raise Conflict(f"The work of {task.id} has to be committed on {host}. Complete it there.")
-        if task.status == Status.BLOCKED:
-            task = unblock(store, task.id)
-        store.tasks.update(task, result=report.result or task.result)
-        run_id = store.runs.open(task)
-        store.runs.close(run_id, "unchecked", summary=report.handoff, metadata=report.metadata)
-        store.events.add(task.id, "check_pending", {"by": actor.name, "skip_check": skip_check}, run_id)
-    return Completion(left_to=host)

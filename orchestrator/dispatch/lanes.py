@@ -41,6 +41,14 @@ class NoLane:
     lacks_agent: bool = False
 
 
+@dataclass(frozen=True)
+class Invocation:
+    argv: list[str]
+    # Whether the brief goes to its standard input.
+    reads_brief: bool = True
+    environment: dict[str, str] = field(default_factory=dict)
+
+
 def lane_of(home: Home, assignee: str) -> Lane | NoLane:
     if home.roster.find(assignee) is None:
         return NoLane(
@@ -58,26 +66,6 @@ def judging_lane(home: Home, assignee: str, own: Lane | NoLane) -> Lane | NoLane
     return model_lane(home, assignee) if isinstance(own, NoLane) and own.lacks_agent else own
 
 
-def _lane(home: Home, profile: Profile) -> Lane | NoLane:
-    if profile.command:
-        # A missing executable is found at the start, and counts as the task's failure.
-        executable, *arguments = shlex.split(profile.command)
-        return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
-    if profile.agent == MODEL:
-        return model_lane(home, profile.name)
-    choose = f"`triago profile set {profile.name} --agent {'|'.join(AGENTS)}`, or `--command CMD`"
-    if profile.agent and profile.agent not in AGENTS:
-        return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
-    agent = profile.agent or "hermes"
-    if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
-        if agent == "hermes" and not (backend_of(home).hermes_can_open or reports_by_mcp(home, profile.name)):
-            return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
-        return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
-    if profile.agent:
-        return NoLane(f"`{agent}` is not on the dispatcher's PATH. Install it, or run {choose}")
-    return NoLane(f"profile '{profile.name}' has no agent, and Hermes is not installed. Run {choose}", lacks_agent=True)
-
-
 def model_lane(home: Home, profile: str) -> Lane | NoLane:
     own = replace(home, profile=profile.lower() or DEFAULT)
     try:
@@ -88,14 +76,6 @@ def model_lane(home: Home, profile: str) -> Lane | NoLane:
     if problem := automation.lacking_consent(automation.read(home), endpoint) or budget.problem:
         return NoLane(problem)
     return Lane(EMBEDDED if endpoint.api == "embedded" else MODEL)
-
-
-@dataclass(frozen=True)
-class Invocation:
-    argv: list[str]
-    # Whether the brief goes to its standard input.
-    reads_brief: bool = True
-    environment: dict[str, str] = field(default_factory=dict)
 
 
 def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: dict[str, str]) -> Invocation:
@@ -158,3 +138,23 @@ def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: d
         ]
         return Invocation(argv, environment={"OPENCODE_CONFIG_CONTENT": servers})
     return Invocation([*PYTHON, "orchestrator.workers.model"], reads_brief=False)
+
+
+def _lane(home: Home, profile: Profile) -> Lane | NoLane:
+    if profile.command:
+        # A missing executable is found at the start, and counts as the task's failure.
+        executable, *arguments = shlex.split(profile.command)
+        return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
+    if profile.agent == MODEL:
+        return model_lane(home, profile.name)
+    choose = f"`triago profile set {profile.name} --agent {'|'.join(AGENTS)}`, or `--command CMD`"
+    if profile.agent and profile.agent not in AGENTS:
+        return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
+    agent = profile.agent or "hermes"
+    if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
+        if agent == "hermes" and not (backend_of(home).hermes_can_open or reports_by_mcp(home, profile.name)):
+            return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
+        return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
+    if profile.agent:
+        return NoLane(f"`{agent}` is not on the dispatcher's PATH. Install it, or run {choose}")
+    return NoLane(f"profile '{profile.name}' has no agent, and Hermes is not installed. Run {choose}", lacks_agent=True)

@@ -78,16 +78,6 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     return process
 
 
-def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Command:
-    """A checkout can be slow, so the run's own process makes it, and then starts the worker. See worktree_run."""
-    folder = board.run_folder(task.id, task.current_run_id or 0)
-    (folder / PREPARING).touch()
-    variables = environment.for_triagos_own(board.home) | environment.identity(board, task, workspace)
-    variables.pop("GIT_CEILING_DIRECTORIES")
-    argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]
-    return Command(argv, folder, variables | {"TRIAGO_BRIEF": str(folder / "brief.md")})
-
-
 def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared) -> Command:
     """Writes the brief, and returns what to start in the prepared folder."""
     folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
@@ -115,6 +105,16 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     if not shutil.which(executable, path=variables.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
     return Command(call.argv, prepared.path, variables, str(brief) if call.reads_brief else os.devnull)
+
+
+def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Command:
+    """A checkout can be slow, so the run's own process makes it, and then starts the worker. See worktree_run."""
+    folder = board.run_folder(task.id, task.current_run_id or 0)
+    (folder / PREPARING).touch()
+    variables = environment.for_triagos_own(board.home) | environment.identity(board, task, workspace)
+    variables.pop("GIT_CEILING_DIRECTORIES")
+    argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]
+    return Command(argv, folder, variables | {"TRIAGO_BRIEF": str(folder / "brief.md")})
 
 
 def _with_folder_kept(board: Board, store: Store, task: Task, lane: Lane) -> Task:

@@ -92,38 +92,6 @@ class LocalExecutor:
             self._children.append(launch(self._board, store, task, placement.lane, self._settings))
 
 
-def started(
-    board: Board, store: Store, claimed: Task, start: Callable[[], object], failure_limit: int, report: TickReport
-) -> bool:
-    """A start that fails ends the run, and counts against the task."""
-    try:
-        start()
-        return True
-    except StoreError:
-        raise
-    except (TriagoError, HomeFileError, OSError, ValueError, RuntimeError) as failure:
-        error = str(failure)
-    shutil.rmtree(board.run_folder(claimed.id, claimed.current_run_id or 0), ignore_errors=True)
-    with store.transaction():
-        store.workers.remove(claimed.current_run_id or 0)
-        task = store.tasks.find(claimed.id)
-        if task and task.current_run_id == claimed.current_run_id:
-            payload = {"error": error, "failures": task.consecutive_failures + 1}
-            report.spawn_failed.append(task.id)
-            report.notice(f"{task.id} could not be started: {error}")
-            if fail(store, task, RunFailure("spawn_failed", "spawn_failed", payload, error), failure_limit):
-                report.auto_blocked.append(task.id)
-    return False
-
-
-def promote(store: Store, report: TickReport, *, thorough: bool) -> None:
-    for task_id in store.queue.unblocked_todo(thorough=thorough):
-        if not lacks_assignee(store, store.tasks.get(task_id)):
-            with store.transaction():
-                task = store.tasks.get(task_id)
-                report.promoted += task.status == Status.TODO and settle(store, task).status == Status.READY
-
-
 @dataclass
 class Scheduler:
     board: Board
@@ -263,3 +231,35 @@ class Scheduler:
         if last is None or (last.kind, last.payload) != (kind, payload):
             with self.store.transaction():
                 self.store.events.add(task.id, kind, payload)
+
+
+def promote(store: Store, report: TickReport, *, thorough: bool) -> None:
+    for task_id in store.queue.unblocked_todo(thorough=thorough):
+        if not lacks_assignee(store, store.tasks.get(task_id)):
+            with store.transaction():
+                task = store.tasks.get(task_id)
+                report.promoted += task.status == Status.TODO and settle(store, task).status == Status.READY
+
+
+def started(
+    board: Board, store: Store, claimed: Task, start: Callable[[], object], failure_limit: int, report: TickReport
+) -> bool:
+    """A start that fails ends the run, and counts against the task."""
+    try:
+        start()
+        return True
+    except StoreError:
+        raise
+    except (TriagoError, HomeFileError, OSError, ValueError, RuntimeError) as failure:
+        error = str(failure)
+    shutil.rmtree(board.run_folder(claimed.id, claimed.current_run_id or 0), ignore_errors=True)
+    with store.transaction():
+        store.workers.remove(claimed.current_run_id or 0)
+        task = store.tasks.find(claimed.id)
+        if task and task.current_run_id == claimed.current_run_id:
+            payload = {"error": error, "failures": task.consecutive_failures + 1}
+            report.spawn_failed.append(task.id)
+            report.notice(f"{task.id} could not be started: {error}")
+            if fail(store, task, RunFailure("spawn_failed", "spawn_failed", payload, error), failure_limit):
+                report.auto_blocked.append(task.id)
+    return False

@@ -27,6 +27,25 @@ from prompts import overrides
 from prompts.overrides import HomeFileError
 
 
+def main(written_lane: str) -> int:
+    name, argv, extra_args = json.loads(written_lane)
+    board = Board.locate(Home.locate())
+    actor = Actor.of(board.home.environ)
+    overrides.use(board.home.own_prompts)
+    try:
+        with board.write() as store:
+            command = _get_ready(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))
+        if command is None:
+            return 1
+        status = _run_worker(command)
+        with board.write() as store:
+            collect_after_run(board, store, str(actor.task_id), int(str(actor.run_id)))
+    except (TriagoError, HomeFileError, OSError) as error:
+        print(f"triago: {error}", file=sys.stderr)
+        return 1
+    return status
+
+
 def _get_ready(board: Board, store: Store, actor: Actor, lane: Lane) -> Command | None:
     """None if the run has ended instead."""
     task_id, run_id = str(actor.task_id), int(str(actor.run_id))
@@ -85,25 +104,6 @@ def _run_worker(command: Command) -> int:
         argv = ["/bin/sh", "-c", 'exec "$@"', "triago-worker", *command.argv]
         status = subprocess.call(argv, cwd=command.folder, env=command.variables, stdin=brief)
     return status if status >= 0 else 128 - status
-
-
-def main(written_lane: str) -> int:
-    name, argv, extra_args = json.loads(written_lane)
-    board = Board.locate(Home.locate())
-    actor = Actor.of(board.home.environ)
-    overrides.use(board.home.own_prompts)
-    try:
-        with board.write() as store:
-            command = _get_ready(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))
-        if command is None:
-            return 1
-        status = _run_worker(command)
-        with board.write() as store:
-            collect_after_run(board, store, str(actor.task_id), int(str(actor.run_id)))
-    except (TriagoError, HomeFileError, OSError) as error:
-        print(f"triago: {error}", file=sys.stderr)
-        return 1
-    return status
 
 
 if __name__ == "__main__":

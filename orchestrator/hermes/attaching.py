@@ -53,15 +53,6 @@ def attach_new_profiles(home: Home) -> Iterator[str]:
             record.save(home)
 
 
-def _add_plugin(home: Home, folder: Path, record: Record) -> Iterator[str]:
-    if not installation.is_current(home, folder):
-        installation.install_plugin(home, folder, record)
-        yield f"Installed the plugin {installation.plugin_folder(folder)}"
-    if not installation.is_enabled(folder):
-        installation.enable(folder, record)
-        yield f"Added {installation.PLUGIN_NAME} to plugins.enabled in {folder / 'config.yaml'}"
-
-
 def note_whether_it_works(home: Home, works: bool) -> None:
     """Held cards stay out of Hermes's sight unless its gateway is known to ask us about them."""
     if works:
@@ -88,6 +79,25 @@ def detach(home: Home) -> Iterator[str]:
     Record.path(home).unlink(missing_ok=True)
 
 
+def update_hidden_in_home(home: Home) -> None:
+    for board in all_boards(home):
+        if board.exists():
+            with board.read() as store:
+                keeps_any = bool(store.hidden.candidates())
+            if keeps_any:
+                with board.write() as store:
+                    update_all_hidden(home, store)
+
+
+def _add_plugin(home: Home, folder: Path, record: Record) -> Iterator[str]:
+    if not installation.is_current(home, folder):
+        installation.install_plugin(home, folder, record)
+        yield f"Installed the plugin {installation.plugin_folder(folder)}"
+    if not installation.is_enabled(folder):
+        installation.enable(folder, record)
+        yield f"Added {installation.PLUGIN_NAME} to plugins.enabled in {folder / 'config.yaml'}"
+
+
 def _remove_launcher(record: Record) -> Iterator[str]:
     if record.launcher and is_launcher(Path(record.launcher)):
         Path(record.launcher).unlink()
@@ -105,13 +115,3 @@ def _back_up(home: Home, record: Record) -> Iterator[str]:
         copy_file(board.path, folder / f"{board.slug}.db")
         record.backups[board.slug] = str(folder / f"{board.slug}.db")
         yield f"Backed up the board {board.slug} to {record.backups[board.slug]}"
-
-
-def update_hidden_in_home(home: Home) -> None:
-    for board in all_boards(home):
-        if board.exists():
-            with board.read() as store:
-                keeps_any = bool(store.hidden.candidates())
-            if keeps_any:
-                with board.write() as store:
-                    update_all_hidden(home, store)

@@ -36,16 +36,6 @@ def real_hermes(environ: Mapping[str, str]) -> str | None:
     return None
 
 
-def _entry() -> dict[str, object]:
-    # Hermes passes a server only the variables that its entry names.
-    args = ["-P", "-m", "orchestrator.mcp.for_run"]
-    return {"command": sys.executable, "args": args, "env": {RUN_VARIABLE: f"${{{RUN_VARIABLE}}}"}}
-
-
-def _config(home: Home, profile: str) -> Path:
-    return home.roster.folder(profile) / "config.yaml"
-
-
 def reports_by_mcp(home: Home, profile: str) -> bool:
     try:
         servers = yaml_file.read(_config(home, profile)).get("mcp_servers")
@@ -67,3 +57,13 @@ def environment(variables: dict[str, str], identity: dict[str, str], run_folder:
     (run_folder / "identity.json").write_text(json.dumps(identity))
     kept = {name: value for name, value in variables.items() if not name.startswith("HERMES_KANBAN_")}
     return kept | {RUN_VARIABLE: str(run_folder / "identity.json")}
+
+
+def _entry() -> dict[str, object]:
+    # Hermes passes a server only the variables that its entry names.
+    args = ["-P", "-m", "orchestrator.mcp.for_run"]
+    return {"command": sys.executable, "args": args, "env": {RUN_VARIABLE: f"${{{RUN_VARIABLE}}}"}}
+
+
+def _config(home: Home, profile: str) -> Path:
+    return home.roster.folder(profile) / "config.yaml"

@@ -49,6 +49,14 @@ class Owners:
         return self.default_assignee or root.assignee or self.active
 
 
+@dataclass(frozen=True)
+class Undone:
+    card: Task
+    cancelled: list[Task]
+    # Finished subtasks stay, as prerequisites that the next plan is shown.
+    kept: list[Task]
+
+
 def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list[str]:
     """Return the ids of the plan's subtasks, in its order."""
     plan = Plan.model_validate_json(stored.content)
@@ -74,10 +82,63 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
         return []
 
 
+def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
+    """The caller stops the workers of whatever was running."""
+    with store.transaction():
+        card, subtasks = store.tasks.get(task_id), store.parts.subtasks(task_id)
+        live = store.plans.in_state(card.id, "live")
+        if not (live or subtasks):
+            waits = store.plans.in_state(card.id, "waiting")
+            raise Conflict(
+                f"{card.id} has no plan to undo.{f' To drop its proposal: triago reject {card.id}' if waits else ''}"
+            )
+        started = [
+            task
+            for task in [card, *store.parts.descendants(card.id)]
+            if task.started_at or task.finished or task.status == Status.RUNNING
+        ]
+        if started and not force:
+            listed = ", ".join(f"{task.title} ({task.id}, {task.status})" for task in started)
+            raise Conflict(
+                f"Work has started on {listed}. With --force, what runs is stopped, and what is finished is kept."
+            )
+        moved = store.tasks.move(card, Move.UNDO, completed_at=None, **UNCLAIMED)
+        if card.current_run_id:
+            store.runs.close(card.current_run_id, "reclaimed")
+        cancelled = [
+            gone for task in subtasks if not task.closed for gone in [task, *archive(store, task.id).cancelled]
+        ]
+        for task in subtasks:
+            if task.finished:
+                store.parts.detach(task.id)
+            else:
+                dissolve(store, moved, task)
+        if live and live.replaced:
+            moved = _restore(
+                store, moved, json.loads(live.replaced), was_rewritten=len(json.loads(live.content)["tasks"]) == 1
+            )
+        store.plans.mark_undone(card.id)
+        store.events.add(
+            card.id, "undone", {"revision": live and live.revision, "cancelled": [t.id for t in cancelled], "by": by}
+        )
+        hold(store, card.id, by)
+        for waiter in store.links.dependants(card.id):
+            settle(store, waiter)
+        return Undone(moved, cancelled, [task for task in subtasks if task.finished])
+
+
 def check_sizes(plan: Plan) -> None:
     for task in plan.tasks:
         limits.check_title(task.title)
         limits.check_text("planned body", task.body)
+
+
+def keep_persons_words(store: Store, task: Task, planned_on: str) -> None:
+    """Before a task's text is replaced: keep it, unless an earlier plan for `planned_on` wrote it."""
+    applied = [one for one in store.plans.of(planned_on) if one.state in ("live", "retired", "applied", "undone")]
+    written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
+    if (task.title, task.body) not in written:
+        store.plans.keep_revision(task)
 
 
 def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
@@ -184,67 +245,6 @@ def _wire(store: Store, plan: Plan, subtasks: dict[str, Task]) -> None:
 
 def _audit(store: Store, root: Task, plan: Plan, author: str, line: str) -> None:
     store.comments.add(root.id, author, "\n".join([line, *plan.notes]), is_note=True)
-
-
-def keep_persons_words(store: Store, task: Task, planned_on: str) -> None:
-    """Before a task's text is replaced: keep it, unless an earlier plan for `planned_on` wrote it."""
-    applied = [one for one in store.plans.of(planned_on) if one.state in ("live", "retired", "applied", "undone")]
-    written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
-    if (task.title, task.body) not in written:
-        store.plans.keep_revision(task)
-
-
-@dataclass(frozen=True)
-class Undone:
-    card: Task
-    cancelled: list[Task]
-    # Finished subtasks stay, as prerequisites that the next plan is shown.
-    kept: list[Task]
-
-
-def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
-    """The caller stops the workers of whatever was running."""
-    with store.transaction():
-        card, subtasks = store.tasks.get(task_id), store.parts.subtasks(task_id)
-        live = store.plans.in_state(card.id, "live")
-        if not (live or subtasks):
-            waits = store.plans.in_state(card.id, "waiting")
-            raise Conflict(
-                f"{card.id} has no plan to undo.{f' To drop its proposal: triago reject {card.id}' if waits else ''}"
-            )
-        started = [
-            task
-            for task in [card, *store.parts.descendants(card.id)]
-            if task.started_at or task.finished or task.status == Status.RUNNING
-        ]
-        if started and not force:
-            listed = ", ".join(f"{task.title} ({task.id}, {task.status})" for task in started)
-            raise Conflict(
-                f"Work has started on {listed}. With --force, what runs is stopped, and what is finished is kept."
-            )
-        moved = store.tasks.move(card, Move.UNDO, completed_at=None, **UNCLAIMED)
-        if card.current_run_id:
-            store.runs.close(card.current_run_id, "reclaimed")
-        cancelled = [
-            gone for task in subtasks if not task.closed for gone in [task, *archive(store, task.id).cancelled]
-        ]
-        for task in subtasks:
-            if task.finished:
-                store.parts.detach(task.id)
-            else:
-                dissolve(store, moved, task)
-        if live and live.replaced:
-            moved = _restore(
-                store, moved, json.loads(live.replaced), was_rewritten=len(json.loads(live.content)["tasks"]) == 1
-            )
-        store.plans.mark_undone(card.id)
-        store.events.add(
-            card.id, "undone", {"revision": live and live.revision, "cancelled": [t.id for t in cancelled], "by": by}
-        )
-        hold(store, card.id, by)
-        for waiter in store.links.dependants(card.id):
-            settle(store, waiter)
-        return Undone(moved, cancelled, [task for task in subtasks if task.finished])
 
 
 def _restore(store: Store, card: Task, before: dict[str, str | None], *, was_rewritten: bool) -> Task:

@@ -34,11 +34,6 @@ def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | N
     return "on hold (--include-held takes those too)" if not include_held and holder(store, task.id) else None
 
 
-def _may_retry(store: Store, task: Task) -> bool:
-    retry_state = current_retry_state(store, task)
-    return retry_state is None or (retry_state.next_at is not None and retry_state.next_at <= store.now())
-
-
 def charge(store: Store, task: Task) -> tuple[RetryState | None, RetryState]:
     """Count an attempt as failed before it starts, so that one that kills its process is counted too.
 
@@ -73,3 +68,8 @@ def await_answer(store: Store, task_id: str) -> None:
     if task.status == Status.TRIAGE:
         reason = "the planner asked questions, and waits for a comment that answers them"
         store.retry_states.put(RetryState(task.id, basis(read_card(store, task)), 0, store.now(), None, reason))
+
+
+def _may_retry(store: Store, task: Task) -> bool:
+    retry_state = current_retry_state(store, task)
+    return retry_state is None or (retry_state.next_at is not None and retry_state.next_at <= store.now())

@@ -44,6 +44,19 @@ def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
     return ""
 
 
+def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
+    """Notes for the plan."""
+    ours = [_trigrams(title) for title in [card.title, *(task.title for task in plan.tasks)]]
+    own_ids = {card.id, *(task.id for task in store.parts.subtasks(card.id))}
+    scored = []
+    for task_id, title in store.tasks.open_titles(_NEWEST):
+        theirs = _trigrams(title)
+        likeness = max(2 * len(one & theirs) / (len(one) + len(theirs) or 1) for one in ours)
+        if likeness >= _LIKENESS and task_id not in own_ids:
+            scored.append((-likeness, task_id, title))
+    return [f"Likely duplicate: {title} ({task_id})" for _, task_id, title in sorted(scored)[:_MOST_NAMED]]
+
+
 def _in_commit(git: Git, commit: str) -> dict[str, bool]:
     """Each tracked file, and whether it is a regular one. A link could lead to any file on the machine."""
     entries = (line.split("\t", 1) for line in git.names("ls-tree", "-r", "-z", commit))
@@ -100,19 +113,6 @@ def _start_of(content: bytes, characters: int) -> str:
 
 def _shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[:characters]}\n[the rest is left out]"
-
-
-def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
-    """Notes for the plan."""
-    ours = [_trigrams(title) for title in [card.title, *(task.title for task in plan.tasks)]]
-    own_ids = {card.id, *(task.id for task in store.parts.subtasks(card.id))}
-    scored = []
-    for task_id, title in store.tasks.open_titles(_NEWEST):
-        theirs = _trigrams(title)
-        likeness = max(2 * len(one & theirs) / (len(one) + len(theirs) or 1) for one in ours)
-        if likeness >= _LIKENESS and task_id not in own_ids:
-            scored.append((-likeness, task_id, title))
-    return [f"Likely duplicate: {title} ({task_id})" for _, task_id, title in sorted(scored)[:_MOST_NAMED]]
 
 
 def _trigrams(title: str) -> set[str]:

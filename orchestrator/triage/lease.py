@@ -37,25 +37,6 @@ class HeldLease:
             self.store.leases.release(self.task_id, self.token)
 
 
-def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overriding: bool = False) -> HeldLease:
-    """Inside the caller's transaction. A dead process's lease is free at once."""
-    current = store.leases.find(task_id)
-    is_our_reservation = current and current.token == reservation(automatic)
-    if current and not is_our_reservation and _bars(current, store.now(), overriding):
-        raise CardBusy(f"the card is already being planned (process {current.pid} on {current.host})")
-    token = _AUTOMATIC * automatic + os.urandom(16).hex()
-    held = HeldLease(store, task_id, token, int(timeout) + _MARGIN_SECONDS)
-    _put(store, task_id, held.token, held.seconds)
-    return held
-
-
-def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = False) -> None:
-    """Keep a card for this process while it gets ready to ask, if the card is free."""
-    current = store.leases.find(task_id)
-    if not (current and _bars(current, store.now(), overriding)):
-        _put(store, task_id, reservation(automatic), _MARGIN_SECONDS)
-
-
 @contextmanager
 def reserved(board: Board, ids: list[str], overriding: bool) -> Iterator[None]:
     """Importing an SDK takes long enough for a daemon to take the card, or to finish a call that we override."""
@@ -71,22 +52,41 @@ def reserved(board: Board, ids: list[str], overriding: bool) -> Iterator[None]:
                     store.leases.release(task_id, reservation(automatic=False))
 
 
-def overrides_automation(verb: str, preview: bool) -> bool:
-    """A plain decompose is what automation is already paying for."""
-    return preview or verb != "decompose"
+def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = False) -> None:
+    """Keep a card for this process while it gets ready to ask, if the card is free."""
+    current = store.leases.find(task_id)
+    if not (current and _bars(current, store.now(), overriding)):
+        _put(store, task_id, reservation(automatic), _MARGIN_SECONDS)
 
 
 def reservation(automatic: bool) -> str:
     return f"{_AUTOMATIC * automatic}reserved-{os.getpid()}"
 
 
-def _bars(lease: Lease, now: int, overriding: bool) -> bool:
-    return _stands(lease, now) and not (overriding and lease.token.startswith(_AUTOMATIC))
+def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overriding: bool = False) -> HeldLease:
+    """Inside the caller's transaction. A dead process's lease is free at once."""
+    current = store.leases.find(task_id)
+    is_our_reservation = current and current.token == reservation(automatic)
+    if current and not is_our_reservation and _bars(current, store.now(), overriding):
+        raise CardBusy(f"the card is already being planned (process {current.pid} on {current.host})")
+    token = _AUTOMATIC * automatic + os.urandom(16).hex()
+    held = HeldLease(store, task_id, token, int(timeout) + _MARGIN_SECONDS)
+    _put(store, task_id, held.token, held.seconds)
+    return held
 
 
 def is_taken(store: Store, task_id: str) -> bool:
     current = store.leases.find(task_id)
     return current is not None and _stands(current, store.now())
+
+
+def overrides_automation(verb: str, preview: bool) -> bool:
+    """A plain decompose is what automation is already paying for."""
+    return preview or verb != "decompose"
+
+
+def _bars(lease: Lease, now: int, overriding: bool) -> bool:
+    return _stands(lease, now) and not (overriding and lease.token.startswith(_AUTOMATIC))
 
 
 def _put(store: Store, task_id: str, token: str, seconds: int) -> None:

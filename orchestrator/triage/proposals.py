@@ -63,6 +63,21 @@ def store_plan(
     return stored
 
 
+def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
+    """What approving a replan does that its tasks do not show."""
+    kept = {task.key for task in plan.tasks}
+    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.standing if not task.is_fixed}
+    notes = []
+    for key, task in [*open_tasks.items(), ("", subject.task)] if subject.standing else ():
+        if key and key not in kept:
+            check = store.checks.of(task.id)
+            notes.append(f"Approving cancels '{task.title}'" + (f", and with it its check: {check}" if check else "."))
+        elif task.status == Status.BLOCKED:
+            reason = next((run.summary or run.error for run in reversed(store.runs.of(task.id))), None)
+            notes.append(f"Approving unblocks '{task.title}', which is blocked: {reason or 'no reason was given'}")
+    return notes
+
+
 def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPlan:
     stored = store.plans.in_state(store.tasks.get(task_id).id, "waiting")
     if stored is None:
@@ -70,6 +85,20 @@ def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPl
     if revision not in (None, stored.revision):
         raise Conflict(f"The proposal on {task_id} is now revision {stored.revision}, not {revision}. Read it first.")
     return stored
+
+
+def changes(store: Store, stored: StoredPlan) -> list[str] | None:
+    """How a proposal differs from the one that it replaced, or a replan from the board."""
+    new = Plan.model_validate_json(stored.content).tasks
+    before = [one for one in store.plans.of(stored.task_id) if one.id < stored.id][-1:]
+    if before and before[0].state == "superseded" and stored.verb != "replan":
+        return difference(Plan.model_validate_json(before[0].content).tasks, new)
+    if stored.verb != "replan":
+        return None
+    subject = read_subject(store, stored.task_id, "replan")
+    standing = [task for task in subject.standing if not task.is_fixed]
+    old = [PlanTask(key=t.key, title=t.title, body=t.body, assignee=t.assignee, needs=t.needs) for t in standing]
+    return difference(old, new, by_key_only=True)
 
 
 def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by: str, revision: int | None) -> Outcome:
@@ -150,32 +179,3 @@ def _checked(document: Any, subject: Subject, names: Sequence[str], max_tasks: i
     plan = assigned(draft, known, None, list(subject.subtasks))
     check_sizes(plan)
     return plan
-
-
-def changes(store: Store, stored: StoredPlan) -> list[str] | None:
-    """How a proposal differs from the one that it replaced, or a replan from the board."""
-    new = Plan.model_validate_json(stored.content).tasks
-    before = [one for one in store.plans.of(stored.task_id) if one.id < stored.id][-1:]
-    if before and before[0].state == "superseded" and stored.verb != "replan":
-        return difference(Plan.model_validate_json(before[0].content).tasks, new)
-    if stored.verb != "replan":
-        return None
-    subject = read_subject(store, stored.task_id, "replan")
-    standing = [task for task in subject.standing if not task.is_fixed]
-    old = [PlanTask(key=t.key, title=t.title, body=t.body, assignee=t.assignee, needs=t.needs) for t in standing]
-    return difference(old, new, by_key_only=True)
-
-
-def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
-    """What approving a replan does that its tasks do not show."""
-    kept = {task.key for task in plan.tasks}
-    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.standing if not task.is_fixed}
-    notes = []
-    for key, task in [*open_tasks.items(), ("", subject.task)] if subject.standing else ():
-        if key and key not in kept:
-            check = store.checks.of(task.id)
-            notes.append(f"Approving cancels '{task.title}'" + (f", and with it its check: {check}" if check else "."))
-        elif task.status == Status.BLOCKED:
-            reason = next((run.summary or run.error for run in reversed(store.runs.of(task.id))), None)
-            notes.append(f"Approving unblocks '{task.title}', which is blocked: {reason or 'no reason was given'}")
-    return notes

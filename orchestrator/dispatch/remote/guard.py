@@ -40,12 +40,6 @@ def signal_marked(mark: str, number: signal.Signals) -> None:
             return
 
 
-def _mark_of(process: psutil.Process) -> str:
-    with suppress(psutil.Error, OSError):
-        return process.environ().get(MARK, "")
-    return ""
-
-
 @contextmanager
 def guarded(mark: str, secret: Path) -> Iterator[Callable[[float], object]]:
     """Start the guard, and yield a function that sets its deadline. The guard deletes the file `secret` as it ends."""
@@ -54,6 +48,12 @@ def guarded(mark: str, secret: Path) -> Iterator[Callable[[float], object]]:
         pipe = process.stdin
         assert pipe
         yield lambda moment: pipe.write(b"%f\n" % moment)
+
+
+def _mark_of(process: psutil.Process) -> str:
+    with suppress(psutil.Error, OSError):
+        return process.environ().get(MARK, "")
+    return ""
 
 
 def _pause_while_overdue(mark: str) -> None:

@@ -65,15 +65,26 @@ def serve_runs(
             _Service(for_runs, name, allow_until, terms, runs, drain, quit, tell).run()
 
 
-@contextmanager
-def _own_name(home: Home) -> Iterator[tuple[str, Path]]:
-    """A name that survives a restart of the runner, and is unique even among cloned machines. Also its lock file."""
-    digest = zlib.crc32(f"{processes.boot()} {home.root}".encode())
-    for number in count(1):
-        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as had:
-            if had:
-                yield f"{home.host[:100]}/{path.stem}", path
-                return
+def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
+    """The chosen profiles. If none was chosen, every profile except the starter profiles that have no agent."""
+    found = {}
+    for profile in home.roster.all():
+        if chosen and profile.name not in chosen:
+            continue
+        own = lane_of(home, profile.name)
+        judging = judging_lane(home, profile.name, own)
+        is_idle = not chosen and isinstance(own, NoLane) and own.lacks_agent and is_starter(profile)
+        # The default profile judges most roots, which the model lane can do without an agent.
+        if not is_idle or profile.name == DEFAULT:
+            found[profile.name] = Offer(
+                profile.description,
+                profile.description_auto,
+                routable=profile.routable and not is_idle,
+                lane=own.name if isinstance(own, Lane) else "",
+                judging_lane=judging.name if isinstance(judging, Lane) else "",
+                remedy=own.remedy if isinstance(own, NoLane) else "",
+            )
+    return found
 
 
 class _Service:
@@ -189,26 +200,15 @@ class _Service:
             self._troubles[activity] = trouble
 
 
-def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
-    """The chosen profiles. If none was chosen, every profile except the starter profiles that have no agent."""
-    found = {}
-    for profile in home.roster.all():
-        if chosen and profile.name not in chosen:
-            continue
-        own = lane_of(home, profile.name)
-        judging = judging_lane(home, profile.name, own)
-        is_idle = not chosen and isinstance(own, NoLane) and own.lacks_agent and is_starter(profile)
-        # The default profile judges most roots, which the model lane can do without an agent.
-        if not is_idle or profile.name == DEFAULT:
-            found[profile.name] = Offer(
-                profile.description,
-                profile.description_auto,
-                routable=profile.routable and not is_idle,
-                lane=own.name if isinstance(own, Lane) else "",
-                judging_lane=judging.name if isinstance(judging, Lane) else "",
-                remedy=own.remedy if isinstance(own, NoLane) else "",
-            )
-    return found
+@contextmanager
+def _own_name(home: Home) -> Iterator[tuple[str, Path]]:
+    """A name that survives a restart of the runner, and is unique even among cloned machines. Also its lock file."""
+    digest = zlib.crc32(f"{processes.boot()} {home.root}".encode())
+    for number in count(1):
+        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as had:
+            if had:
+                yield f"{home.host[:100]}/{path.stem}", path
+                return
 
 
 def _is_here(question: str) -> bool:

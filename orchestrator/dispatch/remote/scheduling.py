@@ -17,10 +17,6 @@ REPOSITORY = "repository around "
 _ANSWER_SECONDS = 2
 
 
-def nobody_offers(profile: str) -> str:
-    return f"no running worker has the profile '{profile}'. Start `triago worker` where it is"
-
-
 class AllHosts:
     """The Executor of a board that spans hosts.
 
@@ -143,6 +139,20 @@ class AllHosts:
         """Nothing to do: the runner starts the worker when the run is delivered."""
 
 
+def nobody_offers(profile: str) -> str:
+    return f"no running worker has the profile '{profile}'. Start `triago worker` where it is"
+
+
+def write_off_lost(supervisor: Supervisor) -> None:
+    """Put the runs of lost runners back in the queue."""
+    # Read the workers before the runners. In the other order, a runner that joined in between would seem lost.
+    if workers := [worker for worker in supervisor.store.workers.all() if worker.runner]:
+        standing = {runner.name for runner in supervisor.board.backend.runners() if not runner.is_lost}
+        for worker in workers:
+            if worker.runner not in standing:
+                supervisor.write_off(worker, f"contact with {worker.runner} was lost", is_failure=worker.pid > 0)
+
+
 def _may_change_host(store: Store, task: Task) -> bool:
     """`triago retry` lets a task leave the host that has its files."""
     latest = store.events.latest(task.id, "retried", "claimed")
@@ -160,13 +170,3 @@ def _same_files(store: Store, task: Task, other: Task) -> bool:
 def _with_room(runners: Sequence[Runner], workers: Sequence[Worker]) -> list[Runner]:
     load = Counter(worker.runner for worker in workers)
     return [runner for runner in runners if load[runner.name] < runner.slots]
-
-
-def write_off_lost(supervisor: Supervisor) -> None:
-    """Put the runs of lost runners back in the queue."""
-    # Read the workers before the runners. In the other order, a runner that joined in between would seem lost.
-    if workers := [worker for worker in supervisor.store.workers.all() if worker.runner]:
-        standing = {runner.name for runner in supervisor.board.backend.runners() if not runner.is_lost}
-        for worker in workers:
-            if worker.runner not in standing:
-                supervisor.write_off(worker, f"contact with {worker.runner} was lost", is_failure=worker.pid > 0)
