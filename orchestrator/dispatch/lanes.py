@@ -98,7 +98,7 @@ def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: d
             "chat",
             "-q",
             f"work kanban task {task.id}",
-            *["-Q"] * bool(task.goal_mode),
+            *(["-Q"] if task.goal_mode else []),
         ]
         fits = brief.stat().st_size < _MOST_VARIABLE_BYTES
         text = brief.read_text(encoding="utf-8") if fits else f"Read your brief in {brief} before you start."

@@ -238,7 +238,8 @@ def promote(store: Store, report: TickReport, *, thorough: bool) -> None:
         if not lacks_assignee(store, store.tasks.get(task_id)):
             with store.transaction():
                 task = store.tasks.get(task_id)
-                report.promoted += task.status == Status.TODO and settle(store, task).status == Status.READY
+                if task.status == Status.TODO and settle(store, task).status == Status.READY:
+                    report.promoted += 1
 
 
 def started(

@@ -98,7 +98,7 @@ def _tree(files: list[str], characters: int) -> str:
     """Every file if they fit, and otherwise folders with counts, as deep as fits."""
     for depth in (99, 4, 3, 2, 1):
         counts = Counter(
-            "/".join(parts[:depth]) + "/" * (len(parts) > depth) for parts in (f.split("/") for f in files)
+            "/".join(parts[:depth]) + ("/" if len(parts) > depth else "") for parts in (f.split("/") for f in files)
         )
         text = "\n".join(f"{name} ({count} files)" if name.endswith("/") else name for name, count in counts.items())
         if len(text) <= characters:

@@ -60,7 +60,7 @@ def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = F
 
 
 def reservation(automatic: bool) -> str:
-    return f"{_AUTOMATIC * automatic}reserved-{os.getpid()}"
+    return f"{_AUTOMATIC if automatic else ''}reserved-{os.getpid()}"
 
 
 def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overriding: bool = False) -> HeldLease:
@@ -69,7 +69,7 @@ def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overrid
     is_our_reservation = current and current.token == reservation(automatic)
     if current and not is_our_reservation and _bars(current, store.now(), overriding):
         raise CardBusy(f"the card is already being planned (process {current.pid} on {current.host})")
-    token = _AUTOMATIC * automatic + os.urandom(16).hex()
+    token = (_AUTOMATIC if automatic else "") + os.urandom(16).hex()
     held = HeldLease(store, task_id, token, int(timeout) + _MARGIN_SECONDS)
     _put(store, task_id, held.token, held.seconds)
     return held

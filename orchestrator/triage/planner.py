@@ -210,8 +210,11 @@ class Planner:
         if self.automatic and store.edit_windows.end_of(subject.task.id):
             return "someone began to edit it while it was being planned"
         wants_to_see = self.preview or (self.automatic and is_preview_wanted(store, subject.task.id))
-        asked_for = "a replan always does" if self.verb == "replan" else "you asked to see it first" * wants_to_see
-        return reason_to_wait(plan, self.settings, unvetted=unvetted) or asked_for or None
+        if reason := reason_to_wait(plan, self.settings, unvetted=unvetted):
+            return reason
+        if self.verb == "replan":
+            return "a replan always does"
+        return "you asked to see it first" if wants_to_see else None
 
     def _applied_or_left(self, store: Store, stored: StoredPlan) -> Outcome:
         if stored.waits_because:

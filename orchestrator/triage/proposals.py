@@ -110,7 +110,7 @@ def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
         try:
             ids = apply(store, stored, Owners.of(home, settings), by)
         except CardChanged:
-            again = f"triago {stored.verb} {task_id}{' --preview' * (stored.verb != 'replan')}"
+            again = f"triago {stored.verb} {task_id}{'' if stored.verb == 'replan' else ' --preview'}"
             raise Conflict(f"{task_id} has changed since this was proposed. Ask again: {again}") from None
         store.events.add(task_id, "approved", {"revision": stored.revision, "by": by})
         if stored.verb != "replan":
