@@ -32,7 +32,7 @@ _URL_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
 
 class _Section(BaseModel):
-    # Unknown keys are Hermes's own, so they are left alone.
+    # Hermes keeps its own settings in the same file, so unknown keys are ignored.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     @model_validator(mode="before")
@@ -148,6 +148,7 @@ class Config:
 
 
 def _merged(sections: list[_Section]) -> dict[str, Any]:
+    """Merges one section from several files. For each key, the first file that sets it wins."""
     return {k: v for section in reversed(sections) for k, v in section.model_dump(exclude_unset=True).items()}
 
 
@@ -165,7 +166,7 @@ def load(home: Home) -> Config:
 
 @lru_cache(maxsize=64)
 def _loaded(text: str, path: Path) -> ConfigFile:
-    # A daemon reads the file at every tick, and parsing is the slow part.
+    # Cached by content, because a daemon reads the file at every tick and parsing is the slow part.
     return validated(yaml_file.parse(text, path), path)
 
 
@@ -180,5 +181,5 @@ def validated(data: dict[Any, Any], path: Path | None) -> ConfigFile:
 
 
 def without_url_secrets(url: str) -> str:
-    """A URL without its user, password and query, any of which may be a key."""
+    """A URL without its user, password and query, any of which may hold an API key."""
     return _URL_SECRET.sub("", url)

@@ -24,7 +24,7 @@ _NOT_TEXT = re.compile(r"[Tt]rue|[Ff]alse|null|-?(0|[1-9]\d*)(\.\d+)?|\{.*\}|\[.
 
 
 def get_value(home: Home, key: str = "") -> Any:
-    """The value in force, defaults included and secrets hidden. With no key, all that Triago reads."""
+    """The value in force, with defaults filled in and secrets hidden. With no key, every model and kanban setting."""
     defaults = ConfigFile().model_dump()
     if not key:
         shown = {name: get_value(home, name) for name in ("model", "kanban")}
@@ -40,7 +40,7 @@ def get_value(home: Home, key: str = "") -> Any:
 
 
 def set_value(home: Home, key: str, text: str) -> Path:
-    """Write one setting and return the file. A value that Triago could not read back is refused."""
+    """Writes one setting and returns the file's path. A value that Triago could not read back is refused."""
     parts = _parts(key)
     home.ensure()
     path = _paths_for(home, parts)[0]
@@ -56,7 +56,7 @@ def set_value(home: Home, key: str, text: str) -> Path:
             section[parts[-1]] = value
             if _field_type(parts[:-1]) is ModelSettings and (synonym := _SYNONYMS.get(parts[-1])) in section:
                 section[synonym] = value
-            # Only this key is judged, so that a file with two bad values can be mended one at a time.
+            # Only this key is validated, so that a file with two bad values can be fixed one value at a time.
             alone: Any = value
             for part in reversed(parts):
                 alone = {part: alone}
@@ -71,7 +71,10 @@ def is_known(key: str) -> bool:
 
 
 def _paths_for(home: Home, parts: list[str]) -> list[Path]:
-    """The files that bear on a key. A model's section comes whole from the first file that names one."""
+    """The files in which to look for a key, in order of precedence.
+
+    A model's settings are not merged across files. They all come from the first file that names a model.
+    """
     paths = config_paths(home)
     section = next((parts[:depth] for depth in (1, 2) if _field_type(parts[:depth]) is ModelSettings), None)
     for path in paths if section else ():
@@ -130,7 +133,10 @@ def _section_for(data: dict[Any, Any], parts: list[str]) -> dict[Any, Any]:
 
 
 def _typed(parts: list[str], text: str) -> Any:
-    """What the text means in YAML, unless the setting is known to be text or looks like a key."""
+    """Parses `true`, `3` or `[a, b]` as YAML.
+
+    The value stays text if the setting is text, or is named like a secret.
+    """
     kind = _field_type(parts)
     if kind is bool and text.lower() in ("yes", "no", "on", "off"):
         return text.lower() in ("yes", "on")
@@ -145,7 +151,7 @@ def _hidden(name: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): _hidden(name if is_secret else str(key), item) for key, item in value.items()}
     if isinstance(value, list):
-        # In a list of arguments, a value is named by the flag before it.
+        # In a list of arguments such as ["--token", "abc"], the flag before a value tells whether it is secret.
         return [
             _hidden(name if is_secret else str(before), item) for before, item in zip(["", *value], value, strict=False)
         ]

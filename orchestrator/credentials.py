@@ -14,7 +14,7 @@ from orchestrator.errors import ConfigError
 from orchestrator.home import Home
 from profiles.yaml_file import read_text
 
-# The library warns on stderr about lines that are Hermes's business, not ours.
+# python-dotenv warns on stderr about lines that it cannot parse. The file is Hermes's too, so those are ignored.
 logging.getLogger("dotenv").addHandler(logging.NullHandler())
 
 SECRET_NAME = re.compile(
@@ -27,7 +27,8 @@ SECRET_FILE = re.compile(
     r"|.*\.(pem|key|p12|pfx|jks|keystore|tfstate)|\.?(secrets?|credentials?)(\.(ya?ml|json|toml|ini|txt))?",
     re.IGNORECASE,
 )
-# git sets these for a hook. If Triago is started from one, they would point every git command at that checkout.
+# git sets these variables when it runs a hook. If a hook starts Triago, they would point every git command at the
+# hook's checkout.
 GIT_LOCATION_NAME = re.compile(
     r"GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|PREFIX|NAMESPACE|REFLOG_ACTION|\w+_PATHSPECS)"
 )
@@ -55,7 +56,7 @@ class Credentials:
     def require(self, name: str, wanted_by: str) -> str:
         if value := self.get(name):
             return value
-        # People paste the key itself where its variable's name belongs.
+        # People paste an API key where its variable's name belongs, so print only what looks like a name.
         shown = name if re.fullmatch(r"[A-Z][A-Z0-9_]{0,63}", name) else "a variable"
         raise ConfigError(f"{wanted_by} names {shown}, which is in neither the environment nor .env.")
 

@@ -4,7 +4,7 @@
 class TriagoError(Exception):
     def __init__(self, message: str, *, remedy: str = "") -> None:
         super().__init__(message)
-        # Advice for a terminal, kept apart where the message itself has to be in Hermes's words.
+        # Advice that only the CLI prints. It is separate for errors whose message must match Hermes's exactly.
         self.remedy = remedy
 
 
@@ -26,7 +26,7 @@ class Conflict(TriagoError):
 
 
 class WorkspaceError(TriagoError):
-    """A task's folder or branch is not as it has to be. The text is a clause, which callers put in a sentence."""
+    """Something is wrong with a task's folder or branch. The text is a clause, which callers put in a sentence."""
 
 
 class StoreError(TriagoError):

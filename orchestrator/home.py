@@ -15,8 +15,8 @@ from profiles.profile import DEFAULT, NAME
 if TYPE_CHECKING:
     from profiles.roster import Roster
 
-# How Triago starts a module of its own. -P keeps the workspace, which may hold another prompts.py,
-# off the import path.
+# The command that starts one of Triago's modules in a child process. -P keeps the current folder off the import path,
+# because a user's repository may have a prompts.py that would shadow Triago's package.
 PYTHON = (sys.executable, "-P", "-m")
 DEFAULT_BOARD = "default"
 DATABASE_URL, DATABASE_URL_FILE = "TRIAGO_DATABASE_URL", "TRIAGO_DATABASE_URL_FILE"
@@ -44,7 +44,7 @@ class Home:
 
     @cached_property
     def database_url(self) -> str:
-        """Of the PostgreSQL server that has the boards, if one does. It may hold a password."""
+        """The URL of the PostgreSQL server that has the boards, or "" for SQLite. The URL may hold a password."""
         if self.environ.get("HERMES_KANBAN_DB"):
             return ""
         given: Mapping[str, str | None] = self.environ
@@ -70,12 +70,12 @@ class Home:
 
     @property
     def setting_folders(self) -> list[Path]:
-        """Where config.yaml and .env are looked for, first match winning."""
+        """The folders in which to look for config.yaml and .env, in order of precedence."""
         active = self.active_profile
         return [self.root] if active == DEFAULT else [self.root / "profiles" / active, self.root]
 
     def ensure(self) -> None:
-        """Called before the first write. Only a home that does not exist yet gains profiles."""
+        """Creates the home, with the starter profiles, if it is new. Call this before the first write."""
         from profiles import starters
 
         if starters.is_new(self.root):
@@ -83,11 +83,12 @@ class Home:
 
     @property
     def state_folder(self) -> Path:
-        """Triago's own files."""
+        """The folder for files that only Triago uses."""
         return self.root / "triago"
 
     @property
     def own_prompts(self) -> Path:
+        """The folder of the user's templates, which override the built-in ones."""
         return self.state_folder / "prompts"
 
     @property
@@ -96,22 +97,22 @@ class Home:
 
     @property
     def gateway_lock(self) -> Path:
-        """Hermes's. A gateway that starts while anyone else holds it never dispatches."""
+        """The dispatcher lock of Hermes's gateway. A gateway that finds it taken at start-up never dispatches."""
         return self.kanban_root / "kanban" / ".dispatcher.lock"
 
     @cached_property
     def traces_of_hermes(self) -> tuple[Path, ...]:
-        """Files that only it makes."""
+        """Paths that only Hermes creates. If one exists, Hermes has used this home."""
         return self.root / "sessions", self.kanban_root / "kanban.db.init.lock", self.gateway_lock
 
     @property
     def plugin_lock(self) -> Path:
-        """Our plugin keeps it inside the gateway that keeps `gateway_lock`."""
+        """Held by Triago's plugin while it is loaded in the gateway that holds `gateway_lock`."""
         return self.state_folder / "plugin.lock"
 
     @property
     def plugin_proof(self) -> Path:
-        """There while the plugin is attached, and was seen to work."""
+        """A marker file. It exists while the plugin is attached and has been seen to work."""
         return self.state_folder / "plugin-works"
 
     @property
@@ -131,7 +132,7 @@ class Home:
         return (self.kanban_root if slug == DEFAULT_BOARD else self.board_folder(slug)) / "kanban.db"
 
     def board_slugs(self) -> list[str]:
-        """Of the boards in files."""
+        """The slugs of the SQLite boards. The backend's `board_slugs` also covers PostgreSQL."""
         found = {folder.name for folder in (self.kanban_root / "kanban" / "boards").glob("*") if folder.is_dir()}
         return [DEFAULT_BOARD, *sorted(slug for slug in found - {DEFAULT_BOARD} if NAME.fullmatch(slug))]
 

@@ -1,4 +1,4 @@
-"""The stated limits on users' text. Past one, the text is refused, never cut."""
+"""The documented limits on users' input. Input that is over a limit is refused, never cut short."""
 
 import json
 

@@ -10,7 +10,10 @@ import psutil
 
 
 def fingerprint(pid: int) -> str | None:
-    """Which boot a living process started in, and when in it. Setting the clock does not change that."""
+    """Identifies a living process by the machine's boot and its start time since then. None if the process is dead.
+
+    Setting the clock does not change a fingerprint.
+    """
     try:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
@@ -28,15 +31,16 @@ def started_at(pid: int) -> float | None:
 
 @cache
 def boot() -> str:
+    """An id for the machine's current boot."""
     identity = Path("/proc/sys/kernel/random/boot_id")
     return identity.read_text().strip() if identity.exists() else str(round(psutil.boot_time(), -2))
 
 
 class Groups:
-    """Process groups, each known by its leader's pid and fingerprint.
+    """Watches and ends process groups. A group is given by its leader's `pid` and fingerprint, `known_as`.
 
-    Agents start their tools in sessions of their own, which a signal to the group misses. Given `mark`, a value
-    of TRIAGO_BRIEF, every process that inherited it counts as part of the group.
+    Agents start their tools in new process groups, which a signal to the agent's group would miss. So a caller can pass
+    `mark`, the run's value of TRIAGO_BRIEF. Every process that inherited that value counts as part of the group.
     """
 
     def leader_lives(self, pid: int, known_as: str) -> bool:
@@ -64,7 +68,7 @@ class Groups:
                 target.send_signal(number)
 
     def _orphans(self, pid: int, known_as: str) -> list[psutil.Process]:
-        """What is left of a group whose leader is gone. While it lasts, its number cannot be reused."""
+        """The members of a group whose leader has exited. While any is alive, the leader's pid cannot be reused."""
         if pid <= 1 or not known_as.startswith(f"{boot()}/") or fingerprint(pid) is not None:
             return []
         try:
@@ -75,7 +79,7 @@ class Groups:
 
 
 class PretendGroups(Groups):
-    """For a dry run: nothing is signalled, and whatever would be counts as dead."""
+    """For a dry run. No signal is sent, and a group that would have been ended counts as dead."""
 
     def __init__(self) -> None:
         self._ended: set[int] = set()

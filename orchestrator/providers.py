@@ -1,4 +1,4 @@
-"""The providers known by name, under Hermes's names and with its variables."""
+"""The model providers that Triago knows. Their names and environment variables are the same as in Hermes."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,16 +14,17 @@ CUSTOM = "custom"
 class Provider:
     base_url: str = ""
     key_names: tuple[str, ...] = ()
-    # Only a provider with a default model is chosen by its key alone.
+    # Finding a provider's API key is enough to choose that provider only if it has a default model.
     default_model: str = ""
+    # The environment variable that overrides `base_url`.
     url_name: str = ""
     api: Api = "openai"
     self_hosted: bool = False
-    # How the names of its own models begin.
+    # How the names of this provider's models begin, such as "claude".
     prefixes: tuple[str, ...] = ()
 
 
-# In the order in which keys are looked for.
+# With no provider configured, API keys are looked for in this order.
 PROVIDERS = {
     "openrouter": Provider(
         "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "anthropic/claude-sonnet-5.6", "OPENROUTER_BASE_URL"
@@ -102,7 +103,7 @@ def canonical(name: str) -> str:
 
 
 def split_shorthand(written: str) -> tuple[str, str]:
-    """PROVIDER:NAME as its parts. The provider is empty if the text is only a name, such as qwen3:8b."""
+    """Splits PROVIDER:NAME. The provider is empty if the text is only a model's name, such as qwen3:8b."""
     prefix, colon, name = written.strip().partition(":")
     provider = canonical(prefix)
     return (provider, name) if provider in PROVIDERS and (colon or provider == EMBEDDED) else ("", written)

@@ -1,1 +1,1 @@
-"""`/kanban ...`: the command line, as far as a chat may use it."""
+"""`/kanban ...` messages: the part of the command line that a chat may use."""

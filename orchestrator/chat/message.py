@@ -1,4 +1,4 @@
-"""A message from a chat, its reply, and having it answered by a process of its own."""
+"""A chat's message and its reply, and answering the message in a child process."""
 
 import json
 import subprocess
@@ -12,7 +12,8 @@ from orchestrator.home import PYTHON
 @dataclass(frozen=True)
 class ChatMessage:
     text: str
-    # Where it came from. With a platform and a chat, a card that it creates is subscribed to.
+    # Where the message came from. If both platform and chat are given, that chat is subscribed to any card that the
+    # message creates.
     platform: str | None = None
     chat_id: str | None = None
     thread_id: str | None = None
@@ -29,7 +30,10 @@ class Reply:
 
 
 def answer_in_child(board: Board, message: ChatMessage) -> Reply:
-    """`board` is the one that it acts on, unless the message names another."""
+    """Runs `triago slash` in a child process, because the verbs print and a server's threads share one stdout.
+
+    The command acts on `board`, unless the message names another board.
+    """
     home = board.home
     place = {"HERMES_HOME": str(home.root / "profiles" / home.active_profile), "HERMES_KANBAN_BOARD": board.slug}
     done = subprocess.run(

@@ -36,6 +36,7 @@ _ALLOWED_ARGUMENTS = frozenset(
 
 
 def words_of(text: str) -> list[str]:
+    """Splits a message into arguments: `/kanban create “Fix it” —triage` gives `create`, `Fix it` and `--triage`."""
     limits.check_text("message", text)
     command = text[slash.end() :] if (slash := _SLASH.match(text)) else text
     try:
@@ -50,7 +51,7 @@ def words_of(text: str) -> list[str]:
 def _straightened(match: re.Match[str]) -> str:
     if match.lastindex:
         return shlex.quote(match[match.lastindex])
-    # At once, or the rest of the message would be searched again for each such quote.
+    # A curly quote is not closed. Fail now, or the rest of the message would be searched again for each one.
     if len(match[0]) == 1:
         raise ValueError("an opening quote alone")
     return match[0]
@@ -61,7 +62,10 @@ def verb_of(args: argparse.Namespace) -> str:
 
 
 def check(args: argparse.Namespace) -> None:
-    """It judges what was parsed, so that no abbreviation or other spelling gets past."""
+    """Refuses a verb or flag that a chat may not use.
+
+    The parsed arguments are checked, not the text, so that an abbreviation or an alias cannot get past.
+    """
     if (verb := verb_of(args)) not in _ALLOWED_VERBS:
         raise UsageError(f"`{verb}` cannot be used from a chat. Run it in a terminal.")
     for action in args.verb_parser._actions:

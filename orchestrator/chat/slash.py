@@ -25,7 +25,10 @@ _FOOTER = "\n… (truncated; use `triago …` in your terminal for the full outp
 
 @dataclass(frozen=True)
 class CommandLine:
-    """The grammar and verbs, from a higher layer. They print, so a process answers one message at a time."""
+    """The CLI's parser and error handling. They are passed in, since this package may not import `cli`.
+
+    The verbs print their output, so one process can answer only one message at a time.
+    """
 
     parse: Callable[[list[str]], argparse.Namespace]
     # Runs a step, prints its expected failure if it has one, and returns the exit status.
@@ -34,7 +37,7 @@ class CommandLine:
 
 def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply:
     out, err, wants_json = io.StringIO(), io.StringIO(), False
-    # How much of its end is wanted, of an output that has the newest last.
+    # For output that has the newest lines last: how many characters to keep from the end.
     latest: int | None = None
 
     def step() -> int:
@@ -49,13 +52,13 @@ def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply
         if (verb := policy.verb_of(args)) in ("tail", "watch", "log"):
             latest = sys.maxsize
         if verb == "log":
-            # Cut once its keys are gone, since part of a key would not be recognised.
+            # Read the whole log and cut it after redaction, since an API key that was cut in two would be missed.
             latest, args.tail = args.tail or latest, None
         return _run(home, message, args, command_line)
 
     with redirect_stdout(out), redirect_stderr(err):
         status = command_line.attempt(step)
-    # Remarks would spoil JSON.
+    # Warnings on stderr are left out of a JSON reply, which would otherwise not parse.
     is_json = wants_json and bool(out.getvalue())
     parts = [out] if is_json else [err, out] if len(out.getvalue()) > MOST_CHARACTERS // 2 else [out, err]
     text = redacted(home, "\n".join(filter(None, (part.getvalue().strip("\n") for part in parts))))
@@ -75,7 +78,7 @@ def _run(home: Home, message: ChatMessage, args: argparse.Namespace, command_lin
     origin = _origin(message) if verb in ("create", "plan") and not args.json else None
     if origin is None:
         return int(args.handler(args) or 0)
-    # The key finds the card again, even if planning it fails.
+    # The idempotency key lets this function find the new card, even if planning the card fails.
     args.idempotency_key = args.idempotency_key or f"chat-{uuid.uuid4().hex}"
     board = Board.locate(home, args.board)
     status = command_line.attempt(lambda: args.handler(args))

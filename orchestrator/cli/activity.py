@@ -26,7 +26,7 @@ def register(verbs: Verbs) -> None:
     watch.add_argument("--kinds", metavar="KIND,...", default="", help="such as completed,blocked,gave_up")
     for parser in (tail, watch):
         parser.add_argument("--interval", metavar="SECONDS", type=_interval, default=0.25, help="between looks")
-        # A chat cannot wait for more.
+        # A chat sets this to False, since it sends one reply and cannot wait for more events.
         parser.set_defaults(follows=True)
 
     log = verbs.add("log", _log, "print what a task's workers wrote")
@@ -37,7 +37,7 @@ def register(verbs: Verbs) -> None:
     cost.add_argument("--days", metavar="N", type=at_least(1), help="only the last N days")
     cost.add_argument("--all-boards", action="store_true")
     calls = verbs.add("calls", _calls, "list the requests made to models, failed ones too")
-    # The argument may be a profile's name, which comes first.
+    # The argument may be a profile's name, which takes precedence over a prefix of a task's id.
     calls.set_defaults(expands_ids=False)
     calls.add_argument(
         "id", metavar="ID", nargs="?", help="this task's or profile's, with the exact prompts and replies"
@@ -72,7 +72,7 @@ def _watch(args: argparse.Namespace) -> None:
 
 
 def _follow(args: argparse.Namespace, cursor: int, is_wanted: Callable[["Event", "Task | None"], bool]) -> None:
-    """Until Ctrl-C, which is the normal way to end it."""
+    """Prints the events after `cursor`. If `args.follows`, goes on until Ctrl-C, which is not an error."""
     board = board_of(args)
     try:
         while True:

@@ -27,6 +27,8 @@ Printout = tuple[list[str], dict[str, Any]]
 
 
 class Verbs:
+    """Declares verbs on a parser. Each verb gets `--board`, `--json` and expansion of short ids."""
+
     def __init__(self, parser: argparse.ArgumentParser) -> None:
         self._subparsers = parser.add_subparsers(metavar="VERB", required=True, title="verbs", prog=parser.prog)
         self.summaries: dict[str, str] = {}
@@ -37,7 +39,7 @@ class Verbs:
         parser = self._subparsers.add_parser(name, aliases=aliases, help=summary, description=summary)
         self.summaries[name] = summary
         parser.set_defaults(handler=lambda args: handler(_with_full_ids(args)), verb_parser=parser)
-        # Suppressed, so that it does not reset a --board given before the verb.
+        # The default is suppressed, so that it does not overwrite a --board given before the verb.
         parser.add_argument("--board", metavar="SLUG", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
         if json:
             parser.add_argument("--json", action="store_true", help="print JSON")
@@ -130,7 +132,10 @@ def text_from(what: str, inline: str | None, path: str | None) -> str | None:
 
 
 def change_each(args: argparse.Namespace, ids: list[str], change: Callable[["Board", str], Printout]) -> int:
-    """One task's refusal stops no other, and makes the exit status 1."""
+    """Applies `change` to each task and prints the result.
+
+    A refusal stops no other task, but makes the exit status 1.
+    """
     if not (board := board_of(args)).exists():
         raise UnknownTask(ids[0])
     status = 0

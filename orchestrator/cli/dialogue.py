@@ -1,4 +1,4 @@
-"""`triago plan` on a terminal: shows the plan, and asks."""
+"""`triago plan` on a terminal: shows the plan, and asks whether to run, reject, edit or revise it."""
 
 import argparse
 

@@ -43,7 +43,7 @@ def register(verbs: Verbs) -> None:
     daemon = verbs.add("daemon", _daemon, "keep dispatching, on every board unless --board names one", json=False)
     daemon.add_argument("--pidfile", metavar="PATH", type=Path)
     daemon.add_argument("-v", "--verbose", action="store_true", help="also print promotions and guarded tasks")
-    # Hermes asks for it, so its users' service files have it.
+    # Accepted and ignored. Hermes's daemon requires --force, so its users' service files pass it.
     daemon.add_argument("--force", action="store_true", help=argparse.SUPPRESS)
     for parser in (dispatch, daemon):
         parser.add_argument("--max", metavar="N", type=at_least(0), help="start at most N workers a board in one tick")
@@ -93,7 +93,8 @@ def _serve(args: argparse.Namespace) -> None:
     access, listener = Access(home.environ, args.host, args.allow_host), listen(args.host, args.port)
     home.ensure()
     with serving(build_app(home, access, args.board), listener):
-        # What start-up made is kept for good, and requests make real garbage.
+        # Objects made at start-up live until exit, so the garbage collector can skip them. Requests do make garbage, so
+        # collect more often than `main.run` arranged.
         gc.freeze()
         gc.set_threshold(10_000)
         address = address_of(listener)
@@ -115,7 +116,7 @@ def _open(link: str) -> None:
     import sys
     import webbrowser
 
-    # With no screen, this would start a text browser on our terminal.
+    # With no display, `webbrowser` would start a text browser in the server's terminal.
     if sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))):
         webbrowser.open(link)
 
@@ -202,7 +203,7 @@ def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
     standing: set[str] = set()
 
     def on_tick(tick: "Tick") -> None:
-        # What stays true from tick to tick is said once.
+        # A notice that repeats from tick to tick is logged only the first time.
         lasting = [*tick.all_notices, *(_lines(tick, verbose=True) if args.verbose else ())]
         for line in dict.fromkeys([*_lines(tick, verbose=False), *(line for line in lasting if line not in standing)]):
             log(line)

@@ -1,4 +1,4 @@
-"""eval: its flags, and its results as a person reads them."""
+"""The `eval` verb: its flags, and its results as text."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -55,7 +55,7 @@ def _eval(args: argparse.Namespace) -> None:
 
 
 def _setups(args: argparse.Namespace) -> "list[Setup]":
-    """What is given once holds for both sides."""
+    """One setup, or two to compare. A flag that is given only once applies to both."""
     from orchestrator.operations.evaluating import Setup
 
     choices: list[list[Any]] = [args.model or [None], args.strategy or [None], args.prompts or [None]]

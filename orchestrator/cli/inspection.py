@@ -83,7 +83,8 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _row(task: Task, status: str, depth: int, is_held: bool) -> list[str]:
-    # Spaces would not survive in a cell, and a terminal may not be able to show line-drawing characters.
+    # Subtasks are indented with dashes. A table cell loses its leading spaces, and not every terminal can show
+    # line-drawing characters.
     title = "- " * depth + task.title + (f" [{task.tenant}]" if task.tenant else "")
     return [task.id, f"{status} (held)" if is_held else status, task.assignee or "-", title]
 

@@ -14,7 +14,7 @@ from prompts.overrides import HomeFileError
 
 
 def main(argv: Sequence[str]) -> int:
-    # Not at the top, so that `run` can first tell a Windows user why these would fail.
+    # These imports fail on Windows. They are made here, so that `run` can first tell the user to use WSL.
     from orchestrator.cli.parser import build_parser, without_kanban_prefix
     from orchestrator.home import Home
 
@@ -49,9 +49,10 @@ def attempt(step: Callable[[], int | None]) -> int:
 
 
 def run() -> NoReturn:
+    """The entry point of the `triago` command."""
     if sys.platform == "win32":
         sys.exit("triago: Windows is not supported. Install and run Triago inside WSL (wsl --install).")
-    # Importing the SDKs makes many objects and no garbage; collecting rarely saves a third of that time.
+    # Importing the model SDKs makes many objects and no garbage. Collecting less often saves a third of the time.
     gc.set_threshold(500_000)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -63,5 +64,6 @@ def run() -> NoReturn:
     except OSError as error:
         warn(f"triago: cannot write the output: {error.strerror}")
         status = 1
-    # Everything is committed and closed. Unloading the SDKs is slow, and after Ctrl-C requests may be in flight.
+    # Exit without Python's clean-up, since everything is committed and closed. Unloading the SDKs is slow, and after
+    # Ctrl-C other threads may still be waiting for a model.
     os._exit(status)

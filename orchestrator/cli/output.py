@@ -1,6 +1,6 @@
 """Printing: text, tables, colour and the progress line.
 
-Users' and models' text must not drive the terminal, so control characters are spelt out.
+Text from users and models must not control the terminal, so control characters are printed as escapes.
 """
 
 import json
@@ -59,7 +59,7 @@ def say_card(text: str) -> None:
             return match["before"] + _in_its_colour(match["status"])
         return colored(match[0], "cyan") if match["id"] else colored(match[0], attrs=["bold"])
 
-    # After `inert`, so that the only escape sequences are ours.
+    # Colour is added after escaping, so that its sequences are the only ones that reach the terminal.
     print(re.sub(_HIGHLIGHTED, highlighted, inert(text), flags=re.MULTILINE), flush=True)
 
 
@@ -109,7 +109,7 @@ def moment(seconds: int) -> str:
 
 
 def table(rows: list[list[str]]) -> str:
-    """Columns aligned, except the last, which may be long."""
+    """Aligns every column except the last, which may be long."""
     return "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows))
 
 
@@ -141,6 +141,8 @@ def tally(counts: dict[str, int]) -> str:
 
 
 class Ticker:
+    """Shows progress on stderr: a spinner on a terminal, and otherwise a line every 15 seconds."""
+
     def __init__(self, total: int = 1) -> None:
         self._total = total
         self._finished = 0
@@ -178,7 +180,7 @@ class Ticker:
 
     @contextmanager
     def finishing_one(self) -> Iterator[None]:
-        """Keeps the live line out of the way while a result is printed."""
+        """Counts one item as finished, and hides the progress line while the caller prints its result."""
         with self._lock:
             self._finished += 1
             self._clear()

@@ -40,7 +40,7 @@ _EVERYDAY = {
     "Look": ("list", "show", "diagnostics"),
     "Set up": ("init", "doctor"),
 }
-# Words that other tools have taught people, and that are spelt nothing like ours.
+# Verbs that people know from other tools. They are spelt too unlike Triago's for a fuzzy match to suggest.
 _SYNONYMS = {
     "add": "create",
     "new": "create",
@@ -58,14 +58,14 @@ _SYNONYMS = {
 
 
 class _Parser(argparse.ArgumentParser):
-    # The whole of `--help`, for the top level. argparse's own would list every verb.
+    # Replaces the top level's `--help`, where argparse would list every verb.
     short_help: str | None = None
 
     def format_help(self) -> str:
         return self.short_help or super().format_help()
 
     def _check_value(self, action: argparse.Action, value: str) -> None:
-        """For a mistyped verb, argparse would print all the verbs."""
+        """Suggests a verb for a mistyped one, where argparse would print all the verbs."""
         if not isinstance(action, argparse._SubParsersAction) or value in action.choices:
             super()._check_value(action, value)
             return
@@ -80,7 +80,10 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {value!r} is not a verb.{guess} `{listing}` lists them.\n")
 
     def _match_arguments_partial(self, actions: Sequence[argparse.Action], arg_strings_pattern: str) -> list[int]:
-        """Before Python 3.12, `comment ID --author me TEXT` gives up on TEXT when it meets the flag."""
+        """Lets a positional argument follow a flag, as in `comment ID --author me TEXT`.
+
+        Before Python 3.12, argparse decides that TEXT is absent as soon as it meets the flag.
+        """
         counts = super()._match_arguments_partial(actions, arg_strings_pattern)
         while counts and not counts[-1] and "O" in arg_strings_pattern:
             counts.pop()
@@ -135,6 +138,7 @@ def _help(args: argparse.Namespace) -> None:
 
 
 def without_kanban_prefix(argv: Sequence[str]) -> list[str]:
+    """Makes `triago kanban VERB`, as Hermes's users type it, the same as `triago VERB`."""
     words = list(argv)
     position = 2 if words[:1] == ["--board"] else 1 if words and words[0].startswith("--board=") else 0
     if words[position : position + 1] == ["kanban"]:

@@ -1,4 +1,4 @@
-"""A plan in a file: written for an editor, and read back. JSON is YAML too."""
+"""Writes a plan as YAML for a person to edit, and reads it back. JSON can be read too, since it is valid YAML."""
 
 import io
 import os
@@ -54,14 +54,14 @@ def parsed(text: str, source: str) -> Any:
 
 
 def edited(stored: StoredPlan, accept: Callable[[Any], T]) -> T | None:
-    """Open the plan in the user's editor and hand the result to `accept`. None if nothing was changed."""
+    """Opens the plan in the user's editor and passes the result to `accept`. Returns None if nothing was changed."""
     descriptor, name = tempfile.mkstemp(prefix=f"triago-plan-{stored.revision}-", suffix=".yaml")
     path, before = Path(name), as_yaml(stored)
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:
         file.write(before)
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     try:
-        # As git does, the shell reads the variable, which may hold arguments.
+        # The command goes through the shell, as in git, because $EDITOR may hold arguments: `code --wait`.
         if subprocess.run(f"{editor} {shlex.quote(name)}", shell=True, check=False).returncode:
             raise InvalidInput(f"The editor ({editor}) failed.")
         text = yaml_file.read_text(path)

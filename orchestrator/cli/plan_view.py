@@ -48,7 +48,7 @@ def graph(detail: Detail, *, with_bodies: bool) -> str:
     try:
         groups = stages({task_id: [task.id for task in step.waits_for] for task_id, step in steps.items()})
     except CycleError:
-        # Another program's doing: the store lets no cycle in.
+        # Triago refuses cycles, but another program may have written one.
         groups = [[task_id] for task_id in steps]
     blocks = []
     for number, group in enumerate(groups, 1):
@@ -70,7 +70,7 @@ def _step(step: Step, with_body: bool) -> str:
 
 
 def planned(detail: Detail, *, fanned_out: bool) -> str:
-    """A card just after triage."""
+    """What `plan`, `decompose` and `specify` print about a card that they have just planned."""
     task = detail.task
     blocks = ["\n".join(filter(None, [headline(task), wrapped(detail.rationale, "")]))]
     if waits_for := [named_with_status(other) for other in detail.outside_prerequisites if not other.finished]:
@@ -86,6 +86,7 @@ def planned(detail: Detail, *, fanned_out: bool) -> str:
 
 
 def spent(calls: Sequence[Call]) -> str:
+    """A line such as "2 calls to MODEL: 1,200 tokens in, 300 out"."""
     models = ", ".join(dict.fromkeys(call.model for call in calls))
     read, written = (sum(getattr(call, name) or 0 for call in calls) for name in ("input_tokens", "output_tokens"))
     unknown = sum(call.input_tokens is None for call in calls)
@@ -132,7 +133,7 @@ def _facts(node: Node) -> str:
 
 
 def _edges(graph: Graph) -> Iterator[tuple[str, str, bool]]:
-    """(from, to, whether it is on the critical path), with nodes named by their number."""
+    """Yields (from, to, is on the critical path) for each edge. Nodes are named n0, n1 and so on."""
     names, critical = (
         {node.id: f"n{number}" for number, node in enumerate(graph.nodes)},
         set(pairwise(graph.critical_path)),

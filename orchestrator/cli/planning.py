@@ -152,7 +152,11 @@ def report(
     briefly: bool = False,
     shown: "list[StoredPlan] | None" = None,
 ) -> None:
-    """A caller that will ask about a proposal passes `shown`, to learn exactly which one was printed."""
+    """Prints what became of one card.
+
+    A caller that will ask the user about a proposal passes a list as `displayed`. The printed proposal is appended to
+    that list, so that the user approves exactly the revision that they saw.
+    """
     from orchestrator.board.details import detail
     from orchestrator.cli.plan_view import headline, named, next_steps, planned, proposal
 

@@ -1,4 +1,4 @@
-"""profile create, list, show, set, describe and delete."""
+"""The `profile` verbs: create, list, show, set, describe and delete."""
 
 import argparse
 import shlex
@@ -180,7 +180,7 @@ def add_lane_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def lane_fields(args: argparse.Namespace) -> dict[str, str | bool]:
-    """The fields of profile.yaml to set. Choosing one lane clears the other."""
+    """The fields of profile.yaml that the lane flags set. `--agent` clears the command, and `--command` the agent."""
     fields: dict[str, str | bool] = {}
     if args.agent:
         fields = {"agent": args.agent, "command": "", "agent_args": ""}

@@ -1,4 +1,4 @@
-"""approve, reject, revise, replan, undo, history and graph."""
+"""The verbs that review and change a plan: approve, reject, revise, replan, undo, history and graph."""
 
 import argparse
 from dataclasses import asdict, replace

@@ -19,7 +19,7 @@ _RECENT_EVENTS = 20
 
 
 def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus | None":
-    """The code for git is imported only for a worktree, so that `show` stays quick for any other task."""
+    """The status of the task's worktree. The git modules are imported only if it has one, to keep `show` quick."""
     if task.workspace_kind != "worktree":
         return None
     from orchestrator.workspaces.status import worktree_status
@@ -65,9 +65,9 @@ def payload_text(payload: object) -> str:
     if not isinstance(payload, dict):
         return "" if payload is None else str(payload)
     given = {name: value for name, value in payload.items() if value not in (None, [], "")}
-    # It repeats the root's text, for Hermes's workers.
+    # This field only repeats the root's text, for workers that Hermes starts.
     given.pop("part_of_request", None)
-    # The same words are among the comments.
+    # `show` already prints this text among the comments.
     given.pop("comment", None)
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 

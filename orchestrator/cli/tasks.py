@@ -1,4 +1,4 @@
-"""The verbs that write tasks, and change their text, owner, links and holds."""
+"""The verbs that add tasks, and change their text, assignee, links and holds."""
 
 import argparse
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""import, export, backup and migrate."""
+"""The verbs that move tasks on and off a board: import, export, backup and migrate."""
 
 import argparse
 import sys
@@ -61,7 +61,7 @@ def _import(args: argparse.Namespace) -> None:
     if not args.json:
         _tell(report, args.dry_run)
         return
-    # The ids of a rehearsal are not the ones that the cards will get.
+    # A dry run's ids are left out, since a real import would give the cards different ones.
     tasks = [asdict(task) | ({"id": None} if args.dry_run else {}) for task in report.tasks]
     say_json({"dry_run": args.dry_run, "imported": len(tasks), **vars(report), "tasks": tasks})
 
@@ -106,7 +106,7 @@ def _export(args: argparse.Namespace) -> None:
         say(f"Exported {counted(count, 'task')} to {args.file}.")
         return
     on_terminal = sys.stdout.isatty()
-    # As bytes, so that a redirected export is exact UTF-8 in any locale.
+    # Written as bytes, so that a redirected export is exact UTF-8 in any locale.
     sys.stdout.buffer.writelines(
         (inert(text) if on_terminal else text).encode() for text in export_text(board_of(args), chosen)
     )

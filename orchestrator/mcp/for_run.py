@@ -1,4 +1,7 @@
-"""The server that a Hermes profile starts for a shared board. Outside a run of ours, it offers no tools."""
+"""The MCP server through which a Hermes worker reports to a PostgreSQL board, which Hermes cannot open.
+
+Hermes starts this server whenever the profile is used. Unless Triago started the run, the server offers no tools.
+"""
 
 import json
 import os

@@ -1,6 +1,7 @@
 """The MCP server and its kanban_* tools. A tool's docstring is what the agent reads about it.
 
-The server is a worker's if the environment names a task, and otherwise an orchestrator's.
+If the environment names a task, the server acts as that task's worker. Otherwise it acts as an orchestrator: an agent
+that a person has given the tools, outside any run.
 """
 
 from collections.abc import Callable
@@ -179,7 +180,7 @@ class Tools:
 
 
 class _StrictServer(MCPServer):
-    """The SDK drops an argument that a tool does not take. The agent would then believe that it had been honoured."""
+    """Refuses an argument that a tool does not take. The SDK would drop it, and the agent would never know."""
 
     async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
         for tool in await self.list_tools():
@@ -203,7 +204,7 @@ def build_server(board: Board) -> MCPServer:
 
 
 def _explaining(tool: Callable[..., Json]) -> Callable[..., Json]:
-    """Only a ToolError's text reaches the agent."""
+    """Turns a tool's expected failures into ToolError, the only exception whose text the SDK shows to the agent."""
 
     @wraps(tool)
     def explained(**arguments: object) -> Json:

@@ -1,4 +1,4 @@
-"""`triago doctor`: checks the config, models, roster, board, dispatcher, and each way in from Hermes."""
+"""`triago doctor`: checks the config, models, roster, board, dispatcher, and the attachment to Hermes."""
 
 import json
 import subprocess
@@ -59,14 +59,17 @@ class Finding:
 
 
 def examine(board: Board, actor: Actor, *, ask_models: bool, progress: Progress) -> list[Finding]:
-    """Every check. With `ask_models`, each model gets one small test request."""
+    """Runs every check. With `ask_models`, each model gets one small test request."""
     if ask_models:
         require_person(actor, "send the models a test request, which --offline leaves out")
     return [*_planning(board, ask_models, progress), *_dispatching(board), *_hermes(board.home)]
 
 
 def verify_attachment(home: Home) -> tuple[list[Finding], bool]:
-    """Tries each way in from Hermes, just after `attach`. Also returns whether the plugin works, and records that."""
+    """Tries the launcher and the plugin, just after `attach`.
+
+    Records whether the plugin works, and returns that too.
+    """
     findings = [*_hermes(home), *_models_after_attach(home)]
     plugin_works = any((finding.area, finding.level) == (PLUGIN, "ok") for finding in findings)
     note_whether_it_works(home, plugin_works)
@@ -82,7 +85,7 @@ def _planning(board: Board, ask_models: bool, progress: Progress) -> list[Findin
     except (TriagoError, HomeFileError) as error:
         return [*findings, Finding("config", "error", str(error)), *_roster(home, progress), *board_findings]
     findings += _config(home, settings)
-    # A check-up makes no home, and writes to no damaged board.
+    # Test requests go in the board's ledger, unless that would create the home or write to a damaged board.
     recordable = home.root.exists() and all(finding.level != "error" for finding in board_findings)
     answers: dict[tuple[str, ...], Finding] = {}
     for slot in SLOTS:
@@ -125,7 +128,7 @@ def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool,
         if not ask:
             return Finding("", "ok", "not asked (--offline)")
         with opened as store, Connection(endpoint) as connection:
-            # The server may have learnt to take a schema since we stepped down.
+            # Try a native schema again. The server may have gained support since Triago fell back to a weaker format.
             with store.transaction():
                 store.calls.remember_format(endpoint.address, endpoint.model, "json_schema")
             ledger = Ledger(store, "doctor")
@@ -142,7 +145,7 @@ def _team(home: Home) -> Roster | Team:
     try:
         return team(home)
     except TriagoError:
-        # The board's finding says why the server cannot be used.
+        # The PostgreSQL server cannot be used. `_board` reports why.
         return home.roster
 
 
@@ -249,7 +252,10 @@ def _hermes(home: Home) -> Iterator[Finding]:
 
 
 def _models_after_attach(home: Home) -> Iterator[Finding]:
-    """Hermes may have planned with a model that we cannot reach. `doctor` has a fuller check of its own."""
+    """Warns if Triago cannot plan yet, as when Hermes used a model that only Hermes can sign in to.
+
+    This sends no request. `doctor` has a fuller check in `_planning`.
+    """
     try:
         settings, credentials = config.load(home), Credentials.load(home)
         endpoints = [resolve(settings, credentials, slot) for slot in ("kanban_decomposer", "triage_specifier")]

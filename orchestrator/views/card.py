@@ -61,7 +61,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
 
 
 def proposal_json(store: Store, stored: StoredPlan) -> dict[str, Any]:
-    """With its graph, which for a replan includes the work that it cannot change."""
+    """A proposal with its graph. A replan's graph includes the subtasks that the replan cannot change."""
     plan = plan_json(stored)
     nodes = [Node(t["key"], t["title"], t["assignee"], "proposed", tuple(t["needs"])) for t in plan["tasks"]]
     try:

@@ -18,7 +18,7 @@ Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee
 MOST_OF_A_KIND = 100
 _RECENT_EVENTS = 2000
 _FAILED = ("decompose_failed", "specify_failed", "replan_failed")
-# After any of these, a failure to plan is no longer the card's last word.
+# Any of these events makes an earlier planning failure out of date.
 _MOVED_ON = (
     "specified",
     "decomposed",
@@ -50,6 +50,7 @@ class Item:
 
 
 def need_of(store: Store, task: Task) -> Need | None:
+    """What the task needs from a person, if anything."""
     if task.closed:
         return None
     if proposal := store.plans.in_state(task.id, "waiting"):
@@ -83,7 +84,7 @@ def _blocked(store: Store, task: Task) -> Need:
 
 
 def inbox(store: Store) -> list[Item]:
-    """Newest first, and at most MOST_OF_A_KIND from each source."""
+    """The cards that need a person, newest first. Each query below contributes at most MOST_OF_A_KIND."""
     failed = list(dict.fromkeys(event.task_id for event in store.events.recent(_RECENT_EVENTS, *_FAILED)))
     ids = [*(plan.task_id for plan in store.plans.waiting(MOST_OF_A_KIND)), *failed[:MOST_OF_A_KIND]]
     tasks = [
@@ -133,7 +134,7 @@ class Tile:
     tags: list[str]
     comment_count: int
     link_counts: LinkCounts
-    # Of its subtasks, or else of the tasks that wait for it.
+    # Counts the task's subtasks or, if it has none, the tasks that wait for it.
     progress: Progress | None
     is_root: bool
     root: Mention | None
@@ -147,7 +148,7 @@ class Tile:
 
 
 def progress_of(tasks: list[Task]) -> Progress | None:
-    """Cancelled work counts neither way."""
+    """Cancelled tasks count neither as done nor towards the total."""
     counted = [task for task in tasks if task.finished or not task.closed]
     return Progress(sum(task.finished for task in counted), len(counted)) if counted else None
 
@@ -202,7 +203,7 @@ class FirstPages:
 
 
 def _statuses(store: Store, wanted: TaskFilter) -> dict[str, list[str]]:
-    """Each column's statuses. One of another program's making is drawn under todo, as Hermes draws it."""
+    """The statuses that each column shows. A status that Triago does not know goes under todo, as in Hermes."""
     columns: dict[str, list[str]] = {s: [s] for s in Status if s != Status.ARCHIVED or wanted.include_archived}
     columns[Status.TODO] += [status for status in store.columns.values_of("status") if status not in set(Status)]
     return columns
@@ -223,7 +224,10 @@ def first_pages(store: Store, wanted: TaskFilter, limit: int) -> FirstPages:
 
 
 def counts(store: Store, wanted: TaskFilter) -> dict[str, int]:
-    """Apart from the pages, because counting is the one read that grows with the board."""
+    """Each column's size.
+
+    It is fetched apart from the pages, since counting is the one read that grows with the board.
+    """
     anywhere = replace(wanted, include_archived=True)
     return {name: store.columns.count(statuses, anywhere) for name, statuses in _statuses(store, wanted).items()}
 

@@ -23,7 +23,10 @@ _GATED, _PHANTOM = "completion_blocked_hallucination", "suspected_hallucinated_r
 
 @dataclass(frozen=True)
 class Remedy:
-    """A verb of the command line, which a page offers as a button. With no verb it is advice."""
+    """A command that helps, such as `triago unblock ID`. The dashboard offers it as a button.
+
+    If `verb` is empty, `rest` is plain advice.
+    """
 
     verb: str
     subjects: tuple[str, ...]
@@ -47,7 +50,7 @@ class Diagnostic:
 
 
 def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
-    """Worst first, for one task or the whole board."""
+    """The diagnostics of one task or of the whole board, worst first."""
     if task_id:
         tasks = [store.tasks.get(task_id)]
     else:

@@ -82,7 +82,7 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     last, workers = store.events.latest(task.id), store.workers.all()
     profile = str(task.assignee).lower()
     offering = [one for one in board.backend.runners() if one.is_alive and profile in one.offers]
-    # Workers come and go, so the last tick's word on that may be out of date.
+    # Runners come and go, so the last tick's finding that none offers this profile may be out of date.
     is_outdated = offering and last and last.text("remedy") == nobody_offers(profile)
     if last and last.kind == "skipped_nonspawnable" and not is_outdated:
         return last.text("remedy") or f"nothing can run {task.assignee}"
@@ -107,6 +107,7 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
 
 
 def no_dispatcher(board: Board) -> str | None:
+    """Why Triago is not dispatching, or None if its daemon is."""
     if gateway_dispatches(board.home):
         return "dispatching is left to a running Hermes gateway"
     return None if board.backend.is_taken(board.home.daemon_lock) else "no dispatcher is running: start `triago daemon`"

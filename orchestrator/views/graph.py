@@ -30,7 +30,7 @@ class Graph:
 
 
 def graph_of(store: Store, task_id: str) -> Graph:
-    """For a subtask, the plan that it is part of. For a card with no subtasks yet, its proposal."""
+    """The graph of a card's plan or proposal. For a subtask, the graph of the plan that it is part of."""
     root = store.tasks.get(task_id)
     proposal = store.plans.in_state(root.id, "waiting")
     if not (proposal or store.parts.subtasks(root.id)):
@@ -45,13 +45,14 @@ def graph_of(store: Store, task_id: str) -> Graph:
 
 
 def leading_to(root: Task, parts: list[Node]) -> Graph:
+    """A graph of `parts`, with the root added as the last node."""
     nodes = list(parts)
     needed = {need for node in nodes for need in node.needs}
     nodes.append(_node(root, [node.id for node in nodes if node.id not in needed]))
     try:
         grouped = stages({node.id: node.needs for node in nodes})
     except CycleError:
-        # Another program's doing: the store lets no cycle in.
+        # Triago refuses cycles, but another program may have written one.
         return Graph(nodes, [[node.id] for node in nodes], [])
     return Graph(nodes, grouped, _critical_path({node.id: node for node in nodes}, grouped))
 

@@ -33,14 +33,18 @@ _HEADERS = {
 class Access:
     def __init__(self, environ: Mapping[str, str], host: str = "127.0.0.1", also: Collection[str] = ()) -> None:
         self.token = environ.get("HERMES_DASHBOARD_SESSION_TOKEN", "").strip() or secrets.token_urlsafe(32)
-        # For the browser that we start: other users can read its command line, so that gets no lasting token.
+        # A single-use code for the browser that `serve` opens. Other users of the machine can read that browser's
+        # command line, so the real token must not appear there.
         self.launch_code: str | None = secrets.token_urlsafe(32)
         self.is_local = host == "localhost" or bool((address := _address(host)) and address.is_loopback)
         own = [] if self.is_local else [host, socket.gethostname(), f"{socket.gethostname()}.local"]
         self._names = {name.lower() for name in ["localhost", *own, *also]}
 
     def knows_host(self, header: str) -> bool:
-        """Another site can point a name of its own at this machine, but never a bare address."""
+        """Whether the Host header is one of this server's. This guards against DNS rebinding.
+
+        Another site can point its own domain name at this machine, but it cannot do that with an IP address.
+        """
         with suppress(ValueError):
             name = urlsplit(f"//{header}").hostname or ""
             address = _address(name)
@@ -70,12 +74,15 @@ def _among(secret: str, offered: list[str]) -> bool:
 
 
 def _is_shell(path: str) -> bool:
-    """The page's own files, which hold no data and have to load before it can sign in."""
+    """Whether the path is one of the page's static files. They hold no data, and must load before the page signs in."""
     return path in ("/", "/docs") or path.startswith("/static/")
 
 
 class Guard:
-    """Outside the router, so that no route can be added without it."""
+    """Checks each request's host, origin, token and size.
+
+    It is middleware, so that no route can be added without it.
+    """
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app = app

@@ -28,7 +28,7 @@ from orchestrator.web.routes import board, chat, events, planning, running, sett
 from prompts.overrides import HomeFileError
 
 _STATIC = Path(__file__).with_name("static")
-# The most particular class decides.
+# The HTTP status for each exception. The most specific class wins.
 _STATUSES: dict[type[Exception], int] = {
     TriagoError: 400,
     UnicodeEncodeError: 400,
@@ -71,13 +71,13 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         app.include_router(
             family.router,
             prefix=PREFIX,
-            # The guard checks the token. This only tells the docs of it.
+            # `Guard` checks the token. HTTPBearer is here only so that the API docs mention the token.
             dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(refuse_unknown_parameters)],
             responses={"4XX": {"model": Failure, "description": "Refused, with the cause"}},
         )
     app.include_router(events.router, prefix=PREFIX)
 
-    # Left to itself, a browser finds the board's modules one level of imports at a time.
+    # Preload the page's modules. Otherwise a browser needs one round trip for each level of imports.
     modules = [
         path.relative_to(_STATIC) for folder in ("", "ui", "board") for path in (_STATIC / "app" / folder).glob("*.js")
     ]
@@ -94,7 +94,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
     app.mount("/static", StaticFiles(directory=_STATIC))
     explain_failures(app)
     app.add_middleware(GZipMiddleware, compresslevel=4)
-    # For a body that does not state its length.
+    # `Guard` checks Content-Length. This limits a body that is sent without one.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
     app.add_middleware(Guard, access=access)
     return app
@@ -132,9 +132,9 @@ def address_of(listener: socket.socket) -> str:
 
 @contextmanager
 def serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
-    # asyncio sets this only on a socket that it made. Without it, each answer in two parts waits 40 ms.
+    # asyncio sets TCP_NODELAY only on sockets that it creates. Without it, a response sent in two parts waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    # At a lower level the log would hold the WebSocket's address, and so the token.
+    # At a more verbose level, uvicorn would log the WebSocket's URL, which holds the token.
     config = uvicorn.Config(
         app,
         log_level="error",

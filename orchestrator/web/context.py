@@ -1,4 +1,4 @@
-"""What a handler is given: the home, the board that was asked for, and a place for slow work."""
+"""What the routes share: FastAPI dependencies for the home, board and filter, and threads for slow work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ OK: Json = {"ok": True}
 
 
 class Body(BaseModel):
-    """An unknown key is refused, so that no caller believes that it was honoured."""
+    """The base of request bodies. An unknown key is refused, so that no caller believes that it was honoured."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -35,7 +35,7 @@ async def _home(request: HTTPConnection) -> Home:
 
 @dataclass
 class Job:
-    """What a request to a model is waiting for, in words."""
+    """The progress of one request to a model, as text for the page."""
 
     status: str = "starting"
     notices: list[str] = field(default_factory=list)
@@ -74,7 +74,7 @@ async def _jobs(request: HTTPConnection) -> Jobs:
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
-    """FastAPI ignores them, and a filter that is ignored gives a wrong answer that looks right."""
+    """FastAPI ignores unknown query parameters, so a mistyped filter would give a wrong answer that looks right."""
     known = {"board", *(parameter.alias for parameter in get_flat_params(request.scope["route"].dependant))}
     if unknown := [name for name in request.query_params if name not in known]:
         raise HTTPException(422, f"query.{unknown[0]}: This route does not take that parameter")
@@ -114,5 +114,5 @@ TheFilter = Annotated[TaskFilter, Depends(_filter)]
 
 
 async def slowly(work: Callable[[], T]) -> T:
-    """For what may wait on a model or a process: it takes none of the threads that serve the other routes."""
+    """Runs work that may wait for a model or a process, without using up the threads that serve the other routes."""
     return await to_thread.run_sync(work, limiter=CapacityLimiter(1))

@@ -50,6 +50,8 @@ class Gap(Reply):
 
 
 def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":
+    """A Verdict that also checks its new tasks: their number, and that each assignee is one of `names`."""
+
     class Checked(Verdict):
         @model_validator(mode="after")
         def _is_consistent(self) -> Self:
@@ -76,6 +78,7 @@ class PlainVerdict(Reply):
 
 
 def work(board: Board, store: Store, actor: Actor, model: Model, settings: KanbanSettings) -> None:
+    """Asks the model to do the task, or to judge it if it is a root, and reports the result."""
     home, task_id = board.home, str(actor.task_id)
     with store.snapshot():
         context, is_root = worker_context(board, store, task_id), bool(store.parts.subtasks(task_id))
@@ -110,7 +113,7 @@ def main() -> int:
     own, task_id = replace(board.home, profile=actor.name), str(actor.task_id)
     overrides.use(own.own_prompts)
     try:
-        # Limits are the dispatcher's, whatever the profile's own config says.
+        # The limits come from the dispatcher's config, so that a profile's own config cannot raise them.
         settings = config.load(replace(own, profile=None)).kanban
         with (
             board.kept_open() as board,
@@ -128,7 +131,7 @@ def main() -> int:
             except (BadReply, Failure) as error:
                 if isinstance(error, Failure) and error.kind not in ("refused", "too_long"):
                     raise
-                # The same brief would only be paid for again.
+                # Block the task, since a retry would pay to send the same brief and fail in the same way.
                 runs.block(board, actor, task_id, str(error))
     except (TriagoError, HomeFileError) as error:
         print(f"triago: {error}", file=sys.stderr)

@@ -1,4 +1,7 @@
-"""The worker for a task whose completion bypassed its check or its commit. It gives the same report again."""
+"""A worker that submits a task's last report again, so that Triago commits the work and runs the check.
+
+The dispatcher starts it when a completion bypassed those steps, as one by a Hermes worker can.
+"""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""Makes a task's branch hold its own work and all its prerequisites', and tells the card what it does not hold."""
+"""Keeps the rule that a task's branch holds its own work and all its prerequisites'.
+
+Files that are left off the branch are named in a comment on the card.
+"""
 
 import json
 import os
@@ -29,7 +32,7 @@ class MergeNeedsWorker(WorkspaceError):
 
     def __init__(self, message: str, *, is_new: bool) -> None:
         super().__init__(message)
-        # Whether nobody could have known of it before now.
+        # True if the worker has not been told of this before, so that the refusal is not its fault.
         self.is_new = is_new
 
     @classmethod
@@ -58,9 +61,9 @@ class TaskBranch:
         return cls(board, store, task, workspace, tree) if tree else None
 
     def make_ready(self) -> tuple[MergeConflict | None, str | None]:
-        """Merges the prerequisites before a run. Returns the conflict, or else the obstacle, that its worker meets.
+        """Merges the prerequisites' work before a run. Returns (conflict, obstacle) for the worker to deal with.
 
-        An earlier attempt's edits stay uncommitted, unless a merge needs them committed.
+        At most one of the two is set. An earlier attempt's edits stay uncommitted, unless a merge needs them committed.
         """
         tree, sources = self.tree, handed_to(self.board, self.store, self.task)
         # The worker's own environment may not lead to the user's git settings, so the identity is read now.
@@ -84,7 +87,7 @@ class TaskBranch:
             return conflict, None
 
     def collect(self, *, with_prerequisites: bool = True, clear_locks: bool = False) -> str:
-        """Commits its work and merges its prerequisites'. Returns the commit, or raises WorkspaceError."""
+        """Commits the task's work and merges its prerequisites'. Returns the new head, or raises WorkspaceError."""
         sources = handed_to(self.board, self.store, self.task) if with_prerequisites else []
         with self.tree.turn():
             if clear_locks:
@@ -109,7 +112,7 @@ class TaskBranch:
             return head
 
     def has_nothing_new(self) -> bool:
-        """Whether it was collected before, and nobody has written in the folder since."""
+        """Whether the task's work was collected before, and nobody has changed the worktree since."""
         if not self.workspace.head_commit:
             return False
         tip = self.tree.git.tip_of(self.tree.branch) or self.workspace.head_commit
@@ -138,9 +141,10 @@ class TaskBranch:
         merging.withdraw_untouched(self.tree)
 
     def _merge(self, sources: list[Handed]) -> tuple[MergeConflict | None, MergeNeedsWorker | None]:
-        """Returns the conflict that stopped it, and a report on any work that it brought back."""
+        """Returns any conflict that stopped the merge, and an error to raise if the merge restored dropped work."""
         tree, committer, workspace = self.tree, self._committer, self.workspace
-        # A card that names an existing branch may be asking for that branch to be rewritten.
+        # Rewritten base commits are put back too, unless the card names an existing branch as its own. Such a card may
+        # be asking for that branch to be rewritten.
         base = [str(workspace.base_commit)] if workspace.base_branch != workspace.branch else []
         for commit in [*(source.commit for source in sources), *base]:
             rewrites.rejoin(committer, commit)
@@ -161,6 +165,7 @@ class TaskBranch:
         return MergeConflict(source, error.files) if source and isinstance(error, Unresolved) else None
 
     def _announce(self, conflict: MergeConflict) -> bool:
+        """Notes the conflict on the card. Returns False if the card already has that note."""
         source = conflict.source
         text = (
             f"The work of {source.title} ({source.task_id}, at {source.commit[:12]}) did not merge cleanly into "
@@ -193,7 +198,10 @@ class TaskBranch:
         return [other for other in done if lacks(self.store, self.tree.git, other, self.workspace, head)]
 
     def _left_out_lines(self) -> list[str]:
-        """A person reads the root of a plan, so it also lists what its subtasks left out, other than caches."""
+        """A line for each kind of left-out file.
+
+        A person reads only the root of a plan, so a root also lists what its subtasks left out, other than caches.
+        """
         lines = []
         for task in [self.task, *self.store.parts.descendants(self.task.id)]:
             workspace = self.store.workspaces.of(task.id)
@@ -204,7 +212,7 @@ class TaskBranch:
 
 
 def lacks(store: Store, git: Git, waiter: Task, source: Workspace, commit: str) -> bool:
-    """Whether a finished task's branch lacks this commit of a prerequisite in the same repository."""
+    """Whether the branch of the finished task `waiter` lacks `commit`, from a prerequisite in the same repository."""
     own = store.workspaces.of(waiter.id)
     if not own.head_commit or own.repository != source.repository:
         return False
@@ -213,7 +221,7 @@ def lacks(store: Store, git: Git, waiter: Task, source: Workspace, commit: str) 
 
 
 def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str]:
-    """The names of the worker's files that a commit of the folder would not bring to the branch, by reason."""
+    """The worker's files that committing the worktree would not put on the branch, as {reason: names}."""
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in changes.left_out.items():
         if reason is not Reason.COPIED or not exclusions.is_same_as_source(tree, name):
@@ -256,12 +264,15 @@ def _workspace_if_any(board: Board, store: Store, task: Task) -> Workspace | Non
     try:
         return locating.resolve(board, store, task)
     except WorkspaceError:
-        # A card of another program's, whose worktree never could be made.
+        # Another program made this card, with a worktree that cannot be resolved. So the card has no branch.
         return None
 
 
 def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncollected: bool = False) -> None:
-    """Another program may have completed one without committing, or a person may have edited its folder since."""
+    """Commits any work that is still uncommitted in the worktrees of finished prerequisites.
+
+    Another program may have completed one without committing, or a person may have edited its folder since.
+    """
     for other, workspace in prerequisites_in_repository(board, store, task):
         if not other.finished or (only_uncollected and workspace.head_commit):
             continue
@@ -292,12 +303,13 @@ def _left_by(task: Task, checkout: Worktree) -> list[str]:
 
 
 def handed_to(board: Board, store: Store, task: Task) -> list[Handed]:
+    """The commits that the task's finished prerequisites hand on to it."""
     git, sources = locating.repository_of(board, store.workspaces.of(task.id)).git, []
     for other, workspace in prerequisites_in_repository(board, store, task):
         if not other.finished:
             continue
         branch, recorded = str(workspace.branch), workspace.head_commit
-        # The branch comes first, since a person may have amended the work on it.
+        # Prefer the branch's tip to the recorded commit, since a person may have amended the work.
         if commit := git.tip_of(branch) or (recorded and git.commit_of(recorded)):
             sources.append(Handed(other.id, " ".join(other.title.split()), branch, commit))
         elif workspace.state == WorktreeState.MADE and (recorded or locating.is_elsewhere(board, workspace)):

@@ -36,13 +36,13 @@ class Changes:
     deleted: list[str] = field(default_factory=list)
     # Changes that are in the index already, and need only the commit.
     staged: list[str] = field(default_factory=list)
-    # Those of the written files that git has not heard of.
+    # The written files that are not in the index.
     untracked: list[str] = field(default_factory=list)
     # Folders that hold a repository of their own.
     nested: list[str] = field(default_factory=list)
-    # By the name of the file, or of the folder that stands for its files.
+    # The key is a file's name, or a folder's if all the files in that folder are left out.
     left_out: dict[str, Reason] = field(default_factory=dict)
-    # Files in the index that are left out all the same.
+    # New files that the worker staged, but that are to be left out.
     to_unstage: list[str] = field(default_factory=list)
 
     @property
@@ -64,7 +64,10 @@ def read_index(git: Git) -> list[Entry]:
 
 
 def unhide(git: Git, index: Iterable[Entry]) -> None:
-    """A hidden file that is not on disk stays hidden: a sparse checkout has not deleted it."""
+    """Clears assume-unchanged and skip-worktree, so that git sees edits to those files.
+
+    A file that is not on disk keeps its flags. A sparse checkout omitted it, and it must not count as deleted.
+    """
     if hidden := _hidden_on_disk(git, index):
         for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
             git("update-index", flag, "-z", "--stdin", stdin=nul_joined(hidden))
@@ -75,7 +78,7 @@ def _hidden_on_disk(git: Git, index: Iterable[Entry]) -> list[str]:
 
 
 def survey(tree: Worktree) -> Changes:
-    """It writes nothing in the worktree or the repository."""
+    """Finds what a commit would take and what it would leave out. Writes nothing in the worktree or the repository."""
     git, changes = tree.git, Changes(read_index(tree.git))
     gitlinks = {entry.name for entry in changes.index if entry.mode == GITLINK}
     unmerged, added = set(changes.unmerged), []
@@ -84,7 +87,7 @@ def survey(tree: Worktree) -> Changes:
     for line in lines:
         in_index, on_disk, name = line[0], line[1], line[3:]
         if name in gitlinks:
-            # The submodules module decides whether one that has moved on disk is to be staged.
+            # `submodules.stage_moves` decides whether to stage a submodule that is on another commit.
             changes.staged += [name] if in_index != " " else []
         elif on_disk == "D" and name not in unmerged:
             changes.deleted.append(name)
@@ -114,7 +117,7 @@ def survey(tree: Worktree) -> Changes:
 
 @contextmanager
 def _seeing_all(tree: Worktree, index: list[Entry]) -> Iterator[Git]:
-    """git with a copy of the index in which no file is hidden, if any is."""
+    """Yields a Git that sees hidden files too. It uses a copy of the index, so that the real one stays unchanged."""
     if not _hidden_on_disk(tree.git, index):
         yield tree.git
         return
@@ -125,7 +128,7 @@ def _seeing_all(tree: Worktree, index: list[Entry]) -> Iterator[Git]:
 
 
 def _name_by_folder(changes: Changes) -> None:
-    """A new folder stands for its files, if they are many and all are left out for one reason."""
+    """Lists a new folder in place of its files, if there are many and all are ignored files or caches."""
     if len(changes.left_out) <= _MOST_NAMED_SINGLY:
         return
     in_use = all_folders([*(entry.name for entry in changes.index), *changes.written, *changes.nested])
@@ -134,7 +137,7 @@ def _name_by_folder(changes: Changes) -> None:
         inside[next((folder for folder in folders_of(name) if folder not in in_use), name)].append(name)
     for folder, names in inside.items():
         reasons = {changes.left_out[name] for name in names}
-        # Build output often has caches in it, and gc keeps a folder that is named as ignored.
+        # Build output often has caches in it. A mixed folder counts as ignored, so that gc does not delete it.
         reason = Reason.IGNORED if Reason.IGNORED in reasons else Reason.REMADE
         if len(names) > _MOST_NAMED_SINGLY and reasons <= {Reason.IGNORED, Reason.REMADE}:
             for name in names:

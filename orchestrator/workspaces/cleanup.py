@@ -17,7 +17,8 @@ from orchestrator.workspaces.worktree import Worktree
 
 _MOST_NAMED = 5
 _MANIFESTS = {"node_modules": "package.json", "bower_components": "bower.json", "site-packages": "../../pyvenv.cfg"}
-# A folder gets this ending before it is deleted, so that a kill never leaves half a worktree that looks like edits.
+# A folder is renamed with this suffix before it is deleted. Otherwise a kill could leave half a worktree, whose missing
+# files would look like edits.
 _DOOMED = ".deleting"
 
 
@@ -94,7 +95,7 @@ def _finish_deleting(board: Board, store: Store, task: Task, folder: Path) -> No
 
 
 def _files_in(folder: Path, inside: str = "") -> Iterator[str]:
-    """A folder that cannot be read raises an error, where os.walk would pass over it."""
+    """Yields every file under the folder. An unreadable subfolder raises an error, where os.walk would skip it."""
     with os.scandir(folder / inside) as entries:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False) and entry.name != ".git":
@@ -104,7 +105,7 @@ def _files_in(folder: Path, inside: str = "") -> Iterator[str]:
 
 
 def _only_copy_in(tree: Worktree) -> str | None:
-    """Why deleting the worktree would lose something."""
+    """Why deleting the worktree would lose something, or None if it would not."""
     if (tree.git_dir / "locked").exists():
         return "it is locked, by `git worktree lock`"
     changes = survey(tree)
@@ -132,7 +133,10 @@ def _can_be_had_again(tree: Worktree, name: str, reason: Reason) -> bool:
 
 
 def _may_be_by_hand(folder: Path, name: str) -> bool:
-    """A test's fixture may be named like a dependency folder. It lies deeper, with no manifest beside it."""
+    """Whether a folder that is named like dependencies may be a test's fixture, written by hand.
+
+    For example, tests/data/node_modules is not at the top, and has no package.json beside it.
+    """
     parts = Path(name).parts
     position = next((at for at, part in enumerate(parts) if is_remade(part)), 0)
     manifest = _MANIFESTS.get(parts[position]) if position else None
@@ -140,7 +144,7 @@ def _may_be_by_hand(folder: Path, name: str) -> bool:
 
 
 def _unseen_by_git(tree: Worktree, changes: Changes) -> list[str]:
-    """git lists neither a repository made in a tracked folder, nor the ignored files of a submodule."""
+    """What `git status` does not list: a repository made inside a tracked folder, and a submodule's ignored files."""
     repositories = [name for name in _files_in(tree.folder) if Path(name).name == ".git"]
     return [*(name for name in repositories if (tree.folder / name).is_dir()), *_ignored_in_submodules(tree.git, "")]
 
@@ -154,9 +158,9 @@ def _ignored_in_submodules(git: Git, prefix: str) -> Iterator[str]:
 
 
 def _unmerged(store: Store, task: Task, tree: Worktree, merged: dict[tuple[str, str], bool]) -> str | None:
-    """Until its work is merged, a person may want the folder to look at it.
+    """The reason to keep a worktree whose work is not merged yet, since a person may want to look at it.
 
-    `merged` remembers whether one commit is merged into another, since the tasks of a plan all ask about its root.
+    `merged` caches whether one commit is merged into another, because every task of a plan asks that about its root.
     """
     git, workspace, head = tree.repository.git, store.workspaces.of(task.id), tree.head()
     if head == workspace.base_commit:
@@ -164,7 +168,7 @@ def _unmerged(store: Store, task: Task, tree: Worktree, merged: dict[tuple[str, 
     base = workspace.base_branch if workspace.base_branch != workspace.branch else None
     names = ["HEAD", *([f"refs/heads/{base}", f"{base}@{{upstream}}"] if base else [])]
     targets = set(filter(None, map(git.commit_of, names)))
-    # A squash of a root's branch merges the work of all its subtasks at once.
+    # Also try the tasks that were built on this one. A squash of a root's branch merges all its subtasks' work.
     later, seen = [task], {task.id}
     for one in later:
         tip = head if one is task else store.workspaces.of(one.id).head_commit

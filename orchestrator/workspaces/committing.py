@@ -10,7 +10,7 @@ from orchestrator.workspaces.git import Git, as_utf8, listed, nul_joined, printa
 from orchestrator.workspaces.worktree import Worktree
 
 _NO_IDENTITY = "Triago <triago@localhost>"
-# The file that git keeps while each of these is under way.
+# While one of these operations is unfinished, git keeps this file or folder in the worktree's git folder.
 _OPERATIONS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase or `git am`",
@@ -29,14 +29,14 @@ def identity(git: Git) -> str | None:
 
 @dataclass(frozen=True)
 class Committer:
-    """Makes one task's commits in its worktree. The caller has the worktree's turn."""
+    """Makes one task's commits in its worktree. The caller must hold the worktree's lock."""
 
     tree: Worktree
     task_id: str
     title: str
     author: str | None
     base_commit: str
-    # When the task first started. An older stash is not its worker's.
+    # When the task first started. A stash from before then cannot be its worker's.
     started_at: int
 
     @property
@@ -47,7 +47,10 @@ class Committer:
         )
 
     def commit_work(self) -> Changes:
-        """It also concludes a merge whose conflicts are resolved. A refusal leaves every file as it was."""
+        """Commits the worktree's changes, and concludes a merge whose conflicts are resolved.
+
+        Raises WorkspaceError if the branch would miss some work. A refusal leaves every file as it was.
+        """
         self.check_is_at_rest()
         return_to_branch(self.tree)
         changes = survey(self.tree)
@@ -65,12 +68,13 @@ class Committer:
             )
         self.commit(content, self.title)
         conflicts.LeftConflicts.forget(self.tree)
-        # After the commit, which may have brought this work in.
+        # Checked after the commit, which may include the same changes as a stash or a side branch.
         if obstacles := self._work_set_aside():
             raise WorkspaceError("; and ".join(obstacles))
         return changes
 
     def check_is_at_rest(self) -> None:
+        """Refuses a worktree with a broken `.git`, a leftover lock, or an unfinished rebase or the like."""
         self.tree.relink()
         if not self.tree.is_linked():
             raise WorkspaceError(
@@ -111,7 +115,7 @@ class Committer:
         ]
 
     def stage(self, changes: Changes) -> None:
-        """By name and with plumbing, so that no ignore list has a say."""
+        """Stages files by name with `update-index`. Unlike `git add`, that consults no ignore list."""
         unhide(self.git, changes.index)
         present = {name for name in changes.written if os.path.lexists(self.tree.folder / name)}
         if gone := {*changes.deleted, *changes.to_unstage, *changes.written} - present:
@@ -121,10 +125,10 @@ class Committer:
         submodules.stage_moves(self.git, changes.index)
 
     def commit(self, content: str, subject: str, merging: str | None = None) -> None:
-        """Moves the branch to a commit of this tree, unless it would change nothing."""
+        """Commits the git tree `content` to the branch, unless that would change nothing."""
         git, head = self.git, self.tree.head()
         merging = merging or git.commit_of("MERGE_HEAD")
-        # After a kill just below, the merge is on the branch already.
+        # If an earlier call was killed between `update-ref` and `merge --quit`, the branch has the merge already.
         parents = [head, merging] if merging and not git.is_ancestor(merging, head) else [head]
         if len(parents) > 1 or content != git("rev-parse", f"{head}^{{tree}}"):
             commit = self.commit_object(content, subject, parents)
@@ -140,7 +144,10 @@ class Committer:
 
 
 def return_to_branch(tree: Worktree) -> None:
-    """A worker may have switched to another branch, or to none. Its commits come along, and that branch stays put."""
+    """Puts the worktree back on the task's branch, if the worker switched to another branch or detached HEAD.
+
+    The worker's commits are brought to the task's branch. The other branch is not changed.
+    """
     git, ref = tree.git, f"refs/heads/{tree.branch}"
     if others := [folder for folder in tree.repository.checkouts_of(tree.branch) if folder != tree.folder]:
         raise WorkspaceError(f"its branch {tree.branch} is checked out in {others[0]}. Switch that to another branch")

@@ -30,7 +30,10 @@ class Unresolved(WorkspaceError):
 
 @dataclass(frozen=True)
 class LeftConflicts:
-    """Triago's note of the conflicts that it left in a worktree. It outlasts a worker's `git add` and `git commit`."""
+    """A record of the conflicts that Triago left in a worktree.
+
+    git forgets a conflict once the worker runs `git add`, resolved or not. This record lasts until Triago's commit.
+    """
 
     ours: str
     commit: str
@@ -44,7 +47,7 @@ class LeftConflicts:
 
     @classmethod
     def of(cls, tree: Worktree) -> "LeftConflicts | None":
-        """None if there are none, or if that merge was aborted."""
+        """The worktree's record. None if it has none, or if the merge was aborted."""
         with suppress(FileNotFoundError):
             left = cls(**json.loads((tree.git_dir / _NOTE).read_text()))
             if tree.git.commit_of("MERGE_HEAD") == left.commit or tree.git.is_ancestor(left.commit, "HEAD"):
@@ -66,7 +69,11 @@ def was_touched(tree: Worktree, name: str) -> bool:
 
 
 def unresolved(tree: Worktree, changes: Changes) -> list[str]:
-    """A conflict between binary files, or with a deletion, has no markers. Only writing the file settles it."""
+    """The files that are still in conflict.
+
+    A conflict between binary files, or with a deletion, has no markers. So every file must also have been written or
+    deleted since the merge.
+    """
     left, unmerged = LeftConflicts.of(tree), set(changes.unmerged)
     gitlinks = {entry.name for entry in changes.index if entry.mode == GITLINK}
     files = sorted(unmerged.union(left.files if left else ()) - gitlinks)
@@ -83,14 +90,14 @@ def _has_markers(tree: Worktree, name: str, size: int, left: LeftConflicts | Non
     # A formatter may have indented the markers, or put spaces between their signs.
     if left and re.search(rf"(> ?){{{size}}} ?{re.escape(left.label)}", text):
         return True
-    # A row of = is also how some formats underline a heading, so each side may bring its own.
+    # Some formats underline a heading with =======. So markers that either side already had do not count.
     places = (left.ours, left.commit) if left else (":2", ":3")
     sides = (_markers(tree.git.ask("cat-file", "blob", f"{place}:{name}") or "", size, "<>|=") for place in places)
     return bool(_markers(text, size, "<>|=") - sum(sides, Counter()))
 
 
 def with_new_markers(git: Git, base: str, result: str) -> list[str]:
-    """The files in which `result` has conflict markers that `base` had nowhere, whoever staged or committed them."""
+    """The files in which `result` has conflict markers that `base` did not, whoever staged or committed them."""
     # --text, because a file that .gitattributes hides from diffs is still merged line by line.
     sizes = _marker_sizes(git, git.changed_between(base, result, "--text", "-G^(<<<<<<<|>>>>>>>)"))
 
@@ -98,7 +105,7 @@ def with_new_markers(git: Git, base: str, result: str) -> list[str]:
         text = git.ask("cat-file", "blob", f"{commit}:{name}") or ""
         return Counter() if "\0" in text else _markers(text, sizes[name], "<>")
 
-    # Taken over all the files, since a sample of a conflict may have been moved from one to another.
+    # Count over all the files together, since an example of a conflict may have moved from one file to another.
     after = {name: markers_in(result, name) for name in sizes}
     new = sum(after.values(), Counter()) - sum((markers_in(base, name) for name in sizes), Counter())
     return [name for name, markers in after.items() if markers & new]

@@ -1,4 +1,7 @@
-"""Which new files Triago's commits leave out, and why. That includes those that `.worktreeinclude` copies in."""
+"""Decides which new files Triago's commits leave out, and why.
+
+This module also copies in the files that `.worktreeinclude` names, since those must never be committed.
+"""
 
 import csv
 import filecmp
@@ -25,7 +28,8 @@ _REMADE = re.compile(
     r"|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.hypothesis|\.coverage|\.gradle|\.next|\.nuxt|\.turbo|\.parcel-cache"
     r"|\.eslintcache|\.DS_Store|\.nyc_output"
 )
-# A package or a fixture may have one of these names too, so they count only at the top, and only if git ignores them.
+# A package or a fixture may also be named `coverage`. So these names count only at the top of the worktree, and only if
+# git ignores them.
 _COVERAGE_REPORT = re.compile(r"(coverage|htmlcov)/|(coverage\.(xml|json|out)|lcov\.info)$")
 # What `python -m venv` and its like put in the folder. What was installed later is in the packages' RECORD files.
 _VENV_PARTS = re.compile(
@@ -64,7 +68,7 @@ def _has_secret_name(name: str) -> bool:
 
 
 def is_remade(name: str) -> bool:
-    """Judged by the name alone."""
+    """Whether a path is in a dependency folder or a cache, judging by its name alone."""
     return any(map(_REMADE.fullmatch, name.split("/")))
 
 
@@ -78,7 +82,7 @@ class Exclusions:
         self._remade_folders: dict[str, str | None] = {"": None}
 
     def reason_to_leave_out(self, name: str, *, is_ignored: bool = False) -> tuple[str, Reason] | None:
-        """With the name under which the card lists it."""
+        """Returns the name to list on the card, which may be a folder's, and the reason. None means commit the file."""
         if name in self._copied:
             return name, Reason.COPIED
         if remade := self._remade(name):
@@ -93,7 +97,7 @@ class Exclusions:
         return None if reason is None or name in self._committed or self._was_moved(name) else (name, reason)
 
     def _remade(self, name: str) -> str | None:
-        """The outermost dependency folder or cache that holds it, or that it is. One that is committed is work."""
+        """The outermost dependency folder or cache on the path `name`. One that is already committed does not count."""
         if name in self._remade_folders:
             return self._remade_folders[name]
         parent, slash, last = name.removesuffix("/").rpartition("/")
@@ -114,7 +118,10 @@ class Exclusions:
         return name.endswith("/") and (self._tree.folder / name / "CACHEDIR.TAG").exists()
 
     def _installed_in(self, folder: str) -> set[str] | None:
-        """The files that packages have put in a virtual environment, outside its site-packages. None if it is none."""
+        """The files that packages installed in a virtual environment, outside its site-packages.
+
+        None if `folder` is not a virtual environment.
+        """
         top = self._tree.folder
         if folder not in self._installed:
             self._installed[folder] = None
@@ -136,13 +143,13 @@ class Exclusions:
         return Reason.LARGE if _is_large(self._tree, name) else None
 
     def _was_moved(self, name: str) -> bool:
-        """A committed file that only changed its name must not drop off the branch."""
+        """Whether a new file is a committed file under a new name. Leaving it out would delete it from the branch."""
         gone = {self._committed_files.get(old) for old in self._deleted}
         return bool(gone) and self._tree.git("hash-object", "--", name) in gone
 
     @cached_property
     def _committed_files(self) -> dict[str, str]:
-        """Each one's object id, in the last commit or in the one that is being merged."""
+        """The object id of each file in the last commit, or in the commit that is being merged."""
         git = self._tree.git
         commits = filter(None, map(git.commit_of, ["HEAD", "MERGE_HEAD"]))
         lines = (line.split("\t", 1) for commit in commits for line in git.names("ls-tree", "-r", "-z", commit))
@@ -154,13 +161,13 @@ class Exclusions:
 
 
 def _holds_private_key(path: Path) -> bool:
-    """A key file or a service account's JSON. Source code that merely quotes a key is work."""
+    """Whether the file is a private key or a service account's JSON. Source code that quotes a key is neither."""
     with path.open("rb") as file:
         return bool(_PRIVATE_KEY.match(file.read(2000)))
 
 
 def note_check_output(tree: Worktree, names: Iterable[str]) -> None:
-    """These files are left out from now on, unless someone writes them again."""
+    """Records files that the task's check wrote. Commits leave them out, unless someone writes them again."""
     stamps = {name: (tree.folder / name).lstat().st_mtime_ns for name in names}
     (draft := tree.git_dir / f"{_CHECK_OUTPUT}.new").write_text(json.dumps(_check_output(tree) | stamps))
     draft.rename(tree.git_dir / _CHECK_OUTPUT)
@@ -172,7 +179,7 @@ def _check_output(tree: Worktree) -> dict[str, int]:
 
 
 def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
-    """Those of these committed files that Triago itself would have left out as secrets, dependencies or too large."""
+    """The files in `committed` that Triago would have left out, as secrets, dependencies or too large."""
     found = set(filter(_has_secret_name, committed))
     found.update(next(filter(is_remade, [*folders_of(name), name])) for name in committed if is_remade(name))
     return found.union(name for name in committed if _is_large(tree, name))
@@ -186,17 +193,20 @@ def _is_large(tree: Worktree, name: str) -> bool:
 
 
 def copy_in(tree: Worktree) -> None:
-    """The list is read from the person's checkout, where no worker edits it."""
+    """Copies the ignored files that `.worktreeinclude` names from the main checkout into the worktree.
+
+    The list is read from the main checkout too, so that a worker's edit of it has no effect.
+    """
     git, source = tree.repository.git, tree.repository.path
     if not (patterns := source / ".worktreeinclude").is_file():
         return
-    # Read here, since git would keep the spaces around a pattern.
+    # The patterns are passed one by one, since git's --exclude-from would keep the spaces around them.
     lines = [line.strip() for line in patterns.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
     wanted = [as_utf8(f"--exclude={line}") for line in lines if line and not line.startswith("#")]
     named = git.names("ls-files", "-z", "--others", "--ignored", *wanted) if wanted else []
     ignored = set(git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")) if named else set()
     names = [name for name in named if name in ignored and (source / name).is_file() and _is_free(tree, name)]
-    # First, so that no kill can leave a copy that would be committed.
+    # Record the names before copying. Otherwise a kill could leave an unrecorded copy, which would be committed.
     (tree.git_dir / _RECORD).write_bytes(os.fsencode(nul_joined({*copied(tree), *names})))
     for name in names:
         (tree.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -204,7 +214,7 @@ def copy_in(tree: Worktree) -> None:
 
 
 def _is_free(tree: Worktree, name: str) -> bool:
-    """A committed link on the way could lead out of the worktree."""
+    """Whether `name` is unused, with no symbolic link on its path. A link could lead out of the worktree."""
     target = tree.folder / name
     return not os.path.lexists(target) and target.resolve() == target
 

@@ -47,7 +47,7 @@ _SETTINGS = {
     # Otherwise git makes up an identity from the host's name.
     "user.useConfigOnly": "true",
 }
-# The same whether the user ran `git lfs install` or not, and with whatever options.
+# LFS must work the same whether or not the user ran `git lfs install`, and with whatever options.
 _LFS_SETTINGS = {
     "filter.lfs.clean": "git-lfs clean -- %f",
     "filter.lfs.smudge": "git-lfs smudge -- %f",
@@ -55,7 +55,7 @@ _LFS_SETTINGS = {
     "filter.lfs.required": "true",
     "lfs.fetchinclude": "",
     "lfs.fetchexclude": "",
-    # A file that cannot be had stays a pointer, and does not break a checkout half-way.
+    # A file that cannot be downloaded stays a pointer, and does not stop a checkout half-way.
     "lfs.skipdownloaderrors": "true",
 }
 _VARIABLES = {
@@ -78,7 +78,7 @@ def check_version() -> None:
 
 @dataclass(frozen=True)
 class Git:
-    """git, started in one folder."""
+    """Runs git in one folder. Call it with the arguments: `git("rev-parse", "HEAD")`."""
 
     folder: Path
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -86,7 +86,7 @@ class Git:
 
     @classmethod
     def at(cls, top: Path) -> "Git":
-        """For the repository at exactly this folder. If that has gone, an enclosing one must not stand in for it."""
+        """For the repository at exactly `top`. If that one is gone, git fails, and does not use an enclosing one."""
         return cls(top, {"GIT_CEILING_DIRECTORIES": str(top.parent)})
 
     def with_variables(self, **variables: str) -> "Git":
@@ -96,7 +96,7 @@ class Git:
         return replace(self, settings={**self.settings, **settings})
 
     def __call__(self, *words: str, stdin: str = "") -> str:
-        """Its output. File names keep their bytes, whatever their encoding."""
+        """Returns git's output, or raises WorkspaceError. File names keep their bytes, whatever their encoding."""
         done = self._run(words, stdin)
         if done.returncode:
             said = " ".join((done.stderr or done.stdout).decode(errors="replace").replace("\0", " ").split())
@@ -105,12 +105,12 @@ class Git:
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def ask(self, *words: str) -> str | None:
-        """Its output, or None if it failed. For questions that git answers with its exit status."""
+        """Returns git's output, or None if git failed. For questions that git answers with its exit status."""
         done = self._run(words, "")
         return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
     def names(self, *words: str, stdin: str = "") -> list[str]:
-        """The records of a command that was given -z."""
+        """Runs a command that has -z among its arguments, and splits the output at each NUL."""
         return self(*words, stdin=stdin).split("\0")[:-1]
 
     def commit_of(self, revision: str) -> str | None:
@@ -154,7 +154,11 @@ class Git:
 
 
 def _is_withheld(name: str) -> bool:
-    """A repository's filters and merge drivers are programs, and get no keys."""
+    """Whether to keep an environment variable from git.
+
+    git runs the repository's filters and merge drivers, which must not see API keys. Variables such as GIT_DIR would
+    point git at another checkout.
+    """
     return bool(GIT_LOCATION_NAME.fullmatch(name) if name.startswith("GIT_") else SECRET_NAME.search(name))
 
 

@@ -1,4 +1,4 @@
-"""Questions about commits: whether work has reached a branch, and what a worker left off its own."""
+"""Questions about commits: whether work has reached a branch, and what a worker left in stashes or side branches."""
 
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
@@ -11,7 +11,7 @@ _PATCH = ("-r", "--patch", "--unified=0", "--no-renames", "--full-index")
 
 
 def is_merged(git: Git, commit: str, into: str, start: str | None = None) -> bool:
-    """Also true after a squash or a rebase, which keep the changes and not the commits.
+    """Whether `into` has the work of `commit`. A squash or a rebase counts, since it keeps the changes.
 
     With `start`, only the changes since that commit are looked for.
     """
@@ -42,7 +42,7 @@ def reflog(git: Git, ref: str) -> list[tuple[str, str]]:
 
 
 def fork_point(git: Git, branch: str) -> str | None:
-    """The commit at which a branch was made, if its reflog still says so. Otherwise, where it leaves HEAD."""
+    """The commit at which a branch was created. If its reflog no longer says, the merge base with HEAD."""
     commit, action = reflog(git, f"refs/heads/{branch}")[0]
     return commit if action.startswith("branch: Created") else git.ask("merge-base", "HEAD", f"refs/heads/{branch}")
 
@@ -51,10 +51,10 @@ def fork_point(git: Git, branch: str) -> str | None:
 class SideWork:
     """Commits that were made in a worktree, and left behind when it switched to something else."""
 
-    # They come after this commit, up to `commit`.
+    # The work is the range `start..commit`.
     start: str
     commit: str
-    # The branches that hold it. With none, only the worktree's reflog keeps it.
+    # The branches that hold `commit`. If there are none, only the worktree's reflog keeps it.
     branches: list[str]
     files: list[str]
 
@@ -80,7 +80,7 @@ def side_work(tree: Worktree) -> list[SideWork]:
 
 
 def has_switched_to_others_work(tree: Worktree, tip: str) -> bool:
-    """Whether its HEAD has commits beyond `tip` that it got by switching to them, such as a person's own branch."""
+    """Whether the worker switched to commits beyond `tip` that it did not make, such as a person's own branch."""
     git, log = tree.git, reflog(tree.git, "HEAD")
     made_here = {commit for commit, action in log if not action.startswith(_SWITCH)}
     visited = {commit for commit, _ in log} - made_here
@@ -95,7 +95,10 @@ class Stash:
 
 
 def stashes(tree: Worktree, since: int) -> list[Stash]:
-    """Those that were made in this worktree. git does not record that, so it is told by their branch and commit."""
+    """The stashes made in this worktree since the given time.
+
+    git does not record a stash's worktree, so that is inferred from the stash's branch and parent commit.
+    """
     git, found = tree.git, []
     if not (listing := git.ask("log", "--walk-reflogs", "--format=%H %ct %gs", "refs/stash", "--")):
         return []

@@ -22,17 +22,17 @@ class Checkout:
     """The checkout that a path lies in."""
 
     repository: Path
-    # Its top folder, if it is a linked worktree and not the main checkout.
+    # The checkout's top folder, if it is a linked worktree and not the main checkout.
     linked: Path | None
     git: Git
 
 
 def checkout_around(path: Path) -> Checkout | None:
-    """The path itself need not exist."""
+    """The checkout that contains `path`, or None. The path itself need not exist."""
     folder = next(one for one in [path, *path.parents] if one.is_dir())
     git = Git(folder)
     if (found := git.ask("rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir")) is None:
-        # A repository that git refuses, such as another user's, must not pass for no repository.
+        # git refuses some repositories, such as another user's. Raise its error, and do not report "no repository".
         if any((one / ".git").is_file() or (one / ".git/HEAD").exists() for one in [folder, *folder.parents]):
             git("rev-parse", "--git-dir")
         return None
@@ -48,7 +48,7 @@ def repository_of(board: Board, workspace: Workspace) -> Repository:
 
 
 def worktree_of(board: Board, workspace: Workspace) -> Worktree | None:
-    """None unless it has been made, and its folder is still there."""
+    """The task's worktree. None unless it was made on this host and its folder is still there."""
     if workspace.state != WorktreeState.MADE or is_elsewhere(board, workspace):
         return None
     if not (folder := Path(str(workspace.path))).is_dir() or not any(folder.iterdir()):
@@ -65,7 +65,7 @@ def is_elsewhere(board: Board, workspace: Workspace) -> bool:
 
 
 def located(board: Board, new: NewTask) -> NewTask:
-    """A new card, with its worktree resolved. Call it before the transaction, since it runs git."""
+    """Returns the new card with its worktree resolved. This runs git, so call it before the transaction."""
     kind, path = parse_workspace(new.workspace, new.branch)
     if kind != "worktree":
         return new
@@ -83,7 +83,7 @@ def _located(board: Board, store: Store, new: NewTask, path: str | None) -> NewT
         _check_branch_name(new.branch)
     named = path or board_details(board)["default_workdir"]
     if board.backend.spans_hosts and named and not Path(named).exists():
-        # It may be on another host, which resolves it at the first start.
+        # The repository may be on another host. That host resolves the worktree when the task first starts.
         if (here := checkout_around(Path.cwd())) is None:
             return new
         hint = Workspace("", repository=str(here.repository), base_branch=here.git.current_branch())
@@ -103,7 +103,10 @@ def _check_branch_name(branch: str) -> None:
 
 
 def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path | None) -> Workspace | None:
-    """None for a bare `worktree` with no repository in sight. `made_in` is where the card was made."""
+    """Finds the repository and the base. `made_in` is the folder in which the card was created.
+
+    Returns None if the card names no path or branch, and no repository is known.
+    """
     check_version()
     named = Path(os.path.realpath(os.path.expanduser(path))) if path else None  # noqa: PTH111
     checkout = checkout_around(named) if named else None
@@ -136,7 +139,10 @@ def is_vacant(folder: Path) -> bool:
 
 
 def _base(checkout: Checkout, branch: str | None) -> tuple[str | None, str | None]:
-    """A branch, whose commit is taken later. A detached checkout has only a commit."""
+    """Returns (base branch, None), since a branch's commit is pinned later.
+
+    A detached checkout gives (None, commit).
+    """
     git = checkout.git
     if branch and git.tip_of(branch):
         return branch, None
@@ -151,15 +157,16 @@ def _base(checkout: Checkout, branch: str | None) -> tuple[str | None, str | Non
 
 
 def lookup(board: Board, store: Store, task: Task) -> Workspace:
-    """A worktree task's record, without writing anything. Its state is None if no repository is known for it.
+    """A worktree task's record, worked out without writing anything. Its state is None if no repository is known.
 
-    A card that Hermes or an earlier Triago made has no resolved record, and Hermes may make a card's worktree itself.
+    A card from Hermes or from an older Triago has no resolved record. Hermes may also have made the worktree itself.
     """
     known = store.workspaces.of(task.id)
     if known.state not in (None, WorktreeState.PLANNED) or is_elsewhere(board, known):
         return known
     if known.state is None and known.branch and known.repository:
-        # Format 6 stored the branch once it had made the worktree, and dropped the path when gc removed it.
+        # A record from board format 6 has no state. Its branch is set if the worktree was made, and its path is empty
+        # if gc has removed the worktree since.
         return _as_found(board, known, WorktreeState.MADE if known.path else WorktreeState.REMOVED)
     if found := _made_by_another_program(board, store, task):
         where = {"path": str(found.linked), "repository": str(found.repository)}
@@ -179,7 +186,7 @@ def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Works
 
 
 def borrowed_checkout(board: Board, workspace: Workspace, task: Task) -> Worktree | None:
-    """The person's own linked checkout, if Hermes ran the task there. It does so when a card names one."""
+    """The person's own linked checkout, if Hermes ran the task there. Hermes does so when a card names one."""
     if workspace.state != WorktreeState.PLANNED or not (task.started_at and task.workspace_path):
         return None
     return repository_of(board, workspace).worktree_at(Path(task.workspace_path), str(workspace.branch))
@@ -191,7 +198,7 @@ def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout
         return None
     if not ((found := checkout_around(link.parent)) and found.linked):
         return None
-    # Hermes names a worktree after its task, and runs the cards that this task's worker creates in it too.
+    # Hermes names a worktree after its task. Cards that the task's worker creates run in the same worktree.
     is_a_tasks = store.tasks.find(found.linked.name) and found.git.current_branch() == task.branch_name
     is_its_own = found.linked.name == folder_name(task.id) or link.stat().st_mtime >= task.started_at
     return found if is_a_tasks or is_its_own else None
@@ -199,7 +206,7 @@ def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout
 
 def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> Workspace:
     if known.path and not known.branch and not Path(known.path, ".git").is_file():
-        # Under format 6 it began in a scratch folder, and its files are there.
+        # The task began in a scratch folder under board format 6. Its files are there, so it stays there.
         return known
     if (root := _root_it_follows(store, task)) and (roots := lookup(board, store, root)).state:
         return roots.inherited(task.id, task.branch_name or default_branch(task.id))
@@ -216,7 +223,10 @@ def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> W
 
 
 def _base_of_begun_subtasks(store: Store, root: Task, git: Git) -> str | None:
-    """The rest of a plan that Hermes or an earlier Triago began starts where its first subtask did."""
+    """The commit at which the first subtask started, in a plan that Hermes or an older Triago began.
+
+    The rest of the plan must start from the same commit.
+    """
     begun = [task for task in store.parts.subtasks(root.id) if task.started_at and task.branch_name]
     begun.sort(key=lambda task: task.started_at or 0)
     return next(filter(None, (history.fork_point(git, str(task.branch_name)) for task in begun)), None)
@@ -232,7 +242,7 @@ def _root_it_follows(store: Store, task: Task) -> Task | None:
 
 
 def resolve(board: Board, store: Store, task: Task) -> Workspace:
-    """`lookup`, with its answer stored, so that it is the same from then on."""
+    """Does a `lookup` and stores the answer, so that the answer is the same from then on."""
     before = store.workspaces.of(task.id)
     if (found := lookup(board, store, task)) != before:
         with store.transaction():
@@ -274,7 +284,7 @@ def _tip_of_base(board: Board, workspace: Workspace) -> str:
 def base_for_planning(board: Board, store: Store, task: Task) -> Workspace | None:
     """The record that a plan made now would build on, with its base commit. None if there is no repository here.
 
-    A worktree that cannot be had is no reason to refuse a plan. The first start says what is wrong.
+    A problem with the worktree also gives None, since it need not stop planning. The task's first start reports it.
     """
     if task.workspace_kind != "worktree" or (board.backend.spans_hosts and not store.workspaces.of(task.id).state):
         return None

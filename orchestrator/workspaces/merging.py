@@ -11,7 +11,7 @@ from orchestrator.workspaces.conflicts import LeftConflicts
 from orchestrator.workspaces.git import Git, listed, nul_joined
 from orchestrator.workspaces.worktree import Worktree
 
-# A file in a worktree's git folder, which holds the commit that git is busy merging.
+# A marker file in the worktree's git folder. It names the commit being merged, so that a killed merge can be undone.
 _RUNNING = "triago-merging"
 _OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
 
@@ -37,14 +37,20 @@ class MergeConflict:
 
 
 def missing(git: Git, head: str, sources: Sequence[Handed]) -> list[Handed]:
-    """Those that `head` lacks. One that another holds is passed over, since that one has settled its conflicts."""
+    """The sources that `head` lacks.
+
+    A source that is part of another source is skipped, since the later one has already resolved their conflicts.
+    """
     lacking = {source.commit: source for source in sources if not git.is_ancestor(source.commit, head)}
     newest = git("merge-base", "--independent", *lacking).split() if len(lacking) > 1 else lacking
     return [source for commit, source in lacking.items() if commit in newest]
 
 
 def merge_all(committer: Committer, sources: Sequence[Handed]) -> MergeConflict | None:
-    """The worktree's own work must be committed. Clean merges come first, so a worker sees as much as can be had."""
+    """Merges the sources, and returns the first conflict that remains. The worktree's own work must be committed.
+
+    Clean merges are made first, so that the worker sees as much of the prerequisites' work as possible.
+    """
     tree = committer.tree
     queue, put_off = missing(tree.git, tree.head(), sources), set[Handed]()
     while queue:
@@ -64,7 +70,7 @@ def merge_all(committer: Committer, sources: Sequence[Handed]) -> MergeConflict 
 
 
 def _label(git: Git, source: Handed) -> str:
-    """It ends up in the conflict markers, where a branch's name tells the worker whose side is whose."""
+    """The name by which to merge. git puts it in the conflict markers, where a branch says more than a commit id."""
     return f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
 
 
@@ -81,7 +87,7 @@ def _merge(committer: Committer, source: Handed, strategy: str = "ort") -> list[
             raise
         if not history.is_merged(git, source.commit, committer.base_commit):
             return files
-        # The base has this work already, from a squash, and has changed it since.
+        # The base already has this work from a squash, and has changed it since. So keep the base's version.
         git("merge", "--abort")
         return _merge(committer, source, "ours")
     committer.commit(git("write-tree"), f"Merge {source.branch}: {source.title}")
@@ -89,7 +95,7 @@ def _merge(committer: Committer, source: Handed, strategy: str = "ort") -> list[
 
 
 def withdraw_untouched(tree: Worktree) -> None:
-    """Takes back a merge that nobody has worked on, since its prerequisite may have been mended or unlinked."""
+    """Aborts a conflicted merge that nobody has worked on, since its prerequisite may have been fixed or unlinked."""
     if not ((left := LeftConflicts.of(tree)) and tree.git.commit_of("MERGE_HEAD") == left.commit):
         return
     changes = survey(tree)
@@ -101,9 +107,9 @@ def withdraw_untouched(tree: Worktree) -> None:
 
 
 def undo_interrupted(committer: Committer) -> str | None:
-    """A merge that was killed leaves some files merged and some not, which must not pass for the worker's own.
+    """Undoes a merge that was killed half-way, so that its files are not committed as the worker's own edits.
 
-    A worker may have gone on editing those files, so they are saved first. Returns the ref that has them.
+    A worker may have edited those files since, so they are saved first. Returns the ref under which they are saved.
     """
     tree, git = committer.tree, committer.git
     if not (note := tree.git_dir / _RUNNING).exists():

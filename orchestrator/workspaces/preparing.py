@@ -22,14 +22,14 @@ class Prepared:
     # What the worker has to mend before the task can be done.
     conflict: MergeConflict | None = None
     obstacle: str | None = None
-    # The submodules and LFS files that could not be had.
+    # A sentence about each submodule or LFS file that could not be fetched.
     gaps: list[str] = field(default_factory=list)
 
 
 def expected_folder(board: Board, store: Store, task: Task) -> Path:
     """Where the task will run, without making anything."""
     named = store.workspaces.of(task.id).path if task.workspace_kind == "worktree" else task.workspace_path
-    # Unlike pathlib's, these do not raise for an unknown user or a loop of links.
+    # Unlike pathlib, os.path does not raise an error for an unknown ~user or a loop of symbolic links.
     return Path(os.path.realpath(os.path.expanduser(named))) if named else _own_folder(board, task)  # noqa: PTH111
 
 
@@ -38,18 +38,22 @@ def _own_folder(board: Board, task: Task) -> Path:
 
 
 def shares_busy_folder(board: Board, store: Store, task: Task, workers: Sequence[Worker]) -> bool:
-    """Tasks of a plan take turns in a folder. Unrelated ones may share it, as their author arranged."""
+    """Whether the task must wait, because another task is working in its folder.
+
+    Tasks of a plan inherit one folder, so they take turns. Unrelated tasks may share a folder, since a person chose
+    that.
+    """
     folder = str(expected_folder(board, store, task))
     occupants = [worker.task_id for worker in workers if worker.folder == folder]
     return bool(occupants) and any(store.parts.root(i) or store.parts.subtasks(i) for i in [task.id, *occupants])
 
 
 def worktree_waits_for(store: Store, task: Task, with_worker: Collection[str]) -> str | None:
-    """Why a worktree task has to wait, if it has. `with_worker` are the tasks whose workers may be alive."""
+    """Why a worktree task has to wait, or None. `with_worker` holds the ids of tasks whose workers may be alive."""
     if task.workspace_kind != "worktree":
         return None
     for other in [*store.links.prerequisites(task.id), store.parts.root(task.id)]:
-        # A worker may write after its report.
+        # A worker may still write files after its report, so wait until its process has ended.
         if other and other.id in with_worker:
             return f"it builds on the work of {other.id}, whose worker has not ended yet"
     own = store.workspaces.of(task.id)
@@ -73,7 +77,7 @@ def make_folder_for_claim(board: Board, store: Store, task: Task) -> Prepared | 
 
 
 def prepare(board: Board, store: Store, task: Task) -> Prepared:
-    """For a worker that is about to start. A worktree gets its prerequisites' work."""
+    """Makes the folder for a worker that is about to start. A worktree also gets its prerequisites' work."""
     folder = make_folder(board, store, task)
     if (branch := TaskBranch.of(board, store, store.tasks.get(task.id))) is None:
         return Prepared(folder)
@@ -87,7 +91,7 @@ def prepare(board: Board, store: Store, task: Task) -> Prepared:
 
 
 def make_folder(board: Board, store: Store, task: Task) -> Path:
-    """Makes the folder if it is not there, and puts it on the card."""
+    """Makes the task's folder if it is missing, and records the path on the card."""
     task = _on_this_host(board, store, task)
     if task.workspace_kind == "worktree" and not locating.resolve(board, store, task).state:
         with store.transaction():
@@ -105,7 +109,7 @@ def make_folder(board: Board, store: Store, task: Task) -> Path:
 
 
 def _on_this_host(board: Board, store: Store, task: Task) -> Task:
-    """What was made for a task on another host stays there."""
+    """Records that the task now runs on this host. A folder that another host made for it is forgotten."""
     known = store.workspaces.of(task.id)
     if known.host == board.backend.host:
         return task
@@ -143,7 +147,7 @@ def _scratch(board: Board, store: Store, task: Task) -> Path:
 
 def _worktree(board: Board, store: Store, task: Task) -> Path:
     workspace = locating.pin_base(board, store, task)
-    # Without links on the way, which is how git names it.
+    # git records a worktree's path with symbolic links resolved, so resolve them here too.
     own = _own_folder(board, task).resolve()
     folder = Path(workspace.path or own)
     if locating.worktree_of(board, workspace):
@@ -153,7 +157,7 @@ def _worktree(board: Board, store: Store, task: Task) -> Path:
         lost = f"{folder} had been deleted, with anything in it that was not committed. It is made again from {branch}."
         note(store, task.id, "workspace_incomplete", lost)
     if workspace.state != WorktreeState.MAKING and not locating.is_vacant(folder):
-        # On a shared board, a task may come back to the worktree that it had on this host.
+        # With several hosts, a task may come back to the worktree that it had on this host.
         if folder != own or not repository.worktree_at(folder, branch):
             raise WorkspaceError(f"{folder} is not empty, so its worktree cannot be made there. Move that folder away")
     else:
@@ -169,7 +173,7 @@ def _worktree(board: Board, store: Store, task: Task) -> Path:
 
 
 def _check_out(repository: Repository, folder: Path, branch: str) -> None:
-    """It carries on from wherever a kill stopped it. No worker has been in the folder yet."""
+    """Adds the worktree and checks out its files. This is safe to repeat after a kill, since no worker has run yet."""
     tree: Worktree | None = repository.worktree_at(folder, branch)
     if not (tree and tree.is_linked() and tree.git.current_branch() == branch):
         if [path.name for path in folder.glob("*")] == [".git"] and (folder / ".git").is_file():
@@ -177,14 +181,14 @@ def _check_out(repository: Repository, folder: Path, branch: str) -> None:
         tree = repository.add_worktree(folder, branch)
     with tree.turn():
         tree.clear_stale_locks()
-        # git locks a worktree while it adds it, and a lock that stayed would keep gc away for ever.
+        # git locks a worktree while adding it. If a kill left that lock behind, gc could never free the worktree.
         (tree.git_dir / "locked").unlink(missing_ok=True)
         tree.git("reset", "--hard", "--quiet")
         exclusions.copy_in(tree)
 
 
 def _free_branch(board: Board, store: Store, repository: Repository, branch: str, own: Path) -> None:
-    """A card may carry on with the --branch of a closed one, whose worktree then lets go of it."""
+    """Detaches a closed task's worktree from `branch`, so that a new card with the same --branch can check it out."""
     for folder in repository.checkouts_of(branch):
         if folder == own.resolve():
             continue
@@ -200,7 +204,7 @@ def _free_branch(board: Board, store: Store, repository: Repository, branch: str
 
 
 def _start(board: Board, store: Store, task: Task, workspace: Workspace) -> str:
-    """The commit at which its branch begins. A task that a judge adds builds on what that judge had merged."""
+    """The commit at which the task's branch begins. A task that a judge adds starts from the root's merged branch."""
     git = locating.repository_of(board, workspace).git
     if workspace.head_commit and git.commit_of(workspace.head_commit):
         return workspace.head_commit

@@ -1,7 +1,7 @@
-"""A worker may amend, squash or rebase commits that its branch was given.
+"""Repairs a branch's history after a worker amends, squashes or rebases commits that the branch was given.
 
-git then no longer knows that the branch has had them. Merging them again would undo the worker's changes to that work:
-a file that it deleted or moved would come back.
+After such a rewrite, git no longer knows that the branch has had those commits. Merging them again would undo the
+worker's changes: a file that the worker deleted or moved would come back.
 """
 
 from itertools import pairwise
@@ -32,7 +32,10 @@ def rejoin(committer: Committer, commit: str) -> None:
 
 
 def _was_carried_over(tree: Worktree, commit: str) -> bool:
-    """False after `git reset --hard`, and wherever the history does not prove that the work was kept."""
+    """Whether the history proves that a rewrite kept this commit's work.
+
+    False after `git reset --hard`, for example.
+    """
     git, head = tree.git, tree.head()
     return any(
         history.is_merged(git, version, head) or _was_replayed(git, version, head) for version in _versions(git, commit)
@@ -40,7 +43,7 @@ def _was_carried_over(tree: Worktree, commit: str) -> bool:
 
 
 def _versions(git: Git, commit: str) -> list[str]:
-    """The commit, and those that an amend or a squash made of it in this worktree."""
+    """The commit, and the commits that replaced it through an amend or a squash in this worktree."""
     versions, contents = [commit], set()
     for (before, _), (after, action) in pairwise(history.reflog(git, "HEAD")):
         if had_it := any(git.is_ancestor(version, before) for version in versions):
@@ -54,7 +57,10 @@ def _versions(git: Git, commit: str) -> list[str]:
 
 
 def _was_replayed(git: Git, commit: str, head: str) -> bool:
-    """A rebase keeps each commit's author, date and message, even where a conflict changes its patch."""
+    """Whether a rebase copied the commits into `head`.
+
+    They are matched by author, date and message, which a rebase keeps even where a conflict changes the patch.
+    """
 
     def described(commits: str) -> set[str]:
         return set(git.names("log", "-z", "--no-merges", "--format=%at %ae %B", commits, "--"))

@@ -1,4 +1,4 @@
-"""What a person is shown of a task's worktree. It writes nothing, on the board or in the repository."""
+"""What a person is shown of a task's worktree. Nothing here writes to the board or the repository."""
 
 from dataclasses import dataclass, field
 
@@ -25,7 +25,7 @@ class WorktreeStatus:
     branch: str | None = None
     # None until the folder is made, and after gc.
     folder: str | None = None
-    # The last commit that was seen to hold all its work.
+    # The last commit that was seen to hold all the task's work.
     commit: str | None = None
     # The first hundred of the files that the next commit would take, and how many there are.
     uncommitted: list[str] = field(default_factory=list)

@@ -10,7 +10,8 @@ from orchestrator.workspaces.exclusions import is_remade
 from orchestrator.workspaces.git import Git, has_lfs, listed, printable
 from orchestrator.workspaces.worktree import Worktree
 
-# In a submodule, the commit that Triago last put it on. It tells a worker's move from one that a merge has outdated.
+# A ref in each submodule, at the commit that Triago last checked out there. If the submodule is still on that commit
+# but the index wants another, a merge changed the index, and the worker did not move the submodule.
 _CHECKED_OUT = "refs/triago/checked-out"
 _POINTER_START = b"version https://git-lfs"
 _POINTER_BYTES = 1024
@@ -30,7 +31,7 @@ class Submodule:
         return (self.git.folder / ".git").exists()
 
     def moved_to(self) -> str | None:
-        """The commit that a worker has put it on, if one has."""
+        """The commit to which a worker has moved the submodule, or None if no worker has."""
         head = self.git.commit_of("HEAD") if self.is_checked_out else None
         return None if head in (self.commit, head and self.git.commit_of(_CHECKED_OUT)) else head
 
@@ -45,7 +46,7 @@ def submodules_in(git: Git, index: list[Entry]) -> list[Submodule]:
 
 
 def fill(tree: Worktree) -> list[str]:
-    """Brings in the submodules and LFS files. Returns a sentence for each that could not be had."""
+    """Checks out the submodules and LFS files. Returns a sentence for each that could not be fetched."""
     return _fill(tree.git, tree.repository.git_dir, "")
 
 
@@ -115,11 +116,11 @@ def stage_moves(git: Git, index: list[Entry]) -> None:
 
 
 def _fill_lfs(git: Git, prefix: str = "") -> list[str]:
-    """Tries again for the files that are only pointers. Returns a sentence about those that stay so."""
+    """Fetches the LFS files that are still only pointers. Returns a sentence about those that could not be fetched."""
     if not _pointers(git):
         return []
     cause = "their content is neither in the repository nor on its server" if has_lfs() else "git-lfs is not installed"
-    # git-lfs stages what it fetches, which would mark a conflict as resolved.
+    # Not during a merge: git-lfs stages what it fetches, which would mark a conflict as resolved.
     if has_lfs() and not git.commit_of("MERGE_HEAD"):
         try:
             git("lfs", "pull")
@@ -130,7 +131,10 @@ def _fill_lfs(git: Git, prefix: str = "") -> list[str]:
 
 
 def lfs_merged_as_text(git: Git) -> list[str]:
-    """A worker's own `git merge` mixes two pointers into one file, which would be stored as if it were the content."""
+    """The LFS files in which a worker's own `git merge` has mixed two pointers.
+
+    A commit would store the mixed text as if it were the file's content.
+    """
     return [name for name, text in _pointers(git).items() if text.count(b"oid sha256:") > 1]
 
 

@@ -16,15 +16,15 @@ from orchestrator.locks import locked
 from orchestrator.workspaces.git import Git
 
 _TURN_SECONDS = 1800
-# An editor's `git status` holds the index for a moment.
+# How long to wait for git's own locks to go. An editor's `git status` locks the index for a moment.
 _LOCK_PATIENCE_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class Repository:
-    # Its main checkout, or the repository itself if it is bare.
+    # The main checkout, or the repository itself if it is bare.
     path: Path
-    # A folder of Triago's, for the locks by which its processes take turns.
+    # The folder for the lock files by which Triago's processes take turns in a repository.
     locks: Path
 
     @cached_property
@@ -53,7 +53,10 @@ class Repository:
         return list(filter(Path.exists, map(Path, folders)))
 
     def worktree_at(self, folder: Path, branch: str) -> "Worktree | None":
-        """Found in the repository's own records, since a worker may have damaged the folder's `.git`."""
+        """The worktree at `folder`, if any.
+
+        The repository's records are read, since a worker may have damaged `.git`.
+        """
         records, link = self.git_dir / "worktrees", Path(os.path.realpath(folder), ".git")
         for git_dir in chain([records / folder.name], records.glob("*")):
             with suppress(OSError):
@@ -63,7 +66,10 @@ class Repository:
         return None
 
     def add_worktree(self, folder: Path, branch: str) -> "Worktree":
-        """Without its files, so that other tasks do not wait for a slow checkout. The branch must be free."""
+        """Adds a worktree on a branch that is checked out nowhere else.
+
+        The caller checks out the files, so that a slow checkout does not hold the repository's lock.
+        """
         with self._turn():
             # Forcing twice replaces the record of a folder that was deleted, or that a kill left half-made.
             self.git("worktree", "add", "--no-checkout", "--force", "--force", str(folder), branch)
@@ -72,12 +78,12 @@ class Repository:
         return tree
 
     def forget_worktree(self, folder: Path) -> None:
-        """For one whose folder has gone."""
+        """Removes git's record of a worktree whose folder is gone."""
         with self._turn():
             self.git("worktree", "remove", "--force", str(folder))
 
     def _turn(self) -> AbstractContextManager[None]:
-        """git fails if it reads the list of worktrees while another git is adding to it."""
+        """Locks the list of worktrees. git fails if it reads that list while another git is adding to it."""
         return _turn_at(self.locks / f"{sha256(bytes(self.git_dir)).hexdigest()[:16]}.lock", self.path)
 
 
@@ -85,20 +91,20 @@ class Repository:
 class Worktree:
     repository: Repository
     folder: Path
-    # Its private part of the repository: index, HEAD, submodules, and Triago's notes about it.
+    # The worktree's own part of the repository: index, HEAD, submodules, and Triago's marker files.
     git_dir: Path
-    # The branch that it is meant to be on.
+    # The task's branch. A worker may have switched the worktree to another.
     branch: str
 
     @cached_property
     def git(self) -> Git:
         located = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder)}
-        # A file system with no executable bit shows it on every file, even on this one.
+        # A file system without an executable bit shows every file as executable, even git's own `gitdir` file.
         has_modes = not (self.git_dir / "gitdir").stat().st_mode & stat.S_IXUSR
         return Git(self.folder, located, {"core.fileMode": str(has_modes).lower()})
 
     def turn(self) -> AbstractContextManager[None]:
-        """Only one process of Triago's changes a worktree at a time."""
+        """Locks the worktree, so that only one Triago process changes it at a time."""
         return _turn_at(self.git_dir / "triago-turn", self.folder)
 
     def head(self) -> str:
@@ -116,14 +122,14 @@ class Worktree:
         return found is not None and Path(found).samefile(self.git_dir)
 
     def lasting_locks(self) -> list[Path]:
-        """git's lock files on its index, HEAD and branch that do not go away by themselves."""
+        """git's lock files on the index, HEAD and branch that are still there after a short wait."""
         deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
         while (found := self._locks()) and time.monotonic() < deadline:
             time.sleep(0.05)
         return found
 
     def clear_stale_locks(self) -> None:
-        """A git that is killed leaves its locks behind."""
+        """Deletes the lock files that a killed git left behind, unless a git is running in the worktree."""
         if (found := self._locks()) and not self._is_git_running():
             for lock in found:
                 lock.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The event log, live."""
+"""The WebSocket that streams the event log."""
 
 from contextlib import closing, suppress
 from typing import Annotated
@@ -36,7 +36,7 @@ async def _stream(socket: WebSocket, board: Board, cursor: int, every_write: boo
     with suppress(WebSocketDisconnect), closing(board.watch()) as watch:
         try:
             while True:
-                # Read before the events, so that a write in between brings another look.
+                # Read the version before the events, so that a write between the two reads causes another pass.
                 version = await anyio.to_thread.run_sync(watch.version)
                 if version == seen:
                     await anyio.sleep(_POLL_SECONDS)
@@ -45,7 +45,7 @@ async def _stream(socket: WebSocket, board: Board, cursor: int, every_write: boo
                 cursor = news[-1].id if news else cursor
                 if news or every_write:
                     await socket.send_text(to_json({"events": news, "cursor": cursor}, inf_nan_mode="null").decode())
-                # A long backlog comes in batches.
+                # A full batch means that more events may be waiting, so read again at once.
                 seen = None if len(news) == BATCH else version
         except (TriagoError, OSError):
             await socket.close(1011, "The board cannot be read.")

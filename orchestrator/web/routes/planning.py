@@ -45,7 +45,7 @@ class Undoing(Body):
 
 
 def _told(outcome: Outcome) -> Json:
-    # Unlike the command line's, this list is never null.
+    # The CLI's JSON may have null for `child_ids`. Here it is always a list.
     children = {} if outcome.verb == "specify" else {"child_ids": list(outcome.child_ids)}
     return outcome.json() | children | {"notes": list(outcome.notes)}
 

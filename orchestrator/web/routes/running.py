@@ -27,7 +27,7 @@ async def nudge(
     report = done.totals
     return report | {
         "spawned": [[one["task_id"], one["assignee"], one["workspace"]] for one in report["spawned"]],
-        # Hermes's key. We count these under respawn_guarded.
+        # Hermes's clients expect this key. Triago lists rate-limited tasks under respawn_guarded.
         "rate_limited": [],
         "auto_decomposed": [outcome.json() for outcome in done.decomposed],
         "notices": done.tick.all_notices,

@@ -164,7 +164,7 @@ def link(board: TheBoard, new: Link) -> Json:
     try:
         tasks.link(board, PERSON, new.parent_id, new.child_id)
     except Conflict as cycle:
-        # Hermes's status for it.
+        # Hermes answers a cycle with 400, not 409.
         raise HTTPException(400, str(cycle)) from None
     return OK
 
