@@ -27,16 +27,16 @@ def get_value(home: Home, key: str = "") -> Any:
     """The value in force, with defaults filled in and secrets hidden. With no key, every model and kanban setting."""
     defaults = ConfigFile().model_dump()
     if not key:
-        shown = {name: get_value(home, name) for name in ("model", "kanban")}
-        return shown | {"auxiliary": {slot: get_value(home, f"auxiliary.{slot}") for slot in SLOTS}}
+        sections = {name: get_value(home, name) for name in ("model", "kanban")}
+        return sections | {"auxiliary": {slot: get_value(home, f"auxiliary.{slot}") for slot in SLOTS}}
     parts = _parts(key)
     found = [value for path in _paths_for(home, parts) if (value := _dig(_read(path), parts)) is not None]
     default = _dig(defaults, parts)
     if parts == ["kanban"] and all(isinstance(value, dict) for value in found):
-        return _hidden(key, {k: v for section in [default, *reversed(found)] for k, v in section.items()})
+        return _redacted(key, {k: v for section in [default, *reversed(found)] for k, v in section.items()})
     if not found and _field_type(parts) is None:
         raise ConfigError(f"{key} is not set.")
-    return _hidden(parts[-1], found[0] if found else {} if isinstance(default, dict) else default)
+    return _redacted(parts[-1], found[0] if found else {} if isinstance(default, dict) else default)
 
 
 def set_value(home: Home, key: str, text: str) -> Path:
@@ -146,14 +146,15 @@ def _typed(parts: list[str], text: str) -> Any:
     return yaml_file.scalar(text)
 
 
-def _hidden(name: str, value: Any) -> Any:
+def _redacted(name: str, value: Any) -> Any:
     is_secret = _SECRET_NAME.search(name) and name != "max_tokens"
     if isinstance(value, dict):
-        return {str(key): _hidden(name if is_secret else str(key), item) for key, item in value.items()}
+        return {str(key): _redacted(name if is_secret else str(key), item) for key, item in value.items()}
     if isinstance(value, list):
         # In a list of arguments such as ["--token", "abc"], the flag before a value tells whether it is secret.
         return [
-            _hidden(name if is_secret else str(before), item) for before, item in zip(["", *value], value, strict=False)
+            _redacted(name if is_secret else str(before), item)
+            for before, item in zip(["", *value], value, strict=False)
         ]
     if value and is_secret and not re.fullmatch(r"\$\{\w+\}", str(value)):
         return "(hidden)"

@@ -57,8 +57,8 @@ class Credentials:
         if value := self.get(name):
             return value
         # People paste an API key where its variable's name belongs, so print only what looks like a name.
-        shown = name if re.fullmatch(r"[A-Z][A-Z0-9_]{0,63}", name) else "a variable"
-        raise ConfigError(f"{wanted_by} names {shown}, which is in neither the environment nor .env.")
+        label = name if re.fullmatch(r"[A-Z][A-Z0-9_]{0,63}", name) else "a variable"
+        raise ConfigError(f"{wanted_by} names {label}, which is in neither the environment nor .env.")
 
     def expand(self, text: str, wanted_by: str) -> str:
         """Fill in `${NAME}`, as Hermes does in its config."""

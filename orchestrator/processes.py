@@ -59,11 +59,11 @@ class Groups:
         for member in members:
             with suppress(psutil.Error):
                 targets.update(member.children(recursive=True))
-        outside = [target for target in targets if _group_of(target.pid) != pid]
+        in_other_groups = [target for target in targets if _group_of(target.pid) != pid]
         if members:
             with suppress(OSError):
                 os.killpg(pid, number)
-        for target in outside:
+        for target in in_other_groups:
             with suppress(psutil.Error):
                 target.send_signal(number)
 

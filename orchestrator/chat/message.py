@@ -35,11 +35,11 @@ def answer_in_child(board: Board, message: ChatMessage) -> Reply:
     The command acts on `board`, unless the message names another board.
     """
     home = board.home
-    place = {"HERMES_HOME": str(home.root / "profiles" / home.active_profile), "HERMES_KANBAN_BOARD": board.slug}
+    location = {"HERMES_HOME": str(home.root / "profiles" / home.active_profile), "HERMES_KANBAN_BOARD": board.slug}
     done = subprocess.run(
         [*PYTHON, "orchestrator", "slash", "--json"],
         input=json.dumps(asdict(message)).encode(),
-        env={**home.environ, **place},
+        env={**home.environ, **location},
         capture_output=True,
         check=False,
     )

@@ -19,7 +19,7 @@ from orchestrator.notify import addresses
 from orchestrator.notify.messages import as_code, defused, defused_json, redacted
 from orchestrator.operations.notifying import Recipient, subscribe
 
-MOST_CHARACTERS = 3800
+MAX_REPLY_CHARACTERS = 3800
 _FOOTER = "\n… (truncated; use `triago …` in your terminal for the full output)"
 
 
@@ -60,15 +60,15 @@ def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply
         status = command_line.attempt(step)
     # Warnings on stderr are left out of a JSON reply, which would otherwise not parse.
     is_json = wants_json and bool(out.getvalue())
-    parts = [out] if is_json else [err, out] if len(out.getvalue()) > MOST_CHARACTERS // 2 else [out, err]
+    parts = [out] if is_json else [err, out] if len(out.getvalue()) > MAX_REPLY_CHARACTERS // 2 else [out, err]
     text = redacted(home, "\n".join(filter(None, (part.getvalue().strip("\n") for part in parts))))
     if latest and status == 0 and not is_json:
         text = text[-latest:]
     text = (defused_json if is_json else defused)(text) or "(no output)"
     wrap = as_code if message.markdown else str
-    if len(wrap(text)) <= MOST_CHARACTERS:
+    if len(wrap(text)) <= MAX_REPLY_CHARACTERS:
         return Reply(status == 0, wrap(text))
-    room = MOST_CHARACTERS - len(wrap("") + _FOOTER)
+    room = MAX_REPLY_CHARACTERS - len(wrap("") + _FOOTER)
     return Reply(status == 0, wrap(text[-room:] if latest else text[:room]) + _FOOTER, truncated=True)
 
 
@@ -91,8 +91,8 @@ def _run(home: Home, message: ChatMessage, args: argparse.Namespace, command_lin
     except TriagoError as error:
         print(f"(not subscribed: {error})")
         return status
-    told = f"you will be told when {task.id} completes, blocks or needs you"
-    print(f"(subscribed: {told})" if state.is_healthy else f"(subscribed, but {state.text})")
+    promise = f"you will be told when {task.id} completes, blocks or needs you"
+    print(f"(subscribed: {promise})" if state.is_healthy else f"(subscribed, but {state.text})")
     return status
 
 

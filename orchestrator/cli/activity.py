@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _TAIL_BYTES = 4096
 _LOOK_BACK_EVENTS = 20
-_DEAREST_CARDS = 20
+_MAX_CARDS_LISTED = 20
 
 
 def register(verbs: Verbs) -> None:
@@ -77,14 +77,14 @@ def _follow(args: argparse.Namespace, cursor: int, is_wanted: Callable[["Event",
     try:
         while True:
             with board.read() as store:
-                news = [(event, store.tasks.find(event.task_id)) for event in store.events.after(cursor)]
-            for event, task in news:
+                events = [(event, store.tasks.find(event.task_id)) for event in store.events.after(cursor)]
+            for event, task in events:
                 cursor = event.id
                 if is_wanted(event, task):
                     _print(args, event, task)
             if not args.follows:
                 return
-            if not news:
+            if not events:
                 time.sleep(args.interval)
     except KeyboardInterrupt:
         return
@@ -138,12 +138,12 @@ def _cost(args: argparse.Namespace) -> None:
     sections = [
         [row(model["model"], model) for model in report["by_model"]],
         [row(day["day"], day) for day in report["by_day"]],
-        [row(card["task_id"] or "no card", card, card["title"] or "") for card in cards[:_DEAREST_CARDS]],
+        [row(card["task_id"] or "no card", card, card["title"] or "") for card in cards[:_MAX_CARDS_LISTED]],
     ]
     rows = [["", "CALLS", "IN", "OUT", "COST", ""], row("total", report)]
     say(table([*rows, *(line for section in sections if section for line in [[""] * 6, *section])]))
-    if len(cards) > _DEAREST_CARDS:
-        say(f"and {len(cards) - _DEAREST_CARDS:,} cheaper cards, which --json lists")
+    if len(cards) > _MAX_CARDS_LISTED:
+        say(f"and {len(cards) - _MAX_CARDS_LISTED:,} cheaper cards, which --json lists")
     used = f"{today['automatic_calls']} of {settings.daily_auto_calls} automatic calls"
     say(f"\nToday, over all boards: {used}, and {_money(today['spent_usd'])} of ${settings.daily_spend_usd:g}.")
     if today["problem"]:
@@ -162,13 +162,13 @@ def _calls(args: argparse.Namespace) -> None:
             calls = [call for call in store.calls.since(0) if call.profile == profile]
         else:
             calls = store.calls.of(store.tasks.get(full_id(args, args.id)).id)
-        told = [call_json(store, call) if args.id else asdict(call) for call in calls]
+        records = [call_json(store, call) if args.id else asdict(call) for call in calls]
     if args.json:
-        say_json(told)
+        say_json(records)
         return
     heading = ["WHEN", "FOR", "PURPOSE", "MODEL", "IN", "OUT", "OUTCOME"]
     say(f"{table([heading, *map(_row, calls)])}\n\n{spent(calls)}." if calls else "No calls.")
-    for number, call in enumerate(told if args.id else (), 1):
+    for number, call in enumerate(records if args.id else (), 1):
         for role, content in [*((one["role"], one["content"]) for one in call["request"]), ("reply", call["reply"])]:
             say(f"\n--- call {number}, {role} ---\n{'(none)' if content is None else content}")
 

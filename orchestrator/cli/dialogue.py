@@ -15,15 +15,15 @@ from orchestrator.operations.planning import PlanRequest
 
 
 def plan_with_user(board: Board, task_id: str, request: PlanRequest, args: argparse.Namespace) -> int:
-    shown: list[StoredPlan] = []
-    while run_planner(board, [task_id], request, args, shown=shown):
+    displayed: list[StoredPlan] = []
+    while run_planner(board, [task_id], request, args, displayed=displayed):
         with board.read() as store:
             last = store.events.latest(task_id)
         if not (last and last.kind == "questions_asked" and (answer := _ask("Your answer (or nothing, for later): "))):
             return 1
         tasks.comment(board, actor(), task_id, answer)
     while True:
-        stored = shown[-1]
+        stored = displayed[-1]
         choice = _ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
         if choice in ("y", "yes"):
             approve_and_report(board, task_id, stored.revision, args)
@@ -33,19 +33,19 @@ def plan_with_user(board: Board, task_id: str, request: PlanRequest, args: argpa
             say("Rejected. The card is held.")
             return 0
         if choice in ("e", "edit", "r", "revise"):
-            _change(board, shown, args, in_editor=choice.startswith("e"))
+            _change(board, displayed, args, in_editor=choice.startswith("e"))
         elif not choice:
             say(next_steps(stored))
             return 0
 
 
-def _change(board: Board, shown: list[StoredPlan], args: argparse.Namespace, *, in_editor: bool) -> None:
-    stored = shown[-1]
+def _change(board: Board, displayed: list[StoredPlan], args: argparse.Namespace, *, in_editor: bool) -> None:
+    stored = displayed[-1]
     try:
         if in_editor:
-            edit_proposal(board, stored, args, shown=shown)
+            edit_proposal(board, stored, args, displayed=displayed)
         elif feedback := _ask("What should change? "):
-            ask_again(board, stored.task_id, feedback, args, shown=shown)
+            ask_again(board, stored.task_id, feedback, args, displayed=displayed)
     except InvalidInput as error:
         warn(f"triago: {error}")
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from orchestrator.operations.planning import Outcome
 
 _PORT = 9120
-_NO = ("0", "false", "no", "off")
+_FALSE_WORDS = ("0", "false", "no", "off")
 
 
 def register(verbs: Verbs) -> None:
@@ -88,7 +88,7 @@ def _serve(args: argparse.Namespace) -> None:
     # Whoever has the page's token acts as a person.
     require_person(actor(), "serve the dashboard")
     home, stop = board_of(args).home, stop_on_signal()
-    switched_off = home.environ.get("HERMES_KANBAN_DISPATCH_IN_GATEWAY", "").strip().lower() in _NO
+    switched_off = home.environ.get("HERMES_KANBAN_DISPATCH_IN_GATEWAY", "").strip().lower() in _FALSE_WORDS
     dispatches = args.dispatches and config.load(home).kanban.dispatch_in_gateway and not switched_off
     access, listener = Access(home.environ, args.host, args.allow_host), listen(args.host, args.port)
     home.ensure()
@@ -125,18 +125,18 @@ def _lines(tick: "Tick", *, verbose: bool, dry_run: bool = False) -> list[str]:
     lines = []
     for board, report in tick.reports.items():
         started = "would start" if dry_run else "started"
-        told = [f"{started} {one['task_id']} for {one['assignee']} {_where(one)}" for one in report.spawned]
+        board_lines = [f"{started} {one['task_id']} for {one['assignee']} {_where(one)}" for one in report.spawned]
         listed = {"crashed": report.crashed, "timed out": report.timed_out, "stale": report.stale}
         listed |= {"blocked": report.auto_blocked, "given to the default assignee": report.auto_assigned_default}
         if verbose:
             listed |= {"unassigned": report.skipped_unassigned, "guarded": report.respawn_guarded}
             listed |= {"at their profile's limit": report.skipped_per_profile_capped}
-        told += [f"{what}: {', '.join(ids)}" for what, ids in listed.items() if ids]
+        board_lines += [f"{what}: {', '.join(ids)}" for what, ids in listed.items() if ids]
         if report.reclaimed:
-            told.append(f"reclaimed {counted(report.reclaimed, 'expired claim')}")
+            board_lines.append(f"reclaimed {counted(report.reclaimed, 'expired claim')}")
         if report.promoted and verbose:
-            told.append(f"promoted {counted(report.promoted, 'task')}")
-        lines += [f"[{board.slug}] {line}" if len(tick.reports) > 1 else line for line in told]
+            board_lines.append(f"promoted {counted(report.promoted, 'task')}")
+        lines += [f"[{board.slug}] {line}" if len(tick.reports) > 1 else line for line in board_lines]
     return lines + [f"{'would decompose' if dry_run else 'decomposing'} {task_id}" for task_id in tick.auto.started]
 
 
@@ -152,15 +152,15 @@ def _planned(outcome: "Outcome") -> str:
 
 
 def _dispatch(args: argparse.Namespace) -> int:
-    from orchestrator.cli.output import Ticker
+    from orchestrator.cli.output import ProgressLine
     from orchestrator.operations.dispatching import Options, dispatch
 
     if args.all_boards and args.board:
         raise UsageError("Give --board or --all-boards, not both.")
     board = board_of(args)
     options = Options(None if args.all_boards else board, args.dry_run, args.max, args.failure_limit)
-    with Ticker() as ticker:
-        done = dispatch(board.home, actor(), options, ticker.update)
+    with ProgressLine() as progress:
+        done = dispatch(board.home, actor(), options, progress.update)
     tick = done.tick
     if args.json:
         plans = {"auto_decomposed": [outcome.json() for outcome in done.decomposed], "notices": tick.all_notices}
@@ -200,15 +200,17 @@ def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
     options = dispatching.Options(
         board_of(args) if is_pinned else None, most=args.max, failure_limit=args.failure_limit
     )
-    standing: set[str] = set()
+    previous_lines: set[str] = set()
 
     def on_tick(tick: "Tick") -> None:
         # A notice that repeats from tick to tick is logged only the first time.
-        lasting = [*tick.all_notices, *(_lines(tick, verbose=True) if args.verbose else ())]
-        for line in dict.fromkeys([*_lines(tick, verbose=False), *(line for line in lasting if line not in standing)]):
+        current_lines = [*tick.all_notices, *(_lines(tick, verbose=True) if args.verbose else ())]
+        for line in dict.fromkeys(
+            [*_lines(tick, verbose=False), *(line for line in current_lines if line not in previous_lines)]
+        ):
             log(line)
-        standing.clear()
-        standing.update(lasting)
+        previous_lines.clear()
+        previous_lines.update(current_lines)
 
     def on_start() -> None:
         if args.pidfile:

@@ -38,16 +38,16 @@ def register(verbs: Verbs) -> None:
 
 
 def _eval(args: argparse.Namespace) -> None:
-    from orchestrator.cli.output import Ticker
+    from orchestrator.cli.output import ProgressLine
     from orchestrator.operations.evaluating import evaluate, evaluate_shortlist, load_cases
 
     board, setups = board_of(args), _setups(args)
-    with Ticker() as ticker:
-        cases = load_cases(board, None if args.from_board else Path(args.cases).expanduser(), ticker)[: args.limit]
+    with ProgressLine() as progress:
+        cases = load_cases(board, None if args.from_board else Path(args.cases).expanduser(), progress)[: args.limit]
         if args.shortlist:
             runs = evaluate_shortlist(cases, Path(args.shortlist).expanduser())
         else:
-            runs = evaluate(board, actor(), cases, setups, ticker, fresh=args.fresh, on_count=ticker.count)
+            runs = evaluate(board, actor(), cases, setups, progress, fresh=args.fresh, on_count=progress.count)
     if args.json:
         say_json(runs[0] if len(runs) == 1 and not args.shortlist else {"runs": runs})
     else:

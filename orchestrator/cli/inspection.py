@@ -92,7 +92,7 @@ def _row(task: Task, status: str, depth: int, is_held: bool) -> list[str]:
 def _show(args: argparse.Namespace) -> None:
     from orchestrator.board import details
     from orchestrator.board.details import detail_json
-    from orchestrator.cli.task_view import shown, worktree_if_any
+    from orchestrator.cli.task_view import task_text, worktree_if_any
     from orchestrator.views.explain import why_not_running
 
     board = board_of(args)
@@ -102,12 +102,12 @@ def _show(args: argparse.Namespace) -> None:
         worktree = worktree_if_any(board, store, detail.task)
     originals = detail.originals or [Revision(detail.task.title, detail.task.body)]
     if args.json:
-        ours = {"not_running": why, "worktree": worktree and asdict(worktree)}
-        say_json([asdict(wording) for wording in originals] if args.original else detail_json(detail) | ours)
+        extra = {"not_running": why, "worktree": worktree and asdict(worktree)}
+        say_json([asdict(wording) for wording in originals] if args.original else detail_json(detail) | extra)
     elif args.original:
         say("\n\n".join(map(str, originals)))
     else:
-        say_card(shown(detail, why, worktree))
+        say_card(task_text(detail, why, worktree))
 
 
 def _context(args: argparse.Namespace) -> None:

@@ -39,12 +39,12 @@ _FIRST_LINE_SECONDS = 2
 _LINE_EVERY_SECONDS = 15
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: str = "") -> None:
-    print(inert(text), flush=True)
+    print(escape_controls(text), flush=True)
 
 
 def say_card(text: str) -> None:
@@ -56,11 +56,11 @@ def say_card(text: str) -> None:
 
     def highlighted(match: re.Match[str]) -> str:
         if match["status"]:
-            return match["before"] + _in_its_colour(match["status"])
+            return match["before"] + _coloured_status(match["status"])
         return colored(match[0], "cyan") if match["id"] else colored(match[0], attrs=["bold"])
 
     # Colour is added after escaping, so that its sequences are the only ones that reach the terminal.
-    print(re.sub(_HIGHLIGHTED, highlighted, inert(text), flags=re.MULTILINE), flush=True)
+    print(re.sub(_HIGHLIGHTED, highlighted, escape_controls(text), flags=re.MULTILINE), flush=True)
 
 
 def say_table(rows: list[list[str]], *, status_column: int) -> None:
@@ -68,13 +68,13 @@ def say_table(rows: list[list[str]], *, status_column: int) -> None:
     if not sys.stdout.isatty():
         say(table(rows))
         return
-    lines = _aligned([[inert(cell) for cell in row] for row in rows])
+    lines = _aligned([[escape_controls(cell) for cell in row] for row in rows])
     for cells in lines:
-        cells[status_column] = _in_its_colour(cells[status_column])
+        cells[status_column] = _coloured_status(cells[status_column])
     print("\n".join("  ".join(cells).rstrip() for cells in lines), flush=True)
 
 
-def _in_its_colour(status: str) -> str:
+def _coloured_status(status: str) -> str:
     from termcolor import colored
 
     colour = _COLOURS.get(status.partition(" ")[0])
@@ -82,7 +82,7 @@ def _in_its_colour(status: str) -> str:
 
 
 def warn(text: str) -> None:
-    print(inert(text), file=sys.stderr, flush=True)
+    print(escape_controls(text), file=sys.stderr, flush=True)
 
 
 def log(line: str) -> None:
@@ -129,7 +129,7 @@ def _columns_taken(text: str) -> int:
         return len(text)
     from wcwidth import wcswidth
 
-    return wcswidth(inert(text))
+    return wcswidth(escape_controls(text))
 
 
 def counted(number: int, noun: str) -> str:
@@ -140,7 +140,7 @@ def tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no tasks"
 
 
-class Ticker:
+class ProgressLine:
     """Shows progress on stderr: a spinner on a terminal, and otherwise a line every 15 seconds."""
 
     def __init__(self, total: int = 1) -> None:
@@ -195,7 +195,7 @@ class Ticker:
                 if not self._status:
                     continue
                 count = f"{self._finished} of {self._total} done, " if self._total > 1 else ""
-                line = inert(one_line(f"[{elapsed:.0f} s] {count}{self._status}"))
+                line = escape_controls(one_line(f"[{elapsed:.0f} s] {count}{self._status}"))
                 if self._on_terminal:
                     line = f"{_SPINNER[int(elapsed * 8) % 4]} {line}"[: shutil.get_terminal_size().columns - 1]
                     print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)

@@ -114,20 +114,20 @@ def run_planner(
     args: argparse.Namespace,
     *,
     briefly: bool = False,
-    shown: "list[StoredPlan] | None" = None,
+    displayed: "list[StoredPlan] | None" = None,
 ) -> int:
     """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
-    from orchestrator.cli.output import Ticker
+    from orchestrator.cli.output import ProgressLine
     from orchestrator.cli.plan_view import spent
     from orchestrator.operations.planning import Outcome, plan_each
 
     def print_outcome(outcome: Outcome) -> None:
-        with ticker.finishing_one():
-            report(board, outcome, args, briefly=briefly, shown=shown)
+        with progress.finishing_one():
+            report(board, outcome, args, briefly=briefly, displayed=displayed)
 
     try:
-        with Ticker(len(ids)) as ticker:
-            outcomes = plan_each(board, actor(), ids, request, ticker, on_outcome=print_outcome)
+        with ProgressLine(len(ids)) as progress:
+            outcomes = plan_each(board, actor(), ids, request, progress, on_outcome=print_outcome)
     except (TriagoError, HomeFileError) as error:
         if isinstance(error, UsageError) or not args.json:
             raise
@@ -150,7 +150,7 @@ def report(
     args: argparse.Namespace,
     *,
     briefly: bool = False,
-    shown: "list[StoredPlan] | None" = None,
+    displayed: "list[StoredPlan] | None" = None,
 ) -> None:
     """Prints what became of one card.
 
@@ -182,9 +182,9 @@ def report(
         say_card(f"{headline(card.task)}\n{proposal(outcome.proposal)}\n")
         if changes is not None:
             say("\n".join(["What changes:", *(changes or ["nothing"]), ""]))
-        if shown is None:
+        if displayed is None:
             say(next_steps(outcome.proposal))
         else:
-            shown.append(outcome.proposal)
+            displayed.append(outcome.proposal)
     else:
         say_card("\n".join([planned(card, fanned_out=bool(card.steps)), *notes, ""]))

@@ -133,12 +133,12 @@ def _describe(args: argparse.Namespace) -> int:
 
 
 def _describe_auto(args: argparse.Namespace) -> int:
-    from orchestrator.cli.output import Ticker
+    from orchestrator.cli.output import ProgressLine
     from orchestrator.cli.plan_view import spent
     from orchestrator.operations.profiles import Described, describe_auto
 
     def print_result(result: Described) -> None:
-        with ticker.finishing_one():
+        with progress.finishing_one():
             if args.json:
                 say_json(result.json(), one_line=True)
             elif result.ok:
@@ -147,9 +147,9 @@ def _describe_auto(args: argparse.Namespace) -> int:
                 warn(f"triago: cannot describe {result.profile}: {result.reason}")
 
     names = None if args.all else [args.name]
-    with Ticker() as ticker:
+    with ProgressLine() as progress:
         results = describe_auto(
-            board_of(args), actor(), names, ticker, overwrite=args.overwrite, model=args.model, on_result=print_result
+            board_of(args), actor(), names, progress, overwrite=args.overwrite, model=args.model, on_result=print_result
         )
     if (calls := [call for result in results for call in result.calls]) and not args.json:
         say(f"{spent(calls)}.")

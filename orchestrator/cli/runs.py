@@ -21,7 +21,7 @@ from orchestrator.errors import UsageError
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
 
-_OWN = "a worker may leave out its own"
+_OWN_ID_HELP = "a worker may leave out its own"
 
 
 def register(verbs: Verbs) -> None:
@@ -30,11 +30,11 @@ def register(verbs: Verbs) -> None:
     claim.add_argument("--ttl", metavar="TIME", type=duration, default=900, help="how long without a heartbeat (900 s)")
 
     heartbeat = verbs.add("heartbeat", _heartbeat, "show that a run is alive, and extend its claim")
-    heartbeat.add_argument("id", metavar="ID", nargs="?", help=_OWN)
+    heartbeat.add_argument("id", metavar="ID", nargs="?", help=_OWN_ID_HELP)
     heartbeat.add_argument("--note", metavar="TEXT")
 
     complete = verbs.add("complete", _complete, "mark tasks done")
-    complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN)
+    complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN_ID_HELP)
     add_report_flags(complete)
     complete.add_argument(
         "--verdict", choices=["pass", "fail"], help="of a review; fail holds the tasks that wait for it"
@@ -51,7 +51,7 @@ def register(verbs: Verbs) -> None:
     block = verbs.add("block", _block, "stop a task until a person unblocks it")
     # A worker may begin with the reason, whose first word must not be taken for the start of an id.
     block.set_defaults(expands_ids=False)
-    block.add_argument("id", metavar="ID", help=_OWN)
+    block.add_argument("id", metavar="ID", help=_OWN_ID_HELP)
     block.add_argument("reason", nargs="*", help="- reads standard input")
     block.add_argument("--ids", metavar="ID", nargs="+", default=[], help="block these too")
 

@@ -113,11 +113,11 @@ def _set_config(args: argparse.Namespace) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> int:
-    from orchestrator.cli.output import Ticker
+    from orchestrator.cli.output import ProgressLine
     from orchestrator.operations.doctor import examine
 
-    with Ticker() as ticker:
-        findings = examine(board_of(args), actor(), ask_models=not args.offline, progress=ticker)
+    with ProgressLine() as progress:
+        findings = examine(board_of(args), actor(), ask_models=not args.offline, progress=progress)
     healthy = all(finding.level != "error" for finding in findings)
     if args.json:
         say_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})

@@ -95,23 +95,23 @@ def _revise(args: argparse.Namespace) -> int:
 
 
 def ask_again(
-    board: "Board", task_id: str, feedback: str, args: argparse.Namespace, shown: "list[StoredPlan] | None" = None
+    board: "Board", task_id: str, feedback: str, args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
 ) -> int:
     from orchestrator.operations.planning import revision_request
 
     request = replace(revision_request(board, actor(), task_id, feedback), model=args.model, author=args.author)
-    return run_planner(board, [task_id], request, args, shown=shown)
+    return run_planner(board, [task_id], request, args, displayed=displayed)
 
 
 def edit_proposal(
-    board: "Board", stored: "StoredPlan", args: argparse.Namespace, shown: "list[StoredPlan] | None" = None
+    board: "Board", stored: "StoredPlan", args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
 ) -> None:
     from orchestrator.cli.plan_file import edited
     from orchestrator.operations.planning import waiting_outcome
     from orchestrator.operations.steering import write_plan
 
     own = edited(stored, lambda document: write_plan(board, actor(), stored.task_id, document, stored.revision))
-    report(board, waiting_outcome(own or stored), args, shown=shown)
+    report(board, waiting_outcome(own or stored), args, displayed=displayed)
 
 
 def _replan(args: argparse.Namespace) -> int:

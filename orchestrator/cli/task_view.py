@@ -27,7 +27,7 @@ def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus |
     return worktree_status(board, store, task)
 
 
-def shown(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None") -> str:
+def task_text(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None") -> str:
     task = detail.task
     done = sum(step.task.finished for step in detail.steps)
     recent = detail.events[-_RECENT_EVENTS:]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, actor, board_of
-from orchestrator.cli.output import counted, inert, say, say_json, table, warn
+from orchestrator.cli.output import counted, escape_controls, say, say_json, table, warn
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _FORMATS = ["list", "markdown", "text", "csv", "jira", "linear", "json", "github", "taskmaster", "beads", "triago"]
 _MAX_FILE_BYTES = 2**30
-_SHOWN = 20
+_MAX_LISTED = 20
 
 
 def register(verbs: Verbs) -> None:
@@ -59,7 +59,7 @@ def _import(args: argparse.Namespace) -> None:
             "triago_checks in the file, then import it again with --with-checks.",
         )
     if not args.json:
-        _tell(report, args.dry_run)
+        _print_import_report(report, args.dry_run)
         return
     # A dry run's ids are left out, since a real import would give the cards different ones.
     tasks = [asdict(task) | ({"id": None} if args.dry_run else {}) for task in report.tasks]
@@ -76,10 +76,10 @@ def _content(name: str) -> bytes:
     return bytes(data)
 
 
-def _tell(report: "Report", dry_run: bool) -> None:
-    if shown := report.tasks if dry_run else report.tasks[:_SHOWN]:
-        say(table([[task.status, task.title] if dry_run else [task.id, task.status, task.title] for task in shown]))
-    if more := len(report.tasks) - len(shown):
+def _print_import_report(report: "Report", dry_run: bool) -> None:
+    if listed := report.tasks if dry_run else report.tasks[:_MAX_LISTED]:
+        say(table([[task.status, task.title] if dry_run else [task.id, task.status, task.title] for task in listed]))
+    if more := len(report.tasks) - len(listed):
         say(f"and {more:,} more")
     added = counted(len(report.tasks), "card") + (f" and {counted(report.links, 'link')}" if report.links else "")
     say(f"{'Would import' if dry_run else 'Imported'} {added} (read as {report.format}).")
@@ -91,10 +91,10 @@ def _tell(report: "Report", dry_run: bool) -> None:
         say(f"{'Would restore' if dry_run else 'Restored'} {counted(report.checks_restored, 'check')}.")
     if report.held and not dry_run:
         say(f"Held: {report.held:,}. `triago release ID` lets automation take a card.")
-    for note in report.notes[:_SHOWN]:
+    for note in report.notes[:_MAX_LISTED]:
         warn(note)
-    if report.notes[_SHOWN:]:
-        warn(f"And {counted(len(report.notes) - _SHOWN, 'more note')}; --json prints them all.")
+    if report.notes[_MAX_LISTED:]:
+        warn(f"And {counted(len(report.notes) - _MAX_LISTED, 'more note')}; --json prints them all.")
 
 
 def _export(args: argparse.Namespace) -> None:
@@ -108,7 +108,7 @@ def _export(args: argparse.Namespace) -> None:
     on_terminal = sys.stdout.isatty()
     # Written as bytes, so that a redirected export is exact UTF-8 in any locale.
     sys.stdout.buffer.writelines(
-        (inert(text) if on_terminal else text).encode() for text in export_text(board_of(args), chosen)
+        (escape_controls(text) if on_terminal else text).encode() for text in export_text(board_of(args), chosen)
     )
     sys.stdout.buffer.flush()
 

@@ -90,8 +90,8 @@ class Tools:
             raise InvalidInput("Give a summary or a result.")
         report = completing.Report(result, summary, metadata, created_cards or ()).with_verdict(verdict)
         done = completing.complete(self.board, self.actor, self._id(task_id), report)
-        told = {"ok": True, "status": done.task.status, "waits_for": [task.id for task in done.outcome.waits_for]}
-        return told | ({"left_out_of_commit": done.left_out} if done.left_out else {})
+        response = {"ok": True, "status": done.task.status, "waits_for": [task.id for task in done.outcome.waits_for]}
+        return response | ({"left_out_of_commit": done.left_out} if done.left_out else {})
 
     def kanban_block(self, reason: str, task_id: str | None = None) -> Json:
         """End your run because it needs a person. The reason says what you need from them."""
@@ -149,13 +149,13 @@ class Tools:
             current_step_key=current_step_key,
         )
         made = tasks.create(self.board, self.actor, new)
-        told = {
+        response = {
             "ok": True,
             "task_id": made.task.id,
             "status": made.task.status,
             "gated": made.task.status == Status.TODO,
         }
-        return told | made.warning_json
+        return response | made.warning_json
 
     def kanban_link(self, parent_id: str, child_id: str) -> Json:
         """Make child_id wait until parent_id is done. For a worker, child_id is its own task or one that it added."""
@@ -199,11 +199,11 @@ def build_server(board: Board) -> MCPServer:
     guidance = render("worker_tools.md", task_id=actor.task_id) if actor.is_worker else render("orchestrator.md")
     server = _StrictServer("triago", instructions=guidance, log_level="WARNING")
     for name in _FOR_ALL if actor.is_worker else _FOR_ALL + _FOR_ORCHESTRATORS:
-        server.add_tool(_explaining(getattr(tools, f"kanban_{name}")))
+        server.add_tool(_with_tool_errors(getattr(tools, f"kanban_{name}")))
     return server
 
 
-def _explaining(tool: Callable[..., Json]) -> Callable[..., Json]:
+def _with_tool_errors(tool: Callable[..., Json]) -> Callable[..., Json]:
     """Turns a tool's expected failures into ToolError, the only exception whose text the SDK shows to the agent."""
 
     @wraps(tool)

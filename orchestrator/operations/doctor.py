@@ -47,8 +47,8 @@ from prompts.overrides import HomeFileError
 from prompts.render import render
 
 PLUGIN = "hermes plugin"
-_PATIENCE_SECONDS = 120
-_AGAIN = "Run `triago attach` again"
+_TIMEOUT_SECONDS = 120
+_ATTACH_AGAIN = "Run `triago attach` again"
 
 
 @dataclass(frozen=True)
@@ -156,12 +156,14 @@ def _roster(home: Home, progress: Progress) -> Iterator[Finding]:
         yield Finding("roster", "error", "no profile is routable: run `triago profile set NAME --routable`")
     else:
         yield Finding("roster", "ok", f"routable: {', '.join(profile.name for profile in routable)}")
-    if barred := [profile.name for profile in profiles if not profile.routable]:
-        yield Finding("roster", "ok", f"not routable: {', '.join(barred)}")
+    if unroutable := [profile.name for profile in profiles if not profile.routable]:
+        yield Finding("roster", "ok", f"not routable: {', '.join(unroutable)}")
     yield from (Finding("roster", "error", profile.problem) for profile in profiles if profile.problem)
-    if home.root.exists() and (bare := [profile.name for profile in routable if not profile.description]):
+    if home.root.exists() and (undescribed := [profile.name for profile in routable if not profile.description]):
         remedy = "`triago profile describe --auto --all` writes them"
-        yield Finding("roster", "warning", f"no description, so routed by name alone: {', '.join(bare)}. {remedy}")
+        yield Finding(
+            "roster", "warning", f"no description, so routed by name alone: {', '.join(undescribed)}. {remedy}"
+        )
     for group in look_alikes(routable, embeddings.similarity(progress, may_download=False)):
         remedy = f"Say what sets each apart: `triago profile describe {group[-1]} --text ...`"
         yield Finding("roster", "warning", f"described too alike to route between: {', '.join(group)}. {remedy}")
@@ -268,7 +270,7 @@ def _models_after_attach(home: Home) -> Iterator[Finding]:
 
 def _launcher(home: Home, path: Path) -> Finding:
     if not (is_launcher(path) and _output(home, str(path), PROBE).startswith("triago ")):
-        return Finding("hermes command", "warning", f"the launcher {path} is gone or does not work. {_AGAIN}")
+        return Finding("hermes command", "warning", f"the launcher {path} is gone or does not work. {_ATTACH_AGAIN}")
     if problem := installation.path_problem(home, path):
         return Finding("hermes command", "warning", problem)
     return Finding("hermes command", "ok", "`hermes kanban decompose`, `specify` and `profile describe` reach Triago")
@@ -277,7 +279,9 @@ def _launcher(home: Home, path: Path) -> Finding:
 def _plugin(home: Home, hermes: str | None) -> Iterator[Finding]:
     for folder in installation.profile_folders(home):
         if not (installation.is_current(home, folder) and installation.is_enabled(folder)):
-            yield Finding("hermes profile", "warning", f"in {folder}, the plugin is missing, old or off. {_AGAIN}")
+            yield Finding(
+                "hermes profile", "warning", f"in {folder}, the plugin is missing, old or off. {_ATTACH_AGAIN}"
+            )
     if hermes is None:
         yield Finding(PLUGIN, "warning", "it cannot be tried, since Hermes is not on PATH. Set HERMES_BIN")
         return
@@ -307,7 +311,7 @@ def _output(home: Home, *command: str) -> str:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         ).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""

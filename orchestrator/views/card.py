@@ -27,7 +27,7 @@ def row(store: Store, task: Task) -> dict[str, Any]:
 def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     card = detail(store, task_id)
     task, live = card.task, store.plans.in_state(task_id, "live")
-    theirs = {
+    hermes_fields = {
         "task": row(store, task),
         "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
         "events": card.events,
@@ -39,7 +39,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         ],
         "runs": [asdict(run) | {"task_id": task.id} for run in card.runs],
     }
-    return theirs | {
+    return hermes_fields | {
         "tile": tile(store, task),
         "need": need_of(store, task),
         "why_not_running": why_not_running(board, store, task),

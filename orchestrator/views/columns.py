@@ -15,7 +15,7 @@ from orchestrator.triage import lease
 from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose_each
 
 Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee"]
-MOST_OF_A_KIND = 100
+MAX_PER_KIND = 100
 _RECENT_EVENTS = 2000
 _FAILED = ("decompose_failed", "specify_failed", "replan_failed")
 # Any of these events makes an earlier planning failure out of date.
@@ -84,15 +84,15 @@ def _blocked(store: Store, task: Task) -> Need:
 
 
 def inbox(store: Store) -> list[Item]:
-    """The cards that need a person, newest first. Each query below contributes at most MOST_OF_A_KIND."""
+    """The cards that need a person, newest first. Each query below contributes at most MAX_PER_KIND."""
     failed = list(dict.fromkeys(event.task_id for event in store.events.recent(_RECENT_EVENTS, *_FAILED)))
-    ids = [*(plan.task_id for plan in store.plans.waiting(MOST_OF_A_KIND)), *failed[:MOST_OF_A_KIND]]
+    ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *failed[:MAX_PER_KIND]]
     tasks = [
         *filter(None, map(store.tasks.find, ids)),
-        *store.columns.parked(MOST_OF_A_KIND),
-        *store.columns.planned_for_nobody(MOST_OF_A_KIND),
-        *store.columns.newest(TaskFilter(status=Status.BLOCKED), MOST_OF_A_KIND),
-        *store.columns.newest(TaskFilter(status=Status.REVIEW), MOST_OF_A_KIND),
+        *store.columns.parked(MAX_PER_KIND),
+        *store.columns.planned_for_nobody(MAX_PER_KIND),
+        *store.columns.newest(TaskFilter(status=Status.BLOCKED), MAX_PER_KIND),
+        *store.columns.newest(TaskFilter(status=Status.REVIEW), MAX_PER_KIND),
     ]
     unique = {task.id: task for task in tasks}.values()
     items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(store, task))]
@@ -177,12 +177,12 @@ def tile(store: Store, task: Task) -> Tile:
         held_by=None if task.closed else holder(store, task.id),
         grace_ends_at=store.edit_windows.end_of(task.id) if task.status == Status.TRIAGE else None,
         is_being_planned=lease.is_taken(store, task.id),
-        need=need and replace(need, text=_opening(need.text)),
+        need=need and replace(need, text=_truncated(need.text)),
         worst_diagnostic=next((found.severity for found in diagnose_each(store, [task])), None),
     )
 
 
-def _opening(text: str) -> str:
+def _truncated(text: str) -> str:
     return text if len(text) <= _NEED_CHARACTERS else f"{text[:_NEED_CHARACTERS]}…"
 
 
@@ -220,7 +220,7 @@ def column(store: Store, name: Status, wanted: TaskFilter, offset: int, limit: i
 
 def first_pages(store: Store, wanted: TaskFilter, limit: int) -> FirstPages:
     pages = [_page(store, statuses, wanted, 0, limit) for statuses in _statuses(store, wanted).values()]
-    return FirstPages(pages, **_around(store))
+    return FirstPages(pages, **_board_summary(store))
 
 
 def counts(store: Store, wanted: TaskFilter) -> dict[str, int]:
@@ -238,10 +238,10 @@ def whole_board(store: Store, wanted: TaskFilter) -> dict[str, Any]:
         {"name": name, "tasks": [_card(store, task) for task in store.columns.page(statuses, anywhere, 0, _ALL)]}
         for name, statuses in _statuses(store, wanted).items()
     ]
-    return {"columns": columns} | _around(store)
+    return {"columns": columns} | _board_summary(store)
 
 
-def _around(store: Store) -> dict[str, Any]:
+def _board_summary(store: Store) -> dict[str, Any]:
     return {
         "tenants": store.columns.values_of("tenant"),
         "assignees": store.columns.values_of("assignee"),

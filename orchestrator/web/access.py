@@ -73,7 +73,7 @@ def _among(secret: str, offered: list[str]) -> bool:
     return any(secrets.compare_digest(secret.encode(), one.encode()) for one in offered)
 
 
-def _is_shell(path: str) -> bool:
+def _is_static(path: str) -> bool:
     """Whether the path is one of the page's static files. They hold no data, and must load before the page signs in."""
     return path in ("/", "/docs") or path.startswith("/static/")
 
@@ -94,7 +94,7 @@ class Guard:
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                caching = "no-cache" if _is_shell(scope["path"]) else "no-store"
+                caching = "no-cache" if _is_static(scope["path"]) else "no-store"
                 MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
             await send(message)
 
@@ -112,7 +112,7 @@ class Guard:
             return 400, "This server does not answer to that Host. Start it with --allow-host NAME if it should."
         if origin is not None and origin.lower() not in (f"http://{host.lower()}", f"https://{host.lower()}"):
             return 403, "A request from another Origin is refused."
-        if not (_is_shell(request.scope["path"]) and request.scope["type"] == "http") and not self._access.admits(
+        if not (_is_static(request.scope["path"]) and request.scope["type"] == "http") and not self._access.admits(
             request
         ):
             return 401, f"Give the token that the server printed, as a Bearer or in {TOKEN_HEADER}."

@@ -92,7 +92,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         return FileResponse(_STATIC / "docs.html")
 
     app.mount("/static", StaticFiles(directory=_STATIC))
-    explain_failures(app)
+    _add_error_handlers(app)
     app.add_middleware(GZipMiddleware, compresslevel=4)
     # `Guard` checks Content-Length. This limits a body that is sent without one.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
@@ -100,7 +100,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
     return app
 
 
-def explain_failures(app: FastAPI) -> None:
+def _add_error_handlers(app: FastAPI) -> None:
     for kind, status in _STATUSES.items():
 
         async def answer(_: Request, error: Exception, status: int = status) -> Response:

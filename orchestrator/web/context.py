@@ -113,6 +113,6 @@ TheBoard = Annotated[Board, Depends(_board)]
 TheFilter = Annotated[TaskFilter, Depends(_filter)]
 
 
-async def slowly(work: Callable[[], T]) -> T:
+async def in_own_thread(work: Callable[[], T]) -> T:
     """Runs work that may wait for a model or a process, without using up the threads that serve the other routes."""
     return await to_thread.run_sync(work, limiter=CapacityLimiter(1))

@@ -93,8 +93,8 @@ def work(board: Board, store: Store, actor: Actor, model: Model, settings: Kanba
             reply = model.ask(prompt, _verdict_schema([profile.name for profile in roster], settings.max_plan_tasks))
     else:
         soul = soul_of(home.roster.folder(actor.name))
-        shown = examples("model_worker.examples.toml", lambda case: case["brief"]) if model.small else ()
-        reply = model.ask(Prompt(render("model_worker.system.md", soul=soul), context, shown), Work)
+        few_shot = examples("model_worker.examples.toml", lambda case: case["brief"]) if model.small else ()
+        reply = model.ask(Prompt(render("model_worker.system.md", soul=soul), context, few_shot), Work)
     result = reply.result if isinstance(reply, Work) else ""
     print(f"{reply.outcome}: {reply.summary}\n\n{result}".strip())
     if reply.outcome == "blocked":
@@ -121,11 +121,11 @@ def main() -> int:
             Connection(resolve_for_worker(config.load(own), Credentials.load(own))) as connection,
         ):
 
-            def worth_paying_for() -> None:
+            def check_before_call() -> None:
                 actor.check_run_is_current(store.tasks.get(task_id))
                 daily_limits.check_calls(own, settings, store.clock())
 
-            ledger = Ledger(store, "work", task_id, actor.name, worth_paying_for, automatic=True)
+            ledger = Ledger(store, "work", task_id, actor.name, check_before_call, automatic=True)
             try:
                 work(board, store, actor, connection.model(ledger, Silent()), settings)
             except (BadReply, Failure) as error:

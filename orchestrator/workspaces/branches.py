@@ -20,10 +20,10 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, history, locating, merging, rewrites, submodules
 from orchestrator.workspaces.changes import Changes, survey
 from orchestrator.workspaces.committing import Committer, identity, return_to_branch
-from orchestrator.workspaces.conflicts import LeftConflicts, Unresolved
+from orchestrator.workspaces.conflicts import ConflictRecord, Unresolved
 from orchestrator.workspaces.exclusions import Reason, unwanted_among
 from orchestrator.workspaces.git import Git, listed, printable
-from orchestrator.workspaces.merging import Handed, MergeConflict
+from orchestrator.workspaces.merging import MergeConflict, PrerequisiteWork
 from orchestrator.workspaces.worktree import Worktree
 
 
@@ -60,7 +60,7 @@ class TaskBranch:
         tree = locating.worktree_of(board, workspace)
         return cls(board, store, task, workspace, tree) if tree else None
 
-    def make_ready(self) -> tuple[MergeConflict | None, str | None]:
+    def prepare_for_run(self) -> tuple[MergeConflict | None, str | None]:
         """Merges the prerequisites' work before a run. Returns (conflict, obstacle) for the worker to deal with.
 
         At most one of the two is set. An earlier attempt's edits stay uncommitted, unless a merge needs them committed.
@@ -70,12 +70,12 @@ class TaskBranch:
         author = identity(tree.git)
         with self.store.transaction():
             self.store.workspaces.update(self.task.id, author=author)
-        with tree.turn():
+        with tree.lock():
             tree.clear_stale_locks()
             try:
                 self._recover()
                 return_to_branch(tree)
-                if not (LeftConflicts.of(tree) or merging.missing(tree.git, tree.head(), sources)):
+                if not (ConflictRecord.of(tree) or merging.missing(tree.git, tree.head(), sources)):
                     return None, None
                 self._committer.commit_work()
             except WorkspaceError as error:
@@ -89,7 +89,7 @@ class TaskBranch:
     def collect(self, *, with_prerequisites: bool = True, clear_locks: bool = False) -> str:
         """Commits the task's work and merges its prerequisites'. Returns the new head, or raises WorkspaceError."""
         sources = handed_to(self.board, self.store, self.task) if with_prerequisites else []
-        with self.tree.turn():
+        with self.tree.lock():
             if clear_locks:
                 self.tree.clear_stale_locks()
             try:
@@ -118,11 +118,11 @@ class TaskBranch:
         tip = self.tree.git.tip_of(self.tree.branch) or self.workspace.head_commit
         return self.tree.git.is_ancestor(self.tree.head(), tip) and not survey(self.tree).uncommitted
 
-    def let_go(self) -> None:
+    def release_branch(self) -> None:
         """Frees the branch for another worktree. The files stay as they are."""
         if self.task.finished and not self.has_nothing_new():
             self.collect(with_prerequisites=False, clear_locks=True)
-        with self.tree.turn():
+        with self.tree.lock():
             self.tree.git("switch", "--detach")
 
     @property
@@ -133,14 +133,14 @@ class TaskBranch:
         return Committer(self.tree, task.id, task.title, author, str(self.workspace.base_commit), started_at)
 
     def _recover(self) -> None:
-        self._committer.check_is_at_rest()
+        self._committer.check_can_commit()
         if ref := merging.undo_interrupted(self._committer):
             files = listed(self.tree.git.changed_between(f"{ref}^", ref))
             text = f"A merge was interrupted, and is begun again. {ref} keeps these files as they were: {files}"
             note(self.store, self.task.id, "merge_interrupted", text)
-        merging.withdraw_untouched(self.tree)
+        merging.abort_untouched_merge(self.tree)
 
-    def _merge(self, sources: list[Handed]) -> tuple[MergeConflict | None, MergeNeedsWorker | None]:
+    def _merge(self, sources: list[PrerequisiteWork]) -> tuple[MergeConflict | None, MergeNeedsWorker | None]:
         """Returns any conflict that stopped the merge, and an error to raise if the merge restored dropped work."""
         tree, committer, workspace = self.tree, self._committer, self.workspace
         # Rewritten base commits are put back too, unless the card names an existing branch as its own. Such a card may
@@ -159,8 +159,8 @@ class TaskBranch:
         )
         return conflict, MergeNeedsWorker(text, is_new=note(self.store, self.task.id, "work_restored", f"{text}."))
 
-    def _waiting_conflict(self, error: WorkspaceError, sources: list[Handed]) -> MergeConflict | None:
-        left = LeftConflicts.of(self.tree)
+    def _waiting_conflict(self, error: WorkspaceError, sources: list[PrerequisiteWork]) -> MergeConflict | None:
+        left = ConflictRecord.of(self.tree)
         source = next((source for source in sources if left and source.commit == left.commit), None)
         return MergeConflict(source, error.files) if source and isinstance(error, Unresolved) else None
 
@@ -184,8 +184,10 @@ class TaskBranch:
             store.workspaces.update(
                 task_id, head_commit=head if is_whole else None, left_out=json.dumps(left_out) if left_out else None
             )
-            told = "\n".join(comment.body for comment in store.comments.of(task_id) if comment.is_note).splitlines()
-            if lines := [line for line in self._left_out_lines() if line not in told]:
+            already_noted = "\n".join(
+                comment.body for comment in store.comments.of(task_id) if comment.is_note
+            ).splitlines()
+            if lines := [line for line in self._left_out_lines() if line not in already_noted]:
                 note(store, task_id, "files_left_out", "\n".join([f"Not committed to {self.tree.branch}:", *lines]))
             if unwanted:
                 text = "Commits that Triago did not make add secrets, dependencies or very large files"
@@ -206,7 +208,7 @@ class TaskBranch:
         for task in [self.task, *self.store.parts.descendants(self.task.id)]:
             workspace = self.store.workspaces.of(task.id)
             for reason, names in left_out_of(workspace).items():
-                if task is self.task or reason != Reason.REMADE:
+                if task is self.task or reason != Reason.REGENERABLE:
                     lines.append(f"- {names} ({reason}), in {workspace.path}")
         return lines
 
@@ -249,10 +251,10 @@ def prerequisites_in_repository(board: Board, store: Store, task: Task) -> Itera
         if other.id in seen:
             continue
         seen.add(other.id)
-        theirs = _workspace_if_any(board, store, other)
-        if theirs and theirs.repository and locating.repository_of(board, theirs).is_same_as(repository):
-            yield other, theirs
-            if theirs.head_commit:
+        workspace = _workspace_if_any(board, store, other)
+        if workspace and workspace.repository and locating.repository_of(board, workspace).is_same_as(repository):
+            yield other, workspace
+            if workspace.head_commit:
                 continue
         if other.finished:
             queue += store.links.prerequisites(other.id)
@@ -302,7 +304,7 @@ def _left_by(task: Task, checkout: Worktree) -> list[str]:
     return [name for name in survey(checkout).uncommitted if may_be_its_work(checkout.folder / name)]
 
 
-def handed_to(board: Board, store: Store, task: Task) -> list[Handed]:
+def handed_to(board: Board, store: Store, task: Task) -> list[PrerequisiteWork]:
     """The commits that the task's finished prerequisites hand on to it."""
     git, sources = locating.repository_of(board, store.workspaces.of(task.id)).git, []
     for other, workspace in prerequisites_in_repository(board, store, task):
@@ -311,7 +313,7 @@ def handed_to(board: Board, store: Store, task: Task) -> list[Handed]:
         branch, recorded = str(workspace.branch), workspace.head_commit
         # Prefer the branch's tip to the recorded commit, since a person may have amended the work.
         if commit := git.tip_of(branch) or (recorded and git.commit_of(recorded)):
-            sources.append(Handed(other.id, " ".join(other.title.split()), branch, commit))
+            sources.append(PrerequisiteWork(other.id, " ".join(other.title.split()), branch, commit))
         elif workspace.state == WorktreeState.MADE and (recorded or locating.is_elsewhere(board, workspace)):
             where = f" from {workspace.host}" if locating.is_elsewhere(board, workspace) else " or make it again"
             raise WorkspaceError(

@@ -82,8 +82,8 @@ def survey(tree: Worktree) -> Changes:
     git, changes = tree.git, Changes(read_index(tree.git))
     gitlinks = {entry.name for entry in changes.index if entry.mode == GITLINK}
     unmerged, added = set(changes.unmerged), []
-    with _seeing_all(tree, changes.index) as seeing:
-        lines = seeing.names("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty")
+    with _git_seeing_hidden(tree, changes.index) as unhidden:
+        lines = unhidden.names("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty")
     for line in lines:
         in_index, on_disk, name = line[0], line[1], line[3:]
         if name in gitlinks:
@@ -116,7 +116,7 @@ def survey(tree: Worktree) -> Changes:
 
 
 @contextmanager
-def _seeing_all(tree: Worktree, index: list[Entry]) -> Iterator[Git]:
+def _git_seeing_hidden(tree: Worktree, index: list[Entry]) -> Iterator[Git]:
     """Yields a Git that sees hidden files too. It uses a copy of the index, so that the real one stays unchanged."""
     if not _hidden_on_disk(tree.git, index):
         yield tree.git
@@ -138,8 +138,8 @@ def _name_by_folder(changes: Changes) -> None:
     for folder, names in inside.items():
         reasons = {changes.left_out[name] for name in names}
         # Build output often has caches in it. A mixed folder counts as ignored, so that gc does not delete it.
-        reason = Reason.IGNORED if Reason.IGNORED in reasons else Reason.REMADE
-        if len(names) > _MOST_NAMED_SINGLY and reasons <= {Reason.IGNORED, Reason.REMADE}:
+        reason = Reason.IGNORED if Reason.IGNORED in reasons else Reason.REGENERABLE
+        if len(names) > _MOST_NAMED_SINGLY and reasons <= {Reason.IGNORED, Reason.REGENERABLE}:
             for name in names:
                 del changes.left_out[name]
             changes.left_out[folder] = reason

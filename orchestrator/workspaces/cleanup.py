@@ -11,7 +11,7 @@ from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, history, locating, submodules
 from orchestrator.workspaces.changes import Changes, read_index, survey
-from orchestrator.workspaces.exclusions import Reason, is_remade
+from orchestrator.workspaces.exclusions import Reason, is_regenerable
 from orchestrator.workspaces.git import Git, listed
 from orchestrator.workspaces.worktree import Worktree
 
@@ -19,7 +19,7 @@ _MOST_NAMED = 5
 _MANIFESTS = {"node_modules": "package.json", "bower_components": "bower.json", "site-packages": "../../pyvenv.cfg"}
 # A folder is renamed with this suffix before it is deleted. Otherwise a kill could leave half a worktree, whose missing
 # files would look like edits.
-_DOOMED = ".deleting"
+_TRASH_SUFFIX = ".deleting"
 
 
 def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]:
@@ -32,7 +32,7 @@ def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]
         if not (task and task.closed) or task.id in busy or locating.is_elsewhere(board, workspace):
             continue
         try:
-            if _is_ours(board, folder) and _doomed(folder).exists():
+            if _is_managed(board, folder) and _trash_path(folder).exists():
                 _finish_deleting(board, store, task, folder)
             elif not folder.exists():
                 continue
@@ -45,13 +45,13 @@ def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]
     return deleted, kept
 
 
-def _is_ours(board: Board, folder: Path) -> bool:
-    ours = (board.workspaces.resolve(), board.checked_workspaces.resolve())
-    return not folder.is_symlink() and folder.resolve().parent in ours
+def _is_managed(board: Board, folder: Path) -> bool:
+    managed = (board.workspaces.resolve(), board.checked_workspaces.resolve())
+    return not folder.is_symlink() and folder.resolve().parent in managed
 
 
 def _is_in_use(board: Board, store: Store, task: Task, folder: Path) -> str | None:
-    if not _is_ours(board, folder):
+    if not _is_managed(board, folder):
         return "it is outside Triago's own folder"
     if any(not other.closed for other in store.links.dependants(task.id)):
         return "an open task may need it"
@@ -62,24 +62,24 @@ def _free(board: Board, store: Store, task: Task, folder: Path, merged: dict[tup
     """Deletes the folder, or returns the reason not to."""
     workspace = locating.resolve(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
     if tree := locating.worktree_of(board, workspace):
-        with tree.turn():
+        with tree.lock():
             if reason := _only_copy_in(tree) or _unmerged(store, task, tree, merged):
                 return reason
-            folder.rename(_doomed(folder))
-    elif files := [name for name in _files_in(folder) if not _is_spare(folder, name)]:
+            folder.rename(_trash_path(folder))
+    elif files := [name for name in _files_in(folder) if not _is_disposable(folder, name)]:
         return f"it holds files that are in no repository: {listed(files, _MOST_NAMED)}"
     else:
-        folder.rename(_doomed(folder))
+        folder.rename(_trash_path(folder))
     _finish_deleting(board, store, task, folder)
     return None
 
 
-def _is_spare(folder: Path, name: str) -> bool:
-    return is_remade(name) and Path(name).name != ".git" and not _may_be_by_hand(folder, name)
+def _is_disposable(folder: Path, name: str) -> bool:
+    return is_regenerable(name) and Path(name).name != ".git" and not _may_be_handwritten(folder, name)
 
 
-def _doomed(folder: Path) -> Path:
-    return folder.with_name(folder.name + _DOOMED)
+def _trash_path(folder: Path) -> Path:
+    return folder.with_name(folder.name + _TRASH_SUFFIX)
 
 
 def _finish_deleting(board: Board, store: Store, task: Task, folder: Path) -> None:
@@ -88,7 +88,7 @@ def _finish_deleting(board: Board, store: Store, task: Task, folder: Path) -> No
         repository = locating.repository_of(board, workspace)
         if repository.worktree_at(folder, str(workspace.branch)):
             repository.forget_worktree(folder)
-    shutil.rmtree(_doomed(folder))
+    shutil.rmtree(_trash_path(folder))
     if not folder.exists():
         with store.transaction():
             store.workspaces.update(task.id, path=None, state=workspace.state and WorktreeState.REMOVED)
@@ -109,36 +109,36 @@ def _only_copy_in(tree: Worktree) -> str | None:
     if (tree.git_dir / "locked").exists():
         return "it is locked, by `git worktree lock`"
     changes = survey(tree)
-    if files := [*changes.uncommitted, *_left_out_for_good(tree, changes), *_unseen_by_git(tree, changes)]:
+    if files := [*changes.uncommitted, *_unrecoverable_files(tree, changes), *_unseen_by_git(tree, changes)]:
         return f"it has files that are not committed: {listed(set(files), _MOST_NAMED)}"
     if inside := submodules.work_inside(tree.git, changes.index):
         return inside[0]
     if any((tree.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
         return "a merge or rebase in it is unfinished"
     on_no_ref = tree.git("rev-list", "-1", "HEAD", "--not", "--branches", "--tags", "--remotes")
-    adrift = [side.commit for side in history.side_work(tree) if not side.branches]
-    if commit := next(filter(None, [on_no_ref, *adrift]), None):
+    unreferenced = [side.commit for side in history.side_work(tree) if not side.branches]
+    if commit := next(filter(None, [on_no_ref, *unreferenced]), None):
         return f"only this worktree leads to the commit {commit[:12]}"
     return None
 
 
-def _left_out_for_good(tree: Worktree, changes: Changes) -> list[str]:
-    return [name for name, reason in changes.left_out.items() if not _can_be_had_again(tree, name, reason)]
+def _unrecoverable_files(tree: Worktree, changes: Changes) -> list[str]:
+    return [name for name, reason in changes.left_out.items() if not _is_recoverable(tree, name, reason)]
 
 
-def _can_be_had_again(tree: Worktree, name: str, reason: Reason) -> bool:
+def _is_recoverable(tree: Worktree, name: str, reason: Reason) -> bool:
     if reason is Reason.COPIED:
         return exclusions.is_same_as_source(tree, name)
-    return reason is Reason.REMADE and not _may_be_by_hand(tree.folder, name)
+    return reason is Reason.REGENERABLE and not _may_be_handwritten(tree.folder, name)
 
 
-def _may_be_by_hand(folder: Path, name: str) -> bool:
+def _may_be_handwritten(folder: Path, name: str) -> bool:
     """Whether a folder that is named like dependencies may be a test's fixture, written by hand.
 
     For example, tests/data/node_modules is not at the top, and has no package.json beside it.
     """
     parts = Path(name).parts
-    position = next((at for at, part in enumerate(parts) if is_remade(part)), 0)
+    position = next((at for at, part in enumerate(parts) if is_regenerable(part)), 0)
     manifest = _MANIFESTS.get(parts[position]) if position else None
     return manifest is not None and not folder.joinpath(*parts[:position], manifest).exists()
 
@@ -153,7 +153,9 @@ def _ignored_in_submodules(git: Git, prefix: str) -> Iterator[str]:
     for module in submodules.submodules_in(git, read_index(git)):
         if module.is_checked_out:
             inside = f"{prefix}{module.path}/"
-            yield from (inside + name for name in module.git.names("ls-files", "-z", "--others") if not is_remade(name))
+            yield from (
+                inside + name for name in module.git.names("ls-files", "-z", "--others") if not is_regenerable(name)
+            )
             yield from _ignored_in_submodules(module.git, inside)
 
 

@@ -51,11 +51,11 @@ class Committer:
 
         Raises WorkspaceError if the branch would miss some work. A refusal leaves every file as it was.
         """
-        self.check_is_at_rest()
+        self.check_can_commit()
         return_to_branch(self.tree)
         changes = survey(self.tree)
         if files := conflicts.unresolved(self.tree, changes):
-            left = conflicts.LeftConflicts.of(self.tree)
+            left = conflicts.ConflictRecord.of(self.tree)
             raise conflicts.Unresolved(files, left.commit if left else "MERGE_HEAD")
         if obstacles := self._work_out_of_reach(changes):
             raise WorkspaceError("; and ".join(obstacles))
@@ -67,20 +67,20 @@ class Committer:
                 "give it conflict-marker-size=32 in .gitattributes"
             )
         self.commit(content, self.title)
-        conflicts.LeftConflicts.forget(self.tree)
+        conflicts.ConflictRecord.forget(self.tree)
         # Checked after the commit, which may include the same changes as a stash or a side branch.
         if obstacles := self._work_set_aside():
             raise WorkspaceError("; and ".join(obstacles))
         return changes
 
-    def check_is_at_rest(self) -> None:
+    def check_can_commit(self) -> None:
         """Refuses a worktree with a broken `.git`, a leftover lock, or an unfinished rebase or the like."""
         self.tree.relink()
         if not self.tree.is_linked():
             raise WorkspaceError(
                 "the folder's .git no longer leads to the repository. Move that .git out of the folder"
             )
-        if locks := self.tree.lasting_locks():
+        if locks := self.tree.lingering_locks():
             raise WorkspaceError(f"git has left a lock behind. If no git is running, delete {listed(map(str, locks))}")
         for name, operation in _OPERATIONS.items():
             if (self.tree.git_dir / name).exists():

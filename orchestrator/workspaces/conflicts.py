@@ -29,7 +29,7 @@ class Unresolved(WorkspaceError):
 
 
 @dataclass(frozen=True)
-class LeftConflicts:
+class ConflictRecord:
     """A record of the conflicts that Triago left in a worktree.
 
     git forgets a conflict once the worker runs `git add`, resolved or not. This record lasts until Triago's commit.
@@ -46,7 +46,7 @@ class LeftConflicts:
         draft.rename(tree.git_dir / _NOTE)
 
     @classmethod
-    def of(cls, tree: Worktree) -> "LeftConflicts | None":
+    def of(cls, tree: Worktree) -> "ConflictRecord | None":
         """The worktree's record. None if it has none, or if the merge was aborted."""
         with suppress(FileNotFoundError):
             left = cls(**json.loads((tree.git_dir / _NOTE).read_text()))
@@ -74,7 +74,7 @@ def unresolved(tree: Worktree, changes: Changes) -> list[str]:
     A conflict between binary files, or with a deletion, has no markers. So every file must also have been written or
     deleted since the merge.
     """
-    left, unmerged = LeftConflicts.of(tree), set(changes.unmerged)
+    left, unmerged = ConflictRecord.of(tree), set(changes.unmerged)
     gitlinks = {entry.name for entry in changes.index if entry.mode == GITLINK}
     files = sorted(unmerged.union(left.files if left else ()) - gitlinks)
     sizes = _marker_sizes(tree.git, files)
@@ -82,7 +82,7 @@ def unresolved(tree: Worktree, changes: Changes) -> list[str]:
     return [*found, *sorted(unmerged & gitlinks)]
 
 
-def _has_markers(tree: Worktree, name: str, size: int, left: LeftConflicts | None) -> bool:
+def _has_markers(tree: Worktree, name: str, size: int, left: ConflictRecord | None) -> bool:
     path = tree.folder / name
     if path.is_symlink() or not path.is_file():
         return False

@@ -23,7 +23,7 @@ _LARGE_BYTES = 50 * 1000 * 1000
 _TEMPLATE = re.compile(r"[._-](example|sample|template|dist|defaults|pub)(\.\w+)?$|\.d\.ts$", re.IGNORECASE)
 _PRIVATE_KEY = re.compile(rb'(\A\s*|\A\s*\{.*"private_key"\s*:\s*")-----BEGIN [A-Z ]*PRIVATE KEY', re.DOTALL)
 # What a package manager, a test run or a file browser makes again by itself.
-_REMADE = re.compile(
+_REGENERABLE = re.compile(
     r"node_modules|bower_components|site-packages|\.venv|\.pnpm-store|.+\.egg-info|\.eggs|__pycache__|.+\.py[co]"
     r"|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.hypothesis|\.coverage|\.gradle|\.next|\.nuxt|\.turbo|\.parcel-cache"
     r"|\.eslintcache|\.DS_Store|\.nyc_output"
@@ -46,7 +46,7 @@ class Reason(StrEnum):
 
     SECRET = "look like secrets"
     LARGE = "larger than 50 MB"
-    REMADE = "dependencies and caches"
+    REGENERABLE = "dependencies and caches"
     IGNORED = "ignored by .gitignore"
     PERSONAL = "an editor's or agent's own"
     CHECKS = "written by its check"
@@ -67,9 +67,9 @@ def _has_secret_name(name: str) -> bool:
     return bool(SECRET_FILE.fullmatch(last)) and not _TEMPLATE.search(last)
 
 
-def is_remade(name: str) -> bool:
+def is_regenerable(name: str) -> bool:
     """Whether a path is in a dependency folder or a cache, judging by its name alone."""
-    return any(map(_REMADE.fullmatch, name.split("/")))
+    return any(map(_REGENERABLE.fullmatch, name.split("/")))
 
 
 class Exclusions:
@@ -79,16 +79,18 @@ class Exclusions:
         self._tree, self._deleted = tree, deleted
         self._copied, self._by_check = copied(tree), _check_output(tree)
         self._installed: dict[str, set[str] | None] = {}
-        self._remade_folders: dict[str, str | None] = {"": None}
+        self._regenerable_folders: dict[str, str | None] = {"": None}
 
     def reason_to_leave_out(self, name: str, *, is_ignored: bool = False) -> tuple[str, Reason] | None:
         """Returns the name to list on the card, which may be a folder's, and the reason. None means commit the file."""
         if name in self._copied:
             return name, Reason.COPIED
-        if remade := self._remade(name):
-            return remade, Reason.REMADE
+        if part := self._regenerable_part(name):
+            return part, Reason.REGENERABLE
         if is_ignored:
-            return (report[0], Reason.REMADE) if (report := _COVERAGE_REPORT.match(name)) else (name, Reason.IGNORED)
+            return (
+                (report[0], Reason.REGENERABLE) if (report := _COVERAGE_REPORT.match(name)) else (name, Reason.IGNORED)
+            )
         if name in self._by_check and self._by_check[name] == (self._tree.folder / name).lstat().st_mtime_ns:
             return name, Reason.CHECKS
         if _PERSONAL.search(name):
@@ -96,20 +98,20 @@ class Exclusions:
         reason = self._by_content(name)
         return None if reason is None or name in self._committed or self._was_moved(name) else (name, reason)
 
-    def _remade(self, name: str) -> str | None:
+    def _regenerable_part(self, name: str) -> str | None:
         """The outermost dependency folder or cache on the path `name`. One that is already committed does not count."""
-        if name in self._remade_folders:
-            return self._remade_folders[name]
+        if name in self._regenerable_folders:
+            return self._regenerable_folders[name]
         parent, slash, last = name.removesuffix("/").rpartition("/")
-        found = self._remade(parent + slash)
-        if not found and self._is_remade(name, last) and name not in self._committed:
+        found = self._regenerable_part(parent + slash)
+        if not found and self._is_regenerable(name, last) and name not in self._committed:
             found = name
         if name.endswith("/"):
-            self._remade_folders[name] = found
+            self._regenerable_folders[name] = found
         return found
 
-    def _is_remade(self, name: str, last: str) -> bool:
-        if _REMADE.fullmatch(last):
+    def _is_regenerable(self, name: str, last: str) -> bool:
+        if _REGENERABLE.fullmatch(last):
             return True
         # A virtual environment is judged file by file, since work may lie in its bin/ after `python -m venv .`
         for folder in ["", *folders_of(name)]:
@@ -181,7 +183,7 @@ def _check_output(tree: Worktree) -> dict[str, int]:
 def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
     """The files in `committed` that Triago would have left out, as secrets, dependencies or too large."""
     found = set(filter(_has_secret_name, committed))
-    found.update(next(filter(is_remade, [*folders_of(name), name])) for name in committed if is_remade(name))
+    found.update(next(filter(is_regenerable, [*folders_of(name), name])) for name in committed if is_regenerable(name))
     return found.union(name for name in committed if _is_large(tree, name))
 
 

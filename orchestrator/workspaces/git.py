@@ -71,9 +71,9 @@ def has_lfs() -> bool:
 
 
 def check_version() -> None:
-    said = Git(Path("/"))("version")
-    if tuple(map(int, re.findall(r"\d+", said)[:2])) < _OLDEST_VERSION:
-        raise WorkspaceError(f"worktrees need git {'.'.join(map(str, _OLDEST_VERSION))} or later, and this is {said}")
+    output = Git(Path("/"))("version")
+    if tuple(map(int, re.findall(r"\d+", output)[:2])) < _OLDEST_VERSION:
+        raise WorkspaceError(f"worktrees need git {'.'.join(map(str, _OLDEST_VERSION))} or later, and this is {output}")
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,9 @@ class Git:
         """Returns git's output, or raises WorkspaceError. File names keep their bytes, whatever their encoding."""
         done = self._run(words, stdin)
         if done.returncode:
-            said = " ".join((done.stderr or done.stdout).decode(errors="replace").replace("\0", " ").split())
-            said = _URL_PASSWORD.sub("[secret]", said)[-_ERROR_CHARACTERS:]
-            raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {said}")
+            output = " ".join((done.stderr or done.stdout).decode(errors="replace").replace("\0", " ").split())
+            output = _URL_PASSWORD.sub("[secret]", output)[-_ERROR_CHARACTERS:]
+            raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {output}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def ask(self, *words: str) -> str | None:
@@ -137,7 +137,7 @@ class Git:
     def _run(self, words: tuple[str, ...], stdin: str) -> "subprocess.CompletedProcess[bytes]":
         settings = _SETTINGS | (_LFS_SETTINGS if has_lfs() else {}) | dict(self.settings)
         options = [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
-        inherited = {name: value for name, value in os.environ.items() if not _is_withheld(name)}
+        inherited = {name: value for name, value in os.environ.items() if not _is_kept_from_git(name)}
         try:
             return subprocess.run(
                 ["git", "-C", str(self.folder), *options, *words],
@@ -153,7 +153,7 @@ class Git:
             raise WorkspaceError(f"cannot run git: {error}") from None
 
 
-def _is_withheld(name: str) -> bool:
+def _is_kept_from_git(name: str) -> bool:
     """Whether to keep an environment variable from git.
 
     git runs the repository's filters and merge drivers, which must not see API keys. Variables such as GIT_DIR would

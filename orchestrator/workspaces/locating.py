@@ -208,8 +208,8 @@ def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> W
     if known.path and not known.branch and not Path(known.path, ".git").is_file():
         # The task began in a scratch folder under board format 6. Its files are there, so it stays there.
         return known
-    if (root := _root_it_follows(store, task)) and (roots := lookup(board, store, root)).state:
-        return roots.inherited(task.id, task.branch_name or default_branch(task.id))
+    if (root := _root_it_follows(store, task)) and (root_workspace := lookup(board, store, root)).state:
+        return root_workspace.inherited(task.id, task.branch_name or default_branch(task.id))
     if task.branch_name:
         _check_branch_name(task.branch_name)
     made_in = Path(known.repository) if known.repository and Path(known.repository).is_dir() else None
@@ -267,9 +267,9 @@ def pin_base(board: Board, store: Store, task: Task) -> Workspace:
 def _base_of_root(board: Board, store: Store, task: Task, workspace: Workspace) -> str | None:
     if (root := store.parts.root(task.id)) is None or root.workspace_kind != "worktree":
         return None
-    roots = pin_base(board, store, root)
-    is_same = (roots.repository, roots.base_branch) == (workspace.repository, workspace.base_branch)
-    return roots.base_commit if is_same else None
+    root_workspace = pin_base(board, store, root)
+    is_same = (root_workspace.repository, root_workspace.base_branch) == (workspace.repository, workspace.base_branch)
+    return root_workspace.base_commit if is_same else None
 
 
 def _tip_of_base(board: Board, workspace: Workspace) -> str:

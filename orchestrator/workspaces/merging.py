@@ -7,17 +7,17 @@ from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces import conflicts, history
 from orchestrator.workspaces.changes import GITLINK, read_index, survey
 from orchestrator.workspaces.committing import Committer
-from orchestrator.workspaces.conflicts import LeftConflicts
+from orchestrator.workspaces.conflicts import ConflictRecord
 from orchestrator.workspaces.git import Git, listed, nul_joined
 from orchestrator.workspaces.worktree import Worktree
 
 # A marker file in the worktree's git folder. It names the commit being merged, so that a killed merge can be undone.
-_RUNNING = "triago-merging"
+_MERGE_MARKER = "triago-merging"
 _OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
 
 
 @dataclass(frozen=True)
-class Handed:
+class PrerequisiteWork:
     """The work that one prerequisite hands on."""
 
     task_id: str
@@ -28,7 +28,7 @@ class Handed:
 
 @dataclass(frozen=True)
 class MergeConflict:
-    source: Handed
+    source: PrerequisiteWork
     files: list[str]
 
     @property
@@ -36,7 +36,7 @@ class MergeConflict:
         return listed(self.files)
 
 
-def missing(git: Git, head: str, sources: Sequence[Handed]) -> list[Handed]:
+def missing(git: Git, head: str, sources: Sequence[PrerequisiteWork]) -> list[PrerequisiteWork]:
     """The sources that `head` lacks.
 
     A source that is part of another source is skipped, since the later one has already resolved their conflicts.
@@ -46,35 +46,35 @@ def missing(git: Git, head: str, sources: Sequence[Handed]) -> list[Handed]:
     return [source for commit, source in lacking.items() if commit in newest]
 
 
-def merge_all(committer: Committer, sources: Sequence[Handed]) -> MergeConflict | None:
+def merge_all(committer: Committer, sources: Sequence[PrerequisiteWork]) -> MergeConflict | None:
     """Merges the sources, and returns the first conflict that remains. The worktree's own work must be committed.
 
     Clean merges are made first, so that the worker sees as much of the prerequisites' work as possible.
     """
     tree = committer.tree
-    queue, put_off = missing(tree.git, tree.head(), sources), set[Handed]()
+    queue, put_off = missing(tree.git, tree.head(), sources), set[PrerequisiteWork]()
     while queue:
         source = queue.pop(0)
-        (tree.git_dir / _RUNNING).write_text(source.commit)
+        (tree.git_dir / _MERGE_MARKER).write_text(source.commit)
         files = _merge(committer, source)
         if files and queue and source not in put_off:
             tree.git("merge", "--abort")
             put_off.add(source)
             queue.append(source)
         elif files:
-            LeftConflicts(tree.head(), source.commit, _label(tree.git, source), files).put(tree)
-            (tree.git_dir / _RUNNING).unlink()
+            ConflictRecord(tree.head(), source.commit, _label(tree.git, source), files).put(tree)
+            (tree.git_dir / _MERGE_MARKER).unlink()
             return MergeConflict(source, files)
-        (tree.git_dir / _RUNNING).unlink()
+        (tree.git_dir / _MERGE_MARKER).unlink()
     return None
 
 
-def _label(git: Git, source: Handed) -> str:
+def _label(git: Git, source: PrerequisiteWork) -> str:
     """The name by which to merge. git puts it in the conflict markers, where a branch says more than a commit id."""
     return f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
 
 
-def _merge(committer: Committer, source: Handed, strategy: str = "ort") -> list[str]:
+def _merge(committer: Committer, source: PrerequisiteWork, strategy: str = "ort") -> list[str]:
     """Returns the files that are in conflict."""
     tree = committer.tree
     git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
@@ -94,16 +94,16 @@ def _merge(committer: Committer, source: Handed, strategy: str = "ort") -> list[
     return []
 
 
-def withdraw_untouched(tree: Worktree) -> None:
+def abort_untouched_merge(tree: Worktree) -> None:
     """Aborts a conflicted merge that nobody has worked on, since its prerequisite may have been fixed or unlinked."""
-    if not ((left := LeftConflicts.of(tree)) and tree.git.commit_of("MERGE_HEAD") == left.commit):
+    if not ((left := ConflictRecord.of(tree)) and tree.git.commit_of("MERGE_HEAD") == left.commit):
         return
     changes = survey(tree)
     merged = {entry.name for entry in changes.index if entry.mode != GITLINK}.intersection(changes.uncommitted)
     if changes.unmerged and not any(conflicts.was_touched(tree, name) for name in merged):
-        (tree.git_dir / _RUNNING).write_text(left.commit)
+        (tree.git_dir / _MERGE_MARKER).write_text(left.commit)
         tree.git("merge", "--abort")
-        (tree.git_dir / _RUNNING).unlink()
+        (tree.git_dir / _MERGE_MARKER).unlink()
 
 
 def undo_interrupted(committer: Committer) -> str | None:
@@ -112,7 +112,7 @@ def undo_interrupted(committer: Committer) -> str | None:
     A worker may have edited those files since, so they are saved first. Returns the ref under which they are saved.
     """
     tree, git = committer.tree, committer.git
-    if not (note := tree.git_dir / _RUNNING).exists():
+    if not (note := tree.git_dir / _MERGE_MARKER).exists():
         return None
     head, ref = tree.head(), None
     if (theirs := git.commit_of(note.read_text())) and not git.is_ancestor(theirs, head):

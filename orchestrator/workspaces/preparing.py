@@ -57,12 +57,12 @@ def worktree_waits_for(store: Store, task: Task, with_worker: Collection[str]) -
         if other and other.id in with_worker:
             return f"it builds on the work of {other.id}, whose worker has not ended yet"
     own = store.workspaces.of(task.id)
-    for theirs in store.workspaces.on_same_branch(own):
-        has_it = theirs.state == WorktreeState.MADE and own.state != WorktreeState.MADE
-        if theirs.task_id in with_worker or (
-            has_it and (other := store.tasks.find(theirs.task_id)) and not other.closed
+    for sharer in store.workspaces.on_same_branch(own):
+        holds_branch = sharer.state == WorktreeState.MADE and own.state != WorktreeState.MADE
+        if sharer.task_id in with_worker or (
+            holds_branch and (other := store.tasks.find(sharer.task_id)) and not other.closed
         ):
-            return f"{theirs.task_id} is working on the same branch, {own.branch}"
+            return f"{sharer.task_id} is working on the same branch, {own.branch}"
     return None
 
 
@@ -82,8 +82,8 @@ def prepare(board: Board, store: Store, task: Task) -> Prepared:
     if (branch := TaskBranch.of(board, store, store.tasks.get(task.id))) is None:
         return Prepared(folder)
     collect_prerequisites(board, store, task)
-    conflict, obstacle = branch.make_ready()
-    with branch.tree.turn():
+    conflict, obstacle = branch.prepare_for_run()
+    with branch.tree.lock():
         gaps = submodules.fill(branch.tree)
     if gaps:
         note(store, task.id, "workspace_incomplete", "\n".join(gaps))
@@ -132,13 +132,13 @@ def _existing(board: Board, store: Store, task: Task) -> Path:
 
 def _scratch(board: Board, store: Store, task: Task) -> Path:
     folder = Path(task.workspace_path or _own_folder(board, task))
-    is_ours = folder.parent in (board.workspaces, board.checked_workspaces)
+    is_managed = folder.parent in (board.workspaces, board.checked_workspaces)
     is_recorded = store.workspaces.of(task.id).path == str(folder)
-    if not (is_ours or is_recorded) and (checkout := locating.checkout_around(folder)):
+    if not (is_managed or is_recorded) and (checkout := locating.checkout_around(folder)):
         raise WorkspaceError(
             f"its scratch folder {folder} is in the repository {checkout.repository}. Only a dir: workspace may be"
         )
-    if not is_recorded and (is_ours or not folder.is_dir()):
+    if not is_recorded and (is_managed or not folder.is_dir()):
         with store.transaction():
             store.workspaces.update(task.id, path=str(folder))
     folder.mkdir(parents=True, exist_ok=True)
@@ -179,7 +179,7 @@ def _check_out(repository: Repository, folder: Path, branch: str) -> None:
         if [path.name for path in folder.glob("*")] == [".git"] and (folder / ".git").is_file():
             (folder / ".git").unlink()
         tree = repository.add_worktree(folder, branch)
-    with tree.turn():
+    with tree.lock():
         tree.clear_stale_locks()
         # git locks a worktree while adding it. If a kill left that lock behind, gc could never free the worktree.
         (tree.git_dir / "locked").unlink(missing_ok=True)
@@ -200,7 +200,7 @@ def _free_branch(board: Board, store: Store, repository: Repository, branch: str
                 f"its branch {branch} is checked out in {folder}{whose}. Switch that folder to another branch"
             )
         if earlier := TaskBranch.of(board, store, users[0]):
-            earlier.let_go()
+            earlier.release_branch()
 
 
 def _start(board: Board, store: Store, task: Task, workspace: Workspace) -> str:
@@ -210,9 +210,9 @@ def _start(board: Board, store: Store, task: Task, workspace: Workspace) -> str:
         return workspace.head_commit
     seen = {task.id}
     while (root := store.parts.root(task.id)) and root.id not in seen and root.workspace_kind == "worktree":
-        roots, task = locating.resolve(board, store, root), root
-        is_begun = roots.state == WorktreeState.MADE and roots.repository == workspace.repository
-        if is_begun and (tip := git.tip_of(str(roots.branch))):
+        root_workspace, task = locating.resolve(board, store, root), root
+        is_begun = root_workspace.state == WorktreeState.MADE and root_workspace.repository == workspace.repository
+        if is_begun and (tip := git.tip_of(str(root_workspace.branch))):
             return tip
         seen.add(root.id)
     if git.commit_of(str(workspace.base_commit)) is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces.changes import GITLINK, Entry, read_index
-from orchestrator.workspaces.exclusions import is_remade
+from orchestrator.workspaces.exclusions import is_regenerable
 from orchestrator.workspaces.git import Git, has_lfs, listed, printable
 from orchestrator.workspaces.worktree import Worktree
 
@@ -105,7 +105,7 @@ def work_inside(git: Git, index: list[Entry], prefix: str = "") -> list[str]:
 def _uncommitted(git: Git) -> list[str]:
     changed = git.names("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty")
     new = git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
-    return [*(line[3:] for line in changed), *(name for name in new if not is_remade(name))]
+    return [*(line[3:] for line in changed), *(name for name in new if not is_regenerable(name))]
 
 
 def stage_moves(git: Git, index: list[Entry]) -> None:

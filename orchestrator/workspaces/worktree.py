@@ -15,9 +15,9 @@ from orchestrator.errors import WorkspaceError
 from orchestrator.locks import locked
 from orchestrator.workspaces.git import Git
 
-_TURN_SECONDS = 1800
+_LOCK_WAIT_SECONDS = 1800
 # How long to wait for git's own locks to go. An editor's `git status` locks the index for a moment.
-_LOCK_PATIENCE_SECONDS = 1
+_GIT_LOCK_WAIT_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Repository:
 
     def checkouts_of(self, branch: str) -> list[Path]:
         """The folders in which the branch is checked out."""
-        with self._turn():
+        with self._lock():
             entries = [entry.split("\n") for entry in self.git("worktree", "list", "--porcelain").split("\n\n")]
         folders = [lines[0].removeprefix("worktree ") for lines in entries if f"branch refs/heads/{branch}" in lines]
         return list(filter(Path.exists, map(Path, folders)))
@@ -70,7 +70,7 @@ class Repository:
 
         The caller checks out the files, so that a slow checkout does not hold the repository's lock.
         """
-        with self._turn():
+        with self._lock():
             # Forcing twice replaces the record of a folder that was deleted, or that a kill left half-made.
             self.git("worktree", "add", "--no-checkout", "--force", "--force", str(folder), branch)
         if (tree := self.worktree_at(folder, branch)) is None:
@@ -79,12 +79,12 @@ class Repository:
 
     def forget_worktree(self, folder: Path) -> None:
         """Removes git's record of a worktree whose folder is gone."""
-        with self._turn():
+        with self._lock():
             self.git("worktree", "remove", "--force", str(folder))
 
-    def _turn(self) -> AbstractContextManager[None]:
+    def _lock(self) -> AbstractContextManager[None]:
         """Locks the list of worktrees. git fails if it reads that list while another git is adding to it."""
-        return _turn_at(self.locks / f"{sha256(bytes(self.git_dir)).hexdigest()[:16]}.lock", self.path)
+        return _exclusive_lock(self.locks / f"{sha256(bytes(self.git_dir)).hexdigest()[:16]}.lock", self.path)
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,9 @@ class Worktree:
         has_modes = not (self.git_dir / "gitdir").stat().st_mode & stat.S_IXUSR
         return Git(self.folder, located, {"core.fileMode": str(has_modes).lower()})
 
-    def turn(self) -> AbstractContextManager[None]:
+    def lock(self) -> AbstractContextManager[None]:
         """Locks the worktree, so that only one Triago process changes it at a time."""
-        return _turn_at(self.git_dir / "triago-turn", self.folder)
+        return _exclusive_lock(self.git_dir / "triago-turn", self.folder)
 
     def head(self) -> str:
         if (commit := self.git.commit_of("HEAD")) is None:
@@ -121,9 +121,9 @@ class Worktree:
         found = Git.at(self.folder).ask("rev-parse", "--absolute-git-dir")
         return found is not None and Path(found).samefile(self.git_dir)
 
-    def lasting_locks(self) -> list[Path]:
+    def lingering_locks(self) -> list[Path]:
         """git's lock files on the index, HEAD and branch that are still there after a short wait."""
-        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        deadline = time.monotonic() + _GIT_LOCK_WAIT_SECONDS
         while (found := self._locks()) and time.monotonic() < deadline:
             time.sleep(0.05)
         return found
@@ -148,8 +148,8 @@ class Worktree:
 
 
 @contextmanager
-def _turn_at(lock: Path, subject: Path) -> Iterator[None]:
-    with locked(lock, wait=_TURN_SECONDS) as had:
-        if not had:
-            raise WorkspaceError(f"another process of Triago's has been busy in {subject} for {_TURN_SECONDS} s")
+def _exclusive_lock(lock: Path, subject: Path) -> Iterator[None]:
+    with locked(lock, wait=_LOCK_WAIT_SECONDS) as acquired:
+        if not acquired:
+            raise WorkspaceError(f"another process of Triago's has been busy in {subject} for {_LOCK_WAIT_SECONDS} s")
         yield

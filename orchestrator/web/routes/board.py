@@ -12,7 +12,7 @@ from orchestrator.operations.transfer import Options, Report
 from orchestrator.views import columns, statistics
 from orchestrator.views.columns import Mention
 from orchestrator.views.diagnostics import Diagnostic, diagnose
-from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheHome, slowly
+from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheHome, in_own_thread
 
 router = APIRouter(tags=["Board"])
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -116,7 +116,7 @@ async def import_backlog(
 ) -> Report:
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
     data, options = await request.body(), Options(plan, dry_run, include_closed, False, tenant)
-    return await slowly(lambda: transfer.import_tasks(board, PERSON, data, options, name))
+    return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, data, options, name))
 
 
 @router.get("/export")

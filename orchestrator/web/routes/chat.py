@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from orchestrator.chat.message import ChatMessage, Reply, answer_in_child
-from orchestrator.web.context import TheBoard, slowly
+from orchestrator.web.context import TheBoard, in_own_thread
 
 router = APIRouter(tags=["Chat"])
 
@@ -14,4 +14,4 @@ async def chat(board: TheBoard, message: ChatMessage) -> Reply:
 
     With `platform` and `chat_id`, that chat is subscribed to a card that the message creates.
     """
-    return await slowly(lambda: answer_in_child(board, message))
+    return await in_own_thread(lambda: answer_in_child(board, message))

@@ -41,12 +41,12 @@ async def _stream(socket: WebSocket, board: Board, cursor: int, every_write: boo
                 if version == seen:
                     await anyio.sleep(_POLL_SECONDS)
                     continue
-                news = await anyio.to_thread.run_sync(_after, board, cursor)
-                cursor = news[-1].id if news else cursor
-                if news or every_write:
-                    await socket.send_text(to_json({"events": news, "cursor": cursor}, inf_nan_mode="null").decode())
+                batch = await anyio.to_thread.run_sync(_after, board, cursor)
+                cursor = batch[-1].id if batch else cursor
+                if batch or every_write:
+                    await socket.send_text(to_json({"events": batch, "cursor": cursor}, inf_nan_mode="null").decode())
                 # A full batch means that more events may be waiting, so read again at once.
-                seen = None if len(news) == BATCH else version
+                seen = None if len(batch) == BATCH else version
         except (TriagoError, OSError):
             await socket.close(1011, "The board cannot be read.")
 

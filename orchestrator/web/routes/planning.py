@@ -13,7 +13,7 @@ from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
 from orchestrator.views.status import call_json
-from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, slowly
+from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, in_own_thread
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])
 
@@ -44,7 +44,7 @@ class Undoing(Body):
     """Although work has started."""
 
 
-def _told(outcome: Outcome) -> Json:
+def _outcome_json(outcome: Outcome) -> Json:
     # The CLI's JSON may have null for `child_ids`. Here it is always a list.
     children = {} if outcome.verb == "specify" else {"child_ids": list(outcome.child_ids)}
     return outcome.json() | children | {"notes": list(outcome.notes)}
@@ -52,7 +52,9 @@ def _told(outcome: Outcome) -> Json:
 
 async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) -> Json:
     with jobs.started(board, task_id) as job:
-        return _told(await slowly(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models)))
+        return _outcome_json(
+            await in_own_thread(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models))
+        )
 
 
 @router.post("/specify")
@@ -68,16 +70,16 @@ async def decompose(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking
 
 
 @router.post("/replan")
-async def replan(board: TheBoard, jobs: TheJobs, task_id: str, wish: Feedback) -> Json:
+async def replan(board: TheBoard, jobs: TheJobs, task_id: str, body: Feedback) -> Json:
     """Propose a change to the unfinished part of a root's plan."""
-    return await _plan(board, jobs, task_id, PlanRequest("replan", author=wish.author, feedback=wish.feedback.strip()))
+    return await _plan(board, jobs, task_id, PlanRequest("replan", author=body.author, feedback=body.feedback.strip()))
 
 
 @router.post("/revise")
-async def revise(board: TheBoard, jobs: TheJobs, task_id: str, wish: Feedback) -> Json:
+async def revise(board: TheBoard, jobs: TheJobs, task_id: str, body: Feedback) -> Json:
     """Have the model change the proposal."""
-    request = await slowly(lambda: planning.revision_request(board, PERSON, task_id, wish.feedback))
-    return await _plan(board, jobs, task_id, replace(request, author=wish.author))
+    request = await in_own_thread(lambda: planning.revision_request(board, PERSON, task_id, body.feedback))
+    return await _plan(board, jobs, task_id, replace(request, author=body.author))
 
 
 @router.get("/proposal")
@@ -95,7 +97,7 @@ def write_proposal(board: TheBoard, task_id: str, own: OwnPlan) -> Json:
 
 @router.post("/approve")
 def approve(board: TheBoard, task_id: str, decision: Decision) -> Json:
-    return _told(steering.approve(board, PERSON, task_id, decision.revision))
+    return _outcome_json(steering.approve(board, PERSON, task_id, decision.revision))
 
 
 @router.post("/reject")
@@ -105,7 +107,7 @@ def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
 
 @router.post("/undo")
 async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
-    done = await slowly(lambda: steering.undo(board, PERSON, task_id, force=undoing.force))
+    done = await in_own_thread(lambda: steering.undo(board, PERSON, task_id, force=undoing.force))
     return OK | {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
 
 

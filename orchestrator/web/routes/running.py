@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from orchestrator.domain import PERSON
 from orchestrator.limits import MAX_NUMBER
 from orchestrator.operations import dispatching, runs, tasks
-from orchestrator.web.context import OK, Body, Json, TheBoard, slowly
+from orchestrator.web.context import OK, Body, Json, TheBoard, in_own_thread
 from orchestrator.workspaces.status import worktree_status
 
 router = APIRouter(tags=["Running"])
@@ -23,7 +23,9 @@ async def nudge(
     board: TheBoard, dry_run: bool = False, most: Annotated[int | None, Query(alias="max", ge=0, le=MAX_NUMBER)] = None
 ) -> Json:
     """One tick. It answers when the cards that it auto-decomposes are planned."""
-    done = await slowly(lambda: dispatching.dispatch(board.home, PERSON, dispatching.Options(board, dry_run, most)))
+    done = await in_own_thread(
+        lambda: dispatching.dispatch(board.home, PERSON, dispatching.Options(board, dry_run, most))
+    )
     report = done.totals
     return report | {
         "spawned": [[one["task_id"], one["assignee"], one["workspace"]] for one in report["spawned"]],
@@ -43,7 +45,7 @@ async def reclaim_task(board: TheBoard, task_id: str, why: Reason) -> Json:
         with board.read() as store:
             return OK | {"task_id": task.id, "worktree": worktree_status(board, store, task)}
 
-    return await slowly(work)
+    return await in_own_thread(work)
 
 
 @router.post("/tasks/{task_id}/unblock")

@@ -15,7 +15,7 @@ from orchestrator.domain import PERSON
 from orchestrator.errors import TriagoError
 from orchestrator.operations import profiles, settings
 from orchestrator.views.status import automation_status, cost_report, orchestration, today_json
-from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, slowly
+from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, in_own_thread
 from prompts.overrides import HomeFileError
 
 router = APIRouter(tags=["Home"])
@@ -123,7 +123,7 @@ async def describe_auto(board: TheBoard, jobs: TheJobs, name: str, describing: D
     """A failure is 200, with `ok: false` and a `reason`."""
     overwrite = bool(describing and describing.overwrite)
     try:
-        described = await slowly(
+        described = await in_own_thread(
             lambda: profiles.describe_auto(board, PERSON, [name], Job(), overwrite=overwrite, models=jobs.models)
         )
     except (TriagoError, HomeFileError) as error:

@@ -13,7 +13,7 @@ from orchestrator.operations import patching, tasks
 from orchestrator.operations.patching import Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask
 from orchestrator.views.card import card_json, row
-from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, slowly
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread
 
 router = APIRouter(tags=["Tasks"])
 
@@ -127,7 +127,7 @@ def create_task(board: TheBoard, new: Creation) -> Json:
 async def change_tasks(board: TheBoard, change: BulkChange) -> Json:
     """One task's failure stops no other."""
     wanted = change.model_copy(update={"status": Status.ARCHIVED} if change.archive else {}).patch()
-    results = await slowly(lambda: patching.patch_each(board, PERSON, change.ids, wanted))
+    results = await in_own_thread(lambda: patching.patch_each(board, PERSON, change.ids, wanted))
     return {"results": [{"id": task_id} | _result(result) for task_id, result in results.items()]}
 
 
@@ -143,7 +143,7 @@ def read_task(board: TheBoard, jobs: TheJobs, task_id: str) -> Json:
 
 @router.patch("/tasks/{task_id}")
 async def change_task(board: TheBoard, task_id: str, change: Change) -> Json:
-    return await slowly(lambda: _answer(board, patching.patch(board, PERSON, task_id, change.patch())))
+    return await in_own_thread(lambda: _answer(board, patching.patch(board, PERSON, task_id, change.patch())))
 
 
 @router.post("/tasks/{task_id}/comments")
