@@ -72,7 +72,7 @@ def _f1(value: float | None) -> str:
 def _cost(run: Record) -> str:
     if run["cost_usd"] is None:
         return "unknown"
-    return f"{'over ' * bool(run['unpriced_calls'])}${run['cost_usd'] / run['cases']:.4f}"
+    return f"{'over ' if run['unpriced_calls'] else ''}${run['cost_usd'] / run['cases']:.4f}"
 
 
 _FIGURES: dict[str, Callable[[Record], object]] = {
@@ -100,7 +100,7 @@ def evaluation(runs: Sequence[Record], most_cases: int) -> str:
     rows = [[name, *(str(figure(run)) for run in runs)] for name, figure in _FIGURES.items()]
     if len(runs) == 1:
         worst = [_case({"plan": row}) for row in runs[0]["results"][:most_cases] if row["score"] < 1]
-        return "\n\n".join([table(rows), *["The worst cases:"] * bool(worst), *worst])
+        return "\n\n".join([table(rows), "The worst cases:", *worst]) if worst else table(rows)
     second = {row["id"]: row for row in runs[1]["results"]}
     pairs = [(row, second[row["id"]]) for row in runs[0]["results"]]
     differing = [(a, b) for a, b in pairs if a["score"] != b["score"]]

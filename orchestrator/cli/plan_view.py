@@ -185,7 +185,7 @@ def as_dot(graph: Graph) -> str:
             f'fillcolor="{_FILLS.get(node.status, "#ffffff")}", penwidth={3 if node.id in graph.critical_path else 1}'
         )
         lines.append(f'  n{number} [label="{quoted(node.title)}\\n{quoted(_facts(node))}", {look}];')
-    lines += [f"  {start} -> {end}{' [penwidth=3]' * critical};" for start, end, critical in _edges(graph)]
+    lines += [f"  {start} -> {end}{' [penwidth=3]' if critical else ''};" for start, end, critical in _edges(graph)]
     return "\n".join([*lines, "}"])
 
 

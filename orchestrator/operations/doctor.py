@@ -117,7 +117,7 @@ def _choice(endpoint: Endpoint) -> str:
     parts = [f"{endpoint.label} ({endpoint.why})"]
     if endpoint.api != "embedded":
         parts += [f"at {endpoint.address}", f"with {endpoint.key.origin}" if endpoint.key.value else "with no key"]
-    strategy = f", strategy {endpoint.strategy}" * (endpoint.slot == "kanban_decomposer")
+    strategy = f", strategy {endpoint.strategy}" if endpoint.slot == "kanban_decomposer" else ""
     return f"{' '.join(parts)}, timeout {endpoint.timeout:g} s{strategy}"
 
 

@@ -33,7 +33,8 @@ def why_not_running(board: Board, store: Store, task: Task) -> str | None:
     if waits_for := open_prerequisites(store, task.id):
         stuck = [other for other in waits_for if other.status in (Status.BLOCKED, Status.ARCHIVED)]
         trouble = "".join(f". {other.id} {_trouble(store, other)}" for other in stuck)
-        offer = f". To plan around it: triago replan {task.id}" * any(store.parts.root(o.id) == task for o in stuck)
+        has_stuck_subtask = any(store.parts.root(other.id) == task for other in stuck)
+        offer = f". To plan around it: triago replan {task.id}" if has_stuck_subtask else ""
         return f"it waits for {', '.join(f'{other.title} ({other.id})' for other in waits_for)}{trouble}{offer}"
     if (root := store.parts.root(task.id)) and store.plans.in_state(root.id, "waiting"):
         return f"a change to its plan waits for you: triago approve {root.id}"
