@@ -11,7 +11,7 @@ from prompts.render import render
 
 
 @dataclass(frozen=True)
-class _Whole:
+class _Ancestor:
     root: Task
     originals: list[Revision]
     comments: list[Comment]
@@ -50,7 +50,7 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
         facts=_facts(task),
         git_notes=_git_notes(store, task),
         originals=detail.originals,
-        wholes=_wholes(store, task),
+        wholes=_ancestors(store, task),
         plan=details.steps(store, detail.root.id) if detail.root else detail.steps,
         rationale=detail.rationale if detail.steps else "",
         prerequisites=handoffs(detail.outside_prerequisites),
@@ -66,12 +66,14 @@ def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) ->
     folder = other.workspace_path
     if not folder or not other.started_at or folder == reader.workspace_path:
         return None
-    theirs = store.workspaces.of(other.id)
+    workspace = store.workspaces.of(other.id)
     # Its work is merged into the reader's folder, and a worker that is sent to the other one may edit there.
     # If it was done by hand, the card names the person's own checkout.
-    if theirs.state and (theirs.repository == store.workspaces.of(reader.id).repository or folder != theirs.path):
+    if workspace.state and (
+        workspace.repository == store.workspaces.of(reader.id).repository or folder != workspace.path
+    ):
         return None
-    if (host := theirs.host) not in (None, board.home.host):
+    if (host := workspace.host) not in (None, board.home.host):
         return f"{folder} on the host {host}, which is not this one"
     return folder if any(Path(folder).glob("*")) else None
 
@@ -97,10 +99,10 @@ def _facts(task: Task) -> list[str]:
     return [f"{name}: {value}" for name, value in facts.items() if value]
 
 
-def _wholes(store: Store, task: Task) -> list[_Whole]:
+def _ancestors(store: Store, task: Task) -> list[_Ancestor]:
     """The task's root, that root's own root, and so on."""
-    wholes: dict[str, _Whole] = {}
-    while (root := store.parts.root(task.id)) and root.id not in wholes:
-        wholes[root.id] = _Whole(root, details.originals(store, root), store.comments.without_notes(root.id))
+    ancestors: dict[str, _Ancestor] = {}
+    while (root := store.parts.root(task.id)) and root.id not in ancestors:
+        ancestors[root.id] = _Ancestor(root, details.originals(store, root), store.comments.without_notes(root.id))
         task = root
-    return list(wholes.values())
+    return list(ancestors.values())

@@ -218,7 +218,7 @@ def insert_subtask(
     by_task: str | None = None,
 ) -> None:
     """Write a subtask and make its root wait for it, inside the caller's transaction."""
-    origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request(store, root)}
+    origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request_text(store, root)}
     insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin, by_task=by_task)
     store.tasks.copy_subscriptions(root.id, subtask.id)
     store.parts.add(subtask.id, root.id, plan_id, plan_key)
@@ -228,7 +228,7 @@ def insert_subtask(
         store.workspaces.put(store.workspaces.of(root.id).inherited(subtask.id, branch))
 
 
-def dissolve(store: Store, root: Task, subtask: Task) -> None:
+def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
     """Take an archived subtask out of its plan. What waited for it outside the plan waits for the root instead."""
     for waiter in store.links.dependants(subtask.id):
         store.links.remove(subtask.id, waiter.id)
@@ -257,7 +257,7 @@ def _inherited_branch(root: Task, task_id: str) -> str | None:
     return root.branch_name and f"{root.branch_name}-{task_id}"
 
 
-def _request(store: Store, root: Task) -> str:
+def _request_text(store: Store, root: Task) -> str:
     """For a worker that Hermes starts. It gets no brief from us, but it is shown its task's events."""
     remarks = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(root.id)]
     text = "\n\n".join(filter(None, [root.title, root.body, *remarks]))

@@ -22,7 +22,7 @@ def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
             repositories = {store.workspaces.of(task.id).repository for task in (prerequisite, waiter)}
             if waiter.status == Status.DONE and len(repositories) == 1 and None not in repositories:
                 note_behind(store, waiter, prerequisite)
-            for subtask in _sharing(store, waiter, prerequisite.id):
+            for subtask in _subtasks_that_share_wait(store, waiter, prerequisite.id):
                 with suppress(Conflict):
                     link(store, prerequisite.id, subtask.id)
         return settle(store, waiter)
@@ -34,7 +34,7 @@ def unlink(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
         if not store.links.remove(prerequisite_id, waiter.id):
             raise Conflict(f"{waiter.id} does not wait for {prerequisite_id}.")
         store.events.add(waiter.id, "unlinked", {"parent": prerequisite_id, "child": waiter.id})
-        for subtask in _sharing(store, waiter, prerequisite_id):
+        for subtask in _subtasks_that_share_wait(store, waiter, prerequisite_id):
             with suppress(Conflict):
                 unlink(store, prerequisite_id, subtask.id)
         return settle(store, waiter)
@@ -44,11 +44,11 @@ def settle(store: Store, task: Task) -> Task:
     """Promote or demote one task to match its prerequisites, inside the caller's transaction."""
     if task.status not in (Status.TODO, Status.READY):
         return task
-    held = store.links.is_waiting(task.id) or lacks_assignee(store, task)
-    if task.status == Status.TODO and not held:
+    must_wait = store.links.is_waiting(task.id) or lacks_assignee(store, task)
+    if task.status == Status.TODO and not must_wait:
         store.events.add(task.id, "promoted")
         return store.tasks.move(task, Move.PROMOTE)
-    if task.status == Status.READY and held:
+    if task.status == Status.READY and must_wait:
         waits_for = [other.id for other in open_prerequisites(store, task.id)]
         store.events.add(task.id, *(("dependency_wait", {"parents": waits_for}) if waits_for else _BACK_TO_TODO))
         return store.tasks.move(task, Move.DEMOTE)
@@ -85,7 +85,7 @@ def note_behind(store: Store, done: Task, prerequisite: Task) -> None:
     store.events.add(done.id, BRANCH_BEHIND, {"parent": prerequisite.id})
 
 
-def _sharing(store: Store, root: Task, prerequisite_id: str) -> list[Task]:
+def _subtasks_that_share_wait(store: Store, root: Task, prerequisite_id: str) -> list[Task]:
     """The subtasks that share a root's wait for something outside its plan."""
     subtasks = store.parts.subtasks(root.id)
     if root.status == Status.RUNNING or any(task.id == prerequisite_id for task in subtasks):

@@ -140,15 +140,15 @@ def is_collected(store: Store, task_id: str, run_id: int) -> bool:
     return last is not None and (last.kind, last.run_id) == (WORK_COLLECTED, run_id)
 
 
-def refuse(store: Store, task: Task, error: str, *, is_forewarned: bool) -> bool:
+def record_refusal(store: Store, task: Task, error: str, *, is_known_cause: bool) -> bool:
     """Inside the caller's transaction. True if that ended the run and blocked the task.
 
     A refusal counts against the worker only if it could have known, which it could not of a conflict that is new.
     """
     since = takewhile(lambda event: event.kind not in (WORK_COLLECTED, "unblocked"), reversed(store.events.of(task.id)))
     was_refused = any(event.kind == WORK_REFUSED and event.text("counts") for event in since)
-    store.events.add(task.id, WORK_REFUSED, {"error": error, "counts": is_forewarned}, task.current_run_id)
-    if is_second := is_forewarned and was_refused:
+    store.events.add(task.id, WORK_REFUSED, {"error": error, "counts": is_known_cause}, task.current_run_id)
+    if is_second := is_known_cause and was_refused:
         give_up(store, task, error)
     return is_second
 
@@ -170,11 +170,11 @@ def end_refused_run(store: Store, task: Task, refusal: Event, failure_limit: int
 def respawn_guard(store: Store, task: Task) -> str | None:
     runs, now = [run for run in store.runs.of(task.id) if run.ended_at], store.now()
     # A person who sends a task back to the queue has had their say about everything before that.
-    word = store.events.latest(task.id, "unblocked", "assigned", "status", "retried")
-    ending = store.events.latest(task.id, "claimed", "completed", "commented")
-    if word and (ending is None or word.id > ending.id):
+    override = store.events.latest(task.id, "unblocked", "assigned", "status", "retried")
+    activity = store.events.latest(task.id, "claimed", "completed", "commented")
+    if override and (activity is None or override.id > activity.id):
         return None
-    since = word.created_at if word else 0
+    since = override.created_at if override else 0
     if PROVIDER_LIMIT.search(task.last_failure_error or "") and (
         not runs or now - (runs[-1].ended_at or 0) < _RATE_WINDOW_SECONDS
     ):

@@ -84,23 +84,23 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
         except (WorkspaceError, OSError) as error:
             # The dispatcher sees this, and takes the completion back.
             with store.transaction():
-                store.events.add(task.id, WORK_REFUSED, {"error": described(store, task, error)}, run_id)
+                store.events.add(task.id, WORK_REFUSED, {"error": describe_collect_error(store, task, error)}, run_id)
             return
         with store.transaction():
             _note_collected(store, task, run_id, commit)
 
 
-def described(store: Store, task: Task, error: Exception) -> str:
+def describe_collect_error(store: Store, task: Task, error: Exception) -> str:
     folder = store.workspaces.of(task.id).path
     return f"its work{f' in {folder}' if folder else ''} cannot be put on its branch: {str(error).rstrip('.')}"
 
 
 def _collect(board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool) -> str | None:
     has_begun = task.started_at or store.workspaces.of(task.id).state == WorktreeState.MADE
-    has_nothing = not (has_begun or needs_folder or store.links.prerequisites(task.id))
-    if has_nothing or not (workspace := locating.resolve(board, store, task)).state:
+    has_no_work = not (has_begun or needs_folder or store.links.prerequisites(task.id))
+    if has_no_work or not (workspace := locating.resolve(board, store, task)).state:
         return None
-    _check_waits_for_no_branch(board, store, task, report)
+    _check_prerequisites_finished(board, store, task, report)
     collect_prerequisites(board, store, task, only_uncollected=True)
     if branch := TaskBranch.of(board, store, task):
         return branch.collect()
@@ -120,7 +120,7 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
     return branch.collect() if branch else None
 
 
-def _check_waits_for_no_branch(board: Board, store: Store, task: Task, report: Report) -> None:
+def _check_prerequisites_finished(board: Board, store: Store, task: Task, report: Report) -> None:
     """A prerequisite may have been linked or reopened while the task ran."""
     if not store.links.is_waiting(task.id):
         return
@@ -141,12 +141,12 @@ def _is_in_same_run(now: Task, before: Task) -> bool:
 
 
 def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exception) -> Conflict:
-    cause, then = described(store, task, error), "Then complete it again."
+    cause, then = describe_collect_error(store, task, error), "Then complete it again."
     with store.transaction():
         if actor.task_id and _is_in_same_run(now := store.tasks.get(task.id), task):
             store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
             is_new = isinstance(error, MergeNeedsWorker) and error.is_new
-            if runs.refuse(store, now, cause, is_forewarned=not is_new):
+            if runs.record_refusal(store, now, cause, is_known_cause=not is_new):
                 then = "This run is over, and the task now waits for a person."
     return Conflict(f"{task.id} is not done: {cause}. {then}")
 

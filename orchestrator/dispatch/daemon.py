@@ -48,10 +48,10 @@ def dispatch_once(
             time.sleep(0.02)
             tick.stopping = False
             for board in dispatcher.stores:
-                with backend_of(home).locked(board.tick_lock, wait=1) as had:
+                with backend_of(home).locked(board.tick_lock, wait=1) as has_lock:
                     supervisor = dispatcher.supervisor(board, tick.reports[board])
-                    doomed = [worker for worker in supervisor.store.workers.all() if worker.stop_reason]
-                    tick.stopping |= not had or sum(map(supervisor.watch, doomed)) > 0
+                    stopping = [worker for worker in supervisor.store.workers.all() if worker.stop_reason]
+                    tick.stopping |= not has_lock or sum(map(supervisor.watch, stopping)) > 0
         waiting(f"decomposing {', '.join(tick.auto.started)}" if tick.auto.started else "")
         dispatcher.auto.wait()
         if not (options.dry_run or backend_of(home).is_taken(home.daemon_lock)):
@@ -73,11 +73,11 @@ def run_daemon(
 ) -> None:
     home.ensure()
     with (
-        ExitStack() as presence,
+        ExitStack() as daemon_lock_scope,
         closing(Dispatcher(home, options)) as dispatcher,
         Notifier(home, options.board).running() as notifier,
     ):
-        _be_present(home, presence)
+        _take_daemon_lock(home, daemon_lock_scope)
         # A board that is there from the start wakes us from its first card.
         with suppress(TriagoError), (options.board or Board.named(home, DEFAULT_BOARD)).write():
             pass
@@ -85,7 +85,7 @@ def run_daemon(
         thorough = True
         while not stop.is_set():
             # Read before the tick, so that a change made during it brings another.
-            versions, files = _versions(dispatcher), _files(home)
+            versions, files = _versions(dispatcher), _file_stamps(home)
             try:
                 tick = dispatcher.tick(thorough=thorough)
             except StoreError as error:
@@ -93,13 +93,13 @@ def run_daemon(
             except Exception as error:
                 # Nobody is there to restart us, and the next tick may go well.
                 tick = Tick(notices=[f"the tick failed: {type(error).__name__}: {error}"], broken=True)
-            _be_present(home, presence)
+            _take_daemon_lock(home, daemon_lock_scope)
             thorough = False
             notifier.wake()
             tick.notices += notifier.problems
             on_tick(tick)
-            due = time.monotonic() + _pause(tick, dispatcher)
-            next_look = time.monotonic() + _WATCH_SECONDS
+            due = time.monotonic() + _longest_sleep(tick, dispatcher)
+            next_file_check = time.monotonic() + _WATCH_SECONDS
             while not stop.is_set():
                 time.sleep(_POLL_SECONDS)
                 now = time.monotonic()
@@ -107,25 +107,25 @@ def run_daemon(
                     break
                 if any(child.poll() is not None for child in dispatcher.children):
                     break
-                if now >= next_look:
-                    next_look = now + _WATCH_SECONDS
-                    if _files(home) != files:
+                if now >= next_file_check:
+                    next_file_check = now + _WATCH_SECONDS
+                    if _file_stamps(home) != files:
                         break
             while not dispatcher.auto.finished.empty():
                 on_plan(dispatcher.auto.finished.get())
 
 
-def _be_present(home: Home, presence: ExitStack) -> None:
+def _take_daemon_lock(home: Home, daemon_lock_scope: ExitStack) -> None:
     """The shared lock only tells `show` that a daemon is there. A server forgets it in an outage."""
-    with suppress(StoreError), presence.pop_all():
-        presence.enter_context(backend_of(home).locked(home.daemon_lock, wait=5, shared=True))
+    with suppress(StoreError), daemon_lock_scope.pop_all():
+        daemon_lock_scope.enter_context(backend_of(home).locked(home.daemon_lock, wait=5, shared=True))
 
 
 def _versions(dispatcher: Dispatcher) -> list[int]:
     return [store.outside_changes() for store in dispatcher.stores.values()]
 
 
-def _files(home: Home) -> list[object]:
+def _file_stamps(home: Home) -> list[object]:
     """Changes when a setting, a profile, the set of boards or the Hermes beside us does."""
     folders = [home.roster.folder(name) for name in home.roster.names()]
     names = ("config.yaml", ".env", "profile.yaml", "active_profile")
@@ -139,7 +139,7 @@ def _files(home: Home) -> list[object]:
     return stamps
 
 
-def _pause(tick: Tick, dispatcher: Dispatcher) -> float:
+def _longest_sleep(tick: Tick, dispatcher: Dispatcher) -> float:
     """The longest that we may wait if nothing changes."""
     if tick.stopping:
         return 0.1

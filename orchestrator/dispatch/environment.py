@@ -56,7 +56,7 @@ def in_folder(task: Task, workspace: Path) -> dict[str, str]:
     return {"PWD": str(workspace)} | ceiling
 
 
-def for_triagos_own(home: Home) -> dict[str, str]:
+def for_triago_process(home: Home) -> dict[str, str]:
     """The model lane runs no code but ours, and needs the key of its model."""
     return {
         name: value
@@ -70,7 +70,7 @@ def for_agent(home: Home, profile: str) -> dict[str, str]:
     withheld = _named_by_profiles(home)
     inherited = {
         name: value
-        for name, value in for_triagos_own(home).items()
+        for name, value in for_triago_process(home).items()
         if _ESSENTIAL.fullmatch(name) or not (name in withheld or SECRET_NAME.search(name))
     }
     # Left unset, gh would use the login in ~/.config/gh.

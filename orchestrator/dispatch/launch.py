@@ -52,7 +52,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
         workspace = expected_folder(board, store, task)
         command = _worktree_run(board, task, lane, workspace)
     else:
-        workspace = make_folder(board, store, _with_folder_kept(board, store, task, lane))
+        workspace = make_folder(board, store, _with_checked_folder(board, store, task, lane))
         command = worker_command(board, store, store.tasks.get(task.id), lane, Prepared(workspace))
     leader = [PYTHON[0], lane.name, command.stdin, str(folder / "status")]
     with _rotated(board.log(task.id), settings).open("ab") as log:
@@ -93,7 +93,7 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     identity = environment.identity(board, task, prepared.path)
     call = _CHECKER if lane.name == CHECK else invocation(lane, task, prepared.path, brief, identity)
     if lane.name in (MODEL, EMBEDDED):
-        variables = environment.for_triagos_own(board.home)
+        variables = environment.for_triago_process(board.home)
     else:
         variables = (environment.for_command if lane.name in (COMMAND, CHECK) else environment.for_agent)(
             board.home, profile
@@ -111,13 +111,13 @@ def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Comm
     """A checkout can be slow, so the run's own process makes it, and then starts the worker. See worktree_run."""
     folder = board.run_folder(task.id, task.current_run_id or 0)
     (folder / PREPARING).touch()
-    variables = environment.for_triagos_own(board.home) | environment.identity(board, task, workspace)
+    variables = environment.for_triago_process(board.home) | environment.identity(board, task, workspace)
     variables.pop("GIT_CEILING_DIRECTORIES")
     argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]
     return Command(argv, folder, variables | {"TRIAGO_BRIEF": str(folder / "brief.md")})
 
 
-def _with_folder_kept(board: Board, store: Store, task: Task, lane: Lane) -> Task:
+def _with_checked_folder(board: Board, store: Store, task: Task, lane: Lane) -> Task:
     is_new_scratch = task.workspace_kind == "scratch" and not task.workspace_path
     if lane.name == "hermes" and is_new_scratch and store.checks.of(task.id):
         return replace(task, workspace_path=str(board.checked_workspaces / folder_name(task.id)))

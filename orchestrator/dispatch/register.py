@@ -24,11 +24,11 @@ def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folde
         # Making its workspace must not use up its time limit.
         store.runs.update(run_id, worker_pid=pid, started_at=store.now())
         # If a runner starts it, the dispatcher has already stored its row.
-        kept = store.workers.find(run_id) or Worker(run_id, task.id, task.assignee or "", 0, "", "", lane)
-        store.workers.put(replace(kept, pid=pid, fingerprint=fingerprint, folder=str(folder), lane=lane))
+        worker = store.workers.find(run_id) or Worker(run_id, task.id, task.assignee or "", 0, "", "", lane)
+        store.workers.put(replace(worker, pid=pid, fingerprint=fingerprint, folder=str(folder), lane=lane))
         details = {} if event == "spawned" else {"started_at": processes.started_at(pid)}
         store.events.add(
-            task.id, event, {"pid": pid} | details | ({"station": kept.runner} if kept.runner else {}), run_id
+            task.id, event, {"pid": pid} | details | ({"station": worker.runner} if worker.runner else {}), run_id
         )
 
 

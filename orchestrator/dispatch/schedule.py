@@ -23,7 +23,7 @@ from orchestrator.dispatch.launch import launch
 from orchestrator.dispatch.supervise import TickReport
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.errors import StoreError, TriagoError
-from orchestrator.hermes.completions import review_completion
+from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import expected_folder, shares_busy_folder, worktree_waits_for
 from prompts.overrides import HomeFileError
@@ -43,7 +43,7 @@ class Placement:
 class Executor(Protocol):
     """For one tick. `workers` are all that live, on any board."""
 
-    def fullness(self, workers: Sequence[Worker]) -> str | None:
+    def why_full(self, workers: Sequence[Worker]) -> str | None:
         """Why nothing more can start, if that is so."""
 
     def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
@@ -52,9 +52,9 @@ class Executor(Protocol):
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane | None:
         """None if it only has to wait."""
 
-    def on_its_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]: ...
+    def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]: ...
 
-    def hand_over(self, store: Store, worker: Worker) -> None:
+    def enqueue(self, store: Store, worker: Worker) -> None:
         """Inside the claim's transaction."""
 
     def start(self, store: Store, task: Task, placement: Placement) -> None:
@@ -68,7 +68,7 @@ class LocalExecutor:
         self._lane = cache(lambda assignee: lane_of(board.home, assignee))
         self._judging_lane = cache(lambda assignee: judging_lane(board.home, assignee, self._lane(assignee)))
 
-    def fullness(self, workers: Sequence[Worker]) -> str | None:
+    def why_full(self, workers: Sequence[Worker]) -> str | None:
         most = self._settings.max_spawn
         return f"kanban.max_spawn allows {most} workers" if len(workers) >= most else None
 
@@ -81,10 +81,10 @@ class LocalExecutor:
             lane = self._judging_lane(task.assignee)
         return lane if isinstance(lane, NoLane) else Placement(lane)
 
-    def on_its_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
+    def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
         return workers
 
-    def hand_over(self, store: Store, worker: Worker) -> None:
+    def enqueue(self, store: Store, worker: Worker) -> None:
         """It goes on record once it has a pid."""
 
     def start(self, store: Store, task: Task, placement: Placement) -> None:
@@ -103,18 +103,18 @@ class Scheduler:
     workers: list[Worker]
     executor: Executor
     # This board's tasks that have a worker, or had their try in this tick.
-    _own: set[str] = field(default_factory=set)
+    _busy_task_ids: set[str] = field(default_factory=set)
 
     def run(self, most: int | None) -> None:
         self._assign_the_unassigned()
         running = len(self.store.queue.running())
-        self._own = {worker.task_id for worker in self.store.workers.all()}
+        self._busy_task_ids = {worker.task_id for worker in self.store.workers.all()}
         queues = [self._startable(assignee) for assignee in self.store.queue.ready_assignees()]
         for task in heapq.merge(*queues, key=lambda task: (-task.priority, task.created_at)):
             count = len(self.report.spawned)
-            if fullness := self.executor.fullness(self.workers):
+            if why_full := self.executor.why_full(self.workers):
                 self.report.is_full = self.settings.max_spawn > 0
-                self.report.notice(f"ready tasks wait: {fullness}")
+                self.report.notice(f"ready tasks wait: {why_full}")
                 return
             if (limit := self.settings.max_in_progress) is not None and running + count >= limit:
                 self.report.notice(f"ready tasks wait: kanban.max_in_progress allows {limit} running tasks")
@@ -161,13 +161,15 @@ class Scheduler:
         return capped
 
     def _must_wait(self, task: Task, placement: Placement) -> bool:
-        store, beside = self.store, self.executor.on_its_host(placement, self.workers)
+        store, on_host = self.store, self.executor.workers_on_host(placement, self.workers)
         # An earlier run's worker may still be winding down, and each embedded model takes most of the memory.
-        if task.id in self._own or (placement.lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in beside)):
+        if task.id in self._busy_task_ids or (
+            placement.lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in on_host)
+        ):
             return True
-        if holder(store, task.id) or shares_busy_folder(self.board, store, task, beside):
+        if holder(store, task.id) or shares_busy_folder(self.board, store, task, on_host):
             return True
-        if worktree_waits_for(store, task, self._own):
+        if worktree_waits_for(store, task, self._busy_task_ids):
             return True
         # Starting what a waiting replan would change would only outdate it.
         if any(store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one):
@@ -195,7 +197,7 @@ class Scheduler:
             # A prerequisite may have been completed around its check since this tick looked.
             for worker in store.workers.all():
                 if worker.runner is None:
-                    review_completion(store, worker)
+                    reopen_if_premature(store, worker)
             # It may have been reassigned, linked or held since it was read.
             if store.tasks.find(task.id) != task or holder(store, task.id) or settle(store, task) != task:
                 return
@@ -204,8 +206,8 @@ class Scheduler:
             worker = Worker(
                 run_id, task.id, task.assignee or "", 0, "", folder, placement.lane.name, runner=placement.runner
             )
-            self.executor.hand_over(store, worker)
-        if not started(
+            self.executor.enqueue(store, worker)
+        if not try_start(
             self.board,
             store,
             task,
@@ -213,10 +215,10 @@ class Scheduler:
             self.failure_limit,
             self.report,
         ):
-            self._own.add(task.id)
+            self._busy_task_ids.add(task.id)
             return
         self.workers.append(worker := store.workers.find(run_id) or worker)
-        self._own.add(task.id)
+        self._busy_task_ids.add(task.id)
         # A runner decides for itself where a new folder goes.
         where = (
             {"workspace": task.workspace_path or "", "station": placement.runner}
@@ -242,7 +244,7 @@ def promote(store: Store, report: TickReport, *, thorough: bool) -> None:
                     report.promoted += 1
 
 
-def started(
+def try_start(
     board: Board, store: Store, claimed: Task, start: Callable[[], object], failure_limit: int, report: TickReport
 ) -> bool:
     """A start that fails ends the run, and counts against the task."""

@@ -23,7 +23,7 @@ from orchestrator.board.runs import (
     fail,
 )
 from orchestrator.domain import Status, Task, Worker
-from orchestrator.hermes.completions import review_completion
+from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
 
 GRACE_SECONDS = 5
@@ -33,7 +33,7 @@ BY_HAND = "by hand: "
 # A file in the run's folder, there while its worktree is being made.
 PREPARING = "preparing"
 _REPORTED = ("completed", "blocked", "delegated", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
-_LINGER_SECONDS = 120
+_EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
 _LATEST_START_SECONDS = 120
@@ -84,11 +84,11 @@ class Supervisor:
     groups: processes.Groups
     # The `triago worker` that this is, if it is one. Any other's processes are out of reach.
     runner: str | None = None
-    before_burial: Callable[[Worker], None] = lambda _: None
+    before_reaping: Callable[[Worker], None] = lambda _: None
 
-    def run(self, *, only_our_own: bool = False) -> bool:
+    def run(self, *, only_recorded: bool = False) -> bool:
         """One pass. True while some worker is being stopped."""
-        for task in [] if only_our_own else self.store.queue.running():
+        for task in [] if only_recorded else self.store.queue.running():
             if not self.adopt(task):
                 self._free_if_abandoned(task)
         return sum(map(self.watch, self.store.workers.all())) > 0
@@ -103,9 +103,9 @@ class Supervisor:
         # The pid may be that of a process on another host.
         if self.board.backend.spans_hosts:
             return False
-        born = processes.started_at(pid) if pid and pid > 1 else None
+        process_start = processes.started_at(pid) if pid and pid > 1 else None
         # A process that began at another time only shares the number.
-        if not (pid and born and -2 <= born - self._claimed_at(task) <= _LATEST_START_SECONDS):
+        if not (pid and process_start and -2 <= process_start - self._claimed_at(task) <= _LATEST_START_SECONDS):
             return False
         if (fingerprint := processes.fingerprint(pid)) is None:
             return False
@@ -124,9 +124,9 @@ class Supervisor:
     def _free_if_abandoned(self, task: Task) -> None:
         """A running task with no living worker: claimed by hand, or left by a dispatcher that died."""
         store, pid = self.store, task.worker_pid
-        was_ours = self.board.run_folder(task.id, task.current_run_id or 0).exists()
+        started_by_triago = self.board.run_folder(task.id, task.current_run_id or 0).exists()
         # Safe at any time, since a worker that registers too late is refused and does not start.
-        never_registered = was_ours and store.now() - self._claimed_at(task) > _REGISTRATION_SECONDS
+        never_registered = started_by_triago and store.now() - self._claimed_at(task) > _REGISTRATION_SECONDS
         is_expired = never_registered or (task.claim_expires or 0) < store.now()
         has_crashed = pid and (task.claim_lock or "").rpartition(":")[0] == runs.this_host()
         if not (is_expired or has_crashed):
@@ -151,8 +151,8 @@ class Supervisor:
         """True while it is being stopped."""
         if worker.runner != self.runner:
             return worker.stop_reason is not None
-        review_completion(self.store, worker)
-        if self.groups.any_lives(worker.pid, worker.fingerprint, self._mark(worker)):
+        reopen_if_premature(self.store, worker)
+        if self.groups.any_lives(worker.pid, worker.fingerprint, self._environment_mark(worker)):
             if worker.stop_sent_at is None:
                 if (reason := worker.stop_reason or self._reason_to_stop(worker)) is None:
                     return False
@@ -160,10 +160,10 @@ class Supervisor:
             elif self.store.clock() - (worker.stop_sent_at or 0) >= GRACE_SECONDS:
                 with self.store.transaction():
                     self.store.workers.put(worker := replace(worker, killed=True))
-                self.groups.end(worker.pid, worker.fingerprint, self._mark(worker), force=True)
-            if self.groups.any_lives(worker.pid, worker.fingerprint, self._mark(worker)):
+                self.groups.end(worker.pid, worker.fingerprint, self._environment_mark(worker), force=True)
+            if self.groups.any_lives(worker.pid, worker.fingerprint, self._environment_mark(worker)):
                 return True
-        self._bury(worker)
+        self._reap(worker)
         return False
 
     def stop(self, worker: Worker, reason: str) -> Worker:
@@ -174,10 +174,10 @@ class Supervisor:
         worker = replace(worker, stop_reason=reason, stop_sent_at=self.store.clock())
         with self.store.transaction():
             self.store.workers.put(worker)
-        self.groups.end(worker.pid, worker.fingerprint, self._mark(worker), force=False)
+        self.groups.end(worker.pid, worker.fingerprint, self._environment_mark(worker), force=False)
         return worker
 
-    def _mark(self, worker: Worker) -> str | None:
+    def _environment_mark(self, worker: Worker) -> str | None:
         """A worker that reported and left may have meant what it started outside its group to stay."""
         if worker.stop_reason in (None, "leftovers") and not self._current_task(worker):
             return None
@@ -192,7 +192,7 @@ class Supervisor:
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
             has_reported = run and run.ended_at and run.outcome in _REPORTED
-            return None if run and has_reported and now - (run.ended_at or 0) < _LINGER_SECONDS else "reaped"
+            return None if run and has_reported and now - (run.ended_at or 0) < _EXIT_AFTER_REPORT_SECONDS else "reaped"
         elapsed = now - run.started_at
         if task.max_runtime_seconds and elapsed > task.max_runtime_seconds and not is_preparing:
             return "timed_out"
@@ -211,22 +211,22 @@ class Supervisor:
         task = self.store.tasks.find(worker.task_id)
         return task if task and task.status == Status.RUNNING and task.current_run_id == worker.run_id else None
 
-    def _bury(self, worker: Worker) -> None:
+    def _reap(self, worker: Worker) -> None:
         store = self.store
-        self.before_burial(worker)
-        status, last_words = self._remains(worker)
+        self.before_reaping(worker)
+        status, provider_hint = self._read_exit(worker)
         with store.transaction():
             # Its record is about to go, and it may have completed since the last look.
-            review_completion(store, worker)
+            reopen_if_premature(store, worker)
             store.workers.remove(worker.run_id)
             if task := self._current_task(worker):
-                self._settle_run(task, worker, status, last_words)
+                self._end_unreported_run(task, worker, status, provider_hint)
             elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
         if not isinstance(self.groups, processes.PretendGroups):
             shutil.rmtree(self.board.run_folder(worker.task_id, worker.run_id), ignore_errors=True)
 
-    def write_off(self, worker: Worker, why: str, *, is_failure: bool) -> None:
+    def abandon_run(self, worker: Worker, why: str, *, is_failure: bool) -> None:
         """End a runner's run without seeing its processes end. If they live, the runner kills them when it learns."""
         with self.store.transaction():
             if self.store.workers.find(worker.run_id) != worker:
@@ -243,7 +243,7 @@ class Supervisor:
                 runs.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)
                 self.report.reclaimed += 1
 
-    def _remains(self, worker: Worker) -> tuple[int | None, str]:
+    def _read_exit(self, worker: Worker) -> tuple[int | None, str]:
         """Its exit status, and any sign in its last output of a provider's limit.
 
         The output itself may hold secrets, so it stays in the log.
@@ -256,7 +256,7 @@ class Supervisor:
             sign = PROVIDER_LIMIT.search(log.read().decode(errors="replace"))
         return status, f", after a quota or auth error ({sign[0]})" if sign else ""
 
-    def _settle_run(self, task: Task, worker: Worker, status: int | None, last_words: str) -> None:
+    def _end_unreported_run(self, task: Task, worker: Worker, status: int | None, provider_hint: str) -> None:
         """End the run of a dead worker that did not report."""
         store, report, now, reason = self.store, self.report, self.store.now(), worker.stop_reason or ""
         run = store.runs.find(worker.run_id)
@@ -302,7 +302,7 @@ class Supervisor:
         else:
             how = "was killed" if status is None else f"exited with status {status}"
             final = {"terminal_provider": True} if status == PROVIDER_IS_UNUSABLE else {}
-            error = f"its worker {how}{', so its model or key cannot be used' if final else last_words}. {see_log}"
+            error = f"its worker {how}{', so its model or key cannot be used' if final else provider_hint}. {see_log}"
             self._fail(
                 task, RunFailure("crashed", "crashed", who | {"exit_code": status}, error, final), report.crashed
             )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from orchestrator import config
 from orchestrator.board.board import Board, all_boards, board_details
 from orchestrator.config import Config
-from orchestrator.dispatch.remote.scheduling import AllHosts, write_off_lost
+from orchestrator.dispatch.remote.scheduling import AllHosts, requeue_lost_runs
 from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain import Runner, Worker
@@ -72,7 +72,7 @@ class Dispatcher:
         """Workers live on, for the next dispatcher to adopt."""
         self.auto.close()
         for board in list(self._opened):
-            self._forget(board)
+            self._close_board(board)
 
     def warm_up(self) -> None:
         with suppress(ConfigError):
@@ -95,7 +95,7 @@ class Dispatcher:
             tick.watches_runners = bool(self._runners)
         hermes = hermes_state(self.home)
         for board in list(self.stores):
-            self._guarded(tick, board, self._update_hidden, hermes)
+            self._run_step(tick, board, self._update_hidden, hermes)
         with ExitStack() as locks:
             for board in list(self.stores):
                 report = tick.reports[board] = TickReport()
@@ -106,7 +106,7 @@ class Dispatcher:
                     report.skipped_locked = True
                     report.notice("another dispatcher is in the middle of a tick")
                 else:
-                    self._guarded(tick, board, self._supervise, thorough, start_work)
+                    self._run_step(tick, board, self._supervise, thorough, start_work)
             if start_work:
                 self._start_workers(tick)
         tick.live_workers = sum(len(store.workers.all()) for store in self.stores.values())
@@ -136,8 +136,8 @@ class Dispatcher:
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
         supervisor = self.supervisor(board, tick.reports[board])
-        write_off_lost(supervisor)
-        tick.stopping |= supervisor.run(only_our_own=not start_work)
+        requeue_lost_runs(supervisor)
+        tick.stopping |= supervisor.run(only_recorded=not start_work)
         if start_work:
             promote(self.stores[board], tick.reports[board], thorough=thorough)
 
@@ -153,7 +153,7 @@ class Dispatcher:
             workers = self._live_workers()
             # The board with the fewest workers goes first, so that a long queue starves no other board.
             for board in sorted(boards, key=lambda board: len(self.stores[board].workers.all())):
-                self._guarded(tick, board, self._schedule, workers)
+                self._run_step(tick, board, self._schedule, workers)
 
     def _schedule(self, tick: Tick, board: Board, workers: list[Worker]) -> None:
         store, settings = self.stores[board], self.config.kanban
@@ -178,21 +178,21 @@ class Dispatcher:
                     ]
         return workers
 
-    def _guarded(self, tick: Tick, board: Board, step: Callable[..., None], *arguments: object) -> None:
+    def _run_step(self, tick: Tick, board: Board, step: Callable[..., None], *arguments: object) -> None:
         """One board's trouble stops no other."""
         try:
             step(tick, board, *arguments)
         except (TriagoError, OSError) as error:
             tick.broken = True
             tick.notices.append(f"board {board.slug} is left alone: {error}")
-            self._forget(board)
+            self._close_board(board)
 
     def _open_boards(self, tick: Tick) -> None:
         boards = [self._options.board] if self._options.board else all_boards(self.home)
         for board in set(self._opened) - set(boards):
-            self._forget(board)
+            self._close_board(board)
         for board in boards:
-            self._guarded(tick, board, self._open)
+            self._run_step(tick, board, self._open)
 
     def _open(self, _: Tick, board: Board) -> None:
         inode = board.storage.identity()
@@ -200,14 +200,14 @@ class Dispatcher:
             inode = None
         # The file may have been restored from a backup.
         if board in self._opened and self._opened[board][0] != inode:
-            self._forget(board)
+            self._close_board(board)
         if inode is not None and board not in self._opened:
             stack = ExitStack()
             opening = board.storage.rehearsing(self._clock) if self._options.dry_run else board.write(self._clock)
             self.stores[board] = stack.enter_context(opening)
             self._opened[board] = (inode, stack)
 
-    def _forget(self, board: Board) -> None:
+    def _close_board(self, board: Board) -> None:
         if board in self._opened:
             del self.stores[board]
             self._opened.pop(board)[1].close()

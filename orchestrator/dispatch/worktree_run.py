@@ -14,7 +14,7 @@ from orchestrator import config
 from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.runs import RunFailure, fail
-from orchestrator.dispatch.collecting import collect_after_run, described
+from orchestrator.dispatch.collecting import collect_after_run, describe_collect_error
 from orchestrator.dispatch.lanes import EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.launch import Command, worker_command
 from orchestrator.dispatch.supervise import PREPARING
@@ -34,7 +34,7 @@ def main(written_lane: str) -> int:
     overrides.use(board.home.own_prompts)
     try:
         with board.write() as store:
-            command = _get_ready(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))
+            command = _prepare_run(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))
         if command is None:
             return 1
         status = _run_worker(command)
@@ -46,7 +46,7 @@ def main(written_lane: str) -> int:
     return status
 
 
-def _get_ready(board: Board, store: Store, actor: Actor, lane: Lane) -> Command | None:
+def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Command | None:
     """None if the run has ended instead."""
     task_id, run_id = str(actor.task_id), int(str(actor.run_id))
     try:
@@ -61,7 +61,7 @@ def _get_ready(board: Board, store: Store, actor: Actor, lane: Lane) -> Command 
     with store.transaction():
         actor.check_run_is_current(task := store.tasks.get(task_id))
         if lane.name in (MODEL, EMBEDDED) and (prepared.conflict or prepared.obstacle):
-            runs.give_up(store, task, _beyond_a_model(store, task, prepared))
+            runs.give_up(store, task, _needs_agent_message(store, task, prepared))
             return None
         # Making its workspace must not use up its time limit.
         store.runs.update(run_id, started_at=store.now())
@@ -71,12 +71,12 @@ def _get_ready(board: Board, store: Store, actor: Actor, lane: Lane) -> Command 
     return command
 
 
-def _beyond_a_model(store: Store, task: Task, prepared: Prepared) -> str:
+def _needs_agent_message(store: Store, task: Task, prepared: Prepared) -> str:
     cause = prepared.obstacle
     if conflict := prepared.conflict:
         cause = f"the work of {conflict.source.title} ({conflict.source.task_id}) conflicts in {conflict.names}"
     return (
-        f"{described(store, task, WorkspaceError(str(cause)))}. The profile {task.assignee} has no agent that can edit "
+        f"{describe_collect_error(store, task, WorkspaceError(str(cause)))}. The profile {task.assignee} has no agent that can edit "
         "files. Edit them there yourself, or assign the task to a profile that has one"
     )
 

@@ -14,7 +14,7 @@ from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
 
-def review_completion(store: Store, worker: Worker) -> None:
+def reopen_if_premature(store: Store, worker: Worker) -> None:
     task, run = store.tasks.find(worker.task_id), store.runs.find(worker.run_id)
     if not (task and run and task.status == Status.DONE and run.outcome == "completed"):
         return

@@ -37,10 +37,10 @@ def hermes_state(home: Home) -> HermesState:
     if not hermes_uses_home(home):
         return HermesState.ABSENT
     # A gateway that started before `attach` has not loaded the plugin.
-    asks_us = home.plugin_proof.exists() and (
+    gateway_has_plugin = home.plugin_proof.exists() and (
         not is_held(home.gateway_lock) or is_held(home.plugin_lock, by_sharers=True)
     )
-    return HermesState.ATTACHED if asks_us else HermesState.UNATTACHED
+    return HermesState.ATTACHED if gateway_has_plugin else HermesState.UNATTACHED
 
 
 def gateway_dispatches(home: Home) -> bool:
@@ -75,15 +75,15 @@ class _Hider:
     def update(self, task_id: str) -> None:
         store, task = self._store, self._store.tasks.find(task_id)
         if task and task.status in HIDEABLE:
-            is_kept = self._waits_for_a_person(task)
-            ends_at = None if is_kept or task.status != Status.TRIAGE else self._busy_until(task)
-            if (is_kept or ends_at) and self._would_be_taken(task):
+            needs_person = self._waits_for_a_person(task)
+            ends_at = None if needs_person or task.status != Status.TRIAGE else self._busy_until(task)
+            if (needs_person or ends_at) and self._hermes_would_take(task):
                 store.hidden.hide(task, ends_at)
                 return
         if store.hidden.has(task_id):
             store.hidden.reveal(task_id)
 
-    def _would_be_taken(self, task: Task) -> bool:
+    def _hermes_would_take(self, task: Task) -> bool:
         return self._hermes is HermesState.UNATTACHED or (
             self._hermes is HermesState.ATTACHED and task.status != Status.TRIAGE
         )
@@ -101,7 +101,7 @@ class _Hider:
         if (retry_state := current_retry_state(store, task)) and retry_state.next_at is None:
             return store.now() + _LOOK_AGAIN_SECONDS
         ends_at = store.edit_windows.end_of(task.id)
-        if not (ends_at and self._would_be_taken(task)) or is_held(self._home.daemon_lock, by_sharers=True):
+        if not (ends_at and self._hermes_would_take(task)) or is_held(self._home.daemon_lock, by_sharers=True):
             return ends_at
         # Only a daemon would reveal it on time. Without one, no grace is promised against a running gateway.
         if is_held(self._home.gateway_lock):

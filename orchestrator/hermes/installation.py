@@ -95,7 +95,7 @@ def profile_folders(home: Home) -> list[Path]:
 
 
 def check_can_install(folder: Path) -> None:
-    if plugin_folder(folder).exists() and not _is_ours(folder) and any(plugin_folder(folder).iterdir()):
+    if plugin_folder(folder).exists() and not _has_triago_plugin(folder) and any(plugin_folder(folder).iterdir()):
         raise Conflict(f"{plugin_folder(folder)} is not Triago's, so nothing was changed. Move it aside.")
     _enabled(yaml_file.read(_config(folder)), folder)
 
@@ -130,9 +130,9 @@ def enable(folder: Path, record: Record) -> None:
 
 
 def remove_plugin(folder: Path) -> bool:
-    if is_ours := _is_ours(folder):
+    if is_installed := _has_triago_plugin(folder):
         shutil.rmtree(plugin_folder(folder))
-    return is_ours
+    return is_installed
 
 
 def disable(folder: Path, record: Record) -> bool:
@@ -166,7 +166,7 @@ def _may_be_shared(node: object) -> bool:
     return isinstance(node, CommentedBase) and bool(node.anchor.value or getattr(node, "merge", None))
 
 
-def _is_ours(folder: Path) -> bool:
+def _has_triago_plugin(folder: Path) -> bool:
     return (plugin_folder(folder) / _SETTINGS).exists()
 
 

@@ -20,10 +20,10 @@ from orchestrator.locks import locked
 
 # A free port leaves the usual one to `hermes dashboard`.
 _SERVE = [*PYTHON, "orchestrator", "serve", "--no-open", "--port", "0"]
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 # Asks the launcher for Triago's version, to show that the way is open.
 PROBE = "--triago-version"
-_ALWAYS_OURS = (["kanban", "decompose"], ["kanban", "specify"], ["profile", "describe"])
+_TRIAGO_COMMANDS = (["kanban", "decompose"], ["kanban", "specify"], ["profile", "describe"])
 # Hermes takes these before any command, so a shell alias may add them. They concern only its chat.
 _CHAT_SWITCHES = frozenset(
     """--accept-hooks --cli --dev --ignore-rules --no-restore-cwd --pass-session-id --tui --worktree -w
@@ -33,14 +33,14 @@ _CHAT_SWITCHES = frozenset(
 
 def without_option(words: Sequence[str], *names: str) -> tuple[str | None, list[str]]:
     """An option's value, wherever it stands, and the other words."""
-    for place, word in enumerate(words):
+    for index, word in enumerate(words):
         name, equals, value = word.partition("=")
         if word == "--":
             break
-        if word in names and place + 1 < len(words):
-            return words[place + 1], [*words[:place], *words[place + 2 :]]
+        if word in names and index + 1 < len(words):
+            return words[index + 1], [*words[:index], *words[index + 2 :]]
         if equals and name in names and name.startswith("--"):
-            return value, [*words[:place], *words[place + 1 :]]
+            return value, [*words[:index], *words[index + 1 :]]
     return None, list(words)
 
 
@@ -49,8 +49,8 @@ def _launch(hermes_at_attach: str, *argv: str) -> NoReturn:
     words = list(dropwhile(_CHAT_SWITCHES.__contains__, words))
     # A service or cron job may have a shorter PATH than the shell that attached.
     hermes = real_hermes(os.environ) or (hermes_at_attach if os.access(hermes_at_attach, os.X_OK) else None)
-    is_ours = words == [PROBE] or without_option(words, "--board")[1][:2] in _ALWAYS_OURS
-    if hermes and not is_ours:
+    is_for_triago = words == [PROBE] or without_option(words, "--board")[1][:2] in _TRIAGO_COMMANDS
+    if hermes and not is_for_triago:
         if words[:1] in (["gateway"], ["dashboard"]) or os.environ.get("HERMES_KANBAN_TASK"):
             _attach_new_profiles()
         if words[:1] == ["profile"]:
@@ -104,14 +104,14 @@ def _control_gateway(home: Home, words: Sequence[str]) -> int:
         print("hermes: without Hermes Agent, `gateway` has start, stop, restart, status and run.", file=sys.stderr)
         return 2
     home.ensure()
-    with locked(home.state_folder / "gateway.lock", wait=2 * _PATIENCE_SECONDS):
-        if verb in ("stop", "restart") and (pid := _running(home)):
+    with locked(home.state_folder / "gateway.lock", wait=2 * _TIMEOUT_SECONDS):
+        if verb in ("stop", "restart") and (pid := _running_pid(home)):
             os.kill(pid, signal.SIGTERM)
-            _until(lambda: not _running(home))
-        if verb in ("start", "restart") and not _running(home) and not _start(home, flags):
+            _wait_until(lambda: not _running_pid(home))
+        if verb in ("start", "restart") and not _running_pid(home) and not _start(home, flags):
             print(_log(home).read_text(errors="replace").strip(), file=sys.stderr)
             return 1
-    if pid := _running(home):
+    if pid := _running_pid(home):
         print(f"Triago's gateway is running, as process {pid}. Its output, with the dashboard's address: {_log(home)}")
     else:
         print("Triago's gateway is not running.")
@@ -123,24 +123,24 @@ def _start(home: Home, flags: Sequence[str]) -> bool:
     with os.fdopen(os.open(_log(home), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as log:
         command = [*_SERVE, *flags]
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
-    _record(home).write_text(f"{child.pid} {processes.fingerprint(child.pid)}")
+    _pid_file(home).write_text(f"{child.pid} {processes.fingerprint(child.pid)}")
     # Its first line is the address, and its second says whether it dispatches.
-    _until(lambda: child.poll() is not None or b"dispatch" in _log(home).read_bytes())
+    _wait_until(lambda: child.poll() is not None or b"dispatch" in _log(home).read_bytes())
     return child.poll() is None
 
 
-def _running(home: Home) -> int | None:
-    pid, _, fingerprint = _record(home).read_text().partition(" ") if _record(home).exists() else ("", "", "")
+def _running_pid(home: Home) -> int | None:
+    pid, _, fingerprint = _pid_file(home).read_text().partition(" ") if _pid_file(home).exists() else ("", "", "")
     return int(pid) if pid.isdigit() and processes.fingerprint(int(pid)) == fingerprint else None
 
 
-def _until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+def _wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
-def _record(home: Home) -> Path:
+def _pid_file(home: Home) -> Path:
     return home.state_folder / "gateway.pid"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decomposer.plan import Plan, PlanTask
 from orchestrator import limits
 from orchestrator.board.card import cancelled_subtasks
-from orchestrator.board.create import dissolve, insert_subtask, subtask_of
+from orchestrator.board.create import insert_subtask, remove_from_plan, subtask_of
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit, assign, edit
 from orchestrator.board.holds import hold
@@ -72,7 +72,7 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
         check_sizes(plan)
         store.retry_states.clear(root.id)
         for cancelled in cancelled_subtasks(store, root.id):
-            dissolve(store, root, store.tasks.get(cancelled))
+            remove_from_plan(store, root, store.tasks.get(cancelled))
         if stored.verb == "replan":
             return _replace_open_part(store, subject, stored, plan, author)
         store.plans.note_replaced(stored, root)
@@ -112,7 +112,7 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
             if task.finished:
                 store.parts.detach(task.id)
             else:
-                dissolve(store, moved, task)
+                remove_from_plan(store, moved, task)
         if live and live.replaced:
             moved = _restore(
                 store, moved, json.loads(live.replaced), was_rewritten=len(json.loads(live.content)["tasks"]) == 1
@@ -133,7 +133,7 @@ def check_sizes(plan: Plan) -> None:
         limits.check_text("planned body", task.body)
 
 
-def keep_persons_words(store: Store, task: Task, planned_on: str) -> None:
+def save_original_text(store: Store, task: Task, planned_on: str) -> None:
     """Before a task's text is replaced: keep it, unless an earlier plan for `planned_on` wrote it."""
     applied = [one for one in store.plans.of(planned_on) if one.state in ("live", "retired", "applied", "undone")]
     written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
@@ -151,7 +151,7 @@ def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
 
 def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: str) -> None:
     (spec,) = plan.tasks
-    keep_persons_words(store, root, root.id)
+    save_original_text(store, root, root.id)
     # An assignment made since the plan is the later word.
     text = {
         "title": spec.title,
@@ -160,7 +160,7 @@ def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: s
     }
     changed = [name for name, value in text.items() if value != getattr(root, name)]
     store.events.add(root.id, "specified", {"changed_fields": changed})
-    _audit(
+    _add_plan_note(
         store,
         root,
         plan,
@@ -174,10 +174,10 @@ def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assi
     inherited = [prerequisite.id for prerequisite in store.links.prerequisites(root.id)]
     subtasks = {task.key: _add(store, root, stored, task, inherited, author) for task in plan.tasks}
     ids = [subtask.id for subtask in subtasks.values()]
-    _wire(store, plan, subtasks)
+    _link_subtasks(store, plan, subtasks)
     store.tasks.move(root, Move.PLAN, assignee=root_assignee)
     store.events.add(root.id, "decomposed", {"child_ids": ids, "root_assignee": root_assignee})
-    _audit(store, root, plan, author, f"Decomposed by {stored.model} into {', '.join(ids)}. {_JUDGING}")
+    _add_plan_note(store, root, plan, author, f"Decomposed by {stored.model} into {', '.join(ids)}. {_JUDGING}")
     for subtask in subtasks.values():
         settle(store, subtask)
     return ids
@@ -201,15 +201,15 @@ def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan:
             archive(store, task.id)
             cancelled.append(subtasks.pop(key))
     for task in cancelled:
-        dissolve(store, root, task)
+        remove_from_plan(store, root, task)
     added = {
         key: _add(store, root, stored, task, inherited, author) for key, task in planned.items() if key not in subtasks
     }
     subtasks |= added
-    _wire(store, plan, subtasks)
+    _link_subtasks(store, plan, subtasks)
     changes = {"added": [task.id for task in added.values()], "cancelled": [task.id for task in cancelled]}
     store.events.add(root.id, "replanned", changes)
-    _audit(store, root, plan, author, f"Replanned by {stored.model}. {plan.rationale}".strip())
+    _add_plan_note(store, root, plan, author, f"Replanned by {stored.model}. {plan.rationale}".strip())
     if root.status == Status.BLOCKED:
         unblock(store, root.id)
     elif root.status == Status.TRIAGE:
@@ -222,7 +222,7 @@ def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan:
 def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:
     """An open subtask keeps its id, comments and attempts, and gets a new start."""
     if (task.title, task.body) != (planned.title, planned.body):
-        keep_persons_words(store, task, root.id)
+        save_original_text(store, task, root.id)
         edit(store, task.id, Edit(planned.title, planned.body))
     assign(store, task.id, planned.assignee)
     if task.status == Status.BLOCKED:
@@ -235,7 +235,7 @@ def _add(store: Store, root: Task, stored: StoredPlan, task: PlanTask, waits_for
     return subtask
 
 
-def _wire(store: Store, plan: Plan, subtasks: dict[str, Task]) -> None:
+def _link_subtasks(store: Store, plan: Plan, subtasks: dict[str, Task]) -> None:
     for task in plan.tasks:
         waiter = subtasks[task.key]
         for need in task.needs:
@@ -243,12 +243,12 @@ def _wire(store: Store, plan: Plan, subtasks: dict[str, Task]) -> None:
             store.events.add(waiter.id, "linked", {"parent": subtasks[need].id, "child": waiter.id})
 
 
-def _audit(store: Store, root: Task, plan: Plan, author: str, line: str) -> None:
+def _add_plan_note(store: Store, root: Task, plan: Plan, author: str, line: str) -> None:
     store.comments.add(root.id, author, "\n".join([line, *plan.notes]), is_note=True)
 
 
 def _restore(store: Store, card: Task, before: dict[str, str | None], *, was_rewritten: bool) -> Task:
     if not was_rewritten:
         return store.tasks.update(card, assignee=before["assignee"])
-    keep_persons_words(store, card, card.id)
+    save_original_text(store, card, card.id)
     return store.tasks.update(card, **before)

@@ -67,11 +67,11 @@ class AutoDecomposer:
     ) -> Launch:
         """`only` names the one card that may be taken, if it is due."""
         if not config.kanban.auto_decompose:
-            return self._idle("" if dry_run else "kanban.auto_decompose is off", quiet=True)
+            return self._skip_pass("" if dry_run else "kanban.auto_decompose is off", quiet=True)
         queues = {board: backoff.due(store, only) for board, store in stores.items()}
         heads = {board: task for board, queue in queues.items() if (task := next(queue, None))}
         if not heads:
-            self._rest()
+            self._close_if_idle()
             return Launch(again_at=_next_retry(stores))
         try:
             endpoint = resolve(config, Credentials.load(self._home), "kanban_decomposer")
@@ -80,29 +80,29 @@ class AutoDecomposer:
             if problem := automation.lacking_consent(state, endpoint) or budget.problem:
                 raise Conflict(problem)
             if dry_run:
-                return self._take(state, endpoint, config, budget.calls_left, heads, queues, lambda *_: True)
+                return self._start_due(state, endpoint, config, budget.calls_left, heads, queues, lambda *_: True)
             planners = {board: self._planner(board, config, endpoint) for board in heads}
         except (TriagoError, HomeFileError) as error:
             notice = f"auto-decompose is paused: {str(error).rstrip('.')}"
-            return Launch(notice=notice) if dry_run else self._idle(notice)
+            return Launch(notice=notice) if dry_run else self._skip_pass(notice)
         with automation.changing(self._home) as state:
 
             def start(board: Board, task: Task) -> bool:
                 return self._start(planners[board], stores[board], task)
 
-            launch = self._take(state, endpoint, config, budget.calls_left, heads, queues, start)
+            launch = self._start_due(state, endpoint, config, budget.calls_left, heads, queues, start)
         return replace(launch, again_at=launch.again_at or _next_retry(stores))
 
     def wait(self) -> None:
         for thread in self._threads:
             thread.join()
-        self._rest()
+        self._close_if_idle()
 
     def close(self) -> None:
         if self._connection:
             self._connection.transport.close()
 
-    def _take(
+    def _start_due(
         self,
         state: automation.State,
         endpoint: Endpoint,
@@ -156,7 +156,7 @@ class AutoDecomposer:
     def _attempt(self, planner: "Planner", before: RetryState | None, charged: RetryState) -> None:
         outcome = planner.plan(charged.task_id, Silent())
         try:
-            is_cards_fault = self._judge_provider(outcome, planner.connection.endpoint, before)
+            is_cards_fault = self._attribute_failure(outcome, planner.connection.endpoint, before)
             with planner.board.write(self._clock) as store, store.transaction():
                 store.leases.release(charged.task_id, lease.reservation(True))
                 if outcome.error and store.tasks.find(charged.task_id):
@@ -168,7 +168,7 @@ class AutoDecomposer:
             self._under_way.discard(charged)
             self.finished.put(outcome)
 
-    def _judge_provider(self, outcome: Outcome, endpoint: Endpoint, before: RetryState | None) -> bool:
+    def _attribute_failure(self, outcome: Outcome, endpoint: Endpoint, before: RetryState | None) -> bool:
         """Pause the slot if the provider failed. True if the failure, if any, is the card's own."""
         error = outcome.error
         if isinstance(error, (lease.CardBusy, daily_limits.LimitReached)) or (
@@ -200,16 +200,16 @@ class AutoDecomposer:
         from orchestrator.triage.planner import Planner
 
         if self._connection is None or self._connection.endpoint != endpoint:
-            self._rest()
+            self._close_if_idle()
             self._connection = Connection(endpoint)
         return Planner.of(board, config, "decompose", self._connection, AUTHOR, automatic=True)
 
-    def _rest(self) -> None:
+    def _close_if_idle(self) -> None:
         """Give back the embedded model's memory while nothing is being planned."""
         if not self._under_way:
             self.close()
 
-    def _idle(self, notice: str, *, quiet: bool = False) -> Launch:
+    def _skip_pass(self, notice: str, *, quiet: bool = False) -> Launch:
         if notice and automation.read(self._home).notice != notice:
             with automation.changing(self._home) as state:
                 state.notice = notice

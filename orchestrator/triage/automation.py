@@ -47,8 +47,8 @@ def read(home: Home) -> State:
 
 @contextmanager
 def changing(home: Home) -> Iterator[State]:
-    with backend_of(home).locked(home.state_folder / "automation.lock", wait=30) as had:
-        if not had:
+    with backend_of(home).locked(home.state_folder / "automation.lock", wait=30) as has_lock:
+        if not has_lock:
             raise Conflict(f"Another process keeps {home.state_folder / 'automation.lock'} locked.")
         state = read(home)
         before = asdict(state)

@@ -19,8 +19,10 @@ def due(store: Store, only: str | None = None) -> Iterator[Task]:
         for task in candidates:
             if only not in (None, task.id):
                 continue
-            is_kept = holder(store, task.id) or store.edit_windows.end_of(task.id) or lease.is_taken(store, task.id)
-            if not (is_kept or store.parts.open_subtasks(task.id)):
+            is_unavailable = (
+                holder(store, task.id) or store.edit_windows.end_of(task.id) or lease.is_taken(store, task.id)
+            )
+            if not (is_unavailable or store.parts.open_subtasks(task.id)):
                 yield task
 
 

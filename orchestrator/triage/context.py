@@ -25,8 +25,8 @@ _SECRET_TEXT = re.compile(
     r"""|bearer |authorization:[ \t]*basic ))(?!(?i:bearer|basic) )[^\s"'`<$]{6,}""",
     re.DOTALL,
 )
-_NEWEST = 5000
-_LIKENESS = 0.6
+_MOST_COMPARED = 5000
+_MIN_SIMILARITY = 0.6
 _MOST_NAMED = 5
 
 
@@ -46,14 +46,14 @@ def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
 
 def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
     """Notes for the plan."""
-    ours = [_trigrams(title) for title in [card.title, *(task.title for task in plan.tasks)]]
+    planned = [_trigrams(title) for title in [card.title, *(task.title for task in plan.tasks)]]
     own_ids = {card.id, *(task.id for task in store.parts.subtasks(card.id))}
     scored = []
-    for task_id, title in store.tasks.open_titles(_NEWEST):
-        theirs = _trigrams(title)
-        likeness = max(2 * len(one & theirs) / (len(one) + len(theirs) or 1) for one in ours)
-        if likeness >= _LIKENESS and task_id not in own_ids:
-            scored.append((-likeness, task_id, title))
+    for task_id, title in store.tasks.open_titles(_MOST_COMPARED):
+        existing = _trigrams(title)
+        similarity = max(2 * len(one & existing) / (len(one) + len(existing) or 1) for one in planned)
+        if similarity >= _MIN_SIMILARITY and task_id not in own_ids:
+            scored.append((-similarity, task_id, title))
     return [f"Likely duplicate: {title} ({task_id})" for _, task_id, title in sorted(scored)[:_MOST_NAMED]]
 
 

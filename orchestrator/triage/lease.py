@@ -55,7 +55,7 @@ def reserved(board: Board, ids: list[str], overriding: bool) -> Iterator[None]:
 def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = False) -> None:
     """Keep a card for this process while it gets ready to ask, if the card is free."""
     current = store.leases.find(task_id)
-    if not (current and _bars(current, store.now(), overriding)):
+    if not (current and _blocks(current, store.now(), overriding)):
         _put(store, task_id, reservation(automatic), _MARGIN_SECONDS)
 
 
@@ -66,8 +66,8 @@ def reservation(automatic: bool) -> str:
 def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overriding: bool = False) -> HeldLease:
     """Inside the caller's transaction. A dead process's lease is free at once."""
     current = store.leases.find(task_id)
-    is_our_reservation = current and current.token == reservation(automatic)
-    if current and not is_our_reservation and _bars(current, store.now(), overriding):
+    is_own_reservation = current and current.token == reservation(automatic)
+    if current and not is_own_reservation and _blocks(current, store.now(), overriding):
         raise CardBusy(f"the card is already being planned (process {current.pid} on {current.host})")
     token = (_AUTOMATIC if automatic else "") + os.urandom(16).hex()
     held = HeldLease(store, task_id, token, int(timeout) + _MARGIN_SECONDS)
@@ -77,7 +77,7 @@ def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overrid
 
 def is_taken(store: Store, task_id: str) -> bool:
     current = store.leases.find(task_id)
-    return current is not None and _stands(current, store.now())
+    return current is not None and _is_valid(current, store.now())
 
 
 def overrides_automation(verb: str, preview: bool) -> bool:
@@ -85,8 +85,8 @@ def overrides_automation(verb: str, preview: bool) -> bool:
     return preview or verb != "decompose"
 
 
-def _bars(lease: Lease, now: int, overriding: bool) -> bool:
-    return _stands(lease, now) and not (overriding and lease.token.startswith(_AUTOMATIC))
+def _blocks(lease: Lease, now: int, overriding: bool) -> bool:
+    return _is_valid(lease, now) and not (overriding and lease.token.startswith(_AUTOMATIC))
 
 
 def _put(store: Store, task_id: str, token: str, seconds: int) -> None:
@@ -94,7 +94,7 @@ def _put(store: Store, task_id: str, token: str, seconds: int) -> None:
     store.leases.put(task_id, Lease(token, Home.locate().host, os.getpid(), fingerprint, store.now() + seconds))
 
 
-def _stands(lease: Lease, now: int) -> bool:
+def _is_valid(lease: Lease, now: int) -> bool:
     if lease.expires_at <= now:
         return False
     return lease.host != Home.locate().host or processes.fingerprint(lease.pid) == lease.fingerprint

@@ -111,7 +111,7 @@ class Planner:
     def _plan_leased(self, store: Store, held: lease.HeldLease, subject: Subject, progress: Progress) -> Outcome:
         task_id = subject.task.id
 
-        def worth_paying_for() -> None:
+        def check_before_request() -> None:
             held.renew()
             unchanged(store, task_id, self.verb, subject.basis)
             if self.automatic and holder(store, task_id):
@@ -121,13 +121,13 @@ class Planner:
             if self.automatic:
                 daily_limits.check_calls(self.board.home, self.settings, store.clock())
 
-        ledger = Ledger(store, self.verb, task_id=task_id, guard=worth_paying_for, automatic=self.automatic)
+        ledger = Ledger(store, self.verb, task_id=task_id, guard=check_before_request, automatic=self.automatic)
         try:
             base = base_for_planning(self.board, store, subject.task)
-            plan = self._paid_for(store, subject) or self._ask(
+            plan = self._reusable_plan(store, subject) or self._ask(
                 self.connection.model(ledger, progress), store, subject, base
             )
-            outcome = self._applied_or_left(store, self._stored(store, held, subject, plan, base))
+            outcome = self._apply_or_propose(store, self._store_plan(store, held, subject, plan, base))
         except (ModelError, CardChanged, InvalidInput) as error:
             self._note_failure(store, task_id, str(error))
             outcome = self._failed(task_id, error)
@@ -137,7 +137,7 @@ class Planner:
             note_use_by_hand(self.board.home, self.connection.endpoint)
         return replace(outcome, calls=ledger.calls)
 
-    def _paid_for(self, store: Store, subject: Subject) -> Plan | None:
+    def _reusable_plan(self, store: Store, subject: Subject) -> Plan | None:
         """A plan that a killed process stored but did not apply."""
         stored = store.plans.in_state(subject.task.id, "proposed")
         same_question = (subject.basis, self.verb, self.connection.endpoint.label)
@@ -149,7 +149,11 @@ class Planner:
         return plan if is_usable and len(plan.tasks) <= self.settings.max_plan_tasks else None
 
     def _ask(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Plan:
-        root, card, most = subject.task, self._in_context(model, store, subject, base), self.settings.max_plan_tasks
+        root, card, most = (
+            subject.task,
+            self._card_with_context(model, store, subject, base),
+            self.settings.max_plan_tasks,
+        )
         fallback = self.owners.for_unknown_assignee(root)
         if self.verb == "specify":
             plan = route_spec(specify(model, card), card, self.roster, owner=root.assignee)
@@ -172,7 +176,7 @@ class Planner:
         notes = (*plan.notes, *likely_duplicates(store, root, plan))
         return plan.model_copy(update={"notes": notes, "feedback": card.feedback})
 
-    def _in_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
+    def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
         characters = _SMALL_MODELS_DIGEST_CHARACTERS if model.small else _DIGEST_CHARACTERS
         digest = context.digest(subject.task, base, characters)
         card = replace(subject.card, house_rules=self.board.house_rules(), repository=digest)
@@ -182,7 +186,7 @@ class Planner:
         plan = Plan.model_validate_json(earlier.content) if earlier else Plan()
         return replace(card, proposal=as_text(plan) if earlier else "", feedback=(*plan.feedback, self.feedback))
 
-    def _stored(
+    def _store_plan(
         self, store: Store, held: lease.HeldLease, subject: Subject, plan: Plan, base: Workspace | None
     ) -> StoredPlan:
         with store.transaction():
@@ -216,7 +220,7 @@ class Planner:
             return "a replan always does"
         return "you asked to see it first" if wants_to_see else None
 
-    def _applied_or_left(self, store: Store, stored: StoredPlan) -> Outcome:
+    def _apply_or_propose(self, store: Store, stored: StoredPlan) -> Outcome:
         if stored.waits_because:
             return waiting_outcome(stored)
         try:

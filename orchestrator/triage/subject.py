@@ -37,7 +37,7 @@ def read_subject(store: Store, task_id: str, verb: str) -> Subject:
     if root.closed or root.status == Status.RUNNING:
         raise Conflict(f"its status is {root.status}")
     subtasks = keyed(store, [task for task in parts if task.finished or not task.closed])
-    standing = tuple(_standing(store, key, subtasks) for key in subtasks)
+    standing = tuple(_subtask_state(store, key, subtasks) for key in subtasks)
     card = read_card(store, root, without={task.id for task in parts})
     # What is fixed may go on to finish. What is open must be as the model saw it.
     open_part = [
@@ -66,7 +66,7 @@ def keyed(store: Store, subtasks: list[Task]) -> dict[str, Task]:
     return found
 
 
-def _standing(store: Store, key: str, subtasks: dict[str, Task]) -> SubtaskState:
+def _subtask_state(store: Store, key: str, subtasks: dict[str, Task]) -> SubtaskState:
     task = subtasks[key]
     waits_for = {other.id for other in store.links.prerequisites(task.id)}
     failures = [

@@ -19,7 +19,7 @@ import psutil
 
 MARK = "TRIAGO_STATION"
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def clock() -> float:
@@ -60,7 +60,7 @@ def _pause_while_overdue(mark: str) -> None:
     allowed_until, is_paused = math.inf, False
     with open(0, "rb", buffering=0) as pipe:
         while True:
-            if select.select([pipe], [], [], _LOOK_SECONDS)[0]:
+            if select.select([pipe], [], [], _POLL_SECONDS)[0]:
                 if not (line := pipe.readline()):
                     return
                 allowed_until = float(line)

@@ -33,7 +33,7 @@ from profiles.starters import is_starter
 from profiles.yaml_file import replace_text
 
 _POLL_SECONDS = 0.02
-_LOOK_SECONDS = 0.4
+_PASS_SECONDS = 0.4
 _OFFER_SECONDS = 1.5
 
 
@@ -47,7 +47,7 @@ class Terms:
 
 
 def serve_runs(
-    home: Home, terms: Terms, drain: threading.Event, quit: threading.Event, tell: Callable[[str], None]
+    home: Home, terms: Terms, drain: threading.Event, quit: threading.Event, log: Callable[[str], None]
 ) -> None:
     """Once `drain` is set, take no more runs and return after the last. Once `quit` is set, give the runs back."""
     home.ensure()
@@ -57,12 +57,12 @@ def serve_runs(
         # The mark includes the pid, so that the guard of a dying runner does not kill its successor's workers.
         mark = f"{name} {os.getpid()} "
         url_file = url_file.with_suffix(f".{os.getpid()}.url")
-        with guard.guarded(mark, url_file) as allow_until:
+        with guard.guarded(mark, url_file) as set_deadline:
             replace_text(url_file, url)
             inherited = {key: value for key, value in home.environ.items() if key not in (DATABASE_URL, "PGPASSWORD")}
             for_runs = replace(home, environ=inherited | {DATABASE_URL_FILE: str(url_file), guard.MARK: mark})
-            runs = Runs(for_runs, name, terms.patience, password, tell)
-            _Service(for_runs, name, allow_until, terms, runs, drain, quit, tell).run()
+            runs = Runs(for_runs, name, terms.patience, password, log)
+            _Service(for_runs, name, set_deadline, terms, runs, drain, quit, log).run()
 
 
 def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
@@ -92,77 +92,77 @@ class _Service:
         self,
         home: Home,
         name: str,
-        allow_until: Callable[[float], object],
+        set_deadline: Callable[[float], object],
         terms: Terms,
         runs: Runs,
         drain: threading.Event,
         quit: threading.Event,
-        tell: Callable[[str], None],
+        log: Callable[[str], None],
     ) -> None:
-        self._home, self._name, self._allow_until, self._terms, self._runs = home, name, allow_until, terms, runs
-        self._drain, self._quit, self._tell = drain, quit, tell
+        self._home, self._name, self._set_deadline, self._terms, self._runs = home, name, set_deadline, terms, runs
+        self._drain, self._quit, self._log = drain, quit, log
         self._registry = backend_of(home).runner_registry()
         self._receiver = Receiver(self._registry.server, name, terms.slots, terms.patience, runs.start)
-        self._over = threading.Event()
+        self._stopped = threading.Event()
         self._published: tuple[Runner, int | None] | None = None
         self._offers, self._offered_at = offered_profiles(home, terms.profiles), time.monotonic()
-        self._in_touch_at = guard.clock()
+        self._last_contact_at = guard.clock()
         # What is going wrong at present, by activity.
-        self._troubles: dict[object, str] = {}
+        self._errors: dict[object, str] = {}
 
     def run(self) -> None:
         runnable = ", ".join(name for name, offer in self._offers.items() if offer.lane)
-        self._tell(f"{self._name} runs {runnable or 'nothing yet'}, {self._terms.slots} at once")
+        self._log(f"{self._name} runs {runnable or 'nothing yet'}, {self._terms.slots} at once")
         for name, offer in self._offers.items():
             if not offer.lane:
-                self._tell(f"tasks of {name} cannot start here: {offer.remedy}")
-        jobs = (lambda: self._receiver.run(self._over), self._keep_in_touch, self._supervise)
+                self._log(f"tasks of {name} cannot start here: {offer.remedy}")
+        jobs = (lambda: self._receiver.run(self._stopped), self._check_contact, self._supervise)
         threads = [threading.Thread(target=job, daemon=True) for job in jobs]
         for thread in threads:
             thread.start()
-        self._keep_the_guard_told()
-        self._over.set()
+        self._renew_guard_deadline()
+        self._stopped.set()
         # Let the receiver remove its heartbeat, so that dispatchers stop sending runs at once.
         threads[0].join(2)
 
-    def _keep_the_guard_told(self) -> None:
+    def _renew_guard_deadline(self) -> None:
         """Keep moving the guard's deadline. This thread must never wait on the network."""
         was_cut_off = is_draining = False
-        told = None
-        while not self._over.is_set():
-            if (deadline := self._in_touch_at + self._terms.patience / 2) != told:
+        sent_deadline = None
+        while not self._stopped.is_set():
+            if (deadline := self._last_contact_at + self._terms.patience / 2) != sent_deadline:
                 try:
-                    self._allow_until(told := deadline)
+                    self._set_deadline(sent_deadline := deadline)
                 except BrokenPipeError:
                     guard.signal_marked(self._home.environ[guard.MARK], signal.SIGKILL)
                     raise Conflict("The worker's guard process has died, so its runs were killed.") from None
             if self._drain.is_set() and not is_draining:
-                self._tell("taking no more runs, and waiting for those under way. A second signal gives them back")
+                self._log("taking no more runs, and waiting for those under way. A second signal gives them back")
                 is_draining = True
             is_cut_off = guard.clock() > deadline
             if is_cut_off and self._quit.is_set():
                 return
             if is_cut_off != was_cut_off:
-                self._tell("out of touch with the board, so the runs are paused" if is_cut_off else "in touch again")
+                self._log("out of touch with the board, so the runs are paused" if is_cut_off else "in touch again")
             was_cut_off = is_cut_off
             time.sleep(0.05)
 
-    def _keep_in_touch(self) -> None:
-        while not self._over.is_set():
+    def _check_contact(self) -> None:
+        while not self._stopped.is_set():
             is_listed = True
-            with self._carrying_on("touch"):
+            with self._surviving_errors("touch"):
                 began, seen = guard.clock(), self._registry.find(self._name)
                 is_listed = seen is not None
                 if seen and seen.is_alive:
-                    self._runs.kill_those_given_away()
-                    self._in_touch_at = began
-            with self._carrying_on("offer"):
+                    self._runs.kill_reassigned()
+                    self._last_contact_at = began
+            with self._surviving_errors("offer"):
                 self._publish(is_listed=is_listed)
-            self._over.wait(_LOOK_SECONDS if self._published and self._published[1] else _LOOK_SECONDS / 8)
+            self._stopped.wait(_PASS_SECONDS if self._published and self._published[1] else _PASS_SECONDS / 8)
 
     def _publish(self, *, is_listed: bool) -> None:
         if time.monotonic() - self._offered_at > _OFFER_SECONDS:
-            with self._carrying_on("profiles"):
+            with self._surviving_errors("profiles"):
                 self._offers = offered_profiles(self._home, self._terms.profiles)
             self._offered_at = time.monotonic()
         slots = 0 if self._drain.is_set() else self._terms.slots
@@ -173,31 +173,31 @@ class _Service:
             self._published = now
 
     def _supervise(self) -> None:
-        while not self._over.is_set():
-            with self._carrying_on("boards"):
+        while not self._stopped.is_set():
+            with self._surviving_errors("boards"):
                 self._runs.read_settings()
                 takes_no_more, on_record = self._published and self._published[0].slots == 0, 0
                 for board in filter(Board.exists, all_boards(self._home)):
-                    with self._carrying_on(board):
-                        on_record += self._runs.supervise(board, giving_up=self._quit.is_set())
+                    with self._surviving_errors(board):
+                        on_record += self._runs.supervise(board, is_quitting=self._quit.is_set())
                 if takes_no_more and not on_record and self._runs.is_idle():
-                    self._over.set()
-            due = time.monotonic() + _LOOK_SECONDS
-            while not self._over.wait(_POLL_SECONDS) and time.monotonic() < due:
-                if self._runs.any_has_exited() and not self._troubles:
+                    self._stopped.set()
+            due = time.monotonic() + _PASS_SECONDS
+            while not self._stopped.wait(_POLL_SECONDS) and time.monotonic() < due:
+                if self._runs.any_has_exited() and not self._errors:
                     break
 
     @contextmanager
-    def _carrying_on(self, activity: object) -> Iterator[None]:
+    def _surviving_errors(self, activity: object) -> Iterator[None]:
         """Report a failure once and carry on: the runner is unattended, and the next try may succeed."""
         try:
             yield
-            self._troubles.pop(activity, None)
+            self._errors.pop(activity, None)
         except Exception as error:
-            trouble = str(error) if isinstance(error, TriagoError) else f"{type(error).__name__}: {error}"
-            if trouble not in list(self._troubles.values()):
-                self._tell(trouble)
-            self._troubles[activity] = trouble
+            message = str(error) if isinstance(error, TriagoError) else f"{type(error).__name__}: {error}"
+            if message not in list(self._errors.values()):
+                self._log(message)
+            self._errors[activity] = message
 
 
 @contextmanager
@@ -205,8 +205,8 @@ def _own_name(home: Home) -> Iterator[tuple[str, Path]]:
     """A name that survives a restart of the runner, and is unique even among cloned machines. Also its lock file."""
     digest = zlib.crc32(f"{processes.boot()} {home.root}".encode())
     for number in count(1):
-        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as had:
-            if had:
+        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as has_lock:
+            if has_lock:
                 yield f"{home.host[:100]}/{path.stem}", path
                 return
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.schedule import LocalExecutor, Placement, started
+from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
 from orchestrator.dispatch.supervise import BY_HAND, Supervisor, TickReport
 from orchestrator.domain import Task, Worker
 from orchestrator.errors import ConfigError, Conflict, TriagoError
@@ -39,8 +39,10 @@ class _Started:
 
 
 class Runs:
-    def __init__(self, home: Home, runner: str, patience: float, password: str, tell: Callable[[str], None]) -> None:
-        self._home, self._runner, self._patience, self._tell = home, runner, patience, tell
+    def __init__(
+        self, home: Home, runner: str, patience: float, password: str, log_message: Callable[[str], None]
+    ) -> None:
+        self._home, self._runner, self._patience, self._log_message = home, runner, patience, log_message
         self._password = password
         self._settings = config.load(home).kanban
         self._lock = threading.Lock()
@@ -69,7 +71,7 @@ class Runs:
                     self._launch(board, store, task, key)
         except TriagoError as error:
             # `supervise` finds it not started, and gives it back.
-            self._tell(f"run {run_id} was not started: {error}")
+            self._log_message(f"run {run_id} was not started: {error}")
         finally:
             self._starting.discard(key)
 
@@ -82,16 +84,16 @@ class Runs:
                 raise Conflict(placement.remedy)
             here.start(store, task, placement)
 
-        if started(board, store, task, start, self._settings.failures_allowed, report):
+        if try_start(board, store, task, start, self._settings.failures_allowed, report):
             (process,) = children
             log_start = int((board.run_folder(task.id, key[1]) / "log-start").read_text())
             worker = Worker(key[1], task.id, "", process.pid, processes.fingerprint(process.pid) or "", "", "")
             self._started[key] = _Started(board, worker, process, log_start)
             report.notice(f"started {task.id} for {task.assignee}")
         for notice in report.notices:
-            self._tell(notice)
+            self._log_message(notice)
 
-    def kill_those_given_away(self) -> None:
+    def kill_reassigned(self) -> None:
         """Kill the workers whose runs went to another runner. This only reads, so it is quick to do before resuming."""
         for key, run in list(self._started.items()):
             if run.process.poll() is None:
@@ -99,25 +101,25 @@ class Runs:
                     if store.workers.find(key[1]) is None:
                         self._kill(run)
 
-    def supervise(self, board: Board, *, giving_up: bool) -> int:
+    def supervise(self, board: Board, *, is_quitting: bool) -> int:
         """One pass. Returns how many runs were on record. With `giving_up`, each is stopped and given back."""
         with board.write() as store:
             # List our processes before reading the workers' rows. A row is stored before its process starts, so a
             # listed process without a row has certainly been given to another runner.
-            ours = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
+            local = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
             workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._runner)}
             supervisor = _supervisor(board, store, self._settings, self._runner)
-            for key, run in ours.items():
-                self._watch(supervisor, run, workers.get(key), giving_up)
-            for key in workers.keys() - ours.keys() - self._starting - self._started.keys():
-                self._look_for(supervisor, key, workers[key], giving_up)
+            for key, run in local.items():
+                self._watch(supervisor, run, workers.get(key), is_quitting)
+            for key in workers.keys() - local.keys() - self._starting - self._started.keys():
+                self._handle_missing_process(supervisor, key, workers[key], is_quitting)
         return len(workers)
 
     def read_settings(self) -> None:
         with suppress(ConfigError):
             self._settings = config.load(self._home).kanban
 
-    def _watch(self, supervisor: Supervisor, run: _Started, worker: Worker | None, giving_up: bool) -> None:
+    def _watch(self, supervisor: Supervisor, run: _Started, worker: Worker | None, is_quitting: bool) -> None:
         store, run_id = supervisor.store, run.worker.run_id
 
         def finish(_: Worker) -> None:
@@ -127,38 +129,38 @@ class Runs:
         self._send_log(store, run, is_over=worker is None)
         if worker is None:
             self._kill(run)
-        elif giving_up and not worker.stop_reason:
+        elif is_quitting and not worker.stop_reason:
             supervisor.stop(worker, f"{BY_HAND}its `triago worker` was stopped")
         else:
-            replace(supervisor, before_burial=finish).watch(worker)
+            replace(supervisor, before_reaping=finish).watch(worker)
         if worker is None or run.has_ended:
             run.process.wait()
             shutil.rmtree(run.board.run_folder(run.worker.task_id, run_id), ignore_errors=True)
             del self._started[run.board.slug, run_id]
 
-    def _look_for(self, supervisor: Supervisor, key: Key, worker: Worker, giving_up: bool) -> None:
+    def _handle_missing_process(self, supervisor: Supervisor, key: Key, worker: Worker, is_quitting: bool) -> None:
         """Handle a run of ours that has no process: its delivery is under way or was lost, or we were restarted."""
         waited = time.monotonic() - self._undelivered_since.setdefault(key, time.monotonic())
-        if worker.pid or worker.stop_reason or giving_up or waited > self._patience:
+        if worker.pid or worker.stop_reason or is_quitting or waited > self._patience:
             why = f"{self._runner} was restarted" if worker.pid else f"{self._runner} did not start it"
-            supervisor.write_off(worker, why, is_failure=worker.pid > 0)
+            supervisor.abandon_run(worker, why, is_failure=worker.pid > 0)
         horizon = time.monotonic() - 2 * self._patience
         self._undelivered_since = {key: since for key, since in self._undelivered_since.items() if since > horizon}
 
     def _kill(self, run: _Started) -> None:
         brief = run.board.run_folder(run.worker.task_id, run.worker.run_id) / "brief.md"
         if run.process.poll() is None:
-            self._tell(f"killed the worker of {run.worker.task_id}, whose run was given up")
+            self._log_message(f"killed the worker of {run.worker.task_id}, whose run was given up")
         Groups().end(run.worker.pid, run.worker.fingerprint, str(brief), force=True)
 
     def _send_log(self, store: Store, run: _Started, *, is_over: bool) -> None:
-        kept = self._settings.worker_log_rotate_bytes * (1 + self._settings.worker_log_backup_count)
+        most_bytes = self._settings.worker_log_rotate_bytes * (1 + self._settings.worker_log_backup_count)
         position = run.sent or 0
         try:
             with run.board.log(run.worker.task_id).open("rb") as log:
-                position = max(position, log.seek(0, 2) - run.log_start - kept)
+                position = max(position, log.seek(0, 2) - run.log_start - most_bytes)
                 log.seek(run.log_start + position)
-                piece = log.read(kept)
+                piece = log.read(most_bytes)
         except OSError:
             return
         if not is_over:
@@ -166,7 +168,7 @@ class Runs:
             lines = piece[: piece.rfind(b"\n") + 1]
             piece = lines if len(piece) - len(lines) < _LONGEST_LINE_BYTES else piece
         if piece or run.sent is None:
-            store.logs.add(run.worker.task_id, run.worker.run_id, position, masked(piece, self._password), kept)
+            store.logs.add(run.worker.task_id, run.worker.run_id, position, masked(piece, self._password), most_bytes)
             run.sent = position + len(piece)
 
 

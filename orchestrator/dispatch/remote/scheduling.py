@@ -30,14 +30,14 @@ class AllHosts:
         self._answered: dict[str, dict[str, bool | None]] = {}
         self._hosts = {runner.name: runner.host for runner in runners}
 
-    def fullness(self, workers: Sequence[Worker]) -> str | None:
+    def why_full(self, workers: Sequence[Worker]) -> str | None:
         if self._settings.max_spawn == 0:
             return "kanban.max_spawn allows 0 workers"
         return None
 
     def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
         offering = [runner for runner in self._living if assignee.lower() in runner.offers]
-        return bool(offering) and not _with_room(offering, workers)
+        return bool(offering) and not _with_free_slot(offering, workers)
 
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane | None:
         assignee = str(task.assignee).lower()
@@ -57,7 +57,10 @@ class AllHosts:
         fitting = [runner for runner in fitting if runner.host == own and runner.slots] or fitting
         near = {store.workspaces.of(one.id).host for one in [task, *store.links.prerequisites(task.id)]}
         load = Counter(worker.runner for worker in workers)
-        ranked = sorted(_with_room(fitting, workers), key=lambda s: (s.host not in near, load[s.name] / s.slots))
+        ranked = sorted(
+            _with_free_slot(fitting, workers),
+            key=lambda runner: (runner.host not in near, load[runner.name] / runner.slots),
+        )
         return Placement(Lane(lanes[ranked[0].name]), ranked[0].name) if ranked else None
 
     def _with_workspace(
@@ -103,13 +106,16 @@ class AllHosts:
         runners = self._runners
         if not self._dry_run and self._board.backend.runner_registry().ask_about(question):
             deadline = time.monotonic() + _ANSWER_SECONDS
-            while any(s.is_alive and question not in s.folders for s in runners) and time.monotonic() < deadline:
+            while (
+                any(runner.is_alive and question not in runner.folders for runner in runners)
+                and time.monotonic() < deadline
+            ):
                 time.sleep(0.05)
                 runners = self._board.backend.runners()
         # A dry run cannot store a question, so it assumes that the folder is there.
         unanswered = True if self._dry_run else None
         self._answered[question] = {
-            s.name: s.folders.get(question, unanswered if s.is_alive else False) for s in runners
+            runner.name: runner.folders.get(question, unanswered if runner.is_alive else False) for runner in runners
         }
         return self._answered[question]
 
@@ -128,10 +134,10 @@ class AllHosts:
         )
         return {host for host in hosts if host}
 
-    def on_its_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
+    def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
         return [w for w in workers if self._hosts.get(w.runner or "") == self._hosts[str(placement.runner)]]
 
-    def hand_over(self, store: Store, worker: Worker) -> None:
+    def enqueue(self, store: Store, worker: Worker) -> None:
         store.workers.put(worker)
         store.deliver(str(worker.runner), worker.run_id)
 
@@ -143,14 +149,14 @@ def nobody_offers(profile: str) -> str:
     return f"no running worker has the profile '{profile}'. Start `triago worker` where it is"
 
 
-def write_off_lost(supervisor: Supervisor) -> None:
+def requeue_lost_runs(supervisor: Supervisor) -> None:
     """Put the runs of lost runners back in the queue."""
     # Read the workers before the runners. In the other order, a runner that joined in between would seem lost.
     if workers := [worker for worker in supervisor.store.workers.all() if worker.runner]:
-        standing = {runner.name for runner in supervisor.board.backend.runners() if not runner.is_lost}
+        not_lost = {runner.name for runner in supervisor.board.backend.runners() if not runner.is_lost}
         for worker in workers:
-            if worker.runner not in standing:
-                supervisor.write_off(worker, f"contact with {worker.runner} was lost", is_failure=worker.pid > 0)
+            if worker.runner not in not_lost:
+                supervisor.abandon_run(worker, f"contact with {worker.runner} was lost", is_failure=worker.pid > 0)
 
 
 def _may_change_host(store: Store, task: Task) -> bool:
@@ -167,6 +173,6 @@ def _same_files(store: Store, task: Task, other: Task) -> bool:
     return other.workspace_kind == "worktree" and (is_same_plan or len(repositories) < 2)
 
 
-def _with_room(runners: Sequence[Runner], workers: Sequence[Worker]) -> list[Runner]:
+def _with_free_slot(runners: Sequence[Runner], workers: Sequence[Worker]) -> list[Runner]:
     load = Counter(worker.runner for worker in workers)
     return [runner for runner in runners if load[runner.name] < runner.slots]
