@@ -147,11 +147,6 @@ class Config:
         return PageSettings(**_merged([file.dashboard.kanban for file in self.files]))
 
 
-def _merged(sections: list[_Section]) -> dict[str, Any]:
-    """Merges one section from several files. For each key, the first file that sets it wins."""
-    return {k: v for section in reversed(sections) for k, v in section.model_dump(exclude_unset=True).items()}
-
-
 def config_paths(home: Home) -> list[Path]:
     paths = [folder / "config.yaml" for folder in home.setting_folders]
     return [path for path in paths[:-1] if path.exists()] + paths[-1:]
@@ -162,12 +157,6 @@ def load(home: Home) -> Config:
         return Config(tuple(_loaded(yaml_file.read_text(path), path) for path in config_paths(home)))
     except ProfileError as error:
         raise ConfigError(str(error)) from None
-
-
-@lru_cache(maxsize=64)
-def _loaded(text: str, path: Path) -> ConfigFile:
-    # Cached by content, because a daemon reads the file at every tick and parsing is the slow part.
-    return validated(yaml_file.parse(text, path), path)
 
 
 def validated(data: dict[Any, Any], path: Path | None) -> ConfigFile:
@@ -183,3 +172,14 @@ def validated(data: dict[Any, Any], path: Path | None) -> ConfigFile:
 def without_url_secrets(url: str) -> str:
     """A URL without its user, password and query, any of which may hold an API key."""
     return _URL_SECRET.sub("", url)
+
+
+def _merged(sections: list[_Section]) -> dict[str, Any]:
+    """Merges one section from several files. For each key, the first file that sets it wins."""
+    return {k: v for section in reversed(sections) for k, v in section.model_dump(exclude_unset=True).items()}
+
+
+@lru_cache(maxsize=64)
+def _loaded(text: str, path: Path) -> ConfigFile:
+    # Cached by content, because a daemon reads the file at every tick and parsing is the slow part.
+    return validated(yaml_file.parse(text, path), path)

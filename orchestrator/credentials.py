@@ -69,6 +69,13 @@ def dotenv_in(folder: Path) -> dict[str, str]:
     return _parsed(read_text(folder / ".env"))
 
 
+def without_secrets(text: str, variables: Mapping[str, str]) -> str:
+    for name, value in variables.items():
+        if len(value) >= 8 and SECRET_NAME.search(name) and not name.endswith("_DIR"):
+            text = text.replace(value, f"[{name}]")
+    return text
+
+
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> dict[str, str]:
     return _filled(dotenv_values(stream=io.StringIO(text)))
@@ -76,10 +83,3 @@ def _parsed(text: str) -> dict[str, str]:
 
 def _filled(values: Mapping[str, str | None]) -> dict[str, str]:
     return {name: value.strip() for name, value in values.items() if value and value.strip()}
-
-
-def without_secrets(text: str, variables: Mapping[str, str]) -> str:
-    for name, value in variables.items():
-        if len(value) >= 8 and SECRET_NAME.search(name) and not name.endswith("_DIR"):
-            text = text.replace(value, f"[{name}]")
-    return text

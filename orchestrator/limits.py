@@ -30,13 +30,6 @@ def check_metadata(metadata: object) -> None:
     check_text("metadata", json.dumps(metadata, ensure_ascii=False))
 
 
-def _is_deeper(value: object, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(one, levels - 1) for one in inner)
-
-
 def check_filled(what: str, text: str) -> None:
     check_text(what, text)
     if not text.strip():
@@ -63,3 +56,10 @@ def check_name(what: str, name: str | None) -> None:
 def check_number(what: str, number: int | None, least: int) -> None:
     if number is not None and not least <= number <= MAX_NUMBER:
         raise InvalidInput(f"The {what} must be between {least:,} and {MAX_NUMBER:,}.")
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(one, levels - 1) for one in inner)

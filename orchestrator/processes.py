@@ -9,33 +9,6 @@ from pathlib import Path
 import psutil
 
 
-def fingerprint(pid: int) -> str | None:
-    """Identifies a living process by the machine's boot and its start time since then. None if the process is dead.
-
-    Setting the clock does not change a fingerprint.
-    """
-    try:
-        process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return None
-        return f"{boot()}/{process.create_time() - psutil.boot_time():.2f}"
-    except (psutil.Error, ValueError, OverflowError):
-        return None
-
-
-def started_at(pid: int) -> float | None:
-    with suppress(psutil.Error, ValueError, OverflowError):
-        return psutil.Process(pid).create_time()
-    return None
-
-
-@cache
-def boot() -> str:
-    """An id for the machine's current boot."""
-    identity = Path("/proc/sys/kernel/random/boot_id")
-    return identity.read_text().strip() if identity.exists() else str(round(psutil.boot_time(), -2))
-
-
 class Groups:
     """Watches and ends process groups. A group is given by its leader's `pid` and fingerprint, `known_as`.
 
@@ -92,6 +65,33 @@ class PretendGroups(Groups):
 
     def end(self, pid: int, known_as: str, mark: str | None = None, *, force: bool) -> None:
         self._ended.add(pid)
+
+
+def fingerprint(pid: int) -> str | None:
+    """Identifies a living process by the machine's boot and its start time since then. None if the process is dead.
+
+    Setting the clock does not change a fingerprint.
+    """
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return f"{boot()}/{process.create_time() - psutil.boot_time():.2f}"
+    except (psutil.Error, ValueError, OverflowError):
+        return None
+
+
+def started_at(pid: int) -> float | None:
+    with suppress(psutil.Error, ValueError, OverflowError):
+        return psutil.Process(pid).create_time()
+    return None
+
+
+@cache
+def boot() -> str:
+    """An id for the machine's current boot."""
+    identity = Path("/proc/sys/kernel/random/boot_id")
+    return identity.read_text().strip() if identity.exists() else str(round(psutil.boot_time(), -2))
 
 
 def _group_of(pid: int) -> int | None:

@@ -48,15 +48,6 @@ def words_of(text: str) -> list[str]:
     return [f"--{word[1:]}" if _DASHED_FLAG.fullmatch(word) else word for word in words]
 
 
-def _straightened(match: re.Match[str]) -> str:
-    if match.lastindex:
-        return shlex.quote(match[match.lastindex])
-    # A curly quote is not closed. Fail now, or the rest of the message would be searched again for each one.
-    if len(match[0]) == 1:
-        raise ValueError("an opening quote alone")
-    return match[0]
-
-
 def verb_of(args: argparse.Namespace) -> str:
     return str(args.verb_parser.prog.partition(" ")[2])
 
@@ -79,3 +70,12 @@ def check(args: argparse.Namespace) -> None:
     chat_id = getattr(args, "chat_id", "").strip()
     if verb == "notify-subscribe" and (addresses.is_url(chat_id) or addresses.is_name(chat_id)):
         raise UsageError("A chat cannot subscribe a URL. Do that in a terminal.")
+
+
+def _straightened(match: re.Match[str]) -> str:
+    if match.lastindex:
+        return shlex.quote(match[match.lastindex])
+    # A curly quote is not closed. Fail now, or the rest of the message would be searched again for each one.
+    if len(match[0]) == 1:
+        raise ValueError("an opening quote alone")
+    return match[0]

@@ -50,16 +50,6 @@ class Verbs:
         return Verbs(self._subparsers.add_parser(name, help=summary, description=summary))
 
 
-def _with_full_ids(args: argparse.Namespace) -> argparse.Namespace:
-    """Replaces each prefix of a task's id, such as `3f`, with the whole id."""
-    for name in _ID_ARGUMENTS if getattr(args, "expands_ids", True) else ():
-        if value := getattr(args, name, None):
-            setattr(
-                args, name, [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
-            )
-    return args
-
-
 def full_id(args: argparse.Namespace, written: str) -> str:
     if re.fullmatch("t_[0-9a-f]{8}", written):
         return written
@@ -219,3 +209,13 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )
+
+
+def _with_full_ids(args: argparse.Namespace) -> argparse.Namespace:
+    """Replaces each prefix of a task's id, such as `3f`, with the whole id."""
+    for name in _ID_ARGUMENTS if getattr(args, "expands_ids", True) else ():
+        if value := getattr(args, name, None):
+            setattr(
+                args, name, [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
+            )
+    return args

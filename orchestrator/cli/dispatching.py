@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import threading
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
-from orchestrator.cli.output import counted, log, say, say_json, warn
+from orchestrator.cli.output import ProgressLine, counted, log, say, say_json, warn
 from orchestrator.errors import UsageError
 from orchestrator.home import Home
 
@@ -87,7 +88,7 @@ def _serve(args: argparse.Namespace) -> None:
 
     # Whoever has the page's token acts as a person.
     require_person(actor(), "serve the dashboard")
-    home, stop = board_of(args).home, stop_on_signal()
+    home, stop = board_of(args).home, _stop_on_signal()
     switched_off = home.environ.get("HERMES_KANBAN_DISPATCH_IN_GATEWAY", "").strip().lower() in _FALSE_WORDS
     dispatches = args.dispatches and config.load(home).kanban.dispatch_in_gateway and not switched_off
     access, listener = Access(home.environ, args.host, args.allow_host), listen(args.host, args.port)
@@ -104,7 +105,7 @@ def _serve(args: argparse.Namespace) -> None:
         if not args.no_open:
             threading.Thread(target=_open, args=(f"{address}/#token={access.launch_code}",), daemon=True).start()
         if dispatches:
-            keep_dispatching(args, stop)
+            _keep_dispatching(args, stop)
             return
         if args.dispatches:
             say("kanban.dispatch_in_gateway is off, so no dispatcher was started.")
@@ -112,8 +113,6 @@ def _serve(args: argparse.Namespace) -> None:
 
 
 def _open(link: str) -> None:
-    import os
-    import sys
     import webbrowser
 
     # With no display, `webbrowser` would start a text browser in the server's terminal.
@@ -152,7 +151,6 @@ def _planned(outcome: "Outcome") -> str:
 
 
 def _dispatch(args: argparse.Namespace) -> int:
-    from orchestrator.cli.output import ProgressLine
     from orchestrator.operations.dispatching import Options, dispatch
 
     if args.all_boards and args.board:
@@ -176,7 +174,7 @@ def _dispatch(args: argparse.Namespace) -> int:
     return 1 if tick.broken else 0
 
 
-def stop_on_signal() -> threading.Event:
+def _stop_on_signal() -> threading.Event:
     import signal
 
     stop = threading.Event()
@@ -186,13 +184,12 @@ def stop_on_signal() -> threading.Event:
 
 
 def _daemon(args: argparse.Namespace) -> None:
-    keep_dispatching(args, stop_on_signal())
+    _keep_dispatching(args, _stop_on_signal())
 
 
-def keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
+def _keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
     from contextlib import ExitStack
 
-    from orchestrator.home import Home
     from orchestrator.operations import dispatching
 
     home = Home.locate()

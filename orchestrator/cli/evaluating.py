@@ -7,7 +7,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
-from orchestrator.cli.output import one_line, say, say_json, table
+from orchestrator.cli.output import ProgressLine, one_line, say, say_json, table
 from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:
@@ -38,7 +38,6 @@ def register(verbs: Verbs) -> None:
 
 
 def _eval(args: argparse.Namespace) -> None:
-    from orchestrator.cli.output import ProgressLine
     from orchestrator.operations.evaluating import evaluate, evaluate_shortlist, load_cases
 
     board, setups = board_of(args), _setups(args)
@@ -51,7 +50,7 @@ def _eval(args: argparse.Namespace) -> None:
     if args.json:
         say_json(runs[0] if len(runs) == 1 and not args.shortlist else {"runs": runs})
     else:
-        say(shortlisting(runs) if args.shortlist else evaluation(runs, args.worst))
+        say(_shortlist_text(runs) if args.shortlist else _evaluation_text(runs, args.worst))
 
 
 def _setups(args: argparse.Namespace) -> "list[Setup]":
@@ -96,7 +95,7 @@ _FIGURES: dict[str, Callable[[Record], object]] = {
 }
 
 
-def evaluation(runs: Sequence[Record], most_cases: int) -> str:
+def _evaluation_text(runs: Sequence[Record], most_cases: int) -> str:
     rows = [[name, *(str(figure(run)) for run in runs)] for name, figure in _FIGURES.items()]
     if len(runs) == 1:
         worst = [_case({"plan": row}) for row in runs[0]["results"][:most_cases] if row["score"] < 1]
@@ -111,7 +110,7 @@ def evaluation(runs: Sequence[Record], most_cases: int) -> str:
     return "\n\n".join([table([["", "A", "B"], *rows]), verdict, *shown])
 
 
-def shortlisting(runs: Sequence[Record]) -> str:
+def _shortlist_text(runs: Sequence[Record]) -> str:
     rows = [
         [
             run["matching"],

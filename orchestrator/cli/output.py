@@ -39,107 +39,6 @@ _FIRST_LINE_SECONDS = 2
 _LINE_EVERY_SECONDS = 15
 
 
-def escape_controls(text: str) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-def say(text: str = "") -> None:
-    print(escape_controls(text), flush=True)
-
-
-def say_card(text: str) -> None:
-    """On a terminal, ids, statuses and headings get colour. termcolor adds none if NO_COLOR is set."""
-    if not sys.stdout.isatty():
-        say(text)
-        return
-    from termcolor import colored
-
-    def highlighted(match: re.Match[str]) -> str:
-        if match["status"]:
-            return match["before"] + _coloured_status(match["status"])
-        return colored(match[0], "cyan") if match["id"] else colored(match[0], attrs=["bold"])
-
-    # Colour is added after escaping, so that its sequences are the only ones that reach the terminal.
-    print(re.sub(_HIGHLIGHTED, highlighted, escape_controls(text), flags=re.MULTILINE), flush=True)
-
-
-def say_table(rows: list[list[str]], *, status_column: int) -> None:
-    """On a terminal, one column gets the colour of the status that each cell begins with."""
-    if not sys.stdout.isatty():
-        say(table(rows))
-        return
-    lines = _aligned([[escape_controls(cell) for cell in row] for row in rows])
-    for cells in lines:
-        cells[status_column] = _coloured_status(cells[status_column])
-    print("\n".join("  ".join(cells).rstrip() for cells in lines), flush=True)
-
-
-def _coloured_status(status: str) -> str:
-    from termcolor import colored
-
-    colour = _COLOURS.get(status.partition(" ")[0])
-    return colored(status, colour) if colour else status
-
-
-def warn(text: str) -> None:
-    print(escape_controls(text), file=sys.stderr, flush=True)
-
-
-def log(line: str) -> None:
-    # A closed terminal or a full disk must not stop the work.
-    with suppress(OSError):
-        say(f"{time.strftime('%H:%M:%S')}  {line}")
-
-
-def say_json(value: Any, *, one_line: bool = False) -> None:
-    in_utf8 = (sys.stdout.encoding or "").lower() == "utf-8"
-    text = json.dumps(value, ensure_ascii=not in_utf8, indent=None if one_line else 2, default=str)
-    print(_CONTROL_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
-
-
-def one_line(text: str) -> str:
-    return " ".join(text.split())
-
-
-def moment(seconds: int) -> str:
-    try:
-        return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
-    except (TypeError, ValueError, OverflowError, OSError):
-        return str(seconds)
-
-
-def table(rows: list[list[str]]) -> str:
-    """Aligns every column except the last, which may be long."""
-    return "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows))
-
-
-def _aligned(rows: list[list[str]]) -> list[list[str]]:
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    width_of = _columns_taken if sys.stdout.isatty() else len
-    widths = [max(map(width_of, column)) for column in list(zip(*cells, strict=True))[:-1]]
-    return [
-        [*(cell + " " * (width - width_of(cell)) for cell, width in zip(row, widths, strict=False)), row[-1]]
-        for row in cells
-    ]
-
-
-def _columns_taken(text: str) -> int:
-    """On a terminal, a Chinese character or an emoji takes two columns."""
-    if text.isascii():
-        return len(text)
-    from wcwidth import wcswidth
-
-    return wcswidth(escape_controls(text))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def tally(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no tasks"
-
-
 class ProgressLine:
     """Shows progress on stderr: a spinner on a terminal, and otherwise a line every 15 seconds."""
 
@@ -206,3 +105,104 @@ class ProgressLine:
     def _clear(self) -> None:
         if self._on_terminal:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def escape_controls(text: str) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: str = "") -> None:
+    print(escape_controls(text), flush=True)
+
+
+def say_card(text: str) -> None:
+    """On a terminal, ids, statuses and headings get colour. termcolor adds none if NO_COLOR is set."""
+    if not sys.stdout.isatty():
+        say(text)
+        return
+    from termcolor import colored
+
+    def highlighted(match: re.Match[str]) -> str:
+        if match["status"]:
+            return match["before"] + _coloured_status(match["status"])
+        return colored(match[0], "cyan") if match["id"] else colored(match[0], attrs=["bold"])
+
+    # Colour is added after escaping, so that its sequences are the only ones that reach the terminal.
+    print(re.sub(_HIGHLIGHTED, highlighted, escape_controls(text), flags=re.MULTILINE), flush=True)
+
+
+def say_table(rows: list[list[str]], *, status_column: int) -> None:
+    """On a terminal, one column gets the colour of the status that each cell begins with."""
+    if not sys.stdout.isatty():
+        say(table(rows))
+        return
+    lines = _aligned([[escape_controls(cell) for cell in row] for row in rows])
+    for cells in lines:
+        cells[status_column] = _coloured_status(cells[status_column])
+    print("\n".join("  ".join(cells).rstrip() for cells in lines), flush=True)
+
+
+def warn(text: str) -> None:
+    print(escape_controls(text), file=sys.stderr, flush=True)
+
+
+def log(line: str) -> None:
+    # A closed terminal or a full disk must not stop the work.
+    with suppress(OSError):
+        say(f"{time.strftime('%H:%M:%S')}  {line}")
+
+
+def say_json(value: Any, *, one_line: bool = False) -> None:
+    in_utf8 = (sys.stdout.encoding or "").lower() == "utf-8"
+    text = json.dumps(value, ensure_ascii=not in_utf8, indent=None if one_line else 2, default=str)
+    print(_CONTROL_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def moment(seconds: int) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+    except (TypeError, ValueError, OverflowError, OSError):
+        return str(seconds)
+
+
+def table(rows: list[list[str]]) -> str:
+    """Aligns every column except the last, which may be long."""
+    return "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no tasks"
+
+
+def _coloured_status(status: str) -> str:
+    from termcolor import colored
+
+    colour = _COLOURS.get(status.partition(" ")[0])
+    return colored(status, colour) if colour else status
+
+
+def _aligned(rows: list[list[str]]) -> list[list[str]]:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    width_of = _columns_taken if sys.stdout.isatty() else len
+    widths = [max(map(width_of, column)) for column in list(zip(*cells, strict=True))[:-1]]
+    return [
+        [*(cell + " " * (width - width_of(cell)) for cell, width in zip(row, widths, strict=False)), row[-1]]
+        for row in cells
+    ]
+
+
+def _columns_taken(text: str) -> int:
+    """On a terminal, a Chinese character or an emoji takes two columns."""
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth
+
+    return wcswidth(escape_controls(text))

@@ -120,6 +120,15 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def without_kanban_prefix(argv: Sequence[str]) -> list[str]:
+    """Makes `triago kanban VERB`, as Hermes's users type it, the same as `triago VERB`."""
+    words = list(argv)
+    position = 2 if words[:1] == ["--board"] else 1 if words and words[0].startswith("--board=") else 0
+    if words[position : position + 1] == ["kanban"]:
+        del words[position]
+    return words
+
+
 def _listed(groups: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) -> str:
     width = max(len(name) for names in groups.values() for name in names)
     lines = []
@@ -135,12 +144,3 @@ def _help(args: argparse.Namespace) -> None:
         f"{args.list_all_verbs()}\n\n`triago VERB --help` shows a verb's flags. "
         "`triago kanban VERB` is the same as `triago VERB`."
     )
-
-
-def without_kanban_prefix(argv: Sequence[str]) -> list[str]:
-    """Makes `triago kanban VERB`, as Hermes's users type it, the same as `triago VERB`."""
-    words = list(argv)
-    position = 2 if words[:1] == ["--board"] else 1 if words and words[0].startswith("--board=") else 0
-    if words[position : position + 1] == ["kanban"]:
-        del words[position]
-    return words

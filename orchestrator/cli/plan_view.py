@@ -59,16 +59,6 @@ def graph(detail: Detail, *, with_bodies: bool) -> str:
     return ("\n\n" if with_bodies else "\n").join(blocks)
 
 
-def _step(step: Step, with_body: bool) -> str:
-    lines = [f"  {headline(step.task)}"]
-    if with_body and step.task.body:
-        lines.append(wrapped(step.task.body, "      "))
-    if with_body and step.reason:
-        lines.append(f"      why {step.task.assignee}: {one_line(step.reason)}")
-    lines += [f"      waits for: {named(task)}" for task in step.waits_for]
-    return "\n".join(lines)
-
-
 def planned(detail: Detail, *, fanned_out: bool) -> str:
     """What `plan`, `decompose` and `specify` print about a card that they have just planned."""
     task = detail.task
@@ -128,21 +118,6 @@ def next_steps(stored: StoredPlan) -> str:
     )
 
 
-def _facts(node: Node) -> str:
-    return f"{node.assignee or 'unassigned'}, {node.status}"
-
-
-def _edges(graph: Graph) -> Iterator[tuple[str, str, bool]]:
-    """Yields (from, to, is on the critical path) for each edge. Nodes are named n0, n1 and so on."""
-    names, critical = (
-        {node.id: f"n{number}" for number, node in enumerate(graph.nodes)},
-        set(pairwise(graph.critical_path)),
-    )
-    for node in graph.nodes:
-        for need in node.needs:
-            yield names[need], names[node.id], (need, node.id) in critical
-
-
 def as_text(graph: Graph) -> str:
     nodes, lines = {node.id: node for node in graph.nodes}, []
     for number, group in enumerate(graph.stages, 1):
@@ -190,3 +165,28 @@ def as_dot(graph: Graph) -> str:
 
 
 DRAWINGS: dict[str, Callable[[Graph], str]] = {"text": as_text, "mermaid": as_mermaid, "dot": as_dot}
+
+
+def _step(step: Step, with_body: bool) -> str:
+    lines = [f"  {headline(step.task)}"]
+    if with_body and step.task.body:
+        lines.append(wrapped(step.task.body, "      "))
+    if with_body and step.reason:
+        lines.append(f"      why {step.task.assignee}: {one_line(step.reason)}")
+    lines += [f"      waits for: {named(task)}" for task in step.waits_for]
+    return "\n".join(lines)
+
+
+def _facts(node: Node) -> str:
+    return f"{node.assignee or 'unassigned'}, {node.status}"
+
+
+def _edges(graph: Graph) -> Iterator[tuple[str, str, bool]]:
+    """Yields (from, to, is on the critical path) for each edge. Nodes are named n0, n1 and so on."""
+    names, critical = (
+        {node.id: f"n{number}" for number, node in enumerate(graph.nodes)},
+        set(pairwise(graph.critical_path)),
+    )
+    for node in graph.nodes:
+        for need in node.needs:
+            yield names[need], names[node.id], (need, node.id) in critical

@@ -15,7 +15,7 @@ from orchestrator.cli.arguments import (
     text_from,
     warn_of,
 )
-from orchestrator.cli.output import counted, say, say_card, say_json, warn
+from orchestrator.cli.output import ProgressLine, counted, say, say_card, say_json, warn
 from orchestrator.errors import TriagoError, UsageError
 from prompts.overrides import HomeFileError
 
@@ -51,62 +51,6 @@ def register(verbs: Verbs) -> None:
         add_model_flag(parser)
 
 
-def _plan(args: argparse.Namespace) -> int:
-    from orchestrator.operations.planning import Outcome, PlanRequest, submit_idea
-
-    if args.idea == "-" and "-" in (args.body, args.body_file):
-        raise UsageError("Only one of the idea and the body can come from standard input.")
-    title, _, rest = (text_from("idea", args.idea, None) or "").strip().partition("\n")
-    new = new_task(args, title, triage=True, created_by=args.author)
-    new = replace(new, body="\n\n".join(filter(None, [rest.lstrip("\n"), new.body])) or None)
-    asks = sys.stdin.isatty() and sys.stdout.isatty() and not (args.yes or args.json or args.preview)
-    board, request = board_of(args), PlanRequest("decompose", args.model, args.author, preview=asks or args.preview)
-    made = submit_idea(board, actor(), new, request)
-    warn_of(made.warnings)
-    task = made.task
-    if task.status != "triage":
-        with board.read() as store:
-            child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
-        report(
-            board, Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids), args
-        )
-        return 0
-    try:
-        if asks:
-            from orchestrator.cli.dialogue import plan_with_user
-
-            return plan_with_user(board, task.id, request, args)
-        return run_planner(board, [task.id], request, args)
-    finally:
-        with board.read() as store:
-            saved = store.tasks.find(task.id)
-            if saved and saved.status == "triage" and not store.plans.in_state(task.id, "waiting"):
-                warn(f"The idea is kept as {task.id}, in triage. To plan it: triago decompose {task.id}")
-
-
-def _triage(args: argparse.Namespace) -> int:
-    from orchestrator.operations.planning import Outcome, PlanRequest, cards_to_plan
-
-    board, request = board_of(args), PlanRequest(args.verb, args.model, args.author, args.preview)
-    if not args.all:
-        with board.read() as store:
-            task = store.tasks.find(args.id)
-        if task and args.tenant not in (None, task.tenant):
-            report(board, Outcome(args.verb, args.id, False, f"task is not in tenant '{args.tenant}'"), args)
-            return 1
-        return run_planner(board, [args.id], request, args)
-    ids, passed_over = cards_to_plan(board, args.tenant, include_held=args.include_held)
-    for why, count in passed_over.items():
-        warn(f"Passed over {counted(count, 'card')} {why}.")
-    if ids:
-        return run_planner(board, ids, request, args, briefly=True)
-    if args.json:
-        say_json({"specified" if args.verb == "specify" else "decomposed": 0, "total": 0}, one_line=True)
-    else:
-        say("No cards are waiting for a plan.")
-    return 0
-
-
 def run_planner(
     board: "Board",
     ids: list[str],
@@ -117,7 +61,6 @@ def run_planner(
     displayed: "list[StoredPlan] | None" = None,
 ) -> int:
     """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
-    from orchestrator.cli.output import ProgressLine
     from orchestrator.cli.plan_view import spent
     from orchestrator.operations.planning import Outcome, plan_each
 
@@ -188,3 +131,59 @@ def report(
             displayed.append(outcome.proposal)
     else:
         say_card("\n".join([planned(card, fanned_out=bool(card.steps)), *notes, ""]))
+
+
+def _plan(args: argparse.Namespace) -> int:
+    from orchestrator.operations.planning import Outcome, PlanRequest, submit_idea
+
+    if args.idea == "-" and "-" in (args.body, args.body_file):
+        raise UsageError("Only one of the idea and the body can come from standard input.")
+    title, _, rest = (text_from("idea", args.idea, None) or "").strip().partition("\n")
+    new = new_task(args, title, triage=True, created_by=args.author)
+    new = replace(new, body="\n\n".join(filter(None, [rest.lstrip("\n"), new.body])) or None)
+    asks = sys.stdin.isatty() and sys.stdout.isatty() and not (args.yes or args.json or args.preview)
+    board, request = board_of(args), PlanRequest("decompose", args.model, args.author, preview=asks or args.preview)
+    made = submit_idea(board, actor(), new, request)
+    warn_of(made.warnings)
+    task = made.task
+    if task.status != "triage":
+        with board.read() as store:
+            child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
+        report(
+            board, Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids), args
+        )
+        return 0
+    try:
+        if asks:
+            from orchestrator.cli.dialogue import plan_with_user
+
+            return plan_with_user(board, task.id, request, args)
+        return run_planner(board, [task.id], request, args)
+    finally:
+        with board.read() as store:
+            saved = store.tasks.find(task.id)
+            if saved and saved.status == "triage" and not store.plans.in_state(task.id, "waiting"):
+                warn(f"The idea is kept as {task.id}, in triage. To plan it: triago decompose {task.id}")
+
+
+def _triage(args: argparse.Namespace) -> int:
+    from orchestrator.operations.planning import Outcome, PlanRequest, cards_to_plan
+
+    board, request = board_of(args), PlanRequest(args.verb, args.model, args.author, args.preview)
+    if not args.all:
+        with board.read() as store:
+            task = store.tasks.find(args.id)
+        if task and args.tenant not in (None, task.tenant):
+            report(board, Outcome(args.verb, args.id, False, f"task is not in tenant '{args.tenant}'"), args)
+            return 1
+        return run_planner(board, [args.id], request, args)
+    ids, passed_over = cards_to_plan(board, args.tenant, include_held=args.include_held)
+    for why, count in passed_over.items():
+        warn(f"Passed over {counted(count, 'card')} {why}.")
+    if ids:
+        return run_planner(board, ids, request, args, briefly=True)
+    if args.json:
+        say_json({"specified" if args.verb == "specify" else "decomposed": 0, "total": 0}, one_line=True)
+    else:
+        say("No cards are waiting for a plan.")
+    return 0

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
-from orchestrator.cli.output import say, say_json, table, warn
+from orchestrator.cli.output import ProgressLine, say, say_json, table, warn
 from orchestrator.errors import UsageError
 from orchestrator.limits import check_text
 from profiles.profile import AGENTS, DEFAULT, Profile, ProfileError
@@ -43,6 +43,31 @@ def register(verbs: Verbs) -> None:
     delete = group.add("delete", _delete, "take a profile off the roster, keeping its folder", json=False)
     delete.add_argument("name")
     delete.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def add_lane_flags(parser: argparse.ArgumentParser) -> None:
+    lane = parser.add_mutually_exclusive_group()
+    lane.add_argument("--agent", choices=AGENTS, help="the agent that does the work")
+    lane.add_argument("--command", metavar="CMD", help="any executable and its arguments; no shell is involved")
+    parser.add_argument("--agent-args", metavar="ARGS", help="more arguments for the agent, as --agent-args='...'")
+
+
+def lane_fields(args: argparse.Namespace) -> dict[str, str | bool]:
+    """The fields of profile.yaml that the lane flags set. `--agent` clears the command, and `--command` the agent."""
+    fields: dict[str, str | bool] = {}
+    if args.agent:
+        fields = {"agent": args.agent, "command": "", "agent_args": ""}
+    elif args.command is not None:
+        words = _words("--command", args.command)
+        if not words:
+            raise UsageError("--command is empty.")
+        # The worker starts in its workspace, where ./worker.sh would mean another file.
+        if "/" in words[0] and Path(words[0]).is_file():
+            words[0] = str(Path(words[0]).absolute())
+        fields = {"command": shlex.join(words), "agent": "", "agent_args": ""}
+    if args.agent_args is not None:
+        fields["agent_args"] = shlex.join(_words("--agent-args", args.agent_args))
+    return fields
 
 
 def _json(args: argparse.Namespace, profile: Profile) -> dict[str, Any]:
@@ -133,7 +158,6 @@ def _describe(args: argparse.Namespace) -> int:
 
 
 def _describe_auto(args: argparse.Namespace) -> int:
-    from orchestrator.cli.output import ProgressLine
     from orchestrator.cli.plan_view import spent
     from orchestrator.operations.profiles import Described, describe_auto
 
@@ -170,31 +194,6 @@ def _delete(args: argparse.Namespace) -> int:
     if open_ids:
         warn(f"Still assigned to {name}: {', '.join(open_ids)}. Use `triago assign ID PROFILE`.")
     return 0
-
-
-def add_lane_flags(parser: argparse.ArgumentParser) -> None:
-    lane = parser.add_mutually_exclusive_group()
-    lane.add_argument("--agent", choices=AGENTS, help="the agent that does the work")
-    lane.add_argument("--command", metavar="CMD", help="any executable and its arguments; no shell is involved")
-    parser.add_argument("--agent-args", metavar="ARGS", help="more arguments for the agent, as --agent-args='...'")
-
-
-def lane_fields(args: argparse.Namespace) -> dict[str, str | bool]:
-    """The fields of profile.yaml that the lane flags set. `--agent` clears the command, and `--command` the agent."""
-    fields: dict[str, str | bool] = {}
-    if args.agent:
-        fields = {"agent": args.agent, "command": "", "agent_args": ""}
-    elif args.command is not None:
-        words = _words("--command", args.command)
-        if not words:
-            raise UsageError("--command is empty.")
-        # The worker starts in its workspace, where ./worker.sh would mean another file.
-        if "/" in words[0] and Path(words[0]).is_file():
-            words[0] = str(Path(words[0]).absolute())
-        fields = {"command": shlex.join(words), "agent": "", "agent_args": ""}
-    if args.agent_args is not None:
-        fields["agent_args"] = shlex.join(_words("--agent-args", args.agent_args))
-    return fields
 
 
 def _words(flag: str, text: str) -> list[str]:

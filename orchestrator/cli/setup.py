@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, actor, board_of, text_from
-from orchestrator.cli.output import say, say_json, say_table, table, tally, warn
+from orchestrator.cli.output import ProgressLine, say, say_json, say_table, table, tally, warn
 from orchestrator.cli.profile import add_lane_flags, lane_fields
 from orchestrator.home import Home
 from prompts.overrides import BUILT_IN
@@ -66,7 +66,6 @@ def _completion(args: argparse.Namespace) -> None:
 
 
 def _init(args: argparse.Namespace) -> None:
-    from orchestrator.home import Home
     from orchestrator.operations.settings import create_board, init
 
     lane = lane_fields(args)
@@ -81,7 +80,6 @@ def _init(args: argparse.Namespace) -> None:
 
 
 def _get_config(args: argparse.Namespace) -> None:
-    from orchestrator.home import Home
     from orchestrator.operations.settings import get_config
 
     value = get_config(Home.locate(), args.key)
@@ -102,7 +100,6 @@ def _plain(value: object) -> str:
 
 
 def _set_config(args: argparse.Namespace) -> None:
-    from orchestrator.home import Home
     from orchestrator.operations.settings import set_config
 
     value = (text_from("value", args.value, None) or "").rstrip("\n")
@@ -113,7 +110,6 @@ def _set_config(args: argparse.Namespace) -> None:
 
 
 def _doctor(args: argparse.Namespace) -> int:
-    from orchestrator.cli.output import ProgressLine
     from orchestrator.operations.doctor import examine
 
     with ProgressLine() as progress:
@@ -143,7 +139,6 @@ def _print_board(args: argparse.Namespace, board: "Board", line: str) -> None:
 
 
 def _create_board(args: argparse.Namespace) -> None:
-    from orchestrator.home import Home
     from orchestrator.operations.settings import create_board, switch_board
 
     board = create_board(
@@ -158,7 +153,6 @@ def _create_board(args: argparse.Namespace) -> None:
 
 def _list_boards(args: argparse.Namespace) -> None:
     from orchestrator.board.board import all_boards
-    from orchestrator.home import Home
 
     boards = [facts for facts in map(_board_json, all_boards(Home.locate())) if args.all or not facts["archived"]]
     if args.json:
@@ -168,7 +162,6 @@ def _list_boards(args: argparse.Namespace) -> None:
 
 
 def _switch_board(args: argparse.Namespace) -> None:
-    from orchestrator.home import Home
     from orchestrator.operations.settings import switch_board
 
     board = switch_board(Home.locate(), actor(), args.slug)
@@ -212,7 +205,6 @@ def _print_changes(args: argparse.Namespace, changes: Iterator[str], if_none: st
 
 
 def _attach(args: argparse.Namespace) -> None:
-    from orchestrator.home import Home
     from orchestrator.operations.doctor import verify_attachment
     from orchestrator.operations.settings import attach
 
@@ -230,7 +222,6 @@ def _attach(args: argparse.Namespace) -> None:
 
 
 def _detach(args: argparse.Namespace) -> None:
-    from orchestrator.home import Home
     from orchestrator.operations.settings import detach
 
     changes = _print_changes(args, detach(Home.locate(), actor()), "Not attached. Nothing was changed.")

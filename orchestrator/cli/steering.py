@@ -54,14 +54,34 @@ def register(verbs: Verbs) -> None:
     graph.add_argument("--format", choices=["text", "mermaid", "dot"], default="text")
 
 
-def _approve(args: argparse.Namespace) -> None:
-    approve_and_report(board_of(args), args.id, args.revision, args)
-
-
 def approve_and_report(board: "Board", task_id: str, revision: int | None, args: argparse.Namespace) -> None:
     from orchestrator.operations.steering import approve
 
     report(board, approve(board, actor(), task_id, revision), args)
+
+
+def ask_again(
+    board: "Board", task_id: str, feedback: str, args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
+) -> int:
+    from orchestrator.operations.planning import revision_request
+
+    request = replace(revision_request(board, actor(), task_id, feedback), model=args.model, author=args.author)
+    return run_planner(board, [task_id], request, args, displayed=displayed)
+
+
+def edit_proposal(
+    board: "Board", stored: "StoredPlan", args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
+) -> None:
+    from orchestrator.cli.plan_file import edited
+    from orchestrator.operations.planning import waiting_outcome
+    from orchestrator.operations.steering import write_plan
+
+    own = edited(stored, lambda document: write_plan(board, actor(), stored.task_id, document, stored.revision))
+    report(board, waiting_outcome(own or stored), args, displayed=displayed)
+
+
+def _approve(args: argparse.Namespace) -> None:
+    approve_and_report(board_of(args), args.id, args.revision, args)
 
 
 def _reject(args: argparse.Namespace) -> int:
@@ -92,26 +112,6 @@ def _revise(args: argparse.Namespace) -> int:
     else:
         return ask_again(board, args.id, text_from("feedback", args.feedback, None) or "", args)
     return 0
-
-
-def ask_again(
-    board: "Board", task_id: str, feedback: str, args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
-) -> int:
-    from orchestrator.operations.planning import revision_request
-
-    request = replace(revision_request(board, actor(), task_id, feedback), model=args.model, author=args.author)
-    return run_planner(board, [task_id], request, args, displayed=displayed)
-
-
-def edit_proposal(
-    board: "Board", stored: "StoredPlan", args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
-) -> None:
-    from orchestrator.cli.plan_file import edited
-    from orchestrator.operations.planning import waiting_outcome
-    from orchestrator.operations.steering import write_plan
-
-    own = edited(stored, lambda document: write_plan(board, actor(), stored.task_id, document, stored.revision))
-    report(board, waiting_outcome(own or stored), args, displayed=displayed)
 
 
 def _replan(args: argparse.Namespace) -> int:

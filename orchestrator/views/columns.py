@@ -49,56 +49,6 @@ class Item:
     need: Need
 
 
-def need_of(store: Store, task: Task) -> Need | None:
-    """What the task needs from a person, if anything."""
-    if task.closed:
-        return None
-    if proposal := store.plans.in_state(task.id, "waiting"):
-        return Need("proposal", proposal.waits_because or "", proposal.created_at)
-    if task.status == Status.BLOCKED:
-        return _blocked(store, task)
-    if task.status == Status.REVIEW:
-        return Need("review", store.runs.latest_summary(task.id) or "It is in review.", task.created_at)
-    if task.status == Status.TODO and lacks_assignee(store, task):
-        return Need("assignee", "It is specified, and starts once it has an assignee.", task.created_at)
-    if task.status not in (Status.TRIAGE, Status.TODO) or lease.is_taken(store, task.id):
-        return None
-    retry_state = current_retry_state(store, task) if task.status == Status.TRIAGE else None
-    last = store.events.latest(task.id, *_FAILED, *_MOVED_ON)
-    if last and last.kind in _FAILED:
-        return Need("failure", last.text("reason"), last.created_at)
-    if retry_state is None or retry_state.next_at is not None:
-        return None
-    asked = None if retry_state.failures else store.events.latest(task.id, "questions_asked")
-    if asked:
-        return Need("question", "\n".join(asked.payload["questions"]), asked.created_at)
-    return Need("failure", retry_state.reason, retry_state.last_at)
-
-
-def _blocked(store: Store, task: Task) -> Need:
-    event = store.events.latest(task.id, "blocked", "gave_up")
-    if event and event.kind == "gave_up":
-        return Need("failure", f"It gave up: {event.text('error')}", event.created_at)
-    reason = (event and event.text("reason")) or task.last_failure_error or "No reason was given."
-    return Need("review" if asks_for_review(reason) else "blocked", reason, (event or task).created_at)
-
-
-def inbox(store: Store) -> list[Item]:
-    """The cards that need a person, newest first. Each query below contributes at most MAX_PER_KIND."""
-    failed = list(dict.fromkeys(event.task_id for event in store.events.recent(_RECENT_EVENTS, *_FAILED)))
-    ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *failed[:MAX_PER_KIND]]
-    tasks = [
-        *filter(None, map(store.tasks.find, ids)),
-        *store.columns.parked(MAX_PER_KIND),
-        *store.columns.planned_for_nobody(MAX_PER_KIND),
-        *store.columns.newest(TaskFilter(status=Status.BLOCKED), MAX_PER_KIND),
-        *store.columns.newest(TaskFilter(status=Status.REVIEW), MAX_PER_KIND),
-    ]
-    unique = {task.id: task for task in tasks}.values()
-    items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(store, task))]
-    return sorted(items, key=lambda item: str(item.need.since).zfill(20), reverse=True)
-
-
 @dataclass(frozen=True)
 class Mention:
     id: str
@@ -147,6 +97,64 @@ class Tile:
     worst_diagnostic: Severity | None
 
 
+@dataclass(frozen=True)
+class Column:
+    name: str
+    tasks: list[Tile]
+    has_more: bool
+
+
+@dataclass(frozen=True)
+class FirstPages:
+    columns: list[Column]
+    tenants: list[str]
+    assignees: list[str]
+    latest_event_id: int
+    now: int
+
+
+def need_of(store: Store, task: Task) -> Need | None:
+    """What the task needs from a person, if anything."""
+    if task.closed:
+        return None
+    if proposal := store.plans.in_state(task.id, "waiting"):
+        return Need("proposal", proposal.waits_because or "", proposal.created_at)
+    if task.status == Status.BLOCKED:
+        return _blocked(store, task)
+    if task.status == Status.REVIEW:
+        return Need("review", store.runs.latest_summary(task.id) or "It is in review.", task.created_at)
+    if task.status == Status.TODO and lacks_assignee(store, task):
+        return Need("assignee", "It is specified, and starts once it has an assignee.", task.created_at)
+    if task.status not in (Status.TRIAGE, Status.TODO) or lease.is_taken(store, task.id):
+        return None
+    retry_state = current_retry_state(store, task) if task.status == Status.TRIAGE else None
+    last = store.events.latest(task.id, *_FAILED, *_MOVED_ON)
+    if last and last.kind in _FAILED:
+        return Need("failure", last.text("reason"), last.created_at)
+    if retry_state is None or retry_state.next_at is not None:
+        return None
+    asked = None if retry_state.failures else store.events.latest(task.id, "questions_asked")
+    if asked:
+        return Need("question", "\n".join(asked.payload["questions"]), asked.created_at)
+    return Need("failure", retry_state.reason, retry_state.last_at)
+
+
+def inbox(store: Store) -> list[Item]:
+    """The cards that need a person, newest first. Each query below contributes at most MAX_PER_KIND."""
+    failed = list(dict.fromkeys(event.task_id for event in store.events.recent(_RECENT_EVENTS, *_FAILED)))
+    ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *failed[:MAX_PER_KIND]]
+    tasks = [
+        *filter(None, map(store.tasks.find, ids)),
+        *store.columns.parked(MAX_PER_KIND),
+        *store.columns.planned_for_nobody(MAX_PER_KIND),
+        *store.columns.newest(TaskFilter(status=Status.BLOCKED), MAX_PER_KIND),
+        *store.columns.newest(TaskFilter(status=Status.REVIEW), MAX_PER_KIND),
+    ]
+    unique = {task.id: task for task in tasks}.values()
+    items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(store, task))]
+    return sorted(items, key=lambda item: str(item.need.since).zfill(20), reverse=True)
+
+
 def progress_of(tasks: list[Task]) -> Progress | None:
     """Cancelled tasks count neither as done nor towards the total."""
     counted = [task for task in tasks if task.finished or not task.closed]
@@ -182,38 +190,6 @@ def tile(store: Store, task: Task) -> Tile:
     )
 
 
-def _truncated(text: str) -> str:
-    return text if len(text) <= _NEED_CHARACTERS else f"{text[:_NEED_CHARACTERS]}…"
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    tasks: list[Tile]
-    has_more: bool
-
-
-@dataclass(frozen=True)
-class FirstPages:
-    columns: list[Column]
-    tenants: list[str]
-    assignees: list[str]
-    latest_event_id: int
-    now: int
-
-
-def _statuses(store: Store, wanted: TaskFilter) -> dict[str, list[str]]:
-    """The statuses that each column shows. A status that Triago does not know goes under todo, as in Hermes."""
-    columns: dict[str, list[str]] = {s: [s] for s in Status if s != Status.ARCHIVED or wanted.include_archived}
-    columns[Status.TODO] += [status for status in store.columns.values_of("status") if status not in set(Status)]
-    return columns
-
-
-def _page(store: Store, statuses: list[str], wanted: TaskFilter, offset: int, limit: int) -> Column:
-    tasks = store.columns.page(statuses, replace(wanted, include_archived=True), offset, limit + 1)
-    return Column(statuses[0], [tile(store, task) for task in tasks[:limit]], len(tasks) > limit)
-
-
 def column(store: Store, name: Status, wanted: TaskFilter, offset: int, limit: int) -> Column:
     return _page(store, _statuses(store, TaskFilter(include_archived=True))[name], wanted, offset, limit)
 
@@ -239,6 +215,30 @@ def whole_board(store: Store, wanted: TaskFilter) -> dict[str, Any]:
         for name, statuses in _statuses(store, wanted).items()
     ]
     return {"columns": columns} | _board_summary(store)
+
+
+def _blocked(store: Store, task: Task) -> Need:
+    event = store.events.latest(task.id, "blocked", "gave_up")
+    if event and event.kind == "gave_up":
+        return Need("failure", f"It gave up: {event.text('error')}", event.created_at)
+    reason = (event and event.text("reason")) or task.last_failure_error or "No reason was given."
+    return Need("review" if asks_for_review(reason) else "blocked", reason, (event or task).created_at)
+
+
+def _truncated(text: str) -> str:
+    return text if len(text) <= _NEED_CHARACTERS else f"{text[:_NEED_CHARACTERS]}…"
+
+
+def _statuses(store: Store, wanted: TaskFilter) -> dict[str, list[str]]:
+    """The statuses that each column shows. A status that Triago does not know goes under todo, as in Hermes."""
+    columns: dict[str, list[str]] = {s: [s] for s in Status if s != Status.ARCHIVED or wanted.include_archived}
+    columns[Status.TODO] += [status for status in store.columns.values_of("status") if status not in set(Status)]
+    return columns
+
+
+def _page(store: Store, statuses: list[str], wanted: TaskFilter, offset: int, limit: int) -> Column:
+    tasks = store.columns.page(statuses, replace(wanted, include_archived=True), offset, limit + 1)
+    return Column(statuses[0], [tile(store, task) for task in tasks[:limit]], len(tasks) > limit)
 
 
 def _board_summary(store: Store) -> dict[str, Any]:

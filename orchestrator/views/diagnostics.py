@@ -36,10 +36,6 @@ class Remedy:
         return " ".join(filter(None, [self.verb and "triago", self.verb, *self.subjects, self.rest]))
 
 
-def _do(verb: str, task: Task, rest: str = "") -> Remedy:
-    return Remedy(verb, (task.id,), rest)
-
-
 @dataclass(frozen=True)
 class Diagnostic:
     task_id: str
@@ -62,6 +58,10 @@ def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
 def diagnose_each(store: Store, tasks: Iterable[Task]) -> list[Diagnostic]:
     found = [diagnostic for task in tasks for rule in _RULES for diagnostic in rule(store, task)]
     return sorted(found, key=lambda diagnostic: -SEVERITIES.index(diagnostic.severity))
+
+
+def _do(verb: str, task: Task, rest: str = "") -> Remedy:
+    return Remedy(verb, (task.id,), rest)
 
 
 def _listed(event: Event, field: str) -> str:

@@ -46,23 +46,6 @@ def automation_status(board: Board) -> dict[str, Any]:
     }
 
 
-def _has_agent(home: Home) -> bool:
-    if (backend := backend_of(home)).spans_hosts:
-        return any(o.lane for runner in backend.runners() if runner.is_alive for o in runner.offers.values())
-    lanes = (lane_of(home, profile.name) for profile in home.roster.all() if profile.routable)
-    return any(not (isinstance(lane, NoLane) and lane.lacks_agent) for lane in lanes)
-
-
-def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], str | None]:
-    try:
-        endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
-        if endpoint.api == "embedded":
-            require_runtime()
-    except (TriagoError, HomeFileError) as error:
-        return {"label": None, "why": None, "problem": str(error)}, None
-    return {"label": endpoint.label, "why": endpoint.why, "problem": None}, automation.lacking_consent(state, endpoint)
-
-
 def orchestration(home: Home) -> dict[str, Any]:
     """The settings that decide who plans and who takes the work, in Hermes's shape."""
     profiles = ("orchestrator_profile", "default_assignee")
@@ -103,3 +86,20 @@ def cost_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
         "by_model": by("model", lambda call: call.model),
         "by_day": sorted(days, key=lambda row: row["day"]),
     }
+
+
+def _has_agent(home: Home) -> bool:
+    if (backend := backend_of(home)).spans_hosts:
+        return any(o.lane for runner in backend.runners() if runner.is_alive for o in runner.offers.values())
+    lanes = (lane_of(home, profile.name) for profile in home.roster.all() if profile.routable)
+    return any(not (isinstance(lane, NoLane) and lane.lacks_agent) for lane in lanes)
+
+
+def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], str | None]:
+    try:
+        endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
+        if endpoint.api == "embedded":
+            require_runtime()
+    except (TriagoError, HomeFileError) as error:
+        return {"label": None, "why": None, "problem": str(error)}, None
+    return {"label": endpoint.label, "why": endpoint.why, "problem": None}, automation.lacking_consent(state, endpoint)

@@ -63,21 +63,6 @@ class Access:
         return _among(self.token, offered)
 
 
-def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    with suppress(ValueError):
-        return ipaddress.ip_address(name)
-    return None
-
-
-def _among(secret: str, offered: list[str]) -> bool:
-    return any(secrets.compare_digest(secret.encode(), one.encode()) for one in offered)
-
-
-def _is_static(path: str) -> bool:
-    """Whether the path is one of the page's static files. They hold no data, and must load before the page signs in."""
-    return path in ("/", "/docs") or path.startswith("/static/")
-
-
 class Guard:
     """Checks each request's host, origin, token and size.
 
@@ -120,3 +105,18 @@ class Guard:
         if length.isdecimal() and int(length) > MAX_REQUEST_BYTES:
             return 413, f"The request is longer than the limit of 2 MB ({MAX_REQUEST_BYTES:,} bytes)."
         return None
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        return ipaddress.ip_address(name)
+    return None
+
+
+def _among(secret: str, offered: list[str]) -> bool:
+    return any(secrets.compare_digest(secret.encode(), one.encode()) for one in offered)
+
+
+def _is_static(path: str) -> bool:
+    """Whether the path is one of the page's static files. They hold no data, and must load before the page signs in."""
+    return path in ("/", "/docs") or path.startswith("/static/")

@@ -100,21 +100,6 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
     return app
 
 
-def _add_error_handlers(app: FastAPI) -> None:
-    for kind, status in _STATUSES.items():
-
-        async def answer(_: Request, error: Exception, status: int = status) -> Response:
-            return Response(json.dumps({"detail": _words(error)}), status, media_type="application/json")
-
-        app.add_exception_handler(kind, answer)
-
-
-def _words(error: Exception) -> str:
-    if isinstance(error, RequestValidationError):
-        return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
-    return "The request holds text that is not valid Unicode." if isinstance(error, UnicodeEncodeError) else str(error)
-
-
 def listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -155,3 +140,18 @@ def serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
     finally:
         server.should_exit = True
         thread.join(2 * _SHUTDOWN_SECONDS)
+
+
+def _add_error_handlers(app: FastAPI) -> None:
+    for kind, status in _STATUSES.items():
+
+        async def answer(_: Request, error: Exception, status: int = status) -> Response:
+            return Response(json.dumps({"detail": _words(error)}), status, media_type="application/json")
+
+        app.add_exception_handler(kind, answer)
+
+
+def _words(error: Exception) -> str:
+    if isinstance(error, RequestValidationError):
+        return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
+    return "The request holds text that is not valid Unicode." if isinstance(error, UnicodeEncodeError) else str(error)

@@ -28,11 +28,6 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-async def _home(request: HTTPConnection) -> Home:
-    home: Home = request.app.state.home
-    return home
-
-
 @dataclass
 class Job:
     """The progress of one request to a model, as text for the page."""
@@ -68,16 +63,32 @@ class Jobs:
                 del self._by_card[board.slug, task_id]
 
 
-async def _jobs(request: HTTPConnection) -> Jobs:
-    jobs: Jobs = request.app.state.jobs
-    return jobs
-
-
 async def refuse_unknown_parameters(request: Request) -> None:
     """FastAPI ignores unknown query parameters, so a mistyped filter would give a wrong answer that looks right."""
     known = {"board", *(parameter.alias for parameter in get_flat_params(request.scope["route"].dependant))}
     if unknown := [name for name in request.query_params if name not in known]:
         raise HTTPException(422, f"query.{unknown[0]}: This route does not take that parameter")
+
+
+async def in_own_thread(work: Callable[[], T]) -> T:
+    """Runs work that may wait for a model or a process, without using up the threads that serve the other routes."""
+    return await to_thread.run_sync(work, limiter=CapacityLimiter(1))
+
+
+async def _home(request: HTTPConnection) -> Home:
+    home: Home = request.app.state.home
+    return home
+
+
+TheHome = Annotated[Home, Depends(_home)]
+
+
+async def _jobs(request: HTTPConnection) -> Jobs:
+    jobs: Jobs = request.app.state.jobs
+    return jobs
+
+
+TheJobs = Annotated[Jobs, Depends(_jobs)]
 
 
 def _board(
@@ -87,6 +98,9 @@ def _board(
         return Board.locate(request.app.state.home, board or request.app.state.board)
     except InvalidInput as error:
         raise HTTPException(404, str(error)) from None
+
+
+TheBoard = Annotated[Board, Depends(_board)]
 
 
 async def _filter(
@@ -107,12 +121,4 @@ async def _filter(
     )
 
 
-TheHome = Annotated[Home, Depends(_home)]
-TheJobs = Annotated[Jobs, Depends(_jobs)]
-TheBoard = Annotated[Board, Depends(_board)]
 TheFilter = Annotated[TaskFilter, Depends(_filter)]
-
-
-async def in_own_thread(work: Callable[[], T]) -> T:
-    """Runs work that may wait for a model or a process, without using up the threads that serve the other routes."""
-    return await to_thread.run_sync(work, limiter=CapacityLimiter(1))

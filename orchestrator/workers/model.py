@@ -49,21 +49,6 @@ class Gap(Reply):
     risk: Risk = Field(default_factory=str)
 
 
-def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":
-    """A Verdict that also checks its new tasks: their number, and that each assignee is one of `names`."""
-
-    class Checked(Verdict):
-        @model_validator(mode="after")
-        def _is_consistent(self) -> Self:
-            if (self.outcome == "more") != bool(self.tasks) or len(self.tasks) > max_tasks:
-                raise ValueError(f"give 1 to {max_tasks} tasks if the outcome is 'more', and otherwise none")
-            if unknown := [task.assignee for task in self.tasks if task.assignee.lower() not in names]:
-                raise ValueError(f"'{unknown[0]}' is not on the team ({', '.join(names)})")
-            return self
-
-    return Checked
-
-
 class Verdict(Reply):
     summary: Text
     outcome: Literal["done", "more", "blocked"]
@@ -140,6 +125,21 @@ def main() -> int:
         )
         return PROVIDER_IS_UNUSABLE if is_final else 1
     return 0
+
+
+def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":
+    """A Verdict that also checks its new tasks: their number, and that each assignee is one of `names`."""
+
+    class Checked(Verdict):
+        @model_validator(mode="after")
+        def _is_consistent(self) -> Self:
+            if (self.outcome == "more") != bool(self.tasks) or len(self.tasks) > max_tasks:
+                raise ValueError(f"give 1 to {max_tasks} tasks if the outcome is 'more', and otherwise none")
+            if unknown := [task.assignee for task in self.tasks if task.assignee.lower() not in names]:
+                raise ValueError(f"'{unknown[0]}' is not on the team ({', '.join(names)})")
+            return self
+
+    return Checked
 
 
 if __name__ == "__main__":

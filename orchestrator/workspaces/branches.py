@@ -260,16 +260,6 @@ def prerequisites_in_repository(board: Board, store: Store, task: Task) -> Itera
             queue += store.links.prerequisites(other.id)
 
 
-def _workspace_if_any(board: Board, store: Store, task: Task) -> Workspace | None:
-    if task.workspace_kind != "worktree":
-        return None
-    try:
-        return locating.resolve(board, store, task)
-    except WorkspaceError:
-        # Another program made this card, with a worktree that cannot be resolved. So the card has no branch.
-        return None
-
-
 def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncollected: bool = False) -> None:
     """Commits any work that is still uncommitted in the worktrees of finished prerequisites.
 
@@ -292,18 +282,6 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
             )
 
 
-def _left_by(task: Task, checkout: Worktree) -> list[str]:
-    """The uncommitted files of a person's checkout, except those last written before or after the task ran."""
-
-    def may_be_its_work(path: Path) -> bool:
-        if not os.path.lexists(path):
-            return True
-        written_at = int(path.lstat().st_ctime)
-        return (task.started_at or 0) <= written_at <= (task.completed_at or written_at)
-
-    return [name for name in survey(checkout).uncommitted if may_be_its_work(checkout.folder / name)]
-
-
 def handed_to(board: Board, store: Store, task: Task) -> list[PrerequisiteWork]:
     """The commits that the task's finished prerequisites hand on to it."""
     git, sources = locating.repository_of(board, store.workspaces.of(task.id)).git, []
@@ -321,3 +299,25 @@ def handed_to(board: Board, store: Store, task: Task) -> list[PrerequisiteWork]:
                 f"Fetch it{where}, or go without it: triago unlink {other.id} {task.id}"
             )
     return sources
+
+
+def _workspace_if_any(board: Board, store: Store, task: Task) -> Workspace | None:
+    if task.workspace_kind != "worktree":
+        return None
+    try:
+        return locating.resolve(board, store, task)
+    except WorkspaceError:
+        # Another program made this card, with a worktree that cannot be resolved. So the card has no branch.
+        return None
+
+
+def _left_by(task: Task, checkout: Worktree) -> list[str]:
+    """The uncommitted files of a person's checkout, except those last written before or after the task ran."""
+
+    def may_be_its_work(path: Path) -> bool:
+        if not os.path.lexists(path):
+            return True
+        written_at = int(path.lstat().st_ctime)
+        return (task.started_at or 0) <= written_at <= (task.completed_at or written_at)
+
+    return [name for name in survey(checkout).uncommitted if may_be_its_work(checkout.folder / name)]

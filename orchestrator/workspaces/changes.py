@@ -73,10 +73,6 @@ def unhide(git: Git, index: Iterable[Entry]) -> None:
             git("update-index", flag, "-z", "--stdin", stdin=nul_joined(hidden))
 
 
-def _hidden_on_disk(git: Git, index: Iterable[Entry]) -> list[str]:
-    return [entry.name for entry in index if entry.is_hidden and os.path.lexists(git.folder / entry.name)]
-
-
 def survey(tree: Worktree) -> Changes:
     """Finds what a commit would take and what it would leave out. Writes nothing in the worktree or the repository."""
     git, changes = tree.git, Changes(read_index(tree.git))
@@ -113,6 +109,10 @@ def survey(tree: Worktree) -> Changes:
     changes.written += changes.untracked
     _name_by_folder(changes)
     return changes
+
+
+def _hidden_on_disk(git: Git, index: Iterable[Entry]) -> list[str]:
+    return [entry.name for entry in index if entry.is_hidden and os.path.lexists(git.folder / entry.name)]
 
 
 @contextmanager

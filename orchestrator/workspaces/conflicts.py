@@ -82,20 +82,6 @@ def unresolved(tree: Worktree, changes: Changes) -> list[str]:
     return [*found, *sorted(unmerged & gitlinks)]
 
 
-def _has_markers(tree: Worktree, name: str, size: int, left: ConflictRecord | None) -> bool:
-    path = tree.folder / name
-    if path.is_symlink() or not path.is_file():
-        return False
-    text = os.fsdecode(path.read_bytes())
-    # A formatter may have indented the markers, or put spaces between their signs.
-    if left and re.search(rf"(> ?){{{size}}} ?{re.escape(left.label)}", text):
-        return True
-    # Some formats underline a heading with =======. So markers that either side already had do not count.
-    places = (left.ours, left.commit) if left else (":2", ":3")
-    sides = (_markers(tree.git.ask("cat-file", "blob", f"{place}:{name}") or "", size, "<>|=") for place in places)
-    return bool(_markers(text, size, "<>|=") - sum(sides, Counter()))
-
-
 def with_new_markers(git: Git, base: str, result: str) -> list[str]:
     """The files in which `result` has conflict markers that `base` did not, whoever staged or committed them."""
     # --text, because a file that .gitattributes hides from diffs is still merged line by line.
@@ -109,6 +95,20 @@ def with_new_markers(git: Git, base: str, result: str) -> list[str]:
     after = {name: markers_in(result, name) for name in sizes}
     new = sum(after.values(), Counter()) - sum((markers_in(base, name) for name in sizes), Counter())
     return [name for name, markers in after.items() if markers & new]
+
+
+def _has_markers(tree: Worktree, name: str, size: int, left: ConflictRecord | None) -> bool:
+    path = tree.folder / name
+    if path.is_symlink() or not path.is_file():
+        return False
+    text = os.fsdecode(path.read_bytes())
+    # A formatter may have indented the markers, or put spaces between their signs.
+    if left and re.search(rf"(> ?){{{size}}} ?{re.escape(left.label)}", text):
+        return True
+    # Some formats underline a heading with =======. So markers that either side already had do not count.
+    places = (left.ours, left.commit) if left else (":2", ":3")
+    sides = (_markers(tree.git.ask("cat-file", "blob", f"{place}:{name}") or "", size, "<>|=") for place in places)
+    return bool(_markers(text, size, "<>|=") - sum(sides, Counter()))
 
 
 def _marker_sizes(git: Git, names: list[str]) -> dict[str, int]:

@@ -53,25 +53,6 @@ class Reason(StrEnum):
     COPIED = "copied in by .worktreeinclude"
 
 
-def folders_of(name: str) -> list[str]:
-    """For a/b/c, that is a/ and a/b/."""
-    return [name[: position + 1] for position, letter in enumerate(name) if letter == "/"]
-
-
-def all_folders(names: Iterable[str]) -> set[str]:
-    return {folder for name in names for folder in folders_of(name)}
-
-
-def _has_secret_name(name: str) -> bool:
-    last = PurePosixPath(name).name
-    return bool(SECRET_FILE.fullmatch(last)) and not _TEMPLATE.search(last)
-
-
-def is_regenerable(name: str) -> bool:
-    """Whether a path is in a dependency folder or a cache, judging by its name alone."""
-    return any(map(_REGENERABLE.fullmatch, name.split("/")))
-
-
 class Exclusions:
     """Decides about the files of one worktree that are not in its last commit."""
 
@@ -162,10 +143,18 @@ class Exclusions:
         return {*self._committed_files, *all_folders(self._committed_files)}
 
 
-def _holds_private_key(path: Path) -> bool:
-    """Whether the file is a private key or a service account's JSON. Source code that quotes a key is neither."""
-    with path.open("rb") as file:
-        return bool(_PRIVATE_KEY.match(file.read(2000)))
+def folders_of(name: str) -> list[str]:
+    """For a/b/c, that is a/ and a/b/."""
+    return [name[: position + 1] for position, letter in enumerate(name) if letter == "/"]
+
+
+def all_folders(names: Iterable[str]) -> set[str]:
+    return {folder for name in names for folder in folders_of(name)}
+
+
+def is_regenerable(name: str) -> bool:
+    """Whether a path is in a dependency folder or a cache, judging by its name alone."""
+    return any(map(_REGENERABLE.fullmatch, name.split("/")))
 
 
 def note_check_output(tree: Worktree, names: Iterable[str]) -> None:
@@ -175,23 +164,11 @@ def note_check_output(tree: Worktree, names: Iterable[str]) -> None:
     draft.rename(tree.git_dir / _CHECK_OUTPUT)
 
 
-def _check_output(tree: Worktree) -> dict[str, int]:
-    record = tree.git_dir / _CHECK_OUTPUT
-    return dict(json.loads(record.read_text())) if record.exists() else {}
-
-
 def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
     """The files in `committed` that Triago would have left out, as secrets, dependencies or too large."""
     found = set(filter(_has_secret_name, committed))
     found.update(next(filter(is_regenerable, [*folders_of(name), name])) for name in committed if is_regenerable(name))
     return found.union(name for name in committed if _is_large(tree, name))
-
-
-def _is_large(tree: Worktree, name: str) -> bool:
-    path = tree.folder / name
-    if path.is_symlink() or not path.is_file() or path.stat().st_size <= _LARGE_BYTES:
-        return False
-    return not (has_lfs() and tree.git.attribute("filter", [name])[name] == "lfs")
 
 
 def copy_in(tree: Worktree) -> None:
@@ -215,12 +192,6 @@ def copy_in(tree: Worktree) -> None:
         shutil.copy2(source / name, tree.folder / name)
 
 
-def _is_free(tree: Worktree, name: str) -> bool:
-    """Whether `name` is unused, with no symbolic link on its path. A link could lead out of the worktree."""
-    target = tree.folder / name
-    return not os.path.lexists(target) and target.resolve() == target
-
-
 def copied(tree: Worktree) -> set[str]:
     with suppress(FileNotFoundError):
         return set(os.fsdecode((tree.git_dir / _RECORD).read_bytes()).split("\0")[:-1])
@@ -231,3 +202,32 @@ def is_same_as_source(tree: Worktree, name: str) -> bool:
     with suppress(OSError):
         return filecmp.cmp(tree.repository.path / name, tree.folder / name, shallow=False)
     return False
+
+
+def _has_secret_name(name: str) -> bool:
+    last = PurePosixPath(name).name
+    return bool(SECRET_FILE.fullmatch(last)) and not _TEMPLATE.search(last)
+
+
+def _holds_private_key(path: Path) -> bool:
+    """Whether the file is a private key or a service account's JSON. Source code that quotes a key is neither."""
+    with path.open("rb") as file:
+        return bool(_PRIVATE_KEY.match(file.read(2000)))
+
+
+def _check_output(tree: Worktree) -> dict[str, int]:
+    record = tree.git_dir / _CHECK_OUTPUT
+    return dict(json.loads(record.read_text())) if record.exists() else {}
+
+
+def _is_large(tree: Worktree, name: str) -> bool:
+    path = tree.folder / name
+    if path.is_symlink() or not path.is_file() or path.stat().st_size <= _LARGE_BYTES:
+        return False
+    return not (has_lfs() and tree.git.attribute("filter", [name])[name] == "lfs")
+
+
+def _is_free(tree: Worktree, name: str) -> bool:
+    """Whether `name` is unused, with no symbolic link on its path. A link could lead out of the worktree."""
+    target = tree.folder / name
+    return not os.path.lexists(target) and target.resolve() == target

@@ -65,17 +65,6 @@ _VARIABLES = {
 }
 
 
-@cache
-def has_lfs() -> bool:
-    return shutil.which("git-lfs") is not None
-
-
-def check_version() -> None:
-    output = Git(Path("/"))("version")
-    if tuple(map(int, re.findall(r"\d+", output)[:2])) < _OLDEST_VERSION:
-        raise WorkspaceError(f"worktrees need git {'.'.join(map(str, _OLDEST_VERSION))} or later, and this is {output}")
-
-
 @dataclass(frozen=True)
 class Git:
     """Runs git in one folder. Call it with the arguments: `git("rev-parse", "HEAD")`."""
@@ -153,13 +142,15 @@ class Git:
             raise WorkspaceError(f"cannot run git: {error}") from None
 
 
-def _is_kept_from_git(name: str) -> bool:
-    """Whether to keep an environment variable from git.
+@cache
+def has_lfs() -> bool:
+    return shutil.which("git-lfs") is not None
 
-    git runs the repository's filters and merge drivers, which must not see API keys. Variables such as GIT_DIR would
-    point git at another checkout.
-    """
-    return bool(GIT_LOCATION_NAME.fullmatch(name) if name.startswith("GIT_") else SECRET_NAME.search(name))
+
+def check_version() -> None:
+    output = Git(Path("/"))("version")
+    if tuple(map(int, re.findall(r"\d+", output)[:2])) < _OLDEST_VERSION:
+        raise WorkspaceError(f"worktrees need git {'.'.join(map(str, _OLDEST_VERSION))} or later, and this is {output}")
 
 
 def as_utf8(text: str) -> str:
@@ -181,3 +172,12 @@ def listed(names: Iterable[str], most: int = _MOST_LISTED) -> str:
     ordered = sorted(names)
     rest = f" and {len(ordered) - most:,} more" if len(ordered) > most else ""
     return ", ".join(map(printable, ordered[:most])) + rest
+
+
+def _is_kept_from_git(name: str) -> bool:
+    """Whether to keep an environment variable from git.
+
+    git runs the repository's filters and merge drivers, which must not see API keys. Variables such as GIT_DIR would
+    point git at another checkout.
+    """
+    return bool(GIT_LOCATION_NAME.fullmatch(name) if name.startswith("GIT_") else SECRET_NAME.search(name))

@@ -10,6 +10,25 @@ _SWITCH = "checkout: moving from "
 _PATCH = ("-r", "--patch", "--unified=0", "--no-renames", "--full-index")
 
 
+@dataclass(frozen=True)
+class SideWork:
+    """Commits that were made in a worktree, and left behind when it switched to something else."""
+
+    # The work is the range `start..commit`.
+    start: str
+    commit: str
+    # The branches that hold `commit`. If there are none, only the worktree's reflog keeps it.
+    branches: list[str]
+    files: list[str]
+
+
+@dataclass(frozen=True)
+class Stash:
+    name: str
+    commit: str
+    files: list[str]
+
+
 def is_merged(git: Git, commit: str, into: str, start: str | None = None) -> bool:
     """Whether `into` has the work of `commit`. A squash or a rebase counts, since it keeps the changes.
 
@@ -31,10 +50,6 @@ def is_merged(git: Git, commit: str, into: str, start: str | None = None) -> boo
     return not git("rev-list", "--cherry-pick", "--right-only", f"{into}...{commit}", f"^{fork}")
 
 
-def _patch_ids(git: Git, patches: str) -> set[str]:
-    return {line.split()[0] for line in git("patch-id", "--stable", stdin=f"{patches}\n").splitlines()}
-
-
 def reflog(git: Git, ref: str) -> list[tuple[str, str]]:
     """Each commit that the ref has been at, oldest first, with the action that put it there."""
     lines = (git.ask("log", "--walk-reflogs", "--format=%H %gs", ref, "--") or "").split("\n")
@@ -45,18 +60,6 @@ def fork_point(git: Git, branch: str) -> str | None:
     """The commit at which a branch was created. If its reflog no longer says, the merge base with HEAD."""
     commit, action = reflog(git, f"refs/heads/{branch}")[0]
     return commit if action.startswith("branch: Created") else git.ask("merge-base", "HEAD", f"refs/heads/{branch}")
-
-
-@dataclass(frozen=True)
-class SideWork:
-    """Commits that were made in a worktree, and left behind when it switched to something else."""
-
-    # The work is the range `start..commit`.
-    start: str
-    commit: str
-    # The branches that hold `commit`. If there are none, only the worktree's reflog keeps it.
-    branches: list[str]
-    files: list[str]
 
 
 def side_work(tree: Worktree) -> list[SideWork]:
@@ -87,13 +90,6 @@ def has_switched_to_others_work(tree: Worktree, tip: str) -> bool:
     return not visited.isdisjoint(git("rev-list", "HEAD", f"^{tip}").split())
 
 
-@dataclass(frozen=True)
-class Stash:
-    name: str
-    commit: str
-    files: list[str]
-
-
 def stashes(tree: Worktree, since: int) -> list[Stash]:
     """The stashes made in this worktree since the given time.
 
@@ -116,3 +112,7 @@ def stashes(tree: Worktree, since: int) -> list[Stash]:
                 files += git.names("ls-tree", "-r", "-z", "--name-only", untracked)
             found.append(Stash(f"stash@{{{number}}}", commit, files))
     return found
+
+
+def _patch_ids(git: Git, patches: str) -> set[str]:
+    return {line.split()[0] for line in git("patch-id", "--stable", stdin=f"{patches}\n").splitlines()}

@@ -78,6 +78,76 @@ def located(board: Board, new: NewTask) -> NewTask:
             raise InvalidInput(f"Cannot make a worktree: {error}.") from None
 
 
+def is_vacant(folder: Path) -> bool:
+    return not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def lookup(board: Board, store: Store, task: Task) -> Workspace:
+    """A worktree task's record, worked out without writing anything. Its state is None if no repository is known.
+
+    A card from Hermes or from an older Triago has no resolved record. Hermes may also have made the worktree itself.
+    """
+    known = store.workspaces.of(task.id)
+    if known.state not in (None, WorktreeState.PLANNED) or is_elsewhere(board, known):
+        return known
+    if known.state is None and known.branch and known.repository:
+        # A record from board format 6 has no state. Its branch is set if the worktree was made, and its path is empty
+        # if gc has removed the worktree since.
+        return _as_found(board, known, WorktreeState.MADE if known.path else WorktreeState.REMOVED)
+    if found := _made_by_another_program(board, store, task):
+        where = {"path": str(found.linked), "repository": str(found.repository)}
+        branch = task.branch_name or found.git.current_branch() or default_branch(task.id)
+        return _as_found(board, replace(known, **where, branch=branch), WorktreeState.MADE)
+    return known if known.state else _resolve_late(board, store, task, known)
+
+
+def borrowed_checkout(board: Board, workspace: Workspace, task: Task) -> Worktree | None:
+    """The person's own linked checkout, if Hermes ran the task there. Hermes does so when a card names one."""
+    if workspace.state != WorktreeState.PLANNED or not (task.started_at and task.workspace_path):
+        return None
+    return repository_of(board, workspace).worktree_at(Path(task.workspace_path), str(workspace.branch))
+
+
+def resolve(board: Board, store: Store, task: Task) -> Workspace:
+    """Does a `lookup` and stores the answer, so that the answer is the same from then on."""
+    before = store.workspaces.of(task.id)
+    if (found := lookup(board, store, task)) != before:
+        with store.transaction():
+            if store.workspaces.of(task.id) == before:
+                store.workspaces.put(found)
+    return store.workspaces.of(task.id)
+
+
+def pin_base(board: Board, store: Store, task: Task) -> Workspace:
+    """Stores the base commit if none is stored yet. The tasks of a plan share their root's."""
+    workspace = resolve(board, store, task)
+    if workspace.base_commit or not workspace.state:
+        return workspace
+    commit = _base_of_root(board, store, task, workspace) or _tip_of_base(board, workspace)
+    with store.transaction():
+        # Two subtasks may be starting at once, and the first one's choice stands.
+        if not store.workspaces.of(task.id).base_commit:
+            store.workspaces.update(task.id, base_commit=commit)
+    return store.workspaces.of(task.id)
+
+
+def base_for_planning(board: Board, store: Store, task: Task) -> Workspace | None:
+    """The record that a plan made now would build on, with its base commit. None if there is no repository here.
+
+    A problem with the worktree also gives None, since it need not stop planning. The task's first start reports it.
+    """
+    if task.workspace_kind != "worktree" or (board.backend.spans_hosts and not store.workspaces.of(task.id).state):
+        return None
+    try:
+        workspace = resolve(board, store, task)
+        has_begun = workspace.state != WorktreeState.PLANNED or store.parts.subtasks(task.id)
+        if has_begun or store.parts.root(task.id) or not workspace.base_branch:
+            return pin_base(board, store, task) if workspace.state else None
+        return replace(workspace, base_commit=_tip_of_base(board, workspace))
+    except WorkspaceError:
+        return None
+
+
 def _located(board: Board, store: Store, new: NewTask, path: str | None) -> NewTask:
     if new.branch:
         _check_branch_name(new.branch)
@@ -134,10 +204,6 @@ def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path |
     )
 
 
-def is_vacant(folder: Path) -> bool:
-    return not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
-
-
 def _base(checkout: Checkout, branch: str | None) -> tuple[str | None, str | None]:
     """Returns (base branch, None), since a branch's commit is pinned later.
 
@@ -156,25 +222,6 @@ def _base(checkout: Checkout, branch: str | None) -> tuple[str | None, str | Non
     return current, None if current else head
 
 
-def lookup(board: Board, store: Store, task: Task) -> Workspace:
-    """A worktree task's record, worked out without writing anything. Its state is None if no repository is known.
-
-    A card from Hermes or from an older Triago has no resolved record. Hermes may also have made the worktree itself.
-    """
-    known = store.workspaces.of(task.id)
-    if known.state not in (None, WorktreeState.PLANNED) or is_elsewhere(board, known):
-        return known
-    if known.state is None and known.branch and known.repository:
-        # A record from board format 6 has no state. Its branch is set if the worktree was made, and its path is empty
-        # if gc has removed the worktree since.
-        return _as_found(board, known, WorktreeState.MADE if known.path else WorktreeState.REMOVED)
-    if found := _made_by_another_program(board, store, task):
-        where = {"path": str(found.linked), "repository": str(found.repository)}
-        branch = task.branch_name or found.git.current_branch() or default_branch(task.id)
-        return _as_found(board, replace(known, **where, branch=branch), WorktreeState.MADE)
-    return known if known.state else _resolve_late(board, store, task, known)
-
-
 def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Workspace:
     git = repository_of(board, workspace).git
     base_commit = history.fork_point(git, str(workspace.branch)) or git.commit_of("HEAD")
@@ -183,13 +230,6 @@ def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Works
     return replace(
         workspace, state=state, base_commit=base_commit, base_branch=workspace.base_branch if is_on_base else None
     )
-
-
-def borrowed_checkout(board: Board, workspace: Workspace, task: Task) -> Worktree | None:
-    """The person's own linked checkout, if Hermes ran the task there. Hermes does so when a card names one."""
-    if workspace.state != WorktreeState.PLANNED or not (task.started_at and task.workspace_path):
-        return None
-    return repository_of(board, workspace).worktree_at(Path(task.workspace_path), str(workspace.branch))
 
 
 def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout | None:
@@ -241,29 +281,6 @@ def _root_it_follows(store: Store, task: Task) -> Task | None:
     return root if task.workspace_path in inherited else None
 
 
-def resolve(board: Board, store: Store, task: Task) -> Workspace:
-    """Does a `lookup` and stores the answer, so that the answer is the same from then on."""
-    before = store.workspaces.of(task.id)
-    if (found := lookup(board, store, task)) != before:
-        with store.transaction():
-            if store.workspaces.of(task.id) == before:
-                store.workspaces.put(found)
-    return store.workspaces.of(task.id)
-
-
-def pin_base(board: Board, store: Store, task: Task) -> Workspace:
-    """Stores the base commit if none is stored yet. The tasks of a plan share their root's."""
-    workspace = resolve(board, store, task)
-    if workspace.base_commit or not workspace.state:
-        return workspace
-    commit = _base_of_root(board, store, task, workspace) or _tip_of_base(board, workspace)
-    with store.transaction():
-        # Two subtasks may be starting at once, and the first one's choice stands.
-        if not store.workspaces.of(task.id).base_commit:
-            store.workspaces.update(task.id, base_commit=commit)
-    return store.workspaces.of(task.id)
-
-
 def _base_of_root(board: Board, store: Store, task: Task, workspace: Workspace) -> str | None:
     if (root := store.parts.root(task.id)) is None or root.workspace_kind != "worktree":
         return None
@@ -279,20 +296,3 @@ def _tip_of_base(board: Board, workspace: Workspace) -> str:
             f"its base branch {workspace.base_branch} is not in {repository.git_dir}. Make that branch again"
         )
     return tip
-
-
-def base_for_planning(board: Board, store: Store, task: Task) -> Workspace | None:
-    """The record that a plan made now would build on, with its base commit. None if there is no repository here.
-
-    A problem with the worktree also gives None, since it need not stop planning. The task's first start reports it.
-    """
-    if task.workspace_kind != "worktree" or (board.backend.spans_hosts and not store.workspaces.of(task.id).state):
-        return None
-    try:
-        workspace = resolve(board, store, task)
-        has_begun = workspace.state != WorktreeState.PLANNED or store.parts.subtasks(task.id)
-        if has_begun or store.parts.root(task.id) or not workspace.base_branch:
-            return pin_base(board, store, task) if workspace.state else None
-        return replace(workspace, base_commit=_tip_of_base(board, workspace))
-    except WorkspaceError:
-        return None

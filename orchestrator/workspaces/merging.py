@@ -69,31 +69,6 @@ def merge_all(committer: Committer, sources: Sequence[PrerequisiteWork]) -> Merg
     return None
 
 
-def _label(git: Git, source: PrerequisiteWork) -> str:
-    """The name by which to merge. git puts it in the conflict markers, where a branch says more than a commit id."""
-    return f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
-
-
-def _merge(committer: Committer, source: PrerequisiteWork, strategy: str = "ort") -> list[str]:
-    """Returns the files that are in conflict."""
-    tree = committer.tree
-    git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
-    try:
-        git("merge", *_OPTIONS, f"--strategy={strategy}", _label(git, source))
-    except WorkspaceError:
-        files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
-        if not (files and git.commit_of("MERGE_HEAD")):
-            undo_interrupted(committer)
-            raise
-        if not history.is_merged(git, source.commit, committer.base_commit):
-            return files
-        # The base already has this work from a squash, and has changed it since. So keep the base's version.
-        git("merge", "--abort")
-        return _merge(committer, source, "ours")
-    committer.commit(git("write-tree"), f"Merge {source.branch}: {source.title}")
-    return []
-
-
 def abort_untouched_merge(tree: Worktree) -> None:
     """Aborts a conflicted merge that nobody has worked on, since its prerequisite may have been fixed or unlinked."""
     if not ((left := ConflictRecord.of(tree)) and tree.git.commit_of("MERGE_HEAD") == left.commit):
@@ -126,3 +101,28 @@ def undo_interrupted(committer: Committer) -> str | None:
     git("merge", "--quit")
     note.unlink()
     return ref
+
+
+def _label(git: Git, source: PrerequisiteWork) -> str:
+    """The name by which to merge. git puts it in the conflict markers, where a branch says more than a commit id."""
+    return f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
+
+
+def _merge(committer: Committer, source: PrerequisiteWork, strategy: str = "ort") -> list[str]:
+    """Returns the files that are in conflict."""
+    tree = committer.tree
+    git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
+    try:
+        git("merge", *_OPTIONS, f"--strategy={strategy}", _label(git, source))
+    except WorkspaceError:
+        files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
+        if not (files and git.commit_of("MERGE_HEAD")):
+            undo_interrupted(committer)
+            raise
+        if not history.is_merged(git, source.commit, committer.base_commit):
+            return files
+        # The base already has this work from a squash, and has changed it since. So keep the base's version.
+        git("merge", "--abort")
+        return _merge(committer, source, "ours")
+    committer.commit(git("write-tree"), f"Merge {source.branch}: {source.title}")
+    return []

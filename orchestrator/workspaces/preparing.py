@@ -33,10 +33,6 @@ def expected_folder(board: Board, store: Store, task: Task) -> Path:
     return Path(os.path.realpath(os.path.expanduser(named))) if named else _own_folder(board, task)  # noqa: PTH111
 
 
-def _own_folder(board: Board, task: Task) -> Path:
-    return board.workspaces / folder_name(task.id)
-
-
 def shares_busy_folder(board: Board, store: Store, task: Task, workers: Sequence[Worker]) -> bool:
     """Whether the task must wait, because another task is working in its folder.
 
@@ -106,6 +102,10 @@ def make_folder(board: Board, store: Store, task: Task) -> Path:
         with store.transaction():
             store.tasks.update(on_card, workspace_path=str(folder), branch_name=branch)
     return folder
+
+
+def _own_folder(board: Board, task: Task) -> Path:
+    return board.workspaces / folder_name(task.id)
 
 
 def _on_this_host(board: Board, store: Store, task: Task) -> Task:

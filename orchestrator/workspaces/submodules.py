@@ -50,6 +50,40 @@ def fill(tree: Worktree) -> list[str]:
     return _fill(tree.git, tree.repository.git_dir, "")
 
 
+def work_inside(git: Git, index: list[Entry], prefix: str = "") -> list[str]:
+    """A sentence for each submodule that holds work, which no commit of the outer repository can carry."""
+    found = []
+    for module in submodules_in(git, index):
+        where = f"the submodule {printable(prefix + module.path)}"
+        if not module.is_checked_out:
+            if files := [path.name for path in module.git.folder.glob("*")]:
+                found.append(f"{where} is not checked out, so git cannot see {listed(files)} in it")
+        elif module.name is None:
+            continue
+        elif files := _uncommitted(module.git):
+            found.append(f"{where} has uncommitted changes: {listed(files)}. Commit and push them there, or undo them")
+        elif module.git("rev-list", "-1", "HEAD", "--all", "--not", "--remotes", "--tags", "--glob=refs/triago"):
+            found.append(f"{where} has commits or a stash that exist only in this folder. Push or drop them")
+        else:
+            found += work_inside(module.git, read_index(module.git), f"{prefix}{module.path}/")
+    return found
+
+
+def stage_moves(git: Git, index: list[Entry]) -> None:
+    for module in submodules_in(git, index):
+        if commit := module.moved_to():
+            git("update-index", "--cacheinfo", GITLINK, commit, module.path)
+            module.git("update-ref", _CHECKED_OUT, commit)
+
+
+def lfs_merged_as_text(git: Git) -> list[str]:
+    """The LFS files in which a worker's own `git merge` has mixed two pointers.
+
+    A commit would store the mixed text as if it were the file's content.
+    """
+    return [name for name, text in _pointers(git).items() if text.count(b"oid sha256:") > 1]
+
+
 def _fill(git: Git, persons_git_dir: Path, prefix: str) -> list[str]:
     gaps = _fill_lfs(git, prefix)
     for module in submodules_in(git, read_index(git)):
@@ -83,36 +117,10 @@ def _check_out(git: Git, module: Submodule, persons_copy: Path) -> None:
     git(*update)
 
 
-def work_inside(git: Git, index: list[Entry], prefix: str = "") -> list[str]:
-    """A sentence for each submodule that holds work, which no commit of the outer repository can carry."""
-    found = []
-    for module in submodules_in(git, index):
-        where = f"the submodule {printable(prefix + module.path)}"
-        if not module.is_checked_out:
-            if files := [path.name for path in module.git.folder.glob("*")]:
-                found.append(f"{where} is not checked out, so git cannot see {listed(files)} in it")
-        elif module.name is None:
-            continue
-        elif files := _uncommitted(module.git):
-            found.append(f"{where} has uncommitted changes: {listed(files)}. Commit and push them there, or undo them")
-        elif module.git("rev-list", "-1", "HEAD", "--all", "--not", "--remotes", "--tags", "--glob=refs/triago"):
-            found.append(f"{where} has commits or a stash that exist only in this folder. Push or drop them")
-        else:
-            found += work_inside(module.git, read_index(module.git), f"{prefix}{module.path}/")
-    return found
-
-
 def _uncommitted(git: Git) -> list[str]:
     changed = git.names("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty")
     new = git.names("ls-files", "-z", "--others", "--exclude-per-directory=.gitignore")
     return [*(line[3:] for line in changed), *(name for name in new if not is_regenerable(name))]
-
-
-def stage_moves(git: Git, index: list[Entry]) -> None:
-    for module in submodules_in(git, index):
-        if commit := module.moved_to():
-            git("update-index", "--cacheinfo", GITLINK, commit, module.path)
-            module.git("update-ref", _CHECKED_OUT, commit)
 
 
 def _fill_lfs(git: Git, prefix: str = "") -> list[str]:
@@ -128,14 +136,6 @@ def _fill_lfs(git: Git, prefix: str = "") -> list[str]:
             cause = str(error)
     pointers = [prefix + name for name in _pointers(git)]
     return [f"These LFS files hold only pointers: {listed(pointers)}. The cause: {cause}"] if pointers else []
-
-
-def lfs_merged_as_text(git: Git) -> list[str]:
-    """The LFS files in which a worker's own `git merge` has mixed two pointers.
-
-    A commit would store the mixed text as if it were the file's content.
-    """
-    return [name for name, text in _pointers(git).items() if text.count(b"oid sha256:") > 1]
 
 
 def _pointers(git: Git) -> dict[str, bytes]:

@@ -44,19 +44,6 @@ class Undoing(Body):
     """Although work has started."""
 
 
-def _outcome_json(outcome: Outcome) -> Json:
-    # The CLI's JSON may have null for `child_ids`. Here it is always a list.
-    children = {} if outcome.verb == "specify" else {"child_ids": list(outcome.child_ids)}
-    return outcome.json() | children | {"notes": list(outcome.notes)}
-
-
-async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) -> Json:
-    with jobs.started(board, task_id) as job:
-        return _outcome_json(
-            await in_own_thread(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models))
-        )
-
-
 @router.post("/specify")
 async def specify(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking | None = None) -> Json:
     """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
@@ -129,3 +116,16 @@ def calls(board: TheBoard, task_id: str, last: Annotated[int, Query(ge=1, le=100
     """The exact prompts and replies."""
     with board.read() as store:
         return {"calls": [call_json(store, call) for call in store.calls.of(store.tasks.get(task_id).id)[-last:]]}
+
+
+def _outcome_json(outcome: Outcome) -> Json:
+    # The CLI's JSON may have null for `child_ids`. Here it is always a list.
+    children = {} if outcome.verb == "specify" else {"child_ids": list(outcome.child_ids)}
+    return outcome.json() | children | {"notes": list(outcome.notes)}
+
+
+async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) -> Json:
+    with jobs.started(board, task_id) as job:
+        return _outcome_json(
+            await in_own_thread(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models))
+        )

@@ -35,6 +35,15 @@ class Rules(Body):
     text: str
 
 
+class Description(Body):
+    description: str | None = None
+
+
+class Describing(Body):
+    overwrite: bool = False
+    """Replace a description that a person wrote."""
+
+
 @router.get("/health")
 def health(request: Request, board: TheBoard) -> Json:
     """200 if the board and the config can be read."""
@@ -92,15 +101,6 @@ def cost(
     since = int(time.time()) - days * 86400 if days else 0
     report = cost_report(all_boards(board.home) if every_board else [board], since)
     return report | {"today": today_json(board.home, config.load(board.home).kanban)}
-
-
-class Description(Body):
-    description: str | None = None
-
-
-class Describing(Body):
-    overwrite: bool = False
-    """Replace a description that a person wrote."""
 
 
 @router.get("/profiles")

@@ -113,11 +113,6 @@ class Link(Body):
     """The task that waits."""
 
 
-def _answer(board: Board, changed: Changed) -> Json:
-    with board.read() as store:
-        return {"task": row(store, changed.task)} | changed.warning_json
-
-
 @router.post("/tasks")
 def create_task(board: TheBoard, new: Creation) -> Json:
     return _answer(board, tasks.create(board, PERSON, new.new_task(), grace=new.grace, preview=new.preview))
@@ -129,10 +124,6 @@ async def change_tasks(board: TheBoard, change: BulkChange) -> Json:
     wanted = change.model_copy(update={"status": Status.ARCHIVED} if change.archive else {}).patch()
     results = await in_own_thread(lambda: patching.patch_each(board, PERSON, change.ids, wanted))
     return {"results": [{"id": task_id} | _result(result) for task_id, result in results.items()]}
-
-
-def _result(result: Changed | Exception) -> Json:
-    return OK | result.warning_json if isinstance(result, Changed) else {"ok": False, "error": str(result)}
 
 
 @router.get("/tasks/{task_id}")
@@ -173,3 +164,12 @@ def link(board: TheBoard, new: Link) -> Json:
 def unlink(board: TheBoard, parent_id: str, child_id: str) -> Json:
     tasks.unlink(board, PERSON, parent_id, child_id)
     return OK
+
+
+def _answer(board: Board, changed: Changed) -> Json:
+    with board.read() as store:
+        return {"task": row(store, changed.task)} | changed.warning_json
+
+
+def _result(result: Changed | Exception) -> Json:
+    return OK | result.warning_json if isinstance(result, Changed) else {"ok": False, "error": str(result)}
