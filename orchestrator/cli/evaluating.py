@@ -106,8 +106,8 @@ def _evaluation_text(runs: Sequence[Record], most_cases: int) -> str:
     differing.sort(key=lambda pair: -abs(pair[0]["score"] - pair[1]["score"]))
     wins = sum(a["score"] > b["score"] for a, b in differing)
     verdict = f"Cases in which A is better: {wins}. B: {len(differing) - wins}. Level: {len(pairs) - len(differing)}."
-    shown = [_case({"A": a, "B": b}) for a, b in differing[:most_cases]]
-    return "\n\n".join([table([["", "A", "B"], *rows]), verdict, *shown])
+    biggest_gaps = [_case({"A": a, "B": b}) for a, b in differing[:most_cases]]
+    return "\n\n".join([table([["", "A", "B"], *rows]), verdict, *biggest_gaps])
 
 
 def _shortlist_text(runs: Sequence[Record]) -> str:

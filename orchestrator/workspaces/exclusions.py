@@ -36,9 +36,9 @@ _VENV_PARTS = re.compile(
     r"pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG|lib64|(lib|lib64|include)/(python|pypy)[\d.t]+/"
     r"|bin/((de)?activate(_this\.py|\.\w+)?|Activate\.ps1|pydoc\.bat|(python|pypy|pip-?)[\d.t]*)"
 )
-_CHECK_OUTPUT = "triago-check-output"
+_CHECK_OUTPUT_RECORD = "triago-check-output"
 _PERSONAL = re.compile(r"(^|/)(\.idea/.+|\.[^/]+\.sw[op]|[^/]+~|\.claude/settings\.local\.json|CLAUDE\.local\.md)$")
-_RECORD = "triago-included"
+_INCLUDED_RECORD = "triago-included"
 
 
 class Reason(StrEnum):
@@ -160,8 +160,8 @@ def is_regenerable(name: str) -> bool:
 def note_check_output(tree: Worktree, names: Iterable[str]) -> None:
     """Records files that the task's check wrote. Commits leave them out, unless someone writes them again."""
     stamps = {name: (tree.folder / name).lstat().st_mtime_ns for name in names}
-    (draft := tree.git_dir / f"{_CHECK_OUTPUT}.new").write_text(json.dumps(_check_output(tree) | stamps))
-    draft.rename(tree.git_dir / _CHECK_OUTPUT)
+    (draft := tree.git_dir / f"{_CHECK_OUTPUT_RECORD}.new").write_text(json.dumps(_check_output(tree) | stamps))
+    draft.rename(tree.git_dir / _CHECK_OUTPUT_RECORD)
 
 
 def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
@@ -186,7 +186,7 @@ def copy_in(tree: Worktree) -> None:
     ignored = set(git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")) if named else set()
     names = [name for name in named if name in ignored and (source / name).is_file() and _is_free(tree, name)]
     # Record the names before copying. Otherwise a kill could leave an unrecorded copy, which would be committed.
-    (tree.git_dir / _RECORD).write_bytes(os.fsencode(nul_joined({*copied(tree), *names})))
+    (tree.git_dir / _INCLUDED_RECORD).write_bytes(os.fsencode(nul_joined({*copied(tree), *names})))
     for name in names:
         (tree.folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(source / name, tree.folder / name)
@@ -194,7 +194,7 @@ def copy_in(tree: Worktree) -> None:
 
 def copied(tree: Worktree) -> set[str]:
     with suppress(FileNotFoundError):
-        return set(os.fsdecode((tree.git_dir / _RECORD).read_bytes()).split("\0")[:-1])
+        return set(os.fsdecode((tree.git_dir / _INCLUDED_RECORD).read_bytes()).split("\0")[:-1])
     return set()
 
 
@@ -216,7 +216,7 @@ def _holds_private_key(path: Path) -> bool:
 
 
 def _check_output(tree: Worktree) -> dict[str, int]:
-    record = tree.git_dir / _CHECK_OUTPUT
+    record = tree.git_dir / _CHECK_OUTPUT_RECORD
     return dict(json.loads(record.read_text())) if record.exists() else {}
 
 
