@@ -1,6 +1,6 @@
 """The records on a board, the one table of legal changes of status, and who is acting.
 
-Field names are Hermes's column names. Times are Unix seconds.
+Where Hermes has the same table, field names are its column names. Times are Unix seconds.
 """
 
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ class Status(StrEnum):
 class Task:
     id: str
     title: str
-    # Not a Status: another program may write one that we do not know.
+    # A plain string, because another program may write a status that Triago does not know.
     status: str
     created_at: int
     body: str | None = None
@@ -68,7 +68,7 @@ class Task:
 
     @property
     def finished(self) -> bool:
-        """Whether it releases the tasks that wait for it. Archiving unfinished work does not."""
+        """Whether the task releases its dependants. A task that was archived before it was done does not."""
         return self.status == Status.DONE or (self.status == Status.ARCHIVED and self.completed_at is not None)
 
     @property
@@ -81,7 +81,7 @@ class Comment:
     author: str
     body: str
     created_at: int
-    # Triago's own bookkeeping, which is no part of what the card asks for.
+    # A note is Triago's own bookkeeping, such as "Decomposed by ...". Briefs and the planner's prompts leave notes out.
     is_note: bool
     id: int
 
@@ -102,6 +102,8 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """One attempt at a task."""
+
     id: int
     profile: str | None
     step_key: str | None
@@ -116,6 +118,8 @@ class Run:
 
 
 class Move(StrEnum):
+    """A kind of change of status. The value is the verb in an error, as in "Cannot send to triage t_1a2b3c4d"."""
+
     PLAN = "plan"
     PROMOTE = "promote"
     DEMOTE = "demote"
@@ -134,6 +138,7 @@ class Move(StrEnum):
 _WORKABLE = {Status.TODO, Status.SCHEDULED, Status.READY, Status.RUNNING, Status.BLOCKED, Status.REVIEW}
 
 
+# For each move: the statuses that allow it, and the status that it leads to.
 TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
     Move.PLAN: ({Status.TRIAGE}, Status.TODO),
     Move.PROMOTE: ({Status.TODO}, Status.READY),
@@ -165,15 +170,16 @@ _NEXT_STEPS: dict[str, str] = {
 
 
 def destination(task: Task, move: Move) -> Status:
+    """The status that a move gives the task. Raises Conflict if the move is not legal."""
     sources, target = TRANSITIONS[move]
-    # A status of another program's making can only be archived.
+    # A task with a status that Triago does not know can only be archived.
     if task.status in sources or (move == Move.ARCHIVE and task.status not in set(Status)):
         return target
     raise Conflict(f"Cannot {move} {task.id}: its status is {task.status}.{next_step(task, move)}")
 
 
 def next_step(task: Task, move: Move) -> str:
-    """A sentence with the command that leads from the task's status towards the move, if there is one."""
+    """A hint to append to a refusal, such as " To put it back in the queue: triago unblock ID". May be empty."""
     if move == Move.ARCHIVE or task.status == TRANSITIONS[move][1] != Status.RUNNING:
         return ""
     return f" {_NEXT_STEPS.get(task.status, 'To see what it needs: triago show {id}').format(id=task.id)}"
@@ -181,8 +187,10 @@ def next_step(task: Task, move: Move) -> str:
 
 @dataclass(frozen=True)
 class Actor:
+    """Who asks for an operation: a person, a worker, or an agent that acts for a person."""
+
     name: str = "user"
-    # A worker's task and run.
+    # Set only for a worker: the task and the run that it was started for.
     task_id: str | None = None
     run_id: str | None = None
     # An agent that a person has given the MCP tools, outside any run.
@@ -202,7 +210,7 @@ class Actor:
         return self.is_worker or self.is_orchestrator
 
     def check_run_is_current(self, own: Task) -> None:
-        """Keeps a worker that has reported, or that was replaced, from changing what a later run sees."""
+        """Refuse a worker whose run is over, so that it cannot change what a later run sees. `own` is its task."""
         if self.run_id and self.run_id != str(own.current_run_id):
             raise Conflict(f"Run {self.run_id} of {own.id} is over, so this is refused. Stop working on it.")
 
@@ -223,6 +231,8 @@ class Revision:
 
 @dataclass(frozen=True, slots=True)
 class StoredPlan:
+    """A plan as the board keeps it. `content` is its JSON, and store/plans.py lists the states."""
+
     id: int
     task_id: str
     verb: str
@@ -233,15 +243,18 @@ class StoredPlan:
     model: str
     author: str
     created_at: int
+    # Why the plan needs approval. None if it does not.
     waits_because: str | None
-    # JSON of the card's title, body and assignee before this was applied.
+    # JSON of the card's title, body and assignee before the plan was applied, for `undo`.
     replaced: str | None
-    # Its number among the card's plans, from 1.
+    # The plan's number among the card's plans, from 1.
     revision: int
 
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """One process's lock on a card, while it asks a model about the card."""
+
     token: str
     host: str
     pid: int
@@ -251,13 +264,13 @@ class Lease:
 
 @dataclass(frozen=True, slots=True)
 class RetryState:
-    """A card's failed automatic attempts. They count only while its text has this digest."""
+    """The failed automatic attempts to plan a card. They count only while `basis` is the digest of the card's text."""
 
     task_id: str
     basis: str
     failures: int
     last_at: int
-    # None means parked.
+    # When to try again. None means that the card is parked until its text changes.
     next_at: int | None
     reason: str
 
@@ -289,62 +302,63 @@ class Worker:
     task_id: str
     profile: str
     pid: int
+    # Tells this process from a later one with the same pid. See processes.fingerprint.
     fingerprint: str
     folder: str
     lane: str
-    # Why and when we told it to stop.
+    # Why the worker is being stopped, and when it was sent SIGTERM.
     stop_reason: str | None = None
     stop_sent_at: float | None = None
     killed: bool = False
-    # The `triago worker` that has it, if the board spans hosts. The pid is 0 until that has started it.
+    # The run's runner, if the board spans hosts. The pid is 0 until the runner has started the worker.
     runner: str | None = None
 
 
 class WorktreeState(StrEnum):
     PLANNED = "planned"
-    # Its files are being checked out. No worker has been in it.
+    # The files are being checked out. No worker has run there yet.
     MAKING = "making"
     MADE = "made"
-    # By gc, which found its work merged.
+    # `gc` removed the worktree, because its work was merged.
     REMOVED = "removed"
 
 
 @dataclass(frozen=True, slots=True)
 class Workspace:
-    """What Triago knows of a task's folder. `path` is set only for one that is the task's own."""
+    """What Triago knows of a task's folder. `path` is set only if the folder belongs to this task alone."""
 
     task_id: str
     path: str | None = None
     repository: str | None = None
     branch: str | None = None
-    # Where it last ran. None if the board is on one host.
+    # The host on which the task last ran. None if the board is on one host.
     host: str | None = None
-    # None for a scratch folder, and for a worktree that has not been resolved yet.
+    # A WorktreeState. None for a scratch folder, and for a worktree whose repository has not been resolved yet.
     state: str | None = None
-    # None if the card was made on a detached HEAD, or if its work began before this was stored.
+    # None if the card was made on a detached HEAD, or by a version of Triago that stored no base branch.
     base_branch: str | None = None
     base_commit: str | None = None
-    # The last commit that was seen to hold its own work and all its prerequisites'.
+    # The last commit that was seen to hold the work of the task and of all its prerequisites.
     head_commit: str | None = None
-    # Who its commits are by, as "NAME <ADDRESS>".
+    # The author of the task's commits, as "NAME <ADDRESS>".
     author: str | None = None
-    # JSON: the names of the files that its commits left out, by reason.
+    # JSON: the names of the files that were left out of the task's commits, by reason.
     left_out: str | None = None
 
     def inherited(self, task_id: str, branch: str | None) -> "Workspace":
-        """A subtask's: the same repository and base, with a branch and a folder of its own."""
+        """The workspace for a subtask: the same repository and base, with a branch and a folder of its own."""
         shared = Workspace(task_id, None, self.repository, base_branch=self.base_branch, base_commit=self.base_commit)
         return replace(shared, branch=branch, state=WorktreeState.PLANNED) if self.state else shared
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A profile, as a `triago worker` tells the other hosts of it."""
+    """A profile, as a runner publishes it to the other hosts."""
 
     description: str
     description_auto: bool
     routable: bool
-    # What runs its tasks there, and what judges its roots. Where one is empty, `remedy` says why.
+    # The lanes that run the profile's tasks and judge its roots on that host. If one is empty, `remedy` says why.
     lane: str
     judging_lane: str
     remedy: str
@@ -352,15 +366,15 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class Runner:
-    """One `triago worker`, on any host."""
+    """One `triago worker` process, which starts and supervises the workers on its host."""
 
     name: str
     host: str
-    # How many runs it takes at once.
+    # How many runs the runner takes at once.
     slots: int
     offers: dict[str, Offer]
-    # Its answers to the questions whether a folder is there.
+    # Whether the host has each folder that a dispatcher has asked about.
     folders: dict[str, bool]
     is_alive: bool
-    # Silent for so long that its runs are to be given to others.
+    # Whether the runner has been silent for so long that its runs must go to other runners.
     is_lost: bool

@@ -1,1 +1,1 @@
-"""Lifecycle operations and queries. Every front door calls these."""
+"""The lifecycle of tasks, and queries about them. Front doors write through `operations`, which calls these."""

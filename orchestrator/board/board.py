@@ -1,4 +1,4 @@
-"""A board in a home, not yet opened, and the list of a home's boards."""
+"""Finding a board in a home, locating its files, and opening it to read or write."""
 
 import json
 import re
@@ -20,6 +20,8 @@ from orchestrator.store.store import Store
 
 @dataclass(frozen=True)
 class Board:
+    """Where a board is. Nothing is opened until `read` or `write` is called."""
+
     home: Home
     slug: str
     path: Path
@@ -28,7 +30,7 @@ class Board:
 
     @classmethod
     def locate(cls, home: Home, slug: str | None = None) -> "Board":
-        """The board that a command acts on. A worker is pinned to its own."""
+        """The board that a command acts on. A worker always gets the board of its own task, whatever `slug` says."""
         if pinned := home.environ.get("HERMES_KANBAN_DB"):
             slug = home.current_board if home.current_board in home.board_slugs() else DEFAULT_BOARD
             return cls(home, slug, Path(pinned).expanduser().absolute())
@@ -60,24 +62,27 @@ class Board:
 
     @property
     def checked_workspaces(self) -> Path:
-        """Hermes deletes a scratch folder in `workspaces` as it completes the task, before any check can look."""
+        """The parent of the scratch folders of Hermes workers whose tasks have a check.
+
+        Hermes deletes a scratch folder in `workspaces` as it completes the task, before a check could run there.
+        """
         return self.home.board_folder(self.slug) / "checked-workspaces"
 
     @property
     def tick_lock(self) -> Path:
-        """Hermes's dispatcher takes the same one."""
+        """The lock that is held during a tick. Hermes's dispatcher takes the same lock."""
         return Path(f"{self.path}.dispatch.lock")
 
     def log(self, task_id: str) -> Path:
         return self.home.board_folder(self.slug) / "logs" / f"{folder_name(task_id)}.log"
 
     def read_log(self, task_id: str, tail: int | None) -> tuple[str, int] | None:
-        """The log, or its last bytes, and its whole size. None if no worker has run."""
+        """A task's log, or its last `tail` bytes, and the size of the whole log. None if no worker has run."""
         found = self.storage.read_log(task_id, self.log(task_id), tail)
         return None if found is None else (found[0].decode(errors="replace"), found[1])
 
     def run_folder(self, task_id: str, run_id: int) -> Path:
-        """Holds a run's brief and exit status while its worker lives."""
+        """The folder that holds a run's brief and exit status while its worker lives."""
         return self.home.board_folder(self.slug) / "runs" / f"{folder_name(task_id)}-{run_id}"
 
     @property
@@ -89,7 +94,8 @@ class Board:
         from profiles.yaml_file import read_text
 
         texts = list(map(read_text, self.house_rule_files))
-        # The dashboard saves a board's rules through the backend. If that is the same file, the repeat is dropped.
+        # The dashboard saves a board's rules through the backend. With SQLite that is the file just read, and the
+        # repeated text is dropped below.
         texts.append(self.backend.read_text(self.house_rule_files[-1]))
         for text in texts:
             check_text("HOUSE_RULES.md", text)
@@ -99,7 +105,7 @@ class Board:
         return nullcontext(self._store) if self._store else self.storage.reading()
 
     def having(self, task_id: str) -> "Board":
-        """Refuses an unknown task before anything is opened for writing, which would create the board."""
+        """This board, if it has the task. Call it before `write`, so that a mistyped id does not create a board."""
         with self.read() as store:
             store.tasks.get(task_id)
         return self
@@ -130,7 +136,7 @@ def all_boards(home: Home) -> list[Board]:
 
 
 def board_details(board: Board) -> dict[str, Any]:
-    """board.json, in Hermes's shape."""
+    """The content of the board's board.json, in Hermes's shape and with defaults filled in."""
     blank = {"name": board.slug, "description": "", "icon": "", "color": "", "default_workdir": None}
     content = board.backend.read(path := details_file(board))
     try:
@@ -145,9 +151,10 @@ def details_file(board: Board) -> Path:
 
 
 def own_rules(board: Board) -> str:
+    """The board's house rules, without the home's."""
     return board.backend.read_text(board.house_rule_files[-1])
 
 
 def folder_name(task_id: str) -> str:
-    """Another program may have given a task any id, and it must not lead out of our folders."""
+    """A task's id, made safe as a file name. Another program may have given a task an id such as `../x`."""
     return re.sub(r"[^A-Za-z0-9_-]", lambda match: f"%{ord(match[0]):x}", task_id)[:200] or "%"

@@ -12,6 +12,8 @@ from prompts.render import render
 
 @dataclass(frozen=True)
 class _Ancestor:
+    """A root above the task, with the request that it holds."""
+
     root: Task
     originals: list[Revision]
     comments: list[Comment]
@@ -19,11 +21,13 @@ class _Ancestor:
 
 @dataclass(frozen=True)
 class _Handoff:
+    """What a prerequisite or a subtask left for the worker."""
+
     task: Task
     text: str
-    # Its workspace, if that is another folder and holds anything.
+    # That task's folder, if the worker should be told of it.
     folder: str | None
-    # What a commit left out of its branch, and the conflicts that its worker had to resolve.
+    # The files that were left out of that task's branch, and the conflicts that its worker had to resolve.
     git_notes: list[str]
 
 
@@ -63,12 +67,14 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
 
 
 def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) -> str | None:
+    """Where the worker of `reader` can find the files of `other`. None if there is no folder worth naming."""
     folder = other.workspace_path
     if not folder or not other.started_at or folder == reader.workspace_path:
         return None
     workspace = store.workspaces.of(other.id)
-    # Its work is merged into the reader's folder, and a worker that is sent to the other one may edit there.
-    # If it was done by hand, the card names the person's own checkout.
+    # Do not name a worktree in the reader's own repository. Its work is already merged into the reader's folder, and a
+    # worker that is sent there may edit there. Nor name the folder of a worktree task that was done by hand, which is a
+    # person's own checkout.
     if workspace.state and (
         workspace.repository == store.workspaces.of(reader.id).repository or folder != workspace.path
     ):

@@ -1,4 +1,4 @@
-"""Reads what a model is to see of a task, and tells whether that has changed since."""
+"""Reads a task as the card that a model is shown, and tells whether that card has changed since."""
 
 import json
 from collections.abc import Collection
@@ -17,6 +17,7 @@ class CardChanged(Conflict):
 
 
 def plannable(store: Store, task_id: str) -> Task:
+    """The task, if it can be planned now. Otherwise raises Conflict."""
     task = store.tasks.get(task_id)
     if task.status != Status.TRIAGE:
         raise Conflict(f"task is not in triage (status='{task.status}')", remedy=_way_back_to_triage(store, task))
@@ -26,6 +27,7 @@ def plannable(store: Store, task_id: str) -> Task:
 
 
 def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
+    """`without` holds the ids of prerequisites to leave out."""
     cancelled = {*without, *cancelled_subtasks(store, task.id)}
     return Card(
         task.title,
@@ -41,14 +43,15 @@ def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
 
 
 def cancelled_subtasks(store: Store, task_id: str) -> set[str]:
-    """What is left of an earlier graph. It will never finish, so a new plan must not wait for it."""
+    """The ids of subtasks that were archived unfinished. They will never finish, so no new plan may wait for them."""
     return {task.id for task in store.parts.subtasks(task_id) if task.closed and not task.finished}
 
 
 def basis(card: Card) -> str:
-    """A digest of the text itself, since another program may edit it without leaving an event.
+    """A digest of the card's text. A plan is applied only while the card still has the digest that it was made for.
 
-    A prerequisite that merely finishes does not outdate a plan: its handoff reaches the workers anyway.
+    The text itself is hashed, because another program may edit it without adding an event. Handoffs are left out, so a
+    prerequisite that finishes does not outdate a plan. Its handoff reaches the workers anyway.
     """
     comments = [(comment.author, comment.body) for comment in card.comments]
     prerequisites = [(other.title, other.body) for other in card.prerequisites]

@@ -1,4 +1,4 @@
-"""Completing a task."""
+"""A worker's report, and what it does to the task: complete it, block it, or send a root back to wait."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ class Report:
 
     @property
     def verdict(self) -> Literal["pass", "fail", "unclear"] | None:
-        """None unless it is a review. Only exact words count, since "accepted, except..." begins like a pass."""
+        """None unless this reports a review. Only exact words count: "accepted, except..." is not a pass."""
         passes = {passed for _, passed in self._verdicts()}
         if not passes:
             return None
@@ -67,13 +67,15 @@ class Report:
 
 @dataclass(frozen=True)
 class Completion:
+    """What a report led to."""
+
     now_ready: Sequence[Task] = ()
-    # Whether it is a root that will be judged again, once these new subtasks are done.
+    # Whether the task is a root that gained subtasks. It is judged again once those in `waits_for` are done.
     is_delegated: bool = False
     waits_for: Sequence[Task] = ()
-    # Whether a failing verdict left it blocked.
+    # Whether a failing verdict left the task blocked.
     is_blocked: bool = False
-    # The other host that has its worktree, and will complete it.
+    # The host that will complete the task, if its worktree is on another host.
     left_to: str | None = None
 
 
@@ -95,12 +97,12 @@ def would_be_done(store: Store, task: Task, report: Report) -> bool:
 
 
 def awaits_check(store: Store, task: Task) -> bool:
-    """Whether its last report has yet to go through Triago's commit and check."""
+    """Whether the task's last report has yet to go through Triago's commit and check."""
     return next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None) == "unchecked"
 
 
 def has_new_subtasks(store: Store, task: Task) -> bool:
-    """Whether a running root was given more work in this run. That work may have finished already."""
+    """Whether a running root has gained subtasks during this run, even if they have already finished."""
     if task.status != Status.RUNNING or not (subtasks := store.parts.subtasks(task.id)):
         return False
     claimed = store.events.latest(task.id, "claimed")
@@ -109,13 +111,16 @@ def has_new_subtasks(store: Store, task: Task) -> bool:
 
 
 def complete(store: Store, task_id: str, report: Report | None = None, *, checked: str | None = None) -> Completion:
-    """The last step of operations.completing. `checked` is the check that the caller has run or waived."""
+    """Record a report. This is the last step of operations/completing.py, after the commit and the check.
+
+    `checked` is the check command that the caller has run or skipped. If the task has another by now, this refuses.
+    """
     with store.transaction():
         return _complete(store, store.tasks.get(task_id), report or Report(), checked)
 
 
 def delegate(store: Store, root: Task, report: Report) -> Completion:
-    """End a root's run and send it back to wait, inside the caller's transaction."""
+    """End a root's run, and make the root wait for the tasks that its judge added. Call inside a transaction."""
     waits_for = open_prerequisites(store, root.id)
     for task in waits_for:
         if store.parts.root(task.id) is None:
@@ -154,7 +159,7 @@ def _complete(store: Store, task: Task, report: Report, checked: str | None) -> 
 
 
 def _fail_review(store: Store, task: Task, report: Report) -> Completion:
-    """Left undone, it holds everything that waits for it."""
+    """Block the review task, so that its dependants keep waiting."""
     if task.status != Status.BLOCKED:
         store.tasks.move(task, Move.BLOCK, **UNCLAIMED)
     run_id = close_run(store, task, "blocked", summary=report.handoff, metadata=report.metadata)

@@ -35,23 +35,23 @@ class NewTask:
     skills: Sequence[str] = ()
     tags: Sequence[str] = ()
     created_by: str = "user"
-    # The task whose worker is adding this one.
+    # The task whose worker is creating this task, if a worker is.
     by_task: str | None = None
     # Stored for other programs, and not used for routing.
     workflow_template_id: str | None = None
     current_step_key: str | None = None
     hold: bool = False
-    # For a Hermes worker.
+    # Goal mode and its limit on turns apply only to a Hermes worker.
     goal_mode: bool = False
     goal_max_turns: int | None = None
     # A shell command. Only a person may give one.
     check: str = ""
-    # For a worktree: what workspaces.locating.located has resolved.
+    # For a worktree task: its repository and base, from workspaces.locating.located.
     worktree: Workspace | None = None
 
 
 def create_task_or_subtask(store: Store, new: NewTask) -> Task:
-    """A task that a root's judge creates is a subtask of that root, unless it waits for the root."""
+    """Create a task. If a root's judge creates it, it becomes a subtask of that root, unless it waits for the root."""
     with store.transaction():
         own = store.tasks.find(new.by_task) if new.by_task else None
         if own is None:
@@ -74,7 +74,7 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
             max_runtime_seconds=new.max_runtime_seconds or own.max_runtime_seconds,
             max_retries=new.max_retries or own.max_retries,
         )
-        # Waiting for the finished subtasks costs nothing, and brings their handoffs and branches.
+        # A link to a finished subtask causes no delay, and gives the new subtask its handoff and branch.
         waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
         insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)), by_task=own.id)
         store.tasks.add_tags(subtask.id, new.tags)
@@ -84,7 +84,7 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
 
 
 def create(store: Store, new: NewTask) -> Task:
-    """With an idempotency key that an unarchived task already has, that task is returned instead."""
+    """Create a task. If an unarchived task already has the idempotency key, return that task instead."""
     check(new)
     kind, path = parse_workspace(new.workspace, new.branch)
     with store.transaction():
@@ -158,7 +158,7 @@ def parse_workspace(written: str, branch: str | None) -> tuple[str, str | None]:
     if branch and branch.startswith("-"):
         raise InvalidInput(f"'{branch}' is not a valid branch name.")
     try:
-        # A worker starts elsewhere, so a relative path would mean another folder to it.
+        # A worker starts in another folder, so the path must be absolute.
         return kind, str(Path(path).expanduser().resolve()) if path else None
     except RuntimeError:
         raise InvalidInput(f"Cannot resolve the workspace path {path}.") from None
@@ -186,7 +186,7 @@ def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequ
 
 
 def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee: str | None, author: str) -> Task:
-    """A subtask, not yet written, with all that it inherits."""
+    """Build a subtask with all that it inherits from the root. `insert_subtask` writes it."""
     task_id = store.tasks.unused_id()
     return Task(
         id=task_id,
@@ -229,7 +229,7 @@ def insert_subtask(
 
 
 def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
-    """Take an archived subtask out of its plan. What waited for it outside the plan waits for the root instead."""
+    """Take an archived subtask out of its plan. Its dependants outside the plan wait for the root instead."""
     for waiter in store.links.dependants(subtask.id):
         store.links.remove(subtask.id, waiter.id)
         store.events.add(waiter.id, "unlinked", {"parent": subtask.id, "child": waiter.id})
@@ -243,7 +243,7 @@ def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
 
 
 def _inherited_path(store: Store, root: Task) -> str | None:
-    """A folder that is the root's own is never a subtask's too."""
+    """The workspace path for a subtask. A folder that was made for the root alone is never shared."""
     known = store.workspaces.of(root.id)
     if root.workspace_kind == "worktree" and known.branch:
         return known.repository
@@ -251,14 +251,17 @@ def _inherited_path(store: Store, root: Task) -> str | None:
 
 
 def _inherited_branch(root: Task, task_id: str) -> str | None:
-    """git checks a branch out in one place only."""
+    """Each subtask needs its own branch, because git checks a branch out in only one worktree."""
     if root.branch_name == default_branch(root.id):
         return default_branch(task_id)
     return root.branch_name and f"{root.branch_name}-{task_id}"
 
 
 def _request_text(store: Store, root: Task) -> str:
-    """For a worker that Hermes starts. It gets no brief from us, but it is shown its task's events."""
+    """The root's request, for a subtask's `created` event.
+
+    A worker that Hermes starts gets no brief from Triago, but it is shown its task's events.
+    """
     remarks = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(root.id)]
     text = "\n\n".join(filter(None, [root.title, root.body, *remarks]))
     rest = f" ... (read the rest with kanban_show on {root.id})"

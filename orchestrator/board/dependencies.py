@@ -14,7 +14,10 @@ _BACK_TO_TODO = ("status", {"status": Status.TODO})
 
 
 def link(store: Store, prerequisite_id: str, waiter_id: str) -> Task:
-    """A root's unfinished subtasks wait too, except those that the prerequisite itself waits for."""
+    """Make one task wait for another.
+
+    If the waiter is a root, its open subtasks wait too, except where that would make a cycle.
+    """
     with store.transaction():
         prerequisite, waiter = store.tasks.get(prerequisite_id), store.tasks.get(waiter_id)
         if store.links.add(prerequisite.id, waiter.id):
@@ -56,7 +59,7 @@ def settle(store: Store, task: Task) -> Task:
 
 
 def release_dependants(store: Store, task_id: str) -> list[Task]:
-    """Promote what waited only for this task, and return those."""
+    """Promote the tasks that waited only for this one, and return them."""
     waiting = [task for task in store.links.dependants(task_id) if task.status == Status.TODO]
     settled = [settle(store, task) for task in waiting]
     return [task for task in settled if task.status == Status.READY]
@@ -67,12 +70,15 @@ def open_prerequisites(store: Store, task_id: str) -> list[Task]:
 
 
 def lacks_assignee(store: Store, task: Task) -> bool:
-    """A planned card waits for an assignee. One made by hand is ready without, as in Hermes."""
+    """Whether a planned card must stay in `todo` for want of an assignee. Other tasks need none, as in Hermes."""
     return not task.assignee and store.plans.in_state(task.id, "live") is not None
 
 
 def done_along(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]:
-    """The finished tasks that a chain of finished tasks links to this one. Pass `dependants` or `prerequisites`."""
+    """The finished tasks that can be reached from `task` through finished tasks alone.
+
+    `neighbours` gives the direction: pass `store.links.dependants` or `store.links.prerequisites`.
+    """
     chain, seen = [task], {task.id}
     for one in chain:
         chain += (found := [other for other in neighbours(one.id) if other.finished and other.id not in seen])
@@ -81,12 +87,15 @@ def done_along(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task
 
 
 def note_behind(store: Store, done: Task, prerequisite: Task) -> None:
-    """Running a finished task again costs money, so a person decides that. `diagnostics` reads this event."""
+    """Record that a finished task's branch lacks a prerequisite's work. `diagnostics` reads this event.
+
+    The task is not reopened, because running it again costs money. A person decides that.
+    """
     store.events.add(done.id, BRANCH_BEHIND, {"parent": prerequisite.id})
 
 
 def _subtasks_that_share_wait(store: Store, root: Task, prerequisite_id: str) -> list[Task]:
-    """The subtasks that share a root's wait for something outside its plan."""
+    """The subtasks that follow their root when it is linked to, or unlinked from, a task outside its plan."""
     subtasks = store.parts.subtasks(root.id)
     if root.status == Status.RUNNING or any(task.id == prerequisite_id for task in subtasks):
         return []

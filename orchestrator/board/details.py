@@ -1,4 +1,4 @@
-"""What is read about a task, such as its place in a plan and its handoff, and Hermes's JSON for it."""
+"""Reading a task with all that belongs to it, and the JSON for tasks, plans and profiles."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -36,7 +36,7 @@ class Detail:
     task: Task
     tags: list[str]
     root: Task | None
-    # Every task that it waits for, its own subtasks included.
+    # Every task that this task waits for, including its own subtasks.
     prerequisites: list[Task]
     dependants: list[Task]
     steps: list[Step]
@@ -54,6 +54,7 @@ class Detail:
 
     @property
     def outside_prerequisites(self) -> list[Task]:
+        """The prerequisites that are not the task's own subtasks."""
         own = {step.task.id for step in self.steps}
         return [task for task in self.prerequisites if task.id not in own]
 
@@ -63,7 +64,7 @@ class Detail:
 
 
 def id_starting_with(store: Store, written: str) -> str:
-    """The one id that begins with these characters, with or without `t_`. If none does, they come back unchanged."""
+    """Expand a prefix such as `1a2b` or `t_1a2b` to the one id that it begins. With no match, return `written`."""
     prefix = written.strip().lower().removeprefix("t_")
     if not prefix or store.tasks.find(written):
         return written
@@ -110,12 +111,12 @@ def steps(store: Store, root_id: str) -> list[Step]:
 
 
 def originals(store: Store, task: Task) -> list[Revision]:
-    """People's wordings of the card that it no longer shows."""
+    """The earlier texts of the card that a person wrote and a model replaced."""
     return [wording for wording in store.plans.revisions(task.id) if wording != Revision(task.title, task.body)]
 
 
 def handoff(store: Store, task: Task) -> str:
-    """What a finished task left for those that come after it."""
+    """The summary, result and metadata that a finished task left for its dependants."""
     if not task.finished:
         return ""
     run = next((run for run in reversed(store.runs.of(task.id)) if run.outcome == "completed"), None)
@@ -141,14 +142,14 @@ def awaits_review(store: Store, task: Task) -> bool:
 
 
 def waiting_label(store: Store, task: Task) -> str | None:
-    """What a person is being waited on for, where the status alone does not say."""
+    """A label such as "triage (awaiting approval)", if the task waits for a person and its status does not say so."""
     if task.status == Status.TRIAGE and store.plans.in_state(task.id, "waiting"):
         return "triage (awaiting approval)"
     return "blocked (awaiting review)" if awaits_review(store, task) else None
 
 
 def outline(store: Store, tasks: list[Task], *, nested: bool) -> list[tuple[Task, int, bool]]:
-    """Each task with its depth and whether it is held. If `nested`, a subtask follows its listed root."""
+    """Each task with its depth and whether it is held. With `nested`, a subtask follows its root, if that is listed."""
     root_of, held = store.parts.all_roots(), store.holds.all()
 
     def above(task_id: str) -> list[str]:
@@ -182,7 +183,7 @@ def detail_json(detail: Detail) -> dict[str, Any]:
             for e in detail.events
         ],
         "runs": [asdict(run) for run in detail.runs],
-        # The rest is ours.
+        # Hermes's output ends here. Triago adds the keys below.
         "root": detail.root and detail.root.id,
         "subtasks": [step.task.id for step in detail.steps],
         "tags": detail.tags,

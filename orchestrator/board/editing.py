@@ -13,7 +13,7 @@ from orchestrator.store.store import Store
 
 @dataclass(frozen=True)
 class Edit:
-    """None leaves a field as it is."""
+    """The changes to make to a task. None leaves a field as it is."""
 
     title: str | None = None
     body: str | None = None
@@ -25,13 +25,13 @@ class Edit:
     metadata: dict[str, Any] | None = None
     status: Literal["triage", "ready"] | None = None
     check: str | None = None
-    # Stored for other programs, and not used for routing. An empty one removes it.
+    # Stored for other programs, and not used for routing. An empty string clears the field.
     workflow_template_id: str | None = None
     current_step_key: str | None = None
 
 
 def edit(store: Store, task_id: str, change: Edit) -> list[str]:
-    """Return the names of the fields that changed."""
+    """Apply the changes, and return the names of the fields that changed."""
     check_edit(change)
     with store.transaction():
         task = store.tasks.get(task_id)
@@ -74,9 +74,10 @@ def check_edit(change: Edit) -> None:
 
 
 def restate(store: Store, task: Task, move: Move) -> None:
+    """Reopen a task or send it to triage, and forget its completion and its failures. Call inside a transaction."""
     task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
     store.events.add(task.id, "status", {"status": task.status})
-    # What waited for a reopened task waits again.
+    # The dependants of a reopened task must wait for it again.
     for affected in [task, *store.links.dependants(task.id)]:
         settle(store, affected)
 
@@ -91,14 +92,14 @@ def assign(store: Store, task_id: str, profile: str | None) -> Task:
                     f"Cannot reassign {task.id} while {task.assignee} is running it. "
                     f"To stop that run: triago reassign {task.id} {assignee or 'none'} --reclaim"
                 )
-            # Another profile's failures say nothing about this one.
+            # The failure count starts again, because it was the previous assignee that failed.
             task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
             store.events.add(task.id, "assigned", {"assignee": assignee})
         return settle(store, task)
 
 
 def assignee_name(written: str | None) -> str | None:
-    """Profile names are lower case, and `none` is nobody."""
+    """Normalise a written name: `@Backend` becomes `backend`, and `none` becomes None."""
     name = (written or "").strip().removeprefix("@").lower()
     if name in ("", "none"):
         return None
@@ -115,7 +116,10 @@ def comment(store: Store, task_id: str, author: str, body: str) -> None:
 
 
 def note(store: Store, task_id: str, kind: str, text: str) -> bool:
-    """Triago's own word on a card, said once. It is a comment as well as an event, since gc never deletes comments."""
+    """Add a note from Triago to a task. Returns False if the task already has that note.
+
+    The note is stored as a comment as well as an event, because `gc` deletes old events but never comments.
+    """
     with store.transaction():
         if any(comment.is_note and comment.body == text for comment in store.comments.of(task_id)):
             return False

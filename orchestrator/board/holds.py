@@ -1,4 +1,8 @@
-"""Keeping a card from automation: until it is released, while a person writes it, or until they have seen its plan."""
+"""Three ways to keep automation from a card.
+
+A hold lasts until a person releases it. An edit window lasts a short time, while a person writes the card. A preview
+request lets the card be planned, but makes the plan wait for approval.
+"""
 
 from orchestrator.domain import Status
 from orchestrator.store.store import Store
@@ -19,7 +23,7 @@ def release(store: Store, task_id: str, by: str) -> None:
 
 
 def holder(store: Store, task_id: str) -> str | None:
-    """The task itself or the root above it that is held, since holding a root holds its whole plan."""
+    """The id of the task whose hold covers this task: the task itself, or a root above it. None if it is not held."""
     seen: set[str] = set()
     current: str | None = task_id
     while current and current not in seen:
@@ -32,7 +36,10 @@ def holder(store: Store, task_id: str) -> str | None:
 
 
 def grant_grace(store: Store, task_id: str) -> int | None:
-    """Start a triage card's grace again, and return its end. It lapses by itself, so a closed page holds nothing."""
+    """Open or extend a triage card's edit window, and return when it ends.
+
+    The window ends by itself, so a browser tab that is closed does not keep the card from automation.
+    """
     with store.transaction():
         if store.tasks.get(task_id).status == Status.TRIAGE:
             store.edit_windows.put(task_id, store.now() + GRACE_SECONDS)
@@ -40,7 +47,7 @@ def grant_grace(store: Store, task_id: str) -> int | None:
 
 
 def ask_for_preview(store: Store, task_id: str, by: str) -> None:
-    """Records a person's wish to see the plan first, in case automation makes it. Inside the caller's transaction."""
+    """Record that a person wants to see the plan first, even if automation makes it. Call inside a transaction."""
     if not is_preview_wanted(store, task_id):
         store.events.add(task_id, "preview_requested", {"by": by})
 

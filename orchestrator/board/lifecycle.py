@@ -12,6 +12,8 @@ from orchestrator.store.store import Store
 
 @dataclass(frozen=True)
 class Archival:
+    """What archiving a task did to others: the subtasks that it cancelled, and the dependants that it left waiting."""
+
     cancelled: list[Task]
     left_waiting: list[Task]
 
@@ -50,7 +52,8 @@ def archive(store: Store, task_id: str) -> Archival:
 
 
 def _archive_one(store: Store, task: Task) -> None:
-    # From here on only completed_at tells whether it was finished, and another program may have reopened it.
+    # Once a task is archived, only `completed_at` tells whether it was finished. The old value cannot be trusted,
+    # because another program may have reopened the task without clearing it.
     completed_at = (task.completed_at or store.now()) if task.status == Status.DONE else None
     store.tasks.move(task, Move.ARCHIVE, completed_at=completed_at, **UNCLAIMED)
     if task.current_run_id:

@@ -1,6 +1,6 @@
 """A task's runs: claiming one, keeping it alive, and ending it.
 
-A task whose runs keep failing is blocked. A respawn guard keeps one from starting again too soon.
+A task whose runs keep failing is blocked. A respawn guard delays a task that would otherwise start again too soon.
 """
 
 import os
@@ -17,8 +17,9 @@ from orchestrator.store.store import Store
 
 CLAIM_SECONDS = 900
 UNCLAIMED = dict.fromkeys(["claim_lock", "claim_expires", "worker_pid", "last_heartbeat_at", "current_run_id"])
+# The events that say whether a worktree task's work could be put on its branch. See dispatch/collecting.py.
 WORK_COLLECTED, WORK_REFUSED = "work_collected", "work_refused"
-# The outcome of a run that ended with its work off the branch.
+# The outcome of a run whose work could not be put on its branch.
 UNCOLLECTED = "uncollected"
 _RATE_WINDOW_SECONDS = 300
 _REVIEW_SECONDS = 3600
@@ -41,9 +42,9 @@ class RunFailure:
     event: str
     payload: dict[str, Any]
     error: str
-    # Set when another try cannot help. It goes into the gave_up event.
+    # Set when another try cannot help, so that the task is blocked at once. These keys go into the `gave_up` event.
     final: dict[str, Any] = field(default_factory=dict)
-    # More than fits in the error, for the next attempt to read.
+    # Longer output, such as a check's, for the next attempt to read.
     output: str = ""
 
 
@@ -77,13 +78,14 @@ def heartbeat(store: Store, task_id: str, note: str | None = None) -> None:
 
 
 def extend(store: Store, task: Task, **also: int) -> None:
+    """Renew a running task's claim, and set the columns in `also` on both the task and its run."""
     changes = also | {"claim_expires": max(task.claim_expires or 0, store.now() + CLAIM_SECONDS)}
     store.tasks.update(task, **changes)
     store.runs.update(task.current_run_id, **changes)
 
 
 def close_run(store: Store, task: Task, outcome: str, **report: Any) -> int | None:
-    """End the task's run with a report. A task that was never claimed gets a run of no length to carry it."""
+    """End the task's run with a report. If the task has no run, an instant one is made to hold the report."""
     run_id = task.current_run_id or (store.runs.open(task) if any(report.values()) else None)
     if run_id:
         store.runs.close(run_id, outcome, **report)
@@ -93,14 +95,17 @@ def close_run(store: Store, task: Task, outcome: str, **report: Any) -> int | No
 def requeue(
     store: Store, task: Task, outcome: str, kind: str, payload: dict[str, Any], error: str, **changes: Any
 ) -> Task:
-    """End a run that did not report, inside the caller's transaction. Its worker must be dead."""
+    """End a run and queue its task again, with an event of this `kind`. Call inside a transaction.
+
+    This frees the claim and stops no process. The caller must see to it that the worker does not go on.
+    """
     store.runs.close(task.current_run_id, outcome, error=error)
     store.events.add(task.id, kind, payload, task.current_run_id)
     return settle(store, store.tasks.move(task, Move.REQUEUE, **UNCLAIMED, **changes))
 
 
 def fail(store: Store, task: Task, failure: RunFailure, dispatcher_limit: int) -> bool:
-    """End a run as failed, inside the caller's transaction. True if the task was given up on."""
+    """End a run as failed, inside the caller's transaction. Returns True if the task is now blocked."""
     failures, run_id = task.consecutive_failures + 1, task.current_run_id
     limit, source = (task.max_retries, "task") if task.max_retries else (dispatcher_limit, "dispatcher")
     counted = {"consecutive_failures": failures, "last_failure_error": failure.error}
@@ -116,7 +121,7 @@ def fail(store: Store, task: Task, failure: RunFailure, dispatcher_limit: int) -
     if failures < limit and not failure.final:
         return False
     store.tasks.move(task, Move.BLOCK)
-    # Without a `blocked` event, Hermes would set the task free again.
+    # Hermes unblocks a blocked task that has no `blocked` event.
     store.events.add(task.id, "blocked", {"reason": failure.error}, run_id)
     payload = {"failures": failures, "effective_limit": limit, "limit_source": source, "error": failure.error}
     store.events.add(task.id, "gave_up", payload | failure.final, run_id)
@@ -126,7 +131,7 @@ def fail(store: Store, task: Task, failure: RunFailure, dispatcher_limit: int) -
 
 
 def rounds_since_block(store: Store, task_id: str, outcome: str) -> int:
-    """How many runs have ended that way since a person last unblocked the task."""
+    """How many runs have had this outcome since the task was last unblocked."""
     unblocked = store.events.latest(task_id, "unblocked")
     first_run = next(
         (e.run_id for e in store.events.of(task_id) if unblocked and e.id > unblocked.id and e.run_id), None
@@ -136,14 +141,16 @@ def rounds_since_block(store: Store, task_id: str, outcome: str) -> int:
 
 
 def is_collected(store: Store, task_id: str, run_id: int) -> bool:
+    """Whether this run's work is on the task's branch."""
     last = store.events.latest(task_id, WORK_COLLECTED, WORK_REFUSED)
     return last is not None and (last.kind, last.run_id) == (WORK_COLLECTED, run_id)
 
 
 def record_refusal(store: Store, task: Task, error: str, *, is_known_cause: bool) -> bool:
-    """Inside the caller's transaction. True if that ended the run and blocked the task.
+    """Record that a worker's work could not be put on its branch. Call inside a transaction.
 
-    A refusal counts against the worker only if it could have known, which it could not of a conflict that is new.
+    A refusal counts against the worker only if the worker could have known the cause. A merge conflict that has just
+    appeared does not count. The second refusal that counts ends the run and blocks the task, and True is returned.
     """
     since = takewhile(lambda event: event.kind not in (WORK_COLLECTED, "unblocked"), reversed(store.events.of(task.id)))
     was_refused = any(event.kind == WORK_REFUSED and event.text("counts") for event in since)
@@ -154,12 +161,12 @@ def record_refusal(store: Store, task: Task, error: str, *, is_known_cause: bool
 
 
 def give_up(store: Store, task: Task, error: str) -> None:
-    """End the run and block the task for a person, inside the caller's transaction."""
+    """End a run whose work cannot be collected, and block the task for a person. Call inside a transaction."""
     fail(store, task, RunFailure(UNCOLLECTED, UNCOLLECTED, {"error": error}, error, {UNCOLLECTED: True}), 1)
 
 
 def end_refused_run(store: Store, task: Task, refusal: Event, failure_limit: int) -> bool:
-    """The worker has left without mending the cause. True if the task was given up on."""
+    """End the run of a worker that exited without fixing a refusal's cause. Returns True if the task is now blocked."""
     error = refusal.text("error")
     if refusal.text("counts"):
         return fail(store, task, RunFailure(UNCOLLECTED, UNCOLLECTED, {"error": error}, error), failure_limit)
@@ -168,8 +175,9 @@ def end_refused_run(store: Store, task: Task, refusal: Event, failure_limit: int
 
 
 def respawn_guard(store: Store, task: Task) -> str | None:
+    """Why a ready task should not start yet, as a key of GUARD_REASONS. None if it may start."""
     runs, now = [run for run in store.runs.of(task.id) if run.ended_at], store.now()
-    # A person who sends a task back to the queue has had their say about everything before that.
+    # A person who sends a task back to the queue overrides every guard that earlier events would raise.
     override = store.events.latest(task.id, "unblocked", "assigned", "status", "retried")
     activity = store.events.latest(task.id, "claimed", "completed", "commented")
     if override and (activity is None or override.id > activity.id):
@@ -185,7 +193,7 @@ def respawn_guard(store: Store, task: Task) -> str | None:
     if any(run.outcome == "completed" and (run.ended_at or 0) > max(since, now - _REVIEW_SECONDS) for run in runs):
         return "recent_success"
     for comment in store.comments.without_notes(task.id):
-        # A link that a person gave before any run is the task's subject, not its result.
+        # A pull request that a person linked before the first run is the task's input, not its result.
         is_result = comment.author == task.assignee or (runs and comment.created_at >= runs[0].started_at)
         if (
             is_result

@@ -1,4 +1,4 @@
-"""The profiles that work can be routed to: the home's own, and if the board spans hosts, those of every host."""
+"""The profiles that work can be routed to: those in the home, and those that runners on other hosts offer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from profiles.starters import is_starter
 
 @dataclass(frozen=True)
 class Team:
-    """The reading half of a Roster."""
+    """The profiles of all hosts, with the same methods for reading as a Roster."""
 
     profiles: Mapping[str, Profile]
 
@@ -33,7 +33,7 @@ class Team:
 
 
 def team(home: Home) -> Roster | Team:
-    # The living last, so that their descriptions win.
+    # Living runners come last, so that their descriptions replace those of stopped runners.
     if not (runners := sorted(backend_of(home).runners(), key=lambda runner: runner.is_alive)):
         return home.roster
     offered = {
@@ -41,6 +41,6 @@ def team(home: Home) -> Roster | Team:
         for runner in runners
         for name, offer in runner.offers.items()
     }
-    # A starter that nobody has touched is only a suggestion, and would draw work that no host runs.
+    # An unedited starter profile is left out, because it would attract tasks that no host runs.
     own = {p.name: p for p in home.roster.all() if not is_starter(p) and (p.description or p.name not in offered)}
     return Team(dict(sorted((offered | own).items(), key=lambda entry: (entry[0] != "default", entry[0]))))

@@ -1,4 +1,8 @@
-"""Done means on the branch: collects a worktree task's work when it is reported, and again when its worker ends."""
+"""Collects a worktree task's work: commits it to the task's branch, and merges in the prerequisites' branches.
+
+A task is done only once its branch holds all of that. Work is collected when the task is reported complete, and again
+when its worker exits.
+"""
 
 from contextlib import suppress
 
@@ -27,7 +31,10 @@ from orchestrator.workspaces.preparing import prepare
 def leave_to_its_host(
     board: Board, store: Store, task: Task, report: Report, actor: Actor, *, skip_check: bool
 ) -> Completion | None:
-    """Only the host that has a task's worktree, or its prerequisites' branches, can collect its work."""
+    """Queue a person's report for the host that has the task's worktree or its prerequisites' branches.
+
+    Only that host can collect the work. Returns None if the caller can complete the task here.
+    """
     if actor.task_id:
         return None
     related = [task, *(other for other in store.links.prerequisites(task.id) if other.workspace_kind == "worktree")]
@@ -50,7 +57,10 @@ def leave_to_its_host(
 def collect_work(
     board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool = False
 ) -> None:
-    """Returns once the task's branch holds its work and its prerequisites'. Otherwise it raises Conflict."""
+    """Put the work of the task and of its prerequisites on the task's branch, or raise Conflict.
+
+    `needs_folder` makes the worktree even if there is nothing to commit, so that a check can run there.
+    """
     try:
         commit = _collect(board, store, task, report, actor, needs_folder=needs_folder)
     except (WorkspaceError, OSError) as error:
@@ -60,19 +70,23 @@ def collect_work(
 
 
 def set_check_output_aside(board: Board, store: Store, task: Task) -> None:
-    """The work was committed just before the check, so any file that is new now is the check's."""
+    """Keep the files that a check created out of later commits.
+
+    The work was committed just before the check, so any untracked file now comes from the check.
+    """
     with suppress(WorkspaceError, OSError):
         if branch := TaskBranch.of(board, store, task):
             note_check_output(branch.tree, survey(branch.tree).untracked)
 
 
 def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:
-    """A worker may write after its report, and a Hermes worker reports without Triago."""
+    """Collect again after a worker exits. It may have written after its report, or reported only to Hermes."""
     task, run = store.tasks.get(task_id), store.runs.find(run_id)
     if run is None or task.workspace_kind != "worktree":
         return
     if run.outcome == "delegated" or has_new_subtasks(store, task):
-        # The tasks that a judge added start from its branch. What cannot be committed now waits for its next run.
+        # The subtasks that a judge added start from the root's branch. Whatever cannot be committed now waits for the
+        # root's next run.
         with suppress(WorkspaceError, OSError):
             if branch := TaskBranch.of(board, store, task):
                 branch.collect(with_prerequisites=False, clear_locks=True)
@@ -82,7 +96,7 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
                 return
             commit = branch.collect(clear_locks=True)
         except (WorkspaceError, OSError) as error:
-            # The dispatcher sees this, and takes the completion back.
+            # The dispatcher sees this event, and reopens the task. See hermes/completions.py.
             with store.transaction():
                 store.events.add(task.id, WORK_REFUSED, {"error": describe_collect_error(store, task, error)}, run_id)
             return
@@ -96,6 +110,7 @@ def describe_collect_error(store: Store, task: Task, error: Exception) -> str:
 
 
 def _collect(board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool) -> str | None:
+    """Returns the commit that holds the work, or None if the task has no branch."""
     has_begun = task.started_at or store.workspaces.of(task.id).state == WorktreeState.MADE
     has_no_work = not (has_begun or needs_folder or store.links.prerequisites(task.id))
     if has_no_work or not (workspace := locating.resolve(board, store, task)).state:
@@ -110,7 +125,7 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
         )
     if (board.run_folder(task.id, task.current_run_id or 0) / PREPARING).exists():
         raise WorkspaceError("its run is still making the worktree. Wait for that, or reclaim the task")
-    # A person completes it, and may have done the work on its branch, or elsewhere.
+    # The task has no worktree, so a person is completing it. They may have worked on its branch, or elsewhere.
     git, sources = locating.repository_of(board, workspace).git, handed_to(board, store, task)
     tip = git.tip_of(str(workspace.branch))
     if not needs_folder and not (merging.missing(git, tip, sources) if tip else sources):
@@ -121,7 +136,10 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
 
 
 def _check_prerequisites_finished(board: Board, store: Store, task: Task, report: Report) -> None:
-    """A prerequisite may have been linked or reopened while the task ran."""
+    """End the run and raise Conflict if the branch needs the work of an unfinished prerequisite.
+
+    That happens when a prerequisite is linked or reopened while the task runs.
+    """
     if not store.links.is_waiting(task.id):
         return
     direct = store.links.prerequisites(task.id)
@@ -141,6 +159,7 @@ def _is_in_same_run(now: Task, before: Task) -> bool:
 
 
 def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exception) -> Conflict:
+    """Record a failed collection against the worker's run, and return the error to raise."""
     cause, then = describe_collect_error(store, task, error), "Then complete it again."
     with store.transaction():
         if actor.task_id and _is_in_same_run(now := store.tasks.get(task.id), task):

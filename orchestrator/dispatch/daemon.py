@@ -1,4 +1,4 @@
-"""Drives the dispatcher: one whole tick, or a daemon that ticks whenever something may have changed."""
+"""Drives the dispatcher: a single tick, or a daemon that ticks whenever something may have changed."""
 
 import os
 import threading
@@ -18,10 +18,10 @@ from orchestrator.store.backend import backend_of
 from orchestrator.triage.automation import state_file
 from orchestrator.triage.outcome import Outcome
 
-# After the work has been started. What is not sent by then stays in the outbox.
+# How long a single tick spends on notifications after starting its workers. Unsent ones stay in the outbox.
 _NOTIFYING_SECONDS = 5
 _POLL_SECONDS = 0.03
-# Workers' time limits, the files of the home, and tasks that could not start are looked at this often.
+# How often the daemon checks workers' time limits, the home's files, and tasks that could not start.
 _WATCH_SECONDS = 1.0
 
 
@@ -39,10 +39,11 @@ class Finished:
 def dispatch_once(
     home: Home, options: Options, waiting: Callable[[str], None], clock: Callable[[], float] = time.time
 ) -> Finished:
+    """Run one tick, and wait for the stops and plans that it began. `waiting` is told what is being waited for."""
     with closing(Dispatcher(home, options, clock)) as dispatcher:
         tick = dispatcher.tick()
         deadline = time.monotonic() + 2 * GRACE_SECONDS
-        # No later tick may come to finish off a worker that was told to stop.
+        # There may be no later tick, so wait here for the workers that were told to stop, and kill them if need be.
         while tick.stopping and time.monotonic() < deadline:
             waiting("waiting for a worker to stop")
             time.sleep(0.02)
@@ -78,20 +79,20 @@ def run_daemon(
         Notifier(home, options.board).running() as notifier,
     ):
         _take_daemon_lock(home, daemon_lock_scope)
-        # A board that is there from the start wakes us from its first card.
+        # Create the board now, so that it is already being watched when its first card arrives.
         with suppress(TriagoError), (options.board or Board.named(home, DEFAULT_BOARD)).write():
             pass
         dispatcher.warm_up()
         thorough = True
         while not stop.is_set():
-            # Read before the tick, so that a change made during it brings another.
+            # Read these before the tick, so that a change made during the tick causes another tick.
             versions, files = _versions(dispatcher), _file_stamps(home)
             try:
                 tick = dispatcher.tick(thorough=thorough)
             except StoreError as error:
                 tick = Tick(notices=[str(error)], broken=True)
             except Exception as error:
-                # Nobody is there to restart us, and the next tick may go well.
+                # The daemon runs unattended, and the next tick may succeed.
                 tick = Tick(notices=[f"the tick failed: {type(error).__name__}: {error}"], broken=True)
             _take_daemon_lock(home, daemon_lock_scope)
             thorough = False
@@ -116,7 +117,10 @@ def run_daemon(
 
 
 def _take_daemon_lock(home: Home, daemon_lock_scope: ExitStack) -> None:
-    """The shared lock only tells `show` that a daemon is there. A server forgets it in an outage."""
+    """Take the shared lock that tells other processes, such as `triago show`, that a daemon is running.
+
+    The lock is taken again after every tick, because PostgreSQL drops it in an outage.
+    """
     with suppress(StoreError), daemon_lock_scope.pop_all():
         daemon_lock_scope.enter_context(backend_of(home).locked(home.daemon_lock, wait=5, shared=True))
 
@@ -126,7 +130,7 @@ def _versions(dispatcher: Dispatcher) -> list[int]:
 
 
 def _file_stamps(home: Home) -> list[object]:
-    """Changes when a setting, a profile, the set of boards or the Hermes beside us does."""
+    """A value that changes when a setting, a profile, the set of boards or the state of Hermes changes."""
     folders = [home.roster.folder(name) for name in home.roster.names()]
     names = ("config.yaml", ".env", "profile.yaml", "active_profile")
     stamps: list[object] = [*folders]
@@ -140,13 +144,14 @@ def _file_stamps(home: Home) -> list[object]:
 
 
 def _longest_sleep(tick: Tick, dispatcher: Dispatcher) -> float:
-    """The longest that we may wait if nothing changes."""
+    """The seconds until the next tick, if nothing changes before then."""
     if tick.stopping:
         return 0.1
     waits = [dispatcher.config.kanban.dispatch_interval_seconds]
     waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.hiding_ends) if moment]
     reports = tick.reports.values()
-    # Another dispatcher's workers end without waking us, if they are on a board that we do not watch.
+    # These can change without waking the daemon. For example, the workers that fill `max_spawn` may belong to another
+    # dispatcher, on a board that this one does not watch.
     if (
         tick.live_workers
         or tick.watches_runners

@@ -1,4 +1,4 @@
-"""A worker's environment: who it is, its own profile's secrets, and nobody else's."""
+"""A worker's environment variables: its task and run, and its own profile's secrets but no other profile's."""
 
 import os
 import re
@@ -18,17 +18,18 @@ from profiles.profile import DEFAULT, ProfileError
 from profiles.yaml_file import read_text
 from prompts.overrides import HomeFileError
 
+# Variables that describe a run. A dispatcher that was started by a worker must not pass them on.
 _ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
-# git refuses to run if it has GIT_CONFIG_COUNT without the keys that it counts.
+# Passed on even if they look like secrets. For example, git fails if it has GIT_CONFIG_COUNT but no GIT_CONFIG_KEY_0.
 _ESSENTIAL = re.compile(
     r"TRIAGO_STATION|GIT_CONFIG_KEY_\d+|PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)"
 )
-# The variables that a config takes a key from.
+# Finds the variables that a config.yaml reads, written as `key_env: NAME` or `${NAME}`.
 _CONFIG_VARIABLE = re.compile(r"""key_env["']?\s*:\s*["']?(\w+)|\$\{(\w+)\}""")
 
 
 def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
-    """The spec's variables."""
+    """The variables that tell a worker its board, task, run and folder, under the names that Hermes uses."""
     home, profile = board.home, str(task.assignee).lower()
     variables = {
         "HERMES_HOME": home.roster.folder(profile),
@@ -51,13 +52,16 @@ def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
 
 
 def in_folder(task: Task, workspace: Path) -> dict[str, str]:
-    """The home may lie in a repository, such as a person's dotfiles, and a worker's git must not find that one."""
+    """The variables for a process that runs in a task's folder.
+
+    The home may lie in a repository, such as a person's dotfiles. The ceiling keeps git from finding that repository.
+    """
     ceiling = {} if task.workspace_kind == "dir" else {"GIT_CEILING_DIRECTORIES": str(workspace.parent)}
     return {"PWD": str(workspace)} | ceiling
 
 
 def for_triago_process(home: Home) -> dict[str, str]:
-    """The model lane runs no code but ours, and needs the key of its model."""
+    """The environment for Triago's own code, such as the model lane. It keeps the secrets, to call a model."""
     return {
         name: value
         for name, value in home.environ.items()
@@ -66,6 +70,7 @@ def for_triago_process(home: Home) -> dict[str, str]:
 
 
 def for_agent(home: Home, profile: str) -> dict[str, str]:
+    """The environment for an agent: the dispatcher's without its secrets, plus the profile's own .env."""
     folder = home.roster.folder(profile.lower())
     withheld = _named_by_profiles(home)
     inherited = {
@@ -75,15 +80,18 @@ def for_agent(home: Home, profile: str) -> dict[str, str]:
     }
     # Left unset, gh would use the login in ~/.config/gh.
     environment = inherited | {"GH_CONFIG_DIR": str(folder / "gh")} | dotenv_in(folder)
-    # A worker is given it in a file, since programs print their environment.
+    # A worker gets the database URL in a file instead, because programs often print their environment.
     environment.pop(DATABASE_URL, None)
-    # Last, so that `triago` is found and our Python shadows nothing.
+    # Triago's folder goes last on PATH, so that `triago` is found but its Python does not shadow the user's.
     path = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     return environment | {"PATH": os.pathsep.join(path)}
 
 
 def for_command(home: Home, profile: str) -> dict[str, str]:
-    """The default profile's .env is also the planner's. An agent needs a model's key from it; a command does not."""
+    """The environment for a command or a check: an agent's, without the planner's keys.
+
+    The default profile's .env also holds the planner's keys. An agent needs a model's key, but a command does not.
+    """
     if profile.lower() != DEFAULT:
         return for_agent(home, profile)
     keys = set()

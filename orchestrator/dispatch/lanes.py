@@ -27,24 +27,27 @@ _MOST_VARIABLE_BYTES = 100_000
 
 @dataclass(frozen=True)
 class Lane:
-    # An agent's name, COMMAND, MODEL, or EMBEDDED for the model lane on the embedded model.
+    # An agent's name, COMMAND, MODEL, EMBEDDED or CHECK. EMBEDDED is the model lane on the embedded model. CHECK
+    # repeats a report that bypassed the task's commit or check.
     name: str
-    # The executable, and after it a command's own arguments.
+    # The executable. For a command, its arguments follow.
     argv: tuple[str, ...] = ()
     extra_args: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class NoLane:
+    """Why a profile's tasks cannot start, and what to do about it."""
+
     remedy: str
-    # Whether a root may fall back to the model lane.
+    # Whether the profile merely has no agent. Its roots can then be judged in the model lane.
     lacks_agent: bool = False
 
 
 @dataclass(frozen=True)
 class Invocation:
     argv: list[str]
-    # Whether the brief goes to its standard input.
+    # Whether the brief is sent to the program's standard input.
     reads_brief: bool = True
     environment: dict[str, str] = field(default_factory=dict)
 
@@ -62,7 +65,7 @@ def lane_of(home: Home, assignee: str) -> Lane | NoLane:
 
 
 def judging_lane(home: Home, assignee: str, own: Lane | NoLane) -> Lane | NoLane:
-    """A root whose profile has no agent is judged in the model lane."""
+    """The lane for a profile's roots: its `own` lane, or the model lane if the profile has no agent."""
     return model_lane(home, assignee) if isinstance(own, NoLane) and own.lacks_agent else own
 
 
@@ -79,7 +82,11 @@ def model_lane(home: Home, profile: str) -> Lane | NoLane:
 
 
 def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: dict[str, str]) -> Invocation:
-    """`identity` holds the variables that tell `triago mcp` whose server it is: agents do not pass theirs on."""
+    """The command line that starts a lane's program.
+
+    `identity` holds the variables that tell `triago mcp` which run it serves. They are written into the agent's MCP
+    settings, because agents do not pass their own environment to a server.
+    """
     command, *args = [*PYTHON, "orchestrator", "mcp"]
     start, extra = list(lane.argv), list(lane.extra_args)
     model = ["--model", task.model_override] if task.model_override else []
@@ -142,7 +149,7 @@ def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: d
 
 def _lane(home: Home, profile: Profile) -> Lane | NoLane:
     if profile.command:
-        # A missing executable is found at the start, and counts as the task's failure.
+        # The executable is not looked up here. If it is missing, the launch fails, and that counts against the task.
         executable, *arguments = shlex.split(profile.command)
         return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
     if profile.agent == MODEL:

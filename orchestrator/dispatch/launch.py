@@ -23,9 +23,10 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render
 
-# The leader of the worker's process group. It starts the agent only once its pid is on the board: the dispatcher
-# says so, or if that has died, it registers itself. It then leaves the exit status where any later dispatcher finds
-# it. The agent's words reach it as arguments, so the shell never interprets them.
+# This script leads the worker's process group. It starts the agent only once its own pid is on the board. Normally the
+# dispatcher records the pid and then writes "go". If the dispatcher has died, the script registers itself. Afterwards
+# it writes the agent's exit status to a file, where any later dispatcher can find it. The agent's command line is
+# passed as arguments, so the shell never interprets it.
 _LEADER = """
 python=$1 lane=$2 input=$3 status=$4; shift 4
 read -r go || "$python" -P -m orchestrator.dispatch.register $$ "$lane" || exit
@@ -44,7 +45,7 @@ class Command:
 
 
 def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> "subprocess.Popen[bytes]":
-    """Raises TriagoError or OSError if the worker could not be started."""
+    """Start the worker and record its pid. Raises TriagoError or OSError if it could not be started."""
     run_id = task.current_run_id or 0
     folder = board.run_folder(task.id, run_id)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,7 +80,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
 
 
 def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared) -> Command:
-    """Writes the brief, and returns what to start in the prepared folder."""
+    """Write the brief, and return the command to start in the prepared folder."""
     folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
     brief = folder / "brief.md"
     with store.snapshot():
@@ -108,7 +109,10 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
 
 
 def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Command:
-    """A checkout can be slow, so the run's own process makes it, and then starts the worker. See worktree_run."""
+    """The command that runs worktree_run.py, which makes the worktree and then starts the worker.
+
+    A checkout can be slow, so it must not happen in the tick.
+    """
     folder = board.run_folder(task.id, task.current_run_id or 0)
     (folder / PREPARING).touch()
     variables = environment.for_triago_process(board.home) | environment.identity(board, task, workspace)
@@ -118,6 +122,7 @@ def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Comm
 
 
 def _with_checked_folder(board: Board, store: Store, task: Task, lane: Lane) -> Task:
+    """Give a Hermes worker whose task has a check a scratch folder that Hermes will not delete before the check."""
     is_new_scratch = task.workspace_kind == "scratch" and not task.workspace_path
     if lane.name == "hermes" and is_new_scratch and store.checks.of(task.id):
         return replace(task, workspace_path=str(board.checked_workspaces / folder_name(task.id)))

@@ -1,4 +1,4 @@
-"""Puts a worker's pid on the board. A worker runs this itself if its dispatcher died before doing so."""
+"""Records a worker's pid on the board. The worker runs this module itself if its dispatcher died first."""
 
 import os
 import sys
@@ -21,9 +21,9 @@ def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folde
         if task.worker_pid == pid:
             return
         store.tasks.update(task, worker_pid=pid)
-        # Making its workspace must not use up its time limit.
+        # Restart the run's clock, so that making the workspace does not use up the time limit.
         store.runs.update(run_id, worker_pid=pid, started_at=store.now())
-        # If a runner starts it, the dispatcher has already stored its row.
+        # If a runner starts the worker, the dispatcher has already stored the worker's row.
         worker = store.workers.find(run_id) or Worker(run_id, task.id, task.assignee or "", 0, "", "", lane)
         store.workers.put(replace(worker, pid=pid, fingerprint=fingerprint, folder=str(folder), lane=lane))
         details = {} if event == "spawned" else {"started_at": processes.started_at(pid)}

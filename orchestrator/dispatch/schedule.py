@@ -1,4 +1,4 @@
-"""Promotes the tasks that are free to go, and starts ready ones in order, within the limits."""
+"""Promotes the tasks that no longer wait, and starts ready tasks in order, within the limits."""
 
 import heapq
 import shutil
@@ -28,42 +28,49 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import expected_folder, shares_busy_folder, worktree_waits_for
 from prompts.overrides import HomeFileError
 
-# How far down the queue of an assignee who cannot run a tick looks.
+# A tick leaves an assignee's queue after finding this many tasks in it that cannot start.
 _LOOK_AHEAD = 50
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where, and with what, one task would run."""
+    """The lane that a task would run in, and its runner if the board spans hosts."""
 
     lane: Lane
     runner: str | None = None
 
 
 class Executor(Protocol):
-    """For one tick. `workers` are all that live, on any board."""
+    """Decides where tasks run, and starts them. An executor lasts for one tick.
+
+    LocalExecutor starts processes on this host. AllHosts, in remote/scheduling.py, sends runs to runners. In every
+    method, `workers` are the living workers of all boards.
+    """
 
     def why_full(self, workers: Sequence[Worker]) -> str | None:
-        """Why nothing more can start, if that is so."""
+        """Why no more workers can start. None if there is room."""
 
     def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
-        """Whether none of this assignee's tasks can start, although another's may."""
+        """Whether there is no room for this assignee's tasks, although another assignee's may still start."""
 
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane | None:
-        """None if it only has to wait."""
+        """Where the task would run. NoLane means that it cannot run, and None that it only has to wait."""
 
-    def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]: ...
+    def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
+        """The workers on the host where this placement would run."""
 
     def enqueue(self, store: Store, worker: Worker) -> None:
-        """Inside the claim's transaction."""
+        """Store whatever must be committed together with the claim. Called inside the claim's transaction."""
 
     def start(self, store: Store, task: Task, placement: Placement) -> None:
-        """After it."""
+        """Start the worker. Called after the claim has been committed."""
 
 
 class LocalExecutor:
+    """The Executor of a board on one host. It starts each worker as a child process."""
+
     def __init__(self, board: Board, settings: KanbanSettings, children: list[subprocess.Popen[bytes]] | None) -> None:
-        """With no list for the children, none is started."""
+        """Started processes are appended to `children`. For a dry run, pass None, and nothing is started."""
         self._board, self._settings, self._children = board, settings, children
         self._lane = cache(lambda assignee: lane_of(board.home, assignee))
         self._judging_lane = cache(lambda assignee: judging_lane(board.home, assignee, self._lane(assignee)))
@@ -85,7 +92,7 @@ class LocalExecutor:
         return workers
 
     def enqueue(self, store: Store, worker: Worker) -> None:
-        """It goes on record once it has a pid."""
+        """Nothing to do: `launch` records a local worker once its process has a pid."""
 
     def start(self, store: Store, task: Task, placement: Placement) -> None:
         if self._children is not None:
@@ -94,15 +101,17 @@ class LocalExecutor:
 
 @dataclass
 class Scheduler:
+    """Starts one board's ready tasks, for one tick."""
+
     board: Board
     store: Store
     settings: KanbanSettings
     failure_limit: int
     report: TickReport
-    # Every live worker, whatever its board. It grows as we start more.
+    # The living workers of all boards. Each worker that is started is appended.
     workers: list[Worker]
     executor: Executor
-    # This board's tasks that have a worker, or had their try in this tick.
+    # This board's tasks that have a worker, or that this tick has already tried to start.
     _busy_task_ids: set[str] = field(default_factory=set)
 
     def run(self, most: int | None) -> None:
@@ -121,7 +130,7 @@ class Scheduler:
                 return
             if most is not None and count >= most:
                 return
-            # Again, since what was started meanwhile may have taken its place.
+            # Ask for a placement again, because a task that was started meanwhile may have taken the free slot.
             placement = self.executor.placement_for(self.store, task, self.workers)
             if isinstance(placement, Placement) and not (self._is_capped(task) or self._must_wait(task, placement)):
                 self._claim_and_start(task, placement)
@@ -162,7 +171,8 @@ class Scheduler:
 
     def _must_wait(self, task: Task, placement: Placement) -> bool:
         store, on_host = self.store, self.executor.workers_on_host(placement, self.workers)
-        # An earlier run's worker may still be winding down, and each embedded model takes most of the memory.
+        # The worker of the task's previous run may still be exiting. And a host runs only one embedded model at a time,
+        # because each takes most of the memory.
         if task.id in self._busy_task_ids or (
             placement.lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in on_host)
         ):
@@ -171,7 +181,7 @@ class Scheduler:
             return True
         if worktree_waits_for(store, task, self._busy_task_ids):
             return True
-        # Starting what a waiting replan would change would only outdate it.
+        # A replan that awaits approval may change this task. Starting the task would outdate that proposal.
         if any(store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one):
             return True
         if reason := respawn_guard(store, task):
@@ -181,6 +191,7 @@ class Scheduler:
         return self._has_used_its_rounds(task)
 
     def _has_used_its_rounds(self, task: Task) -> bool:
+        """Block a root whose judge has asked for more work too often. Returns True if the root must not start."""
         store, limit = self.store, self.settings.max_judge_rounds
         if rounds_since_block(store, task.id, "delegated") <= limit:
             return False
@@ -194,11 +205,11 @@ class Scheduler:
     def _claim_and_start(self, task: Task, placement: Placement) -> None:
         store = self.store
         with store.transaction():
-            # A prerequisite may have been completed around its check since this tick looked.
+            # Since this tick looked, a Hermes worker may have completed a prerequisite without its check.
             for worker in store.workers.all():
                 if worker.runner is None:
                     reopen_if_premature(store, worker)
-            # It may have been reassigned, linked or held since it was read.
+            # The task may have been reassigned, linked or held since it was read.
             if store.tasks.find(task.id) != task or holder(store, task.id) or settle(store, task) != task:
                 return
             task = claim(store, task.id)
@@ -228,7 +239,7 @@ class Scheduler:
         self.report.spawned.append({"task_id": task.id, "assignee": task.assignee or "", **where})
 
     def _note_once(self, task: Task, kind: str, payload: dict[str, Any]) -> None:
-        """Not again until something else has happened to the task."""
+        """Add an event unless it repeats the task's latest, so that a waiting task does not gain one at every tick."""
         last = self.store.events.latest(task.id)
         if last is None or (last.kind, last.payload) != (kind, payload):
             with self.store.transaction():
@@ -236,6 +247,7 @@ class Scheduler:
 
 
 def promote(store: Store, report: TickReport, *, thorough: bool) -> None:
+    """Move to `ready` the tasks that another program has freed. Unless `thorough`, only a sample is read."""
     for task_id in store.queue.unblocked_todo(thorough=thorough):
         if not lacks_assignee(store, store.tasks.get(task_id)):
             with store.transaction():
@@ -247,7 +259,7 @@ def promote(store: Store, report: TickReport, *, thorough: bool) -> None:
 def try_start(
     board: Board, store: Store, claimed: Task, start: Callable[[], object], failure_limit: int, report: TickReport
 ) -> bool:
-    """A start that fails ends the run, and counts against the task."""
+    """Call `start`, and return whether it worked. A failure ends the run, and counts against the task."""
     try:
         start()
         return True

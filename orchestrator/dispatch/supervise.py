@@ -26,12 +26,15 @@ from orchestrator.domain import Status, Task, Worker
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
 
+# The time between SIGTERM and SIGKILL.
 GRACE_SECONDS = 5
+# The exit status with which a worker says that its model or key cannot be used.
 PROVIDER_IS_UNUSABLE = 78
-# Stop reasons that are a person's doing begin with this.
+# The prefix of a stop reason that a person gave.
 BY_HAND = "by hand: "
-# A file in the run's folder, there while its worktree is being made.
+# A file that exists in the run's folder while the run's worktree is being made.
 PREPARING = "preparing"
+# After a run ends with one of these outcomes, its worker gets some time to exit by itself.
 _REPORTED = ("completed", "blocked", "delegated", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
 _EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600
@@ -42,6 +45,8 @@ _RENEW_SECONDS = 120
 
 @dataclass
 class TickReport:
+    """What one tick did on one board. The strings in the lists are task ids, except in `notices`."""
+
     reclaimed: int = 0
     promoted: int = 0
     spawned: list[dict[str, str]] = field(default_factory=list)
@@ -57,7 +62,7 @@ class TickReport:
     spawn_failed: list[str] = field(default_factory=list)
     skipped_locked: bool = False
     is_full: bool = False
-    # Things for a person to know: why work is not starting.
+    # Messages for a person, such as why work is not starting.
     notices: list[str] = field(default_factory=list)
 
     def notice(self, text: str) -> None:
@@ -82,19 +87,26 @@ class Supervisor:
     failure_limit: int
     stale_seconds: int
     groups: processes.Groups
-    # The `triago worker` that this is, if it is one. Any other's processes are out of reach.
+    # The name of the runner that is supervising, or None in a dispatcher. A supervisor can signal only the workers that
+    # have the same `runner`.
     runner: str | None = None
     before_reaping: Callable[[Worker], None] = lambda _: None
 
     def run(self, *, only_recorded: bool = False) -> bool:
-        """One pass. True while some worker is being stopped."""
+        """Look at every worker once. Returns True while any is being stopped.
+
+        With `only_recorded`, running tasks that have no worker on record are left alone, since Hermes may own them.
+        """
         for task in [] if only_recorded else self.store.queue.running():
             if not self.adopt(task):
                 self._free_if_abandoned(task)
         return sum(map(self.watch, self.store.workers.all())) > 0
 
     def adopt(self, task: Task) -> bool:
-        """Whether a task is running with a worker on record. A living one that Hermes started is put on it."""
+        """Record the worker of a running task that another program started, if that worker lives.
+
+        Returns whether the task is running and now has a worker on record.
+        """
         if task.status != Status.RUNNING:
             return False
         store, pid = self.store, task.worker_pid
@@ -104,7 +116,7 @@ class Supervisor:
         if self.board.backend.spans_hosts:
             return False
         process_start = processes.started_at(pid) if pid and pid > 1 else None
-        # A process that began at another time only shares the number.
+        # A process that did not start at about the time of the claim is another program with a reused pid.
         if not (pid and process_start and -2 <= process_start - self._claimed_at(task) <= _LATEST_START_SECONDS):
             return False
         if (fingerprint := processes.fingerprint(pid)) is None:
@@ -122,10 +134,13 @@ class Supervisor:
         return run.started_at if run else task.started_at or 0
 
     def _free_if_abandoned(self, task: Task) -> None:
-        """A running task with no living worker: claimed by hand, or left by a dispatcher that died."""
+        """Queue a running task with no worker on record again, if its claim has expired or its process is gone.
+
+        Such a task was claimed by hand or by Hermes, or was left by a dispatcher that died.
+        """
         store, pid = self.store, task.worker_pid
         started_by_triago = self.board.run_folder(task.id, task.current_run_id or 0).exists()
-        # Safe at any time, since a worker that registers too late is refused and does not start.
+        # This cannot cause a double run: a worker that registers too late is refused, and does not start.
         never_registered = started_by_triago and store.now() - self._claimed_at(task) > _REGISTRATION_SECONDS
         is_expired = never_registered or (task.claim_expires or 0) < store.now()
         has_crashed = pid and (task.claim_lock or "").rpartition(":")[0] == runs.this_host()
@@ -148,7 +163,7 @@ class Supervisor:
                 )
 
     def watch(self, worker: Worker) -> bool:
-        """True while it is being stopped."""
+        """Stop the worker if it is due to stop, and reap it once it is dead. Returns True while it is being stopped."""
         if worker.runner != self.runner:
             return worker.stop_reason is not None
         reopen_if_premature(self.store, worker)
@@ -167,6 +182,7 @@ class Supervisor:
         return False
 
     def stop(self, worker: Worker, reason: str) -> Worker:
+        """Send SIGTERM to the worker. If the worker belongs to a runner elsewhere, ask that runner to stop it."""
         if worker.runner != self.runner:
             with self.store.transaction():
                 self.store.workers.ask_to_stop(worker.run_id, reason)
@@ -178,16 +194,25 @@ class Supervisor:
         return worker
 
     def _environment_mark(self, worker: Worker) -> str | None:
-        """A worker that reported and left may have meant what it started outside its group to stay."""
+        """The value of TRIAGO_BRIEF that identifies the worker's processes outside its process group.
+
+        None if the worker reported and exited by itself. It may have meant such a process, a server say, to keep
+        running.
+        """
         if worker.stop_reason in (None, "leftovers") and not self._current_task(worker):
             return None
         return str(self.board.run_folder(worker.task_id, worker.run_id) / "brief.md")
 
     def _reason_to_stop(self, worker: Worker) -> str | None:
+        """Why the worker's processes must be stopped, if they must. Otherwise its claim is renewed when due.
+
+        "leftovers" means that the worker has exited but left processes behind. "reaped" means that it outlived its run.
+        """
         store, now = self.store, self.store.now()
         if not self.groups.leader_lives(worker.pid, worker.fingerprint):
             return "leftovers"
-        # Before the run is read, since its start is moved up just before this file goes.
+        # Look for this file before reading the run. The run's start time is reset just before the file is deleted, so
+        # the other order could count the checkout against the time limit.
         is_preparing = (self.board.run_folder(worker.task_id, worker.run_id) / PREPARING).exists()
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
@@ -199,7 +224,7 @@ class Supervisor:
         is_silent = task.last_heartbeat_at is None or now - task.last_heartbeat_at > _SILENCE_SECONDS
         if self.stale_seconds and elapsed > self.stale_seconds and is_silent:
             return "stale"
-        # Ahead of time, so that no other program sees a living worker's claim as expired.
+        # Renew the claim early, so that no other program sees a living worker's claim as expired.
         if (task.claim_expires or 0) < now + _RENEW_SECONDS:
             with store.transaction():
                 if task := self._current_task(worker):
@@ -208,15 +233,17 @@ class Supervisor:
         return None
 
     def _current_task(self, worker: Worker) -> Task | None:
+        """The worker's task, if the worker's run is still the task's current run."""
         task = self.store.tasks.find(worker.task_id)
         return task if task and task.status == Status.RUNNING and task.current_run_id == worker.run_id else None
 
     def _reap(self, worker: Worker) -> None:
+        """Clean up after a dead worker: remove its record and its run folder, and end its run if that is still open."""
         store = self.store
         self.before_reaping(worker)
         status, provider_hint = self._read_exit(worker)
         with store.transaction():
-            # Its record is about to go, and it may have completed since the last look.
+            # The worker may have completed its task since the last look. Without its record, nothing would catch that.
             reopen_if_premature(store, worker)
             store.workers.remove(worker.run_id)
             if task := self._current_task(worker):
@@ -227,7 +254,10 @@ class Supervisor:
             shutil.rmtree(self.board.run_folder(worker.task_id, worker.run_id), ignore_errors=True)
 
     def abandon_run(self, worker: Worker, why: str, *, is_failure: bool) -> None:
-        """End a runner's run without seeing its processes end. If they live, the runner kills them when it learns."""
+        """End a run on a runner without having seen its processes end.
+
+        If they still live, the runner kills them once it sees that the worker's record is gone.
+        """
         with self.store.transaction():
             if self.store.workers.find(worker.run_id) != worker:
                 return
@@ -244,7 +274,7 @@ class Supervisor:
                 self.report.reclaimed += 1
 
     def _read_exit(self, worker: Worker) -> tuple[int | None, str]:
-        """Its exit status, and any sign in its last output of a provider's limit.
+        """A dead worker's exit status, and a phrase for the error if its last output shows a quota or auth problem.
 
         The output itself may hold secrets, so it stays in the log.
         """
@@ -314,6 +344,7 @@ class Supervisor:
 
 
 def reclaim_by_hand(store: Store, task: Task, reason: str) -> None:
+    """Queue a task again because a person stopped its run. That is no failure, and it resets the failure count."""
     payload = {"stale_lock": task.claim_lock, "manual": True, "reason": reason or None}
     fresh = {"consecutive_failures": 0, "last_failure_error": None}
     runs.requeue(store, task, "reclaimed", "reclaimed", payload, reason or "reclaimed by hand", **fresh)

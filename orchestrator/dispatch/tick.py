@@ -29,22 +29,26 @@ class Options:
     # None means every board in the home.
     board: Board | None = None
     dry_run: bool = False
+    # The most workers to start on a board in one tick.
     most: int | None = None
     failure_limit: int | None = None
 
 
 @dataclass
 class Tick:
+    """What one tick did over all boards, and what the daemon needs to time the next."""
+
     reports: dict[Board, TickReport] = field(default_factory=dict)
     auto: Launch = field(default_factory=Launch)
     notices: list[str] = field(default_factory=list)
     # Whether the config or a board could not be read.
     broken: bool = False
     live_workers: int = 0
+    # Whether a worker was told to stop and has not yet died.
     stopping: bool = False
-    # No write tells of a runner that falls silent.
+    # Whether there are runners to poll. A runner that falls silent writes nothing, so it would not wake the daemon.
     watches_runners: bool = False
-    # When a card that is kept from Hermes for a while is next to be given back.
+    # For each board, when the next task that is hidden from Hermes for a time must be looked at again.
     hiding_ends: list[int] = field(default_factory=list)
 
     @property
@@ -69,7 +73,7 @@ class Dispatcher:
         self._hidden_for: dict[Board, HermesState] = {}
 
     def close(self) -> None:
-        """Workers live on, for the next dispatcher to adopt."""
+        """Close the boards. Workers keep running, and the next dispatcher adopts them."""
         self.auto.close()
         for board in list(self._opened):
             self._close_board(board)
@@ -115,7 +119,7 @@ class Dispatcher:
         return tick
 
     def supervisor(self, board: Board, report: TickReport) -> Supervisor:
-        # Until a config has been read, a quiet worker gets the benefit of the doubt.
+        # Until the config has been read, the stale timeout is unknown. So no worker is stopped as stale.
         stale_seconds = self.config.kanban.dispatch_stale_timeout_seconds if self.config.files else 0
         return Supervisor(board, self.stores[board], report, self._failure_limit, stale_seconds, self._groups)
 
@@ -179,7 +183,7 @@ class Dispatcher:
         return workers
 
     def _run_step(self, tick: Tick, board: Board, step: Callable[..., None], *arguments: object) -> None:
-        """One board's trouble stops no other."""
+        """Run one step on one board. If the step fails, close that board for this tick, so that the others go on."""
         try:
             step(tick, board, *arguments)
         except (TriagoError, OSError) as error:

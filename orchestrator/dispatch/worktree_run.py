@@ -47,7 +47,7 @@ def main(written_lane: str) -> int:
 
 
 def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Command | None:
-    """None if the run has ended instead."""
+    """Make the worktree, and return the worker's command. Returns None if that ended the run."""
     task_id, run_id = str(actor.task_id), int(str(actor.run_id))
     try:
         prepared = prepare(board, store, store.tasks.get(task_id))
@@ -63,7 +63,7 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Comman
         if lane.name in (MODEL, EMBEDDED) and (prepared.conflict or prepared.obstacle):
             runs.give_up(store, task, _needs_agent_message(store, task, prepared))
             return None
-        # Making its workspace must not use up its time limit.
+        # Restart the run's clock, so that making the worktree does not use up the time limit.
         store.runs.update(run_id, started_at=store.now())
         if worker := store.workers.find(run_id):
             store.workers.put(replace(worker, folder=str(prepared.path)))
@@ -75,9 +75,10 @@ def _needs_agent_message(store: Store, task: Task, prepared: Prepared) -> str:
     cause = prepared.obstacle
     if conflict := prepared.conflict:
         cause = f"the work of {conflict.source.title} ({conflict.source.task_id}) conflicts in {conflict.names}"
+    problem = describe_collect_error(store, task, WorkspaceError(str(cause)))
     return (
-        f"{describe_collect_error(store, task, WorkspaceError(str(cause)))}. The profile {task.assignee} has no agent that can edit "
-        "files. Edit them there yourself, or assign the task to a profile that has one"
+        f"{problem}. The profile {task.assignee} has no agent that can edit files. "
+        "Edit them there yourself, or assign the task to a profile that has one"
     )
 
 
@@ -85,7 +86,7 @@ def _fail_to_start(board: Board, store: Store, actor: Actor, error: Exception) -
     limit = config.load(replace(board.home, profile=None)).kanban.failures_allowed
     with store.transaction():
         actor.check_run_is_current(task := store.tasks.get(str(actor.task_id)))
-        # A second try helps if a lock or the network was in the way. Further ones would only hide the cause.
+        # One retry helps if a lock or the network was in the way. More retries would only hide the cause.
         earlier = store.events.latest(task.id, "spawn_failed", "unblocked")
         is_second = (
             isinstance(error, WorkspaceError) and task.consecutive_failures and earlier and earlier.text("error")
@@ -96,8 +97,9 @@ def _fail_to_start(board: Board, store: Store, actor: Actor, error: Exception) -
 
 
 def _run_worker(command: Command) -> int:
-    """Returns its exit status, as a shell would give it."""
-    # SIGTERM reaches the worker too. This process outlives it by a moment, to commit what it wrote after its report.
+    """Run the worker, and return its exit status as a shell would give it."""
+    # Survive SIGTERM, which the worker gets too. This process must outlive the worker, to commit what the worker wrote
+    # after its report.
     signal.signal(signal.SIGTERM, lambda *_: None)
     with Path(command.stdin).open("rb") as brief:
         # Through a shell, as in any other run, so that a script with no #! line starts too.

@@ -1,1 +1,1 @@
-"""Makes the real Hermes Agent call Triago."""
+"""Working beside Hermes Agent: making it call Triago, running it as a worker, and sharing its boards safely."""

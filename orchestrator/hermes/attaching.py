@@ -1,4 +1,4 @@
-"""`attach` and `detach`. Each yields a line for every change, as it makes it."""
+"""`triago attach` and `triago detach`. Each yields a line for every change, as it makes the change."""
 
 import tempfile
 import time
@@ -38,12 +38,15 @@ def attach(home: Home, bin_dir: Path | None) -> Iterator[str]:
         for folder in folders:
             yield from _add_plugin(home, folder, record)
     finally:
-        # Even half an attachment can be detached.
+        # Save the record even after a failure, so that `detach` can undo what was done.
         record.save(home)
 
 
 def attach_new_profiles(home: Home) -> Iterator[str]:
-    """Those made since `attach`. A gateway in one of them would plan by itself, and a worker would skip checks."""
+    """Install the plugin in the profiles that were made since `attach`.
+
+    Without the plugin, a gateway in such a profile would use Hermes's own planner, and a worker would skip checks.
+    """
     if (record := Record.read(home)) is None:
         return
     for folder in installation.profile_folders(home):
@@ -54,7 +57,7 @@ def attach_new_profiles(home: Home) -> Iterator[str]:
 
 
 def note_whether_it_works(home: Home, works: bool) -> None:
-    """Held cards stay out of Hermes's sight unless its gateway is known to ask us about them."""
+    """Record whether the plugin works. Until it does, held triage cards are hidden from Hermes's own planner."""
     if works:
         home.plugin_proof.touch()
     else:
@@ -64,7 +67,7 @@ def note_whether_it_works(home: Home, works: bool) -> None:
 
 def detach(home: Home) -> Iterator[str]:
     record = Record.read(home) or Record()
-    # First, so that no held card is ever open to Hermes's own decomposer.
+    # Hide held cards before removing the plugin, so that Hermes's own planner never sees one.
     note_whether_it_works(home, False)
     yield from _remove_launcher(record)
     for folder in map(home.roster.folder, home.roster.names()):
@@ -73,7 +76,7 @@ def detach(home: Home) -> Iterator[str]:
         if installation.disable(folder, record):
             yield f"Took {installation.PLUGIN_NAME} out of plugins.enabled in {folder / 'config.yaml'}"
     for made in sorted(record.made_folders, reverse=True):
-        # It stays if anything else has been put there.
+        # The folder stays if anything else has been put there.
         with suppress(OSError):
             Path(made).rmdir()
     Record.path(home).unlink(missing_ok=True)

@@ -1,6 +1,7 @@
-"""A Hermes worker completes through its own code, which knows nothing of checks, verdicts, judging or commits.
+"""Reopens a task that a Hermes worker completed too early.
 
-While its worker is still on record, such a completion is taken back if one of those applies.
+A Hermes worker completes its task through Hermes's code, which knows nothing of checks, verdicts, judging or commits.
+The dispatcher catches such a completion while the worker is still on record.
 """
 
 from contextlib import suppress
@@ -15,6 +16,7 @@ from orchestrator.store.store import Store
 
 
 def reopen_if_premature(store: Store, worker: Worker) -> None:
+    """Reopen the worker's done task if its judge added work, or if its commit, check or verdict was bypassed."""
     task, run = store.tasks.find(worker.task_id), store.runs.find(worker.run_id)
     if not (task and run and task.status == Status.DONE and run.outcome == "completed"):
         return
@@ -31,6 +33,7 @@ def reopen_if_premature(store: Store, worker: Worker) -> None:
 
 
 def _added_by_judge(store: Store, root: Task, run: Run) -> list[Task]:
+    """The tasks that a root's judge created in this run's Hermes session, and that should become subtasks."""
     if not store.parts.subtasks(root.id):
         return []
     session = (Report.of(run).metadata or {}).get("worker_session_id")
@@ -61,10 +64,11 @@ def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
 
 
 def _check_first(store: Store, task: Task, run: Run) -> None:
-    """The next tick gives the same report again, through the commit and the check."""
+    """Reopen the task, so that the next tick repeats its report through the commit and the check."""
     store.runs.update(run.id, outcome="unchecked")
     restate(store, task, Move.REOPEN)
-    # Completing reset the count, which would let a failing check or a refused commit repeat without end.
+    # Hermes reset the failure count when it completed the task. Restore the count, or a failing check or a refused
+    # commit could repeat without end.
     failures = sum(rounds_since_block(store, task.id, outcome) for outcome in ("check_failed", UNCOLLECTED))
     store.tasks.update(task, consecutive_failures=failures)
     store.events.add(task.id, "check_pending", run_id=run.id)

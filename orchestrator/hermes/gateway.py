@@ -1,4 +1,7 @@
-"""What the plugin runs for Hermes's gateway: `due`, `attempt ID`, `complete ID` and `relay`. Each prints JSON lines."""
+"""The commands that Triago's plugin runs from inside Hermes: `due`, `attempt ID`, `complete ID` and `relay`.
+
+Each prints lines of JSON for the plugin to read.
+"""
 
 import json
 import sys
@@ -28,7 +31,7 @@ def due(board: Board) -> list[str]:
 
 
 def attempt(board: Board, task_id: str) -> Outcome:
-    """One automatic attempt, under the same consent, pace, back-off and limits as our own dispatcher's."""
+    """Make one automatic attempt, under the same consent, pace, back-off and limits as Triago's own dispatcher."""
     from orchestrator import config
     from orchestrator.triage.auto import AutoDecomposer
 
@@ -41,7 +44,7 @@ def attempt(board: Board, task_id: str) -> Outcome:
 
 
 def complete(board: Board, task_id: str, report: Report) -> dict[str, object]:
-    """Take a Hermes worker's report, if Hermes would wrongly call the task done. Commit a worktree's work first."""
+    """Handle a Hermes worker's report before Hermes does. `taken` in the reply means that Hermes must not go on."""
     from orchestrator.operations.completing import complete_before_hermes
 
     try:
@@ -51,7 +54,10 @@ def complete(board: Board, task_id: str, report: Report) -> dict[str, object]:
 
 
 def relay(home: Home) -> None:
-    """Deliver notifications until the gateway ends. It answers each message that we print with true or false."""
+    """Send notifications through Hermes's gateway, until the gateway closes standard input.
+
+    Each message is printed as a line. The gateway answers with `true` if it sent the message, and otherwise `false`.
+    """
     from orchestrator.hermes.attaching import update_hidden_in_home
     from orchestrator.notify.addresses import NotSent
     from orchestrator.notify.messages import as_code
@@ -72,7 +78,7 @@ def relay(home: Home) -> None:
         update_hidden_in_home(home)
     with Notifier(home, relay=send).running(), ExitStack() as opened:
         for board in all_boards(home):
-            # While anyone has a board properly open, no Hermes deletes its log. See store/sqlite.py.
+            # Keep each board open, so that no Hermes process deletes its write-ahead log. See store/sqlite.py.
             with suppress(TriagoError):
                 opened.enter_context(board.write())
         for line in sys.stdin:

@@ -1,6 +1,7 @@
-"""Makes holds and waiting proposals bind a Hermes that uses the same home.
+"""Makes a Hermes that uses the same home respect holds and proposals.
 
-Hermes knows neither, but it leaves a `scheduled` task alone. So such tasks are stored as `scheduled`, hidden from it.
+Hermes knows nothing of either, so it would start a held task. But it leaves a `scheduled` task alone. So Triago hides
+such a task by storing it as `scheduled`, and keeps the real status in a table of its own.
 """
 
 import os
@@ -17,19 +18,19 @@ from orchestrator.store.backend import backend_of
 from orchestrator.store.holds import HIDEABLE
 from orchestrator.store.store import Store
 
-# An answer given in Hermes passes through no transaction of ours.
+# How often a parked card is looked at again. A person may answer its questions in Hermes, which Triago is not told of.
 _LOOK_AGAIN_SECONDS = 30
 
 
 class HermesState(Enum):
     ABSENT = auto()
-    # Its gateway asks us what to decompose. It still starts any task that is ready.
+    # The gateway asks Triago which cards to decompose. It still starts any task that is ready.
     ATTACHED = auto()
     UNATTACHED = auto()
 
 
 def hermes_uses_home(home: Home) -> bool:
-    """Whether Hermes has ever run on these boards. It is asked at every commit."""
+    """Whether Hermes has ever run on these boards. This must be cheap, because it is called at every commit."""
     return backend_of(home).hermes_can_open and any(os.access(path, os.F_OK) for path in home.traces_of_hermes)
 
 
@@ -44,7 +45,7 @@ def hermes_state(home: Home) -> HermesState:
 
 
 def gateway_dispatches(home: Home) -> bool:
-    """Hermes knows nothing of boards on a server."""
+    """Whether a Hermes gateway is dispatching these boards. It never is on PostgreSQL, which Hermes cannot open."""
     return backend_of(home).hermes_can_open and is_held(home.gateway_lock)
 
 
@@ -59,7 +60,7 @@ def update_hidden(home: Home, store: Store, task_ids: Iterable[str]) -> None:
 
 
 def update_all_hidden(home: Home, store: Store) -> None:
-    """For when Hermes has come, gone, or been attached or detached."""
+    """Look again at every task that may need hiding, after Hermes has appeared, gone, or been attached or detached."""
     with store.transaction():
         update_hidden(home, store, store.hidden.candidates())
 
@@ -94,7 +95,7 @@ class _Hider:
         return bool(holder(store, task.id) or any(proposals))
 
     def _busy_until(self, task: Task) -> int | None:
-        """While it is being planned or written, or is parked until its text changes."""
+        """Until when to hide a triage card that is being planned, parked or being edited. None if it need not be."""
         store = self._store
         if (lease := store.leases.find(task.id)) and lease.expires_at > store.now():
             return lease.expires_at
@@ -103,7 +104,8 @@ class _Hider:
         ends_at = store.edit_windows.end_of(task.id)
         if not (ends_at and self._hermes_would_take(task)) or is_held(self._home.daemon_lock, by_sharers=True):
             return ends_at
-        # Only a daemon would reveal it on time. Without one, no grace is promised against a running gateway.
+        # Only a daemon would reveal the card when its edit window ends, so without one the card is not hidden. A
+        # running gateway may then take the card, so close the window rather than promise what cannot be kept.
         if is_held(self._home.gateway_lock):
             store.edit_windows.put(task.id, store.now())
         return None

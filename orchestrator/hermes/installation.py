@@ -24,10 +24,12 @@ _SETTINGS = "triago.json"
 
 @dataclass
 class Record:
+    """What `attach` changed, so that `detach` can undo it."""
+
     launcher: str = ""
     backups: dict[str, str] = field(default_factory=dict)
     made_folders: list[str] = field(default_factory=list)
-    # Each config's text before and after. None is a file that was not there.
+    # For each config's path, its text before and after the change. None means that the file did not exist.
     configs: dict[str, list[str | None]] = field(default_factory=dict)
 
     @staticmethod
@@ -52,10 +54,11 @@ class Record:
 
 
 def launcher_path(home: Home, bin_dir: Path | None, earlier: str) -> Path:
+    """Where the launcher goes: a path that is free or already holds it. `earlier` is where the last `attach` put it."""
     if bin_dir:
         wanted = [bin_dir.expanduser().absolute() / "hermes"]
     else:
-        # Hermes's own installer takes ~/.local/bin/hermes.
+        # Hermes's own installer may have taken ~/.local/bin/hermes, so there is a second choice.
         usual = [Path.home() / ".local" / "bin" / "hermes", home.state_folder / "bin" / "hermes"]
         wanted = [Path(earlier), *usual] if earlier else usual
     for path in wanted:
@@ -65,7 +68,7 @@ def launcher_path(home: Home, bin_dir: Path | None, earlier: str) -> Path:
 
 
 def write_launcher(path: Path, hermes: str | None) -> bool:
-    """False if it was there as it should be."""
+    """Write the launcher script. Returns False if it was already up to date."""
     script = f"""#!/bin/sh
 {LAUNCHER_MARK}
 python={shlex.quote(sys.executable)} hermes={shlex.quote(os.path.abspath(hermes) if hermes else "")}
@@ -89,7 +92,7 @@ def path_problem(home: Home, path: Path) -> str | None:
 
 
 def profile_folders(home: Home) -> list[Path]:
-    """Those in which Hermes can run. It cannot in a profile with no config."""
+    """The folders of the profiles in which Hermes can run. A profile needs a config, unless it is default or active."""
     folders = {name: home.roster.folder(name) for name in home.roster.names()}
     return [path for name, path in folders.items() if name in (DEFAULT, home.active_profile) or _config(path).exists()]
 
@@ -136,7 +139,10 @@ def remove_plugin(folder: Path) -> bool:
 
 
 def disable(folder: Path, record: Record) -> bool:
-    """A config that is as we left it gets its old bytes back. One that has changed loses only our entry."""
+    """Take the plugin out of a profile's config. Returns whether anything changed.
+
+    A config that is unchanged since `attach` gets its old bytes back. An edited config loses only the plugin's entry.
+    """
     path = _config(folder)
     before, after = record.configs.get(str(path), (None, None))
     if after is None or _exact_text(path) != after:
@@ -155,14 +161,14 @@ def disable(folder: Path, record: Record) -> bool:
 def _files(home: Home) -> dict[str, str]:
     source = Path(__file__).with_name("plugin")
     settings = json.dumps({"python": sys.executable, "plugin_lock": str(home.plugin_lock)})
-    # The settings come first, since they mark the folder as ours.
+    # The settings file is written first, because it marks the folder as Triago's.
     return {_SETTINGS: settings} | {
         path.name: path.read_text(encoding="utf-8") for path in sorted(source.iterdir()) if path.is_file()
     }
 
 
 def _may_be_shared(node: object) -> bool:
-    """With another key, through a YAML alias."""
+    """Whether another key may refer to this node through a YAML alias. Editing the node would then change both."""
     return isinstance(node, CommentedBase) and bool(node.anchor.value or getattr(node, "merge", None))
 
 

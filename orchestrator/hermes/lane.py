@@ -1,4 +1,4 @@
-"""Running Hermes as a worker: finding the real program, and letting it report to a board on a server."""
+"""Running Hermes as a worker: finding the real program, and letting it report to a board on PostgreSQL."""
 
 import json
 import os
@@ -15,7 +15,7 @@ LAUNCHER_MARK = "# Written by `triago attach`. `triago detach` removes it."
 HOW_TO_CONNECT = "Run `triago worker --connect-hermes`, which adds Triago's MCP server to the profile's config.yaml"
 RUN_VARIABLE = "TRIAGO_RUN"
 _NAME = "triago"
-# Hermes's first turn goes without a server that takes longer than this to start. Its own default is 1.5.
+# How long Hermes waits for an MCP server to start before it goes on without one. Its default is only 1.5 s.
 _START_SECONDS = 30
 
 
@@ -28,6 +28,7 @@ def is_launcher(path: Path) -> bool:
 
 
 def real_hermes(environ: Mapping[str, str]) -> str | None:
+    """The path of Hermes's own executable, passing over Triago's launcher of the same name."""
     named = environ.get("HERMES_BIN") or "hermes"
     name = "hermes" if is_launcher(Path(named)) else named
     for folder in os.get_exec_path(environ):
@@ -45,6 +46,7 @@ def reports_by_mcp(home: Home, profile: str) -> bool:
 
 
 def connect(home: Home, profile: str) -> Path:
+    """Add Triago's MCP server to a profile's config, and return the config's path."""
     with yaml_file.edit(path := _config(home, profile)) as data:
         data["mcp_servers"] = data.get("mcp_servers") or {}
         data["mcp_servers"][_NAME] = _entry()
@@ -53,7 +55,11 @@ def connect(home: Home, profile: str) -> Path:
 
 
 def environment(variables: dict[str, str], identity: dict[str, str], run_folder: Path) -> dict[str, str]:
-    """Without the variables that turn Hermes's own tools on. Our server finds them in a file."""
+    """The environment of a Hermes worker that reports through Triago's MCP server.
+
+    The HERMES_KANBAN_* variables are removed, because they would turn on Hermes's own kanban tools. The MCP server
+    reads them from a file instead.
+    """
     (run_folder / "identity.json").write_text(json.dumps(identity))
     kept = {name: value for name, value in variables.items() if not name.startswith("HERMES_KANBAN_")}
     return kept | {RUN_VARIABLE: str(run_folder / "identity.json")}

@@ -18,13 +18,14 @@ from orchestrator.hermes.lane import real_hermes
 from orchestrator.home import PYTHON, Home
 from orchestrator.locks import locked
 
-# A free port leaves the usual one to `hermes dashboard`.
+# Port 0 takes any free port, which leaves the usual port to `hermes dashboard`.
 _SERVE = [*PYTHON, "orchestrator", "serve", "--no-open", "--port", "0"]
 _TIMEOUT_SECONDS = 30
-# Asks the launcher for Triago's version, to show that the way is open.
+# With this option the launcher prints Triago's version. `doctor` uses it to test that the launcher reaches Triago.
 PROBE = "--triago-version"
 _TRIAGO_COMMANDS = (["kanban", "decompose"], ["kanban", "specify"], ["profile", "describe"])
-# Hermes takes these before any command, so a shell alias may add them. They concern only its chat.
+# Hermes accepts these before any command, so a shell alias may add them. They affect only its chat, so they are ignored
+# in deciding who runs the command.
 _CHAT_SWITCHES = frozenset(
     """--accept-hooks --cli --dev --ignore-rules --no-restore-cwd --pass-session-id --tui --worktree -w
     --yolo""".split()  # noqa: SIM905
@@ -32,7 +33,7 @@ _CHAT_SWITCHES = frozenset(
 
 
 def without_option(words: Sequence[str], *names: str) -> tuple[str | None, list[str]]:
-    """An option's value, wherever it stands, and the other words."""
+    """Take an option out of a command line. Returns its value, or None, and the remaining words."""
     for index, word in enumerate(words):
         name, equals, value = word.partition("=")
         if word == "--":
@@ -54,7 +55,8 @@ def _launch(hermes_at_attach: str, *argv: str) -> NoReturn:
         if words[:1] in (["gateway"], ["dashboard"]) or os.environ.get("HERMES_KANBAN_TASK"):
             _attach_new_profiles()
         if words[:1] == ["profile"]:
-            # It writes the first `hermes` on PATH into a profile's alias, which must still work after `detach`.
+            # Hermes writes the path of the first `hermes` on PATH into a profile's alias. That must be the real one, so
+            # that the alias still works after `detach`.
             os.environ["PATH"] = os.pathsep.join([str(Path(hermes).parent), *os.get_exec_path()])
         os.execv(hermes, [hermes, *argv])
     if profile is not None:
@@ -119,12 +121,12 @@ def _control_gateway(home: Home, words: Sequence[str]) -> int:
 
 
 def _start(home: Home, flags: Sequence[str]) -> bool:
-    # The dashboard's address holds its token.
+    # Only the user may read the log, because the dashboard's address in it includes the token.
     with os.fdopen(os.open(_log(home), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as log:
         command = [*_SERVE, *flags]
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     _pid_file(home).write_text(f"{child.pid} {processes.fingerprint(child.pid)}")
-    # Its first line is the address, and its second says whether it dispatches.
+    # `triago serve` prints its address, and then a line that says whether it dispatches. Wait for that line.
     _wait_until(lambda: child.poll() is not None or b"dispatch" in _log(home).read_bytes())
     return child.poll() is None
 

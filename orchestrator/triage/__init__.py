@@ -1,1 +1,1 @@
-"""Operations that ask a model: lease, ask, store the plan, apply it."""
+"""Planning a card: lease it, ask a model, store the plan, and apply it."""

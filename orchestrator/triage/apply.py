@@ -1,4 +1,4 @@
-"""Commits a stored plan to the board, whole and once, and takes it back again on `undo`."""
+"""Applies a stored plan to the board, in one transaction and only once. `undo` takes it back."""
 
 import json
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from orchestrator.store.store import Store
 from orchestrator.triage.backoff import await_answer
 from orchestrator.triage.subject import Subject, unchanged
 
-# A worker that Hermes starts gets no brief from us, but it reads the card's comments.
+# Added to a root's comments, because a worker that Hermes starts gets no brief from Triago but reads those.
 _JUDGING = (
     "Once they are done, this card's worker is to judge the whole: compare their results with the request, and do "
     "not redo their work. If the request is met, complete the card. For each gap, create a task and link this "
@@ -53,12 +53,12 @@ class Owners:
 class Undone:
     card: Task
     cancelled: list[Task]
-    # Finished subtasks stay, as prerequisites that the next plan is shown.
+    # Finished subtasks. They stay as prerequisites of the card, so the model sees them when it plans again.
     kept: list[Task]
 
 
 def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list[str]:
-    """Return the ids of the plan's subtasks, in its order."""
+    """Apply the plan, and return the ids of its subtasks in the plan's order."""
     plan = Plan.model_validate_json(stored.content)
     with store.transaction():
         state = "applied" if stored.verb == "replan" else "live" if plan.tasks else "asked"
@@ -83,7 +83,7 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
 
 
 def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
-    """The caller stops the workers of whatever was running."""
+    """Take back a card's plan, and leave the card in triage, on hold. The caller must stop any running workers."""
     with store.transaction():
         card, subtasks = store.tasks.get(task_id), store.parts.subtasks(task_id)
         live = store.plans.in_state(card.id, "live")
@@ -134,7 +134,7 @@ def check_sizes(plan: Plan) -> None:
 
 
 def save_original_text(store: Store, task: Task, planned_on: str) -> None:
-    """Before a task's text is replaced: keep it, unless an earlier plan for `planned_on` wrote it."""
+    """Save a task's text before it is replaced, unless a plan for the card `planned_on` wrote that text."""
     applied = [one for one in store.plans.of(planned_on) if one.state in ("live", "retired", "applied", "undone")]
     written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
     if (task.title, task.body) not in written:
@@ -142,7 +142,7 @@ def save_original_text(store: Store, task: Task, planned_on: str) -> None:
 
 
 def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
-    # Not a note: the next plan has to see the questions beside their answers.
+    # This is an ordinary comment and not a note, so that the model later sees the questions beside their answers.
     questions = "\n".join(f"- {question}" for question in plan.questions)
     store.comments.add(root.id, "planner", f"Questions before this can be planned:\n{questions}")
     store.events.add(root.id, "questions_asked", {"questions": plan.questions, "by": author})
@@ -150,9 +150,10 @@ def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
 
 
 def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: str) -> None:
+    """Apply a plan of one task: the card itself gets the new title, body and assignee."""
     (spec,) = plan.tasks
     save_original_text(store, root, root.id)
-    # An assignment made since the plan is the later word.
+    # If the card was reassigned after the plan was made, that assignment wins.
     text = {
         "title": spec.title,
         "body": spec.body,
@@ -171,6 +172,7 @@ def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: s
 
 
 def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assignee: str, author: str) -> list[str]:
+    """Apply a plan of several tasks: create them as subtasks, and make the card wait for them."""
     inherited = [prerequisite.id for prerequisite in store.links.prerequisites(root.id)]
     subtasks = {task.key: _add(store, root, stored, task, inherited, author) for task in plan.tasks}
     ids = [subtask.id for subtask in subtasks.values()]
@@ -184,6 +186,7 @@ def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assi
 
 
 def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, author: str) -> list[str]:
+    """Apply a replan: amend, cancel and add subtasks. Those that are running or finished stay as they are."""
     root, subtasks = subject.task, dict(subject.subtasks)
     own = {task.id for task in subtasks.values()}
     inherited = [other.id for other in store.links.prerequisites(root.id) if other.id not in own]
@@ -220,7 +223,7 @@ def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan:
 
 
 def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:
-    """An open subtask keeps its id, comments and attempts, and gets a new start."""
+    """Update an open subtask to match the replan, and unblock it. It keeps its id, comments and runs."""
     if (task.title, task.body) != (planned.title, planned.body):
         save_original_text(store, task, root.id)
         edit(store, task.id, Edit(planned.title, planned.body))
@@ -248,6 +251,7 @@ def _add_plan_note(store: Store, root: Task, plan: Plan, author: str, line: str)
 
 
 def _restore(store: Store, card: Task, before: dict[str, str | None], *, was_rewritten: bool) -> Task:
+    """Give the card back the assignee that it had before its plan, and also its text if the plan rewrote that."""
     if not was_rewritten:
         return store.tasks.update(card, assignee=before["assignee"])
     save_original_text(store, card, card.id)

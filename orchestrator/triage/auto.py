@@ -35,7 +35,7 @@ _SUCCESS_SLACK_SECONDS = 1
 
 @dataclass(frozen=True)
 class Launch:
-    """What one pass did. `again_at` is when time alone may make another card due."""
+    """What one pass did. `again_at` is when another card may become due, even if nothing changes."""
 
     started: tuple[str, ...] = ()
     notice: str = ""
@@ -47,7 +47,7 @@ class AutoDecomposer:
         self._home = home
         self._clock = clock
         self._threads: list[threading.Thread] = []
-        # Cards leave this before their outcome wakes the daemon, so that the next tick finds their place free.
+        # An attempt is removed from here before its outcome wakes the daemon, so the next tick has room for another.
         self._under_way: set[RetryState] = set()
         self._connection: Connection | None = None
         self.finished: SimpleQueue[Outcome] = SimpleQueue()
@@ -65,7 +65,7 @@ class AutoDecomposer:
     def launch(
         self, stores: Mapping[Board, Store], config: Config, *, dry_run: bool = False, only: str | None = None
     ) -> Launch:
-        """`only` names the one card that may be taken, if it is due."""
+        """Start attempts on the cards that are due, without waiting for them. `only` limits that to one card's id."""
         if not config.kanban.auto_decompose:
             return self._skip_pass("" if dry_run else "kanban.auto_decompose is off", quiet=True)
         queues = {board: backoff.due(store, only) for board, store in stores.items()}
@@ -112,16 +112,19 @@ class AutoDecomposer:
         queues: Mapping[Board, Iterator[Task]],
         start: Callable[[Board, Task], bool],
     ) -> Launch:
-        """Start what the allowance permits, the boards taking turns."""
+        """Start as many attempts as the limits allow, with the boards taking turns.
+
+        `heads` holds each board's next due card, and `queues` the cards after it.
+        """
         now, settings = self._clock(), config.kanban
         if state.paused_access != endpoint.access:
             state.resume()
         if now < state.paused_until:
             return Launch(notice=state.notice, again_at=state.paused_until)
         state.notice = ""
-        # Another host's clock may be a little ahead.
+        # Keep only the attempts of the current interval. `abs`, because another host's clock may be a little ahead.
         state.attempts = [moment for moment in state.attempts if abs(now - moment) < settings.dispatch_interval_seconds]
-        # After a pause, one card finds out whether the provider is back.
+        # After an outage, try a single card first, to find out whether the provider is back.
         at_once = 1 if state.outages or endpoint.api == "embedded" else max(8, settings.auto_decompose_per_tick)
         at_once = min(at_once, calls_left)
         started: list[str] = []
@@ -162,14 +165,14 @@ class AutoDecomposer:
                 if outcome.error and store.tasks.find(charged.task_id):
                     (backoff.confirm if is_cards_fault else backoff.refund)(store, charged, outcome.reason)
         except (TriagoError, OSError):
-            # The attempt stays charged, which is the safe side.
+            # The attempt stays counted as a failure. That is the safe side, since it limits what a card can cost.
             pass
         finally:
             self._under_way.discard(charged)
             self.finished.put(outcome)
 
     def _attribute_failure(self, outcome: Outcome, endpoint: Endpoint, before: RetryState | None) -> bool:
-        """Pause the slot if the provider failed. True if the failure, if any, is the card's own."""
+        """Return whether a failure counts against the card. If the provider failed instead, pause auto-decompose."""
         error = outcome.error
         if isinstance(error, (lease.CardBusy, daily_limits.LimitReached)) or (
             not outcome.calls and isinstance(error, Conflict)
@@ -182,7 +185,7 @@ class AutoDecomposer:
                     state.resume()
                     state.last_success = now
                 return True
-            # A card that fails again after others got through is no sign of an outage.
+            # If the provider has answered for other cards since this one last failed, there is no outage.
             worked_since = before and state.last_success >= before.last_at - _SUCCESS_SLACK_SECONDS
             if worked_since and error.kind in ("busy", "timeout") and not error.retry_after:
                 return True
@@ -205,11 +208,12 @@ class AutoDecomposer:
         return Planner.of(board, config, "decompose", self._connection, AUTHOR, automatic=True)
 
     def _close_if_idle(self) -> None:
-        """Give back the embedded model's memory while nothing is being planned."""
+        """Free the embedded model's memory while nothing is being planned."""
         if not self._under_way:
             self.close()
 
     def _skip_pass(self, notice: str, *, quiet: bool = False) -> Launch:
+        """Start nothing, and store the reason where `triago show` finds it."""
         if notice and automation.read(self._home).notice != notice:
             with automation.changing(self._home) as state:
                 state.notice = notice

@@ -1,4 +1,4 @@
-"""What automation remembers for the whole home, so that it holds over all boards and dispatchers."""
+"""The state of automation that all boards and dispatchers of a home share: its pace, pauses and consent."""
 
 import json
 from collections.abc import Iterator
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 @dataclass
 class State:
-    # When recent automatic attempts began, and on which board the last one was.
+    # When the recent automatic attempts began, and the board of the last one.
     attempts: list[float] = field(default_factory=list)
     last_board: str = ""
     last_success: float = 0
+    # The models that a person has used by hand, which automation may therefore use too.
     used_by_hand: list[str] = field(default_factory=list)
-    # The slot's pause after a provider's failure. It ends early if the model or key changes.
+    # The pause after a provider's failure. `paused_access` identifies the model and key that failed, so that the pause
+    # ends early if either changes.
     outages: int = 0
     paused_until: float = 0
     paused_access: str = ""
@@ -41,12 +43,13 @@ def read(home: Home) -> State:
     try:
         return State(**json.loads(backend_of(home).read(state_file(home)) or b"{}"))
     except (ValueError, TypeError):
-        # Forgetting is safe: it only withdraws consent to models that were used by hand.
+        # Starting afresh is safe: automation loses its consent to the models that were used by hand, and gains none.
         return State()
 
 
 @contextmanager
 def changing(home: Home) -> Iterator[State]:
+    """Yield the state under a lock, and save it afterwards if it was changed."""
     with backend_of(home).locked(home.state_folder / "automation.lock", wait=30) as has_lock:
         if not has_lock:
             raise Conflict(f"Another process keeps {home.state_folder / 'automation.lock'} locked.")
@@ -58,7 +61,7 @@ def changing(home: Home) -> Iterator[State]:
 
 
 def note_use_by_hand(home: Home, endpoint: "Endpoint") -> None:
-    """A person's successful call is consent to that model, and shows that its provider is up."""
+    """Record a person's successful call. That allows automation to use the model, and ends a pause for its provider."""
     state = read(home)
     is_new = not endpoint.named_by_config and endpoint.identity not in state.used_by_hand
     if is_new or state.paused_access == endpoint.access:
@@ -69,11 +72,11 @@ def note_use_by_hand(home: Home, endpoint: "Endpoint") -> None:
 
 
 def lacking_consent(state: State, endpoint: "Endpoint") -> str | None:
-    """Automation uses only a model that the config names, or that the user has used by hand."""
+    """Why automation may not use this model, or None. The config must name it, or a person must have used it."""
     if endpoint.named_by_config or endpoint.identity in state.used_by_hand:
         return None
     if endpoint.api == "embedded":
-        # It is only the last resort, and may not be installed.
+        # Do not suggest the embedded model: it is only the last resort, and may not be installed.
         return "you have not chosen a model. Run `triago config set model PROVIDER:NAME`, and `triago doctor`"
     return (
         f"you have not chosen a model. Run `triago config set model {endpoint.label}`, "

@@ -1,4 +1,8 @@
-"""Which triage cards are due an automatic attempt, and what a failed one costs them."""
+"""Which triage cards are due an automatic attempt, and how long a card waits after a failed attempt.
+
+`charge` counts an attempt as failed before it starts. If it does fail, `confirm` keeps that count, or `refund` takes it
+back because the card was not at fault. A stored plan that is applied or proposed clears the count.
+"""
 
 from collections.abc import Iterator
 
@@ -13,7 +17,7 @@ FIRST_WAIT_SECONDS = 60
 
 
 def due(store: Store, only: str | None = None) -> Iterator[Task]:
-    """Untried cards come first, so that failing ones starve nobody."""
+    """The cards that auto-decompose may try now. Untried cards come first, so that failing cards do not starve them."""
     retries = (task for task in store.queue.failed_triage() if _may_retry(store, task))
     for candidates in (store.queue.untried_triage(), retries):
         for task in candidates:
@@ -27,7 +31,7 @@ def due(store: Store, only: str | None = None) -> Iterator[Task]:
 
 
 def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | None:
-    """Why `--all` leaves a card alone."""
+    """Why `decompose --all` or `specify --all` skips this card. None if it does not."""
     if store.plans.in_state(task.id, "waiting"):
         return "with a proposal that waits for you"
     retry_state = current_retry_state(store, task)
@@ -37,9 +41,9 @@ def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | N
 
 
 def charge(store: Store, task: Task) -> tuple[RetryState | None, RetryState]:
-    """Count an attempt as failed before it starts, so that one that kills its process is counted too.
+    """Count an attempt as failed before it starts, so that an attempt that kills its process is counted too.
 
-    Returns the retry state as it was and as it now is.
+    Returns the card's retry state before and after.
     """
     before = current_retry_state(store, task)
     failures = (before.failures if before else 0) + 1
@@ -52,7 +56,7 @@ def charge(store: Store, task: Task) -> tuple[RetryState | None, RetryState]:
 
 
 def confirm(store: Store, charged: RetryState, reason: str) -> None:
-    """The attempt did fail. The wait runs from its end."""
+    """Record that the attempt did fail. The delay before the next attempt starts now."""
     next_at = charged.next_at and store.now() + charged.next_at - charged.last_at
     store.retry_states.put(RetryState(charged.task_id, charged.basis, charged.failures, store.now(), next_at, reason))
     if next_at is None:
@@ -60,12 +64,12 @@ def confirm(store: Store, charged: RetryState, reason: str) -> None:
 
 
 def refund(store: Store, charged: RetryState, reason: str) -> None:
-    """The failure was not the card's. It only goes to the back of the queue."""
+    """Take back the count for a failure that was not the card's fault. The card only moves to the back of the queue."""
     store.retry_states.put(RetryState(charged.task_id, charged.basis, charged.failures - 1, store.now(), 0, reason))
 
 
 def await_answer(store: Store, task_id: str) -> None:
-    """Park a card that has questions on it. A comment changes its text, which frees it."""
+    """Park a card until the planner's questions are answered. Any comment changes the card's digest, which frees it."""
     task = store.tasks.get(task_id)
     if task.status == Status.TRIAGE:
         reason = "the planner asked questions, and waits for a comment that answers them"

@@ -15,7 +15,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.git import Git, printable
 
 _GUIDES = re.compile(r"readme(\.(md|rst|txt))?|agents\.md", re.IGNORECASE)
-# Best effort: by a secret's own shape, or by the name before it.
+# Finds likely secrets, by their own shape (`sk-...`) or by the name before them (`password=...`). It may miss some.
 _SECRET_TEXT = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\Z)"
     r"|\b(sk|pk|rk|gh[a-z]|github_pat|glpat|xox[a-z]|hf|xai)[-_][\w-]{12,}|\b(AKIA|AIza|eyJ)[\w.-]{16,}"
@@ -25,13 +25,18 @@ _SECRET_TEXT = re.compile(
     r"""|bearer |authorization:[ \t]*basic ))(?!(?i:bearer|basic) )[^\s"'`<$]{6,}""",
     re.DOTALL,
 )
+# The search for duplicates reads only this many of the newest tasks.
 _MOST_COMPARED = 5000
 _MIN_SIMILARITY = 0.6
 _MOST_NAMED = 5
 
 
 def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
-    """Of a worktree's base commit, or of a `dir:` workspace as it is. Nothing if there is no repository."""
+    """Describe the task's repository in about `characters`: its tracked files, README and AGENTS.md.
+
+    A worktree task is described from its base commit, and a `dir:` workspace from the folder as it is now. The result
+    is empty if there is no repository.
+    """
     try:
         if worktree:
             git, commit = Git.at(Path(str(worktree.repository))), str(worktree.base_commit)
@@ -45,7 +50,7 @@ def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
 
 
 def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
-    """Notes for the plan."""
+    """Notes for the plan, naming open tasks whose titles resemble the card's or a planned task's."""
     planned = [_trigrams(title) for title in [card.title, *(task.title for task in plan.tasks)]]
     own_ids = {card.id, *(task.id for task in store.parts.subtasks(card.id))}
     scored = []
@@ -58,7 +63,7 @@ def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
 
 
 def _in_commit(git: Git, commit: str) -> dict[str, bool]:
-    """Each tracked file, and whether it is a regular one. A link could lead to any file on the machine."""
+    """Each tracked file, and whether it is safe to read. A symbolic link is not: it could lead to any file."""
     entries = (line.split("\t", 1) for line in git.names("ls-tree", "-r", "-z", commit))
     ignored = _ignored(git, f"--with-tree={commit}")
     return {name: details.startswith("100") for details, name in entries if name not in ignored}
@@ -95,7 +100,7 @@ def _digest(tracked: dict[str, bool], read: Callable[[str], bytes], characters: 
 
 
 def _tree(files: list[str], characters: int) -> str:
-    """Every file if they fit, and otherwise folders with counts, as deep as fits."""
+    """List every file if the list fits. Otherwise list folders with counts of their files, as deep as fits."""
     for depth in (99, 4, 3, 2, 1):
         counts = Counter(
             "/".join(parts[:depth]) + ("/" if len(parts) > depth else "") for parts in (f.split("/") for f in files)
@@ -116,6 +121,6 @@ def _shortened(text: str, characters: int) -> str:
 
 
 def _trigrams(title: str) -> set[str]:
-    # Letters rather than words, which forgives endings and suits scripts that have no spaces.
+    # Groups of three letters match "test" with "tests", and also work for scripts that have no spaces.
     words = [f" {word} " for word in re.findall(r"\w+", title.casefold())]
     return {word[start : start + 3] for word in words for start in range(len(word) - 2)}

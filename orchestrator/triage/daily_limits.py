@@ -1,4 +1,4 @@
-"""The daily limits that pause automation. They hold over all boards, and a day is the local one."""
+"""The daily limits that pause automation. They cover all boards together, and reset at local midnight."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class LimitReached(Conflict):
 class Today:
     automatic_calls: int
     calls_left: int
-    # By hand too, since it is the same money.
+    # Includes the calls that a person made, since they cost the same money.
     spent_usd: float | None
     problem: str | None
 
@@ -46,7 +46,7 @@ def check_agent_may_ask(home: Home, settings: KanbanSettings, endpoint: Endpoint
 
 
 def check_calls(home: Home, settings: KanbanSettings, now: float) -> None:
-    """Before each automatic request, so that repairs and retries keep to the limit too."""
+    """Raise LimitReached if today's calls are used up. Called before each request, so repairs and retries count too."""
     if problem := _out_of_calls(sum(call.automatic for call in _calls_today(home, now)), settings):
         raise LimitReached(problem)
 
@@ -62,7 +62,8 @@ def _calls_today(home: Home, now: float) -> list[Call]:
     boards = [*all_boards(home), *([Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else [])]
     calls: list[Call] = []
     for board in {board.path.resolve(): board for board in boards}.values():
-        # A damaged file stops no other board. A server that refuses one read must not make the day look cheaper.
+        # Skip a damaged board file, so that it stops no other board. An error from a database server is not skipped,
+        # because that would make the day look cheaper than it was.
         with suppress(BoardFileError), board.read() as store:
             calls += store.calls.since(midnight)
     return calls

@@ -1,4 +1,8 @@
-"""The right to ask a model about one card, so that two askers pay for one call."""
+"""Leases: the right to ask a model about a card, so that two processes do not both pay for the same plan.
+
+A reservation is a short lease that a process takes before it is ready to ask. With `overriding`, a person's request
+takes a lease away from automation.
+"""
 
 import os
 from collections.abc import Iterator
@@ -13,6 +17,7 @@ from orchestrator.home import Home
 from orchestrator.store.store import Store
 
 _MARGIN_SECONDS = 60
+# The prefix of the token of a lease that automation holds.
 _AUTOMATIC = "auto-"
 
 
@@ -28,7 +33,7 @@ class HeldLease:
     seconds: int
 
     def renew(self) -> None:
-        """Called before each request, since loading a model can outlast the lease."""
+        """Extend the lease, or raise CardBusy. Called before each request, as loading a model can outlast a lease."""
         if not self.store.leases.renew(self.task_id, self.token, self.store.now() + self.seconds):
             raise CardBusy("another process took over this card")
 
@@ -39,7 +44,10 @@ class HeldLease:
 
 @contextmanager
 def reserved(board: Board, ids: list[str], overriding: bool) -> Iterator[None]:
-    """Importing an SDK takes long enough for a daemon to take the card, or to finish a call that we override."""
+    """Reserve cards for a person's command while it loads.
+
+    Importing an SDK is slow. Meanwhile a daemon could take the card, or finish a call that the command overrides.
+    """
     with board.write() as store:
         with store.transaction():
             for task_id in ids:
@@ -60,11 +68,12 @@ def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = F
 
 
 def reservation(automatic: bool) -> str:
+    """The token of this process's reservations."""
     return f"{_AUTOMATIC if automatic else ''}reserved-{os.getpid()}"
 
 
 def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overriding: bool = False) -> HeldLease:
-    """Inside the caller's transaction. A dead process's lease is free at once."""
+    """Lease a card, or raise CardBusy. A dead process's lease counts as free. Call inside a transaction."""
     current = store.leases.find(task_id)
     is_own_reservation = current and current.token == reservation(automatic)
     if current and not is_own_reservation and _blocks(current, store.now(), overriding):
@@ -81,7 +90,7 @@ def is_taken(store: Store, task_id: str) -> bool:
 
 
 def overrides_automation(verb: str, preview: bool) -> bool:
-    """A plain decompose is what automation is already paying for."""
+    """Whether a person's request may take a card from automation. A plain decompose would only repeat its call."""
     return preview or verb != "decompose"
 
 

@@ -1,4 +1,4 @@
-"""Opens the model that a home gives to a slot."""
+"""Connects to the model that is configured for a slot, and runs several jobs on it at once."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,7 +18,7 @@ def connect(home: Home, config: Config, slot: Slot, override: str | None) -> Con
 
 
 def side_by_side(connection: Connection, job: Callable[[str], T], subjects: Iterable[str]) -> Iterator[T]:
-    """Results as they come, with as many jobs under way as the model takes."""
+    """Run `job` on each subject, as many at once as the model allows. Yields the results as they finish."""
     subjects = list(subjects)
     if min(len(subjects), connection.concurrency) <= 1:
         yield from map(job, subjects)
@@ -27,5 +27,5 @@ def side_by_side(connection: Connection, job: Callable[[str], T], subjects: Iter
     try:
         yield from (done.result() for done in as_completed([pool.submit(job, subject) for subject in subjects]))
     finally:
-        # After an interruption, no further card may start spending.
+        # After an interruption, cancel the jobs that have not started, so that they spend nothing.
         pool.shutdown(wait=False, cancel_futures=True)

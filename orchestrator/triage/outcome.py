@@ -1,4 +1,4 @@
-"""What became of one card, and Hermes's JSON for it."""
+"""The result of planning one card, and Hermes's JSON for that result."""
 
 import json
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class Outcome:
     new_title: str | None = None
     notes: Sequence[str] = ()
     calls: Sequence[Call] = ()
-    # None when it is not ok means that the planner asked questions.
+    # If `ok` is False and there is no error, the planner asked questions.
     error: TriagoError | None = None
     # The plan, if it waits for a person.
     proposal: StoredPlan | None = None

@@ -44,7 +44,7 @@ _SMALL_MODELS_DIGEST_CHARACTERS = 1500
 
 @dataclass(frozen=True)
 class Planner:
-    """Safe to share between threads: each card opens the board for itself."""
+    """Plans cards on one board. It is safe to share between threads, because each `plan` opens the board anew."""
 
     board: Board
     verb: Verb
@@ -55,7 +55,7 @@ class Planner:
     author: str
     automatic: bool = False
     preview: bool = False
-    # What a person wants changed, in the card's proposal if it has one.
+    # What a person wants changed. The model sees it together with the card's proposal, if there is one.
     feedback: str = ""
 
     @classmethod
@@ -77,7 +77,7 @@ class Planner:
         return cls(board, verb, connection, roster, config.kanban, owners, author or home.active_profile, automatic)
 
     def plan(self, task_id: str, progress: Progress) -> Outcome:
-        """An expected failure is an outcome, so that it stops no other card."""
+        """Plan one card. A failure is returned as an outcome and not raised, so that it stops no other card."""
         if not self.board.exists():
             return self._failed(task_id, UnknownTask(task_id))
         try:
@@ -105,7 +105,7 @@ class Planner:
         except (TriagoError, HomeFileError) as error:
             return self._failed(task_id, error)
         except Exception as error:
-            # A fault of ours must not abandon the other cards' calls, which are already paid for.
+            # A bug in Triago must not abandon the other cards' calls, which are already paid for.
             return self._failed(task_id, TriagoError(self.connection.endpoint.redact(f"unexpected error: {error!r}")))
 
     def _plan_leased(self, store: Store, held: lease.HeldLease, subject: Subject, progress: Progress) -> Outcome:
@@ -138,7 +138,7 @@ class Planner:
         return replace(outcome, calls=ledger.calls)
 
     def _reusable_plan(self, store: Store, subject: Subject) -> Plan | None:
-        """A plan that a killed process stored but did not apply."""
+        """A plan that an earlier process stored but did not apply, if it still fits. Reusing it saves a call."""
         stored = store.plans.in_state(subject.task.id, "proposed")
         same_question = (subject.basis, self.verb, self.connection.endpoint.label)
         if not stored or self.feedback or (stored.basis, stored.verb, stored.model) != same_question:
@@ -190,7 +190,7 @@ class Planner:
         self, store: Store, held: lease.HeldLease, subject: Subject, plan: Plan, base: Workspace | None
     ) -> StoredPlan:
         with store.transaction():
-            # A person may have overridden this call while it was under way.
+            # Renewing fails if a person has taken over the card during the call.
             held.renew()
             waits_because = None if plan.questions else self._reason_to_wait(store, subject, plan)
             if waits_because:

@@ -1,4 +1,4 @@
-"""What a person does with a plan that waits: approve, reject, or replace it with their own."""
+"""Proposals: which plans must wait for approval, and how a person approves, rejects or replaces one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ BY_HAND = "a person"
 
 
 def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") -> str | None:
-    """Why a plan needs approval, if it does. `unvetted` says why an automatic one is not to be trusted."""
+    """Why a plan needs approval, or None. `unvetted` is the caller's reason to distrust an automatic plan, if any."""
     if settings.approval != "risky":
         return "every plan needs approval here" if settings.approval == "always" else None
     risky = [
@@ -42,7 +42,7 @@ def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") 
 def store_plan(
     store: Store, subject: Subject, plan: Plan, *, verb: str, model: str, author: str, waits_because: str | None
 ) -> StoredPlan:
-    """Inside the caller's transaction."""
+    """Store a plan, as a proposal if `waits_because` is given. Call inside a transaction."""
     notes = tuple(dict.fromkeys([*plan.notes, *side_effects(store, subject, plan)]))
     content = plan.model_copy(update={"owner": subject.task.assignee, "notes": notes}).model_dump_json()
     task_id = subject.task.id
@@ -64,7 +64,7 @@ def store_plan(
 
 
 def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
-    """What approving a replan does that its tasks do not show."""
+    """Notes on what approving a replan would cancel or unblock, which its list of tasks does not show."""
     kept = {task.key for task in plan.tasks}
     open_tasks = {task.key: subject.subtasks[task.key] for task in subject.standing if not task.is_fixed}
     notes = []
@@ -79,6 +79,7 @@ def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
 
 
 def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPlan:
+    """The card's proposal. Raises Conflict if there is none, or if `revision` is given and is not its number."""
     stored = store.plans.in_state(store.tasks.get(task_id).id, "waiting")
     if stored is None:
         raise Conflict(f"{task_id} has no proposal that waits for approval. To see its plans: triago history {task_id}")
@@ -88,7 +89,7 @@ def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPl
 
 
 def changes(store: Store, stored: StoredPlan) -> list[str] | None:
-    """How a proposal differs from the one that it replaced, or a replan from the board."""
+    """How a proposal differs from the proposal that it replaced, or how a replan differs from the board."""
     new = Plan.model_validate_json(stored.content).tasks
     before = [one for one in store.plans.of(stored.task_id) if one.id < stored.id][-1:]
     if before and before[0].state == "superseded" and stored.verb != "replan":
@@ -102,7 +103,7 @@ def changes(store: Store, stored: StoredPlan) -> list[str] | None:
 
 
 def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by: str, revision: int | None) -> Outcome:
-    """Commit exactly the stored plan, with no model call. Approval is consent, so it also lifts a hold."""
+    """Apply exactly the stored plan, with no model call. Approving a first plan also releases the card's hold."""
     with store.transaction():
         stored = waiting(store, task_id, revision)
         if lease.is_taken(store, task_id):
@@ -126,7 +127,7 @@ def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
 
 
 def reject(store: Store, task_id: str, by: str, revision: int | None = None) -> StoredPlan:
-    """The card is held, or automation would pay for the same plan again."""
+    """Drop the proposal. Unless it was a replan, hold the card, or automation would pay for the same plan again."""
     with store.transaction():
         stored = waiting(store, task_id, revision)
         store.plans.settle(stored, "rejected")
@@ -145,7 +146,7 @@ def propose_own(
     by: str,
     revision: int | None = None,
 ) -> StoredPlan:
-    """Store a plan that a person wrote or edited, under the checks that a model's passes."""
+    """Store a plan that a person wrote or edited. It must pass the same checks as a model's plan."""
     with store.transaction():
         earlier = waiting(store, task_id, revision) if revision else store.plans.in_state(task_id, "waiting")
         has_graph = bool(store.parts.open_subtasks(task_id))
@@ -154,7 +155,7 @@ def propose_own(
         plan = _checked(document, subject, team(home).names(), settings.max_plan_tasks, is_replan=verb == "replan")
         if earlier:
             plan = plan.model_copy(update={"feedback": Plan.model_validate_json(earlier.content).feedback})
-        # An automatic call that is under way must not replace it.
+        # Take the lease from any automatic call under way, so that its result cannot replace this plan.
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
         return store_plan(store, subject, plan, verb=verb, model=BY_HAND, author=by, waits_because="you wrote it")

@@ -17,9 +17,11 @@ from specifier.card import Card
 class Subject:
     task: Task
     card: Card
+    # A digest of what the model is shown. If it changes, the plan no longer fits.
     basis: str
     # For a replan: each subtask, under its key in the plan.
     subtasks: dict[str, Task]
+    # For a replan: each subtask, as it is described to the model.
     standing: tuple[SubtaskState, ...] = ()
 
 
@@ -39,7 +41,8 @@ def read_subject(store: Store, task_id: str, verb: str) -> Subject:
     subtasks = keyed(store, [task for task in parts if task.finished or not task.closed])
     standing = tuple(_subtask_state(store, key, subtasks) for key in subtasks)
     card = read_card(store, root, without={task.id for task in parts})
-    # What is fixed may go on to finish. What is open must be as the model saw it.
+    # A fixed subtask is one that is running or finished, and its progress does not outdate the replan. Every other
+    # subtask must stay as the model saw it.
     open_part = [
         t.key if t.is_fixed else (t.key, t.title, t.body, t.assignee, t.needs, t.status == Status.BLOCKED)
         for t in standing
@@ -58,7 +61,7 @@ def unchanged(store: Store, task_id: str, verb: str, expected_basis: str) -> Sub
 
 
 def keyed(store: Store, subtasks: list[Task]) -> dict[str, Task]:
-    """A subtask that no plan of ours made, or whose key is taken, goes by its id."""
+    """Subtasks by their keys in the plan. The id stands in if a subtask has no key, or if its key is already taken."""
     found: dict[str, Task] = {}
     for task in subtasks:
         source = store.parts.plan_key(task.id)

@@ -1,8 +1,8 @@
 """A separate process that stops a runner's workers when the runner dies or loses contact with the server.
 
-Their runs are then given to other hosts, and one task must not be worked on twice at once. The runner keeps sending a
-deadline through a pipe. If the deadline passes, the guard pauses the workers. If the pipe closes, it kills them.
-It recognises them by a mark in their environment, which their own child processes inherit.
+The runs are then given to other hosts, and one task must not be worked on twice at once. The runner keeps sending a
+deadline through a pipe. If the deadline passes, the guard pauses the workers. If the pipe closes, the guard kills them.
+It recognises the workers by a mark in their environment, which their child processes inherit.
 """
 
 import math
@@ -72,7 +72,7 @@ def _pause_while_overdue(mark: str) -> None:
 
 
 if __name__ == "__main__":
-    # A service manager tells every process to stop, and this one has to be the last.
+    # A service manager sends SIGTERM to every process of the service, and the guard must outlive the others.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _pause_while_overdue(sys.argv[1])
     signal_marked(sys.argv[1], signal.SIGKILL)

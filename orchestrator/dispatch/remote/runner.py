@@ -39,6 +39,8 @@ _OFFER_SECONDS = 1.5
 
 @dataclass(frozen=True)
 class Terms:
+    """What a runner offers to do, from the options of `triago worker`."""
+
     # Empty means every profile in the home.
     profiles: Sequence[str]
     slots: int
@@ -88,6 +90,8 @@ def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
 
 
 class _Service:
+    """The runner's threads. They receive runs, supervise them, check contact with the server, and feed the guard."""
+
     def __init__(
         self,
         home: Home,
@@ -107,7 +111,7 @@ class _Service:
         self._published: tuple[Runner, int | None] | None = None
         self._offers, self._offered_at = offered_profiles(home, terms.profiles), time.monotonic()
         self._last_contact_at = guard.clock()
-        # What is going wrong at present, by activity.
+        # The current error of each activity that is failing.
         self._errors: dict[object, str] = {}
 
     def run(self) -> None:
@@ -148,6 +152,7 @@ class _Service:
             time.sleep(0.05)
 
     def _check_contact(self) -> None:
+        """Keep confirming that the server lists this runner as alive, and publish what the runner offers."""
         while not self._stopped.is_set():
             is_listed = True
             with self._surviving_errors("touch"):
@@ -202,7 +207,10 @@ class _Service:
 
 @contextmanager
 def _own_name(home: Home) -> Iterator[tuple[str, Path]]:
-    """A name that survives a restart of the runner, and is unique even among cloned machines. Also its lock file."""
+    """Yield the runner's name and the lock file that reserves it.
+
+    The name survives a restart of the runner, and is unique even among cloned machines.
+    """
     digest = zlib.crc32(f"{processes.boot()} {home.root}".encode())
     for number in count(1):
         with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as has_lock:

@@ -28,12 +28,14 @@ _LONGEST_LINE_BYTES = 64 * 1024
 
 @dataclass
 class _Started:
+    """A worker process that this runner has started."""
+
     board: Board
     worker: Worker
     process: subprocess.Popen[bytes]
-
+    # Where this run's output begins in the task's log file.
     log_start: int
-    # How far its log has been sent. None until the first, perhaps empty, piece.
+    # How many bytes of the output have been sent. None until the first piece, which may be empty.
     sent: int | None = None
     has_ended: bool = False
 
@@ -70,7 +72,7 @@ class Runs:
                 if worker and task and task.current_run_id == run_id and not (worker.pid or worker.stop_reason):
                     self._launch(board, store, task, key)
         except TriagoError as error:
-            # `supervise` finds it not started, and gives it back.
+            # `supervise` will find that the run has no process, and queue its task again.
             self._log_message(f"run {run_id} was not started: {error}")
         finally:
             self._starting.discard(key)
@@ -102,10 +104,13 @@ class Runs:
                         self._kill(run)
 
     def supervise(self, board: Board, *, is_quitting: bool) -> int:
-        """One pass. Returns how many runs were on record. With `giving_up`, each is stopped and given back."""
+        """Look at this runner's runs on a board, and return how many were on record.
+
+        With `is_quitting`, each run is stopped and its task is queued again.
+        """
         with board.write() as store:
-            # List our processes before reading the workers' rows. A row is stored before its process starts, so a
-            # listed process without a row has certainly been given to another runner.
+            # List the local processes before reading the workers' rows. A row is stored before its process starts. So
+            # if a listed process has no row, its run has certainly been taken from this runner.
             local = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
             workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._runner)}
             supervisor = _supervisor(board, store, self._settings, self._runner)
@@ -139,7 +144,11 @@ class Runs:
             del self._started[run.board.slug, run_id]
 
     def _handle_missing_process(self, supervisor: Supervisor, key: Key, worker: Worker, is_quitting: bool) -> None:
-        """Handle a run of ours that has no process: its delivery is under way or was lost, or we were restarted."""
+        """Deal with a run that is assigned to this runner, but has no process here.
+
+        Its delivery may be under way, so the run gets some time. Otherwise the delivery was lost or the runner was
+        restarted, and the task is queued again.
+        """
         waited = time.monotonic() - self._undelivered_since.setdefault(key, time.monotonic())
         if worker.pid or worker.stop_reason or is_quitting or waited > self._patience:
             why = f"{self._runner} was restarted" if worker.pid else f"{self._runner} did not start it"
@@ -164,7 +173,7 @@ class Runs:
         except OSError:
             return
         if not is_over:
-            # Whole lines, so that a password is not cut in two and missed.
+            # Send whole lines, so that a password is not cut in two and left unmasked.
             lines = piece[: piece.rfind(b"\n") + 1]
             piece = lines if len(piece) - len(lines) < _LONGEST_LINE_BYTES else piece
         if piece or run.sent is None:

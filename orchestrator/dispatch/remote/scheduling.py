@@ -1,4 +1,4 @@
-"""A dispatcher's side of several hosts: choosing a runner for each task, and taking back a lost runner's runs."""
+"""The dispatcher's part in running on several hosts: choosing runners, and taking back a lost runner's runs."""
 
 import time
 from collections import Counter
@@ -66,10 +66,12 @@ class AllHosts:
     def _with_workspace(
         self, store: Store, task: Task, able: list[Runner], workers: Sequence[Worker]
     ) -> list[Runner] | NoLane:
+        """The runners among `able` that have the task's folder and the work that the task builds on."""
         known = store.workspaces.of(task.id)
         if task.workspace_kind == "dir":
             questions = [str(task.workspace_path)]
-        # Format 6 may have begun a bare `worktree` in a scratch folder, where it goes on.
+        # A `worktree` task with a path but no branch was begun in a scratch folder, under board format 6. It goes on in
+        # that folder, and needs no repository.
         elif task.workspace_kind == "worktree" and (known.branch or not known.path):
             # While the task's repository is unknown, it is the first of these folders that lies in one.
             unresolved = [task.workspace_path, board_details(self._board)["default_workdir"], known.repository]
@@ -120,7 +122,10 @@ class AllHosts:
         return self._answered[question]
 
     def _hosts_of_related_work(self, store: Store, task: Task, workers: Sequence[Worker]) -> set[str]:
-        """Files and branches stay where they were made, so a plan that works in a folder keeps to one host."""
+        """The hosts that have work which this task builds on.
+
+        Files and branches stay where they were made, so a plan that works in a folder keeps to one host.
+        """
         if _may_change_host(store, task):
             return set()
         root = store.parts.root(task.id)
