@@ -81,7 +81,7 @@ class Matcher:
 
 
 def look_alikes(profiles: Sequence[Profile], similarity: Similarity | None) -> list[list[str]]:
-    """Groups of profiles whose descriptions are nearly the same, so that routing cannot tell them apart."""
+    """ProcessGroups of profiles whose descriptions are nearly the same, so that routing cannot tell them apart."""
 
     def are_alike(one: str, other: str) -> bool:
         shared, either = own[one] & own[other], own[one] | own[other]

@@ -87,7 +87,7 @@ class Home:
         return self.root / "triago"
 
     @property
-    def own_prompts(self) -> Path:
+    def prompt_overrides(self) -> Path:
         """The folder of the user's templates, which override the built-in ones."""
         return self.state_folder / "prompts"
 
@@ -111,7 +111,7 @@ class Home:
         return self.state_folder / "plugin.lock"
 
     @property
-    def plugin_proof(self) -> Path:
+    def plugin_marker(self) -> Path:
         """A marker file. It exists while the plugin is attached and has been seen to work."""
         return self.state_folder / "plugin-works"
 

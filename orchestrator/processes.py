@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 
-class Groups:
+class ProcessGroups:
     """Watches and ends process groups. A group is given by its leader's `pid` and fingerprint, `known_as`.
 
     Agents start their tools in new process groups, which a signal to the agent's group would miss. So a caller can pass
@@ -51,7 +51,7 @@ class Groups:
         return [p for p in psutil.process_iter() if _group_of(p.pid) == pid and fingerprint(p.pid)]
 
 
-class PretendGroups(Groups):
+class DryRunProcessGroups(ProcessGroups):
     """For a dry run. No signal is sent, and a group that would have been ended counts as dead."""
 
     def __init__(self) -> None:

@@ -30,12 +30,14 @@ class Board:
 
     @classmethod
     def locate(cls, home: Home, slug: str | None = None) -> "Board":
-        """The board that a command acts on. A worker always gets the board of its own task, whatever `slug` says."""
+        """The board that a command acts on. A worker can act only on the board of its own task."""
+        is_worker = home.environ.get("HERMES_KANBAN_TASK")
+        if is_worker and slug and slug.strip().lower() != home.current_board:
+            raise InvalidInput(f"A worker can use only its own board, {home.current_board}. Leave out --board.")
         if pinned := home.environ.get("HERMES_KANBAN_DB"):
             slug = home.current_board if home.current_board in home.board_slugs() else DEFAULT_BOARD
             return cls(home, slug, Path(pinned).expanduser().absolute())
-        is_worker = home.environ.get("HERMES_KANBAN_TASK")
-        return cls.named(home, home.current_board if is_worker else slug or home.current_board)
+        return cls.named(home, slug or home.current_board)
 
     @classmethod
     def named(cls, home: Home, written: str) -> "Board":
@@ -104,7 +106,7 @@ class Board:
     def read(self) -> AbstractContextManager[Store]:
         return nullcontext(self._store) if self._store else self.storage.reading()
 
-    def having(self, task_id: str) -> "Board":
+    def with_task(self, task_id: str) -> "Board":
         """This board, if it has the task. Call it before `write`, so that a mistyped id does not create a board."""
         with self.read() as store:
             store.tasks.get(task_id)

@@ -57,7 +57,7 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
         wholes=_ancestors(store, task),
         plan=details.steps(store, detail.root.id) if detail.root else detail.steps,
         rationale=detail.rationale if detail.steps else "",
-        prerequisites=handoffs(detail.outside_prerequisites),
+        prerequisites=handoffs(detail.external_prerequisites),
         subtasks=handoffs([step.task for step in detail.steps]),
         is_judging=bool(detail.steps) and all(step.task.closed for step in detail.steps),
         recent=[(title, summary.partition("\n")[0]) for title, summary in store.runs.recent_successes(task, 5)],

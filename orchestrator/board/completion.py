@@ -76,7 +76,7 @@ class Completion:
     # Whether a failing verdict left the task blocked.
     is_blocked: bool = False
     # The host that will complete the task, if its worktree is on another host.
-    left_to: str | None = None
+    queued_for_host: str | None = None
 
 
 def check_report(report: Report) -> None:

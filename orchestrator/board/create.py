@@ -54,7 +54,8 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
     """Create a task. If a root's judge creates it, it becomes a subtask of that root, unless it waits for the root."""
     with store.transaction():
         own = store.tasks.find(new.by_task) if new.by_task else None
-        if own is None:
+        # A task that an idempotency key finds is someone else's, or a subtask already, so it is not adopted.
+        if own is None or (new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)):
             return create(store, new)
         earlier = store.parts.subtasks(own.id)
         if not earlier or own.id in new.parents:

@@ -74,7 +74,7 @@ def lacks_assignee(store: Store, task: Task) -> bool:
     return not task.assignee and store.plans.in_state(task.id, "live") is not None
 
 
-def done_along(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]:
+def finished_chain(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]:
     """The finished tasks that can be reached from `task` through finished tasks alone.
 
     `neighbours` gives the direction: pass `store.links.dependants` or `store.links.prerequisites`.

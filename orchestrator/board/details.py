@@ -53,7 +53,7 @@ class Detail:
     calls: list[Call]
 
     @property
-    def outside_prerequisites(self) -> list[Task]:
+    def external_prerequisites(self) -> list[Task]:
         """The prerequisites that are not the task's own subtasks."""
         own = {step.task.id for step in self.steps}
         return [task for task in self.prerequisites if task.id not in own]

@@ -55,7 +55,7 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             store.events.add(task.id, "reprioritized", {"priority": change.priority})
             fields.append("priority")
         if change.status not in (None, task.status):
-            restate(store, store.tasks.get(task.id), Move.RETHINK if change.status == "triage" else Move.REOPEN)
+            reset_status(store, store.tasks.get(task.id), Move.RETHINK if change.status == "triage" else Move.REOPEN)
             fields.append("status")
         return fields
 
@@ -73,7 +73,7 @@ def check_edit(change: Edit) -> None:
         limits.check_name("tag", tag)
 
 
-def restate(store: Store, task: Task, move: Move) -> None:
+def reset_status(store: Store, task: Task, move: Move) -> None:
     """Reopen a task or send it to triage, and forget its completion and its failures. Call inside a transaction."""
     task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
     store.events.add(task.id, "status", {"status": task.status})

@@ -7,7 +7,7 @@ request lets the card be planned, but makes the plan wait for approval.
 from orchestrator.domain import Status
 from orchestrator.store.store import Store
 
-GRACE_SECONDS = 30
+EDIT_WINDOW_SECONDS = 30
 
 
 def hold(store: Store, task_id: str, by: str) -> None:
@@ -35,14 +35,14 @@ def holder(store: Store, task_id: str) -> str | None:
     return None
 
 
-def grant_grace(store: Store, task_id: str) -> int | None:
+def open_edit_window(store: Store, task_id: str) -> int | None:
     """Open or extend a triage card's edit window, and return when it ends.
 
     The window ends by itself, so a browser tab that is closed does not keep the card from automation.
     """
     with store.transaction():
         if store.tasks.get(task_id).status == Status.TRIAGE:
-            store.edit_windows.put(task_id, store.now() + GRACE_SECONDS)
+            store.edit_windows.put(task_id, store.now() + EDIT_WINDOW_SECONDS)
     return store.edit_windows.end_of(task_id)
 
 

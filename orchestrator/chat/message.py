@@ -3,6 +3,7 @@
 import json
 import subprocess
 from dataclasses import asdict, dataclass
+from typing import ClassVar
 
 from orchestrator.board.board import Board
 from orchestrator.errors import TriagoError
@@ -11,6 +12,9 @@ from orchestrator.home import PYTHON
 
 @dataclass(frozen=True)
 class ChatMessage:
+    # Read by pydantic, when a bot sends the message as JSON. A mistyped key must not pass for a missing one.
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
     text: str
     # Where the message came from. If both platform and chat are given, that chat is subscribed to any card that the
     # message creates.

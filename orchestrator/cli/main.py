@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> int:
 
     def step() -> int:
         args = build_parser().parse_args(without_kanban_prefix(argv), argparse.Namespace(attempt=attempt))
-        overrides.use(Home.locate().own_prompts)
+        overrides.use(Home.locate().prompt_overrides)
         return int(args.handler(args) or 0)
 
     return attempt(step)

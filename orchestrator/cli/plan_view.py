@@ -63,7 +63,7 @@ def planned(detail: Detail, *, fanned_out: bool) -> str:
     """What `plan`, `decompose` and `specify` print about a card that they have just planned."""
     task = detail.task
     blocks = ["\n".join(filter(None, [headline(task), wrapped(detail.rationale, "")]))]
-    if waits_for := [named_with_status(other) for other in detail.outside_prerequisites if not other.finished]:
+    if waits_for := [named_with_status(other) for other in detail.external_prerequisites if not other.finished]:
         blocks.append(f"Starts after: {'; '.join(waits_for)}")
     blocks.append(graph(detail, with_bodies=True) if fanned_out else wrapped(task.body or "", "  "))
     if not fanned_out and detail.originals:

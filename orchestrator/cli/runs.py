@@ -127,8 +127,8 @@ def _complete(args: argparse.Namespace) -> int:
             lines = [f"{task_id} is judged again once its new subtasks are done"]
         elif outcome.is_blocked:
             lines = [f"{task_id} is blocked by its verdict, and what waits for it stays held"]
-        elif outcome.left_to:
-            lines = [f"{task_id} will be completed on {outcome.left_to}, which has its worktree"]
+        elif outcome.queued_for_host:
+            lines = [f"{task_id} will be completed on {outcome.queued_for_host}, which has its worktree"]
         else:
             lines = [f"Completed {task_id}", *([f"  its work is on {done.branch}"] if done.branch else [])]
             lines += [f"  left out: {names} ({reason})" for reason, names in done.left_out.items()]
@@ -181,7 +181,7 @@ def _reclaim(args: argparse.Namespace) -> int:
         if args.reclaim:
             changed = runs.reclaim(board, actor(), task_id, args.reason, reassign_to=args.profile)
         else:
-            changed = tasks.assign(board, actor(), task_id, args.profile)
+            changed = tasks.assign(board, actor(), task_id, args.profile, args.reason)
         warn_of(changed.warnings)
         task = changed.task
         with board.read() as store:

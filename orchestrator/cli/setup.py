@@ -181,7 +181,7 @@ def _show_board(args: argparse.Namespace) -> None:
 
 
 def _list_templates(_: argparse.Namespace) -> None:
-    folder, names = Home.locate().own_prompts, sorted(path.name for path in BUILT_IN.iterdir())
+    folder, names = Home.locate().prompt_overrides, sorted(path.name for path in BUILT_IN.iterdir())
     rows = [[name, f"yours: {folder / name}" if (folder / name).exists() else "built in"] for name in names]
     unused = [[path.name, "not used: no template has this name"] for path in folder.glob("*") if path.name not in names]
     say(table([*rows, *unused]))

@@ -101,7 +101,7 @@ def _revise(args: argparse.Namespace) -> int:
     from orchestrator.operations.steering import write_plan
     from orchestrator.views.card import waiting
 
-    board = board_of(args).having(args.id)
+    board = board_of(args).with_task(args.id)
     if args.file:
         document = parsed(text_from("plan", None, args.file) or "", args.file)
         report(board, waiting_outcome(write_plan(board, actor(), args.id, document)), args)
@@ -121,7 +121,7 @@ def _replan(args: argparse.Namespace) -> int:
     if feedback is not None:
         check_filled("feedback", feedback)
     request = PlanRequest("replan", args.model, args.author, feedback=feedback or "")
-    return run_planner(board_of(args).having(args.id), [args.id], request, args)
+    return run_planner(board_of(args).with_task(args.id), [args.id], request, args)
 
 
 def _undo(args: argparse.Namespace) -> int:

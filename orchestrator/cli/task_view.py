@@ -97,7 +97,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
         ("worker", task.worker_pid and f"pid {task.worker_pid}"),
         ("assignee", (task.assignee or "unassigned") + reason),
         ("part of", detail.root and named(detail.root)),
-        *(("waits for", named_with_status(other)) for other in detail.outside_prerequisites),
+        *(("waits for", named_with_status(other)) for other in detail.external_prerequisites),
         *(("needed by", named_with_status(other)) for other in detail.dependants if other != detail.root),
         ("priority", task.priority),
         ("tenant", task.tenant),

@@ -20,7 +20,7 @@ from orchestrator.workspaces.branches import (
     MergeNeedsWorker,
     TaskBranch,
     collect_prerequisites,
-    handed_to,
+    prerequisite_work,
     prerequisites_in_repository,
 )
 from orchestrator.workspaces.changes import survey
@@ -28,7 +28,7 @@ from orchestrator.workspaces.exclusions import note_check_output
 from orchestrator.workspaces.preparing import prepare
 
 
-def leave_to_its_host(
+def queue_for_its_host(
     board: Board, store: Store, task: Task, report: Report, actor: Actor, *, skip_check: bool
 ) -> Completion | None:
     """Queue a person's report for the host that has the task's worktree or its prerequisites' branches.
@@ -51,7 +51,7 @@ def leave_to_its_host(
         run_id = store.runs.open(task)
         store.runs.close(run_id, "unchecked", summary=report.handoff, metadata=report.metadata)
         store.events.add(task.id, "check_pending", {"by": actor.name, "skip_check": skip_check}, run_id)
-    return Completion(left_to=host)
+    return Completion(queued_for_host=host)
 
 
 def collect_work(
@@ -126,7 +126,7 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
     if (board.run_folder(task.id, task.current_run_id or 0) / PREPARING).exists():
         raise WorkspaceError("its run is still making the worktree. Wait for that, or reclaim the task")
     # The task has no worktree, so a person is completing it. They may have worked on its branch, or elsewhere.
-    git, sources = locating.repository_of(board, workspace).git, handed_to(board, store, task)
+    git, sources = locating.repository_of(board, workspace).git, prerequisite_work(board, store, task)
     tip = git.tip_of(str(workspace.branch))
     if not needs_folder and not (merging.missing(git, tip, sources) if tip else sources):
         return tip
@@ -148,10 +148,11 @@ def _check_prerequisites_finished(board: Board, store: Store, task: Task, report
         return
     error = f"its branch has to hold the work of {names}, which is not finished"
     with store.transaction():
-        if _is_in_same_run(now := store.tasks.get(task.id), task):
+        if ends_run := _is_in_same_run(now := store.tasks.get(task.id), task):
             store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
             requeue(store, now, UNCOLLECTED, UNCOLLECTED, {"error": error}, error)
-    raise Conflict(f"{task.id} is not done: {error}. This run is over, and the task goes on after that one.")
+    then = "This run is over, and the task goes on after that one." if ends_run else "Complete that one first."
+    raise Conflict(f"{task.id} is not done: {error}. {then}")
 
 
 def _is_in_same_run(now: Task, before: Task) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.board.board import Board, all_boards
-from orchestrator.dispatch.supervise import GRACE_SECONDS, TickReport
+from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, TickReport
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
@@ -26,7 +26,7 @@ _WATCH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Finished:
+class DispatchResult:
     tick: Tick
     decomposed: list[Outcome]
 
@@ -38,11 +38,11 @@ class Finished:
 
 def dispatch_once(
     home: Home, options: Options, waiting: Callable[[str], None], clock: Callable[[], float] = time.time
-) -> Finished:
+) -> DispatchResult:
     """Run one tick, and wait for the stops and plans that it began. `waiting` is told what is being waited for."""
     with closing(Dispatcher(home, options, clock)) as dispatcher:
         tick = dispatcher.tick()
-        deadline = time.monotonic() + 2 * GRACE_SECONDS
+        deadline = time.monotonic() + 2 * KILL_AFTER_SECONDS
         # There may be no later tick, so wait here for the workers that were told to stop, and kill them if need be.
         while tick.stopping and time.monotonic() < deadline:
             waiting("waiting for a worker to stop")
@@ -62,7 +62,7 @@ def dispatch_once(
             notifier.wait(_NOTIFYING_SECONDS)
             tick.notices += notifier.problems
         finished = dispatcher.auto.finished
-        return Finished(tick, [finished.get() for _ in range(finished.qsize())])
+        return DispatchResult(tick, [finished.get() for _ in range(finished.qsize())])
 
 
 def run_daemon(
@@ -134,7 +134,7 @@ def _file_stamps(home: Home) -> list[object]:
     folders = [home.roster.folder(name) for name in home.roster.names()]
     names = ("config.yaml", ".env", "profile.yaml", "active_profile")
     stamps: list[object] = [*folders]
-    shared = (str(state_file(home)), str(home.gateway_lock), str(home.plugin_proof))
+    shared = (str(state_file(home)), str(home.gateway_lock), str(home.plugin_marker))
     for path in [*(f"{folder}/{name}" for folder in folders for name in names), *shared]:
         with suppress(OSError):
             stamps.append(os.stat(path).st_mtime_ns)  # noqa: PTH116

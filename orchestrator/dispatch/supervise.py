@@ -27,11 +27,11 @@ from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
 
 # The time between SIGTERM and SIGKILL.
-GRACE_SECONDS = 5
+KILL_AFTER_SECONDS = 5
 # The exit status with which a worker says that its model or key cannot be used.
 PROVIDER_IS_UNUSABLE = 78
 # The prefix of a stop reason that a person gave.
-BY_HAND = "by hand: "
+MANUAL_STOP_PREFIX = "by hand: "
 # A file that exists in the run's folder while the run's worktree is being made.
 PREPARING = "preparing"
 # After a run ends with one of these outcomes, its worker gets some time to exit by itself.
@@ -86,7 +86,7 @@ class Supervisor:
     report: TickReport
     failure_limit: int
     stale_seconds: int
-    groups: processes.Groups
+    groups: processes.ProcessGroups
     # The name of the runner that is supervising, or None in a dispatcher. A supervisor can signal only the workers that
     # have the same `runner`.
     runner: str | None = None
@@ -172,7 +172,7 @@ class Supervisor:
                 if (reason := worker.stop_reason or self._reason_to_stop(worker)) is None:
                     return False
                 worker = self.stop(worker, reason)
-            elif self.store.clock() - (worker.stop_sent_at or 0) >= GRACE_SECONDS:
+            elif self.store.clock() - (worker.stop_sent_at or 0) >= KILL_AFTER_SECONDS:
                 with self.store.transaction():
                     self.store.workers.put(worker := replace(worker, killed=True))
                 self.groups.end(worker.pid, worker.fingerprint, self._environment_mark(worker), force=True)
@@ -250,7 +250,7 @@ class Supervisor:
                 self._end_unreported_run(task, worker, status, provider_hint)
             elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
-        if not isinstance(self.groups, processes.PretendGroups):
+        if not isinstance(self.groups, processes.DryRunProcessGroups):
             shutil.rmtree(self.board.run_folder(worker.task_id, worker.run_id), ignore_errors=True)
 
     def abandon_run(self, worker: Worker, why: str, *, is_failure: bool) -> None:
@@ -264,8 +264,8 @@ class Supervisor:
             self.store.workers.remove(worker.run_id)
             if (task := self._current_task(worker)) is None:
                 return
-            if (worker.stop_reason or "").startswith(BY_HAND):
-                reclaim_by_hand(self.store, task, str(worker.stop_reason).removeprefix(BY_HAND))
+            if (worker.stop_reason or "").startswith(MANUAL_STOP_PREFIX):
+                reclaim_by_hand(self.store, task, str(worker.stop_reason).removeprefix(MANUAL_STOP_PREFIX))
             elif is_failure:
                 payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.runner}
                 self._fail(task, RunFailure("crashed", "crashed", payload, why), self.report.crashed)
@@ -293,8 +293,8 @@ class Supervisor:
         elapsed = int(worker.stop_sent_at or now) - (run.started_at if run else now)
         who = {"pid": worker.pid, "claimer": task.claim_lock}
         see_log = f"See `triago log {task.id}`"
-        if reason.startswith(BY_HAND):
-            reclaim_by_hand(store, task, reason.removeprefix(BY_HAND))
+        if reason.startswith(MANUAL_STOP_PREFIX):
+            reclaim_by_hand(store, task, reason.removeprefix(MANUAL_STOP_PREFIX))
         elif reason == "timed_out":
             payload = {
                 "pid": worker.pid,

@@ -16,7 +16,7 @@ from orchestrator.domain import Runner, Worker
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.hermes.hiding import HermesState, gateway_dispatches, hermes_state, update_all_hidden, update_hidden
 from orchestrator.home import Home
-from orchestrator.processes import Groups, PretendGroups
+from orchestrator.processes import DryRunProcessGroups, ProcessGroups
 from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store
 from orchestrator.triage.auto import AutoDecomposer, Launch
@@ -66,7 +66,7 @@ class Dispatcher:
         self.children: list[subprocess.Popen[bytes]] = []
         self._options = options
         self._clock = clock
-        self._groups = PretendGroups() if options.dry_run else Groups()
+        self._groups = DryRunProcessGroups() if options.dry_run else ProcessGroups()
         self._opened: dict[Board, tuple[int, ExitStack]] = {}
         self._backend = backend_of(home)
         self._runners: list[Runner] = []

@@ -31,7 +31,7 @@ def main(written_lane: str) -> int:
     name, argv, extra_args = json.loads(written_lane)
     board = Board.locate(Home.locate())
     actor = Actor.of(board.home.environ)
-    overrides.use(board.home.own_prompts)
+    overrides.use(board.home.prompt_overrides)
     try:
         with board.write() as store:
             command = _prepare_run(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))

@@ -26,7 +26,7 @@ from orchestrator.llm.connection import Connection
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, Spending, spending
 from orchestrator.llm.transport import Failure, Progress
-from orchestrator.triage.models import side_by_side
+from orchestrator.triage.models import map_concurrently
 from profiles.profile import DEFAULT
 from prompts import overrides
 
@@ -97,7 +97,7 @@ class Runner:
             # Load first, so that the loading time is not counted against a card.
             self.connection.transport.prepare(progress)
             self.connection.warm_up()
-        return side_by_side(self.connection, lambda key: (by_id[key], self._planned(by_id[key], progress)), by_id)
+        return map_concurrently(self.connection, lambda key: (by_id[key], self._planned(by_id[key], progress)), by_id)
 
     def _planned(self, case: Case, progress: Progress) -> Result:
         with self.board.write() as store:

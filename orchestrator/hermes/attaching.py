@@ -56,19 +56,19 @@ def attach_new_profiles(home: Home) -> Iterator[str]:
             record.save(home)
 
 
-def note_whether_it_works(home: Home, works: bool) -> None:
+def record_plugin_health(home: Home, works: bool) -> None:
     """Record whether the plugin works. Until it does, held triage cards are hidden from Hermes's own planner."""
     if works:
-        home.plugin_proof.touch()
+        home.plugin_marker.touch()
     else:
-        home.plugin_proof.unlink(missing_ok=True)
+        home.plugin_marker.unlink(missing_ok=True)
     update_hidden_in_home(home)
 
 
 def detach(home: Home) -> Iterator[str]:
     record = Record.read(home) or Record()
     # Hide held cards before removing the plugin, so that Hermes's own planner never sees one.
-    note_whether_it_works(home, False)
+    record_plugin_health(home, False)
     yield from _remove_launcher(record)
     for folder in map(home.roster.folder, home.roster.names()):
         if installation.remove_plugin(folder):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import open_prerequisites
-from orchestrator.board.editing import restate
+from orchestrator.board.editing import reset_status
 from orchestrator.board.runs import UNCOLLECTED, is_collected, rounds_since_block
 from orchestrator.domain import Move, Run, Status, Task, Worker
 from orchestrator.errors import Conflict
@@ -49,7 +49,7 @@ def _judge_again(store: Store, root: Task, run: Run, added: list[Task]) -> None:
             store.links.add(task.id, root.id)
         store.parts.add(task.id, root.id)
     store.runs.update(run.id, outcome="delegated")
-    restate(store, root, Move.REOPEN)
+    reset_status(store, root, Move.REOPEN)
     for task in open_prerequisites(store, root.id):
         store.events.add(root.id, "linked", {"parent": task.id, "child": root.id}, run.id)
 
@@ -66,7 +66,7 @@ def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
 def _check_first(store: Store, task: Task, run: Run) -> None:
     """Reopen the task, so that the next tick repeats its report through the commit and the check."""
     store.runs.update(run.id, outcome="unchecked")
-    restate(store, task, Move.REOPEN)
+    reset_status(store, task, Move.REOPEN)
     # Hermes reset the failure count when it completed the task. Restore the count, or a failing check or a refused
     # commit could repeat without end.
     failures = sum(rounds_since_block(store, task.id, outcome) for outcome in ("check_failed", UNCOLLECTED))

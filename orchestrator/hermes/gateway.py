@@ -72,7 +72,7 @@ def relay(home: Home) -> None:
             if not answers.get():
                 raise NotSent("Hermes's gateway could not send it")
 
-    home.plugin_proof.touch()
+    home.plugin_marker.touch()
     # One damaged board must not silence the others.
     with suppress(TriagoError):
         update_hidden_in_home(home)
@@ -91,7 +91,7 @@ def _print(value: object) -> None:
 
 def _main(verb: str, *ids: str) -> None:
     home = Home.locate()
-    overrides.use(home.own_prompts)
+    overrides.use(home.prompt_overrides)
     try:
         if verb == "relay":
             relay(home)

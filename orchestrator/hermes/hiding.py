@@ -38,7 +38,7 @@ def hermes_state(home: Home) -> HermesState:
     if not hermes_uses_home(home):
         return HermesState.ABSENT
     # A gateway that started before `attach` has not loaded the plugin.
-    gateway_has_plugin = home.plugin_proof.exists() and (
+    gateway_has_plugin = home.plugin_marker.exists() and (
         not is_held(home.gateway_lock) or is_held(home.plugin_lock, by_sharers=True)
     )
     return HermesState.ATTACHED if gateway_has_plugin else HermesState.UNATTACHED

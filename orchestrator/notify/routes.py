@@ -34,7 +34,7 @@ class Route:
 def route(home: Home, address: Address, profile: str | None, relay: Relay | None = None) -> Route:
     gateways = [] if is_name(address.chat_id) else _gateways_on(home, address.platform.lower(), profile)
     is_served = bool(gateways) and gateway_dispatches(home)
-    is_relayed = bool(gateways) and home.plugin_proof.exists()
+    is_relayed = bool(gateways) and home.plugin_marker.exists()
     # Another profile's messages must not come from this gateway's bot.
     if relay and home.active_profile in gateways and profile in (None, "", home.active_profile):
         return Route(lambda text: relay(address, text), is_served, is_relayed)

@@ -61,7 +61,7 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
             how = f"did not end within {seconds} s"
         finally:
             if known_as:
-                processes.Groups().end(process.pid, known_as, force=True)
+                processes.ProcessGroups().end(process.pid, known_as, force=True)
             process.wait()
         size = output.seek(0, os.SEEK_END)
         output.seek(max(0, size - _OUTPUT_BYTES))

@@ -98,9 +98,9 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
             require_person(actor, "skip a check")
         if task.workspace_kind == "worktree":
             # Imported here, so that completing any other task stays quick.
-            from orchestrator.dispatch.collecting import leave_to_its_host
+            from orchestrator.dispatch.collecting import queue_for_its_host
 
-            if queued := leave_to_its_host(board, store, task, report, actor, skip_check=skip_check):
+            if queued := queue_for_its_host(board, store, task, report, actor, skip_check=skip_check):
                 return queued
         _collect_and_check(board, store, actor, task, report, None if skip_check else command)
     with store.transaction():

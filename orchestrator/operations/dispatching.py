@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.dispatch.daemon import Finished, dispatch_once, run_daemon
+from orchestrator.dispatch.daemon import DispatchResult, dispatch_once, run_daemon
 from orchestrator.dispatch.tick import Options as Options
 from orchestrator.dispatch.tick import Tick as Tick
 from orchestrator.domain import Actor
@@ -20,7 +20,9 @@ from orchestrator.workspaces.cleanup import free_folders
 _DAY = 24 * 3600
 
 
-def dispatch(home: Home, actor: Actor, options: Options, on_wait: Callable[[str], None] = lambda _: None) -> Finished:
+def dispatch(
+    home: Home, actor: Actor, options: Options, on_wait: Callable[[str], None] = lambda _: None
+) -> DispatchResult:
     """One tick. It returns when the cards that it auto-decomposes are planned."""
     if not options.dry_run:
         require_person(actor, "dispatch")
@@ -71,7 +73,7 @@ def serve_runs(
     home.ensure()
     names = [home.roster.get(name).name for name in profiles]
     slots = concurrency or max(1, config.load(home).kanban.max_spawn)
-    runner.serve_runs(home, runner.Terms(names, slots, patience), drain, quit, log)
+    runner.serve_runs(home, runner.RunnerOptions(names, slots, patience), drain, quit, log)
 
 
 @dataclass

@@ -19,7 +19,7 @@ from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError
 from orchestrator.hermes import installation
-from orchestrator.hermes.attaching import note_whether_it_works
+from orchestrator.hermes.attaching import record_plugin_health
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home
 from orchestrator.hermes.installation import Record
 from orchestrator.hermes.lane import is_launcher, real_hermes
@@ -72,7 +72,7 @@ def verify_attachment(home: Home) -> tuple[list[Finding], bool]:
     """
     findings = [*_hermes(home), *_models_after_attach(home)]
     plugin_works = any((finding.area, finding.level) == (PLUGIN, "ok") for finding in findings)
-    note_whether_it_works(home, plugin_works)
+    record_plugin_health(home, plugin_works)
     return findings, plugin_works
 
 
@@ -190,7 +190,7 @@ def _dispatching(board: Board) -> Iterator[Finding]:
     home = board.home
     yield from _runners(home) if board.backend.spans_hosts else _own_lanes(home)
     if gateway_dispatches(home):
-        unchecked = "" if home.plugin_proof.exists() else ", and applies no check or verdict until `triago attach`"
+        unchecked = "" if home.plugin_marker.exists() else ", and applies no check or verdict until `triago attach`"
         text = (
             f"Hermes's gateway runs every task with Hermes{unchecked}. "
             "For Triago's lanes, set kanban.dispatch_in_gateway to false and run `triago daemon`"

@@ -68,7 +68,7 @@ def evaluate(
     home, settings = board.home, config.load(board.home)
     # Both sides are resolved first, so that a mistake in the second costs nothing.
     endpoints = [resolve(settings, Credentials.load(home), "kanban_decomposer", setup.model) for setup in setups]
-    folders = [_prompt_folder(setup.prompts) if setup.prompts else home.own_prompts for setup in setups]
+    folders = [_prompt_folder(setup.prompts) if setup.prompts else home.prompt_overrides for setup in setups]
     home.ensure()
     reports = []
     for setup, endpoint, folder in zip(setups, endpoints, folders, strict=True):

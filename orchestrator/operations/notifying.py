@@ -47,5 +47,5 @@ def subscribe(
 def unsubscribe(board: Board, actor: Actor, task_id: str, recipient: Recipient) -> None:
     require_person(actor, "end a subscription")
     # The task need not exist: another program may have deleted it and left its subscriptions.
-    with (board if board.exists() else board.having(task_id)).write() as store:
+    with (board if board.exists() else board.with_task(task_id)).write() as store:
         subscriptions.unsubscribe(store, task_id, recipient.check())

@@ -7,15 +7,15 @@ from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, check_report
 from orchestrator.board.dependencies import lacks_assignee, open_prerequisites, settle
-from orchestrator.board.editing import Edit, assign, assignee_name, check_edit, edit, restate
-from orchestrator.board.holds import grant_grace, hold, release
+from orchestrator.board.editing import Edit, assign, assignee_name, check_edit, comment, edit, reset_status
+from orchestrator.board.holds import hold, open_edit_window, release
 from orchestrator.board.lifecycle import unblock
 from orchestrator.board.runs import claim
 from orchestrator.domain import Actor, Move, Status, Task, destination
 from orchestrator.errors import Conflict, InvalidInput, TriagoError
 from orchestrator.operations import completing, runs
 from orchestrator.operations.permissions import opened, require_person
-from orchestrator.operations.runs import stop_then
+from orchestrator.operations.runs import stop_run_and_change
 from orchestrator.operations.tasks import Changed, check_assignee
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import make_folder_for_claim
@@ -53,7 +53,7 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
     with opened(board, actor, task_id) as (store, task):
         warnings = check_assignee(board, actor, wanted.assignee)
         status = None if wanted.status == task.status else wanted.status
-        if wanted.block_reason and status != Status.BLOCKED:
+        if wanted.block_reason and wanted.status != Status.BLOCKED:
             raise InvalidInput(f"block_reason goes with a move to blocked. Add it to {task_id} as a comment instead.")
         # On the way to done, these are the run's report and not an edit of it.
         report = Report(wanted.edit.result, wanted.edit.summary, wanted.edit.metadata)
@@ -66,7 +66,7 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
 
         requeues = status not in (None, *_ENDINGS) or (wanted.reclaim and wanted.assignee is not None)
         if task.status == Status.RUNNING and requeues and not wanted.unless_running:
-            stop_then(board, store, task_id, f"moved to {status}" if status else "reassigned", change)
+            stop_run_and_change(board, store, task_id, f"moved to {status}" if status else "reassigned", change)
         else:
             with store.transaction():
                 change()
@@ -102,8 +102,18 @@ def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str |
         _check_can_end(store, store.tasks.get(task.id), _ENDINGS[status])
     elif status:
         _move(store, store.tasks.get(task.id), status)
+    elif (reason := (wanted.block_reason or "").strip()) and not _is_recorded(store, task, reason):
+        # The task is blocked already, so a second reason has no event to carry it.
+        comment(store, task.id, actor.name, reason)
     if wanted.grace:
-        grant_grace(store, task.id)
+        open_edit_window(store, task.id)
+
+
+def _is_recorded(store: Store, task: Task, reason: str) -> bool:
+    """Whether this reason is on the card, as it is when a client repeats its request."""
+    blocked = store.events.latest(task.id, "blocked")
+    said = [blocked.text("reason") if blocked else "", *(one.body for one in store.comments.of(task.id))]
+    return reason in map(str.strip, said)
 
 
 def _check(wanted: Patch) -> None:
@@ -146,7 +156,7 @@ def _move(store: Store, task: Task, status: str) -> None:
         _free(store, task)
     task = store.tasks.get(task.id)
     if status == Status.TRIAGE:
-        restate(store, task, Move.RETHINK)
+        reset_status(store, task, Move.RETHINK)
     elif status == Status.RUNNING:
         claim(store, task.id)
     elif status == Status.TODO and task.status == Status.READY:
@@ -163,6 +173,6 @@ def _free(store: Store, task: Task) -> None:
         _check_waits_for_nothing(store, task)
         if lacks_assignee(store, task):
             raise Conflict(f"{task.id} needs an assignee first.")
-        restate(store, task, Move.PROMOTE)
+        reset_status(store, task, Move.PROMOTE)
     elif task.status != Status.READY:
-        restate(store, task, Move.REOPEN)
+        reset_status(store, task, Move.REOPEN)

@@ -24,6 +24,12 @@ def require_current_run(store: Store, actor: Actor) -> None:
         actor.check_run_is_current(own)
 
 
+def require_own_name(actor: Actor, author: str | None) -> None:
+    """Later workers and planners take a person's comment as an instruction, so a worker must not sign as one."""
+    if actor.is_worker and author and author != actor.name:
+        raise Conflict(f"The worker of {actor.task_id} writes as {actor.name}, and cannot write as {author}.")
+
+
 def require_own_task(actor: Actor, task: Task, action: str) -> None:
     if actor.is_worker and task.id != actor.task_id:
         raise _not_its_task(actor, task, action)

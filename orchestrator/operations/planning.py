@@ -12,7 +12,12 @@ from orchestrator.domain import Actor, Status
 from orchestrator.errors import TriagoError, UsageError
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models
-from orchestrator.operations.permissions import require_current_run, require_person
+from orchestrator.operations.permissions import (
+    require_current_run,
+    require_own_name,
+    require_own_or_added,
+    require_person,
+)
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import backoff, lease
 from orchestrator.triage.outcome import Outcome as Outcome
@@ -92,6 +97,7 @@ def plan_each(
     An agent's request counts as automation, so it needs the same consent and keeps to the same daily limits.
     """
     limits.check_name("author", request.author)
+    require_own_name(actor, request.author)
     limits.check_text("feedback", request.feedback)
     outcomes: list[Outcome] = []
 
@@ -101,7 +107,10 @@ def plan_each(
 
     with board.read() as store:
         require_current_run(store, actor)
-        known = [task_id for task_id in ids if store.tasks.find(task_id)]
+        cards = list(filter(None, map(store.tasks.find, ids)))
+        for card in cards:
+            require_own_or_added(store, actor, card, request.verb)
+    known = [card.id for card in cards]
     for task_id in set(ids).difference(known):
         finish(Outcome(request.verb, task_id, False, "unknown task id"))
     if not known:
@@ -147,7 +156,7 @@ def _ask(
     from orchestrator import config
     from orchestrator.llm.transport import Silent
     from orchestrator.triage import daily_limits
-    from orchestrator.triage.models import side_by_side
+    from orchestrator.triage.models import map_concurrently
     from orchestrator.triage.planner import SLOT_OF, Planner
 
     settings, shown = config.load(board.home), progress or Silent()
@@ -156,7 +165,7 @@ def _ask(
             daily_limits.check_agent_may_ask(board.home, settings.kanban, connection.endpoint)
         planner = Planner.of(board, settings, request.verb, connection, request.author, automatic=actor.is_agent)
         planner = replace(planner, preview=request.preview, feedback=request.feedback)
-        for outcome in side_by_side(connection, lambda task_id: planner.plan(task_id, shown), ids):
+        for outcome in map_concurrently(connection, lambda task_id: planner.plan(task_id, shown), ids):
             finish(outcome)
 
 

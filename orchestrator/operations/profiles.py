@@ -81,7 +81,7 @@ def describe_auto(
 ) -> list[Described]:
     """Has a model write these profiles' descriptions. With no names, it takes each profile that would gain by that."""
     from orchestrator import config
-    from orchestrator.triage.models import side_by_side
+    from orchestrator.triage.models import map_concurrently
 
     require_person(actor, "describe a profile")
     home, results = board.home, []
@@ -92,7 +92,7 @@ def describe_auto(
             names = [profile.name for profile in everyone if overwrite or _needs_description(home, profile)]
             if kept := [profile.name for profile in everyone if profile.name not in names]:
                 progress.notice(f"Kept as they are (--overwrite replaces them): {', '.join(kept)}")
-        for result in side_by_side(
+        for result in map_concurrently(
             connection, lambda name: _describe(board, connection, name, overwrite, progress), names
         ):
             results.append(result)

@@ -69,10 +69,13 @@ def reclaim(board: Board, actor: Actor, task_id: str, reason: str = "", *, reass
             )
 
         def reassign() -> None:
+            if task.status != Status.RUNNING and reason.strip():
+                # There is no run to carry the reason.
+                editing.comment(store, task.id, actor.name, reason)
             if reassign_to is not None:
                 editing.assign(store, task.id, reassign_to)
 
-        stop_then(board, store, task.id, reason, reassign)
+        stop_run_and_change(board, store, task.id, reason, reassign)
         return Changed(store.tasks.get(task.id), warnings)
 
 
@@ -111,11 +114,22 @@ def stopping_ended_runs(
             and now.status != before[now.id].status
         ]
         if ended:
-            with _between_ticks(board):
-                _stop_workers(board, store, ended, reason)
+            _stop_after_change(board, store, ended, reason)
 
 
-def stop_then(board: Board, store: Store, task_id: str, reason: str, change: Callable[[], object]) -> None:
+def _stop_after_change(board: Board, store: Store, run_ids: Collection[int], reason: str) -> None:
+    from orchestrator.dispatch.supervise import MANUAL_STOP_PREFIX
+
+    # Recorded first. If a long tick keeps this process from stopping the workers, the dispatcher does so instead.
+    with store.transaction():
+        for run_id in run_ids:
+            store.workers.ask_to_stop(run_id, MANUAL_STOP_PREFIX + reason)
+    with board.backend.locked(board.tick_lock, wait=_LOCK_SECONDS) as acquired:
+        if acquired:
+            _stop_workers(board, store, run_ids, reason)
+
+
+def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, change: Callable[[], object]) -> None:
     """Ends a task's run, if it has one, and changes the task before any dispatcher can start it again.
 
     The worker is stopped first, because the task goes back in the queue and must never have two workers.
@@ -154,19 +168,19 @@ def _between_ticks(board: Board) -> Iterator[None]:
 
 def _supervisor(board: Board, store: Store) -> "Supervisor":
     from orchestrator.dispatch.supervise import Supervisor, TickReport
-    from orchestrator.processes import Groups
+    from orchestrator.processes import ProcessGroups
 
     # A run that a person ends is not a failure, so the limits are never used.
-    return Supervisor(board, store, TickReport(), failure_limit=1, stale_seconds=0, groups=Groups())
+    return Supervisor(board, store, TickReport(), failure_limit=1, stale_seconds=0, groups=ProcessGroups())
 
 
 def _stop_workers(board: Board, store: Store, run_ids: Collection[int], reason: str) -> None:
-    from orchestrator.dispatch.supervise import BY_HAND, GRACE_SECONDS
+    from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, MANUAL_STOP_PREFIX
 
     supervisor = _supervisor(board, store)
     for worker in filter(None, map(store.workers.find, run_ids)):
-        supervisor.stop(worker, BY_HAND + reason)
-    deadline = time.monotonic() + 2 * GRACE_SECONDS
+        supervisor.stop(worker, MANUAL_STOP_PREFIX + reason)
+    deadline = time.monotonic() + 2 * KILL_AFTER_SECONDS
     while alive := [worker for worker in filter(None, map(store.workers.find, run_ids)) if supervisor.watch(worker)]:
         if time.monotonic() > deadline:
             raise Conflict(f"The worker of {alive[0].task_id} (pid {alive[0].pid}) does not end, so its claim stands.")

@@ -119,7 +119,7 @@ def copy_template(home: Home, actor: Actor, name: str) -> Path:
     require_person(actor, "override a template")
     if name not in (path.name for path in BUILT_IN.iterdir()):
         raise InvalidInput(f"There is no template '{name}'. `triago prompts list` shows them.")
-    if (path := home.own_prompts / name).exists():
+    if (path := home.prompt_overrides / name).exists():
         raise Conflict(f"You already have {path}. Delete it to go back to the built-in one.")
     home.ensure()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,7 @@ from orchestrator.operations.permissions import (
     changing,
     opened,
     require_current_run,
+    require_own_name,
     require_own_or_added,
     require_own_subtask,
     require_own_task,
@@ -50,6 +51,7 @@ def create(
     `grace` leaves it to its author for 30 seconds. `preview` makes its plan wait for approval. `reserve` keeps it for
     the caller, who is about to plan it.
     """
+    require_own_name(actor, new.created_by)
     if new.check:
         require_person(actor, "set a check")
     new, warnings = replace(new, by_task=actor.task_id), []
@@ -74,7 +76,7 @@ def create(
             if preview:
                 holds.ask_for_preview(store, task.id, new.created_by)
             if grace:
-                holds.grant_grace(store, task.id)
+                holds.open_edit_window(store, task.id)
     return Changed(task, warnings)
 
 
@@ -98,16 +100,20 @@ def check_assignee(board: Board, actor: Actor, written: str | None) -> list[str]
 
 
 def comment(board: Board, actor: Actor, task_id: str, body: str, author: str | None = None) -> None:
+    require_own_name(actor, author)
     with changing(board, actor, task_id) as (store, task):
         editing.comment(store, task.id, author or actor.name, body)
 
 
-def assign(board: Board, actor: Actor, task_id: str, profile: str | None) -> Changed:
+def assign(board: Board, actor: Actor, task_id: str, profile: str | None, reason: str = "") -> Changed:
+    """A reason becomes a comment, which the next worker reads."""
     with opened(board, actor, task_id) as (store, task):
         require_own_or_added(store, actor, task, "assign")
         warnings = check_assignee(board, actor, profile)
         with store.transaction():
             require_current_run(store, actor)
+            if reason.strip():
+                editing.comment(store, task.id, actor.name, reason)
             return Changed(editing.assign(store, task.id, profile), warnings)
 
 
@@ -147,11 +153,11 @@ def release(board: Board, actor: Actor, task_id: str) -> Task:
         return settle(store, task)
 
 
-def grant_grace(board: Board, actor: Actor, task_id: str) -> int | None:
+def open_edit_window(board: Board, actor: Actor, task_id: str) -> int | None:
     """Keeps automation off a triage card for 30 seconds, while a person writes it. Returns when that ends."""
     require_person(actor, "keep automation off a card")
     with changing(board, actor, task_id) as (store, task):
-        return holds.grant_grace(store, task.id)
+        return holds.open_edit_window(store, task.id)
 
 
 def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None) -> Task:

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.board.board import Board
 from orchestrator.domain import Actor
 from orchestrator.home import Home
-from orchestrator.operations.permissions import require_current_run, require_person
+from orchestrator.operations.permissions import require_person
 from orchestrator.store.backend import Copied
 from orchestrator.transfer.item import Options as Options
 from orchestrator.transfer.item import Report as Report
@@ -20,11 +20,8 @@ def import_tasks(
     """All or nothing. The file's name serves only to tell its format."""
     from orchestrator.transfer.importing import import_file
 
-    if options.with_checks:
-        require_person(actor, "restore checks, with --with-checks")
-    if actor.is_worker:
-        with board.read() as store:
-            require_current_run(store, actor)
+    # An import can link existing tasks and restore checks, and either would get round a worker's limits.
+    require_person(actor, "import")
     return import_file(board, data, replace(options, author=actor.name), name, format)
 
 

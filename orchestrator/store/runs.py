@@ -98,7 +98,7 @@ class Workers:
         return next((Worker(*row) for row in self._db.rows(f"{_SELECT_WORKERS} WHERE run_id = ?", [run_id])), None)
 
     def ask_to_stop(self, run_id: int, reason: str) -> None:
-        """Only the runner that started a worker can signal it, so the request is left here for that runner."""
+        """Leaves a request for whichever dispatcher or runner next looks at this worker."""
         self._db.write("UPDATE triago_workers SET stop_reason = ? WHERE run_id = ?", [reason, run_id])
 
     def put(self, worker: Worker) -> None:

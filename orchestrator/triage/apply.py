@@ -192,7 +192,7 @@ def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan:
     inherited = [other.id for other in store.links.prerequisites(root.id) if other.id not in own]
     planned = {task.key: task for task in plan.tasks}
     cancelled = []
-    for key in [task.key for task in subject.standing if not task.is_fixed]:
+    for key in [task.key for task in subject.subtask_states if not task.is_fixed]:
         task = subtasks[key]
         for other in store.links.prerequisites(task.id):
             if other.id in own:

@@ -121,6 +121,6 @@ def _shortened(text: str, characters: int) -> str:
 
 
 def _trigrams(title: str) -> set[str]:
-    # Groups of three letters match "test" with "tests", and also work for scripts that have no spaces.
+    # ProcessGroups of three letters match "test" with "tests", and also work for scripts that have no spaces.
     words = [f" {word} " for word in re.findall(r"\w+", title.casefold())]
     return {word[start : start + 3] for word in words for start in range(len(word) - 2)}

@@ -158,7 +158,7 @@ class Planner:
         if self.verb == "specify":
             plan = route_spec(specify(model, card), card, self.roster, owner=root.assignee)
         elif self.verb == "replan":
-            draft = draft_replan(model, card, subject.standing, self.roster, most)
+            draft = draft_replan(model, card, subject.subtask_states, self.roster, most)
             plan = assigned(draft, routable(self.roster), fallback, list(subject.subtasks))
         else:
             rounds = sum(one.state == "asked" for one in store.plans.of(root.id))

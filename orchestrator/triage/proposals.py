@@ -24,7 +24,7 @@ from orchestrator.triage.outcome import Outcome, applied_outcome
 from orchestrator.triage.subject import Subject, read_subject
 from prompts.model import faults_in
 
-BY_HAND = "a person"
+WRITTEN_BY_PERSON = "a person"
 
 
 def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") -> str | None:
@@ -66,9 +66,9 @@ def store_plan(
 def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
     """Notes on what approving a replan would cancel or unblock, which its list of tasks does not show."""
     kept = {task.key for task in plan.tasks}
-    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.standing if not task.is_fixed}
+    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.subtask_states if not task.is_fixed}
     notes = []
-    for key, task in [*open_tasks.items(), ("", subject.task)] if subject.standing else ():
+    for key, task in [*open_tasks.items(), ("", subject.task)] if subject.subtask_states else ():
         if key and key not in kept:
             check = store.checks.of(task.id)
             notes.append(f"Approving cancels '{task.title}'" + (f", and with it its check: {check}" if check else "."))
@@ -97,7 +97,7 @@ def changes(store: Store, stored: StoredPlan) -> list[str] | None:
     if stored.verb != "replan":
         return None
     subject = read_subject(store, stored.task_id, "replan")
-    standing = [task for task in subject.standing if not task.is_fixed]
+    standing = [task for task in subject.subtask_states if not task.is_fixed]
     old = [PlanTask(key=t.key, title=t.title, body=t.body, assignee=t.assignee, needs=t.needs) for t in standing]
     return difference(old, new, by_key_only=True)
 
@@ -158,12 +158,14 @@ def propose_own(
         # Take the lease from any automatic call under way, so that its result cannot replace this plan.
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
-        return store_plan(store, subject, plan, verb=verb, model=BY_HAND, author=by, waits_because="you wrote it")
+        return store_plan(
+            store, subject, plan, verb=verb, model=WRITTEN_BY_PERSON, author=by, waits_because="you wrote it"
+        )
 
 
 def _checked(document: Any, subject: Subject, names: Sequence[str], max_tasks: int, *, is_replan: bool) -> Plan:
     schema = (
-        replan_schema(names, subject.standing, max_tasks)
+        replan_schema(names, subject.subtask_states, max_tasks)
         if is_replan
         else draft_schema(names, [], max_tasks, small=False, may_ask=False)
     )

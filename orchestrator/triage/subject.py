@@ -22,7 +22,7 @@ class Subject:
     # For a replan: each subtask, under its key in the plan.
     subtasks: dict[str, Task]
     # For a replan: each subtask, as it is described to the model.
-    standing: tuple[SubtaskState, ...] = ()
+    subtask_states: tuple[SubtaskState, ...] = ()
 
 
 def read_subject(store: Store, task_id: str, verb: str) -> Subject:

@@ -43,7 +43,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "tile": tile(store, task),
         "need": need_of(store, task),
         "why_not_running": why_not_running(board, store, task),
-        "prerequisites": [Mention.of(other) for other in card.outside_prerequisites],
+        "prerequisites": [Mention.of(other) for other in card.external_prerequisites],
         "dependants": [Mention.of(other) for other in card.dependants if other != card.root],
         "graph": graph_of(store, task.id) if (card.steps or card.root) and not card.proposal else None,
         "rationale": card.rationale,
@@ -68,7 +68,7 @@ def proposal_json(store: Store, stored: StoredPlan) -> dict[str, Any]:
         subject = unchanged(store, stored.task_id, stored.verb, stored.basis)
     except Conflict:
         return plan | {"is_stale": True, "changes": None, "graph": None}
-    fixed = [Node(t.key, t.title, t.assignee, t.status, t.needs) for t in subject.standing if t.is_fixed]
+    fixed = [Node(t.key, t.title, t.assignee, t.status, t.needs) for t in subject.subtask_states if t.is_fixed]
     known = {node.id for node in [*fixed, *nodes]}
     fixed = [Node(n.id, n.title, n.assignee, n.status, tuple(filter(known.__contains__, n.needs))) for n in fixed]
     graph = leading_to(subject.task, [*fixed, *nodes])

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Literal
 
 from orchestrator.board.card import current_retry_state
-from orchestrator.board.dependencies import BRANCH_BEHIND, done_along
+from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
 from orchestrator.board.details import awaits_review
 from orchestrator.board.holds import holder
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED
@@ -131,7 +131,7 @@ def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
 def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
     is_done_in_git = task.status == Status.DONE and task.workspace_kind == "worktree"
     event = store.events.latest(task.id, BRANCH_BEHIND, "completed") if is_done_in_git else None
-    for other in done_along(store.links.prerequisites, task) if event and event.kind == BRANCH_BEHIND else ():
+    for other in finished_chain(store.links.prerequisites, task) if event and event.kind == BRANCH_BEHIND else ():
         if event and other.id == event.text("parent"):
             message = f"it is done, but its branch lacks later work of {other.title} ({other.id})"
             yield Diagnostic(task.id, BRANCH_BEHIND, "error", message, (_do("edit", task, "--status ready"),))

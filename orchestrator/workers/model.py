@@ -96,7 +96,7 @@ def main() -> int:
     board = Board.locate(Home.locate())
     actor = Actor.of(board.home.environ)
     own, task_id = replace(board.home, profile=actor.name), str(actor.task_id)
-    overrides.use(own.own_prompts)
+    overrides.use(own.prompt_overrides)
     try:
         # The limits come from the dispatcher's config, so that a profile's own config cannot raise them.
         settings = config.load(replace(own, profile=None)).kanban

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import done_along, note_behind
+from orchestrator.board.dependencies import finished_chain, note_behind
 from orchestrator.board.details import left_out_of
 from orchestrator.board.editing import note
 from orchestrator.domain import Task, Workspace, WorktreeState
@@ -65,7 +65,7 @@ class TaskBranch:
 
         At most one of the two is set. An earlier attempt's edits stay uncommitted, unless a merge needs them committed.
         """
-        tree, sources = self.tree, handed_to(self.board, self.store, self.task)
+        tree, sources = self.tree, prerequisite_work(self.board, self.store, self.task)
         # The worker's own environment may not lead to the user's git settings, so the identity is read now.
         author = identity(tree.git)
         with self.store.transaction():
@@ -88,7 +88,7 @@ class TaskBranch:
 
     def collect(self, *, with_prerequisites: bool = True, clear_locks: bool = False) -> str:
         """Commits the task's work and merges its prerequisites'. Returns the new head, or raises WorkspaceError."""
-        sources = handed_to(self.board, self.store, self.task) if with_prerequisites else []
+        sources = prerequisite_work(self.board, self.store, self.task) if with_prerequisites else []
         with self.tree.lock():
             if clear_locks:
                 self.tree.clear_stale_locks()
@@ -196,7 +196,7 @@ class TaskBranch:
                 note_behind(store, other, self.task)
 
     def _dependants_behind(self, head: str) -> list[Task]:
-        done = done_along(self.store.links.dependants, self.task)
+        done = finished_chain(self.store.links.dependants, self.task)
         return [other for other in done if lacks(self.store, self.tree.git, other, self.workspace, head)]
 
     def _left_out_lines(self) -> list[str]:
@@ -282,7 +282,7 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
             )
 
 
-def handed_to(board: Board, store: Store, task: Task) -> list[PrerequisiteWork]:
+def prerequisite_work(board: Board, store: Store, task: Task) -> list[PrerequisiteWork]:
     """The commits that the task's finished prerequisites hand on to it."""
     git, sources = locating.repository_of(board, store.workspaces.of(task.id)).git, []
     for other, workspace in prerequisites_in_repository(board, store, task):

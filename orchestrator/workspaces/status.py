@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import done_along
+from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import left_out_of
 from orchestrator.domain import Status, Task, WorktreeState
 from orchestrator.errors import WorkspaceError
@@ -71,6 +71,6 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
 
 
 def _behind(store: Store, git: Git, task: Task) -> list[str]:
-    sources = (store.workspaces.of(other.id) for other in done_along(store.links.prerequisites, task))
+    sources = (store.workspaces.of(other.id) for other in finished_chain(store.links.prerequisites, task))
     tips = ((source, git.tip_of(source.branch)) for source in sources if source.branch)
     return [source.task_id for source, tip in tips if tip and lacks(store, git, task, source, tip)]

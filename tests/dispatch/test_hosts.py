@@ -96,7 +96,7 @@ def test_the_planner_sees_every_hosts_profiles_and_each_runs_its_own(triago, hos
     assert [summary(triago, one) for one in (first, second)] == ["one", "two"]
     until(lambda: "training" in triago("log", first).out)
     until(lambda: "on the host one, which is not this one" in triago("log", second).out)
-    assert "no running worker has the profile 'unlisted'" in triago("show", stranded).out
+    assert "no live runner has the profile 'unlisted'" in triago("show", stranded).out
 
 
 def test_a_task_goes_where_its_folder_is_and_a_plan_keeps_to_one_host(triago, host, daemons, serve, tmp_path):
@@ -429,7 +429,7 @@ def test_show_follows_workers_as_they_come(triago, host, board):
     first, second = (triago.create(title, "--assignee", "backend") for title in ("First", "Second"))
     triago.sql("UPDATE tasks SET assignee = 'Backend'")
     triago("dispatch")
-    assert "no running worker has the profile 'backend'" in triago("show", second).out
+    assert "no live runner has the profile 'backend'" in triago("show", second).out
     host("one", "--concurrency", 1, backend=SLEEPS)
     assert [one["task_id"] for one in triago("dispatch", "--json").json["spawned"]] == [first]
     with board.read() as store:

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from orchestrator.board.holds import grant_grace
+from orchestrator.board.holds import open_edit_window
 from tests.support.agent_model import agent_model
 from tests.support.git import files_on
 from tests.support.inbox import receiving
@@ -164,7 +164,7 @@ def test_the_gateways_auto_decompose_keeps_our_rules(triago, serve, team, backgr
     triago("attach")
     held, written = [triago.card(f"Held {n}", "--hold") for n in range(3)], triago.card("Being written")
     with board.write() as store:
-        grant_grace(store, written)
+        open_edit_window(store, written)
     triago.sql("UPDATE triago_graces SET ends_at = ends_at + 3600")
     vague, risky, broken = triago.card("Vague"), triago.card("Risky"), triago.card("Broken")
     plain = [triago.card(f"Plain {n}") for n in range(4)]

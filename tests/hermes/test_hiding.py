@@ -5,8 +5,8 @@ import time
 import pytest
 
 from orchestrator.board.board import Board
-from orchestrator.board.holds import grant_grace
-from orchestrator.hermes.attaching import note_whether_it_works
+from orchestrator.board.holds import open_edit_window
+from orchestrator.hermes.attaching import record_plugin_health
 from orchestrator.hermes.hiding import update_hidden
 from orchestrator.home import Home
 from orchestrator.locks import locked
@@ -76,9 +76,9 @@ def test_an_earlier_hold_is_kept_once_hermes_turns_up(triago, team, crew):
 def test_a_grace_is_kept_only_if_a_daemon_will_end_it(triago, board, crew):
     card = triago.card()
     with locked(board.home.gateway_lock, wait=0), board.write() as store:
-        assert grant_grace(store, card) is None
+        assert open_edit_window(store, card) is None
         with locked(board.home.daemon_lock, wait=0, shared=True):
-            assert grant_grace(store, card)
+            assert open_edit_window(store, card)
             assert hermes_sees(triago, card) == ["scheduled"]
             crew.later(31)
         assert hermes_sees(triago, card) == ["triage"]
@@ -124,7 +124,7 @@ def test_an_answer_given_in_hermes_frees_the_card(triago, board, asked):
 
 def test_earlier_questions_are_kept_once_the_plugin_is_gone(triago, board, asked):
     board.home.state_folder.mkdir(exist_ok=True)
-    note_whether_it_works(board.home, True)
+    record_plugin_health(board.home, True)
     assert hermes_sees(triago, asked) == ["triage"]
     triago("detach")
     assert hermes_sees(triago, asked) == ["scheduled"]

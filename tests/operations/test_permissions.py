@@ -50,6 +50,12 @@ def everything(triago, home):
         "reclaim OWN",
         "reassign OWN writer --reclaim",
         "approve OTHER",
+        "specify OTHER",
+        "decompose OTHER",
+        "replan OTHER",
+        "comment OWN --author someone Approved",
+        "create Next --created-by someone",
+        "import -",
         "reject OTHER",
         "undo OTHER",
         "notify-subscribe OTHER --platform telegram --chat-id 1",
@@ -111,3 +117,18 @@ def test_a_worker_whose_run_is_over_changes_nothing(triago, team, door, own, as_
         with as_worker(), pytest.raises(Refused, match="is over"):
             late()
     assert everything(triago, team) == before
+
+
+def test_a_worker_that_names_another_board_is_refused(triago, as_worker):
+    triago("boards", "create", "other")
+    with as_worker():
+        assert "only its own board" in triago("--board", "other", "create", "Next", status=1).err
+    assert len(triago("list", "--json").json) == 1
+
+
+def test_a_judge_does_not_gain_a_persons_task_through_its_idempotency_key(triago, model, monkeypatch):
+    nightly, planned = triago.create("Nightly", "--idempotency-key", "nightly"), triago("plan", "x", "--json").json
+    triago("complete", *planned["child_ids"]), triago("claim", planned["task_id"])
+    monkeypatch.setenv("HERMES_KANBAN_TASK", planned["task_id"])
+    assert triago.create("Gap", "--idempotency-key", "nightly") == nightly
+    assert (triago.show(nightly)["root"], triago.show(nightly)["children"]) == (None, [])

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import orchestrator
+from orchestrator.locks import locked
 from tests.support.doors import Refused, through
 from tests.support.replies import PLAN
 from tests.support.workers import SLEEPS, is_alive, until
@@ -83,6 +84,16 @@ def test_a_refused_completion_leaves_the_worker_running(triago, crew, door):
     with pytest.raises(Refused, match="t_deadbeef"):
         door.complete(task, created_cards=["t_deadbeef"])
     assert (triago.status(task), is_alive(pid)) == ("running", True)
+
+
+@pytest.mark.sqlite_only
+def test_a_worker_is_stopped_by_the_next_tick_if_a_dispatcher_was_busy(triago, crew, board, monkeypatch):
+    task, pid = running(crew)
+    monkeypatch.setattr("orchestrator.operations.runs._LOCK_SECONDS", 0)
+    with locked(board.tick_lock, wait=0):
+        triago("block", task, "Stuck")
+    crew.dispatch()
+    assert (triago.status(task), is_alive(pid)) == ("blocked", False)
 
 
 def test_a_worker_that_reports_is_left_to_wind_down(triago, crew):
@@ -183,6 +194,21 @@ def test_rest_changes_and_filters_by_workflow_fields_and_refuses_what_it_would_d
     assert "workspace_kind" in api.patch(task, 422, workspace_kind="worktree")
     assert "block_reason" in api.patch(task, 400, block_reason="Why")
     assert "asignee" in api.get("/board", asignee="backend", status=422)["detail"]
+
+
+def test_rest_refuses_requests_that_it_could_honour_only_in_part(api):
+    both = {"ids": [api.create()], "archive": True, "status": "done"}
+    assert "not both" in api.post("/tasks/bulk", both, status=400)["detail"]
+    assert "chatid" in api.post("/chat", {"text": "/kanban list", "chatid": "1"}, status=422)["detail"]
+
+
+def test_a_reason_with_no_run_or_event_to_carry_it_becomes_a_comment(triago, api, team):
+    task = api.create()
+    for reason in ("First", "First", "Second", "Second"):
+        api.patch(task, status="blocked", block_reason=reason)
+    triago("reassign", task, "writer", "--reason", "Third")
+    triago("reassign", task, "backend", "--reclaim", "--reason", "Fourth")
+    assert [comment["body"] for comment in triago.show(task)["comments"]] == ["Second", "Third", "Fourth"]
 
 
 def test_rest_says_when_a_worktree_becomes_a_scratch_folder(api, tmp_path, monkeypatch):

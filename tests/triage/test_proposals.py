@@ -251,12 +251,12 @@ def test_the_wish_to_see_the_plan_first_outlives_the_command(triago, crew, model
 
 
 def test_a_worker_cannot_replace_a_proposal_or_plan_past_the_limits(triago, model, proposed, monkeypatch):
-    own, card = triago.create(), triago.card()
+    own = triago.create()
     triago("config", "set", "kanban.daily_auto_calls", "1")
     monkeypatch.setenv("HERMES_KANBAN_TASK", own)
     for words in (["specify"], ["decompose"], ["revise", "more"]):
-        assert "person" in triago(words[0], proposed, *words[1:], status=1).err
-    triago("decompose", card)
+        assert "worker of" in triago(words[0], proposed, *words[1:], status=1).err
+    triago("decompose", triago.card())
     assert "daily_auto_calls" in triago("plan", "Another", status=1).err
     assert (len(model.requests), triago.show(proposed)["proposal"]["revision"]) == (2, 1)
 

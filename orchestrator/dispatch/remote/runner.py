@@ -38,7 +38,7 @@ _OFFER_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
-class Terms:
+class RunnerOptions:
     """What a runner offers to do, from the options of `triago worker`."""
 
     # Empty means every profile in the home.
@@ -49,7 +49,7 @@ class Terms:
 
 
 def serve_runs(
-    home: Home, terms: Terms, drain: threading.Event, quit: threading.Event, log: Callable[[str], None]
+    home: Home, terms: RunnerOptions, drain: threading.Event, quit: threading.Event, log: Callable[[str], None]
 ) -> None:
     """Once `drain` is set, take no more runs and return after the last. Once `quit` is set, give the runs back."""
     home.ensure()
@@ -97,7 +97,7 @@ class _Service:
         home: Home,
         name: str,
         set_deadline: Callable[[float], object],
-        terms: Terms,
+        terms: RunnerOptions,
         runs: Runs,
         drain: threading.Event,
         quit: threading.Event,
@@ -139,7 +139,7 @@ class _Service:
                     self._set_deadline(sent_deadline := deadline)
                 except BrokenPipeError:
                     guard.signal_marked(self._home.environ[guard.MARK], signal.SIGKILL)
-                    raise Conflict("The worker's guard process has died, so its runs were killed.") from None
+                    raise Conflict("The runner's guard process has died, so its runs were killed.") from None
             if self._drain.is_set() and not is_draining:
                 self._log("taking no more runs, and waiting for those under way. A second signal gives them back")
                 is_draining = True

@@ -12,11 +12,11 @@ from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
-from orchestrator.dispatch.supervise import BY_HAND, Supervisor, TickReport
+from orchestrator.dispatch.supervise import MANUAL_STOP_PREFIX, Supervisor, TickReport
 from orchestrator.domain import Task, Worker
 from orchestrator.errors import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home
-from orchestrator.processes import Groups
+from orchestrator.processes import ProcessGroups
 from orchestrator.store.backend import masked
 from orchestrator.store.store import Store
 
@@ -135,7 +135,7 @@ class Runs:
         if worker is None:
             self._kill(run)
         elif is_quitting and not worker.stop_reason:
-            supervisor.stop(worker, f"{BY_HAND}its `triago worker` was stopped")
+            supervisor.stop(worker, f"{MANUAL_STOP_PREFIX}its `triago worker` was stopped")
         else:
             replace(supervisor, before_reaping=finish).watch(worker)
         if worker is None or run.has_ended:
@@ -160,7 +160,7 @@ class Runs:
         brief = run.board.run_folder(run.worker.task_id, run.worker.run_id) / "brief.md"
         if run.process.poll() is None:
             self._log_message(f"killed the worker of {run.worker.task_id}, whose run was given up")
-        Groups().end(run.worker.pid, run.worker.fingerprint, str(brief), force=True)
+        ProcessGroups().end(run.worker.pid, run.worker.fingerprint, str(brief), force=True)
 
     def _send_log(self, store: Store, run: _Started, *, is_over: bool) -> None:
         most_bytes = self._settings.worker_log_rotate_bytes * (1 + self._settings.worker_log_backup_count)
@@ -183,4 +183,4 @@ class Runs:
 
 def _supervisor(board: Board, store: Store, settings: KanbanSettings, runner: str) -> Supervisor:
     stale_seconds = settings.dispatch_stale_timeout_seconds
-    return Supervisor(board, store, TickReport(), settings.failures_allowed, stale_seconds, Groups(), runner)
+    return Supervisor(board, store, TickReport(), settings.failures_allowed, stale_seconds, ProcessGroups(), runner)

@@ -83,7 +83,7 @@ class AllHosts:
         if not able:
             where = f"the work that it builds on is on {' and '.join(sorted(hosts))}"
             return NoLane(
-                f"{where}, and no running worker has all that and its profile. To go elsewhere: triago retry {task.id}"
+                f"{where}, and no live runner has all that and its profile. To go elsewhere: triago retry {task.id}"
             )
         if not questions:
             return able
@@ -95,7 +95,7 @@ class AllHosts:
                 return []
         # A runner that has not answered yet may still have the folder.
         if all(having.get(runner.name) is False for runner in able):
-            return NoLane(f"no running worker that has its profile has the folder {question.removeprefix(REPOSITORY)}")
+            return NoLane(f"no live runner that has its profile has the folder {question.removeprefix(REPOSITORY)}")
         return [runner for runner in able if having.get(runner.name)]
 
     def _answers(self, question: str) -> dict[str, bool | None]:
@@ -151,7 +151,7 @@ class AllHosts:
 
 
 def nobody_offers(profile: str) -> str:
-    return f"no running worker has the profile '{profile}'. Start `triago worker` where it is"
+    return f"no live runner has the profile '{profile}'. Start `triago worker` where it is"
 
 
 def requeue_lost_runs(supervisor: Supervisor) -> None:

@@ -61,7 +61,7 @@ def retry_task(board: TheBoard, task_id: str) -> Json:
 
 @router.get("/tasks/{task_id}/log")
 def read_log(board: TheBoard, task_id: str, tail: Annotated[int, Query(ge=1, le=_LOG_BYTES)] = _LOG_BYTES) -> Json:
-    log = board.having(task_id).read_log(task_id, tail)
+    log = board.with_task(task_id).read_log(task_id, tail)
     content, size = log or ("", 0)
     where = {"task_id": task_id, "path": str(board.log(task_id)), "exists": log is not None}
     return where | {"size_bytes": size, "content": content, "truncated": size > tail}

@@ -121,6 +121,8 @@ def create_task(board: TheBoard, new: Creation) -> Json:
 @router.post("/tasks/bulk")
 async def change_tasks(board: TheBoard, change: BulkChange) -> Json:
     """One task's failure stops no other."""
+    if change.archive and change.status not in (None, Status.ARCHIVED):
+        raise HTTPException(400, "Give archive or status, not both.")
     wanted = change.model_copy(update={"status": Status.ARCHIVED} if change.archive else {}).patch()
     results = await in_own_thread(lambda: patching.patch_each(board, PERSON, change.ids, wanted))
     return {"results": [{"id": task_id} | _result(result) for task_id, result in results.items()]}
@@ -147,7 +149,7 @@ def add_comment(board: TheBoard, task_id: str, remark: Remark) -> Json:
 @router.post("/tasks/{task_id}/grace")
 def keep_editing(board: TheBoard, task_id: str) -> Json:
     """Keep automation off a triage card for the next 30 seconds."""
-    return {"grace_ends_at": tasks.grant_grace(board, PERSON, task_id)}
+    return {"grace_ends_at": tasks.open_edit_window(board, PERSON, task_id)}
 
 
 @router.post("/links")
