@@ -175,7 +175,10 @@ def destination(task: Task, move: Move) -> Status:
     # A task with a status that Triago does not know can only be archived.
     if task.status in sources or (move == Move.ARCHIVE and task.status not in set(Status)):
         return target
-    raise Conflict(f"Cannot {move} {task.id}: its status is {task.status}.{next_step(task, move)}")
+    verb, _, rest = move.partition(" ")
+    raise Conflict(
+        f"Cannot {' '.join([verb, task.id, rest]).rstrip()}: its status is {task.status}.{next_step(task, move)}"
+    )
 
 
 def next_step(task: Task, move: Move) -> str:

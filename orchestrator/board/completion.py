@@ -52,12 +52,9 @@ class Report:
     def with_verdict(self, verdict: str | None) -> "Report":
         if not verdict:
             return self
-        metadata = self.metadata or {}
-        if str(metadata.get("verdict") or verdict).strip().lower() != verdict:
-            raise InvalidInput(
-                f"The verdict is {verdict}, but the metadata says '{metadata['verdict']}'. Give only one."
-            )
-        return replace(self, metadata=metadata | {"verdict": verdict})
+        if self.verdict not in (None, verdict):
+            raise InvalidInput(f"The verdict is {verdict}, but the metadata says otherwise. Give only one.")
+        return replace(self, metadata=(self.metadata or {}) | {"verdict": verdict})
 
     def _verdicts(self) -> Iterator[tuple[str, bool | None]]:
         for name, value in (self.metadata or {}).items():
@@ -87,6 +84,14 @@ def check_report(report: Report) -> None:
         raise InvalidInput(
             f"The verdict '{report.unclear_verdicts[0]}' is unclear, and later work depends on it. Give pass or fail."
         )
+
+
+def check_waits_for_nothing(store: Store, task: Task) -> None:
+    if task.closed or not (waits_for := open_prerequisites(store, task.id)):
+        return
+    listed = ", ".join(f"{other.id} ({other.title})" for other in waits_for)
+    unlink = "; ".join(f"triago unlink {other.id} {task.id}" for other in waits_for)
+    raise Conflict(f"Cannot complete {task.id}: it waits for {listed}. Complete that first, or run: {unlink}")
 
 
 def would_be_done(store: Store, task: Task, report: Report) -> bool:
@@ -134,12 +139,8 @@ def delegate(store: Store, root: Task, report: Report) -> Completion:
 def _complete(store: Store, task: Task, report: Report, checked: str | None) -> Completion:
     if has_new_subtasks(store, task):
         return delegate(store, task, report)
-    if task.status in (Status.TODO, Status.BLOCKED) and (waits_for := open_prerequisites(store, task.id)):
-        listed = ", ".join(f"{other.id} ({other.title})" for other in waits_for)
-        raise Conflict(
-            f"Cannot complete {task.id}: it waits for {listed}. "
-            f"Complete that first, or run: triago unlink {waits_for[0].id} {task.id}"
-        )
+    if report.verdict != "fail" or task.status in (Status.TODO, Status.BLOCKED):
+        check_waits_for_nothing(store, task)
     if report.verdict == "fail":
         return _fail_review(store, task, report)
     destination(task, Move.COMPLETE)

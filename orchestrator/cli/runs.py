@@ -37,7 +37,7 @@ def register(verbs: Verbs) -> None:
     complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN_ID_HELP)
     add_report_flags(complete)
     complete.add_argument(
-        "--verdict", choices=["pass", "fail"], help="of a review; fail holds the tasks that wait for it"
+        "--verdict", type=str.lower, choices=["pass", "fail"], help="of a review; fail holds the tasks that wait for it"
     )
     complete.add_argument("--skip-check", action="store_true", help="complete it although its check has not passed")
     complete.add_argument(
@@ -142,7 +142,9 @@ def _block(args: argparse.Namespace) -> int:
     from orchestrator.operations.runs import block
 
     own = actor().task_id
-    omits_id = own and args.id != own and not re.fullmatch(r"t_\w+", args.id)
+    # A shorter word, such as "a" or "bad", is more likely the start of the reason than of an id.
+    is_short_id = re.fullmatch("[0-9a-f]{4,}", args.id) and full_id(args, args.id) != args.id
+    omits_id = own and args.id != own and not (is_short_id or re.fullmatch(r"t_\w+", args.id))
     first, words = (str(own), [args.id, *args.reason]) if omits_id else (args.id, args.reason)
     reason = text_from("reason", " ".join(words), None)
 
@@ -150,7 +152,9 @@ def _block(args: argparse.Namespace) -> int:
         block(board, actor(), task_id, reason)
         return [f"Blocked {task_id}"], {}
 
-    return change_each(args, [full_id(args, written) for written in [first, *args.ids]], change)
+    ids = [full_id(args, written) for written in [first, *args.ids]]
+    # A worker's own task comes last, because blocking it ends the run.
+    return change_each(args, sorted(ids, key=lambda task_id: task_id == own), change)
 
 
 def _unblock(args: argparse.Namespace) -> int:

@@ -10,7 +10,7 @@ from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
 from orchestrator.board.lifecycle import unblock
-from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, requeue
+from orchestrator.board.runs import WORK_COLLECTED, WORK_REFUSED
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Actor, Status, Task, WorktreeState
 from orchestrator.errors import Conflict, WorkspaceError
@@ -21,7 +21,6 @@ from orchestrator.workspaces.branches import (
     TaskBranch,
     collect_prerequisites,
     prerequisite_work,
-    prerequisites_in_repository,
 )
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.exclusions import note_check_output
@@ -115,7 +114,6 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
     has_no_work = not (has_begun or needs_folder or store.links.prerequisites(task.id))
     if has_no_work or not (workspace := locating.resolve(board, store, task)).state:
         return None
-    _check_prerequisites_finished(board, store, task, report)
     collect_prerequisites(board, store, task, only_uncollected=True)
     if branch := TaskBranch.of(board, store, task):
         return branch.collect()
@@ -135,26 +133,6 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
     return branch.collect() if branch else None
 
 
-def _check_prerequisites_finished(board: Board, store: Store, task: Task, report: Report) -> None:
-    """End the run and raise Conflict if the branch needs the work of an unfinished prerequisite.
-
-    That happens when a prerequisite is linked or reopened while the task runs.
-    """
-    if not store.links.is_waiting(task.id):
-        return
-    direct = store.links.prerequisites(task.id)
-    late = [other for other, _ in prerequisites_in_repository(board, store, task) if other in direct]
-    if not (names := ", ".join(f"{other.title} ({other.id})" for other in late if not other.finished)):
-        return
-    error = f"its branch has to hold the work of {names}, which is not finished"
-    with store.transaction():
-        if ends_run := _is_in_same_run(now := store.tasks.get(task.id), task):
-            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
-            requeue(store, now, UNCOLLECTED, UNCOLLECTED, {"error": error}, error)
-    then = "This run is over, and the task goes on after that one." if ends_run else "Complete that one first."
-    raise Conflict(f"{task.id} is not done: {error}. {then}")
-
-
 def _is_in_same_run(now: Task, before: Task) -> bool:
     return now.status == Status.RUNNING and now.current_run_id == before.current_run_id
 
@@ -168,6 +146,8 @@ def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exce
             is_new = isinstance(error, MergeNeedsWorker) and error.is_new
             if runs.record_refusal(store, now, cause, is_known_cause=not is_new):
                 then = "This run is over, and the task now waits for a person."
+            elif not is_new:
+                then = "Mend all of that, and then complete it again. A second refusal blocks the task."
     return Conflict(f"{task.id} is not done: {cause}. {then}")
 
 

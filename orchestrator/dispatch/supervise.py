@@ -35,7 +35,7 @@ MANUAL_STOP_PREFIX = "by hand: "
 # A file that exists in the run's folder while the run's worktree is being made.
 PREPARING = "preparing"
 # After a run ends with one of these outcomes, its worker gets some time to exit by itself.
-_REPORTED = ("completed", "blocked", "delegated", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
+_REPORTED = ("completed", "blocked", "delegated", "deferred", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
 _EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10

@@ -6,9 +6,11 @@ from orchestrator.board import completion
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, awaits_check, would_be_done
 from orchestrator.board.completion import Report as Report
+from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
-from orchestrator.domain import Actor, Task
-from orchestrator.errors import Conflict
+from orchestrator.board.runs import requeue
+from orchestrator.domain import Actor, Status, Task
+from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.runs import stopping_ended_runs
 from orchestrator.store.store import Store
@@ -38,12 +40,13 @@ def complete(board: Board, actor: Actor, task_id: str, report: Report, *, skip_c
 def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Report) -> bool:
     """For a Hermes worker's report. Returns True if Triago has dealt with it, and False if Hermes is to go on.
 
-    Hermes knows nothing of checks and verdicts, so Triago takes over a report that either could stop. It commits a
-    worktree's work in any case.
+    Triago takes over a report that a check, a verdict or an unfinished prerequisite could stop, since Hermes would let
+    it through. It commits a worktree's work in any case.
     """
     with board.read() as store:
         task = store.tasks.find(task_id)
-        takes_over = bool(store.checks.of(task_id)) or report.verdict not in (None, "pass")
+        could_be_stopped = store.checks.of(task_id) or store.links.is_waiting(task_id)
+        takes_over = could_be_stopped or report.verdict not in (None, "pass") or _owes_verdict(store, actor, task_id)
     if task and takes_over:
         complete(board, actor, task_id, report)
         return True
@@ -74,7 +77,12 @@ def repeat_report(board: Board, actor: Actor) -> None:
 def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
     """Comes first, so that a report which would be refused anyway costs no commit and no check."""
     require_own_task(actor, task, "complete")
+    if report.verdict == "unclear" and actor.is_worker:
+        with store.transaction():
+            store.events.add(task.id, "verdict_refused", {"verdict": report.unclear_verdicts[0]}, task.current_run_id)
     completion.check_report(report)
+    if report.verdict is None and _owes_verdict(store, actor, task.id):
+        raise InvalidInput("This run gave an unclear verdict, so it cannot now give none. Give pass or fail.")
     if phantoms := [card for card in report.created_cards if not _was_created_by(store, card, task, actor)]:
         with store.transaction():
             payload = {"phantom_cards": phantoms}
@@ -85,6 +93,27 @@ def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
         )
 
 
+def _owes_verdict(store: Store, actor: Actor, task_id: str) -> bool:
+    """A reviewer must not get past a refused verdict by leaving it out, which would count as a pass."""
+    refused = store.events.latest(task_id, "verdict_refused", "claimed")
+    return actor.is_worker and refused is not None and refused.kind == "verdict_refused"
+
+
+def _defer_if_waiting(store: Store, actor: Actor, task: Task, report: Report) -> None:
+    """A prerequisite may be linked or reopened while a task runs. The task then has to run again, after that one."""
+    if not (waits_for := open_prerequisites(store, task.id)):
+        return
+    if not actor.is_worker:
+        completion.check_waits_for_nothing(store, task)
+    error = f"it waits for {', '.join(f'{other.title} ({other.id})' for other in waits_for)}, which is not finished"
+    with store.transaction():
+        require_current_run(store, actor)
+        if (task := store.tasks.get(task.id)).status == Status.RUNNING:
+            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
+            requeue(store, task, "deferred", "deferred", {"error": error}, error)
+    raise Conflict(f"{task.id} is not done: {error}. This run is over, and the task goes on after that one.")
+
+
 def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> bool:
     card = store.tasks.find(card_id)
     return card is not None and card.id != task.id and card.created_by in (task.assignee, actor.name)
@@ -93,6 +122,7 @@ def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> boo
 def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> Completion:
     command = None
     if would_be_done(store, task, report):
+        _defer_if_waiting(store, actor, task, report)
         command = store.checks.of(task.id)
         if command and skip_check and not _person_skipped_check(store, task):
             require_person(actor, "skip a check")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.board.completion import Report, check_report
+from orchestrator.board.completion import Report, check_report, has_new_subtasks
 from orchestrator.board.dependencies import lacks_assignee, open_prerequisites, settle
 from orchestrator.board.editing import Edit, assign, assignee_name, check_edit, comment, edit, reset_status
 from orchestrator.board.holds import hold, open_edit_window, release
@@ -139,7 +139,8 @@ def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
 
 def _check_can_end(store: Store, task: Task, move: Move) -> None:
     destination(task, move)
-    if move == Move.COMPLETE and task.status in (Status.TODO, Status.BLOCKED):
+    # A running root that waits for new subtasks is not refused. It goes back to wait for them.
+    if move == Move.COMPLETE and not has_new_subtasks(store, task):
         _check_waits_for_nothing(store, task)
 
 

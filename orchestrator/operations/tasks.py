@@ -74,6 +74,8 @@ def create(
 
                 lease.reserve(store, task.id, automatic=actor.is_agent)
             if preview:
+                if not new.triage:
+                    warnings.append("preview applies only to a card in triage, and this task starts without a plan.")
                 holds.ask_for_preview(store, task.id, new.created_by)
             if grace:
                 holds.open_edit_window(store, task.id)

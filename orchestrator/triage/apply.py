@@ -24,8 +24,9 @@ from orchestrator.triage.subject import Subject, unchanged
 # Added to a root's comments, because a worker that Hermes starts gets no brief from Triago but reads those.
 _JUDGING = (
     "Once they are done, this card's worker is to judge the whole: compare their results with the request, and do "
-    "not redo their work. If the request is met, complete the card. For each gap, create a task and link this "
-    "card to wait for it, then block with the kind `dependency`."
+    "not redo their work. If the request is met, complete the card. Otherwise create a task for each gap. Then, "
+    'if your brief has a part called "judge the whole", complete the card as that says. If it has none, link this '
+    "card to wait for the new tasks, and block with the kind `dependency`."
 )
 
 

@@ -155,7 +155,8 @@ class TaskBranch:
         names = ", ".join(f"{source.title} ({source.task_id})" for source in lost)
         text = (
             f"git's history in the folder had lost the commits of {names}, so they were merged again. "
-            f"That changed {listed(files)}. Check that no edit of this task's was undone there"
+            f"That brought back their version of {listed(files)}. If this task had deleted, moved or edited any of "
+            "those files, do that again"
         )
         return conflict, MergeNeedsWorker(text, is_new=note(self.store, self.task.id, "work_restored", f"{text}."))
 

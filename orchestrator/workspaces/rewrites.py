@@ -43,13 +43,14 @@ def _was_carried_over(tree: Worktree, commit: str) -> bool:
 
 
 def _versions(git: Git, commit: str) -> list[str]:
-    """The commit, and the commits that replaced it through an amend or a squash in this worktree."""
+    """The commit, and the commits that replaced it through an amend, a squash or a rebase in this worktree."""
     versions, contents = [commit], set()
     for (before, _), (after, action) in pairwise(history.reflog(git, "HEAD")):
         if had_commit := any(git.is_ancestor(version, before) for version in versions):
             contents.add(git("rev-parse", f"{before}^{{tree}}"))
         is_amend = had_commit and action.startswith("commit (amend)")
-        is_rewrite = is_amend or git("rev-parse", f"{after}^{{tree}}") in contents
+        is_rebase = "(finish)" in action and any(_was_replayed(git, version, after) for version in versions)
+        is_rewrite = is_amend or is_rebase or git("rev-parse", f"{after}^{{tree}}") in contents
         if is_rewrite and not any(git.is_ancestor(version, after) for version in versions):
             versions.append(after)
     return versions

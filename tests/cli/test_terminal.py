@@ -68,6 +68,7 @@ def test_an_ambiguous_prefix_names_the_candidates_and_changes_nothing(triago):
 def test_a_workers_reason_is_never_read_as_an_id(triago, monkeypatch):
     with_ids(triago, "t_a0000001", "t_b0000002")
     monkeypatch.setenv("HERMES_KANBAN_TASK", "t_b0000002")
+    assert "cannot block t_a0000001" in triago("block", "a000", "Meant for that one", status=1).err
     triago("block", "a", "key", "is", "missing")
     assert triago.events("b", "blocked") == [{"reason": "a key is missing"}]
 

@@ -132,3 +132,13 @@ def test_a_judge_does_not_gain_a_persons_task_through_its_idempotency_key(triago
     monkeypatch.setenv("HERMES_KANBAN_TASK", planned["task_id"])
     assert triago.create("Gap", "--idempotency-key", "nightly") == nightly
     assert (triago.show(nightly)["root"], triago.show(nightly)["children"]) == (None, [])
+
+
+@through("cli", "mcp")
+def test_a_reviewer_cannot_get_past_a_refused_verdict_by_leaving_it_out(triago, door, own, as_worker):
+    with as_worker():
+        for report in ({"metadata": {"verdict": "needs work"}}, {}):
+            with pytest.raises(Refused, match="pass or fail"):
+                door.complete(own, **report)
+        door.complete(own, verdict="fail")
+    assert triago.status(own) == "blocked"

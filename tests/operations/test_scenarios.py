@@ -96,6 +96,23 @@ def test_a_worker_is_stopped_by_the_next_tick_if_a_dispatcher_was_busy(triago, c
     assert (triago.status(task), is_alive(pid)) == ("blocked", False)
 
 
+@through()
+def test_a_running_task_that_gained_a_prerequisite_cannot_be_completed(triago, crew, door):
+    (task, pid), late = running(crew), triago.create("Late")
+    door.link(late, task)
+    with pytest.raises(Refused, match=late):
+        door.complete(task)
+    assert (triago.status(task), is_alive(pid)) == ("running", True)
+
+
+def test_a_worker_whose_task_gained_a_prerequisite_runs_again_after_it(triago, crew):
+    task, late = crew.task(), triago.create("Late")
+    crew.hire(f"triago link {late} {task}; triago complete --summary Done"), crew.run()
+    assert triago.status(task) == "todo"
+    triago("complete", late), crew.run()
+    assert [run["outcome"] for run in triago.show(task)["runs"]] == ["deferred", "completed"]
+
+
 def test_a_worker_that_reports_is_left_to_wind_down(triago, crew):
     task = crew.task()
     crew.hire(f"triago complete --summary Done; {SLEEPS}"), crew.dispatch()
@@ -145,9 +162,10 @@ def test_a_clear_verdict_decides(triago, door, metadata, status):
 
 
 @through("cli", "mcp")
-def test_two_verdicts_that_differ_are_refused(door):
+@pytest.mark.parametrize("metadata", [{"verdict": "fail"}, {"approved": False}])
+def test_two_verdicts_that_differ_are_refused(door, metadata):
     with pytest.raises(Refused, match="Give only one"):
-        door.complete(door.create(), verdict="pass", metadata={"verdict": "fail"})
+        door.complete(door.create(), verdict="pass", metadata=metadata)
 
 
 @through("cli", "mcp", "chat")

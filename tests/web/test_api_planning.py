@@ -132,7 +132,7 @@ def test_a_card_from_the_page_has_thirty_seconds_and_more_while_it_is_edited(api
     assert ends_at - api.tile(card)["created_at"] in (30, 31)
     assert (crew.later(0).auto.again_at, model.requests) == (ends_at, [])
     with monkeypatch.context() as patched:
-        patched.setattr("orchestrator.board.holds.KILL_AFTER_SECONDS", 100)
+        patched.setattr("orchestrator.board.holds.EDIT_WINDOW_SECONDS", 100)
         api.post(f"/tasks/{card}/grace")
     assert not crew.later(40).auto.started
     assert crew.later(70).auto.started == (card,)

@@ -23,6 +23,8 @@ def first(bench):
         f"{TIDY}; git add -A; git commit -q --amend -m Tidy; git rebase -q main",
         f"{TIDY}; {COMMIT}; git reset -q --soft main~; {COMMIT}",
         f"{TIDY}; {COMMIT}; git reset -q main~",
+        f"{TIDY}; {COMMIT}; git rebase -q main; git reset -q --soft main; {COMMIT}",
+        f"git pull -q --rebase . main; {TIDY}; {COMMIT}; git reset -q --soft main; {COMMIT}",
         f"{TIDY}; {COMMIT}; GIT_SEQUENCE_EDITOR='sed -i.log 2s/pick/fixup/' git rebase -qi main~",
     ],
 )
@@ -64,14 +66,16 @@ def test_a_card_may_ask_for_its_own_branch_to_be_squashed(bench, repository):
 )
 def test_work_that_a_worker_dropped_is_brought_back_and_the_worker_is_told(triago, bench, repository, first, script):
     task_id = bench.work(script, "--parent", first, status=1)
-    assert all("That changed README, draft, feature" in text for text in (bench.told.err, notes_on(triago, task_id)))
+    assert all(
+        "their version of README, draft, feature" in text for text in (bench.told.err, notes_on(triago, task_id))
+    )
     bench.report(task_id)
     assert {"draft", "feature", "own"} <= files_on(repository, task_id).keys()
 
 
 def test_a_deletion_that_cannot_be_told_from_a_reset_is_never_undone_in_silence(triago, bench, repository, first):
     task_id = bench.work(f"rm draft; git reset -q --soft main; {COMMIT}", "--parent", first, status=1)
-    assert "That changed draft." in bench.told.err
+    assert "their version of draft." in bench.told.err
     sh(bench.prepared.path, "rm draft")
     bench.report(task_id)
     assert "draft" not in files_on(repository, task_id)

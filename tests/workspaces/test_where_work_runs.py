@@ -49,6 +49,7 @@ def test_another_programs_card_never_works_in_a_persons_linked_checkout(triago, 
     assert ("new" in files_on(repository, task_id), (repository.parent / "mine/new").exists()) == (True, False)
 
 
+@pytest.mark.sqlite_only
 def test_work_that_another_program_left_in_a_persons_checkout_holds_up_what_waits_for_it(triago, bench, repository):
     sh(repository, "git worktree add -q ../mine -b dev; touch -t 202001010000 ../mine/.git")
     first, mine = triago.create(), repository.parent / "mine"

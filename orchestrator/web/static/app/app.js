@@ -6,7 +6,7 @@ import { Inbox } from "./inbox.js";
 import { useResource } from "./live.js";
 import { boardSlug, go, route } from "./route.js";
 import { ShortcutHelp } from "./shortcuts.js";
-import { byLanes, filters, preferences, pulse, selection } from "./state.js";
+import { byLanes, filters, preferences, automation, selection } from "./state.js";
 import { ConfirmDialog } from "./ui/confirm.js";
 import { Notice } from "./ui/controls.js";
 import { Toasts } from "./ui/toasts.js";
@@ -80,7 +80,7 @@ function Workspace({ boards }) {
   const config = useResource("/config", {}, { rest: 5000 });
   const inbox = useResource("/inbox", {}, { rest: 200 }).data;
   const [isSet, setIsSet] = useState(false);
-  useEffect(() => void (pulse.value = status.data), [status.data]);
+  useEffect(() => void (automation.value = status.data), [status.data]);
   useEffect(() => {
     if (!config.data && !config.error) return;
     const chosen = (preferences.value = config.data ?? DEFAULTS);

@@ -4,7 +4,7 @@ import { capital, money } from "./format.js";
 import { connected } from "./live.js";
 import { boardSlug, go, linkProps, route } from "./route.js";
 import { showShortcuts } from "./shortcuts.js";
-import { pulse } from "./state.js";
+import { automation } from "./state.js";
 import { confirm } from "./ui/confirm.js";
 import { Button, Icon } from "./ui/controls.js";
 
@@ -24,10 +24,10 @@ export function Header({ boards, needs }) {
       <span class="grow" />
       <${Connection} />
       ${
-        pulse.value &&
+        automation.value &&
         html`
-          <${Spend} ...${pulse.value} />
-          <${Mode} ...${pulse.value} />
+          <${Spend} ...${automation.value} />
+          <${Mode} ...${automation.value} />
         `
       }
       <${Button} quiet class="wide-only" icon=${icons.Keyboard} label="Keyboard shortcuts" onClick=${showShortcuts} />

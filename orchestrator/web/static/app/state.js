@@ -2,10 +2,10 @@
 import { computed, effect, signal } from "../vendor/ui.js";
 
 // The answers of /status and /config.
-export const pulse = signal(null);
+export const automation = signal(null);
 export const preferences = signal(null);
-export const profiles = computed(() => pulse.value?.profiles ?? []);
-export const isAutomatic = computed(() => Boolean(pulse.value?.auto_decompose && !pulse.value.auto_paused_because));
+export const profiles = computed(() => automation.value?.profiles ?? []);
+export const isAutomatic = computed(() => Boolean(automation.value?.auto_decompose && !automation.value.auto_paused_because));
 
 export const filters = signal({ q: "", assignee: "", tenant: "", include_archived: false });
 export const byLanes = signal(true);

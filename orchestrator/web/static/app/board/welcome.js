@@ -1,7 +1,7 @@
 // What a newcomer has to do next, and later, what keeps work from starting.
 import { html, icons } from "../../vendor/ui.js";
 import { capital } from "../format.js";
-import { pulse } from "../state.js";
+import { automation } from "../state.js";
 import { Icon, Message, Notice } from "../ui/controls.js";
 
 const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.env`. `triago doctor` checks it.";
@@ -13,11 +13,11 @@ const GATEWAY =
 const NO_RUNNER = "No `triago worker` with an agent is running on any host.";
 const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
 
-const withoutAgent = () => (pulse.value.spans_hosts ? NO_RUNNER : `No profile has an agent. ${AGENT}`);
+const withoutAgent = () => (automation.value.spans_hosts ? NO_RUNNER : `No profile has an agent. ${AGENT}`);
 
 export function Welcome() {
-  if (!pulse.value) return null;
-  const { model, has_agent: hasAgent, dispatcher } = pulse.value;
+  if (!automation.value) return null;
+  const { model, has_agent: hasAgent, dispatcher } = automation.value;
   const isEmbedded = model.label?.startsWith("local:");
   const steps = [
     [
@@ -60,8 +60,8 @@ export function Welcome() {
 }
 
 export function Hindrance({ columns }) {
-  if (!pulse.value) return null;
-  const { has_agent: hasAgent, dispatcher, auto_decompose: isAuto, auto_paused_because: paused } = pulse.value;
+  if (!automation.value) return null;
+  const { has_agent: hasAgent, dispatcher, auto_decompose: isAuto, auto_paused_because: paused } = automation.value;
   const waits = (name) =>
     columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);
   const text =

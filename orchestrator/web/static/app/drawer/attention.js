@@ -5,7 +5,7 @@ import { Countdown } from "../board/card.js";
 import { ReviewFirst } from "../board/idea.js";
 import { capital, span } from "../format.js";
 import { go } from "../route.js";
-import { asking, now, pulse, reviewFirst } from "../state.js";
+import { asking, now, automation, reviewFirst } from "../state.js";
 import { NEEDS, TaskLink } from "../ui/badges.js";
 import { Button, Message, Notice } from "../ui/controls.js";
 import { showTab } from "./activity.js";
@@ -90,7 +90,7 @@ function Planning({ card }) {
   ];
   return html`
     <${Notice} tone="accent" icon=${icons.LoaderCircle} title="${verb ?? "Planning"}…">
-      ${capital(card.job?.status ?? `asking ${pulse.value?.model.label ?? "the model"}`)}
+      ${capital(card.job?.status ?? `asking ${automation.value?.model.label ?? "the model"}`)}
       <span aria-hidden="true">· ${span(now.value - began)}</span>
       ${card.job?.notices.map(
         (text) => html`

@@ -6,7 +6,7 @@ import { SavedInput } from "../drawer/properties.js";
 import { capital, counted, money, number } from "../format.js";
 import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
-import { pulse } from "../state.js";
+import { automation } from "../state.js";
 import { Form, Message, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
 import { Profiles } from "./profiles.js";
 
@@ -65,7 +65,7 @@ function Orchestration({ settings }) {
       plan_approval: value,
       auto_promote_children: settings.auto_promote_children ? null : true,
     });
-  const paused = settings.auto_decompose && pulse.value?.auto_paused_because;
+  const paused = settings.auto_decompose && automation.value?.auto_paused_because;
   return html`
     <${Section} title="Orchestration">
       <div class="panel rows">
@@ -110,8 +110,8 @@ function Orchestration({ settings }) {
 
 function Spending({ settings }) {
   const cost = useResource("/cost", { days: 30 }, { rest: 2000 }).data;
-  if (!pulse.value) return null;
-  const { model, today } = pulse.value;
+  if (!automation.value) return null;
+  const { model, today } = automation.value;
   const dearest = cost?.by_card
     .filter((card) => card.title)
     .toSorted((a, b) => b.cost_usd - a.cost_usd || b.input_tokens - a.input_tokens)
