@@ -5,7 +5,9 @@ import { computed, effect, signal } from "../vendor/ui.js";
 export const automation = signal(null);
 export const preferences = signal(null);
 export const profiles = computed(() => automation.value?.profiles ?? []);
-export const isAutomatic = computed(() => Boolean(automation.value?.auto_decompose && !automation.value.auto_paused_because));
+export const isAutomatic = computed(() =>
+  Boolean(automation.value?.auto_decompose && !automation.value.auto_paused_because),
+);
 
 export const filters = signal({ q: "", assignee: "", tenant: "", include_archived: false });
 export const byLanes = signal(true);
