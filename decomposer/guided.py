@@ -56,7 +56,7 @@ def draft_guided(model: Model, card: Card, roster: Sequence[Profile], max_tasks:
             assignee=step.assignee,
             needs=[f"t{need + 1}" for need in step.needs],
             reason=step.reason,
-            risk=step.risk,
+            risk="none" if step.risk == "" else step.risk,
         )
         for index, (step, body) in enumerate(zip(steps, texts, strict=True))
     ]
@@ -77,7 +77,8 @@ def _merged(steps: Sequence[Step], *, are_details: bool) -> list[Step]:
         follows = len(tasks) - 1 in needs or (are_details and len(tasks) == 1)
         if follows and tasks[-1].assignee == step.assignee and len(title) <= MAX_TITLE_CHARACTERS:
             last = tasks.pop()
-            step, needs = replace(last, title=title, risk=last.risk or step.risk), [*last.needs, *needs]
+            risk = last.risk or step.risk or (None if None in (last.risk, step.risk) else "")
+            step, needs = replace(last, title=title, risk=risk), [*last.needs, *needs]
         task_of.append(len(tasks))
         tasks.append(replace(step, needs=tuple(sorted({need for need in needs if need < len(tasks)}))))
     return tasks

@@ -47,7 +47,7 @@ class Step:
     reason: str
     # The indexes of the earlier steps that this one waits for.
     needs: tuple[int, ...] = ()
-    risk: str = ""
+    risk: str | None = None
 
 
 class Specialism(Reply):
@@ -59,7 +59,7 @@ class Placement(Reply):
     reason: Note = Field(default_factory=str)
     assignee: Line
     needs: list[int] = Field(default_factory=list)
-    risk: Risk = Field(default_factory=str)
+    risk: Risk = Field(default_factory=lambda: None)
 
 
 def place_by_similarity(
@@ -100,7 +100,7 @@ def place_by_asking(model: Model, card: Card, jobs: Sequence[str], team: Sequenc
 
         reply = model.ask(prompt_for(card, system, request), _placement_schema(team, index, small=model.small))
         needs = tuple(dict.fromkeys(number - 1 for number in reply.needs))
-        return Step(jobs[index], profile_name(reply.assignee), reply.reason, needs, reply.risk)
+        return Step(jobs[index], profile_name(reply.assignee), reply.reason, needs, None if model.small else reply.risk)
 
     # A capable model can tell "@writer: do the docs" from "thanks @writer", so mentions are left to it.
     named = _named(card, jobs, team) if model.small else {}

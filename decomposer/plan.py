@@ -34,6 +34,8 @@ class Plan(BaseModel):
     feedback: tuple[str, ...] = ()
     # The card's own assignee at the time of planning.
     owner: str | None = None
+    # Whether the model gave every task a risk, if only "none".
+    is_risk_assessed: bool = False
 
     @property
     def fans_out(self) -> bool:

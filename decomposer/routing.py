@@ -59,17 +59,24 @@ def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_k
                 assignee=profile_name(task.assignee) if is_known else fallback,
                 needs=tuple(dict.fromkeys(keys[need.casefold()] for need in task.needs)),
                 reason=task.reason if is_known else fallback_reason,
-                risk=task.risk,
+                risk=task.risk or "",
             )
         )
-    return Plan(rationale=draft.rationale, tasks=tuple(tasks), questions=tuple(draft.questions), notes=tuple(notes))
+    return Plan(
+        rationale=draft.rationale,
+        tasks=tuple(tasks),
+        questions=tuple(draft.questions),
+        notes=tuple(notes),
+        is_risk_assessed=all(task.risk is not None for task in draft.tasks),
+    )
 
 
 def route_spec(spec: Spec, card: Card, roster: Sequence[Profile], *, owner: str | None) -> Plan:
     """A spec as a plan of one task. An unassigned card gets an assignee only if it mentions exactly one profile."""
     assignee = owner or _sole(mentions(card, routable(roster)))
-    task = PlanTask(key="card", title=spec.title, body=spec.markdown(), assignee=assignee, risk=spec.risk)
-    return Plan(tasks=(task,), notes=(*_unusable_mentions(card, roster), *_gaps(card, [task])))
+    task = PlanTask(key="card", title=spec.title, body=spec.markdown(), assignee=assignee, risk=spec.risk or "")
+    notes = (*_unusable_mentions(card, roster), *_gaps(card, [task]))
+    return Plan(tasks=(task,), notes=notes, is_risk_assessed=spec.risk is not None)
 
 
 def _sole(mentioned: Sequence[str]) -> str | None:

@@ -21,7 +21,7 @@ class DraftTask(Reply):
     needs: list[Line] = Field(default_factory=list)
     acceptance: Points = Field(default_factory=list)
     reason: Note = Field(default_factory=str)
-    risk: Risk = Field(default_factory=str)
+    risk: Risk = Field(default_factory=lambda: None)
 
 
 class Draft(Reply):

@@ -11,7 +11,7 @@ from prompts.model import Line, Points, Reply, Text, at_most
 from specifier.card import MAX_TITLE_CHARACTERS
 
 RISKS = ("deletes_data", "deploys", "pays", "sends_outside", "irreversible")
-_HARMLESS = ("", "none", "no", "false", "low", "safe", "reversible")
+_HARMLESS = ("none", "no", "false", "low", "safe", "reversible")
 
 Title = Annotated[Line, at_most(MAX_TITLE_CHARACTERS)]
 # Limits in the schema, which stop a small model from writing without end.
@@ -19,13 +19,18 @@ _SHORT: dict[str, Any] = {"type": "string", "maxLength": 300}
 _FEW: dict[str, Any] = {"items": _SHORT, "maxItems": 4}
 
 
-def _risk_name(written: object) -> str:
-    """Empty for harmless work. An unknown word counts as a risk, which at worst makes a plan wait for approval."""
-    word = "_".join(str(written or "").lower().split())
+def _risk_name(written: object) -> str | None:
+    """Empty for harmless work, and None if the reply does not say.
+
+    An unknown word counts as a risk, which at worst makes a plan wait for approval.
+    """
+    word = "" if written is None else "_".join(str(written).lower().split())
+    if not word:
+        return None
     return "" if word in _HARMLESS else word if word in RISKS else "irreversible"
 
 
-Risk = Annotated[str, BeforeValidator(_risk_name), WithJsonSchema({"type": "string", "enum": ["none", *RISKS]})]
+Risk = Annotated[str | None, BeforeValidator(_risk_name), WithJsonSchema({"type": "string", "enum": ["none", *RISKS]})]
 
 
 def section(heading: str, points: Sequence[str], marker: str = "- ") -> str:
@@ -44,7 +49,7 @@ class Spec(Reply):
     approach: Points
     acceptance: Points
     out_of_scope: Points = Field(default_factory=list)
-    risk: Risk = Field(default_factory=str)
+    risk: Risk = Field(default_factory=lambda: None)
 
     @field_validator("approach", "acceptance")
     @classmethod
@@ -71,4 +76,4 @@ class PlainSpec(Spec):
     approach: Points = Field(json_schema_extra=_FEW | {"minItems": 1})
     acceptance: Points = Field(json_schema_extra=_FEW | {"minItems": 1})
     out_of_scope: Points = Field(default_factory=list, json_schema_extra=_FEW)
-    risk: SkipJsonSchema[Risk] = Field(default_factory=str)
+    risk: SkipJsonSchema[Risk] = None

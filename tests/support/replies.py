@@ -21,6 +21,7 @@ def task(key, assignee="backend", needs=(), **fields):
         "body": f"All of {key}.",
         "assignee": assignee,
         "needs": [*needs],
+        "risk": "none",
     } | fields
 
 
