@@ -2,9 +2,9 @@ import argparse
 import os
 import platform
 
-from benchmarks import commands, dashboard, dispatcher, growth, hosts, throughput, transfer, worktrees
+from benchmarks import boards, commands, dashboard, dispatcher, growth, hosts, throughput, transfer, worktrees
 
-_MODULES = (commands, throughput, growth, dispatcher, worktrees, dashboard, transfer, hosts)
+_MODULES = (commands, throughput, growth, dispatcher, boards, worktrees, dashboard, transfer, hosts)
 PARTS = {module.__name__.removeprefix("benchmarks."): module.report for module in _MODULES}
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")

@@ -1,6 +1,7 @@
 """The settings in config.yaml: their types and defaults, and reading them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -93,6 +94,10 @@ class KanbanSettings(_Section):
     max_in_progress: int | None = Field(default=None, ge=0)
     max_in_progress_per_profile: int | None = Field(default=None, ge=0)
     max_judge_rounds: int = Field(default=3, ge=1)
+    max_runs: int = Field(default=10, ge=1)
+    max_runtime_seconds: int = Field(default=24 * 3600, ge=0)
+    max_generations: int = Field(default=3, ge=0)
+    max_descendants: int = Field(default=50, ge=0)
     worker_log_rotate_bytes: int = Field(default=2 * 1024 * 1024, ge=1)
     worker_log_backup_count: int = Field(default=1, ge=0, le=100)
 
@@ -153,10 +158,35 @@ def config_paths(home: Home) -> list[Path]:
 
 
 def load(home: Home) -> Config:
+    files = []
     try:
-        return Config(tuple(_loaded(yaml_file.read_text(path), path) for path in config_paths(home)))
+        for folder in home.setting_folders:
+            text = yaml_file.read_text(path := folder / "config.yaml")
+            # An editor empties or moves a file as it saves it. The defaults may allow what the settings forbade.
+            if not text.strip() and _in_use_marker(folder).exists():
+                raise ConfigError(
+                    f"{path} had settings, and is now {'empty' if path.exists() else 'gone'}. "
+                    "If you want the defaults, write {} in it."
+                )
+            if folder == home.root or path.exists():
+                files.append(_loaded(text, path))
     except ProfileError as error:
         raise ConfigError(str(error)) from None
+    return Config(tuple(files))
+
+
+def note_in_use(home: Home) -> None:
+    """Record which config files have content, so that `load` never takes their sudden emptiness for the defaults."""
+    for folder in home.setting_folders:
+        marker = _in_use_marker(folder)
+        with suppress(OSError, ProfileError):
+            if not marker.exists() and yaml_file.read_text(folder / "config.yaml").strip():
+                marker.parent.mkdir(exist_ok=True)
+                marker.touch()
+
+
+def _in_use_marker(folder: Path) -> Path:
+    return folder / "triago" / "config-in-use"
 
 
 def validated(data: dict[Any, Any], path: Path | None) -> ConfigFile:

@@ -8,7 +8,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.config import SLOTS, ConfigFile, ModelSettings, config_paths, validated, without_url_secrets
+from orchestrator.config import (
+    SLOTS,
+    ConfigFile,
+    ModelSettings,
+    config_paths,
+    note_in_use,
+    validated,
+    without_url_secrets,
+)
 from orchestrator.errors import ConfigError
 from orchestrator.home import Home
 from orchestrator.providers import split_shorthand
@@ -63,6 +71,7 @@ def set_value(home: Home, key: str, text: str) -> Path:
             validated(alone, None)
     except ProfileError as error:
         raise ConfigError(str(error)) from None
+    note_in_use(home)
     return path
 
 

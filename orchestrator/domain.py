@@ -160,7 +160,7 @@ _NEXT_STEPS: dict[str, str] = {
     Status.TRIAGE: "To plan it: triago decompose {id}. To use it as it is: triago edit {id} --status ready",
     Status.TODO: "To see what it waits for: triago show {id}",
     Status.READY: "To work on it yourself: triago claim {id}",
-    Status.RUNNING: "To stop its run: triago reclaim {id}",
+    Status.RUNNING: "To stop its run: triago stop {id}",
     Status.BLOCKED: "To put it back in the queue: triago unblock {id}",
     Status.SCHEDULED: "To put it back in the queue: triago unblock {id}",
     Status.REVIEW: "To accept it: triago complete {id}. To run it again: triago edit {id} --status ready",

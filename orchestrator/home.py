@@ -96,6 +96,11 @@ class Home:
         return self.state_folder / "daemon.lock"
 
     @property
+    def spawn_lock(self) -> Path:
+        """Held while a dispatcher counts the workers and starts more."""
+        return self.state_folder / "spawn.lock"
+
+    @property
     def gateway_lock(self) -> Path:
         """The dispatcher lock of Hermes's gateway. A gateway that finds it taken at start-up never dispatches."""
         return self.kanban_root / "kanban" / ".dispatcher.lock"

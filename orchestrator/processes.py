@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -68,7 +70,7 @@ class DryRunProcessGroups(ProcessGroups):
 
 
 def fingerprint(pid: int) -> str | None:
-    """Identifies a living process by the machine's boot and its start time since then. None if the process is dead.
+    """Identifies a living process by the machine's boot and its own start time. None if the process is dead.
 
     Setting the clock does not change a fingerprint.
     """
@@ -76,7 +78,9 @@ def fingerprint(pid: int) -> str | None:
         process = psutil.Process(pid)
         if process.status() == psutil.STATUS_ZOMBIE:
             return None
-        return f"{boot()}/{process.create_time() - psutil.boot_time():.2f}"
+        # The public create_time() is adjusted by the boot time, which moves when the clock is set. This is the kernel's
+        # own figure, by which psutil tells processes apart.
+        return f"{boot()}/{process._proc.create_time(monotonic=True):.2f}"  # type: ignore[attr-defined]
     except (psutil.Error, ValueError, OverflowError):
         return None
 
@@ -90,8 +94,17 @@ def started_at(pid: int) -> float | None:
 @cache
 def boot() -> str:
     """An id for the machine's current boot."""
+    if sys.platform == "darwin":
+        return subprocess.check_output(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], text=True).strip()
     identity = Path("/proc/sys/kernel/random/boot_id")
-    return identity.read_text().strip() if identity.exists() else str(round(psutil.boot_time(), -2))
+    return identity.read_text().strip() if identity.exists() else ""
+
+
+def variable_of(pid: int, name: str) -> str | None:
+    """A variable in the environment that a process was started with."""
+    with suppress(psutil.Error, OSError, ValueError, OverflowError):
+        return psutil.Process(pid).environ().get(name)
+    return None
 
 
 def _group_of(pid: int) -> int | None:

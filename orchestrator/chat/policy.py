@@ -21,7 +21,7 @@ VERBS = {
     "Plan": "plan decompose specify approve reject revise replan undo history graph",
     "Change": "create comment assign reassign link unlink edit hold release block unblock retry complete archive",
     "Look": "list show context runs stats assignees diagnostics cost tail watch log",
-    "Run": "dispatch claim heartbeat reclaim init gc",
+    "Run": "stop pause resume dispatch claim heartbeat reclaim init gc",
     "Be told": "notify-subscribe notify-list notify-unsubscribe",
 }
 _ALLOWED_VERBS = {*" ".join(VERBS.values()).split(), "boards list", "boards show", "profile list"}

@@ -135,7 +135,7 @@ def _lines(tick: "Tick", *, verbose: bool, dry_run: bool = False) -> list[str]:
             board_lines.append(f"reclaimed {counted(report.reclaimed, 'expired claim')}")
         if report.promoted and verbose:
             board_lines.append(f"promoted {counted(report.promoted, 'task')}")
-        lines += [f"[{board.slug}] {line}" if len(tick.reports) > 1 else line for line in board_lines]
+        lines += [f"[{board.slug}] {line}" if tick.names_boards else line for line in board_lines]
     return lines + [f"{'would decompose' if dry_run else 'decomposing'} {task_id}" for task_id in tick.auto.started]
 
 
@@ -219,7 +219,7 @@ def _keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
         dispatching.keep_dispatching(
             home, actor(), options, stop, on_start, on_tick, lambda outcome: log(_planned(outcome))
         )
-    log("stopped. Workers that are running go on, and the next dispatcher adopts them")
+    log("stopped. Workers that are running go on, and the next dispatcher adopts them. `triago stop --all` ends them")
 
 
 def _gc(args: argparse.Namespace) -> None:

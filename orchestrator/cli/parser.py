@@ -14,6 +14,7 @@ from orchestrator.cli import (
     runs,
     setup,
     steering,
+    stopping,
     tasks,
     transfer,
 )
@@ -25,6 +26,7 @@ _FAMILIES = {
     "Steer a plan": steering,
     "Change tasks": tasks,
     "Start and end runs": runs,
+    "Stop and go on": stopping,
     "Look": inspection,
     "Follow activity and cost": activity,
     "Dispatch": dispatching,
@@ -36,7 +38,7 @@ _FAMILIES = {
 }
 _EVERYDAY = {
     "Plan": ("plan", "approve", "revise", "create"),
-    "Run": ("serve", "comment", "unblock"),
+    "Run": ("serve", "comment", "unblock", "stop"),
     "Look": ("list", "show", "diagnostics"),
     "Set up": ("init", "doctor"),
 }
@@ -52,7 +54,10 @@ _SYNONYMS = {
     "run": "dispatch",
     "start": "serve",
     "status": "list",
-    "stop": "reclaim",
+    "kill": "stop",
+    "cancel": "stop",
+    "continue": "resume",
+    "unpause": "resume",
     "version": "--version",
 }
 

@@ -1,6 +1,5 @@
 """Drives the dispatcher: a single tick, or a daemon that ticks whenever something may have changed."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -8,19 +7,21 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.board.board import Board, all_boards
+from orchestrator.board.board import Board
+from orchestrator.dispatch.awake import noting_standstills
+from orchestrator.dispatch.home_files import stamps
 from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, TickReport
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.notifier import Notifier
 from orchestrator.store.backend import backend_of
-from orchestrator.triage.automation import state_file
 from orchestrator.triage.outcome import Outcome
 
 # How long a single tick spends on notifications after starting its workers. Unsent ones stay in the outbox.
 _NOTIFYING_SECONDS = 5
 _POLL_SECONDS = 0.03
+_POLLING_SHARE = 0.02
 # How often the daemon checks workers' time limits, the home's files, and tasks that could not start.
 _WATCH_SECONDS = 1.0
 
@@ -41,18 +42,16 @@ def dispatch_once(
 ) -> DispatchResult:
     """Run one tick, and wait for the stops and plans that it began. `waiting` is told what is being waited for."""
     with closing(Dispatcher(home, options, clock)) as dispatcher:
-        tick = dispatcher.tick()
-        deadline = time.monotonic() + 2 * KILL_AFTER_SECONDS
-        # There may be no later tick, so wait here for the workers that were told to stop, and kill them if need be.
-        while tick.stopping and time.monotonic() < deadline:
-            waiting("waiting for a worker to stop")
-            time.sleep(0.02)
-            tick.stopping = False
-            for board in dispatcher.stores:
-                with backend_of(home).locked(board.tick_lock, wait=1) as has_lock:
-                    supervisor = dispatcher.supervisor(board, tick.reports[board])
-                    stopping = [worker for worker in supervisor.store.workers.all() if worker.stop_reason]
-                    tick.stopping |= not has_lock or sum(map(supervisor.watch, stopping)) > 0
+        tick = _tick_and_await_stops(dispatcher, waiting, every_board=True)
+        seen = set(tick.reports)
+        # There may be more boards than can be open at once.
+        while tick.left_boards_out and dispatcher.boards.has_unseen:
+            earlier, tick = tick, _tick_and_await_stops(dispatcher, waiting, every_board=False)
+            has_new_boards = not tick.reports.keys() <= seen
+            seen |= tick.reports.keys()
+            tick.include(earlier)
+            if not has_new_boards:
+                break
         waiting(f"decomposing {', '.join(tick.auto.started)}" if tick.auto.started else "")
         dispatcher.auto.wait()
         if not (options.dry_run or backend_of(home).is_taken(home.daemon_lock)):
@@ -63,6 +62,22 @@ def dispatch_once(
             tick.notices += notifier.problems
         finished = dispatcher.auto.finished
         return DispatchResult(tick, [finished.get() for _ in range(finished.qsize())])
+
+
+def _tick_and_await_stops(dispatcher: Dispatcher, waiting: Callable[[str], None], *, every_board: bool) -> Tick:
+    tick = dispatcher.tick(every_board=every_board)
+    deadline = time.monotonic() + 2 * KILL_AFTER_SECONDS
+    # There may be no later tick, so wait here for the workers that were told to stop, and kill them if need be.
+    while tick.stopping and time.monotonic() < deadline:
+        waiting("waiting for a worker to stop")
+        time.sleep(0.02)
+        tick.stopping = False
+        for board in dispatcher.stores:
+            with board.backend.locked(board.tick_lock, wait=1) as has_lock:
+                supervisor = dispatcher.supervisor(board, tick.reports[board])
+                stopping = [worker for worker in supervisor.store.workers.all() if worker.stop_reason]
+                tick.stopping |= not has_lock or sum(map(supervisor.watch, stopping)) > 0
+    return tick
 
 
 def run_daemon(
@@ -76,44 +91,58 @@ def run_daemon(
     with (
         ExitStack() as daemon_lock_scope,
         closing(Dispatcher(home, options)) as dispatcher,
-        Notifier(home, options.board).running() as notifier,
+        Notifier(home, options.board).running(is_told_of_changes=True) as notifier,
+        noting_standstills(home) as check_for_standstill,
     ):
         _take_daemon_lock(home, daemon_lock_scope)
         # Create the board now, so that it is already being watched when its first card arrives.
         with suppress(TriagoError), (options.board or Board.named(home, DEFAULT_BOARD)).write():
             pass
         dispatcher.warm_up()
-        thorough = True
+        last_files, last_round = None, 0.0
         while not stop.is_set():
-            # Read these before the tick, so that a change made during the tick causes another tick.
-            versions, files = _versions(dispatcher), _file_stamps(home)
+            # Read before the tick, so that a change made during the tick causes another tick.
+            files = stamps(home)
+            interval = dispatcher.config.kanban.dispatch_interval_seconds
+            if every_board := files != last_files or time.monotonic() - last_round >= interval:
+                last_files, last_round = files, time.monotonic()
+            check_for_standstill()
             try:
-                tick = dispatcher.tick(thorough=thorough)
+                tick = dispatcher.tick(thorough=True, every_board=every_board)
             except StoreError as error:
                 tick = Tick(notices=[str(error)], broken=True)
             except Exception as error:
                 # The daemon runs unattended, and the next tick may succeed.
                 tick = Tick(notices=[f"the tick failed: {type(error).__name__}: {error}"], broken=True)
+            if tick.broken and not tick.reports:
+                # The tick may have ended half way through a board.
+                last_files = None
             _take_daemon_lock(home, daemon_lock_scope)
-            thorough = False
-            notifier.wake()
+            notifier.wake(tick.reports)
             tick.notices += notifier.problems
             on_tick(tick)
-            due = time.monotonic() + _longest_sleep(tick, dispatcher)
-            next_file_check = time.monotonic() + _WATCH_SECONDS
-            while not stop.is_set():
-                time.sleep(_POLL_SECONDS)
-                now = time.monotonic()
-                if now >= due or _versions(dispatcher) != versions or not dispatcher.auto.finished.empty():
-                    break
-                if any(child.poll() is not None for child in dispatcher.children):
-                    break
-                if now >= next_file_check:
-                    next_file_check = now + _WATCH_SECONDS
-                    if _file_stamps(home) != files:
-                        break
+            _await_change(dispatcher, stop, files, _longest_sleep(tick, dispatcher))
             while not dispatcher.auto.finished.empty():
                 on_plan(dispatcher.auto.finished.get())
+
+
+def _await_change(dispatcher: Dispatcher, stop: threading.Event, files: list[object], seconds: float) -> None:
+    now, pause = time.monotonic(), _POLL_SECONDS
+    due, next_file_check = now + seconds, now + _WATCH_SECONDS
+    while not stop.is_set():
+        time.sleep(pause)
+        now = time.monotonic()
+        cost = time.thread_time()
+        if now >= due or dispatcher.boards.has_changed() or not dispatcher.auto.finished.empty():
+            return
+        # With hundreds of boards, looking at each would otherwise keep a core busy.
+        pause = min(max(_POLL_SECONDS, (time.thread_time() - cost) / _POLLING_SHARE), _WATCH_SECONDS)
+        if any(child.poll() is not None for child in dispatcher.children):
+            return
+        if now >= next_file_check:
+            next_file_check = now + _WATCH_SECONDS
+            if stamps(dispatcher.home) != files:
+                return
 
 
 def _take_daemon_lock(home: Home, daemon_lock_scope: ExitStack) -> None:
@@ -125,27 +154,9 @@ def _take_daemon_lock(home: Home, daemon_lock_scope: ExitStack) -> None:
         daemon_lock_scope.enter_context(backend_of(home).locked(home.daemon_lock, wait=5, shared=True))
 
 
-def _versions(dispatcher: Dispatcher) -> list[int]:
-    return [store.outside_changes() for store in dispatcher.stores.values()]
-
-
-def _file_stamps(home: Home) -> list[object]:
-    """A value that changes when a setting, a profile, the set of boards or the state of Hermes changes."""
-    folders = [home.roster.folder(name) for name in home.roster.names()]
-    names = ("config.yaml", ".env", "profile.yaml", "active_profile")
-    stamps: list[object] = [*folders]
-    shared = (str(state_file(home)), str(home.gateway_lock), str(home.plugin_marker))
-    for path in [*(f"{folder}/{name}" for folder in folders for name in names), *shared]:
-        with suppress(OSError):
-            stamps.append(os.stat(path).st_mtime_ns)  # noqa: PTH116
-    with suppress(OSError, StoreError):
-        stamps += [board.storage.identity() for board in all_boards(home)]
-    return stamps
-
-
 def _longest_sleep(tick: Tick, dispatcher: Dispatcher) -> float:
     """The seconds until the next tick, if nothing changes before then."""
-    if tick.stopping:
+    if tick.stopping or (tick.left_boards_out and dispatcher.boards.has_unseen):
         return 0.1
     waits = [dispatcher.config.kanban.dispatch_interval_seconds]
     waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.hiding_ends) if moment]
@@ -156,6 +167,7 @@ def _longest_sleep(tick: Tick, dispatcher: Dispatcher) -> float:
         tick.live_workers
         or tick.watches_runners
         or tick.broken
+        or tick.left_boards_out
         or any(r.spawn_failed or r.skipped_locked or r.is_full for r in reports)
     ):
         waits.append(_WATCH_SECONDS)

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from orchestrator.board.board import Board
+from orchestrator.board.bounds import hold_if_past_a_limit
 from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import lacks_assignee, settle
 from orchestrator.board.editing import assign
@@ -187,6 +188,9 @@ class Scheduler:
         if reason := respawn_guard(store, task):
             self.report.respawn_guarded.append(task.id)
             self._note_once(task, "respawn_guarded", {"reason": reason})
+            return True
+        if hold_if_past_a_limit(store, task, self.settings):
+            self.report.notice(f"{task.id} has passed a limit, and is held for you. See `triago diagnostics`")
             return True
         return self._has_used_its_rounds(task)
 

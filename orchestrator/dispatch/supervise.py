@@ -22,6 +22,7 @@ from orchestrator.board.runs import (
     end_refused_run,
     fail,
 )
+from orchestrator.dispatch.awake import Sleeps
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
@@ -32,6 +33,8 @@ KILL_AFTER_SECONDS = 5
 PROVIDER_IS_UNUSABLE = 78
 # The prefix of a stop reason that a person gave.
 MANUAL_STOP_PREFIX = "by hand: "
+# The prefix of the stop reason of `triago stop`. Such a run counts against no limit, and resets none.
+STOP_PREFIX = "stopped: "
 # A file that exists in the run's folder while the run's worktree is being made.
 PREPARING = "preparing"
 # After a run ends with one of these outcomes, its worker gets some time to exit by itself.
@@ -91,6 +94,9 @@ class Supervisor:
     # have the same `runner`.
     runner: str | None = None
     before_reaping: Callable[[Worker], None] = lambda _: None
+    # The limit on a run of a task that has none of its own. 0 means no limit.
+    max_runtime_seconds: int = 0
+    sleeps: Sleeps = field(default_factory=Sleeps)
 
     def run(self, *, only_recorded: bool = False) -> bool:
         """Look at every worker once. Returns True while any is being stopped.
@@ -115,11 +121,7 @@ class Supervisor:
         # The pid may be that of a process on another host.
         if self.board.backend.spans_hosts:
             return False
-        process_start = processes.started_at(pid) if pid and pid > 1 else None
-        # A process that did not start at about the time of the claim is another program with a reused pid.
-        if not (pid and process_start and -2 <= process_start - self._claimed_at(task) <= _LATEST_START_SECONDS):
-            return False
-        if (fingerprint := processes.fingerprint(pid)) is None:
+        if not (pid and pid > 1 and self._is_worker_of(pid, task) and (fingerprint := processes.fingerprint(pid))):
             return False
         with store.transaction():
             if store.tasks.find(task.id) == task:
@@ -128,6 +130,17 @@ class Supervisor:
                 folder = task.workspace_path or ""
                 store.workers.put(Worker(run_id, task.id, task.assignee or "", pid, fingerprint, folder, "adopted"))
         return True
+
+    def _is_worker_of(self, pid: int, task: Task) -> bool:
+        """Whether the process is the task's worker, and not another program with a reused pid."""
+        if named := processes.variable_of(pid, "HERMES_KANBAN_TASK"):
+            return named == task.id
+        # Only for a program that does not tell its workers their task, since setting the clock moves this time.
+        start = processes.started_at(pid)
+        return start is not None and -2 <= start - self._claimed_at(task) <= _LATEST_START_SECONDS
+
+    def _awake_since(self, moment: int) -> int:
+        return self.sleeps.awake_between(moment, self.store.now())
 
     def _claimed_at(self, task: Task) -> int:
         run = self.store.runs.find(task.current_run_id)
@@ -141,8 +154,9 @@ class Supervisor:
         store, pid = self.store, task.worker_pid
         started_by_triago = self.board.run_folder(task.id, task.current_run_id or 0).exists()
         # This cannot cause a double run: a worker that registers too late is refused, and does not start.
-        never_registered = started_by_triago and store.now() - self._claimed_at(task) > _REGISTRATION_SECONDS
-        is_expired = never_registered or (task.claim_expires or 0) < store.now()
+        never_registered = started_by_triago and self._awake_since(self._claimed_at(task)) > _REGISTRATION_SECONDS
+        renewed_at = task.last_heartbeat_at or self._claimed_at(task)
+        is_expired = never_registered or self._awake_since(renewed_at) > (task.claim_expires or 0) - renewed_at
         has_crashed = pid and (task.claim_lock or "").rpartition(":")[0] == runs.this_host()
         if not (is_expired or has_crashed):
             return
@@ -172,7 +186,7 @@ class Supervisor:
                 if (reason := worker.stop_reason or self._reason_to_stop(worker)) is None:
                     return False
                 worker = self.stop(worker, reason)
-            elif self.store.clock() - (worker.stop_sent_at or 0) >= KILL_AFTER_SECONDS:
+            elif abs(self.store.clock() - (worker.stop_sent_at or 0)) >= KILL_AFTER_SECONDS:
                 with self.store.transaction():
                     self.store.workers.put(worker := replace(worker, killed=True))
                 self.groups.end(worker.pid, worker.fingerprint, self._environment_mark(worker), force=True)
@@ -217,11 +231,12 @@ class Supervisor:
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
             has_reported = run and run.ended_at and run.outcome in _REPORTED
-            return None if run and has_reported and now - (run.ended_at or 0) < _EXIT_AFTER_REPORT_SECONDS else "reaped"
-        elapsed = now - run.started_at
-        if task.max_runtime_seconds and elapsed > task.max_runtime_seconds and not is_preparing:
+            has_time = run and has_reported and self._awake_since(run.ended_at or 0) < _EXIT_AFTER_REPORT_SECONDS
+            return None if has_time else "reaped"
+        elapsed, limit = self._awake_since(run.started_at), task.max_runtime_seconds or self.max_runtime_seconds
+        if limit and elapsed > limit and not is_preparing:
             return "timed_out"
-        is_silent = task.last_heartbeat_at is None or now - task.last_heartbeat_at > _SILENCE_SECONDS
+        is_silent = task.last_heartbeat_at is None or self._awake_since(task.last_heartbeat_at) > _SILENCE_SECONDS
         if self.stale_seconds and elapsed > self.stale_seconds and is_silent:
             return "stale"
         # Renew the claim early, so that no other program sees a living worker's claim as expired.
@@ -264,8 +279,8 @@ class Supervisor:
             self.store.workers.remove(worker.run_id)
             if (task := self._current_task(worker)) is None:
                 return
-            if (worker.stop_reason or "").startswith(MANUAL_STOP_PREFIX):
-                reclaim_by_hand(self.store, task, str(worker.stop_reason).removeprefix(MANUAL_STOP_PREFIX))
+            if (reason := worker.stop_reason or "").startswith((MANUAL_STOP_PREFIX, STOP_PREFIX)):
+                end_run_by_hand(self.store, task, reason)
             elif is_failure:
                 payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.runner}
                 self._fail(task, RunFailure("crashed", "crashed", payload, why), self.report.crashed)
@@ -290,19 +305,20 @@ class Supervisor:
         """End the run of a dead worker that did not report."""
         store, report, now, reason = self.store, self.report, self.store.now(), worker.stop_reason or ""
         run = store.runs.find(worker.run_id)
-        elapsed = int(worker.stop_sent_at or now) - (run.started_at if run else now)
+        elapsed = self.sleeps.awake_between(run.started_at if run else now, int(worker.stop_sent_at or now))
         who = {"pid": worker.pid, "claimer": task.claim_lock}
         see_log = f"See `triago log {task.id}`"
-        if reason.startswith(MANUAL_STOP_PREFIX):
-            reclaim_by_hand(store, task, reason.removeprefix(MANUAL_STOP_PREFIX))
+        if reason.startswith((MANUAL_STOP_PREFIX, STOP_PREFIX)):
+            end_run_by_hand(store, task, reason)
         elif reason == "timed_out":
-            payload = {
+            limit = task.max_runtime_seconds or self.max_runtime_seconds
+            payload: dict[str, Any] = {
                 "pid": worker.pid,
                 "elapsed_seconds": elapsed,
-                "limit_seconds": task.max_runtime_seconds,
+                "limit_seconds": limit,
                 "sigkill": bool(worker.killed),
             }
-            error = f"it ran past its limit of {task.max_runtime_seconds} s"
+            error = f"it ran past its limit of {limit} s"
             self._fail(task, RunFailure("timed_out", "timed_out", payload, error), report.timed_out)
         elif reason == "stale":
             beat = task.last_heartbeat_at
@@ -343,8 +359,13 @@ class Supervisor:
             self.report.auto_blocked.append(task.id)
 
 
-def reclaim_by_hand(store: Store, task: Task, reason: str) -> None:
-    """Queue a task again because a person stopped its run. That is no failure, and it resets the failure count."""
+def end_run_by_hand(store: Store, task: Task, stop_reason: str) -> None:
+    """Queue a task again because a person ended its run. That is no failure, and a reclaim resets the failure count."""
+    if stop_reason.startswith(STOP_PREFIX):
+        reason = stop_reason.removeprefix(STOP_PREFIX)
+        runs.requeue(store, task, "stopped", "stopped", {"reason": reason or None}, reason or "stopped by a person")
+        return
+    reason = stop_reason.removeprefix(MANUAL_STOP_PREFIX)
     payload = {"stale_lock": task.claim_lock, "manual": True, "reason": reason or None}
     fresh = {"consecutive_failures": 0, "last_failure_error": None}
     runs.requeue(store, task, "reclaimed", "reclaimed", payload, reason or "reclaimed by hand", **fresh)

@@ -3,18 +3,29 @@
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 
 from orchestrator import config
-from orchestrator.board.board import Board, all_boards, board_details
+from orchestrator.board.board import Board, all_boards
+from orchestrator.board.pause import current_pause
 from orchestrator.config import Config
+from orchestrator.dispatch.awake import Sleeps, sleeps_of
+from orchestrator.dispatch.home_files import await_saves
+from orchestrator.dispatch.open_boards import OpenBoards
 from orchestrator.dispatch.remote.scheduling import AllHosts, requeue_lost_runs
 from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor, TickReport
-from orchestrator.domain import Runner, Worker
+from orchestrator.domain import Runner, Status, Worker
 from orchestrator.errors import ConfigError, TriagoError
-from orchestrator.hermes.hiding import HermesState, gateway_dispatches, hermes_state, update_all_hidden, update_hidden
+from orchestrator.hermes.hiding import (
+    HermesState,
+    gateway_dispatches,
+    hermes_state,
+    hide_for_pause,
+    update_all_hidden,
+    update_hidden,
+)
 from orchestrator.home import Home
 from orchestrator.processes import DryRunProcessGroups, ProcessGroups
 from orchestrator.store.backend import backend_of
@@ -50,6 +61,18 @@ class Tick:
     watches_runners: bool = False
     # For each board, when the next task that is hidden from Hermes for a time must be looked at again.
     hiding_ends: list[int] = field(default_factory=list)
+    # Whether more boards needed a tick than can be open at once.
+    left_boards_out: bool = False
+    # Whether there are several boards, so that a line about one must name it.
+    names_boards: bool = False
+
+    def include(self, earlier: "Tick") -> None:
+        """Add what an earlier tick did, on other boards or the same."""
+        for board, report in earlier.reports.items():
+            self.reports[board] = TickReport(**TickReport.total([report, self.reports.get(board, TickReport())]))
+        self.notices[:0] = earlier.all_notices
+        self.broken |= earlier.broken
+        self.auto = replace(self.auto, started=(*earlier.auto.started, *self.auto.started))
 
     @property
     def all_notices(self) -> list[str]:
@@ -62,44 +85,50 @@ class Dispatcher:
         self.home = home
         self.auto = AutoDecomposer(home, clock)
         self.config = Config(())
+        self.boards = OpenBoards(home, options.board, clock, dry_run=options.dry_run)
+        # The boards of the current or last tick.
         self.stores: dict[Board, Store] = {}
         self.children: list[subprocess.Popen[bytes]] = []
         self._options = options
         self._clock = clock
         self._groups = DryRunProcessGroups() if options.dry_run else ProcessGroups()
-        self._opened: dict[Board, tuple[int, ExitStack]] = {}
         self._backend = backend_of(home)
         self._runners: list[Runner] = []
-        self._hidden_for: dict[Board, HermesState] = {}
+        self._sleeps = Sleeps()
+        self._hidden_for: dict[Board, tuple[HermesState, bool]] = {}
+        self._promoted: set[Board] = set()
 
     def close(self) -> None:
         """Close the boards. Workers keep running, and the next dispatcher adopts them."""
         self.auto.close()
-        for board in list(self._opened):
-            self._close_board(board)
+        self.boards.close_all()
 
     def warm_up(self) -> None:
         with suppress(ConfigError):
             self.auto.warm_up(config.load(self.home))
 
-    def tick(self, *, thorough: bool = False) -> Tick:
-        tick, start_work = Tick(), True
+    def tick(self, *, thorough: bool = False, every_board: bool = True) -> Tick:
+        """Tick as many boards as can be open at once. While `boards.has_unseen`, others are waiting for a tick.
+
+        With `thorough`, a board's first tick reads all its waiting tasks. Without `every_board`, a board that has
+        nothing to do and has not changed is passed over.
+        """
+        tick = Tick()
         self.children = [child for child in self.children if child.poll() is None]
-        try:
-            self.config = config.load(self.home)
-        except ConfigError as error:
-            tick.broken, start_work = True, False
-            tick.notices.append(f"automation is paused until the config can be read: {error}")
+        self._sleeps = sleeps_of(self.home, clock=self._clock, save=not self._options.dry_run)
+        start_work = self._read_config(tick)
         if gateway_dispatches(self.home):
             start_work = False
             tick.notices.append("a Hermes gateway is running, so dispatching is left to it")
-        self._open_boards(tick)
-        if self.stores:
+        if pause := current_pause(self.home):
+            tick.notices.append(pause.notice)
+        self._open_boards(tick, every_board)
+        if self.boards:
             self._runners = self._backend.runners() if self._options.dry_run else self._backend.check_runners()
             tick.watches_runners = bool(self._runners)
         hermes = hermes_state(self.home)
         for board in list(self.stores):
-            self._run_step(tick, board, self._update_hidden, hermes)
+            self._run_step(tick, board, self._update_hidden, hermes, pause is not None)
         with ExitStack() as locks:
             for board in list(self.stores):
                 report = tick.reports[board] = TickReport()
@@ -111,28 +140,54 @@ class Dispatcher:
                     report.notice("another dispatcher is in the middle of a tick")
                 else:
                     self._run_step(tick, board, self._supervise, thorough, start_work)
-            if start_work:
+            if start_work and not pause:
                 self._start_workers(tick)
-        tick.live_workers = sum(len(store.workers.all()) for store in self.stores.values())
-        if start_work and self.stores:
+        if start_work and self.stores and not pause:
             tick.auto = self.auto.launch(self.stores, self.config, dry_run=self._options.dry_run)
+        for board in list(self.stores):
+            if not tick.reports[board].skipped_locked:
+                self._run_step(tick, board, lambda _, board: self.boards.note_state(board, self.stores[board]))
+        tick.live_workers, tick.names_boards = self.boards.workers, len(self.boards) > 1
         return tick
 
     def supervisor(self, board: Board, report: TickReport) -> Supervisor:
-        # Until the config has been read, the stale timeout is unknown. So no worker is stopped as stale.
-        stale_seconds = self.config.kanban.dispatch_stale_timeout_seconds if self.config.files else 0
-        return Supervisor(board, self.stores[board], report, self._failure_limit, stale_seconds, self._groups)
+        # Until the config has been read, the time limits are unknown. So no worker is stopped for passing them.
+        settings, is_known = self.config.kanban, bool(self.config.files)
+        return Supervisor(
+            board,
+            self.stores[board],
+            report,
+            self._failure_limit,
+            settings.dispatch_stale_timeout_seconds if is_known else 0,
+            self._groups,
+            max_runtime_seconds=settings.max_runtime_seconds if is_known else 0,
+            sleeps=self._sleeps,
+        )
 
     @property
     def _failure_limit(self) -> int:
         return self._options.failure_limit or self.config.kanban.failures_allowed
 
-    def _update_hidden(self, tick: Tick, board: Board, hermes: HermesState) -> None:
-        store = self.stores[board]
-        if self._hidden_for.get(board, HermesState.ABSENT) is not hermes:
+    def _read_config(self, tick: Tick) -> bool:
+        try:
+            await_saves(self.home)
+            self.config = config.load(self.home)
+        except ConfigError as error:
+            tick.broken = True
+            tick.notices.append(f"automation is paused until the config can be read: {error}")
+            return False
+        if not self._options.dry_run:
+            config.note_in_use(self.home)
+        return True
+
+    def _update_hidden(self, tick: Tick, board: Board, hermes: HermesState, is_paused: bool) -> None:
+        store, state = self.stores[board], (hermes, is_paused and hermes is not HermesState.ABSENT)
+        if self._hidden_for.get(board, (HermesState.ABSENT, False)) != state:
             update_all_hidden(self.home, store)
-            self._hidden_for[board] = hermes
-        elif expired := store.hidden.expired():
+            self._hidden_for[board] = state
+        elif is_paused:
+            hide_for_pause(self.home, store, hermes)
+        if expired := store.hidden.expired():
             with store.transaction():
                 update_hidden(self.home, store, expired)
         if ends_at := store.hidden.next_end():
@@ -143,16 +198,25 @@ class Dispatcher:
         requeue_lost_runs(supervisor)
         tick.stopping |= supervisor.run(only_recorded=not start_work)
         if start_work:
-            promote(self.stores[board], tick.reports[board], thorough=thorough)
+            promote(self.stores[board], tick.reports[board], thorough=thorough and board not in self._promoted)
+            self._promoted.add(board)
 
     def _start_workers(self, tick: Tick) -> None:
-        boards = [board for board in self.stores if not tick.reports[board].skipped_locked]
+        boards = [
+            board
+            for board, store in self.stores.items()
+            if not tick.reports[board].skipped_locked and store.hidden.any_in_sight([Status.READY])
+        ]
+        if not boards:
+            return
         with ExitStack() as lock:
             # max_spawn is for the whole host, so counting and starting must not overlap with another dispatcher's.
-            if boards and not (
-                self._options.dry_run
-                or lock.enter_context(self._backend.locked(self.home.state_folder / "spawn.lock", wait=30))
-            ):
+            if not (self._options.dry_run or lock.enter_context(self._backend.locked(self.home.spawn_lock, wait=30))):
+                tick.broken = True
+                tick.notices.append("ready tasks wait: another dispatcher has been starting workers for 30 s")
+                return
+            # `pause` waits for this lock, so no worker starts after it has returned.
+            if current_pause(self.home):
                 return
             workers = self._live_workers()
             # The board with the fewest workers goes first, so that a long queue starves no other board.
@@ -175,8 +239,9 @@ class Dispatcher:
         workers = [worker for store in self.stores.values() for worker in store.workers.all()]
         ticked = {board.path for board in self.stores}
         for other in all_boards(self.home):
-            if other.path not in ticked and other.exists():
-                with suppress(TriagoError), other.read() as store:
+            if other.path not in ticked:
+                kept_open = self.boards.store_of(other)
+                with suppress(TriagoError), nullcontext(kept_open) if kept_open else other.read() as store:
                     workers += [
                         w for w in store.workers.all() if w.runner or self._groups.any_lives(w.pid, w.fingerprint)
                     ]
@@ -189,29 +254,17 @@ class Dispatcher:
         except (TriagoError, OSError) as error:
             tick.broken = True
             tick.notices.append(f"board {board.slug} is left alone: {error}")
-            self._close_board(board)
+            self.stores.pop(board, None)
+            self.boards.close(board)
 
-    def _open_boards(self, tick: Tick) -> None:
-        boards = [self._options.board] if self._options.board else all_boards(self.home)
-        for board in set(self._opened) - set(boards):
-            self._close_board(board)
-        for board in boards:
+    def _open_boards(self, tick: Tick, every_board: bool) -> None:
+        self.stores = {}
+        for board in self.boards.due(everything=every_board):
+            if len(self.stores) >= self.boards.most:
+                tick.left_boards_out = True
+                return
             self._run_step(tick, board, self._open)
 
     def _open(self, _: Tick, board: Board) -> None:
-        inode = board.storage.identity()
-        if inode is not None and not self._options.board and board_details(board)["archived"]:
-            inode = None
-        # The file may have been restored from a backup.
-        if board in self._opened and self._opened[board][0] != inode:
-            self._close_board(board)
-        if inode is not None and board not in self._opened:
-            stack = ExitStack()
-            opening = board.storage.rehearsing(self._clock) if self._options.dry_run else board.write(self._clock)
-            self.stores[board] = stack.enter_context(opening)
-            self._opened[board] = (inode, stack)
-
-    def _close_board(self, board: Board) -> None:
-        if board in self._opened:
-            del self.stores[board]
-            self._opened.pop(board)[1].close()
+        if store := self.boards.open(board):
+            self.stores[board] = store

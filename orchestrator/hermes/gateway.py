@@ -13,6 +13,7 @@ from queue import SimpleQueue
 
 from orchestrator.board.board import Board, all_boards
 from orchestrator.board.completion import Report
+from orchestrator.board.pause import current_pause
 from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
@@ -26,6 +27,8 @@ _MOST_DUE = 100
 
 
 def due(board: Board) -> list[str]:
+    if current_pause(board.home):
+        return []
     with board.read() as store:
         return [task.id for task in islice(backoff.due(store), _MOST_DUE)]
 

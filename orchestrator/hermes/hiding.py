@@ -1,6 +1,6 @@
-"""Makes a Hermes that uses the same home respect holds and proposals.
+"""Makes a Hermes that uses the same home respect holds, proposals and the pause.
 
-Hermes knows nothing of either, so it would start a held task. But it leaves a `scheduled` task alone. So Triago hides
+Hermes knows nothing of these, so it would start a held task. But it leaves a `scheduled` task alone. So Triago hides
 such a task by storing it as `scheduled`, and keeps the real status in a table of its own.
 """
 
@@ -11,6 +11,7 @@ from functools import cached_property
 
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.holds import holder
+from orchestrator.board.pause import current_pause
 from orchestrator.domain import Status, Task
 from orchestrator.home import Home
 from orchestrator.locks import is_held
@@ -60,9 +61,23 @@ def update_hidden(home: Home, store: Store, task_ids: Iterable[str]) -> None:
 
 
 def update_all_hidden(home: Home, store: Store) -> None:
-    """Look again at every task that may need hiding, after Hermes has appeared, gone, or been attached or detached."""
+    """Look again at every task that may need hiding, after a change to the pause or to the state of Hermes."""
     with store.transaction():
         update_hidden(home, store, store.hidden.candidates())
+    if current_pause(home):
+        hide_for_pause(home, store, hermes_state(home))
+
+
+def hide_for_pause(home: Home, store: Store, hermes: HermesState) -> None:
+    """Hide every task that Hermes would take, including those that it has added since the pause began."""
+    statuses = [status for status in HIDEABLE if _would_take(hermes, status)]
+    if statuses and (task_ids := store.hidden.in_sight(statuses)):
+        with store.transaction():
+            update_hidden(home, store, task_ids)
+
+
+def _would_take(hermes: HermesState, status: str) -> bool:
+    return hermes is HermesState.UNATTACHED or (hermes is HermesState.ATTACHED and status != Status.TRIAGE)
 
 
 class _Hider:
@@ -73,21 +88,20 @@ class _Hider:
     def _hermes(self) -> HermesState:
         return hermes_state(self._home)
 
+    @cached_property
+    def _is_paused(self) -> bool:
+        return current_pause(self._home) is not None
+
     def update(self, task_id: str) -> None:
         store, task = self._store, self._store.tasks.find(task_id)
         if task and task.status in HIDEABLE:
-            needs_person = self._waits_for_a_person(task)
+            needs_person = self._is_paused or self._waits_for_a_person(task)
             ends_at = None if needs_person or task.status != Status.TRIAGE else self._busy_until(task)
-            if (needs_person or ends_at) and self._hermes_would_take(task):
+            if (needs_person or ends_at) and _would_take(self._hermes, task.status):
                 store.hidden.hide(task, ends_at)
                 return
         if store.hidden.has(task_id):
             store.hidden.reveal(task_id)
-
-    def _hermes_would_take(self, task: Task) -> bool:
-        return self._hermes is HermesState.UNATTACHED or (
-            self._hermes is HermesState.ATTACHED and task.status != Status.TRIAGE
-        )
 
     def _waits_for_a_person(self, task: Task) -> bool:
         store = self._store
@@ -102,7 +116,7 @@ class _Hider:
         if (retry_state := current_retry_state(store, task)) and retry_state.next_at is None:
             return store.now() + _LOOK_AGAIN_SECONDS
         ends_at = store.edit_windows.end_of(task.id)
-        if not (ends_at and self._hermes_would_take(task)) or is_held(self._home.daemon_lock, by_sharers=True):
+        if not (ends_at and _would_take(self._hermes, task.status)) or is_held(self._home.daemon_lock, by_sharers=True):
             return ends_at
         # Only a daemon would reveal the card when its edit window ends, so without one the card is not hidden. A
         # running gateway may then take the card, so close the window rather than promise what cannot be kept.

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from orchestrator import config
 from orchestrator.board.board import Board
+from orchestrator.board.bounds import LIMIT_REACHED
 from orchestrator.board.card import current_retry_state
 from orchestrator.credentials import dotenv_in, without_secrets
 from orchestrator.domain import Event, Status, Task
@@ -22,7 +23,7 @@ from prompts.overrides import HomeFileError
 # Hermes's gateway also reports these events.
 RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out")
 # These events need a person to act. Hermes does not know them.
-PLANNING_EVENTS = ("proposed", "questions_asked", "triage_parked")
+PLANNING_EVENTS = ("proposed", "questions_asked", "triage_parked", LIMIT_REACHED)
 _LINE_CHARACTERS = 300
 # Discord's limit is 2,000.
 _MIDDLE_CHARACTERS = 1200
@@ -86,6 +87,9 @@ def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[s
 def _planning_event(store: Store, task: Task, event: Event, command: str) -> tuple[str, list[str], str] | None:
     if event.kind not in PLANNING_EVENTS or store.events.latest(task.id, *PLANNING_EVENTS) != event:
         return None
+    if event.kind == LIMIT_REACHED:
+        told = f"⏸ {task.id} has passed a limit", [event.text("reason")], f"To go on: {command} release {task.id}"
+        return told if store.holds.has(task.id) else None
     if event.kind == "proposed":
         stored = store.plans.in_state(task.id, "waiting")
         if stored is None:

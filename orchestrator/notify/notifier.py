@@ -6,7 +6,7 @@ fails. Each address has its own thread, so a slow address delays no other.
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from hashlib import sha256
@@ -26,6 +26,11 @@ from orchestrator.store.subscriptions import Address, Message, Subscription
 Router = Callable[[Address, str | None], Route]
 
 _POLL_SECONDS = 2.0
+# How often every board is read, if a dispatcher says which boards have changed.
+_ROUND_SECONDS = 30
+_MOST_SENDERS = 16
+# How many senders may use a board at once, since each takes a connection.
+_MOST_CONNECTED = 2
 # A busy board wakes the notifier at every change, so it pauses between passes.
 _DEBOUNCE_SECONDS = 0.2
 _SHUTDOWN_SECONDS = 2.0
@@ -55,23 +60,30 @@ class Notifier:
         self._senders: dict[tuple[Board, Address, str | None], threading.Thread] = {}
         self._wake = threading.Event()
         self._problems: dict[object, str] = {}
+        # The boards that have changed, or that have messages waiting.
+        self._due: set[Board] = set()
+        self._connected = threading.Semaphore(_MOST_CONNECTED)
 
     @property
     def problems(self) -> list[str]:
         """What is failing at present."""
         return list(self._problems.copy().values())
 
-    def wake(self) -> None:
+    def wake(self, changed: Iterable[Board] = ()) -> None:
+        self._due.update(changed)
         self._wake.set()
 
     @contextmanager
-    def running(self) -> Iterator["Notifier"]:
+    def running(self, *, is_told_of_changes: bool = False) -> Iterator["Notifier"]:
         stop = threading.Event()
 
         def poll() -> None:
+            next_round = 0.0
             while not stop.is_set():
                 self._wake.clear()
-                self._guarded(None, self.look)
+                if every_board := not is_told_of_changes or time.monotonic() >= next_round:
+                    next_round = time.monotonic() + _ROUND_SECONDS
+                self._guarded(None, partial(self.look, every_board=every_board))
                 stop.wait(_DEBOUNCE_SECONDS)
                 self._wake.wait(0 if stop.is_set() else _POLL_SECONDS)
 
@@ -86,11 +98,15 @@ class Notifier:
             # Let senders finish. A message that was sent but is still in the outbox would be sent twice.
             self.wait(_SHUTDOWN_SECONDS)
 
-    def look(self) -> None:
+    def look(self, *, every_board: bool = True) -> None:
         """Queue what is new, and start sending what is due."""
-        for board in [self._board] if self._board else all_boards(self._home):
-            if board.exists():
-                self._guarded(board, partial(self._look_at, board))
+        if every_board:
+            self._due.update([self._board] if self._board else all_boards(self._home))
+        for board in list(self._due):
+            self._due.discard(board)
+            self._guarded(board, partial(self._look_at, board))
+            if board in self._problems:
+                self._due.add(board)
 
     def wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -117,9 +133,16 @@ class Notifier:
                 _collect(board, store, router)
                 heads = store.outbox.heads()
         self._senders = {key: sender for key, sender in self._senders.items() if sender.is_alive()}
+        if heads:
+            self._due.add(board)
         for head in heads:
             key, send = (board, *head.queue), router(*head.queue).send
-            if send and head.next_at <= self._clock() and key not in self._senders:
+            if (
+                send
+                and head.next_at <= self._clock()
+                and key not in self._senders
+                and len(self._senders) < _MOST_SENDERS
+            ):
                 drain = partial(self._drain, *key)
                 self._senders[key] = threading.Thread(target=self._guarded, args=(key, drain), daemon=True)
                 self._senders[key].start()
@@ -131,11 +154,29 @@ class Notifier:
         with backend_of(self._home).locked(self._home.state_folder / "notify" / f"{name}.lock", wait=0) as acquired:
             if not acquired:
                 return
-            with board.write(self._clock) as store:
-                while (head := store.outbox.head(address, profile)) and head.next_at <= store.now():
-                    if (send := route(self._home, address, profile, self._relay).send) is None:
-                        return
-                    _deliver(store, head, send)
+            while send := route(self._home, address, profile, self._relay).send:
+                with self._opened(board) as store:
+                    head = store.outbox.head(address, profile)
+                if head is None or head.next_at > self._clock():
+                    break
+                self._deliver(board, head, send)
+        # Another address may be waiting for a sender.
+        self.wake()
+
+    def _deliver(self, board: Board, message: Message, send: Callable[[str], None]) -> None:
+        try:
+            send(message.text)
+        except NotSent as failure:
+            with self._opened(board) as store:
+                _retry_later(store, message, failure)
+            raise NotSent(f"{message.address}: {failure}") from None
+        with self._opened(board) as store, store.transaction():
+            store.outbox.remove(message)
+
+    @contextmanager
+    def _opened(self, board: Board) -> Iterator[Store]:
+        with self._connected, board.write(self._clock) as store:
+            yield store
 
 
 def _has_new_events(store: Store, router: Router) -> bool:
@@ -185,16 +226,6 @@ def _queue(board: Board, store: Store, subscription: Subscription, task: Task, e
         if event.kind in RUN_ENDINGS:
             store.subscriptions.advance(subscription, event.id)
     store.subscriptions.follow_to(subscription, store.events.last_id())
-
-
-def _deliver(store: Store, message: Message, send: Callable[[str], None]) -> None:
-    try:
-        send(message.text)
-    except NotSent as failure:
-        _retry_later(store, message, failure)
-        raise NotSent(f"{message.address}: {failure}") from None
-    with store.transaction():
-        store.outbox.remove(message)
 
 
 def _retry_later(store: Store, message: Message, failure: NotSent) -> None:

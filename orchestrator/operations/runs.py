@@ -6,7 +6,7 @@ which the dispatcher gives that worker two minutes to exit.
 
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -126,7 +126,7 @@ def _stop_after_change(board: Board, store: Store, run_ids: Collection[int], rea
             store.workers.ask_to_stop(run_id, MANUAL_STOP_PREFIX + reason)
     with board.backend.locked(board.tick_lock, wait=_LOCK_SECONDS) as acquired:
         if acquired:
-            _stop_workers(board, store, run_ids, reason)
+            _stop_workers(board, store, run_ids, MANUAL_STOP_PREFIX + reason)
 
 
 def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, change: Callable[[], object]) -> None:
@@ -134,11 +134,13 @@ def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, c
 
     The worker is stopped first, because the task goes back in the queue and must never have two workers.
     """
-    from orchestrator.dispatch.supervise import reclaim_by_hand
+    from orchestrator.dispatch.supervise import MANUAL_STOP_PREFIX, end_run_by_hand
+
+    reason = MANUAL_STOP_PREFIX + reason
 
     def end_run_and_change() -> None:
         if (task := store.tasks.get(task_id)).status == Status.RUNNING:
-            reclaim_by_hand(store, task, reason)
+            end_run_by_hand(store, task, reason)
         change()
 
     with _between_ticks(board):
@@ -150,6 +152,46 @@ def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, c
         _stop_workers(board, store, [one.run_id for one in store.workers.all() if one.task_id == task_id], reason)
         with store.transaction():
             end_run_and_change()
+
+
+def ask_runs_to_stop(board: Board, store: Store, tasks: Collection[Task], reason: str) -> list[Task]:
+    """The first half of `stop`: tells these tasks' workers to end. Returns the tasks that have a run or a worker.
+
+    The request is stored, so a dispatcher or runner carries it out if this process does not get to the second half.
+    """
+    from orchestrator.dispatch.supervise import STOP_PREFIX
+
+    supervisor, by_id = _supervisor(board, store), {task.id: task for task in tasks}
+    for task in by_id.values():
+        supervisor.adopt(task)
+    with store.transaction():
+        workers = [worker for worker in store.workers.all() if worker.task_id in by_id]
+        for worker in workers:
+            store.workers.ask_to_stop(worker.run_id, STOP_PREFIX + reason)
+    with board.backend.locked(board.tick_lock, wait=1) if workers else nullcontext(False) as acquired:
+        for worker in store.workers.all() if acquired else ():
+            if worker.task_id in by_id:
+                supervisor.watch(worker)
+    busy = {worker.task_id for worker in workers}
+    return [task for task in by_id.values() if task.id in busy or task.status == Status.RUNNING]
+
+
+def await_stopped_runs(board: Board, store: Store, tasks: Collection[Task], reason: str) -> None:
+    """The second half of `stop`: waits until the workers are dead, and queues their tasks again."""
+    from orchestrator.dispatch.supervise import STOP_PREFIX, end_run_by_hand
+
+    ids = {task.id for task in tasks}
+    with _between_ticks(board) if ids else nullcontext():
+        for task in store.queue.running():
+            if task.id in ids:
+                _supervisor(board, store).adopt(task)
+        run_ids = [worker.run_id for worker in store.workers.all() if worker.task_id in ids]
+        _stop_workers(board, store, run_ids, STOP_PREFIX + reason)
+        with store.transaction():
+            # These were claimed by hand, or their worker has not started.
+            for task in store.queue.running():
+                if task.id in ids:
+                    end_run_by_hand(store, task, STOP_PREFIX + reason)
 
 
 class _RollBack(Exception):
@@ -174,14 +216,17 @@ def _supervisor(board: Board, store: Store) -> "Supervisor":
     return Supervisor(board, store, TickReport(), failure_limit=1, stale_seconds=0, groups=ProcessGroups())
 
 
-def _stop_workers(board: Board, store: Store, run_ids: Collection[int], reason: str) -> None:
-    from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, MANUAL_STOP_PREFIX
+def _stop_workers(board: Board, store: Store, run_ids: Collection[int], stop_reason: str) -> None:
+    from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS
 
     supervisor = _supervisor(board, store)
     for worker in filter(None, map(store.workers.find, run_ids)):
-        supervisor.stop(worker, MANUAL_STOP_PREFIX + reason)
+        if worker.stop_sent_at is None or worker.stop_reason != stop_reason:
+            supervisor.stop(worker, stop_reason)
     deadline = time.monotonic() + 2 * KILL_AFTER_SECONDS
     while alive := [worker for worker in filter(None, map(store.workers.find, run_ids)) if supervisor.watch(worker)]:
         if time.monotonic() > deadline:
+            if runner := alive[0].runner:
+                raise Conflict(f"{runner} does not answer. It stops the worker of {alive[0].task_id} when it does.")
             raise Conflict(f"The worker of {alive[0].task_id} (pid {alive[0].pid}) does not end, so its claim stands.")
         time.sleep(0.02)

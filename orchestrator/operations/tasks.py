@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.board import dependencies, editing, holds, lifecycle
+from orchestrator.board import bounds, dependencies, editing, holds, lifecycle
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask as NewTask
 from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.domain import Actor, Status, Task
-from orchestrator.errors import InvalidInput
+from orchestrator.errors import ConfigError, InvalidInput
 from orchestrator.operations.permissions import (
     changing,
     opened,
@@ -21,6 +21,7 @@ from orchestrator.operations.permissions import (
     require_own_task,
     require_person,
 )
+from orchestrator.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,10 @@ def create(
         warnings += check_assignee(board, actor, new.assignee)
         with store.transaction():
             require_current_run(store, actor)
+            is_known = new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)
             task = create_task_or_subtask(store, new)
+            if actor.task_id and not is_known and (why := _count_descendant(board, store, task, actor.task_id)):
+                warnings.append(f"{task.id} is held for a person, because {why}.")
             if new.triage and task.status != Status.TRIAGE:
                 # Its idempotency key has found a card that is planned already.
                 return Changed(task, warnings)
@@ -80,6 +84,20 @@ def create(
             if grace:
                 holds.open_edit_window(store, task.id)
     return Changed(task, warnings)
+
+
+def _count_descendant(board: Board, store: Store, task: Task, creator_id: str) -> str | None:
+    from orchestrator import config
+
+    if store.tasks.find(creator_id) is None:
+        return None
+    try:
+        # The dispatcher's config, so that a profile's own config cannot raise the limits.
+        settings = config.load(replace(board.home, profile=None)).kanban
+    except ConfigError:
+        # The worker's card must not be lost because a person is editing the file.
+        settings = config.KanbanSettings()
+    return bounds.record_descent(store, task, creator_id, settings)
 
 
 def check_assignee(board: Board, actor: Actor, written: str | None) -> list[str]:
@@ -169,11 +187,13 @@ def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None)
 
 
 def retry(board: Board, actor: Actor, task_id: str) -> Task:
-    """Has automation try again now: past a card's back-off, a respawn guard, or a block."""
+    """Has automation try again now: past a card's back-off, a respawn guard, a limit or a block."""
     with opened(board, actor, task_id) as (store, task):
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
         with store.transaction():
+            if holds.cause_of(store, task.id) == holds.HoldCause.LIMIT:
+                holds.release(store, task.id, actor.name)
             store.retry_states.clear(task.id)
             store.events.add(task.id, "retried", {"by": actor.name})
     if task.status == Status.TRIAGE:

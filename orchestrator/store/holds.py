@@ -1,5 +1,6 @@
 """What keeps automation away from a task: holds, edit windows, retry delays, and hiding it from Hermes."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from orchestrator.domain import RetryState, Status, Task
@@ -17,6 +18,14 @@ class Holds:
 
     def all(self) -> set[str]:
         return {task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_holds")}
+
+    def with_cause(self, causes: Sequence[str]) -> list[str]:
+        """The held tasks whose `held` events mention one of these causes. A later hold may have another."""
+        mentions = " OR ".join(["e.payload LIKE ?"] * len(causes))
+        sql = f"""SELECT h.task_id FROM triago_holds h WHERE EXISTS (
+                    SELECT 1 FROM task_events e WHERE e.task_id = h.task_id AND e.kind = 'held' AND ({mentions}))
+                  AND EXISTS (SELECT 1 FROM tasks WHERE id = h.task_id) ORDER BY h.task_id"""
+        return [task_id for (task_id,) in self._db.rows(sql, [f'%"cause": "{cause}"%' for cause in causes])]
 
     def add(self, task_id: str) -> bool:
         return bool(self._db.write("INSERT INTO triago_holds VALUES (?) ON CONFLICT DO NOTHING RETURNING 1", [task_id]))
@@ -111,3 +120,12 @@ class HiddenTasks:
                  UNION SELECT task_id FROM triago_plans WHERE state = 'waiting'
                  UNION SELECT task_id FROM triago_setbacks WHERE next_at IS NULL"""
         return [task_id for (task_id,) in self._db.rows(sql)]
+
+    def any_in_sight(self, statuses: Sequence[str]) -> bool:
+        sql = f"SELECT 1 FROM tasks WHERE status IN ({', '.join('?' * len(statuses))}) LIMIT 1"
+        return bool(self._db.value(sql, statuses))
+
+    def in_sight(self, statuses: Sequence[str]) -> list[str]:
+        """The tasks that Hermes sees with one of these statuses."""
+        sql = f"SELECT id FROM tasks WHERE status IN ({', '.join('?' * len(statuses))})"
+        return [task_id for (task_id,) in self._db.rows(sql, statuses)]

@@ -31,6 +31,16 @@ class Runs:
     def find(self, run_id: int | None) -> Run | None:
         return next(iter(self._select("WHERE id = ?", run_id)), None)
 
+    def task_run_by(self, profile: str, moment: int) -> str | None:
+        """The task that the profile's worker was running at that moment, among the newest runs."""
+        task_id: str | None = self._db.value(
+            """SELECT task_id FROM (SELECT * FROM task_runs ORDER BY id DESC LIMIT 500) r
+               WHERE profile = ? AND worker_pid IS NOT NULL AND started_at <= ? AND (ended_at IS NULL OR ended_at >= ?)
+               ORDER BY id DESC LIMIT 1""",
+            [profile, moment, moment],
+        )
+        return task_id
+
     def recent_successes(self, task: Task, count: int) -> list[tuple[str, str]]:
         """(title, summary) of what the task's assignee completed last for its tenant, among the newest runs."""
         return self._db.rows(

@@ -9,6 +9,8 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from orchestrator.board.board import Board
+from orchestrator.board.bounds import hold_if_past_a_limit
+from orchestrator.board.pause import current_pause
 from orchestrator.config import Config
 from orchestrator.credentials import Credentials
 from orchestrator.domain import RetryState, Task
@@ -66,6 +68,8 @@ class AutoDecomposer:
         self, stores: Mapping[Board, Store], config: Config, *, dry_run: bool = False, only: str | None = None
     ) -> Launch:
         """Start attempts on the cards that are due, without waiting for them. `only` limits that to one card's id."""
+        if pause := current_pause(self._home):
+            return Launch(notice=pause.notice)
         if not config.kanban.auto_decompose:
             return self._skip_pass("" if dry_run else "kanban.auto_decompose is off", quiet=True)
         queues = {board: backoff.due(store, only) for board, store in stores.items()}
@@ -145,6 +149,11 @@ class AutoDecomposer:
         return Launch(tuple(started))
 
     def _start(self, planner: "Planner", store: Store, task: Task) -> bool:
+        # A lease can expire while the machine sleeps, although its attempt is still under way.
+        if any(attempt.task_id == task.id for attempt in list(self._under_way)):
+            return False
+        if hold_if_past_a_limit(store, task, planner.settings):
+            return False
         with store.transaction():
             if lease.is_taken(store, task.id):
                 return False

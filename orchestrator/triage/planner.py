@@ -10,6 +10,7 @@ from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import ask_for_preview, holder, is_preview_wanted
+from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain import StoredPlan, Workspace
@@ -114,6 +115,8 @@ class Planner:
         def check_before_request() -> None:
             held.renew()
             unchanged(store, task_id, self.verb, subject.basis)
+            if self.automatic and (pause := current_pause(self.board.home)):
+                raise lease.CardBusy(str(pause))
             if self.automatic and holder(store, task_id):
                 raise lease.CardBusy("the card is held")
             if self.automatic and store.edit_windows.end_of(task_id):
@@ -209,6 +212,8 @@ class Planner:
             unvetted = "it is an automatic plan for an imported card"
         elif self.automatic and self.connection.endpoint.api == "embedded":
             unvetted = "it is an automatic plan by the embedded model"
+        elif self.automatic and not plan.is_risk_assessed:
+            unvetted = "it is an automatic plan, and the model did not say whether each step can be taken back"
         if self.automatic and holder(store, subject.task.id):
             return "it was held while it was being planned"
         if self.automatic and store.edit_windows.end_of(subject.task.id):

@@ -5,10 +5,12 @@ import time
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import awaits_review
-from orchestrator.board.holds import holder
+from orchestrator.board.holds import HoldCause, holder, own_hold
+from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.domain import Status, Task
 from orchestrator.hermes.hiding import gateway_dispatches
+from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
 
@@ -16,6 +18,19 @@ from orchestrator.triage import automation
 def why_not_running(board: Board, store: Store, task: Task) -> str | None:
     if task.closed or task.status == Status.RUNNING:
         return None
+    why, paused = _own_reason(store, task), pause_notice(board.home)
+    if why is None:
+        return paused or (_in_triage if task.status == Status.TRIAGE else _in_the_queue)(board, store, task)
+    return f"{why}. Also, {paused}" if paused else why
+
+
+def pause_notice(home: Home) -> str | None:
+    pause = current_pause(home)
+    return pause.notice if pause else None
+
+
+def _own_reason(store: Store, task: Task) -> str | None:
+    """What the task itself waits for. None if it only waits for automation."""
     if proposal := store.plans.in_state(task.id, "waiting"):
         steps = f"`triago approve {task.id}`, `revise` or `reject`"
         return f"a proposal waits for you, because {proposal.waits_because}. To go on: {steps}"
@@ -25,9 +40,9 @@ def why_not_running(board: Board, store: Store, task: Task) -> str | None:
         state = "awaiting review" if awaits_review(store, task) else "blocked"
         return f"{state}: {reason.rstrip('.')}. To go on: triago unblock {task.id}"
     if held := holder(store, task.id):
-        return f"{'it' if held == task.id else f'its root {held}'} is held. To go on: triago release {held}"
+        return _on_hold(store, task, held)
     if task.status == Status.TRIAGE:
-        return _in_triage(board, store, task)
+        return None
     if task.status not in (Status.TODO, Status.READY):
         return f"its status is {task.status}, which the dispatcher leaves alone"
     if waits_for := open_prerequisites(store, task.id):
@@ -40,7 +55,15 @@ def why_not_running(board: Board, store: Store, task: Task) -> str | None:
         return f"a change to its plan waits for you: triago approve {root.id}"
     if not task.assignee:
         return f"it needs an assignee: triago assign {task.id} PROFILE"
-    return _in_the_queue(board, store, task)
+    return None
+
+
+def _on_hold(store: Store, task: Task, held: str) -> str:
+    event, subject = own_hold(store, held), "it" if held == task.id else f"its root {held}"
+    reason = event.text("reason").rstrip(".") if event else ""
+    if event and event.text("cause") == HoldCause.STOP:
+        return f"{subject} was stopped{f' ({reason})' if reason else ''}. To go on: triago resume {held}"
+    return f"{subject} is held{f', because {reason}' if reason else ''}. To go on: triago release {held}"
 
 
 def _trouble(store: Store, task: Task) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator import config
 from orchestrator.board.board import Board
+from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
@@ -33,11 +34,13 @@ def automation_status(board: Board) -> dict[str, Any]:
     by_gateway = gateway_dispatches(home)
     dispatcher = "hermes" if by_gateway else None if no_dispatcher(board) else "triago"
     outage = state.notice if state.outages else None
-    paused = model["problem"] or lacks_consent or today["problem"] or outage
+    pause = current_pause(home)
+    paused = (pause and str(pause)) or model["problem"] or lacks_consent or today["problem"] or outage
     return {
         "model": model,
         "today": today,
         "dispatcher": dispatcher,
+        "pause": pause and asdict(pause),
         "auto_decompose": settings.kanban.auto_decompose,
         "auto_paused_because": paused if dispatcher else "no dispatcher is running: use `triago serve`",
         "profiles": team(home).names(),

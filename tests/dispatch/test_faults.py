@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.faults import hosts, one_file
+from benchmarks.faults import hosts, one_file, soak
 
 pytestmark = pytest.mark.faults
 
@@ -17,3 +17,7 @@ def test_the_disk_fills():
 
 def test_eight_writers_are_killed():
     assert "of 8 writers" in one_file.killed_writers(200, seed=1)
+
+
+def test_a_soak_of_misbehaving_workers_ends_by_itself():
+    assert "held at a limit" in soak.run(200, seed=1)

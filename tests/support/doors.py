@@ -63,6 +63,18 @@ class Cli:
     def reclaim(self, task_id):
         self._run("reclaim", task_id)
 
+    def stop(self, task_id):
+        self._run("stop", task_id)
+
+    def stop_all(self):
+        self._run("stop", "--all")
+
+    def pause(self):
+        self._run("pause")
+
+    def resume(self, *task_ids):
+        self._run("resume", *task_ids)
+
     def archive(self, task_id):
         self._run("archive", task_id)
 
@@ -122,6 +134,18 @@ class Rest:
     def reclaim(self, task_id):
         self._send("POST", f"/tasks/{task_id}/reclaim")
 
+    def stop(self, task_id):
+        self._send("POST", f"/tasks/{task_id}/stop")
+
+    def stop_all(self):
+        self._send("POST", "/stop")
+
+    def pause(self):
+        self._send("POST", "/pause")
+
+    def resume(self, task_id=None):
+        self._send("POST", f"/tasks/{task_id}/resume" if task_id else "/resume")
+
     def archive(self, task_id):
         self._send("PATCH", f"/tasks/{task_id}", status="archived")
 
@@ -165,6 +189,18 @@ class Mcp:
 
     def decompose(self, task_id):
         self._call("decompose", task_id=task_id)
+
+    def stop(self, task_id):
+        self._call("stop", task_id=task_id)
+
+    def stop_all(self):
+        self._call("pause", stop_runs=True)
+
+    def pause(self):
+        self._call("pause")
+
+    def resume(self, task_id=None):
+        self._call("resume", task_id=task_id)
 
 
 def through(*names):

@@ -202,6 +202,24 @@ def test_a_move_stops_no_run_that_was_not_seen_and_gives_triage_its_grace(visit,
     until(lambda: api.tile(made)["grace_ends_at"])
 
 
+def test_a_stopped_run_stays_stopped_and_a_pause_is_seen(visit, api, triago):
+    first, second = api.create(), api.create("Second")
+    api.patch(first, status="running"), api.patch(second, status="running")
+    page = visit(f"?task={first}")
+    button(page, "Stop the run").click()
+    button(page.locator("dialog.modal"), "Stop").click()
+    expect(button(page, "Release")).to_be_visible()
+    page.keyboard.press("Escape")
+    button(page, "Stop all runs").click()
+    page.get_by_label("Reason (optional)").fill("<b>Lunch</b>")
+    button(page.locator("dialog.modal"), "Stop all").click()
+    expect(page.locator(".notice", has_text="Automation is paused")).to_contain_text("<b>Lunch</b>")
+    assert triago.status(second) == "ready"
+    button(page, "Resume").click()
+    expect(page.get_by_text("Automation is paused")).to_have_count(0)
+    assert (api.tile(first)["held_by"], api.tile(second)["held_by"]) == (first, None)
+
+
 def test_a_drag_by_touch(visit, api):
     api.create("Idea", triage=True)
     page = visit(**PHONE)

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from orchestrator import processes
 from orchestrator.board.board import Board, all_boards
+from orchestrator.dispatch.awake import sleeps_of
 from orchestrator.dispatch.lanes import Lane, NoLane, judging_lane, lane_of
 from orchestrator.dispatch.remote import guard
 from orchestrator.dispatch.remote.runs import Runs
@@ -26,7 +27,7 @@ from orchestrator.domain import Offer, Runner
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
-from orchestrator.store.backend import backend_of
+from orchestrator.store.backend import Watch, backend_of
 from orchestrator.store.postgres.deliveries import Receiver
 from profiles.profile import DEFAULT
 from profiles.starters import is_starter
@@ -111,6 +112,9 @@ class _Service:
         self._published: tuple[Runner, int | None] | None = None
         self._offers, self._offered_at = offered_profiles(home, terms.profiles), time.monotonic()
         self._last_contact_at = guard.clock()
+        self._watches: dict[Board, Watch] = {}
+        # The version at which each board was last seen to have no run for this runner.
+        self._idle_at: dict[Board, object] = {}
         # The current error of each activity that is failing.
         self._errors: dict[object, str] = {}
 
@@ -160,10 +164,16 @@ class _Service:
                 is_listed = seen is not None
                 if seen and seen.is_alive:
                     self._runs.kill_reassigned()
+                    self._note_standstill()
                     self._last_contact_at = began
             with self._surviving_errors("offer"):
                 self._publish(is_listed=is_listed)
             self._stopped.wait(_PASS_SECONDS if self._published and self._published[1] else _PASS_SECONDS / 8)
+
+    def _note_standstill(self) -> None:
+        """The time for which the guard has paused the workers must not count against their limits."""
+        if (overdue := guard.clock() - self._last_contact_at - self._terms.patience / 2) > 0:
+            sleeps_of(self._home, standstill=overdue)
 
     def _publish(self, *, is_listed: bool) -> None:
         if time.monotonic() - self._offered_at > _OFFER_SECONDS:
@@ -180,17 +190,30 @@ class _Service:
     def _supervise(self) -> None:
         while not self._stopped.is_set():
             with self._surviving_errors("boards"):
+                self._note_standstill()
                 self._runs.read_settings()
                 takes_no_more, on_record = self._published and self._published[0].slots == 0, 0
-                for board in filter(Board.exists, all_boards(self._home)):
+                for board in all_boards(self._home):
                     with self._surviving_errors(board):
-                        on_record += self._runs.supervise(board, is_quitting=self._quit.is_set())
+                        on_record += self._supervise_board(board)
                 if takes_no_more and not on_record and self._runs.is_idle():
                     self._stopped.set()
             due = time.monotonic() + _PASS_SECONDS
             while not self._stopped.wait(_POLL_SECONDS) and time.monotonic() < due:
                 if self._runs.any_has_exited() and not self._errors:
                     break
+
+    def _supervise_board(self, board: Board) -> int:
+        """Returns how many runs are on record. A board that had none is passed over until it changes."""
+        if board not in self._watches:
+            self._watches[board] = board.watch()
+        version = self._watches[board].version()
+        if self._idle_at.pop(board, None) != version and board.exists():
+            on_record = self._runs.supervise(board, is_quitting=self._quit.is_set())
+            if on_record or self._runs.has_any_on(board):
+                return on_record
+        self._idle_at[board] = version
+        return 0
 
     @contextmanager
     def _surviving_errors(self, activity: object) -> Iterator[None]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
+from orchestrator.dispatch.awake import sleeps_of
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
 from orchestrator.dispatch.supervise import MANUAL_STOP_PREFIX, Supervisor, TickReport
 from orchestrator.domain import Task, Worker
@@ -54,6 +55,9 @@ class Runs:
 
     def is_idle(self) -> bool:
         return not (self._starting or self._started)
+
+    def has_any_on(self, board: Board) -> bool:
+        return any(slug == board.slug for slug, _ in [*self._starting, *self._started])
 
     def any_has_exited(self) -> bool:
         return any(run.process.poll() is not None for run in list(self._started.values()))
@@ -183,4 +187,7 @@ class Runs:
 
 def _supervisor(board: Board, store: Store, settings: KanbanSettings, runner: str) -> Supervisor:
     stale_seconds = settings.dispatch_stale_timeout_seconds
-    return Supervisor(board, store, TickReport(), settings.failures_allowed, stale_seconds, ProcessGroups(), runner)
+    supervisor = Supervisor(
+        board, store, TickReport(), settings.failures_allowed, stale_seconds, ProcessGroups(), runner
+    )
+    return replace(supervisor, max_runtime_seconds=settings.max_runtime_seconds, sleeps=sleeps_of(board.home))

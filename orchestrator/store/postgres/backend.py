@@ -3,20 +3,19 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import NoReturn
-
-import psycopg
 
 from orchestrator.domain import Runner
 from orchestrator.errors import Conflict
 from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
 from orchestrator.store.backend import Backend, BoardStorage, Copied
 from orchestrator.store.postgres import schema
-from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, credentials
+from orchestrator.store.postgres.connections import Server, credentials
 from orchestrator.store.postgres.copying import copy_board
 from orchestrator.store.postgres.database import PostgresDatabase, lock_key
+from orchestrator.store.postgres.locks import advisory_lock
 from orchestrator.store.postgres.runners import RunnerRegistry
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
@@ -69,30 +68,8 @@ class PostgresBackend(Backend):
         with db.transaction():
             db.upsert("documents", "name", name=self._name(path), text=text)
 
-    @contextmanager
-    def locked(self, path: Path, *, wait: float, shared: bool = False) -> Iterator[bool]:
-        # An advisory lock is released when its holder dies, as a file lock is.
-        suffix = "_shared" if shared else ""
-        call = f"{suffix}({lock_key(self._name(path))})"
-
-        def take(connection: Connection) -> bool:
-            limit = f"SELECT set_config('lock_timeout', '{max(1, round(wait * 1000))}', true)"
-            try:
-                connection.execute(f"{limit}; SELECT pg_advisory_lock{call}", prepare=False)
-            except psycopg.errors.LockNotAvailable:
-                # The lock may have been granted just as the time ran out. Closing releases it.
-                connection.close()
-                return False
-            return True
-
-        with borrowed(self._server, COMMON_SCHEMA, take) as (connection, had):
-            try:
-                yield had
-            finally:
-                try:
-                    connection.execute(f"SELECT pg_advisory_unlock{call}")
-                except psycopg.Error:
-                    connection.close()
+    def locked(self, path: Path, *, wait: float, shared: bool = False) -> AbstractContextManager[bool]:
+        return advisory_lock(self._server, lock_key(self._name(path)), wait=wait, shared=shared)
 
     def is_taken(self, path: Path) -> bool:
         key = lock_key(self._name(path))

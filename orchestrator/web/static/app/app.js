@@ -7,6 +7,7 @@ import { useResource } from "./live.js";
 import { boardSlug, go, route } from "./route.js";
 import { ShortcutHelp } from "./shortcuts.js";
 import { byLanes, filters, preferences, automation, selection } from "./state.js";
+import { PauseNotice } from "./stopping.js";
 import { ConfirmDialog } from "./ui/confirm.js";
 import { Notice } from "./ui/controls.js";
 import { Toasts } from "./ui/toasts.js";
@@ -104,6 +105,7 @@ function Workspace({ boards }) {
     <div class="shell" inert=${Boolean(task)}>
       <${Header} boards=${boards} needs=${inbox?.length} />
       <main>
+        <${PauseNotice} />
         ${
           status.error?.status === 409 &&
           html`

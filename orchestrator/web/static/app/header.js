@@ -5,6 +5,7 @@ import { connected } from "./live.js";
 import { boardSlug, go, linkProps, route } from "./route.js";
 import { showShortcuts } from "./shortcuts.js";
 import { automation } from "./state.js";
+import { StopButtons } from "./stopping.js";
 import { confirm } from "./ui/confirm.js";
 import { Button, Icon } from "./ui/controls.js";
 
@@ -28,6 +29,7 @@ export function Header({ boards, needs }) {
         html`
           <${Spend} ...${automation.value} />
           <${Mode} ...${automation.value} />
+          <${StopButtons} />
         `
       }
       <${Button} quiet class="wide-only" icon=${icons.Keyboard} label="Keyboard shortcuts" onClick=${showShortcuts} />

@@ -60,7 +60,8 @@ export function Welcome() {
 }
 
 export function Hindrance({ columns }) {
-  if (!automation.value) return null;
+  // A pause has a notice of its own, on every view.
+  if (!automation.value || automation.value.pause) return null;
   const { has_agent: hasAgent, dispatcher, auto_decompose: isAuto, auto_paused_because: paused } = automation.value;
   const waits = (name) =>
     columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);

@@ -130,13 +130,13 @@ const OFFERED = {
 export function Moves({ card: { task, tile } }) {
   const label = (status) => (task.status === "blocked" && status === "ready" ? "Unblock" : LABELS[status]);
   const isOpen = !["done", "archived"].includes(task.status);
-  async function reclaim() {
-    const reason = await confirm("Stop this run?", {
-      text: "The task goes back in the queue.",
+  async function stop() {
+    const reason = await confirm(task.status === "running" ? "Stop this run?" : "Stop this plan's runs?", {
+      text: "The work is ended, and held until you release it. No attempt is lost.",
       field: "Reason (optional)",
       action: "Stop",
     });
-    if (reason !== null) await act(task.id, "reclaim", { reason });
+    if (reason !== null) await act(task.id, "stop", { reason });
   }
   return html`
     <${Section} title="Status">
@@ -147,9 +147,9 @@ export function Moves({ card: { task, tile } }) {
           `,
         )}
         ${
-          task.status === "running" &&
+          (task.status === "running" || (isOpen && tile.is_root && !tile.held_by)) &&
           html`
-            <${Button} onClick=${reclaim}>Stop the run<//>
+            <${Button} onClick=${stop}>${task.status === "running" ? "Stop the run" : "Stop the plan"}<//>
           `
         }
         ${

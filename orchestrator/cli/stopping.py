@@ -1,0 +1,91 @@
+"""The verbs that stop work and let it go on: stop, pause and resume."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from orchestrator.cli.arguments import Printout, Verbs, actor, change_each, warn_of
+from orchestrator.cli.output import counted, one_line, say, say_json
+from orchestrator.errors import UsageError
+from orchestrator.home import DEFAULT_BOARD, Home
+
+if TYPE_CHECKING:
+    from orchestrator.board.board import Board
+    from orchestrator.operations.stopping import OnBoard, Paused, Resumed
+
+
+def register(verbs: Verbs) -> None:
+    stop = verbs.add("stop", _stop, "end these tasks' runs and hold them; --all stops everything")
+    stop.add_argument("ids", metavar="ID", nargs="*", help="a root stops with its whole plan")
+    stop.add_argument("--all", action="store_true", help="end every run and pause automation, on every board and host")
+    pause = verbs.add("pause", _pause, "let runs finish and start nothing new, on every board and host")
+    pause.set_defaults(all=False)
+    for parser in (stop, pause):
+        parser.add_argument("--reason", metavar="TEXT", default="", help="shown to whoever wonders why nothing runs")
+    resume = verbs.add("resume", _resume, "end the pause, or let stopped tasks go on")
+    resume.add_argument("ids", metavar="ID", nargs="*", help="only these tasks")
+
+
+def _stop(args: argparse.Namespace) -> int:
+    from orchestrator.cli.plan_view import named
+    from orchestrator.operations.stopping import stop
+
+    if args.all == bool(args.ids):
+        raise UsageError("Give the ids of the tasks to stop, or --all to stop everything.")
+    if args.all:
+        return _pause(args)
+
+    def change(board: "Board", task_id: str) -> Printout:
+        stopped = stop(board, actor(), task_id, args.reason)
+        lines = [f"Stopped {task_id}. To go on: triago resume {task_id}"]
+        lines += [f"  ended the run of {named(task)}" for task in stopped]
+        return lines, {"stopped": [task.id for task in stopped]}
+
+    return change_each(args, args.ids, change)
+
+
+def _pause(args: argparse.Namespace) -> int:
+    from orchestrator.operations.stopping import pause
+
+    done = pause(Home.locate(), actor(), args.reason, stop_runs=args.all)
+    lines = ["Automation is paused on every board. To go on: triago resume"]
+    if args.all:
+        lines += _listed(f"Ended {counted(len(done.stopped), 'run')}:", done.stopped)
+    lines += _listed("These runs go on. To end them: triago stop --all", done.running)
+    warn_of(done.warnings)
+    return _report(args, done, lines)
+
+
+def _resume(args: argparse.Namespace) -> int:
+    from orchestrator.operations.stopping import resume, resume_task
+    from orchestrator.views.explain import pause_notice
+
+    def change(board: "Board", task_id: str) -> Printout:
+        task = resume_task(board, actor(), task_id)
+        return [f"Resumed {task.id} ({task.status})"], {"status": task.status}
+
+    if args.ids:
+        status = change_each(args, args.ids, change)
+        warn_of(list(filter(None, [pause_notice(Home.locate())])))
+        return status
+    done = resume(Home.locate(), actor())
+    lines = ["Automation goes on."] if done.was_paused else _listed("Resumed:", done.released)
+    lines += _listed("These were stopped one by one. To let them go on too: triago resume", done.still_stopped)
+    return _report(args, done, lines or ["Nothing is paused or stopped."])
+
+
+def _listed(heading: str, tasks: Sequence["OnBoard"]) -> list[str]:
+    def line(task: "OnBoard") -> str:
+        return f"  {one_line(task.title)} ({task.task_id}{'' if task.board == DEFAULT_BOARD else f' on {task.board}'})"
+
+    return [heading, *map(line, tasks)] if tasks else []
+
+
+def _report(args: argparse.Namespace, done: "Paused | Resumed", lines: list[str]) -> int:
+    if args.json:
+        say_json({"ok": not done.problems} | asdict(done))
+    else:
+        say("\n".join(lines))
+    warn_of(done.problems)
+    return 1 if done.problems else 0

@@ -1,0 +1,152 @@
+"""Stopping work and letting it go on: `stop`, `pause` and `resume`."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from orchestrator import limits
+from orchestrator.board import holds
+from orchestrator.board.board import Board, all_boards
+from orchestrator.board.dependencies import settle
+from orchestrator.board.holds import HoldCause
+from orchestrator.board.pause import Pause as Pause
+from orchestrator.board.pause import current_pause, store_pause
+from orchestrator.domain import Actor, Status, Task
+from orchestrator.errors import Conflict, TriagoError
+from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home, update_all_hidden
+from orchestrator.home import Home
+from orchestrator.operations.permissions import changing, opened, require_person
+from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
+from orchestrator.store.backend import backend_of
+
+_LOCK_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class OnBoard:
+    board: str
+    task_id: str
+    title: str
+
+
+@dataclass
+class Paused:
+    pause: Pause
+    # The tasks whose runs were ended, and those whose runs go on.
+    stopped: list[OnBoard] = field(default_factory=list)
+    running: list[OnBoard] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # What could not be done. The pause holds all the same.
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Resumed:
+    was_paused: bool
+    # Tasks that were stopped by their ids.
+    released: list[OnBoard] = field(default_factory=list)
+    still_stopped: list[OnBoard] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def stop(board: Board, actor: Actor, task_id: str, reason: str = "") -> list[Task]:
+    """Holds a task, and ends its run and its subtasks' runs. Returns the tasks whose runs were ended."""
+    require_person(actor, "stop a task")
+    limits.check_text("reason", reason)
+    with opened(board, actor, task_id) as (store, task):
+        # The hold comes first, so that no dispatcher starts the task again, whatever happens to this process.
+        with store.transaction():
+            if (task := store.tasks.get(task.id)).closed:
+                raise Conflict(f"Cannot stop {task.id}: its status is {task.status}.")
+            holds.hold(store, task.id, actor.name, HoldCause.STOP, reason)
+        asked = ask_runs_to_stop(board, store, [task, *store.parts.descendants(task.id)], reason)
+        await_stopped_runs(board, store, asked, reason)
+        return [task for task in asked if task.status == Status.RUNNING]
+
+
+def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False) -> Paused:
+    """Keeps automation from starting or planning anything. With `stop_runs`, it also ends every run."""
+    require_person(actor, "pause automation")
+    limits.check_name("reason", reason or None)
+    home.ensure()
+    earlier = current_pause(home)
+    done = Paused(earlier if earlier and not reason else Pause(actor.name, int(time.time()), reason))
+    store_pause(home, done.pause)
+    # A tick that began before the pause may be starting workers. It holds this lock until it has recorded them.
+    with backend_of(home).locked(home.spawn_lock, wait=_LOCK_SECONDS):
+        pass
+    # Every worker is told before any is waited for, so that the waits overlap.
+    asked: dict[Board, list[Task]] = {}
+    for board in _boards(home):
+        with _noting(done.problems, board), board.write() as store:
+            if hermes_uses_home(home):
+                update_all_hidden(home, store)
+            if stop_runs:
+                with_workers = filter(None, (store.tasks.find(worker.task_id) for worker in store.workers.all()))
+                asked[board] = ask_runs_to_stop(board, store, [*store.queue.running(), *with_workers], reason)
+            else:
+                done.running += [OnBoard(board.slug, task.id, task.title) for task in store.queue.running()]
+    for board, tasks in asked.items():
+        if tasks:
+            with _noting(done.problems, board), board.write() as store:
+                await_stopped_runs(board, store, tasks, reason)
+                done.stopped += [
+                    OnBoard(board.slug, task.id, task.title) for task in tasks if task.status == Status.RUNNING
+                ]
+    if gateway_dispatches(home) and not backend_of(home).is_taken(home.daemon_lock):
+        done.warnings.append(
+            "A Hermes gateway is dispatching. It will start cards that Hermes adds from now on, "
+            "unless `triago daemon` runs beside it."
+        )
+    return done
+
+
+def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
+    """Ends the pause. If there is none, it releases the tasks that `stop` holds.
+
+    It does not do both at once: a task that was stopped for a reason of its own must not start because a pause ends.
+    """
+    require_person(actor, "resume automation")
+    done = Resumed(was_paused=current_pause(home) is not None)
+    if done.was_paused:
+        store_pause(home, None)
+    for board in _boards(home):
+        with _noting(done.problems, board):
+            with board.read() as store:
+                stopped, hides_any = holds.held_for(store, HoldCause.STOP), not store.hidden.is_empty()
+            named = [OnBoard(board.slug, task.id, task.title) for task in stopped]
+            if done.was_paused or only_pause:
+                done.still_stopped += named
+            else:
+                for task in stopped:
+                    resume_task(board, actor, task.id)
+                done.released += named
+            if hides_any:
+                with board.write() as store:
+                    update_all_hidden(home, store)
+    return done
+
+
+def resume_task(board: Board, actor: Actor, task_id: str) -> Task:
+    require_person(actor, "resume a task")
+    with changing(board, actor, task_id) as (store, task):
+        if (holder := holds.holder(store, task.id)) not in (None, task.id) and not store.holds.has(task.id):
+            raise Conflict(f"{task.id} is held by its root. To go on: triago resume {holder}")
+        holds.release(store, task.id, actor.name)
+        return settle(store, task)
+
+
+def _boards(home: Home) -> list[Board]:
+    """Every board of the home, and the one that HERMES_KANBAN_DB names, which may lie elsewhere."""
+    pinned = [Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else []
+    return [board for board in {board.path: board for board in [*pinned, *all_boards(home)]}.values() if board.exists()]
+
+
+@contextmanager
+def _noting(problems: list[str], board: Board) -> Iterator[None]:
+    """One board's failure must not leave the other boards running."""
+    try:
+        yield
+    except (TriagoError, OSError) as error:
+        problems.append(f"board {board.slug}: {error}")

@@ -1,0 +1,48 @@
+// Pausing automation, stopping every run, and going on. These act on every board.
+import { html, icons } from "../vendor/ui.js";
+import { send } from "./actions.js";
+import { counted, span } from "./format.js";
+import { automation, now } from "./state.js";
+import { confirm } from "./ui/confirm.js";
+import { Button, Notice } from "./ui/controls.js";
+import { toast } from "./ui/toasts.js";
+
+async function order(path, body) {
+  const done = await send("POST", path, body);
+  for (const text of [...(done?.problems ?? []), ...(done?.warnings ?? [])]) toast(text, { failed: true });
+  return done;
+}
+
+async function stopAll() {
+  const reason = await confirm("Stop everything?", {
+    text: "Every run on every board is ended, and nothing starts until you resume. No task loses an attempt.",
+    field: "Reason (optional)",
+    action: "Stop all",
+  });
+  const done = reason !== null && (await order("/stop", { reason }));
+  if (done) toast(`Ended ${counted(done.stopped.length, "run")}.`);
+}
+
+export const StopButtons = () => html`
+  ${
+    !automation.value?.pause &&
+    html`
+      <${Button} quiet icon=${icons.Pause} label="Pause: start nothing new" onClick=${() => order("/pause", {})} />
+    `
+  }
+  <${Button} quiet icon=${icons.OctagonX} label="Stop all runs" onClick=${stopAll} />
+`;
+
+export function PauseNotice() {
+  const pause = automation.value?.pause;
+  if (!pause) return null;
+  const actions = html`
+    <${Button} primary onClick=${() => order("/resume")}>Resume<//>
+  `;
+  const since = pause.since ? ` for ${span(Math.max(0, now.value - pause.since))}` : "";
+  return html`
+    <${Notice} tone="warning" icon=${icons.Pause} title="Automation is paused" actions=${actions}>
+      Nothing new has started on any board${since}. ${pause.reason}
+    <//>
+  `;
+}
