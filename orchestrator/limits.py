@@ -25,7 +25,7 @@ def check_text(what: str, text: str | None) -> None:
 
 
 def check_metadata(metadata: object) -> None:
-    if _is_deeper(metadata, MAX_METADATA_LEVELS):
+    if is_deeper(metadata, MAX_METADATA_LEVELS):
         raise InvalidInput(f"The metadata is nested deeper than the limit of {MAX_METADATA_LEVELS} levels.")
     check_text("metadata", json.dumps(metadata, ensure_ascii=False))
 
@@ -58,8 +58,8 @@ def check_number(what: str, number: int | None, least: int) -> None:
         raise InvalidInput(f"The {what} must be between {least:,} and {MAX_NUMBER:,}.")
 
 
-def _is_deeper(value: object, levels: int) -> bool:
+def is_deeper(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(one, levels - 1) for one in inner)
+    return levels == 0 or any(is_deeper(one, levels - 1) for one in inner)

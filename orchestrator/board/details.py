@@ -11,6 +11,7 @@ from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
 from orchestrator.store.store import Store
+from orchestrator.store.tasks import TaskLine
 from profiles.profile import DEFAULT, Profile, ProfileError
 
 _MOST_CANDIDATES = 5
@@ -132,23 +133,29 @@ def left_out_of(workspace: Workspace) -> dict[str, str]:
     return stored if isinstance(stored, dict) else {}
 
 
+def listed_in(event: Event, field: str) -> list[str]:
+    """A list in an event's payload. Another program may have written something else there."""
+    value = event.payload.get(field) if isinstance(event.payload, dict) else None
+    return list(map(str, value)) if isinstance(value, list) else [str(value)] if value else []
+
+
 def asks_for_review(report: str) -> bool:
     return report.lstrip().lower().startswith("review-required:")
 
 
-def awaits_review(store: Store, task: Task) -> bool:
+def awaits_review(store: Store, task: Task | TaskLine) -> bool:
     event = store.events.latest(task.id, "blocked") if task.status == Status.BLOCKED else None
     return event is not None and asks_for_review(event.text("reason"))
 
 
-def waiting_label(store: Store, task: Task) -> str | None:
+def waiting_label(store: Store, task: Task | TaskLine) -> str | None:
     """A label such as "triage (awaiting approval)", if the task waits for a person and its status does not say so."""
     if task.status == Status.TRIAGE and store.plans.in_state(task.id, "waiting"):
         return "triage (awaiting approval)"
     return "blocked (awaiting review)" if awaits_review(store, task) else None
 
 
-def outline(store: Store, tasks: list[Task], *, nested: bool) -> list[tuple[Task, int, bool]]:
+def outline(store: Store, tasks: list[TaskLine], *, nested: bool) -> list[tuple[TaskLine, int, bool]]:
     """Each task with its depth and whether it is held. With `nested`, a subtask follows its root, if that is listed."""
     root_of, held = store.parts.all_roots(), store.holds.all()
 
@@ -163,7 +170,8 @@ def outline(store: Store, tasks: list[Task], *, nested: bool) -> list[tuple[Task
     for task in tasks:
         roots = above(task.id)
         path = [position[one] for one in [*reversed(roots if nested else []), task.id] if one in position]
-        entries.append((path, task, not task.closed and not held.isdisjoint([task.id, *roots])))
+        is_open = task.status not in (Status.DONE, Status.ARCHIVED)
+        entries.append((path, task, is_open and not held.isdisjoint([task.id, *roots])))
     return [(task, len(path) - 1, is_held) for path, task, is_held in sorted(entries, key=lambda entry: entry[0])]
 
 
@@ -209,8 +217,7 @@ def row_json(task: Task, latest_summary: str | None, now: int) -> dict[str, Any]
         "started_age_seconds": (task.started_at, now),
         "time_to_complete_seconds": (began, task.completed_at),
     }
-    # Another program may have written a time as text.
-    age = {name: b - a if isinstance(a, int) and isinstance(b, int) else None for name, (a, b) in spans.items()}
+    age = {name: None if a is None or b is None else b - a for name, (a, b) in spans.items()}
     columns = {name: getattr(task, name) for name in task.__dataclass_fields__}
     return columns | {"goal_mode": bool(task.goal_mode), "latest_summary": latest_summary, "age": age}
 

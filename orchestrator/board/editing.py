@@ -36,11 +36,15 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
     with store.transaction():
         task = store.tasks.get(task_id)
         wanted = {"title": change.title and change.title.strip(), "body": change.body, "result": change.result}
-        text: dict[str, str | None] = {
-            name: value for name, value in wanted.items() if value not in (None, getattr(task, name))
-        }
+        malformed = store.malformed.columns_of(task.id)
+
+        def is_new(name: str, value: object, present: object) -> bool:
+            # A malformed value is replaced even by the very text that is shown for it.
+            return value is not None and (value != present or name in malformed)
+
+        text = {name: value for name, value in wanted.items() if is_new(name, value, getattr(task, name))}
         for name in ("workflow_template_id", "current_step_key"):
-            if (value := getattr(change, name)) not in (None, getattr(task, name) or ""):
+            if is_new(name, value := getattr(change, name), getattr(task, name) or ""):
                 text[name] = value or None
         if text:
             store.tasks.update(task, **text)
@@ -50,7 +54,7 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             fields.append("check")
         if fields:
             store.events.add(task.id, "edited", {"fields": fields})
-        if change.priority not in (None, task.priority):
+        if is_new("priority", change.priority, task.priority):
             store.tasks.update(task, priority=change.priority)
             store.events.add(task.id, "reprioritized", {"priority": change.priority})
             fields.append("priority")

@@ -3,10 +3,14 @@
 import argparse
 import sys
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, add_workflow_flags, board_of
-from orchestrator.cli.output import one_line, say, say_card, say_json, say_table, table, tally
-from orchestrator.domain import Revision, Status, Task
+from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally
+from orchestrator.domain import Revision, Status
+
+if TYPE_CHECKING:
+    from orchestrator.store.tasks import TaskLine
 
 _SORTS = (
     "priority",
@@ -69,12 +73,12 @@ def _list(args: argparse.Namespace) -> None:
         current_step_key=args.current_step_key,
     )
     with board.read() as store:
-        tasks = store.tasks.matching(wanted)
         if args.json:
-            say_json([task_json(task) for task in tasks])
+            say_json_list(map(task_json, store.tasks.each(wanted)))
             return
+        tasks = store.tasks.lines(wanted)
         # Scripts read piped output, so that stays one plain row for each task, in the order asked for.
-        entries = outline(store, tasks, nested=not args.sort) if sys.stdout.isatty() else [(t, 0, False) for t in tasks]
+        entries = outline(store, tasks, nested=not args.sort) if sys.stdout.isatty() else ((t, 0, False) for t in tasks)
         rows = [_row(task, waiting_label(store, task) or task.status, depth, held) for task, depth, held in entries]
     if rows:
         say_table(rows, status_column=1)
@@ -82,7 +86,7 @@ def _list(args: argparse.Namespace) -> None:
         say("No tasks.")
 
 
-def _row(task: Task, status: str, depth: int, is_held: bool) -> list[str]:
+def _row(task: "TaskLine", status: str, depth: int, is_held: bool) -> list[str]:
     # Subtasks are indented with dashes. A table cell loses its leading spaces, and not every terminal can show
     # line-drawing characters.
     title = "- " * depth + task.title + (f" [{task.tenant}]" if task.tenant else "")
@@ -170,15 +174,13 @@ def _assignees(args: argparse.Namespace) -> None:
 
 
 def _diagnostics(args: argparse.Namespace) -> None:
-    from orchestrator.views.diagnostics import SEVERITIES, diagnose
+    from orchestrator.views.diagnostics import SEVERITIES, diagnose_with_titles
 
     with board_of(args).read() as store:
         wanted = SEVERITIES[SEVERITIES.index(args.severity) :]
-        found = [
-            (one, store.tasks.get(one.task_id).title) for one in diagnose(store, args.task) if one.severity in wanted
-        ]
+        found = [(one, title) for one, title in diagnose_with_titles(store, args.task) if one.severity in wanted]
     if args.json:
-        say_json([asdict(one) | {"remedies": list(map(str, one.remedies)), "title": title} for one, title in found])
+        say_json_list(vars(one) | {"remedies": list(map(str, one.remedies)), "title": title} for one, title in found)
         return
     for one, title in found:
         say_card(f"{one.severity}  {one.kind}  {one_line(title)} ({one.task_id})\n  {one_line(one.message)}")

@@ -9,8 +9,9 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, Self
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
@@ -34,6 +35,7 @@ _HIGHLIGHTED = (
     rf"(?P<id>{_TASK_ID})|(?P<before>, (?=\w+\]$)|^  status +|^(?=\w+  \w+  ))(?P<status>\w+)"
     r"|^(?P<heading>Step \d.*|(?:Body|Original words|Subtasks|Proposal|Result|Comments|Runs|Events)(?: \(.*\))?)$"
 )
+_JSON_BATCH = 200
 _SPINNER = "|/-\\"
 _FIRST_LINE_SECONDS = 2
 _LINE_EVERY_SECONDS = 15
@@ -153,9 +155,37 @@ def log(line: str) -> None:
 
 
 def say_json(value: Any, *, one_line: bool = False) -> None:
-    in_utf8 = (sys.stdout.encoding or "").lower() == "utf-8"
-    text = json.dumps(value, ensure_ascii=not in_utf8, indent=None if one_line else 2, default=str)
-    print(_CONTROL_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+    print(_json_text(value, None if one_line else 2), flush=True)
+
+
+def say_json_list(items: Iterable[Any]) -> None:
+    """Prints what `say_json` would for the list, without holding all of it."""
+    remaining, opening = iter(items), "["
+    while batch := list(islice(remaining, _JSON_BATCH)):
+        print(opening, _json_text(batch, 2).removeprefix("[").removesuffix("\n]"), sep="", end="")
+        opening = ","
+    print("[]" if opening == "[" else "\n]", flush=True)
+
+
+def say_large_json(value: Any) -> None:
+    """Like `say_json`, for plain data. Python's own encoder is slow when it indents, and pydantic's is slow to load."""
+    from pydantic_core import to_json
+
+    print(_safe_json(to_json(value, indent=2, ensure_ascii=not _is_utf8()).decode()), flush=True)
+
+
+def _json_text(value: Any, indent: int | None) -> str:
+    return _safe_json(json.dumps(value, ensure_ascii=not _is_utf8(), indent=indent, default=str))
+
+
+def _is_utf8() -> bool:
+    return (sys.stdout.encoding or "").lower() == "utf-8"
+
+
+def _safe_json(text: str) -> str:
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return _CONTROL_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def one_line(text: str) -> str:

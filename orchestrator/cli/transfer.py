@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from orchestrator.operations.transfer import Report
 
 _FORMATS = ["list", "markdown", "text", "csv", "jira", "linear", "json", "github", "taskmaster", "beads", "triago"]
-_MAX_FILE_BYTES = 2**30
 _MAX_LISTED = 20
 
 
@@ -48,7 +47,8 @@ def _import(args: argparse.Namespace) -> None:
     options = Options(args.plan, args.dry_run, args.include_closed, args.with_checks, args.tenant)
     board = board_of(args)
     try:
-        report = import_tasks(board, actor(), _content(args.file), options, args.file, args.format)
+        with nullcontext(sys.stdin.buffer) if args.file == "-" else Path(args.file).expanduser().open("rb") as file:
+            report = import_tasks(board, actor(), file, options, args.file, args.format)
     except InvalidInput as error:
         source = "standard input" if args.file == "-" else args.file
         raise InvalidInput(f"Nothing was imported from {source}. {error}") from None
@@ -64,16 +64,6 @@ def _import(args: argparse.Namespace) -> None:
     # A dry run's ids are left out, since a real import would give the cards different ones.
     tasks = [asdict(task) | ({"id": None} if args.dry_run else {}) for task in report.tasks]
     say_json({"dry_run": args.dry_run, "imported": len(tasks), **vars(report), "tasks": tasks})
-
-
-def _content(name: str) -> bytes:
-    data = bytearray()
-    with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).expanduser().open("rb") as file:
-        while block := file.read(2**20):
-            data += block
-            if len(data) > _MAX_FILE_BYTES:
-                raise InvalidInput("The file is longer than the limit of 1 GB.")
-    return bytes(data)
 
 
 def _print_import_report(report: "Report", dry_run: bool) -> None:
@@ -126,11 +116,14 @@ def _backup(args: argparse.Namespace) -> None:
 def _migrate(args: argparse.Namespace) -> None:
     from orchestrator.operations.transfer import migrate
 
-    for slug, copied in migrate(Home.locate(), actor(), args.board, all_boards=args.all_boards):
+    for slug, copied, malformed in migrate(Home.locate(), actor(), args.board, all_boards=args.all_boards):
         if args.json:
             say_json({"board": slug} | asdict(copied), one_line=True)
         else:
             tasks, rows = counted(copied.rows["tasks"], "task"), counted(sum(copied.rows.values()), "row")
             say(f"Moved board {slug}: {tasks}, {rows} in all, each compared with the file. The file is kept.")
+        if malformed:
+            listed = ", ".join(malformed[:_MAX_LISTED]) + (" and more" if malformed[_MAX_LISTED:] else "")
+            warn(f"Malformed values were copied as they are shown, and only the file has their bytes: {listed}.")
         if copied.foreign_tables:
             warn(f"Another program's tables stay in the file: {', '.join(copied.foreign_tables)}.")

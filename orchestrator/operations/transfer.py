@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from orchestrator.board.board import Board
 from orchestrator.domain import Actor
@@ -15,14 +16,14 @@ from orchestrator.transfer.item import Report as Report
 
 
 def import_tasks(
-    board: Board, actor: Actor, data: bytes, options: Options, name: str = "", format: str | None = None
+    board: Board, actor: Actor, file: IO[bytes], options: Options, name: str = "", format: str | None = None
 ) -> Report:
     """All or nothing. The file's name serves only to tell its format."""
     from orchestrator.transfer.importing import import_file
 
     # An import can link existing tasks and restore checks, and either would get round a worker's limits.
     require_person(actor, "import")
-    return import_file(board, data, replace(options, author=actor.name), name, format)
+    return import_file(board, file, replace(options, author=actor.name), name, format)
 
 
 def export_text(board: Board, format: str) -> Iterator[str]:
@@ -49,15 +50,17 @@ def backup(board: Board, target: Path | None) -> tuple[Path, int]:
     return target, board.storage.back_up(target)
 
 
-def migrate(home: Home, actor: Actor, slug: str | None, *, all_boards: bool = False) -> Iterator[tuple[str, Copied]]:
-    """Moves SQLite boards to the server, and yields each one when it is there."""
+def migrate(
+    home: Home, actor: Actor, slug: str | None, *, all_boards: bool = False
+) -> Iterator[tuple[str, Copied, list[str]]]:
+    """Moves SQLite boards to the server, and yields each when it is there, with its malformed tasks' ids."""
     from orchestrator.transfer import migration
     from orchestrator.triage import automation
 
     require_person(actor, "migrate a board")
     existing = [one for one in home.board_slugs() if home.board_file(one).exists()]
     for one in existing if all_boards and existing else [slug or home.current_board]:
-        yield one, migration.migrate(home, one)
+        yield one, *migration.migrate(home, one)
     # Automation may use a model that a person has used by hand, and that consent moves with the boards.
     consented = automation.read(migration.in_files(home)).used_by_hand
     with automation.changing(home) as state:

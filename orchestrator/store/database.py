@@ -1,6 +1,8 @@
 """What the store needs of a database: statements with `?` for their values, transactions and JSON columns."""
 
 import json
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -8,6 +10,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator.errors import StoreError
+from orchestrator.limits import MAX_METADATA_LEVELS, is_deeper
+
+_BATCH = 500
+# Leaves room for the levels that an event adds around metadata, and stays within what pydantic can serialise.
+_MAX_JSON_LEVELS = 2 * MAX_METADATA_LEVELS
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_JSON = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,10 @@ class Column:
     not_null: bool
     has_default: bool
 
+    @property
+    def sql_type(self) -> str | None:
+        return "INTEGER" if self.is_integer else "TEXT" if self.is_text else None
+
 
 class BoardFileError(StoreError):
     """One board's file cannot be used. Unlike the failure of a server, this says nothing about the other boards."""
@@ -25,6 +39,8 @@ class BoardFileError(StoreError):
 class Database(ABC):
     # Whether processes on other hosts may use the same board.
     spans_hosts: bool
+    # Whether the database refuses a value that is not of its column's type. SQLite does not: see values.py.
+    enforces_types = True
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
@@ -68,6 +84,22 @@ class Database(ABC):
     @abstractmethod
     def enqueue(self, runner: str, run_id: int) -> None:
         """Queue a run for a runner, inside the open transaction."""
+
+    def stored_rows(self, sql: str, values: Sequence[Any] = ()) -> Iterator[Any]:
+        """The rows of a query exactly as they are stored, a few at a time. Call it inside a transaction."""
+        cursor = f"cursor_{os.urandom(8).hex()}"
+        self.rows(f"DECLARE {cursor} NO SCROLL CURSOR FOR {sql}", values)
+        while batch := self.rows(f"FETCH {_BATCH} FROM {cursor}"):
+            yield from batch
+        self.rows(f"CLOSE {cursor}")
+
+    def is_text(self, *columns: str) -> str:
+        """A condition that these columns hold well-formed text. Only then can a row be found again by their values."""
+        return "TRUE"
+
+    def has_words(self, text: str) -> str:
+        """A condition that the expression `text` contains each word of the next value."""
+        return f"has_words({text}, ?)"
 
     def now(self) -> int:
         return int(self.clock())
@@ -122,7 +154,28 @@ def to_column(value: Any) -> str | None:
 
 def from_column(text: str | None) -> Any:
     """The parsed value. Another program may have stored text that is not JSON, which is returned as it is."""
+    if text is None:
+        return None
     try:
-        return None if text is None else json.loads(text)
+        value = _JSON.decode(text)
+        if _ESCAPED_SURROGATE.search(text):
+            # Python writes a byte that it could not decode as half a surrogate pair, which UTF-8 cannot hold.
+            value = _JSON.decode(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
     except (ValueError, TypeError, RecursionError):
         return text
+    may_be_deep = text.count("[") + text.count("{") > _MAX_JSON_LEVELS
+    return text if may_be_deep and is_deeper(value, _MAX_JSON_LEVELS) else value
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def marks(values: Sequence[Any]) -> str:
+    """One `?` for each value."""
+    return ", ".join("?" * len(values))
+
+
+def batches(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """The values in pieces that are small enough for one statement."""
+    return (values[start : start + _BATCH] for start in range(0, len(values), _BATCH))

@@ -42,10 +42,6 @@ class Events:
     def last_id(self) -> int:
         return int(self._db.value("SELECT MAX(id) FROM task_events") or 0)
 
-    def tasks_with(self, *kinds: str) -> list[str]:
-        sql = f"SELECT DISTINCT task_id FROM task_events WHERE kind IN ({', '.join('?' * len(kinds))})"
-        return [task_id for (task_id,) in self._db.rows(sql, kinds)]
-
     def forget_before(self, moment: int) -> int:
         """Delete closed tasks' old events, except those that record the subtasks that Hermes made."""
         sql = """DELETE FROM task_events WHERE created_at < ? AND kind NOT IN ('created', 'decomposed')
@@ -74,7 +70,7 @@ class Comments:
 
     def of(self, task_id: str) -> list[Comment]:
         rows = self._db.rows(
-            """SELECT author, CAST(body AS TEXT), created_at, comment_id, id FROM task_comments
+            """SELECT author, body, created_at, comment_id, id FROM task_comments
                LEFT JOIN triago_notes ON comment_id = id WHERE task_id = ? ORDER BY id""",
             [task_id],
         )

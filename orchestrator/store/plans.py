@@ -127,10 +127,18 @@ class Leases:
 
 
 _SELECT_CALLS = f"SELECT {', '.join(field.name for field in fields(Call))} FROM triago_calls"
+_CHARGE = "created_at, c.task_id, model, purpose, profile, outcome, input_tokens, cached_tokens, output_tokens"
+_MADE_HERE = "NOT EXISTS (SELECT 1 FROM triago_restored_calls WHERE call_id = c.id)"
+
+# The columns of _CHARGE. It is a plain tuple because a report reads one for every call.
+Charge = tuple[int, str | None, str, str, str | None, str, int | None, int | None, int | None]
 
 
 class Calls:
-    """Every request to a model, and the response format that each server was found to accept."""
+    """Every request to a model, and the response format that each server was found to accept.
+
+    A call that a restore copied is marked, because it is history and not new spending.
+    """
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -166,6 +174,48 @@ class Calls:
             Call(*row)
             for row in self._db.rows(f"{_SELECT_CALLS} WHERE created_at >= ? ORDER BY created_at, id", [moment])
         ]
+
+    def mark_restored(self, call_id: int, exported_task_id: str | None) -> None:
+        self._db.upsert("triago_restored_calls", "call_id", call_id=call_id, task_id=exported_task_id)
+
+    def charges(self, since: int) -> list[Charge]:
+        """The calls that were made on this board, oldest first."""
+        sql = f"SELECT {_CHARGE} FROM triago_calls c WHERE created_at >= ? AND {_MADE_HERE} ORDER BY created_at, id"
+        return self._db.rows(sql, [since])
+
+    def restored_charges(self, since: int) -> list[tuple[Charge, str | None]]:
+        """Each restored call, with the id that its task had in the export."""
+        sql = f"""SELECT {_CHARGE}, r.task_id FROM triago_calls c CROSS JOIN triago_restored_calls r
+                  WHERE r.call_id = c.id AND created_at >= ? ORDER BY created_at, id"""
+        has_any = self._db.value("SELECT 1 FROM triago_restored_calls LIMIT 1")
+        return [(row[:-1], row[-1]) for row in self._db.rows(sql, [since])] if has_any else []
+
+    def titles(self, since: int) -> list[tuple[str, str]]:
+        """(id, title) of the tasks that have calls."""
+        sql = "SELECT id, title FROM tasks WHERE id IN (SELECT task_id FROM triago_calls WHERE created_at >= ?)"
+        return self._db.rows(sql, [since])
+
+    def count_automatic(self, since: int) -> int:
+        sql = f"SELECT COUNT(*) FROM triago_calls c WHERE created_at >= ? AND automatic <> 0 AND {_MADE_HERE}"
+        return int(self._db.value(sql, [since]))
+
+    def sums(self, since: int, seconds: int, tokens: int) -> list[Any]:
+        """The calls that were made on this board, added up in groups that can each be priced as one.
+
+        A group lies within one period of `seconds`. Its prompts have at most `tokens`, or else all the same length.
+        Each row is (model, outcome, time, input tokens, cached tokens, output tokens, calls).
+        """
+        names = ("input_tokens", "cached_tokens", "output_tokens")
+        sums = ", ".join(f"CAST(SUM({name}) AS BIGINT)" for name in names)
+        is_usual = f"""input_tokens BETWEEN 1 AND {tokens} AND output_tokens >= 0
+                       AND COALESCE(cached_tokens, 0) BETWEEN 0 AND input_tokens"""
+        rest = f"FROM triago_calls c WHERE created_at >= ? AND {_MADE_HERE}"
+        # The outcome matters only for a call without tokens.
+        sql = f"""SELECT model, '', MIN(created_at), {sums}, COUNT(*) {rest} AND {is_usual}
+                  GROUP BY created_at / {seconds}, model
+                  UNION ALL SELECT model, outcome, MIN(created_at), {sums}, COUNT(*) {rest} AND ({is_usual}) IS NOT TRUE
+                  GROUP BY created_at / {seconds}, model, outcome, {", ".join(names)}"""
+        return self._db.rows(sql, [since, since])
 
     def transcript(self, call_id: int) -> tuple[list[dict[str, str]], str | None]:
         """The messages that were sent, and the reply."""

@@ -4,14 +4,14 @@ Apart from the counts, each follows an index and stops early, so that its cost d
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from orchestrator.domain import Status, Task
 from orchestrator.store.database import Database
 from orchestrator.store.graph import UNFINISHED
 from orchestrator.store.holds import HIDEABLE, REAL_STATUS, HiddenTasks
-from orchestrator.store.tasks import DISPATCH_ORDER, OLDEST_FIRST, TaskFilter, select_tasks
+from orchestrator.store.tasks import DISPATCH_ORDER, OLDEST_FIRST, TaskFilter, select_tasks, stream_tasks
 
 _PAGE = 25
 _WINDOW = 100
@@ -42,26 +42,29 @@ class Queue:
 
     def __init__(self, db: Database) -> None:
         self._db = db
+        # A task with a malformed id cannot be changed by that id, so automation passes over it until it is mended.
+        self._has_id = db.is_text("t.id")
+        self._free_to_go = f"{_FREE_TO_GO} AND {db.is_text('waiter.id')}"
         # The last event, last task and time at which a search of the whole triage column found nothing.
         self._nothing_untried: tuple[int, int, float] | None = None
 
     def running(self) -> list[Task]:
-        return select_tasks(self._db, "WHERE t.status = 'running'", [])
+        return select_tasks(self._db, f"WHERE t.status = 'running' AND {self._has_id}", [])
 
     def ready_assignees(self) -> list[str]:
-        return [name for (name,) in self._db.rows(_READY_ASSIGNEES)]
+        return list(dict.fromkeys(name for (name,) in self._db.rows(_READY_ASSIGNEES)))
 
     def ready(self, assignee: str | None) -> Iterator[Task]:
         """One assignee's ready tasks in dispatch order, read as they are needed. Held ones are left out."""
         is_theirs, values = ("t.assignee IS NULL", []) if assignee is None else ("t.assignee = ?", [assignee])
-        clauses = f"""WHERE t.status = 'ready' AND {is_theirs} AND {_NOT_HELD}
+        clauses = f"""WHERE t.status = 'ready' AND {is_theirs} AND {_NOT_HELD} AND {self._has_id}
                       ORDER BY t.priority DESC, {OLDEST_FIRST} LIMIT ?"""
         return self._growing(clauses, values)
 
     def untried_triage(self) -> Iterator[Task]:
         """Cards that auto-decompose has not failed on, and that are not held."""
         clauses = f"""WHERE t.status = 'triage' AND {_NOT_HELD} AND {_NOT_WAITING}
-                      AND NOT EXISTS (SELECT 1 FROM triago_setbacks WHERE task_id = t.id)
+                      AND NOT EXISTS (SELECT 1 FROM triago_setbacks WHERE task_id = t.id) AND {self._has_id}
                       ORDER BY {DISPATCH_ORDER} LIMIT ?"""
         if self._nothing_untried and self._is_large_and_untouched(*self._nothing_untried):
             return
@@ -101,9 +104,9 @@ class Queue:
     def unblocked_todo(self, *, thorough: bool) -> list[str]:
         """`todo` tasks whose prerequisites another program finished. Unless thorough, only a sample is read."""
         if thorough:
-            return [task_id for (task_id,) in self._db.rows(_FREE_TO_GO, [0, 2**31])]
+            return [task_id for (task_id,) in self._db.rows(self._free_to_go, [0, 2**31])]
         starts = (0, random.randint(0, self._db.value("SELECT MAX(rowid) FROM tasks") or 0))
-        found = (self._db.rows(_FREE_TO_GO, [start, _WINDOW]) for start in starts)
+        found = (self._db.rows(self._free_to_go, [start, _WINDOW]) for start in starts)
         return list(dict.fromkeys(task_id for rows in found for (task_id,) in rows))
 
     def _growing(self, clauses: str, values: list[str]) -> Iterator[Task]:
@@ -134,6 +137,7 @@ WITH RECURSIVE found(value) AS (
     SELECT MIN({0}) FROM tasks
     UNION ALL SELECT (SELECT MIN({0}) FROM tasks WHERE {0} > value) FROM found WHERE value IS NOT NULL)
 SELECT value FROM found WHERE value IS NOT NULL"""
+_UNKNOWN_STATUSES = f"{_DISTINCT.format('status')} AND value NOT IN {tuple(map(str, Status))}"
 
 
 class Columns:
@@ -142,21 +146,22 @@ class Columns:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def values_of(self, column: Literal["status", "assignee", "tenant"]) -> list[str]:
-        return [value for (value,) in self._db.rows(_DISTINCT.format(column))]
+    def values_of(self, column: Literal["assignee", "tenant"]) -> list[str]:
+        return list(dict.fromkeys(value for (value,) in self._db.rows(_DISTINCT.format(column))))
 
-    def page(self, statuses: Sequence[str], wanted: TaskFilter, offset: int, limit: int) -> list[Task]:
-        """Tasks with these statuses, sorted as the column of the first status is."""
-        where, values = self._among(statuses, wanted)
-        order = _ORDERS.get(statuses[0], f"t.priority DESC, {OLDEST_FIRST}")
-        return select_tasks(self._db, f"WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?", [*values, limit, offset])
+    def page(self, status: str, wanted: TaskFilter, offset: int, limit: int) -> list[Task]:
+        clauses, values = self._in_order(status, wanted)
+        return select_tasks(self._db, f"{clauses} LIMIT ? OFFSET ?", [*values, limit, offset])
 
-    def count(self, statuses: Sequence[str], wanted: TaskFilter) -> int:
-        where, values = self._among(statuses, wanted)
+    def whole(self, status: str, wanted: TaskFilter) -> Iterator[Task]:
+        return stream_tasks(self._db, *self._in_order(status, wanted))
+
+    def count(self, status: str, wanted: TaskFilter) -> int:
+        where, values = self._in_column(status, wanted)
         return int(self._db.value(f"SELECT COUNT(*) FROM tasks t WHERE {where}", values))
 
     def newest(self, wanted: TaskFilter, limit: int) -> list[Task]:
-        where, values = wanted.where()
+        where, values = wanted.where(self._db)
         return select_tasks(self._db, f"WHERE {where} ORDER BY t.rowid DESC LIMIT ?", [*values, limit])
 
     def planned_for_nobody(self, limit: int) -> list[Task]:
@@ -168,13 +173,19 @@ class Columns:
         clauses = "WHERE t.id IN (SELECT task_id FROM triago_setbacks WHERE next_at IS NULL)"
         return select_tasks(self._db, f"{clauses} AND {REAL_STATUS} = 'triage' LIMIT ?", [limit])
 
-    def _among(self, statuses: Sequence[str], wanted: TaskFilter) -> tuple[str, list[Any]]:
-        (where, values), marks = wanted.where(), ", ".join("?" * len(statuses))
-        if {*HIDEABLE, Status.SCHEDULED}.isdisjoint(statuses) or HiddenTasks(self._db).is_empty():
-            if len(statuses) == 1:
-                # A partial index is used only if the status is written in the statement, not passed as a value.
-                return f"t.status = '{Status(statuses[0])}' AND {where}", values
-            return f"t.status IN ({marks}) AND {where}", [*statuses, *values]
+    def _in_order(self, status: str, wanted: TaskFilter) -> tuple[str, list[Any]]:
+        where, values = self._in_column(status, wanted)
+        return f"WHERE {where} ORDER BY {_ORDERS.get(status, f't.priority DESC, {OLDEST_FIRST}')}", values
+
+    def _in_column(self, status: str, wanted: TaskFilter) -> tuple[str, list[Any]]:
+        where, values = wanted.where(self._db)
+        # A partial index is used only if the status is written in the statement, not passed as a value.
+        own = f"'{Status(status)}'"
+        if status == Status.TODO and self._db.value(f"{_UNKNOWN_STATUSES} LIMIT 1"):
+            # A status that Triago does not know goes under todo, as in Hermes.
+            is_todo = f"t.status IN ({own}, 'scheduled') AND {REAL_STATUS} = {own}"
+            return f"({is_todo} OR t.status IN ({_UNKNOWN_STATUSES})) AND {where}", values
+        if status not in (*HIDEABLE, Status.SCHEDULED) or HiddenTasks(self._db).is_empty():
+            return f"t.status = {own} AND {where}", values
         # Hidden tasks must be shown under their real status. No index covers that, so this is the slow form.
-        shown = f"t.status IN ({marks}, 'scheduled') AND {REAL_STATUS} IN ({marks})"
-        return f"{shown} AND {where}", [*statuses, *statuses, *values]
+        return f"t.status IN ({own}, 'scheduled') AND {REAL_STATUS} = {own} AND {where}", values

@@ -6,7 +6,7 @@ no constraint or trigger on them. Each migration has a counterpart for PostgreSQ
 
 from orchestrator.store.database import Database
 
-_SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
+SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
 _COUNTER = "INTEGER NOT NULL DEFAULT 0"
 
 
@@ -42,12 +42,12 @@ CORE_TABLES: dict[str, dict[str, str]] = {
     },
     "task_links": _columns("TEXT NOT NULL", "parent_id child_id"),
     "task_comments": {
-        "id": _SERIAL,
+        "id": SERIAL,
         **_columns("TEXT NOT NULL", "task_id author body"),
         "created_at": "INTEGER NOT NULL",
     },
     "task_events": {
-        "id": _SERIAL,
+        "id": SERIAL,
         "task_id": "TEXT NOT NULL",
         "run_id": "INTEGER",
         "kind": "TEXT NOT NULL",
@@ -55,7 +55,7 @@ CORE_TABLES: dict[str, dict[str, str]] = {
         "created_at": "INTEGER NOT NULL",
     },
     "task_runs": {
-        "id": _SERIAL,
+        "id": SERIAL,
         "task_id": "TEXT NOT NULL",
         **_columns("TEXT", "profile step_key"),
         "status": "TEXT NOT NULL",
@@ -66,7 +66,7 @@ CORE_TABLES: dict[str, dict[str, str]] = {
         **_columns("TEXT", "outcome summary metadata error"),
     },
     "task_attachments": {
-        "id": _SERIAL,
+        "id": SERIAL,
         **_columns("TEXT NOT NULL", "task_id filename stored_path"),
         "content_type": "TEXT",
         "size": _COUNTER,
@@ -97,7 +97,7 @@ CORE_INDEXES = {
 }
 
 
-def _core_table(name: str) -> str:
+def core_table(name: str) -> str:
     parts = [f"{column} {kind}" for column, kind in CORE_TABLES[name].items()]
     if name in _JOINT_KEYS:
         parts.append(f"PRIMARY KEY ({_JOINT_KEYS[name]})")
@@ -109,7 +109,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
         "CREATE TABLE triago_migrations (version INTEGER PRIMARY KEY)",
         f"""CREATE TABLE triago_plans (
-            id {_SERIAL},
+            id {SERIAL},
             task_id TEXT NOT NULL,
             verb TEXT NOT NULL,
             state TEXT NOT NULL,
@@ -128,7 +128,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             position INTEGER NOT NULL)""",
         "CREATE INDEX triago_parts_root ON triago_parts (root_id, position)",
         f"""CREATE TABLE triago_revisions (
-            id {_SERIAL},
+            id {SERIAL},
             task_id TEXT NOT NULL,
             plan_id INTEGER,
             title TEXT NOT NULL,
@@ -144,7 +144,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             fingerprint TEXT NOT NULL,
             expires_at INTEGER NOT NULL)""",
         f"""CREATE TABLE triago_calls (
-            id {_SERIAL},
+            id {SERIAL},
             task_id TEXT,
             profile TEXT,
             purpose TEXT NOT NULL,
@@ -219,7 +219,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             event_id INTEGER NOT NULL,
             PRIMARY KEY (task_id, platform, chat_id, thread_id))""",
         f"""CREATE TABLE triago_outbox (
-            id {_SERIAL},
+            id {SERIAL},
             task_id TEXT NOT NULL,
             platform TEXT NOT NULL,
             chat_id TEXT NOT NULL,
@@ -243,21 +243,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE triago_workspaces ADD COLUMN author TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN left_out TEXT",
         "CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch)",
+        "CREATE TABLE triago_restored_calls (call_id INTEGER PRIMARY KEY, task_id TEXT)",
+        # Holds all that adding up calls needs, so that SQLite does not read past each call's prompt. PostgreSQL stores
+        # long text apart from its row, and keeps the narrow index.
+        "DROP INDEX triago_calls_time",
+        """CREATE INDEX triago_calls_time ON triago_calls (created_at, id, automatic, model, outcome,
+            input_tokens, cached_tokens, output_tokens, task_id, profile, purpose)""",
     ),
 )
 VERSION = len(MIGRATIONS)
 
 
 def migrate(db: Database, version: int) -> None:
-    """Bring a board from this format to the current one, inside the caller's transaction."""
-    # A new board has no core tables, and one from an older Hermes lacks the later tables and columns.
-    for table, columns in CORE_TABLES.items():
-        if not (present := db.columns(table)):
-            db.write(_core_table(table))
-            continue
-        for column, kind in columns.items():
-            if column not in present:
-                db.write(f"ALTER TABLE {table} ADD COLUMN {column} {kind}")
+    """Bring a board from this format to the current one, inside the caller's transaction.
+
+    The core tables must be up to date already: see `old_boards.upgrade_core_tables`.
+    """
     for name, indexed in CORE_INDEXES.items():
         db.write(f"CREATE INDEX IF NOT EXISTS {name} ON {indexed}")
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):

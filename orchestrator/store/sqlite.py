@@ -1,9 +1,12 @@
 """The default store: each board is a SQLite file in the home, which Hermes can open too."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -15,13 +18,18 @@ from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
 from orchestrator.store.database import BoardFileError, Column, Database
-from orchestrator.store.schema import VERSION, migrate
+from orchestrator.store.old_boards import emulate_core_tables, upgrade_core_tables
+from orchestrator.store.schema import CORE_TABLES, VERSION, migrate
 from orchestrator.store.store import Store
+from orchestrator.store.values import Reading, reading_of
 
 _BUSY_SECONDS = 60
 _DELETED_WAL_SECONDS = 20
 _ALWAYS_CHECKED_BYTES = 8 * 1024 * 1024
 _ESSENTIAL_TASK_COLUMNS = {"id", "title", "status", "created_at"}
+_MAX_KNOWN_QUERIES = 1000
+# Closing a file drops every lock that the process has on it, so no thread may open a board while another creates it.
+_OPENING = threading.Lock()
 
 
 class SqliteBackend(Backend):
@@ -144,7 +152,6 @@ class BoardFile(BoardStorage):
             with BoardFile(draft).reading() as store:
                 store.check_integrity()
                 count = sum(store.tasks.count_by_status().values())
-            draft.chmod(0o600)
             draft.rename(target)
         return count
 
@@ -223,10 +230,29 @@ def _process_with_deleted_wal(path: Path) -> str | None:
     return None
 
 
+@dataclass
+class _Result:
+    """What is known of a query's rows: how to read each column, and which rows need no conversion."""
+
+    readings: list[Reading]
+    # The combinations of types, one for each column, that have been seen and found well-formed.
+    well_formed: set[tuple[type, ...]] = field(default_factory=set)
+
+    def read(self, row: tuple[Any, ...]) -> tuple[Any, ...]:
+        kinds = tuple(map(type, row))
+        if kinds in self.well_formed:
+            return row
+        if all(map(Reading.accepts, self.readings, kinds)):
+            self.well_formed.add(kinds)
+            return row
+        return tuple(reading(value) for reading, value in zip(self.readings, row, strict=True))
+
+
 class SqliteDatabase(Database):
     """A connection to one board. SQLite's errors come out as messages that a person can act on."""
 
     spans_hosts = False
+    enforces_types = False
 
     def __init__(self, path: Path | None, clock: Callable[[], float] = time.time) -> None:
         """With no path, the database is in memory."""
@@ -235,17 +261,82 @@ class SqliteDatabase(Database):
         # SQLite would take a file of one byte for a new one, and overwrite it.
         if path and path.is_file() and path.stat().st_size == 1:
             raise self.damaged("file is not a database")
-        with self._explained():
+        with _OPENING, self._explained():
+            if path and not path.exists():
+                # SQLite would go by the umask. It gives the -wal and -shm files the board's own permissions.
+                path.resolve().touch(mode=0o600)
             self._connection = apsw.Connection(str(path or ":memory:"))
         self._connection.set_busy_timeout(_BUSY_SECONDS * 1000)
         self._connection.create_scalar_function("has_words", _has_words, 2, deterministic=True)
+        self._connection.create_scalar_function("is_utf8", _is_utf8, 1, deterministic=True)
+        self._results: dict[str, _Result | None] = {}
 
     def close(self) -> None:
         self._connection.close()
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        """A query's values come back with their columns' types, whatever another program has stored there."""
+        try:
+            rows = self._connection.execute(sql, values).fetchall()
+        except UnicodeDecodeError:
+            rows = list(self._with_bytes(sql, values))
+        except apsw.Error as error:
+            raise self._explanation(error) from None
+        if rows and sql not in self._results:
+            if len(self._results) >= _MAX_KNOWN_QUERIES:
+                self._results.clear()
+            self._results[sql] = _Result(self._readings(sql, values)) if _is_query(sql) else None
+        return list(map(result.read, rows)) if rows and (result := self._results[sql]) else rows
+
+    def stored_rows(self, sql: str, values: Sequence[Any] = ()) -> Iterator[Any]:
+        """Text that is not UTF-8 comes as bytes."""
+        given = 0
         with self._explained():
-            return self._connection.execute(sql, values).fetchall()
+            try:
+                for row in self._connection.execute(sql, values):
+                    yield row
+                    given += 1
+            except UnicodeDecodeError:
+                yield from islice(self._with_bytes(sql, values), given, None)
+
+    def is_text(self, *columns: str) -> str:
+        return " AND ".join(f"typeof({name}) = 'text' AND is_utf8(CAST({name} AS BLOB))" for name in columns)
+
+    def has_words(self, text: str) -> str:
+        return super().has_words(f"CAST({text} AS BLOB)")
+
+    def _with_bytes(self, sql: str, values: Sequence[Any]) -> Iterator[Any]:
+        """Run a query so that text that is not UTF-8 comes as bytes. apsw has no other way to hand such text over."""
+        if not _is_query(sql):
+            raise BoardFileError(f"Another program wrote text that is not UTF-8 to {self.path}.")
+        names = [f"c{number}" for number in range(len(self._readings(sql, values)))]
+        columns = (f"IIF(typeof({c}) <> 'text' OR {self.is_text(c)}, {c}, CAST({c} AS BLOB))" for c in names)
+        wrapped = f"WITH found({', '.join(names)}) AS ({sql}) SELECT {', '.join(columns)} FROM found"
+        with self._explained():
+            yield from self._connection.execute(wrapped, values)
+
+    def _readings(self, sql: str, values: Sequence[Any]) -> list[Reading]:
+        """How to read each column of a query. The query is prepared, but not run."""
+        described: list[Any] = []
+
+        def describe(cursor: apsw.Cursor, *_: object) -> bool:
+            described.extend(cursor.description_full)
+            return False
+
+        cursor = self._connection.cursor()
+        cursor.exec_trace = describe
+        readings = []
+        with self._explained():
+            with suppress(apsw.ExecTraceAbort):
+                cursor.execute(sql, values)
+            for _, declared, schema, table, column in described:
+                reading = reading_of(table, column, declared)
+                if not reading.keeps_null:
+                    # Where the file forbids NULL, one can only come from an outer join or an empty subquery.
+                    _, _, not_null, is_key, _ = self._connection.column_metadata(schema, table, column)
+                    reading = replace(reading, keeps_null=bool(not_null or (is_key and reading.kind is int)))
+                readings.append(reading)
+        return readings
 
     def format_version(self) -> int:
         """0 if Triago has never written to the board. A board that this Triago cannot use is refused."""
@@ -274,7 +365,9 @@ class SqliteDatabase(Database):
             self._use_wal()
             with self.transaction():
                 # Read again under the lock, because another process may have been first.
-                migrate(self, self.format_version())
+                version = self.format_version()
+                upgrade_core_tables(self)
+                migrate(self, version)
 
     @contextmanager
     def read_only(self) -> Iterator[None]:
@@ -292,9 +385,10 @@ class SqliteDatabase(Database):
 
         A missing table becomes an empty one. A table with missing columns gets a view that adds their defaults.
         """
+        emulate_core_tables(self)
         with closing(SqliteDatabase(None)) as current:
             current.prepare_for_writing()
-            for table in current.tables():
+            for table in [table for table in current.tables() if table not in CORE_TABLES]:
                 if not (present := self.columns(table)):
                     definition = current.value("SELECT sql FROM sqlite_master WHERE name = ?", [table])
                     self.rows(definition.replace("CREATE TABLE", "CREATE TEMP TABLE", 1))
@@ -376,18 +470,30 @@ class SqliteDatabase(Database):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (apsw.CorruptError, apsw.NotADBError) as error:
-            raise self.damaged(str(error)) from None
-        except UnicodeDecodeError as error:
-            near = error.object[max(0, error.start - 30) : error.end + 30]
-            raise BoardFileError(f"Another program wrote text that is not UTF-8 to {self.path}: {near!r}.") from None
-        except apsw.BusyError:
-            raise BoardFileError(f"Another program kept {self.path} locked for {_BUSY_SECONDS} s. Try again.") from None
         except apsw.Error as error:
-            raise BoardFileError(f"Cannot use the board file {self.path}: {error}.") from None
+            raise self._explanation(error) from None
+
+    def _explanation(self, error: apsw.Error) -> BoardFileError:
+        if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+            return self.damaged(str(error))
+        if isinstance(error, apsw.BusyError):
+            return BoardFileError(f"Another program kept {self.path} locked for {_BUSY_SECONDS} s. Try again.")
+        return BoardFileError(f"Cannot use the board file {self.path}: {error}.")
+
+
+def _is_query(sql: str) -> bool:
+    return sql.lstrip().startswith(("SELECT", "WITH"))
+
+
+def _is_utf8(*values: Any) -> bool:
+    try:
+        values[0].decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _has_words(*values: Any) -> bool:
     """SQLite itself folds the case of ASCII letters only."""
-    text, words = str(values[0]).casefold(), values[1].split()
+    text, words = (values[0] or b"").decode(errors="replace").casefold(), values[1].split()
     return all(word in text for word in words)

@@ -6,10 +6,12 @@ from orchestrator.store.database import Database
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates
+from orchestrator.store.malformed import Malformed
 from orchestrator.store.plans import Calls, Leases, Plans
 from orchestrator.store.queries import Columns, Queue
 from orchestrator.store.runs import Checks, Logs, Runs, Workers, Workspaces
 from orchestrator.store.subscriptions import Outbox, Subscriptions
+from orchestrator.store.suspects import Suspects
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Tasks
 
@@ -29,6 +31,7 @@ class Store:
         self.leases = Leases(db)
         self.links = Links(db)
         self.logs = Logs(db)
+        self.malformed = Malformed(db)
         self.parts = Parts(db)
         self.plans = Plans(db)
         self.runs = Runs(db)
@@ -41,6 +44,7 @@ class Store:
         self.retry_states = RetryStates(db)
         self.hidden = HiddenTasks(db)
         self.subscriptions = Subscriptions(db)
+        self.suspects = Suspects(db)
         self.outbox = Outbox(db)
         self.workers = Workers(db)
         self.workspaces = Workspaces(db)

@@ -74,12 +74,18 @@ class Subscriptions:
         return self._select("WHERE s.task_id = ? ORDER BY s.created_at", [task_id])
 
     def with_news(self, shared_kinds: Sequence[str], own_kinds: Sequence[str]) -> list[Subscription]:
-        """Subscriptions that are new, have an unread event of these kinds, or whose task has ended."""
+        """Subscriptions that are new, have an unread event of these kinds, or whose task has ended.
+
+        One with a malformed address is left out. Its cursor could not be moved, so its messages would repeat for ever.
+        """
+        has_key = self._db.is_text("s.task_id", "s.platform", "s.chat_id", "s.thread_id")
         shared, own = (", ".join("?" * len(kinds)) for kinds in (shared_kinds, own_kinds))
-        clauses = f"""WHERE f.event_id IS NULL
+        clauses = f"""WHERE (f.event_id IS NULL
             OR NOT EXISTS (SELECT 1 FROM tasks WHERE id = s.task_id AND status NOT IN ('done', 'archived'))
             OR EXISTS (SELECT 1 FROM task_events e WHERE e.task_id = s.task_id AND (
-                (e.id > s.last_event_id AND e.kind IN ({shared})) OR (e.id > f.event_id AND e.kind IN ({own}))))
+                (e.id > CAST(COALESCE(s.last_event_id, 0) AS BIGINT) AND e.kind IN ({shared}))
+                OR (e.id > f.event_id AND e.kind IN ({own}))))
+            ) AND {has_key}
             ORDER BY (SELECT MAX(id) FROM task_events WHERE task_id = s.task_id)"""
         return self._select(clauses, [*shared_kinds, *own_kinds])
 

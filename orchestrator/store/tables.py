@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.store.database import Column, Database
+from orchestrator.store.database import Column, Database, quoted
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
+from orchestrator.store.values import for_postgres
 
 # These are not exported, because they describe one file, one machine or live processes.
 _LOCAL = {"triago_migrations", "triago_formats", "triago_graces", "triago_leases", "triago_workers"}
-_LOCAL |= {"triago_followed", "triago_outbox"}
+_LOCAL |= {"triago_followed", "triago_outbox", "triago_restored_calls"}
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
 ALL_TABLES = (*CORE_TABLES, *_OURS)
 TABLES = tuple(table for table in ALL_TABLES if table not in _LOCAL)
@@ -38,7 +39,10 @@ class Tables:
         return table != "tasks" and "id" in self.columns(table)
 
     def rows(self, table: str) -> Iterator[Row]:
-        """Tasks and numbered rows come in the order in which they were made; other rows by their first columns."""
+        """Tasks and numbered rows come in the order in which they were made; other rows by their first columns.
+
+        Values come as they are stored, even if they are malformed. Call it inside a transaction.
+        """
         names = list(self.columns(table))
         if table == "tasks":
             order = "rowid"
@@ -46,7 +50,7 @@ class Tables:
             order = "id"
         else:
             order = "1, 2" if len(names) > 1 else "1"
-        for row in self._db.rows(f"SELECT {', '.join(map(quoted, names))} FROM {table} ORDER BY {order}"):
+        for row in self._db.stored_rows(f"SELECT {', '.join(map(quoted, names))} FROM {table} ORDER BY {order}"):
             yield dict(zip(names, row, strict=True))
 
     def last_id(self, table: str) -> int:
@@ -65,11 +69,11 @@ class Tables:
             self._db.touched.add(row["id"])
         if self.is_numbered(table) and row.get("id"):
             self._db.reserve_id(table, row["id"])
-        return bool(self._db.write(sql, [row[name] for name in names]))
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+        values = [row[name] for name in names]
+        if self._db.enforces_types:
+            columns = self.columns(table)
+            values = [for_postgres(table, name, row[name], columns[name].sql_type) for name in names]
+        return bool(self._db.write(sql, values))
 
 
 class Imports:

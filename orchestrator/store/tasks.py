@@ -2,29 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.domain import Move, Status, Task, destination
 from orchestrator.errors import UnknownTask
-from orchestrator.store.database import Database, from_column, to_column
+from orchestrator.store.database import Database, batches, from_column, marks, to_column
 from orchestrator.store.holds import REAL_STATUS
 from orchestrator.store.schema import CORE_TABLES
 
 _FIELDS = [field.name for field in fields(Task)]
-_SKILLS = _FIELDS.index("skills")
-# Another program may leave a NULL, or store text as a BLOB.
-_READ_AS = {
-    "status": REAL_STATUS,
-    **{
-        name: f"COALESCE(t.{name}, 0)"
-        for name in ("priority", "consecutive_failures", "goal_mode", "block_recurrences")
-    },
-    "workspace_kind": "COALESCE(t.workspace_kind, 'scratch')",
-    **{name: f"CAST(t.{name} AS TEXT)" for name in ("title", "body", "result")},
-}
-_SELECTED = ", ".join(_READ_AS.get(name, f"t.{name}") for name in _FIELDS)
+_STATUS, _PRIORITY, _SKILLS = map(_FIELDS.index, ("status", "priority", "skills"))
+_SELECTED = ", ".join(REAL_STATUS if name == "status" else f"t.{name}" for name in _FIELDS)
 # Tasks made in the same second keep the order in which they were made.
 OLDEST_FIRST = "t.created_at, t.rowid"
 DISPATCH_ORDER = f"COALESCE(t.priority, 0) DESC, {OLDEST_FIRST}"
@@ -59,7 +49,7 @@ class TaskFilter:
     workflow_template_id: str | None = None
     current_step_key: str | None = None
 
-    def where(self) -> tuple[str, list[Any]]:
+    def where(self, db: Database) -> tuple[str, list[Any]]:
         """A condition on `tasks t`, and its values."""
         equal = {
             name: getattr(self, name) for name in ("assignee", "tenant", "workflow_template_id", "current_step_key")
@@ -70,10 +60,20 @@ class TaskFilter:
             # The second condition is the exact one. The first is there because it can use an index.
             conditions += [("t.status IN (?, 'scheduled')", self.status), (f"{REAL_STATUS} = ?", self.status)]
         elif not self.include_archived:
-            conditions.append(("t.status <> ?", Status.ARCHIVED))
+            conditions.append(("t.status IS DISTINCT FROM ?", Status.ARCHIVED))
         if self.search.strip():
-            conditions.append((f"has_words({_SEARCHED}, ?)", self.search.casefold()))
+            conditions.append((db.has_words(_SEARCHED), self.search.casefold()))
         return " AND ".join(condition for condition, _ in conditions) or "TRUE", [value for _, value in conditions]
+
+
+class TaskLine(NamedTuple):
+    """What a list shows of a task. It is several times cheaper to read than a Task."""
+
+    id: str
+    status: str
+    title: str
+    assignee: str | None
+    tenant: str | None
 
 
 def select_tasks(db: Database, clauses: str, values: Sequence[Any]) -> list[Task]:
@@ -85,7 +85,21 @@ def _task(row: tuple[Any, ...]) -> Task:
     skills = from_column(row[_SKILLS])
     values = list(row)
     values[_SKILLS] = tuple(map(str, skills)) if isinstance(skills, list) else ()
+    # Another program may leave these NULL.
+    values[_STATUS], values[_PRIORITY] = row[_STATUS] or "", row[_PRIORITY] or 0
     return Task(*values)
+
+
+def stream_tasks(db: Database, clauses: str, values: Sequence[Any]) -> Iterator[Task]:
+    """Like `select_tasks`, but holds only a few tasks at a time, and has the database sort only their numbers."""
+    return _by_number(db, [number for (number,) in db.rows(f"SELECT t.rowid FROM tasks t {clauses}", values)])
+
+
+def _by_number(db: Database, numbers: Sequence[int]) -> Iterator[Task]:
+    for batch in batches(numbers):
+        rows = db.rows(f"SELECT {_SELECTED}, t.rowid FROM tasks t WHERE t.rowid IN ({marks(batch)})", batch)
+        found = {row[-1]: row[:-1] for row in rows}
+        yield from (_task(found[number]) for number in batch if number in found)
 
 
 class Tasks:
@@ -109,9 +123,28 @@ class Tasks:
         return next(iter(select_tasks(self._db, clauses, [key])), None)
 
     def matching(self, wanted: TaskFilter) -> list[Task]:
-        where, values = wanted.where()
+        return list(self.each(wanted))
+
+    def each(self, wanted: TaskFilter) -> Iterator[Task]:
+        """The matching tasks, read as they are needed."""
+        return stream_tasks(self._db, *self._clauses(wanted))
+
+    def lines(self, wanted: TaskFilter) -> list[TaskLine]:
+        clauses, values = self._clauses(wanted)
+        sql = f"SELECT t.id, COALESCE({REAL_STATUS}, ''), t.title, t.assignee, t.tenant FROM tasks t {clauses}"
+        return list(map(TaskLine._make, self._db.rows(sql, values)))
+
+    def _clauses(self, wanted: TaskFilter) -> tuple[str, list[Any]]:
+        where, values = wanted.where(self._db)
         limit = "" if wanted.limit is None else f" LIMIT {int(wanted.limit)}"
-        return select_tasks(self._db, f"WHERE {where} ORDER BY {_ORDERS[wanted.sort]}{limit}", values)
+        return f"WHERE {where} ORDER BY {_ORDERS[wanted.sort]}{limit}", values
+
+    def among(self, task_ids: Collection[str]) -> Iterator[Task]:
+        """Those of these tasks that exist and are not archived, in dispatch order."""
+        sql = "SELECT priority, created_at, rowid FROM tasks WHERE status IS DISTINCT FROM 'archived' AND id IN ({})"
+        rows = [row for batch in batches(list(task_ids)) for row in self._db.rows(sql.format(marks(batch)), batch)]
+        rows.sort(key=lambda row: (-(row[0] or 0), *row[1:]))
+        return _by_number(self._db, [number for _, _, number in rows])
 
     def count_by_assignee(self) -> list[tuple[str, str, int]]:
         """(assignee, status, count), archived tasks left out."""
@@ -129,12 +162,13 @@ class Tasks:
 
     def open_titles(self, most: int) -> list[tuple[str, str]]:
         """(id, title) of the open tasks among the newest."""
-        sql = """SELECT id, CAST(title AS TEXT) FROM (SELECT id, title, status FROM tasks ORDER BY rowid DESC LIMIT ?) t
+        sql = """SELECT id, title FROM (SELECT id, title, status FROM tasks ORDER BY rowid DESC LIMIT ?) t
                  WHERE status NOT IN ('done', 'archived')"""
         return self._db.rows(sql, [most])
 
     def oldest_ready(self) -> int | None:
-        created_at: int | None = self._db.value("SELECT MIN(created_at) FROM tasks WHERE status = 'ready'")
+        sql = "SELECT created_at FROM tasks WHERE status = 'ready' ORDER BY created_at LIMIT 1"
+        created_at: int | None = self._db.value(sql)
         return created_at
 
     def count_by_status(self) -> dict[str, int]:
@@ -142,7 +176,7 @@ class Tasks:
                   UNION ALL SELECT {REAL_STATUS}, COUNT(*) FROM tasks t WHERE status = 'scheduled' GROUP BY 1"""
         counts: Counter[str] = Counter()
         for status, count in self._db.rows(sql):
-            counts[status] += count
+            counts[status or ""] += count
         return dict(counts)
 
     def unused_id(self) -> str:

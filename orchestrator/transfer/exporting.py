@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.domain import Task
@@ -17,9 +19,11 @@ from orchestrator.store.schema import VERSION
 from orchestrator.store.store import Store
 from orchestrator.store.tables import TABLES, Row
 from orchestrator.store.tasks import TaskFilter
+from orchestrator.store.values import Reading, reading_of
 
 EXPORT_FORMAT = "triago"
 
+_JSON = json.JSONEncoder(ensure_ascii=False)
 _CSV_COLUMNS = (
     "id title body status assignee priority tenant tags waits_for part_of created_at completed_at result comments"
 )
@@ -56,8 +60,8 @@ def _replace(store: Store, path: Path, format: str) -> None:
         _write(store, draft, format)
         with draft.open("rb") as file:
             os.fsync(file)
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
+        # An export holds every prompt and comment, so a new one is for its owner only.
+        draft.chmod(path.stat().st_mode if path.exists() else 0o600)
         draft.replace(path)
 
 
@@ -72,8 +76,16 @@ def _json_lines(store: Store) -> Iterator[str]:
     yield f'{{"format": "{EXPORT_FORMAT}", "version": {VERSION}, "tables": {{'
     for table in TABLES:
         yield f'{"," if table != TABLES[0] else ""}\n"{table}": ['
-        for number, row in enumerate(store.imports.tables.rows(table)):
-            text = json.dumps(without_claim(table, row), ensure_ascii=False, default=_bytes_in_json)
+        tables = store.imports.tables
+        readings = {name: reading_of(table, name, one.sql_type) for name, one in tables.columns(table).items()}
+        # The combinations of types, one for each column, that need no conversion.
+        well_formed: set[tuple[type, ...]] = set()
+        for number, row in enumerate(tables.rows(table)):
+            if (kinds := tuple(map(type, row.values()))) not in well_formed:
+                if float not in kinds and all(map(Reading.accepts, readings.values(), kinds)):
+                    well_formed.add(kinds)
+                row = {name: _restorable(name, value, readings[name]) for name, value in row.items()}
+            text = _JSON.encode(without_claim(table, row))
             yield f"{',' if number else ''}\n  {text}"
         yield "]"
     yield "\n}}\n"
@@ -86,17 +98,23 @@ def without_claim(table: str, row: Row) -> Row:
     return row
 
 
-def _bytes_in_json(value: bytes) -> str | dict[str, str]:
-    """Another program may have stored text, or anything else, as a BLOB."""
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"hex": value.hex()}
+def _restorable(name: str, value: Any, reading: Reading) -> Any:
+    """A value in a form that a restore accepts. One that does not fit its column keeps its bytes, as {"hex": ...}."""
+    if isinstance(value, float) and math.isfinite(value) and abs(value) < 2**63 and reading.kind is not str:
+        return value
+    shown = reading(value)
+    if value is None or (reading.accepts(type(value)) and not isinstance(value, float)):
+        return shown
+    stored = value if isinstance(value, bytes) else str(value).encode()
+    # A restore matches rows by their ids, so those are written as they are shown.
+    if name.endswith("id") or (isinstance(shown, str) and shown.encode() == stored):
+        return shown
+    return {"hex": stored.hex()}
 
 
 def _csv_lines(store: Store) -> Iterator[str]:
     yield _csv_line(_CSV_COLUMNS.split())
-    for task in store.tasks.matching(TaskFilter(include_archived=True, sort="created")):
+    for task in store.tasks.each(TaskFilter(include_archived=True, sort="created")):
         yield _csv_line(_csv_cells(store, task))
 
 
@@ -104,7 +122,7 @@ def _csv_cells(store: Store, task: Task) -> list[object]:
     root = store.parts.root(task.id)
     return [
         *(escape_cell(str(text or "")) for text in (task.id, task.title, task.body, task.status, task.assignee)),
-        task.priority if isinstance(task.priority, int) else escape_cell(str(task.priority)),
+        task.priority,
         escape_cell(task.tenant or ""),
         # One tag on each line, since a tag may contain a comma.
         escape_cell("\n".join(store.tasks.tags(task.id))),

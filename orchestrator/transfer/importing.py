@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import PurePath
-from typing import Any
+from typing import IO, Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
@@ -15,6 +15,7 @@ from orchestrator.transfer.backlog import Backlog
 from orchestrator.transfer.item import MAX_ROWS, Item, Options, Report, check_count
 from orchestrator.transfer.lists import has_list_items, read_list
 from orchestrator.transfer.restore import Export, Restore, is_export
+from orchestrator.transfer.sizing import read_within_limits
 from orchestrator.transfer.tables import find_header, read_table
 from orchestrator.transfer.trackers import kind_of, read_entries
 
@@ -24,23 +25,29 @@ _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*(\{|"|\[\s*\{|\]\s*\Z))')
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
-def import_file(board: Board, data: bytes, options: Options, name: str = "", format: str | None = None) -> Report:
+def import_file(board: Board, file: IO[bytes], options: Options, name: str = "", format: str | None = None) -> Report:
     """Import all of a file or none of it. `name` is used only to tell the format."""
     limits.check_name("tenant", options.tenant)
     limits.check_name("author", options.author)
     report = Report()
-    found = _read(data, name, format, report)
+    try:
+        found = _read(file, name, format, report)
+    except MemoryError:
+        raise InvalidInput("The file is too large for this machine's memory. Split it.") from None
     importer = Restore(found, options) if isinstance(found, Export) else Backlog(found, options)
     with board.storage.rehearsing() if options.dry_run else board.write() as store, store.transaction():
         importer.write(store, report)
     return report
 
 
-def _read(data: bytes, name: str, chosen: str | None, report: Report) -> list[Item] | Export:
-    text = _decoded(data)
+def _read(file: IO[bytes], name: str, chosen: str | None, report: Report) -> list[Item] | Export:
+    def format_of(text: str) -> str:
+        return _SYNONYMS.get(chosen or "", chosen) or _format_of(text, PurePath(name).suffix.lower())
+
+    text = _decoded(read_within_limits(file, format_of))
     if not text.strip():
         raise InvalidInput("The file is empty.")
-    report.format = _SYNONYMS.get(chosen or "", chosen) or _format_of(text, PurePath(name).suffix.lower())
+    report.format = format_of(text)
     items: Iterable[Item]
     if report.format == "csv":
         items = read_table(text, report.notes)

@@ -18,12 +18,17 @@ def in_files(home: Home) -> Home:
     return replace(home, environ={**home.environ, DATABASE_URL: "", DATABASE_URL_FILE: ""})
 
 
-def migrate(home: Home, slug: str) -> Copied:
-    """Copy a board to the PostgreSQL server. The file is left as it is, so unsetting the variable switches back."""
+def migrate(home: Home, slug: str) -> tuple[Copied, list[str]]:
+    """Copy a board to the PostgreSQL server. The file is left as it is, so unsetting the variable switches back.
+
+    Also returns the ids of the tasks with malformed values, which the server gets as they are shown.
+    """
     source = Board.named(in_files(home), slug)
     target = Board(home, source.slug, source.path)
 
-    def check_is_idle(store: Store) -> None:
+    malformed: list[str] = []
+
+    def inspect(store: Store) -> None:
         # Anything written to the file after the copy would be missing from the server.
         if is_held(home.daemon_lock, by_sharers=True) or gateway_dispatches(source.home):
             raise Conflict("A daemon or a Hermes gateway is running on the file. Stop it first.")
@@ -31,13 +36,14 @@ def migrate(home: Home, slug: str) -> Copied:
         pids |= {worker.task_id: worker.pid for worker in store.workers.all()}
         if busy := [task_id for task_id, pid in pids.items() if processes.fingerprint(pid)]:
             raise Conflict(f"Workers are still running {', '.join(busy)}. Wait for them, or `triago reclaim` those.")
+        malformed.extend(dict.fromkeys(value.task_id for value in store.malformed.all()))
 
-    copied = target.storage.copy_from(source.path, check_is_idle, lambda store: _adapt_to_server(source, store))
+    copied = target.storage.copy_from(source.path, inspect, lambda store: _adapt_to_server(source, store))
     if (details := source.backend.read(details_file(source))) is not None:
         target.backend.write(details_file(target), details.decode("utf-8-sig"))
     if rules := own_rules(source):
         target.backend.write(target.house_rule_files[-1], rules)
-    return copied
+    return copied, malformed
 
 
 def _adapt_to_server(source: Board, store: Store) -> None:

@@ -22,6 +22,7 @@ from orchestrator.store.schema import VERSION
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
 from orchestrator.store.tables import TABLES, Row
+from orchestrator.store.values import reading_of
 from orchestrator.transfer.exporting import EXPORT_FORMAT, without_claim
 from orchestrator.transfer.item import Added, Options, Report, check_count, located
 from orchestrator.transfer.links import add_links, first_cycle, links_to_add
@@ -96,9 +97,10 @@ def _checked(name: str, value: Any, column: Column | None) -> Any:
         if value.isascii() or not _SURROGATE.search(value):
             return value
     elif isinstance(value, int | float) and not (column and column.is_text):
-        if abs(value) < 2**62 and math.isfinite(value):
+        # An id needs room, because it is renumbered.
+        if abs(value) < 2 ** (62 if name.endswith("id") else 63) and math.isfinite(value):
             return value
-    elif isinstance(value, dict) and re.fullmatch(r"([0-9a-f]{2})+", str(value.get("hex"))) and not name.endswith("id"):
+    elif isinstance(value, dict) and re.fullmatch(r"([0-9a-f]{2})*", str(value.get("hex"))) and not name.endswith("id"):
         return bytes.fromhex(str(value["hex"]))
     raise InvalidInput(f"Its {name} is not {'a number' if column and column.is_integer else 'UTF-8 text'}.")
 
@@ -117,7 +119,8 @@ class Renumbering:
         self.new: set[str] = set()
         taken = {row["id"] for row in tasks}
         for row in tasks:
-            task_id, made = row["id"], (row["created_at"], row.get("created_by"))
+            task_id = row["id"]
+            made = tuple(reading_of("tasks", name)(row.get(name)) for name in ("created_at", "created_by"))
             while (other := store.tasks.find(task_id)) and (other.created_at, other.created_by) != made:
                 task_id = self.renamed[row["id"]] = _next_id(task_id, made, taken)
             taken.add(task_id)
@@ -131,7 +134,8 @@ class Renumbering:
         for name in row.keys() & {*REFERENCES, *_TASK_COLUMNS}:
             row[name] = self._moved(name, row[name])
         for name in JSON_COLUMNS:
-            if isinstance(text := row.get(name), str) and (self.renamed or '_id"' in text):
+            text = reading_of(table, name, "TEXT")(row.get(name))
+            if text and (self.renamed or '_id"' in text):
                 value = from_column(text)
                 if (moved := self._moved(name, value)) != value:
                     row[name] = to_column(moved)
@@ -186,6 +190,7 @@ class Restore:
     def _copy(self, store: Store, ids: Renumbering) -> None:
         tables = store.imports.tables
         rows = {table: list(self._wanted(store, table, ids)) for table in TABLES}
+        exported_ids = {new: old for old, new in ids.renamed.items()}
         numbers = {table: {row["id"] for row in rows[table]} for table in set(REFERENCES.values())}
         for table in TABLES:
             columns = tables.columns(table)
@@ -197,7 +202,9 @@ class Restore:
                     continue
                 if table == "tasks" and self._options.tenant:
                     row["tenant"] = self._options.tenant
-                tables.insert(table, row | dict.fromkeys(lost))
+                if tables.insert(table, row | dict.fromkeys(lost)) and table == "triago_calls":
+                    task_id = row.get("task_id")
+                    store.calls.mark_restored(row["id"], exported_ids.get(task_id or "", task_id))
 
     def _wanted(self, store: Store, table: str, ids: Renumbering) -> Iterator[Row]:
         if table in ("task_links", "triago_checks"):
@@ -215,9 +222,14 @@ class Restore:
         # Some rows belong to no task, such as a model call that described a profile. Their content is compared with the
         # board's rows, so that a second import does not duplicate them.
         names = (tables.columns(table).keys() & taskless[0].keys()) - {"id", *REFERENCES, *JSON_COLUMNS}
-        here = Counter(tuple(row[name] for name in names) for row in tables.rows(table))
+        readings = {name: reading_of(table, name) for name in names}
+
+        def content_of(row: Row) -> tuple[Any, ...]:
+            return tuple(reading(row.get(name)) for name, reading in readings.items())
+
+        here = Counter(map(content_of, tables.rows(table)))
         for row in taskless:
-            here[content := tuple(row.get(name) for name in names)] -= 1
+            here[content := content_of(row)] -= 1
             if here[content] < 0:
                 yield row
 

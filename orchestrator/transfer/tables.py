@@ -85,6 +85,11 @@ def read_table(text: str, notes: list[str]) -> Iterator[Item]:
         yield item
 
 
+def is_data_row(cells: Sequence[str], header: Header) -> bool:
+    """False for an empty row, a Markdown table's rule, and the header repeated."""
+    return not all(map(_RULE.fullmatch, cells)) and tuple(map(str.strip, cells)) != header.names
+
+
 def _rows(text: str, header: Header, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
     # A cell that is too long is refused later, with the limit named.
     csv.field_size_limit(limits.MAX_NUMBER)
@@ -101,7 +106,7 @@ def _rows(text: str, header: Header, notes: list[str]) -> Iterator[tuple[int, li
                     f"Line {line} has {len(cells)} cells, and the header has {len(header.names)}. "
                     f"Put quotes around text that contains {header.separator!r}."
                 )
-            if not all(map(_RULE.fullmatch, cells)) and tuple(map(str.strip, cells)) != header.names:
+            if is_data_row(cells, header):
                 check_count(count := count + 1)
                 yield line, cells
             line = header.line + reader.line_num + 1

@@ -1,18 +1,19 @@
 """A board as the dashboard shows it: columns of tiles, and the inbox of cards that need a person."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import lacks_assignee
-from orchestrator.board.details import asks_for_review, row_json
+from orchestrator.board.details import asks_for_review, listed_in, row_json
 from orchestrator.board.holds import holder
 from orchestrator.domain import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import lease
-from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose_each
+from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose, diagnose_each
 
 Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee"]
 MAX_PER_KIND = 100
@@ -31,7 +32,6 @@ _MOVED_ON = (
     "status",
 )
 _NEED_CHARACTERS = 200
-_ALL = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def need_of(store: Store, task: Task) -> Need | None:
         return None
     asked = None if retry_state.failures else store.events.latest(task.id, "questions_asked")
     if asked:
-        return Need("question", "\n".join(asked.payload["questions"]), asked.created_at)
+        return Need("question", "\n".join(listed_in(asked, "questions")), asked.created_at)
     return Need("failure", retry_state.reason, retry_state.last_at)
 
 
@@ -152,7 +152,7 @@ def inbox(store: Store) -> list[Item]:
     ]
     unique = {task.id: task for task in tasks}.values()
     items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(store, task))]
-    return sorted(items, key=lambda item: str(item.need.since).zfill(20), reverse=True)
+    return sorted(items, key=lambda item: item.need.since, reverse=True)
 
 
 def progress_of(tasks: list[Task]) -> Progress | None:
@@ -162,6 +162,10 @@ def progress_of(tasks: list[Task]) -> Progress | None:
 
 
 def tile(store: Store, task: Task) -> Tile:
+    return _tile(store, task, diagnose_each(store, [task]))
+
+
+def _tile(store: Store, task: Task, diagnostics: Sequence[Diagnostic]) -> Tile:
     prerequisites, dependants = store.links.prerequisites(task.id), store.links.dependants(task.id)
     subtasks, root, need = store.parts.subtasks(task.id), store.parts.root(task.id), need_of(store, task)
     own = {subtask.id for subtask in subtasks}
@@ -186,17 +190,18 @@ def tile(store: Store, task: Task) -> Tile:
         grace_ends_at=store.edit_windows.end_of(task.id) if task.status == Status.TRIAGE else None,
         is_being_planned=lease.is_taken(store, task.id),
         need=need and replace(need, text=_truncated(need.text)),
-        worst_diagnostic=next((found.severity for found in diagnose_each(store, [task])), None),
+        worst_diagnostic=diagnostics[0].severity if diagnostics else None,
     )
 
 
 def column(store: Store, name: Status, wanted: TaskFilter, offset: int, limit: int) -> Column:
-    return _page(store, _statuses(store, TaskFilter(include_archived=True))[name], wanted, offset, limit)
+    tasks = store.columns.page(name, replace(wanted, include_archived=True), offset, limit + 1)
+    found = _by_task(diagnose_each(store, tasks[:limit]))
+    return Column(name, [_tile(store, task, found.get(task.id, ())) for task in tasks[:limit]], len(tasks) > limit)
 
 
 def first_pages(store: Store, wanted: TaskFilter, limit: int) -> FirstPages:
-    pages = [_page(store, statuses, wanted, 0, limit) for statuses in _statuses(store, wanted).values()]
-    return FirstPages(pages, **_board_summary(store))
+    return FirstPages([column(store, name, wanted, 0, limit) for name in _names(wanted)], **board_summary(store))
 
 
 def counts(store: Store, wanted: TaskFilter) -> dict[str, int]:
@@ -205,16 +210,19 @@ def counts(store: Store, wanted: TaskFilter) -> dict[str, int]:
     It is fetched apart from the pages, since counting is the one read that grows with the board.
     """
     anywhere = replace(wanted, include_archived=True)
-    return {name: store.columns.count(statuses, anywhere) for name, statuses in _statuses(store, wanted).items()}
+    return {name: store.columns.count(name, anywhere) for name in _names(wanted)}
 
 
-def whole_board(store: Store, wanted: TaskFilter) -> dict[str, Any]:
-    anywhere = replace(wanted, include_archived=True)
-    columns = [
-        {"name": name, "tasks": [_card(store, task) for task in store.columns.page(statuses, anywhere, 0, _ALL)]}
-        for name, statuses in _statuses(store, wanted).items()
-    ]
-    return {"columns": columns} | _board_summary(store)
+def whole_columns(store: Store, wanted: TaskFilter) -> Iterator[tuple[str, Iterator[dict[str, Any]]]]:
+    """Each column's name and all its cards in Hermes's shape, which are read as they are needed."""
+    anywhere, found = replace(wanted, include_archived=True), _by_task(diagnose(store))
+
+    def cards(name: Status) -> Iterator[dict[str, Any]]:
+        for task in store.columns.whole(name, anywhere):
+            # The diagnostics of a whole board leave archived tasks out.
+            yield _card(store, task, diagnose_each(store, [task]) if name == Status.ARCHIVED else found.get(task.id))
+
+    return ((name, cards(name)) for name in _names(wanted))
 
 
 def _blocked(store: Store, task: Task) -> Need:
@@ -229,19 +237,18 @@ def _truncated(text: str) -> str:
     return text if len(text) <= _NEED_CHARACTERS else f"{text[:_NEED_CHARACTERS]}…"
 
 
-def _statuses(store: Store, wanted: TaskFilter) -> dict[str, list[str]]:
-    """The statuses that each column shows. A status that Triago does not know goes under todo, as in Hermes."""
-    columns: dict[str, list[str]] = {s: [s] for s in Status if s != Status.ARCHIVED or wanted.include_archived}
-    columns[Status.TODO] += [status for status in store.columns.values_of("status") if status not in set(Status)]
-    return columns
+def _names(wanted: TaskFilter) -> list[Status]:
+    return [status for status in Status if status != Status.ARCHIVED or wanted.include_archived]
 
 
-def _page(store: Store, statuses: list[str], wanted: TaskFilter, offset: int, limit: int) -> Column:
-    tasks = store.columns.page(statuses, replace(wanted, include_archived=True), offset, limit + 1)
-    return Column(statuses[0], [tile(store, task) for task in tasks[:limit]], len(tasks) > limit)
+def _by_task(diagnostics: list[Diagnostic]) -> dict[str, list[Diagnostic]]:
+    grouped = defaultdict(list)
+    for diagnostic in diagnostics:
+        grouped[diagnostic.task_id].append(diagnostic)
+    return grouped
 
 
-def _board_summary(store: Store) -> dict[str, Any]:
+def board_summary(store: Store) -> dict[str, Any]:
     return {
         "tenants": store.columns.values_of("tenant"),
         "assignees": store.columns.values_of("assignee"),
@@ -250,14 +257,13 @@ def _board_summary(store: Store) -> dict[str, Any]:
     }
 
 
-def _card(store: Store, task: Task) -> dict[str, Any]:
+def _card(store: Store, task: Task, found: list[Diagnostic] | None) -> dict[str, Any]:
     dependants = store.links.dependants(task.id)
     card = row_json(task, store.runs.latest_summary(task.id), store.now()) | {
         "link_counts": LinkCounts(len(store.links.prerequisites(task.id)), len(dependants)),
         "comment_count": store.comments.count(task.id),
         "progress": progress_of(store.parts.subtasks(task.id) or dependants),
     }
-    found = diagnose_each(store, [task])
     return card | {"diagnostics": found, "warnings": _warnings(found)} if found else card
 
 

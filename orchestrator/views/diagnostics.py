@@ -1,23 +1,31 @@
-"""Read-only rules that find tasks in trouble, each with a stable code and its remedies."""
+"""Read-only rules that find tasks in trouble, each with a stable code and its remedies.
 
-from collections.abc import Iterable, Iterator
+To add a rule, write a function that looks at one task, and list it in `_RULES` with a way to find its suspects.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
-from orchestrator.board.details import awaits_review
+from orchestrator.board.details import awaits_review, listed_in
 from orchestrator.board.holds import holder
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED
 from orchestrator.domain import Event, Status, Task
+from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
-from orchestrator.store.tasks import TaskFilter
 
 Severity = Literal["warning", "error", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("warning", "error", "critical")
 _DAY = 24 * 3600
 _FAILURES, _CRASHES = 3, 2
+# How a person gives `edit` a new value for a column.
+_FLAGS = {"title": "--title TEXT", "body": "--body TEXT", "priority": "--priority N"}
+# With one of these malformed, the dispatcher does not see the task.
+_NEEDED_TO_START = {"id", "status", "assignee"}
 _GATED, _PHANTOM = "completion_blocked_hallucination", "suspected_hallucinated_references"
 
 
@@ -45,19 +53,83 @@ class Diagnostic:
     remedies: tuple[Remedy, ...]
 
 
+@dataclass(frozen=True)
+class Rule:
+    """A check of one task. On a whole board it is given only its suspects, which must include every task in trouble."""
+
+    check: Callable[[Store, Task], Iterable[Diagnostic]]
+    # The ids of the suspects, from a query in store/suspects.py.
+    suspects: Callable[[Store], Iterable[str]] = lambda _: ()
+    # Any task that has an event of this kind is a suspect too.
+    event: str | None = None
+
+
 def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
     """The diagnostics of one task or of the whole board, worst first."""
+    return [diagnostic for diagnostic, _ in diagnose_with_titles(store, task_id)]
+
+
+def diagnose_with_titles(store: Store, task_id: str | None = None) -> list[tuple[Diagnostic, str]]:
     if task_id:
-        tasks = [store.tasks.get(task_id)]
-    else:
-        flagged = set(store.events.tasks_with(_PHANTOM, BRANCH_BEHIND))
-        tasks = [task for task in store.tasks.matching(TaskFilter()) if not task.closed or task.id in flagged]
-    return diagnose_each(store, tasks)
+        task = store.tasks.get(task_id)
+        return [(diagnostic, task.title) for diagnostic in diagnose_each(store, [task])]
+    suspects = _suspects(store)
+    malformed = _by_task(store.malformed.all())
+    found = []
+    for task in store.tasks.among(set(malformed).union(*suspects)):
+        rules = (rule for rule, ids in zip(_RULES, suspects, strict=True) if task.id in ids)
+        found += [(one, task.title) for one in _diagnostics(store, task, rules, malformed.pop(task.id, []))]
+    # What is left belongs to tasks that are archived or gone, which need nothing, or whose own id is malformed.
+    for shown_id, values in malformed.items():
+        if any((value.table, value.column) == ("tasks", "id") for value in values):
+            found.append((_malformed_values(shown_id, values), ""))
+    return sorted(found, key=lambda pair: _rank(pair[0]))
 
 
-def diagnose_each(store: Store, tasks: Iterable[Task]) -> list[Diagnostic]:
-    found = [diagnostic for task in tasks for rule in _RULES for diagnostic in rule(store, task)]
-    return sorted(found, key=lambda diagnostic: -SEVERITIES.index(diagnostic.severity))
+def diagnose_each(store: Store, tasks: Sequence[Task]) -> list[Diagnostic]:
+    """The diagnostics of a few tasks, worst first."""
+    malformed = _by_task(store.malformed.of([task.id for task in tasks]))
+    found = [one for task in tasks for one in _diagnostics(store, task, _RULES, malformed.get(task.id, []))]
+    return sorted(found, key=_rank)
+
+
+def _suspects(store: Store) -> list[set[str]]:
+    """For each rule, the ids of the tasks that it must look at."""
+    by_event = defaultdict(set)
+    for task_id, kind in store.suspects.with_events([rule.event for rule in _RULES if rule.event]):
+        by_event[kind].add(task_id)
+    return [by_event[rule.event or ""].union(rule.suspects(store)) for rule in _RULES]
+
+
+def _diagnostics(
+    store: Store, task: Task, rules: Iterable[Rule], malformed: list[MalformedValue]
+) -> Iterator[Diagnostic]:
+    for rule in rules:
+        yield from rule.check(store, task)
+    if malformed:
+        yield _malformed_values(task.id, malformed)
+
+
+def _rank(diagnostic: Diagnostic) -> int:
+    return -SEVERITIES.index(diagnostic.severity)
+
+
+def _by_task(values: Iterable[MalformedValue]) -> dict[str, list[MalformedValue]]:
+    grouped = defaultdict(list)
+    for value in values:
+        grouped[value.task_id].append(value)
+    return grouped
+
+
+def _malformed_values(task_id: str, values: list[MalformedValue]) -> Diagnostic:
+    faults = Counter(f"{value.table}.{value.column} {value.fault}" for value in values)
+    listed = ", ".join(fault if rows == 1 else f"{fault} in {rows} rows" for fault, rows in faults.items())
+    own = [value.column for value in values if value.table == "tasks"]
+    flags = [_FLAGS[name] for name in own if name in _FLAGS and "id" not in own]
+    remedies = [Remedy("edit", (task_id,), rest) for rest in [*flags, "--mend"]]
+    severity: Severity = "warning" if _NEEDED_TO_START.isdisjoint(own) else "error"
+    message = f"another program wrote values that do not fit: {listed}"
+    return Diagnostic(task_id, "malformed_value", severity, message, tuple(remedies))
 
 
 def _do(verb: str, task: Task, rest: str = "") -> Remedy:
@@ -65,7 +137,7 @@ def _do(verb: str, task: Task, rest: str = "") -> Remedy:
 
 
 def _listed(event: Event, field: str) -> str:
-    return ", ".join(map(str, event.payload.get(field) or ())) if isinstance(event.payload, dict) else "a task"
+    return ", ".join(listed_in(event, field)) or "a task"
 
 
 def _hallucinated_cards(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -99,9 +171,11 @@ def _repeated_failures(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 
 def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
+    if task.closed:
+        return
     outcomes = [run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome]
     crashes = len(list(takewhile(lambda outcome: outcome == "crashed", outcomes)))
-    if crashes >= _CRASHES and not task.closed:
+    if crashes >= _CRASHES:
         message = f"its worker starts, but crashed {crashes} times in a row"
         yield Diagnostic(task.id, "repeated_crashes", _graded(crashes, _CRASHES), message, (_do("log", task),))
 
@@ -186,14 +260,14 @@ def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 
 _RULES = (
-    _hallucinated_cards,
-    _prose_phantom_refs,
-    _repeated_failures,
-    _repeated_crashes,
-    _stuck_in_git,
-    _branch_behind,
-    _stuck_in_blocked,
-    _stuck_in_triage,
-    _stuck_subtask,
-    _stranded_dependant,
+    Rule(_hallucinated_cards, event=_GATED),
+    Rule(_prose_phantom_refs, event=_PHANTOM),
+    Rule(_repeated_failures, lambda store: store.suspects.failing(_FAILURES)),
+    Rule(_repeated_crashes, lambda store: store.suspects.with_runs(["crashed"], _CRASHES)),
+    Rule(_stuck_in_git, lambda store: store.suspects.with_runs(["spawn_failed", UNCOLLECTED]), "merge_conflict"),
+    Rule(_branch_behind, event=BRANCH_BEHIND),
+    Rule(_stuck_in_blocked, lambda store: store.suspects.blocked_before(store.now() - _DAY)),
+    Rule(_stuck_in_triage, lambda store: store.suspects.unplanned_since(store.now() - _DAY)),
+    Rule(_stuck_subtask, lambda store: store.suspects.above_blocked()),
+    Rule(_stranded_dependant, lambda store: store.suspects.stranded()),
 )

@@ -202,6 +202,6 @@ def test_a_columns_page_is_read_in_order_and_never_sorted(status):
     with in_memory() as store:
         rows = store._db.rows
         store._db.rows = lambda sql, values=(): plans.extend(rows(f"EXPLAIN QUERY PLAN {sql}", values)) or []
-        store.columns.page([status], TaskFilter(include_archived=True), 0, 20)
+        store.columns.page(status, TaskFilter(include_archived=True), 0, 20)
     steps = " ".join(step[-1] for step in plans)
     assert ("USING INDEX triago_" in steps, "TEMP B-TREE" in steps) == (True, False), steps

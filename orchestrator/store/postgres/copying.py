@@ -1,20 +1,21 @@
 """Copies a SQLite board onto a server, and compares every row before it commits."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import Conflict, InvalidInput, StoreError
+from orchestrator.errors import Conflict, StoreError
 from orchestrator.store.backend import Copied
-from orchestrator.store.database import Column, Database
+from orchestrator.store.database import Column, Database, quoted
 from orchestrator.store.postgres.connections import Server, explained
 from orchestrator.store.postgres.database import PostgresDatabase
 from orchestrator.store.postgres.schema import migrate_board, migrate_common
 from orchestrator.store.sqlite import SqliteDatabase
 from orchestrator.store.store import Store
-from orchestrator.store.tables import ALL_TABLES, quoted
+from orchestrator.store.tables import ALL_TABLES
+from orchestrator.store.values import for_postgres
 
 # These describe the file itself, or processes that have ended.
 _LEFT_BEHIND = ("triago_migrations", "triago_leases", "triago_workers")
@@ -55,16 +56,21 @@ def _copy_table(source: SqliteDatabase, target: PostgresDatabase, table: str) ->
         if name not in target.columns(table):
             target.write(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {'BIGINT' if column.is_integer else 'TEXT'}")
     columns = {name: target.columns(table)[name] for name in source.columns(table)}
-    rows = [tuple(_fitted(table, row, columns)) for row in _in_order(source, table, columns)]
+    rows = [_fitted(table, row, columns) for row in _in_order(source, table, columns)]
+    if "id" not in columns:
+        # A link or a subscription may be there twice, once well-formed.
+        rows = list(dict.fromkeys(rows))
     target.write(f"DELETE FROM {table}")
     assert target.connection
     statement = f"COPY {table} ({', '.join(map(quoted, columns))}) FROM STDIN"
     with explained(target.server), target.connection.cursor().copy(statement) as copy:
         for row in rows:
             copy.write_row(row)
-    for sent, stored in zip_longest(rows, _in_order(target, table, columns)):
-        if sent != stored:
-            raise StoreError(f"The row {(sent or stored)[0]!r} of {table} did not arrive as it was sent.")
+    # The order is not compared, because a malformed value may sort elsewhere than the value that replaces it.
+    sent, stored = Counter(rows), Counter(_in_order(target, table, columns))
+    if sent != stored:
+        row = next(iter((sent - stored) or (stored - sent)))
+        raise StoreError(f"The row {row[0]!r} of {table} did not arrive as it was sent.")
     if table != "tasks" and "id" in columns:
         # The ids of deleted rows must not be reused, because a subscription's cursor may point at one.
         ever = source.value("SELECT seq FROM sqlite_sequence WHERE name = ?", [table])
@@ -79,18 +85,6 @@ def _in_order(db: Database, table: str, columns: dict[str, Column]) -> list[Any]
     return db.rows(f"SELECT {', '.join(map(quoted, columns))} FROM {table} ORDER BY {order}")
 
 
-def _fitted(table: str, row: tuple[Any, ...], columns: dict[str, Column]) -> Iterator[Any]:
-    """SQLite lets any value into any column. What would not read back the same is refused by name."""
-    for (name, column), value in zip(columns.items(), row, strict=True):
-        if column.is_text and isinstance(value, bytes | int | float):
-            value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
-        if value is None and column.not_null:
-            fault = "is empty"
-        elif value is not None and column.is_integer and not isinstance(value, int):
-            fault = "is not a whole number"
-        elif isinstance(value, str) and ("\0" in value or value.encode(errors="replace").decode() != value):
-            fault = "is not UTF-8 text"
-        else:
-            yield value
-            continue
-        raise InvalidInput(f"In the row {row[0]!r} of {table}, {name} {fault}. Mend that in the file first.")
+def _fitted(table: str, row: tuple[Any, ...], columns: dict[str, Column]) -> tuple[Any, ...]:
+    pairs = zip(columns.items(), row, strict=True)
+    return tuple(for_postgres(table, name, value, column.sql_type) for (name, column), value in pairs)

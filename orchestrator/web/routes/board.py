@@ -1,21 +1,31 @@
 """Whole boards: reading one, choosing among them, import and export."""
 
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
+from tempfile import SpooledTemporaryFile
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic_core import to_json
 
-from orchestrator.board.board import all_boards, board_details
+from orchestrator.board.board import Board, all_boards, board_details
 from orchestrator.board.team import team
 from orchestrator.domain import PERSON, Status
-from orchestrator.operations import settings, transfer
+from orchestrator.operations import mending, settings, transfer
 from orchestrator.operations.transfer import Options, Report
+from orchestrator.store.tasks import TaskFilter
 from orchestrator.views import columns, statistics
 from orchestrator.views.columns import Mention
 from orchestrator.views.diagnostics import Diagnostic, diagnose
-from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheHome, in_own_thread
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheFilter, TheHome, in_own_thread
 
 router = APIRouter(tags=["Board"])
 Limit = Annotated[int, Query(ge=1, le=1000)]
+_BLOCK_BYTES = 2**18
 _FILE = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 
@@ -29,11 +39,10 @@ class NewBoard(Body):
     """Make it the current board."""
 
 
-@router.get("/board")
-def whole_board(board: TheBoard, wanted: TheFilter) -> Json:
+@router.get("/board", response_model=Json)
+def whole_board(board: TheBoard, wanted: TheFilter) -> Response:
     """Every task in full, as Hermes gives it. On a large board, use `/columns`."""
-    with board.read() as store:
-        return columns.whole_board(store, wanted)
+    return _spooled(_board_json(board, wanted), "application/json")
 
 
 @router.get("/columns")
@@ -78,6 +87,12 @@ def diagnostics(board: TheBoard) -> dict[str, list[Diagnostic]]:
         return {"diagnostics": diagnose(store)}
 
 
+@router.post("/tasks/{task_id}/mend")
+def mend_task(board: TheBoard, task_id: str) -> Json:
+    """Store the task's malformed values as they are shown."""
+    return OK | {"fields": mending.mend(board, PERSON, task_id)}
+
+
 @router.get("/stats")
 def stats(board: TheBoard) -> Json:
     with board.read() as store:
@@ -115,13 +130,46 @@ async def import_backlog(
     tenant: str | None = None,
 ) -> Report:
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
-    data, options = await request.body(), Options(plan, dry_run, include_closed, False, tenant)
-    return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, data, options, name))
+    file, options = io.BytesIO(await request.body()), Options(plan, dry_run, include_closed, False, tenant)
+    return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name))
 
 
 @router.get("/export")
 def export_board(board: TheBoard, format: Literal["json", "csv"] = "json") -> Response:
-    text = "".join(transfer.export_text(board, format))
+    pieces = (text.encode() for text in transfer.export_text(board, format))
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
-    content, kind = (text.encode("utf-8-sig"), "text/csv") if format == "csv" else (text.encode(), "application/json")
-    return Response(content, media_type=kind, headers={"Content-Disposition": f'attachment; filename="board.{format}"'})
+    mark, kind = (codecs.BOM_UTF8, "text/csv") if format == "csv" else (b"", "application/json")
+    response = _spooled(chain([mark], pieces), kind)
+    response.headers["Content-Disposition"] = f'attachment; filename="board.{format}"'
+    return response
+
+
+def _board_json(board: Board, wanted: TaskFilter) -> Iterator[bytes]:
+    with board.read() as store:
+        yield b'{"columns":['
+        for position, (name, cards) in enumerate(columns.whole_columns(store, wanted)):
+            yield b'%b{"name":%b,"tasks":[' % (b"," if position else b"", to_json(name))
+            for number, card in enumerate(cards):
+                yield (b"," if number else b"") + to_json(card)
+            yield b"]}"
+        yield b"]," + to_json(columns.board_summary(store)).removeprefix(b"{")
+
+
+def _spooled(pieces: Iterable[bytes], media_type: str) -> Response:
+    """A response that may be too large for memory.
+
+    It goes through a temporary file, so that a failure still gets its status, and a slow client keeps no board open.
+    """
+    with ExitStack() as stack:
+        file = stack.enter_context(SpooledTemporaryFile(8 * _BLOCK_BYTES))
+        for piece in pieces:
+            file.write(piece)
+        stack.pop_all()
+
+    def blocks() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            while block := file.read(_BLOCK_BYTES):
+                yield block
+
+    return StreamingResponse(blocks(), media_type=media_type, headers={"Content-Length": str(file.tell())})

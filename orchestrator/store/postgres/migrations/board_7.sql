@@ -7,3 +7,9 @@ ALTER TABLE triago_workspaces
     ADD COLUMN IF NOT EXISTS author TEXT COLLATE "C",
     ADD COLUMN IF NOT EXISTS left_out TEXT COLLATE "C";
 CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch);
+
+-- Marks the calls that a restore copied. `task_id` is the id that the call's task had in the export.
+CREATE TABLE triago_restored_calls (
+    call_id BIGINT PRIMARY KEY,
+    task_id TEXT COLLATE "C"
+);

@@ -1,0 +1,63 @@
+"""A file that is too large is refused before all of it is read."""
+
+import io
+
+import pytest
+
+from orchestrator.errors import InvalidInput
+from orchestrator.transfer.importing import import_file
+from orchestrator.transfer.item import Options
+
+
+class Endless(io.RawIOBase):
+    """A pipe that repeats one piece for ever."""
+
+    def __init__(self, start, piece):
+        self.pending, self.piece, self.given = start, piece, 0
+
+    def read(self, size):
+        block, self.pending = self.pending + self.piece * (size // len(self.piece) // 2), b""
+        self.given += len(block)
+        return block
+
+
+@pytest.mark.parametrize(
+    "start, piece, limit",
+    [
+        (b"", b"- An idea\n", "100,000 rows"),
+        (b"# Ideas\nSome words\n", b"  1. An idea\n", "100,000 rows"),
+        (b"- All\n", b"  - [ ] An idea\n", "100,000 rows"),
+        (b"", b"An idea\n", "100,000 rows"),
+        (b"", b"## An idea\n", "100,000 rows"),
+        (b"Title,Body\n", b'An idea,"Two\nlines"\n', "100,000 rows"),
+        (b'{"issues": [', b'"An idea",', "100,000 rows"),
+        (b"", b'{"title": "An idea"}\n', "100,000 rows"),
+        (b"", b"\0x", "8 MB"),
+        (b"- All\n", b"\n", "2,000,000 lines"),
+    ],
+)
+def test_an_endless_file_is_refused_early(board, home, start, piece, limit):
+    with pytest.raises(InvalidInput, match=f"limit of {limit}"):
+        import_file(board, pipe := Endless(start, piece), Options())
+    assert (pipe.given < 20_000_000, home.exists()) == (True, False)
+
+
+def test_a_long_file_is_refused_unread(triago, tmp_path):
+    with (path := tmp_path / "huge.json").open("wb") as file:
+        file.truncate(2**31)
+    assert "limit of 1 GB" in triago("import", path, status=1).err
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        "- Idea {}\n  - a\n  - b\n",
+        "- Idea {}\n  ```\n- a\n- b\n  ```\n",
+        "Idea {}\n  - a\n  - b\n",
+        "## Idea {}\na\nb\n",
+    ],
+)
+def test_only_what_becomes_a_card_is_counted(triago, monkeypatch, card):
+    monkeypatch.setattr("orchestrator.transfer.item.MAX_ROWS", 5)
+    text = "".join(map(card.format, range(5)))
+    assert triago("import", "-", "--json", stdin=text.encode()).json["imported"] == 5
