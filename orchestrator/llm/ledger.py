@@ -1,26 +1,19 @@
 """The record of model calls, and what they cost.
 
-A request is recorded before it is sent, so its spending is visible even if the process is killed. Prices come from
-genai-prices. A price that it does not know is reported as unknown, never as zero.
+A request is recorded before it is sent, so its spending is visible even if the process is killed.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.domain import Call
+from orchestrator.llm.prices import price
 from orchestrator.llm.transport import Message, Usage
-from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
     from orchestrator.llm.endpoint import Endpoint
-
-_PRICED_AS = {"gemini": "google", "xai": "x-ai", "kimi-coding": "moonshotai"}
-# With these outcomes, the server refused the request before doing any work.
-_NOT_BILLED = ("auth", "billing", "busy", "no_model", "unreachable", "format_refused")
 
 
 @dataclass
@@ -79,37 +72,47 @@ class Spending:
     unpriced_calls: int
 
 
+@dataclass(slots=True)
+class Tally:
+    """Spending, while it is being added up."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    known_usd: float = 0
+    unpriced_calls: int = 0
+
+    def add(self, amount: float | None, input_tokens: int | None, output_tokens: int | None, calls: int = 1) -> None:
+        self.calls += calls
+        self.input_tokens += input_tokens or 0
+        self.output_tokens += output_tokens or 0
+        if amount is None:
+            self.unpriced_calls += calls
+        else:
+            self.known_usd += amount
+
+    def include(self, other: "Tally") -> None:
+        self.add(other.known_usd, other.input_tokens, other.output_tokens, other.calls)
+        self.unpriced_calls += other.unpriced_calls
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.unpriced_calls and not self.known_usd else round(self.known_usd, 8)
+
+    def json(self) -> dict[str, Any]:
+        """The fields of Spending."""
+        return {
+            "calls": self.calls,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "cost_usd": self.cost_usd,
+            "unpriced_calls": self.unpriced_calls,
+        }
+
+
 def spending(calls: Sequence[Call]) -> Spending:
-    prices = [price(call) for call in calls]
-    known = [amount for amount in prices if amount is not None]
-    unpriced = len(prices) - len(known)
-    return Spending(
-        len(calls),
-        sum(call.input_tokens or 0 for call in calls),
-        sum(call.output_tokens or 0 for call in calls),
-        None if unpriced and not any(known) else round(sum(known), 8),
-        unpriced,
-    )
-
-
-@lru_cache(maxsize=10_000)
-def price(call: Call) -> float | None:
-    provider, _, model = call.model.partition(":")
-    if provider == EMBEDDED or (call.outcome in _NOT_BILLED and not call.input_tokens):
-        return 0
-    # A self-hosted model does not cost what its maker charges.
-    is_self_hosted = provider != CUSTOM and provider in PROVIDERS and PROVIDERS[provider].self_hosted
-    if call.input_tokens is None or call.output_tokens is None or is_self_hosted:
-        return None
-    import genai_prices
-
-    usage = genai_prices.Usage(
-        input_tokens=call.input_tokens, cache_read_tokens=call.cached_tokens or 0, output_tokens=call.output_tokens
-    )
-    seller = _PRICED_AS.get(provider, provider) if provider in PROVIDERS and provider != CUSTOM else None
-    try:
-        moment = datetime.fromtimestamp(call.created_at, UTC)
-        priced = genai_prices.calc_price(usage, model, provider_id=seller, genai_request_timestamp=moment)
-        return float(priced.total_price)
-    except (LookupError, ValueError):
-        return None
+    tally = Tally()
+    for call in calls:
+        tokens = call.input_tokens, call.cached_tokens, call.output_tokens
+        tally.add(price(call.model, call.outcome, call.created_at, *tokens), call.input_tokens, call.output_tokens)
+    return Spending(**tally.json())

@@ -1,18 +1,26 @@
-"""The daily limits that pause automation. They cover all boards together, and reset at local midnight."""
+"""The daily limits that pause automation. They cover all boards together, and reset at local midnight.
 
+The calls that a restore copied do not count. They were counted where they were made.
+"""
+
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, time
+from typing import Any, TypeVar
 
 from orchestrator.board.board import Board, all_boards
 from orchestrator.config import KanbanSettings
-from orchestrator.domain import Call
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.ledger import spending
+from orchestrator.llm.ledger import Tally
+from orchestrator.llm.prices import FLAT_RATE_TOKENS, RATE_SECONDS, price
 from orchestrator.store.database import BoardFileError
+from orchestrator.store.plans import Calls
 from orchestrator.triage import automation
+
+T = TypeVar("T")
 
 
 class LimitReached(Conflict):
@@ -29,8 +37,15 @@ class Today:
 
 
 def today(home: Home, settings: KanbanSettings, now: float) -> Today:
-    calls = _calls_today(home, now)
-    used, spent = sum(call.automatic for call in calls), spending(calls).cost_usd
+    def read(calls: Calls, midnight: int) -> tuple[int, list[Any]]:
+        return calls.count_automatic(midnight), calls.sums(midnight, RATE_SECONDS, FLAT_RATE_TOKENS)
+
+    used, tally = 0, Tally()
+    for automatic, sums in _on_each_board(home, now, read):
+        used += automatic
+        for model, outcome, at, prompt, cached, output, calls in sums:
+            tally.add(price(model, outcome, at, prompt, cached, output, calls), prompt, output, calls)
+    spent = tally.cost_usd
     problem = _out_of_calls(used, settings)
     if (spent or 0) >= settings.daily_spend_usd:
         limit = f"kanban.daily_spend_usd (${settings.daily_spend_usd:g})"
@@ -47,7 +62,7 @@ def check_agent_may_ask(home: Home, settings: KanbanSettings, endpoint: Endpoint
 
 def check_calls(home: Home, settings: KanbanSettings, now: float) -> None:
     """Raise LimitReached if today's calls are used up. Called before each request, so repairs and retries count too."""
-    if problem := _out_of_calls(sum(call.automatic for call in _calls_today(home, now)), settings):
+    if problem := _out_of_calls(sum(_on_each_board(home, now, Calls.count_automatic)), settings):
         raise LimitReached(problem)
 
 
@@ -57,13 +72,14 @@ def _out_of_calls(used: int, settings: KanbanSettings) -> str | None:
     return f"today's automatic calls have reached the limit kanban.daily_auto_calls ({settings.daily_auto_calls})"
 
 
-def _calls_today(home: Home, now: float) -> list[Call]:
+def _on_each_board(home: Home, now: float, read: Callable[[Calls, int], T]) -> list[T]:
+    """`read` is given a board's calls and the time at which today began."""
     midnight = int(datetime.combine(datetime.fromtimestamp(now), time.min).timestamp())
     boards = [*all_boards(home), *([Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else [])]
-    calls: list[Call] = []
+    found = []
     for board in {board.path.resolve(): board for board in boards}.values():
         # Skip a damaged board file, so that it stops no other board. An error from a database server is not skipped,
         # because that would make the day look cheaper than it was.
         with suppress(BoardFileError), board.read() as store:
-            calls += store.calls.since(midnight)
-    return calls
+            found.append(read(store.calls, midnight))
+    return found
