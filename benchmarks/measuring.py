@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from typing import IO
 
 from orchestrator.board.board import Board
 from orchestrator.board.completion import complete
@@ -28,11 +29,17 @@ def filled(scratch: str, size: int) -> Board:
     return board
 
 
-def timed(command: Sequence[str], environment: Mapping[str, str]) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
+def timed(
+    command: Sequence[str], environment: Mapping[str, str], status: int = 0, stdin: IO[bytes] | None = None
+) -> tuple[float, float]:
+    """Seconds, and peak megabytes. The command must exit with `status`."""
     # A child's peak starts from that of the process that forked it, so a small program does the forking.
     with tempfile.NamedTemporaryFile("r") as report:
         started = time.perf_counter()
-        measured = ["/usr/bin/time", "-o", report.name, "-f", "%M", *command]
-        subprocess.run(measured, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+        measured = ["/usr/bin/time", "-q", "-o", report.name, "-f", "%M", *command]
+        ended = subprocess.run(
+            measured, env=environment, stdin=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+        if ended.returncode != status or b"Traceback" in ended.stderr:
+            raise RuntimeError(f"{command} failed: {ended.stderr.decode()}")
         return time.perf_counter() - started, int(report.read()) / 1024
