@@ -29,7 +29,7 @@ _ALLOWED_VERBS = {*" ".join(VERBS.values()).split(), "boards list", "boards show
 _ALLOWED_ARGUMENTS = frozenset(
     """all all_boards archived assignee author board body chat_id child created_by created_card days dry_run
     event_retention_days failure_limit feedback force format hold id idea idempotency_key ids include_held interval
-    json kinds log_retention_days max max_retries max_runtime metadata mine note original parent platform preview
+    json kinds log_retention_days max max_retries max_runtime mend metadata mine note original parent platform preview
     priority profile reason reclaim result revision search severity skill sort status summary tag tail task tenant
     text thread_id title triage ttl untag user_id verdict yaml yes current_step_key workflow_template_id""".split()  # noqa: SIM905
 )

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
-from orchestrator.cli.output import moment, one_line, say, say_json, table
+from orchestrator.cli.output import moment, one_line, say, say_json, say_large_json, table
 
 if TYPE_CHECKING:
     from orchestrator.domain import Call, Event, Task
@@ -118,7 +118,8 @@ def _money(amount: float | None, unpriced: int = 0) -> str:
 def _cost(args: argparse.Namespace) -> None:
     from orchestrator import config
     from orchestrator.board.board import all_boards
-    from orchestrator.views.status import cost_report, today_json
+    from orchestrator.views.cost import cost_report
+    from orchestrator.views.status import today_json
 
     board, now = board_of(args), time.time()
     report = cost_report(
@@ -127,7 +128,7 @@ def _cost(args: argparse.Namespace) -> None:
     settings = config.load(board.home).kanban
     today = today_json(board.home, settings)
     if args.json:
-        say_json(report | {"today": today})
+        say_large_json(report | {"today": today})
         return
 
     def row(name: str, sums: dict[str, Any], remark: str = "") -> list[str]:

@@ -55,6 +55,7 @@ def register(verbs: Verbs) -> None:
     edit.add_argument("--untag", metavar="TAG", action="append", default=[], help="remove a tag (repeatable)")
     edit.add_argument("--status", choices=["triage", "ready"], help="ready skips triage, or reopens a closed task")
     edit.add_argument("--check", metavar="CMD", help="set its check; an empty one removes it")
+    edit.add_argument("--mend", action="store_true", help="store its malformed values as they are shown")
     add_report_flags(edit)
     add_workflow_flags(edit, "stored for other programs; an empty one removes it")
 
@@ -126,6 +127,7 @@ def _unlink(args: argparse.Namespace) -> int:
 
 
 def _edit(args: argparse.Namespace) -> int:
+    from orchestrator.operations.mending import mend
     from orchestrator.operations.tasks import Edit, edit
 
     wanted = Edit(
@@ -142,11 +144,13 @@ def _edit(args: argparse.Namespace) -> int:
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )
-    if wanted == Edit():
+    if wanted == Edit() and not args.mend:
         raise UsageError("Give something to change, such as --title or --body.")
 
     def change(board: "Board", task_id: str) -> Printout:
-        fields = edit(board, actor(), task_id, wanted)
+        fields = mend(board, actor(), task_id) if args.mend else []
+        if wanted != Edit():
+            fields += edit(board, actor(), task_id, wanted)
         return [f"Edited {task_id}: {', '.join(fields) or 'nothing changed'}"], {"fields": fields}
 
     return change_each(args, [args.id], change)

@@ -12,6 +12,7 @@ from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import LIMIT_REACHED
 from orchestrator.board.card import current_retry_state
+from orchestrator.board.details import listed_in
 from orchestrator.credentials import dotenv_in, without_secrets
 from orchestrator.domain import Event, Status, Task
 from orchestrator.errors import TriagoError
@@ -111,7 +112,7 @@ def _planning_event(store: Store, task: Task, event: Event, command: str) -> tup
             [planning_failure.reason],
             f"To try again: {command} retry {task.id}",
         )
-    questions = [f"- {question}" for question in event.payload["questions"]]
+    questions = [f"- {question}" for question in listed_in(event, "questions")]
     return f"? {task.id} needs an answer", questions, f'Answer: {command} comment {task.id} "your answer"'
 
 

@@ -39,6 +39,7 @@ from orchestrator.store.backend import backend_of
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
 from orchestrator.triage import automation, daily_limits
+from orchestrator.views.diagnostics import diagnose
 from orchestrator.views.explain import no_dispatcher
 from profiles.describe import Description
 from profiles.roster import Roster
@@ -174,6 +175,7 @@ def _board(board: Board) -> Iterator[Finding]:
         with board.read() as store:
             store.check_integrity()
             counts, stranded = store.tasks.count_by_status(), store.links.stranded()
+            malformed = any(one.kind == "malformed_value" for one in diagnose(store))
     except TriagoError as error:
         yield Finding("board", "error", str(error))
         return
@@ -181,6 +183,9 @@ def _board(board: Board) -> Iterator[Finding]:
     yield Finding(
         "board", "ok", f"{board.storage}: {f'intact, {tally}' if board.exists() else 'made by the first write'}"
     )
+    if malformed:
+        text = "another program stored values that do not fit their columns. `triago diagnostics` names the tasks"
+        yield Finding("board", "warning", text)
     for archived, waiter in stranded:
         remedy = f"`triago unlink {archived} {waiter}` frees it"
         yield Finding("board", "warning", f"{waiter} waits for {archived}, which was archived unfinished. {remedy}")

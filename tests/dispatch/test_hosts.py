@@ -319,12 +319,15 @@ def test_migrate_moves_every_row(triago, team, serve, in_file):
     assert "already has tasks" in triago("migrate", status=1).err
 
 
-def test_migrate_refuses_by_name_and_leaves_nothing(triago, in_file):
+def test_migrate_copies_malformed_values_as_they_are_shown_and_names_their_tasks(triago, in_file):
     made = triago.create()
-    triago.sql("UPDATE tasks SET created_at = 'yesterday'")
+    triago.sql(
+        "UPDATE tasks SET created_at = 'yesterday', title = CAST(X'636166E9' AS TEXT), body = 'a' || char(0) || 'b'"
+    )
     in_file()
-    assert f"{made!r} of tasks, created_at is not a whole number" in triago("migrate", status=1).err
-    assert triago("list", "--json").json == []
+    assert made in triago("migrate").err
+    task = triago.task(made)
+    assert (task["created_at"], task["title"], task["body"]) == (0, "caf\ufffd", "a\ufffdb")
 
 
 def test_attach_is_refused(triago, tmp_path):

@@ -14,7 +14,8 @@ from orchestrator.config import PageSettings
 from orchestrator.domain import PERSON
 from orchestrator.errors import TriagoError
 from orchestrator.operations import profiles, settings
-from orchestrator.views.status import automation_status, cost_report, orchestration, today_json
+from orchestrator.views.cost import cost_report
+from orchestrator.views.status import automation_status, orchestration, today_json
 from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, in_own_thread
 from prompts.overrides import HomeFileError
 

@@ -201,6 +201,7 @@ const REMEDIES = {
   log: ["Read the log", () => showTab("Log")],
   reassign: ["Reassign", () => focus("[name=assignee]")],
   edit: ["Edit", () => document.querySelector(".drawer [title='Edit the description']")?.click()],
+  mend: ["Keep it as shown", (_, [id]) => act(id, "mend")],
   "profile show": ["Open the profiles", () => go({ view: "settings", task: null })],
   unblock: ["Unblock", (_, [id]) => act(id, "unblock")],
   retry: ["Try again", (_, [id]) => act(id, "retry")],
@@ -218,7 +219,7 @@ function Diagnostic({ task, severity, message, remedies }) {
   const actions = remedies.map(({ verb, subjects, rest }) => {
     const [label, run] = rest.startsWith("--summary")
       ? ["Edit the summary", () => focus("[name=summary]")]
-      : (REMEDIES[verb] ?? []);
+      : (REMEDIES[rest === "--mend" ? "mend" : verb] ?? []);
     return label
       ? html`
           <${Button} onClick=${() => run(task, subjects)}>${label}<//>
