@@ -17,10 +17,6 @@ from profiles.yaml_file import read_text
 # python-dotenv warns on stderr about lines that it cannot parse. The file is Hermes's too, so those are ignored.
 logging.getLogger("dotenv").addHandler(logging.NullHandler())
 
-SECRET_NAME = re.compile(
-    r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL|WEBHOOK|^TRIAGO_DATABASE_URL$|_PAT$|CUSTOM_HEADERS$|^(GH|GITHUB)_",
-    re.IGNORECASE,
-)
 # The name of a file that is likely to hold a secret.
 SECRET_FILE = re.compile(
     r"\.env(rc|[._-].*)?|.*\.env|id_(rsa|dsa|ecdsa|ed25519).*|\.(netrc|npmrc|pypirc|pgpass|git-credentials)"
@@ -67,13 +63,6 @@ class Credentials:
 
 def dotenv_in(folder: Path) -> dict[str, str]:
     return _parsed(read_text(folder / ".env"))
-
-
-def without_secrets(text: str, variables: Mapping[str, str]) -> str:
-    for name, value in variables.items():
-        if len(value) >= 8 and SECRET_NAME.search(name) and not name.endswith("_DIR"):
-            text = text.replace(value, f"[{name}]")
-    return text
 
 
 @lru_cache(maxsize=256)

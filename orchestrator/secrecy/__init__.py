@@ -1,0 +1,1 @@
+"""Telling secrets from other variables, and masking them in text."""

@@ -1,0 +1,122 @@
+"""Recognises secrets in environment variables, by name and by value.
+
+Withholding a variable in error costs little, so `is_secret` is broad. Masking a word in error damages a text, so
+`secrets_in` is narrow.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+_SECRET_NAME = re.compile(
+    r"KEY|TOKEN|SECRET|PASS|CRED(ENTIAL|S)|WEBHOOK|COOKIE|BEARER|MNEMONIC|AUTHORIZATION"
+    # These are also parts of harmless words, as in GIT_AUTHOR_NAME, so they count only in certain places.
+    r"|(PWD|AUTH(_CONFIG|_HEADER|_STRING)?|CUSTOM_HEADERS)(?=_?\d*$)|(?<![A-Z])(CRED|PW|PAT|PSK|JWT|SALT|PIN)(?=_?\d*$)"
+    r"|^(BW_SESSION|OP_SESSION_\w+|TRIAGO_DATABASE_URL)$",
+    re.IGNORECASE,
+)
+_HARMLESS_NAME = re.compile(
+    r"PWD|OLDPWD|GIT_CONFIG_KEY_\d+|(GIT|SSH|SUDO)_ASKPASS(_REQUIRE)?|(\w+_)?MAX_(\w+_)?TOKENS|TOKENIZERS_PARALLELISM"
+)
+# Names with these words are withheld like the others, but their values are not masked.
+_LOOK_ALIKE = re.compile(
+    r"KEY(BOARD|MAP|RING|CHAIN|CLOAK|STORE|WORD|SPACE|TIMEOUT)|(MON|HOT)KEY|TOKENIZER"
+    r"|PASS(ENGER|PORT|THROUGH|IVE)|(BY|COM)PASS",
+    re.IGNORECASE,
+)
+_DESCRIBES_SECRET = re.compile(
+    r"_(FILE|PATH|DIR|HOME|HOST|USER|USERNAME|NAME|TYPE|MODE|REGION|DOMAIN|PREFIX|BACKEND|ALGORITHM|ENV)$",
+    re.IGNORECASE,
+)
+# A proxy's password is masked, but without the variable a worker would have no network.
+_PROXY = re.compile(r"\w+_proxy", re.IGNORECASE)
+
+# The group `secret` is the part to mask.
+_SECRET_VALUES = [
+    re.compile(pattern, re.DOTALL)
+    for pattern in (
+        # A password in a URL, and in the address that Go's MySQL driver takes.
+        r"://(?P<user>[^/\s:@]*):(?!\d+[/?])(?P<secret>[^\s@]+(@[^/\s@,;]+)*)@(?!sha256:)",
+        r"^(?P<user>[^/\s:@]+):(?P<secret>\S+)@(tcp|unix)\(",
+        # A token in place of a URL's user, as in Sentry's addresses.
+        r"https?://(?P<secret>[A-Za-z0-9_-]{20,})@",
+        # A setting in a connection string, a query, a list of options, or JSON.
+        r"(?i:password|passwd|passphrase|(?<=;)pwd|secret|token|(api|access|account)[_-]?key|(?<=[?&])(sig|key))"
+        r"""(=|":\s*(?="))(?![$/~])(?P<secret>'(\\.|[^'\\])+'|"(\\.|[^"\\])+"|[^\s;&,'"]+)""",
+        r"(?i:\bbearer|authorization[:=] ?basic)( |%20)(?P<secret>[\w.~+/=-]{8,})",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*(?P<secret>.+?)\s*(-----END|\Z)",
+        r"https://(hooks\.slack\.com/\w+|discord(app)?\.com/api/webhooks)/(?P<secret>[\w/-]+)",
+        # Tokens that their issuers mark with a prefix. Asking for a digit or a capital spares names like sk-learn-demo.
+        r"(?<![\w-])(?P<secret>(sk-|[sr]k_(live|test)_|github_pat_|glpat-|xox[a-z]-|xai-|pypi-AgE|hvs\.|AGE-SECRET-KEY-)"
+        r"(?=[\w-]*[A-Z0-9])[\w-]{20,}|(gh[pousr]|hf|npm|gsk)_[A-Za-z0-9]{30,}|(AKIA|ASIA)[A-Z0-9]{16}\b"
+        r"|AIza[\w-]{35}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+)",
+    )
+]
+
+_SHORTEST_MASKED = 8
+# Settings and stand-in passwords that also occur in ordinary text.
+_ORDINARY = re.compile(
+    r"password|postgres(ql)?|rabbitmq|keycloak|minioadmin|changeme|changeit|localhost|disabled|required|optional"
+    r"|undefined|development|production|database|placeholder|not[-_ ]?(needed|set|used)|[\d.]{1,11}|(.)\3+",
+    re.IGNORECASE,
+)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether to keep a variable from a program that has not been named for it."""
+    if _PROXY.fullmatch(name):
+        return False
+    is_secret_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.fullmatch(name)
+    return bool(is_secret_name) or any(pattern.search(value) for pattern in _SECRET_VALUES)
+
+
+def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
+    """The texts in these variables that are worth masking, each with the name of its variable."""
+    return {
+        secret: name
+        for name, value in variables.items()
+        for secret in _secret_parts(name, value.strip())
+        if is_distinctive(secret)
+    }
+
+
+def is_distinctive(secret: str) -> bool:
+    """Whether a text is unlikely to occur except as the secret."""
+    return len(secret) >= _SHORTEST_MASKED and not _ORDINARY.fullmatch(secret)
+
+
+def passwords_in(value: str) -> Iterator[str]:
+    """The secrets inside a longer value such as a URL, both as they are written and with their escapes undone."""
+    for pattern in _SECRET_VALUES:
+        for match in pattern.finditer(value):
+            written = match["secret"]
+            if written[0] in "'\"":
+                written = written[1:-1]
+            yield from (written, unquote(written), re.sub(r"\\(.)", r"\1", written))
+
+
+def _secret_parts(name: str, value: str) -> Iterator[str]:
+    inside = list(passwords_in(value))
+    # A password that is also the user's name, as in shop_dev:shop_dev@localhost, is a word of the project.
+    telling = [part for part in inside if is_distinctive(part) and f"//{part}:{part}@" not in value]
+    yield from telling
+    # A program may print a key of several lines one line at a time, or indented.
+    yield from (line.strip() for part in telling for line in part.replace("\\n", "\n").splitlines() if len(line) >= 40)
+    if (inside and not telling) or _is_whole_secret(name, value):
+        yield value
+
+
+def _is_whole_secret(name: str, value: str) -> bool:
+    is_secret_name = _SECRET_NAME.search(_LOOK_ALIKE.sub("-", name)) and not _HARMLESS_NAME.fullmatch(name)
+    if not is_secret_name or _DESCRIBES_SECRET.search(name):
+        return False
+    if re.match(r"\w+://", value):
+        return "WEBHOOK" in name.upper()
+    return not _is_path(value)
+
+
+def _is_path(value: str) -> bool:
+    # A key in base64 can start with a slash too, so the first folder has to exist.
+    top = re.match(r"/[\w.-]{1,100}(?=/)", value)
+    return value.startswith(("~/", "./")) or bool(top and Path(top[0]).is_dir())
