@@ -27,6 +27,8 @@ class Profile:
     agent: str = ""
     command: str = ""
     agent_args: str = ""
+    # The dispatcher's variables that its workers and checks get even if they are secret.
+    env_passthrough: tuple[str, ...] = ()
     # Why profile.yaml could not be read, if it could not.
     problem: str = ""
 

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,16 +65,16 @@ class Roster:
             data.pop("starter", None)
         return self._read(name)
 
-    def update(self, name: str, **fields: str | bool) -> Profile:
-        """Set fields of profile.yaml. An empty text removes its field."""
+    def update(self, name: str, **fields: str | bool | Sequence[str]) -> Profile:
+        """Set fields of profile.yaml. An empty text or list removes its field."""
         name = self.get(name).name
         with yaml_file.edit(self._file(name)) as data:
             for field, value in fields.items():
-                if value == "":
+                if value in ("", []):
                     data.pop(field, None)
                 else:
                     data[field] = yaml_file.scalar(value) if isinstance(value, str) else value
-            if "routable" in fields or fields.get("command"):
+            if "routable" in fields or fields.get("command") or fields.get("env_passthrough"):
                 data.pop("starter", None)
         return self._read(name)
 
@@ -104,6 +104,12 @@ class Roster:
         except ProfileError as error:
             # If the broken file mentions `routable`, assume it is false. A typo must not send work to a barred profile.
             return Profile(name, routable=text is not None and "routable" not in text, problem=str(error))
+        passthrough: tuple[str, ...] = ()
+        problem = ""
+        try:
+            passthrough = variable_names(data.get("env_passthrough"))
+        except ProfileError as error:
+            problem = f"{self._file(name)}: {error}"
         description = str(data.get("description") or "").strip()
         # A person who edits the description by hand leaves `description_auto` set, so the digest decides.
         unedited = data.get("description_digest") in (None, digest(description))
@@ -115,11 +121,25 @@ class Roster:
             agent=str(data.get("agent") or "").strip().lower(),
             command=_command_line(data.get("command")),
             agent_args=_command_line(data.get("agent_args")),
+            env_passthrough=passthrough,
+            problem=problem,
         )
 
 
 def _command_line(value: object) -> str:
     return shlex.join(map(str, value)) if isinstance(value, list) else str(value or "").strip()
+
+
+def variable_names(written: object) -> tuple[str, ...]:
+    """The names in `env_passthrough`: a list, or a text in which commas or spaces separate them."""
+    entries = written if isinstance(written, list) else [written]
+    names = [name for entry in entries if entry is not None for name in str(entry).replace(",", " ").split()]
+    # The faulty entry is not quoted, because it may be a secret's value.
+    if isinstance(written, bool) or not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in names):
+        raise ProfileError(
+            "env_passthrough takes whole names of variables, such as NPM_TOKEN. A value belongs in the profile's .env."
+        )
+    return tuple(dict.fromkeys(names))
 
 
 def valid_name(written: str) -> str:

@@ -20,12 +20,14 @@ def register(verbs: Verbs) -> None:
     create.add_argument("--description", metavar="TEXT", default="", help="what work it should get")
     create.add_argument("--not-routable", action="store_true", help="the planner never picks it")
     add_lane_flags(create)
+    _add_passthrough_flag(create)
     group.add("list", _list, "list the profiles", aliases=["ls"])
     group.add("show", _show, "show one profile").add_argument("name")
 
     change = group.add("set", _set, "change what runs a profile's work, and whether the planner may pick it")
     change.add_argument("name")
     add_lane_flags(change)
+    _add_passthrough_flag(change)
     routing = change.add_mutually_exclusive_group()
     routing.add_argument("--routable", dest="routable", action="store_const", const=True)
     routing.add_argument("--not-routable", dest="routable", action="store_const", const=False)
@@ -50,6 +52,19 @@ def add_lane_flags(parser: argparse.ArgumentParser) -> None:
     lane.add_argument("--agent", choices=AGENTS, help="the agent that does the work")
     lane.add_argument("--command", metavar="CMD", help="any executable and its arguments; no shell is involved")
     parser.add_argument("--agent-args", metavar="ARGS", help="more arguments for the agent, as --agent-args='...'")
+
+
+def _add_passthrough_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--env-passthrough",
+        metavar="NAME,...",
+        action="append",
+        help="the whole list of withheld variables that its workers and checks get; '' clears it",
+    )
+
+
+def _passthrough_field(args: argparse.Namespace) -> dict[str, list[str]]:
+    return {} if args.env_passthrough is None else {"env_passthrough": args.env_passthrough}
 
 
 def lane_fields(args: argparse.Namespace) -> dict[str, str | bool]:
@@ -87,7 +102,9 @@ def _create(args: argparse.Namespace) -> None:
     from orchestrator.operations.profiles import create_profile
 
     fields = lane_fields(args) | ({"routable": False} if args.not_routable else {})
-    profile = create_profile(board_of(args).home, actor(), args.name, args.description, fields)
+    profile = create_profile(
+        board_of(args).home, actor(), args.name, args.description, {**fields, **_passthrough_field(args)}
+    )
     name = profile.name
     hint = f"\nRouting goes by its description: triago profile describe {name} --text TEXT"
     _report(args, profile, f"Created profile {name}{hint if profile.routable and not profile.description else ''}")
@@ -119,6 +136,7 @@ def _show(args: argparse.Namespace) -> None:
         "description": profile.description and profile.description + origin,
         "routable": "yes" if profile.routable else "no",
         "runs in": profile.command or f"{profile.agent} {profile.agent_args}".strip() or "Hermes, if it is installed",
+        "is passed": ", ".join(profile.env_passthrough),
         "model": ":".join(filter(None, [facts["provider"], facts["model"]])),
         "skills": ", ".join(skill.name for skill in skills_of(roster.folder(profile.name))),
         "folder": facts["path"],
@@ -131,11 +149,13 @@ def _set(args: argparse.Namespace) -> None:
     from orchestrator.operations.profiles import update_profile
 
     fields = lane_fields(args) | ({} if args.routable is None else {"routable": args.routable})
-    if not fields:
-        raise UsageError("Give --agent, --command, --agent-args, --routable or --not-routable.")
-    profile = update_profile(board_of(args).home, actor(), args.name, fields)
+    if not fields and args.env_passthrough is None:
+        raise UsageError("Give --agent, --command, --agent-args, --env-passthrough, --routable or --not-routable.")
+    profile = update_profile(board_of(args).home, actor(), args.name, {**fields, **_passthrough_field(args)})
     routable = "routable" if profile.routable else "not routable"
-    _report(args, profile, f"{profile.name} is {routable}, and runs in {profile.command or profile.agent or 'Hermes'}")
+    line = f"{profile.name} is {routable}, and runs in {profile.command or profile.agent or 'Hermes'}"
+    passed = f"\nIt is passed {', '.join(profile.env_passthrough)}" if profile.env_passthrough else ""
+    _report(args, profile, line + passed)
 
 
 def _describe(args: argparse.Namespace) -> int:

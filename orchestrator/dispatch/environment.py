@@ -4,28 +4,37 @@ import os
 import re
 import sys
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.credentials import GIT_LOCATION_NAME, SECRET_NAME, Credentials, dotenv_in
+from orchestrator.credentials import GIT_LOCATION_NAME, Credentials, dotenv_in
+from orchestrator.dispatch.inheritance import Inheritance
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve
-from profiles.profile import DEFAULT, ProfileError
-from profiles.yaml_file import read_text
+from orchestrator.secrecy.known import Known
+from orchestrator.secrecy.recognising import secrets_in
+from profiles.profile import DEFAULT
 from prompts.overrides import HomeFileError
 
 # Variables that describe a run. A dispatcher that was started by a worker must not pass them on.
 _ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
-# Passed on even if they look like secrets. For example, git fails if it has GIT_CONFIG_COUNT but no GIT_CONFIG_KEY_0.
-_ESSENTIAL = re.compile(
-    r"TRIAGO_STATION|GIT_CONFIG_KEY_\d+|PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)"
-)
-# Finds the variables that a config.yaml reads, written as `key_env: NAME` or `${NAME}`.
-_CONFIG_VARIABLE = re.compile(r"""key_env["']?\s*:\s*["']?(\w+)|\$\{(\w+)\}""")
+
+
+@dataclass(frozen=True)
+class Environment:
+    variables: dict[str, str] = field(repr=False)
+    inheritance: Inheritance
+
+    @property
+    def inherited_secrets(self) -> dict[str, str]:
+        """The variables that the profile asked for, and any other that holds a password, such as a proxy's."""
+        with_passwords = {name for name in self.inheritance.inherited if secrets_in({name: self.variables[name]})}
+        names = self.inheritance.asked_for | with_passwords
+        return {name: self.variables[name] for name in names}
 
 
 def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
@@ -69,31 +78,30 @@ def for_triago_process(home: Home) -> dict[str, str]:
     }
 
 
-def for_agent(home: Home, profile: str) -> dict[str, str]:
-    """The environment for an agent: the dispatcher's without its secrets, plus the profile's own .env."""
-    folder = home.roster.folder(profile.lower())
-    withheld = _named_by_profiles(home)
-    inherited = {
-        name: value
-        for name, value in for_triago_process(home).items()
-        if _ESSENTIAL.fullmatch(name) or not (name in withheld or SECRET_NAME.search(name))
-    }
-    # Left unset, gh would use the login in ~/.config/gh.
-    environment = inherited | {"GH_CONFIG_DIR": str(folder / "gh")} | dotenv_in(folder)
-    # A worker gets the database URL in a file instead, because programs often print their environment.
-    environment.pop(DATABASE_URL, None)
-    # Triago's folder goes last on PATH, so that `triago` is found but its Python does not shadow the user's.
-    path = [environment.get("PATH", os.defpath), str(Path(sys.executable).parent)]
-    return environment | {"PATH": os.pathsep.join(path)}
-
-
-def for_command(home: Home, profile: str) -> dict[str, str]:
-    """The environment for a command or a check: an agent's, without the planner's keys.
+def for_profile(home: Home, known: Known, profile: str, *, is_agent: bool) -> Environment:
+    """The environment of an agent, command or check: the dispatcher's without secrets, plus the profile's .env.
 
     The default profile's .env also holds the planner's keys. An agent needs a model's key, but a command does not.
     """
-    if profile.lower() != DEFAULT:
-        return for_agent(home, profile)
+    roster, profile = home.roster, profile.lower()
+    passthrough = roster.get(profile).env_passthrough if roster.find(profile) else ()
+    own = dotenv_in(folder := roster.folder(profile))
+    if profile == DEFAULT and not is_agent:
+        keys = _planners_keys(home)
+        own = {name: value for name, value in own.items() if value not in keys or name in passthrough}
+    offered = for_triago_process(home)
+    # A worker gets the database URL in a file instead, because programs often print their environment.
+    offered.pop(DATABASE_URL, None)
+    own = {name: value for name, value in own.items() if name != DATABASE_URL}
+    inheritance = Inheritance.of(offered, known, own, passthrough)
+    # Left unset, gh would use the login in ~/.config/gh.
+    variables = {"GH_CONFIG_DIR": str(folder / "gh")} | {name: offered[name] for name in inheritance.inherited} | own
+    # Triago's folder goes last on PATH, so that `triago` is found but its Python does not shadow the user's.
+    path = [variables.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+    return Environment(variables | {"PATH": os.pathsep.join(path)}, inheritance)
+
+
+def _planners_keys(home: Home) -> set[str]:
     keys = set()
     with suppress(TriagoError, HomeFileError):
         planner = replace(home, profile=DEFAULT)
@@ -101,16 +109,4 @@ def for_command(home: Home, profile: str) -> dict[str, str]:
         for slot in config.SLOTS:
             with suppress(TriagoError):
                 keys.add(resolve(settings, credentials, slot).key.value)
-    return {name: value for name, value in for_agent(home, profile).items() if not (value and value in keys)}
-
-
-def _named_by_profiles(home: Home) -> set[str]:
-    """Variables that belong to some profile, which the dispatcher's shell may have exported."""
-    names: set[str] = set()
-    for folder in map(home.roster.folder, home.roster.names()):
-        try:
-            names.update(dotenv_in(folder))
-            names.update(name for pair in _CONFIG_VARIABLE.findall(read_text(folder / "config.yaml")) for name in pair)
-        except ProfileError:
-            continue
-    return names
+    return keys

@@ -15,7 +15,8 @@ from orchestrator.board.board import Board
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
-from orchestrator.dispatch.lanes import NoLane, lane_of
+from orchestrator.dispatch import environment
+from orchestrator.dispatch.lanes import MODEL, NoLane, lane_of
 from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError
 from orchestrator.hermes import installation
@@ -35,6 +36,7 @@ from orchestrator.locks import is_held
 from orchestrator.notify.routes import delivery_states
 from orchestrator.operations.permissions import require_person
 from orchestrator.providers import EMBEDDED_MODEL
+from orchestrator.secrecy.known import Known
 from orchestrator.store.backend import backend_of
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
@@ -189,6 +191,7 @@ def _board(board: Board) -> Iterator[Finding]:
 def _dispatching(board: Board) -> Iterator[Finding]:
     home = board.home
     yield from _runners(home) if board.backend.spans_hosts else _own_lanes(home)
+    yield from _environments(home)
     if gateway_dispatches(home):
         unchecked = "" if home.plugin_marker.exists() else ", and applies no check or verdict until `triago attach`"
         text = (
@@ -223,6 +226,34 @@ def _own_lanes(home: Home) -> Iterator[Finding]:
             yield Finding("workers", "warning", f"{name}: {lane.remedy}")
         else:
             yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
+
+
+def _environments(home: Home) -> Iterator[Finding]:
+    """Which of this shell's variables the workers would not get, by name only."""
+    known = Known.of(home)
+    profiles = [profile for profile in home.roster.all() if profile.agent != MODEL and not profile.problem]
+    # The profiles that share each finding.
+    withheld: dict[tuple[str, str], list[str]] = {}
+    for profile in profiles:
+        try:
+            given = environment.for_profile(home, known, profile.name, is_agent=not profile.command)
+        except HomeFileError as error:
+            yield Finding("environment", "error", f"{profile.name}: {error}")
+            continue
+        outcome = given.inheritance
+        if outcome.withheld:
+            names = ", ".join(sorted(outcome.withheld - outcome.companions)), ", ".join(sorted(outcome.companions))
+            withheld.setdefault(names, []).append(profile.name)
+        if outcome.asked_for:
+            yield Finding("environment", "ok", f"{profile.name} is passed {', '.join(sorted(outcome.asked_for))}")
+        if absent := [name for name in profile.env_passthrough if name not in given.variables]:
+            text = f"{profile.name} asks for {', '.join(absent)}, which this shell cannot pass"
+            yield Finding("environment", "warning", text)
+    for (secret, companions), sharing in withheld.items():
+        who = "workers and checks" if len(sharing) == len(profiles) else ", ".join(sharing)
+        also = f", nor what works only with them: {companions}" if companions else ""
+        remedy = "To pass one: triago profile set PROFILE --env-passthrough NAME"
+        yield Finding("environment", "warning" if companions else "ok", f"{who} will not get {secret}{also}. {remedy}")
 
 
 def _runners(home: Home) -> Iterator[Finding]:

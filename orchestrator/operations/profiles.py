@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.domain import Actor, Call
-from orchestrator.errors import TriagoError
-from orchestrator.home import Home
+from orchestrator.errors import InvalidInput, TriagoError
+from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import require_person
 from orchestrator.store.tasks import TaskFilter
 from profiles.profile import Profile, ProfileError
-from profiles.roster import skills_of, valid_name
+from profiles.roster import skills_of, valid_name, variable_names
 from prompts.overrides import HomeFileError
 
 if TYPE_CHECKING:
@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from orchestrator.llm.transport import Progress
 
 # Keys of profile.yaml, such as `agent`, `command` and `routable`.
-Fields = Mapping[str, str | bool]
+Fields = Mapping[str, str | bool | Sequence[str]]
 
 
 def create_profile(home: Home, actor: Actor, name: str, description: str, fields: Fields) -> Profile:
     require_person(actor, "create a profile")
     name = valid_name(name)
     limits.check_text("description", description)
+    fields = _checked(fields)
     home.ensure()
     home.roster.create(name, description)
     return home.roster.update(name, **fields)
@@ -36,8 +37,18 @@ def create_profile(home: Home, actor: Actor, name: str, description: str, fields
 
 def update_profile(home: Home, actor: Actor, name: str, fields: Fields) -> Profile:
     require_person(actor, "change a profile")
+    fields = _checked(fields)
     home.ensure()
     return home.roster.update(name, **fields)
+
+
+def _checked(fields: Fields) -> Fields:
+    if "env_passthrough" not in fields:
+        return fields
+    names = variable_names(fields["env_passthrough"])
+    if DATABASE_URL in names:
+        raise InvalidInput(f"{DATABASE_URL} is never passed. A worker finds the URL through {DATABASE_URL_FILE}.")
+    return {**fields, "env_passthrough": list(names)}
 
 
 def delete_profile(board: Board, actor: Actor, name: str) -> tuple[Path, list[str]]:
