@@ -1,18 +1,22 @@
 """The verbs that show what has been happening: tail, watch, log, cost and calls."""
 
 import argparse
+import codecs
+import json
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
-from orchestrator.cli.output import moment, one_line, say, say_json, table
+from orchestrator.cli.output import escape_controls, moment, one_line, say, say_json, table
 
 if TYPE_CHECKING:
     from orchestrator.domain import Call, Event, Task
 
 _TAIL_BYTES = 4096
+_PIECE_BYTES = 64 * 1024
 _LOOK_BACK_EVENTS = 20
 _MAX_CARDS_LISTED = 20
 
@@ -104,11 +108,35 @@ def _print(args: argparse.Namespace, event: "Event", task: "Task | None") -> Non
 def _log(args: argparse.Namespace) -> None:
     board = board_of(args)
     with board.read() as store:
-        log = board.read_log(store.tasks.get(args.id).id, args.tail)
+        task_id = store.tasks.get(args.id).id
+    log = board.open_log(task_id)
+    pieces = _pieces(log, args.tail) if log else iter(())
     if args.json:
-        say_json({"task_id": args.id, "path": str(board.log(args.id)), "log": log[0] if log else ""})
-    else:
-        say(log[0].removesuffix("\n") if log else "No worker has run this task.")
+        opening = json.dumps({"task_id": args.id, "path": str(board.log(args.id)), "log": ""}, indent=2)
+        print(opening.removesuffix('"\n}'), end="")
+        for piece in pieces:
+            print(json.dumps(piece)[1:-1], end="")
+        say('"\n}')
+        return
+    last = ""
+    for last in pieces:
+        print(escape_controls(last), end="")
+    if not last.endswith("\n"):
+        say("" if log else "No worker has run this task.")
+
+
+def _pieces(log: IO[bytes], tail: int | None) -> Iterator[str]:
+    """The log's text a piece at a time, since one that another program wrote can be larger than memory."""
+    with log:
+        size = log.seek(0, os.SEEK_END)
+        log.seek(0 if tail is None else max(0, size - tail))
+        held = ""
+        for text in codecs.iterdecode(iter(lambda: log.read(_PIECE_BYTES), b""), "utf-8", "replace"):
+            # A carriage return is escaped unless a newline follows, which may be in the next piece.
+            piece, held = (held + text).removesuffix("\r"), "\r" * text.endswith("\r")
+            yield piece
+        if held:
+            yield held
 
 
 def _money(amount: float | None, unpriced: int = 0) -> str:

@@ -11,7 +11,8 @@ from pathlib import Path
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.brief import worker_context
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch import environment
+from orchestrator.dispatch import environment, run_variables
+from orchestrator.dispatch.capturing import captured, open_log
 from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Invocation, Lane, invocation
 from orchestrator.dispatch.register import register
 from orchestrator.dispatch.supervise import PREPARING
@@ -19,6 +20,7 @@ from orchestrator.domain import Task
 from orchestrator.errors import Conflict
 from orchestrator.hermes import lane as hermes_lane
 from orchestrator.home import PYTHON
+from orchestrator.secrecy.known import Known
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render
@@ -27,11 +29,20 @@ from prompts.render import render
 # dispatcher records the pid and then writes "go". If the dispatcher has died, the script registers itself. Afterwards
 # it writes the agent's exit status to a file, where any later dispatcher can find it. The agent's command line is
 # passed as arguments, so the shell never interprets it.
+#
+# Its standard error arrives as the log writer's socket, because sh can name only the descriptors 0 to 9. The script
+# ends once the writer has saved the output, so whoever sees the worker dead finds the log complete.
 _LEADER = """
+exec 3>&2 2>&1
 python=$1 lane=$2 input=$3 status=$4; shift 4
 read -r go || "$python" -P -m orchestrator.dispatch.register $$ "$lane" || exit
-"$@" <"$input"
-echo $? >"$status"
+"$@" <"$input" 3>&-
+code=$?
+umask 077
+echo $code >"$status"
+exec >&- 2>&-
+echo >&3
+read -r saved <&3
 """
 _CHECKER = Invocation([*PYTHON, "orchestrator.workers.repeat_report"], reads_brief=False)
 
@@ -48,23 +59,28 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     """Start the worker and record its pid. Raises TriagoError or OSError if it could not be started."""
     run_id = task.current_run_id or 0
     folder = board.run_folder(task.id, run_id)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for private in (folder.parent, folder):
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    known = Known.of(board.home)
     if task.workspace_kind == "worktree":
         workspace = expected_folder(board, store, task)
         command = _worktree_run(board, task, lane, workspace)
     else:
         workspace = make_folder(board, store, _with_checked_folder(board, store, task, lane))
-        command = worker_command(board, store, store.tasks.get(task.id), lane, Prepared(workspace))
+        command = worker_command(board, store, store.tasks.get(task.id), lane, Prepared(workspace), known)
     leader = [PYTHON[0], lane.name, command.stdin, str(folder / "status")]
-    with _rotated(board.log(task.id), settings).open("ab") as log:
-        (folder / "log-start").write_text(str(log.tell()))
+    with (
+        open_log(board.log(task.id), settings) as log,
+        captured(log, known.secrets_in_output, settings.worker_log_rotate_bytes) as capture,
+    ):
+        _write_private(folder / "log-start", str(log.seek(0, os.SEEK_END)))
         process = subprocess.Popen(
             ["/bin/sh", "-c", _LEADER, "triago-worker", *leader, *command.argv],
             cwd=command.folder,
             env=command.variables,
             stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=subprocess.STDOUT,
+            stdout=capture.output,
+            stderr=capture.control.fileno(),
             start_new_session=True,
         )
     assert process.stdin
@@ -79,7 +95,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     return process
 
 
-def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared) -> Command:
+def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared, known: Known) -> Command:
     """Write the brief, and return the command to start in the prepared folder."""
     folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
     brief = folder / "brief.md"
@@ -89,16 +105,16 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     guidance = render("worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=unmerged)
     if task.workspace_kind == "worktree":
         guidance += "\n\n" + render("worktree.md", task=task, prepared=prepared)
-    brief.write_text(f"{guidance}\n\n{context}\n", encoding="utf-8")
+    _write_private(brief, f"{guidance}\n\n{context}\n")
 
     identity = environment.identity(board, task, prepared.path)
     call = _CHECKER if lane.name == CHECK else invocation(lane, task, prepared.path, brief, identity)
     if lane.name in (MODEL, EMBEDDED):
         variables = environment.for_triago_process(board.home)
     else:
-        variables = (environment.for_command if lane.name in (COMMAND, CHECK) else environment.for_agent)(
-            board.home, profile
-        )
+        given = environment.for_profile(board.home, known, profile, is_agent=lane.name not in (COMMAND, CHECK))
+        run_variables.save(folder, given.inherited_secrets)
+        variables = dict(given.variables)
     variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
     if lane.name == "hermes" and not board.backend.hermes_can_open:
         variables = hermes_lane.environment(variables, identity, folder)
@@ -114,7 +130,7 @@ def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Comm
     A checkout can be slow, so it must not happen in the tick.
     """
     folder = board.run_folder(task.id, task.current_run_id or 0)
-    (folder / PREPARING).touch()
+    (folder / PREPARING).touch(mode=0o600)
     variables = environment.for_triago_process(board.home) | environment.identity(board, task, workspace)
     variables.pop("GIT_CEILING_DIRECTORIES")
     argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]
@@ -129,12 +145,6 @@ def _with_checked_folder(board: Board, store: Store, task: Task, lane: Lane) -> 
     return task
 
 
-def _rotated(log: Path, settings: KanbanSettings) -> Path:
-    log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if log.exists() and log.stat().st_size > settings.worker_log_rotate_bytes:
-        generations = [log, *(Path(f"{log}.{number}") for number in range(1, settings.worker_log_backup_count + 1))]
-        generations[-1].unlink(missing_ok=True)
-        for older, newer in zip(generations[::-1], generations[-2::-1], strict=False):
-            with suppress(FileNotFoundError):
-                newer.rename(older)
-    return log
+def _write_private(path: Path, text: str) -> None:
+    path.touch(mode=0o600)
+    path.write_text(text, encoding="utf-8")

@@ -21,6 +21,7 @@ from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Actor, Task
 from orchestrator.errors import StoreError, TriagoError, WorkspaceError
 from orchestrator.home import Home
+from orchestrator.secrecy.known import Known
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, prepare
 from prompts import overrides
@@ -51,7 +52,7 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Comman
     task_id, run_id = str(actor.task_id), int(str(actor.run_id))
     try:
         prepared = prepare(board, store, store.tasks.get(task_id))
-        command = worker_command(board, store, store.tasks.get(task_id), lane, prepared)
+        command = worker_command(board, store, store.tasks.get(task_id), lane, prepared, Known.of(board.home))
     except StoreError:
         raise
     except (TriagoError, HomeFileError, OSError) as error:

@@ -60,6 +60,7 @@ def environment(variables: dict[str, str], identity: dict[str, str], run_folder:
     The HERMES_KANBAN_* variables are removed, because they would turn on Hermes's own kanban tools. The MCP server
     reads them from a file instead.
     """
+    (run_folder / "identity.json").touch(mode=0o600)
     (run_folder / "identity.json").write_text(json.dumps(identity))
     kept = {name: value for name, value in variables.items() if not name.startswith("HERMES_KANBAN_")}
     return kept | {RUN_VARIABLE: str(run_folder / "identity.json")}

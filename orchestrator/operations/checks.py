@@ -1,6 +1,5 @@
 """A task's check: the shell command, set by a person, that must pass in its workspace before the task is done."""
 
-import os
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -9,24 +8,27 @@ from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report
 from orchestrator.board.runs import RunFailure, fail
-from orchestrator.credentials import without_secrets
 from orchestrator.dispatch import environment
+from orchestrator.dispatch.capturing import captured
 from orchestrator.dispatch.collecting import set_check_output_aside
+from orchestrator.dispatch.run_variables import home_of_run
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict
-from orchestrator.store.backend import masked
+from orchestrator.secrecy.known import DATABASE_PASSWORD, Known
+from orchestrator.store.log_file import abridged
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import make_folder
 
 _DEFAULT_SECONDS = 1800
-_OUTPUT_BYTES = 6000
+# How much of a failed check's output goes on the board.
+_FIRST_BYTES, _LAST_BYTES = 1000, 6000
 
 
 def run_check(board: Board, store: Store, actor: Actor, task: Task, command: str, report: Report) -> None:
     """Returns if the check passes. Otherwise it ends the run as a failure, and raises Conflict with the output."""
     if (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
         raise Conflict(f"The check of {task.id} has to run in its workspace, on {host}. Complete it there, or skip it.")
-    problem = _run(board, store, task, command)
+    problem = _run(board, store, actor, task, command)
     if task.workspace_kind == "worktree":
         set_check_output_aside(board, store, task)
     if problem is not None:
@@ -36,21 +38,22 @@ def run_check(board: Board, store: Store, actor: Actor, task: Task, command: str
         raise Conflict(f"{task.id} is not done: {error}.{then}\n{output}".strip())
 
 
-def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str] | None:
-    """How it failed and the end of its output, or None if it passed."""
+def _run(board: Board, store: Store, actor: Actor, task: Task, command: str) -> tuple[str, str] | None:
+    """How it failed and the start and end of its output, or None if it passed."""
     folder = make_folder(board, store, store.tasks.get(task.id))
-    variables = environment.for_command(board.home, task.assignee or "default") | environment.in_folder(task, folder)
-    # Its output goes on the board.
-    password = board.backend.password()
+    known = Known.of(home := home_of_run(board, actor))
+    given = environment.for_profile(home, known, task.assignee or "default", is_agent=False)
+    # The password may come from a file of PostgreSQL's own, such as ~/.pgpass.
+    secrets = known.secrets_in_output | {board.backend.password(): DATABASE_PASSWORD}
     seconds = task.max_runtime_seconds or _DEFAULT_SECONDS
-    with tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryFile("a+b") as output, captured(output, secrets, 2 * _LAST_BYTES) as capture:
         # A person wrote it, and expects pipes and && to work.
         process = subprocess.Popen(
             ["/bin/sh", "-c", command],
             cwd=folder,
-            env=variables,
+            env=given.variables | environment.in_folder(task, folder),
             stdin=subprocess.DEVNULL,
-            stdout=output,
+            stdout=capture.output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
@@ -63,11 +66,9 @@ def _run(board: Board, store: Store, task: Task, command: str) -> tuple[str, str
             if known_as:
                 processes.ProcessGroups().end(process.pid, known_as, force=True)
             process.wait()
-        size = output.seek(0, os.SEEK_END)
-        output.seek(max(0, size - _OUTPUT_BYTES))
-        text = masked(output.read(), password).decode(errors="replace").replace("\0", "")
-    cut = f"[the last {_OUTPUT_BYTES:,} of {size:,} bytes]\n" if size > _OUTPUT_BYTES else ""
-    return None if process.returncode == 0 else (f"its check {how}", cut + without_secrets(text, variables))
+        total = capture.finish()
+        text = abridged(output.fileno(), _FIRST_BYTES, _LAST_BYTES, total).decode(errors="replace").replace("\0", "")
+    return None if process.returncode == 0 else (f"its check {how}", text)
 
 
 def _record_failure(board: Board, store: Store, before: Task, report: Report, error: str, output: str) -> None:

@@ -1,6 +1,5 @@
 """The choice between SQLite and PostgreSQL. `backend_of` makes it, and other code calls the object that it returns."""
 
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 from orchestrator.domain import Runner
 from orchestrator.errors import ConfigError
@@ -144,8 +143,8 @@ class BoardStorage(ABC):
         """The environment variables that lead a worker's own `triago` commands to this board."""
 
     @abstractmethod
-    def read_log(self, task_id: str, file: Path, tail: int | None) -> tuple[bytes, int] | None:
-        """A task's log, or its last `tail` bytes, and its whole size. `file` is where this host's workers write it."""
+    def open_log(self, task_id: str, file: Path) -> IO[bytes] | None:
+        """A task's log, or None if no worker has run. `file` is where this host's workers write it."""
 
     @abstractmethod
     def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
@@ -161,9 +160,3 @@ class BoardStorage(ABC):
 
         `before` is given the file's board once it is locked, and `after` the verified copy before it is committed.
         """
-
-
-def masked(output: bytes, password: str) -> bytes:
-    """The output without the password, whether that is plain, or escaped as in a URL or a connection string."""
-    pattern = b"".join(rb"(?:(?i:%%%02x)|\\?%b)" % (byte, re.escape(bytes([byte]))) for byte in password.encode())
-    return re.sub(pattern, b"[database password]", output) if password else output

@@ -171,18 +171,21 @@ class Logs:
         self._db = db
 
     def add(self, task_id: str, run_id: int, position: int, piece: bytes, kept_bytes: int) -> None:
-        """Store a piece, and drop all but the last `kept_bytes`. Sending the same piece again does no harm.
+        """Store a run's output from `position` on. Of earlier runs, drop what precedes the last `kept_bytes`.
 
-        This uses no transaction, because each commit would wake the dispatchers.
+        Sending the same piece again does no harm. This uses no transaction, because each commit would wake the
+        dispatchers.
         """
         self._db.rows(
             """INSERT INTO triago_logs VALUES (?, ?, ?, ?, ?)
                ON CONFLICT (task_id, run_id, position) DO UPDATE SET piece = excluded.piece""",
             [task_id, run_id, position, piece, self._db.now()],
         )
-        old = f"SELECT run_id, position FROM ({_FROM_THE_END}) pieces WHERE later >= ?"
+        replaced = "run_id = ? AND position > ?"
+        self._db.rows(f"DELETE FROM triago_logs WHERE task_id = ? AND {replaced}", [task_id, run_id, position])
+        old = f"SELECT run_id, position FROM ({_FROM_THE_END}) pieces WHERE later >= ? AND run_id < ?"
         sql = f"DELETE FROM triago_logs WHERE task_id = ? AND (run_id, position) IN ({old})"
-        self._db.rows(sql, [task_id, task_id, kept_bytes])
+        self._db.rows(sql, [task_id, task_id, kept_bytes, run_id])
 
     def of(self, task_id: str) -> bytes | None:
         rows = self._db.rows("SELECT piece FROM triago_logs WHERE task_id = ? ORDER BY run_id, position", [task_id])

@@ -1,12 +1,15 @@
 """A runner's runs: starts those that are delivered, supervises them, and sends their output to the board."""
 
+import os
 import shutil
 import subprocess
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import IO
 
 from orchestrator import config, processes
 from orchestrator.board.board import Board
@@ -17,13 +20,11 @@ from orchestrator.domain import Task, Worker
 from orchestrator.errors import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home
 from orchestrator.processes import ProcessGroups
-from orchestrator.store.backend import masked
+from orchestrator.store import log_file
 from orchestrator.store.store import Store
 
 # A board's slug and a run's id.
 Key = tuple[str, int]
-
-_LONGEST_LINE_BYTES = 64 * 1024
 
 
 @dataclass
@@ -33,19 +34,19 @@ class _Started:
     board: Board
     worker: Worker
     process: subprocess.Popen[bytes]
-    # Where this run's output begins in the task's log file.
+    # The task's log, kept open because a later run may rotate it, and where this run's output begins there.
+    log: IO[bytes]
     log_start: int
-    # How many bytes of the output have been sent. None until the first piece, which may be empty.
-    sent: int | None = None
+    # The size and checksum of the output that has been sent, and the file's size and time when it was read.
+    sent: int = 0
+    checksum: int = 0
+    seen: tuple[int, int] | None = None
     has_ended: bool = False
 
 
 class Runs:
-    def __init__(
-        self, home: Home, runner: str, patience: float, password: str, log_message: Callable[[str], None]
-    ) -> None:
+    def __init__(self, home: Home, runner: str, patience: float, log_message: Callable[[str], None]) -> None:
         self._home, self._runner, self._patience, self._log_message = home, runner, patience, log_message
-        self._password = password
         self._settings = config.load(home).kanban
         self._lock = threading.Lock()
         self._starting: set[Key] = set()
@@ -90,7 +91,7 @@ class Runs:
             (process,) = children
             log_start = int((board.run_folder(task.id, key[1]) / "log-start").read_text())
             worker = Worker(key[1], task.id, "", process.pid, processes.fingerprint(process.pid) or "", "", "")
-            self._started[key] = _Started(board, worker, process, log_start)
+            self._started[key] = _Started(board, worker, process, board.log(task.id).open("rb", buffering=0), log_start)
             report.notice(f"started {task.id} for {task.assignee}")
         for notice in report.notices:
             self._log_message(notice)
@@ -128,10 +129,12 @@ class Runs:
         store, run_id = supervisor.store, run.worker.run_id
 
         def finish(_: Worker) -> None:
-            self._send_log(store, run, is_over=True)
+            # A worker that was killed could not wait for its last output to be saved.
+            log_file.wait_for_writer(run.log.fileno())
+            self._send_log(store, run)
             run.has_ended = True
 
-        self._send_log(store, run, is_over=worker is None)
+        self._send_log(store, run)
         if worker is None:
             self._kill(run)
         elif is_quitting and not worker.stop_reason:
@@ -140,6 +143,7 @@ class Runs:
             replace(supervisor, before_reaping=finish).watch(worker)
         if worker is None or run.has_ended:
             run.process.wait()
+            run.log.close()
             shutil.rmtree(run.board.run_folder(run.worker.task_id, run_id), ignore_errors=True)
             del self._started[run.board.slug, run_id]
 
@@ -162,23 +166,17 @@ class Runs:
             self._log_message(f"killed the worker of {run.worker.task_id}, whose run was given up")
         ProcessGroups().end(run.worker.pid, run.worker.fingerprint, str(brief), force=True)
 
-    def _send_log(self, store: Store, run: _Started, *, is_over: bool) -> None:
-        most_bytes = self._settings.worker_log_rotate_bytes * (1 + self._settings.worker_log_backup_count)
-        position = run.sent or 0
-        try:
-            with run.board.log(run.worker.task_id).open("rb") as log:
-                position = max(position, log.seek(0, 2) - run.log_start - most_bytes)
-                log.seek(run.log_start + position)
-                piece = log.read(most_bytes)
-        except OSError:
+    def _send_log(self, store: Store, run: _Started) -> None:
+        """Make the server's copy of the run's output the same as the file's, which is already masked and bounded."""
+        facts = os.fstat(run.log.fileno())
+        if run.seen == (seen := (facts.st_size, facts.st_mtime_ns)):
             return
-        if not is_over:
-            # Send whole lines, so that a password is not cut in two and left unmasked.
-            lines = piece[: piece.rfind(b"\n") + 1]
-            piece = lines if len(piece) - len(lines) < _LONGEST_LINE_BYTES else piece
-        if piece or run.sent is None:
-            store.logs.add(run.worker.task_id, run.worker.run_id, position, masked(piece, self._password), most_bytes)
-            run.sent = position + len(piece)
+        output = os.pread(run.log.fileno(), max(0, facts.st_size - run.log_start), run.log_start)
+        # Once the log's middle has been cut out, what was sent is no longer its start.
+        position = run.sent if zlib.crc32(output[: run.sent]) == run.checksum else 0
+        most_bytes = self._settings.worker_log_rotate_bytes * (1 + self._settings.worker_log_backup_count)
+        store.logs.add(run.worker.task_id, run.worker.run_id, position, output[position:], most_bytes)
+        run.sent, run.checksum, run.seen = len(output), zlib.crc32(output), seen
 
 
 def _supervisor(board: Board, store: Store, settings: KanbanSettings, runner: str) -> Supervisor:

@@ -1,5 +1,6 @@
 """The dispatcher, and a task's runs."""
 
+import os
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -61,7 +62,12 @@ def retry_task(board: TheBoard, task_id: str) -> Json:
 
 @router.get("/tasks/{task_id}/log")
 def read_log(board: TheBoard, task_id: str, tail: Annotated[int, Query(ge=1, le=_LOG_BYTES)] = _LOG_BYTES) -> Json:
-    log = board.with_task(task_id).read_log(task_id, tail)
-    content, size = log or ("", 0)
+    log = board.with_task(task_id).open_log(task_id)
+    content, size = "", 0
+    if log:
+        with log:
+            size = log.seek(0, os.SEEK_END)
+            log.seek(max(0, size - tail))
+            content = log.read(tail).decode(errors="replace")
     where = {"task_id": task_id, "path": str(board.log(task_id)), "exists": log is not None}
     return where | {"size_bytes": size, "content": content, "truncated": size > tail}
