@@ -12,6 +12,7 @@ from orchestrator.board.runs import requeue
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
+from orchestrator.operations.reporting import masked, masks_workers_text
 from orchestrator.operations.runs import stopping_ended_runs
 from orchestrator.store.store import Store
 
@@ -27,7 +28,12 @@ class Completed:
     left_out: dict[str, str] = field(default_factory=dict)
 
 
+@masks_workers_text
 def complete(board: Board, actor: Actor, task_id: str, report: Report, *, skip_check: bool = False) -> Completed:
+    return _give_report(board, actor, task_id, report, skip_check)
+
+
+def _give_report(board: Board, actor: Actor, task_id: str, report: Report, skip_check: bool) -> Completed:
     with opened(board, actor, task_id) as (store, task):
         _validate(store, actor, task, report)
         with stopping_ended_runs(board, store, actor, [task], "completed"):
@@ -41,13 +47,13 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
     """For a Hermes worker's report. Returns True if Triago has dealt with it, and False if Hermes is to go on.
 
     Triago takes over a report that a check, a verdict or an unfinished prerequisite could stop, since Hermes would let
-    it through. It commits a worktree's work in any case.
+    it through. It also takes over one that holds a secret, and commits a worktree's work in any case.
     """
     with board.read() as store:
         task = store.tasks.find(task_id)
         could_be_stopped = store.checks.of(task_id) or store.links.is_waiting(task_id)
         takes_over = could_be_stopped or report.verdict not in (None, "pass") or _owes_verdict(store, actor, task_id)
-    if task and takes_over:
+    if task and (takes_over or masked(board, actor, {"report": report})["report"] != report):
         complete(board, actor, task_id, report)
         return True
     if task and task.workspace_kind == "worktree":
@@ -71,7 +77,8 @@ def repeat_report(board: Board, actor: Actor) -> None:
         # Its worker has gone, and so cannot be asked to correct the verdict.
         block(board, actor, task.id, f"its verdict is neither pass nor fail: {report.unclear_verdicts[0]}")
     else:
-        complete(board, actor, task.id, report, skip_check=skip_check)
+        # Not masked, since the words may be a person's.
+        _give_report(board, actor, task.id, report, skip_check)
 
 
 def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
