@@ -18,6 +18,7 @@ _SECRET_NAME = re.compile(
 )
 _HARMLESS_NAME = re.compile(
     r"PWD|OLDPWD|GIT_CONFIG_KEY_\d+|(GIT|SSH|SUDO)_ASKPASS(_REQUIRE)?|(\w+_)?MAX_(\w+_)?TOKENS|TOKENIZERS_PARALLELISM"
+    r"|COREPACK_ENABLE_AUTO_PIN"
 )
 # Names with these words are withheld like the others, but their values are not masked.
 _LOOK_ALIKE = re.compile(

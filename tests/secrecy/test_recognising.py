@@ -83,6 +83,7 @@ def test_secret_values(value, secret):
         "PROJECT=sk-learn-examples-for-the-course",
         "CLASSPATH=a.jar",
         "PYTHONHASHSEED=0",
+        "COREPACK_ENABLE_AUTO_PIN=0",
     ],
 )
 def test_what_work_needs_is_no_secret(variable):
