@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from orchestrator.errors import InvalidInput
 from orchestrator.hermes.hiding import update_hidden
@@ -78,10 +78,9 @@ class Board:
     def log(self, task_id: str) -> Path:
         return self.home.board_folder(self.slug) / "logs" / f"{folder_name(task_id)}.log"
 
-    def read_log(self, task_id: str, tail: int | None) -> tuple[str, int] | None:
-        """A task's log, or its last `tail` bytes, and the size of the whole log. None if no worker has run."""
-        found = self.storage.read_log(task_id, self.log(task_id), tail)
-        return None if found is None else (found[0].decode(errors="replace"), found[1])
+    def open_log(self, task_id: str) -> IO[bytes] | None:
+        """A task's log, from wherever the board keeps it. None if no worker has run."""
+        return self.storage.open_log(task_id, self.log(task_id))
 
     def run_folder(self, task_id: str, run_id: int) -> Path:
         """The folder that holds a run's brief and exit status while its worker lives."""

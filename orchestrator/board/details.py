@@ -242,6 +242,7 @@ def profile_json(home: Home, profile: Profile) -> dict[str, Any]:
         "routable": profile.routable,
         "agent": profile.agent or None,
         "command": profile.command or None,
+        "env_passthrough": list(profile.env_passthrough),
         "path": str(folder),
         "problem": problem or None,
     }

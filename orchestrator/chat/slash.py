@@ -20,6 +20,7 @@ from orchestrator.notify.messages import as_code, defused, defused_json, redacte
 from orchestrator.operations.notifying import Recipient, subscribe
 
 MAX_REPLY_CHARACTERS = 3800
+_LOG_BYTES = 1_000_000
 _FOOTER = "\n… (truncated; use `triago …` in your terminal for the full output)"
 
 
@@ -52,8 +53,8 @@ def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply
         if (verb := policy.verb_of(args)) in ("tail", "watch", "log"):
             latest = sys.maxsize
         if verb == "log":
-            # Read the whole log and cut it after redaction, since an API key that was cut in two would be missed.
-            latest, args.tail = args.tail or latest, None
+            # Read far more than fits and cut it after redaction, since an API key that was cut in two would be missed.
+            latest, args.tail = args.tail or latest, _LOG_BYTES
         return _run(home, message, args, command_line)
 
     with redirect_stdout(out), redirect_stderr(err):

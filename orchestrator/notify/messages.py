@@ -5,21 +5,17 @@ Text from the board is made safe for a chat first, so that it pings nobody, atta
 
 import json
 import re
-from contextlib import suppress
-from dataclasses import replace
 
-from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import LIMIT_REACHED
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.details import listed_in
-from orchestrator.credentials import dotenv_in, without_secrets
 from orchestrator.domain import Event, Status, Task
-from orchestrator.errors import TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.addresses import saved_urls
+from orchestrator.secrecy.known import Known
+from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
-from prompts.overrides import HomeFileError
 
 # Hermes's gateway also reports these events.
 RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out")
@@ -133,13 +129,4 @@ def as_code(text: str) -> str:
 
 def redacted(home: Home, text: str) -> str:
     """Remove the home's API keys and saved URLs from a text. A worker may have printed one."""
-    for name, url in saved_urls(home).items():
-        text = text.replace(url, f"[{name}]")
-    for name in home.roster.names():
-        with suppress(TriagoError, HomeFileError):
-            text = without_secrets(text, dotenv_in(home.roster.folder(name)))
-        with suppress(TriagoError, HomeFileError):
-            for file in config.load(replace(home, profile=name)).files:
-                for model in (file.model, *map(file.slot, config.SLOTS)):
-                    text = without_secrets(text, {"api_key": model.api_key})
-    return without_secrets(text, home.environ)
+    return Mask(Known.of(home).secrets | {url: name for name, url in saved_urls(home).items()})(text)

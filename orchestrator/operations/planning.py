@@ -18,6 +18,7 @@ from orchestrator.operations.permissions import (
     require_own_or_added,
     require_person,
 )
+from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import backoff, lease
 from orchestrator.triage.outcome import Outcome as Outcome
@@ -82,6 +83,7 @@ def plan(
         return Outcome(request.verb, task_id, False, str(error))
 
 
+@masks_workers_text
 def plan_each(
     board: Board,
     actor: Actor,

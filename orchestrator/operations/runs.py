@@ -16,6 +16,7 @@ from orchestrator.board.board import Board
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.operations.permissions import changing, opened, require_current_run, require_own_task, require_person
+from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.operations.tasks import Changed, check_assignee
 from orchestrator.store.store import Store
 
@@ -42,12 +43,14 @@ def claim(board: Board, actor: Actor, task_id: str, seconds: int = runs.CLAIM_SE
         return Claimed(task, make_folder_for_claim(board, store, task))
 
 
+@masks_workers_text
 def heartbeat(board: Board, actor: Actor, task_id: str, note: str | None = None) -> None:
     with changing(board, actor, task_id) as (store, task):
         require_own_task(actor, task, "send a heartbeat for")
         runs.heartbeat(store, task.id, note)
 
 
+@masks_workers_text
 def block(board: Board, actor: Actor, task_id: str, reason: str | None) -> None:
     with opened(board, actor, task_id) as (store, task):
         require_own_task(actor, task, "block")

@@ -21,6 +21,7 @@ from orchestrator.operations.permissions import (
     require_own_task,
     require_person,
 )
+from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.store.store import Store
 
 
@@ -44,6 +45,7 @@ def workspace_of(kind: str, path: str | None) -> str:
     return f"{kind}:{path}" if path else kind
 
 
+@masks_workers_text
 def create(
     board: Board, actor: Actor, new: NewTask, *, grace: bool = False, preview: bool = False, reserve: bool = False
 ) -> Changed:
@@ -119,12 +121,14 @@ def check_assignee(board: Board, actor: Actor, written: str | None) -> list[str]
     ]
 
 
+@masks_workers_text
 def comment(board: Board, actor: Actor, task_id: str, body: str, author: str | None = None) -> None:
     require_own_name(actor, author)
     with changing(board, actor, task_id) as (store, task):
         editing.comment(store, task.id, author or actor.name, body)
 
 
+@masks_workers_text
 def assign(board: Board, actor: Actor, task_id: str, profile: str | None, reason: str = "") -> Changed:
     """A reason becomes a comment, which the next worker reads."""
     with opened(board, actor, task_id) as (store, task):
@@ -150,6 +154,7 @@ def unlink(board: Board, actor: Actor, prerequisite_id: str, waiter_id: str) -> 
         return dependencies.unlink(store, prerequisite_id, waiter.id)
 
 
+@masks_workers_text
 def edit(board: Board, actor: Actor, task_id: str, change: Edit) -> list[str]:
     """Returns the names of the fields that changed."""
     if change.check is not None or change.status:
@@ -180,6 +185,7 @@ def open_edit_window(board: Board, actor: Actor, task_id: str) -> int | None:
         return holds.open_edit_window(store, task.id)
 
 
+@masks_workers_text
 def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None) -> Task:
     with changing(board, actor, task_id) as (store, task):
         require_own_subtask(store, actor, task, "unblock")

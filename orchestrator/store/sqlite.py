@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import IO, Any, Literal, NoReturn
 
 import apsw
 
@@ -123,12 +123,9 @@ class BoardFile(BoardStorage):
     def worker_variables(self) -> dict[str, str]:
         return {"HERMES_KANBAN_DB": str(self.path)}
 
-    def read_log(self, task_id: str, file: Path, tail: int | None) -> tuple[bytes, int] | None:
+    def open_log(self, task_id: str, file: Path) -> IO[bytes] | None:
         try:
-            with file.open("rb") as log:
-                size = log.seek(0, os.SEEK_END)
-                log.seek(0 if tail is None else max(0, size - tail))
-                return log.read(), size
+            return file.open("rb")
         except FileNotFoundError:
             return None
 

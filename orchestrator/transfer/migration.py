@@ -10,7 +10,11 @@ from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held
 from orchestrator.store.backend import Copied
+from orchestrator.store.log_file import abridged
 from orchestrator.store.store import Store
+
+# How much of a log's start, and of its end, is copied. Another program may have let the file grow without limit.
+_LOG_END_BYTES = 4 * 1024 * 1024
 
 
 def in_files(home: Home) -> Home:
@@ -60,4 +64,5 @@ def _adapt_to_server(source: Board, store: Store) -> None:
     for task_id in store.runs.tasks_with_any():
         store.workspaces.update(task_id, host=source.home.host)
         if (log := source.log(task_id)).is_file():
-            store.logs.add(task_id, 0, 0, log.read_bytes(), log.stat().st_size + 1)
+            with log.open("rb") as file:
+                store.logs.add(task_id, 0, 0, abridged(file.fileno(), _LOG_END_BYTES, _LOG_END_BYTES), 0)

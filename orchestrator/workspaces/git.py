@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
-from orchestrator.credentials import GIT_LOCATION_NAME, SECRET_NAME
+from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.errors import WorkspaceError
+from orchestrator.secrecy.recognising import is_secret
 
 _OLDEST_VERSION = (2, 34)
 _TIMEOUT_SECONDS = 1800
@@ -126,7 +127,7 @@ class Git:
     def _run(self, words: tuple[str, ...], stdin: str) -> "subprocess.CompletedProcess[bytes]":
         settings = _SETTINGS | (_LFS_SETTINGS if has_lfs() else {}) | dict(self.settings)
         options = [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
-        inherited = {name: value for name, value in os.environ.items() if not _is_kept_from_git(name)}
+        inherited = {name: value for name, value in os.environ.items() if not _is_kept_from_git(name, value)}
         try:
             return subprocess.run(
                 ["git", "-C", str(self.folder), *options, *words],
@@ -174,10 +175,12 @@ def listed(names: Iterable[str], most: int = _MOST_LISTED) -> str:
     return ", ".join(map(printable, ordered[:most])) + rest
 
 
-def _is_kept_from_git(name: str) -> bool:
+def _is_kept_from_git(name: str, value: str) -> bool:
     """Whether to keep an environment variable from git.
 
     git runs the repository's filters and merge drivers, which must not see API keys. Variables such as GIT_DIR would
     point git at another checkout.
     """
-    return bool(GIT_LOCATION_NAME.fullmatch(name) if name.startswith("GIT_") else SECRET_NAME.search(name))
+    if name.startswith("GIT_"):
+        return bool(GIT_LOCATION_NAME.fullmatch(name))
+    return name.startswith(("GH_", "GITHUB_")) or is_secret(name, value)

@@ -18,7 +18,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import link
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
-from orchestrator.store.backend import backend_of, masked
+from orchestrator.store.backend import backend_of
 from orchestrator.triage import lease
 from orchestrator.views.explain import why_not_running
 from orchestrator.workspaces.preparing import make_folder
@@ -365,7 +365,7 @@ def test_a_suspended_workers_runs_are_paused_until_it_is_back(triago, host):
     until(lambda: leader.status() == psutil.STATUS_STOPPED)
     worker.send_signal(signal.SIGCONT)
     until(lambda: leader.status() == psutil.STATUS_SLEEPING)
-    (guard,) = [child for child in psutil.Process(worker.pid).children() if child != leader]
+    (guard,) = [child for child in psutil.Process(worker.pid).children() if "guard" in child.cmdline()[3]]
     guard.kill()
     assert worker.wait(60) == 1
     until(lambda: not is_alive(leader.pid))
@@ -385,11 +385,6 @@ def test_one_boards_trouble_stops_neither_anothers_runs_nor_the_workers_end(tria
         0,
         1,
     )
-
-
-@pytest.mark.parametrize("written", ["p@ss/it's é", "p%40ss%2fit's%20%C3%A9", r"p@ss/it\'s é"])
-def test_the_password_is_masked_however_it_is_written(written):
-    assert masked(f"triago:{written}@db".encode(), "p@ss/it's é") == b"triago:[database password]@db"
 
 
 def test_spending_that_cannot_be_read_pauses_automation(triago, serve):

@@ -54,7 +54,7 @@ def serve_runs(
 ) -> None:
     """Once `drain` is set, take no more runs and return after the last. Once `quit` is set, give the runs back."""
     home.ensure()
-    url, password = backend_of(home).runner_registry().credentials()
+    url, _ = backend_of(home).runner_registry().credentials()
     with _own_name(home) as (name, url_file):
         guard.signal_marked(f"{name} ", signal.SIGKILL)
         # The mark includes the pid, so that the guard of a dying runner does not kill its successor's workers.
@@ -64,7 +64,7 @@ def serve_runs(
             replace_text(url_file, url)
             inherited = {key: value for key, value in home.environ.items() if key not in (DATABASE_URL, "PGPASSWORD")}
             for_runs = replace(home, environ=inherited | {DATABASE_URL_FILE: str(url_file), guard.MARK: mark})
-            runs = Runs(for_runs, name, terms.patience, password, log)
+            runs = Runs(for_runs, name, terms.patience, log)
             _Service(for_runs, name, set_deadline, terms, runs, drain, quit, log).run()
 
 

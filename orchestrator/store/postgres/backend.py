@@ -1,11 +1,12 @@
 """The store for several hosts: each board is a schema on a PostgreSQL server."""
 
+import io
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
 from orchestrator.domain import Runner
 from orchestrator.errors import Conflict
@@ -132,15 +133,12 @@ class BoardSchema(BoardStorage):
     def worker_variables(self) -> dict[str, str]:
         return {DATABASE_URL_FILE: self._home.environ.get(DATABASE_URL_FILE, ""), "TRIAGO_HOST": self._home.host}
 
-    def read_log(self, task_id: str, file: Path, tail: int | None) -> tuple[bytes, int] | None:
+    def open_log(self, task_id: str, file: Path) -> IO[bytes] | None:
         if not self.exists():
             return None
         with self.reading() as store:
             whole = store.logs.of(task_id)
-        if whole is None:
-            return None
-        start = 0 if tail is None else max(0, len(whole) - tail)
-        return whole[start:], len(whole)
+        return None if whole is None else io.BytesIO(whole)
 
     def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
         # The files are this host's copies of the stored logs, so they are not counted again.
