@@ -10,7 +10,7 @@ from orchestrator import limits
 from orchestrator.board.board import folder_name
 from orchestrator.board.dependencies import link, settle
 from orchestrator.board.editing import assignee_name
-from orchestrator.board.holds import hold
+from orchestrator.board.holds import HoldCause, hold
 from orchestrator.domain import Status, Task, Workspace
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.store.store import Store
@@ -41,6 +41,8 @@ class NewTask:
     workflow_template_id: str | None = None
     current_step_key: str | None = None
     hold: bool = False
+    # Why the task must be held until a person has seen it, if it must.
+    needs_approval: str = ""
     # Goal mode and its limit on turns apply only to a Hermes worker.
     goal_mode: bool = False
     goal_max_turns: int | None = None
@@ -79,8 +81,7 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
         waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
         insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)), by_task=own.id)
         store.tasks.add_tags(subtask.id, new.tags)
-        if new.hold:
-            hold(store, subtask.id, new.created_by)
+        _hold_if_asked(store, subtask, new)
         return settle(store, subtask)
 
 
@@ -125,8 +126,7 @@ def create(store: Store, new: NewTask) -> Task:
             )
         if new.check:
             store.checks.put(task.id, new.check)
-        if new.hold:
-            hold(store, task.id, new.created_by)
+        _hold_if_asked(store, task, new)
         if gated:
             store.events.add(task.id, "dependency_wait", {"parents": waits_for})
         return task
@@ -241,6 +241,13 @@ def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
     for prerequisite in store.links.prerequisites(subtask.id):
         store.links.remove(prerequisite.id, subtask.id)
     store.parts.detach(subtask.id)
+
+
+def _hold_if_asked(store: Store, task: Task, new: NewTask) -> None:
+    if new.needs_approval:
+        hold(store, task.id, new.created_by, HoldCause.APPROVAL, new.needs_approval)
+    elif new.hold:
+        hold(store, task.id, new.created_by)
 
 
 def _inherited_path(store: Store, root: Task) -> str | None:

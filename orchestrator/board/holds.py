@@ -6,14 +6,14 @@ request lets the card be planned, but makes the plan wait for approval.
 
 from enum import StrEnum
 
-from orchestrator.domain import Event, Status, Task
+from orchestrator.domain import Status
 from orchestrator.store.store import Store
 
 EDIT_WINDOW_SECONDS = 30
 
 
 class HoldCause(StrEnum):
-    """What put a task on hold. It is recorded in the `held` and `released` events."""
+    """What put a task on hold."""
 
     PLAIN = ""
     STOP = "stop"
@@ -24,33 +24,25 @@ class HoldCause(StrEnum):
 
 def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN, reason: str = "") -> None:
     with store.transaction():
-        is_new = store.holds.add(store.tasks.get(task_id).id)
-        # `resume` ends only the holds of `stop`, so any other cause takes over from that one.
-        if is_new or (cause != HoldCause.STOP and cause_of(store, task_id) == HoldCause.STOP):
+        is_new = not store.holds.has(store.tasks.get(task_id).id)
+        # `resume` ends only the holds of `stop`, so any other cause takes over from that one. A limit is news even if
+        # the worker that passed it held its own card.
+        takes_over = cause == HoldCause.LIMIT or store.holds.cause_of(task_id) == HoldCause.STOP != cause
+        if is_new or takes_over:
+            store.holds.put(task_id, cause)
             store.events.add(task_id, "held", _payload(by, cause, reason))
 
 
 def release(store: Store, task_id: str, by: str) -> None:
     with store.transaction():
-        cause = cause_of(store, task_id)
+        cause = store.holds.cause_of(task_id)
         if store.holds.remove(store.tasks.get(task_id).id):
             store.events.add(task_id, "released", _payload(by, cause))
 
 
-def own_hold(store: Store, task_id: str) -> Event | None:
-    """The event that began the task's own hold, if it is held."""
-    return store.events.latest(task_id, "held") if store.holds.has(task_id) else None
-
-
-def cause_of(store: Store, task_id: str) -> str:
-    event = own_hold(store, task_id)
-    return event.text("cause") if event else HoldCause.PLAIN
-
-
-def held_for(store: Store, *causes: HoldCause) -> list[Task]:
-    """The open tasks that are on hold for one of these causes."""
-    tasks = map(store.tasks.get, store.holds.with_cause(causes))
-    return [task for task in tasks if not task.closed and cause_of(store, task.id) in causes]
+def hold_reason(store: Store, task_id: str) -> str:
+    event = store.events.latest(task_id, "held")
+    return event.text("reason").rstrip(".") if event else ""
 
 
 def _payload(by: str, cause: str, reason: str = "") -> dict[str, str]:

@@ -148,6 +148,14 @@ def warn_of(warnings: Sequence[str]) -> None:
         warn(f"triago: {warning}")
 
 
+def warn_if_paused(board: "Board") -> bool:
+    from orchestrator.board.pause import current_pause
+
+    if pause := current_pause(board.home):
+        warn(f"triago: {pause.notice}")
+    return pause is not None
+
+
 def add_body_flags(parser: argparse.ArgumentParser) -> None:
     body = parser.add_mutually_exclusive_group()
     body.add_argument("--body", metavar="TEXT", help="the details; - reads standard input")

@@ -5,7 +5,7 @@ import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, add_workflow_flags, board_of
+from orchestrator.cli.arguments import Verbs, add_workflow_flags, board_of, warn_if_paused
 from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally
 from orchestrator.domain import Revision, Status
 
@@ -72,6 +72,7 @@ def _list(args: argparse.Namespace) -> None:
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )
+    warn_if_paused(board)
     with board.read() as store:
         if args.json:
             say_json_list(map(task_json, store.tasks.each(wanted)))
@@ -139,6 +140,7 @@ def _runs(args: argparse.Namespace) -> None:
 def _stats(args: argparse.Namespace) -> None:
     from orchestrator.views.statistics import stats
 
+    warn_if_paused(board_of(args))
     with board_of(args).read() as store:
         counts = stats(store)
     if args.json:
@@ -176,6 +178,7 @@ def _assignees(args: argparse.Namespace) -> None:
 def _diagnostics(args: argparse.Namespace) -> None:
     from orchestrator.views.diagnostics import SEVERITIES, diagnose_with_titles
 
+    is_paused = warn_if_paused(board_of(args))
     with board_of(args).read() as store:
         wanted = SEVERITIES[SEVERITIES.index(args.severity) :]
         found = [(one, title) for one, title in diagnose_with_titles(store, args.task) if one.severity in wanted]
@@ -186,4 +189,4 @@ def _diagnostics(args: argparse.Namespace) -> None:
         say_card(f"{one.severity}  {one.kind}  {one_line(title)} ({one.task_id})\n  {one_line(one.message)}")
         say("".join(f"  -> {remedy}\n" for remedy in one.remedies))
     if not found:
-        say("Nothing needs attention.")
+        say("No task needs attention, but automation is paused." if is_paused else "Nothing needs attention.")

@@ -2,17 +2,16 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Printout, Verbs, actor, change_each, warn_of
+from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, warn_if_paused, warn_of
 from orchestrator.cli.output import counted, one_line, say, say_json
 from orchestrator.errors import UsageError
 from orchestrator.home import DEFAULT_BOARD, Home
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
-    from orchestrator.operations.stopping import OnBoard, Paused, Resumed
+    from orchestrator.operations.stopping import OnBoard, Outcome
 
 
 def register(verbs: Verbs) -> None:
@@ -59,7 +58,6 @@ def _pause(args: argparse.Namespace) -> int:
 
 def _resume(args: argparse.Namespace) -> int:
     from orchestrator.operations.stopping import resume, resume_task
-    from orchestrator.views.explain import pause_notice
 
     def change(board: "Board", task_id: str) -> Printout:
         task = resume_task(board, actor(), task_id)
@@ -67,7 +65,7 @@ def _resume(args: argparse.Namespace) -> int:
 
     if args.ids:
         status = change_each(args, args.ids, change)
-        warn_of(list(filter(None, [pause_notice(Home.locate())])))
+        warn_if_paused(board_of(args))
         return status
     done = resume(Home.locate(), actor())
     lines = ["Automation goes on."] if done.was_paused else _listed("Resumed:", done.released)
@@ -82,9 +80,9 @@ def _listed(heading: str, tasks: Sequence["OnBoard"]) -> list[str]:
     return [heading, *map(line, tasks)] if tasks else []
 
 
-def _report(args: argparse.Namespace, done: "Paused | Resumed", lines: list[str]) -> int:
+def _report(args: argparse.Namespace, done: "Outcome", lines: list[str]) -> int:
     if args.json:
-        say_json({"ok": not done.problems} | asdict(done))
+        say_json(done.json())
     else:
         say("\n".join(lines))
     warn_of(done.problems)

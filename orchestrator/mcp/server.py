@@ -16,11 +16,12 @@ from orchestrator.board import details
 from orchestrator.board.board import Board
 from orchestrator.board.brief import worker_context
 from orchestrator.board.details import detail_json
+from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.domain import Actor, Status
 from orchestrator.errors import InvalidInput, TriagoError
 from orchestrator.limits import check_filled, check_number
-from orchestrator.operations import completing, planning, runs, tasks
+from orchestrator.operations import completing, planning, runs, stopping, tasks
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.workspaces.status import worktree_status
 from prompts.overrides import HomeFileError
@@ -28,7 +29,7 @@ from prompts.render import render
 
 Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
-_FOR_ORCHESTRATORS = ("decompose", "specify")
+_FOR_ORCHESTRATORS = ("decompose", "specify", "stop", "pause", "resume")
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Tools:
         return {
             "tasks": [{name: getattr(task, name) for name in fields} for task in found[:limit]],
             "truncated": len(found) > limit,
+            **({"paused": str(pause)} if (pause := current_pause(self.board.home)) else {}),
             "profiles": {
                 profile.name: profile.description for profile in team(self.board.home).all() if profile.routable
             },
@@ -173,6 +175,20 @@ class Tools:
     def kanban_specify(self, task_id: str) -> Json:
         """Have a model rewrite a triage card as the spec of one task."""
         return self._plan("specify", task_id)
+
+    def kanban_stop(self, task_id: str, reason: str = "") -> Json:
+        """End a task's run, and its subtasks' runs, and hold it until it is resumed."""
+        return {"ok": True, "stopped": [task.id for task in stopping.stop(self.board, self.actor, task_id, reason)]}
+
+    def kanban_pause(self, reason: str = "", stop_runs: bool = False) -> Json:
+        """Start nothing new on any board. With stop_runs, also end every run now."""
+        return stopping.pause(self.board.home, self.actor, reason, stop_runs=stop_runs).json()
+
+    def kanban_resume(self, task_id: str | None = None) -> Json:
+        """Let a stopped task go on. With no task_id, end the pause. Use it only when the person asks you to."""
+        if task_id:
+            return {"ok": True, "status": stopping.resume_task(self.board, self.actor, task_id).status}
+        return stopping.resume(self.board.home, self.actor, only_pause=True).json()
 
     def _plan(self, verb: planning.Verb, task_id: str) -> Json:
         request = planning.PlanRequest(verb, author=self.actor.name)

@@ -12,6 +12,7 @@ from typing import Literal
 from decomposer.matching import look_alikes
 from orchestrator import config
 from orchestrator.board.board import Board
+from orchestrator.board.pause import current_pause
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
@@ -204,6 +205,8 @@ def _dispatching(board: Board) -> Iterator[Finding]:
             "For Triago's lanes, set kanban.dispatch_in_gateway to false and run `triago daemon`"
         )
         yield Finding("workers", "warning", text)
+    if pause := current_pause(home):
+        yield Finding("pause", "warning", pause.notice)
     absence = no_dispatcher(board)
     yield Finding("dispatcher", "warning" if absence else "ok", absence or "a daemon is running")
     with suppress(TriagoError), board.read() as store:

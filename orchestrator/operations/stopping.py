@@ -3,15 +3,15 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from orchestrator import limits
 from orchestrator.board import holds
 from orchestrator.board.board import Board, all_boards
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import HoldCause
-from orchestrator.board.pause import Pause as Pause
-from orchestrator.board.pause import current_pause, store_pause
+from orchestrator.board.pause import Pause, current_pause, store_pause
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict, TriagoError
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home, update_all_hidden
@@ -30,24 +30,30 @@ class OnBoard:
     title: str
 
 
+@dataclass(kw_only=True)
+class Outcome:
+    # What could not be done. The rest was done all the same.
+    problems: list[str] = field(default_factory=list)
+
+    def json(self) -> dict[str, Any]:
+        return {"ok": not self.problems} | asdict(self)
+
+
 @dataclass
-class Paused:
+class Paused(Outcome):
     pause: Pause
     # The tasks whose runs were ended, and those whose runs go on.
     stopped: list[OnBoard] = field(default_factory=list)
     running: list[OnBoard] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # What could not be done. The pause holds all the same.
-    problems: list[str] = field(default_factory=list)
 
 
 @dataclass
-class Resumed:
+class Resumed(Outcome):
     was_paused: bool
     # Tasks that were stopped by their ids.
     released: list[OnBoard] = field(default_factory=list)
     still_stopped: list[OnBoard] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
 
 
 def stop(board: Board, actor: Actor, task_id: str, reason: str = "") -> list[Task]:
@@ -114,7 +120,8 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
     for board in _boards(home):
         with _noting(done.problems, board):
             with board.read() as store:
-                stopped, hides_any = holds.held_for(store, HoldCause.STOP), not store.hidden.is_empty()
+                stopped = [store.tasks.get(task_id) for task_id in store.holds.with_cause(HoldCause.STOP)]
+                hides_any = not store.hidden.is_empty()
             named = [OnBoard(board.slug, task.id, task.title) for task in stopped]
             if done.was_paused or only_pause:
                 done.still_stopped += named
@@ -133,6 +140,8 @@ def resume_task(board: Board, actor: Actor, task_id: str) -> Task:
     with changing(board, actor, task_id) as (store, task):
         if (holder := holds.holder(store, task.id)) not in (None, task.id) and not store.holds.has(task.id):
             raise Conflict(f"{task.id} is held by its root. To go on: triago resume {holder}")
+        if actor.is_agent and store.holds.has(task.id) and store.holds.cause_of(task.id) != HoldCause.STOP:
+            raise Conflict(f"{task.id} was not stopped. It is held, and only a person can release it.")
         holds.release(store, task.id, actor.name)
         return settle(store, task)
 

@@ -9,6 +9,7 @@ from orchestrator.board.create import NewTask as NewTask
 from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
+from orchestrator.board.pause import current_pause
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import ConfigError, InvalidInput
 from orchestrator.operations.permissions import (
@@ -66,6 +67,8 @@ def create(
     with board.write() as store:
         # After the board is opened, because that gives a new home its starter profiles.
         warnings += check_assignee(board, actor, new.assignee)
+        if not actor.is_worker and (pause := current_pause(board.home)):
+            warnings.append(pause.notice)
         with store.transaction():
             require_current_run(store, actor)
             is_known = new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)
@@ -198,7 +201,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
         with store.transaction():
-            if holds.cause_of(store, task.id) == holds.HoldCause.LIMIT:
+            if store.holds.cause_of(task.id) == holds.HoldCause.LIMIT:
                 holds.release(store, task.id, actor.name)
             store.retry_states.clear(task.id)
             store.events.add(task.id, "retried", {"by": actor.name})

@@ -8,7 +8,7 @@ from orchestrator.store.database import Database
 
 
 class Holds:
-    """Cards that a person has told automation to leave alone."""
+    """Cards that automation must leave alone until a person releases them."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -19,16 +19,19 @@ class Holds:
     def all(self) -> set[str]:
         return {task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_holds")}
 
-    def with_cause(self, causes: Sequence[str]) -> list[str]:
-        """The held tasks whose `held` events mention one of these causes. A later hold may have another."""
-        mentions = " OR ".join(["e.payload LIKE ?"] * len(causes))
-        sql = f"""SELECT h.task_id FROM triago_holds h WHERE EXISTS (
-                    SELECT 1 FROM task_events e WHERE e.task_id = h.task_id AND e.kind = 'held' AND ({mentions}))
-                  AND EXISTS (SELECT 1 FROM tasks WHERE id = h.task_id) ORDER BY h.task_id"""
-        return [task_id for (task_id,) in self._db.rows(sql, [f'%"cause": "{cause}"%' for cause in causes])]
+    def cause_of(self, task_id: str) -> str:
+        """Empty for a plain hold, and for a task that is not held."""
+        return str(self._db.value("SELECT cause FROM triago_holds WHERE task_id = ?", [task_id]) or "")
 
-    def add(self, task_id: str) -> bool:
-        return bool(self._db.write("INSERT INTO triago_holds VALUES (?) ON CONFLICT DO NOTHING RETURNING 1", [task_id]))
+    def with_cause(self, *causes: str) -> list[str]:
+        """The open tasks that are held for one of these causes, newest first."""
+        sql = f"""SELECT t.id FROM triago_holds h CROSS JOIN tasks t
+                  WHERE h.cause IS NOT NULL AND h.cause IN ({", ".join("?" * len(causes))}) AND t.id = h.task_id
+                  AND t.status NOT IN ('done', 'archived') ORDER BY t.rowid DESC"""
+        return [task_id for (task_id,) in self._db.rows(sql, [*map(str, causes)])]
+
+    def put(self, task_id: str, cause: str = "") -> None:
+        self._db.upsert("triago_holds", "task_id", task_id=task_id, cause=str(cause) or None)
 
     def remove(self, task_id: str) -> bool:
         return bool(self._db.write("DELETE FROM triago_holds WHERE task_id = ? RETURNING 1", [task_id]))

@@ -243,6 +243,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE triago_workspaces ADD COLUMN author TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN left_out TEXT",
         "CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch)",
+        "ALTER TABLE triago_holds ADD COLUMN cause TEXT",
+        "CREATE INDEX triago_holds_cause ON triago_holds (cause) WHERE cause IS NOT NULL",
         "CREATE TABLE triago_restored_calls (call_id INTEGER PRIMARY KEY, task_id TEXT)",
         # Holds all that adding up calls needs, so that SQLite does not read past each call's prompt. PostgreSQL stores
         # long text apart from its row, and keeps the narrow index.

@@ -95,7 +95,7 @@ class Backlog:
         for comment in item.comments():
             store.comments.add(task_id, comment.author, comment.text, created_at=comment.created_at or now)
         if not item.closed and not self._options.plan:
-            store.holds.add(task_id)
+            store.holds.put(task_id)
             store.events.add(task_id, "held", {"by": author})
             report.held += 1
         report.tasks.append(Added(task_id, task.title, task.status))

@@ -8,14 +8,15 @@ from typing import Any, Literal
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.details import asks_for_review, listed_in, row_json
-from orchestrator.board.holds import holder
+from orchestrator.board.holds import HoldCause, hold_reason, holder
 from orchestrator.domain import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import lease
 from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose, diagnose_each
 
-Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee"]
+Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held"]
+_HELD_FOR_A_PERSON = (HoldCause.LIMIT, HoldCause.APPROVAL)
 MAX_PER_KIND = 100
 _RECENT_EVENTS = 2000
 _FAILED = ("decompose_failed", "specify_failed", "replan_failed")
@@ -121,6 +122,9 @@ def need_of(store: Store, task: Task) -> Need | None:
         return Need("proposal", proposal.waits_because or "", proposal.created_at)
     if task.status == Status.BLOCKED:
         return _blocked(store, task)
+    if store.holds.cause_of(task.id) in _HELD_FOR_A_PERSON:
+        since = (store.events.latest(task.id, "held") or task).created_at
+        return Need("held", f"{hold_reason(store, task.id)}.", since)
     if task.status == Status.REVIEW:
         return Need("review", store.runs.latest_summary(task.id) or "It is in review.", task.created_at)
     if task.status == Status.TODO and lacks_assignee(store, task):
@@ -143,6 +147,7 @@ def inbox(store: Store) -> list[Item]:
     """The cards that need a person, newest first. Each query below contributes at most MAX_PER_KIND."""
     failed = list(dict.fromkeys(event.task_id for event in store.events.recent(_RECENT_EVENTS, *_FAILED)))
     ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *failed[:MAX_PER_KIND]]
+    ids += store.holds.with_cause(*_HELD_FOR_A_PERSON)[:MAX_PER_KIND]
     tasks = [
         *filter(None, map(store.tasks.find, ids)),
         *store.columns.parked(MAX_PER_KIND),

@@ -12,7 +12,7 @@ from typing import Literal
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
 from orchestrator.board.details import awaits_review, listed_in
-from orchestrator.board.holds import holder
+from orchestrator.board.holds import HoldCause, hold_reason, holder
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED
 from orchestrator.domain import Event, Status, Task
 from orchestrator.store.malformed import MalformedValue
@@ -259,7 +259,19 @@ def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
             yield Diagnostic(task.id, "stranded_dependant", "error", message, remedies)
 
 
+def _held_by_triago(store: Store, task: Task) -> Iterator[Diagnostic]:
+    if task.closed or (cause := store.holds.cause_of(task.id)) not in (HoldCause.LIMIT, HoldCause.APPROVAL):
+        return
+    message = f"it is held, because {hold_reason(store, task.id)}"
+    remedies = (*([_do("log", task)] if task.started_at else []), _do("release", task), _do("archive", task))
+    if cause == HoldCause.LIMIT:
+        yield Diagnostic(task.id, "limit_reached", "error", message, remedies)
+    else:
+        yield Diagnostic(task.id, "needs_approval", "warning", message, remedies)
+
+
 _RULES = (
+    Rule(_held_by_triago, lambda store: store.holds.with_cause(HoldCause.LIMIT, HoldCause.APPROVAL)),
     Rule(_hallucinated_cards, event=_GATED),
     Rule(_prose_phantom_refs, event=_PHANTOM),
     Rule(_repeated_failures, lambda store: store.suspects.failing(_FAILURES)),

@@ -5,12 +5,11 @@ import time
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import awaits_review
-from orchestrator.board.holds import HoldCause, holder, own_hold
+from orchestrator.board.holds import HoldCause, hold_reason, holder
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.domain import Status, Task
 from orchestrator.hermes.hiding import gateway_dispatches
-from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
 
@@ -18,15 +17,14 @@ from orchestrator.triage import automation
 def why_not_running(board: Board, store: Store, task: Task) -> str | None:
     if task.closed or task.status == Status.RUNNING:
         return None
-    why, paused = _own_reason(store, task), pause_notice(board.home)
+    why, pause = _own_reason(store, task), current_pause(board.home)
     if why is None:
-        return paused or (_in_triage if task.status == Status.TRIAGE else _in_the_queue)(board, store, task)
-    return f"{why}. Also, {paused}" if paused else why
-
-
-def pause_notice(home: Home) -> str | None:
-    pause = current_pause(home)
-    return pause.notice if pause else None
+        return (
+            pause.notice
+            if pause
+            else (_in_triage if task.status == Status.TRIAGE else _in_the_queue)(board, store, task)
+        )
+    return f"{why}. Also, {pause.notice}" if pause else why
 
 
 def _own_reason(store: Store, task: Task) -> str | None:
@@ -59,9 +57,8 @@ def _own_reason(store: Store, task: Task) -> str | None:
 
 
 def _on_hold(store: Store, task: Task, held: str) -> str:
-    event, subject = own_hold(store, held), "it" if held == task.id else f"its root {held}"
-    reason = event.text("reason").rstrip(".") if event else ""
-    if event and event.text("cause") == HoldCause.STOP:
+    reason, subject = hold_reason(store, held), "it" if held == task.id else f"its root {held}"
+    if store.holds.cause_of(held) == HoldCause.STOP:
         return f"{subject} was stopped{f' ({reason})' if reason else ''}. To go on: triago resume {held}"
     return f"{subject} is held{f', because {reason}' if reason else ''}. To go on: triago release {held}"
 

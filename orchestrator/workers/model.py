@@ -46,7 +46,7 @@ class Gap(Reply):
     title: Title
     body: Text
     assignee: Text
-    risk: Risk = Field(default_factory=str)
+    risk: Risk = Field(default_factory=lambda: None)
 
 
 class Verdict(Reply):
@@ -87,8 +87,9 @@ def work(board: Board, store: Store, actor: Actor, model: Model, settings: Kanba
         return
     with store.transaction():
         for gap in reply.tasks if isinstance(reply, Verdict) else ():
-            waits = settings.approval == "always" or (settings.approval == "risky" and bool(gap.risk))
-            tasks.create(board, actor, NewTask(gap.title, gap.body, gap.assignee, created_by=actor.name, hold=waits))
+            reason = _reason_to_wait(gap, settings)
+            new = NewTask(gap.title, gap.body, gap.assignee, created_by=actor.name, needs_approval=reason)
+            tasks.create(board, actor, new)
     completing.complete(board, actor, task_id, Report(result or None, reply.summary))
 
 
@@ -125,6 +126,14 @@ def main() -> int:
         )
         return PROVIDER_IS_UNUSABLE if is_final else 1
     return 0
+
+
+def _reason_to_wait(gap: Gap, settings: KanbanSettings) -> str:
+    if settings.approval != "risky":
+        return "a judge added it, and every plan needs approval here" if settings.approval == "always" else ""
+    if gap.risk is None:
+        return "a judge added it, and did not say whether it can be taken back"
+    return gap.risk and f"a judge added it, and it cannot be taken back ({gap.risk.replace('_', ' ')})"
 
 
 def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":

@@ -57,7 +57,7 @@ def test_a_chain_of_successors_ends_after_three_generations(triago, crew, api):
     assert run_to_the_end(crew) == 4
     ((held, message),) = at_limit(triago).items()
     assert f"generation 4 of the cards that workers added for {request}" in message
-    assert [(one["task"]["id"], one["kind"]) for one in api.http.get("/inbox").json()] == [(held, "limit")]
+    assert [(one["id"], one["need"]["kind"]) for one in api.http.get("/inbox").json()] == [(held, "held")]
     triago("release", held)
     assert crew.run()["spawned"] and crew.run()["spawned"]
 

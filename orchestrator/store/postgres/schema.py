@@ -26,7 +26,7 @@ class Migration:
 # A released migration never changes. A board's formats have the same numbers as on SQLite.
 BOARD_MIGRATIONS = (
     Migration(6, "board_6.sql"),
-    Migration(7, "board_7.sql", changes=("triago_workspaces",)),
+    Migration(7, "board_7.sql", changes=("triago_holds", "triago_workspaces")),
 )
 COMMON_MIGRATIONS = (Migration(1, "common_1.sql"),)
 

@@ -1,6 +1,5 @@
 """Stopping work, pausing automation, and letting both go on."""
 
-from dataclasses import asdict
 
 from fastapi import APIRouter
 
@@ -27,20 +26,16 @@ def resume_task(board: TheBoard, task_id: str) -> Json:
 @router.post("/stop")
 async def stop_all(home: TheHome, why: Reason) -> Json:
     """End every run on every board, and pause automation."""
-    return _json(await in_own_thread(lambda: stopping.pause(home, PERSON, why.reason or "", stop_runs=True)))
+    return await in_own_thread(lambda: stopping.pause(home, PERSON, why.reason or "", stop_runs=True).json())
 
 
 @router.post("/pause")
 async def pause(home: TheHome, why: Reason) -> Json:
     """Let runs finish, and start nothing new on any board."""
-    return _json(await in_own_thread(lambda: stopping.pause(home, PERSON, why.reason or "")))
+    return await in_own_thread(lambda: stopping.pause(home, PERSON, why.reason or "").json())
 
 
 @router.post("/resume")
 async def resume(home: TheHome) -> Json:
     """End the pause. The tasks that were stopped one by one stay stopped."""
-    return _json(await in_own_thread(lambda: stopping.resume(home, PERSON, only_pause=True)))
-
-
-def _json(done: stopping.Paused | stopping.Resumed) -> Json:
-    return {"ok": not done.problems} | asdict(done)
+    return await in_own_thread(lambda: stopping.resume(home, PERSON, only_pause=True).json())

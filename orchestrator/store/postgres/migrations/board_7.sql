@@ -13,3 +13,7 @@ CREATE TABLE triago_restored_calls (
     call_id BIGINT PRIMARY KEY,
     task_id TEXT COLLATE "C"
 );
+
+-- Records what put a task on hold, unless it is a person's plain hold.
+ALTER TABLE triago_holds ADD COLUMN IF NOT EXISTS cause TEXT COLLATE "C";
+CREATE INDEX triago_holds_cause ON triago_holds (cause) WHERE cause IS NOT NULL;

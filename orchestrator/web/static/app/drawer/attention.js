@@ -11,6 +11,8 @@ import { Button, Message, Notice } from "../ui/controls.js";
 import { showTab } from "./activity.js";
 import { Reply, hasUnsavedEdit } from "./editing.js";
 
+const TOLD_BY_THE_NEED = ["stuck_in_triage", "limit_reached", "needs_approval"];
+
 export const isBeingPlanned = (card) => card.tile.is_being_planned || Boolean(asking.value[card.task.id]);
 
 export function Attention({ card }) {
@@ -20,7 +22,7 @@ export function Attention({ card }) {
       <${Planning} card=${card} />
     `;
   const isEditing = hasUnsavedEdit(task);
-  const diagnostics = card.diagnostics.filter((one) => !(one.kind === "stuck_in_triage" && card.need));
+  const diagnostics = card.diagnostics.filter((one) => !(card.need && TOLD_BY_THE_NEED.includes(one.kind)));
   return html`
     ${
       card.need &&
@@ -205,6 +207,7 @@ const REMEDIES = {
   "profile show": ["Open the profiles", () => go({ view: "settings", task: null })],
   unblock: ["Unblock", (_, [id]) => act(id, "unblock")],
   retry: ["Try again", (_, [id]) => act(id, "retry")],
+  release: ["Release", (_, [id]) => change(id, { held: false })],
   hold: ["Hold", (_, [id]) => change(id, { held: true })],
   archive: ["Archive", (task) => move([task], "archived")],
   decompose: ["Plan it now", (task) => ask(task, "decompose", { preview: reviewFirst.value })],
