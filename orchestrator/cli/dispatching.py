@@ -1,6 +1,7 @@
 """The verbs that keep work running: serve, dashboard, dispatch, daemon, gc, mcp and worker."""
 
 import argparse
+import gc
 import os
 import sys
 import threading
@@ -79,8 +80,6 @@ def _port(text: str) -> int:
 
 
 def _serve(args: argparse.Namespace) -> None:
-    import gc
-
     from orchestrator import config
     from orchestrator.operations.permissions import require_person
     from orchestrator.web.access import Access
@@ -94,10 +93,7 @@ def _serve(args: argparse.Namespace) -> None:
     access, listener = Access(home.environ, args.host, args.allow_host), listen(args.host, args.port)
     home.ensure()
     with serving(build_app(home, access, args.board), listener):
-        # Objects made at start-up live until exit, so the garbage collector can skip them. Requests do make garbage, so
-        # collect more often than `main.run` arranged.
-        gc.freeze()
-        gc.set_threshold(10_000)
+        _collect_garbage_often()
         address = address_of(listener)
         say(f"Dashboard: {address}/#token={quote(access.token, safe='')}")
         if not access.is_local:
@@ -110,6 +106,13 @@ def _serve(args: argparse.Namespace) -> None:
         if args.dispatches:
             say("kanban.dispatch_in_gateway is off, so no dispatcher was started.")
         stop.wait()
+
+
+def _collect_garbage_often() -> None:
+    """For a process that runs for long. `main.run` has all but switched the collector off, which suits one command."""
+    # Objects made at start-up live until exit, so the collector can skip them.
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _open(link: str) -> None:
@@ -210,6 +213,7 @@ def _keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
         previous_lines.update(current_lines)
 
     def on_start() -> None:
+        _collect_garbage_often()
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
@@ -261,6 +265,7 @@ def _worker(args: argparse.Namespace) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
+    _collect_garbage_often()
     terms = {"concurrency": args.concurrency, "patience": args.patience}
     serve_runs(home, actor(), args.profile, **terms, drain=drain, quit=quit, log=log)
     log("stopped")

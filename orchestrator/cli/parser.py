@@ -38,7 +38,7 @@ _FAMILIES = {
 }
 _EVERYDAY = {
     "Plan": ("plan", "approve", "revise", "create"),
-    "Run": ("serve", "comment", "unblock", "stop"),
+    "Run": ("serve", "unblock", "stop"),
     "Look": ("list", "show", "diagnostics"),
     "Set up": ("init", "doctor"),
 }

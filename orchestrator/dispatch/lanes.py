@@ -10,11 +10,13 @@ from pathlib import Path
 
 from orchestrator import config
 from orchestrator.credentials import Credentials
+from orchestrator.dispatch.environment import for_profile
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
 from orchestrator.hermes.lane import HOW_TO_CONNECT, real_hermes, reports_by_mcp
 from orchestrator.home import PYTHON, Home
 from orchestrator.llm.endpoint import resolve_for_worker
+from orchestrator.secrecy.known import Known
 from orchestrator.store.backend import backend_of
 from orchestrator.triage import automation, daily_limits
 from profiles.profile import AGENTS, DEFAULT, Profile
@@ -23,6 +25,7 @@ from prompts.overrides import HomeFileError
 COMMAND, MODEL, EMBEDDED, CHECK = "command", "model", "embedded", "check"
 # Linux refuses a longer environment variable.
 _MOST_VARIABLE_BYTES = 100_000
+_CLAUDES_PROVIDER_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_BASE_URL")
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,19 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
     if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
         if agent == "hermes" and not (backend_of(home).hermes_can_open or reports_by_mcp(home, profile.name)):
             return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
+        if agent == "claude" and (switch := _withheld_provider_switch(home, profile)):
+            return NoLane(
+                f"{switch} is set, but its credentials are withheld, and without it Claude Code would send the work to "
+                f"another provider. Run `triago profile set {profile.name} --env-passthrough {switch}`, or unset it"
+            )
         return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
     if profile.agent:
         return NoLane(f"`{agent}` is not on the dispatcher's PATH. Install it, or run {choose}")
     return NoLane(f"profile '{profile.name}' has no agent, and Hermes is not installed. Run {choose}", lacks_agent=True)
+
+
+def _withheld_provider_switch(home: Home, profile: Profile) -> str | None:
+    if not (switches := [name for name in _CLAUDES_PROVIDER_SWITCHES if home.environ.get(name) not in (None, "", "0")]):
+        return None
+    companions = for_profile(home, Known.of(home), profile.name, is_agent=True).inheritance.companions
+    return next((name for name in switches if name in companions), None)

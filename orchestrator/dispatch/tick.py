@@ -239,8 +239,7 @@ class Dispatcher:
         workers = [worker for store in self.stores.values() for worker in store.workers.all()]
         ticked = {board.path for board in self.stores}
         for other in all_boards(self.home):
-            if other.path not in ticked:
-                kept_open = self.boards.store_of(other)
+            if other.path not in ticked and ((kept_open := self.boards.store_of(other)) or other.exists()):
                 with suppress(TriagoError), nullcontext(kept_open) if kept_open else other.read() as store:
                     workers += [
                         w for w in store.workers.all() if w.runner or self._groups.any_lives(w.pid, w.fingerprint)

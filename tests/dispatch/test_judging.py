@@ -61,13 +61,21 @@ def test_a_root_that_adds_work_waits_and_is_judged_again_a_bounded_number_of_tim
 
 def test_only_a_root_falls_back_to_the_model(triago, crew, root):
     root_id, replies, server = root
-    gap = {"title": "Add the test", "body": "It is missing.", "assignee": "Backend"}
+    gap = {"title": "Add the test", "body": "It is missing.", "assignee": "Backend", "risk": "none"}
     replies += [{"summary": "No test.", "outcome": "more", "tasks": [gap]}, {"summary": "All met.", "outcome": "done"}]
     plain = crew.task(assignee="default")
     until(lambda: crew.run() and triago.status(root_id) == "done")
     assert "Add the test" in server.requests[-1]["messages"][-1]["content"]
     assert (triago.task(root_id)["result"], triago.status(plain)) == ("All met.", "ready")
     assert [call["purpose"] for call in triago.show(root_id)["calls"]] == ["decompose", "work", "work"]
+
+
+def test_a_judges_task_of_unknown_risk_waits_for_a_person(triago, crew, root):
+    root_id, replies, _ = root
+    replies.append({"summary": "No.", "outcome": "more", "tasks": [{"title": "A", "body": "B", "assignee": "backend"}]})
+    (found,) = until(lambda: crew.run() and triago("diagnostics", "--json").json)
+    assert (found["kind"], found["task_id"]) == ("needs_approval", triago.show(root_id)["subtasks"][-1])
+    assert "did not say whether" in found["message"] and crew.started() == []
 
 
 @pytest.mark.parametrize(

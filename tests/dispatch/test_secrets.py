@@ -66,6 +66,19 @@ def test_a_worker_with_its_own_login_keeps_the_settings_for_it(received, home):
     assert got == {"ANTHROPIC_BASE_URL", "CLAUDE_CODE_USE_BEDROCK", "AWS_PROFILE"}
 
 
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("group", [AWS, GATEWAY])
+def test_claude_is_not_sent_to_another_provider(triago, crew, export, group, tmp_path, monkeypatch):
+    (tmp_path / "claude").write_text("#!/bin/sh\n"), (tmp_path / "claude").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    export(group), triago("profile", "set", "backend", "--agent", "claude")
+    task, switch = crew.task(), next(iter(group))
+    assert crew.started() == []
+    assert f"--env-passthrough {switch}" in triago.show(task)["not_running"]
+    triago("profile", "set", "backend", "--env-passthrough", switch)
+    assert crew.started() == [task]
+
+
 def test_only_a_person_sets_what_is_passed_and_only_by_name(triago, team, monkeypatch):
     flag = ("profile", "set", "backend", "--json", "--env-passthrough")
     assert triago(*flag, "A, B", "--env-passthrough", "C").json["env_passthrough"] == ["A", "B", "C"]

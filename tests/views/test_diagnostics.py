@@ -32,8 +32,8 @@ def test_no_task_in_trouble_is_passed_over(board):
             for outcome in chance.sample(OUTCOMES, chance.randrange(3)):
                 store.runs.close(store.runs.open(task), outcome)
             if chance.random() < 0.1:
-                store.holds.add(task_id)
+                store.holds.put(task_id, chance.choice(["", "stop", "limit", "approval"]))
     with board.write(lambda: NOW) as store, store.snapshot():
         found = diagnose(store)
         assert found == diagnose_each(store, store.tasks.matching(TaskFilter()))
-    assert len({one.kind for one in found}) == 12
+    assert len({one.kind for one in found}) == 14

@@ -1,6 +1,5 @@
 """Stopping work, pausing automation, and letting both go on."""
 
-
 from fastapi import APIRouter
 
 from orchestrator.domain import PERSON
