@@ -62,7 +62,7 @@ def test_a_worker_is_scoped_to_its_task_and_run(triago, team):
 
 
 def test_an_orchestrator_can_also_plan(triago, serve, home):
-    replies = [PLAN, SPEC]
+    replies = [PLAN, SPEC | {"risk": "none"}]
     serve(lambda _: json.dumps(replies.pop(0)))
     stuck = triago.create()
     triago("block", stuck, "why")
