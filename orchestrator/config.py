@@ -29,6 +29,8 @@ from profiles.profile import ProfileError
 Slot = Literal["kanban_decomposer", "triage_specifier", "profile_describer"]
 SLOTS: tuple[Slot, ...] = get_args(Slot)
 
+# A line that is neither blank, a comment nor the start of the document.
+_HAS_CONTENT = re.compile(r"^[ \t]*(?!---\s*$)[^\s#]", re.MULTILINE)
 _URL_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
 
@@ -163,9 +165,9 @@ def load(home: Home) -> Config:
         for folder in home.setting_folders:
             text = yaml_file.read_text(path := folder / "config.yaml")
             # An editor empties or moves a file as it saves it. The defaults may allow what the settings forbade.
-            if not text.strip() and _in_use_marker(folder).exists():
+            if not _HAS_CONTENT.search(text) and _in_use_marker(folder).exists():
                 raise ConfigError(
-                    f"{path} had settings, and is now {'empty' if path.exists() else 'gone'}. "
+                    f"{path} had settings, and {'has none now' if path.exists() else 'is gone'}. "
                     "If you want the defaults, write {} in it."
                 )
             if folder == home.root or path.exists():
@@ -180,7 +182,7 @@ def note_in_use(home: Home) -> None:
     for folder in home.setting_folders:
         marker = _in_use_marker(folder)
         with suppress(OSError, ProfileError):
-            if not marker.exists() and yaml_file.read_text(folder / "config.yaml").strip():
+            if not marker.exists() and _HAS_CONTENT.search(yaml_file.read_text(folder / "config.yaml")):
                 marker.parent.mkdir(exist_ok=True)
                 marker.touch()
 

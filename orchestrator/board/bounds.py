@@ -98,7 +98,7 @@ def _unrecorded_creator(store: Store, task: Task) -> str | None:
     if task.started_at or not task.created_by:
         return None
     created = store.events.latest(task.id, "created", _DESCENDED, "released")
-    if created is None or created.kind != "created" or created.text("from_decompose_of"):
+    if created is None or created.kind != "created" or created.text("from_decompose_of") or created.text("outside_run"):
         return None
     return store.runs.task_run_by(task.created_by, task.created_at)
 

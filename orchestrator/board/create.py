@@ -11,7 +11,7 @@ from orchestrator.board.board import folder_name
 from orchestrator.board.dependencies import link, settle
 from orchestrator.board.editing import assignee_name
 from orchestrator.board.holds import HoldCause, hold
-from orchestrator.domain import Status, Task, Workspace
+from orchestrator.domain import PERSON, Status, Task, Workspace
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.store.store import Store
 
@@ -119,7 +119,9 @@ def create(store: Store, new: NewTask) -> Task:
         waits_for = [prerequisite.id for prerequisite in prerequisites if not prerequisite.finished]
         gated = bool(waits_for) and not new.triage
         task = replace(task, status=Status.TODO) if gated else task
-        insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags, by_task=new.by_task)
+        # A card with a profile as its author would otherwise be taken for one that Hermes's worker added.
+        origin = {"by_task": new.by_task, "outside_run": not new.by_task and new.created_by != PERSON.name}
+        insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags, **origin)
         if new.worktree:
             store.workspaces.put(
                 replace(new.worktree, task_id=task.id, branch=task.branch_name if is_resolved else None)

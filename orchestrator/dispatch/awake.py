@@ -55,7 +55,7 @@ def sleeps_of(
     if known is not None and abs(offset - known) < _SHORTEST_SLEEP_SECONDS and not standstill:
         return Sleeps(periods, known_until)
     # The sleep may have ended earlier than now. Placing it last errs towards giving a worker more time.
-    if (length := max(0, offset - (offset if known is None else known)) + standstill) > 0:
+    if (length := max(standstill, 0 if known is None else offset - known)) > 0:
         overlapping = [start for start, end in periods if end >= now - length]
         periods = [*periods[: len(periods) - len(overlapping)], (min([now - length, *overlapping]), now)]
     # A full disk must not stop supervision. The sleep is then noticed again next time.

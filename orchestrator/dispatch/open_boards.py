@@ -47,6 +47,9 @@ class OpenBoards:
         self._home, self._only, self._clock, self._dry_run = home, only, clock, dry_run
         self._served: dict[Board, _Served] = {}
         self._turns = count(1)
+        # The turns at which this tick began, and at which any board was last found to have changed.
+        self._tick_began = self._last_change = 0
+        self._due: list[Board] = []
         # A server's boards share connections, and a dry run's are copies in memory.
         self.most = sys.maxsize if dry_run or backend_of(home).spans_hosts else _affordable()
 
@@ -62,6 +65,11 @@ class OpenBoards:
     def has_unseen(self) -> bool:
         return any(served.is_unseen for served in self._served.values())
 
+    @property
+    def has_missed_a_change(self) -> bool:
+        """Whether a due board has had no tick since any board changed. Another's change may have freed a slot."""
+        return any(self._served[board].last_turn < self._last_change for board in self._due)
+
     def store_of(self, board: Board) -> Store | None:
         return self._served[board].store if board in self._served else None
 
@@ -70,16 +78,19 @@ class OpenBoards:
 
     def due(self, *, everything: bool) -> Iterator[Board]:
         """The boards that need a tick. Those with workers come first, and then those that have waited longest."""
+        self._tick_began = next(self._turns)
         listed = [self._only] if self._only else all_boards(self._home)
         for board in self._served.keys() - set(listed):
             self._served.pop(board).closing.close()
         for board in listed:
             served = self._served.setdefault(board, _Served())
-            served.is_unseen |= everything or _version(board, served) != served.version
+            if everything or _version(board, served) != served.version:
+                served.is_unseen, self._last_change = True, self._tick_began
         due = [board for board in listed if self._served[board].is_unseen or self._served[board].is_active]
         due.sort(key=lambda board: self._served[board].last_turn)
         with_workers = [board for board in due if self._served[board].workers][: self.most // 2]
-        return iter(dict.fromkeys([*with_workers, *due]))
+        self._due = list(dict.fromkeys([*with_workers, *due]))
+        return iter(self._due)
 
     def open(self, board: Board) -> Store | None:
         """Open a board for this tick. None if it does not exist or is archived."""
@@ -120,7 +131,10 @@ class OpenBoards:
     def _make_room(self) -> None:
         opened = [board for board, served in self._served.items() if served.store]
         if len(opened) >= self.most:
-            board = min(opened, key=lambda board: self._served[board].last_turn)
+            # Close the board that will be needed last.
+            places = {board: place for place, board in enumerate(self._due)}
+            unused = (board for board in opened if self._served[board].last_turn < self._tick_began)
+            board = max(unused, key=lambda board: places.get(board, len(places)))
             served, files = self._served[board], _file_version(board)
             served.is_unseen |= _version(board, served) != served.version
             self.close(board)

@@ -61,7 +61,7 @@ class Tick:
     watches_runners: bool = False
     # For each board, when the next task that is hidden from Hermes for a time must be looked at again.
     hiding_ends: list[int] = field(default_factory=list)
-    # Whether more boards needed a tick than can be open at once.
+    # Whether a board needs a tick soon, and had none because only so many can be open at once.
     left_boards_out: bool = False
     # Whether there are several boards, so that a line about one must name it.
     names_boards: bool = False
@@ -95,7 +95,7 @@ class Dispatcher:
         self._backend = backend_of(home)
         self._runners: list[Runner] = []
         self._sleeps = Sleeps()
-        self._hidden_for: dict[Board, tuple[HermesState, bool]] = {}
+        self._hidden_for: dict[Board, tuple[HermesState, bool, int | None]] = {}
         self._promoted: set[Board] = set()
 
     def close(self) -> None:
@@ -181,8 +181,12 @@ class Dispatcher:
         return True
 
     def _update_hidden(self, tick: Tick, board: Board, hermes: HermesState, is_paused: bool) -> None:
-        store, state = self.stores[board], (hermes, is_paused and hermes is not HermesState.ABSENT)
-        if self._hidden_for.get(board, (HermesState.ABSENT, False)) != state:
+        store = self.stores[board]
+        if hermes is HermesState.ABSENT and store.hidden.is_empty():
+            self._hidden_for.pop(board, None)
+            return
+        # A backup that has been restored may have been made during a pause.
+        if self._hidden_for.get(board) != (state := (hermes, is_paused, board.storage.identity())):
             update_all_hidden(self.home, store)
             self._hidden_for[board] = state
         elif is_paused:
@@ -260,7 +264,7 @@ class Dispatcher:
         self.stores = {}
         for board in self.boards.due(everything=every_board):
             if len(self.stores) >= self.boards.most:
-                tick.left_boards_out = True
+                tick.left_boards_out = self.boards.has_missed_a_change
                 return
             self._run_step(tick, board, self._open)
 

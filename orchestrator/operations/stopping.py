@@ -80,8 +80,9 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
     done = Paused(earlier if earlier and not reason else Pause(actor.name, int(time.time()), reason))
     store_pause(home, done.pause)
     # A tick that began before the pause may be starting workers. It holds this lock until it has recorded them.
-    with backend_of(home).locked(home.spawn_lock, wait=_LOCK_SECONDS):
-        pass
+    with backend_of(home).locked(home.spawn_lock, wait=_LOCK_SECONDS) as acquired:
+        if not acquired:
+            done.problems.append(f"A dispatcher has been starting workers for {_LOCK_SECONDS} s. Run this again.")
     # Every worker is told before any is waited for, so that the waits overlap.
     asked: dict[Board, list[Task]] = {}
     for board in _boards(home):

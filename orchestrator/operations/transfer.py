@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator.board.board import Board
+from orchestrator.board.pause import current_pause, store_pause
 from orchestrator.domain import Actor
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
@@ -58,6 +59,9 @@ def migrate(
     from orchestrator.triage import automation
 
     require_person(actor, "migrate a board")
+    # First, or a daemon on the server could start a task as soon as its board is there.
+    if home.database_url and (pause := current_pause(migration.in_files(home))) and not current_pause(home):
+        store_pause(home, pause)
     existing = [one for one in home.board_slugs() if home.board_file(one).exists()]
     for one in existing if all_boards and existing else [slug or home.current_board]:
         yield one, *migration.migrate(home, one)

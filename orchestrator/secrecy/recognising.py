@@ -13,6 +13,7 @@ _SECRET_NAME = re.compile(
     r"KEY|TOKEN|SECRET|PASS|CRED(ENTIAL|S)|WEBHOOK|COOKIE|BEARER|MNEMONIC|AUTHORIZATION"
     # These are also parts of harmless words, as in GIT_AUTHOR_NAME, so they count only in certain places.
     r"|(PWD|AUTH(_CONFIG|_HEADER|_STRING)?|CUSTOM_HEADERS)(?=_?\d*$)|(?<![A-Z])(CRED|PW|PAT|PSK|JWT|SALT|PIN)(?=_?\d*$)"
+    r"|(?<=_)PWD_|(?<![A-Z])AUTH_(?!(SOCK|URL|URI|HOST|DOMAIN|MODE|TYPE|METHOD|PROVIDER|ENABLED|USER_MODEL)$)"
     r"|^(BW_SESSION|OP_SESSION_\w+|TRIAGO_DATABASE_URL)$",
     re.IGNORECASE,
 )
@@ -26,6 +27,10 @@ _LOOK_ALIKE = re.compile(
     r"|PASS(ENGER|PORT|THROUGH|IVE)|(BY|COM)PASS",
     re.IGNORECASE,
 )
+_NAMING_KEY = re.compile(
+    r"(?<!API_)(?<!API)(?<!ACCESS_)(?<!PRIVATE_)(?<!MASTER_)(?<!SIGNING_)(?<!ENCRYPTION_)KEY", re.IGNORECASE
+)
+_WORDS = re.compile(r"([A-Z]?[a-z]{1,15}|[A-Z]{1,15})\d{0,5}([-_.:/ ]([A-Z]?[a-z]{1,15}|[A-Z]{1,15}|\d)\d{0,5})*")
 _DESCRIBES_SECRET = re.compile(
     r"_(FILE|PATH|DIR|HOME|HOST|USER|USERNAME|NAME|TYPE|MODE|REGION|DOMAIN|PREFIX|BACKEND|ALGORITHM|ENV)$",
     re.IGNORECASE,
@@ -43,8 +48,10 @@ _SECRET_VALUES = [
         # A token in place of a URL's user, as in Sentry's addresses.
         r"https?://(?P<secret>[A-Za-z0-9_-]{20,})@",
         # A setting in a connection string, a query, a list of options, or JSON.
-        r"(?i:password|passwd|passphrase|(?<=;)pwd|secret|token|(api|access|account)[_-]?key|(?<=[?&])(sig|key))"
-        r"""(=|":\s*(?="))(?![$/~])(?P<secret>'(\\.|[^'\\])+'|"(\\.|[^"\\])+"|[^\s;&,'"]+)""",
+        r"(?i:password|passwd|passphrase|(?<![a-z])(pwd|pass)|secret|token|(api|access|account)[_-]?key|(?<=[?&])(sig|key))"
+        r"""( ?= ?|":\s*(?="))(?P<secret>'(\\.|[^'\\])+'|"(\\.|[^"\\])+"|[^\s;&,'"]+)""",
+        r"--(?i:password|token|api-key) (?P<secret>[^\s-]\S*)",
+        r"jdbc:oracle:\w+:(?P<user>\w+)/(?P<secret>[^\s@]+)@",
         r"(?i:\bbearer|authorization[:=] ?basic)( |%20)(?P<secret>[\w.~+/=-]{8,})",
         r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*(?P<secret>.+?)\s*(-----END|\Z)",
         r"https://(hooks\.slack\.com/\w+|discord(app)?\.com/api/webhooks)/(?P<secret>[\w/-]+)",
@@ -69,7 +76,7 @@ def is_secret(name: str, value: str) -> bool:
     if _PROXY.fullmatch(name):
         return False
     is_secret_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.fullmatch(name)
-    return bool(is_secret_name) or any(pattern.search(value) for pattern in _SECRET_VALUES)
+    return bool(is_secret_name) or any(passwords_in(value))
 
 
 def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
@@ -94,6 +101,9 @@ def passwords_in(value: str) -> Iterator[str]:
             written = match["secret"]
             if written[0] in "'\"":
                 written = written[1:-1]
+            # `password=$DB_PASS` and `token=/run/token` only say where the secret is.
+            if re.fullmatch(r"\$\{?[A-Z_]+\}?", written) or _is_path(written):
+                continue
             yield from (written, unquote(written), re.sub(r"\\(.)", r"\1", written))
 
 
@@ -111,6 +121,9 @@ def _secret_parts(name: str, value: str) -> Iterator[str]:
 def _is_whole_secret(name: str, value: str) -> bool:
     is_secret_name = _SECRET_NAME.search(_LOOK_ALIKE.sub("-", name)) and not _HARMLESS_NAME.fullmatch(name)
     if not is_secret_name or _DESCRIBES_SECRET.search(name):
+        return False
+    # In SONAR_PROJECT_KEY=billing-service, a key is a name.
+    if not _SECRET_NAME.search(_NAMING_KEY.sub("-", name)) and _WORDS.fullmatch(value):
         return False
     if re.match(r"\w+://", value):
         return "WEBHOOK" in name.upper()

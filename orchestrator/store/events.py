@@ -43,8 +43,8 @@ class Events:
         return int(self._db.value("SELECT MAX(id) FROM task_events") or 0)
 
     def forget_before(self, moment: int) -> int:
-        """Delete closed tasks' old events, except those that record the subtasks that Hermes made."""
-        sql = """DELETE FROM task_events WHERE created_at < ? AND kind NOT IN ('created', 'decomposed')
+        """Delete closed tasks' old events, except those that record Hermes's subtasks or a mended value's bytes."""
+        sql = """DELETE FROM task_events WHERE created_at < ? AND kind NOT IN ('created', 'decomposed', 'mended')
                  AND task_id IN (SELECT id FROM tasks WHERE status IN ('done', 'archived')) RETURNING 1"""
         return len(self._db.write(sql, [moment]))
 

@@ -53,10 +53,12 @@ class Malformed:
 
     def mend(self, value: MalformedValue, replacement: str | int | None) -> None:
         key = "rowid" if value.table == "tasks" or not self._db.enforces_types else "id"
-        # A link or a subscription may turn out to be there twice, once well-formed.
         is_keyed_by_text = "id" not in CORE_TABLES[value.table]
-        verb = "UPDATE OR REPLACE" if is_keyed_by_text else "UPDATE"
-        self._db.write(f"{verb} {value.table} SET {value.column} = ? WHERE {key} = ?", [replacement, value.row])
+        verb = "UPDATE OR IGNORE" if is_keyed_by_text else "UPDATE"
+        sql = f"{verb} {value.table} SET {value.column} = ? WHERE {key} = ? RETURNING 1"
+        if not self._db.write(sql, [replacement, value.row]):
+            # The link or subscription was there twice. The well-formed one stays.
+            self._db.write(f"DELETE FROM {value.table} WHERE {key} = ?", [value.row])
 
     def _table_checks(self) -> list["_TableCheck"]:
         if not self._checks:

@@ -40,6 +40,10 @@ def upgrade_core_tables(db: Database) -> None:
             _alter(db, table)
 
 
+def needs_new_ids(db: Database) -> bool:
+    return any(_has_text_ids(db, table) for table in CORE_TABLES)
+
+
 def _types(db: Database, table: str) -> dict[str, str]:
     """Each column's declared type, in the file itself."""
     return dict(db.rows("SELECT name, UPPER(type) FROM pragma_table_info(?, 'main')", [table]))

@@ -18,7 +18,7 @@ from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
 from orchestrator.store.database import BoardFileError, Column, Database
-from orchestrator.store.old_boards import emulate_core_tables, upgrade_core_tables
+from orchestrator.store.old_boards import emulate_core_tables, needs_new_ids, upgrade_core_tables
 from orchestrator.store.schema import CORE_TABLES, VERSION, migrate
 from orchestrator.store.store import Store
 from orchestrator.store.values import Reading, reading_of
@@ -363,6 +363,9 @@ class SqliteDatabase(Database):
             with self.transaction():
                 # Read again under the lock, because another process may have been first.
                 version = self.format_version()
+                if self.path and needs_new_ids(self):
+                    # Another program may have tables that refer to the old ids.
+                    copy_file(self.path, Path(f"{self.path}.text-ids"))
                 upgrade_core_tables(self)
                 migrate(self, version)
 

@@ -107,7 +107,8 @@ def test_cards_that_a_worker_adds_through_hermes_are_counted(triago, crew, home)
         )
         triago.sql(row, task_id, "backend", author, int(time.time()))
         triago.sql("INSERT INTO task_events (task_id, kind, created_at) VALUES (?, 'created', 1)", task_id)
-    assert crew.started() == ["t_persons"]
+    signed = crew.task("--created-by", "backend")
+    assert crew.started() == ["t_persons", signed]
     assert list(at_limit(triago)) == ["t_workers"]
 
 
@@ -133,7 +134,9 @@ def test_an_automatic_plan_waits_unless_every_risk_was_assessed(triago, crew, se
     assert triago.status(by_hand) == "todo"
 
 
-@pytest.mark.parametrize("save", [lambda path: path.write_text(""), lambda path: path.unlink()])
+@pytest.mark.parametrize(
+    "save", [lambda p: p.write_text(""), lambda p: p.write_text("# Mine\n---\n"), lambda p: p.unlink()]
+)
 def test_a_config_that_is_being_saved_is_not_read_as_the_defaults(triago, crew, home, save):
     crew.hire(SLEEPS)
     waiting, path = crew.task(), home / "config.yaml"

@@ -319,6 +319,13 @@ def test_migrate_moves_every_row(triago, team, serve, in_file):
     assert "already has tasks" in triago("migrate", status=1).err
 
 
+def test_a_pause_moves_with_the_boards(triago, in_file):
+    triago.create(), triago("stop", "--all", "--reason", "moving")
+    in_file()
+    triago("migrate")
+    assert "(moving)" in triago("dispatch").err
+
+
 def test_migrate_copies_malformed_values_as_they_are_shown_and_names_their_tasks(triago, in_file):
     made = triago.create()
     triago.sql(

@@ -207,3 +207,20 @@ def test_a_pause_hides_the_queue_from_hermes(triago, crew, home):
 @pytest.mark.parametrize("words", [[], ["--all", "t_00000000"]])
 def test_stop_needs_ids_or_all(triago, words):
     assert "or --all" in triago("stop", *words, status=2).err
+
+
+def test_a_check_that_ignores_sigterm_ends_with_its_run(triago, crew, tmp_path):
+    running(crew, "--check", f"trap '' TERM; echo $$ >{tmp_path}/pid; sleep 300", script=COMPLETES)
+    pid = until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text().strip())
+    triago("stop", "--all")
+    assert not is_alive(pid)
+
+
+@pytest.mark.sqlite_only
+def test_a_backup_from_a_pause_runs_in_another_home(triago, crew, home):
+    (home / "sessions").mkdir()
+    crew.hire(SLEEPS)
+    task = crew.task()
+    triago("pause")
+    (home / "sessions").rmdir(), (home / "triago/pause.json").unlink()
+    assert crew.started() == [task]

@@ -31,6 +31,10 @@ PRIVATE_KEY = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{KEY_LINE}\nc2gtZWQy\n-----
         "AZURE_PAT",
         "SECRET_KEY_BASE",
         "CI_JOB_JWT",
+        "DB_PWD_PROD",
+        "NPM_AUTH_PROD",
+        "AUTH_BASIC",
+        "SHOP_API_KEY",
     ],
 )
 def test_secret_names(name):
@@ -45,6 +49,12 @@ def test_secret_names(name):
         ("https://a.example/simple https://me:tr0ub@4dor@b.example/simple", "tr0ub@4dor"),
         ("app:tr0ub4dor-3@tcp(db:3306)/app", "tr0ub4dor-3"),
         ("Server=db;Uid=app;Pwd=tr0ub4dor-3;", "tr0ub4dor-3"),
+        ("Server=db; Pwd=tr0ub4dor-3", "tr0ub4dor-3"),
+        ("PWD=tr0ub4dor-3;UID=sa", "tr0ub4dor-3"),
+        ("Server = db; Password = $tr0ub4dor-3", "$tr0ub4dor-3"),
+        ("-Ddb.pass=tr0ub4dor-3", "tr0ub4dor-3"),
+        ("--user app --password tr0ub4dor-3", "tr0ub4dor-3"),
+        ("jdbc:oracle:thin:app/tr0ub4dor-3@db:1521:orcl", "tr0ub4dor-3"),
         (r"host=db password='it\'s a secret' user=app", "it's a secret"),
         ("-Xmx1g -Djavax.net.ssl.trustStorePassword=tr0ub4dor-3", "tr0ub4dor-3"),
         ("https://files.example/a?sv=1&sig=tr0ub4dor-3", "tr0ub4dor-3"),
@@ -82,6 +92,7 @@ def test_secret_values(value, secret):
         "LS_COLORS=*.key=00;31:*.pem=00;31",
         "PROJECT=sk-learn-examples-for-the-course",
         "CLASSPATH=a.jar",
+        "OPTS=--token=/etc/shop/token -Dpassword=${DB_PASS} -Dbypass=everything",
         "PYTHONHASHSEED=0",
         "COREPACK_ENABLE_AUTO_PIN=0",
     ],
@@ -95,6 +106,9 @@ def test_what_work_needs_is_no_secret(variable):
     "variable",
     [
         "PASS=1",
+        "SONAR_PROJECT_KEY=billing-service",
+        "JIRA_PROJECT_KEY=PLATFORM",
+        "SSH_KEY=id_ed25519",
         "BYPASS_CACHE=true",
         "DB_PASSWORD=postgres",
         "API_KEY=not-needed",
@@ -112,3 +126,7 @@ def test_ordinary_values_are_withheld_but_not_masked(variable):
 
 def test_a_key_that_starts_with_a_slash_is_not_taken_for_a_path():
     assert secrets_in({"AWS_SECRET_ACCESS_KEY": "/K7MDENG/bPxRfiCY"}) == {"/K7MDENG/bPxRfiCY": "AWS_SECRET_ACCESS_KEY"}
+
+
+def test_a_key_that_looks_random_is_masked_whatever_it_is_for():
+    assert secrets_in({"SHOP_KEY": "f3a9c07be52d41aa"}) == {"f3a9c07be52d41aa": "SHOP_KEY"}

@@ -58,6 +58,12 @@ def test_work_goes_on_and_another_programs_additions_stay(triago):
     assert triago.sql("SELECT tbl_name FROM sqlite_master WHERE name = 'theirs'") == [("task_comments",)]
 
 
+def test_the_old_ids_are_kept_in_a_copy(triago, home):
+    before = triago.sql("SELECT * FROM task_comments")
+    triago("comment", "t_1", "Third")
+    assert triago.sql(f"ATTACH '{home}/kanban.db.text-ids' AS old; SELECT * FROM old.task_comments") == before
+
+
 def test_a_board_that_the_release_half_converted_is_finished(triago, release, repository):
     from tests.support.release import Released
 

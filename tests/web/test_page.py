@@ -377,7 +377,7 @@ def test_the_selection_and_another_programs_dates_are_told_as_they_are(visit, ap
     kept, gone = api.create("Kept"), api.create("Gone")
     triago.sql("UPDATE tasks SET created_at = '2025-01-31' WHERE id = ?", kept)
     page = visit()
-    expect(card(page, "Kept").locator("time")).to_have_text("2025-01-31")
+    expect(card(page, "Kept").locator("time")).to_have_attribute("title", re.compile("Jan 31, 2025"))
     for title in ("Kept", "Gone"):
         card(page, title).click(modifiers=["Control"])
     expect(page.get_by_role("toolbar")).to_contain_text("2 selected")

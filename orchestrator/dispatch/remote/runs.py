@@ -128,6 +128,7 @@ class Runs:
     def read_settings(self) -> None:
         with suppress(ConfigError):
             self._settings = config.load(self._home).kanban
+            config.note_in_use(self._home)
 
     def _watch(self, supervisor: Supervisor, run: _Started, worker: Worker | None, is_quitting: bool) -> None:
         store, run_id = supervisor.store, run.worker.run_id
