@@ -164,17 +164,19 @@ def load(home: Home) -> Config:
     try:
         for folder in home.setting_folders:
             text = yaml_file.read_text(path := folder / "config.yaml")
-            # An editor empties or moves a file as it saves it. The defaults may allow what the settings forbade.
-            if not _HAS_CONTENT.search(text) and _in_use_marker(folder).exists():
-                raise ConfigError(
-                    f"{path} had settings, and {'has none now' if path.exists() else 'is gone'}. "
-                    "If you want the defaults, write {} in it."
-                )
+            refuse_if_emptied(path, text)
             if folder == home.root or path.exists():
                 files.append(_loaded(text, path))
     except ProfileError as error:
         raise ConfigError(str(error)) from None
     return Config(tuple(files))
+
+
+def refuse_if_emptied(path: Path, text: str) -> None:
+    """An editor empties or moves a file as it saves it. The defaults may allow what the settings forbade."""
+    if not _HAS_CONTENT.search(text) and _in_use_marker(path.parent).exists():
+        state = "has none now" if path.exists() else "is gone"
+        raise ConfigError(f"{path} had settings, and {state}. If you want the defaults, write {{}} in it.")
 
 
 def note_in_use(home: Home) -> None:

@@ -14,6 +14,7 @@ from orchestrator.config import (
     ModelSettings,
     config_paths,
     note_in_use,
+    refuse_if_emptied,
     validated,
     without_url_secrets,
 )
@@ -53,6 +54,7 @@ def set_value(home: Home, key: str, text: str) -> Path:
     home.ensure()
     path = _paths_for(home, parts)[0]
     try:
+        refuse_if_emptied(path, yaml_file.read_text(path))
         with yaml_file.edit(path) as data:
             section = _section_for(data, parts)
             value = _typed(parts, text)

@@ -96,6 +96,11 @@ class Home:
         return self.state_folder / "daemon.lock"
 
     @property
+    def server_lock(self) -> Path:
+        """Always a file. It is held while a process of this home dispatches or runs tasks on PostgreSQL."""
+        return self.state_folder / "server.lock"
+
+    @property
     def spawn_lock(self) -> Path:
         """Held while a dispatcher counts the workers and starts more."""
         return self.state_folder / "spawn.lock"

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,6 +19,8 @@ class ProcessGroups:
     Agents start their tools in new process groups, which a signal to the agent's group would miss. So a caller can pass
     `mark`, the run's value of TRIAGO_BRIEF. Every process that inherited that value counts as part of the group.
     """
+
+    is_dry_run = False
 
     def leader_lives(self, pid: int, known_as: str) -> bool:
         return fingerprint(pid) == known_as
@@ -56,6 +60,8 @@ class ProcessGroups:
 class DryRunProcessGroups(ProcessGroups):
     """For a dry run. No signal is sent, and a group that would have been ended counts as dead."""
 
+    is_dry_run = True
+
     def __init__(self) -> None:
         self._ended: set[int] = set()
 
@@ -67,6 +73,20 @@ class DryRunProcessGroups(ProcessGroups):
 
     def end(self, pid: int, known_as: str, mark: str | None = None, *, force: bool) -> None:
         self._ended.add(pid)
+
+
+def end_leftovers(is_ours: Callable[[str], bool], seconds: float) -> int:
+    """End the processes whose TRIAGO_BRIEF passes the test, killing them after `seconds`. Returns how many."""
+    found = [one for one in psutil.process_iter() if is_ours(variable_of(one.pid, "TRIAGO_BRIEF") or "")]
+    deadline = time.monotonic() + seconds
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        for process in found:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+        while any(fingerprint(process.pid) for process in found) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        deadline += 1
+    return len(found)
 
 
 def fingerprint(pid: int) -> str | None:

@@ -69,12 +69,25 @@ def lineage(store: Store, task_id: str) -> Lineage:
     return Lineage(task_id, 0)
 
 
+def added_below(store: Store, task_id: str) -> list[Task]:
+    """The open cards that the workers of this task or its subtasks added, and those that descend from them.
+
+    Subtasks are left out, because whatever holds their root holds them.
+    """
+    family, found = {task_id, *(task.id for task in store.parts.descendants(task_id))}, []
+    for event in store.events.of(lineage(store, task_id).request_id):
+        if event.kind == _DESCENDANT_ADDED and event.text("by_task") in family and event.text("task") not in family:
+            family |= {event.text("task"), *(task.id for task in store.parts.descendants(event.text("task")))}
+            found.append(store.tasks.find(event.text("task")))
+    return [task for task in found if task and not task.closed]
+
+
 def _descend(store: Store, task: Task, creator_id: str, settings: "KanbanSettings") -> str | None:
     above = lineage(store, creator_id)
     request_id, generation = above.request_id, above.generation + 1
     number = _descendants(store, request_id) + 1
     store.events.add(task.id, _DESCENDED, {"request": request_id, "generation": generation, "by_task": creator_id})
-    store.events.add(request_id, _DESCENDANT_ADDED, {"task": task.id, "number": number})
+    store.events.add(request_id, _DESCENDANT_ADDED, {"task": task.id, "number": number, "by_task": creator_id})
     if generation > settings.max_generations:
         limit = f"kanban.max_generations is {settings.max_generations}"
         return f"it is generation {generation} of the cards that workers added for {request_id}, and {limit}"

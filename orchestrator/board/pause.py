@@ -1,7 +1,8 @@
-"""The pause that keeps automation from starting anything, on every board of a home and on every host."""
+"""What keeps automation from starting anything: a person's pause, or a config that the daemon cannot read."""
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from orchestrator.store.backend import backend_of
 
 @dataclass(frozen=True)
 class Pause:
+    """It holds on every board of a home, and on every host."""
+
     by: str = ""
     since: int = 0
     reason: str = ""
@@ -40,3 +43,27 @@ def current_pause(home: Home) -> Pause | None:
 
 def store_pause(home: Home, pause: Pause | None) -> None:
     backend_of(home).write(pause_file(home), json.dumps(pause and asdict(pause)))
+
+
+def halt_notice(home: Home) -> str | None:
+    """Why nothing starts, if nothing does. It reads no config, so that commands stay quick."""
+    if pause := current_pause(home):
+        return pause.notice
+    with suppress(OSError):
+        problem = _config_problem_file(home).read_text(encoding="utf-8")
+        # Without a daemon to delete it, the record may be out of date.
+        return problem if problem and backend_of(home).is_taken(home.daemon_lock) else None
+    return None
+
+
+def record_config_problem(home: Home, notice: str) -> None:
+    """Store why this host's dispatcher starts nothing. An empty notice clears it."""
+    with suppress(OSError):
+        if notice:
+            _config_problem_file(home).write_text(notice, encoding="utf-8")
+        else:
+            _config_problem_file(home).unlink(missing_ok=True)
+
+
+def _config_problem_file(home: Home) -> Path:
+    return home.state_folder / "config-problem"

@@ -149,11 +149,11 @@ def warn_of(warnings: Sequence[str]) -> None:
 
 
 def warn_if_paused(board: "Board") -> bool:
-    from orchestrator.board.pause import current_pause
+    from orchestrator.board.pause import halt_notice
 
-    if pause := current_pause(board.home):
-        warn(f"triago: {pause.notice}")
-    return pause is not None
+    if notice := halt_notice(board.home):
+        warn(f"triago: {notice}")
+    return notice is not None
 
 
 def add_body_flags(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,11 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, add_workflow_flags, board_of, warn_if_paused
-from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally
+from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally, warn
 from orchestrator.domain import Revision, Status
 
 if TYPE_CHECKING:
+    from orchestrator.board.board import Board
     from orchestrator.store.tasks import TaskLine
 
 _SORTS = (
@@ -175,11 +176,17 @@ def _assignees(args: argparse.Namespace) -> None:
         )
 
 
+def _is_watched(board: "Board") -> bool:
+    return board.backend.spans_hosts or board.backend.is_taken(board.home.daemon_lock)
+
+
 def _diagnostics(args: argparse.Namespace) -> None:
     from orchestrator.views.diagnostics import SEVERITIES, diagnose_with_titles
 
     is_paused = warn_if_paused(board_of(args))
     with board_of(args).read() as store:
+        if store.workers.all() and not _is_watched(board_of(args)):
+            warn("triago: no dispatcher is running, so nothing applies the running tasks' time limits.")
         wanted = SEVERITIES[SEVERITIES.index(args.severity) :]
         found = [(one, title) for one, title in diagnose_with_titles(store, args.task) if one.severity in wanted]
     if args.json:

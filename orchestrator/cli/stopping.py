@@ -48,9 +48,11 @@ def _pause(args: argparse.Namespace) -> int:
     from orchestrator.operations.stopping import pause
 
     done = pause(Home.locate(), actor(), args.reason, stop_runs=args.all)
-    lines = ["Automation is paused on every board. To go on: triago resume"]
+    lines = [f"Automation is paused{'' if done.problems else ' on every board'}. To go on: triago resume"]
     if args.all:
         lines += _listed(f"Ended {counted(len(done.stopped), 'run')}:", done.stopped)
+    if done.leftovers:
+        lines.append(f"Ended what earlier runs had left running ({done.leftovers} in all).")
     lines += _listed("These runs go on. To end them: triago stop --all", done.running)
     warn_of(done.warnings)
     return _report(args, done, lines)
@@ -69,7 +71,9 @@ def _resume(args: argparse.Namespace) -> int:
         return status
     done = resume(Home.locate(), actor())
     lines = ["Automation goes on."] if done.was_paused else _listed("Resumed:", done.released)
-    lines += _listed("These were stopped one by one. To let them go on too: triago resume", done.still_stopped)
+    lines += _listed(
+        "These were stopped one by one, and stay on hold. To let one go on: triago resume ID", done.still_stopped
+    )
     return _report(args, done, lines or ["Nothing is paused or stopped."])
 
 

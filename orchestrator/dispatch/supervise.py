@@ -37,6 +37,8 @@ MANUAL_STOP_PREFIX = "by hand: "
 STOP_PREFIX = "stopped: "
 # A file that exists in the run's folder while the run's worktree is being made.
 PREPARING = "preparing"
+# The same, while the check runs in a worktree.
+CHECKING = "checking"
 # After a run ends with one of these outcomes, its worker gets some time to exit by itself.
 _REPORTED = ("completed", "blocked", "delegated", "deferred", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
 _EXIT_AFTER_REPORT_SECONDS = 120
@@ -257,6 +259,12 @@ class Supervisor:
         store = self.store
         self.before_reaping(worker)
         status, provider_hint = self._read_exit(worker)
+        folder, is_real = self.board.run_folder(worker.task_id, worker.run_id), not self.groups.is_dry_run
+        if is_real and (folder / CHECKING).exists() and (checked := store.tasks.find(worker.task_id)):
+            from orchestrator.dispatch.collecting import set_check_output_aside
+
+            # The process that would have done this was stopped with the check.
+            set_check_output_aside(self.board, store, checked)
         with store.transaction():
             # The worker may have completed its task since the last look. Without its record, nothing would catch that.
             reopen_if_premature(store, worker)
@@ -265,8 +273,8 @@ class Supervisor:
                 self._end_unreported_run(task, worker, status, provider_hint)
             elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
-        if not isinstance(self.groups, processes.DryRunProcessGroups):
-            shutil.rmtree(self.board.run_folder(worker.task_id, worker.run_id), ignore_errors=True)
+        if is_real:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def abandon_run(self, worker: Worker, why: str, *, is_failure: bool) -> None:
         """End a run on a runner without having seen its processes end.

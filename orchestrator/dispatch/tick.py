@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator import config
 from orchestrator.board.board import Board, all_boards
-from orchestrator.board.pause import current_pause
+from orchestrator.board.pause import current_pause, record_config_problem
 from orchestrator.config import Config
 from orchestrator.dispatch.awake import Sleeps, sleeps_of
 from orchestrator.dispatch.home_files import await_saves
@@ -95,6 +95,7 @@ class Dispatcher:
         self._backend = backend_of(home)
         self._runners: list[Runner] = []
         self._sleeps = Sleeps()
+        self._config_problem: str | None = None
         self._hidden_for: dict[Board, tuple[HermesState, bool, int | None]] = {}
         self._promoted: set[Board] = set()
 
@@ -169,16 +170,19 @@ class Dispatcher:
         return self._options.failure_limit or self.config.kanban.failures_allowed
 
     def _read_config(self, tick: Tick) -> bool:
+        problem = ""
         try:
             await_saves(self.home)
             self.config = config.load(self.home)
         except ConfigError as error:
             tick.broken = True
-            tick.notices.append(f"automation is paused until the config can be read: {error}")
-            return False
+            tick.notices.append(problem := f"automation is paused until the config can be read: {error}")
         if not self._options.dry_run:
             config.note_in_use(self.home)
-        return True
+            if problem != self._config_problem:
+                record_config_problem(self.home, problem)
+                self._config_problem = problem
+        return not problem
 
     def _update_hidden(self, tick: Tick, board: Board, hermes: HermesState, is_paused: bool) -> None:
         store = self.stores[board]

@@ -12,6 +12,7 @@ from orchestrator.dispatch import environment
 from orchestrator.dispatch.capturing import captured
 from orchestrator.dispatch.collecting import set_check_output_aside
 from orchestrator.dispatch.run_variables import home_of_run
+from orchestrator.dispatch.supervise import CHECKING
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.secrecy.known import DATABASE_PASSWORD, Known
@@ -28,9 +29,15 @@ def run_check(board: Board, store: Store, actor: Actor, task: Task, command: str
     """Returns if the check passes. Otherwise it ends the run as a failure, and raises Conflict with the output."""
     if (host := store.workspaces.of(task.id).host) not in (None, board.home.host):
         raise Conflict(f"The check of {task.id} has to run in its workspace, on {host}. Complete it there, or skip it.")
-    problem = _run(board, store, actor, task, command)
-    if task.workspace_kind == "worktree":
-        set_check_output_aside(board, store, task)
+    marker = board.run_folder(task.id, task.current_run_id or 0) / CHECKING
+    if task.workspace_kind == "worktree" and marker.parent.exists():
+        marker.touch()
+    try:
+        problem = _run(board, store, actor, task, command)
+    finally:
+        if task.workspace_kind == "worktree":
+            set_check_output_aside(board, store, task)
+            marker.unlink(missing_ok=True)
     if problem is not None:
         error, output = problem
         _record_failure(board, store, task, report, error, output)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from orchestrator import config
@@ -12,6 +13,7 @@ from orchestrator.dispatch.tick import Tick as Tick
 from orchestrator.domain import Actor
 from orchestrator.hermes import lane
 from orchestrator.home import Home
+from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_person
 from orchestrator.store.backend import backend_of
 from orchestrator.triage.outcome import Outcome
@@ -40,8 +42,9 @@ def keep_dispatching(
 ) -> None:
     require_person(actor, "start a dispatcher")
     home.ensure()
-    on_start()
-    run_daemon(home, options, stop, on_tick, on_plan)
+    with _showing_use_of_server(home):
+        on_start()
+        run_daemon(home, options, stop, on_tick, on_plan)
 
 
 def connect_hermes(home: Home, actor: Actor, profiles: Sequence[str]) -> list[str]:
@@ -73,7 +76,13 @@ def serve_runs(
     home.ensure()
     names = [home.roster.get(name).name for name in profiles]
     slots = concurrency or max(1, config.load(home).kanban.max_spawn)
-    runner.serve_runs(home, runner.RunnerOptions(names, slots, patience), drain, quit, log)
+    with _showing_use_of_server(home):
+        runner.serve_runs(home, runner.RunnerOptions(names, slots, patience), drain, quit, log)
+
+
+def _showing_use_of_server(home: Home) -> AbstractContextManager[object]:
+    """Lets `stop --all`, in a shell that lacks the server's URL, know that it would miss this work."""
+    return locked(home.server_lock, wait=1, shared=True) if home.database_url else nullcontext()
 
 
 @dataclass

@@ -14,7 +14,21 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 # The arguments and fields that hold free text. The others are ids, names and paths, which masking would break.
-_TEXT = frozenset({"title", "body", "note", "reason", "result", "summary", "metadata", "tags", "add_tags", "feedback"})
+_TEXT = frozenset(
+    {
+        "title",
+        "body",
+        "note",
+        "reason",
+        "result",
+        "summary",
+        "metadata",
+        "tags",
+        "add_tags",
+        "feedback",
+        "idempotency_key",
+    }
+)
 
 
 def masks_workers_text(operation: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:

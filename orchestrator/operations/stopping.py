@@ -9,18 +9,25 @@ from typing import Any
 from orchestrator import limits
 from orchestrator.board import holds
 from orchestrator.board.board import Board, all_boards
+from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import HoldCause
 from orchestrator.board.pause import Pause, current_pause, store_pause
 from orchestrator.domain import Actor, Status, Task
-from orchestrator.errors import Conflict, TriagoError
+from orchestrator.errors import Conflict, StoreError, TriagoError
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home, update_all_hidden
-from orchestrator.home import Home
+from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
+from orchestrator.locks import is_held
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
 from orchestrator.store.backend import backend_of
+from orchestrator.store.store import Store
 
 _LOCK_SECONDS = 30
+_SERVER_IS_UNKNOWN = (
+    f"A dispatcher or runner of this home works on PostgreSQL, but {DATABASE_URL} is not set here. "
+    "Set it, and run this again."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,8 @@ class Paused(Outcome):
     # The tasks whose runs were ended, and those whose runs go on.
     stopped: list[OnBoard] = field(default_factory=list)
     running: list[OnBoard] = field(default_factory=list)
+    # How many processes that earlier runs had left on this host were ended.
+    leftovers: int = 0
     warnings: list[str] = field(default_factory=list)
 
 
@@ -57,28 +66,51 @@ class Resumed(Outcome):
 
 
 def stop(board: Board, actor: Actor, task_id: str, reason: str = "") -> list[Task]:
-    """Holds a task, and ends its run and its subtasks' runs. Returns the tasks whose runs were ended."""
+    """Holds a task with its subtasks and the cards that their workers added. Returns those whose runs it ended."""
     require_person(actor, "stop a task")
     limits.check_text("reason", reason)
     with opened(board, actor, task_id) as (store, task):
         # The hold comes first, so that no dispatcher starts the task again, whatever happens to this process.
         with store.transaction():
-            if (task := store.tasks.get(task.id)).closed:
+            if not (roots := _hold_family(store, task.id, actor, reason)):
                 raise Conflict(f"Cannot stop {task.id}: its status is {task.status}.")
-            holds.hold(store, task.id, actor.name, HoldCause.STOP, reason)
-        asked = ask_runs_to_stop(board, store, [task, *store.parts.descendants(task.id)], reason)
-        await_stopped_runs(board, store, asked, reason)
-        return [task for task in asked if task.status == Status.RUNNING]
+        stopped: list[Task] = []
+        seen: set[str] = set()
+        while roots := [root for root in roots if root.id not in seen]:
+            seen.update(root.id for root in roots)
+            tasks = [one for root in roots for one in [root, *store.parts.descendants(root.id)]]
+            await_stopped_runs(board, store, asked := ask_runs_to_stop(board, store, tasks, reason), reason)
+            stopped += [one for one in asked if one.status == Status.RUNNING]
+            # A worker may have added a card before it died.
+            with store.transaction():
+                roots = _hold_family(store, task.id, actor, reason)
+        return stopped
+
+
+def _hold_family(store: Store, task_id: str, actor: Actor, reason: str) -> list[Task]:
+    roots = [task for task in [store.tasks.get(task_id), *added_below(store, task_id)] if not task.closed]
+    for root in roots:
+        holds.hold(store, root.id, actor.name, HoldCause.STOP, reason)
+    return roots
 
 
 def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False) -> Paused:
     """Keeps automation from starting or planning anything. With `stop_runs`, it also ends every run."""
     require_person(actor, "pause automation")
     limits.check_name("reason", reason or None)
+    misses_server = not home.database_url and is_held(home.server_lock, by_sharers=True)
+    if misses_server and not _boards(home):
+        raise Conflict(f"Nothing was stopped or paused. {_SERVER_IS_UNKNOWN}")
     home.ensure()
-    earlier = current_pause(home)
-    done = Paused(earlier if earlier and not reason else Pause(actor.name, int(time.time()), reason))
-    store_pause(home, done.pause)
+    try:
+        earlier = current_pause(home)
+        done = Paused(earlier if earlier and not reason else Pause(actor.name, int(time.time()), reason))
+        store_pause(home, done.pause)
+    except StoreError as error:
+        by_hand = " To end a host's runs without the server, kill its `triago worker`." if home.database_url else ""
+        raise StoreError(f"Nothing was stopped or paused. {error}{by_hand}") from None
+    if misses_server:
+        done.problems.append(f"Only the boards in files are paused. {_SERVER_IS_UNKNOWN}")
     # A tick that began before the pause may be starting workers. It holds this lock until it has recorded them.
     with backend_of(home).locked(home.spawn_lock, wait=_LOCK_SECONDS) as acquired:
         if not acquired:
@@ -101,6 +133,8 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
                 done.stopped += [
                     OnBoard(board.slug, task.id, task.title) for task in tasks if task.status == Status.RUNNING
                 ]
+    if stop_runs and not done.problems:
+        done.leftovers = _end_leftovers(home)
     if gateway_dispatches(home) and not backend_of(home).is_taken(home.daemon_lock):
         done.warnings.append(
             "A Hermes gateway is dispatching. It will start cards that Hermes adds from now on, "
@@ -112,7 +146,8 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
 def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
     """Ends the pause. If there is none, it releases the tasks that `stop` holds.
 
-    It does not do both at once: a task that was stopped for a reason of its own must not start because a pause ends.
+    A task that was stopped for a reason of its own must not start because a pause ends. So its stop becomes a plain
+    hold, which a second `resume` leaves alone too.
     """
     require_person(actor, "resume automation")
     done = Resumed(was_paused=current_pause(home) is not None)
@@ -126,6 +161,8 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
             named = [OnBoard(board.slug, task.id, task.title) for task in stopped]
             if done.was_paused or only_pause:
                 done.still_stopped += named
+                if done.was_paused and stopped:
+                    _keep_held(board, actor, stopped)
             else:
                 for task in stopped:
                     resume_task(board, actor, task.id)
@@ -143,8 +180,29 @@ def resume_task(board: Board, actor: Actor, task_id: str) -> Task:
             raise Conflict(f"{task.id} is held by its root. To go on: triago resume {holder}")
         if actor.is_agent and store.holds.has(task.id) and store.holds.cause_of(task.id) != HoldCause.STOP:
             raise Conflict(f"{task.id} was not stopped. It is held, and only a person can release it.")
+        for card in added_below(store, task.id):
+            if store.holds.cause_of(card.id) == HoldCause.STOP:
+                holds.release(store, card.id, actor.name)
+                settle(store, card)
         holds.release(store, task.id, actor.name)
         return settle(store, task)
+
+
+def _keep_held(board: Board, actor: Actor, stopped: list[Task]) -> None:
+    with board.write() as store, store.transaction():
+        for task in stopped:
+            if store.holds.cause_of(task.id) == HoldCause.STOP:
+                why = holds.hold_reason(store, task.id)
+                holds.hold(store, task.id, actor.name, reason=f"it was stopped{f' ({why})' if why else ''}")
+
+
+def _end_leftovers(home: Home) -> int:
+    """A worker that reported may have left a process running on purpose, such as a server."""
+    from orchestrator import processes
+    from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS
+
+    folder = f"{home.board_folder(DEFAULT_BOARD)}/"
+    return processes.end_leftovers(lambda brief: brief.startswith(folder), KILL_AFTER_SECONDS)
 
 
 def _boards(home: Home) -> list[Board]:

@@ -9,7 +9,7 @@ from orchestrator.board.create import NewTask as NewTask
 from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
-from orchestrator.board.pause import current_pause
+from orchestrator.board.pause import halt_notice
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import ConfigError, InvalidInput
 from orchestrator.operations.permissions import (
@@ -67,8 +67,8 @@ def create(
     with board.write() as store:
         # After the board is opened, because that gives a new home its starter profiles.
         warnings += check_assignee(board, actor, new.assignee)
-        if not actor.is_worker and (pause := current_pause(board.home)):
-            warnings.append(pause.notice)
+        if not actor.is_worker and (halt := halt_notice(board.home)):
+            warnings.append(halt)
         with store.transaction():
             require_current_run(store, actor)
             is_known = new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)

@@ -46,11 +46,12 @@ _SECRET_VALUES = [
         r"://(?P<user>[^/\s:@]*):(?!\d+[/?])(?P<secret>[^\s@]+(@[^/\s@,;]+)*)@(?!sha256:)",
         r"^(?P<user>[^/\s:@]+):(?P<secret>\S+)@(tcp|unix)\(",
         # A token in place of a URL's user, as in Sentry's addresses.
-        r"https?://(?P<secret>[A-Za-z0-9_-]{20,})@",
+        r"https?://(?P<secret>[A-Za-z0-9_-]{20,}|(?=[\w-]*\d)[\w-]{14,})@",
         # A setting in a connection string, a query, a list of options, or JSON.
         r"(?i:password|passwd|passphrase|(?<![a-z])(pwd|pass)|secret|token|(api|access|account)[_-]?key|(?<=[?&])(sig|key))"
         r"""( ?= ?|":\s*(?="))(?P<secret>'(\\.|[^'\\])+'|"(\\.|[^"\\])+"|[^\s;&,'"]+)""",
         r"--(?i:password|token|api-key) (?P<secret>[^\s-]\S*)",
+        r"(?<!\S)(-u ?|--user[ =])(?P<user>[^\s:]+):(?!\d+(\s|$))(?P<secret>\S+)",
         r"jdbc:oracle:\w+:(?P<user>\w+)/(?P<secret>[^\s@]+)@",
         r"(?i:\bbearer|authorization[:=] ?basic)( |%20)(?P<secret>[\w.~+/=-]{8,})",
         r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*(?P<secret>.+?)\s*(-----END|\Z)",

@@ -170,6 +170,22 @@ def _repeated_failures(store: Store, task: Task) -> Iterator[Diagnostic]:
     )
 
 
+def _gave_up(store: Store, task: Task) -> Iterator[Diagnostic]:
+    """A task with a low failure limit is blocked before its failures count as repeated."""
+    if task.status != Status.BLOCKED or not 0 < task.consecutive_failures < _FAILURES:
+        return
+    event = store.events.latest(task.id, "gave_up", "blocked")
+    if event and event.kind == "gave_up" and not any(_stuck_in_git(store, task)):
+        message = f"it gave up: {task.last_failure_error}"
+        yield Diagnostic(task.id, "gave_up", "error", message, (_do("log", task), _do("unblock", task)))
+
+
+def _stopped(store: Store, task: Task) -> Iterator[Diagnostic]:
+    if not task.closed and store.holds.cause_of(task.id) == HoldCause.STOP:
+        message = "it was stopped" + (f": {reason}" if (reason := hold_reason(store, task.id)) else "")
+        yield Diagnostic(task.id, "stopped", "warning", message, (_do("resume", task),))
+
+
 def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.closed:
         return
@@ -275,6 +291,8 @@ _RULES = (
     Rule(_hallucinated_cards, event=_GATED),
     Rule(_prose_phantom_refs, event=_PHANTOM),
     Rule(_repeated_failures, lambda store: store.suspects.failing(_FAILURES)),
+    Rule(_gave_up, event="gave_up"),
+    Rule(_stopped, lambda store: store.holds.with_cause(HoldCause.STOP)),
     Rule(_repeated_crashes, lambda store: store.suspects.with_runs(["crashed"], _CRASHES)),
     Rule(_stuck_in_git, lambda store: store.suspects.with_runs(["spawn_failed", UNCOLLECTED]), "merge_conflict"),
     Rule(_branch_behind, event=BRANCH_BEHIND),

@@ -6,7 +6,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import awaits_review
 from orchestrator.board.holds import HoldCause, hold_reason, holder
-from orchestrator.board.pause import current_pause
+from orchestrator.board.pause import halt_notice
 from orchestrator.board.team import team
 from orchestrator.domain import Status, Task
 from orchestrator.hermes.hiding import gateway_dispatches
@@ -17,14 +17,10 @@ from orchestrator.triage import automation
 def why_not_running(board: Board, store: Store, task: Task) -> str | None:
     if task.closed or task.status == Status.RUNNING:
         return None
-    why, pause = _own_reason(store, task), current_pause(board.home)
+    why, halt = _own_reason(store, task), halt_notice(board.home)
     if why is None:
-        return (
-            pause.notice
-            if pause
-            else (_in_triage if task.status == Status.TRIAGE else _in_the_queue)(board, store, task)
-        )
-    return f"{why}. Also, {pause.notice}" if pause else why
+        return halt or (_in_triage if task.status == Status.TRIAGE else _in_the_queue)(board, store, task)
+    return f"{why}. Also, {halt}" if halt else why
 
 
 def _own_reason(store: Store, task: Task) -> str | None:

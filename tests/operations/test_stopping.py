@@ -106,9 +106,10 @@ def test_the_end_of_a_pause_does_not_start_what_was_stopped_or_held_for_its_own_
     triago("stop", stopped, both), triago("hold", held, both), triago("stop", held), triago("pause")
     assert stopped in triago("resume").out
     assert crew.started() == [free]
-    assert [one["task_id"] for one in triago("resume", "--json").json["released"]] == [stopped]
-    assert crew.started() == [stopped]
     assert triago("resume").out == "Nothing is paused or stopped.\n"
+    assert "because it was stopped" in triago.show(stopped)["not_running"]
+    triago("resume", stopped)
+    assert crew.started() == [stopped]
 
 
 def test_a_pause_keeps_automation_from_the_model_but_not_a_person(triago, crew, serve):
@@ -224,3 +225,52 @@ def test_a_backup_from_a_pause_runs_in_another_home(triago, crew, home):
     triago("pause")
     (home / "sessions").rmdir(), (home / "triago/pause.json").unlink()
     assert crew.started() == [task]
+
+
+def test_stopping_a_task_stops_the_cards_that_its_workers_added(triago, crew):
+    crew.hire(SLEEPS, "writer")
+    request = running(crew, script=f"triago create Helper --assignee writer; {COMPLETES}")
+    until(lambda: triago.status(request) == "done")
+    other = crew.task(assignee="writer")
+    (helper,) = set(crew.started()) - {other}
+    assert triago("stop", request, "--json").json["stopped"] == [helper]
+    assert (crew.started(), triago.status(other)) == ([], "running")
+    assert [(one["kind"], one["task_id"]) for one in triago("diagnostics", "--json").json] == [("stopped", helper)]
+    triago("resume", request)
+    assert crew.started() == [helper]
+
+
+def test_what_a_stopped_check_wrote_is_not_committed(triago, crew, repository, tmp_path):
+    check = f"[ -e {tmp_path}/began ] || {{ echo x >junit.xml; touch {tmp_path}/began; sleep 300; }}"
+    task = running(crew, "--workspace", f"worktree:{repository}", "--check", check, script=f"echo x >work; {COMPLETES}")
+    until((tmp_path / "began").exists)
+    triago("stop", task), triago("resume", task)
+    until(lambda: crew.run() and triago.status(task) == "done")
+    changed = ["git", "-C", repository, "diff", "--name-only", f"HEAD..triago/{task}"]
+    assert subprocess.check_output(changed, text=True).split() == ["work"]
+
+
+def test_stop_all_ends_what_a_finished_run_left(triago, crew, tmp_path):
+    task = running(crew, script=f"setsid sh -c 'echo $$ >{tmp_path}/pid; exec sleep 300' & {COMPLETES}")
+    until(lambda: crew.run() and triago.status(task) == "done" and not crew.pids())
+    assert is_alive(pid := (tmp_path / "pid").read_text())
+    assert triago("stop", "--all", "--json").json["leftovers"] == 1
+    assert not is_alive(pid)
+
+
+@pytest.mark.hosts
+def test_a_shell_without_the_servers_url_does_not_claim_to_have_stopped_it(triago, crew, monkeypatch):
+    running(crew)
+    monkeypatch.delenv("TRIAGO_DATABASE_URL")
+    assert "TRIAGO_DATABASE_URL is not set here" in triago("stop", "--all", status=1).err
+
+
+def test_a_config_that_halts_the_daemon_is_named_and_not_replaced(triago, crew, daemon, home):
+    triago("config", "set", "kanban.max_spawn", "0")
+    task, _ = crew.task(), daemon()
+    (home / "config.yaml").unlink()
+    until(lambda: "had settings, and is gone" in triago.show(task)["not_running"])
+    assert "had settings" in triago("diagnostics").err
+    assert "had settings" in triago("config", "set", "kanban.max_runs", "20", status=1).err
+    (home / "config.yaml").write_text("kanban: {max_spawn: 0}")
+    until(lambda: not triago("list").err)

@@ -52,6 +52,8 @@ def test_secret_names(name):
         ("Server=db; Pwd=tr0ub4dor-3", "tr0ub4dor-3"),
         ("PWD=tr0ub4dor-3;UID=sa", "tr0ub4dor-3"),
         ("Server = db; Password = $tr0ub4dor-3", "$tr0ub4dor-3"),
+        ("-sS -u me:tr0ub4dor-3", "tr0ub4dor-3"),
+        ("http://tr0ub4dor3tr0ub4@index.example/simple", "tr0ub4dor3tr0ub4"),
         ("-Ddb.pass=tr0ub4dor-3", "tr0ub4dor-3"),
         ("--user app --password tr0ub4dor-3", "tr0ub4dor-3"),
         ("jdbc:oracle:thin:app/tr0ub4dor-3@db:1521:orcl", "tr0ub4dor-3"),

@@ -138,7 +138,7 @@ class Rest:
         self._send("POST", f"/tasks/{task_id}/stop")
 
     def stop_all(self):
-        self._send("POST", "/stop")
+        assert self._api.http.post("/stop").json()["ok"]
 
     def pause(self):
         self._send("POST", "/pause")

@@ -36,4 +36,4 @@ def test_no_task_in_trouble_is_passed_over(board):
     with board.write(lambda: NOW) as store, store.snapshot():
         found = diagnose(store)
         assert found == diagnose_each(store, store.tasks.matching(TaskFilter()))
-    assert len({one.kind for one in found}) == 14
+    assert len({one.kind for one in found}) == 16

@@ -29,9 +29,9 @@ export function Header({ boards, needs }) {
         html`
           <${Spend} ...${automation.value} />
           <${Mode} ...${automation.value} />
-          <${StopButtons} />
         `
       }
+      <${StopButtons} />
       <${Button} quiet class="wide-only" icon=${icons.Keyboard} label="Keyboard shortcuts" onClick=${showShortcuts} />
       <${Button} quiet icon=${icons.Moon} label="Switch between light and dark" onClick=${switchTheme} />
     </header>

@@ -30,7 +30,9 @@ export const StopButtons = () => html`
       <${Button} quiet icon=${icons.Pause} label="Pause: start nothing new" onClick=${() => order("/pause", {})} />
     `
   }
-  <${Button} quiet icon=${icons.OctagonX} label="Stop all runs" onClick=${stopAll} />
+  <${Button} quiet icon=${icons.CircleStop} label="Stop all runs" onClick=${stopAll}>
+    <span class="wide-only">Stop all</span>
+  <//>
 `;
 
 export function PauseNotice() {

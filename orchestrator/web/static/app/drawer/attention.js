@@ -41,7 +41,7 @@ export function Attention({ card }) {
         <${Notice}
           icon=${icons.Pause}
           actions=${html`
-            <${Button} onClick=${() => change(tile.held_by, { held: false })}>Release<//>
+            <${Button} onClick=${() => act(tile.held_by, "resume")}>Release<//>
           `}
         >
           ${tile.held_by === task.id ? "It is held" : "Its whole plan is held"}, so automation leaves it alone.
@@ -207,7 +207,6 @@ const REMEDIES = {
   "profile show": ["Open the profiles", () => go({ view: "settings", task: null })],
   unblock: ["Unblock", (_, [id]) => act(id, "unblock")],
   retry: ["Try again", (_, [id]) => act(id, "retry")],
-  release: ["Release", (_, [id]) => change(id, { held: false })],
   hold: ["Hold", (_, [id]) => change(id, { held: true })],
   archive: ["Archive", (task) => move([task], "archived")],
   decompose: ["Plan it now", (task) => ask(task, "decompose", { preview: reviewFirst.value })],
@@ -219,7 +218,9 @@ const REMEDIES = {
 };
 
 function Diagnostic({ task, severity, message, remedies }) {
-  const actions = remedies.map(({ verb, subjects, rest }) => {
+  // The notice of the hold has the button that ends it.
+  const others = remedies.filter(({ verb }) => !["resume", "release"].includes(verb));
+  const actions = others.map(({ verb, subjects, rest }) => {
     const [label, run] = rest.startsWith("--summary")
       ? ["Edit the summary", () => focus("[name=summary]")]
       : (REMEDIES[rest === "--mend" ? "mend" : verb] ?? []);
