@@ -20,7 +20,7 @@ _QUOTED = re.compile(f"{_STRAIGHT_QUOTED}|{_CURLY_QUOTED}", re.DOTALL)
 VERBS = {
     "Plan": "plan decompose specify approve reject revise replan undo history graph",
     "Change": "create comment assign reassign link unlink edit hold release block unblock retry complete archive",
-    "Look": "list show context runs stats assignees diagnostics cost tail watch log",
+    "Look": "status diff list show context runs stats assignees diagnostics cost tail watch log",
     "Run": "stop pause resume dispatch claim heartbeat reclaim init gc",
     "Be told": "notify-subscribe notify-list notify-unsubscribe",
 }
@@ -28,10 +28,11 @@ _ALLOWED_VERBS = {*" ".join(VERBS.values()).split(), "boards list", "boards show
 # None of these is a command, a path, a model or a setting.
 _ALLOWED_ARGUMENTS = frozenset(
     """all all_boards archived assignee author board body chat_id child created_by created_card days dry_run
-    event_retention_days failure_limit feedback force format hold id idea idempotency_key ids include_held interval
-    json kinds log_retention_days max max_retries max_runtime mend metadata mine note original parent platform preview
-    priority profile reason reclaim result revision search severity skill sort status summary tag tail task tenant
-    text thread_id title triage ttl untag user_id verdict yaml yes current_step_key workflow_template_id""".split()  # noqa: SIM905
+    event_retention_days failure_limit feedback force format full hold id idea idempotency_key ids include_held
+    interval json kinds log_retention_days max max_retries max_runtime mend metadata mine note original parent
+    platform preview priority profile reason reclaim result revision search severity since skill sort stat status
+    summary tag tail task tenant text thread_id title triage ttl untag user_id verdict yaml yes current_step_key
+    workflow_template_id""".split()  # noqa: SIM905
 )
 
 

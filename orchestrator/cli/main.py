@@ -19,7 +19,7 @@ def main(argv: Sequence[str]) -> int:
     from orchestrator.home import Home
 
     def step() -> int:
-        args = build_parser().parse_args(without_kanban_prefix(argv), argparse.Namespace(attempt=attempt))
+        args = build_parser().parse_args(without_kanban_prefix(argv or ["status"]), argparse.Namespace(attempt=attempt))
         overrides.use(Home.locate().prompt_overrides)
         return int(args.handler(args) or 0)
 

@@ -11,6 +11,7 @@ from orchestrator.cli import (
     inspection,
     planning,
     profile,
+    results,
     runs,
     setup,
     steering,
@@ -27,6 +28,7 @@ _FAMILIES = {
     "Change tasks": tasks,
     "Start and end runs": runs,
     "Stop and go on": stopping,
+    "See results": results,
     "Look": inspection,
     "Follow activity and cost": activity,
     "Dispatch": dispatching,
@@ -39,7 +41,7 @@ _FAMILIES = {
 _EVERYDAY = {
     "Plan": ("plan", "approve", "revise", "create"),
     "Run": ("serve", "unblock", "stop"),
-    "Look": ("list", "show", "diagnostics"),
+    "Look": ("status", "list", "show"),
     "Set up": ("init", "doctor"),
 }
 # Verbs that people know from other tools. They are spelt too unlike Triago's for a fuzzy match to suggest.
@@ -53,7 +55,6 @@ _SYNONYMS = {
     "close": "complete",
     "run": "dispatch",
     "start": "serve",
-    "status": "list",
     "kill": "stop",
     "cancel": "stop",
     "continue": "resume",

@@ -4,6 +4,7 @@ If the environment names a task, the server acts as that task's worker. Otherwis
 that a person has given the tools, outside any run.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import wraps
@@ -23,13 +24,16 @@ from orchestrator.errors import InvalidInput, TriagoError
 from orchestrator.limits import check_filled, check_number
 from orchestrator.operations import completing, planning, runs, stopping, tasks
 from orchestrator.store.tasks import TaskFilter
+from orchestrator.views.report import diff_json, report_on
 from orchestrator.workspaces.status import worktree_status
 from prompts.overrides import HomeFileError
 from prompts.render import render
 
 Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
-_FOR_ORCHESTRATORS = ("decompose", "specify", "stop", "pause", "resume")
+_FOR_ORCHESTRATORS = ("decompose", "specify", "status", "diff", "stop", "pause", "resume")
+# An agent's context is small.
+_PATCH_CHARACTERS = 100_000
 
 
 @dataclass(frozen=True)
@@ -175,6 +179,16 @@ class Tools:
     def kanban_specify(self, task_id: str) -> Json:
         """Have a model rewrite a triage card as the spec of one task."""
         return self._plan("specify", task_id)
+
+    def kanban_status(self, hours: int = 24) -> Json:
+        """What needs the person, what is ready to merge, what runs, and what finished and was spent in these hours."""
+        check_number("number of hours", hours, 1)
+        since = max(0, int(time.time()) - hours * 3600)
+        return {"ok": True} | asdict(report_on(self.board.home, [self.board], since))
+
+    def kanban_diff(self, task_id: str, stat: bool = False) -> Json:
+        """What a task or a whole plan changed in its repository. With stat, only the files."""
+        return {"ok": True} | diff_json(self.board, task_id, stat=stat, most=_PATCH_CHARACTERS)
 
     def kanban_stop(self, task_id: str, reason: str = "") -> Json:
         """End a task's run, and its subtasks' runs, and hold it until it is resumed."""

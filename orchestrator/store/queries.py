@@ -122,6 +122,7 @@ class Queue:
             limit *= 4
 
 
+_NO_SUBTASK = "NOT EXISTS (SELECT 1 FROM triago_parts WHERE task_id = t.id)"
 _LAST_FINISHED = "t.completed_at DESC NULLS LAST, t.rowid DESC"
 _NEWEST = "t.created_at DESC, t.rowid DESC"
 # A new idea must be seen at once, however long the backlog is.
@@ -167,6 +168,18 @@ class Columns:
     def planned_for_nobody(self, limit: int) -> list[Task]:
         clauses = """WHERE t.status = 'todo' AND t.assignee IS NULL
                      AND EXISTS (SELECT 1 FROM triago_plans WHERE task_id = t.id AND state = 'live') LIMIT ?"""
+        return select_tasks(self._db, clauses, [limit])
+
+    def finished_since(self, moment: int, limit: int) -> list[Task]:
+        """Tasks that are no subtask, the last to finish first."""
+        clauses = f"WHERE t.status = 'done' AND t.completed_at >= ? AND {_NO_SUBTASK} ORDER BY {_LAST_FINISHED} LIMIT ?"
+        return select_tasks(self._db, clauses, [moment, limit])
+
+    def done_on_a_branch(self, limit: int) -> list[Task]:
+        """Tasks that are no subtask, with commits that `gc` has not found merged. The last to finish comes first."""
+        clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_workspaces WHERE head_commit <> base_commit
+                                     AND state <> 'removed')
+                      AND t.status || '' = 'done' AND {_NO_SUBTASK} ORDER BY {_LAST_FINISHED} LIMIT ?"""
         return select_tasks(self._db, clauses, [limit])
 
     def parked(self, limit: int) -> list[Task]:

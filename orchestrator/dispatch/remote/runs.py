@@ -50,6 +50,8 @@ class Runs:
         self._home, self._runner, self._patience, self._log_message = home, runner, patience, log_message
         self._settings = config.load(home).kanban
         self._lock = threading.Lock()
+        # Each start takes a connection to the server, so they take turns.
+        self._launching = threading.Lock()
         self._starting: set[Key] = set()
         self._started: dict[Key, _Started] = {}
         self._undelivered_since: dict[Key, float] = {}
@@ -71,7 +73,7 @@ class Runs:
                 return
             self._starting.add(key)
         try:
-            with board.write() as store:
+            with self._launching, board.write() as store:
                 worker = store.workers.find(run_id)
                 task = store.tasks.find(worker.task_id) if worker else None
                 if worker and task and task.current_run_id == run_id and not (worker.pid or worker.stop_reason):
