@@ -53,9 +53,10 @@ def test_a_unique_prefix_of_an_id_is_enough(triago):
     with_ids(triago, "t_3fa00001", "t_3fb00002", "t_90000003")
     assert [triago.task(written)["id"] for written in ("3fa", "t_3fa", "3FA", "3fa00001")] == ["t_3fa00001"] * 4
     triago("link", "3fa", "9"), triago("block", "3fb", "Stuck")
-    assert triago.show(triago.create("Next", "--parent", "9"))["parents"] == ["t_90000003"]
     assert (triago.show("9")["parents"], triago.status("3fb")) == (["t_3fa00001"], "blocked")
     assert "unknown task id 77" in triago("show", "77", status=1).err
+    # Last, because the new task's random id could begin like the others.
+    assert triago.show(triago.create("Next", "--parent", "9"))["parents"] == ["t_90000003"]
 
 
 def test_an_ambiguous_prefix_names_the_candidates_and_changes_nothing(triago):
