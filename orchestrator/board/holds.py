@@ -17,9 +17,14 @@ class HoldCause(StrEnum):
 
     PLAIN = ""
     STOP = "stop"
+    # A stop that has outlasted a pause. `resume` ends it only if it is given the task's id.
+    LASTING_STOP = "lasting_stop"
     LIMIT = "limit"
     # A judge added the task, and it needs approval as a plan would.
     APPROVAL = "approval"
+
+
+STOPS = (HoldCause.STOP, HoldCause.LASTING_STOP)
 
 
 def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN, reason: str = "") -> None:
@@ -27,7 +32,7 @@ def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN
         is_new = not store.holds.has(store.tasks.get(task_id).id)
         # `resume` ends only the holds of `stop`, so any other cause takes over from that one. A limit is news even if
         # the worker that passed it held its own card.
-        takes_over = cause == HoldCause.LIMIT or store.holds.cause_of(task_id) == HoldCause.STOP != cause
+        takes_over = cause == HoldCause.LIMIT or (store.holds.cause_of(task_id) in STOPS and cause not in STOPS)
         if is_new or takes_over:
             store.holds.put(task_id, cause)
             store.events.add(task_id, "held", _payload(by, cause, reason))

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shlex
 import shutil
 import sys
 import time
@@ -17,15 +16,11 @@ from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.views.report import Line
-    from orchestrator.workspaces.results import BranchDiff, FileChange
+    from orchestrator.workspaces.diff import BranchDiff, FileChange
 
-# Each part's heading, and how many of its lines fit on one screen with the others.
-_PARTS = {
-    "needs_you": ("Needs you", 4),
-    "ready_to_merge": ("Ready to merge", 3),
-    "running": ("Running", 3),
-    "finished": ("Finished", 3),
-}
+_PARTS = {"needs_you": "Needs you", "ready_to_merge": "Ready to merge", "running": "Running", "finished": "Finished"}
+# A terminal of 24 rows, less the command and the next prompt.
+_ROWS = 22
 _NARROWEST_TEXT = 30
 
 
@@ -70,35 +65,59 @@ def _status(args: argparse.Namespace) -> None:
         return
     if not report.needs_you:
         lines.append("Nothing needs you.")
-    for name, (heading, most) in _PARTS.items():
-        if part := getattr(report, name):
-            shown = part if args.full else part[:most]
-            more = f", {len(shown)} shown. For all: --full" if len(shown) < len(part) else ""
-            lines += [f"{heading} ({len(part):,}{more})", *(_line(one, is_whole=args.full) for one in shown)]
-    lines.append(f"{counted(report.waiting, 'task')} waiting: triago list")
-    lines.append(f"Since {moment(report.since)}, {_spent(report.cost)}: triago cost")
-    say_card("\n".join(lines))
+    held = f", and {report.held:,} on hold" if report.held else ""
+    ending = [f"{counted(report.waiting, 'task')} waiting{held}: triago list"]
+    ending += [f"Since {moment(report.since)}: {_spent(report.cost)}"]
+    parts = {heading: getattr(report, name) for name, heading in _PARTS.items() if getattr(report, name)}
+    rows = {heading: [_rows(line, is_whole=args.full) for line in part] for heading, part in parts.items()}
+    shown = rows if args.full else _fitted(rows, _ROWS - len(lines) - len(ending) - len(parts))
+    for heading, part in shown.items():
+        more = f", {len(part)} shown. For all: --full" if len(part) < len(rows[heading]) else ""
+        lines += [f"{heading} ({len(rows[heading]):,}{more})", *(row for line in part for row in line)]
+    say_card("\n".join([*lines, *ending]))
 
 
-def _line(line: "Line", *, is_whole: bool) -> str:
+def _fitted(parts: dict[str, list[list[str]]], room: int) -> dict[str, list[list[str]]]:
+    """Each part keeps its first two lines. The rest of the room goes to the parts in their order."""
+    kept = {heading: part[:2] for heading, part in parts.items()}
+    room -= sum(len(line) for part in kept.values() for line in part)
+    for heading, part in parts.items():
+        for line in part[2:]:
+            if len(line) > room:
+                break
+            kept[heading].append(line)
+            room -= len(line)
+    return kept
+
+
+def _rows(line: "Line", *, is_whole: bool) -> list[str]:
     text = one_line(f"{line.title} ({line.detail})" if line.detail else line.title)
-    room = max(_NARROWEST_TEXT, shutil.get_terminal_size().columns - len(line.command) - 4)
+    width = max(_NARROWEST_TEXT, shutil.get_terminal_size().columns - 2)
+    room = width - len(line.command) - 2
     if is_whole:
-        return f"  {text}\n    {line.command}"
-    return f"  {text if len(text) <= room else text[: room - 3] + '...':{room}}  {line.command}"
+        return [f"  {text}", f"    {line.command}"]
+    # A question has to be read before it is answered, so it comes first and gets a row of its own.
+    if line.command.endswith(" ANSWER") and len(text) > room:
+        return [f"  {_cut(one_line(f'{line.detail} ({line.title})'), width)}", f"    {line.command}"]
+    room = max(_NARROWEST_TEXT, room)
+    return [f"  {_cut(text, room):{room}}  {line.command}"]
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
 def _spent(cost: dict[str, Any]) -> str:
     """Agent programs pay for their own calls, which Triago does not see."""
     if not cost["calls"]:
         return "Triago itself made no model call"
-    amount = "an unknown amount" if cost["cost_usd"] is None else f"${cost['cost_usd']:,.4f}"
+    amount = "unknown" if cost["cost_usd"] is None else f"${cost['cost_usd']:,.4f}"
     rest = f" + {cost['unpriced_calls']:,} unknown" if cost["cost_usd"] and cost["unpriced_calls"] else ""
-    return f"Triago's own {counted(cost['calls'], 'model call')} cost {amount}{rest}"
+    return f"{counted(cost['calls'], 'model call')} by Triago, cost {amount}{rest}: triago cost"
 
 
 def _diff(args: argparse.Namespace) -> None:
-    from orchestrator.workspaces.results import diff_of
+    from orchestrator.workspaces.diff import diff_of
 
     board = board_of(args)
     if args.json:
@@ -110,7 +129,7 @@ def _diff(args: argparse.Namespace) -> None:
         task = store.tasks.get(args.id)
         diff = diff_of(board, store, task, with_patch=not args.stat)
     for branch in diff.branches:
-        if branch.task_id != task.id:
+        if branch.task_id != task.id or len(diff.branches) > 1:
             say(f"# {one_line(branch.title)} ({branch.task_id}), on {branch.branch}")
         if args.stat:
             say(_stat(branch))
@@ -120,14 +139,8 @@ def _diff(args: argparse.Namespace) -> None:
             # A program such as `git apply` needs every byte as it is.
             sys.stdout.buffer.write(os.fsencode(branch.patch))
             sys.stdout.flush()
-    for task_id, files in diff.uncommitted.items():
-        warn(f"triago: not shown, because {task_id} has not committed them yet: {files}")
-    if not diff.branches:
-        warn(f"triago: {task.id} has committed no change.")
-    elif not task.finished:
-        warn(f"triago: {task.id} is not done yet.")
-    elif [branch.task_id for branch in diff.branches] == [task.id]:
-        warn(f"To merge it: {shlex.join(['git', '-C', diff.repository, 'merge', diff.branches[0].branch])}")
+    for note in diff.notes:
+        warn(note)
 
 
 def _stat(branch: "BranchDiff") -> str:

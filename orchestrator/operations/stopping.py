@@ -11,7 +11,7 @@ from orchestrator.board import holds
 from orchestrator.board.board import Board, all_boards
 from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import settle
-from orchestrator.board.holds import HoldCause
+from orchestrator.board.holds import STOPS, HoldCause
 from orchestrator.board.pause import Pause, current_pause, store_pause
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict, StoreError, TriagoError
@@ -146,8 +146,8 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
 def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
     """Ends the pause. If there is none, it releases the tasks that `stop` holds.
 
-    A task that was stopped for a reason of its own must not start because a pause ends. So its stop becomes a plain
-    hold, which a second `resume` leaves alone too.
+    A task that was stopped for a reason of its own must not start because a pause ends. From then on, only its
+    id resumes it, so that a second `resume` does no more than the first.
     """
     require_person(actor, "resume automation")
     done = Resumed(was_paused=current_pause(home) is not None)
@@ -157,6 +157,8 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
         with _noting(done.problems, board):
             with board.read() as store:
                 stopped = [store.tasks.get(task_id) for task_id in store.holds.with_cause(HoldCause.STOP)]
+                lasting = map(store.tasks.get, store.holds.with_cause(HoldCause.LASTING_STOP))
+                done.still_stopped += [OnBoard(board.slug, task.id, task.title) for task in lasting]
                 hides_any = not store.hidden.is_empty()
             named = [OnBoard(board.slug, task.id, task.title) for task in stopped]
             if done.was_paused or only_pause:
@@ -165,7 +167,9 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
                     _keep_held(board, actor, stopped)
             else:
                 for task in stopped:
-                    resume_task(board, actor, task.id)
+                    with changing(board, actor, task.id) as (store, current):
+                        holds.release(store, task.id, actor.name)
+                        settle(store, current)
                 done.released += named
             if hides_any:
                 with board.write() as store:
@@ -178,10 +182,10 @@ def resume_task(board: Board, actor: Actor, task_id: str) -> Task:
     with changing(board, actor, task_id) as (store, task):
         if (holder := holds.holder(store, task.id)) not in (None, task.id) and not store.holds.has(task.id):
             raise Conflict(f"{task.id} is held by its root. To go on: triago resume {holder}")
-        if actor.is_agent and store.holds.has(task.id) and store.holds.cause_of(task.id) != HoldCause.STOP:
+        if actor.is_agent and store.holds.has(task.id) and store.holds.cause_of(task.id) not in STOPS:
             raise Conflict(f"{task.id} was not stopped. It is held, and only a person can release it.")
         for card in added_below(store, task.id):
-            if store.holds.cause_of(card.id) == HoldCause.STOP:
+            if store.holds.cause_of(card.id) in STOPS:
                 holds.release(store, card.id, actor.name)
                 settle(store, card)
         holds.release(store, task.id, actor.name)
@@ -192,8 +196,7 @@ def _keep_held(board: Board, actor: Actor, stopped: list[Task]) -> None:
     with board.write() as store, store.transaction():
         for task in stopped:
             if store.holds.cause_of(task.id) == HoldCause.STOP:
-                why = holds.hold_reason(store, task.id)
-                holds.hold(store, task.id, actor.name, reason=f"it was stopped{f' ({why})' if why else ''}")
+                store.holds.put(task.id, HoldCause.LASTING_STOP)
 
 
 def _end_leftovers(home: Home) -> int:

@@ -175,12 +175,18 @@ class Columns:
         clauses = f"WHERE t.status = 'done' AND t.completed_at >= ? AND {_NO_SUBTASK} ORDER BY {_LAST_FINISHED} LIMIT ?"
         return select_tasks(self._db, clauses, [moment, limit])
 
-    def done_on_a_branch(self, limit: int) -> list[Task]:
-        """Tasks that are no subtask, with commits that `gc` has not found merged. The last to finish comes first."""
-        clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_workspaces WHERE head_commit <> base_commit
-                                     AND state <> 'removed')
-                      AND t.status || '' = 'done' AND {_NO_SUBTASK} ORDER BY {_LAST_FINISHED} LIMIT ?"""
-        return select_tasks(self._db, clauses, [limit])
+    def done_on_a_branch(self) -> list[str]:
+        """The finished tasks that have commits, the last to finish first."""
+        sql = f"""SELECT t.id FROM triago_workspaces w CROSS JOIN tasks t
+                  WHERE w.head_commit <> w.base_commit AND t.id = w.task_id AND t.status = 'done'
+                  ORDER BY {_LAST_FINISHED}"""
+        return [task_id for (task_id,) in self._db.rows(sql)]
+
+    def count_held(self) -> int:
+        """How many open tasks are on hold themselves."""
+        sql = """SELECT COUNT(*) FROM triago_holds h CROSS JOIN tasks t
+                 WHERE t.id = h.task_id AND t.status NOT IN ('done', 'archived')"""
+        return int(self._db.value(sql))
 
     def parked(self, limit: int) -> list[Task]:
         clauses = "WHERE t.id IN (SELECT task_id FROM triago_setbacks WHERE next_at IS NULL)"

@@ -12,7 +12,7 @@ from typing import Literal
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
 from orchestrator.board.details import awaits_review, listed_in
-from orchestrator.board.holds import HoldCause, hold_reason, holder
+from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED
 from orchestrator.domain import Event, Status, Task
 from orchestrator.store.malformed import MalformedValue
@@ -181,7 +181,7 @@ def _gave_up(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 
 def _stopped(store: Store, task: Task) -> Iterator[Diagnostic]:
-    if not task.closed and store.holds.cause_of(task.id) == HoldCause.STOP:
+    if not task.closed and store.holds.cause_of(task.id) in STOPS:
         message = "it was stopped" + (f": {reason}" if (reason := hold_reason(store, task.id)) else "")
         yield Diagnostic(task.id, "stopped", "warning", message, (_do("resume", task),))
 
@@ -292,7 +292,7 @@ _RULES = (
     Rule(_prose_phantom_refs, event=_PHANTOM),
     Rule(_repeated_failures, lambda store: store.suspects.failing(_FAILURES)),
     Rule(_gave_up, event="gave_up"),
-    Rule(_stopped, lambda store: store.holds.with_cause(HoldCause.STOP)),
+    Rule(_stopped, lambda store: store.holds.with_cause(*STOPS)),
     Rule(_repeated_crashes, lambda store: store.suspects.with_runs(["crashed"], _CRASHES)),
     Rule(_stuck_in_git, lambda store: store.suspects.with_runs(["spawn_failed", UNCOLLECTED]), "merge_conflict"),
     Rule(_branch_behind, event=BRANCH_BEHIND),

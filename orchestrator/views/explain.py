@@ -5,7 +5,7 @@ import time
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import awaits_review
-from orchestrator.board.holds import HoldCause, hold_reason, holder
+from orchestrator.board.holds import STOPS, hold_reason, holder
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.team import team
 from orchestrator.domain import Status, Task
@@ -54,7 +54,7 @@ def _own_reason(store: Store, task: Task) -> str | None:
 
 def _on_hold(store: Store, task: Task, held: str) -> str:
     reason, subject = hold_reason(store, held), "it" if held == task.id else f"its root {held}"
-    if store.holds.cause_of(held) == HoldCause.STOP:
+    if store.holds.cause_of(held) in STOPS:
         return f"{subject} was stopped{f' ({reason})' if reason else ''}. To go on: triago resume {held}"
     return f"{subject} is held{f', because {reason}' if reason else ''}. To go on: triago release {held}"
 

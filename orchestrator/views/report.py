@@ -3,26 +3,26 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import finished_chain
+from orchestrator.board.holds import holder
 from orchestrator.board.pause import halt_notice
+from orchestrator.board.team import team
 from orchestrator.domain import Status, Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.views.columns import Item, inbox
+from orchestrator.views.columns import MAX_PER_KIND, Item, inbox
 from orchestrator.views.cost import cost_report
 from orchestrator.views.diagnostics import diagnose_with_titles
 from orchestrator.views.explain import no_dispatcher
-from orchestrator.workspaces import locating
-from orchestrator.workspaces.results import diff_of, is_unmerged
+from orchestrator.workspaces.diff import diff_of
+from orchestrator.workspaces.landing import unmerged_work
 
 DEFAULT_SECONDS = 24 * 3600
-# Each branch takes several git commands.
-MOST_BRANCHES = 50
 _MOST_FINISHED = 1000
 _PATCH_CHARACTERS = 2_000_000
 
@@ -47,6 +47,8 @@ class Report:
     finished: list[Line] = field(default_factory=list)
     # How many tasks are in triage, waiting or ready.
     waiting: int = 0
+    # How many open tasks are on hold.
+    held: int = 0
     # What the calls to models cost, as in `triago cost`.
     cost: dict[str, Any] = field(default_factory=dict)
     # Why nothing runs, and what the report had to leave out.
@@ -96,8 +98,16 @@ class _Section:
 
     def fill(self) -> None:
         store, report = self.store, self.report
-        report.needs_you += self._needs()
-        report.ready_to_merge += self._unmerged()
+        needs: dict[str, Line] = {}
+        for line in self._needs():
+            needs.setdefault(line.task_id, line)
+        report.needs_you += needs.values()
+        unmerged = unmerged_work(self.board, store)
+        report.notices += sorted(unmerged.gaps - set(report.notices))
+        for task in unmerged.tasks:
+            branch = str(store.workspaces.of(task.id).branch)
+            report.ready_to_merge.append(self._line(task, branch, task.completed_at or 0, "diff"))
+        report.held += store.columns.count_held()
         for task in store.queue.running():
             run, root = store.runs.find(task.current_run_id), store.parts.root(task.id)
             detail = (task.assignee or "claimed by hand") + (f", for {root.title}" if root else "")
@@ -113,22 +123,30 @@ class _Section:
         )
 
     def _needs(self) -> Iterator[Line]:
-        """The dashboard's inbox, and then the other tasks that have an error in `diagnostics`."""
-        items = inbox(self.store)
-        for item in items:
+        """The dashboard's inbox, then other trouble from `diagnostics`, then ready tasks that nothing can start."""
+        store = self.store
+        for item in inbox(store):
             yield Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, self._next_step(item))
-        listed = {item.id for item in items}
-        for found, title in diagnose_with_titles(self.store):
+        for found, title in diagnose_with_titles(store):
             # A stuck subtask is in the inbox itself.
-            if found.task_id not in listed and found.severity != "warning" and found.kind != "subtask_gave_up":
-                listed.add(found.task_id)
-                last, command = (
-                    self.store.events.latest(found.task_id),
-                    self._command("diagnostics --task", found.task_id),
-                )
+            if found.kind == "stopped" or (found.severity != "warning" and found.kind != "subtask_gave_up"):
+                last = store.events.latest(found.task_id)
+                command = self._command("resume" if found.kind == "stopped" else "diagnostics --task", found.task_id)
                 yield Line(
                     self.board.slug, found.task_id, title, found.message, last.created_at if last else 0, command
                 )
+        for assignee in [None, *store.queue.ready_assignees()]:
+            is_known = assignee and team(self.board.home).find(assignee)
+            for task in islice(store.queue.ready(assignee), MAX_PER_KIND):
+                last = store.events.latest(task.id)
+                if holder(store, task.id):
+                    continue
+                if not is_known:
+                    detail = f"there is no profile '{assignee}'" if assignee else "it has no assignee"
+                    command = f"{self._command('assign', task.id)} PROFILE"
+                    yield Line(self.board.slug, task.id, task.title, detail, task.created_at, command)
+                elif last and last.kind == "skipped_nonspawnable":
+                    yield self._line(task, last.text("remedy"), last.created_at, "show")
 
     def _next_step(self, item: Item) -> str:
         has_branch = bool(self.store.workspaces.of(item.id).head_commit)
@@ -139,34 +157,6 @@ class _Section:
             "assignee": ("assign", " PROFILE"),
         }.get(item.need.kind, ("show", ""))
         return self._command(verb, item.id) + rest
-
-    def _unmerged(self) -> Iterator[Line]:
-        store = self.store
-        tasks = store.columns.done_on_a_branch(MOST_BRANCHES + 1)
-        if len(tasks) > MOST_BRANCHES:
-            self.report.notices.append(
-                f"only the last {MOST_BRANCHES} finished branches of {self.board.slug} were looked at. "
-                "`triago gc` puts the merged ones aside"
-            )
-        for task in tasks[:MOST_BRANCHES]:
-            known = store.workspaces.of(task.id)
-            if locating.is_elsewhere(self.board, known):
-                self.report.notices.append(f"the branches that are on {known.host} were not looked at")
-                continue
-            git, tip = locating.repository_of(self.board, known).git, str(known.head_commit)
-            if git.ask("rev-parse", "--git-dir") is None:
-                self.report.notices.append(f"the repository {known.repository} cannot be read")
-                continue
-            # Merging a later task's branch brings this one with it.
-            later = (store.workspaces.of(one.id) for one in finished_chain(store.links.dependants, task))
-            if any(
-                one.head_commit and git.is_ancestor(git.tip_of(str(known.branch)) or tip, one.head_commit)
-                for one in later
-            ):
-                continue
-            if is_unmerged(git, known):
-                yield self._line(task, str(known.branch), task.completed_at or 0, "diff")
-        self.report.notices[:] = dict.fromkeys(self.report.notices)
 
     def _line(self, task: Task, detail: str, since: int, verb: str) -> Line:
         return Line(self.board.slug, task.id, task.title, detail, since, self._command(verb, task.id))

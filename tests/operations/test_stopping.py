@@ -106,10 +106,11 @@ def test_the_end_of_a_pause_does_not_start_what_was_stopped_or_held_for_its_own_
     triago("stop", stopped, both), triago("hold", held, both), triago("stop", held), triago("pause")
     assert stopped in triago("resume").out
     assert crew.started() == [free]
-    assert triago("resume").out == "Nothing is paused or stopped.\n"
-    assert "because it was stopped" in triago.show(stopped)["not_running"]
+    assert stopped in triago("resume").out and crew.started() == []
+    assert [(one["kind"], one["task_id"]) for one in triago("diagnostics", "--json").json] == [("stopped", stopped)]
     triago("resume", stopped)
     assert crew.started() == [stopped]
+    assert triago("resume").out == "Nothing is paused or stopped.\n"
 
 
 def test_a_pause_keeps_automation_from_the_model_but_not_a_person(triago, crew, serve):

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.support.doors import Mcp
-from tests.support.git import planned, sh, state_of
+from tests.support.git import folder_of, planned, sh, state_of
 
 
 def listed(triago, part, *flags):
@@ -31,7 +31,7 @@ def test_the_report_fits_one_screen_and_each_line_has_its_command(triago, team, 
     lines = triago().out.splitlines()
     assert (len(lines) <= 22, max(map(len, lines)) <= 100) == (True, True)
     assert lines[0].startswith("Automation is paused")
-    assert all("  triago " in line for line in lines if line.startswith("  "))
+    assert all("  triago " in line or "Which database?" in line for line in lines if line.startswith("  "))
     full = triago("status", "--full").out
     for expected in (
         f"unblock {blocked} --reason",
@@ -68,7 +68,7 @@ def test_trouble_outside_the_inbox_and_on_other_boards_is_reported(triago):
         ("git merge -q BRANCH", False),
         ("echo x > x; git add x; git commit -qm X; git merge -q --squash BRANCH; git commit -qm All", False),
         ("echo x > x; git add x; git commit -qm X", True),
-        ("git switch -q --detach BRANCH", True),
+        ("git switch -qc try BRANCH", True),
     ],
 )
 def test_a_branch_is_ready_to_merge_until_it_is_merged_by_hand(triago, bench, repository, script, is_listed):
@@ -76,7 +76,9 @@ def test_a_branch_is_ready_to_merge_until_it_is_merged_by_hand(triago, bench, re
     second = bench.work("echo b > b", "--parent", first)
     assert listed(triago, "ready_to_merge") == [second]
     sh(repository, script.replace("BRANCH", f"triago/{second}"))
+    triago("gc")
     before = state_of(repository)
+    assert ("It is merged into main" in triago("diff", second).err) != is_listed
     assert listed(triago, "ready_to_merge") == ([second] if is_listed else [])
     assert paths(triago, second) == {second: ["a", "b"]}
     assert state_of(repository) == before
@@ -88,12 +90,15 @@ def test_a_plans_diff_is_whole_at_every_stage(triago, model, bench, repository):
     bench.work("echo a > a", task_id=a), bench.work("echo b > b", task_id=b)
     assert paths(triago, root) == {a: ["a"], b: ["b"]}
     sh(bench.start(c).path, "echo c > c")
-    assert f"{c} has not committed them yet: c" in triago("diff", root).err
+    assert f"{c} has not committed them in {folder_of(triago, c)}: c" in triago("diff", root).err
     bench.report(c)
     assert (paths(triago, root), listed(triago, "ready_to_merge")) == ({c: ["a", "b", "c"]}, [])
     bench.work("true", task_id=root)
     assert (paths(triago, root), listed(triago, "finished")) == ({root: ["a", "b", "c"]}, [root])
     assert triago("diff", root).err.endswith(f"merge triago/{root}\n")
+    sh(folder_of(triago, a), "echo late > late; git add late; git commit -qm Late")
+    assert set(listed(triago, "ready_to_merge")) == {root, a}
+    assert f"lacks later work of {a}" in triago("diff", root).err
 
 
 def test_the_piped_patch_applies_byte_for_byte_whatever_the_settings(triago, bench, repository):
@@ -132,3 +137,27 @@ def test_every_door_gives_the_same(triago, bench, api):
     assert api.get("/report")["ready_to_merge"] == Mcp()._call("status")["ready_to_merge"] == ready != []
     assert "+caf\ufffd" in triago("slash", f"/kanban diff {task}").out
     assert f"diff {task}" in triago("slash", "/kanban status --since 1h").out
+
+
+def test_ready_to_merge_follows_reviews_and_archiving(triago, bench):
+    first = bench.work("echo a > a")
+    triago("archive", bench.work("echo b > b", "--parent", first))
+    assert listed(triago, "ready_to_merge") == [first]
+    review = triago.create("Review", "--parent", first)
+    triago("complete", review, "--summary", "No", "--verdict", "fail")
+    assert (listed(triago, "ready_to_merge"), listed(triago, "needs_you")) == ([], [review])
+    assert triago("diff", first).err == f"It failed its review. To read why: triago show {review}\n"
+
+
+def test_the_advice_says_what_else_a_merge_brings(triago, bench, repository):
+    sh(repository, "git switch -qc feat; echo x > mine; git add mine; git commit -qm Mine; git switch -q main")
+    task = bench.work("echo a > a; echo key > test.pem", "--branch", "feat")
+    advice = triago("diff", task).err
+    assert all(words in advice for words in ("1 of which main lacks", "test.pem", "To merge it, on main"))
+
+
+def test_tasks_that_nothing_will_start_need_you(triago, crew):
+    stuck = [triago.create(), crew.task(assignee="bakend"), crew.task(assignee="writer"), crew.task()]
+    triago("stop", stuck[-1]), triago.create("Later", "--hold"), crew.dispatch()
+    assert sorted(listed(triago, "needs_you")) == sorted(stuck)
+    assert "5 tasks waiting, and 2 on hold" in triago().out

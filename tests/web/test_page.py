@@ -384,7 +384,7 @@ def test_the_selection_and_another_programs_dates_are_told_as_they_are(visit, ap
     api.patch(gone, status="archived")
     expect(page.get_by_role("toolbar")).to_contain_text("1 selected")
     card(page, "Kept").click()
-    expect(page.locator(".properties")).to_contain_text("2025-01-31 by user")
+    expect(page.locator(".properties")).to_contain_text("Jan 31, 2025")
 
 
 def test_no_countdown_is_promised_that_a_hermes_gateway_would_not_keep(visit, api, serve, board):

@@ -1,13 +1,15 @@
-"""A task's result in git: what it changed against its base, and whether that is merged. No checkout is touched."""
+"""What a task or a whole plan changed against its base. Nothing here writes."""
 
 from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
+from orchestrator.board.details import left_out_of
 from orchestrator.domain import Task, Workspace
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history, locating
+from orchestrator.workspaces import locating
 from orchestrator.workspaces.git import Git, printable
+from orchestrator.workspaces.landing import merge_advice
 from orchestrator.workspaces.status import worktree_status
 
 # A plumbing command, so that none of the user's settings for `git diff` changes the output or runs a program.
@@ -39,10 +41,11 @@ class BranchDiff:
 @dataclass
 class TaskDiff:
     repository: str
+    status: str
     # One for a task or a finished plan. A plan under way has one for each branch that no other has taken in yet.
     branches: list[BranchDiff] = field(default_factory=list)
-    # By task: changed files that are on no branch yet.
-    uncommitted: dict[str, str] = field(default_factory=dict)
+    # What the diff does not show, and whether and how to merge it.
+    notes: list[str] = field(default_factory=list)
 
 
 def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) -> TaskDiff:
@@ -52,7 +55,7 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         raise Conflict(f"{task.id} has no git worktree, so there is no diff.{folder}")
     if locating.is_elsewhere(board, known):
         raise Conflict(f"The branch of {task.id} is on {known.host}. Run this there.")
-    git, diff = locating.repository_of(board, known).git, TaskDiff(known.repository)
+    git, diff = locating.repository_of(board, known).git, TaskDiff(known.repository, task.status)
     # This fails with the cause if the repository is gone, which must not look like a task that changed nothing.
     git("rev-parse", "--git-dir")
     tips: dict[str, tuple[Task, Workspace]] = {}
@@ -60,41 +63,35 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         own = known if one is task else store.workspaces.of(one.id)
         if own.repository != known.repository or (one is not task and one.closed and not one.finished):
             continue
-        if own.base_commit and (tip := result_commit(git, own)):
+        if own.base_commit and (tip := _last_commit(git, own)):
             tips.setdefault(tip, (one, own))
         elif own.head_commit:
             raise Conflict(f"{known.repository} no longer has the branch {own.branch}, or its last commit.")
         if not one.closed and (status := worktree_status(board, store, one)) and status.uncommitted:
-            diff.uncommitted[one.id] = status.uncommitted_line
+            diff.notes.append(
+                f"Not shown, as {one.id} has not committed them in {status.folder}: {status.uncommitted_line}"
+            )
+        diff.notes += [f"Left out by {one.id}: {names} ({reason})" for reason, names in left_out_of(own).items()]
     independent = git("merge-base", "--independent", *tips).split() if tips else []
     for tip, (one, own) in tips.items():
         if tip in independent and (files := _changes(git, base := _base_of(git, own, tip), tip)):
             patch = git(*_DIFF, "--patch", base, tip) + "\n" if with_patch else ""
             diff.branches.append(BranchDiff(one.id, one.title, str(own.branch), base, tip, files, patch))
+    if not diff.branches:
+        diff.notes.append(f"{task.id} has committed no change.")
+    elif not task.finished:
+        diff.notes.append(f"{task.id} is not done.")
+    elif later := [branch.task_id for branch in diff.branches if branch.task_id != task.id]:
+        diff.notes.append(f"The branch of {task.id} lacks later work of {', '.join(later)}.")
+    else:
+        diff.notes += merge_advice(store, git, task, known, diff.branches[0].commit)
     return diff
 
 
-def result_commit(git: Git, workspace: Workspace) -> str | None:
+def _last_commit(git: Git, workspace: Workspace) -> str | None:
     """The tip of the task's branch. If the branch has been deleted, its last known commit, while git has that."""
     tip = git.tip_of(workspace.branch) if workspace.branch else None
     return tip or (git.commit_of(workspace.head_commit) if workspace.head_commit else None)
-
-
-def merge_targets(git: Git, workspace: Workspace, *, with_head: bool = True) -> set[str]:
-    """The commits in which work counts as merged: the base branch, its upstream, and the repository's HEAD."""
-    base = workspace.base_branch if workspace.base_branch != workspace.branch else None
-    names = [*(["HEAD"] if with_head else []), *([f"refs/heads/{base}", f"{base}@{{upstream}}"] if base else [])]
-    return set(filter(None, map(git.commit_of, names)))
-
-
-def is_unmerged(git: Git, workspace: Workspace) -> bool:
-    """Whether the task's branch exists, and has changes that are not merged."""
-    tip = git.tip_of(workspace.branch) if workspace.branch else None
-    if not (tip and workspace.base_commit and git.changed_between(workspace.base_commit, tip)):
-        return False
-    # A person who has checked the work out to try it has not merged it.
-    targets = merge_targets(git, workspace, with_head=git.current_branch() not in (None, workspace.branch))
-    return not any(history.is_merged(git, tip, target) for target in targets)
 
 
 def _base_of(git: Git, workspace: Workspace, tip: str) -> str:
