@@ -15,6 +15,7 @@ from orchestrator.board.board import Board
 from orchestrator.cli.main import main
 from orchestrator.home import Home
 from orchestrator.providers import PROVIDERS
+from prompts import overrides
 from tests.support.git import Bench, new_repository
 from tests.support.release import unpack_release
 from tests.support.replies import PLAN, fixture, said
@@ -74,6 +75,8 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("COLUMNS", "100")
+    # The command line sets this for the whole process, so one test's prompts would otherwise reach the next.
+    overrides.use(Home.locate().prompt_overrides)
     return tmp_path / "home"
 
 
