@@ -348,6 +348,11 @@ class Workspace:
     # JSON: the names of the files that were left out of the task's commits, by reason.
     left_out: str | None = None
 
+    @property
+    def separate_base_branch(self) -> str | None:
+        """The base branch, unless the card works on top of an existing branch, which is then its own base."""
+        return self.base_branch if self.base_branch != self.branch else None
+
     def inherited(self, task_id: str, branch: str | None) -> "Workspace":
         """The workspace for a subtask: the same repository and base, with a branch and a folder of its own."""
         shared = Workspace(task_id, None, self.repository, base_branch=self.base_branch, base_commit=self.base_commit)

@@ -86,6 +86,10 @@ class Board:
         """The folder that holds a run's brief and exit status while its worker lives."""
         return self.home.board_folder(self.slug) / "runs" / f"{folder_name(task_id)}-{run_id}"
 
+    def brief_file(self, task_id: str, run_id: int) -> Path:
+        """A run's brief. Its path is the value of TRIAGO_BRIEF, by which the run's processes are recognised."""
+        return self.run_folder(task_id, run_id) / "brief.md"
+
     @property
     def house_rule_files(self) -> list[Path]:
         return [folder / "HOUSE_RULES.md" for folder in (self.home.root, self.home.board_folder(self.slug))]

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import IO, TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
-from orchestrator.cli.output import escape_controls, moment, one_line, say, say_json, say_large_json, table
+from orchestrator.cli.output import escape_controls, moment, money, one_line, say, say_json, say_large_json, table
 
 if TYPE_CHECKING:
     from orchestrator.domain import Call, Event, Task
@@ -139,10 +139,6 @@ def _pieces(log: IO[bytes], tail: int | None) -> Iterator[str]:
             yield held
 
 
-def _money(amount: float | None, unpriced: int = 0) -> str:
-    return "unknown" if amount is None else f"${amount:,.4f}{f' + {unpriced} unknown' if unpriced else ''}"
-
-
 def _cost(args: argparse.Namespace) -> None:
     from orchestrator import config
     from orchestrator.board.board import all_boards
@@ -161,7 +157,7 @@ def _cost(args: argparse.Namespace) -> None:
 
     def row(name: str, sums: dict[str, Any], remark: str = "") -> list[str]:
         counts = [f"{sums[field]:,}" for field in ("calls", "input_tokens", "output_tokens")]
-        return [name, *counts, _money(sums["cost_usd"], sums["unpriced_calls"]), remark]
+        return [name, *counts, money(sums["cost_usd"], sums["unpriced_calls"]), remark]
 
     cards = sorted(report["by_card"], key=lambda card: (-(card["cost_usd"] or 0), -card["input_tokens"]))
     sections = [
@@ -174,7 +170,7 @@ def _cost(args: argparse.Namespace) -> None:
     if len(cards) > _MAX_CARDS_LISTED:
         say(f"and {len(cards) - _MAX_CARDS_LISTED:,} cheaper cards, which --json lists")
     used = f"{today['automatic_calls']} of {settings.daily_auto_calls} automatic calls"
-    say(f"\nToday, over all boards: {used}, and {_money(today['spent_usd'])} of ${settings.daily_spend_usd:g}.")
+    say(f"\nToday, over all boards: {used}, and {money(today['spent_usd'])} of ${settings.daily_spend_usd:g}.")
     if today["problem"]:
         say(f"Automation is paused: {today['problem']}.")
 

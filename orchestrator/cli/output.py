@@ -204,6 +204,10 @@ def table(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows))
 
 
+def money(amount: float | None, unpriced: int = 0) -> str:
+    return "unknown" if amount is None else f"${amount:,.4f}{f' + {unpriced} unknown' if unpriced else ''}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

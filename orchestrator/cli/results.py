@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, board_of, duration
-from orchestrator.cli.output import counted, moment, one_line, say, say_card, say_json, table, warn
+from orchestrator.cli.output import counted, moment, money, one_line, say, say_card, say_json, table, warn
 from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:
@@ -111,9 +111,8 @@ def _spent(cost: dict[str, Any]) -> str:
     """Agent programs pay for their own calls, which Triago does not see."""
     if not cost["calls"]:
         return "Triago itself made no model call"
-    amount = "unknown" if cost["cost_usd"] is None else f"${cost['cost_usd']:,.4f}"
-    rest = f" + {cost['unpriced_calls']:,} unknown" if cost["cost_usd"] and cost["unpriced_calls"] else ""
-    return f"{counted(cost['calls'], 'model call')} by Triago, cost {amount}{rest}: triago cost"
+    amount = money(cost["cost_usd"], cost["unpriced_calls"])
+    return f"{counted(cost['calls'], 'model call')} by Triago, cost {amount}: triago cost"
 
 
 def _diff(args: argparse.Namespace) -> None:

@@ -43,12 +43,10 @@ def dispatch_once(
     """Run one tick, and wait for the stops and plans that it began. `waiting` is told what is being waited for."""
     with closing(Dispatcher(home, options, clock)) as dispatcher:
         tick = _tick_and_await_stops(dispatcher, waiting, every_board=True)
-        seen = set(tick.reports)
         # There may be more boards than can be open at once.
         while tick.left_boards_out and dispatcher.boards.has_unseen:
             earlier, tick = tick, _tick_and_await_stops(dispatcher, waiting, every_board=False)
-            has_new_boards = not tick.reports.keys() <= seen
-            seen |= tick.reports.keys()
+            has_new_boards = not tick.reports.keys() <= earlier.reports.keys()
             tick.include(earlier)
             if not has_new_boards:
                 break

@@ -98,7 +98,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
 def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared, known: Known) -> Command:
     """Write the brief, and return the command to start in the prepared folder."""
     folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
-    brief = folder / "brief.md"
+    brief = board.brief_file(task.id, task.current_run_id or 0)
     with store.snapshot():
         context, is_root = worker_context(board, store, task.id), bool(store.parts.subtasks(task.id))
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
@@ -134,7 +134,7 @@ def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Comm
     variables = environment.for_triago_process(board.home) | environment.identity(board, task, workspace)
     variables.pop("GIT_CEILING_DIRECTORIES")
     argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]
-    return Command(argv, folder, variables | {"TRIAGO_BRIEF": str(folder / "brief.md")})
+    return Command(argv, folder, variables | {"TRIAGO_BRIEF": str(board.brief_file(task.id, task.current_run_id or 0))})
 
 
 def _with_checked_folder(board: Board, store: Store, task: Task, lane: Lane) -> Task:

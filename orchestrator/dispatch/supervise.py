@@ -217,7 +217,7 @@ class Supervisor:
         """
         if worker.stop_reason in (None, "leftovers") and not self._current_task(worker):
             return None
-        return str(self.board.run_folder(worker.task_id, worker.run_id) / "brief.md")
+        return str(self.board.brief_file(worker.task_id, worker.run_id))
 
     def _reason_to_stop(self, worker: Worker) -> str | None:
         """Why the worker's processes must be stopped, if they must. Otherwise its claim is renewed when due.

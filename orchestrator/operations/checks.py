@@ -54,7 +54,7 @@ def _run(board: Board, store: Store, actor: Actor, task: Task, command: str) -> 
     secrets = known.secrets_in_output | {board.backend.password(): DATABASE_PASSWORD}
     seconds = task.max_runtime_seconds or _DEFAULT_SECONDS
     # The check has a session of its own. With this variable it counts as part of the run, and is stopped with it.
-    brief = board.run_folder(task.id, task.current_run_id or 0) / "brief.md"
+    brief = board.brief_file(task.id, task.current_run_id or 0)
     of_run = {"TRIAGO_BRIEF": str(brief)} if task.current_run_id else {}
     with tempfile.TemporaryFile("a+b") as output, captured(output, secrets, 2 * _LAST_BYTES) as capture:
         # A person wrote it, and expects pipes and && to work.

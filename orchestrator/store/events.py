@@ -3,7 +3,7 @@
 from typing import Any
 
 from orchestrator.domain import Comment, Event
-from orchestrator.store.database import Database, from_column, to_column
+from orchestrator.store.database import Database, from_column, marks, to_column
 
 BATCH = 1000
 
@@ -28,7 +28,7 @@ class Events:
 
     def latest(self, task_id: str, *kinds: str) -> Event | None:
         """The task's last event, or its last of the given kinds."""
-        among = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
+        among = f"AND kind IN ({marks(kinds)})" if kinds else ""
         return next(iter(self._select(f"WHERE task_id = ? {among} ORDER BY id DESC LIMIT 1", [task_id, *kinds])), None)
 
     def after(self, event_id: int) -> list[Event]:
@@ -36,7 +36,7 @@ class Events:
 
     def recent(self, among: int, *kinds: str) -> list[Event]:
         """Events of these kinds among the newest `among`. The search is limited because `kind` has no index."""
-        clauses = f"WHERE id > ? AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY id DESC"
+        clauses = f"WHERE id > ? AND kind IN ({marks(kinds)}) ORDER BY id DESC"
         return self._select(clauses, [self.last_id() - among, *kinds])
 
     def last_id(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from orchestrator.domain import RetryState, Status, Task
-from orchestrator.store.database import Database
+from orchestrator.store.database import Database, marks
 
 
 class Holds:
@@ -26,7 +26,7 @@ class Holds:
     def with_cause(self, *causes: str) -> list[str]:
         """The open tasks that are held for one of these causes, newest first."""
         sql = f"""SELECT t.id FROM triago_holds h CROSS JOIN tasks t
-                  WHERE h.cause IS NOT NULL AND h.cause IN ({", ".join("?" * len(causes))}) AND t.id = h.task_id
+                  WHERE h.cause IS NOT NULL AND h.cause IN ({marks(causes)}) AND t.id = h.task_id
                   AND t.status NOT IN ('done', 'archived') ORDER BY t.rowid DESC"""
         return [task_id for (task_id,) in self._db.rows(sql, [*map(str, causes)])]
 
@@ -125,10 +125,10 @@ class HiddenTasks:
         return [task_id for (task_id,) in self._db.rows(sql)]
 
     def any_in_sight(self, statuses: Sequence[str]) -> bool:
-        sql = f"SELECT 1 FROM tasks WHERE status IN ({', '.join('?' * len(statuses))}) LIMIT 1"
+        sql = f"SELECT 1 FROM tasks WHERE status IN ({marks(statuses)}) LIMIT 1"
         return bool(self._db.value(sql, statuses))
 
     def in_sight(self, statuses: Sequence[str]) -> list[str]:
         """The tasks that Hermes sees with one of these statuses."""
-        sql = f"SELECT id FROM tasks WHERE status IN ({', '.join('?' * len(statuses))})"
+        sql = f"SELECT id FROM tasks WHERE status IN ({marks(statuses)})"
         return [task_id for (task_id,) in self._db.rows(sql, statuses)]

@@ -7,7 +7,7 @@ sends that event's message, so none is sent twice. `triago_followed` is for the 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from orchestrator.store.database import Database
+from orchestrator.store.database import Database, marks
 
 _ADDRESS = "platform = ? AND chat_id = ? AND thread_id = ?"
 _KEY = f"task_id = ? AND {_ADDRESS}"
@@ -79,7 +79,7 @@ class Subscriptions:
         One with a malformed address is left out. Its cursor could not be moved, so its messages would repeat for ever.
         """
         has_key = self._db.is_text("s.task_id", "s.platform", "s.chat_id", "s.thread_id")
-        shared, own = (", ".join("?" * len(kinds)) for kinds in (shared_kinds, own_kinds))
+        shared, own = (marks(kinds) for kinds in (shared_kinds, own_kinds))
         clauses = f"""WHERE (f.event_id IS NULL
             OR NOT EXISTS (SELECT 1 FROM tasks WHERE id = s.task_id AND status NOT IN ('done', 'archived'))
             OR EXISTS (SELECT 1 FROM task_events e WHERE e.task_id = s.task_id AND (

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.store.database import Column, Database, quoted
+from orchestrator.store.database import Column, Database, marks, quoted
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
 from orchestrator.store.values import for_postgres
 
@@ -63,7 +63,7 @@ class Tables:
             for name, column in self.columns(table).items()
             if row.get(name) is not None or (name in row and column.has_default and not column.not_null)
         ]
-        sql = f"""INSERT INTO {table} ({", ".join(map(quoted, names))}) VALUES ({", ".join("?" * len(names))})
+        sql = f"""INSERT INTO {table} ({", ".join(map(quoted, names))}) VALUES ({marks(names)})
                   ON CONFLICT DO NOTHING RETURNING 1"""
         if table == "tasks":
             self._db.touched.add(row["id"])

@@ -13,6 +13,7 @@ from orchestrator.workspaces import exclusions, history, locating, submodules
 from orchestrator.workspaces.changes import Changes, read_index, survey
 from orchestrator.workspaces.exclusions import Reason, is_regenerable
 from orchestrator.workspaces.git import Git, listed
+from orchestrator.workspaces.landing import base_tips
 from orchestrator.workspaces.worktree import Worktree
 
 _MOST_NAMED = 5
@@ -167,9 +168,7 @@ def _unmerged(store: Store, task: Task, tree: Worktree, merged: dict[tuple[str, 
     git, workspace, head = tree.repository.git, store.workspaces.of(task.id), tree.head()
     if head == workspace.base_commit:
         return None
-    base = workspace.base_branch if workspace.base_branch != workspace.branch else None
-    names = ["HEAD", *([f"refs/heads/{base}", f"{base}@{{upstream}}"] if base else [])]
-    targets = set(filter(None, map(git.commit_of, names)))
+    targets = base_tips(git, workspace) | set(filter(None, [git.commit_of("HEAD")]))
     # Also try the tasks that were built on this one. A squash of a root's branch merges all its subtasks' work.
     later, seen = [task], {task.id}
     for one in later:

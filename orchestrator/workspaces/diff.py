@@ -97,7 +97,7 @@ def _last_commit(git: Git, workspace: Workspace) -> str | None:
 def _base_of(git: Git, workspace: Workspace, tip: str) -> str:
     """The base commit, or a later commit of the base branch that has been merged into the work."""
     base = str(workspace.base_commit)
-    moved = git.tip_of(str(workspace.base_branch)) if workspace.base_branch not in (None, workspace.branch) else None
+    moved = git.tip_of(branch) if (branch := workspace.separate_base_branch) else None
     common = git.ask("merge-base", moved, tip) if moved else None
     return common if common and common != tip and git.is_ancestor(base, common) else base
 

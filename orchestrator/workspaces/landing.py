@@ -44,7 +44,7 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
             found.gaps.add(f"the branches that are on {known.host} were not looked at")
             continue
         try:
-            tip = branches_ahead(known.repository, _base_branch(known)).get(str(known.branch))
+            tip = branches_ahead(known.repository, known.separate_base_branch).get(str(known.branch))
             root = store.parts.root(task_id)
             # A subtask is merged through its root, unless it has gained commits since.
             if tip is None or (root and (root.status != Status.DONE or tip == known.head_commit)):
@@ -64,7 +64,7 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
 
 def merge_advice(store: Store, git: Git, task: Task, workspace: Workspace, commit: str) -> Iterator[str]:
     """Sentences about merging a finished task's work, the last of which may be the command for it."""
-    base = _base_branch(workspace)
+    base = workspace.separate_base_branch
     has_base = bool(base and git.tip_of(base))
     target = base if has_base else git.current_branch() or "HEAD"
     if _is_merged(git, workspace, commit):
@@ -80,16 +80,15 @@ def merge_advice(store: Store, git: Git, task: Task, workspace: Workspace, commi
         yield f"To merge it, on {target}: {command}"
 
 
-def _base_branch(workspace: Workspace) -> str | None:
-    """None also for a card that works on top of an existing branch, which is then its own base."""
-    return workspace.base_branch if workspace.base_branch != workspace.branch else None
+def base_tips(git: Git, workspace: Workspace) -> set[str]:
+    """The commits that the base branch and its upstream are at."""
+    base = workspace.separate_base_branch
+    return set(filter(None, map(git.commit_of, [f"refs/heads/{base}", f"{base}@{{upstream}}"] if base else [])))
 
 
 def _targets(git: Git, workspace: Workspace) -> set[str]:
-    """The base branch and its upstream. HEAD counts only if there is neither, since it may be a branch for a try."""
-    base = _base_branch(workspace)
-    names = [f"refs/heads/{base}", f"{base}@{{upstream}}"] if base else []
-    return set(filter(None, map(git.commit_of, names))) or set(filter(None, [git.commit_of("HEAD")]))
+    """HEAD counts only if there is no base branch, since it may be a branch for a try."""
+    return base_tips(git, workspace) or set(filter(None, [git.commit_of("HEAD")]))
 
 
 def _is_merged(git: Git, workspace: Workspace, commit: str) -> bool:

@@ -168,7 +168,7 @@ class Runs:
         self._undelivered_since = {key: since for key, since in self._undelivered_since.items() if since > horizon}
 
     def _kill(self, run: _Started) -> None:
-        brief = run.board.run_folder(run.worker.task_id, run.worker.run_id) / "brief.md"
+        brief = run.board.brief_file(run.worker.task_id, run.worker.run_id)
         if run.process.poll() is None:
             self._log_message(f"killed the worker of {run.worker.task_id}, whose run was given up")
         ProcessGroups().end(run.worker.pid, run.worker.fingerprint, str(brief), force=True)
