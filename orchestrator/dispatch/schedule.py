@@ -31,6 +31,7 @@ from prompts.overrides import HomeFileError
 
 # A tick leaves an assignee's queue after finding this many tasks in it that cannot start.
 _LOOK_AHEAD = 50
+_LEAST_FREE_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,11 @@ class LocalExecutor:
 
     def why_full(self, workers: Sequence[Worker]) -> str | None:
         most = self._settings.max_spawn
-        return f"kanban.max_spawn allows {most} workers" if len(workers) >= most else None
+        if len(workers) >= most:
+            return f"kanban.max_spawn allows {most} workers"
+        # Every start would fail, and a few seconds of that would use up each task's attempts.
+        folder = self._board.path.parent
+        return f"the disk of {folder} is full" if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES else None
 
     def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
         return False
@@ -271,7 +276,6 @@ def try_start(
         raise
     except (TriagoError, HomeFileError, OSError, ValueError, RuntimeError) as failure:
         error = str(failure)
-    shutil.rmtree(board.run_folder(claimed.id, claimed.current_run_id or 0), ignore_errors=True)
     with store.transaction():
         store.workers.remove(claimed.current_run_id or 0)
         task = store.tasks.find(claimed.id)
@@ -281,4 +285,7 @@ def try_start(
             report.notice(f"{task.id} could not be started: {error}")
             if fail(store, task, RunFailure("spawn_failed", "spawn_failed", payload, error), failure_limit):
                 report.auto_blocked.append(task.id)
+    # Last, because a full disk may refuse the transaction too. The folder then tells the next tick that the claim is a
+    # dispatcher's, which it can free at once.
+    shutil.rmtree(board.run_folder(claimed.id, claimed.current_run_id or 0), ignore_errors=True)
     return False

@@ -4,10 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.board.runs import this_host
+from orchestrator.errors import StoreError
 from tests.support.workers import COMPLETES, SLEEPS, is_alive, until
 
 
@@ -260,3 +262,34 @@ def test_a_line_number_is_no_auth_error(crew):
     crew.hire("echo 'File x.py, line 401; y.js:429'; exit 1")
     crew.task()
     assert all(crew.run()["spawned"] for _ in range(2))
+
+
+@pytest.mark.sqlite_only
+def test_a_start_whose_failure_cannot_be_recorded_is_tried_again_soon(triago, crew, monkeypatch):
+    crew.hire(COMPLETES)
+    task = crew.task()
+
+    def fails(error):
+        def step(*_):
+            raise error
+
+        return step
+
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr("orchestrator.dispatch.launch._write_private", fails(OSError(28, "No space left")))
+        full_disk.setattr("orchestrator.dispatch.schedule.fail", fails(StoreError("the disk is full")))
+        crew.dispatch(status=None)
+    assert triago.status(task) == "running"
+    crew.later(15)
+    until(lambda: triago.status(task) == "done")
+
+
+@pytest.mark.sqlite_only
+def test_a_full_disk_starts_nothing_and_costs_no_attempt(triago, crew, monkeypatch):
+    crew.hire(COMPLETES)
+    task = crew.task()
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=4096))
+        assert "is full" in crew.dispatch()["notices"][0]
+    assert triago.show(task)["runs"] == []
+    assert crew.started() == [task]
