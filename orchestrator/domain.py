@@ -347,6 +347,8 @@ class Workspace:
     author: str | None = None
     # JSON: the names of the files that were left out of the task's commits, by reason.
     left_out: str | None = None
+    # A later commit of the base branch that the task's branch must take in, after `merge --resolve`.
+    base_to_merge: str | None = None
 
     @property
     def separate_base_branch(self) -> str | None:
@@ -356,7 +358,18 @@ class Workspace:
     def inherited(self, task_id: str, branch: str | None) -> "Workspace":
         """The workspace for a subtask: the same repository and base, with a branch and a folder of its own."""
         shared = Workspace(task_id, None, self.repository, base_branch=self.base_branch, base_commit=self.base_commit)
-        return replace(shared, branch=branch, state=WorktreeState.PLANNED) if self.state else shared
+        own = replace(shared, branch=branch, state=WorktreeState.PLANNED, base_to_merge=self.base_to_merge)
+        return own if self.state else shared
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    """A repository that has a board of its own. The two shell commands are a person's, and may be empty."""
+
+    repository: str
+    base: str
+    setup: str = ""
+    check: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Where a Hermes home keeps its files."""
 
 import io
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -131,8 +132,31 @@ class Home:
 
     @property
     def current_board(self) -> str:
-        chosen = self.environ.get("HERMES_KANBAN_BOARD") or _first_line(self.kanban_root / "kanban" / "current")
-        return chosen.strip().lower() or DEFAULT_BOARD
+        chosen = self.environ.get("HERMES_KANBAN_BOARD") or self.project_board
+        return (chosen or _first_line(self.kanban_root / "kanban" / "current")).strip().lower() or DEFAULT_BOARD
+
+    @property
+    def names_a_board(self) -> bool:
+        return bool(self.environ.get("HERMES_KANBAN_BOARD") or self.environ.get("HERMES_KANBAN_DB"))
+
+    @property
+    def project_board(self) -> str | None:
+        """The slug of the board that the working directory chooses. None if the environment chooses one."""
+        boards = {} if self.names_a_board else self.project_boards()
+        return boards.get(str(repository_here())) if boards else None
+
+    @property
+    def project_list(self) -> Path:
+        return self.state_folder / "projects.json"
+
+    def project_boards(self) -> dict[str, str]:
+        """The slug of each project on this host, by the path of its repository."""
+        try:
+            return {str(path): str(slug) for path, slug in json.loads(_text(self.project_list) or "{}").items()}
+        except (ValueError, AttributeError):
+            raise ConfigError(
+                f"{self.project_list} is not a JSON object. Delete it, and run `triago project` in each repository."
+            ) from None
 
     def board_folder(self, slug: str) -> Path:
         """Holds the board's workspaces and logs."""
@@ -145,6 +169,27 @@ class Home:
         """The slugs of the SQLite boards. The backend's `board_slugs` also covers PostgreSQL."""
         found = {folder.name for folder in (self.kanban_root / "kanban" / "boards").glob("*") if folder.is_dir()}
         return [DEFAULT_BOARD, *sorted(slug for slug in found - {DEFAULT_BOARD} if NAME.fullmatch(slug))]
+
+
+def repository_here() -> Path | None:
+    """The main checkout of the repository around the working directory, or the repository itself if it is bare.
+
+    Every command asks this, so it reads git's files and starts no git.
+    """
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        return None
+    for folder in [here, *here.parents]:
+        if os.path.isfile(link := folder / ".git"):  # noqa: PTH113
+            own = folder / _first_line(link).removeprefix("gitdir: ")
+            if not (relative := _first_line(own / "commondir")):
+                return folder
+            common = (own / relative).resolve()
+            return common.parent if common.name == ".git" else common
+        if os.path.isfile(link / "HEAD"):  # noqa: PTH113
+            return folder
+    return None
 
 
 def _first_line(path: Path) -> str:

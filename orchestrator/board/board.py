@@ -37,6 +37,8 @@ class Board:
         if pinned := home.environ.get("HERMES_KANBAN_DB"):
             slug = home.current_board if home.current_board in home.board_slugs() else DEFAULT_BOARD
             return cls(home, slug, Path(pinned).expanduser().absolute())
+        if not slug and (own := home.project_board) and own not in backend_of(home).board_slugs():
+            raise InvalidInput(f"This repository's board, {own}, is gone. `triago project` makes it again.")
         return cls.named(home, slug or home.current_board)
 
     @classmethod

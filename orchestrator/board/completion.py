@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from orchestrator import limits
+from orchestrator.board.checks import checks_of
 from orchestrator.board.dependencies import open_prerequisites, release_dependants, settle
 from orchestrator.board.runs import UNCLAIMED, close_run
 from orchestrator.domain import Move, Run, Status, Task, destination
@@ -72,6 +73,8 @@ class Completion:
     waits_for: Sequence[Task] = ()
     # Whether a failing verdict left the task blocked.
     is_blocked: bool = False
+    # Whether a failing verdict sent its findings to the tasks in `waits_for`. The review runs again after those.
+    is_sent_back: bool = False
     # The host that will complete the task, if its worktree is on another host.
     queued_for_host: str | None = None
 
@@ -115,10 +118,10 @@ def has_new_subtasks(store: Store, task: Task) -> bool:
     return store.links.is_waiting(task.id) or any(claimed and made and made.id > claimed.id for made in creations)
 
 
-def complete(store: Store, task_id: str, report: Report | None = None, *, checked: str | None = None) -> Completion:
+def complete(store: Store, task_id: str, report: Report | None = None, *, checked: Sequence[str] = ()) -> Completion:
     """Record a report. This is the last step of operations/completing.py, after the commit and the check.
 
-    `checked` is the check command that the caller has run or skipped. If the task has another by now, this refuses.
+    `checked` holds the checks that the caller has dealt with. If the task has others by now, this refuses.
     """
     with store.transaction():
         return _complete(store, store.tasks.get(task_id), report or Report(), checked)
@@ -136,7 +139,7 @@ def delegate(store: Store, root: Task, report: Report) -> Completion:
     return Completion(is_delegated=True, waits_for=waits_for)
 
 
-def _complete(store: Store, task: Task, report: Report, checked: str | None) -> Completion:
+def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) -> Completion:
     if has_new_subtasks(store, task):
         return delegate(store, task, report)
     if report.verdict != "fail" or task.status in (Status.TODO, Status.BLOCKED):
@@ -144,7 +147,7 @@ def _complete(store: Store, task: Task, report: Report, checked: str | None) -> 
     if report.verdict == "fail":
         return _fail_review(store, task, report)
     destination(task, Move.COMPLETE)
-    if store.checks.of(task.id) != checked:
+    if checks_of(store, task) != tuple(checked):
         raise Conflict(f"Cannot complete {task.id}: its check has not been run. Complete it again.")
     result = report.result or report.summary or task.result
     store.tasks.move(task, Move.COMPLETE, result=result, completed_at=store.now(), **UNCLAIMED, **_SUCCEEDED)

@@ -1,10 +1,12 @@
 """Creating tasks and subtasks: what a subtask inherits, and how a root gains more of them."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import combining, normalize
 
 from orchestrator import limits
 from orchestrator.board.board import folder_name
@@ -16,6 +18,7 @@ from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.store.store import Store
 
 _REQUEST_CHARACTERS = 8000
+_NAME_CHARACTERS = 40
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,8 @@ class NewTask:
     tenant: str | None = None
     priority: int = 0
     triage: bool = False
-    workspace: str = "scratch"
+    # Empty for the board's default: a worktree in a project, and otherwise a scratch folder.
+    workspace: str = ""
     branch: str | None = None
     idempotency_key: str | None = None
     max_runtime_seconds: int | None = None
@@ -50,6 +54,8 @@ class NewTask:
     check: str = ""
     # For a worktree task: its repository and base, from workspaces.locating.located.
     worktree: Workspace | None = None
+    # Whether the worktree is only the project's default. A subtask then follows its root instead.
+    is_default_workspace: bool = False
 
 
 def create_task_or_subtask(store: Store, new: NewTask) -> Task:
@@ -62,7 +68,8 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
         earlier = store.parts.subtasks(own.id)
         if not earlier or own.id in new.parents:
             return create(store, replace(new, tenant=new.tenant or own.tenant))
-        if new.triage or new.idempotency_key or new.branch or new.workspace != "scratch":
+        has_own_workspace = new.workspace not in ("", "scratch") and not new.is_default_workspace
+        if new.triage or new.idempotency_key or new.branch or has_own_workspace:
             return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
         check(new)
         assignee = assignee_name(new.assignee) or own.assignee
@@ -92,7 +99,7 @@ def create(store: Store, new: NewTask) -> Task:
     with store.transaction():
         if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
             return existing
-        task_id, is_resolved = store.tasks.unused_id(), new.worktree and new.worktree.state
+        task_id = store.tasks.unused_id()
         task = Task(
             id=task_id,
             title=new.title.strip(),
@@ -103,7 +110,7 @@ def create(store: Store, new: NewTask) -> Task:
             tenant=new.tenant,
             workspace_kind=kind,
             workspace_path=path,
-            branch_name=new.branch or (default_branch(task_id) if is_resolved else None),
+            branch_name=new.branch,
             idempotency_key=new.idempotency_key,
             max_runtime_seconds=new.max_runtime_seconds,
             max_retries=new.max_retries,
@@ -119,13 +126,11 @@ def create(store: Store, new: NewTask) -> Task:
         waits_for = [prerequisite.id for prerequisite in prerequisites if not prerequisite.finished]
         gated = bool(waits_for) and not new.triage
         task = replace(task, status=Status.TODO) if gated else task
+        if new.worktree:
+            task = with_worktree(store, task, new.worktree)
         # A card with a profile as its author would otherwise be taken for one that Hermes's worker added.
         origin = {"by_task": new.by_task, "outside_run": not new.by_task and new.created_by != PERSON.name}
         insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags, **origin)
-        if new.worktree:
-            store.workspaces.put(
-                replace(new.worktree, task_id=task.id, branch=task.branch_name if is_resolved else None)
-            )
         if new.check:
             store.checks.put(task.id, new.check)
         _hold_if_asked(store, task, new)
@@ -151,7 +156,7 @@ def check(new: NewTask) -> None:
 
 
 def parse_workspace(written: str, branch: str | None) -> tuple[str, str | None]:
-    kind, colon, path = written.partition(":")
+    kind, colon, path = (written or "scratch").partition(":")
     if (kind, bool(colon)) not in {("scratch", False), ("worktree", False), ("worktree", True), ("dir", True)} or (
         colon and not path
     ):
@@ -169,6 +174,30 @@ def parse_workspace(written: str, branch: str | None) -> tuple[str, str | None]:
 
 def default_branch(task_id: str) -> str:
     return f"triago/{folder_name(task_id)}"
+
+
+def branch_for(store: Store, task_id: str, title: str, workspace: Workspace) -> str:
+    """In a project, a name such as triago/support-key-rotation-1a2b3c4d."""
+    if not store.project.of(workspace):
+        return default_branch(task_id)
+    letters = "".join(letter for letter in normalize("NFKD", title) if not combining(letter))
+    words = re.findall(r"[^\W_]+", normalize("NFC", letters).lower())
+    name = "-".join(words)[: _NAME_CHARACTERS + 1]
+    if len(name) > _NAME_CHARACTERS:
+        name = name.rpartition("-")[0] or name[:-1]
+    return f"triago/{name}-{_id_in_branch(task_id)}" if name else default_branch(task_id)
+
+
+def is_named_for(branch: str | None, task_id: str) -> bool:
+    """Whether Triago chose the branch's name, for this task."""
+    return bool(branch and branch.endswith(_id_in_branch(task_id)))
+
+
+def with_worktree(store: Store, task: Task, worktree: Workspace) -> Task:
+    """Store a task's worktree, and return the task with its branch. The caller writes the task."""
+    branch = (task.branch_name or branch_for(store, task.id, task.title, worktree)) if worktree.state else None
+    store.workspaces.put(replace(worktree, task_id=task.id, branch=branch))
+    return replace(task, branch_name=branch or task.branch_name)
 
 
 def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequence[str], **origin: Any) -> None:
@@ -204,7 +233,7 @@ def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee:
         project_id=root.project_id,
         workspace_kind=root.workspace_kind,
         workspace_path=_inherited_path(store, root),
-        branch_name=_inherited_branch(root, task_id),
+        branch_name=_inherited_branch(store, root, task_id, title),
         skills=root.skills,
         max_runtime_seconds=root.max_runtime_seconds,
         max_retries=root.max_retries,
@@ -260,10 +289,14 @@ def _inherited_path(store: Store, root: Task) -> str | None:
     return None if root.workspace_kind == "scratch" or known.path else root.workspace_path
 
 
-def _inherited_branch(root: Task, task_id: str) -> str | None:
+def _id_in_branch(task_id: str) -> str:
+    return folder_name(task_id).removeprefix("t_")
+
+
+def _inherited_branch(store: Store, root: Task, task_id: str, title: str) -> str | None:
     """Each subtask needs its own branch, because git checks a branch out in only one worktree."""
-    if root.branch_name == default_branch(root.id):
-        return default_branch(task_id)
+    if is_named_for(root.branch_name, root.id) and str(root.branch_name).startswith("triago/"):
+        return branch_for(store, task_id, title, store.workspaces.of(root.id))
     return root.branch_name and f"{root.branch_name}-{task_id}"
 
 

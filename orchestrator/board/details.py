@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from orchestrator.board.checks import projects_check
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
 from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
@@ -47,6 +48,7 @@ class Detail:
     needs_assignee: bool
     held_by: str | None
     check: str | None
+    projects_check: str
     proposal: StoredPlan | None
     comments: list[Comment]
     events: list[Event]
@@ -93,6 +95,7 @@ def detail(store: Store, task_id: str) -> Detail:
         needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
         held_by=holder(store, task.id),
         check=store.checks.of(task.id),
+        projects_check=projects_check(store, task),
         proposal=store.plans.in_state(task.id, "waiting"),
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),

@@ -21,6 +21,8 @@ UNCLAIMED = dict.fromkeys(["claim_lock", "claim_expires", "worker_pid", "last_he
 WORK_COLLECTED, WORK_REFUSED = "work_collected", "work_refused"
 # The outcome of a run whose work could not be put on its branch.
 UNCOLLECTED = "uncollected"
+# The event on a task whose work was sent back. See reviews.py.
+CHANGES_REQUESTED = "changes_requested"
 _RATE_WINDOW_SECONDS = 300
 _REVIEW_SECONDS = 3600
 _PULL_REQUEST_SECONDS = 24 * 3600
@@ -131,8 +133,8 @@ def fail(store: Store, task: Task, failure: RunFailure, dispatcher_limit: int) -
 
 
 def rounds_since_block(store: Store, task_id: str, outcome: str) -> int:
-    """How many runs have had this outcome since the task was last unblocked."""
-    unblocked = store.events.latest(task_id, "unblocked")
+    """How many runs have had this outcome since the task was last unblocked, or its work sent back."""
+    unblocked = store.events.latest(task_id, "unblocked", CHANGES_REQUESTED)
     first_run = next(
         (e.run_id for e in store.events.of(task_id) if unblocked and e.id > unblocked.id and e.run_id), None
     )

@@ -19,7 +19,8 @@ _STRAIGHT_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'"""
 _QUOTED = re.compile(f"{_STRAIGHT_QUOTED}|{_CURLY_QUOTED}", re.DOTALL)
 VERBS = {
     "Plan": "plan decompose specify approve reject revise replan undo history graph",
-    "Change": "create comment assign reassign link unlink edit hold release block unblock retry complete archive",
+    "Change": "create comment assign reassign link unlink edit hold release block unblock retry complete archive "
+    "request-changes",
     "Look": "status diff list show context runs stats assignees diagnostics cost tail watch log",
     "Run": "stop pause resume dispatch claim heartbeat reclaim init gc",
     "Be told": "notify-subscribe notify-list notify-unsubscribe",

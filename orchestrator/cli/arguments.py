@@ -63,7 +63,11 @@ def board_of(args: argparse.Namespace) -> "Board":
     from orchestrator.board.board import Board
     from orchestrator.home import Home
 
-    return Board.locate(Home.locate(), args.board)
+    board = Board.locate(Home.locate(), args.board)
+    if not (args.board or hasattr(args, "has_named_project")) and board.home.project_board:
+        args.has_named_project = True
+        warn(f"Project: {board.slug}")
+    return board
 
 
 def actor() -> "Actor":
@@ -174,7 +178,7 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--parent", metavar="ID", action="append", default=[], help="wait for this task (repeatable)")
     parser.add_argument("--tenant", metavar="NAME", help="a namespace for the task")
     parser.add_argument("--priority", metavar="N", type=int, default=0, help="higher goes first")
-    parser.add_argument("--workspace", default="scratch", help="scratch (default), worktree, worktree:PATH or dir:PATH")
+    add_workspace_flag(parser, "by default a worktree in a project, and else scratch")
     parser.add_argument("--branch", metavar="NAME", help="the branch of a worktree workspace")
     parser.add_argument("--max-runtime", metavar="TIME", type=duration, help="for one run: 90, 30m, 2h, 1d")
     parser.add_argument("--max-retries", metavar="N", type=int, help="block the task at its Nth failure")
@@ -186,6 +190,10 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--hold", action="store_true", help="keep it from all automation until `release`")
     parser.add_argument("--idempotency-key", metavar="KEY", help="reuse the unarchived task that has this key")
     add_workflow_flags(parser, "stored for other programs")
+
+
+def add_workspace_flag(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--workspace", default="", help=f"scratch, worktree, worktree:PATH or dir:PATH; {meaning}")
 
 
 def add_workflow_flags(parser: argparse.ArgumentParser, meaning: str) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from orchestrator.board.board import Board
 from orchestrator.cli.arguments import actor
-from orchestrator.cli.output import say, warn
+from orchestrator.cli.output import ask, say, warn
 from orchestrator.cli.plan_view import next_steps
 from orchestrator.cli.planning import run_planner
 from orchestrator.cli.steering import approve_and_report, ask_again, edit_proposal
@@ -19,12 +19,12 @@ def plan_with_user(board: Board, task_id: str, request: PlanRequest, args: argpa
     while run_planner(board, [task_id], request, args, displayed=displayed):
         with board.read() as store:
             last = store.events.latest(task_id)
-        if not (last and last.kind == "questions_asked" and (answer := _ask("Your answer (or nothing, for later): "))):
+        if not (last and last.kind == "questions_asked" and (answer := ask("Your answer (or nothing, for later): "))):
             return 1
         tasks.comment(board, actor(), task_id, answer)
     while True:
         stored = displayed[-1]
-        choice = _ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
+        choice = ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
         if choice in ("y", "yes"):
             approve_and_report(board, task_id, stored.revision, args)
             return 0
@@ -44,14 +44,7 @@ def _change(board: Board, displayed: list[StoredPlan], args: argparse.Namespace,
     try:
         if in_editor:
             edit_proposal(board, stored, args, displayed=displayed)
-        elif feedback := _ask("What should change? "):
+        elif feedback := ask("What should change? "):
             ask_again(board, stored.task_id, feedback, args, displayed=displayed)
     except InvalidInput as error:
         warn(f"triago: {error}")
-
-
-def _ask(question: str) -> str:
-    try:
-        return input(question).strip()
-    except EOFError:
-        return ""

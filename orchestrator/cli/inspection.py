@@ -117,7 +117,7 @@ def _show(args: argparse.Namespace) -> None:
 
 
 def _context(args: argparse.Namespace) -> None:
-    from orchestrator.board.brief import worker_context
+    from orchestrator.dispatch.brief import worker_context
 
     with board_of(args).read() as store:
         text = worker_context(board_of(args), store, args.id)

@@ -204,6 +204,13 @@ def table(rows: list[list[str]]) -> str:
     return "\n".join("  ".join(cells).rstrip() for cells in _aligned(rows))
 
 
+def ask(question: str) -> str:
+    try:
+        return input(question).strip()
+    except EOFError:
+        return ""
+
+
 def money(amount: float | None, unpriced: int = 0) -> str:
     return "unknown" if amount is None else f"${amount:,.4f}{f' + {unpriced} unknown' if unpriced else ''}"
 

@@ -9,8 +9,10 @@ from orchestrator.cli import (
     dispatching,
     evaluating,
     inspection,
+    landing,
     planning,
     profile,
+    project,
     results,
     runs,
     setup,
@@ -29,20 +31,22 @@ _FAMILIES = {
     "Start and end runs": runs,
     "Stop and go on": stopping,
     "See results": results,
+    "Land the work": landing,
     "Look": inspection,
     "Follow activity and cost": activity,
     "Dispatch": dispatching,
     "Chat and notifications": chat,
     "Import and export": transfer,
     "Profiles": profile,
+    "Repositories": project,
     "Set up": setup,
     "Measure": evaluating,
 }
 _EVERYDAY = {
-    "Plan": ("plan", "approve", "revise", "create"),
-    "Run": ("serve", "unblock", "stop"),
-    "Look": ("status", "list", "show"),
-    "Set up": ("init", "doctor"),
+    "Plan": ("plan", "approve", "create"),
+    "Run": ("serve", "stop"),
+    "Results": ("status", "list", "show", "merge"),
+    "Set up": ("init", "project", "doctor"),
 }
 # Verbs that people know from other tools. They are spelt too unlike Triago's for a fuzzy match to suggest.
 _SYNONYMS = {

@@ -16,6 +16,7 @@ from orchestrator.cli.arguments import (
     warn_of,
 )
 from orchestrator.cli.output import ProgressLine, counted, say, say_card, say_json, warn
+from orchestrator.cli.project import board_for_idea
 from orchestrator.errors import TriagoError, UsageError
 from prompts.overrides import HomeFileError
 
@@ -141,8 +142,10 @@ def _plan(args: argparse.Namespace) -> int:
     title, _, rest = (text_from("idea", args.idea, None) or "").strip().partition("\n")
     new = new_task(args, title, triage=True, created_by=args.author)
     new = replace(new, body="\n\n".join(filter(None, [rest.lstrip("\n"), new.body])) or None)
-    asks = sys.stdin.isatty() and sys.stdout.isatty() and not (args.yes or args.json or args.preview)
-    board, request = board_of(args), PlanRequest("decompose", args.model, args.author, preview=asks or args.preview)
+    is_on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    asks = is_on_terminal and not (args.yes or args.json or args.preview)
+    board = board_for_idea(args, may_ask=is_on_terminal and not (args.yes or args.json))
+    request = PlanRequest("decompose", args.model, args.author, preview=asks or args.preview)
     made = submit_idea(board, actor(), new, request)
     warn_of(made.warnings)
     task = made.task

@@ -73,7 +73,8 @@ def _status(args: argparse.Namespace) -> None:
     shown = rows if args.full else _fitted(rows, _ROWS - len(lines) - len(ending) - len(parts))
     for heading, part in shown.items():
         more = f", {len(part)} shown. For all: --full" if len(part) < len(rows[heading]) else ""
-        lines += [f"{heading} ({len(rows[heading]):,}{more})", *(row for line in part for row in line)]
+        hint = ". To read one first: triago diff ID" if heading == _PARTS["ready_to_merge"] else ""
+        lines += [f"{heading} ({len(rows[heading]):,}{more}){hint}", *(row for line in part for row in line)]
     say_card("\n".join([*lines, *ending]))
 
 

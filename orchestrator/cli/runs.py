@@ -37,7 +37,10 @@ def register(verbs: Verbs) -> None:
     complete.add_argument("ids", metavar="ID", nargs="*", help=_OWN_ID_HELP)
     add_report_flags(complete)
     complete.add_argument(
-        "--verdict", type=str.lower, choices=["pass", "fail"], help="of a review; fail holds the tasks that wait for it"
+        "--verdict",
+        type=str.lower,
+        choices=["pass", "fail"],
+        help="of a review; fail sends the work back to its author",
     )
     complete.add_argument("--skip-check", action="store_true", help="complete it although its check has not passed")
     complete.add_argument(
@@ -95,6 +98,7 @@ def _claim(args: argparse.Namespace) -> int:
             lines.append(f"  work in {worktree.path}")
             if worktree.conflict:
                 lines.append(f"  resolve the conflicts in {worktree.conflict.names}")
+            lines += [f"  {gap}" for gap in worktree.gaps]
         return lines, details
 
     return change_each(args, [args.id], change)
@@ -125,6 +129,9 @@ def _complete(args: argparse.Namespace) -> int:
         outcome = done.outcome
         if outcome.is_delegated:
             lines = [f"{task_id} is judged again once its new subtasks are done"]
+        elif outcome.is_sent_back:
+            lines = [f"{task_id} reviews again once its findings are dealt with"]
+            lines += [f"  sent back: {named(task)}" for task in outcome.waits_for]
         elif outcome.is_blocked:
             lines = [f"{task_id} is blocked by its verdict, and what waits for it stays held"]
         elif outcome.queued_for_host:

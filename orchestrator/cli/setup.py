@@ -167,7 +167,8 @@ def _switch_board(args: argparse.Namespace) -> None:
     board = switch_board(Home.locate(), actor(), args.slug)
     _print_board(args, board, f"The current board is {board.slug}")
     if board.home.current_board != board.slug:
-        warn("HERMES_KANBAN_BOARD overrides that in this shell.")
+        here = "The project overrides that in this repository."
+        warn(here if board.home.project_board else "HERMES_KANBAN_BOARD overrides that in this shell.")
 
 
 def _show_board(args: argparse.Namespace) -> None:

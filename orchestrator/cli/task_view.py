@@ -69,15 +69,19 @@ def payload_text(payload: object) -> str:
     given.pop("part_of_request", None)
     # `show` already prints this text among the comments.
     given.pop("comment", None)
+    # A failed check's output is with its run.
+    given.pop("output", None)
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 
 
 def _worktree_facts(task: Task, worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
     base = " at ".join(filter(None, [worktree.base_branch, (worktree.base_commit or "")[:12]]))
+    has_work = task.finished and worktree.commit not in (None, worktree.base_commit)
     return [
         ("repository", worktree.repository),
         ("base", base),
         ("commit", (worktree.commit or "")[:12]),
+        ("merged", f"into {worktree.merged_into}" if worktree.merged_into else "not yet" if has_work else None),
         *(
             ("behind", f"it lacks later work of {other}: triago edit {task.id} --status ready")
             for other in worktree.behind
@@ -107,6 +111,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
         ("branch", task.branch_name),
         *(_worktree_facts(task, worktree) if worktree else ()),
         ("check", detail.check),
+        ("project's check", detail.projects_check),
         ("max runtime", task.max_runtime_seconds and f"{task.max_runtime_seconds} s"),
         ("max retries", task.max_retries),
         ("created", f"{moment(task.created_at)} by {task.created_by or 'unknown'}"),

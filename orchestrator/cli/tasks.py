@@ -11,6 +11,7 @@ from orchestrator.cli.arguments import (
     add_card_flags,
     add_report_flags,
     add_workflow_flags,
+    add_workspace_flag,
     board_of,
     change_each,
     new_task,
@@ -46,7 +47,7 @@ def register(verbs: Verbs) -> None:
         parser.add_argument("parent", metavar="PARENT")
         parser.add_argument("child", metavar="CHILD")
 
-    edit = verbs.add("edit", _edit, "change a task's text, priority, tags, status or recorded result")
+    edit = verbs.add("edit", _edit, "change a task's text, priority, tags, workspace, status or recorded result")
     edit.add_argument("id", metavar="ID")
     edit.add_argument("--title")
     add_body_flags(edit)
@@ -55,6 +56,7 @@ def register(verbs: Verbs) -> None:
     edit.add_argument("--untag", metavar="TAG", action="append", default=[], help="remove a tag (repeatable)")
     edit.add_argument("--status", choices=["triage", "ready"], help="ready skips triage, or reopens a closed task")
     edit.add_argument("--check", metavar="CMD", help="set its check; an empty one removes it")
+    add_workspace_flag(edit, "also for its open subtasks")
     edit.add_argument("--mend", action="store_true", help="store its malformed values as they are shown")
     add_report_flags(edit)
     add_workflow_flags(edit, "stored for other programs; an empty one removes it")
@@ -144,13 +146,13 @@ def _edit(args: argparse.Namespace) -> int:
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )
-    if wanted == Edit() and not args.mend:
+    if wanted == Edit() and not (args.mend or args.workspace):
         raise UsageError("Give something to change, such as --title or --body.")
 
     def change(board: "Board", task_id: str) -> Printout:
         fields = mend(board, actor(), task_id) if args.mend else []
-        if wanted != Edit():
-            fields += edit(board, actor(), task_id, wanted)
+        if wanted != Edit() or args.workspace:
+            fields += edit(board, actor(), task_id, wanted, args.workspace)
         return [f"Edited {task_id}: {', '.join(fields) or 'nothing changed'}"], {"fields": fields}
 
     return change_each(args, [args.id], change)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, actor, board_of
+from orchestrator.cli.arguments import Verbs, actor, add_workspace_flag, board_of
 from orchestrator.cli.output import counted, escape_controls, say, say_json, table, warn
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
@@ -29,6 +29,7 @@ def register(verbs: Verbs) -> None:
         "--format", metavar="F", type=str.lower, choices=_FORMATS, help=f"{', '.join(_FORMATS)}; by default, detected"
     )
     bring.add_argument("--tenant", metavar="T", help="give every new card this tenant")
+    add_workspace_flag(bring, "for every new card")
     bring.add_argument("--with-checks", action="store_true", help="restore an export's checks: they are shell commands")
 
     take = verbs.add("export", _export, "write the whole board as JSON, or its tasks as CSV", json=False)
@@ -44,7 +45,7 @@ def register(verbs: Verbs) -> None:
 def _import(args: argparse.Namespace) -> None:
     from orchestrator.operations.transfer import Options, import_tasks
 
-    options = Options(args.plan, args.dry_run, args.include_closed, args.with_checks, args.tenant)
+    options = Options(args.plan, args.dry_run, args.include_closed, args.with_checks, args.tenant, args.workspace)
     board = board_of(args)
     try:
         with nullcontext(sys.stdin.buffer) if args.file == "-" else Path(args.file).expanduser().open("rb") as file:

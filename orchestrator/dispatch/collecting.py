@@ -22,8 +22,6 @@ from orchestrator.workspaces.branches import (
     collect_prerequisites,
     prerequisite_work,
 )
-from orchestrator.workspaces.changes import survey
-from orchestrator.workspaces.exclusions import note_check_output
 from orchestrator.workspaces.preparing import prepare
 
 
@@ -66,16 +64,6 @@ def collect_work(
         raise _refusal(store, task, report, actor, error) from None
     with store.transaction():
         _note_collected(store, task, task.current_run_id, commit)
-
-
-def set_check_output_aside(board: Board, store: Store, task: Task) -> None:
-    """Keep the files that a check created out of later commits.
-
-    The work was committed just before the check, so any untracked file now comes from the check.
-    """
-    with suppress(WorkspaceError, OSError):
-        if branch := TaskBranch.of(board, store, task):
-            note_check_output(branch.tree, survey(branch.tree).untracked)
 
 
 def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:

@@ -3,15 +3,17 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.credentials import GIT_LOCATION_NAME, Credentials, dotenv_in
 from orchestrator.dispatch.inheritance import Inheritance
-from orchestrator.domain import Task
+from orchestrator.domain import Project, Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve
@@ -22,6 +24,12 @@ from prompts.overrides import HomeFileError
 
 # Variables that describe a run. A dispatcher that was started by a worker must not pass them on.
 _ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
+_SEARCH_PATH = re.compile(r"PATH|PYTHONPATH|NODE_PATH|RUBYLIB|PERL5LIB|CLASSPATH|(DY)?LD_LIBRARY_PATH")
+_ACTIVE_ENVIRONMENT = re.compile(
+    r"(_OLD_)?VIRTUAL_\w+|PYTHONHOME|UV_(PROJECT|PROJECT_ENVIRONMENT|PYTHON)|(POETRY|PIPENV|HATCH_ENV)_ACTIVE"
+    r"|PIXI_(PROJECT_\w+|ENVIRONMENT_\w+|IN_SHELL)|BUNDLE_GEMFILE|DIRENV_(DIR|FILE|DIFF|WATCHES)"
+)
+_ACTIVE_CONDA = re.compile(r"CONDA_(PREFIX\w*|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)")
 
 
 @dataclass(frozen=True)
@@ -57,15 +65,15 @@ def identity(board: Board, task: Task, workspace: Path) -> dict[str, str]:
         "HERMES_TENANT": task.tenant,
         "TERMINAL_CWD": workspace,
     }
-    return {name: str(value) for name, value in variables.items() if value} | in_folder(task, workspace)
+    return {name: str(value) for name, value in variables.items() if value} | in_folder(task.workspace_kind, workspace)
 
 
-def in_folder(task: Task, workspace: Path) -> dict[str, str]:
+def in_folder(kind: str, workspace: Path) -> dict[str, str]:
     """The variables for a process that runs in a task's folder.
 
     The home may lie in a repository, such as a person's dotfiles. The ceiling keeps git from finding that repository.
     """
-    ceiling = {} if task.workspace_kind == "dir" else {"GIT_CEILING_DIRECTORIES": str(workspace.parent)}
+    ceiling = {} if kind == "dir" else {"GIT_CEILING_DIRECTORIES": str(workspace.parent)}
     return {"PWD": str(workspace)} | ceiling
 
 
@@ -99,6 +107,43 @@ def for_profile(home: Home, known: Known, profile: str, *, is_agent: bool) -> En
     # Triago's folder goes last on PATH, so that `triago` is found but its Python does not shadow the user's.
     path = [variables.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     return Environment(variables | {"PATH": os.pathsep.join(path)}, inheritance)
+
+
+def in_project(home: Home, variables: Mapping[str, str], project: Project, folder: Path) -> dict[str, str]:
+    """The same variables, without the person's active environment or anything else that leads to their checkout.
+
+    Through an editable install, a check would test their checkout and not the work, and set-up would repoint it.
+    """
+    is_conda_env = variables.get("CONDA_DEFAULT_ENV", "base") != "base"
+    # Triago's own environment may be the person's, even when it is not activated.
+    own = sys.prefix if sys.prefix != sys.base_prefix else None
+    # A repository of dotfiles holds all the person's programs.
+    checkout = None if Path.home().is_relative_to(project.repository) else project.repository
+    places = [variables.get("VIRTUAL_ENV"), variables.get("CONDA_PREFIX") if is_conda_env else None, own, checkout]
+    theirs = [Path(place).resolve() for place in places if place]
+
+    def is_theirs(entry: str) -> bool:
+        return entry.startswith("/") and any(map(Path(entry).resolve().is_relative_to, theirs))
+
+    kept = {}
+    for name, value in variables.items():
+        if _SEARCH_PATH.fullmatch(name):
+            if entries := [entry for entry in value.split(os.pathsep) if not is_theirs(entry)]:
+                kept[name] = os.pathsep.join(entries)
+        elif not (_ACTIVE_ENVIRONMENT.fullmatch(name) or (is_conda_env and _ACTIVE_CONDA.fullmatch(name))):
+            kept[name] = value
+    path = [str(folder / ".venv" / "bin"), kept.get("PATH", os.defpath), str(_folder_with_triago(home))]
+    # Otherwise `pip install -e .` would repoint an install in the person's global Python.
+    return kept | {"PATH": os.pathsep.join(path), "PIP_REQUIRE_VIRTUALENV": "1"}
+
+
+def _folder_with_triago(home: Home) -> Path:
+    """A folder that has the `triago` command, and not the `pip` and `python` that are installed beside it."""
+    folder = home.state_folder / "bin" / sha256(os.fsencode(sys.executable)).hexdigest()[:8]
+    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (folder / "triago").symlink_to(Path(sys.executable).with_name("triago"))
+    return folder
 
 
 def _planners_keys(home: Home) -> set[str]:

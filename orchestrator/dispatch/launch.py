@@ -9,9 +9,9 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from orchestrator.board.board import Board, folder_name
-from orchestrator.board.brief import worker_context
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch import environment, run_variables
+from orchestrator.dispatch.brief import worker_context
 from orchestrator.dispatch.capturing import captured, open_log
 from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Invocation, Lane, invocation
 from orchestrator.dispatch.register import register
@@ -115,6 +115,8 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
         given = environment.for_profile(board.home, known, profile, is_agent=lane.name not in (COMMAND, CHECK))
         run_variables.save(folder, given.inherited_secrets)
         variables = dict(given.variables)
+        if project := store.project.of(store.workspaces.of(task.id)):
+            variables = environment.in_project(board.home, variables, project, prepared.path)
     variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
     if lane.name == "hermes" and not board.backend.hermes_can_open:
         variables = hermes_lane.environment(variables, identity, folder)

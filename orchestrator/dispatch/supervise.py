@@ -40,8 +40,11 @@ PREPARING = "preparing"
 # The same, while the check runs in a worktree.
 CHECKING = "checking"
 # After a run ends with one of these outcomes, its worker gets some time to exit by itself.
-_REPORTED = ("completed", "blocked", "delegated", "deferred", "unchecked", "check_failed", UNCOLLECTED, "spawn_failed")
-_EXIT_AFTER_REPORT_SECONDS = 120
+_REPORTED = (
+    *("completed", "blocked", "delegated", "deferred", "unchecked", "check_failed", "review_failed"),
+    *(UNCOLLECTED, "spawn_failed"),
+)
+EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
 _LATEST_START_SECONDS = 120
@@ -233,7 +236,7 @@ class Supervisor:
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
             has_reported = run and run.ended_at and run.outcome in _REPORTED
-            has_time = run and has_reported and self._awake_since(run.ended_at or 0) < _EXIT_AFTER_REPORT_SECONDS
+            has_time = run and has_reported and self._awake_since(run.ended_at or 0) < EXIT_AFTER_REPORT_SECONDS
             return None if has_time else "reaped"
         elapsed, limit = self._awake_since(run.started_at), task.max_runtime_seconds or self.max_runtime_seconds
         if limit and elapsed > limit and not is_preparing:
@@ -261,7 +264,7 @@ class Supervisor:
         status, provider_hint = self._read_exit(worker)
         folder, is_real = self.board.run_folder(worker.task_id, worker.run_id), not self.groups.is_dry_run
         if is_real and (folder / CHECKING).exists() and (checked := store.tasks.find(worker.task_id)):
-            from orchestrator.dispatch.collecting import set_check_output_aside
+            from orchestrator.dispatch.checking import set_check_output_aside
 
             # The process that would have done this was stopped with the check.
             set_check_output_aside(self.board, store, checked)

@@ -13,9 +13,13 @@ from pathlib import Path
 from orchestrator import config
 from orchestrator.board import runs
 from orchestrator.board.board import Board
+from orchestrator.board.completion import Report, delegate
+from orchestrator.board.create import NewTask, create_task_or_subtask
 from orchestrator.board.runs import RunFailure, fail
+from orchestrator.dispatch.checking import check_merged_work, set_up
 from orchestrator.dispatch.collecting import collect_after_run, describe_collect_error
-from orchestrator.dispatch.lanes import EMBEDDED, MODEL, Lane
+from orchestrator.dispatch.judging import who_can_edit
+from orchestrator.dispatch.lanes import CHECK, EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.launch import Command, worker_command
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Actor, Task
@@ -26,6 +30,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, prepare
 from prompts import overrides
 from prompts.overrides import HomeFileError
+from prompts.render import render
 
 
 def main(written_lane: str) -> int:
@@ -52,6 +57,11 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Comman
     task_id, run_id = str(actor.task_id), int(str(actor.run_id))
     try:
         prepared = prepare(board, store, store.tasks.get(task_id))
+        # Leave by an exception if the run is stopped, so that what the commands wrote is not taken for work.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        prepared = set_up(board, store, actor, store.tasks.get(task_id), prepared)
+        if not (prepared.conflict or prepared.obstacle or lane.name == CHECK):
+            check_merged_work(board, store, actor, store.tasks.get(task_id))
         command = worker_command(board, store, store.tasks.get(task_id), lane, prepared, Known.of(board.home))
     except StoreError:
         raise
@@ -62,7 +72,8 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Comman
     with store.transaction():
         actor.check_run_is_current(task := store.tasks.get(task_id))
         if lane.name in (MODEL, EMBEDDED) and (prepared.conflict or prepared.obstacle):
-            runs.give_up(store, task, _needs_agent_message(store, task, prepared))
+            if not _pass_conflict_on(board, store, task, prepared):
+                runs.give_up(store, task, _needs_agent_message(store, task, prepared))
             return None
         # Restart the run's clock, so that making the worktree does not use up the time limit.
         store.runs.update(run_id, started_at=store.now())
@@ -70,6 +81,20 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Comman
             store.workers.put(replace(worker, folder=str(prepared.path)))
     (board.run_folder(task_id, run_id) / PREPARING).unlink()
     return command
+
+
+def _pass_conflict_on(board: Board, store: Store, root: Task, prepared: Prepared) -> bool:
+    """In a project, a judge that cannot edit files gives a conflict to one of the plan's agents, as a new subtask."""
+    workspace, conflict = store.workspaces.of(root.id), prepared.conflict
+    if not (conflict and (store.project.of(workspace) or workspace.base_to_merge)):
+        return False
+    if (assignee := who_can_edit(board.home, store, root, conflict.source.task_id)) is None:
+        return False
+    body = render("resolve_conflicts.md", conflict=conflict)
+    new = NewTask("Resolve the merge conflicts", body, assignee, created_by="triago", by_task=root.id)
+    create_task_or_subtask(store, new)
+    delegate(store, root, Report(summary=f"There are conflicts in {conflict.names}, which {assignee} is to resolve."))
+    return True
 
 
 def _needs_agent_message(store: Store, task: Task, prepared: Prepared) -> str:

@@ -6,6 +6,7 @@ The dispatcher catches such a completion while the worker is still on record.
 
 from contextlib import suppress
 
+from orchestrator.board import checks
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
@@ -55,10 +56,10 @@ def _judge_again(store: Store, root: Task, run: Run, added: list[Task]) -> None:
 
 
 def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
-    checked = store.events.latest(task.id, "check_passed", "check_skipped")
+    checked = store.events.latest(task.id, checks.PASSED, checks.SKIPPED, checks.NOT_NEEDED)
     return (
         Report.of(run).verdict not in (None, "pass")
-        or bool(store.checks.of(task.id) and not (checked and checked.run_id == run.id))
+        or bool(checks.checks_of(store, task) and not (checked and checked.run_id == run.id))
         or (task.workspace_kind == "worktree" and not is_collected(store, task.id, run.id))
     )
 

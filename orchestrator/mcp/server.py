@@ -15,14 +15,14 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from orchestrator.board import details
 from orchestrator.board.board import Board
-from orchestrator.board.brief import worker_context
 from orchestrator.board.details import detail_json
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
+from orchestrator.dispatch.brief import worker_context
 from orchestrator.domain import Actor, Status
 from orchestrator.errors import InvalidInput, TriagoError
 from orchestrator.limits import check_filled, check_number
-from orchestrator.operations import completing, planning, runs, stopping, tasks
+from orchestrator.operations import completing, patching, planning, runs, stopping, tasks
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.report import diff_json, report_on
 from orchestrator.workspaces.status import worktree_status
@@ -30,8 +30,12 @@ from prompts.overrides import HomeFileError
 from prompts.render import render
 
 Json = dict[str, Any]
+WorkspaceKind = Literal["scratch", "worktree", "dir"]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
-_FOR_ORCHESTRATORS = ("decompose", "specify", "status", "diff", "stop", "pause", "resume")
+_FOR_ORCHESTRATORS = (
+    *("plan", "decompose", "specify", "edit", "next", "claim"),
+    *("status", "diff", "request_changes", "stop", "pause", "resume"),
+)
 # An agent's context is small.
 _PATCH_CHARACTERS = 100_000
 
@@ -127,14 +131,14 @@ class Tools:
         triage: bool = False,
         idempotency_key: str | None = None,
         max_runtime_seconds: int | None = None,
-        workspace_kind: Literal["scratch", "worktree", "dir"] = "scratch",
+        workspace_kind: WorkspaceKind | None = None,
         workspace_path: str | None = None,
         workflow_template_id: str | None = None,
         current_step_key: str | None = None,
     ) -> Json:
         """Add a task for the profile `assignee`. It waits for `parents`. `triage` makes it a rough idea.
 
-        Leave the workspace out, unless the task needs a git worktree or an existing folder of its own.
+        Leave the workspace out, unless the task needs another than the board's usual one.
         """
         if not (assignee or triage):
             raise InvalidInput(f"The assignee must be one of {', '.join(team(self.board.home).names())}.")
@@ -171,6 +175,64 @@ class Tools:
     def kanban_unblock(self, task_id: str) -> Json:
         """Put a blocked task back in the queue. A worker can do this only for its own subtasks."""
         return {"ok": True, "status": tasks.unblock(self.board, self.actor, task_id).status}
+
+    def kanban_plan(self, idea: str, body: str | None = None, preview: bool = False) -> Json:
+        """Make a card from a rough idea, and have a model split it into routed tasks, which other agents then do.
+
+        The idea's first line is the title. With preview, the plan waits for the person's approval.
+        """
+        title, _, rest = idea.strip().partition("\n")
+        new = tasks.NewTask(
+            title, "\n\n".join(filter(None, [rest.strip("\n"), body])) or None, created_by=self.actor.name
+        )
+        request = planning.PlanRequest("decompose", author=self.actor.name, preview=preview)
+        made = planning.submit_idea(self.board, self.actor, new, request)
+        outcome = planning.plan(self.board, self.actor, made.task.id, request)
+        return outcome.json() | made.warning_json | {"workspace": made.task.workspace_label}
+
+    def kanban_edit(
+        self,
+        task_id: str,
+        title: str | None = None,
+        body: str | None = None,
+        priority: int | None = None,
+        assignee: str | None = None,
+        add_tags: list[str] | None = None,
+        remove_tags: list[str] | None = None,
+        workspace_kind: WorkspaceKind | None = None,
+        workspace_path: str | None = None,
+    ) -> Json:
+        """Change a task. What you leave out stays as it is. A new workspace also applies to its open subtasks."""
+        change = tasks.Edit(title, body, priority, add_tags or (), remove_tags or ())
+        wanted = patching.Patch(change, assignee=assignee, workspace=tasks.workspace_of(workspace_kind, workspace_path))
+        changed = patching.patch(self.board, self.actor, task_id, wanted)
+        return {"ok": True, "task": details.task_json(changed.task)} | changed.warning_json
+
+    def kanban_next(self, assignee: str | None = None) -> Json:
+        """The ready task that should be done first, or null. This changes nothing: claim the task to work on it."""
+        task, pause = runs.next_task(self.board, assignee), current_pause(self.board.home)
+        return {"ok": True, "task": task and details.task_json(task)} | ({"paused": str(pause)} if pause else {})
+
+    def kanban_claim(self, task_id: str, minutes: int = 60) -> Json:
+        """Take a ready task, to do it yourself. Work in the folder that this returns, and follow the brief.
+
+        End with kanban_complete or kanban_block. The claim lapses after these minutes, unless you send heartbeats.
+        """
+        check_number("number of minutes", minutes, 1)
+        claimed = runs.claim(self.board, self.actor, task_id, minutes * 60)
+        with self.board.read() as store:
+            task = store.tasks.get(task_id)
+            brief = worker_context(self.board, store, task_id)
+        if claimed.worktree:
+            brief = f"{render('worktree.md', task=task, prepared=claimed.worktree)}\n\n{brief}"
+        folder = task.workspace_path if claimed.worktree or task.workspace_kind == "dir" else None
+        return {"ok": True, "task_id": task.id, "folder": folder, "expires": task.claim_expires, "brief": brief}
+
+    def kanban_request_changes(self, task_id: str, body: str) -> Json:
+        """Send finished work back to its author, with what to change. It goes on, on the same branch."""
+        from orchestrator.operations.landing import request_changes
+
+        return {"ok": True, "sent_back": [task.id for task in request_changes(self.board, self.actor, task_id, body)]}
 
     def kanban_decompose(self, task_id: str) -> Json:
         """Have a model split a triage card into routed tasks."""

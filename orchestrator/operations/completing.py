@@ -1,15 +1,16 @@
 """Completing a task: validate the report, commit the work, run the check, and only then mark the task done."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from orchestrator.board import completion
+from orchestrator.board import checks, completion, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, awaits_check, would_be_done
 from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
-from orchestrator.board.runs import requeue
-from orchestrator.domain import Actor, Status, Task
+from orchestrator.board.runs import WORK_COLLECTED, RunFailure, fail, requeue
+from orchestrator.domain import Actor, Status, Task, WorktreeState
 from orchestrator.errors import Conflict, InvalidInput
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masked, masks_workers_text
@@ -51,7 +52,7 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
     """
     with board.read() as store:
         task = store.tasks.find(task_id)
-        could_be_stopped = store.checks.of(task_id) or store.links.is_waiting(task_id)
+        could_be_stopped = (task and checks.checks_of(store, task)) or store.links.is_waiting(task_id)
         takes_over = could_be_stopped or report.verdict not in (None, "pass") or _owes_verdict(store, actor, task_id)
     if task and (takes_over or masked(board, actor, {"report": report})["report"] != report):
         complete(board, actor, task_id, report)
@@ -127,11 +128,11 @@ def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> boo
 
 
 def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> Completion:
-    command = None
+    commands: tuple[str, ...] = ()
+    has_run = False
     if would_be_done(store, task, report):
         _defer_if_waiting(store, actor, task, report)
-        command = store.checks.of(task.id)
-        if command and skip_check and not _person_skipped_check(store, task):
+        if skip_check and checks.checks_of(store, task) and not _person_skipped_check(store, task):
             require_person(actor, "skip a check")
         if task.workspace_kind == "worktree":
             # Imported here, so that completing any other task stays quick.
@@ -139,31 +140,63 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
 
             if queued := queue_for_its_host(board, store, task, report, actor, skip_check=skip_check):
                 return queued
-        _collect_and_check(board, store, actor, task, report, None if skip_check else command)
+        _collect(board, store, actor, task, report)
+        if (commands := checks.checks_of(store, task)) and not skip_check:
+            has_run = _check(board, store, actor, task, report)
     with store.transaction():
         require_current_run(store, actor)
-        if command:
-            outcome = "check_skipped" if skip_check else "check_passed"
+        if report.verdict == "fail" and (authors := reviews.send_findings_back(store, task.id, report, actor.name)):
+            return Completion(is_sent_back=True, waits_for=authors)
+        if commands:
+            outcome = checks.SKIPPED if skip_check else checks.PASSED if has_run else checks.NOT_NEEDED
             store.events.add(task.id, outcome, {"by": actor.name}, task.current_run_id)
-        return completion.complete(store, task.id, report, checked=command)
+        return completion.complete(store, task.id, report, checked=commands)
 
 
-def _collect_and_check(
-    board: Board, store: Store, actor: Actor, task: Task, report: Report, command: str | None
-) -> None:
-    def collect() -> None:
-        if task.workspace_kind == "worktree":
-            from orchestrator.dispatch.collecting import collect_work
+def _collect(board: Board, store: Store, actor: Actor, task: Task, report: Report, *, to_check: bool = False) -> None:
+    if task.workspace_kind == "worktree":
+        from orchestrator.dispatch.collecting import collect_work
 
-            collect_work(board, store, task, report, actor, needs_folder=command is not None)
+        collect_work(board, store, task, report, actor, needs_folder=to_check)
 
-    collect()
-    if command:
-        from orchestrator.operations.checks import run_check
 
-        run_check(board, store, actor, task, command, report)
-        # A check may change tracked files, as a formatter does.
-        collect()
+def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report) -> bool:
+    """Returns whether any check had to run. One that fails ends the run, and raises Conflict with its output."""
+    from orchestrator.dispatch.checking import checks_due, first_failure
+
+    collected, workspace = store.events.latest(task.id, WORK_COLLECTED), store.workspaces.of(task.id)
+    if not (commands := checks_due(board, store, task, (collected and collected.text("commit")) or None)):
+        return False
+    if workspace.host not in (None, board.home.host):
+        raise Conflict(
+            f"The check of {task.id} has to run in its workspace, on {workspace.host}. Complete it there, or skip it."
+        )
+    if not (workspace.path and Path(workspace.path).is_dir() and workspace.state == WorktreeState.MADE):
+        _collect(board, store, actor, task, report, to_check=True)
+    if failure := first_failure(board, store, actor, task, commands):
+        error, output = failure
+        _record_failure(board, store, task, report, error, output)
+        then = " This run is over." if actor.is_worker else ""
+        raise Conflict(f"{task.id} is not done: {error}.{then}\n{output}".strip())
+    # A check may change tracked files, as a formatter does.
+    _collect(board, store, actor, task, report)
+    return True
+
+
+def _record_failure(board: Board, store: Store, before: Task, report: Report, error: str, output: str) -> None:
+    from orchestrator import config
+
+    settings = config.load(replace(board.home, profile=None)).kanban
+    with store.transaction():
+        task = store.tasks.get(before.id)
+        if task.status == Status.RUNNING and task.current_run_id == before.current_run_id:
+            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
+            failure = RunFailure("check_failed", "check_failed", {"error": error}, error, output=output)
+            fail(store, task, failure, settings.failures_allowed)
+        elif before.status != Status.RUNNING:
+            run_id = store.runs.open(task)
+            store.runs.close(run_id, "check_failed", summary=report.handoff, error=f"{error}\n\n{output}".strip())
+            store.events.add(task.id, "check_failed", {"error": error}, run_id)
 
 
 def _person_skipped_check(store: Store, task: Task) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from orchestrator import limits
+from orchestrator.board import reviews
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, check_report, has_new_subtasks
 from orchestrator.board.dependencies import lacks_assignee, open_prerequisites, settle
@@ -16,9 +17,8 @@ from orchestrator.errors import Conflict, InvalidInput, TriagoError
 from orchestrator.operations import completing, runs
 from orchestrator.operations.permissions import opened, require_person
 from orchestrator.operations.runs import stop_run_and_change
-from orchestrator.operations.tasks import Changed, check_assignee
+from orchestrator.operations.tasks import Changed, check_assignee, workspace_change
 from orchestrator.store.store import Store
-from orchestrator.workspaces.preparing import make_folder_for_claim
 
 _ENDINGS: dict[str | None, Move] = {
     Status.DONE: Move.COMPLETE,
@@ -44,6 +44,7 @@ class Patch:
     # The person has not seen it running, so a move must not end a run.
     unless_running: bool = False
     grace: bool = False
+    workspace: str | None = None
 
 
 def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
@@ -61,7 +62,10 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
             check_report(report)
             wanted = replace(wanted, edit=replace(wanted.edit, result=None, summary=None, metadata=None))
 
+        move = workspace_change(board, wanted.workspace)
+
         def change() -> None:
+            move(store, task_id)
             _change(store, actor, store.tasks.get(task_id), wanted, status)
 
         requeues = status not in (None, *_ENDINGS) or (wanted.reclaim and wanted.assignee is not None)
@@ -73,7 +77,7 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
         if status == Status.DONE:
             completing.complete(board, actor, task_id, report, skip_check=wanted.skip_check)
         elif status == Status.RUNNING:
-            make_folder_for_claim(board, store, store.tasks.get(task_id))
+            runs.make_folder_for_claim(board, store, store.tasks.get(task_id))
         elif status == Status.BLOCKED:
             runs.block(board, actor, task_id, wanted.block_reason)
         elif status == Status.ARCHIVED:
@@ -153,7 +157,9 @@ def _check_waits_for_nothing(store: Store, task: Task) -> None:
 def _move(store: Store, task: Task, status: str) -> None:
     if status in (Status.REVIEW, Status.SCHEDULED):
         raise InvalidInput(f"Only Hermes puts a task in {status}.")
-    if not (status == Status.TRIAGE and task.status in (Status.TODO, Status.BLOCKED)):
+    if task.status == Status.BLOCKED and status in (Status.READY, Status.TODO):
+        reviews.unblock(store, task)
+    elif not (status == Status.TRIAGE and task.status in (Status.TODO, Status.BLOCKED)):
         _free(store, task)
     task = store.tasks.get(task.id)
     if status == Status.TRIAGE:

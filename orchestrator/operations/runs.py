@@ -4,6 +4,7 @@ Every operation that takes a task out of `running` stops its worker here. The ex
 which the dispatcher gives that worker two minutes to exit.
 """
 
+import heapq
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,8 +14,10 @@ from typing import TYPE_CHECKING
 from orchestrator import limits
 from orchestrator.board import editing, lifecycle, runs
 from orchestrator.board.board import Board
-from orchestrator.domain import Actor, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.board.holds import holder
+from orchestrator.board.pause import current_pause
+from orchestrator.domain import PERSON, Actor, Status, Task
+from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.operations.permissions import changing, opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.operations.tasks import Changed, check_assignee
@@ -35,12 +38,46 @@ class Claimed:
 
 
 def claim(board: Board, actor: Actor, task_id: str, seconds: int = runs.CLAIM_SECONDS) -> Claimed:
-    from orchestrator.workspaces.preparing import make_folder_for_claim
-
     require_person(actor, "claim a task")
     with opened(board, actor, task_id) as (store, _):
-        task = runs.claim(store, task_id, seconds)
+        with store.transaction():
+            if actor.is_agent and (why := why_agent_must_wait(board, store, task_id)):
+                raise Conflict(f"Cannot claim {task_id}: {why}")
+            task = runs.claim(store, task_id, seconds)
         return Claimed(task, make_folder_for_claim(board, store, task))
+
+
+def why_agent_must_wait(board: Board, store: Store, task_id: str) -> str | None:
+    """What keeps the dispatcher from a task keeps a person's own agent from it too."""
+    if pause := current_pause(board.home):
+        return pause.notice
+    if held := holder(store, task_id):
+        return f"{held} is on hold, which only a person can release."
+    root = store.parts.root(task_id)
+    if any(store.plans.in_state(one, "waiting") for one in (task_id, root and root.id) if one):
+        return "a plan that may change it waits for approval."
+    return None
+
+
+def next_task(board: Board, assignee: str | None) -> Task | None:
+    """The ready task that the dispatcher would start first, of one profile or of any."""
+    with board.read() as store:
+        names = [editing.assignee_name(assignee)] if assignee else [None, *store.queue.ready_assignees()]
+        queue = heapq.merge(*map(store.queue.ready, names), key=lambda task: (-task.priority, task.created_at))
+        return next((task for task in queue if not why_agent_must_wait(board, store, task.id)), None)
+
+
+def make_folder_for_claim(board: Board, store: Store, task: Task) -> "Prepared | None":
+    """A person who takes a worktree task gets its worktree, as a worker would, unless that is on another host."""
+    if task.workspace_kind != "worktree" or store.workspaces.of(task.id).host not in (None, board.home.host):
+        return None
+    from orchestrator.dispatch.checking import set_up
+    from orchestrator.workspaces.preparing import prepare
+
+    try:
+        return set_up(board, store, PERSON, task, prepare(board, store, task))
+    except WorkspaceError as error:
+        raise Conflict(f"{task.id} is claimed, but has no worktree to work in: {error}.") from None
 
 
 @masks_workers_text
@@ -195,6 +232,23 @@ def await_stopped_runs(board: Board, store: Store, tasks: Collection[Task], reas
             for task in store.queue.running():
                 if task.id in ids:
                     end_run_by_hand(store, task, STOP_PREFIX + reason)
+
+
+def await_exit(board: Board, store: Store, tasks: Collection[Task], on_wait: Callable[[str], None]) -> None:
+    """Waits until the workers of these finished tasks have ended, since one may still write after its report."""
+    from orchestrator.dispatch.supervise import EXIT_AFTER_REPORT_SECONDS, KILL_AFTER_SECONDS
+
+    ids, supervisor = {task.id for task in tasks}, _supervisor(board, store)
+    deadline = time.monotonic() + EXIT_AFTER_REPORT_SECONDS + 2 * KILL_AFTER_SECONDS
+    while workers := [worker for worker in store.workers.all() if worker.task_id in ids]:
+        if time.monotonic() > deadline:
+            raise Conflict(f"The worker of {workers[0].task_id} has not ended, and may still write. Try again.")
+        on_wait(f"waiting for the worker of {workers[0].task_id} to end")
+        # There may be no dispatcher to notice that it has.
+        with _between_ticks(board):
+            for worker in filter(None, (store.workers.find(worker.run_id) for worker in workers)):
+                supervisor.watch(worker)
+        time.sleep(0.1)
 
 
 class _RollBack(Exception):

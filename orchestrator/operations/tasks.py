@@ -1,9 +1,9 @@
 """Adding tasks, and changing their text, assignee, links and holds. None of this ends a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.board import bounds, dependencies, editing, holds, lifecycle
+from orchestrator.board import bounds, dependencies, editing, holds, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask as NewTask
 from orchestrator.board.create import create_task_or_subtask
@@ -39,11 +39,11 @@ class Changed:
         return {"warning": " ".join(self.warnings)} if self.warnings else {}
 
 
-def workspace_of(kind: str, path: str | None) -> str:
+def workspace_of(kind: str | None, path: str | None) -> str:
     """Joins the two fields of REST and MCP into the form that `NewTask.workspace` takes."""
-    if path and kind == "scratch":
+    if path and kind in (None, "scratch"):
         raise InvalidInput("workspace_path needs a workspace_kind of worktree or dir.")
-    return f"{kind}:{path}" if path else kind
+    return f"{kind}:{path}" if path else kind or ""
 
 
 @masks_workers_text
@@ -58,13 +58,13 @@ def create(
     require_own_name(actor, new.created_by)
     if new.check:
         require_person(actor, "set a check")
-    new, warnings = replace(new, by_task=actor.task_id), []
+    new, warnings = replace(new, by_task=actor.task_id), list[str]()
+    # Before the board is opened, so that a refusal creates no board.
     if new.workspace.partition(":")[0] == "worktree":
-        from orchestrator.workspaces.locating import NO_REPOSITORY, located
-
-        if (new := located(board, new)).workspace == "scratch":
-            warnings.append(f"{NO_REPOSITORY}.")
-    with board.write() as store:
+        new = _located(board, new, warnings)
+    with board.kept_open() as board, board.write() as store:
+        if not new.workspace and store.project.get():
+            new = _located(board, new, warnings)
         # After the board is opened, because that gives a new home its starter profiles.
         warnings += check_assignee(board, actor, new.assignee)
         if not actor.is_worker and (halt := halt_notice(board.home)):
@@ -89,6 +89,15 @@ def create(
             if grace:
                 holds.open_edit_window(store, task.id)
     return Changed(task, warnings)
+
+
+def _located(board: Board, new: NewTask, warnings: list[str]) -> NewTask:
+    # Imported here, so that adding any other card stays quick.
+    from orchestrator.workspaces.locating import NO_REPOSITORY, located
+
+    if (new := located(board, new)).workspace == "scratch":
+        warnings.append(f"{NO_REPOSITORY}.")
+    return new
 
 
 def _count_descendant(board: Board, store: Store, task: Task, creator_id: str) -> str | None:
@@ -158,13 +167,25 @@ def unlink(board: Board, actor: Actor, prerequisite_id: str, waiter_id: str) -> 
 
 
 @masks_workers_text
-def edit(board: Board, actor: Actor, task_id: str, change: Edit) -> list[str]:
-    """Returns the names of the fields that changed."""
-    if change.check is not None or change.status:
-        require_person(actor, "set a check or a status")
+def edit(board: Board, actor: Actor, task_id: str, change: Edit, workspace: str | None = None) -> list[str]:
+    """Returns the names of the fields that changed. A new workspace also applies to the task's open subtasks."""
+    if change.check is not None or change.status or workspace:
+        require_person(actor, "set a check, a status or a workspace")
+    move = workspace_change(board, workspace)
     with changing(board, actor, task_id) as (store, task):
         require_own_task(actor, task, "edit")
-        return editing.edit(store, task.id, change)
+        return editing.edit(store, task.id, change) + move(store, task.id)
+
+
+def workspace_change(board: Board, written: str | None) -> Callable[[Store, str], list[str]]:
+    """Resolves a workspace, which runs git, and returns the step that gives it to a task inside a transaction."""
+    if not written:
+        return lambda _store, _task_id: []
+    from orchestrator.workspaces.locating import located_for_several
+    from orchestrator.workspaces.moving import move
+
+    pattern = located_for_several(board, written)
+    return lambda store, task_id: ["workspace"] if move(board, store, store.tasks.get(task_id), pattern) else []
 
 
 def hold(board: Board, actor: Actor, task_id: str) -> Task:
@@ -192,7 +213,7 @@ def open_edit_window(board: Board, actor: Actor, task_id: str) -> int | None:
 def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None) -> Task:
     with changing(board, actor, task_id) as (store, task):
         require_own_subtask(store, actor, task, "unblock")
-        return lifecycle.unblock(store, task.id, reason, actor.name)
+        return reviews.unblock(store, task, reason, actor.name)
 
 
 def retry(board: Board, actor: Actor, task_id: str) -> Task:

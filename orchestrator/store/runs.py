@@ -3,7 +3,7 @@
 from dataclasses import asdict, astuple, fields
 from typing import Any
 
-from orchestrator.domain import Run, Task, Worker, Workspace
+from orchestrator.domain import Project, Run, Task, Worker, Workspace
 from orchestrator.store.database import Database, from_column, to_column
 
 _RUN_FIELDS = [field.name for field in fields(Run)]
@@ -167,6 +167,27 @@ class Checks:
         self._db.write("DELETE FROM triago_checks WHERE task_id = ?", [task_id])
         if command.strip():
             self._db.insert("triago_checks", task_id=task_id, command=command)
+
+
+class Projects:
+    """The board's project, if it has one."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def get(self) -> Project | None:
+        rows = self._db.rows("SELECT repository, base_branch, setup_command, check_command FROM triago_project")
+        return Project(*rows[0]) if rows else None
+
+    def of(self, workspace: Workspace) -> Project | None:
+        """The project, if this is a worktree of its repository."""
+        project = self.get() if workspace.repository else None
+        return project if project and project.repository == workspace.repository else None
+
+    def put(self, project: Project | None) -> None:
+        self._db.write("DELETE FROM triago_project")
+        if project:
+            self._db.write("INSERT INTO triago_project VALUES (?, ?, ?, ?)", astuple(project))
 
 
 # Each piece of a task's output, with the number of bytes that follow it.

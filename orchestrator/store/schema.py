@@ -242,6 +242,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE triago_workspaces ADD COLUMN head_commit TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN author TEXT",
         "ALTER TABLE triago_workspaces ADD COLUMN left_out TEXT",
+        "ALTER TABLE triago_workspaces ADD COLUMN base_to_merge TEXT",
+        """CREATE TABLE triago_project (
+            repository TEXT PRIMARY KEY,
+            base_branch TEXT NOT NULL,
+            setup_command TEXT NOT NULL,
+            check_command TEXT NOT NULL)""",
         "CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch)",
         "ALTER TABLE triago_holds ADD COLUMN cause TEXT",
         "CREATE INDEX triago_holds_cause ON triago_holds (cause) WHERE cause IS NOT NULL",

@@ -9,7 +9,7 @@ from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryState
 from orchestrator.store.malformed import Malformed
 from orchestrator.store.plans import Calls, Leases, Plans
 from orchestrator.store.queries import Columns, Queue
-from orchestrator.store.runs import Checks, Logs, Runs, Workers, Workspaces
+from orchestrator.store.runs import Checks, Logs, Projects, Runs, Workers, Workspaces
 from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.suspects import Suspects
 from orchestrator.store.tables import Imports
@@ -34,6 +34,7 @@ class Store:
         self.malformed = Malformed(db)
         self.parts = Parts(db)
         self.plans = Plans(db)
+        self.project = Projects(db)
         self.runs = Runs(db)
         self.tasks = Tasks(db)
         self.checks = Checks(db)

@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from orchestrator import limits
-from orchestrator.board.create import NewTask, check, insert
+from orchestrator.board.create import NewTask, check, insert, parse_workspace, with_worktree
 from orchestrator.domain import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import Added, Item, Options, Report, located
@@ -18,8 +19,10 @@ class Backlog:
     Creating one runs every check that needs no board, so a bad file is refused before a board is created.
     """
 
-    def __init__(self, items: list[Item], options: Options) -> None:
+    def __init__(self, items: list[Item], options: Options, pattern: NewTask) -> None:
+        """The open items get the workspace of `pattern`."""
         self._items, self._options = items, options
+        self._workspace, self._worktree = parse_workspace(pattern.workspace, None), pattern.worktree
         self._wanted = [options.include_closed or not item.closed for item in items]
         self._relations = Relations(items, self._wanted)
         self._links = self._relations.links()
@@ -91,6 +94,9 @@ class Backlog:
             created_at=min(item.created_at or now, now),
             completed_at=_completed_at(item, now),
         )
+        if not item.closed and self._workspace[0] != task.workspace_kind:
+            task = replace(task, workspace_kind=self._workspace[0], workspace_path=self._workspace[1])
+            task = with_worktree(store, task, self._worktree) if self._worktree else task
         insert(store, task, [], item.tags, parents=waits_for, imported=report.format)
         for comment in item.comments():
             store.comments.add(task_id, comment.author, comment.text, created_at=comment.created_at or now)

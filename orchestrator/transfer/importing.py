@@ -18,6 +18,7 @@ from orchestrator.transfer.restore import Export, Restore, is_export
 from orchestrator.transfer.sizing import read_within_limits
 from orchestrator.transfer.tables import find_header, read_table
 from orchestrator.transfer.trackers import kind_of, read_entries
+from orchestrator.workspaces.locating import located_for_several
 
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
 _SYNONYMS = {"markdown": "list", "text": "list", "jira": "csv", "linear": "csv"}
@@ -34,7 +35,13 @@ def import_file(board: Board, file: IO[bytes], options: Options, name: str = "",
         found = _read(file, name, format, report)
     except MemoryError:
         raise InvalidInput("The file is too large for this machine's memory. Split it.") from None
-    importer = Restore(found, options) if isinstance(found, Export) else Backlog(found, options)
+    importer: Restore | Backlog
+    if not isinstance(found, Export):
+        importer = Backlog(found, options, located_for_several(board, options.workspace))
+    elif options.workspace:
+        raise InvalidInput("An export's cards keep their workspaces. Import it, and then use `edit --workspace`.")
+    else:
+        importer = Restore(found, options)
     with board.storage.rehearsing() if options.dry_run else board.write() as store, store.transaction():
         importer.write(store, report)
     return report

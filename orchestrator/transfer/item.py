@@ -81,6 +81,8 @@ class Options:
     include_closed: bool = False
     with_checks: bool = False
     tenant: str | None = None
+    # As `create` takes it. Empty for the board's default.
+    workspace: str = ""
     author: str = "user"
 
 

@@ -220,6 +220,9 @@ def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
     is_done_in_git = task.status == Status.DONE and task.workspace_kind == "worktree"
+    # A root merges the later work itself, and is reported if it has not.
+    if is_done_in_git and store.parts.root(task.id):
+        return
     event = store.events.latest(task.id, BRANCH_BEHIND, "completed") if is_done_in_git else None
     for other in finished_chain(store.links.prerequisites, task) if event and event.kind == BRANCH_BEHIND else ():
         if event and other.id == event.text("parent"):

@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.board.board import Board
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import halt_notice
+from orchestrator.board.reviews import can_send_back
 from orchestrator.board.team import team
 from orchestrator.domain import Status, Task
 from orchestrator.errors import TriagoError
@@ -105,8 +106,10 @@ class _Section:
         unmerged = unmerged_work(self.board, store)
         report.notices += sorted(unmerged.gaps - set(report.notices))
         for task in unmerged.tasks:
-            branch = str(store.workspaces.of(task.id).branch)
-            report.ready_to_merge.append(self._line(task, branch, task.completed_at or 0, "diff"))
+            branch = str((known := store.workspaces.of(task.id)).branch)
+            report.ready_to_merge.append(
+                self._line(task, branch, task.completed_at or 0, "merge" if known.separate_base_branch else "diff")
+            )
         report.held += store.columns.count_held()
         for task in store.queue.running():
             run, root = store.runs.find(task.current_run_id), store.parts.root(task.id)
@@ -149,6 +152,8 @@ class _Section:
                     yield self._line(task, last.text("remedy"), last.created_at, "show")
 
     def _next_step(self, item: Item) -> str:
+        if item.need.kind == "blocked" and can_send_back(self.store, self.store.tasks.get(item.id)):
+            return f"{self._command('request-changes', item.id)} ANSWER"
         has_branch = bool(self.store.workspaces.of(item.id).head_commit)
         verb, rest = {
             "question": ("comment", " ANSWER"),

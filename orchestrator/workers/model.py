@@ -9,14 +9,15 @@ from pydantic import Field, model_validator
 from decomposer.matching import shortlist
 from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.board.brief import worker_context
 from orchestrator.board.completion import Report
 from orchestrator.board.create import NewTask
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.credentials import Credentials
+from orchestrator.dispatch.brief import PATCH_CHARACTERS, worker_context
+from orchestrator.dispatch.judging import KnownGap, known_gap, who_can_edit
 from orchestrator.dispatch.supervise import PROVIDER_IS_UNUSABLE
-from orchestrator.domain import Actor
+from orchestrator.domain import Actor, Task
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.connection import Connection
@@ -34,6 +35,8 @@ from prompts.overrides import HomeFileError
 from prompts.render import examples, render
 from specifier.card import Card
 from specifier.spec import Risk, Title
+
+_SMALL_PATCH_CHARACTERS = 3000
 
 
 class Work(Reply):
@@ -64,22 +67,21 @@ class PlainVerdict(Reply):
 
 def work(board: Board, store: Store, actor: Actor, model: Model, settings: KanbanSettings) -> None:
     """Asks the model to do the task, or to judge it if it is a root, and reports the result."""
-    home, task_id = board.home, str(actor.task_id)
-    with store.snapshot():
-        context, is_root = worker_context(board, store, task_id), bool(store.parts.subtasks(task_id))
-    reply: Work | Verdict | PlainVerdict
-    if is_root:
-        root, involved = store.tasks.get(task_id), [part.assignee or "" for part in store.parts.subtasks(task_id)]
-        roster = shortlist(model.similarity, Card(root.title, root.body or ""), team(home).all(), keep=involved)
-        prompt = Prompt(render("judge.system.md", roster=roster, small=model.small), context)
-        if model.small:
-            reply = model.ask(prompt, PlainVerdict)
-        else:
-            reply = model.ask(prompt, _verdict_schema([profile.name for profile in roster], settings.max_plan_tasks))
-    else:
-        soul = soul_of(home.roster.folder(actor.name))
-        few_shot = examples("model_worker.examples.toml", lambda case: case["brief"]) if model.small else ()
-        reply = model.ask(Prompt(render("model_worker.system.md", soul=soul), context, few_shot), Work)
+    task_id = str(actor.task_id)
+    task, most = store.tasks.get(task_id), _SMALL_PATCH_CHARACTERS if model.small else PATCH_CHARACTERS
+
+    def ask(patch_characters: int) -> Work | Verdict | PlainVerdict:
+        with store.snapshot():
+            context = worker_context(board, store, task_id, patch_characters)
+        return _ask(board, store, task, model, settings, context)
+
+    try:
+        reply = ask(most)
+    except Failure as error:
+        if error.kind != "too_long" or task.workspace_kind != "worktree":
+            raise
+        # The patch is the one part of the brief that is not a person's or a worker's words.
+        reply = ask(0)
     result = reply.result if isinstance(reply, Work) else ""
     print(f"{reply.outcome}: {reply.summary}\n\n{result}".strip())
     if reply.outcome == "blocked":
@@ -91,6 +93,27 @@ def work(board: Board, store: Store, actor: Actor, model: Model, settings: Kanba
             new = NewTask(gap.title, gap.body, gap.assignee, created_by=actor.name, needs_approval=reason)
             tasks.create(board, actor, new)
     completing.complete(board, actor, task_id, Report(result or None, reply.summary))
+
+
+def _ask(
+    board: Board, store: Store, task: Task, model: Model, settings: KanbanSettings, context: str
+) -> Work | Verdict | PlainVerdict:
+    home, subtasks = board.home, store.parts.subtasks(task.id)
+    if not subtasks:
+        soul = soul_of(home.roster.folder(str(task.assignee)))
+        few_shot = examples("model_worker.examples.toml", lambda case: case["brief"]) if model.small else ()
+        return model.ask(Prompt(render("model_worker.system.md", soul=soul), context, few_shot), Work)
+    gap, involved = known_gap(store, task), [part.assignee or "" for part in subtasks]
+    if gap and model.small:
+        # A small model is not offered new tasks, so this one is made without it.
+        assignee = who_can_edit(home, store, task) or involved[0]
+        added = Gap.model_construct(title=gap.title, body=gap.body, assignee=assignee, risk="")
+        return Verdict(summary=f"One task was added: {gap.title}", outcome="more", tasks=[added])
+    roster = shortlist(model.similarity, Card(task.title, task.body or ""), team(home).all(), keep=involved)
+    prompt = Prompt(render("judge.system.md", roster=roster, small=model.small), context)
+    if model.small:
+        return model.ask(prompt, PlainVerdict)
+    return model.ask(prompt, _verdict_schema([profile.name for profile in roster], settings.max_plan_tasks, gap))
 
 
 def main() -> int:
@@ -136,7 +159,7 @@ def _reason_to_wait(gap: Gap, settings: KanbanSettings) -> str:
     return gap.risk and f"a judge added it, and it cannot be taken back ({gap.risk.replace('_', ' ')})"
 
 
-def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":
+def _verdict_schema(names: list[str], max_tasks: int, gap: KnownGap | None) -> "type[Verdict]":
     """A Verdict that also checks its new tasks: their number, and that each assignee is one of `names`."""
 
     class Checked(Verdict):
@@ -144,6 +167,8 @@ def _verdict_schema(names: list[str], max_tasks: int) -> "type[Verdict]":
         def _is_consistent(self) -> Self:
             if (self.outcome == "more") != bool(self.tasks) or len(self.tasks) > max_tasks:
                 raise ValueError(f"give 1 to {max_tasks} tasks if the outcome is 'more', and otherwise none")
+            if gap and self.outcome == "done":
+                raise ValueError(f"the outcome cannot be 'done', because this still needs a task: {gap.title}")
             if unknown := [task.assignee for task in self.tasks if task.assignee.lower() not in names]:
                 raise ValueError(f"'{unknown[0]}' is not on the team ({', '.join(names)})")
             return self

@@ -176,7 +176,8 @@ class TaskBranch:
 
     def _record(self, head: str, changes: Changes, *, is_whole: bool) -> None:
         left_out = not_on_branch(self.tree, changes, self.task)
-        added = self.tree.git.changed_between(str(self.workspace.base_commit), head, "-M", "--diff-filter=A")
+        base = self.workspace.base_to_merge or str(self.workspace.base_commit)
+        added = self.tree.git.changed_between(base, head, "-M", "--diff-filter=A")
         unwanted = unwanted_among(self.tree, added)
         # A later commit on a finished task's branch is not in the branches that were built on it.
         behind = self._dependants_behind(head) if is_whole and head != self.workspace.head_commit else []
@@ -223,11 +224,19 @@ def lacks(store: Store, git: Git, waiter: Task, source: Workspace, commit: str) 
     return tip is not None and not history.is_merged(git, commit, tip)
 
 
+def behind(store: Store, git: Git, task: Task) -> list[str]:
+    """The ids of the prerequisites that have gained commits since the finished task took in their work."""
+    sources = (store.workspaces.of(other.id) for other in finished_chain(store.links.prerequisites, task))
+    tips = ((source, git.tip_of(source.branch)) for source in sources if source.branch)
+    return [source.task_id for source, tip in tips if tip and lacks(store, git, task, source, tip)]
+
+
 def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str]:
     """The worker's files that committing the worktree would not put on the branch, as {reason: names}."""
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in changes.left_out.items():
-        if reason is not Reason.COPIED or not exclusions.is_same_as_source(tree, name):
+        is_given = reason is Reason.GENERATED or (reason is Reason.COPIED and exclusions.is_same_as_source(tree, name))
+        if not is_given:
             by_reason[reason].append(name)
     for side in history.side_work(tree):
         where = f"on the branch {side.branches[0]}" if side.branches else f"in the commit {side.commit[:12]}"
@@ -285,7 +294,8 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
 
 def prerequisite_work(board: Board, store: Store, task: Task) -> list[PrerequisiteWork]:
     """The commits that the task's finished prerequisites hand on to it."""
-    git, sources = locating.repository_of(board, store.workspaces.of(task.id)).git, []
+    own = store.workspaces.of(task.id)
+    git, sources = locating.repository_of(board, own).git, []
     for other, workspace in prerequisites_in_repository(board, store, task):
         if not other.finished:
             continue
@@ -299,6 +309,9 @@ def prerequisite_work(board: Board, store: Store, task: Task) -> list[Prerequisi
                 f"the branch {branch} of its prerequisite {other.id} is not in {workspace.repository}. "
                 f"Fetch it{where}, or go without it: triago unlink {other.id} {task.id}"
             )
+    if own.base_to_merge:
+        base = own.base_branch or "the base"
+        sources.append(PrerequisiteWork(base, "the base branch", base, own.base_to_merge))
     return sources
 
 

@@ -2,10 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from orchestrator.board.board import Board
+from orchestrator.board.create import is_named_for
 from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
@@ -13,7 +14,7 @@ from orchestrator.workspaces import exclusions, history, locating, submodules
 from orchestrator.workspaces.changes import Changes, read_index, survey
 from orchestrator.workspaces.exclusions import Reason, is_regenerable
 from orchestrator.workspaces.git import Git, listed
-from orchestrator.workspaces.landing import base_tips
+from orchestrator.workspaces.landing import FinishedWork, base_tips, has_landed
 from orchestrator.workspaces.worktree import Worktree
 
 _MOST_NAMED = 5
@@ -23,12 +24,17 @@ _MANIFESTS = {"node_modules": "package.json", "bower_components": "bower.json", 
 _TRASH_SUFFIX = ".deleting"
 
 
-def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]:
-    """Returns the folders that were deleted, and those of closed tasks that stay, each with the reason."""
+def free_folders(board: Board, store: Store, only: Collection[str] | None = None) -> tuple[list[str], dict[str, str]]:
+    """Returns the folders that were deleted, and those of closed tasks that stay, each with the reason.
+
+    With `only`, it looks at the tasks that have those ids.
+    """
     deleted, kept = [], {}
     merged: dict[tuple[str, str], bool] = {}
     busy = {worker.task_id for worker in store.workers.all()}
-    for workspace in store.workspaces.made():
+    for workspace in store.workspaces.made() if only is None else map(store.workspaces.of, only):
+        if not workspace.path:
+            continue
         task, folder = store.tasks.find(workspace.task_id), Path(str(workspace.path))
         if not (task and task.closed) or task.id in busy or locating.is_elsewhere(board, workspace):
             continue
@@ -44,6 +50,26 @@ def free_folders(board: Board, store: Store) -> tuple[list[str], dict[str, str]]
         except (WorkspaceError, OSError) as error:
             kept[str(folder)] = str(error)
     return deleted, kept
+
+
+def free_branches(store: Store, work: FinishedWork, tasks: Iterable[Task]) -> list[str]:
+    """Deletes the branches of these tasks that merged `work` holds, if Triago named them. Returns their names."""
+    git, deleted = work.repository.git, []
+    if not git.is_ancestor(work.commit, f"refs/heads/{work.base}"):
+        # After a squash, nothing else would lead to the original commits.
+        git("update-ref", f"refs/triago/squashed/{work.commit[:12]}", work.commit)
+    for task in tasks:
+        known = store.workspaces.of(task.id)
+        is_ours = known.repository == work.workspace.repository and is_named_for(known.branch, task.id)
+        if not (is_ours and task.closed and (tip := git.tip_of(branch := str(known.branch)))):
+            continue
+        is_needed = any(not other.closed for other in store.links.dependants(task.id))
+        if git.is_ancestor(tip, work.commit) and not (is_needed or work.repository.checkouts_of(branch)):
+            with store.transaction():
+                store.workspaces.update(task.id, head_commit=tip if task.finished else known.head_commit)
+            git("update-ref", "-d", f"refs/heads/{branch}", tip)
+            deleted.append(branch)
+    return deleted
 
 
 def _is_managed(board: Board, folder: Path) -> bool:
@@ -128,6 +154,8 @@ def _unrecoverable_files(tree: Worktree, changes: Changes) -> list[str]:
 
 
 def _is_recoverable(tree: Worktree, name: str, reason: Reason) -> bool:
+    if reason is Reason.GENERATED:
+        return True
     if reason is Reason.COPIED:
         return exclusions.is_same_as_source(tree, name)
     return reason is Reason.REGENERABLE and not _may_be_handwritten(tree.folder, name)
@@ -175,7 +203,7 @@ def _unmerged(store: Store, task: Task, tree: Worktree, merged: dict[tuple[str, 
         tip = head if one is task else store.workspaces.of(one.id).head_commit
         for target in targets if tip else ():
             if (pair := (str(tip), target)) not in merged:
-                merged[pair] = history.is_merged(git, *pair)
+                merged[pair] = has_landed(store, git, one.id, *pair)
             if merged[pair] and git.is_ancestor(head, str(tip)):
                 return None
         later += (waiters := [other for other in store.links.dependants(one.id) if other.id not in seen])

@@ -130,7 +130,7 @@ class Committer:
         merging = merging or git.commit_of("MERGE_HEAD")
         # If an earlier call was killed between `update-ref` and `merge --quit`, the branch has the merge already.
         parents = [head, merging] if merging and not git.is_ancestor(merging, head) else [head]
-        if len(parents) > 1 or content != git("rev-parse", f"{head}^{{tree}}"):
+        if len(parents) > 1 or content != git.tree_of(head):
             commit = self.commit_object(content, subject, parents)
             git("update-ref", "-m", f"commit: {self.task_id}", f"refs/heads/{self.tree.branch}", commit, head)
         if merging:

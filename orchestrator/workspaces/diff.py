@@ -1,15 +1,23 @@
 """What a task or a whole plan changed against its base. Nothing here writes."""
 
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
+from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import left_out_of
 from orchestrator.domain import Task, Workspace
-from orchestrator.errors import Conflict
+from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.secrecy.known import Known
+from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
-from orchestrator.workspaces.git import Git, printable
-from orchestrator.workspaces.landing import merge_advice
+from orchestrator.workspaces.exclusions import has_secret_name
+from orchestrator.workspaces.git import Git, listed, printable
+from orchestrator.workspaces.landing import last_commit, merge_advice
 from orchestrator.workspaces.status import worktree_status
 
 # A plumbing command, so that none of the user's settings for `git diff` changes the output or runs a program.
@@ -38,6 +46,17 @@ class BranchDiff:
     patch: str
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    """As much of a diff as fits in a brief."""
+
+    branch: str
+    summary: str
+    patch: str
+    # The names of the changed files that `patch` leaves out.
+    omitted: str
+
+
 @dataclass
 class TaskDiff:
     repository: str
@@ -63,7 +82,7 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         own = known if one is task else store.workspaces.of(one.id)
         if own.repository != known.repository or (one is not task and one.closed and not one.finished):
             continue
-        if own.base_commit and (tip := _last_commit(git, own)):
+        if own.base_commit and (tip := last_commit(git, own)):
             tips.setdefault(tip, (one, own))
         elif own.head_commit:
             raise Conflict(f"{known.repository} no longer has the branch {own.branch}, or its last commit.")
@@ -72,11 +91,7 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
                 f"Not shown, as {one.id} has not committed them in {status.folder}: {status.uncommitted_line}"
             )
         diff.notes += [f"Left out by {one.id}: {names} ({reason})" for reason, names in left_out_of(own).items()]
-    independent = git("merge-base", "--independent", *tips).split() if tips else []
-    for tip, (one, own) in tips.items():
-        if tip in independent and (files := _changes(git, base := _base_of(git, own, tip), tip)):
-            patch = git(*_DIFF, "--patch", base, tip) + "\n" if with_patch else ""
-            diff.branches.append(BranchDiff(one.id, one.title, str(own.branch), base, tip, files, patch))
+    diff.branches = _branch_diffs(git, tips, with_patch=with_patch)
     if not diff.branches:
         diff.notes.append(f"{task.id} has committed no change.")
     elif not task.finished:
@@ -88,15 +103,62 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
     return diff
 
 
-def _last_commit(git: Git, workspace: Workspace) -> str | None:
-    """The tip of the task's branch. If the branch has been deleted, its last known commit, while git has that."""
-    tip = git.tip_of(workspace.branch) if workspace.branch else None
-    return tip or (git.commit_of(workspace.head_commit) if workspace.head_commit else None)
+def excerpts_for(board: Board, store: Store, task: Task, most: int) -> list[Excerpt]:
+    """The work that a task builds on or reviews, with at most `most` characters of patches. Secrets are left out."""
+    by_repository: dict[str, dict[str, tuple[Task, Workspace]]] = defaultdict(dict)
+    excerpts, mask = [], Mask(Known.of(board.home).secrets)
+    # A repository that cannot be read stops the task's start elsewhere, with the cause.
+    with suppress(WorkspaceError):
+        for one in [task, *finished_chain(store.links.prerequisites, task)]:
+            known = store.workspaces.of(one.id)
+            is_here = known.base_commit and not locating.is_elsewhere(board, known)
+            if is_here and (tip := last_commit(locating.repository_of(board, known).git, known)):
+                by_repository[str(known.repository)].setdefault(tip, (one, known))
+        for repository, tips in by_repository.items():
+            git = locating.repository_of(board, Workspace("", repository=repository)).git
+            for diff in _branch_diffs(git, tips, with_patch=most > 0):
+                excerpts.append(excerpt := _excerpt(diff, most, mask))
+                most -= len(excerpt.patch)
+    return excerpts
 
 
-def _base_of(git: Git, workspace: Workspace, tip: str) -> str:
+def _excerpt(diff: BranchDiff, most: int, mask: Mask) -> Excerpt:
+    """Each file's patch is whole or left out. The smallest are taken first, so that a lock file crowds nothing out."""
+    text = os.fsencode(diff.patch).decode(errors="replace").replace("\0", "")
+    # A file whose type has changed has two patches with the same first line.
+    by_header: dict[str, str] = defaultdict(str)
+    for piece in re.split(r"^(?=diff --git )", text, flags=re.MULTILINE)[1:]:
+        by_header[piece.partition("\n")[0]] += piece
+    patches = dict(zip((change.path for change in diff.files), by_header.values(), strict=False))
+    shown = set()
+    for path, patch in sorted(patches.items(), key=lambda pair: len(pair[1])):
+        if len(patch) <= most and not has_secret_name(path) and "PRIVATE KEY-----" not in patch:
+            shown.add(path)
+            most -= len(patch)
+    added, removed = (sum(getattr(change, name) or 0 for change in diff.files) for name in ("added", "removed"))
+    return Excerpt(
+        diff.branch,
+        f"Files: {len(diff.files):,}. Lines: +{added:,} -{removed:,}.",
+        mask("".join(patch for path, patch in patches.items() if path in shown)).removesuffix("\n"),
+        listed(change.path for change in diff.files if change.path not in shown),
+    )
+
+
+def _branch_diffs(git: Git, tips: dict[str, tuple[Task, Workspace]], *, with_patch: bool) -> list[BranchDiff]:
+    """A diff for each of the commits that no other of them holds."""
+    independent, diffs = git("merge-base", "--independent", *tips).split() if tips else [], []
+    for tip, (task, own) in tips.items():
+        if tip in independent and (files := _changes(git, base := base_of(git, own, tip), tip)):
+            patch = git(*_DIFF, "--patch", base, tip) + "\n" if with_patch else ""
+            diffs.append(BranchDiff(task.id, task.title, str(own.branch), base, tip, files, patch))
+    return diffs
+
+
+def base_of(git: Git, workspace: Workspace, tip: str) -> str:
     """The base commit, or a later commit of the base branch that has been merged into the work."""
     base = str(workspace.base_commit)
+    if workspace.base_to_merge and git.is_ancestor(workspace.base_to_merge, tip):
+        base = workspace.base_to_merge
     moved = git.tip_of(branch) if (branch := workspace.separate_base_branch) else None
     common = git.ask("merge-base", moved, tip) if moved else None
     return common if common and common != tip and git.is_ancestor(base, common) else base

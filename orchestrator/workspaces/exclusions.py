@@ -9,8 +9,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -36,7 +36,7 @@ _VENV_PARTS = re.compile(
     r"pyvenv\.cfg|\.gitignore|\.lock|CACHEDIR\.TAG|lib64|(lib|lib64|include)/(python|pypy)[\d.t]+/"
     r"|bin/((de)?activate(_this\.py|\.\w+)?|Activate\.ps1|pydoc\.bat|(python|pypy|pip-?)[\d.t]*)"
 )
-_CHECK_OUTPUT_RECORD = "triago-check-output"
+_CHECK_OUTPUT_RECORD, _GENERATED_RECORD = "triago-check-output", "triago-generated"
 _PERSONAL = re.compile(r"(^|/)(\.idea/.+|\.[^/]+\.sw[op]|[^/]+~|\.claude/settings\.local\.json|CLAUDE\.local\.md)$")
 _INCLUDED_RECORD = "triago-included"
 
@@ -51,6 +51,7 @@ class Reason(StrEnum):
     PERSONAL = "an editor's or agent's own"
     CHECKS = "written by its check"
     COPIED = "copied in by .worktreeinclude"
+    GENERATED = "written by the project's commands"
 
 
 class Exclusions:
@@ -58,7 +59,8 @@ class Exclusions:
 
     def __init__(self, tree: Worktree, deleted: list[str]) -> None:
         self._tree, self._deleted = tree, deleted
-        self._copied, self._by_check = copied(tree), _check_output(tree)
+        self._copied, self._by_check = copied(tree), _stamps(tree, _CHECK_OUTPUT_RECORD)
+        self._generated = generated(tree)
         self._installed: dict[str, set[str] | None] = {}
         self._regenerable_folders: dict[str, str | None] = {"": None}
 
@@ -68,6 +70,8 @@ class Exclusions:
             return name, Reason.COPIED
         if part := self._regenerable_part(name):
             return part, Reason.REGENERABLE
+        if name in self._generated:
+            return name, Reason.GENERATED
         if is_ignored:
             return (
                 (report[0], Reason.REGENERABLE) if (report := _COVERAGE_REPORT.match(name)) else (name, Reason.IGNORED)
@@ -121,7 +125,7 @@ class Exclusions:
         path = self._tree.folder / name
         if path.is_symlink() or not path.is_file():
             return None
-        if _has_secret_name(name) or _holds_private_key(path):
+        if has_secret_name(name) or _holds_private_key(path):
             return Reason.SECRET
         return Reason.LARGE if _is_large(self._tree, name) else None
 
@@ -159,14 +163,42 @@ def is_regenerable(name: str) -> bool:
 
 def note_check_output(tree: Worktree, names: Iterable[str]) -> None:
     """Records files that the task's check wrote. Commits leave them out, unless someone writes them again."""
-    stamps = {name: (tree.folder / name).lstat().st_mtime_ns for name in names}
-    (draft := tree.git_dir / f"{_CHECK_OUTPUT_RECORD}.new").write_text(json.dumps(_check_output(tree) | stamps))
-    draft.rename(tree.git_dir / _CHECK_OUTPUT_RECORD)
+    _add_stamps(tree, _CHECK_OUTPUT_RECORD, names)
+
+
+@contextmanager
+def noting_generated(tree: Worktree, *, only_ignored: bool = False) -> Iterator[None]:
+    """Records the files that a project's command adds during the block. The command can always write them again.
+
+    Unless someone changes such a file, commits leave it out, and it does not keep the worktree from being freed.
+    """
+
+    def untracked(*options: str) -> set[str]:
+        return {name for name in tree.git.names("ls-files", "-z", "--others", *options) if not is_regenerable(name)}
+
+    before = untracked() - generated(tree)
+    try:
+        yield
+    finally:
+        after = untracked("--ignored", "--exclude-per-directory=.gitignore") if only_ignored else untracked()
+        _add_stamps(tree, _GENERATED_RECORD, after - before)
+
+
+def generated(tree: Worktree) -> set[str]:
+    """The files that are still as a project's command wrote them."""
+    return {name for name, stamp in _stamps(tree, _GENERATED_RECORD).items() if stamp == _stamp(tree.folder / name)}
+
+
+def make_way_for(tree: Worktree, commit: str) -> None:
+    """Deletes the generated files that merging `commit` would overwrite, such as a lock file that it tracks."""
+    if names := generated(tree):
+        for name in names.intersection(tree.git.changed_between(tree.head(), commit, "--diff-filter=A")):
+            (tree.folder / name).unlink()
 
 
 def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
     """The files in `committed` that Triago would have left out, as secrets, dependencies or too large."""
-    found = set(filter(_has_secret_name, committed))
+    found = set(filter(has_secret_name, committed))
     found.update(next(filter(is_regenerable, [*folders_of(name), name])) for name in committed if is_regenerable(name))
     return found.union(name for name in committed if _is_large(tree, name))
 
@@ -204,7 +236,7 @@ def is_same_as_source(tree: Worktree, name: str) -> bool:
     return False
 
 
-def _has_secret_name(name: str) -> bool:
+def has_secret_name(name: str) -> bool:
     last = PurePosixPath(name).name
     return bool(SECRET_FILE.fullmatch(last)) and not _TEMPLATE.search(last)
 
@@ -215,9 +247,19 @@ def _holds_private_key(path: Path) -> bool:
         return bool(_PRIVATE_KEY.match(file.read(2000)))
 
 
-def _check_output(tree: Worktree) -> dict[str, int]:
-    record = tree.git_dir / _CHECK_OUTPUT_RECORD
-    return dict(json.loads(record.read_text())) if record.exists() else {}
+def _stamps(tree: Worktree, record: str) -> dict[str, int]:
+    path = tree.git_dir / record
+    return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def _add_stamps(tree: Worktree, record: str, names: Iterable[str]) -> None:
+    stamps = {name: stamp for name in names if (stamp := _stamp(tree.folder / name)) is not None}
+    (draft := tree.git_dir / f"{record}.new").write_text(json.dumps(_stamps(tree, record) | stamps))
+    draft.rename(tree.git_dir / record)
+
+
+def _stamp(path: Path) -> int | None:
+    return path.lstat().st_mtime_ns if os.path.lexists(path) else None
 
 
 def _is_large(tree: Worktree, name: str) -> bool:

@@ -72,7 +72,8 @@ class Git:
 
     folder: Path
     variables: Mapping[str, str] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
+    # None leaves a setting as the user has it.
+    settings: Mapping[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def at(cls, top: Path) -> "Git":
@@ -82,16 +83,14 @@ class Git:
     def with_variables(self, **variables: str) -> "Git":
         return replace(self, variables={**self.variables, **variables})
 
-    def with_settings(self, settings: Mapping[str, str]) -> "Git":
+    def with_settings(self, settings: Mapping[str, str | None]) -> "Git":
         return replace(self, settings={**self.settings, **settings})
 
     def __call__(self, *words: str, stdin: str = "") -> str:
         """Returns git's output, or raises WorkspaceError. File names keep their bytes, whatever their encoding."""
         done = self._run(words, stdin)
         if done.returncode:
-            output = " ".join((done.stderr or done.stdout).decode(errors="replace").replace("\0", " ").split())
-            output = _URL_PASSWORD.sub("[secret]", output)[-_ERROR_CHARACTERS:]
-            raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {output}")
+            raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {output_for_error(done)}")
         return os.fsdecode(done.stdout).removesuffix("\n")
 
     def ask(self, *words: str) -> str | None:
@@ -105,6 +104,9 @@ class Git:
 
     def commit_of(self, revision: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def tree_of(self, commit: str) -> str:
+        return self("rev-parse", f"{commit}^{{tree}}")
 
     def tip_of(self, branch: str) -> str | None:
         return self.commit_of(f"refs/heads/{branch}")
@@ -125,8 +127,8 @@ class Git:
         return dict(zip(fields[::3], fields[2::3], strict=True))
 
     def _run(self, words: tuple[str, ...], stdin: str) -> "subprocess.CompletedProcess[bytes]":
-        settings = _SETTINGS | (_LFS_SETTINGS if has_lfs() else {}) | dict(self.settings)
-        options = [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
+        settings = {**_SETTINGS, **(_LFS_SETTINGS if has_lfs() else {}), **self.settings}
+        options = [word for name, value in settings.items() if value is not None for word in ("-c", f"{name}={value}")]
         inherited = {name: value for name, value in os.environ.items() if not _is_kept_from_git(name, value)}
         try:
             return subprocess.run(
@@ -152,6 +154,11 @@ def check_version() -> None:
     output = Git(Path("/"))("version")
     if tuple(map(int, re.findall(r"\d+", output)[:2])) < _OLDEST_VERSION:
         raise WorkspaceError(f"worktrees need git {'.'.join(map(str, _OLDEST_VERSION))} or later, and this is {output}")
+
+
+def output_for_error(done: "subprocess.CompletedProcess[bytes]") -> str:
+    output = " ".join((done.stderr or done.stdout).decode(errors="replace").replace("\0", " ").split())
+    return _URL_PASSWORD.sub("[secret]", output)[-_ERROR_CHARACTERS:]
 
 
 def as_utf8(text: str) -> str:

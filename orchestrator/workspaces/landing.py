@@ -1,21 +1,35 @@
-"""Which finished branches wait to be merged, and what a person should know before merging one."""
+"""Which finished branches are merged, which wait to be, and what a person should know before merging one."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
 from orchestrator.board.board import Board
-from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import finished_chain
+from orchestrator.board.reviews import last_verdict
 from orchestrator.domain import Status, Task, Workspace
-from orchestrator.errors import WorkspaceError
+from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
+from orchestrator.workspaces.branches import behind
 from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.worktree import Repository
 
 # Telling a squashed branch from an unmerged one takes several git commands.
 MOST_BRANCHES = 50
+# The event that `triago merge` leaves.
+MERGED = "merged"
+
+
+@dataclass(frozen=True)
+class FinishedWork:
+    """A finished task's branch, to merge or to publish."""
+
+    task: Task
+    workspace: Workspace
+    repository: Repository
+    commit: str
+    base: str
 
 
 @dataclass
@@ -54,7 +68,9 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
                 break
             git, task = locating.repository_of(board, known).git, store.tasks.get(task_id)
             if not (
-                _is_in_later_branch(store, git, task, tip) or _failed_review(store, task) or _is_merged(git, known, tip)
+                _is_in_later_branch(store, git, task, tip)
+                or _failed_review(store, task)
+                or is_merged(store, git, known, tip)
             ):
                 found.tasks.append(task)
         except WorkspaceError:
@@ -62,22 +78,87 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
     return found
 
 
+def finished_work(board: Board, store: Store, task: Task) -> FinishedWork:
+    """Raises Conflict unless the task's branch is the whole of some finished work, with a base branch to go to."""
+    known = locating.lookup(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
+    if not known.repository:
+        raise Conflict(f"{task.id} has no git worktree, so it has no branch.")
+    if locating.is_elsewhere(board, known):
+        raise Conflict(f"The branch of {task.id} is on {known.host}. Run this there.")
+    if (root := store.parts.root(task.id)) and (root.status != Status.ARCHIVED or root.finished):
+        raise Conflict(
+            f"{task.id} is only a part of {root.id} ({root.title}), whose branch has the whole. Use that id."
+        )
+    if not task.finished:
+        raise Conflict(f"{task.id} is not done: its status is {task.status}. To see why: triago show {task.id}")
+    parts, repository = store.parts.descendants(task.id), locating.repository_of(board, known)
+    git = repository.git
+    git("rev-parse", "--git-dir")
+    late = set(behind(store, git, task))
+    if part := next((one for one in parts if not one.closed or one.id in late), None):
+        raise Conflict(
+            f"The branch of {task.id} lacks later work of {part.title} ({part.id}). "
+            f"To take that in: triago edit {task.id} --status ready"
+        )
+    if review := _failed_review(store, task):
+        raise Conflict(f"{task.id} has not passed its review. To overrule that: triago complete {review.id}")
+    if (commit := last_commit(git, known)) is None or commit == known.base_commit:
+        raise Conflict(f"{task.id} has committed no change, or its branch is gone.")
+    if not ((base := known.separate_base_branch) and git.tip_of(base)):
+        gone = f"Its base branch {base} is gone" if base else f"{task.id} was not made from another branch"
+        raise Conflict(f"{gone}, so choose where it goes, and use git. Its work is on {known.branch}.")
+    return FinishedWork(task, known, repository, commit, base)
+
+
+def merged_into(board: Board, store: Store, task: Task) -> str | None:
+    """The branch that has a finished task's work, however it got there. A subtask's goes there with its root's."""
+    known = store.workspaces.of(task.id)
+    if not (task.finished and known.head_commit) or locating.is_elsewhere(board, known):
+        return None
+    git, root = locating.repository_of(board, known).git, store.parts.root(task.id)
+    if (commit := last_commit(git, known)) is None or commit == known.base_commit:
+        return None
+    holder = store.workspaces.of(root.id) if root else known
+    whole = last_commit(git, holder) if holder.repository == known.repository else None
+    is_in_root = root and whole and git.is_ancestor(commit, whole) and is_merged(store, git, holder, whole)
+    return _target_name(git, known) if is_in_root or is_merged(store, git, known, commit) else None
+
+
 def merge_advice(store: Store, git: Git, task: Task, workspace: Workspace, commit: str) -> Iterator[str]:
     """Sentences about merging a finished task's work, the last of which may be the command for it."""
-    base = workspace.separate_base_branch
-    has_base = bool(base and git.tip_of(base))
-    target = base if has_base else git.current_branch() or "HEAD"
-    if _is_merged(git, workspace, commit):
+    target, root = _target_name(git, workspace), store.parts.root(task.id)
+    if is_merged(store, git, workspace, commit):
         yield f"It is merged into {target}."
     elif review := _failed_review(store, task):
         yield f"It failed its review. To read why: triago show {review.id}"
+    elif root:
+        yield f"It is merged with its plan, {root.id}."
     else:
-        into = f"refs/heads/{base}" if has_base else "HEAD"
+        into = f"refs/heads/{target}" if git.tip_of(target) else "HEAD"
         if earlier := int(git("rev-list", "--count", str(workspace.base_commit), f"^{into}")):
             yield f"A merge also brings the commits that it was built on, {earlier:,} of which {target} lacks."
-        source = workspace.branch if git.tip_of(str(workspace.branch)) else commit
-        command = shlex.join(["git", "-C", str(workspace.repository), "merge", str(source)])
-        yield f"To merge it, on {target}: {command}"
+        if target == workspace.separate_base_branch:
+            yield f"To merge it into {target}: triago merge {task.id}"
+        else:
+            yield f"It has no base branch, so merge it with git. Its work is on {workspace.branch}."
+
+
+def last_commit(git: Git, workspace: Workspace) -> str | None:
+    """The tip of the task's branch. If the branch has been deleted, its last known commit, while git has that."""
+    tip = git.tip_of(workspace.branch) if workspace.branch else None
+    return tip or (git.commit_of(workspace.head_commit) if workspace.head_commit else None)
+
+
+def is_merged(store: Store, git: Git, workspace: Workspace, commit: str) -> bool:
+    return any(has_landed(store, git, workspace.task_id, commit, target) for target in _targets(git, workspace))
+
+
+def has_landed(store: Store, git: Git, task_id: str, commit: str, target: str) -> bool:
+    """Whether `target` has the task's work. The record of a squash counts only while that squash is in `target`."""
+    event = store.events.latest(task_id, MERGED)
+    if event and event.text("tip") == commit and git.is_ancestor(event.text("commit"), target):
+        return True
+    return history.is_merged(git, commit, target)
 
 
 def base_tips(git: Git, workspace: Workspace) -> set[str]:
@@ -91,8 +172,9 @@ def _targets(git: Git, workspace: Workspace) -> set[str]:
     return base_tips(git, workspace) or set(filter(None, [git.commit_of("HEAD")]))
 
 
-def _is_merged(git: Git, workspace: Workspace, commit: str) -> bool:
-    return any(history.is_merged(git, commit, target) for target in _targets(git, workspace))
+def _target_name(git: Git, workspace: Workspace) -> str:
+    base = workspace.separate_base_branch
+    return base if base and git.tip_of(base) else git.current_branch() or "HEAD"
 
 
 def _is_in_later_branch(store: Store, git: Git, task: Task, tip: str) -> bool:
@@ -104,8 +186,5 @@ def _is_in_later_branch(store: Store, git: Git, task: Task, tip: str) -> bool:
 
 def _failed_review(store: Store, task: Task) -> Task | None:
     """An open task that waited for this one, and whose last verdict was a failure."""
-    for waiter in store.links.dependants(task.id):
-        reports = (Report(metadata=run.metadata) for run in store.runs.of(waiter.id) if isinstance(run.metadata, dict))
-        if not waiter.closed and [report.verdict for report in reports if report.verdict][-1:] == ["fail"]:
-            return waiter
-    return None
+    waiters = store.links.dependants(task.id)
+    return next((one for one in waiters if not one.closed and last_verdict(store, one) == "fail"), None)

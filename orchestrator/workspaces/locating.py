@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.board.board import Board, board_details, folder_name
-from orchestrator.board.create import NewTask, default_branch, parse_workspace
-from orchestrator.domain import Task, Workspace, WorktreeState
+from orchestrator.board.create import NewTask, branch_for, default_branch, parse_workspace
+from orchestrator.domain import Project, Task, Workspace, WorktreeState
 from orchestrator.errors import InvalidInput, WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history
@@ -43,6 +43,12 @@ def checkout_around(path: Path) -> Checkout | None:
     return Checkout(common.parent if common.name == ".git" else common, Path(top) if top else None, git)
 
 
+def checkout_of(project: Project) -> Checkout | None:
+    """None if the repository is gone. One that happens to enclose its folder must not take its place."""
+    found = checkout_around(Path(project.repository))
+    return found if found and str(found.repository) == project.repository else None
+
+
 def repository_of(board: Board, workspace: Workspace) -> Repository:
     return Repository(Path(str(workspace.repository)), board.home.state_folder / "repositories")
 
@@ -66,16 +72,28 @@ def is_elsewhere(board: Board, workspace: Workspace) -> bool:
 
 def located(board: Board, new: NewTask) -> NewTask:
     """Returns the new card with its worktree resolved. This runs git, so call it before the transaction."""
-    kind, path = parse_workspace(new.workspace, new.branch)
-    if kind != "worktree":
-        return new
     with board.read() as store:
+        if not new.workspace and store.project.get():
+            new = replace(new, workspace="worktree", is_default_workspace=True)
+        kind, path = parse_workspace(new.workspace, new.branch)
+        if kind != "worktree":
+            return new
         if new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key):
             return new
         try:
             return _located(board, store, new, path)
         except WorkspaceError as error:
             raise InvalidInput(f"Cannot make a worktree: {error}.") from None
+
+
+def located_for_several(board: Board, written: str) -> NewTask:
+    """A card with only its workspace filled in, as a pattern for cards that are to share that."""
+    pattern = located(board, NewTask("", workspace=written))
+    if pattern.workspace == "scratch" and written.startswith("worktree"):
+        raise InvalidInput(f"No git repository is known here. {_HOW_TO_NAME_ONE}.")
+    if pattern.worktree and pattern.worktree.path:
+        raise InvalidInput(f"{pattern.worktree.path} is not a repository. Only `create` can name a new folder.")
+    return pattern
 
 
 def is_vacant(folder: Path) -> bool:
@@ -154,11 +172,11 @@ def _located(board: Board, store: Store, new: NewTask, path: str | None) -> NewT
     named = path or board_details(board)["default_workdir"]
     if board.backend.spans_hosts and named and not Path(named).exists():
         # The repository may be on another host. That host resolves the worktree when the task first starts.
-        if (here := checkout_around(Path.cwd())) is None:
+        if store.project.get() or (here := checkout_around(Path.cwd())) is None:
             return new
         hint = Workspace("", repository=str(here.repository), base_branch=here.git.current_branch())
         return replace(new, worktree=hint)
-    if (workspace := _resolve(board, path, new.branch, Path.cwd())) is None:
+    if (workspace := _resolve(board, store, path, new.branch, None if store.project.get() else Path.cwd())) is None:
         return replace(new, workspace="scratch")
     for folder in repository_of(board, workspace).checkouts_of(new.branch) if new.branch else ():
         if not store.workspaces.at(str(folder)):
@@ -172,7 +190,9 @@ def _check_branch_name(branch: str) -> None:
         raise WorkspaceError(f"'{branch}' is not a valid branch name")
 
 
-def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path | None) -> Workspace | None:
+def _resolve(
+    board: Board, store: Store, path: str | None, branch: str | None, made_in: Path | None
+) -> Workspace | None:
     """Finds the repository and the base. `made_in` is the folder in which the card was created.
 
     Returns None if the card names no path or branch, and no repository is known.
@@ -183,6 +203,9 @@ def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path |
     is_new_folder = named is not None and not (named.is_dir() and checkout)
     if named and is_new_folder and not is_vacant(named):
         raise WorkspaceError(f"{named} is not in a git repository, and is not a new or empty folder")
+    project = None if checkout else store.project.get()
+    if project and not (checkout := checkout_of(project)):
+        raise WorkspaceError(f"the project's repository {project.repository} is not there")
     if checkout is None and (workdir := board_details(board)["default_workdir"]):
         folder = Path(workdir).expanduser()
         if not (folder.is_dir() and (checkout := checkout_around(folder))):
@@ -192,7 +215,7 @@ def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path |
         if named or branch:
             raise WorkspaceError(f"no git repository is known{f' for {named}' if named else ''}. {_HOW_TO_NAME_ONE}")
         return None
-    base_branch, base_commit = _base(checkout, branch)
+    base_branch, base_commit = _base(checkout, branch, project.base if project else None)
     return Workspace(
         "",
         path=str(named) if is_new_folder else None,
@@ -204,7 +227,7 @@ def _resolve(board: Board, path: str | None, branch: str | None, made_in: Path |
     )
 
 
-def _base(checkout: Checkout, branch: str | None) -> tuple[str | None, str | None]:
+def _base(checkout: Checkout, branch: str | None, projects_base: str | None) -> tuple[str | None, str | None]:
     """Returns (base branch, None), since a branch's commit is pinned later.
 
     A detached checkout gives (None, commit).
@@ -212,13 +235,15 @@ def _base(checkout: Checkout, branch: str | None) -> tuple[str | None, str | Non
     git = checkout.git
     if branch and git.tip_of(branch):
         return branch, None
-    if (head := git.commit_of("HEAD")) is None:
+    if projects_base and not git.tip_of(projects_base):
+        raise WorkspaceError(f"the project's base branch {projects_base} is gone. Run `triago project --base BRANCH`")
+    if (head := git.commit_of("HEAD")) is None and not projects_base:
         raise WorkspaceError(f"{checkout.linked or checkout.repository} has no commit yet. Make a first commit")
     for other in git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n"):
         if f"{branch or default_branch('')}/".startswith(f"{other}/") or (branch and other.startswith(f"{branch}/")):
             wanted = branch or default_branch("ID")
             raise WorkspaceError(f"git cannot have both the branch {other} and {wanted}. Choose another --branch")
-    current = git.current_branch()
+    current = projects_base or git.current_branch()
     return current, None if current else head
 
 
@@ -249,17 +274,19 @@ def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> W
         # The task began in a scratch folder under board format 6. Its files are there, so it stays there.
         return known
     if (root := _root_it_follows(store, task)) and (root_workspace := lookup(board, store, root)).state:
-        return root_workspace.inherited(task.id, task.branch_name or default_branch(task.id))
+        branch = task.branch_name or branch_for(store, task.id, task.title, root_workspace)
+        return root_workspace.inherited(task.id, branch)
     if task.branch_name:
         _check_branch_name(task.branch_name)
     made_in = Path(known.repository) if known.repository and Path(known.repository).is_dir() else None
-    if (found := _resolve(board, task.workspace_path, task.branch_name, made_in)) is None:
+    if (found := _resolve(board, store, task.workspace_path, task.branch_name, made_in)) is None:
         return known
     if begun_at := _base_of_begun_subtasks(store, task, repository_of(board, found).git):
         found = replace(found, base_branch=None, base_commit=begun_at)
     elif known.base_branch and found.repository == known.repository and found.base_branch != task.branch_name:
         found = replace(found, base_branch=known.base_branch, base_commit=None)
-    return replace(found, task_id=task.id, branch=task.branch_name or default_branch(task.id), host=known.host)
+    branch = task.branch_name or branch_for(store, task.id, task.title, found)
+    return replace(found, task_id=task.id, branch=branch, host=known.host)
 
 
 def _base_of_begun_subtasks(store: Store, root: Task, git: Git) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces import conflicts, history
+from orchestrator.workspaces import conflicts, exclusions, history
 from orchestrator.workspaces.changes import GITLINK, read_index, survey
 from orchestrator.workspaces.committing import Committer
 from orchestrator.workspaces.conflicts import ConflictRecord
@@ -13,7 +13,7 @@ from orchestrator.workspaces.worktree import Worktree
 
 # A marker file in the worktree's git folder. It names the commit being merged, so that a killed merge can be undone.
 _MERGE_MARKER = "triago-merging"
-_OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
+OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,9 @@ def _merge(committer: Committer, source: PrerequisiteWork, strategy: str = "ort"
     """Returns the files that are in conflict."""
     tree = committer.tree
     git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
+    exclusions.make_way_for(tree, source.commit)
     try:
-        git("merge", *_OPTIONS, f"--strategy={strategy}", _label(git, source))
+        git("merge", *OPTIONS, f"--strategy={strategy}", _label(git, source))
     except WorkspaceError:
         files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
         if not (files and git.commit_of("MERGE_HEAD")):

@@ -1,19 +1,22 @@
 """Makes the folder in which a task is worked. Nothing here runs inside a transaction, since git can be slow."""
 
 import os
-from collections.abc import Collection, Sequence
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import mkdtemp
 
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.editing import note
 from orchestrator.domain import Task, Worker, Workspace, WorktreeState
-from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, locating, submodules
 from orchestrator.workspaces.branches import TaskBranch, collect_prerequisites
 from orchestrator.workspaces.merging import MergeConflict
-from orchestrator.workspaces.worktree import Repository, Worktree
+from orchestrator.workspaces.worktree import Repository, Worktree, exclusive_lock
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Prepared:
     # What the worker has to mend before the task can be done.
     conflict: MergeConflict | None = None
     obstacle: str | None = None
-    # A sentence about each submodule or LFS file that could not be fetched.
+    # A sentence about each thing that the folder lacks, such as a submodule that could not be fetched.
     gaps: list[str] = field(default_factory=list)
 
 
@@ -62,16 +65,6 @@ def worktree_waits_for(store: Store, task: Task, with_worker: Collection[str]) -
     return None
 
 
-def make_folder_for_claim(board: Board, store: Store, task: Task) -> Prepared | None:
-    """A person who takes a worktree task gets its worktree, as a worker would, unless that is on another host."""
-    if task.workspace_kind != "worktree" or locating.is_elsewhere(board, store.workspaces.of(task.id)):
-        return None
-    try:
-        return prepare(board, store, task)
-    except WorkspaceError as error:
-        raise Conflict(f"{task.id} is claimed, but has no worktree: {error}.") from None
-
-
 def prepare(board: Board, store: Store, task: Task) -> Prepared:
     """Makes the folder for a worker that is about to start. A worktree also gets its prerequisites' work."""
     folder = make_folder(board, store, task)
@@ -102,6 +95,31 @@ def make_folder(board: Board, store: Store, task: Task) -> Path:
         with store.transaction():
             store.tasks.update(on_card, workspace_path=str(folder), branch_name=branch)
     return folder
+
+
+@contextmanager
+def temporary_worktree(board: Board, repository: Repository, commit: str) -> Iterator[Worktree]:
+    """A worktree on no branch, for trying commands on a commit. A board has one at a time."""
+    parent = board.workspaces.resolve() / ".trials"
+    parent.mkdir(parents=True, exist_ok=True)
+    with exclusive_lock(parent / "lock", parent):
+        # One that is still here was left by a process that was killed.
+        for left in parent.glob("trial-*"):
+            _discard(repository, left)
+        folder = Path(mkdtemp(prefix="trial-", dir=parent))
+        try:
+            tree = repository.add_worktree(folder, commit)
+            tree.git("reset", "--hard", "--quiet")
+            exclusions.copy_in(tree)
+            yield tree
+        finally:
+            _discard(repository, folder)
+
+
+def _discard(repository: Repository, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(WorkspaceError):
+        repository.forget_worktree(folder)
 
 
 def _own_folder(board: Board, task: Task) -> Path:

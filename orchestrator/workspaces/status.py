@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import left_out_of
 from orchestrator.domain import Status, Task, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
-from orchestrator.workspaces.branches import lacks, not_on_branch
+from orchestrator.workspaces.branches import behind, not_on_branch
 from orchestrator.workspaces.changes import survey
-from orchestrator.workspaces.git import Git, printable
+from orchestrator.workspaces.git import printable
+from orchestrator.workspaces.landing import merged_into
 
 _MOST_LISTED = 100
 _MOST_IN_A_LINE = 10
@@ -33,6 +33,8 @@ class WorktreeStatus:
     left_out: dict[str, str] = field(default_factory=dict)
     # The prerequisites that have gained commits since this task was done.
     behind: list[str] = field(default_factory=list)
+    # The branch that has the finished work. None until it is merged.
+    merged_into: str | None = None
     # Why the folder could not be read.
     problem: str | None = None
 
@@ -56,7 +58,8 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
         )
         status.left_out = left_out_of(known)
         if task.status == Status.DONE and known.head_commit and not locating.is_elsewhere(board, known):
-            status.behind = _behind(store, locating.repository_of(board, known).git, task)
+            status.behind = behind(store, locating.repository_of(board, known).git, task)
+        status.merged_into = merged_into(board, store, task)
         if tree := locating.worktree_of(board, known):
             changes = survey(tree)
             files, status.left_out = changes.uncommitted, not_on_branch(tree, changes, task)
@@ -68,9 +71,3 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
     except (WorkspaceError, OSError) as error:
         status.problem = str(error)
     return status
-
-
-def _behind(store: Store, git: Git, task: Task) -> list[str]:
-    sources = (store.workspaces.of(other.id) for other in finished_chain(store.links.prerequisites, task))
-    tips = ((source, git.tip_of(source.branch)) for source in sources if source.branch)
-    return [source.task_id for source, tip in tips if tip and lacks(store, git, task, source, tip)]

@@ -84,7 +84,7 @@ class Repository:
 
     def _lock(self) -> AbstractContextManager[None]:
         """Locks the list of worktrees. git fails if it reads that list while another git is adding to it."""
-        return _exclusive_lock(self.locks / f"{sha256(bytes(self.git_dir)).hexdigest()[:16]}.lock", self.path)
+        return exclusive_lock(self.locks / f"{sha256(bytes(self.git_dir)).hexdigest()[:16]}.lock", self.path)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Worktree:
 
     def lock(self) -> AbstractContextManager[None]:
         """Locks the worktree, so that only one Triago process changes it at a time."""
-        return _exclusive_lock(self.git_dir / "triago-turn", self.folder)
+        return exclusive_lock(self.git_dir / "triago-turn", self.folder)
 
     def head(self) -> str:
         if (commit := self.git.commit_of("HEAD")) is None:
@@ -148,7 +148,7 @@ class Worktree:
 
 
 @contextmanager
-def _exclusive_lock(lock: Path, subject: Path) -> Iterator[None]:
+def exclusive_lock(lock: Path, subject: Path) -> Iterator[None]:
     with locked(lock, wait=_LOCK_WAIT_SECONDS) as acquired:
         if not acquired:
             raise WorkspaceError(f"another process of Triago's has been busy in {subject} for {_LOCK_WAIT_SECONDS} s")

@@ -68,7 +68,8 @@ def test_an_orchestrator_can_also_plan(triago, serve, home):
     triago("block", stuck, "why")
 
     async def conversation(call, tools):
-        assert tools == NINE | {"decompose", "specify", "status", "diff", "stop", "pause", "resume"}
+        steering = {"plan", "decompose", "specify", "edit", "next", "claim", "request_changes"}
+        assert tools == NINE | steering | {"status", "diff", "stop", "pause", "resume"}
         first, second = [(await call("create", title=title, triage=True))["task_id"] for title in ("One", "Two")]
         assert len((await call("decompose", task_id=first))["child_ids"]) == 3
         assert (await call("specify", task_id=second))["new_title"] == SPEC["title"]

@@ -209,7 +209,7 @@ def test_rest_changes_and_filters_by_workflow_fields_and_refuses_what_it_would_d
     assert api.patch(task, current_step_key="test")["current_step_key"] == "test"
     assert [one["id"] for one in api.get("/search", current_step_key="test")] == [task]
     assert api.patch(task, current_step_key="")["current_step_key"] is None
-    assert "workspace_kind" in api.patch(task, 422, workspace_kind="worktree")
+    assert "tenant" in api.patch(task, 422, tenant="acme")
     assert "block_reason" in api.patch(task, 400, block_reason="Why")
     assert "asignee" in api.get("/board", asignee="backend", status=422)["detail"]
 

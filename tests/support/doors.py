@@ -84,6 +84,15 @@ class Cli:
     def undo(self, task_id):
         self._run("undo", task_id, "--force")
 
+    def request_changes(self, task_id, words):
+        self._run("request-changes", task_id, words)
+
+    def move_to(self, task_id, repository):
+        self._run("edit", task_id, "--workspace", f"worktree:{repository}")
+
+    def merge(self, task_id):
+        self._run("merge", task_id)
+
 
 class Chat(Cli):
     def _run(self, *words):
@@ -155,11 +164,20 @@ class Rest:
     def undo(self, task_id):
         self._send("POST", f"/tasks/{task_id}/undo", force=True)
 
+    def request_changes(self, task_id, words):
+        self._send("POST", f"/tasks/{task_id}/request-changes", body=words)
+
+    def move_to(self, task_id, repository):
+        self._send("PATCH", f"/tasks/{task_id}", workspace_kind="worktree", workspace_path=str(repository))
+
+    def merge(self, task_id):
+        self._send("POST", f"/tasks/{task_id}/merge")
+
 
 class Mcp:
     """Its tools are fewer. It is a worker's server if the environment names a task."""
 
-    def _call(self, name, **arguments):
+    def call(self, name, **arguments):
         async def connected():
             async with Client(build_server(Board.locate(Home.locate()))) as client:
                 return await client.call_tool(f"kanban_{name}", arguments)
@@ -170,37 +188,43 @@ class Mcp:
         return answer
 
     def create(self, assignee="backend", **fields):
-        return self._call("create", title="A task", assignee=assignee, **fields)["task_id"]
+        return self.call("create", title="A task", assignee=assignee, **fields)["task_id"]
 
     def comment(self, task_id, body):
-        self._call("comment", task_id=task_id, body=body)
+        self.call("comment", task_id=task_id, body=body)
 
     def link(self, prerequisite, waiter):
-        self._call("link", parent_id=prerequisite, child_id=waiter)
+        self.call("link", parent_id=prerequisite, child_id=waiter)
 
     def complete(self, task_id, **report):
-        self._call("complete", task_id=task_id, summary="Done", **report)
+        self.call("complete", task_id=task_id, summary="Done", **report)
 
     def block(self, task_id):
-        self._call("block", task_id=task_id, reason="Stuck")
+        self.call("block", task_id=task_id, reason="Stuck")
 
     def unblock(self, task_id):
-        self._call("unblock", task_id=task_id)
+        self.call("unblock", task_id=task_id)
 
     def decompose(self, task_id):
-        self._call("decompose", task_id=task_id)
+        self.call("decompose", task_id=task_id)
 
     def stop(self, task_id):
-        self._call("stop", task_id=task_id)
+        self.call("stop", task_id=task_id)
 
     def stop_all(self):
-        self._call("pause", stop_runs=True)
+        self.call("pause", stop_runs=True)
 
     def pause(self):
-        self._call("pause")
+        self.call("pause")
 
     def resume(self, task_id=None):
-        self._call("resume", task_id=task_id)
+        self.call("resume", task_id=task_id)
+
+    def request_changes(self, task_id, words):
+        self.call("request_changes", task_id=task_id, body=words)
+
+    def move_to(self, task_id, repository):
+        self.call("edit", task_id=task_id, workspace_kind="worktree", workspace_path=str(repository))
 
 
 def through(*names):

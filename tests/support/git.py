@@ -6,6 +6,8 @@ from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.board.runs import claim
+from orchestrator.dispatch.checking import set_up
+from orchestrator.domain import Actor
 from orchestrator.home import Home
 from orchestrator.workspaces.preparing import prepare
 from tests.support.replies import plan, task
@@ -105,12 +107,13 @@ class Bench:
     def start(self, task_id):
         board = Board.locate(Home.locate())
         with board.write() as store:
-            return prepare(board, store, claim(store, task_id))
+            return set_up(board, store, Actor(), task := claim(store, task_id), prepare(board, store, task))
 
-    def report(self, task_id, status=0):
+    def report(self, task_id, status=0, flags=("--summary", "Done")):
         with self._monkeypatch.context() as worker:
+            worker.setenv("HERMES_KANBAN_BOARD", Home.locate().current_board)
             worker.setenv("HERMES_KANBAN_TASK", task_id)
-            return self._triago("complete", "--summary", "Done", status=status)
+            return self._triago("complete", *flags, status=status)
 
     def work(self, script, *flags, task_id=None, status=0):
         """Runs the script as a task's worker and reports. Returns the task's id, and keeps what it was told."""
@@ -119,3 +122,7 @@ class Bench:
         sh(self.prepared.path, script)
         self.told = self.report(task_id, status)
         return task_id
+
+    def review(self, task_id, verdict, findings="Looks right"):
+        self.start(task_id)
+        return self.report(task_id, flags=("--verdict", verdict, "--summary", findings))

@@ -37,7 +37,7 @@ def test_the_report_fits_one_screen_and_each_line_has_its_command(triago, team, 
         f"unblock {blocked} --reason",
         "Which database?",
         f"log {running}",
-        f"diff {done}",
+        f"merge {done}",
         f"show {done}",
     ):
         assert expected in full
@@ -95,7 +95,7 @@ def test_a_plans_diff_is_whole_at_every_stage(triago, model, bench, repository):
     assert (paths(triago, root), listed(triago, "ready_to_merge")) == ({c: ["a", "b", "c"]}, [])
     bench.work("true", task_id=root)
     assert (paths(triago, root), listed(triago, "finished")) == ({root: ["a", "b", "c"]}, [root])
-    assert triago("diff", root).err.endswith(f"merge triago/{root}\n")
+    assert triago("diff", root).err.endswith(f"triago merge {root}\n")
     sh(folder_of(triago, a), "echo late > late; git add late; git commit -qm Late")
     assert set(listed(triago, "ready_to_merge")) == {root, a}
     assert f"lacks later work of {a}" in triago("diff", root).err
@@ -133,10 +133,10 @@ def test_every_door_gives_the_same(triago, bench, api):
     task = bench.work(r"printf 'caf\351\n' > a")
     diff, ready = triago("diff", task, "--json").json, triago("status", "--json").json["ready_to_merge"]
     assert api.get(f"/tasks/{task}/diff") == diff and "+caf\ufffd" in diff["branches"][0]["patch"]
-    assert Mcp()._call("diff", task_id=task) == {"ok": True} | diff
-    assert api.get("/report")["ready_to_merge"] == Mcp()._call("status")["ready_to_merge"] == ready != []
+    assert Mcp().call("diff", task_id=task) == {"ok": True} | diff
+    assert api.get("/report")["ready_to_merge"] == Mcp().call("status")["ready_to_merge"] == ready != []
     assert "+caf\ufffd" in triago("slash", f"/kanban diff {task}").out
-    assert f"diff {task}" in triago("slash", "/kanban status --since 1h").out
+    assert f"merge {task}" in triago("slash", "/kanban status --since 1h").out
 
 
 def test_ready_to_merge_follows_reviews_and_archiving(triago, bench):
@@ -153,7 +153,7 @@ def test_the_advice_says_what_else_a_merge_brings(triago, bench, repository):
     sh(repository, "git switch -qc feat; echo x > mine; git add mine; git commit -qm Mine; git switch -q main")
     task = bench.work("echo a > a; echo key > test.pem", "--branch", "feat")
     advice = triago("diff", task).err
-    assert all(words in advice for words in ("1 of which main lacks", "test.pem", "To merge it, on main"))
+    assert all(words in advice for words in ("1 of which main lacks", "test.pem", "merge it with git"))
 
 
 def test_tasks_that_nothing_will_start_need_you(triago, crew):

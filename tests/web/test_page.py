@@ -545,3 +545,17 @@ def test_the_drawer_shows_a_worktrees_base_its_uncommitted_files_and_why_it_is_b
     card(page, "A task").click()
     for text in (str(repository), "main at ", "<b>draft, app/", "nested repository in app/"):
         expect(page.get_by_role("dialog")).to_contain_text(text)
+
+
+def test_the_page_offers_a_project_where_it_is_served_from(triago, team, repository, visit, monkeypatch):
+    monkeypatch.chdir(repository)
+    page = visit()
+    page.get_by_label("Check (optional)").fill("test -e README")
+    button(page, "Make it a project").click()
+    expect(page.get_by_label("Board", exact=True)).to_have_value("repository")
+    expect(button(page, "Make it a project")).to_have_count(0)
+    page.get_by_label("Idea").fill("Support key rotation")
+    button(page, "Add to triage").click()
+    (made,) = until(lambda: triago("list", "--json").json)
+    assert made["branch_name"].startswith("triago/support-key-rotation-")
+    assert triago("project", "--json").json["check"] == "test -e README"

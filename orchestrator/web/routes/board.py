@@ -15,7 +15,8 @@ from pydantic_core import to_json
 from orchestrator.board.board import Board, all_boards, board_details
 from orchestrator.board.team import team
 from orchestrator.domain import PERSON, Status
-from orchestrator.operations import mending, settings, transfer
+from orchestrator.operations import mending, projects, settings, transfer
+from orchestrator.operations.tasks import workspace_of
 from orchestrator.operations.transfer import Options, Report
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views import columns, statistics
@@ -37,6 +38,14 @@ class NewBoard(Body):
     """The repository for its worktrees."""
     switch: bool = False
     """Make it the current board."""
+
+
+class ProjectChange(Body):
+    setup: str | None = None
+    """A shell command for each new worktree. An empty one removes it."""
+    check: str | None = None
+    """A shell command that gates each task that changes files."""
+    base: str | None = None
 
 
 @router.get("/board", response_model=Json)
@@ -119,6 +128,31 @@ def create_board(home: TheHome, new: NewBoard) -> Json:
     return {"board": board_details(board)}
 
 
+@router.get("/project")
+def read_project(board: TheBoard) -> Json:
+    """The board's project. `offer` is the repository that the server runs in, if that is no project yet."""
+    project = projects.project_of(board)
+    offer = None if project or board.home.project_board else projects.unused_repository(board)
+    return {"project": project and projects.project_json(board, project), "offer": offer and str(offer)}
+
+
+@router.put("/project")
+async def save_project(board: TheBoard, change: ProjectChange) -> Json:
+    """Change the board's project. If it has none, give the repository that the server runs in a board of its own."""
+
+    def save() -> Json:
+        slug = board.slug if projects.project_of(board) else None
+        return projects.save(board.home, PERSON, slug, projects.Wanted(**change.model_dump())).json()
+
+    return await in_own_thread(save)
+
+
+@router.delete("/project")
+def remove_project(board: TheBoard) -> Json:
+    """Part the repository and the board. The cards stay."""
+    return projects.project_json(board, projects.remove(board, PERSON))
+
+
 @router.post("/import", openapi_extra={"requestBody": _FILE | {"required": True}})
 async def import_backlog(
     request: Request,
@@ -128,9 +162,12 @@ async def import_backlog(
     dry_run: bool = False,
     include_closed: bool = False,
     tenant: str | None = None,
+    workspace_kind: Literal["scratch", "worktree", "dir"] | None = None,
+    workspace_path: str | None = None,
 ) -> Report:
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
-    file, options = io.BytesIO(await request.body()), Options(plan, dry_run, include_closed, False, tenant)
+    options = Options(plan, dry_run, include_closed, False, tenant, workspace_of(workspace_kind, workspace_path))
+    file = io.BytesIO(await request.body())
     return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name))
 
 

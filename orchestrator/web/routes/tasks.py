@@ -24,7 +24,8 @@ class Creation(Body):
     assignee: str | None = None
     tenant: str | None = None
     priority: int = 0
-    workspace_kind: Literal["scratch", "worktree", "dir"] = "scratch"
+    workspace_kind: Literal["scratch", "worktree", "dir"] | None = None
+    """By default a worktree in a project, and otherwise scratch."""
     workspace_path: str | None = None
     branch: str | None = None
     parents: list[str] = Field(default_factory=list, max_length=1000)
@@ -68,6 +69,9 @@ class Change(Body):
     check: str | None = None
     workflow_template_id: str | None = None
     current_step_key: str | None = None
+    workspace_kind: Literal["scratch", "worktree", "dir"] | None = None
+    """Also for its open subtasks. Refused once work has begun in a worktree."""
+    workspace_path: str | None = None
     skip_check: bool = False
     held: bool | None = None
     reclaim_first: bool = False
@@ -93,6 +97,7 @@ class Change(Body):
             based_on,
             self.unless_running,
             self.grace,
+            tasks.workspace_of(self.workspace_kind, self.workspace_path),
         )
 
 

@@ -5,7 +5,8 @@ ALTER TABLE triago_workspaces
     ADD COLUMN IF NOT EXISTS base_commit TEXT COLLATE "C",
     ADD COLUMN IF NOT EXISTS head_commit TEXT COLLATE "C",
     ADD COLUMN IF NOT EXISTS author TEXT COLLATE "C",
-    ADD COLUMN IF NOT EXISTS left_out TEXT COLLATE "C";
+    ADD COLUMN IF NOT EXISTS left_out TEXT COLLATE "C",
+    ADD COLUMN IF NOT EXISTS base_to_merge TEXT COLLATE "C";
 CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch);
 
 -- Marks the calls that a restore copied. `task_id` is the id that the call's task had in the export.
@@ -17,3 +18,11 @@ CREATE TABLE triago_restored_calls (
 -- Records what put a task on hold, unless it is a person's plain hold.
 ALTER TABLE triago_holds ADD COLUMN IF NOT EXISTS cause TEXT COLLATE "C";
 CREATE INDEX triago_holds_cause ON triago_holds (cause) WHERE cause IS NOT NULL;
+
+-- The repository that the board belongs to. It has one row at most.
+CREATE TABLE triago_project (
+    repository TEXT COLLATE "C" PRIMARY KEY,
+    base_branch TEXT COLLATE "C" NOT NULL,
+    setup_command TEXT COLLATE "C" NOT NULL,
+    check_command TEXT COLLATE "C" NOT NULL
+);

@@ -6,6 +6,7 @@ import { BulkBar } from "./bulk.js";
 import { Column } from "./column.js";
 import { Dragging } from "./dragging.js";
 import { IdeaBox } from "./idea.js";
+import { ProjectOffer } from "./project.js";
 import { Toolbar } from "./toolbar.js";
 import { Hindrance, Welcome } from "./welcome.js";
 
@@ -23,6 +24,7 @@ export function BoardView() {
   return html`
     <h1 class="unseen">Board</h1>
     <${IdeaBox} />
+    <${ProjectOffer} />
     ${
       error?.status &&
       html`

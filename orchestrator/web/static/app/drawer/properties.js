@@ -83,6 +83,7 @@ export function Properties({ card: { task, tile, check, worktree, spending, rout
     Workspace: [task.workspace_kind, task.workspace_path, task.branch_name].filter(Boolean).join(" · "),
     Repository: worktree?.repository,
     Base: worktree && [worktree.base_branch, worktree.base_commit?.slice(0, 12)].filter(Boolean).join(" at "),
+    "Merged into": worktree?.merged_into,
     Uncommitted: worktree?.uncommitted_count > 0 && uncommitted(worktree),
     "Lacks later work of": worktree?.behind.join(", "),
     Folder: worktree?.problem,

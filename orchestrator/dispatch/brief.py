@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.board import details
+from orchestrator.board import checks, details, reviews
 from orchestrator.board.board import Board
+from orchestrator.board.dependencies import finished_chain
 from orchestrator.domain import Comment, Revision, Task
 from orchestrator.store.store import Store
 from prompts.render import render
+
+PATCH_CHARACTERS = 30_000
+_MOST_RESULTS = 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,28 @@ class _Handoff:
     git_notes: list[str]
 
 
-def worker_context(board: Board, store: Store, task_id: str) -> str:
+def worker_context(board: Board, store: Store, task_id: str, patch_characters: int = PATCH_CHARACTERS) -> str:
+    so_far = _work_so_far(board, store, store.tasks.get(task_id), patch_characters)
+    return f"{_context(board, store, task_id)}\n\n{so_far}".rstrip()
+
+
+def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) -> str:
+    """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
+    earlier, wanted = finished_chain(store.links.prerequisites, task), reviews.changes_wanted(store, task)
+    results = [(one, result) for one in [*reversed(earlier), task] for result in checks.results_of(store, one)]
+    skipped = [one for one in earlier if checks.was_skipped(store, one)]
+    excerpts = []
+    if any(one.workspace_kind == "worktree" for one in earlier):
+        # Imported here, so that the brief of any other task stays quick.
+        from orchestrator.workspaces.diff import excerpts_for
+
+        excerpts = excerpts_for(board, store, task, patch_characters)
+    # A task's own failures are under "Earlier attempts" already.
+    shown = results[-_MOST_RESULTS:] if earlier else []
+    return render("work_so_far.md", task=task, excerpts=excerpts, results=shown, skipped=skipped, wanted=wanted)
+
+
+def _context(board: Board, store: Store, task_id: str) -> str:
     detail = details.detail(store, task_id)
     task = detail.task
 
@@ -50,7 +75,7 @@ def worker_context(board: Board, store: Store, task_id: str) -> str:
         "worker_context.md",
         task=task,
         house_rules=board.house_rules(),
-        check=detail.check,
+        check="\n".join(checks.checks_of(store, task)),
         facts=_facts(task),
         git_notes=_git_notes(store, task),
         originals=detail.originals,

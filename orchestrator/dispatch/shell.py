@@ -1,0 +1,130 @@
+"""Runs a person's shell commands in a workspace: a project's set-up, and checks."""
+
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator import processes
+from orchestrator.board.board import Board
+from orchestrator.board.checks import Result
+from orchestrator.dispatch import environment
+from orchestrator.dispatch.capturing import captured
+from orchestrator.domain import Project, Task
+from orchestrator.home import Home
+from orchestrator.secrecy.known import DATABASE_PASSWORD, Known
+from orchestrator.store.log_file import abridged
+from orchestrator.workspaces.changes import survey
+from orchestrator.workspaces.exclusions import noting_generated
+from orchestrator.workspaces.git import nul_joined
+from orchestrator.workspaces.worktree import Worktree
+from profiles.profile import DEFAULT
+
+DEFAULT_SECONDS = 1800
+# How much of a command's output is kept.
+_FIRST_BYTES, _LAST_BYTES = 1000, 6000
+# A file in the worktree's git folder, with the set-up command that last passed there and the commit that it saw.
+_SET_UP_RECORD = "triago-set-up"
+_DEPENDENCY_FILE = re.compile(
+    r"pyproject\.toml|setup\.(py|cfg)|.*(requirements|constraints).*\.(txt|in)|Pipfile|environment\.ya?ml|package\.json"
+    r"|Cargo\.toml|go\.(mod|sum)|Gemfile|composer\.json|mix\.exs|pom\.xml|.*\.(gradle(\.kts)?|csproj|gemspec)"
+    r"|.*[.-]lock(b|\.json|\.yaml)?"
+)
+
+
+@dataclass(frozen=True)
+class Shell:
+    """A folder, and the environment that commands get there."""
+
+    folder: Path
+    project: Project | None
+    variables: Mapping[str, str] = field(repr=False)
+    secrets: Mapping[str, str] = field(repr=False)
+    seconds: int = DEFAULT_SECONDS
+
+    @classmethod
+    def of(cls, board: Board, home: Home, folder: Path, project: Project | None, task: Task | None = None) -> "Shell":
+        """The commands get what the task's worker gets. With no task, that is the default profile's."""
+        known, profile = Known.of(home), (task and task.assignee) or DEFAULT
+        variables = environment.for_profile(home, known, profile, is_agent=False).variables
+        if project:
+            variables = environment.in_project(home, variables, project, folder)
+        variables |= environment.in_folder(task.workspace_kind if task else "worktree", folder)
+        if task and task.current_run_id:
+            # A command has a session of its own. With this variable it counts as part of the run, and is stopped too.
+            variables["TRIAGO_BRIEF"] = str(board.brief_file(task.id, task.current_run_id))
+        # The password may come from a file of PostgreSQL's own, such as ~/.pgpass.
+        secrets = known.secrets_in_output | {board.backend.password(): DATABASE_PASSWORD}
+        return cls(folder, project, variables, secrets, (task and task.max_runtime_seconds) or DEFAULT_SECONDS)
+
+    def set_up(self, tree: Worktree) -> Result | None:
+        """Runs the project's set-up if the worktree is new, or if the files that list dependencies have changed."""
+        if not (self.project and (command := self.project.setup)):
+            return None
+        git, head, record = tree.git, tree.head(), tree.git_dir / _SET_UP_RECORD
+        last_command, last_head = json.loads(record.read_text()) if record.exists() else ("", "")
+        if last_command == command and git.commit_of(last_head):
+            names = git.changed_between(last_head, head)
+            if not any(_DEPENDENCY_FILE.fullmatch(Path(name).name) for name in names):
+                return None
+        before = set(survey(tree).uncommitted)
+        try:
+            with noting_generated(tree):
+                # A task's time limit is for its work, and does not include this.
+                result = replace(self, seconds=DEFAULT_SECONDS)._run(command)
+        finally:
+            # The first set-up's edits are not the task's work. A lock file that follows its new dependencies is.
+            if not last_command and (edited := set(survey(tree).uncommitted) - before):
+                tracked = edited.intersection(git.names("ls-files", "-z"))
+                git("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(tracked))
+        if not result.problem:
+            (draft := record.with_suffix(".new")).write_text(json.dumps([command, head]))
+            draft.rename(record)
+        return result
+
+    def check(self, command: str, tree: Worktree | None = None) -> Result:
+        with noting_generated(tree, only_ignored=True) if tree and self.project else nullcontext():
+            return self._run(command)
+
+    def set_up_and_check(
+        self, tree: Worktree, commands: Iterable[str], on_start: Callable[[str], None]
+    ) -> list[Result]:
+        """For a temporary worktree. It stops at the first command that fails, so a failure is the last result."""
+        results: list[Result] = []
+        if self.project and self.project.setup:
+            on_start(f"running {self.project.setup}")
+            results += filter(None, [self.set_up(tree)])
+        for command in commands:
+            if results and results[-1].problem:
+                break
+            on_start(f"running {command}")
+            results.append(self.check(command, tree))
+        return results
+
+    def _run(self, command: str) -> Result:
+        with tempfile.TemporaryFile("a+b") as output, captured(output, self.secrets, 2 * _LAST_BYTES) as capture:
+            # A person wrote it, and expects pipes and && to work.
+            process = subprocess.Popen(
+                ["/bin/sh", "-c", command],
+                cwd=self.folder,
+                env=self.variables,
+                stdin=subprocess.DEVNULL,
+                stdout=capture.output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            known_as = processes.fingerprint(process.pid)
+            try:
+                problem = f"exited with status {status}" if (status := process.wait(self.seconds)) else ""
+            except subprocess.TimeoutExpired:
+                problem = f"did not end within {self.seconds} s"
+            finally:
+                if known_as:
+                    processes.ProcessGroups().end(process.pid, known_as, force=True)
+                process.wait()
+            text = abridged(output.fileno(), _FIRST_BYTES, _LAST_BYTES, capture.finish())
+        return Result(command, problem, text.decode(errors="replace").replace("\0", "").strip())

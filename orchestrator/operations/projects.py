@@ -1,0 +1,200 @@
+"""Giving a repository a board of its own, with the commands that set up and check its worktrees."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+
+from orchestrator import limits
+from orchestrator.board.board import Board
+from orchestrator.board.checks import Result
+from orchestrator.domain import Actor, Project, Workspace
+from orchestrator.errors import Conflict, InvalidInput, WorkspaceError
+from orchestrator.home import DEFAULT_BOARD, Home, repository_here
+from orchestrator.locks import locked
+from orchestrator.operations.settings import create_board
+from orchestrator.store.backend import backend_of
+from orchestrator.workspaces import locating, submodules
+from orchestrator.workspaces.changes import survey
+from orchestrator.workspaces.git import check_version, listed, printable
+from orchestrator.workspaces.preparing import temporary_worktree
+
+_SLUG_CHARACTERS = 50
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """None leaves a setting as it is, and an empty command removes it."""
+
+    setup: str | None = None
+    check: str | None = None
+    base: str | None = None
+
+
+@dataclass
+class Saved:
+    board: Board
+    project: Project
+    is_new: bool
+    # What the commands gave on the base, if they were tried.
+    tried: list[Result] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def json(self) -> dict[str, object]:
+        tried = [vars(result) for result in self.tried]
+        return project_json(self.board, self.project) | {
+            "is_new": self.is_new,
+            "tried": tried,
+            "warnings": self.warnings,
+        }
+
+
+def project_of(board: Board) -> Project | None:
+    with board.read() as store:
+        return store.project.get()
+
+
+def project_json(board: Board, project: Project) -> dict[str, object]:
+    return {"board": board.slug} | {name: getattr(project, name) for name in Project.__dataclass_fields__}
+
+
+def unused_repository(board: Board) -> Path | None:
+    """The repository around the working directory, if this board's cards do not work in it by default."""
+    here = repository_here()
+    return here if here and not ((project := project_of(board)) and project.repository == str(here)) else None
+
+
+def save(
+    home: Home, actor: Actor, slug: str | None, wanted: Wanted, progress: Callable[[str], None] = lambda _: None
+) -> Saved:
+    """Makes the repository around the working directory a project, or changes a project. Then tries what is new.
+
+    With a `slug`, that board is used, and a project that it has can be changed from any folder.
+    """
+    _require_person(home, actor)
+    for name in ("setup", "check", "base"):
+        limits.check_text(name, getattr(wanted, name))
+    try:
+        with locked(home.state_folder / "projects.lock", wait=30) if home.root.exists() else nullcontext():
+            saved = _save(home, actor, slug or home.environ.get("HERMES_KANBAN_BOARD"), wanted)
+        if wanted != Wanted() and (saved.project.setup or saved.project.check):
+            _try(saved, progress)
+    except WorkspaceError as error:
+        raise InvalidInput(f"Cannot set up the project: {error}.") from None
+    return saved
+
+
+def remove(board: Board, actor: Actor) -> Project:
+    """The board keeps its cards and their worktrees, but the working directory no longer chooses it."""
+    _require_person(board.home, actor)
+    if (project := project_of(board)) is None:
+        raise Conflict(f"The board {board.slug} has no project.")
+    with locked(board.home.state_folder / "projects.lock", wait=30):
+        with board.write() as store, store.transaction():
+            store.project.put(None)
+        _register(board, None)
+    return project
+
+
+def _require_person(home: Home, actor: Actor) -> None:
+    if actor.is_agent:
+        raise Conflict("Only a person can set up a project.")
+    if home.environ.get("HERMES_KANBAN_DB"):
+        raise InvalidInput("A project needs a board of the home, and HERMES_KANBAN_DB names a file. Unset it.")
+
+
+def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Saved:
+    check_version()
+    here, slugs = locating.checkout_around(Path.cwd()), backend_of(home).board_slugs()
+    registered = home.project_boards().get(str(here.repository)) if here else None
+
+    def project_on(slug: str) -> Project | None:
+        return project_of(Board.named(home, slug)) if slug in slugs else None
+
+    if written:
+        slug = written.strip().lower()
+    elif here is None:
+        if not project_on(slug := home.current_board):
+            raise WorkspaceError("this folder is not in a git repository")
+    else:
+        slug = registered or _free_slug(here.repository, slugs, project_on)
+    old = project_on(slug)
+    # A project whose repository has moved follows it.
+    if (checkout := (locating.checkout_of(old) if old else None) or here) is None:
+        raise WorkspaceError(f"its repository {old.repository} is not there" if old else "this is no git repository")
+    repository = str(checkout.repository)
+    if printable(repository) != repository:
+        raise WorkspaceError("the repository's path is not printable text")
+    if checkout is here and registered not in (None, slug) and project_on(str(registered)):
+        raise WorkspaceError(f"it has the board {registered} already. To part them: triago project --remove")
+    base = wanted.base or (old and old.base) or checkout.git.current_branch()
+    if not base:
+        raise WorkspaceError("no branch is checked out here. Give --base BRANCH")
+    if not checkout.git.tip_of(base):
+        raise WorkspaceError(f"{repository} has no branch {base} with a commit. Make one, or give --base BRANCH")
+    project = replace(old or Project(repository, base), repository=repository, base=base)
+    given = {"setup": wanted.setup, "check": wanted.check}
+    project = replace(project, **{name: command.strip() for name, command in given.items() if command is not None})
+    saved = Saved(Board(home, slug, home.board_file(slug)), project, is_new=old is None)
+    if project != old:
+        create_board(home, actor, slug, workdir=repository)
+        with saved.board.write() as store, store.transaction():
+            store.project.put(project)
+    if home.project_boards().get(repository) != slug:
+        saved.warnings += _left_on_current_board(home, slug)
+        _register(saved.board, repository)
+    return saved
+
+
+def _free_slug(repository: Path, slugs: list[str], project_on: Callable[[str], Project | None]) -> str:
+    """The folder's name, with a number if another board has that. On a second host, it finds the project's board."""
+    name = re.sub(r"[^a-z0-9_]+", "-", repository.name.lower())[:_SLUG_CHARACTERS].strip("-_") or "project"
+    candidates = (name if number == 1 else f"{name}-{number}" for number in count(1))
+    return next(
+        slug
+        for slug in candidates
+        if slug not in (*slugs, DEFAULT_BOARD) or ((found := project_on(slug)) and found.repository == str(repository))
+    )
+
+
+def _register(board: Board, repository: str | None) -> None:
+    from profiles.yaml_file import replace_text
+
+    boards = {path: slug for path, slug in board.home.project_boards().items() if slug != board.slug}
+    board.home.state_folder.mkdir(parents=True, exist_ok=True)
+    replace_text(
+        board.home.project_list, json.dumps(boards | ({repository: board.slug} if repository else {}), indent=2)
+    )
+
+
+def _left_on_current_board(home: Home, slug: str) -> list[str]:
+    """Commands in this folder are about to stop showing the cards that they showed until now."""
+    if (before := home.current_board) == slug or before not in backend_of(home).board_slugs():
+        return []
+    with Board.named(home, before).read() as store:
+        cards = sum(number for status, number in store.tasks.count_by_status().items() if status != "archived")
+    return [f"Your earlier cards stay on the board {before}: triago --board {before} list"] if cards else []
+
+
+def _try(saved: Saved, progress: Callable[[str], None]) -> None:
+    from orchestrator.dispatch.shell import Shell
+
+    board, project = saved.board, saved.project
+    repository = locating.repository_of(board, Workspace("", repository=project.repository))
+    progress(f"making a worktree of {project.base}")
+    with temporary_worktree(board, repository, str(repository.git.tip_of(project.base))) as tree:
+        saved.warnings += submodules.fill(tree)
+        shell = Shell.of(board, board.home, tree.folder, project)
+        saved.tried = shell.set_up_and_check(tree, filter(None, [project.check]), progress)
+        changes = survey(tree)
+    if (last := saved.tried[-1]).problem:
+        is_not_found = last.problem.endswith(" 127")
+        hint = " Your active environment is not passed on, so a program must be installed outside it, or by set-up."
+        saved.warnings.append(
+            f"{last} on {project.base} already, so tasks will fail until that is mended.{hint if is_not_found else ''}"
+        )
+    elif edited := set(changes.uncommitted) - set(changes.untracked):
+        saved.warnings.append(f"The check changes {listed(edited)}, so each task will commit that change too.")

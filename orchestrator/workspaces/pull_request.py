@@ -1,0 +1,112 @@
+"""Pushes a finished branch, and opens a pull request for it through `gh`."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.credentials import GIT_LOCATION_NAME
+from orchestrator.errors import WorkspaceError
+from orchestrator.workspaces.exclusions import has_secret_name
+from orchestrator.workspaces.git import listed, output_for_error
+from orchestrator.workspaces.landing import FinishedWork
+
+_TIMEOUT_SECONDS = 1800
+# GitHub's limits.
+_TITLE_CHARACTERS, BODY_CHARACTERS = 256, 65_536
+_OWNER = re.compile(r"[:/]([^/:]+)/[^/]+/?$")
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Where a branch is pushed to, and where its base lives. The two differ for a person who works in a fork."""
+
+    push_to: str
+    base_on: str
+    base: str
+
+    @property
+    def base_ref(self) -> str:
+        return f"refs/remotes/{self.base_on}/{self.base}"
+
+    @classmethod
+    def of(cls, work: FinishedWork) -> "Remote":
+        git, names = work.repository.git, work.repository.git("remote").split()
+
+        def first(*keys: str) -> str | None:
+            return next((name for key in keys if (name := git.ask("config", key)) in names), None)
+
+        tracked = first(f"branch.{work.base}.remote")
+        usual = "origin" if "origin" in names else names[0] if len(names) == 1 else None
+        if not (base_on := tracked or usual):
+            raise WorkspaceError("the repository has no remote named origin. Add one with `git remote add`")
+        push_to = first(f"branch.{work.base}.pushRemote", "remote.pushDefault") or usual or base_on
+        upstream = git.ask("config", f"branch.{work.base}.merge") if tracked else None
+        return cls(push_to, base_on, upstream.removeprefix("refs/heads/") if upstream else work.base)
+
+
+@dataclass(frozen=True)
+class Publisher:
+    """Runs git and gh as the person would, with their logins and hooks. Git LFS uploads its files in a hook."""
+
+    work: FinishedWork
+    remote: Remote
+    environ: Mapping[str, str]
+
+    def open_pull_request(self) -> str | None:
+        """The address of the branch's open pull request. This also finds out whether gh can work, before any push."""
+        if not shutil.which("gh", path=self.environ.get("PATH")):
+            raise WorkspaceError("it needs GitHub's `gh`, which is not on PATH. See https://cli.github.com")
+        listing = self._run("gh", "pr", "list", f"--head={self.work.workspace.branch}", "--json=url")
+        return next((str(one["url"]) for one in json.loads(listing)), None)
+
+    def unpushed_base_commits(self) -> int:
+        """How many of the person's own commits the push would publish with the work."""
+        git, on_remote = self.work.repository.git, self.remote.base_ref
+        fork = git.ask("merge-base", self.work.commit, f"refs/heads/{self.work.base}")
+        return int(git("rev-list", "--count", fork, f"^{on_remote}")) if fork and git.commit_of(on_remote) else 0
+
+    def push(self) -> None:
+        work, git = self.work, self.work.repository.git
+        # Every commit counts, since a file that a later commit deletes is published too.
+        new = (work.commit, "--not", "--remotes", f"refs/heads/{work.base}")
+        added = git.names("log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A", *new, "--")
+        if secrets := set(filter(has_secret_name, added)):
+            raise WorkspaceError(
+                f"its commits add {listed(secrets)}, which may be secret. If they are not, "
+                f"push {work.workspace.branch} yourself, and run this again"
+            )
+        self._run(
+            "git", "push", "--quiet", "--", self.remote.push_to, f"{work.commit}:refs/heads/{work.workspace.branch}"
+        )
+
+    def create(self, title: str, body: str) -> str:
+        """Returns the pull request's address."""
+        head, git = str(self.work.workspace.branch), self.work.repository.git
+        is_fork = self.remote.push_to != self.remote.base_on
+        if is_fork and (owner := _OWNER.search(git("config", f"remote.{self.remote.push_to}.url"))):
+            head = f"{owner[1]}:{head}"
+        title = " ".join(title.split())[:_TITLE_CHARACTERS]
+        flags = [f"--head={head}", f"--base={self.remote.base}", f"--title={title}", "--body-file=-"]
+        return self._run("gh", "pr", "create", *flags, stdin=body).strip().rpartition("\n")[2]
+
+    def _run(self, *argv: str, stdin: str = "") -> str:
+        variables = {name: value for name, value in self.environ.items() if not GIT_LOCATION_NAME.fullmatch(name)}
+        try:
+            done = subprocess.run(
+                argv,
+                cwd=self.work.repository.path,
+                env=variables | {"GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_FORCE_TTY": ""},
+                input=stdin.encode(),
+                capture_output=True,
+                timeout=_TIMEOUT_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise WorkspaceError(f"{' '.join(argv[:2])} did not end within {_TIMEOUT_SECONDS} s") from None
+        if done.returncode:
+            raise WorkspaceError(f"{' '.join(argv[:2])} failed: {output_for_error(done)}")
+        return os.fsdecode(done.stdout)
