@@ -79,9 +79,14 @@ def finished_chain(neighbours: Callable[[str], list[Task]], task: Task) -> list[
 
     `neighbours` gives the direction: pass `store.links.dependants` or `store.links.prerequisites`.
     """
+    return reachable(lambda task_id: [other for other in neighbours(task_id) if other.finished], task)
+
+
+def reachable(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]:
+    """The tasks that can be reached from `task`, nearest first."""
     chain, seen = [task], {task.id}
     for one in chain:
-        chain += (found := [other for other in neighbours(one.id) if other.finished and other.id not in seen])
+        chain += (found := [other for other in neighbours(one.id) if other.id not in seen])
         seen.update(other.id for other in found)
     return chain[1:]
 

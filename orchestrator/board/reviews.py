@@ -5,16 +5,18 @@ from itertools import takewhile
 
 from orchestrator.board import lifecycle
 from orchestrator.board.completion import Report
-from orchestrator.board.dependencies import finished_chain, link, settle
+from orchestrator.board.dependencies import finished_chain, link, reachable, settle
 from orchestrator.board.editing import reset_status
 from orchestrator.board.holds import HoldCause
 from orchestrator.board.runs import CHANGES_REQUESTED, UNCLAIMED, close_run
-from orchestrator.domain import Move, Run, Status, Task
+from orchestrator.domain import Actor, Move, Run, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
 # The outcome and the event of a review that sent work back.
 _REVIEW_FAILED = "review_failed"
+# The event on a review whose rounds a person has renewed, by sending the work back.
+_REVIEW_RENEWED = "review_renewed"
 _MOST_ROUNDS = 2
 
 
@@ -37,21 +39,26 @@ def send_findings_back(store: Store, review_id: str, report: Report, by: str) ->
     return _send_to(store, review, authors, findings, review.assignee or by)
 
 
-def request_changes(store: Store, task: Task, words: str, by: str) -> list[Task]:
+def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[Task]:
     """Send a task's work back, inside the caller's transaction. Returns the tasks that got the words.
 
     Given a review that has failed, the words and its findings go to the authors of the work.
     """
-    if (findings := _findings_if_failed(store, task)) and (authors := _authors(store, task, f"{words}\n{findings}")):
-        return _send_to(store, task, authors, f"{words}\n\n{findings}", by)
+    findings = _findings_if_failed(store, task)
+    authors = _authors(store, task, f"{words}\n{findings}") if findings else []
+    if actor.is_agent and (risky := next((one for one in authors or [task] if _is_risky(store, one)), None)):
+        raise Conflict(f"What {risky.id} does cannot be taken back, so only a person can have it run again.")
+    if authors:
+        return _send_to(store, task, authors, f"{words}\n\n{findings}", actor.name)
     if task.status not in (Status.DONE, Status.REVIEW, Status.BLOCKED):
         then = "" if task.closed else f" To tell its worker something: triago comment {task.id} WORDS"
         raise Conflict(f"{task.id} has no work to send back: its status is {task.status}.{then}")
-    failed = [(one, _findings_if_failed(store, one)) for one in store.links.dependants(task.id)]
-    _reopen(store, task, "\n\n".join([words, *(findings for _, findings in failed if findings)]), by)
-    for review, findings in failed:
-        if findings:
-            lifecycle.unblock(store, review.id)
+    waiters = store.links.dependants(task.id)
+    failed = {one.id: found for one in waiters if (found := _findings_if_failed(store, one))}
+    for review in _reopen(store, task, "\n\n".join([words, *failed.values()]), actor.name):
+        store.events.add(review.id, _REVIEW_RENEWED)
+    for review_id in failed:
+        lifecycle.unblock(store, review_id)
     return [store.tasks.get(task.id)]
 
 
@@ -106,46 +113,54 @@ def _findings(review: Task, report: Report) -> str:
 
 
 def _rounds(store: Store, review: Task) -> int:
-    since = takewhile(lambda event: event.kind not in ("unblocked", "completed"), reversed(store.events.of(review.id)))
+    """A pass does not start the count again. Two reviews that took turns to fail would otherwise go on for ever."""
+    events = reversed(store.events.of(review.id))
+    since = takewhile(lambda event: event.kind not in ("unblocked", _REVIEW_RENEWED), events)
     return sum(event.kind == _REVIEW_FAILED for event in since)
 
 
 def _authors(store: Store, review: Task, findings: str) -> list[Task]:
     """The tasks whose ids the findings name. Else the last tasks before the review that are no reviews."""
-    if store.parts.subtasks(review.id) or store.links.is_waiting(review.id):
+    if store.parts.subtasks(review.id):
         return []
     root = store.parts.root(review.id)
     # A subtask also waits for what its root waits for, which is not the work that it reviews.
     plan = {task.id for task in store.parts.subtasks(root.id)} if root else None
-    work = [
-        task
-        for task in finished_chain(store.links.prerequisites, review)
-        if task.status == Status.DONE and (plan is None or task.id in plan) and not last_verdict(store, task)
-    ]
-    if named := [task for task in work if task.id in findings]:
+    work = {
+        task.id: task
+        for task in reachable(store.links.prerequisites, review)
+        # Another review may have sent the same work back a moment ago.
+        if (task.status == Status.DONE or (not task.closed and changes_wanted(store, task)))
+        and (plan is None or task.id in plan)
+        and not last_verdict(store, task)
+    }
+    if named := [task for task in work.values() if task.id in findings]:
         return named
     direct = {task.id for task in store.links.prerequisites(review.id)}
     # A later task's worktree has the earlier one's files. A scratch folder does not.
     passed_on = {
         earlier.id
-        for task in work
-        for earlier in finished_chain(store.links.prerequisites, task)
+        for task in work.values()
+        for earlier in store.links.prerequisites(task.id)
         if earlier.id not in direct or earlier.workspace_kind == task.workspace_kind != "scratch"
     }
-    return [task for task in work if task.id not in passed_on]
+    return [task for task in work.values() if task.id not in passed_on]
 
 
 def _may_run_again(store: Store, task: Task) -> bool:
-    """Whether a worker did the task, and doing it twice is harmless. A person approved a risky task to run once."""
-    if not (task.assignee and task.started_at):
-        return False
+    """Whether a worker did the task, and doing it twice is harmless."""
+    return bool(task.assignee and task.started_at) and not _is_risky(store, task)
+
+
+def _is_risky(store: Store, task: Task) -> bool:
+    """A person has approved such a task to run once."""
     if any(event.text("cause") == HoldCause.APPROVAL for event in store.events.of(task.id)):
-        return False
+        return True
     source, own = store.parts.plan_key(task.id), store.plans.in_state(task.id, "live")
     planned = json.loads(own.content)["tasks"] if own else []
     if source:
         planned += [one for one in json.loads(store.plans.get(source[0]).content)["tasks"] if one["key"] == source[1]]
-    return not any(one.get("risk") for one in planned)
+    return any(one.get("risk") for one in planned)
 
 
 def _send_to(store: Store, review: Task, authors: list[Task], words: str, by: str) -> list[Task]:
@@ -159,8 +174,8 @@ def _send_to(store: Store, review: Task, authors: list[Task], words: str, by: st
     return [store.tasks.get(author.id) for author in authors]
 
 
-def _reopen(store: Store, task: Task, words: str, by: str) -> None:
-    """Queue the task again, with the reviews and roots that have accepted its old work."""
+def _reopen(store: Store, task: Task, words: str, by: str) -> list[Task]:
+    """Queue the task again, with the reviews and roots that have accepted its old work. Returns those reviews."""
     accepted = [one for one in finished_chain(store.links.dependants, task) if one.status == Status.DONE]
     roots, above = set(), task
     while (root := store.parts.root(above.id)) and root.id not in roots:
@@ -169,11 +184,11 @@ def _reopen(store: Store, task: Task, words: str, by: str) -> None:
     store.events.add(task.id, CHANGES_REQUESTED, {"by": by, "comment": words})
     if task.status == Status.BLOCKED:
         lifecycle.unblock(store, task.id)
-    else:
+    elif task.status in (Status.DONE, Status.REVIEW):
         reset_status(store, task, Move.REOPEN)
-    for one in accepted:
-        is_review = one.id not in roots and last_verdict(store, one)
-        if is_review:
-            link(store, task.id, one.id)
-        if is_review or one.id in roots:
-            reset_status(store, store.tasks.get(one.id), Move.REOPEN)
+    passed = [one for one in accepted if one.id not in roots and last_verdict(store, one)]
+    for review in passed:
+        link(store, task.id, review.id)
+    for one in [*passed, *(one for one in accepted if one.id in roots)]:
+        reset_status(store, store.tasks.get(one.id), Move.REOPEN)
+    return passed

@@ -52,7 +52,6 @@ def _pull_request(args: argparse.Namespace) -> None:
     board = board_of(args)
     with ProgressLine() as line:
         pull = open_pull_request(board, actor(), args.id, line.update)
-    warn_of(pull.warnings)
     if args.json:
         say_json(asdict(pull))
     else:

@@ -15,9 +15,8 @@ from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.branches import TaskBranch, prerequisite_work
-from orchestrator.workspaces.changes import survey
+from orchestrator.workspaces.changes import restore, survey
 from orchestrator.workspaces.exclusions import note_check_output
-from orchestrator.workspaces.git import nul_joined
 from orchestrator.workspaces.preparing import Prepared, make_folder
 
 
@@ -54,23 +53,25 @@ def check_merged_work(board: Board, store: Store, actor: Actor, task: Task) -> N
             _run(board, store, task, _shell(board, store, actor, task), command)
         finally:
             # What a formatter changed here is not the worker's work.
-            changes = survey(branch.tree)
-            git("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined([*changes.written, *changes.deleted]))
+            restore(branch.tree, survey(branch.tree).uncommitted)
 
 
-def checks_due(board: Board, store: Store, task: Task, commit: str | None) -> list[str]:
-    """The checks to run on a task's collected work. The project's is left out if it could show nothing new."""
-    own, workspace = store.checks.of(task.id), store.workspaces.of(task.id)
-    if not (command := checks.projects_check(store, task)) or command == own or commit is None:
-        return [own] if own else []
+def checks_due(board: Board, store: Store, task: Task, commit: str | None) -> list[str] | None:
+    """The checks to run on a task's collected work, after any set-up. None if not even set-up is called for.
+
+    The project's check is left out if it could show nothing new.
+    """
+    own, workspace = list(filter(None, [store.checks.of(task.id)])), store.workspaces.of(task.id)
+    if not (project := store.project.of(workspace)) or project.check in own or commit is None:
+        return own or None
     git = locating.repository_of(board, workspace).git
     # A root answers for all the work of its plan, even if it adds nothing to one subtask's.
     given = [] if store.parts.subtasks(task.id) else [one.commit for one in prerequisite_work(board, store, task)]
     tree = git.tree_of(commit)
-    is_unchanged = tree in map(git.tree_of, filter(None, [workspace.base_commit, *given]))
-    known = checks.result_for(store, task, command, tree)
-    is_settled = is_unchanged or (known is not None and not known.problem)
-    return list(filter(None, [None if is_settled else command, own]))
+    known = checks.result_for(store, task, project.check, tree)
+    if tree in map(git.tree_of, filter(None, [workspace.base_commit, *given])) or (known and not known.problem):
+        return own or None
+    return [project.check, *own] if project.check else own
 
 
 def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands: list[str]) -> tuple[str, str] | None:

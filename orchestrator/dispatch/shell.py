@@ -18,9 +18,8 @@ from orchestrator.domain import Project, Task
 from orchestrator.home import Home
 from orchestrator.secrecy.known import DATABASE_PASSWORD, Known
 from orchestrator.store.log_file import abridged
-from orchestrator.workspaces.changes import survey
+from orchestrator.workspaces.changes import restore, survey
 from orchestrator.workspaces.exclusions import noting_generated
-from orchestrator.workspaces.git import nul_joined
 from orchestrator.workspaces.worktree import Worktree
 from profiles.profile import DEFAULT
 
@@ -78,9 +77,8 @@ class Shell:
                 result = replace(self, seconds=DEFAULT_SECONDS)._run(command)
         finally:
             # The first set-up's edits are not the task's work. A lock file that follows its new dependencies is.
-            if not last_command and (edited := set(survey(tree).uncommitted) - before):
-                tracked = edited.intersection(git.names("ls-files", "-z"))
-                git("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(tracked))
+            if not last_command:
+                restore(tree, set(survey(tree).uncommitted) - before)
         if not result.problem:
             (draft := record.with_suffix(".new")).write_text(json.dumps([command, head]))
             draft.rename(record)

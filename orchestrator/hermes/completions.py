@@ -10,7 +10,7 @@ from orchestrator.board import checks
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
-from orchestrator.board.runs import UNCOLLECTED, is_collected, rounds_since_block
+from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, is_collected, rounds_since_block
 from orchestrator.domain import Move, Run, Status, Task, Worker
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
@@ -57,9 +57,12 @@ def _judge_again(store: Store, root: Task, run: Run, added: list[Task]) -> None:
 
 def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
     checked = store.events.latest(task.id, checks.PASSED, checks.SKIPPED, checks.NOT_NEEDED)
+    collected = store.events.latest(task.id, WORK_COLLECTED)
+    # What a worker writes after its report is committed after the check.
+    is_covered = checked and checked.run_id == run.id and not (collected and collected.id > checked.id)
     return (
         Report.of(run).verdict not in (None, "pass")
-        or bool(checks.checks_of(store, task) and not (checked and checked.run_id == run.id))
+        or bool(checks.checks_of(store, task) and not is_covered)
         or (task.workspace_kind == "worktree" and not is_collected(store, task.id, run.id))
     )
 

@@ -141,7 +141,8 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
             if queued := queue_for_its_host(board, store, task, report, actor, skip_check=skip_check):
                 return queued
         _collect(board, store, actor, task, report)
-        if (commands := checks.checks_of(store, task)) and not skip_check:
+        commands, project = checks.checks_of(store, task), store.project.of(store.workspaces.of(task.id))
+        if (commands or (project and project.setup)) and not skip_check:
             has_run = _check(board, store, actor, task, report)
     with store.transaction():
         require_current_run(store, actor)
@@ -165,7 +166,7 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report)
     from orchestrator.dispatch.checking import checks_due, first_failure
 
     collected, workspace = store.events.latest(task.id, WORK_COLLECTED), store.workspaces.of(task.id)
-    if not (commands := checks_due(board, store, task, (collected and collected.text("commit")) or None)):
+    if (commands := checks_due(board, store, task, (collected and collected.text("commit")) or None)) is None:
         return False
     if workspace.host not in (None, board.home.host):
         raise Conflict(
@@ -175,8 +176,11 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report)
         _collect(board, store, actor, task, report, to_check=True)
     if failure := first_failure(board, store, actor, task, commands):
         error, output = failure
+        if actor.is_orchestrator and task.status == Status.RUNNING and not store.workers.find(task.current_run_id or 0):
+            # The agent claimed the task itself and is still there, so no worker must start in its folder.
+            raise Conflict(f"{task.id} is not done: {error}. Mend that, and complete it again.\n{output}".strip())
         _record_failure(board, store, task, report, error, output)
-        then = " This run is over." if actor.is_worker else ""
+        then = " This run is over." if task.status == Status.RUNNING else ""
         raise Conflict(f"{task.id} is not done: {error}.{then}\n{output}".strip())
     # A check may change tracked files, as a formatter does.
     _collect(board, store, actor, task, report)

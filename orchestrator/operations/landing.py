@@ -9,11 +9,11 @@ from orchestrator.board import checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.checks import Result
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.board.editing import note, reset_status
+from orchestrator.board.editing import note
 from orchestrator.dispatch.shell import Shell
-from orchestrator.domain import Actor, Move, Task
+from orchestrator.domain import Actor, Task
 from orchestrator.errors import Conflict, WorkspaceError
-from orchestrator.operations.permissions import opened, require_person
+from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
 from orchestrator.secrecy.known import Known
 from orchestrator.secrecy.masking import Mask
@@ -49,7 +49,6 @@ class PullRequest:
     url: str
     # False if the branch had an open pull request already, which the push has updated.
     is_new: bool
-    warnings: list[str]
 
 
 class _Unmergeable(Exception):
@@ -74,6 +73,7 @@ def merge(
         git, merged = work.repository.git, Merged(work.task.id, work.base)
         old = str(git.tip_of(work.base))
         if not landing.is_merged(store, git, work.workspace, work.commit):
+            _check_all_is_committed(board, store, work.task)
             try:
                 _merge(board, store, work, old, merged, progress, squash=squash, skip_check=skip_check)
             except _Unmergeable as fault:
@@ -86,6 +86,8 @@ def merge(
                 _hand_over(store, work, old, cause, actor)
                 return merged
             with store.transaction():
+                for result in merged.checks:
+                    checks.record(store, work.task, result, git.tree_of(str(merged.commit)))
                 facts = {"into": work.base, "commit": merged.commit, "tip": work.commit, "by": actor.name}
                 store.events.add(task_id, landing.MERGED, facts | {"checked": bool(merged.checks)})
         progress("freeing its worktrees")
@@ -99,17 +101,14 @@ def open_pull_request(board: Board, actor: Actor, task_id: str, progress: Progre
         git, on_remote = work.repository.git, publisher.remote.base_ref
         if git.commit_of(on_remote) and landing.has_landed(store, git, task_id, work.commit, on_remote):
             raise WorkspaceError(f"{publisher.remote.base_on} has it on {publisher.remote.base} already")
+        _check_all_is_committed(board, store, work.task)
         progress("asking GitHub")
-        known = publisher.open_pull_request()
+        known = publisher.find_open()
         progress(f"pushing {work.workspace.branch} to {publisher.remote.push_to}")
         publisher.push()
-        url = known or publisher.create(mask(work.task.title), mask(description(store, work.task)))
+        url = known or publisher.create(mask(work.task.title), description(store, work.task, mask))
         note(store, task_id, "pull_request", f"Its pull request is {url}")
-        count = publisher.unpushed_base_commits()
-        warnings = (
-            [f"It also holds commits of your own {work.base} that were not pushed yet: {count}."] if count else []
-        )
-        return PullRequest(task_id, url, not known, warnings)
+        return PullRequest(task_id, url, not known)
 
 
 def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> list[Task]:
@@ -121,16 +120,14 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
         if status and status.merged_into:
             raise Conflict(f"{task.id} is merged into {status.merged_into} already. Make a new card for the change.")
         with store.transaction():
-            return reviews.request_changes(store, store.tasks.get(task.id), words, actor.name)
+            return reviews.request_changes(store, store.tasks.get(task.id), words, actor)
 
 
 @contextmanager
 def _finished(
     board: Board, actor: Actor, task_id: str, action: str, progress: Progress
 ) -> Iterator[tuple[Store, FinishedWork]]:
-    require_person(actor, f"{action} a task")
-    if actor.is_agent:
-        raise Conflict(f"Only a person can {action} a task.")
+    require_no_agent(actor, f"{action} a task")
     with opened(board, actor, task_id) as (store, task):
         try:
             landing.finished_work(board, store, task)
@@ -138,6 +135,16 @@ def _finished(
             yield store, landing.finished_work(board, store, store.tasks.get(task_id))
         except WorkspaceError as error:
             raise Conflict(f"Cannot {action} {task_id}: {str(error).rstrip('.')}.") from None
+
+
+def _check_all_is_committed(board: Board, store: Store, task: Task) -> None:
+    """A person may have mended something in a worktree, and would expect that to go with the rest."""
+    for one in [task, *(part for part in store.parts.descendants(task.id) if part.finished)]:
+        if (status := worktree_status(board, store, one)) and status.uncommitted:
+            raise WorkspaceError(
+                f"{status.folder} has changes that are not committed: {status.uncommitted_line}. "
+                "Commit them there, or undo them"
+            )
 
 
 def _merge(
@@ -159,11 +166,14 @@ def _merge(
             raise _Unmergeable(f"{conflict}.") from None
         # Asked now too, so that nobody waits for a long check to hear it.
         base_branch.check_can_move(work, old, new)
-        if commands := () if skip_check else checks.checks_of(store, work.task):
+        commands, project = checks.checks_of(store, work.task), store.project.of(work.workspace)
+        if (commands or (project and project.setup)) and not skip_check:
             submodules.fill(tree)
-            shell = Shell.of(board, board.home, tree.folder, store.project.of(work.workspace), work.task)
+            shell = Shell.of(board, board.home, tree.folder, project, work.task)
             merged.checks = shell.set_up_and_check(tree, commands, progress)
             if (last := merged.checks[-1]).problem:
+                # So that an earlier pass of the same files, in the task's own folder, no longer counts.
+                checks.record(store, work.task, last, tree.git.tree_of(new))
                 raise _Unmergeable(f"merged with {work.base}, {last}.\n{last.output}".strip())
         # A person may have sent the work back while the check ran.
         if landing.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
@@ -181,8 +191,7 @@ def _hand_over(store: Store, work: FinishedWork, base_tip: str, cause: str, acto
     )
     with store.transaction():
         store.workspaces.update(work.task.id, base_to_merge=base_tip)
-        store.comments.add(work.task.id, actor.name, text)
-        reset_status(store, store.tasks.get(work.task.id), Move.REOPEN)
+        reviews.request_changes(store, store.tasks.get(work.task.id), text, actor)
 
 
 def _related(store: Store, task: Task) -> list[Task]:

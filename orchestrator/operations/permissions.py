@@ -18,6 +18,13 @@ def require_person(actor: Actor, action: str) -> None:
         raise Conflict(f"Only a person can {action}, and this is the worker of {actor.task_id}.")
 
 
+def require_no_agent(actor: Actor, action: str) -> None:
+    """Stricter than `require_person`, which lets an agent act for the person who gave it the MCP tools."""
+    require_person(actor, action)
+    if actor.is_agent:
+        raise Conflict(f"Only a person can {action}.")
+
+
 def require_current_run(store: Store, actor: Actor) -> None:
     """Call it in the transaction that makes the change, so that the run cannot end in between."""
     if actor.task_id and (own := store.tasks.find(actor.task_id)):

@@ -15,6 +15,7 @@ from orchestrator.domain import Actor, Project, Workspace
 from orchestrator.errors import Conflict, InvalidInput, WorkspaceError
 from orchestrator.home import DEFAULT_BOARD, Home, repository_here
 from orchestrator.locks import locked
+from orchestrator.operations.permissions import require_no_agent
 from orchestrator.operations.settings import create_board
 from orchestrator.store.backend import backend_of
 from orchestrator.workspaces import locating, submodules
@@ -74,7 +75,7 @@ def save(
 
     With a `slug`, that board is used, and a project that it has can be changed from any folder.
     """
-    _require_person(home, actor)
+    _check_allowed(home, actor)
     for name in ("setup", "check", "base"):
         limits.check_text(name, getattr(wanted, name))
     try:
@@ -89,7 +90,7 @@ def save(
 
 def remove(board: Board, actor: Actor) -> Project:
     """The board keeps its cards and their worktrees, but the working directory no longer chooses it."""
-    _require_person(board.home, actor)
+    _check_allowed(board.home, actor)
     if (project := project_of(board)) is None:
         raise Conflict(f"The board {board.slug} has no project.")
     with locked(board.home.state_folder / "projects.lock", wait=30):
@@ -99,9 +100,8 @@ def remove(board: Board, actor: Actor) -> Project:
     return project
 
 
-def _require_person(home: Home, actor: Actor) -> None:
-    if actor.is_agent:
-        raise Conflict("Only a person can set up a project.")
+def _check_allowed(home: Home, actor: Actor) -> None:
+    require_no_agent(actor, "set up a project")
     if home.environ.get("HERMES_KANBAN_DB"):
         raise InvalidInput("A project needs a board of the home, and HERMES_KANBAN_DB names a file. Unset it.")
 

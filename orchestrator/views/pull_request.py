@@ -1,6 +1,7 @@
 """The description of a pull request: the request, the plan, the checks and the cost."""
 
 import re
+from collections.abc import Callable
 
 from orchestrator.board import checks, details, reviews
 from orchestrator.domain import Task
@@ -11,7 +12,7 @@ from orchestrator.workspaces.pull_request import BODY_CHARACTERS
 _SUMMARY_CHARACTERS = 4000
 
 
-def description(store: Store, task: Task) -> str:
+def description(store: Store, task: Task, mask: Callable[[str], str]) -> str:
     """Markdown. What people and models wrote is in code blocks, so that it mentions nobody and closes no issue."""
     parts = store.parts.descendants(task.id)
     family, originals = [*parts, task], details.originals(store, task)
@@ -23,9 +24,9 @@ def description(store: Store, task: Task) -> str:
         "Plan": ("\n".join(_step(store, one) for one in parts if one.finished), BODY_CHARACTERS // 4),
         "Checks": ("\n".join(ran) or "No check was run.", BODY_CHARACTERS // 4),
     }
-    ending = [f"## {name}\n\n{_block(text, most)}" for name, (text, most) in rest.items() if text]
+    ending = [f"## {name}\n\n{_block(mask(text), most)}" for name, (text, most) in rest.items() if text]
     ending += [f"## Cost\n\n{_cost(store, family)}", f"Triago task `{task.id}`"]
-    return "\n\n".join([f"## Request\n\n{_block(request, BODY_CHARACTERS // 4)}", *ending]) + "\n"
+    return "\n\n".join([f"## Request\n\n{_block(mask(request), BODY_CHARACTERS // 4)}", *ending]) + "\n"
 
 
 def _step(store: Store, task: Task) -> str:

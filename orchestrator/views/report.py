@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -102,13 +102,17 @@ class _Section:
         needs: dict[str, Line] = {}
         for line in self._needs():
             needs.setdefault(line.task_id, line)
-        report.needs_you += needs.values()
         unmerged = unmerged_work(self.board, store)
+        for task in unmerged.behind:
+            line = self._line(task, "its branch lacks later work of a prerequisite", task.completed_at or 0, "edit")
+            needs[task.id] = replace(line, command=f"{line.command} --status ready")
+        report.needs_you += needs.values()
         report.notices += sorted(unmerged.gaps - set(report.notices))
         for task in unmerged.tasks:
-            branch = str((known := store.workspaces.of(task.id)).branch)
+            known, pull = store.workspaces.of(task.id), store.events.latest(task.id, "pull_request")
+            detail = pull.text("comment") if pull else str(known.branch)
             report.ready_to_merge.append(
-                self._line(task, branch, task.completed_at or 0, "merge" if known.separate_base_branch else "diff")
+                self._line(task, detail, task.completed_at or 0, "merge" if known.separate_base_branch else "diff")
             )
         report.held += store.columns.count_held()
         for task in store.queue.running():

@@ -48,12 +48,19 @@ def check_can_move(work: FinishedWork, old: str, new: str) -> None:
         if any(os.fsdecode(name.read_bytes()).strip() == ref for name in own.glob("rebase-*/head-name")):
             raise WorkspaceError(f"{work.base} is being rebased. Finish that first")
     changed = set(repository.git.changed_between(old, new))
+    added = repository.git.changed_between(old, new, "--diff-filter=A")
     for folder in repository.checkouts_of(work.base):
-        listing = _in_checkout(folder).names("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+        listing = _in_checkout(folder).names("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
         if files := changed.intersection(line[3:] for line in listing):
             raise WorkspaceError(
                 f"it would overwrite your uncommitted changes to {listed(files, _MOST_NAMED)} in {folder}. "
                 "Commit or stash them"
+            )
+        # A file that the merge deletes may differ from an added one only in case, on a disk that ignores case.
+        going = {name.casefold() for name in changed.difference(added)}
+        if files := {name for name in added if (folder / name).is_file() and name.casefold() not in going}:
+            raise WorkspaceError(
+                f"it would overwrite your untracked {listed(files, _MOST_NAMED)} in {folder}. Move that away"
             )
 
 
@@ -65,7 +72,7 @@ def move(work: FinishedWork, old: str, new: str) -> None:
         git = _in_checkout(folders[0]).with_settings({f"branch.{work.base}.mergeOptions": ""})
         safely = ("--ff-only", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore")
         # The strategy is named because `pull.twohead = ours` would drop the work, even with --ff-only.
-        git.with_variables(GIT_REFLOG_ACTION=action)("merge", "--quiet", "--strategy=ort", *safely, new)
+        git.with_variables(GIT_REFLOG_ACTION=action).to_the_end("merge", "--quiet", "--strategy=ort", *safely, new)
     else:
         work.repository.git("update-ref", "-m", action, f"refs/heads/{work.base}", new, old)
 

@@ -235,7 +235,9 @@ def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str
     """The worker's files that committing the worktree would not put on the branch, as {reason: names}."""
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in changes.left_out.items():
-        is_given = reason is Reason.GENERATED or (reason is Reason.COPIED and exclusions.is_same_as_source(tree, name))
+        # A name that ends in a slash is a repository that set-up cloned. A worker's edits inside it cannot be seen.
+        is_generated = reason is Reason.GENERATED and not name.endswith("/")
+        is_given = is_generated or (reason is Reason.COPIED and exclusions.is_same_as_source(tree, name))
         if not is_given:
             by_reason[reason].append(name)
     for side in history.side_work(tree):

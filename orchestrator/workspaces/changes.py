@@ -96,7 +96,7 @@ def survey(tree: Worktree) -> Changes:
     untracked = git.names("ls-files", "-z", "--others")
     exclusions = Exclusions(tree, [line[3:] for line in lines if "D" in line[:2]])
     for name in added:
-        if found := exclusions.reason_to_leave_out(name):
+        if found := exclusions.reason_to_leave_out(name, is_staged=True):
             changes.left_out[found[0]] = found[1]
             changes.to_unstage.append(name)
         else:
@@ -109,6 +109,12 @@ def survey(tree: Worktree) -> Changes:
     changes.written += changes.untracked
     _name_by_folder(changes)
     return changes
+
+
+def restore(tree: Worktree, names: Iterable[str]) -> None:
+    """Undoes the edits to those of these files that git tracks."""
+    if tracked := set(names).intersection(entry.name for entry in read_index(tree.git)):
+        tree.git("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(tracked))
 
 
 def _hidden_on_disk(git: Git, index: Iterable[Entry]) -> list[str]:

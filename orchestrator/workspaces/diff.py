@@ -15,7 +15,7 @@ from orchestrator.secrecy.known import Known
 from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
-from orchestrator.workspaces.exclusions import has_secret_name
+from orchestrator.workspaces.exclusions import Reason, has_secret_name
 from orchestrator.workspaces.git import Git, listed, printable
 from orchestrator.workspaces.landing import last_commit, merge_advice
 from orchestrator.workspaces.status import worktree_status
@@ -86,11 +86,12 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
             tips.setdefault(tip, (one, own))
         elif own.head_commit:
             raise Conflict(f"{known.repository} no longer has the branch {own.branch}, or its last commit.")
-        if not one.closed and (status := worktree_status(board, store, one)) and status.uncommitted:
+        if (status := worktree_status(board, store, one)) and status.uncommitted:
             diff.notes.append(
                 f"Not shown, as {one.id} has not committed them in {status.folder}: {status.uncommitted_line}"
             )
-        diff.notes += [f"Left out by {one.id}: {names} ({reason})" for reason, names in left_out_of(own).items()]
+        left_out = [f"{names} ({why})" for why, names in left_out_of(own).items() if why != Reason.REGENERABLE]
+        diff.notes += [f"Left out by {one.id}: {names}" for names in left_out]
     diff.branches = _branch_diffs(git, tips, with_patch=with_patch)
     if not diff.branches:
         diff.notes.append(f"{task.id} has committed no change.")

@@ -64,13 +64,15 @@ class Exclusions:
         self._installed: dict[str, set[str] | None] = {}
         self._regenerable_folders: dict[str, str | None] = {"": None}
 
-    def reason_to_leave_out(self, name: str, *, is_ignored: bool = False) -> tuple[str, Reason] | None:
+    def reason_to_leave_out(
+        self, name: str, *, is_ignored: bool = False, is_staged: bool = False
+    ) -> tuple[str, Reason] | None:
         """Returns the name to list on the card, which may be a folder's, and the reason. None means commit the file."""
         if name in self._copied:
             return name, Reason.COPIED
         if part := self._regenerable_part(name):
             return part, Reason.REGENERABLE
-        if name in self._generated:
+        if name in self._generated and not is_staged:
             return name, Reason.GENERATED
         if is_ignored:
             return (

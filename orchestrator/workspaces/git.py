@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.errors import WorkspaceError
@@ -88,10 +90,25 @@ class Git:
 
     def __call__(self, *words: str, stdin: str = "") -> str:
         """Returns git's output, or raises WorkspaceError. File names keep their bytes, whatever their encoding."""
-        done = self._run(words, stdin)
-        if done.returncode:
-            raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {output_for_error(done)}")
+        self._check(words, done := self._run(words, stdin))
         return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def to_the_end(self, *words: str) -> None:
+        """Runs a command that must not stop half-way. It goes on through Ctrl-C, and if this process is killed."""
+        with TemporaryFile() as output:
+            process = subprocess.Popen(
+                self._argv(words),
+                env=self._environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            while process.returncode is None:
+                with suppress(KeyboardInterrupt):
+                    process.wait()
+            output.seek(0)
+            self._check(words, subprocess.CompletedProcess(words, process.returncode, output.read()))
 
     def ask(self, *words: str) -> str | None:
         """Returns git's output, or None if git failed. For questions that git answers with its exit status."""
@@ -126,14 +143,24 @@ class Git:
         fields = self.names("check-attr", "-z", "--stdin", attribute, stdin=nul_joined(names))
         return dict(zip(fields[::3], fields[2::3], strict=True))
 
-    def _run(self, words: tuple[str, ...], stdin: str) -> "subprocess.CompletedProcess[bytes]":
+    def _check(self, words: tuple[str, ...], done: "subprocess.CompletedProcess[bytes]") -> None:
+        if done.returncode:
+            raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {output_for_error(done)}")
+
+    def _argv(self, words: tuple[str, ...]) -> list[str]:
         settings = {**_SETTINGS, **(_LFS_SETTINGS if has_lfs() else {}), **self.settings}
         options = [word for name, value in settings.items() if value is not None for word in ("-c", f"{name}={value}")]
+        return ["git", "-C", str(self.folder), *options, *words]
+
+    def _environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not _is_kept_from_git(name, value)}
+        return inherited | _VARIABLES | dict(self.variables)
+
+    def _run(self, words: tuple[str, ...], stdin: str) -> "subprocess.CompletedProcess[bytes]":
         try:
             return subprocess.run(
-                ["git", "-C", str(self.folder), *options, *words],
-                env=inherited | _VARIABLES | dict(self.variables),
+                self._argv(words),
+                env=self._environment(),
                 input=os.fsencode(stdin),
                 capture_output=True,
                 timeout=_TIMEOUT_SECONDS,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import finished_chain
+from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
 from orchestrator.domain import Status, Task, Workspace
 from orchestrator.errors import Conflict, WorkspaceError
@@ -36,6 +36,8 @@ class FinishedWork:
 class Unmerged:
     # The last to finish comes first.
     tasks: list[Task] = field(default_factory=list)
+    # The finished tasks that must run again first, to take in a prerequisite's later work.
+    behind: list[Task] = field(default_factory=list)
     # What could not be looked at.
     gaps: set[str] = field(default_factory=set)
 
@@ -69,10 +71,11 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
             git, task = locating.repository_of(board, known).git, store.tasks.get(task_id)
             if not (
                 _is_in_later_branch(store, git, task, tip)
-                or _failed_review(store, task)
+                or _objection(store, git, task)
                 or is_merged(store, git, known, tip)
             ):
-                found.tasks.append(task)
+                is_behind = root or _later_work(store, git, task)
+                (found.behind if is_behind else found.tasks).append(root or task)
         except WorkspaceError:
             found.gaps.add(f"the repository {known.repository} cannot be read")
     return found
@@ -86,22 +89,19 @@ def finished_work(board: Board, store: Store, task: Task) -> FinishedWork:
     if locating.is_elsewhere(board, known):
         raise Conflict(f"The branch of {task.id} is on {known.host}. Run this there.")
     if (root := store.parts.root(task.id)) and (root.status != Status.ARCHIVED or root.finished):
-        raise Conflict(
-            f"{task.id} is only a part of {root.id} ({root.title}), whose branch has the whole. Use that id."
-        )
+        raise Conflict(f"{task.id} is a part of {root.id} ({root.title}), and is merged with that. Use that id.")
     if not task.finished:
         raise Conflict(f"{task.id} is not done: its status is {task.status}. To see why: triago show {task.id}")
-    parts, repository = store.parts.descendants(task.id), locating.repository_of(board, known)
+    repository = locating.repository_of(board, known)
     git = repository.git
     git("rev-parse", "--git-dir")
-    late = set(behind(store, git, task))
-    if part := next((one for one in parts if not one.closed or one.id in late), None):
+    if objection := _objection(store, git, task):
+        raise Conflict(objection)
+    if other := _later_work(store, git, task):
         raise Conflict(
-            f"The branch of {task.id} lacks later work of {part.title} ({part.id}). "
+            f"The branch of {task.id} lacks later work of {other.title} ({other.id}). "
             f"To take that in: triago edit {task.id} --status ready"
         )
-    if review := _failed_review(store, task):
-        raise Conflict(f"{task.id} has not passed its review. To overrule that: triago complete {review.id}")
     if (commit := last_commit(git, known)) is None or commit == known.base_commit:
         raise Conflict(f"{task.id} has committed no change, or its branch is gone.")
     if not ((base := known.separate_base_branch) and git.tip_of(base)):
@@ -129,8 +129,8 @@ def merge_advice(store: Store, git: Git, task: Task, workspace: Workspace, commi
     target, root = _target_name(git, workspace), store.parts.root(task.id)
     if is_merged(store, git, workspace, commit):
         yield f"It is merged into {target}."
-    elif review := _failed_review(store, task):
-        yield f"It failed its review. To read why: triago show {review.id}"
+    elif objection := _objection(store, git, task):
+        yield objection
     elif root:
         yield f"It is merged with its plan, {root.id}."
     else:
@@ -184,7 +184,29 @@ def _is_in_later_branch(store: Store, git: Git, task: Task, tip: str) -> bool:
     return any(commit and git.is_ancestor(tip, commit) for commit in branches)
 
 
-def _failed_review(store: Store, task: Task) -> Task | None:
-    """An open task that waited for this one, and whose last verdict was a failure."""
-    waiters = store.links.dependants(task.id)
-    return next((one for one in waiters if not one.closed and last_verdict(store, one) == "fail"), None)
+def _objection(store: Store, git: Git, task: Task) -> str | None:
+    """Why the task's branch must not be merged yet: it holds work that has failed a review, or has been reopened."""
+    repository = store.workspaces.of(task.id).repository
+    for one in [task, *reachable(store.links.prerequisites, task)]:
+        waiters = store.links.dependants(one.id)
+        review = next((other for other in waiters if not other.closed and last_verdict(store, other) == "fail"), None)
+        if (one.finished and not review) or store.workspaces.of(one.id).repository != repository:
+            continue
+        if one is task or _has_unmerged_work(store, git, one):
+            subject = task.id if one is task else f"{task.id} holds the work of {one.title} ({one.id}), which"
+            if review:
+                return f"{subject} has not passed its review. To read why: triago show {review.id}"
+            return f"{subject} is not done: its status is {one.status}."
+    return None
+
+
+def _later_work(store: Store, git: Git, task: Task) -> Task | None:
+    """A prerequisite with commits that neither the task's branch nor the base has."""
+    others = map(store.tasks.get, behind(store, git, task))
+    return next((other for other in others if _has_unmerged_work(store, git, other)), None)
+
+
+def _has_unmerged_work(store: Store, git: Git, task: Task) -> bool:
+    known = store.workspaces.of(task.id)
+    commit = last_commit(git, known) if known.head_commit else None
+    return commit is not None and not is_merged(store, git, known, commit)

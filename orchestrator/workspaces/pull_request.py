@@ -56,24 +56,22 @@ class Publisher:
     remote: Remote
     environ: Mapping[str, str]
 
-    def open_pull_request(self) -> str | None:
+    def find_open(self) -> str | None:
         """The address of the branch's open pull request. This also finds out whether gh can work, before any push."""
         if not shutil.which("gh", path=self.environ.get("PATH")):
             raise WorkspaceError("it needs GitHub's `gh`, which is not on PATH. See https://cli.github.com")
         listing = self._run("gh", "pr", "list", f"--head={self.work.workspace.branch}", "--json=url")
         return next((str(one["url"]) for one in json.loads(listing)), None)
 
-    def unpushed_base_commits(self) -> int:
-        """How many of the person's own commits the push would publish with the work."""
-        git, on_remote = self.work.repository.git, self.remote.base_ref
-        fork = git.ask("merge-base", self.work.commit, f"refs/heads/{self.work.base}")
-        return int(git("rev-list", "--count", fork, f"^{on_remote}")) if fork and git.commit_of(on_remote) else 0
-
     def push(self) -> None:
         work, git = self.work, self.work.repository.git
+        fork = git.ask("merge-base", work.commit, f"refs/heads/{work.base}")
+        if fork and git.commit_of(self.remote.base_ref) and git("rev-list", "-1", fork, "--not", "--remotes"):
+            raise WorkspaceError(f"it would also publish commits of your own {work.base}. Push those first")
         # Every commit counts, since a file that a later commit deletes is published too.
         new = (work.commit, "--not", "--remotes", f"refs/heads/{work.base}")
-        added = git.names("log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A", *new, "--")
+        listing = ("-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A", "--diff-merges=combined")
+        added = git.names("log", *listing, *new, "--")
         if secrets := set(filter(has_secret_name, added)):
             raise WorkspaceError(
                 f"its commits add {listed(secrets)}, which may be secret. If they are not, "

@@ -169,3 +169,25 @@ def test_a_root_that_is_sent_back_is_not_just_passed_again(triago, project, serv
     assert judged.finish() == ["completed", "delegated", "completed"]
     triago("merge", judged.root)
     assert sh(project, "ls mended; grep -c . README") == f"mended\n{3 if way == 'merge' else 2}"
+
+
+def test_what_a_worker_writes_after_its_report_has_to_pass_too(triago, project, crew):
+    crew.hire(f"touch new; {COMPLETES}; touch broken")
+    task_id = crew.task()
+    crew.run(), crew.run()
+    assert [run["outcome"] for run in triago.show(task_id)["runs"]] == ["unchecked", "check_failed"]
+
+
+def test_a_generated_file_that_is_staged_is_work_and_a_cloned_repository_is_named(triago, inside, bench):
+    triago("project", "--setup", "touch made.lock; git init -q dependency; touch dependency/file")
+    task_id = bench.work("git add made.lock; echo edit > dependency/file")
+    assert "made.lock" in files_of(triago, inside, task_id)
+    assert "left out: dependency/" in bench.told.out
+
+
+def test_set_up_follows_new_dependencies_even_with_no_check(triago, inside, bench):
+    sh(inside, "touch requirements.txt pinned.lock; git add .; git commit -qm Pin")
+    triago("project", "--setup", "! grep -q missing requirements.txt && cp requirements.txt pinned.lock")
+    task_id = bench.work("echo missing > requirements.txt", status=1)
+    bench.work("echo six > requirements.txt", task_id=task_id)
+    assert files_of(triago, inside, task_id)["pinned.lock"] == "six"

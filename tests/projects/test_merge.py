@@ -1,5 +1,8 @@
 """`triago merge`: the only command that changes a person's branch and checkout."""
 
+import os
+import signal
+
 import pytest
 
 from tests.support.doors import Refused, through
@@ -123,13 +126,15 @@ def test_a_commit_made_while_the_check_runs_is_not_passed_over(triago, inside, b
 def test_a_conflict_with_a_base_that_has_moved_can_go_to_an_agent(triago, project, crew):
     crew.hire(f"grep -q theirs README || echo theirs >> README; {KEEP_BOTH}; {COMPLETES}; sleep 0.3; touch last-words")
     task_id = crew.task()
-    crew.run(), sh(project, f"echo mine >> README; git commit -qam Mine; {MOVE_ON}")
+    crew.run(), crew.run(), sh(project, f"echo mine >> README; git commit -qam Mine; {MOVE_ON}")
     before = state_of(project)
     assert "conflicts with main in README" in triago("merge", task_id, status=1).err
     assert triago.status(task_id) == "done"
     assert "gone back" in triago("merge", task_id, "--resolve").out
     assert state_of(project) == before
     crew.dispatch(), until(lambda: triago.status(task_id) == "done")
+    # It waits for the worker's last words, which have yet to be checked.
+    triago("merge", task_id, status=None), crew.run()
     triago("merge", task_id)
     assert sh(project, "cat README; ls last-words").split() == ["hello", "theirs", "mine", "last-words"]
     assert "later" not in triago("diff", task_id, "--stat").out
@@ -162,3 +167,56 @@ def test_work_is_not_merged_by_a_worker_or_past_a_failed_review(triago, project,
     bench.review(bench.task("--parent", task_id), "fail")
     assert "has not passed its review" in triago("merge", task_id, status=1).err
     assert not triago("slash", "--json", f"/kanban merge {task_id}", status=None).json["ok"]
+
+
+@pytest.mark.parametrize("how", ["review", "request"])
+def test_rejected_work_is_not_merged_through_a_task_that_was_built_on_it(triago, project, bench, how):
+    first = bench.work("touch rejected")
+    later = bench.work("touch later", "--parent", first)
+    bench.review(bench.task("--parent", first), "fail") if how == "review" else triago("request-changes", first, "No")
+    assert triago("status", "--json").json["ready_to_merge"] == []
+    assert f"holds the work of A task ({first})" in triago("merge", later, status=1).err
+    if how == "request":
+        bench.work("mv rejected accepted", task_id=first)
+        assert "lacks later work" in triago("merge", later, status=1).err
+
+
+def test_work_that_failed_at_its_merge_is_checked_and_reviewed_again(triago, inside, bench, tmp_path):
+    triago("project", "--check", f"test ! -e {tmp_path}/fails")
+    task_id = bench.work("touch new", "--assignee", "backend")
+    bench.review(review := bench.task("--parent", task_id), "pass")
+    (tmp_path / "fails").touch()
+    triago("merge", task_id, "--resolve")
+    assert triago.status(review) == "todo"
+    bench.work("true", task_id=task_id, status=1)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupt_does_not_leave_the_checkout_half_written(triago, inside, bench, tmp_path, how):
+    sh(inside, "echo 'slow filter=slow' > .gitattributes; git add .; git commit -qm Filter")
+    task_id = bench.work("touch early zebra; echo text > slow", task_id=bench.task())
+    wait = f"touch {tmp_path}/writing; until test -e {tmp_path}/go; do sleep 0.05; done"
+    sh(inside, f"""git config filter.slow.smudge 'test "$PWD" != {inside} || {{ {wait}; }}; cat' """)
+    merging = triago.start("merge", task_id, start_new_session=True)
+    until((tmp_path / "writing").exists)
+    os.killpg(merging.pid, how), (tmp_path / "go").touch()
+    merging.communicate()
+    until(lambda: sh(inside, "git log -1 --format=%s") == "A task")
+    assert sh(inside, "git status --porcelain; ls early slow zebra | wc -l") == "3"
+    assert "already" in triago("merge", task_id).out
+    assert sh(inside, "git branch | wc -l") == "1"
+
+
+def test_a_fix_by_hand_in_a_worktree_is_not_left_behind(triago, project, model, bench):
+    root, *parts = planned(triago, model)
+    for part in [*parts, root]:
+        bench.work(f"touch {part}", task_id=part)
+    sh(folder := folder_of(triago, parts[0]), "touch fix")
+    assert "fix" in triago("diff", root).err
+    assert "not committed: fix" in triago("merge", root, status=1).err
+    sh(folder, "git add fix; git commit -qm Fix")
+    report = triago("status", "--json").json
+    assert [line["command"] for line in report["needs_you"]] == [f"triago edit {root} --status ready"]
+    assert report["ready_to_merge"] == []
+    triago("edit", root, "--status", "ready"), bench.work("true", task_id=root), triago("merge", root)
+    assert (project / "fix").exists()

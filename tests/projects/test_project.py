@@ -226,9 +226,15 @@ def test_an_agent_plans_takes_a_task_and_does_it(triago, project, serve):
     sh(claimed["folder"], "test -e ready; touch broken")
     with pytest.raises(Refused, match="it is broken"):
         agent.complete(first)
-    sh(agent.call("claim", task_id=first)["folder"], "mv broken work")
+    assert triago.status(first) == "running"
+    sh(claimed["folder"], "mv broken work")
     agent.complete(first)
     assert [one["path"] for one in agent.call("diff", task_id=first)["branches"][0]["files"]] == ["work"]
     for tool, arguments in {"merge": {}, "edit": {"check": "true"}}.items():
         with pytest.raises(Refused):
             agent.call(tool, task_id=first, **arguments)
+
+
+def test_a_repositorys_own_prompts_module_is_not_taken_for_triagos(triago, inside):
+    process = triago.start("status", env=os.environ | {"PYTHONPATH": "."})
+    assert (process.communicate()[1], process.returncode) == ("", 0)

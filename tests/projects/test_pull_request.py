@@ -99,6 +99,22 @@ def test_without_a_login_nothing_is_pushed(triago, project, bench, opened, monke
     assert sh(project, "git -C ../remote.git branch --format='%(refname:short)'") == "main"
 
 
-def test_the_persons_unpushed_commits_are_named(triago, project, bench, opened, api):
+def test_the_persons_unpushed_commits_are_not_published(triago, project, bench, opened, api):
     sh(project, "git commit -q --allow-empty -m Mine")
-    assert "not pushed yet: 1" in api.post(f"/tasks/{bench.work('touch new')}/pr")["warnings"][0]
+    task_id = bench.work("touch new")
+    assert "commits of your own main" in api.post(f"/tasks/{task_id}/pr", status=409)["detail"]
+    sh(project, "git push -q origin main")
+    assert api.post(f"/tasks/{task_id}/pr")["url"] == URL
+    assert URL in triago("status", "--full").out
+
+
+def test_a_secret_that_came_with_a_merge_commit_is_not_pushed(triago, project, bench, opened):
+    task_id = bench.task()
+    folder = bench.start(task_id).path
+    sh(project, "touch later; git add later; git commit -qm Later; git push -q origin main")
+    sh(
+        folder,
+        "git commit -q --allow-empty -m Own; git merge -q --no-commit main; touch .env; git add .; git commit -qm M",
+    )
+    bench.report(task_id)
+    assert "add .env" in triago("pr", task_id, status=1).err

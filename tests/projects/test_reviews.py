@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.doors import Refused, through
+from tests.support.doors import Mcp, Refused, through
 from tests.support.git import planned, sh
 from tests.support.replies import plan, task
 
@@ -57,6 +57,9 @@ def test_work_that_must_not_run_twice_waits_for_a_person(triago, project, model,
     triago("unblock", review, "--reason", "The typo is fine")
     assert statuses(triago, [sending, review]) == ["done", "ready"]
     bench.review(review, "fail", "A typo")
+    for task_id in (review, sending):
+        with pytest.raises(Refused, match="only a person"):
+            Mcp().request_changes(task_id, "Send it again")
     triago("request-changes", review, "Send a correction")
     assert statuses(triago, [sending, review]) == ["ready", "todo"]
 
@@ -109,3 +112,24 @@ def test_it_serves_a_task_that_waits_for_a_persons_review(triago, team):
         assert triago.status(task_id) == "ready"
         assert "Shorter, please" in triago("context", task_id).out
     assert "empty" in triago("request-changes", asking, " ", status=1).err
+
+
+def test_two_reviews_that_take_turns_to_fail_come_to_an_end(triago, team, bench):
+    author = bench.work("touch new", "--assignee", "backend")
+    reviews = [bench.task("--parent", author) for _ in range(2)]
+    for _ in range(4):
+        bench.review(reviews[0], "pass"), bench.review(reviews[1], "fail")
+        bench.work("true", task_id=author), reviews.reverse()
+    bench.review(reviews[1], "fail")
+    assert statuses(triago, [author, reviews[1]]) == ["done", "blocked"]
+
+
+def test_two_reviews_that_fail_together_both_reach_the_author(triago, team, bench):
+    author = bench.work("touch new", "--assignee", "backend")
+    reviews = {bench.task("--parent", author): words for words in ("Too slow", "Not safe")}
+    for review in reviews:
+        bench.start(review)
+    for review, words in reviews.items():
+        bench.report(review, flags=["--verdict", "fail", "--summary", words])
+    assert statuses(triago, reviews) == ["todo", "todo"]
+    assert all(words in triago("context", author).out.partition("asked for")[2] for words in reviews.values())

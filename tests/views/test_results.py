@@ -97,7 +97,7 @@ def test_a_plans_diff_is_whole_at_every_stage(triago, model, bench, repository):
     assert (paths(triago, root), listed(triago, "finished")) == ({root: ["a", "b", "c"]}, [root])
     assert triago("diff", root).err.endswith(f"triago merge {root}\n")
     sh(folder_of(triago, a), "echo late > late; git add late; git commit -qm Late")
-    assert set(listed(triago, "ready_to_merge")) == {root, a}
+    assert (listed(triago, "ready_to_merge"), listed(triago, "needs_you")) == ([], [root])
     assert f"lacks later work of {a}" in triago("diff", root).err
 
 
@@ -146,7 +146,7 @@ def test_ready_to_merge_follows_reviews_and_archiving(triago, bench):
     review = triago.create("Review", "--parent", first)
     triago("complete", review, "--summary", "No", "--verdict", "fail")
     assert (listed(triago, "ready_to_merge"), listed(triago, "needs_you")) == ([], [review])
-    assert triago("diff", first).err == f"It failed its review. To read why: triago show {review}\n"
+    assert triago("diff", first).err == f"{first} has not passed its review. To read why: triago show {review}\n"
 
 
 def test_the_advice_says_what_else_a_merge_brings(triago, bench, repository):
