@@ -295,6 +295,8 @@ class Call:
     milliseconds: int | None
     created_at: int
     automatic: int
+    # What the provider or agent said that it billed: 0 on a subscription. If None, the tokens give an estimate.
+    billed_usd: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,7 +51,7 @@ class Ledger:
     def reject(self, outcome: str, error: str) -> None:
         self._update(outcome=outcome, error=error)
 
-    def _update(self, **values: str | int | None) -> None:
+    def _update(self, **values: str | float | None) -> None:
         cleaned = {name: storable(value) if isinstance(value, str) else value for name, value in values.items()}
         with self.store.transaction():
             self.store.calls.update(self._call_ids[-1], **cleaned)
@@ -113,6 +113,6 @@ class Tally:
 def spending(calls: Sequence[Call]) -> Spending:
     tally = Tally()
     for call in calls:
-        tokens = call.input_tokens, call.cached_tokens, call.output_tokens
-        tally.add(price(call.model, call.outcome, call.created_at, *tokens), call.input_tokens, call.output_tokens)
+        usage = call.input_tokens, call.cached_tokens, call.output_tokens, call.billed_usd
+        tally.add(price(call.model, call.outcome, call.created_at, *usage), call.input_tokens, call.output_tokens)
     return Spending(**tally.json())

@@ -34,9 +34,21 @@ class _Rates(NamedTuple):
 
 
 def price(
-    model: str, outcome: str, at: int, prompt: int | None, cached: int | None, output: int | None, calls: int = 1
+    model: str,
+    outcome: str,
+    at: int,
+    prompt: int | None,
+    cached: int | None,
+    output: int | None,
+    billed: float | None = None,
+    calls: int = 1,
 ) -> float | None:
-    """The price of one call, or of several that have the same rates. `prompt` counts the cached tokens too."""
+    """The price of one call, or of several that have the same rates. `prompt` counts the cached tokens too.
+
+    `billed` is the provider's own figure, which is better than any estimate.
+    """
+    if billed is not None:
+        return billed
     if (not prompt and outcome in _NOT_BILLED) or model.startswith(f"{EMBEDDED}:"):
         return 0
     cached = cached or 0

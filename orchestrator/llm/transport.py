@@ -44,6 +44,7 @@ class Usage:
     input_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
+    billed_usd: float | None = None
 
 
 @dataclass(frozen=True)

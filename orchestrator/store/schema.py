@@ -246,11 +246,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE triago_holds ADD COLUMN cause TEXT",
         "CREATE INDEX triago_holds_cause ON triago_holds (cause) WHERE cause IS NOT NULL",
         "CREATE TABLE triago_restored_calls (call_id INTEGER PRIMARY KEY, task_id TEXT)",
+        "ALTER TABLE triago_calls ADD COLUMN billed_usd DOUBLE PRECISION",
         # Holds all that adding up calls needs, so that SQLite does not read past each call's prompt. PostgreSQL stores
         # long text apart from its row, and keeps the narrow index.
         "DROP INDEX triago_calls_time",
         """CREATE INDEX triago_calls_time ON triago_calls (created_at, id, automatic, model, outcome,
-            input_tokens, cached_tokens, output_tokens, task_id, profile, purpose)""",
+            input_tokens, cached_tokens, output_tokens, billed_usd, task_id, profile, purpose)""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -43,8 +43,8 @@ def today(home: Home, settings: KanbanSettings, now: float) -> Today:
     used, tally = 0, Tally()
     for automatic, sums in _on_each_board(home, now, read):
         used += automatic
-        for model, outcome, at, prompt, cached, output, calls in sums:
-            tally.add(price(model, outcome, at, prompt, cached, output, calls), prompt, output, calls)
+        for model, outcome, at, prompt, cached, output, billed, calls in sums:
+            tally.add(price(model, outcome, at, prompt, cached, output, billed, calls), prompt, output, calls)
     spent = tally.cost_usd
     problem = _out_of_calls(used, settings)
     if (spent or 0) >= settings.daily_spend_usd:

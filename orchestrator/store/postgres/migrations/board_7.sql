@@ -8,6 +8,9 @@ ALTER TABLE triago_workspaces
     ADD COLUMN IF NOT EXISTS left_out TEXT COLLATE "C";
 CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch);
 
+-- What a call was billed, where its provider or agent says so.
+ALTER TABLE triago_calls ADD COLUMN IF NOT EXISTS billed_usd DOUBLE PRECISION;
+
 -- Marks the calls that a restore copied. `task_id` is the id that the call's task had in the export.
 CREATE TABLE triago_restored_calls (
     call_id BIGINT PRIMARY KEY,
