@@ -20,6 +20,7 @@ from orchestrator.locks import locked
 from orchestrator.store.subscriptions import Address
 
 _NAME = re.compile(r"url-[0-9a-f]{12}")
+_MATTERMOST_HOOK = re.compile(r"(.*)/hooks(/[a-z0-9]{26})/?")
 
 _BY_URL = "give a webhook's or Apprise's URL as --chat-id"
 
@@ -136,7 +137,15 @@ def apprise_url(home: Home, address: Address, profile: str | None) -> str:
     return service.url(address, credentials)
 
 
-def as_json_webhook(url: str) -> str:
+def as_webhook(url: str) -> str:
+    """Apprise's spelling of an http(s) URL. Mattermost runs on any host, so its webhooks are known by their path."""
+    parts = urlsplit(url)
+    if hook := _MATTERMOST_HOOK.fullmatch(parts.path):
+        return parts._replace(scheme=parts.scheme.replace("http", "mmost"), path=hook[1] + hook[2]).geturl()
+    return _as_json_webhook(url)
+
+
+def _as_json_webhook(url: str) -> str:
     """Apprise's spelling of "POST JSON to this http(s) URL"."""
     parts = urlsplit(url)
     # Apprise forwards only the query parameters whose names begin with a dash.

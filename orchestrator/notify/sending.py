@@ -11,7 +11,7 @@ import apprise
 import requests
 
 from orchestrator.errors import InvalidInput
-from orchestrator.notify.addresses import NotSent, as_json_webhook
+from orchestrator.notify.addresses import NotSent, as_webhook
 from orchestrator.notify.messages import as_code
 
 _READ_SECONDS = 30
@@ -41,7 +41,7 @@ def service_for(url: str) -> apprise.NotifyBase:
     service = apprise.Apprise.instantiate(url, asset=asset)
     if service is None and url.lower().startswith(("http://", "https://")):
         with suppress(ValueError):
-            service = apprise.Apprise.instantiate(as_json_webhook(url), asset=asset)
+            service = apprise.Apprise.instantiate(as_webhook(url), asset=asset)
     if service is None:
         raise InvalidInput("Apprise does not take this address or its token. Give an http(s) URL, or one of Apprise's.")
     # If we timed out on a slow server that did get the message, the retry would deliver it twice.
