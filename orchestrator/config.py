@@ -22,7 +22,7 @@ from pydantic_core import PydanticCustomError
 
 from orchestrator.errors import ConfigError
 from orchestrator.home import Home
-from orchestrator.providers import canonical
+from orchestrator.providers import AGENTS, canonical, split_shorthand
 from profiles import yaml_file
 from profiles.profile import ProfileError
 
@@ -31,6 +31,13 @@ SLOTS: tuple[Slot, ...] = get_args(Slot)
 
 # A line that is neither blank, a comment nor the start of the document.
 _HAS_CONTENT = re.compile(r"^[ \t]*(?!---\s*$)[^\s#]", re.MULTILINE)
+# Our name for each field of a server's entry in Hermes's config, and the names that it may have there.
+_ENTRY_FIELDS = {
+    "base_url": ("api", "url", "base_url"),
+    "model": ("default_model", "model"),
+    "api_mode": ("api_mode", "transport"),
+    **{name: (name,) for name in ("api_key", "key_env", "extra_body")},
+}
 _URL_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
 
@@ -79,6 +86,8 @@ class ModelSettings(_Section):
 class KanbanSettings(_Section):
     orchestrator_profile: str = ""
     default_assignee: str = ""
+    # The agent that plans if no model is named. It is apart from `model` and `auxiliary`, which Hermes reads too.
+    default_planner: str = ""
     max_plan_tasks: int = Field(default=12, ge=1, le=1000)
     dispatch_in_gateway: bool = True
     auto_decompose: bool = True
@@ -102,6 +111,13 @@ class KanbanSettings(_Section):
     max_descendants: int = Field(default=50, ge=0)
     worker_log_rotate_bytes: int = Field(default=2 * 1024 * 1024, ge=1)
     worker_log_backup_count: int = Field(default=1, ge=0, le=100)
+
+    @field_validator("default_planner")
+    @classmethod
+    def _is_an_agent(cls, value: str) -> str:
+        if value and split_shorthand(value)[0] not in AGENTS:
+            raise PydanticCustomError("agent", f"must be one of {', '.join(AGENTS)}, with an optional :NAME")
+        return value
 
     @property
     def approval(self) -> str:
@@ -134,6 +150,23 @@ class ConfigFile(_Section):
     auxiliary: _Auxiliary = _Auxiliary()
     kanban: KanbanSettings = KanbanSettings()
     dashboard: _Dashboard = _Dashboard()
+    # Hermes's two lists of servers. They are checked only when a model names one of their entries.
+    custom_providers: Any = Field(default=None, repr=False)
+    providers: Any = Field(default=None, repr=False)
+
+    def custom_provider(self, name: str) -> ModelSettings | None:
+        """The entry that Hermes means by `custom:NAME`, or by NAME alone."""
+        by_key = self.providers.items() if isinstance(self.providers, dict) else ()
+        listed = self.custom_providers if isinstance(self.custom_providers, list) else ()
+        for key, entry in [*by_key, *(("", entry) for entry in listed)]:
+            if not isinstance(entry, dict) or entry.get("enabled") is False:
+                continue
+            if _slug(name.removeprefix("custom:")) in {_slug(key), _slug(entry.get("name", ""))} - {""}:
+                fields = {
+                    field: next(filter(None, map(entry.get, names)), None) for field, names in _ENTRY_FIELDS.items()
+                }
+                return validated({"model": fields}, None).model
+        return None
 
     def slot(self, slot: Slot) -> ModelSettings:
         settings: ModelSettings = getattr(self.auxiliary, slot)
@@ -206,6 +239,10 @@ def validated(data: dict[Any, Any], path: Path | None) -> ConfigFile:
 def without_url_secrets(url: str) -> str:
     """A URL without its user, password and query, any of which may hold an API key."""
     return _URL_SECRET.sub("", url)
+
+
+def _slug(name: object) -> str:
+    return str(name).strip().lower().replace(" ", "-")
 
 
 def _merged(sections: list[_Section]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from orchestrator.config import (
 )
 from orchestrator.errors import ConfigError
 from orchestrator.home import Home
-from orchestrator.providers import split_shorthand
+from orchestrator.providers import AGENTS, split_shorthand
 from profiles import yaml_file
 from profiles.profile import ProfileError
 
@@ -133,6 +133,9 @@ def _section_for(data: dict[Any, Any], parts: list[str]) -> dict[Any, Any]:
             data[part] = {}
         elif isinstance(value, str) and _field_type(parts[:depth]) is ModelSettings:
             provider, name = split_shorthand(value)
+            if provider in AGENTS:
+                # To Hermes, `provider: claude` means Anthropic's API.
+                provider, name = "", value
             spelled = {"provider": provider, "default" if depth == 1 else "model": name}
             data[part] = {field: text for field, text in spelled.items() if text}
         elif getattr(getattr(value, "anchor", None), "value", None):

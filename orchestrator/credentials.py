@@ -40,11 +40,12 @@ class Source:
 class Credentials:
     # As in Hermes, a .env file wins over what the shell exports.
     sources: tuple[Source, ...]
+    home: Home = field(repr=False)
 
     @classmethod
     def load(cls, home: Home) -> "Credentials":
         sources = [Source(str(folder / ".env"), dotenv_in(folder)) for folder in home.setting_folders]
-        return cls((*sources, Source("the environment", _filled(home.environ))))
+        return cls((*sources, Source("the environment", _filled(home.environ))), home)
 
     def get(self, name: str) -> str:
         return next((source.values[name] for source in self.sources if name in source.values), "")

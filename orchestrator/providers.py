@@ -1,13 +1,18 @@
 """The model providers that Triago knows. Their names and environment variables are the same as in Hermes."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
-Api = Literal["openai", "anthropic", "embedded"]
+Api = Literal["openai", "anthropic", "embedded", "agent"]
 
 EMBEDDED = "local"
 EMBEDDED_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CUSTOM = "custom"
+HERMES = "hermes"
+# The programs that can be asked as a model, each with the variable in which it takes an `api_key` from the config.
+AGENTS = {"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", HERMES: ""}
+KIMI_CODE_URL = "https://api.kimi.com/coding"
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ PROVIDERS = {
     ),
     "anthropic": Provider(
         "https://api.anthropic.com",
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_TOKEN"),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_TOKEN", "ANTHROPIC_AUTH_TOKEN"),
         "claude-sonnet-5-6",
         "ANTHROPIC_BASE_URL",
         api="anthropic",
@@ -55,14 +60,21 @@ PROVIDERS = {
     ),
     "xai": Provider("https://api.x.ai/v1", ("XAI_API_KEY",), "grok-4.7", prefixes=("grok",)),
     "zai": Provider("https://api.z.ai/api/paas/v4", ("GLM_API_KEY",)),
-    "kimi-coding": Provider("https://api.moonshot.ai/v1", ("KIMI_API_KEY",)),
+    "kimi-coding": Provider(
+        "https://api.moonshot.ai/v1", ("KIMI_API_KEY", "KIMI_CODING_API_KEY"), url_name="KIMI_BASE_URL"
+    ),
+    "kimi-coding-cn": Provider("https://api.moonshot.cn/v1", ("KIMI_CN_API_KEY",)),
     "alibaba": Provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
     "minimax": Provider("https://api.minimax.io/anthropic", ("MINIMAX_API_KEY",), api="anthropic"),
+    "minimax-cn": Provider(
+        "https://api.minimaxi.com/anthropic", ("MINIMAX_CN_API_KEY",), url_name="MINIMAX_CN_BASE_URL", api="anthropic"
+    ),
+    "azure-foundry": Provider("", ("AZURE_FOUNDRY_API_KEY",), url_name="AZURE_FOUNDRY_BASE_URL"),
     "huggingface": Provider("https://router.huggingface.co/v1", ("HF_TOKEN",)),
     "nvidia": Provider("https://integrate.api.nvidia.com/v1", ("NVIDIA_API_KEY",)),
     "fireworks": Provider("https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY",)),
     "ollama-cloud": Provider("https://ollama.com/v1", ("OLLAMA_API_KEY",)),
-    "ollama": Provider("http://127.0.0.1:11434/v1", self_hosted=True),
+    "ollama": Provider("http://127.0.0.1:11434/v1", url_name="OLLAMA_HOST", self_hosted=True),
     "lmstudio": Provider("http://127.0.0.1:1234/v1", ("LM_API_KEY",), self_hosted=True),
     "llamacpp": Provider("http://127.0.0.1:8080/v1", self_hosted=True),
     "vllm": Provider("http://127.0.0.1:8000/v1", self_hosted=True),
@@ -70,10 +82,9 @@ PROVIDERS = {
     EMBEDDED: Provider(default_model=EMBEDDED_MODEL, api="embedded", self_hosted=True),
 }
 
-# These need a sign-in that only Hermes can do.
-SIGN_IN_ONLY = frozenset(
-    {"nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "copilot-acp", "bedrock", "vertex"}
-)
+# These need a sign-in that only Hermes can do. On the subscriptions, a call is not billed.
+SUBSCRIPTIONS = frozenset({"openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth", "copilot", "copilot-acp"})
+SIGN_IN_ONLY = SUBSCRIPTIONS | {"nous", "bedrock", "vertex"}
 
 _ALIASES = {
     "openai-api": "openai",
@@ -94,7 +105,10 @@ _ALIASES = {
     **dict.fromkeys(("qwen-portal", "qwen-cli"), "qwen-oauth"),
     **dict.fromkeys(("grok-oauth", "x-ai-oauth"), "xai-oauth"),
     "minimax-portal": "minimax-oauth",
-    "moonshot": "kimi-coding",
+    **dict.fromkeys(("moonshot", "kimi"), "kimi-coding"),
+    **dict.fromkeys(("moonshot-cn", "kimi-cn"), "kimi-coding-cn"),
+    **dict.fromkeys(("minimax-china", "minimax_cn"), "minimax-cn"),
+    "codex": "openai-codex",
 }
 
 
@@ -105,5 +119,27 @@ def canonical(name: str) -> str:
 def split_shorthand(written: str) -> tuple[str, str]:
     """Splits PROVIDER:NAME. The provider is empty if the text is only a model's name, such as qwen3:8b."""
     prefix, colon, name = written.strip().partition(":")
+    if prefix.lower() in AGENTS:
+        return prefix.lower(), name
     provider = canonical(prefix)
     return (provider, name) if provider in PROVIDERS and (colon or provider == EMBEDDED) else ("", written)
+
+
+def native_name(provider: str, model: str) -> str:
+    """A model's name in its maker's own API. A Hermes config may spell it as OpenRouter does."""
+    maker, slash, name = model.partition("/")
+    if slash and canonical(maker) == provider and provider not in ("openrouter", "nvidia", "huggingface"):
+        model = name
+    return model.replace(".", "-") if provider == "anthropic" else model
+
+
+def ollama_url(host: str) -> str:
+    """The API's address for a value of OLLAMA_HOST, which may leave out the scheme, the host or the port."""
+    scheme, _, rest = host.strip("\"' ").rpartition("://")
+    address, slash, path = rest.rstrip("/").partition("/")
+    if address.count(":") > 1 and not address.startswith("["):
+        address = f"[{address}]"
+    name, port = re.fullmatch(r"(.*?)(:\d+)?", address, re.DOTALL).groups("" if scheme else ":11434")  # type: ignore[union-attr]
+    # The server reads the same variable, and for it these mean every interface.
+    name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(name, name)
+    return f"{scheme or 'http'}://{name}{port}{slash}{path}".removesuffix("/v1") + "/v1"

@@ -66,16 +66,19 @@ def _completion(args: argparse.Namespace) -> None:
 
 
 def _init(args: argparse.Namespace) -> None:
-    from orchestrator.operations.settings import create_board, init
+    from orchestrator.operations.settings import adopt_planner, create_board, init
 
     lane = lane_fields(args)
     board = create_board(Home.locate(), actor(), args.slug) if args.slug else board_of(args)
     init(board, actor(), lane, add_starters=args.starters)
+    planner = adopt_planner(board.home, actor(), args.agent or "")
     names = board.home.roster.names()
     if args.json:
-        say_json({"board": str(board.storage), "profiles": names})
+        say_json({"board": str(board.storage), "profiles": names} | ({"planner": planner} if planner else {}))
     else:
         say(f"Board: {board.storage}\nProfiles: {', '.join(names)}")
+        if planner:
+            say(f"Planner: {planner}")
         say('Next: triago plan "your idea", and triago serve to see the board and run the work')
 
 

@@ -98,7 +98,7 @@ def profile_folders(home: Home) -> list[Path]:
 
 
 def check_can_install(folder: Path) -> None:
-    if plugin_folder(folder).exists() and not _has_triago_plugin(folder) and any(plugin_folder(folder).iterdir()):
+    if plugin_folder(folder).exists() and not has_plugin(folder) and any(plugin_folder(folder).iterdir()):
         raise Conflict(f"{plugin_folder(folder)} is not Triago's, so nothing was changed. Move it aside.")
     _enabled(yaml_file.read(_config(folder)), folder)
 
@@ -109,6 +109,15 @@ def plugin_folder(folder: Path) -> Path:
 
 def is_current(home: Home, folder: Path) -> bool:
     return all(yaml_file.read_text(plugin_folder(folder) / name) == text for name, text in _files(home).items())
+
+
+def has_plugin(folder: Path) -> bool:
+    return (plugin_folder(folder) / _SETTINGS).exists()
+
+
+def can_ask_models(folder: Path) -> bool:
+    """A copy of the plugin that an older Triago installed has no `triago-ask` command."""
+    return (plugin_folder(folder) / "asking.py").exists()
 
 
 def is_enabled(folder: Path) -> bool:
@@ -133,7 +142,7 @@ def enable(folder: Path, record: Record) -> None:
 
 
 def remove_plugin(folder: Path) -> bool:
-    if is_installed := _has_triago_plugin(folder):
+    if is_installed := has_plugin(folder):
         shutil.rmtree(plugin_folder(folder))
     return is_installed
 
@@ -170,10 +179,6 @@ def _files(home: Home) -> dict[str, str]:
 def _may_be_shared(node: object) -> bool:
     """Whether another key may refer to this node through a YAML alias. Editing the node would then change both."""
     return isinstance(node, CommentedBase) and bool(node.anchor.value or getattr(node, "merge", None))
-
-
-def _has_triago_plugin(folder: Path) -> bool:
-    return (plugin_folder(folder) / _SETTINGS).exists()
 
 
 def _config(folder: Path) -> Path:

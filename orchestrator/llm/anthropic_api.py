@@ -5,12 +5,12 @@ from typing import Any
 
 import anthropic
 
-from orchestrator.llm.hosted import Hosted, joined_text, token_count
-from orchestrator.llm.transport import Answer, Failure, Format, Request, Usage
+from orchestrator.llm.budget import reply_limits
+from orchestrator.llm.hosted import Hosted, joined_text
+from orchestrator.llm.transport import Answer, Failure, Format, Request
+from orchestrator.llm.usage import anthropic_usage
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
-# The API insists on a limit.
-_DEFAULT_MAX_TOKENS = 8192
 
 
 class AnthropicApi(Hosted):
@@ -22,7 +22,7 @@ class AnthropicApi(Hosted):
         # Without a key, the SDK would read one from the environment and send it to this server, which may be another's.
         async with anthropic.AsyncAnthropic(api_key=endpoint.key.value or "none", **self._client_options()) as client:
             response = await client.messages.with_raw_response.create(
-                timeout=request.seconds, extra_body=endpoint.settings.extra_body, **self._arguments(request)
+                timeout=None, extra_body=endpoint.settings.extra_body, **self._arguments(request)
             )
             await response.http_response.aread()
             return str(response.http_response.text)
@@ -38,21 +38,19 @@ class AnthropicApi(Hosted):
             "model": self._endpoint.model,
             "system": system["content"],
             "messages": turns,
-            "max_tokens": request.max_tokens or _DEFAULT_MAX_TOKENS,
+            # The API insists on a limit.
+            "max_tokens": request.max_tokens or reply_limits(self._endpoint.model)[0],
             "output_config": output or anthropic.omit,
         }
 
     def _answer(self, body: dict[str, Any]) -> Answer:
-        fresh, read, written, output = (
-            token_count(body, "usage", f"{name}_tokens")
-            for name in ("input", "cache_read_input", "cache_creation_input", "output")
-        )
-        usage = Usage(None if fresh is None else fresh + (read or 0) + (written or 0), read, output)
+        usage = anthropic_usage(body.get("usage"))
         if body.get("error") or "content" not in body:
             raise self._empty_success(json.dumps(body), usage)
         text, stop = joined_text(body["content"]), body.get("stop_reason")
         if stop == "refusal":
-            raise self._refusal(text or "it gave no reason", usage)
+            explanation = (body.get("stop_details") or {}).get("explanation")
+            raise self._refusal(explanation or text or "it gave no reason", usage)
         if stop == "model_context_window_exceeded":
             raise Failure("too_long", "the reply did not fit in the model's context. Shorten the card", usage=usage)
         return Answer(text, stop in ("max_tokens", "schema_enforcement_failed"), usage)

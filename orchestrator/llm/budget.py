@@ -1,5 +1,6 @@
 """Fits a prompt into a model's context by dropping its optional parts, or refuses it as too long."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -74,11 +75,11 @@ def count_tokens(text: str) -> int:
 def _counter() -> Callable[[str], int]:
     vocabulary = _vocabulary()
     if not vocabulary.done() or vocabulary.exception():
-        return _estimate
+        return estimate
     return lambda text: len(vocabulary.result().encode_ordinary(text))
 
 
-def _estimate(text: str) -> int:
+def estimate(text: str) -> int:
     """About four characters to a token in ASCII, and three bytes in other scripts."""
     in_ascii = len(text.encode("ascii", "ignore"))
     return round(in_ascii / 4 + (len(text.encode()) - in_ascii) / 3)
@@ -106,18 +107,6 @@ def _vocabulary() -> "Future[tiktoken.Encoding]":
     return loaded
 
 
-def check_was_read_whole(prompt: Prompt, tokens_read: int | None) -> None:
-    """Raise if the server seems to have cut the prompt.
-
-    Ollama cuts a long prompt without an error. The sign is a count of tokens read that is near a power of two (its
-    context, or half of it) and far below what was sent.
-    """
-    if tokens_read is None or not any(abs(tokens_read - 2**power) <= 8 for power in range(11, 19)):
-        return
-    sent = _estimate(" ".join(f"{prompt.system} {prompt.request}".split()))
-    if tokens_read < 0.6 * sent:
-        raise Failure(
-            "too_long",
-            f"the server read only {tokens_read:,} of about {sent:,} tokens, so the model did not see the whole card. "
-            "Raise the server's context (in Ollama, OLLAMA_CONTEXT_LENGTH)",
-        )
+def reply_limits(model: str) -> list[int]:
+    """The token limits to try in turn. Claude thinks inside the limit, and since version 4 allows a higher one."""
+    return [32_000, 64_000] if re.search(r"(^|/)claude-[a-z]", model) else [8192, 16384]

@@ -1,5 +1,6 @@
 """Connects to an endpoint, and gives the planning packages a model whose every request is recorded."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -8,14 +9,17 @@ from typing import Self
 
 from orchestrator.errors import ModelError
 from orchestrator.llm import budget, embeddings
+from orchestrator.llm.conversation import Conversation
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.repair import Repair
 from orchestrator.llm.retry import RetryingSender
+from orchestrator.llm.throttle import Throttle
 from orchestrator.llm.transport import Progress, Transport
 from prompts.model import Prompt, ReplyT, Similarity
 
-_CONCURRENT_CARDS = 8
+# The embedded model uses every core for a single card, and each agent's program takes hundreds of megabytes.
+_CONCURRENT_CARDS = {"embedded": 1, "agent": 4}
 
 
 class Connection:
@@ -24,6 +28,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.transport = _transport(endpoint)
+        self._throttle = Throttle(self.concurrency, endpoint.timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -31,12 +36,13 @@ class Connection:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self._throttle.close()
         self.transport.close()
 
     @property
     def concurrency(self) -> int:
-        """How many cards to plan at once. The embedded model uses every core for a single card."""
-        return 1 if self.endpoint.api == "embedded" else _CONCURRENT_CARDS
+        """How many cards to plan at once."""
+        return _CONCURRENT_CARDS.get(self.endpoint.api, 8)
 
     def warm_up(self) -> None:
         """Import the modules that the libraries would otherwise import during the first request."""
@@ -48,7 +54,7 @@ class Connection:
                 import_module(name)
 
     def model(self, ledger: Ledger, progress: Progress) -> "RecordedModel":
-        return RecordedModel(self.endpoint, self.transport, ledger, progress)
+        return RecordedModel(self.endpoint, self.transport, self._throttle, ledger, progress)
 
 
 @dataclass
@@ -57,6 +63,7 @@ class RecordedModel:
 
     endpoint: Endpoint
     transport: Transport
+    throttle: Throttle
     ledger: Ledger
     progress: Progress
     _sender: RetryingSender | None = None
@@ -70,8 +77,11 @@ class RecordedModel:
             window = self._window(prompt)
             prompt = budget.fit(prompt, window, self.progress)
             self.transport.prepare(self.progress)
-            self._sender = self._sender or RetryingSender(self.endpoint, self.transport, self.ledger, self.progress)
-            return Repair(self._sender, self.ledger, prompt, schema, self._reply_limits(prompt, window)).run()
+            self._sender = self._sender or RetryingSender(
+                self.endpoint, self.transport, self.throttle, self.ledger, self.progress
+            )
+            conversation = Conversation(self.endpoint, prompt, window)
+            return Repair(self._sender, self.ledger, conversation, schema, self._reply_limits(prompt, window)).run()
         except ModelError as error:
             error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
             raise
@@ -92,9 +102,10 @@ class RecordedModel:
         if self.small:
             return [1024, 1536]
         # A self-hosted server refuses a limit that exceeds its context. Given no limit, it uses the room that is left.
-        if self.endpoint.self_hosted:
+        # An agent knows its own model's limit.
+        if self.endpoint.self_hosted or self.endpoint.api == "agent":
             return [None]
-        limits = [8192, 16384]
+        limits = budget.reply_limits(self.endpoint.model)
         if window and len((text := budget.text_of(prompt)).encode()) + limits[-1] > window:
             return [min(limit, window - budget.count_tokens(text)) for limit in limits]
         return [*limits]
@@ -110,6 +121,15 @@ def _transport(endpoint: Endpoint) -> Transport:
         from orchestrator.llm.openai_api import OpenAiApi
 
         return OpenAiApi(endpoint)
+    if endpoint.api == "agent":
+        from orchestrator.llm.agents import claude, codex, hermes
+
+        agents: dict[str, Callable[[Endpoint], Transport]] = {
+            "claude": claude.Claude,
+            "codex": codex.Codex,
+            "hermes": hermes.Hermes,
+        }
+        return agents[endpoint.provider](endpoint)
     from orchestrator.llm.embedded import Embedded
 
     return Embedded(endpoint)

@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.errors import ConfigError
+from orchestrator.home import Home
+from orchestrator.llm.agents.programs import offer_logins
 from orchestrator.llm.budget import too_long
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.transport import Answer, Failure, Format, Progress, Request, Usage
@@ -51,7 +53,8 @@ class Embedded:
         self.close()
         folder = fetch(self._name, progress)
         if self._name == EMBEDDED_MODEL:
-            progress.notice(SMALL_MODEL_NOTICE)
+            logins = offer_logins(Home.locate())
+            progress.notice(f"{SMALL_MODEL_NOTICE} {logins}." if logins else SMALL_MODEL_NOTICE)
         progress.update(f"loading {self._name}")
         self._window = _context_window_of(folder)
         self._runtime = _Runtime(folder)
@@ -63,7 +66,7 @@ class Embedded:
 
     def send(self, request: Request, progress: Progress) -> Answer:
         assert self._runtime
-        deadline = time.monotonic() + request.seconds
+        deadline = time.monotonic() + request.seconds_left()
         self._runtime.write(
             {
                 "messages": request.messages,
@@ -141,10 +144,12 @@ class _Runtime:
 
 def require_runtime() -> None:
     if not all(map(find_spec, ["mistralrs", "huggingface_hub", "lingua"])):
-        raise ConfigError(
-            "No model is available. Set a provider's key, such as OPENAI_API_KEY or ANTHROPIC_API_KEY, or install "
-            "the embedded model with `uv tool install '.[local]'` in Triago's source folder."
-        )
+        remedies = [
+            offer_logins(Home.locate()),
+            "Set a provider's key, such as OPENAI_API_KEY or ANTHROPIC_API_KEY, or install the embedded model with "
+            "`uv tool install '.[local]'` in Triago's source folder",
+        ]
+        raise ConfigError(f"No model is available. {'. '.join(filter(None, remedies))}.")
 
 
 def on_disk(name: str) -> Path | None:

@@ -1,23 +1,50 @@
 """Chooses the model for a job, with its address and key.
 
 The first of these that names a model wins: `--model`, the job's slot under `auxiliary` in the config, the config's main
-model, a provider's key in the environment, and the embedded model.
+model, `kanban.default_planner`, a provider's key in the environment, and the embedded model.
 """
 
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
 
-from orchestrator.config import Config, ConfigFile, ModelSettings, Slot, without_url_secrets
+from orchestrator.config import SLOTS, Config, ConfigFile, ModelSettings, Slot, config_paths, without_url_secrets
 from orchestrator.credentials import Credentials
 from orchestrator.errors import ConfigError, UsageError
-from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS, SIGN_IN_ONLY, Api, Provider, canonical, split_shorthand
+from orchestrator.hermes.installation import has_plugin
+from orchestrator.home import Home
+from orchestrator.llm.agents import programs
+from orchestrator.providers import (
+    AGENTS,
+    CUSTOM,
+    EMBEDDED,
+    HERMES,
+    KIMI_CODE_URL,
+    PROVIDERS,
+    SIGN_IN_ONLY,
+    Api,
+    Provider,
+    canonical,
+    native_name,
+    ollama_url,
+    split_shorthand,
+)
 
 _TIMEOUTS: dict[Slot, float] = {"kanban_decomposer": 180, "triage_specifier": 120, "profile_describer": 60}
 _EMBEDDED_TIMEOUT = 900
+_NO_MODEL = "no model or key is configured"
 _API_MODES: dict[str, Api] = {"anthropic_messages": "anthropic", "chat_completions": "openai"}
 _ACCESS = {"provider", "base_url", "api_key", "key_env", "api_mode"}
+# The settings that each agent's program has no way to take.
+_NOT_FOR = {
+    "claude": ("base_url", "extra_body"),
+    "codex": ("base_url", "extra_body", "max_tokens"),
+    HERMES: ("base_url", "api_key"),
+}
+# Hermes keeps the token of a Claude subscription in ANTHROPIC_TOKEN. The API does not take it as a key.
+_OAUTH_TOKEN = ("sk-ant-oat", "eyJ", "cc-")
 
 
 @dataclass(frozen=True)
@@ -49,10 +76,23 @@ class Endpoint:
     named_by_config: bool = False
     # How the model is asked for a plan: in one request, or in several small ones.
     strategy: Literal["direct", "guided"] = "direct"
+    ca_bundle: str = ""
+    # For an agent, its program. For Hermes, also the provider that it signs in to, if not its main one.
+    program: programs.Program | None = None
+    hermes_provider: str = ""
 
     @property
     def label(self) -> str:
-        return f"{self.provider}:{self.model}"
+        return f"{self.provider}:{self.model}" if self.model else self.provider
+
+    @property
+    def effort(self) -> str:
+        return effort if isinstance(effort := self.settings.reasoning_effort, str) else ""
+
+    @property
+    def is_last_resort(self) -> bool:
+        """Whether this is the embedded model, chosen only because nothing else is set."""
+        return self.why == _NO_MODEL
 
     @property
     def address(self) -> str:
@@ -65,7 +105,7 @@ class Endpoint:
     @property
     def access(self) -> str:
         """A fingerprint of the model, the server and the key. It is safe to store."""
-        return sha256(f"{self.label} {self.base_url} {self.key.value}".encode()).hexdigest()[:12]
+        return sha256(f"{self.label} {self.base_url}{self.hermes_provider} {self.key.value}".encode()).hexdigest()[:12]
 
     def redact(self, text: str) -> str:
         """Replace the key in a text with [key]. Some servers repeat it in their errors."""
@@ -78,21 +118,40 @@ class Endpoint:
         return text
 
 
+class _OnlyHermesSignsIn(ConfigError):
+    """Triago has no way into this provider, but Hermes may."""
+
+
 def resolve(config: Config, credentials: Credentials, slot: Slot, override: str | None = None) -> Endpoint:
-    own = _first([file.slot(slot) for file in config.files])
-    main = _first([file.model for file in config.files])
+    home = credentials.home
+    is_attached = has_plugin(folder := _settings_folder(config, home))
+    own = _first([_normalized(file.slot(slot), file, is_attached) for file in config.files])
+    main = _first([_normalized(file.model, file, is_attached) for file in config.files])
     configured = _with_main(own, main)
-    if override is not None:
-        settings, why = _overridden(override, configured, main), "--model"
-    elif own.names_a_model:
-        settings, why = configured, f"set by auxiliary.{slot}"
-    else:
-        settings, why = configured, "the main model"
+    why = f"set by auxiliary.{slot}" if own.names_a_model else "the main model"
+    if not (configured.names_a_model or configured.api_key or configured.key_env) and config.kanban.default_planner:
+        agent, name = split_shorthand(config.kanban.default_planner)
+        configured = configured.model_copy(update={"provider": agent, "model": name})
+        why = "set by kanban.default_planner"
+    settings, why = (configured, why) if override is None else (_overridden(override, configured, main), "--model")
     if settings.provider == "auto":
         provider, reason = _provider_by_key(settings, credentials)
         why = f"{why}, and {reason}" if settings.model else reason
         settings = settings.model_copy(update={"provider": provider})
-    endpoint = _endpoint(settings, credentials, slot, why, own.timeout or main.timeout)
+    timeout = own.timeout or main.timeout
+    if settings.provider == HERMES and main.provider in AGENTS:
+        raise ConfigError(
+            f"Hermes reads `model` too, and cannot use {main.provider} there. Choose its model with `hermes model`."
+        )
+    try:
+        if settings.provider in AGENTS:
+            endpoint = _agent(settings, credentials, slot, why, timeout, folder)
+        else:
+            endpoint = _endpoint(settings, credentials, slot, why, timeout)
+    except _OnlyHermesSignsIn:
+        if not (is_attached and settings.provider in (configured.provider, main.provider, *SIGN_IN_ONLY)):
+            raise
+        endpoint = _agent(settings, credentials, slot, f"{why}, on {settings.provider}", timeout, folder)
     sections = [*(file.slot(slot) for file in config.files), *(file.model for file in config.files)]
     strategy = next((section.strategy for section in sections if section.strategy), None)
     return replace(
@@ -104,35 +163,57 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
 
 def resolve_for_worker(config: Config, credentials: Credentials) -> Endpoint:
     """The model for a profile's own work: its main model if it has one, otherwise the planning model."""
-    mains = tuple(ConfigFile(model=file.model) for file in config.files)
+    mains = tuple(file.model_copy(update={"auxiliary": ConfigFile().auxiliary}) for file in config.files)
     named = any(file.model.names_a_model for file in mains)
     return resolve(Config(mains) if named else config, credentials, "kanban_decomposer")
 
 
 def parse_override(override: str) -> tuple[str, str]:
     prefix, _, name = override.strip().partition(":")
-    if canonical(prefix) not in PROVIDERS:
-        raise UsageError(f"--model takes PROVIDER:NAME, where PROVIDER is one of {', '.join(PROVIDERS)}.")
+    if prefix.lower() in AGENTS:
+        return prefix.lower(), name
+    if canonical(prefix) not in {*PROVIDERS, *SIGN_IN_ONLY}:
+        raise UsageError(f"--model takes PROVIDER:NAME, where PROVIDER is one of {', '.join([*AGENTS, *PROVIDERS])}.")
     return canonical(prefix), name
 
 
-def _first(candidates: list[ModelSettings]) -> ModelSettings:
+def _settings_folder(config: Config, home: Home) -> Path:
+    """The profile in which Hermes is asked: the active one if it names a model, since Hermes inherits none."""
+    file = config.files[0]
+    names_a_model = any(one.names_a_model for one in (file.model, *map(file.slot, SLOTS)))
+    return config_paths(home)[0].parent if names_a_model else home.root
+
+
+def _first(normalized: list[ModelSettings]) -> ModelSettings:
     """Choose the first config file's section that names a model.
 
     Sections are never mixed, because one file's key must not be sent to another file's address.
     """
-    normalized = [_normalized(settings) for settings in candidates]
     tuned = next((settings for settings in normalized if settings.timeout), normalized[0])
     return next((settings for settings in normalized if settings.names_a_model), tuned)
 
 
-def _normalized(settings: ModelSettings) -> ModelSettings:
+def _normalized(settings: ModelSettings, file: ConfigFile, is_attached: bool) -> ModelSettings:
+    """A section with Triago's own name for its provider, however Hermes or a shorthand spells it."""
     provider, model = canonical(settings.provider), settings.model
-    if provider == "auto" and (parts := split_shorthand(model))[0]:
+    if _names_an_agent(settings, is_attached):
+        provider = settings.provider.lower()
+    elif provider not in {"auto", *PROVIDERS, *SIGN_IN_ONLY} and (entry := file.custom_provider(provider)):
+        return _with_main(*(one.model_copy(update={"provider": CUSTOM}) for one in (settings, entry)))
+    elif provider == "auto" and (parts := split_shorthand(model))[0] and not (settings.base_url and parts[0] in AGENTS):
         provider, model = parts
     if settings.base_url and provider in ("auto", EMBEDDED):
         provider = CUSTOM
     return settings.model_copy(update={"provider": provider, "model": model})
+
+
+def _names_an_agent(settings: ModelSettings, is_attached: bool) -> bool:
+    """Whether `provider` is an agent. In a config written for Hermes, `claude` and `codex` are providers' aliases."""
+    name = settings.provider.lower()
+    if name == "claude":
+        has_key = settings.api_key or settings.key_env
+        return not (settings.base_url or has_key or settings.model.startswith(("claude-", "anthropic/")))
+    return name in AGENTS and not settings.base_url and (name == HERMES or not is_attached)
 
 
 def _with_main(own: ModelSettings, main: ModelSettings) -> ModelSettings:
@@ -158,27 +239,69 @@ def _provider_by_key(settings: ModelSettings, credentials: Credentials) -> tuple
     if settings.api_key or settings.key_env:
         raise ConfigError("The config has a key but not whose it is. Set provider or base_url beside it.")
     keys = {name: _provider_access(p, credentials)[0] for name, p in PROVIDERS.items() if p.default_model}
-    keyed = [name for name, key in keys.items() if key.value]
+    # ANTHROPIC_AUTH_TOKEN comes last, because it is often exported for Claude Code alone.
+    keyed = sorted((name for name in keys if keys[name].value), key=lambda name: keys[name].name.endswith("AUTH_TOKEN"))
     if not keyed and not settings.model:
-        return EMBEDDED, "no model or key is configured"
+        return EMBEDDED, _NO_MODEL
     if not keyed:
         raise ConfigError(
             f"The config names the model '{settings.model}' but no provider, and no provider's key is set. "
             "Run `triago config set model.provider NAME`."
         )
-    name = next((name for name in keyed if settings.model.startswith(PROVIDERS[name].prefixes)), keyed[0])
+    # Only OpenRouter takes a name of the form MAKER/MODEL as it stands.
+    bare = settings.model if "openrouter" in keyed else settings.model.rpartition("/")[2]
+    name = next((name for name in keyed if bare.startswith(PROVIDERS[name].prefixes)), keyed[0])
     return name, f"{keys[name].name} is set in {keys[name].source_name}"
 
 
 def _provider_access(provider: Provider, credentials: Credentials) -> tuple[Key, str]:
     """The provider's key from the environment or .env, and the address that the key was set for."""
-    found = ((source, name) for source in credentials.sources for name in provider.key_names if name in source.values)
+    found = (
+        (source, name)
+        for source in credentials.sources
+        for name in provider.key_names
+        if _is_key(name, source.values.get(name, ""))
+    )
     holder, name = next(found, (None, ""))
     # If a source has a different key, its address belongs to that key and is not used.
     keyless = [s for s in credentials.sources if not any(name in s.values for name in provider.key_names)]
     urls = (source.values.get(provider.url_name) for source in [holder, *keyless] if source)
     key = Key(holder.values[name], name, holder.name) if holder else Key()
-    return key, next(filter(None, urls), provider.base_url)
+    if url := next(filter(None, urls), ""):
+        return key, ollama_url(url) if provider.url_name == "OLLAMA_HOST" else url
+    return key, KIMI_CODE_URL if key.value.startswith("sk-kimi-") and provider is PROVIDERS[
+        "kimi-coding"
+    ] else provider.base_url
+
+
+def _is_key(name: str, value: str) -> bool:
+    return bool(value) and not (name == "ANTHROPIC_TOKEN" and value.startswith(_OAUTH_TOKEN))
+
+
+def _agent(
+    settings: ModelSettings, credentials: Credentials, slot: Slot, why: str, timeout: float | None, folder: Path
+) -> Endpoint:
+    agent = settings.provider if settings.provider in AGENTS else HERMES
+    if settings.provider == agent and (unusable := [name for name in _NOT_FOR[agent] if getattr(settings, name)]):
+        raise ConfigError(f"{agent} cannot be given {unusable[0]}. Remove it, and use that program's own settings.")
+    # For a provider that it signs in to, Hermes reads any key from the config itself.
+    key = (settings.provider == agent and _configured_key(settings, credentials)) or Key()
+    variable = AGENTS[agent] if settings.api_key else settings.key_env
+    return Endpoint(
+        provider=agent,
+        model=credentials.expand(settings.model, "the model's name"),
+        api="agent",
+        base_url="",
+        key=key,
+        at_provider=False,
+        self_hosted=False,
+        timeout=timeout or _TIMEOUTS[slot],
+        slot=slot,
+        why=why,
+        settings=settings,
+        program=programs.find(credentials.home, agent, folder, {variable: key.value} if key.value else {}),
+        hermes_provider="" if settings.provider == agent else settings.provider,
+    )
 
 
 def _endpoint(
@@ -194,16 +317,24 @@ def _endpoint(
         base_url = base_url or (provider_url if credentials.get("OPENAI_BASE_URL") else "")
     if provider.api != "embedded":
         _check_url(base_url, name)
-    at_provider = _same_origin(base_url, provider_url)
+    # Azure has no address of its own: each customer has one.
+    at_provider = _same_origin(base_url, provider_url) or not provider_url
     key = _configured_key(settings, credentials) or (provider_key if at_provider else Key())
-    if not key.value and not provider.self_hosted and _same_origin(base_url, provider.base_url):
-        raise ConfigError(f"{name} needs a key. Set {provider.key_names[0]} in the environment or in the home's .env.")
+    if not key.value and not provider.self_hosted and _same_origin(base_url, provider.base_url or base_url):
+        problem = f"{name} needs a key. Set {provider.key_names[0]} in the environment or in the home's .env."
+        if name == "anthropic" and credentials.get("ANTHROPIC_TOKEN"):
+            problem += " ANTHROPIC_TOKEN is a sign-in, which only Hermes can use. For that, run `triago attach`."
+        raise _OnlyHermesSignsIn(problem)
     if not (key.value.isascii() and key.value.isprintable()):
         raise ConfigError(f"{key.origin} has characters that no key has. Paste it again.")
     model = credentials.expand(settings.model, "the model's name") or provider.default_model
     if not model:
         raise ConfigError(f"No model is named for {name}. Run `triago config set model.default NAME`.")
-    api = provider.api if provider.api == "embedded" else _API_MODES.get(settings.api_mode, provider.api)
+    if not provider.self_hosted and _same_origin(base_url, provider.base_url):
+        model = native_name(name, model)
+    api = (
+        provider.api if provider.api == "embedded" else _API_MODES.get(settings.api_mode) or _api_at(base_url, provider)
+    )
     return Endpoint(
         provider=name,
         model=model,
@@ -216,7 +347,14 @@ def _endpoint(
         slot=slot,
         why=why,
         settings=settings,
+        ca_bundle=credentials.get("HERMES_CA_BUNDLE"),
     )
+
+
+def _api_at(base_url: str, provider: Provider) -> Api:
+    """The API that an address speaks, by the same signs as Hermes uses."""
+    root = base_url.partition("?")[0].rstrip("/")
+    return "anthropic" if root == KIMI_CODE_URL or root.endswith(("/anthropic", "/anthropic/v1")) else provider.api
 
 
 def _provider(settings: ModelSettings, slot: Slot) -> Provider:
@@ -224,9 +362,12 @@ def _provider(settings: ModelSettings, slot: Slot) -> Provider:
     has_own_access = settings.base_url and (name not in SIGN_IN_ONLY or settings.api_key or settings.key_env)
     if name in PROVIDERS or has_own_access:
         return PROVIDERS.get(name, PROVIDERS[CUSTOM])
-    problem = f"Only Hermes can sign in to {name}" if name in SIGN_IN_ONLY else f"The provider '{name}' is unknown"
-    raise ConfigError(
-        f"{problem}. Set auxiliary.{slot}.provider to one of {', '.join(PROVIDERS)}, "
+    if name in SIGN_IN_ONLY:
+        raise _OnlyHermesSignsIn(
+            f"Only Hermes can sign in to {name}. Run `triago attach`, or give auxiliary.{slot} another model."
+        )
+    raise _OnlyHermesSignsIn(
+        f"The provider '{name}' is unknown. Set auxiliary.{slot}.provider to one of {', '.join(PROVIDERS)}, "
         f"or give auxiliary.{slot}.base_url and its key."
     )
 

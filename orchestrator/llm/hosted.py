@@ -1,14 +1,12 @@
-"""What the OpenAI and Anthropic APIs share: sending one request within a deadline, and classifying errors."""
+"""What the OpenAI and Anthropic APIs share: sending one request within a deadline, and reporting errors."""
 
 import asyncio
 import json
 import os
-import re
 import ssl
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from email.utils import parsedate_to_datetime
+from collections.abc import Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import parse_qsl
@@ -17,19 +15,8 @@ import httpx2
 
 from orchestrator.errors import ConfigError
 from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.failures import error_message, kind_of, quoted, retry_after
 from orchestrator.llm.transport import Answer, Failure, Progress, Request, Usage
-
-_NAMES_THE_FORMAT = re.compile(
-    r"response[_ ]?(format|schema|mime)|json[_ ]?(schema|object|mode)"
-    r"|output_(config\.)?format|output_config(?!\.effort)|structured[_ ]output",
-    re.IGNORECASE,
-)
-_OUT_OF_CREDIT = re.compile(
-    r"insufficient_(quota|balance|credits)|credit[_ ]balance|(usage|spend)_limit_(exceeded|reached)|API usage limits",
-    re.IGNORECASE,
-)
-_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|(incorrect|invalid)[_ ]api[_ ]key", re.IGNORECASE)
-_QUOTED_CHARACTERS = 600
 
 
 class Hosted(ABC):
@@ -39,10 +26,7 @@ class Hosted(ABC):
         self._endpoint = endpoint
         # Loading the certificates is slow, so it is done once, and not at all for plain HTTP.
         secure = endpoint.base_url.lower().startswith("https")
-        try:
-            self._tls = httpx2.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        except OSError as error:
-            raise ConfigError(f"Cannot load the certificates in SSL_CERT_FILE or SSL_CERT_DIR: {error}.") from None
+        self._tls = _certificates(endpoint.ca_bundle) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     @abstractmethod
     async def _post(self, request: Request) -> str:
@@ -62,14 +46,13 @@ class Hosted(ABC):
 
     def send(self, request: Request, progress: Progress) -> Answer:
         try:
-            # The SDKs' timeout applies to each read, so a server that trickles bytes would never trigger it.
-            text = asyncio.run(asyncio.wait_for(self._post(request), request.seconds))
+            text = asyncio.run(self._post_in_time(request))
         except (TimeoutError, self.sdk.APITimeoutError):
             raise Failure("timeout", "no answer came") from None
         except self.sdk.APIStatusError as error:
             raise self._status_failure(error.status_code, error.response.text, error.response.headers) from None
         except self.sdk.APIError as error:
-            cause = self._quote(str(error.__cause__ or "") or str(error))
+            cause = quoted(self._endpoint, str(error.__cause__ or "") or str(error))
             raise Failure(
                 "unreachable",
                 f"cannot reach {self._endpoint.address} ({cause}). Check that the server is up and base_url is right",
@@ -79,11 +62,20 @@ class Hosted(ABC):
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise self._empty_success(text) from None
 
+    async def _post_in_time(self, request: Request) -> str:
+        # The SDKs' timeout applies to each read, so a server that trickles bytes would never trigger it.
+        posting = asyncio.ensure_future(self._post(request))
+        while (seconds := request.seconds_left()) > 0:
+            await asyncio.wait([posting], timeout=seconds)
+            if posting.done():
+                return posting.result()
+        raise TimeoutError
+
     def _empty_success(self, body: str, usage: Usage | None = None) -> Failure:
         return Failure("error", f"the server answered 200 with no reply: {self._quoted_error(body)}", usage=usage)
 
     def _refusal(self, words: str, usage: Usage) -> Failure:
-        return Failure("refused", f"the model refused: {self._quote(words)}", usage=usage)
+        return Failure("refused", f"the model refused: {quoted(self._endpoint, words)}", usage=usage)
 
     def _client_options(self, *own_headers: str) -> dict[str, Any]:
         """Options for the SDK's client. They keep the key, and headers from the environment, from other servers."""
@@ -106,56 +98,33 @@ class Hosted(ABC):
             "http_client": http_client,
         }
 
-    def _status_failure(self, status: int, body: str, headers: Mapping[str, str]) -> Failure:
-        endpoint = self._endpoint
-        said = f"HTTP {status}: {self._quoted_error(body)}"
-        if status == 402 or (status in (400, 403, 429) and _OUT_OF_CREDIT.search(body)):
-            return Failure(
-                "billing", f"{said}. Add credit or raise the limit at {endpoint.provider}, or use another model"
-            )
-        if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
-            no_key = "No key is set for this address: give api_key or key_env beside base_url in the config"
-            return Failure("auth", f"{said}. " + (f"Check {endpoint.key.origin}" if endpoint.key.value else no_key))
-        if status in (400, 404, 415, 422, 500, 501) and _NAMES_THE_FORMAT.search(_error_message(body)):
-            return Failure("format_refused", said)
-        if status in (408, 429) or status >= 500:
-            return Failure("busy", said, retry_after=_retry_after(headers))
-        if status == 404 or status < 400:
-            return Failure("no_model", f"{said}. Check the model's name, and the address {endpoint.address}")
-        return Failure("error", said)
+    def _status_failure(
+        self, status: int, body: str, headers: Mapping[str, str], usage: Usage | None = None
+    ) -> Failure:
+        endpoint, kind = self._endpoint, kind_of(status, body)
+        no_key = "No key is set for this address: give api_key or key_env beside base_url in the config"
+        remedy = {
+            "billing": f". Add credit or raise the limit at {endpoint.provider}, or use another model",
+            "auth": f". Check {endpoint.key.origin}" if endpoint.key.value else f". {no_key}",
+            "no_model": f". Check the model's name, and the address {endpoint.address}",
+        }.get(kind, "")
+        wait = retry_after(headers, body) if kind == "busy" else 0
+        return Failure(kind, f"HTTP {status}: {self._quoted_error(body)}{remedy}", retry_after=wait, usage=usage)
 
     def _quoted_error(self, body: str) -> str:
-        return self._quote(_error_message(body)) or "(an empty response)"
-
-    def _quote(self, text: str) -> str:
-        text = " ".join(self._endpoint.redact(text).split()).rstrip(".")
-        return text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]} [...]"
+        return quoted(self._endpoint, error_message(body)) or "(an empty response)"
 
 
-def _error_message(body: str) -> str:
-    """The error message in a response, wherever the provider nests it. Any echo of our request is left out."""
-
-    def words(found: Any) -> Iterator[str]:
-        if isinstance(found, dict):
-            found = [
-                found.get(name) for name in ("error", "message", "detail", "msg", "metadata", "raw", "param", "loc")
-            ]
-        if isinstance(found, list):
-            for item in found:
-                yield from words(item)
-        elif isinstance(found, str):
-            yield found
-
+def _certificates(ca_bundle: str) -> ssl.SSLContext:
     try:
-        return " | ".join(dict.fromkeys(words(json.loads(body)))) or body
-    except (ValueError, RecursionError):
-        return body
-
-
-def token_count(usage: Any, *path: str) -> int | None:
-    for name in path:
-        usage = usage.get(name) if isinstance(usage, dict) else None
-    return usage if isinstance(usage, int) and 0 <= usage < 2**31 else None
+        return (
+            ssl.create_default_context(cafile=Path(ca_bundle).expanduser())
+            if ca_bundle
+            else httpx2.create_ssl_context()
+        )
+    except OSError as error:
+        where = "HERMES_CA_BUNDLE" if ca_bundle else "SSL_CERT_FILE or SSL_CERT_DIR"
+        raise ConfigError(f"Cannot load the certificates in {where}: {error}.") from None
 
 
 def joined_text(content: Any) -> str:
@@ -163,13 +132,3 @@ def joined_text(content: Any) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     return "".join(block["text"] for block in content if block.get("type") == "text")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    value = headers.get("retry-after", "")
-    try:
-        if re.fullmatch(r"[\d.]+", value):
-            return float(value)
-        return parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
-        return 0

@@ -25,6 +25,8 @@ class Ledger:
     # Called inside the transaction that records a request. If it raises, the request is not sent.
     guard: Callable[[], None] = lambda: None
     automatic: bool = False
+    # Called inside a transaction while a request waits for longer than its timeout, to renew the card's lease.
+    renew: Callable[[], None] = lambda: None
     _call_ids: list[int] = field(default_factory=list)
 
     @property
@@ -44,6 +46,10 @@ class Ledger:
                 automatic=self.automatic,
             )
         self._call_ids.append(call_id)
+
+    def keep_alive(self) -> None:
+        with self.store.transaction():
+            self.renew()
 
     def end(self, outcome: str, usage: Usage, seconds: float, *, reply: str | None, error: str | None = None) -> None:
         self._update(outcome=outcome, error=error, reply=reply, milliseconds=round(seconds * 1000), **asdict(usage))

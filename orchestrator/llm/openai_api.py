@@ -6,8 +6,9 @@ from urllib.parse import urlsplit
 
 import openai
 
-from orchestrator.llm.hosted import Hosted, joined_text, token_count
-from orchestrator.llm.transport import Answer, Format, Request, Usage
+from orchestrator.llm.hosted import Hosted, joined_text
+from orchestrator.llm.transport import Answer, Failure, Format, Request, Usage
+from orchestrator.llm.usage import openai_usage
 
 
 class OpenAiApi(Hosted):
@@ -20,7 +21,7 @@ class OpenAiApi(Hosted):
         # Without a key, the SDK would read OPENAI_API_KEY and send it to this server, which may not be OpenAI's.
         async with openai.AsyncOpenAI(api_key=endpoint.key.value or "none", **options) as client:
             response = await client.chat.completions.with_raw_response.create(
-                timeout=request.seconds, extra_body=endpoint.settings.extra_body, **self._arguments(request)
+                timeout=None, extra_body=endpoint.settings.extra_body, **self._arguments(request)
             )
             return str(response.text)
 
@@ -37,23 +38,45 @@ class OpenAiApi(Hosted):
             host = urlsplit(endpoint.base_url).hostname or ""
             is_openai = endpoint.provider == "openai" or host.endswith((".openai.com", ".azure.com"))
             arguments["max_completion_tokens" if is_openai else "max_tokens"] = request.max_tokens
-        if isinstance(effort := endpoint.settings.reasoning_effort, str) and effort:
-            arguments["reasoning_effort"] = effort
+        if endpoint.effort:
+            arguments["reasoning_effort"] = endpoint.effort
         return arguments
 
     def _answer(self, body: dict[str, Any]) -> Answer:
-        usage = Usage(
-            token_count(body, "usage", "prompt_tokens"),
-            token_count(body, "usage", "prompt_tokens_details", "cached_tokens"),
-            token_count(body, "usage", "completion_tokens"),
-        )
+        endpoint = self._endpoint
+        is_openrouter = endpoint.provider == "openrouter" or urlsplit(endpoint.base_url).hostname == "openrouter.ai"
+        usage = openai_usage(body.get("usage"), from_openrouter=is_openrouter)
         if body.get("error") or not body.get("choices"):
-            raise self._empty_success(json.dumps(body), usage)
+            raise self._error_in_success(body, usage)
         choice = body["choices"][0]
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in ("error", "insufficient_system_resource"):
-            raise self._empty_success(json.dumps(choice), usage)
+            raise self._error_in_success(choice, usage)
         message = choice.get("message") or {}
         if message.get("refusal") or str(finish).startswith("content_filter"):
             raise self._refusal(str(message.get("refusal") or "the provider's content filter stopped it"), usage)
-        return Answer(joined_text(message.get("content")), finish == "length", usage)
+        text = joined_text(message.get("content"))
+        return Answer(text if text.strip() else _json_in_reasoning(message), finish == "length", usage)
+
+    def _error_in_success(self, part: dict[str, Any], usage: Usage) -> Failure:
+        """OpenRouter sends status 200 before it has asked the model, so the real status is in the body."""
+        code = part["error"].get("code") if isinstance(part.get("error"), dict) else None
+        if isinstance(code, int) and 400 <= code < 600:
+            return self._status_failure(code, json.dumps(part["error"]), {}, usage)
+        return self._empty_success(json.dumps(part), usage)
+
+
+def _json_in_reasoning(message: dict[str, Any]) -> str:
+    """LM Studio applies the schema to some models' reasoning, which then holds the reply.
+
+    Reasoning with anything else in it is not used, because an object there may be a draft that the model rejected.
+    """
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    try:
+        return (
+            str(reasoning)
+            if isinstance(reasoning, str) and isinstance(json.loads(reasoning, strict=False), dict)
+            else ""
+        )
+    except ValueError:
+        return ""

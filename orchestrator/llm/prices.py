@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS
+from orchestrator.providers import AGENTS, CUSTOM, EMBEDDED, PROVIDERS
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 RATE_SECONDS = 900
 FLAT_RATE_TOKENS = 32_000
 
-_PRICED_AS = {"gemini": "google", "xai": "x-ai", "kimi-coding": "moonshotai"}
+_PRICED_AS = {
+    "gemini": "google",
+    "xai": "x-ai",
+    "kimi-coding": "moonshotai",
+    "kimi-coding-cn": "moonshotai",
+    "minimax-cn": "minimax",
+}
 # With these outcomes, the server refused the request before doing any work.
 _NOT_BILLED = ("auth", "billing", "busy", "no_model", "unreachable", "format_refused")
 
@@ -101,7 +107,10 @@ def _tariff_of(prices: "ModelPrice") -> _Tariff:
 @lru_cache(maxsize=1024)
 def _model_info(label: str) -> "ModelInfo | None":
     provider, _, model = label.partition(":")
-    is_listed = provider != CUSTOM and provider in PROVIDERS
+    # What an agent's call costs depends on how the agent signed in, which is known only when the call is made.
+    if provider in AGENTS:
+        return None
+    is_listed = provider not in (CUSTOM, "azure-foundry") and provider in PROVIDERS
     # A self-hosted model does not cost what its maker charges.
     if is_listed and PROVIDERS[provider].self_hosted:
         return None

@@ -19,12 +19,11 @@ from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 
 from orchestrator.errors import ModelError
-from orchestrator.llm.budget import check_was_read_whole
+from orchestrator.llm.conversation import Conversation
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.transport import Failure, Message
-from prompts.model import Prompt, ReplyT, faults_in
-from prompts.render import render
+from prompts.model import ReplyT, faults_in
 
 MAX_REPAIRS = 2
 # We report failures ourselves.
@@ -45,18 +44,17 @@ class Repair(Generic[ReplyT]):
         self,
         sender: RetryingSender,
         ledger: Ledger,
-        prompt: Prompt,
+        conversation: Conversation,
         schema: type[ReplyT],
         reply_limits: list[int | None],
     ) -> None:
         """`reply_limits` are the token limits to try in turn when a reply is cut off."""
         self._sender = sender
         self._ledger = ledger
-        self._prompt = prompt
+        self._conversation = conversation
         self._schema = schema
         self._reply_limits = reply_limits
         self._fault = ""
-        self._reminder = ""
 
     def run(self) -> ReplyT:
         hooks = Hooks()
@@ -64,7 +62,7 @@ class Repair(Generic[ReplyT]):
         create = instructor.patch(create=self._send, mode=instructor.Mode.JSON_SCHEMA)
         try:
             reply: ReplyT = create(
-                response_model=self._schema, messages=_messages(self._prompt), max_retries=MAX_REPAIRS, hooks=hooks
+                response_model=self._schema, messages=self._conversation.opening, max_retries=MAX_REPAIRS, hooks=hooks
             )
         except InstructorRetryException as error:
             cause = error.__cause__
@@ -74,16 +72,12 @@ class Repair(Generic[ReplyT]):
         return reply
 
     def _send(self, *, messages: list[Message], response_format: dict[str, Any], **_: object) -> ChatCompletion:
-        if self._reminder:
-            # The unusable reply is not sent back. The reminder joins the last message, because some chat templates
-            # refuse two user messages in a row.
-            messages = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}\n\n{self._reminder}"}]
-            self._reminder = ""
+        messages = self._conversation.next_messages(messages)
         answer = self._sender.answer(
             messages, response_format["json_schema"], max_tokens=self._reply_limits[0], is_repair=bool(self._fault)
         )
         try:
-            check_was_read_whole(self._prompt, answer.usage.input_tokens)
+            self._conversation.note_answer(messages, answer)
         except Failure as failure:
             self._reject(failure.kind, str(failure))
             raise
@@ -97,6 +91,7 @@ class Repair(Generic[ReplyT]):
             raise self._ask_again("invalid", str(error)) from None
         if not text:
             raise self._ask_again("empty", "it was empty")
+        self._conversation.note_reply(text)
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
         # The ledger has the real usage. Without these zeros, instructor would spend a second importing anthropic.
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
@@ -104,19 +99,12 @@ class Repair(Generic[ReplyT]):
 
     def _ask_again(self, outcome: str, fault: str) -> ResponseParsingError:
         self._reject(outcome, fault)
-        self._reminder = render("ask_again.md", fault=fault, truncated=outcome == "truncated")
         return ResponseParsingError(fault)
 
     def _reject(self, outcome: str, fault: str) -> None:
         self._fault = storable(fault)
         self._ledger.reject(outcome, self._fault)
-
-
-def _messages(prompt: Prompt) -> list[Message]:
-    turns = [("system", prompt.system)]
-    for example in prompt.examples:
-        turns += [("user", example.request), ("assistant", example.reply)]
-    return [{"role": role, "content": content} for role, content in [*turns, ("user", prompt.request)]]
+        self._conversation.note_fault(self._fault)
 
 
 def _explained(error: Exception) -> str:

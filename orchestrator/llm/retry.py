@@ -2,11 +2,13 @@
 
 import random
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
+from orchestrator.llm.throttle import Throttle, Turn
 from orchestrator.llm.transport import Answer, Failure, Message, Progress, Request, Transport
 
 _FIRST_WAIT_SECONDS = 0.5
@@ -16,14 +18,21 @@ _CONNECTION_TRIES = 3
 
 
 class RetryingSender:
-    """Sends one card's requests. One deadline covers them all, and starts when this object is created."""
+    """Sends one card's requests. One deadline covers them all, and starts when this object is created.
 
-    def __init__(self, endpoint: Endpoint, transport: Transport, ledger: Ledger, progress: Progress) -> None:
+    Time spent queued behind other cards' requests does not count against it.
+    """
+
+    def __init__(
+        self, endpoint: Endpoint, transport: Transport, throttle: Throttle, ledger: Ledger, progress: Progress
+    ) -> None:
         self._endpoint = endpoint
         self._transport = transport
+        self._throttle = throttle
         self._ledger = ledger
         self._progress = progress
         self._deadline = time.monotonic() + endpoint.timeout
+        self._was_crowded_out = False
         self._remembered = ledger.store.calls.accepted_format(endpoint.address, endpoint.model)
         formats = transport.formats
         self._formats = list(formats[formats.index(self._remembered) :] if self._remembered in formats else formats)
@@ -33,15 +42,14 @@ class RetryingSender:
     ) -> Answer:
         retries = unreachable = 0
         while True:
-            seconds = self._deadline - time.monotonic()
-            if seconds <= 0:
+            if self._deadline <= time.monotonic():
                 raise self._out_of_time("no usable reply came")
             self._progress.update(f"asking {self._endpoint.label}{' again' if is_repair else ''}")
             request = Request(
-                messages, schema["name"], schema["schema"], self._formats[0], max_tokens, seconds, is_repair
+                messages, schema["name"], schema["schema"], self._formats[0], max_tokens, lambda: 0, is_repair
             )
             try:
-                answer = self._send(request)
+                answer = self._send_in_turn(request)
             except Failure as failure:
                 if failure.kind == "unreachable":
                     unreachable += 1
@@ -57,6 +65,35 @@ class RetryingSender:
             else:
                 self._remember_format()
                 return answer
+
+    def _send_in_turn(self, request: Request) -> Answer:
+        """Send when the throttle allows it. A request that timed out beside others gets one more try."""
+        allowed = self._deadline - time.monotonic()
+        with self._throttle.turn(self._ledger.keep_alive) as turn:
+            if self._was_crowded_out and self._throttle.is_hung:
+                raise Failure("timeout", "no answer came")
+            try:
+                answer = self._send(replace(request, seconds_left=self._countdown(turn, allowed)))
+            except Failure as failure:
+                if failure.kind != "timeout" or not self._throttle.timed_out(turn) or self._was_crowded_out:
+                    raise
+            else:
+                self._throttle.answered(turn)
+                self._deadline += turn.served_from - turn.began
+                return answer
+        self._was_crowded_out = True
+        self._deadline = time.monotonic() + allowed
+        return self._send_in_turn(request)
+
+    def _countdown(self, turn: Turn, allowed: float) -> Callable[[], float]:
+        self._deadline = time.monotonic() + allowed
+
+        def seconds_left() -> float:
+            if queued := turn.served_from - turn.began:
+                self._ledger.keep_alive()
+            return self._deadline + queued - time.monotonic()
+
+        return seconds_left
 
     def _send(self, request: Request) -> Answer:
         self._ledger.begin(self._endpoint, request.messages)

@@ -1,5 +1,6 @@
 """One request to a model and its answer, whichever API carries it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -35,7 +36,8 @@ class Request:
     schema: dict[str, Any]
     format: Format
     max_tokens: int | None
-    seconds: float
+    # Call it again when that time is up: a request that was queued behind others is given more.
+    seconds_left: Callable[[], float]
     is_repair: bool
 
 
@@ -76,6 +78,6 @@ class Transport(Protocol):
         """Download and load whatever is needed. This time does not count against the deadline."""
 
     def send(self, request: Request, progress: Progress) -> Answer:
-        """Make exactly one request, ending within `request.seconds`, or raise Failure."""
+        """Make exactly one request, ending when `request.seconds_left()` does, or raise Failure."""
 
     def close(self) -> None: ...

@@ -28,6 +28,7 @@ from orchestrator.hermes.lane import is_launcher, real_hermes
 from orchestrator.hermes.launcher import PROBE
 from orchestrator.home import Home
 from orchestrator.llm import embedded, embeddings
+from orchestrator.llm.agents.programs import offer_logins
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.embedded import SMALL_MODEL_NOTICE
 from orchestrator.llm.endpoint import Endpoint, resolve
@@ -92,6 +93,7 @@ def _planning(board: Board, ask_models: bool, progress: Progress) -> list[Findin
     # Test requests go in the board's ledger, unless that would create the home or write to a damaged board.
     recordable = home.root.exists() and all(finding.level != "error" for finding in board_findings)
     answers: dict[tuple[str, ...], Finding] = {}
+    lacks_model = False
     for slot in SLOTS:
         try:
             endpoint = resolve(settings, credentials, slot)
@@ -99,6 +101,7 @@ def _planning(board: Board, ask_models: bool, progress: Progress) -> list[Findin
             findings.append(Finding(slot, "error", str(error)))
             continue
         findings.append(Finding(slot, "ok", _choice(endpoint)))
+        lacks_model |= endpoint.is_last_resort
         identity = (endpoint.label, endpoint.access)
         if identity not in answers:
             ledger_store = board.write() if recordable and ask_models else in_memory()
@@ -106,6 +109,8 @@ def _planning(board: Board, ask_models: bool, progress: Progress) -> list[Findin
         findings.append(Finding(slot, answers[identity].level, answers[identity].text))
     if any(label.endswith(EMBEDDED_MODEL) for label, *_ in answers):
         findings.append(Finding("models", "warning", SMALL_MODEL_NOTICE))
+    if lacks_model and (logins := offer_logins(home)):
+        findings.append(Finding("models", "warning", logins))
     return [*findings, *_roster(home, progress), *board_findings]
 
 
@@ -119,7 +124,10 @@ def _config(home: Home, settings: Config) -> Iterator[Finding]:
 
 def _choice(endpoint: Endpoint) -> str:
     parts = [f"{endpoint.label} ({endpoint.why})"]
-    if endpoint.api != "embedded":
+    if endpoint.program:
+        access = endpoint.key.origin if endpoint.key.value else "its own sign-in"
+        parts.append(f"through {endpoint.program.argv[0]} with {access}")
+    elif endpoint.api != "embedded":
         parts += [f"at {endpoint.address}", f"with {endpoint.key.origin}" if endpoint.key.value else "with no key"]
     strategy = f", strategy {endpoint.strategy}" if endpoint.slot == "kanban_decomposer" else ""
     return f"{' '.join(parts)}, timeout {endpoint.timeout:g} s{strategy}"
@@ -293,7 +301,7 @@ def _hermes(home: Home) -> Iterator[Finding]:
 
 
 def _models_after_attach(home: Home) -> Iterator[Finding]:
-    """Warns if Triago cannot plan yet, as when Hermes used a model that only Hermes can sign in to.
+    """Warns if Triago cannot plan yet, as when the config names a provider but no model.
 
     This sends no request. `doctor` has a fuller check in `_planning`.
     """

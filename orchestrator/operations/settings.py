@@ -9,9 +9,10 @@ from typing import Any
 from orchestrator import limits
 from orchestrator.board.board import Board, board_details, details_file
 from orchestrator.domain import Actor
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
+from orchestrator.providers import AGENTS, split_shorthand
 from orchestrator.store.backend import backend_of
 from profiles.profile import NAME
 from prompts.overrides import BUILT_IN
@@ -29,6 +30,34 @@ def init(board: Board, actor: Actor, lane: Mapping[str, str | bool], *, add_star
     for profile in board.home.roster.all() if lane else ():
         if starters.is_starter(profile):
             board.home.roster.update(profile.name, **lane)
+
+
+def adopt_planner(home: Home, actor: Actor, agent: str) -> str:
+    """Makes an agent the planner, if it can plan and no model is set. Returns what to tell the user, if anything."""
+    from orchestrator import config, config_editing
+    from orchestrator.credentials import Credentials
+    from orchestrator.llm.endpoint import Endpoint, resolve
+
+    def planner() -> Endpoint:
+        return resolve(config.load(home), Credentials.load(home), "kanban_decomposer")
+
+    if agent not in AGENTS:
+        return ""
+    require_person(actor, "change a setting")
+    try:
+        current = planner()
+    except ConfigError as error:
+        return f"not usable yet. {error}"
+    if not current.is_last_resort:
+        switch = f". To plan through {agent}: triago config set kanban.default_planner {agent}"
+        return f"{current.label} ({current.why}){'' if current.named_by_config else switch}"
+    config_editing.set_value(home, "kanban.default_planner", agent)
+    told = f"{agent}, through its own sign-in, since no model was set (kanban.default_planner)"
+    try:
+        planner()
+    except ConfigError as error:
+        return f"{told}. {error}"
+    return told
 
 
 def create_board(
@@ -81,10 +110,16 @@ def get_config(home: Home, key: str = "") -> Any:
 def set_config(home: Home, actor: Actor, key: str, value: str) -> tuple[Path, list[str]]:
     """Returns the file that was changed, and any warnings."""
     from orchestrator import config_editing
+    from orchestrator.hermes.hiding import hermes_uses_home
 
     require_person(actor, "change a setting")
     limits.check_text("value", value)
     path = config_editing.set_value(home, key, value)
+    is_hermess_key = key.partition(".")[0] in ("model", "auxiliary")
+    if is_hermess_key and split_shorthand(value)[0] in AGENTS and hermes_uses_home(home):
+        return path, [
+            f"Hermes reads {key} too, and does not know '{value}' as an agent. It ignores kanban.default_planner."
+        ]
     if config_editing.is_known(key):
         return path, []
     return path, [f"Triago itself does not read {key}. `triago config get` lists what it does."]

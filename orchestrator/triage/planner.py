@@ -124,7 +124,9 @@ class Planner:
             if self.automatic:
                 daily_limits.check_calls(self.board.home, self.settings, store.clock())
 
-        ledger = Ledger(store, self.verb, task_id=task_id, guard=check_before_request, automatic=self.automatic)
+        ledger = Ledger(
+            store, self.verb, task_id=task_id, guard=check_before_request, automatic=self.automatic, renew=held.renew
+        )
         try:
             base = base_for_planning(self.board, store, subject.task)
             plan = self._reusable_plan(store, subject) or self._ask(

@@ -96,7 +96,7 @@ def test_the_task_limit_is_a_setting(triago, model):
         (said(None, refusal="I cannot help with that"), "I cannot help with that", "refused"),
         (said(TEXT, "content_filter"), "content filter", "refused"),
         (
-            httpx.Response(200, json={"error": {"message": "Upstream is down", "code": 502}}),
+            httpx.Response(200, json={"error": {"message": "Upstream is down"}}),
             "Upstream is down",
             "error",
         ),

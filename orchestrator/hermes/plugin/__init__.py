@@ -6,7 +6,7 @@ It runs in Hermes's Python, so it imports only Hermes and the standard library. 
 import json
 from typing import Any
 
-from . import chat, completing, gateway, planning
+from . import asking, chat, completing, gateway, planning
 from .forwarding import PYTHON, triago
 
 
@@ -22,3 +22,4 @@ def register(ctx: Any) -> None:
         print(json.dumps({"triago_plugin": {"reaches": reaches, "lacking": lacking, "partly": partly}}))
 
     ctx.register_cli_command("triago-status", "Say whether Hermes reaches Triago", lambda _: None, report)
+    ctx.register_cli_command("triago-ask", "Ask a model for Triago", lambda _: None, asking.ask)

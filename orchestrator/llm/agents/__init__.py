@@ -1,0 +1,1 @@
+"""Claude Code, Codex and Hermes as models, asked through their own sign-in."""
