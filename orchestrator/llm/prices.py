@@ -25,6 +25,9 @@ _PRICED_AS = {
     "kimi-coding": "moonshotai",
     "kimi-coding-cn": "moonshotai",
     "minimax-cn": "minimax",
+    "bedrock": "aws",
+    "vertex": "google",
+    "azure-foundry": "azure",
 }
 # With these outcomes, the server refused the request before doing any work.
 _NOT_BILLED = ("auth", "billing", "busy", "no_model", "unreachable", "format_refused")
@@ -110,13 +113,16 @@ def _model_info(label: str) -> "ModelInfo | None":
     # What an agent's call costs depends on how the agent signed in, which is known only when the call is made.
     if provider in AGENTS:
         return None
-    is_listed = provider not in (CUSTOM, "azure-foundry") and provider in PROVIDERS
+    is_listed = provider != CUSTOM and provider in PROVIDERS
     # A self-hosted model does not cost what its maker charges.
     if is_listed and PROVIDERS[provider].self_hosted:
         return None
     from genai_prices import Usage, calc_price
 
+    seller = _PRICED_AS.get(provider, provider if is_listed else None)
     try:
-        return calc_price(Usage(), model, provider_id=_PRICED_AS.get(provider, provider) if is_listed else None).model
+        return calc_price(
+            Usage(), model.removeprefix("google/") if provider == "vertex" else model, provider_id=seller
+        ).model
     except (LookupError, ValueError):
         return None

@@ -85,7 +85,7 @@ class Throttle:
             if not turn.had_company:
                 self._is_hung, self.width = True, self.widest
             elif not self._is_hung:
-                self.width = 1
+                self.width = max(1, self.width // 2) if turn.answers_meanwhile else 1
             return not self._is_hung
 
     @property

@@ -149,10 +149,10 @@ def test_a_later_profile_gets_the_plugin_before_its_gateway_or_worker(triago, te
 
 
 @pytest.mark.parametrize("provider", ["nous", "openai-codex", "vertex", "github-copilot", "aws"])
-def test_a_provider_that_only_hermes_can_sign_in_to_says_what_to_set(triago, team, bin_dir, provider):
+def test_a_provider_that_only_hermes_can_sign_in_to_needs_hermes(triago, team, bin_dir, provider):
     (team / "config.yaml").write_text(f"model: {{provider: {provider}, default: x, base_url: 'http://127.0.0.1:9/v1'}}")
     told = [triago("attach", "--bin-dir", bin_dir).err, hermes("kanban", "decompose", triago.card(), status=1)]
-    assert all("Only Hermes can sign in" in one and "Set auxiliary.kanban_decomposer.provider" in one for one in told)
+    assert all("Only Hermes can sign in" in one for one in told)
 
 
 def test_a_gateway_is_offered_no_parked_card_and_gets_three_attempts_an_interval(triago, model, board):

@@ -109,3 +109,71 @@ def test_the_active_profiles_config_comes_first(choose, home):
 def test_a_half_made_choice_is_an_error_and_never_another_model(choose, yaml, words):
     with pytest.raises(ConfigError, match=words):
         choose(yaml)
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("gpu", "http://gpu:11434/v1"),
+        ("0.0.0.0", "http://127.0.0.1:11434/v1"),
+        (":8000", "http://127.0.0.1:8000/v1"),
+        ("::1", "http://[::1]:11434/v1"),
+        ("[::]:9", "http://[::1]:9/v1"),
+        ("https://gpu.test/ollama/", "https://gpu.test/ollama/v1"),
+    ],
+)
+def test_ollamas_host_variable(choose, host, url):
+    assert choose("model: ollama:m", OLLAMA_HOST=host).base_url == url
+
+
+SERVERS = """
+custom_providers:
+  - {name: My GPU, base_url: 'http://gpu.test/v1', api_key: gpu-key, model: listed}
+  - junk
+providers:
+  work: {api: 'https://work.test', key_env: WORK_KEY, default_model: usual, transport: anthropic_messages}
+"""
+AZURE = "https://corp.services.ai.azure.com"
+HERMESS_KEYS = {
+    "ANTHROPIC_API_KEY": "a",
+    "OPENAI_API_KEY": "o",
+    "WORK_KEY": "w",
+    "AZURE_FOUNDRY_API_KEY": "z",
+    "MINIMAX_CN_API_KEY": "x",
+    "KIMI_API_KEY": "sk-kimi-1",
+}
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("provider: anthropic, default: anthropic/claude-sonnet-4.6", f"anthropic:claude-sonnet-4-6 {ANTHROPIC} a"),
+        ("provider: claude, default: claude-sonnet-4.6", f"anthropic:claude-sonnet-4-6 {ANTHROPIC} a"),
+        ("default: openai/gpt-5.4", f"openai:gpt-5.4 {OPENAI} o"),
+        ("provider: 'custom:my-gpu', default: m", "custom:m http://gpu.test/v1 gpu-key"),
+        ("provider: 'custom:my-gpu', default: m, base_url: 'http://other.test'", "custom:m http://other.test "),
+        ("provider: work", "custom:usual https://work.test w"),
+        (f"provider: azure-foundry, default: m, base_url: '{AZURE}/openai/v1'", f"azure-foundry:m {AZURE}/openai/v1 z"),
+        (
+            f"provider: azure-foundry, default: m, base_url: '{AZURE}/anthropic/v1'",
+            f"azure-foundry:m {AZURE}/anthropic z",
+        ),
+        ("provider: minimax-cn, default: m", "minimax-cn:m https://api.minimaxi.com/anthropic x"),
+        ("provider: kimi-coding, default: m", "kimi-coding:m https://api.kimi.com/coding sk-kimi-1"),
+    ],
+)
+def test_hermess_spellings(choose, fields, expected):
+    endpoint = choose(f"model: {{{fields}}}{SERVERS}", **HERMESS_KEYS)
+    assert " ".join(access(endpoint)) == expected
+    assert (endpoint.api == "anthropic") == any(word in expected for word in ("anthropic", "work", "kimi"))
+
+
+def test_hermess_oauth_token_is_not_sent_as_a_key(choose):
+    assert choose(ANTHROPIC_TOKEN="sk-ant-oat01-login").api == "embedded"
+    with pytest.raises(ConfigError, match="triago attach"):
+        choose("model: anthropic:claude-x", ANTHROPIC_TOKEN="sk-ant-oat01-login")
+    assert choose(ANTHROPIC_TOKEN="sk-ant-api03-key").key.value == "sk-ant-api03-key"
+
+
+def test_claude_codes_token_displaces_no_other_key(choose):
+    assert choose(ANTHROPIC_AUTH_TOKEN="t", DEEPSEEK_API_KEY="d").provider == "deepseek"
