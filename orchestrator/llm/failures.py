@@ -22,6 +22,9 @@ _OUT_OF_CREDIT = re.compile(
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|(incorrect|invalid)[_ ]api[_ ]key", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"exceed_context_size_error|context_length_exceeded|maximum context length|prompt is too long", re.IGNORECASE
+)
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(\.\d+)?)s"')
 _QUOTED_CHARACTERS = 600
 
@@ -31,6 +34,8 @@ def kind_of(status: int, body: str) -> FailureKind:
         return "billing"
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
         return "auth"
+    if status in (400, 413) and _TOO_LONG.search(body):
+        return "too_long"
     if status in (400, 404, 415, 422, 500, 501) and _NAMES_THE_FORMAT.search(error_message(body)):
         return "format_refused"
     if status in (408, 429) or status >= 500:

@@ -106,6 +106,7 @@ class Hosted(ABC):
         remedy = {
             "billing": f". Add credit or raise the limit at {endpoint.provider}, or use another model",
             "auth": f". Check {endpoint.key.origin}" if endpoint.key.value else f". {no_key}",
+            "too_long": ". Shorten the card, or use a model or server with a larger context",
             "no_model": f". Check the model's name, and the address {endpoint.address}",
         }.get(kind, "")
         wait = retry_after(headers, body) if kind == "busy" else 0

@@ -19,6 +19,7 @@ URLS = {
     "openrouter": "https://openrouter.ai/api/v1/chat/completions",
     "anthropic": "https://api.anthropic.com/v1/messages",
     "lmstudio": "http://127.0.0.1:1234/v1/chat/completions",
+    "llamacpp": "http://127.0.0.1:8080/v1/chat/completions",
     "ollama": "http://127.0.0.1:11434/v1/chat/completions",
 }
 
@@ -125,6 +126,14 @@ def test_anthropics_auth_token_goes_to_the_address_beside_it(triago, team, scrip
     gateway.says(claude_said(PLAN))
     triago("decompose", triago.card())
     assert gateway.headers[0]["authorization"] == f"Bearer {KEY}"
+
+
+def test_llama_cpps_full_context_is_the_cards_length(triago, provider):
+    message = "request (7057 tokens) exceeds the available context size (4096 tokens), try increasing it"
+    body = {"error": {"code": 400, "message": message, "type": "exceed_context_size_error"}}
+    provider("llamacpp").says(httpx.Response(400, json=body))
+    assert "Shorten the card" in triago("decompose", triago.card(), status=1).err
+    assert triago.outcomes() == ["too_long"]
 
 
 class Ollama:

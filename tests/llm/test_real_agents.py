@@ -179,7 +179,8 @@ def test_a_model_that_codex_always_gives_a_script_runner_has_no_shell_in_it(tria
     request = assert_plans_on_the_login(triago, server, LOGIN, "--model", "codex:gpt-6-luna")
     (tools,) = [json.dumps(item) for item in request["input"] if item["type"] == "additional_tools"]
     assert set(re.findall(r'"name": "(\w+)"', tools)) == {"functions", "exec", "wait"}
-    assert set(re.findall(r"### `(\w+)`", tools)) == {"apply_patch"}
+    inside = {name for name in re.findall(r"### `(\w+)`", tools) if "mcp_resource" not in name}
+    assert inside == {"apply_patch", "clock__curr_time"}
 
 
 @pytest.mark.agents
