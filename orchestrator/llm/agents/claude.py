@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.llm.agents.process import AgentProcess, system_and_request
+from orchestrator.llm.agents.process import AgentProcess, saved, system_and_request
 from orchestrator.llm.transport import Answer, Failure, Request
 from orchestrator.llm.usage import anthropic_usage, dollars
 
@@ -28,8 +28,13 @@ class Claude(AgentProcess):
     def _ask(self, request: Request, files: Path) -> Answer:
         endpoint = self._endpoint
         system, text = system_and_request(request)
-        (files / "system").write_text(system, encoding="utf-8")
-        args = [*_FLAGS, "--system-prompt-file", str(files / "system"), "--json-schema", json.dumps(request.schema)]
+        args = [
+            *_FLAGS,
+            "--system-prompt-file",
+            saved(files / "system", system),
+            "--json-schema",
+            json.dumps(request.schema),
+        ]
         args += [f"--model={endpoint.model}"] if endpoint.model else []
         args += [f"--effort={endpoint.effort}"] if endpoint.effort else []
         limit = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(request.max_tokens)} if request.max_tokens else {}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.llm.agents.process import AgentProcess, system_and_request
+from orchestrator.llm.agents.process import AgentProcess, saved, system_and_request
 from orchestrator.llm.prices import price
 from orchestrator.llm.transport import Answer, Request, Usage
 from orchestrator.llm.usage import token_count
@@ -41,12 +41,10 @@ class Codex(AgentProcess):
     def _ask(self, request: Request, files: Path) -> Answer:
         endpoint = self._endpoint
         system, text = system_and_request(request)
-        (files / "system").write_text(system, encoding="utf-8")
-        (files / "schema").write_text(json.dumps(request.schema), encoding="utf-8")
-        settings = _SETTINGS | {"model_instructions_file": str(files / "system")}
+        settings = _SETTINGS | {"model_instructions_file": saved(files / "system", system)}
         settings |= {f"mcp_servers.{name}.enabled": False for name in self._mcp_servers(request, files)}
         settings |= {"model_reasoning_effort": endpoint.effort} if endpoint.effort else {}
-        args = [*_FLAGS, *_as_args(settings), "--output-schema", str(files / "schema")]
+        args = [*_FLAGS, *_as_args(settings), "--output-schema", saved(files / "schema", json.dumps(request.schema))]
         args += [f"--model={endpoint.model}"] if endpoint.model else []
         login = self._run(request, files, ["login", "status"])
         finished = self._run(request, files, [*args, "-"], text)

@@ -139,6 +139,12 @@ def system_and_request(request: Request) -> tuple[str, str]:
     return system, "\n\n".join(turns)
 
 
+def saved(path: Path, text: str) -> str:
+    """Write a file for a program, and return the argument that names it."""
+    path.write_text(text, encoding="utf-8")
+    return str(path)
+
+
 def _kill(process: subprocess.Popen[bytes]) -> None:
     """Kill a program with its children. Codex's command, for one, is only a script that starts the real program."""
     if process.poll() is not None:
