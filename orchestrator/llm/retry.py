@@ -15,6 +15,7 @@ _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 30
 # A server that cannot be reached at all is unlikely to be back soon, so it gets only a few tries.
 _CONNECTION_TRIES = 3
+_QUEUED_POLL_SECONDS = 0.5
 
 
 class RetryingSender:
@@ -89,9 +90,11 @@ class RetryingSender:
         self._deadline = time.monotonic() + allowed
 
         def seconds_left() -> float:
+            # A repair may have little time left, and must not lose it all behind another card's long request.
+            least = _QUEUED_POLL_SECONDS if self._throttle.may_be_queued(turn) else 0
             if queued := turn.served_from - turn.began:
                 self._ledger.keep_alive()
-            return self._deadline + queued - time.monotonic()
+            return max(least, self._deadline + queued - time.monotonic())
 
         return seconds_left
 

@@ -76,6 +76,11 @@ class Throttle:
             elif now - turn.began < self._timeout / 4:
                 self.width = min(self.width + 1, self.widest)
 
+    def may_be_queued(self, turn: Turn) -> bool:
+        """Whether an older request is still open, and the server has had less than a whole timeout to answer it."""
+        with self._changed:
+            return self._open[0] is not turn and self._clock() - turn.served_from < self._timeout
+
     def timed_out(self, turn: Turn) -> bool:
         """Note a timeout. Returns whether to send the request again, because it may do better alone.
 

@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack
 
 from orchestrator.llm.throttle import Throttle
-from tests.support.replies import PLAN
+from tests.support.replies import PLAN, plan
 
 
 def test_a_server_with_one_slot_plans_every_card_with_one_request_each(triago, serve):
@@ -24,6 +24,33 @@ def test_a_server_with_one_slot_plans_every_card_with_one_request_each(triago, s
         triago.card(f"Card {number}")
     triago("decompose", "--all")
     assert triago.outcomes() == ["ok"] * 8
+
+
+def test_a_repair_with_little_time_left_outlasts_the_request_ahead_of_it(triago, serve):
+    slot, both_arrived, other_is_served = threading.Lock(), threading.Barrier(2, timeout=20), threading.Event()
+
+    def one_at_a_time(request):
+        text = request["messages"][-1]["content"]
+        if "could not be used" in text:
+            other_is_served.wait(20)
+            with slot:
+                return json.dumps(PLAN)
+        both_arrived.wait()
+        if "Repaired" in text:
+            time.sleep(2)
+            slot.acquire()
+            other_is_served.set()
+            return json.dumps(plan())
+        other_is_served.wait(20)
+        time.sleep(2.5)
+        slot.release()
+        return json.dumps(PLAN)
+
+    serve(one_at_a_time)
+    triago("config", "set", "model.timeout", "4")
+    triago.card("Repaired"), triago.card("Long")
+    triago("decompose", "--all")
+    assert sorted(triago.outcomes()) == ["invalid", "ok", "ok"]
 
 
 def test_requests_that_time_out_together_are_tried_again_alone(triago, serve):
