@@ -82,7 +82,11 @@ def at_least(least: int) -> Callable[[str], int]:
 
 
 def add_model_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="PROVIDER:NAME", help="use this model; `local` is the embedded one")
+    parser.add_argument(
+        "--model",
+        metavar="PROVIDER:NAME",
+        help="use this model; `claude`, `codex` and `hermes` use that login, and `local` is embedded",
+    )
 
 
 def duration(text: str) -> int:
