@@ -25,6 +25,8 @@ class Ledger:
     # Called inside the transaction that records a request. If it raises, the request is not sent.
     guard: Callable[[], None] = lambda: None
     automatic: bool = False
+    # Called inside a transaction while a request waits for longer than its timeout, to renew the card's lease.
+    renew: Callable[[], None] = lambda: None
     _call_ids: list[int] = field(default_factory=list)
 
     @property
@@ -45,13 +47,17 @@ class Ledger:
             )
         self._call_ids.append(call_id)
 
+    def keep_alive(self) -> None:
+        with self.store.transaction():
+            self.renew()
+
     def end(self, outcome: str, usage: Usage, seconds: float, *, reply: str | None, error: str | None = None) -> None:
         self._update(outcome=outcome, error=error, reply=reply, milliseconds=round(seconds * 1000), **asdict(usage))
 
     def reject(self, outcome: str, error: str) -> None:
         self._update(outcome=outcome, error=error)
 
-    def _update(self, **values: str | int | None) -> None:
+    def _update(self, **values: str | float | None) -> None:
         cleaned = {name: storable(value) if isinstance(value, str) else value for name, value in values.items()}
         with self.store.transaction():
             self.store.calls.update(self._call_ids[-1], **cleaned)
@@ -113,6 +119,6 @@ class Tally:
 def spending(calls: Sequence[Call]) -> Spending:
     tally = Tally()
     for call in calls:
-        tokens = call.input_tokens, call.cached_tokens, call.output_tokens
-        tally.add(price(call.model, call.outcome, call.created_at, *tokens), call.input_tokens, call.output_tokens)
+        usage = call.input_tokens, call.cached_tokens, call.output_tokens, call.billed_usd
+        tally.add(price(call.model, call.outcome, call.created_at, *usage), call.input_tokens, call.output_tokens)
     return Spending(**tally.json())

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS
+from orchestrator.providers import AGENTS, CUSTOM, EMBEDDED, PROVIDERS
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -19,7 +19,16 @@ if TYPE_CHECKING:
 RATE_SECONDS = 900
 FLAT_RATE_TOKENS = 32_000
 
-_PRICED_AS = {"gemini": "google", "xai": "x-ai", "kimi-coding": "moonshotai"}
+_PRICED_AS = {
+    "gemini": "google",
+    "xai": "x-ai",
+    "kimi-coding": "moonshotai",
+    "kimi-coding-cn": "moonshotai",
+    "minimax-cn": "minimax",
+    "bedrock": "aws",
+    "vertex": "google",
+    "azure-foundry": "azure",
+}
 # With these outcomes, the server refused the request before doing any work.
 _NOT_BILLED = ("auth", "billing", "busy", "no_model", "unreachable", "format_refused")
 
@@ -34,9 +43,21 @@ class _Rates(NamedTuple):
 
 
 def price(
-    model: str, outcome: str, at: int, prompt: int | None, cached: int | None, output: int | None, calls: int = 1
+    model: str,
+    outcome: str,
+    at: int,
+    prompt: int | None,
+    cached: int | None,
+    output: int | None,
+    billed: float | None = None,
+    calls: int = 1,
 ) -> float | None:
-    """The price of one call, or of several that have the same rates. `prompt` counts the cached tokens too."""
+    """The price of one call, or of several that have the same rates. `prompt` counts the cached tokens too.
+
+    `billed` is the provider's own figure, which is better than any estimate.
+    """
+    if billed is not None:
+        return billed
     if (not prompt and outcome in _NOT_BILLED) or model.startswith(f"{EMBEDDED}:"):
         return 0
     cached = cached or 0
@@ -89,13 +110,19 @@ def _tariff_of(prices: "ModelPrice") -> _Tariff:
 @lru_cache(maxsize=1024)
 def _model_info(label: str) -> "ModelInfo | None":
     provider, _, model = label.partition(":")
+    # What an agent's call costs depends on how the agent signed in, which is known only when the call is made.
+    if provider in AGENTS:
+        return None
     is_listed = provider != CUSTOM and provider in PROVIDERS
     # A self-hosted model does not cost what its maker charges.
     if is_listed and PROVIDERS[provider].self_hosted:
         return None
     from genai_prices import Usage, calc_price
 
+    seller = _PRICED_AS.get(provider, provider if is_listed else None)
     try:
-        return calc_price(Usage(), model, provider_id=_PRICED_AS.get(provider, provider) if is_listed else None).model
+        return calc_price(
+            Usage(), model.removeprefix("google/") if provider == "vertex" else model, provider_id=seller
+        ).model
     except (LookupError, ValueError):
         return None
