@@ -237,6 +237,7 @@ def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee:
         skills=root.skills,
         max_runtime_seconds=root.max_runtime_seconds,
         max_retries=root.max_retries,
+        model_override=root.model_override,
     )
 
 
@@ -252,6 +253,7 @@ def insert_subtask(
     """Write a subtask and make its root wait for it, inside the caller's transaction."""
     origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request_text(store, root)}
     insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin, by_task=by_task)
+    store.tasks.inherit_extras(root.id, subtask.id)
     store.tasks.copy_subscriptions(root.id, subtask.id)
     store.parts.add(subtask.id, root.id, plan_id, plan_key)
     store.links.add(subtask.id, root.id)

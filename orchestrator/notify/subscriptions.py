@@ -45,18 +45,19 @@ def subscribe(home: Home, store: Store, wanted: Subscription, *, has_seen_its_pl
 def subscribe_subtasks(store: Store, subscription: Subscription) -> None:
     """Give each open subtask its own subscription, because Hermes's gateway does not know about subtasks."""
     for task in store.parts.descendants(subscription.task_id):
-        if not task.closed:
-            _add(store, replace(subscription, task_id=task.id), task)
+        if not task.closed and _add(store, own := replace(subscription, task_id=task.id), task):
+            store.subscriptions.inherit_extras(subscription, own)
 
 
-def _add(store: Store, subscription: Subscription, task: Task) -> None:
+def _add(store: Store, subscription: Subscription, task: Task) -> bool:
+    """Returns False if the subscription was there already."""
     present = (
         store.events.latest(task.id, *_EVENTS_OF_STATUS[task.status]) if task.status in _EVENTS_OF_STATUS else None
     )
-    if store.subscriptions.add(
-        replace(subscription, last_event_id=present.id - 1 if present else store.events.last_id())
-    ):
+    cursor = present.id - 1 if present else store.events.last_id()
+    if is_new := store.subscriptions.add(replace(subscription, last_event_id=cursor)):
         store.subscriptions.follow_to(subscription, 0)
+    return is_new
 
 
 def unsubscribe(store: Store, task_id: str, address: Address) -> None:

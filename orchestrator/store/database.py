@@ -25,7 +25,13 @@ class Column:
     is_integer: bool
     is_text: bool
     not_null: bool
-    has_default: bool
+    # The SQL of its default value, and its type in upper case, both as the database writes them.
+    default: str | None
+    declared: str
+
+    @property
+    def has_default(self) -> bool:
+        return self.default is not None
 
     @property
     def sql_type(self) -> str | None:

@@ -421,7 +421,7 @@ class SqliteDatabase(Database):
 
     def columns(self, table: str) -> dict[str, Column]:
         return {
-            name: Column("INT" in kind.upper(), kind.upper() == "TEXT", bool(not_null or key), default is not None)
+            name: Column("INT" in kind.upper(), kind.upper() == "TEXT", bool(not_null or key), default, kind.upper())
             for _, name, kind, not_null, default, key in self.rows(f"PRAGMA table_info({table})")
             if name != "rowid"
         }

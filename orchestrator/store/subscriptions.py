@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from orchestrator.store.database import Database, marks
+from orchestrator.store.extra_columns import inherited_columns
 
 _ADDRESS = "platform = ? AND chat_id = ? AND thread_id = ?"
 _KEY = f"task_id = ? AND {_ADDRESS}"
@@ -95,6 +96,13 @@ class Subscriptions:
                  VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1"""
         values = [*new.key, new.user_id, new.notifier_profile, self._db.now(), new.last_event_id]
         return bool(self._db.write(sql, values))
+
+    def inherit_extras(self, source: Subscription, target: Subscription) -> None:
+        """Copy the columns that a newer Hermes has added, which tell its gateway how to reach the chat."""
+        if names := ", ".join(inherited_columns(self._db, "kanban_notify_subs")):
+            values = f"SELECT {names} FROM kanban_notify_subs WHERE {_KEY}"
+            sql = f"UPDATE kanban_notify_subs SET ({names}) = ({values}) WHERE {_KEY} AND EXISTS ({values})"
+            self._db.write(sql, [*source.key, *target.key, *source.key])
 
     def remove(self, one: Subscription) -> bool:
         self._db.write(f"DELETE FROM triago_followed WHERE {_KEY}", one.key)

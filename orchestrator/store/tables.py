@@ -4,10 +4,11 @@ They use whatever columns a table has, so that a column added by a newer Hermes 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from orchestrator.store.database import Column, Database, marks, quoted
+from orchestrator.store.extra_columns import definition_of, extra_columns, make_room
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
 from orchestrator.store.values import for_postgres
 
@@ -22,7 +23,7 @@ Row = dict[str, Any]
 
 
 class Tables:
-    """Whole tables. Names in the SQL come from TABLES and the board's columns, never from an imported file."""
+    """Whole tables. Names in the SQL come from TABLES and the board's columns, except in `make_room`."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -34,6 +35,16 @@ class Tables:
         if table not in self._columns:
             self._columns[table] = self._db.columns(table)
         return self._columns[table]
+
+    def extra_definitions(self) -> dict[str, dict[str, str]]:
+        """The definition of each column that another program has added to a core table, by table."""
+        found = {table: extra_columns(self._db, table) for table in CORE_TABLES}
+        return {table: {name: definition_of(c) for name, c in extra.items()} for table, extra in found.items() if extra}
+
+    def make_room(self, table: str, name: str, definition: str, values: Iterable[Any]) -> None:
+        """Add a column if the table lacks it. The caller must have asked `extra_columns.can_add`."""
+        make_room(self._db, table, name, definition, values)
+        self._columns.pop(table, None)
 
     def is_numbered(self, table: str) -> bool:
         return table != "tasks" and "id" in self.columns(table)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from orchestrator.domain import Move, Status, Task, destination
 from orchestrator.errors import UnknownTask
-from orchestrator.store.database import Database, batches, from_column, marks, to_column
+from orchestrator.store.database import Database, batches, from_column, marks, quoted, to_column
+from orchestrator.store.extra_columns import WORKER_FINGERPRINT, extra_columns, inherited_columns
 from orchestrator.store.holds import REAL_STATUS
 from orchestrator.store.schema import CORE_TABLES
 
@@ -199,7 +200,28 @@ class Tasks:
     def _set(self, task: Task, changes: dict[str, Any]) -> Task:
         self._db.touched.add(task.id)
         self._db.update("tasks", task.id, **changes)
+        if "worker_pid" in changes:
+            # With an earlier worker's fingerprint, Hermes would take the next worker for dead.
+            self.clear_extra(task.id, WORKER_FINGERPRINT)
         return replace(task, **{name: value for name, value in changes.items() if name in _FIELDS})
+
+    def extras(self, task_id: str) -> dict[str, Any]:
+        """The task's values in the columns that a newer Hermes has added, without those that are NULL."""
+        if not (names := list(extra_columns(self._db, "tasks"))):
+            return {}
+        rows = self._db.rows(f"SELECT {', '.join(map(quoted, names))} FROM tasks WHERE id = ?", [task_id])
+        return {name: value for row in rows for name, value in zip(names, row, strict=True) if value is not None}
+
+    def clear_extra(self, task_id: str, name: str) -> None:
+        if (column := self._db.columns("tasks").get(name)) and not column.not_null:
+            self._db.update("tasks", task_id, **{name: None})
+
+    def inherit_extras(self, source_id: str, target_id: str) -> None:
+        # Another program may have put a unique index on a column of a SQLite board.
+        verb = "UPDATE" if self._db.enforces_types else "UPDATE OR IGNORE"
+        for name in inherited_columns(self._db, "tasks"):
+            sql = f"{verb} tasks SET {name} = (SELECT {name} FROM tasks WHERE id = ?) WHERE id = ?"
+            self._db.write(sql, [source_id, target_id])
 
     def tags(self, task_id: str) -> list[str]:
         return [
@@ -223,7 +245,8 @@ class Tasks:
         return [dict(zip(names, row, strict=True)) for row in rows]
 
     def copy_subscriptions(self, source_id: str, target_id: str) -> None:
-        shared = "platform, chat_id, thread_id, user_id, notifier_profile, created_at, last_event_id"
+        known = "platform, chat_id, thread_id, user_id, notifier_profile, created_at, last_event_id"
+        shared = ", ".join([known, *inherited_columns(self._db, "kanban_notify_subs")])
         self._db.write(
             f"INSERT INTO kanban_notify_subs (task_id, {shared}) "
             f"SELECT ?, {shared} FROM kanban_notify_subs WHERE task_id = ?",

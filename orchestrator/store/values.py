@@ -54,7 +54,8 @@ def reading_of(table: str | None, column: str | None, declared: str | None = Non
     if definition.startswith("TEXT"):
         default = definition.partition("DEFAULT ")[2].strip("'")
         return Reading(str, default if is_required else None, keeps_null=not is_required)
-    if definition.startswith("INTEGER"):
+    # Only the program that added a column to a core table knows what belongs there, whatever type it declared.
+    if definition.startswith("INTEGER") and (core or table not in CORE_TABLES):
         has_zero = is_required or "DEFAULT 0" in definition or column in _TELLING_TIMES
         is_time = (column or "").endswith(("_at", "_expires"))
         return Reading(int, 0 if has_zero else None, is_time, keeps_null=not is_required)

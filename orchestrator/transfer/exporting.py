@@ -15,6 +15,7 @@ from typing import Any
 from orchestrator.board.board import Board
 from orchestrator.domain import Task
 from orchestrator.errors import InvalidInput
+from orchestrator.store.extra_columns import WORKER_FINGERPRINT
 from orchestrator.store.schema import VERSION
 from orchestrator.store.store import Store
 from orchestrator.store.tables import TABLES, Row
@@ -73,7 +74,10 @@ def _write(store: Store, path: Path, format: str) -> None:
 
 def _json_lines(store: Store) -> Iterator[str]:
     """Every table as a list of rows. Each row has its own line, so that two exports can be compared with diff."""
-    yield f'{{"format": "{EXPORT_FORMAT}", "version": {VERSION}, "tables": {{'
+    yield f'{{"format": "{EXPORT_FORMAT}", "version": {VERSION}, '
+    if extra := store.imports.tables.extra_definitions():
+        yield f'"extra_columns": {_JSON.encode(extra)}, '
+    yield '"tables": {'
     for table in TABLES:
         yield f'{"," if table != TABLES[0] else ""}\n"{table}": ['
         tables = store.imports.tables
@@ -94,7 +98,7 @@ def _json_lines(store: Store) -> Iterator[str]:
 def without_claim(table: str, row: Row) -> Row:
     """Clear a row's claim and process id, which mean nothing on another machine."""
     if table == "tasks" or (table == "task_runs" and row.get("ended_at") is None):
-        row.update(dict.fromkeys(row.keys() & {"claim_lock", "claim_expires", "worker_pid"}))
+        row.update(dict.fromkeys(row.keys() & {"claim_lock", "claim_expires", "worker_pid", WORKER_FINGERPRINT}))
     return row
 
 

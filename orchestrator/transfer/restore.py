@@ -18,7 +18,8 @@ from orchestrator.board.runs import requeue
 from orchestrator.domain import Status
 from orchestrator.errors import InvalidInput
 from orchestrator.store.database import Column, from_column, to_column
-from orchestrator.store.schema import VERSION
+from orchestrator.store.extra_columns import can_add
+from orchestrator.store.schema import CORE_TABLES, VERSION
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
 from orchestrator.store.tables import TABLES, Row
@@ -35,6 +36,7 @@ REFERENCES = {
     "current_run_id": "task_runs",
     "event_id": "task_events",
     "last_event_id": "task_events",
+    "last_ping_event_id": "task_events",
     "comment_id": "task_comments",
     "plan_id": "triago_plans",
     "call_id": "triago_calls",
@@ -45,7 +47,8 @@ _TASK_COLUMNS = ("task_id", "root_id", "parent_id", "child_id")
 
 # These references are kept even if their row is not copied. A subscription's cursor may point at any event, and a task
 # is written before its runs.
-_UNCHECKED_REFERENCES = ("last_event_id", "current_run_id")
+_UNCHECKED_REFERENCES = ("last_event_id", "last_ping_event_id", "current_run_id")
+_MOST_EXTRA_COLUMNS = 100
 
 
 def is_export(document: Any) -> bool:
@@ -69,6 +72,7 @@ class Export:
             if rows and table not in TABLES:
                 raise InvalidInput(f"The export has a table that Triago does not import: {table}.")
         check_count(len(self.tables["tasks"]))
+        self.extra_columns = _extra_columns(document.get("extra_columns", {}))
 
     def check_against(self, store: Store) -> None:
         """Check each row against the store's columns.
@@ -90,6 +94,21 @@ class Export:
                     ids.add(row.get("id"))
         if cycle := first_cycle((row["parent_id"], row["child_id"]) for row in self.tables["task_links"]):
             raise InvalidInput(f"The export's links form a cycle: {' waits for '.join(cycle[:10])}.")
+
+
+def _extra_columns(written: Any) -> list[tuple[str, str, str]]:
+    """(table, name, definition) of each column that a newer Hermes added, and that is safe to add here."""
+    if not isinstance(written, dict) or not all(isinstance(columns, dict) for columns in written.values()):
+        raise InvalidInput("The export's extra_columns is not an object with the columns of each table.")
+    found = [
+        (table, name, definition)
+        for table, known in CORE_TABLES.items()
+        for name, definition in written.get(table, {}).items()
+        if name not in known and can_add(name, definition)
+    ]
+    if len(found) > _MOST_EXTRA_COLUMNS:
+        raise InvalidInput(f"The export has {len(found):,} extra columns, and the limit is {_MOST_EXTRA_COLUMNS}.")
+    return found
 
 
 def _checked(name: str, value: Any, column: Column | None) -> Any:
@@ -160,12 +179,14 @@ def _next_id(task_id: str, made: object, taken: set[str]) -> str:
 
 class Restore:
     def __init__(self, export: Export, options: Options) -> None:
-        self._tables, self._options = export.tables, options
+        self._tables, self._extra_columns, self._options = export.tables, export.extra_columns, options
         # Check against an in-memory board, so that a bad file is refused before a real board is created.
         with in_memory() as blank:
             export.check_against(blank)
 
     def write(self, store: Store, report: Report) -> None:
+        for table, name, definition in self._extra_columns:
+            store.imports.tables.make_room(table, name, definition, (row.get(name) for row in self._tables[table]))
         ids = Renumbering(store, self._tables["tasks"])
         for table in TABLES:
             for row in self._tables[table]:
@@ -246,7 +267,7 @@ class Restore:
                 report.checks_left_out += 1
 
     def _keep_unknown_columns(self, store: Store, ids: Renumbering, report: Report) -> None:
-        """A newer Hermes may have added columns to the exported board that this one lacks."""
+        """A column that the export does not define cannot be added, so its values become comments."""
         kept: set[str] = set()
         for table in TABLES:
             columns = store.imports.tables.columns(table)

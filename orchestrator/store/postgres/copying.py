@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.errors import Conflict, StoreError
 from orchestrator.store.backend import Copied
 from orchestrator.store.database import Column, Database, quoted
+from orchestrator.store.extra_columns import definition_of, extra_columns, make_room
 from orchestrator.store.postgres.connections import Server, explained
 from orchestrator.store.postgres.database import PostgresDatabase
 from orchestrator.store.postgres.schema import migrate_board, migrate_common
@@ -52,9 +53,11 @@ def copy_board(
 
 def _copy_table(source: SqliteDatabase, target: PostgresDatabase, table: str) -> int:
     # A newer Hermes may have added columns.
+    extra, known = extra_columns(source, table), target.columns(table)
     for name, column in source.columns(table).items():
-        if name not in target.columns(table):
-            target.write(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {'BIGINT' if column.is_integer else 'TEXT'}")
+        if name in extra or name not in known:
+            values = (value for (value,) in source.rows(f"SELECT {quoted(name)} FROM {table}"))
+            make_room(target, table, name, definition_of(column), values)
     columns = {name: target.columns(table)[name] for name in source.columns(table)}
     rows = [_fitted(table, row, columns) for row in _in_order(source, table, columns)]
     if "id" not in columns:

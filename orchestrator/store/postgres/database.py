@@ -78,8 +78,10 @@ class PostgresDatabase(Database):
 
     def columns(self, table: str) -> dict[str, Column]:
         rows = self.rows(
-            """SELECT attname, atttypid = 'bigint'::regtype, atttypid = 'text'::regtype, attnotnull, atthasdef
-               FROM pg_attribute WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped
+            """SELECT attname, atttypid = 'bigint'::regtype, atttypid = 'text'::regtype, attnotnull,
+                      pg_get_expr(adbin, adrelid), UPPER(format_type(atttypid, NULL))
+               FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+               WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped
                AND attname <> 'rowid' ORDER BY attnum""",
             [table],
         )
