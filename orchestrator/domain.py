@@ -163,7 +163,7 @@ _NEXT_STEPS: dict[str, str] = {
     Status.RUNNING: "To stop its run: triago stop {id}",
     Status.BLOCKED: "To put it back in the queue: triago unblock {id}",
     Status.SCHEDULED: "To put it back in the queue: triago unblock {id}",
-    Status.REVIEW: "To accept it: triago complete {id}. To run it again: triago edit {id} --status ready",
+    Status.REVIEW: "To accept it: triago complete {id}. To send it back: triago request-changes {id} WORDS",
     Status.DONE: "To reopen it: triago edit {id} --status ready",
     Status.ARCHIVED: "To reopen it: triago edit {id} --status ready",
 }

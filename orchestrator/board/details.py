@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator.board.checks import projects_check
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
+from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
 from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
@@ -123,10 +124,12 @@ def handoff(store: Store, task: Task) -> str:
     """The summary, result and metadata that a finished task left for its dependants."""
     if not task.finished:
         return ""
-    run = next((run for run in reversed(store.runs.of(task.id)) if run.outcome == "completed"), None)
-    parts = [run and run.summary, task.result]
-    if run and run.metadata:
-        parts.append(f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}")
+    last = {run.outcome: run for run in store.runs.of(task.id)}
+    # Work that was accepted in review is described by the request, and not by whoever accepted it.
+    was_reviewed = REVIEW_REQUESTED in last and standing_request(store, task)
+    runs = [run for run in (last[REVIEW_REQUESTED] if was_reviewed else None, last.get("completed")) if run]
+    parts = [*(run.summary for run in runs), task.result]
+    parts += [f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}" for run in runs if run.metadata]
     return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
 
 

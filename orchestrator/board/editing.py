@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
+from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
@@ -79,6 +80,7 @@ def check_edit(change: Edit) -> None:
 
 def reset_status(store: Store, task: Task, move: Move) -> None:
     """Reopen a task or send it to triage, and forget its completion and its failures. Call inside a transaction."""
+    task = return_to_implementer(store, task)
     task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
     store.events.add(task.id, "status", {"status": task.status})
     # The dependants of a reopened task must wait for it again.

@@ -8,6 +8,7 @@ from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import finished_chain, link, settle
 from orchestrator.board.editing import reset_status
 from orchestrator.board.holds import HoldCause
+from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import CHANGES_REQUESTED, UNCLAIMED, close_run
 from orchestrator.domain import Move, Run, Status, Task
 from orchestrator.errors import Conflict
@@ -16,6 +17,7 @@ from orchestrator.store.store import Store
 # The outcome and the event of a review that sent work back.
 _REVIEW_FAILED = "review_failed"
 _MOST_ROUNDS = 2
+_HANDED_IN = ("completed", REVIEW_REQUESTED)
 
 
 def send_findings_back(store: Store, review_id: str, report: Report, by: str) -> list[Task]:
@@ -71,10 +73,11 @@ def unblock(store: Store, task: Task, reason: str | None = None, by: str = "user
 def changes_wanted(store: Store, task: Task) -> str | None:
     """The words with which the task's work was sent back, until a run has dealt with them."""
     since = takewhile(
-        lambda event: event.kind != "completed" and not (event.kind == "dependency_wait" and event.run_id),
+        lambda event: event.kind not in _HANDED_IN and not (event.kind == "dependency_wait" and event.run_id),
         reversed(store.events.of(task.id)),
     )
-    words = [event.text("comment") for event in since if event.kind == CHANGES_REQUESTED]
+    # A reviewer in Hermes gives its words as `reason`.
+    words = [event.text("comment") or event.text("reason") for event in since if event.kind == CHANGES_REQUESTED]
     return "\n\n".join(reversed(words)) or None
 
 

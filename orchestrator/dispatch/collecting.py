@@ -10,6 +10,7 @@ from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
 from orchestrator.board.lifecycle import unblock
+from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import WORK_COLLECTED, WORK_REFUSED
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Actor, Status, Task, WorktreeState
@@ -71,9 +72,9 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
     task, run = store.tasks.get(task_id), store.runs.find(run_id)
     if run is None or task.workspace_kind != "worktree":
         return
-    if run.outcome == "delegated" or has_new_subtasks(store, task):
-        # The subtasks that a judge added start from the root's branch. Whatever cannot be committed now waits for the
-        # root's next run.
+    if run.outcome in ("delegated", REVIEW_REQUESTED) or has_new_subtasks(store, task):
+        # The subtasks that a judge added start from the root's branch, and a reviewer reads the branch. Whatever cannot
+        # be committed now waits for the task's next run or its completion.
         with suppress(WorkspaceError, OSError):
             if branch := TaskBranch.of(board, store, task):
                 branch.collect(with_prerequisites=False, clear_locks=True)

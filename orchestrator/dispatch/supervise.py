@@ -13,6 +13,7 @@ from orchestrator import processes
 from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
+from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import (
     PROVIDER_LIMIT,
     UNCOLLECTED,
@@ -42,7 +43,7 @@ CHECKING = "checking"
 # After a run ends with one of these outcomes, its worker gets some time to exit by itself.
 _REPORTED = (
     *("completed", "blocked", "delegated", "deferred", "unchecked", "check_failed", "review_failed"),
-    *(UNCOLLECTED, "spawn_failed"),
+    *(UNCOLLECTED, "spawn_failed", REVIEW_REQUESTED, runs.CHANGES_REQUESTED),
 )
 EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600

@@ -10,6 +10,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.bounds import LIMIT_REACHED
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.details import listed_in
+from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
 from orchestrator.domain import Event, Status, Task
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.addresses import saved_urls
@@ -18,7 +19,7 @@ from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
 
 # Hermes's gateway also reports these events.
-RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out")
+RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out", REVIEW_REQUESTED)
 # These events need a person to act. Hermes does not know them.
 PLANNING_EVENTS = ("proposed", "questions_asked", "triage_parked", LIMIT_REACHED)
 _LINE_CHARACTERS = 300
@@ -69,6 +70,10 @@ def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[s
         summary = (run and run.summary) or event.text("summary") or task.result or ""
         by = f" by {task.assignee}" if task.assignee else ""
         return f"✓ {task.id} completed{by}", [summary.strip().partition("\n")[0]], ""
+    if event.kind == REVIEW_REQUESTED and task.status == Status.REVIEW and standing_request(store, task) == event:
+        send_back = f'Send it back: {command} request-changes {task.id} "what to change"'
+        steps = f"Accept it: {command} complete {task.id}\n{send_back}"
+        return f"? {task.id} awaits review", [event.text("summary")], steps
     # Giving up records a `blocked` event too. One message is enough for both.
     gave_up = store.events.latest(task.id, "gave_up")
     if event.kind == "blocked" and gave_up and gave_up.id == event.id + 1:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from orchestrator import limits
+from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
@@ -12,7 +13,11 @@ from orchestrator.store.subscriptions import Address, Subscription
 
 # The owner of a subscription to a URL. No profile has this name, so every Hermes gateway ignores the subscription.
 _NO_BOT = "(triago)"
-_EVENTS_OF_STATUS: dict[str, tuple[str, ...]] = {Status.DONE: ("completed",), Status.BLOCKED: ("blocked", "gave_up")}
+_EVENTS_OF_STATUS: dict[str, tuple[str, ...]] = {
+    Status.DONE: ("completed",),
+    Status.BLOCKED: ("blocked", "gave_up"),
+    Status.REVIEW: (REVIEW_REQUESTED,),
+}
 
 
 def address_of(platform: str, chat_id: str, thread_id: str | None) -> Address:
@@ -28,7 +33,7 @@ def address_of(platform: str, chat_id: str, thread_id: str | None) -> Address:
 def subscribe(home: Home, store: Store, wanted: Subscription, *, has_seen_its_plan: bool = False) -> Subscription:
     """Subscribe to a task and its subtasks.
 
-    If the task is already done or blocked, the subscriber is told so. Older events are not sent.
+    If the task is already done, blocked or in review, the subscriber is told so. Older events are not sent.
     """
     limits.check_name("user id", wanted.user_id)
     limits.check_name("profile", wanted.notifier_profile)

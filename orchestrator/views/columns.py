@@ -9,6 +9,7 @@ from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.details import asks_for_review, listed_in, row_json
 from orchestrator.board.holds import HoldCause, hold_reason, holder
+from orchestrator.board.review_requests import standing_request
 from orchestrator.domain import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
@@ -126,7 +127,8 @@ def need_of(store: Store, task: Task) -> Need | None:
         since = (store.events.latest(task.id, "held") or task).created_at
         return Need("held", f"{hold_reason(store, task.id)}.", since)
     if task.status == Status.REVIEW:
-        return Need("review", store.runs.latest_summary(task.id) or "It is in review.", task.created_at)
+        since = (standing_request(store, task) or task).created_at
+        return Need("review", store.runs.latest_summary(task.id) or "It is in review.", since)
     if task.status == Status.TODO and lacks_assignee(store, task):
         return Need("assignee", "It is specified, and starts once it has an assignee.", task.created_at)
     if task.status not in (Status.TRIAGE, Status.TODO) or lease.is_taken(store, task.id):

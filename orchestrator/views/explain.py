@@ -8,7 +8,7 @@ from orchestrator.board.details import awaits_review
 from orchestrator.board.holds import STOPS, hold_reason, holder
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.team import team
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Move, Status, Task, next_step
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
@@ -37,6 +37,8 @@ def _own_reason(store: Store, task: Task) -> str | None:
         return _on_hold(store, task, held)
     if task.status == Status.TRIAGE:
         return None
+    if task.status == Status.REVIEW:
+        return f"awaiting review.{next_step(task, Move.CLAIM)}"
     if task.status not in (Status.TODO, Status.READY):
         return f"its status is {task.status}, which the dispatcher leaves alone"
     if waits_for := open_prerequisites(store, task.id):
