@@ -87,6 +87,29 @@ class Comment:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that Hermes has stored for a task. Triago attaches none."""
+
+    id: int
+    task_id: str
+    filename: str
+    stored_path: str
+    content_type: str | None
+    size: int
+    uploaded_by: str | None
+    created_at: int
+
+    @property
+    def label(self) -> str:
+        """One line, such as "plan.pdf (application/pdf, 1,024 bytes)"."""
+        facts = ", ".join(filter(None, [self.content_type, f"{self.size:,} bytes"]))
+        return " ".join(f"{self.filename} ({facts})".split())
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.stored_path}"
+
+
+@dataclass(frozen=True, slots=True)
 class Event:
     id: int
     task_id: str

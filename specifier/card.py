@@ -32,6 +32,8 @@ class Card:
     # Set when a person asks for changes to a plan: that plan, and all their feedback so far.
     proposal: str = ""
     feedback: tuple[str, ...] = ()
+    # The name, type and size of each attached file.
+    attachments: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:

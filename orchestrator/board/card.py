@@ -39,6 +39,7 @@ def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
             if other.id not in cancelled
         ),
         tuple(map(str, originals(store, task))),
+        attachments=tuple(attachment.label for attachment in store.tasks.attachments(task.id)),
     )
 
 
@@ -51,7 +52,7 @@ def basis(card: Card) -> str:
     """A digest of the card's text. A plan is applied only while the card still has the digest that it was made for.
 
     The text itself is hashed, because another program may edit it without adding an event. Handoffs are left out, so a
-    prerequisite that finishes does not outdate a plan. Its handoff reaches the workers anyway.
+    prerequisite that finishes does not outdate a plan. Its handoff reaches the workers anyway, as attachments do.
     """
     comments = [(comment.author, comment.body) for comment in card.comments]
     prerequisites = [(other.title, other.body) for other in card.prerequisites]

@@ -8,7 +8,7 @@ from orchestrator.board.checks import projects_check
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
 from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
-from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
+from orchestrator.domain import Attachment, Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
@@ -51,6 +51,7 @@ class Detail:
     check: str | None
     projects_check: str
     proposal: StoredPlan | None
+    attachments: list[Attachment]
     comments: list[Comment]
     events: list[Event]
     runs: list[Run]
@@ -98,6 +99,7 @@ def detail(store: Store, task_id: str) -> Detail:
         check=store.checks.of(task.id),
         projects_check=projects_check(store, task),
         proposal=store.plans.in_state(task.id, "waiting"),
+        attachments=store.tasks.attachments(task.id),
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),
         runs=store.runs.of(task.id),
@@ -203,6 +205,7 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "tags": detail.tags,
         "held": detail.held_by is not None,
         "check": detail.check,
+        "attachments": [asdict(attachment) for attachment in detail.attachments],
         "proposal": detail.proposal and plan_json(detail.proposal),
         "originals": [asdict(wording) for wording in detail.originals],
         "calls": [asdict(call) for call in detail.calls],

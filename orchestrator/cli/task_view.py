@@ -34,6 +34,7 @@ def task_text(detail: Detail, why_not_running: str | None, worktree: "WorktreeSt
     of_all = f" (the last {len(recent)} of {len(detail.events)})" if len(recent) < len(detail.events) else ""
     sections = {
         "Body": task.body,
+        "Attachments": "\n".join(map(str, detail.attachments)),
         "Original words": "\n\n".join(map(str, detail.originals)),
         f"Subtasks ({done} of {len(detail.steps)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
         "Proposal": detail.proposal and plan_view.proposal(detail.proposal),

@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.board import checks, details, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.domain import Comment, Revision, Task
+from orchestrator.domain import Attachment, Comment, Revision, Task
 from orchestrator.store.store import Store
 from prompts.render import render
 
@@ -21,6 +21,7 @@ class _Ancestor:
     root: Task
     originals: list[Revision]
     comments: list[Comment]
+    attachments: list[Attachment]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class _Handoff:
     folder: str | None
     # The files that were left out of that task's branch, and the conflicts that its worker had to resolve.
     git_notes: list[str]
+    attachments: list[Attachment]
 
 
 def worker_context(board: Board, store: Store, task_id: str, patch_characters: int = PATCH_CHARACTERS) -> str:
@@ -67,6 +69,7 @@ def _context(board: Board, store: Store, task_id: str) -> str:
                 details.handoff(store, other),
                 _folder_with_files(board, store, other, task),
                 _git_notes(store, other),
+                store.tasks.attachments(other.id),
             )
             for other in tasks
         ]
@@ -78,6 +81,7 @@ def _context(board: Board, store: Store, task_id: str) -> str:
         check="\n".join(checks.checks_of(store, task)),
         facts=_facts(task),
         git_notes=_git_notes(store, task),
+        attachments=detail.attachments,
         originals=detail.originals,
         wholes=_ancestors(store, task),
         plan=details.steps(store, detail.root.id) if detail.root else detail.steps,
@@ -134,6 +138,11 @@ def _ancestors(store: Store, task: Task) -> list[_Ancestor]:
     """The task's root, that root's own root, and so on."""
     ancestors: dict[str, _Ancestor] = {}
     while (root := store.parts.root(task.id)) and root.id not in ancestors:
-        ancestors[root.id] = _Ancestor(root, details.originals(store, root), store.comments.without_notes(root.id))
+        ancestors[root.id] = _Ancestor(
+            root,
+            details.originals(store, root),
+            store.comments.without_notes(root.id),
+            store.tasks.attachments(root.id),
+        )
         task = root
     return list(ancestors.values())

@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
-from orchestrator.domain import Move, Status, Task, destination
+from orchestrator.domain import Attachment, Move, Status, Task, destination
 from orchestrator.errors import UnknownTask
 from orchestrator.store.database import Database, batches, from_column, marks, quoted, to_column
 from orchestrator.store.extra_columns import WORKER_FINGERPRINT, extra_columns, inherited_columns
 from orchestrator.store.holds import REAL_STATUS
-from orchestrator.store.schema import CORE_TABLES
 
 _FIELDS = [field.name for field in fields(Task)]
 _STATUS, _PRIORITY, _SKILLS = map(_FIELDS.index, ("status", "priority", "skills"))
@@ -236,13 +235,10 @@ class Tasks:
         for tag in tags:
             self._db.write("DELETE FROM triago_tags WHERE task_id = ? AND tag = ?", [task_id, tag])
 
-    def attachments(self, task_id: str) -> list[dict[str, Any]]:
-        """The files that Hermes attached. Triago attaches none."""
-        names = list(CORE_TABLES["task_attachments"])
-        rows = self._db.rows(
-            f"SELECT {', '.join(names)} FROM task_attachments WHERE task_id = ? ORDER BY id", [task_id]
-        )
-        return [dict(zip(names, row, strict=True)) for row in rows]
+    def attachments(self, task_id: str) -> list[Attachment]:
+        names = ", ".join(field.name for field in fields(Attachment))
+        rows = self._db.rows(f"SELECT {names} FROM task_attachments WHERE task_id = ? ORDER BY id", [task_id])
+        return [Attachment(*row) for row in rows]
 
     def copy_subscriptions(self, source_id: str, target_id: str) -> None:
         known = "platform, chat_id, thread_id, user_id, notifier_profile, created_at, last_event_id"

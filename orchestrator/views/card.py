@@ -31,7 +31,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "task": row(store, task),
         "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
         "events": card.events,
-        "attachments": store.tasks.attachments(task.id),
+        "attachments": card.attachments,
         "links": {"parents": [t.id for t in card.prerequisites], "children": [t.id for t in card.dependants]},
         "child_results": [
             asdict(Mention.of(other)) | {"latest_summary": store.runs.latest_summary(other.id), "result": other.result}
