@@ -53,6 +53,13 @@ def check_name(what: str, name: str | None) -> None:
         raise InvalidInput(f"The {what} must be one line of at most {MAX_NAME_CHARACTERS} characters.")
 
 
+def check_model(name: str | None) -> None:
+    """A model's name becomes an argument of an agent's command, where it must not pass for a flag."""
+    check_name("model", name or None)
+    if name and name.strip().startswith("-"):
+        raise InvalidInput(f"'{name}' is not a model's name.")
+
+
 def check_number(what: str, number: int | None, least: int) -> None:
     if number is not None and not least <= number <= MAX_NUMBER:
         raise InvalidInput(f"The {what} must be between {least:,} and {MAX_NUMBER:,}.")

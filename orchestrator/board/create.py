@@ -50,6 +50,8 @@ class NewTask:
     # Goal mode and its limit on turns apply only to a Hermes worker.
     goal_mode: bool = False
     goal_max_turns: int | None = None
+    # The worker's model, as its agent names it. Only a person may choose one.
+    model_override: str | None = None
     # A shell command. Only a person may give one.
     check: str = ""
     # For a worktree task: its repository and base, from workspaces.locating.located.
@@ -114,6 +116,7 @@ def create(store: Store, new: NewTask) -> Task:
             idempotency_key=new.idempotency_key,
             max_runtime_seconds=new.max_runtime_seconds,
             max_retries=new.max_retries,
+            model_override=(new.model_override or "").strip() or None,
             goal_mode=int(new.goal_mode),
             goal_max_turns=new.goal_max_turns,
             skills=tuple(dict.fromkeys(new.skills)),
@@ -143,6 +146,7 @@ def check(new: NewTask) -> None:
     limits.check_title(new.title.strip())
     limits.check_text("body", new.body)
     limits.check_text("check", new.check)
+    limits.check_model(new.model_override)
     limits.check_text("workspace", new.workspace)
     limits.check_text("idempotency key", new.idempotency_key)
     named = [("tenant", new.tenant), ("branch", new.branch), ("author", new.created_by)]

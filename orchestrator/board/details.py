@@ -12,6 +12,7 @@ from orchestrator.domain import Attachment, Call, Comment, Event, Revision, Run,
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
+from orchestrator.store.extra_columns import CONTRACT, EFFORT, PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskLine
 from profiles.profile import DEFAULT, Profile, ProfileError
@@ -51,6 +52,8 @@ class Detail:
     check: str | None
     projects_check: str
     proposal: StoredPlan | None
+    # What a newer Hermes has set on the task, by column: the model's provider and effort, and a completion contract.
+    hermes_settings: dict[str, Any]
     attachments: list[Attachment]
     comments: list[Comment]
     events: list[Event]
@@ -83,7 +86,7 @@ def id_starting_with(store: Store, written: str) -> str:
 
 def detail(store: Store, task_id: str) -> Detail:
     task = store.tasks.get(task_id)
-    live = store.plans.in_state(task.id, "live")
+    live, extras = store.plans.in_state(task.id, "live"), store.tasks.extras(task.id)
     return Detail(
         task=task,
         tags=store.tasks.tags(task.id),
@@ -99,6 +102,7 @@ def detail(store: Store, task_id: str) -> Detail:
         check=store.checks.of(task.id),
         projects_check=projects_check(store, task),
         proposal=store.plans.in_state(task.id, "waiting"),
+        hermes_settings={name: extras.get(name) for name in (PROVIDER, EFFORT, CONTRACT)},
         attachments=store.tasks.attachments(task.id),
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),
@@ -205,6 +209,8 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "tags": detail.tags,
         "held": detail.held_by is not None,
         "check": detail.check,
+        "model_override": detail.task.model_override,
+        **detail.hermes_settings,
         "attachments": [asdict(attachment) for attachment in detail.attachments],
         "proposal": detail.proposal and plan_json(detail.proposal),
         "originals": [asdict(wording) for wording in detail.originals],

@@ -9,6 +9,7 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
+from orchestrator.store.extra_columns import PROVIDER
 from orchestrator.store.store import Store
 
 
@@ -29,6 +30,8 @@ class Edit:
     # Stored for other programs, and not used for routing. An empty string clears the field.
     workflow_template_id: str | None = None
     current_step_key: str | None = None
+    # The worker's model. An empty string goes back to the profile's.
+    model_override: str | None = None
 
 
 def edit(store: Store, task_id: str, change: Edit) -> list[str]:
@@ -47,6 +50,11 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
         for name in ("workflow_template_id", "current_step_key"):
             if is_new(name, value := getattr(change, name), getattr(task, name) or ""):
                 text[name] = value or None
+        model = change.model_override and change.model_override.strip()
+        if is_new("model_override", model, task.model_override or ""):
+            text["model_override"] = model or None
+            # The provider was chosen for the earlier model.
+            store.tasks.clear_extra(task.id, PROVIDER)
         if text:
             store.tasks.update(task, **text)
         fields = [*text, *_retag(store, task, change), *_amend_handoff(store, task, change)]
@@ -71,6 +79,7 @@ def check_edit(change: Edit) -> None:
     for name in ("body", "result", "summary", "check"):
         limits.check_text(name, getattr(change, name))
     limits.check_metadata(change.metadata)
+    limits.check_model(change.model_override)
     limits.check_number("priority", change.priority, -limits.MAX_NUMBER)
     limits.check_name("workflow template id", change.workflow_template_id or None)
     limits.check_name("step key", change.current_step_key or None)

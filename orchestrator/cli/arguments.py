@@ -196,6 +196,11 @@ def add_workspace_flag(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument("--workspace", default="", help=f"scratch, worktree, worktree:PATH or dir:PATH; {meaning}")
 
 
+def add_worker_model_flag(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    summary = f"the worker's model, as its agent names it; {meaning}"
+    parser.add_argument(flag, metavar="NAME", dest="model_override", help=summary)
+
+
 def add_workflow_flags(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument("--workflow-template-id", metavar="NAME", help=meaning)
     parser.add_argument("--step-key", metavar="KEY", dest="current_step_key", help=meaning)
@@ -222,6 +227,7 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         created_by=created_by or actor().name,
         hold=args.hold,
         check=args.check,
+        model_override=args.model_override,
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )

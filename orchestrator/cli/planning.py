@@ -10,6 +10,7 @@ from orchestrator.cli.arguments import (
     actor,
     add_card_flags,
     add_model_flag,
+    add_worker_model_flag,
     board_of,
     new_task,
     text_from,
@@ -31,6 +32,7 @@ def register(verbs: Verbs) -> None:
     plan.add_argument("idea", help="its first line is the title; - reads standard input")
     plan.add_argument("-y", "--yes", action="store_true", help="do not ask; a risky plan still waits")
     add_card_flags(plan)
+    add_worker_model_flag(plan, "--worker-model", "subtasks inherit it")
     parsers = [plan]
     for verb, summary in (
         ("decompose", "split a triage card into routed tasks"),

@@ -108,6 +108,8 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
         ("tenant", task.tenant),
         ("tags", ", ".join(detail.tags)),
         ("skills", ", ".join(task.skills)),
+        ("model", task.model_override),
+        *((name.removesuffix("_override").replace("_", " "), value) for name, value in detail.hermes_settings.items()),
         ("workspace", task.workspace_label),
         ("branch", task.branch_name),
         *(_worktree_facts(task, worktree) if worktree else ()),

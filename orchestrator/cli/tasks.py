@@ -10,6 +10,7 @@ from orchestrator.cli.arguments import (
     add_body_flags,
     add_card_flags,
     add_report_flags,
+    add_worker_model_flag,
     add_workflow_flags,
     add_workspace_flag,
     board_of,
@@ -30,6 +31,7 @@ def register(verbs: Verbs) -> None:
     create.add_argument("title")
     create.add_argument("--triage", action="store_true", help="a rough idea, to be decomposed or specified")
     add_card_flags(create)
+    add_worker_model_flag(create, "--model", "subtasks inherit it")
     create.add_argument("--created-by", metavar="NAME")
 
     comment = verbs.add("comment", _comment, "comment on a task")
@@ -56,6 +58,7 @@ def register(verbs: Verbs) -> None:
     edit.add_argument("--untag", metavar="TAG", action="append", default=[], help="remove a tag (repeatable)")
     edit.add_argument("--status", choices=["triage", "ready"], help="ready skips triage, or reopens a closed task")
     edit.add_argument("--check", metavar="CMD", help="set its check; an empty one removes it")
+    add_worker_model_flag(edit, "--model", "an empty one removes it")
     add_workspace_flag(edit, "also for its open subtasks")
     edit.add_argument("--mend", action="store_true", help="store its malformed values as they are shown")
     add_report_flags(edit)
@@ -143,6 +146,7 @@ def _edit(args: argparse.Namespace) -> int:
         metadata=args.metadata,
         status=args.status,
         check=args.check,
+        model_override=args.model_override,
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )

@@ -135,10 +135,12 @@ class Tools:
         workspace_path: str | None = None,
         workflow_template_id: str | None = None,
         current_step_key: str | None = None,
+        model: str | None = None,
     ) -> Json:
         """Add a task for the profile `assignee`. It waits for `parents`. `triage` makes it a rough idea.
 
-        Leave the workspace out, unless the task needs another than the board's usual one.
+        Leave the workspace out, unless the task needs another than the board's usual one. Give `model` only
+        if the person named one for the task's worker. A worker cannot give it.
         """
         if not (assignee or triage):
             raise InvalidInput(f"The assignee must be one of {', '.join(team(self.board.home).names())}.")
@@ -157,6 +159,7 @@ class Tools:
             created_by=self.actor.name,
             workflow_template_id=workflow_template_id,
             current_step_key=current_step_key,
+            model_override=model,
         )
         made = tasks.create(self.board, self.actor, new)
         response = {
@@ -201,9 +204,13 @@ class Tools:
         remove_tags: list[str] | None = None,
         workspace_kind: WorkspaceKind | None = None,
         workspace_path: str | None = None,
+        model: str | None = None,
     ) -> Json:
-        """Change a task. What you leave out stays as it is. A new workspace also applies to its open subtasks."""
-        change = tasks.Edit(title, body, priority, add_tags or (), remove_tags or ())
+        """Change a task. What you leave out stays as it is. A new workspace also applies to its open subtasks.
+
+        `model` is for the task's worker. An empty one goes back to the profile's.
+        """
+        change = tasks.Edit(title, body, priority, add_tags or (), remove_tags or (), model_override=model)
         wanted = patching.Patch(change, assignee=assignee, workspace=tasks.workspace_of(workspace_kind, workspace_path))
         changed = patching.patch(self.board, self.actor, task_id, wanted)
         return {"ok": True, "task": details.task_json(changed.task)} | changed.warning_json

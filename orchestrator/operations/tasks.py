@@ -58,6 +58,8 @@ def create(
     require_own_name(actor, new.created_by)
     if new.check:
         require_person(actor, "set a check")
+    if new.model_override:
+        require_person(actor, "choose a model")
     new, warnings = replace(new, by_task=actor.task_id), list[str]()
     # Before the board is opened, so that a refusal creates no board.
     if new.workspace.partition(":")[0] == "worktree":
@@ -67,6 +69,8 @@ def create(
             new = _located(board, new, warnings)
         # After the board is opened, because that gives a new home its starter profiles.
         warnings += check_assignee(board, actor, new.assignee)
+        if new.model_override and new.assignee:
+            warnings += _check_takes_model(board, new.assignee)
         if not actor.is_worker and (halt := halt_notice(board.home)):
             warnings.append(halt)
         with store.transaction():
@@ -98,6 +102,13 @@ def _located(board: Board, new: NewTask, warnings: list[str]) -> NewTask:
     if (new := located(board, new)).workspace == "scratch":
         warnings.append(f"{NO_REPOSITORY}.")
     return new
+
+
+def _check_takes_model(board: Board, assignee: str) -> list[str]:
+    name = board.home.roster.find(editing.assignee_name(assignee) or "")
+    if name and ((profile := board.home.roster.get(name)).command or profile.agent == "model"):
+        return [f"The profile '{name}' runs no agent program, so the task's model is not passed to its worker."]
+    return []
 
 
 def _count_descendant(board: Board, store: Store, task: Task, creator_id: str) -> str | None:
@@ -171,6 +182,8 @@ def edit(board: Board, actor: Actor, task_id: str, change: Edit, workspace: str 
     """Returns the names of the fields that changed. A new workspace also applies to the task's open subtasks."""
     if change.check is not None or change.status or workspace:
         require_person(actor, "set a check, a status or a workspace")
+    if change.model_override is not None:
+        require_person(actor, "choose a model")
     move = workspace_change(board, workspace)
     with changing(board, actor, task_id) as (store, task):
         require_own_task(actor, task, "edit")

@@ -39,6 +39,8 @@ class Creation(Body):
     goal_max_turns: int | None = None
     workflow_template_id: str | None = None
     current_step_key: str | None = None
+    model_override: str | None = None
+    """The worker's model, as its agent names it. Subtasks inherit it."""
     hold: bool = False
     check: str = ""
     """A shell command that must pass before the task is done."""
@@ -67,6 +69,8 @@ class Change(Body):
     add_tags: list[str] = Field(default_factory=list)
     remove_tags: list[str] = Field(default_factory=list)
     check: str | None = None
+    model_override: str | None = None
+    """Empty for the profile's own model."""
     workflow_template_id: str | None = None
     current_step_key: str | None = None
     workspace_kind: Literal["scratch", "worktree", "dir"] | None = None
