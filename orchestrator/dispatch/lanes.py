@@ -14,6 +14,7 @@ from orchestrator.dispatch.environment import for_profile
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
 from orchestrator.hermes.lane import HOW_TO_CONNECT, real_hermes, reports_by_mcp
+from orchestrator.hermes.newer_workers import obstacle
 from orchestrator.home import PYTHON, Home
 from orchestrator.llm.endpoint import resolve_for_worker
 from orchestrator.secrecy.known import Known
@@ -162,6 +163,8 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
     agent = profile.agent or "hermes"
     if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
+        if agent == "hermes" and (problem := obstacle(found, home, profile)):
+            return NoLane(problem)
         if agent == "hermes" and not (backend_of(home).hermes_can_open or reports_by_mcp(home, profile.name)):
             return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
         if agent == "claude" and (switch := _withheld_provider_switch(home, profile)):

@@ -19,6 +19,7 @@ from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
 from orchestrator.hermes import lane as hermes_lane
+from orchestrator.hermes import newer_workers
 from orchestrator.home import PYTHON
 from orchestrator.secrecy.known import Known
 from orchestrator.store.store import Store
@@ -120,6 +121,9 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
     if lane.name == "hermes" and not board.backend.hermes_can_open:
         variables = hermes_lane.environment(variables, identity, folder)
+    if lane.name == "hermes":
+        argv, variables = newer_workers.adapted(store, task, call.argv, variables, prepared.path, brief)
+        call = replace(call, argv=argv)
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=variables.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
