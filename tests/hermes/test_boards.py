@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -52,6 +53,16 @@ def test_we_work_a_graph_that_hermes_made(triago, hermes, serve):
     triago("complete", first, "--summary", "Triago did it")
     assert "Their idea" in triago("context", second).out
     assert "Triago did it" in hermes("kanban", "context", second)
+
+
+def test_hermess_attachment_is_listed_and_our_model_is_shown(triago, hermes, tmp_path):
+    task = triago.create("A task", "--model", "chosen")
+    (tmp_path / "notes.txt").write_text("Whole florins.")
+    hermes("kanban", "attach", task, str(tmp_path / "notes.txt"))
+    (attachment,) = triago.show(task)["attachments"]
+    assert Path(attachment["stored_path"]).read_text() == "Whole florins."
+    assert attachment["stored_path"] in triago("context", task).out
+    assert "chosen" in hermes("kanban", "show", task)
 
 
 def test_both_make_the_same_core_tables(triago, hermes, home):

@@ -11,6 +11,7 @@ from orchestrator.home import Home
 from orchestrator.locks import locked
 from tests.support.agent_model import agent_model
 from tests.support.git import files_on
+from tests.support.newer_hermes import add_columns
 from tests.support.real_agents import assert_completes, first_subtask, isolate
 from tests.support.workers import COMPLETES, until
 
@@ -50,6 +51,19 @@ def test_hermes_takes_the_tasks_model_and_skills(triago, llm, crew, serve, team)
     assert_completes(triago, crew, llm, task, "kanban_complete")
     assert llm.turns[0]["model"] == "chosen"
     assert "whole florins" in llm.turns[0]["messages"][0]["content"]
+
+
+def test_hermes_takes_the_models_provider_and_the_card_says_that_it_cannot_take_an_effort(triago, llm, crew, team):
+    with agent_model() as other:
+        with (team / "profiles/backend/config.yaml").open("a") as config:
+            config.write(f"providers:\n  other:\n    base_url: {other.origin}/v1\n    api_key: other-key\n")
+        task = crew.task("--model", "chosen")
+        add_columns(triago)
+        triago.sql("UPDATE tasks SET provider_override = 'other', reasoning_effort = 'high'")
+        other.calls.append(("kanban_complete", {"summary": "Done."}))
+        crew.run()
+        assert (triago.status(task), other.turns[0]["model"], llm.turns) == ("done", "chosen", [])
+    assert "too old to take the reasoning effort" in triago("show", task).out
 
 
 def test_hermess_completion_still_goes_through_the_check(triago, llm, crew):
