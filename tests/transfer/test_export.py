@@ -127,10 +127,7 @@ def test_another_programs_column_is_not_lost(triago, move, has_column):
         triago.sql("ALTER TABLE tasks ADD COLUMN mood TEXT")
     bring(triago, exported)
     assert triago.task(task_id)["body"] == "blob"
-    if has_column:
-        assert triago.sql("SELECT mood FROM tasks WHERE id = ?", task_id) == [("calm",)]
-    else:
-        assert triago.sql("SELECT body FROM task_comments") == [("tasks.mood: calm",)]
+    assert triago.sql("SELECT mood FROM tasks WHERE id = ?", task_id) == [("calm",)]
 
 
 TASK = {"id": "a", "title": "A", "status": "todo", "created_at": 1}
