@@ -87,6 +87,29 @@ class Comment:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that Hermes has stored for a task. Triago attaches none."""
+
+    id: int
+    task_id: str
+    filename: str
+    stored_path: str
+    content_type: str | None
+    size: int
+    uploaded_by: str | None
+    created_at: int
+
+    @property
+    def label(self) -> str:
+        """One line, such as "plan.pdf (application/pdf, 1,024 bytes)"."""
+        facts = ", ".join(filter(None, [self.content_type, f"{self.size:,} bytes"]))
+        return " ".join(f"{self.filename} ({facts})".split())
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.stored_path}"
+
+
+@dataclass(frozen=True, slots=True)
 class Event:
     id: int
     task_id: str
@@ -163,7 +186,7 @@ _NEXT_STEPS: dict[str, str] = {
     Status.RUNNING: "To stop its run: triago stop {id}",
     Status.BLOCKED: "To put it back in the queue: triago unblock {id}",
     Status.SCHEDULED: "To put it back in the queue: triago unblock {id}",
-    Status.REVIEW: "To accept it: triago complete {id}. To run it again: triago edit {id} --status ready",
+    Status.REVIEW: "To accept it: triago complete {id}. To send it back: triago request-changes {id} WORDS",
     Status.DONE: "To reopen it: triago edit {id} --status ready",
     Status.ARCHIVED: "To reopen it: triago edit {id} --status ready",
 }

@@ -7,10 +7,12 @@ from typing import Any
 from orchestrator.board.checks import projects_check
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
-from orchestrator.domain import Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
+from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
+from orchestrator.domain import Attachment, Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
+from orchestrator.store.extra_columns import CONTRACT, EFFORT, PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskLine
 from profiles.profile import DEFAULT, Profile, ProfileError
@@ -50,6 +52,9 @@ class Detail:
     check: str | None
     projects_check: str
     proposal: StoredPlan | None
+    # What a newer Hermes has set on the task, by column: the model's provider and effort, and a completion contract.
+    hermes_settings: dict[str, Any]
+    attachments: list[Attachment]
     comments: list[Comment]
     events: list[Event]
     runs: list[Run]
@@ -81,7 +86,7 @@ def id_starting_with(store: Store, written: str) -> str:
 
 def detail(store: Store, task_id: str) -> Detail:
     task = store.tasks.get(task_id)
-    live = store.plans.in_state(task.id, "live")
+    live, extras = store.plans.in_state(task.id, "live"), store.tasks.extras(task.id)
     return Detail(
         task=task,
         tags=store.tasks.tags(task.id),
@@ -97,6 +102,8 @@ def detail(store: Store, task_id: str) -> Detail:
         check=store.checks.of(task.id),
         projects_check=projects_check(store, task),
         proposal=store.plans.in_state(task.id, "waiting"),
+        hermes_settings={name: extras.get(name) for name in (PROVIDER, EFFORT, CONTRACT)},
+        attachments=store.tasks.attachments(task.id),
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),
         runs=store.runs.of(task.id),
@@ -123,10 +130,12 @@ def handoff(store: Store, task: Task) -> str:
     """The summary, result and metadata that a finished task left for its dependants."""
     if not task.finished:
         return ""
-    run = next((run for run in reversed(store.runs.of(task.id)) if run.outcome == "completed"), None)
-    parts = [run and run.summary, task.result]
-    if run and run.metadata:
-        parts.append(f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}")
+    last = {run.outcome: run for run in store.runs.of(task.id)}
+    # Work that was accepted in review is described by the request, and not by whoever accepted it.
+    was_reviewed = REVIEW_REQUESTED in last and standing_request(store, task)
+    runs = [run for run in (last[REVIEW_REQUESTED] if was_reviewed else None, last.get("completed")) if run]
+    parts = [*(run.summary for run in runs), task.result]
+    parts += [f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}" for run in runs if run.metadata]
     return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
 
 
@@ -200,6 +209,9 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "tags": detail.tags,
         "held": detail.held_by is not None,
         "check": detail.check,
+        "model_override": detail.task.model_override,
+        **detail.hermes_settings,
+        "attachments": [asdict(attachment) for attachment in detail.attachments],
         "proposal": detail.proposal and plan_json(detail.proposal),
         "originals": [asdict(wording) for wording in detail.originals],
         "calls": [asdict(call) for call in detail.calls],
