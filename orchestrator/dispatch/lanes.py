@@ -1,14 +1,17 @@
-"""Lanes: what runs a profile's work, and the command that starts it. No agent gets a flag that bypasses its checks."""
+"""Lanes: what runs a profile's work, and the command that starts it."""
 
-import json
 import os
 import shlex
 import shutil
 import time
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator import config
+from orchestrator.agents.preset import Invocation as Invocation
+from orchestrator.agents.preset import Job
+from orchestrator.agents.programs import PRESETS
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.environment import for_profile
 from orchestrator.domain import Task
@@ -23,8 +26,8 @@ from profiles.profile import AGENTS, DEFAULT, Profile
 from prompts.overrides import HomeFileError
 
 COMMAND, MODEL, EMBEDDED, CHECK = "command", "model", "embedded", "check"
-# Linux refuses a longer environment variable.
-_MOST_VARIABLE_BYTES = 100_000
+# How long the check of a task with no --max-runtime may take.
+DEFAULT_CHECK_SECONDS = 1800
 _CLAUDES_PROVIDER_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_BASE_URL")
 
 
@@ -45,14 +48,6 @@ class NoLane:
     remedy: str
     # Whether the profile merely has no agent. Its roots can then be judged in the model lane.
     lacks_agent: bool = False
-
-
-@dataclass(frozen=True)
-class Invocation:
-    argv: list[str]
-    # Whether the brief is sent to the program's standard input.
-    reads_brief: bool = True
-    environment: dict[str, str] = field(default_factory=dict)
 
 
 def lane_of(home: Home, assignee: str) -> Lane | NoLane:
@@ -84,70 +79,43 @@ def model_lane(home: Home, profile: str) -> Lane | NoLane:
     return Lane(EMBEDDED if endpoint.api == "embedded" else MODEL)
 
 
-def invocation(lane: Lane, task: Task, workspace: Path, brief: Path, identity: dict[str, str]) -> Invocation:
-    """The command line that starts a lane's program.
-
-    `identity` holds the variables that tell `triago mcp` which run it serves. They are written into the agent's MCP
-    settings, because agents do not pass their own environment to a server.
-    """
-    command, *args = [*PYTHON, "orchestrator", "mcp"]
-    start, extra = list(lane.argv), list(lane.extra_args)
-    model = ["--model", task.model_override] if task.model_override else []
+def invocation(
+    lane: Lane,
+    task: Task,
+    workspace: Path,
+    brief: Path,
+    identity: dict[str, str],
+    *,
+    checks: Sequence[str] = (),
+    budget_usd: float | None = None,
+    resume: str | None = None,
+    check_seconds: int | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Invocation:
+    """The command line that starts a lane's program. `Job` explains the inputs."""
     if lane.name == COMMAND:
-        return Invocation(start)
-    if lane.name == "hermes":
-        skills = [word for skill in task.skills for word in ("--skills", skill)]
-        argv = [
-            *start,
-            "-p",
-            str(task.assignee),
-            "--cli",
-            *skills,
-            *model,
-            *extra,
-            "chat",
-            "-q",
-            f"work kanban task {task.id}",
-            *(["-Q"] if task.goal_mode else []),
-        ]
-        fits = brief.stat().st_size < _MOST_VARIABLE_BYTES
-        text = brief.read_text(encoding="utf-8") if fits else f"Read your brief in {brief} before you start."
-        return Invocation(argv, reads_brief=False, environment={"HERMES_EPHEMERAL_SYSTEM_PROMPT": text})
-    if lane.name == "claude":
-        # Without alwaysLoad, the model must search for kanban_complete before it can call it.
-        server = {"command": command, "args": args, "env": identity, "alwaysLoad": True}
-        servers = json.dumps({"mcpServers": {"kanban": server}})
-        tools = ["--mcp-config", servers, "--strict-mcp-config", "--allowedTools", "mcp__kanban"]
-        permissions = ["--permission-mode", "acceptEdits", "--permission-prompts", "none"]
-        return Invocation([*start, "-p", "--output-format", "json", *tools, *permissions, *model, *extra])
-    if lane.name == "codex":
-        # Unless the server is required, the first turn does not wait for its tools.
-        server = {"command": command, "args": args, "required": True, "default_tools_approval_mode": "approve"}
-        settings = server | {f"env.{name}": value for name, value in identity.items()}
-        tools = [
-            w
-            for key, v in settings.items()
-            for w in ("-c", f"mcp_servers.kanban.{key}={json.dumps(v, ensure_ascii=False)}")
-        ]
-        sandbox = ["--skip-git-repo-check", "-s", "workspace-write", "-C", str(workspace)]
-        return Invocation([*start, "exec", "--json", "--ephemeral", *sandbox, *tools, *model, *extra, "-"])
-    if lane.name == "opencode":
-        servers = json.dumps(
-            {"mcp": {"kanban": {"type": "local", "command": [command, *args], "environment": identity}}}
-        )
-        argv = [
-            *start,
-            "run",
-            "--format",
-            "json",
-            "--dir",
-            str(workspace),
-            *model,
-            *extra,
-            "Do the task in this brief.",
-        ]
-        return Invocation(argv, environment={"OPENCODE_CONFIG_CONTENT": servers})
-    return Invocation([*PYTHON, "orchestrator.workers.model"], reads_brief=False)
+        return Invocation(list(lane.argv))
+    if lane.name not in PRESETS:
+        return Invocation([*PYTHON, "orchestrator.workers.model"], reads_brief=False)
+    job = Job(
+        executable=lane.argv[0],
+        task_id=task.id,
+        profile=str(task.assignee),
+        workspace=workspace,
+        brief=brief,
+        server=[*PYTHON, "orchestrator", "mcp"],
+        identity=identity,
+        environ=environ,
+        check_seconds=check_seconds or task.max_runtime_seconds or DEFAULT_CHECK_SECONDS,
+        checks=checks,
+        model=task.model_override,
+        budget_usd=budget_usd,
+        resume=resume,
+        skills=task.skills,
+        goal_mode=bool(task.goal_mode),
+        extra_args=lane.extra_args,
+    )
+    return PRESETS[lane.name](job)
 
 
 def _lane(home: Home, profile: Profile) -> Lane | NoLane:

@@ -9,28 +9,13 @@ import threading
 
 import pytest
 
-from tests.support.agent_model import agent_model
+from tests.support.agent_model import COMPLETE, agent_model, point_agents_at
 from tests.support.git import PERSON, folder_of, sh, state_of
 from tests.support.real_agents import assert_completes, first_subtask, isolate
 from tests.support.replies import plan, task
 from tests.support.workers import until
 
 pytestmark = pytest.mark.agents
-
-COMPLETE = {
-    "claude": "mcp__kanban__kanban_complete",
-    "codex": "mcp__kanban.kanban_complete",
-    "opencode": "kanban_kanban_complete",
-}
-CODEX_CONFIG = """
-model = "scripted"
-model_provider = "loopback"
-
-[model_providers.loopback]
-name = "Loopback"
-base_url = "{url}"
-env_key = "SCRIPTED_KEY"
-"""
 
 
 @pytest.fixture
@@ -39,21 +24,8 @@ def llm(team, tmp_path, monkeypatch):
     user = isolate(monkeypatch, tmp_path / "user")
     monkeypatch.setenv("PATH", os.environ["AGENTS_UNDER_TEST"], prepend=os.pathsep)
     with agent_model() as model:
-        url = f"{model.origin}/v1"
-        provider = {
-            "npm": "@ai-sdk/openai-compatible",
-            "options": {"baseURL": url, "apiKey": "{env:SCRIPTED_KEY}"},
-            "models": {"scripted": {}, "chosen": {}},
-        }
-        opencode = {"model": "loopback/scripted", "provider": {"loopback": provider}}
-        dotenv = f"ANTHROPIC_BASE_URL={model.origin}\nANTHROPIC_API_KEY=scripted-key\nSCRIPTED_KEY=scripted-key\n"
-        for path, text in {
-            team / "profiles/backend/.env": dotenv,
-            user / ".codex/config.toml": CODEX_CONFIG.format(url=url),
-            user / ".config/opencode/opencode.json": json.dumps(opencode),
-        }.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text)
+        variables = point_agents_at(model, user)
+        (team / "profiles/backend/.env").write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
         yield model
 
 

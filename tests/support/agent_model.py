@@ -2,13 +2,47 @@
 
 import json
 import threading
+import uuid
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 from tests.support.scripted_server import completion
 
 LAST_WORDS = "That is all."
+# What each program calls the tool kanban_complete.
+COMPLETE = {
+    "claude": "mcp__kanban__kanban_complete",
+    "codex": "mcp__kanban.kanban_complete",
+    "opencode": "kanban_kanban_complete",
+}
+_CODEX_CONFIG = """
+model = "scripted"
+model_provider = "loopback"
+
+[model_providers.loopback]
+name = "Loopback"
+base_url = "{url}"
+env_key = "SCRIPTED_KEY"
+"""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What each reply says that it used. `cached` is read from the cache, and is not part of `input`."""
+
+    input: int = 100
+    cached: int = 0
+    output: int = 20
+
+
+@dataclass(frozen=True)
+class HttpError:
+    status: int
+    # The body's `error` object.
+    error: dict
+    headers: dict = field(default_factory=dict)
 
 
 class AgentModel(ThreadingHTTPServer):
@@ -19,6 +53,9 @@ class AgentModel(ThreadingHTTPServer):
         self.calls = []
         # Only those that offer tools: agents also ask for titles and the like.
         self.turns = []
+        self.tokens = Tokens()
+        # An HttpError that answers every request once the calls are used up.
+        self.error = None
 
     @property
     def first_tools(self):
@@ -38,28 +75,36 @@ class AgentModel(ThreadingHTTPServer):
         return f"call_{len(self.turns)}", name, json.dumps(arguments)
 
 
-def _chat_completions(call):
+def _chat_completions(call, tokens, _):
     if call:
         call_id, name, arguments = call
         tool = {"index": 0, "id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         body = completion(None, "tool_calls", tool_calls=[tool])
     else:
         body = completion(LAST_WORDS)
+    prompt = tokens.input + tokens.cached
+    body["usage"] = {
+        "prompt_tokens": prompt,
+        "prompt_tokens_details": {"cached_tokens": tokens.cached},
+        "completion_tokens": tokens.output,
+        "total_tokens": prompt + tokens.output,
+    }
     body["choices"][0]["delta"] = body["choices"][0].pop("message")
     return f"data: {json.dumps(body | {'object': 'chat.completion.chunk'})}\n\ndata: [DONE]\n\n"
 
 
-def _messages(call):
+def _messages(call, tokens, model):
     if call:
         call_id, name, arguments = call
         block = {"type": "tool_use", "id": call_id, "name": name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": arguments}
     else:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": LAST_WORDS}
-    usage = {"input_tokens": 100, "output_tokens": 20}
-    message = {"id": f"msg_{call and call[0]}", "type": "message", "role": "assistant", "model": "scripted"}
+    usage = {"input_tokens": tokens.input, "cache_read_input_tokens": tokens.cached, "output_tokens": tokens.output}
+    message = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "model": model}
     return _events(
-        {"type": "message_start", "message": message | {"content": [], "usage": usage}},
+        # Like the real API, this does not know the output's length when it starts.
+        {"type": "message_start", "message": message | {"content": [], "usage": usage | {"output_tokens": 1}}},
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
@@ -68,7 +113,7 @@ def _messages(call):
     )
 
 
-def _responses(call):
+def _responses(call, tokens, _):
     if call:
         call_id, dotted, arguments = call
         namespace, _, name = dotted.rpartition(".")
@@ -76,10 +121,16 @@ def _responses(call):
         item |= {"namespace": namespace} if namespace else {}
     else:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": LAST_WORDS}]}
+    usage = {
+        "input_tokens": tokens.input + tokens.cached,
+        "input_tokens_details": {"cached_tokens": tokens.cached},
+        "output_tokens": tokens.output,
+        "total_tokens": tokens.input + tokens.cached + tokens.output,
+    }
     return _events(
         {"type": "response.created", "response": {"id": "scripted"}},
         {"type": "response.output_item.done", "output_index": 0, "item": item},
-        {"type": "response.completed", "response": {"id": "scripted"}},
+        {"type": "response.completed", "response": {"id": "scripted", "usage": usage}},
     )
 
 
@@ -97,12 +148,21 @@ class _Handler(BaseHTTPRequestHandler):
         if not api:
             self.send_error(404)
             return
-        stream = api(self.server.next_call(json.loads(body)))
+        if (error := self.server.error) and not self.server.calls:
+            headers = {"Content-Type": "application/json"} | error.headers
+            self._answer(error.status, headers, json.dumps({"type": "error", "error": error.error}))
+            return
+        request = json.loads(body)
+        stream = api(self.server.next_call(request), self.server.tokens, request.get("model"))
+        self._answer(200, {"Content-Type": "text/event-stream"}, stream)
+
+    def _answer(self, status, headers, text):
         with suppress(ConnectionError):
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(stream.encode())
+            self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass
@@ -116,3 +176,21 @@ def agent_model():
             yield server
         finally:
             server.shutdown()
+
+
+def point_agents_at(model, user):
+    """Writes Codex's and OpenCode's settings in a user's home. Returns the variables that the three programs need."""
+    url = f"{model.origin}/v1"
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": url, "apiKey": "{env:SCRIPTED_KEY}"},
+        "models": {"scripted": {"cost": {"input": 3, "output": 15, "cache_read": 0.3}}, "chosen": {}},
+    }
+    opencode = {"model": "loopback/scripted", "provider": {"loopback": provider}}
+    for path, text in {
+        user / ".codex/config.toml": _CODEX_CONFIG.format(url=url),
+        user / ".config/opencode/opencode.json": json.dumps(opencode),
+    }.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return {"ANTHROPIC_BASE_URL": model.origin, "ANTHROPIC_API_KEY": "scripted-key", "SCRIPTED_KEY": "scripted-key"}

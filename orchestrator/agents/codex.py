@@ -1,0 +1,192 @@
+"""Codex: its command line, the output of `codex exec --json`, and the file in which it keeps a conversation."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agents.preset import Invocation, Job, option
+from orchestrator.agents.reading import Billing, Reader, Reading, Usage
+from orchestrator.agents.records import (
+    Record,
+    at,
+    call_line,
+    count_at,
+    list_at,
+    result_lines,
+    split,
+    text_at,
+    text_of_content,
+)
+from orchestrator.agents.trouble import Trouble, trouble_of_error
+
+# Codex refuses any of these beside the preset's own --sandbox.
+_SANDBOX_FLAGS = ("-s", "--sandbox", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox")
+_NO_CONVERSATION = re.compile(r"Error: thread/resume.*no rollout found")
+
+
+def invocation(job: Job) -> Invocation:
+    command, *args = job.server
+    # Unless the server is required, the first turn does not wait for its tools.
+    server = {"command": command, "args": args, "required": True, "default_tools_approval_mode": "approve"}
+    settings = server | {"tool_timeout_sec": job.call_seconds} | {f"env.{name}": v for name, v in job.identity.items()}
+    overrides = [f"mcp_servers.kanban.{key}={json.dumps(v, ensure_ascii=False)}" for key, v in settings.items()]
+    return Invocation(
+        [
+            *(job.executable, "exec", "--json", "--skip-git-repo-check", "-C", str(job.workspace)),
+            *option("--sandbox", None if job.user_passes(*_SANDBOX_FLAGS) else "workspace-write"),
+            *option("--add-dir", _uv_cache(job)),
+            *(word for override in overrides for word in ("-c", override)),
+            *job.chosen_args,
+            # `resume` does not take the sandbox's flags, so it comes after them.
+            *option("resume", job.resume),
+            "-",
+        ]
+    )
+
+
+def _uv_cache(job: Job) -> str | None:
+    """The folder that uv must write to, if the checks use uv.
+
+    An empty cache would not do. The sandbox has no network, so a new worktree's packages must come from the user's.
+    """
+    uses_uv = any(re.search(r"\buvx?\s", check) for check in job.checks) or (job.workspace / "uv.lock").exists()
+    if not (job.checks and uses_uv):
+        return None
+    caches = Path(job.environ.get("XDG_CACHE_HOME") or _home(job.environ) / ".cache")
+    cache = job.workspace / (job.environ.get("UV_CACHE_DIR") or caches / "uv")
+    try:
+        # The sandbox passes over a folder that does not exist.
+        cache.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return str(cache)
+
+
+class CodexReader(Reader):
+    """Codex reports a conversation's totals, and only when a turn succeeds. It never reports money."""
+
+    def __init__(self, start: Mapping[str, Any] | None = None) -> None:
+        super().__init__(start)
+        self._totals = Usage()
+        self._note(billing=Billing.BILLED if self._start.get("has_key") else None)
+
+    @staticmethod
+    def start_of_run(environ: Mapping[str, str], workspace: str, resume: str | None) -> dict[str, Any]:
+        folder = str(Path(workspace, environ.get("CODEX_HOME") or _home(environ) / ".codex"))
+        earlier = asdict(_saved(folder, resume).usage) if resume else {}
+        return {"resume": resume, "folder": folder, "earlier": earlier, "has_key": bool(environ.get("CODEX_API_KEY"))}
+
+    @staticmethod
+    def owns(record: Record) -> bool:
+        kind = text_at(record, "type")
+        return kind.startswith(("thread.", "turn.", "item.")) or (
+            kind == "error" and len(record) == 2 and "message" in record
+        )
+
+    def take_record(self, record: Record) -> None:
+        kind = record["type"]
+        if kind == "thread.started":
+            if text_at(record, "thread_id") != self._known.conversation:
+                # A wrapper script may run Codex more than once.
+                self._note(usage=self._known.usage + self._totals)
+                self._totals = Usage()
+            self._note_conversation(text_at(record, "thread_id"))
+        elif kind in ("error", "turn.failed"):
+            error = text_at(record, "message") or text_at(record, "error", "message")
+            trouble = Trouble.NO_LOGIN if error.startswith("Missing environment variable") else trouble_of_error(error)
+            self._note_error(error, trouble, is_retrying=error.startswith("Reconnecting"))
+        elif kind == "turn.completed":
+            self._totals = _tokens(record.get("usage"))
+            self._note_recovery()
+        elif self._known.is_retrying and at(record, "item", "type") != "error":
+            self._note_recovery()
+
+    def take_text(self, line: str) -> None:
+        if _NO_CONVERSATION.match(line):
+            self._note_error(line, Trouble.NO_CONVERSATION)
+
+    def describe(self, record: Record) -> list[str]:
+        kind, item = record["type"], record.get("item")
+        if kind == "thread.started":
+            return [f"[Codex, conversation {text_at(record, 'thread_id')}]"]
+        if kind == "turn.completed":
+            return [f"[the conversation has used {_tokens(record.get('usage'))}]"]
+        # `turn.failed` repeats this.
+        if kind == "error":
+            return [f"error: {text_at(record, 'message')}"]
+        if kind == "item.started" and at(item, "type") == "command_execution":
+            return [call_line("shell", item)]
+        if kind == "item.started" and at(item, "type") == "mcp_tool_call":
+            return [call_line(text_at(item, "tool"), at(item, "arguments"))]
+        return _describe_finished(item) if kind == "item.completed" else []
+
+    def _conclusion(self) -> Reading:
+        earlier = Usage(**self._start.get("earlier", {}))
+        if self._start.get("resume") and not earlier:
+            # The totals include earlier runs, whose share is unknown.
+            return self._known
+        return replace(self._known, usage=self._known.usage + (self._totals - earlier))
+
+    def _read_saved_state(self) -> None:
+        if (folder := self._start.get("folder")) and self._known.conversation:
+            saved = _saved(folder, self._known.conversation)
+            self._totals = self._totals or saved.usage
+            self._note_model(saved.model or "")
+            self._note(billing=self._known.billing or saved.billing)
+
+
+def _describe_finished(item: object) -> list[str]:
+    kind, failed = at(item, "type"), at(item, "status") in ("failed", "declined")
+    if kind == "agent_message":
+        return [text_at(item, "text")]
+    if kind == "error":
+        return [f"warning: {text_at(item, 'message')}"]
+    if kind == "command_execution":
+        return result_lines(text_at(item, "aggregated_output"), failed=failed)
+    if kind == "mcp_tool_call":
+        text = text_at(item, "error", "message") or text_of_content(at(item, "result", "content"))
+        return result_lines(text, failed=failed)
+    if kind == "file_change":
+        calls = [call_line(text_at(change, "kind"), change) for change in list_at(item, "changes")]
+        return calls + result_lines("", failed=failed)
+    return [call_line("web_search", item)] if kind == "web_search" else []
+
+
+def _saved(folder: str, conversation: str) -> Reading:
+    """A conversation's totals, last model and billing, from the file that Codex calls its rollout."""
+    saved = Reading()
+    with suppress(OSError, ValueError):
+        for path in Path(folder, "sessions").glob(f"*/*/*/rollout-*-{conversation}.jsonl"):
+            # A conversation that has no count yet has used nothing.
+            saved = Reading(usage=Usage(0, 0, 0))
+            with path.open(encoding="utf-8", errors="replace") as file:
+                # Read in pieces, a huge line fails to parse and is passed over.
+                while line := file.readline(1024 * 1024):
+                    saved = _with_saved_record(saved, split(line)[0])
+    return saved
+
+
+def _with_saved_record(saved: Reading, record: object) -> Reading:
+    payload = at(record, "payload")
+    if at(record, "type") == "turn_context":
+        return replace(saved, model=text_at(payload, "model"), billing=None)
+    if at(record, "type") == "token_usage_record":
+        return replace(saved, usage=_tokens(at(payload, "thread_token_usage")) or saved.usage)
+    if at(payload, "type") == "token_count":
+        has_plan = at(payload, "rate_limits", "plan_type") or at(payload, "rate_limits", "primary")
+        usage = _tokens(at(payload, "info", "total_token_usage")) or saved.usage
+        return replace(saved, usage=usage, billing=Billing.SUBSCRIPTION if has_plan else saved.billing)
+    return saved
+
+
+def _tokens(usage: object) -> Usage:
+    whole, cached = count_at(usage, "input_tokens"), count_at(usage, "cached_input_tokens")
+    return Usage(whole and max(0, whole - (cached or 0)), cached, count_at(usage, "output_tokens"))
+
+
+def _home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or Path.home())

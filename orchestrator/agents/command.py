@@ -1,0 +1,81 @@
+"""The output of a --command worker: plain text, its own usage report, or the JSON of an agent that it wraps."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.agents.claude import ClaudeReader
+from orchestrator.agents.codex import CodexReader
+from orchestrator.agents.opencode import OpenCodeReader
+from orchestrator.agents.reading import Billing, Reader, Reading, Usage
+from orchestrator.agents.records import Record, count_at, number_at, text_at
+from orchestrator.agents.trouble import trouble_in_words
+
+_OWN_REPORT = "triago.usage"
+# A program that gives up says why at the very end.
+_PARTING_LINES = 3
+# A test's report can quote any error, and none of them is the worker's own.
+_TEST_REPORT = re.compile(
+    r"^\W*(?:FAIL(?:ED)?\b|PASS(?:ED)?\b|E {3}|not ok\b|Ran \d+ tests?\b)|(?i:assert|\bexpected\b)|\btest_\w|::test"
+    r"|\b\d+ (?:passed|failed|passing|failing|errors? in)\b"
+)
+
+
+class CommandReader(Reader):
+    def __init__(self, start: Mapping[str, Any] | None = None) -> None:
+        super().__init__(start)
+        # The one that spoke last is last.
+        self._agents: list[Reader] = [ClaudeReader(), CodexReader(), OpenCodeReader()]
+
+    @staticmethod
+    def owns(record: Record) -> bool:
+        is_an_agents = any(reader.owns(record) for reader in (ClaudeReader, CodexReader, OpenCodeReader))
+        return is_an_agents or record.get("type") == _OWN_REPORT
+
+    def take_record(self, record: Record) -> None:
+        if agent := self._owner(record):
+            self._agents.sort(key=lambda one: one is agent)
+            agent.take_record(record)
+            return
+        self._note(usage=self._known.usage + _reported_usage(record))
+        self._note_model(text_at(record, "model"))
+        if record.get("billing") in tuple(Billing):
+            self._note(billing=Billing(record["billing"]))
+
+    def take_text(self, line: str) -> None:
+        for agent in self._agents:
+            agent.take_text(line)
+
+    def describe(self, record: Record) -> list[str]:
+        return agent.describe(record) if (agent := self._owner(record)) else [f"[used {_reported_usage(record)}]"]
+
+    def _owner(self, record: Record) -> Reader | None:
+        return next((agent for agent in self._agents if agent.owns(record)), None)
+
+    def _conclusion(self) -> Reading:
+        own, readings = self._known, [agent._conclusion() for agent in self._agents]
+        last = next((reading for reading in reversed(readings) if reading != Reading()), Reading())
+        # A sum that is partly billed must count towards the limits on spending.
+        billings = {reading.billing for reading in (own, *readings)}
+        known = replace(
+            last,
+            model=own.model or last.model,
+            usage=sum((reading.usage for reading in readings), own.usage),
+            billing=next((billing for billing in Billing if billing in billings), None),
+        )
+        return known if known.error else self._with_parting_words(known)
+
+    def _with_parting_words(self, known: Reading) -> Reading:
+        # OpenCode's reader has judged its log lines already.
+        lines = [line for line in list(self._last_lines)[-_PARTING_LINES:] if not line.startswith("timestamp=")]
+        if not any(map(_TEST_REPORT.search, lines)):
+            for start in reversed(range(len(lines))):
+                if trouble := trouble_in_words(lines[start]):
+                    return replace(known, error="\n".join(lines[start:]), trouble=trouble)
+        return known
+
+
+def _reported_usage(record: Record) -> Usage:
+    fresh, cached, output = (count_at(record, f"{kind}_tokens") for kind in ("input", "cached", "output"))
+    return Usage(fresh, cached, output, number_at(record, "usd"))

@@ -1,0 +1,126 @@
+"""OpenCode: its command line, and the output of `opencode run --format json`."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from orchestrator.agents.check_commands import commands_in
+from orchestrator.agents.preset import Invocation, Job, option
+from orchestrator.agents.reading import Billing, Reader, Usage, total
+from orchestrator.agents.records import Record, at, call_line, count_at, number_at, result_lines, text_at
+from orchestrator.agents.trouble import Trouble, trouble_of_error
+
+_LOG_FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"?|(\S*))')
+
+
+def invocation(job: Job) -> Invocation:
+    server = {"type": "local", "command": list(job.server), "environment": dict(job.identity)}
+    config = {
+        "mcp": {"kanban": server | {"timeout": job.call_seconds * 1000}},
+        # Otherwise the run ends at the first call that would need a person's approval.
+        "experimental": {"continue_loop_on_deny": True},
+        **({} if job.user_passes("--auto") else _permissions(job)),
+    }
+    argv = [
+        *(job.executable, "run", "--format", "json", "--dir", str(job.workspace)),
+        # At a usage limit OpenCode waits and retries, and says so only in its log.
+        *([] if job.user_passes("--print-logs", "--log-level") else ["--print-logs", "--log-level", "ERROR"]),
+        *option("--session", job.resume),
+        *job.chosen_args,
+        "Do the task in this brief.",
+    ]
+    return Invocation(argv, environment={"OPENCODE_CONFIG_CONTENT": json.dumps(config)})
+
+
+def _permissions(job: Job) -> dict[str, object]:
+    """Deny the shell and the web, then apply the user's own rules, then allow the checks. The last match wins.
+
+    OpenCode puts `tools` before every `permission` rule, and merges this config over the user's key by key. So both
+    keys for the shell are patterns that match `bash`, and neither replaces the user's `bash` key.
+    """
+    # A pattern has no escapes, but `?` matches any one character. `{` would begin a substitution in the config.
+    patterns = [re.sub(r"[*{]", "?", text) + (" *" if more else "") for text, more in commands_in(job.checks)]
+    return {
+        "tools": {"bas?": False, "webfetch": False, "websearch": False},
+        "permission": {"b?sh": dict.fromkeys(patterns, "allow")},
+    }
+
+
+class OpenCodeReader(Reader):
+    """Each step reports its own use. The model is named only in errors."""
+
+    def __init__(self, start: Mapping[str, Any] | None = None) -> None:
+        super().__init__(start)
+        # For a transcript: the use since its last closing line.
+        self._undescribed = Usage()
+        self._logged_cause = ""
+
+    @staticmethod
+    def owns(record: Record) -> bool:
+        return "sessionID" in record and "type" in record and ("part" in record or "error" in record)
+
+    def take_record(self, record: Record) -> None:
+        self._note_conversation(text_at(record, "sessionID"))
+        if record["type"] == "error":
+            self._take_error(record.get("error"))
+            return
+        self._note_recovery()
+        if record["type"] == "step_finish":
+            usage = self._known.usage + _usage_of_step(record)
+            self._note(usage=usage, billing=Billing.BILLED if usage.usd else None)
+
+    def take_text(self, line: str) -> None:
+        if line == "Error: Session not found":
+            self._note_error(line, Trouble.NO_CONVERSATION)
+        elif line.startswith("timestamp="):
+            fields = {name: quoted or bare for name, quoted, bare in _LOG_FIELD.findall(line)}
+            # The small model only writes the conversation's title.
+            if fields.get("message") == "stream error" and fields.get("small") != "true":
+                self._take_logged_error(fields)
+            elif fields.get("message") == "failed":
+                self._logged_cause = fields.get("error", "")
+
+    def describe(self, record: Record) -> list[str]:
+        kind, part = record["type"], record.get("part")
+        if kind == "text":
+            return [text_at(part, "text")]
+        if kind == "tool_use":
+            state = at(part, "state")
+            failed = at(state, "status") == "error" or bool(at(state, "metadata", "exit"))
+            result = result_lines(text_at(state, "error") or text_at(state, "output"), failed=failed)
+            return [call_line(text_at(part, "tool"), at(state, "input")), *result]
+        lines = [f"error: {_error_text(record.get('error'))}"] if kind == "error" else []
+        self._undescribed += _usage_of_step(record)
+        if self._undescribed and (lines or (kind == "step_finish" and at(part, "reason") != "tool-calls")):
+            lines.append(f"[used {self._undescribed}]")
+            self._undescribed = Usage()
+        return lines
+
+    def _take_error(self, error: object) -> None:
+        text, name = _error_text(error), at(error, "name")
+        if name == "UnknownError":
+            text = self._logged_cause or text
+        status = count_at(error, "data", "statusCode")
+        self._note_error(text, Trouble.NO_LOGIN if name == "ProviderAuthError" else trouble_of_error(text, status))
+
+    def _take_logged_error(self, fields: dict[str, str]) -> None:
+        if fields.get("mode") != "subagent":
+            self._note_conversation(fields.get("session.id", ""))
+            self._note_model("/".join(filter(None, (fields.get("providerID"), fields.get("modelID")))))
+        error = fields.get("error.error", "").removeprefix("AI_APICallError: ")
+        # The log is another stream, so its line can come after the record that ended the run.
+        if self._known.is_retrying or not self._known.error:
+            self._note_error(error, trouble_of_error(error), is_retrying=True)
+
+
+def _usage_of_step(record: Record) -> Usage:
+    tokens = at(record, "part", "tokens")
+    fresh = total(count_at(tokens, "input"), count_at(tokens, "cache", "write"))
+    output = total(count_at(tokens, "output"), count_at(tokens, "reasoning"))
+    # The cost is 0 for a model that OpenCode has no price for.
+    return Usage(fresh, count_at(tokens, "cache", "read"), output, number_at(record, "part", "cost") or None)
+
+
+def _error_text(error: object) -> str:
+    return text_at(error, "data", "message") or text_at(error, "name")
