@@ -78,7 +78,6 @@ class Program:
                 process.wait()
             reader.feed(written.read())
         self.transcript = "".join(transcript(log.read_text().splitlines(keepends=True)))
-        print(self.transcript)
         return reader.finish(time.time())
 
     @property

@@ -1,0 +1,11 @@
+"""Output that was recorded from the real programs on a scripted model, and trimmed."""
+
+from pathlib import Path
+
+FOLDER = Path(__file__).parents[2] / "fixtures/agent-output"
+# 2026-12-31 20:00 UTC, a Thursday, when the recordings were made.
+NOW = 1798747200
+
+
+def recorded(name):
+    return (FOLDER / f"{name}.log").read_bytes()
