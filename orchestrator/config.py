@@ -97,6 +97,7 @@ class KanbanSettings(_Section):
     max_question_rounds: int = Field(default=2, ge=0)
     daily_auto_calls: int = Field(default=200, ge=0)
     daily_spend_usd: float = Field(default=10, ge=0)
+    daily_agent_usd: float = Field(default=50, ge=0)
     dispatch_interval_seconds: float = Field(default=60, gt=0)
     dispatch_stale_timeout_seconds: int = Field(default=4 * 3600, ge=0)
     failure_limit: int | None = Field(default=None, ge=1)

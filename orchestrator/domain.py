@@ -323,6 +323,35 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
+class RunUsage:
+    """What the worker of one run has used, by its own account. None is unknown."""
+
+    run_id: int
+    task_id: str
+    profile: str
+    lane: str
+    # When it was last recorded.
+    created_at: int
+    model: str | None = None
+    # The agent's own id for its conversation.
+    conversation: str | None = None
+    # The three counts do not overlap.
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    # On a subscription, this is what the same use would have cost.
+    usd: float | None = None
+    # "billed" or "subscription".
+    billing: str | None = None
+    # Whether a restore copied it, which makes it history and not new spending.
+    restored: int = 0
+
+    @property
+    def is_subscription(self) -> bool:
+        return self.billing == "subscription"
+
+
+@dataclass(frozen=True, slots=True)
 class Worker:
     """A run's process group, recorded until it is known to be dead."""
 

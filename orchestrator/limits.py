@@ -8,6 +8,8 @@ from specifier.card import MAX_TITLE_CHARACTERS
 MAX_TEXT_BYTES = 1024 * 1024
 MAX_NAME_CHARACTERS = 200
 MAX_METADATA_LEVELS = 100
+# For a project's set-up, and for a check whose task has no time limit.
+COMMAND_SECONDS = 1800
 MAX_NUMBER = 2**31 - 1
 
 
@@ -51,6 +53,11 @@ def check_name(what: str, name: str | None) -> None:
     check_filled(what, name)
     if len(name) > MAX_NAME_CHARACTERS or not name.isprintable():
         raise InvalidInput(f"The {what} must be one line of at most {MAX_NAME_CHARACTERS} characters.")
+
+
+def check_budget(usd: float | None) -> None:
+    if usd is not None and not 0 <= usd <= MAX_NUMBER:
+        raise InvalidInput(f"The budget must be between 0 and {MAX_NUMBER:,} dollars.")
 
 
 def check_model(name: str | None) -> None:

@@ -15,6 +15,7 @@ from orchestrator.agents.trouble import trouble_in_words
 _OWN_REPORT = "triago.usage"
 # A program that gives up says why at the very end.
 _PARTING_LINES = 3
+_KEPT_LINES = 50
 # A test's report can quote any error, and none of them is the worker's own.
 _TEST_REPORT = re.compile(
     r"^\W*(?:FAIL(?:ED)?\b|PASS(?:ED)?\b|E {3}|not ok\b|Ran \d+ tests?\b)|(?i:assert|\bexpected\b)|\btest_\w|::test"
@@ -27,6 +28,12 @@ class CommandReader(Reader):
         super().__init__(start)
         # The one that spoke last is last.
         self._agents: list[Reader] = [ClaudeReader(), CodexReader(), OpenCodeReader()]
+
+    def feed(self, output: bytes) -> None:
+        """Of a flood of plain lines, only the last matter. Passing over the rest keeps a noisy build from waiting."""
+        first, *rest = output.split(b"\n")
+        middle, last = rest[:-_KEPT_LINES], rest[-_KEPT_LINES:]
+        super().feed(b"\n".join([first, *(line for line in middle if b'"type"' in line), *last]))
 
     @staticmethod
     def owns(record: Record) -> bool:

@@ -38,7 +38,7 @@ def hold_if_past_a_limit(store: Store, task: Task, settings: "KanbanSettings") -
         creator_id = _unrecorded_creator(store, task)
         reason = _descend(store, task, creator_id, settings) if creator_id else _past_run_limit(store, task, settings)
         if reason:
-            _hold(store, task, reason)
+            hold_at_limit(store, task, reason)
     return bool(reason)
 
 
@@ -51,7 +51,7 @@ def record_descent(store: Store, task: Task, creator_id: str, settings: "KanbanS
             f"{settings.max_descendants}. Add no more. Say in your report what is left to do."
         )
     if reason := _descend(store, task, creator_id, settings):
-        _hold(store, task, reason)
+        hold_at_limit(store, task, reason)
     return reason
 
 
@@ -74,12 +74,32 @@ def added_below(store: Store, task_id: str) -> list[Task]:
 
     Subtasks are left out, because whatever holds their root holds them.
     """
-    family, found = {task_id, *(task.id for task in store.parts.descendants(task_id))}, []
+    return [task for task in map(store.tasks.find, _family(store, task_id)[1]) if task and not task.closed]
+
+
+def family_of(store: Store, task_id: str) -> set[str]:
+    """The ids of a task, its subtasks, the cards that their workers added, and so on."""
+    return _family(store, task_id)[0]
+
+
+def ancestry_of(store: Store, task_id: str) -> list[str]:
+    """The ids of the tasks whose family this task is in, itself first."""
+    found = [task_id]
+    for one in found:
+        root, descended = store.parts.root(one), store.events.latest(one, _DESCENDED)
+        above = [root.id if root else "", descended.text("by_task") if descended else ""]
+        found += [other for other in dict.fromkeys(above) if other and other not in found]
+    return found
+
+
+def _family(store: Store, task_id: str) -> tuple[set[str], list[str]]:
+    """The whole family, and those of its cards that workers added outside a plan."""
+    family, added = {task_id, *(task.id for task in store.parts.descendants(task_id))}, []
     for event in store.events.of(lineage(store, task_id).request_id):
         if event.kind == _DESCENDANT_ADDED and event.text("by_task") in family and event.text("task") not in family:
             family |= {event.text("task"), *(task.id for task in store.parts.descendants(event.text("task")))}
-            found.append(store.tasks.find(event.text("task")))
-    return [task for task in found if task and not task.closed]
+            added.append(event.text("task"))
+    return family, added
 
 
 def _descend(store: Store, task: Task, creator_id: str, settings: "KanbanSettings") -> str | None:
@@ -125,11 +145,16 @@ def _past_run_limit(store: Store, task: Task, settings: "KanbanSettings") -> str
     completed = {run.id for run in runs if run.outcome == "completed"}
     events = reversed(store.events.of(task.id))
     since = list(takewhile(lambda event: not (_restarts_count(event) or event.run_id in completed), events))
-    count = sum(event.kind == "claimed" for event in since) - sum(event.kind == "stopped" for event in since)
+    count = sum(event.kind == "claimed" for event in since) - sum(map(_is_free_run, since))
     if count < limit:
         return None
     last = f"The last run ended as {runs[-1].outcome}" + (f": {runs[-1].error}" if runs[-1].error else "")
     return f"it has run {count} times without finishing, and kanban.max_runs allows {limit}. {last.splitlines()[0]}"
+
+
+def _is_free_run(event: Event) -> bool:
+    """Whether the event ends a run that says nothing about its task, such as one that met a usage limit."""
+    return event.kind == "stopped" or bool(event.text("free_run"))
 
 
 def _restarts_count(event: Event) -> bool:
@@ -143,7 +168,7 @@ def _ends_limit_hold(event: Event) -> bool:
     return event.kind == "released" and event.text("cause") == HoldCause.LIMIT
 
 
-def _hold(store: Store, task: Task, reason: str) -> None:
+def hold_at_limit(store: Store, task: Task, reason: str) -> None:
     hold(store, task.id, "triago", HoldCause.LIMIT, reason)
     store.events.add(task.id, LIMIT_REACHED, {"reason": reason})
     # The people who follow the request must hear of it too.

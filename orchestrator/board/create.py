@@ -52,6 +52,8 @@ class NewTask:
     goal_max_turns: int | None = None
     # The worker's model, as its agent names it. Only a person may choose one.
     model_override: str | None = None
+    # The most that agents may be billed for the card, its subtasks and the cards that their workers add.
+    budget_usd: float | None = None
     # A shell command. Only a person may give one.
     check: str = ""
     # For a worktree task: its repository and base, from workspaces.locating.located.
@@ -90,7 +92,7 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
         waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
         insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)), by_task=own.id)
         store.tasks.add_tags(subtask.id, new.tags)
-        _hold_if_asked(store, subtask, new)
+        _restrain(store, subtask, new)
         return settle(store, subtask)
 
 
@@ -136,7 +138,7 @@ def create(store: Store, new: NewTask) -> Task:
         insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags, **origin)
         if new.check:
             store.checks.put(task.id, new.check)
-        _hold_if_asked(store, task, new)
+        _restrain(store, task, new)
         if gated:
             store.events.add(task.id, "dependency_wait", {"parents": waits_for})
         return task
@@ -147,6 +149,7 @@ def check(new: NewTask) -> None:
     limits.check_text("body", new.body)
     limits.check_text("check", new.check)
     limits.check_model(new.model_override)
+    limits.check_budget(new.budget_usd)
     limits.check_text("workspace", new.workspace)
     limits.check_text("idempotency key", new.idempotency_key)
     named = [("tenant", new.tenant), ("branch", new.branch), ("author", new.created_by)]
@@ -280,7 +283,10 @@ def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
     store.parts.detach(subtask.id)
 
 
-def _hold_if_asked(store: Store, task: Task, new: NewTask) -> None:
+def _restrain(store: Store, task: Task, new: NewTask) -> None:
+    """Gives a new task the budget and the hold that were asked for."""
+    if new.budget_usd is not None:
+        store.usage.set_budget(task.id, new.budget_usd)
     if new.needs_approval:
         hold(store, task.id, new.created_by, HoldCause.APPROVAL, new.needs_approval)
     elif new.hold:

@@ -8,7 +8,20 @@ from orchestrator.board.checks import projects_check
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
 from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
-from orchestrator.domain import Attachment, Call, Comment, Event, Revision, Run, Status, StoredPlan, Task, Workspace
+from orchestrator.board.spending import AgentSpending, Comparison, similar_plans, usage_of_plan
+from orchestrator.domain import (
+    Attachment,
+    Call,
+    Comment,
+    Event,
+    Revision,
+    Run,
+    RunUsage,
+    Status,
+    StoredPlan,
+    Task,
+    Workspace,
+)
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
@@ -59,6 +72,11 @@ class Detail:
     events: list[Event]
     runs: list[Run]
     calls: list[Call]
+    usage: list[RunUsage]
+    # What agents have spent on the task, its subtasks, and the cards that their workers added.
+    agent_spending: AgentSpending
+    budget_usd: float | None
+    similar_plans: Comparison | None
 
     @property
     def external_prerequisites(self) -> list[Task]:
@@ -86,6 +104,7 @@ def id_starting_with(store: Store, written: str) -> str:
 
 def detail(store: Store, task_id: str) -> Detail:
     task = store.tasks.get(task_id)
+    proposal = store.plans.in_state(task.id, "waiting")
     live, extras = store.plans.in_state(task.id, "live"), store.tasks.extras(task.id)
     return Detail(
         task=task,
@@ -101,14 +120,22 @@ def detail(store: Store, task_id: str) -> Detail:
         held_by=holder(store, task.id),
         check=store.checks.of(task.id),
         projects_check=projects_check(store, task),
-        proposal=store.plans.in_state(task.id, "waiting"),
+        proposal=proposal,
         hermes_settings={name: extras.get(name) for name in (PROVIDER, EFFORT, CONTRACT)},
         attachments=store.tasks.attachments(task.id),
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),
         runs=store.runs.of(task.id),
         calls=store.calls.of(task.id),
+        usage=store.usage.of(task.id),
+        agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
+        budget_usd=store.usage.budget_of(task.id),
+        similar_plans=cost_of_similar(store, proposal) if proposal else None,
     )
+
+
+def cost_of_similar(store: Store, proposal: StoredPlan) -> Comparison | None:
+    return similar_plans(store, len(json.loads(proposal.content)["tasks"]))
 
 
 def steps(store: Store, root_id: str) -> list[Step]:
@@ -215,6 +242,16 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "proposal": detail.proposal and plan_json(detail.proposal),
         "originals": [asdict(wording) for wording in detail.originals],
         "calls": [asdict(call) for call in detail.calls],
+        **spending_json(detail),
+    }
+
+
+def spending_json(detail: Detail) -> dict[str, Any]:
+    return {
+        "usage": [asdict(run) for run in detail.usage],
+        "agent_spending": asdict(detail.agent_spending),
+        "budget_usd": detail.budget_usd,
+        "similar_plans": detail.similar_plans and asdict(detail.similar_plans) | {"text": str(detail.similar_plans)},
     }
 
 

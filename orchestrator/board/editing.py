@@ -7,6 +7,7 @@ from typing import Any, Literal
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
 from orchestrator.board.review_requests import return_to_implementer
+from orchestrator.board.spending import set_budget
 from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.extra_columns import PROVIDER
@@ -32,6 +33,8 @@ class Edit:
     current_step_key: str | None = None
     # The worker's model. An empty string goes back to the profile's.
     model_override: str | None = None
+    # An empty string removes the budget.
+    budget_usd: float | Literal[""] | None = None
 
 
 def edit(store: Store, task_id: str, change: Edit) -> list[str]:
@@ -61,6 +64,9 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
         if change.check not in (None, store.checks.of(task.id) or ""):
             store.checks.put(task.id, change.check or "")
             fields.append("check")
+        if change.budget_usd is not None:
+            set_budget(store, task, None if change.budget_usd == "" else change.budget_usd, "user")
+            fields.append("budget")
         if fields:
             store.events.add(task.id, "edited", {"fields": fields})
         if is_new("priority", change.priority, task.priority):
@@ -80,6 +86,7 @@ def check_edit(change: Edit) -> None:
         limits.check_text(name, getattr(change, name))
     limits.check_metadata(change.metadata)
     limits.check_model(change.model_override)
+    limits.check_budget(change.budget_usd or None)
     limits.check_number("priority", change.priority, -limits.MAX_NUMBER)
     limits.check_name("workflow template id", change.workflow_template_id or None)
     limits.check_name("step key", change.current_step_key or None)

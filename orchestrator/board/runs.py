@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
-from orchestrator.domain import Event, Move, Status, Task, next_step
+from orchestrator.domain import Event, Move, Run, Status, Task, next_step
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
@@ -27,7 +27,7 @@ _RATE_WINDOW_SECONDS = 300
 _REVIEW_SECONDS = 3600
 _PULL_REQUEST_SECONDS = 24 * 3600
 _PULL_REQUEST = re.compile(r"https://github\.com/[\w.-]+/[\w.-]+/pull/\d+")
-PROVIDER_LIMIT = re.compile(
+_PROVIDER_LIMIT = re.compile(
     r"(?<!line )(?<![:\w.])(429|401)\b|\b(quota|rate.limit(ed)?|unauthori[sz]ed|insufficient.(quota|credits?))\b",
     re.IGNORECASE,
 )
@@ -185,8 +185,9 @@ def respawn_guard(store: Store, task: Task) -> str | None:
     if override and (activity is None or override.id > activity.id):
         return None
     since = override.created_at if override else 0
-    if PROVIDER_LIMIT.search(task.last_failure_error or "") and (
-        not runs or now - (runs[-1].ended_at or 0) < _RATE_WINDOW_SECONDS
+    # This is for an error that Hermes recorded. When a run of Triago's meets a limit, its profile is paused instead.
+    if _PROVIDER_LIMIT.search(task.last_failure_error or "") and (
+        not runs or (now - (runs[-1].ended_at or 0) < _RATE_WINDOW_SECONDS and not _is_read(store, task, runs[-1]))
     ):
         return "blocker_auth"
     # A root is meant to be run again.
@@ -204,3 +205,8 @@ def respawn_guard(store: Store, task: Task) -> str | None:
         ):
             return "active_pr"
     return None
+
+
+def _is_read(store: Store, task: Task, run: Run) -> bool:
+    """Whether Triago read the run's output, and so has judged its errors already."""
+    return any(event.run_id == run.id and event.text("output_read") for event in store.events.of(task.id))

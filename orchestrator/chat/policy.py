@@ -28,7 +28,8 @@ VERBS = {
 _ALLOWED_VERBS = {*" ".join(VERBS.values()).split(), "boards list", "boards show", "profile list"}
 # None of these is a command, a path, a model or a setting.
 _ALLOWED_ARGUMENTS = frozenset(
-    """all all_boards archived assignee author board body chat_id child created_by created_card days dry_run
+    """all all_boards archived assignee author board body budget raw
+    chat_id child created_by created_card days dry_run
     event_retention_days failure_limit feedback force format full hold id idea idempotency_key ids include_held
     interval json kinds log_retention_days max max_retries max_runtime mend metadata mine note original parent
     platform preview priority profile reason reclaim result revision search severity since skill sort stat status

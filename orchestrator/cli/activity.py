@@ -1,13 +1,11 @@
 """The verbs that show what has been happening: tail, watch, log, cost and calls."""
 
 import argparse
-import codecs
 import json
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
 from orchestrator.cli.output import escape_controls, moment, money, one_line, say, say_json, say_large_json, table
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
     from orchestrator.domain import Call, Event, Task
 
 _TAIL_BYTES = 4096
-_PIECE_BYTES = 64 * 1024
 _LOOK_BACK_EVENTS = 20
 _MAX_CARDS_LISTED = 20
 
@@ -36,8 +33,9 @@ def register(verbs: Verbs) -> None:
     log = verbs.add("log", _log, "print what a task's workers wrote")
     log.add_argument("id", metavar="ID")
     log.add_argument("--tail", metavar="BYTES", type=at_least(0), nargs="?", const=_TAIL_BYTES, help="only the end")
+    log.add_argument("--raw", action="store_true", help="an agent's own JSON, and not a transcript")
 
-    cost = verbs.add("cost", _cost, "add up model calls, tokens and money, by card, model and day")
+    cost = verbs.add("cost", _cost, "add up what Triago's model calls and your agents' runs have cost")
     cost.add_argument("--days", metavar="N", type=at_least(1), help="only the last N days")
     cost.add_argument("--all-boards", action="store_true")
     calls = verbs.add("calls", _calls, "list the requests made to models, failed ones too")
@@ -106,11 +104,13 @@ def _print(args: argparse.Namespace, event: "Event", task: "Task | None") -> Non
 
 
 def _log(args: argparse.Namespace) -> None:
+    from orchestrator.views.log import pieces_of
+
     board = board_of(args)
     with board.read() as store:
         task_id = store.tasks.get(args.id).id
     log = board.open_log(task_id)
-    pieces = _pieces(log, args.tail) if log else iter(())
+    pieces = pieces_of(log, args.tail, raw=args.raw or args.json) if log else iter(())
     if args.json:
         opening = json.dumps({"task_id": args.id, "path": str(board.log(args.id)), "log": ""}, indent=2)
         print(opening.removesuffix('"\n}'), end="")
@@ -123,20 +123,6 @@ def _log(args: argparse.Namespace) -> None:
         print(escape_controls(last), end="")
     if not last.endswith("\n"):
         say("" if log else "No worker has run this task.")
-
-
-def _pieces(log: IO[bytes], tail: int | None) -> Iterator[str]:
-    """The log's text a piece at a time, since one that another program wrote can be larger than memory."""
-    with log:
-        size = log.seek(0, os.SEEK_END)
-        log.seek(0 if tail is None else max(0, size - tail))
-        held = ""
-        for text in codecs.iterdecode(iter(lambda: log.read(_PIECE_BYTES), b""), "utf-8", "replace"):
-            # A carriage return is escaped unless a newline follows, which may be in the next piece.
-            piece, held = (held + text).removesuffix("\r"), "\r" * text.endswith("\r")
-            yield piece
-        if held:
-            yield held
 
 
 def _cost(args: argparse.Namespace) -> None:
@@ -169,10 +155,36 @@ def _cost(args: argparse.Namespace) -> None:
     say(table([*rows, *(line for section in sections if section for line in [[""] * 6, *section])]))
     if len(cards) > _MAX_CARDS_LISTED:
         say(f"and {len(cards) - _MAX_CARDS_LISTED:,} cheaper cards, which --json lists")
+    if report["agents"]["runs"]:
+        say(f"\n{_agents_table(report['agents'])}\n\nBilled in all, as far as is known: {money(report['total_usd'])}")
     used = f"{today['automatic_calls']} of {settings.daily_auto_calls} automatic calls"
     say(f"\nToday, over all boards: {used}, and {money(today['spent_usd'])} of ${settings.daily_spend_usd:g}.")
+    say(f"Agents have been billed {money(today['agents_billed_usd'])} of ${settings.daily_agent_usd:g} today.")
     if today["problem"]:
         say(f"Automation is paused: {today['problem']}.")
+    if today["agents_problem"]:
+        say(f"Billed work waits: {today['agents_problem']}.")
+
+
+def _agents_table(agents: dict[str, Any]) -> str:
+    def row(name: str, sums: dict[str, Any], remark: str = "") -> list[str]:
+        counts = [f"{sums[field]:,}" for field in ("runs", "input_tokens", "cached_tokens", "output_tokens")]
+        covered = money(sums["subscription_usd"]) if sums["subscription_runs"] else "-"
+        return [name, *counts, money(sums["billed_usd"], sums["unknown_runs"]), covered, remark]
+
+    def dearest(rows: list[dict[str, Any]], kind: str) -> list[list[str]]:
+        rows = sorted(rows, key=lambda one: (-(one["billed_usd"] or 0), -one["input_tokens"]))
+        shown = [row(one["task_id"], one, f"{kind}{one_line(one['title'] or '')}") for one in rows[:_MAX_CARDS_LISTED]]
+        return shown + ([["", *[""] * 6, f"and {more:,} more"]] if (more := len(rows) - len(shown)) else [])
+
+    sections = [
+        [row(one["model"], one) for one in agents["by_model"]],
+        [row(one["day"], one) for one in agents["by_day"]],
+        dearest(agents["by_plan"], "whole plan: "),
+        dearest(agents["by_card"], ""),
+    ]
+    rows = [["AGENTS", "RUNS", "IN", "CACHED", "OUT", "BILLED", "SUBSCRIPTION", ""], row("total", agents)]
+    return table([*rows, *(line for section in sections if section for line in [[""] * 8, *section])])
 
 
 def _calls(args: argparse.Namespace) -> None:

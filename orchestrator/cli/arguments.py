@@ -100,6 +100,12 @@ def duration(text: str) -> int:
     return round(float(match[1]) * _SECONDS_IN[match[2]])
 
 
+def dollars(text: str) -> float:
+    if not re.fullmatch(r"\$?(\d{1,9}(\.\d*)?|\.\d+)", text.strip()):
+        raise argparse.ArgumentTypeError(f"'{text}' is not an amount of dollars, such as 5 or 0.50")
+    return float(text.strip().removeprefix("$"))
+
+
 def json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
@@ -186,6 +192,7 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--branch", metavar="NAME", help="the branch of a worktree workspace")
     parser.add_argument("--max-runtime", metavar="TIME", type=duration, help="for one run: 90, 30m, 2h, 1d")
     parser.add_argument("--max-retries", metavar="N", type=int, help="block the task at its Nth failure")
+    parser.add_argument("--budget", metavar="USD", type=dollars, help="the most that its agents may be billed, in all")
     parser.add_argument("--skill", metavar="NAME", action="append", default=[], help="for the worker (repeatable)")
     parser.add_argument("--tag", metavar="TAG", action="append", default=[], help="a label (repeatable)")
     parser.add_argument(
@@ -232,6 +239,7 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         hold=args.hold,
         check=args.check,
         model_override=args.model_override,
+        budget_usd=args.budget,
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )

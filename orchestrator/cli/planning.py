@@ -126,6 +126,8 @@ def report(
         say("\n".join([f"{named(card.task)}: {outcome.reason}", *notes]))
     elif outcome.proposal:
         say_card(f"{headline(card.task)}\n{proposal(outcome.proposal)}\n")
+        if card.similar_plans:
+            say(f"{card.similar_plans}\n")
         if changes is not None:
             say("\n".join(["What changes:", *(changes or ["nothing"]), ""]))
         if displayed is None:

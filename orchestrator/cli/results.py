@@ -109,11 +109,17 @@ def _cut(text: str, most: int) -> str:
 
 
 def _spent(cost: dict[str, Any]) -> str:
-    """Agent programs pay for their own calls, which Triago does not see."""
-    if not cost["calls"]:
-        return "Triago itself made no model call"
-    amount = money(cost["cost_usd"], cost["unpriced_calls"])
-    return f"{counted(cost['calls'], 'model call')} by Triago, cost {amount}: triago cost"
+    from orchestrator.board.spending import AgentSpending
+
+    own = "Triago itself made no model call"
+    if cost["calls"]:
+        own = (
+            f"{counted(cost['calls'], 'model call')} by Triago, cost {money(cost['cost_usd'], cost['unpriced_calls'])}"
+        )
+    agents = AgentSpending(**cost["agents"])
+    return (
+        own + (f". Agents: {agents}" if agents.runs else "") + (": triago cost" if agents.runs or cost["calls"] else "")
+    )
 
 
 def _diff(args: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from orchestrator.board.board import Board
 from orchestrator.board.details import Detail
 from orchestrator.cli import plan_view
-from orchestrator.cli.output import moment, one_line, table
+from orchestrator.cli.output import moment, money, one_line, table
 from orchestrator.cli.plan_view import named, named_with_status
 from orchestrator.domain import Run, Task
 from orchestrator.store.store import Store
@@ -38,9 +38,11 @@ def task_text(detail: Detail, why_not_running: str | None, worktree: "WorktreeSt
         "Original words": "\n\n".join(map(str, detail.originals)),
         f"Subtasks ({done} of {len(detail.steps)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
         "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
+        "Likely cost": str(detail.similar_plans or ""),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
         "Comments": "\n".join(f"{moment(c.created_at)}  {c.author}\n{indent(c.body, '  ')}" for c in detail.comments),
         "Runs": detail.runs and runs_table(detail.runs),
+        "What its agents used": _usage_table(detail),
         f"Events{of_all}": table([[moment(e.created_at), e.kind, payload_text(e.payload)] for e in recent]),
     }
     head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running, worktree)), '  ')}"
@@ -62,6 +64,25 @@ def runs_table(runs: list[Run]) -> str:
     return table([["#", "OUTCOME", "PROFILE", "ELAPSED", "STARTED", "REPORT"], *rows])
 
 
+def _usage_table(detail: Detail) -> str:
+    numbers = {run.id: str(number) for number, run in enumerate(detail.runs, 1)}
+    rows = [
+        [
+            numbers.get(used.run_id, "-"),
+            ":".join(filter(None, [used.lane, used.model])),
+            *(
+                "?" if count is None else f"{count:,}"
+                for count in (used.input_tokens, used.cached_tokens, used.output_tokens)
+            ),
+            money(used.usd) + (" (subscription)" if used.is_subscription else ""),
+            used.conversation or "",
+        ]
+        for used in detail.usage
+        if used.conversation or used.usd is not None or used.input_tokens is not None
+    ]
+    return table([["#", "AGENT", "IN", "CACHED", "OUT", "COST", "CONVERSATION"], *rows]) if rows else ""
+
+
 def payload_text(payload: object) -> str:
     if not isinstance(payload, dict):
         return "" if payload is None else str(payload)
@@ -72,6 +93,7 @@ def payload_text(payload: object) -> str:
     given.pop("comment", None)
     # A failed check's output is with its run.
     given.pop("output", None)
+    given.pop("output_read", None)
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 
 
@@ -120,5 +142,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
         ("created", f"{moment(task.created_at)} by {task.created_by or 'unknown'}"),
         ("completed", task.completed_at and moment(task.completed_at)),
         ("spent", detail.calls and plan_view.spent(detail.calls)),
+        ("agents, whole plan" if detail.steps else "agents", detail.agent_spending.runs and str(detail.agent_spending)),
+        ("budget", detail.budget_usd is not None and f"${detail.budget_usd:,.2f}"),
     ]
     return [[name, str(value)] for name, value in facts if value]

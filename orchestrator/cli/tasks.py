@@ -15,6 +15,7 @@ from orchestrator.cli.arguments import (
     add_workspace_flag,
     board_of,
     change_each,
+    dollars,
     new_task,
     text_from,
     warn_of,
@@ -60,6 +61,9 @@ def register(verbs: Verbs) -> None:
     edit.add_argument("--check", metavar="CMD", help="set its check; an empty one removes it")
     add_worker_model_flag(edit, "--model", "an empty one removes it")
     add_workspace_flag(edit, "also for its open subtasks")
+    edit.add_argument(
+        "--budget", metavar="USD", type=lambda text: text and dollars(text), help="an empty one removes it"
+    )
     edit.add_argument("--mend", action="store_true", help="store its malformed values as they are shown")
     add_report_flags(edit)
     add_workflow_flags(edit, "stored for other programs; an empty one removes it")
@@ -147,6 +151,7 @@ def _edit(args: argparse.Namespace) -> int:
         status=args.status,
         check=args.check,
         model_override=args.model_override,
+        budget_usd=args.budget,
         workflow_template_id=args.workflow_template_id,
         current_step_key=args.current_step_key,
     )

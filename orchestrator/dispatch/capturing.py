@@ -34,9 +34,11 @@ class Capture:
 
 
 @contextmanager
-def captured(file: IO[bytes], secrets: Mapping[str, str], limit: int) -> Iterator[Capture]:
+def captured(
+    file: IO[bytes], secrets: Mapping[str, str], limit: int, run_folder: Path | None = None
+) -> Iterator[Capture]:
     """Start a log writer on a file that is open for reading and appending. It goes on after the block."""
-    settings = json.dumps({"secrets": secrets, "limit": limit}).encode()
+    settings = json.dumps({"secrets": secrets, "limit": limit, "run_folder": str(run_folder or "")}).encode()
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:

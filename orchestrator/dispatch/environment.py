@@ -86,15 +86,16 @@ def for_triago_process(home: Home) -> dict[str, str]:
     }
 
 
-def for_profile(home: Home, known: Known, profile: str, *, is_agent: bool) -> Environment:
+def for_profile(home: Home, known: Known, profile: str) -> Environment:
     """The environment of an agent, command or check: the dispatcher's without secrets, plus the profile's .env.
 
-    The default profile's .env also holds the planner's keys. An agent needs a model's key, but a command does not.
+    The default profile's .env also holds the planner's keys. A worker gets one only if its profile asks for it, since
+    Claude Code would prefer a key to its subscription, and be billed.
     """
     roster, profile = home.roster, profile.lower()
     passthrough = roster.get(profile).env_passthrough if roster.find(profile) else ()
     own = dotenv_in(folder := roster.folder(profile))
-    if profile == DEFAULT and not is_agent:
+    if profile == DEFAULT:
         keys = _planners_keys(home)
         own = {name: value for name, value in own.items() if value not in keys or name in passthrough}
     offered = for_triago_process(home)

@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator import config
+from orchestrator import config, limits
 from orchestrator.agents.preset import Invocation as Invocation
 from orchestrator.agents.preset import Job
 from orchestrator.agents.programs import PRESETS
-from orchestrator.credentials import Credentials
+from orchestrator.credentials import Credentials, dotenv_in
 from orchestrator.dispatch.environment import for_profile
 from orchestrator.domain import Task
 from orchestrator.errors import TriagoError
 from orchestrator.hermes.lane import HOW_TO_CONNECT, real_hermes, reports_by_mcp
 from orchestrator.hermes.newer_workers import obstacle
-from orchestrator.home import PYTHON, Home
+from orchestrator.home import DATABASE_URL, PYTHON, Home
 from orchestrator.llm.endpoint import resolve_for_worker
 from orchestrator.secrecy.known import Known
 from orchestrator.store.backend import backend_of
@@ -27,8 +27,6 @@ from profiles.profile import AGENTS, DEFAULT, Profile
 from prompts.overrides import HomeFileError
 
 COMMAND, MODEL, EMBEDDED, CHECK = "command", "model", "embedded", "check"
-# How long the check of a task with no --max-runtime may take.
-DEFAULT_CHECK_SECONDS = 1800
 _CLAUDES_PROVIDER_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "ANTHROPIC_BASE_URL")
 
 
@@ -107,7 +105,7 @@ def invocation(
         server=[*PYTHON, "orchestrator", "mcp"],
         identity=identity,
         environ=environ,
-        check_seconds=check_seconds or task.max_runtime_seconds or DEFAULT_CHECK_SECONDS,
+        check_seconds=check_seconds or task.max_runtime_seconds or limits.COMMAND_SECONDS,
         checks=checks,
         model=task.model_override,
         budget_usd=budget_usd,
@@ -135,6 +133,11 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
             return NoLane(problem)
         if agent == "hermes" and not (backend_of(home).hermes_can_open or reports_by_mcp(home, profile.name)):
             return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
+        if agent == "claude" and (key := _withheld_gateway_key(home, profile)):
+            return NoLane(
+                f"the home's .env sets ANTHROPIC_BASE_URL, but {key} there is the planner's, and Claude Code would "
+                f"send its own login to that address. Run `triago profile set {profile.name} --env-passthrough {key}`"
+            )
         if agent == "claude" and (switch := _withheld_provider_switch(home, profile)):
             return NoLane(
                 f"{switch} is set, but its credentials are withheld, and without it Claude Code would send the work to "
@@ -146,8 +149,20 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
     return NoLane(f"profile '{profile.name}' has no agent, and Hermes is not installed. Run {choose}", lacks_agent=True)
 
 
+def withheld_keys(home: Home, profile: str) -> list[str]:
+    """The names of the planner's keys in a profile's .env, which its workers do not get."""
+    given = for_profile(home, Known.of(home), profile).variables
+    return [name for name in dotenv_in(home.roster.folder(profile)) if name not in given and name != DATABASE_URL]
+
+
 def _withheld_provider_switch(home: Home, profile: Profile) -> str | None:
     if not (switches := [name for name in _CLAUDES_PROVIDER_SWITCHES if home.environ.get(name) not in (None, "", "0")]):
         return None
-    companions = for_profile(home, Known.of(home), profile.name, is_agent=True).inheritance.companions
+    companions = for_profile(home, Known.of(home), profile.name).inheritance.companions
     return next((name for name in switches if name in companions), None)
+
+
+def _withheld_gateway_key(home: Home, profile: Profile) -> str | None:
+    if profile.name != DEFAULT or "ANTHROPIC_BASE_URL" not in dotenv_in(home.roster.folder(DEFAULT)):
+        return None
+    return next((name for name in withheld_keys(home, DEFAULT) if name.startswith("ANTHROPIC_")), None)

@@ -8,9 +8,11 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
+from orchestrator import config
 from orchestrator.board.board import Board, folder_name
+from orchestrator.board.checks import checks_of
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch import environment, run_variables
+from orchestrator.dispatch import environment, metering, run_variables
 from orchestrator.dispatch.brief import worker_context
 from orchestrator.dispatch.capturing import captured, open_log
 from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Invocation, Lane, invocation
@@ -21,8 +23,10 @@ from orchestrator.errors import Conflict
 from orchestrator.hermes import lane as hermes_lane
 from orchestrator.hermes import newer_workers
 from orchestrator.home import PYTHON
+from orchestrator.limits import COMMAND_SECONDS
 from orchestrator.secrecy.known import Known
 from orchestrator.store.store import Store
+from orchestrator.triage import daily_limits
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render
 
@@ -72,7 +76,7 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     leader = [PYTHON[0], lane.name, command.stdin, str(folder / "status")]
     with (
         open_log(board.log(task.id), settings) as log,
-        captured(log, known.secrets_in_output, settings.worker_log_rotate_bytes) as capture,
+        captured(log, known.secrets_in_output, settings.worker_log_rotate_bytes, folder) as capture,
     ):
         _write_private(folder / "log-start", str(log.seek(0, os.SEEK_END)))
         process = subprocess.Popen(
@@ -103,22 +107,39 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     with store.snapshot():
         context, is_root = worker_context(board, store, task.id), bool(store.parts.subtasks(task.id))
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
+    resume = metering.conversation_to_resume(store, task, lane.name)
     guidance = render("worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=unmerged)
+    if resume:
+        guidance = f"{render('resumed.md')}\n\n{guidance}"
     if task.workspace_kind == "worktree":
         guidance += "\n\n" + render("worktree.md", task=task, prepared=prepared)
     _write_private(brief, f"{guidance}\n\n{context}\n")
 
     identity = environment.identity(board, task, prepared.path)
-    call = _CHECKER if lane.name == CHECK else invocation(lane, task, prepared.path, brief, identity)
     if lane.name in (MODEL, EMBEDDED):
         variables = environment.for_triago_process(board.home)
     else:
-        given = environment.for_profile(board.home, known, profile, is_agent=lane.name not in (COMMAND, CHECK))
+        given = environment.for_profile(board.home, known, profile)
         run_variables.save(folder, given.inherited_secrets)
         variables = dict(given.variables)
         if project := store.project.of(store.workspaces.of(task.id)):
             variables = environment.in_project(board.home, variables, project, prepared.path)
-    variables |= identity | call.environment | {"TRIAGO_BRIEF": str(brief)}
+    variables |= identity
+    call = _CHECKER
+    if lane.name != CHECK:
+        commands, budget = checks_of(store, task), _allowance(board, store, task, lane)
+        # Completing may run the set-up and each check, one after another.
+        seconds = COMMAND_SECONDS + max(1, len(commands)) * (task.max_runtime_seconds or COMMAND_SECONDS)
+        call = invocation(
+            *(lane, task, prepared.path, brief, identity),
+            checks=commands,
+            budget_usd=budget,
+            resume=resume,
+            check_seconds=seconds,
+            environ=variables,
+        )
+        metering.write_start(folder, lane.name, variables, prepared.path, resume)
+    variables |= call.environment | {"TRIAGO_BRIEF": str(brief)}
     if lane.name == "hermes" and not board.backend.hermes_can_open:
         variables = hermes_lane.environment(variables, identity, folder)
     if lane.name == "hermes":
@@ -128,6 +149,14 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     if not shutil.which(executable, path=variables.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
     return Command(call.argv, prepared.path, variables, str(brief) if call.reads_brief else os.devnull)
+
+
+def _allowance(board: Board, store: Store, task: Task, lane: Lane) -> float | None:
+    """Only Claude Code takes a limit. It would also apply that to a subscription's use, which is not billed."""
+    if lane.name != "claude" or metering.is_on_subscription(store, str(task.assignee), lane.name):
+        return None
+    limit = config.load(replace(board.home, profile=None)).kanban.daily_agent_usd
+    return metering.allowance(store, task, limit - daily_limits.billed_to_agents(board.home, store.clock()))
 
 
 def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Command:

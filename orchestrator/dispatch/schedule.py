@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any, Protocol
 
@@ -16,16 +16,20 @@ from orchestrator.board.dependencies import lacks_assignee, settle
 from orchestrator.board.editing import assign
 from orchestrator.board.holds import holder
 from orchestrator.board.lifecycle import block
+from orchestrator.board.profile_pauses import ProfilePause, paused_profiles
 from orchestrator.board.runs import RunFailure, claim, fail, respawn_guard, rounds_since_block
+from orchestrator.board.spending import hold_for_budget, tightest_budget
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane, NoLane, judging_lane, lane_of
 from orchestrator.dispatch.launch import launch
+from orchestrator.dispatch.metering import METERED_LANES, may_be_billed
 from orchestrator.dispatch.supervise import TickReport
 from orchestrator.domain import Status, Task, Worker
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
+from orchestrator.triage.daily_limits import agents_problem
 from orchestrator.workspaces.preparing import expected_folder, shares_busy_folder, worktree_waits_for
 from prompts.overrides import HomeFileError
 
@@ -117,6 +121,8 @@ class Scheduler:
     # The living workers of all boards. Each worker that is started is appended.
     workers: list[Worker]
     executor: Executor
+    # What agents have been billed today on all boards. It is read only if a task is about to start.
+    billed_today: Callable[[], float]
     # This board's tasks that have a worker, or that this tick has already tried to start.
     _busy_task_ids: set[str] = field(default_factory=set)
 
@@ -162,11 +168,28 @@ class Scheduler:
                 self.report.skipped_nonspawnable.append(task.id)
                 self.report.notice(f"tasks of {assignee} cannot start: {chosen.remedy}")
                 self._note_once(task, "skipped_nonspawnable", {"assignee": assignee, "remedy": chosen.remedy})
+            elif chosen and (guard := self._guard_on_profile(assignee, chosen.lane.name)):
+                self.report.respawn_guarded.append(task.id)
+                self.report.notice(guard["remedy"])
+                self._note_once(task, "respawn_guarded", guard)
             elif chosen and not self._is_capped(task):
                 yield task
                 continue
             if (skipped := skipped + 1) >= _LOOK_AHEAD:
                 return
+
+    def _guard_on_profile(self, assignee: str, lane: str) -> dict[str, str] | None:
+        """Why none of a profile's tasks can start in this lane, as an event's payload."""
+        if lane != CHECK and (pause := self._pauses.get(assignee.lower())):
+            return {"reason": "blocker_auth", "remedy": pause.notice}
+        problem = lane in METERED_LANES and agents_problem(self.billed_today(), self.settings.daily_agent_usd)
+        if problem and may_be_billed(self.store, assignee, lane):
+            return {"reason": "daily_agent_usd", "remedy": f"{problem}, so billed work waits until midnight"}
+        return None
+
+    @cached_property
+    def _pauses(self) -> dict[str, ProfilePause]:
+        return paused_profiles(self.board.home, self.store.clock())
 
     def _is_capped(self, task: Task) -> bool:
         limit = self.settings.max_in_progress_per_profile
@@ -194,10 +217,17 @@ class Scheduler:
             self.report.respawn_guarded.append(task.id)
             self._note_once(task, "respawn_guarded", {"reason": reason})
             return True
-        if hold_if_past_a_limit(store, task, self.settings):
+        if hold_if_past_a_limit(store, task, self.settings) or self._has_spent_its_budget(task, placement):
             self.report.notice(f"{task.id} has passed a limit, and is held for you. See `triago diagnostics`")
             return True
         return self._has_used_its_rounds(task)
+
+    def _has_spent_its_budget(self, task: Task, placement: Placement) -> bool:
+        budget = tightest_budget(self.store, task)
+        if not (budget and budget.left <= 0 and may_be_billed(self.store, str(task.assignee), placement.lane.name)):
+            return False
+        hold_for_budget(self.store, task, budget)
+        return True
 
     def _has_used_its_rounds(self, task: Task) -> bool:
         """Block a root whose judge has asked for more work too often. Returns True if the root must not start."""

@@ -16,6 +16,7 @@ from orchestrator.dispatch import environment
 from orchestrator.dispatch.capturing import captured
 from orchestrator.domain import Project, Task
 from orchestrator.home import Home
+from orchestrator.limits import COMMAND_SECONDS
 from orchestrator.secrecy.known import DATABASE_PASSWORD, Known
 from orchestrator.store.log_file import abridged
 from orchestrator.workspaces.changes import restore, survey
@@ -23,7 +24,6 @@ from orchestrator.workspaces.exclusions import noting_generated
 from orchestrator.workspaces.worktree import Worktree
 from profiles.profile import DEFAULT
 
-DEFAULT_SECONDS = 1800
 # How much of a command's output is kept.
 _FIRST_BYTES, _LAST_BYTES = 1000, 6000
 # A file in the worktree's git folder, with the set-up command that last passed there and the commit that it saw.
@@ -43,13 +43,13 @@ class Shell:
     project: Project | None
     variables: Mapping[str, str] = field(repr=False)
     secrets: Mapping[str, str] = field(repr=False)
-    seconds: int = DEFAULT_SECONDS
+    seconds: int = COMMAND_SECONDS
 
     @classmethod
     def of(cls, board: Board, home: Home, folder: Path, project: Project | None, task: Task | None = None) -> "Shell":
         """The commands get what the task's worker gets. With no task, that is the default profile's."""
         known, profile = Known.of(home), (task and task.assignee) or DEFAULT
-        variables = environment.for_profile(home, known, profile, is_agent=False).variables
+        variables = environment.for_profile(home, known, profile).variables
         if project:
             variables = environment.in_project(home, variables, project, folder)
         variables |= environment.in_folder(task.workspace_kind if task else "worktree", folder)
@@ -58,7 +58,7 @@ class Shell:
             variables["TRIAGO_BRIEF"] = str(board.brief_file(task.id, task.current_run_id))
         # The password may come from a file of PostgreSQL's own, such as ~/.pgpass.
         secrets = known.secrets_in_output | {board.backend.password(): DATABASE_PASSWORD}
-        return cls(folder, project, variables, secrets, (task and task.max_runtime_seconds) or DEFAULT_SECONDS)
+        return cls(folder, project, variables, secrets, (task and task.max_runtime_seconds) or COMMAND_SECONDS)
 
     def set_up(self, tree: Worktree) -> Result | None:
         """Runs the project's set-up if the worktree is new, or if the files that list dependencies have changed."""
@@ -74,7 +74,7 @@ class Shell:
         try:
             with noting_generated(tree):
                 # A task's time limit is for its work, and does not include this.
-                result = replace(self, seconds=DEFAULT_SECONDS)._run(command)
+                result = replace(self, seconds=COMMAND_SECONDS)._run(command)
         finally:
             # The first set-up's edits are not the task's work. A lock file that follows its new dependencies is.
             if not last_command:

@@ -10,32 +10,27 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator import processes
+from orchestrator.agents.reading import Reading
 from orchestrator.board import runs
 from orchestrator.board.board import Board
-from orchestrator.board.completion import Report, delegate, has_new_subtasks
 from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import (
-    PROVIDER_LIMIT,
     UNCOLLECTED,
-    WORK_COLLECTED,
-    WORK_REFUSED,
     RunFailure,
-    end_refused_run,
     fail,
 )
+from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
-from orchestrator.domain import Status, Task, Worker
+from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, STOP_PREFIX, Ending, end_run_by_hand
+from orchestrator.dispatch.metering import METERED_LANES
+from orchestrator.domain import RunUsage, Status, Task, Worker
 from orchestrator.hermes.completions import reopen_if_premature
+from orchestrator.store import log_file
 from orchestrator.store.store import Store
+from orchestrator.triage.daily_limits import billed_to_agents
 
 # The time between SIGTERM and SIGKILL.
 KILL_AFTER_SECONDS = 5
-# The exit status with which a worker says that its model or key cannot be used.
-PROVIDER_IS_UNUSABLE = 78
-# The prefix of a stop reason that a person gave.
-MANUAL_STOP_PREFIX = "by hand: "
-# The prefix of the stop reason of `triago stop`. Such a run counts against no limit, and resets none.
-STOP_PREFIX = "stopped: "
 # A file that exists in the run's folder while the run's worktree is being made.
 PREPARING = "preparing"
 # The same, while the check runs in a worktree.
@@ -50,6 +45,10 @@ _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
 _LATEST_START_SECONDS = 120
 _RENEW_SECONDS = 120
+# How often a living worker's use is recorded. Each record wakes every dispatcher and page.
+_METER_SECONDS = 5
+# An agent that would wait longer than this for a limit to reset gives up its place instead.
+_LONGEST_RETRY_SECONDS = 60
 
 
 @dataclass
@@ -103,6 +102,7 @@ class Supervisor:
     # The limit on a run of a task that has none of its own. 0 means no limit.
     max_runtime_seconds: int = 0
     sleeps: Sleeps = field(default_factory=Sleeps)
+    daily_agent_usd: float | None = None
 
     def run(self, *, only_recorded: bool = False) -> bool:
         """Look at every worker once. Returns True while any is being stopped.
@@ -245,6 +245,8 @@ class Supervisor:
         is_silent = task.last_heartbeat_at is None or self._awake_since(task.last_heartbeat_at) > _SILENCE_SECONDS
         if self.stale_seconds and elapsed > self.stale_seconds and is_silent:
             return "stale"
+        if reason := self._reason_in_output(worker, task):
+            return reason
         # Renew the claim early, so that no other program sees a living worker's claim as expired.
         if (task.claim_expires or 0) < now + _RENEW_SECONDS:
             with store.transaction():
@@ -252,6 +254,28 @@ class Supervisor:
                     runs.extend(store, task)
                     store.events.add(task.id, "claim_extended", {"pid": worker.pid}, worker.run_id)
         return None
+
+    def _reason_in_output(self, worker: Worker, task: Task) -> str | None:
+        """Records what a living worker has used, now and then, and says whether that or its errors must end it."""
+        store, now = self.store, self.store.now()
+        if (reading := metering.reading_of(self.board, worker)) is None:
+            return None
+        if reading.is_retrying and reading.trouble and reading.trouble.is_the_accounts:
+            wait = max((reading.resets_at or 0) - now, metering.age_of_reading(self.board, worker, now))
+            if wait > _LONGEST_RETRY_SECONDS:
+                return "rate_limited"
+        last = store.usage.find(worker.run_id)
+        if not reading.usage or worker.lane not in METERED_LANES or (last and now - last.created_at < _METER_SECONDS):
+            return None
+        usage = metering.usage_from(reading, worker, now)
+        if last and replace(last, created_at=now) == usage:
+            return None
+        with store.transaction():
+            store.usage.put(usage)
+        if usage.is_subscription or not usage.usd or self.daily_agent_usd is None:
+            return None
+        left_today = self.daily_agent_usd - billed_to_agents(self.board.home, now)
+        return None if metering.allowance(store, task, left_today) else "over_budget"
 
     def _current_task(self, worker: Worker) -> Task | None:
         """The worker's task, if the worker's run is still the task's current run."""
@@ -262,7 +286,12 @@ class Supervisor:
         """Clean up after a dead worker: remove its record and its run folder, and end its run if that is still open."""
         store = self.store
         self.before_reaping(worker)
-        status, provider_hint = self._read_exit(worker)
+        status, reading = self._read_exit(worker)
+        usage = reading and worker.lane in METERED_LANES and metering.usage_from(reading, worker, store.now())
+        ending = Ending(
+            self.board, store, worker, status, reading, self.sleeps, self.stale_seconds, self.max_runtime_seconds
+        )
+        pause = ending.pause_profile(is_dry_run=self.groups.is_dry_run) if self._current_task(worker) else None
         folder, is_real = self.board.run_folder(worker.task_id, worker.run_id), not self.groups.is_dry_run
         if is_real and (folder / CHECKING).exists() and (checked := store.tasks.find(worker.task_id)):
             from orchestrator.dispatch.checking import set_check_output_aside
@@ -273,8 +302,12 @@ class Supervisor:
             # The worker may have completed its task since the last look. Without its record, nothing would catch that.
             reopen_if_premature(store, worker)
             store.workers.remove(worker.run_id)
+            if isinstance(usage, RunUsage):
+                store.usage.put(usage)
             if task := self._current_task(worker):
-                self._end_unreported_run(task, worker, status, provider_hint)
+                self._note(task, *ending.record(task, pause, self.failure_limit))
+                if pause:
+                    self.report.notice(pause.notice)
             elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
         if is_real:
@@ -300,84 +333,24 @@ class Supervisor:
                 runs.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)
                 self.report.reclaimed += 1
 
-    def _read_exit(self, worker: Worker) -> tuple[int | None, str]:
-        """A dead worker's exit status, and a phrase for the error if its last output shows a quota or auth problem.
+    def _read_exit(self, worker: Worker) -> tuple[int | None, Reading | None]:
+        """A dead worker's exit status, and what its output said."""
+        try:
+            status = int((self.board.run_folder(worker.task_id, worker.run_id) / "status").read_text())
+        except (OSError, ValueError):
+            status = None
+            # A worker that was killed could not wait for its last output to be read.
+            with suppress(OSError), self.board.log(worker.task_id).open("rb") as log:
+                log_file.wait_for_writer(log.fileno())
+        return status, metering.reading_of(self.board, worker)
 
-        The output itself may hold secrets, so it stays in the log.
-        """
-        folder, status, sign = self.board.run_folder(worker.task_id, worker.run_id), None, None
-        with suppress(OSError, ValueError):
-            status = int((folder / "status").read_text())
-        with suppress(OSError, ValueError), self.board.log(worker.task_id).open("rb") as log:
-            log.seek(max(int((folder / "log-start").read_text()), log.seek(0, 2) - 500))
-            sign = PROVIDER_LIMIT.search(log.read().decode(errors="replace"))
-        return status, f", after a quota or auth error ({sign[0]})" if sign else ""
-
-    def _end_unreported_run(self, task: Task, worker: Worker, status: int | None, provider_hint: str) -> None:
-        """End the run of a dead worker that did not report."""
-        store, report, now, reason = self.store, self.report, self.store.now(), worker.stop_reason or ""
-        run = store.runs.find(worker.run_id)
-        elapsed = self.sleeps.awake_between(run.started_at if run else now, int(worker.stop_sent_at or now))
-        who = {"pid": worker.pid, "claimer": task.claim_lock}
-        see_log = f"See `triago log {task.id}`"
-        if reason.startswith((MANUAL_STOP_PREFIX, STOP_PREFIX)):
-            end_run_by_hand(store, task, reason)
-        elif reason == "timed_out":
-            limit = task.max_runtime_seconds or self.max_runtime_seconds
-            payload: dict[str, Any] = {
-                "pid": worker.pid,
-                "elapsed_seconds": elapsed,
-                "limit_seconds": limit,
-                "sigkill": bool(worker.killed),
-            }
-            error = f"it ran past its limit of {limit} s"
-            self._fail(task, RunFailure("timed_out", "timed_out", payload, error), report.timed_out)
-        elif reason == "stale":
-            beat = task.last_heartbeat_at
-            silence = {"last_heartbeat_at": beat, "heartbeat_age_seconds": beat and now - beat}
-            payload = {
-                "elapsed_seconds": elapsed,
-                **silence,
-                "timeout_seconds": self.stale_seconds,
-                "pid": worker.pid,
-                "terminated": True,
-            }
-            runs.requeue(store, task, "stale", "stale", payload, f"it ran for {elapsed} s with no recent heartbeat")
-            report.stale.append(task.id)
-        elif (refusal := store.events.latest(task.id, WORK_REFUSED, WORK_COLLECTED)) and (
-            (refusal.kind, refusal.run_id) == (WORK_REFUSED, worker.run_id)
-        ):
-            if end_refused_run(store, task, refusal, self.failure_limit):
-                report.auto_blocked.append(task.id)
-        elif status == 0 and has_new_subtasks(store, task):
-            delegate(store, task, Report())
-        elif status == 0:
-            error = f"its worker exited 0 without completing or blocking the task. {see_log}"
-            violation = RunFailure(
-                "crashed", "protocol_violation", who | {"exit_code": 0}, error, {"protocol_violation": True}
-            )
-            self._fail(task, violation, report.crashed)
-        else:
-            how = "was killed" if status is None else f"exited with status {status}"
-            final = {"terminal_provider": True} if status == PROVIDER_IS_UNUSABLE else {}
-            error = f"its worker {how}{', so its model or key cannot be used' if final else provider_hint}. {see_log}"
-            self._fail(
-                task, RunFailure("crashed", "crashed", who | {"exit_code": status}, error, final), report.crashed
-            )
+    def _note(self, task: Task, outcome: str, is_blocked: bool) -> None:
+        lists = {"crashed": self.report.crashed, "timed_out": self.report.timed_out, "stale": self.report.stale}
+        lists.get(outcome, []).append(task.id)
+        if is_blocked:
+            self.report.auto_blocked.append(task.id)
 
     def _fail(self, task: Task, failure: RunFailure, listed_in: list[str]) -> None:
         listed_in.append(task.id)
         if fail(self.store, task, failure, self.failure_limit):
             self.report.auto_blocked.append(task.id)
-
-
-def end_run_by_hand(store: Store, task: Task, stop_reason: str) -> None:
-    """Queue a task again because a person ended its run. That is no failure, and a reclaim resets the failure count."""
-    if stop_reason.startswith(STOP_PREFIX):
-        reason = stop_reason.removeprefix(STOP_PREFIX)
-        runs.requeue(store, task, "stopped", "stopped", {"reason": reason or None}, reason or "stopped by a person")
-        return
-    reason = stop_reason.removeprefix(MANUAL_STOP_PREFIX)
-    payload = {"stale_lock": task.claim_lock, "manual": True, "reason": reason or None}
-    fresh = {"consecutive_failures": 0, "last_failure_error": None}
-    runs.requeue(store, task, "reclaimed", "reclaimed", payload, reason or "reclaimed by hand", **fresh)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from orchestrator import config
 from orchestrator.board.board import Board, all_boards
@@ -31,6 +32,7 @@ from orchestrator.processes import DryRunProcessGroups, ProcessGroups
 from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store
 from orchestrator.triage.auto import AutoDecomposer, Launch
+from orchestrator.triage.daily_limits import billed_to_agents
 
 _LOCK_SECONDS = 1
 
@@ -163,6 +165,7 @@ class Dispatcher:
             self._groups,
             max_runtime_seconds=settings.max_runtime_seconds if is_known else 0,
             sleeps=self._sleeps,
+            daily_agent_usd=settings.daily_agent_usd if is_known else None,
         )
 
     @property
@@ -226,12 +229,12 @@ class Dispatcher:
             # `pause` waits for this lock, so no worker starts after it has returned.
             if current_pause(self.home):
                 return
-            workers = self._live_workers()
+            workers, billed_today = self._live_workers(), cache(lambda: billed_to_agents(self.home, self._clock()))
             # The board with the fewest workers goes first, so that a long queue starves no other board.
             for board in sorted(boards, key=lambda board: len(self.stores[board].workers.all())):
-                self._run_step(tick, board, self._schedule, workers)
+                self._run_step(tick, board, self._schedule, workers, billed_today)
 
-    def _schedule(self, tick: Tick, board: Board, workers: list[Worker]) -> None:
+    def _schedule(self, tick: Tick, board: Board, workers: list[Worker], billed_today: Callable[[], float]) -> None:
         store, settings = self.stores[board], self.config.kanban
 
         executor = (
@@ -239,9 +242,9 @@ class Dispatcher:
             if self._backend.spans_hosts
             else LocalExecutor(board, settings, None if self._options.dry_run else self.children)
         )
-        Scheduler(board, store, settings, self._failure_limit, tick.reports[board], workers, executor).run(
-            self._options.most
-        )
+        Scheduler(
+            board, store, settings, self._failure_limit, tick.reports[board], workers, executor, billed_today
+        ).run(self._options.most)
 
     def _live_workers(self) -> list[Worker]:
         workers = [worker for store in self.stores.values() for worker in store.workers.all()]

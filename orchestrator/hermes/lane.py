@@ -69,7 +69,9 @@ def environment(variables: dict[str, str], identity: dict[str, str], run_folder:
 def _entry() -> dict[str, object]:
     # Hermes passes a server only the variables that its entry names.
     args = ["-P", "-m", "orchestrator.mcp.for_run"]
-    return {"command": sys.executable, "args": args, "env": {RUN_VARIABLE: f"${{{RUN_VARIABLE}}}"}}
+    server = {"command": sys.executable, "args": args, "env": {RUN_VARIABLE: f"${{{RUN_VARIABLE}}}"}}
+    # Completing a task runs its checks, which have limits of their own. Hermes would wait only five minutes.
+    return server | {"timeout": 24 * 3600}
 
 
 def _config(home: Home, profile: str) -> Path:

@@ -135,6 +135,7 @@ class Tools:
         workspace_path: str | None = None,
         workflow_template_id: str | None = None,
         current_step_key: str | None = None,
+        budget_usd: float | None = None,
         model: str | None = None,
     ) -> Json:
         """Add a task for the profile `assignee`. It waits for `parents`. `triage` makes it a rough idea.
@@ -160,6 +161,7 @@ class Tools:
             workflow_template_id=workflow_template_id,
             current_step_key=current_step_key,
             model_override=model,
+            budget_usd=budget_usd,
         )
         made = tasks.create(self.board, self.actor, new)
         response = {
@@ -179,7 +181,9 @@ class Tools:
         """Put a blocked task back in the queue. A worker can do this only for its own subtasks."""
         return {"ok": True, "status": tasks.unblock(self.board, self.actor, task_id).status}
 
-    def kanban_plan(self, idea: str, body: str | None = None, preview: bool = False) -> Json:
+    def kanban_plan(
+        self, idea: str, body: str | None = None, preview: bool = False, budget_usd: float | None = None
+    ) -> Json:
         """Make a card from a rough idea, and have a model split it into routed tasks, which other agents then do.
 
         The idea's first line is the title. With preview, the plan waits for the person's approval.
@@ -189,7 +193,7 @@ class Tools:
             title, "\n\n".join(filter(None, [rest.strip("\n"), body])) or None, created_by=self.actor.name
         )
         request = planning.PlanRequest("decompose", author=self.actor.name, preview=preview)
-        made = planning.submit_idea(self.board, self.actor, new, request)
+        made = planning.submit_idea(self.board, self.actor, replace(new, budget_usd=budget_usd), request)
         outcome = planning.plan(self.board, self.actor, made.task.id, request)
         return outcome.json() | made.warning_json | {"workspace": made.task.workspace_label}
 

@@ -13,6 +13,7 @@ from decomposer.matching import look_alikes
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause
+from orchestrator.board.profile_pauses import paused_profiles
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
@@ -215,6 +216,8 @@ def _dispatching(board: Board) -> Iterator[Finding]:
         yield Finding("workers", "warning", text)
     if pause := current_pause(home):
         yield Finding("pause", "warning", pause.notice)
+    for paused in paused_profiles(home, time.time()).values():
+        yield Finding("pause", "warning", paused.notice)
     absence = no_dispatcher(board)
     yield Finding("dispatcher", "warning" if absence else "ok", absence or "a daemon is running")
     with suppress(TriagoError), board.read() as store:
@@ -252,7 +255,7 @@ def _environments(home: Home) -> Iterator[Finding]:
     withheld: dict[tuple[str, str], list[str]] = {}
     for profile in profiles:
         try:
-            given = environment.for_profile(home, known, profile.name, is_agent=not profile.command)
+            given = environment.for_profile(home, known, profile.name)
         except HomeFileError as error:
             yield Finding("environment", "error", f"{profile.name}: {error}")
             continue

@@ -158,7 +158,7 @@ def stopping_ended_runs(
 
 
 def _stop_after_change(board: Board, store: Store, run_ids: Collection[int], reason: str) -> None:
-    from orchestrator.dispatch.supervise import MANUAL_STOP_PREFIX
+    from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX
 
     # Recorded first. If a long tick keeps this process from stopping the workers, the dispatcher does so instead.
     with store.transaction():
@@ -174,7 +174,7 @@ def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, c
 
     The worker is stopped first, because the task goes back in the queue and must never have two workers.
     """
-    from orchestrator.dispatch.supervise import MANUAL_STOP_PREFIX, end_run_by_hand
+    from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, end_run_by_hand
 
     reason = MANUAL_STOP_PREFIX + reason
 
@@ -199,7 +199,7 @@ def ask_runs_to_stop(board: Board, store: Store, tasks: Collection[Task], reason
 
     The request is stored, so a dispatcher or runner carries it out if this process does not get to the second half.
     """
-    from orchestrator.dispatch.supervise import STOP_PREFIX
+    from orchestrator.dispatch.endings import STOP_PREFIX
 
     supervisor, by_id = _supervisor(board, store), {task.id: task for task in tasks}
     for task in by_id.values():
@@ -218,7 +218,7 @@ def ask_runs_to_stop(board: Board, store: Store, tasks: Collection[Task], reason
 
 def await_stopped_runs(board: Board, store: Store, tasks: Collection[Task], reason: str) -> None:
     """The second half of `stop`: waits until the workers are dead, and queues their tasks again."""
-    from orchestrator.dispatch.supervise import STOP_PREFIX, end_run_by_hand
+    from orchestrator.dispatch.endings import STOP_PREFIX, end_run_by_hand
 
     ids = {task.id for task in tasks}
     with _between_ticks(board) if ids else nullcontext():

@@ -10,12 +10,14 @@ from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.pause import halt_notice
+from orchestrator.board.profile_pauses import resume_profiles
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import ConfigError, InvalidInput
 from orchestrator.operations.permissions import (
     changing,
     opened,
     require_current_run,
+    require_no_agent,
     require_own_name,
     require_own_or_added,
     require_own_subtask,
@@ -182,6 +184,8 @@ def edit(board: Board, actor: Actor, task_id: str, change: Edit, workspace: str 
     """Returns the names of the fields that changed. A new workspace also applies to the task's open subtasks."""
     if change.check is not None or change.status or workspace:
         require_person(actor, "set a check, a status or a workspace")
+    if change.budget_usd is not None:
+        require_no_agent(actor, "change a budget")
     if change.model_override is not None:
         require_person(actor, "choose a model")
     move = workspace_change(board, workspace)
@@ -230,10 +234,12 @@ def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None)
 
 
 def retry(board: Board, actor: Actor, task_id: str) -> Task:
-    """Has automation try again now: past a card's back-off, a respawn guard, a limit or a block."""
+    """Has automation try again now: past a back-off, a respawn guard, a paused profile, a limit or a block."""
     with opened(board, actor, task_id) as (store, task):
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
+        if task.status == Status.READY and task.assignee:
+            resume_profiles(board.home, task.assignee.lower())
         with store.transaction():
             if store.holds.cause_of(task.id) == holds.HoldCause.LIMIT:
                 holds.release(store, task.id, actor.name)

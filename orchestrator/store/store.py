@@ -14,6 +14,7 @@ from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.suspects import Suspects
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Tasks
+from orchestrator.store.usage import Usage
 
 
 class Store:
@@ -47,6 +48,7 @@ class Store:
         self.subscriptions = Subscriptions(db)
         self.suspects = Suspects(db)
         self.outbox = Outbox(db)
+        self.usage = Usage(db)
         self.workers = Workers(db)
         self.workspaces = Workspaces(db)
 

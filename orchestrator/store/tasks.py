@@ -146,6 +146,10 @@ class Tasks:
         rows.sort(key=lambda row: (-(row[0] or 0), *row[1:]))
         return _by_number(self._db, [number for _, _, number in rows])
 
+    def titles_of(self, task_ids: Collection[str]) -> dict[str, str]:
+        sql = "SELECT id, title FROM tasks WHERE id IN ({})"
+        return dict(row for batch in batches(list(task_ids)) for row in self._db.rows(sql.format(marks(batch)), batch))
+
     def count_by_assignee(self) -> list[tuple[str, str, int]]:
         """(assignee, status, count), archived tasks left out."""
         return self._db.rows(

@@ -223,6 +223,8 @@ class Restore:
                     continue
                 if table == "tasks" and self._options.tenant:
                     row["tenant"] = self._options.tenant
+                if table == "triago_usage":
+                    row["restored"] = 1
                 if tables.insert(table, row | dict.fromkeys(lost)) and table == "triago_calls":
                     task_id = row.get("task_id")
                     store.calls.mark_restored(row["id"], exported_ids.get(task_id or "", task_id))

@@ -17,7 +17,7 @@ from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Tally
 from orchestrator.llm.prices import FLAT_RATE_TOKENS, RATE_SECONDS, price
 from orchestrator.store.database import BoardFileError
-from orchestrator.store.plans import Calls
+from orchestrator.store.store import Store
 from orchestrator.triage import automation
 
 T = TypeVar("T")
@@ -37,8 +37,8 @@ class Today:
 
 
 def today(home: Home, settings: KanbanSettings, now: float) -> Today:
-    def read(calls: Calls, midnight: int) -> tuple[int, list[Any]]:
-        return calls.count_automatic(midnight), calls.sums(midnight, RATE_SECONDS, FLAT_RATE_TOKENS)
+    def read(store: Store, midnight: int) -> tuple[int, list[Any]]:
+        return store.calls.count_automatic(midnight), store.calls.sums(midnight, RATE_SECONDS, FLAT_RATE_TOKENS)
 
     used, tally = 0, Tally()
     for automatic, sums in _on_each_board(home, now, read):
@@ -62,8 +62,20 @@ def check_agent_may_ask(home: Home, settings: KanbanSettings, endpoint: Endpoint
 
 def check_calls(home: Home, settings: KanbanSettings, now: float) -> None:
     """Raise LimitReached if today's calls are used up. Called before each request, so repairs and retries count too."""
-    if problem := _out_of_calls(sum(_on_each_board(home, now, Calls.count_automatic)), settings):
+    used = sum(_on_each_board(home, now, lambda store, midnight: store.calls.count_automatic(midnight)))
+    if problem := _out_of_calls(used, settings):
         raise LimitReached(problem)
+
+
+def billed_to_agents(home: Home, now: float) -> float:
+    """What agents have been billed today as workers, including the runs that are under way."""
+    return round(sum(_on_each_board(home, now, lambda store, midnight: store.usage.billed_since(midnight))), 8)
+
+
+def agents_problem(billed_usd: float, limit_usd: float) -> str | None:
+    if billed_usd < limit_usd:
+        return None
+    return f"agents have been billed ${billed_usd:.2f} today, and kanban.daily_agent_usd is ${limit_usd:g}"
 
 
 def _out_of_calls(used: int, settings: KanbanSettings) -> str | None:
@@ -72,8 +84,8 @@ def _out_of_calls(used: int, settings: KanbanSettings) -> str | None:
     return f"today's automatic calls have reached the limit kanban.daily_auto_calls ({settings.daily_auto_calls})"
 
 
-def _on_each_board(home: Home, now: float, read: Callable[[Calls, int], T]) -> list[T]:
-    """`read` is given a board's calls and the time at which today began."""
+def _on_each_board(home: Home, now: float, read: Callable[[Store, int], T]) -> list[T]:
+    """`read` is given a board and the time at which today began."""
     midnight = int(datetime.combine(datetime.fromtimestamp(now), time.min).timestamp())
     boards = [*all_boards(home), *([Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else [])]
     found = []
@@ -81,5 +93,5 @@ def _on_each_board(home: Home, now: float, read: Callable[[Calls, int], T]) -> l
         # Skip a damaged board file, so that it stops no other board. An error from a database server is not skipped,
         # because that would make the day look cheaper than it was.
         with suppress(BoardFileError), board.read() as store:
-            found.append(read(store.calls, midnight))
+            found.append(read(store, midnight))
     return found

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator.board.board import Board
-from orchestrator.board.details import detail, plan_json, row_json
+from orchestrator.board.details import detail, plan_json, row_json, spending_json
 from orchestrator.domain import StoredPlan, Task
 from orchestrator.errors import Conflict
 from orchestrator.llm.ledger import spending
@@ -56,6 +56,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "check": card.check,
         "worktree": worktree_status(board, store, task),
         "spending": spending(card.calls),
+        **spending_json(card),
         "diagnostics": diagnose_each(store, [task]),
     }
 

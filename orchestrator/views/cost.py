@@ -1,12 +1,14 @@
-"""What the calls to models have cost, in all and by card, model and day."""
+"""What Triago's calls to models and its agents' runs have cost, in all and by card, model and day."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 from orchestrator.board.board import Board
+from orchestrator.board.spending import AgentSpending
+from orchestrator.domain import RunUsage
 from orchestrator.llm.ledger import Tally
 from orchestrator.llm.prices import price
 from orchestrator.store.plans import Charge
@@ -42,11 +44,66 @@ def cost_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
     for (model, day), part in model_days.items():
         for tally in (total, models[model], days[day]):
             tally.include(part)
+    agents = _agents_report(boards, since)
     return total.json() | {
+        "agents": agents,
+        # All that is known to have been billed.
+        "total_usd": round(total.known_usd + (agents["billed_usd"] or 0), 8),
         "by_card": [{"task_id": one, **tally.json(), "title": titles.get(one)} for one, tally in cards.items()],
         "by_model": [{"model": model, **tally.json()} for model, tally in models.items()],
         "by_day": [{"day": day, **days[day].json()} for day in sorted(days)],
     }
+
+
+def _agents_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
+    """A plan's figure includes its subtasks'. A run that a restore copied is counted once."""
+    runs: list[RunUsage] = []
+    restored: list[list[RunUsage]] = []
+    roots: dict[str, str] = {}
+    titles: dict[str, str] = {}
+    for board in boards:
+        with board.read() as store:
+            own = store.usage.since(since)
+            runs += [run for run in own if not run.restored]
+            restored.append([run for run in own if run.restored])
+            roots |= store.parts.all_roots() if own else {}
+            ids = {one for run in own for one in (run.task_id, _top(roots, run.task_id))}
+            titles |= store.tasks.titles_of(ids)
+    counted = Counter(map(_likeness, runs))
+    for copies in restored:
+        here: Counter[tuple[object, ...]] = Counter()
+        for run in copies:
+            here[key := _likeness(run)] += 1
+            if here[key] > counted[key]:
+                counted[key] += 1
+                runs.append(run)
+
+    def grouped(name: str, key_of: Callable[[RunUsage], str | None]) -> list[dict[str, Any]]:
+        groups = defaultdict(list)
+        for run in runs:
+            groups[key_of(run)].append(run)
+        rows = [{name: key, **vars(AgentSpending.of(group))} for key, group in groups.items() if key]
+        return [row | {"title": titles.get(row[name])} for row in rows] if name == "task_id" else rows
+
+    plans = set(roots.values())
+    return vars(AgentSpending.of(runs)) | {
+        "by_card": grouped("task_id", lambda run: run.task_id),
+        "by_plan": grouped("task_id", lambda run: top if (top := _top(roots, run.task_id)) in plans else None),
+        "by_model": grouped("model", lambda run: ":".join(filter(None, [run.lane, run.model]))),
+        "by_day": grouped("day", lambda run: time.strftime("%Y-%m-%d", time.localtime(run.created_at))),
+    }
+
+
+def _top(roots: dict[str, str], task_id: str) -> str:
+    seen = {task_id}
+    while (root_id := roots.get(task_id)) and root_id not in seen:
+        seen.add(task_id := root_id)
+    return task_id
+
+
+def _likeness(run: RunUsage) -> tuple[object, ...]:
+    """What a copy has in common with its run. A restore may give the task and the run new ids."""
+    return run.created_at, run.profile, run.conversation, run.input_tokens, run.output_tokens, run.usd
 
 
 def _without_copies(own: list[Charge], restored: Iterable[list[tuple[Charge, str | None]]]) -> Iterator[Charge]:

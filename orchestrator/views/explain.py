@@ -94,6 +94,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 
 
 def _in_the_queue(board: Board, store: Store, task: Task) -> str:
+    from orchestrator.board.profile_pauses import paused_profiles
     from orchestrator.board.runs import GUARD_REASONS
     from orchestrator.dispatch.remote.scheduling import nobody_offers
     from orchestrator.workspaces.preparing import shares_busy_folder, worktree_waits_for
@@ -105,7 +106,11 @@ def _in_the_queue(board: Board, store: Store, task: Task) -> str:
     is_outdated = offering and last and last.text("remedy") == nobody_offers(profile)
     if last and last.kind == "skipped_nonspawnable" and not is_outdated:
         return last.text("remedy") or f"nothing can run {task.assignee}"
-    if last and last.kind == "respawn_guarded":
+    if pause := paused_profiles(board.home, store.clock()).get(profile):
+        return pause.notice
+    if last and last.kind == "respawn_guarded" and last.text("reason") == "daily_agent_usd":
+        return last.text("remedy")
+    if last and last.kind == "respawn_guarded" and not last.text("remedy"):
         reason = GUARD_REASONS.get(last.text("reason"), "a respawn guard holds it")
         return f"{reason}. To run it now: triago retry {task.id}"
     if not team(board.home).find(task.assignee or ""):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from orchestrator.board import checks, details, reviews
+from orchestrator.board.spending import AgentSpending, usage_of_plan
 from orchestrator.domain import Task
 from orchestrator.llm.ledger import spending
 from orchestrator.store.store import Store
@@ -38,7 +39,8 @@ def _cost(store: Store, family: list[Task]) -> str:
     spent = spending([call for task in family for call in store.calls.of(task.id)])
     amount = "unknown" if spent.cost_usd is None else f"${spent.cost_usd:,.4f}"
     unpriced = f", and {spent.unpriced_calls} with no known price" if spent.cost_usd and spent.unpriced_calls else ""
-    return f"Planning and judging: {amount}{unpriced}. Model calls: {spent.calls}."
+    agents = AgentSpending.of(usage_of_plan(store, family[-1].id))
+    return f"Agents: {agents}.\n\nPlanning and judging: {amount}{unpriced}. Model calls: {spent.calls}."
 
 
 def _block(text: str, most: int) -> str:

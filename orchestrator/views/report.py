@@ -1,6 +1,7 @@
 """The report that `triago status` prints, and a task's diff as the other front doors give it."""
 
 import shlex
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
@@ -9,7 +10,9 @@ from typing import Any
 from orchestrator.board.board import Board
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import halt_notice
+from orchestrator.board.profile_pauses import paused_profiles
 from orchestrator.board.reviews import can_send_back
+from orchestrator.board.spending import AgentSpending, usage_of_plan
 from orchestrator.board.team import team
 from orchestrator.domain import Status, Task
 from orchestrator.errors import TriagoError
@@ -71,6 +74,9 @@ def report_on(home: Home, boards: Sequence[Board], since: int) -> Report:
     for lines in (report.needs_you, report.ready_to_merge, report.finished):
         lines.sort(key=lambda line: -line.since)
     report.cost = {name: value for name, value in cost_report(readable, since).items() if not name.startswith("by_")}
+    agents = report.cost["agents"]
+    report.cost["agents"] = {name: value for name, value in agents.items() if not name.startswith("by_")}
+    report.notices[:0] = [pause.notice for pause in paused_profiles(home, time.time()).values()]
     if halt := halt_notice(home) or (no_dispatcher(boards[0]) if is_queued else None):
         report.notices.insert(0, halt)
     return report
@@ -122,7 +128,9 @@ class _Section:
         done = store.columns.finished_since(report.since, _MOST_FINISHED + 1)
         for task in done[:_MOST_FINISHED]:
             summary = (store.runs.latest_summary(task.id) or task.result or "").strip().partition("\n")[0]
-            report.finished.append(self._line(task, summary, task.completed_at or 0, "show"))
+            spent = AgentSpending.of(usage_of_plan(store, task.id))
+            detail = "; ".join(filter(None, [str(spent) if spent.runs > spent.unknown_runs else "", summary]))
+            report.finished.append(self._line(task, detail, task.completed_at or 0, "show"))
         if len(done) > _MOST_FINISHED:
             report.notices.append(f"only the last {_MOST_FINISHED:,} finished tasks of {self.board.slug} are listed")
         report.waiting += sum(
@@ -152,6 +160,9 @@ class _Section:
                     detail = f"there is no profile '{assignee}'" if assignee else "it has no assignee"
                     command = f"{self._command('assign', task.id)} PROFILE"
                     yield Line(self.board.slug, task.id, task.title, detail, task.created_at, command)
+                elif last and last.text("reason") == "daily_agent_usd":
+                    if (notice := last.text("remedy")) not in self.report.notices:
+                        self.report.notices.append(notice)
                 elif last and last.kind == "skipped_nonspawnable":
                     yield self._line(task, last.text("remedy"), last.created_at, "show")
 

@@ -7,6 +7,7 @@ from typing import Any
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause
+from orchestrator.board.profile_pauses import paused_profiles
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
@@ -38,6 +39,7 @@ def automation_status(board: Board) -> dict[str, Any]:
         "today": today,
         "dispatcher": dispatcher,
         "pause": pause and asdict(pause),
+        "paused_profiles": [asdict(one) for one in paused_profiles(home, time.time()).values()],
         "auto_decompose": settings.kanban.auto_decompose,
         "auto_paused_because": paused if dispatcher else "no dispatcher is running: use `triago serve`",
         "profiles": team(home).names(),
@@ -50,14 +52,20 @@ def orchestration(home: Home) -> dict[str, Any]:
     """The settings that decide who plans and who takes the work, in Hermes's shape."""
     profiles = ("orchestrator_profile", "default_assignee")
     others = ("auto_decompose", "auto_promote_children", "plan_approval", "daily_auto_calls", "daily_spend_usd")
-    settings = config.load(home).kanban.model_dump(include={*profiles, *others})
+    settings = config.load(home).kanban.model_dump(include={*profiles, *others, "daily_agent_usd"})
     resolved = {f"resolved_{key}": team(home).find(settings[key]) or home.active_profile for key in profiles}
     return settings | resolved | {"active_profile": home.active_profile}
 
 
 def today_json(home: Home, settings: KanbanSettings) -> dict[str, Any]:
     limits = {"daily_auto_calls": settings.daily_auto_calls, "daily_spend_usd": settings.daily_spend_usd}
-    return asdict(daily_limits.today(home, settings, time.time())) | limits
+    billed = daily_limits.billed_to_agents(home, time.time())
+    agents = {
+        "agents_billed_usd": billed,
+        "daily_agent_usd": settings.daily_agent_usd,
+        "agents_problem": daily_limits.agents_problem(billed, settings.daily_agent_usd),
+    }
+    return asdict(daily_limits.today(home, settings, time.time())) | limits | agents
 
 
 def call_json(store: Store, call: Call) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.brief import PATCH_CHARACTERS, worker_context
+from orchestrator.dispatch.endings import PROVIDER_IS_UNUSABLE
 from orchestrator.dispatch.judging import KnownGap, known_gap, who_can_edit
-from orchestrator.dispatch.supervise import PROVIDER_IS_UNUSABLE
 from orchestrator.domain import Actor, Task
 from orchestrator.errors import ConfigError, TriagoError
 from orchestrator.home import Home

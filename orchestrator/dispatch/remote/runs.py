@@ -15,8 +15,9 @@ from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.awake import sleeps_of
+from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
-from orchestrator.dispatch.supervise import MANUAL_STOP_PREFIX, Supervisor, TickReport
+from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain import Task, Worker
 from orchestrator.errors import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home
@@ -191,4 +192,7 @@ def _supervisor(board: Board, store: Store, settings: KanbanSettings, runner: st
     supervisor = Supervisor(
         board, store, TickReport(), settings.failures_allowed, stale_seconds, ProcessGroups(), runner
     )
-    return replace(supervisor, max_runtime_seconds=settings.max_runtime_seconds, sleeps=sleeps_of(board.home))
+    limits = replace(
+        supervisor, max_runtime_seconds=settings.max_runtime_seconds, daily_agent_usd=settings.daily_agent_usd
+    )
+    return replace(limits, sleeps=sleeps_of(board.home))

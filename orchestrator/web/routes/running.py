@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from orchestrator.domain import PERSON
 from orchestrator.limits import MAX_NUMBER
 from orchestrator.operations import dispatching, runs, tasks
+from orchestrator.views.log import pieces_of
 from orchestrator.web.context import OK, Body, Json, TheBoard, in_own_thread
 from orchestrator.workspaces.status import worktree_status
 
@@ -61,13 +62,15 @@ def retry_task(board: TheBoard, task_id: str) -> Json:
 
 
 @router.get("/tasks/{task_id}/log")
-def read_log(board: TheBoard, task_id: str, tail: Annotated[int, Query(ge=1, le=_LOG_BYTES)] = _LOG_BYTES) -> Json:
+def read_log(
+    board: TheBoard,
+    task_id: str,
+    tail: Annotated[int, Query(ge=1, le=_LOG_BYTES)] = _LOG_BYTES,
+    transcript: bool = False,
+) -> Json:
+    """With `transcript`, an agent's JSON is made readable."""
     log = board.with_task(task_id).open_log(task_id)
-    content, size = "", 0
-    if log:
-        with log:
-            size = log.seek(0, os.SEEK_END)
-            log.seek(max(0, size - tail))
-            content = log.read(tail).decode(errors="replace")
+    size = log.seek(0, os.SEEK_END) if log else 0
+    content = "".join(pieces_of(log, tail, raw=not transcript)) if log else ""
     where = {"task_id": task_id, "path": str(board.log(task_id)), "exists": log is not None}
     return where | {"size_bytes": size, "content": content, "truncated": size > tail}

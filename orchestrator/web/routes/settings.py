@@ -29,6 +29,7 @@ class Orchestration(Body):
     auto_promote_children: bool | None = None
     plan_approval: Literal["risky", "always", "never"] | None = None
     daily_auto_calls: int | None = Field(default=None, ge=0, le=10**9)
+    daily_agent_usd: float | None = Field(default=None, ge=0, le=10**9)
     daily_spend_usd: float | None = Field(default=None, ge=0, le=10**9)
 
 

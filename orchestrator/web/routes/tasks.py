@@ -39,6 +39,8 @@ class Creation(Body):
     goal_max_turns: int | None = None
     workflow_template_id: str | None = None
     current_step_key: str | None = None
+    budget_usd: float | None = None
+    """The most that agents may be billed for the card and all that comes of it."""
     model_override: str | None = None
     """The worker's model, as its agent names it. Subtasks inherit it."""
     hold: bool = False
@@ -69,6 +71,8 @@ class Change(Body):
     add_tags: list[str] = Field(default_factory=list)
     remove_tags: list[str] = Field(default_factory=list)
     check: str | None = None
+    budget_usd: float | Literal[""] | None = None
+    """Empty for none."""
     model_override: str | None = None
     """Empty for the profile's own model."""
     workflow_template_id: str | None = None

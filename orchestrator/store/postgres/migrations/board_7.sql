@@ -29,3 +29,27 @@ CREATE TABLE triago_project (
     setup_command TEXT COLLATE "C" NOT NULL,
     check_command TEXT COLLATE "C" NOT NULL
 );
+
+-- What the worker of each run has used, and the limits that people have put on that.
+CREATE TABLE triago_usage (
+    run_id BIGINT PRIMARY KEY,
+    task_id TEXT COLLATE "C" NOT NULL,
+    profile TEXT COLLATE "C" NOT NULL,
+    lane TEXT COLLATE "C" NOT NULL,
+    created_at BIGINT NOT NULL,
+    model TEXT COLLATE "C",
+    conversation TEXT COLLATE "C",
+    input_tokens BIGINT,
+    cached_tokens BIGINT,
+    output_tokens BIGINT,
+    usd DOUBLE PRECISION,
+    billing TEXT COLLATE "C",
+    restored BIGINT NOT NULL DEFAULT 0
+);
+CREATE INDEX triago_usage_task ON triago_usage (task_id);
+CREATE INDEX triago_usage_time ON triago_usage (created_at);
+
+CREATE TABLE triago_budgets (
+    task_id TEXT COLLATE "C" PRIMARY KEY,
+    usd DOUBLE PRECISION NOT NULL
+);

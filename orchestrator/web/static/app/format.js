@@ -28,6 +28,16 @@ export function money(dollars) {
   return `$${dollars.toFixed(dollars > 0 && dollars < 0.01 ? 4 : 2)}`;
 }
 
+export function agentSpending({ runs, billed_usd: billed, unknown_runs: unknown, subscription_runs: covered }) {
+  return [
+    runs > covered + unknown && `${money(billed)} billed`,
+    covered > 0 && `${counted(covered, "run")} on a subscription`,
+    unknown > 0 && `${counted(unknown, "run")} of unknown cost`,
+  ]
+    .filter(Boolean)
+    .join("; ");
+}
+
 // The first line is the title. If that is a whole paragraph, the body keeps all of it.
 export function titleAndBody(written) {
   const text = written.trim();

@@ -1,6 +1,6 @@
 // What a newcomer has to do next, and later, what keeps work from starting.
 import { html, icons } from "../../vendor/ui.js";
-import { capital } from "../format.js";
+import { capital, moment } from "../format.js";
 import { automation } from "../state.js";
 import { Icon, Message, Notice } from "../ui/controls.js";
 
@@ -59,15 +59,21 @@ export function Welcome() {
   `;
 }
 
+const pausedProfile = ({ profile, until, reason }) =>
+  `The profile ${profile} is paused until ${moment(until)}: ${reason}.`;
+
 export function Hindrance({ columns }) {
   // A pause has a notice of its own, on every view.
   if (!automation.value || automation.value.pause) return null;
   const { has_agent: hasAgent, dispatcher, auto_decompose: isAuto, auto_paused_because: paused } = automation.value;
+  const overLimit = automation.value.today.agents_problem;
   const waits = (name) =>
     columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);
   const text =
     (waits("ready") && !dispatcher && `No dispatcher is running, so ready tasks do not start. ${DISPATCHER}`) ||
     (waits("ready") && !hasAgent && dispatcher !== "hermes" && `Ready tasks do not start. ${withoutAgent()}`) ||
+    automation.value.paused_profiles.map(pausedProfile).join(" ") ||
+    (waits("ready") && overLimit && `Billed work waits until midnight: ${overLimit}.`) ||
     (waits("triage") &&
       isAuto &&
       paused &&

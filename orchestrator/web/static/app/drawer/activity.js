@@ -1,7 +1,7 @@
 import { html, signal, useEffect, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
 import { act } from "../actions.js";
 import { taskPath } from "../api.js";
-import { capital, number, span } from "../format.js";
+import { capital, money, number, span } from "../format.js";
 import { useResource } from "../live.js";
 import { now } from "../state.js";
 import { Age, Assignee, Chip } from "../ui/badges.js";
@@ -123,7 +123,12 @@ function Events({ card }) {
   `;
 }
 
-function Runs({ card: { runs } }) {
+function used({ input_tokens: fresh, cached_tokens: cached, output_tokens: output, usd, billing }) {
+  const tokens = fresh !== null && `${number(fresh + cached + output)} tokens`;
+  return [tokens, billing === "subscription" ? "subscription" : usd !== null && money(usd)].filter(Boolean).join(" · ");
+}
+
+function Runs({ card: { runs, usage } }) {
   const tone = (run) =>
     ({ completed: "success", delegated: "accent", reclaimed: "", blocked: "warning" })[run.outcome] ??
     (run.outcome ? "danger" : "accent");
@@ -139,6 +144,7 @@ function Runs({ card: { runs } }) {
           `
         }
         <span class="grow" />
+        <span class="muted">${usage.filter((one) => one.run_id === run.id).map(used)}</span>
         <span class="muted">took ${span((run.ended_at ?? now.value) - run.started_at)} ·</span>
         <${Age} since=${run.started_at} />
       </div>
@@ -174,7 +180,7 @@ function Runs({ card: { runs } }) {
 function Log({ card: { task } }) {
   const log = useResource(
     taskPath(task.id, "/log"),
-    { tail: LOG_BYTES },
+    { tail: LOG_BYTES, transcript: true },
     { every: task.status === "running" ? 1000 : null },
   ).data;
   const box = useRef();

@@ -1,6 +1,6 @@
 import { html, icons, useState } from "../../vendor/ui.js";
 import { act, assign, change, move } from "../actions.js";
-import { counted, moment, money, words } from "../format.js";
+import { agentSpending, counted, moment, money, words } from "../format.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, PrioritySelect, ProfileSelect, Section } from "../ui/controls.js";
 
@@ -34,7 +34,8 @@ function uncommitted({ uncommitted: names, uncommitted_count: count }) {
   return shown.join(", ") + (count > shown.length ? ` and ${count - shown.length} more` : "");
 }
 
-export function Properties({ card: { task, tile, check, worktree, spending, routing_reason: reason } }) {
+export function Properties({ card }) {
+  const { task, tile, check, worktree, spending, routing_reason: reason } = card;
   const retag = (text) =>
     change(task.id, { add_tags: words(text), remove_tags: tile.tags.filter((tag) => !words(text).includes(tag)) });
   const rows = {
@@ -88,6 +89,8 @@ export function Properties({ card: { task, tile, check, worktree, spending, rout
     "Lacks later work of": worktree?.behind.join(", "),
     Folder: worktree?.problem,
     Created: `${moment(task.created_at)}${task.created_by ? ` by ${task.created_by}` : ""}`,
+    Agents: agentSpending(card.agent_spending),
+    Budget: card.budget_usd !== null && money(card.budget_usd),
     Spent:
       spending.calls > 0 &&
       `${counted(spending.calls, "call")}, ${spending.cost_usd === null ? "price unknown" : money(spending.cost_usd)}`,

@@ -117,6 +117,12 @@ export function Proposal({ card }) {
         `
       }
       ${
+        card.similar_plans &&
+        html`
+          <p class="muted">${card.similar_plans.text}</p>
+        `
+      }
+      ${
         proposal.rationale &&
         html`
           <p class="muted wrap">${proposal.rationale}</p>

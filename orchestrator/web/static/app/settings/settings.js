@@ -3,7 +3,7 @@ import { send } from "../actions.js";
 import { useRewrite } from "../draft.js";
 import { SaveOrDiscard, Theirs } from "../drawer/editing.js";
 import { SavedInput } from "../drawer/properties.js";
-import { capital, counted, money, number } from "../format.js";
+import { agentSpending, capital, counted, money, number } from "../format.js";
 import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
 import { automation } from "../state.js";
@@ -145,14 +145,26 @@ function Spending({ settings }) {
         </div>
         <${Setting}
           name="Daily limit in dollars"
-          help="Spent today, on all boards: ${money(today.spent_usd)}. What agents spend as workers is not counted."
+          help="Spent today, on all boards: ${money(today.spent_usd)}. This covers planning and judging."
         >
           <${SavedInput} inputmode="decimal" value=${settings.daily_spend_usd} onSave=${set("daily_spend_usd")} />
+        <//>
+        <${Setting}
+          name="Daily limit for agents"
+          help="Billed today, on all boards: ${money(today.agents_billed_usd)}. Subscriptions do not count."
+        >
+          <${SavedInput} inputmode="decimal" value=${settings.daily_agent_usd} onSave=${set("daily_agent_usd")} />
         <//>
         <${Setting} name="Daily automatic calls" help="${counted(today.automatic_calls, "call")} so far today.">
           <${SavedInput} inputmode="numeric" value=${settings.daily_auto_calls} onSave=${set("daily_auto_calls")} />
         <//>
       </div>
+      ${
+        cost?.agents.runs > 0 &&
+        html`
+          <p>Agents on this board, in the last 30 days: ${agentSpending(cost.agents)}.</p>
+        `
+      }
       ${
         cost?.calls > 0 &&
         html`

@@ -1,0 +1,84 @@
+"""Profiles that are paused because their agent met a usage limit, has no credit, or is not logged in."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from orchestrator.home import Home
+from orchestrator.store.backend import backend_of
+
+# With no stated reset, a pause is this long at first. It doubles each time that the next run meets the same.
+_FIRST_SECONDS, _LONGEST_SECONDS = 300, 3600
+# A stated reset that is further off than any plan's month was misread.
+_FURTHEST_RESET_SECONDS = 32 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class ProfilePause:
+    profile: str
+    until: int
+    # The agent's own words.
+    reason: str
+    # A task whose run met it, and the board of that task.
+    task_id: str
+    board: str
+    seconds: int = _FIRST_SECONDS
+
+    def __str__(self) -> str:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.until))
+        return f"the profile {self.profile} is paused until {when}: {self.reason.rstrip('.')}"
+
+    @property
+    def notice(self) -> str:
+        return f"{self}. To try sooner: triago --board {self.board} retry {self.task_id}"
+
+
+def paused_profiles(home: Home, now: float) -> dict[str, ProfilePause]:
+    return {name: pause for name, pause in _read(home).items() if pause.until > now}
+
+
+def pause_profile(home: Home, met: ProfilePause, now: int) -> ProfilePause:
+    """`met.until` is the stated reset, or 0. The pause holds on every board and host."""
+    with _changing(home) as pauses:
+        last = pauses.get(met.profile)
+        is_stated = now < met.until < now + _FURTHEST_RESET_SECONDS
+        if last and last.until > now and not is_stated:
+            return last
+        is_again = last and now - last.until < _LONGEST_SECONDS
+        seconds = min(2 * last.seconds, _LONGEST_SECONDS) if last and is_again else _FIRST_SECONDS
+        pauses[met.profile] = replace(met, until=met.until if is_stated else now + seconds, seconds=seconds)
+        return pauses[met.profile]
+
+
+def resume_profiles(home: Home, profile: str | None = None) -> list[str]:
+    """Ends one profile's pause, or all of them. Returns the names of those that were paused."""
+    if not (names := [name for name in paused_profiles(home, time.time()) if profile in (None, name)]):
+        return []
+    with _changing(home) as pauses:
+        for name in names:
+            pauses.pop(name, None)
+    return names
+
+
+def pauses_file(home: Home) -> Path:
+    return home.state_folder / "paused-profiles.json"
+
+
+def _read(home: Home) -> dict[str, ProfilePause]:
+    try:
+        stored = json.loads(backend_of(home).read(pauses_file(home)) or b"[]")
+        return {pause.profile: pause for pause in (ProfilePause(**fields) for fields in stored) if pause.until > 0}
+    except (ValueError, TypeError):
+        # If the cause still holds, the profile's next run pauses it again.
+        return {}
+
+
+@contextmanager
+def _changing(home: Home) -> Iterator[dict[str, ProfilePause]]:
+    # Without the lock, the worst is that another profile's pause is lost, and is found again by its next run.
+    with backend_of(home).locked(home.state_folder / "paused-profiles.lock", wait=5):
+        yield (pauses := _read(home))
+        backend_of(home).write(pauses_file(home), json.dumps([asdict(pause) for pause in pauses.values()]))

@@ -1,0 +1,88 @@
+"""The real programs under the dispatcher, on a scripted model: cost, a usage limit, and a resumed conversation."""
+
+import json
+import os
+
+import pytest
+
+from tests.agents.test_real_programs import FOUR, SHELL, THREE
+from tests.support.agent_model import COMPLETE, HttpError, Tokens, agent_model, point_agents_at
+from tests.support.real_agents import isolate
+from tests.support.workers import until
+
+
+@pytest.fixture
+def llm(name, triago, team, crew, tmp_path, monkeypatch):
+    user = isolate(monkeypatch, tmp_path / "user")
+    if name == "hermes":
+        monkeypatch.setenv("HERMES_BIN", os.environ["HERMES_UNDER_TEST"])
+    else:
+        monkeypatch.setenv("PATH", os.environ["AGENTS_UNDER_TEST"], prepend=os.pathsep)
+    with agent_model() as model:
+        model.tokens = Tokens(input=1000, cached=4000, output=200)
+        settings = {"provider": "custom", "default": "scripted", "base_url": f"{model.origin}/v1", "api_key": "key"}
+        (team / "profiles/backend/config.yaml").write_text(json.dumps({"model": settings}))
+        variables = point_agents_at(model, user)
+        (team / "profiles/backend/.env").write_text("".join(f"{key}={value}\n" for key, value in variables.items()))
+        triago("profile", "set", "backend", "--agent", name)
+        yield model
+
+
+def completes(name, summary):
+    return COMPLETE.get(name, "kanban_complete"), {"summary": summary}
+
+
+def ended_runs(triago, task_id):
+    shown = triago.show(task_id)
+    return [run["outcome"] for run in shown["runs"] if run["outcome"]]
+
+
+@pytest.mark.parametrize("name", FOUR)
+def test_a_request_for_changes_resumes_the_conversation_and_each_run_is_counted_once(triago, crew, llm, name):
+    task_id = crew.task()
+    llm.calls.append(completes(name, "Painted it vermilion."))
+    crew.run(), crew.dispatch()
+    triago("request-changes", task_id, "Make it ultramarine")
+    first_turns, llm.turns[:] = len(llm.turns), []
+    llm.calls.append(completes(name, "Repainted."))
+    crew.run(), crew.dispatch()
+    assert ended_runs(triago, task_id) == ["completed"] * 2, triago("log", task_id).out
+    assert "Make it ultramarine" in json.dumps(llm.turns[0])
+    assert "kanban_complete" in json.dumps(llm.turns[0].get("input") or llm.turns[0]["messages"][1:])
+    first, second = triago.show(task_id)["usage"]
+    assert first["conversation"] == second["conversation"] is not None
+    assert (first["output_tokens"], second["output_tokens"]) == (200 * first_turns, 200 * len(llm.turns))
+    assert (name == "claude") <= bool(first["usd"] and first["usd"] == second["usd"])
+    assert '{"type"' not in triago("log", task_id).out
+
+
+@pytest.mark.parametrize("name", FOUR)
+def test_spent_credit_pauses_the_profile(triago, llm, name, team):
+    message = "Your credit balance is too low to access the API."
+    llm.error = HttpError(402 if name == "hermes" else 400, {"type": "insufficient_quota", "message": message})
+    task_id = triago.create("A task", "--assignee", "backend", "--max-retries", "1")
+    until(lambda: triago("dispatch") and ended_runs(triago, task_id), 120)
+    assert (triago.status(task_id), ended_runs(triago, task_id)) == ("ready", ["rate_limited"])
+    assert "credit balance is too low" in triago("status").out
+
+
+@pytest.mark.parametrize("name", FOUR)
+def test_a_usage_limit_pauses_the_profile(triago, llm, name):
+    limit = {"type": "usage_limit_reached", "message": "Usage limit reached. Try again in 3 hours."}
+    llm.error = HttpError(429, limit, {"x-should-retry": "false", "retry-after": "1"})
+    task_id = triago.create("A task", "--assignee", "backend", "--max-retries", "1")
+    until(lambda: triago("dispatch") and ended_runs(triago, task_id), 180)
+    assert (triago.status(task_id), ended_runs(triago, task_id)) == ("ready", ["rate_limited"])
+    assert "the profile backend is paused" in triago.show(task_id)["not_running"]
+
+
+@pytest.mark.parametrize("name", THREE)
+def test_an_agent_can_run_the_projects_check(triago, llm, crew, repository, monkeypatch, name):
+    monkeypatch.chdir(repository)
+    triago("project", "--check", "sh -c 'echo $((6 * 7)) passed'")
+    task_id = crew.task()
+    tool, argument = SHELL[name]
+    llm.calls += [(tool, {argument: "sh -c 'echo $((6 * 7)) passed'"}), completes(name, "Checked.")]
+    crew.run()
+    assert triago.status(task_id) == "done"
+    assert "| 42 passed" in triago("log", task_id).out
