@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def register(verbs: Verbs) -> None:
-    merge = verbs.add("merge", _merge, "merge finished work into its base branch, if the result passes the check")
+    merge = verbs.add("merge", _merge, "merge finished work into its base, if the result passes the check")
     merge.add_argument("id", metavar="ID")
     merge.add_argument("--squash", action="store_true", help="make one commit of it")
     merge.add_argument("--resolve", action="store_true", help="hand a conflict or a failed check to an agent")

@@ -57,10 +57,10 @@ def test_a_flood_is_bounded_while_the_worker_runs(triago, crew, tmp_path):
 
 
 def test_the_status_and_last_words_of_a_flood_reach_the_board(triago, crew):
-    crew.hire("seq 1000000; echo rate limit exceeded; exit 3")
+    crew.hire("seq 1000000; echo out of luck; exit 3")
     task = crew.task("--max-retries", "1")
     crew.run(), crew.run()
-    assert "exited with status 3, after a quota or auth error" in triago.show(task)["runs"][0]["error"]
+    assert re.search(r"exited with status 3: .*1000000 \| out of luck", triago.show(task)["runs"][0]["error"])
 
 
 def test_output_before_a_kill_is_kept(triago, crew):
