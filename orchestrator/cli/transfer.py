@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, actor, add_workspace_flag, board_of
 from orchestrator.cli.output import counted, escape_controls, say, say_json, table, warn
@@ -15,18 +15,22 @@ from orchestrator.home import Home
 if TYPE_CHECKING:
     from orchestrator.operations.transfer import Report
 
-_FORMATS = ["list", "markdown", "text", "csv", "jira", "linear", "json", "github", "taskmaster", "beads", "triago"]
+_FORMATS = ["list", "markdown", "text", "csv", "jira", "linear", "json", "github", "taskmaster", "beads"]
+_FORMATS += ["trello", "speckit", "kiro", "backlog-md", "triago"]
 _MAX_LISTED = 20
 
 
 def register(verbs: Verbs) -> None:
     bring = verbs.add("import", _import, "bring a backlog, or an export, onto the board")
-    bring.add_argument("file", metavar="FILE", help="a list, CSV or JSON; - reads standard input")
+    bring.add_argument("file", metavar="FILE", help="a list, CSV, JSON or a Backlog.md folder; - reads standard input")
     bring.add_argument("--plan", action="store_true", help="do not hold the cards, so that automation may take them")
     bring.add_argument("--dry-run", action="store_true", help="say what would be added, and write nothing")
     bring.add_argument("--include-closed", action="store_true", help="add closed items too, as done or archived")
     bring.add_argument(
         "--format", metavar="F", type=str.lower, choices=_FORMATS, help=f"{', '.join(_FORMATS)}; by default, detected"
+    )
+    bring.add_argument(
+        "--map", metavar="FIELD=COLUMN", action="append", help="name a field's column, as in title=Résumé; repeatable"
     )
     bring.add_argument("--tenant", metavar="T", help="give every new card this tenant")
     add_workspace_flag(bring, "for every new card")
@@ -45,10 +49,11 @@ def register(verbs: Verbs) -> None:
 def _import(args: argparse.Namespace) -> None:
     from orchestrator.operations.transfer import Options, import_tasks
 
-    options = Options(args.plan, args.dry_run, args.include_closed, args.with_checks, args.tenant, args.workspace)
+    flags = (args.plan, args.dry_run, args.include_closed, args.with_checks)
+    options = Options(*flags, args.tenant, args.workspace, tuple(args.map or ()))
     board = board_of(args)
     try:
-        with nullcontext(sys.stdin.buffer) if args.file == "-" else Path(args.file).expanduser().open("rb") as file:
+        with _opened(args.file) as file:
             report = import_tasks(board, actor(), file, options, args.file, args.format)
     except InvalidInput as error:
         source = "standard input" if args.file == "-" else args.file
@@ -65,6 +70,13 @@ def _import(args: argparse.Namespace) -> None:
     # A dry run's ids are left out, since a real import would give the cards different ones.
     tasks = [asdict(task) | ({"id": None} if args.dry_run else {}) for task in report.tasks]
     say_json({"dry_run": args.dry_run, "imported": len(tasks), **vars(report), "tasks": tasks})
+
+
+def _opened(name: str) -> AbstractContextManager[IO[bytes] | Path]:
+    if name == "-":
+        return nullcontext(sys.stdin.buffer)
+    path = Path(name).expanduser()
+    return nullcontext(path) if path.is_dir() else path.open("rb")
 
 
 def _print_import_report(report: "Report", dry_run: bool) -> None:

@@ -17,9 +17,9 @@ from orchestrator.transfer.item import Report as Report
 
 
 def import_tasks(
-    board: Board, actor: Actor, file: IO[bytes], options: Options, name: str = "", format: str | None = None
+    board: Board, actor: Actor, file: IO[bytes] | Path, options: Options, name: str = "", format: str | None = None
 ) -> Report:
-    """All or nothing. The file's name serves only to tell its format."""
+    """All or nothing. A path is a Backlog.md folder. The file's name serves only to tell its format."""
     from orchestrator.transfer.importing import import_file
 
     # An import can link existing tasks and restore checks, and either would get round a worker's limits.

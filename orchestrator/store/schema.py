@@ -265,6 +265,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             base_branch TEXT NOT NULL,
             setup_command TEXT NOT NULL,
             check_command TEXT NOT NULL)""",
+        """CREATE TABLE triago_references (
+            task_id TEXT NOT NULL,
+            name TEXT NOT NULL,
+            relation TEXT NOT NULL,
+            PRIMARY KEY (task_id, name, relation))""",
+        "CREATE INDEX triago_references_name ON triago_references (name)",
         "CREATE INDEX triago_workspaces_branch ON triago_workspaces (branch)",
         "ALTER TABLE triago_holds ADD COLUMN cause TEXT",
         "CREATE INDEX triago_holds_cause ON triago_holds (cause) WHERE cause IS NOT NULL",

@@ -4,10 +4,10 @@ They use whatever columns a table has, so that a column added by a newer Hermes 
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from orchestrator.store.database import Column, Database, marks, quoted
+from orchestrator.store.database import Column, Database, from_column, marks, quoted
 from orchestrator.store.extra_columns import definition_of, extra_columns, make_room
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
 from orchestrator.store.values import for_postgres
@@ -18,6 +18,8 @@ _LOCAL |= {"triago_followed", "triago_outbox", "triago_restored_calls", "triago_
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
 ALL_TABLES = (*CORE_TABLES, *_OURS)
 TABLES = tuple(table for table in ALL_TABLES if table not in _LOCAL)
+
+_BATCH = 500
 
 Row = dict[str, Any]
 
@@ -101,10 +103,39 @@ class Imports:
         """A task keeps its first origin."""
         self._db.write("INSERT INTO triago_imports VALUES (?, ?) ON CONFLICT DO NOTHING", [task_id, origin])
 
-    def task_from(self, origin: str) -> str | None:
-        sql = "SELECT task_id FROM triago_imports i JOIN tasks t ON t.id = i.task_id WHERE origin = ? LIMIT 1"
-        task_id: str | None = self._db.value(sql, [origin])
-        return task_id
+    def replace_origin(self, task_id: str, origin: str) -> None:
+        self._db.write("UPDATE triago_imports SET origin = ? WHERE task_id = ?", [origin, task_id])
+
+    def tasks_from(self, origins: Iterable[str]) -> dict[str, str]:
+        """The task of each of these origins that has one."""
+        sql = "SELECT origin, task_id FROM triago_imports WHERE origin IN ({})"
+        return dict(self._of_existing_tasks(sql, origins, "triago_imports"))
+
+    def references(self, names: Iterable[str]) -> list[tuple[str, str, str]]:
+        """Every (task, name, relation) with one of these names."""
+        sql = "SELECT task_id, name, relation FROM triago_references WHERE name IN ({})"
+        return list(self._of_existing_tasks(sql, names, "triago_references"))
+
+    def _of_existing_tasks(self, sql: str, keys: Iterable[str], table: str) -> Iterator[Any]:
+        # Sorted keys keep a large import within the database's page cache.
+        for batch in _batches(sorted(set(keys))):
+            exists = f" AND (SELECT 1 FROM tasks t WHERE t.id = {table}.task_id) = 1"
+            yield from self._db.rows(sql.format(marks(batch)) + exists, batch)
+
+    def add_references(self, rows: Iterable[tuple[str, str, str]]) -> None:
+        for batch in _batches(sorted(set(rows))):
+            sql = f"INSERT INTO triago_references VALUES {', '.join(['(?, ?, ?)'] * len(batch))} ON CONFLICT DO NOTHING"
+            self._db.write(sql, [value for row in batch for value in row])
+
+    def prerequisites_ever(self, task_id: str) -> set[str]:
+        """What a task waits for, and what its events say that it once did."""
+        found = {one for (one,) in self._db.rows("SELECT parent_id FROM task_links WHERE child_id = ?", [task_id])}
+        sql = "SELECT payload FROM task_events WHERE task_id = ? AND kind IN ('created', 'linked', 'unlinked')"
+        for (text,) in self._db.rows(sql, [task_id]):
+            if isinstance(payload := from_column(text), dict):
+                earlier = payload.get("parents")
+                found.update(map(str, earlier if isinstance(earlier, list) else [payload.get("parent")]))
+        return found
 
     def links(self) -> list[tuple[str, str]]:
         """Every (prerequisite, waiter) on the board."""
@@ -114,3 +145,7 @@ class Imports:
         """Links.add without its walk of the graph, for a caller that has ruled out cycles in this transaction."""
         sql = "INSERT INTO task_links (parent_id, child_id) VALUES (?, ?) ON CONFLICT DO NOTHING"
         self._db.write(sql, [prerequisite_id, waiter_id])
+
+
+def _batches(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (values[start : start + _BATCH] for start in range(0, len(values), _BATCH))

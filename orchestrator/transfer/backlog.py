@@ -1,8 +1,6 @@
 """Putting a file's items on the board as cards."""
 
-import hashlib
-import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import replace
 
 from orchestrator import limits
@@ -10,7 +8,9 @@ from orchestrator.board.create import NewTask, check, insert, parse_workspace, w
 from orchestrator.domain import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import Added, Item, Options, Report, located
-from orchestrator.transfer.links import Relations, add_links, links_to_add
+from orchestrator.transfer.links import Relations, add_links, links_to_add, never_made
+from orchestrator.transfer.origins import Origins
+from orchestrator.transfer.references import References
 
 
 class Backlog:
@@ -31,54 +31,28 @@ class Backlog:
                 _check(item)
 
     def write(self, store: Store, report: Report) -> None:
-        origins = self._origins()
-        # Looking them up in sorted order keeps a large import within the database's page cache.
-        asked = sorted(origins, key=origins.__getitem__)
-        ids = {index: found for index in asked if (found := self._existing(store, index, origins[index]))}
-        new_indexes = [index for index in origins if index not in ids]
+        origins = Origins(self._items, self._relations.parents, self._options)
+        indexes = [index for index, wanted in enumerate(self._wanted) if wanted]
+        ids = origins.recognise(store, indexes)
+        new_indexes = [index for index in indexes if index not in ids]
         report.already_there = len(ids)
         report.closed_left_out = self._wanted.count(False)
         ids.update(zip(new_indexes, _unused_ids(store, len(new_indexes)), strict=True))
         new = {ids[index] for index in new_indexes}
         report.notes += [note for index, note in self._relations.notes if ids.get(index) in new]
-        links = links_to_add(store, [(ids[first], ids[then]) for first, then in self._links], new, report)
+        references = References(self._items, ids, new, self._options.tenant, report)
+        across = references.links(store, self._relations.unresolved)
+        links = list(dict.fromkeys([*((ids[first], ids[then]) for first, then in self._links), *across]))
+        links = links_to_add(store, never_made(store, links, new), new, report)
+        report.notes += [f"Linked across imports: {across[pair]}." for pair in links if pair in across]
         waits = defaultdict(list)
         for prerequisite, waiter in links:
             waits[waiter].append(prerequisite)
         for index in new_indexes:
             self._add(store, self._items[index], ids[index], waits.get(ids[index], []), report)
         for index in new_indexes:
-            store.imports.add(ids[index], origins[index])
+            store.imports.add(ids[index], origins.current[index])
         add_links(store, links, new, report)
-
-    def _origins(self) -> dict[int, str]:
-        """A fingerprint for each item, by which a later import recognises it.
-
-        An id such as 1 occurs in every project's file, so the title is part of the fingerprint too.
-        """
-        seen: Counter[str] = Counter()
-        origins = {}
-        for index, item in enumerate(self._items):
-            if item.unique_key:
-                identity = [item.unique_key]
-            elif item.keys and item.label == item.keys[0]:
-                identity = [item.scope, item.label.removesuffix(".0"), item.title]
-            else:
-                parent = self._relations.parents.get(index)
-                identity = ["" if parent is None else self._items[parent].title, item.title, item.description, ""]
-            words = [self._options.tenant, *(text.casefold().split() for text in identity)]
-            digest = hashlib.sha256(json.dumps(words).encode()).hexdigest()[:24]
-            seen[digest] += 1
-            if self._wanted[index]:
-                origins[index] = f"{digest}-{seen[digest]}"
-        return origins
-
-    def _existing(self, store: Store, index: int, origin: str) -> str | None:
-        item = self._items[index]
-        # A row of Triago's own CSV export may be imported into the board that it came from.
-        if item.verbatim and item.unique_key and store.tasks.find(item.unique_key):
-            return item.unique_key
-        return store.imports.task_from(origin)
 
     def _add(self, store: Store, item: Item, task_id: str, waits_for: list[str], report: Report) -> None:
         now, author = store.now(), self._options.author
@@ -99,7 +73,8 @@ class Backlog:
             task = with_worktree(store, task, self._worktree) if self._worktree else task
         insert(store, task, [], item.tags, parents=waits_for, imported=report.format)
         for comment in item.comments():
-            store.comments.add(task_id, comment.author, comment.text, created_at=comment.created_at or now)
+            written = comment.created_at or now
+            store.comments.add(task_id, comment.author, comment.text, created_at=written, is_note=comment.is_note)
         if not item.closed and not self._options.plan:
             store.holds.put(task_id)
             store.events.add(task_id, "held", {"by": author})

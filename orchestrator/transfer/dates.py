@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
+from unicodedata import normalize
 
 from dateutil import parser
 
@@ -29,6 +30,23 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\
 _REDUNDANT_NAMES = re.compile(
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? |(?:GMT|UTC)(?=[+-])|(?<=[\dZCT]) \([\w ]+\)$", re.IGNORECASE
 )
+# dateutil knows only English months. These are the French, German and Spanish ones, as Jira abbreviates them or whole.
+_MONTHS = {
+    "Jan": "janv janvier januar ene enero",
+    "Feb": "févr février februar febrero",
+    "Mar": "mars mär mrz märz marzo",
+    "Apr": "avr avril abr abril",
+    "May": "mai mayo",
+    "Jun": "juin juni junio",
+    "Jul": "juil juillet juli julio",
+    "Aug": "août ago agosto",
+    "Sep": "sept septembre septiembre",
+    "Oct": "octobre okt oktober octubre",
+    "Nov": "novembre noviembre",
+    "Dec": "déc décembre dez dezember dic diciembre",
+}
+_IN_ENGLISH = {name: month for month, names in _MONTHS.items() for name in [month.lower(), *names.split()]}
+_WORD = re.compile(r"([^\W\d_]{3,})\.?")
 # dateutil fills a missing year, month or day from its default. These two differ in all three.
 _DEFAULT, _OTHER_DEFAULT = datetime(4, 1, 1), datetime(8, 3, 15)
 
@@ -46,6 +64,7 @@ def read_date(text: str, day_first: bool | None = None) -> datetime | None:
     if len(text) > _LONGEST_DATE:
         return None
     text = _REDUNDANT_NAMES.sub("", text)
+    text = _WORD.sub(lambda word: _IN_ENGLISH.get(word[1].lower(), word[0]), normalize("NFC", text))
     match = _DAY_AND_MONTH.fullmatch(text)
     if match is None:
         return _parse(text, False) if _UNAMBIGUOUS.fullmatch(text) else None

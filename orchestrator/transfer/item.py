@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from orchestrator.domain import Status
 from orchestrator.errors import InvalidInput
 
 MAX_ROWS = 100_000
 _INLINE_CHARACTERS = 120
+WAITS_FOR, BLOCKS, PART_OF = "waits for", "blocks", "is part of"
+
+
+class Reference(NamedTuple):
+    relation: str
+    name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +23,8 @@ class Comment:
     author: str
     text: str
     created_at: int | None = None
+    # A note is shown on the card, but not to a model or a worker.
+    is_note: bool = False
 
 
 @dataclass(slots=True)
@@ -40,10 +49,17 @@ class Item:
     needs: list[str] = field(default_factory=list)
     blocks: list[str] = field(default_factory=list)
     parent: str | None = None
-    # Fields that a card has no column for, as (name, text).
+    # Dependencies read from the item's text, and the items before it in the file's order. Unlike `needs`, these give
+    # way if they would form a cycle.
+    mentions: list[Reference] = field(default_factory=list)
+    follows: list[str] = field(default_factory=list)
+    # Further parts of the body, such as acceptance criteria, as (heading, text).
+    sections: list[tuple[str, str]] = field(default_factory=list)
+    # The tracker's bookkeeping, as (name, text). It becomes a note, so that a model does not take it for requirements.
     details: list[tuple[str, str]] = field(default_factory=list)
+    former_identities: list[list[str]] = field(default_factory=list)
     source_comments: list[Comment] = field(default_factory=list)
-    # True for a row of Triago's own CSV. Its body must stay unchanged, so its details go into a comment.
+    # True for a row of Triago's own CSV. Its text and tags are not interpreted.
     verbatim: bool = False
 
     @property
@@ -51,18 +67,23 @@ class Item:
         return self.status != Status.TRIAGE
 
     @property
+    def has_id(self) -> bool:
+        return bool(self.keys) and not self.keys[0].startswith("line ")
+
+    @property
     def label(self) -> str:
-        return self.keys[0] if self.keys and not self.keys[0].startswith("line ") else f"'{self.title}'"
+        return self.keys[0] if self.has_id else f"'{self.title}'"
+
+    @property
+    def place(self) -> str:
+        """`where`, to start a sentence."""
+        return self.where[:1].upper() + self.where[1:]
 
     def body(self) -> str:
-        return self.description if self.verbatim else "\n\n".join(filter(None, [self.description, self._details()]))
+        return "\n\n".join(filter(None, [self.description, *(f"## {name}\n\n{text}" for name, text in self.sections)]))
 
     def comments(self) -> list[Comment]:
-        return (
-            [*self.source_comments, Comment("import", self._details())]
-            if self.verbatim and self.details
-            else self.source_comments
-        )
+        return [*self.source_comments, *([Comment("import", self._details(), is_note=True)] if self.details else [])]
 
     def _details(self) -> str:
         sections, lines = [], []
@@ -71,7 +92,7 @@ class Item:
                 sections.append(f"## {name}\n\n{text}")
             else:
                 lines.append(f"- {name}: {text}")
-        return "\n\n".join([*sections, "## Imported fields\n\n" + "\n".join(lines)] if lines else sections)
+        return "\n\n".join(filter(None, ["Imported fields", "\n".join(lines), *sections]))
 
 
 @dataclass(frozen=True)
@@ -83,6 +104,8 @@ class Options:
     tenant: str | None = None
     # As `create` takes it. Empty for the board's default.
     workspace: str = ""
+    # Pairs such as "title=Résumé".
+    mapping: tuple[str, ...] = ()
     author: str = "user"
 
 

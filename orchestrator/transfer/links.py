@@ -7,6 +7,7 @@ checking each link as it is added would take quadratic time.
 import re
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 from unicodedata import normalize
@@ -15,7 +16,7 @@ from orchestrator.board.dependencies import link
 from orchestrator.domain import Status
 from orchestrator.errors import InvalidInput
 from orchestrator.store.store import Store
-from orchestrator.transfer.item import Item, Report
+from orchestrator.transfer.item import BLOCKS, PART_OF, WAITS_FOR, Comment, Item, Reference, Report
 
 ItemLink = tuple[int, int]
 _NOTHING = {"", "-", "\u2013", "\u2014", "none", "n/a", "[]"}
@@ -26,29 +27,32 @@ TaskLink = tuple[str, str]
 Node = TypeVar("Node", bound=Hashable)
 
 
-def _normalized_name(name: str) -> str:
-    """A spreadsheet may have written the id 12 as 12.0."""
-    return " ".join(normalize("NFKC", name).split()).removeprefix("#").removesuffix(".0").casefold()
+def normalized_name(name: str) -> str:
+    """A spreadsheet may have written the id 12 as 12.0. GitHub numbers issues and pull requests together."""
+    name = " ".join(normalize("NFKC", name).split()).replace("/pull/", "/issues/")
+    return name.removeprefix("#").removesuffix(".0").casefold()
 
 
 class Relations:
     """Resolves the names in a file to links between its items, which are identified by their index.
 
-    An item's parent, and any name that could not be resolved, is added to its details.
+    An item's parent is added to its comments, and any name that could not be resolved to its details.
     """
 
     def __init__(self, items: list[Item], wanted: list[bool]) -> None:
         self._items, self._wanted = items, wanted
         # Each note carries its item's index, so that notes about items imported earlier can be left out.
         self.notes: list[tuple[int, str]] = []
+        # References to items that are not in the file. Another import may have them.
+        self.unresolved: list[tuple[int, Reference]] = []
         self._keys: dict[tuple[str, str], int] = {}
         self._titles: dict[tuple[str, str], int] = {}
         for index, item in enumerate(items):
             for lookup, names in ((self._keys, item.keys), (self._titles, [item.title])):
                 for name in names:
                     # -1 marks a name that several items have.
-                    if lookup.setdefault((item.scope, _normalized_name(name)), index) != index:
-                        lookup[item.scope, _normalized_name(name)] = -1
+                    if lookup.setdefault((item.scope, normalized_name(name)), index) != index:
+                        lookup[item.scope, normalized_name(name)] = -1
         self.parents = {index: p for index in range(len(items)) if (p := self._parent(index)) is not None}
 
     def links(self) -> list[ItemLink]:
@@ -57,49 +61,70 @@ class Relations:
             names = [self._items[index].label for index in cycle[:_SHOWN_OF_A_CYCLE]]
             path = " waits for ".join(names) + (" and so on" if len(cycle) > len(names) else "")
             raise InvalidInput(f"The dependencies form a cycle at {self._items[cycle[0]].where}: {path}. Remove one.")
+        stated += self._without_cycles(stated, self._mentioned(), "its text says so")
         # A parent waits for its parts, unless that would form a cycle with a dependency that the file states.
         family = [
             (child, parent) for child, parent in self.parents.items() if self._wanted[child] and self._wanted[parent]
         ]
-        if not family:
-            return stated
-        circular = on_cycles(stated + family)
+        circular = on_cycles(stated + family) if family else set()
         for child, parent in sorted(circular.intersection(family)):
             told = f"{self._items[parent].label} does not wait for its part {self._items[child].label}"
             self.notes.append((child, f"{told}: that would be a cycle."))
         family = [link for link in family if link not in circular]
         inherited = list(self._inherited(stated, family))
         circular = on_cycles(stated + family + inherited) if inherited else set()
-        return list(dict.fromkeys([*stated, *family, *(link for link in inherited if link not in circular)]))
+        links = [*stated, *family, *(link for link in inherited if link not in circular)]
+        return list(dict.fromkeys(links + self._without_cycles(links, self._ordered(), "it comes later in the file")))
+
+    def _without_cycles(self, firm: list[ItemLink], weak: Iterable[ItemLink], reason: str) -> list[ItemLink]:
+        known = set(firm)
+        links = [link for link in dict.fromkeys(weak) if link not in known]
+        circular = on_cycles(firm + links) if links else set()
+        for first, then in sorted(circular.intersection(links)):
+            told = f"{self._items[then].label} does not wait for {self._items[first].label}"
+            self.notes.append((then, f"{told}, although {reason}: that would be a cycle."))
+        return [link for link in links if link not in circular]
 
     def _find(self, item: Item, name: str) -> int | None:
         return self._keys.get(
-            (item.scope, _normalized_name(name)), self._titles.get((item.scope, _normalized_name(name)))
+            (item.scope, normalized_name(name)), self._titles.get((item.scope, normalized_name(name)))
         )
 
     def _parent(self, index: int) -> int | None:
         item = self._items[index]
-        if item.parent is None or _normalized_name(item.parent) in _NOTHING:
+        if item.parent is None or normalized_name(item.parent) in _NOTHING:
             return None
         found = self._find(item, item.parent)
         if found is None or found < 0:
-            item.details.append(("Part of", item.parent))
-            self._unlinked(index, "is part of", item.parent, found)
+            self._unlinked(index, Reference(PART_OF, item.parent), found)
             return None
         parent = self._items[found]
-        item.details.append(("Part of", parent.title + ("" if parent.label[0] == "'" else f" ({parent.label})")))
+        # An ordinary comment and not a note, because a part's own words often make no sense without it.
+        named = parent.title + (f" ({parent.label})" if parent.has_id and parent.label not in parent.title else "")
+        item.source_comments.append(Comment("import", f"Part of: {named}"))
         return found
 
     def _stated(self) -> Iterator[ItemLink]:
         for index, item in enumerate(self._items):
-            for verb, cells in (("waits for", item.needs), ("blocks", item.blocks)):
-                for name in (name for cell in cells if self._wanted[index] for name in self._names(item, cell)):
-                    other = self._find(item, name)
-                    if other is not None and other >= 0 and self._wanted[other]:
-                        yield (index, other) if verb == "blocks" else (other, index)
-                    else:
-                        item.details.append((f"{verb.capitalize()} (not linked)", name))
-                        self._unlinked(index, verb, name, other)
+            for relation, cells in ((WAITS_FOR, item.needs), (BLOCKS, item.blocks)):
+                names = (name for cell in cells for name in self._names(item, cell))
+                yield from self._resolved(index, (Reference(relation, name) for name in names))
+
+    def _mentioned(self) -> Iterator[ItemLink]:
+        for index, item in enumerate(self._items):
+            yield from self._resolved(index, item.mentions)
+
+    def _ordered(self) -> Iterator[ItemLink]:
+        for index, item in enumerate(self._items):
+            yield from self._resolved(index, (Reference(WAITS_FOR, name) for name in item.follows))
+
+    def _resolved(self, index: int, references: Iterable[Reference]) -> Iterator[ItemLink]:
+        for reference in references if self._wanted[index] else ():
+            other = self._find(self._items[index], reference.name)
+            if other is not None and other >= 0 and self._wanted[other]:
+                yield (index, other) if reference.relation == BLOCKS else (other, index)
+            else:
+                self._unlinked(index, reference, other)
 
     def _names(self, item: Item, cell: str) -> Iterator[str]:
         """Split a cell into names. The whole cell is tried first, because a title may contain a comma."""
@@ -107,12 +132,17 @@ class Relations:
             words = part.split()
             are_keys = self._find(item, part) is None and all(re.search(r"\d", word) for word in words)
             yield from (
-                name for name in (words if are_keys else [part.strip()]) if _normalized_name(name) not in _NOTHING
+                name for name in (words if are_keys else [part.strip()]) if normalized_name(name) not in _NOTHING
             )
 
-    def _unlinked(self, index: int, verb: str, name: str, found: int | None) -> None:
-        why = "is not in the file" if found is None else "names several items" if found < 0 else "is closed"
-        self.notes.append((index, f"Not linked: {self._items[index].label} {verb} {name}, which {why}."))
+    def _unlinked(self, index: int, reference: Reference, found: int | None) -> None:
+        item, (relation, name) = self._items[index], reference
+        item.details.append((relation.removeprefix("is ").capitalize(), name))
+        if found is not None:
+            why = "names several items" if found < 0 else "is closed"
+            self.notes.append((index, f"Not linked: {item.label} {relation} {name}, which {why}."))
+        elif self._wanted[index]:
+            self.unresolved.append((index, reference))
 
     def _inherited(self, stated: list[ItemLink], family: list[ItemLink]) -> Iterator[ItemLink]:
         """A part waits for what its parent waits for, unless it already does through a sibling."""
@@ -133,16 +163,24 @@ class Relations:
                 pending.append((child, needs[child] + gained))
 
 
-def links_to_add(store: Store, links: list[TaskLink], new: Container[str], report: Report) -> list[TaskLink]:
-    """Choose which of a file's links to add. `new` holds the ids of the tasks that this import creates.
+def never_made(store: Store, links: list[TaskLink], new: Container[str]) -> list[TaskLink]:
+    """Leave out each link that the board has, or had until a person removed it, or whose waiter is closed by now."""
 
-    A link between two existing tasks is skipped, because a person may have removed it since an earlier import. A link
-    that would close a cycle on the board is skipped and reported.
-    """
-    links = [pair for pair in links if pair[0] in new or pair[1] in new]
+    @cache
+    def past(waiter: str) -> set[str] | None:
+        return None if store.tasks.get(waiter).closed else store.imports.prerequisites_ever(waiter)
+
+    def is_missing(prerequisite: str, waiter: str) -> bool:
+        return prerequisite in new or waiter in new or ((had := past(waiter)) is not None and prerequisite not in had)
+
+    return [pair for pair in links if is_missing(*pair)]
+
+
+def links_to_add(store: Store, links: list[TaskLink], new: Container[str], report: Report) -> list[TaskLink]:
+    """Skip and report each link that would close a cycle on the board. `new` holds the tasks being created."""
     if all(waiter in new for _, waiter in links):
         return links
-    circular = {pair for pair in on_cycles(store.imports.links() + links) if pair[0] in new and pair[1] not in new}
+    circular = {pair for pair in on_cycles(store.imports.links() + links).intersection(links) if pair[1] not in new}
     for prerequisite, waiter in sorted(circular):
         report.notes.append(f"Not linked: {waiter} waiting for {prerequisite} would close a cycle on the board.")
     return [pair for pair in links if pair not in circular]

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from orchestrator.domain import Status
+from orchestrator.transfer.columns import normalized
 from orchestrator.transfer.item import Comment, Item, check_count
-from orchestrator.transfer.records import STATUSES, normalized
+from orchestrator.transfer.records import STATUSES
 from specifier.markdown import Line, parse_lines
 
 _CHECKBOX_STATUSES = {"x": Status.DONE, "X": Status.DONE, "-": Status.ARCHIVED}
@@ -19,7 +20,7 @@ _DIVIDER = re.compile(r"(?:[-*_=] *){3,}")
 
 
 @dataclass(slots=True)
-class _Card:
+class Card:
     item: Item
     line: Line
     body: list[str] = field(default_factory=list)
@@ -40,30 +41,37 @@ def read_list(text: str, notes: list[str]) -> list[Item]:
     lines = parse_lines(text)
     _mark_dividers(lines)
     _mark_items_without_bullets(lines)
-    cards: list[_Card] = []
+    cards, prose = cards_of(lines)
+    items = [card.item for card in cards]
+    keep_prose(items, prose, notes)
+    return items
+
+
+def cards_of(lines: list[Line], only_checkboxes: bool = False) -> tuple[list[Card], list[tuple[int, Line]]]:
+    """The cards, and each line outside them with the number of cards above it."""
+    cards: list[Card] = []
     # The cards and the headings that enclose the current line, outermost first.
-    parents: list[_Card] = []
+    parents: list[Card] = []
     headings: list[Line] = []
-    # Each line outside the list, with the number of cards above it.
     prose: list[tuple[int, Line]] = []
     for line in lines:
         while parents and not parents[-1].contains(line):
             parents.pop()
-        if line.kind == "item" and line.text and (not parents or line.checkbox is not None):
-            cards.append(_Card(_item(line, parents, headings), line))
+        if line.kind == "item" and line.text and (line.checkbox is not None or not (parents or only_checkboxes)):
+            cards.append(Card(_item(line, parents, headings), line))
             parents.append(cards[-1])
             check_count(len(cards))
         elif parents:
             parents[-1].body.append(line.source)
         elif line.kind == "heading":
             headings = [*(heading for heading in headings if heading.heading_level < line.heading_level), line]
-        elif line.kind in ("text", "code"):
+            if only_checkboxes:
+                prose.append((len(cards), line))
+        elif line.kind in ("text", "code") or (line.kind == "item" and line.text):
             prose.append((len(cards), line))
     for card in cards:
         card.item.description = textwrap.dedent("\n".join(card.body)).strip("\n").rstrip()
-    items = [card.item for card in cards]
-    _keep_prose(items, prose, notes)
-    return items
+    return cards, prose
 
 
 def _mark_dividers(lines: list[Line]) -> None:
@@ -104,7 +112,7 @@ def _section_level(headings: list[Line]) -> int:
     return min(levels[1:] if has_title else levels, default=0)
 
 
-def _item(line: Line, parents: list[_Card], headings: list[Line]) -> Item:
+def _item(line: Line, parents: list[Card], headings: list[Line]) -> Item:
     where = f"line {line.number}"
     item = Item(where, line.text, keys=[where], parent=parents[-1].item.where if parents else None)
     if line.checkbox is not None:
@@ -118,7 +126,7 @@ def _item(line: Line, parents: list[_Card], headings: list[Line]) -> Item:
     return item
 
 
-def _keep_prose(items: list[Item], prose: list[tuple[int, Line]], notes: list[str]) -> None:
+def keep_prose(items: list[Item], prose: list[tuple[int, Line]], notes: list[str], as_notes: bool = False) -> None:
     """Add text from outside the list as a comment on the next open card, or on the last one.
 
     Closed cards are passed over, because an import usually leaves them out and the text would be lost.
@@ -134,5 +142,5 @@ def _keep_prose(items: list[Item], prose: list[tuple[int, Line]], notes: list[st
         kept.setdefault(index, []).append(line.source)
     for index, texts in kept.items():
         if (text := "\n".join(texts)).strip():
-            items[index].source_comments.append(Comment("import", text))
+            items[index].source_comments.append(Comment("import", text, is_note=as_notes))
     notes.append(f"Text outside the list, from line {prose[0][1].number}, is kept as a comment on the nearest card.")

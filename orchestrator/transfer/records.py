@@ -1,135 +1,108 @@
 """Turns one record, such as a CSV row or a JSON object, into a backlog item.
 
-Each column is given a role by its name: "Summary" and "Task" both hold the title. Statuses and priorities are
-recognised in the same way. The names in this module are written in their `normalized` form.
+The statuses, resolutions and priorities in this module are written in their `normalized` form.
 """
 
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache
-from unicodedata import normalize
+from typing import TypeVar
 
 from orchestrator import limits
 from orchestrator.domain import Status
-from orchestrator.errors import InvalidInput
+from orchestrator.transfer.columns import DATE_ROLES, Columns, is_jira_key, normalized, rank
 from orchestrator.transfer.dates import format_date, read_date, timestamp
 from orchestrator.transfer.item import Comment, Item
 
-# If a file has two columns with the same role, the one whose name comes first here is used.
-_COLUMNS = {
-    "title": "title summary tasktitle issuetitle taskname cardname subject task name item todo issue story "
-    "userstory feature idea action actionitem workitem ticket titel titre titulo título aufgabe",
-    "description": "description body carddescription taskdescription desc details notes note content text "
-    "beschreibung descripción",
-    "key": "issuekey key identifier number issuenumber # id taskid issueid cardid ticketid no nr ref",
-    "url": "htmlurl url issueurl",
-    "status": "status state statuscategory statereason",
-    "done": "done completed complete closed resolved finished completedat closedat completeddate datecompleted",
-    "dropped": "canceled cancelled archived canceledat cancelledat archivedat",
-    "resolution": "resolution",
-    "priority": "priority prio",
-    "tags": "labels label tags tag",
-    "needs": "dependencies dependson dependency blockedby isblockedby blockedbydependencies needs requires "
-    "prerequisites predecessors waitsfor inwardissuelinkblocks",
-    "blocks": "blocks blocking blockingdependencies outwardissuelinkblocks",
-    "parent": "parentkey parentid parent parentissue parenttask partof epiclink customfieldepiclink",
-    "comments": "comments comment",
-    "created": "created createdat createdon createddate datecreated creationdate",
-    "date": "updated updatedat due duedate dueon deadline date started startdate lastviewed lastmodified",
-}
-ROLES = {name: role for role, names in _COLUMNS.items() for name in names.split()}
-RANKS = {name: rank for rank, name in enumerate(ROLES)}
-DATE_ROLES = ("created", "date", "done", "dropped")
-YES = {"yes", "y", "true", "x", "1", "checked", "done", "✓", "✔", "✅"}
-_PRIORITIES = {
-    2: "p0 highest urgent critical blocker",
-    1: "p1 high major",
-    0: "p2 medium normal nopriority none",
-    -1: "p3 low minor",
-    -2: "p4 lowest trivial",
-}
-PRIORITIES = {word: number for number, words in _PRIORITIES.items() for word in words.split()}
+Meaning = TypeVar("Meaning")
 
+
+def _words(meanings: dict[Meaning, str]) -> dict[str, Meaning]:
+    return {word: meaning for meaning, words in meanings.items() for word in words.split()}
+
+
+YES = {"yes", "y", "true", "x", "1", "checked", "done", "✓", "✔", "✅"}
+PRIORITIES = _words(
+    {
+        2: "p0 highest urgent critical blocker laplushaute lapluselevee bloquant bloquante critique hochste sehrhoch "
+        "kritisch muyalta masalta lamasalta critica bloqueante urgente",
+        1: "p1 high major haute elevee majeur majeure hoch wichtig alta mayor",
+        0: "p2 medium normal nopriority none moyen moyenne mittel media",
+        -1: "p3 low minor basse faible mineur mineure niedrig gering unwesentlich baja menor",
+        -2: "p4 p5 lowest trivial laplusbasse laplusfaible niedrigste sehrniedrig muybaja masbaja lamasbaja",
+    }
+)
+STATUSES = _words(
+    {
+        Status.DONE: "done closed complete completed resolved finished fixed shipped released merged ✓ ✔ ✅ "
+        "termine terminee fini fait ferme fermee resolu resolue erledigt fertig geschlossen gelost abgeschlossen "
+        "finalizada finalizado hecho listo cerrada cerrado resuelta resuelto terminado terminada completado",
+        Status.ARCHIVED: "canceled cancelled wontdo wontfix duplicate rejected declined archived obsolete notplanned "
+        "tombstone annule annulee rejete doublon abgebrochen abgelehnt storniert duplikat cancelada cancelado "
+        "rechazada rechazado duplicada duplicado",
+        Status.TRIAGE: "open opened reopened new todo backlog triage pending ready notstarted started inprogress doing "
+        "running blocked review inreview deferred onhold scheduled planned waiting selectedfordevelopment "
+        "unconfirmed assigned draft afaire encours ouvert ouverte rouvert offen zuerledigen aufgaben inarbeit "
+        "inbearbeitung erneutgeoffnet porhacer tareasporhacer encurso enprogreso abierta abierto reabierta pendiente",
+    }
+)
+_RESOLUTIONS = {word: status for word, status in STATUSES.items() if status != Status.TRIAGE} | _words(
+    {
+        Status.DONE: "implemented corrige behoben corregido solucionado",
+        Status.ARCHIVED: "invalid worksforme incomplete inactive expired moved cannotreproduce notabug notaproblem "
+        "neserapasfait neserapascorrige impossibleareproduire wirdnichtgemacht wirdnichterledigt wirdnichtbehoben "
+        "nichtreproduzierbar nosehara nosesolucionara nosepuedereproducir",
+    }
+)
+_CANCELLING_LABEL = re.compile("(?:status|resolution|closed)?(?:wontfix|wontdo|duplicate|invalid|notplanned)")
+# A bare "minor" or "high" may be a kind of release or a risk, so such words count only beside "priority".
+_PRIORITY_LABEL = re.compile(
+    r"(?:priority|prio)?(p\d)[a-z]*|(urgent|critical|blocker)|(?:priority|prio|p)([a-z]+)|([a-z]+)(?:priority|prio)"
+)
 _ISSUE_URL = re.compile(r"https?://\S+/(issues|pull)/\d+")
 # Jira writes a comment as date;author;text.
 _JIRA_COMMENT = re.compile(r"([^;\n]{6,40});([^;\n]{1,200});(.+)", re.DOTALL)
-
-
-def _meaning(*groups: tuple[str, Status]) -> dict[str, Status]:
-    return {word: status for words, status in groups for word in words.split()}
-
-
-STATUSES = _meaning(
-    ("done closed complete completed resolved finished fixed shipped released merged erledigt ✓ ✔ ✅", Status.DONE),
-    (
-        "canceled cancelled wontdo wontfix duplicate rejected declined archived obsolete notplanned tombstone",
-        Status.ARCHIVED,
-    ),
-    (
-        "open opened reopened new todo backlog triage pending ready notstarted started inprogress doing running "
-        "blocked review inreview deferred onhold scheduled planned waiting selectedfordevelopment",
-        Status.TRIAGE,
-    ),
-)
-
-
-@lru_cache(maxsize=4096)
-def normalized(name: str) -> str:
-    """A name in lower case, without spaces or punctuation. A name that is only a symbol, such as # or ✓, is kept."""
-    return re.sub(r"[\W_]+", "", normalize("NFKC", name).casefold()) or name.strip()
-
-
-@lru_cache(maxsize=256)
-def roles_of(names: tuple[str, ...]) -> tuple[str | None, ...]:
-    """The role of each column, or None.
-
-    Of several title or description columns, the best-ranked one is used, and the others become details. If there is no
-    title column, a description column serves as one.
-    """
-    roles = [ROLES.get(normalized(name)) for name in names]
-    for role, source in (("title", "title" if "title" in roles else "description"), ("description", "description")):
-        ranked = sorted((RANKS[normalized(names[index])], index) for index, has in enumerate(roles) if has == source)
-        for number, (_, index) in enumerate(ranked):
-            roles[index] = role if number == 0 else None if role == source else source
-    return tuple(roles)
+_DECIDING_ROLES = ("id", "url", "status", "done", "cancelled", "archived", "resolution", "parent", "priority")
 
 
 class Records:
     """Reads the records of one file. Each kind of value that it cannot interpret is reported only once."""
 
-    def __init__(self, notes: list[str], day_first: bool | None = None) -> None:
-        self._notes = notes
-        self._day_first = day_first
+    def __init__(self, notes: list[str], columns: Columns, day_first: bool | None = None, linear: bool = False) -> None:
+        self.notes, self.columns = notes, columns
+        self._day_first, self._linear = day_first, linear
         self._noted: set[str] = set()
 
-    def item(self, where: str, names: tuple[str, ...], texts: Sequence[str]) -> Item:
+    def item(self, where: str, names: tuple[str, ...], texts: Sequence[str], labels: Sequence[str] = ()) -> Item:
+        """A record with no title gives an item with an empty one."""
         item = Item(where, "")
         found: dict[str, list[tuple[str, str]]] = {}
-        for name, role, written in zip(names, roles_of(names), texts, strict=False):
+        for name, role, written in zip(names, self.columns.roles(names), texts, strict=False):
             if text := written.replace("\r\n", "\n").strip():
-                if role in ("key", "url", "status", "done", "dropped", "resolution", "parent"):
-                    found.setdefault(role, []).append((normalized(name), text))
+                if role in _DECIDING_ROLES:
+                    found.setdefault(role, []).append((name, text))
                 self._take(item, name, role, text)
-        if not item.title:
-            raise InvalidInput(f"{where.capitalize()} has no title. Give it one, or remove it.")
-        best = {role: [text for _, text in sorted(pairs, key=lambda p: RANKS[p[0]])] for role, pairs in found.items()}
+        add_tags(item, labels)
+        best = {role: [text for _, text in sorted(pairs, key=lambda p: rank(p[0]))] for role, pairs in found.items()}
         urls = [url for url in best.get("url", ()) if _ISSUE_URL.fullmatch(url)]
-        item.keys = [*best.get("key", ()), *urls, *(url.rpartition("/")[2] for url in urls)]
-        item.unique_key = next(iter(urls), None) or dict(found.get("key", ())).get("issuekey")
+        item.keys = [*best.get("id", ()), *urls, *(url.rpartition("/")[2] for url in urls)]
+        item.unique_key = next(iter([*urls, *(text for name, text in found.get("id", ()) if is_jira_key(name))]), None)
         item.parent = next(iter(best.get("parent", ())), None)
         item.status = self._status(item, best)
+        self._heed_labels(item, best.get("priority", []))
         return item
 
     def _take(self, item: Item, name: str, role: str | None, text: str) -> None:
         if role == "title":
             item.title = text
-        elif role == "description":
+        elif role == "body":
             item.description = text
+        elif role == "section":
+            item.sections.append((name, text))
         elif role == "tags":
-            add_tags(item, _listed(text))
-        elif role in ("needs", "blocks"):
-            (item.needs if role == "needs" else item.blocks).append(text)
+            add_tags(item, re.split(r"[,;\n]", text))
+        elif role in ("depends_on", "blocks"):
+            (item.needs if role == "depends_on" else item.blocks).append(text)
         elif role == "comments" and not text.isdigit():
             item.source_comments.append(self._comment(text))
         elif role == "priority" and normalized(text) in PRIORITIES:
@@ -138,33 +111,58 @@ class Records:
         elif role in DATE_ROLES and (moment := self._date(text)):
             if role == "created":
                 item.created_at = timestamp(moment)
-            elif role != "date":
+            elif role != "date" and not (role == "archived" and item.closed_at):
                 item.closed_at = timestamp(moment)
             item.details.append((name, format_date(moment)))
         elif role != "parent":
             item.details.append((name, text))
             if role == "priority":
                 self._note(role, item, f"the priority '{text}' could rank either way", "Write high, low or P0 to P4")
+            elif role == "link":
+                self._note(
+                    name, item, f"the link under {name} could point either way", "Map it to depends_on or blocks"
+                )
             elif role in DATE_ROLES and len(text) > 4 and re.search(r"\d", text):
                 self._note("date", item, f"'{text}' under {name} is not clearly one date", "Write it as 2026-03-25")
 
     def _status(self, item: Item, best: dict[str, list[str]]) -> Status:
-        said = [STATUSES.get(normalized(text)) for text in best.get("status", ())]
-        # A reopened item may still carry the date on which it was closed.
-        if said and said[0] == Status.TRIAGE:
-            return Status.TRIAGE
-        if Status.DONE in said:
-            said += [STATUSES.get(normalized(text)) for text in best.get("resolution", ())]
-        for role, status in (("done", Status.DONE), ("dropped", Status.ARCHIVED)):
-            ticked = any(normalized(text) in YES or read_date(text, True) for text in best.get(role, ()))
-            if ticked and Status.DONE not in said:
-                said.append(status)
-        if said and not any(said):
-            word = best["status"][0]
-            self._note(
-                f"status {normalized(word)}", item, f"the status '{word}' is taken as open", "Write done if closed"
+        written = best.get("status", [])
+        said = [STATUSES[word] for word in map(normalized, written) if word in STATUSES]
+        # A date may be left from before an item was reopened, so it does not overrule a status. Linear is different:
+        # its teams name their own statuses, and it clears these dates when they no longer hold.
+        dates_count = self._linear or not written
+
+        def marked(role: str) -> bool:
+            return any(
+                normalized(text) in YES or (dates_count and read_date(text, True)) for text in best.get(role, ())
             )
-        return next((status for status in (Status.ARCHIVED, Status.DONE) if status in said), Status.TRIAGE)
+
+        if said[:1] == [Status.TRIAGE]:
+            said = []
+        else:
+            said += [_RESOLUTIONS[word] for word in map(normalized, best.get("resolution", ())) if word in _RESOLUTIONS]
+            if Status.DONE not in said:
+                said += [Status.ARCHIVED] if marked("cancelled") else [Status.DONE] if marked("done") else []
+            if written and not said and not marked("archived"):
+                what = f"the status '{written[0]}' is taken as open"
+                self._note(f"status {normalized(written[0])}", item, what, "Write done if closed")
+        if closed := [status for status in (Status.ARCHIVED, Status.DONE) if status in said]:
+            return closed[0]
+        if marked("archived"):
+            self._once("archived", item, "it was archived unfinished, so it counts as cancelled.")
+            return Status.ARCHIVED
+        return Status.TRIAGE
+
+    def _heed_labels(self, item: Item, priorities: list[str]) -> None:
+        labelled = []
+        for tag in item.tags:
+            if not item.closed and _CANCELLING_LABEL.fullmatch(normalized(tag)):
+                item.status = Status.ARCHIVED
+                self._once(f"label {normalized(tag)}", item, f"it has the label '{tag}', so it counts as cancelled.")
+            elif match := _PRIORITY_LABEL.fullmatch(normalized(tag)):
+                labelled += [PRIORITIES[word] for word in match.groups() if word in PRIORITIES]
+        if labelled and not PRIORITIES.keys() & set(map(normalized, priorities)) - {"nopriority", "none"}:
+            item.priority = max(labelled)
 
     def _date(self, text: str) -> datetime | None:
         return read_date(text, self._day_first)
@@ -175,13 +173,12 @@ class Records:
         return Comment("import", text)
 
     def _note(self, kind: str, item: Item, what: str, remedy: str) -> None:
+        self._once(kind, item, f"{what}, and is kept as text. {remedy}.")
+
+    def _once(self, kind: str, item: Item, text: str) -> None:
         if kind not in self._noted:
             self._noted.add(kind)
-            self._notes.append(f"{item.where.capitalize()} and any like it: {what}, and is kept as text. {remedy}.")
-
-
-def _listed(text: str) -> list[str]:
-    return re.split(r"[,;\n]", text)
+            self.notes.append(f"{item.place} and any like it: {text}")
 
 
 def add_tags(item: Item, labels: Sequence[str]) -> None:

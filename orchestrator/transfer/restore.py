@@ -193,7 +193,9 @@ class Restore:
                 ids.apply(table, without_claim(table, row))
         known = ids.new | ids.present
         links = [(row["parent_id"], row["child_id"]) for row in self._tables["task_links"]]
-        links = links_to_add(store, [link for link in links if known.issuperset(link)], ids.new, report)
+        # A link between two tasks that the board already has is skipped, because a person may have removed it.
+        links = [link for link in links if known.issuperset(link) and not ids.new.isdisjoint(link)]
+        links = links_to_add(store, links, ids.new, report)
         self._copy(store, ids)
         add_links(store, links, ids.new, report)
         self._checks(store, known, report)

@@ -19,9 +19,11 @@ from typing import IO, Any
 
 from orchestrator import limits
 from orchestrator.errors import InvalidInput
+from orchestrator.transfer.columns import Columns
 from orchestrator.transfer.item import check_count
 from orchestrator.transfer.tables import find_header, is_data_row
 
+MARKDOWN_FORMATS = ("list", "speckit", "kiro", "backlog-md")
 MAX_FILE_BYTES = 2**30
 MAX_LIST_LINES = 2_000_000
 _BLOCK = 2**20
@@ -37,7 +39,7 @@ _LIST_START = re.compile(r'\s*(\{\s*"(issues|items|cards|data|nodes|tasks)"\s*:\
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
-def read_within_limits(file: IO[bytes], format_of: Callable[[str], str]) -> bytes:
+def read_within_limits(file: IO[bytes], format_of: Callable[[str], str], columns: Columns) -> bytes:
     """The file's content. `format_of` tells the format from the file's first lines."""
     with suppress(io.UnsupportedOperation):
         if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
@@ -49,10 +51,10 @@ def read_within_limits(file: IO[bytes], format_of: Callable[[str], str]) -> byte
         head = start.decode(encoding := json.detect_encoding(start), errors="replace")
         text = io.TextIOWrapper(source, encoding, errors="replace", newline="")
         format = format_of(head)
-        if format == "list":
+        if format in MARKDOWN_FORMATS:
             _count_list(_lines(text))
         elif format == "csv":
-            _count_table(_lines(text), head)
+            _count_table(_lines(text), head, columns)
         else:
             _count_json(text)
         while source.read(_BLOCK):
@@ -123,8 +125,8 @@ def _count_list(lines: Iterator[str]) -> None:
         raise InvalidInput(f"The list has more than the limit of {MAX_LIST_LINES:,} lines. Split it.")
 
 
-def _count_table(lines: Iterator[str], head: str) -> None:
-    if (header := find_header(head)) is None:
+def _count_table(lines: Iterator[str], head: str, columns: Columns) -> None:
+    if (header := find_header(head, columns)) is None:
         return
     csv.field_size_limit(limits.MAX_NUMBER)
     rows = csv.reader(islice(lines, header.line, None), delimiter=header.separator, skipinitialspace=True, strict=True)

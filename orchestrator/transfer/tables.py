@@ -11,10 +11,12 @@ from itertools import islice
 from orchestrator import limits
 from orchestrator.board.editing import assignee_name
 from orchestrator.errors import InvalidInput
+from orchestrator.transfer.columns import DATE_ROLES, Columns, no_titles, normalized
 from orchestrator.transfer.dates import is_day_first
 from orchestrator.transfer.exporting import unescape_cell
 from orchestrator.transfer.item import Item, check_count, located
-from orchestrator.transfer.records import DATE_ROLES, ROLES, Records, add_tags, normalized, roles_of
+from orchestrator.transfer.origins import former_identities
+from orchestrator.transfer.records import Records, add_tags
 
 _SEPARATORS = ",;\t|"
 _SEARCHED_LINES = 30
@@ -22,6 +24,8 @@ _SEARCHED_LINES = 30
 _RULE = re.compile(r"\s*(?::?-{3,}:?\s*|```\s*)?")
 
 _OWN_COLUMNS = {"id", "title", "body", "tenant", "waitsfor"}
+# Linear starts a cell with an apostrophe if a spreadsheet could take it for a formula.
+_LINEAR_GUARD = re.compile(r"\A'(?=[=+\-@<>∑√∏\t\r\uff1d\uff0b\uff0d\uff20\uff1c\uff1e])")
 _WHOLE_NUMBER = re.compile(r"[+\-\u2212]?\d{1,12}(\.0)?")
 
 
@@ -30,56 +34,77 @@ class Header:
     line: int
     separator: str
     names: tuple[str, ...]
+    # How many of its names a person has mapped, and how many roles its names have.
+    mapped: int
     known: int
-
-    @property
-    def has_title(self) -> bool:
-        return "title" in roles_of(self.names)
+    has_title: bool
 
     @property
     def width(self) -> int:
         return sum(map(bool, self.names))
 
 
-def find_header(text: str) -> Header | None:
+def find_header(text: str, columns: Columns) -> Header | None:
     """Find the header: of the first lines, the one that has the most known column names."""
-    found = []
+    found = list(_possible_headers(text, columns))
+    best = max(found, key=lambda one: (one.mapped, one.known, one.has_title, one.width > 1), default=None)
+    if best is None or best.mapped or best.known > max(1, best.width // 2):
+        return best
+    # If an earlier line has as many cells, this is a data row that happens to contain "Todo" or "Task".
+    is_row = any(h.line < best.line and h.separator == best.separator and h.width >= max(best.width, 2) for h in found)
+    return best if (best.has_title or best.known > 1) and not is_row else None
+
+
+def _possible_headers(text: str, columns: Columns) -> Iterator[Header]:
     for number, line in enumerate(islice(io.StringIO(text[: limits.MAX_TEXT_BYTES], ""), _SEARCHED_LINES), 1):
         for separator in _SEPARATORS if not line.lstrip(" ").startswith(("# ", "- ", "* ")) else "":
             with suppress(csv.Error):
                 names = tuple(map(str.strip, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
-                found.append(Header(number, separator, names, len({ROLES.get(normalized(n)) for n in names} - {None})))
-    best = max(found, key=lambda header: (header.known, header.has_title, header.width > 1), default=None)
-    if best is None or best.known > 1:
-        return best
-    # If an earlier line has as many cells, this is a data row that happens to contain "Todo" or "Task".
-    is_row = any(h.line < best.line and h.separator == best.separator and h.width >= max(best.width, 2) for h in found)
-    return best if best.has_title and not is_row else None
+                roles = set(map(columns.role, names)) - {None}
+                mapped = len(columns.mapped.keys() & map(normalized, names))
+                yield Header(number, separator, names, mapped, len(roles), bool(roles & {"title", "body"}))
 
 
-def read_table(text: str, notes: list[str]) -> Iterator[Item]:
-    header = find_header(text)
-    if header is None or not header.has_title:
-        first = text.lstrip().partition("\n")[0].strip()[:100]
-        raise InvalidInput(
-            f"No header names a column of titles; the first line is '{first}'. Call that column Title, Summary, "
-            "Task or Name, or use --format list for one card a line."
-        )
+def has_even_rows(text: str) -> bool:
+    """Whether the text starts like a table, whatever its columns are called. Prose has a space after its commas."""
+    head = text[: limits.MAX_TEXT_BYTES].lstrip()
+    first = head.partition("\n")[0]
+    for separator in ",;\t":
+        if separator in first and f"{separator} " not in first and not first.startswith(("#", "- ", "* ")):
+            with suppress(csv.Error):
+                rows = filter(None, csv.reader(io.StringIO(head, ""), delimiter=separator))
+                widths = [len(cells) for cells in islice(rows, 5)]
+                if len(widths) > 1 and len(set(widths)) == 1 and widths[0] > 1:
+                    return True
+    return False
+
+
+def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
+    header = find_header(text, columns)
+    if header is None:
+        widest = max(_possible_headers(text, columns), key=lambda one: one.width, default=None)
+        columns.settle(widest.names if widest else (), notes)
+        raise no_titles(widest.names if widest else ())
+    columns.settle(header.names, notes)
     rows = list(_rows(text, header, notes))
     if rows and normalized(next(filter(str.strip, rows[-1][1]))) in ("total", "totals", "grandtotal"):
         line, cells = rows.pop()
         notes.append(f"Skipped the total on line {line}: {' '.join(filter(None, cells))}")
     names = tuple(name or f"Column {number}" for number, name in enumerate(header.names, 1))
-    dated = [index for index, role in enumerate(roles_of(names)) if role in DATE_ROLES]
-    records = Records(notes, is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells)))
-    is_ours = _is_own_export(names)
-    is_linear = {"id", "team", "cyclenumber"} <= set(map(normalized, names))
+    dated = [index for index, role in enumerate(columns.roles(names)) if role in DATE_ROLES]
+    day_first = is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells))
+    is_ours, is_linear = _is_own_export(names), _is_linear(names)
+    records = Records(notes, columns, day_first, is_linear)
     # Rows are popped as they are read, so that a large file is not held in memory twice.
     rows.reverse()
     while rows:
         line, cells = rows.pop()
         where = f"line {line}"
-        item = _own_export_item(records, where, names, cells) if is_ours else records.item(where, names, cells)
+        if is_ours:
+            yield _own_export_item(records, where, names, cells)
+            continue
+        item = records.item(where, names, [_LINEAR_GUARD.sub("", cell) for cell in cells] if is_linear else cells)
+        item.former_identities = former_identities(names, cells)
         if is_linear and item.keys:
             item.unique_key = item.keys[0]
         yield item
@@ -114,6 +139,11 @@ def _rows(text: str, header: Header, notes: list[str]) -> Iterator[tuple[int, li
         raise InvalidInput(
             f"Line {line} is not valid CSV ({error}). Close each quote, and double any quote inside a cell."
         ) from None
+
+
+def _is_linear(names: Sequence[str]) -> bool:
+    words = set(map(normalized, names))
+    return words >= {"id", "team"} and ("cyclenumber" in words or words >= {"completed", "canceled", "archived"})
 
 
 def _is_own_export(names: Sequence[str]) -> bool:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.errors import InvalidInput
+from orchestrator.transfer.columns import normalized, usual_role
 from orchestrator.transfer.dates import read_date, timestamp
 from orchestrator.transfer.item import Comment, Item
-from orchestrator.transfer.records import ROLES, Records, add_tags, normalized
+from orchestrator.transfer.origins import former_identities
+from orchestrator.transfer.records import Records, add_tags
 
-_WRAPPERS = ("issues", "items", "cards", "data", "nodes")
+_WRAPPERS = ("issues", "items", "cards", "data", "nodes", "bugs")
 _BEADS_WAITS = ("blocks", "waits-for", "conditional-blocks")
 
 
@@ -21,14 +23,16 @@ def kind_of(document: Any) -> str:
     return "github" if "number" in names else "json"
 
 
-def read_entries(document: Any, kind: str, notes: list[str]) -> Iterator[Item]:
-    records = Records(notes)
+def read_entries(records: Records, document: Any, kind: str) -> Iterator[Item]:
     if kind == "taskmaster":
         yield from _taskmaster(records, document)
         return
-    for number, entry in enumerate(_entries(document), 1):
+    entries = _entries(document)
+    if names := [name for entry in entries for name in (entry if isinstance(entry, dict) else ["title"])]:
+        records.columns.settle(names, records.notes)
+    for number, entry in enumerate(entries, 1):
         where = f"item {number}"
-        yield _bead(records, where, _object(where, entry)) if kind == "beads" else _item(records, where, entry)
+        yield _bead(records, where, as_object(where, entry)) if kind == "beads" else item_of(records, where, entry)
 
 
 def _entries(document: Any) -> list[Any]:
@@ -36,7 +40,7 @@ def _entries(document: Any) -> list[Any]:
         wrapped = (
             value for name, value in document.items() if normalized(name) in _WRAPPERS and isinstance(value, list)
         )
-        has_title = any(ROLES.get(normalized(name)) == "title" and name != "name" for name in document)
+        has_title = any(usual_role(name) == "title" and name != "name" for name in document)
         return [document] if has_title else next(wrapped, [document])
     if not isinstance(document, list):
         raise InvalidInput("The JSON is not a list of items.")
@@ -47,10 +51,10 @@ def _entries(document: Any) -> list[Any]:
 def _links(document: Any) -> Iterator[dict[str, Any]]:
     for entry in _entries(document):
         if isinstance(entry, dict):
-            yield from (link for link in _many(entry.get("dependencies")) if isinstance(link, dict))
+            yield from (link for link in many(entry.get("dependencies")) if isinstance(link, dict))
 
 
-def _object(where: str, entry: Any) -> dict[str, Any]:
+def as_object(where: str, entry: Any) -> dict[str, Any]:
     if isinstance(entry, str):
         return {"title": entry}
     if not isinstance(entry, dict):
@@ -58,77 +62,82 @@ def _object(where: str, entry: Any) -> dict[str, Any]:
     return dict(entry)
 
 
-def _many(value: Any) -> list[Any]:
+def many(value: Any) -> list[Any]:
     if isinstance(value, dict) and isinstance(value.get("nodes"), list):
         value = value["nodes"]
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _text(value: Any) -> str:
+def objects(value: Any) -> list[dict[str, Any]]:
+    return [one for one in many(value) if isinstance(one, dict)]
+
+
+def text_of(value: Any) -> str:
     if isinstance(value, dict):
         if "login" in value:
-            return _text(value["login"])
-        filled = {name: text for name, inner in value.items() if (text := _text(inner))}
+            return text_of(value["login"])
+        filled = {name: text for name, inner in value.items() if (text := text_of(inner))}
         return filled["name"] if set(filled) == {"name"} else ", ".join(f"{n}: {text}" for n, text in filled.items())
     if isinstance(value, list):
-        return "; ".join(filter(None, map(_text, value)))
+        return "; ".join(filter(None, map(text_of, value)))
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _first(value: Any, *names: str) -> str:
+def first_text(value: Any, *names: str) -> str:
     if not isinstance(value, dict):
-        return _text(value)
-    return next((text for name in names if (text := _text(value.get(name)))), "")
+        return text_of(value)
+    return next((text for name in names if (text := text_of(value.get(name)))), "")
 
 
-def _item(records: Records, where: str, entry: Any) -> Item:
+def item_of(records: Records, where: str, entry: Any) -> Item:
     fields: list[tuple[str, str]] = []
     labels, comments = [], []
-    entry = _object(where, entry)
+    entry = as_object(where, entry)
     # An issue in another repository may have the same number, so links use the URL where there is one.
     naming = ("url", "number", "id") if "url" in entry else ("number", "id", "key")
     for name, value in entry.items():
-        role = ROLES.get(normalized(name))
+        role = records.columns.role(name)
         if role == "tags" and isinstance(value, list | dict):
-            labels += [_first(label, "name", "title") or _text(label) for label in _many(value)]
+            labels += [first_text(label, "name", "title") or text_of(label) for label in many(value)]
         elif role == "comments" and isinstance(value, list | dict):
-            comments += [_comment(comment) for comment in _many(value)]
-        elif role in ("needs", "blocks", "parent"):
-            fields += [(name, _first(other, *naming) or _text(other)) for other in _many(value)]
+            comments += [_comment(comment) for comment in many(value)]
+        elif role in ("depends_on", "blocks", "parent"):
+            fields += [(name, first_text(other, *naming) or text_of(other)) for other in many(value)]
         else:
-            fields.append((name, _text(value)))
-    item = records.item(where, tuple(name for name, _ in fields), [text for _, text in fields])
-    add_tags(item, labels)
+            fields.append((name, text_of(value)))
+    names, texts = tuple(name for name, _ in fields), [text for _, text in fields]
+    item = records.item(where, names, texts, labels)
+    item.former_identities = former_identities(names, texts)
     item.source_comments += [comment for comment in comments if comment.text.strip()]
     return item
 
 
 def _comment(comment: Any) -> Comment:
     if not isinstance(comment, dict):
-        return Comment("import", _text(comment))
-    text = _first(comment, "body", "text") if {"body", "text"} & set(comment) else _text(comment)
-    written = read_date(_first(comment, "createdAt", "created_at"))
-    return Comment(_first(comment, "author", "user") or "import", text.replace("\r\n", "\n"), timestamp(written))
+        return Comment("import", text_of(comment))
+    text = first_text(comment, "body", "text") if {"body", "text"} & set(comment) else text_of(comment)
+    written = read_date(first_text(comment, "createdAt", "created_at"))
+    return Comment(first_text(comment, "author", "user") or "import", text.replace("\r\n", "\n"), timestamp(written))
 
 
 def _bead(records: Records, where: str, entry: dict[str, Any]) -> Item:
-    links = _many(entry.pop("dependencies", None))
-    if _text(entry.get("priority")).isdigit():
+    links = many(entry.pop("dependencies", None))
+    if text_of(entry.get("priority")).isdigit():
         entry["priority"] = f"P{entry['priority']}"
     # Always supply a description. Otherwise the `notes` field would be taken for it.
-    item = _item(records, where, {"description": ""} | entry)
+    item = item_of(records, where, {"description": ""} | entry)
     item.unique_key = next(iter(item.keys), None)
     for link in links:
-        kind = normalized(_first(link, "type", "dependency_type")) if isinstance(link, dict) else ""
-        other = _first(link, "depends_on_id", "id") or _text(link)
+        kind = normalized(first_text(link, "type", "dependency_type")) if isinstance(link, dict) else ""
+        other = first_text(link, "depends_on_id", "id") or text_of(link)
         if not kind or kind in map(normalized, _BEADS_WAITS):
             item.needs.append(other)
         elif kind == "parentchild" and item.parent in (None, other):
             item.parent = other
         else:
-            item.details.append((_first(link, "type", "dependency_type"), other))
+            item.details.append((first_text(link, "type", "dependency_type"), other))
     return item
 
 
@@ -147,25 +156,27 @@ def _contexts(document: Any) -> dict[str, list[Any]]:
 def _taskmaster(records: Records, document: Any) -> Iterator[Item]:
     if not (contexts := _contexts(document)):
         raise InvalidInput("This is not a Task Master file: it has no list called tasks.")
+    if names := [name for tasks in contexts.values() for task in objects(tasks) for name in task]:
+        records.columns.settle(names, records.notes)
     for tag, tasks in contexts.items():
         for number, task in enumerate(tasks, 1):
             for item in _task_with_subtasks(records, f"task {number} of {tag}", task):
-                item.scope = tag
+                item.scope, item.former_identities = tag, []
                 add_tags(item, [tag] if tag != "master" else [])
                 yield item
 
 
 def _task_with_subtasks(records: Records, where: str, written: Any) -> Iterator[Item]:
-    task = _object(where, written)
-    subtasks = [_object(f"a subtask of {where}", subtask) for subtask in _many(task.pop("subtasks", None))]
-    parent = _item(records, where, task)
+    task = as_object(where, written)
+    subtasks = [as_object(f"a subtask of {where}", subtask) for subtask in many(task.pop("subtasks", None))]
+    parent = item_of(records, where, task)
     parent.keys = parent.keys or [f"line {where}"]
     yield parent
     key = parent.keys[0]
-    siblings = {_text(subtask.get("id")) for subtask in subtasks}
+    siblings = {text_of(subtask.get("id")) for subtask in subtasks}
     for number, subtask in enumerate(subtasks, 1):
-        own = _text(subtask.get("id")) or str(number)
-        item = _item(records, f"subtask {number} of {where}", subtask | {"id": own if "." in own else f"{key}.{own}"})
+        own = text_of(subtask.get("id")) or str(number)
+        item = item_of(records, f"subtask {number} of {where}", subtask | {"id": own if "." in own else f"{key}.{own}"})
         # In a subtask's dependencies, 2 means the sibling subtask 2 if there is one, and otherwise task 2.
         item.needs = [f"{key}.{n}" if n in siblings and n != own and "." not in n else n for n in item.needs]
         item.parent = key

@@ -22,6 +22,11 @@ def cards(triago):
     return {title: triago.show(task_id) for title, task_id in ids}
 
 
+def fields(card):
+    """The note that holds what the tracker knew about a card."""
+    return "".join(comment["body"] for comment in card["comments"] if comment["body"].startswith("Imported fields"))
+
+
 def links(triago):
     """(waiter, prerequisite), by title."""
     sql = "SELECT w.title, p.title FROM task_links JOIN tasks p ON p.id = parent_id JOIN tasks w ON w.id = child_id"
@@ -61,7 +66,7 @@ def test_a_dry_run_writes_nothing(triago, home):
     [
         ("Title,Notes\nFine,\n" + "x" * 501 + ",\n", "Line 3: The title has 501 characters"),
         ("Title,Notes\nLong," + "x" * 1_100_000, "Line 2: The body is longer than the limit of 1 MB"),
-        ("Title,Notes\nFine,\n,Only notes\n", "Line 3 has no title"),
+        ("Title,Notes\n,Only notes\n", "No item has a title"),
         ("Title,Notes\nOne, two,three\n", "Line 2 has 3 cells"),
         ('Title,Notes\nOne,"never closed\nTwo,\n', "Line 2 is not valid CSV"),
         ("ID,Title,Needs\n1,A,2\n2,B,1\n", "waits for"),
@@ -96,7 +101,7 @@ def test_closed_items_come_later_on_request_and_block_nothing(triago):
     text = "ID,Title,Status,Needs\n1,Old,Done,\n2,Dropped,Won't do,\n3,New,Open,1 2 9\n"
     told = bring(triago, text).err
     assert "3 waits for 1, which is closed" in told and "3 waits for 9, which is not in the file" in told
-    assert "Waits for (not linked): 9" in cards(triago)["New"]["task"]["body"]
+    assert "Waits for: 9" in fields(cards(triago)["New"])
     bring(triago, text, "--include-closed")
     found = cards(triago)
     assert [card["task"]["status"] for card in found.values()] == ["triage", "done", "archived"]

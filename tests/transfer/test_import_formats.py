@@ -6,20 +6,21 @@ import io
 import pytest
 
 from orchestrator.transfer.dates import format_date, read_date
-from tests.transfer.test_import import FIXTURES, bring, cards, links
+from tests.transfer.test_import import FIXTURES, bring, cards, fields, links
 
 
 def remarks(card):
-    return [(comment["author"], comment["body"]) for comment in card["comments"]]
+    return [(comment["author"], comment["body"]) for comment in card["comments"] if comment["body"] != fields(card)]
 
 
 def test_markdown(triago):
     triago("import", FIXTURES / "backlog.md")
     found = cards(triago)
     assert list(found) == ["Export invoices", "Choose the columns", "Search by café name", "Remember recent searches"]
-    assert found["Export invoices"]["task"]["body"].startswith("Accountants want one file a month.\n- as CSV\n")
+    assert found["Export invoices"]["task"]["body"] == "Accountants want one file a month.\n- as CSV"
     assert remarks(found["Export invoices"]) == [("import", "Agreed at the spring planning.")]
-    assert "Section: Shop backlog > Billing\n- Part of: Export invoices" in found["Choose the columns"]["task"]["body"]
+    assert "Section: Shop backlog > Billing" in fields(found["Choose the columns"])
+    assert remarks(found["Choose the columns"]) == [("import", "Part of: Export invoices")]
     assert links(triago) == {("Export invoices", "Choose the columns")}
 
 
@@ -58,9 +59,9 @@ def test_jira(triago):
     card = cards(triago)["Export invoices"]
     assert (card["task"]["priority"], card["tags"]) == (2, ["billing", "export"])
     assert card["task"]["body"].startswith('One file a month,\nwith "net" and gross.')
-    for kept in ("Custom field (Story Points): 5", "Created: 2026-03-26 14:30:00", "Part of: Billing (SHOP-1)"):
-        assert kept in card["task"]["body"]
-    assert remarks(card) == [("support", "Asked for twice; still wanted.")]
+    for kept in ("Custom field (Story Points): 5", "Created: 2026-03-26 14:30:00"):
+        assert kept in fields(card)
+    assert remarks(card) == [("support", "Asked for twice; still wanted."), ("import", "Part of: Billing (SHOP-1)")]
     assert links(triago) == {
         ("Export invoices", "Choose the columns"),
         ("Billing", "Export invoices"),
@@ -80,7 +81,7 @@ def test_github(triago, encoding):
     bring(triago, (FIXTURES / "github.json").read_text("utf-8").encode(encoding))
     (card,) = cards(triago).values()
     assert card["task"]["body"].startswith("One file a month.\nAlso for the café.")
-    assert "assignees: web-team" in card["task"]["body"] and "Spring" in card["task"]["body"]
+    assert "assignees: web-team" in fields(card) and "Spring" in fields(card)
     assert (card["task"]["assignee"], card["tags"]) == (None, ["billing"])
     assert remarks(card) == [("support", "Asked for twice.")]
     assert triago("import", FIXTURES / "github.tsv", "--json").json["already_there"] == 1
@@ -104,7 +105,7 @@ def test_beads(triago):
     found = cards(triago)
     assert [card["task"]["priority"] for card in found.values()] == [1, 2, -1]
     assert "Stream the rows." in found["Export invoices"]["task"]["body"]
-    assert "related: shop-b2" in found["Choose the columns"]["task"]["body"]
+    assert "related: shop-b2" in fields(found["Choose the columns"])
     assert links(triago) == {("Billing", "Export invoices"), ("Export invoices", "Choose the columns")}
 
 
@@ -161,14 +162,14 @@ def test_a_date_that_could_be_two_days_needs_another_to_settle_it(triago):
     assert "'01/02/2026' under Due is not clearly one date" in bring(triago, "Title,Due\nA,01/02/2026\n").err
     assert bring(triago, "Title,Due\nB,01/02/2026\nC,25/03/2026\n").err == ""
     found = cards(triago)
-    assert "01/02/2026" in found["A"]["task"]["body"] and "2026-02-01" in found["B"]["task"]["body"]
+    assert "01/02/2026" in fields(found["A"]) and "2026-02-01" in fields(found["B"])
 
 
 def test_what_is_not_understood_is_kept_and_named(triago):
     told = bring(triago, f"Title,Status,Priority,Labels,\nA,Parked,1,{'x' * 201},stray\n").err
     assert "the status 'Parked' is taken as open" in told and "the priority '1'" in told
-    body = cards(triago)["A"]["task"]["body"]
-    assert all(kept in body for kept in ("Status: Parked", "Priority: 1", "x" * 201, "Column 5: stray"))
+    note = fields(cards(triago)["A"])
+    assert all(kept in note for kept in ("Status: Parked", "Priority: 1", "x" * 201, "Column 5: stray"))
 
 
 @pytest.mark.parametrize("text", ["Foo,Bar\n1,2\n", "Foo,Bar\n1,Todo\n2,Done\n", "Status,Labels\nTodo,x\nDone,y\n"])

@@ -208,6 +208,14 @@ def test_import_and_export(api):
     assert ids_in(api.get("/board", board="copy")) == ids_in(api.get("/board"))
 
 
+def test_import_with_mapped_columns(api):
+    table = b"Riepilogo,Stato\nEsporta,Open\nVecchio,Done\n"
+    refused = api.http.post("/import", content=table)
+    assert refused.status_code == 400 and "'Riepilogo', 'Stato'" in refused.text
+    report = api.http.post("/import", content=table, params={"map": ["title=Riepilogo", "status=Stato"]}).json()
+    assert [task["title"] for task in report["tasks"]] == ["Esporta"]
+
+
 def test_metadata_too_deep_to_be_read_back_is_refused(api):
     made = api.create()
     deep, deepest = (json.loads('{"a":' * levels + "1" + "}" * levels) for levels in (101, 100))

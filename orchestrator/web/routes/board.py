@@ -164,9 +164,11 @@ async def import_backlog(
     tenant: str | None = None,
     workspace_kind: Literal["scratch", "worktree", "dir"] | None = None,
     workspace_path: str | None = None,
+    mapping: Annotated[list[str] | None, Query(alias="map", description="FIELD=COLUMN, as in title=Résumé")] = None,
 ) -> Report:
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
-    options = Options(plan, dry_run, include_closed, False, tenant, workspace_of(workspace_kind, workspace_path))
+    workspace = workspace_of(workspace_kind, workspace_path)
+    options = Options(plan, dry_run, include_closed, False, tenant, workspace, tuple(mapping or ()))
     file = io.BytesIO(await request.body())
     return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name))
 

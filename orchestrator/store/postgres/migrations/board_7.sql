@@ -18,6 +18,15 @@ CREATE TABLE triago_restored_calls (
     task_id TEXT COLLATE "C"
 );
 
+-- The ids that an imported card has in its tracker, and those that it refers to.
+CREATE TABLE triago_references (
+    task_id TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    relation TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (task_id, name, relation)
+);
+CREATE INDEX triago_references_name ON triago_references (name);
+
 -- Records what put a task on hold, unless it is a person's plain hold.
 ALTER TABLE triago_holds ADD COLUMN IF NOT EXISTS cause TEXT COLLATE "C";
 CREATE INDEX triago_holds_cause ON triago_holds (cause) WHERE cause IS NOT NULL;

@@ -1,0 +1,38 @@
+"""Finds the dependencies that an item's text states, such as "Blocked by #6 and #7"."""
+
+import re
+from collections.abc import Iterator
+
+from orchestrator.transfer.item import BLOCKS, WAITS_FOR, Item, Reference
+from specifier.markdown import without_code
+
+_ID = r"https?://[^\s,)]{1,200}/(?:issues|pull)/\d+|(?:[\w.-]{1,100}/[\w.-]{1,100})?#\d+|[a-z]\w{0,20}-\w+(?:\.\d+)*"
+_STATEMENT = re.compile(
+    r"\b(?:(?P<blocks>blocks|blocking)|blocked[ -](?:by|on)|depends[ -]on|dependent on|wait(?:s|ing) (?:for|on))"
+    rf"[\s*_:-]{{1,12}}(?:\[[ x]\] )?(?:issues? )?(?P<ids>(?:{_ID})(?:(?:[\s,&*-]|and\b){{1,12}}(?:{_ID}))*)",
+    re.IGNORECASE,
+)
+_DENIAL = re.compile(r"(?:\b(?:not|no longer|never|was|were|previously|if|nothing)|n['\u2019]t)\b(?: \w+)? $", re.I)
+_STRUCK = re.compile(r"~~[^~]*~~")
+_ISSUE_URL = re.compile(r"(https?://\S+)/([^/]+/[^/]+)/(?:issues|pull)/\d+")
+_JIRA_KEY = re.compile(r"[A-Z][A-Z0-9]+-\d+")
+
+
+def mentions(item: Item) -> Iterator[Reference]:
+    if not _STATEMENT.search(text := f"{item.title}.\n{item.body()}"):
+        return
+    text = _STRUCK.sub(" ", without_code(text) if "`" in text else text)
+    for statement in _STATEMENT.finditer(text):
+        if not _DENIAL.search(text[max(0, statement.start() - 40) : statement.start()]):
+            names = (_name(item, written) for written in re.findall(_ID, statement["ids"], re.IGNORECASE))
+            yield from (Reference(BLOCKS if statement["blocks"] else WAITS_FOR, name) for name in names if name)
+
+
+def _name(item: Item, written: str) -> str | None:
+    """None for a hyphenated word that does not look like the item's own id."""
+    repository, is_number, number = written.partition("#")
+    if is_number and (url := _ISSUE_URL.fullmatch(item.unique_key or "")):
+        return f"{url[1]}/{repository or url[2]}/issues/{number}"
+    if is_number or "://" in written or (_JIRA_KEY.fullmatch(written) and _JIRA_KEY.fullmatch(item.label)):
+        return written
+    return written if item.label.casefold().startswith(written.partition("-")[0].casefold() + "-") else None

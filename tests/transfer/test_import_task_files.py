@@ -1,0 +1,100 @@
+"""The Markdown files of Spec Kit, Kiro and Backlog.md."""
+
+import pytest
+
+from tests.transfer.test_import import FIXTURES, bring, cards, fields, links
+
+
+def waits(triago):
+    """(waiter, prerequisite), by the ids that start their titles."""
+    return {tuple(title.split()[0].rstrip(".") for title in pair) for pair in links(triago)}
+
+
+def test_spec_kit(triago):
+    assert triago("import", FIXTURES / "speckit-tasks.md", "--json").json["format"] == "speckit"
+    found = cards(triago)
+    assert [title[:4] for title in found] == ["T002", "T003", "T004", "T005", "T006"]
+    card = found["T005 Write the rows"]
+    assert (card["task"]["body"], card["tags"]) == ("- in the order of their dates", ["US1"])
+    assert waits(triago) == {
+        *((test, "T002") for test in ("T003", "T004")),
+        *((task, test) for task in ("T005", "T006") for test in ("T003", "T004")),
+        ("T006", "T005"),
+    }
+    kept = str([card["comments"] for card in found.values()])
+    assert "Commit after each task" in kept and "One file a month" in kept
+
+
+def test_a_stated_dependency_overrules_the_files_order(triago):
+    told = bring(triago, "- [ ] T001 Page\n- [ ] T002 Model\n\n## Dependencies\n\n- T001 depends on T002\n").err
+    assert "T002 does not wait for T001" in told
+    assert waits(triago) == {("T001", "T002")}
+
+
+def test_large_parallel_groups_keep_their_order_with_few_links(triago):
+    text = "".join(f"## Phase {p}\n" + "".join(f"- [ ] T{p}{n:02} [P] Do\n" for n in range(40)) for p in (1, 2))
+    assert "39 parallel tasks wait for T200" in bring(triago, text).err
+    assert waits(triago) == {("T200", f"T1{n:02}") for n in range(40)} | {(f"T2{n:02}", "T200") for n in range(1, 40)}
+
+
+def test_a_task_too_long_for_a_title_keeps_its_words(triago):
+    assert "too long for a title" in bring(triago, f"- [ ] T001 {'word ' * 120}end\n").err
+    (card,) = cards(triago).values()
+    assert card["task"]["body"] == f"T001 {'word ' * 120}end"
+
+
+def test_two_features_may_have_the_same_task(triago):
+    for feature in ("Cart", "Search"):
+        assert bring(triago, f"# Tasks: {feature}\n- [ ] T001 Run the tests\n", "--json").json["imported"] == 1
+
+
+def test_kiro(triago):
+    triago("import", FIXTURES / "kiro-tasks.md")
+    found = cards(triago)
+    assert [title.split()[0] for title in found] == ["1.2", "2.", "2.1", "2.2", "2.3", "3."]
+    assert (found["1.2 Test the table"]["task"]["body"], found["1.2 Test the table"]["tags"]) == (
+        "- Round to cents",
+        ["optional"],
+    )
+    assert waits(triago) == {("2.2", "2.1"), ("2.3", "2.1"), ("2", "2.1"), ("2", "2.2"), ("2", "2.3"), ("3", "2")}
+
+
+def test_kiros_waves_replace_the_files_order(triago):
+    graph = '```json\n{"waves": [{"tasks": ["1", "3"]}, {"tasks": ["2"]}]}\n```\n'
+    bring(triago, f"# Implementation Plan\n- [ ] 1. A\n- [ ] 2. B\n- [ ] 3. C\n\n## Task Dependency Graph\n{graph}")
+    assert waits(triago) == {("2", "1"), ("2", "3")}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_backlog_md_task(triago, newline):
+    bring(triago, (FIXTURES / "backlog-task.md").read_text().replace("\n", newline))
+    (card,) = cards(triago).values()
+    assert (card["task"]["title"], card["task"]["priority"], card["tags"]) == ("Invoices: export them", 1, ["billing"])
+    assert card["task"]["body"] == "One file a month.\n\n## Acceptance Criteria\n- [ ] #1 Totals add up"
+    assert "id: SHOP-2.10" in fields(card) and "assignee: @web-team" in fields(card)
+
+
+@pytest.mark.parametrize("given", [".", "backlog"])
+def test_a_backlog_md_folder(triago, tmp_path, given):
+    files = {"tasks/task-10.md": (FIXTURES / "backlog-task.md").read_text(), "tasks/notes.md": "Not a task\n"}
+    places = {"tasks": "Model", "drafts": "Billing", "completed": "Old", "archive/tasks": "Dropped", "docs": "Guide"}
+    for number, (place, title) in enumerate(places.items(), 1):
+        files[f"{place}/task-{number}.md"] = f"---\nid: SHOP-0{number}\ntitle: {title}\nstatus: To Do\n---\n"
+    for name, text in files.items():
+        (path := tmp_path / "shop" / "backlog" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert "tasks/notes.md" in triago("import", tmp_path / "shop" / given, "--include-closed").err
+    assert {title: card["task"]["status"] for title, card in cards(triago).items()} == {
+        **dict.fromkeys(["Model", "Invoices: export them", "Billing"], "triage"),
+        "Old": "done",
+        "Dropped": "archived",
+    }
+    assert links(triago) == {("Invoices: export them", "Model"), ("Billing", "Invoices: export them")}
+    assert triago("import", FIXTURES / "backlog-task.md", "--json").json["already_there"] == 1
+
+
+def test_a_folder_that_cannot_be_read_says_why(triago, tmp_path):
+    (folder := tmp_path / "tasks").mkdir()
+    assert "no Backlog.md task" in triago("import", folder, status=1).err
+    (folder / "task-1.md").write_text("---\nid: task-1\ntitle: [Open\n---\n")
+    assert "The file task-1.md: The front matter is not valid YAML" in triago("import", folder, status=1).err
