@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import AliasEvent
 
 from orchestrator.domain import Status
 from orchestrator.errors import InvalidInput
@@ -16,7 +17,8 @@ from orchestrator.transfer.trackers import item_of
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 # Backlog.md accepts `assignee: @name`, which YAML does not.
 _BARE_HANDLE = re.compile(r"(^(?:assignee|reporter): *\[?|^ *- +|, *)(@[\w.-]+)(?= *(?:[,\]]|$))", re.MULTILINE)
-_MARKER = re.compile(r"^<!-- [A-Z_:]+:(?:BEGIN|END) -->\n?", re.MULTILINE)
+_MARKER = re.compile(r"^<!-- [A-Z_:]+:(?:BEGIN|END) -->[ \t]*\n?", re.MULTILINE)
+_FIRST_HEADING = re.compile(r"\A\s*##\sDescription[ \t]*$", re.MULTILINE)
 _TASK_ID = re.compile(r"(?!draft)(?:[a-z]+-)?(\d+(?:\.\d+)*)", re.IGNORECASE)
 # The folders that hold tasks, and what being there says about a task. The others hold documents and decisions.
 _FOLDERS = {"tasks": None, "drafts": None, "completed": Status.DONE, "archive": Status.ARCHIVED}
@@ -46,14 +48,18 @@ def read_task_file(records: Records, where: str, text: str) -> Item:
     text = _with_plain_newlines(text)
     if not (front := _FRONT_MATTER.match(text)):
         raise InvalidInput("This is not a Backlog.md task: it has no front matter.")
+    # The base loader reads every value as text, so the id 1.10 does not become 1.1.
+    yaml, source = YAML(typ="base"), _BARE_HANDLE.sub(r'\1"\2"', front[1])
     try:
-        # The base loader reads every value as text, so the id 1.10 does not become 1.1.
-        fields = YAML(typ="base").load(_BARE_HANDLE.sub(r'\1"\2"', front[1]))
+        # A few nested aliases can stand for gigabytes of text.
+        if "&" in source and any(isinstance(event, AliasEvent) for event in yaml.parse(source)):
+            raise InvalidInput("The front matter uses a YAML alias. Write the value out.")
+        fields = yaml.load(source)
     except YAMLError as error:
         raise InvalidInput(f"The front matter is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(fields, dict):
         raise InvalidInput("The front matter is not a list of fields.")
-    body = _MARKER.sub("", text[front.end() :]).strip().removeprefix("## Description\n")
+    body = _FIRST_HEADING.sub("", _MARKER.sub("", text[front.end() :]))
     item = item_of(records, where, {str(name): value for name, value in fields.items()} | {"body": body})
     item.keys = list(dict.fromkeys([*item.keys, *map(_plain_id, item.keys)]))
     item.needs = list(map(_plain_id, item.needs))

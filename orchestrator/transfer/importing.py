@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -21,7 +22,7 @@ from orchestrator.transfer.mentions import mentions
 from orchestrator.transfer.records import Records
 from orchestrator.transfer.restore import Export, Restore, is_export
 from orchestrator.transfer.sizing import MARKDOWN_FORMATS, read_within_limits
-from orchestrator.transfer.tables import find_header, has_even_rows, read_table
+from orchestrator.transfer.tables import Header, find_header, has_even_rows, read_table
 from orchestrator.transfer.task_lists import read_task_list, task_list_format
 from orchestrator.transfer.trackers import kind_of, read_entries
 from orchestrator.transfer.trello import is_trello, read_trello
@@ -139,7 +140,8 @@ def _usable(items: Iterable[Item], notes: list[str]) -> list[Item]:
         raise InvalidInput("No item has a title. If another column holds them, name it with --map title=COLUMN.")
     for item in found:
         if not item.title:
-            notes.append(f"{item.place} has no title, and is skipped.")
+            text = textwrap.shorten(item.body()[:1000], 80, placeholder="…")
+            notes.append(f"{item.place} has no title, and is skipped." + (f" Its text: {text}" if text else ""))
         elif _replace_nuls(item):
             notes.append(_NUL_NOTE.format(item.where))
         if item.has_id and not item.verbatim:
@@ -195,20 +197,20 @@ def _format_of(text: str, name: PurePath, columns: Columns) -> str:
     if is_task_file(text):
         return "backlog-md"
     header, is_markdown = find_header(text, columns), suffix in (".md", ".markdown")
-    if header and header.mapped:
+    if header and (header.mapped or _is_table(text, header, is_markdown)):
         return "csv"
-    # A table's cells may hold checklists of their own.
-    if (is_markdown or header is None or header.separator == "|") and (tool := task_list_format(text, name.name)):
+    if tool := task_list_format(text, name.name):
         return tool
-    if header is None:
-        return "csv" if not is_markdown and has_even_rows(text) else "list"
+    return "csv" if not is_markdown and has_even_rows(text) else "list"
+
+
+def _is_table(text: str, header: Header, is_markdown: bool) -> bool:
     if is_markdown and (header.separator != "|" or has_list_items(text)):
-        return "list"
+        return False
     # One known column name is weak evidence of a header. "Todo" may be the title of a list, and "Name, then rename" one
     # of its items.
     is_first = not any(line.strip() for line in text.split("\n", header.line - 1)[:-1])
-    alone = len(header.names) == 1
-    return "csv" if header.known > 1 or (is_first and (not alone or header.names[0].lower() == "title")) else "list"
+    return header.known > 1 or (is_first and (len(header.names) > 1 or header.names[0].lower() == "title"))
 
 
 def _json(text: str) -> Any:

@@ -114,5 +114,5 @@ def _markdown(node: dict[str, Any]) -> str:
             )
         case "listItem":
             return "\n".join(parts)
-    own = first_text(attributes, "text", "url", "title", "alt", "shortName", "timestamp")
+    own = first_text(node, "text") or first_text(attributes, "text", "url", "title", "alt", "shortName", "timestamp")
     return "\n\n".join(filter(None, [own, *parts]))

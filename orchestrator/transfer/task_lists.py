@@ -15,12 +15,12 @@ from orchestrator.transfer.origins import identity
 from specifier.card import MAX_TITLE_CHARACTERS
 from specifier.markdown import Line, code_blocks, parse_lines
 
-_CHECKBOX = re.compile(r"^[ \t]*(?:[-*+][ \t]+)?\[[ xX/~-]?\](\\?\*)?[ \t]+(.*)", re.MULTILINE)
+_CHECKBOX = re.compile(r"\s*(?:[-*+•]\s+|\d+[.)]\s+)?\[(?P<mark>[\sxX/~-]?)\](?P<star>\\?\*)?\s+(?P<title>.*)")
 _IDS = {
     "speckit": re.compile(r"[*\[]{0,3}(T\d{2,6}[a-z]?(?:\.\d+)?)\b[*\]:]{0,4}"),
     "kiro": re.compile(r"\*{0,2}(\d+(?:\.\d+)+|\d+(?=\.))\.?(?=\s)"),
 }
-_SIGN_OF_KIRO = re.compile(r"^# Implementation Plan|_Requirements:", re.MULTILINE)
+_SIGN_OF_KIRO = re.compile(r"#\sImplementation\sPlan|_Requirements:")
 _MARKERS = re.compile(r"(?:\s*\[(?:P|US\d+)\])*")
 _DEPENDS = re.compile(
     r"\b(?:depends(?: on)?|blocked by|requires|after)[\s:*_]{1,6}(?P<word>tasks? )?"
@@ -43,13 +43,13 @@ class _Task:
 
 def task_list_format(text: str, file_name: str) -> str | None:
     """The tool that wrote this list, going by how its checkboxes are numbered."""
-    boxes = _CHECKBOX.findall(text)
-    numbered = {format: sum(bool(ids.match(title)) for _, title in boxes) for format, ids in _IDS.items()}
-    outermost = sum(not match[0][0].isspace() for match in _CHECKBOX.finditer(text))
+    boxes = list(filter(None, map(_CHECKBOX.match, text.splitlines())))
+    numbered = {format: sum(bool(ids.match(box["title"])) for box in boxes) for format, ids in _IDS.items()}
+    outermost = sum(not box[0][0].isspace() for box in boxes)
     if numbered["speckit"] > 2 or numbered["speckit"] * 2 > outermost:
         return "speckit"
     is_plan = file_name.lower() == "tasks.md" or _SIGN_OF_KIRO.search(text)
-    return "kiro" if any(star for star, _ in boxes) or (is_plan and numbered["kiro"] * 2 > outermost) else None
+    return "kiro" if any(box["star"] for box in boxes) or (is_plan and numbered["kiro"] * 2 > outermost) else None
 
 
 def read_task_list(text: str, format: str, notes: list[str]) -> list[Item]:
@@ -57,8 +57,8 @@ def read_task_list(text: str, format: str, notes: list[str]) -> list[Item]:
     for line in lines:
         if line.kind in ("item", "text") and (box := _CHECKBOX.match(line.source)):
             # Kiro marks a task in progress with [-], and a queued one with [~]. Both are open.
-            line.kind, line.checkbox, line.text = "item", "x" if "x]" in box[0][: box.start(2)].lower() else " ", box[2]
-            if box[1]:
+            line.kind, line.checkbox, line.text = "item", "x" if box["mark"] in ("x", "X") else " ", box["title"]
+            if box["star"]:
                 optional.add(line.number)
     cards, prose = cards_of(lines, only_checkboxes=True)
     scope = next((line.text for line in lines if line.heading_level == 1), format)

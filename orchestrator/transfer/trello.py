@@ -72,7 +72,13 @@ def read_trello(records: Records, board: dict[str, Any]) -> Iterator[Item]:
 
 
 def _in_order(value: Any) -> list[dict[str, Any]]:
-    return sorted(objects(value), key=lambda one: one["pos"] if isinstance(one.get("pos"), int | float) else 0)
+    def position(entry: dict[str, Any]) -> float:
+        try:
+            return float(text_of(entry.get("pos")))
+        except ValueError:
+            return 0
+
+    return sorted(objects(value), key=position)
 
 
 def _checkboxes(checklist: dict[str, Any]) -> str:

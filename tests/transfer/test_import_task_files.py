@@ -48,8 +48,9 @@ def test_two_features_may_have_the_same_task(triago):
         assert bring(triago, f"# Tasks: {feature}\n- [ ] T001 Run the tests\n", "--json").json["imported"] == 1
 
 
-def test_kiro(triago):
-    triago("import", FIXTURES / "kiro-tasks.md")
+@pytest.mark.parametrize("old, new", [("\n", "\n"), ("\n", "\r"), ("] ", "]\u00a0")])
+def test_kiro(triago, old, new):
+    bring(triago, (FIXTURES / "kiro-tasks.md").read_text().replace(old, new))
     found = cards(triago)
     assert [title.split()[0] for title in found] == ["1.2", "2.", "2.1", "2.2", "2.3", "3."]
     assert (found["1.2 Test the table"]["task"]["body"], found["1.2 Test the table"]["tags"]) == (
@@ -96,5 +97,7 @@ def test_a_backlog_md_folder(triago, tmp_path, given):
 def test_a_folder_that_cannot_be_read_says_why(triago, tmp_path):
     (folder := tmp_path / "tasks").mkdir()
     assert "no Backlog.md task" in triago("import", folder, status=1).err
+    (folder / "task-1.md").write_text("---\nid: &a task-1\ntitle: *a\n---\n")
+    assert "YAML alias" in triago("import", folder, status=1).err
     (folder / "task-1.md").write_text("---\nid: task-1\ntitle: [Open\n---\n")
     assert "The file task-1.md: The front matter is not valid YAML" in triago("import", folder, status=1).err
