@@ -24,8 +24,10 @@ _FORMAT_6_COLUMNS = (
 )
 
 
-def former_identities(names: tuple[str, ...], texts: Sequence[str]) -> list[list[str]]:
-    """What format 6 would have known this record by."""
+def former_identities(item: Item, names: tuple[str, ...], texts: Sequence[str]) -> list[list[str]]:
+    """What format 6 would have known the item's record by, unless that was its URL or English Jira key, as now."""
+    if item.unique_key and ("://" in item.unique_key or "issuekey" in map(normalized, names)):
+        return []
     title, description, key, parent = (
         next((text for index in indexes if index < len(texts) and (text := texts[index].strip())), "")
         for indexes in _former_columns(names)

@@ -104,7 +104,7 @@ def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
             yield _own_export_item(records, where, names, cells)
             continue
         item = records.item(where, names, [_LINEAR_GUARD.sub("", cell) for cell in cells] if is_linear else cells)
-        item.former_identities = former_identities(names, cells)
+        item.former_identities = former_identities(item, names, cells)
         if is_linear and item.keys:
             item.unique_key = item.keys[0]
         yield item

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 
 from orchestrator.domain import Status
-from orchestrator.transfer.item import WAITS_FOR, Item, Reference
+from orchestrator.transfer.item import BLOCKS, WAITS_FOR, Item, Reference
 from orchestrator.transfer.lists import Card, cards_of, keep_prose, read_list
 from orchestrator.transfer.origins import identity
 from specifier.card import MAX_TITLE_CHARACTERS
@@ -27,6 +27,7 @@ _DEPENDS = re.compile(
     r"(?P<ids>(?:T?\d[\d.]*[a-z]?\b(?:[\s,&+\u2013-]|and\b){0,8})+)",
     re.IGNORECASE,
 )
+_BLOCKS = re.compile(r"blocks (?:T\d+(?:[\s,&]|and\b)*)+")
 _RANGE = re.compile(r"T(\d{2,6}) ?[-\u2013] ?T(\d{2,6})")
 # Two groups of parallel tasks need a link for every pair. These two limits keep the links in proportion to the tasks.
 _LARGEST_GROUP = 25
@@ -60,6 +61,7 @@ def read_task_list(text: str, format: str, notes: list[str]) -> list[Item]:
             line.kind, line.checkbox, line.text = "item", "x" if box["mark"] in ("x", "X") else " ", box["title"]
             if box["star"]:
                 optional.add(line.number)
+    _unmark_checklists(lines, format, notes)
     cards, prose = cards_of(lines, only_checkboxes=True)
     scope = next((line.text for line in lines if line.heading_level == 1), format)
     former = _former_identities(text)
@@ -79,6 +81,22 @@ def read_task_list(text: str, format: str, notes: list[str]) -> list[Item]:
     items = [task.item for task in tasks]
     keep_prose(items, prose, notes, as_notes=True)
     return items
+
+
+def _unmark_checklists(lines: list[Line], format: str, notes: list[str]) -> None:
+    """Checkboxes under a heading that has no numbered task, such as "Validation Checklist", are not tasks."""
+    sections: list[list[Line]] = [[]]
+    for line in lines:
+        if line.kind == "heading":
+            sections.append([])
+        elif line.checkbox is not None:
+            sections[-1].append(line)
+    checklists = [boxes for boxes in sections if not any(_IDS[format].match(line.text) for line in boxes)]
+    if len(checklists) < len(sections):
+        for boxes in filter(None, checklists):
+            notes.append(f"The checkboxes from line {boxes[0].number} have no task numbers, so they are not cards.")
+            for line in boxes:
+                line.checkbox = None
 
 
 def _former_identities(text: str) -> dict[str, list[list[str]]]:
@@ -119,12 +137,14 @@ def _dependencies(text: str, format: str) -> Iterator[Reference]:
 
 
 def _read_stated_dependencies(prose: list[Line], by_id: dict[str, _Task]) -> None:
-    """Lines such as "T012 depends on T010", which Spec Kit puts below the tasks."""
+    """Lines such as "T012 depends on T010" or "T010 blocks T012", which Spec Kit puts below the tasks."""
     for line in prose:
         if (number := _IDS["speckit"].match(line.text)) and number[1] in by_id:
             rest = line.text[number.end() :].lstrip()
             if statement := _DEPENDS.match(rest):
                 by_id[number[1]].item.mentions += _dependencies(statement[0], "speckit")
+            elif statement := _BLOCKS.match(rest):
+                by_id[number[1]].item.mentions += [Reference(BLOCKS, one) for one in re.findall(r"T\d+", statement[0])]
 
 
 def _steps(tasks: list[_Task]) -> list[list[_Task]]:

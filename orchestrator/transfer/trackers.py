@@ -109,7 +109,7 @@ def item_of(records: Records, where: str, entry: Any) -> Item:
             fields.append((name, text_of(value)))
     names, texts = tuple(name for name, _ in fields), [text for _, text in fields]
     item = records.item(where, names, texts, labels)
-    item.former_identities = former_identities(names, texts)
+    item.former_identities = former_identities(item, names, texts)
     item.source_comments += [comment for comment in comments if comment.text.strip()]
     return item
 

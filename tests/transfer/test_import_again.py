@@ -68,6 +68,11 @@ def test_another_projects_number_makes_no_link(triago):
     assert links(triago) == set()
 
 
+def test_an_issue_is_not_taken_for_a_listed_idea_with_its_title(triago):
+    bring(triago, "Export invoices\n")
+    assert triago("import", FIXTURES / "github.tsv", "--json").json["imported"] == 1
+
+
 def test_a_cycle_across_imports_is_reported(triago):
     bring(triago, issues((1, "A", "Blocked by #2")))
     assert "would close a cycle" in bring(triago, issues((2, "B", "Blocked by #1"))).err

@@ -22,11 +22,12 @@ def test_spec_kit(triago):
         ("T006", "T005"),
     }
     kept = str([card["comments"] for card in found.values()])
-    assert "Commit after each task" in kept and "One file a month" in kept
+    assert all(text in kept for text in ("Commit after each task", "One file a month", "Each task names its file"))
 
 
-def test_a_stated_dependency_overrules_the_files_order(triago):
-    told = bring(triago, "- [ ] T001 Page\n- [ ] T002 Model\n\n## Dependencies\n\n- T001 depends on T002\n").err
+@pytest.mark.parametrize("stated", ["T001 depends on T002", "T002 blocks T001"])
+def test_a_stated_dependency_overrules_the_files_order(triago, stated):
+    told = bring(triago, f"- [ ] T001 Page\n- [ ] T002 Model\n\n## Dependencies\n\n- {stated}\n").err
     assert "T002 does not wait for T001" in told
     assert waits(triago) == {("T001", "T002")}
 
