@@ -345,6 +345,8 @@ class RunUsage:
     billing: str | None = None
     # Whether a restore copied it, which makes it history and not new spending.
     restored: int = 0
+    # The root that the task was part of. A replan or an undo may part them later, and the money stays spent.
+    root_id: str | None = None
 
     @property
     def is_subscription(self) -> bool:

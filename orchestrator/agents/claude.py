@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.check_commands import commands_in
@@ -17,6 +19,7 @@ from orchestrator.agents.records import (
     list_at,
     number_at,
     result_lines,
+    split,
     text_at,
     text_of_content,
 )
@@ -33,6 +36,7 @@ _TROUBLES = {
 _NO_CONVERSATION = "No conversation found with session ID"
 # Several replies are open at once only while subagents run side by side.
 _OPEN_REPLIES = 100
+_LONGEST_LINE = 4 * 1024 * 1024
 
 
 def invocation(job: Job) -> Invocation:
@@ -69,13 +73,45 @@ def _allow_list(job: Job) -> list[str]:
     return ["--allowedTools", "mcp__kanban", *plain, *option("--settings", settings)]
 
 
+class _SavedConversation:
+    """Claude Code's own record of a conversation. Its output gives a reply's tokens only as they stood at the start."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder, self._read_to = folder, dict[Path, int]()
+        # Of the newest replies, by id.
+        self.usage: dict[str, Usage] = {}
+
+    def read(self, conversation: str) -> None:
+        """Reads what has been added since the last call."""
+        patterns = (f"*/{conversation}.jsonl", f"*/{conversation}/subagents/*.jsonl") if self._folder else ()
+        with suppress(OSError):
+            for path in (path for pattern in patterns for path in Path(str(self._folder)).glob(pattern)):
+                with path.open("rb") as file:
+                    file.seek(self._read_to.get(path, 0))
+                    while (line := file.readline(_LONGEST_LINE)).endswith(b"\n") or len(line) == _LONGEST_LINE:
+                        self._read_to[path] = file.tell()
+                        self._take(split(line.decode(errors="replace"))[0])
+
+    def _take(self, record: Record | None) -> None:
+        if at(record, "type") == "assistant":
+            self.usage[text_at(record, "message", "id")[:100]] = _tokens(at(record, "message", "usage"))
+            if len(self.usage) > 2 * _OPEN_REPLIES:
+                del self.usage[next(iter(self.usage))]
+
+
 class ClaudeReader(Reader):
     def __init__(self, start: Mapping[str, Any] | None = None) -> None:
         super().__init__(start)
-        # The replies since the last result. Each block of a reply is a record that repeats the reply's usage.
+        # The replies since the last result: the newest by id, since each block of a reply repeats its usage.
         self._running = Usage()
-        self._counted: list[str] = []
+        self._replies: dict[str, Usage] = {}
+        self._saved = _SavedConversation(self._start.get("folder"))
         self._limit_resets_at: int | None = None
+
+    @staticmethod
+    def start_of_run(environ: Mapping[str, str], workspace: str, resume: str | None) -> dict[str, Any]:
+        folder = environ.get("CLAUDE_CONFIG_DIR") or Path(environ.get("HOME") or Path.home(), ".claude")
+        return {"resume": resume, "folder": str(Path(workspace, folder, "projects"))}
 
     @staticmethod
     def owns(record: Record) -> bool:
@@ -87,8 +123,7 @@ class ClaudeReader(Reader):
         self._note_conversation(text_at(record, "session_id"))
         if kind == "init":
             self._note_model(text_at(record, "model"))
-            # "none" is not always a subscription: a gateway's token and a missing login give it too.
-            if text_at(record, "apiKeySource") not in ("", "none", "oauth"):
+            if uses_a_key(record):
                 self._note(billing=Billing.BILLED)
         elif kind == "rate_limit_event":
             self._take_limits(at(record, "rate_limit_info"))
@@ -120,7 +155,10 @@ class ClaudeReader(Reader):
         return lines
 
     def _conclusion(self) -> Reading:
-        return replace(self._known, usage=self._known.usage + self._running)
+        if self._replies and self._known.conversation:
+            self._saved.read(self._known.conversation)
+        newest = (self._saved.usage.get(reply) or usage for reply, usage in self._replies.items())
+        return replace(self._known, usage=sum(newest, self._known.usage + self._running))
 
     def _take_limits(self, limits: object) -> None:
         """Only a subscription has these. What is used beyond its allowance is billed."""
@@ -136,14 +174,15 @@ class ClaudeReader(Reader):
                 self._note_failure(text_of_content(at(record, "message", "content")), _TROUBLES.get(kind))
             return
         self._note_recovery()
-        if (reply := text_at(record, "message", "id")[:100]) not in self._counted:
-            self._counted = [*self._counted[-_OPEN_REPLIES:], reply]
-            self._running += _tokens(at(record, "message", "usage"))
+        self._replies[text_at(record, "message", "id")[:100]] = _tokens(at(record, "message", "usage"))
+        if len(self._replies) > _OPEN_REPLIES:
+            usage = self._replies.pop(oldest := next(iter(self._replies)))
+            self._running += self._saved.usage.get(oldest) or usage
 
     def _take_result(self, record: Record) -> None:
         if usage := self._usage_of_result(record):
             self._note(usage=self._known.usage + usage)
-            self._running = Usage()
+            self._running, self._replies = Usage(), {}
         models = _by_model(record, "modelUsage")
         self._note_model(self._known.model or next(iter(models), ""))
         if any(text_at(one, "provider") not in ("", "firstParty") for one in models.values()):
@@ -167,6 +206,11 @@ class ClaudeReader(Reader):
             return sum(map(_usage_of_model, models.values()), Usage(0, 0, 0, 0.0))
         usd = None if self._start.get("resume") else number_at(record, "total_cost_usd")
         return replace(_tokens(record.get("usage")), usd=usd)
+
+
+def uses_a_key(record: Record) -> bool:
+    """False does not prove a subscription: a gateway's token and a missing login look the same."""
+    return text_at(record, "apiKeySource") not in ("", "none", "oauth")
 
 
 def _by_model(record: Record, key: str) -> Record:

@@ -34,6 +34,8 @@ def invocation(job: Job) -> Invocation:
     server = {"command": command, "args": args, "required": True, "default_tools_approval_mode": "approve"}
     settings = server | {"tool_timeout_sec": job.call_seconds} | {f"env.{name}": v for name, v in job.identity.items()}
     overrides = [f"mcp_servers.kanban.{key}={json.dumps(v, ensure_ascii=False)}" for key, v in settings.items()]
+    # A login shell would read /etc/profile, which on many systems replaces the PATH that leads to the check's programs.
+    overrides += ["allow_login_shell=false"] if job.checks else []
     return Invocation(
         [
             *(job.executable, "exec", "--json", "--skip-git-repo-check", "-C", str(job.workspace)),
@@ -78,7 +80,8 @@ class CodexReader(Reader):
     def start_of_run(environ: Mapping[str, str], workspace: str, resume: str | None) -> dict[str, Any]:
         folder = str(Path(workspace, environ.get("CODEX_HOME") or _home(environ) / ".codex"))
         earlier = asdict(_saved(folder, resume).usage) if resume else {}
-        return {"resume": resume, "folder": folder, "earlier": earlier, "has_key": bool(environ.get("CODEX_API_KEY"))}
+        has_key = bool(environ.get("CODEX_API_KEY")) or _has_stored_key(folder)
+        return {"resume": resume, "folder": folder, "earlier": earlier, "has_key": has_key}
 
     @staticmethod
     def owns(record: Record) -> bool:
@@ -154,6 +157,14 @@ def _describe_finished(item: object) -> list[str]:
         calls = [call_line(text_at(change, "kind"), change) for change in list_at(item, "changes")]
         return calls + result_lines("", failed=failed)
     return [call_line("web_search", item)] if kind == "web_search" else []
+
+
+def _has_stored_key(folder: str) -> bool:
+    """Whether `codex login` was given an API key. A ChatGPT login may store a key too, beside its tokens."""
+    with suppress(OSError, ValueError):
+        stored = json.loads(Path(folder, "auth.json").read_bytes())
+        return bool(text_at(stored, "OPENAI_API_KEY")) and not at(stored, "tokens")
+    return False
 
 
 def _saved(folder: str, conversation: str) -> Reading:

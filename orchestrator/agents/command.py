@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.agents.claude import ClaudeReader
 from orchestrator.agents.codex import CodexReader
 from orchestrator.agents.opencode import OpenCodeReader
-from orchestrator.agents.reading import Billing, Reader, Reading, Usage
+from orchestrator.agents.reading import Billing, Reader, Reading, Usage, total
 from orchestrator.agents.records import Record, count_at, number_at, text_at
 from orchestrator.agents.trouble import trouble_in_words
 
@@ -26,6 +26,7 @@ _TEST_REPORT = re.compile(
 class CommandReader(Reader):
     def __init__(self, start: Mapping[str, Any] | None = None) -> None:
         super().__init__(start)
+        self._reported: dict[Billing | None, Usage] = {}
         # The one that spoke last is last.
         self._agents: list[Reader] = [ClaudeReader(), CodexReader(), OpenCodeReader()]
 
@@ -45,10 +46,9 @@ class CommandReader(Reader):
             self._agents.sort(key=lambda one: one is agent)
             agent.take_record(record)
             return
-        self._note(usage=self._known.usage + _reported_usage(record))
+        billing = Billing(record["billing"]) if record.get("billing") in tuple(Billing) else None
+        self._reported[billing] = self._reported.get(billing, Usage()) + _reported_usage(record)
         self._note_model(text_at(record, "model"))
-        if record.get("billing") in tuple(Billing):
-            self._note(billing=Billing(record["billing"]))
 
     def take_text(self, line: str) -> None:
         for agent in self._agents:
@@ -63,14 +63,14 @@ class CommandReader(Reader):
     def _conclusion(self) -> Reading:
         own, readings = self._known, [agent._conclusion() for agent in self._agents]
         last = next((reading for reading in reversed(readings) if reading != Reading()), Reading())
-        # A sum that is partly billed must count towards the limits on spending.
-        billings = {reading.billing for reading in (own, *readings)}
-        known = replace(
-            last,
-            model=own.model or last.model,
-            usage=sum((reading.usage for reading in readings), own.usage),
-            billing=next((billing for billing in Billing if billing in billings), None),
-        )
+        parts = [*self._reported.items(), *((reading.billing, reading.usage) for reading in readings)]
+        usage, billings = sum((usage for _, usage in parts), Usage()), {billing for billing, _ in parts}
+        billing = next((billing for billing in Billing if billing in billings), None)
+        billed = total(*(usage.usd for billing, usage in parts if billing != Billing.SUBSCRIPTION))
+        # A run has one kind of billing. If any of its money may be billed, that part must count towards the limits.
+        if billed and Billing.SUBSCRIPTION in billings:
+            usage, billing = replace(usage, usd=billed), Billing.BILLED
+        known = replace(last, model=own.model or last.model, usage=usage, billing=billing)
         return known if known.error else self._with_parting_words(known)
 
     def _with_parting_words(self, known: Reading) -> Reading:

@@ -8,7 +8,7 @@ from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
 from typing import Any, Self, TypeVar
 
-from orchestrator.agents.records import Record, is_cut_record, printable, split
+from orchestrator.agents.records import LARGEST_NUMBER, Record, is_cut_record, printable, split
 from orchestrator.agents.trouble import Trouble, reset_time
 
 # A longer line is a tool's input or result, which a reader can do without.
@@ -56,7 +56,8 @@ class Usage:
 
 def total(*numbers: _Number | None) -> _Number | None:
     known = [number for number in numbers if number is not None]
-    return sum(known) if known else None
+    # A worker can print any number of reports, and the board cannot store every sum.
+    return min(sum(known), LARGEST_NUMBER) if known else None
 
 
 @dataclass(frozen=True)

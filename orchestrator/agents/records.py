@@ -8,7 +8,7 @@ Record = dict[str, Any]
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 # No count or price comes near this, and SQLite cannot store every larger integer.
-_LARGEST_NUMBER = 10**15
+LARGEST_NUMBER = 10**15
 _LINE_LENGTH = 200
 _RESULT_LINES = 3
 # The argument that says most about a call, under each of the names that the agents' tools give it.
@@ -51,7 +51,7 @@ def number_at(value: object, *keys: str) -> float | None:
     found = at(value, *keys)
     if isinstance(found, bool) or not isinstance(found, int | float):
         return None
-    return found if 0 <= found < _LARGEST_NUMBER else None
+    return found if 0 <= found < LARGEST_NUMBER else None
 
 
 def count_at(value: object, *keys: str) -> int | None:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from orchestrator.store.backend import backend_of
 
 # With no stated reset, a pause is this long at first. It doubles each time that the next run meets the same.
 _FIRST_SECONDS, _LONGEST_SECONDS = 300, 3600
+# Trouble this soon after a pause is taken to be the same.
+_AGAIN_SECONDS = 300
 # A stated reset that is further off than any plan's month was misread.
 _FURTHEST_RESET_SECONDS = 32 * 24 * 3600
 
@@ -40,27 +42,32 @@ def paused_profiles(home: Home, now: float) -> dict[str, ProfilePause]:
     return {name: pause for name, pause in _read(home).items() if pause.until > now}
 
 
-def pause_profile(home: Home, met: ProfilePause, now: int) -> ProfilePause:
+def pause_profile(home: Home, met: ProfilePause, now: int, *, is_dry_run: bool = False) -> ProfilePause:
     """`met.until` is the stated reset, or 0. The pause holds on every board and host."""
-    with _changing(home) as pauses:
+    with nullcontext(_read(home)) if is_dry_run else _changing(home) as pauses:
         last = pauses.get(met.profile)
-        is_stated = now < met.until < now + _FURTHEST_RESET_SECONDS
-        if last and last.until > now and not is_stated:
-            return last
-        is_again = last and now - last.until < _LONGEST_SECONDS
-        seconds = min(2 * last.seconds, _LONGEST_SECONDS) if last and is_again else _FIRST_SECONDS
-        pauses[met.profile] = replace(met, until=met.until if is_stated else now + seconds, seconds=seconds)
-        return pauses[met.profile]
+        stated = met.until if now < met.until < now + _FURTHEST_RESET_SECONDS else 0
+        if last and last.until > now:
+            pause = replace(met, seconds=last.seconds) if stated > last.until else last
+        elif last and now - last.until < _AGAIN_SECONDS:
+            # A reset that was stated and did not help is not believed a second time.
+            seconds = min(2 * last.seconds, _LONGEST_SECONDS)
+            pause = replace(met, until=max(stated, now + seconds), seconds=seconds)
+        else:
+            pause = replace(met, until=stated or now + _FIRST_SECONDS)
+        pauses[met.profile] = pause
+        return pause
 
 
-def resume_profiles(home: Home, profile: str | None = None) -> list[str]:
-    """Ends one profile's pause, or all of them. Returns the names of those that were paused."""
-    if not (names := [name for name in paused_profiles(home, time.time()) if profile in (None, name)]):
-        return []
-    with _changing(home) as pauses:
+def resume_profiles(home: Home, profile: str | None, task_id: str | None = None) -> bool:
+    """Ends the pause of a profile, and any pause that names the task. Returns whether there was one."""
+    pauses = paused_profiles(home, time.time()).values()
+    if not (names := [pause.profile for pause in pauses if pause.profile == profile or pause.task_id == task_id]):
+        return False
+    with _changing(home) as stored:
         for name in names:
-            pauses.pop(name, None)
-    return names
+            stored.pop(name, None)
+    return True
 
 
 def pauses_file(home: Home) -> Path:

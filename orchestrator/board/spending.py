@@ -1,14 +1,14 @@
 """What agents have spent on tasks and plans, and what is left of a card's budget."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.board import bounds, holds
 from orchestrator.domain import RunUsage, Task
 from orchestrator.store.store import Store
 
 # The start of the reason on a task that a budget holds.
-_OVER_BUDGET = "agents have spent"
+_OVER_BUDGET = "agents have spent the budget"
 # How many of the newest runs are searched for plans to compare with, and how many plans are taken.
 _RECENT_RUNS, _SIMILAR_PLANS = 500, 5
 
@@ -79,7 +79,13 @@ class Comparison:
 
 def usage_of_plan(store: Store, task_id: str) -> list[RunUsage]:
     """The runs of a task, of its subtasks, and of the cards that their workers added."""
-    return [run for one in bounds.family_of(store, task_id) for run in store.usage.of(one)]
+    runs = {run.run_id: run for one in bounds.family_of(store, task_id) for run in store.usage.of_or_under(one)}
+    return list(runs.values())
+
+
+def record(store: Store, usage: RunUsage) -> None:
+    root, earlier = store.parts.root(usage.task_id), store.usage.find(usage.run_id)
+    store.usage.put(replace(usage, root_id=root.id if root else earlier.root_id if earlier else None))
 
 
 def tightest_budget(store: Store, task: Task) -> Budget | None:
@@ -93,10 +99,8 @@ def tightest_budget(store: Store, task: Task) -> Budget | None:
 
 
 def hold_for_budget(store: Store, task: Task, budget: Budget) -> None:
-    reason = (
-        f"{_OVER_BUDGET} {_dollars(budget.spent_usd)} on {budget.task_id}, whose budget is {_dollars(budget.usd)}. "
-        f"To go on: triago edit {budget.task_id} --budget USD"
-    )
+    owner = budget.task_id
+    reason = f"{_OVER_BUDGET} of {owner}, {_dollars(budget.usd)}. To go on: triago edit {owner} --budget USD"
     with store.transaction():
         bounds.hold_at_limit(store, task, reason)
 
@@ -105,10 +109,13 @@ def set_budget(store: Store, task: Task, usd: float | None, by: str) -> None:
     """Also releases the tasks that the old budget held. Call inside a transaction."""
     store.usage.set_budget(task.id, usd)
     for one in bounds.family_of(store, task.id):
-        if store.holds.cause_of(one) == holds.HoldCause.LIMIT and holds.hold_reason(store, one).startswith(
-            _OVER_BUDGET
-        ):
+        if is_held_for_budget(store, one):
             holds.release(store, one, by)
+
+
+def is_held_for_budget(store: Store, task_id: str) -> bool:
+    is_at_limit = store.holds.cause_of(task_id) == holds.HoldCause.LIMIT
+    return is_at_limit and holds.hold_reason(store, task_id).startswith(_OVER_BUDGET)
 
 
 def similar_plans(store: Store, size: int) -> Comparison | None:

@@ -70,6 +70,8 @@ def check(args: argparse.Namespace) -> None:
             raise UsageError("A chat has no standard input. Give the text itself, in quotes.")
     if any(skill.strip().startswith(("/", "~")) or ".." in skill for skill in getattr(args, "skill", None) or ()):
         raise UsageError("A chat cannot set paths. Give the skill's name.")
+    if verb == "edit" and args.budget is not None:
+        raise UsageError("A chat cannot change a budget. Do that in a terminal.")
     chat_id = getattr(args, "chat_id", "").strip()
     if verb == "notify-subscribe" and (addresses.is_url(chat_id) or addresses.is_name(chat_id)):
         raise UsageError("A chat cannot subscribe a URL. Do that in a terminal.")

@@ -49,7 +49,7 @@ class Ending:
         if reading.trouble == Trouble.NO_LOGIN and (keys := ",".join(withheld_keys(self.board.home, profile))):
             reason += f" (to give it the planner's key: triago profile set {profile} --env-passthrough {keys})"
         met = ProfilePause(profile, reading.resets_at or 0, reason, self.worker.task_id, self.board.slug)
-        return met if is_dry_run else pause_profile(self.board.home, met, self.store.now())
+        return pause_profile(self.board.home, met, self.store.now(), is_dry_run=is_dry_run)
 
     def record(self, task: Task, pause: ProfilePause | None, failure_limit: int) -> tuple[str, bool]:
         """Ends the run, inside the caller's transaction. Returns its outcome, and whether the task is now blocked."""
@@ -91,13 +91,15 @@ class Ending:
         """Queues the task again with no failure counted, if what ended its run was not its fault."""
         worker, reading, error = self.worker, self.reading or Reading(), self._last_words
         facts: dict[str, Any] = {}
+        start = metering.start_of(self.board, worker)
         if pause:
-            # A command's plain words may be about something else. Unless they state a reset, max_runs bounds them.
-            is_certain = worker.lane != COMMAND or bool(reading.resets_at)
-            outcome, facts = "rate_limited", {"until": pause.until, "free_run": is_certain}
-        elif worker.stop_reason == "over_budget" or reading.trouble == Trouble.BUDGET:
+            # A command's plain words may be about something else, so max_runs still bounds its runs.
+            outcome, facts = "rate_limited", {"until": pause.until, "free_run": worker.lane != COMMAND}
+        elif worker.stop_reason == "over_budget" or (
+            reading.trouble == Trouble.BUDGET and start.get("limit_usd") is not None
+        ):
             outcome, error = "over_budget", reading.error or "it was stopped at its limit on spending"
-        elif reading.trouble == Trouble.NO_CONVERSATION and metering.was_resumed(self.board, worker):
+        elif reading.trouble == Trouble.NO_CONVERSATION and start.get("resume"):
             outcome, facts = "conversation_lost", {"free_run": True}
         elif worker.stop_reason == "stale":
             beat, elapsed = task.last_heartbeat_at, self._elapsed

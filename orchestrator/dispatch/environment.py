@@ -17,6 +17,7 @@ from orchestrator.domain import Project, Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve
+from orchestrator.providers import PROVIDERS
 from orchestrator.secrecy.known import Known
 from orchestrator.secrecy.recognising import secrets_in
 from profiles.profile import DEFAULT
@@ -155,4 +156,9 @@ def _planners_keys(home: Home) -> set[str]:
         for slot in config.SLOTS:
             with suppress(TriagoError):
                 keys.add(resolve(settings, credentials, slot).key.value)
+        if settings.kanban.default_planner.partition(":")[0] == "claude":
+            # Whoever plans through Claude Code's login has one, and a key would take its place.
+            keys.update(
+                value for name, value in dotenv_in(home.root).items() if name in PROVIDERS["anthropic"].key_names
+            )
     return keys

@@ -108,6 +108,8 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
         context, is_root = worker_context(board, store, task.id), bool(store.parts.subtasks(task.id))
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
     resume = metering.conversation_to_resume(store, task, lane.name)
+    if resume and lane.name == "hermes" and newer_workers.runs_in_gateway(lane.argv[0]):
+        resume = None
     guidance = render("worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=unmerged)
     if resume:
         guidance = f"{render('resumed.md')}\n\n{guidance}"
@@ -138,7 +140,7 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
             check_seconds=seconds,
             environ=variables,
         )
-        metering.write_start(folder, lane.name, variables, prepared.path, resume)
+        metering.write_start(folder, lane.name, variables, prepared.path, resume, budget)
     variables |= call.environment | {"TRIAGO_BRIEF": str(brief)}
     if lane.name == "hermes" and not board.backend.hermes_can_open:
         variables = hermes_lane.environment(variables, identity, folder)
@@ -153,10 +155,12 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
 
 def _allowance(board: Board, store: Store, task: Task, lane: Lane) -> float | None:
     """Only Claude Code takes a limit. It would also apply that to a subscription's use, which is not billed."""
-    if lane.name != "claude" or metering.is_on_subscription(store, str(task.assignee), lane.name):
+    has_own = any(word.partition("=")[0] == "--max-budget-usd" for word in lane.extra_args)
+    if lane.name != "claude" or has_own or metering.is_on_subscription(store, str(task.assignee), lane.name):
         return None
-    limit = config.load(replace(board.home, profile=None)).kanban.daily_agent_usd
-    return metering.allowance(store, task, limit - daily_limits.billed_to_agents(board.home, store.clock()))
+    settings = config.load(replace(board.home, profile=None)).kanban
+    left_today = settings.daily_agent_usd - daily_limits.billed_to_agents(board.home, store.clock())
+    return metering.share(store, task, left_today, settings.max_spawn)
 
 
 def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Command:

@@ -8,12 +8,13 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.programs import PRESETS, start_of_run
 from orchestrator.agents.reading import Billing, Reading
-from orchestrator.board import spending
+from orchestrator.board import bounds, spending
 from orchestrator.board.board import Board
 from orchestrator.dispatch.log_writer import READING_FILE, START_FILE
 from orchestrator.domain import RunUsage, Task, Worker
@@ -24,9 +25,12 @@ METERED_LANES = (*PRESETS, "command")
 _RECENT_RUNS = 200
 
 
-def write_start(folder: Path, lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None) -> None:
+def write_start(
+    folder: Path, lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None, limit_usd: float | None
+) -> None:
     (folder / START_FILE).touch(mode=0o600)
-    (folder / START_FILE).write_text(json.dumps([lane, start_of_run(lane, environ, workspace, resume)]))
+    start = start_of_run(lane, environ, workspace, resume) | {"limit_usd": limit_usd}
+    (folder / START_FILE).write_text(json.dumps([lane, start]))
 
 
 def reading_of(board: Board, worker: Worker) -> Reading | None:
@@ -44,13 +48,12 @@ def age_of_reading(board: Board, worker: Worker, now: float) -> float:
     return 0
 
 
-def was_resumed(board: Board, worker: Worker) -> bool:
+def start_of(board: Board, worker: Worker) -> dict[str, Any]:
+    """How the run was started, such as its `resume` and `limit_usd`."""
     with suppress(OSError, ValueError):
-        start: dict[str, Any] = json.loads((board.run_folder(worker.task_id, worker.run_id) / START_FILE).read_text())[
-            1
-        ]
-        return bool(start.get("resume"))
-    return False
+        _, start = json.loads((board.run_folder(worker.task_id, worker.run_id) / START_FILE).read_text())
+        return dict(start)
+    return {}
 
 
 def usage_from(reading: Reading, worker: Worker, now: int) -> RunUsage:
@@ -80,11 +83,28 @@ def is_on_subscription(store: Store, profile: str, lane: str) -> bool:
 
 
 def may_be_billed(store: Store, profile: str, lane: str) -> bool:
-    """A limit on money need not stop a subscription, nor a command that has run and never named a price."""
+    """A limit on money need not stop a subscription, nor a worker that has run and never named a price."""
     if lane not in METERED_LANES or is_on_subscription(store, profile, lane):
         return False
     runs = _recent(store, profile, lane)
-    return lane in PRESETS or not runs or any(run.usd for run in runs)
+    # Claude Code keeps to the limit that it is given, so one request can show whether it has a subscription.
+    return any(run.usd for run in runs) if runs or lane == "claude" else True
+
+
+def share(store: Store, task: Task, left_today: float, max_spawn: int) -> float:
+    """A run's part of its allowance. Each run that works beside it is given a limit too, from the same money."""
+    budget = spending.tightest_budget(store, task)
+    ready = (
+        one for assignee in store.queue.ready_assignees() for one in islice(store.queue.ready(assignee), max_spawn)
+    )
+    working = {one.id for one in [task, *store.queue.running(), *ready]}
+
+    def split(usd: float, among: set[str]) -> float:
+        return usd / max(1, min(len(among), max_spawn))
+
+    limits = [split(left_today, working)]
+    limits += [split(budget.left, working & bounds.family_of(store, budget.task_id))] if budget else []
+    return max(0, min(limits))
 
 
 def allowance(store: Store, task: Task, left_today: float) -> float:

@@ -184,7 +184,10 @@ class Scheduler:
             return {"reason": "blocker_auth", "remedy": pause.notice}
         problem = lane in METERED_LANES and agents_problem(self.billed_today(), self.settings.daily_agent_usd)
         if problem and may_be_billed(self.store, assignee, lane):
-            return {"reason": "daily_agent_usd", "remedy": f"{problem}, so billed work waits until midnight"}
+            return {
+                "reason": "daily_agent_usd",
+                "remedy": f"{problem}, so work that may be billed waits until midnight",
+            }
         return None
 
     @cached_property

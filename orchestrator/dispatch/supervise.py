@@ -11,7 +11,7 @@ from typing import Any
 
 from orchestrator import processes
 from orchestrator.agents.reading import Reading
-from orchestrator.board import runs
+from orchestrator.board import runs, spending
 from orchestrator.board.board import Board
 from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import (
@@ -261,17 +261,18 @@ class Supervisor:
         if (reading := metering.reading_of(self.board, worker)) is None:
             return None
         if reading.is_retrying and reading.trouble and reading.trouble.is_the_accounts:
-            wait = max((reading.resets_at or 0) - now, metering.age_of_reading(self.board, worker, now))
-            if wait > _LONGEST_RETRY_SECONDS:
+            # The others give up by themselves. OpenCode tries again for ever.
+            waited = metering.age_of_reading(self.board, worker, now) if worker.lane == "opencode" else 0
+            if max((reading.resets_at or 0) - now, waited) > _LONGEST_RETRY_SECONDS:
                 return "rate_limited"
         last = store.usage.find(worker.run_id)
         if not reading.usage or worker.lane not in METERED_LANES or (last and now - last.created_at < _METER_SECONDS):
             return None
         usage = metering.usage_from(reading, worker, now)
-        if last and replace(last, created_at=now) == usage:
+        if last and replace(last, created_at=now, root_id=None) == usage:
             return None
         with store.transaction():
-            store.usage.put(usage)
+            spending.record(store, usage)
         if usage.is_subscription or not usage.usd or self.daily_agent_usd is None:
             return None
         left_today = self.daily_agent_usd - billed_to_agents(self.board.home, now)
@@ -303,7 +304,7 @@ class Supervisor:
             reopen_if_premature(store, worker)
             store.workers.remove(worker.run_id)
             if isinstance(usage, RunUsage):
-                store.usage.put(usage)
+                spending.record(store, usage)
             if task := self._current_task(worker):
                 self._note(task, *ending.record(task, pause, self.failure_limit))
                 if pause:

@@ -21,11 +21,16 @@ from profiles.profile import Profile
 _OF_ONE_RUN = ("TRIAGO_BRIEF", "GIT_CEILING_DIRECTORIES", "PWD", "HERMES_EPHEMERAL_SYSTEM_PROMPT")
 
 
+def runs_in_gateway(executable: str) -> bool:
+    """Whether this Hermes only hands a task to its gateway, which takes no flags and starts a new conversation."""
+    return bool((program := program_behind(executable)) and program.worker_client)
+
+
 def obstacle(executable: str, home: Home, profile: Profile) -> str | None:
     """Why this Hermes cannot run a profile's tasks, and what to do about it."""
     if (can_open_board := backend_of(home).hermes_can_open) and not profile.agent_args:
         return None
-    if not ((program := program_behind(executable)) and program.worker_client):
+    if not runs_in_gateway(executable):
         return None
     cause = "this Hermes runs its workers in its gateway"
     if not can_open_board:

@@ -21,7 +21,7 @@ from orchestrator.store.store import Store
 from orchestrator.views.pull_request import description
 from orchestrator.workspaces import base_branch, cleanup, landing, submodules
 from orchestrator.workspaces.landing import FinishedWork
-from orchestrator.workspaces.preparing import temporary_worktree
+from orchestrator.workspaces.preparing import discard_left_trials, temporary_worktree
 from orchestrator.workspaces.pull_request import Publisher, Remote
 from orchestrator.workspaces.status import worktree_status
 
@@ -72,26 +72,25 @@ def merge(
     with _finished(board, actor, task_id, "merge", progress) as (store, work):
         git, merged = work.repository.git, Merged(work.task.id, work.base)
         old = str(git.tip_of(work.base))
-        if not landing.is_merged(store, git, work.workspace, work.commit):
-            _check_all_is_committed(board, store, work.task)
-            try:
+        try:
+            if not landing.is_merged(store, git, work.workspace, work.commit):
+                _check_all_is_committed(board, store, work.task)
                 _merge(board, store, work, old, merged, progress, squash=squash, skip_check=skip_check)
-            except _Unmergeable as fault:
-                merged.handed_over = cause = str(fault)
-                if not resolve:
-                    raise Conflict(
-                        f"{task_id} is not merged: {cause}\nNothing has changed. "
-                        f"To have an agent mend it: triago merge {task_id} --resolve"
-                    ) from None
-                _hand_over(store, work, old, cause, actor)
-                return merged
-            with store.transaction():
-                for result in merged.checks:
-                    checks.record(store, work.task, result, git.tree_of(str(merged.commit)))
-                facts = {"into": work.base, "commit": merged.commit, "tip": work.commit, "by": actor.name}
-                store.events.add(task_id, landing.MERGED, facts | {"checked": bool(merged.checks)})
-        progress("freeing its worktrees")
-        _free(board, store, work, merged)
+            progress("freeing its worktrees")
+            _free(board, store, work, merged)
+        except _Unmergeable as fault:
+            if not resolve:
+                raise Conflict(
+                    f"{task_id} is not merged: {fault}\nNothing has changed. "
+                    f"To have an agent mend it: triago merge {task_id} --resolve"
+                ) from None
+            merged.handed_over = str(fault)
+            _hand_over(store, work, old, str(fault), actor)
+        except (KeyboardInterrupt, WorkspaceError):
+            if not merged.commit:
+                raise
+            # The base has moved, and the person must hear of that.
+            merged.kept["its worktrees"] = f"freeing them was interrupted. To finish: triago merge {task_id}"
         return merged
 
 
@@ -164,6 +163,7 @@ def _merge(
             new = base_branch.merge_elsewhere(tree, work, squash=squash)
         except base_branch.BaseConflict as conflict:
             raise _Unmergeable(f"{conflict}.") from None
+        files = tree.git.tree_of(new)
         # Asked now too, so that nobody waits for a long check to hear it.
         base_branch.check_can_move(work, old, new)
         commands, project = checks.checks_of(store, work.task), store.project.of(work.workspace)
@@ -173,13 +173,18 @@ def _merge(
             merged.checks = shell.set_up_and_check(tree, commands, progress)
             if (last := merged.checks[-1]).problem:
                 # So that an earlier pass of the same files, in the task's own folder, no longer counts.
-                checks.record(store, work.task, last, tree.git.tree_of(new))
+                checks.record(store, work.task, last, files)
                 raise _Unmergeable(f"merged with {work.base}, {last}.\n{last.output}".strip())
         # A person may have sent the work back while the check ran.
         if landing.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
             raise WorkspaceError("its branch has changed meanwhile. Merge again")
         base_branch.move(work, old, new)
-    merged.commit = new
+        merged.commit = new
+        with store.transaction():
+            for result in merged.checks:
+                checks.record(store, work.task, result, files)
+            facts = {"into": work.base, "commit": new, "tip": work.commit, "checked": bool(merged.checks)}
+            store.events.add(work.task.id, landing.MERGED, facts)
 
 
 def _hand_over(store: Store, work: FinishedWork, base_tip: str, cause: str, actor: Actor) -> None:
@@ -205,8 +210,5 @@ def _free(board: Board, store: Store, work: FinishedWork, merged: Merged) -> Non
     own = {store.workspaces.of(one.id).path for one in [work.task, *store.parts.descendants(work.task.id)]}
     merged.freed_folders, kept = cleanup.free_folders(board, store, [one.id for one in tasks])
     merged.kept = {folder: reason for folder, reason in kept.items() if folder in own}
-    try:
-        merged.freed_branches = cleanup.free_branches(store, work, tasks)
-    except WorkspaceError as error:
-        # The merge itself has succeeded, and must not be reported as failed.
-        merged.kept["its branches"] = str(error)
+    merged.freed_branches = cleanup.free_branches(store, work, tasks)
+    discard_left_trials(board, work.repository)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
+from orchestrator.board.profile_pauses import resume_profiles
 from orchestrator.domain import Actor, Call
 from orchestrator.errors import InvalidInput, TriagoError
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
@@ -39,7 +40,11 @@ def update_profile(home: Home, actor: Actor, name: str, fields: Fields) -> Profi
     require_person(actor, "change a profile")
     fields = _checked(fields)
     home.ensure()
-    return home.roster.update(name, **fields)
+    profile = home.roster.update(name, **fields)
+    if fields.keys() & {"agent", "command", "agent_args", "env_passthrough"}:
+        # The pause was about another program or account.
+        resume_profiles(home, profile.name)
+    return profile
 
 
 def _checked(fields: Fields) -> Fields:

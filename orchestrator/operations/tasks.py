@@ -11,8 +11,8 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.profile_pauses import resume_profiles
-from orchestrator.domain import Actor, Status, Task
-from orchestrator.errors import ConfigError, InvalidInput
+from orchestrator.domain import Actor, Move, Status, Task, next_step
+from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.operations.permissions import (
     changing,
     opened,
@@ -236,10 +236,14 @@ def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None)
 def retry(board: Board, actor: Actor, task_id: str) -> Task:
     """Has automation try again now: past a back-off, a respawn guard, a paused profile, a limit or a block."""
     with opened(board, actor, task_id) as (store, task):
+        profile = task.assignee.lower() if task.assignee and task.status == Status.READY else None
+        was_paused = not actor.is_worker and resume_profiles(board.home, profile, task.id)
+        if not actor.is_worker and task.status not in (Status.TRIAGE, Status.READY, Status.BLOCKED, Status.SCHEDULED):
+            if was_paused:
+                return task
+            raise Conflict(f"Cannot retry {task.id}: its status is {task.status}.{next_step(task, Move.UNBLOCK)}")
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
-        if task.status == Status.READY and task.assignee:
-            resume_profiles(board.home, task.assignee.lower())
         with store.transaction():
             if store.holds.cause_of(task.id) == holds.HoldCause.LIMIT:
                 holds.release(store, task.id, actor.name)

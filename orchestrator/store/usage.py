@@ -24,6 +24,9 @@ class Usage:
     def of(self, task_id: str) -> list[RunUsage]:
         return self._select("WHERE task_id = ? ORDER BY run_id", [task_id])
 
+    def of_or_under(self, task_id: str) -> list[RunUsage]:
+        return self._select("WHERE task_id = ? OR root_id = ?", [task_id, task_id])
+
     def since(self, moment: int) -> list[RunUsage]:
         return self._select("WHERE created_at >= ? ORDER BY run_id", [moment])
 

@@ -66,7 +66,7 @@ def _agents_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
             own = store.usage.since(since)
             runs += [run for run in own if not run.restored]
             restored.append([run for run in own if run.restored])
-            roots |= store.parts.all_roots() if own else {}
+            roots |= {run.task_id: run.root_id for run in own if run.root_id} | (store.parts.all_roots() if own else {})
             ids = {one for run in own for one in (run.task_id, _top(roots, run.task_id))}
             titles |= store.tasks.titles_of(ids)
     counted = Counter(map(_likeness, runs))

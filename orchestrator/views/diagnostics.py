@@ -14,6 +14,7 @@ from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
 from orchestrator.board.details import awaits_review, listed_in
 from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED
+from orchestrator.board.spending import is_held_for_budget
 from orchestrator.domain import Event, Status, Task
 from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
@@ -283,7 +284,9 @@ def _held_by_triago(store: Store, task: Task) -> Iterator[Diagnostic]:
         return
     message = f"it is held, because {hold_reason(store, task.id)}"
     remedies = (*([_do("log", task)] if task.started_at else []), _do("release", task), _do("archive", task))
-    if cause == HoldCause.LIMIT:
+    if is_held_for_budget(store, task.id):
+        yield Diagnostic(task.id, "limit_reached", "error", message, (_do("archive", task),))
+    elif cause == HoldCause.LIMIT:
         yield Diagnostic(task.id, "limit_reached", "error", message, remedies)
     else:
         yield Diagnostic(task.id, "needs_approval", "warning", message, remedies)

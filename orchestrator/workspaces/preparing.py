@@ -12,6 +12,7 @@ from orchestrator.board.board import Board, folder_name
 from orchestrator.board.editing import note
 from orchestrator.domain import Task, Worker, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
+from orchestrator.locks import locked
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, locating, submodules
 from orchestrator.workspaces.branches import TaskBranch, collect_prerequisites
@@ -100,12 +101,8 @@ def make_folder(board: Board, store: Store, task: Task) -> Path:
 @contextmanager
 def temporary_worktree(board: Board, repository: Repository, commit: str) -> Iterator[Worktree]:
     """A worktree on no branch, for trying commands on a commit. A board has one at a time."""
-    parent = board.workspaces.resolve() / ".trials"
-    parent.mkdir(parents=True, exist_ok=True)
-    with exclusive_lock(parent / "lock", parent):
-        # One that is still here was left by a process that was killed.
-        for left in parent.glob("trial-*"):
-            _discard(repository, left)
+    discard_left_trials(board, repository)
+    with exclusive_lock((parent := _trials(board)) / "lock", parent):
         folder = Path(mkdtemp(prefix="trial-", dir=parent))
         try:
             tree = repository.add_worktree(folder, commit)
@@ -114,6 +111,18 @@ def temporary_worktree(board: Board, repository: Repository, commit: str) -> Ite
             yield tree
         finally:
             _discard(repository, folder)
+
+
+def discard_left_trials(board: Board, repository: Repository) -> None:
+    """Deletes the temporary worktrees that an interrupted process has left."""
+    with locked(_trials(board) / "lock", wait=0) as is_unused:
+        for left in _trials(board).glob("trial-*") if is_unused else ():
+            _discard(repository, left)
+
+
+def _trials(board: Board) -> Path:
+    (folder := board.workspaces.resolve() / ".trials").mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _discard(repository: Repository, folder: Path) -> None:

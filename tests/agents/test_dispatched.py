@@ -63,7 +63,7 @@ def test_spent_credit_pauses_the_profile(triago, llm, name, team):
     task_id = triago.create("A task", "--assignee", "backend", "--max-retries", "1")
     until(lambda: triago("dispatch") and ended_runs(triago, task_id), 120)
     assert (triago.status(task_id), ended_runs(triago, task_id)) == ("ready", ["rate_limited"])
-    assert "credit balance is too low" in triago("status").out
+    assert "credit balance is too low" in triago("status").out.lower()
 
 
 @pytest.mark.parametrize("name", FOUR)
@@ -79,10 +79,11 @@ def test_a_usage_limit_pauses_the_profile(triago, llm, name):
 @pytest.mark.parametrize("name", THREE)
 def test_an_agent_can_run_the_projects_check(triago, llm, crew, repository, monkeypatch, name):
     monkeypatch.chdir(repository)
-    triago("project", "--check", "sh -c 'echo $((6 * 7)) passed'")
+    setup = "mkdir -p .venv/bin; echo 'echo $((6 * 7)) passed' > .venv/bin/unit; chmod +x .venv/bin/unit"
+    triago("project", "--setup", setup, "--check", "unit")
     task_id = crew.task()
     tool, argument = SHELL[name]
-    llm.calls += [(tool, {argument: "sh -c 'echo $((6 * 7)) passed'"}), completes(name, "Checked.")]
+    llm.calls += [(tool, {argument: "unit"}), completes(name, "Checked.")]
     crew.run()
     assert triago.status(task_id) == "done"
     assert "| 42 passed" in triago("log", task_id).out

@@ -252,3 +252,10 @@ def test_records_of_any_shape_give_storable_text_and_numbers(junk):
 def test_the_readers_load_with_the_standard_library_alone():
     command = [sys.executable, "-S", "-c", "import orchestrator.agents.programs"]
     assert subprocess.run(command, cwd=FOLDER.parents[1]).returncode == 0
+
+
+@pytest.mark.parametrize(("tokens", "billing"), [(None, Billing.BILLED), ({"access_token": "x"}, None)])
+def test_a_key_that_codex_has_stored_is_billed(tmp_path, tokens, billing):
+    (tmp_path / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": "sk-0", "tokens": tokens}))
+    reader = reader_for("codex", start_of_run("codex", {"CODEX_HOME": str(tmp_path)}, tmp_path))
+    assert reader.finish(NOW).billing == billing

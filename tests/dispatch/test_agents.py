@@ -93,7 +93,7 @@ def test_two_agents_edit_the_same_line_of_a_real_project_and_the_root_has_both(
     llm.calls += [together(("exec_command", {"cmd": sed})), (COMPLETE["codex"], {"summary": "Exported it."})]
     with agent_model() as author, agent_model() as judge:
         for folder, model in {team / "profiles/frontend": author, team: judge}.items():
-            (folder / ".env").write_text(f"ANTHROPIC_BASE_URL={model.origin}\nANTHROPIC_API_KEY=scripted-key\n")
+            (folder / ".env").write_text(f"ANTHROPIC_BASE_URL={model.origin}\nANTHROPIC_API_KEY=workers-key\n")
         edit = {"file_path": str(path_in(second)), "old_string": line, "new_string": f"{line}; {exports['_lazy_sha1']}"}
         done = (COMPLETE["claude"], {"summary": "Exported."})
         author.calls += [together(("Read", {"file_path": str(path_in(second))})), ("Edit", edit), done]

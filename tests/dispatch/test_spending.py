@@ -93,7 +93,7 @@ def test_a_budget_covers_the_plan_and_the_cards_that_its_workers_add(triago, cre
     work_off(crew)
     (need,) = triago("status", "--json").json["needs_you"]
     assert need["task_id"] == last
-    assert f"spent $9.00 on {root}, whose budget is $8.50" in need["detail"]
+    assert f"spent the budget of {root}, $8.50" in need["detail"]
     triago("release", last)
     assert crew.started() == []
     triago("edit", root, "--budget", "20"), work_off(crew)
@@ -159,7 +159,7 @@ def test_a_limit_pauses_the_profile_and_costs_no_attempt(triago, crew, script, s
     assert (triago.status(first), outcomes(triago, first)) == ("ready", ["rate_limited"])
     assert triago.events(first, "rate_limited")[0]["until"] == pytest.approx(time.time() + seconds, abs=100)
     assert all("profile backend is paused until" in triago(*verb).out for verb in (["show", waiting], ["status"]))
-    crew.hire(COMPLETES), triago("retry", waiting)
+    triago("retry", waiting)
     assert set(crew.started()) == {first, waiting}
 
 
@@ -231,3 +231,73 @@ def test_the_default_profiles_agent_gets_the_planners_key_only_if_asked(triago, 
     assert "its own login to that address" in crew.dispatch()["notices"][0]
     triago("profile", "set", "default", "--env-passthrough", "ANTHROPIC_API_KEY"), work_off(crew)
     assert triago.status(task_id) == "done"
+
+
+def test_a_login_as_the_planner_keeps_a_key_from_the_default_profile_too(triago, crew, claude, team):
+    (team / ".env").write_text("ANTHROPIC_API_KEY=sk-ant-0123456789abcdef\n")
+    (
+        triago("config", "set", "kanban.default_planner", "claude"),
+        triago("profile", "set", "default", "--agent", "claude"),
+    )
+    claude(COMPLETES), crew.task(assignee="default"), work_off(crew)
+    assert claude.calls()[0].endswith("key=")
+
+
+def test_parallel_runs_share_a_budget_and_a_persons_own_limit_stands(triago, crew, claude, model):
+    claude(COMPLETES), model.says(plan(task("a"), task("b"), task("c")))
+    triago("plan", "Build", "--budget", "3"), crew.run()
+    assert ["--max-budget-usd 1.0000" in call for call in claude.calls()] == [True] * 3
+    (
+        triago("profile", "set", "backend", "--agent-args=--max-budget-usd 1"),
+        claude(f"cat {FOLDER}/claude-budget.log; false"),
+    )
+    task_id = crew.task("--max-retries", "1")
+    work_off(crew)
+    assert (triago.status(task_id), claude.calls()[-1].count("--max-budget-usd")) == ("blocked", 1)
+
+
+def test_a_replan_does_not_give_a_budget_back(triago, crew, model):
+    crew.hire(f"{uses(4.5)}; triago block Stuck")
+    model.says(plan(task("a"), task("b", needs=["a"])), plan(task("x"), task("y")))
+    root = triago("plan", "Build", "--budget", "5", "--json").json["task_id"]
+    work_off(crew), triago("replan", root), triago("approve", root)
+    assert triago.show(root)["agent_spending"]["billed_usd"] == 4.5
+    assert triago("cost", "--json").json["agents"]["by_plan"][0]["billed_usd"] == 4.5
+
+
+def test_billed_money_is_not_hidden_by_a_subscription_or_by_a_sum_too_large_to_store(triago, crew):
+    flood = json.dumps({"type": "triago.usage", "input_tokens": 10**15 - 1})
+    crew.hire(f"{uses(60)}; {uses(1, 'subscription')}; yes '{flood}' | head -9300; {COMPLETES}")
+    task_id = crew.task()
+    work_off(crew)
+    assert triago.show(task_id)["agent_spending"]["billed_usd"] == 60
+
+
+def test_a_limit_of_zero_lets_a_subscription_show_itself(triago, crew, claude):
+    triago("config", "set", "kanban.daily_agent_usd", "0"), claude(f"cat {FOLDER}/claude-subscription.log; {COMPLETES}")
+    tasks = [(crew.task(), work_off(crew))[0] for _ in range(2)]
+    assert list(map(triago.status, tasks)) == ["done"] * 2
+    assert "--max-budget-usd 0.0001" in claude.calls()[0]
+
+
+@pytest.mark.sqlite_only
+def test_a_reset_that_did_not_help_is_not_believed_again_and_another_program_ends_the_pause(triago, crew):
+    crew.hire("echo 'rate limit exceeded, retry in 1 second'; exit 1")
+    task_id = crew.task()
+    until(lambda: crew.run() and len(outcomes(triago, task_id)) == 2 and all(outcomes(triago, task_id)))
+    assert triago.events(task_id, "rate_limited")[1]["until"] > time.time() + 300
+    crew.hire(COMPLETES)
+    assert crew.started() == [task_id]
+
+
+def test_a_killed_claude_is_counted_from_its_own_record(triago, crew, claude, team, tmp_path):
+    def reply(output):
+        message = {"id": "msg_1", "content": [], "usage": {"input_tokens": 10, "output_tokens": output}}
+        return json.dumps({"type": "assistant", "session_id": "talk", "message": message}, separators=(",", ":"))
+
+    (team / "profiles/backend/.env").write_text(f"CLAUDE_CONFIG_DIR={tmp_path}/claude\n")
+    (saved := tmp_path / "claude/projects/any/talk.jsonl").parent.mkdir(parents=True)
+    claude(f"echo '{reply(1)}'; echo '{reply(500)}' > {saved}; kill -KILL $$")
+    task_id = crew.task("--max-retries", "1")
+    work_off(crew)
+    assert triago.show(task_id)["usage"][0]["output_tokens"] == 500

@@ -120,7 +120,11 @@ def test_no_key_reaches_the_program_unasked(triago, attached, team, monkeypatch,
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://gateway.test")
     monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "login")
     attached.say(SAYS[agent](PLAN))
-    triago("decompose", triago.card(), "--model", agent)
+    with monkeypatch.context() as shell:
+        if agent == "claude":
+            assert "elsewhere" in triago("decompose", triago.card(), "--model", agent, status=1).err
+            shell.delenv("ANTHROPIC_BASE_URL")
+        triago("decompose", triago.card(), "--model", agent)
     (run,) = attached.runs
     assert KEY not in json.dumps(run)
     assert "ANTHROPIC_BASE_URL" not in run["env"]

@@ -106,7 +106,7 @@ def test_a_feature_with_a_conflict_a_failing_check_and_a_failed_review(
             model.calls += scripts[profile]
             triago("profile", "set", profile, "--agent", "claude")
             folder = team if profile == "default" else team / "profiles" / profile
-            (folder / ".env").write_text(f"ANTHROPIC_BASE_URL={model.origin}\nANTHROPIC_API_KEY=scripted-key\n")
+            (folder / ".env").write_text(f"ANTHROPIC_BASE_URL={model.origin}\nANTHROPIC_API_KEY=workers-key\n")
         daemon()
         until(lambda: (now := triago("status", "--json").json)["ready_to_merge"] or now["needs_you"], 400)
         assert f"triago merge {root}" in triago("status").out

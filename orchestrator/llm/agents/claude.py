@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.agents.claude import uses_a_key
 from orchestrator.llm.agents.process import AgentProcess, saved, system_and_request
 from orchestrator.llm.transport import Answer, Failure, Request
 from orchestrator.llm.usage import anthropic_usage, dollars
@@ -63,7 +64,7 @@ def _reply(events: list[dict[str, Any]], result: dict[str, Any]) -> str:
 
 def _billed(events: list[dict[str, Any]], result: dict[str, Any]) -> float | None:
     """Claude Code gives a price for every call. On a subscription, that is only what the call would have cost."""
-    has_key = any(event.get("apiKeySource", "none") != "none" for event in events)
+    has_key = any(map(uses_a_key, events))
     is_cloud = any(one.get("provider", "firstParty") != "firstParty" for one in result.get("modelUsage", {}).values())
     # Only a subscription has these limits. Past them, it may go on as paid extra usage.
     limits = [event["rate_limit_info"] for event in events if event.get("type") == "rate_limit_event"]

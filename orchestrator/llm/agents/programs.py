@@ -21,6 +21,7 @@ _SIGN_IN = {
     "codex": rf"CODEX_ACCESS_TOKEN|{_CLOUD_LOGIN}",
     HERMES: rf"ANTHROPIC_TOKEN|CLAUDE_CODE_OAUTH_TOKEN|(COPILOT_GITHUB|GITHUB|GH)_TOKEN|VERTEX_\w+|{_CLOUD_LOGIN}",
 }
+_GATEWAY = "ANTHROPIC_BASE_URL"
 # These say that a process is part of a worker's run, or of Claude Code's own.
 _CALLERS_RUN = re.compile(r"HERMES_(KANBAN_\w+|EPHEMERAL_\w+|PROFILE)|CLAUDECODE|CLAUDE_CODE_ENTRYPOINT")
 
@@ -37,6 +38,12 @@ def find(home: Home, agent: str, settings_folder: Path, key: Mapping[str, str]) 
         where = "Install it, or set HERMES_BIN" if agent == HERMES else "Install it, and sign in"
         raise ConfigError(f"The model is asked through `{agent}`, which is not on PATH. {where}.")
     environment = _environment(home.environ, agent, key)
+    if agent == "claude" and home.environ.get(_GATEWAY) and _GATEWAY not in environment:
+        name = next(name for name in PROVIDERS["anthropic"].key_names if name in home.environ)
+        raise ConfigError(
+            f"{_GATEWAY} is set, but {name} is withheld from Claude Code, which would then send the card elsewhere. "
+            f"Unset one of them, or give the model `key_env: {name}` in the config"
+        )
     if agent != HERMES:
         return Program((path,), environment)
     if not can_ask_models(settings_folder):

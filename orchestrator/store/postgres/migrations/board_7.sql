@@ -53,8 +53,10 @@ CREATE TABLE triago_usage (
     output_tokens BIGINT,
     usd DOUBLE PRECISION,
     billing TEXT COLLATE "C",
-    restored BIGINT NOT NULL DEFAULT 0
+    restored BIGINT NOT NULL DEFAULT 0,
+    root_id TEXT COLLATE "C"
 );
+CREATE INDEX triago_usage_root ON triago_usage (root_id);
 CREATE INDEX triago_usage_task ON triago_usage (task_id);
 CREATE INDEX triago_usage_time ON triago_usage (created_at);
 
