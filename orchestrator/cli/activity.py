@@ -151,7 +151,7 @@ def _cost(args: argparse.Namespace) -> None:
         [row(day["day"], day) for day in report["by_day"]],
         [row(card["task_id"] or "no card", card, card["title"] or "") for card in cards[:_MAX_CARDS_LISTED]],
     ]
-    rows = [["", "CALLS", "IN", "OUT", "COST", ""], row("total", report)]
+    rows = [["TRIAGO", "CALLS", "IN", "OUT", "COST", ""], row("total", report)]
     say(table([*rows, *(line for section in sections if section for line in [[""] * 6, *section])]))
     if len(cards) > _MAX_CARDS_LISTED:
         say(f"and {len(cards) - _MAX_CARDS_LISTED:,} cheaper cards, which --json lists")

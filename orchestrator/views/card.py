@@ -54,6 +54,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "can_undo": bool(live or card.steps),
         "originals": card.originals,
         "check": card.check,
+        "projects_check": card.projects_check,
         "worktree": worktree_status(board, store, task),
         "spending": spending(card.calls),
         **spending_json(card),

@@ -79,6 +79,7 @@ export function Properties({ card }) {
           onSave=${(summary) => change(task.id, { summary })}
         />
       `,
+    "Project's check": card.projects_check,
     Tenant: task.tenant,
     Skills: task.skills.join(", "),
     Workspace: [task.workspace_kind, task.workspace_path, task.branch_name].filter(Boolean).join(" · "),
