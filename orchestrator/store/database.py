@@ -42,6 +42,10 @@ class BoardFileError(StoreError):
     """One board's file cannot be used. Unlike the failure of a server, this says nothing about the other boards."""
 
 
+class NewerFormat(StoreError):
+    """A newer Triago has written to this board on a server."""
+
+
 class Database(ABC):
     # Whether processes on other hosts may use the same board.
     spans_hosts: bool

@@ -16,7 +16,7 @@ from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Tally
 from orchestrator.llm.prices import FLAT_RATE_TOKENS, RATE_SECONDS, price
-from orchestrator.store.database import BoardFileError
+from orchestrator.store.database import BoardFileError, NewerFormat
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
 
@@ -69,7 +69,9 @@ def check_calls(home: Home, settings: KanbanSettings, now: float) -> None:
 
 def billed_to_agents(home: Home, now: float) -> float:
     """What agents have been billed today as workers, including the runs that are under way."""
-    return round(sum(_on_each_board(home, now, lambda store, midnight: store.usage.billed_since(midnight))), 8)
+    # While hosts are upgraded one by one, a board that this one cannot read must not stop the work on all the others.
+    billed = _on_each_board(home, now, lambda store, midnight: store.usage.billed_since(midnight), NewerFormat)
+    return round(sum(billed), 8)
 
 
 def agents_problem(billed_usd: float, limit_usd: float) -> str | None:
@@ -84,7 +86,7 @@ def _out_of_calls(used: int, settings: KanbanSettings) -> str | None:
     return f"today's automatic calls have reached the limit kanban.daily_auto_calls ({settings.daily_auto_calls})"
 
 
-def _on_each_board(home: Home, now: float, read: Callable[[Store, int], T]) -> list[T]:
+def _on_each_board(home: Home, now: float, read: Callable[[Store, int], T], *skipped: type[Exception]) -> list[T]:
     """`read` is given a board and the time at which today began."""
     midnight = int(datetime.combine(datetime.fromtimestamp(now), time.min).timestamp())
     boards = [*all_boards(home), *([Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else [])]
@@ -92,6 +94,6 @@ def _on_each_board(home: Home, now: float, read: Callable[[Store, int], T]) -> l
     for board in {board.path.resolve(): board for board in boards}.values():
         # Skip a damaged board file, so that it stops no other board. An error from a database server is not skipped,
         # because that would make the day look cheaper than it was.
-        with suppress(BoardFileError), board.read() as store:
+        with suppress(BoardFileError, *skipped), board.read() as store:
             found.append(read(store, midnight))
     return found

@@ -69,7 +69,9 @@ def programs(team, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def attached(triago, programs):
+def attached(triago, programs, request):
+    if request.config.getoption("--postgres"):
+        pytest.skip("Hermes shares only SQLite boards")
     triago("attach")
     for path in programs.folder.glob("run-*"):
         path.unlink()

@@ -120,6 +120,7 @@ def test_two_repositories_of_one_name_get_two_boards(triago, project, tmp_path, 
     assert triago("project", "--json").json["board"] == "repository-2"
 
 
+@pytest.mark.sqlite_only  # With several hosts, a folder that is missing here may be on another.
 def test_a_project_can_take_a_board_follow_a_move_and_be_removed(triago, inside, tmp_path, monkeypatch):
     triago("boards", "create", "team")
     triago("--board", "team", "project", "--check", "true")
@@ -172,6 +173,7 @@ def test_the_server_offers_the_repository_that_it_runs_in(triago, inside, api):
     assert api.get("/project")["offer"] == str(inside)
 
 
+@pytest.mark.sqlite_only  # With several hosts, a folder that is missing here may be on another.
 def test_an_import_gets_the_projects_repository_or_the_one_that_it_names(triago, project, repository):
     backlog = b"- [ ] First\n- [x] Closed\n"
     first, closed = (

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import apsw
 import pytest
@@ -157,6 +159,13 @@ def test_both_stores_have_the_same_tables_columns_and_indexes(triago, database):
     from orchestrator.store.postgres.connections import Server
     from orchestrator.store.postgres.database import PostgresDatabase
 
+    def shape(db, table):
+        # Each database writes types and defaults in its own way.
+        return [
+            (name, replace(column, declared="", default=column.has_default))
+            for name, column in db.columns(table).items()
+        ]
+
     triago("init")
     with closing(SqliteDatabase(None)) as file, closing(PostgresDatabase(Server(database), "default")) as server:
         file.prepare_for_writing()
@@ -165,9 +174,15 @@ def test_both_stores_have_the_same_tables_columns_and_indexes(triago, database):
         }
         assert tables == {*file.tables(), "triago_logs"}
         for table in file.tables():
-            assert list(server.columns(table).items()) == list(file.columns(table).items()), table
+            assert shape(server, table) == shape(file, table), table
         indexes = server.rows("SELECT indexname FROM pg_indexes WHERE schemaname = ?", [server.schema])
         assert set(file.rows("SELECT name FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL")) <= set(indexes)
+
+
+@pytest.mark.parametrize("migration", BOARD_MIGRATIONS, ids=lambda migration: migration.file)
+def test_a_migration_names_each_older_table_that_it_changes(migration):
+    changed = re.findall(r"(?:ALTER TABLE|INDEX \w+ ON|INSERT INTO|^UPDATE) (\w+)", migration.sql, re.MULTILINE)
+    assert set(changed) - set(re.findall(r"CREATE TABLE (\w+)", migration.sql)) == set(migration.changes)
 
 
 def test_both_stores_are_at_the_same_format():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import StoreError
+from orchestrator.store.database import NewerFormat
 from orchestrator.store.postgres.connections import Server
 from orchestrator.store.postgres.database import PostgresDatabase, lock_key
 
@@ -26,7 +27,7 @@ class Migration:
 # A released migration never changes. A board's formats have the same numbers as on SQLite.
 BOARD_MIGRATIONS = (
     Migration(6, "board_6.sql"),
-    Migration(7, "board_7.sql", changes=("triago_holds", "triago_workspaces")),
+    Migration(7, "board_7.sql", changes=("triago_calls", "triago_holds", "triago_workspaces")),
 )
 COMMON_MIGRATIONS = (Migration(1, "common_1.sql"),)
 
@@ -119,7 +120,7 @@ def _common_version(db: PostgresDatabase) -> int:
 
 def _refuse_if_newer(db: PostgresDatabase, version: int, migrations: tuple[Migration, ...]) -> None:
     if version > migrations[-1].version:
-        raise StoreError(f"{db.server} was written by a newer Triago (format {version}). Upgrade Triago to open it.")
+        raise NewerFormat(f"{db.server} was written by a newer Triago (format {version}). Upgrade Triago to open it.")
 
 
 def _finish_new_server(db: PostgresDatabase) -> None:
