@@ -51,10 +51,11 @@ def _import(args: argparse.Namespace) -> None:
 
     flags = (args.plan, args.dry_run, args.include_closed, args.with_checks)
     options = Options(*flags, args.tenant, args.workspace, tuple(args.map or ()))
-    board = board_of(args)
+    board, path = board_of(args), Path(args.file)
+    name = "" if args.file == "-" else str(path.parent.resolve() / path.name)
     try:
         with _opened(args.file) as file:
-            report = import_tasks(board, actor(), file, options, args.file, args.format)
+            report = import_tasks(board, actor(), file, options, name, args.format)
     except InvalidInput as error:
         source = "standard input" if args.file == "-" else args.file
         raise InvalidInput(f"Nothing was imported from {source}. {error}") from None

@@ -19,7 +19,7 @@ from orchestrator.transfer.item import Report as Report
 def import_tasks(
     board: Board, actor: Actor, file: IO[bytes] | Path, options: Options, name: str = "", format: str | None = None
 ) -> Report:
-    """All or nothing. A path is a Backlog.md folder. The file's name serves only to tell its format."""
+    """All or nothing. A path is a Backlog.md folder. `name` tells the format, and a tasks.md's feature."""
     from orchestrator.transfer.importing import import_file
 
     # An import can link existing tasks and restore checks, and either would get round a worker's limits.

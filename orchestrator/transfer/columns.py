@@ -53,7 +53,7 @@ _PROSE = re.compile(
     "|^(design|steps|requirements|context|environment|environnement|umgebung|entorno)$"
 )
 _NEVER_A_TITLE = re.compile("assignees?|assignedto|owner|reporter|author|(issue)?type|category|estimate|effort|size|")
-_MAPPABLE = "title body id status resolution priority tags depends_on blocks parent comments created".split()  # noqa: SIM905
+_MAPPABLE = "title body id status done resolution priority tags depends_on blocks parent comments created".split()  # noqa: SIM905
 _MOST_SHOWN = 60
 DATE_ROLES = ("created", "date", "done", "cancelled", "archived")
 
@@ -91,7 +91,8 @@ class Columns:
         for pair in pairs:
             field, _, name = (part.strip() for part in pair.partition("="))
             if (role := field.lower()) not in _MAPPABLE or not name:
-                raise InvalidInput(f"The mapping '{pair}' is not FIELD=COLUMN. The fields are {', '.join(_MAPPABLE)}.")
+                fault = "names an unknown field" if name else "is not FIELD=COLUMN"
+                raise InvalidInput(f"The mapping '{pair}' {fault}. The fields are {', '.join(_MAPPABLE)}.")
             if self.mapped.setdefault(normalized(name), role) != role:
                 raise InvalidInput(f"The column '{name}' is mapped to two fields.")
             self._written[normalized(name)] = name

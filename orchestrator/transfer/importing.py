@@ -38,7 +38,7 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 def import_file(
     board: Board, file: IO[bytes] | Path, options: Options, name: str = "", format: str | None = None
 ) -> Report:
-    """Import all of a file or none of it. A path is a Backlog.md folder. `name` is used only to tell the format."""
+    """Import all of a file or none of it. A path is a Backlog.md folder. `name` is where the file was."""
     limits.check_name("tenant", options.tenant)
     limits.check_name("author", options.author)
     report, columns = Report(), Columns(options.mapping)
@@ -83,7 +83,7 @@ def _read(file: IO[bytes], name: str, chosen: str | None, columns: Columns, repo
     elif report.format == "backlog-md":
         items = [_backlog_task(records, "the task", text)]
     elif report.format in MARKDOWN_FORMATS:
-        items = read_task_list(text, report.format, report.notes)
+        items = read_task_list(text, report.format, PurePath(name), report.notes)
     else:
         # JSON allows a NUL only as an escape.
         document = _json(text.replace("\0", "\\u0000"))

@@ -59,6 +59,8 @@ class Item:
     details: list[tuple[str, str]] = field(default_factory=list)
     former_identities: list[list[str]] = field(default_factory=list)
     source_comments: list[Comment] = field(default_factory=list)
+    # Its parent does not wait for it.
+    is_optional: bool = False
     # True for a row of Triago's own CSV. Its text and tags are not interpreted.
     verbatim: bool = False
 

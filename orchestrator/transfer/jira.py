@@ -3,8 +3,10 @@
 import re
 import textwrap
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
+from orchestrator.transfer.columns import usual_role
 from orchestrator.transfer.item import Item
 from orchestrator.transfer.records import Records
 from orchestrator.transfer.trackers import as_object, first_text, item_of, many, objects, text_of
@@ -12,6 +14,7 @@ from orchestrator.transfer.trackers import as_object, first_text, item_of, many,
 # A status may have any name, but its category has one of these keys in every language.
 _CATEGORIES = {"new": "To Do", "indeterminate": "In Progress", "done": "Done"}
 _BLOCKING = re.compile("block|bloq", re.IGNORECASE)
+_OTHER_SIDE = {"inward": "outward", "outward": "inward"}
 _MARKS = {"code": "`", "strong": "**", "em": "*", "strike": "~~"}
 
 
@@ -56,8 +59,12 @@ def _item(records: Records, where: str, issue: dict[str, Any], names: dict[str, 
             if other := first_text(link.get(f"{side}Issue"), "key", "id"):
                 if _BLOCKING.search(first_text(link.get("type"), "name")):
                     names_of_side.append(other)
+                elif usual_role(words := first_text(link.get("type"), side, "name")) == "depends_on":
+                    item.needs.append(other)
+                elif usual_role(first_text(link.get("type"), _OTHER_SIDE[side])) == "depends_on":
+                    item.blocks.append(other)
                 else:
-                    item.details.append((first_text(link.get("type"), side, "name") or "Link", other))
+                    item.details.append((words or "Link", other))
     return item
 
 
@@ -91,6 +98,8 @@ def _markdown(node: dict[str, Any]) -> str:
             return text
         case "hardBreak":
             return "\n"
+        case "date" if re.fullmatch(r"[0-9]{1,14}", milliseconds := first_text(attributes, "timestamp")):
+            return datetime.fromtimestamp(int(milliseconds) // 1000, UTC).date().isoformat()
         case "rule":
             return "---"
         case "paragraph" | "decisionItem":

@@ -64,7 +64,9 @@ class Relations:
         stated += self._without_cycles(stated, self._mentioned(), "its text says so")
         # A parent waits for its parts, unless that would form a cycle with a dependency that the file states.
         family = [
-            (child, parent) for child, parent in self.parents.items() if self._wanted[child] and self._wanted[parent]
+            (child, parent)
+            for child, parent in self.parents.items()
+            if self._wanted[child] and self._wanted[parent] and not self._items[child].is_optional
         ]
         circular = on_cycles(stated + family) if family else set()
         for child, parent in sorted(circular.intersection(family)):

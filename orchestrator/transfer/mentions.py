@@ -21,11 +21,20 @@ _JIRA_KEY = re.compile(r"[A-Z][A-Z0-9]+-\d+")
 def mentions(item: Item) -> Iterator[Reference]:
     if not _STATEMENT.search(text := f"{item.title}.\n{item.body()}"):
         return
-    text = _STRUCK.sub(" ", without_code(text) if "`" in text else text)
+    text = without_struck(without_code(text) if "`" in text else text)
     for statement in _STATEMENT.finditer(text):
-        if not _DENIAL.search(text[max(0, statement.start() - 40) : statement.start()]):
+        if not is_denied(statement):
             names = (_name(item, written) for written in re.findall(_ID, statement["ids"], re.IGNORECASE))
             yield from (Reference(BLOCKS if statement["blocks"] else WAITS_FOR, name) for name in names if name)
+
+
+def without_struck(text: str) -> str:
+    return _STRUCK.sub(" ", text)
+
+
+def is_denied(statement: re.Match[str]) -> bool:
+    """Whether words such as "no longer" come just before it."""
+    return bool(_DENIAL.search(statement.string[max(0, statement.start() - 40) : statement.start()]))
 
 
 def _name(item: Item, written: str) -> str | None:

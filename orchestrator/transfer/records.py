@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from orchestrator import limits
 from orchestrator.domain import Status
-from orchestrator.transfer.columns import DATE_ROLES, Columns, is_jira_key, normalized, rank
+from orchestrator.transfer.columns import DATE_ROLES, Columns, is_jira_key, normalized, rank, usual_role
 from orchestrator.transfer.dates import format_date, read_date, timestamp
 from orchestrator.transfer.item import Comment, Item
 
@@ -81,6 +81,8 @@ class Records:
             if text := written.replace("\r\n", "\n").strip():
                 if role in _DECIDING_ROLES:
                     found.setdefault(role, []).append((name, text))
+                if role == "status" and usual_role(name) == "done":
+                    found.setdefault("done", []).append((name, text))
                 self._take(item, name, role, text)
         add_tags(item, labels)
         best = {role: [text for _, text in sorted(pairs, key=lambda p: rank(p[0]))] for role, pairs in found.items()}

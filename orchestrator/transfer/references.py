@@ -14,6 +14,7 @@ from orchestrator.transfer.item import BLOCKS, PART_OF, WAITS_FOR, Item, Referen
 from orchestrator.transfer.links import TaskLink, normalized_name
 
 _IS = "is"
+_SHOWN = 5
 _ISSUE_URL = re.compile(r"(https?://\S+)/(?:issues|pull)/\d+")
 
 
@@ -30,6 +31,7 @@ class References:
             for index in self._ids
             if (item := self._items[index]).has_id
             for key in item.keys
+            if key != item.where
         }
         asked = [(index, self._name(self._items[index], one.name), one) for index, one in dict.fromkeys(unresolved)]
         named: dict[str, set[str]] = defaultdict(set)
@@ -41,7 +43,14 @@ class References:
             else:
                 referring[name].append((task_id, relation))
         # If an earlier card has the id of one of these items, the ids may be another project's.
-        ids_clash = any(named[name] - {self._ids[index]} for index, name in own)
+        clashes = {(index, name): min(cards) for index, name in own if (cards := named[name] - {self._ids[index]})}
+        ids_clash = bool(clashes)
+        if reused := [f"{own[one]} ({card})" for one, card in clashes.items() if self._ids[one[0]] in self._new]:
+            shown = ", ".join(reused[:_SHOWN]) + (f" and {len(reused) - _SHOWN:,} more" if reused[_SHOWN:] else "")
+            self._report.notes.append(
+                f"Added, although an earlier card has the same id: {shown}. If a task was only reworded or "
+                "renumbered, archive one of its cards."
+            )
         for index, name in own:
             named[name].add(self._ids[index])
         links = {}

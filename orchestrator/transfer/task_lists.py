@@ -5,12 +5,14 @@ import re
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
+from pathlib import PurePath
 
 from orchestrator.domain import Status
 from orchestrator.transfer.item import BLOCKS, WAITS_FOR, Item, Reference
 from orchestrator.transfer.lists import Card, cards_of, keep_prose, read_list
+from orchestrator.transfer.mentions import is_denied, without_struck
 from orchestrator.transfer.origins import identity
 from specifier.card import MAX_TITLE_CHARACTERS
 from specifier.markdown import Line, code_blocks, parse_lines
@@ -21,6 +23,7 @@ _IDS = {
     "kiro": re.compile(r"\*{0,2}(\d+(?:\.\d+)+|\d+(?=\.))\.?(?=\s)"),
 }
 _SIGN_OF_KIRO = re.compile(r"#\sImplementation\sPlan|_Requirements:")
+_STRUCK_TASK = re.compile(r"(?P<number>(?:T?\d[\d.]*[a-z]?\s+(?:\[\w+\]\s*)*)?)~~(?P<words>[^~]+)~~")
 _MARKERS = re.compile(r"(?:\s*\[(?:P|US\d+)\])*")
 _DEPENDS = re.compile(
     r"\b(?:depends(?: on)?|blocked by|requires|after)[\s:*_]{1,6}(?P<word>tasks? )?"
@@ -39,7 +42,6 @@ class _Task:
     item: Item
     section: str
     parallel: bool
-    optional: bool
 
 
 def task_list_format(text: str, file_name: str) -> str | None:
@@ -53,7 +55,7 @@ def task_list_format(text: str, file_name: str) -> str | None:
     return "kiro" if any(box["star"] for box in boxes) or (is_plan and numbered["kiro"] * 2 > outermost) else None
 
 
-def read_task_list(text: str, format: str, notes: list[str]) -> list[Item]:
+def read_task_list(text: str, format: str, path: PurePath, notes: list[str]) -> list[Item]:
     lines, optional = parse_lines(text), set()
     for line in lines:
         if line.kind in ("item", "text") and (box := _CHECKBOX.match(line.source)):
@@ -63,13 +65,14 @@ def read_task_list(text: str, format: str, notes: list[str]) -> list[Item]:
                 optional.add(line.number)
     _unmark_checklists(lines, format, notes)
     cards, prose = cards_of(lines, only_checkboxes=True)
-    scope = next((line.text for line in lines if line.heading_level == 1), format)
+    named = _name_in_text(lines, cards, format)
+    scope = f"specs/{path.parent.name}" if path.parent.parent.name == "specs" else named
     former = _former_identities(text)
     tasks = [_task(card, format, scope, card.line.number in optional, notes) for card in cards]
     by_id = {task.item.label: task for task in tasks if task.item.has_id}
     for task in tasks:
         item = task.item
-        item.former_identities = former.get(item.where, [])
+        item.former_identities = [*former.get(item.where, []), identity(replace(item, scope=named), None)]
         # Kiro often writes 2.1 without indenting it under 2.
         if item.parent is None and item.has_id and (parent := by_id.get(item.label.rpartition(".")[0])):
             item.parent = parent.item.where
@@ -83,6 +86,14 @@ def read_task_list(text: str, format: str, notes: list[str]) -> list[Item]:
     return items
 
 
+def _name_in_text(lines: list[Line], cards: list[Card], format: str) -> str:
+    """What tells this feature from others when its folder is not known. Their tasks often share numbers and titles."""
+    heading = next((line.text for line in lines if line.heading_level == 1), "")
+    if cards and format == "kiro" and heading.strip().casefold() in ("", "implementation plan"):
+        return f"{cards[0].item.title}\n{cards[0].item.description}"
+    return heading or format
+
+
 def _unmark_checklists(lines: list[Line], format: str, notes: list[str]) -> None:
     """Checkboxes under a heading that has no numbered task, such as "Validation Checklist", are not tasks."""
     sections: list[list[Line]] = [[]]
@@ -91,7 +102,7 @@ def _unmark_checklists(lines: list[Line], format: str, notes: list[str]) -> None
             sections.append([])
         elif line.checkbox is not None:
             sections[-1].append(line)
-    checklists = [boxes for boxes in sections if not any(_IDS[format].match(line.text) for line in boxes)]
+    checklists = [boxes for boxes in sections if not any(_IDS[format].match(line.text.lstrip("~")) for line in boxes)]
     if len(checklists) < len(sections):
         for boxes in filter(None, checklists):
             notes.append(f"The checkboxes from line {boxes[0].number} have no task numbers, so they are not cards.")
@@ -107,7 +118,10 @@ def _former_identities(text: str) -> dict[str, list[list[str]]]:
 
 def _task(card: Card, format: str, scope: str, optional: bool, notes: list[str]) -> _Task:
     item, markers = card.item, []
-    item.scope, item.title = scope, item.title.strip()
+    item.scope, item.title, item.is_optional = scope, item.title.strip(), optional
+    if struck := _STRUCK_TASK.fullmatch(item.title):
+        item.title = struck["number"] + struck["words"]
+        item.status = item.status if item.closed else Status.ARCHIVED
     if number := _IDS[format].match(item.title):
         item.keys.insert(0, number[1])
         if format == "speckit" and (marked := _MARKERS.match(item.title, number.end())):
@@ -119,11 +133,13 @@ def _task(card: Card, format: str, scope: str, optional: bool, notes: list[str])
         item.description = f"{item.title}\n\n{item.description}".strip()
         item.title = textwrap.shorten(item.title, 120, placeholder="…")
         notes.append(f"{item.place} is too long for a title, so its whole text starts the body.")
-    return _Task(item, dict(item.details).get("Section", ""), "P" in markers, optional)
+    return _Task(item, dict(item.details).get("Section", ""), "P" in markers)
 
 
 def _dependencies(text: str, format: str) -> Iterator[Reference]:
-    for statement in _DEPENDS.finditer(text):
+    for statement in _DEPENDS.finditer(without_struck(text)):
+        if is_denied(statement):
+            continue
         ids = statement["ids"]
         if format == "speckit":
             names = re.findall(r"T\d+[a-z]?(?:\.\d+)?", ids)
@@ -168,14 +184,14 @@ def _order_kiro(tasks: list[_Task], waves: list[list[_Task]], notes: list[str]) 
     """A task follows the last required one above it, unless the file's dependency graph puts it in a wave."""
     _order_in_steps(waves, notes)
     in_waves = {task.item.where for wave in waves for task in wave}
-    parents = {task.item.parent for task in tasks if not task.item.closed}
+    parents = {task.item.parent for task in tasks if not (task.item.closed or task.item.is_optional)}
     last: Item | None = None
     # The tasks whose parts are being passed, outermost first. Each is finished after its parts.
     enclosing: list[_Task] = []
     for task in tasks:
         item = task.item
         while enclosing and enclosing[-1].item.where != item.parent:
-            if (left := enclosing.pop()).item.status == Status.TRIAGE and not left.optional:
+            if (left := enclosing.pop()).item.status == Status.TRIAGE and not left.item.is_optional:
                 if last and left.item.where in parents and not waves:
                     left.item.follows.append(last.where)
                 last = left.item

@@ -156,3 +156,18 @@ def test_a_link_is_on_a_cycle_exactly_when_its_waiter_leads_back(pairs):
     expected = {(first, then) for first, then in pairs if first in reached(then)}
     assert on_cycles(pairs) == expected
     assert bool(first_cycle(pairs)) == bool(expected)
+
+
+@pytest.mark.parametrize("field, column", [("status", "Done"), ("done", "Fatto")])
+def test_a_mapped_column_of_ticks_closes_items(triago, field, column):
+    bring(triago, f"Title,{column}\nA,yes\nB,no\nC,TRUE\n", "--map", f"{field}={column}")
+    assert list(cards(triago)) == ["B"]
+
+
+@pytest.mark.parametrize("side, expected", [("outward", ("A", "B")), ("inward", ("B", "A"))])
+def test_jiras_dependency_links_and_dates(triago, side, expected):
+    kind = {"name": "Dependency", "inward": "is depended on by", "outward": "depends on"}
+    due = {"type": "doc", "content": [{"type": "date", "attrs": {"timestamp": "1767225600000"}}]}
+    first = {"summary": "A", "description": due, "issuelinks": [{"type": kind, f"{side}Issue": {"key": "TZ-2"}}]}
+    bring(triago, json.dumps([{"key": "TZ-1", "fields": first}, {"key": "TZ-2", "fields": {"summary": "B"}}]))
+    assert (links(triago), cards(triago)["A"]["task"]["body"]) == ({expected}, "2026-01-01")

@@ -58,7 +58,7 @@ def test_kiro(triago, old, new):
         "- Round to cents",
         ["optional"],
     )
-    assert waits(triago) == {("2.2", "2.1"), ("2.3", "2.1"), ("2", "2.1"), ("2", "2.2"), ("2", "2.3"), ("3", "2")}
+    assert waits(triago) == {("2.2", "2.1"), ("2.3", "2.1"), ("2", "2.1"), ("2", "2.3"), ("3", "2")}
 
 
 def test_kiros_waves_replace_the_files_order(triago):
@@ -102,3 +102,48 @@ def test_a_folder_that_cannot_be_read_says_why(triago, tmp_path):
     assert "YAML alias" in triago("import", folder, status=1).err
     (folder / "task-1.md").write_text("---\nid: task-1\ntitle: [Open\n---\n")
     assert "The file task-1.md: The front matter is not valid YAML" in triago("import", folder, status=1).err
+
+
+def kiro_plan(feature, heading="Implementation Plan"):
+    return f"# {heading}\n- [ ] 1. Set up\n  - Create src/{feature}\n- [ ] 2. Checkpoint\n"
+
+
+def test_two_kiro_plans_with_stock_titles_stay_apart(triago):
+    imported = [bring(triago, kiro_plan(feature), "--json").json["imported"] for feature in ("cart", "login", "cart")]
+    assert imported == [2, 2, 0]
+
+
+def test_a_features_folder_names_it_whatever_its_heading(triago, tmp_path, monkeypatch):
+    def imported(feature, text):
+        (folder := tmp_path / ".kiro/specs" / feature).mkdir(parents=True, exist_ok=True)
+        (folder / "tasks.md").write_text(text)
+        monkeypatch.chdir(folder)
+        return triago("import", "tasks.md", "--json").json["imported"]
+
+    bring(triago, kiro_plan("cart"))
+    assert imported("cart", kiro_plan("cart")) == 0
+    assert imported("cart", kiro_plan("basket", "The basket")) == 0
+    assert imported("login", kiro_plan("cart")) == 2
+
+
+def test_a_reworded_task_is_reported(triago):
+    bring(triago, "# Tasks: Cart\n- [ ] T001 Model\n")
+    earlier = cards(triago)["T001 Model"]["task"]["id"]
+    assert f"same id: T001 ({earlier})" in bring(triago, "# Tasks: Cart\n- [ ] T001 Model class\n").err
+
+
+def test_a_feature_in_two_files_is_linked(triago):
+    bring(triago, "# Tasks: Cart\n- [ ] T001 Model\n")
+    bring(triago, "# Tasks: Cart\n- [ ] T002 Page (depends on T001)\n")
+    assert waits(triago) == {("T002", "T001")}
+
+
+def test_struck_tasks_and_denied_dependencies_hold_nothing_up(triago):
+    tasks = ["T001 [P] A", "T002 [P] B (no longer depends on T001)", "~~T003 C~~", "T004 [P] ~~D~~", "T005 E"]
+    bring(triago, "".join(f"- [ ] {task}\n" for task in tasks))
+    assert (len(cards(triago)), waits(triago)) == (3, {("T005", "T001"), ("T005", "T002")})
+
+
+def test_nothing_waits_for_an_optional_part(triago):
+    bring(triago, "- [ ] 1. A\n  - [ ] 1.1 B\n  - [ ]* 1.2 C\n- [ ] 2. D\n  - [ ]* 2.1 E\n")
+    assert waits(triago) == {("1", "1.1"), ("1.2", "1.1"), ("2", "1"), ("2.1", "1")}
