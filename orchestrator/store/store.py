@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from orchestrator.store.assessments import Assessments
 from orchestrator.store.database import Database
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
@@ -25,6 +26,7 @@ class Store:
         self.outside_changes = db.outside_changes
         self.transaction = db.transaction
         self.snapshot = db.snapshot
+        self.assessments = Assessments(db)
         self.calls = Calls(db)
         self.columns = Columns(db)
         self.comments = Comments(db)
