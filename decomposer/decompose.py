@@ -1,6 +1,7 @@
 """Asks a model to plan a card, or to plan its unfinished work again.
 
-The direct strategy, which is here, asks for the whole plan in one request. guided.py has the strategy for small models.
+The direct strategy, which is here, asks for the whole plan in one request. guided.py asks for it in steps. small.py has
+what each does differently for a small model.
 """
 
 from collections.abc import Sequence
@@ -9,25 +10,17 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from decomposer import graph
+from decomposer import graph, small
 from decomposer.guided import draft_guided
-from decomposer.matching import mentions, shortlist, shortlist_notes
+from decomposer.matching import Precedent, mentions, shortlist, shortlist_notes
 from decomposer.plan import Plan
 from decomposer.routing import routable, route
-from decomposer.schema import (
-    MAX_QUESTIONS,
-    Draft,
-    DraftTask,
-    RosterDraft,
-    choice_schema,
-    draft_schema,
-    ignored_mentions,
-)
+from decomposer.schema import MAX_QUESTIONS, Draft, RosterDraft, draft_schema
 from profiles.profile import Profile
-from prompts.model import Model, Prompt
-from prompts.render import examples, render
+from prompts.model import Model
+from prompts.render import render
 from specifier.card import Card
-from specifier.prompt import language_of, prompt_for
+from specifier.prompt import prompt_for
 
 
 def decompose(
@@ -40,11 +33,16 @@ def decompose(
     may_ask: bool,
     owner: str | None,
     fallback: str,
+    precedents: Sequence[Precedent] = (),
 ) -> Plan:
     """Plan a card. `owner` is the card's own assignee. `fallback` gets any task whose assignee is unknown."""
     # Feedback is about the plan as a whole, so it needs the direct strategy, which shows the whole plan.
     if strategy == "guided" and not card.feedback:
-        draft, notes = draft_guided(model, card, roster, max_tasks)
+        draft, notes = (
+            small.draft_guided(model, card, roster, max_tasks, precedents)
+            if model.small
+            else draft_guided(model, card, roster, max_tasks)
+        )
     else:
         proposed = [profile.name for profile in roster if f'"assignee": "{profile.name}"' in card.proposal]
         team = shortlist(model.similarity, card, roster, keep=[fallback, *filter(None, [owner]), *proposed])
@@ -54,51 +52,24 @@ def decompose(
 
 
 def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int, *, may_ask: bool = True) -> Draft:
-    names, small = routable(roster), model.small
-    language = language_of(card) if small else ""
-    max_questions = MAX_QUESTIONS if may_ask else 0
-    prompt = prompt_for(
-        card,
-        render("decompose.system.md", max_tasks=max_tasks, max_questions=max_questions, small=small),
-        lambda shown: _plan_request(shown, roster, language),
-        examples("decompose.examples.toml", _example_request) if small else (),
+    if model.small:
+        return small.draft_direct(model, card, roster, max_tasks, _plan_request)
+    names = routable(roster)
+    system = render(
+        "decompose.system.md", max_tasks=max_tasks, max_questions=MAX_QUESTIONS if may_ask else 0, small=False
     )
+    prompt = prompt_for(card, system, lambda shown: _plan_request(shown, roster))
     # Feedback is newer than the card, so it may overrule the card's @mentions.
     mentioned = [] if card.feedback else mentions(card, names)
-    if not small:
-        return model.ask(prompt, draft_schema(names, mentioned, max_tasks, small=False, may_ask=may_ask))
-    # A small model that is told it ignored a mention just repeats its plan. So it is asked a separate question: which
-    # of these tasks is meant for that profile?
-    draft = model.ask(prompt, draft_schema(names, [], max_tasks, small=True, may_ask=False))
-    for name in ignored_mentions(draft, mentioned):
-        candidates = [task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)]
-        _assign_mentioned(model, card, name, candidates)
-    return draft
+    return model.ask(prompt, draft_schema(names, mentioned, max_tasks, may_ask=may_ask))
 
 
-def _is_only_task_of(task: DraftTask, draft: Draft, mentioned: Sequence[str]) -> bool:
-    return task.assignee in mentioned and sum(other.assignee == task.assignee for other in draft.tasks) == 1
-
-
-def _assign_mentioned(model: Model, card: Card, name: str, candidates: Sequence[DraftTask]) -> None:
-    by_title = {task.title: task for task in candidates}
-    if by_title:
-        request = render("mention.request.md", card=card, titles=list(by_title), name=name)
-        choice = model.ask(Prompt(render("mention.system.md"), request), choice_schema(list(by_title)))
-        by_title[choice.task].assignee = name
-
-
-def _plan_request(card: Card, roster: Sequence[Profile], language: str) -> str:
+def _plan_request(card: Card, roster: Sequence[Profile], language: str = "") -> str:
     # The card comes last, so that everything before it can be served from a prefix cache.
     offered = [profile for profile in roster if profile.routable]
     return render(
         "decompose.request.md", roster=offered, card=card, language=language, mentioned=mentions(card, routable(roster))
     )
-
-
-def _example_request(case: dict[str, Any]) -> str:
-    team = [Profile(name, description) for name, description in case["team"].items()]
-    return _plan_request(Card(case["title"], case.get("body", "")), team, case.get("language", ""))
 
 
 @dataclass(frozen=True)

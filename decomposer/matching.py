@@ -8,6 +8,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 from profiles.profile import Profile
@@ -28,6 +29,14 @@ _DUPLICATE_SIMILARITY = 0.75
 _ROSTER_BYTES = 5600
 _MIN_PROFILES = 12
 _MAX_CLAUSES = 40
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """A related card, and the profile that a person gave it to."""
+
+    title: str
+    assignee: str
 
 
 def mentions(card: Card, names: Collection[str]) -> list[str]:

@@ -1,9 +1,9 @@
 """The reply that a model gives when it decomposes a card."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import Field, GetJsonSchemaHandler, create_model, model_validator
+from pydantic import Field, GetJsonSchemaHandler, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer import graph
@@ -50,9 +50,7 @@ class RosterDraft(Draft):
         return schema
 
 
-def draft_schema(
-    names: Sequence[str], mentioned: Sequence[str], max_tasks: int, *, small: bool, may_ask: bool
-) -> type[Draft]:
+def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int, *, may_ask: bool) -> type[RosterDraft]:
     """The reply schema for one card.
 
     An assignee that is not in `names` passes the check, because routing replaces it without another request.
@@ -74,28 +72,8 @@ def draft_schema(
         @classmethod
         def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
             task["assignee"]["enum"] = list(names)
-            if small:
-                _restrict_for_small_model(plan, task, max_tasks)
 
     return Plan
-
-
-def _restrict_for_small_model(plan: dict[str, Any], task: dict[str, Any], max_tasks: int) -> None:
-    """Restrict the schema so that a small model cannot go wrong.
-
-    It fills in every field that it is offered, so it gets no optional ones. It does not learn from being told of a
-    fault, so its keys are numbered and can depend only on earlier keys, which rules out cycles.
-    """
-    keys = [f"t{number}" for number in range(1, max_tasks + 1)]
-
-    def numbered(index: int) -> dict[str, Any]:
-        needs = {"type": "array", "items": {"enum": keys[:index] or keys}, "maxItems": index}
-        fields = {"key": {"enum": [keys[index]]}} | {name: task[name] for name in ("title", "body", "assignee")}
-        return {"type": "object", "properties": fields | {"needs": needs}}
-
-    del plan["questions"], plan["only_mentioned"]
-    tasks = [numbered(index) for index in range(max_tasks)]
-    plan["tasks"] = {"type": "array", "prefixItems": tasks, "minItems": 1, "maxItems": max_tasks}
 
 
 def _shape_faults(draft: Draft, may_ask: bool) -> list[str]:
@@ -118,15 +96,6 @@ def ignored_mentions(draft: Draft, mentioned: Sequence[str]) -> list[str]:
         return []
     assigned = {profile_name(task.assignee) for task in draft.tasks}
     return [name for name in mentioned if name not in assigned]
-
-
-class Choice(Reply):
-    task: str
-
-
-def choice_schema(titles: Sequence[str]) -> type[Choice]:
-    one_of: Any = Literal[tuple(titles)]
-    return create_model("Choice", __base__=Choice, task=(one_of, ...))
 
 
 def profile_name(written: str) -> str:

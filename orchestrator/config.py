@@ -70,6 +70,8 @@ class ModelSettings(_Section):
     context_length: int | None = Field(default=None, gt=0)
     max_tokens: int | None = Field(default=None, gt=0)
     strategy: Literal["direct", "guided"] | None = None
+    # Unset means that only the embedded model is small.
+    small: bool | None = None
     reasoning_effort: str | bool = ""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
 

@@ -55,6 +55,11 @@ class Model(Protocol):
         """The local sentence encoder, if it is installed. It costs nothing to use, but may be slow to load."""
 
 
+def room_for_context(model: Model, characters: int) -> int:
+    """How many of `characters` of optional context to show. A small model reads slowly, and loses the card in more."""
+    return min(characters, 1500) if model.small else characters
+
+
 def _storable(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not contain a NUL character")

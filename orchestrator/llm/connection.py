@@ -70,7 +70,7 @@ class RecordedModel:
 
     @property
     def small(self) -> bool:
-        return self.endpoint.api == "embedded"
+        return self.endpoint.small
 
     def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
         try:

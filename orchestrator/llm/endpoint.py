@@ -86,6 +86,16 @@ class Endpoint:
         return f"{self.provider}:{self.model}" if self.model else self.provider
 
     @property
+    def small(self) -> bool:
+        """Whether the model gets the help that a small one needs."""
+        return self.api == "embedded" if self.settings.small is None else self.settings.small
+
+    @property
+    def weak_kind(self) -> str:
+        """What to call a model whose automatic plans a person should see first. Empty for any other."""
+        return "the embedded model" if self.api == "embedded" else "a small model" if self.small else ""
+
+    @property
     def effort(self) -> str:
         return effort if isinstance(effort := self.settings.reasoning_effort, str) else ""
 
@@ -157,7 +167,7 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
     return replace(
         endpoint,
         named_by_config=override is None and configured.names_a_model,
-        strategy=strategy or ("guided" if endpoint.api == "embedded" else "direct"),
+        strategy=strategy or ("guided" if endpoint.small else "direct"),
     )
 
 

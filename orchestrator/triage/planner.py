@@ -28,7 +28,7 @@ from orchestrator.triage.proposals import reason_to_wait, store_plan
 from orchestrator.triage.subject import Subject, read_subject, unchanged
 from orchestrator.workspaces.locating import base_for_planning
 from profiles.profile import Profile
-from prompts.model import Model
+from prompts.model import Model, room_for_context
 from prompts.overrides import HomeFileError
 from specifier.card import Card
 from specifier.specify import specify
@@ -40,7 +40,6 @@ SLOT_OF: dict[Verb, Slot] = {
 }
 
 _DIGEST_CHARACTERS = 12_000
-_SMALL_MODELS_DIGEST_CHARACTERS = 1500
 
 
 @dataclass(frozen=True)
@@ -182,7 +181,7 @@ class Planner:
         return plan.model_copy(update={"notes": notes, "feedback": card.feedback})
 
     def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
-        characters = _SMALL_MODELS_DIGEST_CHARACTERS if model.small else _DIGEST_CHARACTERS
+        characters = room_for_context(model, _DIGEST_CHARACTERS)
         digest = context.digest(subject.task, base, characters)
         card = replace(subject.card, house_rules=self.board.house_rules(), repository=digest)
         if not self.feedback:
@@ -212,8 +211,8 @@ class Planner:
         unvetted = ""
         if self.automatic and store.imports.has(subject.task.id):
             unvetted = "it is an automatic plan for an imported card"
-        elif self.automatic and self.connection.endpoint.api == "embedded":
-            unvetted = "it is an automatic plan by the embedded model"
+        elif self.automatic and (kind := self.connection.endpoint.weak_kind):
+            unvetted = f"it is an automatic plan by {kind}"
         elif self.automatic and not plan.is_risk_assessed:
             unvetted = "it is an automatic plan, and the model did not say whether each step can be taken back"
         if self.automatic and holder(store, subject.task.id):

@@ -167,7 +167,7 @@ def _checked(document: Any, subject: Subject, names: Sequence[str], max_tasks: i
     schema = (
         replan_schema(names, subject.subtask_states, max_tasks)
         if is_replan
-        else draft_schema(names, [], max_tasks, small=False, may_ask=False)
+        else draft_schema(names, [], max_tasks, may_ask=False)
     )
     try:
         draft = schema.model_validate(document)
