@@ -222,8 +222,13 @@ def test_a_killed_run_has_its_usage_so_far_and_can_be_resumed(program):
         is_killed.wait()
         return program.complete()
 
+    def is_saved():
+        # Claude Code writes its conversation a moment after it has gone on. Killed before that, it has none to resume.
+        saved = program.user.glob(".claude/projects/*/*.jsonl")
+        return program.name != "claude" or any(b'"tool_result"' in path.read_bytes() for path in saved)
+
     def has_worked(reading):
-        return is_asked.is_set() and (reading.usage or program.name in ("codex", "hermes"))
+        return is_asked.is_set() and (reading.usage or program.name in ("codex", "hermes")) and is_saved()
 
     try:
         killed = program.run(program.shell("sh lint"), hold, checks=["sh lint"], kill_when=has_worked)
