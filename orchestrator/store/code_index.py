@@ -1,0 +1,124 @@
+"""The index of a repository's files: a SQLite file that says which terms each version of a file holds.
+
+It is a cache, apart from every board, and may be deleted at any time. FTS5 would rank by the statistics of every
+version that it holds. With a plain table, a ranking depends only on the commit that is asked about.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import apsw
+
+T = TypeVar("T")
+
+# Raise this when the tables change, or what is taken from a file. It is in the file's name, so that two versions of
+# Triago can share a home.
+_FORMAT = 1
+_UNUSED_SECONDS = 30 * 24 * 3600
+_WAIT_MILLISECONDS = 120_000
+_SPARE_VERSIONS = 200
+
+_SETTINGS = "PRAGMA cache_size = -65536; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL"
+_TABLES = """
+CREATE TABLE IF NOT EXISTS files (
+    id INTEGER PRIMARY KEY, path BLOB NOT NULL, version TEXT NOT NULL, kind TEXT NOT NULL, length INTEGER NOT NULL
+);
+CREATE TABLE IF NOT EXISTS terms (
+    term TEXT NOT NULL, file INTEGER NOT NULL, count INTEGER NOT NULL, PRIMARY KEY (term, file)
+) WITHOUT ROWID;
+"""
+
+
+class IndexedFile(NamedTuple):
+    id: int
+    path: str
+    kind: str
+    # In words.
+    length: int
+
+
+class CodeIndex:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        porter = connection.fts5_tokenizer("porter", ["unicode61"])
+
+        def stem(word: str) -> str:
+            parts = porter(word.encode(), apsw.FTS5_TOKENIZE_AUX, None, include_offsets=False, include_colocated=False)
+            return "".join(map(str, parts))
+
+        # SQLite's stemmer is many times quicker than the one in pure Python.
+        self.stem: Callable[[str], str] = cache(stem)
+
+    def files(self, versions: Mapping[str, str]) -> dict[str, IndexedFile]:
+        """Those of the given versions that are indexed, by path."""
+        rows = self._connection.execute("SELECT id, path, version, kind, length FROM files")
+        return {
+            path: IndexedFile(file_id, path, kind, length)
+            for file_id, raw, version, kind, length in rows
+            if versions.get(path := os.fsdecode(raw)) == version
+        }
+
+    def add(self, path: str, version: str, kind: str, length: int, terms: Mapping[str, int]) -> IndexedFile:
+        sql = "INSERT INTO files (path, version, kind, length) VALUES (?, ?, ?, ?)"
+        self._connection.execute(sql, (os.fsencode(path), version, kind, length))
+        file_id = self._connection.last_insert_rowid()
+        rows = [(term, file_id, count) for term, count in terms.items()]
+        self._connection.executemany("INSERT INTO terms VALUES (?, ?, ?)", rows)
+        return IndexedFile(file_id, path, kind, length)
+
+    def counts(self, term: str) -> list[tuple[int, int]]:
+        """How often each version of a file holds the term, by the file's id."""
+        return list(self._connection.execute("SELECT file, count FROM terms WHERE term = ?", (term,)))
+
+    def prune(self, current: Iterable[IndexedFile]) -> None:
+        """Forget other versions, once they outnumber the current ones. That is rare, because it scans every term."""
+        kept = {file.id for file in current}
+        others = [row for row in self._connection.execute("SELECT id FROM files") if row[0] not in kept]
+        if len(others) > len(kept) + _SPARE_VERSIONS:
+            self._connection.executemany("DELETE FROM files WHERE id = ?", others)
+            self._connection.execute("DELETE FROM terms WHERE file NOT IN (SELECT id FROM files)")
+
+
+def with_index(folder: Path, repository: str, work: Callable[[CodeIndex], T]) -> T:
+    """Do `work` on a repository's index in one transaction, so that two processes never index the same files.
+
+    A damaged index is made again. If none can be kept in `folder`, a temporary one is used.
+    """
+    path = folder / f"{sha256(os.fsencode(repository)).hexdigest()[:20]}-{_FORMAT}.db"
+    with suppress(OSError, apsw.Error):
+        try:
+            return _in_transaction(_opened(path), work)
+        except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError):
+            path.unlink(missing_ok=True)
+            return _in_transaction(_opened(path), work)
+    return _in_transaction(apsw.Connection(""), work)
+
+
+def _in_transaction(connection: apsw.Connection, work: Callable[[CodeIndex], T]) -> T:
+    with closing(connection):
+        connection.set_busy_timeout(_WAIT_MILLISECONDS)
+        connection.execute(f"{_SETTINGS}; BEGIN IMMEDIATE; {_TABLES}").fetchall()
+        result = work(CodeIndex(connection))
+        connection.execute("COMMIT")
+        return result
+
+
+def _opened(path: Path) -> apsw.Connection:
+    """Open an index, make it private and mark it as used. Delete the indexes that have long been unused."""
+    # A question must not create the home: a home that exists gets no starter profiles.
+    path.parent.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    connection = apsw.Connection(str(path))
+    path.chmod(0o600)
+    os.utime(path)
+    for other in path.parent.glob("*.db*"):
+        with suppress(FileNotFoundError):
+            if time.time() - other.stat().st_mtime > _UNUSED_SECONDS:
+                other.unlink()
+    return connection

@@ -1,0 +1,253 @@
+"""Ranks a repository's files by how likely a card is to concern them. No model is asked.
+
+Four kinds of evidence add up: the card's words in a file's text (BM25), in the names that it defines, and in its path;
+and the card naming the file outright, by a path, a dotted module or a traceback.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache, partial
+
+from orchestrator.board.board import Board
+from orchestrator.domain import Task
+from orchestrator.errors import WorkspaceError
+from orchestrator.home import Home
+from orchestrator.store.code_index import CodeIndex, IndexedFile, with_index
+from orchestrator.store.store import Store
+from orchestrator.triage.outline import definitions, is_prose
+from orchestrator.workspaces.git import printable
+from orchestrator.workspaces.tracked import TrackedFiles, tracked_for
+
+
+class Kind(StrEnum):
+    SOURCE = "source"
+    TEST = "test"
+    PROSE = "prose"
+    # Generated, vendored or huge. It is found only if the card names it, and its text is never shown.
+    UNREAD = "unread"
+    BINARY = "binary"
+
+
+# The index holds every field's terms together, each behind one of these letters.
+_WORD, _DEFINED, _IN_DEFINED, _IN_PATH = "wdnp"
+_FIELD_WEIGHTS = {_WORD: 1.0, _DEFINED: 1.0, _IN_DEFINED: 0.3, _IN_PATH: 1.0}
+_TITLE_WEIGHT = 3
+# What it is worth to be named outright, as a share of the best score from terms.
+_NAMED_WEIGHT = 0.6
+# Tests and documents repeat a card's words more than the code that has to change does.
+_SUPPORTING_WEIGHT = 0.5
+# BM25's usual constants.
+_K1, _B = 1.2, 0.75
+
+_CARD_CHARACTERS = 50_000
+_LONGEST_NAME = 60
+_MINIFIED_LINE = 500
+
+_IDENTIFIER = re.compile(r"[^\W\d]\w+")
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+# The words of an identifier. Scripts without spaces are cut into overlapping pairs of characters.
+_PART = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([A-Z]{{2,}}(?![a-z])|[A-Z]?[^\W\dA-Z_{_UNSPACED}]+)")
+_REFERENCE = re.compile(r"[\w@+-]++(?:(?:[./\\]|::)[\w@+-]++)+")
+_SEPARATOR = re.compile(r"[./\\]|::")
+_PACKAGE_FILES = ("__init__", "index", "mod")
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a about also am an and any are as at be because been but by can could did do does for from had has have how
+        if in into is it its just like me my no not of on one or our should so some such than that the their them
+        then there these they think this to us was we were what when where which while who why will with would
+        you your""",
+    )
+)
+
+_FOREIGN_PATH = re.compile(
+    r"(^|/)(node_modules|bower_components|site-packages|_?vendor(ed)?|third[_-]?party|Pods|dist|__snapshots__)/"
+    r"|([.-]min\.(js|css)|\.(map|lock|po|pot|svg|snap|pb\.(go|cc|h))|_pb2(_grpc)?\.pyi?|-lock\.(json|yaml)|(^|/)go\.sum)$"
+)
+_GENERATED_HEADER = re.compile(r"@generated|generated\b.{0,120}?do not (edit|modify)", re.IGNORECASE | re.DOTALL)
+# A folder named `test` deep in a package is often a library for testing, which is code like any other.
+_TEST_PATH = re.compile(
+    r"(^|/)(tests|__tests__|testdata|fixtures|benchmarks)/|(^|(^|/)src/)(test|spec)/|(^|/)(test_[^/]*|conftest\.py)$"
+    r"|([._-](test|spec)|[a-z]Tests?)\.\w+$"
+)
+_TITLE_ASKS_FOR = {
+    Kind.TEST: re.compile(r"\b(tests?|flaky|coverage|benchmarks?)\b", re.IGNORECASE),
+    Kind.PROSE: re.compile(r"\b(docs?|document(ation)?|readme|changelog|guide|tutorial|typo)\b", re.IGNORECASE),
+}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    # Best first.
+    files: list[IndexedFile]
+    # What each of the card's words and identifiers counts for, in lower case. Rare ones count for more.
+    weights: Mapping[str, float]
+
+
+def relevant_files(board: Board, store: Store, task: Task, limit: int = 10) -> list[str]:
+    """The paths that the card most likely concerns, best first. Empty if it has no repository on this host."""
+    if (tracked := tracked_for(board, store, task)) is None:
+        return []
+    body = "\n".join([task.body or "", *(comment.body for comment in store.comments.without_notes(task.id))])
+    try:
+        return [printable(file.path) for file in rank(board.home, tracked, task.title, body, limit).files]
+    except WorkspaceError:
+        return []
+
+
+def rank(home: Home, tracked: TrackedFiles, title: str, body: str, limit: int) -> Ranking:
+    """Bring the index up to date with `tracked`, and rank its files. This may raise WorkspaceError."""
+    if not tracked.readable:
+        return Ranking([], {})
+    search = partial(_search, tracked, title, body[:_CARD_CHARACTERS], limit)
+    return with_index(home.state_folder / "code-index", tracked.origin, search)
+
+
+def words_in(text: str) -> set[str]:
+    """The identifiers in a text and the words that they are made of, in lower case."""
+    return {word for name in set(_IDENTIFIER.findall(text)) for word in _words_of(name)}
+
+
+def _words_of(identifier: str) -> list[str]:
+    """`parseHTTPDate` gives parse, http, date and parsehttpdate. So does `parse_http_date`."""
+    parts = [(pair or word).lower() for pair, word in _PART.findall(identifier)]
+    words = dict.fromkeys([*parts, _whole(identifier)])
+    return [word for word in words if 1 < len(word) <= _LONGEST_NAME and word not in _STOP_WORDS]
+
+
+def _whole(identifier: str) -> str:
+    return identifier.replace("_", "").lower()
+
+
+class _Terms:
+    """Turns text into the index's terms."""
+
+    def __init__(self, stem: Callable[[str], str]) -> None:
+        self._stems = cache(lambda identifier: {stem(word) for word in _words_of(identifier)})
+
+    def of_file(self, path: str, text: str) -> tuple[dict[str, int], int]:
+        """A file's terms with their counts, and its length in words."""
+        identifiers = Counter(_IDENTIFIER.findall(text))
+        names = Counter(name for one in definitions(path, text) for name in _IDENTIFIER.findall(one.name))
+        folder, _, file = printable(path).rpartition("/")
+        in_path = Counter(_IDENTIFIER.findall(folder) + 2 * _IDENTIFIER.findall(file.rpartition(".")[0] or file))
+        terms = self._stemmed(_WORD, identifiers) | self._stemmed(_IN_DEFINED, names) | self._stemmed(_IN_PATH, in_path)
+        return terms | {_DEFINED + name: 1 for name in names if len(name) <= _LONGEST_NAME}, identifiers.total()
+
+    def of_card(self, title: str, body: str) -> dict[str, float]:
+        """Each term to look for, with its weight. A term that the body repeats counts for more, up to a point."""
+        weights: dict[str, float] = defaultdict(float)
+        for text, weight in ((title, _TITLE_WEIGHT), (body, 1)):
+            identifiers = Counter(_IDENTIFIER.findall(text))
+            terms = {_DEFINED + name: count for name, count in identifiers.items() if name not in _STOP_WORDS}
+            for field in (_WORD, _IN_DEFINED, _IN_PATH):
+                terms |= self._stemmed(field, identifiers)
+            for term, count in terms.items():
+                weights[term] += weight * _saturated(count)
+        return weights
+
+    def _stemmed(self, field: str, identifiers: Mapping[str, int]) -> dict[str, int]:
+        counts: dict[str, int] = defaultdict(int)
+        for identifier, count in identifiers.items():
+            for stem in self._stems(identifier):
+                counts[stem] += count
+        return {field + stem: count for stem, count in counts.items()}
+
+
+def _search(tracked: TrackedFiles, title: str, body: str, limit: int, index: CodeIndex) -> Ranking:
+    terms = _Terms(index.stem)
+    files = {file.id: file for file in _updated(index, tracked, terms) if file.kind != Kind.BINARY}
+    lengths = {file.id: file.length for file in files.values() if file.kind != Kind.UNREAD}
+    usual_length = sum(lengths.values()) / (len(lengths) or 1) or 1
+    scores: dict[int, float] = defaultdict(float)
+    worth = {}
+    for term, weight in sorted(terms.of_card(title, body).items()):
+        counts = [(file, count) for file, count in index.counts(term) if file in lengths]
+        rarity = math.log(1 + (len(lengths) - len(counts) + 0.5) / (len(counts) + 0.5))
+        worth[term] = _FIELD_WEIGHTS[term[0]] * weight * rarity
+        is_scaled = term[0] in (_WORD, _IN_DEFINED)
+        for file, count in counts:
+            scores[file] += worth[term] * _saturated(count, lengths[file] / usual_length if is_scaled else 1)
+    for kind, asks in _TITLE_ASKS_FOR.items():
+        for file in () if asks.search(title) else scores:
+            scores[file] *= _SUPPORTING_WEIGHT if files[file].kind == kind else 1
+    best = max(scores.values(), default=1)
+    for file, certainty in _named(f"{title}\n{body}", files.values()).items():
+        scores[file] += _NAMED_WEIGHT * best * certainty
+    ranked = sorted(scores, key=lambda file: (-scores[file], files[file].path))[:limit]
+    weights = {word: worth.get(_WORD + index.stem(word), 0) for word in words_in(f"{title}\n{body}")}
+    return Ranking([files[file] for file in ranked], weights)
+
+
+def _saturated(count: int, relative_length: float = 1) -> float:
+    return count * (_K1 + 1) / (count + _K1 * (1 - _B + _B * relative_length))
+
+
+def _updated(index: CodeIndex, tracked: TrackedFiles, terms: _Terms) -> list[IndexedFile]:
+    """The index's record of each readable file. Only versions that it has not seen are read."""
+    versions = tracked.readable
+    files = index.files(versions)
+    if new := [path for path in versions if path not in files]:
+        own = [path for path in new if not _FOREIGN_PATH.search(path)]
+        marked = tracked.marked_foreign(own)
+        for path, text in tracked.texts([path for path in own if path not in marked]):
+            kind = _kind(path, text)
+            found, length = terms.of_file(path, text) if text is not None and kind != Kind.UNREAD else ({}, 0)
+            files[path] = index.add(path, versions[path], kind, length, found)
+        files |= {path: index.add(path, versions[path], Kind.UNREAD, 0, {}) for path in new if path not in files}
+        index.prune(files.values())
+    return list(files.values())
+
+
+def _kind(path: str, text: str | None) -> Kind:
+    if text is None:
+        return Kind.BINARY
+    if _GENERATED_HEADER.search(text[:500]):
+        return Kind.UNREAD
+    if is_prose(path):
+        return Kind.PROSE
+    if len(text) > _MINIFIED_LINE * (text.count("\n") + 2):
+        return Kind.UNREAD
+    return Kind.TEST if _TEST_PATH.search(path) else Kind.SOURCE
+
+
+def _named(text: str, files: Iterable[IndexedFile]) -> dict[int, float]:
+    """The files that a text names, each with a certainty of up to 1. A name that fits several is shared among them."""
+    by_last_part: dict[str, list[tuple[int, list[str]]]] = defaultdict(list)
+    for file in files:
+        for parts in _spellings(file.path):
+            by_last_part[parts[-1]].append((file.id, parts))
+    certainties: dict[int, float] = {}
+    for reference in set(_REFERENCE.findall(text)):
+        parts = _SEPARATOR.split(reference)
+        # A module may be followed by a name inside it, so the match may end anywhere. The last that matches is taken.
+        for end in range(len(parts), 1, -1):
+            shared = [
+                (_shared_end(parts, end, own), file)
+                for file, own in by_last_part.get(parts[end - 1], ())
+                if own[-2:-1] == [parts[end - 2]]
+            ]
+            if shared:
+                longest = max(shared)[0]
+                fitting = {file for length, file in shared if length == longest}
+                certainties |= {one: max(certainties.get(one, 0), 1 / len(fitting)) for one in fitting}
+                break
+    # A long traceback names many files, and says less about each.
+    dilution = math.sqrt(max(1, sum(certainties.values())))
+    return {file: certainty / dilution for file, certainty in certainties.items()}
+
+
+def _spellings(path: str) -> Iterator[list[str]]:
+    """The parts of a file's name as a path, as a module, and as the package that it stands for."""
+    yield (parts := _SEPARATOR.split(path))
+    if len(parts) > 2 and "." in path.rpartition("/")[2]:
+        yield parts[:-2] if parts[-2] in _PACKAGE_FILES else parts[:-1]
+
+
+def _shared_end(parts: list[str], end: int, own: list[str]) -> int:
+    most = min(end, len(own))
+    return next((count for count in range(most) if parts[end - 1 - count] != own[-1 - count]), most)

@@ -1,0 +1,179 @@
+"""The tracked files of a task's repository: at a worktree's base commit, or in a `dir:` folder as they are now."""
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+
+from orchestrator.board.board import Board
+from orchestrator.credentials import SECRET_FILE
+from orchestrator.domain import Task, Workspace
+from orchestrator.errors import WorkspaceError
+from orchestrator.secrecy.redacting import redacted
+from orchestrator.store.store import Store
+from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.locating import lookup
+
+LARGEST_READ = 1_000_000
+_BATCH_BYTES = 8_000_000
+_BINARY_SAMPLE = 8000
+
+
+class TrackedFiles(ABC):
+    """Any method may raise WorkspaceError."""
+
+    # Names the repository or folder, whatever the commit.
+    origin: str
+
+    def __init__(self, git: Git) -> None:
+        self._git = git
+
+    @property
+    @abstractmethod
+    def entries(self) -> dict[str, str | None]:
+        """Every tracked path, with a version that changes when its content does.
+
+        The version is None for what is never read: a submodule, or a symbolic link, which could lead to any file.
+        """
+
+    @abstractmethod
+    def _ignored(self) -> set[str]: ...
+
+    @abstractmethod
+    def _contents(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]: ...
+
+    @cached_property
+    def shown(self) -> dict[str, str | None]:
+        """The entries that a model may be told of: all but the ignored, and those that are named like secrets."""
+        ignored = self._ignored()
+        secret = set(filter(SECRET_FILE.fullmatch, {part for path in self.entries for part in path.split("/")}))
+        return {
+            path: version
+            for path, version in self.entries.items()
+            if path not in ignored and secret.isdisjoint(path.split("/"))
+        }
+
+    @cached_property
+    def readable(self) -> dict[str, str]:
+        return {path: version for path, version in self.shown.items() if version}
+
+    def texts(self, paths: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+        """Each readable file's text, with its likely secrets hidden, or None if it is binary.
+
+        A file that is over `LARGEST_READ` bytes, or cannot be read, is passed over.
+        """
+        for path, content in self._contents([path for path in paths if path in self.readable]):
+            is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+            if not is_wide and b"\0" in content[:_BINARY_SAMPLE]:
+                yield path, None
+            else:
+                text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+                yield path, redacted(text.replace("\0", "").replace("\r\n", "\n"))
+
+    def marked_foreign(self, paths: Sequence[str]) -> set[str]:
+        """The paths that .gitattributes marks as generated or vendored."""
+        return {
+            path
+            for attribute in ("linguist-generated", "linguist-vendored")
+            for path, value in self._git.attribute(attribute, paths).items()
+            if value in ("set", "true")
+        }
+
+    def _ignored_among(self, *options: str) -> set[str]:
+        listed = self._git.ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *options)
+        return set((listed or "").split("\0"))
+
+
+class _InCommit(TrackedFiles):
+    def __init__(self, repository: str, commit: str) -> None:
+        # A partial clone would otherwise download each file that it lacks.
+        super().__init__(Git.at(Path(repository)).with_variables(GIT_NO_LAZY_FETCH="1"))
+        self.origin, self._commit = repository, commit
+
+    @cached_property
+    def entries(self) -> dict[str, str | None]:
+        lines = (line.split("\t", 1) for line in self._git.names("ls-tree", "-r", "-z", self._commit))
+        return {path: details.split()[2] if details.startswith("100") else None for details, path in lines}
+
+    def _ignored(self) -> set[str]:
+        return self._ignored_among(f"--with-tree={self._commit}")
+
+    def _contents(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        if not paths:
+            return
+        answers = self._git("cat-file", "--batch-check=%(objectsize)", stdin=self._blobs(paths)).split("\n")
+        sizes = {p: int(size) for p, size in zip(paths, answers, strict=True) if size.isdigit()}
+        total, batch_of = 0, {}
+        for path, size in sizes.items():
+            if size <= LARGEST_READ:
+                batch_of[path] = (total := total + size) // _BATCH_BYTES
+        for _, grouped in groupby(batch_of, batch_of.get):
+            batch, end = list(grouped), -1
+            output = os.fsencode(self._git("cat-file", "--batch", stdin=self._blobs(batch)))
+            for path in batch:
+                # Each blob comes after a line about it, and before a newline.
+                start = output.index(b"\n", end + 1) + 1
+                yield path, output[start : (end := start + sizes[path])]
+
+    def _blobs(self, paths: Sequence[str]) -> str:
+        return "".join(f"{self.entries[path]}\n" for path in paths)
+
+
+class _InFolder(TrackedFiles):
+    def __init__(self, folder: str) -> None:
+        super().__init__(Git(Path(os.path.realpath(folder))))
+        self.origin = f"dir:{self._git.folder}"
+
+    @cached_property
+    def entries(self) -> dict[str, str | None]:
+        paths, top = self._git.names("ls-files", "-z"), self._git.folder
+        # A folder may have been replaced by a link since git last looked.
+        real = {
+            one for one in {path.rpartition("/")[0] for path in paths} if os.path.realpath(top / one) == str(top / one)
+        }
+        found: dict[str, str | None] = {}
+        for path in paths:
+            with suppress(OSError):
+                facts = os.lstat(f"{top}/{path}")
+                is_plain = stat.S_ISREG(facts.st_mode) and path.rpartition("/")[0] in real
+                found[path] = f"{facts.st_size}:{facts.st_mtime_ns}:{facts.st_ctime_ns}" if is_plain else None
+        return found
+
+    def _ignored(self) -> set[str]:
+        return self._ignored_among()
+
+    def _contents(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        for path in paths:
+            with suppress(OSError), (self._git.folder / path).open("rb") as file:
+                if len(content := file.read(LARGEST_READ + 1)) <= LARGEST_READ:
+                    yield path, content
+
+
+def tracked_at(task: Task, base: Workspace | None) -> TrackedFiles | None:
+    """The files at a worktree task's `base`, or in the folder of a `dir:` task."""
+    if base:
+        return _InCommit(str(base.repository), str(base.base_commit))
+    return _InFolder(task.workspace_path) if task.workspace_kind == "dir" and task.workspace_path else None
+
+
+def tracked_for(board: Board, store: Store, task: Task) -> TrackedFiles | None:
+    """The files that the task starts from, or would if it started now. This writes nothing."""
+    if task.workspace_kind != "worktree":
+        return tracked_at(task, None)
+    try:
+        workspace = lookup(board, store, task)
+        if not (workspace.state and workspace.repository):
+            return None
+        commit = workspace.base_commit
+        if not commit and (root := store.parts.root(task.id)):
+            shared = store.workspaces.of(root.id)
+            if (shared.repository, shared.base_branch) == (workspace.repository, workspace.base_branch):
+                commit = shared.base_commit
+        commit = commit or Git.at(Path(workspace.repository)).tip_of(str(workspace.base_branch))
+    except WorkspaceError:
+        return None
+    return _InCommit(workspace.repository, commit) if commit else None
