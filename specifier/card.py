@@ -34,6 +34,8 @@ class Card:
     feedback: tuple[str, ...] = ()
     # The name, type and size of each attached file.
     attachments: tuple[str, ...] = ()
+    # Outlines and excerpts of the repository's files that the card most likely concerns.
+    code: str = ""
 
     @property
     def text(self) -> str:

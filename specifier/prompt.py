@@ -14,10 +14,13 @@ _SAMPLE_CHARACTERS = 1000
 
 
 def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples: tuple[Example, ...] = ()) -> Prompt:
-    """Build a prompt about a card, with a shorter version that leaves out the repository's summary."""
+    """Build a prompt about a card, with shorter versions that leave out its code, and then its repository too."""
     leaner = None
     if card.repository:
-        leaner = Prompt(system, request(replace(card, repository="")), examples, left_out="the repository's files")
+        bare = replace(card, repository="", code="")
+        leaner = Prompt(system, request(bare), examples, left_out="the repository's files")
+    if card.code:
+        leaner = Prompt(system, request(replace(card, code="")), examples, leaner, left_out="the excerpts of code")
     return Prompt(system, request(card), examples, leaner)
 
 

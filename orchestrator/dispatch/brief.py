@@ -37,9 +37,12 @@ class _Handoff:
     attachments: list[Attachment]
 
 
-def worker_context(board: Board, store: Store, task_id: str, patch_characters: int = PATCH_CHARACTERS) -> str:
+def worker_context(
+    board: Board, store: Store, task_id: str, patch_characters: int = PATCH_CHARACTERS, *, hurried: bool = False
+) -> str:
+    """`hurried` is for a dispatcher's tick, which must not wait for a large repository to be indexed."""
     so_far = _work_so_far(board, store, store.tasks.get(task_id), patch_characters)
-    return f"{_context(board, store, task_id)}\n\n{so_far}".rstrip()
+    return f"{_context(board, store, task_id, hurried)}\n\n{so_far}".rstrip()
 
 
 def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) -> str:
@@ -58,9 +61,10 @@ def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) 
     return render("work_so_far.md", task=task, excerpts=excerpts, results=shown, skipped=skipped, wanted=wanted)
 
 
-def _context(board: Board, store: Store, task_id: str) -> str:
+def _context(board: Board, store: Store, task_id: str, hurried: bool) -> str:
     detail = details.detail(store, task_id)
     task = detail.task
+    files, guides = ([], []) if detail.steps else _starting_points(board, store, task, hurried)
 
     def handoffs(tasks: list[Task]) -> list[_Handoff]:
         return [
@@ -80,6 +84,8 @@ def _context(board: Board, store: Store, task_id: str) -> str:
         house_rules=board.house_rules(),
         check="\n".join(checks.checks_of(store, task)),
         facts=_facts(task),
+        files=files,
+        guides=guides,
         git_notes=_git_notes(store, task),
         attachments=detail.attachments,
         originals=detail.originals,
@@ -93,6 +99,15 @@ def _context(board: Board, store: Store, task_id: str) -> str:
         attempts=[run for run in detail.runs if run.ended_at is not None],
         comments=[comment for comment in detail.comments if not comment.is_note],
     )
+
+
+def _starting_points(board: Board, store: Store, task: Task, hurried: bool) -> tuple[list[str], list[str]]:
+    if task.workspace_kind == "scratch":
+        return [], []
+    # Imported here, so that the brief of a task with no repository stays quick.
+    from orchestrator.triage.code_search import starting_points
+
+    return starting_points(board, store, task, hurried=hurried)
 
 
 def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) -> str | None:

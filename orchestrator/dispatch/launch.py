@@ -105,7 +105,8 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
     brief = board.brief_file(task.id, task.current_run_id or 0)
     with store.snapshot():
-        context, is_root = worker_context(board, store, task.id), bool(store.parts.subtasks(task.id))
+        context = worker_context(board, store, task.id, hurried=task.workspace_kind != "worktree")
+        is_root = bool(store.parts.subtasks(task.id))
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
     resume = metering.conversation_to_resume(store, task, lane.name)
     if resume and lane.name == "hermes" and newer_workers.runs_in_gateway(lane.argv[0]):

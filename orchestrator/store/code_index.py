@@ -21,7 +21,6 @@ T = TypeVar("T")
 # Triago can share a home.
 _FORMAT = 1
 _UNUSED_SECONDS = 30 * 24 * 3600
-_WAIT_MILLISECONDS = 120_000
 _SPARE_VERSIONS = 200
 
 _SETTINGS = "PRAGMA cache_size = -65536; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL"
@@ -85,24 +84,24 @@ class CodeIndex:
             self._connection.execute("DELETE FROM terms WHERE file NOT IN (SELECT id FROM files)")
 
 
-def with_index(folder: Path, repository: str, work: Callable[[CodeIndex], T]) -> T:
+def with_index(folder: Path, repository: str, work: Callable[[CodeIndex], T], *, wait_seconds: int) -> T:
     """Do `work` on a repository's index in one transaction, so that two processes never index the same files.
 
-    A damaged index is made again. If none can be kept in `folder`, a temporary one is used.
+    A damaged index is made again. If none can be kept in `folder`, or it stays busy, a temporary one is used.
     """
     path = folder / f"{sha256(os.fsencode(repository)).hexdigest()[:20]}-{_FORMAT}.db"
     with suppress(OSError, apsw.Error):
         try:
-            return _in_transaction(_opened(path), work)
+            return _in_transaction(_opened(path), work, wait_seconds)
         except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError):
             path.unlink(missing_ok=True)
-            return _in_transaction(_opened(path), work)
-    return _in_transaction(apsw.Connection(""), work)
+            return _in_transaction(_opened(path), work, wait_seconds)
+    return _in_transaction(apsw.Connection(""), work, wait_seconds)
 
 
-def _in_transaction(connection: apsw.Connection, work: Callable[[CodeIndex], T]) -> T:
+def _in_transaction(connection: apsw.Connection, work: Callable[[CodeIndex], T], wait_seconds: int) -> T:
     with closing(connection):
-        connection.set_busy_timeout(_WAIT_MILLISECONDS)
+        connection.set_busy_timeout(1000 * wait_seconds)
         connection.execute(f"{_SETTINGS}; BEGIN IMMEDIATE; {_TABLES}").fetchall()
         result = work(CodeIndex(connection))
         connection.execute("COMMIT")

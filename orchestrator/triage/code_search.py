@@ -8,11 +8,15 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache, partial
+from functools import cache
+from itertools import zip_longest
+from pathlib import PurePosixPath
 
 from orchestrator.board.board import Board
+from orchestrator.board.details import originals
 from orchestrator.domain import Task
 from orchestrator.errors import WorkspaceError
 from orchestrator.home import Home
@@ -42,6 +46,11 @@ _NAMED_WEIGHT = 0.6
 _SUPPORTING_WEIGHT = 0.5
 # BM25's usual constants.
 _K1, _B = 1.2, 0.75
+
+_WAIT_SECONDS, _HURRIED_WAIT_SECONDS = 120, 1
+_MOST_READ_IN_A_HURRY = 1000
+_MOST_IN_BRIEF = 10
+_AGENT_GUIDES = ("agents.md", "claude.md")
 
 _CARD_CHARACTERS = 50_000
 _LONGEST_NAME = 60
@@ -90,26 +99,58 @@ class Ranking:
 
 def relevant_files(board: Board, store: Store, task: Task, limit: int = 10) -> list[str]:
     """The paths that the card most likely concerns, best first. Empty if it has no repository on this host."""
-    if (tracked := tracked_for(board, store, task)) is None:
-        return []
-    body = "\n".join([task.body or "", *(comment.body for comment in store.comments.without_notes(task.id))])
-    try:
-        return [printable(file.path) for file in rank(board.home, tracked, task.title, body, limit).files]
-    except WorkspaceError:
-        return []
+    with suppress(WorkspaceError):
+        if tracked := tracked_for(board, store, task):
+            return [printable(file.path) for file in rank(board.home, tracked, *_text_of(store, task), limit).files]
+    return []
 
 
-def rank(home: Home, tracked: TrackedFiles, title: str, body: str, limit: int) -> Ranking:
-    """Bring the index up to date with `tracked`, and rank its files. This may raise WorkspaceError."""
+def starting_points(board: Board, store: Store, task: Task, *, hurried: bool) -> tuple[list[str], list[str]]:
+    """For a brief: the files that the task or its root most likely concerns, and the guides that apply to them."""
+    with suppress(WorkspaceError):
+        if tracked := tracked_for(board, store, task):
+            rankings = [
+                rank(board.home, tracked, *_text_of(store, card), _MOST_IN_BRIEF, hurried=hurried).files
+                for card in filter(None, [task, store.parts.root(task.id)])
+            ]
+            in_turn = dict.fromkeys(file.path for files in zip_longest(*rankings) for file in files if file)
+            paths = list(in_turn)[:_MOST_IN_BRIEF]
+            return list(map(printable, paths)), list(map(printable, agent_guides(tracked, paths)))
+    return [], []
+
+
+def rank(home: Home, tracked: TrackedFiles, title: str, body: str, limit: int, *, hurried: bool = False) -> Ranking:
+    """Bring the index up to date with `tracked`, and rank its files. This may raise WorkspaceError.
+
+    A `hurried` caller gets no files if it would have to wait for a large repository to be indexed.
+    """
+
+    def search(index: CodeIndex) -> Ranking:
+        terms = _Terms(index.stem)
+        files = _updated(index, tracked, terms, _MOST_READ_IN_A_HURRY if hurried else math.inf)
+        return _ranked(index, terms, files, title, body[:_CARD_CHARACTERS], limit)
+
     if not tracked.readable:
         return Ranking([], {})
-    search = partial(_search, tracked, title, body[:_CARD_CHARACTERS], limit)
-    return with_index(home.state_folder / "code-index", tracked.origin, search)
+    wait = _HURRIED_WAIT_SECONDS if hurried else _WAIT_SECONDS
+    return with_index(home.state_folder / "code-index", tracked.origin, search, wait_seconds=wait)
+
+
+def agent_guides(tracked: TrackedFiles, paths: Iterable[str]) -> list[str]:
+    """Each AGENTS.md and CLAUDE.md at the top of the repository, or in a folder above one of `paths`."""
+    folders = {PurePosixPath(), *(folder for path in paths for folder in PurePosixPath(path).parents)}
+    guides = (path for path in tracked.readable if path.rpartition("/")[2].lower() in _AGENT_GUIDES)
+    return [path for path in guides if PurePosixPath(path).parent in folders]
 
 
 def words_in(text: str) -> set[str]:
     """The identifiers in a text and the words that they are made of, in lower case."""
     return {word for name in set(_IDENTIFIER.findall(text)) for word in _words_of(name)}
+
+
+def _text_of(store: Store, task: Task) -> tuple[str, str]:
+    comments = (comment.body for comment in store.comments.without_notes(task.id))
+    return task.title, "\n".join([task.body or "", *map(str, originals(store, task)), *comments])
 
 
 def _words_of(identifier: str) -> list[str]:
@@ -158,9 +199,8 @@ class _Terms:
         return {field + stem: count for stem, count in counts.items()}
 
 
-def _search(tracked: TrackedFiles, title: str, body: str, limit: int, index: CodeIndex) -> Ranking:
-    terms = _Terms(index.stem)
-    files = {file.id: file for file in _updated(index, tracked, terms) if file.kind != Kind.BINARY}
+def _ranked(index: CodeIndex, terms: _Terms, indexed: list[IndexedFile], title: str, body: str, limit: int) -> Ranking:
+    files = {file.id: file for file in indexed if file.kind != Kind.BINARY}
     lengths = {file.id: file.length for file in files.values() if file.kind != Kind.UNREAD}
     usual_length = sum(lengths.values()) / (len(lengths) or 1) or 1
     scores: dict[int, float] = defaultdict(float)
@@ -187,12 +227,14 @@ def _saturated(count: int, relative_length: float = 1) -> float:
     return count * (_K1 + 1) / (count + _K1 * (1 - _B + _B * relative_length))
 
 
-def _updated(index: CodeIndex, tracked: TrackedFiles, terms: _Terms) -> list[IndexedFile]:
-    """The index's record of each readable file. Only versions that it has not seen are read."""
+def _updated(index: CodeIndex, tracked: TrackedFiles, terms: _Terms, most_read: float) -> list[IndexedFile]:
+    """The index's record of each readable file, or of none if more than `most_read` are new to it."""
     versions = tracked.readable
     files = index.files(versions)
     if new := [path for path in versions if path not in files]:
         own = [path for path in new if not _FOREIGN_PATH.search(path)]
+        if len(own) > most_read:
+            return []
         marked = tracked.marked_foreign(own)
         for path, text in tracked.texts([path for path in own if path not in marked]):
             kind = _kind(path, text)

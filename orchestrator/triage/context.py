@@ -1,30 +1,35 @@
-"""What the planner learns beyond the card: a digest of its repository's tracked files, and cards that look alike."""
+"""What the planner is shown of a card's repository: a digest of the whole, and the code that the card concerns."""
 
-import os
 import re
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 
 from decomposer.plan import Plan
-from orchestrator.credentials import SECRET_FILE
 from orchestrator.domain import Task, Workspace
 from orchestrator.errors import WorkspaceError
+from orchestrator.home import Home
+from orchestrator.secrecy.known import Known
+from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
-from orchestrator.workspaces.git import Git, printable
+from orchestrator.triage.code_search import Kind, agent_guides, rank
+from orchestrator.triage.excerpts import excerpt
+from orchestrator.workspaces.git import printable
+from orchestrator.workspaces.tracked import TrackedFiles, tracked_at
+from specifier.card import Card
 
-_GUIDES = re.compile(r"readme(\.(md|rst|txt))?|agents\.md", re.IGNORECASE)
-# Finds likely secrets, by their own shape (`sk-...`) or by the name before them (`password=...`). It may miss some.
-_SECRET_TEXT = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\Z)"
-    r"|\b(sk|pk|rk|gh[a-z]|github_pat|glpat|xox[a-z]|hf|xai)[-_][\w-]{12,}|\b(AKIA|AIza|eyJ)[\w.-]{16,}"
-    r"|(?<=://)[^/\s:@]*:[^/\s@]+(?=@)"
-    r"|(?P<name>(?i:((?<!primary )(?<!foreign )key|token|secret|pass(word|wd)?(?![a-z])|pwd)\w{0,30}"
-    r"""["'*`]{0,3}[ \t]*[=:][*]{0,2}[ \t]*["'`]?|--(password|token|secret|api-key)[ \t]+["']?"""
-    r"""|bearer |authorization:[ \t]*basic ))(?!(?i:bearer|basic) )[^\s"'`<$]{6,}""",
-    re.DOTALL,
-)
+_README = re.compile(r"readme(\.(md|rst|txt))?", re.IGNORECASE)
+# Only the start of a guide is shown, so a long one is still of use.
+_LARGEST_GUIDE = 20_000_000
+_LEFT_OUT = "\n[the rest is left out]"
+
+_CODE_SHARE = 0.6
+_MOST_FILES = 10
+# Each file gets this much of the room that is left, so the best files get the most.
+_FILE_SHARE = 0.3
+_SHORTEST_EXCERPT = 200
+
 # The search for duplicates reads only this many of the newest tasks.
 _MOST_COMPARED = 5000
 _MIN_SIMILARITY = 0.6
@@ -32,21 +37,26 @@ _MOST_NAMED = 5
 
 
 def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
-    """Describe the task's repository in about `characters`: its tracked files, README and AGENTS.md.
+    """Describe the task's repository in about `characters`: its tracked files, README, AGENTS.md and CLAUDE.md.
 
     A worktree task is described from its base commit, and a `dir:` workspace from the folder as it is now. The result
     is empty if there is no repository.
     """
-    try:
-        if worktree:
-            git, commit = Git.at(Path(str(worktree.repository))), str(worktree.base_commit)
-            return _digest(_in_commit(git, commit), partial(_read_committed, git, commit), characters)
-        if task.workspace_kind == "dir" and task.workspace_path:
-            git = Git(Path(task.workspace_path))
-            return _digest(_in_folder(git), partial(_read_file, git.folder, 2 * characters), characters)
-    except WorkspaceError:
-        pass
+    with suppress(WorkspaceError):
+        if (tracked := tracked_at(task, worktree)) and tracked.shown:
+            names = [*filter(_README.fullmatch, tracked.readable), *agent_guides(tracked, [])]
+            guides = _guides(tracked, names, characters - characters // (len(names) + 1))
+            tree = _tree(list(map(printable, tracked.shown)), characters - sum(map(len, guides)))
+            return "\n\n".join([f"Tracked files:\n{tree}", *guides])
     return ""
+
+
+def with_code(card: Card, home: Home, task: Task, worktree: Workspace | None, characters: int) -> Card:
+    """The card with excerpts of the files that it most likely concerns. They leave part of `characters` unused."""
+    with suppress(WorkspaceError):
+        if (tracked := tracked_at(task, worktree)) and tracked.entries:
+            return replace(card, code=_code(card, home, tracked, int(characters * _CODE_SHARE)))
+    return card
 
 
 def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
@@ -62,41 +72,40 @@ def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
     return [f"Likely duplicate: {title} ({task_id})" for _, task_id, title in sorted(scored)[:_MOST_NAMED]]
 
 
-def _in_commit(git: Git, commit: str) -> dict[str, bool]:
-    """Each tracked file, and whether it is safe to read. A symbolic link is not: it could lead to any file."""
-    entries = (line.split("\t", 1) for line in git.names("ls-tree", "-r", "-z", commit))
-    ignored = _ignored(git, f"--with-tree={commit}")
-    return {name: details.startswith("100") for details, name in entries if name not in ignored}
+def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
+    body = "\n".join([card.body, *card.originals, *(comment.body for comment in card.comments)])
+    ranking = rank(home, tracked, card.title, body, _MOST_FILES)
+    headings = {}
+    for file in ranking.files:
+        if len(heading := f"File {printable(file.path)}") + 2 <= room:
+            headings[file.path] = heading
+            room -= len(heading) + 2
+    # The guides at the top of the repository are in the digest.
+    nested = [name for name in agent_guides(tracked, list(headings)[:3]) if "/" in name]
+    guides = _guides(tracked, nested, int(room * _FILE_SHARE))
+    room -= sum(len(guide) + 2 for guide in guides)
+    texts = dict(tracked.texts([file.path for file in ranking.files if file.kind != Kind.UNREAD]))
+    blocks, mask = [], Mask(Known.of(home).secrets)
+    for path, heading in headings.items():
+        text, share = texts.get(path), min(room, max(int(room * _FILE_SHARE), 2 * _SHORTEST_EXCERPT))
+        lines = excerpt(path, mask(text), ranking.weights, share) if text and share >= _SHORTEST_EXCERPT else ""
+        room -= len(lines) + 1
+        blocks.append(f"{heading}\n{lines}".rstrip())
+    return "\n\n".join([*blocks, *map(mask, guides)])
 
 
-def _in_folder(git: Git) -> dict[str, bool]:
-    ignored = _ignored(git)
-    paths = {name: git.folder / name for name in git.names("ls-files", "-z") if name not in ignored}
-    return {name: "/" not in name and path.is_file() and not path.is_symlink() for name, path in paths.items()}
-
-
-def _ignored(git: Git, *options: str) -> set[str]:
-    return set((git.ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *options) or "").split("\0"))
-
-
-def _read_committed(git: Git, commit: str, name: str) -> bytes:
-    return os.fsencode(git("cat-file", "blob", f"{commit}:{name}"))
-
-
-def _read_file(folder: Path, characters: int, name: str) -> bytes:
-    with (folder / name).open("rb") as file:
-        return file.read(4 * characters)
-
-
-def _digest(tracked: dict[str, bool], read: Callable[[str], bytes], characters: int) -> str:
-    files = [name for name in tracked if not any(map(SECRET_FILE.fullmatch, name.split("/")))]
-    guides = [name for name in files if _GUIDES.fullmatch(name) and tracked[name]]
-    share = characters // (len(guides) + 1)
-    parts = [
-        f"Tracked files:\n{_tree(list(map(printable, files)), share)}",
-        *(f"{name}:\n{_start_of(read(name), share)}" for name in guides),
-    ]
-    return "\n\n".join(parts) if files else ""
+def _guides(tracked: TrackedFiles, names: Iterable[str], characters: int) -> list[str]:
+    """The start of each file, under its name. A short one leaves its room to the others, and a copy is shown once."""
+    by_text: dict[str, str] = {}
+    for name, text in tracked.texts(list(names), _LARGEST_GUIDE):
+        if text and text.strip():
+            by_text.setdefault(text.strip(), name)
+    shown: dict[str, str] = {}
+    for text in sorted(by_text, key=len):
+        share = characters // (len(by_text) - len(shown))
+        shown[text] = _shortened(f"{printable(by_text[text])}:\n{text}", share)
+        characters -= len(shown[text])
+    return [shown[text] for text in by_text]
 
 
 def _tree(files: list[str], characters: int) -> str:
@@ -111,13 +120,8 @@ def _tree(files: list[str], characters: int) -> str:
     return _shortened(text, characters)
 
 
-def _start_of(content: bytes, characters: int) -> str:
-    text = content.decode("utf-8-sig", errors="replace")[: 2 * characters].replace("\0", "").replace("\r\n", "\n")
-    return _shortened(_SECRET_TEXT.sub(lambda match: f"{match['name'] or ''}[secret]", text).strip(), characters)
-
-
 def _shortened(text: str, characters: int) -> str:
-    return text if len(text) <= characters else f"{text[:characters]}\n[the rest is left out]"
+    return text if len(text) <= characters else text[: max(0, characters - len(_LEFT_OUT))] + _LEFT_OUT
 
 
 def _trigrams(title: str) -> set[str]:

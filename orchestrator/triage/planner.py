@@ -182,8 +182,9 @@ class Planner:
 
     def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
         characters = room_for_context(model, _DIGEST_CHARACTERS)
-        digest = context.digest(subject.task, base, characters)
-        card = replace(subject.card, house_rules=self.board.house_rules(), repository=digest)
+        card = context.with_code(subject.card, self.board.home, subject.task, base, characters)
+        digest = context.digest(subject.task, base, characters - len(card.code))
+        card = replace(card, house_rules=self.board.house_rules(), repository=digest)
         if not self.feedback:
             return card
         earlier = store.plans.in_state(subject.task.id, "waiting")

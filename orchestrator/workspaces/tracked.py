@@ -18,7 +18,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.locating import lookup
 
-LARGEST_READ = 1_000_000
+_LARGEST_READ = 1_000_000
 _BATCH_BYTES = 8_000_000
 _BINARY_SAMPLE = 8000
 
@@ -44,7 +44,7 @@ class TrackedFiles(ABC):
     def _ignored(self) -> set[str]: ...
 
     @abstractmethod
-    def _contents(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]: ...
+    def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]: ...
 
     @cached_property
     def shown(self) -> dict[str, str | None]:
@@ -61,12 +61,12 @@ class TrackedFiles(ABC):
     def readable(self) -> dict[str, str]:
         return {path: version for path, version in self.shown.items() if version}
 
-    def texts(self, paths: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    def texts(self, paths: Sequence[str], largest: int = _LARGEST_READ) -> Iterator[tuple[str, str | None]]:
         """Each readable file's text, with its likely secrets hidden, or None if it is binary.
 
-        A file that is over `LARGEST_READ` bytes, or cannot be read, is passed over.
+        A file that is over `largest` bytes, or cannot be read, is passed over.
         """
-        for path, content in self._contents([path for path in paths if path in self.readable]):
+        for path, content in self._contents([path for path in paths if path in self.readable], largest):
             is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
             if not is_wide and b"\0" in content[:_BINARY_SAMPLE]:
                 yield path, None
@@ -102,14 +102,14 @@ class _InCommit(TrackedFiles):
     def _ignored(self) -> set[str]:
         return self._ignored_among(f"--with-tree={self._commit}")
 
-    def _contents(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]:
         if not paths:
             return
         answers = self._git("cat-file", "--batch-check=%(objectsize)", stdin=self._blobs(paths)).split("\n")
         sizes = {p: int(size) for p, size in zip(paths, answers, strict=True) if size.isdigit()}
         total, batch_of = 0, {}
         for path, size in sizes.items():
-            if size <= LARGEST_READ:
+            if size <= largest:
                 batch_of[path] = (total := total + size) // _BATCH_BYTES
         for _, grouped in groupby(batch_of, batch_of.get):
             batch, end = list(grouped), -1
@@ -146,10 +146,10 @@ class _InFolder(TrackedFiles):
     def _ignored(self) -> set[str]:
         return self._ignored_among()
 
-    def _contents(self, paths: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+    def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]:
         for path in paths:
             with suppress(OSError), (self._git.folder / path).open("rb") as file:
-                if len(content := file.read(LARGEST_READ + 1)) <= LARGEST_READ:
+                if len(content := file.read(largest + 1)) <= largest:
                     yield path, content
 
 
