@@ -18,7 +18,7 @@ _DASHED_FLAG = re.compile(r"—[a-z][a-z-]*(=.*)?", re.DOTALL)
 _STRAIGHT_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'"""
 _QUOTED = re.compile(f"{_STRAIGHT_QUOTED}|{_CURLY_QUOTED}", re.DOTALL)
 VERBS = {
-    "Plan": "plan decompose specify approve reject revise replan undo history graph",
+    "Plan": "plan decompose specify approve reject revise replan undo history graph triage related",
     "Change": "create comment assign reassign link unlink edit hold release block unblock retry complete archive "
     "request-changes",
     "Look": "status diff list show context runs stats assignees diagnostics cost tail watch log",
@@ -28,7 +28,8 @@ VERBS = {
 _ALLOWED_VERBS = {*" ".join(VERBS.values()).split(), "boards list", "boards show", "profile list"}
 # None of these is a command, a path, a model or a setting.
 _ALLOWED_ARGUMENTS = frozenset(
-    """all all_boards archived assignee author board body budget raw
+    """accept decline dismiss duplicate_of fresh limit no_model
+    all all_boards archived assignee author board body budget raw
     chat_id child created_by created_card days dry_run
     event_retention_days failure_limit feedback force format full hold id idea idempotency_key ids include_held
     interval json kinds log_retention_days max max_retries max_runtime mend metadata mine note original parent

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from orchestrator.board.board import Board
     from orchestrator.domain import Actor
     from orchestrator.operations.tasks import NewTask
+    from orchestrator.store.tasks import TaskFilter
 
 Handler = Callable[[argparse.Namespace], int | None]
 _ID_ARGUMENTS = ("id", "ids", "parent", "child", "task")
@@ -215,6 +216,38 @@ def add_worker_model_flag(parser: argparse.ArgumentParser, flag: str, meaning: s
 def add_workflow_flags(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument("--workflow-template-id", metavar="NAME", help=meaning)
     parser.add_argument("--step-key", metavar="KEY", dest="current_step_key", help=meaning)
+
+
+def add_filter_flags(parser: argparse.ArgumentParser, *, with_status: bool = True) -> None:
+    from orchestrator.domain import Status
+
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument("--mine", action="store_true", help="those of the acting profile")
+    whose.add_argument("--assignee", metavar="PROFILE", type=str.lower)
+    parser.set_defaults(status=None)
+    if with_status:
+        parser.add_argument("--status", type=str.lower, choices=[status.value for status in Status])
+    parser.add_argument("--tenant", metavar="NAME")
+    parser.add_argument("--tag", action="append", default=[], help="only with this tag (repeatable)")
+    parser.add_argument("--search", metavar="WORDS", default="", help="only with all these in the title, body or tags")
+    add_workflow_flags(parser, "only with this value")
+
+
+def filter_of(args: argparse.Namespace) -> "TaskFilter":
+    from orchestrator.store.tasks import TaskFilter
+
+    assignee = args.assignee
+    if args.mine:
+        home = board_of(args).home
+        assignee = home.environ.get("HERMES_PROFILE") or home.active_profile
+    workflow = {"workflow_template_id": args.workflow_template_id, "current_step_key": args.current_step_key}
+    return TaskFilter(args.status, assignee, args.tenant, tuple(args.tag), search=args.search, **workflow)
+
+
+def has_filter(args: argparse.Namespace) -> bool:
+    from orchestrator.store.tasks import TaskFilter
+
+    return filter_of(args) != TaskFilter()
 
 
 def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: str | None) -> "NewTask":

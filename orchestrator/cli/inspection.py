@@ -2,12 +2,12 @@
 
 import argparse
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, add_workflow_flags, board_of, warn_if_paused
+from orchestrator.cli.arguments import Verbs, add_filter_flags, board_of, filter_of, warn_if_paused
 from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally, warn
-from orchestrator.domain import Revision, Status
+from orchestrator.domain import Revision
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
@@ -28,17 +28,9 @@ _SORTS = (
 
 def register(verbs: Verbs) -> None:
     listing = verbs.add("list", _list, "list tasks, highest priority and oldest first", aliases=["ls"])
-    whose = listing.add_mutually_exclusive_group()
-    whose.add_argument("--mine", action="store_true", help="those of the acting profile")
-    whose.add_argument("--assignee", metavar="PROFILE", type=str.lower)
-    listing.add_argument("--status", type=str.lower, choices=[status.value for status in Status])
-    listing.add_argument("--tenant", metavar="NAME")
-    listing.add_argument("--tag", action="append", default=[], help="only with this tag (repeatable)")
+    add_filter_flags(listing)
     listing.add_argument("--archived", action="store_true", help="include archived tasks")
-
-    listing.add_argument("--search", metavar="WORDS", default="", help="only with all these in the title, body or tags")
     listing.add_argument("--sort", choices=_SORTS, help="by default, the order in which tasks would start")
-    add_workflow_flags(listing, "only with this value")
 
     show = verbs.add("show", _show, "show a task with its plan, comments and history")
     show.add_argument("id", metavar="ID")
@@ -58,21 +50,9 @@ def register(verbs: Verbs) -> None:
 
 def _list(args: argparse.Namespace) -> None:
     from orchestrator.board.details import outline, task_json, waiting_label
-    from orchestrator.store.tasks import TaskFilter
 
     board = board_of(args)
-    assignee = (board.home.environ.get("HERMES_PROFILE") or board.home.active_profile) if args.mine else args.assignee
-    wanted = TaskFilter(
-        args.status,
-        assignee,
-        args.tenant,
-        args.tag,
-        args.archived,
-        args.search,
-        args.sort or "priority",
-        workflow_template_id=args.workflow_template_id,
-        current_step_key=args.current_step_key,
-    )
+    wanted = replace(filter_of(args), include_archived=args.archived, sort=args.sort or "priority")
     warn_if_paused(board)
     with board.read() as store:
         if args.json:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from orchestrator.cli import (
     activity,
+    backlog,
     chat,
     dispatching,
     evaluating,
@@ -27,6 +28,7 @@ from orchestrator.cli.arguments import Verbs
 _FAMILIES = {
     "Plan": planning,
     "Steer a plan": steering,
+    "Triage a backlog": backlog,
     "Change tasks": tasks,
     "Start and end runs": runs,
     "Stop and go on": stopping,

@@ -14,6 +14,7 @@ from orchestrator.cli.arguments import (
     change_each,
     text_from,
 )
+from orchestrator.cli.backlog import decided_lines
 from orchestrator.cli.output import moment, say, say_json, table
 from orchestrator.cli.planning import report, run_planner
 from orchestrator.errors import Conflict, UsageError
@@ -29,10 +30,10 @@ def register(verbs: Verbs) -> None:
     reject = verbs.add("reject", _reject, "drop a card's proposal, and hold the card")
     revise = verbs.add("revise", _revise, "change a proposal, with the model's help or by hand")
     replan = verbs.add("replan", _replan, "propose a change to the unfinished part of a root's plan")
-    undo = verbs.add("undo", _undo, "take back a specify or a decompose, and hold the card in triage")
+    undo = verbs.add("undo", _undo, "take back a card's plan and hold it, or your decision on its assessment")
     history = verbs.add("history", _history, "list a card's plans, and the text that each replaced")
     graph = verbs.add("graph", _graph, "draw a plan, with live status and the critical path")
-    for parser in (approve, reject, revise, replan, undo, history, graph):
+    for parser in (approve, reject, revise, replan, history, graph):
         parser.add_argument("id", metavar="ID")
     for parser in (approve, reject):
         parser.add_argument(
@@ -46,6 +47,7 @@ def register(verbs: Verbs) -> None:
     for parser in (revise, replan):
         parser.add_argument("--author", metavar="NAME")
         add_model_flag(parser)
+    undo.add_argument("ids", metavar="ID", nargs="+")
     undo.add_argument("--force", action="store_true", help="although work has started")
     history.add_argument("--revision", metavar="N", type=at_least(1), help="print this one in full")
     history.add_argument(
@@ -126,15 +128,17 @@ def _replan(args: argparse.Namespace) -> int:
 
 def _undo(args: argparse.Namespace) -> int:
     from orchestrator.cli.plan_view import named
-    from orchestrator.operations.steering import undo
+    from orchestrator.operations.steering import Decided, undo
 
     def change(board: "Board", task_id: str) -> Printout:
         done = undo(board, actor(), task_id, force=args.force)
+        if isinstance(done, Decided):
+            return decided_lines(done, "Took back the decision on"), done.json()
         lines = [f"{named(done.card)} is back in triage, and held."]
         lines += [*(f"  cancelled: {named(t)}" for t in done.cancelled), *(f"  kept: {named(t)}" for t in done.kept)]
         return lines, {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
 
-    return change_each(args, [args.id], change)
+    return change_each(args, args.ids, change)
 
 
 def _history(args: argparse.Namespace) -> None:

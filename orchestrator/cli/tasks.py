@@ -9,6 +9,7 @@ from orchestrator.cli.arguments import (
     actor,
     add_body_flags,
     add_card_flags,
+    add_filter_flags,
     add_report_flags,
     add_worker_model_flag,
     add_workflow_flags,
@@ -16,11 +17,13 @@ from orchestrator.cli.arguments import (
     board_of,
     change_each,
     dollars,
+    filter_of,
+    has_filter,
     new_task,
     text_from,
     warn_of,
 )
-from orchestrator.cli.output import say, say_json
+from orchestrator.cli.output import say, say_json, warn
 from orchestrator.errors import UsageError
 
 if TYPE_CHECKING:
@@ -68,10 +71,14 @@ def register(verbs: Verbs) -> None:
     add_report_flags(edit)
     add_workflow_flags(edit, "stored for other programs; an empty one removes it")
 
-    for name, summary in (("hold", "keep tasks, and their subtasks, from all automation"), ("release", "undo a hold")):
-        parser = verbs.add(name, _hold, summary)
-        parser.set_defaults(holding=name == "hold")
-        parser.add_argument("ids", metavar="ID", nargs="+")
+    hold = verbs.add("hold", _hold, "keep tasks, and their subtasks, from all automation")
+    hold.set_defaults(holding=True)
+    hold.add_argument("ids", metavar="ID", nargs="+")
+    release = verbs.add("release", _release, "undo a hold")
+    release.set_defaults(holding=False)
+    release.add_argument("ids", metavar="ID", nargs="*")
+    release.add_argument("--all", action="store_true", help="every held task that the filters match")
+    add_filter_flags(release)
 
 
 def _create(args: argparse.Namespace) -> None:
@@ -165,6 +172,21 @@ def _edit(args: argparse.Namespace) -> int:
         return [f"Edited {task_id}: {', '.join(fields) or 'nothing changed'}"], {"fields": fields}
 
     return change_each(args, [args.id], change)
+
+
+def _release(args: argparse.Namespace) -> int:
+    from orchestrator.operations.tasks import releasable
+
+    if args.all == bool(args.ids) or (args.ids and has_filter(args)):
+        raise UsageError("Give ids, or --all with any filters.")
+    if args.all:
+        args.ids, to_name = releasable(board_of(args), filter_of(args))
+        if to_name:
+            warn(f"Still held, by a stop or a limit or for approval, until you name them: {' '.join(to_name)}")
+        if not args.ids:
+            warn("No held task was released.")
+            return 0
+    return _hold(args)
 
 
 def _hold(args: argparse.Namespace) -> int:

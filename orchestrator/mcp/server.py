@@ -22,7 +22,7 @@ from orchestrator.dispatch.brief import worker_context
 from orchestrator.domain import Actor, Status
 from orchestrator.errors import InvalidInput, TriagoError
 from orchestrator.limits import check_filled, check_number
-from orchestrator.operations import completing, patching, planning, runs, stopping, tasks
+from orchestrator.operations import assessing, completing, patching, planning, runs, stopping, tasks
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.report import diff_json, report_on
 from orchestrator.workspaces.status import worktree_status
@@ -33,7 +33,7 @@ Json = dict[str, Any]
 WorkspaceKind = Literal["scratch", "worktree", "dir"]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = (
-    *("plan", "decompose", "specify", "edit", "next", "claim"),
+    *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "related"),
     *("status", "diff", "request_changes", "stop", "pause", "resume"),
 )
 # An agent's context is small.
@@ -252,6 +252,29 @@ class Tools:
     def kanban_specify(self, task_id: str) -> Json:
         """Have a model rewrite a triage card as the spec of one task."""
         return self._plan("specify", task_id)
+
+    def kanban_triage(
+        self, task_ids: list[str] | None = None, action: Literal["assess", "list", "accept", "dismiss"] = "assess"
+    ) -> Json:
+        """Triage these cards, or with no task_ids all that are in triage.
+
+        assess suggests a verdict, priority, tags, assignee and links for each, and changes nothing. list gives the
+        suggestions that wait. Use accept and dismiss only when the person asks. Only the person can close a card.
+        """
+        if action == "list":
+            waiting = assessing.suggestions(self.board, TaskFilter())
+            return replace(
+                waiting, cards=[c for c in waiting.cards if task_ids is None or c.task.id in task_ids]
+            ).json()
+        if action == "assess":
+            return assessing.assess(self.board, self.actor, assessing.AssessRequest(task_ids)).json()
+        return assessing.decide(self.board, self.actor, task_ids, TaskFilter(), accept=action == "accept").json()
+
+    def kanban_related(self, task_id: str, limit: int = 10) -> Json:
+        """The cards that resemble a card, with likely duplicates marked, and the files that it is likely to touch."""
+        from orchestrator.views.related import related_json
+
+        return {"ok": True} | related_json(self.board, task_id, limit)
 
     def kanban_status(self, hours: int = 24) -> Json:
         """What needs the person, what is ready to merge, what runs, and what finished and was spent in these hours."""

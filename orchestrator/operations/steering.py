@@ -5,9 +5,10 @@ from typing import Any
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.domain import Actor, StoredPlan
-from orchestrator.operations.permissions import opened, require_person
+from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import stopping_ended_runs
-from orchestrator.triage import apply, proposals
+from orchestrator.triage import apply, decisions, proposals
+from orchestrator.triage.decisions import Decided as Decided
 from orchestrator.triage.outcome import Outcome
 
 
@@ -32,8 +33,12 @@ def write_plan(board: Board, actor: Actor, task_id: str, document: Any, revision
         return proposals.propose_own(board.home, store, settings, task.id, document, actor.name, revision)
 
 
-def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> apply.Undone:
+def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> apply.Undone | Decided:
+    """Takes back the card's plan, or a person's decision on its assessment if that is the newer."""
     require_person(actor, "undo a plan")
+    with changing(board, actor, task_id) as (store, task):
+        if decision := decisions.last_decision(store, task):
+            return decisions.undo(store, task, decision, actor.name)
     with (
         opened(board, actor, task_id) as (store, task),
         stopping_ended_runs(board, store, actor, [task, *store.parts.descendants(task.id)], "undone"),

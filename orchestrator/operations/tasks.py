@@ -26,6 +26,7 @@ from orchestrator.operations.permissions import (
 )
 from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.store.store import Store
+from orchestrator.store.tasks import TaskFilter
 
 
 @dataclass(frozen=True)
@@ -217,6 +218,15 @@ def release(board: Board, actor: Actor, task_id: str) -> Task:
     with changing(board, actor, task_id) as (store, task):
         holds.release(store, task.id, actor.name)
         return settle(store, task)
+
+
+def releasable(board: Board, wanted: TaskFilter) -> tuple[list[str], list[str]]:
+    """The held tasks that `release --all` takes, and those that it leaves because Triago had a reason to hold them."""
+    with board.read() as store:
+        held = store.holds.all()
+        ids = [line.id for line in store.tasks.lines(wanted) if line.id in held and line.status != Status.DONE]
+        plain = {task_id for task_id in ids if not store.holds.cause_of(task_id)}
+    return [one for one in ids if one in plain], [one for one in ids if one not in plain]
 
 
 def open_edit_window(board: Board, actor: Actor, task_id: str) -> int | None:

@@ -6,11 +6,17 @@ from typing import Any
 
 from orchestrator.store.database import Database, from_column, to_column
 
+_WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'decline')"
+# True of a task `t` that an assessment would close, until a person has decided.
+AWAITS_DECISION = f"EXISTS (SELECT 1 FROM triago_assessments WHERE task_id = t.id AND {_WOULD_CLOSE})"
+
 
 class State(StrEnum):
     SUGGESTED = "suggested"
     ACCEPTED = "accepted"
     DISMISSED = "dismissed"
+    # A person closed the card on a verdict of their own.
+    OVERRULED = "overruled"
 
 
 @dataclass(frozen=True)
@@ -20,19 +26,19 @@ class StoredAssessment:
     state: str
     # A digest of the card's words. If they change, the assessment no longer fits.
     basis: str
-    verdict: str
-    content: str
     # None if no model was asked.
     model: str | None
-    # What accepting it changed, for `undo`.
-    changes: dict[str, Any]
+    created_at: int
+    payload: dict[str, Any]
+    # What a decision on it changed, for `undo`.
+    replaced: dict[str, Any]
 
 
 class Assessments:
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def add(self, task_id: str, *, basis: str, verdict: str, content: str, model: str | None, author: str) -> None:
+    def add(self, task_id: str, *, basis: str, payload: dict[str, Any], model: str | None, author: str) -> None:
         """Replaces an earlier assessment that nobody acted on."""
         self._db.write("DELETE FROM triago_assessments WHERE task_id = ? AND state = 'suggested'", [task_id])
         self._db.insert(
@@ -40,8 +46,8 @@ class Assessments:
             task_id=task_id,
             state=State.SUGGESTED.value,
             basis=basis,
-            verdict=verdict,
-            content=content,
+            verdict=payload["verdict"],
+            payload=to_column(payload),
             model=model,
             author=author,
             created_at=self._db.now(),
@@ -49,10 +55,36 @@ class Assessments:
 
     def of(self, task_id: str) -> list[StoredAssessment]:
         """Newest first."""
-        sql = """SELECT id, task_id, state, basis, verdict, content, model, changes
+        sql = """SELECT id, state, basis, model, created_at, payload, replaced
                  FROM triago_assessments WHERE task_id = ? ORDER BY id DESC"""
-        found = self._db.rows(sql, [task_id])
-        return [StoredAssessment(*row[:-1], changes=from_column(row[-1]) or {}) for row in found]  # type: ignore[misc]
+        return [
+            StoredAssessment(number, task_id, state, basis, model, at, _object(payload), _object(replaced))
+            for number, state, basis, model, at, payload, replaced in self._db.rows(sql, [task_id])
+        ]
 
-    def settle(self, assessment: StoredAssessment, state: State, changes: dict[str, Any] | None = None) -> None:
-        self._db.update("triago_assessments", assessment.id, state=state.value, changes=to_column(changes))
+    def latest(self, task_id: str) -> StoredAssessment | None:
+        return next(iter(self.of(task_id)), None)
+
+    def settle(self, assessment: StoredAssessment, state: State, replaced: dict[str, Any] | None = None) -> None:
+        self._db.update("triago_assessments", assessment.id, state=state.value, replaced=to_column(replaced))
+
+    def remove(self, assessment: StoredAssessment) -> None:
+        self._db.write("DELETE FROM triago_assessments WHERE id = ?", [assessment.id])
+
+    def waiting(self) -> set[str]:
+        """The cards whose assessment nobody has acted on."""
+        return {one for (one,) in self._db.rows("SELECT task_id FROM triago_assessments WHERE state = 'suggested'")}
+
+    def awaiting_decision(self, most: int) -> list[str]:
+        """The cards in triage that an assessment would close."""
+        sql = f"""SELECT task_id FROM triago_assessments a CROSS JOIN tasks t
+                  WHERE {_WOULD_CLOSE} AND t.id = task_id AND t.status = 'triage' ORDER BY a.id DESC LIMIT ?"""
+        return [task_id for (task_id,) in self._db.rows(sql, [most])]
+
+    def common_tags(self, most: int) -> list[str]:
+        sql = "SELECT tag FROM triago_tags GROUP BY tag ORDER BY COUNT(*) DESC, tag LIMIT ?"
+        return [tag for (tag,) in self._db.rows(sql, [most])]
+
+
+def _object(text: str | None) -> dict[str, Any]:
+    return value if isinstance(value := from_column(text), dict) else {}

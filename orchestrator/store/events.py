@@ -76,6 +76,10 @@ class Comments:
         )
         return [Comment(author, body, at, note is not None, number) for author, body, at, note, number in rows]
 
+    def make_note(self, comment_id: int) -> None:
+        """Keep a comment on its card, but from models and workers."""
+        self._db.write("INSERT INTO triago_notes VALUES (?) ON CONFLICT DO NOTHING", [comment_id])
+
     def count(self, task_id: str) -> int:
         return int(self._db.value("SELECT COUNT(*) FROM task_comments WHERE task_id = ?", [task_id]))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from orchestrator.domain import Status, Task
+from orchestrator.store.assessments import AWAITS_DECISION
 from orchestrator.store.database import Database
 from orchestrator.store.graph import UNFINISHED
 from orchestrator.store.holds import HIDEABLE, REAL_STATUS, HiddenTasks
@@ -63,7 +64,7 @@ class Queue:
 
     def untried_triage(self) -> Iterator[Task]:
         """Cards that auto-decompose has not failed on, and that are not held."""
-        clauses = f"""WHERE t.status = 'triage' AND {_NOT_HELD} AND {_NOT_WAITING}
+        clauses = f"""WHERE t.status = 'triage' AND {_NOT_HELD} AND {_NOT_WAITING} AND NOT {AWAITS_DECISION}
                       AND NOT EXISTS (SELECT 1 FROM triago_setbacks WHERE task_id = t.id) AND {self._has_id}
                       ORDER BY {DISPATCH_ORDER} LIMIT ?"""
         if self._nothing_untried and self._is_large_and_untouched(*self._nothing_untried):
@@ -97,7 +98,7 @@ class Queue:
         """Cards that auto-decompose has failed on, oldest attempt first."""
         # The `|| ''` keeps SQLite from using the index on status, which would read the whole triage column.
         clauses = f"""WHERE t.id IN (SELECT task_id FROM triago_setbacks) AND t.status || '' = 'triage'
-                      AND {_NOT_HELD} AND {_NOT_WAITING}
+                      AND {_NOT_HELD} AND {_NOT_WAITING} AND NOT {AWAITS_DECISION}
                       ORDER BY (SELECT last_at FROM triago_setbacks WHERE task_id = t.id), t.rowid"""
         return select_tasks(self._db, clauses, [])
 

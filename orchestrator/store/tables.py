@@ -99,6 +99,11 @@ class Imports:
     def has(self, task_id: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM triago_imports WHERE task_id = ?", [task_id]))
 
+    def newest(self) -> str | None:
+        sql = "SELECT id FROM tasks t WHERE EXISTS (SELECT 1 FROM triago_imports WHERE task_id = t.id)"
+        task_id: str | None = self._db.value(f"{sql} ORDER BY rowid DESC LIMIT 1")
+        return task_id
+
     def add(self, task_id: str, origin: str) -> None:
         """A task keeps its first origin."""
         self._db.write("INSERT INTO triago_imports VALUES (?, ?) ON CONFLICT DO NOTHING", [task_id, origin])

@@ -41,6 +41,8 @@ class Item:
     unique_key: str | None = None
     status: Status = Status.TRIAGE
     priority: int = 0
+    # Whether the tracker gave a priority, even one that comes to 0.
+    has_priority: bool = False
     assignee: str | None = None
     tenant: str | None = None
     created_at: int | None = None

@@ -1,4 +1,4 @@
-"""Finds the dependencies that an item's text states, such as "Blocked by #6 and #7"."""
+"""Finds the links that a text states, such as "Blocked by #6 and #7" or "Duplicate of #2"."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,14 @@ from collections.abc import Iterator
 from orchestrator.transfer.item import BLOCKS, WAITS_FOR, Item, Reference
 from specifier.markdown import without_code
 
-_ID = r"https?://[^\s,)]{1,200}/(?:issues|pull)/\d+|(?:[\w.-]{1,100}/[\w.-]{1,100})?#\d+|[a-z]\w{0,20}-\w+(?:\.\d+)*"
+DUPLICATES = "duplicates"
+_ID = (
+    r"https?://[^\s,)]{1,200}/(?:issues|pull)/\d+|(?:[\w.-]{1,100}/[\w.-]{1,100})?#\d+|t_[0-9a-f]{8,}"
+    r"|[a-z]\w{0,20}-\w+(?:\.\d+)*"
+)
 _STATEMENT = re.compile(
-    r"\b(?:(?P<blocks>blocks|blocking)|blocked[ -](?:by|on)|depends[ -]on|dependent on|wait(?:s|ing) (?:for|on))"
+    r"\b(?:(?P<blocks>blocks|blocking)|(?P<duplicates>duplicates|dup(?:e|licate)? of)"
+    r"|blocked[ -](?:by|on)|depends[ -]on|dependent on|wait(?:s|ing) (?:for|on))"
     rf"[\s*_:-]{{1,12}}(?:\[[ x]\] )?(?:issues? )?(?P<ids>(?:{_ID})(?:(?:[\s,&*-]|and\b){{1,12}}(?:{_ID}))*)",
     re.IGNORECASE,
 )
@@ -19,13 +24,21 @@ _JIRA_KEY = re.compile(r"[A-Z][A-Z0-9]+-\d+")
 
 
 def mentions(item: Item) -> Iterator[Reference]:
-    if not _STATEMENT.search(text := f"{item.title}.\n{item.body()}"):
+    """The dependencies that an item states."""
+    for relation, written in statements(f"{item.title}.\n{item.body()}"):
+        if relation != DUPLICATES and (name := _name(item, written)):
+            yield Reference(relation, name)
+
+
+def statements(text: str) -> Iterator[Reference]:
+    """Each relation that the text states, with the other end as it is written. Code and denials do not count."""
+    if not _STATEMENT.search(text):
         return
     text = without_struck(without_code(text) if "`" in text else text)
     for statement in _STATEMENT.finditer(text):
         if not is_denied(statement):
-            names = (_name(item, written) for written in re.findall(_ID, statement["ids"], re.IGNORECASE))
-            yield from (Reference(BLOCKS if statement["blocks"] else WAITS_FOR, name) for name in names if name)
+            relation = BLOCKS if statement["blocks"] else DUPLICATES if statement["duplicates"] else WAITS_FOR
+            yield from (Reference(relation, written) for written in re.findall(_ID, statement["ids"], re.IGNORECASE))
 
 
 def without_struck(text: str) -> str:

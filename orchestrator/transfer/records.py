@@ -156,15 +156,12 @@ class Records:
         return Status.TRIAGE
 
     def _heed_labels(self, item: Item, priorities: list[str]) -> None:
-        labelled = []
-        for tag in item.tags:
-            if not item.closed and _CANCELLING_LABEL.fullmatch(normalized(tag)):
-                item.status = Status.ARCHIVED
-                self._once(f"label {normalized(tag)}", item, f"it has the label '{tag}', so it counts as cancelled.")
-            elif match := _PRIORITY_LABEL.fullmatch(normalized(tag)):
-                labelled += [PRIORITIES[word] for word in match.groups() if word in PRIORITIES]
-        if labelled and not PRIORITIES.keys() & set(map(normalized, priorities)) - {"nopriority", "none"}:
-            item.priority = max(labelled)
+        if not item.closed and (tag := next(filter(is_cancelling_label, item.tags), None)):
+            item.status = Status.ARCHIVED
+            self._once(f"label {normalized(tag)}", item, f"it has the label '{tag}', so it counts as cancelled.")
+        item.has_priority = bool(PRIORITIES.keys() & set(map(normalized, priorities)) - {"nopriority", "none"})
+        if not item.has_priority and (labelled := labelled_priority(item.tags)) is not None:
+            item.priority = labelled
 
     def _date(self, text: str) -> datetime | None:
         return read_date(text, self._day_first)
@@ -181,6 +178,16 @@ class Records:
         if kind not in self._noted:
             self._noted.add(kind)
             self.notes.append(f"{item.place} and any like it: {text}")
+
+
+def is_cancelling_label(tag: str) -> bool:
+    return bool(_CANCELLING_LABEL.fullmatch(normalized(tag)))
+
+
+def labelled_priority(tags: Sequence[str]) -> int | None:
+    """The highest priority that a label such as P0 gives."""
+    matches = filter(None, (_PRIORITY_LABEL.fullmatch(normalized(tag)) for tag in tags))
+    return max((PRIORITIES[word] for match in matches for word in match.groups() if word in PRIORITIES), default=None)
 
 
 def add_tags(item: Item, labels: Sequence[str]) -> None:

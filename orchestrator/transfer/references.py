@@ -9,6 +9,7 @@ import json
 import re
 from collections import defaultdict
 
+from orchestrator.domain import Task
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import BLOCKS, PART_OF, WAITS_FOR, Item, Reference, Report
 from orchestrator.transfer.links import TaskLink, normalized_name
@@ -16,6 +17,8 @@ from orchestrator.transfer.links import TaskLink, normalized_name
 _IS = "is"
 _SHOWN = 5
 _ISSUE_URL = re.compile(r"(https?://\S+)/(?:issues|pull)/\d+")
+# An item's address, as the note of its imported fields gives it.
+_OWN_URL = re.compile(rf"^- \w*url: {_ISSUE_URL.pattern}$", re.IGNORECASE | re.MULTILINE)
 
 
 class References:
@@ -73,14 +76,35 @@ class References:
         return links
 
     def _name(self, item: Item, written: str) -> str:
-        """A digest of an id and of where it holds. A bare number holds in one repository, or else in one format."""
-        name, within = normalized_name(written), ""
-        if name.isdigit():
-            if url := _ISSUE_URL.fullmatch(item.unique_key or ""):
-                name = normalized_name(f"{url[1]}/issues/{name}")
-            else:
-                within = self._report.format
-        return hashlib.sha256(json.dumps([self._tenant, item.scope, within, name]).encode()).hexdigest()[:24]
+        url = _ISSUE_URL.fullmatch(item.unique_key or "")
+        return _digest(written, self._tenant, item.scope, url[1] if url else None, self._report.format)
+
+
+def imported_as(store: Store, task: Task, written: str) -> str | None:
+    """The card that an id from another tracker means, such as "#6" in the text of `task`.
+
+    A card that was not imported is taken to speak of the board's last import.
+    """
+    source = task.id if store.imports.has(task.id) else store.imports.newest()
+    if not (source and (created := store.events.latest(source, "created"))):
+        return None
+    urls = (url for note in store.comments.of(source) if note.is_note for url in _OWN_URL.findall(note.body))
+    repository, (other, _, number) = next(urls, None), written.rpartition("#")
+    if other and repository:
+        repository = f"{repository.rsplit('/', 2)[0]}/{other}"
+    names = [_digest(number, tenant, "", repository, created.text("imported")) for tenant in (task.tenant, None)]
+    cards = {task_id for task_id, _, relation in store.imports.references(names) if relation == _IS}
+    return cards.pop() if len(cards) == 1 and (repository or not other) else None
+
+
+def _digest(written: str, tenant: str | None, scope: str, repository: str | None, format: str) -> str:
+    """A digest of an id and of where it holds. A bare number holds in one repository, or else in one format."""
+    name, within = normalized_name(written), ""
+    if name.isdigit() and repository:
+        name = normalized_name(f"{repository}/issues/{name}")
+    elif name.isdigit():
+        within = format
+    return hashlib.sha256(json.dumps([tenant, scope, within, name]).encode()).hexdigest()[:24]
 
 
 def _link(task_id: str, relation: str, other: str) -> TaskLink:

@@ -11,6 +11,7 @@ from orchestrator.board.holds import holder
 from orchestrator.domain import RetryState, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
+from orchestrator.triage.assessment import awaits_decision
 
 MAX_ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 60
@@ -34,6 +35,8 @@ def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | N
     """Why `decompose --all` or `specify --all` skips this card. None if it does not."""
     if store.plans.in_state(task.id, "waiting"):
         return "with a proposal that waits for you"
+    if awaits_decision(store, task):
+        return "that triage would close (`triago triage` lists those)"
     retry_state = current_retry_state(store, task)
     if retry_state and retry_state.next_at is None and not retry_state.failures:
         return "with questions that wait for your answer"

@@ -10,6 +10,7 @@ from orchestrator.home import Home
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.endpoint import resolve
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -17,7 +18,7 @@ def connect(home: Home, config: Config, slot: Slot, override: str | None) -> Con
     return Connection(resolve(config, Credentials.load(home), slot, override))
 
 
-def map_concurrently(connection: Connection, job: Callable[[str], T], subjects: Iterable[str]) -> Iterator[T]:
+def map_concurrently(connection: Connection, job: Callable[[S], T], subjects: Iterable[S]) -> Iterator[T]:
     """Run `job` on each subject, as many at once as the model allows. Yields the results as they finish."""
     subjects = list(subjects)
     if min(len(subjects), connection.concurrency) <= 1:

@@ -22,9 +22,9 @@ from orchestrator.store.store import Store
 from orchestrator.triage import context, daily_limits, lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
-from orchestrator.triage.context import likely_duplicates
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
 from orchestrator.triage.proposals import reason_to_wait, store_plan
+from orchestrator.triage.related import duplicate_notes
 from orchestrator.triage.subject import Subject, read_subject, unchanged
 from orchestrator.workspaces.locating import base_for_planning
 from profiles.profile import Profile
@@ -177,7 +177,7 @@ class Planner:
                 fallback=fallback,
             )
         check_sizes(plan)
-        notes = (*plan.notes, *likely_duplicates(store, root, plan))
+        notes = (*plan.notes, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
         return plan.model_copy(update={"notes": notes, "feedback": card.feedback})
 
     def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:

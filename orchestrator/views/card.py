@@ -10,6 +10,7 @@ from orchestrator.domain import StoredPlan, Task
 from orchestrator.errors import Conflict
 from orchestrator.llm.ledger import spending
 from orchestrator.store.store import Store
+from orchestrator.triage.assessment import standing
 from orchestrator.triage.proposals import changes as changes
 from orchestrator.triage.proposals import waiting as waiting
 from orchestrator.triage.subject import unchanged
@@ -27,6 +28,7 @@ def row(store: Store, task: Task) -> dict[str, Any]:
 def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     card = detail(store, task_id)
     task, live = card.task, store.plans.in_state(task_id, "live")
+    assessed = standing(store, task)
     hermes_fields = {
         "task": row(store, task),
         "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
@@ -50,6 +52,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "notes": json.loads(live.content)["notes"] if live else [],
         "routing_reason": card.routing_reason,
         "proposal": card.proposal and proposal_json(store, card.proposal),
+        "suggestion": assessed and assessed.json(),
         "rewrite": rewrite_of(store, task),
         "can_undo": bool(live or card.steps),
         "originals": card.originals,

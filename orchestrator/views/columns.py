@@ -14,9 +14,10 @@ from orchestrator.domain import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import lease
+from orchestrator.triage.assessment import awaits_decision
 from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose, diagnose_each
 
-Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held"]
+Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held", "suggestion"]
 _HELD_FOR_A_PERSON = (HoldCause.LIMIT, HoldCause.APPROVAL)
 MAX_PER_KIND = 100
 _RECENT_EVENTS = 2000
@@ -126,6 +127,10 @@ def need_of(store: Store, task: Task) -> Need | None:
     if store.holds.cause_of(task.id) in _HELD_FOR_A_PERSON:
         since = (store.events.latest(task.id, "held") or task).created_at
         return Need("held", f"{hold_reason(store, task.id)}.", since)
+    if found := awaits_decision(store, task):
+        since = (store.events.latest(task.id, "assessed") or task).created_at
+        advice = "It seems to be a duplicate." if found.duplicate_of else "Triage would decline it."
+        return Need("suggestion", f"{advice} {found.reason}", since)
     if task.status == Status.REVIEW:
         since = (standing_request(store, task) or task).created_at
         return Need("review", store.runs.latest_summary(task.id) or "It is in review.", since)
@@ -149,6 +154,7 @@ def inbox(store: Store) -> list[Item]:
     """The cards that need a person, newest first. Each query below contributes at most MAX_PER_KIND."""
     failed = list(dict.fromkeys(event.task_id for event in store.events.recent(_RECENT_EVENTS, *_FAILED)))
     ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *failed[:MAX_PER_KIND]]
+    ids += store.assessments.awaiting_decision(MAX_PER_KIND)
     ids += store.holds.with_cause(*_HELD_FOR_A_PERSON)[:MAX_PER_KIND]
     tasks = [
         *filter(None, map(store.tasks.find, ids)),

@@ -18,6 +18,7 @@ from orchestrator.board.spending import is_held_for_budget
 from orchestrator.domain import Event, Status, Task
 from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
+from orchestrator.triage.assessment import awaits_decision
 
 Severity = Literal["warning", "error", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("warning", "error", "critical")
@@ -243,6 +244,8 @@ def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.status != Status.TRIAGE or holder(store, task.id) or store.plans.in_state(task.id, "waiting"):
+        return
+    if awaits_decision(store, task):
         return
     retry_state = current_retry_state(store, task)
     if retry_state and retry_state.next_at is None:

@@ -13,6 +13,7 @@ from orchestrator.domain import Move, Status, Task, next_step
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
+from orchestrator.triage.assessment import awaits_decision
 
 
 def why_not_running(board: Board, store: Store, task: Task) -> str | None:
@@ -34,6 +35,9 @@ def _own_reason(store: Store, task: Task) -> str | None:
         reason = (event and event.text("reason")) or task.last_failure_error or "no reason was given"
         state = "awaiting review" if awaits_review(store, task) else "blocked"
         return f"{state}: {reason.rstrip('.')}. To go on: triago unblock {task.id}"
+    if found := awaits_decision(store, task):
+        steps = f"`triago triage --accept {task.id}`, or `--dismiss`"
+        return f"triage would close it ({found.label}): {found.reason.rstrip('.')}. To go on: {steps}"
     if held := holder(store, task.id):
         return _on_hold(store, task, held)
     if task.status == Status.TRIAGE:

@@ -174,6 +174,7 @@ class _Section:
             "question": ("comment", " ANSWER"),
             "review": ("diff" if has_branch else "show", ""),
             "blocked": ("unblock", " --reason ANSWER"),
+            "suggestion": ("triage --accept", ""),
             "assignee": ("assign", " PROFILE"),
         }.get(item.need.kind, ("show", ""))
         return self._command(verb, item.id) + rest

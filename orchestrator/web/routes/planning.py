@@ -95,6 +95,8 @@ def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
 @router.post("/undo")
 async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
     done = await in_own_thread(lambda: steering.undo(board, PERSON, task_id, force=undoing.force))
+    if isinstance(done, steering.Decided):
+        return done.json() | {"cancelled": [], "kept": []}
     return OK | {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
 
 

@@ -71,11 +71,12 @@ CREATE TABLE triago_assessments (
     task_id TEXT COLLATE "C" NOT NULL,
     state TEXT COLLATE "C" NOT NULL,
     basis TEXT COLLATE "C" NOT NULL,
-    verdict TEXT COLLATE "C" NOT NULL,
-    content TEXT COLLATE "C" NOT NULL,
+    verdict TEXT COLLATE "C",
+    payload TEXT COLLATE "C" NOT NULL,
     model TEXT COLLATE "C",
     author TEXT COLLATE "C" NOT NULL,
     created_at BIGINT NOT NULL,
-    changes TEXT COLLATE "C"
+    replaced TEXT COLLATE "C"
 );
 CREATE INDEX triago_assessments_task ON triago_assessments (task_id);
+CREATE INDEX triago_assessments_open ON triago_assessments (verdict, task_id) WHERE state = 'suggested';

@@ -22,6 +22,7 @@ export const NEEDS = {
   review: { heading: "Reviews", badge: "Awaits review", action: "Review", icon: icons.Eye, tone: "accent" },
   failure: { heading: "Failures", badge: "Failed", action: "Look", icon: icons.CircleAlert, tone: "danger" },
   blocked: { heading: "Blocked", badge: "Needs input", action: "Answer", icon: icons.CircleSlash, tone: "warning" },
+  suggestion: { heading: "To close, or keep", badge: "Close it?", action: "Decide", icon: icons.Pause, tone: "warning" },
   held: { heading: "Held for you", badge: "Held for you", action: "Look", icon: icons.Pause, tone: "warning" },
   assignee: {
     heading: "Unassigned",

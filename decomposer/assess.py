@@ -1,0 +1,121 @@
+"""Asks a model to assess several cards in one request: whether to do each, how soon, and by whom."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic_core import CoreSchema
+
+from decomposer.routing import routable
+from decomposer.schema import MAX_QUESTIONS, profile_name
+from profiles.profile import Profile
+from prompts.model import Line, Model, Note, Points, Prompt, Reply
+from prompts.render import render
+from specifier.card import Card
+
+_USUAL_PRIORITY = 2
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """A card that resembles the one being assessed, and what people decided about it."""
+
+    id: str
+    title: str
+    excerpt: str
+    decision: str
+    priority: int
+    # False for a newer card, so that two cards are never called duplicates of each other.
+    may_be_original: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    card: Card
+    # The card's own tags, priority and assignee, in words.
+    settings: str
+    priority: int
+    precedents: tuple[Precedent, ...]
+
+
+class Opinion(Reply):
+    card: Line
+    verdict: Literal["ready", "needs_information", "duplicate", "decline"]
+    reason: Line
+    questions: Points = Field(default_factory=list)
+    duplicate_of: Note = Field(default_factory=str)
+    priority: int = Field(default_factory=int)
+    size: Literal["small", "medium", "large"] | None = None
+    split: bool = Field(default_factory=bool)
+    tags: Points = Field(default_factory=list)
+    assignee: Note = Field(default_factory=str)
+    waits_for: Points = Field(default_factory=list)
+
+
+class Opinions(Reply):
+    assessments: list[Opinion]
+
+
+def assess(
+    model: Model, cases: Sequence[Case], roster: Sequence[Profile], tags: Sequence[str], house_rules: str
+) -> dict[str, Opinion]:
+    """The model's opinion of each case, by the card's id. `tags` are the ones that it may suggest."""
+
+    def prompt(shown: Sequence[Case]) -> Prompt:
+        team = [profile for profile in roster if profile.routable]
+        request = render("assess.request.md", roster=team, cases=shown, tags=tags, house_rules=house_rules)
+        return Prompt(render("assess.system.md", max_questions=MAX_QUESTIONS), request)
+
+    brief = [replace(case, precedents=tuple(replace(one, excerpt="") for one in case.precedents)) for case in cases]
+    leaner = replace(prompt(brief), left_out="the excerpts of near cards")
+    reply = model.ask(replace(prompt(cases), leaner=leaner), _schema(cases, routable(roster), tags))
+    return {opinion.card: opinion for opinion in reply.assessments}
+
+
+def _schema(cases: Sequence[Case], names: Sequence[str], tags: Sequence[str]) -> type[Opinions]:
+    by_id = {case.id: case for case in cases}
+    spellings = {tag.casefold(): tag for tag in tags}
+
+    class Triage(Opinions):
+        @model_validator(mode="after")
+        def _fits_the_cards(self) -> Self:
+            given = Counter(opinion.card for opinion in self.assessments)
+            found = [f"give exactly one assessment of {card}" for card in by_id if given[card] != 1]
+            found += [f"'{card}' is not one of the cards to assess" for card in given if card not in by_id]
+            for opinion in (one for one in self.assessments if one.card in by_id):
+                opinion.assignee = profile_name(opinion.assignee)
+                opinion.tags = [tag if tag in tags else spellings.get(tag.casefold(), tag) for tag in opinion.tags]
+                found += [f"{opinion.card}: {fault}" for fault in _faults(opinion, by_id[opinion.card], names, tags)]
+            if found:
+                raise ValueError("; ".join(found))
+            return self
+
+        @classmethod
+        def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+            schema = handler.resolve_ref_schema(handler(core))
+            fields = handler.resolve_ref_schema(schema["properties"]["assessments"]["items"])["properties"]
+            fields["card"]["enum"] = list(by_id)
+            fields["assignee"]["enum"] = [*names, ""]
+            return schema
+
+    return Triage
+
+
+def _faults(opinion: Opinion, case: Case, names: Sequence[str], tags: Sequence[str]) -> list[str]:
+    originals = [one.id for one in case.precedents if one.may_be_original]
+    near = [one.id for one in case.precedents]
+    highest = max(_USUAL_PRIORITY, abs(case.priority), *(abs(one.priority) for one in case.precedents))
+    found = [f"the board has no tag '{tag}'" for tag in opinion.tags if tag not in tags]
+    found += [f"waits_for has '{card}', which is not a near card" for card in opinion.waits_for if card not in near]
+    if opinion.verdict == "duplicate" and opinion.duplicate_of not in originals:
+        found.append(f"duplicate_of must be one of {', '.join(originals)}" if originals else "it can duplicate no card")
+    if opinion.verdict == "needs_information" and not 0 < len(opinion.questions) <= MAX_QUESTIONS:
+        found.append(f"give 1 to {MAX_QUESTIONS} questions")
+    if opinion.assignee and opinion.assignee not in names:
+        found.append(f"'{opinion.assignee}' is not on the team")
+    if abs(opinion.priority) > highest:
+        found.append(f"priority must be from -{highest} to {highest}")
+    return found

@@ -1,0 +1,213 @@
+"""Triaging a backlog: assessing cards, and a person's decisions on what is suggested."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from orchestrator import limits
+from orchestrator.board.board import Board
+from orchestrator.board.team import team
+from orchestrator.domain import Actor, Call, Status, Task
+from orchestrator.errors import Conflict, InvalidInput, TriagoError, UnknownTask
+from orchestrator.operations.models import Models
+from orchestrator.operations.permissions import changing, require_no_agent, require_person
+from orchestrator.store.assessments import State
+from orchestrator.store.store import Store
+from orchestrator.store.tasks import TaskFilter
+from orchestrator.triage import decisions
+from orchestrator.triage.assessment import Assessed as Assessed
+from orchestrator.triage.assessment import Assessment, check_assessable, in_working_order, standing
+from orchestrator.triage.decisions import Decided as Decided
+
+if TYPE_CHECKING:
+    from orchestrator.llm.connection import Connection
+    from orchestrator.llm.transport import Progress
+
+MAX_CARDS = 10_000
+
+
+@dataclass(frozen=True)
+class AssessRequest:
+    # None stands for every card in triage that `wanted` matches.
+    ids: Sequence[str] | None = None
+    wanted: TaskFilter = field(default_factory=TaskFilter)
+    # PROVIDER:NAME, in place of the model that the config gives.
+    model: str | None = None
+    use_model: bool = True
+    # Whether to pay again for a card that has not changed.
+    fresh: bool = False
+
+
+@dataclass
+class Triage:
+    """The assessed cards, in the order in which to do the work."""
+
+    cards: list[Assessed] = field(default_factory=list)
+    # For each card that was named but not assessed: why.
+    refused: dict[str, str] = field(default_factory=dict)
+    # How many cards were left out because a person had accepted or dismissed their assessment.
+    decided: int = 0
+    model: str | None = None
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.refused and not any(card.error for card in self.cards)
+
+    def json(self) -> dict[str, Any]:
+        from orchestrator.llm.ledger import spending
+
+        cards = [card.json() for card in self.cards]
+        left_out = {"refused": self.refused, "decided": self.decided}
+        return {
+            "ok": self.ok,
+            "cards": cards,
+            **left_out,
+            "model": self.model,
+            "spending": asdict(spending(self.calls)),
+        }
+
+
+@dataclass
+class Decisions:
+    done: list[Decided] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    # Cards that accepting everything has left alone, because it would close them.
+    to_name: list[str] = field(default_factory=list)
+
+    def json(self) -> dict[str, Any]:
+        done = [one.json() for one in self.done]
+        return {"ok": not self.refused, "cards": done, "refused": self.refused, "to_name": self.to_name}
+
+
+def assess(
+    board: Board, actor: Actor, request: AssessRequest, progress: "Progress | None" = None, models: Models | None = None
+) -> Triage:
+    """Stores suggestions for some cards, and changes none of them. An agent's request counts as automation."""
+    from orchestrator import config
+    from orchestrator.llm import embeddings
+    from orchestrator.llm.transport import Silent
+    from orchestrator.triage.assessor import Assessor
+
+    require_person(actor, "triage the backlog")
+    result, shown = Triage(), progress or Silent()
+    with board.read() as store:
+        tasks = _chosen(store, request, result.refused)
+    if not tasks:
+        return result
+    with ExitStack() as stack:
+        connection = _connection(board, actor, request, shown, models or Models(), stack)
+        encoder, settings = embeddings.similarity(shown, may_download=False), config.load(board.home).kanban
+        assessor = Assessor(board, settings, connection, encoder, shown, actor.name, actor.is_agent, request.fresh)
+        assessor.run(tasks)
+    with board.read() as store:
+        rows = [standing(store, store.tasks.get(task.id), assessor.errors.get(task.id)) for task in tasks]
+        listed = [row for row in rows if row and (request.ids or row.state == State.SUGGESTED or row.error)]
+        result.cards, result.decided = in_working_order(store, listed), len(rows) - len(listed)
+    return replace(result, model=connection.endpoint.label if connection else None, calls=assessor.calls)
+
+
+def suggestions(board: Board, wanted: TaskFilter) -> Triage:
+    """The assessments of cards in triage that wait for a decision. This asks no model."""
+    with board.read() as store:
+        rows = [standing(store, task) for task in _with_suggestion(store, wanted)]
+        return Triage(in_working_order(store, list(filter(None, rows))))
+
+
+def decide(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFilter, *, accept: bool) -> Decisions:
+    """Accepts or dismisses the suggestions for these cards, or with no ids for all that `wanted` matches.
+
+    Only a person who names a card can close it.
+    """
+    require_person(actor, "act on a suggestion")
+
+    def act(store: Store, task: Task) -> Decided | None:
+        if Assessment.of(decisions.suggestion(store, task)).closes:
+            if ids is None and (accept or actor.is_agent):
+                return None
+            require_no_agent(actor, "decide whether to close a card")
+        if accept:
+            return decisions.accept(store, task, actor.name, team(board.home).find)
+        return decisions.dismiss(store, task, actor.name)
+
+    with board.read() as store:
+        chosen = [task.id for task in _with_suggestion(store, wanted)] if ids is None else ids
+    return _each(board, actor, chosen, act)
+
+
+def close(board: Board, actor: Actor, ids: Sequence[str], duplicate_of: str | None, reason: str = "") -> Decisions:
+    """Archives each card as a duplicate of another, or else as declined, whatever was suggested."""
+    require_no_agent(actor, "close a card")
+    limits.check_text("reason", reason)
+    return _each(
+        board, actor, ids, lambda store, task: decisions.close(store, task, actor.name, duplicate_of, reason.strip())
+    )
+
+
+def _each(board: Board, actor: Actor, ids: Sequence[str], act: Callable[[Store, Task], Decided | None]) -> Decisions:
+    """Each card has a transaction of its own, so that a refusal stops no other. None leaves a card to be named."""
+    if ids and not board.exists():
+        raise UnknownTask(ids[0])
+    result = Decisions()
+    with board.kept_open() as board:
+        for task_id in dict.fromkeys(ids):
+            try:
+                with changing(board, actor, task_id) as (store, task):
+                    decided = act(store, task)
+            except (UnknownTask, Conflict) as error:
+                result.refused[task_id] = str(error)
+                continue
+            if decided:
+                result.done.append(decided)
+            else:
+                result.to_name.append(task_id)
+    return result
+
+
+def _chosen(store: Store, request: AssessRequest, refused: dict[str, str]) -> list[Task]:
+    if request.ids is None:
+        limit = min(request.wanted.limit or MAX_CARDS + 1, MAX_CARDS + 1)
+        found = store.tasks.matching(replace(request.wanted, status=Status.TRIAGE, limit=limit))
+        _check_count(len(found))
+        return [task for task in found if not store.parts.open_subtasks(task.id)]
+    _check_count(len(request.ids))
+    tasks = []
+    for task_id in dict.fromkeys(request.ids):
+        try:
+            check_assessable(store, task := store.tasks.get(task_id))
+            tasks.append(task)
+        except TriagoError as error:
+            refused[task_id] = str(error)
+    return tasks
+
+
+def _check_count(cards: int) -> None:
+    if cards > MAX_CARDS:
+        raise InvalidInput(f"Triage takes at most {MAX_CARDS:,} cards at once. Choose fewer, by tag or by words.")
+
+
+def _with_suggestion(store: Store, wanted: TaskFilter) -> list[Task]:
+    waiting = store.assessments.waiting()
+    lines = store.tasks.lines(replace(wanted, status=Status.TRIAGE)) if waiting else []
+    return list(store.tasks.among([line.id for line in lines if line.id in waiting]))
+
+
+def _connection(
+    board: Board, actor: Actor, request: AssessRequest, progress: "Progress", models: Models, stack: ExitStack
+) -> "Connection | None":
+    """None if no model is wanted or set. The embedded model is not fetched for this unless someone chose it."""
+    from orchestrator import config
+    from orchestrator.credentials import Credentials
+    from orchestrator.llm.endpoint import resolve
+    from orchestrator.triage.daily_limits import check_agent_may_ask
+
+    if not request.use_model:
+        return None
+    settings = config.load(board.home)
+    endpoint = resolve(settings, Credentials.load(board.home), "kanban_decomposer", request.model)
+    if endpoint.is_last_resort:
+        return None
+    if actor.is_agent:
+        check_agent_may_ask(board.home, settings.kanban, endpoint)
+    return stack.enter_context(models.connected(board.home, settings, "kanban_decomposer", request.model, progress))

@@ -1,0 +1,183 @@
+"""An assessment: what triage suggests for a card, whether it still fits, and the order in which to do the work."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
+from hashlib import sha256
+from typing import Any
+
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict
+from orchestrator.store.assessments import State, StoredAssessment
+from orchestrator.store.store import Store
+
+# The author of the questions that triage puts on a card.
+QUESTIONER = "planner"
+# Marks the events of changes that triage made, so that they are not taken for a person's choice.
+SOURCE = "triage"
+_NOT_STARTED = (Status.TRIAGE, Status.TODO, Status.READY)
+_SIZES = {"small": 0, "large": 2}
+
+
+class Verdict(StrEnum):
+    READY = "ready"
+    NEEDS_INFORMATION = "needs_information"
+    DUPLICATE = "duplicate"
+    DECLINE = "decline"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Suggestions for one card. A field that is empty suggests no change."""
+
+    # None if no model was asked, and nothing on the board speaks against the card.
+    verdict: str | None = None
+    reason: str = ""
+    questions: Sequence[str] = ()
+    duplicate_of: str | None = None
+    priority: int | None = None
+    size: str | None = None
+    split: bool | None = None
+    tags: Sequence[str] = ()
+    assignee: str | None = None
+    waits_for: Sequence[str] = ()
+    blocks: Sequence[str] = ()
+    # The model's reply about the card, kept so that the card is not paid for again.
+    opinion: dict[str, Any] | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, stored: StoredAssessment) -> "Assessment":
+        return cls(**{one.name: stored.payload[one.name] for one in fields(cls) if one.name in stored.payload})
+
+    @property
+    def closes(self) -> bool:
+        return self.verdict in (Verdict.DUPLICATE, Verdict.DECLINE)
+
+    @property
+    def label(self) -> str:
+        if self.verdict == Verdict.DUPLICATE:
+            return f"duplicate of {self.duplicate_of}"
+        return (self.verdict or "").replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Assessed:
+    """A card with its assessment, as a row of the table."""
+
+    task: Task
+    assessment: Assessment
+    state: str = State.SUGGESTED
+    model: str | None = None
+    is_outdated: bool = False
+    # Why the model gave no opinion, if it was to be asked.
+    error: str | None = None
+    # The titles of the cards that the assessment names.
+    titles: dict[str, str] = field(default_factory=dict)
+
+    def json(self) -> dict[str, Any]:
+        suggested = {name: value for name, value in asdict(self.assessment).items() if name != "opinion"}
+        standing = {name: getattr(self, name) for name in ("state", "model", "is_outdated", "error", "titles")}
+        return {"id": self.task.id, "title": self.task.title} | suggested | standing
+
+
+def basis_of(store: Store, task: Task) -> str:
+    """A digest of the words that people wrote on a card. Accepting an assessment leaves it as it is."""
+    comments = [one.body for one in store.comments.without_notes(task.id) if one.author != QUESTIONER]
+    return sha256(json.dumps([task.title, task.body or "", comments]).encode()).hexdigest()
+
+
+def record_assessment(store: Store, task: Task, found: Assessment, basis: str, model: str | None, author: str) -> None:
+    """Store an assessment, inside the caller's transaction."""
+    before = awaits_decision(store, task)
+    store.assessments.add(task.id, basis=basis, payload=asdict(found), model=model, author=author)
+    # The dispatcher and the page follow the event log, and must learn that a card begins or ceases to need a person.
+    if (before.label if before else "") != (found.label if found.closes else ""):
+        store.events.add(task.id, "assessed", {"verdict": found.verdict, "duplicate_of": found.duplicate_of})
+
+
+def standing(store: Store, task: Task, error: str | None = None) -> Assessed | None:
+    """The card's latest assessment, if it has one."""
+    if not (stored := store.assessments.latest(task.id)):
+        return None
+    found = Assessment.of(stored)
+    titles = store.tasks.titles_of([*filter(None, [found.duplicate_of]), *found.waits_for, *found.blocks])
+    return Assessed(task, found, stored.state, stored.model, stored.basis != basis_of(store, task), error, titles)
+
+
+def awaits_decision(store: Store, task: Task) -> Assessment | None:
+    """The assessment that would close this triage card, while no person has accepted or dismissed it."""
+    stored = store.assessments.latest(task.id) if task.status == Status.TRIAGE else None
+    return found if stored and stored.state == State.SUGGESTED and (found := Assessment.of(stored)).closes else None
+
+
+def closed_as(store: Store, task: Task) -> Assessment | None:
+    """The verdict on which a person archived the card, if they did."""
+    stored = store.assessments.latest(task.id) if task.status == Status.ARCHIVED else None
+    return found if stored and stored.state == State.ACCEPTED and (found := Assessment.of(stored)).closes else None
+
+
+def check_assessable(store: Store, task: Task) -> None:
+    if task.status not in _NOT_STARTED:
+        raise Conflict(f"{task.id} is {task.status}, and only a card that has not started can be triaged.")
+    if store.parts.open_subtasks(task.id):
+        raise Conflict(f"{task.id} is planned already, so it cannot be triaged.")
+
+
+def priority_is_set(store: Store, task: Task) -> bool:
+    """Whether a person has chosen the card's priority, even if they chose 0."""
+    created = store.events.latest(task.id, "created")
+    was_imported = bool(created and isinstance(created.payload, dict) and created.payload.get("has_priority"))
+    return bool(task.priority) or was_imported or _by_a_person(store, task, "reprioritized")
+
+
+def may_assign(store: Store, task: Task) -> bool:
+    """Outside triage, an assignee would start the card."""
+    return task.status == Status.TRIAGE and not task.assignee and not _by_a_person(store, task, "assigned")
+
+
+def may_link(store: Store, prerequisite_id: str, waiter_id: str) -> bool:
+    """Whether the link would delay work that has not started, and is not one that a person has removed."""
+    prerequisite, waiter = store.tasks.find(prerequisite_id), store.tasks.find(waiter_id)
+    if not (prerequisite and waiter) or prerequisite.closed or waiter.status not in _NOT_STARTED:
+        return False
+    if prerequisite in store.links.prerequisites(waiter.id):
+        return False
+    removals = [one for one in store.events.of(waiter.id) if one.kind == "unlinked" and one.text("source") != SOURCE]
+    return all(one.text("parent") != prerequisite.id for one in removals)
+
+
+def _by_a_person(store: Store, task: Task, kind: str) -> bool:
+    last = store.events.latest(task.id, kind)
+    return last is not None and last.text("source") != SOURCE
+
+
+def in_working_order(store: Store, rows: Sequence[Assessed]) -> list[Assessed]:
+    """Urgent before ordinary, small before large, and old before new, with each card after those that it waits for.
+
+    Cards that need an answer come after the rest, and those to close come last.
+    """
+
+    def rank(row: Assessed) -> tuple[bool, bool, int, int, int]:
+        found = row.assessment
+        priority = row.task.priority if found.priority is None else found.priority
+        is_unclear = found.verdict == Verdict.NEEDS_INFORMATION
+        return found.closes, is_unclear, -priority, _SIZES.get(found.size or "", 1), row.task.created_at
+
+    ranked = {row.task.id: row for row in sorted(rows, key=rank)}
+    places = {task_id: place for place, task_id in enumerate(ranked) if not ranked[task_id].assessment.closes}
+    before = {task_id: {one.id for one in store.links.prerequisites(task_id)} for task_id in ranked}
+    for task_id, row in ranked.items():
+        before[task_id].update(row.assessment.waits_for)
+        for waiter in ranked.keys() & row.assessment.blocks:
+            before[waiter].add(task_id)
+    ordered: dict[str, Assessed] = {}
+    seen: set[str] = set()
+    stack = list(reversed(ranked))
+    while stack:
+        if (task_id := stack[-1]) in seen:
+            ordered.setdefault(stack.pop(), ranked[task_id])
+        else:
+            seen.add(task_id)
+            stack += sorted((before[task_id] & places.keys()) - seen, key=places.__getitem__, reverse=True)
+    return list(ordered.values())

@@ -1,0 +1,214 @@
+"""Assesses a backlog: gathers the evidence on each card, asks a model about several at once, and stores the result."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from decomposer.assess import Opinion, assess
+from orchestrator.board.board import Board
+from orchestrator.board.team import team
+from orchestrator.config import KanbanSettings
+from orchestrator.domain import Call, Task
+from orchestrator.errors import TriagoError
+from orchestrator.llm.connection import Connection
+from orchestrator.llm.ledger import Ledger
+from orchestrator.llm.transport import Failure, Progress
+from orchestrator.store.assessments import State
+from orchestrator.store.store import Store
+from orchestrator.triage import daily_limits, lease
+from orchestrator.triage.assessment import (
+    Assessment,
+    Verdict,
+    basis_of,
+    may_assign,
+    may_link,
+    priority_is_set,
+    record_assessment,
+)
+from orchestrator.triage.automation import note_use_by_hand
+from orchestrator.triage.evidence import Evidence, gather, is_topic
+from orchestrator.triage.models import map_concurrently
+from prompts.model import Similarity
+
+_CARDS_IN_A_REQUEST = 8
+_CHARACTERS_IN_A_REQUEST = 24_000
+_TAGS_OFFERED = 100
+# After one of these, the other cards would fail in the same way.
+_HOPELESS = ("auth", "billing", "no_model", "unreachable")
+
+
+@dataclass
+class _Card:
+    task: Task
+    basis: str
+    evidence: Evidence
+
+    @property
+    def characters(self) -> int:
+        return len(self.evidence.case.card.all_words)
+
+
+@dataclass
+class Assessor:
+    """One run over some cards. Without a connection, it uses the evidence alone."""
+
+    board: Board
+    settings: KanbanSettings
+    connection: Connection | None
+    similarity: Similarity | None
+    progress: Progress
+    author: str
+    # Whether an agent asks, so that the calls count as automation's.
+    automatic: bool = False
+    # Whether to assess again a card that has not changed.
+    fresh: bool = False
+    calls: list[Call] = field(default_factory=list)
+    # For each card that the model gave no opinion on: why.
+    errors: dict[str, str] = field(default_factory=dict)
+    _hopeless: str = ""
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        unasked = []
+        with self.board.write() as store:
+            for number, task in enumerate(tasks, 1):
+                self.progress.update(f"comparing card {number:,} of {len(tasks):,} with the board")
+                if card := self._assess_freely(store, task):
+                    unasked.append(card)
+        if not (self.connection and unasked):
+            return
+        batches = list(_batches(unasked, 1 if self.connection.endpoint.small else _CARDS_IN_A_REQUEST))
+        label = self.connection.endpoint.label
+        if len(batches) > 1:
+            self.progress.notice(f"Asking {label} about {len(unasked):,} cards, in {len(batches):,} requests.")
+        list(map_concurrently(self.connection, partial(self._assess_batch, self.connection), batches))
+        if not self.automatic and any(call.outcome == "ok" for call in self.calls):
+            note_use_by_hand(self.board.home, self.connection.endpoint)
+
+    def _assess_freely(self, store: Store, task: Task) -> _Card | None:
+        """Store what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""
+        basis, last = basis_of(store, task), store.assessments.latest(task.id)
+        current = last if last and last.basis == basis else None
+        is_decided = current and current.state != State.SUGGESTED and not self.fresh
+        wants_opinion = self.connection and (self.fresh or not (current and current.model))
+        if is_decided and not wants_opinion:
+            return None
+        card = _Card(task, basis, gather(store, task, self.similarity))
+        if not is_decided:
+            paid = Assessment.of(current).opinion if current else None
+            self._store(store, card, Opinion.model_validate(paid) if paid else None, current.model if current else None)
+        return card if wants_opinion else None
+
+    def _assess_batch(self, connection: Connection, cards: list[_Card]) -> None:
+        with self.board.write() as store, ExitStack() as releases:
+            leases = {}
+            for card in cards:
+                try:
+                    with store.transaction():
+                        held = lease.take(store, card.task.id, connection.endpoint.timeout, automatic=self.automatic)
+                except lease.CardBusy as error:
+                    self.errors[card.task.id] = str(error)
+                else:
+                    releases.callback(held.release)
+                    leases[card.task.id] = held
+
+            def renew() -> None:
+                for one in leases.values():
+                    one.renew()
+
+            # Another command may have paid for a card since this one began.
+            if wanted := [card for card in cards if card.task.id in leases and not self._is_paid_for(store, card)]:
+                self._ask(connection, store, wanted, renew)
+
+    def _is_paid_for(self, store: Store, card: _Card) -> bool:
+        last = store.assessments.latest(card.task.id)
+        return bool(last and last.model and last.basis == card.basis and not self.fresh)
+
+    def _ask(self, connection: Connection, store: Store, cards: list[_Card], renew: Callable[[], None]) -> None:
+        def check_before_request() -> None:
+            renew()
+            if self.automatic:
+                daily_limits.check_agent_may_ask(self.board.home, self.settings, connection.endpoint)
+
+        task_id = None if cards[1:] else cards[0].task.id
+        ledger = Ledger(store, "triage", task_id, guard=check_before_request, automatic=self.automatic, renew=renew)
+        tags = list(filter(is_topic, store.assessments.common_tags(_TAGS_OFFERED)))
+        near = (other.id for card in cards for other in card.evidence.case.precedents)
+        tags += sorted({tag for other in near for tag in store.tasks.tags(other) if is_topic(tag)}.difference(tags))
+        try:
+            if self._hopeless:
+                raise TriagoError(self._hopeless)
+            model, cases = connection.model(ledger, self.progress), [card.evidence.case for card in cards]
+            opinions = assess(model, cases, team(self.board.home).all(), tags, self.board.house_rules())
+        except TriagoError as error:
+            kind = error.kind if isinstance(error, Failure) else None
+            if kind == "too_long" and cards[1:]:
+                for half in (cards[: len(cards) // 2], cards[len(cards) // 2 :]):
+                    self._ask(connection, store, half, renew)
+                return
+            if kind in _HOPELESS:
+                self._hopeless = str(error)
+            self.errors |= {card.task.id: str(error) for card in cards}
+        else:
+            for card in cards:
+                self._store(store, card, opinions[card.task.id], connection.endpoint.label)
+        finally:
+            self.calls += ledger.calls
+
+    def _store(self, store: Store, card: _Card, opinion: Opinion | None, model: str | None) -> None:
+        with store.transaction():
+            task = store.tasks.get(card.task.id)
+            found = _only_news(store, task, _weighed(card.evidence, opinion))
+            record_assessment(store, task, found, card.basis, model, self.author)
+
+
+def _batches(cards: Sequence[_Card], most: int) -> Iterator[list[_Card]]:
+    """A long card gets a request to itself, since no card is cut."""
+    batch: list[_Card] = []
+    for card in cards:
+        if batch and (len(batch) == most or sum(one.characters for one in [*batch, card]) > _CHARACTERS_IN_A_REQUEST):
+            yield batch
+            batch = []
+        batch.append(card)
+    yield batch
+
+
+def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:
+    """What people stated comes first, then the model's opinion, then what similar cards suggest."""
+    stated, found = evidence.stated, evidence.inferred
+    if opinion:
+        verdict = Verdict(opinion.verdict)
+        found = Assessment(
+            verdict,
+            opinion.reason,
+            opinion.questions if verdict == Verdict.NEEDS_INFORMATION else (),
+            opinion.duplicate_of if verdict == Verdict.DUPLICATE else None,
+            opinion.priority,
+            opinion.size,
+            opinion.split,
+            opinion.tags,
+            opinion.assignee or None,
+            opinion.waits_for,
+            opinion=opinion.model_dump(),
+        )
+    if stated.verdict:
+        found = replace(
+            found, verdict=stated.verdict, reason=stated.reason, duplicate_of=stated.duplicate_of, questions=()
+        )
+    priority = found.priority if stated.priority is None else stated.priority
+    return replace(found, priority=priority, waits_for=[*stated.waits_for, *found.waits_for], blocks=stated.blocks)
+
+
+def _only_news(store: Store, task: Task, found: Assessment) -> Assessment:
+    """Leave out what the card has already, and what would overrule a person, such as a link that they removed."""
+    if found.closes:
+        return Assessment(found.verdict, found.reason, duplicate_of=found.duplicate_of, opinion=found.opinion)
+    tags = store.tasks.tags(task.id)
+    return replace(
+        found,
+        priority=None if priority_is_set(store, task) else found.priority or None,
+        assignee=found.assignee if may_assign(store, task) else None,
+        tags=[tag for tag in dict.fromkeys(found.tags) if tag not in tags],
+        waits_for=[other for other in dict.fromkeys(found.waits_for) if may_link(store, other, task.id)],
+        blocks=[other for other in dict.fromkeys(found.blocks) if may_link(store, task.id, other)],
+    )

@@ -1,0 +1,251 @@
+"""A person's decision on an assessment: accepting it, dismissing it, and taking either back.
+
+Each runs inside the caller's transaction. None plans a card, approves a plan or releases a hold.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from orchestrator.board.dependencies import link, unlink
+from orchestrator.board.editing import reset_status
+from orchestrator.board.lifecycle import archive
+from orchestrator.domain import Move, Status, Task
+from orchestrator.errors import Conflict
+from orchestrator.store.assessments import State, StoredAssessment
+from orchestrator.store.store import Store
+from orchestrator.triage.assessment import (
+    QUESTIONER,
+    SOURCE,
+    Assessment,
+    Verdict,
+    basis_of,
+    check_assessable,
+    closed_as,
+    may_assign,
+    may_link,
+    priority_is_set,
+)
+from orchestrator.triage.backoff import await_answer
+
+
+@dataclass
+class Decided:
+    task: Task
+    # In words: what was changed, and what was left as it is.
+    changed: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+
+    def json(self) -> dict[str, Any]:
+        return {"task_id": self.task.id, "ok": True, "changed": self.changed, "unchanged": self.kept}
+
+
+def suggestion(store: Store, task: Task) -> StoredAssessment:
+    """The assessment that waits for a decision. Raises Conflict if there is none."""
+    stored = store.assessments.latest(task.id)
+    if not stored or stored.state != State.SUGGESTED:
+        why = f"Its assessment was {stored.state} already." if stored else "It has not been assessed."
+        raise Conflict(f"{task.id} has no suggestion. {why}")
+    return stored
+
+
+def accept(store: Store, task: Task, by: str, is_profile: Callable[[str], object]) -> Decided:
+    stored = suggestion(store, task)
+    check_assessable(store, task)
+    if stored.basis != basis_of(store, task):
+        raise Conflict(f"{task.id} has changed since it was assessed. Assess it again.")
+    found, change = Assessment.of(stored), _Change(store, Decided(task), by)
+    if found.closes:
+        change.close(found)
+    else:
+        change.improve(found, is_profile)
+    _settle(store, stored, State.ACCEPTED, by, change.record)
+    return change.decided
+
+
+def close(store: Store, task: Task, by: str, duplicate_of: str | None, reason: str) -> Decided:
+    """Archive a card on a person's own verdict, which later assessments of similar cards learn from."""
+    verdict = Verdict.DUPLICATE if duplicate_of else Verdict.DECLINE
+    found = Assessment(verdict, reason, duplicate_of=duplicate_of and store.tasks.get(duplicate_of).id)
+    last, basis = store.assessments.latest(task.id), basis_of(store, task)
+    if last and last.state == State.SUGGESTED:
+        # Kept, so that `undo` can give back the suggestion that was paid for.
+        store.assessments.settle(last, State.OVERRULED)
+    store.assessments.add(task.id, basis=basis, payload=asdict(found) | {"is_own": True}, model=None, author=by)
+    return accept(store, task, by, bool)
+
+
+def dismiss(store: Store, task: Task, by: str) -> Decided:
+    _settle(store, suggestion(store, task), State.DISMISSED, by, {})
+    return Decided(task)
+
+
+def last_decision(store: Store, task: Task) -> StoredAssessment | None:
+    """The decision that `undo` takes back. None if there is none, or if the card's plan is newer."""
+    decided = (one for one in store.assessments.of(task.id) if one.state in (State.ACCEPTED, State.DISMISSED))
+    stored = next(decided, None)
+    if stored and (store.plans.in_state(task.id, "live") or store.parts.subtasks(task.id)):
+        planned = store.events.latest(task.id, "specified", "decomposed")
+        if not planned or planned.id > stored.replaced.get("event_id", 0):
+            return None
+    return stored
+
+
+def undo(store: Store, task: Task, stored: StoredAssessment, by: str) -> Decided:
+    """Take back a decision. What a person has changed since then stays."""
+    change = _Change(store, Decided(task), by)
+    change.revert(stored.replaced)
+    latest, *earlier = store.assessments.of(task.id)
+    if latest.id == stored.id and not stored.payload.get("is_own"):
+        store.assessments.settle(stored, State.SUGGESTED)
+    else:
+        store.assessments.remove(stored)
+        if latest.id == stored.id and earlier and earlier[0].state == State.OVERRULED:
+            store.assessments.settle(earlier[0], State.SUGGESTED)
+    store.events.add(task.id, "assessment_undone", {"by": by})
+    return change.decided
+
+
+def _settle(store: Store, stored: StoredAssessment, state: State, by: str, record: dict[str, Any]) -> None:
+    store.events.add(stored.task_id, f"assessment_{state}", {"verdict": stored.payload["verdict"], "by": by})
+    store.assessments.settle(stored, state, record | {"event_id": store.events.last_id()})
+
+
+@dataclass
+class _Change:
+    """Changes one card, and records each step so that it can be taken back."""
+
+    store: Store
+    decided: Decided
+    by: str
+    record: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        return self.store.tasks.get(self.decided.task.id)
+
+    def improve(self, found: Assessment, is_profile: Callable[[str], object]) -> None:
+        store, task, kept = self.store, self.task, self.decided.kept
+        if found.priority is not None and priority_is_set(store, task):
+            kept.append(f"priority {task.priority}, which a person set")
+        elif found.priority is not None:
+            self._set_priority(found.priority)
+        if tags := [tag for tag in found.tags if tag not in store.tasks.tags(task.id)]:
+            store.tasks.add_tags(task.id, tags)
+            self._did("tags", tags, f"tagged {', '.join(tags)}", "edited", {"fields": ["tags"]})
+        if store.plans.in_state(task.id, "waiting"):
+            if found.assignee or found.waits_for or found.blocks or found.questions:
+                kept.append("its assignee, links and comments, because its proposal was made for them")
+            return
+        if found.assignee and not is_profile(found.assignee):
+            kept.append(f"its assignee, because there is no profile '{found.assignee}' now")
+        elif found.assignee and not may_assign(store, task):
+            kept.append(f"its assignee ({task.assignee or 'none'})")
+        elif found.assignee:
+            self._set_assignee(found.assignee)
+        for first, then in [*((one, task.id) for one in found.waits_for), *((task.id, one) for one in found.blocks)]:
+            if may_link(store, first, then):
+                self._link(first, then)
+        if found.questions:
+            questions = "\n".join(f"- {question}" for question in found.questions)
+            store.comments.add(task.id, QUESTIONER, f"Questions before this can be planned:\n{questions}")
+            comment_id = store.comments.of(task.id)[-1].id
+            self._did(
+                "comment_id", comment_id, "asked its questions", "questions_asked", {"questions": found.questions}
+            )
+            await_answer(store, task.id)
+
+    def close(self, found: Assessment) -> None:
+        store, task = self.store, self.task
+        original = self._original(found.duplicate_of) if found.duplicate_of else None
+        for waiter in store.links.dependants(task.id):
+            if waiter.closed:
+                continue
+            if original and (original.finished or not original.closed) and self._link(original.id, waiter.id):
+                unlink(store, task.id, waiter.id)
+                self.record.setdefault("unlinked", []).append([task.id, waiter.id])
+            else:
+                self.decided.kept.append(f"{waiter.title} ({waiter.id}) still waits for it")
+        archive(store, task.id)
+        self.record["status"] = task.status
+        if original:
+            self._note(task, f"Closed as a duplicate of {original.title} ({original.id}). {found.reason}")
+            self._note(original, f"{task.title} ({task.id}) was closed as a duplicate of this card.")
+            store.events.add(original.id, "duplicate_closed", {"duplicate": task.id})
+            said = f"archived as a duplicate of {original.id}"
+            self._did("duplicate_of", original.id, said, "closed_as_duplicate", {"duplicate_of": original.id})
+        else:
+            self._note(task, f"Declined. {found.reason}")
+            self.decided.changed.append("archived as declined")
+
+    def revert(self, record: dict[str, Any]) -> None:
+        store, task = self.store, self.task
+        if "status" in record:
+            if task.status != Status.ARCHIVED:
+                self.decided.kept.append(f"its status ({task.status})")
+            else:
+                reset_status(store, task, Move.REOPEN)
+                if record["status"] == Status.TRIAGE:
+                    reset_status(store, self.task, Move.RETHINK)
+                self.decided.changed.append(f"back in {self.task.status}")
+            self._note(task, "Reopened: closing it was taken back.")
+            if original := store.tasks.find(record.get("duplicate_of", "")):
+                self._note(original, f"{task.title} ({task.id}) is no longer closed as a duplicate of this card.")
+        for name, set_back, empty in (("priority", self._set_priority, 0), ("assignee", self._set_assignee, None)):
+            if name in record and getattr(task, name) == record[name] and task.status != Status.RUNNING:
+                set_back(empty)
+            elif name in record:
+                self.decided.kept.append(f"its {name} ({getattr(task, name)})")
+        if tags := [tag for tag in record.get("tags", ()) if tag in store.tasks.tags(task.id)]:
+            store.tasks.remove_tags(task.id, tags)
+            self._did("tags", tags, f"untagged {', '.join(tags)}", "edited", {"fields": ["tags"]})
+        for first, then in record.get("unlinked", ()):
+            self._link(first, then)
+        for first, then in record.get("linked", ()):
+            if store.tasks.find(first) in store.links.prerequisites(then):
+                unlink(store, first, then, source=SOURCE)
+                self.decided.changed.append(f"{then} no longer waits for {first}")
+        if "comment_id" in record:
+            store.comments.make_note(record["comment_id"])
+            self.decided.changed.append("withdrew its questions")
+
+    def _original(self, task_id: str) -> Task:
+        """The card that stands for a duplicate, which is another one if that too was closed as a duplicate."""
+        seen = {self.task.id}
+        while task_id not in seen:
+            seen.add(task_id)
+            closed = closed_as(self.store, original := self.store.tasks.get(task_id))
+            if not (closed and closed.duplicate_of):
+                return original
+            task_id = closed.duplicate_of
+        raise Conflict(f"{self.task.id} cannot be a duplicate of itself, or of a card that was closed in its favour.")
+
+    def _set_priority(self, priority: Any) -> None:
+        self.store.tasks.update(self.task, priority=priority)
+        self._did("priority", priority, f"priority {priority}", "reprioritized", {"priority": priority})
+
+    def _set_assignee(self, assignee: Any) -> None:
+        self.store.tasks.update(self.task, assignee=assignee)
+        said = f"assigned to {assignee}" if assignee else "unassigned"
+        self._did("assignee", assignee, said, "assigned", {"assignee": assignee})
+
+    def _link(self, first: str, then: str) -> bool:
+        """Returns whether `then` now waits for `first`, or is that card itself."""
+        if first == then or self.store.tasks.find(first) in self.store.links.prerequisites(then):
+            return True
+        try:
+            link(self.store, first, then)
+        except Conflict as error:
+            self.decided.kept.append(str(error).rstrip("."))
+            return False
+        self.record.setdefault("linked", []).append([first, then])
+        self.decided.changed.append(f"{then} waits for {first}")
+        return True
+
+    def _note(self, task: Task, text: str) -> None:
+        self.store.comments.add(task.id, self.by, text.strip(), is_note=True)
+
+    def _did(self, name: str, value: Any, said: str, event: str, payload: dict[str, Any]) -> None:
+        self.record[name] = value
+        self.decided.changed.append(said)
+        self.store.events.add(self.task.id, event, payload | {"source": SOURCE})
