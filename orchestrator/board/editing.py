@@ -94,6 +94,12 @@ def check_edit(change: Edit) -> None:
         limits.check_name("tag", tag)
 
 
+def check_erases_nothing(what: str, present: object, based_on: object, wanted: object) -> None:
+    """Refuse an edit that began from `based_on`, if someone has stored another value since. None checks nothing."""
+    if based_on is not None and present not in (based_on, wanted):
+        raise Conflict(f"The {what} was changed while you were editing it. Read the new one before you replace it.")
+
+
 def reset_status(store: Store, task: Task, move: Move) -> None:
     """Reopen a task or send it to triage, and forget its completion and its failures. Call inside a transaction."""
     task = return_to_implementer(store, task)

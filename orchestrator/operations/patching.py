@@ -8,7 +8,16 @@ from orchestrator.board import reviews
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, check_report, has_new_subtasks
 from orchestrator.board.dependencies import lacks_assignee, open_prerequisites, settle
-from orchestrator.board.editing import Edit, assign, assignee_name, check_edit, comment, edit, reset_status
+from orchestrator.board.editing import (
+    Edit,
+    assign,
+    assignee_name,
+    check_edit,
+    check_erases_nothing,
+    comment,
+    edit,
+    reset_status,
+)
 from orchestrator.board.holds import hold, open_edit_window, release
 from orchestrator.board.lifecycle import unblock
 from orchestrator.board.runs import claim
@@ -130,8 +139,7 @@ def _check(wanted: Patch) -> None:
 
 def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
     for name, text in wanted.based_on.items():
-        if (getattr(task, name) or "") not in (text, getattr(wanted.edit, name)):
-            raise Conflict(f"The {name} was changed while you were editing it. Read the new one before you replace it.")
+        check_erases_nothing(name, _text_of(store, task, name) or "", text, getattr(wanted.edit, name))
     edit(store, task.id, wanted.edit)
     if wanted.assignee is not None:
         assign(store, task.id, wanted.assignee)
@@ -139,6 +147,12 @@ def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
         (hold if wanted.held else release)(store, task.id, actor.name)
     if wanted.held is False:
         settle(store, store.tasks.get(task.id))
+
+
+def _text_of(store: Store, task: Task, name: str) -> str | None:
+    if name == "summary":
+        return store.runs.latest_summary(task.id)
+    return store.checks.of(task.id) if name == "check" else getattr(task, name)
 
 
 def _check_can_end(store: Store, task: Task, move: Move) -> None:

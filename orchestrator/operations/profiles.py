@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
+from orchestrator.board.editing import check_erases_nothing
 from orchestrator.board.profile_pauses import resume_profiles
 from orchestrator.domain import Actor, Call
 from orchestrator.errors import InvalidInput, TriagoError
@@ -65,10 +66,11 @@ def delete_profile(board: Board, actor: Actor, name: str) -> tuple[Path, list[st
     return board.home.roster.delete(name), open_ids
 
 
-def set_description(home: Home, actor: Actor, name: str, text: str) -> Profile:
+def set_description(home: Home, actor: Actor, name: str, text: str, based_on: str | None = None) -> Profile:
     require_person(actor, "describe a profile")
     limits.check_text("description", text)
     home.ensure()
+    check_erases_nothing("description", home.roster.get(name).description, based_on, text)
     return home.roster.set_description(name, text)
 
 

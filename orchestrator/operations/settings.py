@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import limits
-from orchestrator.board.board import Board, board_details, details_file
+from orchestrator.board.board import Board, board_details, details_file, own_rules
+from orchestrator.board.editing import check_erases_nothing
 from orchestrator.domain import Actor
 from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.home import DEFAULT_BOARD, Home
@@ -125,13 +126,20 @@ def set_config(home: Home, actor: Actor, key: str, value: str) -> tuple[Path, li
     return path, [f"Triago itself does not read {key}. `triago config get` lists what it does."]
 
 
-def set_orchestration(home: Home, actor: Actor, changes: Mapping[str, Any]) -> None:
-    """Changes several `kanban.` settings at once. One bad value refuses them all."""
+def set_orchestration(
+    home: Home, actor: Actor, changes: Mapping[str, Any], based_on: Mapping[str, float] | None = None
+) -> None:
+    """Changes several `kanban.` settings at once. One bad value refuses them all.
+
+    `based_on` has the limits that the person started from.
+    """
     from orchestrator import config, config_editing
     from orchestrator.board.team import team
 
     require_person(actor, "change a setting")
     config.validated({"kanban": dict(changes)}, None)
+    for key, seen in (based_on or {}).items():
+        check_erases_nothing("limit", getattr(config.load(home).kanban, key), seen, changes.get(key))
     texts = {key: str(value) for key, value in changes.items()}
     for key in texts.keys() & {"orchestrator_profile", "default_assignee"}:
         name = texts[key].strip()
@@ -142,9 +150,10 @@ def set_orchestration(home: Home, actor: Actor, changes: Mapping[str, Any]) -> N
         config_editing.set_value(home, f"kanban.{key}", text)
 
 
-def set_house_rules(board: Board, actor: Actor, text: str) -> None:
+def set_house_rules(board: Board, actor: Actor, text: str, based_on: str | None = None) -> None:
     require_person(actor, "change the house rules")
     limits.check_text("text of the rules", text)
+    check_erases_nothing("text of the rules", own_rules(board), based_on, text)
     board.home.ensure()
     board.backend.write(board.house_rule_files[-1], text)
 

@@ -31,14 +31,22 @@ class Orchestration(Body):
     daily_auto_calls: int | None = Field(default=None, ge=0, le=10**9)
     daily_agent_usd: float | None = Field(default=None, ge=0, le=10**9)
     daily_spend_usd: float | None = Field(default=None, ge=0, le=10**9)
+    based_on: dict[Literal["daily_auto_calls", "daily_agent_usd", "daily_spend_usd"], float] = Field(
+        default_factory=dict
+    )
+    """The limits that the edit started from. If one has changed since, the answer is 409."""
 
 
 class Rules(Body):
     text: str
+    based_on: str | None = None
+    """The text that the edit started from. If it has changed since, the answer is 409."""
 
 
 class Description(Body):
     description: str | None = None
+    based_on: str | None = None
+    """The text that the edit started from. If it has changed since, the answer is 409."""
 
 
 class Describing(Body):
@@ -78,7 +86,9 @@ def read_orchestration(home: TheHome) -> Json:
 
 @router.put("/orchestration")
 def change_orchestration(home: TheHome, changes: Orchestration) -> Json:
-    settings.set_orchestration(home, PERSON, changes.model_dump(exclude_none=True))
+    wanted = changes.model_dump(exclude_none=True)
+    based_on = wanted.pop("based_on")
+    settings.set_orchestration(home, PERSON, wanted, based_on)
     return orchestration(home)
 
 
@@ -90,7 +100,7 @@ def read_house_rules(board: TheBoard) -> Json:
 
 @router.put("/house-rules")
 def write_house_rules(board: TheBoard, rules: Rules) -> Json:
-    settings.set_house_rules(board, PERSON, rules.text)
+    settings.set_house_rules(board, PERSON, rules.text, rules.based_on)
     return read_house_rules(board)
 
 
@@ -115,7 +125,7 @@ def describe(home: TheHome, name: str, written: Description) -> Json:
     if home.roster.find(name) is None:
         raise HTTPException(404, f"There is no profile '{name}' on this host.")
     if written.description is not None:
-        profiles.set_description(home, PERSON, name, written.description)
+        profiles.set_description(home, PERSON, name, written.description, written.based_on)
     profile = home.roster.get(name)
     return OK | {"profile": profile.name, "description": profile.description}
 

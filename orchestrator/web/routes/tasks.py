@@ -84,7 +84,7 @@ class Change(Body):
     held: bool | None = None
     reclaim_first: bool = False
     """Stop a running task's worker, to reassign it."""
-    based_on: Mapping[Literal["title", "body"], str] = Field(default_factory=dict)
+    based_on: Mapping[Literal["title", "body", "check", "summary"], str] = Field(default_factory=dict)
     """The text that the edit started from. If it has changed since, the answer is 409."""
     unless_running: bool = False
     """Refuse to move a task that is running."""

@@ -1,6 +1,6 @@
 // Changes that more than one view makes.
 import { request, taskPath } from "./api.js";
-import { draftOf } from "./draft.js";
+import { draftOf, sendOnce } from "./draft.js";
 import { counted } from "./format.js";
 import { refresh } from "./live.js";
 import { route } from "./route.js";
@@ -22,6 +22,13 @@ export async function send(method, path, body = {}, params = {}) {
 
 export const change = (id, fields) => send("PATCH", taskPath(id), fields);
 export const act = (id, verb, body) => send("POST", taskPath(id, `/${verb}`), body);
+
+// The filters, or a long column, may keep the new card out of sight, so it is announced.
+export async function createCard(card) {
+  const made = await sendOnce(card, (key) => send("POST", "/tasks", { ...card, idempotency_key: key }));
+  if (made) toast([`Added “${made.task.title}”.`, made.warning].filter(Boolean).join(" "), { task: made.task.id });
+  return made;
+}
 
 export async function ask(task, verb, body = {}) {
   asking.value = { ...asking.value, [task.id]: verb };

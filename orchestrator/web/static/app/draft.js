@@ -1,10 +1,12 @@
 // Unsent words outlive a closed drawer, a reload and a restart of the server, and are the same in every tab.
-import { signal, useEffect, useLayoutEffect } from "../vendor/ui.js";
+import { signal, useEffect, useLayoutEffect, useState } from "../vendor/ui.js";
 import { request, taskPath } from "./api.js";
+import { refresh } from "./live.js";
 import { boardSlug } from "./route.js";
 
 const GRACE_RENEWAL_MS = 10_000;
 const drafts = new Map();
+const saves = new Set();
 
 addEventListener("storage", ({ key, newValue }) => {
   if (drafts.has(key)) drafts.get(key).words.value = JSON.parse(newValue);
@@ -40,20 +42,86 @@ export function useDraft(name) {
   return [words.value, save, clear];
 }
 
-export const isRewritten = (draft) => Boolean(draft) && draft.text !== draft.from;
-
-// A draft that replaces a text remembers what it began from, so that it never erases a newer one unseen.
-export function useRewrite(name, current) {
-  const [draft, setDraft, clear] = useDraft(name);
+// A stored text that a person may replace. `store(text, basedOn)` sends it, and throws if it is refused.
+// The draft remembers what it began from, so that it never erases a newer text unseen: that text is `theirs`.
+export function useField(name, current, store) {
+  const [draft, setDraft] = useDraft(name);
+  const [failure, setFailure] = useState(null);
+  const { words } = draftOf(name);
+  // The save arrived although its reply did not, or someone else wrote the same.
+  useEffect(() => void (draft && draft.text === current && setDraft(null)), [current]);
+  function type(text) {
+    setFailure(null);
+    setDraft(text === current ? null : { from: current, ...words.peek(), text });
+  }
+  async function send(text) {
+    setFailure(null);
+    if (words.peek()) setDraft({ ...words.peek(), sent: text });
+    try {
+      // By now a newer text, if the page knows of one, has been on screen.
+      await store(text, current);
+      // Whatever was typed meanwhile stays.
+      if (words.peek()?.text === text) setDraft(null);
+      return true;
+    } catch (error) {
+      setFailure(error.message);
+      return false;
+    } finally {
+      refresh();
+    }
+  }
+  function save() {
+    const saving = send(words.peek()?.text ?? current).finally(() => saves.delete(saving));
+    saves.add(saving);
+    return saving;
+  }
   return {
-    draft,
     text: draft?.text ?? current,
-    theirs: draft && ![draft.from, draft.text].includes(current) ? current : null,
-    type: (text) => setDraft({ from: current, ...draft, text }),
-    discard: () => setDraft(null),
-    saved: () => clear(draft),
+    isChanged: Boolean(draft),
+    theirs: draft && ![draft.from, draft.sent, draft.text].includes(current) ? current : null,
+    failure,
+    type,
+    save,
+    discard: () => type(current),
   };
 }
+
+// A field that saves when it is left may still be on its way when the next click lands.
+export const savesEnded = () => Promise.all(saves);
+
+// Sends `content` with a key that stays the same until a reply comes, so that the server can tell a repeat.
+export async function sendOnce(content, send) {
+  const { words, save } = draftOf("unanswered");
+  const text = JSON.stringify(content);
+  const key = words.peek()?.[text] ?? `page-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
+  save({ ...words.peek(), [text]: key });
+  const answer = await send(key);
+  if (answer) save({ ...words.peek(), [text]: undefined });
+  return answer;
+}
+
+// The drafts that a card can have, and what a person would call each.
+const OF_A_CARD = {
+  title: "title",
+  body: "description",
+  tags: "tags",
+  check: "check",
+  summary: "summary",
+  prerequisite: "prerequisite",
+  comment: "comment",
+  step: "edit of a proposed task",
+  revise: "words to the planner",
+  replan: "words to the planner",
+  answer: "answers",
+  unblock: "note",
+  done: "summary",
+  blocked: "reason",
+};
+
+export const unsentOn = (id) =>
+  Object.entries(OF_A_CARD)
+    .map(([name, what]) => ({ name, what, ...draftOf(`${id}:${name}`) }))
+    .filter(({ words }) => words.value);
 
 // Keeps automation off a triage card while it is being edited.
 export function useGrace(task, isEditing) {

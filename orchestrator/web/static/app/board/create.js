@@ -1,5 +1,5 @@
 import { html, icons, useState } from "../../vendor/ui.js";
-import { change, send } from "../actions.js";
+import { change, createCard } from "../actions.js";
 import { useDraft } from "../draft.js";
 import { titleAndBody, words } from "../format.js";
 import { filters } from "../state.js";
@@ -15,7 +15,7 @@ export function InlineCreate({ status, onClose }) {
     const { assignee, priority, parent, skills } = fields;
     // A task is born in triage, todo or ready. On its way to another column it is held, or a worker might take it.
     const isMoved = !["triage", "ready"].includes(status) && !(status === "todo" && parent);
-    const made = await send("POST", "/tasks", {
+    const made = await createCard({
       ...titleAndBody(text),
       assignee,
       priority,

@@ -1,5 +1,5 @@
 import { html, icons } from "../../vendor/ui.js";
-import { ask, send } from "../actions.js";
+import { ask, createCard } from "../actions.js";
 import { useDraft } from "../draft.js";
 import { titleAndBody } from "../format.js";
 import { go } from "../route.js";
@@ -13,7 +13,7 @@ export function IdeaBox() {
     const preview = reviewFirst.value;
     if (!idea?.trim()) return document.getElementById("idea").focus();
     const card = { ...titleAndBody(idea), tenant: filters.value.tenant || null, triage: true, grace: true, preview };
-    const made = await send("POST", "/tasks", card);
+    const made = await createCard(card);
     if (made) clear(idea);
     return made?.task;
   }

@@ -1,73 +1,60 @@
-import { html, icons } from "../../vendor/ui.js";
-import { change } from "../actions.js";
-import { draftOf, isRewritten, useDraft, useGrace, useRewrite } from "../draft.js";
+import { html, icons, useState } from "../../vendor/ui.js";
+import { request, taskPath } from "../api.js";
+import { unsentOn, useDraft, useField, useGrace } from "../draft.js";
 import { unmasked } from "../format.js";
 import { Button, Form, Notice, TextArea } from "../ui/controls.js";
+import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 
-export function useEdit(task, field) {
-  const current = task[field] ?? "";
-  const edit = useRewrite(`${task.id}:${field}`, current);
-  const isOpen = Boolean(edit.draft);
+export const storeOn = (task, name) => (text, basedOn) =>
+  request("PATCH", taskPath(task.id), { body: { [name]: text, based_on: { [name]: basedOn } } });
+
+export function useEdit(task, name) {
+  const field = useField(`${task.id}:${name}`, task[name] ?? "", storeOn(task, name));
+  const [wasOpened, setOpened] = useState(false);
+  const isOpen = wasOpened || field.isChanged;
   useGrace(task, isOpen);
   return {
-    ...edit,
+    ...field,
     isOpen,
-    open: () => edit.type(current),
-    async save() {
-      // By now the newer text, if there is one, has been on screen.
-      if (await change(task.id, { [field]: edit.text, based_on: { [field]: current } })) edit.saved();
+    open: () => setOpened(true),
+    type(text) {
+      setOpened(true);
+      field.type(text);
     },
+    discard() {
+      setOpened(false);
+      field.discard();
+    },
+    save: async () => setOpened(field.isChanged && !(await field.save())),
   };
 }
 
-export const hasUnsavedEdit = (task) =>
-  ["title", "body"].some((field) => isRewritten(draftOf(`${task.id}:${field}`).words.value));
-
-export const Theirs = ({ theirs }) =>
-  theirs !== null &&
-  html`
-    <${Notice} tone="warning" title="This was changed while you were editing. It now reads:">${theirs}<//>
-  `;
-
-export const SaveOrDiscard = ({ theirs, discard }) => html`
-  <${Button} quiet onClick=${discard}>Discard<//>
-  <${Button} primary type="submit">${theirs === null ? "Save" : "Replace it with mine"}<//>
-`;
+export const hasUnsavedEdit = (task) => unsentOn(task.id).some(({ name }) => ["title", "body"].includes(name));
 
 export function Editor({ edit, label, ...rest }) {
   return html`
-    <${Form} class="stack" onSubmit=${edit.save} onCancel=${!isRewritten(edit.draft) && edit.discard}>
-      <${Theirs} ...${edit} />
+    <${Form} class="stack" onSubmit=${edit.save} onCancel=${!edit.isChanged && edit.discard}>
+      <${FieldNotice} ...${edit} />
       <${TextArea} aria-label=${label} takesFocus value=${edit.text} onText=${edit.type} ...${rest} />
       <div class="row end"><${SaveOrDiscard} ...${edit} /></div>
     <//>
   `;
 }
 
-const PASSING = {
-  step: "edit of a proposed task",
-  revise: "words to the planner",
-  replan: "words to the planner",
-  answer: "answers",
-  unblock: "note",
-  done: "summary",
-  blocked: "reason",
-};
-
 // Words whose box has gone, because the card moved on or the request failed.
 export function Unsent({ task }) {
-  return Object.entries(PASSING).map(([name, what]) => {
-    const { words, boxes, save } = draftOf(`${task.id}:${name}`);
-    if (!words.value || boxes.value) return null;
-    const discard = html`
-      <${Button} onClick=${() => save(null)}>Discard<//>
-    `;
-    return html`
-      <${Notice} icon=${icons.Pencil} title="Your unsent ${what}" actions=${discard}>
-        ${name === "step" ? `${words.value.title}\n${words.value.body}` : words.value}
-      <//>
-    `;
-  });
+  return unsentOn(task.id)
+    .filter(({ boxes }) => !boxes.value)
+    .map(({ name, what, words, save }) => {
+      const discard = html`
+        <${Button} onClick=${() => save(null)}>Discard<//>
+      `;
+      return html`
+        <${Notice} key=${name} icon=${icons.Pencil} title="Your unsent ${what}" actions=${discard}>
+          ${name === "step" ? `${words.value.title}\n${words.value.body}` : (words.value.text ?? words.value)}
+        <//>
+      `;
+    });
 }
 
 export function Title({ task }) {

@@ -1,33 +1,11 @@
-import { html, icons, useState } from "../../vendor/ui.js";
+import { html, icons } from "../../vendor/ui.js";
 import { act, assign, change, move } from "../actions.js";
+import { request, taskPath } from "../api.js";
 import { agentSpending, counted, moment, money, words } from "../format.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, PrioritySelect, ProfileSelect, Section } from "../ui/controls.js";
-
-// Saves when it is left, and Escape takes the typing back. Until then, a live update does not touch what is being typed.
-export function SavedInput({ value, onSave, ...rest }) {
-  const [typed, setTyped] = useState(null);
-  async function save() {
-    if (typed !== null && (typed === String(value) || (await onSave(typed)))) setTyped(null);
-  }
-  function onKeyDown(event) {
-    if (event.isComposing) return;
-    if (event.key === "Enter") event.target.blur();
-    if (event.key === "Escape" && typed !== null) {
-      event.preventDefault();
-      setTyped(null);
-    }
-  }
-  return html`
-    <input
-      value=${typed ?? value}
-      onInput=${(event) => setTyped(event.target.value)}
-      onBlur=${save}
-      onKeyDown=${onKeyDown}
-      ...${rest}
-    />
-  `;
-}
+import { SavedInput } from "../ui/fields.js";
+import { storeOn } from "./editing.js";
 
 function uncommitted({ uncommitted: names, uncommitted_count: count }) {
   const shown = names.slice(0, 10);
@@ -36,8 +14,11 @@ function uncommitted({ uncommitted: names, uncommitted_count: count }) {
 
 export function Properties({ card }) {
   const { task, tile, check, worktree, spending, routing_reason: reason } = card;
-  const retag = (text) =>
-    change(task.id, { add_tags: words(text), remove_tags: tile.tags.filter((tag) => !words(text).includes(tag)) });
+  // Only the difference is sent, so a tag that the page has not heard of yet stays.
+  function retag(text) {
+    const body = { add_tags: words(text), remove_tags: tile.tags.filter((tag) => !words(text).includes(tag)) };
+    return request("PATCH", taskPath(task.id), { body });
+  }
   const rows = {
     Assignee: html`
       <${ProfileSelect}
@@ -56,7 +37,13 @@ export function Properties({ card }) {
       />
     `,
     Tags: html`
-      <${SavedInput} aria-label="Tags" placeholder="None" value=${tile.tags.join(", ")} onSave=${retag} />
+      <${SavedInput}
+        aria-label="Tags"
+        placeholder="None"
+        value=${tile.tags.join(", ")}
+        draft="${task.id}:tags"
+        store=${retag}
+      />
     `,
     Check: html`
       <${SavedInput}
@@ -64,7 +51,8 @@ export function Properties({ card }) {
         placeholder="No command"
         title="A shell command that must pass before it is done"
         value=${check ?? ""}
-        onSave=${(text) => change(task.id, { check: text })}
+        draft="${task.id}:check"
+        store=${storeOn(task, "check")}
       />
     `,
     Summary:
@@ -76,7 +64,8 @@ export function Properties({ card }) {
           placeholder="None"
           disabled=${task.latest_summary?.includes("\n")}
           value=${task.latest_summary ?? ""}
-          onSave=${(summary) => change(task.id, { summary })}
+          draft="${task.id}:summary"
+          store=${storeOn(task, "summary")}
         />
       `,
     "Project's check": card.projects_check,

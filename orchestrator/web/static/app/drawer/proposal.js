@@ -7,9 +7,10 @@ import { counted, unmasked } from "../format.js";
 import { profiles } from "../state.js";
 import { Assignee, Chip } from "../ui/badges.js";
 import { Button, Checkbox, Form, Notice, ProfileSelect, Section, TextArea } from "../ui/controls.js";
+import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
-import { Reply, SaveOrDiscard, Theirs } from "./editing.js";
+import { Reply } from "./editing.js";
 import { PlanGraph } from "./graph.js";
 import { BeforeAndAfter, Notes } from "./plan.js";
 
@@ -269,7 +270,7 @@ function StepEditor({ step, theirs, others, onChange, onSave }) {
   return html`
     <div ref=${form}>
       <${Form} class="stack" aria-label="Edit the task" onSubmit=${() => onSave({ ...step, needs })}>
-        <${Theirs} theirs=${theirs} />
+        <${FieldNotice} theirs=${theirs} />
         <label class="field">
           Title
           <${TextArea} takesFocus enterSubmits=${!theirs} required value=${step.title} onText=${set("title")} />

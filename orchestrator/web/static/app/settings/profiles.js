@@ -1,12 +1,13 @@
 import { html, icons, useState } from "../../vendor/ui.js";
 import { send } from "../actions.js";
-import { useRewrite } from "../draft.js";
-import { SaveOrDiscard, Theirs } from "../drawer/editing.js";
+import { request } from "../api.js";
+import { useField } from "../draft.js";
 import { capital } from "../format.js";
 import { useResource } from "../live.js";
 import { Assignee, Chip } from "../ui/badges.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, Form, Message, Notice, Section, TextArea } from "../ui/controls.js";
+import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 
 export function Profiles() {
   const profiles = useResource("/profiles", {}, { every: 10_000, rest: 300 }).data?.profiles;
@@ -29,12 +30,11 @@ export function Profiles() {
 
 function Profile({ profile }) {
   const { name, description, description_auto: isAuto } = profile;
-  const edit = useRewrite(`profile:${name}`, description);
-  const [failure, setFailure] = useState(null);
   const path = `/profiles/${name}`;
-  async function save() {
-    if (await send("PATCH", path, { description: edit.text })) edit.saved();
-  }
+  const edit = useField(`profile:${name}`, description, (text, basedOn) =>
+    request("PATCH", path, { body: { description: text, based_on: basedOn } }),
+  );
+  const [failure, setFailure] = useState(null);
   async function describe() {
     const isOwn = Boolean(description) && !isAuto;
     if (
@@ -47,7 +47,7 @@ function Profile({ profile }) {
   }
   const problem = profile.problem ?? failure;
   return html`
-    <${Form} class="stack" aria-label="Profile ${name}" onSubmit=${save}>
+    <${Form} class="stack" aria-label="Profile ${name}" onSubmit=${edit.save}>
       <div class="row">
         <strong><${Assignee} name=${name} /></strong>
         <span class="muted">${profile.command ? "command" : (profile.agent ?? profile.model)}</span>
@@ -66,7 +66,7 @@ function Profile({ profile }) {
         }
         <span class="grow" />
         ${
-          edit.draft
+          edit.isChanged
             ? html`
                 <${SaveOrDiscard} ...${edit} />
               `
@@ -82,7 +82,7 @@ function Profile({ profile }) {
               `
         }
       </div>
-      <${Theirs} ...${edit} />
+      <${FieldNotice} ...${edit} />
       <${TextArea}
         aria-label="Description of ${name}"
         placeholder="What is it good at?"

@@ -1,13 +1,13 @@
 import { html } from "../../vendor/ui.js";
 import { send } from "../actions.js";
-import { useRewrite } from "../draft.js";
-import { SaveOrDiscard, Theirs } from "../drawer/editing.js";
-import { SavedInput } from "../drawer/properties.js";
+import { request } from "../api.js";
+import { useField } from "../draft.js";
 import { agentSpending, capital, counted, money, number } from "../format.js";
 import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
 import { automation } from "../state.js";
 import { Form, Message, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
+import { FieldNotice, SaveOrDiscard, SavedInput } from "../ui/fields.js";
 import { Profiles } from "./profiles.js";
 
 const DEAREST = 5;
@@ -108,6 +108,14 @@ function Orchestration({ settings }) {
   `;
 }
 
+function Limit({ name, settings, ...rest }) {
+  const store = (text) =>
+    request("PUT", "/orchestration", { body: { [name]: text, based_on: { [name]: settings[name] } } });
+  return html`
+    <${SavedInput} draft=${name} value=${settings[name]} store=${store} ...${rest} />
+  `;
+}
+
 function Spending({ settings }) {
   const cost = useResource("/cost", { days: 30 }, { rest: 2000 }).data;
   if (!automation.value) return null;
@@ -147,16 +155,16 @@ function Spending({ settings }) {
           name="Daily limit in dollars"
           help="Spent today, on all boards: ${money(today.spent_usd)}. This covers planning and judging."
         >
-          <${SavedInput} inputmode="decimal" value=${settings.daily_spend_usd} onSave=${set("daily_spend_usd")} />
+          <${Limit} name="daily_spend_usd" inputmode="decimal" settings=${settings} />
         <//>
         <${Setting}
           name="Daily limit for agents"
           help="Billed today, on all boards: ${money(today.agents_billed_usd)}. Subscriptions do not count."
         >
-          <${SavedInput} inputmode="decimal" value=${settings.daily_agent_usd} onSave=${set("daily_agent_usd")} />
+          <${Limit} name="daily_agent_usd" inputmode="decimal" settings=${settings} />
         <//>
         <${Setting} name="Daily automatic calls" help="${counted(today.automatic_calls, "call")} so far today.">
-          <${SavedInput} inputmode="numeric" value=${settings.daily_auto_calls} onSave=${set("daily_auto_calls")} />
+          <${Limit} name="daily_auto_calls" inputmode="numeric" settings=${settings} />
         <//>
       </div>
       ${
@@ -195,15 +203,16 @@ function Spending({ settings }) {
 }
 
 function HouseRules() {
-  const rules = useResource("/house-rules").data;
-  const edit = useRewrite("house-rules", rules?.text);
-  const save = async () => edit.draft && (await send("PUT", "/house-rules", { text: edit.text })) && edit.saved();
+  const rules = useResource("/house-rules", {}, { every: 10_000 }).data;
+  const edit = useField("house-rules", rules?.text, (text, basedOn) =>
+    request("PUT", "/house-rules", { body: { text, based_on: basedOn } }),
+  );
   return (
     rules &&
     html`
       <${Section} title="House rules of this board">
-        <${Form} class="stack" onSubmit=${save}>
-          <${Theirs} ...${edit} />
+        <${Form} class="stack" onSubmit=${edit.save}>
+          <${FieldNotice} ...${edit} />
           <${TextArea}
             class="long"
             aria-label="House rules"
@@ -212,7 +221,7 @@ function HouseRules() {
             onText=${edit.type}
           />
           ${
-            edit.draft &&
+            edit.isChanged &&
             html`
               <div class="row end"><${SaveOrDiscard} ...${edit} /></div>
             `
