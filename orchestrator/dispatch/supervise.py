@@ -23,7 +23,7 @@ from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
 from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, STOP_PREFIX, Ending, end_run_by_hand
 from orchestrator.dispatch.metering import METERED_LANES
-from orchestrator.domain import RunUsage, Status, Task, Worker
+from orchestrator.domain import Status, Task, Worker
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store import log_file
 from orchestrator.store.store import Store
@@ -176,11 +176,7 @@ class Supervisor:
                 self.report.reclaimed += 1
             else:
                 payload = {"pid": pid, "claimer": task.claim_lock}
-                self._fail(
-                    task,
-                    RunFailure("crashed", "crashed", payload, f"its worker (pid {pid}) is gone"),
-                    self.report.crashed,
-                )
+                self._crash(task, payload, f"its worker (pid {pid}) is gone")
 
     def watch(self, worker: Worker) -> bool:
         """Stop the worker if it is due to stop, and reap it once it is dead. Returns True while it is being stopped."""
@@ -288,7 +284,7 @@ class Supervisor:
         store = self.store
         self.before_reaping(worker)
         status, reading = self._read_exit(worker)
-        usage = reading and worker.lane in METERED_LANES and metering.usage_from(reading, worker, store.now())
+        usage = metering.usage_from(reading, worker, store.now()) if reading and worker.lane in METERED_LANES else None
         ending = Ending(
             self.board, store, worker, status, reading, self.sleeps, self.stale_seconds, self.max_runtime_seconds
         )
@@ -303,7 +299,7 @@ class Supervisor:
             # The worker may have completed its task since the last look. Without its record, nothing would catch that.
             reopen_if_premature(store, worker)
             store.workers.remove(worker.run_id)
-            if isinstance(usage, RunUsage):
+            if usage:
                 spending.record(store, usage)
             if task := self._current_task(worker):
                 self._note(task, *ending.record(task, pause, self.failure_limit))
@@ -329,7 +325,7 @@ class Supervisor:
                 end_run_by_hand(self.store, task, reason)
             elif is_failure:
                 payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.runner}
-                self._fail(task, RunFailure("crashed", "crashed", payload, why), self.report.crashed)
+                self._crash(task, payload, why)
             else:
                 runs.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)
                 self.report.reclaimed += 1
@@ -351,7 +347,6 @@ class Supervisor:
         if is_blocked:
             self.report.auto_blocked.append(task.id)
 
-    def _fail(self, task: Task, failure: RunFailure, listed_in: list[str]) -> None:
-        listed_in.append(task.id)
-        if fail(self.store, task, failure, self.failure_limit):
-            self.report.auto_blocked.append(task.id)
+    def _crash(self, task: Task, payload: dict[str, Any], why: str) -> None:
+        failure = RunFailure("crashed", "crashed", payload, why)
+        self._note(task, "crashed", fail(self.store, task, failure, self.failure_limit))

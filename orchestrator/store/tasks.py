@@ -164,12 +164,6 @@ class Tasks:
     def made_in_session(self, session_id: str) -> list[Task]:
         return select_tasks(self._db, f"WHERE t.session_id = ? ORDER BY {OLDEST_FIRST}", [session_id])
 
-    def open_titles(self, most: int) -> list[tuple[str, str]]:
-        """(id, title) of the open tasks among the newest."""
-        sql = """SELECT id, title FROM (SELECT id, title, status FROM tasks ORDER BY rowid DESC LIMIT ?) t
-                 WHERE status NOT IN ('done', 'archived')"""
-        return self._db.rows(sql, [most])
-
     def oldest_ready(self) -> int | None:
         sql = "SELECT created_at FROM tasks WHERE status = 'ready' ORDER BY created_at LIMIT 1"
         created_at: int | None = self._db.value(sql)

@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from decomposer.plan import Plan
 from orchestrator.domain import Task, Workspace
 from orchestrator.errors import WorkspaceError
 from orchestrator.home import Home
 from orchestrator.secrecy.known import Known
 from orchestrator.secrecy.masking import Mask
-from orchestrator.store.store import Store
 from orchestrator.triage.code_search import Kind, agent_guides, rank
 from orchestrator.triage.excerpts import excerpt
 from orchestrator.workspaces.git import printable
@@ -29,11 +27,6 @@ _MOST_FILES = 10
 # Each file gets this much of the room that is left, so the best files get the most.
 _FILE_SHARE = 0.3
 _SHORTEST_EXCERPT = 200
-
-# The search for duplicates reads only this many of the newest tasks.
-_MOST_COMPARED = 5000
-_MIN_SIMILARITY = 0.6
-_MOST_NAMED = 5
 
 
 def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
@@ -57,19 +50,6 @@ def with_code(card: Card, home: Home, task: Task, worktree: Workspace | None, ch
         if (tracked := tracked_at(task, worktree)) and tracked.entries:
             return replace(card, code=_code(card, home, tracked, int(characters * _CODE_SHARE)))
     return card
-
-
-def likely_duplicates(store: Store, card: Task, plan: Plan) -> list[str]:
-    """Notes for the plan, naming open tasks whose titles resemble the card's or a planned task's."""
-    planned = [_trigrams(title) for title in [card.title, *(task.title for task in plan.tasks)]]
-    own_ids = {card.id, *(task.id for task in store.parts.subtasks(card.id))}
-    scored = []
-    for task_id, title in store.tasks.open_titles(_MOST_COMPARED):
-        existing = _trigrams(title)
-        similarity = max(2 * len(one & existing) / (len(one) + len(existing) or 1) for one in planned)
-        if similarity >= _MIN_SIMILARITY and task_id not in own_ids:
-            scored.append((-similarity, task_id, title))
-    return [f"Likely duplicate: {title} ({task_id})" for _, task_id, title in sorted(scored)[:_MOST_NAMED]]
 
 
 def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
@@ -122,9 +102,3 @@ def _tree(files: list[str], characters: int) -> str:
 
 def _shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else text[: max(0, characters - len(_LEFT_OUT))] + _LEFT_OUT
-
-
-def _trigrams(title: str) -> set[str]:
-    # ProcessGroups of three letters match "test" with "tests", and also work for scripts that have no spaces.
-    words = [f" {word} " for word in re.findall(r"\w+", title.casefold())]
-    return {word[start : start + 3] for word in words for start in range(len(word) - 2)}
