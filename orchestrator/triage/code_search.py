@@ -38,14 +38,16 @@ class Kind(StrEnum):
 
 # The index holds every field's terms together, each behind one of these letters.
 _WORD, _DEFINED, _IN_DEFINED, _IN_PATH = "wdnp"
-_FIELD_WEIGHTS = {_WORD: 1.0, _DEFINED: 1.0, _IN_DEFINED: 0.3, _IN_PATH: 1.0}
+_FIELD_WEIGHTS = {_WORD: 1.0, _DEFINED: 0.5, _IN_DEFINED: 0.3, _IN_PATH: 1.0}
 _TITLE_WEIGHT = 3
 # What it is worth to be named outright, as a share of the best score from terms.
 _NAMED_WEIGHT = 0.6
 # Tests and documents repeat a card's words more than the code that has to change does.
 _SUPPORTING_WEIGHT = 0.5
-# BM25's usual constants.
-_K1, _B = 1.2, 0.75
+# BM25's constants. Length counts against a file less than is usual for prose, because long files change more often.
+_K1, _B = 1.2, 0.4
+# A plain word such as `model` is also a defined name by chance. `Model.save()` is one on purpose.
+_AS_CODE_WEIGHT = 3
 
 _WAIT_SECONDS, _HURRIED_WAIT_SECONDS = 120, 1
 _MOST_READ_IN_A_HURRY = 1000
@@ -60,6 +62,7 @@ _IDENTIFIER = re.compile(r"[^\W\d]\w+")
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # The words of an identifier. Scripts without spaces are cut into overlapping pairs of characters.
 _PART = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([A-Z]{{2,}}(?![a-z])|[A-Z]?[^\W\dA-Z_{_UNSPACED}]+)")
+_AS_CODE = re.compile(r"\b((?<=[.`])\w+|\w++(?=\(|\.\w)|(?=\w*?(_|[a-z][A-Z]))\w+)")
 _REFERENCE = re.compile(r"[\w@+-]++(?:(?:[./\\]|::)[\w@+-]++)+")
 _SEPARATOR = re.compile(r"[./\\]|::")
 _PACKAGE_FILES = ("__init__", "index", "mod")
@@ -189,7 +192,8 @@ class _Terms:
                 terms |= self._stemmed(field, identifiers)
             for term, count in terms.items():
                 weights[term] += weight * _saturated(count)
-        return weights
+        as_code = {_DEFINED + match[0] for match in _AS_CODE.finditer(f"{title}\n{body}")}
+        return {term: weight * (_AS_CODE_WEIGHT if term in as_code else 1) for term, weight in weights.items()}
 
     def _stemmed(self, field: str, identifiers: Mapping[str, int]) -> dict[str, int]:
         counts: dict[str, int] = defaultdict(int)
