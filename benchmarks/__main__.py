@@ -2,9 +2,21 @@ import argparse
 import os
 import platform
 
-from benchmarks import boards, commands, dashboard, dispatcher, growth, hosts, logs, throughput, transfer, worktrees
+from benchmarks import (
+    boards,
+    code_index,
+    commands,
+    dashboard,
+    dispatcher,
+    growth,
+    hosts,
+    logs,
+    throughput,
+    transfer,
+    worktrees,
+)
 
-_MODULES = (commands, throughput, growth, dispatcher, boards, logs, worktrees, dashboard, transfer, hosts)
+_MODULES = (commands, throughput, growth, dispatcher, boards, logs, worktrees, code_index, dashboard, transfer, hosts)
 PARTS = {module.__name__.removeprefix("benchmarks."): module.report for module in _MODULES}
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")

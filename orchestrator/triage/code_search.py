@@ -221,7 +221,8 @@ def _ranked(index: CodeIndex, terms: _Terms, indexed: list[IndexedFile], title: 
             scores[file] *= _SUPPORTING_WEIGHT if files[file].kind == kind else 1
     best = max(scores.values(), default=1)
     for file, certainty in _named(f"{title}\n{body}", files.values()).items():
-        scores[file] += _NAMED_WEIGHT * best * certainty
+        # An unread file has no terms, so its name is all the evidence that there is.
+        scores[file] += (_NAMED_WEIGHT + (files[file].kind == Kind.UNREAD)) * best * certainty
     ranked = sorted(scores, key=lambda file: (-scores[file], files[file].path))[:limit]
     weights = {word: worth.get(_WORD + index.stem(word), 0) for word in words_in(f"{title}\n{body}")}
     return Ranking([files[file] for file in ranked], weights)

@@ -58,6 +58,16 @@ def new_repository(tmp_path, monkeypatch):
     return folder
 
 
+def commit_files(repository, texts):
+    """Writes the files, and commits them with whatever else is there, ignored or not."""
+    for name, text in texts.items():
+        (repository / name).parent.mkdir(parents=True, exist_ok=True)
+        if (repository / name).is_symlink():
+            (repository / name).unlink()
+        (repository / name).write_text(text)
+    sh(repository, "git add --all --force; git -c user.name=Test -c user.email=test@localhost commit -qm Change")
+
+
 def files_on(repository, task_id, branch=None):
     """The text of each file on a task's branch."""
     branch = branch or f"triago/{task_id}"
