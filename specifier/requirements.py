@@ -79,8 +79,12 @@ def statements(text: str) -> list[str]:
     for line in parse_lines(text):
         if line.kind == "code" or _is_heading(line) or _is_ticked(line):
             continue
-        found += [line.text] if _is_item(line) else _SENTENCE_END.split(line.source)
+        found += [line.text] if _is_item(line) else sentences(line.source)
     return list(dict.fromkeys(sentence.strip() for sentence in found if terms(sentence)))
+
+
+def sentences(paragraph: str) -> list[str]:
+    return _SENTENCE_END.split(paragraph)
 
 
 def _is_heading(line: Line) -> bool:

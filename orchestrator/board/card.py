@@ -26,6 +26,12 @@ def plannable(store: Store, task_id: str) -> Task:
     return task
 
 
+def proposal_over(store: Store, task_id: str) -> str | None:
+    """The id of the task whose proposal may change this task: the task itself, or a root above it."""
+    ids = [task_id, *(root.id for root in store.parts.ancestors(task_id))]
+    return next((one for one in ids if store.plans.in_state(one, "waiting")), None)
+
+
 def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
     """`without` holds the ids of prerequisites to leave out."""
     cancelled = {*without, *cancelled_subtasks(store, task.id)}

@@ -13,8 +13,9 @@ from orchestrator.board.board import folder_name
 from orchestrator.board.dependencies import link, settle
 from orchestrator.board.editing import assignee_name
 from orchestrator.board.holds import HoldCause, hold
-from orchestrator.domain import PERSON, Status, Task, Workspace
+from orchestrator.domain import PERSON, Move, Status, Task, Workspace, next_step
 from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.store.extra_columns import PROVIDER
 from orchestrator.store.store import Store
 
 _REQUEST_CHARACTERS = 8000
@@ -60,11 +61,17 @@ class NewTask:
     worktree: Workspace | None = None
     # Whether the worktree is only the project's default. A subtask then follows its root instead.
     is_default_workspace: bool = False
+    # The id of the task that this one is to be a subtask of.
+    part_of: str | None = None
+    # The name of the file that the body was read from, if that is a requirements document.
+    document: str | None = None
 
 
 def create_task_or_subtask(store: Store, new: NewTask) -> Task:
     """Create a task. If a root's judge creates it, it becomes a subtask of that root, unless it waits for the root."""
     with store.transaction():
+        if new.part_of is not None:
+            return _create_part(store, store.tasks.get(new.part_of), new)
         own = store.tasks.find(new.by_task) if new.by_task else None
         # A task that an idempotency key finds is someone else's, or a subtask already, so it is not adopted.
         if own is None or (new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)):
@@ -75,25 +82,8 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
         has_own_workspace = new.workspace not in ("", "scratch") and not new.is_default_workspace
         if new.triage or new.idempotency_key or new.branch or has_own_workspace:
             return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
-        check(new)
-        assignee = assignee_name(new.assignee) or own.assignee
-        inherited = subtask_of(store, own, new.title.strip(), new.body, assignee, new.created_by)
-        subtask = replace(
-            inherited,
-            tenant=new.tenant or own.tenant,
-            priority=new.priority or own.priority,
-            workflow_template_id=new.workflow_template_id or None,
-            current_step_key=new.current_step_key or None,
-            skills=tuple(dict.fromkeys([*own.skills, *new.skills])),
-            max_runtime_seconds=new.max_runtime_seconds or own.max_runtime_seconds,
-            max_retries=new.max_retries or own.max_retries,
-        )
         # A link to a finished subtask causes no delay, and gives the new subtask its handoff and branch.
-        waits_for = [*(task.id for task in earlier if task.finished), *(store.tasks.get(i).id for i in new.parents)]
-        insert_subtask(store, own, subtask, list(dict.fromkeys(waits_for)), by_task=own.id)
-        store.tasks.add_tags(subtask.id, new.tags)
-        _restrain(store, subtask, new)
-        return settle(store, subtask)
+        return _add_subtask(store, own, new, [task.id for task in earlier if task.finished])
 
 
 def create(store: Store, new: NewTask) -> Task:
@@ -135,9 +125,8 @@ def create(store: Store, new: NewTask) -> Task:
             task = with_worktree(store, task, new.worktree)
         # A card with a profile as its author would otherwise be taken for one that Hermes's worker added.
         origin = {"by_task": new.by_task, "outside_run": not new.by_task and new.created_by != PERSON.name}
-        insert(store, task, [prerequisite.id for prerequisite in prerequisites], new.tags, **origin)
-        if new.check:
-            store.checks.put(task.id, new.check)
+        waited_for = [prerequisite.id for prerequisite in prerequisites]
+        insert(store, task, waited_for, new.tags, **origin, document=new.document)
         _restrain(store, task, new)
         if gated:
             store.events.add(task.id, "dependency_wait", {"parents": waits_for})
@@ -274,8 +263,7 @@ def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
     for waiter in store.links.dependants(subtask.id):
         store.links.remove(subtask.id, waiter.id)
         store.events.add(waiter.id, "unlinked", {"parent": subtask.id, "child": waiter.id})
-        its_root = store.parts.root(waiter.id)
-        if not waiter.closed and root.id not in (waiter.id, its_root and its_root.id):
+        if not waiter.closed and all(one.id != root.id for one in [waiter, *store.parts.ancestors(waiter.id)]):
             with suppress(Conflict):
                 link(store, root.id, waiter.id)
     for prerequisite in store.links.prerequisites(subtask.id):
@@ -283,8 +271,57 @@ def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
     store.parts.detach(subtask.id)
 
 
+def _create_part(store: Store, root: Task, new: NewTask) -> Task:
+    """Add a subtask by hand. It waits for what the root waits for, and the root waits for it."""
+    if new.workspace or new.branch:
+        raise InvalidInput("A subtask works where its root does, so it takes no workspace or branch.")
+    if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
+        return existing
+    if root.closed:
+        raise Conflict(f"Cannot add a subtask to {root.id}: its status is {root.status}.{next_step(root, Move.PLAN)}")
+    if store.plans.in_state(root.id, "waiting"):
+        raise Conflict(f"{root.id} has a proposal. Add the task to that, or approve or reject it first.")
+    inside = {task.id for task in store.parts.descendants(root.id)}
+    waits_for = [task.id for task in store.links.prerequisites(root.id) if task.finished or task.id not in inside]
+    subtask = _add_subtask(store, root, new, waits_for)
+    store.events.add(root.id, "linked", {"parent": subtask.id, "child": root.id})
+    settle(store, store.tasks.move(root, Move.PLAN) if root.status == Status.TRIAGE else root)
+    return subtask
+
+
+def _add_subtask(store: Store, root: Task, new: NewTask, waits_for: Sequence[str]) -> Task:
+    """Create a subtask that inherits from its root whatever `new` leaves open."""
+    check(new)
+    assignee = assignee_name(new.assignee) or root.assignee
+    subtask = replace(
+        subtask_of(store, root, new.title.strip(), new.body, assignee, new.created_by),
+        status=Status.TRIAGE if new.triage else Status.TODO,
+        tenant=new.tenant or root.tenant,
+        priority=new.priority or root.priority,
+        idempotency_key=new.idempotency_key,
+        workflow_template_id=new.workflow_template_id or None,
+        current_step_key=new.current_step_key or None,
+        skills=tuple(dict.fromkeys([*root.skills, *new.skills])),
+        max_runtime_seconds=new.max_runtime_seconds or root.max_runtime_seconds,
+        max_retries=new.max_retries or root.max_retries,
+        model_override=(new.model_override or "").strip() or root.model_override,
+        goal_mode=int(new.goal_mode),
+        goal_max_turns=new.goal_max_turns,
+    )
+    waits_for = [*waits_for, *(store.tasks.get(parent).id for parent in new.parents)]
+    insert_subtask(store, root, subtask, list(dict.fromkeys(waits_for)), by_task=new.by_task)
+    if subtask.model_override != root.model_override:
+        # The provider was chosen for the root's model.
+        store.tasks.clear_extra(subtask.id, PROVIDER)
+    store.tasks.add_tags(subtask.id, new.tags)
+    _restrain(store, subtask, new)
+    return settle(store, subtask)
+
+
 def _restrain(store: Store, task: Task, new: NewTask) -> None:
-    """Gives a new task the budget and the hold that were asked for."""
+    """Gives a new task the check, the budget and the hold that were asked for."""
+    if new.check:
+        store.checks.put(task.id, new.check)
     if new.budget_usd is not None:
         store.usage.set_budget(task.id, new.budget_usd)
     if new.needs_approval:

@@ -102,7 +102,6 @@ def note_behind(store: Store, done: Task, prerequisite: Task) -> None:
 
 def _subtasks_that_share_wait(store: Store, root: Task, prerequisite_id: str) -> list[Task]:
     """The subtasks that follow their root when it is linked to, or unlinked from, a task outside its plan."""
-    subtasks = store.parts.subtasks(root.id)
-    if root.status == Status.RUNNING or any(task.id == prerequisite_id for task in subtasks):
-        return []
-    return [task for task in subtasks if not task.closed]
+    subtasks = store.parts.open_subtasks(root.id) if root.status != Status.RUNNING else []
+    is_inside = subtasks and any(above.id == root.id for above in store.parts.ancestors(prerequisite_id))
+    return [] if is_inside else subtasks

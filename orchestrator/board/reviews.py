@@ -180,9 +180,7 @@ def _send_to(store: Store, review: Task, authors: list[Task], words: str, by: st
 def _reopen(store: Store, task: Task, words: str, by: str) -> list[Task]:
     """Queue the task again, with the reviews and roots that have accepted its old work. Returns those reviews."""
     accepted = [one for one in finished_chain(store.links.dependants, task) if one.status == Status.DONE]
-    roots, above = set(), task
-    while (root := store.parts.root(above.id)) and root.id not in roots:
-        roots.add((above := root).id)
+    roots = {root.id for root in store.parts.ancestors(task.id)}
     store.comments.add(task.id, by, words)
     store.events.add(task.id, CHANGES_REQUESTED, {"by": by, "comment": words})
     if task.status == Status.BLOCKED:

@@ -121,10 +121,10 @@ def is_held_for_budget(store: Store, task_id: str) -> bool:
 def similar_plans(store: Store, size: int) -> Comparison | None:
     """The recent finished plans nearest to this number of tasks, of those whose every run has a known price."""
     tops = dict.fromkeys(
-        (store.parts.root(task_id) or store.tasks.find(task_id))
+        [store.tasks.find(task_id), *store.parts.ancestors(task_id)][-1]
         for task_id in dict.fromkeys(run.task_id for run in store.usage.newest(_RECENT_RUNS) if run.usd)
     )
-    sizes = {top.id: len(store.parts.subtasks(top.id)) or 1 for top in tops if top and top.finished}
+    sizes = {top.id: len(store.parts.descendants(top.id)) or 1 for top in tops if top and top.finished}
     found: list[tuple[int, float, bool]] = []
     for top_id in sorted(sizes, key=lambda top_id: abs(sizes[top_id] - size)):
         is_near = size / 2 <= sizes[top_id] <= size * 2

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from orchestrator.store.tasks import TaskFilter
 
 Handler = Callable[[argparse.Namespace], int | None]
-_ID_ARGUMENTS = ("id", "ids", "parent", "child", "task")
+_ID_ARGUMENTS = ("id", "ids", "parent", "child", "task", "part_of")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # The lines to print about one task, and what to add to its JSON.
 Printout = tuple[list[str], dict[str, Any]]

@@ -19,7 +19,9 @@ def main(argv: Sequence[str]) -> int:
     from orchestrator.home import Home
 
     def step() -> int:
-        args = build_parser().parse_args(without_kanban_prefix(argv or ["status"]), argparse.Namespace(attempt=attempt))
+        # A chat's message is parsed without these, so it never reads a file.
+        local = argparse.Namespace(attempt=attempt, may_read_files=True)
+        args = build_parser().parse_args(without_kanban_prefix(argv or ["status"]), local)
         overrides.use(Home.locate().prompt_overrides)
         return int(args.handler(args) or 0)
 

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import (
@@ -28,8 +29,10 @@ if TYPE_CHECKING:
 
 
 def register(verbs: Verbs) -> None:
-    plan = verbs.add("plan", _plan, "make a card from an idea, decompose it and print the plan")
-    plan.add_argument("idea", help="its first line is the title; - reads standard input")
+    plan = verbs.add("plan", _plan, "make a card from an idea or a document, decompose it and print the plan")
+    plan.add_argument(
+        "idea", help="a requirements document's path, or text whose first line is the title; - reads standard input"
+    )
     plan.add_argument("-y", "--yes", action="store_true", help="do not ask; a risky plan still waits")
     add_card_flags(plan)
     add_worker_model_flag(plan, "--worker-model", "subtasks inherit it")
@@ -139,13 +142,19 @@ def report(
 
 
 def _plan(args: argparse.Namespace) -> int:
+    from orchestrator.cli.document import document_at
     from orchestrator.operations.planning import Outcome, PlanRequest, submit_idea
 
     if args.idea == "-" and "-" in (args.body, args.body_file):
         raise UsageError("Only one of the idea and the body can come from standard input.")
-    title, _, rest = (text_from("idea", args.idea, None) or "").strip().partition("\n")
+    if document := getattr(args, "may_read_files", False) and document_at(args.idea):
+        title, text = document
+    else:
+        title, _, text = (text_from("idea", args.idea, None) or "").strip().partition("\n")
+        text = text.lstrip("\n")
     new = new_task(args, title, triage=True, created_by=args.author)
-    new = replace(new, body="\n\n".join(filter(None, [rest.lstrip("\n"), new.body])) or None)
+    body = "\n\n".join(filter(None, [text, new.body])) or None
+    new = replace(new, body=body, document=Path(args.idea).name if document else None)
     is_on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     asks = is_on_terminal and not (args.yes or args.json or args.preview)
     board = board_for_idea(args, may_ask=is_on_terminal and not (args.yes or args.json))

@@ -1,6 +1,7 @@
 """The verbs that add tasks, and change their text, assignee, links and holds."""
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import (
@@ -34,6 +35,7 @@ def register(verbs: Verbs) -> None:
     create = verbs.add("create", _create, "add a task")
     create.add_argument("title")
     create.add_argument("--triage", action="store_true", help="a rough idea, to be decomposed or specified")
+    create.add_argument("--part-of", metavar="ROOT", help="make it a subtask of this task, which then waits for it")
     add_card_flags(create)
     add_worker_model_flag(create, "--model", "subtasks inherit it")
     create.add_argument("--created-by", metavar="NAME")
@@ -85,7 +87,8 @@ def _create(args: argparse.Namespace) -> None:
     from orchestrator.board.details import task_json
     from orchestrator.operations.tasks import create
 
-    made = create(board_of(args), actor(), new_task(args, args.title, triage=args.triage, created_by=args.created_by))
+    new = new_task(args, args.title, triage=args.triage, created_by=args.created_by)
+    made = create(board_of(args), actor(), replace(new, part_of=args.part_of))
     warn_of(made.warnings)
     if args.json:
         say_json(task_json(made.task))

@@ -150,14 +150,12 @@ def _facts(task: Task) -> list[str]:
 
 
 def _ancestors(store: Store, task: Task) -> list[_Ancestor]:
-    """The task's root, that root's own root, and so on."""
-    ancestors: dict[str, _Ancestor] = {}
-    while (root := store.parts.root(task.id)) and root.id not in ancestors:
-        ancestors[root.id] = _Ancestor(
+    return [
+        _Ancestor(
             root,
             details.originals(store, root),
             store.comments.without_notes(root.id),
             store.tasks.attachments(root.id),
         )
-        task = root
-    return list(ancestors.values())
+        for root in store.parts.ancestors(task.id)
+    ]

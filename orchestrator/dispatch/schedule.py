@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import hold_if_past_a_limit
+from orchestrator.board.card import proposal_over
 from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import lacks_assignee, settle
 from orchestrator.board.editing import assign
@@ -29,6 +30,7 @@ from orchestrator.domain import Status, Task, Worker
 from orchestrator.errors import StoreError, TriagoError
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
+from orchestrator.triage import lease
 from orchestrator.triage.daily_limits import agents_problem
 from orchestrator.workspaces.preparing import expected_folder, shares_busy_folder, worktree_waits_for
 from prompts.overrides import HomeFileError
@@ -213,8 +215,8 @@ class Scheduler:
             return True
         if worktree_waits_for(store, task, self._busy_task_ids):
             return True
-        # A replan that awaits approval may change this task. Starting the task would outdate that proposal.
-        if any(store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one):
+        # A plan that is being made or awaits approval may change this task. Starting the task would outdate that plan.
+        if proposal_over(store, task.id) or lease.is_taken(store, task.id):
             return True
         if reason := respawn_guard(store, task):
             self.report.respawn_guarded.append(task.id)

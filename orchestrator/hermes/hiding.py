@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property
 
-from orchestrator.board.card import current_retry_state
+from orchestrator.board.card import current_retry_state, proposal_over
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import current_pause
 from orchestrator.domain import Status, Task
@@ -105,8 +105,7 @@ class _Hider:
 
     def _waits_for_a_person(self, task: Task) -> bool:
         store = self._store
-        proposals = (store.plans.in_state(one.id, "waiting") for one in (task, store.parts.root(task.id)) if one)
-        return bool(holder(store, task.id) or any(proposals))
+        return bool(holder(store, task.id) or proposal_over(store, task.id))
 
     def _busy_until(self, task: Task) -> int | None:
         """Until when to hide a triage card that is being planned, parked or being edited. None if it need not be."""

@@ -137,13 +137,16 @@ class Tools:
         current_step_key: str | None = None,
         budget_usd: float | None = None,
         model: str | None = None,
+        part_of: str | None = None,
     ) -> Json:
         """Add a task for the profile `assignee`. It waits for `parents`. `triage` makes it a rough idea.
+
+        `part_of` makes it a subtask of that task, which then waits for it.
 
         Leave the workspace out, unless the task needs another than the board's usual one. Give `model` only
         if the person named one for the task's worker. A worker cannot give it.
         """
-        if not (assignee or triage):
+        if not (assignee or triage or part_of):
             raise InvalidInput(f"The assignee must be one of {', '.join(team(self.board.home).names())}.")
         new = tasks.NewTask(
             title,
@@ -162,6 +165,7 @@ class Tools:
             current_step_key=current_step_key,
             model_override=model,
             budget_usd=budget_usd,
+            part_of=part_of,
         )
         made = tasks.create(self.board, self.actor, new)
         response = {

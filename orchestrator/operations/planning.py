@@ -1,5 +1,6 @@
 """Asking a model to decompose, specify or replan cards."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.domain import Actor, Status
-from orchestrator.errors import TriagoError, UsageError
+from orchestrator.errors import InvalidInput, TriagoError, UsageError
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import (
@@ -29,6 +30,10 @@ from prompts.overrides import HomeFileError
 if TYPE_CHECKING:
     from orchestrator.llm.transport import Progress
 
+DOCUMENT_SUFFIX = re.compile(
+    r"\.(md|markdown|mdx|txt|text|rst|adoc|org|html?|pdf|docx?|odt|rtf|pages|json|ya?ml|toml|csv|env|pem|key)\Z", re.I
+)
+
 
 @dataclass(frozen=True)
 class PlanRequest:
@@ -43,11 +48,24 @@ class PlanRequest:
 
 def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanRequest) -> tasks.Changed:
     """Saves a triage card that the caller is about to plan, so that no later failure loses the idea."""
+    if not new.body and looks_like_file(new.title):
+        raise InvalidInput(
+            f"'{new.title.strip()}' looks like a file's name, and only `triago plan FILE` in a terminal reads one. "
+            "Give the text itself, or the idea as a sentence."
+        )
     if request.model is not None:
         from orchestrator.llm.endpoint import parse_override
 
         parse_override(request.model)
     return tasks.create(board, actor, replace(new, triage=True), preview=request.preview, reserve=True)
+
+
+def looks_like_file(idea: str) -> bool:
+    """Whether an idea is only a file's name, of which a plan would be paid for and useless. No file is looked at."""
+    name = idea.strip()
+    is_one_word, is_path = len(name.split()) == 1, name.startswith(("./", "../", "~/"))
+    is_document = bool(DOCUMENT_SUFFIX.search(name)) and "://" not in name and "\n" not in name
+    return (is_one_word and (is_path or is_document)) or (is_path and is_document)
 
 
 def cards_to_plan(board: Board, tenant: str | None, *, include_held: bool) -> tuple[list[str], Counter[str]]:

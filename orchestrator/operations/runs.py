@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from orchestrator import limits
 from orchestrator.board import editing, lifecycle, runs
 from orchestrator.board.board import Board
+from orchestrator.board.card import proposal_over
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import current_pause
 from orchestrator.domain import PERSON, Actor, Status, Task
@@ -53,8 +54,7 @@ def why_agent_must_wait(board: Board, store: Store, task_id: str) -> str | None:
         return pause.notice
     if held := holder(store, task_id):
         return f"{held} is on hold, which only a person can release."
-    root = store.parts.root(task_id)
-    if any(store.plans.in_state(one, "waiting") for one in (task_id, root and root.id) if one):
+    if proposal_over(store, task_id):
         return "a plan that may change it waits for approval."
     return None
 

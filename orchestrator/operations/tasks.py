@@ -12,7 +12,7 @@ from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.profile_pauses import resume_profiles
 from orchestrator.domain import Actor, Move, Status, Task, next_step
-from orchestrator.errors import ConfigError, Conflict, InvalidInput
+from orchestrator.errors import ConfigError, Conflict, InvalidInput, UnknownTask
 from orchestrator.operations.permissions import (
     changing,
     opened,
@@ -65,10 +65,12 @@ def create(
         require_person(actor, "choose a model")
     new, warnings = replace(new, by_task=actor.task_id), list[str]()
     # Before the board is opened, so that a refusal creates no board.
+    if new.part_of is not None and not board.exists():
+        raise UnknownTask(new.part_of)
     if new.workspace.partition(":")[0] == "worktree":
         new = _located(board, new, warnings)
     with board.kept_open() as board, board.write() as store:
-        if not new.workspace and store.project.get():
+        if not (new.workspace or new.part_of) and store.project.get():
             new = _located(board, new, warnings)
         # After the board is opened, because that gives a new home its starter profiles.
         warnings += check_assignee(board, actor, new.assignee)
@@ -78,6 +80,8 @@ def create(
             warnings.append(halt)
         with store.transaction():
             require_current_run(store, actor)
+            if new.part_of is not None:
+                require_own_or_added(store, actor, store.tasks.get(new.part_of), "add a subtask to")
             is_known = new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)
             task = create_task_or_subtask(store, new)
             if actor.task_id and not is_known and (why := _count_descendant(board, store, task, actor.task_id)):

@@ -2,7 +2,7 @@
 
 from orchestrator.domain import Task
 from orchestrator.errors import Conflict
-from orchestrator.store.database import Database, from_column
+from orchestrator.store.database import Database, batches, from_column, marks
 from orchestrator.store.tasks import OLDEST_FIRST, select_tasks
 
 _REACHES = """
@@ -89,10 +89,33 @@ class Parts:
 
     def descendants(self, root_id: str) -> list[Task]:
         """The root's subtasks, their subtasks, and so on."""
-        found = self.subtasks(root_id)
-        for task in found:
-            found += [part for part in self.subtasks(task.id) if part not in found]
+        return [task for subtasks in self.tree(root_id).values() for task in subtasks]
+
+    def tree(self, root_id: str) -> dict[str, list[Task]]:
+        """The subtasks of the root, and of each task under it that has any, level by level."""
+        found: dict[str, list[Task]] = {}
+        level, seen = [root_id], {root_id}
+        while level:
+            for one in level:
+                found[one] = [task for task in self.subtasks(one) if task.id not in seen]
+                seen.update(task.id for task in found[one])
+            level = self._roots_among([task.id for one in level for task in found[one]])
         return found
+
+    def ancestors(self, task_id: str) -> list[Task]:
+        """The task's root, that root's own root, and so on."""
+        found: dict[str, Task] = {}
+        while (root := self.root(task_id)) and root.id not in found:
+            found[task_id := root.id] = root
+        return list(found.values())
+
+    def _roots_among(self, ids: list[str]) -> list[str]:
+        roots: set[str] = set()
+        for batch in batches(ids):
+            sql = f"""SELECT root_id FROM triago_parts WHERE root_id IN ({marks(batch)}) UNION
+                      SELECT task_id FROM task_events WHERE task_id IN ({marks(batch)}) AND kind = 'decomposed'"""
+            roots.update(root_id for (root_id,) in self._db.rows(sql, [*batch, *batch]))
+        return [task_id for task_id in ids if task_id in roots]
 
     def detach(self, task_id: str) -> None:
         """Store an empty root. Deleting the row would not do, because the root would then be read from the events."""

@@ -194,7 +194,7 @@ def _tile(store: Store, task: Task, diagnostics: Sequence[Diagnostic]) -> Tile:
         tags=store.tasks.tags(task.id),
         comment_count=store.comments.count(task.id),
         link_counts=LinkCounts(len(prerequisites), len(dependants)),
-        progress=progress_of(subtasks or dependants),
+        progress=progress_of(store.parts.descendants(task.id) if subtasks else dependants),
         is_root=bool(subtasks),
         root=Mention.of(root) if root else None,
         waits_for=[Mention.of(other) for other in unfinished],
@@ -275,7 +275,7 @@ def _card(store: Store, task: Task, found: list[Diagnostic] | None) -> dict[str,
     card = row_json(task, store.runs.latest_summary(task.id), store.now()) | {
         "link_counts": LinkCounts(len(store.links.prerequisites(task.id)), len(dependants)),
         "comment_count": store.comments.count(task.id),
-        "progress": progress_of(store.parts.subtasks(task.id) or dependants),
+        "progress": progress_of(store.parts.descendants(task.id) or dependants),
     }
     return card | {"diagnostics": found, "warnings": _warnings(found)} if found else card
 

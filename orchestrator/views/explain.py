@@ -3,6 +3,7 @@
 import time
 
 from orchestrator.board.board import Board
+from orchestrator.board.card import current_retry_state, proposal_over
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import awaits_review
 from orchestrator.board.holds import STOPS, hold_reason, holder
@@ -52,8 +53,8 @@ def _own_reason(store: Store, task: Task) -> str | None:
         has_stuck_subtask = any(store.parts.root(other.id) == task for other in stuck)
         offer = f". To plan around it: triago replan {task.id}" if has_stuck_subtask else ""
         return f"it waits for {', '.join(f'{other.title} ({other.id})' for other in waits_for)}{trouble}{offer}"
-    if (root := store.parts.root(task.id)) and store.plans.in_state(root.id, "waiting"):
-        return f"a change to its plan waits for you: triago approve {root.id}"
+    if root_id := proposal_over(store, task.id):
+        return f"a change to its plan waits for you: triago approve {root_id}"
     if not task.assignee:
         return f"it needs an assignee: triago assign {task.id} PROFILE"
     return None
@@ -83,8 +84,6 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
         if is_taken(store, task.id):
             return "it is being planned"
     if store.retry_states.find(task.id):
-        from orchestrator.board.card import current_retry_state
-
         retry_state = current_retry_state(store, task)
         if retry_state and retry_state.next_at is None:
             reason = retry_state.reason.rstrip(".")

@@ -115,7 +115,7 @@ def merged_into(board: Board, store: Store, task: Task) -> str | None:
     known = store.workspaces.of(task.id)
     if not (task.finished and known.head_commit) or locating.is_elsewhere(board, known):
         return None
-    git, root = locating.repository_of(board, known).git, store.parts.root(task.id)
+    git, root = locating.repository_of(board, known).git, next(reversed(store.parts.ancestors(task.id)), None)
     if (commit := last_commit(git, known)) is None or commit == known.base_commit:
         return None
     holder = store.workspaces.of(root.id) if root else known

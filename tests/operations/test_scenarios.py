@@ -251,3 +251,18 @@ def test_no_front_door_opens_a_board_for_writing():
         for call in (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)):
             name = getattr(call.func, "attr", "")
             assert name not in ("transaction", "writing") and (name != "write" or call.args), f"{path}:{call.lineno}"
+
+
+@through()
+def test_a_subtask_is_added_by_hand(triago, door):
+    earlier = triago.create("Earlier")
+    root = triago.create("Whole", "--assignee", "reviewer", "--parent", earlier, "--tag", "q3", "--priority", "4")
+    part = door.create(assignee="writer", part_of=root)
+    shown = triago.show(part)
+    assert (shown["root"], shown["parents"], shown["tags"], shown["task"]["priority"]) == (root, [earlier], ["q3"], 4)
+    triago("complete", earlier)
+    assert (triago.status(part), triago.status(root)) == ("ready", "todo")
+    triago("complete", part, root)
+    for gone, why in ((root, "its status is done"), ("t_00000000", "unknown task")):
+        with pytest.raises(Refused, match=why):
+            door.create(assignee="writer", part_of=gone)

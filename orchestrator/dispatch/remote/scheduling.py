@@ -128,8 +128,9 @@ class AllHosts:
         """
         if _may_change_host(store, task):
             return set()
-        root = store.parts.root(task.id)
-        related = [*store.links.prerequisites(task.id), *([root, *store.parts.subtasks(root.id)] if root else [])]
+        related = store.links.prerequisites(task.id)
+        for top in store.parts.ancestors(task.id)[-1:]:
+            related += [top, *store.parts.descendants(top.id)]
         running_on = {worker.task_id: self._hosts.get(worker.runner or "") for worker in workers}
         hosts = (
             running_on.get(other.id)

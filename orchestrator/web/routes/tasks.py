@@ -29,6 +29,8 @@ class Creation(Body):
     workspace_path: str | None = None
     branch: str | None = None
     parents: list[str] = Field(default_factory=list, max_length=1000)
+    part_of: str | None = None
+    """Make it a subtask of this task, which then waits for it."""
     triage: bool = False
     idempotency_key: str | None = None
     max_runtime_seconds: int | None = None
