@@ -11,9 +11,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
 
-from jinja2 import TemplateError
-from jinja2.sandbox import SandboxedEnvironment
 from mistralrs import ChatCompletionRequest, CompletionRequest, ModelDType, Runner, Which
+
+from orchestrator.llm.chat_template import ChatTemplate
 
 Emit = Callable[..., None]
 
@@ -40,11 +40,12 @@ class _Model:
         steps = [{"type": "Replace", "pattern": {"String": _SPLITTER}, "content": ""}, tokenizer["normalizer"]]
         tokenizer["normalizer"] = {"type": "Sequence", "normalizers": [step for step in steps if step]}
         (scratch / "tokenizer.json").write_text(json.dumps(tokenizer))
-        self._settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        self._template = ChatTemplate(folder)
         # If we can apply the chat template ourselves, the runtime gets a template that passes our text through.
-        as_it_is = scratch / "as_it_is.jinja"
-        as_it_is.write_text("{{ messages[0]['content'] }}")
-        template = str(as_it_is) if self._templated([{"role": role, "content": "."} for role in _ROLES]) else None
+        can_render = self._template.render([{"role": role, "content": "."} for role in _ROLES])
+        source = "{{ messages[0]['content'] }}" if can_render else self._template.source
+        (scratch / "template.jinja").write_text(source, encoding="utf-8")
+        template = str(scratch / "template.jinja") if source else None
         # On a CPU, 8-bit weights with 32-bit arithmetic are fastest.
         which: Any = Which.Plain(str(folder), tokenizer_json=str(scratch / "tokenizer.json"), dtype=ModelDType.F32)
         self._runner = Runner(which=which, in_situ_quant="Q8_0", token_source="none", jinja_explicit=template)
@@ -61,10 +62,12 @@ class _Model:
         if room < _MIN_REPLY_TOKENS:
             emit(too_long=needed)
             return
-        prompt = self._templated(messages)
+        prompt = self._template.render(messages)
         tokens = self._tokens(prompt)
         emit(status=f"the model is reading {len(tokens) - self._known(tokens)} tokens")
-        self._keep_stable_part(tokens, self._tokens(self._templated([*messages[:-1], messages[-1] | {"content": ""}])))
+        self._keep_stable_part(
+            tokens, self._tokens(self._template.render([*messages[:-1], messages[-1] | {"content": ""}]))
+        )
         # Send whole batches only. The grammar forces the remaining tokens, so the model still sees the whole prompt.
         end = self._whole_batches(tokens, len(tokens)) or len(tokens)
         stream = self._runner.send_chat_completion_request(
@@ -110,20 +113,6 @@ class _Model:
     def _whole_batches(self, tokens: list[int], most: int) -> int:
         """The longest prefix, up to `most` tokens, whose uncached tokens fill whole batches."""
         return max(0, most - (most - self._known(tokens)) % _BATCH)
-
-    def _templated(self, messages: list[dict[str, str]]) -> str:
-        """The prompt as the model's chat template lays it out. Empty if we cannot render that template."""
-        template = self._settings.get("chat_template")
-        marks = {
-            name: mark for name, mark in self._settings.items() if name.endswith("_token") and isinstance(mark, str)
-        }
-        try:
-            environment = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-            return environment.from_string(template if isinstance(template, str) else "").render(
-                marks, messages=messages, add_generation_prompt=True
-            )
-        except TemplateError:
-            return ""
 
     def _tokens(self, text: str) -> list[int]:
         return self._runner.tokenize_text(text, False, None)
