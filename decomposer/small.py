@@ -1,28 +1,210 @@
-"""Plans a card with a small model, which needs worked examples, plain schemas and one question at a time."""
+"""Plans a card with a small model, which needs worked examples, plain schemas and one question at a time.
+
+It cannot pick from a list of profiles, so the encoder routes its jobs. ordering.py puts them in order, and
+specifier/small.py asks about their risk.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from textwrap import shorten
 from typing import Any, Literal
 
-from pydantic import create_model
+from pydantic import Field, create_model
+from pydantic.json_schema import SkipJsonSchema
 
 from decomposer import guided
-from decomposer.matching import Precedent, mentions
-from decomposer.routing import routable
-from decomposer.schema import Draft, DraftTask, draft_schema, ignored_mentions
-from profiles.profile import Profile
-from prompts.model import Model, Prompt, Reply
+from decomposer.guided import Placement, Step
+from decomposer.matching import Matcher, Precedent, mentions, shortlist, shortlist_notes
+from decomposer.ordering import ordered
+from decomposer.routing import NAMED, routable
+from decomposer.schema import Draft, DraftTask, draft_schema, ignored_mentions, profile_name
+from profiles.profile import DEFAULT, Profile
+from profiles.starters import is_starter
+from prompts.model import Line, Model, Prompt, Reply, Similarity
 from prompts.render import examples, render
 from specifier.card import Card
-from specifier.prompt import language_of, prompt_for
+from specifier.prompt import prompt_for
+from specifier.requirements import clauses, is_background, is_rule, listed, share_in, terms, uncovered
+from specifier.small import RISK_OF, act_of, language_of, risk_of, written_by_people
+from specifier.wording import likeness
 
 # Lays out the request for a card, a team and the name of the card's language.
 PlanRequest = Callable[[Card, Sequence[Profile], str], str]
+
+# A field that is left out of the schema, and ignored if it comes.
+_Unasked = SkipJsonSchema[Any]
+
+_FROM_THE_CARD = 0.4
+# A small model can repeat itself without end inside one string.
+_LONGEST_JOB = 200
+
+# Weights in a profile's score. The job's own text has the weight 1.
+_WEIGHT_OF_FIELD = 0.7
+_WEIGHT_OF_VERB = 0.3
+_NAMED_FOR_OTHER_WORK = 0.4
+_WEIGHT_OF_PRECEDENT = 4
+# A precedent counts by how far its similarity to the job is above this.
+_UNRELATED = 0.5
 
 
 def draft_guided(
     model: Model, card: Card, roster: Sequence[Profile], max_tasks: int, precedents: Sequence[Precedent]
 ) -> tuple[Draft, list[str]]:
-    return guided.draft_guided(model, card, roster, max_tasks)
+    """Returns the draft, and notes to show with the plan."""
+    kept, invented = _split_off_invented(card, _list_jobs(model, card, max_tasks))
+    notes = [f"Left out, because the card does not ask for it: {'; '.join(invented)}"] if invented else []
+    jobs = guided.fill_gaps(partial(_list_jobs, model), card, _without_heading(card, kept) or [card.title], max_tasks)
+    acts = {job: act_of(model, job) for job in jobs}
+    jobs = [job for job in jobs if not _is_remark(job, acts[job])] or jobs[:1]
+    similarity = model.similarity()
+    needs = ordered(model, card, jobs, similarity)
+    jobs = list(needs)
+    team = [profile for profile in roster if profile.routable]
+    named = _named(card, jobs, team)
+    if similarity:
+        choose = _router(model, team, set(named.values()), precedents, similarity)
+    else:
+        offered = shortlist(model.similarity, card, roster)
+        choose, notes = partial(_ask_for_assignee, model, card, jobs, offered), notes + shortlist_notes(offered, roster)
+    steps = [
+        Step(job, *((named[job], NAMED) if job in named else choose(job)), tuple(own), RISK_OF.get(acts[job], ""))
+        for job, own in needs.items()
+    ]
+    draft, gaps = guided.assemble(card, steps)
+    _mark_unlisted_risk(model, card, draft, jobs)
+    return draft, [*notes, *gaps]
+
+
+def _list_jobs(model: Model, card: Card, most: int) -> list[str]:
+    bounds = {"minItems": 1, "maxItems": most, "items": {"type": "string", "maxLength": _LONGEST_JOB}}
+    prompt = guided.jobs_prompt(card, most, small=True, language=language_of(card))
+    return guided.distinct([_trim_runaway(job) for job in model.ask(prompt, guided.jobs_schema(most, bounds)).jobs])
+
+
+def _trim_runaway(job: str) -> str:
+    """Cut off a job that runs on.
+
+    After a quotation, a small model may write the closing `]}` inside the string, and then ramble until the length
+    limit.
+    """
+    meant = job.partition("]}")[0] or job
+    return shorten(meant, _LONGEST_JOB - 10, placeholder="…") if " " in meant else meant
+
+
+def _split_off_invented(card: Card, jobs: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separate the jobs that the card asks for from those that a small model added.
+
+    A real job is mostly made of the card's words. It uses one that no earlier job used, or is closer to a clause of the
+    card than any earlier job is.
+    """
+    said = terms(card.all_words)
+    if language_of(card) and all(share_in(job, said) < _FROM_THE_CARD for job in jobs):
+        # The model translated the card, so its words cannot be compared with the card's.
+        return list(jobs), []
+    kept: list[str] = []
+    invented, unused, parts = [], said, clauses(card.all_words)
+    for job in jobs:
+        has_own_clause = any(
+            likeness(job, part) > max((likeness(other, part) for other in kept), default=0) for part in parts
+        )
+        if share_in(job, said) >= _FROM_THE_CARD and (terms(job) & unused or has_own_clause):
+            kept.append(job)
+            unused -= terms(job)
+        else:
+            invented.append(job)
+    # With one job or none, the card is not split, so there is nothing to report.
+    return kept, invented if len(kept) > 1 else []
+
+
+def _is_remark(job: str, act: str) -> bool:
+    """Whether a job is only a limit or a symptom, to be quoted in the bodies.
+
+    That is for the model to say. It sometimes says so of real work, so the job has to read like one too.
+    """
+    return act == "remark" and (is_rule(job) or is_background(job))
+
+
+def _without_heading(card: Card, jobs: list[str]) -> list[str]:
+    """For a title such as "Export: API, button", drop the job "Export" if other jobs cover its parts."""
+    parts, heading = listed(Card(card.title)), terms(card.title.partition(": ")[0])
+    rest = [job for job in jobs if share_in(job, heading) < 0.7]
+    return rest if parts and not uncovered(parts, rest) else jobs
+
+
+def _mark_unlisted_risk(model: Model, card: Card, draft: Draft, titles: Sequence[str]) -> None:
+    """Ask about the sentences that no title repeats. Workers read those too, so their risk marks every task."""
+    if not any(task.risk for task in draft.tasks):
+        rest = [said for said in written_by_people(card) if not terms(said) <= terms(" ".join(titles))]
+        risk = risk_of(model, rest)
+        for task in draft.tasks:
+            task.risk = risk
+
+
+class Specialism(Reply):
+    # The length limit stops the model from rambling.
+    field: Line = Field(json_schema_extra={"maxLength": 80})
+
+
+def _router(
+    model: Model, team: Sequence[Profile], named: set[str], precedents: Sequence[Precedent], similarity: Similarity
+) -> Callable[[str], tuple[str, str]]:
+    """A function that gives a job's assignee, and the reason. `named` are the profiles that the card gives other work.
+
+    The model names the job's field, such as "databases". The encoder finds the profile that is closest to the job and
+    its field, or that people chose for cards like the job.
+    """
+    team = [profile for profile in team if not _is_catch_all(profile)] or team
+    matcher = Matcher(team, similarity)
+    shown = examples("field.examples.toml", lambda case: render("field.request.md", job=case["job"]))
+
+    def choose(job: str) -> tuple[str, str]:
+        prompt = Prompt(render("field.system.md"), render("field.request.md", job=job), shown)
+        field = model.ask(prompt, Specialism).field
+        totals = {profile.name: -_NAMED_FOR_OTHER_WORK if profile.name in named else 0.0 for profile in team}
+        for text, weight in ((job, 1), (field, _WEIGHT_OF_FIELD), (job.split()[0], _WEIGHT_OF_VERB)):
+            for profile, score in zip(team, matcher.scores(text), strict=True):
+                totals[profile.name] += weight * score
+        closest = _closest_precedents(job, [one for one in precedents if one.assignee in totals], similarity)
+        for name, (closeness, _) in closest.items():
+            totals[name] += _WEIGHT_OF_PRECEDENT * (closeness - _UNRELATED)
+        best, *others = sorted(totals, key=lambda name: -totals[name])
+        if best in closest:
+            return best, f'a person chose it for "{closest[best][1]}"'
+        return best, f'closest to "{field}"' + (f", ahead of {others[0]}" if others else "")
+
+    return choose
+
+
+def _closest_precedents(
+    job: str, precedents: Sequence[Precedent], similarity: Similarity
+) -> dict[str, tuple[float, str]]:
+    """For each profile that was given a card like this job, the closest such card's similarity and title."""
+    scored = zip(similarity(job, [one.title for one in precedents]), precedents, strict=True)
+    ascending = sorted(scored, key=lambda pair: pair[0])
+    return {one.assignee: (closeness, one.title) for closeness, one in ascending if closeness > _UNRELATED}
+
+
+def _ask_for_assignee(
+    model: Model, card: Card, jobs: Sequence[str], team: Sequence[Profile], job: str
+) -> tuple[str, str]:
+    """Without the encoder, the model has to choose. It is offered no other field, since it would guess at those."""
+    hidden: Any = dict.fromkeys(("reason", "needs", "risk"), (_Unasked, None))
+    schema = create_model("Placement", __base__=Placement, assignee=guided.one_of(team), **hidden)
+    return profile_name(model.ask(guided.placement_prompt(card, jobs, jobs.index(job), team), schema).assignee), ""
+
+
+def _is_catch_all(profile: Profile) -> bool:
+    return profile.name == DEFAULT and (not profile.description or is_starter(profile))
+
+
+def _named(card: Card, jobs: Sequence[str], team: Sequence[Profile]) -> dict[str, str]:
+    """Map jobs to the profiles mentioned for them. Each @name gets the job that is most like its clause."""
+    named: dict[str, str] = {}
+    for name in mentions(card, [profile.name for profile in team]):
+        said = terms(" ".join(clause for clause in clauses(card.text) if mentions(Card(clause), [name])))
+        if shared := {job: len(terms(job) & said) for job in jobs if job not in named and terms(job) & said}:
+            named[max(shared, key=shared.__getitem__)] = name
+    return named
 
 
 def draft_direct(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int, request: PlanRequest) -> Draft:
@@ -44,6 +226,9 @@ def draft_direct(model: Model, card: Card, roster: Sequence[Profile], max_tasks:
     for name in ignored_mentions(draft, mentioned):
         candidates = [task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)]
         _assign_mentioned(model, card, name, candidates)
+    for task in draft.tasks:
+        task.risk = risk_of(model, [task.title])
+    _mark_unlisted_risk(model, card, draft, [task.title for task in draft.tasks])
     return draft
 
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from textwrap import indent
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
-from pydantic.json_schema import SkipJsonSchema
 
 from prompts.model import Line, Points, Reply, Text, at_most
 from specifier.card import MAX_TITLE_CHARACTERS
@@ -14,9 +13,6 @@ RISKS = ("deletes_data", "deploys", "pays", "sends_outside", "irreversible")
 _HARMLESS = ("none", "no", "false", "low", "safe", "reversible")
 
 Title = Annotated[Line, at_most(MAX_TITLE_CHARACTERS)]
-# Limits in the schema, which stop a small model from writing without end.
-_SHORT: dict[str, Any] = {"type": "string", "maxLength": 300}
-_FEW: dict[str, Any] = {"items": _SHORT, "maxItems": 4}
 
 
 def _risk_name(written: object) -> str | None:
@@ -66,14 +62,3 @@ class Spec(Reply):
             section("Out of scope", self.out_of_scope),
         ]
         return "\n\n".join(sections)
-
-
-class PlainSpec(Spec):
-    """For a small model, which would fill in a risk at random, and can write without end."""
-
-    title: Title = Field(json_schema_extra=_SHORT)
-    goal: Text = Field(json_schema_extra=_SHORT)
-    approach: Points = Field(json_schema_extra=_FEW | {"minItems": 1})
-    acceptance: Points = Field(json_schema_extra=_FEW | {"minItems": 1})
-    out_of_scope: Points = Field(default_factory=list, json_schema_extra=_FEW)
-    risk: SkipJsonSchema[Risk] = None

@@ -53,7 +53,7 @@ class ResultCache:
         files = [path for folder in [*overrides.search_path(), *packages] for path in sorted(folder.glob("*.*"))]
         planner = [(path.name, sha256(path.read_bytes()).hexdigest()) for path in files if path.is_file()]
         tuning = endpoint.settings.model_dump(
-            include={"context_length", "max_tokens", "reasoning_effort", "extra_body"}
+            include={"context_length", "max_tokens", "reasoning_effort", "extra_body", "small"}
         )
         self._folder = (
             home.state_folder / "evals" / _digest(endpoint.identity, endpoint.strategy, tuning, max_tasks, planner)

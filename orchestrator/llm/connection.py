@@ -87,7 +87,7 @@ class RecordedModel:
             raise
 
     def similarity(self) -> Similarity | None:
-        # The encoder is downloaded only for the embedded model. A user of a hosted model does not expect a download.
+        # The encoder is downloaded only for a small model. A user of any other does not expect a download.
         return embeddings.similarity(self.progress, may_download=self.small)
 
     def _window(self, prompt: Prompt) -> int | None:
@@ -99,7 +99,7 @@ class RecordedModel:
     def _reply_limits(self, prompt: Prompt, window: int | None) -> list[int | None]:
         if self.endpoint.settings.max_tokens:
             return [self.endpoint.settings.max_tokens]
-        if self.small:
+        if self.endpoint.api == "embedded":
             return [1024, 1536]
         # A self-hosted server refuses a limit that exceeds its context. Given no limit, it uses the room that is left.
         # An agent knows its own model's limit.

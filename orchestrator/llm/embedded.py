@@ -73,8 +73,7 @@ class Embedded:
                 "schema": request.schema,
                 "max_tokens": request.max_tokens,
                 "window": self._window,
-                # At temperature 0, the model would repeat the reply that was just rejected.
-                "temperature": 0.5 if request.is_repair else 0,
+                "temperature": request.small_models_temperature,
             }
         )
         try:

@@ -241,7 +241,8 @@ def _overridden(override: str, *known: ModelSettings) -> ModelSettings:
     provider, name = parse_override(override)
     base = next((settings for settings in known if settings.provider == provider), None)
     if base is None:
-        return ModelSettings(provider=provider, model=name)
+        # `small` describes the model beside it. Where there is none, it is meant for whichever is used.
+        return ModelSettings(provider=provider, model=name, small=None if known[0].names_a_model else known[0].small)
     return base if name in ("", base.model) else ModelSettings(**base.model_dump(include=_ACCESS), model=name)
 
 

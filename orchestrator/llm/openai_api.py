@@ -26,7 +26,6 @@ class OpenAiApi(Hosted):
             return str(response.text)
 
     def _arguments(self, request: Request) -> dict[str, Any]:
-        # No temperature is sent, because reasoning models refuse it.
         endpoint = self._endpoint
         arguments: dict[str, Any] = {"model": endpoint.model, "messages": request.messages}
         if request.format == "json_schema":
@@ -38,6 +37,9 @@ class OpenAiApi(Hosted):
             host = urlsplit(endpoint.base_url).hostname or ""
             is_openai = endpoint.provider == "openai" or host.endswith((".openai.com", ".azure.com"))
             arguments["max_completion_tokens" if is_openai else "max_tokens"] = request.max_tokens
+        # Other models are sent no temperature, because hosted reasoning models refuse it.
+        if endpoint.small and endpoint.self_hosted:
+            arguments["temperature"] = request.small_models_temperature
         if endpoint.effort:
             arguments["reasoning_effort"] = endpoint.effort
         return arguments

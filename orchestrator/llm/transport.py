@@ -40,6 +40,11 @@ class Request:
     seconds_left: Callable[[], float]
     is_repair: bool
 
+    @property
+    def small_models_temperature(self) -> float:
+        # At 0, a small model would repeat the reply that was just rejected.
+        return 0.5 if self.is_repair else 0
+
 
 @dataclass(frozen=True)
 class Usage:

@@ -3,6 +3,7 @@
 import pytest
 
 from decomposer.decompose import decompose
+from decomposer.matching import Precedent
 from profiles.profile import Profile
 from profiles.starters import STARTERS
 from specifier.card import Card
@@ -57,16 +58,17 @@ def test_the_default_strategy_follows_the_model(triago, model):
 class Encoded(Small):
     """Lists the given jobs, and names no field. Shared words stand in for likeness of meaning."""
 
-    def __init__(self, *jobs):
-        super().__init__({"jobs": list(jobs)}, *[{"field": "misc"}] * len(jobs))
+    def __init__(self, *jobs, acts=None, first=None):
+        order = [{"first": first}] if first else []
+        super().__init__({"jobs": list(jobs)}, *order, *[{"field": "misc"}] * len(jobs), acts=acts)
 
     def similarity(self):
         return lambda text, others: [share_in(text, terms(other)) / 2 for other in others]
 
 
-def planned(card, model):
+def planned(card, model, precedents=()):
     options = {"max_tasks": 12, "may_ask": True, "owner": None, "fallback": "default"}
-    return decompose(model, card, ROSTER, strategy="guided", **options)
+    return decompose(model, card, ROSTER, strategy="guided", precedents=precedents, **options)
 
 
 def shape(plan):
@@ -111,7 +113,9 @@ def test_an_invented_job_is_dropped_with_a_note():
 
 def test_a_rule_is_no_job_and_reaches_every_task():
     card = Card("Refunds", "Build the API in api/v2. Add a form.\nKeep the old prices.\n```\nPOST /refund\n```")
-    api, form = planned(card, Encoded("Build the API", "Add a form", "Keep the old prices")).tasks
+    plan = planned(card, Encoded("Build the API", "Add a form", "Keep the old prices", acts={"Keep": "remark"}))
+    api, form = plan.tasks
+    assert plan.notes == ("No task of its own covers this, so the bodies only quote it: Keep the old prices.",)
     assert all("- Keep the old prices." in task.body and "POST /refund" in task.body for task in (api, form))
     assert ("api/v2" in api.body, "api/v2" in form.body) == (True, False)
 
@@ -152,5 +156,79 @@ def test_a_mention_takes_the_job_that_it_stands_beside():
 
 
 def test_without_the_encoder_a_small_model_chooses_for_itself():
-    model = Small(JOBS, placed("backend"), placed("frontend", 1))
-    assert shape(planned(Card("Export API and download button"), model)) == [("backend",), ("frontend", "t1")]
+    model = Small(JOBS, {"assignee": "backend"}, placed("frontend", 7))
+    assert shape(planned(Card("Export API, then download button"), model)) == [("backend",), ("frontend", "t1")]
+
+
+def titles(plan):
+    return "; ".join(task.title for task in plan.tasks)
+
+
+@pytest.mark.parametrize(
+    ("job", "act"), [("Add a budget page", "code"), ("Keep a log of logins", "code"), ("Reindex the search", "remark")]
+)
+def test_neither_a_word_nor_the_model_alone_drops_a_job(job, act):
+    jobs = ["Add an invoices page", job, "Write a help article"]
+    plan = planned(Card(". ".join(jobs)), Encoded(*jobs, acts={job: act}))
+    assert (titles(plan), plan.notes) == ("; ".join(jobs), ())
+
+
+def test_the_same_words_in_another_order_are_another_job():
+    jobs = ["Convert CSV to JSON", "Convert JSON to CSV", "Write documentation"]
+    plan = planned(Card("Convert CSV to JSON. Then convert JSON to CSV. Write documentation."), Encoded(*jobs))
+    assert (titles(plan), plan.notes) == ("; ".join(jobs), ())
+
+
+def test_a_job_that_says_an_earlier_one_again_is_left_out():
+    jobs = ["Build the refund API", "Write documentation", "Build the API"]
+    plan = planned(Card("Build the refund API. Write documentation."), Encoded(*jobs))
+    assert titles(plan) == "; ".join(jobs[:2])
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Write the documentation once the refund API is built. Build the refund API.",
+        "Write the documentation. Before that, build the refund API.",
+        "Write the documentation, but first build the refund API.",
+        "Before you write the documentation, build the refund API.",
+    ],
+)
+def test_a_prerequisite_may_come_later_on_the_card(title):
+    model = Encoded("Write the documentation", "Build the refund API", first="Build the refund API")
+    assert shape(planned(Card(title), model)) == [("backend",), ("writer", "t1")]
+
+
+def test_words_alone_do_not_reverse_the_models_order():
+    jobs = ["Fix the API error after refunds", "Write documentation on refunds"]
+    plan = planned(Card(". ".join(jobs)), Encoded(*jobs, first=jobs[0]))
+    assert shape(plan) == [("backend",), ("writer",)]
+
+
+def test_a_sentence_that_got_no_job_is_quoted_and_noted():
+    card = Card(
+        "Billing", "Add an invoices page. Add a budget page. Write documentation.\n\nOut of scope:\n- PDF files"
+    )
+    plan = planned(card, Encoded("Add an invoices page", "Write documentation"))
+    assert plan.notes[0].endswith("only quote it: Add a budget page. | Out of scope: PDF files")
+    assert "- Add a budget page.\n- Out of scope: PDF files" in plan.tasks[0].body
+
+
+def test_a_risk_marks_its_job_or_all_if_no_job_holds_it():
+    jobs = ["Build the API", "Mail the documentation"]
+    plan = planned(Card(". ".join(jobs)), Encoded(*jobs, acts={"Mail": "send"}))
+    assert ([task.risk for task in plan.tasks], plan.is_risk_assessed) == (["", "sends_outside"], True)
+    plan = planned(Card(". ".join(jobs), "Wipe the old rows."), Encoded(*jobs, acts={"Wipe": "delete"}))
+    assert [task.risk for task in plan.tasks] == ["deletes_data"] * 2
+
+
+def test_a_job_goes_where_a_person_sent_one_like_it():
+    class Sharp(Encoded):
+        def similarity(self):
+            return lambda text, others: [share_in(text, terms(other)) for other in others]
+
+    job = "Fix the tax rounding API"
+    earlier = [Precedent("Fix tax rounding", "researcher"), Precedent(job, "gone"), Precedent("Draw a logo", "writer")]
+    assert shape(planned(Card(job), Sharp(job), earlier[1:])) == [("backend",)]
+    (task,) = planned(Card(job), Sharp(job), earlier).tasks
+    assert (task.assignee, task.reason) == ("researcher", 'a person chose it for "Fix tax rounding"')

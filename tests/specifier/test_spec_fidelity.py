@@ -29,9 +29,18 @@ def test_invented_numbers_exclusions_and_title_words_go():
     assert (spec.approach, spec.acceptance, spec.out_of_scope) == (["Measure it."], ["The API is faster."], [])
 
 
-def test_a_criterion_that_cannot_be_checked_gives_way_to_the_goal():
-    spec = specified(Card("Sort the list"), goal="The list is sorted.", acceptance=["The list sorts properly."])
-    assert spec.acceptance == ["The list is sorted."]
+def test_no_word_drops_a_criterion():
+    spec = specified(Card("Let users log in"), acceptance=["Users log in successfully."])
+    assert spec.acceptance == ["Users log in successfully."]
+
+
+def test_the_same_words_in_another_order_are_not_lost():
+    card = Card("Convert CSV to JSON. Then convert JSON to CSV")
+    assert "> Then convert JSON to CSV" in specified(card, title="Convert CSV to JSON").goal
+
+
+def test_an_excluded_item_keeps_its_heading():
+    assert "Out of scope: PDF files" in specified(Card("Add export", "Out of scope:\n- PDF files")).acceptance
 
 
 def test_a_symptom_and_a_trace_are_kept_but_are_no_criteria():
