@@ -23,6 +23,7 @@ from orchestrator.triage import context, daily_limits, lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
+from orchestrator.triage.precedents import precedents
 from orchestrator.triage.proposals import reason_to_wait, store_plan
 from orchestrator.triage.related import duplicate_notes
 from orchestrator.triage.subject import Subject, read_subject, unchanged
@@ -175,6 +176,7 @@ class Planner:
                 may_ask=rounds < self.settings.max_question_rounds and not self.feedback,
                 owner=root.assignee,
                 fallback=fallback,
+                precedents=precedents(model, store, root, self.settings.default_assignee),
             )
         check_sizes(plan)
         notes = (*plan.notes, *duplicate_notes(store, root, [task.title for task in plan.tasks]))

@@ -1,0 +1,45 @@
+"""Finds how people assigned the cards that resemble a card, for routing to learn from.
+
+A model's own choices are left out. Learning from those would only repeat its mistakes.
+"""
+
+from decomposer.matching import Precedent
+from orchestrator.board.review_requests import REVIEW_REQUESTED
+from orchestrator.domain import PERSON, Task
+from orchestrator.store.store import Store
+from orchestrator.triage.proposals import WRITTEN_BY_PERSON
+from orchestrator.triage.related import related_cards
+from prompts.model import Model
+
+# Most related cards were assigned by a model, so more are read than are likely to count.
+_MOST_RELATED = 30
+
+
+def precedents(model: Model, store: Store, card: Task, default_assignee: str) -> list[Precedent]:
+    """Only a small model's jobs are routed by likeness, so for any other model nothing is looked up."""
+    if not model.small:
+        return []
+    return [
+        Precedent(one.task.title, one.task.assignee)
+        for one in related_cards(store, card, limit=_MOST_RELATED)
+        if one.task.assignee and _is_persons_choice(store, one.task, default_assignee)
+    ]
+
+
+def _is_persons_choice(store: Store, task: Task, default_assignee: str) -> bool:
+    # A root's assignee is its judge, and a request for a review hands a task to its reviewer.
+    if store.parts.subtasks(task.id) or store.events.latest(task.id, REVIEW_REQUESTED):
+        return False
+    if (assigned := store.events.latest(task.id, "assigned")) and assigned.text("assignee") == task.assignee:
+        # The dispatcher leaves the same event when it gives a task to the default assignee.
+        return task.assignee != default_assignee.lower()
+    source = store.parts.plan_key(task.id)
+    plan = store.plans.get(source[0]) if source else store.plans.in_state(task.id, "live")
+    # A plan that had to wait can reach the board only by being approved.
+    if plan and plan.state != "undone" and (plan.waits_because or plan.model == WRITTEN_BY_PERSON):
+        return True
+    created = store.events.latest(task.id, "created")
+    if created is None or created.text("assignee") != task.assignee or source:
+        return False
+    is_by_agent = created.text("by_task") or created.text("from_decompose_of") or task.created_by != PERSON.name
+    return bool(created.text("imported")) or not is_by_agent
