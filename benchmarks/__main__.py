@@ -11,12 +11,26 @@ from benchmarks import (
     growth,
     hosts,
     logs,
+    search,
     throughput,
     transfer,
     worktrees,
 )
 
-_MODULES = (commands, throughput, growth, dispatcher, boards, logs, worktrees, code_index, dashboard, transfer, hosts)
+_MODULES = (
+    commands,
+    throughput,
+    growth,
+    dispatcher,
+    boards,
+    logs,
+    worktrees,
+    code_index,
+    dashboard,
+    search,
+    transfer,
+    hosts,
+)
 PARTS = {module.__name__.removeprefix("benchmarks."): module.report for module in _MODULES}
 
 parser = argparse.ArgumentParser(prog="scripts/benchmark")

@@ -17,9 +17,9 @@ Record = dict[str, Any]
 
 
 def register(verbs: Verbs) -> None:
-    parser = verbs.add("eval", _eval, "measure the planner on cases with gold graphs")
+    parser = verbs.add("eval", _eval, "measure plans, duplicates or tags on cases with known answers")
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("cases", nargs="?", metavar="CASES.jsonl", help="its rosters are in rosters/ beside it")
+    source.add_argument("cases", nargs="?", metavar="CASES.jsonl", help="its fields say what is measured")
     source.add_argument("--from-board", action="store_true", help="use the plans that you approved or corrected")
     twice = "give it twice to compare"
     parser.add_argument("--model", action="append", metavar="PROVIDER:NAME", help=f"use this model; {twice}")
@@ -38,11 +38,15 @@ def register(verbs: Verbs) -> None:
 
 
 def _eval(args: argparse.Namespace) -> None:
-    from orchestrator.operations.evaluating import evaluate, evaluate_shortlist, load_cases
+    from orchestrator.operations.evaluating import evaluate, evaluate_shortlist, kind_of_cases, load_cases
 
+    path = None if args.from_board else Path(args.cases).expanduser()
+    if path and (kind := kind_of_cases(path)) != "plans":
+        _eval_search(args, path, kind)
+        return
     board, setups = board_of(args), _setups(args)
     with ProgressLine() as progress:
-        cases = load_cases(board, None if args.from_board else Path(args.cases).expanduser(), progress)[: args.limit]
+        cases = load_cases(board, path, progress)[: args.limit]
         if args.shortlist:
             runs = evaluate_shortlist(cases, Path(args.shortlist).expanduser())
         else:
@@ -51,6 +55,27 @@ def _eval(args: argparse.Namespace) -> None:
         say_json(runs[0] if len(runs) == 1 and not args.shortlist else {"runs": runs})
     else:
         say(_shortlist_text(runs) if args.shortlist else _evaluation_text(runs, args.worst))
+
+
+def _eval_search(args: argparse.Namespace, path: Path, kind: str) -> None:
+    from orchestrator.operations.evaluating import evaluate_search
+
+    if given := [name for name in ("model", "strategy", "prompts", "fresh", "shortlist") if getattr(args, name)]:
+        raise UsageError(f"--{given[0]} is for cases with plans. Those in {path} measure {kind}, and ask no model.")
+    with ProgressLine() as progress:
+        runs = evaluate_search(path, args.limit, progress.count)
+    if args.json:
+        say_json({"kind": kind, "runs": runs})
+    else:
+        say(
+            table(
+                [[name, *(_shown(run[key]) for run in runs)] for key, name in _SEARCH_FIGURES.items() if key in runs[0]]
+            )
+        )
+
+
+def _shown(figure: object) -> str:
+    return "no such cases" if figure is None else f"{figure:.3f}" if isinstance(figure, float) else str(figure)
 
 
 def _setups(args: argparse.Namespace) -> "list[Setup]":
@@ -92,6 +117,22 @@ _FIGURES: dict[str, Callable[[Record], object]] = {
     ),
     "Cost a card": _cost,
     "Seconds a card": lambda run: f"{run['seconds_per_card']:.1f} (median {run['median_seconds']:.1f})",
+}
+
+
+_SEARCH_FIGURES = {
+    "matching": "Matched by",
+    "cases": "Cases",
+    "with_duplicate": "Cases with a duplicate",
+    "in_first_five": "  A duplicate is in the first five",
+    "flagged": "  Flagged",
+    "flagged_rightly": "  The duplicate itself is flagged",
+    "without_duplicate": "Cases with none",
+    "flagged_wrongly": "  Flagged",
+    "boards": "Boards",
+    "accuracy": "The first tag is right",
+    "no_answer": "No tag is suggested",
+    "several_tags": "Several are suggested",
 }
 
 

@@ -4,6 +4,7 @@ Cases come from a JSON Lines file, or from the plans on a board that a person ap
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -29,21 +30,21 @@ from specifier.card import Card, Remark
 T = TypeVar("T")
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
 
-class GoldTask(_Record):
+class GoldTask(Record):
     key: Line
     assignee: Line
     needs: tuple[Line, ...] = ()
 
 
-class _Gold(_Record):
+class _Gold(Record):
     tasks: Annotated[list[GoldTask], Field(min_length=1)]
 
 
-class _CaseLine(_Record):
+class _CaseLine(Record):
     id: Line
     title: Line
     body: str | None = None
@@ -51,7 +52,7 @@ class _CaseLine(_Record):
     gold: _Gold
 
 
-class _Member(_Record):
+class _Member(Record):
     name: Line
     description: str | None = None
 
@@ -70,22 +71,35 @@ def read_cases(path: Path) -> list[Case]:
     """Read and check the whole file, so that a mistake is found before any request is paid for."""
     rosters: dict[str, tuple[Profile, ...]] = {}
     cases: dict[str, Case] = {}
-    for number, text in enumerate(_text_of(path).split("\n"), 1):
-        if not text.strip():
-            continue
-        location = f"{path}, line {number}"
-        if not text.lstrip().startswith("{"):
-            raise InvalidInput(f"{location}: each line must be one case, as a JSON object.")
-        line = _parsed(_CaseLine, text, location)
+    for location, line in read_lines(path, _CaseLine):
         if line.id in cases:
             raise InvalidInput(f"{location}: the id '{line.id}' is used twice.")
         if line.roster not in rosters:
             rosters[line.roster] = read_roster(path.parent / "rosters" / f"{line.roster}.json")
         roster = rosters[line.roster]
         cases[line.id] = Case(line.id, Card(line.title, line.body or ""), roster, _gold(line, roster, location))
-    if not cases:
-        raise InvalidInput(f"{path} holds no cases.")
     return list(cases.values())
+
+
+def read_lines(path: Path, kind: type[T]) -> list[tuple[str, T]]:
+    """Each case of a JSON Lines file, after the words that name its line in an error."""
+    return [(location, _parsed(kind, text, location)) for location, text in _lines(path)]
+
+
+def fields_in(path: Path) -> set[str]:
+    """The fields of a file's first case, which tell what kind of cases it holds."""
+    location, text = next(_lines(path))
+    return set(_parsed(dict[str, Any], text, location))
+
+
+def _lines(path: Path) -> Iterator[tuple[str, str]]:
+    if not (whole := _text_of(path)).strip():
+        raise InvalidInput(f"{path} holds no cases.")
+    for number, text in enumerate(whole.split("\n"), 1):
+        if text.lstrip().startswith("{"):
+            yield f"{path}, line {number}", text
+        elif text.strip():
+            raise InvalidInput(f"{path}, line {number}: each line must be one case, as a JSON object.")
 
 
 def _gold(line: _CaseLine, roster: tuple[Profile, ...], location: str) -> tuple[GoldTask, ...]:

@@ -106,6 +106,7 @@ def collect_garbage(board: Board, actor: Actor, *, event_days: int, log_days: in
         busy = {worker.task_id for worker in store.workers.all()}
         with store.transaction():
             collected.events = store.events.forget_before(store.now() - event_days * _DAY)
+        store.search.verify()
         old_logs = []
         for log in board.log("any").parent.glob("*.log*"):
             owner = store.tasks.find(log.name.partition(".")[0])

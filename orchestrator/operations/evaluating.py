@@ -1,4 +1,4 @@
-"""Measuring the planner on cases with gold graphs. No card is made or changed."""
+"""Measuring plans, duplicates and tags on cases with known answers. No card is made or changed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,8 @@ from orchestrator.board.board import Board
 from orchestrator.credentials import Credentials
 from orchestrator.domain import Actor
 from orchestrator.errors import InvalidInput, TriagoError
-from orchestrator.evaluation.cases import Case, board_cases, read_cases, read_roster
+from orchestrator.evaluation import backlogs
+from orchestrator.evaluation.cases import Case, board_cases, fields_in, read_cases, read_roster
 from orchestrator.evaluation.report import report, shortlist_report
 from orchestrator.llm import embeddings
 from orchestrator.llm.transport import Progress, Silent
@@ -41,6 +42,22 @@ def load_cases(board: Board, path: Path | None, progress: Progress) -> list[Case
     if not cases:
         raise InvalidInput("This board has no plan that you approved or corrected. `triago plan --preview` makes one.")
     return cases
+
+
+def kind_of_cases(path: Path) -> str:
+    """What a file's cases measure: "plans", or one of the kinds that `evaluate_search` takes."""
+    fields = fields_in(path)
+    kinds = {"gold": "plans", "duplicates": "duplicates", "label": "labels"}
+    return next((kind for field, kind in kinds.items() if field in fields), "plans")
+
+
+def evaluate_search(path: Path, limit: int | None, on_count: Callable[[int, int], None]) -> list[dict[str, Any]]:
+    """One report for matching by words, and a second if the sentence encoder is installed. No model is asked."""
+    measure = backlogs.duplicates_report if kind_of_cases(path) == "duplicates" else backlogs.labels_report
+    return [
+        {"matching": "words and meaning" if similarity else "words"} | measure(path, limit, similarity, on_count)
+        for similarity in dict.fromkeys([None, embeddings.similarity(Silent(), may_download=False)])
+    ]
 
 
 def evaluate_shortlist(cases: Sequence[Case], roster: Path) -> list[dict[str, Any]]:

@@ -7,10 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from orchestrator.errors import StoreError
 from orchestrator.limits import MAX_METADATA_LEVELS, is_deeper
+
+if TYPE_CHECKING:
+    from orchestrator.store.search import Search
+    from orchestrator.store.search_index import Index
 
 _BATCH = 500
 # Leaves room for the levels that an event adds around metadata, and stays within what pydantic can serialise.
@@ -42,6 +46,10 @@ class BoardFileError(StoreError):
     """One board's file cannot be used. Unlike the failure of a server, this says nothing about the other boards."""
 
 
+class DamagedFile(BoardFileError):
+    """SQLite cannot make sense of a file."""
+
+
 class NewerFormat(StoreError):
     """A newer Triago has written to this board on a server."""
 
@@ -58,9 +66,38 @@ class Database(ABC):
         # The ids of the tasks that the open transaction has changed. `before_commit` is given them.
         self.touched: set[str] = set()
         self.before_commit: Callable[[set[str]], None] = lambda _: None
+        self._search: Search | None = None
+
+    @property
+    def search(self) -> "Search":
+        if self._search is None:
+            # Most commands never search, and need not import this.
+            from orchestrator.store.search import Search
+
+            self._search = Search(self)
+        return self._search
+
+    def close(self) -> None:
+        if self._search:
+            self._search.close()
 
     @abstractmethod
-    def close(self) -> None: ...
+    def stored_index(self) -> "Index | None":
+        """The full-text index that is kept between commands. None if this board has no place for one."""
+
+    @abstractmethod
+    def has_stored_index(self) -> bool: ...
+
+    @abstractmethod
+    def delete_stored_index(self) -> None: ...
+
+    @abstractmethod
+    def highest_id_ever(self, table: str) -> int:
+        """The last id that was given to a row of the table, or 0 if that is not known."""
+
+    @abstractmethod
+    def is_among(self, column: str, numbers: Sequence[int]) -> tuple[str, Any]:
+        """A condition that the column has one of these numbers, however many they are, and the condition's value."""
 
     @abstractmethod
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]: ...

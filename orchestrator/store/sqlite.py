@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Literal, NoReturn
+from typing import IO, TYPE_CHECKING, Any, Literal, NoReturn
 
 import apsw
 
@@ -17,17 +17,21 @@ from orchestrator.domain import Runner
 from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
-from orchestrator.store.database import BoardFileError, Column, Database
+from orchestrator.store.database import BoardFileError, Column, DamagedFile, Database
 from orchestrator.store.old_boards import emulate_core_tables, needs_new_ids, upgrade_core_tables
 from orchestrator.store.schema import CORE_TABLES, VERSION, migrate
 from orchestrator.store.store import Store
 from orchestrator.store.values import Reading, reading_of
+
+if TYPE_CHECKING:
+    from orchestrator.store.search_index import Index
 
 _BUSY_SECONDS = 60
 _DELETED_WAL_SECONDS = 20
 _ALWAYS_CHECKED_BYTES = 8 * 1024 * 1024
 _ESSENTIAL_TASK_COLUMNS = {"id", "title", "status", "created_at"}
 _MAX_KNOWN_QUERIES = 1000
+_MOST_LOOKED_UP = 2000
 # Closing a file drops every lock that the process has on it, so no thread may open a board while another creates it.
 _OPENING = threading.Lock()
 
@@ -266,10 +270,42 @@ class SqliteDatabase(Database):
         self._connection.set_busy_timeout(_BUSY_SECONDS * 1000)
         self._connection.create_scalar_function("has_words", _has_words, 2, deterministic=True)
         self._connection.create_scalar_function("is_utf8", _is_utf8, 1, deterministic=True)
+        self._connection.create_scalar_function("is_in", _is_in, 2)
         self._results: dict[str, _Result | None] = {}
 
     def close(self) -> None:
+        super().close()
         self._connection.close()
+
+    @property
+    def _index_file(self) -> Path:
+        return Path(f"{self.path}.search")
+
+    def stored_index(self) -> "Index | None":
+        from orchestrator.store.sqlite_search import FileIndex
+
+        # A file that another user made, such as root, would be of no use to the board's owner.
+        is_ours = self.path and self.path.stat().st_uid == os.geteuid()
+        return FileIndex(self.path, self._index_file) if self.path and is_ours else None
+
+    def has_stored_index(self) -> bool:
+        return self.path is not None and self._index_file.exists()
+
+    def delete_stored_index(self) -> None:
+        for ending in ("-journal", "") if self.path else ():
+            with suppress(OSError):
+                Path(f"{self._index_file}{ending}").unlink()
+
+    def highest_id_ever(self, table: str) -> int:
+        if not self.value("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'"):
+            return 0
+        return int(self.value("SELECT seq FROM main.sqlite_sequence WHERE name = ?", [table]) or 0)
+
+    def is_among(self, column: str, numbers: Sequence[int]) -> tuple[str, Any]:
+        if len(numbers) <= _MOST_LOOKED_UP:
+            return f"{column} IN (SELECT value FROM json_each(?))", str(list(numbers))
+        # Given a long list, SQLite would fetch and sort all its rows. This way it follows an index, and stops early.
+        return f"is_in({column}, ?)", apsw.pyobject(frozenset(numbers))
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         """A query's values come back with their columns' types, whatever another program has stored there."""
@@ -451,7 +487,7 @@ class SqliteDatabase(Database):
             raise self.damaged(" ".join(verdict.split()))
 
     def damaged(self, detail: str) -> BoardFileError:
-        return BoardFileError(
+        return DamagedFile(
             f"The board file {self.path} is damaged or is not a board ({detail}). It was left as it is. "
             "Restore it from a backup, or move it aside to start a new board."
         )
@@ -491,6 +527,10 @@ def _is_utf8(*values: Any) -> bool:
     except UnicodeDecodeError:
         return False
     return True
+
+
+def _is_in(*values: Any) -> bool:
+    return values[0] in values[1]
 
 
 def _has_words(*values: Any) -> bool:

@@ -1,6 +1,7 @@
 """One board's tables behind one connection. A Store belongs to one thread."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from orchestrator.store.assessments import Assessments
 from orchestrator.store.database import Database
@@ -16,6 +17,9 @@ from orchestrator.store.suspects import Suspects
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Tasks
 from orchestrator.store.usage import Usage
+
+if TYPE_CHECKING:
+    from orchestrator.store.search import Search
 
 
 class Store:
@@ -53,6 +57,10 @@ class Store:
         self.usage = Usage(db)
         self.workers = Workers(db)
         self.workspaces = Workspaces(db)
+
+    @property
+    def search(self) -> "Search":
+        return self._db.search
 
     def before_commit(self, step: Callable[[set[str]], None]) -> None:
         """Have each transaction end with `step`, which is given the tasks that it changed."""

@@ -18,8 +18,6 @@ _SELECTED = ", ".join(REAL_STATUS if name == "status" else f"t.{name}" for name 
 # Tasks made in the same second keep the order in which they were made.
 OLDEST_FIRST = "t.created_at, t.rowid"
 DISPATCH_ORDER = f"COALESCE(t.priority, 0) DESC, {OLDEST_FIRST}"
-_SEARCHED = """t.id || ' ' || t.title || ' ' || COALESCE(t.body, '') || ' ' ||
-    COALESCE((SELECT STRING_AGG(tag, ' ') FROM triago_tags WHERE task_id = t.id), '')"""
 _COLUMN_NUMBERS = " ".join(f"WHEN '{status}' THEN {number}" for number, status in enumerate(Status))
 _ORDERS = {
     "priority": DISPATCH_ORDER,
@@ -42,7 +40,7 @@ class TaskFilter:
     tenant: str | None = None
     tags: Sequence[str] = ()
     include_archived: bool = False
-    # Words that must all be in the id, title, body or tags.
+    # Words, "phrases" and #tags that a task must all have. docs/search.md gives the rules.
     search: str = ""
     sort: str = "priority"
     limit: int | None = None
@@ -61,9 +59,9 @@ class TaskFilter:
             conditions += [("t.status IN (?, 'scheduled')", self.status), (f"{REAL_STATUS} = ?", self.status)]
         elif not self.include_archived:
             conditions.append(("t.status IS DISTINCT FROM ?", Status.ARCHIVED))
-        if self.search.strip():
-            conditions.append((db.has_words(_SEARCHED), self.search.casefold()))
-        return " AND ".join(condition for condition, _ in conditions) or "TRUE", [value for _, value in conditions]
+        found, values = db.search.conditions(self.search) if self.search.strip() else ([], [])
+        where = " AND ".join([*(condition for condition, _ in conditions), *found])
+        return where or "TRUE", [*(value for _, value in conditions), *values]
 
 
 class TaskLine(NamedTuple):

@@ -1,51 +1,244 @@
-"""Finds the cards that resemble a card, and what follows from them: likely duplicates and likely tags.
+"""Finds the cards that resemble a card, and says which of them are likely duplicates.
 
-Answers are current with what is committed. A caller does nothing for that, and may pass a store that only reads.
+The full-text index gives candidates. They are ranked by the cosine of their weighted words (TF-IDF) and, if there is an
+encoder, of their meaning. docs/search.md gives the method's figures.
+
+Answers are current with what is committed. A caller does nothing for that, and may pass a store that only reads. The
+first answer on a large board builds its index, so do not ask inside a write transaction. Keep one store open for many
+cards, since it keeps the index open.
 """
 
-import re
+import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise, takewhile
+from typing import TYPE_CHECKING
 
 from orchestrator.domain import Task
+from orchestrator.store.search import COMPARED_CHARACTERS, CardText
 from orchestrator.store.store import Store
-from orchestrator.store.tasks import TaskFilter
-from prompts.model import Similarity
+from orchestrator.store.words import compounds, is_unspaced, stem, words
+from orchestrator.triage.tagging import FUNCTION_WORDS, suggest_tags
+
+if TYPE_CHECKING:
+    from prompts.model import Similarity
+
+_CANDIDATES = 60
+# The index reads one entry for each card that has a word. The rarest words are asked for, until this many are read.
+_INDEX_ENTRIES = 20_000
+_MOST_WORDS_ASKED = 100
+# A few cards say little about which words are rare, so a board counts as this much larger.
+_UNSEEN_CARDS = 50
+_TITLE_WEIGHT = 0.5
+
+# Encoding a card takes some 10 ms, so only the best candidates are encoded, and only their starts.
+_ENCODED_CARDS = 20
+_ENCODED_CHARACTERS = 500
+_MEANING_WEIGHT = 0.35
+# Texts on unrelated subjects come up to about this cosine.
+_UNRELATED_MEANING = 0.3
+
+_SAME_TEXT = 0.85
+_ENOUGH_EVIDENCE = 0.62
+_USUAL_BACKGROUND = 0.2
+_MOST_NOTES = 5
 
 
 @dataclass(frozen=True)
 class Related:
     task: Task
+    # From 0 to 1.
     score: float
     likely_duplicate: bool
 
 
-def related_cards(store: Store, task: Task, *, similarity: Similarity | None = None, limit: int = 10) -> list[Related]:
-    """The cards most like this one, best first, closed ones included."""
-    own, root = _words(task), store.parts.root(task.id) or task
-    family = {root.id, *(one.id for one in [*store.parts.subtasks(root.id), *store.parts.subtasks(task.id)])}
-    found = []
-    for other in store.tasks.each(TaskFilter(include_archived=True)):
-        if other.id != task.id and (shared := own & (theirs := _words(other))):
-            score = len(shared) / len(own | theirs)
-            found.append(Related(other, score, score > 0.5 and other.id not in family))
-    return sorted(found, key=lambda one: -one.score)[:limit]
+@dataclass(frozen=True)
+class _Terms:
+    """A card's stems, each weighted by how often it occurs."""
+
+    title: dict[str, float]
+    whole: dict[str, float]
 
 
-def likely_tags(store: Store, task: Task, *, similarity: Similarity | None = None) -> list[str]:
-    """Tags that the board uses on cards like this one, and that this one lacks."""
-    nearest = related_cards(store, task, similarity=similarity)
-    votes = Counter(tag for one in nearest for tag in store.tasks.tags(one.task.id))
-    return [tag for tag, count in votes.items() if 2 * count > len(nearest) and tag not in store.tasks.tags(task.id)]
+@dataclass
+class _Candidate:
+    card: CardText
+    # How alike the two texts are.
+    likeness: float
+    # The larger share of either title's words that the other card has.
+    coverage: float
+    # Lowers the score of a card that was made long before or after.
+    nearness: float
+
+    @property
+    def score(self) -> float:
+        return self.likeness * self.nearness
+
+
+def related_cards(
+    store: Store, task: Task, *, similarity: "Similarity | None" = None, limit: int = 10
+) -> list[Related]:
+    """The cards most like this one, best first, closed ones included. The card need not be on the board."""
+    return _related(store, _text_of(store, task), similarity, limit)
 
 
 def duplicate_notes(store: Store, card: Task, titles: Sequence[str]) -> list[str]:
-    """Notes for a plan, naming the cards that the card or one of the planned titles seems to repeat."""
-    probes = [card, *(replace(card, title=title, body=None) for title in titles)]
-    found = {one.task.id: one.task for probe in probes for one in related_cards(store, probe) if one.likely_duplicate}
-    return [f"Likely duplicate: {task.title} ({task.id})" for task in found.values()]
+    """Notes for a plan, naming the open cards that the card or one of the planned titles seems to repeat."""
+    own = _text_of(store, card)
+    texts = [own, *(own._replace(title=title, body="") for title in dict.fromkeys([card.title, *titles]))]
+    found = [one for text in dict.fromkeys(texts) for one in _related(store, text, None, _CANDIDATES // 2)]
+    found.sort(key=lambda one: -one.score)
+    tasks = {one.task.id: one.task for one in found if one.likely_duplicate and not one.task.closed}
+    return [f"Likely duplicate: {task.title} ({task.id})" for task in tasks.values()][:_MOST_NOTES]
 
 
-def _words(task: Task) -> set[str]:
-    return set(re.findall(r"\w+", f"{task.title} {task.body or ''}".casefold()))
+def likely_tags(store: Store, task: Task, *, similarity: "Similarity | None" = None) -> list[str]:
+    """Tags that the board gives to cards like this one, and that this one lacks. The likeliest is first."""
+    own = _text_of(store, task)
+    return suggest_tags(store, own, lambda: [one.card for one in _ranked(store, own, None, _CANDIDATES)], similarity)
+
+
+def _text_of(store: Store, task: Task) -> CardText:
+    return CardText(store.search.number_of(task.id), task.id, task.title, (task.body or "")[:COMPARED_CHARACTERS])
+
+
+def _top_root(store: Store, task_id: str) -> str:
+    seen = {task_id}
+    while (root := store.parts.root(task_id)) and root.id not in seen:
+        seen.add(task_id := root.id)
+    return task_id
+
+
+def _related(store: Store, own: CardText, similarity: "Similarity | None", limit: int) -> list[Related]:
+    ranked = _ranked(store, own, similarity, max(limit, _CANDIDATES))[: max(limit, _CANDIDATES // 2)]
+    # The cards of one plan share words because they share a goal.
+    family = _top_root(store, own.id)
+    duplicates = _duplicates(own, [one for one in ranked if _top_root(store, one.card.id) != family])
+    # A card with a malformed id cannot be found by it.
+    found = ((store.tasks.find(one.card.id), one) for one in ranked[:limit])
+    return [Related(task, round(one.score, 4), task.id in duplicates) for task, one in found if task]
+
+
+def _ranked(store: Store, own: CardText, similarity: "Similarity | None", most: int) -> list[_Candidate]:
+    mine = _terms(own.title, own.body)
+    cards = _candidates(store, mine, most)
+    if similarity and len(cards) <= _ENCODED_CARDS:
+        # The encoder can also recognise a card that shares no word.
+        cards += store.search.newest(_ENCODED_CARDS + 1)
+    others = {card: _terms(card.title, card.body) for card in cards if card.id != own.id}
+    rarity = _rarity(*store.search.frequencies(set(mine.whole).union(*(terms.whole for terms in others.values()))))
+    vector = _vector(mine, rarity)
+    ranked = [
+        _Candidate(
+            card,
+            sum(weight * vector.get(term, 0) for term, weight in _vector(terms, rarity).items()),
+            max(_coverage(mine, terms, rarity), _coverage(terms, mine, rarity)),
+            _nearness(abs(card.number - own.number)),
+        )
+        for card, terms in others.items()
+    ]
+    ranked.sort(key=_best_first)
+    if similarity:
+        best = ranked[:_ENCODED_CARDS]
+        cosines = similarity(_encoded(own), [_encoded(one.card) for one in best])
+        meanings = {one.card.id: cosine for one, cosine in zip(best, cosines, strict=True)}
+        for one in ranked:
+            meaning = max(0, meanings.get(one.card.id, 0) - _UNRELATED_MEANING) / (1 - _UNRELATED_MEANING)
+            one.likeness += _MEANING_WEIGHT * (meaning - one.likeness)
+        ranked.sort(key=_best_first)
+    return [one for one in ranked if one.score > 0]
+
+
+def _best_first(one: _Candidate) -> tuple[float, int]:
+    return -one.score, one.card.number
+
+
+def _candidates(store: Store, mine: _Terms, most: int) -> list[CardText]:
+    cards, frequencies = store.search.frequencies(mine.whole)
+    rarity = _rarity(cards, frequencies)
+    vector, asked, entries = _vector(mine, rarity), {}, 0
+    known = [term for term in vector if frequencies[term]]
+    for term in sorted(known, key=lambda term: -vector[term])[:_MOST_WORDS_ASKED]:
+        if entries + frequencies[term] <= _INDEX_ENTRIES:
+            entries += frequencies[term]
+            asked[term] = vector[term] * rarity[term]
+    # A title of common words has none that was asked for, but few cards have them all. A long card is found too.
+    return store.search.sharing(asked, most + 1) + store.search.with_all(mine.title, _CANDIDATES // 4)
+
+
+@lru_cache(maxsize=4096)
+def _terms(title: str, body: str) -> _Terms:
+    in_title = Counter(_stems(title))
+    whole = in_title + Counter(_stems(body))
+    return _Terms(*({term: 1 + math.log(count) for term, count in counts.items()} for counts in (in_title, whole)))
+
+
+def _stems(text: str) -> list[str]:
+    found = words(text)
+    # Where each letter counts as a word, a pair of letters is closer to a real one.
+    pairs = [] if text.isascii() else [a + b for a, b in pairwise(found) if is_unspaced(a) and is_unspaced(b)]
+    return [stem(word) for word in found + compounds(text) if word not in FUNCTION_WORDS] + pairs
+
+
+def _rarity(cards: int, frequencies: Mapping[str, int]) -> dict[str, float]:
+    # A word that the index lacks is treated like one that only this card has.
+    return {term: math.log((cards + _UNSEEN_CARDS) / (count or 1)) for term, count in frequencies.items()}
+
+
+def _vector(terms: _Terms, rarity: Mapping[str, float]) -> dict[str, float]:
+    """The title is scaled by itself, so that a long body does not drown it."""
+    title, whole = (_unit({term: n * rarity[term] for term, n in part.items()}) for part in (terms.title, terms.whole))
+    for term, weight in title.items():
+        whole[term] += _TITLE_WEIGHT * weight
+    return _unit(whole)
+
+
+def _unit(vector: dict[str, float]) -> dict[str, float]:
+    length = math.hypot(*vector.values())
+    return {term: weight / length for term, weight in vector.items()}
+
+
+def _coverage(one: _Terms, other: _Terms, rarity: Mapping[str, float]) -> float:
+    weights = {term: rarity[term] ** 2 for term in one.title}
+    return sum(weight for term, weight in weights.items() if term in other.whole) / (sum(weights.values()) or 1)
+
+
+def _nearness(cards_between: int) -> float:
+    """People tend to report the same thing at about the same time."""
+    return max(0.75, math.pow(max(1, cards_between / 100), -0.1))
+
+
+def _encoded(card: CardText) -> str:
+    return f"{card.title}\n{card.body}"[:_ENCODED_CHARACTERS]
+
+
+def _duplicates(own: CardText, ranked: Sequence[_Candidate]) -> set[str]:
+    """A duplicate is nearly the same text, or else stands out from the other cards on its subject."""
+    found = set()
+    for one in ranked:
+        others = [other.score for other in ranked[:6] if other is not one][:5]
+        background = max(_USUAL_BACKGROUND, sum(others) / 5)
+        evidence = one.score - 0.5 * background + 0.3 * one.coverage
+        if (one.likeness >= _SAME_TEXT or evidence >= _ENOUGH_EVIDENCE) and not _are_variants(own, one.card):
+            found.add(one.card.id)
+    return found
+
+
+def _are_variants(one: CardText, other: CardText) -> bool:
+    """Whether the titles are one sentence about two things, like "Build on CentOS 7" and "Build on CentOS 8"."""
+    a, b = ([stem(word) for word in words(card.title)] for card in (one, other))
+    start = _equal_at_start(a, b)
+    end = _equal_at_start(a[start:][::-1], b[start:][::-1])
+    only_a, only_b = (set(title[start : len(title) - end]) for title in (a, b))
+    mine, theirs = _terms(one.title, one.body), _terms(other.title, other.body)
+    return (
+        start + end >= max(len(only_a), len(only_b))
+        and bool(only_a & mine.title.keys() - theirs.whole.keys())
+        and bool(only_b & theirs.title.keys() - mine.whole.keys())
+    )
+
+
+def _equal_at_start(a: Sequence[str], b: Sequence[str]) -> int:
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False))))

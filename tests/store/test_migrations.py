@@ -172,7 +172,8 @@ def test_both_stores_have_the_same_tables_columns_and_indexes(triago, database):
         tables = {
             name for (name,) in server.rows("SELECT tablename FROM pg_tables WHERE schemaname = ?", [server.schema])
         }
-        assert tables == {*file.tables(), "triago_logs"}
+        # SQLite keeps the logs and the full-text index in files of their own.
+        assert {name for name in tables if not name.startswith("triago_search")} == {*file.tables(), "triago_logs"}
         for table in file.tables():
             assert shape(server, table) == shape(file, table), table
         indexes = server.rows("SELECT indexname FROM pg_indexes WHERE schemaname = ?", [server.schema])

@@ -14,12 +14,15 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import psycopg
 
 from orchestrator.store.database import Column, Database
 from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, explained, listener
+
+if TYPE_CHECKING:
+    from orchestrator.store.search_index import Index
 
 LOCK_CLASS = 0x7472_6961
 _OUTAGE_SECONDS = 120
@@ -67,7 +70,26 @@ class PostgresDatabase(Database):
         self._listener = listener(server.url)
 
     def close(self) -> None:
+        super().close()
         self._listener.leave(self.schema, self._name)
+
+    def stored_index(self) -> "Index":
+        from orchestrator.store.postgres.search import SchemaIndex
+
+        return SchemaIndex(self)
+
+    def has_stored_index(self) -> bool:
+        return bool(self.columns("triago_search_position") and self.value("SELECT 1 FROM triago_search_position"))
+
+    def delete_stored_index(self) -> None:
+        """The server's tables are never damaged, and they go with the board's schema."""
+
+    def highest_id_ever(self, table: str) -> int:
+        sql = """SELECT last_value FROM pg_sequences WHERE schemaname = ? AND sequencename = ?"""
+        return int(self.value(sql, [self.schema, f"{table}_id_seq"]) or 0)
+
+    def is_among(self, column: str, numbers: Sequence[int]) -> tuple[str, Any]:
+        return f"{column} IN (SELECT UNNEST(CAST(? AS BIGINT[])))", f"{{{','.join(map(str, numbers))}}}"
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         if self.connection is None:

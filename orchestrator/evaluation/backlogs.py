@@ -1,0 +1,121 @@
+"""Measures likely duplicates and likely tags on backlogs whose answers are known.
+
+The cases become the cards of a board in memory, in the file's order, and go through the code that a real board uses.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from orchestrator.board.create import NewTask, create
+from orchestrator.domain import Task
+from orchestrator.errors import InvalidInput
+from orchestrator.evaluation.cases import Record, read_lines
+from orchestrator.store.sqlite import in_memory
+from orchestrator.store.store import Store
+from orchestrator.triage.related import likely_tags, related_cards
+from prompts.model import Line, Similarity
+
+_FOLDS = 10
+
+OnCount = Callable[[int, int], None]
+
+
+class _Card(Record):
+    title: Line
+    body: str | None = None
+
+
+class _DuplicateCase(_Card):
+    id: Line
+    duplicates: tuple[Line, ...]
+
+
+class _LabelCase(_Card):
+    project: str = ""
+    label: Line
+
+
+def duplicates_report(
+    path: Path, limit: int | None, similarity: Similarity | None, on_count: OnCount
+) -> dict[str, Any]:
+    """Every case is on the board, and the first `limit` are asked about. A link counts in both directions."""
+    lines = read_lines(path, _DuplicateCase)
+    with in_memory() as store:
+        tasks: dict[str, Task] = {}
+        for location, case in lines:
+            if case.id in tasks:
+                raise InvalidInput(f"{location}: the id '{case.id}' is used twice.")
+            tasks[case.id] = _add(store, location, case)
+        known = defaultdict(set)
+        for _, case in lines:
+            for other in (tasks.keys() & case.duplicates) - {case.id}:
+                known[tasks[case.id].id].add(tasks[other].id)
+                known[tasks[other].id].add(tasks[case.id].id)
+        asked = list(tasks.values())[:limit]
+        in_five, flagged, rightly, wrongly = [], [], [], []
+        for done, task in enumerate(asked, 1):
+            found = related_cards(store, task, similarity=similarity)
+            named = {one.task.id for one in found if one.likely_duplicate}
+            if duplicates := known.get(task.id):
+                in_five.append(any(one.task.id in duplicates for one in found[:5]))
+                flagged.append(bool(named))
+                rightly.append(bool(named & duplicates))
+            else:
+                wrongly.append(bool(named))
+            on_count(done, len(asked))
+    return {
+        "cases": len(asked),
+        "with_duplicate": len(in_five),
+        "in_first_five": _share(in_five),
+        "flagged": _share(flagged),
+        "flagged_rightly": _share(rightly),
+        "without_duplicate": len(wrongly),
+        "flagged_wrongly": _share(wrongly),
+    }
+
+
+def labels_report(path: Path, limit: int | None, similarity: Similarity | None, on_count: OnCount) -> dict[str, Any]:
+    """Each project has a board. A tenth of its cards at a time lose their tags, and are asked about."""
+    lines = read_lines(path, _LabelCase)[:limit]
+    projects = defaultdict(list)
+    for location, case in lines:
+        projects[case.project].append((location, case))
+    answers: list[tuple[list[str], list[str]]] = []
+    for cases in projects.values():
+        with in_memory() as store:
+            tasks = [_add(store, location, case, case.label) for location, case in cases]
+            for fold in range(_FOLDS):
+                hidden = [(task, store.tasks.tags(task.id)) for task in tasks[fold::_FOLDS]]
+                _retag(store, store.tasks.remove_tags, hidden)
+                for task, tags in hidden:
+                    answers.append((likely_tags(store, task, similarity=similarity), tags))
+                    on_count(len(answers), len(lines))
+                _retag(store, store.tasks.add_tags, hidden)
+    return {
+        "cases": len(lines),
+        "boards": len(projects),
+        "accuracy": _share([suggested[:1] == right for suggested, right in answers]),
+        "no_answer": _share([not suggested for suggested, _ in answers]),
+        "several_tags": _share([len(suggested) > 1 for suggested, _ in answers]),
+    }
+
+
+def _add(store: Store, location: str, case: _Card, *tags: str) -> Task:
+    try:
+        return create(store, NewTask(case.title, case.body, triage=True, tags=tags))
+    except InvalidInput as error:
+        raise InvalidInput(f"{location}: {error}") from None
+
+
+def _retag(store: Store, change: Callable[[str, list[str]], None], cards: Sequence[tuple[Task, list[str]]]) -> None:
+    with store.transaction():
+        for task, tags in cards:
+            change(task.id, tags)
+            store.events.add(task.id, "edited")
+
+
+def _share(outcomes: Sequence[bool]) -> float | None:
+    return round(fmean(outcomes), 4) if outcomes else None

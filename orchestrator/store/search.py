@@ -1,0 +1,147 @@
+"""Finds cards by their text. It chooses where the board's index is kept, and has it catch up before each answer.
+
+An answer covers everything that is committed. On a board with a stored index, it does not cover the changes of a
+transaction that is still open.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from orchestrator.errors import StoreError
+from orchestrator.store.database import DamagedFile, Database, batches, marks
+from orchestrator.store.search_index import Index
+from orchestrator.store.sqlite_search import MemoryIndex
+from orchestrator.store.words import parse
+
+T = TypeVar("T")
+
+# A board within both limits is indexed in some tens of milliseconds, so its index is not worth storing.
+_SMALL_BOARD_CARDS = 200
+_SMALL_BOARD_BYTES = 200_000
+# While no event is logged, one connection looks for other changes at most this often.
+_FRESH_SECONDS = 2
+_WHOLE_TEXT = """t.id || ' ' || t.title || ' ' || COALESCE(t.body, '') || ' ' ||
+    COALESCE((SELECT STRING_AGG(tag, ' ') FROM triago_tags WHERE task_id = t.id), '')"""
+_IS_TAGGED = "EXISTS (SELECT 1 FROM triago_tags WHERE task_id = t.id)"
+# Of a body, only the start says what a card is about. The rest is mostly logs and code.
+COMPARED_CHARACTERS = 4000
+
+
+class CardText(NamedTuple):
+    # Cards are numbered in the order in which they were made.
+    number: int
+    id: str
+    title: str
+    # Only its start.
+    body: str
+
+
+class Search:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._index: Index | None = None
+        # The board's last event and last card when the index caught up, and when that was.
+        self._seen: tuple[list[Any], float] | None = None
+
+    def close(self) -> None:
+        if self._index:
+            self._index.close()
+        self._index = self._seen = None
+
+    def conditions(self, typed: str) -> tuple[list[str], list[Any]]:
+        """Conditions on `tasks t` for what a person typed, and their values."""
+        tags = [tag for (tag,) in self._db.rows("SELECT DISTINCT tag FROM triago_tags")] if "#" in typed else []
+        query, conditions, values = parse(typed, tags), [], []
+        if query.whole_words or query.partial_words:
+            condition, value = self._db.is_among("t.rowid", self._ask(lambda index: index.matching(query)))
+            conditions.append(condition)
+            values.append(value)
+        for meant in query.tags:
+            conditions.append(f"t.id IN (SELECT task_id FROM triago_tags WHERE tag IN ({marks(meant)}))")
+            values += meant
+        if query.literals:
+            conditions.append(self._db.has_words(_WHOLE_TEXT))
+            values.append(" ".join(query.literals))
+        return conditions, values
+
+    def frequencies(self, stems: Collection[str]) -> tuple[int, dict[str, int]]:
+        """How many cards the board has, and in how many of them each stem is."""
+        return self._ask(lambda index: (index.cards, index.frequencies(stems)))
+
+    def sharing(self, weights: Mapping[str, float], limit: int) -> list[CardText]:
+        """The cards that have the most of these stems, by weight. The cost grows with the stems' frequencies."""
+        return self._numbered(self._ask(lambda index: index.sharing(weights, limit)))
+
+    def with_all(self, stems: Collection[str], limit: int) -> list[CardText]:
+        return self._numbered(self._ask(lambda index: index.with_all(stems, limit)))
+
+    def number_of(self, task_id: str) -> int:
+        """A card that is not on the board yet counts as the next."""
+        sql = "SELECT COALESCE((SELECT rowid FROM tasks WHERE id = ?), (SELECT MAX(rowid) + 1 FROM tasks), 1)"
+        return int(self._db.value(sql, [task_id]))
+
+    def newest(self, limit: int) -> list[CardText]:
+        return self._texts("ORDER BY t.rowid DESC LIMIT ?", [limit])
+
+    def newest_tagged(self, limit: int) -> list[CardText]:
+        sql = "SELECT rowid FROM tasks WHERE id IN (SELECT task_id FROM triago_tags) ORDER BY rowid DESC LIMIT ?"
+        if self._db.value("SELECT 1 FROM triago_tags LIMIT 1 OFFSET ?", [10 * limit]):
+            # With so many tags, going back from the newest card ends sooner than sorting all the tagged ones.
+            sql = f"SELECT t.rowid FROM tasks t WHERE {_IS_TAGGED} ORDER BY t.rowid DESC LIMIT ?"
+        return self._numbered([number for (number,) in self._db.rows(sql, [limit])])
+
+    def oldest_untagged(self, limit: int) -> list[CardText]:
+        return self._texts(f"WHERE NOT {_IS_TAGGED} ORDER BY t.rowid LIMIT ?", [limit])
+
+    def tags_of(self, task_ids: Sequence[str]) -> dict[str, set[str]]:
+        """Cards without tags are left out."""
+        found: dict[str, set[str]] = {}
+        for batch in batches(task_ids):
+            sql = f"SELECT task_id, tag FROM triago_tags WHERE task_id IN ({marks(batch)})"
+            for task_id, tag in self._db.rows(sql, batch):
+                found.setdefault(task_id, set()).add(tag)
+        return found
+
+    def verify(self) -> None:
+        """Compare a stored index with every card, which also drops the words of deleted text. No index is made."""
+        if self._db.has_stored_index():
+            self._seen = None
+            self._ask(lambda index: index.catch_up(thorough=True))
+
+    def _numbered(self, numbers: Sequence[int]) -> list[CardText]:
+        return [card for batch in batches(numbers) for card in self._texts(f"WHERE t.rowid IN ({marks(batch)})", batch)]
+
+    def _texts(self, clauses: str, values: Sequence[Any]) -> list[CardText]:
+        body = f"COALESCE(SUBSTR(t.body, 1, {COMPARED_CHARACTERS}), '')"
+        rows = self._db.rows(f"SELECT t.rowid, t.id, t.title, {body} FROM tasks t {clauses}", values)
+        return list(map(CardText._make, rows))
+
+    def _ask(self, question: Callable[[Index], T]) -> T:
+        """A stored index that fails, as on a full disk or a read-only server, gives way to one in memory."""
+        try:
+            return question(self._current())
+        except (StoreError, OSError) as error:
+            if isinstance(self._index, MemoryIndex):
+                raise
+            self.close()
+            if isinstance(error, DamagedFile):
+                self._db.delete_stored_index()
+            self._index = MemoryIndex(self._db)
+            return question(self._current())
+
+    def _current(self) -> Index:
+        if self._index is None:
+            is_stored = self._db.has_stored_index() or not self._is_small()
+            self._index = (self._db.stored_index() if is_stored else None) or MemoryIndex(self._db)
+        ends = self._db.rows("SELECT (SELECT MAX(id) FROM task_events), (SELECT MAX(rowid) FROM tasks)")
+        if not self._seen or self._seen[0] != ends or time.monotonic() - self._seen[1] > _FRESH_SECONDS:
+            self._index.catch_up()
+            # The changes of an open transaction may yet be committed or rolled back.
+            self._seen = None if self._db.touched else (ends, time.monotonic())
+        return self._index
+
+    def _is_small(self) -> bool:
+        size = "OCTET_LENGTH(title) + COALESCE(OCTET_LENGTH(body), 0)"
+        sizes = self._db.rows(f"SELECT {size} FROM tasks LIMIT ?", [_SMALL_BOARD_CARDS + 1])
+        return len(sizes) <= _SMALL_BOARD_CARDS and sum(one or 0 for (one,) in sizes) <= _SMALL_BOARD_BYTES

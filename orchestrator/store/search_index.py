@@ -1,0 +1,240 @@
+"""The full-text index of one board: its tables, how it follows the board, and its queries.
+
+The index is derived data. It is brought up to date before it is asked, so writing a card costs nothing here. Cards are
+known by their number, which is `tasks.rowid`. docs/search.md says where the index is kept.
+"""
+
+import json
+import zlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from orchestrator.store.database import Database, batches, marks
+from orchestrator.store.words import Query, compounds, stem, words
+
+# Raise this when words.py changes what it makes of a text. Every card is then indexed again.
+_WORDS_VERSION = 1
+# Another program may change a card and log no event. Only comparing every card finds that, which takes about 4 ms for
+# each thousand. So a board up to this size is compared at every search, and a larger one once a day.
+_ALWAYS_COMPARED = 2000
+_COMPARE_AGAIN_SECONDS = 24 * 3600
+_SHORTEST_INFIX = 3
+_MOST_SORTED = 5000
+_CARDS = """SELECT t.rowid, t.title, t.body, (SELECT STRING_AGG(tag, ' ') FROM triago_tags WHERE task_id = t.id), t.id
+            FROM tasks t"""
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far an index has followed its board."""
+
+    cards: int
+    last_card: int
+    last_event: int
+    # The highest id ever given to an event, which may have been deleted since.
+    events_ever: int
+    # A digest of the last card's id and the last event. It changes if the board is replaced or renumbered.
+    landmarks: int
+    compared_at: int
+    words_version: int = _WORDS_VERSION
+
+
+class Index(ABC):
+    """Subclasses give the store's own full-text search. Its table is `triago_search`, with `rowid` and `text`."""
+
+    # The name of the SQL function that gives a substring's position.
+    position_of: str
+
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.cards = 0
+        # Answers that hold until a card changes.
+        self._matches: dict[str, list[int]] = {}
+        self._frequencies: dict[str, int] = {}
+
+    @abstractmethod
+    def board(self) -> AbstractContextManager[Database]:
+        """The board as it is now. A caller's snapshot may be older, and must not take a shared index back in time."""
+
+    @abstractmethod
+    def match(self, query: str) -> str:
+        """A condition that the row `s` matches the query that this SQL expression gives."""
+
+    @abstractmethod
+    def query(self, groups: Iterable[Iterable[str]], *, prefix: bool = False) -> str:
+        """A query for one word of each group, or with `prefix` for a word's beginning."""
+
+    @abstractmethod
+    def pairs(self) -> str:
+        """A table with the columns `key` and `value`, made from the next value, which is a JSON object."""
+
+    @abstractmethod
+    def insert_texts(self, texts: Mapping[int, str]) -> None: ...
+
+    def close(self) -> None:
+        self.db.close()
+
+    def catch_up(self, *, thorough: bool = False) -> None:
+        with self.db.transaction(), self.board() as board:
+            stored = self.db.value("SELECT position FROM triago_search_position")
+            before = Position(**json.loads(stored)) if stored else None
+            # Read before the cards, so that a change in between is looked at again next time.
+            now = _position_of(board, before.compared_at if before else 0)
+            if before and not thorough and now.cards > _ALWAYS_COMPARED and _log_tells_all(board, before, now):
+                sql = """SELECT rowid FROM tasks WHERE id IN (SELECT task_id FROM task_events WHERE id > ?)
+                         UNION SELECT rowid FROM tasks WHERE rowid > ?"""
+                touched = [number for (number,) in board.rows(sql, [before.last_event, before.last_card])]
+                added = self._update(board, sorted(touched))
+                # Deleting a card deletes its events, and logs none.
+                thorough = before.cards + added != now.cards
+            else:
+                thorough = True
+            if thorough:
+                numbers = [
+                    *board.rows("SELECT rowid FROM tasks"),
+                    *self.db.rows("SELECT card FROM triago_search_cards"),
+                ]
+                self._update(board, sorted({number for (number,) in numbers}))
+                now = replace(now, compared_at=board.now() if now.cards > _ALWAYS_COMPARED else 0)
+            if now != before:
+                self.db.upsert("triago_search_position", "id", id=1, position=json.dumps(asdict(now)))
+        self.cards, self._matches, self._frequencies = now.cards, {}, {}
+
+    def _update(self, board: Database, numbers: Sequence[int]) -> int:
+        """Index those of these cards that have changed, and forget those that are gone. Returns the growth in cards."""
+        growth = 0
+        counts: Counter[str] = Counter()
+        for batch in batches(numbers):
+            cards = {row[0]: row[1:] for row in board.rows(f"{_CARDS} WHERE t.rowid IN ({marks(batch)})", batch)}
+            digests = {number: _digest(card) for number, card in cards.items()}
+            sql = f"SELECT card, digest FROM triago_search_cards WHERE card IN ({marks(batch)})"
+            indexed = dict(self.db.rows(sql, batch))
+            growth += len(cards) - len(indexed)
+            if outdated := [number for number, digest in indexed.items() if digests.get(number) != digest]:
+                among = f"IN ({marks(outdated)})"
+                for (text,) in self.db.rows(f"SELECT text FROM triago_search WHERE rowid {among}", outdated):
+                    counts.subtract(set(text.split()))
+                self.db.write(f"DELETE FROM triago_search WHERE rowid {among}", outdated)
+                self.db.write(f"DELETE FROM triago_search_cards WHERE card {among}", outdated)
+            if texts := {
+                number: _text(*card) for number, card in cards.items() if digests[number] != indexed.get(number)
+            }:
+                self.insert_texts(texts)
+                rows = []
+                for number, text in texts.items():
+                    counts.update(distinct := set(text.split()))
+                    rows.append((number, digests[number], len(distinct)))
+                self.insert("triago_search_cards", rows)
+        self._count_words(counts)
+        return growth
+
+    def _count_words(self, changes: Counter[str]) -> None:
+        adding = "ON CONFLICT (word) DO UPDATE SET cards = triago_search_words.cards + excluded.cards"
+        for batch in batches(sorted(word for word, change in changes.items() if change)):
+            self.insert("triago_search_words", [(word, stem(word), changes[word]) for word in batch], adding)
+            if fewer := [word for word in batch if changes[word] < 0]:
+                self.db.write(f"DELETE FROM triago_search_words WHERE cards <= 0 AND word IN ({marks(fewer)})", fewer)
+
+    def insert(self, table: str, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
+        each = ", ".join([f"({marks(rows[0])})"] * len(rows))
+        self.db.write(f"INSERT INTO {table} VALUES {each} {ending}", [value for row in rows for value in row])
+
+    def matching(self, query: Query) -> list[int]:
+        """The cards with all the query's words and phrases."""
+        if (key := repr(query)) not in self._matches:
+            selects = list(self._selects(query))
+            sql = " INTERSECT ".join(f"SELECT card FROM ({select}) found" for select, _ in selects)
+            if query.phrases:
+                in_order = " AND ".join([f"{self.position_of}(text, ?) > 0"] * len(query.phrases))
+                sql = f"SELECT rowid AS card FROM triago_search WHERE rowid IN ({sql}) AND {in_order}"
+            values = [*(value for _, values in selects for value in values), *query.phrases]
+            # One long value is read many times faster than a row for each card.
+            joined = self._rows(f"SELECT STRING_AGG(CAST(card AS TEXT), ',') FROM ({sql}) cards", values)[0][0]
+            self._matches[key] = list(set(json.loads(f"[{joined or ''}]")))
+        return self._matches[key]
+
+    def _selects(self, query: Query) -> Iterator[tuple[str, list[str]]]:
+        plain = f"SELECT s.rowid AS card FROM triago_search s WHERE {self.match('?')}"
+        if query.whole_words:
+            yield plain, [self.query([word] for word in query.whole_words)]
+        for word in query.partial_words:
+            queries = [self.query([[word]], prefix=True)]
+            if len(word) >= _SHORTEST_INFIX:
+                sql = f"SELECT word FROM triago_search_words WHERE {self.position_of}(word, ?) > 1"
+                queries += [self.query([[longer]]) for (longer,) in self._rows(sql, [word])]
+            yield f"SELECT s.rowid AS card {self._each_match()}", [json.dumps(dict.fromkeys(queries, 0))]
+
+    def _each_match(self) -> str:
+        return f"FROM {self.pairs()} q CROSS JOIN triago_search s WHERE {self.match('q.key')}"
+
+    def frequencies(self, stems: Collection[str]) -> dict[str, int]:
+        """In how many cards each stem is. A card counts once for each form of it."""
+        for batch in batches([one for one in stems if one not in self._frequencies]):
+            sql = f"SELECT stem, SUM(cards) FROM triago_search_words WHERE stem IN ({marks(batch)}) GROUP BY stem"
+            self._frequencies |= dict.fromkeys(batch, 0) | {one: int(cards) for one, cards in self._rows(sql, batch)}
+        return {one: min(self._frequencies[one], self.cards) for one in stems}
+
+    def sharing(self, weights: Mapping[str, float], limit: int) -> list[int]:
+        """The cards whose stems weigh most, allowing for their length. The cost grows with the stems' frequencies."""
+        queries = {self.query([forms]): weights[one] for one, forms in self._forms(weights).items()}
+        sql = f"""SELECT c.card FROM (SELECT s.rowid AS card, SUM(CAST(q.value AS REAL)) AS weight {self._each_match()}
+                  GROUP BY 1) found JOIN triago_search_cards c ON c.card = found.card
+                  ORDER BY weight / SQRT(c.words + 20) DESC, c.card DESC LIMIT ?"""
+        return [number for (number,) in self._rows(sql, [json.dumps(queries), limit])]
+
+    def with_all(self, stems: Collection[str], limit: int) -> list[int]:
+        """The shortest cards that have all these stems."""
+        if not (forms := self._forms(stems)):
+            return []
+        found = f"SELECT s.rowid AS number FROM triago_search s WHERE {self.match('?')} LIMIT {_MOST_SORTED}"
+        sql = f"""SELECT card FROM ({found}) found JOIN triago_search_cards ON card = number
+                  ORDER BY words, card DESC LIMIT ?"""
+        return [number for (number,) in self._rows(sql, [self.query(forms.values()), limit])]
+
+    def _forms(self, stems: Collection[str]) -> dict[str, list[str]]:
+        forms: dict[str, list[str]] = {}
+        for batch in batches(list(stems)):
+            sql = f"SELECT stem, word FROM triago_search_words WHERE stem IN ({marks(batch)})"
+            for one, word in self._rows(sql, batch):
+                forms.setdefault(one, []).append(word)
+        return forms
+
+    def _rows(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        return self.db.rows(sql, values)
+
+
+def _text(title: str, body: str | None, tags: str | None, task_id: str) -> str:
+    """A card's words with a space on either side of each. The sign between its fields keeps a phrase within one."""
+    fields = [*map(words, (title, body or "", tags or "", task_id)), compounds(f"{title} {body or ''}")]
+    return f" {' ¶ '.join(' '.join(field) for field in fields if field)} "
+
+
+def _digest(values: Iterable[object]) -> int:
+    return zlib.crc32("\0".join(map(str, values)).encode(), _WORDS_VERSION)
+
+
+def _position_of(board: Database, compared_at: int) -> Position:
+    sql = "SELECT (SELECT COUNT(*) FROM tasks), (SELECT MAX(rowid) FROM tasks), (SELECT MAX(id) FROM task_events)"
+    cards, last_card, last_event = (value or 0 for value in board.rows(sql)[0])
+    ever = max(last_event, board.highest_id_ever("task_events"))
+    return Position(cards, last_card, last_event, ever, _landmarks(board, last_card, last_event), compared_at)
+
+
+def _landmarks(board: Database, card: int, event: int) -> int:
+    found = board.rows("SELECT id FROM tasks WHERE rowid = ?", [card])
+    return _digest(found + board.rows("SELECT task_id, kind, created_at FROM task_events WHERE id = ?", [event]))
+
+
+def _log_tells_all(board: Database, before: Position, now: Position) -> bool:
+    """Whether this is still the same board, and no event since `before` has been deleted."""
+    logged = board.value("SELECT COUNT(*) FROM task_events WHERE id > ?", [before.last_event])
+    return bool(
+        before.words_version == now.words_version
+        and 0 <= board.now() - before.compared_at < _COMPARE_AGAIN_SECONDS
+        and before.landmarks == _landmarks(board, before.last_card, before.last_event)
+        and logged == now.events_ever - before.events_ever
+    )
