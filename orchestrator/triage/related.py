@@ -36,13 +36,15 @@ _TITLE_WEIGHT = 0.5
 # Encoding a card takes some 10 ms, so only the best candidates are encoded, and only their starts.
 _ENCODED_CARDS = 20
 _ENCODED_CHARACTERS = 500
-_MEANING_WEIGHT = 0.35
+_MEANING_WEIGHT = 0.3
 # Texts on unrelated subjects come up to about this cosine.
 _UNRELATED_MEANING = 0.3
 
-_SAME_TEXT = 0.85
-_ENOUGH_EVIDENCE = 0.62
-_USUAL_BACKGROUND = 0.2
+_SAME_TEXT = 0.9
+_RIVAL_WEIGHT = 0.5
+_COVERAGE_WEIGHT = 0.3
+# Set so that just under 5% of the public cases without a known duplicate are flagged.
+_ENOUGH_EVIDENCE = 0.7
 _MOST_NOTES = 5
 
 
@@ -218,9 +220,9 @@ def _duplicates(own: CardText, ranked: Sequence[_Candidate]) -> set[str]:
     """A duplicate is nearly the same text, or else stands out from the other cards on its subject."""
     found = set()
     for one in ranked:
-        others = [other.score for other in ranked[:6] if other is not one][:5]
-        background = max(_USUAL_BACKGROUND, sum(others) / 5)
-        evidence = one.score - 0.5 * background + 0.3 * one.coverage
+        rival = next((other.score for other in ranked if other is not one), 0)
+        # Nearness counts a second time, since a subject that returns long after is mostly new work.
+        evidence = one.score * one.nearness - _RIVAL_WEIGHT * rival + _COVERAGE_WEIGHT * one.coverage
         if (one.likeness >= _SAME_TEXT or evidence >= _ENOUGH_EVIDENCE) and not _are_variants(own, one.card):
             found.add(one.card.id)
     return found
