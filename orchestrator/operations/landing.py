@@ -51,6 +51,17 @@ class PullRequest:
     is_new: bool
 
 
+class NotMerged(Conflict):
+    """The merge conflicts or fails a check, so `resolve` would hand it to an agent."""
+
+    def __init__(self, task_id: str, fault: str) -> None:
+        super().__init__(
+            f"{task_id} is not merged: {fault}\nNothing has changed. "
+            f"To have an agent mend it: triago merge {task_id} --resolve"
+        )
+        self.fault = fault
+
+
 class _Unmergeable(Exception):
     """A fault of the merge's result, which an agent may be able to mend."""
 
@@ -63,13 +74,15 @@ def merge(
     squash: bool = False,
     resolve: bool = False,
     skip_check: bool = False,
+    commit: str | None = None,
     progress: Progress = lambda _: None,
 ) -> Merged:
     """Merges finished work into its base branch, if the result passes the checks.
 
     With `resolve`, a conflict or a failed check reopens the task with the base merged in, and is no error.
+    `commit` is the tip that the person reviewed. A branch that has moved since is refused.
     """
-    with _finished(board, actor, task_id, "merge", progress) as (store, work):
+    with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
         git, merged = work.repository.git, Merged(work.task.id, work.base)
         old = str(git.tip_of(work.base))
         try:
@@ -80,10 +93,7 @@ def merge(
             _free(board, store, work, merged)
         except _Unmergeable as fault:
             if not resolve:
-                raise Conflict(
-                    f"{task_id} is not merged: {fault}\nNothing has changed. "
-                    f"To have an agent mend it: triago merge {task_id} --resolve"
-                ) from None
+                raise NotMerged(task_id, str(fault)) from None
             merged.handed_over = str(fault)
             _hand_over(store, work, old, str(fault), actor)
         except (KeyboardInterrupt, WorkspaceError):
@@ -94,8 +104,10 @@ def merge(
         return merged
 
 
-def open_pull_request(board: Board, actor: Actor, task_id: str, progress: Progress = lambda _: None) -> PullRequest:
-    with _finished(board, actor, task_id, "open a pull request for", progress) as (store, work):
+def open_pull_request(
+    board: Board, actor: Actor, task_id: str, progress: Progress = lambda _: None, commit: str | None = None
+) -> PullRequest:
+    with _finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
         publisher, mask = Publisher(work, Remote.of(work), board.home.environ), Mask(Known.of(board.home).secrets)
         git, on_remote = work.repository.git, publisher.remote.base_ref
         if git.commit_of(on_remote) and landing.has_landed(store, git, task_id, work.commit, on_remote):
@@ -124,14 +136,17 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
 
 @contextmanager
 def _finished(
-    board: Board, actor: Actor, task_id: str, action: str, progress: Progress
+    board: Board, actor: Actor, task_id: str, action: str, progress: Progress, commit: str | None
 ) -> Iterator[tuple[Store, FinishedWork]]:
     require_no_agent(actor, f"{action} a task")
     with opened(board, actor, task_id) as (store, task):
         try:
             landing.finished_work(board, store, task)
             await_exit(board, store, [one for one in _related(store, task) if one.finished], progress)
-            yield store, landing.finished_work(board, store, store.tasks.get(task_id))
+            work = landing.finished_work(board, store, store.tasks.get(task_id))
+            if commit and commit != work.commit:
+                raise WorkspaceError("its branch has changed since you reviewed it. Review it again")
+            yield store, work
         except WorkspaceError as error:
             raise Conflict(f"Cannot {action} {task_id}: {str(error).rstrip('.')}.") from None
 

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO
 
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause, store_pause
 from orchestrator.domain import Actor
+from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.store.backend import Copied
@@ -25,6 +26,14 @@ def import_tasks(
     # An import can link existing tasks and restore checks, and either would get round a worker's limits.
     require_person(actor, "import")
     return import_file(board, file, replace(options, author=actor.name), name, format)
+
+
+def check_file_name(name: str) -> None:
+    """A file's text goes on cards, which models and agents read."""
+    from orchestrator.credentials import SECRET_FILE
+
+    if SECRET_FILE.fullmatch(PurePath(name).name):
+        raise InvalidInput(f"{name} is named like a file of secrets, so it was not read.")
 
 
 def export_text(board: Board, format: str) -> Iterator[str]:

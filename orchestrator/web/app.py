@@ -24,7 +24,19 @@ from orchestrator.errors import ConfigError, Conflict, StoreError, TriagoError, 
 from orchestrator.home import Home
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.context import Jobs, refuse_unknown_parameters
-from orchestrator.web.routes import backlog, board, chat, events, planning, results, running, settings, stopping, tasks
+from orchestrator.web.routes import (
+    backlog,
+    board,
+    chat,
+    events,
+    files,
+    planning,
+    results,
+    running,
+    settings,
+    stopping,
+    tasks,
+)
 from prompts.overrides import HomeFileError
 
 _STATIC = Path(__file__).with_name("static")
@@ -67,7 +79,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, jobs, access
-    for family in (board, tasks, planning, backlog, results, running, stopping, settings, chat):
+    for family in (board, files, tasks, planning, backlog, results, running, stopping, settings, chat):
         app.include_router(
             family.router,
             prefix=PREFIX,

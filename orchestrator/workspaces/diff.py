@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
@@ -65,6 +66,8 @@ class TaskDiff:
     branches: list[BranchDiff] = field(default_factory=list)
     # What the diff does not show, and whether and how to merge it.
     notes: list[str] = field(default_factory=list)
+    # The notes about files that are not committed or were left out.
+    omissions: list[str] = field(default_factory=list)
 
 
 def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) -> TaskDiff:
@@ -87,11 +90,12 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         elif own.head_commit:
             raise Conflict(f"{known.repository} no longer has the branch {own.branch}, or its last commit.")
         if (status := worktree_status(board, store, one)) and status.uncommitted:
-            diff.notes.append(
+            diff.omissions.append(
                 f"Not shown, as {one.id} has not committed them in {status.folder}: {status.uncommitted_line}"
             )
         left_out = [f"{names} ({why})" for why, names in left_out_of(own).items() if why != Reason.REGENERABLE]
-        diff.notes += [f"Left out by {one.id}: {names}" for names in left_out]
+        diff.omissions += [f"Left out by {one.id}: {names}" for names in left_out]
+    diff.notes += diff.omissions
     diff.branches = _branch_diffs(git, tips, with_patch=with_patch)
     if not diff.branches:
         diff.notes.append(f"{task.id} has committed no change.")
@@ -102,6 +106,25 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
     else:
         diff.notes += merge_advice(store, git, task, known, diff.branches[0].commit)
     return diff
+
+
+def file_patch(board: Board, known: Workspace, base: str, tip: str, position: int) -> str:
+    """The patch of one of a BranchDiff's `files`. It goes by position, since a printable path may not be git's own."""
+    if not known.repository or locating.is_elsewhere(board, known):
+        raise Conflict("This card has no branch on this host.")
+    git = locating.repository_of(board, known).git
+    commits = [commit for name in (base, tip) if (commit := git.commit_of(name))]
+    fields = iter(git.names(*_DIFF, "-z", "--name-status", *commits) if len(commits) == 2 else ())
+    files = [list(islice(fields, 2 if status.startswith("R") else 1)) for status in fields]
+    if position >= len(files):
+        raise Conflict("The repository no longer has this change.")
+    own = files[position]
+    # If a folder has taken the file's place, the path also matches what is in that folder.
+    folders = tuple(f"{path}/" for path in own)
+    inside = [path for other in files if other is not own for path in other if path.startswith(folders)]
+    paths = [*(f":(top,literal){path}" for path in own), *(f":(top,literal,exclude){path}" for path in inside)]
+    patch = git(*_DIFF, "--patch", *commits, "--", *paths) + "\n"
+    return os.fsencode(patch).decode(errors="replace")
 
 
 def excerpts_for(board: Board, store: Store, task: Task, most: int) -> list[Excerpt]:

@@ -134,13 +134,19 @@ def merge_advice(store: Store, git: Git, task: Task, workspace: Workspace, commi
     elif root:
         yield f"It is merged with its plan, {root.id}."
     else:
-        into = f"refs/heads/{target}" if git.tip_of(target) else "HEAD"
-        if earlier := int(git("rev-list", "--count", str(workspace.base_commit), f"^{into}")):
-            yield f"A merge also brings the commits that it was built on, {earlier:,} of which {target} lacks."
+        yield from earlier_commits_notes(git, workspace)
         if target == workspace.separate_base_branch:
             yield f"To merge it into {target}: triago merge {task.id}"
         else:
             yield f"It has no base branch, so merge it with git. Its work is on {workspace.branch}."
+
+
+def earlier_commits_notes(git: Git, workspace: Workspace) -> Iterator[str]:
+    """A sentence about the commits that a merge would bring although no diff shows them, if there are any."""
+    target = _target_name(git, workspace)
+    into = f"refs/heads/{target}" if git.tip_of(target) else "HEAD"
+    if earlier := int(git("rev-list", "--count", str(workspace.base_commit), f"^{into}")):
+        yield f"A merge also brings the commits that it was built on, {earlier:,} of which {target} lacks."
 
 
 def last_commit(git: Git, workspace: Workspace) -> str | None:

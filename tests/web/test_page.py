@@ -1,10 +1,8 @@
 """The dashboard in Chromium, against the real server and a scripted model."""
 
 import json
-import os
 import re
 import threading
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -12,54 +10,11 @@ from playwright.sync_api import expect
 from orchestrator.board.create import NewTask, create
 from orchestrator.locks import locked
 from tests.support import showcase
-from tests.support.browser import chromium
+from tests.support.page import PHONE, button, card, faults_of
 from tests.support.replies import SPEC, plan, task
 from tests.support.workers import COMPLETES, until
 
 pytestmark = pytest.mark.browser
-
-AXE = Path(__file__).parents[2] / "third-party/node_modules/axe-core/axe.min.js"
-PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(browser, api):
-    """Opens the printed link. A script error, a blocked resource or a request to another host fails the test."""
-    contexts, faults = [], []
-
-    def open_page(query="", **options):
-        contexts.append(browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "console",
-            lambda line: line.type == "error" and "Failed to load" not in line.text and faults.append(line.text),
-        )
-        page.on("request", lambda request: request.url.startswith((api.address, "data:")) or faults.append(request.url))
-        page.goto(f"{api.address}/{query}#token={api.token}")
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=isinstance(name, str))
-
-
-def card(page, title, column=None):
-    within = page.locator(f"[data-column={column}]") if column else page
-    return within.locator("li.card").filter(has=page.locator(".card-title").get_by_text(title, exact=True))
 
 
 def middle(locator):
@@ -499,14 +454,7 @@ def test_every_view_fits_and_has_no_serious_accessibility_fault(visit, api, serv
     faults = []
 
     def examine(name, selector):
-        expect(page.locator(selector).first).to_be_visible()
-        expect(page.locator(".spend")).to_be_attached()
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/{look}-{name}.png")
-        page.evaluate(AXE.read_text())
-        found = page.evaluate("axe.run()")["violations"]
-        faults.extend((name, f["id"], f["nodes"][0]["html"]) for f in found if f["impact"] in ("serious", "critical"))
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
+        faults.extend(faults_of(page, f"{look}-{name}", selector))
 
     page = visit(reduced_motion="reduce", **options)
     examine("first-run", ".welcome")

@@ -158,6 +158,7 @@ async def import_backlog(
     request: Request,
     board: TheBoard,
     name: str = "",
+    format: Annotated[Literal["list"] | None, Query(description="Read each line as a card")] = None,
     plan: bool = False,
     dry_run: bool = False,
     include_closed: bool = False,
@@ -170,7 +171,7 @@ async def import_backlog(
     workspace = workspace_of(workspace_kind, workspace_path)
     options = Options(plan, dry_run, include_closed, False, tenant, workspace, tuple(mapping or ()))
     file = io.BytesIO(await request.body())
-    return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name))
+    return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name, format))
 
 
 @router.get("/export")

@@ -1,20 +1,28 @@
-"""What the work has come to: the report of `triago status`, a task's diff, and landing that work."""
+"""What the work has come to: the report of `triago status`, a task's diff and review, and landing that work."""
 
 import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from fastapi.responses import JSONResponse
 
 from orchestrator.board.board import all_boards as every_board
 from orchestrator.domain import PERSON
 from orchestrator.operations import landing
+from orchestrator.views import review
 from orchestrator.views.report import DEFAULT_SECONDS, Report, diff_json, report_on
-from orchestrator.web.context import Body, Json, TheBoard, in_own_thread
+from orchestrator.web.context import Body, Json, TheBoard, TheJobs, in_own_thread
 
 router = APIRouter(tags=["Results"])
+Commit = Annotated[str, Query(pattern="^[0-9a-f]{40,64}$")]
 
 
-class Merge(Body):
+class Reviewed(Body):
+    commit: str | None = None
+    """Refuse unless the branch is still at this commit."""
+
+
+class Merge(Reviewed):
     squash: bool = False
     resolve: bool = False
     """Hand a conflict or a failed check to an agent. The answer then has `handed_over`."""
@@ -43,16 +51,57 @@ def task_diff(board: TheBoard, task_id: str, stat: bool = False) -> Json:
     return diff_json(board, task_id, stat=stat)
 
 
-@router.post("/tasks/{task_id}/merge")
-async def merge(board: TheBoard, task_id: str, how: Merge | None = None) -> landing.Merged:
-    """Merge finished work into its base branch, if the result passes the check."""
-    return await in_own_thread(lambda: landing.merge(board, PERSON, task_id, **(how or Merge()).model_dump()))
+@router.get("/ready-to-merge")
+def ready_to_merge(board: TheBoard) -> review.Queue:
+    """The finished plans and tasks whose branches are not merged."""
+    return review.queue(board)
+
+
+@router.get("/tasks/{task_id}/review")
+def task_review(board: TheBoard, task_id: str) -> review.Review:
+    """The changed files, checks, verdicts and cost of a task or a whole plan, and whether it can be merged."""
+    return review.review_of(board, task_id)
+
+
+@router.get("/tasks/{task_id}/patch")
+def file_patch(
+    board: TheBoard, task_id: str, base: Commit, commit: Commit, file: Annotated[int, Query(ge=0)] = 0
+) -> Json:
+    """One file's patch. `file` is its position among the `files` of a review's branch. A huge patch is null."""
+    return {"patch": review.patch_of(board, task_id, base, commit, file)}
+
+
+@router.get("/tasks/{task_id}/progress")
+def progress(board: TheBoard, jobs: TheJobs, task_id: str) -> Json:
+    """The step that a merge or a pull request has reached, while this server works on one."""
+    job = jobs.of(board, task_id)
+    return {"status": job and job.status}
+
+
+@router.post("/tasks/{task_id}/merge", response_model=landing.Merged)
+async def merge(
+    board: TheBoard, jobs: TheJobs, task_id: str, how: Merge | None = None
+) -> landing.Merged | JSONResponse:
+    """Merge finished work into its base branch, if the result passes the check.
+
+    A refusal has a `fault` if `resolve` would hand that to an agent.
+    """
+    options = (how or Merge()).model_dump()
+    with jobs.started(board, task_id) as job:
+        try:
+            return await in_own_thread(lambda: landing.merge(board, PERSON, task_id, progress=job.update, **options))
+        except landing.NotMerged as refusal:
+            return JSONResponse({"detail": str(refusal), "fault": refusal.fault}, 409)
 
 
 @router.post("/tasks/{task_id}/pr")
-async def pull_request(board: TheBoard, task_id: str) -> landing.PullRequest:
+async def pull_request(
+    board: TheBoard, jobs: TheJobs, task_id: str, reviewed: Reviewed | None = None
+) -> landing.PullRequest:
     """Push finished work, and open a pull request through `gh`."""
-    return await in_own_thread(lambda: landing.open_pull_request(board, PERSON, task_id))
+    commit = reviewed.commit if reviewed else None
+    with jobs.started(board, task_id) as job:
+        return await in_own_thread(lambda: landing.open_pull_request(board, PERSON, task_id, job.update, commit))
 
 
 @router.post("/tasks/{task_id}/request-changes")

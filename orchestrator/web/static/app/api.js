@@ -16,14 +16,15 @@ export async function signIn() {
 }
 
 export function query(params) {
-  return new URLSearchParams(Object.entries({ board: boardSlug.peek(), ...params }).filter(([, value]) => value));
+  const given = Object.entries({ board: boardSlug.peek(), ...params }).filter(([, value]) => value);
+  return new URLSearchParams(given.flatMap(([name, values]) => [values].flat().map((value) => [name, value])));
 }
 
 export async function request(method, path, { body, params } = {}) {
   const response = await fetch(`${PREFIX}${path}?${query(params)}`, {
     method,
     headers: { Authorization: `Bearer ${token()}`, ...(body && { "Content-Type": "application/json" }) },
-    body: body && JSON.stringify(body),
+    body: body instanceof Blob ? body : body && JSON.stringify(body),
   }).catch(() => {
     throw new Error("The server cannot be reached.");
   });
@@ -32,6 +33,7 @@ export async function request(method, path, { body, params } = {}) {
   if (response.ok && answer !== null) return answer;
   throw Object.assign(new Error(answer?.detail ?? `The server answered ${response.status}.`), {
     status: response.status,
+    answer,
   });
 }
 

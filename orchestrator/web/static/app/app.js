@@ -4,6 +4,7 @@ import { BoardView } from "./board/board.js";
 import { Header } from "./header.js";
 import { Inbox } from "./inbox.js";
 import { useResource } from "./live.js";
+import { useNeeds } from "./review/queue.js";
 import { boardSlug, go, route } from "./route.js";
 import { ShortcutHelp } from "./shortcuts.js";
 import { byLanes, filters, preferences, automation, selection } from "./state.js";
@@ -17,6 +18,12 @@ const DEFAULTS = {
   lane_by_profile: true,
   include_archived_by_default: false,
   render_markdown: true,
+};
+
+const LAZY_VIEWS = {
+  settings: "./settings/settings.js",
+  review: "./review/review.js",
+  transfer: "./transfer/transfer.js",
 };
 
 export function App() {
@@ -79,7 +86,7 @@ function useModule(path) {
 function Workspace({ boards }) {
   const status = useResource("/status", {}, { every: 5000, rest: 300 });
   const config = useResource("/config", {}, { rest: 5000 });
-  const inbox = useResource("/inbox", {}, { rest: 200 }).data;
+  const { items: inbox, gaps } = useNeeds();
   const [isSet, setIsSet] = useState(false);
   useEffect(() => void (automation.value = status.data), [status.data]);
   useEffect(() => {
@@ -115,11 +122,11 @@ function Workspace({ boards }) {
         ${
           view === "inbox"
             ? html`
-                <${Inbox} items=${inbox} />
+                <${Inbox} items=${inbox} gaps=${gaps} />
               `
-            : view === "settings"
+            : Object.hasOwn(LAZY_VIEWS, view)
               ? html`
-                  <${Later} path="./settings/settings.js" />
+                  <${Later} key=${view} path=${LAZY_VIEWS[view]} />
                 `
               : isSet &&
                 html`

@@ -1,5 +1,6 @@
 import { html, icons } from "../vendor/ui.js";
 import { send } from "./actions.js";
+import { ProjectButton } from "./board/project.js";
 import { capital, money } from "./format.js";
 import { connected } from "./live.js";
 import { boardSlug, go, linkProps, route } from "./route.js";
@@ -17,6 +18,7 @@ export function Header({ boards, needs }) {
     <header class="top">
       <img src="/static/icon.svg" alt="Triago" width="22" height="22" />
       <${BoardSwitcher} boards=${boards} />
+      <${ProjectButton} />
       <nav aria-label="Views">
         <${Tab} icon=${icons.Columns3} label="Board" />
         <${Tab} view="inbox" icon=${icons.Inbox} label="Needs you" count=${needs} />
@@ -32,7 +34,15 @@ export function Header({ boards, needs }) {
         `
       }
       <${StopButtons} />
-      <${Button} quiet class="wide-only" icon=${icons.Keyboard} label="Keyboard shortcuts" onClick=${showShortcuts} />
+      <a
+        class="button quiet square"
+        aria-label="Import and export"
+        title="Import and export"
+        ...${linkProps({ view: "transfer", of: null })}
+      >
+        <${Icon} of=${icons.ArrowDownUp} />
+      </a>
+      <${Button} quiet class="widest-only" icon=${icons.Keyboard} label="Keyboard shortcuts" onClick=${showShortcuts} />
       <${Button} quiet icon=${icons.Moon} label="Switch between light and dark" onClick=${switchTheme} />
     </header>
   `;
@@ -46,7 +56,7 @@ export const Connection = () =>
 
 function Tab({ view, icon, label, count }) {
   return html`
-    <a class="tab" aria-current=${route.value.view === view ? "page" : null} ...${linkProps({ view })}>
+    <a class="tab" aria-current=${route.value.view === view ? "page" : null} ...${linkProps({ view, of: null })}>
       <${Icon} of=${icon} />
       <span class="tab-label">${label}</span>
       ${
@@ -67,13 +77,20 @@ function BoardSwitcher({ boards }) {
       const name = await confirm("New board", { field: "Name: letters, digits, - and _", action: "Create" });
       slug = name && (await send("POST", "/boards", { slug: name }))?.board.slug;
     }
-    if (slug) go({ board: slug, task: null });
+    if (slug) go({ board: slug, task: null, ...(route.value.of && { view: null, of: null }) });
   }
   const shown = boards.filter((board) => !board.archived || board.slug === boardSlug.value);
   if (!shown.some((board) => board.slug === boardSlug.value))
     shown.push({ slug: boardSlug.value, name: boardSlug.value });
+  const current = shown.find((board) => board.slug === boardSlug.value);
   return html`
-    <select class="switcher" aria-label="Board" value=${boardSlug.value} onChange=${choose}>
+    <select
+      class="switcher"
+      aria-label="Board"
+      title=${current.name || current.slug}
+      value=${boardSlug.value}
+      onChange=${choose}
+    >
       ${shown.map(
         (board) => html`
           <option value=${board.slug}>${board.name || board.slug}</option>
@@ -86,24 +103,46 @@ function BoardSwitcher({ boards }) {
 
 function Spend({ model, today }) {
   const limit = `$${today.daily_spend_usd}`;
+  const planning =
+    today.spent_usd === null ? `Cost unknown, limit ${limit}` : `${money(today.spent_usd)} of ${limit} today`;
+  const agents = `Agents ${money(today.agents_billed_usd)} of $${today.daily_agent_usd}`;
   const calls = `${today.automatic_calls} of ${today.daily_auto_calls} automatic calls`;
   const share = Math.max(
     today.spent_usd / today.daily_spend_usd || 0,
     today.automatic_calls / today.daily_auto_calls || 0,
   );
   return html`
-    <a class="spend" title=${model.problem ?? `Today: ${calls}`} ...${linkProps({ view: "settings" })}>
-      <span class=${model.label ? "model" : "model danger-text"}>
+    <a class="spend" ...${linkProps({ view: "settings", of: null })}>
+      <span class=${model.label ? "model" : "model danger-text"} title=${model.problem ?? model.label}>
         <${Icon} of=${icons.Cpu} />
         <span class="clip">${model.label ?? "No model"}</span>
       </span>
-      <span class=${today.problem ? "danger-text" : ""}>
-        ${today.spent_usd === null ? `Cost unknown, limit ${limit}` : `${money(today.spent_usd)} of ${limit} today`}
+      <span class="meters">
+        <${Meter}
+          text=${planning}
+          share=${share}
+          isSpent=${today.problem}
+          label="Share of today's limit"
+          title="Planning today, with ${calls}"
+        />
+        <${Meter}
+          text=${agents}
+          share=${today.agents_billed_usd / today.daily_agent_usd || 0}
+          isSpent=${today.agents_problem}
+          label="Share of the agents' limit"
+          title="Billed to agents today, on all boards. Subscriptions do not count."
+        />
       </span>
-      <progress aria-label="Share of today's limit" value=${Math.min(1, share)} />
     </a>
   `;
 }
+
+const Meter = ({ text, share, isSpent, label, title }) => html`
+  <span class=${isSpent ? "meter danger-text" : "meter"} title=${title}>
+    ${text}
+    <progress aria-label=${label} value=${Math.min(1, share)} />
+  </span>
+`;
 
 function Mode({ auto_decompose: isOn, auto_paused_because: paused }) {
   const meaning = !isOn
@@ -113,12 +152,12 @@ function Mode({ auto_decompose: isOn, auto_paused_because: paused }) {
       : "Cards in triage are planned automatically.";
   return html`
     <button
-      class="pill ${isOn ? (paused ? "warning" : "success") : ""}"
+      class="pill mode ${isOn ? (paused ? "warning" : "success") : ""}"
       title="${meaning} Click to switch."
       onClick=${() => send("PUT", "/orchestration", { auto_decompose: !isOn })}
     >
       <span class="dot" />
-      <span class="wide-only">Orchestration:</span>
+      <span class="widest-only">Orchestration:</span>
       ${isOn ? (paused ? "Auto, paused" : "Auto") : "Manual"}
     </button>
   `;

@@ -4,7 +4,7 @@ import { linkProps } from "./route.js";
 import { Age, NEEDS } from "./ui/badges.js";
 import { Icon } from "./ui/controls.js";
 
-export function Inbox({ items }) {
+export function Inbox({ items, gaps }) {
   const groups = Object.entries(NEEDS)
     .map(([kind, look]) => ({ ...look, items: items?.filter((item) => item.need.kind === kind) ?? [] }))
     .filter((group) => group.items.length);
@@ -33,7 +33,7 @@ export function Inbox({ items }) {
                 ${group.items.map(
                   (item) => html`
                     <li key=${item.id}>
-                      <a class="inbox-row" ...${linkProps({ task: item.id })}>
+                      <a class="inbox-row" ...${linkProps(item.link ?? { task: item.id })}>
                         <span class="${group.tone}-text"><${Icon} of=${group.icon} size=${16} /></span>
                         <span class="grow">
                           <strong>${item.title}</strong>
@@ -47,6 +47,11 @@ export function Inbox({ items }) {
                 )}
               </ul>
             </section>
+          `,
+        )}
+        ${gaps.map(
+          (gap) => html`
+            <p class="muted">Some work to merge may be missing: ${gap}.</p>
           `,
         )}
       </div>

@@ -31,7 +31,7 @@ export const StopButtons = () => html`
     `
   }
   <${Button} quiet icon=${icons.CircleStop} label="Stop all runs" onClick=${stopAll}>
-    <span class="wide-only">Stop all</span>
+    <span class="widest-only">Stop all</span>
   <//>
 `;
 

@@ -1,14 +1,104 @@
-// The offer to make a project of the repository that the server runs in.
-import { html, icons, useState } from "../../vendor/ui.js";
+// The board's project, and the offer to make one of the repository that the server runs in.
+import { html, icons, signal, useEffect, useState } from "../../vendor/ui.js";
 import { send } from "../actions.js";
-import { useDraft } from "../draft.js";
+import { request } from "../api.js";
+import { useDraft, useField } from "../draft.js";
 import { useResource } from "../live.js";
+import { plainly } from "../plainly.js";
 import { go } from "../route.js";
-import { Button, Form, Notice } from "../ui/controls.js";
+import { Modal } from "../ui/confirm.js";
+import { Button, Form, Icon, Notice, useBusy } from "../ui/controls.js";
+import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 import { toast } from "../ui/toasts.js";
 
+// The answer of /project, which the header keeps current.
+const known = signal(null);
+
+export const projectName = () => known.value?.project?.repository.split("/").at(-1);
+
+export function ProjectButton() {
+  const { data } = useResource("/project", {}, { rest: 2000 });
+  const [isOpen, setOpen] = useState(false);
+  useEffect(() => void (known.value = data), [data]);
+  const project = data?.project;
+  if (!project) return null;
+  return html`
+    <button
+      class="pill project"
+      aria-label="Project ${projectName()}"
+      title="Agents work on branches of ${project.repository}"
+      onClick=${() => setOpen(true)}
+    >
+      <${Icon} of=${icons.FolderGit2} />
+      <span class="clip">${projectName() === project.board ? project.base : `${projectName()} · ${project.base}`}</span>
+    </button>
+    ${
+      isOpen &&
+      html`
+        <${ProjectSettings} project=${project} onClose=${() => setOpen(false)} />
+      `
+    }
+  `;
+}
+
+const FIELDS = {
+  base: ["Base branch", "main"],
+  setup: ["Set-up, for each new worktree", "uv sync"],
+  check: ["Check, before a task is done or merged", "uv run pytest -q"],
+};
+
+function ProjectSettings({ project, onClose }) {
+  return html`
+    <${Modal} title="Project" onClose=${onClose}>
+      <div class="stack project-settings">
+        <p class="muted">
+          Agents work on branches of
+          <code>${project.repository}</code>
+        </p>
+        ${Object.keys(FIELDS).map(
+          (name) => html`
+            <${ProjectField} key=${name} name=${name} current=${project[name]} />
+          `,
+        )}
+        <div class="row end"><${Button} onClick=${onClose}>Close<//></div>
+      </div>
+    <//>
+  `;
+}
+
+// Saving runs a new command, so it takes a click, and does not happen on leaving the field.
+function ProjectField({ name, current }) {
+  const [warnings, setWarnings] = useState([]);
+  const field = useField(`project:${name}`, current, async (text) => {
+    setWarnings([]);
+    setWarnings((await request("PUT", "/project", { body: { [name]: text } })).warnings);
+  });
+  const [isTrying, save] = useBusy(field.save);
+  return html`
+    <${Form} class="stack" onSubmit=${() => field.isChanged && save()}>
+      <${Command} label=${FIELDS[name][0]} example=${FIELDS[name][1]} value=${field.text} onText=${field.type} />
+      <${FieldNotice} ...${field} />
+      ${warnings.map(
+        (text) => html`
+          <${Notice} tone="warning slim" title="Saved, with a warning">${plainly(text)}<//>
+        `,
+      )}
+      ${
+        isTrying
+          ? html`
+              <${Notice} tone="slim" icon=${icons.LoaderCircle}>Saving it, and trying it…<//>
+            `
+          : field.isChanged &&
+            html`
+              <div class="row end"><${SaveOrDiscard} ...${field} /></div>
+            `
+      }
+    <//>
+  `;
+}
+
 export function ProjectOffer() {
-  const repository = useResource("/project", {}, { rest: 5000 }).data?.offer;
+  const repository = known.value?.offer;
   const [declined, setDeclined] = useState(localStorage.getItem("no-project"));
   const [setup, setSetup, clearSetup] = useDraft("project-setup");
   const [check, setCheck, clearCheck] = useDraft("project-check");

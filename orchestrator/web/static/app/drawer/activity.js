@@ -11,7 +11,7 @@ import { Reply } from "./editing.js";
 
 const SHOWN = 20;
 const LOG_BYTES = 100_000;
-const ESCAPES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, "g");
+export const ESCAPES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, "g");
 const TABS = { Comments, Events, Runs, Log, History, Calls };
 const tab = signal("Comments");
 

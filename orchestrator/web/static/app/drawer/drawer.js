@@ -3,6 +3,7 @@ import { taskPath } from "../api.js";
 import { capital } from "../format.js";
 import { Connection } from "../header.js";
 import { useResource } from "../live.js";
+import { ChangesSummary } from "../review/summary.js";
 import { go } from "../route.js";
 import { asking } from "../state.js";
 import { StatusIcon, TaskLink } from "../ui/badges.js";
@@ -16,6 +17,7 @@ import { Title, Unsent } from "./editing.js";
 import { LivePlan } from "./plan.js";
 import { Moves, Properties } from "./properties.js";
 import { Proposal } from "./proposal.js";
+import { LiveTranscripts } from "./transcripts.js";
 
 export default function Drawer({ id }) {
   return id
@@ -83,6 +85,8 @@ function Content({ id }) {
             <${Title} task=${task} />
             <${Attention} card=${card} />
             <${Unsent} task=${task} />
+            <${ChangesSummary} card=${card} />
+            <${LiveTranscripts} card=${card} />
             ${
               card.proposal
                 ? html`

@@ -1,0 +1,155 @@
+"""What a person reads before merging: a plan's changed files, checks, verdicts and cost, and the work that waits."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.board import checks, reviews
+from orchestrator.board.board import Board
+from orchestrator.board.spending import AgentSpending, usage_of_plan
+from orchestrator.domain import Status, Task
+from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.llm.ledger import Spending, spending
+from orchestrator.store.store import Store
+from orchestrator.views.columns import Mention
+from orchestrator.workspaces import landing
+from orchestrator.workspaces.diff import BranchDiff, diff_of, file_patch
+
+_PATCH_CHARACTERS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Check:
+    task: Mention
+    command: str
+    # How it failed. Empty if it passed.
+    problem: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    task: Mention
+    verdict: str
+    summary: str
+
+
+@dataclass
+class Review:
+    task: Mention
+    # The plan that the task is merged with.
+    root: Mention | None
+    summary: str
+    base: str | None
+    # Their patches are empty. `patch_of` gives one file's at a time, so that a huge change still opens quickly.
+    branches: list[BranchDiff]
+    # Files that are not committed, or were left out.
+    omissions: list[str]
+    checks: list[Check]
+    skipped_checks: list[Mention]
+    # The commands that a merge runs on its result.
+    merge_checks: tuple[str, ...]
+    verdicts: list[Verdict]
+    model_spending: Spending
+    agent_spending: AgentSpending
+    merged_into: str | None
+    pull_request: str | None
+    can_request_changes: bool
+    # The commit that a merge would take. If there is none, `obstacle` says why.
+    commit: str | None = None
+    obstacle: str | None = None
+    has_remote: bool = False
+    # What else a merge would do.
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Finished:
+    id: str
+    title: str
+    summary: str
+    since: int
+    has_pull_request: bool
+
+
+@dataclass(frozen=True)
+class Queue:
+    ready: list[Finished]
+    # These must run again first, to take in a prerequisite's later work.
+    behind: list[Finished]
+    # What could not be looked at.
+    gaps: list[str]
+
+
+def queue(board: Board) -> Queue:
+    with board.read() as store:
+
+        def listed(tasks: list[Task]) -> list[Finished]:
+            return [
+                Finished(
+                    task.id,
+                    task.title,
+                    _summary(store, task).partition("\n")[0],
+                    task.completed_at or 0,
+                    bool(_pull_request(store, task)),
+                )
+                for task in {task.id: task for task in tasks}.values()
+            ]
+
+        found = landing.unmerged_work(board, store)
+        return Queue(listed(found.tasks), listed(found.behind), sorted(found.gaps))
+
+
+def review_of(board: Board, task_id: str) -> Review:
+    with board.read() as store:
+        task, root = store.tasks.get(task_id), store.parts.root(task_id)
+        diff, merged_into = diff_of(board, store, task, with_patch=False), landing.merged_into(board, store, task)
+        family = [*store.parts.descendants(task.id), task]
+        counted = [one for one in family if one.finished or not one.closed]
+        review = Review(
+            task=Mention.of(task),
+            root=Mention.of(root) if root else None,
+            summary=_summary(store, task),
+            base=store.workspaces.of(task.id).separate_base_branch,
+            branches=diff.branches,
+            omissions=diff.omissions,
+            checks=[
+                Check(Mention.of(one), **vars(result)) for one in counted for result in checks.results_of(store, one)
+            ],
+            skipped_checks=[Mention.of(one) for one in counted if checks.was_skipped(store, one)],
+            merge_checks=checks.checks_of(store, task),
+            verdicts=[
+                Verdict(Mention.of(one), verdict, _summary(store, one))
+                for one in [*counted, *(other for other in store.links.dependants(task.id) if other != root)]
+                if (verdict := reviews.last_verdict(store, one))
+            ],
+            model_spending=spending([call for one in family for call in store.calls.of(one.id)]),
+            agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
+            merged_into=merged_into,
+            pull_request=_pull_request(store, task),
+            can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
+        )
+        try:
+            work = landing.finished_work(board, store, task)
+        except (Conflict, WorkspaceError) as error:
+            review.obstacle = str(error)
+        else:
+            git = work.repository.git
+            review.commit, review.has_remote = work.commit, bool(git("remote"))
+            review.warnings = [] if merged_into else list(landing.earlier_commits_notes(git, work.workspace))
+        return review
+
+
+def patch_of(board: Board, task_id: str, base: str, commit: str, position: int) -> str | None:
+    """None if the patch is too long for a page."""
+    with board.read() as store:
+        known = store.workspaces.of(store.tasks.get(task_id).id)
+    patch = file_patch(board, known, base, commit, position)
+    return patch if len(patch) <= _PATCH_CHARACTERS else None
+
+
+def _summary(store: Store, task: Task) -> str:
+    return (store.runs.latest_summary(task.id) or task.result or "").strip()
+
+
+def _pull_request(store: Store, task: Task) -> str | None:
+    event = store.events.latest(task.id, "pull_request")
+    return event.text("comment").rpartition(" ")[2] if event else None

@@ -1,0 +1,173 @@
+// What a person does with reviewed work: send it back, merge it, or open a pull request.
+import { html, icons, useState } from "../../vendor/ui.js";
+import { act } from "../actions.js";
+import { request, taskPath } from "../api.js";
+import { draftOf } from "../draft.js";
+import { Reply } from "../drawer/editing.js";
+import { capital } from "../format.js";
+import { refresh, useResource } from "../live.js";
+import { plainly } from "../plainly.js";
+import { confirm } from "../ui/confirm.js";
+import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
+
+export function Decision({ review }) {
+  const { task, base, commit, merged_into: mergedInto } = review;
+  const [squash, setSquash] = useState(localStorage.getItem("squash") === "true");
+  const [isSending, setSending] = useState(false);
+  const [outcome, setOutcome] = useState(null);
+  // Also asked for when the view opens, since a merge goes on through a reload.
+  const [isBusy, setBusy] = useState(false);
+  const step = useResource(taskPath(task.id, "/progress"), {}, { every: isBusy && 700 }).data?.status;
+  if (isBusy !== (isSending || Boolean(step))) setBusy(!isBusy);
+  const unsent = draftOf(`${task.id}:changes`).words.value?.trim();
+
+  async function land(verb, body, failure, describe) {
+    setOutcome(null);
+    setSending(true);
+    try {
+      setOutcome(describe(await request("POST", taskPath(task.id, `/${verb}`), { body: { commit, ...body } })));
+    } catch (error) {
+      const fault = error.answer?.fault;
+      setOutcome({
+        tone: "danger",
+        title: failure,
+        text: capital(fault ?? plainly(error.message, task.id)),
+        canMend: fault,
+      });
+    }
+    setSending(false);
+    refresh();
+  }
+  async function agrees(title, action, sentences) {
+    const text = [...sentences, unsent && "The changes that you typed have not been requested."]
+      .filter(Boolean)
+      .join(" ");
+    return (await confirm(title, { text, action })) !== null;
+  }
+  const startMerge = (resolve) => land("merge", { squash, resolve }, "It is not merged", merged);
+  async function merge() {
+    const checks = review.merge_checks.length
+      ? `${base} moves only if the result passes the checks.`
+      : "No check will be run.";
+    if (await agrees(`Merge into ${base}?`, "Merge", [checks, ...review.warnings, "Nothing is pushed."]))
+      await startMerge(false);
+  }
+  const pullAction = review.pull_request ? "Update the pull request" : "Open a pull request";
+  async function openPullRequest() {
+    if (
+      await agrees(`${pullAction}?`, "Push", [
+        "The branch is pushed. The description has your request, the plan, the checks and the cost.",
+      ])
+    )
+      await land("pr", {}, "There is no new pull request", published);
+  }
+  async function requestChanges(body) {
+    const sent = await act(task.id, "request-changes", { body });
+    if (sent)
+      setOutcome({ tone: "success", title: "Sent back", text: "It runs again on the same branch, with your words." });
+    return sent;
+  }
+
+  const canLand = commit && !mergedInto;
+  const dismiss = html`
+    ${
+      outcome?.canMend &&
+      html`
+        <${Button} primary onClick=${() => startMerge(true)}>Have an agent mend it<//>
+      `
+    }
+    <${Button} onClick=${() => setOutcome(null)}>Dismiss<//>
+  `;
+  return html`
+    <section class="verdict" aria-label="Decision">
+      ${
+        isBusy &&
+        html`
+          <${Notice} tone="accent slim" icon=${icons.LoaderCircle}>
+            <${Message} text="${capital(step ?? "starting")}…" />
+          <//>
+        `
+      }
+      ${
+        outcome &&
+        html`
+          <${Notice}
+            tone=${outcome.tone}
+            icon=${outcome.tone === "success" ? icons.CircleCheck : icons.CircleAlert}
+            title=${outcome.title}
+            actions=${outcome.tone === "danger" && dismiss}
+          >
+            <${Message} text=${outcome.text} />
+          <//>
+        `
+      }
+      ${
+        !outcome &&
+        !canLand &&
+        html`
+          <p class="muted wrap">
+            ${mergedInto ? `It is merged into ${mergedInto}.` : review.root ? "It is merged with the rest of its plan." : plainly(review.obstacle, task.id)}
+          </p>
+        `
+      }
+      <div class="row end">
+        ${
+          (review.can_request_changes || unsent) &&
+          html`
+            <${Reply}
+              task=${task}
+              name="changes"
+              label="What should change"
+              action="Request changes"
+              isLong
+              disabled=${isBusy || !review.can_request_changes}
+              onSend=${requestChanges}
+            />
+          `
+        }
+        ${
+          canLand &&
+          html`
+            <${Button}
+              icon=${icons.GitPullRequest}
+              title=${review.has_remote ? null : "The repository has no remote."}
+              disabled=${isBusy || !review.has_remote}
+              onClick=${openPullRequest}
+            >
+              ${pullAction}
+            <//>
+            <${Checkbox}
+              checked=${squash}
+              onToggle=${(value) => (setSquash(value), localStorage.setItem("squash", value))}
+            >
+              Squash
+            <//>
+            <${Button} primary icon=${icons.GitMerge} disabled=${isBusy} onClick=${merge}>Merge<//>
+          `
+        }
+      </div>
+    </section>
+  `;
+}
+
+function merged({ base, handed_over: fault, kept, checks }) {
+  if (fault)
+    return {
+      tone: "warning",
+      title: "An agent will mend it",
+      text: "Nothing is merged yet. Review it again when it is done.",
+    };
+  const lines = Object.entries(kept).map(([folder, why]) => `Kept ${folder}: ${plainly(why)}`);
+  const checked = checks.length ? "The result passed the checks. " : "";
+  return {
+    tone: "success",
+    title: `Merged into ${base}`,
+    text: [`${checked}Nothing was pushed.`, ...lines].join("\n"),
+  };
+}
+
+const published = ({ url, is_new: isNew }) => ({
+  tone: "success",
+  title: isNew ? "The pull request is open" : "The pull request is updated",
+  text: url,
+});

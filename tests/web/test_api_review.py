@@ -1,0 +1,28 @@
+"""The routes behind the page's review."""
+
+from tests.support.git import folder_of, sh
+
+
+def test_work_that_changed_after_its_review_is_not_merged_or_pushed(triago, api, bench, repository):
+    task_id = bench.work("echo more >> README")
+    shown = api.get(f"/tasks/{task_id}/review")["commit"]
+    sh(folder_of(triago, task_id), "echo unseen >> README; git commit -qam Later")
+    for verb in ("merge", "pr"):
+        refusal = api.post(f"/tasks/{task_id}/{verb}", {"commit": shown}, status=409)
+        assert "changed since you reviewed it" in refusal["detail"]
+    assert (repository / "README").read_text() == "hello\n"
+    api.post(f"/tasks/{task_id}/merge", {"commit": api.get(f"/tasks/{task_id}/review")["commit"]})
+    assert api.get(f"/tasks/{task_id}/review")["merged_into"] == "main"
+
+
+def test_each_file_has_its_own_patch_whatever_its_name(api, bench):
+    task_id = bench.work(
+        """echo star > '*'; echo magic > ':(top)a'; echo bytes > "$(printf 'b\\377')"
+        rm README; mkdir README; echo inner > README/c"""
+    )
+    (branch,) = api.get(f"/tasks/{task_id}/review")["branches"]
+    where = {"base": branch["base_commit"], "commit": branch["commit"]}
+    patches = [api.get(f"/tasks/{task_id}/patch", file=position, **where)["patch"] for position in range(5)]
+    assert [patch.splitlines()[-1] for patch in patches] == ["+star", "+magic", "-hello", "+inner", "+bytes"]
+    assert all(patch.count("diff --git") == 1 for patch in patches)
+    api.get(f"/tasks/{task_id}/patch", file=5, status=409, **where)

@@ -1,0 +1,65 @@
+"""Import, export and dropped documents on the page."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.page import button, card, check_looks, drop
+
+pytestmark = pytest.mark.browser
+
+TICKETS = "Riepilogo,Stato,Chi\nFix <b>login</b>,open,Ada\nAdd dark mode,open,Bo\nOld news,closed,Ada\n"
+
+
+def test_a_table_is_mapped_previewed_imported_and_exported(triago, visit):
+    page = visit()
+    page.get_by_role("link", name="Import and export").click()
+    check_looks(page, "transfer", ".dropzone")
+    drop(page.locator(".dropzone"), "tickets.csv", TICKETS)
+    expect(page.get_by_role("alert")).to_contain_text("The columns found are 'Riepilogo', 'Stato', 'Chi'")
+    expect(page.get_by_role("alert")).not_to_contain_text("--")
+    page.locator("summary").click()
+    page.get_by_label("Title").fill("Riepilogo")
+    page.get_by_label("Status").fill("Stato")
+    expect(page.get_by_role("group", name="Preview")).to_contain_text("Closed, and left out: 1")
+    expect(page.locator(".previewed li")).to_have_text(["Fix <b>login</b>", "Add dark mode"])
+    check_looks(page, "preview", ".previewed")
+    assert triago("list", "--json").json == []
+    button(page, "Import 2 cards").click()
+    expect(page.get_by_text("Imported 2 cards")).to_be_visible()
+
+    with page.expect_download() as download:
+        button(page, "Download JSON").click()
+    assert download.value.suggested_filename == "default.json"
+    assert len(json.loads(download.value.path().read_text())["tasks"]) == 2
+    page.get_by_role("link", name="See the board").click()
+    expect(card(page, "Add dark mode", "triage")).to_contain_text("Held")
+
+
+def test_a_pasted_list_outlasts_a_reload_and_warns_before_automation_gets_it(visit):
+    page = visit("?view=transfer")
+    page.get_by_label("Paste a list").fill("".join(f"Idea {number}\n" for number in range(120)))
+    page.reload()
+    page.get_by_label("Let automation plan them").check()
+    expect(page.get_by_text("Automation may plan or run 120 cards")).to_be_visible()
+    expect(button(page, "Show more: 70 left")).to_be_visible()
+
+
+def test_a_dropped_document_becomes_the_cards_text_unless_it_is_a_secret(triago, visit):
+    document = "# Billing, second version\n\nInvoices need a due date.\n"
+    page = visit()
+    for name, text, refusal in (
+        (".env", "KEY=1", "named like a file of secrets"),
+        ("a.docx", "P\0", "not a text file"),
+    ):
+        drop(page.locator(".idea"), name, text)
+        expect(page.get_by_text(refusal)).to_be_visible()
+    drop(page.locator(".idea"), "PRD.md", document)
+    expect(page.get_by_label("Documents").get_by_role("listitem")).to_have_count(1)
+    page.reload()
+    check_looks(page, "document", ".documents")
+    button(page, "Add to triage").click()
+    expect(card(page, "Billing, second version")).to_be_visible()
+    expect(page.get_by_label("Documents")).to_have_count(0)
+    assert triago("list", "--json").json[0]["body"].strip() == document.strip()

@@ -1,0 +1,85 @@
+"""Reviewing and merging on the page, with real repositories."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.git import planned, sh
+from tests.support.page import button, card, check_looks
+
+pytestmark = pytest.mark.browser
+
+
+def file_of(page, path):
+    return page.locator(".file").filter(has=page.locator(".path", has_text=path))
+
+
+def test_a_plan_goes_from_needs_you_to_the_merge(triago, model, bench, repository, visit):
+    root, first, second, last = planned(triago, model, "--workspace", f"worktree:{repository}")
+    triago("edit", root, "--check", "echo 3 tests passed")
+    bench.work("sed -i 's/line 12/line twelve/' src/app; chmod +x prompts.py", task_id=first)
+    bench.work("echo '<img src=x onerror=alert(1)>' > '<b>é.html'; printf '\\0' > logo.png", task_id=second)
+    bench.work("git mv README 'READ ME'", task_id=last)
+    bench.work("true", task_id=root)
+    page = visit("?view=inbox")
+    page.get_by_role("region", name="Ready to merge").get_by_role("link").click()
+    expect(file_of(page, "src/app").locator(".added mark")).to_have_text("twelve")
+    expect(file_of(page, "<b>é.html")).to_contain_text("<img src=x onerror=alert(1)>")
+    expect(file_of(page, "logo.png")).to_contain_text("A binary file")
+    expect(file_of(page, "README → READ ME")).to_contain_text("No line has changed")
+    expect(file_of(page, "prompts.py")).to_contain_text("Now executable")
+    expect(page.get_by_role("region", name="Checks")).to_contain_text("echo 3 tests passed passed")
+    expect(page.get_by_role("region", name="Cost")).to_contain_text("1 call")
+    expect(button(page, "Open a pull request")).to_be_disabled()
+    check_looks(page, "review", ".diff")
+
+    button(page, "Merge").click()
+    button(page.locator("dialog"), "Merge").click()
+    expect(page.get_by_role("region", name="Decision")).to_contain_text("The result passed the checks")
+    assert "line twelve" in (repository / "src/app").read_text()
+    page.get_by_role("link", name="Needs you").click()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+
+
+def test_changes_are_requested_by_line_and_outlast_a_reload(triago, bench, visit):
+    task_id = bench.work("echo more >> README")
+    page = visit()
+    card(page, "A task").click()
+    check_looks(page, "changes", ".changes-summary")
+    page.get_by_role("link", name="Review changes").click()
+    page.locator(".added .line-number").last.click()
+    expect(page.get_by_label("What should change")).to_have_value("README, line 2: ")
+    page.keyboard.type("say what")
+    page.reload()
+    button(page, "Request changes").click()
+    expect(page.get_by_text("Sent back")).to_be_visible()
+    expect(button(page, "Merge")).to_have_count(0)
+    assert triago.show(task_id)["comments"][-1]["body"].endswith("README, line 2: say what")
+
+
+def test_a_conflict_is_told_plainly_and_can_be_handed_to_an_agent(triago, team, bench, repository, visit):
+    task_id = bench.work("echo theirs > README", "--assignee", "backend")
+    sh(repository, "echo mine > README; git commit -qam Mine")
+    page = visit(f"?view=review&of={task_id}")
+    button(page, "Merge").click()
+    button(page.locator("dialog"), "Merge").click()
+    expect(page.get_by_role("alert")).to_contain_text("It conflicts with main in README")
+    expect(page.get_by_role("alert")).not_to_contain_text(task_id)
+    button(page, "Have an agent mend it").click()
+    expect(page.get_by_text("Nothing is merged yet")).to_be_visible()
+    assert triago.task(task_id)["status"] == "ready"
+
+
+def test_a_huge_change_is_loaded_as_it_is_read(bench, visit):
+    task_id = bench.work(
+        "seq 50000 > big; seq 400000 > huge; mkdir many; for n in $(seq 1000); do seq 9 > many/$n; done"
+    )
+    page = visit(f"?view=review&of={task_id}")
+    expect(page.get_by_role("heading", name="1,002 files changed")).to_be_visible()
+    expect(page.locator(".file")).to_have_count(100)
+    file_of(page, "huge").locator("summary").click()
+    expect(file_of(page, "huge")).to_contain_text("too large to show")
+    file_of(page, "big").locator("summary").click()
+    expect(file_of(page, "big").locator("tr")).to_have_count(1000)
+    assert page.locator(".diff").count() < 30
+    page.get_by_label("Filter the files").fill("many/999")
+    expect(page.locator(".diff tr")).to_have_count(9)
