@@ -23,7 +23,7 @@ def test_the_header_has_room_for_a_long_name_and_changes_the_project(
     assert page.locator(".switcher").evaluate(
         "box => { const shown = box.offsetWidth; box.style.maxWidth = 'none'; return shown === box.offsetWidth; }"
     )
-    button(page, f"Project {slug}").click()
+    button(page, "Project main").click()
     page.get_by_label("Check, before").fill("test -e README")
     check_looks(page, "project", "dialog")
     button(page, "Save").click()

@@ -1,9 +1,11 @@
 """Reviewing and merging on the page, with real repositories."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.git import planned, sh
+from tests.support.git import DIAMOND, sh
 from tests.support.page import button, card, check_looks
 
 pytestmark = pytest.mark.browser
@@ -13,8 +15,10 @@ def file_of(page, path):
     return page.locator(".file").filter(has=page.locator(".path", has_text=path))
 
 
-def test_a_plan_goes_from_needs_you_to_the_merge(triago, model, bench, repository, visit):
-    root, first, second, last = planned(triago, model, "--workspace", f"worktree:{repository}")
+def test_a_plan_goes_from_needs_you_to_the_merge(triago, api, serve, bench, repository, visit):
+    serve(lambda _: json.dumps(DIAMOND))
+    root = bench.task("--triage", title="Number the lines")
+    first, second, last = api.post(f"/tasks/{root}/decompose")["child_ids"]
     triago("edit", root, "--check", "echo 3 tests passed")
     bench.work("sed -i 's/line 12/line twelve/' src/app; chmod +x prompts.py", task_id=first)
     bench.work("echo '<img src=x onerror=alert(1)>' > '<b>é.html'; printf '\\0' > logo.png", task_id=second)

@@ -25,11 +25,11 @@ export function ProjectButton() {
   return html`
     <button
       class="pill project"
-      aria-label="Project ${projectName()}"
       title="Agents work on branches of ${project.repository}"
       onClick=${() => setOpen(true)}
     >
       <${Icon} of=${icons.FolderGit2} />
+      <span class="unseen">Project</span>
       <span class="clip">${projectName() === project.board ? project.base : `${projectName()} · ${project.base}`}</span>
     </button>
     ${

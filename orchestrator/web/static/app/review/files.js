@@ -113,14 +113,7 @@ function File({ branch, file, onQuote }) {
     >
       <summary>
         <${Icon} of=${isOpen ? icons.ChevronDown : icons.ChevronRight} />
-        <span class="path">
-          ${
-            file.old_path &&
-            html`
-              <span class="muted">${file.old_path} →</span>
-            `
-          }${file.path}
-        </span>
+        <span class="path">${file.old_path ? `${file.old_path} → ${file.path}` : file.path}</span>
         ${patches?.flatMap(factsOf).map(
           (fact) => html`
             <${Chip}>${fact}<//>
