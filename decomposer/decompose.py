@@ -13,6 +13,7 @@ from pydantic import model_validator
 from decomposer import graph, small
 from decomposer.guided import draft_guided
 from decomposer.matching import Precedent, mentions, shortlist, shortlist_notes
+from decomposer.paths import checking_paths
 from decomposer.plan import Plan
 from decomposer.routing import routable, route
 from decomposer.schema import MAX_QUESTIONS, Draft, RosterDraft, draft_schema
@@ -61,7 +62,7 @@ def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: i
     prompt = prompt_for(card, system, lambda shown: _plan_request(shown, roster))
     # Feedback is newer than the card, so it may overrule the card's @mentions.
     mentioned = [] if card.feedback else mentions(card, names)
-    return model.ask(prompt, draft_schema(names, mentioned, max_tasks, may_ask=may_ask))
+    return model.ask(prompt, checking_paths(draft_schema(names, mentioned, max_tasks, may_ask=may_ask), card.tracked))
 
 
 def _plan_request(card: Card, roster: Sequence[Profile], language: str = "") -> str:
@@ -97,7 +98,7 @@ def draft_replan(
         return render("replan.request.md", roster=team, card=shown, standing=standing)
 
     prompt = prompt_for(card, render("replan.system.md", max_tasks=max_tasks), request)
-    return model.ask(prompt, replan_schema(routable(team), standing, max_tasks))
+    return model.ask(prompt, checking_paths(replan_schema(routable(team), standing, max_tasks), card.tracked))
 
 
 def replan_schema(names: Sequence[str], standing: Sequence[SubtaskState], max_tasks: int) -> type[Draft]:

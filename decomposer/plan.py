@@ -16,6 +16,9 @@ class PlanTask(BaseModel):
     body: str
     assignee: str | None
     needs: tuple[str, ...] = ()
+    # The files or folders that the task will change, and those that it will create.
+    paths: tuple[str, ...] = ()
+    new_paths: tuple[str, ...] = ()
     reason: str = ""
     # Why the task cannot be undone, such as "deploys". Empty if it can be.
     risk: str = ""
@@ -47,6 +50,7 @@ def as_document(plan: Plan) -> dict[str, Any]:
 
     def fields(task: PlanTask) -> dict[str, Any]:
         always = {"key": task.key, "title": task.title, "assignee": task.assignee, "needs": list(task.needs)}
+        always |= {name: list(value) for name in ("paths", "new_paths") if (value := getattr(task, name))}
         return always | {name: value for name in ("risk", "reason", "body") if (value := getattr(task, name))}
 
     return {"rationale": plan.rationale, "tasks": [fields(task) for task in plan.tasks]}
@@ -71,6 +75,7 @@ def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only:
         ]
         pairs = {"title": (before.title, task.title), "assignee": (before.assignee, task.assignee)}
         pairs |= {"risk": (before.risk, task.risk), "waits for": ("; ".join(waits[0]), "; ".join(waits[1]))}
+        pairs["paths"] = (", ".join(before.paths + before.new_paths), ", ".join(task.paths + task.new_paths))
         changes = [
             f"    {name}: {was or 'none'} -> {now or 'none'}" for name, (was, now) in pairs.items() if was != now
         ]

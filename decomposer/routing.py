@@ -58,6 +58,8 @@ def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_k
                 body=_body(task),
                 assignee=profile_name(task.assignee) if is_known else fallback,
                 needs=tuple(dict.fromkeys(keys[need.casefold()] for need in task.needs)),
+                paths=tuple(task.paths),
+                new_paths=tuple(task.new_paths),
                 reason=task.reason if is_known else fallback_reason,
                 risk=task.risk or "",
             )

@@ -7,6 +7,7 @@ from pydantic import Field, GetJsonSchemaHandler, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer import graph
+from decomposer.paths import Paths
 from prompts.model import Line, Note, Points, Reply, Text
 from specifier.spec import Risk, Title
 
@@ -20,6 +21,8 @@ class DraftTask(Reply):
     assignee: Note = Field(default_factory=str)
     needs: list[Line] = Field(default_factory=list)
     acceptance: Points = Field(default_factory=list)
+    paths: Paths = Field(default_factory=list)
+    new_paths: Paths = Field(default_factory=list)
     reason: Note = Field(default_factory=str)
     risk: Risk = Field(default_factory=lambda: None)
 

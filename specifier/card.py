@@ -1,6 +1,7 @@
 """A card as the model is shown it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 MAX_TITLE_CHARACTERS = 500
 
@@ -36,6 +37,8 @@ class Card:
     attachments: tuple[str, ...] = ()
     # Outlines and excerpts of the repository's files that the card most likely concerns.
     code: str = ""
+    # Each path that the repository tracks, and whether a model may be told of it. None if there is no repository.
+    tracked: Mapping[str, bool] | None = field(default=None, repr=False, compare=False)
 
     @property
     def text(self) -> str:

@@ -22,6 +22,7 @@ from prompts.overrides import HomeFileError
 T = TypeVar("T")
 
 _CUT_AT_A_HASH = re.compile(r"""^[ -]{0,6}(title|body|rationale): +(?:[^"'|>\s].* )?#\S""", re.MULTILINE)
+_LISTS = ("needs", "paths", "new_paths")
 _HEADER = "# Retitle, reassign, add or remove tasks. `needs` lists the keys that a task waits for.\n"
 
 
@@ -45,11 +46,12 @@ def parsed(text: str, source: str) -> Any:
     for task in tasks if isinstance(tasks, list) else ():
         if isinstance(task, dict):
             blank = [
-                name for name in ("assignee", "needs", "risk", "acceptance") if task.get(name) in ("", "null", "~")
+                name for name in ("assignee", "risk", "acceptance", *_LISTS) if task.get(name) in ("", "null", "~")
             ]
             task.update(dict.fromkeys(blank))
-            if isinstance(task.get("needs"), str):
-                task["needs"] = [need.strip() for need in task["needs"].split(",")]
+            for name in _LISTS:
+                if isinstance(task.get(name), str):
+                    task[name] = [entry.strip() for entry in task[name].split(",")]
     return document
 
 

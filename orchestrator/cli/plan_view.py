@@ -104,6 +104,8 @@ def proposal(stored: StoredPlan) -> str:
             ]
             lines += [f"      why {task['assignee']}: {one_line(task['reason'])}"] if task.get("reason") else []
             lines += [f"      waits for: {tasks[need]['title'] if need in tasks else need}" for need in task["needs"]]
+            paths = [*task.get("paths", ()), *(f"{path} (new)" for path in task.get("new_paths", ()))]
+            lines += [f"      touches: {', '.join(paths)}"] if paths else []
             lines += [f"      CANNOT BE TAKEN BACK: {task['risk'].replace('_', ' ')}"] if task.get("risk") else []
         blocks.append("\n".join(lines))
     remarks = [*(f"Question: {text}" for text in plan["questions"]), *(f"Note: {text}" for text in plan["notes"])]

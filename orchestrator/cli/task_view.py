@@ -109,9 +109,22 @@ def _worktree_facts(task: Task, worktree: "WorktreeStatus") -> list[tuple[str, s
             ("behind", f"it lacks later work of {other}: triago edit {task.id} --status ready")
             for other in worktree.behind
         ),
+        *_path_facts(worktree),
         ("uncommitted", worktree.uncommitted_line),
         *(("left out", f"{names} ({reason})") for reason, names in worktree.left_out.items()),
         ("folder", worktree.problem or (None if worktree.folder else "not made yet, or freed")),
+    ]
+
+
+def _path_facts(worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
+    if (paths := worktree.paths) is None:
+        return []
+    rest = paths.unplanned_count - len(paths.unplanned or ())
+    is_as_planned = paths.changed and not paths.unplanned and not paths.untouched
+    return [
+        ("planned paths", ", ".join(paths.planned) + (" (changed as planned)" if is_as_planned else "")),
+        ("changed, not planned", ", ".join(paths.unplanned or ()) + (f" and {rest:,} more" if rest else "")),
+        ("planned, not changed", ", ".join(paths.untouched or ())),
     ]
 
 

@@ -37,6 +37,15 @@ class _Handoff:
     attachments: list[Attachment]
 
 
+@dataclass(frozen=True)
+class _Start:
+    """Paths in the task's repository: those that its plan lists, those that a search found, and guides for agents."""
+
+    planned: list[str]
+    files: list[str]
+    guides: list[str]
+
+
 def worker_context(
     board: Board, store: Store, task_id: str, patch_characters: int = PATCH_CHARACTERS, *, hurried: bool = False
 ) -> str:
@@ -64,7 +73,6 @@ def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) 
 def _context(board: Board, store: Store, task_id: str, hurried: bool) -> str:
     detail = details.detail(store, task_id)
     task = detail.task
-    files, guides = ([], []) if detail.steps else _starting_points(board, store, task, hurried)
 
     def handoffs(tasks: list[Task]) -> list[_Handoff]:
         return [
@@ -84,8 +92,7 @@ def _context(board: Board, store: Store, task_id: str, hurried: bool) -> str:
         house_rules=board.house_rules(),
         check="\n".join(checks.checks_of(store, task)),
         facts=_facts(task),
-        files=files,
-        guides=guides,
+        start=None if detail.steps else _where_to_start(board, store, task, hurried),
         git_notes=_git_notes(store, task),
         attachments=detail.attachments,
         originals=detail.originals,
@@ -101,13 +108,15 @@ def _context(board: Board, store: Store, task_id: str, hurried: bool) -> str:
     )
 
 
-def _starting_points(board: Board, store: Store, task: Task, hurried: bool) -> tuple[list[str], list[str]]:
+def _where_to_start(board: Board, store: Store, task: Task, hurried: bool) -> _Start | None:
     if task.workspace_kind == "scratch":
-        return [], []
+        return None
     # Imported here, so that the brief of a task with no repository stays quick.
     from orchestrator.triage.code_search import starting_points
+    from orchestrator.workspaces.planned_paths import planned_paths
 
-    return starting_points(board, store, task, hurried=hurried)
+    planned, (files, guides) = planned_paths(store, task), starting_points(board, store, task, hurried=hurried)
+    return _Start(planned, files, guides) if planned or files or guides else None
 
 
 def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) -> str | None:

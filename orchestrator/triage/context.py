@@ -45,10 +45,11 @@ def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
 
 
 def with_code(card: Card, home: Home, task: Task, worktree: Workspace | None, characters: int) -> Card:
-    """The card with excerpts of the files that it most likely concerns. They leave part of `characters` unused."""
+    """The card with its repository's paths, and excerpts of the likeliest files in part of `characters`."""
     with suppress(WorkspaceError):
         if (tracked := tracked_at(task, worktree)) and tracked.entries:
-            return replace(card, code=_code(card, home, tracked, int(characters * _CODE_SHARE)))
+            paths = {printable(path): path in tracked.shown for path in tracked.entries}
+            return replace(card, tracked=paths, code=_code(card, home, tracked, int(characters * _CODE_SHARE)))
     return card
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from decomposer.decompose import replan_schema
+from decomposer.paths import overlap_notes
 from decomposer.plan import Plan, PlanTask, difference
 from decomposer.routing import assigned
 from decomposer.schema import draft_schema, profile_name
@@ -22,6 +23,7 @@ from orchestrator.triage import lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.outcome import Outcome, applied_outcome
 from orchestrator.triage.subject import Subject, read_subject
+from orchestrator.workspaces.planned_paths import planned_paths
 from prompts.model import faults_in
 
 WRITTEN_BY_PERSON = "a person"
@@ -43,7 +45,7 @@ def store_plan(
     store: Store, subject: Subject, plan: Plan, *, verb: str, model: str, author: str, waits_because: str | None
 ) -> StoredPlan:
     """Store a plan, as a proposal if `waits_because` is given. Call inside a transaction."""
-    notes = tuple(dict.fromkeys([*plan.notes, *side_effects(store, subject, plan)]))
+    notes = tuple(dict.fromkeys([*plan.notes, *overlap_notes(plan.tasks), *side_effects(store, subject, plan)]))
     content = plan.model_copy(update={"owner": subject.task.assignee, "notes": notes}).model_dump_json()
     task_id = subject.task.id
     stored = store.plans.propose(
@@ -99,6 +101,7 @@ def changes(store: Store, stored: StoredPlan) -> list[str] | None:
     subject = read_subject(store, stored.task_id, "replan")
     standing = [task for task in subject.subtask_states if not task.is_fixed]
     old = [PlanTask(key=t.key, title=t.title, body=t.body, assignee=t.assignee, needs=t.needs) for t in standing]
+    old = [one.model_copy(update={"paths": tuple(planned_paths(store, subject.subtasks[one.key]))}) for one in old]
     return difference(old, new, by_key_only=True)
 
 

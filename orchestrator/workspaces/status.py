@@ -12,6 +12,7 @@ from orchestrator.workspaces.branches import behind, not_on_branch
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import printable
 from orchestrator.workspaces.landing import merged_into
+from orchestrator.workspaces.planned_paths import PathComparison, compared, planned_paths
 
 _MOST_LISTED = 100
 _MOST_IN_A_LINE = 10
@@ -35,6 +36,8 @@ class WorktreeStatus:
     behind: list[str] = field(default_factory=list)
     # The branch that has the finished work. None until it is merged.
     merged_into: str | None = None
+    # None if the task's plan named no paths.
+    paths: PathComparison | None = None
     # Why the folder could not be read.
     problem: str | None = None
 
@@ -57,6 +60,10 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
             known.repository, known.base_branch, known.base_commit, known.branch, folder, known.head_commit
         )
         status.left_out = left_out_of(known)
+        if planned := planned_paths(store, task):
+            status.paths = PathComparison(planned)
+        if planned and task.finished and known.head_commit and not locating.is_elsewhere(board, known):
+            status.paths = compared(store, locating.repository_of(board, known).git, task, known, planned)
         if task.status == Status.DONE and known.head_commit and not locating.is_elsewhere(board, known):
             status.behind = behind(store, locating.repository_of(board, known).git, task)
         status.merged_into = merged_into(board, store, task)

@@ -1,0 +1,95 @@
+"""The paths that a plan's tasks say they will touch: whether they exist, and which tasks would meet in one."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, model_validator
+
+from decomposer.graph import stages
+from decomposer.plan import PlanTask
+from prompts.model import Points
+
+if TYPE_CHECKING:
+    from decomposer.schema import Draft
+
+DraftT = TypeVar("DraftT", bound="Draft")
+
+_MOST_PATHS = 100
+_MOST_FAULTS = 8
+_MOST_SUGGESTED = 2
+_MOST_NOTES = 10
+
+
+def _normalised(written: list[str]) -> list[str]:
+    if len(written) > _MOST_PATHS:
+        raise ValueError(f"has {len(written)} paths, and the limit is {_MOST_PATHS}: name their folders")
+    paths = [posixpath.normpath(path.strip("`")) for path in written]
+    for path in paths:
+        if re.match(r"/|~/|[A-Za-z]:[\\/]|\.\.(/|$)", path) or not path.isprintable():
+            raise ValueError(f"{path!r} must be a path inside the repository, counted from its top folder")
+    # The top folder says nothing about what a task touches.
+    return [path for path in dict.fromkeys(paths) if path != "."]
+
+
+Paths = Annotated[Points, AfterValidator(_normalised)]
+
+
+def checking_paths(schema: type[DraftT], tracked: Mapping[str, bool] | None) -> type[DraftT]:
+    """The schema, with a check that each task's `paths` exist. `tracked` is as in `Card`."""
+    if tracked is None:
+        return schema
+
+    def check(draft: "Draft") -> "Draft":
+        if found := _faults(draft, tracked):
+            raise ValueError(f"correct or drop each path, or put it in new_paths if it is new: {'; '.join(found)}")
+        return draft
+
+    body: dict[str, Any] = {"_paths_exist": model_validator(mode="after")(check), "__module__": __name__}
+    return type(schema.__name__, (schema,), body)
+
+
+def _faults(draft: "Draft", tracked: Mapping[str, bool]) -> list[str]:
+    created = [path for task in draft.tasks for path in task.new_paths]
+    unknown = [(task.key, path) for task in draft.tasks for path in task.paths if path not in tracked]
+    known = {one for path in [*tracked, *created] for one in _with_folders(path)} if unknown else set()
+    missing = [
+        (key, path) for key, path in unknown if path not in known and set(created).isdisjoint(_with_folders(path))
+    ]
+    faults = []
+    for key, path in missing[:_MOST_FAULTS]:
+        name = posixpath.basename(path).casefold()
+        alike = [one for one, may_name in tracked.items() if may_name and posixpath.basename(one).casefold() == name]
+        hint = f" (there is {' and '.join(alike[:_MOST_SUGGESTED])})" if alike else ""
+        faults.append(f"'{path}' of task '{key}' does not exist{hint}")
+    return faults
+
+
+def _with_folders(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+
+
+def overlap_notes(tasks: Sequence[PlanTask]) -> list[str]:
+    """A note for each pair of tasks that list the same path, and of which neither waits for the other."""
+    by_key = {task.key: task for task in tasks}
+    before: dict[str, set[str]] = {}
+    listed_by = defaultdict(list)
+    for key in (key for stage in stages({task.key: task.needs for task in tasks}) for key in stage):
+        before[key] = {one for need in by_key[key].needs for one in (need, *before.get(need, ()))}
+        for path in dict.fromkeys([*by_key[key].paths, *by_key[key].new_paths]):
+            listed_by[path].append(key)
+    shared = defaultdict(list)
+    for path, keys in listed_by.items():
+        for first, second in combinations(keys, 2):
+            if first not in before[second]:
+                shared[first, second].append(path)
+    notes = [
+        f"'{by_key[first].title}' and '{by_key[second].title}' may run at once, and both touch {', '.join(paths)}."
+        for (first, second), paths in shared.items()
+    ]
+    rest = [f"{len(notes) - _MOST_NOTES} more pairs of tasks may touch one path at once."]
+    return notes if len(notes) <= _MOST_NOTES else notes[:_MOST_NOTES] + rest
