@@ -65,9 +65,13 @@ class Search:
             values.append(" ".join(query.literals))
         return conditions, values
 
-    def frequencies(self, stems: Collection[str]) -> tuple[int, dict[str, int]]:
-        """How many cards the board has, and in how many of them each stem is."""
-        return self._ask(lambda index: (index.cards, index.frequencies(stems)))
+    def count(self) -> int:
+        """How many cards the board has, archived ones included."""
+        return self._ask(lambda index: index.cards)
+
+    def frequencies(self, stems: Collection[str]) -> dict[str, int]:
+        """In how many cards each stem is."""
+        return self._ask(lambda index: index.frequencies(stems))
 
     def sharing(self, weights: Mapping[str, float], limit: int) -> list[CardText]:
         """The cards that have the most of these stems, by weight. The cost grows with the stems' frequencies."""

@@ -31,6 +31,10 @@ _INDEX_ENTRIES = 20_000
 _MOST_WORDS_ASKED = 100
 # A few cards say little about which words are rare, so a board counts as this much larger.
 _UNSEEN_CARDS = 50
+# A fifth of those cards count as having these words, which are common on any board.
+_COMMON = """add allow broken bug change create error fail feature fix implement improve issue make need new not page
+    problem support task update upgrade use user work write"""
+_COMMON_STEMS = frozenset(map(stem, _COMMON.split()))
 _TITLE_WEIGHT = 0.5
 
 # Encoding a card takes some 10 ms, so only the best candidates are encoded, and only their starts.
@@ -43,8 +47,6 @@ _UNRELATED_MEANING = 0.3
 _SAME_TEXT = 0.9
 _RIVAL_WEIGHT = 0.5
 _COVERAGE_WEIGHT = 0.3
-# Set so that just under 5% of the public cases without a known duplicate are flagged.
-_ENOUGH_EVIDENCE = 0.7
 _MOST_NOTES = 5
 
 
@@ -117,7 +119,8 @@ def _related(store: Store, own: CardText, similarity: "Similarity | None", limit
     ranked = _ranked(store, own, similarity, max(limit, _CANDIDATES))[: max(limit, _CANDIDATES // 2)]
     # The cards of one plan share words because they share a goal.
     family = _top_root(store, own.id)
-    duplicates = _duplicates(own, [one for one in ranked if _top_root(store, one.card.id) != family])
+    outsiders = [one for one in ranked if _top_root(store, one.card.id) != family]
+    duplicates = _duplicates(own, outsiders, _enough_evidence(store.search.count()))
     # A card with a malformed id cannot be found by it.
     found = ((store.tasks.find(one.card.id), one) for one in ranked[:limit])
     return [Related(task, round(one.score, 4), task.id in duplicates) for task, one in found if task]
@@ -130,7 +133,8 @@ def _ranked(store: Store, own: CardText, similarity: "Similarity | None", most: 
         # The encoder can also recognise a card that shares no word.
         cards += store.search.newest(_ENCODED_CARDS + 1)
     others = {card: _terms(card.title, card.body) for card in cards if card.id != own.id}
-    rarity = _rarity(*store.search.frequencies(set(mine.whole).union(*(terms.whole for terms in others.values()))))
+    stems = set(mine.whole).union(*(terms.whole for terms in others.values()))
+    rarity = _rarity(store.search.count(), store.search.frequencies(stems))
     vector = _vector(mine, rarity)
     ranked = [
         _Candidate(
@@ -158,8 +162,8 @@ def _best_first(one: _Candidate) -> tuple[float, int]:
 
 
 def _candidates(store: Store, mine: _Terms, most: int) -> list[CardText]:
-    cards, frequencies = store.search.frequencies(mine.whole)
-    rarity = _rarity(cards, frequencies)
+    frequencies = store.search.frequencies(mine.whole)
+    rarity = _rarity(store.search.count(), frequencies)
     vector, asked, entries = _vector(mine, rarity), {}, 0
     known = [term for term in vector if frequencies[term]]
     for term in sorted(known, key=lambda term: -vector[term])[:_MOST_WORDS_ASKED]:
@@ -186,7 +190,10 @@ def _stems(text: str) -> list[str]:
 
 def _rarity(cards: int, frequencies: Mapping[str, int]) -> dict[str, float]:
     # A word that the index lacks is treated like one that only this card has.
-    return {term: math.log((cards + _UNSEEN_CARDS) / (count or 1)) for term, count in frequencies.items()}
+    return {
+        term: math.log((cards + _UNSEEN_CARDS) / ((count or 1) + _UNSEEN_CARDS / 5 * (term in _COMMON_STEMS)))
+        for term, count in frequencies.items()
+    }
 
 
 def _vector(terms: _Terms, rarity: Mapping[str, float]) -> dict[str, float]:
@@ -204,7 +211,9 @@ def _unit(vector: dict[str, float]) -> dict[str, float]:
 
 def _coverage(one: _Terms, other: _Terms, rarity: Mapping[str, float]) -> float:
     weights = {term: rarity[term] ** 2 for term in one.title}
-    return sum(weight for term, weight in weights.items() if term in other.whole) / (sum(weights.values()) or 1)
+    shared = [weight for term, weight in weights.items() if term in other.whole]
+    # One word in common shows only a common subject.
+    return sum(shared) / sum(weights.values()) if len(shared) > 1 else 0
 
 
 def _nearness(cards_between: int) -> float:
@@ -216,29 +225,39 @@ def _encoded(card: CardText) -> str:
     return f"{card.title}\n{card.body}"[:_ENCODED_CHARACTERS]
 
 
-def _duplicates(own: CardText, ranked: Sequence[_Candidate]) -> set[str]:
+def _enough_evidence(cards: int) -> float:
+    """The more cards there are, the closer the best match that chance gives.
+
+    At 2,500 cards this is 0.7, with which just under 5% of the public cases that have no known duplicate are flagged.
+    """
+    return min(0.75, max(0.57, 0.36 + 0.1 * math.log10(cards or 1)))
+
+
+def _duplicates(own: CardText, ranked: Sequence[_Candidate], enough: float) -> set[str]:
     """A duplicate is nearly the same text, or else stands out from the other cards on its subject."""
     found = set()
     for one in ranked:
         rival = next((other.score for other in ranked if other is not one), 0)
         # Nearness counts a second time, since a subject that returns long after is mostly new work.
         evidence = one.score * one.nearness - _RIVAL_WEIGHT * rival + _COVERAGE_WEIGHT * one.coverage
-        if (one.likeness >= _SAME_TEXT or evidence >= _ENOUGH_EVIDENCE) and not _are_variants(own, one.card):
+        if (one.likeness >= _SAME_TEXT or evidence >= enough) and not _are_variants(own, one.card):
             found.add(one.card.id)
     return found
 
 
 def _are_variants(one: CardText, other: CardText) -> bool:
     """Whether the titles are one sentence about two things, like "Build on CentOS 7" and "Build on CentOS 8"."""
-    a, b = ([stem(word) for word in words(card.title)] for card in (one, other))
+    a, b = ([stem(word) for word in words(card.title) if word not in FUNCTION_WORDS] for card in (one, other))
     start = _equal_at_start(a, b)
     end = _equal_at_start(a[start:][::-1], b[start:][::-1])
     only_a, only_b = (set(title[start : len(title) - end]) for title in (a, b))
-    mine, theirs = _terms(one.title, one.body), _terms(other.title, other.body)
-    return (
-        start + end >= max(len(only_a), len(only_b))
-        and bool(only_a & mine.title.keys() - theirs.whole.keys())
-        and bool(only_b & theirs.title.keys() - mine.whole.keys())
+    shorter, longer = sorted([len(only_a), len(only_b)])
+    # Longer differences, and those between common words such as "fails" and "broken", are mostly ways of putting it.
+    is_one_thing = shorter == 1 or any(map(str.isdigit, only_a | only_b))
+    if not is_one_thing or longer > start + end or only_a | only_b <= _COMMON_STEMS:
+        return False
+    return bool(
+        only_a - _terms(other.title, other.body).whole.keys() and only_b - _terms(one.title, one.body).whole.keys()
     )
 
 
