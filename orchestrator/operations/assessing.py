@@ -145,6 +145,18 @@ def close(board: Board, actor: Actor, ids: Sequence[str], duplicate_of: str | No
     )
 
 
+def undo(board: Board, actor: Actor, ids: Sequence[str]) -> Decisions:
+    """Takes back the last decision on each card. Unlike the verb `undo`, it never touches a plan that came since."""
+    require_person(actor, "take back a decision")
+
+    def act(store: Store, task: Task) -> Decided:
+        if not (decision := decisions.last_decision(store, task)):
+            raise Conflict(f"{task.id} has no decision to take back, or has been planned since.")
+        return decisions.undo(store, task, decision, actor.name)
+
+    return _each(board, actor, ids, act)
+
+
 def _each(board: Board, actor: Actor, ids: Sequence[str], act: Callable[[Store, Task], Decided | None]) -> Decisions:
     """Each card has a transaction of its own, so that a refusal stops no other. None leaves a card to be named."""
     if ids and not board.exists():

@@ -1,6 +1,7 @@
 """Builders for what a scripted model says."""
 
 import json
+import re
 from pathlib import Path
 
 import httpx
@@ -47,3 +48,15 @@ def claude_said(content, stop="end_turn", **usage):
 
 def error(status, message, headers=None, **fields):
     return httpx.Response(status, json={"error": {"message": message} | fields}, headers=headers)
+
+
+def opinions(**by_title):
+    """A model that answers for whichever cards it is shown. A keyword is the first word of a card's title."""
+
+    def reply(request):
+        asked = next(one["content"] for one in request["messages"] if "# Card " in one["content"])
+        cards = re.findall(r"^# Card (\S+)\n<title>(\w+)", asked, re.MULTILINE)
+        usual = {"verdict": "ready", "reason": "It is clear."}
+        return {"assessments": [{"card": card} | usual | by_title.get(word, {}) for card, word in cards]}
+
+    return reply

@@ -6,23 +6,11 @@ import re
 import pytest
 
 from tests.support.doors import Mcp, Refused
-from tests.support.replies import PLAN, error
+from tests.support.replies import PLAN, error, opinions
 
 CRASH = "Checkout crashes with a KeyError when the basket has a gift card"
 CRASH_BODY = "Add a gift card to the basket and press Pay. The server raises KeyError: voucher_total in checkout.py."
 ISSUES = "https://example.org/acme/shop/issues"
-
-
-def opinions(**by_title):
-    """A model that answers for whichever cards it is shown. A keyword is the first word of a card's title."""
-
-    def reply(request):
-        asked = next(one["content"] for one in request["messages"] if "# Card " in one["content"])
-        cards = re.findall(r"^# Card (\S+)\n<title>(\w+)", asked, re.MULTILINE)
-        usual = {"verdict": "ready", "reason": "It is clear."}
-        return {"assessments": [{"card": card} | usual | by_title.get(word, {}) for card, word in cards]}
-
-    return reply
 
 
 def assessed(triago, *words, status=0):

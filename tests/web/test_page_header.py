@@ -15,9 +15,7 @@ def test_the_header_has_room_for_a_long_name_and_changes_the_project(
     monkeypatch.chdir(repository.rename(repository.with_name("customer-billing-portal-backend")))
     slug = api("PUT", "/project", {})["board"]
     page = visit(f"?board={slug}")
-    expect(page.get_by_label("Idea")).to_have_attribute(
-        "placeholder", f"Drop a rough idea or a document for {slug}, and get a plan…"
-    )
+    expect(page.get_by_label("Idea")).to_have_attribute("placeholder", f"Drop an idea or a document for {slug}…")
     expect(page.locator(".spend")).to_contain_text("Agents $0.00 of $50")
     check_looks(page, "header", ".project")
     assert page.locator(".switcher").evaluate(

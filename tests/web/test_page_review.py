@@ -87,3 +87,19 @@ def test_a_huge_change_is_loaded_as_it_is_read(bench, visit):
     assert page.locator(".diff").count() < 30
     page.get_by_label("Filter the files").fill("many/999")
     expect(page.locator(".diff tr")).to_have_count(9)
+
+
+def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, tmp_path, monkeypatch):
+    """The real gh is tested in tests/projects."""
+    url = "https://example.org/acme/app/pull/7"
+    (gh := tmp_path / "bin/gh").parent.mkdir()
+    gh.write_text(f'#!/bin/sh\nif [ "$2" = list ]; then echo []; else cat > /dev/null; echo {url}; fi\n')
+    gh.chmod(0o755)
+    monkeypatch.setenv("PATH", str(gh.parent), prepend=":")
+    sh(repository, "git clone -q --bare . ../remote.git; git remote add origin ../remote.git; git fetch -q")
+    task_id = bench.work("echo more >> README")
+    page = visit(f"?view=review&of={task_id}")
+    button(page, "Open a pull request").click()
+    button(page.locator("dialog"), "Push").click()
+    expect(page.get_by_role("link", name="See the pull request")).to_have_attribute("href", url)
+    assert sh(tmp_path / "remote.git", f"git show triago/{task_id}:README") == "hello\nmore"

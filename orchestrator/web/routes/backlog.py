@@ -32,8 +32,11 @@ class Assessing(Cards):
     """Assess a card again although it has not changed."""
 
 
-class Closing(Body):
+class Named(Body):
     ids: list[str]
+
+
+class Closing(Named):
     duplicate_of: str | None = None
     """Without it, the cards are declined."""
     reason: str = ""
@@ -65,8 +68,14 @@ def dismiss_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Jso
 
 @router.post("/triage/close")
 def close_cards(board: TheBoard, body: Closing) -> Json:
-    """Archive cards on your own verdict. `/tasks/{task_id}/undo` takes any of these decisions back."""
+    """Archive cards on your own verdict."""
     return assessing.close(board, PERSON, body.ids, body.duplicate_of, body.reason).json()
+
+
+@router.post("/triage/undo")
+def undo_decisions(board: TheBoard, cards: Named) -> Json:
+    """Take back the last decision on each card. A card that has been planned since is refused."""
+    return assessing.undo(board, PERSON, cards.ids).json()
 
 
 @router.get("/tasks/{task_id}/related")

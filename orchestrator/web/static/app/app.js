@@ -22,6 +22,7 @@ const DEFAULTS = {
 
 const LAZY_VIEWS = {
   settings: "./settings/settings.js",
+  triage: "./backlog/backlog.js",
   review: "./review/review.js",
   transfer: "./transfer/transfer.js",
 };

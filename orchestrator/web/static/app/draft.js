@@ -112,6 +112,7 @@ const OF_A_CARD = {
   step: "edit of a proposed task",
   revise: "words to the planner",
   replan: "words to the planner",
+  closing: "reason for closing",
   changes: "request for changes",
   answer: "answers",
   unblock: "note",

@@ -28,6 +28,11 @@ export function money(dollars) {
   return `$${dollars.toFixed(dollars > 0 && dollars < 0.01 ? 4 : 2)}`;
 }
 
+export function modelSpending({ calls, cost_usd: cost, unpriced_calls: unpriced }) {
+  const unknown = unpriced ? `, and ${unpriced} with no known price` : "";
+  return `${counted(calls, "call")}, ${cost === null ? "price unknown" : money(cost) + unknown}`;
+}
+
 export function agentSpending({ runs, billed_usd: billed, unknown_runs: unknown, subscription_runs: covered }) {
   return [
     runs > covered + unknown && `${money(billed)} billed`,

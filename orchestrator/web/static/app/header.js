@@ -21,6 +21,7 @@ export function Header({ boards, needs }) {
       <${ProjectButton} />
       <nav aria-label="Views">
         <${Tab} icon=${icons.Columns3} label="Board" />
+        <${Tab} view="triage" icon=${icons.ListChecks} label="Triage" />
         <${Tab} view="inbox" icon=${icons.Inbox} label="Needs you" count=${needs} />
         <${Tab} view="settings" icon=${icons.Settings} label="Settings" />
       </nav>

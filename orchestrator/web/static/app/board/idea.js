@@ -83,7 +83,7 @@ export function IdeaBox() {
       <${TextArea}
         id="idea"
         aria-label="Idea"
-        placeholder="Drop a rough idea or a document${projectName() ? ` for ${projectName()}` : ""}, and get a plan…"
+        placeholder="Drop an idea or a document${projectName() ? ` for ${projectName()}` : ", and get a plan"}…"
         enterSubmits
         value=${idea}
         onText=${setIdea}

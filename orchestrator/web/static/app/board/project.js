@@ -138,6 +138,6 @@ export function ProjectOffer() {
 const Command = ({ label, example, value, onText }) => html`
   <label class="field">
     ${label}
-    <input placeholder=${example} value=${value ?? ""} onInput=${(event) => onText(event.target.value)} />
+    <input placeholder="Such as ${example}" value=${value ?? ""} onInput=${(event) => onText(event.target.value)} />
   </label>
 `;

@@ -146,7 +146,7 @@ function Waits({ card: { task, tile, why_not_running: why } }) {
 }
 
 function Need({ card: { task, tile, need } }) {
-  if (need.kind === "proposal") return null;
+  if (["proposal", "suggestion"].includes(need.kind)) return null;
   const { icon, tone, badge } = NEEDS[need.kind];
   const isBlocked = task.status === "blocked";
   const answer = async (body) => {

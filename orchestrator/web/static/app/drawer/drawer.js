@@ -1,5 +1,6 @@
 import { html, icons, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
 import { taskPath } from "../api.js";
+import { CardSuggestion, Related } from "../backlog/suggestion.js";
 import { capital } from "../format.js";
 import { Connection } from "../header.js";
 import { useResource } from "../live.js";
@@ -83,6 +84,7 @@ function Content({ id }) {
         html`
           <div class="drawer-main">
             <${Title} task=${task} />
+            <${CardSuggestion} card=${card} />
             <${Attention} card=${card} />
             <${Unsent} task=${task} />
             <${ChangesSummary} card=${card} />
@@ -118,6 +120,7 @@ function Content({ id }) {
             <${Properties} card=${card} />
             <${Moves} card=${card} />
             <${Dependencies} card=${card} />
+            <${Related} card=${card} />
           </div>
         `
       }

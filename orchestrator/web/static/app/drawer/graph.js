@@ -1,6 +1,8 @@
 import { Graph, layout } from "../../vendor/layout.js";
-import { html, useLayoutEffect, useMemo, useRef, useState } from "../../vendor/ui.js";
+import { html, icons, useLayoutEffect, useMemo, useRef, useState } from "../../vendor/ui.js";
+import { counted } from "../format.js";
 import { Assignee, StatusIcon } from "../ui/badges.js";
+import { Button, Icon } from "../ui/controls.js";
 
 const NODE = { width: 164, height: 72 };
 const MARGIN = 16;
@@ -51,7 +53,104 @@ function curve({ at, direction }, { from, to, points }) {
   return `M${stops[0].x},${stops[0].y}${bends.join("")}`;
 }
 
-export function PlanGraph({ graph: { nodes, critical_path: path }, current, onOpen }) {
+// One level of a plan: the tasks directly in an epic, or at the top if `epicId` is none of its nodes.
+// An inner epic stands for all its tasks. A task elsewhere that this level waits for is shown as `isOutside`.
+function levelOf({ nodes: all, critical_path: wholePath }, epicId) {
+  const root = all.at(-1);
+  const byId = new Map(all.map((node) => [node.id, node]));
+  const above = (node) =>
+    node === root ? [] : [...above(byId.get(node.part_of) ?? root), byId.get(node.part_of) ?? root];
+  const last = byId.get(epicId) ?? root;
+  const shownAs = (id) => {
+    const line = [...above(byId.get(id)), byId.get(id)];
+    return line.includes(last) ? (line[line.indexOf(last) + 1] ?? last).id : null;
+  };
+  const members = Map.groupBy(all, (node) => shownAs(node.id));
+  const inside = all
+    .filter((node) => members.has(node.id))
+    .map((node) => {
+      const needs = members.get(node.id).flatMap((one) => one.needs.map((need) => shownAs(need) ?? need));
+      const tasks = members.get(node.id).filter((one) => one !== node && one.status !== "archived");
+      return { ...node, tasks, needs: [...new Set(needs)].filter((need) => need !== node.id) };
+    });
+  const needed = new Set(inside.flatMap((node) => node.needs));
+  const outside = (members.get(null) ?? []).filter((node) => needed.has(node.id));
+  return {
+    nodes: [
+      ...outside.map((node) => ({ ...node, tasks: [], needs: [], isOutside: true })),
+      ...inside.toSorted((a, b) => (a.id === last.id) - (b.id === last.id)),
+    ],
+    path: wholePath.map((id) => shownAs(id) ?? id).filter((id, index, ids) => id !== ids[index - 1]),
+    trail: [...above(last), last],
+  };
+}
+
+export function PlanGraph({ graph, current, onOpen }) {
+  const [epicId, setEpicId] = useState(graph.nodes.find((node) => node.id === current)?.part_of);
+  const { nodes, path, trail } = levelOf(graph, epicId);
+  const heading = useRef();
+  function enter(epic) {
+    setEpicId(epic.id);
+    // The button that had the focus is about to go.
+    heading.current.focus();
+  }
+  const steps = graph.critical_path.length;
+  return html`
+    ${
+      graph.nodes.some((node) => node.part_of) &&
+      html`
+        <nav class="row levels" aria-label="Levels of the plan" tabindex="-1" ref=${heading}>
+          ${trail.map((epic, depth) => {
+            const title = depth ? epic.title : "Whole plan";
+            return epic === trail.at(-1)
+              ? html`
+                  <strong class="clip" aria-current="true">${title}</strong>
+                `
+              : html`
+                  <${Button} quiet onClick=${() => enter(epic)}><span class="clip">${title}</span><//>
+                  <${Icon} of=${icons.ChevronRight} />
+                `;
+          })}
+          ${
+            trail.length === 1 &&
+            html`
+              <span class="muted">Click an epic to see its tasks.</span>
+            `
+          }
+        </nav>
+      `
+    }
+    <${Level}
+      nodes=${nodes}
+      path=${path}
+      current=${current}
+      onOpen=${(node) => (node.tasks.length ? enter(node) : onOpen(graph.nodes.find((one) => one.id === node.id)))}
+    />
+    ${
+      steps > 1 &&
+      html`
+        <p class="legend muted">
+          <i />
+          Critical path: ${steps} steps remain in a row
+        </p>
+      `
+    }
+  `;
+}
+
+function captionOf({ tasks, status, isOutside }, isLast) {
+  if (isOutside) return "elsewhere";
+  if (isLast) return "judged last";
+  if (!tasks.length) return status !== "proposed" && status;
+  const count = (wanted) => tasks.filter((task) => task.status === wanted).length;
+  if (count("blocked"))
+    return html`
+      <span class="danger-text">${count("blocked")} blocked</span>
+    `;
+  return status === "proposed" ? counted(tasks.length, "task") : `${count("done")}/${tasks.length} done`;
+}
+
+function Level({ nodes, path, current, onOpen }) {
   const frame = useRef();
   const [room, setRoom] = useState(0);
   useLayoutEffect(() => {
@@ -67,7 +166,7 @@ export function PlanGraph({ graph: { nodes, critical_path: path }, current, onOp
   const drawing =
     options.find((one) => one.width * LEAST_ZOOM <= room) ?? options.toSorted((a, b) => a.width - b.width)[0];
   const zoom = drawing && String(Math.max(LEAST_ZOOM, Math.min(1, room / drawing.width)));
-  const isCritical = ({ from, to }) => path.includes(from) && path[path.indexOf(from) + 1] === to;
+  const isCritical = ({ from, to }) => path.some((id, index) => id === from && path[index + 1] === to);
   const drawNode = (node, style) => html`
     <button
       key=${node.id}
@@ -75,6 +174,7 @@ export function PlanGraph({ graph: { nodes, critical_path: path }, current, onOp
       title=${node.title}
       onClick=${() => onOpen(node)}
       class="node ${path.length > 1 && path.includes(node.id) ? "critical" : ""} ${node === nodes.at(-1) ? "root" : ""}"
+      data-kind=${node.isOutside ? "outside" : node.tasks.length ? "epic" : null}
       data-status=${node.status}
       aria-current=${node.id === current ? "true" : null}
     >
@@ -90,7 +190,7 @@ export function PlanGraph({ graph: { nodes, critical_path: path }, current, onOp
           `
         }
         <span class="grow" />
-        ${node === nodes.at(-1) ? "judged last" : node.status !== "proposed" && node.status}
+        ${captionOf(node, node === nodes.at(-1))}
       </span>
     </button>
   `;
@@ -141,14 +241,5 @@ export function PlanGraph({ graph: { nodes, critical_path: path }, current, onOp
         `
       }
     </div>
-    ${
-      path.length > 1 &&
-      html`
-        <p class="legend muted">
-          <i />
-          Critical path: ${path.length} steps remain in a row
-        </p>
-      `
-    }
   `;
 }

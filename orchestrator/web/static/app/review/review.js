@@ -2,7 +2,7 @@
 import { html, icons, useRef } from "../../vendor/ui.js";
 import { useDraft } from "../draft.js";
 import { Markdown } from "../drawer/markdown.js";
-import { agentSpending, capital, counted, money, unmasked } from "../format.js";
+import { agentSpending, capital, counted, modelSpending, unmasked } from "../format.js";
 import { plainly } from "../plainly.js";
 import { linkProps, route } from "../route.js";
 import { TaskLink } from "../ui/badges.js";
@@ -195,9 +195,6 @@ function Checks({ review: { task, checks, verdicts, skipped_checks: skipped } })
 }
 
 function Cost({ review: { agent_spending: agents, model_spending: models } }) {
-  const { calls, cost_usd: cost, unpriced_calls: unpriced } = models;
-  const price =
-    cost === null ? "price unknown" : `${money(cost)}${unpriced ? `, and ${unpriced} with no known price` : ""}`;
   return html`
     <${Section} title="Cost">
       <dl class="panel rows">
@@ -207,7 +204,7 @@ function Cost({ review: { agent_spending: agents, model_spending: models } }) {
         </div>
         <div class="outcome">
           <dt class="muted grow">Planning</dt>
-          <dd>${calls ? `${counted(calls, "call")}, ${price}` : "No call"}</dd>
+          <dd>${models.calls ? modelSpending(models) : "No call"}</dd>
         </div>
       </dl>
     <//>

@@ -292,6 +292,7 @@ function Preview({ report, tenant, onImport }) {
 function Imported({ report: { tasks, links } }) {
   const actions = html`
     <a class="button" ...${linkProps({ view: null })}>See the board</a>
+    <a class="button" ...${linkProps({ view: "triage" })}>Triage them</a>
   `;
   return html`
     <${Notice} tone="success" icon=${icons.CircleCheck} actions=${actions}>

@@ -1,0 +1,287 @@
+// Triage of a backlog: the suggestions in the order in which to do the work, and one key for each decision.
+import { html, icons, useEffect, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
+import { taskPath } from "../api.js";
+import { useDraft } from "../draft.js";
+import { Markdown } from "../drawer/markdown.js";
+import { counted, number, unmasked } from "../format.js";
+import { useResource } from "../live.js";
+import { plainly } from "../plainly.js";
+import { boardSlug, go, linkProps, route } from "../route.js";
+import { filters } from "../state.js";
+import { Chip, StatusIcon } from "../ui/badges.js";
+import { Button, Icon, Notice, Section } from "../ui/controls.js";
+import { TaskPicker } from "../ui/picker.js";
+import { AssessButtons, AssessOutcome } from "./assessing.js";
+import { LikelyDuplicate, RelatedFiles, Suggested, Suggestion, closes, decide, useRelated } from "./suggestion.js";
+
+const ROWS_A_PAGE = 100;
+
+// Runs the action of a key that is pressed outside any field or dialog. This goes before the page's own shortcuts.
+function useKeys(actions) {
+  const latest = useRef();
+  latest.current = actions;
+  useLayoutEffect(() => {
+    function onKeyDown(event) {
+      const isTaken = event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey;
+      const isElsewhere =
+        route.peek().task || event.target.closest("dialog, textarea, select, .picker, input:not([type=radio])");
+      const action = latest.current[event.key];
+      if (isTaken || isElsewhere || !action) return;
+      event.preventDefault();
+      // A key that is held down must not decide on card after card.
+      if (!event.repeat || action.repeats) action();
+    }
+    document.addEventListener("keydown", onKeyDown);
+    return () => document.removeEventListener("keydown", onKeyDown);
+  }, []);
+}
+
+// A card leaves the list at its key, and its request follows. Requests go in order, so an undo waits for its decision.
+function useDecisions(cards, onBack) {
+  const [leaving, setLeaving] = useState([]);
+  const [made, setMade] = useState([]);
+  const { current: state } = useRef({ queue: Promise.resolve(), made: [], params: { board: boardSlug.peek() } });
+  const enqueue = (step) => (state.queue = state.queue.then(step).then(() => setMade([...state.made])));
+  const bringBack = (id) => setLeaving((ids) => ids.filter((one) => one !== id));
+  useEffect(() => setLeaving((ids) => ids.filter((id) => cards?.some((card) => card.id === id))), [cards]);
+  function make(card, verb, said, more, onDone) {
+    setLeaving((ids) => [...ids, card.id]);
+    enqueue(async () => {
+      const done = await decide(verb, card.id, more, state.params);
+      if (!done) return bringBack(card.id);
+      state.made.push({ id: card.id, said, kept: done.unchanged });
+      onDone?.();
+    });
+  }
+  const undo = () =>
+    enqueue(async () => {
+      const last = state.made.pop();
+      if (!last || !(await decide("undo", last.id, {}, state.params))) return;
+      bringBack(last.id);
+      onBack(last.id);
+    });
+  return { waiting: cards?.filter((card) => !leaving.includes(card.id)), last: made.at(-1), make, undo };
+}
+
+export default function BacklogView() {
+  const wanted = { tenant: filters.value.tenant };
+  const { data, error } = useResource("/triage", wanted, { rest: 500 });
+  const [chosenId, choose] = useState(null);
+  const [most, setMost] = useState(ROWS_A_PAGE);
+  const { waiting, last, make, undo } = useDecisions(data?.cards, choose);
+  // If the chosen card leaves by another hand, none takes its place: the next key was meant for that card.
+  const position = chosenId === null ? 0 : (waiting?.findIndex((card) => card.id === chosenId) ?? 0);
+  const current = waiting?.[position];
+  // Pinned, so that a new suggestion at the top never takes the place of the card that is being read.
+  useEffect(() => void (current && chosenId === null && choose(current.id)), [current?.id]);
+  const list = useRef();
+  useLayoutEffect(() => {
+    const row = list.current?.querySelector("[aria-current]");
+    row?.scrollIntoView({ block: "nearest" });
+    if (list.current?.contains(document.activeElement)) row?.focus();
+  }, [current?.id]);
+  const step = (by) =>
+    Object.assign(() => waiting?.[position + by] && choose(waiting[position + by].id), { repeats: true });
+  useKeys({ j: step(1), ArrowDown: step(1), k: step(-1), ArrowUp: step(-1), u: undo });
+  function onDecide(...decision) {
+    choose((waiting[position + 1] ?? waiting[position - 1])?.id ?? null);
+    make(current, ...decision);
+  }
+  const shown = waiting?.slice(0, Math.max(most, position + 10));
+  return html`
+    <div class="backlog">
+      <div class="stack backlog-top">
+        <div class="row">
+          <h1>Triage</h1>
+          <span class="grow muted">
+            ${waiting?.length > 0 && `${number(waiting.length)} to decide`}${wanted.tenant && ` for ${wanted.tenant}`}
+          </span>
+          <${AssessButtons} wanted=${wanted} />
+        </div>
+        <${AssessOutcome} />
+        ${
+          error &&
+          html`
+            <${Notice} tone="danger" title="The suggestions cannot be read">${error.message}<//>
+          `
+        }
+      </div>
+      ${
+        waiting?.length
+          ? html`
+              <div class="backlog-panes">
+                <ol class="backlog-list" aria-label="Cards to decide on" ref=${list}>
+                  ${shown.map(
+                    (card) => html`
+                      <li key=${card.id}>
+                        <button
+                          aria-current=${card === current ? "true" : null}
+                          tabindex=${card === (current ?? shown[0]) ? 0 : -1}
+                          onClick=${() => choose(card.id)}
+                        >
+                          <strong class="clamp" dir="auto">${unmasked(card.title)}</strong>
+                          <${Suggested} suggestion=${card} />
+                        </button>
+                      </li>
+                    `,
+                  )}
+                  ${
+                    waiting.length > shown.length &&
+                    html`
+                      <li>
+                        <button class="muted" onClick=${() => setMost(shown.length + ROWS_A_PAGE)}>
+                          Show more: ${counted(waiting.length - shown.length, "card")} left
+                        </button>
+                      </li>
+                    `
+                  }
+                </ol>
+                ${
+                  current
+                    ? html`
+                        <${Detail} key=${current.id} suggestion=${current} onDecide=${onDecide} />
+                      `
+                    : html`
+                        <p class="empty muted">Choose a card, or press J.</p>
+                      `
+                }
+              </div>
+            `
+          : html`
+              <div class="page">
+                ${
+                  waiting &&
+                  html`
+                    <div class="empty">
+                      <${Icon} of=${icons.ListChecks} size=${28} />
+                      <strong>No suggestion waits</strong>
+                      <p>
+                        Have the cards in triage assessed, and then accept or close each with one key. You can also
+                        <a ...${linkProps({ view: "transfer" })}>import a backlog.</a>
+                      </p>
+                    </div>
+                  `
+                }
+              </div>
+            `
+      }
+      <div class="backlog-foot">
+        <span class="grow clamp muted" role="status">
+          ${last ? [last.said, ...last.kept.map((text) => `Left as it is: ${plainly(text)}.`)].join(" ") : "J and K move between cards."}
+        </span>
+        <${Keyed} letter="U" disabled=${!last} onClick=${undo}>Undo<//>
+      </div>
+    </div>
+  `;
+}
+
+const Keyed = ({ letter, children, ...rest }) => html`
+  <${Button} aria-keyshortcuts=${letter} ...${rest}>
+    ${children}
+    <kbd aria-hidden="true" data-key=${letter} />
+  <//>
+`;
+
+function Detail({ suggestion, onDecide }) {
+  const { id, title } = suggestion;
+  const card = useResource(taskPath(id), {}, { rest: 2000 }).data;
+  const related = useRelated(id).data;
+  const [reason, setReason] = useDraft(`${id}:closing`);
+  const [picked, setPicked] = useState(null);
+  const chooser = useRef();
+  const suggested = suggestion.duplicate_of && {
+    id: suggestion.duplicate_of,
+    title: suggestion.titles[suggestion.duplicate_of],
+  };
+  // Never a related card by itself, since those arrive later than a quick key may.
+  const original = picked ?? suggested;
+  const found = related?.cards ?? [];
+  const candidates = [...found, ...(original && !found.some((one) => one.id === original.id) ? [original] : [])];
+  const named = `“${title}”`;
+
+  const close = (said, more) => onDecide("close", said, { reason: reason ?? "", ...more }, () => setReason(null));
+  const decline = () => close(`Declined ${named}.`);
+  const dismiss = () => onDecide("dismiss", `Dismissed the suggestion for ${named}.`);
+  function accept() {
+    if (suggestion.is_outdated) return;
+    if (closes(suggestion) && reason) close(`Closed ${named}.`, { duplicate_of: suggestion.duplicate_of });
+    else onDecide("accept", closes(suggestion) ? `Closed ${named}.` : `Accepted the suggestion for ${named}.`);
+  }
+  function markDuplicate() {
+    if (original) close(`Closed ${named} as a duplicate of “${original.title}”.`, { duplicate_of: original.id });
+    else chooser.current.querySelector("input").focus();
+  }
+  const digits = Object.fromEntries(candidates.map((one, index) => [index + 1, () => setPicked(one)]));
+  useKeys({ a: accept, d: markDuplicate, x: decline, s: dismiss, o: () => go({ task: id }), ...digits });
+  return html`
+    <article class="backlog-card" aria-label=${title}>
+      <div class="backlog-text" tabindex="0">
+        <div class="row">
+          <h2 class="title grow" dir="auto">${unmasked(title)}</h2>
+          <${Keyed} quiet letter="O" onClick=${() => go({ task: id })}>Open<//>
+        </div>
+        ${
+          card?.tile.tags.length > 0 &&
+          html`
+            <div class="row">
+              ${card.tile.tags.map(
+                (tag) => html`
+                  <${Chip}>#${tag}<//>
+                `,
+              )}
+            </div>
+          `
+        }
+        <${Suggestion} suggestion=${suggestion} />
+        ${
+          card?.task.body &&
+          html`
+            <${Markdown} text=${card.task.body} />
+          `
+        }
+        <${Section} title="If it is a duplicate, of which card?">
+          <div class="stack originals" ref=${chooser}>
+            ${candidates.map(
+              (one, index) => html`
+                <label key=${one.id}>
+                  <input
+                    type="radio"
+                    name="original"
+                    checked=${one.id === original?.id}
+                    onChange=${() => setPicked(one)}
+                  />
+                  <kbd aria-hidden="true" data-key=${index + 1} />
+                  ${
+                    one.status &&
+                    html`
+                      <${StatusIcon} status=${one.status} />
+                    `
+                  }
+                  <span class="clip grow">${one.title}</span>
+                  <${LikelyDuplicate} card=${one} />
+                </label>
+              `,
+            )}
+            <${TaskPicker} label="Find another card" without=${[id]} onPick=${setPicked} />
+          </div>
+        <//>
+        <${RelatedFiles} files=${related?.files} />
+      </div>
+      <div class="row backlog-keys">
+        <input
+          aria-label="Reason for closing"
+          placeholder="Reason for closing (optional)"
+          value=${reason ?? ""}
+          onInput=${(event) => setReason(event.target.value)}
+          onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && event.target.blur()}
+        />
+        <${Keyed} letter="S" onClick=${dismiss}>Dismiss<//>
+        <${Keyed} letter="X" onClick=${decline}>Decline<//>
+        <${Keyed} letter="D" onClick=${markDuplicate}>Duplicate<//>
+        <${Keyed} primary letter="A" disabled=${suggestion.is_outdated} onClick=${accept}>
+          ${closes(suggestion) ? "Accept, and close" : "Accept"}
+        <//>
+      </div>
+    </article>
+  `;
+}

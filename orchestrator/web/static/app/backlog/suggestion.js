@@ -1,0 +1,224 @@
+// What triage suggests for a card, and the cards and files that bear on it.
+import { html, icons } from "../../vendor/ui.js";
+import { send } from "../actions.js";
+import { taskPath } from "../api.js";
+import { capital, unmasked } from "../format.js";
+import { useResource } from "../live.js";
+import { plainly } from "../plainly.js";
+import { linkProps } from "../route.js";
+import { Assignee, Chip, Priority, TaskLink } from "../ui/badges.js";
+import { Button, Section } from "../ui/controls.js";
+import { toast } from "../ui/toasts.js";
+
+const VERDICTS = {
+  ready: ["Ready", "success", icons.CircleCheck],
+  needs_information: ["Needs information", "warning", icons.CircleHelp],
+  duplicate: ["Duplicate", "accent", icons.Copy],
+  decline: ["Decline", "danger", icons.Ban],
+};
+const MOST_RELATED = 5;
+
+export const closes = ({ verdict }) => ["duplicate", "decline"].includes(verdict);
+
+export function Suggested({ suggestion }) {
+  const { verdict, priority, size, split, tags, assignee, is_outdated: isOutdated } = suggestion;
+  const [label, tone, icon] = VERDICTS[verdict] ?? [];
+  return html`
+    <span class="row suggested">
+      ${
+        label &&
+        html`
+          <${Chip} tone=${tone} icon=${icon}>${label}<//>
+        `
+      }
+      ${
+        isOutdated &&
+        html`
+          <${Chip} tone="warning">Changed since<//>
+        `
+      }
+      ${
+        priority < 0
+          ? html`
+              <${Chip} icon=${icons.ChevronDown}>Low<//>
+            `
+          : html`
+              <${Priority} level=${priority} />
+            `
+      }
+      ${
+        size &&
+        html`
+          <${Chip}>${capital(size)}<//>
+        `
+      }
+      ${
+        split &&
+        html`
+          <${Chip} icon=${icons.Workflow}>Split it<//>
+        `
+      }
+      ${tags.map(
+        (tag) => html`
+          <${Chip}>#${tag}<//>
+        `,
+      )}
+      ${
+        assignee &&
+        html`
+          <${Assignee} name=${assignee} />
+        `
+      }
+    </span>
+  `;
+}
+
+export function Suggestion({ suggestion, children }) {
+  const { reason, questions, titles, model } = suggestion;
+  const links = [
+    ...(suggestion.duplicate_of ? [["Duplicate of", suggestion.duplicate_of]] : []),
+    ...suggestion.waits_for.map((id) => ["Waits for", id]),
+    ...suggestion.blocks.map((id) => ["Blocks", id]),
+  ];
+  const isEmpty = !suggestion.verdict && !links.length && !suggestion.tags.length && suggestion.priority === null;
+  return html`
+    <div class="panel stack suggestion" role="group" aria-label="Suggestion">
+      <span class="muted">${model ? `Suggested by ${model}` : "Suggested without a model"}</span>
+      ${
+        isEmpty
+          ? html`
+              <p>Nothing on the board suggests a change.</p>
+            `
+          : html`
+              <${Suggested} suggestion=${suggestion} />
+            `
+      }
+      ${
+        reason &&
+        html`
+          <p class="wrap">
+            ${unmasked(reason.replace(/\bt_[0-9a-f]{8}\b/g, (id) => (titles[id] ? `“${titles[id]}”` : "another card")))}
+          </p>
+        `
+      }
+      ${links.map(
+        ([relation, id]) => html`
+          <p class="wrap">
+            ${relation}
+            <a ...${linkProps({ task: id })}>${titles[id] ?? "a deleted card"}</a>
+          </p>
+        `,
+      )}
+      ${
+        questions.length > 0 &&
+        html`
+          <ul class="questions">
+            ${questions.map(
+              (question) => html`
+                <li class="wrap">${unmasked(question)}</li>
+              `,
+            )}
+          </ul>
+        `
+      }
+      ${
+        suggestion.is_outdated &&
+        html`
+          <p class="warning-text">
+            The card has changed since this was suggested, so it must be assessed again before you accept.
+          </p>
+        `
+      }
+      ${children}
+    </div>
+  `;
+}
+
+// Returns what was done to the card, or null after showing why nothing was.
+export async function decide(verb, id, more = {}, params = {}) {
+  const answer = await send("POST", `/triage/${verb}`, { ids: [id], ...more }, params);
+  if (answer?.refused[id]) toast(plainly(answer.refused[id], id), { failed: true });
+  return answer?.cards[0] ?? null;
+}
+
+export function CardSuggestion({ card: { task, suggestion } }) {
+  if (!suggestion) return null;
+  if (task.status === "archived" && suggestion.state === "accepted" && closes(suggestion))
+    return html`
+      <div class="panel comment row">
+        <span class="grow wrap">
+          ${
+            suggestion.duplicate_of
+              ? html`
+                  Closed as a duplicate of
+                  <a ...${linkProps({ task: suggestion.duplicate_of })}>
+                    ${suggestion.titles[suggestion.duplicate_of]}
+                  </a>
+                `
+              : "It was declined."
+          }
+        </span>
+        <${Button} icon=${icons.Undo2} onClick=${() => decide("undo", task.id)}>Take that back<//>
+      </div>
+    `;
+  if (task.status !== "triage" || suggestion.state !== "suggested") return null;
+  return html`
+    <${Suggestion} suggestion=${suggestion}>
+      <div class="row">
+        <${Button} primary disabled=${suggestion.is_outdated} onClick=${() => decide("accept", task.id)}>
+          ${closes(suggestion) ? "Close the card" : "Accept"}
+        <//>
+        <${Button} onClick=${() => decide("dismiss", task.id)}>${closes(suggestion) ? "Keep it" : "Dismiss"}<//>
+      </div>
+    <//>
+  `;
+}
+
+// A search of the board and the repository costs more than a card does, and its answer changes slowly.
+export const useRelated = (id) => useResource(taskPath(id, "/related"), { limit: MOST_RELATED }, { rest: 10_000 });
+
+export const LikelyDuplicate = ({ card }) =>
+  card.likely_duplicate &&
+  html`
+    <${Chip} tone="accent">Likely duplicate<//>
+  `;
+
+export function RelatedFiles({ files }) {
+  if (!files?.length) return null;
+  return html`
+    <${Section} title="Related files">
+      <ul>
+        ${files.map(
+          ({ path }) => html`
+            <li class="path">${unmasked(path)}</li>
+          `,
+        )}
+      </ul>
+    <//>
+  `;
+}
+
+export function Related({ card: { task, tile, graph } }) {
+  const related = useRelated(task.id).data;
+  // The drawer shows the card's own plan already.
+  const family = new Set([tile.root?.id, ...(graph?.nodes.map((node) => node.id) ?? [])]);
+  const cards = related?.cards.filter((one) => !family.has(one.id)) ?? [];
+  return html`
+    ${
+      cards.length > 0 &&
+      html`
+        <${Section} title="Related cards">
+          ${cards.map(
+            (one) => html`
+              <div key=${one.id}>
+                <${TaskLink} task=${one} />
+                <${LikelyDuplicate} card=${one} />
+              </div>
+            `,
+          )}
+        <//>
+      `
+    }
+    <${RelatedFiles} files=${related?.files} />
+  `;
+}
