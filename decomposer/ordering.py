@@ -17,7 +17,7 @@ from prompts.model import Model, Prompt, Reply, Similarity
 from prompts.render import examples, render
 from specifier.card import Card
 from specifier.requirements import listed, share_in, statements, terms
-from specifier.wording import likeness
+from specifier.wording import likeness, terms_in_order
 
 _CONDITION = re.compile(
     r"\b(?P<word>before|once|after|when|until|as soon as|but first|which needs|depends on)\b(?P<clause>[^,;.]*)", re.I
@@ -106,9 +106,11 @@ def _comes_first(model: Model, card: Card, *jobs: str) -> str:
     shown = examples(
         "first.examples.toml", lambda case: render("first.request.md", text=case["card"], jobs=case["jobs"])
     )
-    prompt = Prompt(render("first.system.md"), render("first.request.md", text=card.text, jobs=jobs), shown)
-    either: Any = Literal[jobs]
-    return model.ask(prompt, create_model("First", __base__=First, first=(either, ...))).first
+    # A job that still holds its condition names both jobs, and the model takes it for either.
+    bare = {_CONDITION.sub("", job).strip(" ,") or job: job for job in jobs}
+    prompt = Prompt(render("first.system.md"), render("first.request.md", text=card.text, jobs=list(bare)), shown)
+    either: Any = Literal[tuple(bare)]
+    return bare[model.ask(prompt, create_model("First", __base__=First, first=(either, ...))).first]
 
 
 def _suggested(card: Card, earlier: Sequence[str], job: str, similarity: Similarity | None) -> list[int]:
@@ -122,11 +124,18 @@ def _suggested(card: Card, earlier: Sequence[str], job: str, similarity: Similar
     closeness = similarity(job, earlier) if similarity else [0.0] * len(earlier)
     lead = _introducing_words(card, earlier[-1], job)
     related = [i for i, other in enumerate(earlier) if closeness[i] >= _SAME_SUBJECT or _subject(other) & _subject(job)]
+    related = [i for i in related if not _are_siblings(earlier[i], job)]
     is_sequence = listed(Card(card.title)) or _NUMBERED.search(card.body)
     follows = is_sequence or _FOLLOWS.search(lead) or _POINTS_BACK.search(job)
     if related and (follows or not _APART.search(lead)):
         return [max(related, key=lambda i: closeness[i] + _RECENCY * i)]
     return [len(earlier) - 1] if follows else []
+
+
+def _are_siblings(one: str, other: str) -> bool:
+    """Whether two jobs do the same to different things of a kind, as "Fix the cart test" and "Fix the map test" do."""
+    first, second = terms_in_order(one), terms_in_order(other)
+    return len(first) == len(second) == 3 and first[::2] == second[::2]
 
 
 def _subject(job: str) -> frozenset[str]:

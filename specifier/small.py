@@ -36,7 +36,8 @@ RISK_OF = {
     "send": "sends_outside",
     "cancel": "irreversible",
 }
-_MOST_RISK_REQUESTS = 8
+_MOST_RISK_REQUESTS = 12
+_LATER_ACT = re.compile(r"\b(?:and|then) (?!then )(?=(\S+ \S.*))")
 
 # Limits in the schema, which stop a small model from writing without end.
 _SHORT: dict[str, Any] = {"type": "string", "maxLength": 300}
@@ -76,8 +77,10 @@ def act_of(model: Model, job: str) -> str:
 
 def risk_of(model: Model, sentences: Sequence[str]) -> str:
     """The first risk in these sentences, or "" if they have none. Many sentences are asked about in groups."""
-    size = ceil(len(sentences) / _MOST_RISK_REQUESTS) or 1
-    groups = (" ".join(sentences[start : start + size]) for start in range(0, len(sentences), size))
+    # The model judges a sentence by its first verb, so what follows "and" or "then" is asked about again.
+    parts = [part for sentence in sentences for part in [sentence, *_LATER_ACT.findall(sentence)]]
+    size = ceil(len(parts) / _MOST_RISK_REQUESTS) or 1
+    groups = (" ".join(parts[start : start + size]) for start in range(0, len(parts), size))
     return next(filter(None, (RISK_OF.get(act_of(model, group)) for group in groups)), "")
 
 

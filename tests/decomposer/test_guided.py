@@ -199,9 +199,14 @@ def test_a_prerequisite_may_come_later_on_the_card(title):
     assert shape(planned(Card(title), model)) == [("backend",), ("writer", "t1")]
 
 
+def test_two_things_of_a_kind_do_not_wait_for_each_other():
+    jobs = ["Fix the refund API", "Fix the search API"]
+    assert shape(planned(Card(". ".join(jobs)), Encoded(*jobs))) == [("backend",)] * 2
+
+
 def test_words_alone_do_not_reverse_the_models_order():
     jobs = ["Fix the API error after refunds", "Write documentation on refunds"]
-    plan = planned(Card(". ".join(jobs)), Encoded(*jobs, first=jobs[0]))
+    plan = planned(Card(". ".join(jobs)), Encoded(*jobs, first="Fix the API error"))
     assert shape(plan) == [("backend",), ("writer",)]
 
 

@@ -41,6 +41,29 @@ def test_a_vague_card_stays_whole_and_a_german_one_gets_a_plan(triago, tmp_path)
     assert "too alike to route between: docs, writer" in " ".join(triago("doctor", "--offline").out.split())
 
 
+def test_no_rule_loses_or_reverses_work_and_a_risky_card_waits(triago):
+    # One command plans them all, so that the model is loaded once.
+    pages, refunds, formats, table = (
+        triago.card(title)
+        for title in (
+            "Add an invoices page. Add a budget page. Write a help article.",
+            "Write the documentation once the refund API is built. Build the refund API.",
+            "Convert CSV to JSON. Then convert JSON to CSV",
+            "Drop the production orders table",
+        )
+    )
+    outcomes = {one["task_id"]: one for one in map(json.loads, triago("decompose", "--all", "--json").out.splitlines())}
+
+    def tasks_of(card):
+        return [triago.task(task_id) for task_id in outcomes[card]["child_ids"] or [card]]
+
+    assert all(any(word in task["title"] for task in tasks_of(pages)) for word in ("invoices", "budget", "help"))
+    assert {task["assignee"]: task["status"] for task in tasks_of(refunds)} == {"backend": "ready", "writer": "todo"}
+    assert all(any(job in task["title"] for task in tasks_of(formats)) for job in ("CSV to JSON", "JSON to CSV"))
+    assert "Left out" not in triago("show", formats).out
+    assert (triago.status(table), "deletes data" in outcomes[table]["reason"]) == ("triage", True)
+
+
 def test_the_deadline_stops_the_model_but_does_not_count_loading(triago):
     triago("config", "set", "auxiliary.triage_specifier.timeout", "2")
     card = triago.card("Long", "--body", "Read all of this first. " * 800)

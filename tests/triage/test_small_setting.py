@@ -23,10 +23,10 @@ def test_it_is_guided_and_a_risky_job_waits(triago, small):
 
 
 def test_its_spec_is_asked_about_risk_a_sentence_at_a_time(triago, small):
-    small.says(SPEC, {"act": "code"}, {"act": "send"})
-    card = triago.card("Fix the invoice", "--body", "Mail it to the customer.")
+    small.says(SPEC, {"act": "code"}, {"act": "code"}, {"act": "send"})
+    card = triago.card("Fix the invoice", "--body", "Print it and mail it to the customer.")
     assert "sends outside" in triago("specify", card, "--json").json["reason"]
-    assert small.requests[-1]["messages"][-1]["content"] == "Job: Mail it to the customer."
+    assert small.requests[-1]["messages"][-1]["content"] == "Job: mail it to the customer."
 
 
 def test_it_needs_no_language_detector(triago, small, monkeypatch):
