@@ -201,7 +201,7 @@ def test_a_prerequisite_may_come_later_on_the_card(title):
 
 def test_two_things_of_a_kind_do_not_wait_for_each_other():
     jobs = ["Fix the refund API", "Fix the search API"]
-    assert shape(planned(Card(". ".join(jobs)), Encoded(*jobs))) == [("backend",)] * 2
+    assert [task.needs for task in planned(Card("Two bugs", ". ".join(jobs)), Encoded(*jobs)).tasks] == [(), ()]
 
 
 def test_words_alone_do_not_reverse_the_models_order():
