@@ -5,13 +5,16 @@ version that it holds. With a plain table, a ranking depends only on the commit 
 """
 
 import os
+import struct
 import time
-from collections.abc import Callable, Iterable, Mapping
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import apsw
 
@@ -19,18 +22,19 @@ T = TypeVar("T")
 
 # Raise this when the tables change, or what is taken from a file. It is in the file's name, so that two versions of
 # Triago can share a home.
-_FORMAT = 1
+_FORMAT = 2
 _UNUSED_SECONDS = 30 * 24 * 3600
 _SPARE_VERSIONS = 200
+_MOST_PENDING_TERMS = 500_000
 
 _SETTINGS = "PRAGMA cache_size = -65536; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL"
 _TABLES = """
 CREATE TABLE IF NOT EXISTS files (
     id INTEGER PRIMARY KEY, path BLOB NOT NULL, version TEXT NOT NULL, kind TEXT NOT NULL, length INTEGER NOT NULL
 );
-CREATE TABLE IF NOT EXISTS terms (
-    term TEXT NOT NULL, file INTEGER NOT NULL, count INTEGER NOT NULL, PRIMARY KEY (term, file)
-) WITHOUT ROWID;
+-- A row holds pairs of numbers, a file's id and a count, for many files. A row for each pair takes far longer to write.
+CREATE TABLE IF NOT EXISTS terms (term TEXT NOT NULL, pairs BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS terms_by_term ON terms (term);
 """
 
 
@@ -45,6 +49,7 @@ class IndexedFile(NamedTuple):
 class CodeIndex:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
+        self._pending: dict[str, array[int]] = defaultdict(lambda: array("I"))
         porter = connection.fts5_tokenizer("porter", ["unicode61"])
 
         def stem(word: str) -> str:
@@ -67,21 +72,42 @@ class CodeIndex:
         sql = "INSERT INTO files (path, version, kind, length) VALUES (?, ?, ?, ?)"
         self._connection.execute(sql, (os.fsencode(path), version, kind, length))
         file_id = self._connection.last_insert_rowid()
-        rows = [(term, file_id, count) for term, count in terms.items()]
-        self._connection.executemany("INSERT INTO terms VALUES (?, ?, ?)", rows)
+        for term, count in terms.items():
+            self._pending[term].extend((file_id, count))
+        if len(self._pending) > _MOST_PENDING_TERMS:
+            self._write_pending()
         return IndexedFile(file_id, path, kind, length)
 
-    def counts(self, term: str) -> list[tuple[int, int]]:
-        """How often each version of a file holds the term, by the file's id."""
-        return list(self._connection.execute("SELECT file, count FROM terms WHERE term = ?", (term,)))
+    def finish_adding(self, current: Iterable[IndexedFile]) -> None:
+        """Call this after the last `add`. Other versions are forgotten once they outnumber the `current` ones.
 
-    def prune(self, current: Iterable[IndexedFile]) -> None:
-        """Forget other versions, once they outnumber the current ones. That is rare, because it scans every term."""
+        That is rare, because it rewrites every term.
+        """
+        self._write_pending()
         kept = {file.id for file in current}
         others = [row for row in self._connection.execute("SELECT id FROM files") if row[0] not in kept]
         if len(others) > len(kept) + _SPARE_VERSIONS:
+            for term, pairs in self._connection.execute("SELECT term, pairs FROM terms"):
+                for pair in _unpacked(pairs):
+                    if pair[0] in kept:
+                        self._pending[term].extend(pair)
             self._connection.executemany("DELETE FROM files WHERE id = ?", others)
-            self._connection.execute("DELETE FROM terms WHERE file NOT IN (SELECT id FROM files)")
+            self._connection.execute("DELETE FROM terms")
+            self._write_pending()
+
+    def counts(self, term: str) -> Iterator[tuple[int, int]]:
+        """How often each version of a file holds the term, by the file's id."""
+        for (pairs,) in self._connection.execute("SELECT pairs FROM terms WHERE term = ?", (term,)).fetchall():
+            yield from _unpacked(pairs)
+
+    def _write_pending(self) -> None:
+        rows = ((term, self._pending[term].tobytes()) for term in sorted(self._pending))
+        self._connection.executemany("INSERT INTO terms VALUES (?, ?)", rows)
+        self._pending.clear()
+
+
+def _unpacked(pairs: Any) -> Iterator[tuple[int, int]]:
+    return struct.iter_unpack("II", pairs)
 
 
 def with_index(folder: Path, repository: str, work: Callable[[CodeIndex], T], *, wait_seconds: int) -> T:
@@ -93,7 +119,7 @@ def with_index(folder: Path, repository: str, work: Callable[[CodeIndex], T], *,
     with suppress(OSError, apsw.Error):
         try:
             return _in_transaction(_opened(path), work, wait_seconds)
-        except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError):
+        except (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, struct.error):
             path.unlink(missing_ok=True)
             return _in_transaction(_opened(path), work, wait_seconds)
     return _in_transaction(apsw.Connection(""), work, wait_seconds)

@@ -246,7 +246,7 @@ def _updated(index: CodeIndex, tracked: TrackedFiles, terms: _Terms, most_read: 
             found, length = terms.of_file(path, text) if text is not None and kind != Kind.UNREAD else ({}, 0)
             files[path] = index.add(path, versions[path], kind, length, found)
         files |= {path: index.add(path, versions[path], Kind.UNREAD, 0, {}) for path in new if path not in files}
-        index.prune(files.values())
+        index.finish_adding(files.values())
     return list(files.values())
 
 

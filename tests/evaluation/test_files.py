@@ -1,0 +1,35 @@
+"""Measuring the search for a card's files."""
+
+import json
+import zipfile
+
+import pytest
+
+from orchestrator.errors import InvalidInput
+from orchestrator.evaluation.files import files_report
+
+
+def report_on(folder, *cases):
+    lines = [json.dumps({"id": f"c{number}", "title": "Coupons", **case}) for number, case in enumerate(cases)]
+    (folder / "cases.jsonl").write_text("\n".join(lines))
+    return files_report(folder / "cases.jsonl", None, folder, lambda done, total: None)
+
+
+def test_wheels_and_repositories_are_searched_outside_the_home(tmp_path, repository, home):
+    with zipfile.ZipFile(tmp_path / "my_shop-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("shop/coupons.py", "def coupon(): ...")
+        wheel.writestr("shop/cart.py", "coupon()")
+    in_wheel = [{"wheel": "My-Shop==1.0", "file": f"shop/{name}.py"} for name in ("coupons", "cart", "other")]
+    report = report_on(tmp_path, *in_wheel, {"title": "hello", "repository": "repository", "file": "README"})
+    assert report["ranks"] == {"c0": 1, "c1": 2, "c2": None, "c3": 1}
+    assert (report["first"], report["in_first_five"], report["in_first_ten"]) == (0.5, 0.75, 0.75)
+    assert not home.exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [({"wheel": "shop==2"}, "pip download"), ({"repository": "gone"}, "no folder"), ({}, "either a wheel or")],
+)
+def test_missing_code_is_named(tmp_path, code, advice):
+    with pytest.raises(InvalidInput, match=f"line 1: .*{advice}"):
+        report_on(tmp_path, {"file": "a.py", **code})
