@@ -4,7 +4,7 @@ The direct strategy, which is here, asks for the whole plan in one request. guid
 what each does differently for a small model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -14,14 +14,16 @@ from decomposer import graph, small
 from decomposer.guided import draft_guided
 from decomposer.matching import Precedent, mentions, shortlist, shortlist_notes
 from decomposer.paths import checking_paths
-from decomposer.plan import Plan
+from decomposer.plan import Plan, PlanTask
 from decomposer.routing import routable, route
-from decomposer.schema import MAX_QUESTIONS, Draft, RosterDraft, draft_schema
+from decomposer.schema import MAX_QUESTIONS, Draft, Offer, RosterDraft, draft_schema
 from profiles.profile import Profile
-from prompts.model import Model
+from prompts.model import Model, Prompt
 from prompts.render import render
 from specifier.card import Card
 from specifier.prompt import prompt_for
+
+NOBODY = "nobody"
 
 
 def decompose(
@@ -35,8 +37,14 @@ def decompose(
     owner: str | None,
     fallback: str,
     precedents: Sequence[Precedent] = (),
+    depth: int = 1,
+    earlier: Sequence[PlanTask] = (),
 ) -> Plan:
-    """Plan a card. `owner` is the card's own assignee. `fallback` gets any task whose assignee is unknown."""
+    """Plan a card's first level. With a `depth` over 1, the model may mark tasks as epics, for epics.py to plan.
+
+    `owner` is the card's own assignee. `fallback` gets any task whose assignee is unknown. `earlier` holds the tasks of
+    the proposal that the card's feedback is about.
+    """
     # Feedback is about the plan as a whole, so it needs the direct strategy, which shows the whole plan.
     if strategy == "guided" and not card.feedback:
         draft, notes = (
@@ -47,22 +55,42 @@ def decompose(
     else:
         proposed = [profile.name for profile in roster if f'"assignee": "{profile.name}"' in card.proposal]
         team = shortlist(model.similarity, card, roster, keep=[fallback, *filter(None, [owner]), *proposed])
-        draft, notes = draft_plan(model, card, team, max_tasks, may_ask=may_ask), shortlist_notes(team, roster)
+        draft = draft_plan(model, card, team, max_tasks, may_ask=may_ask, depth=depth, earlier=earlier)
+        notes = shortlist_notes(team, roster)
     plan = route(draft, card, roster, owner=owner, fallback=fallback)
-    return plan.model_copy(update={"notes": (*plan.notes, *notes)})
+    return plan.model_copy(update={"notes": (*plan.notes, *notes), "depth": depth})
 
 
-def draft_plan(model: Model, card: Card, roster: Sequence[Profile], max_tasks: int, *, may_ask: bool = True) -> Draft:
+def draft_plan(
+    model: Model,
+    card: Card,
+    roster: Sequence[Profile],
+    max_tasks: int,
+    *,
+    may_ask: bool = True,
+    depth: int = 1,
+    earlier: Sequence[PlanTask] = (),
+) -> Draft:
     if model.small:
         return small.draft_direct(model, card, roster, max_tasks, _plan_request)
     names = routable(roster)
-    system = render(
-        "decompose.system.md", max_tasks=max_tasks, max_questions=MAX_QUESTIONS if may_ask else 0, small=False
-    )
-    prompt = prompt_for(card, system, lambda shown: _plan_request(shown, roster))
+    offer = Offer(depth, any(task.part_of for task in earlier), card.requirements)
     # Feedback is newer than the card, so it may overrule the card's @mentions.
     mentioned = [] if card.feedback else mentions(card, names)
-    return model.ask(prompt, checking_paths(draft_schema(names, mentioned, max_tasks, may_ask=may_ask), card.tracked))
+    schema = draft_schema(names, mentioned, max_tasks, may_ask=may_ask, offer=offer, earlier=earlier)
+    return model.ask(plan_prompt(card, roster, max_tasks, offer, may_ask=may_ask), checking_paths(schema, card.tracked))
+
+
+def plan_prompt(card: Card, roster: Sequence[Profile], max_tasks: int, offer: Offer, *, may_ask: bool) -> Prompt:
+    limits = {"max_tasks": max_tasks, "max_questions": MAX_QUESTIONS if may_ask else 0}
+    system = render("decompose.system.md", **limits, may_mark_epics=offer.levels > 1, small=False)
+    return _prompt(card, system, lambda shown: _plan_request(shown, roster), max_tasks, offer)
+
+
+def _prompt(card: Card, system: str, request: Callable[[Card], str], max_tasks: int, offer: Offer) -> Prompt:
+    # This is added here and not by an include, so that a user's own copy of a template can plan a document too.
+    more = render("tree.request.md", offer=offer, max_tasks=max_tasks)
+    return prompt_for(card, system, lambda shown: f"{request(shown)}\n\n{more}".strip())
 
 
 def _plan_request(card: Card, roster: Sequence[Profile], language: str = "") -> str:
@@ -87,6 +115,23 @@ class SubtaskState:
     is_fixed: bool
     # Its result, or its failures and comments.
     report: str = ""
+    # The key of its epic. Empty if it is directly under the root.
+    part_of: str = ""
+    # From the plan that made it.
+    risk: str = ""
+    paths: tuple[str, ...] = ()
+    new_paths: tuple[str, ...] = ()
+
+    @property
+    def takes_tasks(self) -> bool:
+        """Whether a new plan may give it tasks of its own. An epic that is under way is fixed, but takes them."""
+        return self.status not in ("running", "done", "archived")
+
+    @property
+    def as_planned(self) -> PlanTask:
+        names = ("key", "title", "body", "needs", "part_of", "risk", "paths", "new_paths")
+        same = {name: getattr(self, name) for name in names}
+        return PlanTask(**same, assignee=None if self.assignee == NOBODY else self.assignee)
 
 
 def draft_replan(
@@ -97,11 +142,15 @@ def draft_replan(
     def request(shown: Card) -> str:
         return render("replan.request.md", roster=team, card=shown, standing=standing)
 
-    prompt = prompt_for(card, render("replan.system.md", max_tasks=max_tasks), request)
-    return model.ask(prompt, checking_paths(replan_schema(routable(team), standing, max_tasks), card.tracked))
+    offer = Offer(1, any(task.part_of for task in standing), () if model.small else card.requirements)
+    prompt = _prompt(card, render("replan.system.md", max_tasks=max_tasks), request, max_tasks, offer)
+    return model.ask(prompt, checking_paths(replan_schema(routable(team), standing, max_tasks, offer), card.tracked))
 
 
-def replan_schema(names: Sequence[str], standing: Sequence[SubtaskState], max_tasks: int) -> type[Draft]:
+def replan_schema(
+    names: Sequence[str], standing: Sequence[SubtaskState], max_tasks: int, offer: Offer, *, is_whole: bool = False
+) -> type[Draft]:
+    """With `is_whole`, the reply lists every open task that is to stay, at any level."""
     fixed = {task.key.casefold(): task for task in standing if task.is_fixed}
 
     class Plan(RosterDraft):
@@ -109,6 +158,7 @@ def replan_schema(names: Sequence[str], standing: Sequence[SubtaskState], max_ta
         def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
             task["assignee"]["enum"] = list(names)
             del plan["questions"], plan["only_mentioned"]
+            offer.adapt(plan, task)
 
         @model_validator(mode="after")
         def _can_run(self) -> Self:
@@ -121,8 +171,15 @@ def replan_schema(names: Sequence[str], standing: Sequence[SubtaskState], max_ta
                 != (fixed[task.key.casefold()].title, fixed[task.key.casefold()].body.strip())
             ]
             self.tasks = [task for task in self.tasks if task not in repeated]
-            settled = [replace(task, needs=()) for task in fixed.values()]
-            found += graph.faults(self.tasks, max_tasks, settled)
+            if not is_whole:
+                self.keep_unlisted([task.as_planned for task in standing], [task.key for task in fixed.values()])
+            found += [
+                f"'{epic.key}' is {epic.status}, so '{task.key}' cannot be a part of it"
+                for task in self.tasks
+                if (epic := fixed.get(task.part_of.casefold())) and not epic.takes_tasks
+            ]
+            settled = [task if task.takes_tasks else replace(task, needs=()) for task in fixed.values()]
+            found += offer.faults(self) + graph.faults(self.tasks, max_tasks, settled, self.kept)
             if self.questions:
                 found.append("give tasks, not questions")
             if found:

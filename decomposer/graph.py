@@ -1,9 +1,13 @@
-"""Checks that tasks and their needs form a graph that can run."""
+"""Checks that tasks and their needs form a graph that can run, and reads the tree that epics make of them.
+
+An epic waits for the tasks that are part of it, and those wait for whatever the epic needs.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 
 class Linked(Protocol):
@@ -13,22 +17,105 @@ class Linked(Protocol):
     def needs(self) -> Sequence[str]: ...
 
 
-class Node(Linked, Protocol):
+class Nested(Linked, Protocol):
+    @property
+    def part_of(self) -> str:
+        """The key of its epic. Empty at the top."""
+
+
+class Node(Nested, Protocol):
     @property
     def title(self) -> str: ...
 
 
-def faults(tasks: Sequence[Node], max_tasks: int, settled: Sequence[Node] = ()) -> list[str]:
+NestedT = TypeVar("NestedT", bound=Nested)
+
+
+def faults(tasks: Sequence[Node], max_tasks: int, settled: Sequence[Node] = (), kept: Sequence[Node] = ()) -> list[str]:
     """Everything that is wrong with the graph, in words that a model can act on. Letter case is ignored.
 
-    `settled` holds tasks from an earlier plan, which these tasks may depend on.
+    `settled` and `kept` hold tasks from an earlier plan, which these tasks may depend on. What the kept ones need must
+    still be there.
     """
-    if len(tasks) > max_tasks:
-        return [f"too many tasks: there are {len(tasks)} and the limit is {max_tasks}, so merge some"]
-    return link_faults(tasks, settled) + [
+    levels = children(tasks)
+    if (most := max(map(len, levels.values()), default=0)) > max_tasks:
+        return [f"too many tasks: there are {most} and the limit is {max_tasks}, so merge some"]
+    return (link_faults([*tasks, *kept], settled) or _tree_faults([*settled, *kept, *tasks])) + [
         f"duplicate task '{title}': drop the repeat, or give each its own title"
-        for title in repeated(task.title for task in tasks)
+        for level in levels.values()
+        for title in repeated(task.title for task in level)
     ]
+
+
+def children(tasks: Iterable[NestedT]) -> dict[str, list[NestedT]]:
+    """The tasks of each epic that has any. Those at the top are under the empty key."""
+    found: dict[str, list[NestedT]] = {}
+    for task in tasks:
+        found.setdefault(task.part_of, []).append(task)
+    return found
+
+
+def ancestors(tasks: Sequence[Nested]) -> dict[str, list[str]]:
+    """For each task, the keys of the epics above it that are among the tasks, nearest first."""
+    epic_of, found = {task.key: task.part_of for task in tasks}, dict[str, list[str]]()
+    for task in tasks:
+        chain = [task.key]
+        while (epic := epic_of[chain[-1]]) in epic_of and epic not in chain:
+            chain.append(epic)
+        found[task.key] = chain[1:]
+    return found
+
+
+def in_tree_order(tasks: Sequence[NestedT]) -> list[NestedT]:
+    """The tasks, with each epic followed by its own."""
+    above, position = ancestors(tasks), {task.key: index for index, task in enumerate(tasks)}
+    return sorted(tasks, key=lambda task: [position[key] for key in [*reversed(above[task.key]), task.key]])
+
+
+def inherited_needs(tasks: Sequence[Nested]) -> dict[str, list[str]]:
+    """What each task needs, together with what the epics above it need."""
+    own = {task.key: task.needs for task in tasks}
+    return {
+        key: list(dict.fromkeys(need for one in [key, *above] for need in own[one]))
+        for key, above in ancestors(tasks).items()
+    }
+
+
+def waits(tasks: Sequence[Nested]) -> dict[str, list[str]]:
+    """Everything that each task waits for."""
+    parts = children(tasks)
+    return {key: [*needs, *(task.key for task in parts.get(key, ()))] for key, needs in inherited_needs(tasks).items()}
+
+
+@dataclass(frozen=True)
+class _Folded:
+    key: str
+    needs: list[str]
+    part_of: str
+
+
+def _tree_faults(tasks: Sequence[Nested]) -> list[str]:
+    folded = [_Folded(t.key.casefold(), [need.casefold() for need in t.needs], t.part_of.casefold()) for t in tasks]
+    above = ancestors(folded)
+    found = [f"task '{t.key}' is part of unknown key '{t.part_of}'" for t in folded if t.part_of not in ("", *above)]
+    found += [
+        f"task '{task.key}' needs '{need}', which it is a part of: an epic waits for its tasks, so drop that need"
+        for task in folded
+        for need in task.needs
+        if need in above[task.key]
+    ]
+    found += [
+        f"epic '{task.key}' needs its own task '{need}': it waits for that anyway, so drop that need"
+        for task in folded
+        for need in task.needs
+        if task.key in above.get(need, ())
+    ]
+    try:
+        stages(waits(folded))
+    except CycleError as error:
+        cycle = " waits for ".join(reversed(error.args[1]))
+        return found or [f"dependency cycle: {cycle} (an epic waits for its tasks, and they for what it needs)"]
+    return found
 
 
 def link_faults(tasks: Sequence[Linked], settled: Sequence[Linked] = ()) -> list[str]:

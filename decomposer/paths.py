@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, model_validator
 
-from decomposer.graph import stages
+from decomposer.graph import children, stages, waits
 from decomposer.plan import PlanTask
 from prompts.model import Points
 
@@ -78,9 +78,10 @@ def overlap_notes(tasks: Sequence[PlanTask]) -> list[str]:
     by_key = {task.key: task for task in tasks}
     before: dict[str, set[str]] = {}
     listed_by = defaultdict(list)
-    for key in (key for stage in stages({task.key: task.needs for task in tasks}) for key in stage):
-        before[key] = {one for need in by_key[key].needs for one in (need, *before.get(need, ()))}
-        for path in dict.fromkeys([*by_key[key].paths, *by_key[key].new_paths]):
+    needs, epics = waits(tasks), children(tasks)
+    for key in (key for stage in stages(needs) for key in stage):
+        before[key] = {one for need in needs[key] for one in (need, *before.get(need, ()))}
+        for path in () if key in epics else dict.fromkeys([*by_key[key].paths, *by_key[key].new_paths]):
             listed_by[path].append(key)
     shared = defaultdict(list)
     for path, keys in listed_by.items():

@@ -3,7 +3,8 @@
 import difflib
 import json
 from collections.abc import Sequence
-from typing import Any
+from operator import attrgetter
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -22,6 +23,22 @@ class PlanTask(BaseModel):
     reason: str = ""
     # Why the task cannot be undone, such as "deploys". Empty if it can be.
     risk: str = ""
+    # Whether the model found it too large for one agent. It may have no tasks of its own all the same.
+    epic: bool = False
+    # The key of the epic that it belongs to. Empty at the top.
+    part_of: str = ""
+
+
+class Coverage(BaseModel):
+    """What became of one requirement of a document."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    text: str
+    status: Literal["quoted", "alike", "set_aside", "gap"]
+    # The keys of the tasks that have it.
+    tasks: tuple[str, ...] = ()
 
 
 class Plan(BaseModel):
@@ -39,6 +56,15 @@ class Plan(BaseModel):
     owner: str | None = None
     # Whether the model gave every task a risk, if only "none".
     is_risk_assessed: bool = False
+    # How many levels were asked for.
+    depth: int = 1
+    requirements: tuple[Coverage, ...] = ()
+    # The lines of the document that the model found to ask for no work.
+    set_aside: tuple[str, ...] = ()
+
+    @property
+    def is_tree(self) -> bool:
+        return any(task.part_of for task in self.tasks)
 
     @property
     def fans_out(self) -> bool:
@@ -48,10 +74,14 @@ class Plan(BaseModel):
 def as_document(plan: Plan) -> dict[str, Any]:
     """The plan for a person to edit. It has the shape of a model's reply, so that it can pass the same checks."""
 
+    epics = {task.part_of for task in plan.tasks}
+
     def fields(task: PlanTask) -> dict[str, Any]:
         always = {"key": task.key, "title": task.title, "assignee": task.assignee, "needs": list(task.needs)}
         always |= {name: list(value) for name in ("paths", "new_paths") if (value := getattr(task, name))}
-        return always | {name: value for name in ("risk", "reason", "body") if (value := getattr(task, name))}
+        epic = {"epic": True} if task.epic or task.key in epics else {}
+        optional = ("part_of", "risk", "reason", "body")
+        return always | epic | {name: value for name in optional if (value := getattr(task, name))}
 
     return {"rationale": plan.rationale, "tasks": [fields(task) for task in plan.tasks]}
 
@@ -62,13 +92,14 @@ def as_text(plan: Plan) -> str:
 
 def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only: bool = False) -> list[str]:
     """Describe the changes: + starts the line of a new task, - of a dropped one, and ~ of a changed one."""
-    earlier = _paired(old, new, ("key",) if by_key_only else ("title", "key"))
+    earlier = _paired(old, new, [("key",)] if by_key_only else [("title", "part_of"), ("title",), ("key",)])
     titles = {id(tasks): {task.key: task.title for task in tasks} for tasks in (old, new)}
     lines = []
     for task in new:
         before = earlier.get(task.key)
         if before is None:
-            lines.append(f"+ {task.title} [{task.assignee or 'unassigned'}]")
+            within = f" in {titles[id(new)].get(task.part_of, task.part_of)}" if task.part_of else ""
+            lines.append(f"+ {task.title} [{task.assignee or 'unassigned'}]{within}")
             continue
         waits = [
             sorted(titles[id(tasks)].get(key, key) for key in one.needs) for tasks, one in ((old, before), (new, task))
@@ -76,6 +107,8 @@ def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only:
         pairs = {"title": (before.title, task.title), "assignee": (before.assignee, task.assignee)}
         pairs |= {"risk": (before.risk, task.risk), "waits for": ("; ".join(waits[0]), "; ".join(waits[1]))}
         pairs["paths"] = (", ".join(before.paths + before.new_paths), ", ".join(task.paths + task.new_paths))
+        epics = [titles[id(tasks)].get(one.part_of, one.part_of) for tasks, one in ((old, before), (new, task))]
+        pairs |= {"part of": (epics[0], epics[1])} if before.part_of != task.part_of else {}
         changes = [
             f"    {name}: {was or 'none'} -> {now or 'none'}" for name, (was, now) in pairs.items() if was != now
         ]
@@ -86,12 +119,12 @@ def difference(old: Sequence[PlanTask], new: Sequence[PlanTask], *, by_key_only:
     return lines + [f"- {task.title}" for task in old if task not in earlier.values()]
 
 
-def _paired(old: Sequence[PlanTask], new: Sequence[PlanTask], fields: Sequence[str]) -> dict[str, PlanTask]:
+def _paired(old: Sequence[PlanTask], new: Sequence[PlanTask], fields: Sequence[tuple[str, ...]]) -> dict[str, PlanTask]:
     """Map each new task's key to its earlier version. Tasks are matched by each of `fields` in turn."""
     left, paired = list(old), dict[str, PlanTask]()
-    for field in fields:
+    for values_of in (attrgetter(*names) for names in fields):
         for task in new:
-            match = next((one for one in left if getattr(one, field) == getattr(task, field)), None)
+            match = next((one for one in left if values_of(one) == values_of(task)), None)
             if match and task.key not in paired:
                 left.remove(match)
                 paired[task.key] = match

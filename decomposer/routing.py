@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from decomposer import graph
+from decomposer.coverage import with_quotes
 from decomposer.matching import mentions, unknown_mentions
 from decomposer.plan import Plan, PlanTask
 from decomposer.schema import Draft, DraftTask, profile_name
 from profiles.profile import Profile
-from specifier.card import Card
+from specifier.card import Card, Requirement
 from specifier.requirements import listed, uncovered
 from specifier.spec import Spec, acceptance_section
 
@@ -23,7 +25,7 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
     `owner` is the card's own assignee. If the card is not split, the owner keeps it, unless a person gave feedback.
     """
     mentioned = mentions(card, routable(roster))
-    plan = assigned(draft, routable(roster), fallback)
+    plan = assigned(draft, routable(roster), fallback, requirements=card.requirements)
     tasks, notes = plan.tasks, [*_unusable_mentions(card, roster), *plan.notes]
     chosen = owner or _sole(draft.given_work(mentioned))
     if len(tasks) == 1 and chosen not in (None, tasks[0].assignee) and not card.feedback:
@@ -34,16 +36,24 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
         tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": NAMED}),)
     idle = [name for name in mentioned if tasks and all(task.assignee != name for task in tasks)]
     notes += [f"@{name} is named on the card, but has no task." for name in idle]
-    tasks = tuple(_with_reason(task, mentioned, roster) for task in tasks)
+    tasks = with_reasons(tasks, mentioned, roster)
     return plan.model_copy(update={"tasks": tasks, "notes": (*notes, *_gaps(card, tasks))})
 
 
-def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_keys: Sequence[str] = ()) -> Plan:
+def assigned(
+    draft: Draft,
+    names: Sequence[str],
+    fallback: str | None,
+    earlier_keys: Sequence[str] = (),
+    requirements: Sequence[Requirement] = (),
+) -> Plan:
     """The draft as a plan, with the letter case of names and keys corrected.
 
     A task whose assignee is not among `names` goes to `fallback`.
     """
     keys = {key.casefold(): key for key in [*(task.key for task in draft.tasks), *earlier_keys]}
+    keys |= {task.key.casefold(): task.key for task in draft.kept}
+    by_id = {one.id.casefold(): one for one in requirements}
     fallback_reason = "takes what has no known assignee" if fallback else ""
     tasks, notes = [], []
     for task in draft.tasks:
@@ -55,18 +65,24 @@ def assigned(draft: Draft, names: Sequence[str], fallback: str | None, earlier_k
             PlanTask(
                 key=keys[task.key.casefold()],
                 title=task.title,
-                body=_body(task),
+                body=with_quotes(_body(task), [by_id[one] for one in dict.fromkeys(map(str.casefold, task.covers))]),
                 assignee=profile_name(task.assignee) if is_known else fallback,
                 needs=tuple(dict.fromkeys(keys[need.casefold()] for need in task.needs)),
                 paths=tuple(task.paths),
                 new_paths=tuple(task.new_paths),
                 reason=task.reason if is_known else fallback_reason,
                 risk=task.risk or "",
+                epic=task.epic,
+                part_of=task.part_of and keys[task.part_of.casefold()],
             )
         )
+    for kept in draft.kept:
+        links = {"needs": tuple(keys[need.casefold()] for need in kept.needs)}
+        tasks.append(kept.model_copy(update=links | {"part_of": kept.part_of and keys[kept.part_of.casefold()]}))
     return Plan(
         rationale=draft.rationale,
-        tasks=tuple(tasks),
+        tasks=tuple(graph.in_tree_order(tasks)),
+        set_aside=tuple(by_id[one.casefold()].quote for one in draft.set_aside),
         questions=tuple(draft.questions),
         notes=tuple(notes),
         is_risk_assessed=all(task.risk is not None for task in draft.tasks),
@@ -95,8 +111,17 @@ def _unusable_mentions(card: Card, roster: Sequence[Profile]) -> list[str]:
 
 
 def _gaps(card: Card, tasks: Sequence[PlanTask]) -> list[str]:
-    missed = uncovered(listed(card), [f"{task.title}\n{task.body}" for task in tasks]) if tasks else []
+    # A document's gaps are known only once its epics are planned. coverage.py finds them.
+    if card.requirements or not tasks:
+        return []
+    missed = uncovered(listed(card), [f"{task.title}\n{task.body}" for task in tasks])
     return [f"No task seems to cover: {requirement}" for requirement in missed]
+
+
+def with_reasons(
+    tasks: Sequence[PlanTask], mentioned: Sequence[str], roster: Sequence[Profile]
+) -> tuple[PlanTask, ...]:
+    return tuple(_with_reason(task, mentioned, roster) for task in tasks)
 
 
 def _with_reason(task: PlanTask, mentioned: Sequence[str], roster: Sequence[Profile]) -> PlanTask:

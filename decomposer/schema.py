@@ -1,14 +1,17 @@
 """The reply that a model gives when it decomposes a card."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
-from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic import Field, GetJsonSchemaHandler, PrivateAttr, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer import graph
 from decomposer.paths import Paths
+from decomposer.plan import PlanTask
 from prompts.model import Line, Note, Points, Reply, Text
+from specifier.card import Requirement
 from specifier.spec import Risk, Title
 
 MAX_QUESTIONS = 3
@@ -25,6 +28,11 @@ class DraftTask(Reply):
     new_paths: Paths = Field(default_factory=list)
     reason: Note = Field(default_factory=str)
     risk: Risk = Field(default_factory=lambda: None)
+    # The description is for a model whose prompt is a user's own, and says nothing of epics.
+    epic: bool = Field(default_factory=bool, description="True only if it is far too large for one agent")
+    part_of: Note = Field(default_factory=str)
+    # The ids of the requirements that it meets.
+    covers: Points = Field(default_factory=list)
 
 
 class Draft(Reply):
@@ -33,10 +41,64 @@ class Draft(Reply):
     questions: Points = Field(default_factory=list)
     # Profiles that the card mentions without giving them work: "thanks @writer".
     only_mentioned: Points = Field(default_factory=list)
+    # The ids of the document's lines that ask for no work.
+    set_aside: Points = Field(default_factory=list)
+    _kept: list[PlanTask] = PrivateAttr(default_factory=list)
+
+    @property
+    def kept(self) -> list[PlanTask]:
+        """The tasks of an earlier plan that stay although the draft does not list them."""
+        return self._kept
+
+    def keep_unlisted(self, earlier: Sequence[PlanTask], fixed: Collection[str] = ()) -> None:
+        """Let a change to a tree leave out what stays the same, so that it costs no more than the change.
+
+        A task stays in its epic unless it is given another. An epic stays while a task is part of it. An epic's tasks
+        stay if none of them is listed. `fixed` holds the keys of tasks that stay in any case.
+        """
+        known = {task.key.casefold(): task for task in earlier}
+        for task in self.tasks:
+            if "part_of" not in task.model_fields_set and task.key.casefold() in known:
+                task.part_of = known[task.key.casefold()].part_of
+        listed = {task.key.casefold() for task in self.tasks}
+        changed = {task.part_of.casefold() for task in self.tasks}
+        changed |= {task.key.casefold() for task in self.tasks if "epic" in task.model_fields_set and not task.epic}
+        above = graph.ancestors(earlier)
+        epics = [known[key].key for key in changed - listed if key in known]
+        staying = {key.casefold() for key in [*fixed, *epics, *(one for epic in epics for one in above[epic])]}
+        for one in graph.in_tree_order(earlier):
+            if one.part_of.casefold() in (staying | listed) - changed:
+                staying.add(one.key.casefold())
+        self._kept = [one for key, one in known.items() if key in staying - listed and one.key not in fixed]
 
     def given_work(self, mentioned: Sequence[str]) -> list[str]:
         declined = set(map(profile_name, self.only_mentioned))
         return [name for name in mentioned if name not in declined]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Which of the fields for trees and documents a model is asked for. A plain card needs none."""
+
+    # How many levels the plan may still have.
+    levels: int = 1
+    # Whether the model is to change a plan that is a tree already.
+    has_tree: bool = False
+    requirements: Sequence[Requirement] = ()
+
+    def adapt(self, plan: dict[str, Any], task: dict[str, Any]) -> None:
+        if self.levels == 1:
+            del task["epic"]
+        if not self.has_tree:
+            del task["part_of"]
+        if not self.requirements:
+            del task["covers"], plan["set_aside"]
+
+    def faults(self, draft: Draft) -> list[str]:
+        known = {one.id.casefold() for one in self.requirements}
+        named = dict.fromkeys([*draft.set_aside, *(one for task in draft.tasks for one in task.covers)])
+        unknown = [one for one in named if one.casefold() not in known]
+        return [f"unknown requirement ids {', '.join(unknown)}: use only those that are listed"] if unknown else []
 
 
 class RosterDraft(Draft):
@@ -53,8 +115,16 @@ class RosterDraft(Draft):
         return schema
 
 
-def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int, *, may_ask: bool) -> type[RosterDraft]:
-    """The reply schema for one card.
+def draft_schema(
+    names: Sequence[str],
+    mentioned: Sequence[str],
+    max_tasks: int,
+    *,
+    may_ask: bool,
+    offer: Offer = Offer(),
+    earlier: Sequence[PlanTask] = (),
+) -> type[RosterDraft]:
+    """The reply schema for one card. `earlier` holds the tasks of the proposal that is being revised.
 
     An assignee that is not in `names` passes the check, because routing replaces it without another request.
     """
@@ -62,7 +132,11 @@ def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int,
     class Plan(RosterDraft):
         @model_validator(mode="after")
         def _can_run(self) -> Self:
-            found = _shape_faults(self, may_ask) + graph.faults(self.tasks, max_tasks)
+            self.keep_unlisted(_not_replaced(earlier, self))
+            found = _shape_faults(self, may_ask) + offer.faults(self)
+            found += graph.faults(self.tasks, max_tasks, kept=self.kept)
+            if not offer.has_tree and any(len(above) >= offer.levels for above in graph.ancestors(self.tasks).values()):
+                found.append("leave out part_of: give one level of tasks")
             found += [
                 f"the card gives work to @{name}, but no task has the assignee '{name}' "
                 "(if it gives none, list the name in only_mentioned)"
@@ -75,8 +149,17 @@ def draft_schema(names: Sequence[str], mentioned: Sequence[str], max_tasks: int,
         @classmethod
         def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
             task["assignee"]["enum"] = list(names)
+            offer.adapt(plan, task)
 
     return Plan
+
+
+def _not_replaced(earlier: Sequence[PlanTask], draft: Draft) -> list[PlanTask]:
+    """A model may give an epic's key to other work, which must not get that epic's tasks. The title tells."""
+    titles = {task.key.casefold(): task.title for task in draft.tasks}
+    replaced = {task.key for task in earlier if titles.get(task.key.casefold(), task.title) != task.title}
+    above = graph.ancestors(earlier)
+    return [task for task in earlier if task.key.casefold() in titles or replaced.isdisjoint(above[task.key])]
 
 
 def _shape_faults(draft: Draft, may_ask: bool) -> list[str]:

@@ -91,6 +91,7 @@ class KanbanSettings(_Section):
     # The agent that plans if no model is named. It is apart from `model` and `auxiliary`, which Hermes reads too.
     default_planner: str = ""
     max_plan_tasks: int = Field(default=12, ge=1, le=1000)
+    max_tree_tasks: int = Field(default=200, ge=1, le=1000)
     dispatch_in_gateway: bool = True
     auto_decompose: bool = True
     auto_decompose_per_tick: int = Field(default=3, ge=0)

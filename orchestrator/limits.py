@@ -11,6 +11,8 @@ MAX_METADATA_LEVELS = 100
 # For a project's set-up, and for a check whose task has no time limit.
 COMMAND_SECONDS = 1800
 MAX_NUMBER = 2**31 - 1
+# The levels of a plan.
+DEFAULT_DEPTH, MAX_DEPTH = 2, 5
 
 
 def check_text(what: str, text: str | None) -> None:

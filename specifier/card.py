@@ -20,6 +20,35 @@ class Prerequisite:
 
 
 @dataclass(frozen=True)
+class Sibling:
+    """A task of the plan that a card is a part of."""
+
+    title: str
+    body: str = ""
+    status: str = ""
+    # Set if the card's own tasks may need this one.
+    key: str = ""
+    needs: tuple[str, ...] = ()
+    # How many epics it lies under.
+    level: int = 0
+    # Whether it is the card itself.
+    is_own: bool = False
+
+
+@dataclass(frozen=True)
+class Requirement:
+    # Its line in the document, as in "L42". Further sentences of a paragraph are "L42.2" and so on.
+    id: str
+    # The heading and the list items that it stands under.
+    context: str
+    text: str
+
+    @property
+    def quote(self) -> str:
+        return f"{self.context}: {self.text}" if self.context else self.text
+
+
+@dataclass(frozen=True)
 class Card:
     title: str
     body: str = ""
@@ -35,6 +64,11 @@ class Card:
     feedback: tuple[str, ...] = ()
     # The name, type and size of each attached file.
     attachments: tuple[str, ...] = ()
+    # For a subtask: the request of each root above it, outermost first, and the tasks beside it.
+    wholes: tuple[str, ...] = ()
+    siblings: tuple[Sibling, ...] = ()
+    # Set if the card is a requirements document, or has a share of one.
+    requirements: tuple[Requirement, ...] = ()
     # Outlines and excerpts of the repository's files that the card most likely concerns.
     code: str = ""
     # Each path that the repository tracks, and whether a model may be told of it. None if there is no repository.
@@ -45,6 +79,11 @@ class Card:
         """The title and the body. The title is left out if it only repeats the start of the body."""
         is_repeated = self.body.lstrip().startswith(self.title.rstrip(".…"))
         return self.body.strip() if is_repeated and self.body.strip() else f"{self.title}\n{self.body}".strip()
+
+    @property
+    def request(self) -> str:
+        """The card as those who plan a part of it read it."""
+        return "\n\n".join([self.text, *self.originals, *(f"{one.author}: {one.body}" for one in self.comments)])
 
     @property
     def all_words(self) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
+from specifier.card import Requirement
 from specifier.markdown import Line, parse_lines
 from specifier.requirements import sentences, terms
 
@@ -32,19 +33,8 @@ _TABLE_RULE = re.compile(r"\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?\s*)?")
 # "Required settings:" or "**Checkout**", which introduces what follows it.
 _LABEL = re.compile(r".*[:\uff1a][*_]*|\*\*[^*]+\*\*")
 _LABEL_WORDS = 6
-
-
-@dataclass(frozen=True)
-class Requirement:
-    # Its line, as in "L42". Further sentences of a paragraph are "L42.2" and so on.
-    id: str
-    # The heading and the list items that it stands under.
-    context: str
-    text: str
-
-    @property
-    def quote(self) -> str:
-        return f"{self.context}: {self.text}" if self.context else self.text
+_NAMES_REQUIREMENTS = re.compile(r"^#.*\b(requirements|user stories|prd)\b", re.IGNORECASE | re.MULTILINE)
+_MOST_ON_A_CARD = 12
 
 
 @dataclass(frozen=True)
@@ -65,6 +55,12 @@ def title_of(text: str) -> str:
     """The heading that the document opens with, if it does."""
     first = next((line for line in _blocks(text) if line.kind != "blank"), None)
     return _plain(first.text) if first and first.kind == "heading" and first.heading_level == 1 else ""
+
+
+def pasted_document(text: str) -> Document:
+    """The text as a document, if a heading calls it one and it asks for more than a card does. Otherwise empty."""
+    document = read_document(text) if _NAMES_REQUIREMENTS.search(text) else Document()
+    return document if len(document.requirements) > _MOST_ON_A_CARD else Document()
 
 
 def read_document(text: str) -> Document:

@@ -16,14 +16,29 @@ class CardChanged(Conflict):
         super().__init__("the card changed while the model was working, so its reply was not used. Run it again")
 
 
-def plannable(store: Store, task_id: str) -> Task:
+def plannable(store: Store, task_id: str, verb: str) -> Task:
     """The task, if it can be planned now. Otherwise raises Conflict."""
     task = store.tasks.get(task_id)
-    if task.status != Status.TRIAGE:
+    if not is_plannable(store, task, verb):
         raise Conflict(f"task is not in triage (status='{task.status}')", remedy=_way_back_to_triage(store, task))
     if unfinished := [subtask.id for subtask in store.parts.open_subtasks(task.id)]:
         raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
     return task
+
+
+def is_plannable(store: Store, task: Task, verb: str) -> bool:
+    """A card in triage can be planned. A subtask can also be split, until it starts."""
+    if task.status == Status.TRIAGE:
+        return True
+    is_unstarted = task.status in (Status.TODO, Status.READY) and not (task.started_at or store.runs.of(task.id))
+    return (
+        verb == "decompose" and is_unstarted and bool(store.parts.root(task.id)) and not store.parts.subtasks(task.id)
+    )
+
+
+def has_partial_plan(store: Store, task: Task) -> bool:
+    """Whether a triage card's tree was interrupted. Automation must leave it, or it would pay to begin again."""
+    return task.status == Status.TRIAGE and store.plans.in_state(task.id, "partial") is not None
 
 
 def proposal_over(store: Store, task_id: str) -> str | None:

@@ -1,7 +1,8 @@
 """Reading a task with all that belongs to it, and the JSON for tasks, plans and profiles."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator.board.checks import projects_check
@@ -31,6 +32,8 @@ from orchestrator.store.tasks import TaskLine
 from profiles.profile import DEFAULT, Profile, ProfileError
 
 _MOST_CANDIDATES = 5
+# By the id of a stored plan, and then by key.
+_PlannedTasks = dict[int, dict[str, dict[str, Any]]]
 _TASK_KEYS = (
     *("id", "title", "body", "assignee", "status", "priority", "tenant", "workspace_kind", "workspace_path"),
     *("branch_name", "project_id", "created_by", "created_at", "started_at", "completed_at", "result", "skills"),
@@ -40,12 +43,24 @@ _TASK_KEYS = (
 
 @dataclass(frozen=True)
 class Step:
-    """A subtask, and those of its siblings that it waits for."""
+    """A subtask, and the tasks of its plan that it waits for."""
 
     task: Task
     waits_for: list[Task]
     # Why the plan chose its assignee.
     reason: str = ""
+    # Its entry in the plan that made it, if one did.
+    planned: Mapping[str, Any] = field(default_factory=dict)
+    # The id of its epic. Empty if it is directly under the root.
+    part_of: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.task.id
+
+    @property
+    def needs(self) -> list[str]:
+        return [task.id for task in self.waits_for]
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,8 @@ class Detail:
     prerequisites: list[Task]
     dependants: list[Task]
     steps: list[Step]
+    # Its subtasks at every level.
+    tree: list[Step]
     rationale: str
     routing_reason: str
     originals: list[Revision]
@@ -105,6 +122,7 @@ def id_starting_with(store: Store, written: str) -> str:
 def detail(store: Store, task_id: str) -> Detail:
     task = store.tasks.get(task_id)
     proposal = store.plans.in_state(task.id, "waiting")
+    tree = tree_of(store, task.id)
     live, extras = store.plans.in_state(task.id, "live"), store.tasks.extras(task.id)
     return Detail(
         task=task,
@@ -112,9 +130,10 @@ def detail(store: Store, task_id: str) -> Detail:
         root=store.parts.root(task.id),
         prerequisites=store.links.prerequisites(task.id),
         dependants=store.links.dependants(task.id),
-        steps=steps(store, task.id),
+        steps=_top_level(tree),
+        tree=tree,
         rationale=json.loads(live.content).get("rationale", "") if live else "",
-        routing_reason=_routing_reason(store, task),
+        routing_reason=_step(store, task, [], "", {}).reason,
         originals=originals(store, task),
         needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
         held_by=holder(store, task.id),
@@ -139,13 +158,29 @@ def cost_of_similar(store: Store, proposal: StoredPlan) -> Comparison | None:
 
 
 def steps(store: Store, root_id: str) -> list[Step]:
-    """A root's graph as it stands on the board now."""
-    subtasks = store.parts.subtasks(root_id)
-    own = {task.id for task in subtasks}
-    return [
-        Step(task, [one for one in store.links.prerequisites(task.id) if one.id in own], _routing_reason(store, task))
-        for task in subtasks
-    ]
+    """A root's own subtasks as they stand on the board now, each with the siblings that it waits for."""
+    return _top_level(tree_of(store, root_id))
+
+
+def tree_of(store: Store, root_id: str) -> list[Step]:
+    """A root's subtasks at every level, epics before their tasks.
+
+    A step does not list the waits that the tree implies: an epic's for its tasks, and theirs for what the epic needs.
+    """
+    levels = store.parts.tree(root_id)
+    epic_of = {task.id: "" if above == root_id else above for above, tasks in levels.items() for task in tasks}
+    inherited: dict[str, set[str]] = {"": set()}
+    found, plans = list[Step](), _PlannedTasks()
+    for task in (task for tasks in levels.values() for task in tasks):
+        implied = inherited[epic_of[task.id]]
+        waits_for = [
+            other
+            for other in store.links.prerequisites(task.id)
+            if other.id in epic_of and other.id not in implied and not _is_under(other.id, task.id, epic_of)
+        ]
+        inherited[task.id] = implied | {other.id for other in waits_for}
+        found.append(_step(store, task, waits_for, epic_of[task.id], plans))
+    return found
 
 
 def originals(store: Store, task: Task) -> list[Revision]:
@@ -233,6 +268,7 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         # Hermes's output ends here. Triago adds the keys below.
         "root": detail.root and detail.root.id,
         "subtasks": [step.task.id for step in detail.steps],
+        "tree": [_step_json(step, detail.task) for step in detail.tree],
         "tags": detail.tags,
         "held": detail.held_by is not None,
         "check": detail.check,
@@ -300,8 +336,29 @@ def profile_json(home: Home, profile: Profile) -> dict[str, Any]:
     }
 
 
-def _routing_reason(store: Store, task: Task) -> str:
-    if (source := store.parts.plan_key(task.id)) is None:
-        return ""
-    planned = json.loads(store.plans.get(source[0]).content)["tasks"]
-    return next((p["reason"] for p in planned if (p["key"], p["assignee"]) == (source[1], task.assignee)), "")
+def _top_level(tree: list[Step]) -> list[Step]:
+    top = {step.task.id: step for step in tree if not step.part_of}
+    return [replace(step, waits_for=[task for task in step.waits_for if task.id in top]) for step in top.values()]
+
+
+def _is_under(task_id: str, epic_id: str, epic_of: dict[str, str]) -> bool:
+    while task_id and task_id != epic_id:
+        task_id = epic_of[task_id]
+    return bool(task_id)
+
+
+def _step(store: Store, task: Task, waits_for: list[Task], part_of: str, plans: _PlannedTasks) -> Step:
+    """`plans` keeps each plan that has been read, since a tree's plan is large and all its tasks share it."""
+    planned: dict[str, Any] = {}
+    if source := store.parts.plan_key(task.id):
+        plan_id, key = source
+        if plan_id not in plans:
+            plans[plan_id] = {one["key"]: one for one in json.loads(store.plans.get(plan_id).content)["tasks"]}
+        planned = plans[plan_id].get(key, {})
+    reason = planned.get("reason", "") if planned.get("assignee") == task.assignee else ""
+    return Step(task, waits_for, reason, planned, part_of)
+
+
+def _step_json(step: Step, root: Task) -> dict[str, Any]:
+    facts = {name: getattr(step.task, name) for name in ("id", "title", "status", "assignee")}
+    return facts | {"part_of": step.part_of or root.id, "needs": step.needs}

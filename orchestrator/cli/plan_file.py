@@ -24,6 +24,7 @@ T = TypeVar("T")
 _CUT_AT_A_HASH = re.compile(r"""^[ -]{0,6}(title|body|rationale): +(?:[^"'|>\s].* )?#\S""", re.MULTILINE)
 _LISTS = ("needs", "paths", "new_paths")
 _HEADER = "# Retitle, reassign, add or remove tasks. `needs` lists the keys that a task waits for.\n"
+_TREE_HEADER = "# `part_of` is the key of a task's epic. A task also waits for what its epic needs.\n"
 
 
 def as_yaml(stored: StoredPlan) -> str:
@@ -32,7 +33,7 @@ def as_yaml(stored: StoredPlan) -> str:
     # Bodies of several lines are written as blocks.
     walk_tree(document)
     yaml.dump(document, out)
-    return _HEADER + out.getvalue()
+    return _HEADER + (_TREE_HEADER if any("part_of" in task for task in document["tasks"]) else "") + out.getvalue()
 
 
 def parsed(text: str, source: str) -> Any:
@@ -46,7 +47,9 @@ def parsed(text: str, source: str) -> Any:
     for task in tasks if isinstance(tasks, list) else ():
         if isinstance(task, dict):
             blank = [
-                name for name in ("assignee", "risk", "acceptance", *_LISTS) if task.get(name) in ("", "null", "~")
+                name
+                for name in ("assignee", "risk", "acceptance", "epic", "part_of", *_LISTS)
+                if task.get(name) in ("", "null", "~")
             ]
             task.update(dict.fromkeys(blank))
             for name in _LISTS:

@@ -3,17 +3,18 @@
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from graphlib import CycleError
 from itertools import pairwise
 from textwrap import fill, indent
 
-from decomposer.graph import stages
+from decomposer.graph import children, stages
 from orchestrator.board.details import Detail, Step
 from orchestrator.cli.output import counted, one_line
 from orchestrator.domain import Call, Status, StoredPlan, Task
 from orchestrator.views.graph import Graph, Node
 
+_DETAILS = " " * 6
 _FILLS = {"done": "#c8e6c9", "running": "#bbdefb", "ready": "#fff9c4", "blocked": "#ffcdd2", "archived": "#e0e0e0"}
 
 
@@ -33,7 +34,9 @@ def headline(task: Task) -> str:
 def wrapped(text: str, margin: str) -> str:
     width = min(shutil.get_terminal_size().columns, 100)
     lines = (
-        fill(line, width - len(margin), break_long_words=False, break_on_hyphens=False) if len(line) < 2000 else line
+        fill(line, max(width - len(margin), 1), break_long_words=False, break_on_hyphens=False)
+        if len(line) < 2000
+        else line
         for line in text.split("\n")
     )
     return indent("\n".join(lines), margin)
@@ -44,19 +47,36 @@ def stage_heading(number: int, tasks: int) -> str:
 
 
 def graph(detail: Detail, *, with_bodies: bool) -> str:
-    steps = {step.task.id: step for step in detail.steps}
-    try:
-        groups = stages({task_id: [task.id for task in step.waits_for] for task_id, step in steps.items()})
-    except CycleError:
-        # Triago refuses cycles, but another program may have written one.
-        groups = [[task_id] for task_id in steps]
-    blocks = []
-    for number, group in enumerate(groups, 1):
-        heading = stage_heading(number, len(group))
-        blocks.append("\n".join([heading, *(_step(steps[task_id], with_bodies) for task_id in group)]))
+    steps, epics = {step.task.id: step for step in detail.tree}, children(detail.tree)
+
+    def text_of(task_id: str, margin: str) -> str:
+        return _step(steps[task_id], epics.get(task_id, []), margin, with_bodies)
+
+    blocks = _in_stages({epic: {one.key: one.needs for one in level} for epic, level in epics.items()}, text_of)
     if not detail.task.closed:
         blocks.append(f"Then {detail.task.id} returns to {detail.task.assignee}, who judges the whole.")
     return ("\n\n" if with_bodies else "\n").join(blocks)
+
+
+def _in_stages(
+    levels: Mapping[str, Mapping[str, Sequence[str]]],
+    text_of: Callable[[str, str], str],
+    epic: str = "",
+    margin: str = "",
+) -> list[str]:
+    """A block for each stage of an epic or of the top. `levels` has the needs of each one's tasks."""
+    try:
+        groups = stages(levels.get(epic, {}))
+    except CycleError:
+        # Triago refuses cycles, but another program may have written one.
+        groups = [[key] for key in levels[epic]]
+    blocks = []
+    for number, group in enumerate(groups, 1):
+        lines = [margin + stage_heading(number, len(group))]
+        for key in group:
+            lines += [text_of(key, margin), *_in_stages(levels, text_of, key, margin + _DETAILS)]
+        blocks.append("\n".join(lines))
+    return blocks
 
 
 def planned(detail: Detail, *, fanned_out: bool) -> str:
@@ -94,20 +114,27 @@ def proposal(stored: StoredPlan) -> str:
             filter(None, [f"Revision {stored.revision}, by {stored.model}{waits}.", wrapped(plan["rationale"], "")])
         )
     ]
-    is_graph = len(tasks) > 1 or stored.verb == "replan"
-    for number, group in enumerate(stages({key: task["needs"] for key, task in tasks.items()}), 1):
-        lines = [stage_heading(number, len(group)) if is_graph else "The card becomes"]
-        for task in map(tasks.__getitem__, group):
-            lines += [
-                f"  {one_line(task['title'])}  [{task['assignee'] or 'unassigned'}]",
-                wrapped(task["body"], "      "),
-            ]
-            lines += [f"      why {task['assignee']}: {one_line(task['reason'])}"] if task.get("reason") else []
-            lines += [f"      waits for: {tasks[need]['title'] if need in tasks else need}" for need in task["needs"]]
-            paths = [*task.get("paths", ()), *(f"{path} (new)" for path in task.get("new_paths", ()))]
-            lines += [f"      touches: {', '.join(paths)}"] if paths else []
-            lines += [f"      CANNOT BE TAKEN BACK: {task['risk'].replace('_', ' ')}"] if task.get("risk") else []
-        blocks.append("\n".join(lines))
+    levels: dict[str, dict[str, list[str]]] = {}
+    for key, task in tasks.items():
+        # A replan may give tasks to an epic that is under way, and so is not in the plan itself.
+        levels.setdefault(task["part_of"] if task.get("part_of") in tasks else "", {})[key] = task["needs"]
+
+    def text_of(key: str, margin: str) -> str:
+        task = tasks[key]
+        epic = f", judges this epic of {counted(len(levels[key]), 'task')}" if key in levels else ""
+        facts = [f"why {task['assignee']}: {one_line(task['reason'])}"] if task.get("reason") else []
+        facts += [f"part of: {task['part_of']}"] if task.get("part_of") and task["part_of"] not in tasks else []
+        facts += [f"waits for: {tasks[need]['title'] if need in tasks else need}" for need in task["needs"]]
+        paths = [*task.get("paths", ()), *(f"{path} (new)" for path in task.get("new_paths", ()))]
+        facts += [f"touches: {', '.join(paths)}"] if paths else []
+        facts += [f"CANNOT BE TAKEN BACK: {task['risk'].replace('_', ' ')}"] if task.get("risk") else []
+        head = f"{margin}  {one_line(task['title'])}  [{task['assignee'] or 'unassigned'}{epic}]"
+        return "\n".join([head, wrapped(task["body"], margin + _DETAILS), *(margin + _DETAILS + one for one in facts)])
+
+    if len(tasks) == 1 and stored.verb != "replan":
+        blocks.append(f"The card becomes\n{text_of(next(iter(tasks)), '')}")
+    else:
+        blocks += _in_stages(levels, text_of)
     remarks = [*(f"Question: {text}" for text in plan["questions"]), *(f"Note: {text}" for text in plan["notes"])]
     return "\n\n".join(filter(None, [*blocks, "\n".join(remarks)]))
 
@@ -128,6 +155,7 @@ def as_text(graph: Graph) -> str:
             lines.append(
                 f"{'*' if node.id in graph.critical_path else ' '} {node.id}  {one_line(node.title)}  [{_facts(node)}]"
             )
+            lines += [f"      part of: {one_line(nodes[node.part_of].title)}"] if node.part_of else []
             lines += [f"      waits for: {one_line(nodes[need].title)}" for need in node.needs]
     if graph.critical_path:
         lines.append(
@@ -147,6 +175,7 @@ def as_mermaid(graph: Graph) -> str:
         lines.append(
             f"  style n{number} fill:{_FILLS.get(node.status, '#ffffff')},color:#000000,stroke-width:{width}px"
         )
+    lines += _boxes(graph, lambda number, epic: f'subgraph epic{number}["{quoted(epic.title)}"]', "end")
     return "\n".join(
         [*lines, *(f"  {start} {'==>' if critical else '-->'} {end}" for start, end, critical in _edges(graph))]
     )
@@ -162,6 +191,7 @@ def as_dot(graph: Graph) -> str:
             f'fillcolor="{_FILLS.get(node.status, "#ffffff")}", penwidth={3 if node.id in graph.critical_path else 1}'
         )
         lines.append(f'  n{number} [label="{quoted(node.title)}\\n{quoted(_facts(node))}", {look}];')
+    lines += _boxes(graph, lambda number, epic: f'subgraph cluster{number} {{ label="{quoted(epic.title)}";', "}")
     lines += [f"  {start} -> {end}{' [penwidth=3]' if critical else ''};" for start, end, critical in _edges(graph)]
     return "\n".join([*lines, "}"])
 
@@ -169,14 +199,28 @@ def as_dot(graph: Graph) -> str:
 DRAWINGS: dict[str, Callable[[Graph], str]] = {"text": as_text, "mermaid": as_mermaid, "dot": as_dot}
 
 
-def _step(step: Step, with_body: bool) -> str:
-    lines = [f"  {headline(step.task)}"]
+def _step(step: Step, parts: list[Step], margin: str, with_body: bool) -> str:
+    progress = f"  {sum(part.task.finished for part in parts)} of {len(parts)} done" if parts else ""
+    lines, margin = [f"{margin}  {headline(step.task)}{progress}"], margin + _DETAILS
     if with_body and step.task.body:
-        lines.append(wrapped(step.task.body, "      "))
+        lines.append(wrapped(step.task.body, margin))
     if with_body and step.reason:
-        lines.append(f"      why {step.task.assignee}: {one_line(step.reason)}")
-    lines += [f"      waits for: {named(task)}" for task in step.waits_for]
+        lines.append(f"{margin}why {step.task.assignee}: {one_line(step.reason)}")
+    lines += [f"{margin}waits for: {named(task)}" for task in step.waits_for]
     return "\n".join(lines)
+
+
+def _boxes(graph: Graph, opening: Callable[[int, Node], str], closing: str) -> list[str]:
+    """Lines that put each epic in a box with its tasks. `opening` is given the epic's number among the nodes."""
+    numbers, levels = {node.id: number for number, node in enumerate(graph.nodes)}, children(graph.nodes)
+
+    def box(node: Node) -> list[str]:
+        if node.id not in levels:
+            return [f"  n{numbers[node.id]}"]
+        inside = [f"  n{numbers[node.id]}", *(line for part in levels[node.id] for line in box(part))]
+        return [f"  {opening(numbers[node.id], node)}", *(f"  {line}" for line in inside), f"  {closing}"]
+
+    return [line for node in levels[""] if node.id in levels for line in box(node)]
 
 
 def _facts(node: Node) -> str:

@@ -12,6 +12,7 @@ from orchestrator.cli.arguments import (
     add_card_flags,
     add_model_flag,
     add_worker_model_flag,
+    at_least,
     board_of,
     new_task,
     text_from,
@@ -20,6 +21,7 @@ from orchestrator.cli.arguments import (
 from orchestrator.cli.output import ProgressLine, counted, say, say_card, say_json, warn
 from orchestrator.cli.project import board_for_idea
 from orchestrator.errors import TriagoError, UsageError
+from orchestrator.limits import DEFAULT_DEPTH
 from prompts.overrides import HomeFileError
 
 if TYPE_CHECKING:
@@ -33,12 +35,12 @@ def register(verbs: Verbs) -> None:
     plan.add_argument(
         "idea", help="a requirements document's path, or text whose first line is the title; - reads standard input"
     )
-    plan.add_argument("-y", "--yes", action="store_true", help="do not ask; a risky plan still waits")
+    plan.add_argument("-y", "--yes", action="store_true", help="do not ask; a risky plan or a tree still waits")
     add_card_flags(plan)
     add_worker_model_flag(plan, "--worker-model", "subtasks inherit it")
     parsers = [plan]
     for verb, summary in (
-        ("decompose", "split a triage card into routed tasks"),
+        ("decompose", "split a triage card, or a subtask that has not started, into routed tasks"),
         ("specify", "rewrite a triage card as one task's spec"),
     ):
         parser = verbs.add(verb, _triage, summary)
@@ -55,6 +57,10 @@ def register(verbs: Verbs) -> None:
         )
         parser.add_argument("--preview", action="store_true", help="store a proposal, to approve, revise or reject")
         add_model_flag(parser)
+        parser.set_defaults(depth=None)
+    for parser in parsers[:2]:
+        levels = f"plan epics down to this many levels, at one request each (default: {DEFAULT_DEPTH})"
+        parser.add_argument("--depth", metavar="N", type=at_least(1), help=levels)
 
 
 def run_planner(
@@ -158,7 +164,7 @@ def _plan(args: argparse.Namespace) -> int:
     is_on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     asks = is_on_terminal and not (args.yes or args.json or args.preview)
     board = board_for_idea(args, may_ask=is_on_terminal and not (args.yes or args.json))
-    request = PlanRequest("decompose", args.model, args.author, preview=asks or args.preview)
+    request = PlanRequest("decompose", args.model, args.author, preview=asks or args.preview, depth=args.depth)
     made = submit_idea(board, actor(), new, request)
     warn_of(made.warnings)
     task = made.task
@@ -185,7 +191,7 @@ def _plan(args: argparse.Namespace) -> int:
 def _triage(args: argparse.Namespace) -> int:
     from orchestrator.operations.planning import Outcome, PlanRequest, cards_to_plan
 
-    board, request = board_of(args), PlanRequest(args.verb, args.model, args.author, args.preview)
+    board, request = board_of(args), PlanRequest(args.verb, args.model, args.author, args.preview, depth=args.depth)
     if not args.all:
         with board.read() as store:
             task = store.tasks.find(args.id)

@@ -91,7 +91,9 @@ def _reject(args: argparse.Namespace) -> int:
 
     def change(board: "Board", task_id: str) -> Printout:
         stored = reject(board, actor(), task_id, args.revision)
-        then = "The plan goes on as it was." if stored.verb == "replan" else "The card is held in triage."
+        with board.read() as store:
+            is_held = stored.verb != "replan" and store.tasks.get(task_id).status == "triage"
+        then = "The card is held in triage." if is_held else "The plan goes on as it was."
         return [f"Rejected revision {stored.revision} of {task_id}. {then}"], {"revision": stored.revision}
 
     return change_each(args, [args.id], change)

@@ -29,14 +29,14 @@ def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus |
 
 def task_text(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None") -> str:
     task = detail.task
-    done = sum(step.task.finished for step in detail.steps)
+    done = sum(step.task.finished for step in detail.tree)
     recent = detail.events[-_RECENT_EVENTS:]
     of_all = f" (the last {len(recent)} of {len(detail.events)})" if len(recent) < len(detail.events) else ""
     sections = {
         "Body": task.body,
         "Attachments": "\n".join(map(str, detail.attachments)),
         "Original words": "\n\n".join(map(str, detail.originals)),
-        f"Subtasks ({done} of {len(detail.steps)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
+        f"Subtasks ({done} of {len(detail.tree)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
         "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
         "Likely cost": str(detail.similar_plans or ""),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),

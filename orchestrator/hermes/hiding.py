@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property
 
-from orchestrator.board.card import current_retry_state, proposal_over
+from orchestrator.board.card import current_retry_state, has_partial_plan, proposal_over
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import current_pause
 from orchestrator.domain import Status, Task
@@ -105,7 +105,7 @@ class _Hider:
 
     def _waits_for_a_person(self, task: Task) -> bool:
         store = self._store
-        return bool(holder(store, task.id) or proposal_over(store, task.id))
+        return bool(holder(store, task.id) or proposal_over(store, task.id) or has_partial_plan(store, task))
 
     def _busy_until(self, task: Task) -> int | None:
         """Until when to hide a triage card that is being planned, parked or being edited. None if it need not be."""

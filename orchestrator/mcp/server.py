@@ -186,17 +186,23 @@ class Tools:
         return {"ok": True, "status": tasks.unblock(self.board, self.actor, task_id).status}
 
     def kanban_plan(
-        self, idea: str, body: str | None = None, preview: bool = False, budget_usd: float | None = None
+        self,
+        idea: str,
+        body: str | None = None,
+        preview: bool = False,
+        budget_usd: float | None = None,
+        depth: int | None = None,
     ) -> Json:
         """Make a card from a rough idea, and have a model split it into routed tasks, which other agents then do.
 
         The idea's first line is the title. With preview, the plan waits for the person's approval.
+        So does a plan of several levels. `depth` is the most levels, by default 2.
         """
         title, _, rest = idea.strip().partition("\n")
         new = tasks.NewTask(
             title, "\n\n".join(filter(None, [rest.strip("\n"), body])) or None, created_by=self.actor.name
         )
-        request = planning.PlanRequest("decompose", author=self.actor.name, preview=preview)
+        request = planning.PlanRequest("decompose", author=self.actor.name, preview=preview, depth=depth)
         made = planning.submit_idea(self.board, self.actor, replace(new, budget_usd=budget_usd), request)
         outcome = planning.plan(self.board, self.actor, made.task.id, request)
         return outcome.json() | made.warning_json | {"workspace": made.task.workspace_label}
@@ -249,9 +255,9 @@ class Tools:
 
         return {"ok": True, "sent_back": [task.id for task in request_changes(self.board, self.actor, task_id, body)]}
 
-    def kanban_decompose(self, task_id: str) -> Json:
-        """Have a model split a triage card into routed tasks."""
-        return self._plan("decompose", task_id)
+    def kanban_decompose(self, task_id: str, depth: int | None = None) -> Json:
+        """Have a model split a triage card, or a subtask that has not started, into at most `depth` levels of tasks."""
+        return self._plan("decompose", task_id, depth)
 
     def kanban_specify(self, task_id: str) -> Json:
         """Have a model rewrite a triage card as the spec of one task."""
@@ -304,8 +310,8 @@ class Tools:
             return {"ok": True, "status": stopping.resume_task(self.board, self.actor, task_id).status}
         return stopping.resume(self.board.home, self.actor, only_pause=True).json()
 
-    def _plan(self, verb: planning.Verb, task_id: str) -> Json:
-        request = planning.PlanRequest(verb, author=self.actor.name)
+    def _plan(self, verb: planning.Verb, task_id: str, depth: int | None = None) -> Json:
+        request = planning.PlanRequest(verb, author=self.actor.name, depth=depth)
         return planning.plan_each(self.board, self.actor, [task_id], request)[0].json()
 
 

@@ -44,10 +44,13 @@ class PlanRequest:
     # Whether to store the plan as a proposal, and not apply it.
     preview: bool = False
     feedback: str = ""
+    # How many levels a decompose may plan. None for the default.
+    depth: int | None = None
 
 
 def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanRequest) -> tasks.Changed:
     """Saves a triage card that the caller is about to plan, so that no later failure loses the idea."""
+    _check_depth(actor, request)
     if not new.body and looks_like_file(new.title):
         raise InvalidInput(
             f"'{new.title.strip()}' looks like a file's name, and only `triago plan FILE` in a terminal reads one. "
@@ -119,6 +122,7 @@ def plan_each(
     limits.check_name("author", request.author)
     require_own_name(actor, request.author)
     limits.check_text("feedback", request.feedback)
+    _check_depth(actor, request)
     outcomes: list[Outcome] = []
 
     def finish(outcome: Outcome) -> None:
@@ -150,6 +154,13 @@ def plan_each(
                 _note_failure(board, known[0], request, str(error))
             raise
     return outcomes
+
+
+def _check_depth(actor: Actor, request: PlanRequest) -> None:
+    if request.depth is not None and not 1 <= request.depth <= limits.MAX_DEPTH:
+        raise UsageError(f"The depth must be between 1 and {limits.MAX_DEPTH}.")
+    if (request.depth or 1) > 1:
+        require_person(actor, "plan more than one level")
 
 
 def _wrong_state(board: Board, task_id: str, verb: Verb) -> Outcome | None:
@@ -184,7 +195,8 @@ def _ask(
         if actor.is_agent:
             daily_limits.check_agent_may_ask(board.home, settings.kanban, connection.endpoint)
         planner = Planner.of(board, settings, request.verb, connection, request.author, automatic=actor.is_agent)
-        planner = replace(planner, preview=request.preview, feedback=request.feedback)
+        depth = 1 if actor.is_worker else request.depth
+        planner = replace(planner, preview=request.preview, feedback=request.feedback, depth=depth)
         for outcome in map_concurrently(connection, lambda task_id: planner.plan(task_id, shown), ids):
             finish(outcome)
 

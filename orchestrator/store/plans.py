@@ -14,6 +14,7 @@ PENDING = ("proposed", "waiting")
 class Plans:
     """Stored plans, and the card text that they replaced. A plan is in one of these states:
 
+    partial     a tree whose epics are not all planned yet. It cannot be applied, and the next plan takes its place
     proposed    stored, and about to be applied
     waiting     stored, until a person approves it
     live        applied, and in force
@@ -34,19 +35,23 @@ class Plans:
     ) -> StoredPlan:
         for state in PENDING:
             self._restate(task_id, state, "superseded")
-        plan_id = self._db.insert_numbered(
-            "triago_plans",
-            task_id=task_id,
-            verb=verb,
-            state="waiting" if waits_because else "proposed",
-            basis=basis,
-            content=content,
-            model=model,
-            author=author,
-            waits_because=waits_because,
-            created_at=self._db.now(),
+        plan = {"verb": verb, "basis": basis, "content": content, "model": model, "author": author}
+        return self.get(
+            self._add(task_id, "waiting" if waits_because else "proposed", **plan, waits_because=waits_because)
         )
-        return self.get(plan_id)
+
+    def save_partial(self, task_id: str, *, basis: str, content: str, model: str, author: str) -> None:
+        self._add(task_id, "partial", verb="decompose", basis=basis, content=content, model=model, author=author)
+
+    def drop_partial(self, task_id: str) -> None:
+        self._db.touched.add(task_id)
+        self._db.write("DELETE FROM triago_plans WHERE task_id = ? AND state = 'partial'", [task_id])
+
+    def _add(self, task_id: str, state: str, **values: str | None) -> int:
+        self.drop_partial(task_id)
+        return self._db.insert_numbered(
+            "triago_plans", task_id=task_id, state=state, created_at=self._db.now(), **values
+        )
 
     def of(self, task_id: str) -> list[StoredPlan]:
         return [StoredPlan(*row) for row in self._db.rows(f"{_SELECT_PLANS} WHERE task_id = ? ORDER BY id", [task_id])]
@@ -79,6 +84,7 @@ class Plans:
         """Move a pending plan on. False if it is no longer pending, so that it applies only once."""
         if self.get(plan.id).state not in PENDING:
             return False
+        self.drop_partial(plan.task_id)
         if state == "live":
             self._restate(plan.task_id, "live", "retired")
         self._db.update("triago_plans", plan.id, state=state)

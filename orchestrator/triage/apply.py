@@ -1,11 +1,13 @@
 """Applies a stored plan to the board, in one transaction and only once. `undo` takes it back."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from decomposer import graph
 from decomposer.plan import Plan, PlanTask
 from orchestrator import limits
-from orchestrator.board.card import cancelled_subtasks
 from orchestrator.board.create import insert_subtask, remove_from_plan, subtask_of
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit, assign, edit
@@ -59,7 +61,7 @@ class Undone:
 
 
 def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list[str]:
-    """Apply the plan, and return the ids of its subtasks in the plan's order."""
+    """Apply the plan, and return the ids of its subtasks in the plan's order. For a tree, those at the top."""
     plan = Plan.model_validate_json(stored.content)
     with store.transaction():
         state = "applied" if stored.verb == "replan" else "live" if plan.tasks else "asked"
@@ -72,13 +74,14 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
             return []
         check_sizes(plan)
         store.retry_states.clear(root.id)
-        for cancelled in cancelled_subtasks(store, root.id):
-            remove_from_plan(store, root, store.tasks.get(cancelled))
+        for task in store.parts.descendants(root.id):
+            if task.closed and not task.finished:
+                remove_from_plan(store, root, task)
         if stored.verb == "replan":
             return _replace_open_part(store, subject, stored, plan, author)
         store.plans.note_replaced(stored, root)
         if plan.fans_out:
-            return _fan_out(store, root, stored, plan, owners.for_root(root), author)
+            return _fan_out(store, subject, stored, plan, owners.for_root(root), author)
         _rewrite(store, root, stored, plan, author)
         return []
 
@@ -86,7 +89,8 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
 def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
     """Take back a card's plan, and leave the card in triage, on hold. The caller must stop any running workers."""
     with store.transaction():
-        card, subtasks = store.tasks.get(task_id), store.parts.subtasks(task_id)
+        card, levels = store.tasks.get(task_id), store.parts.tree(task_id)
+        subtasks = levels[card.id]
         live = store.plans.in_state(card.id, "live")
         if not (live or subtasks):
             waits = store.plans.in_state(card.id, "waiting")
@@ -109,11 +113,18 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
         cancelled = [
             gone for task in subtasks if not task.closed for gone in [task, *archive(store, task.id).cancelled]
         ]
-        for task in subtasks:
-            if task.finished:
-                store.parts.detach(task.id)
-            else:
+        # A finished epic stays whole. The finished tasks of any other epic pass to the card.
+        loose = list(subtasks)
+        for task in loose:
+            loose += [] if task.finished else levels.get(task.id, [])
+        kept = [task for task in loose if task.finished]
+        for task in kept:
+            store.parts.detach(task.id)
+        for task in reversed(loose):
+            if not task.finished:
                 remove_from_plan(store, moved, task)
+        for task in kept:
+            store.links.add(task.id, card.id)
         if live and live.replaced:
             moved = _restore(
                 store, moved, json.loads(live.replaced), was_rewritten=len(json.loads(live.content)["tasks"]) == 1
@@ -125,7 +136,7 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
         hold(store, card.id, by)
         for waiter in store.links.dependants(card.id):
             settle(store, waiter)
-        return Undone(moved, cancelled, [task for task in subtasks if task.finished])
+        return Undone(moved, cancelled, kept)
 
 
 def check_sizes(plan: Plan) -> None:
@@ -164,23 +175,30 @@ def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: s
     store.events.add(root.id, "specified", {"changed_fields": changed})
     _add_plan_note(
         store,
-        root,
-        plan,
+        root.id,
+        plan.notes,
         author,
         f"Specified by {stored.model}. The original words: `triago show {root.id} --original`",
     )
-    settle(store, store.tasks.move(root, Move.PLAN, **text))
+    _leave_triage(store, root, **text)
 
 
-def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assignee: str, author: str) -> list[str]:
+def _leave_triage(store: Store, root: Task, **changes: Any) -> None:
+    """A subtask that is split before it starts was never in triage."""
+    if root.status == Status.TRIAGE:
+        settle(store, store.tasks.move(root, Move.PLAN, **changes))
+    else:
+        settle(store, store.tasks.update(root, **changes))
+
+
+def _fan_out(
+    store: Store, subject: Subject, stored: StoredPlan, plan: Plan, root_assignee: str, author: str
+) -> list[str]:
     """Apply a plan of several tasks: create them as subtasks, and make the card wait for them."""
-    inherited = [prerequisite.id for prerequisite in store.links.prerequisites(root.id)]
-    subtasks = {task.key: _add(store, root, stored, task, inherited, author) for task in plan.tasks}
-    ids = [subtask.id for subtask in subtasks.values()]
-    _link_subtasks(store, plan, subtasks)
-    store.tasks.move(root, Move.PLAN, assignee=root_assignee)
-    store.events.add(root.id, "decomposed", {"child_ids": ids, "root_assignee": root_assignee})
-    _add_plan_note(store, root, plan, author, f"Decomposed by {stored.model} into {', '.join(ids)}. {_JUDGING}")
+    root, subtasks = subject.task, _build(store, subject, stored, plan, author)
+    ids = [subtasks[task.key].id for task in plan.tasks if not task.part_of]
+    _leave_triage(store, root, assignee=root_assignee)
+    _note_split(store, root.id, root_assignee, ids, stored, author, plan.notes)
     for subtask in subtasks.values():
         settle(store, subtask)
     return ids
@@ -188,39 +206,82 @@ def _fan_out(store: Store, root: Task, stored: StoredPlan, plan: Plan, root_assi
 
 def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, author: str) -> list[str]:
     """Apply a replan: amend, cancel and add subtasks. Those that are running or finished stay as they are."""
-    root, subtasks = subject.task, dict(subject.subtasks)
-    own = {task.id for task in subtasks.values()}
-    inherited = [other.id for other in store.links.prerequisites(root.id) if other.id not in own]
+    root, own = subject.task, {task.id for task in subject.subtasks.values()}
+    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.subtask_states if not task.is_fixed}
     planned = {task.key: task for task in plan.tasks}
-    cancelled = []
-    for key in [task.key for task in subject.subtask_states if not task.is_fixed]:
-        task = subtasks[key]
+    for task in open_tasks.values():
         for other in store.links.prerequisites(task.id):
             if other.id in own:
                 store.links.remove(other.id, task.id)
-        if key in planned:
-            _amend(store, root, task, planned[key])
-            store.parts.rekey(task.id, stored.id, key)
-        else:
-            archive(store, task.id)
-            cancelled.append(subtasks.pop(key))
-    for task in cancelled:
+    subtasks = _build(store, subject, stored, plan, author)
+    cancelled = [subtasks.pop(key) for key in open_tasks if key not in planned]
+    # Tasks come after their epics, so this takes them out first.
+    for task in reversed(cancelled):
+        archive(store, task.id)
+    for task in reversed(cancelled):
         remove_from_plan(store, root, task)
-    added = {
-        key: _add(store, root, stored, task, inherited, author) for key, task in planned.items() if key not in subtasks
-    }
-    subtasks |= added
-    _link_subtasks(store, plan, subtasks)
-    changes = {"added": [task.id for task in added.values()], "cancelled": [task.id for task in cancelled]}
-    store.events.add(root.id, "replanned", changes)
-    _add_plan_note(store, root, plan, author, f"Replanned by {stored.model}. {plan.rationale}".strip())
-    if root.status == Status.BLOCKED:
-        unblock(store, root.id)
-    elif root.status == Status.TRIAGE:
-        store.tasks.move(root, Move.PLAN)
+    added = [task.id for key, task in subtasks.items() if key not in subject.subtasks]
+    store.events.add(root.id, "replanned", {"added": added, "cancelled": [task.id for task in cancelled]})
+    _add_plan_note(store, root.id, plan.notes, author, f"Replanned by {stored.model}. {plan.rationale}".strip())
+    for epic in [root, *(subtasks[key] for key in graph.children(plan.tasks) if key and key not in planned)]:
+        if epic.status == Status.BLOCKED:
+            unblock(store, epic.id)
+        elif epic.status == Status.TRIAGE:
+            store.tasks.move(epic, Move.PLAN)
     for task in [*subtasks.values(), root]:
         settle(store, store.tasks.get(task.id))
     return [subtasks[key].id for key in planned]
+
+
+def _build(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, author: str) -> dict[str, Task]:
+    """Put each of the plan's tasks under its epic or the root, and link it. Returns every subtask by its key."""
+    tasks = {"": subject.task} | subject.subtasks
+    own = {task.id for task in subject.subtasks.values()}
+    was_part_of = {task.key: task.part_of for task in subject.subtask_states}
+    for task in plan.tasks:
+        if was_part_of.get(task.key, task.part_of) != task.part_of:
+            store.links.remove(tasks[task.key].id, tasks[was_part_of[task.key]].id)
+    # What each epic waits for outside the plan.
+    outside: dict[str, list[str]] = {}
+    for task in graph.in_tree_order(plan.tasks):
+        epic = tasks[task.part_of]
+        if task.part_of not in outside:
+            outside[task.part_of] = [other.id for other in store.links.prerequisites(epic.id) if other.id not in own]
+        if (existing := tasks.get(task.key)) is None:
+            tasks[task.key] = subtask_of(store, epic, task.title, task.body, task.assignee, author)
+            insert_subtask(store, epic, tasks[task.key], outside[task.part_of], plan_id=stored.id, plan_key=task.key)
+            continue
+        _amend(store, subject.task, existing, task)
+        tasks[task.key] = store.tasks.get(existing.id)
+        store.links.add(existing.id, epic.id)
+        if was_part_of[task.key] != task.part_of:
+            store.parts.add(existing.id, epic.id)
+            for prerequisite_id in outside[task.part_of]:
+                store.links.add(prerequisite_id, existing.id)
+        store.parts.rekey(existing.id, stored.id, task.key)
+    del tasks[""]
+    needs = graph.inherited_needs([*subject.fixed, *plan.tasks])
+    for task in plan.tasks:
+        for need in needs[task.key]:
+            store.links.add(tasks[need].id, waiter_id := tasks[task.key].id)
+            store.events.add(waiter_id, "linked", {"parent": tasks[need].id, "child": waiter_id})
+    for key, parts in graph.children(plan.tasks).items():
+        if key and key not in was_part_of.values():
+            _note_split(store, tasks[key].id, tasks[key].assignee, [tasks[one.key].id for one in parts], stored, author)
+    return tasks
+
+
+def _note_split(
+    store: Store,
+    root_id: str,
+    assignee: str | None,
+    ids: list[str],
+    stored: StoredPlan,
+    author: str,
+    notes: Sequence[str] = (),
+) -> None:
+    store.events.add(root_id, "decomposed", {"child_ids": ids, "root_assignee": assignee})
+    _add_plan_note(store, root_id, notes, author, f"Decomposed by {stored.model} into {', '.join(ids)}. {_JUDGING}")
 
 
 def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:
@@ -233,22 +294,8 @@ def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:
         unblock(store, task.id)
 
 
-def _add(store: Store, root: Task, stored: StoredPlan, task: PlanTask, waits_for: list[str], author: str) -> Task:
-    subtask = subtask_of(store, root, task.title, task.body, task.assignee, author)
-    insert_subtask(store, root, subtask, waits_for, plan_id=stored.id, plan_key=task.key)
-    return subtask
-
-
-def _link_subtasks(store: Store, plan: Plan, subtasks: dict[str, Task]) -> None:
-    for task in plan.tasks:
-        waiter = subtasks[task.key]
-        for need in task.needs:
-            store.links.add(subtasks[need].id, waiter.id)
-            store.events.add(waiter.id, "linked", {"parent": subtasks[need].id, "child": waiter.id})
-
-
-def _add_plan_note(store: Store, root: Task, plan: Plan, author: str, line: str) -> None:
-    store.comments.add(root.id, author, "\n".join([line, *plan.notes]), is_note=True)
+def _add_plan_note(store: Store, task_id: str, notes: Sequence[str], author: str, line: str) -> None:
+    store.comments.add(task_id, author, "\n".join([line, *notes]), is_note=True)
 
 
 def _restore(store: Store, card: Task, before: dict[str, str | None], *, was_rewritten: bool) -> Task:

@@ -49,6 +49,7 @@ def applied_outcome(stored: StoredPlan, child_ids: Sequence[str]) -> Outcome:
             done, ok=False, reason=f"the planner has questions. Answer them in a comment: {' '.join(plan['questions'])}"
         )
     if child_ids:
-        return replace(done, reason=f"decomposed into {len(child_ids)} children")
+        in_all = f", with {len(plan['tasks'])} tasks in all" if len(plan["tasks"]) > len(child_ids) else ""
+        return replace(done, reason=f"decomposed into {len(child_ids)} children{in_all}")
     reason = "specified" if stored.verb == "specify" else "single task (no fanout)"
     return replace(done, reason=reason, new_title=plan["tasks"][0]["title"])

@@ -3,17 +3,18 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from decomposer import epics, graph
 from decomposer.decompose import decompose, draft_replan
 from decomposer.plan import Plan, as_text
 from decomposer.routing import assigned, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.board.card import CardChanged
+from orchestrator.board.card import CardChanged, has_partial_plan
 from orchestrator.board.holds import ask_for_preview, holder, is_preview_wanted
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
-from orchestrator.domain import StoredPlan, Workspace
+from orchestrator.domain import Status, StoredPlan, Workspace
 from orchestrator.errors import ConfigError, InvalidInput, ModelError, StoreError, TriagoError, UnknownTask
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
@@ -24,9 +25,9 @@ from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
 from orchestrator.triage.precedents import precedents
-from orchestrator.triage.proposals import reason_to_wait, store_plan
+from orchestrator.triage.proposals import reason_to_wait, store_plan, with_gaps
 from orchestrator.triage.related import duplicate_notes
-from orchestrator.triage.subject import Subject, read_subject, unchanged
+from orchestrator.triage.subject import Subject, document_of, read_subject, unchanged, with_plan_around
 from orchestrator.workspaces.locating import base_for_planning
 from profiles.profile import Profile
 from prompts.model import Model, room_for_context
@@ -58,6 +59,8 @@ class Planner:
     preview: bool = False
     # What a person wants changed. The model sees it together with the card's proposal, if there is one.
     feedback: str = ""
+    # How many levels the plan may have. None is as many as the plan that is being revised or resumed, or the default.
+    depth: int | None = 1
 
     @classmethod
     def of(
@@ -95,6 +98,8 @@ class Planner:
                     )
                     if self.automatic and store.plans.in_state(task_id, "waiting"):
                         raise lease.CardBusy("its proposal waits for a person")
+                    if self.automatic and self.depth == 1 and has_partial_plan(store, subject.task):
+                        raise lease.CardBusy("its unfinished plan waits for a person")
                     if self.preview and self.verb != "replan":
                         ask_for_preview(store, task_id, self.author)
                     if self.feedback:
@@ -130,7 +135,7 @@ class Planner:
         try:
             base = base_for_planning(self.board, store, subject.task)
             plan = self._reusable_plan(store, subject) or self._ask(
-                self.connection.model(ledger, progress), store, subject, base
+                self.connection.model(ledger, progress), store, held, subject, base, progress
             )
             outcome = self._apply_or_propose(store, self._store_plan(store, held, subject, plan, base))
         except (ModelError, CardChanged, InvalidInput) as error:
@@ -151,36 +156,113 @@ class Planner:
         plan = Plan.model_validate_json(stored.content)
         allowed = {None, subject.task.assignee, self.owners.for_unknown_assignee(subject.task), *routable(self.roster)}
         is_usable = plan.owner == subject.task.assignee and all(task.assignee in allowed for task in plan.tasks)
-        return plan if is_usable and len(plan.tasks) <= self.settings.max_plan_tasks else None
-
-    def _ask(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Plan:
-        root, card, most = (
-            subject.task,
-            self._card_with_context(model, store, subject, base),
-            self.settings.max_plan_tasks,
+        is_within_limit = all(
+            len(level) <= self.settings.max_plan_tasks for level in graph.children(plan.tasks).values()
         )
+        return plan if is_usable and is_within_limit else None
+
+    def _ask(
+        self,
+        model: Model,
+        store: Store,
+        held: lease.HeldLease,
+        subject: Subject,
+        base: Workspace | None,
+        progress: Progress,
+    ) -> Plan:
+        root = subject.task
+        document = document_of(store, root)
+        card = with_plan_around(store, root, self._card_with_context(model, store, subject, base))
+        card = replace(card, requirements=document.requirements)
+        splits_epics = not model.small and self.connection.endpoint.strategy == "direct"
+        if self.verb == "decompose" and (self.depth or 1) > 1 and not splits_epics:
+            raise InvalidInput(f"{self.connection.endpoint.label} plans one level at a time, so it takes no depth")
+        plan = self._partial_plan(store, subject, progress) or self._first_level(model, store, subject, card)
+        if self.verb == "decompose" and splits_epics:
+            plan = self._plan_epics(model, held, subject, replace(card, feedback=plan.feedback), plan, progress)
+        check_sizes(plan)
+        plan = with_gaps(plan, subject, document)
+        notes = (*plan.notes, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
+        return plan.model_copy(update={"notes": notes})
+
+    def _first_level(self, model: Model, store: Store, subject: Subject, card: Card) -> Plan:
+        root, most = subject.task, self.settings.max_plan_tasks
         fallback = self.owners.for_unknown_assignee(root)
+        revised = store.plans.in_state(root.id, "waiting") if self.feedback else None
+        before = revised or (store.plans.in_state(root.id, "live") if self.verb == "replan" else None)
+        earlier = Plan.model_validate_json(before.content) if before else Plan(depth=limits.DEFAULT_DEPTH)
         if self.verb == "specify":
             plan = route_spec(specify(model, card), card, self.roster, owner=root.assignee)
         elif self.verb == "replan":
             draft = draft_replan(model, card, subject.subtask_states, self.roster, most)
-            plan = assigned(draft, routable(self.roster), fallback, list(subject.subtasks))
+            plan = assigned(draft, routable(self.roster), fallback, list(subject.subtasks), card.requirements)
         else:
             rounds = sum(one.state == "asked" for one in store.plans.of(root.id))
+            # Questions hold up only a card in triage. A subtask would start without their answers.
+            may_ask = rounds < self.settings.max_question_rounds and root.status == Status.TRIAGE
             plan = decompose(
                 model,
                 card,
                 self.roster,
                 strategy=self.connection.endpoint.strategy,
                 max_tasks=most,
-                may_ask=rounds < self.settings.max_question_rounds and not self.feedback,
+                may_ask=may_ask and not self.feedback,
                 owner=root.assignee,
                 fallback=fallback,
                 precedents=precedents(model, store, root, self.settings.default_assignee),
+                depth=self.depth or earlier.depth,
+                earlier=earlier.tasks,
             )
-        check_sizes(plan)
-        notes = (*plan.notes, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
-        return plan.model_copy(update={"notes": notes, "feedback": card.feedback})
+        set_aside = tuple(dict.fromkeys([*earlier.set_aside, *plan.set_aside]))
+        return plan.model_copy(update={"feedback": card.feedback, "set_aside": set_aside})
+
+    def _partial_plan(self, store: Store, subject: Subject, progress: Progress) -> Plan | None:
+        """The tree that an interrupted run had paid for, if it still fits. Any model may go on with it."""
+        stored = store.plans.in_state(subject.task.id, "partial")
+        if not stored or (stored.basis, stored.verb) != (subject.basis, self.verb):
+            return None
+        plan = Plan.model_validate_json(stored.content)
+        if self.feedback and plan.feedback[-1:] != (self.feedback,):
+            return None
+        progress.notice(f"Going on with the {len(plan.tasks)} tasks that {stored.model} planned for {stored.task_id}.")
+        return plan.model_copy(update={"depth": self.depth or plan.depth})
+
+    def _plan_epics(
+        self, model: Model, held: lease.HeldLease, subject: Subject, card: Card, plan: Plan, progress: Progress
+    ) -> Plan:
+        """Plan the epics in turn. The tree so far is stored before each request, so that none is paid for twice."""
+        store, root, limit = held.store, subject.task, self.settings.max_tree_tasks
+        announced: set[str] = set()
+        while pending := epics.still_to_plan(plan):
+            if (room := min(self.settings.max_plan_tasks, limit - len(plan.tasks))) < 2:
+                note = f"The plan has reached its limit of {limit} tasks (kanban.max_tree_tasks)."
+                return plan.model_copy(update={"notes": (*plan.notes, note)})
+            with store.transaction():
+                held.renew()
+                content, label = plan.model_dump_json(), self.connection.endpoint.label
+                store.plans.save_partial(root.id, basis=subject.basis, content=content, model=label, author=self.author)
+            if pending[0].key not in announced:
+                announced.update(epic.key for epic in pending)
+                progress.notice(
+                    f"Epics to plan for {root.id}: {len(pending)}, at one request each. The limit is {plan.depth} "
+                    f"levels and {limit} tasks. If this stops, `triago decompose {root.id}` goes on from there."
+                )
+            try:
+                plan = epics.plan_epic(
+                    model,
+                    card,
+                    plan,
+                    pending[0],
+                    self.roster,
+                    max_tasks=room,
+                    fallback=self.owners.for_unknown_assignee(root),
+                    judge=self.owners.orchestrator,
+                )
+            except ModelError as error:
+                kept = f"The {len(plan.tasks)} tasks so far are kept, and the next decompose goes on from them"
+                error.args = (f"the epic '{pending[0].title}': {str(error).rstrip('.')}. {kept}",)
+                raise
+        return plan
 
     def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
         characters = room_for_context(model, _DIGEST_CHARACTERS)

@@ -6,11 +6,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from decomposer import graph
+from decomposer.coverage import with_coverage
 from decomposer.decompose import replan_schema
+from decomposer.epics import unsplit
 from decomposer.paths import overlap_notes
-from decomposer.plan import Plan, PlanTask, difference
+from decomposer.plan import Plan, difference
 from decomposer.routing import assigned
-from decomposer.schema import draft_schema, profile_name
+from decomposer.schema import Offer, draft_schema, profile_name
 from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
@@ -22,9 +25,9 @@ from orchestrator.store.store import Store
 from orchestrator.triage import lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.outcome import Outcome, applied_outcome
-from orchestrator.triage.subject import Subject, read_subject
-from orchestrator.workspaces.planned_paths import planned_paths
+from orchestrator.triage.subject import Subject, document_of, read_subject
 from prompts.model import faults_in
+from specifier.document import Document
 
 WRITTEN_BY_PERSON = "a person"
 
@@ -38,7 +41,19 @@ def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") 
         for task in plan.tasks
         if task.risk
     ]
-    return f"a step cannot be taken back: {'; '.join(risky)}" if risky else unvetted or None
+    if risky:
+        return f"a step cannot be taken back: {'; '.join(risky)}"
+    return f"it is a tree of {len(plan.tasks)} tasks" if plan.is_tree else unvetted or None
+
+
+def with_gaps(plan: Plan, subject: Subject, document: Document) -> Plan:
+    """The plan with notes on what it leaves undone: epics that were not split, and requirements that have no task."""
+    notes = [
+        f"'{task.title}' is large, and was not split. Until it starts, `triago decompose` can split it."
+        for task in (unsplit(plan) if plan.fans_out else ())
+    ]
+    plan = plan.model_copy(update={"notes": (*plan.notes, *notes)})
+    return with_coverage(plan, document, subject.fixed) if document.requirements and plan.tasks else plan
 
 
 def store_plan(
@@ -69,9 +84,10 @@ def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
     """Notes on what approving a replan would cancel or unblock, which its list of tasks does not show."""
     kept = {task.key for task in plan.tasks}
     open_tasks = {task.key: subject.subtasks[task.key] for task in subject.subtask_states if not task.is_fixed}
+    epics = {key: subject.subtasks[key] for key in graph.children(plan.tasks) if key in subject.subtasks}
     notes = []
-    for key, task in [*open_tasks.items(), ("", subject.task)] if subject.subtask_states else ():
-        if key and key not in kept:
+    for key, task in [*(open_tasks | epics).items(), ("", subject.task)] if subject.subtask_states else ():
+        if key in open_tasks and key not in kept:
             check = store.checks.of(task.id)
             notes.append(f"Approving cancels '{task.title}'" + (f", and with it its check: {check}" if check else "."))
         elif task.status == Status.BLOCKED:
@@ -99,10 +115,8 @@ def changes(store: Store, stored: StoredPlan) -> list[str] | None:
     if stored.verb != "replan":
         return None
     subject = read_subject(store, stored.task_id, "replan")
-    standing = [task for task in subject.subtask_states if not task.is_fixed]
-    old = [PlanTask(key=t.key, title=t.title, body=t.body, assignee=t.assignee, needs=t.needs) for t in standing]
-    old = [one.model_copy(update={"paths": tuple(planned_paths(store, subject.subtasks[one.key]))}) for one in old]
-    return difference(old, new, by_key_only=True)
+    old = [task.as_planned for task in subject.subtask_states]
+    return difference(old, [*subject.fixed, *new], by_key_only=True)
 
 
 def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by: str, revision: int | None) -> Outcome:
@@ -130,12 +144,14 @@ def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
 
 
 def reject(store: Store, task_id: str, by: str, revision: int | None = None) -> StoredPlan:
-    """Drop the proposal. Unless it was a replan, hold the card, or automation would pay for the same plan again."""
+    """Drop the proposal, or an unfinished tree. A card in triage is held, or automation would pay to plan it again."""
     with store.transaction():
-        stored = waiting(store, task_id, revision)
+        is_only_partial = not (revision or store.plans.in_state(task_id, "waiting"))
+        stored = (is_only_partial and store.plans.in_state(task_id, "partial")) or waiting(store, task_id, revision)
         store.plans.settle(stored, "rejected")
+        store.plans.drop_partial(task_id)
         store.events.add(task_id, "rejected", {"revision": stored.revision, "by": by})
-        if stored.verb != "replan":
+        if stored.verb != "replan" and store.tasks.get(task_id).status == Status.TRIAGE:
             hold(store, task_id, by)
         return stored
 
@@ -155,9 +171,12 @@ def propose_own(
         has_graph = bool(store.parts.open_subtasks(task_id))
         verb = earlier.verb if earlier else "replan" if has_graph else "decompose"
         subject = read_subject(store, task_id, verb)
-        plan = _checked(document, subject, team(home).names(), settings.max_plan_tasks, is_replan=verb == "replan")
-        if earlier:
-            plan = plan.model_copy(update={"feedback": Plan.model_validate_json(earlier.content).feedback})
+        names, most = team(home).names(), settings.max_plan_tasks
+        plan = _checked(document, subject, names, most, is_replan=verb == "replan", is_edit=earlier is not None)
+        if before := earlier or (has_graph and store.plans.in_state(task_id, "live")):
+            kept = {"feedback", "depth", "set_aside"} if earlier else {"set_aside"}
+            plan = plan.model_copy(update=Plan.model_validate_json(before.content).model_dump(include=kept))
+        plan = with_gaps(plan, subject, document_of(store, subject.task))
         # Take the lease from any automatic call under way, so that its result cannot replace this plan.
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
@@ -166,11 +185,14 @@ def propose_own(
         )
 
 
-def _checked(document: Any, subject: Subject, names: Sequence[str], max_tasks: int, *, is_replan: bool) -> Plan:
+def _checked(
+    document: Any, subject: Subject, names: Sequence[str], max_tasks: int, *, is_replan: bool, is_edit: bool
+) -> Plan:
+    offer = Offer(has_tree=True)
     schema = (
-        replan_schema(names, subject.subtask_states, max_tasks)
+        replan_schema(names, subject.subtask_states, max_tasks, offer, is_whole=is_edit)
         if is_replan
-        else draft_schema(names, [], max_tasks, may_ask=False)
+        else draft_schema(names, [], max_tasks, may_ask=False, offer=offer)
     )
     try:
         draft = schema.model_validate(document)

@@ -1,16 +1,23 @@
-"""What a plan is made for: a card in triage, or for a replan, a root with its subtasks."""
+"""What a plan is made for: a card in triage, a subtask that has not started, or a root that is replanned."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
-from decomposer.decompose import SubtaskState
-from orchestrator.board.card import CardChanged, basis, plannable, read_card
-from orchestrator.board.details import handoff
+from decomposer.coverage import quoted_in
+from decomposer.decompose import NOBODY, SubtaskState
+from decomposer.graph import in_tree_order
+from decomposer.plan import PlanTask
+from orchestrator.board.card import CardChanged, basis, is_plannable, plannable, read_card
+from orchestrator.board.details import Step, handoff, tree_of
 from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
-from specifier.card import Card
+from specifier.card import Card, Sibling
+from specifier.document import Document, pasted_document, read_document
+
+# Beyond this many, a subtask's siblings are shown by their titles alone.
+_MOST_SIBLINGS_IN_FULL = 12
 
 
 @dataclass(frozen=True)
@@ -19,18 +26,23 @@ class Subject:
     card: Card
     # A digest of what the model is shown. If it changes, the plan no longer fits.
     basis: str
-    # For a replan: each subtask, under its key in the plan.
+    # For a replan: each subtask at any level, under its key in the plan.
     subtasks: dict[str, Task]
     # For a replan: each subtask, as it is described to the model.
     subtask_states: tuple[SubtaskState, ...] = ()
 
+    @property
+    def fixed(self) -> list[PlanTask]:
+        """The subtasks that stay beside those of a replan."""
+        return [task.as_planned for task in self.subtask_states if task.is_fixed]
+
 
 def read_subject(store: Store, task_id: str, verb: str) -> Subject:
     if verb != "replan":
-        card = read_card(store, task := plannable(store, task_id))
+        card = read_card(store, task := plannable(store, task_id, verb))
         return Subject(task, card, basis(card), {})
     root = store.tasks.get(task_id)
-    parts = store.parts.subtasks(root.id)
+    parts = tree_of(store, root.id)
     if not parts:
         above = store.parts.root(root.id)
         raise Conflict(
@@ -38,21 +50,18 @@ def read_subject(store: Store, task_id: str, verb: str) -> Subject:
         )
     if root.closed or root.status == Status.RUNNING:
         raise Conflict(f"its status is {root.status}")
-    subtasks = keyed(store, [task for task in parts if task.finished or not task.closed])
-    standing = tuple(_subtask_state(store, key, subtasks) for key in subtasks)
-    card = read_card(store, root, without={task.id for task in parts})
-    # A fixed subtask is one that is running or finished, and its progress does not outdate the replan. Every other
-    # subtask must stay as the model saw it.
-    open_part = [
-        t.key if t.is_fixed else (t.key, t.title, t.body, t.assignee, t.needs, t.status == Status.BLOCKED)
-        for t in standing
-    ]
+    subtasks, standing = _standing(store, parts)
+    card = read_card(store, root, without={step.task.id for step in parts})
+    epics = {task.part_of for task in standing}
+    open_part = [_in_basis(task, epics) for task in standing]
     return Subject(root, card, sha256(json.dumps([basis(card), open_part]).encode()).hexdigest(), subtasks, standing)
 
 
 def unchanged(store: Store, task_id: str, verb: str, expected_basis: str) -> Subject:
     """The subject as it is now, provided that a plan made from `expected_basis` still fits it."""
-    if verb != "replan" and store.tasks.get(task_id).status != Status.TRIAGE:
+    if verb != "replan" and not is_plannable(store, task := store.tasks.get(task_id), verb):
+        if verb == "decompose" and store.parts.root(task.id):
+            raise Conflict(f"the subtask has moved on: its status is {task.status}")
         raise Conflict("task moved out of triage before decomposition")
     subject = read_subject(store, task_id, verb)
     if subject.basis != expected_basis:
@@ -60,18 +69,70 @@ def unchanged(store: Store, task_id: str, verb: str, expected_basis: str) -> Sub
     return subject
 
 
-def keyed(store: Store, subtasks: list[Task]) -> dict[str, Task]:
-    """Subtasks by their keys in the plan. The id stands in if a subtask has no key, or if its key is already taken."""
-    found: dict[str, Task] = {}
-    for task in subtasks:
-        source = store.parts.plan_key(task.id)
-        found[source[1] if source and source[1].casefold() not in map(str.casefold, found) else task.id] = task
-    return found
+def with_plan_around(store: Store, task: Task, card: Card) -> Card:
+    """A subtask's card, with the requests above it and its siblings.
+
+    They are no part of the basis, for the reason that handoffs are not: a change to them reaches the workers anyway.
+    """
+    if not (above := store.parts.ancestors(task.id)):
+        return card
+    beside = [one for one in store.parts.subtasks(above[0].id) if one.finished or not one.closed]
+    in_full = len(beside) <= _MOST_SIBLINGS_IN_FULL
+    siblings = tuple(
+        Sibling(one.title, is_own=True)
+        if one.id == task.id
+        else Sibling(one.title, (one.body or "") if in_full else "", one.status)
+        for one in beside
+    )
+    return replace(card, wholes=tuple(read_card(store, root).request for root in reversed(above)), siblings=siblings)
 
 
-def _subtask_state(store: Store, key: str, subtasks: dict[str, Task]) -> SubtaskState:
-    task = subtasks[key]
-    waits_for = {other.id for other in store.links.prerequisites(task.id)}
+def document_of(store: Store, task: Task) -> Document:
+    """The requirements that a task's plan must cover: those of its own document, or its share of its root's."""
+    for top in store.parts.ancestors(task.id)[-1:]:
+        if given := quoted_in(task.body or "", _own_document(store, top).requirements):
+            return Document(tuple(given))
+    return _own_document(store, task)
+
+
+def _own_document(store: Store, task: Task) -> Document:
+    created = store.events.latest(task.id, "created")
+    return (read_document if created and created.text("document") else pasted_document)(task.body or "")
+
+
+def _standing(store: Store, steps: list[Step]) -> tuple[dict[str, Task], tuple[SubtaskState, ...]]:
+    """The subtasks that are still part of the plan, by their keys, and as the model is shown them.
+
+    The id stands in if a subtask has no key, or if its key is already taken.
+    """
+    keys, taken = {"": ""}, set[str]()
+    for step in steps:
+        if step.part_of in keys and (step.task.finished or not step.task.closed):
+            source = store.parts.plan_key(step.task.id)
+            keys[step.task.id] = source[1] if source and source[1].casefold() not in taken else step.task.id
+            taken.add(keys[step.task.id].casefold())
+    fixed = {step.task.id for step in steps if step.task.finished or step.task.status == Status.RUNNING}
+    for step in reversed(steps):
+        if step.task.id in fixed:
+            fixed.add(step.part_of)
+    kept = in_tree_order([step for step in steps if step.task.id in keys])
+    states = tuple(_subtask_state(store, step, keys, is_fixed=step.task.id in fixed) for step in kept)
+    return {keys[step.task.id]: step.task for step in kept}, states
+
+
+def _in_basis(task: SubtaskState, epics: set[str]) -> object:
+    """A fixed subtask's progress does not outdate a replan, until an epic can take no more tasks.
+
+    Every other subtask must stay as the model saw it.
+    """
+    if task.is_fixed:
+        return (task.key, task.needs) if task.key in epics and task.takes_tasks else task.key
+    seen = (task.key, task.title, task.body, task.assignee, task.needs, task.status == Status.BLOCKED)
+    return (*seen, task.part_of) if task.part_of else seen
+
+
+def _subtask_state(store: Store, step: Step, keys: dict[str, str], *, is_fixed: bool) -> SubtaskState:
+    task, waits_for = step.task, set(step.needs)
     failures = [
         f"Attempt {number}, {run.outcome}: {' '.join(filter(None, [run.summary, run.error]))}"
         for number, run in enumerate(store.runs.of(task.id), 1)
@@ -79,12 +140,16 @@ def _subtask_state(store: Store, key: str, subtasks: dict[str, Task]) -> Subtask
     ]
     comments = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(task.id)]
     return SubtaskState(
-        key,
+        keys[task.id],
         task.title,
         task.body or "",
-        task.assignee or "nobody",
-        tuple(name for name, other in subtasks.items() if other.id in waits_for),
+        task.assignee or NOBODY,
+        tuple(key for task_id, key in keys.items() if task_id in waits_for),
         task.status,
-        is_fixed=any(one.finished or one.status == Status.RUNNING for one in [task, *store.parts.descendants(task.id)]),
+        is_fixed=is_fixed,
         report=handoff(store, task) if task.finished else "\n".join([*failures, *comments]),
+        part_of=keys[step.part_of],
+        risk=step.planned.get("risk", ""),
+        paths=tuple(step.planned.get("paths", ())),
+        new_paths=tuple(step.planned.get("new_paths", ())),
     )

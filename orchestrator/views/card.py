@@ -1,7 +1,7 @@
 """One card in full, with its plans as a person reviews them."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from orchestrator.board.board import Board
@@ -17,7 +17,7 @@ from orchestrator.triage.subject import unchanged
 from orchestrator.views.columns import Mention, need_of, tile
 from orchestrator.views.diagnostics import diagnose_each
 from orchestrator.views.explain import why_not_running
-from orchestrator.views.graph import Node, graph_of, leading_to
+from orchestrator.views.graph import Node, graph_of, leading_to, proposed_nodes
 from orchestrator.workspaces.status import worktree_status
 
 
@@ -68,14 +68,16 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
 def proposal_json(store: Store, stored: StoredPlan) -> dict[str, Any]:
     """A proposal with its graph. A replan's graph includes the subtasks that the replan cannot change."""
     plan = plan_json(stored)
-    nodes = [Node(t["key"], t["title"], t["assignee"], "proposed", tuple(t["needs"])) for t in plan["tasks"]]
+    nodes = proposed_nodes(stored)
     try:
         subject = unchanged(store, stored.task_id, stored.verb, stored.basis)
     except Conflict:
         return plan | {"is_stale": True, "changes": None, "graph": None}
-    fixed = [Node(t.key, t.title, t.assignee, t.status, t.needs) for t in subject.subtask_states if t.is_fixed]
+    fixed = [
+        Node(t.key, t.title, t.assignee, t.status, t.needs, t.part_of) for t in subject.subtask_states if t.is_fixed
+    ]
     known = {node.id for node in [*fixed, *nodes]}
-    fixed = [Node(n.id, n.title, n.assignee, n.status, tuple(filter(known.__contains__, n.needs))) for n in fixed]
+    fixed = [replace(n, needs=tuple(filter(known.__contains__, n.needs))) for n in fixed]
     graph = leading_to(subject.task, [*fixed, *nodes])
     return plan | {"is_stale": False, "changes": changes(store, stored), "graph": graph}
 

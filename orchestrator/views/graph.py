@@ -1,12 +1,12 @@
 """A card's plan as nodes and edges, with its critical path."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError
 
-from decomposer.graph import stages
+from decomposer.graph import ancestors, children, inherited_needs, stages
 from orchestrator.board import details
-from orchestrator.domain import Task
+from orchestrator.domain import StoredPlan, Task
 from orchestrator.store.store import Store
 
 
@@ -18,6 +18,12 @@ class Node:
     # A task's status, or "proposed".
     status: str
     needs: tuple[str, ...]
+    # The id of its epic. Empty at the top.
+    part_of: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.id
 
 
 @dataclass(frozen=True)
@@ -30,25 +36,41 @@ class Graph:
 
 
 def graph_of(store: Store, task_id: str) -> Graph:
-    """The graph of a card's plan or proposal. For a subtask, the graph of the plan that it is part of."""
+    """The graph of a card's plan or proposal. For a subtask with no tasks, that of the whole plan that it is in."""
     root = store.tasks.get(task_id)
     proposal = store.plans.in_state(root.id, "waiting")
     if not (proposal or store.parts.subtasks(root.id)):
-        root = store.parts.root(root.id) or root
-    nodes = [_node(step.task, [task.id for task in step.waits_for]) for step in details.steps(store, root.id)]
+        root = [root, *store.parts.ancestors(root.id)][-1]
+    nodes = [_node(step.task, step.needs, step.part_of) for step in details.tree_of(store, root.id)]
     if proposal and proposal.verb != "replan":
-        planned = json.loads(proposal.content)["tasks"]
-        nodes = [
-            Node(task["key"], task["title"], task["assignee"], "proposed", tuple(task["needs"])) for task in planned
-        ]
+        nodes = proposed_nodes(proposal)
     return leading_to(root, nodes)
 
 
+def proposed_nodes(proposal: StoredPlan) -> list[Node]:
+    return [
+        Node(task["key"], task["title"], task["assignee"], "proposed", tuple(task["needs"]), task.get("part_of", ""))
+        for task in json.loads(proposal.content)["tasks"]
+    ]
+
+
 def leading_to(root: Task, parts: list[Node]) -> Graph:
-    """A graph of `parts`, with the root added as the last node."""
-    nodes = list(parts)
-    needed = {need for node in nodes for need in node.needs}
-    nodes.append(_node(root, [node.id for node in nodes if node.id not in needed]))
+    """A graph of `parts`, with the root added as the last node.
+
+    An epic comes after its last tasks, as the root does. What the epic needs comes before its first ones.
+    """
+    levels, above, inherited = children(parts), ancestors(parts), inherited_needs(parts)
+
+    def last_of(epic: str) -> tuple[str, ...]:
+        needed = {need for node in levels.get(epic, ()) for need in node.needs}
+        return tuple(node.id for node in levels.get(epic, ()) if node.id not in needed)
+
+    def needs_of(node: Node) -> tuple[str, ...]:
+        # A task of the same epic has already waited for whatever the epic needs.
+        is_first = all(node.part_of not in above.get(need, ()) for need in node.needs)
+        return last_of(node.id) or (tuple(inherited[node.id]) if is_first else node.needs)
+
+    nodes = [*(replace(node, needs=needs_of(node)) for node in parts), _node(root, list(last_of("")), "")]
     try:
         grouped = stages({node.id: node.needs for node in nodes})
     except CycleError:
@@ -57,8 +79,8 @@ def leading_to(root: Task, parts: list[Node]) -> Graph:
     return Graph(nodes, grouped, _critical_path({node.id: node for node in nodes}, grouped))
 
 
-def _node(task: Task, needs: list[str]) -> Node:
-    return Node(task.id, task.title, task.assignee, task.status, tuple(needs))
+def _node(task: Task, needs: list[str], part_of: str) -> Node:
+    return Node(task.id, task.title, task.assignee, task.status, tuple(needs), part_of)
 
 
 def _critical_path(nodes: dict[str, Node], grouped: list[list[str]]) -> list[str]:

@@ -1,8 +1,12 @@
 """`triago plan FILE`: which files are read, and what becomes of their requirements."""
 
+import json
+
 import pytest
 
+from specifier.document import read_document
 from tests.support.doors import Chat, Mcp, Refused
+from tests.support.replies import plan, task
 
 PRD = """\
 # Invoice portal
@@ -85,3 +89,90 @@ def test_only_the_local_command_reads_a_file(triago, model, prd):
         with pytest.raises(Refused, match="in a terminal"):
             ask()
     assert model.requests == []
+
+
+def gaps(proposal):
+    return [one["text"] for one in proposal["requirements"] if one["status"] == "gap"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            PRD,
+            [
+                "Accounts: Sign in with an emailed link",
+                "Accounts: Lock the account after five failed attempts",
+                "Invoices > Export: Download invoices as CSV",
+                "Invoices > Export: Download invoices as PDF",
+                "Invoices: Totals must be rounded to cents.",
+            ],
+        ),
+        ("| ID | Need |\n|---|:-:|\n| FR-1 | Search by name |", ["FR-1 | Search by name"]),
+        (
+            "Shop\n====\nSearch\n------\nUsers search. Results are\npaged.",
+            ["Search: Users search.", "Search: Results are paged."],
+        ),
+        ("## Stories\n### Reset a password\n### Log out\n```\n- code\n```", ["Reset a password", "Log out"]),
+        ("---\nowner: Ann\n---\n<PRD>\n<!-- Fill\nthis in -->\nSettings:\n* `PORT`\n</PRD>", ["Settings: `PORT`"]),
+        (
+            "## 7. Future Work (v2)\n### Sync\n- Dropbox\n## Future payments\n- Schedule one",
+            ["Future payments: Schedule one"],
+        ),
+        ("## Background\nIt is slow. It must stay free.", ["Background: It must stay free."]),
+        ("Export CSV\nImport CSV\n\nNon-goals:\n- XML", ["Export CSV", "Import CSV"]),
+    ],
+)
+def test_what_counts_as_a_requirement(text, expected):
+    assert [one.quote for one in read_document(text).requirements] == expected
+
+
+def test_each_requirement_reaches_a_task_in_its_authors_words_or_is_a_gap(triago, model, prd):
+    model.says(
+        plan(task("auth", covers=["L7"]), task("export", epic=True, covers=["L14", "L15"]), set_aside=["L17"]),
+        plan(task("csv", covers=["L99"]), task("menu")),
+        plan(task("csv", covers=["l14"]), task("menu")),
+    )
+    outcome = triago("plan", prd, "--json").json
+    root, proposal = outcome["task_id"], outcome["proposal"]
+    assert "unknown requirement ids L99" in model.last_turn
+    offered = model.requests[1]["messages"][-1]["content"].partition("<requirements>")[2]
+    assert [one in offered for one in ("L7 ", "L8 ", "L14 ", "L17 ")] == [False, True, True, False]
+    assert [(one["status"], one["tasks"]) for one in proposal["requirements"]] == [
+        ("quoted", ["auth"]),
+        ("gap", []),
+        ("quoted", ["csv"]),
+        ("gap", []),
+        ("set_aside", []),
+    ]
+    assert proposal["tasks"][2]["body"].endswith("## Requirements\n- Invoices > Export: Download invoices as CSV")
+    shown = triago("show", root).out.partition("\nProposal\n")[2]
+    assert all(text in shown for text in ("as PDF (L15)", "rounded to cents. (L17)", "Overview; Out of scope"))
+
+    edited = plan(
+        task("lock", body="Lock an account once five attempts have failed."), proposal["tasks"][2] | {"part_of": ""}
+    )
+    again = triago("revise", root, "--file", "-", "--json", stdin=json.dumps(edited).encode()).json["proposal"]
+    assert gaps(again) == ["Accounts: Sign in with an emailed link", "Invoices > Export: Download invoices as PDF"]
+
+
+def test_words_are_compared_if_the_model_names_no_requirement(triago, model, prd):
+    bodies = ["Sign in by an emailed link, and lock it after five failed attempts.", "Download the invoices as CSV."]
+    model.says(plan(*(task(f"k{number}", body=body) for number, body in enumerate(bodies))))
+    proposal = triago("plan", prd, "--preview", "--json").json["proposal"]
+    assert gaps(proposal) == [
+        "Invoices > Export: Download invoices as PDF",
+        "Invoices: Totals must be rounded to cents.",
+    ]
+
+
+def test_a_later_split_or_replan_shows_the_requirement_that_it_drops(triago, model, prd):
+    model.says(plan(task("auth", covers=["L7", "L8"]), task("export", covers=["L14", "L15", "L17"])))
+    outcome = triago("plan", prd, "--json").json
+    root, (auth, _) = outcome["task_id"], outcome["child_ids"]
+    model.says(plan(task("link", covers=["L7"]), task("page")))
+    lost = ["Accounts: Lock the account after five failed attempts"]
+    assert gaps(triago("decompose", auth, "--preview", "--json").json["proposal"]) == lost
+    triago("reject", auth)
+    model.says(plan(task("auth", covers=["L7"]), task("export", covers=["L14", "L15", "L17"])))
+    assert gaps(triago("replan", root, "--json").json["proposal"]) == lost

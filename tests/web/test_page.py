@@ -251,6 +251,32 @@ def test_a_proposal_shows_every_word_that_its_agents_will_read(visit, api, team)
     expect(visit(f"?task={made}").locator(".steps .markdown")).to_have_text(list(shown.values()))
 
 
+def test_a_tree_is_shown_edited_and_approved_with_its_levels(visit, api, team, triago):
+    made = api.create(triage=True)
+    steps = [task("a"), task("a1", part_of="a"), task("b"), task("b1", part_of="b"), task("c")]
+    api("PUT", f"/tasks/{made}/proposal", {"plan": plan(*steps, task("c1", part_of="c", needs=["a1", "b1"]))})
+    page = visit(f"?task={made}")
+    expect(page.locator(".steps > li").nth(1)).to_contain_text("Part of Do a")
+    button(page, "Remove Do b and its tasks").click()
+    expect(button(page, "Approve 4 tasks")).to_be_enabled()
+    button(page, "Add a task").click()
+    editor = page.get_by_role("form", name="Edit the task")
+    editor.get_by_label("Title").fill("Do a2")
+    editor.get_by_label("Part of").select_option(label="Do a")
+    button(page, "Save").click()
+    expect(page.locator(".steps > li").first).to_contain_text("Epic of 2 tasks")
+    button(page, "Approve 5 tasks").click()
+    tree = until(lambda: triago.show(made)["tree"])
+    titles = {one["id"]: one["title"] for one in tree}
+    assert [(one["title"], titles.get(one["part_of"]), [titles[i] for i in one["needs"]]) for one in tree] == [
+        ("Do a", None, []),
+        ("Do c", None, []),
+        ("Do a1", "Do a", []),
+        ("Do a2", "Do a", []),
+        ("Do c1", "Do c", ["Do a1"]),
+    ]
+
+
 def test_two_tabs_share_one_draft(visit, api):
     page = visit()
     expect(page.get_by_label("Idea")).to_be_visible()

@@ -4,10 +4,12 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals, plan_json
 from orchestrator.domain import PERSON
+from orchestrator.limits import MAX_DEPTH
 from orchestrator.operations import planning, steering
 from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
@@ -24,6 +26,11 @@ class Asking(Body):
     """Store a proposal, to approve, revise or reject."""
 
 
+class Decomposing(Asking):
+    depth: int | None = Field(default=None, ge=1, le=MAX_DEPTH)
+    """How many levels the plan may have. By default 2."""
+
+
 class Feedback(Body):
     author: str | None = None
     feedback: str = ""
@@ -36,7 +43,7 @@ class Decision(Body):
 
 class OwnPlan(Decision):
     plan: dict[str, Any]
-    """`{rationale, tasks: [{key, title, body, assignee, needs}]}`, under the checks that a model's plan passes."""
+    """`{rationale, tasks: [{key, title, body, assignee, needs, part_of}]}`, checked as a model's plan is."""
 
 
 class Undoing(Body):
@@ -51,9 +58,9 @@ async def specify(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking |
 
 
 @router.post("/decompose")
-async def decompose(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking | None = None) -> Json:
+async def decompose(board: TheBoard, jobs: TheJobs, task_id: str, asking: Decomposing | None = None) -> Json:
     """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
-    return await _plan(board, jobs, task_id, PlanRequest("decompose", **(asking or Asking()).model_dump()))
+    return await _plan(board, jobs, task_id, PlanRequest("decompose", **(asking or Decomposing()).model_dump()))
 
 
 @router.post("/replan")

@@ -6,7 +6,7 @@ import { useDraft } from "../draft.js";
 import { counted, unmasked } from "../format.js";
 import { profiles } from "../state.js";
 import { Assignee, Chip } from "../ui/badges.js";
-import { Button, Checkbox, Form, Notice, ProfileSelect, Section, TextArea } from "../ui/controls.js";
+import { Button, Checkbox, Form, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
@@ -16,6 +16,13 @@ import { BeforeAndAfter, Notes } from "./plan.js";
 
 // A revision that arrives under the pointer must not take a click that was meant for the last one.
 const SETTLE_MS = 600;
+
+// The ids of the epics above a node, nearest first.
+function epicsAbove(nodes, id) {
+  const epic = nodes.find((node) => node.id === id)?.part_of;
+  return epic ? [epic, ...epicsAbove(nodes, epic)] : [];
+}
+const under = (nodes, id) => nodes.filter((node) => epicsAbove(nodes, node.id).includes(id)).map((node) => node.id);
 
 export function Proposal({ card }) {
   const { task, proposal } = card;
@@ -29,15 +36,8 @@ export function Proposal({ card }) {
   if (shownAt.revision !== revision) Object.assign(shownAt, { revision, at: own === revision ? 0 : performance.now() });
 
   async function save(steps) {
-    const kept = steps.map(({ key, title, body, assignee, needs, risk, reason }) => ({
-      key,
-      title,
-      body,
-      assignee: assignee ?? "",
-      needs,
-      risk,
-      reason,
-    }));
+    // `from` is the editor's own. Every other field goes back, also one that this page does not show.
+    const kept = steps.map((step) => ({ ...step, from: undefined }));
     setOwn(revision + 1);
     const saved = await send("PUT", taskPath(task.id, "/proposal"), {
       revision,
@@ -56,16 +56,13 @@ export function Proposal({ card }) {
     };
     if (await save(earlier ? tasks.map((one) => (one === earlier ? edited : one)) : [...tasks, edited])) clear(editing);
   }
-  // What waited for it now waits for what it waited for.
-  const remove = (gone) =>
-    save(
-      tasks
-        .filter((one) => one !== gone)
-        .map((one) => ({
-          ...one,
-          needs: [...new Set(one.needs.flatMap((key) => (key === gone.key ? gone.needs : key)))],
-        })),
-    );
+  // An epic takes its tasks with it. What waited for any of them now waits for what they waited for.
+  function remove(step) {
+    const gone = [step.key, ...under(others, step.key)];
+    const needsOf = (key) => (gone.includes(key) ? tasks.find((one) => one.key === key).needs.flatMap(needsOf) : key);
+    const left = tasks.filter(({ key }) => !gone.includes(key));
+    return save(left.map((one) => ({ ...one, needs: [...new Set(one.needs.flatMap(needsOf))] })));
+  }
   const add = () =>
     setEditing({
       key: `added-${revision}`,
@@ -78,7 +75,7 @@ export function Proposal({ card }) {
     });
   const approve = () => performance.now() - shownAt.at > SETTLE_MS && act(task.id, "approve", { revision });
 
-  const others = graph?.nodes.slice(0, -1) ?? tasks.map(({ key, title }) => ({ id: key, title }));
+  const others = graph?.nodes.slice(0, -1) ?? tasks.map(({ key, title, part_of }) => ({ id: key, title, part_of }));
   // Another revision may have given this key to other work.
   const stored = tasks.find(({ key }) => key === editing?.key);
   const theirs =
@@ -146,7 +143,7 @@ export function Proposal({ card }) {
       <ol class="panel rows steps">
         ${tasks.map(
           (step) => html`
-            <li key=${step.key}>
+            <li key=${step.key} style=${{ "--level": epicsAbove(others, step.key).length }}>
               ${
                 editing?.key === step.key
                   ? editor
@@ -162,8 +159,8 @@ export function Proposal({ card }) {
                         <${Button}
                           quiet
                           icon=${icons.Trash2}
-                          label="Remove ${step.title}"
-                          disabled=${isLocked || tasks.length === 1}
+                          label="Remove ${step.title}${under(others, step.key).length ? " and its tasks" : ""}"
+                          disabled=${isLocked || tasks.length === 1 + under(others, step.key).length}
                           onClick=${() => remove(step)}
                         />
                       <//>
@@ -221,9 +218,17 @@ ${proposal.changes.map(
 
 function Step({ step, others, brief, children }) {
   const waits = others.filter(({ id }) => step.needs.includes(id)).map(({ title }) => title);
+  const parts = others.filter(({ part_of }) => part_of === step.key).length;
+  const epic = others.find(({ id }) => id === step.part_of);
   return html`
     <div class="step-head">
       <strong class="grow" dir="auto">${unmasked(step.title)}</strong>
+      ${
+        parts > 0 &&
+        html`
+          <${Chip} icon=${icons.Workflow}>Epic of ${counted(parts, "task")}<//>
+        `
+      }
       ${
         step.risk &&
         html`
@@ -247,6 +252,12 @@ function Step({ step, others, brief, children }) {
       `
     }
     ${
+      epic &&
+      html`
+        <p class="muted">Part of ${epic.title}</p>
+      `
+    }
+    ${
       waits.length > 0 &&
       html`
         <p class="muted">Waits for ${waits.join(", ")}</p>
@@ -263,7 +274,11 @@ function Step({ step, others, brief, children }) {
 
 function StepEditor({ step, theirs, others, onChange, onSave }) {
   const set = (name) => (value) => onChange({ ...step, [name]: value });
-  const candidates = others.filter(({ id }) => id !== step.key);
+  const own = [step.key, ...under(others, step.key)];
+  const epics = others.filter(({ id }) => !own.includes(id) && others.some(({ part_of }) => part_of === id));
+  // An epic waits for its tasks, so neither can also need the other.
+  const line = [...own, step.part_of, ...epicsAbove(others, step.part_of)];
+  const candidates = others.filter(({ id }) => !line.includes(id));
   const needs = step.needs.filter((key) => candidates.some(({ id }) => id === key));
   const form = useRef();
   useEffect(() => void form.current.scrollIntoView({ block: "center" }), []);
@@ -287,6 +302,19 @@ function StepEditor({ step, theirs, others, onChange, onSave }) {
             onChoose=${set("assignee")}
           />
         </label>
+        ${
+          epics.length > 0 &&
+          html`
+            <label class="field">
+              Part of
+              <${Select}
+                options=${[["", "The card itself"], ...epics.map(({ id, title }) => [id, title])]}
+                value=${step.part_of}
+                onChoose=${set("part_of")}
+              />
+            </label>
+          `
+        }
         ${
           candidates.length > 0 &&
           html`

@@ -1,0 +1,112 @@
+"""Which task has each requirement of a document.
+
+A task has a requirement if its body quotes it. So its worker is told in the author's own words, and the mapping follows
+every edit of the plan without being stored apart.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from decomposer import graph
+from decomposer.plan import Coverage, Plan, PlanTask
+from specifier.card import Requirement
+from specifier.document import Document
+from specifier.requirements import terms
+
+_HEADING = "## Requirements"
+# A document's own name for a requirement, such as FR-12.
+_NUMBER = re.compile(r"\b[A-Z]{1,5}-?\d+(?:\.\d+)*\b")
+_GRAMMAR = terms("must shall able")
+_ENOUGH = 0.5
+
+
+def with_quotes(body: str, requirements: Sequence[Requirement]) -> str:
+    known = quoted_in(body, requirements)
+    lines = "\n".join(f"- {one.quote}" for one in requirements if one not in known)
+    if not lines:
+        return body
+    ends_with_quotes = f"\n{body}".rpartition("\n## ")[2].startswith(_HEADING.removeprefix("## "))
+    return f"{body}\n{lines}" if ends_with_quotes else f"{body}\n\n{_HEADING}\n{lines}"
+
+
+def quoted_in(text: str, requirements: Iterable[Requirement]) -> list[Requirement]:
+    lines = {line.strip().removeprefix("- ") for line in text.splitlines()}
+    return [one for one in requirements if one.quote in lines]
+
+
+def with_coverage(plan: Plan, document: Document, fixed: Sequence[PlanTask] = ()) -> Plan:
+    """The plan with each requirement's tasks, and with notes on those that have none.
+
+    `fixed` holds the tasks that stay beside the plan's own. An epic's requirements count only once its tasks have them.
+    """
+    tasks = [*fixed, *plan.tasks]
+    epics = graph.children(tasks)
+    leaves = [task for task in tasks if task.key not in epics]
+    quoting = _quoting(leaves, document.requirements)
+    # A model may name no requirements, and nor need a person. Only words can be compared for such a task.
+    named = {key for keys in quoting.values() for key in keys}
+    alike = _alike([task for task in leaves if task.key not in named], document.requirements)
+    given = _quoting([task for task in tasks if task.key in epics], document.requirements)
+    aside = set(plan.set_aside).difference(one.quote for one in given)
+    mapped = [
+        Coverage(id=one.id, text=one.quote, tasks=tuple(quoting[one]), status="quoted")
+        if one in quoting
+        else Coverage(id=one.id, text=one.quote, status="set_aside")
+        if one.quote in aside
+        else Coverage(id=one.id, text=one.quote, tasks=(alike[one],), status="alike")
+        if one in alike
+        else Coverage(id=one.id, text=one.quote, status="gap")
+        for one in document.requirements
+    ]
+    notes = (*plan.notes, *_notes(mapped, document.passed_over))
+    return plan.model_copy(update={"requirements": tuple(mapped), "notes": notes})
+
+
+def _quoting(tasks: Sequence[PlanTask], requirements: Sequence[Requirement]) -> dict[Requirement, list[str]]:
+    found: dict[Requirement, list[str]] = {}
+    for task in tasks:
+        for one in quoted_in(task.body, requirements):
+            found.setdefault(one, []).append(task.key)
+    return found
+
+
+def _alike(tasks: Sequence[PlanTask], requirements: Sequence[Requirement]) -> dict[Requirement, str]:
+    """For each requirement, the task that gives its number, or else has more than half of its words.
+
+    A word weighs less the more requirements have it. Otherwise "export as CSV" would pass for "export as PDF".
+    """
+    written = {task.key: terms(f"{task.title}\n{task.body}") for task in tasks}
+    numbered = {number: task.key for task in tasks for number in _NUMBER.findall(f"{task.title}\n{task.body}")}
+    wanted = {one: terms(one.text) - _GRAMMAR for one in requirements if written}
+    spread = Counter(term for own in wanted.values() for term in own)
+
+    def weight(words: Iterable[str]) -> float:
+        return sum(1 / spread[word] for word in sorted(words))
+
+    found = {}
+    for one, own in wanted.items():
+        shared = {key: weight(own & words) for key, words in written.items()}
+        if (number := _NUMBER.match(one.text)) and number[0] in numbered:
+            found[one] = numbered[number[0]]
+        elif shared[best := max(shared, key=shared.__getitem__)] > _ENOUGH * weight(own):
+            found[one] = best
+    return found
+
+
+def _notes(mapped: Sequence[Coverage], passed_over: Collection[str]) -> list[str]:
+    counts = Counter(one.status for one in mapped)
+    labels = {
+        "quoted": "quoted in a task",
+        "alike": "matched to a task by their words only",
+        "set_aside": "set aside",
+        "gap": "with no task",
+    }
+    parts = [f"{counts[status]} {label}" for status, label in labels.items() if status in counts]  # type: ignore[index]
+    notes = [f"Requirements: {len(mapped)}, of which {', '.join(parts)}."]
+    notes += [f"No task seems to cover: {one.text} ({one.id})" for one in mapped if one.status == "gap"]
+    if aside := [f"\n- {one.text} ({one.id})" for one in mapped if one.status == "set_aside"]:
+        notes.append(f"The planner set these aside, as asking for no work:{''.join(aside)}")
+    if passed_over:
+        notes.append(f"Taken for background, or for work that is not wanted: {'; '.join(passed_over)}.")
+    return notes
