@@ -25,7 +25,7 @@ _BACKGROUND = re.compile(
     r"|problem( statement)?|target (users?|audience)|(user )?personas?|success metrics|risks?( (and )?mitigations?)?"
     r"|competit(ors|ive (landscape|analysis))|alternatives( considered)?|stakeholders"
 )
-_DEMAND = re.compile(r"\b(must|shall|should|(needs?|has|have) to|required?|requires|i want)\b", re.IGNORECASE)
+_DEMAND = re.compile(r"\b(must|shall|should|(needs?|has|have) to|(is|are) required|requires|i want)\b", re.IGNORECASE)
 # Front matter, comments, and the lines of a lone tag such as Task Master's <PRD>.
 _NOT_TEXT = re.compile(r"\A---\n\w+:.*?\n---$|^<!--.*?-->|^</?\w+>[ \t]*$", re.DOTALL | re.MULTILINE)
 _UNDERLINE = re.compile(r"={3,}|-{3,}|~{3,}")
@@ -102,7 +102,7 @@ def _blocks(text: str) -> list[Line]:
 
 def _continues(last: Line, line: Line) -> bool:
     """Whether a line is the rest of a wrapped sentence. People also write one requirement a line, with no bullets."""
-    is_wrapped = not line.text[0].isupper() and line.text[0] not in "*_#>" and not _LABEL.fullmatch(last.text)
+    is_wrapped = not line.text[0].isupper() and line.text[0] not in "*_#>" and not last.text.endswith((":", "**"))
     return last.kind in ("item", "text") and (is_wrapped or (last.kind == "item" and line.indent > last.indent))
 
 
@@ -132,8 +132,6 @@ def _requirements(section: _Section, *, has_subsections: bool) -> Iterator[Requi
             introduces = lines[-1] is not section.lines[-1] and _LABEL.fullmatch(lines[-1].text)
             label = _plain(lines.pop().text) if introduces and _is_label(lines[-1].text) else ""
             found = [(line.number, context, sentence) for line in lines for sentence in sentences(line.text)]
-            # What leads into a list is told by the list.
-            found = found[:-1] if introduces and not label and not _DEMAND.search(found[-1][2]) else found
         for number, above, text in found:
             if terms(text):
                 per_line[number] += 1

@@ -153,6 +153,9 @@ def board_cases(board: Board) -> tuple[list[Case], list[str]]:
             if not stored or stored.verb != "decompose":
                 continue
             plan = Plan.model_validate_json(stored.content)
+            if plan.is_tree:
+                # An evaluation asks for one level.
+                continue
             planned = tuple(GoldTask(key=t.key, assignee=t.assignee or "nobody", needs=t.needs) for t in plan.tasks)
             gold = _as_corrected(store, stored) or planned
             if not _was_approved(stored) and _shape(gold) == _shape(planned):
