@@ -63,7 +63,7 @@ _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # The words of an identifier. Scripts without spaces are cut into overlapping pairs of characters.
 _PART = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([A-Z]{{2,}}(?![a-z])|[A-Z]?[^\W\dA-Z_{_UNSPACED}]+)")
 _AS_CODE = re.compile(r"\b((?<=[.`])\w+|\w++(?=\(|\.\w)|(?=\w*?(_|[a-z][A-Z]))\w+)")
-_REFERENCE = re.compile(r"[\w@+-]++(?:(?:[./\\]|::)[\w@+-]++)+")
+_REFERENCE = re.compile(r"(?<![\w@+-])[\w@+-]++(?:(?:[./\\]|::)[\w@+-]++)+")
 _SEPARATOR = re.compile(r"[./\\]|::")
 _PACKAGE_FILES = ("__init__", "index", "mod")
 _STOP_WORDS = frozenset(

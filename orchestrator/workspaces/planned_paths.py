@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 
 from orchestrator.domain import Task, Workspace
 from orchestrator.store.store import Store
@@ -24,21 +26,21 @@ class PathComparison:
 
 def planned_paths(store: Store, task: Task) -> list[str]:
     """The paths, old and new, that its plan gave a task. A root has those of the subtasks that still stand."""
+
+    @cache
+    def tasks_in(plan_id: int) -> dict[str, dict[str, list[str]]]:
+        return {one["key"]: one for one in json.loads(store.plans.get(plan_id).content)["tasks"]}
+
+    def as_planned(one: Task) -> dict[str, list[str]]:
+        """The task in its own plan if that rewrote it, or else in its root's."""
+        if (live := store.plans.in_state(one.id, "live")) and len(own := tasks_in(live.id)) == 1:
+            return next(iter(own.values()))
+        source = store.parts.plan_key(one.id)
+        return tasks_in(source[0]).get(source[1], {}) if source else {}
+
     subtasks = [one for one in store.parts.descendants(task.id) if one.finished or not one.closed]
-    entries = [entry for one in [task, *subtasks] for entry in _entries_of(store, one)]
-    return list(
-        dict.fromkeys(path for one in entries for field in ("paths", "new_paths") for path in one.get(field, ()))
-    )
-
-
-def _entries_of(store: Store, task: Task) -> list[dict[str, list[str]]]:
-    """The task as plans describe it: its own plan if that rewrote it, or else its root's."""
-    live = store.plans.in_state(task.id, "live")
-    if live and len(own := json.loads(live.content)["tasks"]) == 1:
-        return list(own)
-    if (source := store.parts.plan_key(task.id)) is None:
-        return []
-    return [one for one in json.loads(store.plans.get(source[0]).content)["tasks"] if one["key"] == source[1]]
+    lists = (entry.get(field, ()) for entry in map(as_planned, [task, *subtasks]) for field in ("paths", "new_paths"))
+    return list(dict.fromkeys(chain.from_iterable(lists)))
 
 
 def compared(store: Store, git: Git, task: Task, workspace: Workspace, planned: list[str]) -> PathComparison:
