@@ -59,6 +59,8 @@ class NewTask:
     check: str = ""
     # For a worktree task: its repository and base, from workspaces.locating.located.
     worktree: Workspace | None = None
+    # Whether someone chose the priority, so that triage leaves even a 0 alone.
+    has_priority: bool = False
     # Whether the worktree is only the project's default. A subtask then follows its root instead.
     is_default_workspace: bool = False
     # The id of the task that this one is to be a subtask of.
@@ -125,6 +127,7 @@ def create(store: Store, new: NewTask) -> Task:
             task = with_worktree(store, task, new.worktree)
         # A card with a profile as its author would otherwise be taken for one that Hermes's worker added.
         origin = {"by_task": new.by_task, "outside_run": not new.by_task and new.created_by != PERSON.name}
+        origin["has_priority"] = new.has_priority and not new.priority
         waited_for = [prerequisite.id for prerequisite in prerequisites]
         insert(store, task, waited_for, new.tags, **origin, document=new.document)
         _restrain(store, task, new)

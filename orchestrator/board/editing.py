@@ -73,6 +73,9 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             store.tasks.update(task, priority=change.priority)
             store.events.add(task.id, "reprioritized", {"priority": change.priority})
             fields.append("priority")
+        elif change.priority is not None and not priority_is_set(store, task):
+            # Nothing changes, but triage must know that a person wants this value.
+            store.events.add(task.id, "reprioritized", {"priority": change.priority})
         if change.status not in (None, task.status):
             reset_status(store, store.tasks.get(task.id), Move.RETHINK if change.status == "triage" else Move.REOPEN)
             fields.append("status")
@@ -154,6 +157,15 @@ def note(store: Store, task_id: str, kind: str, text: str) -> bool:
         store.comments.add(task_id, "triago", text, is_note=True)
         store.events.add(task_id, kind, {"comment": text}, store.tasks.get(task_id).current_run_id)
     return True
+
+
+def priority_is_set(store: Store, task: Task) -> bool:
+    """Whether a person has chosen the card's priority, even if they chose 0. Triage's own events name a source."""
+    last = store.events.latest(task.id, "reprioritized", "created")
+    facts = last.payload if last and isinstance(last.payload, dict) else {}
+    if last and last.kind == "reprioritized":
+        return "source" not in facts or facts.get("priority") != task.priority
+    return bool(task.priority or facts.get("has_priority"))
 
 
 def _retag(store: Store, task: Task, change: Edit) -> list[str]:

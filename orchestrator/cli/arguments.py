@@ -188,7 +188,7 @@ def add_card_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--assignee", metavar="PROFILE")
     parser.add_argument("--parent", metavar="ID", action="append", default=[], help="wait for this task (repeatable)")
     parser.add_argument("--tenant", metavar="NAME", help="a namespace for the task")
-    parser.add_argument("--priority", metavar="N", type=int, default=0, help="higher goes first")
+    parser.add_argument("--priority", metavar="N", type=int, help="higher goes first (default: 0)")
     add_workspace_flag(parser, "by default a worktree in a project, and else scratch")
     parser.add_argument("--branch", metavar="NAME", help="the branch of a worktree workspace")
     parser.add_argument("--max-runtime", metavar="TIME", type=duration, help="for one run: 90, 30m, 2h, 1d")
@@ -259,7 +259,8 @@ def new_task(args: argparse.Namespace, title: str, *, triage: bool, created_by: 
         assignee=args.assignee,
         parents=args.parent,
         tenant=args.tenant or None,
-        priority=args.priority,
+        priority=args.priority or 0,
+        has_priority=args.priority is not None,
         triage=triage,
         workspace=args.workspace,
         branch=args.branch,

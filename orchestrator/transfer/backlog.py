@@ -71,7 +71,10 @@ class Backlog:
         if not item.closed and self._workspace[0] != task.workspace_kind:
             task = replace(task, workspace_kind=self._workspace[0], workspace_path=self._workspace[1])
             task = with_worktree(store, task, self._worktree) if self._worktree else task
-        insert(store, task, [], item.tags, parents=waits_for, imported=report.format, has_priority=item.has_priority)
+        origin = {"imported": report.format, "has_priority": item.has_priority}
+        if item.has_id and not item.scope:
+            origin |= {"tracker_id": item.label, "tracker_key": item.unique_key != item.label and item.unique_key}
+        insert(store, task, [], item.tags, parents=waits_for, **origin)
         for comment in item.comments():
             written = comment.created_at or now
             store.comments.add(task_id, comment.author, comment.text, created_at=written, is_note=comment.is_note)

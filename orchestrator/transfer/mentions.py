@@ -18,6 +18,7 @@ _STATEMENT = re.compile(
     re.IGNORECASE,
 )
 _DENIAL = re.compile(r"(?:\b(?:not|no longer|never|was|were|previously|if|nothing)|n['\u2019]t)\b(?: \w+)? $", re.I)
+_ENDS_AS_QUESTION = re.compile(r"[^.!?,;(\n]{0,40}\?")
 _STRUCK = re.compile(r"~~[^~]*~~")
 _ISSUE_URL = re.compile(r"(https?://\S+)/([^/]+/[^/]+)/(?:issues|pull)/\d+")
 _JIRA_KEY = re.compile(r"[A-Z][A-Z0-9]+-\d+")
@@ -31,14 +32,20 @@ def mentions(item: Item) -> Iterator[Reference]:
 
 
 def statements(text: str) -> Iterator[Reference]:
-    """Each relation that the text states, with the other end as it is written. Code and denials do not count."""
+    """Each relation that the text states, with its other end as written. Code, questions and denials do not count."""
     if not _STATEMENT.search(text):
         return
     text = without_struck(without_code(text) if "`" in text else text)
     for statement in _STATEMENT.finditer(text):
-        if not is_denied(statement):
+        if not (is_denied(statement) or _ENDS_AS_QUESTION.match(text, statement.end())):
             relation = BLOCKS if statement["blocks"] else DUPLICATES if statement["duplicates"] else WAITS_FOR
             yield from (Reference(relation, written) for written in re.findall(_ID, statement["ids"], re.IGNORECASE))
+
+
+def ids_in(text: str) -> Iterator[str]:
+    """Whatever looks like a card's or an issue's id, in any language."""
+    found = (match[0] for match in re.finditer(_ID, text, re.IGNORECASE))
+    return (one for one in found if "#" in one or "://" in one or one.startswith("t_") or _JIRA_KEY.fullmatch(one))
 
 
 def without_struck(text: str) -> str:

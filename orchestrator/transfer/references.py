@@ -17,8 +17,6 @@ from orchestrator.transfer.links import TaskLink, normalized_name
 _IS = "is"
 _SHOWN = 5
 _ISSUE_URL = re.compile(r"(https?://\S+)/(?:issues|pull)/\d+")
-# An item's address, as the note of its imported fields gives it.
-_OWN_URL = re.compile(rf"^- \w*url: {_ISSUE_URL.pattern}$", re.IGNORECASE | re.MULTILINE)
 
 
 class References:
@@ -88,13 +86,19 @@ def imported_as(store: Store, task: Task, written: str) -> str | None:
     source = task.id if store.imports.has(task.id) else store.imports.newest()
     if not (source and (created := store.events.latest(source, "created"))):
         return None
-    urls = (url for note in store.comments.of(source) if note.is_note for url in _OWN_URL.findall(note.body))
-    repository, (other, _, number) = next(urls, None), written.rpartition("#")
+    url = _ISSUE_URL.fullmatch(created.text("tracker_key"))
+    repository, (other, _, number) = url[1] if url else None, written.rpartition("#")
     if other and repository:
         repository = f"{repository.rsplit('/', 2)[0]}/{other}"
     names = [_digest(number, tenant, "", repository, created.text("imported")) for tenant in (task.tenant, None)]
     cards = {task_id for task_id, _, relation in store.imports.references(names) if relation == _IS}
     return cards.pop() if len(cards) == 1 and (repository or not other) else None
+
+
+def tracker_id(store: Store, task: Task) -> str:
+    """What its tracker called an imported card, such as "#6" or "SHOP-6". Empty for any other card."""
+    written = created.text("tracker_id") if (created := store.events.latest(task.id, "created")) else ""
+    return f"#{written}" if written.isdigit() else written
 
 
 def _digest(written: str, tenant: str | None, scope: str, repository: str | None, format: str) -> str:

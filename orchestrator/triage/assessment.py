@@ -87,10 +87,37 @@ def basis_of(store: Store, task: Task) -> str:
     return sha256(json.dumps([task.title, task.body or "", comments]).encode()).hexdigest()
 
 
+def is_topic(tag: str) -> bool:
+    """A tag such as `wontfix` or `P0` is a decision, which has its own place in an assessment."""
+    # Imported here, since `show` needs this module but not the readers of files.
+    from orchestrator.transfer.records import is_cancelling_label, labelled_priority
+
+    return not is_cancelling_label(tag) and labelled_priority([tag]) is None
+
+
+def circumstances(store: Store, task: Task, found: Assessment) -> dict[str, Any]:
+    """What an assessment rests on besides the card's words: its deciding tags, and the card that it would duplicate."""
+    labels = [tag for tag in store.tasks.tags(task.id) if not is_topic(tag)]
+    if not (original := store.tasks.find(found.duplicate_of or "")):
+        return {"labels": labels, "original": None}
+    # An original that was itself closed as a duplicate lives on in another card.
+    successor = closed.duplicate_of if (closed := closed_as(store, original)) else None
+    is_dropped = original.closed and not original.finished and successor in (None, task.id)
+    words = json.dumps([original.title, original.body or "", is_dropped])
+    return {"labels": labels, "original": sha256(words.encode()).hexdigest()}
+
+
+def changes_since(store: Store, task: Task, stored: StoredAssessment) -> set[str]:
+    """Which of "words", "labels" and "original" are no longer as they were when the card was assessed."""
+    now = circumstances(store, task, Assessment.of(stored))
+    changed = {name for name, value in now.items() if stored.payload.get(name) != value}
+    return changed if stored.basis == basis_of(store, task) else changed | {"words"}
+
+
 def record_assessment(store: Store, task: Task, found: Assessment, basis: str, model: str | None, author: str) -> None:
     """Store an assessment, inside the caller's transaction."""
-    before = awaits_decision(store, task)
-    store.assessments.add(task.id, basis=basis, payload=asdict(found), model=model, author=author)
+    before, payload = awaits_decision(store, task), asdict(found) | circumstances(store, task, found)
+    store.assessments.add(task.id, basis=basis, payload=payload, model=model, author=author)
     # The dispatcher and the page follow the event log, and must learn that a card begins or ceases to need a person.
     if (before.label if before else "") != (found.label if found.closes else ""):
         store.events.add(task.id, "assessed", {"verdict": found.verdict, "duplicate_of": found.duplicate_of})
@@ -101,8 +128,9 @@ def standing(store: Store, task: Task, error: str | None = None) -> Assessed | N
     if not (stored := store.assessments.latest(task.id)):
         return None
     found = Assessment.of(stored)
-    titles = store.tasks.titles_of([*filter(None, [found.duplicate_of]), *found.waits_for, *found.blocks])
-    return Assessed(task, found, stored.state, stored.model, stored.basis != basis_of(store, task), error, titles)
+    named = filter(None, map(store.tasks.find, [found.duplicate_of or "", *found.waits_for, *found.blocks]))
+    titles = {one.id: f"{one.title} ({one.status})" if one.closed else one.title for one in named}
+    return Assessed(task, found, stored.state, stored.model, bool(changes_since(store, task, stored)), error, titles)
 
 
 def awaits_decision(store: Store, task: Task) -> Assessment | None:
@@ -124,16 +152,10 @@ def check_assessable(store: Store, task: Task) -> None:
         raise Conflict(f"{task.id} is planned already, so it cannot be triaged.")
 
 
-def priority_is_set(store: Store, task: Task) -> bool:
-    """Whether a person has chosen the card's priority, even if they chose 0."""
-    created = store.events.latest(task.id, "created")
-    was_imported = bool(created and isinstance(created.payload, dict) and created.payload.get("has_priority"))
-    return bool(task.priority) or was_imported or _by_a_person(store, task, "reprioritized")
-
-
 def may_assign(store: Store, task: Task) -> bool:
     """Outside triage, an assignee would start the card."""
-    return task.status == Status.TRIAGE and not task.assignee and not _by_a_person(store, task, "assigned")
+    last = store.events.latest(task.id, "assigned")
+    return task.status == Status.TRIAGE and not task.assignee and (last is None or last.text("source") == SOURCE)
 
 
 def may_link(store: Store, prerequisite_id: str, waiter_id: str) -> bool:
@@ -145,11 +167,6 @@ def may_link(store: Store, prerequisite_id: str, waiter_id: str) -> bool:
         return False
     removals = [one for one in store.events.of(waiter.id) if one.kind == "unlinked" and one.text("source") != SOURCE]
     return all(one.text("parent") != prerequisite.id for one in removals)
-
-
-def _by_a_person(store: Store, task: Task, kind: str) -> bool:
-    last = store.events.latest(task.id, kind)
-    return last is not None and last.text("source") != SOURCE
 
 
 def in_working_order(store: Store, rows: Sequence[Assessed]) -> list[Assessed]:

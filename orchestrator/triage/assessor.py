@@ -7,6 +7,7 @@ from functools import partial
 
 from decomposer.assess import Opinion, assess
 from orchestrator.board.board import Board
+from orchestrator.board.editing import priority_is_set
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain import Call, Task
@@ -21,13 +22,14 @@ from orchestrator.triage.assessment import (
     Assessment,
     Verdict,
     basis_of,
+    changes_since,
+    is_topic,
     may_assign,
     may_link,
-    priority_is_set,
     record_assessment,
 )
 from orchestrator.triage.automation import note_use_by_hand
-from orchestrator.triage.evidence import Evidence, gather, is_topic
+from orchestrator.triage.evidence import Evidence, gather
 from orchestrator.triage.models import map_concurrently
 from prompts.model import Similarity
 
@@ -87,14 +89,16 @@ class Assessor:
 
     def _assess_freely(self, store: Store, task: Task) -> _Card | None:
         """Store what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""
-        basis, last = basis_of(store, task), store.assessments.latest(task.id)
-        current = last if last and last.basis == basis else None
-        is_decided = current and current.state != State.SUGGESTED and not self.fresh
+        last = store.assessments.latest(task.id)
+        changed = changes_since(store, task, last) if last else {"words"}
+        is_decided = last and last.state != State.SUGGESTED and changed <= {"original"}
+        # A new tag is weighed against the opinion that is already paid for.
+        current = last if is_decided or changed <= {"labels"} else None
         wants_opinion = self.connection and (self.fresh or not (current and current.model))
-        if is_decided and not wants_opinion:
+        if is_decided and not (self.fresh or wants_opinion):
             return None
-        card = _Card(task, basis, gather(store, task, self.similarity))
-        if not is_decided:
+        card = _Card(task, basis_of(store, task), gather(store, task, self.similarity))
+        if self.fresh or not is_decided:
             paid = Assessment.of(current).opinion if current else None
             self._store(store, card, Opinion.model_validate(paid) if paid else None, current.model if current else None)
         return card if wants_opinion else None
@@ -106,8 +110,8 @@ class Assessor:
                 try:
                     with store.transaction():
                         held = lease.take(store, card.task.id, connection.endpoint.timeout, automatic=self.automatic)
-                except lease.CardBusy as error:
-                    self.errors[card.task.id] = str(error)
+                except lease.CardBusy:
+                    self.errors[card.task.id] = f"Another process is asking a model about {card.task.id}."
                 else:
                     releases.callback(held.release)
                     leases[card.task.id] = held
@@ -206,7 +210,7 @@ def _only_news(store: Store, task: Task, found: Assessment) -> Assessment:
     tags = store.tasks.tags(task.id)
     return replace(
         found,
-        priority=None if priority_is_set(store, task) else found.priority or None,
+        priority=None if priority_is_set(store, task) or found.priority == task.priority else found.priority,
         assignee=found.assignee if may_assign(store, task) else None,
         tags=[tag for tag in dict.fromkeys(found.tags) if tag not in tags],
         waits_for=[other for other in dict.fromkeys(found.waits_for) if may_link(store, other, task.id)],

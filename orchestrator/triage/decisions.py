@@ -8,23 +8,26 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.board.dependencies import link, unlink
-from orchestrator.board.editing import reset_status
+from orchestrator.board.editing import priority_is_set, reset_status
 from orchestrator.board.lifecycle import archive
 from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.assessments import State, StoredAssessment
 from orchestrator.store.store import Store
+from orchestrator.transfer.records import labelled_priority
 from orchestrator.triage.assessment import (
     QUESTIONER,
     SOURCE,
     Assessment,
     Verdict,
+    awaits_decision,
     basis_of,
+    changes_since,
     check_assessable,
+    circumstances,
     closed_as,
     may_assign,
     may_link,
-    priority_is_set,
 )
 from orchestrator.triage.backoff import await_answer
 
@@ -52,8 +55,9 @@ def suggestion(store: Store, task: Task) -> StoredAssessment:
 def accept(store: Store, task: Task, by: str, is_profile: Callable[[str], object]) -> Decided:
     stored = suggestion(store, task)
     check_assessable(store, task)
-    if stored.basis != basis_of(store, task):
-        raise Conflict(f"{task.id} has changed since it was assessed. Assess it again.")
+    if changed := changes_since(store, task, stored):
+        what = f"The original of {task.id}" if changed == {"original"} else task.id
+        raise Conflict(f"{what} has changed since the card was assessed. Assess it again.")
     found, change = Assessment.of(stored), _Change(store, Decided(task), by)
     if found.closes:
         change.close(found)
@@ -71,7 +75,8 @@ def close(store: Store, task: Task, by: str, duplicate_of: str | None, reason: s
     if last and last.state == State.SUGGESTED:
         # Kept, so that `undo` can give back the suggestion that was paid for.
         store.assessments.settle(last, State.OVERRULED)
-    store.assessments.add(task.id, basis=basis, payload=asdict(found) | {"is_own": True}, model=None, author=by)
+    payload = asdict(found) | circumstances(store, task, found) | {"is_own": True}
+    store.assessments.add(task.id, basis=basis, payload=payload, model=None, author=by)
     return accept(store, task, by, bool)
 
 
@@ -84,9 +89,10 @@ def last_decision(store: Store, task: Task) -> StoredAssessment | None:
     """The decision that `undo` takes back. None if there is none, or if the card's plan is newer."""
     decided = (one for one in store.assessments.of(task.id) if one.state in (State.ACCEPTED, State.DISMISSED))
     stored = next(decided, None)
-    if stored and (store.plans.in_state(task.id, "live") or store.parts.subtasks(task.id)):
-        planned = store.events.latest(task.id, "specified", "decomposed")
-        if not planned or planned.id > stored.replaced.get("event_id", 0):
+    has_plan = any(store.plans.in_state(task.id, state) for state in ("live", "waiting"))
+    if stored and (has_plan or store.parts.subtasks(task.id)):
+        planned = store.events.latest(task.id, "specified", "decomposed", "proposed")
+        if planned and planned.id > stored.replaced.get("event_id", 0):
             return None
     return stored
 
@@ -95,6 +101,8 @@ def undo(store: Store, task: Task, stored: StoredAssessment, by: str) -> Decided
     """Take back a decision. What a person has changed since then stays."""
     change = _Change(store, Decided(task), by)
     change.revert(stored.replaced)
+    if stored.state == State.DISMISSED:
+        change.decided.changed.append(f"no longer dismissed: {Assessment.of(stored).label or 'its suggestions'}")
     latest, *earlier = store.assessments.of(task.id)
     if latest.id == stored.id and not stored.payload.get("is_own"):
         store.assessments.settle(stored, State.SUGGESTED)
@@ -129,7 +137,7 @@ class _Change:
         if found.priority is not None and priority_is_set(store, task):
             kept.append(f"priority {task.priority}, which a person set")
         elif found.priority is not None:
-            self._set_priority(found.priority)
+            self._prioritize(task, found.priority)
         if tags := [tag for tag in found.tags if tag not in store.tasks.tags(task.id)]:
             store.tasks.add_tags(task.id, tags)
             self._did("tags", tags, f"tagged {', '.join(tags)}", "edited", {"fields": ["tags"]})
@@ -142,7 +150,7 @@ class _Change:
         elif found.assignee and not may_assign(store, task):
             kept.append(f"its assignee ({task.assignee or 'none'})")
         elif found.assignee:
-            self._set_assignee(found.assignee)
+            self._assign(found.assignee)
         for first, then in [*((one, task.id) for one in found.waits_for), *((task.id, one) for one in found.blocks)]:
             if may_link(store, first, then):
                 self._link(first, then)
@@ -172,6 +180,9 @@ class _Change:
             self._note(task, f"Closed as a duplicate of {original.title} ({original.id}). {found.reason}")
             self._note(original, f"{task.title} ({task.id}) was closed as a duplicate of this card.")
             store.events.add(original.id, "duplicate_closed", {"duplicate": task.id})
+            self._pass_on_priority(original)
+            if (reverse := awaits_decision(store, original)) and reverse.duplicate_of == task.id:
+                dismiss(store, original, self.by)
             said = f"archived as a duplicate of {original.id}"
             self._did("duplicate_of", original.id, said, "closed_as_duplicate", {"duplicate_of": original.id})
         else:
@@ -191,11 +202,15 @@ class _Change:
             self._note(task, "Reopened: closing it was taken back.")
             if original := store.tasks.find(record.get("duplicate_of", "")):
                 self._note(original, f"{task.title} ({task.id}) is no longer closed as a duplicate of this card.")
-        for name, set_back, empty in (("priority", self._set_priority, 0), ("assignee", self._set_assignee, None)):
-            if name in record and getattr(task, name) == record[name] and task.status != Status.RUNNING:
-                set_back(empty)
-            elif name in record:
-                self.decided.kept.append(f"its {name} ({getattr(task, name)})")
+        for task_id, before, after in record.get("priorities", ()):
+            if (card := store.tasks.find(task_id)) and card.priority == after:
+                self._prioritize(card, before)
+            elif card:
+                self.decided.kept.append(f"priority {card.priority}, which a person set")
+        if "assignee" in record and task.assignee == record["assignee"] and task.status != Status.RUNNING:
+            self._assign(None)
+        elif "assignee" in record:
+            self.decided.kept.append(f"its assignee ({task.assignee or 'none'})")
         if tags := [tag for tag in record.get("tags", ()) if tag in store.tasks.tags(task.id)]:
             store.tasks.remove_tags(task.id, tags)
             self._did("tags", tags, f"untagged {', '.join(tags)}", "edited", {"fields": ["tags"]})
@@ -207,6 +222,7 @@ class _Change:
                 self.decided.changed.append(f"{then} no longer waits for {first}")
         if "comment_id" in record:
             store.comments.make_note(record["comment_id"])
+            self._note(task, "The questions from triage are withdrawn.")
             self.decided.changed.append("withdrew its questions")
 
     def _original(self, task_id: str) -> Task:
@@ -220,11 +236,24 @@ class _Change:
             task_id = closed.duplicate_of
         raise Conflict(f"{self.task.id} cannot be a duplicate of itself, or of a card that was closed in its favour.")
 
-    def _set_priority(self, priority: Any) -> None:
-        self.store.tasks.update(self.task, priority=priority)
-        self._did("priority", priority, f"priority {priority}", "reprioritized", {"priority": priority})
+    def _pass_on_priority(self, original: Task) -> None:
+        """An urgent report must not become an ordinary one by being a duplicate."""
+        priority = self.task.priority or labelled_priority(self.store.tasks.tags(self.task.id)) or 0
+        if priority <= max(original.priority, 0):
+            return
+        if original.closed or priority_is_set(self.store, original):
+            state = original.status if original.closed else f"at priority {original.priority}"
+            self.decided.kept.append(f"the original is {state}, although this card had priority {priority}")
+        else:
+            self._prioritize(original, priority)
 
-    def _set_assignee(self, assignee: Any) -> None:
+    def _prioritize(self, task: Task, priority: int) -> None:
+        self.store.tasks.update(task, priority=priority)
+        self.store.events.add(task.id, "reprioritized", {"priority": priority, "source": SOURCE})
+        self.record.setdefault("priorities", []).append([task.id, task.priority, priority])
+        self.decided.changed.append(f"priority {priority}" + ("" if task.id == self.task.id else " for the original"))
+
+    def _assign(self, assignee: str | None) -> None:
         self.store.tasks.update(self.task, assignee=assignee)
         said = f"assigned to {assignee}" if assignee else "unassigned"
         self._did("assignee", assignee, said, "assigned", {"assignee": assignee})

@@ -1,6 +1,7 @@
 """What the board itself says about a card, with no model: its labels, the links that it states, and past cards."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from textwrap import shorten
 
@@ -10,83 +11,92 @@ from orchestrator.domain import Status, Task
 from orchestrator.store.assessments import State
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import BLOCKS, WAITS_FOR
-from orchestrator.transfer.mentions import DUPLICATES, statements
+from orchestrator.transfer.mentions import DUPLICATES, ids_in, statements
 from orchestrator.transfer.records import is_cancelling_label, labelled_priority
-from orchestrator.transfer.references import imported_as
-from orchestrator.triage.assessment import QUESTIONER, Assessment, Verdict, closed_as
+from orchestrator.transfer.references import imported_as, tracker_id
+from orchestrator.triage.assessment import QUESTIONER, Assessment, Verdict, closed_as, is_topic
 from orchestrator.triage.related import likely_tags, related_cards
 from prompts.model import Similarity
 
 _PRECEDENTS = 5
+_MOST_MENTIONED = 10
+_NUMBERED = re.compile(r"(\D*)([0-9]{1,18})")
 _EXCERPT_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
 class Evidence:
-    # What people wrote on the card, such as the label `wontfix`. It outranks a model's opinion.
+    # What people decided, such as the label `wontfix`, and the links that they state. It outranks a model's opinion.
     stated: Assessment
-    # What follows from the cards that resemble it. A model's opinion outranks it.
+    # What follows from its words, and from the cards that resemble it. A model's opinion outranks it.
     inferred: Assessment
     # The card as a model is shown it.
     case: Case
 
 
 def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
-    tags, named = store.tasks.tags(task.id), list(_named_cards(store, task))
+    comments = [one.body for one in store.comments.without_notes(task.id) if one.author != QUESTIONER]
+    texts, tags = [f"{task.title}.\n{task.body or ''}", *comments], store.tasks.tags(task.id)
+    said = dict.fromkeys(found for text in texts for found in statements(text))
+    mentioned = list(dict.fromkeys(written for text in texts for written in ids_in(text)))[:_MOST_MENTIONED]
+    named = _cards_named(store, task, [*(written for _, written in said), *mentioned])
+
+    def stated_as(relation: str) -> list[str]:
+        return [named[written].id for how, written in said if how == relation and written in named]
+
     related = related_cards(store, task, similarity=similarity, limit=_PRECEDENTS)
-    dismissed = {
-        one.payload.get("duplicate_of") for one in store.assessments.of(task.id) if one.state == State.DISMISSED
-    }
-    near = {other.id: other for other in [*(other for _, other in named), *(one.task for one in related)]}
-    stated_originals = [other for relation, other in named if relation == DUPLICATES and other.id not in dismissed]
-    originals = {one.id for one in near.values() if one.id not in dismissed and _came_first(store, one, task)}
-    likely = next((one.task for one in related if one.likely_duplicate and one.task.id in originals), None)
-    inferred = Assessment(tags=[tag for tag in likely_tags(store, task, similarity=similarity) if is_topic(tag)])
-    if likely:
-        reason = f"Its words are much like those of “{likely.title}” ({likely.status})."
-        inferred = replace(inferred, verdict=Verdict.DUPLICATE, duplicate_of=likely.id, reason=reason)
-    stated = Assessment(
-        priority=labelled_priority(tags),
-        waits_for=[other.id for relation, other in named if relation == WAITS_FOR],
-        blocks=[other.id for relation, other in named if relation == BLOCKS],
-    )
+    near = {other.id: other for other in [*named.values(), *(one.task for one in related)]}
+    originals = _possible_originals(store, task, near.values(), stated_as(DUPLICATES))
+    inferred = Assessment(tags=list(filter(is_topic, likely_tags(store, task, similarity=similarity))))
+    claims = [(other, "It is said to be a duplicate of") for other in stated_as(DUPLICATES)]
+    claims += [(one.task.id, "Its words are much like those of") for one in related if one.likely_duplicate]
+    if claim := next((claim for claim in claims if claim[0] in originals), None):
+        reason = f"{claim[1]} “{near[claim[0]].title}”."
+        inferred = replace(inferred, verdict=Verdict.DUPLICATE, duplicate_of=claim[0], reason=reason)
+    stated = Assessment(priority=labelled_priority(tags), waits_for=stated_as(WAITS_FOR), blocks=stated_as(BLOCKS))
     label = next(filter(is_cancelling_label, tags), "")
-    if stated_originals:
-        reason = f"It is said to be a duplicate of “{stated_originals[0].title}”."
-        stated = replace(stated, verdict=Verdict.DUPLICATE, duplicate_of=stated_originals[0].id, reason=reason)
-    elif likely and "duplicate" in label.casefold():
+    if inferred.duplicate_of and "duplicate" in label.casefold():
         reason = f"It has the tag {label}. {inferred.reason}"
-        stated = replace(stated, verdict=Verdict.DUPLICATE, duplicate_of=likely.id, reason=reason)
+        stated = replace(stated, verdict=Verdict.DUPLICATE, duplicate_of=inferred.duplicate_of, reason=reason)
     elif label:
         stated = replace(stated, verdict=Verdict.DECLINE, reason=f"It has the tag {label}.")
     precedents = tuple(_precedent(store, other, other.id in originals) for other in near.values())
-    return Evidence(
-        stated, inferred, Case(task.id, read_card(store, task), _settings(store, task), task.priority, precedents)
-    )
+    case = Case(task.id, read_card(store, task), _settings(store, task), task.priority, precedents)
+    return Evidence(stated, inferred, case)
 
 
-def is_topic(tag: str) -> bool:
-    """A tag such as `wontfix` or `P0` is a decision, which has its own place in an assessment."""
-    return not is_cancelling_label(tag) and labelled_priority([tag]) is None
+def _cards_named(store: Store, task: Task, ids: Iterable[str]) -> dict[str, Task]:
+    found = {one: store.tasks.find(one) or store.tasks.find(imported_as(store, task, one) or "") for one in ids}
+    return {written: other for written, other in found.items() if other and other.id != task.id}
 
 
-def _named_cards(store: Store, task: Task) -> Iterator[tuple[str, Task]]:
-    comments = [one.body for one in store.comments.without_notes(task.id) if one.author != QUESTIONER]
-    texts = [f"{task.title}.\n{task.body or ''}", *comments]
-    for relation, written in dict.fromkeys(found for text in texts for found in statements(text)):
-        other = store.tasks.find(written) or store.tasks.find(imported_as(store, task, written) or "")
-        if other and other.id != task.id:
-            yield relation, other
+def _possible_originals(store: Store, task: Task, near: Iterable[Task], stated: Sequence[str]) -> set[str]:
+    """The cards that this one may be called a duplicate of."""
+    earlier = store.assessments.of(task.id)
+    dismissed = {Assessment.of(one).duplicate_of for one in earlier if one.state == State.DISMISSED}
+    return {
+        other.id
+        for other in near
+        if other.id not in dismissed
+        and (other.id in stated or _came_first(store, other, task))
+        and not ((closed := closed_as(store, other)) and closed.duplicate_of == task.id)
+    }
 
 
 def _came_first(store: Store, other: Task, task: Task) -> bool:
     """Of two cards that say the same, the one to keep is the one that is further along, or else the older."""
+    if (other.status == Status.TRIAGE) != (task.status == Status.TRIAGE):
+        return task.status == Status.TRIAGE
+    # An export may have no dates, and list the newest first.
+    theirs, ours = (_NUMBERED.fullmatch(tracker_id(store, one)) for one in (other, task))
+    if theirs and ours and theirs[1] == ours[1] and theirs[2] != ours[2]:
+        return int(theirs[2]) < int(ours[2])
 
-    def rank(one: Task) -> tuple[bool, int, int]:
+    def age(one: Task) -> tuple[int, int]:
         created = store.events.latest(one.id, "created")
-        return one.status == Status.TRIAGE, one.created_at, created.id if created else 0
+        return one.created_at, created.id if created else 0
 
-    return rank(other) < rank(task) and not ((closed := closed_as(store, other)) and closed.duplicate_of == task.id)
+    return age(other) < age(task)
 
 
 def _precedent(store: Store, task: Task, may_be_original: bool) -> Precedent:
@@ -107,4 +117,5 @@ def _precedent(store: Store, task: Task, may_be_original: bool) -> Precedent:
 
 def _settings(store: Store, task: Task) -> str:
     values = {"tags": ", ".join(store.tasks.tags(task.id)), "priority": task.priority, "assignee": task.assignee}
+    values["id in its tracker"] = tracker_id(store, task)
     return "; ".join(f"{name}: {value}" for name, value in values.items() if value)

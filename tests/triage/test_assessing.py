@@ -149,9 +149,86 @@ def test_a_trackers_ids_and_priorities_count(triago, model, tmp_path):
     (tmp_path / "issues.json").write_text(json.dumps(issues))
     six, seven = (task["id"] for task in triago("import", "issues.json", "--json").json["tasks"])
     typed = triago.card("Add reports", "--body", "Blocked by #6, and by other/repo#7.")
-    model.says(opinions(Upgrade={"priority": 2}))
+    assert assessed(triago, seven, "--no-model")[seven]["duplicate_of"] == six
+    spanish = triago.card("Informes", "--body", "Bloqueado por #6")
+    model.says(opinions(Upgrade={"priority": 2}, Informes={"waits_for": [six]}))
     cards = assessed(triago, "--all")
-    assert (cards[seven]["duplicate_of"], cards[typed]["waits_for"], cards[six]["priority"]) == (six, [six], None)
+    assert (cards[typed]["waits_for"], cards[spanish]["waits_for"], cards[six]["priority"]) == ([six], [six], None)
+    assert (cards[seven]["verdict"], "id in its tracker: #6" in model.last_turn) == ("ready", True)
+
+
+def test_the_lower_number_is_the_original_in_an_export_without_dates(triago, team, tmp_path):
+    issues = [{"number": number, "title": CRASH, "body": CRASH_BODY, "state": "OPEN"} for number in (90, 9)]
+    (tmp_path / "issues.json").write_text(json.dumps(issues))
+    newer, older = (task["id"] for task in triago("import", "issues.json", "--json").json["tasks"])
+    assert {card: found["duplicate_of"] for card, found in assessed(triago, "--all").items()} == {
+        newer: older,
+        older: None,
+    }
+
+
+def test_a_question_states_nothing(triago, pair):
+    card = triago.card("Login", "--body", f"Could this be a duplicate of {pair[0]}? Is it blocked by {pair[1]} too?")
+    found = assessed(triago, card)[card]
+    assert (found["verdict"], found["waits_for"]) == (None, [])
+
+
+@pytest.mark.parametrize("change", ["edit {} --title Fonts --body Blurred", "triage {} --decline No"])
+def test_a_duplicate_is_not_closed_for_an_original_that_has_changed(triago, pair, change):
+    original, copy = pair
+    triago("triage", copy)
+    triago(*change.format(original).split())
+    assert "The original of" in triago("triage", "--accept", copy, status=1).err
+    again = assessed(triago, copy)[copy]
+    assert (again["is_outdated"], again["titles"]) in ((False, {}), (False, {original: f"{CRASH} (archived)"}))
+
+
+def test_a_deciding_tag_that_is_added_later_counts_and_costs_nothing(triago, model):
+    model.says(opinions(Refused={"priority": 1}, Urgent={"priority": 1}))
+    refused, urgent = triago.card("Refused"), triago.card("Urgent")
+    triago("triage", "--all")
+    triago("edit", refused, "--tag", "wontfix")
+    assert list(triago("triage", "--accept", "--all", "--json", status=1).json["refused"]) == [refused]
+    triago("edit", urgent, "--tag", "P0")
+    cards = assessed(triago, "--all")
+    assert (cards[refused]["verdict"], cards[urgent]["priority"], len(model.requests)) == ("decline", 2, 1)
+    triago("triage", "--accept", urgent)
+    triago("undo", urgent)
+    assert triago.task(urgent)["priority"] == 1
+
+
+def test_a_zero_that_a_person_typed_is_kept(triago, model):
+    model.says(opinions(Typed={"priority": 1}))
+    created, edited = triago.card("Typed at once", "--priority", "0"), triago.card("Typed later")
+    triago("triage", "--all")
+    triago("edit", edited, "--priority", "0")
+    triago("triage", "--accept", "--all")
+    assert [triago.task(card)["priority"] for card in (created, edited)] == [0, 0]
+
+
+def test_a_duplicate_passes_its_urgency_on(triago, pair):
+    original, copy = pair
+    triago("edit", copy, "--tag", "P0")
+    triago("triage", copy, "--duplicate-of", original)
+    assert triago.task(original)["priority"] == 2
+    triago("undo", copy)
+    assert triago.task(original)["priority"] == 0
+
+
+def test_closing_the_original_in_its_favour_ends_a_cards_wait(triago, pair):
+    original, copy = pair
+    triago("triage", copy)
+    triago("triage", original, "--duplicate-of", copy)
+    assert triago("status", "--json").json["needs_you"] == []
+
+
+def test_undo_does_not_reach_past_a_newer_proposal(triago, model):
+    model.says(opinions(Export={"assignee": "writer"}), PLAN)
+    card = triago.card("Export")
+    triago("triage", card)
+    triago("triage", "--accept", card)
+    triago("decompose", card, "--preview")
+    assert "triago reject" in triago("undo", card, status=1).err
 
 
 def test_accepting_makes_the_changes_and_undo_takes_them_back(triago, model):
@@ -297,7 +374,7 @@ def test_a_card_that_cannot_be_triaged_stops_no_other(triago, pair):
 def test_an_agent_assesses_as_automation_and_closes_nothing(triago, model, home, pair):
     original, copy = pair
     model.says(opinions(Checkout={"priority": 1}))
-    triago("comment", copy, f"Duplicate of {original}")
+    triago("edit", copy, "--tag", "duplicate")
     agent = Mcp()
     assert agent.call("triage", task_ids=[original, copy])["ok"]
     assert agent.call("related", task_id=copy)["cards"][0]["id"] == original
