@@ -60,4 +60,6 @@ def test_a_dropped_document_becomes_the_cards_text_unless_it_is_a_secret(triago,
     button(page, "Add to triage").click()
     expect(card(page, "Billing, second version")).to_be_visible()
     expect(page.get_by_label("Documents")).to_have_count(0)
-    assert triago("list", "--json").json[0]["body"].strip() == document.strip()
+    (made,) = triago("list", "--json").json
+    assert made["body"].strip() == document.strip()
+    assert "PRD.md" in str(triago.events(made["id"], "created"))

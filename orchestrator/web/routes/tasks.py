@@ -31,6 +31,8 @@ class Creation(Body):
     parents: list[str] = Field(default_factory=list, max_length=1000)
     part_of: str | None = None
     """Make it a subtask of this task, which then waits for it."""
+    document: str | None = Field(default=None, max_length=255)
+    """The name of the requirements document that `body` holds. No file is read."""
     triage: bool = False
     idempotency_key: str | None = None
     max_runtime_seconds: int | None = None

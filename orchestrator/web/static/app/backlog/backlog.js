@@ -73,7 +73,7 @@ export default function BacklogView() {
   const position = chosenId === null ? 0 : (waiting?.findIndex((card) => card.id === chosenId) ?? 0);
   const current = waiting?.[position];
   // Pinned, so that a new suggestion at the top never takes the place of the card that is being read.
-  useEffect(() => void (current && chosenId === null && choose(current.id)), [current?.id]);
+  useEffect(() => void (current && choose((id) => id ?? current.id)), [current?.id]);
   const list = useRef();
   useLayoutEffect(() => {
     const row = list.current?.querySelector("[aria-current]");

@@ -30,7 +30,7 @@ function cardOf(idea, documents) {
   const [first] = documents;
   const { title, body } = titleAndBody(idea?.trim() || (first.text.match(/^\s*# +(.*\S)/)?.[1] ?? first.name));
   const texts = documents.map(({ name, text }) => (documents.length > 1 ? `# ${name}\n\n${text}` : text));
-  return { title, body: [body, ...texts].filter(Boolean).join("\n\n") || null };
+  return { title, body: [body, ...texts].filter(Boolean).join("\n\n") || null, document: first?.name };
 }
 
 export function IdeaBox() {
