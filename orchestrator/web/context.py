@@ -107,7 +107,7 @@ async def _filter(
     tenant: str = "",
     assignee: str = "",
     include_archived: bool = False,
-    q: Annotated[str, Query(max_length=500, description="Words that must all be in the id, title, body or tags")] = "",
+    q: Annotated[str, Query(max_length=500, description='Words, "phrases" and #tags that a card must all have')] = "",
     workflow_template_id: str = "",
     current_step_key: str = "",
 ) -> TaskFilter:

@@ -29,6 +29,7 @@ export function Toolbar({ page }) {
           type="search"
           aria-label="Search"
           placeholder="Search"
+          title='Words, "a phrase" or #tag'
           maxlength="500"
           value=${typed}
           onInput=${(event) => setTyped(event.target.value)}
