@@ -228,9 +228,9 @@ def _encoded(card: CardText) -> str:
 def _enough_evidence(cards: int) -> float:
     """The more cards there are, the closer the best match that chance gives.
 
-    At 2,500 cards this is 0.71, with which just under 5% of the public cases that have no known duplicate are flagged.
+    At 2,500 cards this is 0.72, with which just under 5% of the public cases that have no known duplicate are flagged.
     """
-    return min(0.75, max(0.57, 0.37 + 0.1 * math.log10(cards or 1)))
+    return min(0.75, max(0.57, 0.38 + 0.1 * math.log10(cards or 1)))
 
 
 def _duplicates(own: CardText, ranked: Sequence[_Candidate], enough: float) -> set[str]:

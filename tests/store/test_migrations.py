@@ -89,6 +89,8 @@ def test_reads_leave_an_old_board_as_it_is_and_the_first_write_migrates_it(triag
     reads = [
         ("list", "--json"),
         ("export", "-"),
+        ("list", "--search", "task"),
+        ("related", old.waiter, "--json"),
         ("boards", "list", "--json"),
         ("calls", "--json"),
         ("assignees", "--json"),

@@ -221,3 +221,11 @@ class TestTheIndexFile:
         triago.sql("UPDATE tasks SET body = CAST(X'7a6562726120e9' AS TEXT) WHERE id = ?", ids["cafe"])
         found = json.loads(triago("list", "--search", "zebra", "--json").out)
         assert [one["id"] for one in found] == [ids["cafe"]]
+
+    def test_a_board_that_only_hermes_has_written_is_searched_and_left_alone(self, triago, board, ids, stored):
+        ours = "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'triago%'"
+        for (table,) in triago.sql(ours):
+            triago.sql(f"DROP TABLE {table}")
+        assert titles(board, "menu") == {"Menu du café"}
+        retitle(triago, ids["cafe"], "Zebra")
+        assert (titles(board, "zebra"), triago.sql(ours)) == ({"Zebra"}, [])

@@ -79,7 +79,9 @@ class PostgresDatabase(Database):
         return SchemaIndex(self)
 
     def has_stored_index(self) -> bool:
-        return bool(self.columns("triago_search_position") and self.value("SELECT 1 FROM triago_search_position"))
+        # An error here would end the caller's transaction, and an older board has no such table.
+        may_read = self.value("SELECT has_table_privilege(to_regclass('triago_search_position'), 'SELECT')")
+        return bool(may_read and self.value("SELECT 1 FROM triago_search_position"))
 
     def delete_stored_index(self) -> None:
         """The server's tables are never damaged, and they go with the board's schema."""
