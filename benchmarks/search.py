@@ -17,6 +17,7 @@ from orchestrator.domain import Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
+from orchestrator.transfer.migration import migrate
 from orchestrator.triage.related import related_cards
 from orchestrator.views import columns
 from tests.support.postgres import running_cluster
@@ -74,11 +75,14 @@ def measure(board: Board, tasks: list[Task], words: list[str]) -> dict[str, floa
 
 
 def report() -> None:
-    figures = []
     with tempfile.TemporaryDirectory() as scratch, running_cluster() as cluster, cluster.database() as server:
-        for url in ("", server):
-            board = Board.locate(Home.locate(os.environ | {"HERMES_HOME": scratch, "TRIAGO_DATABASE_URL": url}))
-            figures.append(measure(board, *fill(board)))
+        file, schema = (
+            Board.locate(Home.locate(os.environ | {"HERMES_HOME": scratch, "TRIAGO_DATABASE_URL": url}))
+            for url in ("", server)
+        )
+        tasks, words = fill(file)
+        migrate(schema.home, schema.slug)
+        figures = [measure(board, tasks, words) for board in (file, schema)]
         sizes = [Path(scratch, name).stat().st_size / 1e6 for name in ("kanban.db", "kanban.db.search")]
     print(f"| At {_CARDS:,} cards | SQLite | PostgreSQL |\n|---|---|---|")
     for name in figures[0]:

@@ -17,7 +17,7 @@ Record = dict[str, Any]
 
 
 def register(verbs: Verbs) -> None:
-    parser = verbs.add("eval", _eval, "measure plans, duplicates or tags on cases with known answers")
+    parser = verbs.add("eval", _eval, "measure plans, duplicates, tags or files on cases with known answers")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("cases", nargs="?", metavar="CASES.jsonl", help="its fields say what is measured")
     source.add_argument("--from-board", action="store_true", help="use the plans that you approved or corrected")
@@ -35,13 +35,17 @@ def register(verbs: Verbs) -> None:
         metavar="ROSTER.json",
         help="ask no model: add these profiles, and measure how often the right ones are shortlisted",
     )
+    parser.add_argument("--sources", metavar="FOLDER", help="the wheels of cases about files (default: beside them)")
 
 
 def _eval(args: argparse.Namespace) -> None:
     from orchestrator.operations.evaluating import evaluate, evaluate_shortlist, kind_of_cases, load_cases
 
     path = None if args.from_board else Path(args.cases).expanduser()
-    if path and (kind := kind_of_cases(path)) != "plans":
+    kind = kind_of_cases(path) if path else "plans"
+    if args.sources and kind != "files":
+        raise UsageError(f"--sources is for cases about files, and these measure {kind}.")
+    if path and kind != "plans":
         _eval_search(args, path, kind)
         return
     board, setups = board_of(args), _setups(args)
@@ -63,7 +67,7 @@ def _eval_search(args: argparse.Namespace, path: Path, kind: str) -> None:
     if given := [name for name in ("model", "strategy", "prompts", "fresh", "shortlist") if getattr(args, name)]:
         raise UsageError(f"--{given[0]} is for cases with plans. Those in {path} measure {kind}, and ask no model.")
     with ProgressLine() as progress:
-        runs = evaluate_search(path, args.limit, progress.count)
+        runs = evaluate_search(path, args.limit, args.sources and Path(args.sources).expanduser(), progress.count)
     if args.json:
         say_json({"kind": kind, "runs": runs})
     else:
@@ -124,7 +128,9 @@ _SEARCH_FIGURES = {
     "matching": "Matched by",
     "cases": "Cases",
     "with_duplicate": "Cases with a duplicate",
-    "in_first_five": "  A duplicate is in the first five",
+    "first": "  The answer is first",
+    "in_first_five": "  The answer is in the first five",
+    "in_first_ten": "  The answer is in the first ten",
     "flagged": "  Flagged",
     "flagged_rightly": "  The duplicate itself is flagged",
     "without_duplicate": "Cases with none",

@@ -1,4 +1,4 @@
-"""Measuring plans, duplicates and tags on cases with known answers. No card is made or changed."""
+"""Measuring plans, duplicates, tags and files on cases with known answers. No card is made or changed."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from orchestrator.domain import Actor
 from orchestrator.errors import InvalidInput, TriagoError
 from orchestrator.evaluation import backlogs
 from orchestrator.evaluation.cases import Case, board_cases, fields_in, read_cases, read_roster
+from orchestrator.evaluation.files import files_report
 from orchestrator.evaluation.report import report, shortlist_report
 from orchestrator.llm import embeddings
 from orchestrator.llm.transport import Progress, Silent
@@ -45,15 +46,19 @@ def load_cases(board: Board, path: Path | None, progress: Progress) -> list[Case
 
 
 def kind_of_cases(path: Path) -> str:
-    """What a file's cases measure: "plans", or one of the kinds that `evaluate_search` takes."""
+    """What a file's cases measure: "plans", "duplicates", "labels" or "files"."""
     fields = fields_in(path)
-    kinds = {"gold": "plans", "duplicates": "duplicates", "label": "labels"}
+    kinds = {"gold": "plans", "duplicates": "duplicates", "label": "labels", "file": "files"}
     return next((kind for field, kind in kinds.items() if field in fields), "plans")
 
 
-def evaluate_search(path: Path, limit: int | None, on_count: Callable[[int, int], None]) -> list[dict[str, Any]]:
-    """One report for matching by words, and a second if the sentence encoder is installed. No model is asked."""
-    measure = backlogs.duplicates_report if kind_of_cases(path) == "duplicates" else backlogs.labels_report
+def evaluate_search(
+    path: Path, limit: int | None, sources: Path | None, on_count: Callable[[int, int], None]
+) -> list[dict[str, Any]]:
+    """One report for matching by words, and for cards a second if the encoder is installed. No model is asked."""
+    if (kind := kind_of_cases(path)) == "files":
+        return [files_report(path, limit, sources or path.parent, on_count)]
+    measure = backlogs.duplicates_report if kind == "duplicates" else backlogs.labels_report
     return [
         {"matching": "words and meaning" if similarity else "words"} | measure(path, limit, similarity, on_count)
         for similarity in dict.fromkeys([None, embeddings.similarity(Silent(), may_download=False)])

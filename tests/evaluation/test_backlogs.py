@@ -1,4 +1,4 @@
-"""`triago eval` tells files of duplicates and of labels by their fields, and measures them with no model."""
+"""`triago eval` tells cases of duplicates, labels and files by their fields, and measures them with no model."""
 
 import json
 
@@ -57,3 +57,10 @@ def test_mistakes_are_named(triago, cases):
     assert "line 2: the id '1' is used twice" in triago("eval", cases(case(1, "A"), case(1, "B")), status=1).err
     assert "line 2" in triago("eval", cases(case(1, "A"), {"id": 2, "title": "B"}), status=1).err
     assert "ask no model" in triago("eval", cases(case(1, "A")), "--model", "openai:x", status=2).err
+
+
+def test_files_are_looked_for_in_the_sources(triago, cases, repository):
+    path = cases({"id": 1, "title": "hello", "repository": ".", "file": "README"})
+    report = triago("eval", path, "--sources", str(repository), "--json").json
+    assert (report["kind"], report["runs"][0]["in_first_five"]) == ("files", 1)
+    assert "about files" in triago("eval", cases(case(1, "A")), "--sources", ".", status=2).err
