@@ -95,14 +95,14 @@ def _alike(tasks: Sequence[PlanTask], requirements: Sequence[Requirement]) -> di
 
 
 def _notes(mapped: Sequence[Coverage], passed_over: Collection[str]) -> list[str]:
-    counts = Counter(one.status for one in mapped)
+    counts = Counter[str](one.status for one in mapped)
     labels = {
         "quoted": "quoted in a task",
         "alike": "matched to a task by their words only",
         "set_aside": "set aside",
         "gap": "with no task",
     }
-    parts = [f"{counts[status]} {label}" for status, label in labels.items() if status in counts]  # type: ignore[index]
+    parts = [f"{counts[status]} {label}" for status, label in labels.items() if status in counts]
     notes = [f"Requirements: {len(mapped)}, of which {', '.join(parts)}."]
     notes += [f"No task seems to cover: {one.text} ({one.id})" for one in mapped if one.status == "gap"]
     if aside := [f"\n- {one.text} ({one.id})" for one in mapped if one.status == "set_aside"]:

@@ -16,7 +16,7 @@ from decomposer.matching import Precedent, mentions, shortlist, shortlist_notes
 from decomposer.paths import checking_paths
 from decomposer.plan import Plan, PlanTask
 from decomposer.routing import routable, route
-from decomposer.schema import MAX_QUESTIONS, Draft, Offer, RosterDraft, draft_schema
+from decomposer.schema import MAX_QUESTIONS, Draft, Offer, RosterDraft, ask_for_tasks_only, draft_schema
 from profiles.profile import Profile
 from prompts.model import Model, Prompt
 from prompts.render import render
@@ -156,9 +156,7 @@ def replan_schema(
     class Plan(RosterDraft):
         @classmethod
         def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
-            task["assignee"]["enum"] = list(names)
-            del plan["questions"], plan["only_mentioned"]
-            offer.adapt(plan, task)
+            ask_for_tasks_only(plan, task, names, offer)
 
         @model_validator(mode="after")
         def _can_run(self) -> Self:

@@ -13,7 +13,7 @@ from decomposer.matching import shortlist
 from decomposer.paths import checking_paths
 from decomposer.plan import Plan, PlanTask
 from decomposer.routing import assigned, routable, with_reasons
-from decomposer.schema import Draft, Offer, RosterDraft
+from decomposer.schema import Draft, Offer, RosterDraft, ask_for_tasks_only
 from profiles.profile import Profile
 from prompts.model import Model
 from specifier.card import Card, Sibling
@@ -124,9 +124,7 @@ def _epic_schema(names: Sequence[str], tree: Plan, epic: PlanTask, max_tasks: in
     class Plan(RosterDraft):
         @classmethod
         def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
-            task["assignee"]["enum"] = list(names)
-            del plan["questions"], plan["only_mentioned"]
-            offer.adapt(plan, task)
+            ask_for_tasks_only(plan, task, names, offer)
 
         @model_validator(mode="after")
         def _can_run(self) -> Self:

@@ -34,10 +34,17 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
             f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}.",
         ]
         tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": NAMED}),)
-    idle = [name for name in mentioned if tasks and all(task.assignee != name for task in tasks)]
-    notes += [f"@{name} is named on the card, but has no task." for name in idle]
+    notes += idle_mentions(card, roster, tasks)
     tasks = with_reasons(tasks, mentioned, roster)
     return plan.model_copy(update={"tasks": tasks, "notes": (*notes, *_gaps(card, tasks))})
+
+
+def idle_mentions(card: Card, roster: Sequence[Profile], tasks: Sequence[PlanTask]) -> list[str]:
+    """A note for each profile that the card names, and that has no task. To judge an epic is not to do its work."""
+    epics = graph.children(tasks)
+    busy = {task.assignee for task in tasks if task.key not in epics}
+    idle = [name for name in mentions(card, routable(roster)) if tasks and name not in busy]
+    return [f"@{name} is named on the card, but has no task." for name in idle]
 
 
 def assigned(

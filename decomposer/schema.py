@@ -115,6 +115,13 @@ class RosterDraft(Draft):
         return schema
 
 
+def ask_for_tasks_only(plan: dict[str, Any], task: dict[str, Any], names: Sequence[str], offer: Offer) -> None:
+    """Adapt the schema of a reply that changes or adds to a plan, and so asks no questions."""
+    task["assignee"]["enum"] = list(names)
+    del plan["questions"], plan["only_mentioned"]
+    offer.adapt(plan, task)
+
+
 def draft_schema(
     names: Sequence[str],
     mentioned: Sequence[str],

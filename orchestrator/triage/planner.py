@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from decomposer import epics, graph
 from decomposer.decompose import decompose, draft_replan
 from decomposer.plan import Plan, as_text
-from decomposer.routing import assigned, routable, route_spec
+from decomposer.routing import assigned, idle_mentions, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.card import CardChanged, has_partial_plan
@@ -182,7 +182,8 @@ class Planner:
             plan = self._plan_epics(model, held, subject, replace(card, feedback=plan.feedback), plan, progress)
         check_sizes(plan)
         plan = with_gaps(plan, subject, document)
-        notes = (*plan.notes, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
+        idle = idle_mentions(card, self.roster, plan.tasks) if plan.is_tree and self.verb == "decompose" else []
+        notes = (*plan.notes, *idle, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
         return plan.model_copy(update={"notes": notes})
 
     def _first_level(self, model: Model, store: Store, subject: Subject, card: Card) -> Plan:
@@ -230,17 +231,15 @@ class Planner:
     def _plan_epics(
         self, model: Model, held: lease.HeldLease, subject: Subject, card: Card, plan: Plan, progress: Progress
     ) -> Plan:
-        """Plan the epics in turn. The tree so far is stored before each request, so that none is paid for twice."""
-        store, root, limit = held.store, subject.task, self.settings.max_tree_tasks
+        """Plan the epics in turn. The tree so far is stored after each reply, so that none is paid for twice."""
+        root, limit = subject.task, self.settings.max_tree_tasks
         announced: set[str] = set()
         while pending := epics.still_to_plan(plan):
             if (room := min(self.settings.max_plan_tasks, limit - len(plan.tasks))) < 2:
                 note = f"The plan has reached its limit of {limit} tasks (kanban.max_tree_tasks)."
                 return plan.model_copy(update={"notes": (*plan.notes, note)})
-            with store.transaction():
-                held.renew()
-                content, label = plan.model_dump_json(), self.connection.endpoint.label
-                store.plans.save_partial(root.id, basis=subject.basis, content=content, model=label, author=self.author)
+            if not announced:
+                self._save_partial(held, subject, plan)
             if pending[0].key not in announced:
                 announced.update(epic.key for epic in pending)
                 progress.notice(
@@ -262,7 +261,16 @@ class Planner:
                 kept = f"The {len(plan.tasks)} tasks so far are kept, and the next decompose goes on from them"
                 error.args = (f"the epic '{pending[0].title}': {str(error).rstrip('.')}. {kept}",)
                 raise
+            self._save_partial(held, subject, plan)
         return plan
+
+    def _save_partial(self, held: lease.HeldLease, subject: Subject, plan: Plan) -> None:
+        content, label = plan.model_dump_json(), self.connection.endpoint.label
+        with held.store.transaction():
+            held.renew()
+            held.store.plans.save_partial(
+                subject.task.id, basis=subject.basis, content=content, model=label, author=self.author
+            )
 
     def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
         characters = room_for_context(model, _DIGEST_CHARACTERS)

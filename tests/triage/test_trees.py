@@ -191,6 +191,28 @@ def test_epics_may_repeat_keys_and_one_task_means_no_split(triago, model):
     assert [tasks[-1][name] for name in ("key", "title", "epic", "risk")] == ["t3", "Just this", False, "deploys"]
 
 
+def test_a_named_profile_that_only_judges_an_epic_is_noted(triago, model):
+    model.says(plan(task("docs", "writer", epic=True), task("other")), DEEP)
+    notes = triago("plan", "Shop, with docs by @writer", "--json").json["proposal"]["notes"]
+    assert notes == ["@writer is named on the card, but has no task."]
+
+
+def test_a_tree_does_not_wait_where_nothing_does(triago, model):
+    triago("config", "set", "kanban.plan_approval", "never")
+    triago("config", "set", "kanban.orchestrator_profile", "reviewer")
+    model.says(answering({}))
+    outcome = triago("plan", "Shop", "--json").json
+    assert shape(triago, outcome["task_id"]) == SHAPE
+    assert [triago.task(one)["assignee"] for one in outcome["child_ids"]] == ["backend", "reviewer", "reviewer"]
+
+
+def test_a_depth_that_cannot_be_honoured_is_refused_unpaid(triago, model):
+    assert "between 1 and 5" in triago("plan", "Shop", "--depth", "6", status=2).err
+    triago("config", "set", "auxiliary.kanban_decomposer.strategy", "guided")
+    assert "takes no depth" in triago("plan", "Shop", "--depth", "2", status=1).err
+    assert model.requests == []
+
+
 def test_an_edit_keeps_the_levels(triago, proposed):
     text = triago("history", proposed, "--yaml").out
     broken = triago(
