@@ -34,9 +34,13 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
             f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}.",
         ]
         tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": NAMED}),)
-    notes += idle_mentions(card, roster, tasks)
     tasks = with_reasons(tasks, mentioned, roster)
-    return plan.model_copy(update={"tasks": tasks, "notes": (*notes, *_gaps(card, tasks))})
+    return plan.model_copy(update={"tasks": tasks, "notes": (*notes, *shortfalls(card, tasks, roster))})
+
+
+def shortfalls(card: Card, tasks: Sequence[PlanTask], roster: Sequence[Profile]) -> list[str]:
+    """Notes on what the card names and these tasks leave out."""
+    return [*idle_mentions(card, roster, tasks), *_gaps(card, tasks)]
 
 
 def idle_mentions(card: Card, roster: Sequence[Profile], tasks: Sequence[PlanTask]) -> list[str]:

@@ -156,6 +156,7 @@ class Move(StrEnum):
     UNDO = "undo"
     COMPLETE = "complete"
     ARCHIVE = "archive"
+    RESTORE = "restore"
 
 
 _WORKABLE = {Status.TODO, Status.SCHEDULED, Status.READY, Status.RUNNING, Status.BLOCKED, Status.REVIEW}
@@ -174,8 +175,9 @@ TRANSITIONS: dict[Move, tuple[set[Status], Status]] = {
     Move.RETHINK: ({Status.TODO, Status.READY, Status.BLOCKED}, Status.TRIAGE),
     Move.REOPEN: ({Status.TRIAGE, Status.REVIEW, Status.DONE, Status.ARCHIVED}, Status.READY),
     Move.UNDO: (_WORKABLE | {Status.TRIAGE, Status.DONE}, Status.TRIAGE),
-    Move.COMPLETE: (_WORKABLE, Status.DONE),
+    Move.COMPLETE: (_WORKABLE | {Status.TRIAGE}, Status.DONE),
     Move.ARCHIVE: (set(Status) - {Status.ARCHIVED}, Status.ARCHIVED),
+    Move.RESTORE: ({Status.ARCHIVED}, Status.DONE),
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from orchestrator import limits
 from orchestrator.board.checks import checks_of
 from orchestrator.board.dependencies import open_prerequisites, release_dependants, settle
+from orchestrator.board.editing import drop_proposal
 from orchestrator.board.runs import UNCLAIMED, close_run
 from orchestrator.domain import Move, Run, Status, Task, destination
 from orchestrator.errors import Conflict, InvalidInput
@@ -99,7 +100,7 @@ def check_waits_for_nothing(store: Store, task: Task) -> None:
 
 def would_be_done(store: Store, task: Task, report: Report) -> bool:
     """False if the report would be refused, fail a review, or send a root back to wait for new subtasks."""
-    if task.closed or task.status == Status.TRIAGE or report.verdict == "fail":
+    if task.closed or report.verdict == "fail":
         return False
     return not has_new_subtasks(store, task) if task.status == Status.RUNNING else not store.links.is_waiting(task.id)
 
@@ -151,6 +152,7 @@ def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) 
         raise Conflict(f"Cannot complete {task.id}: its check has not been run. Complete it again.")
     result = report.result or report.summary or task.result
     store.tasks.move(task, Move.COMPLETE, result=result, completed_at=store.now(), **UNCLAIMED, **_SUCCEEDED)
+    drop_proposal(store, task)
     run_id = close_run(store, task, "completed", summary=report.handoff, metadata=report.metadata)
     first_line = (report.handoff or "").strip().partition("\n")[0][:_EVENT_SUMMARY_CHARACTERS]
     store.events.add(

@@ -1,7 +1,8 @@
 """Links between tasks, and the rule that a task is ready once all that it waits for is finished."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 
 from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
@@ -48,15 +49,19 @@ def settle(store: Store, task: Task) -> Task:
     """Promote or demote one task to match its prerequisites, inside the caller's transaction."""
     if task.status not in (Status.TODO, Status.READY):
         return task
-    must_wait = store.links.is_waiting(task.id) or lacks_assignee(store, task)
-    if task.status == Status.TODO and not must_wait:
+    waits = must_wait(store, task)
+    if task.status == Status.TODO and not waits:
         store.events.add(task.id, "promoted")
         return store.tasks.move(task, Move.PROMOTE)
-    if task.status == Status.READY and must_wait:
+    if task.status == Status.READY and waits:
         waits_for = [other.id for other in open_prerequisites(store, task.id)]
         store.events.add(task.id, *(("dependency_wait", {"parents": waits_for}) if waits_for else _BACK_TO_TODO))
         return store.tasks.move(task, Move.DEMOTE)
     return task
+
+
+def must_wait(store: Store, task: Task) -> bool:
+    return store.links.is_waiting(task.id) or lacks_assignee(store, task)
 
 
 def release_dependants(store: Store, task_id: str) -> list[Task]:
@@ -68,6 +73,17 @@ def release_dependants(store: Store, task_id: str) -> list[Task]:
 
 def open_prerequisites(store: Store, task_id: str) -> list[Task]:
     return [task for task in store.links.prerequisites(task_id) if not task.finished]
+
+
+def prerequisites_first(store: Store, ids: Iterable[str]) -> list[str]:
+    """These ids, each after those among them that it waits for."""
+    given = dict.fromkeys(ids)
+    needs = {one: [other.id for other in store.links.prerequisites(one) if other.id in given] for one in given}
+    try:
+        return list(TopologicalSorter(needs).static_order())
+    except CycleError:
+        # Another program wrote the cycle.
+        return list(given)
 
 
 def lacks_assignee(store: Store, task: Task) -> bool:

@@ -1,17 +1,26 @@
 """Changing a task's text, priority, tags, assignee, status and recorded result, and commenting on it."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
+from orchestrator.board.holds import end_passing_hold
 from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.board.spending import set_budget
 from orchestrator.domain import Move, Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.extra_columns import PROVIDER
 from orchestrator.store.store import Store
+
+_BACK_TO: dict[str, Move] = {
+    Status.TRIAGE: Move.RETHINK,
+    Status.BLOCKED: Move.BLOCK,
+    Status.REVIEW: Move.BLOCK,
+    Status.SCHEDULED: Move.BLOCK,
+}
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,10 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             # Nothing changes, but triage must know that a person wants this value.
             store.events.add(task.id, "reprioritized", {"priority": change.priority})
         if change.status not in (None, task.status):
-            reset_status(store, store.tasks.get(task.id), Move.RETHINK if change.status == "triage" else Move.REOPEN)
+            if change.status == "triage":
+                reset_status(store, store.tasks.get(task.id), Move.RETHINK)
+            else:
+                reopen(store, store.tasks.get(task.id))
             fields.append("status")
         return fields
 
@@ -113,6 +125,35 @@ def reset_status(store: Store, task: Task, move: Move) -> None:
         settle(store, affected)
 
 
+def reopen(store: Store, task: Task) -> None:
+    """Put a task in the queue as it is, with the subtasks that were archived with it. Call inside a transaction."""
+    subtasks = archived_with(store, task)
+    reset_status(store, task, Move.REOPEN)
+    end_passing_hold(store, task.id, "user")
+    drop_proposal(store, task)
+    for subtask in subtasks:
+        archived = store.events.latest(subtask.id, "archived")
+        reset_status(store, subtask, Move.REOPEN)
+        # One that was not free to start must not start now.
+        if move := _BACK_TO.get(archived.text("was") if archived else ""):
+            moved = store.tasks.move(store.tasks.get(subtask.id), move)
+            store.events.add(subtask.id, "status", {"status": moved.status})
+
+
+def archived_with(store: Store, root: Task) -> list[Task]:
+    """The subtasks, at any depth, that were cancelled because this task was archived."""
+    if root.status != Status.ARCHIVED or (own := store.events.latest(root.id, "archived")) is None:
+        return []
+    cancelled = [task for task in store.parts.descendants(root.id) if task.closed and not task.finished]
+    return [task for task in cancelled if (event := store.events.latest(task.id, "archived")) and event.id > own.id]
+
+
+def drop_proposal(store: Store, task: Task) -> None:
+    """A card that goes on without its plan can no longer take that plan, and must not wait for its approval."""
+    if (proposal := store.plans.in_state(task.id, "waiting")) and proposal.verb != "replan":
+        store.plans.settle(proposal, "stale")
+
+
 def assign(store: Store, task_id: str, profile: str | None) -> Task:
     assignee = assignee_name(profile)
     with store.transaction():
@@ -126,7 +167,20 @@ def assign(store: Store, task_id: str, profile: str | None) -> Task:
             # The failure count starts again, because it was the previous assignee that failed.
             task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
             store.events.add(task.id, "assigned", {"assignee": assignee})
+        _reassign_proposal(store, task)
         return settle(store, task)
+
+
+def _reassign_proposal(store: Store, task: Task) -> None:
+    """A proposal of one task is about the card itself, so it takes the card's new assignee, as a new revision."""
+    proposal = store.plans.in_state(task.id, "waiting")
+    if proposal is None or proposal.verb == "replan":
+        return
+    plan = json.loads(proposal.content)
+    if len(plan["tasks"]) == 1 and plan["tasks"][0]["assignee"] != task.assignee:
+        plan |= {"owner": task.assignee, "tasks": [plan["tasks"][0] | {"assignee": task.assignee, "reason": ""}]}
+        same = {name: getattr(proposal, name) for name in ("verb", "basis", "model", "author", "waits_because")}
+        store.plans.propose(task.id, content=json.dumps(plan), **same)
 
 
 def assignee_name(written: str | None) -> str | None:

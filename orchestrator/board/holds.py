@@ -22,9 +22,15 @@ class HoldCause(StrEnum):
     LIMIT = "limit"
     # A judge added the task, and it needs approval as a plan would.
     APPROVAL = "approval"
+    # It would have started after a person moved it, which they did not mean. Their next move ends the hold.
+    MOVED = "moved"
+    # A person cancelled its planning, or their `specify` failed. The plan that they next ask for ends the hold.
+    UNPLANNED = "unplanned"
 
 
 STOPS = (HoldCause.STOP, HoldCause.LASTING_STOP)
+# The holds that end when the card is moved or planned.
+_PASSING = (HoldCause.MOVED, HoldCause.UNPLANNED)
 
 
 def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN, reason: str = "") -> None:
@@ -32,10 +38,28 @@ def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN
         is_new = not store.holds.has(store.tasks.get(task_id).id)
         # `resume` ends only the holds of `stop`, so any other cause takes over from that one. A limit is news even if
         # the worker that passed it held its own card.
-        takes_over = cause == HoldCause.LIMIT or (store.holds.cause_of(task_id) in STOPS and cause not in STOPS)
+        earlier = store.holds.cause_of(task_id)
+        takes_over = cause == HoldCause.LIMIT or earlier in _PASSING or (earlier in STOPS and cause not in STOPS)
         if is_new or takes_over:
             store.holds.put(task_id, cause)
             store.events.add(task_id, "held", _payload(by, cause, reason))
+
+
+def hold_unplanned(store: Store, task_id: str, by: str) -> None:
+    """Keep automation from giving a card a plan other than the one that a person asked for and did not get."""
+    is_free = not (store.holds.has(task_id) or store.plans.in_state(task_id, "waiting"))
+    if is_free and store.tasks.get(task_id).status == Status.TRIAGE:
+        hold(store, task_id, by, HoldCause.UNPLANNED)
+
+
+def is_held_for_good(store: Store, task_id: str) -> bool:
+    """Whether it has a hold of its own that outlasts a move."""
+    return store.holds.has(task_id) and store.holds.cause_of(task_id) not in _PASSING
+
+
+def end_passing_hold(store: Store, task_id: str, by: str) -> None:
+    if store.holds.cause_of(task_id) in _PASSING:
+        release(store, task_id, by)
 
 
 def release(store: Store, task_id: str, by: str) -> None:
@@ -84,6 +108,12 @@ def ask_for_preview(store: Store, task_id: str, by: str) -> None:
         store.events.add(task_id, "preview_requested", {"by": by})
 
 
+def decline_preview(store: Store, task_id: str, by: str) -> None:
+    """Take back `ask_for_preview`. Call inside a transaction."""
+    if is_preview_wanted(store, task_id):
+        store.events.add(task_id, "preview_declined", {"by": by})
+
+
 def is_preview_wanted(store: Store, task_id: str) -> bool:
-    last = store.events.latest(task_id, "preview_requested", "specified", "decomposed")
+    last = store.events.latest(task_id, "preview_requested", "preview_declined", "specified", "decomposed")
     return last is not None and last.kind == "preview_requested"

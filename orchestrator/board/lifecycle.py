@@ -1,4 +1,4 @@
-"""Taking a task out of the queue and putting it back: block, unblock and archive."""
+"""Taking a task out of the queue and putting it back: block, unblock, archive and restore."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import comment
 from orchestrator.board.runs import UNCLAIMED, close_run
 from orchestrator.domain import Move, Status, Task
+from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 
 
@@ -44,18 +45,27 @@ def archive(store: Store, task_id: str) -> Archival:
         _archive_one(store, root)
         for task in archived:
             for subtask in store.parts.open_subtasks(task.id):
-                _archive_one(store, subtask)
+                _archive_one(store, subtask, {"was": subtask.status})
                 archived.append(subtask)
         abandoned = [task for task in archived if not task.finished]
         waiting = {other.id: other for task in abandoned for other in store.links.dependants(task.id)}
         return Archival(archived[1:], [task for task in waiting.values() if not task.closed])
 
 
-def _archive_one(store: Store, task: Task) -> None:
+def restore(store: Store, task: Task) -> None:
+    """Take a finished task out of the archive. Its work is not done again, so no check runs."""
+    if not task.finished:
+        raise Conflict(f"{task.id} was archived before it was finished. Reopen it, and then complete it.")
+    with store.transaction():
+        store.tasks.move(task, Move.RESTORE)
+        store.events.add(task.id, "status", {"status": Status.DONE})
+
+
+def _archive_one(store: Store, task: Task, payload: dict[str, str] | None = None) -> None:
     # Once a task is archived, only `completed_at` tells whether it was finished. The old value cannot be trusted,
     # because another program may have reopened the task without clearing it.
     completed_at = (task.completed_at or store.now()) if task.status == Status.DONE else None
     store.tasks.move(task, Move.ARCHIVE, completed_at=completed_at, **UNCLAIMED)
     if task.current_run_id:
         store.runs.close(task.current_run_id, "reclaimed")
-    store.events.add(task.id, "archived", run_id=task.current_run_id)
+    store.events.add(task.id, "archived", payload, run_id=task.current_run_id)

@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+from typing import IO
 
 from orchestrator import config
 from orchestrator.board.board import Board, folder_name
@@ -75,10 +77,9 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
         command = worker_command(board, store, store.tasks.get(task.id), lane, Prepared(workspace), known)
     leader = [PYTHON[0], lane.name, command.stdin, str(folder / "status")]
     with (
-        open_log(board.log(task.id), settings) as log,
+        _log_for_attempt(board, store, task, settings) as log,
         captured(log, known.secrets_in_output, settings.worker_log_rotate_bytes, folder) as capture,
     ):
-        _write_private(folder / "log-start", str(log.seek(0, os.SEEK_END)))
         process = subprocess.Popen(
             ["/bin/sh", "-c", _LEADER, "triago-worker", *leader, *command.argv],
             cwd=command.folder,
@@ -98,6 +99,17 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     with suppress(BrokenPipeError), process.stdin:
         process.stdin.write(b"go\n")
     return process
+
+
+@contextmanager
+def _log_for_attempt(board: Board, store: Store, task: Task, settings: KanbanSettings) -> Iterator[IO[bytes]]:
+    """A task's attempts share one log, so one that follows another's output gets a heading."""
+    with open_log(board.log(task.id), settings) as log:
+        start = log.seek(0, os.SEEK_END)
+        _write_private(board.run_folder(task.id, task.current_run_id or 0) / "log-start", str(start))
+        if start:
+            log.write(f"\n--- Attempt {len(store.runs.of(task.id))} ---\n".encode())
+        yield log
 
 
 def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared, known: Known) -> Command:

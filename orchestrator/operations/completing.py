@@ -85,6 +85,8 @@ def repeat_report(board: Board, actor: Actor) -> None:
 def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
     """Comes first, so that a report which would be refused anyway costs no commit and no check."""
     require_own_task(actor, task, "complete")
+    if task.status == Status.TRIAGE and actor.is_agent:
+        raise Conflict(f"Cannot complete {task.id}: its status is triage, so only a person can call it done.")
     if report.verdict == "unclear" and actor.is_worker:
         with store.transaction():
             store.events.add(task.id, "verdict_refused", {"verdict": report.unclear_verdicts[0]}, task.current_run_id)

@@ -1,13 +1,14 @@
 """Any set of a person's changes to one task, as a form or a drag between columns makes them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from orchestrator import limits
 from orchestrator.board import reviews
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, check_report, has_new_subtasks
-from orchestrator.board.dependencies import lacks_assignee, open_prerequisites, settle
+from orchestrator.board.dependencies import lacks_assignee, must_wait, open_prerequisites, prerequisites_first, settle
 from orchestrator.board.editing import (
     Edit,
     assign,
@@ -16,10 +17,19 @@ from orchestrator.board.editing import (
     check_erases_nothing,
     comment,
     edit,
+    reopen,
     reset_status,
 )
-from orchestrator.board.holds import hold, open_edit_window, release
-from orchestrator.board.lifecycle import unblock
+from orchestrator.board.holds import (
+    HoldCause,
+    ask_for_preview,
+    decline_preview,
+    end_passing_hold,
+    hold,
+    open_edit_window,
+    release,
+)
+from orchestrator.board.lifecycle import restore, unblock
 from orchestrator.board.runs import claim
 from orchestrator.domain import Actor, Move, Status, Task, destination
 from orchestrator.errors import Conflict, InvalidInput, TriagoError
@@ -54,6 +64,10 @@ class Patch:
     unless_running: bool = False
     grace: bool = False
     workspace: str | None = None
+    # Whether a plan that automation makes for it waits for approval.
+    preview: bool | None = None
+    # Whether a task that is moved to todo is held there, if it would otherwise become ready again.
+    stay: bool = False
 
 
 def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
@@ -67,7 +81,8 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
             raise InvalidInput(f"block_reason goes with a move to blocked. Add it to {task_id} as a comment instead.")
         # On the way to done, these are the run's report and not an edit of it.
         report = Report(wanted.edit.result, wanted.edit.summary, wanted.edit.metadata)
-        if status == Status.DONE:
+        completes = status == Status.DONE and task.status != Status.ARCHIVED
+        if completes:
             check_report(report)
             wanted = replace(wanted, edit=replace(wanted.edit, result=None, summary=None, metadata=None))
 
@@ -83,7 +98,7 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
         else:
             with store.transaction():
                 change()
-        if status == Status.DONE:
+        if completes:
             completing.complete(board, actor, task_id, report, skip_check=wanted.skip_check)
         elif status == Status.RUNNING:
             runs.make_folder_for_claim(board, store, store.tasks.get(task_id))
@@ -91,19 +106,45 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
             runs.block(board, actor, task_id, wanted.block_reason)
         elif status == Status.ARCHIVED:
             runs.archive(board, actor, task_id)
+        if status in _ENDINGS:
+            end_passing_hold(store, task_id, actor.name)
         return Changed(store.tasks.get(task_id), warnings)
 
 
 def patch_each(board: Board, actor: Actor, ids: Iterable[str], wanted: Patch) -> dict[str, Changed | TriagoError]:
-    """One task's refusal stops no other."""
-    results: dict[str, Changed | TriagoError] = {}
+    """One task's refusal stops no other. Prerequisites go first, and the results are in the order of `ids`."""
+    ids, results = list(dict.fromkeys(ids)), dict[str, Changed | TriagoError]()
     with board.kept_open() as board:
-        for task_id in dict.fromkeys(ids):
-            try:
-                results[task_id] = patch(board, actor, task_id, wanted)
-            except TriagoError as error:
-                results[task_id] = error
-    return results
+        with board.read() as store:
+            in_order = prerequisites_first(store, ids)
+        with _kept_from_agents(board, actor, ids) if wanted.status == Status.DONE else nullcontext():
+            for task_id in in_order:
+                try:
+                    results[task_id] = patch(board, actor, task_id, wanted)
+                except TriagoError as error:
+                    results[task_id] = error
+    return {task_id: results[task_id] for task_id in ids}
+
+
+@contextmanager
+def _kept_from_agents(board: Board, actor: Actor, ids: list[str]) -> Iterator[None]:
+    """Completing one of these tasks frees the next, which no agent must take. One that is then refused stays held."""
+    require_person(actor, "move a task")
+    given = set(ids)
+    with board.read() as store:
+        free = [task for task in map(store.tasks.find, ids) if task and not (task.closed or store.holds.has(task.id))]
+        at_risk = [task.id for task in free if any(other.id in given for other in open_prerequisites(store, task.id))]
+    if not at_risk:
+        yield
+        return
+    with board.write() as store:
+        with store.transaction():
+            for task_id in at_risk:
+                hold(store, task_id, actor.name, HoldCause.MOVED, "it was to be completed by hand")
+        yield
+        with store.transaction():
+            for task_id in filter(store.links.is_waiting, at_risk):
+                release(store, task_id, actor.name)
 
 
 def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str | None) -> None:
@@ -111,13 +152,25 @@ def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str |
     if status and wanted.unless_running and task.status == Status.RUNNING:
         raise Conflict(f"{task.id} has started running, so it was not moved.")
     _edit(store, actor, task, wanted)
-    if status in _ENDINGS:
+    if status == Status.DONE and task.status == Status.ARCHIVED:
+        restore(store, store.tasks.get(task.id))
+    elif status in _ENDINGS:
         _check_can_end(store, store.tasks.get(task.id), _ENDINGS[status])
     elif status:
+        end_passing_hold(store, task.id, actor.name)
         _move(store, store.tasks.get(task.id), status)
     elif (reason := (wanted.block_reason or "").strip()) and not _is_recorded(store, task, reason):
         # The task is blocked already, so a second reason has no event to carry it.
         comment(store, task.id, actor.name, reason)
+    if (
+        wanted.status == Status.TODO
+        and wanted.stay
+        and not store.holds.has(task.id)
+        and not must_wait(store, store.tasks.get(task.id))
+    ):
+        hold(store, task.id, actor.name, HoldCause.MOVED)
+    if wanted.preview is not None:
+        (ask_for_preview if wanted.preview else decline_preview)(store, task.id, actor.name)
     if wanted.grace:
         open_edit_window(store, task.id)
 
@@ -145,7 +198,7 @@ def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
         assign(store, task.id, wanted.assignee)
     if wanted.held is not None:
         (hold if wanted.held else release)(store, task.id, actor.name)
-    if wanted.held is False:
+    if wanted.held is False and wanted.status != Status.TODO:
         settle(store, store.tasks.get(task.id))
 
 
@@ -171,8 +224,14 @@ def _check_waits_for_nothing(store: Store, task: Task) -> None:
 def _move(store: Store, task: Task, status: str) -> None:
     if status in (Status.REVIEW, Status.SCHEDULED):
         raise InvalidInput(f"Only Hermes puts a task in {status}.")
+    if task.status == status:
+        # The end of its run has put it there.
+        return
     if task.status == Status.BLOCKED and status in (Status.READY, Status.TODO):
         reviews.unblock(store, task)
+    elif status == Status.TRIAGE and task.closed:
+        # It is to be planned anew, so its proposal stays, and its cancelled subtasks stay cancelled.
+        reset_status(store, task, Move.REOPEN)
     elif not (status == Status.TRIAGE and task.status in (Status.TODO, Status.BLOCKED)):
         _free(store, task)
     task = store.tasks.get(task.id)
@@ -196,4 +255,4 @@ def _free(store: Store, task: Task) -> None:
             raise Conflict(f"{task.id} needs an assignee first.")
         reset_status(store, task, Move.PROMOTE)
     elif task.status != Status.READY:
-        reset_status(store, task, Move.REOPEN)
+        reopen(store, task)

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, cast
 
 from orchestrator import limits
 from orchestrator.board.board import Board
+from orchestrator.board.holds import hold_unplanned
 from orchestrator.domain import Actor, Status
 from orchestrator.errors import InvalidInput, TriagoError, UsageError
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import (
+    changing,
     require_current_run,
     require_own_name,
     require_own_or_added,
@@ -204,4 +206,16 @@ def _ask(
 def _note_failure(board: Board, task_id: str, request: PlanRequest, reason: str) -> None:
     """No request was sent, but the card must still say why, after the page or terminal that asked has gone."""
     with suppress(TriagoError), board.write() as store, store.transaction():
+        if request.verb == "specify":
+            hold_unplanned(store, task_id, request.author or "user")
         store.events.add(task_id, f"{request.verb}_failed", {"reason": reason, "by": request.author})
+
+
+def cancel(board: Board, actor: Actor, task_id: str) -> None:
+    """Gives up on the plan that is being made, in any process. It sends no more requests, and its reply is not used."""
+    require_person(actor, "cancel planning")
+    with changing(board, actor, task_id) as (store, task):
+        if current := store.leases.find(task.id):
+            store.leases.release(task.id, current.token)
+            store.events.add(task.id, "planning_cancelled", {"by": actor.name})
+            hold_unplanned(store, task.id, actor.name)

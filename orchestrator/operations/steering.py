@@ -44,3 +44,10 @@ def undo(board: Board, actor: Actor, task_id: str, *, force: bool = False) -> ap
         stopping_ended_runs(board, store, actor, [task, *store.parts.descendants(task.id)], "undone"),
     ):
         return apply.undo(store, task.id, actor.name, force=force)
+
+
+def restore(board: Board, actor: Actor, task_id: str, revision: int) -> StoredPlan:
+    """Proposes one of the card's plans again: one that was rejected or edited, or that the card has outdated."""
+    require_person(actor, "restore a plan")
+    with opened(board, actor, task_id) as (store, task):
+        return proposals.restore(board.home, store, config.load(board.home).kanban, task.id, actor.name, revision)

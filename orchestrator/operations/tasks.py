@@ -259,7 +259,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
         with store.transaction():
-            if store.holds.cause_of(task.id) == holds.HoldCause.LIMIT:
+            if store.holds.cause_of(task.id) in (holds.HoldCause.LIMIT, holds.HoldCause.UNPLANNED):
                 holds.release(store, task.id, actor.name)
             store.retry_states.clear(task.id)
             store.events.add(task.id, "retried", {"by": actor.name})

@@ -46,6 +46,7 @@ class TaskFilter:
     limit: int | None = None
     workflow_template_id: str | None = None
     current_step_key: str | None = None
+    unassigned: bool = False
 
     def where(self, db: Database) -> tuple[str, list[Any]]:
         """A condition on `tasks t`, and its values."""
@@ -60,7 +61,8 @@ class TaskFilter:
         elif not self.include_archived:
             conditions.append(("t.status IS DISTINCT FROM ?", Status.ARCHIVED))
         found, values = db.search.conditions(self.search) if self.search.strip() else ([], [])
-        where = " AND ".join([*(condition for condition, _ in conditions), *found])
+        nobody = ["t.assignee IS NULL"] if self.unassigned else []
+        where = " AND ".join([*(condition for condition, _ in conditions), *nobody, *found])
         return where or "TRUE", [*(value for _, value in conditions), *values]
 
 

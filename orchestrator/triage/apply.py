@@ -11,7 +11,7 @@ from orchestrator import limits
 from orchestrator.board.create import insert_subtask, remove_from_plan, subtask_of
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit, assign, edit
-from orchestrator.board.holds import hold
+from orchestrator.board.holds import end_passing_hold, hold
 from orchestrator.board.lifecycle import archive, unblock
 from orchestrator.board.runs import UNCLAIMED
 from orchestrator.board.team import team
@@ -69,6 +69,7 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
             raise Conflict("the plan was already applied or replaced")
         subject = unchanged(store, stored.task_id, stored.verb, stored.basis)
         root = subject.task
+        end_passing_hold(store, root.id, author)
         if state == "asked":
             _ask(store, root, plan, author)
             return []
@@ -126,9 +127,7 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
         for task in kept:
             store.links.add(task.id, card.id)
         if live and live.replaced:
-            moved = _restore(
-                store, moved, json.loads(live.replaced), was_rewritten=len(json.loads(live.content)["tasks"]) == 1
-            )
+            moved = _restore(store, moved)
         store.plans.mark_undone(card.id)
         store.events.add(
             card.id, "undone", {"revision": live and live.revision, "cancelled": [t.id for t in cancelled], "by": by}
@@ -298,9 +297,21 @@ def _add_plan_note(store: Store, task_id: str, notes: Sequence[str], author: str
     store.comments.add(task_id, author, "\n".join([line, *notes]), is_note=True)
 
 
-def _restore(store: Store, card: Task, before: dict[str, str | None], *, was_rewritten: bool) -> Task:
-    """Give the card back the assignee that it had before its plan, and also its text if the plan rewrote that."""
-    if not was_rewritten:
-        return store.tasks.update(card, assignee=before["assignee"])
-    save_original_text(store, card, card.id)
+def _restore(store: Store, card: Task) -> Task:
+    """Give the card back the text and the assignee that it had before its plan.
+
+    If an earlier plan had written that text, the card goes back further, to what a person wrote.
+    """
+    live, *earlier = [one for one in reversed(store.plans.of(card.id)) if one.state in ("live", "retired")]
+    before = json.loads(live.replaced or "{}")
+    if len(json.loads(live.content)["tasks"]) > 1:
+        before |= {"title": card.title, "body": card.body}
+    for plan in earlier:
+        written = [(task["title"], task["body"]) for task in json.loads(plan.content)["tasks"]]
+        if plan.replaced and written == [(before["title"], before["body"])]:
+            # An assignee that a person has chosen since then stays.
+            is_chosen = before["assignee"] != json.loads(plan.content)["tasks"][0]["assignee"]
+            before = json.loads(plan.replaced) | ({"assignee": before["assignee"]} if is_chosen else {})
+    if (before["title"], before["body"]) != (card.title, card.body):
+        save_original_text(store, card, card.id)
     return store.tasks.update(card, **before)

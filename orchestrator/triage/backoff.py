@@ -7,7 +7,7 @@ back because the card was not at fault. A stored plan that is applied or propose
 from collections.abc import Iterator
 
 from orchestrator.board.card import basis, current_retry_state, read_card
-from orchestrator.board.holds import holder
+from orchestrator.board.holds import holder, is_held_for_good
 from orchestrator.domain import RetryState, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
@@ -40,7 +40,9 @@ def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | N
     retry_state = current_retry_state(store, task)
     if retry_state and retry_state.next_at is None and not retry_state.failures:
         return "with questions that wait for your answer"
-    return "on hold (--include-held takes those too)" if not include_held and holder(store, task.id) else None
+    held = holder(store, task.id)
+    is_kept = held and not include_held and is_held_for_good(store, held)
+    return "on hold (--include-held takes those too)" if is_kept else None
 
 
 def charge(store: Store, task: Task) -> tuple[RetryState | None, RetryState]:

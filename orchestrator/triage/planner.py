@@ -10,7 +10,7 @@ from decomposer.routing import assigned, idle_mentions, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.card import CardChanged, has_partial_plan
-from orchestrator.board.holds import ask_for_preview, holder, is_preview_wanted
+from orchestrator.board.holds import ask_for_preview, hold_unplanned, holder, is_preview_wanted
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
@@ -335,6 +335,8 @@ class Planner:
     def _note_failure(self, store: Store, task_id: str, reason: str) -> None:
         note = f"Could not {self.verb}: {reason}"
         with suppress(UnknownTask), store.transaction():
+            if self.verb == "specify" and not self.automatic:
+                hold_unplanned(store, task_id, self.author)
             store.events.add(store.tasks.get(task_id).id, f"{self.verb}_failed", {"reason": reason, "by": self.author})
             if note not in [comment.body for comment in store.comments.of(task_id)[-1:]]:
                 store.comments.add(task_id, self.author, note, is_note=True)

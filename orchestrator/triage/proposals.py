@@ -11,8 +11,8 @@ from decomposer.coverage import with_coverage
 from decomposer.decompose import replan_schema
 from decomposer.epics import unsplit
 from decomposer.paths import overlap_notes
-from decomposer.plan import Plan, difference
-from decomposer.routing import assigned
+from decomposer.plan import Plan, as_document, difference
+from decomposer.routing import assigned, shortfalls
 from decomposer.schema import Offer, draft_schema, profile_name
 from orchestrator.board.card import CardChanged
 from orchestrator.board.holds import hold, release
@@ -25,7 +25,9 @@ from orchestrator.store.store import Store
 from orchestrator.triage import lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.outcome import Outcome, applied_outcome
+from orchestrator.triage.related import duplicate_notes
 from orchestrator.triage.subject import Subject, document_of, read_subject
+from profiles.profile import Profile
 from prompts.model import faults_in
 from specifier.document import Document
 
@@ -176,13 +178,56 @@ def propose_own(
         if before := earlier or (has_graph and store.plans.in_state(task_id, "live")):
             kept = {"feedback", "depth", "set_aside"} if earlier else {"set_aside"}
             plan = plan.model_copy(update=Plan.model_validate_json(before.content).model_dump(include=kept))
+        if earlier:
+            notes = _notes_after_edit(store, subject, team(home).all(), Plan.model_validate_json(earlier.content), plan)
+            plan = plan.model_copy(update={"notes": notes})
         plan = with_gaps(plan, subject, document_of(store, subject.task))
+        is_risky = any(task.risk for task in plan.tasks)
+        why = (is_risky and reason_to_wait(plan, settings)) or "you wrote it"
         # Take the lease from any automatic call under way, so that its result cannot replace this plan.
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
-        return store_plan(
-            store, subject, plan, verb=verb, model=WRITTEN_BY_PERSON, author=by, waits_because="you wrote it"
-        )
+        return store_plan(store, subject, plan, verb=verb, model=WRITTEN_BY_PERSON, author=by, waits_because=why)
+
+
+def _notes_after_edit(
+    store: Store, subject: Subject, roster: Sequence[Profile], old: Plan, new: Plan
+) -> tuple[str, ...]:
+    """Notes that follow from the tasks are worked out again. The others stay, unless the edit has answered them."""
+    document = document_of(store, subject.task)
+    card = replace(subject.card, requirements=document.requirements)
+
+    def derived(plan: Plan) -> list[str]:
+        return [
+            *(() if subject.subtask_states else shortfalls(card, plan.tasks, roster)),
+            *duplicate_notes(store, subject.task, [task.title for task in plan.tasks]),
+            *with_gaps(plan.model_copy(update={"notes": ()}), subject, document).notes,
+            *overlap_notes(plan.tasks),
+            *side_effects(store, subject, plan),
+        ]
+
+    outdated, edited = set(derived(old)), {task.key: task for task in new.tasks}
+    notes = [note for note in old.notes if note not in outdated]
+    for task in old.tasks:
+        if (now := edited.get(task.key)) and now.assignee == task.assignee:
+            notes = [note.replace(f"'{task.title}'", f"'{now.title}'") for note in notes]
+        else:
+            notes = [note for note in notes if not note.startswith((f"'{task.title}' goes to", "It goes to"))]
+    return (*notes, *derived(new))
+
+
+def restore(home: Home, store: Store, settings: KanbanSettings, task_id: str, by: str, revision: int) -> StoredPlan:
+    """Make an earlier revision the proposal. If the card has changed since, it is checked as a person's plan is."""
+    with store.transaction():
+        old = next((one for one in store.plans.of(task_id) if one.revision == revision), None)
+        if old is None or not (plan := Plan.model_validate_json(old.content)).tasks:
+            raise InvalidInput(f"{task_id} has no plan with the revision {revision}.")
+        subject = read_subject(store, task_id, old.verb)
+        if subject.basis != old.basis:
+            return propose_own(home, store, settings, task_id, as_document(plan), by)
+        lease.take(store, task_id, 0, automatic=False, overriding=True).release()
+        why = old.waits_because or "you brought it back"
+        return store_plan(store, subject, plan, verb=old.verb, model=old.model, author=by, waits_because=why)
 
 
 def _checked(

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
+from orchestrator.board.holds import is_preview_wanted
 from orchestrator.domain import StoredPlan, Task
 from orchestrator.errors import Conflict
 from orchestrator.llm.ledger import spending
@@ -14,10 +15,12 @@ from orchestrator.triage.assessment import standing
 from orchestrator.triage.proposals import changes as changes
 from orchestrator.triage.proposals import waiting as waiting
 from orchestrator.triage.subject import unchanged
-from orchestrator.views.columns import Mention, need_of, tile
+from orchestrator.views.columns import Mention, need_of, outage_of, tile
 from orchestrator.views.diagnostics import diagnose_each
 from orchestrator.views.explain import why_not_running
 from orchestrator.views.graph import Node, graph_of, leading_to, proposed_nodes
+from orchestrator.views.moves import options_of
+from orchestrator.views.wording import plain
 from orchestrator.workspaces.status import worktree_status
 
 
@@ -31,7 +34,10 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     assessed = standing(store, task)
     hermes_fields = {
         "task": row(store, task),
-        "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
+        "comments": [
+            asdict(comment) | {"task_id": task.id} | ({"plain": plain(store, comment.body)} if comment.is_note else {})
+            for comment in card.comments
+        ],
         "events": card.events,
         "attachments": card.attachments,
         "links": {"parents": [t.id for t in card.prerequisites], "children": [t.id for t in card.dependants]},
@@ -44,12 +50,16 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     return hermes_fields | {
         "tile": tile(store, task),
         "need": need_of(store, task),
-        "why_not_running": why_not_running(board, store, task),
+        "why_not_running": (why := why_not_running(board, store, task)) and plain(store, why),
+        "moves": options_of(store, task),
+        "preview": is_preview_wanted(store, task.id),
+        "rejected": next((one.revision for one in store.plans.of(task.id)[-1:] if one.state == "rejected"), None),
+        "outage": outage_of(store, task),
         "prerequisites": [Mention.of(other) for other in card.external_prerequisites],
         "dependants": [Mention.of(other) for other in card.dependants if other != card.root],
         "graph": graph_of(store, task.id) if (card.steps or card.root) and not card.proposal else None,
         "rationale": card.rationale,
-        "notes": json.loads(live.content)["notes"] if live else [],
+        "notes": [plain(store, note) for note in json.loads(live.content)["notes"]] if live else [],
         "routing_reason": card.routing_reason,
         "proposal": card.proposal and proposal_json(store, card.proposal),
         "suggestion": assessed and assessed.json(),
@@ -61,13 +71,18 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "worktree": worktree_status(board, store, task),
         "spending": spending(card.calls),
         **spending_json(card),
-        "diagnostics": diagnose_each(store, [task]),
+        "diagnostics": [replace(one, message=plain(store, one.message)) for one in diagnose_each(store, [task])],
     }
 
 
 def proposal_json(store: Store, stored: StoredPlan) -> dict[str, Any]:
     """A proposal with its graph. A replan's graph includes the subtasks that the replan cannot change."""
     plan = plan_json(stored)
+    plan["notes"] = [plain(store, note) for note in plan["notes"]]
+    assignee = store.tasks.get(stored.task_id).assignee
+    if len(plan["tasks"]) == 1 and stored.verb != "replan" and assignee != plan["owner"]:
+        # Another program has reassigned the card, and approval keeps that.
+        plan["tasks"][0] |= {"assignee": assignee, "reason": ""}
     nodes = proposed_nodes(stored)
     try:
         subject = unchanged(store, stored.task_id, stored.verb, stored.basis)

@@ -1,5 +1,6 @@
 """A board as the dashboard shows it: columns of tiles, and the inbox of cards that need a person."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +11,14 @@ from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.details import asks_for_review, listed_in, row_json
 from orchestrator.board.holds import HoldCause, hold_reason, holder
 from orchestrator.board.review_requests import standing_request
-from orchestrator.domain import Status, Task
+from orchestrator.board.reviews import last_verdict
+from orchestrator.domain import Event, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import lease
 from orchestrator.triage.assessment import awaits_decision
 from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose, diagnose_each
+from orchestrator.views.wording import plain
 
 Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held", "suggestion"]
 _HELD_FOR_A_PERSON = (HoldCause.LIMIT, HoldCause.APPROVAL)
@@ -35,6 +38,7 @@ _MOVED_ON = (
     "status",
 )
 _NEED_CHARACTERS = 200
+_QUESTION = re.compile(r"[?\uff1f\u061f](?:\s|$)")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Need:
     kind: Kind
     text: str
     since: int
+    # For a failure to plan: what was asked of the model.
+    verb: str | None = None
 
 
 @dataclass(frozen=True)
@@ -141,13 +147,13 @@ def need_of(store: Store, task: Task) -> Need | None:
     retry_state = current_retry_state(store, task) if task.status == Status.TRIAGE else None
     last = store.events.latest(task.id, *_FAILED, *_MOVED_ON)
     if last and last.kind in _FAILED:
-        return Need("failure", last.text("reason"), last.created_at)
+        return Need("failure", plain(store, last.text("reason")), last.created_at, last.kind.removesuffix("_failed"))
     if retry_state is None or retry_state.next_at is not None:
         return None
     asked = None if retry_state.failures else store.events.latest(task.id, "questions_asked")
     if asked:
         return Need("question", "\n".join(listed_in(asked, "questions")), asked.created_at)
-    return Need("failure", retry_state.reason, retry_state.last_at)
+    return Need("failure", plain(store, retry_state.reason), retry_state.last_at, "decompose")
 
 
 def inbox(store: Store) -> list[Item]:
@@ -241,9 +247,29 @@ def whole_columns(store: Store, wanted: TaskFilter) -> Iterator[tuple[str, Itera
 def _blocked(store: Store, task: Task) -> Need:
     event = store.events.latest(task.id, "blocked", "gave_up")
     if event and event.kind == "gave_up":
-        return Need("failure", f"It gave up: {event.text('error')}", event.created_at)
+        return Need(
+            "failure", plain(store, f"It gave up: {event.text('error')}") + _error_line(store, event), event.created_at
+        )
     reason = (event and event.text("reason")) or task.last_failure_error or "No reason was given."
-    return Need("review" if asks_for_review(reason) else "blocked", reason, (event or task).created_at)
+    is_question = task.block_kind == "needs_input" or (_QUESTION.search(reason) and last_verdict(store, task) != "fail")
+    kind: Kind = "review" if asks_for_review(reason) else "question" if is_question else "blocked"
+    return Need(kind, reason, (event or task).created_at)
+
+
+def _error_line(store: Store, gave_up: Event) -> str:
+    """The last line of output that the failed run stored below its error, as a failed check does."""
+    run = store.runs.find(gave_up.run_id)
+    output = (run.error or "").removeprefix(gave_up.text("error")).strip() if run else ""
+    return f"\n{output.splitlines()[-1]}" if output else ""
+
+
+def outage_of(store: Store, task: Task) -> str | None:
+    """While a card is being planned: the provider's error, if the request is being tried again because of one."""
+    last = next((call for call in reversed(store.calls.of(task.id)) if call.outcome != "sent"), None)
+    if not (last and last.outcome in ("busy", "unreachable") and lease.is_taken(store, task.id)):
+        return None
+    ended = store.events.latest(task.id, *_FAILED, "planning_cancelled")
+    return None if ended and ended.created_at > last.created_at else last.error
 
 
 def _truncated(text: str) -> str:

@@ -264,7 +264,7 @@ def _stuck_subtask(store: Store, task: Task) -> Iterator[Diagnostic]:
     for subtask in store.parts.subtasks(task.id) if task.status == Status.TODO else ():
         event = store.events.latest(subtask.id, "gave_up", "unblocked")
         if subtask.status == Status.BLOCKED and event and event.kind == "gave_up":
-            message = f"its subtask {subtask.title} ({subtask.id}) gave up: {subtask.last_failure_error}"
+            message = f"its subtask {subtask.title} ({subtask.id}) gave up: {event.text('error')}"
             yield Diagnostic(
                 task.id,
                 "subtask_gave_up",

@@ -167,7 +167,9 @@ class _Section:
                     yield self._line(task, last.text("remedy"), last.created_at, "show")
 
     def _next_step(self, item: Item) -> str:
-        if item.need.kind == "blocked" and can_send_back(self.store, self.store.tasks.get(item.id)):
+        # A worker's question is answered as any block is.
+        kind = "blocked" if (item.need.kind, item.status) == ("question", Status.BLOCKED) else item.need.kind
+        if kind == "blocked" and can_send_back(self.store, self.store.tasks.get(item.id)):
             return f"{self._command('request-changes', item.id)} ANSWER"
         has_branch = bool(self.store.workspaces.of(item.id).head_commit)
         verb, rest = {
@@ -176,7 +178,7 @@ class _Section:
             "blocked": ("unblock", " --reason ANSWER"),
             "suggestion": ("triage --accept", ""),
             "assignee": ("assign", " PROFILE"),
-        }.get(item.need.kind, ("show", ""))
+        }.get(kind, ("show", ""))
         return self._command(verb, item.id) + rest
 
     def _line(self, task: Task, detail: str, since: int, verb: str) -> Line:

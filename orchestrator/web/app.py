@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,12 +16,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
-from orchestrator.errors import ConfigError, Conflict, StoreError, TriagoError, UnknownTask
+from orchestrator.board.board import Board
+from orchestrator.errors import ConfigError, Conflict, InvalidInput, StoreError, TriagoError, UnknownTask
 from orchestrator.home import Home
+from orchestrator.views.wording import plain
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.context import Jobs, refuse_unknown_parameters
 from orchestrator.web.routes import (
@@ -53,10 +55,20 @@ _STATUSES: dict[type[Exception], int] = {
     OSError: 503,
 }
 _SHUTDOWN_SECONDS = 2
+# For each of pydantic's faults that a person can type their way into.
+_WANTED = {
+    "float_parsing": "a number",
+    "finite_number": "a number",
+    "int_parsing": "a whole number",
+    "greater_than_equal": "at least {ge:,.0f}",
+    "less_than_equal": "at most {le:,.0f}",
+    "string_too_long": "at most {max_length:,} characters",
+}
 
 
 class Failure(BaseModel):
     detail: str
+    plain: str | None = Field(None, description="The same for a page: with titles for ids, and no command")
 
 
 def build_app(home: Home, access: Access, default_board: str | None = None) -> FastAPI:
@@ -157,8 +169,9 @@ def serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
 def _add_error_handlers(app: FastAPI) -> None:
     for kind, status in _STATUSES.items():
 
-        async def answer(_: Request, error: Exception, status: int = status) -> Response:
-            return Response(json.dumps({"detail": _words(error)}), status, media_type="application/json")
+        def answer(request: Request, error: Exception, status: int = status) -> Response:
+            failure = {"detail": _words(error), "plain": _plain_words(request, error)}
+            return Response(json.dumps(failure), status, media_type="application/json")
 
         app.add_exception_handler(kind, answer)
 
@@ -167,3 +180,18 @@ def _words(error: Exception) -> str:
     if isinstance(error, RequestValidationError):
         return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
     return "The request holds text that is not valid Unicode." if isinstance(error, UnicodeEncodeError) else str(error)
+
+
+def _plain_words(request: Request, error: Exception) -> str:
+    if isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        if wanted := _WANTED.get(fault["type"]):
+            return f"That must be {wanted.format(**fault.get('ctx', {}))}."
+    elif isinstance(error, Conflict | InvalidInput):
+        state = request.app.state
+        with (
+            suppress(TriagoError),
+            Board.locate(state.home, request.query_params.get("board") or state.board).read() as store,
+        ):
+            return plain(store, str(error))
+    return plain(None, _words(error))

@@ -28,7 +28,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     """The progress of one request to a model, as text for the page."""
 
@@ -47,19 +47,21 @@ class Jobs:
 
     def __init__(self) -> None:
         self.models = CachedModels()
-        self._by_card: dict[tuple[str, str], Job] = {}
+        self._by_card: dict[tuple[str, str], list[Job]] = {}
 
     def of(self, board: Board, task_id: str) -> Job | None:
-        return self._by_card.get((board.slug, task_id))
+        return next(reversed(self._by_card.get((board.slug, task_id), [])), None)
 
     @contextmanager
     def started(self, board: Board, task_id: str) -> Iterator[Job]:
-        job = Job()
-        is_first = self._by_card.setdefault((board.slug, task_id), job) is job
+        """A request that was cancelled may outlast the next one's start, so a card can have several."""
+        jobs = self._by_card.setdefault((board.slug, task_id), [])
+        jobs.append(job := Job())
         try:
             yield job
         finally:
-            if is_first:
+            jobs.remove(job)
+            if not jobs:
                 del self._by_card[board.slug, task_id]
 
 
@@ -105,7 +107,7 @@ TheBoard = Annotated[Board, Depends(_board)]
 
 async def _filter(
     tenant: str = "",
-    assignee: str = "",
+    assignee: Annotated[str, Query(description="`none` for the tasks that have none")] = "",
     include_archived: bool = False,
     q: Annotated[str, Query(max_length=500, description='Words, "phrases" and #tags that a card must all have')] = "",
     workflow_template_id: str = "",
@@ -113,7 +115,8 @@ async def _filter(
 ) -> TaskFilter:
     return TaskFilter(
         tenant=tenant or None,
-        assignee=assignee or None,
+        assignee=None if assignee in ("", "none") else assignee,
+        unassigned=assignee == "none",
         include_archived=include_archived,
         search=q,
         workflow_template_id=workflow_template_id or None,

@@ -19,6 +19,20 @@ def card(page, title, column=None):
     return within.locator("li.card").filter(has=page.locator(".card-title").get_by_text(title, exact=True))
 
 
+def middle(locator):
+    box = locator.bounding_box()
+    return {"x": box["x"] + min(60, box["width"] / 2), "y": box["y"] + min(40, box["height"] / 2)}
+
+
+def drag(page, title, column):
+    # Hovering waits until the card has stopped moving.
+    card(page, title).hover()
+    page.mouse.down()
+    page.mouse.move(**middle(page.locator(f"[data-column={column}]")), steps=8)
+    expect(page.locator(".column.over")).to_have_attribute("data-column", column)
+    page.mouse.up()
+
+
 def faults_of(page, name, selector):
     """What axe finds serious once `selector` is shown. With SCREENSHOTS naming a folder, this also saves a picture."""
     expect(page.locator(selector).first).to_be_visible()

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-# Returns the reply's text, a whole assistant message, or the pieces of a raw body.
-Script = Callable[[dict[str, Any]], str | dict[str, Any] | Iterator[bytes]]
+# Returns the reply's text, a whole assistant message, the pieces of a raw body, or an error's HTTP status.
+Script = Callable[[dict[str, Any]], str | dict[str, Any] | Iterator[bytes] | int]
 
 
 def completion(content: Any, finish: str = "stop", prompt_tokens: int = 100, **message: Any) -> dict[str, Any]:
@@ -48,6 +48,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self.server.requests.append(request)
         reply = self.server.script(request)
+        if isinstance(reply, int):
+            self.send_error(reply)
+            return
         kind = "text/event-stream" if request.get("stream") else "application/json"
         with suppress(ConnectionError):
             self.send_response(200)

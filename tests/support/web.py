@@ -36,6 +36,12 @@ class Api:
         answer = self("PATCH", f"/tasks/{task_id}", fields, status=expect)
         return answer.get("task") or answer["detail"]
 
+    def propose(self, *steps, **fields):
+        """A card in triage, with these tasks as its proposal."""
+        made = self.create(triage=True, **fields)
+        self("PUT", f"/tasks/{made}/proposal", {"plan": {"tasks": steps}})
+        return made
+
     def tile(self, task_id):
         return self.get(f"/tasks/{task_id}")["tile"]
 

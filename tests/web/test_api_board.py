@@ -82,7 +82,6 @@ ROUTES_TO = {"triage": ["triage"], "done": ["done"], "archived": ["archived"], "
 ROUTES_TO |= {"ready": [], "running": ["running"], "todo": ["todo"]}
 REFUSED = {
     ("triage", "blocked"),
-    ("triage", "done"),
     ("done", "blocked"),
     ("archived", "blocked"),
     ("archived", "done"),
@@ -141,12 +140,12 @@ def test_done_means_checked(api):
 
 
 def test_bulk_reports_each_task(api):
-    one, idea = api.create(), api.create(triage=True)
+    one, idea = api.create(), api.create(parents=[api.create("Other", hold=True)])
     results = api.post("/tasks/bulk", {"ids": [idea, "t_missing", one], "status": "done", "priority": 2})["results"]
     assert [(result["ok"], "error" in result) for result in results] == [(False, True), (False, True), (True, False)]
     assert (api.tile(one)["priority"], api.tile(idea)["priority"]) == (2, 0)
     api.post("/tasks/bulk", {"ids": [one, idea], "archive": True})
-    assert ids_in(api.get("/board")) == {}
+    assert list(ids_in(api.get("/board"))) == ["ready"]
 
 
 def test_links(api):

@@ -5,6 +5,8 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.replies import PLAN, SPEC, error, plan, task
 from tests.support.workers import until
 
@@ -185,3 +187,52 @@ def test_a_model_that_is_not_installed_is_not_shown_as_in_use(api, monkeypatch):
     monkeypatch.setitem(sys.modules, "mistralrs", None)
     model = api.get("/status")["model"]
     assert (model["label"], "[local]" in model["problem"]) == (None, True)
+
+
+@pytest.mark.parametrize("second", ["specify", "decompose"])
+def test_undo_goes_back_past_every_rewrite_to_a_persons_words(api, serve, second):
+    replies = [SPEC, SPEC | {"title": "Another title"} if second == "specify" else plan(task("a"), task("b"))]
+    serve(lambda _: json.dumps(replies.pop(0)))
+    made = api.create("my words", body="and more", triage=True)
+    for verb in ("specify", second):
+        api.patch(made, status="triage")
+        assert api.post(f"/tasks/{made}/{verb}")["ok"]
+    api.post(f"/tasks/{made}/undo")
+    shown = api.get(f"/tasks/{made}")["task"]
+    assert (shown["title"], shown["body"]) == ("my words", "and more")
+
+
+def test_an_edit_keeps_the_warnings_and_the_risk_that_are_still_true(api, serve):
+    serve(lambda _: json.dumps(plan(task("a", "stranger"), task("b", risk="deploys"))))
+    made = api.create(body="- Send the invoices by post", triage=True)
+    first = api.post(f"/tasks/{made}/decompose")["proposal"]
+    assert [note[:14] for note in first["notes"]] == ["'Do a' goes to", "No task seems "]
+
+    def edited(**changes):
+        steps = [first["tasks"][0] | changes, first["tasks"][1]]
+        return api("PUT", f"/tasks/{made}/proposal", {"plan": {"tasks": steps}})
+
+    retitled = edited(title="Begin")
+    assert retitled["notes"] == [note.replace("Do a", "Begin") for note in first["notes"]]
+    assert retitled["waits_because"] == first["waits_because"]
+    assert edited(title="Send the invoices by post", assignee="writer")["notes"] == []
+    assert api.post(f"/tasks/{made}/restore", {"revision": 1})["notes"] == first["notes"]
+    api.post(f"/tasks/{made}/restore", {"revision": 9}, status=400)
+
+
+def test_a_failed_spec_is_kept_from_automation_until_the_next_plan(api, serve, triago):
+    server = serve(lambda _: "I would rather chat.")
+    made = api.create(triage=True, assignee="backend")
+    assert not api.post(f"/tasks/{made}/specify")["ok"]
+    assert api.post("/dispatch")["auto_decomposed"] == []
+    assert api.tile(made)["need"]["verb"] == "specify"
+    server.script = lambda _: json.dumps(SPEC)
+    triago("specify", "--all")
+    assert (triago.status(made), api.tile(made)["held_by"]) == ("ready", None)
+
+
+def test_the_reply_to_a_cancelled_request_is_not_used(api, serve):
+    made = api.create(triage=True)
+    serve(lambda _: api.post(f"/tasks/{made}/cancel") and json.dumps(plan(task("a"), task("b"))))
+    assert not api.post(f"/tasks/{made}/decompose")["ok"]
+    assert [api.tile(made)[name] for name in ("status", "held_by", "need")] == ["triage", made, None]

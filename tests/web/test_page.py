@@ -10,16 +10,11 @@ from playwright.sync_api import expect
 from orchestrator.board.create import NewTask, create
 from orchestrator.locks import locked
 from tests.support import showcase
-from tests.support.page import PHONE, button, card, faults_of
+from tests.support.page import PHONE, button, card, drag, faults_of, middle
 from tests.support.replies import SPEC, plan, task
 from tests.support.workers import COMPLETES, until
 
 pytestmark = pytest.mark.browser
-
-
-def middle(locator):
-    box = locator.bounding_box()
-    return {"x": box["x"] + min(60, box["width"] / 2), "y": box["y"] + min(40, box["height"] / 2)}
 
 
 def test_from_an_idea_to_a_finished_root(visit, api, serve, crew, daemon, triago):
@@ -113,18 +108,11 @@ def test_drags_by_mouse_and_keyboard(visit, api, crew):
     api.create("Second", parents=[first])
     page = visit()
 
-    def drag(title, column):
-        page.mouse.move(**middle(card(page, title)))
-        page.mouse.down()
-        page.mouse.move(**middle(page.locator(f"[data-column={column}]")), steps=8)
-        expect(page.locator(".column.over")).to_have_attribute("data-column", column)
-        page.mouse.up()
-
-    drag("Second", "ready")
-    expect(page.locator(".toast")).to_contain_text("“Second” waits for First")
-    drag("First", "ready")
+    drag(page, "Second", "ready")
+    expect(page.locator(".toast")).to_contain_text("It waits for “First”")
+    drag(page, "First", "ready")
     expect(card(page, "First", "ready")).to_be_visible()
-    drag("First", "todo")
+    drag(page, "First", "todo")
     button(page.locator("dialog"), "Hold").click()
     expect(card(page, "First", "todo")).to_contain_text("Held")
     crew.dispatch()
@@ -185,6 +173,7 @@ def test_a_drag_by_touch(visit, api):
         touch.send("Input.dispatchTouchEvent", {"type": "touchMove", "touchPoints": [start | {"x": x}]})
     expect(page.locator(".column.over")).not_to_have_attribute("data-column", "triage")
     touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    button(page.locator("dialog"), "Hold").click()
     expect(card(page, "Idea", "todo")).to_be_attached()
 
 
@@ -296,7 +285,7 @@ def test_an_edit_of_a_step_outlasts_its_proposal_and_erases_no_newer_one(visit, 
     button(page, "Edit Do a").click()
     page.get_by_label("What to do").fill("My own words")
     expect(button(page, "Save")).to_be_visible()
-    api("PUT", f"/tasks/{made}/proposal", {"plan": plan(task("a", title="Other work"), task("b"))})
+    api("PUT", f"/tasks/{made}/proposal", {"plan": plan(task("a", body="Other work"), task("b"))})
     expect(page.get_by_role("status").filter(has_text="changed while")).to_contain_text("Other work")
     expect(button(page, "Replace it with mine")).to_be_visible()
     api.post(f"/tasks/{made}/approve")

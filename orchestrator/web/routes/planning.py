@@ -15,6 +15,7 @@ from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
 from orchestrator.views.status import call_json
+from orchestrator.views.wording import plain
 from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, in_own_thread
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])
@@ -44,6 +45,10 @@ class Decision(Body):
 class OwnPlan(Decision):
     plan: dict[str, Any]
     """`{rationale, tasks: [{key, title, body, assignee, needs, part_of}]}`, checked as a model's plan is."""
+
+
+class Earlier(Body):
+    revision: int
 
 
 class Undoing(Body):
@@ -99,6 +104,21 @@ def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
     return OK | {"revision": steering.reject(board, PERSON, task_id, decision.revision).revision}
 
 
+@router.post("/restore")
+def restore(board: TheBoard, task_id: str, earlier: Earlier) -> Json:
+    """Propose one of the card's revisions again."""
+    restored = steering.restore(board, PERSON, task_id, earlier.revision)
+    with board.read() as store:
+        return proposal_json(store, restored)
+
+
+@router.post("/cancel")
+def cancel_planning(board: TheBoard, task_id: str) -> Json:
+    """Give up on the plan that is being made."""
+    planning.cancel(board, PERSON, task_id)
+    return OK
+
+
 @router.post("/undo")
 async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
     done = await in_own_thread(lambda: steering.undo(board, PERSON, task_id, force=undoing.force))
@@ -135,6 +155,10 @@ def _outcome_json(outcome: Outcome) -> Json:
 
 async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) -> Json:
     with jobs.started(board, task_id) as job:
-        return _outcome_json(
-            await in_own_thread(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models))
-        )
+
+        def work() -> Json:
+            outcome = planning.plan(board, PERSON, task_id, request, job, jobs.models)
+            with board.read() as store:
+                return _outcome_json(outcome) | {"plain": plain(store, outcome.reason)}
+
+        return await in_own_thread(work)

@@ -1,18 +1,20 @@
 """Making, reading and changing tasks."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
 from orchestrator.board.board import Board
 from orchestrator.domain import PERSON, Status
-from orchestrator.errors import Conflict
+from orchestrator.errors import Conflict, InvalidInput, TriagoError
 from orchestrator.operations import patching, tasks
 from orchestrator.operations.patching import Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask
 from orchestrator.views.card import card_json, row
+from orchestrator.views.moves import Option, options_together
+from orchestrator.views.wording import plain
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread
 
 router = APIRouter(tags=["Tasks"])
@@ -94,6 +96,10 @@ class Change(Body):
     """Refuse to move a task that is running."""
     grace: bool = False
     """Keep automation off it for 30 seconds, if it is then in triage."""
+    preview: bool | None = None
+    """Whether a plan that automation makes for it waits for approval."""
+    stay: bool = False
+    """With a move to todo: hold it there until its next move, if it would otherwise become ready again."""
 
     def patch(self) -> Patch:
         edited = {name: getattr(self, name) for name in Edit.__dataclass_fields__ if name != "status"}
@@ -110,6 +116,8 @@ class Change(Body):
             self.unless_running,
             self.grace,
             tasks.workspace_of(self.workspace_kind, self.workspace_path),
+            self.preview,
+            self.stay,
         )
 
 
@@ -142,7 +150,16 @@ async def change_tasks(board: TheBoard, change: BulkChange) -> Json:
         raise HTTPException(400, "Give archive or status, not both.")
     wanted = change.model_copy(update={"status": Status.ARCHIVED} if change.archive else {}).patch()
     results = await in_own_thread(lambda: patching.patch_each(board, PERSON, change.ids, wanted))
-    return {"results": [{"id": task_id} | _result(result) for task_id, result in results.items()]}
+    return await in_own_thread(lambda: _results(board, results))
+
+
+@router.get("/moves")
+def read_moves(
+    board: TheBoard, to: Status, ids: Annotated[list[str], Query(alias="id", max_length=1000)]
+) -> dict[str, Option]:
+    """For each task in another status: why it cannot go there with the others, or what that would do."""
+    with board.read() as store:
+        return options_together(store, ids, to)
 
 
 @router.get("/tasks/{task_id}")
@@ -175,7 +192,7 @@ def link(board: TheBoard, new: Link) -> Json:
         tasks.link(board, PERSON, new.parent_id, new.child_id)
     except Conflict as cycle:
         # Hermes answers a cycle with 400, not 409.
-        raise HTTPException(400, str(cycle)) from None
+        raise InvalidInput(str(cycle)) from None
     return OK
 
 
@@ -190,5 +207,12 @@ def _answer(board: Board, changed: Changed) -> Json:
         return {"task": row(store, changed.task)} | changed.warning_json
 
 
-def _result(result: Changed | Exception) -> Json:
-    return OK | result.warning_json if isinstance(result, Changed) else {"ok": False, "error": str(result)}
+def _results(board: Board, results: Mapping[str, Changed | TriagoError]) -> Json:
+    with board.read() as store:
+
+        def told(result: Changed | TriagoError) -> Json:
+            if isinstance(result, Changed):
+                return OK | result.warning_json
+            return {"ok": False, "error": str(result), "plain": plain(store, str(result))}
+
+        return {"results": [{"id": task_id} | told(result) for task_id, result in results.items()]}

@@ -1,19 +1,19 @@
 // Changes that more than one view makes.
 import { request, taskPath } from "./api.js";
-import { draftOf, sendOnce } from "./draft.js";
-import { counted } from "./format.js";
+import { draftOf, savesEnded, sendOnce, unsentOn } from "./draft.js";
+import { capital, counted } from "./format.js";
 import { refresh } from "./live.js";
 import { route } from "./route.js";
-import { asking } from "./state.js";
+import { asking, completing, reviewFirst } from "./state.js";
 import { confirm } from "./ui/confirm.js";
 import { toast } from "./ui/toasts.js";
 
 // Returns the answer, or null after showing why there is none.
 export async function send(method, path, body = {}, params = {}) {
   try {
-    return await request(method, path, { body: method === "DELETE" ? undefined : body, params });
+    return await request(method, path, { body: ["GET", "DELETE"].includes(method) ? undefined : body, params });
   } catch (error) {
-    toast(error.message, { failed: true });
+    toast(capital(error.message), { failed: true });
     return null;
   } finally {
     refresh();
@@ -21,7 +21,47 @@ export async function send(method, path, body = {}, params = {}) {
 }
 
 export const change = (id, fields) => send("PATCH", taskPath(id), fields);
-export const act = (id, verb, body) => send("POST", taskPath(id, `/${verb}`), body);
+const post = (id, verb, body) => send("POST", taskPath(id, `/${verb}`), body);
+
+// After these, a model or an agent may read the card. Each names the draft that is sent with it, if one is.
+const STARTS = {
+  approve: null,
+  resume: null,
+  retry: null,
+  unblock: "unblock",
+  decompose: "answer",
+  specify: "answer",
+  revise: "revise",
+  replan: "replan",
+};
+
+// Asks before work starts without words that were typed for it. `sent` names the draft that goes along.
+async function mayStart(ids, sent) {
+  await savesEnded();
+  const left = ids.flatMap(unsentOn).filter(({ name }) => ![sent, "done", "blocked"].includes(name));
+  if (!left.length) return true;
+  const what = new Intl.ListFormat("en").format(new Set(left.map((draft) => draft.what)));
+  const text = "What you typed there has not been sent, so no agent will read it. It stays here as a draft.";
+  return (await confirm(`Go on without your ${what}?`, { text, action: "Go on without it" })) !== null;
+}
+
+// Gives `use` a draft's words, and forgets them if it takes them.
+async function withDraft(id, name, use) {
+  const { words, save } = draftOf(`${id}:${name}`);
+  const typed = words.peek();
+  const answer = await use(typed?.trim() ? typed : "");
+  if (answer && answer.ok !== false && words.peek() === typed) save(null);
+  return answer;
+}
+
+const commentWith = (id, name) => withDraft(id, name, (body) => !body || post(id, "comments", { body }));
+
+export async function act(id, verb, body) {
+  if (verb in STARTS && !(await mayStart([id], STARTS[verb]))) return null;
+  return verb === "unblock"
+    ? withDraft(id, verb, (reason) => post(id, verb, { reason, ...body }))
+    : post(id, verb, body);
+}
 
 // The filters, or a long column, may keep the new card out of sight, so it is announced.
 export async function createCard(card) {
@@ -30,81 +70,127 @@ export async function createCard(card) {
   return made;
 }
 
+const giveUp = new Map();
+
 export async function ask(task, verb, body = {}) {
-  asking.value = { ...asking.value, [task.id]: verb };
-  const outcome = await act(task.id, verb, body);
-  asking.value = { ...asking.value, [task.id]: undefined };
-  const isOpen = route.value.task === task.id;
-  if (outcome && !(isOpen && (outcome.ok || (await isOnCard(task, outcome))))) {
-    toast(`${task.title}: ${outcome.reason}`, { failed: !outcome.ok, task: task.id });
+  const { id } = task;
+  if (!(await mayStart([id], STARTS[verb]))) return false;
+  const isFeedback = STARTS[verb] === verb;
+  if (!isFeedback && !(await commentWith(id, STARTS[verb]))) return false;
+  asking.value = { ...asking.value, [id]: verb };
+  const withFeedback = (typed) => post(id, verb, { feedback: [body.feedback, typed].filter(Boolean).join("\n\n") });
+  const answer = isFeedback ? withDraft(id, verb, withFeedback) : post(id, verb, body);
+  const outcome = await Promise.race([answer, new Promise((end) => giveUp.set(id, end))]);
+  asking.value = { ...asking.value, [id]: undefined };
+  const isOpen = route.value.task === id;
+  const reason = outcome?.plain ?? outcome?.reason;
+  if (outcome && !(isOpen && (outcome.ok || (await isOnCard(id, reason))))) {
+    toast(`${task.title}: ${reason}`, { failed: !outcome.ok, task: id });
   }
   return outcome?.ok;
 }
 
-async function isOnCard(task, outcome) {
-  const card = await request("GET", taskPath(task.id)).catch(() => null);
-  return card?.need?.kind === "question" || card?.need?.text === outcome.reason;
+export async function cancelPlanning(id) {
+  if (await post(id, "cancel")) giveUp.get(id)?.(null);
+}
+
+async function isOnCard(id, reason) {
+  const card = await request("GET", taskPath(id)).catch(() => null);
+  return card?.need?.kind === "question" || card?.need?.text === reason;
 }
 
 const draftName = (tasks, status) => `${tasks.length === 1 ? tasks[0].id : "several"}:${status}`;
 
+// These moves are always asked about. Any other is asked about if the server names an effect.
+const QUESTIONS = {
+  done: { title: (what) => `Complete ${what}?`, action: "Complete" },
+  blocked: { title: (what) => `Block ${what}?`, action: "Block" },
+  archived: { title: (what) => `Archive ${what}?`, action: "Archive" },
+  running: { title: (what) => `Take ${what} yourself?`, action: "Take it" },
+};
+
+function effectsOf(options) {
+  const effects = Map.groupBy(
+    options.flatMap((option) => option.effects),
+    (effect) => effect,
+  );
+  const share = (count) => (options.length > 1 ? `${count} of ${options.length}: ` : "");
+  return [...effects].map(([effect, all]) => share(all.length) + effect);
+}
+
 // What to ask before a move, and what the move then sends. Null if the person thinks better of it.
-async function confirmedMove(tasks, status) {
+async function confirmedMove(tasks, status, options) {
+  const effects = effectsOf(options);
+  if (!QUESTIONS[status] && !effects.length) return { status };
   const what = tasks.length === 1 ? `“${tasks[0].title}”` : counted(tasks.length, "task");
-  const stops = tasks.some((task) => task.status === "running") ? " A running worker is stopped." : "";
-  const draft = draftName(tasks, status);
-  if (status === "done") {
-    const summary = await confirm(`Complete ${what}?`, {
-      text: "Tasks that wait for it may start.",
-      field: tasks.length === 1 && "Summary for the next worker (optional)",
-      action: "Complete",
-      draft,
-    });
-    return summary === null ? null : { status, summary: summary || null };
-  }
-  if (status === "blocked") {
-    const text = `It waits until you unblock it.${stops}`;
-    const reason = await confirm(`Block ${what}?`, { text, field: "Reason", action: "Block", draft });
-    return reason === null ? null : { status, block_reason: reason };
-  }
-  const wouldStart = status === "todo" && tasks.some((task) => task.status !== "triage" && !task.waits_for?.length);
-  const asked =
-    (status === "archived" && [`Archive ${what}?`, `Unfinished subtasks are cancelled too.${stops}`, "Archive"]) ||
-    (status === "running" && [
-      `Take ${what} yourself?`,
-      "No agent is started. After 15 minutes it returns to the queue.",
-      "Take it",
-    ]) ||
-    (wouldStart && [
-      `Hold ${what} in Todo?`,
-      `It waits for nothing, so it stays there only while it is held.${stops}`,
-      "Hold",
-    ]) ||
-    (stops && [`Move ${what}?`, `${stops} What it has not saved is lost.`, "Stop and move"]);
-  if (asked && (await confirm(asked[0], { text: asked[1], action: asked[2] })) === null) return null;
-  return { status, held: wouldStart || null };
+  const stops = tasks.some((task) => task.status === "running");
+  const { title, action } = QUESTIONS[status] ?? {
+    title: () => `Move ${what} to ${capital(status)}?`,
+    action: stops ? "Stop and move" : options.every((option) => option.holds) ? "Hold" : "Move",
+  };
+  const isReport = status === "done" && tasks.length === 1 && tasks[0].status !== "archived";
+  const field = isReport ? "Summary for the next worker (optional)" : status === "blocked" && "Reason";
+  const typed = await confirm(title(what), {
+    text: effects.join("\n"),
+    field,
+    action,
+    draft: draftName(tasks, status),
+  });
+  return typed === null ? null : { status, ...(field && { [isReport ? "summary" : "block_reason"]: typed || null }) };
+}
+
+function tellRefusals(lines, total) {
+  const heading = total > 1 ? [`${lines.length} of ${total} were refused.`] : [];
+  if (lines.length) toast([...heading, ...lines].join("\n"), { failed: true });
 }
 
 // Returns the ids that were not moved.
 export async function move(tasks, status) {
-  const moving = tasks.filter((task) => task.status !== status);
-  const fields = moving.length ? await confirmedMove(moving, status) : null;
-  if (!fields) return moving.map((task) => task.id);
-  const noneRuns = moving.every((task) => task.status !== "running");
-  const refused = await changeAll(moving, { ...fields, grace: true, unless_running: noneRuns });
+  const wanted = tasks.filter((task) => task.status !== status);
+  const idsOf = (some) => some.map((task) => task.id);
+  const options = wanted.length && (await send("GET", "/moves", null, { id: idsOf(wanted), to: status }));
+  if (!options) return idsOf(wanted);
+  const barred = wanted.filter((task) => options[task.id]?.refusal);
+  const moving = wanted.filter((task) => options[task.id] && !barred.includes(task));
+  const why = (task) => `“${task.title}” cannot go to ${capital(status)}. ${options[task.id].refusal}`;
+  tellRefusals(barred.map(why), wanted.length);
+  const starts = ["ready", "todo"].includes(status);
+  const fields =
+    moving.length &&
+    (!starts || (await mayStart(idsOf(moving), "unblock"))) &&
+    (await confirmedMove(
+      moving,
+      status,
+      moving.map((task) => options[task.id]),
+    ));
+  if (!fields) return idsOf(wanted);
+  for (const task of starts ? moving.filter((one) => one.status === "blocked") : [])
+    if (!(await commentWith(task.id, "unblock"))) return idsOf(wanted);
+  const checked = status === "done" ? idsOf(moving) : [];
+  completing.value = [...completing.value, ...checked];
+  const refused = await changeAll(moving, {
+    ...fields,
+    grace: true,
+    stay: true,
+    preview: (status === "triage" && reviewFirst.value) || null,
+    unless_running: moving.every((task) => task.status !== "running"),
+  });
+  completing.value = completing.value.filter((id) => !checked.includes(id));
   if (refused.length) draftOf(draftName(moving, status)).save(fields.summary ?? fields.block_reason);
-  return refused;
+  return [...idsOf(barred), ...refused];
 }
 
 export async function changeAll(tasks, fields) {
   const ids = tasks.map((task) => task.id);
+  const frees =
+    fields.held === false || (fields.assignee && tasks.some((task) => ["todo", "ready"].includes(task.status)));
+  if (frees && !(await mayStart(ids))) return ids;
   const answer = await send("POST", "/tasks/bulk", { ...fields, ids });
   const refused = answer?.results.filter((result) => !result.ok) ?? [];
-  if (refused.length) {
-    const lines = refused.map(({ id, error }) => error.replace(id, `“${tasks.find((task) => task.id === id).title}”`));
-    const heading = ids.length > 1 ? [`${refused.length} of ${ids.length} were refused.`] : [];
-    toast([...heading, ...lines].join("\n"), { failed: true });
-  }
+  tellRefusals(
+    refused.map((result) => result.plain),
+    ids.length,
+  );
   return answer ? refused.map((result) => result.id) : ids;
 }
 
@@ -118,9 +204,12 @@ export async function assign(tasks, assignee) {
 export async function nudge() {
   const tick = await send("POST", "/dispatch");
   if (!tick) return;
+  const planned = tick.auto_decomposed.filter((outcome) => outcome.ok).length;
+  const unplanned = tick.auto_decomposed.length - planned;
   const done = [
     tick.spawned.length && `Started ${counted(tick.spawned.length, "task")}.`,
-    ...tick.auto_decomposed.map((outcome) => `${outcome.task_id}: ${outcome.reason}`),
+    planned > 0 && `Planned ${counted(planned, "card")}.`,
+    unplanned > 0 && `${counted(unplanned, "card")} could not be planned. See Needs you.`,
   ].filter(Boolean);
   toast([...(done.length ? done : ["Nothing started."]), ...tick.notices].join("\n"));
 }

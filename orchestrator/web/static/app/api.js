@@ -1,5 +1,5 @@
-import { signal } from "../vendor/ui.js";
-import { boardSlug } from "./route.js";
+import { effect, signal } from "../vendor/ui.js";
+import { boardSlug, go, route } from "./route.js";
 
 export const PREFIX = "/api/plugins/kanban";
 export const signedOut = signal(false);
@@ -12,8 +12,16 @@ export async function signIn() {
   if (!offered) return;
   history.replaceState(null, "", location.pathname + location.search);
   const response = await fetch(`${PREFIX}/session`, { headers: { Authorization: `Bearer ${offered}` } });
-  if (response.ok) localStorage.setItem("token", (await response.json()).token);
+  if (!response.ok) return;
+  const wanted = JSON.parse(localStorage.getItem("wanted"));
+  localStorage.removeItem("wanted");
+  localStorage.setItem("token", (await response.json()).token);
+  const { task, view, board } = route.peek();
+  if (wanted && !task && !view && (!board || board === wanted.board)) go(wanted, { replace: true });
 }
+
+// The link that signs in names no card, so the one that was asked for is kept for it.
+effect(() => signedOut.value && localStorage.setItem("wanted", JSON.stringify(route.peek())));
 
 export function query(params) {
   const given = Object.entries({ board: boardSlug.peek(), ...params }).filter(([, value]) => value);
@@ -31,7 +39,7 @@ export async function request(method, path, { body, params } = {}) {
   signedOut.value = response.status === 401;
   const answer = await response.json().catch(() => null);
   if (response.ok && answer !== null) return answer;
-  throw Object.assign(new Error(answer?.detail ?? `The server answered ${response.status}.`), {
+  throw Object.assign(new Error(answer?.plain ?? answer?.detail ?? `The server answered ${response.status}.`), {
     status: response.status,
     answer,
   });

@@ -1,13 +1,14 @@
-import { html, useEffect, useErrorBoundary, useState } from "../vendor/ui.js";
+import { html, useEffect, useErrorBoundary, useRef, useState } from "../vendor/ui.js";
 import { signedOut } from "./api.js";
 import { BoardView } from "./board/board.js";
+import { BulkBar } from "./board/bulk.js";
 import { Header } from "./header.js";
 import { Inbox } from "./inbox.js";
-import { useResource } from "./live.js";
+import { connected, useResource } from "./live.js";
 import { useNeeds } from "./review/queue.js";
 import { boardSlug, go, route } from "./route.js";
 import { ShortcutHelp } from "./shortcuts.js";
-import { byLanes, filters, preferences, automation, selection } from "./state.js";
+import { byLanes, preferences, automation, selection } from "./state.js";
 import { PauseNotice } from "./stopping.js";
 import { ConfirmDialog } from "./ui/confirm.js";
 import { Notice } from "./ui/controls.js";
@@ -58,7 +59,7 @@ export function App() {
     ${
       boardSlug.value &&
       html`
-        <${Workspace} key=${boardSlug.value} boards=${boards.data?.boards ?? []} />
+        <div class="stage"><${Workspace} key=${boardSlug.value} boards=${boards.data?.boards ?? []} /></div>
       `
     }
     <${Toasts} />
@@ -77,11 +78,23 @@ function Gate({ title, children }) {
   `;
 }
 
-// The drawer and the settings bring the larger libraries, so they load after the board.
+// The drawer and the other views bring the larger libraries, so they load after the board.
 function useModule(path) {
-  const [module, setModule] = useState(null);
-  useEffect(() => void import(path).then(setModule), [path]);
-  return module;
+  const [state, setState] = useState({});
+  const wasCutOff = useRef(false);
+  useEffect(
+    () =>
+      void import(path).then(
+        (module) => setState({ module }),
+        (error) => setState({ error }),
+      ),
+    [path],
+  );
+  // A browser never asks again for a module that it failed to fetch, so only a reload helps. Drafts outlive that.
+  wasCutOff.current ||= !connected.value;
+  const isBack = Boolean(state.error) && wasCutOff.current && connected.value;
+  useEffect(() => void (isBack && location.reload()), [isBack]);
+  return state;
 }
 
 function Workspace({ boards }) {
@@ -94,12 +107,6 @@ function Workspace({ boards }) {
     if (!config.data && !config.error) return;
     const chosen = (preferences.value = config.data ?? DEFAULTS);
     if (isSet) return;
-    filters.value = {
-      q: "",
-      assignee: "",
-      tenant: chosen.default_tenant,
-      include_archived: chosen.include_archived_by_default,
-    };
     byLanes.value = chosen.lane_by_profile;
     selection.value = new Set();
     setIsSet(true);
@@ -135,6 +142,7 @@ function Workspace({ boards }) {
                 `
         }
       </main>
+      <${BulkBar} />
     </div>
     ${
       isSet &&
@@ -146,7 +154,14 @@ function Workspace({ boards }) {
 }
 
 function Later({ path, ...props }) {
-  const module = useModule(path);
+  const { module, error } = useModule(path);
+  if (error)
+    return html`
+      <${Notice} tone="warning" title="This part of the page could not be loaded">
+        It loads when the server is back.
+        <a href=${location.href}>Try now.</a>
+      <//>
+    `;
   return (
     module &&
     html`

@@ -45,6 +45,11 @@ export function useResource(path, params = {}, { every, rest = REST_MS } = {}) {
   useEffect(() => {
     if (!path) return setState({});
     let [busy, wanted, gone] = [false, false, false];
+    let retry;
+    function askAgain() {
+      clearTimeout(retry);
+      retry = setTimeout(() => gone || whenSeen(), RECONNECT_MS);
+    }
     load.current = async () => {
       wanted = true;
       // One request at a time, so that a burst of writes costs two and an old answer never replaces a newer one.
@@ -57,6 +62,8 @@ export function useResource(path, params = {}, { every, rest = REST_MS } = {}) {
           (error) => ({ error }),
         );
         if (!gone) setState((old) => ({ ...old, ...next }));
+        // No write will announce that the server, or its store, is back.
+        if (next.error && !(next.error.status < 500)) askAgain();
         await new Promise((done) => setTimeout(done, rest));
       }
       busy = false;

@@ -1,4 +1,4 @@
-// The board, the view and the open card live in the address, so that links and the back button work.
+// The board, the view, the filters and the open card live in the address, so that links and the back button work.
 import { computed, signal } from "../vendor/ui.js";
 
 const read = () => Object.fromEntries(new URLSearchParams(location.search));
@@ -7,7 +7,10 @@ export const route = signal(read());
 export const boardSlug = computed(() => route.value.board);
 
 export function linkTo(changes) {
-  const kept = Object.entries({ ...route.peek(), ...changes }).filter(([, value]) => value);
+  // One board's filters would hide another's cards.
+  const { board, view } = route.peek();
+  const base = board && changes.board && changes.board !== board ? { view } : route.peek();
+  const kept = Object.entries({ ...base, ...changes }).filter(([, value]) => value);
   return kept.length ? `/?${new URLSearchParams(kept)}` : "/";
 }
 

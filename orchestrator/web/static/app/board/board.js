@@ -2,13 +2,12 @@ import { html, useEffect } from "../../vendor/ui.js";
 import { useResource } from "../live.js";
 import { filters, setServerTime } from "../state.js";
 import { Notice } from "../ui/controls.js";
-import { BulkBar } from "./bulk.js";
 import { Column } from "./column.js";
 import { Dragging } from "./dragging.js";
 import { IdeaBox } from "./idea.js";
 import { ProjectOffer } from "./project.js";
-import { Toolbar } from "./toolbar.js";
-import { Hindrance, Welcome } from "./welcome.js";
+import { NoResults, Toolbar } from "./toolbar.js";
+import { Guidance } from "./welcome.js";
 
 // Only Hermes puts a task in these.
 const WHEN_USED = ["scheduled", "review"];
@@ -20,7 +19,7 @@ export function BoardView() {
   }).data;
   useEffect(() => void (page && setServerTime(page.now)), [page]);
   const columns = page?.columns.filter((column) => column.tasks.length || !WHEN_USED.includes(column.name)) ?? [];
-  const isNew = page?.latest_event_id === 0 && columns.every((column) => !column.tasks.length);
+  const isEmpty = columns.every((column) => !column.tasks.length);
   return html`
     <h1 class="unseen">Board</h1>
     <${IdeaBox} />
@@ -33,18 +32,15 @@ export function BoardView() {
     }
     ${
       page &&
-      (isNew
-        ? html`
-            <${Welcome} />
-          `
-        : html`
-            <${Hindrance} columns=${columns} />
-          `)
-    }
-    ${
-      page &&
       html`
+        <${Guidance} columns=${columns} isNew=${isEmpty && page.latest_event_id === 0} />
         <${Toolbar} page=${page} />
+        ${
+          isEmpty &&
+          html`
+            <${NoResults} />
+          `
+        }
         <${Dragging}>
           <div class="columns">
             ${columns.map(
@@ -54,7 +50,6 @@ export function BoardView() {
             )}
           </div>
         <//>
-        <${BulkBar} />
       `
     }
   `;

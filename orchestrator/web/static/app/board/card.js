@@ -1,6 +1,6 @@
 import { html, icons, useDraggable, useEffect } from "../../vendor/ui.js";
 import { go, linkTo } from "../route.js";
-import { asking, isAutomatic, now, selection } from "../state.js";
+import { asking, completing, isAutomatic, now, selection } from "../state.js";
 import { Age, Assignee, Chip, NEEDS, Priority, Progress } from "../ui/badges.js";
 import { Icon, Spinner } from "../ui/controls.js";
 import { selectUpTo, show, toggle } from "./selecting.js";
@@ -148,7 +148,7 @@ function Waiting({ task }) {
     return html`
       <${Line} icon=${icons.TriangleAlert} tone="danger-text" title=${titles(stuck)}>Stuck: ${titles(stuck)}<//>
     `;
-  if (["failure", "blocked"].includes(task.need?.kind))
+  if (["failure", "blocked", "question"].includes(task.need?.kind))
     return html`
       <${Line} icon=${icons.MessageSquare} title=${task.need.text}>${task.need.text}<//>
     `;
@@ -163,11 +163,12 @@ function Waiting({ task }) {
 
 function State({ task }) {
   const need = NEEDS[task.need?.kind];
-  if (task.is_being_planned || asking.value[task.id])
+  const isPlanned = task.is_being_planned || asking.value[task.id];
+  if (isPlanned || completing.value.includes(task.id))
     return html`
       <span class="chip accent">
         <${Spinner} />
-        Planning
+        ${isPlanned ? "Planning" : "Checking"}
       </span>
     `;
   return html`

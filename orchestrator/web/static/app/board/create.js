@@ -2,19 +2,24 @@ import { html, icons, useState } from "../../vendor/ui.js";
 import { change, createCard } from "../actions.js";
 import { useDraft } from "../draft.js";
 import { titleAndBody, words } from "../format.js";
-import { filters } from "../state.js";
+import { NOBODY, filters, reviewFirst } from "../state.js";
 import { Button, Form, PrioritySelect, ProfileSelect, TextArea } from "../ui/controls.js";
 import { TaskPicker } from "../ui/picker.js";
 
 export function InlineCreate({ status, onClose }) {
   const [text, setText, clear] = useDraft(`new:${status}`);
-  const [fields, setFields] = useState({ assignee: filters.value.assignee, priority: 0, parent: null, skills: "" });
-  const set = (name) => (value) => setFields({ ...fields, [name]: value });
+  const [chosen, setChosen] = useDraft(`new:${status}:fields`);
+  const [unpicked] = useDraft(`new:${status}:parent`);
+  const [wasRefused, setRefused] = useState(false);
+  const filtered = filters.value.assignee;
+  const fields = { assignee: filtered === NOBODY ? "" : filtered, priority: 0, parent: null, skills: "", ...chosen };
+  const set = (name) => (value) => setChosen({ ...chosen, [name]: value });
   async function create() {
-    if (!text?.trim()) return;
+    setRefused(Boolean(unpicked));
+    if (!text?.trim() || unpicked) return;
     const { assignee, priority, parent, skills } = fields;
     // A task is born in triage, todo or ready. On its way to another column it is held, or a worker might take it.
-    const isMoved = !["triage", "ready"].includes(status) && !(status === "todo" && parent);
+    const isMoved = !["triage", "ready"].includes(status);
     const made = await createCard({
       ...titleAndBody(text),
       assignee,
@@ -24,13 +29,15 @@ export function InlineCreate({ status, onClose }) {
       tenant: filters.value.tenant || null,
       triage: status === "triage",
       grace: true,
+      preview: status === "triage" && reviewFirst.value,
       hold: isMoved,
     });
     if (!made) return;
     clear(text);
+    setChosen(null);
     onClose();
-    if (isMoved && (await change(made.task.id, { status })) && status !== "todo")
-      await change(made.task.id, { held: false });
+    if (status === "todo") await change(made.task.id, { status, held: false, stay: true });
+    else if (isMoved && (await change(made.task.id, { status }))) await change(made.task.id, { held: false });
   }
   return html`
     <${Form} class="card creating" aria-label="New task" onSubmit=${create} onCancel=${onClose}>
@@ -52,8 +59,19 @@ export function InlineCreate({ status, onClose }) {
               <//>
             `
           : html`
-              <${TaskPicker} label="Waits for" onPick=${set("parent")} />
+              <${TaskPicker}
+                label="Waits for"
+                draft="new:${status}:parent"
+                onPick=${({ id, title }) => set("parent")({ id, title })}
+              />
             `
+      }
+      ${
+        wasRefused &&
+        unpicked &&
+        html`
+          <p class="danger-text" role="alert">Pick the task that it waits for, or clear that field.</p>
+        `
       }
       <input
         aria-label="Skills"

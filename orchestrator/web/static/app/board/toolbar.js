@@ -1,11 +1,11 @@
 import { html, icons, useEffect, useState } from "../../vendor/ui.js";
 import { nudge } from "../actions.js";
-import { byLanes, filters, profiles } from "../state.js";
-import { Button, Checkbox, Icon, Select } from "../ui/controls.js";
+import { NOBODY, byLanes, filters, profiles, setFilters } from "../state.js";
+import { Button, Checkbox, Icon, Notice, Select } from "../ui/controls.js";
 
 const TYPING_MS = 150;
 
-const setFilter = (name) => (value) => (filters.value = { ...filters.value, [name]: value });
+const setFilter = (name) => (value) => setFilters({ [name]: value });
 const choices = (any, names) => [["", any], ...names.map((name) => [name, name])];
 
 export function Toolbar({ page }) {
@@ -15,9 +15,11 @@ export function Toolbar({ page }) {
     const timer = setTimeout(() => typed !== q && setFilter("q")(typed), TYPING_MS);
     return () => clearTimeout(timer);
   }, [typed]);
+  // The back button, or a link, may bring another search.
+  useEffect(() => void (document.activeElement.id === "search" || setTyped(q)), [q]);
   function clear() {
     setTyped("");
-    filters.value = { ...filters.value, q: "", assignee: "", tenant: "" };
+    setFilters({ q: "", assignee: "", tenant: "" });
   }
   const assignees = [...new Set([...profiles.value, ...page.assignees])];
   return html`
@@ -38,7 +40,7 @@ export function Toolbar({ page }) {
       <${Select}
         aria-label="Filter by assignee"
         value=${assignee}
-        options=${choices("All assignees", assignees)}
+        options=${[...choices("All assignees", assignees), [NOBODY, "Unassigned"]]}
         onChoose=${setFilter("assignee")}
       />
       ${
@@ -64,4 +66,16 @@ export function Toolbar({ page }) {
       <${Button} icon=${icons.Zap} onClick=${nudge}>Nudge dispatcher<//>
     </div>
   `;
+}
+
+export function NoResults() {
+  const { q, assignee, tenant, include_archived: withArchived } = filters.value;
+  return (
+    Boolean(q || assignee || tenant) &&
+    html`
+      <${Notice} tone="slim no-results" icon=${icons.Search}>
+        No card matches these filters.${!withArchived && " Archived cards were not searched."}
+      <//>
+    `
+  );
 }

@@ -1,8 +1,8 @@
 // What a newcomer has to do next, and later, what keeps work from starting.
-import { html, icons } from "../../vendor/ui.js";
+import { html, icons, useEffect, useState } from "../../vendor/ui.js";
 import { capital, moment } from "../format.js";
 import { automation } from "../state.js";
-import { Icon, Message, Notice } from "../ui/controls.js";
+import { Button, Icon, Message, Notice } from "../ui/controls.js";
 
 const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.env`. `triago doctor` checks it.";
 const EMBEDDED =
@@ -15,11 +15,38 @@ const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside thi
 
 const withoutAgent = () => (automation.value.spans_hosts ? NO_RUNNER : `No profile has an agent. ${AGENT}`);
 
-export function Welcome() {
+export function Guidance({ columns, isNew }) {
+  const [isOver, setOver] = useState(localStorage.getItem("set-up") === "over");
+  const steps = automation.value ? stepsOfSetUp(isNew) : [];
+  const isComplete = steps.length > 0 && steps.every(([isDone]) => isDone);
+  function end() {
+    localStorage.setItem("set-up", "over");
+    setOver(true);
+  }
+  // A dispatcher that stops later is a hindrance, and no new set-up.
+  useEffect(() => void (isComplete && end()), [isComplete]);
   if (!automation.value) return null;
+  const isListed = isNew || !(isOver || isComplete);
+  return html`
+    ${
+      isListed &&
+      html`
+        <${Checklist} steps=${steps} isBrief=${!isNew} onHide=${end} />
+      `
+    }
+    ${
+      !isNew &&
+      html`
+        <${Hindrance} columns=${columns} isListed=${isListed} />
+      `
+    }
+  `;
+}
+
+function stepsOfSetUp(isNew) {
   const { model, has_agent: hasAgent, dispatcher } = automation.value;
   const isEmbedded = model.label?.startsWith("local:");
-  const steps = [
+  return [
     [
       model.label && !isEmbedded,
       "Choose a model",
@@ -31,51 +58,72 @@ export function Welcome() {
       "Run the dispatcher",
       dispatcher ? "It is running, and starts tasks as they become ready." : DISPATCHER,
     ],
-    [false, "Drop an idea", "Type it in the box above and press Enter. You see the plan before anything runs."],
+    [!isNew, "Drop an idea", "Type it in the box above and press Enter. You see the plan before anything runs."],
   ];
+}
+
+// Once the board has cards, they need the room, so only the open steps are explained.
+function Checklist({ steps, isBrief, onHide }) {
   return html`
-    <ol class="welcome" aria-label="Getting started">
-      ${steps.map(
-        ([isDone, title, text], index) => html`
-          <li>
-            <span class="step ${isDone ? "success" : ""}">
-              ${
-                isDone
-                  ? html`
-                      <${Icon} of=${icons.Check} size=${12} />
-                      <span class="unseen">Done</span>
-                    `
-                  : index + 1
-              }
-            </span>
-            <div>
-              <strong>${title}</strong>
-              <p class="muted"><${Message} text=${text} /></p>
-            </div>
-          </li>
-        `,
-      )}
-    </ol>
+    <div class="checklist ${isBrief ? "brief" : ""}">
+      <ol class="welcome" aria-label="Getting started">
+        ${steps.map(
+          ([isDone, title, text], index) => html`
+            <li class=${isDone ? "done" : ""}>
+              <span class="step ${isDone ? "success" : ""}">
+                ${
+                  isDone
+                    ? html`
+                        <${Icon} of=${icons.Check} size=${12} />
+                        <span class="unseen">Done</span>
+                      `
+                    : index + 1
+                }
+              </span>
+              <div>
+                <strong>${title}</strong>
+                <p class="muted"><${Message} text=${text} /></p>
+              </div>
+            </li>
+          `,
+        )}
+      </ol>
+      ${
+        isBrief &&
+        html`
+          <${Button} quiet icon=${icons.X} label="Hide the checklist" onClick=${onHide} />
+        `
+      }
+    </div>
   `;
 }
 
 const pausedProfile = ({ profile, until, reason }) =>
   `The profile ${profile} is paused until ${moment(until)}: ${reason}.`;
 
-export function Hindrance({ columns }) {
+// With `isListed`, the checklist already says that there is no dispatcher or agent.
+function Hindrance({ columns, isListed }) {
   // A pause has a notice of its own, on every view.
-  if (!automation.value || automation.value.pause) return null;
+  if (automation.value.pause) return null;
   const { has_agent: hasAgent, dispatcher, auto_decompose: isAuto, auto_paused_because: paused } = automation.value;
   const overLimit = automation.value.today.agents_problem;
   const waits = (name) =>
     columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);
   const text =
-    (waits("ready") && !dispatcher && `No dispatcher is running, so ready tasks do not start. ${DISPATCHER}`) ||
-    (waits("ready") && !hasAgent && dispatcher !== "hermes" && `Ready tasks do not start. ${withoutAgent()}`) ||
+    (!isListed &&
+      waits("ready") &&
+      !dispatcher &&
+      `No dispatcher is running, so ready tasks do not start. ${DISPATCHER}`) ||
+    (!isListed &&
+      waits("ready") &&
+      !hasAgent &&
+      dispatcher !== "hermes" &&
+      `Ready tasks do not start. ${withoutAgent()}`) ||
     automation.value.paused_profiles.map(pausedProfile).join(" ") ||
     (waits("ready") && overLimit && `Billed work waits until midnight: ${overLimit}.`) ||
     (waits("triage") &&
       isAuto &&
+      (dispatcher || !isListed) &&
       paused &&
       capital(paused.startsWith("auto-") ? paused : `auto-decompose is paused: ${paused}`)) ||
     (dispatcher === "hermes" && GATEWAY);

@@ -12,6 +12,7 @@ import { Reply } from "./editing.js";
 const SHOWN = 20;
 const LOG_BYTES = 100_000;
 export const ESCAPES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, "g");
+const RESTORABLE = ["rejected", "superseded", "stale", "undone"];
 const TABS = { Comments, Events, Runs, Log, History, Calls };
 const tab = signal("Comments");
 
@@ -73,16 +74,14 @@ function Latest({ items, draw }) {
   `;
 }
 
-function Comments({ card: { task, comments, graph } }) {
-  const titleOf = (id) => graph?.nodes.find((node) => node.id === id && id !== task.id)?.title;
-  const withTitles = (note) => note.replace(/\bt_[0-9a-f]{8}\b/g, (id) => (titleOf(id) ? `“${titleOf(id)}”` : id));
+function Comments({ card: { task, comments } }) {
   const draw = (comment) => html`
     <article key=${comment.id} class=${comment.is_note ? "comment note" : "comment panel"}>
       <div class="row">
         <${Assignee} name=${comment.author || "?"} />
         <${Age} since=${comment.created_at} />
       </div>
-      <${Markdown} text=${comment.is_note ? withTitles(comment.body) : comment.body} />
+      <${Markdown} text=${comment.plain ?? comment.body} />
     </article>
   `;
   return html`
@@ -186,6 +185,8 @@ function Log({ card: { task } }) {
   const box = useRef();
   const follows = useRef(true);
   useLayoutEffect(() => void (follows.current && box.current?.scrollTo(0, box.current.scrollHeight)), [log]);
+  // The tab's panel begins below the fold, so the end of the log would be out of sight.
+  useLayoutEffect(() => void box.current?.scrollIntoView({ block: "nearest" }), [Boolean(log?.content)]);
   const onScroll = ({ target }) =>
     (follows.current = target.scrollHeight - target.scrollTop - target.clientHeight < 20);
   if (!log?.content)
@@ -237,6 +238,16 @@ function History({ card: { task } }) {
             Revision ${plan.revision}: ${plan.verb} by ${plan.model}
             <${Chip} tone=${plan.state === "live" ? "success" : ""}>${plan.state}<//>
           </summary>
+          ${
+            RESTORABLE.includes(plan.state) &&
+            plan.tasks.length > 0 &&
+            (plan.verb === "replan" ? !["done", "archived"].includes(task.status) : task.status === "triage") &&
+            html`
+              <div>
+                <${Button} onClick=${() => act(task.id, "restore", { revision: plan.revision })}>Propose this again<//>
+              </div>
+            `
+          }
           ${plan.questions.map(
             (question) => html`
               <p>${question}</p>

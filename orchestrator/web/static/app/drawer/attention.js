@@ -1,99 +1,181 @@
 // The top of the drawer: what is happening to the card, and what a person can do about it.
-import { html, icons, useState } from "../../vendor/ui.js";
-import { act, ask, change, move, send } from "../actions.js";
+import { html, icons, useEffect, useState } from "../../vendor/ui.js";
+import { act, ask, cancelPlanning, change, move, send } from "../actions.js";
 import { Countdown } from "../board/card.js";
-import { ReviewFirst } from "../board/idea.js";
 import { capital, span } from "../format.js";
 import { go } from "../route.js";
-import { asking, now, automation, reviewFirst } from "../state.js";
+import { asking, automation, completing, now, reviewFirst } from "../state.js";
 import { NEEDS, TaskLink } from "../ui/badges.js";
-import { Button, Message, Notice } from "../ui/controls.js";
+import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
 import { showTab } from "./activity.js";
 import { Reply, hasUnsavedEdit } from "./editing.js";
 
 const TOLD_BY_THE_NEED = ["stuck_in_triage", "limit_reached", "needs_approval"];
+// Each of these tells of the same failed runs.
+const OF_ONE_FAILURE = ["repeated_failures", "gave_up", "repeated_crashes", "workspace_failed", "work_not_collected"];
 
 export const isBeingPlanned = (card) => card.tile.is_being_planned || Boolean(asking.value[card.task.id]);
 
+// Where automation may plan the card, only what the card itself holds can be promised.
+const isPreviewed = (card) => card.preview || (automation.value?.auto_decompose === false && reviewFirst.value);
+const plan = (card, verb) => ask(card.task, verb, { preview: isPreviewed(card) });
+
 export function Attention({ card }) {
-  const { task, tile } = card;
+  const { task, tile, need } = card;
   if (isBeingPlanned(card))
     return html`
       <${Planning} card=${card} />
     `;
-  const isEditing = hasUnsavedEdit(task);
-  const diagnostics = card.diagnostics.filter((one) => !(card.need && TOLD_BY_THE_NEED.includes(one.kind)));
+  if (completing.value.includes(task.id))
+    return html`
+      <${Checking} card=${card} />
+    `;
+  const failures = card.diagnostics.filter((one) => OF_ONE_FAILURE.includes(one.kind));
+  const remedies = failures.flatMap((one) => one.remedies);
+  const stop = card.diagnostics.find((one) => one.kind === "stopped");
+  const others = card.diagnostics.filter(
+    (one) => one !== stop && !failures.includes(one) && !(need && TOLD_BY_THE_NEED.includes(one.kind)),
+  );
+  const isFailed = need?.kind === "failure";
+  const diagnostics = failures.length && !isFailed ? [{ ...failures[0], remedies }, ...others] : others;
+  const isPlanStuck = others.some((one) => one.kind === "subtask_gave_up");
   return html`
     ${
-      card.need &&
+      need &&
       html`
-        <${Need} card=${card} />
+        <${Need} card=${card} remedies=${isFailed ? remedies : []} />
       `
     }
     ${diagnostics.map(
       (one) => html`
-        <${Diagnostic} task=${tile} ...${one} />
+        <${Diagnostic} card=${card} ...${one} />
       `,
     )}
     ${
-      tile.held_by &&
-      html`
-        <${Notice}
-          icon=${icons.Pause}
-          actions=${html`
-            <${Button} onClick=${() => act(tile.held_by, "resume")}>Release<//>
-          `}
-        >
-          ${tile.held_by === task.id ? "It is held" : "Its whole plan is held"}, so automation leaves it alone.
-        <//>
-      `
-    }
-    ${
-      !card.need &&
-      !tile.held_by &&
-      html`
-        <${Waits} card=${card} />
-      `
+      tile.held_by
+        ? !["held", "failure"].includes(need?.kind) &&
+          html`
+            <${Held} card=${card} why=${stop?.message} />
+          `
+        : !need &&
+          !isPlanStuck &&
+          html`
+            <${Waits} card=${card} />
+          `
     }
     ${
       task.status === "triage" &&
       !card.proposal &&
       html`
-        <div class="row">
-          <${Button}
-            primary
-            icon=${icons.Workflow}
-            disabled=${isEditing}
-            onClick=${() => ask(task, "decompose", { preview: reviewFirst.value })}
-          >
-            Decompose
-          <//>
-          <${ReviewFirst} />
-          <${Button} icon=${icons.Sparkles} disabled=${isEditing} onClick=${() => ask(task, "specify")}>Specify<//>
-          <span class="grow muted">${isEditing && "Save or discard your edit first."}</span>
-          ${
-            tile.grace_ends_at &&
-            !card.need &&
-            !tile.held_by &&
-            html`
-              <${Countdown} until=${tile.grace_ends_at} />
-            `
-          }
-        </div>
+        <${PlanButtons} card=${card} />
       `
     }
   `;
 }
 
-function Planning({ card }) {
+const Release = ({ tile }) => html`
+  <${Button} onClick=${() => act(tile.held_by, "resume")}>Release<//>
+`;
+
+const Held = ({ card: { task, tile }, why }) => html`
+  <${Notice}
+    icon=${icons.Pause}
+    actions=${html`
+      <${Release} tile=${tile} />
+    `}
+  >
+    ${why && `${capital(why)}. `}${tile.held_by === task.id ? "It is held" : "Its whole plan is held"}, so automation
+    leaves it alone.
+  <//>
+`;
+
+function PlanButtons({ card }) {
+  const { task, tile } = card;
+  const isEditing = hasUnsavedEdit(task);
+  // Until the server has it, the choice that was clicked is the one that counts.
+  const [chosen, setChosen] = useState(null);
+  useEffect(() => setChosen(null), [card.preview]);
+  const preview = chosen ?? isPreviewed(card);
+  async function choose(value) {
+    setChosen(value);
+    if (automation.value?.auto_decompose === false) reviewFirst.value = value;
+    if (!(await change(task.id, { preview: value }))) setChosen(null);
+  }
+  return html`
+    <div class="row">
+      <${Button}
+        primary
+        icon=${icons.Workflow}
+        disabled=${isEditing}
+        onClick=${() => ask(task, "decompose", { preview })}
+      >
+        Decompose
+      <//>
+      <${Button} icon=${icons.Sparkles} disabled=${isEditing} onClick=${() => ask(task, "specify", { preview })}>
+        Specify
+      <//>
+      <${Checkbox} checked=${preview} onToggle=${choose}>Review the plan first<//>
+      ${
+        card.rejected &&
+        html`
+          <${Button} icon=${icons.Undo2} onClick=${() => act(task.id, "restore", { revision: card.rejected })}>
+            Bring the proposal back
+          <//>
+        `
+      }
+      <span class="grow muted">${isEditing && "Save or discard your edit first."}</span>
+      ${
+        tile.grace_ends_at &&
+        !card.need &&
+        !tile.held_by &&
+        html`
+          <${Countdown} until=${tile.grace_ends_at} />
+        `
+      }
+    </div>
+  `;
+}
+
+function Elapsed() {
   const [began] = useState(now.peek());
+  return html`
+    <span aria-hidden="true">· ${span(now.value - began)}</span>
+  `;
+}
+
+function Checking({ card }) {
+  const commands = [card.projects_check, card.check].filter(Boolean);
+  return html`
+    <${Notice} tone="accent" icon=${icons.LoaderCircle} title=${commands.length ? "Running its check…" : "Completing…"}>
+      ${commands.map(
+        (command) => html`
+          <code>${command}</code>
+        `,
+      )}
+      <${Elapsed} />
+    <//>
+  `;
+}
+
+function Planning({ card }) {
   const verb = { specify: "Writing the spec", revise: "Revising the plan", replan: "Replanning" }[
     asking.value[card.task.id]
   ];
+  const cancel = html`
+    <${Button} onClick=${() => cancelPlanning(card.task.id)}>Cancel<//>
+  `;
+  const status = card.outage
+    ? `${card.outage}. Triago keeps trying`
+    : (card.job?.status ?? `asking ${automation.value?.model.label ?? "the model"}`);
   return html`
-    <${Notice} tone="accent" icon=${icons.LoaderCircle} title="${verb ?? "Planning"}…">
-      ${capital(card.job?.status ?? `asking ${automation.value?.model.label ?? "the model"}`)}
-      <span aria-hidden="true">· ${span(now.value - began)}</span>
+    <${Notice}
+      tone=${card.outage ? "warning" : "accent"}
+      icon=${icons.LoaderCircle}
+      title=${card.outage ? "The model's provider is not answering" : `${verb ?? "Planning"}…`}
+      actions=${cancel}
+    >
+      ${capital(status)}
+      <${Elapsed} />
       ${card.job?.notices.map(
         (text) => html`
           <p><${Message} text=${text} /></p>
@@ -145,17 +227,23 @@ function Waits({ card: { task, tile, why_not_running: why } }) {
     : null;
 }
 
-function Need({ card: { task, tile, need } }) {
+function Need({ card, remedies }) {
+  const { task, tile, need } = card;
   if (["proposal", "suggestion"].includes(need.kind)) return null;
   const { icon, tone, badge } = NEEDS[need.kind];
   const isBlocked = task.status === "blocked";
-  const answer = async (body) => {
-    const saved = await act(task.id, "comments", { body });
-    if (saved) ask(task, "decompose", { preview: reviewFirst.value });
-    return saved;
+  const isQuestion = need.kind === "question";
+  const asked = {
+    failure: isBlocked ? "The work failed" : "Planning failed",
+    question: isBlocked ? "Its worker asks" : "The planner asks",
   };
   const actions = [
-    need.kind === "question" &&
+    ...buttonsFor(
+      card,
+      remedies.filter(({ verb }) => verb !== "unblock"),
+    ),
+    isQuestion &&
+      !isBlocked &&
       html`
         <${Reply}
           task=${task}
@@ -164,7 +252,7 @@ function Need({ card: { task, tile, need } }) {
           action="Answer and plan"
           primary
           isLong=${need.text.includes("\n")}
-          onSend=${answer}
+          onSend=${() => plan(card, "decompose")}
         />
       `,
     isBlocked &&
@@ -172,27 +260,28 @@ function Need({ card: { task, tile, need } }) {
         <${Reply}
           task=${task}
           name="unblock"
-          label="A note for the next attempt"
+          label=${isQuestion ? "Your answer" : "A note for the next attempt"}
           action=${need.kind === "review" ? "Send back" : "Unblock"}
           mayBeEmpty
-          onSend=${(reason) => act(task.id, "unblock", { reason })}
+          onSend=${() => act(task.id, "unblock")}
         />
       `,
     need.kind === "review" &&
       html`
         <${Button} primary onClick=${() => move([tile], "done")}>Accept<//>
       `,
-    need.kind === "failure" &&
-      !isBlocked &&
-      task.status === "triage" &&
+    need.verb &&
       html`
-        <${Button} onClick=${() => act(task.id, "retry")}>Let automation try again<//>
+        <${Button} onClick=${() => plan(card, need.verb)}>Try again<//>
+      `,
+    ["held", "failure"].includes(need.kind) &&
+      tile.held_by &&
+      html`
+        <${Release} tile=${tile} />
       `,
   ].filter(Boolean);
-  const title =
-    { question: "The planner asks", failure: isBlocked ? "The work failed" : "Planning failed" }[need.kind] ?? badge;
   return html`
-    <${Notice} tone=${tone} icon=${icon} title=${title} actions=${actions.length > 0 && actions}>
+    <${Notice} tone=${tone} icon=${icon} title=${asked[need.kind] ?? badge} actions=${actions.length > 0 && actions}>
       <${Message} text=${capital(need.text)} />
     <//>
   `;
@@ -203,35 +292,54 @@ const REMEDIES = {
   log: ["Read the log", () => showTab("Log")],
   reassign: ["Reassign", () => focus("[name=assignee]")],
   edit: ["Edit", () => document.querySelector(".drawer [title='Edit the description']")?.click()],
-  mend: ["Keep it as shown", (_, [id]) => act(id, "mend")],
+  "--summary": ["Edit the summary", () => focus("[name=summary]")],
+  "--status": ["Run it again", (card) => move([card.tile], "ready")],
+  complete: ["Complete", (card) => move([card.tile], "done")],
+  "--mend": ["Keep it as shown", (_, [id]) => act(id, "mend")],
   "profile show": ["Open the profiles", () => go({ view: "settings", task: null })],
   unblock: ["Unblock", (_, [id]) => act(id, "unblock")],
-  retry: ["Try again", (_, [id]) => act(id, "retry")],
+  retry: ["Try again", (card) => plan(card, "decompose")],
   hold: ["Hold", (_, [id]) => change(id, { held: true })],
-  archive: ["Archive", (task) => move([task], "archived")],
-  decompose: ["Plan it now", (task) => ask(task, "decompose", { preview: reviewFirst.value })],
-  replan: ["Plan around it", (task) => ask(task, "replan")],
+  archive: ["Archive", (card) => move([card.tile], "archived")],
+  decompose: ["Plan it now", (card) => plan(card, "decompose")],
+  replan: ["Plan around it", (card) => ask(card.task, "replan")],
   unlink: [
     "Stop waiting for it",
     (_, [parent, child]) => send("DELETE", "/links", null, { parent_id: parent, child_id: child }),
   ],
 };
 
-function Diagnostic({ task, severity, message, remedies }) {
+function buttonsFor(card, remedies) {
   // The notice of the hold has the button that ends it.
   const others = remedies.filter(({ verb }) => !["resume", "release"].includes(verb));
-  const actions = others.map(({ verb, subjects, rest }) => {
-    const [label, run] = rest.startsWith("--summary")
-      ? ["Edit the summary", () => focus("[name=summary]")]
-      : (REMEDIES[rest === "--mend" ? "mend" : verb] ?? []);
-    return label
-      ? html`
-          <${Button} onClick=${() => run(task, subjects)}>${label}<//>
-        `
-      : html`
-          <span>${capital(rest)}.</span>
-        `;
+  const offers = others.map(({ verb, subjects, rest }) => {
+    const [label, run] = REMEDIES[rest.split(" ")[0]] ?? REMEDIES[verb] ?? [capital(rest)];
+    const button = html`
+      <${Button} onClick=${() => run(card, subjects)}>${label}<//>
+    `;
+    return [
+      label,
+      run
+        ? button
+        : !verb &&
+          html`
+            <span>${label}.</span>
+          `,
+    ];
   });
+  return [...new Map(offers).values()].filter(Boolean);
+}
+
+function Diagnostic({ card, severity, message, remedies }) {
+  const named = card.tile.stuck_subtasks.filter(({ id }) => remedies.some(({ subjects }) => subjects.includes(id)));
+  const actions = [
+    ...buttonsFor(card, remedies),
+    ...named.map(
+      (task) => html`
+        <${TaskLink} task=${task} />
+      `,
+    ),
+  ];
   return html`
     <${Notice} tone=${severity === "warning" ? "warning" : "danger"} actions=${actions}>${capital(message)}<//>
   `;

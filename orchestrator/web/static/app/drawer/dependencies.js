@@ -6,7 +6,7 @@ import { TaskPicker } from "../ui/picker.js";
 
 export function Dependencies({ card: { task, prerequisites, dependants, links } }) {
   const without = [task.id, ...links.parents, ...links.children];
-  const list = (title, label, tasks, linkOf) => html`
+  const list = (title, label, name, tasks, linkOf) => html`
     <${Section} title=${title}>
       ${tasks.map(
         (other) => html`
@@ -21,11 +21,16 @@ export function Dependencies({ card: { task, prerequisites, dependants, links } 
           </div>
         `,
       )}
-      <${TaskPicker} label=${label} without=${without} onPick=${(other) => send("POST", "/links", linkOf(other))} />
+      <${TaskPicker}
+        label=${label}
+        draft="${task.id}:${name}"
+        without=${without}
+        onPick=${(other) => send("POST", "/links", linkOf(other))}
+      />
     <//>
   `;
   return html`
-    ${list("Waits for", "Add a prerequisite", prerequisites, (other) => ({ parent_id: other.id, child_id: task.id }))}
-    ${list("Needed by", "Add a task that waits", dependants, (other) => ({ parent_id: task.id, child_id: other.id }))}
+    ${list("Waits for", "Add a prerequisite", "prerequisite", prerequisites, (other) => ({ parent_id: other.id, child_id: task.id }))}
+    ${list("Needed by", "Add a task that waits", "dependant", dependants, (other) => ({ parent_id: task.id, child_id: other.id }))}
   `;
 }

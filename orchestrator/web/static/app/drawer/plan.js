@@ -84,7 +84,7 @@ export function LivePlan({ card }) {
             icon=${icons.Workflow}
             mayBeEmpty
             disabled=${isBeingPlanned(card)}
-            onSend=${(feedback) => ask(task, "replan", { feedback })}
+            onSend=${() => ask(task, "replan")}
           />
         `
       }

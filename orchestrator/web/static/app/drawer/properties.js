@@ -14,17 +14,21 @@ function uncommitted({ uncommitted: names, uncommitted_count: count }) {
 
 export function Properties({ card }) {
   const { task, tile, check, worktree, spending, routing_reason: reason } = card;
+  // A proposal of one task is about the card itself, so there is one assignee for both.
+  const rewrite = card.proposal?.verb !== "replan" && card.proposal?.tasks.length === 1 ? card.proposal.tasks[0] : null;
   // Only the difference is sent, so a tag that the page has not heard of yet stays.
   function retag(text) {
     const body = { add_tags: words(text), remove_tags: tile.tags.filter((tag) => !words(text).includes(tag)) };
     return request("PATCH", taskPath(task.id), { body });
   }
+  const titleOf = (id) =>
+    [...card.prerequisites, ...(card.graph?.nodes ?? [])].find((one) => one.id === id)?.title ?? id;
   const rows = {
     Assignee: html`
       <${ProfileSelect}
         name="assignee"
         aria-label="Assignee"
-        value=${task.assignee}
+        value=${(rewrite ?? task).assignee}
         onChoose=${(name) => assign([task], name)}
       />
     `,
@@ -76,7 +80,7 @@ export function Properties({ card }) {
     Base: worktree && [worktree.base_branch, worktree.base_commit?.slice(0, 12)].filter(Boolean).join(" at "),
     "Merged into": worktree?.merged_into,
     Uncommitted: worktree?.uncommitted_count > 0 && uncommitted(worktree),
-    "Lacks later work of": worktree?.behind.join(", "),
+    "Lacks later work of": worktree?.behind.map(titleOf).join(", "),
     Folder: worktree?.problem,
     Created: `${moment(task.created_at)}${task.created_by ? ` by ${task.created_by}` : ""}`,
     Agents: agentSpending(card.agent_spending),
@@ -103,25 +107,15 @@ export function Properties({ card }) {
 
 const LABELS = {
   triage: "To triage",
+  todo: "To todo",
   ready: "To ready",
   running: "Take it",
   blocked: "Block",
   done: "Complete",
   archived: "Archive",
 };
-const OFFERED = {
-  triage: ["ready", "archived"],
-  todo: ["triage", "ready", "blocked", "done", "archived"],
-  scheduled: ["ready", "blocked", "done", "archived"],
-  ready: ["triage", "running", "blocked", "done", "archived"],
-  running: ["triage", "blocked", "done", "archived"],
-  blocked: ["triage", "ready", "done", "archived"],
-  review: ["ready", "blocked", "done", "archived"],
-  done: ["triage", "ready", "archived"],
-  archived: ["triage", "ready"],
-};
 
-export function Moves({ card: { task, tile } }) {
+export function Moves({ card: { task, tile, moves } }) {
   const label = (status) => (task.status === "blocked" && status === "ready" ? "Unblock" : LABELS[status]);
   const isOpen = !["done", "archived"].includes(task.status);
   async function stop() {
@@ -135,9 +129,17 @@ export function Moves({ card: { task, tile } }) {
   return html`
     <${Section} title="Status">
       <div class="row">
-        ${(OFFERED[task.status] ?? ["archived"]).map(
-          (status) => html`
-            <${Button} key=${status} onClick=${() => move([tile], status)}>${label(status)}<//>
+        ${moves.map(
+          ({ status, refusal }) => html`
+            <${Button}
+              key=${status}
+              class=${refusal && "unavailable"}
+              title=${refusal}
+              aria-disabled=${Boolean(refusal)}
+              onClick=${() => move([tile], status)}
+            >
+              ${label(status)}
+            <//>
           `,
         )}
         ${

@@ -1,21 +1,26 @@
 // A plan that waits for a person. Each edit is saved as a new revision, so that Approve commits what is on screen.
 import { html, icons, useEffect, useRef, useState } from "../../vendor/ui.js";
-import { act, ask, send } from "../actions.js";
-import { taskPath } from "../api.js";
-import { useDraft } from "../draft.js";
+import { act, ask } from "../actions.js";
+import { request, taskPath } from "../api.js";
 import { counted, unmasked } from "../format.js";
+import { refresh } from "../live.js";
 import { profiles } from "../state.js";
 import { Assignee, Chip } from "../ui/badges.js";
 import { Button, Checkbox, Form, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
+import { toast } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
 import { Reply } from "./editing.js";
 import { PlanGraph } from "./graph.js";
 import { BeforeAndAfter, Notes } from "./plan.js";
+import { useStepDraft } from "./step-draft.js";
 
 // A revision that arrives under the pointer must not take a click that was meant for the last one.
 const SETTLE_MS = 600;
+// As feedback, so that the model is shown the proposal with any edits by hand.
+const UP_TO_DATE =
+  "The card has changed since this was proposed. Change only what that calls for, and keep the rest as it is.";
 
 // The ids of the epics above a node, nearest first.
 function epicsAbove(nodes, id) {
@@ -24,11 +29,18 @@ function epicsAbove(nodes, id) {
 }
 const under = (nodes, id) => nodes.filter((node) => epicsAbove(nodes, node.id).includes(id)).map((node) => node.id);
 
+// The server names the tasks of a cycle by their keys, which the page never shows.
+function withTitles(message, nodes) {
+  const cycle = message.match(/dependency cycle: (.*?)(?:;|\.?$)/)?.[1].split(" needs ");
+  const title = (key) => `“${nodes.find(({ id }) => id.toLowerCase() === key)?.title ?? key}”`;
+  return cycle ? `These would wait for each other: ${[...new Set(cycle)].map(title).join(", ")}.` : message;
+}
+
 export function Proposal({ card }) {
   const { task, proposal } = card;
   const { revision, tasks, graph } = proposal;
-  const [editing, setEditing, clear] = useDraft(`${task.id}:step`);
-  const open = (step) => step && setEditing({ ...step, from: JSON.stringify(step) });
+  const others = graph?.nodes.slice(0, -1) ?? tasks.map(({ key, title, part_of }) => ({ id: key, title, part_of }));
+  const { editing, stored, isGone, isOutdated, open, type, close, saved } = useStepDraft(task, proposal, others);
   const busy = isBeingPlanned(card);
   // The revision that our own edit makes. Until it is on screen, the next edit would start from the old one.
   const [own, setOwn] = useState(null);
@@ -36,36 +48,43 @@ export function Proposal({ card }) {
   if (shownAt.revision !== revision) Object.assign(shownAt, { revision, at: own === revision ? 0 : performance.now() });
 
   async function save(steps) {
-    // `from` is the editor's own. Every other field goes back, also one that this page does not show.
-    const kept = steps.map((step) => ({ ...step, from: undefined }));
     setOwn(revision + 1);
-    const saved = await send("PUT", taskPath(task.id, "/proposal"), {
-      revision,
-      plan: { rationale: proposal.rationale, tasks: kept },
-    });
-    if (!saved) setOwn(null);
-    return saved;
+    try {
+      // Every field goes back, also one that this page does not show.
+      const body = { revision, plan: { rationale: proposal.rationale, tasks: steps } };
+      return await request("PUT", taskPath(task.id, "/proposal"), { body });
+    } catch (error) {
+      setOwn(null);
+      toast(withTitles(error.message, [...steps.map(({ key, title }) => ({ id: key, title })), ...others]), {
+        failed: true,
+      });
+      return null;
+    } finally {
+      refresh();
+    }
   }
   async function saveStep(step) {
-    const earlier = tasks.find(({ key }) => key === step.key);
     // The model's reason was for the assignee that it chose.
     const edited = {
       ...step,
       body: step.body.trim() ? step.body : step.title,
-      reason: earlier?.assignee === step.assignee ? step.reason : "",
+      reason: stored?.assignee === step.assignee ? step.reason : "",
     };
-    if (await save(earlier ? tasks.map((one) => (one === earlier ? edited : one)) : [...tasks, edited])) clear(editing);
+    if (await save(stored ? tasks.map((one) => (one === stored ? edited : one)) : [...tasks, edited])) saved();
   }
+  const restore = () => act(task.id, "restore", { revision });
+  const reject = async () =>
+    (await act(task.id, "reject", { revision })) && toast("Rejected the proposal.", { undo: restore });
   // An epic takes its tasks with it. What waited for any of them now waits for what they waited for.
-  function remove(step) {
+  async function remove(step) {
     const gone = [step.key, ...under(others, step.key)];
     const needsOf = (key) => (gone.includes(key) ? tasks.find((one) => one.key === key).needs.flatMap(needsOf) : key);
     const left = tasks.filter(({ key }) => !gone.includes(key));
-    return save(left.map((one) => ({ ...one, needs: [...new Set(one.needs.flatMap(needsOf))] })));
+    const rest = left.map((one) => ({ ...one, needs: [...new Set(one.needs.flatMap(needsOf))] }));
+    if (await save(rest)) toast(`Removed “${step.title}”.`, { undo: restore });
   }
   const add = () =>
-    setEditing({
-      key: `added-${revision}`,
+    open({
       title: "",
       body: "",
       assignee: profiles.value[0],
@@ -75,19 +94,23 @@ export function Proposal({ card }) {
     });
   const approve = () => performance.now() - shownAt.at > SETTLE_MS && act(task.id, "approve", { revision });
 
-  const others = graph?.nodes.slice(0, -1) ?? tasks.map(({ key, title, part_of }) => ({ id: key, title, part_of }));
-  // Another revision may have given this key to other work.
-  const stored = tasks.find(({ key }) => key === editing?.key);
-  const theirs =
-    stored && JSON.stringify(stored) !== editing.from
-      ? html`
-          <${Step} step=${stored} others=${others} />
-        `
-      : null;
+  const theirs = isOutdated
+    ? html`
+        <${Step} step=${stored} others=${others} />
+      `
+    : null;
   const editor =
     editing &&
     html`
-      <${StepEditor} step=${editing} theirs=${theirs} others=${others} onChange=${setEditing} onSave=${saveStep} />
+      <${StepEditor}
+        step=${editing}
+        theirs=${theirs}
+        others=${others}
+        isGone=${isGone}
+        onChange=${type}
+        onClose=${close}
+        onSave=${saveStep}
+      />
     `;
   const isRewrite = tasks.length === 1 && proposal.verb !== "replan";
   const isLocked = busy || proposal.is_stale || Boolean(editing) || own > revision;
@@ -105,12 +128,13 @@ export function Proposal({ card }) {
             tone="warning"
             title="The card has changed since this was proposed"
             actions=${html`
-              <${Button} primary disabled=${busy} onClick=${() => ask(task, proposal.verb, { preview: true })}>
+              <${Button} primary disabled=${busy} onClick=${() => ask(task, "revise", { feedback: UP_TO_DATE })}>
                 Plan again
               <//>
+              <${Button} disabled=${busy} onClick=${restore}>Keep this plan<//>
             `}
           >
-            It can no longer be approved.
+            Have the planner bring it up to date, or keep it as it is. Then you can approve it.
           <//>
         `
       }
@@ -201,13 +225,13 @@ ${proposal.changes.map(
         action="Revise"
         icon=${icons.Sparkles}
         disabled=${busy}
-        onSend=${(feedback) => ask(task, "revise", { feedback })}
+        onSend=${() => ask(task, "revise")}
       />
       <div class="decision">
         <span class="muted grow">
           ${editing ? "Save or discard your edit first." : `It waits because ${proposal.waits_because}.`}
         </span>
-        <${Button} disabled=${busy} onClick=${() => act(task.id, "reject", { revision })}>Reject<//>
+        <${Button} disabled=${busy} onClick=${reject}>Reject<//>
         <${Button} primary icon=${icons.Check} disabled=${isLocked} onClick=${approve}>
           Approve${tasks.length > 1 && ` ${counted(tasks.length, "task")}`}
         <//>
@@ -272,7 +296,7 @@ function Step({ step, others, brief, children }) {
   `;
 }
 
-function StepEditor({ step, theirs, others, onChange, onSave }) {
+function StepEditor({ step, theirs, isGone, others, onChange, onClose, onSave }) {
   const set = (name) => (value) => onChange({ ...step, [name]: value });
   const own = [step.key, ...under(others, step.key)];
   const epics = others.filter(({ id }) => !own.includes(id) && others.some(({ part_of }) => part_of === id));
@@ -286,6 +310,14 @@ function StepEditor({ step, theirs, others, onChange, onSave }) {
     <div ref=${form}>
       <${Form} class="stack" aria-label="Edit the task" onSubmit=${() => onSave({ ...step, needs })}>
         <${FieldNotice} theirs=${theirs} />
+        ${
+          isGone &&
+          html`
+            <${Notice} tone="warning slim">
+              The task that you were editing is no longer in the plan. Saving adds yours.
+            <//>
+          `
+        }
         <label class="field">
           Title
           <${TextArea} takesFocus enterSubmits=${!theirs} required value=${step.title} onText=${set("title")} />
@@ -334,7 +366,7 @@ function StepEditor({ step, theirs, others, onChange, onSave }) {
           `
         }
         <div class="row end">
-          <${SaveOrDiscard} theirs=${theirs} discard=${() => onChange(null)} />
+          <${SaveOrDiscard} theirs=${theirs} discard=${onClose} />
         </div>
       <//>
     </div>

@@ -13,11 +13,18 @@ import { Profiles } from "./profiles.js";
 const DEAREST = 5;
 
 export default function Settings() {
-  const settings = useResource("/orchestration", {}, { every: 10_000 }).data;
+  const { data: settings, error } = useResource("/orchestration", {}, { every: 10_000 });
   return html`
     <div class="page">
       <div class="page-body">
         <h1>Settings</h1>
+        ${
+          !settings &&
+          error &&
+          html`
+            <${Notice} tone="warning">${error.message} The page keeps trying.<//>
+          `
+        }
         ${
           settings &&
           html`

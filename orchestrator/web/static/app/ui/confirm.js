@@ -51,7 +51,7 @@ function Question({ title, text, field, action, draft, answer }) {
         ${
           text &&
           html`
-            <p class="muted">${text}</p>
+            <p class="muted wrap">${text}</p>
           `
         }
         ${

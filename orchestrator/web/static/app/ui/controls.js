@@ -147,7 +147,7 @@ export function Checkbox({ checked, onToggle, children }) {
 
 export function Notice({ tone = "", icon = icons.TriangleAlert, title, children, actions }) {
   return html`
-    <div class="notice ${tone}" role=${tone === "danger" ? "alert" : "status"}>
+    <div class="notice ${tone}" role=${tone.includes("danger") ? "alert" : "status"}>
       <${Icon} of=${icon} size=${16} class=${icon === icons.LoaderCircle ? "spin" : ""} />
       <div class="grow">
         ${

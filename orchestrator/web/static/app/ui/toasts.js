@@ -1,18 +1,19 @@
 import { html, icons, signal } from "../../vendor/ui.js";
-import { linkProps } from "../route.js";
+import { linkProps, route } from "../route.js";
 import { Button, Icon, Message } from "./controls.js";
 
 const SHOWN_MS = 6000;
+const UNDO_MS = 20_000;
 const MOST = 4;
 const toasts = signal([]);
 
 const dismiss = (gone) => (toasts.value = toasts.value.filter((one) => one !== gone));
 
-// A failure stays until it is dismissed.
-export function toast(text, { failed = false, task } = {}) {
-  const added = { text, failed, task };
+// A failure stays until it is dismissed. `task` is a card to link to, and `undo` takes back what was done.
+export function toast(text, { failed = false, task, undo } = {}) {
+  const added = { text, failed, task, undo };
   toasts.value = [...toasts.value.filter((one) => one.text !== text), added].slice(-MOST);
-  if (!failed) setTimeout(() => dismiss(added), SHOWN_MS);
+  if (!failed) setTimeout(() => dismiss(added), undo ? UNDO_MS : SHOWN_MS);
 }
 
 export function Toasts() {
@@ -28,11 +29,18 @@ export function Toasts() {
               <${Message} text=${one.text} />
               ${
                 one.task &&
+                one.task !== route.value.task &&
                 html`
                   <a ...${linkProps({ task: one.task })}>Open</a>
                 `
               }
             </span>
+            ${
+              one.undo &&
+              html`
+                <${Button} icon=${icons.Undo2} onClick=${async () => (await one.undo()) && dismiss(one)}>Undo<//>
+              `
+            }
             <${Button} quiet icon=${icons.X} label="Dismiss" onClick=${() => dismiss(one)} />
           </div>
         `,

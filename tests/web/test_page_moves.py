@@ -1,0 +1,38 @@
+"""The page offers the moves that the server names, and tells what they do."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.page import button, card, drag
+
+pytestmark = pytest.mark.browser
+
+
+def test_a_drop_on_todo_holds_only_what_would_start_and_only_until_the_next_move(visit, api):
+    idea, waiter = api.create("Idea", triage=True), api.create("Waiter")
+    api.patch(waiter, status="done")
+    api.post("/links", {"parent_id": idea, "child_id": waiter})
+    page = visit()
+    expect(page.get_by_label("Getting started")).to_be_visible()
+    drag(page, "Waiter", "todo")
+    expect(card(page, "Waiter", "todo")).to_contain_text("Waits for Idea")
+    drag(page, "Idea", "todo")
+    button(page.locator("dialog"), "Hold").click()
+    expect(card(page, "Idea", "todo")).to_contain_text("Held")
+    drag(page, "Waiter", "done")
+    expect(page.locator(".toast")).to_contain_text("It waits for “Idea”.")
+    expect(page.locator("dialog")).to_have_count(0)
+    drag(page, "Idea", "ready")
+    expect(card(page, "Idea", "ready")).to_be_visible()
+    assert [api.tile(made)["held_by"] for made in (idea, waiter)] == [None, None]
+
+
+def test_imported_cards_are_completed_together_in_any_order(visit, api):
+    first = api.create("First", triage=True, hold=True)
+    api.create("Second", triage=True, hold=True, parents=[first])
+    page = visit()
+    for title in ("Second", "First"):
+        card(page, title).click(modifiers=["Control"])
+    page.get_by_label("Move to").select_option("done")
+    button(page.locator("dialog"), "Complete").click()
+    expect(page.locator("[data-column=done] li.card")).to_have_count(2)
