@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from orchestrator.store.search_index import Index
 
 _BATCH = 500
+# A database fetches and sorts every row of a list. With more rows than this, it is quicker to follow the query's own
+# index, test each row, and stop when the page is full.
+MOST_LOOKED_UP = 2000
 # Leaves room for the levels that an event adds around metadata, and stays within what pydantic can serialise.
 _MAX_JSON_LEVELS = 2 * MAX_METADATA_LEVELS
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

@@ -18,7 +18,7 @@ from orchestrator.store.words import Query, compounds, stem, words
 
 # Raise this when words.py changes what it makes of a text. Every card is then indexed again.
 _WORDS_VERSION = 1
-# Another program may change a card and log no event. Only comparing every card finds that, which takes about 4 ms for
+# Another program may change a card and log no event. Only comparing every card finds that, which takes about 7 ms for
 # each thousand. So a board up to this size is compared at every search, and a larger one once a day.
 _ALWAYS_COMPARED = 2000
 _COMPARE_AGAIN_SECONDS = 24 * 3600

@@ -17,7 +17,7 @@ from orchestrator.domain import Runner
 from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
-from orchestrator.store.database import BoardFileError, Column, DamagedFile, Database
+from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database
 from orchestrator.store.old_boards import emulate_core_tables, needs_new_ids, upgrade_core_tables
 from orchestrator.store.schema import CORE_TABLES, VERSION, migrate
 from orchestrator.store.store import Store
@@ -31,7 +31,6 @@ _DELETED_WAL_SECONDS = 20
 _ALWAYS_CHECKED_BYTES = 8 * 1024 * 1024
 _ESSENTIAL_TASK_COLUMNS = {"id", "title", "status", "created_at"}
 _MAX_KNOWN_QUERIES = 1000
-_MOST_LOOKED_UP = 2000
 # Closing a file drops every lock that the process has on it, so no thread may open a board while another creates it.
 _OPENING = threading.Lock()
 
@@ -302,9 +301,8 @@ class SqliteDatabase(Database):
         return int(self.value("SELECT seq FROM main.sqlite_sequence WHERE name = ?", [table]) or 0)
 
     def is_among(self, column: str, numbers: Sequence[int]) -> tuple[str, Any]:
-        if len(numbers) <= _MOST_LOOKED_UP:
+        if len(numbers) <= MOST_LOOKED_UP:
             return f"{column} IN (SELECT value FROM json_each(?))", str(list(numbers))
-        # Given a long list, SQLite would fetch and sort all its rows. This way it follows an index, and stops early.
         return f"is_in({column}, ?)", apsw.pyobject(frozenset(numbers))
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import psycopg
 
-from orchestrator.store.database import Column, Database
+from orchestrator.store.database import MOST_LOOKED_UP, Column, Database
 from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, explained, listener
 
 if TYPE_CHECKING:
@@ -91,7 +91,12 @@ class PostgresDatabase(Database):
         return int(self.value(sql, [self.schema, f"{table}_id_seq"]) or 0)
 
     def is_among(self, column: str, numbers: Sequence[int]) -> tuple[str, Any]:
-        return f"{column} IN (SELECT UNNEST(CAST(? AS BIGINT[])))", f"{{{','.join(map(str, numbers))}}}"
+        if len(numbers) <= MOST_LOOKED_UP:
+            return f"{column} = ANY(CAST(? AS BIGINT[]))", list(numbers)
+        flags = bytearray(max(numbers))
+        for number in numbers:
+            flags[number - 1] = 1
+        return f"SUBSTR(CAST(? AS BYTEA), CAST({column} AS INTEGER), 1) > '\\x00'", flags
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         if self.connection is None:
