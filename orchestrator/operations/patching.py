@@ -144,7 +144,7 @@ def _kept_from_agents(board: Board, actor: Actor, ids: list[str]) -> Iterator[No
         yield
         with store.transaction():
             for task_id in filter(store.links.is_waiting, at_risk):
-                release(store, task_id, actor.name)
+                end_passing_hold(store, task_id, actor.name)
 
 
 def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str | None) -> None:

@@ -247,6 +247,14 @@ def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None)
         return reviews.unblock(store, task, reason, actor.name)
 
 
+def _check_automation_plans(board: Board, task: Task) -> None:
+    """Otherwise a retry would only hide the card's failure."""
+    from orchestrator import config
+
+    if not config.load(board.home).kanban.auto_decompose:
+        raise Conflict(f"Auto-decompose is off, so nothing would try again. To plan it now: triago decompose {task.id}")
+
+
 def retry(board: Board, actor: Actor, task_id: str) -> Task:
     """Has automation try again now: past a back-off, a respawn guard, a paused profile, a limit or a block."""
     with opened(board, actor, task_id) as (store, task):
@@ -258,6 +266,8 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
             raise Conflict(f"Cannot retry {task.id}: its status is {task.status}.{next_step(task, Move.UNBLOCK)}")
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
+        if task.status == Status.TRIAGE and store.holds.cause_of(task.id) != holds.HoldCause.LIMIT:
+            _check_automation_plans(board, task)
         with store.transaction():
             if store.holds.cause_of(task.id) in (holds.HoldCause.LIMIT, holds.HoldCause.UNPLANNED):
                 holds.release(store, task.id, actor.name)

@@ -226,6 +226,8 @@ def test_a_failed_spec_is_kept_from_automation_until_the_next_plan(api, serve, t
     assert not api.post(f"/tasks/{made}/specify")["ok"]
     assert api.post("/dispatch")["auto_decomposed"] == []
     assert api.tile(made)["need"]["verb"] == "specify"
+    api("PUT", "/orchestration", {"auto_decompose": False})
+    assert "nothing would try again" in triago("retry", made, status=1).err
     server.script = lambda _: json.dumps(SPEC)
     triago("specify", "--all")
     assert (triago.status(made), api.tile(made)["held_by"]) == ("ready", None)
