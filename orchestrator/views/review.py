@@ -10,6 +10,7 @@ from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.llm.ledger import Spending, spending
 from orchestrator.store.store import Store
 from orchestrator.views.columns import Mention
+from orchestrator.views.wording import plain
 from orchestrator.workspaces import landing
 from orchestrator.workspaces.diff import BranchDiff, diff_of, file_patch
 
@@ -110,7 +111,7 @@ def review_of(board: Board, task_id: str) -> Review:
             summary=_summary(store, task),
             base=store.workspaces.of(task.id).separate_base_branch,
             branches=diff.branches,
-            omissions=diff.omissions,
+            omissions=[plain(store, note) for note in diff.omissions],
             checks=[
                 Check(Mention.of(one), **vars(result)) for one in counted for result in checks.results_of(store, one)
             ],
@@ -130,7 +131,7 @@ def review_of(board: Board, task_id: str) -> Review:
         try:
             work = landing.finished_work(board, store, task)
         except (Conflict, WorkspaceError) as error:
-            review.obstacle = str(error)
+            review.obstacle = plain(store, str(error))
         else:
             git = work.repository.git
             review.commit, review.has_remote = work.commit, bool(git("remote"))

@@ -1,6 +1,7 @@
 """What the work has come to: the report of `triago status`, a task's diff and review, and landing that work."""
 
 import time
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -11,6 +12,7 @@ from orchestrator.domain import PERSON
 from orchestrator.operations import landing
 from orchestrator.views import review
 from orchestrator.views.report import DEFAULT_SECONDS, Report, diff_json, report_on
+from orchestrator.views.wording import plain
 from orchestrator.web.context import Body, Json, TheBoard, TheJobs, in_own_thread
 
 router = APIRouter(tags=["Results"])
@@ -89,9 +91,10 @@ async def merge(
     options = (how or Merge()).model_dump()
     with jobs.started(board, task_id) as job:
         try:
-            return await in_own_thread(lambda: landing.merge(board, PERSON, task_id, progress=job.update, **options))
+            merged = await in_own_thread(lambda: landing.merge(board, PERSON, task_id, progress=job.update, **options))
         except landing.NotMerged as refusal:
             return JSONResponse({"detail": str(refusal), "fault": refusal.fault}, 409)
+    return replace(merged, kept={folder: plain(None, why) for folder, why in merged.kept.items()})
 
 
 @router.post("/tasks/{task_id}/pr")

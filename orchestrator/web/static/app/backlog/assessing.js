@@ -3,7 +3,6 @@ import { html, icons, signal } from "../../vendor/ui.js";
 import { request } from "../api.js";
 import { counted, modelSpending, money, number } from "../format.js";
 import { refresh, useResource } from "../live.js";
-import { plainly } from "../plainly.js";
 import { boardSlug } from "../route.js";
 import { automation } from "../state.js";
 import { confirm } from "../ui/confirm.js";
@@ -59,7 +58,7 @@ export function AssessOutcome() {
     `;
   if (problem)
     return html`
-      <${Notice} tone="danger slim" title="The cards were not all assessed">${plainly(problem)}<//>
+      <${Notice} tone="danger slim" title="The cards were not all assessed">${problem}<//>
     `;
   if (!answer) return null;
   const failed = answer.cards.filter((card) => card.error);
@@ -68,7 +67,7 @@ export function AssessOutcome() {
     answer.decided > 0 && `Decided already: ${number(answer.decided)}.`,
     answer.spending.calls ? `${answer.model}: ${modelSpending(answer.spending)}.` : "Nothing was spent.",
     useModel && !answer.model && "No model is set up, so only duplicates, tags and links are suggested.",
-    failed.length > 0 && `The model gave no opinion on ${counted(failed.length, "card")}: ${plainly(failed[0].error)}`,
+    failed.length > 0 && `The model gave no opinion on ${counted(failed.length, "card")}: ${failed[0].error}`,
   ];
   return html`
     <${Notice}

@@ -5,7 +5,6 @@ import { useDraft } from "../draft.js";
 import { Markdown } from "../drawer/markdown.js";
 import { counted, number, unmasked } from "../format.js";
 import { useResource } from "../live.js";
-import { plainly } from "../plainly.js";
 import { boardSlug, go, linkProps, route } from "../route.js";
 import { filters } from "../state.js";
 import { Chip, StatusIcon } from "../ui/badges.js";
@@ -47,16 +46,16 @@ function useDecisions(cards, onBack) {
   function make(card, verb, said, more, onDone) {
     setLeaving((ids) => [...ids, card.id]);
     enqueue(async () => {
-      const done = await decide(verb, card.id, more, state.params);
-      if (!done) return bringBack(card.id);
-      state.made.push({ id: card.id, said, kept: done.unchanged });
+      const kept = await decide(verb, card.id, more, state.params);
+      if (kept === null) return bringBack(card.id);
+      state.made.push({ id: card.id, said: `${said} ${kept}` });
       onDone?.();
     });
   }
   const undo = () =>
     enqueue(async () => {
       const last = state.made.pop();
-      if (!last || !(await decide("undo", last.id, {}, state.params))) return;
+      if (!last || (await decide("undo", last.id, {}, state.params)) === null) return;
       bringBack(last.id);
       onBack(last.id);
     });
@@ -166,9 +165,7 @@ export default function BacklogView() {
             `
       }
       <div class="backlog-foot">
-        <span class="grow clamp muted" role="status">
-          ${last ? [last.said, ...last.kept.map((text) => `Left as it is: ${plainly(text)}.`)].join(" ") : "J and K move between cards."}
-        </span>
+        <span class="grow clamp muted" role="status">${last?.said ?? "J and K move between cards."}</span>
         <${Keyed} letter="U" disabled=${!last} onClick=${undo}>Undo<//>
       </div>
     </div>
@@ -262,7 +259,7 @@ function Detail({ suggestion, onDecide }) {
                 </label>
               `,
             )}
-            <${TaskPicker} label="Find another card" without=${[id]} onPick=${setPicked} />
+            <${TaskPicker} label="Find another card" draft="${id}:original" without=${[id]} onPick=${setPicked} />
           </div>
         <//>
         <${RelatedFiles} files=${related?.files} />

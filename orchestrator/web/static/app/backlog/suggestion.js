@@ -4,7 +4,6 @@ import { send } from "../actions.js";
 import { taskPath } from "../api.js";
 import { capital, unmasked } from "../format.js";
 import { useResource } from "../live.js";
-import { plainly } from "../plainly.js";
 import { linkProps } from "../route.js";
 import { Assignee, Chip, Priority, TaskLink } from "../ui/badges.js";
 import { Button, Section } from "../ui/controls.js";
@@ -134,11 +133,11 @@ export function Suggestion({ suggestion, children }) {
   `;
 }
 
-// Returns what was done to the card, or null after showing why nothing was.
+// Returns a sentence on what was left as it is, which may be empty. Or null, after showing why nothing was done.
 export async function decide(verb, id, more = {}, params = {}) {
   const answer = await send("POST", `/triage/${verb}`, { ids: [id], ...more }, params);
-  if (answer?.refused[id]) toast(plainly(answer.refused[id], id), { failed: true });
-  return answer?.cards[0] ?? null;
+  if (answer?.refused[id]) toast(answer.plain[id], { failed: true });
+  return answer?.ok ? answer.plain[id] : null;
 }
 
 export function CardSuggestion({ card: { task, suggestion } }) {

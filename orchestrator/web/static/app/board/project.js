@@ -4,7 +4,6 @@ import { send } from "../actions.js";
 import { request } from "../api.js";
 import { useDraft, useField } from "../draft.js";
 import { useResource } from "../live.js";
-import { plainly } from "../plainly.js";
 import { go } from "../route.js";
 import { Modal } from "../ui/confirm.js";
 import { Button, Form, Icon, Notice, useBusy } from "../ui/controls.js";
@@ -80,7 +79,7 @@ function ProjectField({ name, current }) {
       <${FieldNotice} ...${field} />
       ${warnings.map(
         (text) => html`
-          <${Notice} tone="warning slim" title="Saved, with a warning">${plainly(text)}<//>
+          <${Notice} tone="warning slim" title="Saved, with a warning">${text}<//>
         `,
       )}
       ${

@@ -6,7 +6,6 @@ import { draftOf } from "../draft.js";
 import { Reply } from "../drawer/editing.js";
 import { capital } from "../format.js";
 import { refresh, useResource } from "../live.js";
-import { plainly } from "../plainly.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
 
@@ -31,7 +30,7 @@ export function Decision({ review }) {
       setOutcome({
         tone: "danger",
         title: failure,
-        text: capital(fault ?? plainly(error.message, task.id)),
+        text: capital(fault ?? error.message),
         canMend: fault,
       });
     }
@@ -106,7 +105,7 @@ export function Decision({ review }) {
         !canLand &&
         html`
           <p class="muted wrap">
-            ${mergedInto ? `It is merged into ${mergedInto}.` : review.root ? "It is merged with the rest of its plan." : plainly(review.obstacle, task.id)}
+            ${mergedInto ? `It is merged into ${mergedInto}.` : review.root ? "It is merged with the rest of its plan." : review.obstacle}
           </p>
         `
       }
@@ -157,7 +156,7 @@ function merged({ base, handed_over: fault, kept, checks }) {
       title: "An agent will mend it",
       text: "Nothing is merged yet. Review it again when it is done.",
     };
-  const lines = Object.entries(kept).map(([folder, why]) => `Kept ${folder}: ${plainly(why)}`);
+  const lines = Object.entries(kept).map(([folder, why]) => `Kept ${folder}: ${why}`);
   const checked = checks.length ? "The result passed the checks. " : "";
   return {
     tone: "success",

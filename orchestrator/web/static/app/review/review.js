@@ -3,7 +3,6 @@ import { html, icons, useRef } from "../../vendor/ui.js";
 import { useDraft } from "../draft.js";
 import { Markdown } from "../drawer/markdown.js";
 import { agentSpending, capital, counted, modelSpending, unmasked } from "../format.js";
-import { plainly } from "../plainly.js";
 import { linkProps, route } from "../route.js";
 import { TaskLink } from "../ui/badges.js";
 import { Icon, Notice, Section } from "../ui/controls.js";
@@ -31,7 +30,7 @@ function Review({ id }) {
         ${
           error &&
           html`
-            <${Notice} tone="danger" title="The changes cannot be read">${plainly(error.message, id)}<//>
+            <${Notice} tone="danger" title="The changes cannot be read">${error.message}<//>
           `
         }
         ${
@@ -51,7 +50,7 @@ function Review({ id }) {
             </div>
             ${[...review.omissions, ...review.warnings].map(
               (text) => html`
-                <${Notice} tone="warning slim">${plainly(text, id)}<//>
+                <${Notice} tone="warning slim">${text}<//>
               `,
             )}
             ${review.branches.map(
