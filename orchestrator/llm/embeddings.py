@@ -4,17 +4,19 @@ import threading
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.llm.transport import Progress
-from prompts.model import Similarity
+
+if TYPE_CHECKING:
+    from prompts.model import Similarity
 
 ENCODER = "Xenova/all-MiniLM-L6-v2"
 _FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 _loading = threading.Lock()
 
 
-def similarity(progress: Progress, *, may_download: bool) -> Similarity | None:
+def similarity(progress: Progress, *, may_download: bool) -> "Similarity | None":
     """Load the encoder. Returns None if the `local` extra or the encoder's files are missing."""
     if not all(map(find_spec, ["huggingface_hub", "onnxruntime", "tokenizers"])):
         return None
@@ -37,7 +39,7 @@ def similarity(progress: Progress, *, may_download: bool) -> Similarity | None:
 
 
 @cache
-def _encoder(tokenizer_path: str, weights_path: str) -> Similarity:
+def _encoder(tokenizer_path: str, weights_path: str) -> "Similarity":
     import numpy
     import onnxruntime
     from tokenizers import Tokenizer

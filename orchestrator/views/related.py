@@ -11,6 +11,8 @@ from orchestrator.triage.code_search import relevant_files
 from orchestrator.triage.related import related_cards
 
 MOST = 100
+# Loading the encoder takes several times as long as the search. A larger board is ranked by words alone.
+_MOST_WITH_ENCODER = 20_000
 
 
 def related_json(board: Board, task_id: str, limit: int = 10) -> dict[str, Any]:
@@ -20,7 +22,9 @@ def related_json(board: Board, task_id: str, limit: int = 10) -> dict[str, Any]:
         raise InvalidInput(f"The limit is at most {MOST}.")
     with board.read() as store:
         task = store.tasks.get(task_id)
-        cards = related_cards(store, task, similarity=embeddings.similarity(Silent(), may_download=False), limit=limit)
+        is_encoded = store.search.count() <= _MOST_WITH_ENCODER
+        similarity = embeddings.similarity(Silent(), may_download=False) if is_encoded else None
+        cards = related_cards(store, task, similarity=similarity, limit=limit)
         files = relevant_files(board, store, task, limit)
     return {
         "cards": [
