@@ -25,7 +25,8 @@ def middle(locator):
 
 
 def drag(page, title, column):
-    # Hovering waits until the card has stopped moving.
+    # The checklist comes with the home's status, and moves the columns.
+    expect(page.locator(".spend")).to_be_attached()
     card(page, title).hover()
     page.mouse.down()
     page.mouse.move(**middle(page.locator(f"[data-column={column}]")), steps=8)

@@ -166,6 +166,7 @@ def test_a_stopped_run_stays_stopped_and_a_pause_is_seen(visit, api, triago):
 def test_a_drag_by_touch(visit, api):
     api.create("Idea", triage=True)
     page = visit(**PHONE)
+    expect(page.get_by_label("Getting started")).to_be_visible()
     start, touch = middle(card(page, "Idea")), page.context.new_cdp_session(page)
     touch.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [start]})
     expect(page.locator(".flying")).to_be_visible()

@@ -13,7 +13,6 @@ def test_a_drop_on_todo_holds_only_what_would_start_and_only_until_the_next_move
     api.patch(waiter, status="done")
     api.post("/links", {"parent_id": idea, "child_id": waiter})
     page = visit()
-    expect(page.get_by_label("Getting started")).to_be_visible()
     drag(page, "Waiter", "todo")
     expect(card(page, "Waiter", "todo")).to_contain_text("Waits for Idea")
     drag(page, "Idea", "todo")

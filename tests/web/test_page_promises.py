@@ -26,6 +26,7 @@ def test_review_first_is_the_cards_own_and_covers_a_spec(visit, api, serve, tria
     for wanted in (False, True):
         assert api.get(f"/tasks/{made}")["preview"] != wanted
         tick.set_checked(wanted)
+        expect(tick).to_be_enabled()
         until(lambda wanted=wanted: api.get(f"/tasks/{made}")["preview"] == wanted)
     button(page, "Specify").click()
     expect(page.get_by_role("group", name="After")).to_contain_text(SPEC["title"])

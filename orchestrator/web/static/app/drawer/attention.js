@@ -92,9 +92,9 @@ const Held = ({ card: { task, tile }, why }) => html`
 function PlanButtons({ card }) {
   const { task, tile } = card;
   const isEditing = hasUnsavedEdit(task);
-  // Until the server has it, the choice that was clicked is the one that counts.
+  // A click counts at once. The next must wait until the card shows it, or a late answer could undo that one.
   const [chosen, setChosen] = useState(null);
-  useEffect(() => setChosen(null), [card.preview]);
+  useEffect(() => void (chosen === card.preview && setChosen(null)), [card.preview, chosen]);
   const preview = chosen ?? isPreviewed(card);
   async function choose(value) {
     setChosen(value);
@@ -114,7 +114,7 @@ function PlanButtons({ card }) {
       <${Button} icon=${icons.Sparkles} disabled=${isEditing} onClick=${() => ask(task, "specify", { preview })}>
         Specify
       <//>
-      <${Checkbox} checked=${preview} onToggle=${choose}>Review the plan first<//>
+      <${Checkbox} checked=${preview} disabled=${chosen !== null} onToggle=${choose}>Review the plan first<//>
       ${
         card.rejected &&
         html`

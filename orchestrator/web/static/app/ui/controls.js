@@ -136,10 +136,15 @@ export function PrioritySelect({ onChoose, ...rest }) {
   `;
 }
 
-export function Checkbox({ checked, onToggle, children }) {
+export function Checkbox({ checked, disabled, onToggle, children }) {
   return html`
     <label class="check">
-      <input type="checkbox" checked=${checked} onChange=${(event) => onToggle(event.target.checked)} />
+      <input
+        type="checkbox"
+        checked=${checked}
+        disabled=${disabled}
+        onChange=${(event) => onToggle(event.target.checked)}
+      />
       ${children}
     </label>
   `;
