@@ -164,16 +164,14 @@ def uncovered_sentences(card: Card, jobs: Sequence[str]) -> list[str]:
     said = labelled_statements(card.text)
     if card.body.strip():
         said.pop(card.title, None)
-    left = [shown for sentence, shown in said.items() if not _is_covered(sentence, jobs, list(said))]
+    best = {job: max((likeness(job, sentence) for sentence in said), default=0) for job in jobs}
+
+    def covers(job: str, sentence: str) -> bool:
+        # "Add a cart" is related to "Add a map", but does not cover it if the card asks for both.
+        return repeats(job, sentence) or (_are_related(sentence, job) and likeness(job, sentence) == best[job])
+
+    left = [shown for sentence, shown in said.items() if not any(covers(job, sentence) for job in jobs)]
     return [*uncovered(listed(Card(card.title)), jobs), *left]
-
-
-def _is_covered(sentence: str, jobs: Sequence[str], sentences: Sequence[str]) -> bool:
-    """Whether a job is about this sentence, and no more about another. "Add a cart" does not cover "Add a map"."""
-    return any(
-        _are_related(sentence, job) and likeness(job, sentence) >= max(likeness(job, other) for other in sentences)
-        for job in jobs
-    ) or any(repeats(job, sentence) for job in jobs)
 
 
 def _merged(steps: Sequence[Step], *, are_details: bool) -> list[Step]:

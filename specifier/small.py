@@ -35,6 +35,7 @@ RISK_OF = {
     "pay": "pays",
     "send": "sends_outside",
     "cancel": "irreversible",
+    "operate": "irreversible",
 }
 _MOST_RISK_REQUESTS = 12
 _LATER_ACT = re.compile(r"\b(?:and|then) (?!then )(?=(\S+ \S.*))")
@@ -66,7 +67,7 @@ def language_of(card: Card) -> str:
 
 class Act(Reply):
     # Harmless work has several names too. With only "none" for it, the model picks the nearest risk.
-    act: Literal["delete", "release", "pay", "send", "cancel", "code", "draft", "research", "remark"]
+    act: Literal["delete", "release", "pay", "send", "cancel", "operate", "code", "draft", "research", "remark"]
 
 
 def act_of(model: Model, job: str) -> str:
