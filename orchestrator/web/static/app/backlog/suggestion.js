@@ -197,10 +197,15 @@ export function RelatedFiles({ files }) {
   `;
 }
 
-export function Related({ card: { task, tile, graph } }) {
+export function Related({ card: { task, tile, graph, links } }) {
   const related = useRelated(task.id).data;
-  // The drawer shows the card's own plan already.
-  const family = new Set([tile.root?.id, ...(graph?.nodes.map((node) => node.id) ?? [])]);
+  // The drawer shows the card's own plan and links already.
+  const family = new Set([
+    tile.root?.id,
+    ...links.parents,
+    ...links.children,
+    ...(graph?.nodes.map((node) => node.id) ?? []),
+  ]);
   const cards = related?.cards.filter((one) => !family.has(one.id)) ?? [];
   return html`
     ${
