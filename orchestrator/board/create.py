@@ -271,7 +271,21 @@ def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
                 link(store, root.id, waiter.id)
     for prerequisite in store.links.prerequisites(subtask.id):
         store.links.remove(prerequisite.id, subtask.id)
+    detach(store, subtask)
+
+
+def detach(store: Store, subtask: Task) -> None:
+    """End a task's place in its plan. What was spent under it still counts towards that plan's budget."""
+    if root := store.parts.root(subtask.id):
+        for epic in [subtask, *store.parts.descendants(subtask.id)]:
+            store.usage.pass_on(epic.id, root.id)
     store.parts.detach(subtask.id)
+
+
+def hand_up(store: Store, finished: Task, heir: Task) -> None:
+    """Move a finished task from an epic that is given up to a root above, so that its work stays in the result."""
+    store.parts.add(finished.id, heir.id, *(store.parts.plan_key(finished.id) or ()))
+    store.links.add(finished.id, heir.id)
 
 
 def _create_part(store: Store, root: Task, new: NewTask) -> Task:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
-from orchestrator.board.holds import end_passing_hold
+from orchestrator.board.holds import end_passing_hold, hold
 from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.board.spending import set_budget
 from orchestrator.domain import Move, Status, Task
@@ -135,7 +135,9 @@ def reopen(store: Store, task: Task) -> None:
         archived = store.events.latest(subtask.id, "archived")
         reset_status(store, subtask, Move.REOPEN)
         # One that was not free to start must not start now.
-        if move := _BACK_TO.get(archived.text("was") if archived else ""):
+        if not (was := archived.text("was") if archived else ""):
+            hold(store, subtask.id, "triago", reason="it may have been blocked before it was archived")
+        elif move := _BACK_TO.get(was):
             moved = store.tasks.move(store.tasks.get(subtask.id), move)
             store.events.add(subtask.id, "status", {"status": moved.status})
 

@@ -126,9 +126,9 @@ def _authors(store: Store, review: Task, findings: str) -> list[Task]:
     """The tasks whose ids the findings name. Else the last tasks before the review that are no reviews."""
     if store.parts.subtasks(review.id):
         return []
-    root = store.parts.root(review.id)
+    roots = store.parts.ancestors(review.id)
     # A subtask also waits for what its root waits for, which is not the work that it reviews.
-    plan = {task.id for task in store.parts.subtasks(root.id)} if root else None
+    plan = {task.id for task in store.parts.descendants(roots[-1].id)} if roots else None
     work = {
         task.id: task
         for task in reachable(store.links.prerequisites, review)
@@ -139,6 +139,9 @@ def _authors(store: Store, review: Task, findings: str) -> list[Task]:
     }
     if named := [task for task in work.values() if task.id in findings]:
         return named
+    if roots:
+        # Work in another epic goes back only if the findings name it.
+        work = {task.id: task for task in store.parts.subtasks(roots[0].id) if task.id in work}
     direct = {task.id for task in store.links.prerequisites(review.id)}
     # A later task's worktree has the earlier one's files. A scratch folder does not.
     passed_on = {

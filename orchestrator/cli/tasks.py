@@ -185,7 +185,7 @@ def _release(args: argparse.Namespace) -> int:
     if args.all:
         args.ids, to_name = releasable(board_of(args), filter_of(args))
         if to_name:
-            warn(f"Still held, by a stop or a limit or for approval, until you name them: {' '.join(to_name)}")
+            warn(f"Still held until you name them, since each was stopped, limited or turned down: {' '.join(to_name)}")
         if not args.ids:
             warn("No held task was released.")
             return 0

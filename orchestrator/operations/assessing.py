@@ -17,7 +17,7 @@ from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import decisions
 from orchestrator.triage.assessment import Assessed as Assessed
-from orchestrator.triage.assessment import Assessment, check_assessable, in_working_order, standing
+from orchestrator.triage.assessment import Assessment, check_assessable, in_working_order, is_in_a_plan, standing
 from orchestrator.triage.decisions import Decided as Decided
 
 if TYPE_CHECKING:
@@ -182,7 +182,7 @@ def _chosen(store: Store, request: AssessRequest, refused: dict[str, str]) -> li
         limit = min(request.wanted.limit or MAX_CARDS + 1, MAX_CARDS + 1)
         found = store.tasks.matching(replace(request.wanted, status=Status.TRIAGE, limit=limit))
         _check_count(len(found))
-        return [task for task in found if not store.parts.open_subtasks(task.id)]
+        return [task for task in found if not is_in_a_plan(store, task)]
     _check_count(len(request.ids))
     tasks = []
     for task_id in dict.fromkeys(request.ids):

@@ -225,12 +225,18 @@ def release(board: Board, actor: Actor, task_id: str) -> Task:
 
 
 def releasable(board: Board, wanted: TaskFilter) -> tuple[list[str], list[str]]:
-    """The held tasks that `release --all` takes, and those that it leaves because Triago had a reason to hold them."""
+    """The held tasks that `release --all` takes, and those that it leaves for a person to name."""
     with board.read() as store:
         held = store.holds.all()
         ids = [line.id for line in store.tasks.lines(wanted) if line.id in held and line.status != Status.DONE]
-        plain = {task_id for task_id in ids if not store.holds.cause_of(task_id)}
+        plain = {task_id for task_id in ids if not (store.holds.cause_of(task_id) or _was_refused(store, task_id))}
     return [one for one in ids if one in plain], [one for one in ids if one not in plain]
+
+
+def _was_refused(store: Store, task_id: str) -> bool:
+    """Whether it is held because a person turned its plan down. Automation would pay for another."""
+    last = store.events.latest(task_id, "undone", "rejected", "released")
+    return last is not None and last.kind != "released"
 
 
 def open_edit_window(board: Board, actor: Actor, task_id: str) -> int | None:

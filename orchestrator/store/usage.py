@@ -27,6 +27,10 @@ class Usage:
     def of_or_under(self, task_id: str) -> list[RunUsage]:
         return self._select("WHERE task_id = ? OR root_id = ?", [task_id, task_id])
 
+    def pass_on(self, root_id: str, heir_id: str) -> None:
+        """Count the runs that were under one root as under another."""
+        self._db.write("UPDATE triago_usage SET root_id = ? WHERE root_id = ?", [heir_id, root_id])
+
     def since(self, moment: int) -> list[RunUsage]:
         return self._select("WHERE created_at >= ? ORDER BY run_id", [moment])
 

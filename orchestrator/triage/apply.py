@@ -8,7 +8,7 @@ from typing import Any
 from decomposer import graph
 from decomposer.plan import Plan, PlanTask
 from orchestrator import limits
-from orchestrator.board.create import insert_subtask, remove_from_plan, subtask_of
+from orchestrator.board.create import detach, hand_up, insert_subtask, remove_from_plan, subtask_of
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit, assign, edit
 from orchestrator.board.holds import end_passing_hold, hold
@@ -75,9 +75,7 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
             return []
         check_sizes(plan)
         store.retry_states.clear(root.id)
-        for task in store.parts.descendants(root.id):
-            if task.closed and not task.finished:
-                remove_from_plan(store, root, task)
+        _drop_cancelled(store, root)
         if stored.verb == "replan":
             return _replace_open_part(store, subject, stored, plan, author)
         store.plans.note_replaced(stored, root)
@@ -119,8 +117,12 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
         for task in loose:
             loose += [] if task.finished else levels.get(task.id, [])
         kept = [task for task in loose if task.finished]
+        above = store.parts.root(card.id)
         for task in kept:
-            store.parts.detach(task.id)
+            if above:
+                hand_up(store, task, above)
+            else:
+                detach(store, task)
         for task in reversed(loose):
             if not task.finished:
                 remove_from_plan(store, moved, task)
@@ -150,6 +152,18 @@ def save_original_text(store: Store, task: Task, planned_on: str) -> None:
     written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
     if (task.title, task.body) not in written:
         store.plans.keep_revision(task)
+
+
+def _drop_cancelled(store: Store, root: Task) -> None:
+    """Take the tasks that were archived unfinished out of a plan."""
+    tasks = store.parts.descendants(root.id)
+    cancelled = {task.id: task for task in tasks if task.closed and not task.finished}
+    for task in tasks:
+        above = store.parts.ancestors(task.id) if cancelled and task.finished else []
+        if above and above[0].id in cancelled:
+            hand_up(store, task, next(epic for epic in above if epic.id not in cancelled))
+    for task in cancelled.values():
+        remove_from_plan(store, root, task)
 
 
 def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:

@@ -148,8 +148,12 @@ def closed_as(store: Store, task: Task) -> Assessment | None:
 def check_assessable(store: Store, task: Task) -> None:
     if task.status not in _NOT_STARTED:
         raise Conflict(f"{task.id} is {task.status}, and only a card that has not started can be triaged.")
-    if store.parts.open_subtasks(task.id):
-        raise Conflict(f"{task.id} is planned already, so it cannot be triaged.")
+    if is_in_a_plan(store, task):
+        raise Conflict(f"{task.id} belongs to a plan, so it cannot be triaged.")
+
+
+def is_in_a_plan(store: Store, task: Task) -> bool:
+    return bool(store.parts.open_subtasks(task.id) or store.parts.root(task.id))
 
 
 def may_assign(store: Store, task: Task) -> bool:

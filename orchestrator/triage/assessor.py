@@ -132,7 +132,7 @@ class Assessor:
         def check_before_request() -> None:
             renew()
             if self.automatic:
-                daily_limits.check_agent_may_ask(self.board.home, self.settings, connection.endpoint)
+                daily_limits.check_calls(self.board.home, self.settings, store.clock())
 
         task_id = None if cards[1:] else cards[0].task.id
         ledger = Ledger(store, "triage", task_id, guard=check_before_request, automatic=self.automatic, renew=renew)
@@ -142,6 +142,8 @@ class Assessor:
         try:
             if self._hopeless:
                 raise TriagoError(self._hopeless)
+            if self.automatic:
+                daily_limits.check_agent_may_ask(self.board.home, self.settings, connection.endpoint)
             model, cases = connection.model(ledger, self.progress), [card.evidence.case for card in cards]
             opinions = assess(model, cases, team(self.board.home).all(), tags, self.board.house_rules())
         except TriagoError as error:

@@ -29,7 +29,7 @@ _FILE_SHARE = 0.3
 _SHORTEST_EXCERPT = 200
 
 
-def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
+def digest(home: Home, task: Task, worktree: Workspace | None, characters: int) -> str:
     """Describe the task's repository in about `characters`: its tracked files, README, AGENTS.md and CLAUDE.md.
 
     A worktree task is described from its base commit, and a `dir:` workspace from the folder as it is now. The result
@@ -38,7 +38,7 @@ def digest(task: Task, worktree: Workspace | None, characters: int) -> str:
     with suppress(WorkspaceError):
         if (tracked := tracked_at(task, worktree)) and tracked.shown:
             names = [*filter(_README.fullmatch, tracked.readable), *agent_guides(tracked, [])]
-            guides = _guides(tracked, names, characters - characters // (len(names) + 1))
+            guides = _guides(tracked, names, Mask(Known.of(home).secrets), characters - characters // (len(names) + 1))
             tree = _tree(list(map(printable, tracked.shown)), characters - sum(map(len, guides)))
             return "\n\n".join([f"Tracked files:\n{tree}", *guides])
     return ""
@@ -63,24 +63,25 @@ def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
             room -= len(heading) + 2
     # The guides at the top of the repository are in the digest.
     nested = [name for name in agent_guides(tracked, list(headings)[:3]) if "/" in name]
-    guides = _guides(tracked, nested, int(room * _FILE_SHARE))
+    mask = Mask(Known.of(home).secrets)
+    guides = _guides(tracked, nested, mask, int(room * _FILE_SHARE))
     room -= sum(len(guide) + 2 for guide in guides)
     texts = dict(tracked.texts([file.path for file in ranking.files if file.kind != Kind.UNREAD]))
-    blocks, mask = [], Mask(Known.of(home).secrets)
+    blocks = []
     for path, heading in headings.items():
         text, share = texts.get(path), min(room, max(int(room * _FILE_SHARE), 2 * _SHORTEST_EXCERPT))
         lines = excerpt(path, mask(text), ranking.weights, share) if text and share >= _SHORTEST_EXCERPT else ""
         room -= len(lines) + 1
         blocks.append(f"{heading}\n{lines}".rstrip())
-    return "\n\n".join([*blocks, *map(mask, guides)])
+    return "\n\n".join([*blocks, *guides])
 
 
-def _guides(tracked: TrackedFiles, names: Iterable[str], characters: int) -> list[str]:
+def _guides(tracked: TrackedFiles, names: Iterable[str], mask: Mask, characters: int) -> list[str]:
     """The start of each file, under its name. A short one leaves its room to the others, and a copy is shown once."""
     by_text: dict[str, str] = {}
     for name, text in tracked.texts(list(names), _LARGEST_GUIDE):
         if text and text.strip():
-            by_text.setdefault(text.strip(), name)
+            by_text.setdefault(mask(text.strip()), name)
     shown: dict[str, str] = {}
     for text in sorted(by_text, key=len):
         share = characters // (len(by_text) - len(shown))

@@ -246,6 +246,8 @@ class Planner:
                     f"Epics to plan for {root.id}: {len(pending)}, at one request each. The limit is {plan.depth} "
                     f"levels and {limit} tasks. If this stops, `triago decompose {root.id}` goes on from there."
                 )
+            if self.automatic:
+                daily_limits.check_agent_may_ask(self.board.home, self.settings, self.connection.endpoint)
             try:
                 plan = epics.plan_epic(
                     model,
@@ -275,7 +277,7 @@ class Planner:
     def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
         characters = room_for_context(model, _DIGEST_CHARACTERS)
         card = context.with_code(subject.card, self.board.home, subject.task, base, characters)
-        digest = context.digest(subject.task, base, characters - len(card.code))
+        digest = context.digest(self.board.home, subject.task, base, characters - len(card.code))
         card = replace(card, house_rules=self.board.house_rules(), repository=digest)
         if not self.feedback:
             return card

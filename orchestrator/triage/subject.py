@@ -105,6 +105,12 @@ def _standing(store: Store, steps: list[Step]) -> tuple[dict[str, Task], tuple[S
 
     The id stands in if a subtask has no key, or if its key is already taken.
     """
+    # The finished tasks of a cancelled epic will pass to the epic above it.
+    heirs: dict[str, str] = {}
+    for step in steps:
+        if step.task.closed and not step.task.finished:
+            heirs[step.task.id] = heirs.get(step.part_of, step.part_of)
+    steps = [replace(one, part_of=heirs.get(one.part_of, one.part_of)) if one.task.finished else one for one in steps]
     keys, taken = {"": ""}, set[str]()
     for step in steps:
         if step.part_of in keys and (step.task.finished or not step.task.closed):

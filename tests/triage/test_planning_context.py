@@ -139,7 +139,7 @@ def test_code_is_dropped_first_and_then_the_digest(triago, model, repository, ho
 def test_secrets_in_code_are_masked(triago, model, repository, monkeypatch, line):
     monkeypatch.setenv("SHOP_TOKEN", "leak-known-to-the-home")
     (repository / "leak-untracked.txt").unlink()
-    commit_files(repository, {"src/billing.py": f"def vat():\n{line}\nvat = 20\n"})
+    commit_files(repository, {"src/billing.py": f"def vat():\n{line}\nvat = 20\n", "CLAUDE.md": line})
     triago("plan", "VAT", "--workspace", f"worktree:{repository}")
     assert "leak" not in model.last_turn
     assert f"{3 + line.count(chr(10))}: vat = 20" in model.last_turn

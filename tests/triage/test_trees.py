@@ -6,7 +6,9 @@ import threading
 
 import pytest
 
-from tests.support.doors import Mcp
+from orchestrator.board import spending
+from orchestrator.domain import RunUsage
+from tests.support.doors import Mcp, Refused
 from tests.support.git import files_on
 from tests.support.replies import error, plan, task
 from tests.support.workers import COMPLETES, SLEEPS
@@ -315,3 +317,62 @@ def test_subtasks_by_hand_take_a_card_out_of_triage_and_keep_their_own_settings(
     assert "cycle" in triago("create", "x", "--part-of", root, "--parent", root, status=1).err
     assert "no workspace" in triago("create", "x", "--part-of", root, "--workspace", "dir:.", status=1).err
     assert triago.show(root)["subtasks"] == [part]
+
+
+@pytest.mark.parametrize("finished", [("base", "read"), ("base", "read", "write", "api")])
+def test_undo_keeps_what_a_tree_has_spent(triago, board, tree, finished):
+    with board.write() as store, store.transaction():
+        spending.record(store, RunUsage(1, tree["read"], "backend", "claude", store.now(), usd=8))
+    triago("complete", *(tree[name] for name in finished))
+    triago("undo", tree[""], "--force")
+    with board.read() as store:
+        assert [run.usd for run in spending.usage_of_plan(store, tree[""])] == [8]
+
+
+def test_a_replan_keeps_the_finished_work_of_a_cancelled_epic(triago, model, tree):
+    triago("complete", tree["base"]), triago("complete", tree["read"], "--summary", "It reads")
+    triago("archive", tree["api"])
+    model.says(plan(task("rest", needs=["read"])))
+    triago("replan", tree[""]), triago("approve", tree[""])
+    assert "It reads" in model.last_turn
+    assert shape(triago, tree[""]) == {"base": ("", []), "read": ("", ["base"]), "rest": ("", ["read"])}
+    assert tree["read"] in triago.show(tree[""])["parents"]
+
+
+def test_undoing_an_epic_and_then_its_root_keeps_finished_work(triago, tree):
+    triago("complete", tree["style"])
+    triago("undo", tree["web"], "--force")
+    assert (
+        triago("undo", tree[""], "--force", "--json").json["kept"]
+        == triago.show(tree[""])["parents"]
+        == [tree["style"]]
+    )
+
+
+def test_a_review_sends_back_the_task_that_it_names_in_another_epic(triago, tree):
+    triago("complete", *(tree[name] for name in ("base", "read", "write", "api")))
+    triago("complete", tree["form"], "--verdict", "fail", "--summary", f"{tree['read']} is wrong")
+    triago("request-changes", tree["form"], f"Mend {tree['read']}")
+    assert [triago.status(tree[name]) for name in ("read", "api", "form")] == ["ready", "todo", "todo"]
+
+
+def test_an_agents_tree_stops_at_the_daily_limit_on_spending(triago, model):
+    triago("config", "set", "kanban.daily_spend_usd", "0.000001")
+    model.says(answering({}))
+    with pytest.raises(Refused, match="daily_spend_usd"):
+        Mcp().call("decompose", task_id=triago.card("Shop"))
+    assert asked(model) == ["Shop"]
+
+
+def test_a_task_of_a_plan_is_not_triaged_and_an_undone_card_is_not_released_with_the_rest(triago, tree):
+    assert "belongs to a plan" in triago("triage", tree["base"], "--decline", "No", status=1).err
+    triago("undo", tree[""])
+    assert tree[""] in triago("release", "--all").err
+    assert "is held" in triago.show(tree[""])["not_running"]
+
+
+def test_a_subtask_comes_back_held_if_its_earlier_status_is_unknown(triago, tree):
+    triago("archive", tree[""])
+    triago.sql("UPDATE task_events SET payload = NULL WHERE kind = 'archived'")
+    triago("edit", tree[""], "--status", "ready")
+    assert "may have been blocked" in triago.show(tree["base"])["not_running"]
