@@ -158,7 +158,8 @@ def _cost(args: argparse.Namespace) -> None:
     if report["agents"]["runs"]:
         say(f"\n{_agents_table(report['agents'])}\n\nBilled in all, as far as is known: {money(report['total_usd'])}")
     used = f"{today['automatic_calls']} of {settings.daily_auto_calls} automatic calls"
-    say(f"\nToday, over all boards: {used}, and {money(today['spent_usd'])} of ${settings.daily_spend_usd:g}.")
+    spent = "an unknown share" if today["spent_usd"] is None else money(today["spent_usd"])
+    say(f"\nToday, over all boards: {used}, and {spent} of ${settings.daily_spend_usd:g}.")
     say(f"Agents have been billed {money(today['agents_billed_usd'])} of ${settings.daily_agent_usd:g} today.")
     if today["problem"]:
         say(f"Automation is paused: {today['problem']}.")

@@ -65,7 +65,7 @@ def _status(args: argparse.Namespace) -> None:
         return
     if not report.needs_you:
         lines.append("Nothing needs you.")
-    held = f", and {report.held:,} on hold" if report.held else ""
+    held = f" ({report.held:,} on hold)" if report.held else ""
     ending = [f"{counted(report.waiting, 'task')} waiting{held}: triago list"]
     ending += [f"Since {moment(report.since)}: {_spent(report.cost)}"]
     parts = {heading: getattr(report, name) for name, heading in _PARTS.items() if getattr(report, name)}

@@ -160,4 +160,4 @@ def test_tasks_that_nothing_will_start_need_you(triago, crew):
     stuck = [triago.create(), crew.task(assignee="bakend"), crew.task(assignee="writer"), crew.task()]
     triago("stop", stuck[-1]), triago.create("Later", "--hold"), crew.dispatch()
     assert sorted(listed(triago, "needs_you")) == sorted(stuck)
-    assert "5 tasks waiting, and 2 on hold" in triago().out
+    assert "5 tasks waiting (2 on hold)" in triago().out
