@@ -42,10 +42,13 @@ def test_every_failure_is_200_and_stays_on_the_card(api, model, home):
     model.says(error(401, "Bad key"))
     refused, unasked = api.create(triage=True), api.create(triage=True)
     assert not api.post(f"/tasks/{refused}/decompose")["ok"]
+    working = (home / "config.yaml").read_text()
     (home / "config.yaml").write_text("model: [")
     assert "config.yaml" in api.post(f"/tasks/{unasked}/specify")["reason"]
     assert needs(api) == {refused: "failure", unasked: "failure"}
     assert "config.yaml" in api.get("/health", status=409)["detail"]
+    assert "config.yaml" in api.post(f"/tasks/{refused}/retry", status=409)["detail"]
+    (home / "config.yaml").write_text(working)
     api.post(f"/tasks/{refused}/retry")
     assert needs(api) == {unasked: "failure"}
 
