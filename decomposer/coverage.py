@@ -19,6 +19,10 @@ _HEADING = "## Requirements"
 _NUMBER = re.compile(r"\b[A-Z]{1,5}-?\d+(?:\.\d+)*\b")
 _GRAMMAR = terms("must shall able")
 _ENOUGH = 0.5
+_TALLY = "Requirements:"
+_GAP = "No task seems to cover:"
+_SET_ASIDE = "The planner set these aside, as asking for no work:"
+_PASSED_OVER = "Taken for background, or for work that is not wanted:"
 
 
 def with_quotes(body: str, requirements: Sequence[Requirement]) -> str:
@@ -35,21 +39,41 @@ def quoted_in(text: str, requirements: Iterable[Requirement]) -> list[Requiremen
     return [one for one in requirements if one.quote in lines]
 
 
-def with_coverage(plan: Plan, document: Document, fixed: Sequence[PlanTask] = ()) -> Plan:
+def with_coverage(
+    plan: Plan, document: Document, fixed: Sequence[PlanTask] = (), finished: Sequence[PlanTask] = ()
+) -> Plan:
     """The plan with each requirement's tasks, and with notes on those that have none.
 
-    `fixed` holds the tasks that stay beside the plan's own. An epic's requirements count only once its tasks have them.
+    `fixed` holds the tasks that stay beside the plan's own.
     """
-    tasks = [*fixed, *plan.tasks]
-    epics = graph.children(tasks)
+    mapped = coverage(document.requirements, [*fixed, *plan.tasks], finished, plan.set_aside)
+    notes = (*plan.notes, *_notes(mapped, document.passed_over))
+    return plan.model_copy(update={"requirements": tuple(mapped), "notes": notes})
+
+
+def is_coverage_note(note: str) -> bool:
+    return note.startswith((_TALLY, _GAP, _SET_ASIDE, _PASSED_OVER))
+
+
+def coverage(
+    requirements: Sequence[Requirement],
+    tasks: Sequence[PlanTask],
+    finished: Sequence[PlanTask],
+    set_aside: Iterable[str],
+) -> list[Coverage]:
+    """What became of each requirement. An epic's requirements count only once its tasks have them.
+
+    `finished` holds work from outside the plan. It may be about anything, so only its quotes count.
+    """
+    epics = graph.children([*finished, *tasks])
     leaves = [task for task in tasks if task.key not in epics]
-    quoting = _quoting(leaves, document.requirements)
+    quoting = _quoting([*(task for task in finished if task.key not in epics), *leaves], requirements)
     # A model may name no requirements, and nor need a person. Only words can be compared for such a task.
     named = {key for keys in quoting.values() for key in keys}
-    alike = _alike([task for task in leaves if task.key not in named], document.requirements)
-    given = _quoting([task for task in tasks if task.key in epics], document.requirements)
-    aside = set(plan.set_aside).difference(one.quote for one in given)
-    mapped = [
+    alike = _alike([task for task in leaves if task.key not in named], requirements)
+    given = _quoting([task for task in tasks if task.key in epics], requirements)
+    aside = set(set_aside).difference(one.quote for one in given)
+    return [
         Coverage(id=one.id, text=one.quote, tasks=tuple(quoting[one]), status="quoted")
         if one in quoting
         else Coverage(id=one.id, text=one.quote, status="set_aside")
@@ -57,10 +81,8 @@ def with_coverage(plan: Plan, document: Document, fixed: Sequence[PlanTask] = ()
         else Coverage(id=one.id, text=one.quote, tasks=(alike[one],), status="alike")
         if one in alike
         else Coverage(id=one.id, text=one.quote, status="gap")
-        for one in document.requirements
+        for one in requirements
     ]
-    notes = (*plan.notes, *_notes(mapped, document.passed_over))
-    return plan.model_copy(update={"requirements": tuple(mapped), "notes": notes})
 
 
 def _quoting(tasks: Sequence[PlanTask], requirements: Sequence[Requirement]) -> dict[Requirement, list[str]]:
@@ -103,10 +125,10 @@ def _notes(mapped: Sequence[Coverage], passed_over: Collection[str]) -> list[str
         "gap": "with no task",
     }
     parts = [f"{counts[status]} {label}" for status, label in labels.items() if status in counts]
-    notes = [f"Requirements: {len(mapped)}, of which {', '.join(parts)}."]
-    notes += [f"No task seems to cover: {one.text} ({one.id})" for one in mapped if one.status == "gap"]
+    notes = [f"{_TALLY} {len(mapped)}, of which {', '.join(parts)}."]
+    notes += [f"{_GAP} {one.text} ({one.id})" for one in mapped if one.status == "gap"]
     if aside := [f"\n- {one.text} ({one.id})" for one in mapped if one.status == "set_aside"]:
-        notes.append(f"The planner set these aside, as asking for no work:{''.join(aside)}")
+        notes.append(f"{_SET_ASIDE}{''.join(aside)}")
     if passed_over:
-        notes.append(f"Taken for background, or for work that is not wanted: {'; '.join(passed_over)}.")
+        notes.append(f"{_PASSED_OVER} {'; '.join(passed_over)}.")
     return notes

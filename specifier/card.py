@@ -1,9 +1,12 @@
 """A card as the model is shown it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 MAX_TITLE_CHARACTERS = 500
+# A pasted text is a requirements document only if it has such a heading.
+NAMES_REQUIREMENTS = re.compile(r"^#.*\b(requirements|user stories|prd)\b", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
-from specifier.card import Requirement
+from specifier.card import NAMES_REQUIREMENTS, Requirement
 from specifier.markdown import Line, parse_lines
 from specifier.requirements import sentences, terms
 
@@ -33,7 +33,6 @@ _TABLE_RULE = re.compile(r"\|?(\s*:?-+:?\s*\|)+(\s*:?-+:?\s*)?")
 # "Required settings:" or "**Checkout**", which introduces what follows it.
 _LABEL = re.compile(r".*[:\uff1a][*_]*|\*\*[^*]+\*\*")
 _LABEL_WORDS = 6
-_NAMES_REQUIREMENTS = re.compile(r"^#.*\b(requirements|user stories|prd)\b", re.IGNORECASE | re.MULTILINE)
 _MOST_ON_A_CARD = 12
 
 
@@ -59,7 +58,7 @@ def title_of(text: str) -> str:
 
 def pasted_document(text: str) -> Document:
     """The text as a document, if a heading calls it one and it asks for more than a card does. Otherwise empty."""
-    document = read_document(text) if _NAMES_REQUIREMENTS.search(text) else Document()
+    document = read_document(text) if NAMES_REQUIREMENTS.search(text) else Document()
     return document if len(document.requirements) > _MOST_ON_A_CARD else Document()
 
 

@@ -79,6 +79,7 @@ def _show(args: argparse.Namespace) -> None:
     from orchestrator.board import details
     from orchestrator.board.details import detail_json
     from orchestrator.cli.task_view import task_text, worktree_if_any
+    from orchestrator.views.coverage import coverage_now
     from orchestrator.views.explain import why_not_running
 
     board = board_of(args)
@@ -86,14 +87,19 @@ def _show(args: argparse.Namespace) -> None:
         detail = details.detail(store, args.id)
         why = why_not_running(board, store, detail.task)
         worktree = worktree_if_any(board, store, detail.task)
+        coverage = coverage_now(store, detail.task)
     originals = detail.originals or [Revision(detail.task.title, detail.task.body)]
     if args.json:
-        extra = {"not_running": why, "worktree": worktree and asdict(worktree)}
+        extra = {
+            "not_running": why,
+            "worktree": worktree and asdict(worktree),
+            "requirements": [one.model_dump() for one in coverage],
+        }
         say_json([asdict(wording) for wording in originals] if args.original else detail_json(detail) | extra)
     elif args.original:
         say("\n\n".join(map(str, originals)))
     else:
-        say_card(task_text(detail, why, worktree))
+        say_card(task_text(detail, why, worktree, coverage))
 
 
 def _context(args: argparse.Namespace) -> None:

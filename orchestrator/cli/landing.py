@@ -26,6 +26,7 @@ def register(verbs: Verbs) -> None:
 
 def _merge(args: argparse.Namespace) -> None:
     from orchestrator.operations.landing import merge
+    from orchestrator.views.coverage import gap_count
 
     board = board_of(args)
     with ProgressLine() as line:
@@ -44,6 +45,8 @@ def _merge(args: argparse.Namespace) -> None:
                 f"  freed {counted(len(merged.freed_folders), 'worktree')} and {count} branch{'es' * (count != 1)}"
             )
         say("\n".join([*lines, *(f"  kept {folder}: {reason}" for folder, reason in merged.kept.items())]))
+        if merged.gaps:
+            say("\n".join([f"{gap_count(merged.gaps)}:", *(f"  {gap}" for gap in merged.gaps)]))
 
 
 def _pull_request(args: argparse.Namespace) -> None:

@@ -97,8 +97,8 @@ def _rows(line: "Line", *, is_whole: bool) -> list[str]:
     room = width - len(line.command) - 2
     if is_whole:
         return [f"  {text}", f"    {line.command}"]
-    # A question has to be read before it is answered, so it comes first and gets a row of its own.
-    if line.command.endswith(" ANSWER") and len(text) > room:
+    # A question has to be read before it is answered, so it comes first and gets a row of its own. So do gaps.
+    if (line.gaps or line.command.endswith(" ANSWER")) and len(text) > room:
         return [f"  {_cut(one_line(f'{line.detail} ({line.title})'), width)}", f"    {line.command}"]
     room = max(_NARROWEST_TEXT, room)
     return [f"  {_cut(text, room):{room}}  {line.command}"]
@@ -123,6 +123,7 @@ def _spent(cost: dict[str, Any]) -> str:
 
 
 def _diff(args: argparse.Namespace) -> None:
+    from orchestrator.views.coverage import gap_notes
     from orchestrator.workspaces.diff import diff_of
 
     board = board_of(args)
@@ -134,6 +135,7 @@ def _diff(args: argparse.Namespace) -> None:
     with board.read() as store:
         task = store.tasks.get(args.id)
         diff = diff_of(board, store, task, with_patch=not args.stat)
+        diff.notes[:0] = gap_notes(store, task)
     for branch in diff.branches:
         if branch.task_id != task.id or len(diff.branches) > 1:
             say(f"# {one_line(branch.title)} ({branch.task_id}), on {branch.branch}")

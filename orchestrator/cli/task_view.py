@@ -1,6 +1,8 @@
 """A task as `show` prints it."""
 
 import json
+from collections import Counter
+from collections.abc import Sequence
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -13,6 +15,7 @@ from orchestrator.domain import Run, Task
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
+    from decomposer.plan import Coverage
     from orchestrator.workspaces.status import WorktreeStatus
 
 _RECENT_EVENTS = 20
@@ -27,7 +30,9 @@ def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus |
     return worktree_status(board, store, task)
 
 
-def task_text(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None") -> str:
+def task_text(
+    detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None", coverage: "Sequence[Coverage]"
+) -> str:
     task = detail.task
     done = sum(step.task.finished for step in detail.tree)
     recent = detail.events[-_RECENT_EVENTS:]
@@ -37,6 +42,7 @@ def task_text(detail: Detail, why_not_running: str | None, worktree: "WorktreeSt
         "Attachments": "\n".join(map(str, detail.attachments)),
         "Original words": "\n\n".join(map(str, detail.originals)),
         f"Subtasks ({done} of {len(detail.tree)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
+        "Requirements, as of now": _coverage_text(coverage),
         "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
         "Likely cost": str(detail.similar_plans or ""),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
@@ -47,6 +53,25 @@ def task_text(detail: Detail, why_not_running: str | None, worktree: "WorktreeSt
     }
     head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running, worktree)), '  ')}"
     return "\n\n".join([head, *(f"{name}\n{indent(text.rstrip(), '  ')}" for name, text in sections.items() if text)])
+
+
+def _coverage_text(coverage: "Sequence[Coverage]") -> str:
+    """A tally, and then each requirement that no task quotes."""
+    labels = {
+        "gap": "no task",
+        "set_aside": "set aside",
+        "alike": "matched by words only",
+        "quoted": "quoted in a task",
+    }
+    counts = Counter[str](one.status for one in coverage)
+    tally = ", ".join(f"{label}: {counts[status]}" for status, label in labels.items() if counts[status])
+    lines = [
+        f"- {label}: {one.text} ({', '.join([one.id, *one.tasks])})"
+        for status, label in labels.items()
+        for one in coverage
+        if one.status == status != "quoted"
+    ]
+    return "\n".join([f"{len(coverage)} in all; {tally}", *lines]) if coverage else ""
 
 
 def runs_table(runs: list[Run]) -> str:

@@ -8,6 +8,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.domain import Attachment, Comment, Revision, Task
 from orchestrator.store.store import Store
+from orchestrator.triage.documents import gaps_of
 from prompts.render import render
 
 PATCH_CHARACTERS = 30_000
@@ -102,6 +103,7 @@ def _context(board: Board, store: Store, task_id: str, hurried: bool) -> str:
         prerequisites=handoffs(detail.external_prerequisites),
         subtasks=handoffs([step.task for step in detail.steps]),
         is_judging=bool(detail.steps) and all(step.task.closed for step in detail.steps),
+        gaps=gaps_of(store, task),
         recent=[(title, summary.partition("\n")[0]) for title, summary in store.runs.recent_successes(task, 5)],
         attempts=[run for run in detail.runs if run.ended_at is not None],
         comments=[comment for comment in detail.comments if not comment.is_note],

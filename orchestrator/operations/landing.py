@@ -18,6 +18,7 @@ from orchestrator.operations.runs import await_exit
 from orchestrator.secrecy.known import Known
 from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
+from orchestrator.triage.documents import gaps_of
 from orchestrator.views.pull_request import description
 from orchestrator.workspaces import base_branch, cleanup, landing, submodules
 from orchestrator.workspaces.landing import FinishedWork
@@ -41,6 +42,8 @@ class Merged:
     freed_branches: list[str] = field(default_factory=list)
     # The plan's folders that stay, each with the reason.
     kept: dict[str, str] = field(default_factory=dict)
+    # The requirements of its document that no task has.
+    gaps: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def merge(
     `commit` is the tip that the person reviewed. A branch that has moved since is refused.
     """
     with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
-        git, merged = work.repository.git, Merged(work.task.id, work.base)
+        git, merged = work.repository.git, Merged(work.task.id, work.base, gaps=gaps_of(store, work.task))
         old = str(git.tip_of(work.base))
         try:
             if not landing.is_merged(store, git, work.workspace, work.commit):

@@ -23,11 +23,12 @@ from orchestrator.store.store import Store
 from orchestrator.triage import context, daily_limits, lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
 from orchestrator.triage.automation import note_use_by_hand
+from orchestrator.triage.documents import document_of
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
 from orchestrator.triage.precedents import precedents
 from orchestrator.triage.proposals import reason_to_wait, store_plan, with_gaps
 from orchestrator.triage.related import duplicate_notes
-from orchestrator.triage.subject import Subject, document_of, read_subject, unchanged, with_plan_around
+from orchestrator.triage.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.workspaces.locating import base_for_planning
 from profiles.profile import Profile
 from prompts.model import Model, room_for_context
@@ -181,7 +182,7 @@ class Planner:
         if self.verb == "decompose" and splits_epics:
             plan = self._plan_epics(model, held, subject, replace(card, feedback=plan.feedback), plan, progress)
         check_sizes(plan)
-        plan = with_gaps(plan, subject, document)
+        plan = with_gaps(store, plan, subject, document)
         idle = idle_mentions(card, self.roster, plan.tasks) if plan.is_tree and self.verb == "decompose" else []
         notes = (*plan.notes, *idle, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
         return plan.model_copy(update={"notes": notes})

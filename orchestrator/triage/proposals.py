@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from decomposer import graph
-from decomposer.coverage import with_coverage
+from decomposer.coverage import is_coverage_note, with_coverage
 from decomposer.decompose import replan_schema
 from decomposer.epics import unsplit
 from decomposer.paths import overlap_notes
@@ -24,9 +24,10 @@ from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
+from orchestrator.triage.documents import document_of, finished_before
 from orchestrator.triage.outcome import Outcome, applied_outcome
 from orchestrator.triage.related import duplicate_notes
-from orchestrator.triage.subject import Subject, document_of, read_subject
+from orchestrator.triage.subject import Subject, read_subject
 from profiles.profile import Profile
 from prompts.model import faults_in
 from specifier.document import Document
@@ -48,14 +49,16 @@ def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") 
     return f"it is a tree of {len(plan.tasks)} tasks" if plan.is_tree else unvetted or None
 
 
-def with_gaps(plan: Plan, subject: Subject, document: Document) -> Plan:
+def with_gaps(store: Store, plan: Plan, subject: Subject, document: Document) -> Plan:
     """The plan with notes on what it leaves undone: epics that were not split, and requirements that have no task."""
     notes = [
         f"'{task.title}' is large, and was not split. Until it starts, `triago decompose` can split it."
         for task in (unsplit(plan) if plan.fans_out else ())
     ]
     plan = plan.model_copy(update={"notes": (*plan.notes, *notes)})
-    return with_coverage(plan, document, subject.fixed) if document.requirements and plan.tasks else plan
+    if not (document.requirements and plan.tasks):
+        return plan
+    return with_coverage(plan, document, subject.fixed, finished_before(store, subject.task))
 
 
 def store_plan(
@@ -181,7 +184,7 @@ def propose_own(
         if earlier:
             notes = _notes_after_edit(store, subject, team(home).all(), Plan.model_validate_json(earlier.content), plan)
             plan = plan.model_copy(update={"notes": notes})
-        plan = with_gaps(plan, subject, document_of(store, subject.task))
+        plan = with_gaps(store, plan, subject, document_of(store, subject.task))
         is_risky = any(task.risk for task in plan.tasks)
         why = (is_risky and reason_to_wait(plan, settings)) or "you wrote it"
         # Take the lease from any automatic call under way, so that its result cannot replace this plan.
@@ -201,13 +204,14 @@ def _notes_after_edit(
         return [
             *(() if subject.subtask_states else shortfalls(card, plan.tasks, roster)),
             *duplicate_notes(store, subject.task, [task.title for task in plan.tasks]),
-            *with_gaps(plan.model_copy(update={"notes": ()}), subject, document).notes,
+            *with_gaps(store, plan.model_copy(update={"notes": ()}), subject, document).notes,
             *overlap_notes(plan.tasks),
             *side_effects(store, subject, plan),
         ]
 
     outdated, edited = set(derived(old)), {task.key: task for task in new.tasks}
-    notes = [note for note in old.notes if note not in outdated]
+    # The old notes on requirements may be about a document that has changed since.
+    notes = [note for note in old.notes if note not in outdated and not is_coverage_note(note)]
     for task in old.tasks:
         if (now := edited.get(task.key)) and now.assignee == task.assignee:
             notes = [note.replace(f"'{task.title}'", f"'{now.title}'") for note in notes]

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
-from decomposer.coverage import quoted_in
 from decomposer.decompose import NOBODY, SubtaskState
 from decomposer.graph import in_tree_order
 from decomposer.plan import PlanTask
@@ -14,7 +13,6 @@ from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from specifier.card import Card, Sibling
-from specifier.document import Document, pasted_document, read_document
 
 # Beyond this many, a subtask's siblings are shown by their titles alone.
 _MOST_SIBLINGS_IN_FULL = 12
@@ -85,19 +83,6 @@ def with_plan_around(store: Store, task: Task, card: Card) -> Card:
         for one in beside
     )
     return replace(card, wholes=tuple(read_card(store, root).request for root in reversed(above)), siblings=siblings)
-
-
-def document_of(store: Store, task: Task) -> Document:
-    """The requirements that a task's plan must cover: those of its own document, or its share of its root's."""
-    for top in store.parts.ancestors(task.id)[-1:]:
-        if given := quoted_in(task.body or "", _own_document(store, top).requirements):
-            return Document(tuple(given))
-    return _own_document(store, task)
-
-
-def _own_document(store: Store, task: Task) -> Document:
-    created = store.events.latest(task.id, "created")
-    return (read_document if created and created.text("document") else pasted_document)(task.body or "")
 
 
 def _standing(store: Store, steps: list[Step]) -> tuple[dict[str, Task], tuple[SubtaskState, ...]]:

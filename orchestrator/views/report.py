@@ -19,6 +19,7 @@ from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
+from orchestrator.triage.documents import gap_count, gap_notes, gaps_of
 from orchestrator.views.columns import MAX_PER_KIND, Item, inbox
 from orchestrator.views.cost import cost_report
 from orchestrator.views.diagnostics import diagnose_with_titles
@@ -39,6 +40,8 @@ class Line:
     detail: str
     since: int
     command: str
+    # For a finished root: how many of its document's requirements have no task.
+    gaps: int = 0
 
 
 @dataclass
@@ -89,6 +92,7 @@ def diff_json(
     with board.read() as store:
         task = store.tasks.get(task_id)
         diff = asdict(diff_of(board, store, task, with_patch=not stat))
+        diff["notes"][:0] = gap_notes(store, task)
     for branch in diff["branches"]:
         patch = branch["patch"].encode(errors="surrogateescape").decode(errors="replace")
         branch |= {"patch": patch[:most], "truncated": most is not None and len(patch) > most}
@@ -118,7 +122,7 @@ class _Section:
             known, pull = store.workspaces.of(task.id), store.events.latest(task.id, "pull_request")
             detail = pull.text("comment") if pull else str(known.branch)
             report.ready_to_merge.append(
-                self._line(task, detail, task.completed_at or 0, "merge" if known.separate_base_branch else "diff")
+                self._finished(task, detail, "merge" if known.separate_base_branch else "diff")
             )
         report.held += store.columns.count_held()
         for task in store.queue.running():
@@ -130,12 +134,17 @@ class _Section:
             summary = (store.runs.latest_summary(task.id) or task.result or "").strip().partition("\n")[0]
             spent = AgentSpending.of(usage_of_plan(store, task.id))
             detail = "; ".join(filter(None, [str(spent) if spent.runs > spent.unknown_runs else "", summary]))
-            report.finished.append(self._line(task, detail, task.completed_at or 0, "show"))
+            report.finished.append(self._finished(task, detail, "show"))
         if len(done) > _MOST_FINISHED:
             report.notices.append(f"only the last {_MOST_FINISHED:,} finished tasks of {self.board.slug} are listed")
         report.waiting += sum(
             store.columns.count(one, TaskFilter()) for one in (Status.TRIAGE, Status.TODO, Status.READY)
         )
+
+    def _finished(self, task: Task, detail: str, verb: str) -> Line:
+        if gaps := gaps_of(self.store, task):
+            detail = "; ".join(filter(None, [gap_count(gaps), detail]))
+        return replace(self._line(task, detail, task.completed_at or 0, verb), gaps=len(gaps))
 
     def _needs(self) -> Iterator[Line]:
         """The dashboard's inbox, then other trouble from `diagnostics`, then ready tasks that nothing can start."""

@@ -9,6 +9,7 @@ from orchestrator.domain import Status, Task
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.llm.ledger import Spending, spending
 from orchestrator.store.store import Store
+from orchestrator.triage.documents import gap_notes
 from orchestrator.views.columns import Mention
 from orchestrator.views.wording import plain
 from orchestrator.workspaces import landing
@@ -136,6 +137,7 @@ def review_of(board: Board, task_id: str) -> Review:
             git = work.repository.git
             review.commit, review.has_remote = work.commit, bool(git("remote"))
             review.warnings = [] if merged_into else list(landing.earlier_commits_notes(git, work.workspace))
+            review.warnings[:0] = [plain(store, note) for note in gap_notes(store, task)]
         return review
 
 

@@ -7,6 +7,7 @@ import pytest
 from specifier.document import read_document
 from tests.support.doors import Chat, Mcp, Refused
 from tests.support.replies import plan, task
+from tests.support.workers import COMPLETES
 
 PRD = """\
 # Invoice portal
@@ -176,3 +177,46 @@ def test_a_later_split_or_replan_shows_the_requirement_that_it_drops(triago, mod
     triago("reject", auth)
     model.says(plan(task("auth", covers=["L7"]), task("export", covers=["L14", "L15", "L17"])))
     assert gaps(triago("replan", root, "--json").json["proposal"]) == lost
+
+
+PDF = "Invoices > Export: Download invoices as PDF"
+ALL_BUT_PDF = plan(task("auth", covers=["L7", "L8"]), task("export", covers=["L14"]), set_aside=["L17"])
+
+
+def test_a_gap_reaches_the_judge_and_whoever_merges(triago, model, crew, prd, repository):
+    model.says(ALL_BUT_PDF)
+    root = triago("plan", prd, "--workspace", f"worktree:{repository}", "--assignee", "backend", "--json").json[
+        "task_id"
+    ]
+    assert f"- {PDF}" in triago("context", root).out.partition("## Requirements that no task has")[2]
+    assert f"no task: {PDF} (L15)" in triago("show", root).out
+    crew.hire(f'echo work > "$HERMES_KANBAN_TASK"; {COMPLETES}')
+    for _ in range(3):
+        if triago.status(root) != "done":
+            crew.run()
+    assert "1 requirement has no task" in triago("status", "--json").json["ready_to_merge"][0]["detail"]
+    assert all("1 requirement has no task" in triago(*words).out for words in (["status"], ["diff", root]))
+    assert PDF in triago("merge", root).out
+
+
+def test_coverage_follows_the_card_and_its_tasks(triago, model, prd):
+    model.says(ALL_BUT_PDF)
+    outcome = triago("plan", prd, "--json").json
+    root, added = outcome["task_id"], "FR-9: Sessions must expire"
+    triago("edit", root, "--body", PRD.replace("- [x]", f"- {added}\n- [x]"))
+    assert gaps(triago.show(root)) == [f"Accounts: {added}", PDF]
+    triago.create("More", "--part-of", root, "--body", f"- {PDF}\n- Accounts: {added}")
+    assert "that no task has" not in triago("context", root).out
+    triago("archive", outcome["child_ids"][1])
+    assert gaps(triago.show(root)) == ["Invoices > Export: Download invoices as CSV"]
+
+
+def test_finished_work_that_undo_kept_still_covers(triago, model, prd):
+    model.says(ALL_BUT_PDF)
+    outcome = triago("plan", prd, "--json").json
+    root = outcome["task_id"]
+    triago("complete", outcome["child_ids"][0]), triago("undo", root, "--force")
+    model.says(plan(task("csv", covers=["L14"]), task("totals", covers=["L17"])))
+    assert gaps(triago("decompose", root, "--preview", "--json").json["proposal"]) == [PDF]
+    triago("approve", root)
+    assert gaps(triago.show(root)) == [PDF]

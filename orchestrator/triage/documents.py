@@ -1,0 +1,101 @@
+"""A card's requirements, and which tasks have them now.
+
+Nothing here is stored, so it follows every edit. `show` and `status` ask about every card, so the reader of
+documents and pydantic are imported only for a card that may be one.
+"""
+
+import json
+from typing import TYPE_CHECKING
+
+from orchestrator.domain import Task
+from orchestrator.store.store import Store
+from specifier.card import NAMES_REQUIREMENTS
+
+if TYPE_CHECKING:
+    from decomposer.plan import Coverage, PlanTask
+    from specifier.document import Document
+
+
+def document_of(store: Store, task: Task) -> "Document":
+    """The requirements that a task's plan must cover: those of its own document, or its share of its root's."""
+    return _source(store, task)[1]
+
+
+def coverage_now(store: Store, task: Task) -> "list[Coverage]":
+    """Each requirement of a root or an epic, with the ids of its tasks. Empty if it has no document or no subtasks."""
+    if not store.parts.subtasks(task.id):
+        return []
+    if not any(_is_file(store, one) or NAMES_REQUIREMENTS.search(one.body or "") for one in (task, _top(store, task))):
+        return []
+    from decomposer.coverage import coverage
+
+    # An epic's requirement may have gone to a task of another epic, so the whole tree is looked at.
+    root, document = _source(store, task)
+    plans = store.plans.of(root.id)
+    since = max((one.id for one in plans if one.state == "live"), default=0)
+    in_force = [json.loads(one.content) for one in plans if one.id >= since and one.state in ("live", "applied")]
+    set_aside = [quote for plan in in_force for quote in plan.get("set_aside", ())]
+    return coverage(document.requirements, _tasks_under(store, root), finished_before(store, root), set_aside)
+
+
+def gaps_of(store: Store, task: Task) -> list[str]:
+    """The requirements that no task has, each as a task would quote it."""
+    return [one.text for one in coverage_now(store, task) if one.status == "gap"]
+
+
+def gap_count(gaps: list[str]) -> str:
+    return "1 requirement has no task" if len(gaps) == 1 else f"{len(gaps):,} requirements have no task"
+
+
+def gap_notes(store: Store, task: Task) -> list[str]:
+    """A sentence for whoever is about to merge a root's work, if it has gaps."""
+    gaps = gaps_of(store, task)
+    return [f"{gap_count(gaps)}. To list the gaps: triago show {task.id}"] if gaps else []
+
+
+def finished_before(store: Store, task: Task) -> "list[PlanTask]":
+    """The finished work that a card builds on and that is in no plan, such as what `undo` kept."""
+    return [
+        planned
+        for other in store.links.prerequisites(task.id)
+        if other.finished and not store.parts.root(other.id)
+        for planned in [_as_planned(other, ""), *_tasks_under(store, other)]
+    ]
+
+
+def _source(store: Store, task: Task) -> "tuple[Task, Document]":
+    """The card that holds a task's requirements, and those requirements."""
+    from decomposer.coverage import quoted_in
+    from specifier.document import Document
+
+    top = _top(store, task)
+    if top.id != task.id and (given := quoted_in(task.body or "", _own_document(store, top).requirements)):
+        return top, Document(tuple(given))
+    return task, _own_document(store, task)
+
+
+def _own_document(store: Store, task: Task) -> "Document":
+    from specifier.document import pasted_document, read_document
+
+    return (read_document if _is_file(store, task) else pasted_document)(task.body or "")
+
+
+def _is_file(store: Store, task: Task) -> bool:
+    created = store.events.latest(task.id, "created")
+    return bool(created and created.text("document"))
+
+
+def _top(store: Store, task: Task) -> Task:
+    return [task, *store.parts.ancestors(task.id)][-1]
+
+
+def _tasks_under(store: Store, root: Task) -> "list[PlanTask]":
+    return [_as_planned(task, above) for above, tasks in store.parts.tree(root.id).items() for task in tasks]
+
+
+def _as_planned(task: Task, part_of: str) -> "PlanTask":
+    from decomposer.plan import PlanTask
+
+    # A cancelled task covers nothing. It is still listed, or its epic could pass for a task that does the work itself.
+    title, body = ("", "") if task.closed and not task.finished else (task.title, task.body or "")
+    return PlanTask(key=task.id, title=title, body=body, assignee=None, part_of=part_of)
