@@ -17,6 +17,8 @@ from specifier.requirements import terms
 _HEADING = "## Requirements"
 # A document's own name for a requirement, such as FR-12.
 _NUMBER = re.compile(r"\b[A-Z]{1,5}-?\d+(?:\.\d+)*\b")
+# It opens the requirement, but in a table's row it follows the name of its column.
+_OWN_NUMBER = re.compile(rf"(?:[^:|]*: (?=[^|]*\|))??({_NUMBER.pattern})")
 _GRAMMAR = terms("must shall able")
 _ENOUGH = 0.5
 _TALLY = "Requirements:"
@@ -109,8 +111,8 @@ def _alike(tasks: Sequence[PlanTask], requirements: Sequence[Requirement]) -> di
     found = {}
     for one, own in wanted.items():
         shared = {key: weight(own & words) for key, words in written.items()}
-        if (number := _NUMBER.match(one.text)) and number[0] in numbered:
-            found[one] = numbered[number[0]]
+        if (number := _OWN_NUMBER.match(one.text)) and number[1] in numbered:
+            found[one] = numbered[number[1]]
         elif shared[best := max(shared, key=shared.__getitem__)] > _ENOUGH * weight(own):
             found[one] = best
     return found

@@ -6,7 +6,7 @@ what each does differently for a small model.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
@@ -16,7 +16,7 @@ from decomposer.matching import Precedent, mentions, shortlist, shortlist_notes
 from decomposer.paths import checking_paths
 from decomposer.plan import Plan, PlanTask
 from decomposer.routing import routable, route
-from decomposer.schema import MAX_QUESTIONS, Draft, Offer, RosterDraft, ask_for_tasks_only, draft_schema
+from decomposer.schema import MAX_QUESTIONS, Draft, Offer, TasksOnlyDraft, draft_schema
 from profiles.profile import Profile
 from prompts.model import Model, Prompt
 from prompts.render import render
@@ -153,10 +153,8 @@ def replan_schema(
     """With `is_whole`, the reply lists every open task that is to stay, at any level."""
     fixed = {task.key.casefold(): task for task in standing if task.is_fixed}
 
-    class Plan(RosterDraft):
-        @classmethod
-        def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
-            ask_for_tasks_only(plan, task, names, offer)
+    class Plan(TasksOnlyDraft):
+        assignees, offered = names, offer
 
         @model_validator(mode="after")
         def _can_run(self) -> Self:
@@ -170,7 +168,9 @@ def replan_schema(
             ]
             self.tasks = [task for task in self.tasks if task not in repeated]
             if not is_whole:
-                self.keep_unlisted([task.as_planned for task in standing], [task.key for task in fixed.values()])
+                found += self.keep_unlisted(
+                    [task.as_planned for task in standing], [task.key for task in fixed.values()]
+                )
             found += [
                 f"'{epic.key}' is {epic.status}, so '{task.key}' cannot be a part of it"
                 for task in self.tasks

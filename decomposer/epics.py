@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from pydantic import model_validator
 
@@ -13,7 +13,7 @@ from decomposer.matching import shortlist
 from decomposer.paths import checking_paths
 from decomposer.plan import Plan, PlanTask
 from decomposer.routing import assigned, routable, with_reasons
-from decomposer.schema import Draft, Offer, RosterDraft, ask_for_tasks_only
+from decomposer.schema import Draft, Offer, TasksOnlyDraft
 from profiles.profile import Profile
 from prompts.model import Model
 from specifier.card import Card, Sibling
@@ -121,10 +121,8 @@ def _unsplit_as(epic: PlanTask, task: PlanTask, card: Card) -> PlanTask:
 def _epic_schema(names: Sequence[str], tree: Plan, epic: PlanTask, max_tasks: int, offer: Offer) -> type[Draft]:
     taken = {task.key.casefold() for task in tree.tasks}
 
-    class Plan(RosterDraft):
-        @classmethod
-        def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
-            ask_for_tasks_only(plan, task, names, offer)
+    class Plan(TasksOnlyDraft):
+        assignees, offered = names, offer
 
         @model_validator(mode="after")
         def _can_run(self) -> Self:

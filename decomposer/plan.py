@@ -61,6 +61,8 @@ class Plan(BaseModel):
     requirements: tuple[Coverage, ...] = ()
     # The lines of the document that the model found to ask for no work.
     set_aside: tuple[str, ...] = ()
+    # For a replan: the titles of the tasks that stay beside its own, by key.
+    fixed_titles: dict[str, str] = {}
 
     @property
     def is_tree(self) -> bool:

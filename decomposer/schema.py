@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, GetJsonSchemaHandler, PrivateAttr, model_validator
 from pydantic_core import CoreSchema
@@ -50,13 +50,25 @@ class Draft(Reply):
         """The tasks of an earlier plan that stay although the draft does not list them."""
         return self._kept
 
-    def keep_unlisted(self, earlier: Sequence[PlanTask], fixed: Collection[str] = ()) -> None:
+    def keep_unlisted(self, earlier: Sequence[PlanTask], fixed: Collection[str] = ()) -> list[str]:
         """Let a change to a tree leave out what stays the same, so that it costs no more than the change.
 
         A task stays in its epic unless it is given another. An epic stays while a task is part of it. An epic's tasks
         stay if none of them is listed. `fixed` holds the keys of tasks that stay in any case.
+
+        Returns a fault for each task that would take the place of another by accident.
         """
         known = {task.key.casefold(): task for task in earlier}
+        # A model that lists only the top may count from t1 again, and so reach a key that an epic's task has.
+        suspects = [
+            (task, old, "part_of" in task.model_fields_set)
+            for task in self.tasks
+            if (old := known.get(task.key.casefold()))
+            and old.part_of
+            and old.title != task.title
+            and task.part_of.casefold() != old.part_of.casefold()
+        ]
+        others = [task for task in self.tasks if all(task is not one for one, _, _ in suspects)]
         for task in self.tasks:
             if "part_of" not in task.model_fields_set and task.key.casefold() in known:
                 task.part_of = known[task.key.casefold()].part_of
@@ -70,6 +82,14 @@ class Draft(Reply):
             if one.part_of.casefold() in (staying | listed) - changed:
                 staying.add(one.key.casefold())
         self._kept = [one for key, one in known.items() if key in staying - listed and one.key not in fixed]
+        opened = {task.part_of.casefold() for task in others}
+        untouched = (staying | listed) - changed
+        return [
+            f"the key '{task.key}' belongs to '{old.title}', a task of the epic '{old.part_of}': give new work a new "
+            f"key, or, to change that task, give it the part_of '{old.part_of}' and list all of that epic's tasks"
+            for task, old, is_placed in suspects
+            if old.part_of.casefold() not in opened and (not is_placed or old.part_of.casefold() in untouched)
+        ]
 
     def given_work(self, mentioned: Sequence[str]) -> list[str]:
         declined = set(map(profile_name, self.only_mentioned))
@@ -115,11 +135,16 @@ class RosterDraft(Draft):
         return schema
 
 
-def ask_for_tasks_only(plan: dict[str, Any], task: dict[str, Any], names: Sequence[str], offer: Offer) -> None:
-    """Adapt the schema of a reply that changes or adds to a plan, and so asks no questions."""
-    task["assignee"]["enum"] = list(names)
-    del plan["questions"], plan["only_mentioned"]
-    offer.adapt(plan, task)
+# A reply that changes or adds to a plan, and so asks no questions. A docstring here could reach the model's schema.
+class TasksOnlyDraft(RosterDraft):
+    assignees: ClassVar[Sequence[str]]
+    offered: ClassVar[Offer]
+
+    @classmethod
+    def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
+        task["assignee"]["enum"] = list(cls.assignees)
+        del plan["questions"], plan["only_mentioned"]
+        cls.offered.adapt(plan, task)
 
 
 def draft_schema(
@@ -139,8 +164,8 @@ def draft_schema(
     class Plan(RosterDraft):
         @model_validator(mode="after")
         def _can_run(self) -> Self:
-            self.keep_unlisted(_not_replaced(earlier, self))
-            found = _shape_faults(self, may_ask) + offer.faults(self)
+            found = self.keep_unlisted(_not_replaced(earlier, self))
+            found += _shape_faults(self, may_ask) + offer.faults(self)
             found += graph.faults(self.tasks, max_tasks, kept=self.kept)
             if not offer.has_tree and any(len(above) >= offer.levels for above in graph.ancestors(self.tasks).values()):
                 found.append("leave out part_of: give one level of tasks")

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, zip_longest
 
 from specifier.card import NAMES_REQUIREMENTS, Requirement
 from specifier.markdown import Line, parse_lines
@@ -82,21 +82,29 @@ def read_document(text: str) -> Document:
 def _blocks(text: str) -> list[Line]:
     """The lines, with each wrapped paragraph or list item joined into one, and underlined headings recognised."""
     blocks: list[Line] = []
+    header, columns = "", list[str]()
     for line in parse_lines(_NOT_TEXT.sub(lambda match: "\n" * match[0].count("\n"), text)):
         last = blocks[-1] if blocks else replace(line, kind="blank")
+        columns = columns if line.text.startswith("|") else []
         if last.kind == "text" and line.kind != "code" and _UNDERLINE.fullmatch(line.text):
             last.kind, last.heading_level = "heading", "=-~".index(line.text[0]) + 1
         elif line.kind == "text" and _TABLE_RULE.fullmatch(line.text):
             # The line above names the columns.
-            last.kind = "rule"
+            last.kind, columns = "rule", _cells(header)
         elif line.kind == "text" and line.text.startswith("|"):
-            cells = [cell.strip() for cell in line.text.split("|")]
-            blocks.append(replace(line, kind="item", text=" | ".join(filter(None, cells))))
+            named = zip_longest(columns, _cells(line.text), fillvalue="")
+            cells = [f"{_plain(column)}: {cell}" if column else cell for column, cell in named if cell]
+            blocks.append(replace(line, kind="item", text=" | ".join(cells)))
         elif line.kind == "text" and _continues(last, line):
             last.text += f" {line.text}"
         else:
             blocks.append(line)
+        header = line.text
     return blocks
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in re.split(r"(?<!\\)\|", row.removeprefix("|"))]
 
 
 def _continues(last: Line, line: Line) -> bool:

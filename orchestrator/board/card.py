@@ -5,15 +5,17 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
-from orchestrator.domain import Move, RetryState, Status, Task, next_step
+from orchestrator.domain import Move, RetryState, Status, StoredPlan, Task, next_step
 from orchestrator.errors import Conflict
 from orchestrator.store.store import Store
 from specifier.card import Card, Prerequisite, Remark
 
 
 class CardChanged(Conflict):
-    def __init__(self) -> None:
-        super().__init__("the card changed while the model was working, so its reply was not used. Run it again")
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message or "the card changed while the model was working, so its reply was not used. Run it again"
+        )
 
 
 def plannable(store: Store, task_id: str, verb: str) -> Task:
@@ -39,6 +41,25 @@ def is_plannable(store: Store, task: Task, verb: str) -> bool:
 def has_partial_plan(store: Store, task: Task) -> bool:
     """Whether a triage card's tree was interrupted. Automation must leave it, or it would pay to begin again."""
     return task.status == Status.TRIAGE and store.plans.in_state(task.id, "partial") is not None
+
+
+def is_outdated(store: Store, partial: StoredPlan) -> bool:
+    return partial.basis != basis(read_card(store, store.tasks.get(partial.task_id)))
+
+
+def how_to_keep(stored: StoredPlan) -> str:
+    return f"To keep the plan, at no cost: triago revise {stored.task_id} --revision {stored.revision}"
+
+
+def how_to_go_on(store: Store, partial: StoredPlan) -> str:
+    """What a person can do about a tree that was interrupted."""
+    task_id = partial.task_id
+    if not is_outdated(store, partial):
+        return f"its plan is unfinished, and what was paid for is kept. To go on: triago decompose {task_id}"
+    return (
+        f"the card has changed since its planning began, and what was paid for is kept. {how_to_keep(partial)}. "
+        f"To pay for a new one: triago reject {task_id}, then triago decompose {task_id}"
+    )
 
 
 def proposal_over(store: Store, task_id: str) -> str | None:

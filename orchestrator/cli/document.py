@@ -17,6 +17,8 @@ def document_at(idea: str) -> tuple[str, str] | None:
     """The title and the text of the file that an idea names. None if the idea is only words."""
     # Unlike Path's methods, these take any text, such as an idea that is too long to be a file's name.
     name = os.path.expanduser(idea.strip())  # noqa: PTH111
+    # A file's own name may end in a space.
+    name = idea if os.path.isfile(idea) else name  # noqa: PTH113
     exists, is_folder = os.path.exists(name), os.path.isdir(name)  # noqa: PTH110, PTH112
     is_in_folder = DOCUMENT_SUFFIX.search(name) and os.path.isdir(os.path.dirname(name).rstrip("/"))  # noqa: PTH112, PTH120
     if idea == "-" or not ((exists and not is_folder) or is_in_folder or looks_like_file(idea)):

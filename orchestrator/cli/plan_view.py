@@ -108,6 +108,7 @@ def spent(calls: Sequence[Call]) -> str:
 def proposal(stored: StoredPlan) -> str:
     plan = json.loads(stored.content)
     tasks = {task["key"]: task for task in plan["tasks"]}
+    titles = plan.get("fixed_titles", {}) | {key: task["title"] for key, task in tasks.items()}
     waits = f", waits because {stored.waits_because}" if stored.state == "waiting" else f", {stored.state}"
     blocks = [
         "\n".join(
@@ -123,8 +124,12 @@ def proposal(stored: StoredPlan) -> str:
         task = tasks[key]
         epic = f", judges this epic of {counted(len(levels[key]), 'task')}" if key in levels else ""
         facts = [f"why {task['assignee']}: {one_line(task['reason'])}"] if task.get("reason") else []
-        facts += [f"part of: {task['part_of']}"] if task.get("part_of") and task["part_of"] not in tasks else []
-        facts += [f"waits for: {tasks[need]['title'] if need in tasks else need}" for need in task["needs"]]
+        facts += (
+            [f"part of: {titles.get(task['part_of'], task['part_of'])}"]
+            if task.get("part_of") and task["part_of"] not in tasks
+            else []
+        )
+        facts += [f"waits for: {titles.get(need, need)}" for need in task["needs"]]
         paths = [*task.get("paths", ()), *(f"{path} (new)" for path in task.get("new_paths", ()))]
         facts += [f"touches: {', '.join(paths)}"] if paths else []
         facts += [f"CANNOT BE TAKEN BACK: {task['risk'].replace('_', ' ')}"] if task.get("risk") else []

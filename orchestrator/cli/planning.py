@@ -160,7 +160,7 @@ def _plan(args: argparse.Namespace) -> int:
         text = text.lstrip("\n")
     new = new_task(args, title, triage=True, created_by=args.author)
     body = "\n\n".join(filter(None, [text, new.body])) or None
-    new = replace(new, body=body, document=Path(args.idea).name if document else None)
+    new = replace(new, body=body, document=Path(args.idea.strip()).name if document else None)
     is_on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     asks = is_on_terminal and not (args.yes or args.json or args.preview)
     board = board_for_idea(args, may_ask=is_on_terminal and not (args.yes or args.json))

@@ -43,6 +43,12 @@ def register(verbs: Verbs) -> None:
     how.add_argument("feedback", nargs="?", help="what to change; - reads standard input")
     how.add_argument("--edit", action="store_true", help="open it in $VISUAL or $EDITOR")
     how.add_argument("--file", metavar="PATH", help="your own plan, as YAML or JSON; - reads standard input")
+    how.add_argument(
+        "--revision",
+        metavar="N",
+        type=at_least(1),
+        help="propose this one again, with no request, even if the card has changed",
+    )
     replan.add_argument("feedback", nargs="?", help="what you want changed")
     for parser in (revise, replan):
         parser.add_argument("--author", metavar="NAME")
@@ -102,13 +108,15 @@ def _reject(args: argparse.Namespace) -> int:
 def _revise(args: argparse.Namespace) -> int:
     from orchestrator.cli.plan_file import parsed
     from orchestrator.operations.planning import waiting_outcome
-    from orchestrator.operations.steering import write_plan
+    from orchestrator.operations.steering import restore, write_plan
     from orchestrator.views.card import waiting
 
     board = board_of(args).with_task(args.id)
     if args.file:
         document = parsed(text_from("plan", None, args.file) or "", args.file)
         report(board, waiting_outcome(write_plan(board, actor(), args.id, document)), args)
+    elif args.revision:
+        report(board, waiting_outcome(restore(board, actor(), args.id, args.revision)), args)
     elif args.edit:
         with board.read() as store:
             stored = waiting(store, args.id)

@@ -11,7 +11,7 @@ from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.holds import hold_unplanned
 from orchestrator.domain import Actor, Status
-from orchestrator.errors import InvalidInput, TriagoError, UsageError
+from orchestrator.errors import Conflict, InvalidInput, TriagoError, UsageError
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import (
@@ -35,6 +35,10 @@ if TYPE_CHECKING:
 DOCUMENT_SUFFIX = re.compile(
     r"\.(md|markdown|mdx|txt|text|rst|adoc|org|html?|pdf|docx?|odt|rtf|pages|json|ya?ml|toml|csv|env|pem|key)\Z", re.I
 )
+# A slip of the finger in a document's suffix, as in PRD.mdd.
+_MISTYPED_SUFFIX = re.compile(r"\w\.((md|txt|rst|pdf|docx)[\w.,~]|mmd|dm|tx|mkd)\Z", re.I)
+# "docs/My PRD.md", but not "Fix docs/intro.md", "CI/CD for site.md" or "docs/a.md repeats b.md".
+_PATH_WITH_SPACES = re.compile(r"(/|[a-z][\w-]*/)[^\s.]*( [^\s.]+){0,3} \S+\.(?i:md|markdown|txt|rst|pdf|docx?)")
 
 
 @dataclass(frozen=True)
@@ -62,14 +66,34 @@ def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanReq
         from orchestrator.llm.endpoint import parse_override
 
         parse_override(request.model)
+    if new.document and not new.idempotency_key:
+        _refuse_repeat(board, new)
     return tasks.create(board, actor, replace(new, triage=True), preview=request.preview, reserve=True)
+
+
+def _refuse_repeat(board: Board, new: tasks.NewTask) -> None:
+    """A document that is in triage already is named and not resumed, since that card may have other settings."""
+    from orchestrator.views.explain import why_not_running
+
+    with board.read() as store:
+        for card in store.tasks.matching(TaskFilter(status=Status.TRIAGE, tenant=new.tenant)):
+            # The card may have its author's own words after the document.
+            if card.tenant == new.tenant and f"{card.body}\n\n".startswith(f"{new.body}\n\n"):
+                raise Conflict(
+                    f"{new.document} is in triage already, as {card.id}: {why_not_running(board, store, card)}\n"
+                    "Nothing was planned. For a second card, add --idempotency-key with a new key."
+                )
 
 
 def looks_like_file(idea: str) -> bool:
     """Whether an idea is only a file's name, of which a plan would be paid for and useless. No file is looked at."""
     name = idea.strip()
+    if _PATH_WITH_SPACES.fullmatch(name):
+        return True
     is_one_word, is_path = len(name.split()) == 1, name.startswith(("./", "../", "~/"))
-    is_document = bool(DOCUMENT_SUFFIX.search(name)) and "://" not in name and "\n" not in name
+    is_document = (
+        bool(DOCUMENT_SUFFIX.search(name) or _MISTYPED_SUFFIX.search(name)) and "://" not in name and "\n" not in name
+    )
     return (is_one_word and (is_path or is_document)) or (is_path and is_document)
 
 

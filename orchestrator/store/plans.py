@@ -80,6 +80,14 @@ class Plans:
         rows = self._db.rows(f"{_SELECT_PLANS} WHERE state = 'waiting' AND {is_open} ORDER BY id DESC LIMIT ?", [most])
         return [StoredPlan(*row) for row in rows]
 
+    def unfinished(self, most: int) -> list[StoredPlan]:
+        """The partial plans of cards in triage, newest first."""
+        in_triage = "task_id IN (SELECT id FROM tasks WHERE status = 'triage')"
+        rows = self._db.rows(
+            f"{_SELECT_PLANS} WHERE state = 'partial' AND {in_triage} ORDER BY id DESC LIMIT ?", [most]
+        )
+        return [StoredPlan(*row) for row in rows]
+
     def settle(self, plan: StoredPlan, state: str) -> bool:
         """Move a pending plan on. False if it is no longer pending, so that it applies only once."""
         if self.get(plan.id).state not in PENDING:

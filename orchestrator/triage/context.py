@@ -18,6 +18,7 @@ from orchestrator.workspaces.tracked import TrackedFiles, tracked_at
 from specifier.card import Card
 
 _README = re.compile(r"readme(\.(md|rst|txt))?", re.IGNORECASE)
+_LICENCE = re.compile(r"((un)?licen[cs]e|copying|notice)(-[a-z]+(-[\d.]+)?)?(\.(md|rst|txt))?", re.IGNORECASE)
 # Only the start of a guide is shown, so a long one is still of use.
 _LARGEST_GUIDE = 20_000_000
 _LEFT_OUT = "\n[the rest is left out]"
@@ -37,7 +38,7 @@ def digest(home: Home, task: Task, worktree: Workspace | None, characters: int) 
     """
     with suppress(WorkspaceError):
         if (tracked := tracked_at(task, worktree)) and tracked.shown:
-            names = [*filter(_README.fullmatch, tracked.readable), *agent_guides(tracked, [])]
+            names = _top_guides(tracked)
             guides = _guides(tracked, names, Mask(Known.of(home).secrets), characters - characters // (len(names) + 1))
             tree = _tree(list(map(printable, tracked.shown)), characters - sum(map(len, guides)))
             return "\n\n".join([f"Tracked files:\n{tree}", *guides])
@@ -57,7 +58,10 @@ def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
     body = "\n".join([card.body, *card.originals, *(comment.body for comment in card.comments)])
     ranking = rank(home, tracked, card.title, body, _MOST_FILES)
     headings = {}
-    for file in ranking.files:
+    # A licence has many common words, so it matches most long cards.
+    is_about_licence = re.search("licen[cs]|copyright", card.title, re.IGNORECASE)
+    files = [file for file in ranking.files if is_about_licence or not _LICENCE.fullmatch(file.path)]
+    for file in files:
         if len(heading := f"File {printable(file.path)}") + 2 <= room:
             headings[file.path] = heading
             room -= len(heading) + 2
@@ -66,7 +70,11 @@ def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
     mask = Mask(Known.of(home).secrets)
     guides = _guides(tracked, nested, mask, int(room * _FILE_SHARE))
     room -= sum(len(guide) + 2 for guide in guides)
-    texts = dict(tracked.texts([file.path for file in ranking.files if file.kind != Kind.UNREAD]))
+    # The digest has only the start of a long guide, so a card about one still gets its passages.
+    in_digest = {name for name in _top_guides(tracked) if name.partition(".")[0].lower() not in card.title.lower()}
+    texts = dict(
+        tracked.texts([file.path for file in files if file.kind != Kind.UNREAD and file.path not in in_digest])
+    )
     blocks = []
     for path, heading in headings.items():
         text, share = texts.get(path), min(room, max(int(room * _FILE_SHARE), 2 * _SHORTEST_EXCERPT))
@@ -74,6 +82,10 @@ def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
         room -= len(lines) + 1
         blocks.append(f"{heading}\n{lines}".rstrip())
     return "\n\n".join([*blocks, *guides])
+
+
+def _top_guides(tracked: TrackedFiles) -> list[str]:
+    return [*filter(_README.fullmatch, tracked.readable), *agent_guides(tracked, [])]
 
 
 def _guides(tracked: TrackedFiles, names: Iterable[str], mask: Mask, characters: int) -> list[str]:

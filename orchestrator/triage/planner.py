@@ -9,7 +9,7 @@ from decomposer.plan import Plan, as_text
 from decomposer.routing import assigned, idle_mentions, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.board.card import CardChanged, has_partial_plan
+from orchestrator.board.card import CardChanged, has_partial_plan, how_to_go_on
 from orchestrator.board.holds import ask_for_preview, hold_unplanned, holder, is_preview_wanted
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
@@ -140,8 +140,11 @@ class Planner:
             )
             outcome = self._apply_or_propose(store, self._store_plan(store, held, subject, plan, base))
         except (ModelError, CardChanged, InvalidInput) as error:
-            self._note_failure(store, task_id, str(error))
-            outcome = self._failed(task_id, error)
+            is_kept = isinstance(error, CardChanged) and self.verb == "decompose"
+            partial = store.plans.in_state(task_id, "partial") if is_kept else None
+            failure = CardChanged(how_to_go_on(store, partial)) if partial else error
+            self._note_failure(store, task_id, str(failure))
+            outcome = self._failed(task_id, failure)
         except TriagoError as error:
             outcome = self._failed(task_id, error)
         if not self.automatic and any(call.outcome == "ok" for call in ledger.calls):
@@ -221,13 +224,22 @@ class Planner:
     def _partial_plan(self, store: Store, subject: Subject, progress: Progress) -> Plan | None:
         """The tree that an interrupted run had paid for, if it still fits. Any model may go on with it."""
         stored = store.plans.in_state(subject.task.id, "partial")
-        if not stored or (stored.basis, stored.verb) != (subject.basis, self.verb):
+        if not stored or stored.verb != self.verb:
             return None
         plan = Plan.model_validate_json(stored.content)
         if self.feedback and plan.feedback[-1:] != (self.feedback,):
             return None
+        plan = plan.model_copy(update={"depth": self.depth or plan.depth})
+        if stored.basis != subject.basis:
+            # Going on would have needed no request, so nobody has asked to pay.
+            if not (self.feedback or epics.still_to_plan(plan)):
+                raise CardChanged
+            progress.notice(
+                f"{stored.task_id} has changed since its unfinished plan was made, so planning starts again."
+            )
+            return None
         progress.notice(f"Going on with the {len(plan.tasks)} tasks that {stored.model} planned for {stored.task_id}.")
-        return plan.model_copy(update={"depth": self.depth or plan.depth})
+        return plan
 
     def _plan_epics(
         self, model: Model, held: lease.HeldLease, subject: Subject, card: Card, plan: Plan, progress: Progress

@@ -14,7 +14,7 @@ from decomposer.paths import overlap_notes
 from decomposer.plan import Plan, as_document, difference
 from decomposer.routing import assigned, shortfalls
 from decomposer.schema import Offer, draft_schema, profile_name
-from orchestrator.board.card import CardChanged
+from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
@@ -46,7 +46,9 @@ def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") 
     ]
     if risky:
         return f"a step cannot be taken back: {'; '.join(risky)}"
-    return f"it is a tree of {len(plan.tasks)} tasks" if plan.is_tree else unvetted or None
+    # A replan that only adds to an epic that is under way is no tree itself.
+    is_tree = any(graph.ancestors(plan.tasks).values())
+    return f"it is a tree of {len(plan.tasks)} tasks" if is_tree else unvetted or None
 
 
 def with_gaps(store: Store, plan: Plan, subject: Subject, document: Document) -> Plan:
@@ -66,7 +68,10 @@ def store_plan(
 ) -> StoredPlan:
     """Store a plan, as a proposal if `waits_because` is given. Call inside a transaction."""
     notes = tuple(dict.fromkeys([*plan.notes, *overlap_notes(plan.tasks), *side_effects(store, subject, plan)]))
-    content = plan.model_copy(update={"owner": subject.task.assignee, "notes": notes}).model_dump_json()
+    titles = {task.key: task.title for task in subject.fixed}
+    content = plan.model_copy(
+        update={"owner": subject.task.assignee, "notes": notes, "fixed_titles": titles}
+    ).model_dump_json()
     task_id = subject.task.id
     stored = store.plans.propose(
         task_id,
@@ -105,6 +110,8 @@ def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPl
     """The card's proposal. Raises Conflict if there is none, or if `revision` is given and is not its number."""
     stored = store.plans.in_state(store.tasks.get(task_id).id, "waiting")
     if stored is None:
+        if (partial := store.plans.in_state(task_id, "partial")) and not lease.is_taken(store, task_id):
+            raise Conflict(f"{task_id} has no proposal yet: {how_to_go_on(store, partial)}")
         raise Conflict(f"{task_id} has no proposal that waits for approval. To see its plans: triago history {task_id}")
     if revision not in (None, stored.revision):
         raise Conflict(f"The proposal on {task_id} is now revision {stored.revision}, not {revision}. Read it first.")
@@ -134,7 +141,9 @@ def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
             ids = apply(store, stored, Owners.of(home, settings), by)
         except CardChanged:
             again = f"triago {stored.verb} {task_id}{'' if stored.verb == 'replan' else ' --preview'}"
-            raise Conflict(f"{task_id} has changed since this was proposed. Ask again: {again}") from None
+            raise Conflict(
+                f"{task_id} has changed since this was proposed. {how_to_keep(stored)}. To ask again: {again}"
+            ) from None
         store.events.add(task_id, "approved", {"revision": stored.revision, "by": by})
         if stored.verb != "replan":
             release(store, task_id, by)
@@ -169,28 +178,31 @@ def propose_own(
     document: Any,
     by: str,
     revision: int | None = None,
+    restored: StoredPlan | None = None,
 ) -> StoredPlan:
-    """Store a plan that a person wrote or edited. It must pass the same checks as a model's plan."""
+    """Store a plan that a person wrote, edited or `restored`. It must pass the same checks as a model's plan."""
     with store.transaction():
         earlier = waiting(store, task_id, revision) if revision else store.plans.in_state(task_id, "waiting")
+        earlier = restored if restored and restored.state == "partial" else earlier
         has_graph = bool(store.parts.open_subtasks(task_id))
         verb = earlier.verb if earlier else "replan" if has_graph else "decompose"
         subject = read_subject(store, task_id, verb)
         names, most = team(home).names(), settings.max_plan_tasks
         plan = _checked(document, subject, names, most, is_replan=verb == "replan", is_edit=earlier is not None)
-        if before := earlier or (has_graph and store.plans.in_state(task_id, "live")):
-            kept = {"feedback", "depth", "set_aside"} if earlier else {"set_aside"}
+        if before := restored or earlier or (has_graph and store.plans.in_state(task_id, "live")):
+            kept = {"feedback", "depth", "set_aside"} if restored or earlier else {"set_aside"}
             plan = plan.model_copy(update=Plan.model_validate_json(before.content).model_dump(include=kept))
-        if earlier:
-            notes = _notes_after_edit(store, subject, team(home).all(), Plan.model_validate_json(earlier.content), plan)
+        if source := restored or earlier:
+            notes = _notes_after_edit(store, subject, team(home).all(), Plan.model_validate_json(source.content), plan)
             plan = plan.model_copy(update={"notes": notes})
         plan = with_gaps(store, plan, subject, document_of(store, subject.task))
         is_risky = any(task.risk for task in plan.tasks)
-        why = (is_risky and reason_to_wait(plan, settings)) or "you wrote it"
+        why = (is_risky and reason_to_wait(plan, settings)) or ("you brought it back" if restored else "you wrote it")
         # Take the lease from any automatic call under way, so that its result cannot replace this plan.
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         verb = "decompose" if verb == "specify" and plan.fans_out else verb
-        return store_plan(store, subject, plan, verb=verb, model=WRITTEN_BY_PERSON, author=by, waits_because=why)
+        model = restored.model if restored else WRITTEN_BY_PERSON
+        return store_plan(store, subject, plan, verb=verb, model=model, author=by, waits_because=why)
 
 
 def _notes_after_edit(
@@ -227,8 +239,9 @@ def restore(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
         if old is None or not (plan := Plan.model_validate_json(old.content)).tasks:
             raise InvalidInput(f"{task_id} has no plan with the revision {revision}.")
         subject = read_subject(store, task_id, old.verb)
-        if subject.basis != old.basis:
-            return propose_own(home, store, settings, task_id, as_document(plan), by)
+        # An unfinished tree has no notes on its gaps yet.
+        if subject.basis != old.basis or old.state == "partial":
+            return propose_own(home, store, settings, task_id, as_document(plan), by, restored=old)
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         why = old.waits_because or "you brought it back"
         return store_plan(store, subject, plan, verb=old.verb, model=old.model, author=by, waits_because=why)

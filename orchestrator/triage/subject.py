@@ -122,13 +122,20 @@ def _in_basis(task: SubtaskState, epics: set[str]) -> object:
     return (*seen, task.part_of) if task.part_of else seen
 
 
+def _attempts(store: Store, task: Task) -> list[str]:
+    """How each run ended. A report that repeats, such as a stack trace, is given once."""
+    lines, first_with = [], dict[str, int]()
+    for number, run in enumerate(store.runs.of(task.id), 1):
+        if run.outcome:
+            report = " ".join(filter(None, [run.summary, run.error]))
+            if report and (first := first_with.setdefault(report, number)) != number:
+                report = f"the same as attempt {first}"
+            lines.append(f"Attempt {number}, {run.outcome}: {report}")
+    return lines
+
+
 def _subtask_state(store: Store, step: Step, keys: dict[str, str], *, is_fixed: bool) -> SubtaskState:
     task, waits_for = step.task, set(step.needs)
-    failures = [
-        f"Attempt {number}, {run.outcome}: {' '.join(filter(None, [run.summary, run.error]))}"
-        for number, run in enumerate(store.runs.of(task.id), 1)
-        if run.outcome
-    ]
     comments = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(task.id)]
     return SubtaskState(
         keys[task.id],
@@ -138,7 +145,7 @@ def _subtask_state(store: Store, step: Step, keys: dict[str, str], *, is_fixed: 
         tuple(key for task_id, key in keys.items() if task_id in waits_for),
         task.status,
         is_fixed=is_fixed,
-        report=handoff(store, task) if task.finished else "\n".join([*failures, *comments]),
+        report=handoff(store, task) if task.finished else "\n".join([*_attempts(store, task), *comments]),
         part_of=keys[step.part_of],
         risk=step.planned.get("risk", ""),
         paths=tuple(step.planned.get("paths", ())),

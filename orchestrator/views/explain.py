@@ -3,7 +3,7 @@
 import time
 
 from orchestrator.board.board import Board
-from orchestrator.board.card import current_retry_state, has_partial_plan, proposal_over
+from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import awaits_review
 from orchestrator.board.holds import STOPS, hold_reason, holder
@@ -83,8 +83,8 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 
         if is_taken(store, task.id):
             return "it is being planned"
-    if has_partial_plan(store, task):
-        return f"its plan is unfinished, and what was paid for is kept. To go on: triago decompose {task.id}"
+    if partial := store.plans.in_state(task.id, "partial"):
+        return how_to_go_on(store, partial)
     if store.retry_states.find(task.id):
         retry_state = current_retry_state(store, task)
         if retry_state and retry_state.next_at is None:

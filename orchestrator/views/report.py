@@ -8,17 +8,19 @@ from itertools import islice
 from typing import Any
 
 from orchestrator.board.board import Board
+from orchestrator.board.card import is_outdated
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.profile_pauses import paused_profiles
 from orchestrator.board.reviews import can_send_back
 from orchestrator.board.spending import AgentSpending, usage_of_plan
 from orchestrator.board.team import team
-from orchestrator.domain import Status, Task
+from orchestrator.domain import Status, StoredPlan, Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
+from orchestrator.triage import lease
 from orchestrator.triage.documents import gap_count, gap_notes, gaps_of
 from orchestrator.views.columns import MAX_PER_KIND, Item, inbox
 from orchestrator.views.cost import cost_report
@@ -147,10 +149,16 @@ class _Section:
         return replace(self._line(task, detail, task.completed_at or 0, verb), gaps=len(gaps))
 
     def _needs(self) -> Iterator[Line]:
-        """The dashboard's inbox, then other trouble from `diagnostics`, then ready tasks that nothing can start."""
+        """The dashboard's inbox, unfinished plans, trouble from `diagnostics`, and tasks that nothing can start."""
         store = self.store
         for item in inbox(store):
             yield Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, self._next_step(item))
+        for partial in store.plans.unfinished(MAX_PER_KIND):
+            if not lease.is_taken(store, partial.task_id):
+                line = self._line(
+                    store.tasks.get(partial.task_id), "its plan is unfinished", partial.created_at, "show"
+                )
+                yield replace(line, command=self._way_on(partial))
         for found, title in diagnose_with_titles(store):
             # A stuck subtask is in the inbox itself.
             if found.kind == "stopped" or (found.severity != "warning" and found.kind != "subtask_gave_up"):
@@ -175,7 +183,14 @@ class _Section:
                 elif last and last.kind == "skipped_nonspawnable":
                     yield self._line(task, last.text("remedy"), last.created_at, "show")
 
+    def _way_on(self, partial: StoredPlan) -> str:
+        if is_outdated(self.store, partial):
+            return f"{self._command('revise', partial.task_id)} --revision {partial.revision}"
+        return self._command("decompose", partial.task_id)
+
     def _next_step(self, item: Item) -> str:
+        if item.need.kind == "failure" and (partial := self.store.plans.in_state(item.id, "partial")):
+            return self._way_on(partial)
         # A worker's question is answered as any block is.
         kind = "blocked" if (item.need.kind, item.status) == ("question", Status.BLOCKED) else item.need.kind
         if kind == "blocked" and can_send_back(self.store, self.store.tasks.get(item.id)):

@@ -6,7 +6,7 @@ import pytest
 
 from specifier.document import read_document
 from tests.support.doors import Chat, Mcp, Refused
-from tests.support.replies import plan, task
+from tests.support.replies import error, plan, task
 from tests.support.workers import COMPLETES
 
 PRD = """\
@@ -55,6 +55,9 @@ def test_the_card_holds_the_whole_document(triago, model, prd, content):
         ("missing.md", "There is no file"),
         ("./missing", "There is no file"),
         ("docs/my notes.txt", "There is no file"),
+        ("specs/My PRD.md", "There is no file"),
+        ("PRD.mdd", "There is no file"),
+        ("missing.md ", "There is no file"),
         ("./docs", "is a folder"),
         (".env", "named like a secret"),
         ("secrets/PRD.md", "named like a secret"),
@@ -78,7 +81,10 @@ def test_a_file_that_cannot_be_planned_costs_nothing(triago, model, tmp_path, pr
     assert (model.requests, triago("list", "--json").json) == ([], [])
 
 
-@pytest.mark.parametrize("idea", ["Shorten PRD.md", "Next.js", "docs", "x" * 400])
+@pytest.mark.parametrize(
+    "idea",
+    ["Shorten PRD.md", "Fix docs/intro.md", "CI/CD for site.md", "src/a.md repeats b.md", "Node.js", "docs", "x" * 400],
+)
 def test_words_are_still_an_idea(triago, model, tmp_path, prd, idea):
     (tmp_path / "docs").mkdir()
     card = triago.task(triago("plan", idea, "--json").json["task_id"])
@@ -109,7 +115,8 @@ def gaps(proposal):
                 "Invoices: Totals must be rounded to cents.",
             ],
         ),
-        ("| ID | Need |\n|---|:-:|\n| FR-1 | Search by name |", ["FR-1 | Search by name"]),
+        ("| ID | Need |\n|---|:-:|\n| FR-1 | Search by name |", ["ID: FR-1 | Need: Search by name"]),
+        ("| A | B | C |\n|-|-|-|\n| Search | | Soon |\n\n| Export |", ["A: Search | C: Soon", "Export"]),
         (
             "Shop\n====\nSearch\n------\nUsers search. Results are\npaged.",
             ["Search: Users search.", "Search: Results are paged."],
@@ -195,7 +202,7 @@ def test_a_gap_reaches_the_judge_and_whoever_merges(triago, model, crew, prd, re
         if triago.status(root) != "done":
             crew.run()
     assert "1 requirement has no task" in triago("status", "--json").json["ready_to_merge"][0]["detail"]
-    assert all("1 requirement has no task" in triago(*words).out for words in (["status"], ["diff", root]))
+    assert all("1 requirement has no task" in text for text in (triago("status").out, triago("diff", root).err))
     assert PDF in triago("merge", root).out
 
 
@@ -220,3 +227,30 @@ def test_finished_work_that_undo_kept_still_covers(triago, model, prd):
     assert gaps(triago("decompose", root, "--preview", "--json").json["proposal"]) == [PDF]
     triago("approve", root)
     assert gaps(triago.show(root)) == [PDF]
+
+
+def test_a_space_after_the_name_is_forgiven(triago, model, prd):
+    assert triago.task(triago("plan", "PRD.md ", "--json").json["task_id"])["body"] == PRD
+
+
+def test_a_document_that_is_half_planned_is_named_and_not_paid_for_again(triago, model, prd):
+    model.says(plan(task("auth", epic=True), task("export")), error(400, "No"))
+    root = triago("plan", prd, "--body", "Keep it small", "--json", status=1).json["task_id"]
+    model.requests.clear()
+    resume = f"triago decompose {root}"
+    assert all(resume in triago(*words, status=1).err for words in (["plan", prd], ["approve", root]))
+    assert [one["command"] for one in triago("status", "--json").json["needs_you"]] == [resume]
+    triago.sql("DELETE FROM task_events WHERE kind = 'decompose_failed'")
+    assert resume in triago("status").out, "Ctrl-C leaves no failure"
+    assert (model.requests, len(triago("list", "--json").json)) == ([], 1)
+
+
+def test_a_proposal_is_kept_for_a_changed_document_with_its_gaps_renewed(triago, model, prd):
+    model.says(ALL_BUT_PDF)
+    root = triago("plan", prd, "--preview", "--json").json["task_id"]
+    triago("edit", root, "--body", PRD.replace("as PDF", "as XML"))
+    assert f"triago revise {root} --revision 1" in triago("approve", root, status=1).err
+    kept = triago("revise", root, "--revision", "1", "--json").json["proposal"]
+    assert (gaps(kept), "PDF" in str(kept["notes"])) == ([PDF.replace("PDF", "XML")], False)
+    triago("approve", root)
+    assert len(model.requests) == 1

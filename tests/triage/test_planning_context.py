@@ -160,3 +160,10 @@ def test_a_tick_does_not_wait_for_a_large_index(triago, repository, board):
     with board.read() as store:
         briefs = [worker_context(board, store, task_id, hurried=hurried) for hurried in (True, False, True)]
     assert ["src/vat.py" in brief for brief in briefs] == [False, True, True]
+
+
+def test_excerpts_leave_out_the_licence_and_what_the_digest_has(triago, model, repository):
+    files = {"README.md": "Invoices, by readme.", "LICENSE": "Invoices, by licence.", "license.py": "invoices = 'code'"}
+    commit_files(repository, files)
+    triago("plan", "Export invoices", "--workspace", f"worktree:{repository}")
+    assert [model.last_turn.count(text) for text in files.values()] == [1, 0, 1]

@@ -376,3 +376,43 @@ def test_a_subtask_comes_back_held_if_its_earlier_status_is_unknown(triago, tree
     triago.sql("UPDATE task_events SET payload = NULL WHERE kind = 'archived'")
     triago("edit", tree[""], "--status", "ready")
     assert "may have been blocked" in triago.show(tree["base"])["not_running"]
+
+
+def test_a_tree_that_a_comment_outdated_is_kept_at_no_cost(triago, model):
+    root = triago.card("Shop")
+
+    def script(request):
+        if len(model.requests) == 3:
+            triago.sql(f"INSERT INTO task_comments (task_id, author, body, created_at) VALUES ('{root}', 'a', 'Hm', 1)")
+        return answering({})(request)
+
+    model.says(script)
+    keep = f"triago revise {root} --revision 1"
+    for words in (["decompose", root], ["decompose", root, "--depth", "1"], ["approve", root]):
+        said = triago(*words, status=1).err
+        assert ("the card has changed" in said, keep in said) == (True, True)
+    assert triago("status", "--json").json["needs_you"][0]["command"] == keep
+    triago(*keep.split()[1:]), triago("approve", root)
+    assert (shape(triago, root), len(model.requests)) == (SHAPE, 3)
+
+
+@pytest.mark.parametrize("place", [{}, {"part_of": ""}])
+def test_new_work_does_not_take_the_key_of_an_epics_task(triago, model, proposed, place):
+    model.says(plan(*TOP["tasks"], task("style", title="Do docs", **place)), plan(*TOP["tasks"], task("docs")))
+    triago("revise", proposed, "Add docs"), triago("approve", proposed)
+    assert "'style' belongs to 'Do style'" in model.last_turn
+    assert shape(triago, proposed) == SHAPE | {"docs": ("", [])}
+
+
+def test_a_replan_names_tasks_by_title_and_sends_a_repeated_failure_once(triago, model):
+    model.says(plan(task("api", epic=True), task("base")), API)
+    root = triago("plan", "Shop", "--json").json["task_id"]
+    triago("approve", root)
+    ids = ids_in(triago, root)
+    triago("complete", ids["read"], ids["base"])
+    for _ in range(2):
+        triago("claim", ids["write"]), triago("block", ids["write"], "Traceback: boom"), triago("unblock", ids["write"])
+    model.says(plan(task("write", part_of="api", needs=["read"])))
+    out = triago("replan", root).out
+    assert all(text in out for text in ("part of: Do api", "waits for: Do read", "a replan always does"))
+    assert "Attempt 2, blocked: the same as attempt 1" in model.last_turn
