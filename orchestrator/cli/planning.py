@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def register(verbs: Verbs) -> None:
-    plan = verbs.add("plan", _plan, "make a card from an idea or a document, decompose it and print the plan")
+    plan = verbs.add("plan", _plan, "make a card from an idea or a document, and decompose it")
     plan.add_argument(
         "idea", help="a requirements document's path, or text whose first line is the title; - reads standard input"
     )
