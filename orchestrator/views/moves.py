@@ -85,6 +85,8 @@ def _effects(store: Store, task: Task, status: Status) -> Iterator[str]:
         yield "Its unfinished subtasks are archived too."
     elif status == Status.DONE and not task.finished and store.links.dependants(task.id):
         yield "Tasks that wait for it may start."
+    elif status == Status.TRIAGE and task.finished:
+        yield "It is finished. In Triage, it may be planned and done again."
     if status in (Status.TODO, Status.READY) and archived_with(store, task):
         yield "The subtasks that were archived with it return, and may start."
     proposal = store.plans.in_state(task.id, "waiting")

@@ -65,6 +65,7 @@ def test_the_card_holds_the_whole_document(triago, model, prd, content):
         ("through-secret.md", "named like a secret"),
         ("copied.txt", "holds a key"),
         ("empty.md", "is empty"),
+        ("deploy.md", "holds a key"),
         ("utf16.md", "not UTF-8"),
         ("PRD.docx", "not plain text"),
     ],
@@ -72,6 +73,7 @@ def test_the_card_holds_the_whole_document(triago, model, prd, content):
 def test_a_file_that_cannot_be_planned_costs_nothing(triago, model, tmp_path, prd, name, problem):
     (tmp_path / "docs").mkdir(), (tmp_path / "secrets").mkdir()
     texts = {".env": "A=1", "secrets/PRD.md": PRD, "copied.txt": "-----BEGIN X-----", "empty.md": "\n", "PRD.docx": "x"}
+    texts["deploy.md"] = f"# Deploy\n\n-----BEGIN RSA PRIVATE KEY-----\n{'A' * 64}\n"
     for path, text in texts.items():
         (tmp_path / path).write_text(text)
     (tmp_path / "utf16.md").write_text(PRD, encoding="utf-16")

@@ -89,3 +89,17 @@ def test_an_editor_stays_with_its_task_and_the_bin_and_reject_can_be_undone(visi
     button(page, "Reject").click()
     button(page, "Bring the proposal back").click()
     expect(page.locator(".steps .markdown")).to_have_text(["All of a.", "My own words"])
+
+
+def test_escape_keeps_a_line_as_a_draft_and_priorities_have_their_trackers_names(triago, api, visit, tmp_path):
+    (tmp_path / "issues.csv").write_text("Title,Priority\nLeak,Urgent\nTypo,Low\n")
+    leak, _ = (one["id"] for one in triago("import", "issues.csv", "--json").json["tasks"])
+    page = visit(f"?task={leak}")
+    for title, name in (("Leak", "Urgent"), ("Typo", "Low")):
+        expect(page.locator("li.card", has_text=title)).to_contain_text(name)
+    check = page.get_by_label("Check", exact=True)
+    check.fill("pytest -q")
+    check.press("Escape")
+    expect(page.get_by_text("This is a draft.")).to_be_visible()
+    expect(check).to_have_value("pytest -q")
+    assert not api.get(f"/tasks/{leak}")["check"]

@@ -155,9 +155,10 @@ export async function move(tasks, status) {
   const why = (task) => `“${task.title}” cannot go to ${capital(status)}. ${options[task.id].refusal}`;
   tellRefusals(barred.map(why), wanted.length);
   const starts = ["ready", "todo"].includes(status);
+  const isRead = starts || status === "triage";
   const fields =
     moving.length &&
-    (!starts || (await mayStart(idsOf(moving), "unblock"))) &&
+    (!isRead || (await mayStart(idsOf(moving), starts ? "unblock" : null))) &&
     (await confirmedMove(
       moving,
       status,

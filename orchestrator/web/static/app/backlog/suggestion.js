@@ -36,15 +36,7 @@ export function Suggested({ suggestion }) {
           <${Chip} tone="warning">Changed since<//>
         `
       }
-      ${
-        priority < 0
-          ? html`
-              <${Chip} icon=${icons.ChevronDown}>Low<//>
-            `
-          : html`
-              <${Priority} level=${priority} />
-            `
-      }
+      <${Priority} level=${priority} />
       ${
         size &&
         html`

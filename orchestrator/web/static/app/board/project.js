@@ -2,7 +2,7 @@
 import { html, icons, signal, useEffect, useState } from "../../vendor/ui.js";
 import { send } from "../actions.js";
 import { request } from "../api.js";
-import { useDraft, useField } from "../draft.js";
+import { draftOf, useDraft, useField } from "../draft.js";
 import { useResource } from "../live.js";
 import { go } from "../route.js";
 import { Modal } from "../ui/confirm.js";
@@ -111,7 +111,13 @@ export function ProjectOffer() {
     clearSetup(setup);
     clearCheck(check);
     for (const text of made.warnings) toast(text, { failed: true });
+    // An idea that was typed before is meant for the project.
+    const typed = ["idea", "idea-documents"].map((name) => [name, draftOf(name)]);
     go({ board: made.board, task: null });
+    for (const [name, { words, save }] of typed.filter(([one]) => !draftOf(one).words.peek())) {
+      draftOf(name).save(words.peek());
+      save(null);
+    }
   }
   function decline() {
     localStorage.setItem("no-project", repository);

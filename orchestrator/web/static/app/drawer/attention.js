@@ -4,7 +4,7 @@ import { act, ask, cancelPlanning, change, move, send } from "../actions.js";
 import { Countdown } from "../board/card.js";
 import { capital, span } from "../format.js";
 import { go } from "../route.js";
-import { asking, automation, completing, now, reviewFirst } from "../state.js";
+import { asking, automation, completing, isAutomatic, now, reviewFirst } from "../state.js";
 import { NEEDS, TaskLink } from "../ui/badges.js";
 import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
 import { showTab } from "./activity.js";
@@ -233,6 +233,9 @@ function Need({ card, remedies }) {
   const { icon, tone, badge } = NEEDS[need.kind];
   const isBlocked = task.status === "blocked";
   const isQuestion = need.kind === "question";
+  const isParked = card.why_not_running?.startsWith("it is parked");
+  const isRetried =
+    need.verb === "decompose" && task.status === "triage" && isAutomatic.value && !tile.held_by && !isParked;
   const asked = {
     failure: isBlocked ? "The work failed" : "Planning failed",
     question: isBlocked ? "Its worker asks" : "The planner asks",
@@ -282,7 +285,7 @@ function Need({ card, remedies }) {
   ].filter(Boolean);
   return html`
     <${Notice} tone=${tone} icon=${icon} title=${asked[need.kind] ?? badge} actions=${actions.length > 0 && actions}>
-      <${Message} text=${capital(need.text)} />
+      <${Message} text=${capital(need.text) + (isRetried ? "\nIn Auto mode, Triago tries again by itself." : "")} />
     <//>
   `;
 }

@@ -1,5 +1,5 @@
 // What a person does with reviewed work: send it back, merge it, or open a pull request.
-import { html, icons, useState } from "../../vendor/ui.js";
+import { html, icons, useEffect, useState } from "../../vendor/ui.js";
 import { act } from "../actions.js";
 import { request, taskPath } from "../api.js";
 import { draftOf } from "../draft.js";
@@ -8,6 +8,8 @@ import { capital } from "../format.js";
 import { refresh, useResource } from "../live.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
+
+const SENT_BACK = { tone: "success", title: "Sent back", text: "It runs again on the same branch, with your words." };
 
 export function Decision({ review }) {
   const { task, base, commit, merged_into: mergedInto } = review;
@@ -19,6 +21,9 @@ export function Decision({ review }) {
   const step = useResource(taskPath(task.id, "/progress"), {}, { every: isBusy && 700 }).data?.status;
   if (isBusy !== (isSending || Boolean(step))) setBusy(!isBusy);
   const unsent = draftOf(`${task.id}:changes`).words.value?.trim();
+
+  // A commit to merge means that the work has come back.
+  useEffect(() => void (commit && setOutcome((shown) => (shown === SENT_BACK ? null : shown))), [commit]);
 
   async function land(verb, body, failure, describe) {
     setOutcome(null);
@@ -62,8 +67,7 @@ export function Decision({ review }) {
   }
   async function requestChanges(body) {
     const sent = await act(task.id, "request-changes", { body });
-    if (sent)
-      setOutcome({ tone: "success", title: "Sent back", text: "It runs again on the same branch, with your words." });
+    if (sent) setOutcome(SENT_BACK);
     return sent;
   }
 
@@ -105,7 +109,7 @@ export function Decision({ review }) {
         !canLand &&
         html`
           <p class="muted wrap">
-            ${mergedInto ? `It is merged into ${mergedInto}.` : review.root ? "It is merged with the rest of its plan." : review.obstacle}
+            ${mergedInto ? `It is merged into ${mergedInto}.` : review.root ? "A subtask is not merged by itself. Review the whole plan to see what is." : review.obstacle}
           </p>
         `
       }

@@ -75,9 +75,10 @@ export function Assignee({ name }) {
 
 export function Priority({ level }) {
   if (!level) return null;
-  const icon = [icons.ChevronUp, icons.ChevronsUp, icons.Flame][Math.min(level, 3) - 1];
+  const icon = level < 0 ? icons.ChevronDown : level > 1 ? icons.Flame : icons.ChevronsUp;
+  const name = PRIORITIES.get(level) ?? `Priority ${level}`;
   return html`
-    <${Chip} icon=${icon} tone=${level >= 3 ? "danger" : ""} title="Priority">${PRIORITIES[level] ?? `P${level}`}<//>
+    <${Chip} icon=${icon} tone=${level > 1 ? "danger" : ""} title="Priority">${name}<//>
   `;
 }
 

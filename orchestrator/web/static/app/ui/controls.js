@@ -1,7 +1,14 @@
 import { html, icons, useEffect, useId, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
 import { profiles } from "../state.js";
 
-export const PRIORITIES = ["No priority", "Medium", "High", "Urgent"];
+// The scale that import and triage use.
+export const PRIORITIES = new Map([
+  [-2, "Lowest"],
+  [-1, "Low"],
+  [0, "No priority"],
+  [1, "High"],
+  [2, "Urgent"],
+]);
 
 export function Icon({ of, size = 14, ...rest }) {
   return html`

@@ -24,7 +24,7 @@ export const SaveOrDiscard = ({ theirs, discard }) => html`
   <${Button} primary type="submit">${theirs === null ? "Save" : "Replace it with mine"}<//>
 `;
 
-// One line that saves when it is left. Escape takes the typing back.
+// One line that saves when it is left. Escape keeps the typing as a draft, unsaved.
 export function SavedInput({ draft, value, store, ...rest }) {
   const field = useField(draft, String(value ?? ""), store);
   const [isTyping, setTyping] = useState(false);
@@ -38,7 +38,7 @@ export function SavedInput({ draft, value, store, ...rest }) {
   }
   function onKeyDown(event) {
     if (event.isComposing || !field.isChanged) return;
-    if (event.key === "Escape") field.discard();
+    if (event.key === "Escape" && isTyping) setTyping(false);
     else if (event.key !== "Enter") return;
     else if (isTyping) event.target.blur();
     else if (field.theirs === null) field.save();
