@@ -1,8 +1,8 @@
 """What the search for a card's files costs on Django's wheel, and on ten copies of it."""
 
+import os
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 import zipfile
@@ -16,7 +16,6 @@ from orchestrator.home import Home
 from orchestrator.triage.code_search import relevant_files
 from orchestrator.workspaces.locating import located
 
-_WHEEL = "Django==4.2"
 _ROUNDS = 5
 _CHANGED = 10
 _TITLE = "Ordering by an annotation fails after values() is called"
@@ -70,8 +69,6 @@ def report() -> None:
     print(f"| Files | The first index | A later question | After a commit of {_CHANGED} files | The index |")
     print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        download = ["-m", "pip", "download", "--quiet", "--no-deps", "--only-binary", ":all:", "--dest", scratch]
-        subprocess.run([sys.executable, *download, _WHEEL], check=True)
         for copies in (1, 10):
-            row = _row(next(Path(scratch).glob("*.whl")), copies, Path(scratch, str(copies)))
+            row = _row(Path(os.environ["WHEEL_UNDER_TEST"]), copies, Path(scratch, str(copies)))
             print(f"| {' | '.join(row)} |", flush=True)
