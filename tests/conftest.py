@@ -82,6 +82,14 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "home"
 
 
+@pytest.fixture(autouse=True)
+def no_encoder(request, tmp_path, monkeypatch):
+    """Whether this machine has downloaded the encoder must not matter, here or in a child process."""
+    if not request.node.get_closest_marker("real_model"):
+        monkeypatch.setattr("orchestrator.llm.embeddings.find_spec", lambda _: None)
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
 @pytest.fixture
 def board():
     return Board.locate(Home.locate())

@@ -10,12 +10,6 @@ from specifier.requirements import listed
 from tests.support.replies import FIXTURES, PLAN, SPEC, plan, task
 
 
-@pytest.fixture(autouse=True)
-def words_alone(monkeypatch):
-    """Whether the encoder is on this machine must not matter."""
-    monkeypatch.setattr("orchestrator.llm.embeddings.ENCODER", "nobody/nothing")
-
-
 def proposed(triago, *words):
     return triago("plan", *words, "--preview", "--json").json["proposal"]
 

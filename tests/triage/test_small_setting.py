@@ -6,9 +6,7 @@ from tests.support.replies import PLAN, SPEC
 
 
 @pytest.fixture
-def small(triago, team, scripted, monkeypatch):
-    # Whether the encoder is on this machine must not change what is asked.
-    monkeypatch.setattr("orchestrator.llm.embeddings.find_spec", lambda _: None)
+def small(triago, team, scripted):
     triago("config", "set", "model", '{provider: ollama, default: tiny, base_url: "http://ollama.test/v1"}')
     triago("config", "set", "model.small", "true")
     return scripted("http://ollama.test/v1/chat/completions")
