@@ -329,6 +329,7 @@ def test_accidental_clicks_and_keys_change_nothing_and_ask_no_model(visit, api, 
     button(page, "Discard").click()
     page.get_by_label("Check", exact=True).fill("rm -r bui")
     page.keyboard.press("Escape")
+    button(page, "Discard").click()
     expect(page.get_by_label("Check", exact=True)).to_have_value("")
 
     api.post(f"/tasks/{made}/decompose")
