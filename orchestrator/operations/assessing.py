@@ -21,6 +21,7 @@ from orchestrator.triage.assessment import Assessment, check_assessable, in_work
 from orchestrator.triage.decisions import Decided as Decided
 
 if TYPE_CHECKING:
+    from orchestrator.config import Config
     from orchestrator.llm.connection import Connection
     from orchestrator.llm.transport import Progress
 
@@ -96,10 +97,13 @@ def assess(
         tasks = _chosen(store, request, result.refused)
     if not tasks:
         return result
+    settings = config.load(board.home)
     with ExitStack() as stack:
-        connection = _connection(board, actor, request, shown, models or Models(), stack)
-        encoder, settings = embeddings.similarity(shown, may_download=False), config.load(board.home).kanban
-        assessor = Assessor(board, settings, connection, encoder, shown, actor.name, actor.is_agent, request.fresh)
+        connection = _connection(board, settings, actor, request, shown, models or Models(), stack)
+        encoder = embeddings.similarity(shown, may_download=False)
+        assessor = Assessor(
+            board, settings.kanban, connection, encoder, shown, actor.name, actor.is_agent, request.fresh
+        )
         assessor.run(tasks)
     with board.read() as store:
         rows = [standing(store, store.tasks.get(task.id), assessor.errors.get(task.id)) for task in tasks]
@@ -206,17 +210,21 @@ def _with_suggestion(store: Store, wanted: TaskFilter) -> list[Task]:
 
 
 def _connection(
-    board: Board, actor: Actor, request: AssessRequest, progress: "Progress", models: Models, stack: ExitStack
+    board: Board,
+    settings: "Config",
+    actor: Actor,
+    request: AssessRequest,
+    progress: "Progress",
+    models: Models,
+    stack: ExitStack,
 ) -> "Connection | None":
     """None if no model is wanted or set. The embedded model is not fetched for this unless someone chose it."""
-    from orchestrator import config
     from orchestrator.credentials import Credentials
     from orchestrator.llm.endpoint import resolve
     from orchestrator.triage.daily_limits import check_agent_may_ask
 
     if not request.use_model:
         return None
-    settings = config.load(board.home)
     endpoint = resolve(settings, Credentials.load(board.home), "kanban_decomposer", request.model)
     if endpoint.is_last_resort:
         return None

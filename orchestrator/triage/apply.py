@@ -20,7 +20,7 @@ from orchestrator.domain import Move, Status, StoredPlan, Task
 from orchestrator.errors import Conflict
 from orchestrator.home import Home
 from orchestrator.store.store import Store
-from orchestrator.triage.backoff import await_answer
+from orchestrator.triage.backoff import ask_questions
 from orchestrator.triage.subject import Subject, unchanged
 
 # Added to a root's comments, because a worker that Hermes starts gets no brief from Triago but reads those.
@@ -71,7 +71,7 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
         root = subject.task
         end_passing_hold(store, root.id, author)
         if state == "asked":
-            _ask(store, root, plan, author)
+            ask_questions(store, root.id, plan.questions, by=author)
             return []
         check_sizes(plan)
         store.retry_states.clear(root.id)
@@ -164,14 +164,6 @@ def _drop_cancelled(store: Store, root: Task) -> None:
             hand_up(store, task, next(epic for epic in above if epic.id not in cancelled))
     for task in cancelled.values():
         remove_from_plan(store, root, task)
-
-
-def _ask(store: Store, root: Task, plan: Plan, author: str) -> None:
-    # This is an ordinary comment and not a note, so that the model later sees the questions beside their answers.
-    questions = "\n".join(f"- {question}" for question in plan.questions)
-    store.comments.add(root.id, "planner", f"Questions before this can be planned:\n{questions}")
-    store.events.add(root.id, "questions_asked", {"questions": plan.questions, "by": author})
-    await_answer(store, root.id)
 
 
 def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: str) -> None:

@@ -81,10 +81,14 @@ class Assessed:
         return {"id": self.task.id, "title": self.task.title} | suggested | standing
 
 
+def comments_on(store: Store, task: Task) -> list[str]:
+    """A card's comments, without Triago's own notes and questions."""
+    return [one.body for one in store.comments.without_notes(task.id) if one.author != QUESTIONER]
+
+
 def basis_of(store: Store, task: Task) -> str:
     """A digest of the words that people wrote on a card. Accepting an assessment leaves it as it is."""
-    comments = [one.body for one in store.comments.without_notes(task.id) if one.author != QUESTIONER]
-    return sha256(json.dumps([task.title, task.body or "", comments]).encode()).hexdigest()
+    return sha256(json.dumps([task.title, task.body or "", comments_on(store, task)]).encode()).hexdigest()
 
 
 def is_topic(tag: str) -> bool:

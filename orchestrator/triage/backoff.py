@@ -4,14 +4,14 @@
 back because the card was not at fault. A stored plan that is applied or proposed clears the count.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from orchestrator.board.card import basis, current_retry_state, read_card
 from orchestrator.board.holds import holder, is_held_for_good
 from orchestrator.domain import RetryState, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
-from orchestrator.triage.assessment import awaits_decision
+from orchestrator.triage.assessment import QUESTIONER, awaits_decision
 
 MAX_ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 60
@@ -73,8 +73,15 @@ def refund(store: Store, charged: RetryState, reason: str) -> None:
     store.retry_states.put(RetryState(charged.task_id, charged.basis, charged.failures - 1, store.now(), 0, reason))
 
 
-def await_answer(store: Store, task_id: str) -> None:
-    """Park a card until the planner's questions are answered. Any comment changes the card's digest, which frees it."""
+def ask_questions(store: Store, task_id: str, questions: Sequence[str], **origin: str) -> None:
+    """Put questions on a card, and park it until they are answered. `origin` is added to the event.
+
+    Any comment changes the card's digest, which frees it.
+    """
+    # This is an ordinary comment and not a note, so that the model later sees the questions beside their answers.
+    listed = "\n".join(f"- {question}" for question in questions)
+    store.comments.add(task_id, QUESTIONER, f"Questions before this can be planned:\n{listed}")
+    store.events.add(task_id, "questions_asked", {"questions": questions, **origin})
     task = store.tasks.get(task_id)
     if task.status == Status.TRIAGE:
         reason = "the planner asked questions, and waits for a comment that answers them"

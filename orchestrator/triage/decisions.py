@@ -16,7 +16,6 @@ from orchestrator.store.assessments import State, StoredAssessment
 from orchestrator.store.store import Store
 from orchestrator.transfer.records import labelled_priority
 from orchestrator.triage.assessment import (
-    QUESTIONER,
     SOURCE,
     Assessment,
     Verdict,
@@ -29,7 +28,7 @@ from orchestrator.triage.assessment import (
     may_assign,
     may_link,
 )
-from orchestrator.triage.backoff import await_answer
+from orchestrator.triage.backoff import ask_questions
 
 
 @dataclass
@@ -155,13 +154,9 @@ class _Change:
             if may_link(store, first, then):
                 self._link(first, then)
         if found.questions:
-            questions = "\n".join(f"- {question}" for question in found.questions)
-            store.comments.add(task.id, QUESTIONER, f"Questions before this can be planned:\n{questions}")
-            comment_id = store.comments.of(task.id)[-1].id
-            self._did(
-                "comment_id", comment_id, "asked its questions", "questions_asked", {"questions": found.questions}
-            )
-            await_answer(store, task.id)
+            ask_questions(store, task.id, found.questions, source=SOURCE)
+            self.record["comment_id"] = store.comments.of(task.id)[-1].id
+            self.decided.changed.append("asked its questions")
 
     def close(self, found: Assessment) -> None:
         store, task = self.store, self.task

@@ -14,7 +14,7 @@ from orchestrator.transfer.item import BLOCKS, WAITS_FOR
 from orchestrator.transfer.mentions import DUPLICATES, ids_in, statements
 from orchestrator.transfer.records import is_cancelling_label, labelled_priority
 from orchestrator.transfer.references import imported_as, tracker_id
-from orchestrator.triage.assessment import QUESTIONER, Assessment, Verdict, closed_as, is_topic
+from orchestrator.triage.assessment import Assessment, Verdict, closed_as, comments_on, is_topic
 from orchestrator.triage.related import likely_tags, related_cards
 from prompts.model import Similarity
 
@@ -35,8 +35,7 @@ class Evidence:
 
 
 def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
-    comments = [one.body for one in store.comments.without_notes(task.id) if one.author != QUESTIONER]
-    texts, tags = [f"{task.title}.\n{task.body or ''}", *comments], store.tasks.tags(task.id)
+    texts, tags = [f"{task.title}.\n{task.body or ''}", *comments_on(store, task)], store.tasks.tags(task.id)
     said = dict.fromkeys(found for text in texts for found in statements(text))
     mentioned = list(dict.fromkeys(written for text in texts for written in ids_in(text)))[:_MOST_MENTIONED]
     named = _cards_named(store, task, [*(written for _, written in said), *mentioned])
