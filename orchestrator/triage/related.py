@@ -109,10 +109,8 @@ def _text_of(store: Store, task: Task) -> CardText:
 
 
 def _top_root(store: Store, task_id: str) -> str:
-    seen = {task_id}
-    while (root := store.parts.root(task_id)) and root.id not in seen:
-        seen.add(task_id := root.id)
-    return task_id
+    above = store.parts.ancestors(task_id)
+    return above[-1].id if above else task_id
 
 
 def _related(store: Store, own: CardText, similarity: "Similarity | None", limit: int) -> list[Related]:
