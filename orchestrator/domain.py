@@ -405,8 +405,10 @@ class Workspace:
     author: str | None = None
     # JSON: the names of the files that were left out of the task's commits, by reason.
     left_out: str | None = None
-    # A later commit of the base branch that the task's branch must take in, after `merge --resolve`.
+    # A later state of the base that the task's branch must take in. Once it has, this becomes `base_commit`.
     base_to_merge: str | None = None
+    # The base commit on which the project's check was found to fail. The task waits for each such base only once.
+    red_base: str | None = None
 
     @property
     def separate_base_branch(self) -> str | None:
@@ -418,6 +420,53 @@ class Workspace:
         shared = Workspace(task_id, None, self.repository, base_branch=self.base_branch, base_commit=self.base_commit)
         own = replace(shared, branch=branch, state=WorktreeState.PLANNED, base_to_merge=self.base_to_merge)
         return own if self.state else shared
+
+
+@dataclass(frozen=True, slots=True)
+class Tip:
+    """A commit that a task's branch has been at. It tells whose work a history holds."""
+
+    commit_id: str
+    task_id: str
+    # Triago makes a commit that takes a cancelled task's work out, and one that puts it back. These name that work.
+    withdraws: str | None = None
+    restores: str | None = None
+
+
+class LandingState(StrEnum):
+    # Nothing stands against a merge. The work may have been pushed.
+    OPEN = "open"
+    # The last merge conflicted, or failed its check.
+    REFUSED = "refused"
+    # The base branch and its checkout are being moved, or that was interrupted.
+    MOVING = "moving"
+    MERGED = "merged"
+
+
+@dataclass(frozen=True, slots=True)
+class Landing:
+    """What has become of one version of a task's finished work. Its own commits are `start..tip`.
+
+    A record proves a merge only while the base branch still has `landed_at`.
+    """
+
+    task_id: str
+    tip: str
+    # A LandingState.
+    state: str = LandingState.OPEN
+    start: str | None = None
+    # The base branch, and its commit at the last try.
+    base_branch: str | None = None
+    onto: str | None = None
+    # The commit of the base branch that has the work.
+    landed_at: str | None = None
+    # "fast-forward", "merge" or "squash" for a merge of Triago's, and "found" for one that was proved afterwards.
+    how: str | None = None
+    # Why the last merge was refused.
+    fault: str | None = None
+    # The commit that `pr` pushed, and the pull request's address.
+    pushed: str | None = None
+    url: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

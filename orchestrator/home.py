@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 # because a user's repository may have a prompts.py that would shadow Triago's package.
 PYTHON = (sys.executable, "-P", "-m")
 DEFAULT_BOARD = "default"
+# In the .git of a task's own repository: the path of the repository that it borrows from.
+LENDER_FILE = "triago-lender"
 DATABASE_URL, DATABASE_URL_FILE = "TRIAGO_DATABASE_URL", "TRIAGO_DATABASE_URL_FILE"
 
 
@@ -188,7 +191,14 @@ def repository_here() -> Path | None:
             common = (own / relative).resolve()
             return common.parent if common.name == ".git" else common
         if os.path.isfile(link / "HEAD"):  # noqa: PTH113
-            return folder
+            return lender_of(folder) or folder
+    return None
+
+
+def lender_of(folder: Path) -> Path | None:
+    """If the folder is a task's own repository, the person's repository that it borrows from."""
+    with suppress(OSError):
+        return Path(os.fsdecode((folder / ".git" / LENDER_FILE).read_bytes()))
     return None
 
 

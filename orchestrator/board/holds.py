@@ -26,6 +26,8 @@ class HoldCause(StrEnum):
     MOVED = "moved"
     # A person cancelled its planning, or their `specify` failed. The plan that they next ask for ends the hold.
     UNPLANNED = "unplanned"
+    # The project's check fails on its base. A change of the base branch ends the hold.
+    RED_BASE = "red_base"
 
 
 STOPS = (HoldCause.STOP, HoldCause.LASTING_STOP)
@@ -40,7 +42,8 @@ def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN
         # the worker that passed it held its own card.
         earlier = store.holds.cause_of(task_id)
         takes_over = cause == HoldCause.LIMIT or earlier in _PASSING or (earlier in STOPS and cause not in STOPS)
-        if is_new or takes_over:
+        # A person's hold must outlast one that ends by itself.
+        if is_new or takes_over or earlier == HoldCause.RED_BASE:
             store.holds.put(task_id, cause)
             store.events.add(task_id, "held", _payload(by, cause, reason))
 

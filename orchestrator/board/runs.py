@@ -21,6 +21,8 @@ UNCLAIMED = dict.fromkeys(["claim_lock", "claim_expires", "worker_pid", "last_he
 WORK_COLLECTED, WORK_REFUSED = "work_collected", "work_refused"
 # The outcome of a run whose work could not be put on its branch.
 UNCOLLECTED = "uncollected"
+# The outcome of a run whose work failed the project's check, which the base fails too. See dispatch/red_base.py.
+BASE_FAILED = "base_failed"
 # The event on a task whose work was sent back. See reviews.py.
 CHANGES_REQUESTED = "changes_requested"
 _RATE_WINDOW_SECONDS = 300

@@ -5,8 +5,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -287,3 +287,19 @@ def _with_full_ids(args: argparse.Namespace) -> argparse.Namespace:
                 args, name, [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
             )
     return args
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Treats SIGTERM and a closed terminal like Ctrl-C, so that the command cleans up before it ends."""
+    import signal
+
+    # A signal that is ignored, as under nohup, stays so.
+    numbers = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)

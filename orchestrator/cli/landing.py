@@ -4,7 +4,17 @@ import argparse
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, text_from, warn_if_paused, warn_of
+from orchestrator.cli.arguments import (
+    Printout,
+    Verbs,
+    actor,
+    board_of,
+    change_each,
+    interruptible,
+    text_from,
+    warn_if_paused,
+    warn_of,
+)
 from orchestrator.cli.output import ProgressLine, counted, say, say_json
 
 if TYPE_CHECKING:
@@ -29,7 +39,7 @@ def _merge(args: argparse.Namespace) -> None:
     from orchestrator.views.coverage import gap_count
 
     board = board_of(args)
-    with ProgressLine() as line:
+    with interruptible(), ProgressLine() as line:
         flags = {"squash": args.squash, "resolve": args.resolve, "skip_check": args.skip_check}
         merged = merge(board, actor(), args.id, **flags, progress=line.update)
     if args.json:
@@ -40,6 +50,7 @@ def _merge(args: argparse.Namespace) -> None:
     else:
         head = f"Merged {args.id} into {merged.base} at {merged.commit[:12]}" if merged.commit else ""
         lines = [head or f"{args.id} was merged into {merged.base} already", *(f"  {one}" for one in merged.checks)]
+        lines += [f"  {note}" for note in merged.notes]
         if (count := len(merged.freed_branches)) or merged.freed_folders:
             lines.append(
                 f"  freed {counted(len(merged.freed_folders), 'worktree')} and {count} branch{'es' * (count != 1)}"
@@ -53,7 +64,7 @@ def _pull_request(args: argparse.Namespace) -> None:
     from orchestrator.operations.landing import open_pull_request
 
     board = board_of(args)
-    with ProgressLine() as line:
+    with interruptible(), ProgressLine() as line:
         pull = open_pull_request(board, actor(), args.id, line.update)
     if args.json:
         say_json(asdict(pull))

@@ -4,7 +4,7 @@ import argparse
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, actor, board_of, warn_of
+from orchestrator.cli.arguments import Verbs, actor, board_of, interruptible, warn_of
 from orchestrator.cli.output import ProgressLine, ask, say, say_json, table, warn
 from orchestrator.errors import UsageError
 from orchestrator.home import Home, repository_here
@@ -58,7 +58,7 @@ def _project(args: argparse.Namespace) -> None:
         else:
             say(f"{removed.repository} is no longer a project. Its cards stay: triago --board {board.slug} list")
         return
-    with ProgressLine() as line:
+    with interruptible(), ProgressLine() as line:
         saved = projects.save(Home.locate(), actor(), args.board, wanted, line.update)
     if args.json:
         say_json(saved.json())

@@ -1,7 +1,7 @@
 """Decides when a task's set-up and checks have to run, and runs them in its workspace."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from orchestrator.board import checks
 from orchestrator.board.board import Board
@@ -12,12 +12,24 @@ from orchestrator.dispatch.shell import Shell
 from orchestrator.dispatch.supervise import CHECKING
 from orchestrator.domain import Actor, Task
 from orchestrator.errors import WorkspaceError
+from orchestrator.home import Home
 from orchestrator.store.store import Store
-from orchestrator.workspaces import locating
-from orchestrator.workspaces.branches import TaskBranch, prerequisite_work
+from orchestrator.workspaces import submodules
+from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.changes import restore, survey
 from orchestrator.workspaces.exclusions import note_check_output
 from orchestrator.workspaces.preparing import Prepared, make_folder
+from orchestrator.workspaces.proof import Results
+from orchestrator.workspaces.sources import prerequisite_work
+from orchestrator.workspaces.trial import trial_of
+from orchestrator.workspaces.worktree import Repository
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str
+    output: str
+    is_on_base_too: bool = False
 
 
 def set_up(board: Board, store: Store, actor: Actor, task: Task, prepared: Prepared) -> Prepared:
@@ -26,13 +38,16 @@ def set_up(board: Board, store: Store, actor: Actor, task: Task, prepared: Prepa
     On any other files, the work may be what broke it. The worker is then told, and can mend that.
     """
     branch = TaskBranch.of(board, store, task)
-    if not (branch and store.project.of(branch.workspace)):
+    if not (branch and store.project.of(branch.workspace) and branch.tree.has_its_git()):
         return prepared
     result = _shell(board, store, actor, task).set_up(branch.tree)
     if not (result and result.problem):
         return prepared
     failure = f"the project's set-up {result}:\n{result.output}"
     if branch.tree.head() == branch.workspace.base_commit and not survey(branch.tree).uncommitted:
+        with store.transaction():
+            # The next try takes the base branch as it is then, which may have been mended.
+            store.workspaces.update(task.id, base_to_merge=branch.workspace.base_commit)
         raise WorkspaceError(failure)
     note(store, task.id, "workspace_incomplete", gap := f"The folder is not ready, because {failure}")
     return replace(prepared, gaps=[*prepared.gaps, gap])
@@ -64,9 +79,9 @@ def checks_due(board: Board, store: Store, task: Task, commit: str | None) -> li
     own, workspace = list(filter(None, [store.checks.of(task.id)])), store.workspaces.of(task.id)
     if not (project := store.project.of(workspace)) or project.check in own or commit is None:
         return own or None
-    git = locating.repository_of(board, workspace).git
+    git = (results := Results.of(board, store, workspace)).git
     # A root answers for all the work of its plan, even if it adds nothing to one subtask's.
-    given = [] if store.parts.subtasks(task.id) else [one.commit for one in prerequisite_work(board, store, task)]
+    given = [] if store.parts.subtasks(task.id) else [one.commit for one in prerequisite_work(results, task)]
     tree = git.tree_of(commit)
     known = checks.result_for(store, task, project.check, tree)
     if tree in map(git.tree_of, filter(None, [workspace.base_commit, *given])) or (known and not known.problem):
@@ -74,16 +89,35 @@ def checks_due(board: Board, store: Store, task: Task, commit: str | None) -> li
     return [project.check, *own] if project.check else own
 
 
-def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands: list[str]) -> tuple[str, str] | None:
-    """Runs the checks in turn. Returns how the first failure came about and its output, or None if all passed."""
+def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands: list[str]) -> Failure | None:
+    """Runs the checks in turn. None if all passed."""
     shell, branch = _shell(board, store, actor, task), TaskBranch.of(board, store, task)
     if branch and (result := shell.set_up(branch.tree)) and result.problem:
-        return f"the project's set-up {result.problem}", result.output
+        return Failure(f"the project's set-up {result.problem}", result.output)
     for command in commands:
-        if (result := _run(board, store, task, shell, command)).problem:
-            whose = "its" if command == store.checks.of(task.id) else "the project's"
-            return f"{whose} check {result.problem}", result.output
+        if not (result := _run(board, store, task, shell, command)).problem:
+            continue
+        if command == store.checks.of(task.id):
+            return Failure(f"its check {result.problem}", result.output)
+        error, known = f"the project's check {result.problem}", store.workspaces.of(task.id)
+        # A task that has waited for this base once, and was sent on, is there to mend it.
+        if branch and known.separate_base_branch and known.red_base != (base := str(known.base_commit)):
+            home = home_of_run(board, actor)
+            if fails_on(board, store, home, branch.tree.repository, task, base):
+                return Failure(f"{error}, and it fails on {known.base_branch} too", result.output, is_on_base_too=True)
+        return Failure(error, result.output)
     return None
+
+
+def fails_on(board: Board, store: Store, home: Home, repository: Repository, task: Task, commit: str) -> bool:
+    """Whether the project's check fails on a commit of the base. If that cannot be found out, it does not."""
+    project = store.project.of(store.workspaces.of(task.id))
+    with suppress(WorkspaceError, OSError), trial_of(board, repository, commit) as trial:
+        submodules.fill(trial)
+        shell = Shell.of(board, home, trial.folder, project, task)
+        last = shell.set_up_and_check(trial, [checks.projects_check(store, task)], lambda _: None)[-1]
+        return bool(last.problem)
+    return False
 
 
 def set_check_output_aside(board: Board, store: Store, task: Task) -> None:

@@ -17,13 +17,10 @@ from orchestrator.domain import Actor, Status, Task, WorktreeState
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
-from orchestrator.workspaces.branches import (
-    MergeNeedsWorker,
-    TaskBranch,
-    collect_prerequisites,
-    prerequisite_work,
-)
+from orchestrator.workspaces.branches import MergeNeedsWorker, TaskBranch, collect_prerequisites
 from orchestrator.workspaces.preparing import prepare
+from orchestrator.workspaces.proof import Results
+from orchestrator.workspaces.sources import prerequisite_work
 
 
 def queue_for_its_host(
@@ -72,6 +69,7 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
     task, run = store.tasks.get(task_id), store.runs.find(run_id)
     if run is None or task.workspace_kind != "worktree":
         return
+    fetch_after_run(board, store, task_id)
     if run.outcome in ("delegated", REVIEW_REQUESTED) or has_new_subtasks(store, task):
         # The subtasks that a judge added start from the root's branch, and a reviewer reads the branch. Whatever cannot
         # be committed now waits for the task's next run or its completion.
@@ -90,6 +88,14 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
             return
         with store.transaction():
             _note_collected(store, task, run_id, commit)
+
+
+def fetch_after_run(board: Board, store: Store, task_id: str, *, wait: bool = True) -> None:
+    """However a run has ended, its commits go to the person's repository. If they cannot, they stay in the folder."""
+    with suppress(WorkspaceError, OSError):
+        branch = TaskBranch.of(board, store, task) if (task := store.tasks.find(task_id)) else None
+        if branch and (wait or not branch.tree.is_locked()) and branch.has_unfetched_commits():
+            branch.fetch_commits()
 
 
 def describe_collect_error(store: Store, task: Task, error: Exception) -> str:
@@ -113,9 +119,9 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
     if (board.run_folder(task.id, task.current_run_id or 0) / PREPARING).exists():
         raise WorkspaceError("its run is still making the worktree. Wait for that, or reclaim the task")
     # The task has no worktree, so a person is completing it. They may have worked on its branch, or elsewhere.
-    git, sources = locating.repository_of(board, workspace).git, prerequisite_work(board, store, task)
-    tip = git.tip_of(str(workspace.branch))
-    if not needs_folder and not (merging.missing(git, tip, sources) if tip else sources):
+    results = Results.of(board, store, workspace)
+    tip, sources = results.branch_tip(workspace), prerequisite_work(results, task)
+    if not needs_folder and not (merging.missing(results.git, tip, sources) if tip else sources):
         return tip
     prepare(board, store, task)
     branch = TaskBranch.of(board, store, task)

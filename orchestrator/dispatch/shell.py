@@ -28,6 +28,9 @@ from profiles.profile import DEFAULT
 _FIRST_BYTES, _LAST_BYTES = 1000, 6000
 # A file in the worktree's git folder, with the set-up command that last passed there and the commit that it saw.
 _SET_UP_RECORD = "triago-set-up"
+# Runs the command in $1, and kills its process group when standard input ends. That is a pipe from this process, so the
+# command cannot outlive it, however it dies.
+_WATCHED = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); exec /bin/sh -c "$1" 3<&-'
 _DEPENDENCY_FILE = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|.*(requirements|constraints).*\.(txt|in)|Pipfile|environment\.ya?ml|package\.json"
     r"|Cargo\.toml|go\.(mod|sum)|Gemfile|composer\.json|mix\.exs|pom\.xml|.*\.(gradle(\.kts)?|csproj|gemspec)"
@@ -107,10 +110,10 @@ class Shell:
         with tempfile.TemporaryFile("a+b") as output, captured(output, self.secrets, 2 * _LAST_BYTES) as capture:
             # A person wrote it, and expects pipes and && to work.
             process = subprocess.Popen(
-                ["/bin/sh", "-c", command],
+                ["/bin/sh", "-c", _WATCHED, "triago-command", command],
                 cwd=self.folder,
                 env=self.variables,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=capture.output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -123,6 +126,6 @@ class Shell:
             finally:
                 if known_as:
                     processes.ProcessGroups().end(process.pid, known_as, force=True)
-                process.wait()
+                process.communicate()
             text = abridged(output.fileno(), _FIRST_BYTES, _LAST_BYTES, capture.finish())
         return Result(command, problem, text.decode(errors="replace").replace("\0", "").strip())

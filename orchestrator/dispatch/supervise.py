@@ -13,6 +13,7 @@ from orchestrator import processes
 from orchestrator.agents.reading import Reading
 from orchestrator.board import runs, spending
 from orchestrator.board.board import Board
+from orchestrator.board.holds import HoldCause
 from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import (
     UNCOLLECTED,
@@ -38,7 +39,7 @@ CHECKING = "checking"
 # After a run ends with one of these outcomes, its worker gets some time to exit by itself.
 _REPORTED = (
     *("completed", "blocked", "delegated", "deferred", "unchecked", "check_failed", "review_failed"),
-    *(UNCOLLECTED, "spawn_failed", REVIEW_REQUESTED, runs.CHANGES_REQUESTED),
+    *(UNCOLLECTED, "spawn_failed", runs.BASE_FAILED, REVIEW_REQUESTED, runs.CHANGES_REQUESTED),
 )
 EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600
@@ -70,6 +71,8 @@ class TickReport:
     spawn_failed: list[str] = field(default_factory=list)
     skipped_locked: bool = False
     is_full: bool = False
+    # Whether a task waits for its base branch to be mended.
+    watches_base: bool = False
     # Messages for a person, such as why work is not starting.
     notices: list[str] = field(default_factory=list)
 
@@ -83,7 +86,7 @@ class TickReport:
         for report in reports:
             for name, value in asdict(report).items():
                 summed[name] = (summed[name] or value) if isinstance(value, bool) else summed[name] + value
-        del summed["is_full"]
+        del summed["is_full"], summed["watches_base"]
         return summed
 
 
@@ -112,6 +115,10 @@ class Supervisor:
         for task in [] if only_recorded else self.store.queue.running():
             if not self.adopt(task):
                 self._free_if_abandoned(task)
+        if not only_recorded and self.store.holds.with_cause(HoldCause.RED_BASE):
+            from orchestrator.dispatch.red_base import release_mended
+
+            self.report.watches_base = release_mended(self.board, self.store)
         return sum(map(self.watch, self.store.workers.all())) > 0
 
     def adopt(self, task: Task) -> bool:
@@ -295,6 +302,11 @@ class Supervisor:
 
             # The process that would have done this was stopped with the check.
             set_check_output_aside(self.board, store, checked)
+        if is_real and status is None and store.workspaces.of(worker.task_id).state:
+            from orchestrator.dispatch.collecting import fetch_after_run
+
+            # The run was killed, and so could not do this itself.
+            fetch_after_run(self.board, store, worker.task_id, wait=False)
         with store.transaction():
             # The worker may have completed its task since the last look. Without its record, nothing would catch that.
             reopen_if_premature(store, worker)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.board import checks, completion, reviews
 from orchestrator.board.board import Board
@@ -16,6 +17,9 @@ from orchestrator.operations.permissions import opened, require_current_run, req
 from orchestrator.operations.reporting import masked, masks_workers_text
 from orchestrator.operations.runs import stopping_ended_runs
 from orchestrator.store.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.dispatch.checking import Failure
 
 
 @dataclass(frozen=True)
@@ -177,11 +181,11 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report)
     if not (workspace.path and Path(workspace.path).is_dir() and workspace.state == WorktreeState.MADE):
         _collect(board, store, actor, task, report, to_check=True)
     if failure := first_failure(board, store, actor, task, commands):
-        error, output = failure
+        error, output = failure.error, failure.output
         if actor.is_orchestrator and task.status == Status.RUNNING and not store.workers.find(task.current_run_id or 0):
             # The agent claimed the task itself and is still there, so no worker must start in its folder.
             raise Conflict(f"{task.id} is not done: {error}. Mend that, and complete it again.\n{output}".strip())
-        _record_failure(board, store, task, report, error, output)
+        _record_failure(board, store, task, report, failure)
         then = " This run is over." if task.status == Status.RUNNING else ""
         raise Conflict(f"{task.id} is not done: {error}.{then}\n{output}".strip())
     # A check may change tracked files, as a formatter does.
@@ -189,13 +193,18 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report)
     return True
 
 
-def _record_failure(board: Board, store: Store, before: Task, report: Report, error: str, output: str) -> None:
+def _record_failure(board: Board, store: Store, before: Task, report: Report, failed: "Failure") -> None:
     from orchestrator import config
+    from orchestrator.dispatch import red_base
 
+    error, output = failed.error, failed.output
     settings = config.load(replace(board.home, profile=None)).kanban
     with store.transaction():
         task = store.tasks.get(before.id)
-        if task.status == Status.RUNNING and task.current_run_id == before.current_run_id:
+        is_same_run = task.status == Status.RUNNING and task.current_run_id == before.current_run_id
+        if is_same_run and failed.is_on_base_too:
+            red_base.wait(store, task, report, error, output)
+        elif is_same_run:
             store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
             failure = RunFailure("check_failed", "check_failed", {"error": error}, error, output=output)
             fail(store, task, failure, settings.failures_allowed)

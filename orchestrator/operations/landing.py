@@ -1,8 +1,8 @@
 """What a person does with finished work: merge it, open a pull request for it, or send it back."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 
 from orchestrator import limits
 from orchestrator.board import checks, reviews
@@ -10,8 +10,9 @@ from orchestrator.board.board import Board
 from orchestrator.board.checks import Result
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
+from orchestrator.dispatch.checking import fails_on
 from orchestrator.dispatch.shell import Shell
-from orchestrator.domain import Actor, Task
+from orchestrator.domain import Actor, Landing, LandingState, Task
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
@@ -20,11 +21,14 @@ from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
 from orchestrator.triage.documents import gaps_of
 from orchestrator.views.pull_request import description
-from orchestrator.workspaces import base_branch, cleanup, landing, submodules
-from orchestrator.workspaces.landing import FinishedWork
-from orchestrator.workspaces.preparing import discard_left_trials, temporary_worktree
+from orchestrator.workspaces import cleanup, landing, result, submodules
+from orchestrator.workspaces.base_branch import Move
+from orchestrator.workspaces.branches import TaskBranch
+from orchestrator.workspaces.git import listed
+from orchestrator.workspaces.landing import FinishedWork, OwnChanges
 from orchestrator.workspaces.pull_request import Publisher, Remote
-from orchestrator.workspaces.status import worktree_status
+from orchestrator.workspaces.status import uncommitted_in, worktree_status
+from orchestrator.workspaces.trial import check_out, discard_left_trials, trial_of
 
 Progress = Callable[[str], None]
 
@@ -44,6 +48,10 @@ class Merged:
     kept: dict[str, str] = field(default_factory=dict)
     # The requirements of its document that no task has.
     gaps: list[str] = field(default_factory=list)
+    # How many commits of the base's upstream came with the work.
+    upstream_commits: int = 0
+    # Sentences about what the merge did beyond the diff.
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -57,16 +65,20 @@ class PullRequest:
 class NotMerged(Conflict):
     """The merge conflicts or fails a check, so `resolve` would hand it to an agent."""
 
-    def __init__(self, task_id: str, fault: str) -> None:
-        super().__init__(
-            f"{task_id} is not merged: {fault}\nNothing has changed. "
-            f"To have an agent mend it: triago merge {task_id} --resolve"
-        )
+    def __init__(self, task_id: str, fault: str, *, is_on_base_too: bool) -> None:
+        remedy = f"To have an agent mend it: triago merge {task_id} --resolve"
+        if is_on_base_too:
+            remedy = f"Mend the base first. To merge anyway: triago merge {task_id} --skip-check"
+        super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed. {remedy}")
         self.fault = fault
 
 
+@dataclass
 class _Unmergeable(Exception):
     """A fault of the merge's result, which an agent may be able to mend."""
+
+    fault: str
+    is_on_base_too: bool = False
 
 
 def merge(
@@ -86,19 +98,23 @@ def merge(
     `commit` is the tip that the person reviewed. A branch that has moved since is refused.
     """
     with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
-        git, merged = work.repository.git, Merged(work.task.id, work.base, gaps=gaps_of(store, work.task))
-        old = str(git.tip_of(work.base))
+        merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task))
         try:
-            if not landing.is_merged(store, git, work.workspace, work.commit):
-                _check_all_is_committed(board, store, work.task)
-                _merge(board, store, work, old, merged, progress, squash=squash, skip_check=skip_check)
+            if work.landing:
+                _record(store, work, **asdict(work.landing))
+            else:
+                _check_all_is_committed(store, work)
+                _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
             progress("freeing its worktrees")
             _free(board, store, work, merged)
-        except _Unmergeable as fault:
+        except _Unmergeable as error:
+            # A base that fails by itself is no fault of this work.
+            if not error.is_on_base_too:
+                _record(store, work, state=LandingState.REFUSED, onto=work.base.tip, fault=error.fault)
             if not resolve:
-                raise NotMerged(task_id, str(fault)) from None
-            merged.handed_over = str(fault)
-            _hand_over(store, work, old, str(fault), actor)
+                raise NotMerged(task_id, error.fault, is_on_base_too=error.is_on_base_too) from None
+            merged.handed_over = error.fault
+            _hand_over(store, work, error.fault, actor)
         except (KeyboardInterrupt, WorkspaceError):
             if not merged.commit:
                 raise
@@ -112,15 +128,19 @@ def open_pull_request(
 ) -> PullRequest:
     with _finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
         publisher, mask = Publisher(work, Remote.of(work), board.home.environ), Mask(Known.of(board.home).secrets)
-        git, on_remote = work.repository.git, publisher.remote.base_ref
-        if git.commit_of(on_remote) and landing.has_landed(store, git, task_id, work.commit, on_remote):
-            raise WorkspaceError(f"{publisher.remote.base_on} has it on {publisher.remote.base} already")
-        _check_all_is_committed(board, store, work.task)
+        remote, git = publisher.remote, work.repository.git
+        changes = OwnChanges(work.results.at(git.commit_of(remote.base_ref) or work.base.local), task_id, work.commit)
+        if git.commit_of(remote.base_ref) and changes.target.landing_of(task_id, work.commit):
+            raise WorkspaceError(f"{remote.base_on} has it on {remote.base} already")
+        _check_all_is_committed(store, work)
+        publisher.check_base_is_published()
         progress("asking GitHub")
-        known = publisher.find_open()
-        progress(f"pushing {work.workspace.branch} to {publisher.remote.push_to}")
-        publisher.push()
+        known, pushed = publisher.find_open(), _to_push(board, store, work, changes)
+        progress(f"pushing {work.workspace.branch} to {remote.push_to}")
+        publisher.push(pushed)
+        _record(store, work, pushed=pushed)
         url = known or publisher.create(mask(work.task.title), description(store, work.task, mask))
+        _record(store, work, url=url)
         note(store, task_id, "pull_request", f"Its pull request is {url}")
         return PullRequest(task_id, url, not known)
 
@@ -133,6 +153,8 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
         status = worktree_status(board, store, task)
         if status and status.merged_into:
             raise Conflict(f"{task.id} is merged into {status.merged_into} already. Make a new card for the change.")
+        with suppress(WorkspaceError, OSError):
+            _fetch_later_commits(board, store, [task])
         with store.transaction():
             return reviews.request_changes(store, store.tasks.get(task.id), words, actor)
 
@@ -144,76 +166,177 @@ def _finished(
     require_no_agent(actor, f"{action} a task")
     with opened(board, actor, task_id) as (store, task):
         try:
-            landing.finished_work(board, store, task)
-            await_exit(board, store, [one for one in _related(store, task) if one.finished], progress)
-            work = landing.finished_work(board, store, store.tasks.get(task_id))
-            if commit and commit != work.commit:
-                raise WorkspaceError("its branch has changed since you reviewed it. Review it again")
-            yield store, work
+            seen = landing.finished_work(board, store, task)
+            related = [one for one in _related(store, task) if one.finished]
+            if any(worker.task_id in {one.id for one in related} for worker in store.workers.all()):
+                await_exit(board, store, related, progress)
+                seen = landing.finished_work(board, store, store.tasks.get(task_id))
+            # One at a time, so that each merge is made on the result of the last.
+            with seen.repository.lock("landing"):
+                _take_back_unfinished(store, seen)
+                _fetch_later_commits(board, store, [one for one in related if store.workspaces.of(one.id).head_commit])
+                work = landing.finished_work(board, store, store.tasks.get(task_id))
+                if work.commit != (commit or seen.commit):
+                    raise WorkspaceError("its branch has changed since you reviewed it. Review it again")
+                yield store, work
         except WorkspaceError as error:
             raise Conflict(f"Cannot {action} {task_id}: {str(error).rstrip('.')}.") from None
 
 
-def _check_all_is_committed(board: Board, store: Store, task: Task) -> None:
+def _fetch_later_commits(board: Board, store: Store, tasks: list[Task]) -> None:
+    """A person may have committed in the folder of a finished task."""
+    busy = {worker.task_id for worker in store.workers.all()}
+    for task in tasks:
+        branch = TaskBranch.of(board, store, task) if task.finished and task.id not in busy else None
+        if branch and branch.has_unfetched_commits():
+            branch.fetch_persons_commits()
+
+
+def _check_all_is_committed(store: Store, work: FinishedWork) -> None:
     """A person may have mended something in a worktree, and would expect that to go with the rest."""
-    for one in [task, *(part for part in store.parts.descendants(task.id) if part.finished)]:
-        if (status := worktree_status(board, store, one)) and status.uncommitted:
+    for one in [work.task, *(part for part in store.parts.descendants(work.task.id) if part.finished)]:
+        known = store.workspaces.of(one.id)
+        if work.results.is_here(known) and (names := uncommitted_in(work.results, known)):
             raise WorkspaceError(
-                f"{status.folder} has changes that are not committed: {status.uncommitted_line}. "
-                "Commit them there, or undo them"
+                f"{known.path} has changes that are not committed: {names}. Commit them there, or undo them"
             )
+
+
+def _record(store: Store, work: FinishedWork, **facts: str | None) -> None:
+    with store.transaction():
+        record = store.landings.get(work.task.id, work.commit)
+        store.landings.put(replace(record, **facts | {"base_branch": work.base.name}))  # type: ignore[arg-type]
 
 
 def _merge(
     board: Board,
     store: Store,
     work: FinishedWork,
-    old: str,
     merged: Merged,
     progress: Progress,
     *,
     squash: bool,
     skip_check: bool,
 ) -> None:
-    progress(f"merging into a copy of {work.base}")
-    with temporary_worktree(board, work.repository, old) as tree:
+    base, project = work.base, store.project.of(work.workspace)
+    has_commands = bool(checks.checks_of(store, work.task) or (project and project.setup)) and not skip_check
+    progress(f"merging into a copy of {base.name}")
+    with trial_of(board, work.repository, base.tip, with_files=False) as trial:
+        made = result.Result(trial, work, work.changes)
         try:
-            new = base_branch.merge_elsewhere(tree, work, squash=squash)
-        except base_branch.BaseConflict as conflict:
-            raise _Unmergeable(f"{conflict}.") from None
-        files = tree.git.tree_of(new)
+            files = made.files()
+        except result.BaseConflict as conflict:
+            raise _Unmergeable(str(conflict)) from None
+        new, how = made.commit(files, squash=squash)
+        trial.hand_over(new)
         # Asked now too, so that nobody waits for a long check to hear it.
-        base_branch.check_can_move(work, old, new)
-        commands, project = checks.checks_of(store, work.task), store.project.of(work.workspace)
-        if (commands or (project and project.setup)) and not skip_check:
-            submodules.fill(tree)
-            shell = Shell.of(board, board.home, tree.folder, project, work.task)
-            merged.checks = shell.set_up_and_check(tree, commands, progress)
-            if (last := merged.checks[-1]).problem:
-                # So that an earlier pass of the same files, in the task's own folder, no longer counts.
-                checks.record(store, work.task, last, files)
-                raise _Unmergeable(f"merged with {work.base}, {last}.\n{last.output}".strip())
+        Move(work.repository, base.name, base.local, new).check()
+        merged.notes, merged.upstream_commits = list(work.notes()), work.upstream_commits
+        if has_commands:
+            check_out(trial, new)
+            submodules.fill(trial)
+            _check(board, store, made, files, merged, progress)
+            if (edited := made.as_checks_left_it()) != files:
+                # Only files that the checks have passed may land, so they run again on their own edits.
+                names = listed(trial.git.changed_between(files, edited))
+                merged.notes.append(f"The checks changed {names}, and that is merged too.")
+                new, how = made.commit(files := edited, squash=squash)
+                trial.git("reset", "--quiet", new)
+                _check(board, store, made, files, merged, progress)
+                trial.hand_over(new)
         # A person may have sent the work back while the check ran.
         if landing.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
             raise WorkspaceError("its branch has changed meanwhile. Merge again")
-        base_branch.move(work, old, new)
+        _move(store, work, new, how)
         merged.commit = new
         with store.transaction():
-            for result in merged.checks:
-                checks.record(store, work.task, result, files)
-            facts = {"into": work.base, "commit": new, "tip": work.commit, "checked": bool(merged.checks)}
-            store.events.add(work.task.id, landing.MERGED, facts)
+            for one in merged.checks:
+                checks.record(store, work.task, one, files)
+            facts = {"into": base.name, "commit": new, "tip": work.commit, "checked": bool(merged.checks)}
+            store.events.add(work.task.id, "merged", facts)
 
 
-def _hand_over(store: Store, work: FinishedWork, base_tip: str, cause: str, actor: Actor) -> None:
+def _check(board: Board, store: Store, made: result.Result, files: str, merged: Merged, progress: Progress) -> None:
+    work, trial = made.work, made.trial
+    shell = Shell.of(board, board.home, trial.folder, store.project.of(work.workspace), work.task)
+    ran = shell.set_up_and_check(trial, checks.checks_of(store, work.task), progress)
+    merged.checks = list({one.command: one for one in [*merged.checks, *ran]}.values())
+    if not (ran and (last := ran[-1]).problem):
+        return
+    # So that an earlier pass of the same files, in the task's own folder, no longer counts.
+    checks.record(store, work.task, last, files)
+    is_on_base_too = False
+    if last.command == checks.projects_check(store, work.task):
+        progress(f"running it on {work.base.name} alone")
+        is_on_base_too = fails_on(board, store, board.home, work.repository, work.task, work.base.tip)
+    also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""
+    raise _Unmergeable(f"merged with {work.base.name}, {last}.{also}\n{last.output}".strip(), is_on_base_too)
+
+
+def _move(store: Store, work: FinishedWork, new: str, how: str) -> None:
+    """The record comes first. Whatever stops the move, it then either proves the merge or says what to take back."""
+    move = Move(work.repository, work.base.name, work.base.local, new)
+    move.check()
+    facts = {"start": work.changes.start, "onto": move.old, "landed_at": new, "how": how, "fault": None}
+    _record(store, work, state=LandingState.MOVING, **facts)
+    try:
+        move.make(f"triago merge {work.task.id}")
+    except WorkspaceError:
+        # If this fails too, the next merge does it.
+        with suppress(WorkspaceError, OSError):
+            _take_back_unfinished(store, work)
+        raise
+    _record(store, work, state=LandingState.MERGED)
+
+
+def _take_back_unfinished(store: Store, work: FinishedWork) -> None:
+    for record in store.landings.in_state(LandingState.MOVING):
+        if not work.results.is_here(store.workspaces.of(record.task_id)):
+            continue
+        move = Move(work.repository, str(record.base_branch), str(record.onto), str(record.landed_at))
+        move.take_back()
+        is_made = work.repository.git.is_ancestor(move.new, f"refs/heads/{move.branch}")
+        with store.transaction():
+            store.landings.put(
+                replace(record, state=LandingState.MERGED)
+                if is_made
+                else Landing(record.task_id, record.tip, pushed=record.pushed, url=record.url)
+            )
+
+
+def _to_push(board: Board, store: Store, work: FinishedWork, changes: OwnChanges, *, squash: bool = False) -> str:
+    """The branch's tip. If its history must not be published, one commit of its own changes stands in for it.
+
+    That commit goes on top of what was pushed before, so that the push need not be forced.
+    """
+    git, records = work.repository.git, store.landings.of(work.task.id)
+    before = git.newest(git.existing(record.pushed for record in records))
+    if not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before):
+        return work.commit
+    with trial_of(board, work.repository, changes.target.commit, with_files=False) as trial:
+        made = result.Result(trial, work, changes)
+        try:
+            files = made.files()
+        except result.BaseConflict as conflict:
+            raise WorkspaceError(
+                f"{conflict} To have an agent mend it: triago merge {work.task.id} --resolve"
+            ) from None
+        parents = git.newest([*before, changes.target.commit])
+        if parents == before and git.tree_of(before[0]) == files:
+            return before[0]
+        trial.hand_over(commit := made.one_commit(files, parents))
+    return commit
+
+
+def _hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:
     if not work.task.assignee:
         raise Conflict(f"{work.task.id} has no assignee to mend it. First run: triago assign {work.task.id} PROFILE")
     text = (
-        f"This work could not be merged: {cause}\n\nIts next run gets the latest {work.base} merged into its folder. "
+        f"This work could not be merged: {cause}\n\nIts next run gets the latest {work.base.name} merged into its folder. "
         "Make the two work together, and keep what both sides meant."
     )
     with store.transaction():
-        store.workspaces.update(work.task.id, base_to_merge=base_tip)
+        store.workspaces.update(work.task.id, base_to_merge=work.base.tip)
         reviews.request_changes(store, store.tasks.get(work.task.id), text, actor)
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.checks import Result
-from orchestrator.domain import Actor, Project, Workspace
+from orchestrator.board.holds import HoldCause
+from orchestrator.dispatch import red_base
+from orchestrator.domain import Actor, Project
 from orchestrator.errors import Conflict, InvalidInput, WorkspaceError
 from orchestrator.home import DEFAULT_BOARD, Home, repository_here
 from orchestrator.locks import locked
@@ -19,9 +21,10 @@ from orchestrator.operations.permissions import require_no_agent
 from orchestrator.operations.settings import create_board
 from orchestrator.store.backend import backend_of
 from orchestrator.workspaces import locating, submodules
+from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import check_version, listed, printable
-from orchestrator.workspaces.preparing import temporary_worktree
+from orchestrator.workspaces.trial import trial_of
 
 _SLUG_CHARACTERS = 50
 
@@ -143,6 +146,10 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
         create_board(home, actor, slug, workdir=repository)
         with saved.board.write() as store, store.transaction():
             store.project.put(project)
+            # A new command may be what mends a base on which the old one failed.
+            for task_id in store.holds.with_cause(HoldCause.RED_BASE):
+                red_base.go_on(store, task_id)
+                store.workspaces.update(task_id, red_base=None)
     if home.project_boards().get(repository) != slug:
         saved.warnings += _left_on_current_board(home, slug)
         _register(saved.board, repository)
@@ -183,9 +190,11 @@ def _try(saved: Saved, progress: Callable[[str], None]) -> None:
     from orchestrator.dispatch.shell import Shell
 
     board, project = saved.board, saved.project
-    repository = locating.repository_of(board, Workspace("", repository=project.repository))
+    repository = locating.repository_at(board, project.repository)
+    if (base := Base.of(repository, project.base)) is None:
+        raise WorkspaceError(f"the branch {project.base} is gone")
     progress(f"making a worktree of {project.base}")
-    with temporary_worktree(board, repository, str(repository.git.tip_of(project.base))) as tree:
+    with trial_of(board, repository, base.tip) as tree:
         saved.warnings += submodules.fill(tree)
         shell = Shell.of(board, board.home, tree.folder, project)
         saved.tried = shell.set_up_and_check(tree, filter(None, [project.check]), progress)
@@ -194,7 +203,7 @@ def _try(saved: Saved, progress: Callable[[str], None]) -> None:
         is_not_found = last.problem.endswith(" 127")
         hint = " Your active environment is not passed on, so a program must be installed outside it, or by set-up."
         saved.warnings.append(
-            f"{last} on {project.base} already, so tasks will fail until that is mended.{hint if is_not_found else ''}"
+            f"{last} on {project.base} already, so finished tasks will wait until that is mended.{hint if is_not_found else ''}"
         )
     elif edited := set(changes.uncommitted) - set(changes.untracked):
         saved.warnings.append(f"The check changes {listed(edited)}, so each task will commit that change too.")

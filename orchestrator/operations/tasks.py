@@ -275,7 +275,11 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
         if task.status == Status.TRIAGE and store.holds.cause_of(task.id) != holds.HoldCause.LIMIT:
             _check_automation_plans(board, task)
         with store.transaction():
-            if store.holds.cause_of(task.id) in (holds.HoldCause.LIMIT, holds.HoldCause.UNPLANNED):
+            if store.holds.cause_of(task.id) in (
+                holds.HoldCause.LIMIT,
+                holds.HoldCause.UNPLANNED,
+                holds.HoldCause.RED_BASE,
+            ):
                 holds.release(store, task.id, actor.name)
             store.retry_states.clear(task.id)
             store.events.add(task.id, "retried", {"by": actor.name})

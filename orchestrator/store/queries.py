@@ -177,9 +177,9 @@ class Columns:
         return select_tasks(self._db, clauses, [moment, limit])
 
     def done_on_a_branch(self) -> list[str]:
-        """The finished tasks that have commits, the last to finish first."""
+        """The finished tasks that have a branch, the last to finish first."""
         sql = f"""SELECT t.id FROM triago_workspaces w CROSS JOIN tasks t
-                  WHERE w.head_commit <> w.base_commit AND t.id = w.task_id AND t.status = 'done'
+                  WHERE w.head_commit IS NOT NULL AND t.id = w.task_id AND t.status = 'done'
                   ORDER BY {_LAST_FINISHED}"""
         return [task_id for (task_id,) in self._db.rows(sql)]
 

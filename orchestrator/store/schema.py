@@ -297,6 +297,29 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE INDEX triago_calls_time ON triago_calls (created_at, id, automatic, model, outcome,
             input_tokens, cached_tokens, output_tokens, billed_usd, task_id, profile, purpose)""",
     ),
+    (
+        "ALTER TABLE triago_workspaces ADD COLUMN red_base TEXT",
+        "CREATE INDEX triago_workspaces_head ON triago_workspaces (head_commit) WHERE head_commit IS NOT NULL",
+        "CREATE TABLE triago_tips (commit_id TEXT PRIMARY KEY, task_id TEXT NOT NULL, withdraws TEXT, restores TEXT)",
+        """CREATE TABLE triago_landings (
+            task_id TEXT NOT NULL,
+            tip TEXT NOT NULL,
+            state TEXT NOT NULL,
+            start TEXT,
+            base_branch TEXT,
+            onto TEXT,
+            landed_at TEXT,
+            how TEXT,
+            fault TEXT,
+            pushed TEXT,
+            url TEXT,
+            PRIMARY KEY (task_id, tip))""",
+        # Until this format, a merge left only an event.
+        """INSERT OR REPLACE INTO triago_landings (task_id, tip, state, base_branch, landed_at, how)
+            SELECT task_id, payload ->> 'tip', 'merged', payload ->> 'into', payload ->> 'commit', 'found'
+            FROM task_events WHERE kind = 'merged' AND task_id IS NOT NULL
+            AND CASE WHEN json_valid(payload) THEN payload ->> 'tip' END IS NOT NULL ORDER BY id""",
+    ),
 )
 VERSION = len(MIGRATIONS)
 

@@ -8,6 +8,7 @@ from orchestrator.store.database import Database
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates
+from orchestrator.store.landings import Landings, Tips
 from orchestrator.store.malformed import Malformed
 from orchestrator.store.plans import Calls, Leases, Plans
 from orchestrator.store.queries import Columns, Queue
@@ -35,6 +36,7 @@ class Store:
         self.columns = Columns(db)
         self.comments = Comments(db)
         self.events = Events(db)
+        self.landings = Landings(db)
         self.leases = Leases(db)
         self.links = Links(db)
         self.logs = Logs(db)
@@ -44,6 +46,7 @@ class Store:
         self.project = Projects(db)
         self.runs = Runs(db)
         self.tasks = Tasks(db)
+        self.tips = Tips(db)
         self.checks = Checks(db)
         self.imports = Imports(db)
         self.edit_windows = EditWindows(db)

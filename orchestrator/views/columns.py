@@ -21,7 +21,7 @@ from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose, diagn
 from orchestrator.views.wording import plain
 
 Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held", "suggestion"]
-_HELD_FOR_A_PERSON = (HoldCause.LIMIT, HoldCause.APPROVAL)
+_HELD_FOR_A_PERSON = (HoldCause.LIMIT, HoldCause.APPROVAL, HoldCause.RED_BASE)
 MAX_PER_KIND = 100
 _RECENT_EVENTS = 2000
 _FAILED = ("decompose_failed", "specify_failed", "replan_failed")

@@ -6,7 +6,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import awaits_review
-from orchestrator.board.holds import STOPS, hold_reason, holder
+from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.spending import is_held_for_budget
 from orchestrator.board.team import team
@@ -64,6 +64,8 @@ def _on_hold(store: Store, task: Task, held: str) -> str:
     reason, subject = hold_reason(store, held), "it" if held == task.id else f"its root {held}"
     if store.holds.cause_of(held) in STOPS:
         return f"{subject} was stopped{f' ({reason})' if reason else ''}. To go on: triago resume {held}"
+    if store.holds.cause_of(held) == HoldCause.RED_BASE:
+        return f"{subject} waits, because {reason}. To run its agent again now: triago retry {held}"
     if is_held_for_budget(store, held):
         return f"{subject} is held, because {reason}"
     return f"{subject} is held{f', because {reason}' if reason else ''}. To go on: triago release {held}"

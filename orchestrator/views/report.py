@@ -115,12 +115,17 @@ class _Section:
         for line in self._needs():
             needs.setdefault(line.task_id, line)
         unmerged = unmerged_work(self.board, store)
-        for task in unmerged.behind:
-            line = self._line(task, "its branch lacks later work of a prerequisite", task.completed_at or 0, "edit")
+        for task, fault in unmerged.behind.items():
+            line = self._line(task, f"its branch {fault}", task.completed_at or 0, "edit")
             needs[task.id] = replace(line, command=f"{line.command} --status ready")
+        for task in (task for task in unmerged.tasks if task.id in unmerged.faults):
+            line = self._line(
+                task, unmerged.faults[task.id].splitlines()[0].rstrip("."), task.completed_at or 0, "merge"
+            )
+            needs[task.id] = replace(line, command=f"{line.command} --resolve")
         report.needs_you += needs.values()
         report.notices += sorted(unmerged.gaps - set(report.notices))
-        for task in unmerged.tasks:
+        for task in (task for task in unmerged.tasks if task.id not in unmerged.faults):
             known, pull = store.workspaces.of(task.id), store.events.latest(task.id, "pull_request")
             detail = pull.text("comment") if pull else str(known.branch)
             report.ready_to_merge.append(

@@ -14,6 +14,7 @@ from orchestrator.views.columns import Mention
 from orchestrator.views.wording import plain
 from orchestrator.workspaces import landing
 from orchestrator.workspaces.diff import BranchDiff, diff_of, file_patch
+from orchestrator.workspaces.proof import Results
 
 _PATCH_CHARACTERS = 2_000_000
 
@@ -58,6 +59,8 @@ class Review:
     # The commit that a merge would take. If there is none, `obstacle` says why.
     commit: str | None = None
     obstacle: str | None = None
+    # Why a merge would fail, if that is known.
+    fault: str | None = None
     has_remote: bool = False
     # What else a merge would do.
     warnings: list[str] = field(default_factory=list)
@@ -70,12 +73,14 @@ class Finished:
     summary: str
     since: int
     has_pull_request: bool
+    # Why a merge would fail, or why the task must run again.
+    fault: str | None
 
 
 @dataclass(frozen=True)
 class Queue:
     ready: list[Finished]
-    # These must run again first, to take in a prerequisite's later work.
+    # These must run again first, to take in a prerequisite's later work or to take a cancelled task's out.
     behind: list[Finished]
     # What could not be looked at.
     gaps: list[str]
@@ -84,7 +89,7 @@ class Queue:
 def queue(board: Board) -> Queue:
     with board.read() as store:
 
-        def listed(tasks: list[Task]) -> list[Finished]:
+        def listed(faults: dict[Task, str | None]) -> list[Finished]:
             return [
                 Finished(
                     task.id,
@@ -92,18 +97,25 @@ def queue(board: Board) -> Queue:
                     _summary(store, task).partition("\n")[0],
                     task.completed_at or 0,
                     bool(_pull_request(store, task)),
+                    fault and plain(store, fault.splitlines()[0]),
                 )
-                for task in {task.id: task for task in tasks}.values()
+                for task, fault in faults.items()
             ]
 
         found = landing.unmerged_work(board, store)
-        return Queue(listed(found.tasks), listed(found.behind), sorted(found.gaps))
+        ready = listed({task: found.faults.get(task.id) for task in found.tasks})
+        behind = listed({task: f"its branch {fault}." for task, fault in found.behind.items()})
+        return Queue(ready, behind, sorted(found.gaps))
 
 
 def review_of(board: Board, task_id: str) -> Review:
     with board.read() as store:
         task, root = store.tasks.get(task_id), store.parts.root(task_id)
-        diff, merged_into = diff_of(board, store, task, with_patch=False), landing.merged_into(board, store, task)
+        diff, results = (
+            diff_of(board, store, task, with_patch=False),
+            Results.of(board, store, store.workspaces.of(task.id)),
+        )
+        merged_into = landing.merged_into(results, task)
         family = [*store.parts.descendants(task.id), task]
         counted = [one for one in family if one.finished or not one.closed]
         review = Review(
@@ -130,13 +142,14 @@ def review_of(board: Board, task_id: str) -> Review:
             can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
         )
         try:
-            work = landing.finished_work(board, store, task)
+            work = landing.finished_work(board, store, task, results)
         except (Conflict, WorkspaceError) as error:
             review.obstacle = plain(store, str(error))
         else:
             git = work.repository.git
             review.commit, review.has_remote = work.commit, bool(git("remote"))
-            review.warnings = [] if merged_into else list(landing.earlier_commits_notes(git, work.workspace))
+            review.warnings = [] if merged_into else list(work.notes())
+            review.fault = None if merged_into else work.fault
             review.warnings[:0] = [plain(store, note) for note in gap_notes(store, task)]
         return review
 

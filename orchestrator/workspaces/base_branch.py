@@ -1,80 +1,141 @@
-"""The one change that Triago makes to a person's own branch and checkout: moving the base to a merge's result."""
+"""A person's base branch: where it and its upstream are, and the one change that Triago makes to it and its checkout."""
 
 import os
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces import merging
-from orchestrator.workspaces.changes import read_index
-from orchestrator.workspaces.committing import Committer, identity
-from orchestrator.workspaces.git import Git, listed
-from orchestrator.workspaces.landing import FinishedWork
-from orchestrator.workspaces.worktree import Worktree
+from orchestrator.workspaces.changes import GITLINK, read_index
+from orchestrator.workspaces.git import Git, listed, nul_joined
+from orchestrator.workspaces.worktree import Repository
 
 _MOST_NAMED = 10
 
 
-class BaseConflict(WorkspaceError):
-    """The work and its base branch have changed the same lines."""
+@dataclass(frozen=True)
+class Base:
+    name: str
+    local: str
+    # The upstream as it was last fetched. These are set only if it has commits that the local branch lacks.
+    upstream_name: str | None = None
+    upstream: str | None = None
+    behind: int = 0
+    has_diverged: bool = False
+
+    @classmethod
+    def of(cls, repository: Repository, name: str) -> "Base | None":
+        git, ref = Git.at(repository.git_dir), f"refs/heads/{name}"
+        shape = "--format=%(refname) %(objectname) %(upstream) %(upstream:short)"
+        found, *facts = git("for-each-ref", "--count=1", shape, ref).split(" ")
+        if found != ref:
+            return None
+        local, upstream_ref, upstream_name = facts
+        if not (upstream := upstream_ref and git.commit_of(upstream_ref)) or upstream == local:
+            return cls(name, local)
+        ahead, behind = map(int, git("rev-list", "--left-right", "--count", f"{local}...{upstream}").split())
+        return cls(name, local, upstream_name, upstream, behind, bool(ahead)) if behind else cls(name, local)
+
+    @property
+    def tip(self) -> str:
+        """Where new work starts, and what finished work is merged onto."""
+        return self.upstream if self.upstream and not self.has_diverged else self.local
+
+    @property
+    def divergence(self) -> str:
+        return f"{self.name} and {self.upstream_name} have diverged."
 
 
-def merge_elsewhere(tree: Worktree, work: FinishedWork, *, squash: bool) -> str:
-    """Merges the work into a temporary worktree that is on the base's tip, and returns the resulting commit."""
-    base, task = tree.head(), work.task
-    if not squash and tree.git.is_ancestor(base, work.commit):
-        tree.git("reset", "--hard", "--quiet", work.commit)
-        return work.commit
-    committer = Committer(tree, task.id, task.title, identity(tree.git) or work.workspace.author, base, 0)
-    git = committer.git
-    try:
-        git("merge", *merging.OPTIONS, "--strategy=ort", work.commit)
-    except WorkspaceError:
-        if files := {entry.name for entry in read_index(git) if entry.is_unmerged}:
-            raise BaseConflict(f"it conflicts with {work.base} in {listed(files, _MOST_NAMED)}") from None
-        raise
-    subject = task.title if squash else f"Merge {work.workspace.branch}: {task.title}"
-    result = committer.commit_object(git("write-tree"), subject, [base] if squash else [base, work.commit])
-    git("reset", "--quiet", result)
-    return result
+@dataclass(frozen=True)
+class Move:
+    """A fast-forward of a branch, and of the files of the checkout that is on it."""
 
+    repository: Repository
+    branch: str
+    old: str
+    new: str
 
-def check_can_move(work: FinishedWork, old: str, new: str) -> None:
-    """Refuses if the move would disturb what a person is doing on the base branch."""
-    repository, ref = work.repository, f"refs/heads/{work.base}"
-    if repository.git.tip_of(work.base) != old:
-        raise WorkspaceError(f"{work.base} has moved meanwhile. Merge again")
-    # During a rebase, git shows the branch as checked out nowhere.
-    for own in [repository.git_dir, *repository.git_dir.glob("worktrees/*")]:
-        if any(os.fsdecode(name.read_bytes()).strip() == ref for name in own.glob("rebase-*/head-name")):
-            raise WorkspaceError(f"{work.base} is being rebased. Finish that first")
-    changed = set(repository.git.changed_between(old, new))
-    added = repository.git.changed_between(old, new, "--diff-filter=A")
-    for folder in repository.checkouts_of(work.base):
-        listing = _in_checkout(folder).names("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
-        if files := changed.intersection(line[3:] for line in listing):
-            raise WorkspaceError(
-                f"it would overwrite your uncommitted changes to {listed(files, _MOST_NAMED)} in {folder}. "
-                "Commit or stash them"
-            )
-        # A file that the merge deletes may differ from an added one only in case, on a disk that ignores case.
-        going = {name.casefold() for name in changed.difference(added)}
-        if files := {name for name in added if (folder / name).is_file() and name.casefold() not in going}:
-            raise WorkspaceError(
-                f"it would overwrite your untracked {listed(files, _MOST_NAMED)} in {folder}. Move that away"
-            )
+    def check(self) -> None:
+        """Refuses if the move would disturb what a person is doing on the branch."""
+        repository, ref = self.repository, f"refs/heads/{self.branch}"
+        if repository.git.tip_of(self.branch) != self.old:
+            raise WorkspaceError(f"{self.branch} has moved meanwhile. Merge again")
+        # During a rebase, git shows the branch as checked out nowhere.
+        for own in [repository.git_dir, *repository.git_dir.glob("worktrees/*")]:
+            if any(os.fsdecode(name.read_bytes()).strip() == ref for name in own.glob("rebase-*/head-name")):
+                raise WorkspaceError(f"{self.branch} is being rebased. Finish that first")
+        changed, added = self._changed(), self._changed("--diff-filter=A")
+        for folder in repository.checkouts_of(self.branch):
+            if files := changed & _dirty(folder):
+                raise WorkspaceError(
+                    f"it would overwrite your uncommitted changes to {listed(files, _MOST_NAMED)} in {folder}. "
+                    "Commit or stash them"
+                )
+            # A file that the merge deletes may differ from an added one only in case, on a disk that ignores case.
+            going = {name.casefold() for name in changed - added}
+            if files := {name for name in added if _is_file(folder / name) and name.casefold() not in going}:
+                raise WorkspaceError(
+                    f"it would overwrite your untracked {listed(files, _MOST_NAMED)} in {folder}. Move that away"
+                )
 
-
-def move(work: FinishedWork, old: str, new: str) -> None:
-    """Fast-forwards the base branch, and the files of the checkout that is on it. git refuses to overwrite any file."""
-    check_can_move(work, old, new)
-    action = f"triago merge {work.task.id}"
-    if folders := work.repository.checkouts_of(work.base):
-        git = _in_checkout(folders[0]).with_settings({f"branch.{work.base}.mergeOptions": ""})
+    def make(self, action: str) -> None:
+        """Call `check` first. git refuses to overwrite any file, but a full disk can stop it half-way."""
+        if not (folders := self.repository.checkouts_of(self.branch)):
+            self.repository.git("update-ref", "-m", action, f"refs/heads/{self.branch}", self.new, self.old)
+            return
+        git = _in_checkout(folders[0]).with_settings({f"branch.{self.branch}.mergeOptions": ""})
         safely = ("--ff-only", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore")
         # The strategy is named because `pull.twohead = ours` would drop the work, even with --ff-only.
-        git.with_variables(GIT_REFLOG_ACTION=action).to_the_end("merge", "--quiet", "--strategy=ort", *safely, new)
-    else:
-        work.repository.git("update-ref", "-m", action, f"refs/heads/{work.base}", new, old)
+        words = ("merge", "--quiet", "--strategy=ort", *safely, self.new)
+        git.with_variables(GIT_REFLOG_ACTION=action).to_the_end(*words)
+
+    def take_back(self) -> None:
+        """Puts back the files that an unfinished move has written, deleted or cut short.
+
+        A file with any other content has been edited since, and stays. So nothing goes that git cannot give back.
+        """
+        if self.repository.git.tip_of(self.branch) != self.old or not self.repository.git.commit_of(self.new):
+            return
+        for folder in self.repository.checkouts_of(self.branch)[:1]:
+            git = _in_checkout(folder).with_variables(GIT_LITERAL_PATHSPECS="1")
+            if (lock := Path(git("rev-parse", "--absolute-git-dir"), "index.lock")).exists():
+                raise WorkspaceError(f"git is at work in {folder}. If it is not, delete {lock}")
+            index, added = read_index(git), self._changed("--diff-filter=A")
+            left_alone = {entry.name for entry in index if entry.is_hidden or entry.mode == GITLINK}
+            touched = (self._changed() & _dirty(folder)) | {name for name in added if _is_file(folder / name)}
+            names = {name for name in touched - left_alone if self._wrote(git, name)}
+            # Deleting comes first, which makes room on a full disk.
+            for path in sorted((folder / name for name in names), reverse=True):
+                if _is_file(path):
+                    path.unlink()
+                with suppress(OSError):
+                    os.removedirs(path.parent)
+            staged = names.intersection(git.names("diff-index", "--cached", "-z", "--name-only", self.old))
+            if staged:
+                listing = ("--pathspec-from-file=-", "--pathspec-file-nul")
+                git("reset", "--quiet", self.old, *listing, stdin=nul_joined(staged))
+            if names - added:
+                git("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(names - added))
+
+    def _changed(self, *options: str) -> set[str]:
+        return set(self.repository.git.changed_between(self.old, self.new, *options))
+
+    def _wrote(self, git: Git, name: str) -> bool:
+        if not _is_file(path := git.folder / name):
+            return True
+        content = str(path.readlink()) if path.is_symlink() else os.fsdecode(path.read_bytes())
+        # The old version counts too, since putting it back may itself have been cut short.
+        versions = (git.ask("cat-file", "--filters", f"{commit}:{name}") for commit in (self.new, self.old))
+        return any(version is not None and f"{version}\n".startswith(content) for version in versions)
+
+
+def _is_file(path: Path) -> bool:
+    return path.is_symlink() or path.is_file()
+
+
+def _dirty(folder: Path) -> set[str]:
+    listing = _in_checkout(folder).names("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+    return {line[3:] for line in listing}
 
 
 def _in_checkout(folder: Path) -> Git:

@@ -1,4 +1,4 @@
-"""Keeps the rule that a task's branch holds its own work and all its prerequisites'.
+"""Keeps the rule that a task's branch holds its own work and all its prerequisites', in the person's repository.
 
 Files that are left off the branch are named in a comment on the card.
 """
@@ -6,25 +6,27 @@ Files that are left off the branch are named in a comment on the card.
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import finished_chain, note_behind
+from orchestrator.board.dependencies import finished_chain, note_behind, reachable
 from orchestrator.board.details import left_out_of
 from orchestrator.board.editing import note
-from orchestrator.domain import Task, Workspace, WorktreeState
+from orchestrator.domain import Task, Tip, Workspace
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import exclusions, history, locating, merging, rewrites, submodules
+from orchestrator.workspaces import exclusions, history, locating, merging, set_aside, sources, submodules
 from orchestrator.workspaces.changes import Changes, survey
-from orchestrator.workspaces.committing import Committer, identity, return_to_branch
+from orchestrator.workspaces.committing import Committer, check_has_its_git, identity, return_to_branch
 from orchestrator.workspaces.conflicts import ConflictRecord, Unresolved
 from orchestrator.workspaces.exclusions import Reason, unwanted_among
-from orchestrator.workspaces.git import Git, listed, printable
+from orchestrator.workspaces.fetching import BranchPair
+from orchestrator.workspaces.git import listed, printable
 from orchestrator.workspaces.merging import MergeConflict, PrerequisiteWork
-from orchestrator.workspaces.worktree import Worktree
+from orchestrator.workspaces.proof import Results
+from orchestrator.workspaces.worktree import Repository, Worktree
 
 
 class MergeNeedsWorker(WorkspaceError):
@@ -43,64 +45,80 @@ class MergeNeedsWorker(WorkspaceError):
 
 @dataclass(frozen=True)
 class TaskBranch:
-    """A task's branch, with the worktree that it is checked out in."""
+    """A task's branch, with the folder that it is checked out in."""
 
     board: Board
     store: Store
     task: Task
-    workspace: Workspace
     tree: Worktree
 
     @classmethod
-    def of(cls, board: Board, store: Store, task: Task) -> "TaskBranch | None":
+    def of(cls, board: Board, store: Store, task: Task, repository: Repository | None = None) -> "TaskBranch | None":
         """None unless the task has a worktree on this host."""
         if task.workspace_kind != "worktree":
             return None
-        workspace = locating.resolve(board, store, task)
-        tree = locating.worktree_of(board, workspace)
-        return cls(board, store, task, workspace, tree) if tree else None
+        tree = locating.worktree_of(board, locating.resolve(board, store, task), repository)
+        return cls(board, store, task, tree) if tree else None
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.store.workspaces.of(self.task.id)
 
     def prepare_for_run(self) -> tuple[MergeConflict | None, str | None]:
         """Merges the prerequisites' work before a run. Returns (conflict, obstacle) for the worker to deal with.
 
         At most one of the two is set. An earlier attempt's edits stay uncommitted, unless a merge needs them committed.
         """
-        tree, sources = self.tree, prerequisite_work(self.board, self.store, self.task)
+        tree, store = self.tree, self.store
         # The worker's own environment may not lead to the user's git settings, so the identity is read now.
-        author = identity(tree.git)
-        with self.store.transaction():
-            self.store.workspaces.update(self.task.id, author=author)
+        author = identity(tree.repository.git)
+        with store.transaction():
+            store.workspaces.update(self.task.id, author=author)
         with tree.lock():
-            tree.clear_stale_locks()
             try:
+                check_has_its_git(tree)
+                tree.clear_stale_locks()
                 self._recover()
                 return_to_branch(tree)
-                if not (ConflictRecord.of(tree) or merging.missing(tree.git, tree.head(), sources)):
-                    return None, None
+            except WorkspaceError as error:
+                return None, str(error)
+            wanted = self._wanted()
+            tree.lend(*(source.commit for source in wanted))
+            pair, head = BranchPair.of(tree), tree.head()
+            is_in_step = not (pair.added_by_person(head) or pair.dropped_by_folder(head))
+            if is_in_step and not (ConflictRecord.of(tree) or merging.missing(tree.git, head, wanted)):
+                self._fetch()
+                return None, None
+            try:
                 self._committer.commit_work()
             except WorkspaceError as error:
-                conflict = self._waiting_conflict(error, sources)
+                conflict = self._waiting_conflict(error, wanted)
                 return conflict, None if conflict else str(error)
-            conflict, _ = self._merge(sources)
+            conflict, _ = self._merge(wanted)
             if conflict:
                 self._announce(conflict)
             return conflict, None
 
-    def collect(self, *, with_prerequisites: bool = True, clear_locks: bool = False) -> str:
-        """Commits the task's work and merges its prerequisites'. Returns the new head, or raises WorkspaceError."""
-        sources = prerequisite_work(self.board, self.store, self.task) if with_prerequisites else []
+    def collect(self, *, with_prerequisites: bool = True, clear_locks: bool = False, by_person: bool = False) -> str:
+        """Commits the task's work, merges its prerequisites', and fetches the branch. Returns its tip.
+
+        With `by_person`, history that was rewritten in the folder is taken as it is, since no worker has been there.
+        """
         with self.tree.lock():
+            check_has_its_git(self.tree)
             if clear_locks:
                 self.tree.clear_stale_locks()
+            self._recover()
+            return_to_branch(self.tree)
+            wanted = self._wanted() if with_prerequisites else []
             try:
-                self._recover()
                 changes = self._committer.commit_work()
             except WorkspaceError as error:
-                if waiting := self._waiting_conflict(error, sources):
+                if waiting := self._waiting_conflict(error, wanted):
                     raise MergeNeedsWorker.for_conflict(waiting, is_new=False) from None
                 raise
             own = self.tree.head()
-            conflict, restored = self._merge(sources)
+            conflict, restored = self._merge(wanted, by_person=by_person)
             if conflict or self.tree.head() != own:
                 submodules.fill(self.tree)
             if conflict:
@@ -111,59 +129,180 @@ class TaskBranch:
             self._record(head, changes, is_whole=with_prerequisites or bool(self.workspace.head_commit))
             return head
 
+    def collect_later_edits(self) -> None:
+        """For a finished task, whose folder or branch a person may have changed since."""
+        self.collect(with_prerequisites=False, clear_locks=True, by_person=bool(self.workspace.head_commit))
+
+    def fetch_commits(self) -> None:
+        """Fetches what is committed on the branch, if that needs no merge. Any other commits wait in the folder."""
+        with self.tree.lock():
+            pair, ours = BranchPair.of(self.tree), self.tree.tip()
+            if ours and not (pair.added_by_person(ours) or pair.dropped_by_folder(ours)):
+                self._fetch()
+
+    def fetch_persons_commits(self) -> None:
+        """Fetches what a person has committed in the folder of a finished task, even if they rewrote its history."""
+        with self.tree.lock():
+            if not BranchPair.of(self.tree).added_by_person(str(self.tree.tip())):
+                self._fetch()
+                return
+        # They have also committed in their own repository, so the two have to be merged.
+        if survey(self.tree).uncommitted:
+            raise WorkspaceError(
+                f"{self.tree.folder} has changes that are not committed. Commit them there, or undo them"
+            )
+        self.collect_later_edits()
+
+    def has_unfetched_commits(self) -> bool:
+        pair = BranchPair.of(self.tree)
+        return self.tree.tip() not in (None, pair.agreed, pair.theirs)
+
     def has_nothing_new(self) -> bool:
-        """Whether the task's work was collected before, and nobody has changed the worktree since."""
-        if not self.workspace.head_commit:
+        """Whether the task's work was collected before, and nobody has changed the folder since."""
+        if not (self.workspace.head_commit and self.tree.has_its_git()) or self.has_unfetched_commits():
             return False
-        tip = self.tree.git.tip_of(self.tree.branch) or self.workspace.head_commit
+        tip = self.tree.tip() or self.workspace.head_commit
         return self.tree.git.is_ancestor(self.tree.head(), tip) and not survey(self.tree).uncommitted
 
     def release_branch(self) -> None:
-        """Frees the branch for another worktree. The files stay as they are."""
+        """Frees the branch for another card. The files stay as they are."""
         if self.task.finished and not self.has_nothing_new():
-            self.collect(with_prerequisites=False, clear_locks=True)
-        with self.tree.lock():
-            self.tree.git("switch", "--detach")
+            self.collect_later_edits()
+        if self.tree.shares_refs:
+            with self.tree.lock():
+                self.tree.git("switch", "--detach")
 
     @property
     def _committer(self) -> Committer:
-        task = self.task
-        author = self.store.workspaces.of(task.id).author or identity(self.tree.git)
-        started_at = task.started_at or task.created_at
-        return Committer(self.tree, task.id, task.title, author, str(self.workspace.base_commit), started_at)
+        task, workspace = self.task, self.workspace
+        author = workspace.author or identity(self.tree.repository.git)
+        return Committer(self.tree, task.id, task.title, author, str(workspace.base_commit))
+
+    def _results(self) -> Results:
+        return Results(self.board, self.store, self.tree.repository)
 
     def _recover(self) -> None:
         self._committer.check_can_commit()
         if ref := merging.undo_interrupted(self._committer):
-            files = listed(self.tree.git.changed_between(f"{ref}^", ref))
+            files = listed(self.tree.repository.git.changed_between(f"{ref}^", ref))
             text = f"A merge was interrupted, and is begun again. {ref} keeps these files as they were: {files}"
             note(self.store, self.task.id, "merge_interrupted", text)
         merging.abort_untouched_merge(self.tree)
 
-    def _merge(self, sources: list[PrerequisiteWork]) -> tuple[MergeConflict | None, MergeNeedsWorker | None]:
+    def _wanted(self) -> list[PrerequisiteWork]:
+        """All that the branch must hold, in the order in which to merge it."""
+        results, store, task = self._results(), self.store, self.task
+        # These questions are put to the person's repository, which need not have the worker's newest commits.
+        pair = BranchPair.of(self.tree)
+        heads = list(filter(None, [pair.agreed, pair.theirs])) or [self.tree.head()]
+        work = sources.prerequisite_work(results, task)
+        if not ConflictRecord.of(self.tree) and (base := sources.later_base(results, task, heads[0], work)):
+            with store.transaction():
+                store.workspaces.update(task.id, base_to_merge=base)
+            work = sources.prerequisite_work(results, task)
+        with store.transaction():
+            for source in work:
+                if source.commit != store.workspaces.of(source.task_id).base_commit:
+                    store.tips.add(Tip(source.commit, source.task_id))
+        withdrawals = sources.withdrawals(results, task, [*heads, *(source.commit for source in work)])
+        return [*sources.base_work(self.workspace), *work, *withdrawals]
+
+    def _merge(
+        self, wanted: list[PrerequisiteWork], *, by_person: bool = False
+    ) -> tuple[MergeConflict | None, MergeNeedsWorker | None]:
         """Returns any conflict that stopped the merge, and an error to raise if the merge restored dropped work."""
-        tree, committer, workspace = self.tree, self._committer, self.workspace
-        # Rewritten base commits are put back too, unless the card names an existing branch as its own. Such a card may
-        # be asking for that branch to be rewritten.
-        base = [str(workspace.base_commit)] if workspace.base_branch != workspace.branch else []
-        for commit in [*(source.commit for source in sources), *base]:
-            rewrites.rejoin(committer, commit)
-        lost, own = [source for source in sources if rewrites.dropped(tree, source.commit)], tree.head()
-        conflict = merging.merge_all(committer, sources)
-        if not (lost and (files := tree.git.names("diff-index", "--cached", "-z", "--name-only", own))):
+        tree, pair, own = self.tree, BranchPair.of(self.tree), self.tree.head()
+        if own == pair.agreed and pair.added_by_person(own):
+            pair.follow()
+            pair, own = BranchPair.of(tree), tree.head()
+        dropped = pair.dropped_by_folder(own)
+        may_replace = pair.theirs in (None, pair.agreed) or tree.shares_refs
+        if dropped and ((by_person and may_replace) or self._accept_rewrite(dropped, may_replace=may_replace)):
+            dropped = None
+        wanted = [*self._own_commits(dropped, pair.added_by_person(tree.head())), *wanted]
+        conflict = None
+        if merging.missing(tree.git, tree.head(), wanted):
+            tree.lend(*(source.commit for source in wanted))
+            conflict = merging.merge_all(self._committer, wanted)
+        restored = tree.git.names("diff-index", "--cached", "-z", "--name-only", own) if dropped else []
+        if conflict:
+            with suppress(WorkspaceError):
+                self._fetch(only_forward=True)
+        else:
+            self._fetch()
+        if not restored:
             return conflict, None
-        names = ", ".join(f"{source.title} ({source.task_id})" for source in lost)
         text = (
-            f"git's history in the folder had lost the commits of {names}, so they were merged again. "
-            f"That brought back their version of {listed(files)}. If this task had deleted, moved or edited any of "
+            "git's history in the folder had lost commits that the branch had, so they were merged again. "
+            f"That brought back their version of {listed(restored)}. If this task had deleted, moved or edited any of "
             "those files, do that again"
         )
         return conflict, MergeNeedsWorker(text, is_new=note(self.store, self.task.id, "work_restored", f"{text}."))
 
-    def _waiting_conflict(self, error: WorkspaceError, sources: list[PrerequisiteWork]) -> MergeConflict | None:
-        left = ConflictRecord.of(self.tree)
-        source = next((source for source in sources if left and source.commit == left.commit), None)
-        return MergeConflict(source, error.files) if source and isinstance(error, Unresolved) else None
+    def _own_commits(self, dropped: str | None, added: str | None) -> list[PrerequisiteWork]:
+        found = {"the branch's earlier commits": dropped, "what was committed in the main repository": added}
+        return [PrerequisiteWork(self.task.id, what, self.tree.branch, one) for what, one in found.items() if one]
+
+    def _accept_rewrite(self, dropped: str, *, may_replace: bool) -> bool:
+        """Accepts a worker's amend, squash or rebase, and changes no file. False if it has dropped the commits' work."""
+        git, head, workspace = self.tree.git, self.tree.head(), self.workspace
+        if (fork := git.ask("merge-base", dropped, head)) is None:
+            return False
+        arrival = history.compare(git, fork, dropped, head).arrival
+        # A card that names an existing branch as its own may be asking for that branch to be rewritten.
+        if arrival == head and may_replace and workspace.base_branch == workspace.branch:
+            return True
+        if not (arrival or history.versions_made(git, fork, dropped) & history.versions_made(git, fork, head)):
+            return False
+        self._committer.commit(git.tree_of(head), f"Record that {dropped[:12]} is in the rewritten history", dropped)
+        if not arrival:
+            files = set(git.changed_between(fork, dropped)).intersection(git.changed_between(dropped, head))
+            text = (
+                f"Its worker rewrote commits that it was given, and its version of these files stands: {listed(files)}"
+            )
+            note(self.store, self.task.id, "history_rewritten", text)
+        return True
+
+    def _fetch(self, *, only_forward: bool = False) -> None:
+        """Moves the branch in the person's repository to the folder's, and records whose commit that is."""
+        tree, store, workspace = self.tree, self.store, self.workspace
+        pair, ours = BranchPair.of(tree), str(tree.tip())
+        if only_forward and (pair.added_by_person(ours) or pair.dropped_by_folder(ours)):
+            return
+        if pair.agreed == pair.theirs == ours and not workspace.base_to_merge:
+            return
+        pair.fetch(ours)
+        base = self._base_under(ours, workspace)
+        with store.transaction():
+            if ours != base:
+                store.tips.add(Tip(ours, self.task.id))
+            if base == workspace.base_to_merge:
+                store.workspaces.update(self.task.id, base_to_merge=None)
+            if base != workspace.base_commit:
+                store.workspaces.update(self.task.id, base_commit=base)
+                store.events.add(self.task.id, "base_changed", {"from": workspace.base_commit, "to": base})
+
+    def _base_under(self, tip: str, workspace: Workspace) -> str:
+        """The task's base from now on. It moves when Triago or the worker has merged a later state of the base branch."""
+        git, base = self.tree.repository.git, str(workspace.base_commit)
+        if workspace.base_to_merge and git.is_ancestor(workspace.base_to_merge, tip):
+            base = workspace.base_to_merge
+        now = self._results().base(workspace)
+        common = git.ask("merge-base", now.tip, tip) if now and now.tip != base else None
+        if not common or common == base or not git.is_ancestor(base, common):
+            return base
+        # The base branch may share those commits because it has merged work of this branch, which stays the branch's.
+        ours = {one.id for one in [self.task, *reachable(self.store.links.prerequisites, self.task)]}
+        owners = {one.task_id for one in self.store.tips.among(git.commits([common], [base]))}
+        return common if owners.isdisjoint(ours) else base
+
+    def _waiting_conflict(self, error: WorkspaceError, wanted: list[PrerequisiteWork]) -> MergeConflict | None:
+        if not (isinstance(error, Unresolved) and (left := ConflictRecord.of(self.tree))):
+            return None
+        pair, head = BranchPair.of(self.tree), left.ours
+        wanted = [*self._own_commits(pair.dropped_by_folder(head), pair.added_by_person(head)), *wanted]
+        source = next((source for source in wanted if source.commit == left.commit), None)
+        return MergeConflict(source, error.files) if source else None
 
     def _announce(self, conflict: MergeConflict) -> bool:
         """Notes the conflict on the card. Returns False if the card already has that note."""
@@ -175,9 +314,8 @@ class TaskBranch:
         return note(self.store, self.task.id, "merge_conflict", text)
 
     def _record(self, head: str, changes: Changes, *, is_whole: bool) -> None:
-        left_out = not_on_branch(self.tree, changes, self.task)
-        base = self.workspace.base_to_merge or str(self.workspace.base_commit)
-        added = self.tree.git.changed_between(base, head, "-M", "--diff-filter=A")
+        left_out = not_on_branch(self.tree, changes)
+        added = self.tree.git.changed_between(str(self.workspace.base_commit), head, "-M", "--diff-filter=A")
         unwanted = unwanted_among(self.tree, added)
         # A later commit on a finished task's branch is not in the branches that were built on it.
         behind = self._dependants_behind(head) if is_whole and head != self.workspace.head_commit else []
@@ -199,7 +337,8 @@ class TaskBranch:
 
     def _dependants_behind(self, head: str) -> list[Task]:
         done = finished_chain(self.store.links.dependants, self.task)
-        return [other for other in done if lacks(self.store, self.tree.git, other, self.workspace, head)]
+        results, work = self._results(), {self.task.id: head}
+        return [other for other in done if sources.lacking(results, self.store.workspaces.of(other.id), work)]
 
     def _left_out_lines(self) -> list[str]:
         """A line for each kind of left-out file.
@@ -215,23 +354,7 @@ class TaskBranch:
         return lines
 
 
-def lacks(store: Store, git: Git, waiter: Task, source: Workspace, commit: str) -> bool:
-    """Whether the branch of the finished task `waiter` lacks `commit`, from a prerequisite in the same repository."""
-    own = store.workspaces.of(waiter.id)
-    if not own.head_commit or own.repository != source.repository:
-        return False
-    tip = git.tip_of(str(own.branch)) or git.commit_of(own.head_commit)
-    return tip is not None and not history.is_merged(git, commit, tip)
-
-
-def behind(store: Store, git: Git, task: Task) -> list[str]:
-    """The ids of the prerequisites that have gained commits since the finished task took in their work."""
-    sources = (store.workspaces.of(other.id) for other in finished_chain(store.links.prerequisites, task))
-    tips = ((source, git.tip_of(source.branch)) for source in sources if source.branch)
-    return [source.task_id for source, tip in tips if tip and lacks(store, git, task, source, tip)]
-
-
-def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str]:
+def not_on_branch(tree: Worktree, changes: Changes) -> dict[str, str]:
     """The worker's files that committing the worktree would not put on the branch, as {reason: names}."""
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name, reason in changes.left_out.items():
@@ -240,36 +363,15 @@ def not_on_branch(tree: Worktree, changes: Changes, task: Task) -> dict[str, str
         is_given = is_generated or (reason is Reason.COPIED and exclusions.is_same_as_source(tree, name))
         if not is_given:
             by_reason[reason].append(name)
-    for side in history.side_work(tree):
-        where = f"on the branch {side.branches[0]}" if side.branches else f"in the commit {side.commit[:12]}"
+    for side in set_aside.side_work(tree):
+        where = f"on the branch {side.branch}" if side.branch else f"in the commit {side.commit[:12]}"
         by_reason[printable(where)] += side.files
-    for stash in history.stashes(tree, task.started_at or task.created_at):
+    for stash in set_aside.stashes(tree):
         by_reason[f"in the stash {stash.commit[:12]}"] = stash.files
-    if (tip := tree.git.tip_of(tree.branch)) and not tree.git.is_ancestor(head := tree.head(), tip):
+    if (tip := tree.tip()) and not tree.git.is_ancestor(head := tree.head(), tip):
         fork = tree.git.ask("merge-base", tip, head) or tip
         by_reason[f"in the commit {head[:12]}, where the folder is"] = tree.git.changed_between(fork, head)
     return {reason: listed(set(names)) for reason, names in sorted(by_reason.items()) if names}
-
-
-def prerequisites_in_repository(board: Board, store: Store, task: Task) -> Iterator[tuple[Task, Workspace]]:
-    """The prerequisites whose branches this task's must hold.
-
-    A prerequisite with no branch here, such as a review in a scratch folder, hands on its own prerequisites' work.
-    """
-    own = locating.resolve(board, store, task)
-    repository = locating.repository_of(board, own)
-    queue, seen = store.links.prerequisites(task.id), {task.id}
-    for other in queue:
-        if other.id in seen:
-            continue
-        seen.add(other.id)
-        workspace = _workspace_if_any(board, store, other)
-        if workspace and workspace.repository and locating.repository_of(board, workspace).is_same_as(repository):
-            yield other, workspace
-            if workspace.head_commit:
-                continue
-        if other.finished:
-            queue += store.links.prerequisites(other.id)
 
 
 def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncollected: bool = False) -> None:
@@ -277,12 +379,13 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
 
     Another program may have completed one without committing, or a person may have edited its folder since.
     """
-    for other, workspace in prerequisites_in_repository(board, store, task):
+    results = Results.of(board, store, locating.resolve(board, store, task))
+    for other, workspace in sources.prerequisites_in_repository(results, task):
         if not other.finished or (only_uncollected and workspace.head_commit):
             continue
         try:
-            if (branch := TaskBranch.of(board, store, other)) and not branch.has_nothing_new():
-                branch.collect(with_prerequisites=False, clear_locks=True)
+            if (branch := TaskBranch.of(board, store, other, results.repository)) and not branch.has_nothing_new():
+                branch.collect_later_edits()
         except WorkspaceError as error:
             raise WorkspaceError(
                 f"the work of its prerequisite {other.id} cannot be collected from {workspace.path}: {error}"
@@ -292,39 +395,6 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
                 f"another program ran its prerequisite {other.id} in your checkout {checkout.folder}, where Triago "
                 f"commits nothing. Commit {listed(files)} there, or go without them: triago unlink {other.id} {task.id}"
             )
-
-
-def prerequisite_work(board: Board, store: Store, task: Task) -> list[PrerequisiteWork]:
-    """The commits that the task's finished prerequisites hand on to it."""
-    own = store.workspaces.of(task.id)
-    git, sources = locating.repository_of(board, own).git, []
-    for other, workspace in prerequisites_in_repository(board, store, task):
-        if not other.finished:
-            continue
-        branch, recorded = str(workspace.branch), workspace.head_commit
-        # Prefer the branch's tip to the recorded commit, since a person may have amended the work.
-        if commit := git.tip_of(branch) or (recorded and git.commit_of(recorded)):
-            sources.append(PrerequisiteWork(other.id, " ".join(other.title.split()), branch, commit))
-        elif workspace.state == WorktreeState.MADE and (recorded or locating.is_elsewhere(board, workspace)):
-            where = f" from {workspace.host}" if locating.is_elsewhere(board, workspace) else " or make it again"
-            raise WorkspaceError(
-                f"the branch {branch} of its prerequisite {other.id} is not in {workspace.repository}. "
-                f"Fetch it{where}, or go without it: triago unlink {other.id} {task.id}"
-            )
-    if own.base_to_merge:
-        base = own.base_branch or "the base"
-        sources.append(PrerequisiteWork(base, "the base branch", base, own.base_to_merge))
-    return sources
-
-
-def _workspace_if_any(board: Board, store: Store, task: Task) -> Workspace | None:
-    if task.workspace_kind != "worktree":
-        return None
-    try:
-        return locating.resolve(board, store, task)
-    except WorkspaceError:
-        # Another program made this card, with a worktree that cannot be resolved. So the card has no branch.
-        return None
 
 
 def _left_by(task: Task, checkout: Worktree) -> list[str]:

@@ -2,7 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from orchestrator.board.board import Board
@@ -10,11 +13,14 @@ from orchestrator.board.create import is_named_for
 from orchestrator.domain import Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import exclusions, history, locating, submodules
+from orchestrator.workspaces import exclusions, locating, set_aside, submodules
 from orchestrator.workspaces.changes import Changes, read_index, survey
 from orchestrator.workspaces.exclusions import Reason, is_regenerable
+from orchestrator.workspaces.fetching import BranchPair
 from orchestrator.workspaces.git import Git, listed
-from orchestrator.workspaces.landing import FinishedWork, base_tips, has_landed
+from orchestrator.workspaces.landing import FinishedWork
+from orchestrator.workspaces.own_repository import forget_folders
+from orchestrator.workspaces.proof import Results
 from orchestrator.workspaces.worktree import Worktree
 
 _MOST_NAMED = 5
@@ -29,9 +35,13 @@ def free_folders(board: Board, store: Store, only: Collection[str] | None = None
 
     With `only`, it looks at the tasks that have those ids.
     """
-    deleted, kept = [], {}
-    merged: dict[tuple[str, str], bool] = {}
+    deleted, kept, gone = [], {}, dict[str, list[Path]]()
     busy = {worker.task_id for worker in store.workers.all()}
+
+    @cache
+    def results_in(repository: str | None) -> Results:
+        return Results.of(board, store, Workspace("", repository=repository))
+
     for workspace in store.workspaces.made() if only is None else map(store.workspaces.of, only):
         if not workspace.path:
             continue
@@ -39,37 +49,48 @@ def free_folders(board: Board, store: Store, only: Collection[str] | None = None
         if not (task and task.closed) or task.id in busy or locating.is_elsewhere(board, workspace):
             continue
         try:
-            if _is_managed(board, folder) and _trash_path(folder).exists():
+            was_there = _is_managed(board, folder) and _trash_path(folder).exists()
+            if folder.exists() and not was_there:
+                if reason := _is_in_use(board, store, task, folder) or _discard(board, store, task, folder, results_in):
+                    kept[str(folder)] = reason
+                    continue
+                was_there = True
+            if was_there:
                 _finish_deleting(board, store, task, folder)
-            elif not folder.exists():
-                continue
-            elif reason := _is_in_use(board, store, task, folder) or _free(board, store, task, folder, merged):
-                kept[str(folder)] = reason
-                continue
-            deleted.append(str(folder))
+                deleted.append(str(folder))
+            if workspace.repository and not folder.exists():
+                gone.setdefault(workspace.repository, []).append(folder)
         except (WorkspaceError, OSError) as error:
             kept[str(folder)] = str(error)
+    for repository, folders in gone.items():
+        with suppress(WorkspaceError):
+            forget_folders(results_in(repository).repository, folders)
     return deleted, kept
 
 
 def free_branches(store: Store, work: FinishedWork, tasks: Iterable[Task]) -> list[str]:
     """Deletes the branches of these tasks that merged `work` holds, if Triago named them. Returns their names."""
-    git, deleted = work.repository.git, []
-    if not git.is_ancestor(work.commit, f"refs/heads/{work.base}"):
-        # After a squash, nothing else would lead to the original commits.
-        git("update-ref", f"refs/triago/squashed/{work.commit[:12]}", work.commit)
+    git, deleted = work.repository.git, {}
+    branches, checked_out = git.refs("refs/heads"), work.repository.checkouts()
+    # This keeps the commits of every branch that is deleted, even if the merge is undone.
+    kind = "merged" if git.is_ancestor(work.commit, f"refs/heads/{work.base.name}") else "squashed"
+    git("update-ref", f"refs/triago/{kind}/{work.commit[:12]}", work.commit)
     for task in tasks:
         known = store.workspaces.of(task.id)
         is_ours = known.repository == work.workspace.repository and is_named_for(known.branch, task.id)
-        if not (is_ours and task.closed and (tip := git.tip_of(branch := str(known.branch)))):
+        if not (is_ours and task.closed and (tip := branches.get(f"refs/heads/{known.branch}"))):
             continue
         is_needed = any(not other.closed for other in store.links.dependants(task.id))
-        if git.is_ancestor(tip, work.commit) and not (is_needed or work.repository.checkouts_of(branch)):
+        is_in_use = known.branch in checked_out or (known.path and Path(known.path).exists())
+        is_held = task.id == work.task.id or work.results.holds(work.workspace, work.commit, task.id, tip)
+        if (is_needed or is_in_use) or not git.is_ancestor(tip, work.commit):
+            continue
+        if is_held or tip == known.base_commit or work.results.landing_of(known, tip):
             with store.transaction():
                 store.workspaces.update(task.id, head_commit=tip if task.finished else known.head_commit)
-            git("update-ref", "-d", f"refs/heads/{branch}", tip)
-            deleted.append(branch)
-    return deleted
+            deleted[str(known.branch)] = tip
+    git.update_refs(f"delete refs/heads/{branch} {tip}" for branch, tip in deleted.items())
+    return list(deleted)
 
 
 def _is_managed(board: Board, folder: Path) -> bool:
@@ -85,19 +106,21 @@ def _is_in_use(board: Board, store: Store, task: Task, folder: Path) -> str | No
     return "an open task works there" if store.tasks.any_open_in(str(folder)) else None
 
 
-def _free(board: Board, store: Store, task: Task, folder: Path, merged: dict[tuple[str, str], bool]) -> str | None:
-    """Deletes the folder, or returns the reason not to."""
+def _discard(
+    board: Board, store: Store, task: Task, folder: Path, results_in: Callable[[str | None], Results]
+) -> str | None:
+    """Moves the folder to the trash, or returns the reason not to."""
     workspace = locating.resolve(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
-    if tree := locating.worktree_of(board, workspace):
+    results = results_in(workspace.repository)
+    if tree := locating.worktree_of(board, workspace, results.repository):
         with tree.lock():
-            if reason := _only_copy_in(tree) or _unmerged(store, task, tree, merged):
+            if reason := _only_copy_in(tree) or _unmerged(results, workspace, tree):
                 return reason
             folder.rename(_trash_path(folder))
     elif files := [name for name in _files_in(folder) if not _is_disposable(folder, name)]:
         return f"it holds files that are in no repository: {listed(files, _MOST_NAMED)}"
     else:
         folder.rename(_trash_path(folder))
-    _finish_deleting(board, store, task, folder)
     return None
 
 
@@ -111,10 +134,10 @@ def _trash_path(folder: Path) -> Path:
 
 def _finish_deleting(board: Board, store: Store, task: Task, folder: Path) -> None:
     workspace = store.workspaces.of(task.id)
-    if workspace.state and not folder.exists():
+    if workspace.state and not folder.exists() and not (_trash_path(folder) / ".git").is_dir():
         repository = locating.repository_of(board, workspace)
         if repository.worktree_at(folder, str(workspace.branch)):
-            repository.forget_worktree(folder)
+            repository.git("worktree", "remove", "--force", str(folder))
     shutil.rmtree(_trash_path(folder))
     if not folder.exists():
         with store.transaction():
@@ -142,10 +165,14 @@ def _only_copy_in(tree: Worktree) -> str | None:
         return inside[0]
     if any((tree.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
         return "a merge or rebase in it is unfinished"
-    on_no_ref = tree.git("rev-list", "-1", "HEAD", "--not", "--branches", "--tags", "--remotes")
-    unreferenced = [side.commit for side in history.side_work(tree) if not side.branches]
-    if commit := next(filter(None, [on_no_ref, *unreferenced]), None):
-        return f"only this worktree leads to the commit {commit[:12]}"
+    if stashes := set_aside.stashes(tree):
+        return f"it has a stash, with changes to {listed(stashes[0].files, _MOST_NAMED)}"
+    pair = BranchPair.of(tree)
+    own = [tree.head(), *set_aside.left_behind(tree), *([] if tree.shares_refs else tree.git.refs().values())]
+    if unfetched := tree.git.commits(own, [pair.theirs, pair.agreed, *tree.lent()]):
+        return f"only this worktree leads to the commit {unfetched[0][:12]}"
+    if not tree.shares_refs and any((tree.git_dir / "worktrees").glob("*")):
+        return "it has worktrees of its own"
     return None
 
 
@@ -174,7 +201,7 @@ def _may_be_handwritten(folder: Path, name: str) -> bool:
 
 def _unseen_by_git(tree: Worktree, changes: Changes) -> list[str]:
     """What `git status` does not list: a repository made inside a tracked folder, and a submodule's ignored files."""
-    repositories = [name for name in _files_in(tree.folder) if Path(name).name == ".git"]
+    repositories = [name for name in _files_in(tree.folder) if name.endswith("/.git")]
     return [*(name for name in repositories if (tree.folder / name).is_dir()), *_ignored_in_submodules(tree.git, "")]
 
 
@@ -188,24 +215,22 @@ def _ignored_in_submodules(git: Git, prefix: str) -> Iterator[str]:
             yield from _ignored_in_submodules(module.git, inside)
 
 
-def _unmerged(store: Store, task: Task, tree: Worktree, merged: dict[tuple[str, str], bool]) -> str | None:
+def _unmerged(results: Results, workspace: Workspace, tree: Worktree) -> str | None:
     """The reason to keep a worktree whose work is not merged yet, since a person may want to look at it.
 
-    `merged` caches whether one commit is merged into another, because every task of a plan asks that about its root.
+    A merge that is proved here is recorded, so that it is still known when later commits have changed the same lines.
     """
-    git, workspace, head = tree.repository.git, store.workspaces.of(task.id), tree.head()
-    if head == workspace.base_commit:
+    store, git, tip = results.store, results.git, results.tip(workspace) or tree.head()
+    if tip == workspace.base_commit:
         return None
-    targets = base_tips(git, workspace) | set(filter(None, [git.commit_of("HEAD")]))
-    # Also try the tasks that were built on this one. A squash of a root's branch merges all its subtasks' work.
-    later, seen = [task], {task.id}
-    for one in later:
-        tip = head if one is task else store.workspaces.of(one.id).head_commit
-        for target in targets if tip else ():
-            if (pair := (str(tip), target)) not in merged:
-                merged[pair] = has_landed(store, git, one.id, *pair)
-            if merged[pair] and git.is_ancestor(head, str(tip)):
-                return None
-        later += (waiters := [other for other in store.links.dependants(one.id) if other.id not in seen])
-        seen.update(other.id for other in waiters)
+    if landing := results.landing_of(workspace, tip):
+        if not store.parts.root(workspace.task_id):
+            with store.transaction():
+                store.landings.put(replace(landing, base_branch=results.target_name(workspace)))
+        return None
+    # The branch that a person is on counts too, unless they are only trying a task's.
+    current = replace(workspace, branch=git.current_branch(), task_id="")
+    is_theirs = current.branch and not store.workspaces.on_same_branch(current)
+    if is_theirs and (head := git.commit_of("HEAD")) and results.at(head).landing_of(workspace.task_id, tip):
+        return None
     return f"its branch {tree.branch} is not merged"

@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces import conflicts, history, submodules
+from orchestrator.workspaces import conflicts, set_aside, submodules
 from orchestrator.workspaces.changes import Changes, survey, unhide
+from orchestrator.workspaces.fetching import check_not_checked_out
 from orchestrator.workspaces.git import Git, as_utf8, listed, nul_joined, printable
 from orchestrator.workspaces.worktree import Worktree
 
@@ -36,8 +37,6 @@ class Committer:
     title: str
     author: str | None
     base_commit: str
-    # When the task first started. A stash from before then cannot be its worker's.
-    started_at: int
 
     @property
     def git(self) -> Git:
@@ -75,11 +74,7 @@ class Committer:
 
     def check_can_commit(self) -> None:
         """Refuses a worktree with a broken `.git`, a leftover lock, or an unfinished rebase or the like."""
-        self.tree.relink()
-        if not self.tree.is_linked():
-            raise WorkspaceError(
-                "the folder's .git no longer leads to the repository. Move that .git out of the folder"
-            )
+        check_has_its_git(self.tree)
         if locks := self.tree.lingering_locks():
             raise WorkspaceError(f"git has left a lock behind. If no git is running, delete {listed(map(str, locks))}")
         for name, operation in _OPERATIONS.items():
@@ -102,16 +97,16 @@ class Committer:
 
     def _work_set_aside(self) -> list[str]:
         found = [
-            f"{stash.name} ({stash.commit[:12]}) holds changes to {listed(stash.files)}. All checkouts share the list "
-            f"of stashes, so name the entry: `git stash pop {stash.name}`, or `git stash drop {stash.name}`"
-            for stash in history.stashes(self.tree, self.started_at)[:1]
+            f"{stash.name} ({stash.commit[:12]}) holds changes to {listed(stash.files)}. "
+            f"Run `git stash pop {stash.name}`, or `git stash drop {stash.name}`"
+            for stash in set_aside.stashes(self.tree)[:1]
         ]
         return found + [
-            f"the branch {side.branches[0]} holds commits that were made here, with changes to {listed(side.files)}. "
+            f"the branch {side.branch} holds commits that were made here, with changes to {listed(side.files)}. "
             f"Bring them over with `git cherry-pick {side.start[:12]}..{side.commit[:12]}`, "
             "or take them off that branch if they are not wanted"
-            for side in history.side_work(self.tree)
-            if side.branches
+            for side in set_aside.side_work(self.tree)
+            if side.branch
         ]
 
     def stage(self, changes: Changes) -> None:
@@ -143,21 +138,28 @@ class Committer:
         return self.git("commit-tree", *options, content, stdin=as_utf8(message))
 
 
+def check_has_its_git(tree: Worktree) -> None:
+    tree.mend_git()
+    if not tree.has_its_git():
+        raise WorkspaceError("the folder's .git no longer leads to the repository. Move that .git out of the folder")
+
+
 def return_to_branch(tree: Worktree) -> None:
     """Puts the worktree back on the task's branch, if the worker switched to another branch or detached HEAD.
 
     The worker's commits are brought to the task's branch. The other branch is not changed.
     """
     git, ref = tree.git, f"refs/heads/{tree.branch}"
-    if others := [folder for folder in tree.repository.checkouts_of(tree.branch) if folder != tree.folder]:
-        raise WorkspaceError(f"its branch {tree.branch} is checked out in {others[0]}. Switch that to another branch")
-    head, tip, current = tree.head(), git.tip_of(tree.branch), git.current_branch()
-    if current == tree.branch:
+    if (current := git.current_branch()) == tree.branch:
         return
+    if tree.shares_refs:
+        check_not_checked_out(tree)
+    head, tip = tree.head(), tree.tip()
     here = current or f"the commit {head[:12]}"
-    if tip and history.has_switched_to_others_work(tree, tip):
+    if tip and git.commits([head], [tip]) != git.commits([head], [tip, *tree.lent()]):
         raise WorkspaceError(
-            f"the folder is on {here}, which has commits that are not this task's. Run `git switch {tree.branch}`"
+            f"the folder is on {here}, which has commits that may not be this task's. Run `git switch {tree.branch}`, "
+            "and bring over those that are"
         )
     if tip is None or git.is_ancestor(tip, head):
         git("update-ref", ref, head, tip or "")

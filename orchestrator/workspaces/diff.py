@@ -18,8 +18,9 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.exclusions import Reason, has_secret_name
 from orchestrator.workspaces.git import Git, listed, printable
-from orchestrator.workspaces.landing import last_commit, merge_advice
-from orchestrator.workspaces.status import worktree_status
+from orchestrator.workspaces.landing import merge_advice
+from orchestrator.workspaces.proof import FOUND, Results
+from orchestrator.workspaces.status import uncommitted_in
 
 # A plumbing command, so that none of the user's settings for `git diff` changes the output or runs a program.
 _DIFF = ("diff-tree", "-r", "-M", "--ignore-submodules=none")
@@ -77,26 +78,22 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         raise Conflict(f"{task.id} has no git worktree, so there is no diff.{folder}")
     if locating.is_elsewhere(board, known):
         raise Conflict(f"The branch of {task.id} is on {known.host}. Run this there.")
-    git, diff = locating.repository_of(board, known).git, TaskDiff(known.repository, task.status)
-    # This fails with the cause if the repository is gone, which must not look like a task that changed nothing.
-    git("rev-parse", "--git-dir")
+    results, diff = Results.of(board, store, known), TaskDiff(known.repository, task.status)
     tips: dict[str, tuple[Task, Workspace]] = {}
     for one in [task, *store.parts.descendants(task.id)]:
         own = known if one is task else store.workspaces.of(one.id)
         if own.repository != known.repository or (one is not task and one.closed and not one.finished):
             continue
-        if own.base_commit and (tip := last_commit(git, own)):
+        if own.base_commit and (tip := results.tip(own)):
             tips.setdefault(tip, (one, own))
         elif own.head_commit:
             raise Conflict(f"{known.repository} no longer has the branch {own.branch}, or its last commit.")
-        if (status := worktree_status(board, store, one)) and status.uncommitted:
-            diff.omissions.append(
-                f"Not shown, as {one.id} has not committed them in {status.folder}: {status.uncommitted_line}"
-            )
+        if names := uncommitted_in(results, own):
+            diff.omissions.append(f"Not shown, as {one.id} has not committed them in {own.path}: {names}")
         left_out = [f"{names} ({why})" for why, names in left_out_of(own).items() if why != Reason.REGENERABLE]
         diff.omissions += [f"Left out by {one.id}: {names}" for names in left_out]
     diff.notes += diff.omissions
-    diff.branches = _branch_diffs(git, tips, with_patch=with_patch)
+    diff.branches = _branch_diffs(results, tips, with_patch=with_patch)
     if not diff.branches:
         diff.notes.append(f"{task.id} has committed no change.")
     elif not task.finished:
@@ -104,7 +101,7 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
     elif later := [branch.task_id for branch in diff.branches if branch.task_id != task.id]:
         diff.notes.append(f"The branch of {task.id} lacks later work of {', '.join(later)}.")
     else:
-        diff.notes += merge_advice(store, git, task, known, diff.branches[0].commit)
+        diff.notes += merge_advice(results, task, known, diff.branches[0].commit)
     return diff
 
 
@@ -129,18 +126,17 @@ def file_patch(board: Board, known: Workspace, base: str, tip: str, position: in
 
 def excerpts_for(board: Board, store: Store, task: Task, most: int) -> list[Excerpt]:
     """The work that a task builds on or reviews, with at most `most` characters of patches. Secrets are left out."""
-    by_repository: dict[str, dict[str, tuple[Task, Workspace]]] = defaultdict(dict)
+    by_repository: dict[str, list[tuple[Task, Workspace]]] = defaultdict(list)
     excerpts, mask = [], Mask(Known.of(board.home).secrets)
+    for one in [task, *finished_chain(store.links.prerequisites, task)]:
+        if (known := store.workspaces.of(one.id)).base_commit and not locating.is_elsewhere(board, known):
+            by_repository[str(known.repository)].append((one, known))
     # A repository that cannot be read stops the task's start elsewhere, with the cause.
     with suppress(WorkspaceError):
-        for one in [task, *finished_chain(store.links.prerequisites, task)]:
-            known = store.workspaces.of(one.id)
-            is_here = known.base_commit and not locating.is_elsewhere(board, known)
-            if is_here and (tip := last_commit(locating.repository_of(board, known).git, known)):
-                by_repository[str(known.repository)].setdefault(tip, (one, known))
-        for repository, tips in by_repository.items():
-            git = locating.repository_of(board, Workspace("", repository=repository)).git
-            for diff in _branch_diffs(git, tips, with_patch=most > 0):
+        for tasks in by_repository.values():
+            results = Results.of(board, store, tasks[0][1])
+            tips = {tip: (one, known) for one, known in reversed(tasks) if (tip := results.tip(known))}
+            for diff in _branch_diffs(results, tips, with_patch=most > 0):
                 excerpts.append(excerpt := _excerpt(diff, most, mask))
                 most -= len(excerpt.patch)
     return excerpts
@@ -168,24 +164,25 @@ def _excerpt(diff: BranchDiff, most: int, mask: Mask) -> Excerpt:
     )
 
 
-def _branch_diffs(git: Git, tips: dict[str, tuple[Task, Workspace]], *, with_patch: bool) -> list[BranchDiff]:
+def _branch_diffs(results: Results, tips: dict[str, tuple[Task, Workspace]], *, with_patch: bool) -> list[BranchDiff]:
     """A diff for each of the commits that no other of them holds."""
-    independent, diffs = git("merge-base", "--independent", *tips).split() if tips else [], []
-    for tip, (task, own) in tips.items():
-        if tip in independent and (files := _changes(git, base := base_of(git, own, tip), tip)):
-            patch = git(*_DIFF, "--patch", base, tip) + "\n" if with_patch else ""
-            diffs.append(BranchDiff(task.id, task.title, str(own.branch), base, tip, files, patch))
+    git, diffs = results.git, []
+    for tip in git.newest(tips):
+        task, own = tips[tip]
+        if files := _changes(git, start := _start(results, own, tip), tip):
+            patch = git(*_DIFF, "--patch", start, tip) + "\n" if with_patch else ""
+            diffs.append(BranchDiff(task.id, task.title, str(own.branch), start, tip, files, patch))
     return diffs
 
 
-def base_of(git: Git, workspace: Workspace, tip: str) -> str:
-    """The base commit, or a later commit of the base branch that has been merged into the work."""
+def _start(results: Results, workspace: Workspace, tip: str) -> str:
+    """The commit from which a merge takes the changes, or took them."""
     base = str(workspace.base_commit)
-    if workspace.base_to_merge and git.is_ancestor(workspace.base_to_merge, tip):
-        base = workspace.base_to_merge
-    moved = git.tip_of(branch) if (branch := workspace.separate_base_branch) else None
-    common = git.ask("merge-base", moved, tip) if moved else None
-    return common if common and common != tip and git.is_ancestor(base, common) else base
+    if tip == base or not (results.base(workspace) and (target := results.target(workspace))):
+        return base
+    if landing := results.landing_of(workspace, tip):
+        return next(iter(results.git.existing([landing.start if landing.how != FOUND else None])), base)
+    return target.start(workspace.task_id, tip)
 
 
 def _changes(git: Git, base: str, tip: str) -> list[FileChange]:

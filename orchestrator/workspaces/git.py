@@ -15,7 +15,7 @@ from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.errors import WorkspaceError
 from orchestrator.secrecy.recognising import is_secret
 
-_OLDEST_VERSION = (2, 34)
+_OLDEST_VERSION = (2, 38)
 _TIMEOUT_SECONDS = 1800
 _ERROR_CHARACTERS = 1500
 _MOST_LISTED = 100
@@ -30,7 +30,7 @@ _SETTINGS = {
     "core.checkStat": "default",
     "core.trustctime": "true",
     "core.sparseCheckout": "false",
-    # The reflog shows which commits a worker made and then left behind.
+    # So that git can give back whatever a branch was moved away from.
     "core.logAllRefUpdates": "true",
     # Each of these could settle a conflict without anyone seeing it.
     "rerere.enabled": "false",
@@ -118,6 +118,41 @@ class Git:
     def names(self, *words: str, stdin: str = "") -> list[str]:
         """Runs a command that has -z among its arguments, and splits the output at each NUL."""
         return self(*words, stdin=stdin).split("\0")[:-1]
+
+    def verdict(self, *words: str) -> tuple[bool, str]:
+        """Whether git succeeded, and its output. For a command whose status 1 is an answer, if it comes with output."""
+        if (done := self._run(words, "")).returncode != 1 or not done.stdout:
+            self._check(words, done)
+        return not done.returncode, os.fsdecode(done.stdout)
+
+    def refs(self, *prefixes: str) -> dict[str, str]:
+        """The object id of each ref, by its full name."""
+        lines = self("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).split("\n")
+        return dict(line.split(" ") for line in lines if line)
+
+    def update_refs(self, commands: Iterable[str], reason: str = "triago") -> None:
+        """Runs lines of `update-ref --stdin`, all or none."""
+        if text := "".join(f"{command}\n" for command in commands):
+            self("update-ref", "-m", reason, "--stdin", stdin=text)
+
+    def commits(self, tips: Iterable[str], without: Iterable[str | None], *options: str) -> list[str]:
+        """The commits that `tips` lead to and `without` do not, each before its parents. Unknown ids are passed over."""
+        lines = [*tips, *(f"^{commit}" for commit in without if commit)]
+        options = ("--topo-order", "--ignore-missing", *options, "--stdin")
+        return self("rev-list", *options, stdin="".join(f"{line}\n" for line in lines)).split()
+
+    def existing(self, ids: Iterable[str | None]) -> list[str]:
+        """Those of these object ids that the repository has."""
+        text = "".join(f"{one}\n" for one in ids if one)
+        lines = self("cat-file", "--batch-check=%(objectname)", stdin=text).splitlines() if text else []
+        return [line for line in lines if " " not in line]
+
+    def newest(self, commits: Iterable[str]) -> list[str]:
+        """Those of these commits that no other of them holds, in the order given."""
+        if len(given := list(dict.fromkeys(commits))) < 2:
+            return given
+        independent = set(self("merge-base", "--independent", *given).split())
+        return [commit for commit in given if commit in independent]
 
     def commit_of(self, revision: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")

@@ -2,23 +2,53 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
-from orchestrator.domain import Status, Task, Workspace
+from orchestrator.domain import Landing, LandingState, Status, Task, Workspace
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history, locating
-from orchestrator.workspaces.branches import behind
-from orchestrator.workspaces.git import Git
+from orchestrator.workspaces import history, locating, sources
+from orchestrator.workspaces.base_branch import Base
+from orchestrator.workspaces.git import listed
+from orchestrator.workspaces.proof import Results, Target
 from orchestrator.workspaces.worktree import Repository
 
 # Telling a squashed branch from an unmerged one takes several git commands.
 MOST_BRANCHES = 50
-# The event that `triago merge` leaves.
-MERGED = "merged"
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class OwnChanges:
+    """What a task's branch would bring to a target, and what its diff shows: the changes from `start` to `tip`."""
+
+    target: Target
+    task_id: str
+    tip: str
+
+    @cached_property
+    def given(self) -> list[str]:
+        return self.target.given(self.task_id, self.tip)
+
+    @cached_property
+    def start(self) -> str:
+        return history.combined(self.target.results.git, self.given)
+
+    @cached_property
+    def commits(self) -> list[str]:
+        return self.target.results.git.commits([self.tip], self.given)
+
+    @property
+    def why_one_commit(self) -> str | None:
+        """Why the branch's history must stay out of the target's. A merge commit would bring all of it."""
+        if not all(map(self.target.has, self.given)):
+            return "its history has commits that were squashed or dropped since"
+        if any(tip.withdraws for tip in self.target.results.store.tips.among(self.commits)):
+            return "its history has the commits of a cancelled task"
+        return None
 
 
 @dataclass(frozen=True)
@@ -27,192 +57,252 @@ class FinishedWork:
 
     task: Task
     workspace: Workspace
-    repository: Repository
-    commit: str
-    base: str
+    results: Results
+    base: Base
+    changes: OwnChanges
+
+    @property
+    def repository(self) -> Repository:
+        return self.results.repository
+
+    @property
+    def commit(self) -> str:
+        return self.changes.tip
+
+    @cached_property
+    def landing(self) -> Landing | None:
+        """None until it is merged."""
+        return self.results.landing_of(self.workspace, self.commit)
+
+    @property
+    def upstream_commits(self) -> int:
+        """How many commits of the upstream come into the local base with the work."""
+        base, git = self.base, self.results.git
+        if not base.has_diverged:
+            return base.behind
+        return len(set(self.changes.commits).intersection(git.commits([str(base.upstream)], [base.local])))
+
+    @property
+    def fault(self) -> str | None:
+        """Why a merge would fail, as far as that is known without running a check."""
+        target, record = self.changes.target, self.results.store.landings.get(self.task.id, self.commit)
+        if record.state == LandingState.REFUSED and record.onto == target.commit:
+            return record.fault
+        return conflict_with(self.base.name, files) if (files := target.conflicts(self.task.id, self.commit)) else None
+
+    def notes(self) -> Iterator[str]:
+        """Sentences about what a merge does beyond the diff."""
+        base = self.base
+        if base.has_diverged:
+            yield f"{base.divergence} The work goes onto your {base.name}."
+        if count := self.upstream_commits:
+            commits = f"{count:,} commit{'s' * (count != 1)} of {base.upstream_name}"
+            yield f"{commits} come{'s' * (count == 1)} into {base.name} with the work."
+        if why := self.changes.why_one_commit:
+            yield f"It lands as one commit, because {why}."
+
+
+class MustRunAgain(Conflict):
+    """A finished task's branch is out of date, and running the task again mends that."""
+
+    def __init__(self, task_id: str, fault: str, remedy: str) -> None:
+        super().__init__(f"The branch of {task_id} {fault}. {remedy}")
+        self.fault = fault
 
 
 @dataclass
 class Unmerged:
     # The last to finish comes first.
     tasks: list[Task] = field(default_factory=list)
-    # The finished tasks that must run again first, to take in a prerequisite's later work.
-    behind: list[Task] = field(default_factory=list)
+    # Why a merge would fail, for those of `tasks` of which that is known.
+    faults: dict[str, str] = field(default_factory=dict)
+    # The finished tasks that must run again first, each with what is wrong with its branch.
+    behind: dict[Task, str] = field(default_factory=dict)
     # What could not be looked at.
     gaps: set[str] = field(default_factory=set)
 
 
+def conflict_with(base: str, files: list[str]) -> str:
+    return f"it conflicts with {base}{f' in {listed(files, _MOST_NAMED)}' if files else ''}."
+
+
 def unmerged_work(board: Board, store: Store) -> Unmerged:
     """The finished tasks whose branches have work that no other finished branch, and no base branch, holds."""
-    found, examined = Unmerged(), 0
-
-    @cache
-    def branches_ahead(repository: str | None, base: str | None) -> dict[str, str]:
-        """The tips of the branches that plain merges do not account for. One command covers any number."""
-        git = locating.repository_of(board, known := Workspace("", repository=repository, base_branch=base)).git
-        options = [f"--no-merged={target}" for target in _targets(git, known)]
-        lines = git("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", *options, "refs/heads").splitlines()
-        return dict(line.split() for line in lines)
-
-    for task_id in store.columns.done_on_a_branch():
-        known = store.workspaces.of(task_id)
+    found, by_repository = Unmerged(), dict[str, list[Workspace]]()
+    for known in map(store.workspaces.of, store.columns.done_on_a_branch()):
         if locating.is_elsewhere(board, known):
             found.gaps.add(f"the branches that are on {known.host} were not looked at")
-            continue
+        else:
+            by_repository.setdefault(str(known.repository), []).append(known)
+    for repository, workspaces in by_repository.items():
         try:
-            tip = branches_ahead(known.repository, known.separate_base_branch).get(str(known.branch))
-            root = store.parts.root(task_id)
-            # A subtask is merged through its root, unless it has gained commits since.
-            if tip is None or (root and (root.status != Status.DONE or tip == known.head_commit)):
-                continue
-            if (examined := examined + 1) > MOST_BRANCHES:
-                found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. Delete those that you have squashed")
-                break
-            git, task = locating.repository_of(board, known).git, store.tasks.get(task_id)
-            if not (
-                _is_in_later_branch(store, git, task, tip)
-                or _objection(store, git, task)
-                or is_merged(store, git, known, tip)
-            ):
-                is_behind = root or _later_work(store, git, task)
-                (found.behind if is_behind else found.tasks).append(root or task)
+            results = Results.of(board, store, workspaces[0])
+            for examined, (task, tip) in enumerate(_not_plainly_merged(results, workspaces).items()):
+                if examined >= MOST_BRANCHES:
+                    found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. Delete those that you have squashed")
+                    break
+                _examine(results, task, tip, found)
         except WorkspaceError:
-            found.gaps.add(f"the repository {known.repository} cannot be read")
+            found.gaps.add(f"the repository {repository} cannot be read")
+    found.tasks.sort(key=lambda task: -(task.completed_at or 0))
     return found
 
 
-def finished_work(board: Board, store: Store, task: Task) -> FinishedWork:
+def finished_work(board: Board, store: Store, task: Task, results: Results | None = None) -> FinishedWork:
     """Raises Conflict unless the task's branch is the whole of some finished work, with a base branch to go to."""
     known = locating.lookup(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
     if not known.repository:
         raise Conflict(f"{task.id} has no git worktree, so it has no branch.")
     if locating.is_elsewhere(board, known):
         raise Conflict(f"The branch of {task.id} is on {known.host}. Run this there.")
-    if (root := store.parts.root(task.id)) and (root.status != Status.ARCHIVED or root.finished):
+    if root := _root_that_lands_it(store, task):
         raise Conflict(f"{task.id} is a part of {root.id} ({root.title}), and is merged with that. Use that id.")
     if not task.finished:
         raise Conflict(f"{task.id} is not done: its status is {task.status}. To see why: triago show {task.id}")
-    repository = locating.repository_of(board, known)
-    git = repository.git
-    git("rev-parse", "--git-dir")
-    if objection := _objection(store, git, task):
-        raise Conflict(objection)
-    if other := _later_work(store, git, task):
-        raise Conflict(
-            f"The branch of {task.id} lacks later work of {other.title} ({other.id}). "
-            f"To take that in: triago edit {task.id} --status ready"
-        )
-    if (commit := last_commit(git, known)) is None or commit == known.base_commit:
+    results = results or Results.of(board, store, known)
+    commit = results.tip(known)
+    _check_is_whole(results, task, known, commit)
+    if commit is None or commit == known.base_commit:
         raise Conflict(f"{task.id} has committed no change, or its branch is gone.")
-    if not ((base := known.separate_base_branch) and git.tip_of(base)):
-        gone = f"Its base branch {base} is gone" if base else f"{task.id} was not made from another branch"
+    if not ((base := results.base(known)) and (target := results.target(known))):
+        name = known.separate_base_branch
+        gone = f"Its base branch {name} is gone" if name else f"{task.id} was not made from another branch"
         raise Conflict(f"{gone}, so choose where it goes, and use git. Its work is on {known.branch}.")
-    return FinishedWork(task, known, repository, commit, base)
+    return FinishedWork(task, known, results, base, OwnChanges(target, task.id, commit))
 
 
-def merged_into(board: Board, store: Store, task: Task) -> str | None:
-    """The branch that has a finished task's work, however it got there. A subtask's goes there with its root's."""
-    known = store.workspaces.of(task.id)
-    if not (task.finished and known.head_commit) or locating.is_elsewhere(board, known):
+def merged_into(results: Results, task: Task) -> str | None:
+    """The branch that has a finished task's work, however it got there."""
+    known = results.store.workspaces.of(task.id)
+    if not (task.finished and known.head_commit) or locating.is_elsewhere(results.board, known):
         return None
-    git, root = locating.repository_of(board, known).git, next(reversed(store.parts.ancestors(task.id)), None)
-    if (commit := last_commit(git, known)) is None or commit == known.base_commit:
+    if (commit := results.tip(known)) is None or commit == known.base_commit:
         return None
-    holder = store.workspaces.of(root.id) if root else known
-    whole = last_commit(git, holder) if holder.repository == known.repository else None
-    is_in_root = root and whole and git.is_ancestor(commit, whole) and is_merged(store, git, holder, whole)
-    return _target_name(git, known) if is_in_root or is_merged(store, git, known, commit) else None
+    return results.target_name(known) if results.landing_of(known, commit) else None
 
 
-def merge_advice(store: Store, git: Git, task: Task, workspace: Workspace, commit: str) -> Iterator[str]:
+def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str) -> Iterator[str]:
     """Sentences about merging a finished task's work, the last of which may be the command for it."""
-    target, root = _target_name(git, workspace), store.parts.root(task.id)
-    if is_merged(store, git, workspace, commit):
-        yield f"It is merged into {target}."
-    elif objection := _objection(store, git, task):
-        yield objection
-    elif root:
-        yield f"It is merged with its plan, {root.id}."
-    else:
-        yield from earlier_commits_notes(git, workspace)
-        if target == workspace.separate_base_branch:
-            yield f"To merge it into {target}: triago merge {task.id}"
+    name, root = results.target_name(workspace), _root_that_lands_it(results.store, task)
+    if results.landing_of(workspace, commit):
+        yield f"It is merged into {name}."
+        return
+    try:
+        if root:
+            _check_is_accepted(results, task)
+            yield f"It is merged with its plan, {root.id}."
+        elif results.base(workspace):
+            work = finished_work(results.board, results.store, task, results)
+            yield from work.notes()
+            if fault := work.fault:
+                yield f"It cannot be merged: {fault.splitlines()[0]} To have an agent mend it: triago merge {task.id} --resolve"
+            else:
+                yield f"To merge it into {name}: triago merge {task.id}"
         else:
+            _check_is_whole(results, task, workspace, commit)
+            if earlier := len(results.git.commits([str(workspace.base_commit)], [results.git.commit_of("HEAD")])):
+                yield f"A merge also brings the commits that it was built on, {earlier:,} of which {name} lacks."
             yield f"It has no base branch, so merge it with git. Its work is on {workspace.branch}."
+    except Conflict as objection:
+        yield str(objection)
 
 
-def earlier_commits_notes(git: Git, workspace: Workspace) -> Iterator[str]:
-    """A sentence about the commits that a merge would bring although no diff shows them, if there are any."""
-    target = _target_name(git, workspace)
-    into = f"refs/heads/{target}" if git.tip_of(target) else "HEAD"
-    if earlier := int(git("rev-list", "--count", str(workspace.base_commit), f"^{into}")):
-        yield f"A merge also brings the commits that it was built on, {earlier:,} of which {target} lacks."
+def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[Task, str]:
+    """The results that neither ancestry nor a record accounts for, with their tips. A few commands cover any number."""
+    store, tips, asked = results.store, {}, dict[Target, list[str | None]]()
+    for known in workspaces:
+        records = store.landings.of(known.task_id)
+        # A branch that a person deleted is given up. One that a merge deleted is back if that merge was undone.
+        tip = results.branch_tip(known) or next(
+            (one.tip for one in records if one.landed_at and one.tip == known.head_commit), None
+        )
+        if tip and tip != known.base_commit:
+            tips[known] = tip
+            if target := results.target(known):
+                asked.setdefault(target, []).extend([tip, *(c for one in records for c in (one.landed_at, one.pushed))])
+    for target, commits in asked.items():
+        target.learn(commits)
+    found = {}
+    for known, tip in tips.items():
+        if (target := results.target(known)) and target.on_record(known.task_id, tip):
+            continue
+        task = store.tasks.get(known.task_id)
+        # A subtask is merged through its root, unless it has gained commits since.
+        root = _root_that_lands_it(store, task)
+        if not root or (root.status == Status.DONE and tip != known.head_commit):
+            found[task] = tip
+    return found
 
 
-def last_commit(git: Git, workspace: Workspace) -> str | None:
-    """The tip of the task's branch. If the branch has been deleted, its last known commit, while git has that."""
-    tip = git.tip_of(workspace.branch) if workspace.branch else None
-    return tip or (git.commit_of(workspace.head_commit) if workspace.head_commit else None)
+def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
+    store, known = results.store, results.store.workspaces.of(task.id)
+    if not results.git.existing([tip]) or _is_in_later_branch(results, task, tip) or results.landing_of(known, tip):
+        return
+    if roots := _root_that_lands_it(store, task) and store.parts.ancestors(task.id):
+        found.behind[roots[0]] = f"lacks later work of {task.title}"
+        return
+    try:
+        if not results.base(known):
+            _check_is_whole(results, task, known, tip)
+        elif fault := finished_work(results.board, store, task, results).fault:
+            found.faults[task.id] = fault
+        found.tasks.append(task)
+    except MustRunAgain as error:
+        found.behind[task] = error.fault
+    except Conflict:
+        # It waits for a review or for a task that was reopened, and that one is listed.
+        return
 
 
-def is_merged(store: Store, git: Git, workspace: Workspace, commit: str) -> bool:
-    return any(has_landed(store, git, workspace.task_id, commit, target) for target in _targets(git, workspace))
+def _root_that_lands_it(store: Store, task: Task) -> Task | None:
+    """A finished subtask of a plan that was given up is merged by itself."""
+    root = store.parts.root(task.id)
+    return root if root and (root.status != Status.ARCHIVED or root.finished) else None
 
 
-def has_landed(store: Store, git: Git, task_id: str, commit: str, target: str) -> bool:
-    """Whether `target` has the task's work. The record of a squash counts only while that squash is in `target`."""
-    event = store.events.latest(task_id, MERGED)
-    if event and event.text("tip") == commit and git.is_ancestor(event.text("commit"), target):
-        return True
-    return history.is_merged(git, commit, target)
-
-
-def base_tips(git: Git, workspace: Workspace) -> set[str]:
-    """The commits that the base branch and its upstream are at."""
-    base = workspace.separate_base_branch
-    return set(filter(None, map(git.commit_of, [f"refs/heads/{base}", f"{base}@{{upstream}}"] if base else [])))
-
-
-def _targets(git: Git, workspace: Workspace) -> set[str]:
-    """HEAD counts only if there is no base branch, since it may be a branch for a try."""
-    return base_tips(git, workspace) or set(filter(None, [git.commit_of("HEAD")]))
-
-
-def _target_name(git: Git, workspace: Workspace) -> str:
-    base = workspace.separate_base_branch
-    return base if base and git.tip_of(base) else git.current_branch() or "HEAD"
-
-
-def _is_in_later_branch(store: Store, git: Git, task: Task, tip: str) -> bool:
-    later = [one for one in finished_chain(store.links.dependants, task) if one.status == Status.DONE]
+def _is_in_later_branch(results: Results, task: Task, tip: str) -> bool:
+    store = results.store
     # A subtask's branch is offered only through its root.
-    branches = (store.workspaces.of(one.id).head_commit for one in later if not store.parts.root(one.id))
-    return any(commit and git.is_ancestor(tip, commit) for commit in branches)
+    later = (one for one in finished_chain(store.links.dependants, task) if not store.parts.root(one.id))
+    holders = (store.workspaces.of(one.id) for one in later if one.status == Status.DONE)
+    tips = ((holder, results.branch_tip(holder)) for holder in holders if results.is_here(holder))
+    return any(theirs and results.holds(holder, theirs, task.id, tip) for holder, theirs in tips)
 
 
-def _objection(store: Store, git: Git, task: Task) -> str | None:
-    """Why the task's branch must not be merged yet: it holds work that has failed a review, or has been reopened."""
-    repository = store.workspaces.of(task.id).repository
+def _check_is_whole(results: Results, task: Task, known: Workspace, tip: str | None) -> None:
+    """Raises Conflict if the branch holds work that must not be merged, or lacks some that must."""
+    store, again = results.store, f"triago edit {task.id} --status ready"
+    target = results.target(known)
+    own = OwnChanges(target, task.id, tip).commits if tip and target else []
+    for work in (
+        sources.cancelled_in(store, store.tips.among(own)) if tip and not results.landing_of(known, tip) else ()
+    ):
+        other = store.tasks.get(work.task_id)
+        unlink = f"triago unlink {other.id} {task.id}; " if other in store.links.prerequisites(task.id) else ""
+        fault = f"holds the work of {other.title} ({other.id}), which was cancelled"
+        raise MustRunAgain(task.id, fault, f"To take that out: {unlink}{again}")
+    _check_is_accepted(results, task)
+    for other in map(store.tasks.get, sources.behind(results, task)):
+        if _has_unmerged_work(results, other):
+            raise MustRunAgain(task.id, f"lacks later work of {other.title} ({other.id})", f"To take that in: {again}")
+
+
+def _check_is_accepted(results: Results, task: Task) -> None:
+    """Raises Conflict if the task's branch holds work that has failed a review, or has been reopened."""
+    store = results.store
     for one in [task, *reachable(store.links.prerequisites, task)]:
         waiters = store.links.dependants(one.id)
         review = next((other for other in waiters if not other.closed and last_verdict(store, other) == "fail"), None)
-        if (one.finished and not review) or store.workspaces.of(one.id).repository != repository:
+        if (one.closed and not review) or not results.is_here(store.workspaces.of(one.id)):
             continue
-        if one is task or _has_unmerged_work(store, git, one):
+        if one is task or _has_unmerged_work(results, one):
             subject = task.id if one is task else f"{task.id} holds the work of {one.title} ({one.id}), which"
             if review:
-                return f"{subject} has not passed its review. To read why: triago show {review.id}"
-            return f"{subject} is not done: its status is {one.status}."
-    return None
+                raise Conflict(f"{subject} has not passed its review. To read why: triago show {review.id}")
+            raise Conflict(f"{subject} is not done: its status is {one.status}.")
 
 
-def _later_work(store: Store, git: Git, task: Task) -> Task | None:
-    """A prerequisite with commits that neither the task's branch nor the base has."""
-    others = map(store.tasks.get, behind(store, git, task))
-    return next((other for other in others if _has_unmerged_work(store, git, other)), None)
-
-
-def _has_unmerged_work(store: Store, git: Git, task: Task) -> bool:
-    known = store.workspaces.of(task.id)
-    commit = last_commit(git, known) if known.head_commit else None
-    return commit is not None and not is_merged(store, git, known, commit)
+def _has_unmerged_work(results: Results, task: Task) -> bool:
+    known = results.store.workspaces.of(task.id)
+    commit = results.tip(known) if known.head_commit else None
+    return commit is not None and not results.landing_of(known, commit)

@@ -6,11 +6,14 @@ from pathlib import Path
 
 from orchestrator.board.board import Board, board_details, folder_name
 from orchestrator.board.create import NewTask, branch_for, default_branch, parse_workspace
+from orchestrator.board.editing import note
 from orchestrator.domain import Project, Task, Workspace, WorktreeState
 from orchestrator.errors import InvalidInput, WorkspaceError
+from orchestrator.home import lender_of
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history
+from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.git import Git, check_version
+from orchestrator.workspaces.own_repository import OwnRepository
 from orchestrator.workspaces.worktree import Repository, Worktree
 
 NO_REPOSITORY = "No git repository is known here, so the task works in a scratch folder"
@@ -22,7 +25,7 @@ class Checkout:
     """The checkout that a path lies in."""
 
     repository: Path
-    # The checkout's top folder, if it is a linked worktree and not the main checkout.
+    # The checkout's top folder, if it is a linked worktree or a task's folder, and not the main checkout.
     linked: Path | None
     git: Git
 
@@ -38,6 +41,8 @@ def checkout_around(path: Path) -> Checkout | None:
         return None
     own, common = map(Path, found.split("\n"))
     top = git.ask("rev-parse", "--show-toplevel")
+    if top and (lender := lender_of(Path(top))):
+        return Checkout(lender, Path(top), git)
     if own == common and top:
         return Checkout(Path(top), None, git)
     return Checkout(common.parent if common.name == ".git" else common, Path(top) if top else None, git)
@@ -50,20 +55,33 @@ def checkout_of(project: Project) -> Checkout | None:
 
 
 def repository_of(board: Board, workspace: Workspace) -> Repository:
-    return Repository(Path(str(workspace.repository)), board.home.state_folder / "repositories")
+    return repository_at(board, str(workspace.repository))
 
 
-def worktree_of(board: Board, workspace: Workspace) -> Worktree | None:
+def repository_at(board: Board, path: str) -> Repository:
+    return Repository(Path(path), board.home.state_folder / "repositories")
+
+
+def worktree_of(board: Board, workspace: Workspace, repository: Repository | None = None) -> Worktree | None:
     """The task's worktree. None unless it was made on this host and its folder is still there."""
     if workspace.state != WorktreeState.MADE or is_elsewhere(board, workspace):
         return None
     if not (folder := Path(str(workspace.path))).is_dir() or not any(folder.iterdir()):
         return None
-    if (tree := repository_of(board, workspace).worktree_at(folder, str(workspace.branch))) is None:
+    repository, branch = repository or repository_of(board, workspace), str(workspace.branch)
+    if (tree := repository.worktree_at(folder, branch)) is None and (folder / ".git").is_file():
         raise WorkspaceError(
             f"{folder} is no longer a worktree of {workspace.repository}. Move that folder away, and it is made again"
         )
-    return tree
+    return tree or OwnRepository.at(repository, folder, branch)
+
+
+def own_repository_of(repository: Repository, workspace: Workspace, board: Board) -> OwnRepository | None:
+    """The same without starting git, for a folder that is a sound repository of its own."""
+    if workspace.state != WorktreeState.MADE or is_elsewhere(board, workspace):
+        return None
+    tree = OwnRepository.at(repository, Path(str(workspace.path)), str(workspace.branch))
+    return tree if tree.has_its_git() else None
 
 
 def is_elsewhere(board: Board, workspace: Workspace) -> bool:
@@ -141,7 +159,10 @@ def pin_base(board: Board, store: Store, task: Task) -> Workspace:
     workspace = resolve(board, store, task)
     if workspace.base_commit or not workspace.state:
         return workspace
-    commit = _base_of_root(board, store, task, workspace) or _tip_of_base(board, workspace)
+    if not (commit := _base_of_root(board, store, task, workspace)):
+        commit = (base := _base_now(board, workspace)).tip
+        if base.has_diverged:
+            note(store, task.id, "base_diverged", f"{base.divergence} The work starts from your {base.name}.")
     with store.transaction():
         # Two subtasks may be starting at once, and the first one's choice stands.
         if not store.workspaces.of(task.id).base_commit:
@@ -161,7 +182,7 @@ def base_for_planning(board: Board, store: Store, task: Task) -> Workspace | Non
         has_begun = workspace.state != WorktreeState.PLANNED or store.parts.subtasks(task.id)
         if has_begun or store.parts.root(task.id) or not workspace.base_branch:
             return pin_base(board, store, task) if workspace.state else None
-        return replace(workspace, base_commit=_tip_of_base(board, workspace))
+        return replace(workspace, base_commit=_base_now(board, workspace).tip)
     except WorkspaceError:
         return None
 
@@ -249,7 +270,7 @@ def _base(checkout: Checkout, branch: str | None, projects_base: str | None) -> 
 
 def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Workspace:
     git = repository_of(board, workspace).git
-    base_commit = history.fork_point(git, str(workspace.branch)) or git.commit_of("HEAD")
+    base_commit = _fork_point(git, str(workspace.branch)) or git.commit_of("HEAD")
     # Hermes starts a worktree from whatever is checked out, which need not be the card's base branch.
     is_on_base = base_commit and git.is_ancestor(base_commit, f"refs/heads/{workspace.base_branch}")
     return replace(
@@ -296,7 +317,7 @@ def _base_of_begun_subtasks(store: Store, root: Task, git: Git) -> str | None:
     """
     begun = [task for task in store.parts.subtasks(root.id) if task.started_at and task.branch_name]
     begun.sort(key=lambda task: task.started_at or 0)
-    return next(filter(None, (history.fork_point(git, str(task.branch_name)) for task in begun)), None)
+    return next(filter(None, (_fork_point(git, str(task.branch_name)) for task in begun)), None)
 
 
 def _root_it_follows(store: Store, task: Task) -> Task | None:
@@ -316,10 +337,18 @@ def _base_of_root(board: Board, store: Store, task: Task, workspace: Workspace) 
     return root_workspace.base_commit if is_same else None
 
 
-def _tip_of_base(board: Board, workspace: Workspace) -> str:
+def _base_now(board: Board, workspace: Workspace) -> Base:
     repository = repository_of(board, workspace)
-    if (tip := repository.git.tip_of(str(workspace.base_branch))) is None:
+    if (base := Base.of(repository, str(workspace.base_branch))) is None:
         raise WorkspaceError(
             f"its base branch {workspace.base_branch} is not in {repository.git_dir}. Make that branch again"
         )
-    return tip
+    # A card that works on an existing branch goes on from where that branch is.
+    return base if workspace.separate_base_branch else Base(base.name, base.local)
+
+
+def _fork_point(git: Git, branch: str) -> str | None:
+    """Where another program began a branch. It stored no base, so git's log of the branch is the only record."""
+    log = git.ask("log", "--walk-reflogs", "--format=%H %gs", f"refs/heads/{branch}", "--") or ""
+    commit, _, action = log.rpartition("\n")[2].partition(" ")
+    return commit if action.startswith("branch: Created") else git.ask("merge-base", "HEAD", f"refs/heads/{branch}")

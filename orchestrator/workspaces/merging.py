@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces import conflicts, exclusions, history
+from orchestrator.workspaces import conflicts, exclusions
 from orchestrator.workspaces.changes import GITLINK, read_index, survey
 from orchestrator.workspaces.committing import Committer
 from orchestrator.workspaces.conflicts import ConflictRecord
@@ -13,12 +13,12 @@ from orchestrator.workspaces.worktree import Worktree
 
 # A marker file in the worktree's git folder. It names the commit being merged, so that a killed merge can be undone.
 _MERGE_MARKER = "triago-merging"
-OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
+_OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
 
 
 @dataclass(frozen=True)
 class PrerequisiteWork:
-    """The work that one prerequisite hands on."""
+    """A commit that a task's branch must take in. Most are the work that a prerequisite hands on."""
 
     task_id: str
     title: str
@@ -41,9 +41,9 @@ def missing(git: Git, head: str, sources: Sequence[PrerequisiteWork]) -> list[Pr
 
     A source that is part of another source is skipped, since the later one has already resolved their conflicts.
     """
-    lacking = {source.commit: source for source in sources if not git.is_ancestor(source.commit, head)}
-    newest = git("merge-base", "--independent", *lacking).split() if len(lacking) > 1 else lacking
-    return [source for commit, source in lacking.items() if commit in newest]
+    new = set(git.commits((source.commit for source in sources), [head])) if sources else set()
+    lacking = {source.commit: source for source in reversed(sources) if source.commit in new}
+    return [lacking[commit] for commit in git.newest(source.commit for source in sources if source.commit in new)]
 
 
 def merge_all(committer: Committer, sources: Sequence[PrerequisiteWork]) -> MergeConflict | None:
@@ -95,7 +95,8 @@ def undo_interrupted(committer: Committer) -> str | None:
         content = git("write-tree")
         if names := set(git.changed_between(head, content)).intersection(git.changed_between(head, theirs)):
             saved = committer.commit_object(content, "Files as an interrupted merge left them", [head])
-            git("update-ref", ref := f"refs/triago/interrupted/{saved[:12]}", saved)
+            tree.hand_over(saved)
+            tree.repository.git("update-ref", ref := f"refs/triago/interrupted/{saved[:12]}", saved)
             restore = ("--source=HEAD", "--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
             git.with_variables(GIT_LITERAL_PATHSPECS="1")("restore", *restore, stdin=nul_joined(names))
     git("merge", "--quit")
@@ -108,22 +109,18 @@ def _label(git: Git, source: PrerequisiteWork) -> str:
     return f"refs/heads/{source.branch}" if git.tip_of(source.branch) == source.commit else source.commit
 
 
-def _merge(committer: Committer, source: PrerequisiteWork, strategy: str = "ort") -> list[str]:
+def _merge(committer: Committer, source: PrerequisiteWork) -> list[str]:
     """Returns the files that are in conflict."""
     tree = committer.tree
     git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
     exclusions.make_way_for(tree, source.commit)
     try:
-        git("merge", *OPTIONS, f"--strategy={strategy}", _label(git, source))
+        git("merge", *_OPTIONS, "--strategy=ort", _label(git, source))
     except WorkspaceError:
         files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
         if not (files and git.commit_of("MERGE_HEAD")):
             undo_interrupted(committer)
             raise
-        if not history.is_merged(git, source.commit, committer.base_commit):
-            return files
-        # The base already has this work from a squash, and has changed it since. So keep the base's version.
-        git("merge", "--abort")
-        return _merge(committer, source, "ours")
+        return files
     committer.commit(git("write-tree"), f"Merge {source.branch}: {source.title}")
     return []

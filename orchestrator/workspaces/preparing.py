@@ -2,22 +2,23 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
-from tempfile import mkdtemp
 
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.editing import note
 from orchestrator.domain import Task, Worker, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
-from orchestrator.locks import locked
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, locating, submodules
+from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.branches import TaskBranch, collect_prerequisites
+from orchestrator.workspaces.fetching import BranchPair
 from orchestrator.workspaces.merging import MergeConflict
-from orchestrator.workspaces.worktree import Repository, Worktree, exclusive_lock
+from orchestrator.workspaces.own_repository import OwnRepository
+from orchestrator.workspaces.worktree import Repository, Worktree
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Prepared:
     obstacle: str | None = None
     # A sentence about each thing that the folder lacks, such as a submodule that could not be fetched.
     gaps: list[str] = field(default_factory=list)
+    # Whether the folder is a linked worktree, which has the person's own branches and stash.
+    shares_refs: bool = False
 
 
 def expected_folder(board: Board, store: Store, task: Task) -> Path:
@@ -73,11 +76,15 @@ def prepare(board: Board, store: Store, task: Task) -> Prepared:
         return Prepared(folder)
     collect_prerequisites(board, store, task)
     conflict, obstacle = branch.prepare_for_run()
-    with branch.tree.lock():
-        gaps = submodules.fill(branch.tree)
+    if not (tree := branch.tree).has_its_git():
+        return Prepared(folder, conflict, obstacle)
+    with tree.lock():
+        if isinstance(tree, OwnRepository) and any(path.exists() for path in board.home.traces_of_hermes):
+            tree.pass_for_linked()
+        gaps = submodules.fill(tree)
     if gaps:
         note(store, task.id, "workspace_incomplete", "\n".join(gaps))
-    return Prepared(folder, conflict, obstacle, gaps)
+    return Prepared(folder, conflict, obstacle, gaps, tree.shares_refs)
 
 
 def make_folder(board: Board, store: Store, task: Task) -> Path:
@@ -96,39 +103,6 @@ def make_folder(board: Board, store: Store, task: Task) -> Path:
         with store.transaction():
             store.tasks.update(on_card, workspace_path=str(folder), branch_name=branch)
     return folder
-
-
-@contextmanager
-def temporary_worktree(board: Board, repository: Repository, commit: str) -> Iterator[Worktree]:
-    """A worktree on no branch, for trying commands on a commit. A board has one at a time."""
-    discard_left_trials(board, repository)
-    with exclusive_lock((parent := _trials(board)) / "lock", parent):
-        folder = Path(mkdtemp(prefix="trial-", dir=parent))
-        try:
-            tree = repository.add_worktree(folder, commit)
-            tree.git("reset", "--hard", "--quiet")
-            exclusions.copy_in(tree)
-            yield tree
-        finally:
-            _discard(repository, folder)
-
-
-def discard_left_trials(board: Board, repository: Repository) -> None:
-    """Deletes the temporary worktrees that an interrupted process has left."""
-    with locked(_trials(board) / "lock", wait=0) as is_unused:
-        for left in _trials(board).glob("trial-*") if is_unused else ():
-            _discard(repository, left)
-
-
-def _trials(board: Board) -> Path:
-    (folder := board.workspaces.resolve() / ".trials").mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def _discard(repository: Repository, folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    with suppress(WorkspaceError):
-        repository.forget_worktree(folder)
 
 
 def _own_folder(board: Board, task: Task) -> Path:
@@ -174,74 +148,77 @@ def _scratch(board: Board, store: Store, task: Task) -> Path:
 
 def _worktree(board: Board, store: Store, task: Task) -> Path:
     workspace = locating.pin_base(board, store, task)
-    # git records a worktree's path with symbolic links resolved, so resolve them here too.
+    # git resolves symbolic links in a folder's path, so resolve them here too.
     own = _own_folder(board, task).resolve()
     folder = Path(workspace.path or own)
-    if locating.worktree_of(board, workspace):
-        return folder
     repository, branch = locating.repository_of(board, workspace), str(workspace.branch)
+    if locating.worktree_of(board, workspace, repository):
+        return folder
     if workspace.state == WorktreeState.MADE:
-        lost = f"{folder} had been deleted, with anything in it that was not committed. It is made again from {branch}."
+        lost = f"{folder} had been deleted, with anything in it that was not fetched. It is made again from {branch}."
         note(store, task.id, "workspace_incomplete", lost)
+    tree, linked = OwnRepository.at(repository, folder, branch), repository.worktree_at(folder, branch)
     if workspace.state != WorktreeState.MAKING and not locating.is_vacant(folder):
         # With several hosts, a task may come back to the worktree that it had on this host.
-        if folder != own or not repository.worktree_at(folder, branch):
+        if folder != own or not (linked or tree.has_its_git()):
             raise WorkspaceError(f"{folder} is not empty, so its worktree cannot be made there. Move that folder away")
     else:
-        _free_branch(board, store, repository, branch, folder)
-        if repository.git.tip_of(branch) is None:
-            repository.git("update-ref", f"refs/heads/{branch}", _start(board, store, task, workspace), "")
+        if linked:
+            # The folder was a linked worktree that has been deleted, or that a kill left half-made.
+            (folder / ".git").unlink(missing_ok=True)
+            shutil.rmtree(linked.git_dir)
+        _free_branch(board, store, workspace, repository)
+        start, base = _start(board, store, task, workspace, tree)
         with store.transaction():
-            store.workspaces.update(task.id, path=str(folder), state=WorktreeState.MAKING)
-        _check_out(repository, folder, branch)
+            store.workspaces.update(task.id, path=str(folder), state=WorktreeState.MAKING, base_commit=base)
+        _check_out(tree, start)
     with store.transaction():
         store.workspaces.update(task.id, path=str(folder), state=WorktreeState.MADE)
     return folder
 
 
-def _check_out(repository: Repository, folder: Path, branch: str) -> None:
-    """Adds the worktree and checks out its files. This is safe to repeat after a kill, since no worker has run yet."""
-    tree: Worktree | None = repository.worktree_at(folder, branch)
-    if not (tree and tree.is_linked() and tree.git.current_branch() == branch):
-        if [path.name for path in folder.glob("*")] == [".git"] and (folder / ".git").is_file():
-            (folder / ".git").unlink()
-        tree = repository.add_worktree(folder, branch)
+def _check_out(tree: OwnRepository, start: str) -> None:
+    """Makes the repository and checks out its files. This is safe to repeat after a kill, since no worker has run yet."""
     with tree.lock():
-        tree.clear_stale_locks()
-        # git locks a worktree while adding it. If a kill left that lock behind, gc could never free the worktree.
-        (tree.git_dir / "locked").unlink(missing_ok=True)
+        BranchPair.of(tree).begin(start)
+        tree.make(start)
         tree.git("reset", "--hard", "--quiet")
         exclusions.copy_in(tree)
 
 
-def _free_branch(board: Board, store: Store, repository: Repository, branch: str, own: Path) -> None:
-    """Detaches a closed task's worktree from `branch`, so that a new card with the same --branch can check it out."""
-    for folder in repository.checkouts_of(branch):
-        if folder == own.resolve():
+def _free_branch(board: Board, store: Store, workspace: Workspace, repository: Repository) -> None:
+    """Collects the work of closed cards that have the same --branch, and refuses if anyone still works on it."""
+    busy = {worker.task_id for worker in store.workers.all()}
+    for sharer in store.workspaces.on_same_branch(workspace):
+        if not (other := store.tasks.find(sharer.task_id)) or not (earlier := TaskBranch.of(board, store, other)):
             continue
-        users = list(filter(None, map(store.tasks.find, store.workspaces.at(str(folder)))))
-        busy = {worker.task_id for worker in store.workers.all()}
-        if not users or any(not user.closed or user.id in busy for user in users):
-            whose = f", where {users[0].id} works" if users else ""
-            raise WorkspaceError(
-                f"its branch {branch} is checked out in {folder}{whose}. Switch that folder to another branch"
-            )
-        if earlier := TaskBranch.of(board, store, users[0]):
-            earlier.release_branch()
+        if not other.closed or other.id in busy:
+            raise WorkspaceError(f"{other.id} is working on its branch {workspace.branch}, in {sharer.path}")
+        earlier.release_branch()
+    for folder in repository.checkouts_of(str(workspace.branch)):
+        raise WorkspaceError(
+            f"its branch {workspace.branch} is checked out in {folder}. Switch that folder to another branch"
+        )
 
 
-def _start(board: Board, store: Store, task: Task, workspace: Workspace) -> str:
-    """The commit at which the task's branch begins. A task that a judge adds starts from the root's merged branch."""
-    git = locating.repository_of(board, workspace).git
-    if workspace.head_commit and git.commit_of(workspace.head_commit):
-        return workspace.head_commit
-    seen = {task.id}
-    while (root := store.parts.root(task.id)) and root.id not in seen and root.workspace_kind == "worktree":
-        root_workspace, task = locating.resolve(board, store, root), root
-        is_begun = root_workspace.state == WorktreeState.MADE and root_workspace.repository == workspace.repository
-        if is_begun and (tip := git.tip_of(str(root_workspace.branch))):
-            return tip
-        seen.add(root.id)
-    if git.commit_of(str(workspace.base_commit)) is None:
-        raise WorkspaceError(f"its base commit {workspace.base_commit} is not in {workspace.repository}. Fetch it")
-    return str(workspace.base_commit)
+def _start(board: Board, store: Store, task: Task, workspace: Workspace, tree: Worktree) -> tuple[str, str]:
+    """The commit at which the task's folder begins, and its base.
+
+    A task that a judge adds starts from the root's merged branch.
+    """
+    git, base, pair = tree.repository.git, str(workspace.base_commit), BranchPair.of(tree)
+    if earlier := pair.theirs or pair.agreed or next(iter(git.existing([workspace.head_commit])), None):
+        return earlier, base
+    for root in takewhile(lambda root: root.workspace_kind == "worktree", store.parts.ancestors(task.id)):
+        shared = locating.resolve(board, store, root)
+        is_begun = shared.state == WorktreeState.MADE and shared.repository == workspace.repository
+        if is_begun and (tip := git.tip_of(str(shared.branch))):
+            return tip, str(shared.base_commit)
+    if git.commit_of(base):
+        return base, base
+    # The base was rewritten after the card was planned, and git has dropped the old one.
+    if board.backend.spans_hosts or not (now := Base.of(tree.repository, str(workspace.separate_base_branch))):
+        raise WorkspaceError(f"its base commit {base} is not in {workspace.repository}. Fetch it")
+    with store.transaction():
+        store.events.add(task.id, "base_changed", {"from": base, "to": now.tip})
+    return now.tip, now.tip

@@ -39,13 +39,13 @@ class Remote:
         def first(*keys: str) -> str | None:
             return next((name for key in keys if (name := git.ask("config", key)) in names), None)
 
-        tracked = first(f"branch.{work.base}.remote")
+        tracked = first(f"branch.{work.base.name}.remote")
         usual = "origin" if "origin" in names else names[0] if len(names) == 1 else None
         if not (base_on := tracked or usual):
             raise WorkspaceError("the repository has no remote named origin. Add one with `git remote add`")
-        push_to = first(f"branch.{work.base}.pushRemote", "remote.pushDefault") or usual or base_on
-        upstream = git.ask("config", f"branch.{work.base}.merge") if tracked else None
-        return cls(push_to, base_on, upstream.removeprefix("refs/heads/") if upstream else work.base)
+        push_to = first(f"branch.{work.base.name}.pushRemote", "remote.pushDefault") or usual or base_on
+        upstream = git.ask("config", f"branch.{work.base.name}.merge") if tracked else None
+        return cls(push_to, base_on, upstream.removeprefix("refs/heads/") if upstream else work.base.name)
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,16 @@ class Publisher:
         listing = self._run("gh", "pr", "list", f"--head={self.work.workspace.branch}", "--json=url")
         return next((str(one["url"]) for one in json.loads(listing)), None)
 
-    def push(self) -> None:
+    def check_base_is_published(self) -> None:
         work, git = self.work, self.work.repository.git
-        fork = git.ask("merge-base", work.commit, f"refs/heads/{work.base}")
+        fork = git.ask("merge-base", work.commit, f"refs/heads/{work.base.name}")
         if fork and git.commit_of(self.remote.base_ref) and git("rev-list", "-1", fork, "--not", "--remotes"):
-            raise WorkspaceError(f"it would also publish commits of your own {work.base}. Push those first")
+            raise WorkspaceError(f"it would also publish commits of your own {work.base.name}. Push those first")
+
+    def push(self, commit: str) -> None:
+        work, git = self.work, self.work.repository.git
         # Every commit counts, since a file that a later commit deletes is published too.
-        new = (work.commit, "--not", "--remotes", f"refs/heads/{work.base}")
+        new = (commit, "--not", "--remotes", f"refs/heads/{work.base.name}")
         listing = ("-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A", "--diff-merges=combined")
         added = git.names("log", *listing, *new, "--")
         if secrets := set(filter(has_secret_name, added)):
@@ -77,9 +80,7 @@ class Publisher:
                 f"its commits add {listed(secrets)}, which may be secret. If they are not, "
                 f"push {work.workspace.branch} yourself, and run this again"
             )
-        self._run(
-            "git", "push", "--quiet", "--", self.remote.push_to, f"{work.commit}:refs/heads/{work.workspace.branch}"
-        )
+        self._run("git", "push", "--quiet", "--", self.remote.push_to, f"{commit}:refs/heads/{work.workspace.branch}")
 
     def create(self, title: str, body: str) -> str:
         """Returns the pull request's address."""

@@ -1,18 +1,21 @@
 """What a person is shown of a task's worktree. Nothing here writes to the board or the repository."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import left_out_of
-from orchestrator.domain import Status, Task, WorktreeState
+from orchestrator.domain import Status, Task, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
-from orchestrator.workspaces.branches import behind, not_on_branch
+from orchestrator.workspaces.branches import not_on_branch
 from orchestrator.workspaces.changes import survey
-from orchestrator.workspaces.git import printable
+from orchestrator.workspaces.git import listed, printable
 from orchestrator.workspaces.landing import merged_into
 from orchestrator.workspaces.planned_paths import PathComparison, compared, planned_paths
+from orchestrator.workspaces.proof import Results
+from orchestrator.workspaces.sources import behind
 
 _MOST_LISTED = 100
 _MOST_IN_A_LINE = 10
@@ -62,14 +65,14 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
         status.left_out = left_out_of(known)
         if planned := planned_paths(store, task):
             status.paths = PathComparison(planned)
-        if planned and task.finished and known.head_commit and not locating.is_elsewhere(board, known):
-            status.paths = compared(store, locating.repository_of(board, known).git, task, known, planned)
-        if task.status == Status.DONE and known.head_commit and not locating.is_elsewhere(board, known):
-            status.behind = behind(store, locating.repository_of(board, known).git, task)
-        status.merged_into = merged_into(board, store, task)
-        if tree := locating.worktree_of(board, known):
+        results = Results.of(board, store, known)
+        if task.finished and known.head_commit and not locating.is_elsewhere(board, known):
+            status.paths = compared(store, results.git, task, known, planned) if planned else None
+            status.behind = behind(results, task) if task.status == Status.DONE else []
+            status.merged_into = merged_into(results, task)
+        if tree := locating.worktree_of(board, known, results.repository):
             changes = survey(tree)
-            files, status.left_out = changes.uncommitted, not_on_branch(tree, changes, task)
+            files, status.left_out = changes.uncommitted, not_on_branch(tree, changes)
             status.uncommitted, status.uncommitted_count = list(map(printable, files[:_MOST_LISTED])), len(files)
         elif folder:
             status.problem = f"it is on {known.host}" if locating.is_elsewhere(board, known) else "it has been deleted"
@@ -78,3 +81,11 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
     except (WorkspaceError, OSError) as error:
         status.problem = str(error)
     return status
+
+
+def uncommitted_in(results: Results, workspace: Workspace) -> str:
+    """The names of the files in a task's folder that a merge would not take. Empty if the folder cannot be read."""
+    with suppress(WorkspaceError, OSError):
+        if tree := locating.worktree_of(results.board, workspace, results.repository):
+            return listed(survey(tree).uncommitted, _MOST_IN_A_LINE)
+    return ""

@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces.changes import GITLINK, Entry, read_index
 from orchestrator.workspaces.exclusions import is_regenerable
 from orchestrator.workspaces.git import Git, has_lfs, listed, printable
-from orchestrator.workspaces.worktree import Worktree
+from orchestrator.workspaces.own_repository import format_of, guarded, make_guard
+from orchestrator.workspaces.worktree import Worktree, digest
 
 # A ref in each submodule, at the commit that Triago last checked out there. If the submodule is still on that commit
 # but the index wants another, a merge changed the index, and the worker did not move the submodule.
@@ -24,11 +26,27 @@ class Submodule:
     commit: str
     # Its name in .gitmodules. A repository that was only added with `git add` has none.
     name: str | None
-    git: Git
+    outer: Git
+
+    @property
+    def folder(self) -> Path:
+        return self.outer.folder / self.path
 
     @property
     def is_checked_out(self) -> bool:
-        return (self.git.folder / ".git").exists()
+        return (self.folder / ".git").exists()
+
+    @cached_property
+    def git(self) -> Git:
+        """In a task's own repository, a submodule's config is the worker's too, and so gets a guard."""
+        plain, outer_guard = Git.at(self.folder), self.outer.variables.get("GIT_COMMON_DIR")
+        if not (outer_guard and (git_dir := plain.ask("rev-parse", "--absolute-git-dir"))):
+            return plain
+        remote = {"remote.origin.url": plain.ask("config", "remote.origin.url") or ""}
+        make_guard(
+            guard := Path(outer_guard, f"inner-{digest(Path(git_dir))}"), Path(git_dir), format_of(plain) | remote
+        )
+        return guarded(plain.with_variables(GIT_DIR=git_dir, GIT_WORK_TREE=str(self.folder)), guard)
 
     def moved_to(self) -> str | None:
         """The commit to which a worker has moved the submodule, or None if no worker has."""
@@ -42,7 +60,7 @@ def submodules_in(git: Git, index: list[Entry]) -> list[Submodule]:
     declared = git.ask("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$") or ""
     pairs = (line.partition("\n") for line in declared.split("\0")[:-1])
     names = {path.rstrip("/"): key.removeprefix("submodule.").removesuffix(".path") for key, _, path in pairs}
-    return [Submodule(one.name, one.object_id, names.get(one.name), Git.at(git.folder / one.name)) for one in links]
+    return [Submodule(one.name, one.object_id, names.get(one.name), git) for one in links]
 
 
 def fill(tree: Worktree) -> list[str]:
@@ -56,7 +74,7 @@ def work_inside(git: Git, index: list[Entry], prefix: str = "") -> list[str]:
     for module in submodules_in(git, index):
         where = f"the submodule {printable(prefix + module.path)}"
         if not module.is_checked_out:
-            if files := [path.name for path in module.git.folder.glob("*")]:
+            if files := [path.name for path in module.folder.glob("*")]:
                 found.append(f"{where} is not checked out, so git cannot see {listed(files)} in it")
         elif module.name is None:
             continue
@@ -101,18 +119,27 @@ def _fill(git: Git, persons_git_dir: Path, prefix: str) -> list[str]:
 
 
 def _check_out(git: Git, module: Submodule, persons_copy: Path) -> None:
-    # A setting stands in for `submodule init`, which would write to the person's .git/config.
+    # The person's own copy needs no network and no login.
+    is_at_hand, local = bool(Git.at(persons_copy).commit_of(module.commit)), {"protocol.file.allow": "always"}
+    earlier = Path(git("rev-parse", "--path-format=absolute", "--git-path", f"modules/{module.name}"))
+    if earlier.exists() and not module.is_checked_out:
+        (module.folder / ".git").write_bytes(b"gitdir: " + bytes(earlier) + b"\n")
+        module.git("checkout-index", "--all")
+    if module.is_checked_out:
+        # `git submodule update` would go past the guard.
+        if not module.git.commit_of(module.commit):
+            source = (module.git.with_settings(local), str(persons_copy)) if is_at_hand else (module.git, "origin")
+            source[0]("fetch", "--no-tags", source[1], module.commit)
+        module.git("switch", "--detach", module.commit)
+        return
+    # A setting stands in for `submodule init`, which would write to the config.
     git = git.with_settings({f"submodule.{module.name}.active": "true"}).with_variables(GIT_LITERAL_PATHSPECS="1")
     update = ("submodule", "update", "--checkout", "--", module.path)
-    if Git.at(persons_copy).commit_of(module.commit):
-        # The person's own copy needs no network and no login.
-        local = {"protocol.file.allow": "always"}
+    if is_at_hand:
         with suppress(WorkspaceError):
-            if module.is_checked_out:
-                module.git.with_settings(local)("fetch", "--no-tags", str(persons_copy), module.commit)
             git.with_settings(local | {f"submodule.{module.name}.url": str(persons_copy)})(*update)
             # A worker's push must not go to the person's copy.
-            module.git("remote", "set-url", "origin", Git.at(persons_copy)("remote", "get-url", "origin"))
+            Git.at(module.folder)("remote", "set-url", "origin", Git.at(persons_copy)("remote", "get-url", "origin"))
             return
     git(*update)
 

@@ -1,4 +1,8 @@
-"""A repository and its linked worktrees, as they are on disk. Nothing here knows of tasks."""
+"""A person's repository, and a task's folder in relation to it. Nothing here knows of the board.
+
+A folder that Triago makes is a repository of its own: see `own_repository`. One that Hermes or an older Triago made is a
+linked worktree, which shares the person's branches and stash.
+"""
 
 import os
 import stat
@@ -10,11 +14,14 @@ from functools import cached_property
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from orchestrator.errors import WorkspaceError
-from orchestrator.locks import locked
+from orchestrator.locks import is_held, locked
 from orchestrator.workspaces.git import Git
 
+# For each folder, a ref here is at the commit on which it and the person's repository last agreed.
+FETCHED = "refs/triago/fetched/"
 _LOCK_WAIT_SECONDS = 1800
 # How long to wait for git's own locks to go. An editor's `git status` locks the index for a moment.
 _GIT_LOCK_WAIT_SECONDS = 1
@@ -24,8 +31,8 @@ _GIT_LOCK_WAIT_SECONDS = 1
 class Repository:
     # The main checkout, or the repository itself if it is bare.
     path: Path
-    # The folder for the lock files by which Triago's processes take turns in a repository.
-    locks: Path
+    # Triago's folder for what it keeps about repositories, such as the locks by which its processes take turns.
+    state: Path
 
     @cached_property
     def git(self) -> Git:
@@ -45,15 +52,27 @@ class Repository:
             return self.path == other.path or self.git_dir == other.git_dir
         return False
 
+    @contextmanager
+    def scratch(self) -> Iterator[Git]:
+        """A Git whose new objects are thrown away, so that a question leaves nothing in the repository."""
+        with TemporaryDirectory() as objects:
+            borrow_objects(Path(objects), self)
+            yield self.git.with_variables(GIT_OBJECT_DIRECTORY=objects)
+
+    def checkouts(self) -> dict[str, list[Path]]:
+        """The folders in which each branch is checked out."""
+        found: dict[str, list[Path]] = {}
+        for entry in self.git("worktree", "list", "--porcelain", "-z").split("\0\0"):
+            facts = dict(line.partition(" ")[::2] for line in entry.split("\0"))
+            if "branch" in facts and (folder := Path(facts["worktree"])).exists():
+                found.setdefault(facts["branch"].removeprefix("refs/heads/"), []).append(folder)
+        return found
+
     def checkouts_of(self, branch: str) -> list[Path]:
-        """The folders in which the branch is checked out."""
-        with self._lock():
-            entries = [entry.split("\n") for entry in self.git("worktree", "list", "--porcelain").split("\n\n")]
-        folders = [lines[0].removeprefix("worktree ") for lines in entries if f"branch refs/heads/{branch}" in lines]
-        return list(filter(Path.exists, map(Path, folders)))
+        return self.checkouts().get(branch, [])
 
     def worktree_at(self, folder: Path, branch: str) -> "Worktree | None":
-        """The worktree at `folder`, if any.
+        """The linked worktree at `folder`, if any.
 
         The repository's records are read, since a worker may have damaged `.git`.
         """
@@ -65,59 +84,74 @@ class Repository:
                     return Worktree(self, link.parent, git_dir, branch)
         return None
 
-    def add_worktree(self, folder: Path, branch: str) -> "Worktree":
-        """Adds a worktree on a branch that is checked out nowhere else.
-
-        The caller checks out the files, so that a slow checkout does not hold the repository's lock.
-        """
-        with self._lock():
-            # Forcing twice replaces the record of a folder that was deleted, or that a kill left half-made.
-            self.git("worktree", "add", "--no-checkout", "--force", "--force", str(folder), branch)
-        if (tree := self.worktree_at(folder, branch)) is None:
-            raise WorkspaceError(f"git did not record the new worktree {folder}")
-        return tree
-
-    def forget_worktree(self, folder: Path) -> None:
-        """Removes git's record of a worktree whose folder is gone."""
-        with self._lock():
-            self.git("worktree", "remove", "--force", str(folder))
-
-    def _lock(self) -> AbstractContextManager[None]:
-        """Locks the list of worktrees. git fails if it reads that list while another git is adding to it."""
-        return exclusive_lock(self.locks / f"{sha256(bytes(self.git_dir)).hexdigest()[:16]}.lock", self.path)
+    def lock(self, purpose: str) -> AbstractContextManager[None]:
+        return exclusive_lock(self.state / f"{digest(self.git_dir)}.{purpose}.lock", self.path)
 
 
 @dataclass(frozen=True)
 class Worktree:
+    """A task's folder. This class is for a linked worktree, and OwnRepository overrides what differs."""
+
     repository: Repository
     folder: Path
-    # The worktree's own part of the repository: index, HEAD, submodules, and Triago's marker files.
+    # Has the folder's index, HEAD and submodules, and Triago's records about its files.
     git_dir: Path
-    # The task's branch. A worker may have switched the worktree to another.
+    # The task's branch. A worker may have switched the folder to another.
     branch: str
+
+    @property
+    def shares_refs(self) -> bool:
+        return True
 
     @cached_property
     def git(self) -> Git:
         located = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder)}
-        # A file system without an executable bit shows every file as executable, even git's own `gitdir` file.
-        has_modes = not (self.git_dir / "gitdir").stat().st_mode & stat.S_IXUSR
+        # A file system without an executable bit shows every file as executable, even git's own HEAD.
+        has_modes = not (self.git_dir / "HEAD").stat().st_mode & stat.S_IXUSR
         return Git(self.folder, located, {"core.fileMode": str(has_modes).lower()})
 
+    @cached_property
+    def key(self) -> str:
+        return folder_key(self.folder)
+
+    @property
+    def state(self) -> Path:
+        """Triago's files for this folder, which are out of the worker's hands."""
+        return self.repository.state / self.key
+
     def lock(self) -> AbstractContextManager[None]:
-        """Locks the worktree, so that only one Triago process changes it at a time."""
-        return exclusive_lock(self.git_dir / "triago-turn", self.folder)
+        """Locks the folder, so that only one Triago process changes it at a time."""
+        return exclusive_lock(self.state / "turn.lock", self.folder)
+
+    def is_locked(self) -> bool:
+        return is_held(self.state / "turn.lock")
 
     def head(self) -> str:
         if (commit := self.git.commit_of("HEAD")) is None:
             raise WorkspaceError(f"the folder is on a branch with no commit. Switch back to {self.branch}")
         return commit
 
-    def relink(self) -> None:
+    def tip(self) -> str | None:
+        """Where the task's branch is in the folder."""
+        return self.git.tip_of(self.branch)
+
+    def lent(self) -> list[str]:
+        """The commits and tags that the folder has from elsewhere, and so are not its worker's."""
+        refs = self.git.refs("refs/heads", "refs/remotes", "refs/tags")
+        return [commit for name, commit in refs.items() if name != f"refs/heads/{self.branch}"]
+
+    def lend(self, *commits: str) -> None:
+        """Brings the folder's view of the person's refs up to date. A linked worktree shares them."""
+
+    def hand_over(self, commit: str) -> None:
+        """Copies a commit's objects to the person's repository. A linked worktree writes them there itself."""
+
+    def mend_git(self) -> None:
         """Puts back a `.git` that was deleted. Without it, a worker's git would find an enclosing repository."""
         if not os.path.lexists(link := self.folder / ".git"):
             link.write_bytes(b"gitdir: " + bytes(self.git_dir) + b"\n")
 
-    def is_linked(self) -> bool:
+    def has_its_git(self) -> bool:
         found = Git.at(self.folder).ask("rev-parse", "--absolute-git-dir")
         return found is not None and Path(found).samefile(self.git_dir)
 
@@ -129,14 +163,16 @@ class Worktree:
         return found
 
     def clear_stale_locks(self) -> None:
-        """Deletes the lock files that a killed git left behind, unless a git is running in the worktree."""
+        """Deletes the lock files that a killed git left behind, unless a git is running in the folder."""
         if (found := self._locks()) and not self._is_git_running():
             for lock in found:
                 lock.unlink(missing_ok=True)
 
     def _locks(self) -> list[Path]:
-        on_branch = self.repository.git_dir / "refs" / "heads" / f"{self.branch}.lock"
-        return [lock for lock in [*self.git_dir.glob("*.lock"), on_branch] if lock.exists()]
+        refs = (self.repository.git_dir if self.shares_refs else self.git_dir) / "refs"
+        return [
+            lock for lock in [*self.git_dir.glob("*.lock"), refs / "heads" / f"{self.branch}.lock"] if lock.exists()
+        ]
 
     def _is_git_running(self) -> bool:
         import psutil
@@ -145,6 +181,20 @@ class Worktree:
             process.info["name"] == "git" and Path(process.info["cwd"] or "/").is_relative_to(self.folder)
             for process in psutil.process_iter(["name", "cwd"])
         )
+
+
+def digest(path: Path) -> str:
+    return sha256(bytes(path)).hexdigest()[:16]
+
+
+def folder_key(folder: Path) -> str:
+    """Names a task's folder in refs and in Triago's own files."""
+    return digest(Path(os.path.realpath(folder)))
+
+
+def borrow_objects(objects: Path, lender: Repository) -> None:
+    (objects / "info").mkdir(parents=True, exist_ok=True)
+    (objects / "info/alternates").write_bytes(bytes(lender.git_dir / "objects") + b"\n")
 
 
 @contextmanager

@@ -62,7 +62,9 @@ def test_a_squash_of_the_root_frees_the_whole_plan(triago, bench, model, reposit
         ("git init -q .venv/src/mine", "not committed: .venv/src/mine/.git"),
         ("git switch -q --detach; git commit -q --allow-empty -m Adrift", "only this worktree leads"),
         ("git switch -q --detach; touch a; git add a; git commit -qm A; git switch -q -", "only this worktree leads"),
-        ("git worktree lock .", "locked"),
+        ("echo x > README; git stash -q", "it has a stash"),
+        ("git switch -q main; git commit -q --allow-empty -m Astray; git switch -q -", "only this worktree leads"),
+        ("git worktree add -q ../../inner", "worktrees of its own"),
     ],
 )
 def test_a_merged_worktree_stays_while_it_holds_the_only_copy_of_anything(triago, bench, repository, then, reason):

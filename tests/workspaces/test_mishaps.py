@@ -39,7 +39,7 @@ ACCIDENTS = [
     f"{COMMIT}; git rebase -q --exec false HEAD~",
     "git add -A; git commit -q --amend --no-edit",
     f"git reset -q --soft main; {COMMIT}",
-    "rm .git",
+    "rm -rf .git",
     "rm $(git rev-parse --git-dir)/index",
     "exit 1",
     "kill -9 0",

@@ -14,6 +14,13 @@ def first(bench):
     return bench.work("echo x > draft; echo y > feature; echo rough > README")
 
 
+def started_before(triago, bench, task_id, script):
+    """The task's folder in a second run, after the person has run the script in their checkout."""
+    bench.start(task_id), triago("reclaim", task_id)
+    sh(triago.show(task_id)["worktree"]["repository"], script)
+    return bench.start(task_id).path
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -28,20 +35,18 @@ def first(bench):
         f"{TIDY}; {COMMIT}; GIT_SEQUENCE_EDITOR='sed -i.log 2s/pick/fixup/' git rebase -qi main~",
     ],
 )
-def test_what_a_worker_deleted_or_moved_stays_so_after_a_rewrite(bench, repository, first, script):
+def test_what_a_worker_deleted_or_moved_stays_so_after_a_rewrite(triago, bench, repository, first, script):
     task_id = bench.task("--parent", first)
-    folder = bench.start(task_id).path
-    sh(repository, MAIN_MOVES), sh(folder, script)
+    sh(started_before(triago, bench, task_id, MAIN_MOVES), script)
     bench.report(task_id)
     files = files_on(repository, bench.work("true", "--parent", first, "--parent", task_id))
     assert ({"draft", "feature", "src/feature"} & files.keys(), files["README"]) == ({"src/feature"}, "tidy")
     sh(repository, f"git merge-base --is-ancestor triago/{first} triago/{task_id}")
 
 
-def test_a_conflict_that_a_worker_resolved_in_a_rebase_does_not_return(bench, repository, first):
+def test_a_conflict_that_a_worker_resolved_in_a_rebase_does_not_return(triago, bench, repository, first):
     task_id = bench.task("--parent", first)
-    folder = bench.start(task_id).path
-    sh(repository, "echo upstream > README; git commit -qam Upstream")
+    folder = started_before(triago, bench, task_id, "echo upstream > README; git commit -qam Upstream")
     sh(folder, f"git rebase -q main || {KEEP_BOTH}; git add -A; GIT_EDITOR=true git rebase --continue")
     bench.report(task_id)
     assert files_on(repository, task_id)["README"].split() == ["upstream", "rough"]
@@ -73,9 +78,21 @@ def test_work_that_a_worker_dropped_is_brought_back_and_the_worker_is_told(triag
     assert {"draft", "feature", "own"} <= files_on(repository, task_id).keys()
 
 
-def test_a_deletion_that_cannot_be_told_from_a_reset_is_never_undone_in_silence(triago, bench, repository, first):
-    task_id = bench.work(f"rm draft; git reset -q --soft main; {COMMIT}", "--parent", first, status=1)
-    assert "their version of draft." in bench.told.err
-    sh(bench.prepared.path, "rm draft")
+def test_what_a_rewrite_changed_of_the_given_work_is_named(triago, bench, repository, first):
+    task_id = bench.work(f"rm draft; git reset -q --soft main; {COMMIT}", "--parent", first)
+    assert "its version of these files stands: draft" in notes_on(triago, task_id)
+    assert {"draft", "feature"} & files_on(repository, task_id).keys() == {"feature"}
+
+
+def test_a_reset_and_an_edit_of_the_same_lines_loses_no_other_file(bench, repository, first):
+    task_id = bench.work("git reset -q --hard main; echo mine > README", "--parent", first, status=1)
+    sh(bench.prepared.path, KEEP_BOTH)
     bench.report(task_id)
-    assert "draft" not in files_on(repository, task_id)
+    assert {"draft", "feature"} <= files_on(repository, task_id).keys()
+
+
+def test_a_worker_cannot_wipe_the_existing_branch_that_its_card_names(bench, repository):
+    sh(repository, f"git switch -qc feature; echo theirs > a; {COMMIT}; git switch -q main")
+    before = sh(repository, "git rev-parse feature")
+    bench.work("git reset -q --hard main; touch own", "--branch", "feature", status=1)
+    assert sh(repository, f"git merge-base --is-ancestor {before} feature; git show feature:a") == "theirs"

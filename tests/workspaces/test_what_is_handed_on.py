@@ -142,7 +142,7 @@ def test_a_persons_settings_and_hooks_change_nothing(triago, bench, repository, 
         "git sparse-checkout set --no-cone /README /new",
         "git add -N new",
         f"rm {GIT_DIR}/index",
-        "rm .git",
+        "rm -rf .git",
         "cd src; git init -q",
         "git stash -qu; git stash pop -q",
     ],
@@ -173,8 +173,8 @@ def test_work_reaches_the_branch_whatever_the_worker_did_to_git(bench, repositor
         (f"{COMMIT}; git switch -qc b HEAD~; touch b; {COMMIT}", "lacks commits", "git switch -q -; git merge -q b"),
         ("printf '<<<<<<< a\\n=======\\n>>>>>>> b\\n' > README", "conflict markers in README", "echo > README"),
         (
-            "echo 'new filter=broken' > .gitattributes; git config filter.broken.clean false; "
-            "git config filter.broken.required true",
+            "echo 'new filter=broken' > .gitattributes; git config --global filter.broken.clean false; "
+            "git config --global filter.broken.required true",
             "filter",
             "rm .gitattributes",
         ),
@@ -328,7 +328,7 @@ def test_a_prerequisite_that_is_linked_during_the_run_is_waited_for_and_merged(t
 
 def test_a_prerequisites_branch_that_was_deleted_is_still_handed_on(triago, bench, repository):
     first = bench.work("echo x > feature")
-    sh(repository, f"git worktree remove {folder_of(triago, first)}; git branch -qD triago/{first}")
+    sh(repository, f"rm -rf {folder_of(triago, first)}; git branch -qD triago/{first}")
     assert "feature" in files_on(repository, bench.work("true", "--parent", first))
 
 

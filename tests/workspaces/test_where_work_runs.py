@@ -177,7 +177,7 @@ def test_a_repository_that_has_gone_is_not_replaced_by_one_around_it(triago, ben
 
 def test_a_check_by_hand_runs_in_the_worktree_with_the_prerequisites_work(triago, bench, repository):
     first = bench.work("echo x > feature")
-    later = bench.task("--parent", first, "--check", "test -f feature && test -f .git")
+    later = bench.task("--parent", first, "--check", "test -f feature && test -d .git")
     triago("complete", later)
     assert "feature" in files_on(repository, later)
 
@@ -185,6 +185,7 @@ def test_a_check_by_hand_runs_in_the_worktree_with_the_prerequisites_work(triago
 def test_a_folder_deleted_by_hand_is_made_again_from_the_branch(triago, bench, repository):
     task_id = bench.task()
     sh(folder := bench.start(task_id).path, "echo x > kept; git add .; git commit -qm Kept")
+    triago("reclaim", task_id), bench.start(task_id)
     shutil.rmtree(folder)
     assert "has been deleted" in bench.report(task_id, status=1).err
     triago("reclaim", task_id)
@@ -211,7 +212,7 @@ def test_a_person_who_claims_a_task_gets_its_worktree(triago, bench, api, reposi
     assert triago("claim", by_command, "--json").json["workspace"] == str(folder_of(triago, by_command))
     api.patch(by_page, status="running")
     for task_id in (by_command, by_page):
-        sh(folder_of(triago, task_id), "test -f .git; echo x > new")
+        sh(folder_of(triago, task_id), "test -d .git; echo x > new")
         triago("complete", task_id)
         assert "new" in files_on(repository, task_id)
 

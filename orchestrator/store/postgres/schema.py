@@ -28,6 +28,7 @@ class Migration:
 BOARD_MIGRATIONS = (
     Migration(6, "board_6.sql"),
     Migration(7, "board_7.sql", changes=("triago_calls", "triago_holds", "triago_workspaces")),
+    Migration(8, "board_8.sql", changes=("triago_workspaces",)),
 )
 COMMON_MIGRATIONS = (Migration(1, "common_1.sql"),)
 

@@ -1,4 +1,5 @@
 import { useMemo } from "../../vendor/ui.js";
+import { capital } from "../format.js";
 import { useResource } from "../live.js";
 
 // The board's inbox, and the finished work that is not merged. Only git knows of that, so it is asked for less often.
@@ -10,13 +11,15 @@ export function useNeeds() {
       id,
       title,
       need: { kind, text, since },
-      link: kind === "merge" ? { view: "review", of: id } : null,
+      link: kind !== "behind" ? { view: "review", of: id } : null,
     });
     const finished = [
       ...(queue?.ready ?? []).map((one) =>
-        item("merge", one.has_pull_request ? "It has a pull request." : one.summary, one),
+        one.fault
+          ? item("unmergeable", capital(one.fault), one)
+          : item("merge", one.has_pull_request ? "It has a pull request." : one.summary, one),
       ),
-      ...(queue?.behind ?? []).map((one) => item("behind", "Its branch lacks later work of a prerequisite.", one)),
+      ...(queue?.behind ?? []).map((one) => item("behind", capital(one.fault), one)),
     ];
     return { items: inbox && [...finished, ...inbox], gaps: queue?.gaps ?? [] };
   }, [inbox, queue]);

@@ -18,6 +18,7 @@ const STATUS_ICONS = {
 
 export const NEEDS = {
   merge: { heading: "Ready to merge", action: "Review", icon: icons.GitMerge, tone: "success" },
+  unmergeable: { heading: "Cannot be merged as it is", action: "Review", icon: icons.GitMerge, tone: "warning" },
   behind: { heading: "To run again before a merge", action: "Look", icon: icons.GitMerge, tone: "warning" },
   proposal: { heading: "Proposals", badge: "Plan to approve", action: "Review", icon: icons.Workflow, tone: "accent" },
   question: { heading: "Questions", badge: "Has questions", action: "Answer", icon: icons.CircleHelp, tone: "warning" },

@@ -1,0 +1,48 @@
+"""Which commits are which task's, and what has become of finished work."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, astuple, fields
+
+from orchestrator.domain import Landing, Tip
+from orchestrator.store.database import Database, batches, marks
+
+_SELECT_LANDINGS = f"SELECT {', '.join(field.name for field in fields(Landing))} FROM triago_landings"
+
+
+class Tips:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, tip: Tip) -> None:
+        """A commit stays with the first task that had it. Later tasks only build on it."""
+        self._db.write("INSERT INTO triago_tips VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", astuple(tip))
+
+    def among(self, commits: Sequence[str]) -> list[Tip]:
+        """In the order given. Of work that was done before board format 8, only the last commit is known."""
+        found = []
+        for batch in batches(commits):
+            sql = f"""SELECT commit_id, task_id, withdraws, restores FROM triago_tips WHERE commit_id IN ({marks(batch)})
+                      UNION ALL SELECT head_commit, task_id, NULL, NULL FROM triago_workspaces
+                      WHERE head_commit IS NOT NULL AND head_commit IN ({marks(batch)})
+                      AND NOT EXISTS (SELECT 1 FROM triago_tips WHERE commit_id = head_commit)"""
+            found += [Tip(*row) for row in self._db.rows(sql, [*batch, *batch])]
+        position = {commit: at for at, commit in enumerate(commits)}
+        return sorted(found, key=lambda tip: position[tip.commit_id])
+
+
+class Landings:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def of(self, task_id: str) -> list[Landing]:
+        return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE task_id = ?", [task_id])]
+
+    def get(self, task_id: str, tip: str) -> Landing:
+        """Work that has no record yet gets a blank one."""
+        return next((one for one in self.of(task_id) if one.tip == tip), Landing(task_id, tip))
+
+    def in_state(self, state: str) -> list[Landing]:
+        return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE state = ?", [str(state)])]
+
+    def put(self, landing: Landing) -> None:
+        self._db.upsert("triago_landings", "task_id, tip", **asdict(landing) | {"state": str(landing.state)})

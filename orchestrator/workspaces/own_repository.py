@@ -1,0 +1,272 @@
+"""A task's folder as a git repository of its own, which borrows the objects of the person's.
+
+Its branches, stash, config and hooks are the worker's to change. Triago's git never reads that config or those hooks.
+It takes the folder's objects and refs through a guard: a git folder of Triago's, with links to them and a config of its own.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from uuid import uuid4
+
+from orchestrator.errors import WorkspaceError
+from orchestrator.home import LENDER_FILE, lender_of
+from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.worktree import FETCHED, Repository, Worktree, borrow_objects, folder_key
+
+# A ref for each object that any folder borrows, so that the person's `git gc` keeps it.
+_BORROWED = "refs/triago/borrowed/"
+# For each folder, a ref to a blob that lists what it borrows: an object id, and any name that it has there.
+_BORROWERS = "refs/triago/borrowers/"
+_LENT = ("refs/heads", "refs/remotes", "refs/tags")
+_DATA = ("objects", "refs", "packed-refs", "logs", "shallow", "lfs")
+# Where git-crypt and transcrypt keep what their filters need.
+_KEYS = ("git-crypt", "crypt")
+# The settings that describe the person's own checkout.
+_OF_A_CHECKOUT = {"core.bare": "false", "core.sparsecheckout": "false", "index.sparse": "false"}
+_NOT_COPIED = re.compile(r"core\.(worktree|repositoryformatversion)|extensions\..*|include(if\..*)?\.path")
+
+
+@dataclass(frozen=True)
+class OwnRepository(Worktree):
+    @classmethod
+    def at(cls, repository: Repository, folder: Path, branch: str) -> "OwnRepository":
+        folder = Path(os.path.realpath(folder))
+        return cls(repository, folder, folder / ".git", branch)
+
+    @property
+    def shares_refs(self) -> bool:
+        return False
+
+    @cached_property
+    def git(self) -> Git:
+        if not self.has_its_git():
+            raise WorkspaceError(f"the folder's .git is gone or was replaced, in {self.folder}")
+        if not (self._guard / "config").exists():
+            self._write_guard()
+        return guarded(Worktree(self.repository, self.folder, self.git_dir, self.branch).git, self._guard)
+
+    def make(self, commit: str) -> None:
+        """Makes the repository with its branch at `commit`. It checks out no file."""
+        source, draft = self.repository.git_dir, self.folder / ".git"
+        # Until its last file is written, this is no repository of Triago's, and making it begins again.
+        shutil.rmtree(draft, ignore_errors=True)
+        for name in ("refs/heads", "logs", "hooks", "info", "lfs"):
+            (draft / name).mkdir(parents=True)
+        borrow_objects(draft / "objects", self.repository)
+        (draft / "HEAD").write_bytes(os.fsencode(f"ref: refs/heads/{self.branch}\n"))
+        settings = self._write_guard()
+        # A relative path leads into the folder. Any other would let the worker install hooks among the person's.
+        hooks = Path(settings.get("core.hookspath") or source / "hooks").expanduser()
+        own = {"core.hooksPath": str(draft / "hooks")} if hooks.is_absolute() and hooks != source / "hooks" else {}
+        (draft / "config").write_bytes((self._guard / "config").read_bytes() + _as_config(own))
+        for name in (*_KEYS, "info/exclude", "info/attributes"):
+            _copy(source / name, draft / name)
+        _copy(hooks if hooks.is_absolute() else source / "hooks", draft / "hooks")
+        refs = self._borrow([commit])[1] | {f"refs/heads/{self.branch}": commit}
+        lines = (f"{object_id} {name}\n" for name, object_id in refs.items() if not _clashes(name, self.branch))
+        (draft / "packed-refs").write_bytes(os.fsencode("".join(lines)))
+        (draft / LENDER_FILE).write_bytes(bytes(self.repository.path))
+
+    def tip(self) -> str | None:
+        # `status` asks this of every finished task, so git is not started if the ref's file says.
+        with suppress(OSError, ValueError):
+            if re.fullmatch("[0-9a-f]+", commit := (self.git_dir / "refs/heads" / self.branch).read_text().strip()):
+                return commit
+        return super().tip() if self.has_its_git() else None
+
+    def lent(self) -> list[str]:
+        return [*{line[0] for line in self._loans()}, *self.git.refs("refs/remotes").values()]
+
+    def lend(self, *commits: str) -> None:
+        """Gives the folder the person's refs as they are now, except those that its worker has moved."""
+        before, now = self._borrow(commits)
+        here = self.git.refs(*_LENT)
+        here.pop(f"refs/heads/{self.git.current_branch()}", None)
+        untouched = {name for name, object_id in here.items() if (object_id, name) in before}
+        taken = {*self.git.refs(*_LENT), f"refs/heads/{self.branch}"}
+        self.git.update_refs(f"delete {name}" for name in untouched - now.keys())
+        # A new name may clash with a branch of the worker's, which then stands.
+        with suppress(WorkspaceError):
+            self.git.with_settings({"core.logAllRefUpdates": "false"}).update_refs(
+                f"update {name} {object_id}"
+                for name, object_id in now.items()
+                if (name in untouched and here[name] != object_id) or name not in taken
+            )
+
+    def hand_over(self, commit: str) -> None:
+        for path in (self.git_dir / "lfs/objects").glob("??/??/*"):
+            _copy_lfs_object(path, self.repository.git_dir / path.relative_to(self.git_dir))
+        quiet = {"protocol.file.allow": "always", "protocol.version": "2", "fetch.writeCommitGraph": "false"}
+        only = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance", "--no-prune")
+        guard = self.git.variables["GIT_COMMON_DIR"]
+        self.repository.git.with_settings(quiet)("fetch", "--quiet", *only, "--", guard, commit)
+
+    def mend_git(self) -> None:
+        """Makes a `.git` that was deleted again, from what was last fetched. The files stay as they are."""
+        git = self.repository.git
+        is_half_made = (self.git_dir / "objects/info/alternates").exists() and not self.has_its_git()
+        if is_half_made or not os.path.lexists(self.git_dir):
+            if (commit := git.commit_of(FETCHED + self.key) or git.tip_of(self.branch)) is None:
+                raise WorkspaceError(f"the folder's .git is gone, and so is the branch {self.branch}")
+            self.make(commit)
+        if self.has_its_git() and not (self.git_dir / "index").exists():
+            self.git("read-tree", "HEAD")
+
+    def has_its_git(self) -> bool:
+        return lender_of(self.folder) is not None and (self.git_dir / "HEAD").exists()
+
+    def pass_for_linked(self) -> None:
+        """Hermes works in a card's folder only if its git folder differs from its common one, as in a linked worktree.
+
+        So this gives it a common folder that consists of links to its own files.
+        """
+        _link(self.git_dir / "common", self.git_dir, (*_DATA, "config", "hooks", "info", *_KEYS))
+        (self.git_dir / "common/HEAD").write_text("ref: refs/heads/.none\n")
+        (self.git_dir / "commondir").write_text("common\n")
+
+    @property
+    def _guard(self) -> Path:
+        return self.state / "guard"
+
+    def _write_guard(self) -> dict[str, str]:
+        """Returns the person's settings."""
+        source, theirs = self.repository.git_dir, _settings(self.repository.git)
+        own = dict(_OF_A_CHECKOUT)
+        if storage := theirs.get("lfs.storage"):
+            own["lfs.storage"] = str(source / storage)
+        start = format_of(self.repository.git) | {"include.path": str(source / "config")}
+        make_guard(self._guard, self.git_dir, start | own)
+        _link(self._guard, source, ("info", *_KEYS))
+        # An `includeIf` may give the person their identity only in the folder where their repository is.
+        here = _settings(Git(self._guard, {"GIT_DIR": str(self._guard)}))
+        lacking = {name: value for name, value in theirs.items() if here.get(name) != value}
+        if copied := {
+            name: value for name, value in lacking.items() if not (name in own or _NOT_COPIED.fullmatch(name))
+        }:
+            make_guard(self._guard, self.git_dir, start | copied | own)
+        return theirs
+
+    def _loans(self) -> set[tuple[str, str]]:
+        return _loans_in(self.repository.git.ask("cat-file", "blob", _BORROWERS + self.key) or "")
+
+    def _borrow(self, commits: Iterable[str]) -> tuple[set[tuple[str, str]], dict[str, str]]:
+        """Pins the person's refs and these commits. Returns what was lent before, and the refs as they are now."""
+        git = self.repository.git
+        with self.repository.lock("pins"):
+            found, before = git.refs(*_LENT, _BORROWED), self._loans()
+            refs = {name: object_id for name, object_id in found.items() if not name.startswith(_BORROWED)}
+            refs.pop(f"refs/heads/{self.branch}", None)
+            # Earlier loans stay, since the worker may have a stash or a branch that rests on one.
+            loans = before | {(one, name) for name, one in refs.items()} | {(one, "") for one in git.existing(commits)}
+            if loans != before:
+                text = "".join(f"{object_id} {name}\n" for object_id, name in sorted(loans))
+                listing = git("hash-object", "-w", "--stdin", stdin=text)
+                new = {object_id for object_id, _ in loans - before if _BORROWED + object_id not in found}
+                pins = (f"update {_BORROWED}{object_id} {object_id}" for object_id in new)
+                git.update_refs([f"update {_BORROWERS}{self.key} {listing}", *pins])
+        _copy_shallow(self.repository.git_dir / "shallow", self.git_dir / "shallow")
+        return before, refs
+
+
+def forget_folders(repository: Repository, folders: Iterable[Path]) -> None:
+    """Drops what was kept for folders that are gone, and the pins that no other folder needs."""
+    git, keys = repository.git, set(map(folder_key, folders))
+    with repository.lock("pins"):
+        refs = git.refs(_BORROWED, _BORROWERS, FETCHED)
+        gone = {prefix + key for key in keys for prefix in (_BORROWERS, FETCHED)}
+        listings = "".join(
+            f"{blob}\n" for name, blob in refs.items() if name.startswith(_BORROWERS) and name not in gone
+        )
+        needed = {line[0] for line in _loans_in(git("cat-file", "--batch=", stdin=listings))}
+        gone.update(name for name, pinned in refs.items() if name.startswith(_BORROWED) and pinned not in needed)
+        git.update_refs(f"delete {name}" for name in gone if name in refs)
+    for key in keys:
+        shutil.rmtree(repository.state / key, ignore_errors=True)
+
+
+def format_of(git: Git) -> dict[str, str]:
+    return {"core.repositoryformatversion": "1", "extensions.objectFormat": git("rev-parse", "--show-object-format")}
+
+
+def make_guard(guard: Path, git_dir: Path, settings: Mapping[str, str]) -> None:
+    _link(guard, git_dir, _DATA)
+    (guard / "HEAD").write_text("ref: refs/heads/none\n")
+    (draft := guard / f"config.{uuid4().hex}").write_bytes(_as_config(settings))
+    draft.rename(guard / "config")
+
+
+def guarded(git: Git, guard: Path) -> Git:
+    # A `git replace` by the worker would show Triago other commits than those that it fetches.
+    return replace(git, variables={**git.variables, "GIT_COMMON_DIR": str(guard), "GIT_NO_REPLACE_OBJECTS": "1"})
+
+
+def _loans_in(text: str) -> set[tuple[str, str]]:
+    return {line.partition(" ")[::2] for line in text.split("\n") if line}
+
+
+def _clashes(ref: str, branch: str) -> bool:
+    return ref.startswith(f"refs/heads/{branch}/") or f"refs/heads/{branch}".startswith(f"{ref}/")
+
+
+def _settings(git: Git) -> dict[str, str]:
+    """The last value of each setting that comes from a file."""
+    fields = git.names("config", "--list", "--show-scope", "-z")
+    pairs = (
+        entry.partition("\n") for scope, entry in zip(fields[::2], fields[1::2], strict=True) if scope != "command"
+    )
+    return {name: value if has_value else "true" for name, has_value, value in pairs}
+
+
+def _as_config(settings: Mapping[str, str]) -> bytes:
+    def quoted(text: str) -> str:
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
+
+    text = ""
+    for name, value in settings.items():
+        (section, _, subsection), key = name.rpartition(".")[0].partition("."), name.rpartition(".")[2]
+        text += f"[{section}{f' {quoted(subsection)}' if subsection else ''}]\n\t{key} = {quoted(value)}\n"
+    return os.fsencode(text)
+
+
+def _link(folder: Path, target: Path, names: Iterable[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        with suppress(FileExistsError):
+            (folder / name).symlink_to(target / name)
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copies what a link leads to, so that writing to the copy cannot change the person's file."""
+    if source.is_dir():
+        target.mkdir(exist_ok=True)
+        for path in source.iterdir():
+            if path.suffix != ".sample":
+                _copy(path, target / path.name)
+    elif source.is_file():
+        shutil.copy(source, target)
+
+
+def _copy_shallow(source: Path, target: Path) -> None:
+    """In a shallow clone, this file lists the commits whose parents are missing."""
+    if source.exists():
+        cuts = {*source.read_text().split(), *(target.read_text().split() if target.exists() else ())}
+        target.write_text("".join(f"{commit}\n" for commit in sorted(cuts)))
+
+
+def _copy_lfs_object(source: Path, target: Path) -> None:
+    if target.exists():
+        return
+    with source.open("rb") as file:
+        # An object is named after its content. One that is not would later be checked out in place of the real one.
+        if hashlib.file_digest(file, "sha256").hexdigest() != source.name:
+            return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, draft := target.with_name(f"{target.name}.{uuid4().hex}"))
+    draft.rename(target)

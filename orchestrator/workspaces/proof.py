@@ -1,0 +1,246 @@
+"""Whether a commit has a task's work, and which of a branch's commits are that work.
+
+Work is there only if a landing record still holds, or ancestry shows it, or merging its own changes again would change
+nothing. Nothing here changes a ref or the board.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from orchestrator.board.board import Board
+from orchestrator.board.dependencies import reachable
+from orchestrator.domain import Landing, LandingState, Task, Tip, Workspace
+from orchestrator.store.store import Store
+from orchestrator.workspaces import history, locating
+from orchestrator.workspaces.base_branch import Base
+from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.worktree import FETCHED, Repository
+
+FOUND = "found"
+
+
+class Results:
+    """The tasks' branches in one repository, as they are at one moment. Answers are remembered."""
+
+    def __init__(self, board: Board, store: Store, repository: Repository) -> None:
+        self.board, self.store, self.repository, self.git = board, store, repository, repository.git
+        self._targets: dict[tuple[str, str | None], Target] = {}
+        self._bases: dict[str, Base | None] = {}
+        self._tips: dict[str, str | None] = {}
+        self._made: dict[tuple[str, str | None], tuple[set[str], set[str]]] = {}
+
+    @classmethod
+    def of(cls, board: Board, store: Store, workspace: Workspace) -> "Results":
+        return cls(board, store, locating.repository_of(board, workspace))
+
+    @cached_property
+    def _refs(self) -> dict[str, str]:
+        # This fails with the cause if the repository is gone, which must not look like a task that changed nothing.
+        return Git.at(self.repository.git_dir).refs("refs/heads", FETCHED)
+
+    def branch_tip(self, workspace: Workspace) -> str | None:
+        """None if the branch is deleted. Commits in its folder count, even if they have not been fetched yet."""
+        if workspace.task_id not in self._tips:
+            tip = self._refs.get(f"refs/heads/{workspace.branch}")
+            if tip and (tree := locating.own_repository_of(self.repository, workspace, self.board)):
+                agreed, ours = self._refs.get(FETCHED + tree.key), tree.tip()
+                if ours and ours not in (tip, agreed) and (tip == agreed or tree.git.is_ancestor(tip, ours)):
+                    tree.hand_over(tip := ours)
+            self._tips[workspace.task_id] = tip
+        return self._tips[workspace.task_id]
+
+    def tip(self, workspace: Workspace) -> str | None:
+        """If the branch has been deleted, this is its last known commit, while git has that."""
+        recorded = workspace.head_commit
+        return self.branch_tip(workspace) or (self.git.commit_of(recorded) if recorded else None)
+
+    def is_here(self, workspace: Workspace) -> bool:
+        return bool(workspace.repository) and self.repository.is_same_as(locating.repository_of(self.board, workspace))
+
+    def base(self, workspace: Workspace) -> Base | None:
+        """None if the task has no base branch, or that is gone."""
+        if (name := workspace.separate_base_branch) and name not in self._bases:
+            self._bases[name] = Base.of(self.repository, name)
+        return self._bases[name] if name else None
+
+    def at(self, commit: str, upstream: str | None = None) -> "Target":
+        if (commit, upstream) not in self._targets:
+            self._targets[commit, upstream] = Target(self, commit, upstream)
+        return self._targets[commit, upstream]
+
+    def target(self, workspace: Workspace) -> "Target | None":
+        """What a merge would go onto. Without a base branch, that is HEAD, unless HEAD is the task's own branch."""
+        if base := self.base(workspace):
+            return self.at(base.tip, base.upstream if base.has_diverged else None)
+        return self.at(head) if (head := self._head) and self._current_branch != workspace.branch else None
+
+    def target_name(self, workspace: Workspace) -> str:
+        return base.name if (base := self.base(workspace)) else self._current_branch or "HEAD"
+
+    def landing_of(self, workspace: Workspace, tip: str) -> Landing | None:
+        """The proof that the task's base branch, or its upstream, has this work."""
+        if (target := self.target(workspace)) is None:
+            return None
+        targets = [target, *([self.at(target.upstream)] if target.upstream else [])]
+        return next(filter(None, (one.landing_of(workspace.task_id, tip) for one in targets)), None)
+
+    def holds(self, holder: Workspace, holders_tip: str, task_id: str, commit: str) -> bool:
+        """Whether a task's commit is part of another's work: not only in its base, and not taken out again."""
+        if (key := (holders_tip, holder.base_commit)) not in self._made:
+            made = self.git.commits([holders_tip], [holder.base_commit])
+            withdrawn = {tip.task_id for tip in last_words(self.store.tips.among(made)).values() if tip.withdraws}
+            self._made[key] = set(made), withdrawn
+        commits, withdrawn = self._made[key]
+        return commit in commits and task_id not in withdrawn
+
+    @cached_property
+    def _head(self) -> str | None:
+        return self.git.commit_of("HEAD")
+
+    @cached_property
+    def _current_branch(self) -> str | None:
+        return self.git.current_branch()
+
+
+@dataclass(eq=False)
+class Target:
+    """A commit that work is to be merged onto, or may have been."""
+
+    results: Results
+    commit: str
+    # The base's upstream, if the two have diverged. Its commits come with work that was built on them.
+    upstream: str | None = None
+    _has: dict[str, bool] = field(default_factory=dict)
+    _compared: dict[tuple[str, str], history.Comparison] = field(default_factory=dict)
+    _by_itself: dict[tuple[str, str], Landing | None] = field(default_factory=dict)
+
+    def learn(self, commits: Iterable[str | None]) -> None:
+        """Finds out with two commands which of any number of commits are in the history."""
+        git, asked = self.results.git, {commit for commit in commits if commit and commit not in self._has}
+        existing = set(git.existing(asked))
+        lacking = set(git.commits(existing, [self.commit])) if existing else set()
+        self._has |= {commit: commit in existing and commit not in lacking for commit in asked}
+
+    def has(self, commit: str | None) -> bool:
+        if commit and commit not in self._has:
+            self._has[commit] = self.results.git.is_ancestor(commit, self.commit)
+        return bool(commit and self._has[commit])
+
+    def on_record(self, task_id: str, tip: str) -> Landing | None:
+        """The proof by a record or by ancestry, which needs no merge."""
+        record = self.results.store.landings.get(task_id, tip)
+        for commit in (record.landed_at, record.pushed, tip):
+            if self.has(commit):
+                how = record.how if commit == record.landed_at else FOUND
+                return replace(record, state=LandingState.MERGED, landed_at=commit, how=how)
+        return None
+
+    def landing_of(self, task_id: str, tip: str) -> Landing | None:
+        """The proof that the work is there, by itself or as a part of later work."""
+        return (
+            self.on_record(task_id, tip)
+            or self._through_later_work(task_id, tip, self._landed_by_itself)
+            or self._by_content(task_id, tip, self.start(task_id, tip))
+        )
+
+    def conflicts(self, task_id: str, tip: str) -> list[str]:
+        return list(self._compare(self.start(task_id, tip), tip).conflicts)
+
+    def given(self, task_id: str, tip: str) -> list[str]:
+        """The newest commits under `tip` that are not its work: those of its base, and of work that is there already.
+
+        The target need not have them. They may have been squashed, or dropped from the base since.
+        """
+
+        def has_landed(other: str, commit: str) -> Landing | None:
+            found = self._landed_by_itself(other, commit)
+            return found or self._through_later_work(other, commit, self._landed_by_itself, but=task_id)
+
+        return self._given(task_id, tip, has_landed)
+
+    def start(self, task_id: str, tip: str) -> str:
+        """The commit against which the work's own changes are shown, and from which they are merged."""
+        return history.combined(self.results.git, self.given(task_id, tip))
+
+    def _landed_by_itself(self, task_id: str, tip: str) -> Landing | None:
+        """This looks only at earlier work and at records, so that it never leads back to the question."""
+
+        def has_landed(other: str, commit: str) -> Landing | None:
+            return self._landed_by_itself(other, commit) or self._through_later_work(other, commit, self.on_record)
+
+        if (key := (task_id, tip)) not in self._by_itself:
+            # Two plans may each hold a part of the other.
+            self._by_itself[key] = None
+            self._by_itself[key] = self.on_record(task_id, tip) or self._by_content(
+                task_id, tip, history.combined(self.results.git, self._given(task_id, tip, has_landed))
+            )
+        return self._by_itself[key]
+
+    def _given(self, task_id: str, tip: str, has_landed: Callable[[str, str], Landing | None]) -> list[str]:
+        results, store, git = self.results, self.results.store, self.results.git
+        bases = git.existing([store.workspaces.of(task_id).base_commit])
+        outside = [self.commit, *(one for one in bases if not (self.upstream and git.is_ancestor(one, self.upstream)))]
+        newest: dict[str, str] = {}
+        for one in store.tips.among(git.commits([tip], outside)):
+            if not (one.withdraws or one.restores):
+                newest.setdefault(one.task_id, one.commit_id)
+        own_top = _top(store, task_id)
+        for owner, commit in newest.items():
+            recorded = (record.tip for record in store.landings.of(owner) if record.tip != tip)
+            outside += [one for one in recorded if self.on_record(owner, one)]
+            if (top := _top(store, owner)) == own_top:
+                continue
+            # The work may have been built on a part of another plan, or on an earlier version of a task.
+            known = store.workspaces.of(top)
+            versions = [*([commit] if top == owner else []), results.tip(known) if results.is_here(known) else None]
+            outside += [one for one in dict.fromkeys(versions) if one and one != tip and has_landed(top, one)]
+        found = git.ask("merge-base", "--all", tip, *git.existing(dict.fromkeys(outside)))
+        # If the base was replaced by an unrelated history, and the old one is gone, every file counts as new.
+        return found.split() if found else [history.stand_in(git, git("mktree"), [])]
+
+    def _by_content(self, task_id: str, tip: str, start: str) -> Landing | None:
+        if (arrival := self._compare(start, tip).arrival) is None:
+            return None
+        record = self.results.store.landings.get(task_id, tip)
+        return replace(record, state=LandingState.MERGED, start=start, landed_at=arrival, how=FOUND)
+
+    def _compare(self, start: str, tip: str) -> history.Comparison:
+        if (start, tip) not in self._compared:
+            with self.results.repository.scratch() as git:
+                self._compared[start, tip] = history.compare(git, start, tip, self.commit)
+        return self._compared[start, tip]
+
+    def _through_later_work(
+        self, task_id: str, tip: str, has_landed: Callable[[str, str], Landing | None], but: str | None = None
+    ) -> Landing | None:
+        results, store = self.results, self.results.store
+        for holder in _later_results(store, task_id):
+            if holder.id == but or not results.is_here(known := store.workspaces.of(holder.id)):
+                continue
+            versions = [one.tip for one in store.landings.of(holder.id)]
+            for version in dict.fromkeys(filter(None, [results.tip(known) if holder.finished else None, *versions])):
+                if results.holds(known, version, task_id, tip) and (found := has_landed(holder.id, version)):
+                    return Landing(task_id, tip, LandingState.MERGED, landed_at=found.landed_at, how=FOUND)
+        return None
+
+
+def last_words(tips: Iterable[Tip]) -> dict[str, Tip]:
+    """For each commit that was ever withdrawn, its newest withdrawal or restoration. `tips` come newest first."""
+    found: dict[str, Tip] = {}
+    for tip in tips:
+        if work := tip.withdraws or tip.restores:
+            found.setdefault(work, tip)
+    return found
+
+
+def _top(store: Store, task_id: str) -> str:
+    return next((root.id for root in reversed(store.parts.ancestors(task_id))), task_id)
+
+
+def _later_results(store: Store, task_id: str) -> Iterator[Task]:
+    """The task's own plan, and then the plans and lone tasks that wait for it, at any distance."""
+    yield from (above := store.parts.ancestors(task_id)[-1:])
+    for other in reachable(store.links.dependants, task) if (task := store.tasks.find(task_id)) else ():
+        if other not in above and not store.parts.root(other.id):
+            yield other
