@@ -16,6 +16,7 @@ from orchestrator.errors import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.notifier import Notifier
 from orchestrator.store.backend import backend_of
+from orchestrator.store.database import NewerFormat
 from orchestrator.triage.outcome import Outcome
 
 # How long a single tick spends on notifications after starting its workers. Unsent ones stay in the outbox.
@@ -88,7 +89,7 @@ def run_daemon(
     home.ensure()
     with (
         ExitStack() as daemon_lock_scope,
-        closing(Dispatcher(home, options)) as dispatcher,
+        closing(Dispatcher(home, options, is_daemon=True)) as dispatcher,
         Notifier(home, options.board).running(is_told_of_changes=True) as notifier,
         noting_standstills(home) as check_for_standstill,
     ):
@@ -107,6 +108,8 @@ def run_daemon(
             check_for_standstill()
             try:
                 tick = dispatcher.tick(thorough=True, every_board=every_board)
+            except NewerFormat as error:
+                raise NewerFormat(f"The dispatcher has stopped, and its workers go on. {error}") from None
             except StoreError as error:
                 tick = Tick(notices=[str(error)], broken=True)
             except Exception as error:

@@ -110,6 +110,8 @@ class OpenBoards:
             served.store = served.closing.enter_context(opening)
         # Read before the tick, so that a change made during the tick causes another tick.
         served.version = _version(board, served)
+        if served.store:
+            served.store.check_format()
         return served.store
 
     def note_state(self, board: Board, store: Store) -> None:

@@ -30,6 +30,7 @@ from orchestrator.hermes.hiding import (
 from orchestrator.home import Home
 from orchestrator.processes import DryRunProcessGroups, ProcessGroups
 from orchestrator.store.backend import backend_of
+from orchestrator.store.database import NewerFormat
 from orchestrator.store.store import Store
 from orchestrator.triage.auto import AutoDecomposer, Launch
 from orchestrator.triage.daily_limits import billed_to_agents
@@ -83,7 +84,9 @@ class Tick:
 
 
 class Dispatcher:
-    def __init__(self, home: Home, options: Options, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, home: Home, options: Options, clock: Callable[[], float] = time.time, *, is_daemon: bool = False
+    ) -> None:
         self.home = home
         self.auto = AutoDecomposer(home, clock)
         self.config = Config(())
@@ -92,6 +95,7 @@ class Dispatcher:
         self.stores: dict[Board, Store] = {}
         self.children: list[subprocess.Popen[bytes]] = []
         self._options = options
+        self._is_daemon = is_daemon
         self._clock = clock
         self._groups = DryRunProcessGroups() if options.dry_run else ProcessGroups()
         self._backend = backend_of(home)
@@ -262,6 +266,9 @@ class Dispatcher:
         try:
             step(tick, board, *arguments)
         except (TriagoError, OSError) as error:
+            # A newer Triago may stop work in ways that this one would not notice, so it must not run on unattended.
+            if self._is_daemon and isinstance(error, NewerFormat):
+                raise
             tick.broken = True
             tick.notices.append(f"board {board.slug} is left alone: {error}")
             self.stores.pop(board, None)

@@ -54,7 +54,11 @@ class DamagedFile(BoardFileError):
 
 
 class NewerFormat(StoreError):
-    """A newer Triago has written to this board on a server."""
+    """A newer Triago has written to this board."""
+
+
+class NewerFile(NewerFormat, BoardFileError):
+    """The same, where the board is a file."""
 
 
 class Database(ABC):
@@ -69,6 +73,8 @@ class Database(ABC):
         # The ids of the tasks that the open transaction has changed. `before_commit` is given them.
         self.touched: set[str] = set()
         self.before_commit: Callable[[set[str]], None] = lambda _: None
+        # Raises NewerFormat. A connection may be open for days, and a newer Triago may upgrade the board meanwhile.
+        self.check_format: Callable[[], object] = lambda: None
         self._search: Search | None = None
 
     @property
@@ -184,6 +190,7 @@ class Database(ABC):
             yield
             return
         with self._exclusive():
+            self.check_format()
             self._writing = True
             try:
                 yield

@@ -17,7 +17,7 @@ from orchestrator.domain import Runner
 from orchestrator.errors import ConfigError, Conflict, InvalidInput
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
-from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database
+from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database, NewerFile
 from orchestrator.store.old_boards import emulate_core_tables, needs_new_ids, upgrade_core_tables
 from orchestrator.store.schema import CORE_TABLES, VERSION, migrate
 from orchestrator.store.store import Store
@@ -102,6 +102,7 @@ class BoardFile(BoardStorage):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with closing(_open_beside_hermes(self.path, clock)) as db:
             db.prepare_for_writing()
+            db.check_format = db.format_version
             yield Store(db)
 
     @contextmanager
@@ -377,9 +378,7 @@ class SqliteDatabase(Database):
             return 0
         version = int(self.value("SELECT MAX(version) FROM triago_migrations") or 0)
         if version > VERSION:
-            raise BoardFileError(
-                f"{self.path} was written by a newer Triago (format {version}). Upgrade Triago to open it."
-            )
+            raise NewerFile(f"{self.path} was written by a newer Triago (format {version}). Upgrade Triago to open it.")
         return version
 
     def prepare_for_writing(self) -> None:

@@ -70,5 +70,9 @@ class Store:
         """Put a run in a runner's queue, inside the caller's transaction."""
         self._db.enqueue(runner, run_id)
 
+    def check_format(self) -> None:
+        """Raises NewerFormat if the board has been upgraded since it was opened. Every transaction checks that too."""
+        self._db.check_format()
+
     def check_integrity(self) -> None:
         self._db.check("integrity_check")

@@ -28,6 +28,7 @@ from orchestrator.errors import Conflict, TriagoError
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
 from orchestrator.store.backend import Watch, backend_of
+from orchestrator.store.database import NewerFormat
 from orchestrator.store.postgres.deliveries import Receiver
 from profiles.profile import DEFAULT
 from profiles.starters import is_starter
@@ -117,6 +118,7 @@ class _Service:
         self._idle_at: dict[Board, object] = {}
         # The current error of each activity that is failing.
         self._errors: dict[object, str] = {}
+        self._newer_format: NewerFormat | None = None
 
     def run(self) -> None:
         runnable = ", ".join(name for name, offer in self._offers.items() if offer.lane)
@@ -132,6 +134,8 @@ class _Service:
         self._stopped.set()
         # Let the receiver remove its heartbeat, so that dispatchers stop sending runs at once.
         threads[0].join(2)
+        if self._newer_format:
+            raise NewerFormat(f"The runner has stopped. {self._newer_format}")
 
     def _renew_guard_deadline(self) -> None:
         """Keep moving the guard's deadline. This thread must never wait on the network."""
@@ -209,7 +213,14 @@ class _Service:
             self._watches[board] = board.watch()
         version = self._watches[board].version()
         if self._idle_at.pop(board, None) != version and board.exists():
-            on_record = self._runs.supervise(board, is_quitting=self._quit.is_set())
+            try:
+                on_record = self._runs.supervise(board, is_quitting=self._quit.is_set())
+            except NewerFormat as error:
+                # No request to stop could reach this board's workers. Those of the other boards may finish.
+                self._newer_format = error
+                self._drain.set()
+                self._runs.kill_all_on(board)
+                raise
             if on_record or self._runs.has_any_on(board):
                 return on_record
         self._idle_at[board] = version

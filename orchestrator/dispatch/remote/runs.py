@@ -111,6 +111,12 @@ class Runs:
                     if store.workers.find(key[1]) is None:
                         self._kill(run)
 
+    def kill_all_on(self, board: Board) -> None:
+        """Kill and forget the workers of a board that can no longer be read."""
+        for run in [run for (slug, _), run in list(self._started.items()) if slug == board.slug]:
+            self._kill(run)
+            self._forget(run)
+
     def supervise(self, board: Board, *, is_quitting: bool) -> int:
         """Look at this runner's runs on a board, and return how many were on record.
 
@@ -134,7 +140,7 @@ class Runs:
             config.note_in_use(self._home)
 
     def _watch(self, supervisor: Supervisor, run: _Started, worker: Worker | None, is_quitting: bool) -> None:
-        store, run_id = supervisor.store, run.worker.run_id
+        store = supervisor.store
 
         def finish(_: Worker) -> None:
             # A worker that was killed could not wait for its last output to be saved.
@@ -150,10 +156,13 @@ class Runs:
         else:
             replace(supervisor, before_reaping=finish).watch(worker)
         if worker is None or run.has_ended:
-            run.process.wait()
-            run.log.close()
-            shutil.rmtree(run.board.run_folder(run.worker.task_id, run_id), ignore_errors=True)
-            del self._started[run.board.slug, run_id]
+            self._forget(run)
+
+    def _forget(self, run: _Started) -> None:
+        run.process.wait()
+        run.log.close()
+        shutil.rmtree(run.board.run_folder(run.worker.task_id, run.worker.run_id), ignore_errors=True)
+        del self._started[run.board.slug, run.worker.run_id]
 
     def _handle_missing_process(self, supervisor: Supervisor, key: Key, worker: Worker, is_quitting: bool) -> None:
         """Deal with a run that is assigned to this runner, but has no process here.

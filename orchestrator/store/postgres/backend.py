@@ -104,6 +104,7 @@ class BoardSchema(BoardStorage):
             if schema.is_outdated(db):
                 with db.transaction():
                     schema.migrate_board(db)
+            db.check_format = lambda: schema.is_outdated(db)
             yield Store(db)
 
     @contextmanager
