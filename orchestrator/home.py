@@ -94,7 +94,23 @@ class Home:
 
     @property
     def daemon_lock(self) -> Path:
+        """Held by every daemon that obeys a pause, and exits at a board format that it does not know."""
+        return self.state_folder / "dispatcher.lock"
+
+    @property
+    def old_daemon_lock(self) -> Path:
+        """Held by the daemons of the releases up to board format 7, and by no later one."""
         return self.state_folder / "daemon.lock"
+
+    @property
+    def runner_names(self) -> Path:
+        """The folder in which each runner of this home, of any release, holds a lock that reserves its name."""
+        return self.state_folder / "stations"
+
+    @property
+    def runner_lock(self) -> Path:
+        """Always a file. Held by every runner that exits at a board format that it does not know."""
+        return self.state_folder / "runner.lock"
 
     @property
     def server_lock(self) -> Path:

@@ -28,6 +28,11 @@ def check_text(what: str, text: str | None) -> None:
         raise InvalidInput(f"The {what} contains a NUL byte, so it is not UTF-8 text.")
 
 
+def storable(text: str) -> str:
+    """For words that must never be refused. What a board cannot hold is written as an escape, such as `\\x00`."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
 def check_metadata(metadata: object) -> None:
     if is_deeper(metadata, MAX_METADATA_LEVELS):
         raise InvalidInput(f"The metadata is nested deeper than the limit of {MAX_METADATA_LEVELS} levels.")

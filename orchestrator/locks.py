@@ -28,6 +28,17 @@ def is_held(path: Path, *, by_sharers: bool = False) -> bool:
         return False
 
 
+def is_held_by(path: Path, pid: int) -> bool:
+    """Whether a process has the lock's file open as a holder does. `is_held` opens it too, but only to read."""
+    import psutil
+
+    with suppress(psutil.Error):
+        # Only Linux tells the mode.
+        opened = [file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", "") != "r"]
+        return str(path.resolve()) in opened
+    return False
+
+
 @contextmanager
 def _exclusive_lock(path: Path, wait: float) -> Iterator[bool]:
     # Every command imports this module, and filelock is slow to import.

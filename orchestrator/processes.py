@@ -78,6 +78,11 @@ class DryRunProcessGroups(ProcessGroups):
 def end_leftovers(is_ours: Callable[[str], bool], seconds: float) -> int:
     """End the processes whose TRIAGO_BRIEF passes the test, killing them after `seconds`. Returns how many."""
     found = [one for one in psutil.process_iter() if is_ours(variable_of(one.pid, "TRIAGO_BRIEF") or "")]
+    return len(end_all(found, seconds))
+
+
+def end_all(found: list[psutil.Process], seconds: float) -> list[int]:
+    """End these processes, killing them after `seconds`. Returns the pids of those that are now dead."""
     deadline = time.monotonic() + seconds
     for number in (signal.SIGTERM, signal.SIGKILL):
         for process in found:
@@ -86,7 +91,7 @@ def end_leftovers(is_ours: Callable[[str], bool], seconds: float) -> int:
         while any(fingerprint(process.pid) for process in found) and time.monotonic() < deadline:
             time.sleep(0.02)
         deadline += 1
-    return len(found)
+    return [process.pid for process in found if not fingerprint(process.pid)]
 
 
 def fingerprint(pid: int) -> str | None:

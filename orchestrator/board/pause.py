@@ -1,4 +1,4 @@
-"""What keeps automation from starting anything: a person's pause, or a config that the daemon cannot read."""
+"""What keeps automation from starting anything: a pause, Hermes's emergency stop, or a config that cannot be read."""
 
 import json
 import time
@@ -6,8 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from orchestrator.hermes.emergency_stop import emergency_stop
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
+
+# A notice is one line, and is repeated for each waiting task.
+_SHOWN_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -17,14 +21,21 @@ class Pause:
     by: str = ""
     since: int = 0
     reason: str = ""
+    # The ESTOP file, if this is Hermes's emergency stop and not Triago's own pause.
+    file: str = ""
 
     def __str__(self) -> str:
         when = time.strftime(" since %Y-%m-%d %H:%M", time.localtime(self.since)) if self.since else ""
-        return f"automation is paused{when}{f' ({self.reason})' if self.reason else ''}"
+        why = " ".join(self.reason.split())
+        if len(why) > _SHOWN_CHARACTERS:
+            why = f"{why[:_SHOWN_CHARACTERS]}…"
+        whose = " by Hermes's emergency stop" if self.file else ""
+        return f"automation is paused{whose}{when}{f' ({why})' if why else ''}"
 
     @property
     def notice(self) -> str:
-        return f"{self}. To go on: triago resume"
+        remedy = f"hermes resume, or delete {self.file}" if self.file else "triago resume"
+        return f"{self}. To go on: {remedy}"
 
 
 def pause_file(home: Home) -> Path:
@@ -32,6 +43,17 @@ def pause_file(home: Home) -> Path:
 
 
 def current_pause(home: Home) -> Pause | None:
+    """What automation must obey."""
+    return own_pause(home) or hermes_pause(home)
+
+
+def hermes_pause(home: Home) -> Pause | None:
+    stop = emergency_stop(home)
+    return Pause("hermes", stop.since, stop.reason, str(stop.file)) if stop else None
+
+
+def own_pause(home: Home) -> Pause | None:
+    """The pause that `triago resume` ends."""
     content = backend_of(home).read(pause_file(home))
     try:
         fields = None if content is None else json.loads(content)

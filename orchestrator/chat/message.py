@@ -5,9 +5,8 @@ import subprocess
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
-from orchestrator.board.board import Board
 from orchestrator.errors import TriagoError
-from orchestrator.home import PYTHON
+from orchestrator.home import PYTHON, Home
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,13 @@ class Reply:
     truncated: bool = False
 
 
-def answer_in_child(board: Board, message: ChatMessage) -> Reply:
+def answer_in_child(home: Home, slug: str | None, message: ChatMessage) -> Reply:
     """Runs `triago slash` in a child process, because the verbs print and a server's threads share one stdout.
 
-    The command acts on `board`, unless the message names another board.
+    The command acts on the board that the message names, else on `slug`, else on the current one.
     """
-    home = board.home
-    location = {"HERMES_HOME": str(home.root / "profiles" / home.active_profile), "HERMES_KANBAN_BOARD": board.slug}
+    location = {"HERMES_HOME": str(home.root / "profiles" / home.active_profile)}
+    location |= {"HERMES_KANBAN_BOARD": slug} if slug else {}
     done = subprocess.run(
         [*PYTHON, "orchestrator", "slash", "--json"],
         input=json.dumps(asdict(message)).encode(),

@@ -6,6 +6,7 @@ Whatever is not listed here is refused, so a new verb or flag is closed to chats
 import argparse
 import re
 import shlex
+from contextlib import suppress
 
 from orchestrator import limits
 from orchestrator.errors import UsageError
@@ -17,6 +18,10 @@ _CURLY_QUOTED = r"(?<![^\s=])(?:[“„](.*?)[”“](?!\S)|\u2018(.*?)\u2019(?!
 _DASHED_FLAG = re.compile(r"—[a-z][a-z-]*(=.*)?", re.DOTALL)
 _STRAIGHT_QUOTED = r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'"""
 _QUOTED = re.compile(f"{_STRAIGHT_QUOTED}|{_CURLY_QUOTED}", re.DOTALL)
+_STOPPING = re.compile(r"(--board[ =]\S+ )?(stop|pause)\b")
+_REASON_FLAG = re.compile(r"\s(--|—)reason(\s|=|$)")
+# shlex takes time in proportion to the square of a word's length.
+_MOST_SPLIT = 50_000
 VERBS = {
     "Plan": "plan decompose specify approve reject revise replan undo history graph triage related",
     "Change": "create comment assign reassign link unlink edit hold release block unblock retry complete archive "
@@ -41,8 +46,35 @@ _ALLOWED_ARGUMENTS = frozenset(
 
 def words_of(text: str) -> list[str]:
     """Splits a message into arguments: `/kanban create “Fix it” —triage` gives `create`, `Fix it` and `--triage`."""
-    limits.check_text("message", text)
     command = text[slash.end() :] if (slash := _SLASH.match(text)) else text
+    if words := _stop_with_reason(command):
+        return words
+    limits.check_text("message", text)
+    return _split(command)
+
+
+def _stop_with_reason(command: str) -> list[str] | None:
+    """No reason may get a stop or a pause refused. One that is not a single argument is the rest of the message."""
+    if not (flag := _REASON_FLAG.search(command, endpos=_MOST_SPLIT)):
+        return None
+    before, rest = _split_if_possible(command[: flag.start()]), command[flag.end() :].strip()
+    if not before or not _STOPPING.match(" ".join(before)):
+        return None
+    after = _split_if_possible(rest) if len(rest) <= _MOST_SPLIT else []
+    # After a bare `stop`, the ids or --all are still to come.
+    if after and (len(after) == 1 or before[-1] == "stop" or after[1].startswith(("--json", "--board", "--all"))):
+        return [*before, f"--reason={after[0]}", *after[1:]]
+    reason = rest.removesuffix(" --all") if before[-1] == "stop" else rest
+    return [*before, f"--reason={reason}", *rest[len(reason) :].split()]
+
+
+def _split_if_possible(text: str) -> list[str]:
+    with suppress(UsageError):
+        return _split(text)
+    return []
+
+
+def _split(command: str) -> list[str]:
     try:
         words = shlex.split(_QUOTED.sub(_straightened, command))
     except ValueError:
@@ -67,7 +99,7 @@ def check(args: argparse.Namespace) -> None:
         value, name = getattr(args, action.dest, action.default), (action.option_strings or [action.dest])[0]
         if value != action.default and action.dest not in _ALLOWED_ARGUMENTS:
             raise UsageError(f"A chat cannot set commands, paths or config, so {name} needs a terminal.")
-        if value in ("-", ["-"]):
+        if value in ("-", ["-"]) and verb not in ("stop", "pause"):
             raise UsageError("A chat has no standard input. Give the text itself, in quotes.")
     if any(skill.strip().startswith(("/", "~")) or ".." in skill for skill in getattr(args, "skill", None) or ()):
         raise UsageError("A chat cannot set paths. Give the skill's name.")

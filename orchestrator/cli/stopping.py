@@ -19,6 +19,7 @@ def register(verbs: Verbs) -> None:
     stop.add_argument("ids", metavar="ID", nargs="*", help="a root stops with its whole plan")
     stop.add_argument("--all", action="store_true", help="end every run and pause automation, on every board and host")
     pause = verbs.add("pause", _pause, "let runs finish and start nothing new, on every board and host")
+    pause.add_argument("ids", nargs="*", default=[], help=argparse.SUPPRESS)
     pause.set_defaults(all=False)
     for parser in (stop, pause):
         parser.add_argument("--reason", metavar="TEXT", default="", help="shown to whoever wonders why nothing runs")
@@ -30,7 +31,7 @@ def _stop(args: argparse.Namespace) -> int:
     from orchestrator.cli.plan_view import named
     from orchestrator.operations.stopping import stop
 
-    if args.all == bool(args.ids):
+    if args.all == bool(args.ids) and not (args.all and args.reason):
         raise UsageError("Give the ids of the tasks to stop, or --all to stop everything.")
     if args.all:
         return _pause(args)
@@ -47,12 +48,16 @@ def _stop(args: argparse.Namespace) -> int:
 def _pause(args: argparse.Namespace) -> int:
     from orchestrator.operations.stopping import pause
 
-    done = pause(Home.locate(), actor(), args.reason, stop_runs=args.all)
-    lines = [f"Automation is paused{'' if done.problems else ' on every board'}. To go on: triago resume"]
+    if args.ids and not args.reason:
+        raise UsageError("`pause` acts on every task. To stop one: triago stop ID")
+    # A reason that was typed without quotes arrives as several arguments.
+    done = pause(Home.locate(), actor(), " ".join([args.reason, *args.ids]), stop_runs=args.all)
+    where = "" if done.problems else " on every board"
+    lines = [f"Automation is paused{where}. To go on: triago resume"] if done.is_recorded else []
     if args.all:
         lines += _listed(f"Ended {counted(len(done.stopped), 'run')}:", done.stopped)
     if done.leftovers:
-        lines.append(f"Ended what earlier runs had left running ({done.leftovers} in all).")
+        lines.append(f"Ended what runs had left running ({done.leftovers} in all).")
     lines += _listed("These runs go on. To end them: triago stop --all", done.running)
     warn_of(done.warnings)
     return _report(args, done, lines)
@@ -70,7 +75,10 @@ def _resume(args: argparse.Namespace) -> int:
         warn_if_paused(board_of(args))
         return status
     done = resume(Home.locate(), actor())
-    lines = ["Automation goes on."] if done.was_paused else _listed("Resumed:", done.released)
+    if done.is_still_paused:
+        lines = ["Triago's own pause has ended." if done.was_paused else "Nothing was resumed."]
+    else:
+        lines = ["Automation goes on."] if done.was_paused else _listed("Resumed:", done.released)
     lines += _listed(
         "These were stopped one by one, and stay on hold. To let one go on: triago resume ID", done.still_stopped
     )

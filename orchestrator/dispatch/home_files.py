@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from orchestrator.board.board import all_boards
-from orchestrator.board.pause import pause_file
+from orchestrator.board.pause import hermes_pause, pause_file
 from orchestrator.board.profile_pauses import pauses_file
 from orchestrator.errors import ConfigError, StoreError
 from orchestrator.home import Home
@@ -20,7 +20,8 @@ _LONGEST_SAVE_SECONDS = 10
 def stamps(home: Home) -> list[object]:
     """A value that changes when a setting, a profile, the pause, the set of boards or the state of Hermes changes."""
     shared = (state_file(home), pause_file(home), pauses_file(home), home.gateway_lock, home.plugin_marker)
-    found: list[object] = [*home.roster.names()]
+    # Hermes's stop may expire with no change to its file.
+    found: list[object] = [hermes_pause(home), *home.roster.names()]
     found += [(path, stat.st_mtime_ns) for path, stat in _stats([*_setting_files(home), *map(str, shared)])]
     with suppress(OSError, StoreError):
         boards = all_boards(home)

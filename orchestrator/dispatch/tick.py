@@ -135,7 +135,7 @@ class Dispatcher:
             tick.watches_runners = bool(self._runners)
         hermes = hermes_state(self.home)
         for board in list(self.stores):
-            self._run_step(tick, board, self._update_hidden, hermes, pause is not None)
+            self._run_step(tick, board, self._update_hidden, hermes, pause is not None and not pause.file)
         with ExitStack() as locks:
             for board in list(self.stores):
                 report = tick.reports[board] = TickReport()

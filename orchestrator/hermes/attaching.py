@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.board.board import all_boards
-from orchestrator.board.pause import current_pause
+from orchestrator.board.pause import own_pause
 from orchestrator.errors import Conflict
 from orchestrator.hermes import installation
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
@@ -87,7 +87,7 @@ def update_hidden_in_home(home: Home) -> None:
     for board in all_boards(home):
         if board.exists():
             with board.read() as store:
-                keeps_any = bool(current_pause(home) or store.hidden.candidates())
+                keeps_any = bool(own_pause(home) or store.hidden.candidates())
             if keeps_any:
                 with board.write() as store:
                     update_all_hidden(home, store)

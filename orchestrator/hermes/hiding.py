@@ -2,6 +2,8 @@
 
 Hermes knows nothing of these, so it would start a held task. But it leaves a `scheduled` task alone. So Triago hides
 such a task by storing it as `scheduled`, and keeps the real status in a table of its own.
+
+Hermes's own emergency stop hides nothing. Hermes obeys it, and may lift it when no Triago runs to reveal the tasks.
 """
 
 import os
@@ -11,7 +13,7 @@ from functools import cached_property
 
 from orchestrator.board.card import current_retry_state, has_partial_plan, proposal_over
 from orchestrator.board.holds import holder
-from orchestrator.board.pause import current_pause
+from orchestrator.board.pause import own_pause
 from orchestrator.domain import Status, Task
 from orchestrator.home import Home
 from orchestrator.locks import is_held
@@ -64,7 +66,7 @@ def update_all_hidden(home: Home, store: Store) -> None:
     """Look again at every task that may need hiding, after a change to the pause or to the state of Hermes."""
     with store.transaction():
         update_hidden(home, store, store.hidden.candidates())
-    if current_pause(home):
+    if own_pause(home):
         hide_for_pause(home, store, hermes_state(home))
 
 
@@ -90,7 +92,7 @@ class _Hider:
 
     @cached_property
     def _is_paused(self) -> bool:
-        return current_pause(self._home) is not None
+        return own_pause(self._home) is not None
 
     def update(self, task_id: str) -> None:
         store, task = self._store, self._store.tasks.find(task_id)

@@ -218,6 +218,9 @@ def _dispatching(board: Board) -> Iterator[Finding]:
         yield Finding("pause", "warning", pause.notice)
     for paused in paused_profiles(home, time.time()).values():
         yield Finding("pause", "warning", paused.notice)
+    if board.backend.is_taken(home.old_daemon_lock):
+        text = "a daemon of an earlier release is running. Restart it, or end it with `triago pause`"
+        yield Finding("dispatcher", "warning", text)
     absence = no_dispatcher(board)
     yield Finding("dispatcher", "warning" if absence else "ok", absence or "a daemon is running")
     with suppress(TriagoError), board.read() as store:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from typing import Any
 
 from orchestrator import limits
@@ -12,7 +14,7 @@ from orchestrator.board.board import Board, all_boards
 from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import STOPS, HoldCause
-from orchestrator.board.pause import Pause, current_pause, store_pause
+from orchestrator.board.pause import Pause, hermes_pause, own_pause, store_pause
 from orchestrator.domain import Actor, Status, Task
 from orchestrator.errors import Conflict, StoreError, TriagoError
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home, update_all_hidden
@@ -22,8 +24,10 @@ from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
 from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store
+from prompts.overrides import HomeFileError
 
 _LOCK_SECONDS = 30
+_BOARDS_AT_ONCE = 16
 _SERVER_IS_UNKNOWN = (
     f"A dispatcher or runner of this home works on PostgreSQL, but {DATABASE_URL} is not set here. "
     "Set it, and run this again."
@@ -49,6 +53,7 @@ class Outcome:
 @dataclass
 class Paused(Outcome):
     pause: Pause
+    is_recorded: bool = True
     # The tasks whose runs were ended, and those whose runs go on.
     stopped: list[OnBoard] = field(default_factory=list)
     running: list[OnBoard] = field(default_factory=list)
@@ -60,6 +65,8 @@ class Paused(Outcome):
 @dataclass
 class Resumed(Outcome):
     was_paused: bool
+    # Whether Hermes's emergency stop still holds. It holds Hermes's chats and jobs too, so Triago never lifts it.
+    is_still_paused: bool = False
     # Tasks that were stopped by their ids.
     released: list[OnBoard] = field(default_factory=list)
     still_stopped: list[OnBoard] = field(default_factory=list)
@@ -68,7 +75,7 @@ class Resumed(Outcome):
 def stop(board: Board, actor: Actor, task_id: str, reason: str = "") -> list[Task]:
     """Holds a task with its subtasks and the cards that their workers added. Returns those whose runs it ended."""
     require_person(actor, "stop a task")
-    limits.check_text("reason", reason)
+    reason = limits.storable(reason)
     with opened(board, actor, task_id) as (store, task):
         # The hold comes first, so that no dispatcher starts the task again, whatever happens to this process.
         with store.transaction():
@@ -96,50 +103,76 @@ def _hold_family(store: Store, task_id: str, actor: Actor, reason: str) -> list[
 
 def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False) -> Paused:
     """Keeps automation from starting or planning anything. With `stop_runs`, it also ends every run."""
+    from orchestrator.dispatch import earlier_releases
+
     require_person(actor, "pause automation")
-    limits.check_name("reason", reason or None)
+    reason = limits.storable(reason)
     misses_server = not home.database_url and is_held(home.server_lock, by_sharers=True)
-    if misses_server and not _boards(home):
+    if misses_server and not any(board.exists() for board in _boards(home)):
         raise Conflict(f"Nothing was stopped or paused. {_SERVER_IS_UNKNOWN}")
-    home.ensure()
-    try:
-        earlier = current_pause(home)
-        done = Paused(earlier if earlier and not reason else Pause(actor.name, int(time.time()), reason))
-        store_pause(home, done.pause)
-    except StoreError as error:
-        by_hand = " To end a host's runs without the server, kill its `triago worker`." if home.database_url else ""
-        raise StoreError(f"Nothing was stopped or paused. {error}{by_hand}") from None
+    done = _record_pause(home, Pause(actor.name, int(time.time()), reason))
     if misses_server:
         done.problems.append(f"Only the boards in files are paused. {_SERVER_IS_UNKNOWN}")
+    # These end before the workers are listed, so that they start none after that.
+    daemons = earlier_releases.end_daemons(home)
+    runners = earlier_releases.end_runners(home) if stop_runs and home.database_url else {}
+    for kind, pids in (("daemon", daemons), ("runner", runners.values())):
+        done.warnings += [
+            f"Ended a {kind} of an earlier release (pid {pid}). Start a new one to go on." for pid in pids
+        ]
     # A tick that began before the pause may be starting workers. It holds this lock until it has recorded them.
-    with backend_of(home).locked(home.spawn_lock, wait=_LOCK_SECONDS) as acquired:
-        if not acquired:
+    with _noting(done.problems, "dispatchers"), backend_of(home).locked(home.spawn_lock, wait=_LOCK_SECONDS) as is_free:
+        if not is_free:
             done.problems.append(f"A dispatcher has been starting workers for {_LOCK_SECONDS} s. Run this again.")
-    # Every worker is told before any is waited for, so that the waits overlap.
-    asked: dict[Board, list[Task]] = {}
-    for board in _boards(home):
-        with _noting(done.problems, board), board.write() as store:
-            if hermes_uses_home(home):
-                update_all_hidden(home, store)
-            if stop_runs:
-                with_workers = filter(None, (store.tasks.find(worker.task_id) for worker in store.workers.all()))
-                asked[board] = ask_runs_to_stop(board, store, [*store.queue.running(), *with_workers], reason)
-            else:
-                done.running += [OnBoard(board.slug, task.id, task.title) for task in store.queue.running()]
-    for board, tasks in asked.items():
-        if tasks:
-            with _noting(done.problems, board), board.write() as store:
-                await_stopped_runs(board, store, tasks, reason)
-                done.stopped += [
-                    OnBoard(board.slug, task.id, task.title) for task in tasks if task.status == Status.RUNNING
-                ]
-    if stop_runs and not done.problems:
+
+    def on_board(board: Board) -> list[OnBoard]:
+        """The tasks that were running."""
+        with _noting(done.problems, f"board {board.slug}"):
+            if not board.exists():
+                return []
+            with board.write() as store:
+                if hermes_uses_home(home):
+                    update_all_hidden(home, store)
+                tasks = store.queue.running()
+                if stop_runs:
+                    with_workers = filter(None, (store.tasks.find(worker.task_id) for worker in store.workers.all()))
+                    tasks = ask_runs_to_stop(board, store, [*tasks, *with_workers], reason)
+                    earlier_releases.settle_runs(board, store, runners)
+                    await_stopped_runs(board, store, tasks, reason)
+                return [OnBoard(board.slug, task.id, task.title) for task in tasks if task.status == Status.RUNNING]
+        return []
+
+    # A board that is locked, or whose worker is slow to die, must not keep the others waiting.
+    with ThreadPoolExecutor(_BOARDS_AT_ONCE) as pool:
+        (done.stopped if stop_runs else done.running).extend(chain.from_iterable(pool.map(on_board, _boards(home))))
+    # This also reaches the workers of a board that could not be read. Those of a server that is not paused would only
+    # be started again.
+    if stop_runs and not misses_server:
         done.leftovers = _end_leftovers(home)
+    if survivor := earlier_releases.surviving_daemon(home):
+        done.problems.append(survivor)
     if gateway_dispatches(home) and not backend_of(home).is_taken(home.daemon_lock):
         done.warnings.append(
             "A Hermes gateway is dispatching. It will start cards that Hermes adds from now on, "
             "unless `triago daemon` runs beside it."
         )
+    return done
+
+
+def _record_pause(home: Home, new: Pause) -> Paused:
+    done = Paused(new)
+    try:
+        home.ensure()
+        if not new.reason:
+            done.pause = own_pause(home) or new
+        store_pause(home, done.pause)
+    except StoreError as error:
+        by_hand = " To end a host's runs without the server, kill its `triago worker`." if home.database_url else ""
+        raise StoreError(f"Nothing was stopped or paused. {error}{by_hand}") from None
+    except (OSError, HomeFileError) as error:
+        # Ending the runs needs no room on the disk.
+        done.is_recorded = False
+        done.problems.append(f"The pause could not be stored, so work may start again: {error}")
     return done
 
 
@@ -150,11 +183,14 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
     id resumes it, so that a second `resume` does no more than the first.
     """
     require_person(actor, "resume automation")
-    done = Resumed(was_paused=current_pause(home) is not None)
+    done = Resumed(was_paused=own_pause(home) is not None)
     if done.was_paused:
         store_pause(home, None)
+    if theirs := hermes_pause(home):
+        done.is_still_paused = only_pause = True
+        done.problems.append(theirs.notice)
     for board in _boards(home):
-        with _noting(done.problems, board):
+        with _noting(done.problems, f"board {board.slug}"):
             with board.read() as store:
                 stopped = [store.tasks.get(task_id) for task_id in store.holds.with_cause(HoldCause.STOP)]
                 lasting = map(store.tasks.get, store.holds.with_cause(HoldCause.LASTING_STOP))
@@ -211,13 +247,13 @@ def _end_leftovers(home: Home) -> int:
 def _boards(home: Home) -> list[Board]:
     """Every board of the home, and the one that HERMES_KANBAN_DB names, which may lie elsewhere."""
     pinned = [Board.locate(home)] if home.environ.get("HERMES_KANBAN_DB") else []
-    return [board for board in {board.path: board for board in [*pinned, *all_boards(home)]}.values() if board.exists()]
+    return list({board.path: board for board in [*pinned, *all_boards(home)]}.values())
 
 
 @contextmanager
-def _noting(problems: list[str], board: Board) -> Iterator[None]:
-    """One board's failure must not leave the other boards running."""
+def _noting(problems: list[str], subject: str) -> Iterator[None]:
+    """One failure, even of a kind that nobody foresaw, must not leave the rest running."""
     try:
         yield
-    except (TriagoError, OSError) as error:
-        problems.append(f"board {board.slug}: {error}")
+    except Exception as error:
+        problems.append(f"{subject}: {error if isinstance(error, TriagoError | OSError) else repr(error)}")

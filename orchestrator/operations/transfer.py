@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 from typing import IO
 
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause, store_pause
+from orchestrator.board.pause import own_pause, store_pause
 from orchestrator.domain import Actor
 from orchestrator.errors import InvalidInput
 from orchestrator.home import Home
@@ -69,7 +69,7 @@ def migrate(
 
     require_person(actor, "migrate a board")
     # First, or a daemon on the server could start a task as soon as its board is there.
-    if home.database_url and (pause := current_pause(migration.in_files(home))) and not current_pause(home):
+    if home.database_url and (pause := own_pause(migration.in_files(home))) and not own_pause(home):
         store_pause(home, pause)
     existing = [one for one in home.board_slugs() if home.board_file(one).exists()]
     for one in existing if all_boards and existing else [slug or home.current_board]:

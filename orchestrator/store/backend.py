@@ -73,6 +73,14 @@ class Backend(ABC):
         """Whether anyone holds the lock, shared or not."""
 
     @abstractmethod
+    def is_held_by(self, path: Path, pid: int) -> bool:
+        """Whether this process of this host holds the lock. False if that cannot be shown."""
+
+    @abstractmethod
+    def describe_lock(self, path: Path) -> str:
+        """What a person needs to find a lock's holders by hand."""
+
+    @abstractmethod
     def password(self) -> str:
         """The database's password, if it has one, for masking in a process's output."""
 

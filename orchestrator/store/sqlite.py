@@ -71,6 +71,12 @@ class SqliteBackend(Backend):
     def is_taken(self, path: Path) -> bool:
         return locks.is_held(path, by_sharers=True)
 
+    def is_held_by(self, path: Path, pid: int) -> bool:
+        return locks.is_held_by(path, pid)
+
+    def describe_lock(self, path: Path) -> str:
+        return str(path)
+
     def password(self) -> str:
         return ""
 

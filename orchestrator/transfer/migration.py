@@ -34,7 +34,8 @@ def migrate(home: Home, slug: str) -> tuple[Copied, list[str]]:
 
     def inspect(store: Store) -> None:
         # Anything written to the file after the copy would be missing from the server.
-        if is_held(home.daemon_lock, by_sharers=True) or gateway_dispatches(source.home):
+        has_daemon = any(is_held(lock, by_sharers=True) for lock in (home.daemon_lock, home.old_daemon_lock))
+        if has_daemon or gateway_dispatches(source.home):
             raise Conflict("A daemon or a Hermes gateway is running on the file. Stop it first.")
         pids = {task.id: task.worker_pid for task in store.queue.running() if task.worker_pid}
         pids |= {worker.task_id: worker.pid for worker in store.workers.all()}

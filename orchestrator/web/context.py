@@ -93,9 +93,10 @@ async def _jobs(request: HTTPConnection) -> Jobs:
 TheJobs = Annotated[Jobs, Depends(_jobs)]
 
 
-def _board(
-    request: HTTPConnection, board: Annotated[str, Query(description="A board's slug; by default the current one")] = ""
-) -> Board:
+_Slug = Annotated[str, Query(description="A board's slug; by default the current one")]
+
+
+def _board(request: HTTPConnection, board: _Slug = "") -> Board:
     try:
         return Board.locate(request.app.state.home, board or request.app.state.board)
     except InvalidInput as error:
@@ -103,6 +104,14 @@ def _board(
 
 
 TheBoard = Annotated[Board, Depends(_board)]
+
+
+def _chosen_slug(request: HTTPConnection, board: _Slug = "") -> str | None:
+    """For a route that may need no board, and so must work when the current one cannot be found."""
+    return _board(request, board).slug if board else request.app.state.board
+
+
+ChosenSlug = Annotated[str | None, Depends(_chosen_slug)]
 
 
 async def _filter(

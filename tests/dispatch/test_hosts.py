@@ -378,20 +378,31 @@ def test_a_suspended_workers_runs_are_paused_until_it_is_back(triago, host):
     until(lambda: not is_alive(leader.pid))
 
 
-def test_one_boards_trouble_stops_neither_anothers_runs_nor_the_workers_end(triago, host):
-    triago.create()
+def test_a_runner_exits_at_a_newer_board_once_the_other_boards_runs_have_finished(triago, host, tmp_path):
     triago("boards", "create", "web")
-    worker = host("one", backend="exit 3")
-    triago.sql("UPDATE triago.boards SET version = 99 WHERE slug = 'default'")
+    worker = host("one", slow=SLEEPS, backend=f"until [ -e {tmp_path}/go ]; do sleep 0.02; done; {COMPLETES}")
+    doomed = triago.create("Doomed", "--assignee", "slow")
+    spared = triago.create("Spared", "--assignee", "backend", "--board", "web")
+    triago("dispatch", "--all-boards")
+    pid = pid_of(triago, doomed)
     triago("boards", "switch", "web")
-    made = triago.create("Work", "--assignee", "backend", "--max-retries", 1)
-    triago("dispatch", status=None)
-    until(lambda: triago.status(made) == "blocked")
-    worker.terminate()
-    assert (worker.wait(60), worker.stdout.read().count("newer Triago (format 99). Upgrade Triago to open it.\n")) == (
-        0,
-        1,
-    )
+    pid_of(triago, spared)
+    triago.sql("UPDATE triago.boards SET version = 99 WHERE slug = 'default'")
+    until(lambda: not is_alive(pid) and not any(one.slots for one in backend_of(Home.locate()).runners()))
+    (tmp_path / "go").touch()
+    assert (worker.wait(60), triago.status(spared)) == (1, "done")
+    assert "newer Triago (format 99). Upgrade Triago" in worker.stderr.read()
+
+
+def test_a_runner_takes_nothing_while_its_own_host_has_hermess_emergency_stop(triago, host, tmp_path):
+    host("one", backend=WHERE)
+    (tmp_path / "one/ESTOP").touch()
+    until(lambda: not any(one.slots for one in backend_of(Home.locate()).runners()))
+    made = triago.create("Work", "--assignee", "backend")
+    assert triago("dispatch", "--json").json["spawned"] == []
+    (tmp_path / "one/ESTOP").unlink()
+    until(lambda: triago("dispatch", "--json").json["spawned"])
+    assert summary(triago, made) == "one"
 
 
 def test_spending_that_cannot_be_read_pauses_automation(triago, serve):

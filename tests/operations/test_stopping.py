@@ -275,3 +275,19 @@ def test_a_config_that_halts_the_daemon_is_named_and_not_replaced(triago, crew, 
     assert "had settings" in triago("config", "set", "kanban.max_runs", "20", status=1).err
     (home / "config.yaml").write_text("kanban: {max_spawn: 0}")
     until(lambda: not triago("list").err)
+
+
+@through()
+def test_resume_does_not_lift_hermess_emergency_stop(triago, crew, door, home):
+    crew.hire(SLEEPS)
+    free, stopped = crew.task(), crew.task()
+    triago("stop", stopped)
+    (home / "ESTOP").touch()
+    for _ in range(2):
+        with pytest.raises(Refused, match="hermes resume"):
+            door.resume()
+        assert crew.started() == []
+        triago("pause")
+    triago("resume", status=1)
+    (home / "ESTOP").unlink()
+    assert until(crew.started) == [free]

@@ -11,6 +11,7 @@ from orchestrator.board.board import Board
 from orchestrator.home import Home
 from orchestrator.mcp.server import build_server
 
+_JSON = {"Content-Type": "application/json"}
 _FLAGS = {"current_step_key": "--step-key", "created_cards": "--created-card"}
 
 
@@ -63,14 +64,14 @@ class Cli:
     def reclaim(self, task_id):
         self._run("reclaim", task_id)
 
-    def stop(self, task_id):
-        self._run("stop", task_id)
+    def stop(self, task_id, **why):
+        self._run("stop", task_id, *self._flags(why))
 
-    def stop_all(self):
-        self._run("stop", "--all")
+    def stop_all(self, **why):
+        self._run("stop", "--all", *self._flags(why))
 
-    def pause(self):
-        self._run("pause")
+    def pause(self, **why):
+        self._run("pause", *self._flags(why))
 
     def resume(self, *task_ids):
         self._run("resume", *task_ids)
@@ -109,10 +110,10 @@ class Rest:
         self.warning = ""
 
     def _send(self, method, path, **body):
-        response = self._api.http.request(method, path, json=body)
+        response = self._api.http.request(method, path, content=json.dumps(body), headers=_JSON)
         answer = response.json()
         if response.is_error or answer.get("ok") is False:
-            raise Refused(answer.get("detail") or answer["reason"])
+            raise Refused(answer.get("detail") or answer.get("problems") or answer["reason"])
         self.warning = answer.get("warning", "")
         return answer
 
@@ -143,14 +144,14 @@ class Rest:
     def reclaim(self, task_id):
         self._send("POST", f"/tasks/{task_id}/reclaim")
 
-    def stop(self, task_id):
-        self._send("POST", f"/tasks/{task_id}/stop")
+    def stop(self, task_id, **why):
+        self._send("POST", f"/tasks/{task_id}/stop", **why)
 
-    def stop_all(self):
-        assert self._api.http.post("/stop").json()["ok"]
+    def stop_all(self, **why):
+        self._send("POST", "/stop", **why)
 
-    def pause(self):
-        self._send("POST", "/pause")
+    def pause(self, **why):
+        self._send("POST", "/pause", **why)
 
     def resume(self, task_id=None):
         self._send("POST", f"/tasks/{task_id}/resume" if task_id else "/resume")
@@ -208,14 +209,14 @@ class Mcp:
     def decompose(self, task_id):
         self.call("decompose", task_id=task_id)
 
-    def stop(self, task_id):
-        self.call("stop", task_id=task_id)
+    def stop(self, task_id, **why):
+        self.call("stop", task_id=task_id, **why)
 
-    def stop_all(self):
-        self.call("pause", stop_runs=True)
+    def stop_all(self, **why):
+        self.call("pause", stop_runs=True, **why)
 
-    def pause(self):
-        self.call("pause")
+    def pause(self, **why):
+        self.call("pause", **why)
 
     def resume(self, task_id=None):
         self.call("resume", task_id=task_id)

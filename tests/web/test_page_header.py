@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.page import button, check_looks
+from tests.support.workers import SLEEPS, is_alive
 
 pytestmark = pytest.mark.browser
 
@@ -46,3 +47,48 @@ def test_a_running_card_shows_its_transcript_until_all_is_stopped(triago, crew, 
     button(page, "Resume").click()
     expect(page.get_by_text("Automation is paused")).to_have_count(0)
     assert triago.task(task_id)["status"] == "ready"
+
+
+def stop_all(page, reason):
+    button(page, "Stop all runs").click()
+    page.get_by_label("Reason (optional)").fill(reason)
+    button(page.locator("dialog"), "Stop all").click()
+    expect(page.get_by_text("Ended 1 run.")).to_be_visible()
+
+
+@pytest.fixture
+def worker(crew):
+    crew.hire(SLEEPS)
+    crew.task(), crew.started()
+    return crew.pids()[0]
+
+
+def test_stop_all_takes_a_reason_of_two_lines(worker, visit):
+    stop_all(page := visit(), "Wrong repository.\nAsk Ann.")
+    expect(page.locator(".notice", has_text="Automation is paused")).to_contain_text("Wrong repository. Ask Ann.")
+    assert not is_alive(worker)
+
+
+def test_a_reason_too_large_for_a_request_stays_in_the_dialog_and_work_stops(worker, visit):
+    stop_all(page := visit(), reason := "\x01" * 400_000)
+    assert not is_alive(worker)
+    button(page, "Stop all runs").click()
+    assert page.get_by_label("Reason (optional)").input_value() == reason
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "kanban/boards/default/board.json"])
+def test_stop_all_is_there_when_the_settings_cannot_be_read(worker, visit, home, name):
+    (home / name).parent.mkdir(parents=True, exist_ok=True)
+    (home / name).write_text("{[")
+    stop_all(visit(), "")
+    assert not is_alive(worker)
+
+
+def test_hermess_emergency_stop_says_how_to_lift_it(triago, visit, home):
+    triago.create()
+    (home / "ESTOP").write_text('{"reason": "deploy window"}')
+    page = visit()
+    notice = page.locator(".notice", has_text="Hermes's emergency stop")
+    expect(notice).to_contain_text(f"run hermes resume or delete {home / 'ESTOP'}.deploy window")
+    expect(notice.get_by_role("button")).to_have_count(0)
+    check_looks(page, "emergency-stop", ".notice")

@@ -25,6 +25,7 @@ from orchestrator.dispatch.remote.runs import Runs
 from orchestrator.dispatch.remote.scheduling import REPOSITORY
 from orchestrator.domain import Offer, Runner
 from orchestrator.errors import Conflict, TriagoError
+from orchestrator.hermes.emergency_stop import emergency_stop
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
 from orchestrator.store.backend import Watch, backend_of
@@ -56,7 +57,8 @@ def serve_runs(
     """Once `drain` is set, take no more runs and return after the last. Once `quit` is set, give the runs back."""
     home.ensure()
     url, _ = backend_of(home).runner_registry().credentials()
-    with _own_name(home) as (name, url_file):
+    # This lock comes first: `stop --all` takes a runner that has a name without it for one of an earlier release.
+    with locked(home.runner_lock, wait=5, shared=True), _own_name(home) as (name, url_file):
         guard.signal_marked(f"{name} ", signal.SIGKILL)
         # The mark includes the pid, so that the guard of a dying runner does not kill its successor's workers.
         mark = f"{name} {os.getpid()} "
@@ -184,7 +186,8 @@ class _Service:
             with self._surviving_errors("profiles"):
                 self._offers = offered_profiles(self._home, self._terms.profiles)
             self._offered_at = time.monotonic()
-        slots = 0 if self._drain.is_set() else self._terms.slots
+        # The file is on this host, where a dispatcher elsewhere cannot see it.
+        slots = 0 if self._drain.is_set() or emergency_stop(self._home) else self._terms.slots
         folders = {question: _is_here(question) for question in self._registry.questions()}
         now = Runner(self._name, self._home.host, slots, self._offers, folders, True, False), self._receiver.worker_id
         if now != self._published or not is_listed:
@@ -196,7 +199,8 @@ class _Service:
             with self._surviving_errors("boards"):
                 self._note_standstill()
                 self._runs.read_settings()
-                takes_no_more, on_record = self._published and self._published[0].slots == 0, 0
+                takes_no_more = self._drain.is_set() and self._published and self._published[0].slots == 0
+                on_record = 0
                 for board in all_boards(self._home):
                     with self._surviving_errors(board):
                         on_record += self._supervise_board(board)
@@ -247,7 +251,7 @@ def _own_name(home: Home) -> Iterator[tuple[str, Path]]:
     """
     digest = zlib.crc32(f"{processes.boot()} {home.root}".encode())
     for number in count(1):
-        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as has_lock:
+        with locked(path := home.runner_names / f"{digest:08x}-{number}.lock", wait=0) as has_lock:
             if has_lock:
                 yield f"{home.host[:100]}/{path.stem}", path
                 return

@@ -4,9 +4,9 @@ import io
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO, Any, NoReturn
 
 from orchestrator.domain import Runner
 from orchestrator.errors import Conflict
@@ -73,10 +73,30 @@ class PostgresBackend(Backend):
         return advisory_lock(self._server, lock_key(self._name(path)), wait=wait, shared=shared)
 
     def is_taken(self, path: Path) -> bool:
-        key = lock_key(self._name(path))
-        sql = f"""SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND (classid, objid) = ({key})
+        return bool(self._holders(path))
+
+    def is_held_by(self, path: Path, pid: int) -> bool:
+        """The server knows a holder only by its connection, so the process must have that TCP socket."""
+        import psutil
+
+        with suppress(psutil.Error):
+            sockets = {(*one.laddr, *one.raddr) for one in psutil.Process(pid).net_connections("tcp")}
+            return any(tuple(ends) in sockets for _, *ends in self._holders(path))
+        return False
+
+    def describe_lock(self, path: Path) -> str:
+        clients = (
+            f"{f'from {address} ' if address else ''}(backend {pid})" for pid, address, *_ in self._holders(path)
+        )
+        return f"a connection to the server {' and '.join(clients)}"
+
+    def _holders(self, path: Path) -> list[Any]:
+        """For each: the pid of the server's process, the client's address and port, and the server's."""
+        sql = f"""SELECT pid, host(client_addr), client_port, host(inet_server_addr()), inet_server_port()
+                  FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
+                  WHERE locktype = 'advisory' AND (classid, objid) = ({lock_key(self._name(path))})
                   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
-        return bool(PostgresDatabase(self._server).value(sql))
+        return PostgresDatabase(self._server).rows(sql)
 
     def _name(self, path: Path) -> str:
         """The path inside the home, which is the same on every host."""

@@ -9,7 +9,7 @@ import { useNeeds } from "./review/queue.js";
 import { boardSlug, go, route } from "./route.js";
 import { ShortcutHelp } from "./shortcuts.js";
 import { byLanes, preferences, automation, selection } from "./state.js";
-import { PauseNotice } from "./stopping.js";
+import { PauseNotice, StopButtons } from "./stopping.js";
 import { ConfirmDialog } from "./ui/confirm.js";
 import { Notice } from "./ui/controls.js";
 import { Toasts } from "./ui/toasts.js";
@@ -53,7 +53,12 @@ export function App() {
     `;
   if (boards.error && !boardSlug.value)
     return html`
-      <${Gate} title="No board">${boards.error.message}<//>
+      <${Gate} title="No board">
+        ${boards.error.message}
+        <span class="row"><${StopButtons} /></span>
+      <//>
+      <${Toasts} />
+      <${ConfirmDialog} />
     `;
   return html`
     ${

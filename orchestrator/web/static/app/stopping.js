@@ -1,11 +1,14 @@
 // Pausing automation, stopping every run, and going on. These act on every board.
 import { html, icons } from "../vendor/ui.js";
 import { send } from "./actions.js";
+import { draftOf } from "./draft.js";
 import { counted, span } from "./format.js";
 import { automation, now } from "./state.js";
 import { confirm } from "./ui/confirm.js";
-import { Button, Notice } from "./ui/controls.js";
+import { Button, Message, Notice } from "./ui/controls.js";
 import { toast } from "./ui/toasts.js";
+
+const QUESTION = "Stop everything?";
 
 async function order(path, body) {
   const done = await send("POST", path, body);
@@ -14,12 +17,18 @@ async function order(path, body) {
 }
 
 async function stopAll() {
-  const reason = await confirm("Stop everything?", {
+  const reason = await confirm(QUESTION, {
     text: "Every run on every board is ended, and nothing starts until you resume. No task loses an attempt.",
     field: "Reason (optional)",
     action: "Stop all",
   });
-  const done = reason !== null && (await order("/stop", { reason }));
+  if (reason === null) return;
+  let done = await order("/stop", { reason });
+  if (!done && reason) {
+    // The reason may be too large for a request. The stop matters more, and the words stay in the dialog.
+    draftOf(QUESTION).save(reason);
+    done = await order("/stop", {});
+  }
   if (done) toast(`Ended ${counted(done.stopped.length, "run")}.`);
 }
 
@@ -38,13 +47,16 @@ export const StopButtons = () => html`
 export function PauseNotice() {
   const pause = automation.value?.pause;
   if (!pause) return null;
-  const actions = html`
+  const resume = html`
     <${Button} primary onClick=${() => order("/resume")}>Resume<//>
   `;
   const since = pause.since ? ` for ${span(Math.max(0, now.value - pause.since))}` : "";
+  const title = `Automation is paused${pause.file ? " by Hermes's emergency stop" : ""}`;
+  const remedy = pause.file ? ` To go on, run \`hermes resume\` or delete \`${pause.file}\`.` : "";
   return html`
-    <${Notice} tone="warning" icon=${icons.Pause} title="Automation is paused" actions=${actions}>
-      Nothing new has started on any board${since}. ${pause.reason}
+    <${Notice} tone="warning" icon=${icons.Pause} title=${title} actions=${!pause.file && resume}>
+      <${Message} text=${`Nothing new has started on any board${since}.${remedy}`} />
+      <span class="clamp" title=${pause.reason}>${pause.reason}</span>
     <//>
   `;
 }
