@@ -139,7 +139,9 @@ def end_run_by_hand(store: Store, task: Task, stop_reason: str) -> None:
     """Queue a task again because a person ended its run. That is no failure, and a reclaim resets the failure count."""
     if stop_reason.startswith(STOP_PREFIX):
         reason = stop_reason.removeprefix(STOP_PREFIX)
-        runs.requeue(store, task, "stopped", "stopped", {"reason": reason or None}, reason or "stopped by a person")
+        # The run's error goes into the next worker's brief. The event has the whole reason.
+        error = reason if len(reason) <= _REASON_CHARACTERS else f"{reason[:_REASON_CHARACTERS]}…"
+        runs.requeue(store, task, "stopped", "stopped", {"reason": reason or None}, error or "stopped by a person")
         return
     reason = stop_reason.removeprefix(MANUAL_STOP_PREFIX)
     payload = {"stale_lock": task.claim_lock, "manual": True, "reason": reason or None}

@@ -33,6 +33,7 @@ def test_no_reason_is_refused_or_lost(triago, crew, busy, door, reason, stored):
     assert not is_alive(pid)
     assert stored in current_pause(Home.locate()).reason
     assert stored in triago.events(task, "stopped")[0]["reason"]
+    assert len(triago("context", task).out) < 10_000
     notice = triago("list").err
     assert notice.count("\n") == 1 and len(notice) < 400
     door.resume()

@@ -89,6 +89,6 @@ def test_hermess_emergency_stop_says_how_to_lift_it(triago, visit, home):
     (home / "ESTOP").write_text('{"reason": "deploy window"}')
     page = visit()
     notice = page.locator(".notice", has_text="Hermes's emergency stop")
-    expect(notice).to_contain_text(f"run hermes resume or delete {home / 'ESTOP'}.deploy window")
+    expect(notice).to_contain_text(f"run hermes resume or delete {home / 'ESTOP'}. deploy window")
     expect(notice.get_by_role("button")).to_have_count(0)
     check_looks(page, "emergency-stop", ".notice")
