@@ -25,9 +25,11 @@ from orchestrator.dispatch.remote.runs import Runs
 from orchestrator.dispatch.remote.scheduling import REPOSITORY
 from orchestrator.domain import Offer, Runner
 from orchestrator.errors import Conflict, TriagoError
+from orchestrator.hermes.emergency_stop import emergency_stop
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
 from orchestrator.store.backend import Watch, backend_of
+from orchestrator.store.database import NewerFormat
 from orchestrator.store.postgres.deliveries import Receiver
 from profiles.profile import DEFAULT
 from profiles.starters import is_starter
@@ -55,7 +57,8 @@ def serve_runs(
     """Once `drain` is set, take no more runs and return after the last. Once `quit` is set, give the runs back."""
     home.ensure()
     url, _ = backend_of(home).runner_registry().credentials()
-    with _own_name(home) as (name, url_file):
+    # This lock comes first: `stop --all` takes a runner that has a name without it for one of an earlier release.
+    with locked(home.runner_lock, wait=5, shared=True), _own_name(home) as (name, url_file):
         guard.signal_marked(f"{name} ", signal.SIGKILL)
         # The mark includes the pid, so that the guard of a dying runner does not kill its successor's workers.
         mark = f"{name} {os.getpid()} "
@@ -117,6 +120,7 @@ class _Service:
         self._idle_at: dict[Board, object] = {}
         # The current error of each activity that is failing.
         self._errors: dict[object, str] = {}
+        self._newer_format: NewerFormat | None = None
 
     def run(self) -> None:
         runnable = ", ".join(name for name, offer in self._offers.items() if offer.lane)
@@ -132,6 +136,8 @@ class _Service:
         self._stopped.set()
         # Let the receiver remove its heartbeat, so that dispatchers stop sending runs at once.
         threads[0].join(2)
+        if self._newer_format:
+            raise NewerFormat(f"The runner has stopped. {self._newer_format}")
 
     def _renew_guard_deadline(self) -> None:
         """Keep moving the guard's deadline. This thread must never wait on the network."""
@@ -180,7 +186,8 @@ class _Service:
             with self._surviving_errors("profiles"):
                 self._offers = offered_profiles(self._home, self._terms.profiles)
             self._offered_at = time.monotonic()
-        slots = 0 if self._drain.is_set() else self._terms.slots
+        # The file is on this host, where a dispatcher elsewhere cannot see it.
+        slots = 0 if self._drain.is_set() or emergency_stop(self._home) else self._terms.slots
         folders = {question: _is_here(question) for question in self._registry.questions()}
         now = Runner(self._name, self._home.host, slots, self._offers, folders, True, False), self._receiver.worker_id
         if now != self._published or not is_listed:
@@ -192,7 +199,8 @@ class _Service:
             with self._surviving_errors("boards"):
                 self._note_standstill()
                 self._runs.read_settings()
-                takes_no_more, on_record = self._published and self._published[0].slots == 0, 0
+                takes_no_more = self._drain.is_set() and self._published and self._published[0].slots == 0
+                on_record = 0
                 for board in all_boards(self._home):
                     with self._surviving_errors(board):
                         on_record += self._supervise_board(board)
@@ -209,7 +217,14 @@ class _Service:
             self._watches[board] = board.watch()
         version = self._watches[board].version()
         if self._idle_at.pop(board, None) != version and board.exists():
-            on_record = self._runs.supervise(board, is_quitting=self._quit.is_set())
+            try:
+                on_record = self._runs.supervise(board, is_quitting=self._quit.is_set())
+            except NewerFormat as error:
+                # No request to stop could reach this board's workers. Those of the other boards may finish.
+                self._newer_format = error
+                self._drain.set()
+                self._runs.kill_all_on(board)
+                raise
             if on_record or self._runs.has_any_on(board):
                 return on_record
         self._idle_at[board] = version
@@ -236,7 +251,7 @@ def _own_name(home: Home) -> Iterator[tuple[str, Path]]:
     """
     digest = zlib.crc32(f"{processes.boot()} {home.root}".encode())
     for number in count(1):
-        with locked(path := home.state_folder / "stations" / f"{digest:08x}-{number}.lock", wait=0) as has_lock:
+        with locked(path := home.runner_names / f"{digest:08x}-{number}.lock", wait=0) as has_lock:
             if has_lock:
                 yield f"{home.host[:100]}/{path.stem}", path
                 return
