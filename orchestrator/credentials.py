@@ -63,11 +63,11 @@ class Credentials:
 
 
 def dotenv_in(folder: Path) -> dict[str, str]:
-    return _parsed(read_text(folder / ".env"))
+    return parsed_dotenv(read_text(folder / ".env"))
 
 
 @lru_cache(maxsize=256)
-def _parsed(text: str) -> dict[str, str]:
+def parsed_dotenv(text: str) -> dict[str, str]:
     return _filled(dotenv_values(stream=io.StringIO(text)))
 
 

@@ -16,7 +16,7 @@ from orchestrator.domain import Actor
 from orchestrator.errors import TriagoError, UsageError
 from orchestrator.home import Home
 from orchestrator.notify import addresses
-from orchestrator.notify.messages import as_code, defused, defused_json, redacted
+from orchestrator.notify.messages import as_code, defused, defused_json, masked_reply
 from orchestrator.operations.notifying import Recipient, subscribe
 
 MAX_REPLY_CHARACTERS = 3800
@@ -40,20 +40,21 @@ def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply
     out, err, wants_json = io.StringIO(), io.StringIO(), False
     # For output that has the newest lines last: how many characters to keep from the end.
     latest: int | None = None
+    slug: str | None = None
 
     def step() -> int:
-        nonlocal wants_json, latest
+        nonlocal wants_json, latest, slug
         words = words_of(message.text)
         if words[:1] in ([], ["help"], ["-h"], ["--help"], ["?"]):
             print(_help())
             return 0
         args = command_line.parse(words)
         policy.check(args)
-        wants_json = getattr(args, "json", False)
+        wants_json, slug = getattr(args, "json", False), getattr(args, "board", None)
         if (verb := policy.verb_of(args)) in ("tail", "watch", "log"):
             latest = sys.maxsize
         if verb == "log":
-            # Read far more than fits and cut it after redaction, since an API key that was cut in two would be missed.
+            # Read far more than fits and cut it after masking, since an API key that was cut in two would be missed.
             latest, args.tail = args.tail or latest, _LOG_BYTES
         return _run(home, message, args, command_line)
 
@@ -62,7 +63,7 @@ def answer(home: Home, message: ChatMessage, command_line: CommandLine) -> Reply
     # Warnings on stderr are left out of a JSON reply, which would otherwise not parse.
     is_json = wants_json and bool(out.getvalue())
     parts = [out] if is_json else [err, out] if len(out.getvalue()) > MAX_REPLY_CHARACTERS // 2 else [out, err]
-    text = redacted(home, "\n".join(filter(None, (part.getvalue().strip("\n") for part in parts))))
+    text = masked_reply(home, slug, "\n".join(filter(None, (part.getvalue().strip("\n") for part in parts))))
     if latest and status == 0 and not is_json:
         text = text[-latest:]
     text = (defused_json if is_json else defused)(text) or "(no output)"

@@ -1,6 +1,6 @@
 """The brief that a worker reads before it starts a task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.board import checks, details, reviews
@@ -68,6 +68,13 @@ def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) 
         excerpts = excerpts_for(board, store, task, patch_characters)
     # A task's own failures are under "Earlier attempts" already.
     shown = results[-_MOST_RESULTS:] if earlier else []
+    if excerpts or shown:
+        from orchestrator.workspaces.outgoing import gate_for
+
+        # No person wrote these, and the agent's provider will read them.
+        mask = gate_for(board, store).mask
+        excerpts = [replace(excerpt, patch=mask(excerpt.patch)) for excerpt in excerpts]
+        shown = [(one, replace(result, output=mask(result.output))) for one, result in shown]
     return render("work_so_far.md", task=task, excerpts=excerpts, results=shown, skipped=skipped, wanted=wanted)
 
 

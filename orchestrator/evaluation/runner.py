@@ -27,6 +27,7 @@ from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, Spending, spending
 from orchestrator.llm.transport import Failure, Progress
 from orchestrator.triage.models import map_concurrently
+from orchestrator.workspaces.outgoing import gate_for
 from profiles.profile import DEFAULT
 from prompts import overrides
 
@@ -104,7 +105,7 @@ class Runner:
             ledger, started, is_final = Ledger(store, "eval"), time.monotonic(), True
             try:
                 plan = decompose(
-                    self.connection.model(ledger, progress),
+                    self.connection.model(ledger, gate_for(self.board, store), progress),
                     case.card,
                     case.roster,
                     strategy=self.connection.endpoint.strategy,

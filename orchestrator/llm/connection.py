@@ -16,6 +16,8 @@ from orchestrator.llm.repair import Repair
 from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.throttle import Throttle
 from orchestrator.llm.transport import Progress, Transport
+from orchestrator.secrecy.gate import Gate
+from orchestrator.secrecy.placeholders import Placeholders
 from prompts.model import Prompt, ReplyT, Similarity
 
 # The embedded model uses every core for a single card, and each agent's program takes hundreds of megabytes.
@@ -53,8 +55,8 @@ class Connection:
             with suppress(ImportError):
                 import_module(name)
 
-    def model(self, ledger: Ledger, progress: Progress) -> "RecordedModel":
-        return RecordedModel(self.endpoint, self.transport, self._throttle, ledger, progress)
+    def model(self, ledger: Ledger, gate: Gate, progress: Progress) -> "RecordedModel":
+        return RecordedModel(self.endpoint, self.transport, self._throttle, ledger, Placeholders(gate), progress)
 
 
 @dataclass
@@ -65,6 +67,7 @@ class RecordedModel:
     transport: Transport
     throttle: Throttle
     ledger: Ledger
+    placeholders: Placeholders
     progress: Progress
     _sender: RetryingSender | None = None
 
@@ -78,10 +81,12 @@ class RecordedModel:
             prompt = budget.fit(prompt, window, self.progress)
             self.transport.prepare(self.progress)
             self._sender = self._sender or RetryingSender(
-                self.endpoint, self.transport, self.throttle, self.ledger, self.progress
+                self.endpoint, self.transport, self.throttle, self.ledger, self.placeholders, self.progress
             )
             conversation = Conversation(self.endpoint, prompt, window)
-            return Repair(self._sender, self.ledger, conversation, schema, self._reply_limits(prompt, window)).run()
+            self.placeholders.begin(budget.text_of(prompt))
+            limits = self._reply_limits(prompt, window)
+            return Repair(self._sender, self.ledger, self.placeholders, conversation, schema, limits).run()
         except ModelError as error:
             error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
             raise

@@ -23,6 +23,7 @@ from orchestrator.llm.conversation import Conversation
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.transport import Failure, Message
+from orchestrator.secrecy.placeholders import BadPlaceholder, Placeholders
 from prompts.model import ReplyT, faults_in
 
 MAX_REPAIRS = 2
@@ -44,6 +45,7 @@ class Repair(Generic[ReplyT]):
         self,
         sender: RetryingSender,
         ledger: Ledger,
+        placeholders: Placeholders,
         conversation: Conversation,
         schema: type[ReplyT],
         reply_limits: list[int | None],
@@ -51,10 +53,13 @@ class Repair(Generic[ReplyT]):
         """`reply_limits` are the token limits to try in turn when a reply is cut off."""
         self._sender = sender
         self._ledger = ledger
+        self._placeholders = placeholders
         self._conversation = conversation
         self._schema = schema
         self._reply_limits = reply_limits
         self._fault = ""
+        # The model's own text of each reply, by the text that was checked, which has the secrets put back.
+        self._as_written: dict[str, str] = {}
 
     def run(self) -> ReplyT:
         hooks = Hooks()
@@ -72,6 +77,7 @@ class Repair(Generic[ReplyT]):
         return reply
 
     def _send(self, *, messages: list[Message], response_format: dict[str, Any], **_: object) -> ChatCompletion:
+        messages = [one | {"content": self._as_written.get(one["content"], one["content"])} for one in messages]
         messages = self._conversation.next_messages(messages)
         answer = self._sender.answer(
             messages, response_format["json_schema"], max_tokens=self._reply_limits[0], is_repair=bool(self._fault)
@@ -91,8 +97,13 @@ class Repair(Generic[ReplyT]):
             raise self._ask_again("invalid", str(error)) from None
         if not text:
             raise self._ask_again("empty", "it was empty")
+        try:
+            restored = storable(self._placeholders.restored_in_json(text))
+        except BadPlaceholder as error:
+            raise self._ask_again("invalid", str(error)) from None
         self._conversation.note_reply(text)
-        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+        self._as_written[restored] = text
+        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": restored}}
         # The ledger has the real usage. Without these zeros, instructor would spend a second importing anthropic.
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         return ChatCompletion.construct(choices=[choice], usage=usage)

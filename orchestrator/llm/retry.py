@@ -10,6 +10,8 @@ from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.throttle import Throttle, Turn
 from orchestrator.llm.transport import Answer, Failure, Message, Progress, Request, Transport
+from orchestrator.secrecy.placeholders import Placeholders
+from prompts.render import render
 
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 30
@@ -25,12 +27,19 @@ class RetryingSender:
     """
 
     def __init__(
-        self, endpoint: Endpoint, transport: Transport, throttle: Throttle, ledger: Ledger, progress: Progress
+        self,
+        endpoint: Endpoint,
+        transport: Transport,
+        throttle: Throttle,
+        ledger: Ledger,
+        placeholders: Placeholders,
+        progress: Progress,
     ) -> None:
         self._endpoint = endpoint
         self._transport = transport
         self._throttle = throttle
         self._ledger = ledger
+        self._placeholders = placeholders
         self._progress = progress
         self._deadline = time.monotonic() + endpoint.timeout
         self._was_crowded_out = False
@@ -41,6 +50,8 @@ class RetryingSender:
     def answer(
         self, messages: list[Message], schema: dict[str, Any], *, max_tokens: int | None, is_repair: bool
     ) -> Answer:
+        """Every request to a model starts here, so this is where its secrets give way to placeholders."""
+        messages, schema = self._without_secrets(messages), self._placeholders.hidden_in_json(schema)
         retries = unreachable = 0
         while True:
             if self._deadline <= time.monotonic():
@@ -66,6 +77,12 @@ class RetryingSender:
             else:
                 self._remember_format()
                 return answer
+
+    def _without_secrets(self, messages: list[Message]) -> list[Message]:
+        texts = self._placeholders.hidden([message["content"] for message in messages])
+        if self._placeholders.are_in_use:
+            texts[0] += f"\n\n{render('placeholders.md')}"
+        return [message | {"content": text} for message, text in zip(messages, texts, strict=True)]
 
     def _send_in_turn(self, request: Request) -> Answer:
         """Send when the throttle allows it. A request that timed out beside others gets one more try."""

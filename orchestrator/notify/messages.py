@@ -5,6 +5,7 @@ Text from the board is made safe for a chat first, so that it pings nobody, atta
 
 import json
 import re
+from contextlib import suppress
 
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import LIMIT_REACHED
@@ -12,11 +13,13 @@ from orchestrator.board.card import current_retry_state
 from orchestrator.board.details import listed_in
 from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
 from orchestrator.domain import Event, Status, Task
+from orchestrator.errors import TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.addresses import saved_urls
+from orchestrator.secrecy.gate import Gate
 from orchestrator.secrecy.known import Known
-from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
+from orchestrator.workspaces.outgoing import gate_for
 
 # Hermes's gateway also reports these events.
 RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out", REVIEW_REQUESTED)
@@ -39,7 +42,7 @@ _ACTIVE = re.compile(
 _ACTIVE_IN_JSON = re.compile(r"[@<`]|(?i:M(?=EDIA:))|\](?=\()|\[(?=\[[a-z]+_\w+\]\])")
 
 
-def message_for(board: Board, store: Store, task: Task, event: Event) -> str | None:
+def message_for(board: Board, store: Store, gate: Gate, task: Task, event: Event) -> str | None:
     """The message about an event, or None if later events have made it out of date."""
     command = "/triago" if board.slug == DEFAULT_BOARD else f"/triago --board {board.slug}"
     told = _run_ending(store, task, event, command) or _planning_event(store, task, event, command)
@@ -51,7 +54,7 @@ def message_for(board: Board, store: Store, task: Task, event: Event) -> str | N
 
     def line(text: str) -> str:
         # Secrets are removed before the line is shortened. Half of a key would not be recognised.
-        return _cut(" ".join(redacted(board.home, text).split()), _LINE_CHARACTERS)
+        return _cut(" ".join(gate.mask(text).split()), _LINE_CHARACTERS)
 
     middle = _cut("\n".join(filter(None, map(line, [*details, part_of]))), _MIDDLE_CHARACTERS)
     return defused("\n".join(filter(None, [line(f"{headline}: {task.title}"), middle, next_step])))
@@ -132,6 +135,18 @@ def as_code(text: str) -> str:
     return f"```\n{text}\n```"
 
 
-def redacted(home: Home, text: str) -> str:
-    """Remove the home's API keys and saved URLs from a text. A worker may have printed one."""
-    return Mask(Known.of(home).secrets | {url: name for name, url in saved_urls(home).items()})(text)
+def gate_to_chats(board: Board, store: Store) -> Gate:
+    """The board's gate, which here also knows the subscribers' URLs. A worker may have printed one."""
+    return gate_for(board, store).knowing(_urls(board.home))
+
+
+def masked_reply(home: Home, slug: str | None, text: str) -> str:
+    """A command's output, without the secrets of the board that it named."""
+    with suppress(TriagoError), (board := Board.locate(home, slug)).read() as store:
+        return gate_to_chats(board, store).mask(text)
+    # The output then says why the board cannot be read.
+    return Gate(Known.of(home).secrets | _urls(home)).mask(text)
+
+
+def _urls(home: Home) -> dict[str, str]:
+    return {url: name for name, url in saved_urls(home).items()}

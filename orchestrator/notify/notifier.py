@@ -16,9 +16,10 @@ from orchestrator.domain import Event, Task
 from orchestrator.errors import TriagoError
 from orchestrator.home import Home
 from orchestrator.notify.addresses import NotSent
-from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, message_for
+from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, gate_to_chats, message_for
 from orchestrator.notify.routes import Relay, Route, route
 from orchestrator.notify.subscriptions import subscribe_subtasks
+from orchestrator.secrecy.gate import Gate
 from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Message, Subscription
@@ -185,11 +186,13 @@ def _has_new_events(store: Store, router: Router) -> bool:
 
 def _collect(board: Board, store: Store, router: Router) -> None:
     """Turn new events into messages. Adding a message and advancing its subscription share a transaction."""
+    # Making the gate may run git, which a transaction must not wait for.
+    gate = gate_to_chats(board, store)
     with store.transaction():
         store.subscriptions.forget_removed()
         for subscription, task, events, has_ended in list(_unread(store, router)):
             if task:
-                _queue(board, store, subscription, task, events)
+                _queue(board, store, gate, subscription, task, events)
             if has_ended:
                 store.subscriptions.remove(subscription)
 
@@ -217,11 +220,11 @@ def _is_completion_unconfirmed(store: Store, task: Task) -> bool:
     return task.finished and any(w.task_id == task.id and w.lane in ("hermes", "adopted") for w in store.workers.all())
 
 
-def _queue(board: Board, store: Store, subscription: Subscription, task: Task, events: list[Event]) -> None:
+def _queue(board: Board, store: Store, gate: Gate, subscription: Subscription, task: Task, events: list[Event]) -> None:
     if subscription.followed_to is None or any(event.kind == "decomposed" for event in events):
         subscribe_subtasks(store, subscription)
     for event in events:
-        if text := message_for(board, store, task, event):
+        if text := message_for(board, store, gate, task, event):
             store.outbox.add(subscription, text)
         if event.kind in RUN_ENDINGS:
             store.subscriptions.advance(subscription, event.id)

@@ -39,6 +39,7 @@ from orchestrator.locks import is_held
 from orchestrator.notify.routes import delivery_states
 from orchestrator.operations.permissions import require_person
 from orchestrator.providers import EMBEDDED_MODEL
+from orchestrator.secrecy.gate import SHAPES_ONLY
 from orchestrator.secrecy.known import Known
 from orchestrator.store.backend import backend_of
 from orchestrator.store.sqlite import in_memory
@@ -145,7 +146,8 @@ def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool,
             with store.transaction():
                 store.calls.remember_format(endpoint.address, endpoint.model, "json_schema")
             ledger = Ledger(store, "doctor")
-            connection.model(ledger, progress).ask(Prompt(render("probe.system.md"), "Ready?"), Description)
+            model = connection.model(ledger, SHAPES_ONLY, progress)
+            model.ask(Prompt(render("probe.system.md"), "Ready?"), Description)
             calls, accepted = ledger.calls, store.calls.accepted_format(endpoint.address, endpoint.model)
     except TriagoError as error:
         return Finding("", "error", str(error))

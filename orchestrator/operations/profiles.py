@@ -128,6 +128,7 @@ def _needs_description(home: Home, profile: Profile) -> bool:
 def _describe(board: Board, connection: "Connection", name: str, overwrite: bool, progress: "Progress") -> Described:
     from orchestrator.llm.ledger import Ledger
     from orchestrator.triage.automation import note_use_by_hand
+    from orchestrator.workspaces.outgoing import gate_for
     from profiles.describe import describe
 
     roster = board.home.roster
@@ -141,7 +142,8 @@ def _describe(board: Board, connection: "Connection", name: str, overwrite: bool
         with board.write() as store:
             ledger = Ledger(store, "describe", profile=before.name)
             try:
-                text = describe(connection.model(ledger, progress), before.name, roster.folder(before.name))
+                model = connection.model(ledger, gate_for(board, store), progress)
+                text = describe(model, before.name, roster.folder(before.name))
             finally:
                 calls = ledger.calls
         note_use_by_hand(board.home, connection.endpoint)

@@ -1,1 +1,1 @@
-"""Telling secrets from other variables, and masking them in text."""
+"""Recognising secrets, and masking them. All text that leaves the machine passes `gate.Gate`."""

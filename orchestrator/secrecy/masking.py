@@ -24,6 +24,10 @@ class Mask:
     def __call__(self, text: str) -> str:
         return self._split(text, len(text))[0]
 
+    def places(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Where each secret starts and ends in a text, with its name. They may overlap."""
+        return ((start, end, self._labels[text[start:end]][1:-1]) for start, end in self._spans(text))
+
     def split(self, text: str) -> tuple[str, str]:
         """Mask a text that may go on. Returns what is settled, and the end that could be the start of a secret."""
         return self._split(text, min((_unfinished_from(text, form) for form in self._labels), default=len(text)))

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
+from orchestrator.secrecy.shapes import SHAPES
+
 _SECRET_NAME = re.compile(
     r"KEY|TOKEN|SECRET|PASS|CRED(ENTIAL|S)|WEBHOOK|COOKIE|BEARER|MNEMONIC|AUTHORIZATION"
     # These are also parts of harmless words, as in GIT_AUTHOR_NAME, so they count only in certain places.
@@ -38,28 +40,17 @@ _DESCRIBES_SECRET = re.compile(
 # A proxy's password is masked, but without the variable a worker would have no network.
 _PROXY = re.compile(r"\w+_proxy", re.IGNORECASE)
 
-# The group `secret` is the part to mask.
-_SECRET_VALUES = [
+# In code these would be ordinary, but a variable's value is not code. The group `secret` is the part to mask.
+_SETTINGS = [
     re.compile(pattern, re.DOTALL)
     for pattern in (
-        # A password in a URL, and in the address that Go's MySQL driver takes.
-        r"://(?P<user>[^/\s:@]*):(?!\d+[/?])(?P<secret>[^\s@]+(@[^/\s@,;]+)*)@(?!sha256:)",
+        # The address that Go's MySQL driver takes.
         r"^(?P<user>[^/\s:@]+):(?P<secret>\S+)@(tcp|unix)\(",
-        # A token in place of a URL's user, as in Sentry's addresses.
-        r"https?://(?P<secret>[A-Za-z0-9_-]{20,}|(?=[\w-]*\d)[\w-]{14,})@",
         # A setting in a connection string, a query, a list of options, or JSON.
         r"(?i:password|passwd|passphrase|(?<![a-z])(pwd|pass)|secret|token|(api|access|account)[_-]?key|(?<=[?&])(sig|key))"
         r"""( ?= ?|":\s*(?="))(?P<secret>'(\\.|[^'\\])+'|"(\\.|[^"\\])+"|[^\s;&,'"]+)""",
         r"--(?i:password|token|api-key) (?P<secret>[^\s-]\S*)",
         r"(?<!\S)(-u ?|--user[ =])(?P<user>[^\s:]+):(?!\d+(\s|$))(?P<secret>\S+)",
-        r"jdbc:oracle:\w+:(?P<user>\w+)/(?P<secret>[^\s@]+)@",
-        r"(?i:\bbearer|authorization[:=] ?basic)( |%20)(?P<secret>[\w.~+/=-]{8,})",
-        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----\s*(?P<secret>.+?)\s*(-----END|\Z)",
-        r"https://(hooks\.slack\.com/\w+|discord(app)?\.com/api/webhooks)/(?P<secret>[\w/-]+)",
-        # Tokens that their issuers mark with a prefix. Asking for a digit or a capital spares names like sk-learn-demo.
-        r"(?<![\w-])(?P<secret>(sk-|[sr]k_(live|test)_|github_pat_|glpat-|xox[a-z]-|xai-|pypi-AgE|hvs\.|AGE-SECRET-KEY-)"
-        r"(?=[\w-]*[A-Z0-9])[\w-]{20,}|(gh[pousr]|hf|npm|gsk)_[A-Za-z0-9]{30,}|(AKIA|ASIA)[A-Z0-9]{16}\b"
-        r"|AIza[\w-]{35}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+)",
     )
 ]
 
@@ -92,12 +83,16 @@ def secrets_in(variables: Mapping[str, str]) -> dict[str, str]:
 
 def is_distinctive(secret: str) -> bool:
     """Whether a text is unlikely to occur except as the secret."""
-    return len(secret) >= _SHORTEST_MASKED and not _ORDINARY.fullmatch(secret)
+    return len(secret) >= _SHORTEST_MASKED and not is_ordinary(secret)
+
+
+def is_ordinary(text: str) -> bool:
+    return bool(_ORDINARY.fullmatch(text))
 
 
 def passwords_in(value: str) -> Iterator[str]:
     """The secrets inside a longer value such as a URL, both as they are written and with their escapes undone."""
-    for pattern in _SECRET_VALUES:
+    for pattern in [*(shape.pattern for shape in SHAPES), *_SETTINGS]:
         for match in pattern.finditer(value):
             written = match["secret"]
             if written[0] in "'\"":

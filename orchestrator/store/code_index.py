@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 # Raise this when the tables change, or what is taken from a file. It is in the file's name, so that two versions of
 # Triago can share a home.
-_FORMAT = 2
+_FORMAT = 3
 _UNUSED_SECONDS = 30 * 24 * 3600
 _SPARE_VERSIONS = 200
 _MOST_PENDING_TERMS = 500_000

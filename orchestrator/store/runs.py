@@ -135,6 +135,10 @@ class Workspaces:
     def made(self) -> list[Workspace]:
         return [Workspace(*row) for row in self._db.rows(f"{self._select} WHERE path IS NOT NULL")]
 
+    def repositories(self) -> list[str]:
+        sql = "SELECT DISTINCT repository FROM triago_workspaces WHERE repository IS NOT NULL"
+        return [repository for (repository,) in self._db.rows(sql)]
+
     def at(self, path: str) -> list[str]:
         """The ids of the tasks whose own folder this is."""
         return [task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])]
@@ -161,6 +165,9 @@ class Checks:
     def of(self, task_id: str) -> str | None:
         command: str | None = self._db.value("SELECT command FROM triago_checks WHERE task_id = ?", [task_id])
         return command
+
+    def commands(self) -> list[str]:
+        return [command for (command,) in self._db.rows("SELECT DISTINCT command FROM triago_checks")]
 
     def put(self, task_id: str, command: str) -> None:
         """An empty command removes the check."""

@@ -31,6 +31,7 @@ from orchestrator.triage.assessment import (
 from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.evidence import Evidence, gather
 from orchestrator.triage.models import map_concurrently
+from orchestrator.workspaces.outgoing import gate_for
 from prompts.model import Similarity
 
 _CARDS_IN_A_REQUEST = 8
@@ -144,7 +145,8 @@ class Assessor:
                 raise TriagoError(self._hopeless)
             if self.automatic:
                 daily_limits.check_agent_may_ask(self.board.home, self.settings, connection.endpoint)
-            model, cases = connection.model(ledger, self.progress), [card.evidence.case for card in cards]
+            model = connection.model(ledger, gate_for(self.board, store), self.progress)
+            cases = [card.evidence.case for card in cards]
             opinions = assess(model, cases, team(self.board.home).all(), tags, self.board.house_rules())
         except TriagoError as error:
             kind = error.kind if isinstance(error, Failure) else None

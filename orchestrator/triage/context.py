@@ -1,4 +1,7 @@
-"""What the planner is shown of a card's repository: a digest of the whole, and the code that the card concerns."""
+"""What the planner is shown of a card's repository: a digest of the whole, and the code that the card concerns.
+
+Secrets are masked here for good, before any text is cut. So a model's reply cannot bring one onto the board.
+"""
 
 import re
 from collections import Counter
@@ -9,8 +12,7 @@ from dataclasses import replace
 from orchestrator.domain import Task, Workspace
 from orchestrator.errors import WorkspaceError
 from orchestrator.home import Home
-from orchestrator.secrecy.known import Known
-from orchestrator.secrecy.masking import Mask
+from orchestrator.secrecy.gate import Gate
 from orchestrator.triage.code_search import Kind, agent_guides, rank
 from orchestrator.triage.excerpts import excerpt
 from orchestrator.workspaces.git import printable
@@ -30,7 +32,7 @@ _FILE_SHARE = 0.3
 _SHORTEST_EXCERPT = 200
 
 
-def digest(home: Home, task: Task, worktree: Workspace | None, characters: int) -> str:
+def digest(gate: Gate, task: Task, worktree: Workspace | None, characters: int) -> str:
     """Describe the task's repository in about `characters`: its tracked files, README, AGENTS.md and CLAUDE.md.
 
     A worktree task is described from its base commit, and a `dir:` workspace from the folder as it is now. The result
@@ -39,22 +41,22 @@ def digest(home: Home, task: Task, worktree: Workspace | None, characters: int) 
     with suppress(WorkspaceError):
         if (tracked := tracked_at(task, worktree)) and tracked.shown:
             names = _top_guides(tracked)
-            guides = _guides(tracked, names, Mask(Known.of(home).secrets), characters - characters // (len(names) + 1))
+            guides = _guides(tracked, names, gate, characters - characters // (len(names) + 1))
             tree = _tree(list(map(printable, tracked.shown)), characters - sum(map(len, guides)))
             return "\n\n".join([f"Tracked files:\n{tree}", *guides])
     return ""
 
 
-def with_code(card: Card, home: Home, task: Task, worktree: Workspace | None, characters: int) -> Card:
+def with_code(card: Card, home: Home, gate: Gate, task: Task, worktree: Workspace | None, characters: int) -> Card:
     """The card with its repository's paths, and excerpts of the likeliest files in part of `characters`."""
     with suppress(WorkspaceError):
         if (tracked := tracked_at(task, worktree)) and tracked.entries:
             paths = {printable(path): path in tracked.shown for path in tracked.entries}
-            return replace(card, tracked=paths, code=_code(card, home, tracked, int(characters * _CODE_SHARE)))
+            return replace(card, tracked=paths, code=_code(card, home, gate, tracked, int(characters * _CODE_SHARE)))
     return card
 
 
-def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
+def _code(card: Card, home: Home, gate: Gate, tracked: TrackedFiles, room: int) -> str:
     body = "\n".join([card.body, *card.originals, *(comment.body for comment in card.comments)])
     ranking = rank(home, tracked, card.title, body, _MOST_FILES)
     headings = {}
@@ -67,18 +69,17 @@ def _code(card: Card, home: Home, tracked: TrackedFiles, room: int) -> str:
             room -= len(heading) + 2
     # The guides at the top of the repository are in the digest.
     nested = [name for name in agent_guides(tracked, list(headings)[:3]) if "/" in name]
-    mask = Mask(Known.of(home).secrets)
-    guides = _guides(tracked, nested, mask, int(room * _FILE_SHARE))
+    guides = _guides(tracked, nested, gate, int(room * _FILE_SHARE))
     room -= sum(len(guide) + 2 for guide in guides)
     # The digest has only the start of a long guide, so a card about one still gets its passages.
     in_digest = {name for name in _top_guides(tracked) if name.partition(".")[0].lower() not in card.title.lower()}
     texts = dict(
-        tracked.texts([file.path for file in files if file.kind != Kind.UNREAD and file.path not in in_digest])
+        tracked.texts([file.path for file in files if file.kind != Kind.UNREAD and file.path not in in_digest], gate)
     )
     blocks = []
     for path, heading in headings.items():
         text, share = texts.get(path), min(room, max(int(room * _FILE_SHARE), 2 * _SHORTEST_EXCERPT))
-        lines = excerpt(path, mask(text), ranking.weights, share) if text and share >= _SHORTEST_EXCERPT else ""
+        lines = excerpt(path, text, ranking.weights, share) if text and share >= _SHORTEST_EXCERPT else ""
         room -= len(lines) + 1
         blocks.append(f"{heading}\n{lines}".rstrip())
     return "\n\n".join([*blocks, *guides])
@@ -88,12 +89,12 @@ def _top_guides(tracked: TrackedFiles) -> list[str]:
     return [*filter(_README.fullmatch, tracked.readable), *agent_guides(tracked, [])]
 
 
-def _guides(tracked: TrackedFiles, names: Iterable[str], mask: Mask, characters: int) -> list[str]:
+def _guides(tracked: TrackedFiles, names: Iterable[str], gate: Gate, characters: int) -> list[str]:
     """The start of each file, under its name. A short one leaves its room to the others, and a copy is shown once."""
     by_text: dict[str, str] = {}
-    for name, text in tracked.texts(list(names), _LARGEST_GUIDE):
+    for name, text in tracked.texts(list(names), gate, _LARGEST_GUIDE):
         if text and text.strip():
-            by_text.setdefault(mask(text.strip()), name)
+            by_text.setdefault(text.strip(), name)
     shown: dict[str, str] = {}
     for text in sorted(by_text, key=len):
         share = characters // (len(by_text) - len(shown))

@@ -19,6 +19,7 @@ from orchestrator.errors import ConfigError, InvalidInput, ModelError, StoreErro
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
+from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
 from orchestrator.triage import context, daily_limits, lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
@@ -30,6 +31,7 @@ from orchestrator.triage.proposals import reason_to_wait, store_plan, with_gaps
 from orchestrator.triage.related import duplicate_notes
 from orchestrator.triage.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.workspaces.locating import base_for_planning
+from orchestrator.workspaces.outgoing import gate_for
 from profiles.profile import Profile
 from prompts.model import Model, room_for_context
 from prompts.overrides import HomeFileError
@@ -135,8 +137,9 @@ class Planner:
         )
         try:
             base = base_for_planning(self.board, store, subject.task)
+            gate = gate_for(self.board, store, base.repository if base else None)
             plan = self._reusable_plan(store, subject) or self._ask(
-                self.connection.model(ledger, progress), store, held, subject, base, progress
+                self.connection.model(ledger, gate, progress), gate, store, held, subject, base, progress
             )
             outcome = self._apply_or_propose(store, self._store_plan(store, held, subject, plan, base))
         except (ModelError, CardChanged, InvalidInput) as error:
@@ -168,6 +171,7 @@ class Planner:
     def _ask(
         self,
         model: Model,
+        gate: Gate,
         store: Store,
         held: lease.HeldLease,
         subject: Subject,
@@ -176,7 +180,7 @@ class Planner:
     ) -> Plan:
         root = subject.task
         document = document_of(store, root)
-        card = with_plan_around(store, root, self._card_with_context(model, store, subject, base))
+        card = with_plan_around(store, root, self._card_with_context(model, gate, store, subject, base))
         card = replace(card, requirements=document.requirements)
         splits_epics = not model.small and self.connection.endpoint.strategy == "direct"
         if self.verb == "decompose" and (self.depth or 1) > 1 and not splits_epics:
@@ -287,10 +291,12 @@ class Planner:
                 subject.task.id, basis=subject.basis, content=content, model=label, author=self.author
             )
 
-    def _card_with_context(self, model: Model, store: Store, subject: Subject, base: Workspace | None) -> Card:
+    def _card_with_context(
+        self, model: Model, gate: Gate, store: Store, subject: Subject, base: Workspace | None
+    ) -> Card:
         characters = room_for_context(model, _DIGEST_CHARACTERS)
-        card = context.with_code(subject.card, self.board.home, subject.task, base, characters)
-        digest = context.digest(self.board.home, subject.task, base, characters - len(card.code))
+        card = context.with_code(subject.card, self.board.home, gate, subject.task, base, characters)
+        digest = context.digest(gate, subject.task, base, characters - len(card.code))
         card = replace(card, house_rules=self.board.house_rules(), repository=digest)
         if not self.feedback:
             return card

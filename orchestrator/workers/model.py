@@ -28,6 +28,7 @@ from orchestrator.llm.transport import Failure, Silent
 from orchestrator.operations import completing, runs, tasks
 from orchestrator.store.store import Store
 from orchestrator.triage import daily_limits
+from orchestrator.workspaces.outgoing import gate_for
 from profiles.roster import soul_of
 from prompts import overrides
 from prompts.model import Model, Note, Prompt, Reply, Text
@@ -136,7 +137,7 @@ def main() -> int:
 
             ledger = Ledger(store, "work", task_id, actor.name, check_before_call, automatic=True)
             try:
-                work(board, store, actor, connection.model(ledger, Silent()), settings)
+                work(board, store, actor, connection.model(ledger, gate_for(board, store), Silent()), settings)
             except (BadReply, Failure) as error:
                 if isinstance(error, Failure) and error.kind not in ("refused", "too_long"):
                     raise

@@ -1,9 +1,11 @@
 """The tracked files of a task's repository: at a worktree's base commit, or in a `dir:` folder as they are now."""
 
+import math
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
@@ -13,7 +15,7 @@ from orchestrator.board.board import Board
 from orchestrator.credentials import SECRET_FILE
 from orchestrator.domain import Task, Workspace
 from orchestrator.errors import WorkspaceError
-from orchestrator.secrecy.redacting import redacted
+from orchestrator.secrecy.gate import SHAPES_ONLY, Gate
 from orchestrator.store.store import Store
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.locating import lookup
@@ -61,8 +63,10 @@ class TrackedFiles(ABC):
     def readable(self) -> dict[str, str]:
         return {path: version for path, version in self.shown.items() if version}
 
-    def texts(self, paths: Sequence[str], largest: int = _LARGEST_READ) -> Iterator[tuple[str, str | None]]:
-        """Each readable file's text, with its likely secrets hidden, or None if it is binary.
+    def texts(
+        self, paths: Sequence[str], gate: Gate = SHAPES_ONLY, largest: int = _LARGEST_READ
+    ) -> Iterator[tuple[str, str | None]]:
+        """Each readable file's text, with its secrets masked, or None if it is binary.
 
         A file that is over `largest` bytes, or cannot be read, is passed over.
         """
@@ -72,7 +76,7 @@ class TrackedFiles(ABC):
                 yield path, None
             else:
                 text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-                yield path, redacted(text.replace("\0", "").replace("\r\n", "\n"))
+                yield path, gate.mask(text.replace("\0", "").replace("\r\n", "\n"))
 
     def marked_foreign(self, paths: Sequence[str]) -> set[str]:
         """The paths that .gitattributes marks as generated or vendored."""
@@ -103,24 +107,10 @@ class _InCommit(TrackedFiles):
         return self._ignored_among(f"--with-tree={self._commit}")
 
     def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]:
-        if not paths:
-            return
-        answers = self._git("cat-file", "--batch-check=%(objectsize)", stdin=self._blobs(paths)).split("\n")
-        sizes = {p: int(size) for p, size in zip(paths, answers, strict=True) if size.isdigit()}
-        total, batch_of = 0, {}
-        for path, size in sizes.items():
-            if size <= largest:
-                batch_of[path] = (total := total + size) // _BATCH_BYTES
-        for _, grouped in groupby(batch_of, batch_of.get):
-            batch, end = list(grouped), -1
-            output = os.fsencode(self._git("cat-file", "--batch", stdin=self._blobs(batch)))
-            for path in batch:
-                # Each blob comes after a line about it, and before a newline.
-                start = output.index(b"\n", end + 1) + 1
-                yield path, output[start : (end := start + sizes[path])]
-
-    def _blobs(self, paths: Sequence[str]) -> str:
-        return "".join(f"{self.entries[path]}\n" for path in paths)
+        by_blob: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            by_blob[str(self.entries[path])].append(path)
+        return ((path, content) for blob, content in objects(self._git, by_blob, largest) for path in by_blob[blob])
 
 
 class _InFolder(TrackedFiles):
@@ -151,6 +141,25 @@ class _InFolder(TrackedFiles):
             with suppress(OSError), (self._git.folder / path).open("rb") as file:
                 if len(content := file.read(largest + 1)) <= largest:
                     yield path, content
+
+
+def objects(git: Git, ids: Collection[str], largest: float = math.inf) -> Iterator[tuple[str, bytes]]:
+    """The content of each object that git has and that is not over `largest` bytes. Few are in memory at once."""
+    if not ids:
+        return
+    answers = git("cat-file", "--batch-check=%(objectsize)", stdin="\n".join([*ids, ""])).split("\n")
+    sizes = {one: int(size) for one, size in zip(ids, answers, strict=True) if size.isdigit()}
+    total, batch_of = 0, {}
+    for one, size in sizes.items():
+        if size <= largest:
+            batch_of[one] = (total := total + size) // _BATCH_BYTES
+    for _, grouped in groupby(batch_of, batch_of.get):
+        batch, end = list(grouped), -1
+        output = os.fsencode(git("cat-file", "--batch", stdin="\n".join([*batch, ""])))
+        for one in batch:
+            # Each object comes after a line about it, and before a newline.
+            start = output.index(b"\n", end + 1) + 1
+            yield one, output[start : (end := start + sizes[one])]
 
 
 def tracked_at(task: Task, base: Workspace | None) -> TrackedFiles | None:

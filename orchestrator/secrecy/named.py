@@ -1,0 +1,112 @@
+"""Finds a value that is given to a telling name, as in `password = "..."`.
+
+Most such lines of code hold no secret: `token = next_token()`, `key: "title"`. So the less the name tells, the more
+the value has to look like a secret.
+"""
+
+import re
+from collections.abc import Iterator
+
+from orchestrator.secrecy.values import has_random_part, is_stand_in, is_words, looks_random
+
+_TELLING = re.compile(r"pass|pa?s{1,2}wo?r?d|pw|secret|token|key|cred|auth")
+_LONGEST_NAME = 60
+_NAME_PART = re.compile(r"[A-Za-z0-9_-]*")
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# These read a name as lower-case words with spaces between. Even a plain word is a secret after the first kind.
+_SURE_NAME = re.compile(
+    r"(pa?s{1,2}wo?r?d|pass ?phrase|(\w |db|sql)(pass|pwd?)|secret|(api|access|auth|refresh|bot) ?token"
+    r"|(api|access|secret|private|master|signing|encryption|auth|license) ?key)( (base|value|confirmation))?$"
+)
+_LIKELY_NAME = re.compile(r"(\b(pass|pwd?)|token)$")
+_POSSIBLE_NAME = re.compile(r"(\b(pass|pwd?|creds?|credentials?|auth)|password|secret|token|key)\b")
+_SPEAKS_OF_SECRET = re.compile(r"\b(passw(or)?d|passphrase|secret|token|(api)?key)s?\b")
+_HARMLESS_NAME = re.compile(
+    r"\b(pub|public|publishable|primary|foreign|cache|idempotency|page|\w*(mon|tur|hoc|hot)key)\b"
+    r"|\b(id|name|url|uri|path|file|type|hash|digest|fingerprint|pattern|regex|format|chars|header|prefix)$"
+)
+
+# `key: &str = `, `'key' => `, `config["key"] = `, `key == ` and `**Key:** `.
+_ASSIGNS = r"""\\?["'*`]{0,3}\]?(:? [\w&'. \[\]]{1,24}?(?= = ))?[ \t]{0,40}(=>|[:!?]?={1,3}|:(?!:))\*{0,2}[ \t]{0,40}"""
+_QUOTED = r"""[bru@]?\\?(?P<quote>["'`])(?P<quoted>(?:(?!\\?(?P=quote)).){6,}+)\\?(?P=quote)"""
+_IN_BARE = r"""(?:[^\s"'`\\,;&<>()\[\]{}.]|&(?![\w.-]{0,40}=|\s|$)|\.(?=\w))"""
+# A long value is judged by its start. Otherwise each name in `key=key=key=...` would read to the end of the line.
+_BARE = rf"(?P<bare>{_IN_BARE}{{6,100}}+)(?![(\[{{]|<(?!/))"
+_REST_OF_BARE = re.compile(rf"{_IN_BARE}*+")
+# Each way to give a value, with the names for which it counts.
+_FORMS = [
+    (re.compile(names), re.compile(form))
+    for names, form in (
+        (r".+", rf"{_ASSIGNS}(?:{_QUOTED}|{_BARE})"),
+        # `env("KEY", "...")`, `env["KEY"] or "..."` and `#define KEY "..."`
+        (r"[A-Z0-9_]+", rf"""(?:["'] ?, ?|["']?[)\]]? (?:or|\|\||\?\?) |[ \t]{{1,40}}){_QUOTED}"""),
+        (r"--?\w[\w-]*", rf" (?:{_QUOTED}|(?!-){_BARE})"),
+        (r"(?i:set|with)\w+", rf"\({_QUOTED}\)"),
+        (r".+", rf'(?: \w+="\w+")?>(?=[^<\s]{{6,200}}</){_BARE}'),
+        # Prose, SQL and .netrc
+        (
+            r"(?i:password|passphrase|secret|token|key)",
+            rf" (?:is:? |was )?(?P<in_prose>)(?![\w-]{{1,60}}=\w)(?:{_QUOTED}|{_BARE})",
+        ),
+    )
+]
+
+_PLACE = re.compile(r"\w+://|[~.]{1,2}/|/[a-z_.-]+/|[\w./-]+\.(pem|key|crt|json|ya?ml|txt)$")
+_EXPRESSION = re.compile(r"[:@$*!&?-]*[A-Za-z_]\w*+((\.|->|::|\?\.)[A-Za-z_$]\w*+)+[!?:]?|[:@$*&]+[A-Za-z_]\w*")
+_TYPE = re.compile(r"(?i:u?int|float|base|sha|utf|bytes|vec|rsa|aes|ed|[uifx])-?\d+\w*")
+
+
+def named_values(text: str, lowered: str) -> Iterator[tuple[int, int]]:
+    """Where each such value starts and ends. `lowered` is the text in lower case, with every character in its place."""
+    done = 0
+    while word := _TELLING.search(lowered, done):
+        before = _start_of(text[max(0, word.start() - _LONGEST_NAME) : word.start()][::-1], _NAME_PART)[::-1]
+        rest = _start_of(text[word.start() : word.start() + _LONGEST_NAME], _NAME_PART)
+        name, done = before + rest, max(word.end(), word.start() + len(rest))
+        words = _words_of(name)
+        if _HARMLESS_NAME.search(words) or not (_SURE_NAME.search(words) or _POSSIBLE_NAME.search(words)):
+            continue
+        matches = (form.match(text, done) for names, form in _FORMS if names.fullmatch(name))
+        if (match := next(filter(None, matches), None)) and _is_secret(name, words, match):
+            if match.groupdict().get("quoted"):
+                start, done = match.span("quoted")
+            else:
+                start = match.start("bare")
+                done = start + len(_start_of(text, _REST_OF_BARE, start))
+            yield start, done
+
+
+def _words_of(name: str) -> str:
+    return " ".join(_NAME_WORD.findall(name)).lower()
+
+
+def _start_of(text: str, pattern: re.Pattern[str], position: int = 0) -> str:
+    return match[0] if (match := pattern.match(text, position)) else ""
+
+
+def _is_secret(name: str, words: str, match: re.Match[str]) -> bool:
+    parts = match.groupdict()
+    value, is_sure = parts.get("quoted") or parts["bare"], bool(_SURE_NAME.search(words))
+    if is_stand_in(value) or _PLACE.match(value) or (parts.get("bare") and _is_code(value)):
+        return False
+    is_likely = is_sure or bool(_LIKELY_NAME.search(words))
+    if looks_random(value):
+        return is_likely or bool(re.fullmatch(r"[\w+/=.:~-]{14,}", value))
+    if not (is_likely and value.isascii()):
+        return False
+    has_digit = " " not in value and bool(re.search(r"\d", value))
+    # `PASSWORD_FIELD = "password"` names a secret, and "the password is required" speaks of one.
+    if not has_digit and (_SPEAKS_OF_SECRET.search(_words_of(value)) or "in_prose" in parts):
+        return False
+    if parts.get("quoted"):
+        is_message = " " in value and not (name.isupper() and re.fullmatch(r"[a-z0-9 ]+", value))
+        return has_digit or (is_sure and not is_message)
+    # Without quotes, a word is a variable or a type, except in a line such as DB_PASSWORD=word.
+    if is_sure and name.isupper() and match[0] == f"={value}":
+        return True
+    is_variable = value.isidentifier() and is_words(value) and match.string.startswith((",", ";", ")"), match.end())
+    return has_digit and not is_variable and bool(re.search("[A-Za-z]", value))
+
+
+def _is_code(value: str) -> bool:
+    return bool(_TYPE.fullmatch(value) or _EXPRESSION.fullmatch(value)) and not has_random_part(value)

@@ -1,0 +1,185 @@
+"""What may leave a board's repositories: the gate that knows their secrets, and the secrets that a push would publish.
+
+Nothing here changes a commit.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import groupby
+from pathlib import Path
+
+from orchestrator.board.board import Board
+from orchestrator.errors import WorkspaceError
+from orchestrator.secrecy.gate import Gate
+from orchestrator.secrecy.known import Known
+from orchestrator.secrecy.of_project import secrets_in_command, secrets_in_file
+from orchestrator.secrecy.shapes import Kind
+from orchestrator.store.store import Store
+from orchestrator.workspaces.exclusions import has_secret_name, is_regenerable
+from orchestrator.workspaces.git import Git, as_utf8, printable
+from orchestrator.workspaces.tracked import objects
+
+# `.worktreeinclude` may also name data and builds. A file of settings is smaller than this.
+_LARGEST_SETTINGS = 100_000
+_SUBMODULE = "160000"
+
+
+def gate_for(board: Board, store: Store, repository: Path | str | None = None) -> Gate:
+    """The gate that knows the secrets of the home, of the board's commands, and of its repositories' included files.
+
+    `repository` counts too, in case no task is recorded in it yet.
+    """
+    project = store.project.get()
+    known: dict[str, str] = {}
+    for command in [*store.checks.commands(), *([project.setup, project.check] if project else [])]:
+        known |= secrets_in_command(command)
+    places = [repository, project.repository if project else None, *store.workspaces.repositories()]
+    for top in {Path(place) for place in places if place}:
+        for path in _included_settings(top):
+            with suppress(OSError):
+                known |= secrets_in_file(path, path.read_text(encoding="utf-8-sig", errors="replace"))
+    return Gate(known | Known.of(board.home).secrets)
+
+
+def named_by_worktreeinclude(git: Git, top: Path) -> list[str]:
+    """The untracked files of the checkout at `top` that its `.worktreeinclude` names."""
+    if not (patterns := top / ".worktreeinclude").is_file():
+        return []
+    # The patterns are passed one by one, since git's --exclude-from would keep the spaces around them.
+    lines = map(str.strip, patterns.read_text(encoding="utf-8-sig", errors="replace").splitlines())
+    wanted = [as_utf8(f"--exclude={line}") for line in lines if line and not line.startswith("#")]
+    return git.names("ls-files", "-z", "--others", "--ignored", *wanted) if wanted else []
+
+
+def _included_settings(top: Path) -> list[Path]:
+    # One repository that is gone or damaged must not stop every request of the board.
+    with suppress(WorkspaceError, OSError):
+        paths = [top / name for name in named_by_worktreeinclude(Git.at(top), top) if not is_regenerable(name)]
+        return [path for path in paths if path.is_file() and path.stat().st_size <= _LARGEST_SETTINGS]
+    return []
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A secret that a commit adds. It does not hold the value."""
+
+    # A hash of the path and the value, so it stays the same when the commits are rebased or the lines move.
+    id: str
+    commit: str
+    # None for the commit's message.
+    path: str | None
+    # None if it is the file's name that tells.
+    line: int | None
+    kind: Kind
+    # The variable or file that holds a known secret.
+    name: str = ""
+
+    def __str__(self) -> str:
+        place = "the message" if self.path is None else printable(self.path)
+        line, name = f", line {self.line}" if self.line else "", f" ({self.name})" if self.name else ""
+        return f"{self.id}  {self.commit[:10]}  {place}{line}: {self.kind}{name}"
+
+
+@dataclass(frozen=True)
+class _Change:
+    commit: str
+    path: str
+    # The file's blob in each parent that has one.
+    before: list[str]
+    after: str | None
+
+
+@dataclass(frozen=True)
+class _Secret:
+    value: str
+    line: int
+    kind: Kind
+    name: str
+
+
+def secrets_added(git: Git, revisions: Sequence[str], gate: Gate) -> list[Finding]:
+    """The secrets that some commit of `git rev-list REVISIONS` adds, oldest first. Each is given once for a path.
+
+    Whole files are compared, and not patches: an attribute can hide a patch, and a patch may show only part of a key.
+    A value that a changed file held before these commits is public already, wherever they move it.
+    """
+    # A push sends the commits themselves, whatever `git replace` shows in their place.
+    git = git.with_variables(GIT_NO_REPLACE_OBJECTS="1")
+    commits = git("rev-list", "--topo-order", "--reverse", *revisions, "--").split()
+    changes = list(_changes(git, commits))
+    public_blobs, new_blobs = _public_and_new(changes)
+    secrets = _secrets_by_object(git, commits, [*public_blobs, *new_blobs], gate)
+    public = {secret.value for blob in public_blobs for secret in secrets[blob]}
+
+    found = [_finding(commit, None, secret) for commit in commits for secret in secrets[commit]]
+    for change in changes:
+        if change.after in new_blobs:
+            if not change.before and has_secret_name(change.path):
+                found.append(Finding(_id(change.path, ""), change.commit, change.path, None, Kind.FILE))
+            added = (secret for secret in secrets[change.after] if secret.value not in public)
+            found += [_finding(change.commit, change.path, secret) for secret in added]
+    order = {commit: position for position, commit in enumerate(commits)}
+    first: dict[str, Finding] = {}
+    for finding in sorted(found, key=lambda finding: order[finding.commit]):
+        first.setdefault(finding.id, finding)
+    return list(first.values())
+
+
+def _changes(git: Git, commits: list[str]) -> Iterator[_Change]:
+    """Each file that a commit changes. For a merge, those that differ from every parent."""
+    options = ("--stdin", "-r", "-z", "-c", "--raw", "--root", "--no-renames", "--no-abbrev")
+    fields, commit = iter(git.names("diff-tree", *options, stdin="\n".join([*commits, ""])) if commits else ()), ""
+    for field in fields:
+        if not field.startswith(":"):
+            commit = field
+            continue
+        # A mode for each parent and for the commit, an object for each, and the status.
+        *words, _ = field.lstrip(":").split()
+        modes, ids = words[: len(words) // 2], words[len(words) // 2 :]
+        *before, after = (
+            one if int(mode) and mode != _SUBMODULE else None for mode, one in zip(modes, ids, strict=True)
+        )
+        yield _Change(commit, next(fields), list(filter(None, before)), after)
+
+
+def _public_and_new(changes: list[_Change]) -> tuple[set[str], set[str]]:
+    """The blobs that were there before the commits, and those that they bring. Parents come first in `changes`."""
+    public: set[str] = set()
+    new: set[str] = set()
+    for _, grouped in groupby(changes, lambda change: change.commit):
+        of_commit = list(grouped)
+        public.update(blob for change in of_commit for blob in change.before if blob not in new)
+        new.update(change.after for change in of_commit if change.after and change.after not in public)
+    return public, new
+
+
+def _secrets_by_object(git: Git, commits: list[str], blobs: list[str], gate: Gate) -> dict[str, list[_Secret]]:
+    found, is_commit = {}, set(commits).__contains__
+    for one, content in objects(git, [*commits, *blobs]):
+        text = content.decode(errors="replace")
+        found[one] = list(_secrets_in(text.partition("\n\n")[2] if is_commit(one) else text, gate))
+    if missing := [blob for blob in blobs if blob not in found]:
+        raise WorkspaceError(f"git cannot read {missing[0]}, so the commits cannot be searched for secrets")
+    return found
+
+
+def _secrets_in(text: str, gate: Gate) -> Iterator[_Secret]:
+    line, counted = 1, 0
+    for spot in gate.find(text):
+        line, counted = line + text.count("\n", counted, spot.start), spot.start
+        # Tests are full of simple passwords, and a person who is stopped for each would stop reading.
+        if spot.kind != Kind.SIMPLE_PASSWORD:
+            # A key that is indented anew is still the same key.
+            yield _Secret(re.sub(r"\s", "", text[spot.start : spot.end]), line, spot.kind, spot.name)
+
+
+def _finding(commit: str, path: str | None, secret: _Secret) -> Finding:
+    return Finding(_id(path or "", secret.value), commit, path, secret.line, secret.kind, secret.name)
+
+
+def _id(path: str, value: str) -> str:
+    return sha256(os.fsencode(path) + b"\0" + value.encode()).hexdigest()[:8]

@@ -1,0 +1,112 @@
+"""No secret reaches a model or a chat, and the board keeps the words as they were typed."""
+
+import json
+import re
+
+import pytest
+
+from orchestrator.home import Home
+from orchestrator.notify.notifier import Notifier
+from tests.support.git import commit_files
+from tests.support.inbox import receiving
+from tests.support.replies import SPEC, opinions, plan, task
+from tests.support.secrets import private_key, token
+
+KNOWN = 'a "quoted" \\ phrase'
+
+
+def sent(model):
+    return "\n".join(message["content"] for request in model.requests for message in request["messages"])
+
+
+def echo(request):
+    """A model that makes a spec of the card's body."""
+    return SPEC | {"goal": re.search(r"<body>(.*?)</body>", request["messages"][-1]["content"], re.DOTALL)[1]}
+
+
+@pytest.fixture
+def project(triago, team, repository, monkeypatch):
+    """A project whose secrets have no shape, so that they are masked only if they are known."""
+    commit_files(repository, {".gitignore": ".env\n", ".worktreeinclude": ".env\n"})
+    (repository / ".env").write_text("SHOP_TOKEN=from-the-dotenv\n")
+    monkeypatch.chdir(repository)
+    triago("--board", "default", "project", "--check", "DB_PASS=from-the-check true")
+    return "from-the-dotenv", "from-the-check"
+
+
+def test_a_spec_gets_back_what_the_model_never_saw(triago, model, monkeypatch):
+    monkeypatch.setenv("SHOP_SECRET", KNOWN)
+    body = f"Use {token()} and {KNOWN}, not [secret-1].\n{private_key()}\nThen {token()} again."
+    card = triago.card("Sync", "--body", body)
+    model.says(echo)
+    triago("specify", card)
+    assert body in triago.task(card)["body"]
+    assert "Use [secret-2] and [secret-3], not [secret-1]." in sent(model) and "Then [secret-2] again" in sent(model)
+    recorded = json.dumps(triago.sql("SELECT request, reply FROM triago_calls"))
+    assert not any(part in sent(model) + recorded for part in (token(), "phrase", private_key().split("\n")[2]))
+
+
+def test_a_card_without_secrets_is_told_nothing_of_placeholders(triago, model):
+    triago("plan", "Fix `var key = keys[i]`")
+    assert "var key = keys[i]" in sent(model) and "placeholder" not in sent(model)
+
+
+def test_a_value_is_hidden_also_where_nothing_gives_it_away(triago, model):
+    triago("plan", "Log in with hunter22. The config has password: hunter22")
+    assert "hunter22" not in sent(model)
+
+
+@pytest.mark.parametrize("written", ["[SECRET-1]", "[secret_1]", "\\[secret-1\\]", "[Secret 1]"])
+def test_a_placeholder_is_recognised_however_it_is_spelt(triago, model, written):
+    model.says(SPEC | {"goal": f"Use {written} now."})
+    triago("specify", card := triago.card(f"Use {token()}"))
+    assert (f"Use {token()} now." in triago.task(card)["body"], len(model.requests)) == (True, 1)
+
+
+@pytest.mark.parametrize(("written", "fault"), [("[secret-7]", "is not one of"), ("secret-1", "lost its brackets")])
+def test_an_invented_or_broken_placeholder_goes_back_to_the_model(triago, model, written, fault):
+    model.says(SPEC | {"goal": f"Use {written}."}, SPEC | {"goal": "Use [secret-1]."})
+    triago("specify", card := triago.card(f"Use {token()}"))
+    assert fault in model.last_turn and f"Use {token()}." in triago.task(card)["body"]
+
+
+def test_a_repair_quotes_neither_the_reply_nor_its_fault_with_the_value(triago, model):
+    first = task("a", body="Use [secret-1] and [secret-2].")
+    model.says(plan(first, task("b", needs=["[secret-1]"])), plan(first, task("b")))
+    child = triago("plan", f'Use {token()} and API_KEY = "narwhal"', "--json").json["child_ids"][0]
+    assert len(model.requests) == 2 and not any(value in sent(model).lower() for value in (token().lower(), "narwhal"))
+    assert f"Use {token()} and narwhal." in triago.task(child)["body"]
+
+
+def test_a_secret_of_the_repository_does_not_come_onto_the_board(triago, model, repository):
+    commit_files(repository, {"src/billing.py": f"def vat():\n    connect('{token()}')\n"})
+    model.says(lambda request: SPEC | {"goal": re.search(r"connect\(.*", request["messages"][-1]["content"])[0]})
+    triago("specify", card := triago.card("VAT", "--workspace", f"worktree:{repository}"))
+    assert "connect('[secret]')" in triago.task(card)["body"]
+
+
+@pytest.mark.parametrize("verb", ["decompose", "triage"])
+def test_a_projects_secrets_do_not_reach_a_model(triago, model, project, verb):
+    card = triago.card("Sync", "--body", f"It fails with {' and '.join(project)}")
+    if verb == "triage":
+        model.says(opinions())
+    triago(verb, card)
+    assert "It fails with [secret-1] and [secret-2]" in sent(model)
+
+
+def test_a_projects_secrets_do_not_reach_a_chat(triago, project, api):
+    task_id = triago.create(" ".join([*project, token()]), "--workspace", "scratch")
+    with receiving() as inbox:
+        triago("notify-subscribe", task_id, "--platform", "webhook", "--chat-id", inbox.url)
+        triago("block", task_id, "Why?")
+        (notifier := Notifier(Home.locate())).look()
+        notifier.wait(60)
+    reply = api.post("/chat", {"text": f"show {task_id}"})["text"]
+    assert all("[SHOP_TOKEN] [DB_PASS] [secret]" in text for text in (inbox.messages[0], reply))
+
+
+def test_a_brief_keeps_a_persons_words_and_masks_the_diff_and_the_checks_output(triago, bench, project):
+    work = bench.work(f"echo '{token(1)} {project[0]}' > notes", "--check", "cat notes")
+    brief = triago("context", bench.task("--parent", work, "--body", f"Log in with {token(2)}")).out
+    assert token(2) in brief and brief.count("[secret] [SHOP_TOKEN]") == 2
+    assert token(1) not in brief
