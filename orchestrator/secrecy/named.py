@@ -20,7 +20,6 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(\b(pass|pwd?)|token)$")
 _POSSIBLE_NAME = re.compile(r"(\b(pass|pwd?|creds?|credentials?|auth)|password|secret|token|key)\b")
-_SPEAKS_OF_SECRET = re.compile(r"\b(passw(or)?d|passphrase|secret|token|(api)?key)s?\b")
 _HARMLESS_NAME = re.compile(
     r"\b(pub|public|publishable|primary|foreign|cache|idempotency|page|\w*(mon|tur|hoc|hot)key)\b"
     r"|\b(id|name|url|uri|path|file|type|hash|digest|fingerprint|pattern|regex|format|chars|header|prefix)$"
@@ -33,6 +32,7 @@ _IN_BARE = r"""(?:[^\s"'`\\,;&<>()\[\]{}.]|&(?![\w.-]{0,40}=|\s|$)|\.(?=\w))"""
 # A long value is judged by its start. Otherwise each name in `key=key=key=...` would read to the end of the line.
 _BARE = rf"(?P<bare>{_IN_BARE}{{6,100}}+)(?![(\[{{]|<(?!/))"
 _REST_OF_BARE = re.compile(rf"{_IN_BARE}*+")
+_ONE_WORD = r"[\w+!#%-]{6,100}+(?![/.=:]\w)"
 # Each way to give a value, with the names for which it counts.
 _FORMS = [
     (re.compile(names), re.compile(form))
@@ -44,15 +44,13 @@ _FORMS = [
         (r"(?i:set|with)\w+", rf"\({_QUOTED}\)"),
         (r".+", rf'(?: \w+="\w+")?>(?=[^<\s]{{6,200}}</){_BARE}'),
         # Prose, SQL and .netrc
-        (
-            r"(?i:password|passphrase|secret|token|key)",
-            rf" (?:is:? |was )?(?P<in_prose>)(?![\w-]{{1,60}}=\w)(?:{_QUOTED}|{_BARE})",
-        ),
+        (r"(?i:password|passphrase|secret|token|key)", rf" (?:is:?|was) (?P<in_prose>)(?:{_QUOTED}|{_BARE})"),
+        (r"(?i:password|passphrase|secret|token|key)", rf" (?P<in_prose>)(?:{_QUOTED}|(?={_ONE_WORD}){_BARE})"),
     )
 ]
 
 _PLACE = re.compile(r"\w+://|[~.]{1,2}/|/[a-z_.-]+/|[\w./-]+\.(pem|key|crt|json|ya?ml|txt)$")
-_EXPRESSION = re.compile(r"[:@$*!&?-]*[A-Za-z_]\w*+((\.|->|::|\?\.)[A-Za-z_$]\w*+)+[!?:]?|[:@$*&]+[A-Za-z_]\w*")
+_EXPRESSION = re.compile(r"[:@$*!&?-]*[A-Za-z_]\w*+((\.|->|::|\?\.)[A-Za-z_$]\w*+)+[!?:]?|[:@$*&]+[A-Za-z_]\w*|\w+\$\d")
 _TYPE = re.compile(r"(?i:u?int|float|base|sha|utf|bytes|vec|rsa|aes|ed|[uifx])-?\d+\w*")
 
 
@@ -95,11 +93,11 @@ def _is_secret(name: str, words: str, match: re.Match[str]) -> bool:
     if not (is_likely and value.isascii()):
         return False
     has_digit = " " not in value and bool(re.search(r"\d", value))
-    # `PASSWORD_FIELD = "password"` names a secret, and "the password is required" speaks of one.
-    if not has_digit and (_SPEAKS_OF_SECRET.search(_words_of(value)) or "in_prose" in parts):
+    # `RESET_PASSWORD = "reset_password"` only repeats its name, and "the password is required" speaks of one.
+    if not has_digit and (set(_words_of(value).split()) <= set(words.split()) or "in_prose" in parts):
         return False
     if parts.get("quoted"):
-        is_message = " " in value and not (name.isupper() and re.fullmatch(r"[a-z0-9 ]+", value))
+        is_message = " " in value and not re.fullmatch(r"[a-z0-9]+( [a-z0-9]+){1,3}", value)
         return has_digit or (is_sure and not is_message)
     # Without quotes, a word is a variable or a type, except in a line such as DB_PASSWORD=word.
     if is_sure and name.isupper() and match[0] == f"={value}":

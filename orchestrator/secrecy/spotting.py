@@ -1,6 +1,7 @@
 """Spots secrets that nobody has told Triago of, in code or prose: by their shape, their issuer or their name."""
 
 import re
+import threading
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
 _URL_STAND_IN = re.compile(r"(?i:pass(word|wd)?|pwd?|secret|token)|.{1,2}")
+# Cards are planned in several threads, and one loading of the rules serves them all.
+_loading = threading.Lock()
 
 
 class Spot(NamedTuple):
@@ -58,7 +61,9 @@ def _password(text: str, start: int, end: int) -> Spot:
 
 def _by_issuer(text: str, narrow: bytes) -> Iterator[Spot]:
     """Asks Kingfisher, which knows the tokens of some hundreds of services. Finding them uses no network."""
-    for finding in _scanner().scan(narrow):
+    with _loading:
+        scanner = _scanner()
+    for finding in scanner.scan(narrow):
         start, end = finding.location["start_offset"], finding.location["end_offset"]
         # Its rules for private keys and for URLs also take code that only names one.
         is_left_to_us = "private-key" in finding.rule_id or "generic" in finding.rule_id

@@ -6,10 +6,10 @@ from orchestrator.secrecy.recognising import is_ordinary
 
 _WORD = re.compile(r"[A-Z]?[a-z]{1,20}|[A-Z]{1,20}(?![a-z])")
 _LONG_RUN = re.compile(r"[A-Za-z0-9+/_-]{16,}")
-# A template, a variable, a mask, or words that ask the reader for a value.
+# A template, a variable, a mask, words that ask the reader for a value, a constant's name, a version or a date.
 _STAND_IN = re.compile(
     r"\$[{(]|\{\{|#\{|\{[\w.]*+\}|<[\w -]++>|^\$[A-Za-z_]+\d?$|^%(\w+%|[sdv]$|\()|\[secret|^\[\w+\]$|\.\.\.|…|\*\*\*"
-    r"|(?i:xxxxx|(?<![a-z])your|example|redacted)|^[A-Z0-9]++(_[A-Z0-9]++)++$"
+    r"|(?i:xxxxx|(?<![a-z])your|example|redacted)|^[A-Z0-9]++(_[A-Z0-9]++)++$|^[~^v]?\d+\.\d+\.\d|^\d{4}-\d\d-\d\d"
 )
 
 

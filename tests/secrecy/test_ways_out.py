@@ -7,6 +7,8 @@ import pytest
 
 from orchestrator.home import Home
 from orchestrator.notify.notifier import Notifier
+from orchestrator.views.pull_request import description
+from orchestrator.workspaces.outgoing import gate_for
 from tests.support.git import commit_files
 from tests.support.inbox import receiving
 from tests.support.replies import SPEC, opinions, plan, task
@@ -103,6 +105,14 @@ def test_a_projects_secrets_do_not_reach_a_chat(triago, project, api):
         notifier.wait(60)
     reply = api.post("/chat", {"text": f"show {task_id}"})["text"]
     assert all("[SHOP_TOKEN] [DB_PASS] [secret]" in text for text in (inbox.messages[0], reply))
+
+
+def test_a_pull_requests_description_holds_no_secret(triago, board, project):
+    task_id = triago.create("Sync", "--workspace", "scratch", "--body", f"Reproduce with {token()}")
+    triago("complete", task_id, "--summary", f"Tested with {' and '.join(project)}")
+    with board.read() as store:
+        text = description(store, store.tasks.get(task_id), gate_for(board, store).mask)
+    assert "Reproduce with [secret]" in text and "Tested with [SHOP_TOKEN] and [DB_PASS]" in text
 
 
 def test_a_brief_keeps_a_persons_words_and_masks_the_diff_and_the_checks_output(triago, bench, project):
