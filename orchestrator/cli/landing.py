@@ -29,6 +29,10 @@ def register(verbs: Verbs) -> None:
     merge.add_argument("--skip-check", action="store_true", help="merge without running the check")
     pull = verbs.add("pr", _pull_request, "push finished work, and open a pull request through gh")
     pull.add_argument("id", metavar="ID")
+    pull.add_argument("--squash", action="store_true", help="push one commit in place of the branch's history")
+    pull.add_argument(
+        "--allow-secret", action="append", default=[], metavar="IDS", help="push despite these findings, with commas"
+    )
     changes = verbs.add("request-changes", _request_changes, "send finished work back, with what to change")
     changes.add_argument("id", metavar="ID")
     changes.add_argument("text", nargs="+", help="- reads standard input")
@@ -65,7 +69,10 @@ def _pull_request(args: argparse.Namespace) -> None:
 
     board = board_of(args)
     with interruptible(), ProgressLine() as line:
-        pull = open_pull_request(board, actor(), args.id, line.update)
+        allowed = [one.strip() for ids in args.allow_secret for one in ids.split(",")]
+        pull = open_pull_request(
+            board, actor(), args.id, squash=args.squash, allow_secrets=allowed, progress=line.update
+        )
     if args.json:
         say_json(asdict(pull))
     else:

@@ -169,7 +169,7 @@ def _longest_sleep(tick: Tick, dispatcher: Dispatcher) -> float:
         or tick.watches_runners
         or tick.broken
         or tick.left_boards_out
-        or any(r.spawn_failed or r.skipped_locked or r.is_full for r in reports)
+        or any(r.spawn_failed or r.skipped_locked or r.is_full or r.watches_base for r in reports)
     ):
         waits.append(_WATCH_SECONDS)
     return min(waits)

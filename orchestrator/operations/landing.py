@@ -1,6 +1,6 @@
 """What a person does with finished work: merge it, open a pull request for it, or send it back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 
@@ -16,8 +16,6 @@ from orchestrator.domain import Actor, Landing, LandingState, Task
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
-from orchestrator.secrecy.known import Known
-from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
 from orchestrator.triage.documents import gaps_of
 from orchestrator.views.pull_request import description
@@ -26,11 +24,13 @@ from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
 from orchestrator.workspaces.landing import FinishedWork, OwnChanges
+from orchestrator.workspaces.outgoing import Finding, gate_for
 from orchestrator.workspaces.pull_request import Publisher, Remote
 from orchestrator.workspaces.status import uncommitted_in, worktree_status
 from orchestrator.workspaces.trial import check_out, discard_left_trials, trial_of
 
 Progress = Callable[[str], None]
+_MOST_FINDINGS = 50
 
 
 @dataclass
@@ -66,11 +66,29 @@ class NotMerged(Conflict):
     """The merge conflicts or fails a check, so `resolve` would hand it to an agent."""
 
     def __init__(self, task_id: str, fault: str, *, is_on_base_too: bool) -> None:
-        remedy = f"To have an agent mend it: triago merge {task_id} --resolve"
+        remedy = landing.how_to_resolve(task_id)
         if is_on_base_too:
             remedy = f"Mend the base first. To merge anyway: triago merge {task_id} --skip-check"
         super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed. {remedy}")
         self.fault = fault
+
+
+class HoldsSecrets(Conflict):
+    """A push would publish what looks like secrets."""
+
+    def __init__(self, task_id: str, found: list[Finding], allowed: Collection[str]) -> None:
+        self.found = found
+        shown = found[:_MOST_FINDINGS]
+        rest = [f"and {len(found) - len(shown):,} more"] if len(found) > len(shown) else []
+        ids = ",".join([*allowed, *(one.id for one in shown)])
+        lines = [
+            f"Nothing is pushed, because the commits of {task_id} add what may be secret:",
+            *(f"  {line}" for line in [*shown, *rest]),
+            f"To have it taken out: triago request-changes {task_id} WORDS",
+            f"Earlier commits keep it even then. To push only the files as they end up: triago pr {task_id} --squash",
+            f"If none of these is a secret: triago pr {task_id} --allow-secret {ids}",
+        ]
+        super().__init__("\n".join(lines))
 
 
 @dataclass
@@ -124,22 +142,38 @@ def merge(
 
 
 def open_pull_request(
-    board: Board, actor: Actor, task_id: str, progress: Progress = lambda _: None, commit: str | None = None
+    board: Board,
+    actor: Actor,
+    task_id: str,
+    *,
+    squash: bool = False,
+    allow_secrets: Collection[str] = (),
+    commit: str | None = None,
+    progress: Progress = lambda _: None,
 ) -> PullRequest:
+    """`allow_secrets` holds the ids of findings that the person has looked at, and that are no secrets."""
     with _finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
-        publisher, mask = Publisher(work, Remote.of(work), board.home.environ), Mask(Known.of(board.home).secrets)
+        publisher, gate = Publisher(work, Remote.of(work), board.home.environ), gate_for(board, store)
         remote, git = publisher.remote, work.repository.git
         changes = OwnChanges(work.results.at(git.commit_of(remote.base_ref) or work.base.local), task_id, work.commit)
         if git.commit_of(remote.base_ref) and changes.target.landing_of(task_id, work.commit):
             raise WorkspaceError(f"{remote.base_on} has it on {remote.base} already")
         _check_all_is_committed(store, work)
         publisher.check_base_is_published()
+        title = gate.mask(work.task.title)
+        before = git.newest(git.existing(record.pushed for record in store.landings.of(task_id)))
+        # What was pushed before stays, so that no push has to be forced.
+        is_plain = not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before)
+        pushed = work.commit if is_plain else _one_commit(board, work, changes, title, before)
+        progress("looking for secrets")
+        if found := [one for one in publisher.secrets_in(pushed, gate, before) if one.id not in allow_secrets]:
+            raise HoldsSecrets(task_id, found, allow_secrets)
         progress("asking GitHub")
-        known, pushed = publisher.find_open(), _to_push(board, store, work, changes)
+        known = publisher.find_open()
         progress(f"pushing {work.workspace.branch} to {remote.push_to}")
         publisher.push(pushed)
         _record(store, work, pushed=pushed)
-        url = known or publisher.create(mask(work.task.title), description(store, work.task, mask))
+        url = known or publisher.create(title, description(store, work.task, gate.mask))
         _record(store, work, url=url)
         note(store, task_id, "pull_request", f"Its pull request is {url}")
         return PullRequest(task_id, url, not known)
@@ -304,27 +338,19 @@ def _take_back_unfinished(store: Store, work: FinishedWork) -> None:
             )
 
 
-def _to_push(board: Board, store: Store, work: FinishedWork, changes: OwnChanges, *, squash: bool = False) -> str:
-    """The branch's tip. If its history must not be published, one commit of its own changes stands in for it.
-
-    That commit goes on top of what was pushed before, so that the push need not be forced.
-    """
-    git, records = work.repository.git, store.landings.of(work.task.id)
-    before = git.newest(git.existing(record.pushed for record in records))
-    if not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before):
-        return work.commit
+def _one_commit(board: Board, work: FinishedWork, changes: OwnChanges, title: str, before: list[str]) -> str:
+    """A commit of the work's own changes, to push in place of a history that must not be published."""
+    git = work.repository.git
     with trial_of(board, work.repository, changes.target.commit, with_files=False) as trial:
         made = result.Result(trial, work, changes)
         try:
             files = made.files()
         except result.BaseConflict as conflict:
-            raise WorkspaceError(
-                f"{conflict} To have an agent mend it: triago merge {work.task.id} --resolve"
-            ) from None
+            raise WorkspaceError(f"{conflict} {landing.how_to_resolve(work.task.id)}") from None
         parents = git.newest([*before, changes.target.commit])
         if parents == before and git.tree_of(before[0]) == files:
             return before[0]
-        trial.hand_over(commit := made.one_commit(files, parents))
+        trial.hand_over(commit := made.one_commit(files, title, parents))
     return commit
 
 
@@ -332,8 +358,8 @@ def _hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> No
     if not work.task.assignee:
         raise Conflict(f"{work.task.id} has no assignee to mend it. First run: triago assign {work.task.id} PROFILE")
     text = (
-        f"This work could not be merged: {cause}\n\nIts next run gets the latest {work.base.name} merged into its folder. "
-        "Make the two work together, and keep what both sides meant."
+        f"This work could not be merged: {cause}\n\nIts next run gets the latest {work.base.name} merged into its "
+        "folder. Make the two work together, and keep what both sides meant."
     )
     with store.transaction():
         store.workspaces.update(work.task.id, base_to_merge=work.base.tip)

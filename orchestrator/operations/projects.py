@@ -203,7 +203,7 @@ def _try(saved: Saved, progress: Callable[[str], None]) -> None:
         is_not_found = last.problem.endswith(" 127")
         hint = " Your active environment is not passed on, so a program must be installed outside it, or by set-up."
         saved.warnings.append(
-            f"{last} on {project.base} already, so finished tasks will wait until that is mended.{hint if is_not_found else ''}"
+            f"{last} on {project.base} already, so tasks will wait until that is mended.{hint if is_not_found else ''}"
         )
     elif edited := set(changes.uncommitted) - set(changes.untracked):
         saved.warnings.append(f"The check changes {listed(edited)}, so each task will commit that change too.")

@@ -21,8 +21,9 @@ class Tips:
         """In the order given. Of work that was done before board format 8, only the last commit is known."""
         found = []
         for batch in batches(commits):
-            sql = f"""SELECT commit_id, task_id, withdraws, restores FROM triago_tips WHERE commit_id IN ({marks(batch)})
-                      UNION ALL SELECT head_commit, task_id, NULL, NULL FROM triago_workspaces
+            sql = f"""SELECT commit_id, task_id, withdraws, restores FROM triago_tips
+                      WHERE commit_id IN ({marks(batch)}) UNION ALL
+                      SELECT head_commit, task_id, NULL, NULL FROM triago_workspaces
                       WHERE head_commit IS NOT NULL AND head_commit IN ({marks(batch)})
                       AND NOT EXISTS (SELECT 1 FROM triago_tips WHERE commit_id = head_commit)"""
             found += [Tip(*row) for row in self._db.rows(sql, [*batch, *batch])]

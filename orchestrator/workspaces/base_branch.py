@@ -1,4 +1,4 @@
-"""A person's base branch: where it and its upstream are, and the one change that Triago makes to it and its checkout."""
+"""A person's base branch: where it and its upstream are, and the one change that Triago makes to it."""
 
 import os
 from contextlib import suppress

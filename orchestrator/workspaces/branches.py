@@ -244,7 +244,7 @@ class TaskBranch:
         return [PrerequisiteWork(self.task.id, what, self.tree.branch, one) for what, one in found.items() if one]
 
     def _accept_rewrite(self, dropped: str, *, may_replace: bool) -> bool:
-        """Accepts a worker's amend, squash or rebase, and changes no file. False if it has dropped the commits' work."""
+        """Accepts a worker's amend, squash or rebase, and changes no file. False if it dropped the commits' work."""
         git, head, workspace = self.tree.git, self.tree.head(), self.workspace
         if (fork := git.ask("merge-base", dropped, head)) is None:
             return False
@@ -283,7 +283,7 @@ class TaskBranch:
                 store.events.add(self.task.id, "base_changed", {"from": workspace.base_commit, "to": base})
 
     def _base_under(self, tip: str, workspace: Workspace) -> str:
-        """The task's base from now on. It moves when Triago or the worker has merged a later state of the base branch."""
+        """The task's base from now on. It moves when Triago or the worker has merged a later base."""
         git, base = self.tree.repository.git, str(workspace.base_commit)
         if workspace.base_to_merge and git.is_ancestor(workspace.base_to_merge, tip):
             base = workspace.base_to_merge

@@ -12,8 +12,6 @@ from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import left_out_of
 from orchestrator.domain import Task, Workspace
 from orchestrator.errors import Conflict, WorkspaceError
-from orchestrator.secrecy.known import Known
-from orchestrator.secrecy.masking import Mask
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.exclusions import Reason, has_secret_name
@@ -125,9 +123,9 @@ def file_patch(board: Board, known: Workspace, base: str, tip: str, position: in
 
 
 def excerpts_for(board: Board, store: Store, task: Task, most: int) -> list[Excerpt]:
-    """The work that a task builds on or reviews, with at most `most` characters of patches. Secrets are left out."""
+    """The work that a task builds on or reviews, with at most `most` characters of patches. Keys are left out."""
     by_repository: dict[str, list[tuple[Task, Workspace]]] = defaultdict(list)
-    excerpts, mask = [], Mask(Known.of(board.home).secrets)
+    excerpts = []
     for one in [task, *finished_chain(store.links.prerequisites, task)]:
         if (known := store.workspaces.of(one.id)).base_commit and not locating.is_elsewhere(board, known):
             by_repository[str(known.repository)].append((one, known))
@@ -137,12 +135,12 @@ def excerpts_for(board: Board, store: Store, task: Task, most: int) -> list[Exce
             results = Results.of(board, store, tasks[0][1])
             tips = {tip: (one, known) for one, known in reversed(tasks) if (tip := results.tip(known))}
             for diff in _branch_diffs(results, tips, with_patch=most > 0):
-                excerpts.append(excerpt := _excerpt(diff, most, mask))
+                excerpts.append(excerpt := _excerpt(diff, most))
                 most -= len(excerpt.patch)
     return excerpts
 
 
-def _excerpt(diff: BranchDiff, most: int, mask: Mask) -> Excerpt:
+def _excerpt(diff: BranchDiff, most: int) -> Excerpt:
     """Each file's patch is whole or left out. The smallest are taken first, so that a lock file crowds nothing out."""
     text = os.fsencode(diff.patch).decode(errors="replace").replace("\0", "")
     # A file whose type has changed has two patches with the same first line.
@@ -159,7 +157,7 @@ def _excerpt(diff: BranchDiff, most: int, mask: Mask) -> Excerpt:
     return Excerpt(
         diff.branch,
         f"Files: {len(diff.files):,}. Lines: +{added:,} -{removed:,}.",
-        mask("".join(patch for path, patch in patches.items() if path in shown)).removesuffix("\n"),
+        "".join(patch for path, patch in patches.items() if path in shown).removesuffix("\n"),
         listed(change.path for change in diff.files if change.path not in shown),
     )
 

@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from orchestrator.credentials import SECRET_FILE
-from orchestrator.workspaces.git import as_utf8, has_lfs, nul_joined
+from orchestrator.workspaces.git import Git, as_utf8, has_lfs, nul_joined
 from orchestrator.workspaces.worktree import Worktree
 
 _LARGE_BYTES = 50 * 1000 * 1000
@@ -211,19 +211,25 @@ def copy_in(tree: Worktree) -> None:
     The list is read from the main checkout too, so that a worker's edit of it has no effect.
     """
     git, source = tree.repository.git, tree.repository.path
-    if not (patterns := source / ".worktreeinclude").is_file():
+    if not (named := named_by_worktreeinclude(git, source)):
         return
-    # The patterns are passed one by one, since git's --exclude-from would keep the spaces around them.
-    lines = [line.strip() for line in patterns.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
-    wanted = [as_utf8(f"--exclude={line}") for line in lines if line and not line.startswith("#")]
-    named = git.names("ls-files", "-z", "--others", "--ignored", *wanted) if wanted else []
-    ignored = set(git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")) if named else set()
+    ignored = set(git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard"))
     names = [name for name in named if name in ignored and (source / name).is_file() and _is_free(tree, name)]
     # Record the names before copying. Otherwise a kill could leave an unrecorded copy, which would be committed.
     (tree.git_dir / _INCLUDED_RECORD).write_bytes(os.fsencode(nul_joined({*copied(tree), *names})))
     for name in names:
         (tree.folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(source / name, tree.folder / name)
+
+
+def named_by_worktreeinclude(git: Git, top: Path) -> list[str]:
+    """The untracked files of the checkout at `top` that its `.worktreeinclude` names."""
+    if not (patterns := top / ".worktreeinclude").is_file():
+        return []
+    # The patterns are passed one by one, since git's --exclude-from would keep the spaces around them.
+    lines = map(str.strip, patterns.read_text(encoding="utf-8-sig", errors="replace").splitlines())
+    wanted = [as_utf8(f"--exclude={line}") for line in lines if line and not line.startswith("#")]
+    return git.names("ls-files", "-z", "--others", "--ignored", *wanted) if wanted else []
 
 
 def copied(tree: Worktree) -> set[str]:

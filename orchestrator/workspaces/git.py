@@ -136,7 +136,7 @@ class Git:
             self("update-ref", "-m", reason, "--stdin", stdin=text)
 
     def commits(self, tips: Iterable[str], without: Iterable[str | None], *options: str) -> list[str]:
-        """The commits that `tips` lead to and `without` do not, each before its parents. Unknown ids are passed over."""
+        """The commits that `tips` lead to and `without` do not, each before its parents. Unknown ids are skipped."""
         lines = [*tips, *(f"^{commit}" for commit in without if commit)]
         options = ("--topo-order", "--ignore-missing", *options, "--stdin")
         return self("rev-list", *options, stdin="".join(f"{line}\n" for line in lines)).split()

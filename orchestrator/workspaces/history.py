@@ -78,7 +78,7 @@ def compare(git: Git, start: str, tip: str, into: str) -> Comparison:
 
 
 def versions_made(git: Git, start: str, tip: str) -> set[str]:
-    """The contents, by object id, that the files have at `tip` and did not have at `start`. An empty file says nothing."""
+    """The contents, by object id, that files have at `tip` and not at `start`. An empty file says nothing."""
     changes = [entry.split() for entry in git.names("diff-tree", "-r", "-z", "--no-renames", start, tip)[::2]]
     empty = git("hash-object", "--stdin")
     return {new for *_, new, kind in changes if kind != "D" and new != empty}

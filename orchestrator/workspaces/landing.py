@@ -122,6 +122,10 @@ class Unmerged:
     gaps: set[str] = field(default_factory=set)
 
 
+def how_to_resolve(task_id: str) -> str:
+    return f"To have an agent mend it: triago merge {task_id} --resolve"
+
+
 def conflict_with(base: str, files: list[str]) -> str:
     return f"it conflicts with {base}{f' in {listed(files, _MOST_NAMED)}' if files else ''}."
 
@@ -195,7 +199,7 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
             work = finished_work(results.board, results.store, task, results)
             yield from work.notes()
             if fault := work.fault:
-                yield f"It cannot be merged: {fault.splitlines()[0]} To have an agent mend it: triago merge {task.id} --resolve"
+                yield f"It cannot be merged: {fault.splitlines()[0]} {how_to_resolve(task.id)}"
             else:
                 yield f"To merge it into {name}: triago merge {task.id}"
         else:

@@ -19,8 +19,8 @@ from orchestrator.secrecy.known import Known
 from orchestrator.secrecy.of_project import secrets_in_command, secrets_in_file
 from orchestrator.secrecy.shapes import Kind
 from orchestrator.store.store import Store
-from orchestrator.workspaces.exclusions import has_secret_name, is_regenerable
-from orchestrator.workspaces.git import Git, as_utf8, printable
+from orchestrator.workspaces.exclusions import has_secret_name, is_regenerable, named_by_worktreeinclude
+from orchestrator.workspaces.git import Git, printable
 from orchestrator.workspaces.tracked import objects
 
 # `.worktreeinclude` may also name data and builds. A file of settings is smaller than this.
@@ -43,16 +43,6 @@ def gate_for(board: Board, store: Store, repository: Path | str | None = None) -
             with suppress(OSError):
                 known |= secrets_in_file(path, path.read_text(encoding="utf-8-sig", errors="replace"))
     return Gate(known | Known.of(board.home).secrets)
-
-
-def named_by_worktreeinclude(git: Git, top: Path) -> list[str]:
-    """The untracked files of the checkout at `top` that its `.worktreeinclude` names."""
-    if not (patterns := top / ".worktreeinclude").is_file():
-        return []
-    # The patterns are passed one by one, since git's --exclude-from would keep the spaces around them.
-    lines = map(str.strip, patterns.read_text(encoding="utf-8-sig", errors="replace").splitlines())
-    wanted = [as_utf8(f"--exclude={line}") for line in lines if line and not line.startswith("#")]
-    return git.names("ls-files", "-z", "--others", "--ignored", *wanted) if wanted else []
 
 
 def _included_settings(top: Path) -> list[Path]:
@@ -78,10 +68,14 @@ class Finding:
     # The variable or file that holds a known secret.
     name: str = ""
 
-    def __str__(self) -> str:
+    @property
+    def place(self) -> str:
         place = "the message" if self.path is None else printable(self.path)
         line, name = f", line {self.line}" if self.line else "", f" ({self.name})" if self.name else ""
-        return f"{self.id}  {self.commit[:10]}  {place}{line}: {self.kind}{name}"
+        return f"{self.commit[:10]}  {place}{line}: {self.kind}{name}"
+
+    def __str__(self) -> str:
+        return f"{self.id}  {self.place}"
 
 
 @dataclass(frozen=True)

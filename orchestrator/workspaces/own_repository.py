@@ -1,7 +1,7 @@
 """A task's folder as a git repository of its own, which borrows the objects of the person's.
 
 Its branches, stash, config and hooks are the worker's to change. Triago's git never reads that config or those hooks.
-It takes the folder's objects and refs through a guard: a git folder of Triago's, with links to them and a config of its own.
+It takes the folder's objects and refs through a guard: a git folder with links to them, and a config of Triago's.
 """
 
 import hashlib

@@ -178,7 +178,7 @@ def _worktree(board: Board, store: Store, task: Task) -> Path:
 
 
 def _check_out(tree: OwnRepository, start: str) -> None:
-    """Makes the repository and checks out its files. This is safe to repeat after a kill, since no worker has run yet."""
+    """Makes the repository and checks out its files. It is safe to repeat after a kill: no worker has run yet."""
     with tree.lock():
         BranchPair.of(tree).begin(start)
         tree.make(start)

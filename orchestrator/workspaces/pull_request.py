@@ -5,14 +5,15 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.errors import WorkspaceError
-from orchestrator.workspaces.exclusions import has_secret_name
-from orchestrator.workspaces.git import listed, output_for_error
+from orchestrator.secrecy.gate import Gate
+from orchestrator.workspaces.git import output_for_error
 from orchestrator.workspaces.landing import FinishedWork
+from orchestrator.workspaces.outgoing import Finding, secrets_added
 
 _TIMEOUT_SECONDS = 1800
 # GitHub's limits.
@@ -69,18 +70,15 @@ class Publisher:
         if fork and git.commit_of(self.remote.base_ref) and git("rev-list", "-1", fork, "--not", "--remotes"):
             raise WorkspaceError(f"it would also publish commits of your own {work.base.name}. Push those first")
 
+    def secrets_in(self, commit: str, gate: Gate, pushed: Iterable[str]) -> list[Finding]:
+        """The secrets that pushing the commit would publish. Another remote that has them may be a private one."""
+        published = [f"--remotes={name}" for name in (self.remote.push_to, self.remote.base_on)]
+        return secrets_added(self.work.repository.git, [commit, "--not", *published, *pushed], gate)
+
     def push(self, commit: str) -> None:
-        work, git = self.work, self.work.repository.git
-        # Every commit counts, since a file that a later commit deletes is published too.
-        new = (commit, "--not", "--remotes", f"refs/heads/{work.base.name}")
-        listing = ("-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A", "--diff-merges=combined")
-        added = git.names("log", *listing, *new, "--")
-        if secrets := set(filter(has_secret_name, added)):
-            raise WorkspaceError(
-                f"its commits add {listed(secrets)}, which may be secret. If they are not, "
-                f"push {work.workspace.branch} yourself, and run this again"
-            )
-        self._run("git", "push", "--quiet", "--", self.remote.push_to, f"{commit}:refs/heads/{work.workspace.branch}")
+        self._run(
+            "git", "push", "--quiet", "--", self.remote.push_to, f"{commit}:refs/heads/{self.work.workspace.branch}"
+        )
 
     def create(self, title: str, body: str) -> str:
         """Returns the pull request's address."""

@@ -1,4 +1,4 @@
-"""Makes the commit that a merge puts on the base, or that a pull request pushes: the target with the work's own changes."""
+"""Makes the commit that a merge lands or a pull request pushes: the target, with the work's own changes."""
 
 from dataclasses import dataclass
 
@@ -34,17 +34,17 @@ class Result:
         """Returns the commit, and how the work lands with it."""
         git, onto, tip, task = self.trial.git, self.changes.target.commit, self.changes.tip, self.work.task
         if squash or self.changes.why_one_commit:
-            return self.one_commit(files, [onto]), "squash"
+            return self.one_commit(files, task.title, [onto]), "squash"
         if git.is_ancestor(onto, tip) and files == git.tree_of(tip):
             return tip, "fast-forward"
         subject = f"Merge {self.work.workspace.branch}: {task.title}"
         return self._committer.commit_object(files, subject, [onto, tip]), "merge"
 
-    def one_commit(self, files: str, parents: list[str]) -> str:
-        return self._committer.commit_object(files, self.work.task.title, parents)
+    def one_commit(self, files: str, subject: str, parents: list[str]) -> str:
+        return self._committer.commit_object(files, subject, parents)
 
     def as_checks_left_it(self) -> str:
-        """The git tree of the copy's tracked files, which a formatter or a generator among the checks may have edited."""
+        """The git tree of the copy's tracked files, which a formatter among the checks may have edited."""
         changes = survey(self.trial)
         changes.written = sorted(set(changes.written).difference(changes.untracked))
         self._committer.stage(changes)

@@ -1,7 +1,7 @@
 """A person's repository, and a task's folder in relation to it. Nothing here knows of the board.
 
-A folder that Triago makes is a repository of its own: see `own_repository`. One that Hermes or an older Triago made is a
-linked worktree, which shares the person's branches and stash.
+A folder that Triago makes is a repository of its own: see `own_repository`. One that Hermes or an older Triago made
+is a linked worktree, which shares the person's branches and stash.
 """
 
 import os

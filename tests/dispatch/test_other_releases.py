@@ -5,7 +5,6 @@ import os
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,18 +12,15 @@ from orchestrator.board.board import Board
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 from orchestrator.store.database import NewerFormat
+from tests.support.release import FORMAT_6, FORMAT_7, unpack_release
 from tests.support.workers import SLEEPS, is_alive, until
 
 VERBS = [["daemon"], ["serve", "--port", "0", "--no-open"]]
 
 
-@pytest.fixture(scope="module", params=["13ba44a", "f1decfd"])
+@pytest.fixture(scope="module", params=[FORMAT_6, FORMAT_7])
 def source(request, tmp_path_factory):
-    archive = subprocess.run(["git", "archive", request.param], cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this copy of the project lacks the commit {request.param}")
-    subprocess.run(["tar", "-x"], cwd=(folder := tmp_path_factory.mktemp("release")), input=archive.stdout, check=True)
-    return folder
+    return unpack_release(tmp_path_factory.mktemp("release"), request.param)
 
 
 @pytest.fixture

@@ -89,7 +89,7 @@ def test_someone_elses_commit_on_the_remote_branch_is_not_forced_away(triago, pr
 
 def test_a_secret_that_a_worker_committed_is_not_pushed(triago, project, bench, opened):
     task_id = bench.work("echo A=1 > .env; git add .env; git commit -qm Oops; git rm -q .env; touch new")
-    assert "add .env" in triago("pr", task_id, status=1).err
+    assert ".env: " in triago("pr", task_id, status=1).err
     assert sh(project, "git -C ../remote.git branch --format='%(refname:short)'") == "main"
 
 
@@ -109,12 +109,12 @@ def test_the_persons_unpushed_commits_are_not_published(triago, project, bench, 
 
 
 def test_a_secret_that_came_with_a_merge_commit_is_not_pushed(triago, project, bench, opened):
-    task_id = bench.task()
-    folder = bench.start(task_id).path
+    bench.start(task_id := bench.task()), triago("reclaim", task_id)
     sh(project, "touch later; git add later; git commit -qm Later; git push -q origin main")
+    folder = bench.start(task_id).path
     sh(
         folder,
         "git commit -q --allow-empty -m Own; git merge -q --no-commit main; touch .env; git add .; git commit -qm M",
     )
     bench.report(task_id)
-    assert "add .env" in triago("pr", task_id, status=1).err
+    assert ".env: " in triago("pr", task_id, status=1).err

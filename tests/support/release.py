@@ -1,4 +1,4 @@
-"""Runs the release that wrote format 6, taken from the project's git history."""
+"""Runs the releases that wrote earlier formats, taken from the project's git history."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-FORMAT_6 = "13ba44a"
+FORMAT_6, FORMAT_7 = "13ba44a", "f1decfd"
 # Runs a script as the worker of a claimed task, in the folder that the release prepares, as its dispatcher would.
 WORK = """
 import subprocess, sys
@@ -25,11 +25,11 @@ subprocess.run(["sh", "-ec", sys.argv[2]], cwd=made.path, check=True)
 """
 
 
-def unpack_release(folder):
+def unpack_release(folder, commit=FORMAT_6):
     checkout = Path(__file__).parents[2]
-    archive = subprocess.run(["git", "-C", checkout, "archive", FORMAT_6], capture_output=True, check=False)
+    archive = subprocess.run(["git", "-C", checkout, "archive", commit], capture_output=True, check=False)
     if archive.returncode:
-        pytest.skip(f"this copy of the project lacks the commit {FORMAT_6}")
+        pytest.skip(f"this copy of the project lacks the commit {commit}")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
 

@@ -31,6 +31,13 @@ class Merge(Reviewed):
     skip_check: bool = False
 
 
+class Push(Reviewed):
+    squash: bool = False
+    """Push one commit in place of the branch's history."""
+    allow_secrets: list[str] = []  # noqa: RUF012
+    """The ids of findings that are no secrets."""
+
+
 class ChangeRequest(Body):
     body: str
     """What to change."""
@@ -97,14 +104,23 @@ async def merge(
     return replace(merged, kept={folder: plain(None, why) for folder, why in merged.kept.items()})
 
 
-@router.post("/tasks/{task_id}/pr")
+@router.post("/tasks/{task_id}/pr", response_model=landing.PullRequest)
 async def pull_request(
-    board: TheBoard, jobs: TheJobs, task_id: str, reviewed: Reviewed | None = None
-) -> landing.PullRequest:
-    """Push finished work, and open a pull request through `gh`."""
-    commit = reviewed.commit if reviewed else None
+    board: TheBoard, jobs: TheJobs, task_id: str, how: Push | None = None
+) -> landing.PullRequest | JSONResponse:
+    """Push finished work, and open a pull request through `gh`.
+
+    A refusal has `secrets` if the commits add any, each with its `id` and its `place`.
+    """
+    options = (how or Push()).model_dump()
     with jobs.started(board, task_id) as job:
-        return await in_own_thread(lambda: landing.open_pull_request(board, PERSON, task_id, job.update, commit))
+        try:
+            return await in_own_thread(
+                lambda: landing.open_pull_request(board, PERSON, task_id, progress=job.update, **options)
+            )
+        except landing.HoldsSecrets as refusal:
+            secrets = [{"id": one.id, "place": one.place} for one in refusal.found]
+            return JSONResponse({"detail": str(refusal), "secrets": secrets}, 409)
 
 
 @router.post("/tasks/{task_id}/request-changes")

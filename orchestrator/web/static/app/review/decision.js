@@ -31,12 +31,14 @@ export function Decision({ review }) {
     try {
       setOutcome(describe(await request("POST", taskPath(task.id, `/${verb}`), { body: { commit, ...body } })));
     } catch (error) {
-      const fault = error.answer?.fault;
+      const { fault, secrets } = error.answer ?? {};
+      const found = secrets && ["Its commits add what may be secret.", ...secrets.map(({ place }) => place)].join("\n");
       setOutcome({
         tone: "danger",
         title: failure,
-        text: capital(fault ?? error.message),
+        text: found ?? capital(fault ?? error.message),
         canMend: fault,
+        secrets,
       });
     }
     setSending(false);
@@ -60,10 +62,16 @@ export function Decision({ review }) {
   async function openPullRequest() {
     if (
       await agrees(`${pullAction}?`, "Push", [
+        squash && "Its changes are pushed as one commit.",
         "The branch is pushed. The description has your request, the plan, the checks and the cost.",
       ])
     )
-      await land("pr", {}, "There is no new pull request", published);
+      await push([]);
+  }
+  const push = (allowed) => land("pr", { squash, allow_secrets: allowed }, "There is no new pull request", published);
+  async function pushAnyway() {
+    const warning = "Whoever can read the remote will see these values, and that cannot be taken back.";
+    if (await agrees("Is none of these a secret?", "Push", [warning])) await push(outcome.secrets.map(({ id }) => id));
   }
   async function requestChanges(body) {
     const sent = await act(task.id, "request-changes", { body });
@@ -72,11 +80,15 @@ export function Decision({ review }) {
   }
 
   const canLand = commit && !mergedInto;
+  const mend = html`
+    <${Button} primary onClick=${() => startMerge(true)}>Have an agent mend it<//>
+  `;
   const dismiss = html`
+    ${outcome?.canMend && mend}
     ${
-      outcome?.canMend &&
+      outcome?.secrets &&
       html`
-        <${Button} primary onClick=${() => startMerge(true)}>Have an agent mend it<//>
+        <${Button} onClick=${pushAnyway}>These are no secrets<//>
       `
     }
     <${Button} onClick=${() => setOutcome(null)}>Dismiss<//>
@@ -101,6 +113,16 @@ export function Decision({ review }) {
             actions=${outcome.tone === "danger" && dismiss}
           >
             <${Message} text=${outcome.text} />
+          <//>
+        `
+      }
+      ${
+        !outcome &&
+        !isBusy &&
+        review.fault &&
+        html`
+          <${Notice} tone="warning" icon=${icons.CircleAlert} title="It cannot be merged as it is" actions=${mend}>
+            <${Message} text=${capital(review.fault)} />
           <//>
         `
       }
@@ -153,7 +175,7 @@ export function Decision({ review }) {
   `;
 }
 
-function merged({ base, handed_over: fault, kept, checks }) {
+function merged({ base, handed_over: fault, kept, checks, notes }) {
   if (fault)
     return {
       tone: "warning",
@@ -165,7 +187,7 @@ function merged({ base, handed_over: fault, kept, checks }) {
   return {
     tone: "success",
     title: `Merged into ${base}`,
-    text: [`${checked}Nothing was pushed.`, ...lines].join("\n"),
+    text: [`${checked}Nothing was pushed.`, ...notes, ...lines].join("\n"),
   };
 }
 
