@@ -443,6 +443,16 @@ class LandingState(StrEnum):
     MERGED = "merged"
 
 
+_TRIED = {LandingState.REFUSED, LandingState.MOVING, LandingState.MERGED}
+# The states that each may change to. Merged work is tried again once the base no longer has it.
+LANDING_MOVES: dict[str, set[LandingState]] = {
+    LandingState.OPEN: _TRIED,
+    LandingState.REFUSED: _TRIED,
+    LandingState.MOVING: {LandingState.MERGED, LandingState.OPEN},
+    LandingState.MERGED: _TRIED,
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Landing:
     """What has become of one version of a task's finished work. Its own commits are `start..tip`.
@@ -464,9 +474,8 @@ class Landing:
     how: str | None = None
     # Why the last merge was refused.
     fault: str | None = None
-    # The commit that `pr` pushed, and the pull request's address.
+    # The commit that `pr` pushed.
     pushed: str | None = None
-    url: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from orchestrator.operations.permissions import require_person
 from orchestrator.store.backend import backend_of
 from orchestrator.triage.outcome import Outcome
 from orchestrator.workspaces.cleanup import free_folders
+from orchestrator.workspaces.landing import record_merges
 
 _DAY = 24 * 3600
 
@@ -102,6 +103,7 @@ def collect_garbage(board: Board, actor: Actor, *, event_days: int, log_days: in
     if not board.exists():
         return Collected()
     with board.write() as store:
+        record_merges(board, store)
         collected = Collected(*free_folders(board, store))
         busy = {worker.task_id for worker in store.workers.all()}
         with store.transaction():

@@ -174,7 +174,6 @@ def open_pull_request(
         publisher.push(pushed)
         _record(store, work, pushed=pushed)
         url = known or publisher.create(title, description(store, work.task, gate.mask))
-        _record(store, work, url=url)
         note(store, task_id, "pull_request", f"Its pull request is {url}")
         return PullRequest(task_id, url, not known)
 
@@ -210,7 +209,10 @@ def _finished(
                 _take_back_unfinished(store, seen)
                 _fetch_later_commits(board, store, [one for one in related if store.workspaces.of(one.id).head_commit])
                 work = landing.finished_work(board, store, store.tasks.get(task_id))
-                if work.commit != (commit or seen.commit):
+                git = work.repository.git
+                # Commits made in both places have just been joined, as the diff showed them.
+                is_as_seen = git.tree_of(work.commit) == git.tree_of(seen.commit)
+                if not is_as_seen or commit not in (None, seen.commit):
                     raise WorkspaceError("its branch has changed since you reviewed it. Review it again")
                 yield store, work
         except WorkspaceError as error:
@@ -334,7 +336,7 @@ def _take_back_unfinished(store: Store, work: FinishedWork) -> None:
             store.landings.put(
                 replace(record, state=LandingState.MERGED)
                 if is_made
-                else Landing(record.task_id, record.tip, pushed=record.pushed, url=record.url)
+                else Landing(record.task_id, record.tip, pushed=record.pushed)
             )
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, fields
 
-from orchestrator.domain import Landing, Tip
+from orchestrator.domain import LANDING_MOVES, Landing, LandingState, Tip
+from orchestrator.errors import Conflict
 from orchestrator.store.database import Database, batches, marks
 
 _SELECT_LANDINGS = f"SELECT {', '.join(field.name for field in fields(Landing))} FROM triago_landings"
@@ -46,4 +47,7 @@ class Landings:
         return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE state = ?", [str(state)])]
 
     def put(self, landing: Landing) -> None:
+        before = self.get(landing.task_id, landing.tip).state
+        if landing.state not in (before, *LANDING_MOVES.get(before, LandingState)):
+            raise Conflict(f"The landing of {landing.task_id} cannot go from {before} to {landing.state}.")
         self._db.upsert("triago_landings", "task_id, tip", **asdict(landing) | {"state": str(landing.state)})

@@ -312,7 +312,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             how TEXT,
             fault TEXT,
             pushed TEXT,
-            url TEXT,
             PRIMARY KEY (task_id, tip))""",
         # Until this format, a merge left only an event.
         """INSERT OR REPLACE INTO triago_landings (task_id, tip, state, base_branch, landed_at, how)

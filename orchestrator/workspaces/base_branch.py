@@ -11,6 +11,7 @@ from orchestrator.workspaces.git import Git, listed, nul_joined
 from orchestrator.workspaces.worktree import Repository
 
 _MOST_NAMED = 10
+_BLOCK_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -123,10 +124,14 @@ class Move:
     def _wrote(self, git: Git, name: str) -> bool:
         if not _is_file(path := git.folder / name):
             return True
-        content = str(path.readlink()) if path.is_symlink() else os.fsdecode(path.read_bytes())
+        if path.is_symlink():
+            return str(path.readlink()) == git.ask("cat-file", "blob", f"{self.new}:{name}")
+        # A write stops at the end of a block. A person who deletes a file's last lines hardly does.
+        content = path.read_bytes()
+        is_cut = len(content) % _BLOCK_BYTES == 0
         # The old version counts too, since putting it back may itself have been cut short.
-        versions = (git.ask("cat-file", "--filters", f"{commit}:{name}") for commit in (self.new, self.old))
-        return any(version is not None and f"{version}\n".startswith(content) for version in versions)
+        versions = filter(None, (git.content(f"{commit}:{name}") for commit in (self.new, self.old)))
+        return not content or any(one == content or (is_cut and one.startswith(content)) for one in versions)
 
 
 def _is_file(path: Path) -> bool:

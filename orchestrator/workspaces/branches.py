@@ -246,8 +246,7 @@ class TaskBranch:
     def _accept_rewrite(self, dropped: str, *, may_replace: bool) -> bool:
         """Accepts a worker's amend, squash or rebase, and changes no file. False if it dropped the commits' work."""
         git, head, workspace = self.tree.git, self.tree.head(), self.workspace
-        if (fork := git.ask("merge-base", dropped, head)) is None:
-            return False
+        fork = history.fork_point(git, dropped, head)[0]
         arrival = history.compare(git, fork, dropped, head).arrival
         # A card that names an existing branch as its own may be asking for that branch to be rewritten.
         if arrival == head and may_replace and workspace.base_branch == workspace.branch:

@@ -20,7 +20,7 @@ from orchestrator.workspaces.fetching import BranchPair
 from orchestrator.workspaces.git import Git, listed
 from orchestrator.workspaces.landing import FinishedWork
 from orchestrator.workspaces.own_repository import forget_folders
-from orchestrator.workspaces.proof import Results
+from orchestrator.workspaces.proof import KEPT, Results
 from orchestrator.workspaces.worktree import Worktree
 
 _MOST_NAMED = 5
@@ -73,8 +73,8 @@ def free_branches(store: Store, work: FinishedWork, tasks: Iterable[Task]) -> li
     git, deleted = work.repository.git, {}
     branches, checked_out = git.refs("refs/heads"), work.repository.checkouts()
     # This keeps the commits of every branch that is deleted, even if the merge is undone.
-    kind = "merged" if git.is_ancestor(work.commit, f"refs/heads/{work.base.name}") else "squashed"
-    git("update-ref", f"refs/triago/{kind}/{work.commit[:12]}", work.commit)
+    is_squashed = not git.is_ancestor(work.commit, f"refs/heads/{work.base.name}")
+    git("update-ref", KEPT[is_squashed] + work.commit[:12], work.commit)
     for task in tasks:
         known = store.workspaces.of(task.id)
         is_ours = known.repository == work.workspace.repository and is_named_for(known.branch, task.id)
@@ -216,17 +216,9 @@ def _ignored_in_submodules(git: Git, prefix: str) -> Iterator[str]:
 
 
 def _unmerged(results: Results, workspace: Workspace, tree: Worktree) -> str | None:
-    """The reason to keep a worktree whose work is not merged yet, since a person may want to look at it.
-
-    A merge that is proved here is recorded, so that it is still known when later commits have changed the same lines.
-    """
+    """The reason to keep a worktree whose work is not merged yet, since a person may want to look at it."""
     store, git, tip = results.store, results.git, results.tip(workspace) or tree.head()
-    if tip == workspace.base_commit:
-        return None
-    if landing := results.landing_of(workspace, tip):
-        if not store.parts.root(workspace.task_id):
-            with store.transaction():
-                store.landings.put(replace(landing, base_branch=results.target_name(workspace)))
+    if tip == workspace.base_commit or results.landing_of(workspace, tip):
         return None
     # The branch that a person is on counts too, unless they are only trying a task's.
     current = replace(workspace, branch=git.current_branch(), task_id="")

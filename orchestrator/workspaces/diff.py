@@ -82,12 +82,14 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         own = known if one is task else store.workspaces.of(one.id)
         if own.repository != known.repository or (one is not task and one.closed and not one.finished):
             continue
-        if own.base_commit and (tip := results.tip(own)):
+        if tip := own.base_commit and results.tip(own):
             tips.setdefault(tip, (one, own))
         elif own.head_commit:
             raise Conflict(f"{known.repository} no longer has the branch {own.branch}, or its last commit.")
         if names := uncommitted_in(results, own):
             diff.omissions.append(f"Not shown, as {one.id} has not committed them in {own.path}: {names}")
+        if tip and (ours := results.conflicting_in_folder(own, tip)):
+            diff.omissions.append(f"Not shown, as it conflicts with {own.branch}: the commit {ours[:12]} in {own.path}")
         left_out = [f"{names} ({why})" for why, names in left_out_of(own).items() if why != Reason.REGENERABLE]
         diff.omissions += [f"Left out by {one.id}: {names}" for names in left_out]
     diff.notes += diff.omissions

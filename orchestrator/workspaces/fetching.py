@@ -37,6 +37,21 @@ class BranchPair:
         is_settled = not self.agreed or (ours == self.theirs and not self.tree.shares_refs)
         return None if is_settled or self.tree.git.is_ancestor(str(self.agreed), ours) else self.agreed
 
+    def joined(self) -> str | None:
+        """A commit in the person's repository with the work of both copies. It moves no ref.
+
+        If the two conflict, this is the person's.
+        """
+        if (ours := self.tree.tip()) in (None, self.theirs, self.agreed):
+            return self.theirs
+        git, commit = self.tree.git, str(ours)
+        if theirs := self.added_by_person(commit):
+            if not (merged := history.merge(git, theirs, commit)).is_clean:
+                return self.theirs
+            commit = history.stand_in(git, merged.tree, [theirs, commit])
+        self.tree.hand_over(commit)
+        return commit
+
     def begin(self, start: str) -> None:
         """Makes the branch for a new folder, unless it is there."""
         commands = [] if self.theirs else [f"create refs/heads/{self.tree.branch} {start}"]

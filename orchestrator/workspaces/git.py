@@ -125,6 +125,11 @@ class Git:
             self._check(words, done)
         return not done.returncode, os.fsdecode(done.stdout)
 
+    def content(self, file: str) -> bytes | None:
+        """What a checkout would write for COMMIT:PATH. None if there is no such file."""
+        done = self._run(("cat-file", "--filters", file), "")
+        return None if done.returncode else done.stdout
+
     def refs(self, *prefixes: str) -> dict[str, str]:
         """The object id of each ref, by its full name."""
         lines = self("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).split("\n")

@@ -7,12 +7,6 @@ from functools import reduce
 from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces.git import Git, as_utf8, check_version
 
-# With a fixed author and time, the same files and parents always give the same commit.
-_FIXED = {
-    f"GIT_{role}_{part}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for part, value in {"NAME": "Triago", "EMAIL": "triago@localhost", "DATE": "2000-01-01T00:00:00Z"}.items()
-}
 # How many of the base's commits are tried as the one that brought some work, and by how many files they are chosen.
 _MOST_TRIED, _MOST_PATHS = 30, 200
 
@@ -35,20 +29,29 @@ class Comparison:
 
 
 def stand_in(git: Git, files: str, parents: Sequence[str], subject: str = "Stand-in") -> str:
-    """A commit with the files of the commit or tree `files`. Its parents decide what git merges it from."""
-    options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
-    fixed = git.with_variables(**_FIXED)
-    return fixed("commit-tree", "--no-gpg-sign", *options, f"{files}^{{tree}}", stdin=as_utf8(f"{subject}\n"))
+    """A commit with the files of the commit or tree `files`. Its parents decide what git merges it from.
+
+    The same files and parents always give the same commit. It has its newest parent's time, since git's walks of a
+    history count on no commit being older than its parents.
+    """
+    times = git("log", "--no-walk", "--format=%ct", *parents, "--").split() if parents else []
+    return _commit(git, files, parents, subject, max(map(int, times), default=0))
+
+
+def fork_point(git: Git, one: str, *others: str) -> list[str]:
+    """The newest commits that `one` shares with any of the others. If there are none, a commit with no files."""
+    found = git.ask("merge-base", "--all", one, *others)
+    return found.split() if found else [stand_in(git, git("mktree"), [])]
 
 
 def three_way(git: Git, start: str, ours: str, theirs: str) -> Merge:
     """Gives `ours` the changes from `start` to `theirs`, whatever the histories of the three have in common."""
-    return _merge(git, stand_in(git, ours, [start]), stand_in(git, theirs, [start]))
+    return merge(git, _commit(git, ours, [start]), _commit(git, theirs, [start]))
 
 
 def combined(git: Git, commits: Sequence[str]) -> str:
     """One commit that holds all of these. Where they conflict, its files have markers."""
-    return reduce(lambda one, other: stand_in(git, _merge(git, one, other).tree, [one, other]), commits)
+    return reduce(lambda one, other: stand_in(git, merge(git, one, other).tree, [one, other]), commits)
 
 
 def compare(git: Git, start: str, tip: str, into: str) -> Comparison:
@@ -57,13 +60,13 @@ def compare(git: Git, start: str, tip: str, into: str) -> Comparison:
     Later commits may have edited the same lines. So the proof may also hold at the commit that brought the changes, as
     long as they have not all been taken back since.
     """
-    theirs = stand_in(git, tip, [start])
+    theirs = _commit(git, tip, [start])
 
-    def is_in(commit: str, merge: Merge) -> bool:
-        return merge.is_clean and merge.tree == git.tree_of(commit)
+    def is_in(commit: str, result: Merge) -> bool:
+        return result.is_clean and result.tree == git.tree_of(commit)
 
     def merged_into(commit: str) -> Merge:
-        return _merge(git, stand_in(git, commit, [start]), theirs)
+        return merge(git, _commit(git, commit, [start]), theirs)
 
     if is_in(into, again := merged_into(into)):
         return Comparison(into)
@@ -84,7 +87,7 @@ def versions_made(git: Git, start: str, tip: str) -> set[str]:
     return {new for *_, new, kind in changes if kind != "D" and new != empty}
 
 
-def _merge(git: Git, ours: str, theirs: str) -> Merge:
+def merge(git: Git, ours: str, theirs: str) -> Merge:
     options = ("--write-tree", "-z", "--name-only", "--no-messages", "--allow-unrelated-histories")
     try:
         is_clean, output = git.verdict("merge-tree", *options, ours, theirs)
@@ -93,3 +96,10 @@ def _merge(git: Git, ours: str, theirs: str) -> Merge:
         raise
     tree, *conflicts = filter(None, output.split("\0"))
     return Merge(tree, is_clean, conflicts)
+
+
+def _commit(git: Git, files: str, parents: Sequence[str], subject: str = "Stand-in", time: int = 0) -> str:
+    facts = {"NAME": "Triago", "EMAIL": "triago@localhost", "DATE": f"@{time} +0000"}
+    fixed = {f"GIT_{role}_{name}": value for role in ("AUTHOR", "COMMITTER") for name, value in facts.items()}
+    options = ["--no-gpg-sign", *(word for parent in dict.fromkeys(parents) for word in ("-p", parent))]
+    return git.with_variables(**fixed)("commit-tree", *options, f"{files}^{{tree}}", stdin=as_utf8(f"{subject}\n"))

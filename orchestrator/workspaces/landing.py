@@ -1,7 +1,8 @@
 """Which finished branches are merged, which wait to be, and what a person should know before merging one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from orchestrator.board.board import Board
@@ -132,24 +133,31 @@ def conflict_with(base: str, files: list[str]) -> str:
 
 def unmerged_work(board: Board, store: Store) -> Unmerged:
     """The finished tasks whose branches have work that no other finished branch, and no base branch, holds."""
-    found, by_repository = Unmerged(), dict[str, list[Workspace]]()
-    for known in map(store.workspaces.of, store.columns.done_on_a_branch()):
-        if locating.is_elsewhere(board, known):
-            found.gaps.add(f"the branches that are on {known.host} were not looked at")
-        else:
-            by_repository.setdefault(str(known.repository), []).append(known)
-    for repository, workspaces in by_repository.items():
+    found = Unmerged()
+    for repository, workspaces in _done_by_repository(board, store, found.gaps).items():
         try:
             results = Results.of(board, store, workspaces[0])
             for examined, (task, tip) in enumerate(_not_plainly_merged(results, workspaces).items()):
                 if examined >= MOST_BRANCHES:
-                    found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. Delete those that you have squashed")
+                    found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. `triago gc` sets the merged aside")
                     break
                 _examine(results, task, tip, found)
         except WorkspaceError:
             found.gaps.add(f"the repository {repository} cannot be read")
     found.tasks.sort(key=lambda task: -(task.completed_at or 0))
     return found
+
+
+def record_merges(board: Board, store: Store) -> None:
+    """Records the merges that only their changes prove, since that takes longer and later commits may obscure it."""
+    for workspaces in _done_by_repository(board, store, set()).values():
+        with suppress(WorkspaceError):
+            results = Results.of(board, store, workspaces[0])
+            for task, tip in _not_plainly_merged(results, workspaces).items():
+                known = store.workspaces.of(task.id)
+                if results.base(known) and (landing := results.landing_of(known, tip)):
+                    with store.transaction():
+                        store.landings.put(replace(landing, base_branch=known.base_branch))
 
 
 def finished_work(board: Board, store: Store, task: Task, results: Results | None = None) -> FinishedWork:
@@ -211,15 +219,23 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
         yield str(objection)
 
 
+def _done_by_repository(board: Board, store: Store, gaps: set[str]) -> dict[str, list[Workspace]]:
+    found: dict[str, list[Workspace]] = {}
+    for known in map(store.workspaces.of, store.columns.done_on_a_branch()):
+        if locating.is_elsewhere(board, known):
+            gaps.add(f"the branches that are on {known.host} were not looked at")
+        else:
+            found.setdefault(str(known.repository), []).append(known)
+    return found
+
+
 def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[Task, str]:
     """The results that neither ancestry nor a record accounts for, with their tips. A few commands cover any number."""
     store, tips, asked = results.store, {}, dict[Target, list[str | None]]()
     for known in workspaces:
         records = store.landings.of(known.task_id)
         # A branch that a person deleted is given up. One that a merge deleted is back if that merge was undone.
-        tip = results.branch_tip(known) or next(
-            (one.tip for one in records if one.landed_at and one.tip == known.head_commit), None
-        )
+        tip = results.branch_tip(known) or results.kept_tip(known)
         if tip and tip != known.base_commit:
             tips[known] = tip
             if target := results.target(known):
@@ -240,7 +256,7 @@ def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[T
 
 def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
     store, known = results.store, results.store.workspaces.of(task.id)
-    if not results.git.existing([tip]) or _is_in_later_branch(results, task, tip) or results.landing_of(known, tip):
+    if _is_in_later_branch(results, task, tip) or results.landing_of(known, tip):
         return
     if roots := _root_that_lands_it(store, task) and store.parts.ancestors(task.id):
         found.behind[roots[0]] = f"lacks later work of {task.title}"

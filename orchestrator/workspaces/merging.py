@@ -115,7 +115,7 @@ def _merge(committer: Committer, source: PrerequisiteWork) -> list[str]:
     git = committer.git.with_settings({f"branch.{tree.branch}.mergeOptions": ""})
     exclusions.make_way_for(tree, source.commit)
     try:
-        git("merge", *_OPTIONS, "--strategy=ort", _label(git, source))
+        git("merge", *_OPTIONS, "--strategy=ort", "--allow-unrelated-histories", _label(git, source))
     except WorkspaceError:
         files = sorted({entry.name for entry in read_index(git) if entry.is_unmerged})
         if not (files and git.commit_of("MERGE_HEAD")):

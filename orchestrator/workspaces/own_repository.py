@@ -54,8 +54,8 @@ class OwnRepository(Worktree):
 
     def make(self, commit: str) -> None:
         """Makes the repository with its branch at `commit`. It checks out no file."""
-        source, draft = self.repository.git_dir, self.folder / ".git"
-        # Until its last file is written, this is no repository of Triago's, and making it begins again.
+        # It is made aside, so that a kill leaves no half of a repository in the folder.
+        source, draft = self.repository.git_dir, self.state / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         for name in ("refs/heads", "logs", "hooks", "info", "lfs"):
             (draft / name).mkdir(parents=True)
@@ -64,15 +64,24 @@ class OwnRepository(Worktree):
         settings = self._write_guard()
         # A relative path leads into the folder. Any other would let the worker install hooks among the person's.
         hooks = Path(settings.get("core.hookspath") or source / "hooks").expanduser()
-        own = {"core.hooksPath": str(draft / "hooks")} if hooks.is_absolute() and hooks != source / "hooks" else {}
+        own = (
+            {"core.hooksPath": str(self.git_dir / "hooks")} if hooks.is_absolute() and hooks != source / "hooks" else {}
+        )
         (draft / "config").write_bytes((self._guard / "config").read_bytes() + _as_config(own))
-        for name in (*_KEYS, "info/exclude", "info/attributes"):
+        default_branches = (str(path.relative_to(source)) for path in source.glob("refs/remotes/*/HEAD"))
+        for name in (*_KEYS, "info/exclude", "info/attributes", "shallow", *default_branches):
             _copy(source / name, draft / name)
         _copy(hooks if hooks.is_absolute() else source / "hooks", draft / "hooks")
         refs = self._borrow([commit])[1] | {f"refs/heads/{self.branch}": commit}
         lines = (f"{object_id} {name}\n" for name, object_id in refs.items() if not _clashes(name, self.branch))
         (draft / "packed-refs").write_bytes(os.fsencode("".join(lines)))
         (draft / LENDER_FILE).write_bytes(bytes(self.repository.path))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if self.has_its_git():
+            shutil.rmtree(self.git_dir)
+        elif os.path.lexists(self.git_dir):
+            raise WorkspaceError(f"{self.git_dir} is not Triago's. Move it away")
+        shutil.move(draft, self.git_dir)
 
     def tip(self) -> str | None:
         # `status` asks this of every finished task, so git is not started if the ref's file says.
@@ -87,17 +96,16 @@ class OwnRepository(Worktree):
     def lend(self, *commits: str) -> None:
         """Gives the folder the person's refs as they are now, except those that its worker has moved."""
         before, now = self._borrow(commits)
-        here = self.git.refs(*_LENT)
-        here.pop(f"refs/heads/{self.git.current_branch()}", None)
-        untouched = {name for name, object_id in here.items() if (object_id, name) in before}
-        taken = {*self.git.refs(*_LENT), f"refs/heads/{self.branch}"}
+        _copy_shallow(self.repository.git_dir / "shallow", self.git_dir / "shallow")
+        here, current = self.git.refs(*_LENT), f"refs/heads/{self.git.current_branch()}"
+        untouched = {name for name, object_id in here.items() if (object_id, name) in before and name != current}
         self.git.update_refs(f"delete {name}" for name in untouched - now.keys())
         # A new name may clash with a branch of the worker's, which then stands.
         with suppress(WorkspaceError):
             self.git.with_settings({"core.logAllRefUpdates": "false"}).update_refs(
                 f"update {name} {object_id}"
                 for name, object_id in now.items()
-                if (name in untouched and here[name] != object_id) or name not in taken
+                if (name in untouched and here[name] != object_id) or name not in here
             )
 
     def hand_over(self, commit: str) -> None:
@@ -111,8 +119,7 @@ class OwnRepository(Worktree):
     def mend_git(self) -> None:
         """Makes a `.git` that was deleted again, from what was last fetched. The files stay as they are."""
         git = self.repository.git
-        is_half_made = (self.git_dir / "objects/info/alternates").exists() and not self.has_its_git()
-        if is_half_made or not os.path.lexists(self.git_dir):
+        if not os.path.lexists(self.git_dir):
             if (commit := git.commit_of(FETCHED + self.key) or git.tip_of(self.branch)) is None:
                 raise WorkspaceError(f"the folder's .git is gone, and so is the branch {self.branch}")
             self.make(commit)
@@ -161,7 +168,10 @@ class OwnRepository(Worktree):
         git = self.repository.git
         with self.repository.lock("pins"):
             found, before = git.refs(*_LENT, _BORROWED), self._loans()
-            refs = {name: object_id for name, object_id in found.items() if not name.startswith(_BORROWED)}
+            # A remote's HEAD only names one of its branches.
+            refs = {
+                name: one for name, one in found.items() if not (name.startswith(_BORROWED) or name.endswith("/HEAD"))
+            }
             refs.pop(f"refs/heads/{self.branch}", None)
             # Earlier loans stay, since the worker may have a stash or a branch that rests on one.
             loans = before | {(one, name) for name, one in refs.items()} | {(one, "") for one in git.existing(commits)}
@@ -171,7 +181,6 @@ class OwnRepository(Worktree):
                 new = {object_id for object_id, _ in loans - before if _BORROWED + object_id not in found}
                 pins = (f"update {_BORROWED}{object_id} {object_id}" for object_id in new)
                 git.update_refs([f"update {_BORROWERS}{self.key} {listing}", *pins])
-        _copy_shallow(self.repository.git_dir / "shallow", self.git_dir / "shallow")
         return before, refs
 
 
@@ -245,11 +254,11 @@ def _link(folder: Path, target: Path, names: Iterable[str]) -> None:
 def _copy(source: Path, target: Path) -> None:
     """Copies what a link leads to, so that writing to the copy cannot change the person's file."""
     if source.is_dir():
-        target.mkdir(exist_ok=True)
         for path in source.iterdir():
             if path.suffix != ".sample":
                 _copy(path, target / path.name)
     elif source.is_file():
+        target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)
 
 

@@ -5,19 +5,24 @@ nothing. Nothing here changes a ref or the board.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import reachable
 from orchestrator.domain import Landing, LandingState, Task, Tip, Workspace
+from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.base_branch import Base
+from orchestrator.workspaces.fetching import BranchPair
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.worktree import FETCHED, Repository
 
 FOUND = "found"
+# Where a merge keeps the commits of the branch that it deletes: the first if the base has them, and else the second.
+KEPT = ("refs/triago/merged/", "refs/triago/squashed/")
 
 
 class Results:
@@ -37,16 +42,16 @@ class Results:
     @cached_property
     def _refs(self) -> dict[str, str]:
         # This fails with the cause if the repository is gone, which must not look like a task that changed nothing.
-        return Git.at(self.repository.git_dir).refs("refs/heads", FETCHED)
+        return Git.at(self.repository.git_dir).refs("refs/heads", FETCHED, *KEPT)
 
     def branch_tip(self, workspace: Workspace) -> str | None:
         """None if the branch is deleted. Commits in its folder count, even if they have not been fetched yet."""
         if workspace.task_id not in self._tips:
             tip = self._refs.get(f"refs/heads/{workspace.branch}")
             if tip and (tree := locating.own_repository_of(self.repository, workspace, self.board)):
-                agreed, ours = self._refs.get(FETCHED + tree.key), tree.tip()
-                if ours and ours not in (tip, agreed) and (tip == agreed or tree.git.is_ancestor(tip, ours)):
-                    tree.hand_over(tip := ours)
+                # One damaged folder must not hide the other tasks' work.
+                with suppress(WorkspaceError, OSError):
+                    tip = BranchPair(tree, tip, self._refs.get(FETCHED + tree.key)).joined()
             self._tips[workspace.task_id] = tip
         return self._tips[workspace.task_id]
 
@@ -54,6 +59,19 @@ class Results:
         """If the branch has been deleted, this is its last known commit, while git has that."""
         recorded = workspace.head_commit
         return self.branch_tip(workspace) or (self.git.commit_of(recorded) if recorded else None)
+
+    def conflicting_in_folder(self, workspace: Workspace, tip: str) -> str | None:
+        """The folder's last commit, if it is not fetched and `tip` had to leave it out."""
+        if (tree := locating.own_repository_of(self.repository, workspace, self.board)) is None:
+            return None
+        ours = tree.tip()
+        is_left_out = ours not in (None, tip, self._refs.get(FETCHED + tree.key))
+        return ours if is_left_out and not self.git.is_ancestor(str(ours), tip) else None
+
+    def kept_tip(self, workspace: Workspace) -> str | None:
+        """The tip of a branch that a merge has deleted."""
+        commit = str(workspace.head_commit)
+        return commit if any(self._refs.get(prefix + commit[:12]) == commit for prefix in KEPT) else None
 
     def is_here(self, workspace: Workspace) -> bool:
         return bool(workspace.repository) and self.repository.is_same_as(locating.repository_of(self.board, workspace))
@@ -195,15 +213,21 @@ class Target:
             known = store.workspaces.of(top)
             versions = [*([commit] if top == owner else []), results.tip(known) if results.is_here(known) else None]
             outside += [one for one in dict.fromkeys(versions) if one and one != tip and has_landed(top, one)]
-        found = git.ask("merge-base", "--all", tip, *git.existing(dict.fromkeys(outside)))
-        # If the base was replaced by an unrelated history, and the old one is gone, every file counts as new.
-        return found.split() if found else [history.stand_in(git, git("mktree"), [])]
+        return history.fork_point(git, tip, *git.existing(dict.fromkeys(outside)))
 
     def _by_content(self, task_id: str, tip: str, start: str) -> Landing | None:
-        if (arrival := self._compare(start, tip).arrival) is None:
+        if (arrival := self._compare(start, tip).arrival) is None or self._only_undoes_others(task_id, tip, start):
             return None
         record = self.results.store.landings.get(task_id, tip)
         return replace(record, state=LandingState.MERGED, start=start, landed_at=arrival, how=FOUND)
+
+    def _only_undoes_others(self, task_id: str, tip: str, start: str) -> bool:
+        """Whether the work changes nothing only because it reverses unmerged work. Neither of the two has landed."""
+        store, git = self.results.store, self.results.git
+        if git.changed_between(start, tip):
+            return False
+        owners = {_top(store, one.task_id) for one in store.tips.among(git.commits([tip], [start]))}
+        return any(task.finished for task in filter(None, map(store.tasks.find, owners - {_top(store, task_id)})))
 
     def _compare(self, start: str, tip: str) -> history.Comparison:
         if (start, tip) not in self._compared:
@@ -221,7 +245,8 @@ class Target:
             versions = [one.tip for one in store.landings.of(holder.id)]
             for version in dict.fromkeys(filter(None, [results.tip(known) if holder.finished else None, *versions])):
                 if results.holds(known, version, task_id, tip) and (found := has_landed(holder.id, version)):
-                    return Landing(task_id, tip, LandingState.MERGED, landed_at=found.landed_at, how=FOUND)
+                    record = store.landings.get(task_id, tip)
+                    return replace(record, state=LandingState.MERGED, landed_at=found.landed_at, how=FOUND)
         return None
 
 

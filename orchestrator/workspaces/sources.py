@@ -113,13 +113,14 @@ def withdrawals(results: Results, task: Task, heads: Sequence[str]) -> list[Prer
     store, git, own = results.store, results.git, results.store.workspaces.of(task.id)
     given = list(filter(None, [own.base_commit, own.base_to_merge]))
     tips = store.tips.among(git.commits(heads, given))
-    words, found = last_words(tips), []
+    words, found, target = last_words(tips), [], results.target(own)
     for work in cancelled_in(store, tips):
         # Work that was merged before its task was reopened and cancelled belongs to the base.
-        landed = [*given, *(target.given(work.task_id, work.commit_id) if (target := results.target(own)) else ())]
-        if work.commit_id in (below := git.commits([work.commit_id], landed)):
+        if not (target and target.landing_of(work.task_id, work.commit_id)):
+            landed = [*given, *(target.given(work.task_id, work.commit_id) if target else ())]
+            below = git.commits([work.commit_id], landed)
             others = [tip.commit_id for tip in store.tips.among(below[1:]) if tip.task_id != work.task_id]
-            before = git("merge-base", "--all", work.commit_id, *landed, *others).split()
+            before = history.fork_point(git, work.commit_id, *git.existing([*landed, *others]))
             found.append((history.combined(git, before), Tip("", work.task_id, withdraws=work.commit_id)))
     if withdrawn := [tip for tip in words.values() if tip.withdraws]:
         wanted = {other.id for other in finished_chain(store.links.prerequisites, task)}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.git import files_on, sh
 from tests.support.replies import PLAN
 
 pytestmark = pytest.mark.hermes
@@ -82,3 +83,16 @@ def test_profiles_are_shared(triago, hermes):
     hermes("profile", "create", "theirs", "--description", "Made by Hermes", "--no-alias")
     assert hermes("profile", "describe", "ours").strip() == "no"
     assert triago("profile", "describe", "theirs").out == "Made by Hermes\n"
+
+
+def test_hermes_goes_on_in_the_folder_that_we_made(triago, hermes, bench, repository):
+    hermes("kanban", "init")
+    task_id = bench.task()
+    sh(folder := bench.start(task_id).path, "echo x > ours")
+    triago("reclaim", task_id)
+    assert f"Workspace: {folder}\n" in hermes("kanban", "claim", task_id)
+    sh(folder, "echo x > theirs; git add theirs; git commit -qm Theirs; git gc -q; git stash -qu; git stash pop -q")
+    hermes("kanban", "complete", task_id)
+    later = bench.work("true", "--parent", task_id)
+    assert {"ours", "theirs"} <= files_on(repository, later).keys()
+    assert triago("merge", later, "--json").json["kept"] == {}

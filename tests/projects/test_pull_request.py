@@ -118,3 +118,42 @@ def test_a_secret_that_came_with_a_merge_commit_is_not_pushed(triago, project, b
     )
     bench.report(task_id)
     assert ".env: " in triago("pr", task_id, status=1).err
+
+
+def published(project):
+    return sh(project, "git -C ../remote.git log -p --all")
+
+
+def test_a_commit_that_was_dropped_from_the_base_is_not_published(triago, project, bench, opened):
+    sh(project, "echo private > dropped; git add dropped; git commit -qm Oops")
+    branch = triago.task(task_id := bench.work("touch new"))["branch_name"]
+    sh(project, "git reset -q --hard HEAD~")
+    triago("pr", task_id), triago("pr", task_id)
+    triago("request-changes", task_id, "More"), bench.work("touch more", task_id=task_id), triago("pr", task_id)
+    assert "private" not in published(project)
+    assert sh(project, f"git -C ../remote.git log --format= --name-only main..{branch}").split() == ["more", "new"]
+    sh(project, f"git merge -q origin/{branch}; git rm -q new more; git commit -qm Later")
+    assert triago.show(task_id)["worktree"]["merged_into"] == "main"
+
+
+@pytest.mark.parametrize("way_on", ["taken out", "false alarm", "false alarm, in REST"])
+def test_a_secret_stops_the_push_until_it_is_dealt_with(triago, project, bench, opened, api, way_on):
+    token = "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8"
+    task_id = bench.work(f"echo x > new; echo 'T = \"{token}\"' >> new", task_id=bench.task("--body", f"Use {token}"))
+    tip, refusal = triago.show(task_id)["worktree"]["commit"], triago("pr", task_id, status=1).err
+    assert ("new, line 2" in refusal, token in refusal + published(project), opened) == (True, False, [])
+    if way_on == "taken out":
+        triago("request-changes", task_id, "No token"), bench.work("echo x > new", task_id=task_id)
+        triago("pr", task_id, status=1), triago("pr", task_id, "--squash")
+    elif way_on == "false alarm":
+        triago(*refusal.splitlines()[-1].partition("triago ")[2].split())
+    else:
+        found = api.post(f"/tasks/{task_id}/pr", status=409)["secrets"]
+        api.post(f"/tasks/{task_id}/pr", {"allow_secrets": [one["id"] for one in found]})
+    is_allowed = way_on != "taken out"
+    assert (token in published(project), tip in published(project), token in str(opened)) == (
+        is_allowed,
+        is_allowed,
+        False,
+    )
+    assert len(opened) == 1

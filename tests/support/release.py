@@ -23,6 +23,11 @@ with board.write() as store:
         store.tasks.update(task, workspace_path=str(made.path), branch_name=made.branch or task.branch_name)
 subprocess.run(["sh", "-ec", sys.argv[2]], cwd=made.path, check=True)
 """
+WORK_IN_FORMAT_7 = """
+import json, subprocess, sys
+claimed = subprocess.check_output([sys.executable, "-P", "-m", "orchestrator", "claim", sys.argv[1], "--json"])
+subprocess.run(["sh", "-ec", sys.argv[2]], cwd=json.loads(claimed)["workspace"], check=True)
+"""
 
 
 def unpack_release(folder, commit=FORMAT_6):
@@ -35,7 +40,8 @@ def unpack_release(folder, commit=FORMAT_6):
 
 
 class Released:
-    def __init__(self, release, repository):
+    def __init__(self, release, repository, work=WORK):
+        self._work = work
         self._variables, self._repository = {"PYTHONPATH": str(release)}, repository
 
     def _python(self, *words, status=0):
@@ -52,5 +58,5 @@ class Released:
         return json.loads(self("create", "Old", "--assignee", "backend", "--json", *flags))["id"]
 
     def work(self, task_id, script, then="complete"):
-        self._python("-c", WORK, task_id, script)
+        self._python("-c", self._work, task_id, script)
         self(then, task_id)

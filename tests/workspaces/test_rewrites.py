@@ -96,3 +96,8 @@ def test_a_worker_cannot_wipe_the_existing_branch_that_its_card_names(bench, rep
     before = sh(repository, "git rev-parse feature")
     bench.work("git reset -q --hard main; touch own", "--branch", "feature", status=1)
     assert sh(repository, f"git merge-base --is-ancestor {before} feature; git show feature:a") == "theirs"
+
+
+def test_a_worker_may_amend_the_first_commit_of_the_repository(triago, bench, repository):
+    triago("merge", bench.work("git mv README moved; git commit -q --amend --no-edit"))
+    assert {"README", "moved"} & files_on(repository, "", "main").keys() == {"moved"}

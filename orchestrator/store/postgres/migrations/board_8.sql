@@ -22,7 +22,6 @@ CREATE TABLE triago_landings (
     how TEXT COLLATE "C",
     fault TEXT COLLATE "C",
     pushed TEXT COLLATE "C",
-    url TEXT COLLATE "C",
     PRIMARY KEY (task_id, tip)
 );
 
