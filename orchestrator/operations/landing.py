@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 
 from orchestrator import limits
 from orchestrator.board import checks, reviews
@@ -12,7 +12,7 @@ from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
 from orchestrator.dispatch.checking import fails_on
 from orchestrator.dispatch.shell import Shell
-from orchestrator.domain import Actor, Landing, LandingState, Task
+from orchestrator.domain import Actor, LandingState, Task
 from orchestrator.errors import Conflict, WorkspaceError
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
@@ -119,7 +119,7 @@ def merge(
         merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task))
         try:
             if work.landing:
-                _record(store, work, **asdict(work.landing))
+                result.record(work, **asdict(work.landing))
             else:
                 _check_all_is_committed(store, work)
                 _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
@@ -128,7 +128,7 @@ def merge(
         except _Unmergeable as error:
             # A base that fails by itself is no fault of this work.
             if not error.is_on_base_too:
-                _record(store, work, state=LandingState.REFUSED, onto=work.base.tip, fault=error.fault)
+                result.record(work, state=LandingState.REFUSED, onto=work.base.tip, fault=error.fault)
             if not resolve:
                 raise NotMerged(task_id, error.fault, is_on_base_too=error.is_on_base_too) from None
             merged.handed_over = error.fault
@@ -164,7 +164,7 @@ def open_pull_request(
         before = git.newest(git.existing(record.pushed for record in store.landings.of(task_id)))
         # What was pushed before stays, so that no push has to be forced.
         is_plain = not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before)
-        pushed = work.commit if is_plain else _one_commit(board, work, changes, title, before)
+        pushed = work.commit if is_plain else result.in_one_commit(board, work, changes, title, before)
         progress("looking for secrets")
         if found := [one for one in publisher.secrets_in(pushed, gate, before) if one.id not in allow_secrets]:
             raise HoldsSecrets(task_id, found, allow_secrets)
@@ -172,7 +172,7 @@ def open_pull_request(
         known = publisher.find_open()
         progress(f"pushing {work.workspace.branch} to {remote.push_to}")
         publisher.push(pushed)
-        _record(store, work, pushed=pushed)
+        result.record(work, pushed=pushed)
         url = known or publisher.create(title, description(store, work.task, gate.mask))
         note(store, task_id, "pull_request", f"Its pull request is {url}")
         return PullRequest(task_id, url, not known)
@@ -206,7 +206,7 @@ def _finished(
                 seen = landing.finished_work(board, store, store.tasks.get(task_id))
             # One at a time, so that each merge is made on the result of the last.
             with seen.repository.lock("landing"):
-                _take_back_unfinished(store, seen)
+                result.take_back_unfinished(seen)
                 _fetch_later_commits(board, store, [one for one in related if store.workspaces.of(one.id).head_commit])
                 work = landing.finished_work(board, store, store.tasks.get(task_id))
                 git = work.repository.git
@@ -236,12 +236,6 @@ def _check_all_is_committed(store: Store, work: FinishedWork) -> None:
             raise WorkspaceError(
                 f"{known.path} has changes that are not committed: {names}. Commit them there, or undo them"
             )
-
-
-def _record(store: Store, work: FinishedWork, **facts: str | None) -> None:
-    with store.transaction():
-        record = store.landings.get(work.task.id, work.commit)
-        store.landings.put(replace(record, **facts | {"base_branch": work.base.name}))  # type: ignore[arg-type]
 
 
 def _merge(
@@ -283,7 +277,7 @@ def _merge(
         # A person may have sent the work back while the check ran.
         if landing.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
             raise WorkspaceError("its branch has changed meanwhile. Merge again")
-        _move(store, work, new, how)
+        result.move_base(work, new, how)
         merged.commit = new
         with store.transaction():
             for one in merged.checks:
@@ -307,53 +301,6 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
         is_on_base_too = fails_on(board, store, board.home, work.repository, work.task, work.base.tip)
     also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""
     raise _Unmergeable(f"merged with {work.base.name}, {last}.{also}\n{last.output}".strip(), is_on_base_too)
-
-
-def _move(store: Store, work: FinishedWork, new: str, how: str) -> None:
-    """The record comes first. Whatever stops the move, it then either proves the merge or says what to take back."""
-    move = Move(work.repository, work.base.name, work.base.local, new)
-    move.check()
-    facts = {"start": work.changes.start, "onto": move.old, "landed_at": new, "how": how, "fault": None}
-    _record(store, work, state=LandingState.MOVING, **facts)
-    try:
-        move.make(f"triago merge {work.task.id}")
-    except WorkspaceError:
-        # If this fails too, the next merge does it.
-        with suppress(WorkspaceError, OSError):
-            _take_back_unfinished(store, work)
-        raise
-    _record(store, work, state=LandingState.MERGED)
-
-
-def _take_back_unfinished(store: Store, work: FinishedWork) -> None:
-    for record in store.landings.in_state(LandingState.MOVING):
-        if not work.results.is_here(store.workspaces.of(record.task_id)):
-            continue
-        move = Move(work.repository, str(record.base_branch), str(record.onto), str(record.landed_at))
-        move.take_back()
-        is_made = work.repository.git.is_ancestor(move.new, f"refs/heads/{move.branch}")
-        with store.transaction():
-            store.landings.put(
-                replace(record, state=LandingState.MERGED)
-                if is_made
-                else Landing(record.task_id, record.tip, pushed=record.pushed)
-            )
-
-
-def _one_commit(board: Board, work: FinishedWork, changes: OwnChanges, title: str, before: list[str]) -> str:
-    """A commit of the work's own changes, to push in place of a history that must not be published."""
-    git = work.repository.git
-    with trial_of(board, work.repository, changes.target.commit, with_files=False) as trial:
-        made = result.Result(trial, work, changes)
-        try:
-            files = made.files()
-        except result.BaseConflict as conflict:
-            raise WorkspaceError(f"{conflict} {landing.how_to_resolve(work.task.id)}") from None
-        parents = git.newest([*before, changes.target.commit])
-        if parents == before and git.tree_of(before[0]) == files:
-            return before[0]
-        trial.hand_over(commit := made.one_commit(files, title, parents))
-    return commit
 
 
 def _hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import finished_chain, note_behind, reachable
+from orchestrator.board.dependencies import finished_chain, note_behind
 from orchestrator.board.details import left_out_of
 from orchestrator.board.editing import note
 from orchestrator.domain import Task, Tip, Workspace
@@ -84,8 +84,7 @@ class TaskBranch:
                 return None, str(error)
             wanted = self._wanted()
             tree.lend(*(source.commit for source in wanted))
-            pair, head = BranchPair.of(tree), tree.head()
-            is_in_step = not (pair.added_by_person(head) or pair.dropped_by_folder(head))
+            is_in_step = BranchPair.of(tree).only_gains(head := tree.head())
             if is_in_step and not (ConflictRecord.of(tree) or merging.missing(tree.git, head, wanted)):
                 self._fetch()
                 return None, None
@@ -136,9 +135,7 @@ class TaskBranch:
     def fetch_commits(self) -> None:
         """Fetches what is committed on the branch, if that needs no merge. Any other commits wait in the folder."""
         with self.tree.lock():
-            pair, ours = BranchPair.of(self.tree), self.tree.tip()
-            if ours and not (pair.added_by_person(ours) or pair.dropped_by_folder(ours)):
-                self._fetch()
+            self._fetch_if_forward()
 
     def fetch_persons_commits(self) -> None:
         """Fetches what a person has committed in the folder of a finished task, even if they rewrote its history."""
@@ -226,8 +223,9 @@ class TaskBranch:
             conflict = merging.merge_all(self._committer, wanted)
         restored = tree.git.names("diff-index", "--cached", "-z", "--name-only", own) if dropped else []
         if conflict:
+            # The conflict is what the worker has to hear of.
             with suppress(WorkspaceError):
-                self._fetch(only_forward=True)
+                self._fetch_if_forward()
         else:
             self._fetch()
         if not restored:
@@ -262,16 +260,18 @@ class TaskBranch:
             note(self.store, self.task.id, "history_rewritten", text)
         return True
 
-    def _fetch(self, *, only_forward: bool = False) -> None:
+    def _fetch_if_forward(self) -> None:
+        if (ours := self.tree.tip()) and BranchPair.of(self.tree).only_gains(ours):
+            self._fetch()
+
+    def _fetch(self) -> None:
         """Moves the branch in the person's repository to the folder's, and records whose commit that is."""
         tree, store, workspace = self.tree, self.store, self.workspace
         pair, ours = BranchPair.of(tree), str(tree.tip())
-        if only_forward and (pair.added_by_person(ours) or pair.dropped_by_folder(ours)):
-            return
         if pair.agreed == pair.theirs == ours and not workspace.base_to_merge:
             return
         pair.fetch(ours)
-        base = self._base_under(ours, workspace)
+        base = sources.base_under(self._results(), self.task, ours)
         with store.transaction():
             if ours != base:
                 store.tips.add(Tip(ours, self.task.id))
@@ -280,20 +280,6 @@ class TaskBranch:
             if base != workspace.base_commit:
                 store.workspaces.update(self.task.id, base_commit=base)
                 store.events.add(self.task.id, "base_changed", {"from": workspace.base_commit, "to": base})
-
-    def _base_under(self, tip: str, workspace: Workspace) -> str:
-        """The task's base from now on. It moves when Triago or the worker has merged a later base."""
-        git, base = self.tree.repository.git, str(workspace.base_commit)
-        if workspace.base_to_merge and git.is_ancestor(workspace.base_to_merge, tip):
-            base = workspace.base_to_merge
-        now = self._results().base(workspace)
-        common = git.ask("merge-base", now.tip, tip) if now and now.tip != base else None
-        if not common or common == base or not git.is_ancestor(base, common):
-            return base
-        # The base branch may share those commits because it has merged work of this branch, which stays the branch's.
-        ours = {one.id for one in [self.task, *reachable(self.store.links.prerequisites, self.task)]}
-        owners = {one.task_id for one in self.store.tips.among(git.commits([common], [base]))}
-        return common if owners.isdisjoint(ours) else base
 
     def _waiting_conflict(self, error: WorkspaceError, wanted: list[PrerequisiteWork]) -> MergeConflict | None:
         if not (isinstance(error, Unresolved) and (left := ConflictRecord.of(self.tree))):

@@ -37,6 +37,10 @@ class BranchPair:
         is_settled = not self.agreed or (ours == self.theirs and not self.tree.shares_refs)
         return None if is_settled or self.tree.git.is_ancestor(str(self.agreed), ours) else self.agreed
 
+    def only_gains(self, ours: str) -> bool:
+        """Whether the person's copy would lose nothing by moving to `ours`."""
+        return not (self.added_by_person(ours) or self.dropped_by_folder(ours))
+
     def joined(self) -> str | None:
         """A commit in the person's repository with the work of both copies. It moves no ref.
 
@@ -48,7 +52,7 @@ class BranchPair:
         if theirs := self.added_by_person(commit):
             if not (merged := history.merge(git, theirs, commit)).is_clean:
                 return self.theirs
-            commit = history.stand_in(git, merged.tree, [theirs, commit])
+            commit = history.stand_in(git, merged.tree, [theirs, commit], f"Join the two copies of {self.tree.branch}")
         self.tree.hand_over(commit)
         return commit
 

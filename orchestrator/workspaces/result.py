@@ -1,12 +1,21 @@
-"""Makes the commit that a merge lands or a pull request pushes: the target, with the work's own changes."""
+"""The commit that a merge lands or a pull request pushes, and the record of its landing.
 
-from dataclasses import dataclass
+That commit is the target with the work's own changes.
+"""
 
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.board.board import Board
+from orchestrator.domain import Landing, LandingState
 from orchestrator.errors import WorkspaceError
 from orchestrator.workspaces import history
+from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.committing import Committer, identity
-from orchestrator.workspaces.landing import FinishedWork, OwnChanges, conflict_with
+from orchestrator.workspaces.landing import FinishedWork, OwnChanges, conflict_with, how_to_resolve
+from orchestrator.workspaces.trial import trial_of
 from orchestrator.workspaces.worktree import Worktree
 
 
@@ -54,3 +63,59 @@ class Result:
     def _committer(self) -> Committer:
         task, author = self.work.task, identity(self.work.repository.git) or self.work.workspace.author
         return Committer(self.trial, task.id, task.title, author, self.changes.target.commit)
+
+
+def record(work: FinishedWork, **facts: Any) -> None:
+    store = work.results.store
+    with store.transaction():
+        known = store.landings.get(work.task.id, work.commit)
+        store.landings.put(replace(known, **facts | {"base_branch": work.base.name}))
+
+
+def move_base(work: FinishedWork, new: str, how: str) -> None:
+    """The record comes first. Whatever stops the move, it then either proves the merge or says what to take back."""
+    move = Move(work.repository, work.base.name, work.base.local, new)
+    move.check()
+    facts = {"start": work.changes.start, "onto": move.old, "landed_at": new, "how": how, "fault": None}
+    record(work, state=LandingState.MOVING, **facts)
+    try:
+        move.make(f"triago merge {work.task.id}")
+    except WorkspaceError:
+        # If this fails too, the next merge does it.
+        with suppress(WorkspaceError, OSError):
+            take_back_unfinished(work)
+        raise
+    record(work, state=LandingState.MERGED)
+
+
+def take_back_unfinished(work: FinishedWork) -> None:
+    """Settles the moves in the work's repository that were interrupted."""
+    store = work.results.store
+    for known in store.landings.in_state(LandingState.MOVING):
+        if not work.results.is_here(store.workspaces.of(known.task_id)):
+            continue
+        move = Move(work.repository, str(known.base_branch), str(known.onto), str(known.landed_at))
+        move.take_back()
+        is_made = work.repository.git.is_ancestor(move.new, f"refs/heads/{move.branch}")
+        with store.transaction():
+            store.landings.put(
+                replace(known, state=LandingState.MERGED)
+                if is_made
+                else Landing(known.task_id, known.tip, pushed=known.pushed)
+            )
+
+
+def in_one_commit(board: Board, work: FinishedWork, changes: OwnChanges, title: str, before: list[str]) -> str:
+    """A commit of the work's own changes, to push in place of a history that must not be published."""
+    git = work.repository.git
+    with trial_of(board, work.repository, changes.target.commit, with_files=False) as trial:
+        made = Result(trial, work, changes)
+        try:
+            files = made.files()
+        except BaseConflict as conflict:
+            raise WorkspaceError(f"{conflict} {how_to_resolve(work.task.id)}") from None
+        parents = git.newest([*before, changes.target.commit])
+        if parents == before and git.tree_of(before[0]) == files:
+            return before[0]
+        trial.hand_over(commit := made.one_commit(files, title, parents))
+    return commit

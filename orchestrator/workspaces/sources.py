@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import finished_chain
+from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.domain import Task, Tip, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
@@ -81,6 +81,19 @@ def later_base(results: Results, task: Task, head: str, sources: Sequence[Prereq
         return first
     parents = git.newest([target.commit, *wanted])
     return history.stand_in(git, target.commit, parents, f"Take {own.base_branch} as it is now")
+
+
+def base_under(results: Results, task: Task, tip: str) -> str:
+    """The base of a branch that is at `tip`. It moves when Triago or the worker has merged a later one."""
+    store, git, own = results.store, results.git, results.store.workspaces.of(task.id)
+    base = own.base_to_merge if own.base_to_merge and git.is_ancestor(own.base_to_merge, tip) else str(own.base_commit)
+    common = git.ask("merge-base", now.tip, tip) if (now := results.base(own)) and now.tip != base else None
+    if not common or common == base or not git.is_ancestor(base, common):
+        return base
+    # The base branch may share those commits because it has merged work of this branch, which stays the branch's.
+    ours = {one.id for one in [task, *reachable(store.links.prerequisites, task)]}
+    owners = {one.task_id for one in store.tips.among(git.commits([common], [base]))}
+    return common if owners.isdisjoint(ours) else base
 
 
 def base_work(workspace: Workspace) -> list[PrerequisiteWork]:
