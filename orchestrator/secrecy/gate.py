@@ -21,16 +21,14 @@ class Gate:
     def knowing(self, more: Mapping[str, str]) -> "Gate":
         return Gate({**self._known, **more})
 
-    def find(self, text: str) -> list[Spot]:
-        """The secrets in a text, in order and without overlaps."""
+    def find(self, text: str, path: str = "") -> list[Spot]:
+        """The secrets in a text, in order and without overlaps. `path` is the text's file, if it is one."""
         known = (Spot(start, end, Kind.KNOWN, name) for start, end, name in self._mask.places(text))
-        return merged([*known, *spots_in(text)])
+        return merged([*known, *spots_in(text, path)])
 
-    def mask(self, text: str) -> str:
+    def mask(self, text: str, path: str = "") -> str:
         """The text with `[NAME]` for each known secret, and `[secret]` for any other. Every line keeps its number."""
-        return replaced(
-            text, self.find(text), lambda spot, value: f"[{spot.name or 'secret'}]" + "\n" * value.count("\n")
-        )
+        return masked(text, self.find(text, path))
 
 
 # For text that stays on this machine, or that holds nothing of a person's.
@@ -47,6 +45,10 @@ def merged(spots: Iterable[Spot]) -> list[Spot]:
         else:
             found.append(spot)
     return found
+
+
+def masked(text: str, spots: Iterable[Spot]) -> str:
+    return replaced(text, spots, lambda spot, value: f"[{spot.name or 'secret'}]" + "\n" * value.count("\n"))
 
 
 def replaced(text: str, spots: Iterable[Spot], label: Callable[[Spot, str], str]) -> str:

@@ -1,12 +1,13 @@
 """Finds a value that is given to a telling name, as in `password = "..."`.
 
 Most such lines of code hold no secret: `token = next_token()`, `key: "title"`. So the less the name tells, the more
-the value has to look like a secret.
+the value has to look like a secret. Where it cannot be code, even a plain word without quotes is one.
 """
 
 import re
 from collections.abc import Iterator
 
+from orchestrator.secrecy.source_code import source_in
 from orchestrator.secrecy.values import has_random_part, is_stand_in, is_words, looks_random
 
 _TELLING = re.compile(r"pass|pa?s{1,2}wo?r?d|pw|secret|token|key|cred|auth")
@@ -53,10 +54,26 @@ _PLACE = re.compile(r"\w+://|[~.]{1,2}/|/[a-z_.-]+/|[\w./-]+\.(pem|key|crt|json|
 _EXPRESSION = re.compile(r"[:@$*!&?-]*[A-Za-z_]\w*+((\.|->|::|\?\.)[A-Za-z_$]\w*+)+[!?:]?|[:@$*&]+[A-Za-z_]\w*|\w+\$\d")
 _TYPE = re.compile(r"(?i:u?int|float|base|sha|utf|bytes|vec|rsa|aes|ed|[uifx])-?\d+\w*")
 
+# A value without quotes, in settings or prose. It ends before the next setting, and before a sentence's punctuation.
+_IN_LITERAL = r"""[^\s"'`<\\;&,]|[;&,](?![\w -]{1,40}=)"""
+_LITERAL = re.compile(rf"(?![\[{{(|>=]|--)(?:{_IN_LITERAL}){{0,200}}[^\s\"'`<\\;&,.:)\]}}]")
+_GIVES_LITERAL = re.compile(r"""["'*`]{0,3}[ \t]{0,40}(=|:-|:(?![:=+?]))\*{0,2}[ \t]{0,40}""")
+_MORE_WORDS = re.compile(r"( [\w-]{1,40}){1,5}(?=[ \t]*+(\r?\n|\Z)| #)")
+_LONGEST_LEAD = 200
+# What may stand before a name that opens its line: a bullet, a comment's or a patch's mark, a section's name.
+_OPENS_LINE = re.compile(r"""[ \t#;>*/+-]*+(export )?["']?[\w.]*+""")
+_OPENS_COMMENT = re.compile(r"[ \t+-]*+(#|//) ?[\w.]*+")
+_IN_STRING = re.compile(r"""(?:[^"']|"[^"]*+"|'[^']*+')*+["'].*""")
+# A call, an index, a generic type, a type's name, or YAML's tag or alias.
+_NOT_LITERAL = re.compile(
+    r"""((await|new) )?[$@&]?[A-Za-z_][\w.:>-]{0,80}+(\(([^\n)"']{0,200}+[)"']|\s)|\[[^\n\]]{0,80}+\]|<[\w&(])"""
+    r"|![\w:]++ |\*[\w-]++(?!\S)|(?i:string|boolean|integer|number|object|varchar|undefined)\b"
+)
 
-def named_values(text: str, lowered: str) -> Iterator[tuple[int, int]]:
+
+def named_values(text: str, lowered: str, path: str) -> Iterator[tuple[int, int]]:
     """Where each such value starts and ends. `lowered` is the text in lower case, with every character in its place."""
-    done = 0
+    done, is_source = 0, source_in(text, path)
     while word := _TELLING.search(lowered, done):
         before = _start_of(text[max(0, word.start() - _LONGEST_NAME) : word.start()][::-1], _NAME_PART)[::-1]
         rest = _start_of(text[word.start() : word.start() + _LONGEST_NAME], _NAME_PART)
@@ -65,13 +82,50 @@ def named_values(text: str, lowered: str) -> Iterator[tuple[int, int]]:
         if _HARMLESS_NAME.search(words) or not (_SURE_NAME.search(words) or _POSSIBLE_NAME.search(words)):
             continue
         matches = (form.match(text, done) for names, form in _FORMS if names.fullmatch(name))
-        if (match := next(filter(None, matches), None)) and _is_secret(name, words, match):
+        match = next(filter(None, matches), None)
+        literal = _literal(text, name, words, done, in_source=is_source(done))
+        if match and _is_secret(name, words, match):
             if match.groupdict().get("quoted"):
                 start, done = match.span("quoted")
             else:
                 start = match.start("bare")
                 done = start + len(_start_of(text, _REST_OF_BARE, start))
             yield start, done
+        if literal:
+            done = max(done, literal[1])
+            yield literal
+
+
+def _literal(text: str, name: str, words: str, after: int, *, in_source: bool) -> tuple[int, int] | None:
+    """The place of a value without quotes that cannot be code. `after` is where its name ends."""
+    is_sure, is_option = _SURE_NAME.search(words), name.startswith("--")
+    sign = _start_of(text, _GIVES_LITERAL, after) or (" " if is_option and text.startswith(" ", after) else "")
+    if not (sign and (is_sure or _LIKELY_NAME.search(words))):
+        return None
+    start = after + len(sign)
+    value = _start_of(text, _LITERAL, start)
+    end, name_start = start + len(value), after - len(name)
+    lead = text[max(0, name_start - _LONGEST_LEAD) : name_start].rpartition("\n")[2]
+    opens_line = _OPENS_LINE.fullmatch(lead)
+    if in_source:
+        # Only a connection string, or a comment that is nothing but the setting.
+        is_comment = _OPENS_COMMENT.fullmatch(lead) and text[end : end + 1] in "\r\n"
+        if not (is_sure and (is_comment or (sign == "=" and _IN_STRING.fullmatch(lead)))):
+            return None
+    elif not (is_sure or is_option or opens_line):
+        return None
+    # In `DB_PASS=word make`, the rest of the line is a command. A word with a digit is a password by itself.
+    if opens_line and sign != " " and not (sign == "=" and name.isupper()) and value.isalpha():
+        end += len(_start_of(text, _MORE_WORDS, end))
+    value, of_name = text[start:end], set(words.split())
+    if len(value) < 6 or _NOT_LITERAL.match(text, start) or _TYPE.fullmatch(value):
+        return None
+    # `password=password` repeats its name, and `form.password` or "Forgot the password" speaks of it.
+    of_value = set(_words_of(value).split())
+    is_about_name = of_value & of_name and (
+        " " in value or _is_code(value) or (of_value <= of_name and is_words(value))
+    )
+    return None if is_about_name or is_stand_in(value) or _PLACE.match(value) else (start, end)
 
 
 def _words_of(name: str) -> str:

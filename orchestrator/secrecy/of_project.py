@@ -25,7 +25,7 @@ def secrets_in_command(command: str) -> dict[str, str]:
 
 def secrets_in_file(path: PurePath, text: str) -> dict[str, str]:
     """Each secret, with the name to show instead. Other settings, such as `NODE_ENV=development`, are left out."""
-    found = dict.fromkeys(_spotted(text), path.name)
+    found = dict.fromkeys(_spotted(text, path.name), path.name)
     if _DOTENV.fullmatch(path.name):
         variables = parsed_dotenv(text)
         keys = {value: name for name, value in variables.items() if _KEY.fullmatch(value) and looks_random(value)}
@@ -36,8 +36,8 @@ def secrets_in_file(path: PurePath, text: str) -> dict[str, str]:
     return found | _in_settings(_SETTING, text)
 
 
-def _spotted(text: str) -> Iterator[str]:
-    for spot in spots_in(text):
+def _spotted(text: str, path: str = "") -> Iterator[str]:
+    for spot in spots_in(text, path):
         value = text[spot.start : spot.end]
         # A name such as shop_dev is often a password on a developer's machine, and is a word of the project too.
         if is_distinctive(value) and (spot.kind != Kind.SIMPLE_PASSWORD or not re.fullmatch(r"[a-z_-]+", value)):

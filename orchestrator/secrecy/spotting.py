@@ -26,13 +26,13 @@ class Spot(NamedTuple):
     name: str = ""
 
 
-def spots_in(text: str) -> Iterator[Spot]:
-    """The likely secrets in a text, in no order. They may overlap."""
+def spots_in(text: str, path: str = "") -> Iterator[Spot]:
+    """The likely secrets in a text, in no order. They may overlap. `path` is the text's file, if it is one."""
     # Each character stays one byte and keeps its place, which is not so in UTF-8 or after `str.lower`.
     narrow = text.encode("ascii", "replace").replace(b"\0", b" ")
     lowered = narrow.lower().decode()
     yield from _by_shape(text, lowered)
-    yield from (_password(text, start, end) for start, end in named_values(text, lowered))
+    yield from (_password(text, start, end) for start, end in named_values(text, lowered, path))
     # Kingfisher's rules are slow to load, and most cards have nothing that could be a token.
     if has_random_part(text):
         yield from _by_issuer(text, narrow)

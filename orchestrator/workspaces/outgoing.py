@@ -106,7 +106,8 @@ def secrets_added(git: Git, revisions: Sequence[str], gate: Gate) -> list[Findin
     commits = git("rev-list", "--topo-order", "--reverse", *revisions, "--").split()
     changes = list(_changes(git, commits))
     public_blobs, new_blobs = _public_and_new(changes)
-    secrets = _secrets_by_object(git, commits, [*public_blobs, *new_blobs], gate)
+    paths = {blob: change.path for change in changes for blob in [*change.before, change.after] if blob}
+    secrets = _secrets_by_object(git, commits, paths, gate)
     public = {secret.value for blob in public_blobs for secret in secrets[blob]}
 
     found = [_finding(commit, None, secret) for commit in commits for secret in secrets[commit]]
@@ -151,19 +152,20 @@ def _public_and_new(changes: list[_Change]) -> tuple[set[str], set[str]]:
     return public, new
 
 
-def _secrets_by_object(git: Git, commits: list[str], blobs: list[str], gate: Gate) -> dict[str, list[_Secret]]:
+def _secrets_by_object(git: Git, commits: list[str], blobs: dict[str, str], gate: Gate) -> dict[str, list[_Secret]]:
+    """`blobs` has the path of each."""
     found, is_commit = {}, set(commits).__contains__
     for one, content in objects(git, [*commits, *blobs]):
         text = content.decode(errors="replace")
-        found[one] = list(_secrets_in(text.partition("\n\n")[2] if is_commit(one) else text, gate))
+        found[one] = list(_secrets_in(text.partition("\n\n")[2] if is_commit(one) else text, blobs.get(one, ""), gate))
     if missing := [blob for blob in blobs if blob not in found]:
         raise WorkspaceError(f"git cannot read {missing[0]}, so the commits cannot be searched for secrets")
     return found
 
 
-def _secrets_in(text: str, gate: Gate) -> Iterator[_Secret]:
+def _secrets_in(text: str, path: str, gate: Gate) -> Iterator[_Secret]:
     line, counted = 1, 0
-    for spot in gate.find(text):
+    for spot in gate.find(text, path):
         line, counted = line + text.count("\n", counted, spot.start), spot.start
         # Tests are full of simple passwords, and a person who is stopped for each would stop reading.
         if spot.kind != Kind.SIMPLE_PASSWORD:

@@ -76,7 +76,7 @@ class TrackedFiles(ABC):
                 yield path, None
             else:
                 text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-                yield path, gate.mask(text.replace("\0", "").replace("\r\n", "\n"))
+                yield path, gate.mask(text.replace("\0", "").replace("\r\n", "\n"), path)
 
     def marked_foreign(self, paths: Sequence[str]) -> set[str]:
         """The paths that .gitattributes marks as generated or vendored."""

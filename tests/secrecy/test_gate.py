@@ -61,6 +61,13 @@ def test_ordinary_text_is_left_alone(code):
         ("The password is {}.", "hunter22"),
         ("key = '{}'", RANDOM),
         ("DB_PASSWORD={}", "narwhal"),
+        ("DB_PASSWORD={} make test", "narwhal"),
+        ("It fails with password: {}. Why?", "narwhal"),
+        ("I set `password = {}`, and it fails", "Narwhal"),
+        ("- **Password:** {}", "narwhal"),
+        ("Run it with --password {} once", "narwhal"),
+        ("Server=db;Password={};Database=shop", "narwhal"),
+        ("db: {{user: shop, password: {}}}", "narwhal"),
         ("password: '{}'", "open sesame"),
         ('ClientSecret: "{}"', "super_shared_secret"),
         ("SESSION_KEY={} make", random_text(300)),
@@ -75,6 +82,47 @@ def test_ordinary_text_is_left_alone(code):
 )
 def test_only_the_secret_is_masked(around, secret):
     assert SHAPES_ONLY.mask(around.format(secret)) == around.format("[secret]")
+
+
+@pytest.mark.parametrize(
+    "path", ["", "a.ini", "a.properties", "a.conf", "env.staging", "a.yml", "README.md", "run.sh", "a.unheard-of"]
+)
+@pytest.mark.parametrize(
+    ("around", "secret"),
+    [
+        ("db:\n  password: {}\n  user: shop", "narwhal"),
+        ("[db]\r\npassword = {}\r\n", "correct horse battery"),
+        ("spring.datasource.password={}", "my.narwhal.tusk"),
+        ("api_key: {}  # for staging", "narwhal_tusk"),
+        ("token: {}", "narwhal"),
+        ("password: {}", "hunter22;x(y"),
+        ("password: ${{DB_PASSWORD:-{}}}", "narwhal"),
+    ],
+)
+def test_a_value_without_quotes_is_masked_where_it_cannot_be_code(path, around, secret):
+    assert SHAPES_ONLY.mask(around.format(secret), path) == around.format("[secret]")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["password: !secret db_main", "password: *shared", "password: string", "reset_password: Reset the password"],
+)
+def test_a_setting_that_holds_no_value_is_left_alone(line):
+    assert SHAPES_ONLY.mask(line, "a.yml") == line
+
+
+@pytest.mark.parametrize("code", ["password = hashed", "    password: SecretStr", "login(password=entered)"])
+def test_a_word_in_source_is_a_variable_also_where_a_request_quotes_the_file(code):
+    assert SHAPES_ONLY.mask(code, "src/a.py") == code
+    for quoted in (f"diff --git a/a.py b/a.py\nindex 1..2\n@@ -0,0 +1 @@\n+{code}", f"File src/a.py\n7: {code}"):
+        for after in ("password: {}", "diff --git a/a.yml b/a.yml\n+password: {}"):
+            text = f"{quoted}\n{after}"
+            assert SHAPES_ONLY.mask(text.format("narwhal")) == text.format("[secret]")
+
+
+@pytest.mark.parametrize("around", ['connect("host=db password={} port=1")', "    # password: {}\n"])
+def test_a_setting_in_a_string_or_a_comment_of_source_is_masked(around):
+    assert SHAPES_ONLY.mask(around.format("narwhal"), "a.py") == around.format("[secret]")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +147,7 @@ def test_a_known_secret_inside_a_longer_one_leaves_no_part():
 
 
 @pytest.mark.parametrize(
-    "piece", ["key", "://a:", "eyJ", "sk-", "password='", f"{BEGIN}\n", "a_", "curl -u ", "pass=a."]
+    "piece", ["key", "://a:", "eyJ", "sk-", "password='", f"{BEGIN}\n", "a_", "curl -u ", "pass=a.", "secret:"]
 )
 def test_a_secret_is_found_after_a_megabyte_of_false_starts(piece):
     assert token() not in SHAPES_ONLY.mask(f"{piece * (1_000_000 // len(piece))} {token()}")

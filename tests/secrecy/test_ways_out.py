@@ -87,6 +87,16 @@ def test_a_secret_of_the_repository_does_not_come_onto_the_board(triago, model, 
     assert "connect('[secret]')" in triago.task(card)["body"]
 
 
+def test_a_plain_password_reaches_no_model_and_source_reaches_it_whole(triago, model, repository):
+    code = "def vat(password: SecretStr):\n    password = hashed\n"
+    commit_files(repository, {"src/billing.py": code, "vat.ini": "[vat]\npassword = narwhal\n"})
+    model.says(echo)
+    card = triago.card("VAT", "--body", "It has password: walrus", "--workspace", f"worktree:{repository}")
+    triago("specify", card)
+    assert all(line in sent(model) for line in [*code.splitlines(), "password = [secret]", "password: [secret-1]"])
+    assert "password: walrus" in triago.task(card)["body"]
+
+
 @pytest.mark.parametrize("verb", ["decompose", "triage"])
 def test_a_projects_secrets_do_not_reach_a_model(triago, model, project, verb):
     card = triago.card("Sync", "--body", f"It fails with {' and '.join(project)}")
