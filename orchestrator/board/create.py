@@ -20,6 +20,8 @@ from orchestrator.store.store import Store
 
 _REQUEST_CHARACTERS = 8000
 _NAME_CHARACTERS = 40
+# Short words with nothing between them that could give a value. No rule spots a secret in such a title.
+_PLAIN_TITLE = re.compile(r"(?:[^\W\d_]{1,15}+[,.?!]?(?: |$))*+")
 
 
 @dataclass(frozen=True)
@@ -179,12 +181,23 @@ def branch_for(store: Store, task_id: str, title: str, workspace: Workspace) -> 
     """In a project, a name such as triago/support-key-rotation-1a2b3c4d."""
     if not store.project.of(workspace):
         return default_branch(task_id)
-    letters = "".join(letter for letter in normalize("NFKD", title) if not combining(letter))
+    letters = "".join(letter for letter in normalize("NFKD", _without_secrets(title)) if not combining(letter))
     words = re.findall(r"[^\W_]+", normalize("NFC", letters).lower())
     name = "-".join(words)[: _NAME_CHARACTERS + 1]
     if len(name) > _NAME_CHARACTERS:
         name = name.rpartition("-")[0] or name[:-1]
     return f"triago/{name}-{_id_in_branch(task_id)}" if name else default_branch(task_id)
+
+
+def _without_secrets(title: str) -> str:
+    """A branch's name is pushed, and the gate would not recognise a secret that is in lower case or cut."""
+    if _PLAIN_TITLE.fullmatch(title):
+        return title
+    # Imported here, so that an ordinary `create` does not wait for the rules.
+    from orchestrator.secrecy.gate import merged, replaced
+    from orchestrator.secrecy.spotting import suspects_in
+
+    return replaced(title, merged(suspects_in(title)), lambda *_: " ")
 
 
 def is_named_for(branch: str | None, task_id: str) -> bool:

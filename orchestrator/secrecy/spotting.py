@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
 _URL_STAND_IN = re.compile(r"(?i:pass(word|wd)?|pwd?|secret|token)|.{1,2}")
+# A task's id, at the end of its folder's or its branch's name. Every brief has one.
+_TASK_ID = re.compile(r"[_-][0-9a-f]{8}(?![\w-])")
 # Cards are planned in several threads, and one loading of the rules serves them all.
 _loading = threading.Lock()
 
@@ -28,14 +30,27 @@ class Spot(NamedTuple):
 
 def spots_in(text: str, path: str = "") -> Iterator[Spot]:
     """The likely secrets in a text, in no order. They may overlap. `path` is the text's file, if it is one."""
-    # Each character stays one byte and keeps its place, which is not so in UTF-8 or after `str.lower`.
-    narrow = text.encode("ascii", "replace").replace(b"\0", b" ")
-    lowered = narrow.lower().decode()
+    yield from _by_own_rules(text, path)
+    # Kingfisher's rules are slow to load, and most cards have nothing that could be a token.
+    if has_random_part(_TASK_ID.sub("", text)):
+        yield from _by_issuer(text)
+
+
+def suspects_in(text: str) -> Iterator[Spot]:
+    """Like `spots_in`, where a false alarm costs nothing: every random word counts, so Kingfisher is not loaded."""
+    yield from _by_own_rules(text, "")
+    yield from (Spot(*word.span(), Kind.TOKEN) for word in re.finditer(r"\S+", text) if has_random_part(word[0]))
+
+
+def _narrow(text: str) -> bytes:
+    """Each character stays one byte and keeps its place, which is not so in UTF-8 or after `str.lower`."""
+    return text.encode("ascii", "replace").replace(b"\0", b" ")
+
+
+def _by_own_rules(text: str, path: str) -> Iterator[Spot]:
+    lowered = _narrow(text).lower().decode()
     yield from _by_shape(text, lowered)
     yield from (_password(text, start, end) for start, end in named_values(text, lowered, path))
-    # Kingfisher's rules are slow to load, and most cards have nothing that could be a token.
-    if has_random_part(text):
-        yield from _by_issuer(text, narrow)
 
 
 def _by_shape(text: str, lowered: str) -> Iterator[Spot]:
@@ -59,11 +74,11 @@ def _password(text: str, start: int, end: int) -> Spot:
     return Spot(start, end, Kind.PASSWORD if looks_random(text[start:end]) else Kind.SIMPLE_PASSWORD)
 
 
-def _by_issuer(text: str, narrow: bytes) -> Iterator[Spot]:
+def _by_issuer(text: str) -> Iterator[Spot]:
     """Asks Kingfisher, which knows the tokens of some hundreds of services. Finding them uses no network."""
     with _loading:
         scanner = _scanner()
-    for finding in scanner.scan(narrow):
+    for finding in scanner.scan(_narrow(text)):
         start, end = finding.location["start_offset"], finding.location["end_offset"]
         # Its rules for private keys and for URLs also take code that only names one.
         is_left_to_us = "private-key" in finding.rule_id or "generic" in finding.rule_id
