@@ -1,18 +1,23 @@
 """The brief that a worker reads before it starts a task."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.board import checks, details, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.domain import Attachment, Comment, Revision, Task
+from orchestrator.board.runs import CHANGES_REQUESTED
+from orchestrator.domain import PERSON, Attachment, Comment, Revision, Task
+from orchestrator.secrecy.gate import Gate, masked
 from orchestrator.store.store import Store
 from orchestrator.triage.documents import gaps_of
+from orchestrator.workspaces.outgoing import gate_for
 from prompts.render import render
 
 PATCH_CHARACTERS = 30_000
 _MOST_RESULTS = 20
+# The names under which Triago, its planner and an agent with the MCP tools write. A worker writes under its profile's.
+_PROGRAMS = {"triago", "planner", "auto-decomposer", "agent"}
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,84 @@ def worker_context(
     board: Board, store: Store, task_id: str, patch_characters: int = PATCH_CHARACTERS, *, hurried: bool = False
 ) -> str:
     """`hurried` is for a dispatcher's tick, which must not wait for a large repository to be indexed."""
-    so_far = _work_so_far(board, store, store.tasks.get(task_id), patch_characters)
-    return f"{_context(board, store, task_id, hurried)}\n\n{so_far}".rstrip()
+    detail, gate = details.detail(store, task_id), gate_for(board, store)
+    so_far = _work_so_far(board, store, detail.task, patch_characters)
+    brief = f"{_context(board, store, detail, gate, hurried)}\n\n{so_far}".rstrip()
+    # The agent's provider reads the brief. It is masked as a whole, so that no field or template can be forgotten.
+    if not (spots := gate.find(brief)):
+        return brief
+    words = _Words.around(board, store, detail)
+    return masked(brief, (spot for spot in spots if not words.are_a_persons(brief[spot.start : spot.end])))
+
+
+@dataclass
+class _Words:
+    """The texts around a task, by who wrote them. A value that a person gave the worker stays wherever it is quoted."""
+
+    typed: list[str]
+    # Cards that a model wrote from a person's card. It had read `foreign` too, and may have copied a value from there.
+    derived: list[str]
+    foreign: list[str]
+
+    def are_a_persons(self, value: str) -> bool:
+        def is_in(texts: list[str]) -> bool:
+            return any(value in text for text in texts)
+
+        return is_in(self.typed) or (is_in(self.derived) and not is_in(self.foreign))
+
+    @classmethod
+    def around(cls, board: Board, store: Store, detail: details.Detail) -> "_Words":
+        task, agents = detail.task, {*_PROGRAMS, *board.home.roster.names()}
+        words = cls([board.house_rules(), *checks.checks_of(store, task), *_facts(task)], [], [])
+        cards = [task, *store.parts.ancestors(task.id)]
+        family = store.parts.descendants(cards[-1].id)
+        for card in cards:
+            originals = details.originals(store, card)
+            if _is_a_persons_card(store, card, agents):
+                words.typed += map(str, originals)
+                is_rewritten = originals or _is_planned(store, card)
+                (words.derived if is_rewritten else words.typed).append(f"{card.title}\n{card.body or ''}")
+            else:
+                words.foreign += [f"{card.title}\n{card.body or ''}", *map(str, originals)]
+            for comment in store.comments.without_notes(card.id):
+                is_typed = _is_a_person(store, comment.author, comment.created_at, agents)
+                is_typed = is_typed and not _is_imported(store, card, comment)
+                (words.typed if is_typed else words.foreign).append(comment.body)
+        others = [*family, *detail.external_prerequisites]
+        words.derived += [other.title for other in others if _is_a_persons_card(store, other, agents)]
+        words.foreign += [details.handoff(store, other) for other in others]
+        return words
+
+
+def _is_a_person(store: Store, author: str, moment: int, agents: set[str]) -> bool:
+    """A person may sign with any name. A worker cannot, and its run is on record even if its profile is gone."""
+    return author not in agents and not store.runs.task_run_by(author, moment)
+
+
+def _is_a_persons_card(store: Store, card: Task, agents: set[str]) -> bool:
+    """A plan's task belongs to whoever wrote the card that was planned, and not to whoever asked for the plan."""
+    if store.imports.has(card.id):
+        return False
+    if _is_planned(store, card):
+        root = store.parts.root(card.id)
+        return root is not None and _is_a_persons_card(store, root, agents)
+    created = store.events.latest(card.id, "created")
+    is_by_worker = created is not None and created.text("by_task")
+    return not is_by_worker and _is_a_person(store, card.created_by or PERSON.name, card.created_at, agents)
+
+
+def _is_planned(store: Store, card: Task) -> bool:
+    # Hermes's planner stores no plan here.
+    return bool(store.parts.plan_key(card.id)) or card.created_by == "auto-decomposer"
+
+
+def _is_imported(store: Store, card: Task, comment: Comment) -> bool:
+    """A comment that is written on the board leaves an event. An imported one leaves none, whoever signed it."""
+    return store.imports.has(card.id) and not any(
+        (event.kind, event.text("author"), event.text("len")) == ("commented", comment.author, str(len(comment.body)))
+        or (event.kind, event.text("comment")) == (CHANGES_REQUESTED, comment.body)
+        for event in store.events.of(card.id)
+    )
 
 
 def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) -> str:
@@ -68,19 +149,13 @@ def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) 
         excerpts = excerpts_for(board, store, task, patch_characters)
     # A task's own failures are under "Earlier attempts" already.
     shown = results[-_MOST_RESULTS:] if earlier else []
-    if excerpts or shown:
-        from orchestrator.workspaces.outgoing import gate_for
-
-        # No person wrote these, and the agent's provider will read them.
-        mask = gate_for(board, store).mask
-        excerpts = [replace(excerpt, patch=mask(excerpt.patch)) for excerpt in excerpts]
-        shown = [(one, replace(result, output=mask(result.output))) for one, result in shown]
     return render("work_so_far.md", task=task, excerpts=excerpts, results=shown, skipped=skipped, wanted=wanted)
 
 
-def _context(board: Board, store: Store, task_id: str, hurried: bool) -> str:
-    detail = details.detail(store, task_id)
+def _context(board: Board, store: Store, detail: details.Detail, gate: Gate, hurried: bool) -> str:
     task = detail.task
+    # These are masked before they are cut, since half of a secret would not be recognised.
+    recent = [(title, gate.mask(summary)) for title, summary in store.runs.recent_successes(task, 5)]
 
     def handoffs(tasks: list[Task]) -> list[_Handoff]:
         return [
@@ -111,7 +186,7 @@ def _context(board: Board, store: Store, task_id: str, hurried: bool) -> str:
         subtasks=handoffs([step.task for step in detail.steps]),
         is_judging=bool(detail.steps) and all(step.task.closed for step in detail.steps),
         gaps=gaps_of(store, task),
-        recent=[(title, summary.partition("\n")[0]) for title, summary in store.runs.recent_successes(task, 5)],
+        recent=[(title, summary.partition("\n")[0]) for title, summary in recent],
         attempts=[run for run in detail.runs if run.ended_at is not None],
         comments=[comment for comment in detail.comments if not comment.is_note],
     )

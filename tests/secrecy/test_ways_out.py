@@ -12,7 +12,7 @@ from orchestrator.workspaces.outgoing import gate_for
 from tests.support.git import commit_files
 from tests.support.inbox import receiving
 from tests.support.replies import SPEC, opinions, plan, task
-from tests.support.secrets import private_key, token
+from tests.support.secrets import private_key, random_text, token
 
 KNOWN = 'a "quoted" \\ phrase'
 
@@ -130,3 +130,78 @@ def test_a_brief_keeps_a_persons_words_and_masks_the_diff_and_the_checks_output(
     brief = triago("context", bench.task("--parent", work, "--body", f"Log in with {token(2)}")).out
     assert token(2) in brief and brief.count("[secret] [SHOP_TOKEN]") == 2
     assert token(1) not in brief
+
+
+def imported(triago, body, *comments):
+    """An issue whose comments are signed as the project's own person signs."""
+    signed = [{"author": {"login": "user"}, "body": comment} for comment in comments]
+    issue = {"number": 1, "title": "Sync", "state": "OPEN", "body": body, "comments": signed}
+    issue["url"] = "https://example.org/shop/shop/issues/1"
+    return triago("import", "-", "--json", stdin=json.dumps([issue]).encode()).json["tasks"][0]["id"]
+
+
+def kept(triago, task_id):
+    """The seeds of the tokens that a brief has."""
+    brief = triago("context", task_id).out
+    return {seed for seed in range(10) if token(seed) in brief}
+
+
+def test_a_brief_masks_an_import_and_keeps_what_a_person_adds_to_it(triago):
+    card = imported(triago, f"Body {token(1)}", f"Remark {token(2)}")
+    triago("comment", card, f"Use {token(3)}")
+    triago("comment", card, f"Or {token(4)}", "--author", "alice")
+    assert kept(triago, card) == {3, 4}
+    assert all(text in triago("context", card).out for text in ("Body [secret]", "Remark [secret]"))
+    assert token(1) in triago.task(card)["body"]
+
+
+@pytest.mark.parametrize("is_imported", [True, False])
+@pytest.mark.parametrize("verb", ["decompose", "specify"])
+def test_what_a_model_wrote_from_a_card_is_masked_as_that_card_is(triago, team, model, is_imported, verb):
+    body = f"Use {token(1)}"
+    card = imported(triago, body) if is_imported else triago.card("Sync", "--body", body)
+    triago("comment", card, f"I found {token(2)}", "--author", "backend")
+    copied = "Use [secret-1] and [secret-2]."
+    model.says(plan(task("a", body=copied), task("b")) if verb == "decompose" else SPEC | {"goal": copied})
+    triago(verb, card)
+    written = [*triago.show(card)["subtasks"], card][0]
+    assert token(2) in triago.task(written)["body"]
+    assert kept(triago, written) == kept(triago, card) == (set() if is_imported else {1})
+
+
+def test_a_brief_masks_what_agents_wrote(triago, team):
+    first = triago.create("First", "--assignee", "backend", "--body", f"Not in the next brief: {token(1)}")
+    triago("complete", first, "--summary", f"Used {token(1)}", "--result", "password: narwhal")
+    second = triago.create(f"Use {token(2)}", "--assignee", "backend", "--parent", first)
+    triago("comment", second, f"Saw {token(3)}", "--author", "backend")
+    triago("comment", second, f"Saw {token(4)}", "--author", "agent")
+    triago("claim", second)
+    triago("block", second, f"Refused: {token(5)}")
+    triago.sql("UPDATE task_comments SET author = 'backend' WHERE author = 'user'")
+    assert kept(triago, second) == {2} and "narwhal" not in triago("context", second).out
+    assert kept(triago, triago.create("Added", "--body", token(6), "--created-by", "backend")) == set()
+
+
+@pytest.mark.parametrize(
+    ("title", "name"),
+    [
+        (f"Rotate {token()} now", "rotate-now"),
+        (f"Rotate {random_text(40, letters='0123456789abcdef')} now", "rotate-now"),
+        ("Set password: narwhal here", "set-password-here"),
+        ("Fix postgres://app:narwhal@db", "fix-postgres-app-db"),
+        ("Support OAuth2 key-rotation (v2)", "support-oauth2-key-rotation-v2"),
+    ],
+)
+def test_a_branchs_name_leaves_out_a_secret_of_the_title(triago, project, title, name):
+    made = triago.task(triago.create(title))
+    assert (made["title"], made["branch_name"]) == (title, f"triago/{name}-{made['id'][2:]}")
+
+
+@pytest.mark.parametrize(
+    ("title", "module"), [("Support key rotation", "orchestrator.secrecy.named"), (token(), "kingfisher_sdk")]
+)
+def test_naming_a_branch_loads_no_more_rules_than_it_needs(triago, project, monkeypatch, title, module):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    out, imports = triago.start("create", title).communicate()
+    assert "Created" in out, imports[-500:]
+    assert "orchestrator.board.create" in imports and module not in imports
