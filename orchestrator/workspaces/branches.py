@@ -116,7 +116,8 @@ class TaskBranch:
                 if waiting := self._waiting_conflict(error, wanted):
                     raise MergeNeedsWorker.for_conflict(waiting, is_new=False) from None
                 raise
-            own = self.tree.head()
+            if merging.missing(self.tree.git, own := self.tree.head(), wanted):
+                self.tree.lend(*(source.commit for source in wanted))
             conflict, restored = self._merge(wanted, by_person=by_person)
             if conflict or self.tree.head() != own:
                 submodules.fill(self.tree)
@@ -217,10 +218,7 @@ class TaskBranch:
         if dropped and ((by_person and may_replace) or self._accept_rewrite(dropped, may_replace=may_replace)):
             dropped = None
         wanted = [*self._own_commits(dropped, pair.added_by_person(tree.head())), *wanted]
-        conflict = None
-        if merging.missing(tree.git, tree.head(), wanted):
-            tree.lend(*(source.commit for source in wanted))
-            conflict = merging.merge_all(self._committer, wanted)
+        conflict = merging.merge_all(self._committer, wanted)
         restored = tree.git.names("diff-index", "--cached", "-z", "--name-only", own) if dropped else []
         if conflict:
             # The conflict is what the worker has to hear of.

@@ -60,6 +60,8 @@ def compare(git: Git, start: str, tip: str, into: str) -> Comparison:
     Later commits may have edited the same lines. So the proof may also hold at the commit that brought the changes, as
     long as they have not all been taken back since.
     """
+    if into == start:
+        return Comparison(None if git.changed_between(start, tip) else into)
     theirs = _commit(git, tip, [start])
 
     def is_in(commit: str, result: Merge) -> bool:

@@ -131,6 +131,7 @@ class Target:
     upstream: str | None = None
     _has: dict[str, bool] = field(default_factory=dict)
     _compared: dict[tuple[str, str], history.Comparison] = field(default_factory=dict)
+    _givens: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     _by_itself: dict[tuple[str, str], Landing | None] = field(default_factory=dict)
 
     def learn(self, commits: Iterable[str | None]) -> None:
@@ -175,7 +176,9 @@ class Target:
             found = self._landed_by_itself(other, commit)
             return found or self._through_later_work(other, commit, self._landed_by_itself, but=task_id)
 
-        return self._given(task_id, tip, has_landed)
+        if (task_id, tip) not in self._givens:
+            self._givens[task_id, tip] = self._given(task_id, tip, has_landed)
+        return self._givens[task_id, tip]
 
     def start(self, task_id: str, tip: str) -> str:
         """The commit against which the work's own changes are shown, and from which they are merged."""
@@ -197,7 +200,7 @@ class Target:
 
     def _given(self, task_id: str, tip: str, has_landed: Callable[[str, str], Landing | None]) -> list[str]:
         results, store, git = self.results, self.results.store, self.results.git
-        bases = git.existing([store.workspaces.of(task_id).base_commit])
+        bases = filter(None, [store.workspaces.of(task_id).base_commit])
         outside = [self.commit, *(one for one in bases if not (self.upstream and git.is_ancestor(one, self.upstream)))]
         newest: dict[str, str] = {}
         for one in store.tips.among(git.commits([tip], outside)):
@@ -213,7 +216,8 @@ class Target:
             known = store.workspaces.of(top)
             versions = [*([commit] if top == owner else []), results.tip(known) if results.is_here(known) else None]
             outside += [one for one in dict.fromkeys(versions) if one and one != tip and has_landed(top, one)]
-        return history.fork_point(git, tip, *git.existing(dict.fromkeys(outside)))
+        others = [one for one in dict.fromkeys(outside) if one != self.commit]
+        return history.fork_point(git, tip, self.commit, *git.existing(others))
 
     def _by_content(self, task_id: str, tip: str, start: str) -> Landing | None:
         if (arrival := self._compare(start, tip).arrival) is None or self._only_undoes_others(task_id, tip, start):

@@ -63,7 +63,10 @@ def test_changes_are_requested_by_line_and_outlast_a_reload(triago, bench, visit
 def test_a_conflict_is_told_plainly_and_can_be_handed_to_an_agent(triago, team, bench, repository, visit):
     task_id = bench.work("echo theirs > README", "--assignee", "backend")
     sh(repository, "echo mine > README; git commit -qam Mine")
-    page = visit(f"?view=review&of={task_id}")
+    page = visit("?view=inbox")
+    page.get_by_role("region", name="Cannot be merged as it is").get_by_role("link").click()
+    expect(page.get_by_role("region", name="Decision")).to_contain_text("It conflicts with main in README")
+    check_looks(page, "review-conflict", ".diff")
     button(page, "Merge").click()
     button(page.locator("dialog"), "Merge").click()
     expect(page.get_by_role("alert")).to_contain_text("It conflicts with main in README")
@@ -89,7 +92,8 @@ def test_a_huge_change_is_loaded_as_it_is_read(bench, visit):
     expect(page.locator(".diff tr")).to_have_count(9)
 
 
-def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["notes", "test.pem"])
+def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, tmp_path, monkeypatch, name):
     """The real gh is tested in tests/projects."""
     url = "https://example.org/acme/app/pull/7"
     (gh := tmp_path / "bin/gh").parent.mkdir()
@@ -97,9 +101,14 @@ def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, tmp
     gh.chmod(0o755)
     monkeypatch.setenv("PATH", str(gh.parent), prepend=":")
     sh(repository, "git clone -q --bare . ../remote.git; git remote add origin ../remote.git; git fetch -q")
-    task_id = bench.work("echo more >> README")
+    task_id = bench.work(f"echo more | tee -a README {name}; git add {name}; git commit -qm Mine")
     page = visit(f"?view=review&of={task_id}")
     button(page, "Open a pull request").click()
     button(page.locator("dialog"), "Push").click()
+    if name == "test.pem":
+        expect(page.get_by_role("alert")).to_contain_text("test.pem")
+        check_looks(page, "review-secret", ".diff")
+        button(page, "These are no secrets").click()
+        button(page.locator("dialog"), "Push").click()
     expect(page.get_by_role("link", name="See the pull request")).to_have_attribute("href", url)
     assert sh(tmp_path / "remote.git", f"git show triago/{task_id}:README") == "hello\nmore"
