@@ -241,7 +241,7 @@ def _gc(args: argparse.Namespace) -> None:
     for folder, reason in done.kept.items():
         say(f"Kept {folder}: {reason}")
     if done.kept:
-        warn("To delete a worktree anyway, with all that it holds: git worktree remove --force FOLDER")
+        warn("To free a worktree anyway, with all that it holds, delete its folder and run `triago gc` again.")
 
 
 def _mcp(args: argparse.Namespace) -> None:

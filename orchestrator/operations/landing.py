@@ -25,6 +25,7 @@ from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
 from orchestrator.workspaces.landing import FinishedWork, OwnChanges
 from orchestrator.workspaces.outgoing import Finding, gate_for
+from orchestrator.workspaces.proof import FOUND
 from orchestrator.workspaces.pull_request import Publisher, Remote
 from orchestrator.workspaces.status import uncommitted_in, worktree_status
 from orchestrator.workspaces.trial import check_out, discard_left_trials, trial_of
@@ -160,7 +161,7 @@ def open_pull_request(
             raise WorkspaceError(f"{remote.base_on} has it on {remote.base} already")
         _check_all_is_committed(store, work)
         publisher.check_base_is_published()
-        title = gate.mask(work.task.title)
+        title = gate.mask_title(work.task.title)
         before = git.newest(git.existing(record.pushed for record in store.landings.of(task_id)))
         # What was pushed before stays, so that no push has to be forced.
         is_plain = not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before)
@@ -257,6 +258,11 @@ def _merge(
             files = made.files()
         except result.BaseConflict as conflict:
             raise _Unmergeable(str(conflict)) from None
+        if files == trial.git.tree_of(base.tip):
+            # It only undoes the work that it was built on, so the base is as both together would leave it.
+            result.record(work, state=LandingState.MERGED, start=work.changes.start, landed_at=base.tip, how=FOUND)
+            merged.notes.append("It changes nothing, so no commit was made.")
+            return
         new, how = made.commit(files, squash=squash)
         trial.hand_over(new)
         # Asked now too, so that nobody waits for a long check to hear it.

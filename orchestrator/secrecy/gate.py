@@ -30,6 +30,12 @@ class Gate:
         """The text with `[NAME]` for each known secret, and `[secret]` for any other. Every line keeps its number."""
         return masked(text, self.find(text, path))
 
+    def mask_title(self, title: str) -> str:
+        """The same, but a plain word stays, as in "Reset password: handle expiry". A title is prose, and lasts."""
+        spots = self.find(title)
+        kept = (one for one in spots if one.kind != Kind.SIMPLE_PASSWORD or not title[one.start : one.end].isalpha())
+        return masked(title, kept)
+
 
 # For text that stays on this machine, or that holds nothing of a person's.
 SHAPES_ONLY = Gate({})

@@ -67,6 +67,8 @@ class Move:
                 raise WorkspaceError(f"{self.branch} is being rebased. Finish that first")
         changed, added = self._changed(), self._changed("--diff-filter=A")
         for folder in repository.checkouts_of(self.branch):
+            if _in_checkout(folder).commit_of("MERGE_HEAD"):
+                raise WorkspaceError(f"a merge of yours is unfinished in {folder}. Finish it, or abort it")
             if files := changed & _dirty(folder):
                 raise WorkspaceError(
                     f"it would overwrite your uncommitted changes to {listed(files, _MOST_NAMED)} in {folder}. "

@@ -35,7 +35,7 @@ def free_folders(board: Board, store: Store, only: Collection[str] | None = None
 
     With `only`, it looks at the tasks that have those ids.
     """
-    deleted, kept, gone = [], {}, dict[str, list[Path]]()
+    deleted, kept, gone = [], {}, dict[str | None, list[Path]]()
     busy = {worker.task_id for worker in store.workers.all()}
 
     @cache
@@ -49,19 +49,23 @@ def free_folders(board: Board, store: Store, only: Collection[str] | None = None
         if not (task and task.closed) or task.id in busy or locating.is_elsewhere(board, workspace):
             continue
         try:
-            was_there = _is_managed(board, folder) and _trash_path(folder).exists()
-            if folder.exists() and not was_there:
+            is_in_trash = _is_managed(board, folder) and _trash_path(folder).exists()
+            if folder.exists() and not is_in_trash:
                 if reason := _is_in_use(board, store, task, folder) or _discard(board, store, task, folder, results_in):
                     kept[str(folder)] = reason
                     continue
-                was_there = True
-            if was_there:
-                _finish_deleting(board, store, task, folder)
+                is_in_trash = True
+            if is_in_trash:
+                shutil.rmtree(_trash_path(folder))
                 deleted.append(str(folder))
-            if workspace.repository and not folder.exists():
+            elif not workspace.state or _is_awaited(store, task):
+                continue
+            if not folder.exists():
+                _forget(store, results_in(workspace.repository), task, folder)
                 gone.setdefault(workspace.repository, []).append(folder)
         except (WorkspaceError, OSError) as error:
             kept[str(folder)] = str(error)
+    gone.pop(None, None)
     for repository, folders in gone.items():
         with suppress(WorkspaceError):
             forget_folders(results_in(repository).repository, folders)
@@ -80,10 +84,9 @@ def free_branches(store: Store, work: FinishedWork, tasks: Iterable[Task]) -> li
         is_ours = known.repository == work.workspace.repository and is_named_for(known.branch, task.id)
         if not (is_ours and task.closed and (tip := branches.get(f"refs/heads/{known.branch}"))):
             continue
-        is_needed = any(not other.closed for other in store.links.dependants(task.id))
         is_in_use = known.branch in checked_out or (known.path and Path(known.path).exists())
         is_held = task.id == work.task.id or work.results.holds(work.workspace, work.commit, task.id, tip)
-        if (is_needed or is_in_use) or not git.is_ancestor(tip, work.commit):
+        if _is_awaited(store, task) or is_in_use or not git.is_ancestor(tip, work.commit):
             continue
         if is_held or tip == known.base_commit or work.results.landing_of(known, tip):
             with store.transaction():
@@ -98,10 +101,14 @@ def _is_managed(board: Board, folder: Path) -> bool:
     return not folder.is_symlink() and folder.resolve().parent in managed
 
 
+def _is_awaited(store: Store, task: Task) -> bool:
+    return any(not other.closed for other in store.links.dependants(task.id))
+
+
 def _is_in_use(board: Board, store: Store, task: Task, folder: Path) -> str | None:
     if not _is_managed(board, folder):
         return "it is outside Triago's own folder"
-    if any(not other.closed for other in store.links.dependants(task.id)):
+    if _is_awaited(store, task):
         return "an open task may need it"
     return "an open task works there" if store.tasks.any_open_in(str(folder)) else None
 
@@ -132,16 +139,14 @@ def _trash_path(folder: Path) -> Path:
     return folder.with_name(folder.name + _TRASH_SUFFIX)
 
 
-def _finish_deleting(board: Board, store: Store, task: Task, folder: Path) -> None:
-    workspace = store.workspaces.of(task.id)
-    if workspace.state and not folder.exists() and not (_trash_path(folder) / ".git").is_dir():
-        repository = locating.repository_of(board, workspace)
-        if repository.worktree_at(folder, str(workspace.branch)):
+def _forget(store: Store, results: Results, task: Task, folder: Path) -> None:
+    """Records that the folder is gone, whoever deleted it."""
+    workspace, repository = store.workspaces.of(task.id), results.repository
+    with suppress(WorkspaceError):
+        if workspace.state and repository.worktree_at(folder, str(workspace.branch)):
             repository.git("worktree", "remove", "--force", str(folder))
-    shutil.rmtree(_trash_path(folder))
-    if not folder.exists():
-        with store.transaction():
-            store.workspaces.update(task.id, path=None, state=workspace.state and WorktreeState.REMOVED)
+    with store.transaction():
+        store.workspaces.update(task.id, path=None, state=workspace.state and WorktreeState.REMOVED)
 
 
 def _files_in(folder: Path, inside: str = "") -> Iterator[str]:

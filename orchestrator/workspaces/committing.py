@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from orchestrator.errors import WorkspaceError
+from orchestrator.secrecy.gate import SHAPES_ONLY
 from orchestrator.workspaces import conflicts, set_aside, submodules
 from orchestrator.workspaces.changes import Changes, survey, unhide
 from orchestrator.workspaces.fetching import check_not_checked_out
@@ -134,6 +135,8 @@ class Committer:
     def commit_object(self, content: str, subject: str, parents: list[str]) -> str:
         # Unsigned, because nobody is there to type a passphrase.
         options = ["--no-gpg-sign", *(word for parent in parents for word in ("-p", parent))]
+        # A title may hold a token, and a commit is pushed sooner or later.
+        subject = SHAPES_ONLY.mask_title(subject)
         message = f"{' '.join(subject.replace(chr(0), ' ').split())}\n\nTriago-Task: {printable(self.task_id)}\n"
         return self.git("commit-tree", *options, content, stdin=as_utf8(message))
 

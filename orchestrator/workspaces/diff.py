@@ -94,7 +94,10 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         diff.omissions += [f"Left out by {one.id}: {names}" for names in left_out]
     diff.notes += diff.omissions
     diff.branches = _branch_diffs(results, tips, with_patch=with_patch)
-    if not diff.branches:
+    if not diff.branches and task.finished and (tip := results.tip(known)) and tip != known.base_commit:
+        diff.notes.append(f"The commits of {task.id} change nothing, taken together.")
+        diff.notes += merge_advice(results, task, known, tip)
+    elif not diff.branches:
         diff.notes.append(f"{task.id} has committed no change.")
     elif not task.finished:
         diff.notes.append(f"{task.id} is not done.")

@@ -62,24 +62,21 @@ def compare(git: Git, start: str, tip: str, into: str) -> Comparison:
     """
     if into == start:
         return Comparison(None if git.changed_between(start, tip) else into)
-    theirs = _commit(git, tip, [start])
-
-    def is_in(commit: str, result: Merge) -> bool:
-        return result.is_clean and result.tree == git.tree_of(commit)
-
-    def merged_into(commit: str) -> Merge:
-        return merge(git, _commit(git, commit, [start]), theirs)
-
-    if is_in(into, again := merged_into(into)):
+    if _changes_nothing(git, again := three_way(git, start, into, tip), into):
         return Comparison(into)
-    paths, made_at = git.changed_between(start, tip)[:_MOST_PATHS], git("log", "-1", "--format=%ct", tip, "--")
-    literal = git.with_variables(GIT_LITERAL_PATHSPECS="1")
-    later = literal("rev-list", "--reverse", f"--max-age={made_at}", into, f"^{start}", "--", *paths).split()
-    if later and not is_in(into, three_way(git, tip, into, start)):
-        for commit in later[:_MOST_TRIED]:
-            if is_in(commit, merged_into(commit)):
-                return Comparison(commit)
-    return Comparison(None, again.conflicts)
+    later = _later_commits(git, start, tip, into)
+    is_partly_there = later and not _changes_nothing(git, three_way(git, tip, into, start), into)
+    found = arrival(git, start, tip, into) if is_partly_there else None
+    return Comparison(found, () if found else again.conflicts)
+
+
+def arrival(git: Git, start: str, tip: str, into: str) -> str | None:
+    """The first commit in the history of `into` that had all the changes from `start` to `tip`."""
+    theirs = _commit(git, tip, [start])
+    for commit in _later_commits(git, start, tip, into)[:_MOST_TRIED]:
+        if _changes_nothing(git, merge(git, _commit(git, commit, [start]), theirs), commit):
+            return commit
+    return None
 
 
 def versions_made(git: Git, start: str, tip: str) -> set[str]:
@@ -98,6 +95,17 @@ def merge(git: Git, ours: str, theirs: str) -> Merge:
         raise
     tree, *conflicts = filter(None, output.split("\0"))
     return Merge(tree, is_clean, conflicts)
+
+
+def _changes_nothing(git: Git, result: Merge, commit: str) -> bool:
+    return result.is_clean and result.tree == git.tree_of(commit)
+
+
+def _later_commits(git: Git, start: str, tip: str, into: str) -> list[str]:
+    """The commits of `into` that were made after `tip` and touch its files, oldest first."""
+    paths, made_at = git.changed_between(start, tip)[:_MOST_PATHS], git("log", "-1", "--format=%ct", tip, "--")
+    literal = git.with_variables(GIT_LITERAL_PATHSPECS="1")
+    return literal("rev-list", "--reverse", f"--max-age={made_at}", into, f"^{start}", "--", *paths).split()
 
 
 def _commit(git: Git, files: str, parents: Sequence[str], subject: str = "Stand-in", time: int = 0) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import reachable
@@ -21,6 +22,8 @@ from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.worktree import FETCHED, Repository
 
 FOUND = "found"
+# How many of the commits that a branch has been at are looked for in the base, if there is no record of one.
+_MOST_VERSIONS = 5
 # Where a merge keeps the commits of the branch that it deletes: the first if the base has them, and else the second.
 KEPT = ("refs/triago/merged/", "refs/triago/squashed/")
 
@@ -202,20 +205,20 @@ class Target:
         results, store, git = self.results, self.results.store, self.results.git
         bases = filter(None, [store.workspaces.of(task_id).base_commit])
         outside = [self.commit, *(one for one in bases if not (self.upstream and git.is_ancestor(one, self.upstream)))]
-        newest: dict[str, str] = {}
+        held: dict[str, list[str]] = {}
         for one in store.tips.among(git.commits([tip], outside)):
             if not (one.withdraws or one.restores):
-                newest.setdefault(one.task_id, one.commit_id)
+                held.setdefault(one.task_id, []).append(one.commit_id)
         own_top = _top(store, task_id)
-        for owner, commit in newest.items():
+        for owner, commits in held.items():
             recorded = (record.tip for record in store.landings.of(owner) if record.tip != tip)
             outside += [one for one in recorded if self.on_record(owner, one)]
-            if (top := _top(store, owner)) == own_top:
-                continue
-            # The work may have been built on a part of another plan, or on an earlier version of a task.
-            known = store.workspaces.of(top)
-            versions = [*([commit] if top == owner else []), results.tip(known) if results.is_here(known) else None]
-            outside += [one for one in dict.fromkeys(versions) if one and one != tip and has_landed(top, one)]
+            # A plan lands whole. What landed may be a later version of it than the one held here, or an earlier one.
+            known = store.workspaces.of(top := _top(store, owner))
+            later = [results.tip(known)] if top != own_top and results.is_here(known) else []
+            earlier = commits[:_MOST_VERSIONS] if top == owner and (top != own_top or top == task_id) else []
+            versions = (one for one in dict.fromkeys([*later, *earlier]) if one and one != tip)
+            outside += islice((one for one in versions if has_landed(top, one)), 1)
         others = [one for one in dict.fromkeys(outside) if one != self.commit]
         return history.fork_point(git, tip, self.commit, *git.existing(others))
 
@@ -230,8 +233,13 @@ class Target:
         store, git = self.results.store, self.results.git
         if git.changed_between(start, tip):
             return False
-        owners = {_top(store, one.task_id) for one in store.tips.among(git.commits([tip], [start]))}
-        return any(task.finished for task in filter(None, map(store.tasks.find, owners - {_top(store, task_id)})))
+        own_top, undone = _top(store, task_id), dict[str, str]()
+        for one in store.tips.among(git.commits([tip], [start])):
+            if (top := _top(store, one.task_id)) != own_top and (task := store.tasks.find(top)) and task.finished:
+                undone.setdefault(top, one.commit_id)
+        # If that work did arrive, and is gone again, then this has landed too.
+        with self.results.repository.scratch() as scratch:
+            return not all(history.arrival(scratch, start, commit, self.commit) for commit in undone.values())
 
     def _compare(self, start: str, tip: str) -> history.Comparison:
         if (start, tip) not in self._compared:

@@ -81,10 +81,24 @@ def test_a_card_that_only_reverses_squashed_work_is_not_taken_for_merged(triago,
     assert on_main(project)["README"] == "hello"
 
 
-def test_a_task_that_goes_on_after_its_own_squash_lands_only_the_rest(triago, project, bench):
+@pytest.mark.parametrize("has_landed", [False, True])
+def test_work_and_its_whole_reversal_make_no_empty_commit(triago, project, bench, has_landed):
+    first = bench.work("echo debug > README")
+    second = bench.work("echo hello > README", "--parent", first)
+    sh(project, f"echo debug > README; {COMMIT}; echo hello > README; {COMMIT}" if has_landed else ":")
+    assert commands(triago, "ready_to_merge") == ([] if has_landed else [f"triago merge {second}"])
+    assert "change nothing, taken together" in triago("diff", second).err
+    before = state_of(project)
+    assert len(triago("merge", second, "--json").json["freed_branches"]) == 2
+    assert state_of(project) == before
+
+
+@pytest.mark.parametrize("how", ["triago", "by hand"])
+def test_a_task_that_goes_on_after_its_own_squash_lands_only_the_rest(triago, project, bench, how):
     task_id = bench.work("echo debug > README; touch one")
-    triago("merge", task_id, "--squash"), triago("edit", task_id, "--status", "ready")
-    bench.work("echo hello > README", task_id=task_id)
+    by_hand = f"git merge --squash {branch_of(triago, task_id)}; {COMMIT}"
+    triago("merge", task_id, "--squash") if how == "triago" else sh(project, by_hand)
+    triago("edit", task_id, "--status", "ready"), bench.work("echo hello > README", task_id=task_id)
     assert shown(triago, task_id) == ["README"]
     triago("merge", task_id)
     assert (on_main(project)["README"], "one" in on_main(project)) == ("hello", True)

@@ -26,6 +26,12 @@ def test_a_lone_tasks_work_is_committed_as_the_person_with_the_task_in_a_trailer
     ]
 
 
+def test_a_token_in_the_title_stays_out_of_the_commit(bench, repository):
+    task_id = bench.task(title="Reset password: replace " + "ghp_" + "a1B2c3D4e5" * 3 + "F6g7H8")
+    bench.work("echo x > new", task_id=task_id)
+    assert sh(repository, f"git log -1 --format=%s triago/{task_id}") == "Reset password: replace [secret]"
+
+
 def test_the_identity_is_the_persons_even_if_the_worker_has_another_home(bench, repository, monkeypatch):
     task_id = bench.task()
     sh(bench.start(task_id).path, "echo x > new")

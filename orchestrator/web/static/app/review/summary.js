@@ -32,11 +32,12 @@ export function LineCounts({ files }) {
   `;
 }
 
-export function Standing({ review: { merged_into: mergedInto, commit, checks, pull_request: pull } }) {
+export function Standing({ review: { merged_into: mergedInto, commit, fault, checks, pull_request: pull } }) {
+  const hasFailed = checks.some((check) => check.problem);
   const [tone, icon, text] = mergedInto
     ? ["accent", icons.GitMerge, `Merged into ${mergedInto}`]
-    : checks.some((check) => check.problem)
-      ? ["danger", icons.CircleAlert, "A check failed"]
+    : hasFailed || fault
+      ? ["danger", icons.CircleAlert, hasFailed ? "A check failed" : "Conflicts"]
       : commit
         ? ["success", pull ? icons.GitPullRequest : icons.GitMerge, pull ? "Has a pull request" : "Ready to merge"]
         : [];
