@@ -121,6 +121,10 @@ def merge(
         try:
             if work.landing:
                 result.record(work, **asdict(work.landing))
+                if work.base.upstream and not work.results.at(work.base.local).has(work.landing.landed_at):
+                    merged.notes.append(
+                        f"It is on {work.base.upstream_name}. Pull to have it on your {work.base.name}."
+                    )
             else:
                 _check_all_is_committed(store, work)
                 _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
@@ -154,27 +158,26 @@ def open_pull_request(
 ) -> PullRequest:
     """`allow_secrets` holds the ids of findings that the person has looked at, and that are no secrets."""
     with _finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
-        publisher, gate = Publisher(work, Remote.of(work), board.home.environ), gate_for(board, store)
+        publisher = Publisher(work, Remote.of(work), board.home.environ, gate := gate_for(board, store))
         remote, git = publisher.remote, work.repository.git
         changes = OwnChanges(work.results.at(git.commit_of(remote.base_ref) or work.base.local), task_id, work.commit)
         if git.commit_of(remote.base_ref) and changes.target.landing_of(task_id, work.commit):
             raise WorkspaceError(f"{remote.base_on} has it on {remote.base} already")
         _check_all_is_committed(store, work)
         publisher.check_base_is_published()
-        title = gate.mask_title(work.task.title)
         before = git.newest(git.existing(record.pushed for record in store.landings.of(task_id)))
         # What was pushed before stays, so that no push has to be forced.
         is_plain = not (squash or changes.why_one_commit) and all(git.is_ancestor(one, work.commit) for one in before)
-        pushed = work.commit if is_plain else result.in_one_commit(board, work, changes, title, before)
+        pushed = work.commit if is_plain else result.in_one_commit(board, work, changes, publisher.title, before)
         progress("looking for secrets")
-        if found := [one for one in publisher.secrets_in(pushed, gate, before) if one.id not in allow_secrets]:
+        if found := [one for one in publisher.secrets_in(pushed, before) if one.id not in allow_secrets]:
             raise HoldsSecrets(task_id, found, allow_secrets)
         progress("asking GitHub")
         known = publisher.find_open()
-        progress(f"pushing {work.workspace.branch} to {remote.push_to}")
+        progress(f"pushing {publisher.branch} to {remote.push_to}")
         publisher.push(pushed)
         result.record(work, pushed=pushed)
-        url = known or publisher.create(title, description(store, work.task, gate.mask))
+        url = known or publisher.create(description(store, work.task, gate.mask))
         note(store, task_id, "pull_request", f"Its pull request is {url}")
         return PullRequest(task_id, url, not known)
 

@@ -99,8 +99,24 @@ class FinishedWork:
         if count := self.upstream_commits:
             commits = f"{count:,} commit{'s' * (count != 1)} of {base.upstream_name}"
             yield f"{commits} come{'s' * (count == 1)} into {base.name} with the work."
+        yield from self._seen_before()
         if why := self.changes.why_one_commit:
             yield f"It lands as one commit, because {why}."
+
+    def _seen_before(self) -> Iterator[str]:
+        """Why work may be unmerged although a person remembers merging it."""
+        changes, name = self.changes, self.base.name
+        start, onto = changes.start, changes.target.commit
+        if start == onto:
+            return
+        with self.repository.scratch() as git:
+            if commit := history.arrival(git, start, self.commit, onto):
+                yield f"{name} had these changes at {commit[:12]}, and they have been taken back since."
+            elif (merged := history.three_way(git, start, onto, self.commit)).is_clean:
+                files = set(git.changed_between(start, self.commit)) - set(git.changed_between(onto, merged.tree))
+                # A file that the base has renamed gets its changes under the new name.
+                if files := files.intersection(git.changed_between(start, onto, "--diff-filter=AM")):
+                    yield f"{name} has the changes to {listed(files, _MOST_NAMED)} already, but not the rest."
 
 
 class MustRunAgain(Conflict):

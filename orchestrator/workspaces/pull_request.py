@@ -7,7 +7,9 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
+from orchestrator.board.create import default_branch, is_named_for
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.errors import WorkspaceError
 from orchestrator.secrecy.gate import Gate
@@ -18,6 +20,8 @@ from orchestrator.workspaces.outgoing import Finding, secrets_added
 _TIMEOUT_SECONDS = 1800
 # GitHub's limits.
 _TITLE_CHARACTERS, BODY_CHARACTERS = 256, 65_536
+# Enough of a word to know it by, even where a branch's name has cut it short.
+_WORD = re.compile(r"(?<![a-z0-9])[a-z0-9]{6}")
 _OWNER = re.compile(r"[:/]([^/:]+)/[^/]+/?$")
 
 
@@ -56,12 +60,24 @@ class Publisher:
     work: FinishedWork
     remote: Remote
     environ: Mapping[str, str]
+    gate: Gate
+
+    @cached_property
+    def title(self) -> str:
+        return self.gate.mask_title(self.work.task.title)
+
+    @cached_property
+    def branch(self) -> str:
+        """The branch's name on the remote. Its own name comes from the title, and so may have a secret's words."""
+        task, own = self.work.task, str(self.work.workspace.branch)
+        masked = set(_WORD.findall(task.title.lower())) - set(_WORD.findall(self.title.lower()))
+        return default_branch(task.id) if is_named_for(own, task.id) and any(word in own for word in masked) else own
 
     def find_open(self) -> str | None:
         """The address of the branch's open pull request. This also finds out whether gh can work, before any push."""
         if not shutil.which("gh", path=self.environ.get("PATH")):
             raise WorkspaceError("it needs GitHub's `gh`, which is not on PATH. See https://cli.github.com")
-        listing = self._run("gh", "pr", "list", f"--head={self.work.workspace.branch}", "--json=url")
+        listing = self._run("gh", "pr", "list", f"--head={self.branch}", "--json=url")
         return next((str(one["url"]) for one in json.loads(listing)), None)
 
     def check_base_is_published(self) -> None:
@@ -70,23 +86,21 @@ class Publisher:
         if fork and git.commit_of(self.remote.base_ref) and git("rev-list", "-1", fork, "--not", "--remotes"):
             raise WorkspaceError(f"it would also publish commits of your own {work.base.name}. Push those first")
 
-    def secrets_in(self, commit: str, gate: Gate, pushed: Iterable[str]) -> list[Finding]:
+    def secrets_in(self, commit: str, pushed: Iterable[str]) -> list[Finding]:
         """The secrets that pushing the commit would publish. Another remote that has them may be a private one."""
         published = [f"--remotes={name}" for name in (self.remote.push_to, self.remote.base_on)]
-        return secrets_added(self.work.repository.git, [commit, "--not", *published, *pushed], gate)
+        return secrets_added(self.work.repository.git, [commit, "--not", *published, *pushed], self.gate)
 
     def push(self, commit: str) -> None:
-        self._run(
-            "git", "push", "--quiet", "--", self.remote.push_to, f"{commit}:refs/heads/{self.work.workspace.branch}"
-        )
+        self._run("git", "push", "--quiet", "--", self.remote.push_to, f"{commit}:refs/heads/{self.branch}")
 
-    def create(self, title: str, body: str) -> str:
+    def create(self, body: str) -> str:
         """Returns the pull request's address."""
-        head, git = str(self.work.workspace.branch), self.work.repository.git
+        head, git = self.branch, self.work.repository.git
         is_fork = self.remote.push_to != self.remote.base_on
         if is_fork and (owner := _OWNER.search(git("config", f"remote.{self.remote.push_to}.url"))):
             head = f"{owner[1]}:{head}"
-        title = " ".join(title.split())[:_TITLE_CHARACTERS]
+        title = " ".join(self.title.split())[:_TITLE_CHARACTERS]
         flags = [f"--head={head}", f"--base={self.remote.base}", f"--title={title}", "--body-file=-"]
         return self._run("gh", "pr", "create", *flags, stdin=body).strip().rpartition("\n")[2]
 

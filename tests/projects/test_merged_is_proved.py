@@ -112,12 +112,14 @@ def test_a_squash_by_hand_that_is_taken_back_is_unmerged(triago, project, bench,
         [],
         [f"triago merge {task_id}"],
     )
+    assert ("taken back since" in triago("diff", task_id).err) == ("revert" in undo)
 
 
 def test_a_part_of_the_work_is_not_the_work(triago, project, bench):
     task_id = bench.work("echo x > one; echo y > two")
     sh(project, f"echo x > one; {COMMIT}")
     assert triago.show(task_id)["worktree"]["merged_into"] is None
+    assert "main has the changes to one already" in triago("diff", task_id).err
 
 
 @pytest.mark.parametrize("flags", [[], ["--squash"]])
@@ -325,6 +327,7 @@ def test_a_squash_on_the_remote_is_found_and_built_on(triago, project, remote, b
     sh(remote, f"git fetch -q; git merge -q --squash origin/first; {COMMIT}; git mv one uno; {COMMIT}; git push -q")
     sh(project, "git fetch -q")
     assert (triago.show(first)["worktree"]["merged_into"], shown(triago, second)) == ("main", ["README"])
+    assert "It is on origin/main" in triago("merge", first).out
     triago("merge", second)
     assert (on_main(project)["README"], {"one", "uno"} & on_main(project).keys()) == ("hello", {"uno"})
 

@@ -157,3 +157,12 @@ def test_a_secret_stops_the_push_until_it_is_dealt_with(triago, project, bench, 
         False,
     )
     assert len(opened) == 1
+
+
+def test_a_known_secret_in_the_title_is_not_published_in_the_branchs_name(triago, project, bench, opened, home):
+    (home / ".env").write_text("SERVICE_PASSWORD=Narwhal-Tusk-77\n")
+    task_id = bench.work("touch new", task_id=bench.task(title="Stop using Narwhal-Tusk-77"))
+    assert "the message" in triago("pr", task_id, status=1).err
+    triago("pr", task_id, "--squash")
+    public = f"{published(project)} {sh(project, 'git ls-remote ../remote.git')} {opened}"
+    assert ("narwhal" in public.lower(), opened[0]["headRefName"]) == (False, f"triago/{task_id}")
