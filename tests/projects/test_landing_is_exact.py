@@ -128,7 +128,12 @@ class History:
         self.author = {}
         # The commit after each entry of the ledger, and how many entries the local base and the remote one have.
         self.commits, self.local, self.pushed = [], 0, 0
-        self.published = set()
+        # Work with a pull request, and work whose folder has commits that git in the repository cannot see yet.
+        self.published, self.unfetched = set(), set()
+        self.asked = set()
+        # A history that dwells on a few kinds of step gets further with them than one that has a little of each.
+        self.weights = {name: weight * self.chance.choice([0.2, 1, 3]) for name, weight in STEPS.items()}
+        self.weights["stack"] = STEPS["stack"]
         for name, text in files_of(START).items():
             (repository / name).write_text(text)
         sh(repository, BEGIN)
@@ -205,16 +210,22 @@ class History:
         for work in self.results():
             is_merged, later = bool(ledger.landing_of(work)), ledger.built_on(work)
             if ledger.is_beyond_proof(work):
+                # Merging it now would bring back what the later work took out.
+                assert not (work.id in listed and ledger.was_reversed_as_it_landed(work)), f"{work.name} is listed"
                 continue
-            called_merged = bool(self._triago.show(work.id)["worktree"]["merged_into"])
-            assert called_merged == is_merged, f"{work.name} is called {'merged' if called_merged else 'unmerged'}"
+            # `show` is the slow part. It is asked again when the base has moved, and after a clean-up.
+            if work.id not in ready and (question := (work, self.commits[-1])) not in self.asked:
+                self.asked.add(question)
+                called_merged = bool(self._triago.show(work.id)["worktree"]["merged_into"])
+                assert called_merged == is_merged, f"{work.name} is called {'merged' if called_merged else 'unmerged'}"
             if is_merged:
                 assert work.id not in listed, f"{work.name} is merged, and listed: {report}"
             elif all(one.is_done for one in ledger.unmerged(work) | set(later)):
                 assert listed & {one.id for one in (work, *later)}, f"{work.name} is not listed: {report}"
 
-    def check_diff(self, work):
-        shown, expected = lines_in(self.triago("diff", work.id).out), lines_of(self.ledger.changes_of(work))
+    def check_diff(self, work, changes=None):
+        shown = lines_in(self.triago("diff", work.id).out)
+        expected = lines_of(changes or self.ledger.changes_of(work))
         assert shown == expected, f"diff adds {list(shown - expected)} and lacks {list(expected - shown)}"
 
     # Workers
@@ -270,6 +281,7 @@ class History:
     def start(self, work):
         self.log.append(f"    {work.name} ({work.id}) starts")
         work.saw |= set(self.ledger.entries)
+        self.unfetched.discard(work)
         return Path(self.bench.start(work.id).path)
 
     def restart(self, work):
@@ -307,7 +319,7 @@ class History:
         if (told := self.bench.report(work.id, status=None)).status:
             self.note(f"  refused after {accident}", told.err.strip())
             self.sh(mend, folder)
-            if "conflict" in told.err:
+            if "reset" in accident or accident == "amend":
                 # History that was rewritten without a trace is merged again. The worker knows what it meant to have.
                 for name in without_unsaved(read(folder)):
                     (folder / name).unlink()
@@ -337,6 +349,7 @@ class History:
 
     def add(self, task_id, needs=(), root=None):
         self.ledger.works.append(work := Work(self.word("T"), task_id, list(needs), root))
+        work.came_with_base = set(filter(self.ledger.landing_of, work.family))
         return work
 
     def create(self, *needs):
@@ -382,7 +395,7 @@ class History:
 
     def moved(self):
         """The local base has the ledger's last entry now."""
-        self.commits.append(sh(self.repository, "git rev-parse main"))
+        self.commits.append(sh(self.repository, "git merge-base --is-ancestor origin/main main; git rev-parse main"))
         self.local = len(self.ledger.entries)
 
     def merge(self, work=None):
@@ -421,10 +434,9 @@ class History:
     def land_by_hand(self):
         ledger = self.ledger
         works = [one for one in self.mergeable() if ledger.has_plain_history(one) and self.has_branch(one)]
-        if not (work := self.pick(works)):
+        if not (work := self.pick([one for one in works if not one.family & self.unfetched])):
             return False
         self.pull()
-        # Commits that the person made in the task's folder reach the repository with this.
         self.check_diff(work)
         branch = self.branch(work)
         ways = {
@@ -486,13 +498,14 @@ class History:
             return False
         self.note("merge of merged work", work.name)
         assert self.triago("merge", work.id, "--json").json["commit"] is None
+        self.asked.clear()
         return None
 
     def gc(self):
         if not self.ledger.works:
             return False
         self.note("gc")
-        self.triago("gc"), self.sh(PRUNE)
+        self.triago("gc"), self.sh(PRUNE), self.asked.clear()
         return None
 
     # Steps: the person's own
@@ -534,11 +547,14 @@ class History:
             self.sh(f"{COMMIT} Fix", place)
             if place == desk:
                 self.sh("git worktree remove ../desk")
+            else:
+                self.unfetched.add(work)
         return None
 
     def rewritten(self, kept, entries):
         """The base keeps its first entries, and has new commits for these."""
         self.ledger.entries[kept:] = entries
+        self.asked.clear()
         self.local = len(self.ledger.entries)
         if self.sometimes(0.7):
             self.note("  git gc")
@@ -550,7 +566,26 @@ class History:
         self.note("undo a landing" if self.ledger.entries[-1].works else "drop the last own commit")
         self.commits.pop()
         self.sh(f"git reset -q --keep {self.commits[-1]}")
-        return self.rewritten(self.local - 1, [])
+        self.rewritten(self.local - 1, [])
+        return self.merge_without_undone_work()
+
+    def merge_without_undone_work(self):
+        """A prerequisite that came with the base is one of the base's commits, so it does not come back."""
+        ledger = self.ledger
+        for work in self.results():
+            own, undone = ledger.changes_by({work}), ledger.unmerged(work) - {work}
+            if ledger.landing_of(work) or ledger.built_on(work) or not undone or not undone <= work.came_with_base:
+                continue
+            if any(ledger.base().get(key) != old for key, (old, _) in own.items()):
+                continue
+            if any(edit.key in own for edit in ledger.edits if edit.work in undone):
+                continue
+            self.check()
+            self.note("merge without an undone prerequisite", work.name)
+            self.check_diff(work, own)
+            self.triago("merge", work.id)
+            ledger.entries.append(Entry(own, {work}, is_recorded=True))
+            self.moved()
 
     def drop(self):
         entries = self.ledger.entries
@@ -638,8 +673,8 @@ class History:
     def step(self):
         # Most steps act on work, and too much of it only makes each check slow.
         waiting = len(self.waiting())
-        boost = 2 if waiting == 0 else 1 if waiting < 3 else 0.2
-        weights = [weight * (boost if name in NEW_WORK else 1) for name, weight in STEPS.items()]
+        boost = 1.5 if waiting < 2 else 0.6 if waiting < 3 else 0.1
+        weights = [weight * (boost if name in NEW_WORK else 1) for name, weight in self.weights.items()]
         while getattr(self, self.chance.choices(list(STEPS), weights)[0])() is False:
             pass
         self.check()

@@ -78,6 +78,7 @@ class Work:
     root: "Work | None" = None
     is_done: bool = False
     is_cancelled: bool = False
+    came_with_base: set["Work"] = field(default_factory=set)
     # What the base had whenever it ran.
     saw: set["Entry"] = field(default_factory=set)
 
@@ -159,11 +160,19 @@ class Ledger:
             and not any(one.is_cancelled for one in family)
         )
 
+    def is_absent(self, changes):
+        base = self.base()
+        return all(base.get(key) == old for key, (old, _) in changes.items())
+
     def is_beyond_proof(self, work):
-        """It has landed, but with no record or history, and the contents alone do not show that."""
-        entry, base = self.landing_of(work), self.base()
+        """It landed with no record and no history, and none of its changes is left to show that."""
+        entry = self.landing_of(work)
         if not entry or entry.has_history or entry.is_recorded:
             return False
+        return self.is_absent(self.changes_by(work.family & entry.works))
+
+    def was_reversed_as_it_landed(self, work):
+        """Later work took its changes out and landed with it, and that work is still there."""
+        entry = self.landing_of(work)
         own = self.changes_by(work.family & entry.works)
-        taken_back = all(base.get(key) == old for key, (old, _) in own.items())
-        return taken_back or any(entry.changes.get(key) != sides for key, sides in own.items())
+        return not own.keys() & entry.changes.keys() and not self.is_absent(entry.changes)
