@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.board.board import Board
-from orchestrator.board.dependencies import finished_chain
+from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.domain import Task, Tip, Workspace, WorktreeState
 from orchestrator.errors import WorkspaceError
 from orchestrator.store.store import Store
@@ -83,6 +83,19 @@ def later_base(results: Results, task: Task, head: str, sources: Sequence[Prereq
     return history.stand_in(git, target.commit, parents, f"Take {own.base_branch} as it is now")
 
 
+def base_under(results: Results, task: Task, tip: str) -> str:
+    """The base of a branch that is at `tip`. It moves when Triago or the worker has merged a later one."""
+    store, git, own = results.store, results.git, results.store.workspaces.of(task.id)
+    base = own.base_to_merge if own.base_to_merge and git.is_ancestor(own.base_to_merge, tip) else str(own.base_commit)
+    common = git.ask("merge-base", now.tip, tip) if (now := results.base(own)) and now.tip != base else None
+    if not common or common == base or not git.is_ancestor(base, common):
+        return base
+    # The base branch may share those commits because it has merged work of this branch, which stays the branch's.
+    ours = {one.id for one in [task, *reachable(store.links.prerequisites, task)]}
+    owners = {one.task_id for one in store.tips.among(git.commits([common], [base]))}
+    return common if owners.isdisjoint(ours) else base
+
+
 def base_work(workspace: Workspace) -> list[PrerequisiteWork]:
     name = workspace.base_branch or "the base"
     return [
@@ -113,13 +126,14 @@ def withdrawals(results: Results, task: Task, heads: Sequence[str]) -> list[Prer
     store, git, own = results.store, results.git, results.store.workspaces.of(task.id)
     given = list(filter(None, [own.base_commit, own.base_to_merge]))
     tips = store.tips.among(git.commits(heads, given))
-    words, found = last_words(tips), []
+    words, found, target = last_words(tips), [], results.target(own)
     for work in cancelled_in(store, tips):
         # Work that was merged before its task was reopened and cancelled belongs to the base.
-        landed = [*given, *(target.given(work.task_id, work.commit_id) if (target := results.target(own)) else ())]
-        if work.commit_id in (below := git.commits([work.commit_id], landed)):
+        if not (target and target.landing_of(work.task_id, work.commit_id)):
+            landed = [*given, *(target.given(work.task_id, work.commit_id) if target else ())]
+            below = git.commits([work.commit_id], landed)
             others = [tip.commit_id for tip in store.tips.among(below[1:]) if tip.task_id != work.task_id]
-            before = git("merge-base", "--all", work.commit_id, *landed, *others).split()
+            before = history.fork_point(git, work.commit_id, *git.existing([*landed, *others]))
             found.append((history.combined(git, before), Tip("", work.task_id, withdraws=work.commit_id)))
     if withdrawn := [tip for tip in words.values() if tip.withdraws]:
         wanted = {other.id for other in finished_chain(store.links.prerequisites, task)}
