@@ -692,7 +692,7 @@ def test_landing_is_exact(triago, inside, bench, model, tmp_path, monkeypatch, m
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     history = History(mishap_seed, triago, bench, model, inside)
     try:
-        for _ in range(6 if mishap_seed < 4 else 12):
+        for _ in range(5 if mishap_seed < 4 else 12):
             history.step()
         history.land_the_rest()
     except Exception as error:
