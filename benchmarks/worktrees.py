@@ -27,7 +27,8 @@ class _Checkout:
         return subprocess.check_output(command, cwd=self.home / "project", env=self.environment, text=True)
 
     def create(self, *flags: str) -> str:
-        return self.run(_TRIAGO, "create", "Work", "--workspace", "worktree:.", *flags).split()[1]
+        where = [] if "--part-of" in flags else ["--workspace", "worktree:."]
+        return self.run(_TRIAGO, "create", "Work", *where, *flags).split()[1]
 
     def edit(self, task_id: str) -> None:
         (self.home / "kanban/workspaces" / task_id / f"{task_id}.py").write_text("new = True\n")

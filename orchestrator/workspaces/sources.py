@@ -1,6 +1,7 @@
 """What a task's branch must take in: its prerequisites' work, a later base, and the withdrawal of cancelled work."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
@@ -40,7 +41,7 @@ def prerequisite_work(results: Results, task: Task) -> list[PrerequisiteWork]:
             continue
         # This is the branch's tip and not the recorded commit, since a person may have amended the work.
         if commit := results.tip(workspace):
-            if workspace.base_commit == base or not (base and results.at(base).landing_of(other.id, commit)):
+            if workspace.base_commit == base or not (base and _is_in_base(results, workspace, commit, base)):
                 sources.append(PrerequisiteWork(other.id, _title(other), str(workspace.branch), commit))
         elif workspace.state == WorktreeState.MADE and (
             (is_elsewhere := locating.is_elsewhere(results.board, workspace)) or workspace.head_commit
@@ -51,6 +52,17 @@ def prerequisite_work(results: Results, task: Task) -> list[PrerequisiteWork]:
                 f"Fetch it{where}, or go without it: triago unlink {other.id} {task.id}"
             )
     return sources
+
+
+def _is_in_base(results: Results, source: Workspace, commit: str, base: str) -> bool:
+    """The proof is recorded, since the task that is built on this work may be there to take it back."""
+    store, target = results.store, results.target(source)
+    if (landing := results.at(base).landing_of(source.task_id, commit)) is None:
+        return False
+    if target and target.has(landing.landed_at) and not target.on_record(source.task_id, commit):
+        with store.transaction():
+            store.landings.put(replace(landing, base_branch=source.base_branch))
+    return True
 
 
 def later_base(results: Results, task: Task, head: str, sources: Sequence[PrerequisiteWork]) -> str | None:

@@ -81,6 +81,14 @@ def test_a_card_that_only_reverses_squashed_work_is_not_taken_for_merged(triago,
     assert on_main(project)["README"] == "hello"
 
 
+def test_a_squash_by_hand_stays_merged_when_the_next_card_reverses_it(triago, project, bench):
+    first = bench.work("echo debug > README")
+    sh(project, f"git merge --squash {branch_of(triago, first)}; {COMMIT}")
+    triago("merge", second := bench.work("echo hello > README; touch two", "--parent", first))
+    triago("merge", bench.work("touch three", "--parent", second))
+    assert (on_main(project)["README"], commands(triago, "ready_to_merge")) == ("hello", [])
+
+
 @pytest.mark.parametrize("has_landed", [False, True])
 def test_work_and_its_whole_reversal_make_no_empty_commit(triago, project, bench, has_landed):
     first = bench.work("echo debug > README")
