@@ -184,6 +184,14 @@ class Supervisor:
             else:
                 payload = {"pid": pid, "claimer": task.claim_lock}
                 self._crash(task, payload, f"its worker (pid {pid}) is gone")
+        self._fetch_branch(task.id)
+
+    def _fetch_branch(self, task_id: str) -> None:
+        """For a run that was killed or abandoned, and so has not fetched its commits itself."""
+        if self.store.workspaces.of(task_id).state and not self.groups.is_dry_run:
+            from orchestrator.dispatch.collecting import fetch_after_run
+
+            fetch_after_run(self.board, self.store, task_id, wait=False)
 
     def watch(self, worker: Worker) -> bool:
         """Stop the worker if it is due to stop, and reap it once it is dead. Returns True while it is being stopped."""
@@ -302,11 +310,8 @@ class Supervisor:
 
             # The process that would have done this was stopped with the check.
             set_check_output_aside(self.board, store, checked)
-        if is_real and status is None and store.workspaces.of(worker.task_id).state:
-            from orchestrator.dispatch.collecting import fetch_after_run
-
-            # The run was killed, and so could not do this itself.
-            fetch_after_run(self.board, store, worker.task_id, wait=False)
+        if status is None:
+            self._fetch_branch(worker.task_id)
         with store.transaction():
             # The worker may have completed its task since the last look. Without its record, nothing would catch that.
             reopen_if_premature(store, worker)

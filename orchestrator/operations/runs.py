@@ -6,7 +6,7 @@ which the dispatcher gives that worker two minutes to exit.
 
 import heapq
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -137,6 +137,7 @@ def stopping_ended_runs(
 
     It does so even if the block raises, since a failed check both ends a run and raises an error.
     """
+    running = [task for task in tasks if task.status == Status.RUNNING]
     tasks = [task for task in tasks if task.id != actor.task_id]
     for task in tasks:
         if task.status == Status.RUNNING:
@@ -155,6 +156,16 @@ def stopping_ended_runs(
         ]
         if ended:
             _stop_after_change(board, store, ended, reason)
+        _fetch_branches(board, store, running)
+
+
+def _fetch_branches(board: Board, store: Store, tasks: Iterable[Task]) -> None:
+    """A run that was claimed by hand has no process of Triago's that would fetch its commits as it ends."""
+    for task in tasks:
+        if task.workspace_kind == "worktree" and store.tasks.get(task.id).status != Status.RUNNING:
+            from orchestrator.dispatch.collecting import fetch_after_run
+
+            fetch_after_run(board, store, task.id, wait=False)
 
 
 def _stop_after_change(board: Board, store: Store, run_ids: Collection[int], reason: str) -> None:
@@ -192,6 +203,7 @@ def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, c
         _stop_workers(board, store, [one.run_id for one in store.workers.all() if one.task_id == task_id], reason)
         with store.transaction():
             end_run_and_change()
+    _fetch_branches(board, store, [store.tasks.get(task_id)])
 
 
 def ask_runs_to_stop(board: Board, store: Store, tasks: Collection[Task], reason: str) -> list[Task]:
@@ -232,6 +244,7 @@ def await_stopped_runs(board: Board, store: Store, tasks: Collection[Task], reas
             for task in store.queue.running():
                 if task.id in ids:
                     end_run_by_hand(store, task, STOP_PREFIX + reason)
+    _fetch_branches(board, store, tasks)
 
 
 def await_exit(board: Board, store: Store, tasks: Collection[Task], on_wait: Callable[[str], None]) -> None:

@@ -108,6 +108,13 @@ def test_the_branch_is_fetched_however_a_run_ends(triago, crew, repository, endi
     assert (triago.status(task_id), files_on(repository, task_id)["new"]) == ("blocked", "x")
 
 
+@pytest.mark.parametrize("ending", ["block", "reclaim", "stop", "archive", "its claim expires"])
+def test_the_branch_of_a_run_by_hand_is_fetched_too(triago, crew, bench, repository, ending):
+    sh(bench.start(task_id := bench.task()).path, f"echo x > new; {COMMIT}")
+    crew.later(1000) if "expires" in ending else triago(ending, task_id)
+    assert files_on(repository, task_id)["new"] == "x"
+
+
 def in_their_checkout(repository, task_id, script):
     sh(repository, f"git switch -q triago/{task_id}; {script}; git switch -q main")
 
