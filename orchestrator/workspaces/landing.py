@@ -89,25 +89,47 @@ class FinishedWork:
         target, record = self.changes.target, self.results.store.landings.get(self.task.id, self.commit)
         if record.state == LandingState.REFUSED and record.onto == target.commit:
             return record.fault
-        return conflict_with(self.base.name, files) if (files := target.conflicts(self.task.id, self.commit)) else None
+        if files := target.conflicts(self.task.id, self.commit):
+            return " ".join([conflict_with(self.base.name, files), *self._built_on_undone_work()])
+        return None
 
     def notes(self) -> Iterator[str]:
         """Sentences about what a merge does beyond the diff."""
         base = self.base
         if base.has_diverged:
             yield f"{base.divergence} The work goes onto your {base.name}."
+        if base.has_diverged and self._is_partly_upstream():
+            yield f"{base.upstream_name} has some of this work already, so a later pull may conflict. Pull first."
         if count := self.upstream_commits:
             commits = f"{count:,} commit{'s' * (count != 1)} of {base.upstream_name}"
             yield f"{commits} come{'s' * (count == 1)} into {base.name} with the work."
+        yield from self._built_on_undone_work()
         yield from self._seen_before()
         if why := self.changes.why_one_commit:
             yield f"It lands as one commit, because {why}."
+
+    def _is_partly_upstream(self) -> bool:
+        given = self.results.at(str(self.base.upstream)).given(self.task.id, self.commit)
+        return bool(self.results.store.tips.among([commit for commit in given if commit in self.changes.commits]))
+
+    def _built_on_undone_work(self) -> Iterator[str]:
+        """A prerequisite that was merged before the task began is part of its base, and does not come with it."""
+        results, store = self.results, self.results.store
+        for other in finished_chain(store.links.prerequisites, self.task):
+            known = store.workspaces.of(other.id)
+            if store.parts.root(other.id) or not (results.is_here(known) and (tip := results.tip(known))):
+                continue
+            if tip not in self.changes.commits and _has_unmerged_work(results, other):
+                yield (
+                    f"It was built on {other.title} ({other.id}), which {self.base.name} no longer has. "
+                    f"To merge that first: triago merge {other.id}"
+                )
 
     def _seen_before(self) -> Iterator[str]:
         """Why work may be unmerged although a person remembers merging it."""
         changes, name = self.changes, self.base.name
         start, onto = changes.start, changes.target.commit
-        if start == onto:
+        if start == onto or not self.results.git.changed_between(start, self.commit):
             return
         with self.repository.scratch() as git:
             if commit := history.arrival(git, start, self.commit, onto):
@@ -223,7 +245,8 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
             work = finished_work(results.board, results.store, task, results)
             yield from work.notes()
             if fault := work.fault:
-                yield f"It cannot be merged: {fault.splitlines()[0]} {how_to_resolve(task.id)}"
+                yield f"It cannot be merged: {fault.splitlines()[0]}"
+                yield how_to_resolve(task.id)
             else:
                 yield f"To merge it into {name}: triago merge {task.id}"
         else:

@@ -139,6 +139,22 @@ def test_work_whose_merge_is_undone_is_listed_again_and_lands_again(triago, proj
     assert on_main(project)["new"] == "x"
 
 
+def test_work_that_was_built_on_an_undone_merge_names_it(triago, project, bench):
+    triago("merge", first := bench.work("echo one > new"), "--squash")
+    second = bench.work("echo two > new", "--parent", first)
+    sh(project, "git reset -q --hard HEAD~")
+    advice = f"To merge that first: triago merge {first}"
+    assert advice in triago("diff", second).err and advice in triago("status", "--full").out
+    triago("merge", first), triago("merge", second)
+    assert on_main(project)["new"] == "two"
+
+
+def test_a_diverged_upstream_that_has_a_part_of_the_work_is_named(triago, project, remote, bench):
+    second = bench.work("touch two", "--parent", bench.work("echo x > one"))
+    sh(remote, f"echo x > one; {COMMIT}; git push -q"), sh(project, f"git fetch -q; touch mine; {COMMIT}")
+    assert "origin/main has some of this work already" in triago("diff", second).err
+
+
 def test_the_record_of_a_merge_outlives_its_event_and_later_edits(triago, repository, bench):
     task_id = bench.work("echo x > new")
     triago("merge", task_id, "--squash"), sh(repository, f"git rm -q new; {COMMIT}")
