@@ -38,7 +38,7 @@ def test_a_card_on_work_that_the_release_squashed_lands_exactly(triago, old, rep
     assert bool(triago("merge", second, "--json").json["kept"]) == (route == "export")
     files = files_on(repository, "", "main")
     assert (files["README"], files["kept"], {"old", "new"} & files.keys()) == ("hello", "two", {"new"})
-    assert len(sh(repository, "git worktree list").splitlines()) == (3 if route == "export" else 1)
+    assert len(sh(repository, "git worktree list").splitlines()) == (2 if route == "export" else 1)
 
 
 def test_the_releases_record_of_a_merge_is_kept(triago, old, repository):
