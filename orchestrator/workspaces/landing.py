@@ -290,7 +290,8 @@ def _not_plainly_merged(results: Results, workspaces: list[Workspace]) -> dict[T
         root = _root_that_lands_it(store, task)
         if not root or (root.status == Status.DONE and tip != known.head_commit):
             found[task] = tip
-    return found
+    existing = set(results.git.existing(found.values()))
+    return {task: tip for task, tip in found.items() if tip in existing}
 
 
 def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:

@@ -72,9 +72,10 @@ class Results:
         return ours if is_left_out and not self.git.is_ancestor(str(ours), tip) else None
 
     def kept_tip(self, workspace: Workspace) -> str | None:
-        """The tip of a branch that a merge has deleted."""
+        """The tip of a branch that a merge has deleted. An earlier release left a record or a ref, not always both."""
         commit = str(workspace.head_commit)
-        return commit if any(self._refs.get(prefix + commit[:12]) == commit for prefix in KEPT) else None
+        is_kept = any(self._refs.get(prefix + commit[:12]) == commit for prefix in KEPT)
+        return commit if is_kept or self.store.landings.get(workspace.task_id, commit).landed_at else None
 
     def is_here(self, workspace: Workspace) -> bool:
         return bool(workspace.repository) and self.repository.is_same_as(locating.repository_of(self.board, workspace))

@@ -184,6 +184,8 @@ def test_a_commit_that_was_dropped_from_the_base_does_not_come_back(triago, proj
     )
 
 
+# On several hosts, a missing base may be on another, and has to be fetched.
+@pytest.mark.sqlite_only
 def test_a_plan_whose_base_was_rewritten_and_pruned_starts_from_the_new_one(triago, project, model, bench):
     sh(project, f"touch dropped; {COMMIT}")
     root, *parts = planned(triago, model)

@@ -41,9 +41,10 @@ def test_a_card_on_work_that_the_release_squashed_lands_exactly(triago, old, rep
     assert len(sh(repository, "git worktree list").splitlines()) == (2 if route == "export" else 1)
 
 
-def test_the_releases_record_of_a_merge_is_kept(triago, old, repository):
+@pytest.mark.parametrize("flags", [[], ["--squash"]])
+def test_the_releases_record_of_a_merge_is_kept(triago, old, repository, flags):
     old.work(task_id := old.create(*WORKTREE), "touch new")
-    old("merge", task_id, "--squash"), sh(repository, f"rm new; {COMMIT}"), triago.create()
+    old("merge", task_id, *flags), sh(repository, f"rm new; {COMMIT}"), triago.create()
     assert triago.show(task_id)["worktree"]["merged_into"] == "main"
     sh(repository, "git reset -q --hard HEAD~2")
     assert ready(triago) == [task_id]
