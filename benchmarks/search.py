@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks.measuring import timed
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
-from orchestrator.domain import Task
+from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter

@@ -20,7 +20,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from orchestrator.home import Home
 from orchestrator.providers import AGENTS, canonical, split_shorthand
 from profiles import yaml_file

@@ -18,7 +18,7 @@ from orchestrator.config import (
     validated,
     without_url_secrets,
 )
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from orchestrator.home import Home
 from orchestrator.providers import AGENTS, split_shorthand
 from profiles import yaml_file

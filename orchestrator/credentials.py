@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dotenv import dotenv_values
 
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from orchestrator.home import Home
 from profiles.yaml_file import read_text
 

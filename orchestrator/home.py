@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from profiles.profile import DEFAULT, NAME
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import json
 
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from specifier.card import MAX_TITLE_CHARACTERS
 
 MAX_TEXT_BYTES = 1024 * 1024

@@ -16,7 +16,7 @@ from benchmarks.faults.network import SERVER, Host, make_bridge, remove_bridge, 
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.holds import release
-from orchestrator.domain import Worker
+from orchestrator.domain.run import Worker
 from orchestrator.home import Home
 from orchestrator.store.postgres.connections import forget_idle
 from tests.support.postgres import PASSWORD, Cluster, as_another_program, running_cluster

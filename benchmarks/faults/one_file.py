@@ -13,8 +13,8 @@ from orchestrator.board.board import Board
 from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.runs import claim
-from orchestrator.domain import Status
-from orchestrator.errors import StoreError
+from orchestrator.domain.problem import StoreError
+from orchestrator.domain.task import Status
 from orchestrator.home import Home
 from orchestrator.store.tasks import TaskFilter
 

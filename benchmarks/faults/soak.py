@@ -20,7 +20,7 @@ from benchmarks.faults.network import until
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.holds import holder
-from orchestrator.domain import Status, Task
+from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter

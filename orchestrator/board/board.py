@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.hermes.hiding import update_hidden
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text

@@ -9,8 +9,8 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from orchestrator.board.holds import HoldCause, hold
-from orchestrator.domain import Event, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Event, Status, Task
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:

@@ -5,8 +5,9 @@ from collections.abc import Collection
 from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
-from orchestrator.domain import Move, RetryState, Status, StoredPlan, Task, next_step
-from orchestrator.errors import Conflict
+from orchestrator.domain.plan import RetryState, StoredPlan
+from orchestrator.domain.problem import Conflict, Remedy
+from orchestrator.domain.task import Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 from specifier.card import Card, Prerequisite, Remark
 
@@ -22,7 +23,7 @@ def plannable(store: Store, task_id: str, verb: str) -> Task:
     """The task, if it can be planned now. Otherwise raises Conflict."""
     task = store.tasks.get(task_id)
     if not is_plannable(store, task, verb):
-        raise Conflict(f"task is not in triage (status='{task.status}')", remedy=_way_back_to_triage(store, task))
+        raise Conflict(f"task is not in triage (status='{task.status}')", *_way_back_to_triage(store, task))
     if unfinished := [subtask.id for subtask in store.parts.open_subtasks(task.id)]:
         raise Conflict(f"the card already has a live graph. Finish or archive {', '.join(unfinished)} first")
     return task
@@ -107,9 +108,9 @@ def current_retry_state(store: Store, task: Task) -> RetryState | None:
     return retry_state if retry_state and retry_state.basis == basis(read_card(store, task)) else None
 
 
-def _way_back_to_triage(store: Store, task: Task) -> str:
+def _way_back_to_triage(store: Store, task: Task) -> tuple[Remedy, ...]:
     if task.closed or task.status == Status.RUNNING:
-        return next_step(task, Move.RETHINK).strip()
+        return next_steps(task, Move.RETHINK)
     if store.parts.open_subtasks(task.id):
-        return f"To change its plan: triago replan {task.id}. To start again: triago undo {task.id}"
-    return f"To send it back there: triago edit {task.id} --status triage"
+        return Remedy("replan", (task.id,), "", "To change its plan"), Remedy("undo", (task.id,), "", "To start again")
+    return (Remedy("edit", (task.id,), "--status triage", "To send it back there"),)

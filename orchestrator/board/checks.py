@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.domain import Event, Task
+from orchestrator.domain.task import Event, Task
 from orchestrator.store.store import Store
 
 # A report that went through Triago's checks leaves one of these events on its run.

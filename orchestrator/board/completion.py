@@ -10,8 +10,9 @@ from orchestrator.board.checks import checks_of
 from orchestrator.board.dependencies import open_prerequisites, release_dependants, settle
 from orchestrator.board.editing import drop_proposal
 from orchestrator.board.runs import UNCLAIMED, close_run
-from orchestrator.domain import Move, Run, Status, Task, destination
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.run import Run
+from orchestrator.domain.task import Move, Status, Task, destination
 from orchestrator.store.store import Store
 
 _TASK_ID = re.compile(r"\bt_[0-9a-f]{8,}\b")

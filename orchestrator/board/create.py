@@ -13,8 +13,9 @@ from orchestrator.board.board import folder_name
 from orchestrator.board.dependencies import link, settle
 from orchestrator.board.editing import assignee_name
 from orchestrator.board.holds import HoldCause, hold
-from orchestrator.domain import PERSON, Move, Status, Task, Workspace, next_step
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.domain.landing import Workspace
+from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.task import PERSON, Move, Status, Task, next_steps
 from orchestrator.store.extra_columns import PROVIDER
 from orchestrator.store.store import Store
 
@@ -308,7 +309,7 @@ def _create_part(store: Store, root: Task, new: NewTask) -> Task:
     if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
         return existing
     if root.closed:
-        raise Conflict(f"Cannot add a subtask to {root.id}: its status is {root.status}.{next_step(root, Move.PLAN)}")
+        raise Conflict(f"Cannot add a subtask to {root.id}: its status is {root.status}.", *next_steps(root, Move.PLAN))
     if store.plans.in_state(root.id, "waiting"):
         raise Conflict(f"{root.id} has a proposal. Add the task to that, or approve or reject it first.")
     inside = {task.id for task in store.parts.descendants(root.id)}

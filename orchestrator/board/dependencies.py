@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
-from orchestrator.domain import Move, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.store import Store
 
 BRANCH_BEHIND = "branch_behind"

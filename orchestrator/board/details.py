@@ -10,20 +10,11 @@ from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
 from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
 from orchestrator.board.spending import AgentSpending, Comparison, similar_plans, usage_of_plan
-from orchestrator.domain import (
-    Attachment,
-    Call,
-    Comment,
-    Event,
-    Revision,
-    Run,
-    RunUsage,
-    Status,
-    StoredPlan,
-    Task,
-    Workspace,
-)
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.landing import Workspace
+from orchestrator.domain.plan import Call, StoredPlan
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.run import Run, RunUsage
+from orchestrator.domain.task import Attachment, Comment, Event, Revision, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
 from orchestrator.store.extra_columns import CONTRACT, EFFORT, PROVIDER

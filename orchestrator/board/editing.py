@@ -10,8 +10,8 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import end_passing_hold, hold
 from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.board.spending import set_budget
-from orchestrator.domain import Move, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.extra_columns import PROVIDER
 from orchestrator.store.store import Store
 

@@ -6,7 +6,7 @@ request lets the card be planned, but makes the plan wait for approval.
 
 from enum import StrEnum
 
-from orchestrator.domain import Status
+from orchestrator.domain.task import Status
 from orchestrator.store.store import Store
 
 EDIT_WINDOW_SECONDS = 30

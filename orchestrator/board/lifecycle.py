@@ -6,8 +6,8 @@ from orchestrator import limits
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import comment
 from orchestrator.board.runs import UNCLAIMED, close_run
-from orchestrator.domain import Move, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.store import Store
 
 

@@ -1,6 +1,6 @@
 """Mends the values of a task that another program stored in a form that does not fit their columns."""
 
-from orchestrator.errors import UnknownTask
+from orchestrator.domain.problem import UnknownTask
 from orchestrator.store.malformed import MalformedValue, names_task
 from orchestrator.store.store import Store
 

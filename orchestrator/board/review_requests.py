@@ -3,7 +3,7 @@
 The request ends the worker's run, and may assign the task to a reviewer. Its event names the implementer.
 """
 
-from orchestrator.domain import Event, Status, Task
+from orchestrator.domain.task import Event, Status, Task
 from orchestrator.store.store import Store
 
 # The event, and the outcome of the run.

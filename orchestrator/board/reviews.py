@@ -10,8 +10,9 @@ from orchestrator.board.editing import reset_status
 from orchestrator.board.holds import HoldCause
 from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import CHANGES_REQUESTED, UNCLAIMED, close_run
-from orchestrator.domain import Actor, Move, Run, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import Run
+from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.store.store import Store
 
 # The outcome and the event of a review that sent work back.

@@ -11,8 +11,9 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
-from orchestrator.domain import Event, Move, Run, Status, Task, next_step
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import Run
+from orchestrator.domain.task import Event, Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 
 CLAIM_SECONDS = 900
@@ -76,7 +77,7 @@ def heartbeat(store: Store, task_id: str, note: str | None = None) -> None:
     with store.transaction():
         task = store.tasks.get(task_id)
         if task.status != Status.RUNNING:
-            raise Conflict(f"{task.id} is not running: its status is {task.status}.{next_step(task, Move.CLAIM)}")
+            raise Conflict(f"{task.id} is not running: its status is {task.status}.", *next_steps(task, Move.CLAIM))
         extend(store, task, last_heartbeat_at=store.now())
         store.events.add(task.id, "heartbeat", {"note": note} if note else None, task.current_run_id)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from orchestrator.board import bounds, holds
-from orchestrator.domain import RunUsage, Task
+from orchestrator.domain.run import RunUsage
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
 # The start of the reason on a task that a budget holds.

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import asdict, dataclass
 from typing import ClassVar
 
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
 from orchestrator.home import PYTHON, Home
 
 

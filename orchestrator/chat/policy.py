@@ -9,7 +9,7 @@ import shlex
 from contextlib import suppress
 
 from orchestrator import limits
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 from orchestrator.notify import addresses
 
 _SLASH = re.compile(r"\s*/?(kanban|triago)(@\w+)?(\s+|$)", re.IGNORECASE)

@@ -12,8 +12,8 @@ from orchestrator.board.board import Board
 from orchestrator.chat import policy
 from orchestrator.chat.message import ChatMessage, Reply
 from orchestrator.chat.policy import words_of
-from orchestrator.domain import Actor
-from orchestrator.errors import TriagoError, UsageError
+from orchestrator.domain.problem import TriagoError, UsageError
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.notify import addresses
 from orchestrator.notify.messages import as_code, defused, defused_json, masked_reply

@@ -11,7 +11,8 @@ from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
 from orchestrator.cli.output import escape_controls, moment, money, one_line, say, say_json, say_large_json, table
 
 if TYPE_CHECKING:
-    from orchestrator.domain import Call, Event, Task
+    from orchestrator.domain.plan import Call
+    from orchestrator.domain.task import Event, Task
 
 _TAIL_BYTES = 4096
 _LOOK_BACK_EVENTS = 20

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.output import say, say_json, warn
-from orchestrator.errors import Conflict, InvalidInput, UnknownTask
+from orchestrator.domain.problem import Conflict, InvalidInput, UnknownTask
 from orchestrator.limits import MAX_NUMBER, MAX_TEXT_BYTES
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
-    from orchestrator.domain import Actor
+    from orchestrator.domain.task import Actor
     from orchestrator.operations.tasks import NewTask
     from orchestrator.store.tasks import TaskFilter
 
@@ -72,7 +72,7 @@ def board_of(args: argparse.Namespace) -> "Board":
 
 
 def actor() -> "Actor":
-    from orchestrator.domain import Actor
+    from orchestrator.domain.task import Actor
 
     return Actor.of(os.environ)
 
@@ -219,7 +219,7 @@ def add_workflow_flags(parser: argparse.ArgumentParser, meaning: str) -> None:
 
 
 def add_filter_flags(parser: argparse.ArgumentParser, *, with_status: bool = True) -> None:
-    from orchestrator.domain import Status
+    from orchestrator.domain.task import Status
 
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--mine", action="store_true", help="those of the acting profile")

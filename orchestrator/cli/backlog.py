@@ -15,7 +15,7 @@ from orchestrator.cli.arguments import (
     has_filter,
 )
 from orchestrator.cli.output import ProgressLine, counted, one_line, say, say_json, table, warn
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.operations.assessing import Assessed, Decided, Decisions, Triage

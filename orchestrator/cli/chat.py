@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, text_from
 from orchestrator.cli.output import counted, say, say_json, table, warn
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board

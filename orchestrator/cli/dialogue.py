@@ -8,8 +8,8 @@ from orchestrator.cli.output import ask, say, warn
 from orchestrator.cli.plan_view import next_steps
 from orchestrator.cli.planning import run_planner
 from orchestrator.cli.steering import approve_and_report, ask_again, edit_proposal
-from orchestrator.domain import StoredPlan
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.operations import steering, tasks
 from orchestrator.operations.planning import PlanRequest
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
 from orchestrator.cli.output import ProgressLine, counted, log, say, say_json, warn
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 from orchestrator.home import Home
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.cli.arguments import text_from
 from orchestrator.credentials import SECRET_FILE
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.operations.planning import DOCUMENT_SUFFIX, looks_like_file
 from specifier.card import MAX_TITLE_CHARACTERS
 from specifier.document import title_of

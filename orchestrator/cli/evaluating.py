@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
 from orchestrator.cli.output import ProgressLine, one_line, say, say_json, table
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.operations.evaluating import Setup

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, add_filter_flags, board_of, filter_of, warn_if_paused
 from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally, warn
-from orchestrator.domain import Revision
+from orchestrator.domain.task import Revision
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from orchestrator.cli.output import warn
-from orchestrator.errors import TriagoError, UsageError
+from orchestrator.domain.problem import TriagoError, UsageError
 from prompts import overrides
 from prompts.overrides import HomeFileError
 

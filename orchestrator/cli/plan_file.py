@@ -14,8 +14,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import walk_tree
 
 from decomposer.plan import Plan, as_document
-from orchestrator.domain import StoredPlan
-from orchestrator.errors import InvalidInput, TriagoError
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import InvalidInput, TriagoError
 from profiles import yaml_file
 from prompts.overrides import HomeFileError
 

@@ -11,7 +11,8 @@ from textwrap import fill, indent
 from decomposer.graph import children, stages
 from orchestrator.board.details import Detail, Step
 from orchestrator.cli.output import counted, one_line
-from orchestrator.domain import Call, Status, StoredPlan, Task
+from orchestrator.domain.plan import Call, StoredPlan
+from orchestrator.domain.task import Status, Task
 from orchestrator.views.graph import Graph, Node
 
 _DETAILS = " " * 6

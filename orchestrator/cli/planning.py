@@ -20,13 +20,13 @@ from orchestrator.cli.arguments import (
 )
 from orchestrator.cli.output import ProgressLine, counted, say, say_card, say_json, warn
 from orchestrator.cli.project import board_for_idea
-from orchestrator.errors import TriagoError, UsageError
+from orchestrator.domain.problem import Problem, TriagoError, UsageError
 from orchestrator.limits import DEFAULT_DEPTH
 from prompts.overrides import HomeFileError
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
-    from orchestrator.domain import StoredPlan
+    from orchestrator.domain.plan import StoredPlan
     from orchestrator.operations.planning import Outcome, PlanRequest
 
 
@@ -119,8 +119,8 @@ def report(
         if args.json:
             say_json(outcome.json(), one_line=True)
         else:
-            remedy = f". {outcome.error.remedy}" if outcome.error and outcome.error.remedy else ""
-            warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {outcome.reason}{remedy}")
+            problem = Problem("", outcome.reason, outcome.error.problem.remedies if outcome.error else ())
+            warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {problem}")
         return
     with board.read() as store:
         card, changes = detail(store, outcome.task_id), None

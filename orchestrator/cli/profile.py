@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
 from orchestrator.cli.output import ProgressLine, say, say_json, table, warn
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 from orchestrator.limits import check_text
 from profiles.profile import AGENTS, DEFAULT, Profile, ProfileError
 

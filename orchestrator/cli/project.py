@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, actor, board_of, interruptible, warn_of
 from orchestrator.cli.output import ProgressLine, ask, say, say_json, table, warn
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 from orchestrator.home import Home, repository_here
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import Verbs, board_of, duration
 from orchestrator.cli.output import counted, moment, money, one_line, say, say_card, say_json, table, warn
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.views.report import Line

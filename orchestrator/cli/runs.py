@@ -16,7 +16,7 @@ from orchestrator.cli.arguments import (
     text_from,
     warn_of,
 )
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board

@@ -17,12 +17,12 @@ from orchestrator.cli.arguments import (
 from orchestrator.cli.backlog import decided_lines
 from orchestrator.cli.output import moment, say, say_json, table
 from orchestrator.cli.planning import report, run_planner
-from orchestrator.errors import Conflict, UsageError
+from orchestrator.domain.problem import Conflict, UsageError
 from orchestrator.limits import check_filled
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
-    from orchestrator.domain import StoredPlan
+    from orchestrator.domain.plan import StoredPlan
 
 
 def register(verbs: Verbs) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, warn_if_paused, warn_of
 from orchestrator.cli.output import counted, one_line, say, say_json
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 from orchestrator.home import DEFAULT_BOARD, Home
 
 if TYPE_CHECKING:

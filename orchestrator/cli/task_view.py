@@ -11,7 +11,8 @@ from orchestrator.board.details import Detail
 from orchestrator.cli import plan_view
 from orchestrator.cli.output import moment, money, one_line, table
 from orchestrator.cli.plan_view import named, named_with_status
-from orchestrator.domain import Run, Task
+from orchestrator.domain.run import Run
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ from orchestrator.cli.arguments import (
     warn_of,
 )
 from orchestrator.cli.output import say, say_json, warn
-from orchestrator.errors import UsageError
+from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board

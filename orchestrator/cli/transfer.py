@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING
 
 from orchestrator.cli.arguments import Verbs, actor, add_workspace_flag, board_of
 from orchestrator.cli.output import counted, escape_controls, say, say_json, table, warn
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.home import Home
 
 if TYPE_CHECKING:

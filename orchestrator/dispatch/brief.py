@@ -7,7 +7,7 @@ from orchestrator.board import checks, details, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.runs import CHANGES_REQUESTED
-from orchestrator.domain import PERSON, Attachment, Comment, Revision, Task
+from orchestrator.domain.task import PERSON, Attachment, Comment, Revision, Task
 from orchestrator.secrecy.gate import Gate, masked
 from orchestrator.store.store import Store
 from orchestrator.triage.documents import gaps_of

@@ -10,8 +10,8 @@ from orchestrator.board.editing import note
 from orchestrator.dispatch.run_variables import home_of_run
 from orchestrator.dispatch.shell import Shell
 from orchestrator.dispatch.supervise import CHECKING
-from orchestrator.domain import Actor, Task
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.workspaces import submodules

@@ -13,8 +13,9 @@ from orchestrator.board.lifecycle import unblock
 from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import WORK_COLLECTED, WORK_REFUSED
 from orchestrator.dispatch.supervise import PREPARING
-from orchestrator.domain import Actor, Status, Task, WorktreeState
-from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.domain.landing import WorktreeState
+from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
 from orchestrator.workspaces.branches import MergeNeedsWorker, TaskBranch, collect_prerequisites

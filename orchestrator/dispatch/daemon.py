@@ -12,7 +12,7 @@ from orchestrator.dispatch.awake import noting_standstills
 from orchestrator.dispatch.home_files import stamps
 from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, TickReport
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
-from orchestrator.errors import StoreError, TriagoError
+from orchestrator.domain.problem import StoreError, TriagoError
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.notifier import Notifier
 from orchestrator.store.backend import backend_of

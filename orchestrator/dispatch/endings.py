@@ -13,7 +13,8 @@ from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, WORK_REFUSED, R
 from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
 from orchestrator.dispatch.lanes import COMMAND, withheld_keys
-from orchestrator.domain import Task, Worker
+from orchestrator.domain.run import Worker
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
 # The exit status with which a worker says that its model or key cannot be used.

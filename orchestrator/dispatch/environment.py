@@ -13,8 +13,9 @@ from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.credentials import GIT_LOCATION_NAME, Credentials, dotenv_in
 from orchestrator.dispatch.inheritance import Inheritance
-from orchestrator.domain import Project, Task
-from orchestrator.errors import TriagoError
+from orchestrator.domain.landing import Project
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve
 from orchestrator.providers import PROVIDERS

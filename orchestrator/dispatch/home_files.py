@@ -7,7 +7,7 @@ from contextlib import suppress
 from orchestrator.board.board import all_boards
 from orchestrator.board.pause import hermes_pause, pause_file
 from orchestrator.board.profile_pauses import pauses_file
-from orchestrator.errors import ConfigError, StoreError
+from orchestrator.domain.problem import ConfigError, StoreError
 from orchestrator.home import Home
 from orchestrator.triage.automation import state_file
 

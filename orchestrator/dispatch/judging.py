@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from orchestrator.board import checks, reviews
 from orchestrator.dispatch.lanes import EMBEDDED, MODEL, Lane, lane_of
-from orchestrator.domain import Task
+from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 

@@ -14,8 +14,8 @@ from orchestrator.agents.preset import Job
 from orchestrator.agents.programs import PRESETS
 from orchestrator.credentials import Credentials, dotenv_in
 from orchestrator.dispatch.environment import for_profile
-from orchestrator.domain import Task
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Task
 from orchestrator.hermes.lane import HOW_TO_CONNECT, real_hermes, reports_by_mcp
 from orchestrator.hermes.newer_workers import obstacle
 from orchestrator.home import DATABASE_URL, PYTHON, Home

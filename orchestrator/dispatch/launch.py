@@ -20,8 +20,8 @@ from orchestrator.dispatch.capturing import captured, open_log
 from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Invocation, Lane, invocation
 from orchestrator.dispatch.register import register
 from orchestrator.dispatch.supervise import PREPARING
-from orchestrator.domain import Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Task
 from orchestrator.hermes import lane as hermes_lane
 from orchestrator.hermes import newer_workers
 from orchestrator.home import PYTHON

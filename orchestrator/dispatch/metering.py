@@ -17,7 +17,8 @@ from orchestrator.agents.reading import Billing, Reading
 from orchestrator.board import bounds, spending
 from orchestrator.board.board import Board
 from orchestrator.dispatch.log_writer import READING_FILE, START_FILE
-from orchestrator.domain import RunUsage, Task, Worker
+from orchestrator.domain.run import RunUsage, Worker
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
 # The model lane's calls are in the ledger already.

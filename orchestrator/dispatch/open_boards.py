@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from orchestrator.board.board import Board, all_boards, board_details
-from orchestrator.domain import Status
+from orchestrator.domain.task import Status
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store

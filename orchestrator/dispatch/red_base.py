@@ -7,8 +7,8 @@ from orchestrator.board import holds, runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report
 from orchestrator.board.holds import HoldCause
-from orchestrator.domain import Task
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.base_branch import Base

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import processes
-from orchestrator.domain import Worker
-from orchestrator.errors import Conflict, TriagoError
+from orchestrator.domain.problem import Conflict, TriagoError
+from orchestrator.domain.run import Worker
 from orchestrator.store.sqlite import BoardFile
 from orchestrator.store.store import Store
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.domain import Actor
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 
 _FILE = "variables.json"

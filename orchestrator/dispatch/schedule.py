@@ -26,8 +26,9 @@ from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane, NoLane, judging_l
 from orchestrator.dispatch.launch import launch
 from orchestrator.dispatch.metering import METERED_LANES, may_be_billed
 from orchestrator.dispatch.supervise import TickReport
-from orchestrator.domain import Status, Task, Worker
-from orchestrator.errors import StoreError, TriagoError
+from orchestrator.domain.problem import StoreError, TriagoError
+from orchestrator.domain.run import Worker
+from orchestrator.domain.task import Status, Task
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
 from orchestrator.triage import lease

@@ -14,7 +14,8 @@ from orchestrator.board.board import Board
 from orchestrator.board.checks import Result
 from orchestrator.dispatch import environment
 from orchestrator.dispatch.capturing import captured
-from orchestrator.domain import Project, Task
+from orchestrator.domain.landing import Project
+from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.limits import COMMAND_SECONDS
 from orchestrator.secrecy.known import DATABASE_PASSWORD, Known

@@ -24,7 +24,8 @@ from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
 from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, STOP_PREFIX, Ending, end_run_by_hand
 from orchestrator.dispatch.metering import METERED_LANES
-from orchestrator.domain import Status, Task, Worker
+from orchestrator.domain.run import Worker
+from orchestrator.domain.task import Status, Task
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store import log_file
 from orchestrator.store.store import Store

@@ -17,8 +17,9 @@ from orchestrator.dispatch.open_boards import OpenBoards
 from orchestrator.dispatch.remote.scheduling import AllHosts, requeue_lost_runs
 from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor, TickReport
-from orchestrator.domain import Runner, Status, Worker
-from orchestrator.errors import ConfigError, TriagoError
+from orchestrator.domain.problem import ConfigError, TriagoError
+from orchestrator.domain.run import Runner, Worker
+from orchestrator.domain.task import Status
 from orchestrator.hermes.hiding import (
     HermesState,
     gateway_dispatches,

@@ -22,8 +22,8 @@ from orchestrator.dispatch.judging import who_can_edit
 from orchestrator.dispatch.lanes import CHECK, EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.launch import Command, worker_command
 from orchestrator.dispatch.supervise import PREPARING
-from orchestrator.domain import Actor, Task
-from orchestrator.errors import StoreError, TriagoError, WorkspaceError
+from orchestrator.domain.problem import StoreError, TriagoError, WorkspaceError
+from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.secrecy.known import Known
 from orchestrator.store.store import Store

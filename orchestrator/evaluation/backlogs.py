@@ -10,8 +10,8 @@ from statistics import fmean
 from typing import Any
 
 from orchestrator.board.create import NewTask, create
-from orchestrator.domain import Task
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Task
 from orchestrator.evaluation.cases import Record, read_lines
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store

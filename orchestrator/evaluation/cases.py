@@ -19,8 +19,8 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import read_card
 from orchestrator.board.details import steps
 from orchestrator.board.team import team
-from orchestrator.domain import StoredPlan
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from profiles.profile import Profile

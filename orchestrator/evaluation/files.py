@@ -16,7 +16,7 @@ from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.evaluation.cases import Record, read_lines
 from orchestrator.home import Home
 from orchestrator.triage.code_search import relevant_files

@@ -19,7 +19,7 @@ from decomposer.decompose import decompose
 from decomposer.plan import Plan
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
-from orchestrator.errors import ModelError
+from orchestrator.domain.problem import ModelError
 from orchestrator.evaluation.cases import Case
 from orchestrator.home import Home
 from orchestrator.llm.connection import Connection

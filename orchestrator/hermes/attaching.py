@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.board.board import all_boards
 from orchestrator.board.pause import own_pause
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
 from orchestrator.hermes import installation
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.hermes.installation import Record

@@ -11,8 +11,9 @@ from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, is_collected, rounds_since_block
-from orchestrator.domain import Move, Run, Status, Task, Worker
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import Run, Worker
+from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.store import Store
 
 

@@ -14,8 +14,8 @@ from queue import SimpleQueue
 from orchestrator.board.board import Board, all_boards
 from orchestrator.board.completion import Report
 from orchestrator.board.pause import current_pause
-from orchestrator.domain import Actor
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.store.subscriptions import Address
 from orchestrator.triage import backoff

@@ -14,7 +14,7 @@ from functools import cached_property
 from orchestrator.board.card import current_retry_state, has_partial_plan, proposal_over
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import own_pause
-from orchestrator.domain import Status, Task
+from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home
 from orchestrator.locks import is_held
 from orchestrator.store.backend import backend_of

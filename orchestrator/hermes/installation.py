@@ -11,7 +11,7 @@ from typing import Any
 
 from ruamel.yaml.comments import CommentedBase
 
-from orchestrator.errors import ConfigError, Conflict
+from orchestrator.domain.problem import ConfigError, Conflict
 from orchestrator.hermes.lane import LAUNCHER_MARK, is_launcher
 from orchestrator.home import Home
 from profiles import yaml_file

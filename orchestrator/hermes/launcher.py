@@ -76,7 +76,7 @@ def _launch(hermes_at_attach: str, *argv: str) -> NoReturn:
 
 
 def _attach_new_profiles() -> None:
-    from orchestrator.errors import TriagoError
+    from orchestrator.domain.problem import TriagoError
     from orchestrator.hermes.attaching import attach_new_profiles
     from prompts.overrides import HomeFileError
 

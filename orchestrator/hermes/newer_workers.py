@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from orchestrator.board.editing import note
-from orchestrator.domain import Task
+from orchestrator.domain.task import Task
 from orchestrator.hermes.program import program_behind
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of

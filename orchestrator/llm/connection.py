@@ -7,7 +7,7 @@ from importlib import import_module
 from types import TracebackType
 from typing import Self
 
-from orchestrator.errors import ModelError
+from orchestrator.domain.problem import ModelError
 from orchestrator.llm import budget, embeddings
 from orchestrator.llm.conversation import Conversation
 from orchestrator.llm.endpoint import Endpoint

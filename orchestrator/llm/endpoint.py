@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from orchestrator.config import SLOTS, Config, ConfigFile, ModelSettings, Slot, config_paths, without_url_secrets
 from orchestrator.credentials import Credentials
-from orchestrator.errors import ConfigError, UsageError
+from orchestrator.domain.problem import ConfigError, UsageError
 from orchestrator.hermes.installation import has_plugin
 from orchestrator.home import Home
 from orchestrator.llm.agents import programs

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 
 import httpx2
 
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.failures import error_message, kind_of, quoted, retry_after
 from orchestrator.llm.transport import Answer, Failure, Progress, Request, Usage

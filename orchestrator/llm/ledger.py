@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.domain import Call
+from orchestrator.domain.plan import Call
 from orchestrator.llm.prices import price
 from orchestrator.llm.transport import Message, Usage
 from orchestrator.store.store import Store

@@ -18,7 +18,7 @@ from instructor.core import Hooks, InstructorRetryException, ResponseParsingErro
 from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 
-from orchestrator.errors import ModelError
+from orchestrator.domain.problem import ModelError
 from orchestrator.llm.conversation import Conversation
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.retry import RetryingSender

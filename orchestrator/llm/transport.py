@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from orchestrator.errors import ModelError
+from orchestrator.domain.problem import ModelError
 
 Format = Literal["json_schema", "json_object", "text"]
 Message = dict[str, str]

@@ -19,8 +19,8 @@ from orchestrator.board.details import detail_json
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.dispatch.brief import worker_context
-from orchestrator.domain import Actor, Status
-from orchestrator.errors import InvalidInput, TriagoError
+from orchestrator.domain.problem import InvalidInput, TriagoError
+from orchestrator.domain.task import Actor, Status
 from orchestrator.limits import check_filled, check_number
 from orchestrator.operations import assessing, completing, patching, planning, runs, stopping, tasks
 from orchestrator.store.tasks import TaskFilter

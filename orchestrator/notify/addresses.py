@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import quote, urlencode, urlsplit
 
 from orchestrator.credentials import Credentials
-from orchestrator.errors import ConfigError, Conflict, TriagoError
+from orchestrator.domain.problem import ConfigError, Conflict, TriagoError
 from orchestrator.home import Home
 from orchestrator.locks import locked
 from orchestrator.store.subscriptions import Address

@@ -12,8 +12,8 @@ from orchestrator.board.bounds import LIMIT_REACHED
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.details import listed_in
 from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
-from orchestrator.domain import Event, Status, Task
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Event, Status, Task
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.notify.addresses import saved_urls
 from orchestrator.secrecy.gate import Gate

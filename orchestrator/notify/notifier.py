@@ -12,8 +12,8 @@ from functools import cache, partial
 from hashlib import sha256
 
 from orchestrator.board.board import Board, all_boards
-from orchestrator.domain import Event, Task
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Event, Task
 from orchestrator.home import Home
 from orchestrator.notify.addresses import NotSent
 from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, gate_to_chats, message_for

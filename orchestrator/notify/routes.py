@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator import processes
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import Home
 from orchestrator.notify.addresses import apprise_url, is_name

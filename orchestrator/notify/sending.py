@@ -10,7 +10,7 @@ from typing import Any
 import apprise
 import requests
 
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.notify.addresses import NotSent, as_webhook
 from orchestrator.notify.messages import as_code
 

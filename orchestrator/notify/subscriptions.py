@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from orchestrator import limits
 from orchestrator.board.review_requests import REVIEW_REQUESTED
-from orchestrator.domain import Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home
 from orchestrator.notify import addresses
 from orchestrator.store.store import Store

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.team import team
-from orchestrator.domain import Actor, Call, Status, Task
-from orchestrator.errors import Conflict, InvalidInput, TriagoError, UnknownTask
+from orchestrator.domain.plan import Call
+from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UnknownTask
+from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
 from orchestrator.store.assessments import State

@@ -11,8 +11,9 @@ from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
 from orchestrator.board.runs import WORK_COLLECTED, RunFailure, fail, requeue
-from orchestrator.domain import Actor, Status, Task, WorktreeState
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.domain.landing import WorktreeState
+from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masked, masks_workers_text
 from orchestrator.operations.runs import stopping_ended_runs

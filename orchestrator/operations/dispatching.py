@@ -10,7 +10,7 @@ from orchestrator.board.board import Board
 from orchestrator.dispatch.daemon import DispatchResult, dispatch_once, run_daemon
 from orchestrator.dispatch.tick import Options as Options
 from orchestrator.dispatch.tick import Tick as Tick
-from orchestrator.domain import Actor
+from orchestrator.domain.task import Actor
 from orchestrator.hermes import lane
 from orchestrator.home import Home
 from orchestrator.locks import locked

@@ -19,8 +19,8 @@ from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch import environment
 from orchestrator.dispatch.lanes import MODEL, NoLane, lane_of
-from orchestrator.domain import Actor
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Actor
 from orchestrator.hermes import installation
 from orchestrator.hermes.attaching import record_plugin_health
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.credentials import Credentials
-from orchestrator.domain import Actor
-from orchestrator.errors import InvalidInput, TriagoError
+from orchestrator.domain.problem import InvalidInput, TriagoError
+from orchestrator.domain.task import Actor
 from orchestrator.evaluation import backlogs
 from orchestrator.evaluation.cases import Case, board_cases, fields_in, read_cases, read_roster
 from orchestrator.evaluation.files import files_report

@@ -12,8 +12,9 @@ from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
 from orchestrator.dispatch.checking import fails_on
 from orchestrator.dispatch.shell import Shell
-from orchestrator.domain import Actor, LandingState, Task
-from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.domain.landing import LandingState
+from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.task import Actor, Task
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
 from orchestrator.store.store import Store

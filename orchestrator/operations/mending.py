@@ -2,8 +2,8 @@
 
 from orchestrator.board import mending
 from orchestrator.board.board import Board
-from orchestrator.domain import Actor
-from orchestrator.errors import UnknownTask
+from orchestrator.domain.problem import UnknownTask
+from orchestrator.domain.task import Actor
 from orchestrator.operations.permissions import require_person
 
 

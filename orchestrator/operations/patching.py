@@ -31,8 +31,8 @@ from orchestrator.board.holds import (
 )
 from orchestrator.board.lifecycle import restore, unblock
 from orchestrator.board.runs import claim
-from orchestrator.domain import Actor, Move, Status, Task, destination
-from orchestrator.errors import Conflict, InvalidInput, TriagoError
+from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError
+from orchestrator.domain.task import Actor, Move, Status, Task, destination
 from orchestrator.operations import completing, runs
 from orchestrator.operations.permissions import opened, require_person
 from orchestrator.operations.runs import stop_run_and_change

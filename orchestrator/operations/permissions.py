@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.board.board import Board
-from orchestrator.domain import Actor, Task
-from orchestrator.errors import Conflict, UnknownTask
+from orchestrator.domain.problem import Conflict, UnknownTask
+from orchestrator.domain.task import Actor, Task
 from orchestrator.store.store import Store
 
 

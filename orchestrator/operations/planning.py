@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, cast
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.holds import hold_unplanned
-from orchestrator.domain import Actor, Status
-from orchestrator.errors import Conflict, InvalidInput, TriagoError, UsageError
+from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UsageError
+from orchestrator.domain.task import Actor, Status
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import (
@@ -197,7 +197,7 @@ def _wrong_state(board: Board, task_id: str, verb: Verb) -> Outcome | None:
         with board.read() as store:
             read_subject(store, task_id, verb)
     except TriagoError as error:
-        return Outcome(verb, task_id, False, str(error), error=error)
+        return Outcome(verb, task_id, False, error.problem.sentence, error=error)
     return None
 
 

@@ -9,8 +9,9 @@ from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.editing import check_erases_nothing
 from orchestrator.board.profile_pauses import resume_profiles
-from orchestrator.domain import Actor, Call
-from orchestrator.errors import InvalidInput, TriagoError
+from orchestrator.domain.plan import Call
+from orchestrator.domain.problem import InvalidInput, TriagoError
+from orchestrator.domain.task import Actor
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import require_person

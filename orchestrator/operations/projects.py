@@ -13,8 +13,9 @@ from orchestrator.board.board import Board
 from orchestrator.board.checks import Result
 from orchestrator.board.holds import HoldCause
 from orchestrator.dispatch import red_base
-from orchestrator.domain import Actor, Project
-from orchestrator.errors import Conflict, InvalidInput, WorkspaceError
+from orchestrator.domain.landing import Project
+from orchestrator.domain.problem import Conflict, InvalidInput, WorkspaceError
+from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home, repository_here
 from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_no_agent

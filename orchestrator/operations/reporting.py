@@ -7,8 +7,8 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from orchestrator.board.board import Board
-from orchestrator.domain import Actor
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Actor
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -17,8 +17,8 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import proposal_over
 from orchestrator.board.holds import holder
 from orchestrator.board.pause import current_pause
-from orchestrator.domain import PERSON, Actor, Status, Task
-from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.task import PERSON, Actor, Status, Task
 from orchestrator.operations.permissions import changing, opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.operations.tasks import Changed, check_assignee

@@ -9,8 +9,8 @@ from typing import Any
 from orchestrator import limits
 from orchestrator.board.board import Board, board_details, details_file, own_rules
 from orchestrator.board.editing import check_erases_nothing
-from orchestrator.domain import Actor
-from orchestrator.errors import ConfigError, Conflict, InvalidInput
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput
+from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.providers import AGENTS, split_shorthand

@@ -4,7 +4,8 @@ from typing import Any
 
 from orchestrator import config
 from orchestrator.board.board import Board
-from orchestrator.domain import Actor, StoredPlan
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.task import Actor
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import stopping_ended_runs
 from orchestrator.triage import apply, decisions, proposals

@@ -15,8 +15,8 @@ from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import STOPS, HoldCause
 from orchestrator.board.pause import Pause, hermes_pause, own_pause, store_pause
-from orchestrator.domain import Actor, Status, Task
-from orchestrator.errors import Conflict, StoreError, TriagoError
+from orchestrator.domain.problem import Conflict, StoreError, TriagoError
+from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home, update_all_hidden
 from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
 from orchestrator.locks import is_held

@@ -11,8 +11,8 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.profile_pauses import resume_profiles
-from orchestrator.domain import Actor, Move, Status, Task, next_step
-from orchestrator.errors import ConfigError, Conflict, InvalidInput, UnknownTask
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, UnknownTask
+from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
 from orchestrator.operations.permissions import (
     changing,
     opened,
@@ -269,7 +269,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
         if not actor.is_worker and task.status not in (Status.TRIAGE, Status.READY, Status.BLOCKED, Status.SCHEDULED):
             if was_paused:
                 return task
-            raise Conflict(f"Cannot retry {task.id}: its status is {task.status}.{next_step(task, Move.UNBLOCK)}")
+            raise Conflict(f"Cannot retry {task.id}: its status is {task.status}.", *next_steps(task, Move.UNBLOCK))
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
         if task.status == Status.TRIAGE and store.holds.cause_of(task.id) != holds.HoldCause.LIMIT:

@@ -8,8 +8,8 @@ from typing import IO
 
 from orchestrator.board.board import Board
 from orchestrator.board.pause import own_pause, store_pause
-from orchestrator.domain import Actor
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.store.backend import Copied

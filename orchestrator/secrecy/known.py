@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.credentials import dotenv_in
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from orchestrator.home import Home
 from orchestrator.secrecy.recognising import is_distinctive, passwords_in, secrets_in
 from profiles.profile import ProfileError

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Protocol
 
-from orchestrator.domain import Runner
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
+from orchestrator.domain.run import Runner
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from orchestrator.errors import StoreError
+from orchestrator.domain.problem import StoreError
 from orchestrator.limits import MAX_METADATA_LEVELS, is_deeper
 
 if TYPE_CHECKING:

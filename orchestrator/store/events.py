@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orchestrator.domain import Comment, Event
+from orchestrator.domain.task import Comment, Event
 from orchestrator.store.database import Database, from_column, marks, to_column
 
 BATCH = 1000

@@ -1,7 +1,7 @@
 """How tasks relate to each other: "waits for" (links) and "is part of" (subtasks)."""
 
-from orchestrator.domain import Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Task
 from orchestrator.store.database import Database, batches, from_column, marks
 from orchestrator.store.tasks import OLDEST_FIRST, select_tasks
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from orchestrator.domain import RetryState, Status, Task
+from orchestrator.domain.plan import RetryState
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.database import Database, marks
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, fields
 
-from orchestrator.domain import LANDING_MOVES, Landing, LandingState, Tip
-from orchestrator.errors import Conflict
+from orchestrator.domain.landing import LANDING_MOVES, Landing, LandingState, Tip
+from orchestrator.domain.problem import Conflict
 from orchestrator.store.database import Database, batches, marks
 
 _SELECT_LANDINGS = f"SELECT {', '.join(field.name for field in fields(Landing))} FROM triago_landings"

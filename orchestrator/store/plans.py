@@ -3,7 +3,8 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-from orchestrator.domain import Call, Lease, Revision, StoredPlan, Task
+from orchestrator.domain.plan import Call, Lease, StoredPlan
+from orchestrator.domain.task import Revision, Task
 from orchestrator.store.database import Database, from_column, to_column
 
 _SELECT_PLANS = """SELECT id, task_id, verb, state, basis, content, model, author, created_at, waits_because, replaced,

@@ -7,7 +7,7 @@ import random
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from orchestrator.domain import Status, Task
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.assessments import AWAITS_DECISION
 from orchestrator.store.database import Database
 from orchestrator.store.graph import UNFINISHED

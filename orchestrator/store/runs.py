@@ -3,7 +3,9 @@
 from dataclasses import asdict, astuple, fields
 from typing import Any
 
-from orchestrator.domain import Project, Run, Task, Worker, Workspace
+from orchestrator.domain.landing import Project, Workspace
+from orchestrator.domain.run import Run, Worker
+from orchestrator.domain.task import Task
 from orchestrator.store.database import Database, from_column, to_column
 
 _RUN_FIELDS = [field.name for field in fields(Run)]

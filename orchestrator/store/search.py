@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from orchestrator.errors import StoreError
+from orchestrator.domain.problem import StoreError
 from orchestrator.store.database import DamagedFile, Database, batches, marks
 from orchestrator.store.search_index import Index
 from orchestrator.store.sqlite_search import MemoryIndex

@@ -13,8 +13,8 @@ from typing import IO, TYPE_CHECKING, Any, Literal, NoReturn
 import apsw
 
 from orchestrator import locks
-from orchestrator.domain import Runner
-from orchestrator.errors import ConfigError, Conflict, InvalidInput
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput
+from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
 from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database, NewerFile

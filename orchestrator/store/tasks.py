@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
-from orchestrator.domain import Attachment, Move, Status, Task, destination
-from orchestrator.errors import UnknownTask
+from orchestrator.domain.problem import UnknownTask
+from orchestrator.domain.task import Attachment, Move, Status, Task, destination
 from orchestrator.store.database import Database, batches, from_column, marks, quoted, to_column
 from orchestrator.store.extra_columns import WORKER_FINGERPRINT, extra_columns, inherited_columns
 from orchestrator.store.holds import REAL_STATUS

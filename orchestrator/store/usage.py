@@ -3,7 +3,7 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-from orchestrator.domain import RunUsage
+from orchestrator.domain.run import RunUsage
 from orchestrator.store.database import Database
 
 _COLUMNS = ", ".join(field.name for field in fields(RunUsage))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from orchestrator import limits
 from orchestrator.board.create import NewTask, check, insert, parse_workspace, with_worktree
-from orchestrator.domain import Status, Task
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import Added, Item, Options, Report, located
 from orchestrator.transfer.links import Relations, add_links, links_to_add, never_made

@@ -8,8 +8,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.events import AliasEvent
 
-from orchestrator.domain import Status
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Status
 from orchestrator.transfer.item import Item, check_count
 from orchestrator.transfer.records import Records
 from orchestrator.transfer.trackers import item_of

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from unicodedata import normalize
 
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 
 # If a file has two columns with the same role, the one whose name comes first here is used.
 _COLUMNS = {

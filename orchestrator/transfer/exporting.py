@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from orchestrator.board.board import Board
-from orchestrator.domain import Task
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Task
 from orchestrator.store.extra_columns import WORKER_FINGERPRINT
 from orchestrator.store.schema import VERSION
 from orchestrator.store.store import Store

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.transfer.backlog import Backlog
 from orchestrator.transfer.backlog_md import is_task_file, read_task_file, task_files
 from orchestrator.transfer.columns import Columns

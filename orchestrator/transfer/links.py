@@ -13,8 +13,8 @@ from typing import TypeVar
 from unicodedata import normalize
 
 from orchestrator.board.dependencies import link
-from orchestrator.domain import Status
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Status
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import BLOCKS, PART_OF, WAITS_FOR, Comment, Item, Reference, Report
 

@@ -8,7 +8,7 @@ import textwrap
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from orchestrator.domain import Status
+from orchestrator.domain.task import Status
 from orchestrator.transfer.columns import normalized
 from orchestrator.transfer.item import Comment, Item, check_count
 from orchestrator.transfer.records import STATUSES

@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrator import processes
 from orchestrator.board.board import Board, details_file, own_rules
 from orchestrator.board.runs import requeue
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held

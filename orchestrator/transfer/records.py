@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from orchestrator import limits
-from orchestrator.domain import Status
+from orchestrator.domain.task import Status
 from orchestrator.transfer.columns import DATE_ROLES, Columns, is_jira_key, normalized, rank, usual_role
 from orchestrator.transfer.dates import format_date, read_date, timestamp
 from orchestrator.transfer.item import Comment, Item

@@ -9,7 +9,7 @@ import json
 import re
 from collections import defaultdict
 
-from orchestrator.domain import Task
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import BLOCKS, PART_OF, WAITS_FOR, Item, Reference, Report
 from orchestrator.transfer.links import TaskLink, normalized_name

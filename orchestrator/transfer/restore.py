@@ -15,8 +15,8 @@ from typing import Any
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import hold
 from orchestrator.board.runs import requeue
-from orchestrator.domain import Status
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Status
 from orchestrator.store.database import Column, from_column, to_column
 from orchestrator.store.extra_columns import can_add
 from orchestrator.store.schema import CORE_TABLES, VERSION

@@ -18,7 +18,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from orchestrator import limits
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.transfer.columns import Columns
 from orchestrator.transfer.item import check_count
 from orchestrator.transfer.tables import find_header, is_data_row

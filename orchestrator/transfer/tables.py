@@ -10,7 +10,7 @@ from itertools import islice
 
 from orchestrator import limits
 from orchestrator.board.editing import assignee_name
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.transfer.columns import DATE_ROLES, Columns, no_titles, normalized
 from orchestrator.transfer.dates import is_day_first
 from orchestrator.transfer.exporting import unescape_cell

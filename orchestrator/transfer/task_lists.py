@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from pathlib import PurePath
 
-from orchestrator.domain import Status
+from orchestrator.domain.task import Status
 from orchestrator.transfer.item import BLOCKS, WAITS_FOR, Item, Reference
 from orchestrator.transfer.lists import Card, cards_of, keep_prose, read_list
 from orchestrator.transfer.mentions import is_denied, without_struck

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.transfer.columns import normalized, usual_role
 from orchestrator.transfer.dates import read_date, timestamp
 from orchestrator.transfer.item import Comment, Item

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.domain import Status
+from orchestrator.domain.task import Status
 from orchestrator.transfer.columns import normalized
 from orchestrator.transfer.item import Item
 from orchestrator.transfer.records import STATUSES, Records

@@ -16,8 +16,9 @@ from orchestrator.board.lifecycle import archive, unblock
 from orchestrator.board.runs import UNCLAIMED
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain import Move, Status, StoredPlan, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Move, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.triage.backoff import ask_questions

@@ -7,8 +7,8 @@ from enum import StrEnum
 from hashlib import sha256
 from typing import Any
 
-from orchestrator.domain import Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.assessments import State, StoredAssessment
 from orchestrator.store.store import Store
 

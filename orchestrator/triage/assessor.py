@@ -10,8 +10,9 @@ from orchestrator.board.board import Board
 from orchestrator.board.editing import priority_is_set
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain import Call, Task
-from orchestrator.errors import TriagoError
+from orchestrator.domain.plan import Call
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Task
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Failure, Progress

@@ -13,8 +13,9 @@ from orchestrator.board.bounds import hold_if_past_a_limit
 from orchestrator.board.pause import current_pause
 from orchestrator.config import Config
 from orchestrator.credentials import Credentials
-from orchestrator.domain import RetryState, Task
-from orchestrator.errors import Conflict, TriagoError
+from orchestrator.domain.plan import RetryState
+from orchestrator.domain.problem import Conflict, TriagoError
+from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.transport import Failure, Silent

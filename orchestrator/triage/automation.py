@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.board.card import basis, current_retry_state, read_card
 from orchestrator.board.holds import holder, is_held_for_good
-from orchestrator.domain import RetryState, Status, Task
+from orchestrator.domain.plan import RetryState
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
 from orchestrator.triage.assessment import QUESTIONER, awaits_decision

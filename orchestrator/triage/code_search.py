@@ -17,8 +17,8 @@ from pathlib import PurePosixPath
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals
-from orchestrator.domain import Task
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.store.code_index import CodeIndex, IndexedFile, with_index
 from orchestrator.store.store import Store

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestrator.domain import Task, Workspace
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Workspace
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.secrecy.gate import Gate
 from orchestrator.triage.code_search import Kind, agent_guides, rank

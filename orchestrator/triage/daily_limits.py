@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from orchestrator.board.board import Board, all_boards
 from orchestrator.config import KanbanSettings
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Tally

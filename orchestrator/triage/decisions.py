@@ -10,8 +10,8 @@ from typing import Any
 from orchestrator.board.dependencies import link, unlink
 from orchestrator.board.editing import priority_is_set, reset_status
 from orchestrator.board.lifecycle import archive
-from orchestrator.domain import Move, Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.assessments import State, StoredAssessment
 from orchestrator.store.store import Store
 from orchestrator.transfer.records import labelled_priority

@@ -7,7 +7,7 @@ documents and pydantic are imported only for a card that may be one.
 import json
 from typing import TYPE_CHECKING
 
-from orchestrator.domain import Task
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from specifier.card import NAMES_REQUIREMENTS
 

@@ -7,7 +7,7 @@ from textwrap import shorten
 
 from decomposer.assess import Case, Precedent
 from orchestrator.board.card import read_card
-from orchestrator.domain import Status, Task
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.assessments import State
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import BLOCKS, WAITS_FOR

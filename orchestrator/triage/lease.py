@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from orchestrator import processes
 from orchestrator.board.board import Board
-from orchestrator.domain import Lease
-from orchestrator.errors import Conflict
+from orchestrator.domain.plan import Lease
+from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 

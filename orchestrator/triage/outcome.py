@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from orchestrator.domain import Call, StoredPlan
-from orchestrator.errors import TriagoError
+from orchestrator.domain.plan import Call, StoredPlan
+from orchestrator.domain.problem import TriagoError
 
 Verb = Literal["decompose", "specify", "replan"]
 

@@ -14,8 +14,10 @@ from orchestrator.board.holds import ask_for_preview, hold_unplanned, holder, is
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
-from orchestrator.domain import Status, StoredPlan, Workspace
-from orchestrator.errors import ConfigError, InvalidInput, ModelError, StoreError, TriagoError, UnknownTask
+from orchestrator.domain.landing import Workspace
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import ConfigError, InvalidInput, ModelError, StoreError, TriagoError, UnknownTask
+from orchestrator.domain.task import Status
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
@@ -363,7 +365,6 @@ class Planner:
                 store.comments.add(task_id, self.author, note, is_note=True)
 
     def _failed(self, task_id: str, error: TriagoError | HomeFileError) -> Outcome:
-        reason = "unknown task id" if isinstance(error, UnknownTask) else str(error)
-        return Outcome(
-            self.verb, task_id, False, reason, error=error if isinstance(error, TriagoError) else ConfigError(reason)
-        )
+        error = error if isinstance(error, TriagoError) else ConfigError(str(error))
+        reason = "unknown task id" if isinstance(error, UnknownTask) else error.problem.sentence
+        return Outcome(self.verb, task_id, False, reason, error=error)

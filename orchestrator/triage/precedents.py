@@ -5,7 +5,7 @@ A model's own choices are left out. Learning from those would only repeat its mi
 
 from decomposer.matching import Precedent
 from orchestrator.board.review_requests import REVIEW_REQUESTED
-from orchestrator.domain import PERSON, Task
+from orchestrator.domain.task import PERSON, Task
 from orchestrator.store.store import Store
 from orchestrator.triage.proposals import WRITTEN_BY_PERSON
 from orchestrator.triage.related import related_cards

@@ -18,8 +18,9 @@ from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain import Status, StoredPlan
-from orchestrator.errors import Conflict, InvalidInput
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.task import Status
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.triage import lease

@@ -16,7 +16,7 @@ from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING
 
-from orchestrator.domain import Task
+from orchestrator.domain.task import Task
 from orchestrator.store.search import COMPARED_CHARACTERS, CardText
 from orchestrator.store.store import Store
 from orchestrator.store.words import compounds, is_unspaced, stem, words

@@ -9,8 +9,8 @@ from decomposer.graph import in_tree_order
 from decomposer.plan import PlanTask
 from orchestrator.board.card import CardChanged, basis, is_plannable, plannable, read_card
 from orchestrator.board.details import Step, handoff, tree_of
-from orchestrator.domain import Status, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from specifier.card import Card, Sibling
 

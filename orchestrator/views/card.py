@@ -7,8 +7,9 @@ from typing import Any
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
 from orchestrator.board.holds import is_preview_wanted
-from orchestrator.domain import StoredPlan, Task
-from orchestrator.errors import Conflict
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Task
 from orchestrator.llm.ledger import spending
 from orchestrator.store.store import Store
 from orchestrator.triage.assessment import standing

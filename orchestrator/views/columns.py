@@ -12,7 +12,7 @@ from orchestrator.board.details import asks_for_review, listed_in, row_json
 from orchestrator.board.holds import HoldCause, hold_reason, holder
 from orchestrator.board.review_requests import standing_request
 from orchestrator.board.reviews import last_verdict
-from orchestrator.domain import Event, Status, Task
+from orchestrator.domain.task import Event, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import lease

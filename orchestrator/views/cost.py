@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.spending import AgentSpending
-from orchestrator.domain import RunUsage
+from orchestrator.domain.run import RunUsage
 from orchestrator.llm.ledger import Tally
 from orchestrator.llm.prices import price
 from orchestrator.store.plans import Charge

@@ -15,7 +15,7 @@ from orchestrator.board.details import awaits_review, listed_in
 from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
 from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED
 from orchestrator.board.spending import is_held_for_budget
-from orchestrator.domain import Event, Status, Task
+from orchestrator.domain.task import Event, Status, Task
 from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
 from orchestrator.triage.assessment import awaits_decision

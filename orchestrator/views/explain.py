@@ -10,7 +10,8 @@ from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
 from orchestrator.board.pause import halt_notice
 from orchestrator.board.spending import is_held_for_budget
 from orchestrator.board.team import team
-from orchestrator.domain import Move, Status, Task, next_step
+from orchestrator.domain.problem import Problem
+from orchestrator.domain.task import Move, Status, Task, next_steps
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.store.store import Store
 from orchestrator.triage import automation
@@ -44,7 +45,7 @@ def _own_reason(store: Store, task: Task) -> str | None:
     if task.status == Status.TRIAGE:
         return None
     if task.status == Status.REVIEW:
-        return f"awaiting review.{next_step(task, Move.CLAIM)}"
+        return str(Problem("review", "awaiting review", next_steps(task, Move.CLAIM)))
     if task.status not in (Status.TODO, Status.READY):
         return f"its status is {task.status}, which the dispatcher leaves alone"
     if waits_for := open_prerequisites(store, task.id):

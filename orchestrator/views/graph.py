@@ -6,7 +6,8 @@ from graphlib import CycleError
 
 from decomposer.graph import ancestors, children, inherited_needs, stages
 from orchestrator.board import details
-from orchestrator.domain import StoredPlan, Task
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
 

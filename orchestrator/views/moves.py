@@ -8,7 +8,7 @@ from orchestrator.board.dependencies import lacks_assignee, prerequisites_first
 from orchestrator.board.editing import archived_with
 from orchestrator.board.holds import is_held_for_good
 from orchestrator.board.runs import CLAIM_SECONDS
-from orchestrator.domain import TRANSITIONS, Move, Status, Task
+from orchestrator.domain.task import TRANSITIONS, Move, Status, Task
 from orchestrator.store.store import Store
 
 TARGETS = [status for status in Status if status not in (Status.SCHEDULED, Status.REVIEW)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from orchestrator.board import checks, details, reviews
 from orchestrator.board.spending import AgentSpending, usage_of_plan
-from orchestrator.domain import Task
+from orchestrator.domain.task import Task
 from orchestrator.llm.ledger import spending
 from orchestrator.store.store import Store
 from orchestrator.workspaces.pull_request import BODY_CHARACTERS

@@ -4,7 +4,7 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.llm import embeddings
 from orchestrator.llm.transport import Silent
 from orchestrator.triage.code_search import relevant_files

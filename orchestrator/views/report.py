@@ -15,8 +15,9 @@ from orchestrator.board.profile_pauses import paused_profiles
 from orchestrator.board.reviews import can_send_back
 from orchestrator.board.spending import AgentSpending, usage_of_plan
 from orchestrator.board.team import team
-from orchestrator.domain import Status, StoredPlan, Task
-from orchestrator.errors import TriagoError
+from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter

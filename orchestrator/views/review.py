@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from orchestrator.board import checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.spending import AgentSpending, usage_of_plan
-from orchestrator.domain import Status, Task
-from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.task import Status, Task
 from orchestrator.llm.ledger import Spending, spending
 from orchestrator.store.store import Store
 from orchestrator.triage.documents import gap_notes

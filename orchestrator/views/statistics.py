@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from orchestrator.domain import Status
+from orchestrator.domain.task import Status
 from orchestrator.store.store import Store
 
 

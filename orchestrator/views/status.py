@@ -12,8 +12,8 @@ from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.lanes import NoLane, lane_of
-from orchestrator.domain import Call
-from orchestrator.errors import TriagoError
+from orchestrator.domain.plan import Call
+from orchestrator.domain.problem import TriagoError
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import Home
 from orchestrator.llm.embedded import require_runtime

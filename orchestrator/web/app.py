@@ -21,7 +21,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
 from orchestrator.board.board import Board
-from orchestrator.errors import ConfigError, Conflict, InvalidInput, StoreError, TriagoError, UnknownTask
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, StoreError, TriagoError, UnknownTask
 from orchestrator.home import Home
 from orchestrator.views.wording import plain
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from starlette.requests import HTTPConnection
 
 from orchestrator.board.board import Board
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.home import Home
 from orchestrator.operations.models import CachedModels
 from orchestrator.store.tasks import TaskFilter

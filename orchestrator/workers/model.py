@@ -17,8 +17,8 @@ from orchestrator.credentials import Credentials
 from orchestrator.dispatch.brief import PATCH_CHARACTERS, worker_context
 from orchestrator.dispatch.endings import PROVIDER_IS_UNUSABLE
 from orchestrator.dispatch.judging import KnownGap, known_gap, who_can_edit
-from orchestrator.domain import Actor, Task
-from orchestrator.errors import ConfigError, TriagoError
+from orchestrator.domain.problem import ConfigError, TriagoError
+from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.endpoint import resolve_for_worker

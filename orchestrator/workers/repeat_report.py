@@ -6,8 +6,8 @@ The dispatcher starts it when a completion bypassed those steps, as one by a Her
 import sys
 
 from orchestrator.board.board import Board
-from orchestrator.domain import Actor
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations.completing import repeat_report
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces.changes import GITLINK, read_index
 from orchestrator.workspaces.git import Git, listed, nul_joined
 from orchestrator.workspaces.worktree import Repository

@@ -14,8 +14,9 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, note_behind
 from orchestrator.board.details import left_out_of
 from orchestrator.board.editing import note
-from orchestrator.domain import Task, Tip, Workspace
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Tip, Workspace
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, history, locating, merging, set_aside, sources, submodules
 from orchestrator.workspaces.changes import Changes, survey

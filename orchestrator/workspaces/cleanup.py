@@ -10,8 +10,9 @@ from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.board.create import is_named_for
-from orchestrator.domain import Task, Workspace, WorktreeState
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Workspace, WorktreeState
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, locating, set_aside, submodules
 from orchestrator.workspaces.changes import Changes, read_index, survey

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.secrecy.gate import SHAPES_ONLY
 from orchestrator.workspaces import conflicts, set_aside, submodules
 from orchestrator.workspaces.changes import Changes, survey, unhide

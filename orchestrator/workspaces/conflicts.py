@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces.changes import GITLINK, Changes
 from orchestrator.workspaces.git import Git, listed
 from orchestrator.workspaces.worktree import Worktree

@@ -10,8 +10,9 @@ from itertools import islice
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import left_out_of
-from orchestrator.domain import Task, Workspace
-from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.domain.landing import Workspace
+from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.exclusions import Reason, has_secret_name

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces import history
 from orchestrator.workspaces.worktree import FETCHED, Worktree
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from orchestrator.credentials import GIT_LOCATION_NAME
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.secrecy.recognising import is_secret
 
 _OLDEST_VERSION = (2, 38)

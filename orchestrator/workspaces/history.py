@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces.git import Git, as_utf8, check_version
 
 # How many of the base's commits are tried as the one that brought some work, and by how many files they are chosen.

@@ -8,8 +8,9 @@ from functools import cached_property
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
-from orchestrator.domain import Landing, LandingState, Status, Task, Workspace
-from orchestrator.errors import Conflict, WorkspaceError
+from orchestrator.domain.landing import Landing, LandingState, Workspace
+from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating, sources
 from orchestrator.workspaces.base_branch import Base

@@ -7,8 +7,9 @@ from pathlib import Path
 from orchestrator.board.board import Board, board_details, folder_name
 from orchestrator.board.create import NewTask, branch_for, default_branch, parse_workspace
 from orchestrator.board.editing import note
-from orchestrator.domain import Project, Task, Workspace, WorktreeState
-from orchestrator.errors import InvalidInput, WorkspaceError
+from orchestrator.domain.landing import Project, Workspace, WorktreeState
+from orchestrator.domain.problem import InvalidInput, WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.home import lender_of
 from orchestrator.store.store import Store
 from orchestrator.workspaces.base_branch import Base

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces import conflicts, exclusions
 from orchestrator.workspaces.changes import GITLINK, read_index, survey
 from orchestrator.workspaces.committing import Committer

@@ -6,8 +6,9 @@ from pathlib import Path
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.create import NewTask, is_named_for, parse_workspace, with_worktree
 from orchestrator.board.editing import note
-from orchestrator.domain import Status, Task, Workspace, WorktreeState
-from orchestrator.errors import Conflict
+from orchestrator.domain.landing import Workspace, WorktreeState
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces.locating import is_vacant
 

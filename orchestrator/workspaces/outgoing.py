@@ -13,7 +13,7 @@ from itertools import groupby
 from pathlib import Path
 
 from orchestrator.board.board import Board
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.secrecy.gate import Gate
 from orchestrator.secrecy.known import Known
 from orchestrator.secrecy.of_project import secrets_in_command, secrets_in_file

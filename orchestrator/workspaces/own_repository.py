@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.home import LENDER_FILE, lender_of
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.worktree import FETCHED, Repository, Worktree, borrow_objects, folder_key

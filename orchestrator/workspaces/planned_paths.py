@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 
-from orchestrator.domain import Task, Workspace
+from orchestrator.domain.landing import Workspace
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces.git import Git, printable
 

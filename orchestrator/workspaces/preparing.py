@@ -9,8 +9,10 @@ from pathlib import Path
 
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.editing import note
-from orchestrator.domain import Task, Worker, Workspace, WorktreeState
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Workspace, WorktreeState
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.run import Worker
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, locating, submodules
 from orchestrator.workspaces.base_branch import Base

@@ -12,8 +12,9 @@ from itertools import islice
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import reachable
-from orchestrator.domain import Landing, LandingState, Task, Tip, Workspace
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Landing, LandingState, Tip, Workspace
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.base_branch import Base

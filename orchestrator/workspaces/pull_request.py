@@ -11,7 +11,7 @@ from functools import cached_property
 
 from orchestrator.board.create import default_branch, is_named_for
 from orchestrator.credentials import GIT_LOCATION_NAME
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.secrecy.gate import Gate
 from orchestrator.workspaces.git import output_for_error
 from orchestrator.workspaces.landing import FinishedWork

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.board.board import Board
-from orchestrator.domain import Landing, LandingState
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Landing, LandingState
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces import history
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.changes import survey

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
-from orchestrator.domain import Task, Tip, Workspace, WorktreeState
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Tip, Workspace, WorktreeState
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.merging import PrerequisiteWork

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import left_out_of
-from orchestrator.domain import Status, Task, Workspace, WorktreeState
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Workspace, WorktreeState
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.branches import not_on_branch

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.workspaces.changes import GITLINK, Entry, read_index
 from orchestrator.workspaces.exclusions import is_regenerable
 from orchestrator.workspaces.git import Git, has_lfs, listed, printable

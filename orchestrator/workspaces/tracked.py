@@ -13,8 +13,9 @@ from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.credentials import SECRET_FILE
-from orchestrator.domain import Task, Workspace
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.landing import Workspace
+from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.task import Task
 from orchestrator.secrecy.gate import SHAPES_ONLY, Gate
 from orchestrator.store.store import Store
 from orchestrator.workspaces.git import Git

@@ -7,7 +7,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from orchestrator.board.board import Board
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.locks import locked
 from orchestrator.workspaces import exclusions
 from orchestrator.workspaces.own_repository import OwnRepository, forget_folders

@@ -16,7 +16,7 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from orchestrator.errors import WorkspaceError
+from orchestrator.domain.problem import WorkspaceError
 from orchestrator.locks import is_held, locked
 from orchestrator.workspaces.git import Git
 

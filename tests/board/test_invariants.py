@@ -16,8 +16,8 @@ from orchestrator.board.create import NewTask, create, insert_subtask, subtask_o
 from orchestrator.board.dependencies import link
 from orchestrator.board.lifecycle import archive, block, unblock
 from orchestrator.board.runs import RunFailure, claim, fail
-from orchestrator.domain import Actor
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations import completing, runs
 from orchestrator.operations import tasks as task_operations

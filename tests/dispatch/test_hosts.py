@@ -16,7 +16,7 @@ import pytest
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import link
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 from orchestrator.triage import lease

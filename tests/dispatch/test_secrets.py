@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from orchestrator.board.completion import Report
-from orchestrator.domain import Actor
+from orchestrator.domain.task import Actor
 from orchestrator.operations.completing import complete_before_hermes
 from tests.support.workers import COMPLETES
 

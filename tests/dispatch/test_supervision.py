@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.board.runs import this_host
-from orchestrator.errors import StoreError
+from orchestrator.domain.problem import StoreError
 from tests.support.workers import COMPLETES, SLEEPS, is_alive, until
 
 

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.evaluation.files import files_report
 
 

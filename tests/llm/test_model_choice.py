@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator import config
 from orchestrator.credentials import Credentials
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from orchestrator.home import Home
 from orchestrator.llm.endpoint import resolve
 

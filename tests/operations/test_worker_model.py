@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.domain import Actor
+from orchestrator.domain.task import Actor
 from orchestrator.mcp.server import Tools
 from tests.support.newer_hermes import add_columns
 

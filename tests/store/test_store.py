@@ -9,7 +9,7 @@ from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.dependencies import link, unlink
 from orchestrator.board.lifecycle import archive
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.tasks import TaskFilter
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.board.board import Board
 from orchestrator.board.runs import claim
 from orchestrator.dispatch.checking import set_up
-from orchestrator.domain import Actor
+from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.workspaces.preparing import prepare
 from tests.support.replies import plan, task

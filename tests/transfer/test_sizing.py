@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from orchestrator.errors import InvalidInput
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.transfer.importing import import_file
 from orchestrator.transfer.item import Options
 

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
 from orchestrator.triage.apply import Owners, apply
 from tests.support.replies import PLAN, SPEC, plan
 

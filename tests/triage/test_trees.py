@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from orchestrator.board import spending
-from orchestrator.domain import RunUsage
+from orchestrator.domain.run import RunUsage
 from tests.support.doors import Mcp, Refused
 from tests.support.git import files_on
 from tests.support.replies import error, plan, task

@@ -3,7 +3,7 @@
 import random
 
 from orchestrator.board.runs import UNCOLLECTED
-from orchestrator.domain import Status, Task
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.diagnostics import diagnose, diagnose_each
 

@@ -23,8 +23,8 @@ from orchestrator.dispatch.lanes import Lane, NoLane, judging_lane, lane_of
 from orchestrator.dispatch.remote import guard
 from orchestrator.dispatch.remote.runs import Runs
 from orchestrator.dispatch.remote.scheduling import REPOSITORY
-from orchestrator.domain import Offer, Runner
-from orchestrator.errors import Conflict, TriagoError
+from orchestrator.domain.problem import Conflict, TriagoError
+from orchestrator.domain.run import Offer, Runner
 from orchestrator.hermes.emergency_stop import emergency_stop
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked

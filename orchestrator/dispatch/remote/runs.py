@@ -18,8 +18,9 @@ from orchestrator.dispatch.awake import sleeps_of
 from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
 from orchestrator.dispatch.supervise import Supervisor, TickReport
-from orchestrator.domain import Task, Worker
-from orchestrator.errors import ConfigError, Conflict, TriagoError
+from orchestrator.domain.problem import ConfigError, Conflict, TriagoError
+from orchestrator.domain.run import Worker
+from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.processes import ProcessGroups
 from orchestrator.store import log_file

@@ -9,7 +9,8 @@ from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.lanes import Lane, NoLane
 from orchestrator.dispatch.schedule import Placement
 from orchestrator.dispatch.supervise import Supervisor
-from orchestrator.domain import Runner, Status, Task, Worker
+from orchestrator.domain.run import Runner, Worker
+from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 
 # A question to the runners is a folder's path. With this prefix, it asks whether the folder lies in a git repository.

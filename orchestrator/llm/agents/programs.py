@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.credentials import GIT_LOCATION_NAME
-from orchestrator.errors import ConfigError
+from orchestrator.domain.problem import ConfigError
 from orchestrator.hermes.installation import can_ask_models
 from orchestrator.hermes.lane import real_hermes
 from orchestrator.home import Home

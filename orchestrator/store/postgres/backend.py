@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from orchestrator.domain import Runner
-from orchestrator.errors import Conflict
+from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
 from orchestrator.store.backend import Backend, BoardStorage, Copied
 from orchestrator.store.postgres import schema

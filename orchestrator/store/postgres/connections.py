@@ -18,7 +18,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
-from orchestrator.errors import ConfigError, InvalidInput, StoreError
+from orchestrator.domain.problem import ConfigError, InvalidInput, StoreError
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]

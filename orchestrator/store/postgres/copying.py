@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import Conflict, StoreError
+from orchestrator.domain.problem import Conflict, StoreError
 from orchestrator.store.backend import Copied
 from orchestrator.store.database import Column, Database, quoted
 from orchestrator.store.extra_columns import definition_of, extra_columns, make_room

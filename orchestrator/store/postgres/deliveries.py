@@ -12,7 +12,7 @@ from procrastinate.exceptions import ConnectorException
 from procrastinate.worker import Worker
 from psycopg_pool import AsyncConnectionPool
 
-from orchestrator.errors import StoreError
+from orchestrator.domain.problem import StoreError
 from orchestrator.store.postgres.connections import Server, conninfo
 from orchestrator.store.postgres.database import PostgresDatabase
 from orchestrator.store.postgres.runners import BEATS

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import psycopg
 
-from orchestrator.errors import StoreError
+from orchestrator.domain.problem import StoreError
 from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, explained
 
 _POLL_SECONDS = 0.01

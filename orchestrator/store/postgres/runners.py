@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from datetime import timedelta
 
-from orchestrator.domain import Offer, Runner
+from orchestrator.domain.run import Offer, Runner
 from orchestrator.store.postgres.connections import credentials
 from orchestrator.store.postgres.database import PostgresDatabase
 

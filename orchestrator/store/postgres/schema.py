@@ -6,7 +6,7 @@ Each board is one schema. The common schema, `triago`, lists the boards and hold
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import StoreError
+from orchestrator.domain.problem import StoreError
 from orchestrator.store.database import NewerFormat
 from orchestrator.store.postgres.connections import Server
 from orchestrator.store.postgres.database import PostgresDatabase, lock_key

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from pydantic import model_validator
 
 from orchestrator.board.board import Board
-from orchestrator.domain import PERSON
+from orchestrator.domain.task import PERSON
 from orchestrator.operations import assessing
 from orchestrator.views.related import MOST, related_json
 from orchestrator.views.wording import plain

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from orchestrator.board.board import Board, all_boards, board_details
 from orchestrator.board.team import team
-from orchestrator.domain import PERSON, Status
+from orchestrator.domain.task import PERSON, Status
 from orchestrator.operations import mending, projects, settings, transfer
 from orchestrator.operations.tasks import workspace_of
 from orchestrator.operations.transfer import Options, Report

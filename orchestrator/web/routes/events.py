@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, WebSocket, WebSocketDisconnect
 from pydantic_core import to_json
 
 from orchestrator.board.board import Board
-from orchestrator.domain import Event
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import Event
 from orchestrator.store.events import BATCH
 from orchestrator.web.context import TheBoard
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals, plan_json
-from orchestrator.domain import PERSON
+from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_DEPTH
 from orchestrator.operations import planning, steering
 from orchestrator.operations.planning import Outcome, PlanRequest

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import JSONResponse
 
 from orchestrator.board.board import all_boards as every_board
-from orchestrator.domain import PERSON
+from orchestrator.domain.task import PERSON
 from orchestrator.operations import landing
 from orchestrator.views import review
 from orchestrator.views.report import DEFAULT_SECONDS, Report, diff_json, report_on

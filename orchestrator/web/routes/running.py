@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from orchestrator.domain import PERSON
+from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_NUMBER
 from orchestrator.operations import dispatching, runs, tasks
 from orchestrator.views.log import pieces_of

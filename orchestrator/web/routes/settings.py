@@ -11,8 +11,8 @@ from orchestrator.board.board import all_boards, own_rules
 from orchestrator.board.details import profile_json
 from orchestrator.board.team import team
 from orchestrator.config import PageSettings
-from orchestrator.domain import PERSON
-from orchestrator.errors import TriagoError
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import PERSON
 from orchestrator.operations import profiles, settings
 from orchestrator.views.cost import cost_report
 from orchestrator.views.status import automation_status, orchestration, today_json

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from orchestrator.domain import PERSON
+from orchestrator.domain.task import PERSON
 from orchestrator.operations import stopping
 from orchestrator.web.context import OK, Json, TheBoard, TheHome, in_own_thread
 from orchestrator.web.routes.running import Reason

@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
 from orchestrator.board.board import Board
-from orchestrator.domain import PERSON, Status
-from orchestrator.errors import Conflict, InvalidInput, TriagoError
+from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError
+from orchestrator.domain.task import PERSON, Status
 from orchestrator.operations import patching, tasks
 from orchestrator.operations.patching import Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask
