@@ -1,7 +1,24 @@
-"""What is wrong, kept apart from what helps. A sentence never holds a command: each front door renders the remedies."""
+"""What is wrong, kept apart from what helps. A sentence never holds a command: each front door renders the remedies.
+
+A problem is written in pieces, so that it knows which of its words stand for cards:
+
+    Conflict("Cannot merge ", task, ": it is not done.", Remedy("show", (task.id,), purpose="To see why"))
+"""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+
+class _Card(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def title(self) -> str: ...
+
+
+# Text is kept as it is. A problem or an error brings its sentence and its remedies.
+Piece: TypeAlias = "str | _Card | Remedy | Problem | BaseException"
 
 
 @dataclass(frozen=True)
@@ -19,6 +36,12 @@ class Remedy:
     def __str__(self) -> str:
         return " ".join(filter(None, [self.verb and "triago", self.verb, *self.subjects, self.rest]))
 
+    @property
+    def advice(self) -> str:
+        """The step as it follows a sentence in a terminal."""
+        purpose = self.purpose or (self.verb and "Run")
+        return f"{purpose}: {self}" if purpose else self.rest
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -26,20 +49,68 @@ class Problem:
     code: str
     sentence: str
     remedies: tuple[Remedy, ...] = ()
+    # The sentence with titles where it has cards' ids, for a page. Empty if it names no card.
+    with_titles: str = field(default="", compare=False)
+
+    @staticmethod
+    def of(code: str, *pieces: Piece) -> "Problem":
+        parts = [_as_problem(piece) for piece in pieces]
+        remedies = tuple(dict.fromkeys(remedy for part in parts for remedy in part.remedies))
+        return Problem(code, "".join(p.sentence for p in parts), remedies, "".join(p.plain for p in parts))
+
+    @property
+    def plain(self) -> str:
+        return self.with_titles or self.sentence
 
     def __str__(self) -> str:
         """The problem as a terminal shows it."""
-        steps = [f"{one.purpose}: {one}" if one.purpose else str(one) for one in self.remedies]
-        return ". ".join([self.sentence.rstrip("."), *steps]) if steps else self.sentence
+        return followed_by(self.sentence, [remedy.advice for remedy in self.remedies])
+
+
+def followed_by(sentence: str, steps: list[str]) -> str:
+    if "\n" in sentence:
+        return "\n".join([sentence, *steps])
+    stop = "" if sentence.endswith((".", "?", "!")) or not steps else "."
+    return " ".join(filter(None, [sentence and sentence + stop, ". ".join(steps)]))
+
+
+def titled(card: _Card) -> Problem:
+    """A piece that names a card by its title and its id. A card by itself is a piece that names only its id."""
+    return Problem("", f"{card.title} ({card.id})", with_titles=f"“{card.title}”")
+
+
+def problem_of(error: BaseException) -> Problem:
+    return error.problem if isinstance(error, TriagoError) else Problem(_code_of(error), str(error))
+
+
+def _as_problem(piece: Piece) -> Problem:
+    match piece:
+        case Problem():
+            return piece
+        case str():
+            return Problem("", piece)
+        case Remedy():
+            return Problem("", "", (piece,))
+        case BaseException():
+            return problem_of(piece)
+    return Problem("", piece.id, with_titles=f"“{piece.title}”")
+
+
+def _code_of(error: BaseException) -> str:
+    return re.sub(r"(?<=[a-zA-Z])(?=[A-Z][a-z])", "_", type(error).__name__).lower().lstrip("_")
 
 
 class TriagoError(Exception):
-    """An expected failure. Its text is the problem as a terminal shows it."""
+    """An expected failure. Its text is the problem as a terminal shows it, and its code is by default its class."""
 
-    def __init__(self, sentence: str, *remedies: Remedy, code: str = "") -> None:
-        by_class = re.sub(r"(?<=.)(?=[A-Z])", "_", type(self).__name__).lower()
-        self.problem = Problem(code or by_class, sentence, remedies)
+    def __init__(self, *pieces: Piece, code: str = "") -> None:
+        self.problem = Problem.of(code or _code_of(self), *pieces)
         super().__init__(str(self.problem))
+
+    def reword(self, *pieces: Piece) -> None:
+        """Gives the error another sentence as it passes. One of the pieces is usually the error itself."""
+        self.problem = Problem.of(self.problem.code, *pieces)
+        self.args = (str(self.problem),)
 
 
 class UsageError(TriagoError):

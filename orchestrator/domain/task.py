@@ -186,8 +186,8 @@ def destination(task: Task, move: Move) -> Status:
     if task.status in sources or (move == Move.ARCHIVE and task.status not in set(Status)):
         return target
     verb, _, rest = move.partition(" ")
-    sentence = f"Cannot {' '.join([verb, task.id, rest]).rstrip()}: its status is {task.status}."
-    raise Conflict(sentence, *next_steps(task, move), code="illegal_move")
+    cause = f"{rest and ' '}{rest}: its status is {task.status}."
+    raise Conflict(f"Cannot {verb} ", task, cause, *next_steps(task, move), code="illegal_move")
 
 
 def next_steps(task: Task, move: Move) -> tuple[Remedy, ...]:

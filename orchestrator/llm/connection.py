@@ -88,7 +88,8 @@ class RecordedModel:
             limits = self._reply_limits(prompt, window)
             return Repair(self._sender, self.ledger, self.placeholders, conversation, schema, limits).run()
         except ModelError as error:
-            error.args = (storable(f"LLM error ({self.endpoint.label}): {error}."),)
+            said = storable(f"LLM error ({self.endpoint.label}): {error.problem.sentence}.")
+            error.reword(said, *error.problem.remedies)
             raise
 
     def similarity(self) -> Similarity | None:

@@ -280,7 +280,8 @@ class Planner:
                 )
             except ModelError as error:
                 kept = f"The {len(plan.tasks)} tasks so far are kept, and the next decompose goes on from them"
-                error.args = (f"the epic '{pending[0].title}': {str(error).rstrip('.')}. {kept}",)
+                cause = error.problem.sentence.rstrip(".")
+                error.reword(f"the epic '{pending[0].title}': {cause}. {kept}", *error.problem.remedies)
                 raise
             self._save_partial(held, subject, plan)
         return plan
