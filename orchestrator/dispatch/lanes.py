@@ -14,7 +14,7 @@ from orchestrator.agents.preset import Job
 from orchestrator.agents.programs import PRESETS
 from orchestrator.credentials import Credentials, dotenv_in
 from orchestrator.dispatch.environment import for_profile
-from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.problem import Problem, Remedy, TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.hermes.lane import HOW_TO_CONNECT, real_hermes, reports_by_mcp
 from orchestrator.hermes.newer_workers import obstacle
@@ -42,23 +42,25 @@ class Lane:
 
 @dataclass(frozen=True)
 class NoLane:
-    """Why a profile's tasks cannot start, and what to do about it."""
+    """Why a profile's tasks cannot start."""
 
-    remedy: str
-    # Whether the profile merely has no agent. Its roots can then be judged in the model lane.
-    lacks_agent: bool = False
+    problem: Problem
+
+    @property
+    def lacks_agent(self) -> bool:
+        """Whether the profile merely has no agent. Its roots can then be judged in the model lane."""
+        return self.problem.code == "no_agent"
 
 
 def lane_of(home: Home, assignee: str) -> Lane | NoLane:
     if home.roster.find(assignee) is None:
-        return NoLane(
-            f"there is no profile '{assignee}'. Run `triago profile create {assignee} --agent AGENT`, or reassign"
-        )
+        create = Remedy("profile create", rest=f"{assignee} --agent AGENT", purpose="Reassign the task, or run")
+        return _no_lane("no_profile", f"there is no profile '{assignee}'", create)
     profile = home.roster.get(assignee)
     try:
-        return NoLane(profile.problem) if profile.problem else _lane(home, profile)
+        return _no_lane("bad_profile", profile.problem) if profile.problem else _lane(home, profile)
     except ValueError as error:
-        return NoLane(f"the command of profile '{profile.name}' cannot be split into words: {error}")
+        return _no_lane("bad_profile", f"the command of profile '{profile.name}' cannot be split into words: {error}")
 
 
 def judging_lane(home: Home, assignee: str, own: Lane | NoLane) -> Lane | NoLane:
@@ -71,10 +73,12 @@ def model_lane(home: Home, profile: str) -> Lane | NoLane:
     try:
         endpoint = resolve_for_worker(config.load(own), Credentials.load(own))
         budget = daily_limits.today(home, config.load(home).kanban, time.time())
-    except (TriagoError, HomeFileError) as error:
-        return NoLane(str(error))
+    except TriagoError as error:
+        return NoLane(error.problem)
+    except HomeFileError as error:
+        return _no_lane("bad_profile", str(error))
     if problem := automation.lacking_consent(automation.read(home), endpoint) or budget.problem:
-        return NoLane(problem)
+        return _no_lane("no_model", str(problem))
     return Lane(EMBEDDED if endpoint.api == "embedded" else MODEL)
 
 
@@ -124,29 +128,30 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
     if profile.agent == MODEL:
         return model_lane(home, profile.name)
-    choose = f"`triago profile set {profile.name} --agent {'|'.join(AGENTS)}`, or `--command CMD`"
+    choose = Remedy("profile set", rest=f"{profile.name} --agent {'|'.join(AGENTS)}", purpose="To choose an agent")
     if profile.agent and profile.agent not in AGENTS:
-        return NoLane(f"profile '{profile.name}' names the unknown agent '{profile.agent}'. Run {choose}")
+        return _no_lane("unknown_agent", f"profile '{profile.name}' names the unknown agent '{profile.agent}'", choose)
     agent = profile.agent or "hermes"
     if found := real_hermes(home.environ) if agent == "hermes" else shutil.which(agent, path=home.environ.get("PATH")):
         if agent == "hermes" and (problem := obstacle(found, home, profile)):
-            return NoLane(problem)
+            return _no_lane("hermes_gateway", problem)
         if agent == "hermes" and not (backend_of(home).hermes_can_open or reports_by_mcp(home, profile.name)):
-            return NoLane(f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
-        if agent == "claude" and (key := _withheld_gateway_key(home, profile)):
-            return NoLane(
-                f"the home's .env sets ANTHROPIC_BASE_URL, but {key} there is the planner's, and Claude Code would "
-                f"send its own login to that address. Run `triago profile set {profile.name} --env-passthrough {key}`"
-            )
-        if agent == "claude" and (switch := _withheld_provider_switch(home, profile)):
-            return NoLane(
-                f"{switch} is set, but its credentials are withheld, and without it Claude Code would send the work to "
-                f"another provider. Run `triago profile set {profile.name} --env-passthrough {switch}`, or unset it"
+            return _no_lane("not_connected", f"Hermes's own kanban tools need a SQLite file. {HOW_TO_CONNECT}")
+        if agent == "claude" and (
+            key := _withheld_gateway_key(home, profile) or _withheld_provider_switch(home, profile)
+        ):
+            passing = Remedy("profile set", rest=f"{profile.name} --env-passthrough {key}", purpose="To pass it on")
+            return _no_lane(
+                "withheld_login", f"{key} is withheld, so Claude Code would send the work elsewhere", passing
             )
         return Lane(agent, (os.path.abspath(found),), tuple(shlex.split(profile.agent_args)))  # noqa: PTH100
     if profile.agent:
-        return NoLane(f"`{agent}` is not on the dispatcher's PATH. Install it, or run {choose}")
-    return NoLane(f"profile '{profile.name}' has no agent, and Hermes is not installed. Run {choose}", lacks_agent=True)
+        return _no_lane("not_installed", f"`{agent}` is not on the dispatcher's PATH. Install it", choose)
+    return _no_lane("no_agent", f"profile '{profile.name}' has no agent, and Hermes is not installed", choose)
+
+
+def _no_lane(code: str, sentence: str, *remedies: Remedy) -> NoLane:
+    return NoLane(Problem(code, sentence, remedies))
 
 
 def withheld_keys(home: Home, profile: str) -> list[str]:

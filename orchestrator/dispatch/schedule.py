@@ -169,8 +169,8 @@ class Scheduler:
             chosen = self.executor.placement_for(self.store, task, self.workers)
             if isinstance(chosen, NoLane):
                 self.report.skipped_nonspawnable.append(task.id)
-                self.report.notice(f"tasks of {assignee} cannot start: {chosen.remedy}")
-                self._note_once(task, "skipped_nonspawnable", {"assignee": assignee, "remedy": chosen.remedy})
+                self.report.notice(f"tasks of {assignee} cannot start: {chosen.problem}")
+                self._note_once(task, "skipped_nonspawnable", {"assignee": assignee, "remedy": str(chosen.problem)})
             elif chosen and (guard := self._guard_on_profile(assignee, chosen.lane.name)):
                 self.report.respawn_guarded.append(task.id)
                 self.report.notice(guard["remedy"])

@@ -247,7 +247,7 @@ def _own_lanes(home: Home) -> Iterator[Finding]:
     for name in home.roster.names():
         lane = lane_of(home, name)
         if isinstance(lane, NoLane):
-            yield Finding("workers", "warning", f"{name}: {lane.remedy}")
+            yield Finding("workers", "warning", f"{name}: {lane.problem}")
         else:
             yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
 

@@ -88,7 +88,7 @@ def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
                 routable=profile.routable and not is_idle,
                 lane=own.name if isinstance(own, Lane) else "",
                 judging_lane=judging.name if isinstance(judging, Lane) else "",
-                remedy=own.remedy if isinstance(own, NoLane) else "",
+                remedy=str(own.problem) if isinstance(own, NoLane) else "",
             )
     return found
 

@@ -92,7 +92,7 @@ class Runs:
 
         def start() -> None:
             if not isinstance(placement := here.placement_for(store, task, []), Placement):
-                raise Conflict(placement.remedy)
+                raise Conflict(str(placement.problem))
             here.start(store, task, placement)
 
         if try_start(board, store, task, start, self._settings.failures_allowed, report):

@@ -9,6 +9,7 @@ from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.lanes import Lane, NoLane
 from orchestrator.dispatch.schedule import Placement
 from orchestrator.dispatch.supervise import Supervisor
+from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.domain.run import Runner, Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
@@ -44,12 +45,12 @@ class AllHosts:
         assignee = str(task.assignee).lower()
         offers = {runner.name: runner.offers[assignee] for runner in self._living if assignee in runner.offers}
         if not offers:
-            return NoLane(nobody_offers(assignee))
+            return NoLane(Problem("no_runner", nobody_offers(assignee)))
         is_root = bool(store.parts.subtasks(task.id))
         lanes = {name: offer.judging_lane if is_root else offer.lane for name, offer in offers.items()}
         if not (able := [runner for runner in self._living if lanes.get(runner.name)]):
             name, offer = next(iter(offers.items()))
-            return NoLane(f"on {self._hosts[name]}, {offer.remedy}")
+            return NoLane(Problem("no_lane", f"on {self._hosts[name]}, {offer.remedy}"))
         fitting = self._with_workspace(store, task, able, workers)
         if isinstance(fitting, NoLane):
             return fitting
@@ -83,8 +84,9 @@ class AllHosts:
             able = [runner for runner in able if {runner.host} == hosts]
         if not able:
             where = f"the work that it builds on is on {' and '.join(sorted(hosts))}"
+            retry = Remedy("retry", (task.id,), purpose="To go elsewhere")
             return NoLane(
-                f"{where}, and no live runner has all that and its profile. To go elsewhere: triago retry {task.id}"
+                Problem("work_elsewhere", f"{where}, and no live runner has all that and its profile", (retry,))
             )
         if not questions:
             return able
@@ -96,7 +98,8 @@ class AllHosts:
                 return []
         # A runner that has not answered yet may still have the folder.
         if all(having.get(runner.name) is False for runner in able):
-            return NoLane(f"no live runner that has its profile has the folder {question.removeprefix(REPOSITORY)}")
+            folder = question.removeprefix(REPOSITORY)
+            return NoLane(Problem("no_folder", f"no live runner that has its profile has the folder {folder}"))
         return [runner for runner in able if having.get(runner.name)]
 
     def _answers(self, question: str) -> dict[str, bool | None]:
