@@ -1,10 +1,18 @@
-"""A SQLite board's tables: Hermes's core tables, and the numbered migrations that add Triago's.
+"""A board's tables: Hermes's core tables, and the numbered migrations that add Triago's.
 
 Another program may write the core tables at any time, so Triago's tables have no foreign key to them, and Triago puts
-no constraint or trigger on them. Each migration has a counterpart for PostgreSQL in `postgres/migrations/`.
+no constraint or trigger on them.
+
+From format 9 on, the statements here serve both stores, and `postgres/schema.py` translates them. An INSERT, UPDATE or
+DELETE among them is a backfill: it fills Triago's tables from what earlier releases left. Backfills also run when an
+older board is only read, and when an older export is restored. They read JSON with `payload_text(column, 'key')` and
+`payload_int(column, 'key')`, which give NULL for whatever is missing or malformed.
 """
 
-from orchestrator.store.database import Database
+import re
+from collections.abc import Iterable
+
+from orchestrator.store.database import Database, from_column, to_column
 
 SERIAL = "INTEGER PRIMARY KEY AUTOINCREMENT"
 _COUNTER = "INTEGER NOT NULL DEFAULT 0"
@@ -313,18 +321,58 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             fault TEXT,
             pushed TEXT,
             PRIMARY KEY (task_id, tip))""",
-        # Until this format, a merge left only an event.
-        """INSERT OR REPLACE INTO triago_landings (task_id, tip, state, base_branch, landed_at, how)
-            SELECT task_id, payload ->> 'tip', 'merged', payload ->> 'into', payload ->> 'commit', 'found'
-            FROM task_events WHERE kind = 'merged' AND task_id IS NOT NULL
-            AND CASE WHEN json_valid(payload) THEN payload ->> 'tip' END IS NOT NULL ORDER BY id""",
+    ),
+    (
+        # Before format 8, a merge left only an event.
+        """INSERT INTO triago_landings (task_id, tip, state, base_branch, landed_at, how)
+            SELECT task_id, payload_text(payload, 'tip'), 'merged', payload_text(payload, 'into'),
+                   payload_text(payload, 'commit'), 'found'
+            FROM task_events WHERE kind = 'merged' AND task_id IS NOT NULL AND payload_text(payload, 'tip') IS NOT NULL
+            ORDER BY id DESC ON CONFLICT DO NOTHING""",
     ),
 )
 VERSION = len(MIGRATIONS)
+_BACKFILL = re.compile(r"(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
+
+
+def is_backfill(statement: str) -> bool:
+    return bool(_BACKFILL.match(statement))
+
+
+def backfills(version: int) -> list[str]:
+    """The backfills that data of this format lacks, as SQLite runs them."""
+    return [_for_sqlite(one) for step in MIGRATIONS[max(version, 0) :] for one in step if is_backfill(one)]
+
+
+def filled_tables(statements: Iterable[str]) -> set[str]:
+    return {match[1] for statement in statements if (match := _BACKFILL.match(statement))}
+
+
+def _for_sqlite(statement: str) -> str:
+    # The column may hold text that is not UTF-8, which only reaches a Python function as bytes.
+    return re.sub(r"(payload_(?:text|int))\(([\w.]+),", r"\1(CAST(\2 AS BLOB),", statement)
+
+
+def _member(stored: bytes | None, path: str) -> object:
+    value = from_column(stored.decode(errors="replace")) if stored else None
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def payload_text(stored: bytes | None, path: str) -> str | None:
+    """A string as it is, and any other value as JSON."""
+    value = _member(stored, path)
+    return value if isinstance(value, str) else to_column(value)
+
+
+def payload_int(stored: bytes | None, path: str) -> int | None:
+    value = _member(stored, path)
+    return value if type(value) is int and abs(value) < 2**63 else None
 
 
 def migrate(db: Database, version: int) -> None:
-    """Bring a board from this format to the current one, inside the caller's transaction.
+    """Bring a SQLite board from this format to the current one, inside the caller's transaction.
 
     The core tables must be up to date already: see `old_boards.upgrade_core_tables`.
     """
@@ -332,5 +380,5 @@ def migrate(db: Database, version: int) -> None:
         db.write(f"CREATE INDEX IF NOT EXISTS {name} ON {indexed}")
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):
         for statement in statements:
-            db.write(statement)
+            db.write(_for_sqlite(statement))
         db.insert("triago_migrations", version=number)

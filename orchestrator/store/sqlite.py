@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, NoReturn
@@ -19,7 +20,7 @@ from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
 from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database, NewerFile
 from orchestrator.store.old_boards import emulate_core_tables, needs_new_ids, upgrade_core_tables
-from orchestrator.store.schema import CORE_TABLES, VERSION, migrate
+from orchestrator.store.schema import CORE_TABLES, VERSION, backfills, filled_tables, migrate, payload_int, payload_text
 from orchestrator.store.store import Store
 from orchestrator.store.values import Reading, reading_of
 
@@ -113,7 +114,7 @@ class BoardFile(BoardStorage):
 
     @contextmanager
     def reading(self) -> Iterator[Store]:
-        with closing(SqliteDatabase(self.path if self.exists() else None)) as db, db.read_only():
+        with closing(SqliteDatabase(self.path) if self.exists() else _empty()) as db, db.read_only():
             yield Store(db)
 
     @contextmanager
@@ -186,9 +187,24 @@ class _FileWatch:
 @contextmanager
 def in_memory(clock: Callable[[], float] = time.time) -> Iterator[Store]:
     """An empty board that is never saved."""
-    with closing(SqliteDatabase(None, clock)) as db:
-        db.prepare_for_writing()
+    with closing(_empty(clock)) as db:
         yield Store(db)
+
+
+def _empty(clock: Callable[[], float] = time.time) -> "SqliteDatabase":
+    db = SqliteDatabase(None, clock)
+    # A database that is deserialised cannot grow past 1 GB, so it is only the source of a copy.
+    with closing(SqliteDatabase(None)) as image:
+        image._connection.deserialize("main", _empty_image())
+        db.copy_from(image)
+    return db
+
+
+@cache
+def _empty_image() -> bytes:
+    with closing(SqliteDatabase(None)) as db:
+        db.prepare_for_writing()
+        return db._connection.serialize("main")
 
 
 def copy_file(path: Path, target: Path) -> None:
@@ -277,6 +293,8 @@ class SqliteDatabase(Database):
         self._connection.create_scalar_function("has_words", _has_words, 2, deterministic=True)
         self._connection.create_scalar_function("is_utf8", _is_utf8, 1, deterministic=True)
         self._connection.create_scalar_function("is_in", _is_in, 2)
+        for function in (payload_text, payload_int):
+            self._connection.create_scalar_function(function.__name__, function, 2, deterministic=True)  # type: ignore[arg-type]
         self._results: dict[str, _Result | None] = {}
 
     def close(self) -> None:
@@ -414,27 +432,33 @@ class SqliteDatabase(Database):
         self.rows("PRAGMA temp_store = MEMORY")
         # The format is read inside the snapshot, so that a migration by another process cannot come in between.
         with self.snapshot():
-            if self.format_version() < VERSION:
-                self._emulate_current_format()
+            if (version := self.format_version()) < VERSION:
+                self._emulate_current_format(backfills(version))
             self.rows("PRAGMA query_only = ON")
             yield
 
-    def _emulate_current_format(self) -> None:
+    def _emulate_current_format(self, fills: list[str]) -> None:
         """Add what the file lacks as temporary objects, which belong to this connection and hide the file's own.
 
-        A missing table becomes an empty one. A table with missing columns gets a view that adds their defaults.
+        A table that is missing, or that a backfill changes, becomes a temporary one. A table that only lacks columns
+        gets a view that adds their defaults.
         """
         emulate_core_tables(self)
-        with closing(SqliteDatabase(None)) as current:
-            current.prepare_for_writing()
+        filled = filled_tables(fills)
+        with closing(_empty()) as current:
             for table in [table for table in current.tables() if table not in CORE_TABLES]:
-                if not (present := self.columns(table)):
-                    definition = current.value("SELECT sql FROM sqlite_master WHERE name = ?", [table])
-                    self.rows(definition.replace("CREATE TABLE", "CREATE TEMP TABLE", 1))
+                if not (present := self.columns(table)) or table in filled:
+                    sql = "SELECT sql FROM sqlite_master WHERE tbl_name = ? AND sql IS NOT NULL ORDER BY type DESC"
+                    for (definition,) in current.rows(sql, [table]):
+                        self.rows(definition.replace("CREATE TABLE", "CREATE TEMP TABLE", 1))
+                    if names := ", ".join(name for name in current.columns(table) if name in present):
+                        self.rows(f"INSERT INTO temp.{table} ({names}) SELECT {names} FROM main.{table} ORDER BY rowid")
                     continue
                 defaults = current.rows("SELECT name, COALESCE(dflt_value, 'NULL') FROM pragma_table_info(?)", [table])
                 if added := ", ".join(f"{default} AS {name}" for name, default in defaults if name not in present):
                     self.rows(f"CREATE TEMP VIEW {table} AS SELECT rowid AS rowid, *, {added} FROM main.{table}")
+        for statement in fills:
+            self.rows(statement)
 
     def copy_from(self, source: "SqliteDatabase") -> None:
         with self._explained(), self._connection.backup("main", source._connection, "main") as backup:

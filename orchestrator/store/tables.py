@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.store.database import Column, Database, from_column, marks, quoted
 from orchestrator.store.extra_columns import definition_of, extra_columns, make_room
-from orchestrator.store.schema import CORE_TABLES, MIGRATIONS
+from orchestrator.store.schema import CORE_TABLES, MIGRATIONS, backfills, filled_tables
 from orchestrator.store.values import for_postgres
 
 # These are not exported, because they describe one file, one machine or live processes.
@@ -87,6 +87,19 @@ class Tables:
             columns = self.columns(table)
             values = [for_postgres(table, name, row[name], columns[name].sql_type) for name in names]
         return bool(self._db.write(sql, values))
+
+    def backfilled(self, exported: dict[str, list[Row]], version: int) -> dict[str, list[Row]]:
+        """The tables that backfills change in an export of this format. Call it on an empty board in memory."""
+        if not (fills := backfills(version)):
+            return {}
+        filled, used = filled_tables(fills), set(re.findall(r"\w+", " ".join(fills)))
+        with self._db.transaction():
+            for table in used.intersection(TABLES):
+                for row in exported[table]:
+                    self.insert(table, row)
+            for statement in fills:
+                self._db.write(statement)
+            return {table: list(self.rows(table)) for table in filled.intersection(TABLES)}
 
 
 class Imports:

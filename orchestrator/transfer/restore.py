@@ -65,6 +65,7 @@ class Export:
             raise InvalidInput(f"The export's version is {version!r}, which is not a whole number.")
         if version > VERSION:
             raise InvalidInput(f"A newer Triago wrote this export (format {version}). Upgrade Triago to import it.")
+        self.version = version
         self.tables: dict[str, list[Row]] = {table: [] for table in TABLES} | document["tables"]
         for table, rows in self.tables.items():
             if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
@@ -183,6 +184,7 @@ class Restore:
         # Check against an in-memory board, so that a bad file is refused before a real board is created.
         with in_memory() as blank:
             export.check_against(blank)
+            self._tables |= blank.imports.tables.backfilled(export.tables, export.version)
 
     def write(self, store: Store, report: Report) -> None:
         for table, name, definition in self._extra_columns:

@@ -7,12 +7,13 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from itertools import product
 
 import apsw
 import pytest
 
-from orchestrator.store.postgres.schema import BOARD_MIGRATIONS
-from orchestrator.store.schema import VERSION
+from orchestrator.board.board import Board
+from orchestrator.store.schema import CORE_TABLES, VERSION, backfills, filled_tables
 from orchestrator.store.sqlite import SqliteDatabase
 from tests.support.release import Released
 
@@ -182,14 +183,35 @@ def test_both_stores_have_the_same_tables_columns_and_indexes(triago, database):
         assert set(file.rows("SELECT name FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL")) <= set(indexes)
 
 
-@pytest.mark.parametrize("migration", BOARD_MIGRATIONS, ids=lambda migration: migration.file)
-def test_a_migration_names_each_older_table_that_it_changes(migration):
-    changed = re.findall(r"(?:ALTER TABLE|INDEX \w+ ON|INSERT INTO|^UPDATE) (\w+)", migration.sql, re.MULTILINE)
-    assert set(changed) - set(re.findall(r"CREATE TABLE (\w+)", migration.sql)) == set(migration.changes)
+def test_no_backfill_writes_to_a_table_that_hermes_shares():
+    assert filled_tables(backfills(0)).isdisjoint(CORE_TABLES)
 
 
-def test_both_stores_are_at_the_same_format():
-    assert BOARD_MIGRATIONS[-1].version == VERSION
+ODD_PAYLOADS = [None, "", "not JSON", "[1]", "7", '"tip"', "null", '{"tip": null}', '{"tip": ', "[" * 50_000]
+
+
+@both_stores
+def test_backfills_reach_a_board_that_is_read_migrated_or_restored(triago, board, release, repository, tmp_path, store):
+    old = Released(release, repository)
+    task_id = old.create()
+    merges = [json.dumps({"tip": "a1", "into": into, "commit": "c3", "x": "\0"}) for into in ("earlier", 'caf\xe9"')]
+    kinds = {"merged", *re.findall(r"'(\w+)'", " ".join(backfills(0)))}
+    for kind, payload in [*product(kinds, ODD_PAYLOADS), *product(["merged"], merges)]:
+        sql = "INSERT INTO task_events (task_id, kind, payload, created_at) VALUES (?, ?, ?, 1)"
+        triago.sql(sql, task_id, kind, payload)
+    old("export", tmp_path / "old.json")
+
+    def landings(board):
+        with board.read() as opened:
+            return [(one.tip, one.state, one.base_branch, one.landed_at) for one in opened.landings.of(task_id)]
+
+    expected = [("a1", "merged", 'caf\xe9"', "c3")]
+    assert landings(board) == expected
+    triago("init")
+    assert landings(board) == expected
+    triago("boards", "create", "other")
+    triago("--board", "other", "import", tmp_path / "old.json")
+    assert landings(Board.named(board.home, "other")) == expected
 
 
 @pytest.mark.sqlite_only

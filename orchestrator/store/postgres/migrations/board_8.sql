@@ -24,10 +24,3 @@ CREATE TABLE triago_landings (
     pushed TEXT COLLATE "C",
     PRIMARY KEY (task_id, tip)
 );
-
--- Until this format, a merge left only an event. Patterns read it, since a cast fails on a payload that is not JSON.
-INSERT INTO triago_landings (task_id, tip, state, base_branch, landed_at, how)
-SELECT task_id, substring(payload FROM '"tip": *"([0-9a-f]+)"'), 'merged', substring(payload FROM '"into": *"([^"]+)"'),
-       substring(payload FROM '"commit": *"([0-9a-f]+)"'), 'found'
-FROM task_events WHERE kind = 'merged' AND payload ~ '"tip": *"[0-9a-f]+"' ORDER BY id DESC
-ON CONFLICT DO NOTHING;
