@@ -1,11 +1,25 @@
 """A task's history: its events and its comments."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.domain.task import Comment, Event
 from orchestrator.store.database import Database, from_column, marks, to_column
 
 BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Why a task was last blocked. Hermes blocks tasks too, and records that only as an event."""
+
+    # What a worker or a person said, or the error on which the task gave up. It may be empty.
+    reason: str
+    gave_up: bool
+    since: int
+    run_id: int | None
+    event_id: int
+    has_comment_since: bool
 
 
 class Events:
@@ -30,6 +44,14 @@ class Events:
         """The task's last event, or its last of the given kinds."""
         among = f"AND kind IN ({marks(kinds)})" if kinds else ""
         return next(iter(self._select(f"WHERE task_id = ? {among} ORDER BY id DESC LIMIT 1", [task_id, *kinds])), None)
+
+    def last_block(self, task_id: str) -> Block | None:
+        """The task may have been unblocked since, so ask its status first."""
+        if (event := self.latest(task_id, "blocked", "gave_up")) is None:
+            return None
+        gave_up, comment = event.kind == "gave_up", self.latest(task_id, "commented")
+        reason = event.text("error" if gave_up else "reason")
+        return Block(reason, gave_up, event.created_at, event.run_id, event.id, bool(comment and comment.id > event.id))
 
     def after(self, event_id: int) -> list[Event]:
         return self._select("WHERE id > ? ORDER BY id LIMIT ?", [event_id, BATCH])
