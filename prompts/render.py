@@ -47,7 +47,7 @@ def render(template: str, /, **values: object) -> str:
     folders = overrides.search_path()
     own = tuple((str(path), path.stat().st_mtime_ns) for folder in folders[:-1] for path in folder.glob("*"))
     try:
-        return _environment(folders, own).get_template(template).render(values).strip()
+        return _environment(folders if own else folders[-1:], own).get_template(template).render(values).strip()
     except (TemplateError, UnicodeDecodeError, TypeError, RecursionError) as error:
         if not own:
             raise

@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import os
@@ -16,6 +17,7 @@ from orchestrator.cli.main import main
 from orchestrator.home import Home
 from orchestrator.providers import PROVIDERS
 from prompts import overrides
+from tests.support.folders import MEMORY
 from tests.support.git import Bench, new_repository
 from tests.support.release import unpack_release
 from tests.support.replies import PLAN, fixture, said
@@ -34,6 +36,18 @@ KEY = "sk-test-0123456789abcdef"
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="keep each test's boards on a PostgreSQL server")
     parser.addoption("--seeds", type=int, default=4, help="how many random plans tests/workspaces/test_mishaps.py runs")
+
+
+def pytest_configure():
+    # Tests make many objects and little garbage.
+    gc.set_threshold(50_000)
+    # Other agents' sandboxes may hide /dev, so their tests stay on disk.
+    if MEMORY and not any(name.endswith("_UNDER_TEST") for name in os.environ):
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
@@ -88,6 +102,14 @@ def no_encoder(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real_model"):
         monkeypatch.setattr("orchestrator.llm.embeddings.find_spec", lambda _: None)
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
+@pytest.fixture(autouse=True)
+def no_certificates(request, tmp_path, monkeypatch):
+    """Each HTTP client would otherwise parse all of the machine's certificates, and no test leaves loopback."""
+    if not request.node.get_closest_marker("real_model"):
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from orchestrator.cli import (
     activity,
@@ -110,6 +111,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+@cache
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="triago", usage="triago [--board SLUG] VERB ...   (--help lists the everyday verbs)")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")

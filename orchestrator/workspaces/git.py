@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -249,6 +249,7 @@ def listed(names: Iterable[str], most: int = _MOST_LISTED) -> str:
     return ", ".join(map(printable, ordered[:most])) + rest
 
 
+@lru_cache(maxsize=1024)
 def _is_kept_from_git(name: str, value: str) -> bool:
     """Whether to keep an environment variable from git.
 

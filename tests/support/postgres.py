@@ -16,6 +16,7 @@ import psutil
 import psycopg
 
 from orchestrator.store.postgres.connections import forget_idle
+from tests.support.folders import MEMORY
 
 PASSWORD = "correct-horse-9"
 # The server refuses to run as root.
@@ -85,7 +86,7 @@ class Cluster:
 
 @contextmanager
 def running_cluster(address: str = "127.0.0.1", *, durable: bool = False) -> Iterator[Cluster]:
-    with tempfile.TemporaryDirectory(prefix="triago-postgres-") as folder:
+    with tempfile.TemporaryDirectory(prefix="triago-postgres-", dir=None if durable else MEMORY) as folder:
         cluster = Cluster(Path(folder), address, durable)
         cluster.start()
         try:

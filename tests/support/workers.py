@@ -19,10 +19,12 @@ SLEEPS = "sleep 300"
 
 def until(condition, seconds=60):
     """The limit only ends a test that would hang."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        waited = time.monotonic() - started
+        assert waited < seconds, "it never happened"
+        # Looking takes processor time from whatever is awaited.
+        time.sleep(min(0.01 + waited / 10, 0.1))
     return result
 
 
@@ -56,7 +58,8 @@ class Crew:
     def run(self, *flags):
         """One tick, and then the end of the workers that it started."""
         report = self.dispatch(*flags)
-        until(lambda: not any(map(is_alive, self.pids())))
+        while living := list(filter(is_alive, self.pids())):
+            until(lambda: not any(map(is_alive, living)))
         return report
 
     def later(self, seconds):
