@@ -19,7 +19,7 @@ _USUAL_PRIORITY = 2
 
 
 @dataclass(frozen=True)
-class Precedent:
+class SimilarCard:
     """A card that resembles the one being assessed, and what people decided about it."""
 
     id: str
@@ -38,7 +38,7 @@ class Case:
     # The card's own tags, priority and assignee, in words.
     settings: str
     priority: int
-    precedents: tuple[Precedent, ...]
+    precedents: tuple[SimilarCard, ...]
 
 
 class Opinion(Reply):

@@ -1,41 +1,22 @@
 """The paths that a plan's tasks say they will touch: whether they exist, and which tasks would meet in one."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import AfterValidator, model_validator
+from pydantic import model_validator
 
 from decomposer.graph import children, stages, waits
 from decomposer.plan import PlanTask
-from prompts.model import Points
+from decomposer.schema import Draft
 
-if TYPE_CHECKING:
-    from decomposer.schema import Draft
+DraftT = TypeVar("DraftT", bound=Draft)
 
-DraftT = TypeVar("DraftT", bound="Draft")
-
-_MOST_PATHS = 100
 _MOST_FAULTS = 8
 _MOST_SUGGESTED = 2
 _MOST_NOTES = 10
-
-
-def _normalised(written: list[str]) -> list[str]:
-    if len(written) > _MOST_PATHS:
-        raise ValueError(f"has {len(written)} paths, and the limit is {_MOST_PATHS}: name their folders")
-    paths = [posixpath.normpath(path.strip("`")) for path in written]
-    for path in paths:
-        if re.match(r"/|~/|[A-Za-z]:[\\/]|\.\.(/|$)", path) or not path.isprintable():
-            raise ValueError(f"{path!r} must be a path inside the repository, counted from its top folder")
-    # The top folder says nothing about what a task touches.
-    return [path for path in dict.fromkeys(paths) if path != "."]
-
-
-Paths = Annotated[Points, AfterValidator(_normalised)]
 
 
 def checking_paths(schema: type[DraftT], tracked: Mapping[str, bool] | None) -> type[DraftT]:
@@ -43,7 +24,7 @@ def checking_paths(schema: type[DraftT], tracked: Mapping[str, bool] | None) -> 
     if tracked is None:
         return schema
 
-    def check(draft: "Draft") -> "Draft":
+    def check(draft: Draft) -> Draft:
         if found := _faults(draft, tracked):
             raise ValueError(f"correct or drop each path, or put it in new_paths if it is new: {'; '.join(found)}")
         return draft
@@ -52,7 +33,7 @@ def checking_paths(schema: type[DraftT], tracked: Mapping[str, bool] | None) -> 
     return type(schema.__name__, (schema,), body)
 
 
-def _faults(draft: "Draft", tracked: Mapping[str, bool]) -> list[str]:
+def _faults(draft: Draft, tracked: Mapping[str, bool]) -> list[str]:
     created = [path for task in draft.tasks for path in task.new_paths]
     unknown = [(task.key, path) for task in draft.tasks for path in task.paths if path not in tracked]
     known = {one for path in [*tracked, *created] for one in _with_folders(path)} if unknown else set()

@@ -1,20 +1,36 @@
 """The reply that a model gives when it decomposes a card."""
 
+import posixpath
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, GetJsonSchemaHandler, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, GetJsonSchemaHandler, PrivateAttr, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer import graph
-from decomposer.paths import Paths
 from decomposer.plan import PlanTask
 from prompts.model import Line, Note, Points, Reply, Text
 from specifier.card import Requirement
 from specifier.spec import Risk, Title
 
 MAX_QUESTIONS = 3
+_MOST_PATHS = 100
+
+
+def _normalised(written: list[str]) -> list[str]:
+    if len(written) > _MOST_PATHS:
+        raise ValueError(f"has {len(written)} paths, and the limit is {_MOST_PATHS}: name their folders")
+    paths = [posixpath.normpath(path.strip("`")) for path in written]
+    for path in paths:
+        if re.match(r"/|~/|[A-Za-z]:[\\/]|\.\.(/|$)", path) or not path.isprintable():
+            raise ValueError(f"{path!r} must be a path inside the repository, counted from its top folder")
+    # The top folder says nothing about what a task touches.
+    return [path for path in dict.fromkeys(paths) if path != "."]
+
+
+Paths = Annotated[Points, AfterValidator(_normalised)]
 
 
 class DraftTask(Reply):
