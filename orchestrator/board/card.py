@@ -41,7 +41,7 @@ def is_plannable(store: Store, task: Task, verb: str) -> bool:
 
 def has_partial_plan(store: Store, task: Task) -> bool:
     """Whether a triage card's tree was interrupted. Automation must leave it, or it would pay to begin again."""
-    return task.status == Status.TRIAGE and store.plans.in_state(task.id, "partial") is not None
+    return task.status == Status.TRIAGE and store.plans.partial(task.id) is not None
 
 
 def is_outdated(store: Store, partial: StoredPlan) -> bool:
@@ -66,7 +66,7 @@ def how_to_go_on(store: Store, partial: StoredPlan) -> str:
 def proposal_over(store: Store, task_id: str) -> str | None:
     """The id of the task whose proposal may change this task: the task itself, or a root above it."""
     ids = [task_id, *(root.id for root in store.parts.ancestors(task_id))]
-    return next((one for one in ids if store.plans.in_state(one, "waiting")), None)
+    return next((one for one in ids if store.plans.proposal(one)), None)
 
 
 def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:

@@ -88,7 +88,7 @@ def prerequisites_first(store: Store, ids: Iterable[str]) -> list[str]:
 
 def lacks_assignee(store: Store, task: Task) -> bool:
     """Whether a planned card must stay in `todo` for want of an assignee. Other tasks need none, as in Hermes."""
-    return not task.assignee and store.plans.in_state(task.id, "live") is not None
+    return not task.assignee and store.plans.live(task.id) is not None
 
 
 def finished_chain(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]:

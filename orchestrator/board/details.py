@@ -112,9 +112,9 @@ def id_starting_with(store: Store, written: str) -> str:
 
 def detail(store: Store, task_id: str) -> Detail:
     task = store.tasks.get(task_id)
-    proposal = store.plans.in_state(task.id, "waiting")
+    proposal = store.plans.proposal(task.id)
     tree = tree_of(store, task.id)
-    live, extras = store.plans.in_state(task.id, "live"), store.tasks.extras(task.id)
+    live, extras = store.plans.live(task.id), store.tasks.extras(task.id)
     return Detail(
         task=task,
         tags=store.tasks.tags(task.id),
@@ -215,7 +215,7 @@ def awaits_review(store: Store, task: Task | TaskLine) -> bool:
 
 def waiting_label(store: Store, task: Task | TaskLine) -> str | None:
     """A label such as "triage (awaiting approval)", if the task waits for a person and its status does not say so."""
-    if task.status == Status.TRIAGE and store.plans.in_state(task.id, "waiting"):
+    if task.status == Status.TRIAGE and store.plans.proposal(task.id):
         return "triage (awaiting approval)"
     return "blocked (awaiting review)" if awaits_review(store, task) else None
 

@@ -10,6 +10,7 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import end_passing_hold, hold
 from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.board.spending import set_budget
+from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.extra_columns import PROVIDER
@@ -152,8 +153,8 @@ def archived_with(store: Store, root: Task) -> list[Task]:
 
 def drop_proposal(store: Store, task: Task) -> None:
     """A card that goes on without its plan can no longer take that plan, and must not wait for its approval."""
-    if (proposal := store.plans.in_state(task.id, "waiting")) and proposal.verb != "replan":
-        store.plans.settle(proposal, "stale")
+    if (proposal := store.plans.proposal(task.id)) and proposal.verb != "replan":
+        store.plans.move(proposal, PlanState.STALE)
 
 
 def assign(store: Store, task_id: str, profile: str | None) -> Task:
@@ -175,7 +176,7 @@ def assign(store: Store, task_id: str, profile: str | None) -> Task:
 
 def _reassign_proposal(store: Store, task: Task) -> None:
     """A proposal of one task is about the card itself, so it takes the card's new assignee, as a new revision."""
-    proposal = store.plans.in_state(task.id, "waiting")
+    proposal = store.plans.proposal(task.id)
     if proposal is None or proposal.verb == "replan":
         return
     plan = json.loads(proposal.content)

@@ -50,7 +50,7 @@ def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN
 
 def hold_unplanned(store: Store, task_id: str, by: str) -> None:
     """Keep automation from giving a card a plan other than the one that a person asked for and did not get."""
-    is_free = not (store.holds.has(task_id) or store.plans.in_state(task_id, "waiting"))
+    is_free = not (store.holds.has(task_id) or store.plans.proposal(task_id))
     if is_free and store.tasks.get(task_id).status == Status.TRIAGE:
         hold(store, task_id, by, HoldCause.UNPLANNED)
 

@@ -163,7 +163,7 @@ def _is_risky(store: Store, task: Task) -> bool:
     """A person has approved such a task to run once."""
     if any(event.text("cause") == HoldCause.APPROVAL for event in store.events.of(task.id)):
         return True
-    source, own = store.parts.plan_key(task.id), store.plans.in_state(task.id, "live")
+    source, own = store.parts.plan_key(task.id), store.plans.live(task.id)
     planned = json.loads(own.content)["tasks"] if own else []
     if source:
         planned += [one for one in json.loads(store.plans.get(source[0]).content)["tasks"] if one["key"] == source[1]]

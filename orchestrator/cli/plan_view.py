@@ -11,7 +11,7 @@ from textwrap import fill, indent
 from decomposer.graph import children, stages
 from orchestrator.board.details import Detail, Step
 from orchestrator.cli.output import counted, one_line
-from orchestrator.domain.plan import Call, StoredPlan
+from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.task import Status, Task
 from orchestrator.views.graph import Graph, Node
 
@@ -110,7 +110,7 @@ def proposal(stored: StoredPlan) -> str:
     plan = json.loads(stored.content)
     tasks = {task["key"]: task for task in plan["tasks"]}
     titles = plan.get("fixed_titles", {}) | {key: task["title"] for key, task in tasks.items()}
-    waits = f", waits because {stored.waits_because}" if stored.state == "waiting" else f", {stored.state}"
+    waits = f", waits because {stored.waits_because}" if stored.state == PlanState.WAITING else f", {stored.state}"
     blocks = [
         "\n".join(
             filter(None, [f"Revision {stored.revision}, by {stored.model}{waits}.", wrapped(plan["rationale"], "")])

@@ -184,7 +184,7 @@ def _plan(args: argparse.Namespace) -> int:
     finally:
         with board.read() as store:
             saved = store.tasks.find(task.id)
-            if saved and saved.status == "triage" and not store.plans.in_state(task.id, "waiting"):
+            if saved and saved.status == "triage" and not store.plans.proposal(task.id):
                 warn(f"The idea is kept as {task.id}, in triage. To plan it: triago decompose {task.id}")
 
 

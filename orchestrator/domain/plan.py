@@ -1,15 +1,67 @@
-"""A stored plan, and the requests to a model that make one."""
+"""What a model proposes for a card, as a plan or an assessment, and the requests that produce it."""
 
 from dataclasses import dataclass
+from enum import StrEnum
+
+
+class PlanState(StrEnum):
+    # A tree whose epics are not all planned yet. It cannot be applied, and the next plan takes its place.
+    PARTIAL = "partial"
+    # Stored, and about to be applied.
+    PROPOSED = "proposed"
+    # Stored, until a person approves it.
+    WAITING = "waiting"
+    # Applied, and in force.
+    LIVE = "live"
+    # A change to the live plan, which has been made.
+    APPLIED = "applied"
+    # It held only questions, which are now on the card.
+    ASKED = "asked"
+    # A person said no.
+    REJECTED = "rejected"
+    # A later proposal came before it was applied.
+    SUPERSEDED = "superseded"
+    # The card changed before it was applied.
+    STALE = "stale"
+    # It was live, until a person undid it.
+    UNDONE = "undone"
+    # It was live, until a later plan took over.
+    RETIRED = "retired"
+
+
+_APPLIED_OR_OVERTAKEN = {PlanState.LIVE, PlanState.APPLIED, PlanState.SUPERSEDED, PlanState.STALE}
+# The states that each may change to. A plan begins as partial, proposed or waiting, and is applied at most once.
+PLAN_MOVES: dict[str, set[PlanState]] = {
+    PlanState.PARTIAL: set(),
+    PlanState.PROPOSED: _APPLIED_OR_OVERTAKEN | {PlanState.ASKED},
+    PlanState.WAITING: _APPLIED_OR_OVERTAKEN | {PlanState.REJECTED},
+    PlanState.LIVE: {PlanState.UNDONE, PlanState.RETIRED},
+}
+
+
+class AssessmentState(StrEnum):
+    SUGGESTED = "suggested"
+    ACCEPTED = "accepted"
+    DISMISSED = "dismissed"
+    # A person closed the card on a verdict of their own.
+    OVERRULED = "overruled"
+
+
+_DECIDED = set(AssessmentState) - {AssessmentState.SUGGESTED}
+# `undo` takes a decision back.
+ASSESSMENT_MOVES: dict[str, set[AssessmentState]] = {AssessmentState.SUGGESTED: _DECIDED} | {
+    state: {AssessmentState.SUGGESTED} for state in _DECIDED
+}
 
 
 @dataclass(frozen=True, slots=True)
 class StoredPlan:
-    """A plan as the board keeps it. `content` is its JSON, and store/plans.py lists the states."""
+    """A plan as the board keeps it. `content` is its JSON."""
 
     id: int
     task_id: str
     verb: str
+    # A PlanState.
     state: str
     # Digest of the text that the model was shown.
     basis: str

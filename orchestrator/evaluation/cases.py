@@ -19,7 +19,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import read_card
 from orchestrator.board.details import steps
 from orchestrator.board.team import team
-from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
@@ -149,7 +149,7 @@ def board_cases(board: Board) -> tuple[list[Case], list[str]]:
     cases, passed_over = [], []
     with board.read() as store:
         for task in store.tasks.matching(TaskFilter(include_archived=True)):
-            stored = store.plans.in_state(task.id, "live")
+            stored = store.plans.live(task.id)
             if not stored or stored.verb != "decompose":
                 continue
             plan = Plan.model_validate_json(stored.content)
@@ -177,7 +177,7 @@ def _as_corrected(store: Store, stored: StoredPlan) -> tuple[GoldTask, ...]:
 
     Tasks added later are left out, because they depend on results that the planner could not know.
     """
-    if any(later.state == "applied" for later in store.plans.of(stored.task_id) if later.id > stored.id):
+    if any(later.state == PlanState.APPLIED for later in store.plans.of(stored.task_id) if later.id > stored.id):
         return ()
     kept = [step for step in steps(store, stored.task_id) if step.task.finished or not step.task.closed]
     sources = {step.task.id: store.parts.plan_key(step.task.id) for step in kept}

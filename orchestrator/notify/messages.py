@@ -96,7 +96,7 @@ def _planning_event(store: Store, task: Task, event: Event, command: str) -> tup
         told = f"⏸ {task.id} has passed a limit", [event.text("reason")], f"To go on: {command} release {task.id}"
         return told if store.holds.has(task.id) else None
     if event.kind == "proposed":
-        stored = store.plans.in_state(task.id, "waiting")
+        stored = store.plans.proposal(task.id)
         if stored is None:
             return None
         tasks = [f"- {one['title']} ({one['assignee'] or 'unassigned'})" for one in json.loads(stored.content)["tasks"]]

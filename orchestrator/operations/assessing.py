@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.team import team
-from orchestrator.domain.plan import Call
+from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UnknownTask
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
-from orchestrator.store.assessments import State
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import decisions
@@ -108,7 +107,7 @@ def assess(
         assessor.run(tasks)
     with board.read() as store:
         rows = [standing(store, store.tasks.get(task.id), assessor.errors.get(task.id)) for task in tasks]
-        listed = [row for row in rows if row and (request.ids or row.state == State.SUGGESTED or row.error)]
+        listed = [row for row in rows if row and (request.ids or row.state == AssessmentState.SUGGESTED or row.error)]
         result.cards, result.decided = in_working_order(store, listed), len(rows) - len(listed)
     return replace(result, model=connection.endpoint.label if connection else None, calls=assessor.calls)
 

@@ -1,22 +1,15 @@
 """Stored assessments: what triage suggests for a card, and what became of that."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
+from orchestrator.domain.plan import ASSESSMENT_MOVES, AssessmentState
+from orchestrator.domain.problem import Conflict
 from orchestrator.store.database import Database, from_column, to_column
 
 _WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'decline')"
 # True of a task `t` that an assessment would close, until a person has decided.
 AWAITS_DECISION = f"EXISTS (SELECT 1 FROM triago_assessments WHERE task_id = t.id AND {_WOULD_CLOSE})"
-
-
-class State(StrEnum):
-    SUGGESTED = "suggested"
-    ACCEPTED = "accepted"
-    DISMISSED = "dismissed"
-    # A person closed the card on a verdict of their own.
-    OVERRULED = "overruled"
 
 
 @dataclass(frozen=True)
@@ -44,7 +37,7 @@ class Assessments:
         self._db.insert(
             "triago_assessments",
             task_id=task_id,
-            state=State.SUGGESTED.value,
+            state=AssessmentState.SUGGESTED.value,
             basis=basis,
             verdict=payload["verdict"],
             payload=to_column(payload),
@@ -65,7 +58,11 @@ class Assessments:
     def latest(self, task_id: str) -> StoredAssessment | None:
         return next(iter(self.of(task_id)), None)
 
-    def settle(self, assessment: StoredAssessment, state: State, replaced: dict[str, Any] | None = None) -> None:
+    def move(
+        self, assessment: StoredAssessment, state: AssessmentState, replaced: dict[str, Any] | None = None
+    ) -> None:
+        if state not in ASSESSMENT_MOVES.get(assessment.state, ()):
+            raise Conflict(f"The assessment of {assessment.task_id} cannot go from {assessment.state} to {state}.")
         self._db.update("triago_assessments", assessment.id, state=state.value, replaced=to_column(replaced))
 
     def remove(self, assessment: StoredAssessment) -> None:

@@ -3,30 +3,17 @@
 from dataclasses import asdict, fields
 from typing import Any
 
-from orchestrator.domain.plan import Call, Lease, StoredPlan
+from orchestrator.domain.plan import PLAN_MOVES, Call, Lease, PlanState, StoredPlan
+from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Revision, Task
-from orchestrator.store.database import Database, from_column, to_column
+from orchestrator.store.database import Database, from_column, marks, to_column
 
 _SELECT_PLANS = """SELECT id, task_id, verb, state, basis, content, model, author, created_at, waits_because, replaced,
              (SELECT COUNT(*) FROM triago_plans WHERE task_id = p.task_id AND id <= p.id) FROM triago_plans p"""
-PENDING = ("proposed", "waiting")
 
 
 class Plans:
-    """Stored plans, and the card text that they replaced. A plan is in one of these states:
-
-    partial     a tree whose epics are not all planned yet. It cannot be applied, and the next plan takes its place
-    proposed    stored, and about to be applied
-    waiting     stored, until a person approves it
-    live        applied, and in force
-    applied     a change to the live plan, which has been made
-    undone      was live, until a person undid it
-    retired     was live, until a later plan took over
-    rejected    never applied: a person said no
-    superseded  never applied: a later proposal came first
-    stale       never applied: the card changed first
-    asked       never applied: it held only questions
-    """
+    """Stored plans, and the card text that they replaced."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -34,24 +21,24 @@ class Plans:
     def propose(
         self, task_id: str, *, verb: str, basis: str, content: str, model: str, author: str, waits_because: str | None
     ) -> StoredPlan:
-        for state in PENDING:
-            self._restate(task_id, state, "superseded")
+        self._move_all(task_id, PlanState.SUPERSEDED)
         plan = {"verb": verb, "basis": basis, "content": content, "model": model, "author": author}
-        return self.get(
-            self._add(task_id, "waiting" if waits_because else "proposed", **plan, waits_because=waits_because)
-        )
+        state = PlanState.WAITING if waits_because else PlanState.PROPOSED
+        return self.get(self._add(task_id, state, **plan, waits_because=waits_because))
 
     def save_partial(self, task_id: str, *, basis: str, content: str, model: str, author: str) -> None:
-        self._add(task_id, "partial", verb="decompose", basis=basis, content=content, model=model, author=author)
+        self._add(
+            task_id, PlanState.PARTIAL, verb="decompose", basis=basis, content=content, model=model, author=author
+        )
 
     def drop_partial(self, task_id: str) -> None:
         self._db.touched.add(task_id)
         self._db.write("DELETE FROM triago_plans WHERE task_id = ? AND state = 'partial'", [task_id])
 
-    def _add(self, task_id: str, state: str, **values: str | None) -> int:
+    def _add(self, task_id: str, state: PlanState, **values: str | None) -> int:
         self.drop_partial(task_id)
         return self._db.insert_numbered(
-            "triago_plans", task_id=task_id, state=state, created_at=self._db.now(), **values
+            "triago_plans", task_id=task_id, state=state.value, created_at=self._db.now(), **values
         )
 
     def of(self, task_id: str) -> list[StoredPlan]:
@@ -62,18 +49,26 @@ class Plans:
         self._db.update("triago_plans", plan.id, replaced=to_column(before))
 
     def mark_undone(self, task_id: str) -> None:
-        self._restate(task_id, "live", "undone")
-        for state in PENDING:
-            self._restate(task_id, state, "stale")
+        self._move_all(task_id, PlanState.UNDONE)
+        self._move_all(task_id, PlanState.STALE)
 
     def get(self, plan_id: int) -> StoredPlan:
         return StoredPlan(*self._db.rows(f"{_SELECT_PLANS} WHERE id = ?", [plan_id])[0])
 
-    def in_state(self, task_id: str, state: str) -> StoredPlan | None:
+    def in_state(self, task_id: str, state: PlanState) -> StoredPlan | None:
         rows = self._db.rows(
-            f"{_SELECT_PLANS} WHERE task_id = ? AND state = ? ORDER BY id DESC LIMIT 1", [task_id, state]
+            f"{_SELECT_PLANS} WHERE task_id = ? AND state = ? ORDER BY id DESC LIMIT 1", [task_id, state.value]
         )
         return StoredPlan(*rows[0]) if rows else None
+
+    def proposal(self, task_id: str) -> StoredPlan | None:
+        return self.in_state(task_id, PlanState.WAITING)
+
+    def live(self, task_id: str) -> StoredPlan | None:
+        return self.in_state(task_id, PlanState.LIVE)
+
+    def partial(self, task_id: str) -> StoredPlan | None:
+        return self.in_state(task_id, PlanState.PARTIAL)
 
     def waiting(self, most: int) -> list[StoredPlan]:
         """Open cards' proposals, newest first."""
@@ -89,18 +84,21 @@ class Plans:
         )
         return [StoredPlan(*row) for row in rows]
 
-    def settle(self, plan: StoredPlan, state: str) -> bool:
-        """Move a pending plan on. False if it is no longer pending, so that it applies only once."""
-        if self.get(plan.id).state not in PENDING:
-            return False
+    def move(self, plan: StoredPlan, state: PlanState) -> None:
+        """Raises Conflict if the move is not legal from the plan's present state, so a plan applies only once."""
+        if state not in PLAN_MOVES.get(before := self.get(plan.id).state, ()):
+            sentence = f"The plan for {plan.task_id} is already {before}, so it cannot become {state}."
+            raise Conflict(sentence, code="illegal_plan_move")
         self.drop_partial(plan.task_id)
-        if state == "live":
-            self._restate(plan.task_id, "live", "retired")
-        self._db.update("triago_plans", plan.id, state=state)
-        return True
+        if state == PlanState.LIVE:
+            self._move_all(plan.task_id, PlanState.RETIRED)
+        self._db.update("triago_plans", plan.id, state=state.value)
 
-    def _restate(self, task_id: str, old: str, new: str) -> None:
-        self._db.write("UPDATE triago_plans SET state = ? WHERE task_id = ? AND state = ?", [new, task_id, old])
+    def _move_all(self, task_id: str, state: PlanState) -> None:
+        """Move each of the card's plans that may go to this state."""
+        sources = [str(source) for source, targets in PLAN_MOVES.items() if state in targets]
+        sql = f"UPDATE triago_plans SET state = ? WHERE task_id = ? AND state IN ({marks(sources)})"
+        self._db.write(sql, [state.value, task_id, *sources])
 
     def keep_revision(self, task: Task) -> None:
         self._db.insert(

@@ -16,7 +16,7 @@ from orchestrator.board.lifecycle import archive, unblock
 from orchestrator.board.runs import UNCLAIMED
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.home import Home
@@ -65,13 +65,12 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
     """Apply the plan, and return the ids of its subtasks in the plan's order. For a tree, those at the top."""
     plan = Plan.model_validate_json(stored.content)
     with store.transaction():
-        state = "applied" if stored.verb == "replan" else "live" if plan.tasks else "asked"
-        if not store.plans.settle(stored, state):
-            raise Conflict("the plan was already applied or replaced")
+        state = PlanState.APPLIED if stored.verb == "replan" else PlanState.LIVE if plan.tasks else PlanState.ASKED
+        store.plans.move(stored, state)
         subject = unchanged(store, stored.task_id, stored.verb, stored.basis)
         root = subject.task
         end_passing_hold(store, root.id, author)
-        if state == "asked":
+        if state == PlanState.ASKED:
             ask_questions(store, root.id, plan.questions, by=author)
             return []
         check_sizes(plan)
@@ -91,9 +90,9 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
     with store.transaction():
         card, levels = store.tasks.get(task_id), store.parts.tree(task_id)
         subtasks = levels[card.id]
-        live = store.plans.in_state(card.id, "live")
+        live = store.plans.live(card.id)
         if not (live or subtasks):
-            waits = store.plans.in_state(card.id, "waiting")
+            waits = store.plans.proposal(card.id)
             raise Conflict(
                 f"{card.id} has no plan to undo.{f' To drop its proposal: triago reject {card.id}' if waits else ''}"
             )
@@ -149,7 +148,11 @@ def check_sizes(plan: Plan) -> None:
 
 def save_original_text(store: Store, task: Task, planned_on: str) -> None:
     """Save a task's text before it is replaced, unless a plan for the card `planned_on` wrote that text."""
-    applied = [one for one in store.plans.of(planned_on) if one.state in ("live", "retired", "applied", "undone")]
+    applied = [
+        one
+        for one in store.plans.of(planned_on)
+        if one.state in (PlanState.LIVE, PlanState.RETIRED, PlanState.APPLIED, PlanState.UNDONE)
+    ]
     written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
     if (task.title, task.body) not in written:
         store.plans.keep_revision(task)
@@ -309,7 +312,9 @@ def _restore(store: Store, card: Task) -> Task:
 
     If an earlier plan had written that text, the card goes back further, to what a person wrote.
     """
-    live, *earlier = [one for one in reversed(store.plans.of(card.id)) if one.state in ("live", "retired")]
+    live, *earlier = [
+        one for one in reversed(store.plans.of(card.id)) if one.state in (PlanState.LIVE, PlanState.RETIRED)
+    ]
     before = json.loads(live.replaced or "{}")
     if len(json.loads(live.content)["tasks"]) > 1:
         before |= {"title": card.title, "body": card.body}

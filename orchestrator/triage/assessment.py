@@ -7,9 +7,10 @@ from enum import StrEnum
 from hashlib import sha256
 from typing import Any
 
+from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Status, Task
-from orchestrator.store.assessments import State, StoredAssessment
+from orchestrator.store.assessments import StoredAssessment
 from orchestrator.store.store import Store
 
 # The author of the questions that triage puts on a card.
@@ -67,7 +68,7 @@ class Assessed:
 
     task: Task
     assessment: Assessment
-    state: str = State.SUGGESTED
+    state: str = AssessmentState.SUGGESTED
     model: str | None = None
     is_outdated: bool = False
     # Why the model gave no opinion, if it was to be asked.
@@ -140,13 +141,21 @@ def standing(store: Store, task: Task, error: str | None = None) -> Assessed | N
 def awaits_decision(store: Store, task: Task) -> Assessment | None:
     """The assessment that would close this triage card, while no person has accepted or dismissed it."""
     stored = store.assessments.latest(task.id) if task.status == Status.TRIAGE else None
-    return found if stored and stored.state == State.SUGGESTED and (found := Assessment.of(stored)).closes else None
+    return (
+        found
+        if stored and stored.state == AssessmentState.SUGGESTED and (found := Assessment.of(stored)).closes
+        else None
+    )
 
 
 def closed_as(store: Store, task: Task) -> Assessment | None:
     """The verdict on which a person archived the card, if they did."""
     stored = store.assessments.latest(task.id) if task.status == Status.ARCHIVED else None
-    return found if stored and stored.state == State.ACCEPTED and (found := Assessment.of(stored)).closes else None
+    return (
+        found
+        if stored and stored.state == AssessmentState.ACCEPTED and (found := Assessment.of(stored)).closes
+        else None
+    )
 
 
 def check_assessable(store: Store, task: Task) -> None:

@@ -10,13 +10,12 @@ from orchestrator.board.board import Board
 from orchestrator.board.editing import priority_is_set
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain.plan import Call
+from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Failure, Progress
-from orchestrator.store.assessments import State
 from orchestrator.store.store import Store
 from orchestrator.triage import daily_limits, lease
 from orchestrator.triage.assessment import (
@@ -93,7 +92,7 @@ class Assessor:
         """Store what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""
         last = store.assessments.latest(task.id)
         changed = changes_since(store, task, last) if last else {"words"}
-        is_decided = last and last.state != State.SUGGESTED and changed <= {"original"}
+        is_decided = last and last.state != AssessmentState.SUGGESTED and changed <= {"original"}
         # A new tag is weighed against the opinion that is already paid for.
         current = last if is_decided or changed <= {"labels"} else None
         wants_opinion = self.connection and (self.fresh or not (current and current.model))

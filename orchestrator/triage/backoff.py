@@ -34,7 +34,7 @@ def due(store: Store, only: str | None = None) -> Iterator[Task]:
 
 def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | None:
     """Why `decompose --all` or `specify --all` skips this card. None if it does not."""
-    if store.plans.in_state(task.id, "waiting"):
+    if store.plans.proposal(task.id):
         return "with a proposal that waits for you"
     if awaits_decision(store, task):
         return "that triage would close (`triago triage` lists those)"

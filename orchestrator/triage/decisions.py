@@ -10,9 +10,10 @@ from typing import Any
 from orchestrator.board.dependencies import link, unlink
 from orchestrator.board.editing import priority_is_set, reset_status
 from orchestrator.board.lifecycle import archive
+from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Move, Status, Task
-from orchestrator.store.assessments import State, StoredAssessment
+from orchestrator.store.assessments import StoredAssessment
 from orchestrator.store.store import Store
 from orchestrator.transfer.records import labelled_priority
 from orchestrator.triage.assessment import (
@@ -45,7 +46,7 @@ class Decided:
 def suggestion(store: Store, task: Task) -> StoredAssessment:
     """The assessment that waits for a decision. Raises Conflict if there is none."""
     stored = store.assessments.latest(task.id)
-    if not stored or stored.state != State.SUGGESTED:
+    if not stored or stored.state != AssessmentState.SUGGESTED:
         why = f"Its assessment was {stored.state} already." if stored else "It has not been assessed."
         raise Conflict(f"{task.id} has no suggestion. {why}")
     return stored
@@ -62,7 +63,7 @@ def accept(store: Store, task: Task, by: str, is_profile: Callable[[str], object
         change.close(found)
     else:
         change.improve(found, is_profile)
-    _settle(store, stored, State.ACCEPTED, by, change.record)
+    _settle(store, stored, AssessmentState.ACCEPTED, by, change.record)
     return change.decided
 
 
@@ -71,24 +72,28 @@ def close(store: Store, task: Task, by: str, duplicate_of: str | None, reason: s
     verdict = Verdict.DUPLICATE if duplicate_of else Verdict.DECLINE
     found = Assessment(verdict, reason, duplicate_of=duplicate_of and store.tasks.get(duplicate_of).id)
     last, basis = store.assessments.latest(task.id), basis_of(store, task)
-    if last and last.state == State.SUGGESTED:
+    if last and last.state == AssessmentState.SUGGESTED:
         # Kept, so that `undo` can give back the suggestion that was paid for.
-        store.assessments.settle(last, State.OVERRULED)
+        store.assessments.move(last, AssessmentState.OVERRULED)
     payload = asdict(found) | circumstances(store, task, found) | {"is_own": True}
     store.assessments.add(task.id, basis=basis, payload=payload, model=None, author=by)
     return accept(store, task, by, bool)
 
 
 def dismiss(store: Store, task: Task, by: str) -> Decided:
-    _settle(store, suggestion(store, task), State.DISMISSED, by, {})
+    _settle(store, suggestion(store, task), AssessmentState.DISMISSED, by, {})
     return Decided(task)
 
 
 def last_decision(store: Store, task: Task) -> StoredAssessment | None:
     """The decision that `undo` takes back. None if there is none, or if the card's plan is newer."""
-    decided = (one for one in store.assessments.of(task.id) if one.state in (State.ACCEPTED, State.DISMISSED))
+    decided = (
+        one
+        for one in store.assessments.of(task.id)
+        if one.state in (AssessmentState.ACCEPTED, AssessmentState.DISMISSED)
+    )
     stored = next(decided, None)
-    has_plan = any(store.plans.in_state(task.id, state) for state in ("live", "waiting"))
+    has_plan = store.plans.live(task.id) or store.plans.proposal(task.id)
     if stored and (has_plan or store.parts.subtasks(task.id)):
         planned = store.events.latest(task.id, "specified", "decomposed", "proposed")
         if planned and planned.id > stored.replaced.get("event_id", 0):
@@ -100,22 +105,22 @@ def undo(store: Store, task: Task, stored: StoredAssessment, by: str) -> Decided
     """Take back a decision. What a person has changed since then stays."""
     change = _Change(store, Decided(task), by)
     change.revert(stored.replaced)
-    if stored.state == State.DISMISSED:
+    if stored.state == AssessmentState.DISMISSED:
         change.decided.changed.append(f"no longer dismissed: {Assessment.of(stored).label or 'its suggestions'}")
     latest, *earlier = store.assessments.of(task.id)
     if latest.id == stored.id and not stored.payload.get("is_own"):
-        store.assessments.settle(stored, State.SUGGESTED)
+        store.assessments.move(stored, AssessmentState.SUGGESTED)
     else:
         store.assessments.remove(stored)
-        if latest.id == stored.id and earlier and earlier[0].state == State.OVERRULED:
-            store.assessments.settle(earlier[0], State.SUGGESTED)
+        if latest.id == stored.id and earlier and earlier[0].state == AssessmentState.OVERRULED:
+            store.assessments.move(earlier[0], AssessmentState.SUGGESTED)
     store.events.add(task.id, "assessment_undone", {"by": by})
     return change.decided
 
 
-def _settle(store: Store, stored: StoredAssessment, state: State, by: str, record: dict[str, Any]) -> None:
+def _settle(store: Store, stored: StoredAssessment, state: AssessmentState, by: str, record: dict[str, Any]) -> None:
     store.events.add(stored.task_id, f"assessment_{state}", {"verdict": stored.payload["verdict"], "by": by})
-    store.assessments.settle(stored, state, record | {"event_id": store.events.last_id()})
+    store.assessments.move(stored, state, record | {"event_id": store.events.last_id()})
 
 
 @dataclass
@@ -140,7 +145,7 @@ class _Change:
         if tags := [tag for tag in found.tags if tag not in store.tasks.tags(task.id)]:
             store.tasks.add_tags(task.id, tags)
             self._did("tags", tags, f"tagged {', '.join(tags)}", "edited", {"fields": ["tags"]})
-        if store.plans.in_state(task.id, "waiting"):
+        if store.plans.proposal(task.id):
             if found.assignee or found.waits_for or found.blocks or found.questions:
                 kept.append("its assignee, links and comments, because its proposal was made for them")
             return

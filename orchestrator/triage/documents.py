@@ -7,6 +7,7 @@ documents and pydantic are imported only for a card that may be one.
 import json
 from typing import TYPE_CHECKING
 
+from orchestrator.domain.plan import PlanState
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from specifier.card import NAMES_REQUIREMENTS
@@ -32,8 +33,10 @@ def coverage_now(store: Store, task: Task) -> "list[Coverage]":
     # An epic's requirement may have gone to a task of another epic, so the whole tree is looked at.
     root, document = _source(store, task)
     plans = store.plans.of(root.id)
-    since = max((one.id for one in plans if one.state == "live"), default=0)
-    in_force = [json.loads(one.content) for one in plans if one.id >= since and one.state in ("live", "applied")]
+    since = max((one.id for one in plans if one.state == PlanState.LIVE), default=0)
+    in_force = [
+        json.loads(one.content) for one in plans if one.id >= since and one.state in (PlanState.LIVE, PlanState.APPLIED)
+    ]
     set_aside = [quote for plan in in_force for quote in plan.get("set_aside", ())]
     return coverage(document.requirements, _tasks_under(store, root), finished_before(store, root), set_aside)
 

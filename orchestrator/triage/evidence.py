@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from textwrap import shorten
 
-from decomposer.assess import Case, Precedent
+from decomposer.assess import Case, SimilarCard
 from orchestrator.board.card import read_card
+from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.task import Status, Task
-from orchestrator.store.assessments import State
 from orchestrator.store.store import Store
 from orchestrator.transfer.item import BLOCKS, WAITS_FOR
 from orchestrator.transfer.mentions import DUPLICATES, ids_in, statements
@@ -72,7 +72,7 @@ def _cards_named(store: Store, task: Task, ids: Iterable[str]) -> dict[str, Task
 def _possible_originals(store: Store, task: Task, near: Iterable[Task], stated: Sequence[str]) -> set[str]:
     """The cards that this one may be called a duplicate of."""
     earlier = store.assessments.of(task.id)
-    dismissed = {Assessment.of(one).duplicate_of for one in earlier if one.state == State.DISMISSED}
+    dismissed = {Assessment.of(one).duplicate_of for one in earlier if one.state == AssessmentState.DISMISSED}
     return {
         other.id
         for other in near
@@ -98,11 +98,11 @@ def _came_first(store: Store, other: Task, task: Task) -> bool:
     return age(other) < age(task)
 
 
-def _precedent(store: Store, task: Task, may_be_original: bool) -> Precedent:
+def _precedent(store: Store, task: Task, may_be_original: bool) -> SimilarCard:
     fate = "done" if task.finished else "closed without being done" if task.closed else f"open, in {task.status}"
     if closed := closed_as(store, task):
         fate = f"closed by a person ({closed.label}): {closed.reason}"
-    elif (last := store.assessments.latest(task.id)) and last.state == State.DISMISSED:
+    elif (last := store.assessments.latest(task.id)) and last.state == AssessmentState.DISMISSED:
         found = Assessment.of(last)
         fate += f"; a person turned down the suggestion '{found.label}'" if found.verdict else ""
     parts = [
@@ -111,7 +111,7 @@ def _precedent(store: Store, task: Task, may_be_original: bool) -> Precedent:
         f"split into {len(tasks)} tasks" if (tasks := store.parts.subtasks(task.id)) else "",
     ]
     excerpt = shorten((task.body or "")[: 4 * _EXCERPT_CHARACTERS], _EXCERPT_CHARACTERS, placeholder=" …")
-    return Precedent(task.id, task.title, excerpt, "; ".join(filter(None, parts)), task.priority, may_be_original)
+    return SimilarCard(task.id, task.title, excerpt, "; ".join(filter(None, parts)), task.priority, may_be_original)
 
 
 def _settings(store: Store, task: Task) -> str:

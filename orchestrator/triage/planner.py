@@ -15,8 +15,16 @@ from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain.landing import Workspace
-from orchestrator.domain.plan import StoredPlan
-from orchestrator.domain.problem import ConfigError, InvalidInput, ModelError, StoreError, TriagoError, UnknownTask
+from orchestrator.domain.plan import PlanState, StoredPlan
+from orchestrator.domain.problem import (
+    ConfigError,
+    Conflict,
+    InvalidInput,
+    ModelError,
+    StoreError,
+    TriagoError,
+    UnknownTask,
+)
 from orchestrator.domain.task import Status
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
@@ -101,7 +109,7 @@ class Planner:
                         automatic=self.automatic,
                         overriding=overriding,
                     )
-                    if self.automatic and store.plans.in_state(task_id, "waiting"):
+                    if self.automatic and store.plans.proposal(task_id):
                         raise lease.CardBusy("its proposal waits for a person")
                     if self.automatic and self.depth == 1 and has_partial_plan(store, subject.task):
                         raise lease.CardBusy("its unfinished plan waits for a person")
@@ -146,7 +154,7 @@ class Planner:
             outcome = self._apply_or_propose(store, self._store_plan(store, held, subject, plan, base))
         except (ModelError, CardChanged, InvalidInput) as error:
             is_kept = isinstance(error, CardChanged) and self.verb == "decompose"
-            partial = store.plans.in_state(task_id, "partial") if is_kept else None
+            partial = store.plans.partial(task_id) if is_kept else None
             failure = CardChanged(how_to_go_on(store, partial)) if partial else error
             self._note_failure(store, task_id, str(failure))
             outcome = self._failed(task_id, failure)
@@ -158,7 +166,7 @@ class Planner:
 
     def _reusable_plan(self, store: Store, subject: Subject) -> Plan | None:
         """A plan that an earlier process stored but did not apply, if it still fits. Reusing it saves a call."""
-        stored = store.plans.in_state(subject.task.id, "proposed")
+        stored = store.plans.in_state(subject.task.id, PlanState.PROPOSED)
         same_question = (subject.basis, self.verb, self.connection.endpoint.label)
         if not stored or self.feedback or (stored.basis, stored.verb, stored.model) != same_question:
             return None
@@ -199,8 +207,8 @@ class Planner:
     def _first_level(self, model: Model, store: Store, subject: Subject, card: Card) -> Plan:
         root, most = subject.task, self.settings.max_plan_tasks
         fallback = self.owners.for_unknown_assignee(root)
-        revised = store.plans.in_state(root.id, "waiting") if self.feedback else None
-        before = revised or (store.plans.in_state(root.id, "live") if self.verb == "replan" else None)
+        revised = store.plans.proposal(root.id) if self.feedback else None
+        before = revised or (store.plans.live(root.id) if self.verb == "replan" else None)
         earlier = Plan.model_validate_json(before.content) if before else Plan(depth=limits.DEFAULT_DEPTH)
         if self.verb == "specify":
             plan = route_spec(specify(model, card), card, self.roster, owner=root.assignee)
@@ -208,7 +216,7 @@ class Planner:
             draft = draft_replan(model, card, subject.subtask_states, self.roster, most)
             plan = assigned(draft, routable(self.roster), fallback, list(subject.subtasks), card.requirements)
         else:
-            rounds = sum(one.state == "asked" for one in store.plans.of(root.id))
+            rounds = sum(one.state == PlanState.ASKED for one in store.plans.of(root.id))
             # Questions hold up only a card in triage. A subtask would start without their answers.
             may_ask = rounds < self.settings.max_question_rounds and root.status == Status.TRIAGE
             plan = decompose(
@@ -229,7 +237,7 @@ class Planner:
 
     def _partial_plan(self, store: Store, subject: Subject, progress: Progress) -> Plan | None:
         """The tree that an interrupted run had paid for, if it still fits. Any model may go on with it."""
-        stored = store.plans.in_state(subject.task.id, "partial")
+        stored = store.plans.partial(subject.task.id)
         if not stored or stored.verb != self.verb:
             return None
         plan = Plan.model_validate_json(stored.content)
@@ -303,7 +311,7 @@ class Planner:
         card = replace(card, house_rules=self.board.house_rules(), repository=digest)
         if not self.feedback:
             return card
-        earlier = store.plans.in_state(subject.task.id, "waiting")
+        earlier = store.plans.proposal(subject.task.id)
         plan = Plan.model_validate_json(earlier.content) if earlier else Plan()
         return replace(card, proposal=as_text(plan) if earlier else "", feedback=(*plan.feedback, self.feedback))
 
@@ -352,8 +360,8 @@ class Planner:
             # The plan is still good, and the next try applies it without paying again.
             raise
         except TriagoError:
-            with store.transaction():
-                store.plans.settle(stored, "stale")
+            with suppress(Conflict), store.transaction():
+                store.plans.move(stored, PlanState.STALE)
             raise
 
     def _note_failure(self, store: Store, task_id: str, reason: str) -> None:

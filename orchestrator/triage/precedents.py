@@ -5,6 +5,7 @@ A model's own choices are left out. Learning from those would only repeat its mi
 
 from decomposer.matching import Precedent
 from orchestrator.board.review_requests import REVIEW_REQUESTED
+from orchestrator.domain.plan import PlanState
 from orchestrator.domain.task import PERSON, Task
 from orchestrator.store.store import Store
 from orchestrator.triage.proposals import WRITTEN_BY_PERSON
@@ -34,9 +35,9 @@ def _is_persons_choice(store: Store, task: Task, default_assignee: str) -> bool:
         # The dispatcher leaves the same event when it gives a task to the default assignee.
         return task.assignee != default_assignee.lower()
     source = store.parts.plan_key(task.id)
-    plan = store.plans.get(source[0]) if source else store.plans.in_state(task.id, "live")
+    plan = store.plans.get(source[0]) if source else store.plans.live(task.id)
     # A plan that had to wait can reach the board only by being approved.
-    if plan and plan.state != "undone" and (plan.waits_because or plan.model == WRITTEN_BY_PERSON):
+    if plan and plan.state != PlanState.UNDONE and (plan.waits_because or plan.model == WRITTEN_BY_PERSON):
         return True
     created = store.events.latest(task.id, "created")
     if created is None or created.text("assignee") != task.assignee or source:

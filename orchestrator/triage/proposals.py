@@ -18,7 +18,7 @@ from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.task import Status
 from orchestrator.home import Home
@@ -109,9 +109,9 @@ def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
 
 def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPlan:
     """The card's proposal. Raises Conflict if there is none, or if `revision` is given and is not its number."""
-    stored = store.plans.in_state(store.tasks.get(task_id).id, "waiting")
+    stored = store.plans.proposal(store.tasks.get(task_id).id)
     if stored is None:
-        if (partial := store.plans.in_state(task_id, "partial")) and not lease.is_taken(store, task_id):
+        if (partial := store.plans.partial(task_id)) and not lease.is_taken(store, task_id):
             raise Conflict(f"{task_id} has no proposal yet: {how_to_go_on(store, partial)}")
         raise Conflict(f"{task_id} has no proposal that waits for approval. To see its plans: triago history {task_id}")
     if revision not in (None, stored.revision):
@@ -123,7 +123,7 @@ def changes(store: Store, stored: StoredPlan) -> list[str] | None:
     """How a proposal differs from the proposal that it replaced, or how a replan differs from the board."""
     new = Plan.model_validate_json(stored.content).tasks
     before = [one for one in store.plans.of(stored.task_id) if one.id < stored.id][-1:]
-    if before and before[0].state == "superseded" and stored.verb != "replan":
+    if before and before[0].state == PlanState.SUPERSEDED and stored.verb != "replan":
         return difference(Plan.model_validate_json(before[0].content).tasks, new)
     if stored.verb != "replan":
         return None
@@ -161,9 +161,10 @@ def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
 def reject(store: Store, task_id: str, by: str, revision: int | None = None) -> StoredPlan:
     """Drop the proposal, or an unfinished tree. A card in triage is held, or automation would pay to plan it again."""
     with store.transaction():
-        is_only_partial = not (revision or store.plans.in_state(task_id, "waiting"))
-        stored = (is_only_partial and store.plans.in_state(task_id, "partial")) or waiting(store, task_id, revision)
-        store.plans.settle(stored, "rejected")
+        is_only_partial = not (revision or store.plans.proposal(task_id))
+        stored = (is_only_partial and store.plans.partial(task_id)) or waiting(store, task_id, revision)
+        if stored.state != PlanState.PARTIAL:
+            store.plans.move(stored, PlanState.REJECTED)
         store.plans.drop_partial(task_id)
         store.events.add(task_id, "rejected", {"revision": stored.revision, "by": by})
         if stored.verb != "replan" and store.tasks.get(task_id).status == Status.TRIAGE:
@@ -183,14 +184,14 @@ def propose_own(
 ) -> StoredPlan:
     """Store a plan that a person wrote, edited or `restored`. It must pass the same checks as a model's plan."""
     with store.transaction():
-        earlier = waiting(store, task_id, revision) if revision else store.plans.in_state(task_id, "waiting")
-        earlier = restored if restored and restored.state == "partial" else earlier
+        earlier = waiting(store, task_id, revision) if revision else store.plans.proposal(task_id)
+        earlier = restored if restored and restored.state == PlanState.PARTIAL else earlier
         has_graph = bool(store.parts.open_subtasks(task_id))
         verb = earlier.verb if earlier else "replan" if has_graph else "decompose"
         subject = read_subject(store, task_id, verb)
         names, most = team(home).names(), settings.max_plan_tasks
         plan = _checked(document, subject, names, most, is_replan=verb == "replan", is_edit=earlier is not None)
-        if before := restored or earlier or (has_graph and store.plans.in_state(task_id, "live")):
+        if before := restored or earlier or (has_graph and store.plans.live(task_id)):
             kept = {"feedback", "depth", "set_aside"} if restored or earlier else {"set_aside"}
             plan = plan.model_copy(update=Plan.model_validate_json(before.content).model_dump(include=kept))
         if source := restored or earlier:
@@ -241,7 +242,7 @@ def restore(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
             raise InvalidInput(f"{task_id} has no plan with the revision {revision}.")
         subject = read_subject(store, task_id, old.verb)
         # An unfinished tree has no notes on its gaps yet.
-        if subject.basis != old.basis or old.state == "partial":
+        if subject.basis != old.basis or old.state == PlanState.PARTIAL:
             return propose_own(home, store, settings, task_id, as_document(plan), by, restored=old)
         lease.take(store, task_id, 0, automatic=False, overriding=True).release()
         why = old.waits_because or "you brought it back"

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
 from orchestrator.board.holds import is_preview_wanted
-from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
 from orchestrator.llm.ledger import spending
@@ -31,7 +31,7 @@ def row(store: Store, task: Task) -> dict[str, Any]:
 
 def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     card = detail(store, task_id)
-    task, live = card.task, store.plans.in_state(task_id, "live")
+    task, live = card.task, store.plans.live(task_id)
     assessed = standing(store, task)
     hermes_fields = {
         "task": row(store, task),
@@ -54,7 +54,9 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "why_not_running": (why := why_not_running(board, store, task)) and plain(store, why),
         "moves": options_of(store, task),
         "preview": is_preview_wanted(store, task.id),
-        "rejected": next((one.revision for one in store.plans.of(task.id)[-1:] if one.state == "rejected"), None),
+        "rejected": next(
+            (one.revision for one in store.plans.of(task.id)[-1:] if one.state == PlanState.REJECTED), None
+        ),
         "outage": outage_of(store, task),
         "prerequisites": [Mention.of(other) for other in card.external_prerequisites],
         "dependants": [Mention.of(other) for other in card.dependants if other != card.root],
@@ -100,7 +102,7 @@ def proposal_json(store: Store, stored: StoredPlan) -> dict[str, Any]:
 
 def rewrite_of(store: Store, task: Task) -> dict[str, Any] | None:
     """The text before and after the live plan, if that plan rewrote the card instead of splitting it."""
-    live = store.plans.in_state(task.id, "live")
+    live = store.plans.live(task.id)
     planned = json.loads(live.content)["tasks"] if live else []
     if not (live and live.replaced and len(planned) == 1):
         return None

@@ -126,7 +126,7 @@ def need_of(store: Store, task: Task) -> Need | None:
     """What the task needs from a person, if anything."""
     if task.closed:
         return None
-    if proposal := store.plans.in_state(task.id, "waiting"):
+    if proposal := store.plans.proposal(task.id):
         return Need("proposal", proposal.waits_because or "", proposal.created_at)
     if task.status == Status.BLOCKED:
         return _blocked(store, task)

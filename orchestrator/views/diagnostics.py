@@ -243,7 +243,7 @@ def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 
 def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
-    if task.status != Status.TRIAGE or holder(store, task.id) or store.plans.in_state(task.id, "waiting"):
+    if task.status != Status.TRIAGE or holder(store, task.id) or store.plans.proposal(task.id):
         return
     if awaits_decision(store, task):
         return

@@ -29,7 +29,7 @@ def why_not_running(board: Board, store: Store, task: Task) -> str | None:
 
 def _own_reason(store: Store, task: Task) -> str | None:
     """What the task itself waits for. None if it only waits for automation."""
-    if proposal := store.plans.in_state(task.id, "waiting"):
+    if proposal := store.plans.proposal(task.id):
         steps = f"`triago approve {task.id}`, `revise` or `reject`"
         return f"a proposal waits for you, because {proposal.waits_because}. To go on: {steps}"
     if task.status == Status.BLOCKED:
@@ -86,7 +86,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
 
         if is_taken(store, task.id):
             return "it is being planned"
-    if partial := store.plans.in_state(task.id, "partial"):
+    if partial := store.plans.partial(task.id):
         return how_to_go_on(store, partial)
     if store.retry_states.find(task.id):
         retry_state = current_retry_state(store, task)

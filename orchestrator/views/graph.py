@@ -39,7 +39,7 @@ class Graph:
 def graph_of(store: Store, task_id: str) -> Graph:
     """The graph of a card's plan or proposal. For a subtask with no tasks, that of the whole plan that it is in."""
     root = store.tasks.get(task_id)
-    proposal = store.plans.in_state(root.id, "waiting")
+    proposal = store.plans.proposal(root.id)
     if not (proposal or store.parts.subtasks(root.id)):
         root = [root, *store.parts.ancestors(root.id)][-1]
     nodes = [_node(step.task, step.needs, step.part_of) for step in details.tree_of(store, root.id)]

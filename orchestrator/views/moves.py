@@ -89,7 +89,7 @@ def _effects(store: Store, task: Task, status: Status) -> Iterator[str]:
         yield "It is finished. In Triage, it may be planned and done again."
     if status in (Status.TODO, Status.READY) and archived_with(store, task):
         yield "The subtasks that were archived with it return, and may start."
-    proposal = store.plans.in_state(task.id, "waiting")
+    proposal = store.plans.proposal(task.id)
     is_reopened = task.status in TRANSITIONS[Move.REOPEN][0] and status not in (Status.TRIAGE, Status.ARCHIVED)
     if proposal and proposal.verb != "replan" and (is_reopened or status == Status.DONE):
         yield "Its proposal is dropped, and it goes on as it is written."

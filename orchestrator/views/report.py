@@ -195,7 +195,7 @@ class _Section:
         return self._command("decompose", partial.task_id)
 
     def _next_step(self, item: Item) -> str:
-        if item.need.kind == "failure" and (partial := self.store.plans.in_state(item.id, "partial")):
+        if item.need.kind == "failure" and (partial := self.store.plans.partial(item.id)):
             return self._way_on(partial)
         # A worker's question is answered as any block is.
         kind = "blocked" if (item.need.kind, item.status) == ("question", Status.BLOCKED) else item.need.kind

@@ -34,7 +34,7 @@ def planned_paths(store: Store, task: Task) -> list[str]:
 
     def as_planned(one: Task) -> dict[str, list[str]]:
         """The task in its own plan if that rewrote it, or else in its root's."""
-        if (live := store.plans.in_state(one.id, "live")) and len(own := tasks_in(live.id)) == 1:
+        if (live := store.plans.live(one.id)) and len(own := tasks_in(live.id)) == 1:
             return next(iter(own.values()))
         source = store.parts.plan_key(one.id)
         return tasks_in(source[0]).get(source[1], {}) if source else {}

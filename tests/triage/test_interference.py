@@ -137,6 +137,7 @@ def test_kill_9_inside_the_commit_leaves_nothing_and_the_plan_is_not_paid_for_tw
 def test_a_stored_plan_applies_only_once(triago, model, board):
     card = triago.card()
     triago("decompose", card)
-    with board.write() as store, pytest.raises(Conflict, match="already applied"):
-        apply(store, store.plans.in_state(card, "live"), Owners(None, None, "default"), "user")
+    with board.write() as store, pytest.raises(Conflict) as refused:
+        apply(store, store.plans.live(card), Owners(None, None, "default"), "user")
+    assert refused.value.problem.code == "illegal_plan_move"
     assert len(triago("list", "--json").json) == 4
