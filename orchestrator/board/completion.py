@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from orchestrator import limits
 from orchestrator.board.checks import checks_of
-from orchestrator.board.dependencies import open_prerequisites, release_dependants, settle
+from orchestrator.board.dependencies import open_prerequisites, release_dependants
 from orchestrator.board.editing import drop_proposal
-from orchestrator.board.runs import UNCLAIMED, close_run
+from orchestrator.board.runs import RunEnd, end_run
 from orchestrator.domain.problem import Conflict, InvalidInput
-from orchestrator.domain.run import Run
+from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Move, Status, Task, destination
 from orchestrator.store.store import Store
 
@@ -19,7 +19,6 @@ _TASK_ID = re.compile(r"\bt_[0-9a-f]{8,}\b")
 _EVENT_SUMMARY_CHARACTERS = 400
 # The keys of a report's metadata that hold a verdict, and whether each of their values is a pass.
 _VERDICTS = {"verdict": {"pass": True, "fail": False}, "approved": {"true": True, "false": False}}
-_SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind": None, "block_recurrences": 0}
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,11 @@ class Report:
     @property
     def handoff(self) -> str | None:
         return self.summary or self.result
+
+    @property
+    def on_run(self) -> dict[str, Any]:
+        """The columns in which a run keeps the report."""
+        return {"summary": self.handoff, "metadata": self.metadata}
 
     @property
     def verdict(self) -> Literal["pass", "fail", "unclear"] | None:
@@ -108,7 +112,7 @@ def would_be_done(store: Store, task: Task, report: Report) -> bool:
 
 def awaits_check(store: Store, task: Task) -> bool:
     """Whether the task's last report has yet to go through Triago's commit and check."""
-    return next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None) == "unchecked"
+    return next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None) == RunOutcome.UNCHECKED
 
 
 def has_new_subtasks(store: Store, task: Task) -> bool:
@@ -135,9 +139,8 @@ def delegate(store: Store, root: Task, report: Report) -> Completion:
     for task in waits_for:
         if store.parts.root(task.id) is None:
             store.parts.add(task.id, root.id)
-    run_id = close_run(store, root, "delegated", summary=report.handoff, metadata=report.metadata)
-    store.events.add(root.id, "dependency_wait", {"parents": [task.id for task in waits_for]}, run_id)
-    settle(store, store.tasks.move(root, Move.DELEGATE, **UNCLAIMED, **_SUCCEEDED))
+    payload = {"parents": [task.id for task in waits_for]}
+    end_run(store, root, RunEnd(RunOutcome.DELEGATED, payload=payload, report=report.on_run))
     return Completion(is_delegated=True, waits_for=waits_for)
 
 
@@ -151,16 +154,14 @@ def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) 
     destination(task, Move.COMPLETE)
     if checks_of(store, task) != tuple(checked):
         raise Conflict(f"Cannot complete {task.id}: its check has not been run. Complete it again.")
-    result = report.result or report.summary or task.result
-    store.tasks.move(task, Move.COMPLETE, result=result, completed_at=store.now(), **UNCLAIMED, **_SUCCEEDED)
-    drop_proposal(store, task)
-    run_id = close_run(store, task, "completed", summary=report.handoff, metadata=report.metadata)
     first_line = (report.handoff or "").strip().partition("\n")[0][:_EVENT_SUMMARY_CHARACTERS]
-    store.events.add(
-        task.id, "completed", {"result_len": len(report.result or ""), "summary": first_line or None}, run_id
-    )
+    payload = {"result_len": len(report.result or ""), "summary": first_line or None}
+    end = RunEnd(RunOutcome.COMPLETED, payload=payload, report=report.on_run)
+    end_run(store, task, end, result=report.result or report.summary or task.result, completed_at=store.now())
+    drop_proposal(store, task)
     named = dict.fromkeys(_TASK_ID.findall(f"{report.summary} {report.result}"))
     if unknown := [task_id for task_id in named if store.tasks.find(task_id) is None]:
+        run_id = store.runs.of(task.id)[-1].id
         store.events.add(task.id, "suspected_hallucinated_references", {"phantom_refs": unknown}, run_id)
     return Completion(now_ready=release_dependants(store, task.id))
 
@@ -168,9 +169,7 @@ def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) 
 def _fail_review(store: Store, task: Task, report: Report) -> Completion:
     """Block the review task, so that its dependants keep waiting."""
     if task.status != Status.BLOCKED:
-        store.tasks.move(task, Move.BLOCK, **UNCLAIMED)
-    run_id = close_run(store, task, "blocked", summary=report.handoff, metadata=report.metadata)
-    store.events.add(
-        task.id, "blocked", {"reason": f"the review failed: {report.handoff or 'no reason was given'}"}, run_id
-    )
+        destination(task, Move.BLOCK)
+    reason = f"the review failed: {report.handoff or 'no reason was given'}"
+    end_run(store, task, RunEnd(RunOutcome.BLOCKED, payload={"reason": reason}, report=report.on_run))
     return Completion(is_blocked=True)

@@ -12,6 +12,7 @@ from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.board.spending import set_budget
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.extra_columns import PROVIDER
 from orchestrator.store.store import Store
@@ -237,9 +238,9 @@ def _amend_handoff(store: Store, task: Task, change: Edit) -> list[str]:
     if (report or change.result is not None) and not task.finished:
         raise Conflict(f"{task.id} is not done, so it has no result to edit. Use `triago complete`.")
     if report:
-        completed = [run.id for run in store.runs.of(task.id) if run.outcome == "completed"]
+        completed = [run.id for run in store.runs.of(task.id) if run.outcome == RunOutcome.COMPLETED]
         if completed:
             store.runs.update(completed[-1], **report)
         else:
-            store.runs.close(store.runs.open(task), "completed", **report)
+            store.runs.close(store.runs.open(task), RunOutcome.COMPLETED, **report)
     return list(report)

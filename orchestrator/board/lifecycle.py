@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import comment
-from orchestrator.board.runs import UNCLAIMED, close_run
+from orchestrator.board.runs import UNCLAIMED, RunEnd, end_run
 from orchestrator.domain.problem import Conflict
-from orchestrator.domain.task import Move, Status, Task
+from orchestrator.domain.run import RunOutcome
+from orchestrator.domain.task import Move, Status, Task, destination
 from orchestrator.store.store import Store
 
 
@@ -23,8 +24,8 @@ def block(store: Store, task_id: str, reason: str) -> None:
     limits.check_filled("reason", reason)
     with store.transaction():
         task = store.tasks.get(task_id)
-        store.tasks.move(task, Move.BLOCK, **UNCLAIMED)
-        store.events.add(task.id, "blocked", {"reason": reason}, close_run(store, task, "blocked", summary=reason))
+        destination(task, Move.BLOCK)
+        end_run(store, task, RunEnd(RunOutcome.BLOCKED, payload={"reason": reason}, report={"summary": reason}))
 
 
 def unblock(store: Store, task_id: str, reason: str | None = None, by: str = "user") -> Task:
@@ -67,5 +68,5 @@ def _archive_one(store: Store, task: Task, payload: dict[str, str] | None = None
     completed_at = (task.completed_at or store.now()) if task.status == Status.DONE else None
     store.tasks.move(task, Move.ARCHIVE, completed_at=completed_at, **UNCLAIMED)
     if task.current_run_id:
-        store.runs.close(task.current_run_id, "reclaimed")
+        store.runs.close(task.current_run_id, RunOutcome.RECLAIMED)
     store.events.add(task.id, "archived", payload, run_id=task.current_run_id)

@@ -9,14 +9,12 @@ from orchestrator.board.dependencies import finished_chain, link, reachable, set
 from orchestrator.board.editing import reset_status
 from orchestrator.board.holds import HoldCause
 from orchestrator.board.review_requests import REVIEW_REQUESTED
-from orchestrator.board.runs import CHANGES_REQUESTED, UNCLAIMED, close_run
+from orchestrator.board.runs import CHANGES_REQUESTED, RunEnd, end_run
 from orchestrator.domain.problem import Conflict
-from orchestrator.domain.run import Run
+from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.store.store import Store
 
-# The outcome and the event of a review that sent work back.
-_REVIEW_FAILED = "review_failed"
 # The event on a review whose rounds a person has renewed, by sending the work back.
 _REVIEW_RENEWED = "review_renewed"
 _MOST_ROUNDS = 2
@@ -35,11 +33,10 @@ def send_findings_back(store: Store, review_id: str, report: Report, by: str) ->
     authors = _authors(store, review, findings)
     if not authors or not all(_may_run_again(store, author) for author in authors):
         return []
-    run_id = close_run(store, review, _REVIEW_FAILED, summary=report.handoff, metadata=report.metadata)
-    store.events.add(review.id, _REVIEW_FAILED, {"sent_to": [author.id for author in authors]}, run_id)
-    if review.status == Status.RUNNING:
-        store.tasks.move(review, Move.DELEGATE, **UNCLAIMED, consecutive_failures=0, last_failure_error=None)
-    return _send_to(store, review, authors, findings, review.assignee or by)
+    sent = _send_to(store, review, authors, findings, review.assignee or by)
+    payload = {"sent_to": [author.id for author in authors]}
+    end_run(store, store.tasks.get(review.id), RunEnd(RunOutcome.REVIEW_FAILED, payload=payload, report=report.on_run))
+    return sent
 
 
 def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[Task]:
@@ -120,7 +117,7 @@ def _rounds(store: Store, review: Task) -> int:
     """A pass does not start the count again. Two reviews that took turns to fail would otherwise go on for ever."""
     events = reversed(store.events.of(review.id))
     since = takewhile(lambda event: event.kind not in ("unblocked", _REVIEW_RENEWED), events)
-    return sum(event.kind == _REVIEW_FAILED for event in since)
+    return sum(event.kind == RunOutcome.REVIEW_FAILED for event in since)
 
 
 def _authors(store: Store, review: Task, findings: str) -> list[Task]:

@@ -12,18 +12,15 @@ from typing import Any
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
 from orchestrator.domain.problem import Conflict
-from orchestrator.domain.run import Run
-from orchestrator.domain.task import Event, Move, Status, Task, next_steps
+from orchestrator.domain.run import OUTCOMES, Run, RunOutcome
+from orchestrator.domain.task import TRANSITIONS, Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 
 CLAIM_SECONDS = 900
 UNCLAIMED = dict.fromkeys(["claim_lock", "claim_expires", "worker_pid", "last_heartbeat_at", "current_run_id"])
+_SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind": None, "block_recurrences": 0}
 # The events that say whether a worktree task's work could be put on its branch. See dispatch/collecting.py.
 WORK_COLLECTED, WORK_REFUSED = "work_collected", "work_refused"
-# The outcome of a run whose work could not be put on its branch.
-UNCOLLECTED = "uncollected"
-# The outcome of a run whose work failed the project's check, which the base fails too. See dispatch/red_base.py.
-BASE_FAILED = "base_failed"
 # The event on a task whose work was sent back. See reviews.py.
 CHANGES_REQUESTED = "changes_requested"
 _RATE_WINDOW_SECONDS = 300
@@ -42,15 +39,22 @@ GUARD_REASONS = {
 
 
 @dataclass(frozen=True)
-class RunFailure:
-    outcome: str
-    event: str
-    payload: dict[str, Any]
-    error: str
-    # Set when another try cannot help, so that the task is blocked at once. These keys go into the `gave_up` event.
-    final: dict[str, Any] = field(default_factory=dict)
+class RunEnd:
+    """How one run ends. What follows from that is in OUTCOMES."""
+
+    outcome: RunOutcome
+    error: str = ""
+    # The event's payload, if that is not the error.
+    payload: dict[str, Any] | None = None
+    # The summary and metadata to keep on the run.
+    report: dict[str, Any] = field(default_factory=dict)
     # Longer output, such as a check's, for the next attempt to read.
     output: str = ""
+    # Set when another try cannot help, so that the task is blocked at once. The `gave_up` event has this key.
+    final: str = ""
+    # Set when the worker could not have avoided a failure, which then does not count.
+    is_excused: bool = False
+    event: str | None = None
 
 
 def this_host() -> str:
@@ -89,53 +93,50 @@ def extend(store: Store, task: Task, **also: int) -> None:
     store.runs.update(task.current_run_id, **changes)
 
 
-def close_run(store: Store, task: Task, outcome: str, **report: Any) -> int | None:
-    """End the task's run with a report. If the task has no run, an instant one is made to hold the report."""
-    run_id = task.current_run_id or (store.runs.open(task) if any(report.values()) else None)
-    if run_id:
-        store.runs.close(run_id, outcome, **report)
-    return run_id
+def end_run(store: Store, task: Task, end: RunEnd, failure_limit: int = 1, **changes: Any) -> Task:
+    """End the task's run, and move the task as OUTCOMES says, with these other changes. Call inside a transaction.
 
-
-def requeue(
-    store: Store, task: Task, outcome: str, kind: str, payload: dict[str, Any], error: str, **changes: Any
-) -> Task:
-    """End a run and queue its task again, with an event of this `kind`. Call inside a transaction.
-
-    This frees the claim and stops no process. The caller must see to it that the worker does not go on.
+    If the task has no run, an instant one is made to hold the report. This frees the claim and stops no process: the
+    caller must see to it that the worker does not go on.
     """
-    store.runs.close(task.current_run_id, outcome, error=error)
-    store.events.add(task.id, kind, payload, task.current_run_id)
-    return settle(store, store.tasks.move(task, Move.REQUEUE, **UNCLAIMED, **changes))
-
-
-def fail(store: Store, task: Task, failure: RunFailure, dispatcher_limit: int) -> bool:
-    """End a run as failed, inside the caller's transaction. Returns True if the task is now blocked."""
-    failures, run_id = task.consecutive_failures + 1, task.current_run_id
-    limit, source = (task.max_retries, "task") if task.max_retries else (dispatcher_limit, "dispatcher")
-    counted = {"consecutive_failures": failures, "last_failure_error": failure.error}
-    task = requeue(
-        store,
-        task,
-        failure.outcome,
-        failure.event,
-        failure.payload,
-        f"{failure.error}\n\n{failure.output}".strip(),
-        **counted,
-    )
-    if failures < limit and not failure.final:
-        return False
-    store.tasks.move(task, Move.BLOCK)
+    then = OUTCOMES[end.outcome]
+    report = end.report | ({"error": f"{end.error}\n\n{end.output}".strip()} if end.error else {})
+    has_something_to_hold = any(report.values()) or end.outcome == RunOutcome.UNCHECKED
+    is_running = task.status == Status.RUNNING
+    run_id = task.current_run_id or (store.runs.open(task) if has_something_to_hold else None)
+    if run_id:
+        store.runs.close(run_id, end.outcome, **report)
+    store.events.add(task.id, end.event or then.event or end.outcome, end.payload or {"error": end.error}, run_id)
+    changes |= UNCLAIMED | (_SUCCEEDED if then.is_success else {})
+    if counts := then.is_failure and is_running and not end.is_excused:
+        changes |= {"consecutive_failures": task.consecutive_failures + 1, "last_failure_error": end.error}
+    if not (then.move and task.status in TRANSITIONS[then.move][0]):
+        return store.tasks.update(task, **changes)
+    task = settle(store, store.tasks.move(task, then.move, **changes))
+    limit, source = (task.max_retries, "task") if task.max_retries else (failure_limit, "dispatcher")
+    if not (counts and (end.final or task.consecutive_failures >= limit)):
+        return task
     # Hermes unblocks a blocked task that has no `blocked` event.
-    store.events.add(task.id, "blocked", {"reason": failure.error}, run_id)
-    payload = {"failures": failures, "effective_limit": limit, "limit_source": source, "error": failure.error}
-    store.events.add(task.id, "gave_up", payload | failure.final, run_id)
+    store.events.add(task.id, "blocked", {"reason": end.error}, run_id)
+    facts = {"failures": task.consecutive_failures, "effective_limit": limit, "limit_source": source}
+    store.events.add(
+        task.id, "gave_up", facts | {"error": end.error} | ({end.final: True} if end.final else {}), run_id
+    )
     if root := store.parts.root(task.id):
-        store.events.add(root.id, "subtask_gave_up", {"subtask": task.id, "error": failure.error})
-    return True
+        store.events.add(root.id, "subtask_gave_up", {"subtask": task.id, "error": end.error})
+    return store.tasks.move(task, Move.BLOCK)
 
 
-def rounds_since_block(store: Store, task_id: str, outcome: str) -> int:
+def reclaimed(task: Task, why: str, **facts: Any) -> RunEnd:
+    return RunEnd(RunOutcome.RECLAIMED, why, {"stale_lock": task.claim_lock} | facts)
+
+
+def not_started(task: Task, error: str, final: str = "") -> RunEnd:
+    payload = {"error": error, "failures": task.consecutive_failures + 1}
+    return RunEnd(RunOutcome.SPAWN_FAILED, error, payload, final=final)
+
+
+def rounds_since_block(store: Store, task_id: str, outcome: RunOutcome) -> int:
     """How many runs have had this outcome since the task was last unblocked, or its work sent back."""
     unblocked = store.events.latest(task_id, "unblocked", CHANGES_REQUESTED)
     first_run = next(
@@ -167,16 +168,7 @@ def record_refusal(store: Store, task: Task, error: str, *, is_known_cause: bool
 
 def give_up(store: Store, task: Task, error: str) -> None:
     """End a run whose work cannot be collected, and block the task for a person. Call inside a transaction."""
-    fail(store, task, RunFailure(UNCOLLECTED, UNCOLLECTED, {"error": error}, error, {UNCOLLECTED: True}), 1)
-
-
-def end_refused_run(store: Store, task: Task, refusal: Event, failure_limit: int) -> bool:
-    """End the run of a worker that exited without fixing a refusal's cause. Returns True if the task is now blocked."""
-    error = refusal.text("error")
-    if refusal.text("counts"):
-        return fail(store, task, RunFailure(UNCOLLECTED, UNCOLLECTED, {"error": error}, error), failure_limit)
-    requeue(store, task, UNCOLLECTED, UNCOLLECTED, {"error": error}, error)
-    return False
+    end_run(store, task, RunEnd(RunOutcome.UNCOLLECTED, error, final="uncollected"))
 
 
 def respawn_guard(store: Store, task: Task) -> str | None:
@@ -196,7 +188,9 @@ def respawn_guard(store: Store, task: Task) -> str | None:
     # A root is meant to be run again.
     if store.parts.subtasks(task.id):
         return None
-    if any(run.outcome == "completed" and (run.ended_at or 0) > max(since, now - _REVIEW_SECONDS) for run in runs):
+    if any(
+        run.outcome == RunOutcome.COMPLETED and (run.ended_at or 0) > max(since, now - _REVIEW_SECONDS) for run in runs
+    ):
         return "recent_success"
     for comment in store.comments.without_notes(task.id):
         # A pull request that a person linked before the first run is the task's input, not its result.

@@ -10,11 +10,11 @@ from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
 from orchestrator.board.lifecycle import unblock
-from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.board.runs import WORK_COLLECTED, WORK_REFUSED
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
@@ -43,10 +43,8 @@ def queue_for_its_host(
             raise Conflict(f"The work of {task.id} has to be committed on {host}. Complete it there.")
         if task.status == Status.BLOCKED:
             task = unblock(store, task.id)
-        store.tasks.update(task, result=report.result or task.result)
-        run_id = store.runs.open(task)
-        store.runs.close(run_id, "unchecked", summary=report.handoff, metadata=report.metadata)
-        store.events.add(task.id, "check_pending", {"by": actor.name, "skip_check": skip_check}, run_id)
+        end = runs.RunEnd(RunOutcome.UNCHECKED, "", {"by": actor.name, "skip_check": skip_check}, report.on_run)
+        runs.end_run(store, task, end, result=report.result or task.result)
     return Completion(queued_for_host=host)
 
 
@@ -71,13 +69,13 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
     if run is None or task.workspace_kind != "worktree":
         return
     fetch_after_run(board, store, task_id)
-    if run.outcome in ("delegated", REVIEW_REQUESTED) or has_new_subtasks(store, task):
+    if run.outcome in (RunOutcome.DELEGATED, RunOutcome.REVIEW_REQUESTED) or has_new_subtasks(store, task):
         # The subtasks that a judge added start from the root's branch, and a reviewer reads the branch. Whatever cannot
         # be committed now waits for the task's next run or its completion.
         with suppress(WorkspaceError, OSError):
             if branch := TaskBranch.of(board, store, task):
                 branch.collect(with_prerequisites=False, clear_locks=True)
-    elif run.outcome == "completed" and task.status == Status.DONE and not store.links.is_waiting(task.id):
+    elif run.outcome == RunOutcome.COMPLETED and task.status == Status.DONE and not store.links.is_waiting(task.id):
         try:
             if (branch := TaskBranch.of(board, store, task)) is None:
                 return
@@ -138,7 +136,7 @@ def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exce
     cause, then = describe_collect_error(store, task, error), "Then complete it again."
     with store.transaction():
         if actor.task_id and _is_in_same_run(now := store.tasks.get(task.id), task):
-            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
+            store.runs.update(task.current_run_id, **report.on_run)
             is_new = isinstance(error, MergeNeedsWorker) and error.is_new
             if runs.record_refusal(store, now, cause, is_known_cause=not is_new):
                 then = "This run is over, and the task now waits for a person."

@@ -75,7 +75,7 @@ def conversation_to_resume(store: Store, task: Task, lane: str) -> str | None:
         return None
     # A conversation can itself be what fails, as when it has outgrown the model's context.
     run, was_second_try = store.runs.find(last.run_id), earlier and earlier[0].conversation == last.conversation
-    return None if was_second_try and run and run.outcome in ("crashed", "timed_out", "stale") else last.conversation
+    return None if was_second_try and run and run.consequences.is_breakdown else last.conversation
 
 
 def is_on_subscription(store: Store, profile: str, lane: str) -> bool:

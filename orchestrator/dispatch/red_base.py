@@ -8,6 +8,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.completion import Report
 from orchestrator.board.holds import HoldCause
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
@@ -17,9 +18,8 @@ from orchestrator.workspaces.base_branch import Base
 def wait(store: Store, task: Task, report: Report, error: str, output: str) -> None:
     """Ends the run with no failure counted, and holds the task. Call inside a transaction."""
     workspace = store.workspaces.of(task.id)
-    store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
     payload = {"error": error, "free_run": True}
-    runs.requeue(store, task, runs.BASE_FAILED, runs.BASE_FAILED, payload, f"{error}\n\n{output}".strip())
+    runs.end_run(store, task, runs.RunEnd(RunOutcome.BASE_FAILED, error, payload, report.on_run, output))
     store.workspaces.update(task.id, red_base=workspace.base_commit)
     base = workspace.base_branch
     reason = f"the project's check fails on {base} too. It goes on by itself once {base} is mended"
@@ -50,5 +50,5 @@ def go_on(store: Store, task_id: str) -> None:
     with store.transaction():
         if store.holds.cause_of(task_id) == HoldCause.RED_BASE:
             holds.release(store, task_id, "triago")
-            if (last := store.runs.of(task_id)[-1]).outcome == runs.BASE_FAILED:
-                store.runs.update(last.id, outcome="unchecked")
+            if (last := store.runs.of(task_id)[-1]).outcome == RunOutcome.BASE_FAILED:
+                store.runs.update(last.id, outcome=RunOutcome.UNCHECKED)

@@ -18,7 +18,7 @@ from orchestrator.board.editing import assign
 from orchestrator.board.holds import holder
 from orchestrator.board.lifecycle import block
 from orchestrator.board.profile_pauses import ProfilePause, paused_profiles
-from orchestrator.board.runs import RunFailure, claim, fail, respawn_guard, rounds_since_block
+from orchestrator.board.runs import claim, end_run, not_started, respawn_guard, rounds_since_block
 from orchestrator.board.spending import hold_for_budget, tightest_budget
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
@@ -27,7 +27,7 @@ from orchestrator.dispatch.launch import launch
 from orchestrator.dispatch.metering import METERED_LANES, may_be_billed
 from orchestrator.dispatch.supervise import TickReport
 from orchestrator.domain.problem import StoreError, TriagoError
-from orchestrator.domain.run import Worker
+from orchestrator.domain.run import RunOutcome, Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
@@ -238,7 +238,7 @@ class Scheduler:
     def _has_used_its_rounds(self, task: Task) -> bool:
         """Block a root whose judge has asked for more work too often. Returns True if the root must not start."""
         store, limit = self.store, self.settings.max_judge_rounds
-        if rounds_since_block(store, task.id, "delegated") <= limit:
+        if rounds_since_block(store, task.id, RunOutcome.DELEGATED) <= limit:
             return False
         with store.transaction():
             if store.tasks.find(task.id) == task:
@@ -316,10 +316,9 @@ def try_start(
         store.workers.remove(claimed.current_run_id or 0)
         task = store.tasks.find(claimed.id)
         if task and task.current_run_id == claimed.current_run_id:
-            payload = {"error": error, "failures": task.consecutive_failures + 1}
             report.spawn_failed.append(task.id)
             report.notice(f"{task.id} could not be started: {error}")
-            if fail(store, task, RunFailure("spawn_failed", "spawn_failed", payload, error), failure_limit):
+            if end_run(store, task, not_started(task, error), failure_limit).status == Status.BLOCKED:
                 report.auto_blocked.append(task.id)
     # Last, because a full disk may refuse the transaction too. The folder then tells the next tick that the claim is a
     # dispatcher's, which it can free at once.

@@ -14,17 +14,11 @@ from orchestrator.agents.reading import Reading
 from orchestrator.board import runs, spending
 from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
-from orchestrator.board.review_requests import REVIEW_REQUESTED
-from orchestrator.board.runs import (
-    UNCOLLECTED,
-    RunFailure,
-    fail,
-)
 from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
 from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, STOP_PREFIX, Ending, end_run_by_hand
 from orchestrator.dispatch.metering import METERED_LANES
-from orchestrator.domain.run import Worker
+from orchestrator.domain.run import RunOutcome, Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store import log_file
@@ -37,11 +31,6 @@ KILL_AFTER_SECONDS = 5
 PREPARING = "preparing"
 # The same, while the check runs in a worktree.
 CHECKING = "checking"
-# After a run ends with one of these outcomes, its worker gets some time to exit by itself.
-_REPORTED = (
-    *("completed", "blocked", "delegated", "deferred", "unchecked", "check_failed", "review_failed"),
-    *(UNCOLLECTED, "spawn_failed", runs.BASE_FAILED, REVIEW_REQUESTED, runs.CHANGES_REQUESTED),
-)
 EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
@@ -178,9 +167,7 @@ class Supervisor:
             if store.tasks.find(task.id) != task:
                 return
             if is_expired:
-                runs.requeue(
-                    store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, "its claim expired"
-                )
+                runs.end_run(store, task, runs.reclaimed(task, "its claim expired"))
                 self.report.reclaimed += 1
             else:
                 payload = {"pid": pid, "claimer": task.claim_lock}
@@ -248,7 +235,7 @@ class Supervisor:
         is_preparing = (self.board.run_folder(worker.task_id, worker.run_id) / PREPARING).exists()
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
-            has_reported = run and run.ended_at and run.outcome in _REPORTED
+            has_reported = run and run.ended_at and run.consequences.is_reported
             has_time = run and has_reported and self._awake_since(run.ended_at or 0) < EXIT_AFTER_REPORT_SECONDS
             return None if has_time else "reaped"
         elapsed, limit = self._awake_since(run.started_at), task.max_runtime_seconds or self.max_runtime_seconds
@@ -320,7 +307,7 @@ class Supervisor:
             if usage:
                 spending.record(store, usage)
             if task := self._current_task(worker):
-                self._note(task, *ending.record(task, pause, self.failure_limit))
+                self._note(task, ending.record(task, pause, self.failure_limit))
                 if pause:
                     self.report.notice(pause.notice)
             elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
@@ -345,7 +332,7 @@ class Supervisor:
                 payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.runner}
                 self._crash(task, payload, why)
             else:
-                runs.requeue(self.store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, why)
+                runs.end_run(self.store, task, runs.reclaimed(task, why))
                 self.report.reclaimed += 1
 
     def _read_exit(self, worker: Worker) -> tuple[int | None, Reading | None]:
@@ -359,12 +346,12 @@ class Supervisor:
                 log_file.wait_for_writer(log.fileno())
         return status, metering.reading_of(self.board, worker)
 
-    def _note(self, task: Task, outcome: str, is_blocked: bool) -> None:
-        lists = {"crashed": self.report.crashed, "timed_out": self.report.timed_out, "stale": self.report.stale}
-        lists.get(outcome, []).append(task.id)
-        if is_blocked:
+    def _note(self, task: Task, outcome: RunOutcome) -> None:
+        if outcome in (RunOutcome.CRASHED, RunOutcome.TIMED_OUT, RunOutcome.STALE):
+            getattr(self.report, outcome).append(task.id)
+        if self.store.tasks.get(task.id).status == Status.BLOCKED:
             self.report.auto_blocked.append(task.id)
 
     def _crash(self, task: Task, payload: dict[str, Any], why: str) -> None:
-        failure = RunFailure("crashed", "crashed", payload, why)
-        self._note(task, "crashed", fail(self.store, task, failure, self.failure_limit))
+        runs.end_run(self.store, task, runs.RunEnd(RunOutcome.CRASHED, why, payload), self.failure_limit)
+        self._note(task, RunOutcome.CRASHED)

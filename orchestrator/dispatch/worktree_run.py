@@ -15,7 +15,6 @@ from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate
 from orchestrator.board.create import NewTask, create_task_or_subtask
-from orchestrator.board.runs import RunFailure, fail
 from orchestrator.dispatch.checking import check_merged_work, set_up
 from orchestrator.dispatch.collecting import collect_after_run, describe_collect_error
 from orchestrator.dispatch.judging import who_can_edit
@@ -23,6 +22,7 @@ from orchestrator.dispatch.lanes import CHECK, EMBEDDED, MODEL, Lane
 from orchestrator.dispatch.launch import Command, worker_command
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain.problem import StoreError, TriagoError, WorkspaceError
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.secrecy.known import Known
@@ -113,13 +113,9 @@ def _fail_to_start(board: Board, store: Store, actor: Actor, error: Exception) -
     with store.transaction():
         actor.check_run_is_current(task := store.tasks.get(str(actor.task_id)))
         # One retry helps if a lock or the network was in the way. More retries would only hide the cause.
-        earlier = store.events.latest(task.id, "spawn_failed", "unblocked")
-        is_second = (
-            isinstance(error, WorkspaceError) and task.consecutive_failures and earlier and earlier.text("error")
-        )
-        payload = {"error": str(error), "failures": task.consecutive_failures + 1}
-        final = {"workspace_failed": True} if is_second else {}
-        fail(store, task, RunFailure("spawn_failed", "spawn_failed", payload, str(error), final), limit)
+        is_second = task.consecutive_failures and runs.rounds_since_block(store, task.id, RunOutcome.SPAWN_FAILED)
+        final = "workspace_failed" if is_second and isinstance(error, WorkspaceError) else ""
+        runs.end_run(store, task, runs.not_started(task, str(error), final), limit)
 
 
 def _run_worker(command: Command) -> int:

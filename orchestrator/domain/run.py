@@ -1,7 +1,107 @@
 """A run of a task, the process that works on it, and the runner that hosts it."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
+
+from orchestrator.domain.task import Move
+
+
+class RunPhase(StrEnum):
+    # The worktree is being made and set up. This does not count against the run's time limit.
+    PREPARE = "prepare"
+    EXECUTE = "execute"
+    # The worker has reported, and its work is being committed.
+    COLLECT = "collect"
+    CHECK = "check"
+    # The run has its outcome. Its worker may still be exiting.
+    SETTLE = "settle"
+
+
+# The phases that each may change to. A report that is refused sends the run back to its worker.
+RUN_MOVES: dict[RunPhase, set[RunPhase]] = {
+    RunPhase.PREPARE: {RunPhase.EXECUTE, RunPhase.SETTLE},
+    RunPhase.EXECUTE: {RunPhase.COLLECT, RunPhase.CHECK, RunPhase.SETTLE},
+    RunPhase.COLLECT: {RunPhase.EXECUTE, RunPhase.CHECK, RunPhase.SETTLE},
+    RunPhase.CHECK: {RunPhase.EXECUTE, RunPhase.COLLECT, RunPhase.SETTLE},
+    RunPhase.SETTLE: set(),
+}
+
+
+class RunOutcome(StrEnum):
+    COMPLETED = "completed"
+    # A root's judge added tasks.
+    DELEGATED = "delegated"
+    BLOCKED = "blocked"
+    # A review sent the work back to its authors.
+    REVIEW_FAILED = "review_failed"
+    # The task gained a prerequisite while it ran.
+    DEFERRED = "deferred"
+    # The report has yet to go through the commit and the check. The next run repeats it.
+    UNCHECKED = "unchecked"
+    CHECK_FAILED = "check_failed"
+    # The work fails the project's check, and so does its base.
+    BASE_FAILED = "base_failed"
+    # The work could not be put on its branch.
+    UNCOLLECTED = "uncollected"
+    SPAWN_FAILED = "spawn_failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    STALE = "stale"
+    RECLAIMED = "reclaimed"
+    STOPPED = "stopped"
+    RATE_LIMITED = "rate_limited"
+    OVER_BUDGET = "over_budget"
+    CONVERSATION_LOST = "conversation_lost"
+    # Only Hermes ends a run in these two ways.
+    REVIEW_REQUESTED = "review_requested"
+    CHANGES_REQUESTED = "changes_requested"
+
+
+@dataclass(frozen=True, slots=True)
+class Consequences:
+    """What follows from one outcome."""
+
+    # What happens to the task. None if that is for another program to do.
+    move: Move | None = None
+    # Whether it counts towards the task's limit on failures, or starts that count again.
+    is_failure: bool = False
+    is_success: bool = False
+    # Whether the run says nothing about its task, and so does not count towards kanban.max_runs.
+    is_free: bool = False
+    # Whether the run's own process ends it so. That process then gets some time to exit by itself.
+    is_reported: bool = False
+    # Whether the worker died or hung, for which its conversation may be to blame.
+    is_breakdown: bool = False
+    # The run's status and the event that Hermes expects, where they are not the outcome's own word.
+    status: str | None = None
+    event: str | None = None
+
+
+OUTCOMES: dict[RunOutcome, Consequences] = {
+    RunOutcome.COMPLETED: Consequences(Move.COMPLETE, is_success=True, is_reported=True, status="done"),
+    RunOutcome.DELEGATED: Consequences(
+        Move.DELEGATE, is_success=True, is_reported=True, status="done", event="dependency_wait"
+    ),
+    RunOutcome.BLOCKED: Consequences(Move.BLOCK, is_reported=True),
+    RunOutcome.REVIEW_FAILED: Consequences(Move.DELEGATE, is_success=True, is_reported=True),
+    RunOutcome.DEFERRED: Consequences(Move.REQUEUE, is_reported=True),
+    RunOutcome.UNCHECKED: Consequences(Move.REQUEUE, is_reported=True, event="check_pending"),
+    RunOutcome.CHECK_FAILED: Consequences(Move.REQUEUE, is_failure=True, is_reported=True),
+    RunOutcome.BASE_FAILED: Consequences(Move.REQUEUE, is_free=True, is_reported=True),
+    RunOutcome.UNCOLLECTED: Consequences(Move.REQUEUE, is_failure=True, is_reported=True),
+    RunOutcome.SPAWN_FAILED: Consequences(Move.REQUEUE, is_failure=True, is_reported=True),
+    RunOutcome.CRASHED: Consequences(Move.REQUEUE, is_failure=True, is_breakdown=True),
+    RunOutcome.TIMED_OUT: Consequences(Move.REQUEUE, is_failure=True, is_breakdown=True),
+    RunOutcome.STALE: Consequences(Move.REQUEUE, is_breakdown=True),
+    RunOutcome.RECLAIMED: Consequences(Move.REQUEUE),
+    RunOutcome.STOPPED: Consequences(Move.REQUEUE, is_free=True),
+    RunOutcome.RATE_LIMITED: Consequences(Move.REQUEUE, is_free=True),
+    RunOutcome.OVER_BUDGET: Consequences(Move.REQUEUE),
+    RunOutcome.CONVERSATION_LOST: Consequences(Move.REQUEUE, is_free=True),
+    RunOutcome.REVIEW_REQUESTED: Consequences(is_reported=True),
+    RunOutcome.CHANGES_REQUESTED: Consequences(is_reported=True),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +112,7 @@ class Run:
     profile: str | None
     step_key: str | None
     status: str
+    # A plain string, because another program may write an outcome that is no RunOutcome.
     outcome: str | None
     summary: str | None
     error: str | None
@@ -19,6 +120,11 @@ class Run:
     worker_pid: int | None
     started_at: int
     ended_at: int | None
+
+    @property
+    def consequences(self) -> Consequences:
+        """Nothing follows from an outcome that Triago does not know."""
+        return next((then for outcome, then in OUTCOMES.items() if outcome == self.outcome), Consequences())
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,9 @@ from orchestrator.board import checks
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
-from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED, is_collected, rounds_since_block
+from orchestrator.board.runs import WORK_COLLECTED, is_collected, rounds_since_block
 from orchestrator.domain.problem import Conflict
-from orchestrator.domain.run import Run, Worker
+from orchestrator.domain.run import Run, RunOutcome, Worker
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.store import Store
 
@@ -20,7 +20,7 @@ from orchestrator.store.store import Store
 def reopen_if_premature(store: Store, worker: Worker) -> None:
     """Reopen the worker's done task if its judge added work, or if its commit, check or verdict was bypassed."""
     task, run = store.tasks.find(worker.task_id), store.runs.find(worker.run_id)
-    if not (task and run and task.status == Status.DONE and run.outcome == "completed"):
+    if not (task and run and task.status == Status.DONE and run.outcome == RunOutcome.COMPLETED):
         return
     added = _added_by_judge(store, task, run)
     if not (added or _is_unchecked(store, task, run)):
@@ -50,7 +50,7 @@ def _judge_again(store: Store, root: Task, run: Run, added: list[Task]) -> None:
         with suppress(Conflict):
             store.links.add(task.id, root.id)
         store.parts.add(task.id, root.id)
-    store.runs.update(run.id, outcome="delegated")
+    store.runs.update(run.id, outcome=RunOutcome.DELEGATED)
     reset_status(store, root, Move.REOPEN)
     for task in open_prerequisites(store, root.id):
         store.events.add(root.id, "linked", {"parent": task.id, "child": root.id}, run.id)
@@ -70,10 +70,11 @@ def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
 
 def _check_first(store: Store, task: Task, run: Run) -> None:
     """Reopen the task, so that the next tick repeats its report through the commit and the check."""
-    store.runs.update(run.id, outcome="unchecked")
+    store.runs.update(run.id, outcome=RunOutcome.UNCHECKED)
     reset_status(store, task, Move.REOPEN)
     # Hermes reset the failure count when it completed the task. Restore the count, or a failing check or a refused
     # commit could repeat without end.
-    failures = sum(rounds_since_block(store, task.id, outcome) for outcome in ("check_failed", UNCOLLECTED))
+    refused = (RunOutcome.CHECK_FAILED, RunOutcome.UNCOLLECTED)
+    failures = sum(rounds_since_block(store, task.id, outcome) for outcome in refused)
     store.tasks.update(task, consecutive_failures=failures)
     store.events.add(task.id, "check_pending", run_id=run.id)

@@ -10,9 +10,10 @@ from orchestrator.board.completion import Completion, awaits_check, would_be_don
 from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
-from orchestrator.board.runs import WORK_COLLECTED, RunFailure, fail, requeue
+from orchestrator.board.runs import WORK_COLLECTED, RunEnd, end_run
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masked, masks_workers_text
@@ -77,7 +78,7 @@ def repeat_report(board: Board, actor: Actor) -> None:
     from orchestrator.operations.runs import block
 
     with opened(board, actor, str(actor.task_id)) as (store, task):
-        report = Report.of([run for run in store.runs.of(task.id) if run.outcome == "unchecked"][-1])
+        report = Report.of([run for run in store.runs.of(task.id) if run.outcome == RunOutcome.UNCHECKED][-1])
         skip_check = _person_skipped_check(store, task)
     if report.verdict == "unclear":
         # Its worker has gone, and so cannot be asked to correct the verdict.
@@ -124,8 +125,7 @@ def _defer_if_waiting(store: Store, actor: Actor, task: Task, report: Report) ->
     with store.transaction():
         require_current_run(store, actor)
         if (task := store.tasks.get(task.id)).status == Status.RUNNING:
-            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
-            requeue(store, task, "deferred", "deferred", {"error": error}, error)
+            end_run(store, task, RunEnd(RunOutcome.DEFERRED, error, report=report.on_run))
     raise Conflict(f"{task.id} is not done: {error}. This run is over, and the task goes on after that one.")
 
 
@@ -205,14 +205,9 @@ def _record_failure(board: Board, store: Store, before: Task, report: Report, fa
         is_same_run = task.status == Status.RUNNING and task.current_run_id == before.current_run_id
         if is_same_run and failed.is_on_base_too:
             red_base.wait(store, task, report, error, output)
-        elif is_same_run:
-            store.runs.update(task.current_run_id, summary=report.handoff, metadata=report.metadata)
-            failure = RunFailure("check_failed", "check_failed", {"error": error}, error, output=output)
-            fail(store, task, failure, settings.failures_allowed)
-        elif before.status != Status.RUNNING:
-            run_id = store.runs.open(task)
-            store.runs.close(run_id, "check_failed", summary=report.handoff, error=f"{error}\n\n{output}".strip())
-            store.events.add(task.id, "check_failed", {"error": error}, run_id)
+        elif is_same_run or Status.RUNNING not in (before.status, task.status):
+            end = RunEnd(RunOutcome.CHECK_FAILED, error, report=report.on_run, output=output)
+            end_run(store, task, end, settings.failures_allowed)
 
 
 def _person_skipped_check(store: Store, task: Task) -> bool:

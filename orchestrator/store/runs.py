@@ -4,7 +4,7 @@ from dataclasses import asdict, astuple, fields
 from typing import Any
 
 from orchestrator.domain.landing import Project, Workspace
-from orchestrator.domain.run import Run, Worker
+from orchestrator.domain.run import OUTCOMES, Run, RunOutcome, Worker
 from orchestrator.domain.task import Task
 from orchestrator.store.database import Database, from_column, to_column
 
@@ -70,12 +70,11 @@ class Runs:
             changes["metadata"] = to_column(changes["metadata"])
         self._db.update("task_runs", run_id, **changes)
 
-    def close(self, run_id: int | None, outcome: str, **report: Any) -> None:
+    def close(self, run_id: int | None, outcome: RunOutcome, **report: Any) -> None:
         """`report` is any of summary, metadata and error."""
-        status = "done" if outcome in ("completed", "delegated") else outcome
         self.update(
             run_id,
-            status=status,
+            status=OUTCOMES[outcome].status or outcome,
             outcome=outcome,
             ended_at=self._db.now(),
             claim_lock=None,

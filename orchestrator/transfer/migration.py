@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from orchestrator import processes
 from orchestrator.board.board import Board, details_file, own_rules
-from orchestrator.board.runs import requeue
+from orchestrator.board.runs import end_run, reclaimed
 from orchestrator.domain.problem import Conflict
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
@@ -61,7 +61,7 @@ def _adapt_to_server(source: Board, store: Store) -> None:
         store.hidden.reveal(task_id)
     for task in store.queue.running():
         if task.worker_pid:
-            requeue(store, task, "reclaimed", "reclaimed", {"stale_lock": task.claim_lock}, "its worker had ended")
+            end_run(store, task, reclaimed(task, "its worker had ended"))
     for task_id in store.runs.tasks_with_any():
         store.workspaces.update(task_id, host=source.home.host)
         if (log := source.log(task_id)).is_file():

@@ -14,8 +14,9 @@ from typing import Any
 
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import hold
-from orchestrator.board.runs import requeue
+from orchestrator.board.runs import RunEnd, end_run
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status
 from orchestrator.store.database import Column, from_column, to_column
 from orchestrator.store.extra_columns import can_add
@@ -289,7 +290,9 @@ class Restore:
     def _finish_task(self, store: Store, task_id: str, to_settle: bool, report: Report) -> None:
         task = store.tasks.get(task_id)
         if task.status == Status.RUNNING:
-            task = requeue(store, task, "reclaimed", "reclaimed", {"imported": True}, "it was exported while running")
+            task = end_run(
+                store, task, RunEnd(RunOutcome.RECLAIMED, "it was exported while running", {"imported": True})
+            )
             report.notes.append(f"{task_id} was running, and is {task.status} here, since its worker stayed behind.")
         elif to_settle:
             task = settle(store, task)

@@ -18,6 +18,7 @@ from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
@@ -108,7 +109,7 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
             )
         moved = store.tasks.move(card, Move.UNDO, completed_at=None, **UNCLAIMED)
         if card.current_run_id:
-            store.runs.close(card.current_run_id, "reclaimed")
+            store.runs.close(card.current_run_id, RunOutcome.RECLAIMED)
         cancelled = [
             gone for task in subtasks if not task.closed for gone in [task, *archive(store, task.id).cancelled]
         ]

@@ -13,8 +13,9 @@ from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
 from orchestrator.board.details import awaits_review, listed_in
 from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
-from orchestrator.board.runs import UNCOLLECTED, WORK_COLLECTED
+from orchestrator.board.runs import WORK_COLLECTED
 from orchestrator.board.spending import is_held_for_budget
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Event, Status, Task
 from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
@@ -192,7 +193,7 @@ def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.closed:
         return
     outcomes = [run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome]
-    crashes = len(list(takewhile(lambda outcome: outcome == "crashed", outcomes)))
+    crashes = len(list(takewhile(lambda outcome: outcome == RunOutcome.CRASHED, outcomes)))
     if crashes >= _CRASHES:
         message = f"its worker starts, but crashed {crashes} times in a row"
         yield Diagnostic(task.id, "repeated_crashes", _graded(crashes, _CRASHES), message, (_do("log", task),))
@@ -207,10 +208,10 @@ def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
         return
     outcome = next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None)
     again = _do("unblock", task)
-    if outcome == "spawn_failed" and task.last_failure_error:
+    if outcome == RunOutcome.SPAWN_FAILED and task.last_failure_error:
         message = f"it could not be started: {task.last_failure_error}"
         yield Diagnostic(task.id, "workspace_failed", "error", message, (again,))
-    elif outcome == UNCOLLECTED and task.last_failure_error:
+    elif outcome == RunOutcome.UNCOLLECTED and task.last_failure_error:
         remedies = (Remedy("", (), "mend that in its folder, and then"), again, _do("complete", task))
         yield Diagnostic(task.id, "work_not_collected", "error", task.last_failure_error, remedies)
     elif not awaits_review(store, task):
@@ -303,7 +304,11 @@ _RULES = (
     Rule(_gave_up, event="gave_up"),
     Rule(_stopped, lambda store: store.holds.with_cause(*STOPS)),
     Rule(_repeated_crashes, lambda store: store.suspects.with_runs(["crashed"], _CRASHES)),
-    Rule(_stuck_in_git, lambda store: store.suspects.with_runs(["spawn_failed", UNCOLLECTED]), "merge_conflict"),
+    Rule(
+        _stuck_in_git,
+        lambda store: store.suspects.with_runs([RunOutcome.SPAWN_FAILED, RunOutcome.UNCOLLECTED]),
+        "merge_conflict",
+    ),
     Rule(_branch_behind, event=BRANCH_BEHIND),
     Rule(_stuck_in_blocked, lambda store: store.suspects.blocked_before(store.now() - _DAY)),
     Rule(_stuck_in_triage, lambda store: store.suspects.unplanned_since(store.now() - _DAY)),

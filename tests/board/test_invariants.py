@@ -15,8 +15,9 @@ from orchestrator.board.completion import Report, complete
 from orchestrator.board.create import NewTask, create, insert_subtask, subtask_of
 from orchestrator.board.dependencies import link
 from orchestrator.board.lifecycle import archive, block, unblock
-from orchestrator.board.runs import RunFailure, claim, fail
+from orchestrator.board.runs import RunEnd, claim, end_run
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations import completing, runs
@@ -83,7 +84,7 @@ class Lifecycle(RuleBasedStateMachine):
             elif action == "create":
                 task_operations.create(self.board, worker, NewTask("more"))
             elif is_current:
-                fail(store, task, RunFailure("crashed", "crashed", {}, "x"), LIMIT)
+                end_run(store, task, RunEnd(RunOutcome.CRASHED, "x"), LIMIT)
         assert is_current or self.all() == before
 
     @rule(task_id=tasks, action=st.sampled_from([complete, archive, unblock, lambda store, i: block(store, i, "x")]))

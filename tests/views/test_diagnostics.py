@@ -2,14 +2,14 @@
 
 import random
 
-from orchestrator.board.runs import UNCOLLECTED
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.diagnostics import diagnose, diagnose_each
 
 EVENTS = """blocked gave_up commented unblocked completed edited merge_conflict branch_behind
             completion_blocked_hallucination suspected_hallucinated_references"""
-OUTCOMES = ("crashed", "crashed", "spawn_failed", "completed", UNCOLLECTED)
+OUTCOMES = [*map(RunOutcome, ["crashed", "crashed", "spawn_failed", "completed", "uncollected"])]
 NOW = 1_000_000
 
 
