@@ -21,7 +21,7 @@ from profiles.profile import Profile
 from prompts.model import Model, Prompt
 from prompts.render import render
 from specifier.card import Card
-from specifier.prompt import prompt_for
+from specifier.spec import prompt_for
 
 NOBODY = "nobody"
 

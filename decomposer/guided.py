@@ -22,10 +22,8 @@ from prompts.model import Line, Model, Note, Prompt, Reply
 from prompts.render import examples, render
 from specifier.card import MAX_TITLE_CHARACTERS, Card
 from specifier.markdown import code_blocks
-from specifier.prompt import prompt_for
-from specifier.requirements import is_rule, listed, share_in, terms, uncovered
-from specifier.spec import Risk, Title
-from specifier.wording import labelled_statements, likeness, repeats
+from specifier.requirements import is_rule, labelled_statements, likeness, listed, repeats, share_in, terms, uncovered
+from specifier.spec import Risk, Title, prompt_for
 
 _ABOUT_ONE_TASK = 0.5
 

@@ -16,8 +16,7 @@ from decomposer.graph import stages
 from prompts.model import Model, Prompt, Reply, Similarity
 from prompts.render import examples, render
 from specifier.card import Card
-from specifier.requirements import listed, share_in, statements, terms
-from specifier.wording import likeness, terms_in_order
+from specifier.requirements import likeness, listed, share_in, statements, terms, terms_in_order
 
 _CONDITION = re.compile(
     r"\b(?P<word>before|once|after|when|until|as soon as|but first|which needs|depends on)\b(?P<clause>[^,;.]*)", re.I

@@ -1,7 +1,7 @@
 """Plans a card with a small model, which needs worked examples, plain schemas and one question at a time.
 
 It cannot pick from a list of profiles, so the encoder routes its jobs. ordering.py puts them in order, and
-specifier/small.py asks about their risk.
+specifier/specify.py asks about their risk.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,15 +18,13 @@ from decomposer.matching import Matcher, Precedent, mentions, shortlist, shortli
 from decomposer.ordering import ordered
 from decomposer.routing import NAMED, routable
 from decomposer.schema import Draft, DraftTask, draft_schema, ignored_mentions, profile_name
-from profiles.profile import DEFAULT, Profile
-from profiles.starters import is_starter
+from profiles.profile import DEFAULT, Profile, is_starter
 from prompts.model import Line, Model, Prompt, Reply, Similarity
 from prompts.render import examples, render
 from specifier.card import Card
-from specifier.prompt import prompt_for
-from specifier.requirements import clauses, is_background, is_rule, listed, share_in, terms, uncovered
-from specifier.small import RISK_OF, act_of, language_of, risk_of, written_by_people
-from specifier.wording import likeness
+from specifier.requirements import clauses, is_background, is_rule, likeness, listed, share_in, terms, uncovered
+from specifier.spec import prompt_for
+from specifier.specify import RISK_OF, act_of, language_of, risk_of, written_by_people
 
 # Lays out the request for a card, a team and the name of the card's language.
 PlanRequest = Callable[[Card, Sequence[Profile], str], str]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.domain.problem import ConfigError
-from profiles.profile import DEFAULT, NAME
+from profiles.profile import DEFAULT, NAME, is_new_home, seed_starters
 
 if TYPE_CHECKING:
     from profiles.roster import Roster
@@ -80,10 +80,8 @@ class Home:
 
     def ensure(self) -> None:
         """Creates the home, with the starter profiles, if it is new. Call this before the first write."""
-        from profiles import starters
-
-        if starters.is_new(self.root):
-            starters.seed(self.root)
+        if is_new_home(self.root):
+            seed_starters(self.root)
 
     @property
     def state_folder(self) -> Path:

@@ -1,13 +1,14 @@
-"""The spec that a model writes for a card: its schema, its risk and its Markdown."""
+"""The spec that a model writes for a card, and the prompt that shows a model a card."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from textwrap import indent
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 
-from prompts.model import Line, Points, Reply, Text, at_most
-from specifier.card import MAX_TITLE_CHARACTERS
+from prompts.model import Example, Line, Points, Prompt, Reply, Text, at_most
+from specifier.card import MAX_TITLE_CHARACTERS, Card
 
 RISKS = ("deletes_data", "deploys", "pays", "sends_outside", "irreversible")
 _HARMLESS = ("none", "no", "false", "low", "safe", "reversible")
@@ -62,3 +63,16 @@ class Spec(Reply):
             section("Out of scope", self.out_of_scope),
         ]
         return "\n\n".join(sections)
+
+
+def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples: tuple[Example, ...] = ()) -> Prompt:
+    """Build a prompt about a card, with shorter versions without the code, the repository and the plan around it."""
+    leaner, bare = None, replace(card, repository="", code="")
+    if card.wholes:
+        left_out = f"{'the repository and ' if card.repository else ''}the plan that the card is a part of"
+        leaner = Prompt(system, request(replace(bare, wholes=(), siblings=())), examples, left_out=left_out)
+    if card.repository:
+        leaner = Prompt(system, request(bare), examples, leaner, "the repository's files")
+    if card.code:
+        leaner = Prompt(system, request(replace(card, code="")), examples, leaner, "the excerpts of code")
+    return Prompt(system, request(card), examples, leaner)

@@ -7,15 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.hermes.hiding import update_hidden
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
 from orchestrator.store.backend import Backend, BoardStorage, Watch, backend_of
 from orchestrator.store.store import Store
+
+# The hook that runs before each commit, with the ids of the tasks that changed. It lies in a higher layer, and is named
+# here so that no process can write without it.
+_HOOK_MODULE, _HOOK = "orchestrator.hermes.hiding", "update_hidden"
 
 
 @dataclass(frozen=True)
@@ -127,8 +131,9 @@ class Board:
             return
         if not self.path.exists() and not self.home.environ.get("HERMES_KANBAN_TASK"):
             self.home.ensure()
+        hook = getattr(import_module(_HOOK_MODULE), _HOOK)
         with self.storage.writing(clock) as store:
-            store.before_commit(lambda task_ids: update_hidden(self.home, store, task_ids))
+            store.before_commit(lambda task_ids: hook(self.home, store, task_ids))
             yield store
 
     @contextmanager

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
-from profiles.profile import Profile, ProfileError
+from profiles.profile import Profile, ProfileError, is_starter
 from profiles.roster import Roster
-from profiles.starters import is_starter
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _unsubscribe(args: argparse.Namespace) -> int:
 def _list(args: argparse.Namespace) -> None:
     from collections import Counter
 
-    from orchestrator.notify.routes import delivery_states
+    from orchestrator.notify.subscriptions import delivery_states
 
     board = board_of(args)
     with board.read() as store:
@@ -101,8 +101,7 @@ def _list(args: argparse.Namespace) -> None:
 def _slash(args: argparse.Namespace) -> int:
     from pydantic import TypeAdapter
 
-    from orchestrator.chat.message import ChatMessage
-    from orchestrator.chat.slash import CommandLine, answer
+    from orchestrator.chat.slash import ChatMessage, CommandLine, answer
     from orchestrator.home import Home
 
     message = ChatMessage(args.text, args.platform, args.chat_id, args.thread_id, args.user_id, args.markdown)

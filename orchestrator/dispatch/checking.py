@@ -18,10 +18,9 @@ from orchestrator.workspaces import submodules
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.changes import restore, survey
 from orchestrator.workspaces.exclusions import note_check_output
-from orchestrator.workspaces.preparing import Prepared, make_folder
+from orchestrator.workspaces.merging import prerequisite_work
+from orchestrator.workspaces.preparing import Prepared, make_folder, trial_of
 from orchestrator.workspaces.proof import Results
-from orchestrator.workspaces.sources import prerequisite_work
-from orchestrator.workspaces.trial import trial_of
 from orchestrator.workspaces.worktree import Repository
 
 

@@ -19,9 +19,9 @@ from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
 from orchestrator.workspaces.branches import MergeNeedsWorker, TaskBranch, collect_prerequisites
+from orchestrator.workspaces.merging import prerequisite_work
 from orchestrator.workspaces.preparing import prepare
 from orchestrator.workspaces.proof import Results
-from orchestrator.workspaces.sources import prerequisite_work
 
 
 def queue_for_its_host(

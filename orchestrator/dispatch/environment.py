@@ -19,8 +19,7 @@ from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve
 from orchestrator.providers import PROVIDERS
-from orchestrator.secrecy.known import Known
-from orchestrator.secrecy.recognising import secrets_in
+from orchestrator.secrecy.known import Known, secrets_in
 from profiles.profile import DEFAULT
 from prompts.overrides import HomeFileError
 

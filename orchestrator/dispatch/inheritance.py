@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from orchestrator.secrecy.known import Known
-from orchestrator.secrecy.recognising import is_secret, secrets_in
+from orchestrator.secrecy.known import Known, is_secret, secrets_in
 
 # Passed even if a profile's .env names them too, or if they contain some secret's text.
 _ESSENTIAL = re.compile(

@@ -16,8 +16,7 @@ from orchestrator.llm.repair import Repair
 from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.throttle import Throttle
 from orchestrator.llm.transport import Progress, Transport
-from orchestrator.secrecy.gate import Gate
-from orchestrator.secrecy.placeholders import Placeholders
+from orchestrator.secrecy.gate import Gate, Placeholders
 from prompts.model import Prompt, ReplyT, Similarity
 
 # The embedded model uses every core for a single card, and each agent's program takes hundreds of megabytes.

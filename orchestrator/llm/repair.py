@@ -23,7 +23,7 @@ from orchestrator.llm.conversation import Conversation
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.transport import Failure, Message
-from orchestrator.secrecy.placeholders import BadPlaceholder, Placeholders
+from orchestrator.secrecy.gate import BadPlaceholder, Placeholders
 from prompts.model import ReplyT, faults_in
 
 MAX_REPAIRS = 2

@@ -10,7 +10,7 @@ from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.throttle import Throttle, Turn
 from orchestrator.llm.transport import Answer, Failure, Message, Progress, Request, Transport
-from orchestrator.secrecy.placeholders import Placeholders
+from orchestrator.secrecy.gate import Placeholders
 from prompts.render import render
 
 _FIRST_WAIT_SECONDS = 0.5

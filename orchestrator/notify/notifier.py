@@ -17,8 +17,7 @@ from orchestrator.domain.task import Event, Task
 from orchestrator.home import Home
 from orchestrator.notify.addresses import NotSent
 from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, gate_to_chats, message_for
-from orchestrator.notify.routes import Relay, Route, route
-from orchestrator.notify.subscriptions import subscribe_subtasks
+from orchestrator.notify.subscriptions import Relay, Route, route, subscribe_subtasks
 from orchestrator.secrecy.gate import Gate
 from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store

@@ -36,7 +36,7 @@ from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
 from orchestrator.locks import is_held
-from orchestrator.notify.routes import delivery_states
+from orchestrator.notify.subscriptions import delivery_states
 from orchestrator.operations.permissions import require_person
 from orchestrator.providers import EMBEDDED_MODEL
 from orchestrator.secrecy.gate import SHAPES_ONLY

@@ -10,17 +10,15 @@ from orchestrator.board.board import Board
 from orchestrator.credentials import Credentials
 from orchestrator.domain.problem import InvalidInput, TriagoError
 from orchestrator.domain.task import Actor
-from orchestrator.evaluation import backlogs
 from orchestrator.evaluation.cases import Case, board_cases, fields_in, read_cases, read_roster
-from orchestrator.evaluation.files import files_report
-from orchestrator.evaluation.report import report, shortlist_report
+from orchestrator.evaluation.search import duplicates_report, files_report, labels_report
 from orchestrator.llm import embeddings
 from orchestrator.llm.transport import Progress, Silent
 from orchestrator.operations.permissions import require_person
 from prompts import overrides
 
 if TYPE_CHECKING:
-    from orchestrator.evaluation.runner import Runner
+    from orchestrator.evaluation.plans import Runner
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def evaluate_search(
     """One report for matching by words, and for cards a second if the encoder is installed. No model is asked."""
     if (kind := kind_of_cases(path)) == "files":
         return [files_report(path, limit, sources or path.parent, on_count)]
-    measure = backlogs.duplicates_report if kind == "duplicates" else backlogs.labels_report
+    measure = duplicates_report if kind == "duplicates" else labels_report
     return [
         {"matching": "words and meaning" if similarity else "words"} | measure(path, limit, similarity, on_count)
         for similarity in dict.fromkeys([None, embeddings.similarity(Silent(), may_download=False)])
@@ -67,6 +65,8 @@ def evaluate_search(
 
 def evaluate_shortlist(cases: Sequence[Case], roster: Path) -> list[dict[str, Any]]:
     """One report for matching by words, and a second if the sentence encoder is installed."""
+    from orchestrator.evaluation.plans import shortlist_report
+
     others, measures = read_roster(roster), dict.fromkeys([None, embeddings.similarity(Silent(), may_download=False)])
     return [shortlist_report(cases, others, similarity) for similarity in measures]
 
@@ -82,7 +82,7 @@ def evaluate(
     on_count: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[dict[str, Any]]:
     """One report for each setup. Earlier answers are reused unless `fresh`."""
-    from orchestrator.evaluation.runner import ResultCache, Runner
+    from orchestrator.evaluation.plans import ResultCache, Runner
     from orchestrator.llm.connection import Connection
     from orchestrator.llm.endpoint import resolve
 
@@ -113,6 +113,8 @@ def _prompt_folder(written: str) -> Path:
 def _measure(
     runner: "Runner", cases: Sequence[Case], fresh: bool, progress: Progress, on_count: Callable[[int, int], None]
 ) -> dict[str, Any]:
+    from orchestrator.evaluation.plans import report
+
     for case in cases if fresh else ():
         runner.results.forget(case)
     results = {case.id: result for case in cases if (result := runner.results.find(case))}

@@ -24,12 +24,12 @@ from orchestrator.workspaces import cleanup, landing, result, submodules
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
-from orchestrator.workspaces.landing import FinishedWork, OwnChanges
+from orchestrator.workspaces.landing import FinishedWork
 from orchestrator.workspaces.outgoing import Finding, gate_for
+from orchestrator.workspaces.preparing import check_out, discard_left_trials, trial_of
 from orchestrator.workspaces.proof import FOUND
 from orchestrator.workspaces.pull_request import Publisher, Remote
 from orchestrator.workspaces.status import uncommitted_in, worktree_status
-from orchestrator.workspaces.trial import check_out, discard_left_trials, trial_of
 
 Progress = Callable[[str], None]
 _MOST_FINDINGS = 50
@@ -161,7 +161,7 @@ def open_pull_request(
     with _finished(board, actor, task_id, "open a pull request for", progress, commit) as (store, work):
         publisher = Publisher(work, Remote.of(work), board.home.environ, gate := gate_for(board, store))
         remote, git = publisher.remote, work.repository.git
-        changes = OwnChanges(work.results.at(git.commit_of(remote.base_ref) or work.base.local), task_id, work.commit)
+        changes = work.results.at(git.commit_of(remote.base_ref) or work.base.local).changes(task_id, work.commit)
         if git.commit_of(remote.base_ref) and changes.target.landing_of(task_id, work.commit):
             raise WorkspaceError(f"{remote.base_on} has it on {remote.base} already")
         _check_all_is_committed(store, work)
@@ -204,11 +204,10 @@ def _finished(
     require_no_agent(actor, f"{action} a task")
     with opened(board, actor, task_id) as (store, task):
         try:
-            seen = landing.finished_work(board, store, task)
             related = [one for one in _related(store, task) if one.finished]
-            if any(worker.task_id in {one.id for one in related} for worker in store.workers.all()):
+            if task.finished and {worker.task_id for worker in store.workers.all()} & {one.id for one in related}:
                 await_exit(board, store, related, progress)
-                seen = landing.finished_work(board, store, store.tasks.get(task_id))
+            seen = landing.finished_work(board, store, store.tasks.get(task_id))
             # One at a time, so that each merge is made on the result of the last.
             with seen.repository.lock("landing"):
                 result.take_back_unfinished(seen)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from orchestrator.board.board import Board
 from orchestrator.domain.task import Actor
 from orchestrator.notify import addresses, subscriptions
-from orchestrator.notify.routes import DeliveryState, delivery_state
+from orchestrator.notify.subscriptions import DeliveryState, delivery_state
 from orchestrator.operations.permissions import opened, require_own_or_added, require_person
 from orchestrator.store.subscriptions import Address, Subscription
 

@@ -25,7 +25,7 @@ from orchestrator.workspaces import locating, submodules
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import check_version, listed, printable
-from orchestrator.workspaces.trial import trial_of
+from orchestrator.workspaces.preparing import trial_of
 
 _SLUG_CHARACTERS = 50
 

@@ -21,15 +21,15 @@ from prompts.overrides import BUILT_IN
 
 def init(board: Board, actor: Actor, lane: Mapping[str, str | bool], *, add_starters: bool = False) -> None:
     """Creates the home and the board. `lane` says what is to run the starter profiles' work."""
-    from profiles import starters
+    from profiles.profile import add_missing_starters, is_starter
 
     if add_starters or lane:
         require_person(actor, "change the profiles")
     with board.write():
         if add_starters or lane:
-            starters.add_missing(board.home.root)
+            add_missing_starters(board.home.root)
     for profile in board.home.roster.all() if lane else ():
-        if starters.is_starter(profile):
+        if is_starter(profile):
             board.home.roster.update(profile.name, **lane)
 
 

@@ -18,14 +18,20 @@ from orchestrator.domain.landing import Tip, Workspace
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
-from orchestrator.workspaces import exclusions, history, locating, merging, set_aside, sources, submodules
-from orchestrator.workspaces.changes import Changes, survey
-from orchestrator.workspaces.committing import Committer, check_has_its_git, identity, return_to_branch
-from orchestrator.workspaces.conflicts import ConflictRecord, Unresolved
+from orchestrator.workspaces import exclusions, history, locating, merging, submodules
+from orchestrator.workspaces.changes import Changes, side_work, stashes, survey
+from orchestrator.workspaces.committing import (
+    Committer,
+    ConflictRecord,
+    Unresolved,
+    check_has_its_git,
+    identity,
+    return_to_branch,
+)
 from orchestrator.workspaces.exclusions import Reason, unwanted_among
-from orchestrator.workspaces.fetching import BranchPair
 from orchestrator.workspaces.git import listed, printable
 from orchestrator.workspaces.merging import MergeConflict, PrerequisiteWork
+from orchestrator.workspaces.own_repository import BranchPair
 from orchestrator.workspaces.proof import Results
 from orchestrator.workspaces.worktree import Repository, Worktree
 
@@ -194,17 +200,17 @@ class TaskBranch:
         # These questions are put to the person's repository, which need not have the worker's newest commits.
         pair = BranchPair.of(self.tree)
         heads = list(filter(None, [pair.agreed, pair.theirs])) or [self.tree.head()]
-        work = sources.prerequisite_work(results, task)
-        if not ConflictRecord.of(self.tree) and (base := sources.later_base(results, task, heads[0], work)):
+        work = merging.prerequisite_work(results, task)
+        if not ConflictRecord.of(self.tree) and (base := merging.later_base(results, task, heads[0], work)):
             with store.transaction():
                 store.workspaces.update(task.id, base_to_merge=base)
-            work = sources.prerequisite_work(results, task)
+            work = merging.prerequisite_work(results, task)
         with store.transaction():
             for source in work:
                 if source.commit != store.workspaces.of(source.task_id).base_commit:
                     store.tips.add(Tip(source.commit, source.task_id))
-        withdrawals = sources.withdrawals(results, task, [*heads, *(source.commit for source in work)])
-        return [*sources.base_work(self.workspace), *work, *withdrawals]
+        withdrawals = merging.withdrawals(results, task, [*heads, *(source.commit for source in work)])
+        return [*merging.base_work(self.workspace), *work, *withdrawals]
 
     def _merge(
         self, wanted: list[PrerequisiteWork], *, by_person: bool = False
@@ -270,7 +276,7 @@ class TaskBranch:
         if pair.agreed == pair.theirs == ours and not workspace.base_to_merge:
             return
         pair.fetch(ours)
-        base = sources.base_under(self._results(), self.task, ours)
+        base = merging.base_under(self._results(), self.task, ours)
         with store.transaction():
             if ours != base:
                 store.tips.add(Tip(ours, self.task.id))
@@ -322,7 +328,7 @@ class TaskBranch:
     def _dependants_behind(self, head: str) -> list[Task]:
         done = finished_chain(self.store.links.dependants, self.task)
         results, work = self._results(), {self.task.id: head}
-        return [other for other in done if sources.lacking(results, self.store.workspaces.of(other.id), work)]
+        return [other for other in done if merging.lacking(results, self.store.workspaces.of(other.id), work)]
 
     def _left_out_lines(self) -> list[str]:
         """A line for each kind of left-out file.
@@ -347,10 +353,10 @@ def not_on_branch(tree: Worktree, changes: Changes) -> dict[str, str]:
         is_given = is_generated or (reason is Reason.COPIED and exclusions.is_same_as_source(tree, name))
         if not is_given:
             by_reason[reason].append(name)
-    for side in set_aside.side_work(tree):
+    for side in side_work(tree):
         where = f"on the branch {side.branch}" if side.branch else f"in the commit {side.commit[:12]}"
         by_reason[printable(where)] += side.files
-    for stash in set_aside.stashes(tree):
+    for stash in stashes(tree):
         by_reason[f"in the stash {stash.commit[:12]}"] = stash.files
     if (tip := tree.tip()) and not tree.git.is_ancestor(head := tree.head(), tip):
         fork = tree.git.ask("merge-base", tip, head) or tip
@@ -364,7 +370,7 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
     Another program may have completed one without committing, or a person may have edited its folder since.
     """
     results = Results.of(board, store, locating.resolve(board, store, task))
-    for other, workspace in sources.prerequisites_in_repository(results, task):
+    for other, workspace in merging.prerequisites_in_repository(results, task):
         if not other.finished or (only_uncollected and workspace.head_commit):
             continue
         try:

@@ -14,13 +14,12 @@ from orchestrator.domain.landing import Workspace, WorktreeState
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
-from orchestrator.workspaces import exclusions, locating, set_aside, submodules
-from orchestrator.workspaces.changes import Changes, read_index, survey
+from orchestrator.workspaces import exclusions, locating, submodules
+from orchestrator.workspaces.changes import Changes, left_behind, read_index, stashes, survey
 from orchestrator.workspaces.exclusions import Reason, is_regenerable
-from orchestrator.workspaces.fetching import BranchPair
 from orchestrator.workspaces.git import Git, listed
 from orchestrator.workspaces.landing import FinishedWork
-from orchestrator.workspaces.own_repository import forget_folders
+from orchestrator.workspaces.own_repository import BranchPair, forget_folders
 from orchestrator.workspaces.proof import KEPT, Results
 from orchestrator.workspaces.worktree import Worktree
 
@@ -171,10 +170,10 @@ def _only_copy_in(tree: Worktree) -> str | None:
         return inside[0]
     if any((tree.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply", "MERGE_HEAD")):
         return "a merge or rebase in it is unfinished"
-    if stashes := set_aside.stashes(tree):
-        return f"it has a stash, with changes to {listed(stashes[0].files, _MOST_NAMED)}"
+    if stashed := stashes(tree):
+        return f"it has a stash, with changes to {listed(stashed[0].files, _MOST_NAMED)}"
     pair = BranchPair.of(tree)
-    own = [tree.head(), *set_aside.left_behind(tree), *([] if tree.shares_refs else tree.git.refs().values())]
+    own = [tree.head(), *left_behind(tree), *([] if tree.shares_refs else tree.git.refs().values())]
     if unfetched := tree.git.commits(own, [pair.theirs, pair.agreed, *tree.lent()]):
         return f"only this worktree leads to the commit {unfetched[0][:12]}"
     if not tree.shares_refs and any((tree.git_dir / "worktrees").glob("*")):

@@ -186,7 +186,7 @@ def _start(results: Results, workspace: Workspace, tip: str) -> str:
         return base
     if landing := results.landing_of(workspace, tip):
         return next(iter(results.git.existing([landing.start if landing.how != FOUND else None])), base)
-    return target.start(workspace.task_id, tip)
+    return target.changes(workspace.task_id, tip).start
 
 
 def _changes(git: Git, base: str, tip: str) -> list[FileChange]:

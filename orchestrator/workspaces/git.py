@@ -13,7 +13,7 @@ from tempfile import TemporaryFile
 
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.secrecy.recognising import is_secret
+from orchestrator.secrecy.known import is_secret
 
 _OLDEST_VERSION = (2, 38)
 _TIMEOUT_SECONDS = 1800

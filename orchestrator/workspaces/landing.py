@@ -12,45 +12,15 @@ from orchestrator.domain.landing import Landing, LandingState, Workspace
 from orchestrator.domain.problem import Conflict, WorkspaceError
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
-from orchestrator.workspaces import history, locating, sources
+from orchestrator.workspaces import history, locating, merging
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.git import listed
-from orchestrator.workspaces.proof import Results, Target
+from orchestrator.workspaces.proof import OwnChanges, Results, Target
 from orchestrator.workspaces.worktree import Repository
 
 # Telling a squashed branch from an unmerged one takes several git commands.
 MOST_BRANCHES = 50
 _MOST_NAMED = 10
-
-
-@dataclass(frozen=True)
-class OwnChanges:
-    """What a task's branch would bring to a target, and what its diff shows: the changes from `start` to `tip`."""
-
-    target: Target
-    task_id: str
-    tip: str
-
-    @cached_property
-    def given(self) -> list[str]:
-        return self.target.given(self.task_id, self.tip)
-
-    @cached_property
-    def start(self) -> str:
-        return history.combined(self.target.results.git, self.given)
-
-    @cached_property
-    def commits(self) -> list[str]:
-        return self.target.results.git.commits([self.tip], self.given)
-
-    @property
-    def why_one_commit(self) -> str | None:
-        """Why the branch's history must stay out of the target's. A merge commit would bring all of it."""
-        if not all(map(self.target.has, self.given)):
-            return "its history has commits that were squashed or dropped since"
-        if any(tip.withdraws for tip in self.target.results.store.tips.among(self.commits)):
-            return "its history has the commits of a cancelled task"
-        return None
 
 
 @dataclass(frozen=True)
@@ -110,7 +80,7 @@ class FinishedWork:
             yield f"It lands as one commit, because {why}."
 
     def _is_partly_upstream(self) -> bool:
-        given = self.results.at(str(self.base.upstream)).given(self.task.id, self.commit)
+        given = self.results.at(str(self.base.upstream)).changes(self.task.id, self.commit).given
         return bool(self.results.store.tips.among([commit for commit in given if commit in self.changes.commits]))
 
     def _built_on_undone_work(self) -> Iterator[str]:
@@ -219,7 +189,7 @@ def finished_work(board: Board, store: Store, task: Task, results: Results | Non
         name = known.separate_base_branch
         gone = f"Its base branch {name} is gone" if name else f"{task.id} was not made from another branch"
         raise Conflict(f"{gone}, so choose where it goes, and use git. Its work is on {known.branch}.")
-    return FinishedWork(task, known, results, base, OwnChanges(target, task.id, commit))
+    return FinishedWork(task, known, results, base, target.changes(task.id, commit))
 
 
 def merged_into(results: Results, task: Task) -> str | None:
@@ -334,16 +304,16 @@ def _check_is_whole(results: Results, task: Task, known: Workspace, tip: str | N
     """Raises Conflict if the branch holds work that must not be merged, or lacks some that must."""
     store, again = results.store, f"triago edit {task.id} --status ready"
     target = results.target(known)
-    own = OwnChanges(target, task.id, tip).commits if tip and target else []
+    own = target.changes(task.id, tip).commits if tip and target else []
     for work in (
-        sources.cancelled_in(store, store.tips.among(own)) if tip and not results.landing_of(known, tip) else ()
+        merging.cancelled_in(store, store.tips.among(own)) if tip and not results.landing_of(known, tip) else ()
     ):
         other = store.tasks.get(work.task_id)
         unlink = f"triago unlink {other.id} {task.id}; " if other in store.links.prerequisites(task.id) else ""
         fault = f"holds the work of {other.title} ({other.id}), which was cancelled"
         raise MustRunAgain(task.id, fault, f"To take that out: {unlink}{again}")
     _check_is_accepted(results, task)
-    for other in map(store.tasks.get, sources.behind(results, task)):
+    for other in map(store.tasks.get, merging.behind(results, task)):
         if _has_unmerged_work(results, other):
             raise MustRunAgain(task.id, f"lacks later work of {other.title} ({other.id})", f"To take that in: {again}")
 

@@ -10,14 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from orchestrator.board.board import Board
+from orchestrator.credentials import SECRET_FILE, parsed_dotenv
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.secrecy.gate import Gate
-from orchestrator.secrecy.known import Known
-from orchestrator.secrecy.of_project import secrets_in_command, secrets_in_file
-from orchestrator.secrecy.shapes import Kind
+from orchestrator.secrecy.known import Known, is_distinctive, secrets_in
+from orchestrator.secrecy.shapes import Kind, is_stand_in, looks_random
+from orchestrator.secrecy.spotting import spots_in
 from orchestrator.store.store import Store
 from orchestrator.workspaces.exclusions import has_secret_name, is_regenerable, named_by_worktreeinclude
 from orchestrator.workspaces.git import Git, printable
@@ -179,3 +180,50 @@ def _finding(commit: str, path: str | None, secret: _Secret) -> Finding:
 
 def _id(path: str, value: str) -> str:
     return sha256(os.fsencode(path) + b"\0" + value.encode()).hexdigest()[:8]
+
+
+# `NAME=value` in a shell's command.
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]++)=(?:"([^"]*+)"|'([^']*+)'|([^\s"';&|]++))""")
+# A line of YAML, TOML, JSON or an INI file.
+_SETTING = re.compile(r"""^[ \t]*+["']?([\w.-]++)["']? ?[:=] ?(?:"([^"\n]*+)"|'([^'\n]*+)'|(\S++))""", re.MULTILINE)
+_DOTENV = re.compile(r"\.env.*|.*\.env|\.dev\.vars")
+_KEY = re.compile(r"[A-Za-z0-9+/=_-]{20,}")
+
+
+def secrets_in_command(command: str) -> dict[str, str]:
+    """Each secret, with the name to show instead."""
+    return dict.fromkeys(_spotted(command), "password") | _in_settings(_ASSIGNMENT, command)
+
+
+def secrets_in_file(path: PurePath, text: str) -> dict[str, str]:
+    """Each secret, with the name to show instead. Other settings, such as `NODE_ENV=development`, are left out."""
+    found = dict.fromkeys(_spotted(text, path.name), path.name)
+    if _DOTENV.fullmatch(path.name):
+        variables = parsed_dotenv(text)
+        keys = {value: name for name, value in variables.items() if _KEY.fullmatch(value) and looks_random(value)}
+        return found | keys | _without_stand_ins(secrets_in(variables))
+    # Such a file may be nothing but a key, as Rails's master.key is.
+    if SECRET_FILE.fullmatch(path.name) and len(words := text.split()) == 1 and is_distinctive(words[0]):
+        found[words[0]] = path.name
+    return found | _in_settings(_SETTING, text)
+
+
+def _spotted(text: str, path: str = "") -> Iterator[str]:
+    for spot in spots_in(text, path):
+        value = text[spot.start : spot.end]
+        # A name such as shop_dev is often a password on a developer's machine, and is a word of the project too.
+        if is_distinctive(value) and (spot.kind != Kind.SIMPLE_PASSWORD or not re.fullmatch(r"[a-z_-]+", value)):
+            yield value
+        if spot.kind == Kind.PRIVATE_KEY:
+            yield from (line for line in value.replace("\\n", "\n").split() if len(line) >= 40)
+
+
+def _in_settings(pattern: re.Pattern[str], text: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, *values in pattern.findall(text):
+        found |= secrets_in({name: "".join(values)})
+    return _without_stand_ins(found)
+
+
+def _without_stand_ins(secrets: dict[str, str]) -> dict[str, str]:
+    return {secret: name for secret, name in secrets.items() if not is_stand_in(secret)}

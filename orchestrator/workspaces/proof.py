@@ -18,8 +18,8 @@ from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating
 from orchestrator.workspaces.base_branch import Base
-from orchestrator.workspaces.fetching import BranchPair
 from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.own_repository import BranchPair
 from orchestrator.workspaces.worktree import FETCHED, Repository
 
 FOUND = "found"
@@ -136,7 +136,7 @@ class Target:
     upstream: str | None = None
     _has: dict[str, bool] = field(default_factory=dict)
     _compared: dict[tuple[str, str], history.Comparison] = field(default_factory=dict)
-    _givens: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    _changes: dict[tuple[str, str], "OwnChanges"] = field(default_factory=dict)
     _by_itself: dict[tuple[str, str], Landing | None] = field(default_factory=dict)
 
     def learn(self, commits: Iterable[str | None]) -> None:
@@ -165,29 +165,20 @@ class Target:
         return (
             self.on_record(task_id, tip)
             or self._through_later_work(task_id, tip, self._landed_by_itself)
-            or self._by_content(task_id, tip, self.start(task_id, tip))
+            or self._by_content(task_id, tip, self.changes(task_id, tip).start)
         )
 
     def conflicts(self, task_id: str, tip: str) -> list[str]:
-        return list(self._compare(self.start(task_id, tip), tip).conflicts)
+        return list(self._compare(self.changes(task_id, tip).start, tip).conflicts)
 
-    def given(self, task_id: str, tip: str) -> list[str]:
-        """The newest commits under `tip` that are not its work: those of its base, and of work that is there already.
-
-        The target need not have them. They may have been squashed, or dropped from the base since.
-        """
-
+    def changes(self, task_id: str, tip: str) -> "OwnChanges":
         def has_landed(other: str, commit: str) -> Landing | None:
             found = self._landed_by_itself(other, commit)
             return found or self._through_later_work(other, commit, self._landed_by_itself, but=task_id)
 
-        if (task_id, tip) not in self._givens:
-            self._givens[task_id, tip] = self._given(task_id, tip, has_landed)
-        return self._givens[task_id, tip]
-
-    def start(self, task_id: str, tip: str) -> str:
-        """The commit against which the work's own changes are shown, and from which they are merged."""
-        return history.combined(self.results.git, self.given(task_id, tip))
+        if (task_id, tip) not in self._changes:
+            self._changes[task_id, tip] = OwnChanges(self, tip, self._given(task_id, tip, has_landed))
+        return self._changes[task_id, tip]
 
     def _landed_by_itself(self, task_id: str, tip: str) -> Landing | None:
         """This looks only at earlier work and at records, so that it never leads back to the question."""
@@ -261,6 +252,34 @@ class Target:
                 if results.holds(known, version, task_id, tip) and (found := has_landed(holder.id, version)):
                     record = store.landings.get(task_id, tip)
                     return replace(record, state=LandingState.MERGED, landed_at=found.landed_at, how=FOUND)
+        return None
+
+
+@dataclass(frozen=True)
+class OwnChanges:
+    """What a task's branch would bring to a target, and what its diff shows: the changes from `start` to `tip`."""
+
+    target: Target
+    tip: str
+    # The newest commits under `tip` that are not its work: those of its base, and of work that is there already. The
+    # target need not have them. They may have been squashed, or dropped from the base since.
+    given: list[str]
+
+    @cached_property
+    def start(self) -> str:
+        return history.combined(self.target.results.git, self.given)
+
+    @cached_property
+    def commits(self) -> list[str]:
+        return self.target.results.git.commits([self.tip], self.given)
+
+    @property
+    def why_one_commit(self) -> str | None:
+        """Why the branch's history must stay out of the target's. A merge commit would bring all of it."""
+        if not all(map(self.target.has, self.given)):
+            return "its history has commits that were squashed or dropped since"
+        if any(tip.withdraws for tip in self.target.results.store.tips.among(self.commits)):
+            return "its history has the commits of a cancelled task"
         return None
 
 

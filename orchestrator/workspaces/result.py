@@ -14,8 +14,9 @@ from orchestrator.workspaces import history
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.committing import Committer, identity
-from orchestrator.workspaces.landing import FinishedWork, OwnChanges, conflict_with, how_to_resolve
-from orchestrator.workspaces.trial import trial_of
+from orchestrator.workspaces.landing import FinishedWork, conflict_with, how_to_resolve
+from orchestrator.workspaces.preparing import trial_of
+from orchestrator.workspaces.proof import OwnChanges
 from orchestrator.workspaces.worktree import Worktree
 
 

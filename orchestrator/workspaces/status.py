@@ -14,9 +14,9 @@ from orchestrator.workspaces.branches import not_on_branch
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import listed, printable
 from orchestrator.workspaces.landing import merged_into
+from orchestrator.workspaces.merging import behind
 from orchestrator.workspaces.planned_paths import PathComparison, compared, planned_paths
 from orchestrator.workspaces.proof import Results
-from orchestrator.workspaces.sources import behind
 
 _MOST_LISTED = 100
 _MOST_IN_A_LINE = 10

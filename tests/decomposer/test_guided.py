@@ -4,8 +4,7 @@ import pytest
 
 from decomposer.decompose import decompose
 from decomposer.matching import Precedent
-from profiles.profile import Profile
-from profiles.starters import STARTERS
+from profiles.profile import STARTERS, Profile
 from specifier.card import Card
 from specifier.requirements import share_in, terms
 from tests.support.replies import PLAN

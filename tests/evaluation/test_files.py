@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.evaluation.files import files_report
+from orchestrator.evaluation.search import files_report
 
 
 def report_on(folder, *cases):

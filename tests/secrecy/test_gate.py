@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.secrecy.gate import SHAPES_ONLY, Gate
-from orchestrator.secrecy.of_project import secrets_in_command, secrets_in_file
-from orchestrator.secrecy.placeholders import Placeholders
+from orchestrator.secrecy.gate import SHAPES_ONLY, Gate, Placeholders
+from orchestrator.workspaces.outgoing import secrets_in_command, secrets_in_file
 from tests.support.secrets import private_key, random_text, token
 
 RANDOM = random_text(32, 5)

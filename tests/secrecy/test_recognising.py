@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.secrecy.recognising import is_secret, secrets_in
+from orchestrator.secrecy.known import is_secret, secrets_in
 
 KEY_LINE = "b3BlbnNzaC1rZXktdjEAAAAABG5vbmUAAAAEbm9uZQAAAAAAAAABAAAAMwAAAAtz"
 PRIVATE_KEY = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{KEY_LINE}\nc2gtZWQy\n-----END OPENSSH PRIVATE KEY-----\n"

@@ -198,7 +198,7 @@ def test_a_branchs_name_leaves_out_a_secret_of_the_title(triago, project, title,
 
 
 @pytest.mark.parametrize(
-    ("title", "module"), [("Support key rotation", "orchestrator.secrecy.named"), (token(), "kingfisher_sdk")]
+    ("title", "module"), [("Support key rotation", "orchestrator.secrecy.spotting"), (token(), "kingfisher_sdk")]
 )
 def test_naming_a_branch_loads_no_more_rules_than_it_needs(triago, project, monkeypatch, title, module):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")

@@ -31,8 +31,7 @@ from orchestrator.locks import locked
 from orchestrator.store.backend import Watch, backend_of
 from orchestrator.store.database import NewerFormat
 from orchestrator.store.postgres.deliveries import Receiver
-from profiles.profile import DEFAULT
-from profiles.starters import is_starter
+from profiles.profile import DEFAULT, is_starter
 from profiles.yaml_file import replace_text
 
 _POLL_SECONDS = 0.02

@@ -12,7 +12,7 @@ from orchestrator.hermes.installation import can_ask_models
 from orchestrator.hermes.lane import real_hermes
 from orchestrator.home import Home
 from orchestrator.providers import AGENTS, HERMES, PROVIDERS
-from orchestrator.secrecy.recognising import is_secret
+from orchestrator.secrecy.known import is_secret
 
 _CLOUD_LOGIN = r"AWS_\w+|GOOGLE_APPLICATION_CREDENTIALS"
 # The secrets that are a program's own sign-in. It uses a cloud's only if its own settings choose that cloud.

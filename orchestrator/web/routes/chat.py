@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from orchestrator.chat.message import ChatMessage, Reply, answer_in_child
+from orchestrator.chat.slash import ChatMessage, Reply, answer_in_child
 from orchestrator.web.context import ChosenSlug, TheHome, in_own_thread
 
 router = APIRouter(tags=["Chat"])

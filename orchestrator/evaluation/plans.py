@@ -1,4 +1,4 @@
-"""Runs the planner on evaluation cases.
+"""Runs the planner on evaluation cases, and measures how close its plans come to the gold plans.
 
 No card is created or changed, but each request is added to the board's record of calls. Results are cached on disk, so
 an interrupted run does not pay for a case twice.
@@ -6,17 +6,21 @@ an interrupted run does not pay for a case twice.
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
+from statistics import fmean, median
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 import decomposer
 import specifier
 from decomposer.decompose import decompose
+from decomposer.matching import shortlist
 from decomposer.plan import Plan
+from decomposer.scoring import Score, score, summary
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import ModelError
@@ -28,8 +32,9 @@ from orchestrator.llm.ledger import Ledger, Spending, spending
 from orchestrator.llm.transport import Failure, Progress
 from orchestrator.triage.models import map_concurrently
 from orchestrator.workspaces.outgoing import gate_for
-from profiles.profile import DEFAULT
+from profiles.profile import DEFAULT, Profile
 from prompts import overrides
+from prompts.model import Similarity
 
 _REJECTED = ("invalid", "truncated", "empty")
 # Failures that count against the card. Any other is the provider's, and stops the run instead of scoring every case as
@@ -126,3 +131,65 @@ class Runner:
         if is_final:
             self.results.keep(case, result)
         return result
+
+
+def report(cases: Sequence[Case], results: Mapping[str, "Result"]) -> dict[str, Any]:
+    """The figures of one run. Under `results`, each case's plan is shown beside its gold plan, worst first."""
+    scores = {case.id: score(results[case.id].plan.tasks, case.gold) for case in cases}
+    spent = [result.spending for result in results.values()]
+    seconds = [result.seconds for result in results.values()]
+    costs = [one.cost_usd for one in spent if one.cost_usd is not None]
+    shares = {name: value and round(value, 4) for name, value in summary(list(scores.values())).items()}
+    return {
+        "cases": len(cases),
+        **shares,
+        "repairs": sum(result.repairs for result in results.values()),
+        "calls": sum(one.calls for one in spent),
+        "input_tokens": sum(one.input_tokens for one in spent),
+        "output_tokens": sum(one.output_tokens for one in spent),
+        "cost_usd": round(sum(costs), 8) if costs else None,
+        "unpriced_calls": sum(one.unpriced_calls for one in spent),
+        "seconds_per_card": round(fmean(seconds), 2),
+        "median_seconds": round(median(seconds), 2),
+        "results": [
+            _row(case, results[case.id], scores[case.id])
+            for case in sorted(cases, key=lambda case: scores[case.id].overall)
+        ],
+    }
+
+
+def _row(case: Case, result: "Result", scored: Score) -> dict[str, Any]:
+    return {
+        "id": case.id,
+        "title": case.card.title,
+        "score": round(scored.overall, 4),
+        "failure": result.failure or None,
+        "seconds": round(result.seconds, 2),
+        "tasks": [task.model_dump() for task in result.plan.tasks],
+        "notes": result.plan.notes,
+        "gold": [task.model_dump() for task in case.gold],
+    }
+
+
+def shortlist_report(cases: Sequence[Case], others: Sequence[Profile], similarity: Similarity | None) -> dict[str, Any]:
+    """How often the shortlist keeps the profiles that a case needs. No model is asked.
+
+    The profiles in `others` are added to each case's roster, to make it large enough to need a shortlist.
+    """
+    sizes, offered, found = [], [], []
+    for case in cases:
+        # Sorted by name, like a real roster.
+        by_name = {profile.name: profile for profile in [*others, *case.roster] if profile.routable}
+        roster = [by_name[name] for name in sorted(by_name)]
+        names = {profile.name for profile in shortlist(lambda: similarity, case.card, roster)}
+        sizes.append(len(roster))
+        offered.append(len(names))
+        found.append([name in names for name in {task.assignee for task in case.gold}])
+    return {
+        "matching": "words and meaning" if similarity else "words",
+        "cases": len(cases),
+        "profiles": round(fmean(sizes)),
+        "offered": round(fmean(offered)),
+        "assignees_kept": round(fmean(kept for case in found for kept in case), 4),
+        "cases_with_all_kept": round(fmean(map(all, found)), 4),
+    }
