@@ -12,10 +12,9 @@ from pydantic import model_validator
 
 from decomposer import graph, small
 from decomposer.guided import draft_guided
-from decomposer.matching import Precedent, mentions, shortlist, shortlist_notes
 from decomposer.paths import checking_paths
 from decomposer.plan import Plan, PlanTask
-from decomposer.routing import routable, route
+from decomposer.routing import Precedent, mentions, routable, route, shortlist, shortlist_notes
 from decomposer.schema import MAX_QUESTIONS, Draft, Offer, TasksOnlyDraft, draft_schema
 from profiles.profile import Profile
 from prompts.model import Model, Prompt

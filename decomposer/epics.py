@@ -9,10 +9,9 @@ from pydantic import model_validator
 from decomposer import graph
 from decomposer.coverage import quoted_in, with_quotes
 from decomposer.decompose import plan_prompt
-from decomposer.matching import shortlist
 from decomposer.paths import checking_paths
 from decomposer.plan import Plan, PlanTask
-from decomposer.routing import assigned, routable, with_reasons
+from decomposer.routing import assigned, routable, shortlist, with_reasons
 from decomposer.schema import Draft, Offer, TasksOnlyDraft
 from profiles.profile import Profile
 from prompts.model import Model

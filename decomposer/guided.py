@@ -15,7 +15,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, create_model
 
-from decomposer.matching import shortlist, shortlist_notes
+from decomposer.routing import shortlist, shortlist_notes
 from decomposer.schema import Draft, DraftTask, profile_name
 from profiles.profile import Profile
 from prompts.model import Line, Model, Note, Prompt, Reply

@@ -1,16 +1,167 @@
-"""Turns a model's draft into a plan in which every task has a real assignee."""
+"""Turns a model's draft into a plan in which every task has a real assignee.
 
-from collections.abc import Sequence
+A card can name a profile with an @mention. Otherwise profiles are ranked by how similar their descriptions are to the
+card. A roster that is too large for one prompt is cut down to a shortlist of the best matches.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
 
 from decomposer import graph
 from decomposer.coverage import with_quotes
-from decomposer.matching import mentions, unknown_mentions
 from decomposer.plan import Plan, PlanTask
 from decomposer.schema import Draft, DraftTask, profile_name
 from profiles.profile import Profile
+from prompts.model import Similarity
 from specifier.card import Card, Requirement
-from specifier.requirements import listed, uncovered
+from specifier.markdown import without_code
+from specifier.requirements import clauses, listed, terms, uncovered
 from specifier.spec import Spec, acceptance_section
+
+# Does not match an email address (me@backend), a package (@backend/api) or a domain (@backend.io).
+_MENTION = re.compile(r"(?<![\w@+-])(?<!\.\w{3}/)@([a-z0-9][\w-]*+)(?![/.]\w|@)", re.ASCII | re.IGNORECASE)
+
+_PHRASE_END = re.compile(r"[,.:;()]")
+_WEIGHT_OF_WORDS = 0.1
+_DUPLICATE_WORD_SHARE = 0.75
+_DUPLICATE_SIMILARITY = 0.75
+
+# About 1,400 tokens. With the instructions, the schema and a typical card, a prompt then stays under 2,500.
+_ROSTER_BYTES = 5600
+_MIN_PROFILES = 12
+_MAX_CLAUSES = 40
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """A related card, and the profile that a person gave it to."""
+
+    title: str
+    assignee: str
+
+
+def mentions(card: Card, names: Collection[str]) -> list[str]:
+    """Which of `names` the title or body mentions outside code, in order.
+
+    Comments are conversation, so a mention in one is left to the model's judgement.
+    """
+    return [name for name in _all_mentions(card) if name in names]
+
+
+def unknown_mentions(card: Card, names: Collection[str]) -> dict[str, str | None]:
+    """Map each mention that is not a profile's name to the closest name, if there is one."""
+    unknown = [name for name in _all_mentions(card) if name not in names]
+    return {name: next(iter(get_close_matches(name, names, cutoff=0.7)), None) for name in unknown}
+
+
+def _all_mentions(card: Card) -> list[str]:
+    texts = [without_code(text) for text in (card.title, card.body) if "@" in text]
+    return list(dict.fromkeys(name.lower() for text in texts for name in _MENTION.findall(text)))
+
+
+class Matcher:
+    """Scores a text against each profile: by the words they share, and by meaning if an encoder is installed."""
+
+    def __init__(self, profiles: Sequence[Profile], similarity: Similarity | None) -> None:
+        self._profiles = profiles
+        self._similarity = similarity
+        self._terms = [terms(_described(profile)) for profile in profiles]
+        profile_counts = Counter(term for own in self._terms for term in own)
+        # A word that only one profile uses counts 1. A word that all of them use counts about 0.
+        most = len(profiles) + 1
+        self._rarity = {term: math.log(most / count, most) for term, count in profile_counts.items()}
+
+    def scores(self, text: str) -> list[float]:
+        own = terms(text)
+        return [
+            _WEIGHT_OF_WORDS * sum(self._rarity[term] for term in own & theirs) + self._meaning(text, profile)
+            for profile, theirs in zip(self._profiles, self._terms, strict=True)
+        ]
+
+    def _meaning(self, text: str, profile: Profile) -> float:
+        """Similarity to the whole description, plus similarity to its closest phrase.
+
+        A description that lists many things is not very similar to any one of them, so phrases count too.
+        """
+        if self._similarity is None:
+            return 0
+        phrases = filter(None, map(str.strip, _PHRASE_END.split(_described(profile))))
+        whole, *parts = self._similarity(text, [_described(profile), *phrases])
+        return whole + max(parts)
+
+
+def look_alikes(profiles: Sequence[Profile], similarity: Similarity | None) -> list[list[str]]:
+    """ProcessGroups of profiles whose descriptions are nearly the same, so that routing cannot tell them apart."""
+
+    def are_alike(one: str, other: str) -> bool:
+        shared, either = own[one] & own[other], own[one] | own[other]
+        if len(shared) >= _DUPLICATE_WORD_SHARE * len(either):
+            return True
+        return similarity is not None and similarity(one, [other])[0] >= _DUPLICATE_SIMILARITY
+
+    own = {profile.description: terms(profile.description) for profile in profiles}
+    groups: list[list[Profile]] = []
+    for profile in profiles:
+        if own[profile.description]:
+            group = next((group for group in groups if are_alike(group[0].description, profile.description)), [])
+            if not group:
+                groups.append(group)
+            group.append(profile)
+    return [[profile.name for profile in group] for group in groups if len(group) > 1]
+
+
+def _described(profile: Profile) -> str:
+    return f"{re.sub('[-_]', ' ', profile.name)}: {profile.description}"
+
+
+def shortlist(
+    load_similarity: Callable[[], Similarity | None], card: Card, roster: Sequence[Profile], keep: Collection[str] = ()
+) -> list[Profile]:
+    """The routable profiles to offer the model, in the roster's order.
+
+    Profiles in `keep`, and those that the card mentions, are always included.
+    """
+    team = [profile for profile in roster if profile.routable]
+    if len(team) <= _MIN_PROFILES or sum(map(_size, team)) <= _ROSTER_BYTES:
+        return team
+    remarks = "\n".join([*card.feedback, *(comment.body for comment in card.comments)])
+    named = {*keep, *mentions(Card(card.title, f"{card.body}\n{remarks}"), [profile.name for profile in team])}
+    chosen = {profile for profile in team if profile.name in named}
+    for profile in _ranked(Matcher(team, load_similarity()), team, f"{card.text}\n{remarks}"):
+        if len(chosen) >= _MIN_PROFILES and sum(map(_size, chosen | {profile})) > _ROSTER_BYTES:
+            break
+        chosen.add(profile)
+    return [profile for profile in team if profile in chosen]
+
+
+def shortlist_notes(offered: Sequence[Profile], roster: Sequence[Profile]) -> list[str]:
+    total = sum(profile.routable for profile in roster)
+    note = f"The model chose among the {len(offered)} of {total} profiles closest to the card. @name adds another."
+    return [note] if len(offered) < total else []
+
+
+def _ranked(matcher: Matcher, team: Sequence[Profile], text: str) -> list[Profile]:
+    """Rank the profiles: first the best match for each clause of the text, then each clause's second best, and so on.
+
+    Ranking by the whole text alone would let its main topic crowd out the others.
+    """
+    best_rank = dict.fromkeys(team, len(team))
+    for part in [text, *clauses(text)[:_MAX_CLAUSES]]:
+        ranked = sorted(zip(matcher.scores(part), team, strict=True), key=lambda pair: -pair[0])
+        for rank, (score, profile) in enumerate(ranked):
+            if score > 0:
+                best_rank[profile] = min(best_rank[profile], rank)
+    return sorted(team, key=best_rank.__getitem__)
+
+
+def _size(profile: Profile) -> int:
+    # The name is sent twice: in the team, and in the schema.
+    return len(f'- {profile.name}: {profile.description}\n"{profile.name}", '.encode())
+
 
 NAMED = "named on the card"
 

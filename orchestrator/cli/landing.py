@@ -1,8 +1,14 @@
-"""The verbs for finished work: merge, pr and request-changes."""
+"""The verbs for what the work has come to: status, diff, merge, pr and request-changes."""
 
 import argparse
+import os
+import shutil
+import sys
+import time
+from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.arguments import (
     Printout,
@@ -10,15 +16,160 @@ from orchestrator.cli.arguments import (
     actor,
     board_of,
     change_each,
+    duration,
     interruptible,
     text_from,
     warn_if_paused,
     warn_of,
 )
-from orchestrator.cli.output import ProgressLine, counted, say, say_json
+from orchestrator.cli.output import ProgressLine, counted, moment, money, one_line, say, say_card, say_json, table, warn
+from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
+    from orchestrator.views.report import Line
+    from orchestrator.workspaces.diff import BranchDiff, FileChange
+
+_PARTS = {"needs_you": "Needs you", "ready_to_merge": "Ready to merge", "running": "Running", "finished": "Finished"}
+# A terminal of 24 rows, less the command and the next prompt.
+_ROWS = 22
+_NARROWEST_TEXT = 30
+
+
+def register_results(verbs: Verbs) -> None:
+    status = verbs.add("status", _status, "report what needs you, what runs, what finished and its cost")
+    status.add_argument("--since", metavar="TIME", type=_moment, help="12h, 3d, or a date such as 2026-03-01 (24h)")
+    status.add_argument("--all-boards", action="store_true")
+    status.add_argument("--full", action="store_true", help="every line, whole, and not only one screen")
+    diff = verbs.add("diff", _diff, "show what a task or a whole plan changed in its repository")
+    diff.add_argument("id", metavar="ID")
+    diff.add_argument("--stat", action="store_true", help="only the files, with their counts of lines")
+
+
+def _moment(text: str) -> int:
+    with suppress(argparse.ArgumentTypeError):
+        return max(0, int(time.time()) - duration(text))
+    try:
+        return int(datetime.fromisoformat(text.strip()).timestamp())
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is neither a duration such as 12h, nor a date such as 2026-03-01"
+        ) from None
+
+
+def _status(args: argparse.Namespace) -> None:
+    from orchestrator.board.board import all_boards
+    from orchestrator.views.report import DEFAULT_SECONDS, report_on
+
+    if args.all_boards and args.board:
+        raise UsageError("Give --board or --all-boards, not both.")
+    board, since = board_of(args), int(time.time()) - DEFAULT_SECONDS if args.since is None else args.since
+    boards = all_boards(board.home) if args.all_boards else [board]
+    report = report_on(board.home, boards, since)
+    if args.json:
+        say_json(asdict(report))
+        return
+    lines = [f"{notice[0].upper()}{one_line(notice[1:])}" for notice in report.notices]
+    if not any(one.exists() for one in boards):
+        say(
+            "\n".join([*lines, 'No tasks yet. Start with: triago plan "your idea"', "`triago --help` lists the verbs."])
+        )
+        return
+    if not report.needs_you:
+        lines.append("Nothing needs you.")
+    held = f" ({report.held:,} on hold)" if report.held else ""
+    ending = [f"{counted(report.waiting, 'task')} waiting{held}: triago list"]
+    ending += [f"Since {moment(report.since)}: {_spent(report.cost)}"]
+    parts = {heading: getattr(report, name) for name, heading in _PARTS.items() if getattr(report, name)}
+    rows = {heading: [_rows(line, is_whole=args.full) for line in part] for heading, part in parts.items()}
+    shown = rows if args.full else _fitted(rows, _ROWS - len(lines) - len(ending) - len(parts))
+    for heading, part in shown.items():
+        more = f", {len(part)} shown. For all: --full" if len(part) < len(rows[heading]) else ""
+        hint = ". To read one first: triago diff ID" if heading == _PARTS["ready_to_merge"] else ""
+        lines += [f"{heading} ({len(rows[heading]):,}{more}){hint}", *(row for line in part for row in line)]
+    say_card("\n".join([*lines, *ending]))
+
+
+def _fitted(parts: dict[str, list[list[str]]], room: int) -> dict[str, list[list[str]]]:
+    """Each part keeps its first two lines. The rest of the room goes to the parts in their order."""
+    kept = {heading: part[:2] for heading, part in parts.items()}
+    room -= sum(len(line) for part in kept.values() for line in part)
+    for heading, part in parts.items():
+        for line in part[2:]:
+            if len(line) > room:
+                break
+            kept[heading].append(line)
+            room -= len(line)
+    return kept
+
+
+def _rows(line: "Line", *, is_whole: bool) -> list[str]:
+    text = one_line(f"{line.title} ({line.detail})" if line.detail else line.title)
+    width = max(_NARROWEST_TEXT, shutil.get_terminal_size().columns - 2)
+    room = width - len(line.command) - 2
+    if is_whole:
+        return [f"  {text}", f"    {line.command}"]
+    # A question has to be read before it is answered, so it comes first and gets a row of its own. So do gaps.
+    if (line.gaps or line.command.endswith(" ANSWER")) and len(text) > room:
+        return [f"  {_cut(one_line(f'{line.detail} ({line.title})'), width)}", f"    {line.command}"]
+    room = max(_NARROWEST_TEXT, room)
+    return [f"  {_cut(text, room):{room}}  {line.command}"]
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def _spent(cost: dict[str, Any]) -> str:
+    from orchestrator.board.spending import AgentSpending
+
+    own = "Triago itself made no model call"
+    if cost["calls"]:
+        own = (
+            f"{counted(cost['calls'], 'model call')} by Triago, cost {money(cost['cost_usd'], cost['unpriced_calls'])}"
+        )
+    agents = AgentSpending(**cost["agents"])
+    return (
+        own + (f". Agents: {agents}" if agents.runs else "") + (": triago cost" if agents.runs or cost["calls"] else "")
+    )
+
+
+def _diff(args: argparse.Namespace) -> None:
+    from orchestrator.views.coverage import gap_notes
+    from orchestrator.workspaces.diff import diff_of
+
+    board = board_of(args)
+    if args.json:
+        from orchestrator.views.report import diff_json
+
+        say_json(diff_json(board, args.id, stat=args.stat, most=None))
+        return
+    with board.read() as store:
+        task = store.tasks.get(args.id)
+        diff = diff_of(board, store, task, with_patch=not args.stat)
+        diff.notes[:0] = gap_notes(store, task)
+    for branch in diff.branches:
+        if branch.task_id != task.id or len(diff.branches) > 1:
+            say(f"# {one_line(branch.title)} ({branch.task_id}), on {branch.branch}")
+        if args.stat:
+            say(_stat(branch))
+        elif sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+            say(os.fsencode(branch.patch).decode(errors="replace").removesuffix("\n"))
+        else:
+            # A program such as `git apply` needs every byte as it is.
+            sys.stdout.buffer.write(os.fsencode(branch.patch))
+            sys.stdout.flush()
+    for note in diff.notes:
+        warn(note)
+
+
+def _stat(branch: "BranchDiff") -> str:
+    def row(change: "FileChange") -> list[str]:
+        counts = ["binary", ""] if change.added is None else [f"+{change.added}", f"-{change.removed}"]
+        return [*counts, f"{change.old_path} -> {change.path}" if change.old_path else change.path]
+
+    added, removed = (sum(getattr(one, name) or 0 for one in branch.files) for name in ("added", "removed"))
+    return f"{table(list(map(row, branch.files)))}\n{counted(len(branch.files), 'file')}, +{added:,} -{removed:,}"
 
 
 def register(verbs: Verbs) -> None:

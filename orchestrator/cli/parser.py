@@ -14,8 +14,6 @@ from orchestrator.cli import (
     landing,
     planning,
     profile,
-    project,
-    results,
     runs,
     setup,
     steering,
@@ -25,25 +23,25 @@ from orchestrator.cli import (
 )
 from orchestrator.cli.arguments import Verbs
 
-# Each module's verbs, under the heading that `triago help` gives them.
+# What adds each family of verbs, under the heading that `triago help` gives them.
 _FAMILIES = {
-    "Plan": planning,
-    "Steer a plan": steering,
-    "Triage a backlog": backlog,
-    "Change tasks": tasks,
-    "Start and end runs": runs,
-    "Stop and go on": stopping,
-    "See results": results,
-    "Land the work": landing,
-    "Look": inspection,
-    "Follow activity and cost": activity,
-    "Dispatch": dispatching,
-    "Chat and notifications": chat,
-    "Import and export": transfer,
-    "Profiles": profile,
-    "Repositories": project,
-    "Set up": setup,
-    "Measure": evaluating,
+    "Plan": planning.register,
+    "Steer a plan": steering.register,
+    "Triage a backlog": backlog.register,
+    "Change tasks": tasks.register,
+    "Start and end runs": runs.register,
+    "Stop and go on": stopping.register,
+    "See results": landing.register_results,
+    "Land the work": landing.register,
+    "Look": inspection.register,
+    "Follow activity and cost": activity.register,
+    "Dispatch": dispatching.register,
+    "Chat and notifications": chat.register,
+    "Import and export": transfer.register,
+    "Profiles": profile.register,
+    "Repositories": setup.register_project,
+    "Set up": setup.register,
+    "Measure": evaluating.register,
 }
 _EVERYDAY = {
     "Plan": ("plan", "approve", "create"),
@@ -117,9 +115,9 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
     verbs, families = Verbs(parser), {}
-    for heading, family in _FAMILIES.items():
+    for heading, register in _FAMILIES.items():
         known = len(verbs.summaries)
-        family.register(verbs)
+        register(verbs)
         families[heading] = list(verbs.summaries)[known:]
     helping = verbs.add("help", _help, "list every verb, or one verb's flags", json=False)
     helping.add_argument("verb", nargs="*", metavar="VERB")

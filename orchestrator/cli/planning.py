@@ -19,7 +19,7 @@ from orchestrator.cli.arguments import (
     warn_of,
 )
 from orchestrator.cli.output import ProgressLine, counted, say, say_card, say_json, warn
-from orchestrator.cli.project import board_for_idea
+from orchestrator.cli.setup import board_for_idea
 from orchestrator.domain.problem import Problem, TriagoError, UsageError
 from orchestrator.limits import DEFAULT_DEPTH
 from prompts.overrides import HomeFileError

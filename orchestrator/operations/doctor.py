@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from decomposer.matching import look_alikes
+from decomposer.routing import look_alikes
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause

@@ -10,9 +10,8 @@ from itertools import groupby, pairwise
 from pathlib import PurePath
 
 from orchestrator.domain.task import Status
-from orchestrator.transfer.item import BLOCKS, WAITS_FOR, Item, Reference
+from orchestrator.transfer.item import BLOCKS, WAITS_FOR, Item, Reference, is_denied, without_struck
 from orchestrator.transfer.lists import Card, cards_of, keep_prose, read_list
-from orchestrator.transfer.mentions import is_denied, without_struck
 from orchestrator.transfer.origins import identity
 from specifier.card import MAX_TITLE_CHARACTERS
 from specifier.markdown import Line, code_blocks, parse_lines

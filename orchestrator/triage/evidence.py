@@ -10,8 +10,7 @@ from orchestrator.board.card import read_card
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
-from orchestrator.transfer.item import BLOCKS, WAITS_FOR
-from orchestrator.transfer.mentions import DUPLICATES, ids_in, statements
+from orchestrator.transfer.item import BLOCKS, DUPLICATES, WAITS_FOR, ids_in, statements
 from orchestrator.transfer.records import is_cancelling_label, labelled_priority
 from orchestrator.transfer.references import imported_as, tracker_id
 from orchestrator.triage.assessment import Assessment, Verdict, closed_as, comments_on, is_topic

@@ -3,7 +3,7 @@
 A model's own choices are left out. Learning from those would only repeat its mistakes.
 """
 
-from decomposer.matching import Precedent
+from decomposer.routing import Precedent
 from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.task import PERSON, Task

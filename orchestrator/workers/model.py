@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from decomposer.matching import shortlist
+from decomposer.routing import shortlist
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report

@@ -3,7 +3,7 @@
 import pytest
 
 from decomposer.decompose import decompose
-from decomposer.matching import Precedent
+from decomposer.routing import Precedent
 from profiles.profile import STARTERS, Profile
 from specifier.card import Card
 from specifier.requirements import share_in, terms

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from decomposer.graph import faults, stages
-from decomposer.matching import mentions
 from decomposer.plan import PlanTask
+from decomposer.routing import mentions
 from specifier.card import Card
 
 KEYS = "abcdefg"

@@ -2,24 +2,32 @@
 
 import io
 import re
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from orchestrator.domain.problem import Conflict
+import psycopg
+
+from orchestrator.domain.problem import Conflict, StoreError
 from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
 from orchestrator.store.backend import Backend, BoardStorage, Copied
+from orchestrator.store.database import Column, Database, quoted
+from orchestrator.store.extra_columns import definition_of, extra_columns, make_room
 from orchestrator.store.postgres import schema
-from orchestrator.store.postgres.connections import Server, credentials
-from orchestrator.store.postgres.copying import copy_board
+from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, credentials, explained
 from orchestrator.store.postgres.database import PostgresDatabase, lock_key
-from orchestrator.store.postgres.locks import advisory_lock
 from orchestrator.store.postgres.runners import RunnerRegistry
-from orchestrator.store.sqlite import in_memory
+from orchestrator.store.postgres.schema import migrate_board, migrate_common
+from orchestrator.store.sqlite import SqliteDatabase, in_memory
 from orchestrator.store.store import Store
+from orchestrator.store.tables import ALL_TABLES
+from orchestrator.store.values import for_postgres
 
 # A worker waits this long for a server that is down, so that its report is not lost. A person is told at once.
 _WORKERS_PATIENCE_SECONDS = 600
@@ -184,3 +192,165 @@ class _SchemaWatch:
 
     def close(self) -> None:
         self._db.close()
+
+
+# The server's advisory locks, which stand in for lock files. One is released when its holder dies, as a file's is. All
+# the locks of a process share one connection, however many boards it ticks. So a lock is tried for and never waited for
+# on the server, and the process keeps its own threads from taking the same lock twice.
+
+_POLL_SECONDS = 0.01
+
+
+@dataclass
+class _Session:
+    connection: Connection
+    returning: ExitStack
+    # Each lock that is held: its key, and whether it is shared.
+    held: list[tuple[str, bool]] = field(default_factory=list)
+
+
+_guard = threading.Lock()
+_sessions: dict[str, _Session] = {}
+
+
+@contextmanager
+def advisory_lock(server: Server, key: str, *, wait: float, shared: bool) -> Iterator[bool]:
+    """Hold a lock. Yields False if it was not free within `wait` seconds."""
+    deadline = time.monotonic() + wait
+    while (session := _try(server, key, shared)) is None and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    try:
+        yield session is not None
+    finally:
+        if session:
+            _release(server, session, key, shared)
+
+
+def _try(server: Server, key: str, shared: bool) -> _Session | None:
+    def take(connection: Connection) -> bool:
+        return bool(_call(connection, "pg_try_advisory_lock", key, shared))
+
+    with _guard:
+        if session := _sessions.get(server.url):
+            if any(other == key and not (shared and is_shared) for other, is_shared in session.held):
+                return None
+            try:
+                with explained(server):
+                    is_taken = take(session.connection)
+            except StoreError:
+                # The server has dropped the session's locks with it.
+                _drop(server, session)
+                session = None
+        if session is None:
+            returning = ExitStack()
+            connection, is_taken = returning.enter_context(borrowed(server, COMMON_SCHEMA, take))
+            session = _sessions[server.url] = _Session(connection, returning)
+        if is_taken:
+            session.held.append((key, shared))
+            return session
+        _return_if_unused(server, session)
+        return None
+
+
+def _release(server: Server, session: _Session, key: str, shared: bool) -> None:
+    with _guard:
+        session.held.remove((key, shared))
+        if _sessions.get(server.url) is session:
+            try:
+                _call(session.connection, "pg_advisory_unlock", key, shared)
+            except psycopg.Error:
+                _drop(server, session)
+            else:
+                _return_if_unused(server, session)
+
+
+def _call(connection: Connection, function: str, key: str, shared: bool) -> object:
+    return connection.execute(f"SELECT {function}{'_shared' if shared else ''}({key})", prepare=False).fetchall()[0][0]
+
+
+def _return_if_unused(server: Server, session: _Session) -> None:
+    if not session.held:
+        del _sessions[server.url]
+        session.returning.close()
+
+
+def _drop(server: Server, session: _Session) -> None:
+    del _sessions[server.url]
+    with suppress(psycopg.Error):
+        session.connection.close()
+    session.returning.close()
+
+
+# These describe the file itself, or processes that have ended.
+_LEFT_BEHIND = ("triago_migrations", "triago_leases", "triago_workers")
+
+
+def copy_board(
+    path: Path, server: Server, slug: str, before: Callable[[Store], None], after: Callable[[Store], None]
+) -> Copied:
+    """See BoardStorage.copy_from. The file is locked throughout, so that no write to it is left behind."""
+    if not path.exists():
+        raise Conflict(f"There is no board at {path}.")
+    migrate_common(server)
+    with (
+        closing(SqliteDatabase(path)) as source,
+        closing(PostgresDatabase(server, slug)) as target,
+    ):
+        source.prepare_for_writing()
+        with source.transaction(), target.transaction():
+            before(Store(source))
+            migrate_board(target)
+            target.write("SET LOCAL idle_in_transaction_session_timeout = 0")
+            if target.value("SELECT 1 FROM tasks LIMIT 1"):
+                remedy = "To add these to them, use `triago export` and `import`."
+                raise Conflict(f"{server}, board {slug} already has tasks. {remedy}")
+            tables = [table for table in ALL_TABLES if table not in _LEFT_BEHIND]
+            # A board without tasks may have calls, such as `doctor`'s test request. They are kept, under new ids.
+            target.write("CREATE TEMP TABLE earlier ON COMMIT DROP AS SELECT * FROM triago_calls")
+            rows = {table: _copy_table(source, target, table) for table in tables}
+            names = ", ".join(name for name in target.columns("earlier") if name != "id")
+            target.write(f"INSERT INTO triago_calls ({names}) SELECT {names} FROM earlier ORDER BY id")
+            after(Store(target))
+            return Copied(rows, sorted({*source.tables()} - {*ALL_TABLES}))
+
+
+def _copy_table(source: SqliteDatabase, target: PostgresDatabase, table: str) -> int:
+    # A newer Hermes may have added columns.
+    extra, known = extra_columns(source, table), target.columns(table)
+    for name, column in source.columns(table).items():
+        if name in extra or name not in known:
+            values = (value for (value,) in source.rows(f"SELECT {quoted(name)} FROM {table}"))
+            make_room(target, table, name, definition_of(column), values)
+    columns = {name: target.columns(table)[name] for name in source.columns(table)}
+    rows = [_fitted(table, row, columns) for row in _in_order(source, table, columns)]
+    if "id" not in columns:
+        # A link or a subscription may be there twice, once well-formed.
+        rows = list(dict.fromkeys(rows))
+    target.write(f"DELETE FROM {table}")
+    assert target.connection
+    statement = f"COPY {table} ({', '.join(map(quoted, columns))}) FROM STDIN"
+    with explained(target.server), target.connection.cursor().copy(statement) as copy:
+        for row in rows:
+            copy.write_row(row)
+    # The order is not compared, because a malformed value may sort elsewhere than the value that replaces it.
+    sent, stored = Counter(rows), Counter(_in_order(target, table, columns))
+    if sent != stored:
+        row = next(iter((sent - stored) or (stored - sent)))
+        raise StoreError(f"The row {row[0]!r} of {table} did not arrive as it was sent.")
+    if table != "tasks" and "id" in columns:
+        # The ids of deleted rows must not be reused, because a subscription's cursor may point at one.
+        ever = source.value("SELECT seq FROM sqlite_sequence WHERE name = ?", [table])
+        target.reserve_id(table, max(ever or 1, rows[-1][0] if rows else 1))
+    target.write(f"ANALYZE {table}")
+    return len(rows)
+
+
+def _in_order(db: Database, table: str, columns: dict[str, Column]) -> list[Any]:
+    keys = [quoted(name) for name, column in columns.items() if column.not_null][:4]
+    order = "rowid" if table == "tasks" else "id" if "id" in columns else ", ".join(keys)
+    return db.rows(f"SELECT {', '.join(map(quoted, columns))} FROM {table} ORDER BY {order}")
+
+
+def _fitted(table: str, row: tuple[Any, ...], columns: dict[str, Column]) -> tuple[Any, ...]:
+    pairs = zip(columns.items(), row, strict=True)
+    return tuple(for_postgres(table, name, value, column.sql_type) for (name, column), value in pairs)

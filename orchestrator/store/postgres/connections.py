@@ -21,6 +21,9 @@ from psycopg.pq import TransactionStatus
 from orchestrator.domain.problem import ConfigError, InvalidInput, StoreError
 
 T = TypeVar("T")
+# A runner beats this many times in its patience, and is silent once it has missed three beats.
+BEATS = 15
+
 Connection = psycopg.Connection[Any]
 
 COMMON_SCHEMA = "triago"

@@ -9,20 +9,18 @@ import re
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import psycopg
 
 from orchestrator.store.database import MOST_LOOKED_UP, Column, Database
 from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, explained, listener
-
-if TYPE_CHECKING:
-    from orchestrator.store.search_index import Index
+from orchestrator.store.search_index import Index
 
 LOCK_CLASS = 0x7472_6961
 _OUTAGE_SECONDS = 120
@@ -74,7 +72,6 @@ class PostgresDatabase(Database):
         self._listener.leave(self.schema, self._name)
 
     def stored_index(self) -> "Index":
-        from orchestrator.store.postgres.search import SchemaIndex
 
         return SchemaIndex(self)
 
@@ -126,7 +123,8 @@ class PostgresDatabase(Database):
         # Procrastinate is slow to import, and only a dispatcher needs it.
         from orchestrator.store.postgres.deliveries import enqueue
 
-        enqueue(self, runner, run_id)
+        assert self.connection
+        enqueue(self.server, self.connection, self.slug, runner, run_id)
 
     def reserve_id(self, table: str, row_id: int) -> None:
         self._highest_ids[table] = max(row_id, self._highest_ids.get(table, 0))
@@ -205,3 +203,54 @@ class PostgresDatabase(Database):
 
     def outside_changes(self) -> int:
         return self._listener.changes(self.schema, self._name)
+
+
+# A tsvector holds 1 MB. Only a body of nearly that size in which no word repeats comes near it.
+_MOST_BYTES = 1_000_000
+# The planner cannot see the words of a query that comes from a join, and would read every card for each word.
+_PLANNING = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_custom_plan"
+
+
+class _IndexDatabase(PostgresDatabase):
+    """Takes turns only with others that update the index, and wakes no dispatcher."""
+
+    def _exclusive(self) -> AbstractContextManager[None]:
+        turn = f"SELECT pg_advisory_xact_lock({lock_key(f'{self.schema} search')})"
+        patience = "SET LOCAL idle_in_transaction_session_timeout = '50s'"
+        return self._begun(f"BEGIN ISOLATION LEVEL READ COMMITTED; {patience}; {turn}", "COMMIT")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self._begun(f"BEGIN READ ONLY; {_PLANNING}", "COMMIT")
+
+
+class SchemaIndex(Index):
+    """It has a connection of its own, since the caller's may be in a snapshot that cannot write."""
+
+    position_of = "STRPOS"
+
+    def __init__(self, board: PostgresDatabase) -> None:
+        super().__init__(_IndexDatabase(board.server, board.slug))
+
+    @contextmanager
+    def board(self) -> Iterator[Database]:
+        yield self.db
+
+    def match(self, query: str) -> str:
+        return f"s.words @@ CAST({query} AS TSQUERY)"
+
+    def query(self, groups: Iterable[Iterable[str]], *, prefix: bool = False) -> str:
+        return " & ".join("(" + " | ".join(f"'{word}'{':*' * prefix}" for word in group) + ")" for group in groups)
+
+    def pairs(self) -> str:
+        return "json_each_text(CAST(? AS JSON))"
+
+    def insert_texts(self, texts: Mapping[int, str]) -> None:
+        self.insert("triago_search", [(number, text, _vector(text)) for number, text in texts.items()])
+
+    def _rows(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        with self.db.snapshot():
+            return self.db.rows(sql, values)
+
+
+def _vector(text: str) -> str:
+    return " ".join(dict.fromkeys(text.split())).encode()[:_MOST_BYTES].decode(errors="ignore")

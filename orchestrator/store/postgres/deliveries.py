@@ -13,9 +13,7 @@ from procrastinate.worker import Worker
 from psycopg_pool import AsyncConnectionPool
 
 from orchestrator.domain.problem import StoreError
-from orchestrator.store.postgres.connections import Server, conninfo
-from orchestrator.store.postgres.database import PostgresDatabase
-from orchestrator.store.postgres.runners import BEATS
+from orchestrator.store.postgres.connections import BEATS, Connection, Server, conninfo
 
 _TASK = "start_run"
 _DAY = 24 * 3600
@@ -27,15 +25,14 @@ for _library in ("procrastinate", "psycopg"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
-def enqueue(db: PostgresDatabase, runner: str, run_id: int) -> None:
-    assert db.connection
-    ours, db.connection.cursor_factory = db.connection.cursor_factory, psycopg.Cursor
+def enqueue(server: Server, connection: Connection, slug: str | None, runner: str, run_id: int) -> None:
+    ours, connection.cursor_factory = connection.cursor_factory, psycopg.Cursor
     try:
-        _SENDER.configure_task(_TASK, queue=runner, connection=db.connection).defer(board=db.slug, run_id=run_id)
+        _SENDER.configure_task(_TASK, queue=runner, connection=connection).defer(board=slug, run_id=run_id)
     except ConnectorException:
-        raise StoreError(f"Cannot use {db.server}: the run could not be queued.") from None
+        raise StoreError(f"Cannot use {server}: the run could not be queued.") from None
     finally:
-        db.connection.cursor_factory = ours
+        connection.cursor_factory = ours
 
 
 class Receiver:

@@ -5,11 +5,9 @@ from dataclasses import asdict
 from datetime import timedelta
 
 from orchestrator.domain.run import Offer, Runner
-from orchestrator.store.postgres.connections import credentials
+from orchestrator.store.postgres.connections import BEATS, credentials
 from orchestrator.store.postgres.database import PostgresDatabase
 
-# A runner beats this many times in its patience, and is silent once it has missed three beats.
-BEATS = 15
 _IS_ALIVE = f"""EXISTS (SELECT 1 FROM procrastinate_workers w
                        WHERE w.id = engine_worker AND last_heartbeat > now() - patience * 3 / {BEATS})"""
 _HAS_BEEN_HEARD = """EXISTS (SELECT 1 FROM procrastinate_workers w
