@@ -150,7 +150,7 @@ def change_each(args: argparse.Namespace, ids: list[str], change: Callable[["Boa
                 lines, details = change(board, task_id)
             except (UnknownTask, Conflict) as error:
                 warn(f"triago: {error}")
-                status, lines, details = 1, [], {"ok": False, "reason": str(error)}
+                status, lines, details = 1, [], {"ok": False, "reason": str(error), "code": error.problem.code}
             if args.json:
                 say_json({"task_id": task_id, "ok": True} | details, one_line=True)
             elif lines:

@@ -176,10 +176,14 @@ def _diagnostics(args: argparse.Namespace) -> None:
         wanted = SEVERITIES[SEVERITIES.index(args.severity) :]
         found = [(one, title) for one, title in diagnose_with_titles(store, args.task) if one.severity in wanted]
     if args.json:
-        say_json_list(vars(one) | {"remedies": list(map(str, one.remedies)), "title": title} for one, title in found)
+        say_json_list(
+            {"task_id": one.task_id, "kind": one.code, "severity": one.severity, "message": one.sentence}
+            | {"remedies": list(map(str, one.remedies)), "title": title}
+            for one, title in found
+        )
         return
     for one, title in found:
-        say_card(f"{one.severity}  {one.kind}  {one_line(title)} ({one.task_id})\n  {one_line(one.message)}")
+        say_card(f"{one.severity}  {one.code}  {one_line(title)} ({one.task_id})\n  {one_line(one.sentence)}")
         say("".join(f"  -> {remedy}\n" for remedy in one.remedies))
     if not found:
         say("No task needs attention, but automation is paused." if is_paused else "Nothing needs attention.")

@@ -49,8 +49,8 @@ class Problem:
     code: str
     sentence: str
     remedies: tuple[Remedy, ...] = ()
-    # The sentence with titles where it has cards' ids, for a page. Empty if it names no card.
-    with_titles: str = field(default="", compare=False)
+    # The sentence as a page words it, with titles for cards' ids. Empty if that is the same.
+    for_page: str = field(default="", compare=False)
 
     @staticmethod
     def of(code: str, *pieces: Piece) -> "Problem":
@@ -60,14 +60,14 @@ class Problem:
 
     @property
     def plain(self) -> str:
-        return self.with_titles or self.sentence
+        return self.for_page or self.sentence
 
     def __str__(self) -> str:
         """The problem as a terminal shows it."""
-        return followed_by(self.sentence, [remedy.advice for remedy in self.remedies])
+        return _followed_by(self.sentence, [remedy.advice for remedy in self.remedies])
 
 
-def followed_by(sentence: str, steps: list[str]) -> str:
+def _followed_by(sentence: str, steps: list[str]) -> str:
     if "\n" in sentence:
         return "\n".join([sentence, *steps])
     stop = "" if sentence.endswith((".", "?", "!")) or not steps else "."
@@ -76,7 +76,7 @@ def followed_by(sentence: str, steps: list[str]) -> str:
 
 def titled(card: _Card) -> Problem:
     """A piece that names a card by its title and its id. A card by itself is a piece that names only its id."""
-    return Problem("", f"{card.title} ({card.id})", with_titles=f"“{card.title}”")
+    return Problem("", f"{card.title} ({card.id})", for_page=f"“{card.title}”")
 
 
 def problem_of(error: BaseException) -> Problem:
@@ -93,7 +93,7 @@ def _as_problem(piece: Piece) -> Problem:
             return Problem("", "", (piece,))
         case BaseException():
             return problem_of(piece)
-    return Problem("", piece.id, with_titles=f"“{piece.title}”")
+    return Problem("", piece.id, for_page=f"“{piece.title}”")
 
 
 def _code_of(error: BaseException) -> str:
@@ -123,7 +123,7 @@ class InvalidInput(TriagoError):
 
 class UnknownTask(TriagoError):
     def __init__(self, task_id: str) -> None:
-        super().__init__(f"unknown task id {task_id}")
+        super().__init__(Problem("", f"unknown task id {task_id}", for_page="This board has no such card."))
 
 
 class Conflict(TriagoError):

@@ -19,7 +19,7 @@ from orchestrator.board.details import detail_json
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.dispatch.brief import worker_context
-from orchestrator.domain.problem import InvalidInput, TriagoError
+from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, problem_of
 from orchestrator.domain.task import Actor, Status
 from orchestrator.limits import check_filled, check_number
 from orchestrator.operations import assessing, completing, patching, planning, runs, stopping, tasks
@@ -44,6 +44,17 @@ _PATCH_CHARACTERS = 100_000
 class Tools:
     board: Board
     actor: Actor
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return _FOR_ALL if self.actor.is_worker else _FOR_ALL + _FOR_ORCHESTRATORS
+
+    def advice(self, remedy: Remedy) -> str:
+        """A remedy as a call of one of this agent's tools. If it has no such tool, as the command."""
+        name = remedy.verb.replace("-", "_")
+        if name not in self.names or len(remedy.subjects) != 1 or "--" in remedy.rest:
+            return remedy.advice
+        return f"{remedy.purpose or 'Next'}: call kanban_{name} with task_id {remedy.subjects[0]}"
 
     def _id(self, task_id: str | None) -> str:
         if chosen := task_id or self.actor.task_id:
@@ -205,7 +216,7 @@ class Tools:
         request = planning.PlanRequest("decompose", author=self.actor.name, preview=preview, depth=depth)
         made = planning.submit_idea(self.board, self.actor, replace(new, budget_usd=budget_usd), request)
         outcome = planning.plan(self.board, self.actor, made.task.id, request)
-        return outcome.json() | made.warning_json | {"workspace": made.task.workspace_label}
+        return self._outcome_json(outcome) | made.warning_json | {"workspace": made.task.workspace_label}
 
     def kanban_edit(
         self,
@@ -312,7 +323,12 @@ class Tools:
 
     def _plan(self, verb: planning.Verb, task_id: str, depth: int | None = None) -> Json:
         request = planning.PlanRequest(verb, author=self.actor.name, depth=depth)
-        return planning.plan_each(self.board, self.actor, [task_id], request)[0].json()
+        return self._outcome_json(planning.plan_each(self.board, self.actor, [task_id], request)[0])
+
+    def _outcome_json(self, outcome: planning.Outcome) -> Json:
+        if not (problem := outcome.error and outcome.error.problem):
+            return outcome.json()
+        return outcome.json() | {"code": problem.code, "remedies": list(map(self.advice, problem.remedies))}
 
 
 class _StrictServer(MCPServer):
@@ -334,12 +350,12 @@ def build_server(board: Board) -> MCPServer:
     tools = Tools(board, actor)
     guidance = render("worker_tools.md", task_id=actor.task_id) if actor.is_worker else render("orchestrator.md")
     server = _StrictServer("triago", instructions=guidance, log_level="WARNING")
-    for name in _FOR_ALL if actor.is_worker else _FOR_ALL + _FOR_ORCHESTRATORS:
-        server.add_tool(_with_tool_errors(getattr(tools, f"kanban_{name}")))
+    for name in tools.names:
+        server.add_tool(_with_tool_errors(tools, getattr(tools, f"kanban_{name}")))
     return server
 
 
-def _with_tool_errors(tool: Callable[..., Json]) -> Callable[..., Json]:
+def _with_tool_errors(tools: Tools, tool: Callable[..., Json]) -> Callable[..., Json]:
     """Turns a tool's expected failures into ToolError, the only exception whose text the SDK shows to the agent."""
 
     @wraps(tool)
@@ -347,6 +363,8 @@ def _with_tool_errors(tool: Callable[..., Json]) -> Callable[..., Json]:
         try:
             return tool(**arguments)
         except (TriagoError, HomeFileError, OSError) as error:
-            raise ToolError(str(error)) from None
+            problem = problem_of(error)
+            lines = [problem.sentence, *map(tools.advice, problem.remedies), f"code: {problem.code}"]
+            raise ToolError("\n".join(lines)) from None
 
     return explained

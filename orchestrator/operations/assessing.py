@@ -9,7 +9,7 @@ from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.team import team
 from orchestrator.domain.plan import AssessmentState, Call
-from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UnknownTask
+from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError, UnknownTask
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
@@ -46,7 +46,7 @@ class Triage:
 
     cards: list[Assessed] = field(default_factory=list)
     # For each card that was named but not assessed: why.
-    refused: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, Problem] = field(default_factory=dict)
     # How many cards were left out because a person had accepted or dismissed their assessment.
     decided: int = 0
     model: str | None = None
@@ -60,7 +60,7 @@ class Triage:
         from orchestrator.llm.ledger import spending
 
         cards = [card.json() for card in self.cards]
-        left_out = {"refused": self.refused, "decided": self.decided}
+        left_out = {"refused": _printed(self.refused), "decided": self.decided}
         return {
             "ok": self.ok,
             "cards": cards,
@@ -73,13 +73,17 @@ class Triage:
 @dataclass
 class Decisions:
     done: list[Decided] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, Problem] = field(default_factory=dict)
     # Cards that accepting everything has left alone, because it would close them.
     to_name: list[str] = field(default_factory=list)
 
     def json(self) -> dict[str, Any]:
         done = [one.json() for one in self.done]
-        return {"ok": not self.refused, "cards": done, "refused": self.refused, "to_name": self.to_name}
+        return {"ok": not self.refused, "cards": done, "refused": _printed(self.refused), "to_name": self.to_name}
+
+
+def _printed(refused: dict[str, Problem]) -> dict[str, str]:
+    return {task_id: str(problem) for task_id, problem in refused.items()}
 
 
 def assess(
@@ -155,7 +159,7 @@ def undo(board: Board, actor: Actor, ids: Sequence[str]) -> Decisions:
 
     def act(store: Store, task: Task) -> Decided:
         if not (decision := decisions.last_decision(store, task)):
-            raise Conflict(f"{task.id} has no decision to take back, or has been planned since.")
+            raise Conflict(task, " has no decision to take back, or has been planned since.")
         return decisions.undo(store, task, decision, actor.name)
 
     return _each(board, actor, ids, act)
@@ -172,7 +176,7 @@ def _each(board: Board, actor: Actor, ids: Sequence[str], act: Callable[[Store, 
                 with changing(board, actor, task_id) as (store, task):
                     decided = act(store, task)
             except (UnknownTask, Conflict) as error:
-                result.refused[task_id] = str(error)
+                result.refused[task_id] = error.problem
                 continue
             if decided:
                 result.done.append(decided)
@@ -181,7 +185,7 @@ def _each(board: Board, actor: Actor, ids: Sequence[str], act: Callable[[Store, 
     return result
 
 
-def _chosen(store: Store, request: AssessRequest, refused: dict[str, str]) -> list[Task]:
+def _chosen(store: Store, request: AssessRequest, refused: dict[str, Problem]) -> list[Task]:
     if request.ids is None:
         limit = min(request.wanted.limit or MAX_CARDS + 1, MAX_CARDS + 1)
         found = store.tasks.matching(replace(request.wanted, status=Status.TRIAGE, limit=limit))
@@ -194,7 +198,7 @@ def _chosen(store: Store, request: AssessRequest, refused: dict[str, str]) -> li
             check_assessable(store, task := store.tasks.get(task_id))
             tasks.append(task)
         except TriagoError as error:
-            refused[task_id] = str(error)
+            refused[task_id] = error.problem
     return tasks
 
 

@@ -189,7 +189,7 @@ def _board(board: Board) -> Iterator[Finding]:
         with board.read() as store:
             store.check_integrity()
             counts, stranded = store.tasks.count_by_status(), store.links.stranded()
-            malformed = any(one.kind == "malformed_value" for one in diagnose(store))
+            malformed = any(one.code == "malformed_value" for one in diagnose(store))
     except TriagoError as error:
         yield Finding("board", "error", str(error))
         return

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.holds import hold_unplanned
-from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UsageError
+from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UsageError, problem_of
 from orchestrator.domain.task import Actor, Status
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models
@@ -127,7 +127,7 @@ def plan(
     try:
         return plan_each(board, actor, [task_id], request, progress, models)[0]
     except (TriagoError, HomeFileError) as error:
-        return Outcome(request.verb, task_id, False, str(error))
+        return Outcome(request.verb, task_id, False, str(error), error=TriagoError(error, code=problem_of(error).code))
 
 
 @masks_workers_text

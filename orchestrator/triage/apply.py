@@ -17,7 +17,7 @@ from orchestrator.board.runs import UNCLAIMED
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import PlanState, StoredPlan
-from orchestrator.domain.problem import Conflict
+from orchestrator.domain.problem import Conflict, Remedy, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.home import Home
@@ -103,10 +103,9 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
             if task.started_at or task.finished or task.status == Status.RUNNING
         ]
         if started and not force:
-            listed = ", ".join(f"{task.title} ({task.id}, {task.status})" for task in started)
-            raise Conflict(
-                f"Work has started on {listed}. With --force, what runs is stopped, and what is finished is kept."
-            )
+            listed = [piece for task in started for piece in (", ", titled(task), f" ({task.status})")][1:]
+            force_it = Remedy("undo", (card.id,), "--force", "To stop what runs, and keep what is finished")
+            raise Conflict("Work has started on ", *listed, ".", force_it, code="work_has_started")
         moved = store.tasks.move(card, Move.UNDO, completed_at=None, **UNCLAIMED)
         if card.current_run_id:
             store.runs.close(card.current_run_id, RunOutcome.RECLAIMED)

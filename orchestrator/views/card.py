@@ -17,7 +17,7 @@ from orchestrator.triage.proposals import changes as changes
 from orchestrator.triage.proposals import waiting as waiting
 from orchestrator.triage.subject import unchanged
 from orchestrator.views.columns import Mention, need_of, outage_of, tile
-from orchestrator.views.diagnostics import diagnose_each
+from orchestrator.views.diagnostics import ShownDiagnostic, diagnose_each
 from orchestrator.views.explain import why_not_running
 from orchestrator.views.graph import Node, graph_of, leading_to, proposed_nodes
 from orchestrator.views.moves import options_of
@@ -35,10 +35,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     assessed = standing(store, task)
     hermes_fields = {
         "task": row(store, task),
-        "comments": [
-            asdict(comment) | {"task_id": task.id} | ({"plain": plain(store, comment.body)} if comment.is_note else {})
-            for comment in card.comments
-        ],
+        "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
         "events": card.events,
         "attachments": card.attachments,
         "links": {"parents": [t.id for t in card.prerequisites], "children": [t.id for t in card.dependants]},
@@ -62,7 +59,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "dependants": [Mention.of(other) for other in card.dependants if other != card.root],
         "graph": graph_of(store, task.id) if (card.steps or card.root) and not card.proposal else None,
         "rationale": card.rationale,
-        "notes": [plain(store, note) for note in json.loads(live.content)["notes"]] if live else [],
+        "notes": json.loads(live.content)["notes"] if live else [],
         "routing_reason": card.routing_reason,
         "proposal": card.proposal and proposal_json(store, card.proposal),
         "suggestion": assessed and assessed.json(),
@@ -74,14 +71,13 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "worktree": worktree_status(board, store, task),
         "spending": spending(card.calls),
         **spending_json(card),
-        "diagnostics": [replace(one, message=plain(store, one.message)) for one in diagnose_each(store, [task])],
+        "diagnostics": [ShownDiagnostic.of(one) for one in diagnose_each(store, [task])],
     }
 
 
 def proposal_json(store: Store, stored: StoredPlan) -> dict[str, Any]:
     """A proposal with its graph. A replan's graph includes the subtasks that the replan cannot change."""
     plan = plan_json(stored)
-    plan["notes"] = [plain(store, note) for note in plan["notes"]]
     assignee = store.tasks.get(stored.task_id).assignee
     if len(plan["tasks"]) == 1 and stored.verb != "replan" and assignee != plan["owner"]:
         # Another program has reassigned the card, and approval keeps that.

@@ -17,7 +17,7 @@ from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.triage import lease
 from orchestrator.triage.assessment import awaits_decision
-from orchestrator.views.diagnostics import Diagnostic, Severity, diagnose, diagnose_each
+from orchestrator.views.diagnostics import Diagnostic, Severity, ShownDiagnostic, diagnose, diagnose_each
 from orchestrator.views.wording import plain
 
 Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held", "suggestion"]
@@ -303,8 +303,8 @@ def _card(store: Store, task: Task, found: list[Diagnostic] | None) -> dict[str,
         "comment_count": store.comments.count(task.id),
         "progress": progress_of(store.parts.descendants(task.id) or dependants),
     }
-    return card | {"diagnostics": found, "warnings": _warnings(found)} if found else card
+    return card | {"diagnostics": list(map(ShownDiagnostic.of, found)), "warnings": _warnings(found)} if found else card
 
 
 def _warnings(found: list[Diagnostic]) -> dict[str, Any]:
-    return {"count": len(found), "kinds": Counter(one.kind for one in found), "highest_severity": found[0].severity}
+    return {"count": len(found), "kinds": Counter(one.code for one in found), "highest_severity": found[0].severity}

@@ -15,11 +15,13 @@ from orchestrator.board.details import awaits_review, listed_in
 from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
 from orchestrator.board.runs import WORK_COLLECTED
 from orchestrator.board.spending import is_held_for_budget
+from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Event, Status, Task
 from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
 from orchestrator.triage.assessment import awaits_decision
+from orchestrator.views.wording import ShownProblem, shown
 
 Severity = Literal["warning", "error", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("warning", "error", "critical")
@@ -32,28 +34,24 @@ _NEEDED_TO_START = {"id", "status", "assignee"}
 _GATED, _PHANTOM = "completion_blocked_hallucination", "suspected_hallucinated_references"
 
 
-@dataclass(frozen=True)
-class Remedy:
-    """A command that helps, such as `triago unblock ID`. The dashboard offers it as a button.
-
-    If `verb` is empty, `rest` is plain advice.
-    """
-
-    verb: str
-    subjects: tuple[str, ...]
-    rest: str = ""
-
-    def __str__(self) -> str:
-        return " ".join(filter(None, [self.verb and "triago", self.verb, *self.subjects, self.rest]))
-
-
-@dataclass(frozen=True)
-class Diagnostic:
+@dataclass(frozen=True, kw_only=True)
+class Diagnostic(Problem):
     task_id: str
-    kind: str
     severity: Severity
+
+
+@dataclass(frozen=True)
+class ShownDiagnostic(ShownProblem):
+    """`kind` and `message` repeat `code` and `detail`, under the names that Hermes's clients read."""
+
+    task_id: str
+    severity: Severity
+    kind: str
     message: str
-    remedies: tuple[Remedy, ...]
+
+    @classmethod
+    def of(cls, one: Diagnostic) -> "ShownDiagnostic":
+        return cls(**vars(shown(one)), task_id=one.task_id, severity=one.severity, kind=one.code, message=one.sentence)
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,11 @@ def _malformed_values(task_id: str, values: list[MalformedValue]) -> Diagnostic:
     remedies = [Remedy("edit", (task_id,), rest) for rest in [*flags, "--mend"]]
     severity: Severity = "warning" if _NEEDED_TO_START.isdisjoint(own) else "error"
     message = f"another program wrote values that do not fit: {listed}"
-    return Diagnostic(task_id, "malformed_value", severity, message, tuple(remedies))
+    return _found(task_id, "malformed_value", severity, message, *remedies)
+
+
+def _found(task_id: str, code: str, severity: Severity, *pieces: Piece) -> Diagnostic:
+    return Diagnostic(**vars(Problem.of(code, *pieces)), task_id=task_id, severity=severity)
 
 
 def _do(verb: str, task: Task, rest: str = "") -> Remedy:
@@ -148,14 +150,14 @@ def _hallucinated_cards(store: Store, task: Task) -> Iterator[Diagnostic]:
     if event and event.kind == _GATED and not task.closed:
         message = f"its worker claimed to have created {_listed(event, 'phantom_cards')}, so completion was refused"
         remedies = (_do("log", task), _do("reassign", task, "PROFILE --reclaim"))
-        yield Diagnostic(task.id, "hallucinated_cards", "error", message, remedies)
+        yield _found(task.id, "hallucinated_cards", "error", message, *remedies)
 
 
 def _prose_phantom_refs(store: Store, task: Task) -> Iterator[Diagnostic]:
     event = store.events.latest(task.id, _PHANTOM, "completed", "edited")
     if event and event.kind == _PHANTOM:
         message = f"its summary names {_listed(event, 'phantom_refs')}, which is not on this board"
-        yield Diagnostic(task.id, "prose_phantom_refs", "warning", message, (_do("edit", task, "--summary TEXT"),))
+        yield _found(task.id, "prose_phantom_refs", "warning", message, _do("edit", task, "--summary TEXT"))
 
 
 def _repeated_failures(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -167,26 +169,23 @@ def _repeated_failures(store: Store, task: Task) -> Iterator[Diagnostic]:
         "timed_out": Remedy("", (), "split the work, or create it again with a longer --max-runtime"),
     }.get(outcome or "", _do("log", task))
     then = _do("unblock", task) if task.status == Status.BLOCKED else _do("reassign", task, "PROFILE --reclaim")
-    message = f"it failed {task.consecutive_failures} times in a row, last as {outcome}: {task.last_failure_error}"
-    yield Diagnostic(
-        task.id, "repeated_failures", _graded(task.consecutive_failures, _FAILURES), message, (first, then)
-    )
+    message = f"it failed {task.consecutive_failures} times in a row: {task.last_failure_error}"
+    yield _found(task.id, "repeated_failures", _graded(task.consecutive_failures, _FAILURES), message, first, then)
 
 
 def _gave_up(store: Store, task: Task) -> Iterator[Diagnostic]:
     """A task with a low failure limit is blocked before its failures count as repeated."""
     if task.status != Status.BLOCKED or not 0 < task.consecutive_failures < _FAILURES:
         return
-    event = store.events.latest(task.id, "gave_up", "blocked")
-    if event and event.kind == "gave_up" and not any(_stuck_in_git(store, task)):
+    if (block := store.events.last_block(task.id)) and block.gave_up and not any(_stuck_in_git(store, task)):
         message = f"it gave up: {task.last_failure_error}"
-        yield Diagnostic(task.id, "gave_up", "error", message, (_do("log", task), _do("unblock", task)))
+        yield _found(task.id, "gave_up", "error", message, _do("log", task), _do("unblock", task))
 
 
 def _stopped(store: Store, task: Task) -> Iterator[Diagnostic]:
     if not task.closed and store.holds.cause_of(task.id) in STOPS:
         message = "it was stopped" + (f": {reason}" if (reason := hold_reason(store, task.id)) else "")
-        yield Diagnostic(task.id, "stopped", "warning", message, (_do("resume", task),))
+        yield _found(task.id, "stopped", "warning", message, _do("resume", task))
 
 
 def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -196,7 +195,7 @@ def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
     crashes = len(list(takewhile(lambda outcome: outcome == RunOutcome.CRASHED, outcomes)))
     if crashes >= _CRASHES:
         message = f"its worker starts, but crashed {crashes} times in a row"
-        yield Diagnostic(task.id, "repeated_crashes", _graded(crashes, _CRASHES), message, (_do("log", task),))
+        yield _found(task.id, "repeated_crashes", _graded(crashes, _CRASHES), message, _do("log", task))
 
 
 def _graded(count: int, threshold: int) -> Severity:
@@ -210,15 +209,15 @@ def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
     again = _do("unblock", task)
     if outcome == RunOutcome.SPAWN_FAILED and task.last_failure_error:
         message = f"it could not be started: {task.last_failure_error}"
-        yield Diagnostic(task.id, "workspace_failed", "error", message, (again,))
+        yield _found(task.id, "workspace_failed", "error", message, again)
     elif outcome == RunOutcome.UNCOLLECTED and task.last_failure_error:
-        remedies = (Remedy("", (), "mend that in its folder, and then"), again, _do("complete", task))
-        yield Diagnostic(task.id, "work_not_collected", "error", task.last_failure_error, remedies)
+        remedies = (Remedy("", (), "mend that in its folder first"), again, _do("complete", task))
+        yield _found(task.id, "work_not_collected", "error", task.last_failure_error, *remedies)
     elif not awaits_review(store, task):
         event = store.events.latest(task.id, "merge_conflict", WORK_COLLECTED, "completed")
         if event and event.kind == "merge_conflict":
-            resolve = Remedy("", (), f"resolve them in {task.workspace_path}, and then")
-            yield Diagnostic(task.id, "merge_conflict", "error", event.text("comment"), (resolve, again))
+            resolve = Remedy("", (), f"resolve them in {task.workspace_path} first")
+            yield _found(task.id, "merge_conflict", "error", event.text("comment"), resolve, again)
 
 
 def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -229,18 +228,19 @@ def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
     event = store.events.latest(task.id, BRANCH_BEHIND, "completed") if is_done_in_git else None
     for other in finished_chain(store.links.prerequisites, task) if event and event.kind == BRANCH_BEHIND else ():
         if event and other.id == event.text("parent"):
-            message = f"it is done, but its branch lacks later work of {other.title} ({other.id})"
-            yield Diagnostic(task.id, BRANCH_BEHIND, "error", message, (_do("edit", task, "--status ready"),))
+            lacks, again = "it is done, but its branch lacks later work of ", _do("edit", task, "--status ready")
+            yield _found(task.id, BRANCH_BEHIND, "error", lacks, titled(other), again)
 
 
 def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.status != Status.BLOCKED:
         return
-    event = store.events.latest(task.id, "blocked", "gave_up", "commented")
-    if (event is None or event.kind != "commented") and (age := store.now() - (event or task).created_at) > _DAY:
+    block = store.events.last_block(task.id)
+    age = store.now() - (block.since if block else task.created_at)
+    if age > _DAY and not (block.has_comment_since if block else store.comments.count(task.id)):
         message = f"it has been blocked for {age // 3600} hours, and nobody has commented"
         remedies = (_do("unblock", task, "--reason TEXT"), _do("archive", task))
-        yield Diagnostic(task.id, "stuck_in_blocked", "warning", message, remedies)
+        yield _found(task.id, "stuck_in_blocked", "warning", message, *remedies)
 
 
 def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -251,36 +251,25 @@ def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
     retry_state = current_retry_state(store, task)
     if retry_state and retry_state.next_at is None:
         remedies = (_do("edit", task, "--body TEXT"), _do("retry", task))
-        yield Diagnostic(
-            task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {retry_state.reason}", remedies
-        )
+        yield _found(task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {retry_state.reason}", *remedies)
     elif (age := store.now() - task.created_at) > _DAY:
         remedies = (_do("decompose", task), _do("hold", task))
-        yield Diagnostic(
-            task.id, "stuck_in_triage", "warning", f"it has waited {age // 3600} hours for a plan", remedies
-        )
+        yield _found(task.id, "stuck_in_triage", "warning", f"it has waited {age // 3600} hours for a plan", *remedies)
 
 
 def _stuck_subtask(store: Store, task: Task) -> Iterator[Diagnostic]:
     for subtask in store.parts.subtasks(task.id) if task.status == Status.TODO else ():
-        event = store.events.latest(subtask.id, "gave_up", "unblocked")
-        if subtask.status == Status.BLOCKED and event and event.kind == "gave_up":
-            message = f"its subtask {subtask.title} ({subtask.id}) gave up: {event.text('error')}"
-            yield Diagnostic(
-                task.id,
-                "subtask_gave_up",
-                "error",
-                message,
-                (_do("replan", task), _do("unblock", subtask)),
-            )
+        if subtask.status == Status.BLOCKED and (block := store.events.last_block(subtask.id)) and block.gave_up:
+            words = ("its subtask ", titled(subtask), f" gave up: {block.reason}")
+            yield _found(task.id, "subtask_gave_up", "error", *words, _do("replan", task), _do("unblock", subtask))
 
 
 def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
     for other in store.links.prerequisites(task.id) if not task.closed else ():
         if other.closed and not other.finished:
-            message = f"it waits for {other.title} ({other.id}), which was archived unfinished"
+            words = ("it waits for ", titled(other), ", which was archived unfinished")
             remedies = (Remedy("unlink", (other.id, task.id)), _do("archive", task))
-            yield Diagnostic(task.id, "stranded_dependant", "error", message, remedies)
+            yield _found(task.id, "stranded_dependant", "error", *words, *remedies)
 
 
 def _held_by_triago(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -289,11 +278,11 @@ def _held_by_triago(store: Store, task: Task) -> Iterator[Diagnostic]:
     message = f"it is held, because {hold_reason(store, task.id)}"
     remedies = (*([_do("log", task)] if task.started_at else []), _do("release", task), _do("archive", task))
     if is_held_for_budget(store, task.id):
-        yield Diagnostic(task.id, "limit_reached", "error", message, (_do("archive", task),))
+        yield _found(task.id, "limit_reached", "error", message, _do("archive", task))
     elif cause == HoldCause.LIMIT:
-        yield Diagnostic(task.id, "limit_reached", "error", message, remedies)
+        yield _found(task.id, "limit_reached", "error", message, *remedies)
     else:
-        yield Diagnostic(task.id, "needs_approval", "warning", message, remedies)
+        yield _found(task.id, "needs_approval", "warning", message, *remedies)
 
 
 _RULES = (

@@ -167,11 +167,11 @@ class _Section:
                 yield replace(line, command=self._way_on(partial))
         for found, title in diagnose_with_titles(store):
             # A stuck subtask is in the inbox itself.
-            if found.kind == "stopped" or (found.severity != "warning" and found.kind != "subtask_gave_up"):
+            if found.code == "stopped" or (found.severity != "warning" and found.code != "subtask_gave_up"):
                 last = store.events.latest(found.task_id)
-                command = self._command("resume" if found.kind == "stopped" else "diagnostics --task", found.task_id)
+                command = self._command("resume" if found.code == "stopped" else "diagnostics --task", found.task_id)
                 yield Line(
-                    self.board.slug, found.task_id, title, found.message, last.created_at if last else 0, command
+                    self.board.slug, found.task_id, title, found.sentence, last.created_at if last else 0, command
                 )
         for assignee in [None, *store.queue.ready_assignees()]:
             is_known = assignee and team(self.board.home).find(assignee)

@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
+
+from orchestrator.web.failures import refusal
 
 PREFIX = "/api/plugins/kanban"
 TOKEN_HEADER = "X-Hermes-Session-Token"
@@ -84,11 +85,11 @@ class Guard:
             await send(message)
 
         answer = self._app
-        if refusal := self._refusal(HTTPConnection(scope)):
-            status, detail = refusal
+        if refused := self._refusal(HTTPConnection(scope)):
+            status, detail = refused
             challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
             is_http = scope["type"] == "http"
-            answer = JSONResponse({"detail": detail}, status, challenge) if is_http else WebSocketClose(1008)
+            answer = refusal(status, detail, challenge) if is_http else WebSocketClose(1008)
         return await answer(scope, receive, send_guarded)
 
     def _refusal(self, request: HTTPConnection) -> tuple[int, str] | None:

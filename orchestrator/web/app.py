@@ -1,31 +1,28 @@
 """Puts the routes, the page and the guard together, and serves them from a thread."""
 
 import errno
-import json
 import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 import uvicorn
-from fastapi import Depends, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import Depends, FastAPI
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, Field
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
-from orchestrator.board.board import Board
-from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, StoreError, TriagoError, UnknownTask
+from orchestrator.domain.problem import TriagoError
 from orchestrator.home import Home
-from orchestrator.views.wording import plain
+from orchestrator.views.wording import ShownProblem
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
 from orchestrator.web.context import Jobs, refuse_unknown_parameters
+from orchestrator.web.failures import answer_failures
 from orchestrator.web.routes import (
     backlog,
     board,
@@ -39,36 +36,9 @@ from orchestrator.web.routes import (
     stopping,
     tasks,
 )
-from prompts.overrides import HomeFileError
 
 _STATIC = Path(__file__).with_name("static")
-# The HTTP status for each exception. The most specific class wins.
-_STATUSES: dict[type[Exception], int] = {
-    TriagoError: 400,
-    UnicodeEncodeError: 400,
-    UnknownTask: 404,
-    Conflict: 409,
-    ConfigError: 409,
-    HomeFileError: 409,
-    RequestValidationError: 422,
-    StoreError: 503,
-    OSError: 503,
-}
 _SHUTDOWN_SECONDS = 2
-# For each of pydantic's faults that a person can type their way into.
-_WANTED = {
-    "float_parsing": "a number",
-    "finite_number": "a number",
-    "int_parsing": "a whole number",
-    "greater_than_equal": "at least {ge:,.0f}",
-    "less_than_equal": "at most {le:,.0f}",
-    "string_too_long": "at most {max_length:,} characters",
-}
-
-
-class Failure(BaseModel):
-    detail: str
-    plain: str | None = Field(None, description="The same for a page: with titles for ids, and no command")
 
 
 def build_app(home: Home, access: Access, default_board: str | None = None) -> FastAPI:
@@ -97,7 +67,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
             prefix=PREFIX,
             # `Guard` checks the token. HTTPBearer is here only so that the API docs mention the token.
             dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(refuse_unknown_parameters)],
-            responses={"4XX": {"model": Failure, "description": "Refused, with the cause"}},
+            responses={"4XX": {"model": ShownProblem, "description": "Refused, with the cause"}},
         )
     app.include_router(events.router, prefix=PREFIX)
 
@@ -116,7 +86,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         return FileResponse(_STATIC / "docs.html")
 
     app.mount("/static", StaticFiles(directory=_STATIC))
-    _add_error_handlers(app)
+    answer_failures(app)
     app.add_middleware(GZipMiddleware, compresslevel=4)
     # `Guard` checks Content-Length. This limits a body that is sent without one.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_REQUEST_BYTES)
@@ -164,34 +134,3 @@ def serving(app: FastAPI, listener: socket.socket) -> Iterator[None]:
     finally:
         server.should_exit = True
         thread.join(2 * _SHUTDOWN_SECONDS)
-
-
-def _add_error_handlers(app: FastAPI) -> None:
-    for kind, status in _STATUSES.items():
-
-        def answer(request: Request, error: Exception, status: int = status) -> Response:
-            failure = {"detail": _words(error), "plain": _plain_words(request, error)}
-            return Response(json.dumps(failure), status, media_type="application/json")
-
-        app.add_exception_handler(kind, answer)
-
-
-def _words(error: Exception) -> str:
-    if isinstance(error, RequestValidationError):
-        return "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:5])
-    return "The request holds text that is not valid Unicode." if isinstance(error, UnicodeEncodeError) else str(error)
-
-
-def _plain_words(request: Request, error: Exception) -> str:
-    if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        if wanted := _WANTED.get(fault["type"]):
-            return f"That must be {wanted.format(**fault.get('ctx', {}))}."
-    elif isinstance(error, Conflict | InvalidInput):
-        state = request.app.state
-        with (
-            suppress(TriagoError),
-            Board.locate(state.home, request.query_params.get("board") or state.board).read() as store,
-        ):
-            return plain(store, str(error))
-    return plain(None, _words(error))

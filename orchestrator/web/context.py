@@ -100,7 +100,7 @@ def _board(request: HTTPConnection, board: _Slug = "") -> Board:
     try:
         return Board.locate(request.app.state.home, board or request.app.state.board)
     except InvalidInput as error:
-        raise HTTPException(404, str(error)) from None
+        raise HTTPException(404, error.problem) from None
 
 
 TheBoard = Annotated[Board, Depends(_board)]

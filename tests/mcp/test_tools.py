@@ -74,6 +74,9 @@ def test_an_orchestrator_can_also_plan(triago, serve, home):
         assert len((await call("decompose", task_id=first))["child_ids"]) == 3
         assert (await call("specify", task_id=second))["new_title"] == SPEC["title"]
         assert (await call("unblock", task_id=stuck))["status"] == "ready"
+        *_, remedy, code = (await call("unblock", refused=True, task_id=first)).splitlines()
+        assert (remedy.endswith(f"call kanban_show with task_id {first}"), code) == (True, "code: illegal_move")
+        assert "triago replan" in (await call("specify", task_id=first))["remedies"][0]
         assert (await call("list", limit=2))["truncated"]
         assert "task_id" in await call("show", refused=True)
 

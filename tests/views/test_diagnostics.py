@@ -29,6 +29,8 @@ def test_no_task_in_trouble_is_passed_over(board):
                 store.parts.add(other, task_id)
                 for event in chance.sample(EVENTS.split(), 3):
                     store.events.add(task_id, event, {"parent": other})
+                    if event == "commented":
+                        store.comments.add(task_id, "user", "Seen")
             for outcome in chance.sample(OUTCOMES, chance.randrange(3)):
                 store.runs.close(store.runs.open(task), outcome)
             if chance.random() < 0.1:
@@ -36,4 +38,4 @@ def test_no_task_in_trouble_is_passed_over(board):
     with board.write(lambda: NOW) as store, store.snapshot():
         found = diagnose(store)
         assert found == diagnose_each(store, store.tasks.matching(TaskFilter()))
-    assert len({one.kind for one in found}) == 16
+    assert len({one.code for one in found}) == 16

@@ -169,7 +169,7 @@ def test_a_diagnostic_has_remedies_that_a_page_can_offer(api):
     waiter = api.create(parents=[gone])
     api.patch(gone, status="archived")
     (found,) = api.get(f"/tasks/{waiter}")["diagnostics"]
-    assert found["remedies"][0] == {"verb": "unlink", "subjects": [gone, waiter], "rest": ""}
+    assert (found["remedies"][0]["button"]["action"], found["remedies"][0]["subjects"]) == ("unlink", [gone, waiter])
     assert api.get("/board")["columns"][1]["tasks"][0]["warnings"]["kinds"] == {"stranded_dependant": 1}
 
 

@@ -100,7 +100,7 @@ def test_a_root_shows_its_stuck_subtask_and_a_replan_keeps_finished_work_in_view
     assert api.post(f"/tasks/{root}/replan", {"feedback": "Another way"})["ok"]
     nodes = api.get(f"/tasks/{root}")["proposal"]["graph"]["nodes"]
     assert [(node["id"], node["status"]) for node in nodes] == [("a", "done"), ("c", "proposed"), (root, "todo")]
-    assert "--force" in api.post(f"/tasks/{root}/undo", status=409)["detail"]
+    assert api.post(f"/tasks/{root}/undo", status=409)["code"] == "work_has_started"
 
 
 def test_questions_wait_in_the_inbox_until_they_are_answered(api, model):

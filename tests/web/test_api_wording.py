@@ -2,35 +2,53 @@
 
 import pytest
 
-from orchestrator.views.wording import plain
+from orchestrator.domain.problem import Problem, Remedy
+from orchestrator.views.wording import shown
 from tests.support.replies import task
 
 
 @pytest.mark.parametrize(
-    ("message", "shown"),
+    ("remedy", "action"),
     [
-        (
-            "Cannot block {id}: its status is done. To reopen it: triago edit {id} --status ready",
-            "Cannot block “Roof”: its status is done.",
-        ),
-        ("it needs an assignee: triago assign {id} PROFILE", "it needs an assignee."),
-        ("it waits for Roof ({id}). {id} is blocked", "it waits for “Roof”. “Roof” is blocked"),
-        ("it failed, last as spawn_failed: no disk. See `triago log {id}`", "it failed: no disk."),
-        ("its check failed\ntriago show {id}", "its check failed\ntriago show {id}"),
-        ("No model. Run `triago config set model NAME`.", "No model. Run `triago config set model NAME`."),
+        (Remedy("unblock", ("t_1",)), "post"),
+        (Remedy("edit", ("t_1",), "--status ready"), "move"),
+        (Remedy("merge", ("t_1",), "--skip-check"), None),
+        (Remedy("--board other retry", ("t_1",)), None),
+        (Remedy("resume"), None),
+        (Remedy("config set", rest="model NAME"), None),
     ],
 )
-def test_titles_stand_for_ids_and_buttons_for_commands(triago, board, message, shown):
-    made = triago.create("Roof")
-    with board.read() as store:
-        assert plain(store, message.format(id=made)) == shown.format(id=made)
+def test_a_remedy_has_a_button_only_if_that_does_all_that_the_command_would(remedy, action):
+    (one,) = shown(Problem("any", "No.", (remedy,))).remedies
+    assert (one.command, one.button and one.button.action) == (str(remedy), action)
 
 
-def test_a_refusal_comes_in_both_wordings(api):
+def test_a_refusal_is_a_sentence_with_a_code_and_remedies(api):
     made = api.create("Roof")
     refused = api.post(f"/tasks/{made}/unblock", status=409)
-    assert made in refused["detail"]
-    assert refused["plain"] == "Cannot unblock “Roof”: its status is ready."
+    assert refused["code"] == "illegal_move"
+    assert refused["plain"] == refused["detail"].replace(made, "“Roof”") != refused["detail"]
+    api.patch(made, status="done")
+    (result,) = api.post("/tasks/bulk", {"ids": [made], "status": "blocked", "block_reason": "Why?"})["results"]
+    assert "triago" not in result["detail"]
+    assert [one["command"] for one in result["remedies"]] == [f"triago edit {made} --status ready"]
+    assert api.post(f"/tasks/{made}/specify")["remedies"] == result["remedies"]
+    assert api.post("/triage/undo", {"ids": [made]})["problems"][made]["code"] == "conflict"
+
+
+def test_every_kind_of_failure_has_the_shape_that_the_schema_gives(api):
+    schema = api.http.get(f"{api.address}/openapi.json").json()["components"]["schemas"]["ShownProblem"]
+    failures = {
+        "unknown_task": api.get("/tasks/t_00000000", status=404),
+        "not_found": api.get("/nowhere", status=404),
+        "wrong_shape": api.get("/board", typo="1", status=422),
+        "unauthorized": api.http.get("/board", headers={"Authorization": ""}).json(),
+    }
+    for code, failure in failures.items():
+        assert (failure["code"], list(failure)) == (code, schema["required"])
+
+
+def test_a_bad_value_is_worded_for_a_page(api):
     for value, wanted in (("lots", "a number"), (-1, "at least 0")):
         assert (
             api("PUT", "/orchestration", {"daily_spend_usd": value}, status=422)["plain"] == f"That must be {wanted}."
@@ -53,7 +71,8 @@ def test_a_failure_keeps_its_error_after_a_reassignment(api, crew):
     crew.run()
     api.patch(first, assignee="writer")
     (found,) = api.get(f"/tasks/{root}")["diagnostics"]
-    assert found["message"] == "its subtask “Do a” gave up: its worker exited with status 3: no such table."
+    assert found["code"] == "subtask_gave_up"
+    assert found["plain"].startswith("its subtask “Do a” gave up: its worker exited with status 3: no such table")
 
 
 def test_each_attempt_after_the_first_has_a_heading_in_the_log(api, crew):

@@ -72,3 +72,17 @@ def test_a_slow_check_shows_that_it_is_running(visit, api, tmp_path):
     finally:
         go_on.touch()
     expect(page.locator(".drawer-top")).to_contain_text("Done")
+
+
+def test_a_refusal_offers_its_remedy_as_a_button(visit, api):
+    made = api.create("Roof `a`")
+    api.patch(made, status="blocked", block_reason="Which tiles?")
+    page = visit(f"?task={made}")
+    # The card is finished between the click and the request.
+    page.route("**/unblock?*", lambda route: (api.patch(made, status="done"), route.continue_()))
+    button(page.locator(".notice"), "Unblock").click()
+    messages = page.get_by_label("Messages")
+    expect(messages).to_contain_text("“Roof `a`”")
+    expect(messages).not_to_contain_text("triago")
+    button(messages, "Move to Ready").click()
+    expect(page.locator(".drawer-top")).to_contain_text("Ready")

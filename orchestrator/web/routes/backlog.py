@@ -5,12 +5,11 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query
 from pydantic import model_validator
 
-from orchestrator.board.board import Board
 from orchestrator.domain.task import PERSON
 from orchestrator.operations import assessing
 from orchestrator.views.related import MOST, related_json
-from orchestrator.views.wording import plain
 from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheJobs, in_own_thread
+from orchestrator.web.failures import problem_json
 
 router = APIRouter(tags=["Backlog"])
 
@@ -60,24 +59,24 @@ async def assess(board: TheBoard, jobs: TheJobs, wanted: TheFilter, body: Assess
 @router.post("/triage/accept")
 def accept_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
     """`all` closes no card, and lists those that it would under `to_name`."""
-    return _decisions_json(board, assessing.decide(board, PERSON, cards.ids, wanted, accept=True))
+    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=True))
 
 
 @router.post("/triage/dismiss")
 def dismiss_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
-    return _decisions_json(board, assessing.decide(board, PERSON, cards.ids, wanted, accept=False))
+    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=False))
 
 
 @router.post("/triage/close")
 def close_cards(board: TheBoard, body: Closing) -> Json:
     """Archive cards on your own verdict."""
-    return _decisions_json(board, assessing.close(board, PERSON, body.ids, body.duplicate_of, body.reason))
+    return _decisions_json(assessing.close(board, PERSON, body.ids, body.duplicate_of, body.reason))
 
 
 @router.post("/triage/undo")
 def undo_decisions(board: TheBoard, cards: Named) -> Json:
     """Take back the last decision on each card. A card that has been planned since is refused."""
-    return _decisions_json(board, assessing.undo(board, PERSON, cards.ids))
+    return _decisions_json(assessing.undo(board, PERSON, cards.ids))
 
 
 @router.get("/tasks/{task_id}/related")
@@ -85,9 +84,5 @@ def related(board: TheBoard, task_id: str, limit: Annotated[int, Query(ge=1, le=
     return related_json(board, task_id, limit)
 
 
-def _decisions_json(board: Board, decisions: assessing.Decisions) -> Json:
-    """`plain` has, for a page, why each card was refused or what was left as it is."""
-    kept = {one.task.id: " ".join(f"Left as it is: {what}." for what in one.kept) for one in decisions.done}
-    with board.read() as store:
-        told = {task_id: plain(store, text) for task_id, text in (kept | decisions.refused).items()}
-    return decisions.json() | {"plain": told}
+def _decisions_json(decisions: assessing.Decisions) -> Json:
+    return decisions.json() | {"problems": {task_id: problem_json(why) for task_id, why in decisions.refused.items()}}

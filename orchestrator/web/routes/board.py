@@ -21,7 +21,7 @@ from orchestrator.operations.transfer import Options, Report
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views import columns, statistics
 from orchestrator.views.columns import Mention
-from orchestrator.views.diagnostics import Diagnostic, diagnose
+from orchestrator.views.diagnostics import ShownDiagnostic, diagnose
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheFilter, TheHome, in_own_thread
 
 router = APIRouter(tags=["Board"])
@@ -91,9 +91,9 @@ def needs_you(board: TheBoard) -> list[columns.Item]:
 
 
 @router.get("/diagnostics")
-def diagnostics(board: TheBoard) -> dict[str, list[Diagnostic]]:
+def diagnostics(board: TheBoard) -> dict[str, list[ShownDiagnostic]]:
     with board.read() as store:
-        return {"diagnostics": diagnose(store)}
+        return {"diagnostics": list(map(ShownDiagnostic.of, diagnose(store)))}
 
 
 @router.post("/tasks/{task_id}/mend")

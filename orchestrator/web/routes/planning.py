@@ -15,8 +15,8 @@ from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
 from orchestrator.views.status import call_json
-from orchestrator.views.wording import plain
 from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, in_own_thread
+from orchestrator.web.failures import problem_json
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])
 
@@ -155,10 +155,5 @@ def _outcome_json(outcome: Outcome) -> Json:
 
 async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) -> Json:
     with jobs.started(board, task_id) as job:
-
-        def work() -> Json:
-            outcome = planning.plan(board, PERSON, task_id, request, job, jobs.models)
-            with board.read() as store:
-                return _outcome_json(outcome) | {"plain": plain(store, outcome.reason)}
-
-        return await in_own_thread(work)
+        outcome = await in_own_thread(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models))
+    return _outcome_json(outcome) | (problem_json(outcome.error.problem) if outcome.error else {})

@@ -1,19 +1,18 @@
 """What the work has come to: the report of `triago status`, a task's diff and review, and landing that work."""
 
 import time
-from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from fastapi.responses import JSONResponse
+from fastapi.responses import Response
 
 from orchestrator.board.board import all_boards as every_board
 from orchestrator.domain.task import PERSON
 from orchestrator.operations import landing
 from orchestrator.views import review
 from orchestrator.views.report import DEFAULT_SECONDS, Report, diff_json, report_on
-from orchestrator.views.wording import plain
 from orchestrator.web.context import Body, Json, TheBoard, TheJobs, in_own_thread
+from orchestrator.web.failures import refusal
 
 router = APIRouter(tags=["Results"])
 Commit = Annotated[str, Query(pattern="^[0-9a-f]{40,64}$")]
@@ -88,9 +87,7 @@ def progress(board: TheBoard, jobs: TheJobs, task_id: str) -> Json:
 
 
 @router.post("/tasks/{task_id}/merge", response_model=landing.Merged)
-async def merge(
-    board: TheBoard, jobs: TheJobs, task_id: str, how: Merge | None = None
-) -> landing.Merged | JSONResponse:
+async def merge(board: TheBoard, jobs: TheJobs, task_id: str, how: Merge | None = None) -> landing.Merged | Response:
     """Merge finished work into its base branch, if the result passes the check.
 
     A refusal has a `fault` if `resolve` would hand that to an agent.
@@ -98,16 +95,15 @@ async def merge(
     options = (how or Merge()).model_dump()
     with jobs.started(board, task_id) as job:
         try:
-            merged = await in_own_thread(lambda: landing.merge(board, PERSON, task_id, progress=job.update, **options))
-        except landing.NotMerged as refusal:
-            return JSONResponse({"detail": str(refusal), "fault": refusal.fault}, 409)
-    return replace(merged, kept={folder: plain(None, why) for folder, why in merged.kept.items()})
+            return await in_own_thread(lambda: landing.merge(board, PERSON, task_id, progress=job.update, **options))
+        except landing.NotMerged as error:
+            return refusal(409, error.problem, fault=error.fault)
 
 
 @router.post("/tasks/{task_id}/pr", response_model=landing.PullRequest)
 async def pull_request(
     board: TheBoard, jobs: TheJobs, task_id: str, how: Push | None = None
-) -> landing.PullRequest | JSONResponse:
+) -> landing.PullRequest | Response:
     """Push finished work, and open a pull request through `gh`.
 
     A refusal has `secrets` if the commits add any, each with its `id` and its `place`.
@@ -118,9 +114,9 @@ async def pull_request(
             return await in_own_thread(
                 lambda: landing.open_pull_request(board, PERSON, task_id, progress=job.update, **options)
             )
-        except landing.HoldsSecrets as refusal:
-            secrets = [{"id": one.id, "place": one.place} for one in refusal.found]
-            return JSONResponse({"detail": str(refusal), "secrets": secrets}, 409)
+        except landing.HoldsSecrets as error:
+            secrets = [{"id": one.id, "place": one.place} for one in error.found]
+            return refusal(409, error.problem, secrets=secrets)
 
 
 @router.post("/tasks/{task_id}/request-changes")

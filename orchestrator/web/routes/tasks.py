@@ -14,8 +14,8 @@ from orchestrator.operations.patching import Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask
 from orchestrator.views.card import card_json, row
 from orchestrator.views.moves import Option, options_together
-from orchestrator.views.wording import plain
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread
+from orchestrator.web.failures import problem_json
 
 router = APIRouter(tags=["Tasks"])
 
@@ -150,7 +150,7 @@ async def change_tasks(board: TheBoard, change: BulkChange) -> Json:
         raise HTTPException(400, "Give archive or status, not both.")
     wanted = change.model_copy(update={"status": Status.ARCHIVED} if change.archive else {}).patch()
     results = await in_own_thread(lambda: patching.patch_each(board, PERSON, change.ids, wanted))
-    return await in_own_thread(lambda: _results(board, results))
+    return {"results": [{"id": task_id} | _result_json(result) for task_id, result in results.items()]}
 
 
 @router.get("/moves")
@@ -192,7 +192,7 @@ def link(board: TheBoard, new: Link) -> Json:
         tasks.link(board, PERSON, new.parent_id, new.child_id)
     except Conflict as cycle:
         # Hermes answers a cycle with 400, not 409.
-        raise InvalidInput(str(cycle)) from None
+        raise InvalidInput(cycle, code=cycle.problem.code) from None
     return OK
 
 
@@ -207,12 +207,7 @@ def _answer(board: Board, changed: Changed) -> Json:
         return {"task": row(store, changed.task)} | changed.warning_json
 
 
-def _results(board: Board, results: Mapping[str, Changed | TriagoError]) -> Json:
-    with board.read() as store:
-
-        def told(result: Changed | TriagoError) -> Json:
-            if isinstance(result, Changed):
-                return OK | result.warning_json
-            return {"ok": False, "error": str(result), "plain": plain(store, str(result))}
-
-        return {"results": [{"id": task_id} | told(result) for task_id, result in results.items()]}
+def _result_json(result: Changed | TriagoError) -> Json:
+    if isinstance(result, Changed):
+        return OK | result.warning_json
+    return {"ok": False, "error": str(result)} | problem_json(result.problem)

@@ -6,14 +6,14 @@ import { refresh } from "./live.js";
 import { route } from "./route.js";
 import { asking, completing, reviewFirst } from "./state.js";
 import { confirm } from "./ui/confirm.js";
-import { toast } from "./ui/toasts.js";
+import { toast, toastError } from "./ui/toasts.js";
 
 // Returns the answer, or null after showing why there is none.
 export async function send(method, path, body = {}, params = {}) {
   try {
     return await request(method, path, { body: ["GET", "DELETE"].includes(method) ? undefined : body, params });
   } catch (error) {
-    toast(capital(error.message), { failed: true });
+    toastError(error);
     return null;
   } finally {
     refresh();
@@ -83,9 +83,9 @@ export async function ask(task, verb, body = {}) {
   const outcome = await Promise.race([answer, new Promise((end) => giveUp.set(id, end))]);
   asking.value = { ...asking.value, [id]: undefined };
   const isOpen = route.value.task === id;
-  const reason = outcome?.plain ?? outcome?.reason;
-  if (outcome && !(isOpen && (outcome.ok || (await isOnCard(id, reason))))) {
-    toast(`${task.title}: ${reason}`, { failed: !outcome.ok, task: id });
+  if (outcome && !(isOpen && (outcome.ok || (await isOnCard(id, outcome))))) {
+    const { plain, reason, remedies } = outcome;
+    toast(`${task.title}: ${plain ?? reason}`, { failed: !outcome.ok, task: id, remedies });
   }
   return outcome?.ok;
 }
@@ -94,9 +94,9 @@ export async function cancelPlanning(id) {
   if (await post(id, "cancel")) giveUp.get(id)?.(null);
 }
 
-async function isOnCard(id, reason) {
+async function isOnCard(id, { reason, plain }) {
   const card = await request("GET", taskPath(id)).catch(() => null);
-  return card?.need?.kind === "question" || card?.need?.text === reason;
+  return card?.need?.kind === "question" || [reason, plain ?? reason].includes(card?.need?.text);
 }
 
 const draftName = (tasks, status) => `${tasks.length === 1 ? tasks[0].id : "several"}:${status}`;
@@ -139,9 +139,9 @@ async function confirmedMove(tasks, status, options) {
   return typed === null ? null : { status, ...(field && { [isReport ? "summary" : "block_reason"]: typed || null }) };
 }
 
-function tellRefusals(lines, total) {
+function tellRefusals(lines, total, remedies) {
   const heading = total > 1 ? [`${lines.length} of ${total} were refused.`] : [];
-  if (lines.length) toast([...heading, ...lines].join("\n"), { failed: true });
+  if (lines.length) toast([...heading, ...lines].join("\n"), { failed: true, remedies });
 }
 
 // Returns the ids that were not moved.
@@ -191,6 +191,7 @@ export async function changeAll(tasks, fields) {
   tellRefusals(
     refused.map((result) => result.plain),
     ids.length,
+    refused.length === 1 ? refused[0].remedies : [],
   );
   return answer ? refused.map((result) => result.id) : ids;
 }

@@ -39,10 +39,11 @@ export async function request(method, path, { body, params } = {}) {
   signedOut.value = response.status === 401;
   const answer = await response.json().catch(() => null);
   if (response.ok && answer !== null) return answer;
-  throw Object.assign(new Error(answer?.plain ?? answer?.detail ?? `The server answered ${response.status}.`), {
-    status: response.status,
-    answer,
-  });
+  // Where the page shows only an error's message, the commands that have no button go with it.
+  const commands = answer?.remedies?.filter((one) => one.command && !one.button) ?? [];
+  const steps = commands.map(({ purpose, command }) => `${purpose || "Run"}: ${command}`);
+  const message = [answer?.plain ?? `The server answered ${response.status}.`, ...steps].join("\n");
+  throw Object.assign(new Error(message), { status: response.status, answer });
 }
 
 export const taskPath = (id, rest = "") => `/tasks/${encodeURIComponent(id)}${rest}`;

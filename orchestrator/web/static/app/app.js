@@ -12,6 +12,7 @@ import { byLanes, preferences, automation, selection } from "./state.js";
 import { PauseNotice, StopButtons } from "./stopping.js";
 import { ConfirmDialog } from "./ui/confirm.js";
 import { Notice } from "./ui/controls.js";
+import { Remedies } from "./remedies.js";
 import { Toasts } from "./ui/toasts.js";
 
 const DEFAULTS = {
@@ -57,7 +58,7 @@ export function App() {
         ${boards.error.message}
         <span class="row"><${StopButtons} /></span>
       <//>
-      <${Toasts} />
+      <${Toasts} Remedies=${Remedies} />
       <${ConfirmDialog} />
     `;
   return html`
@@ -67,7 +68,7 @@ export function App() {
         <div class="stage"><${Workspace} key=${boardSlug.value} boards=${boards.data?.boards ?? []} /></div>
       `
     }
-    <${Toasts} />
+    <${Toasts} Remedies=${Remedies} />
     <${ConfirmDialog} />
     <${ShortcutHelp} />
   `;

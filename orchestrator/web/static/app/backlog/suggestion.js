@@ -7,7 +7,7 @@ import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
 import { Assignee, Chip, Priority, TaskLink } from "../ui/badges.js";
 import { Button, Section } from "../ui/controls.js";
-import { toast } from "../ui/toasts.js";
+import { toastProblem } from "../ui/toasts.js";
 
 const VERDICTS = {
   ready: ["Ready", "success", icons.CircleCheck],
@@ -128,8 +128,9 @@ export function Suggestion({ suggestion, children }) {
 // Returns a sentence on what was left as it is, which may be empty. Or null, after showing why nothing was done.
 export async function decide(verb, id, more = {}, params = {}) {
   const answer = await send("POST", `/triage/${verb}`, { ids: [id], ...more }, params);
-  if (answer?.refused[id]) toast(answer.plain[id], { failed: true });
-  return answer?.ok ? answer.plain[id] : null;
+  if (answer?.refused[id]) toastProblem(answer.problems[id]);
+  const kept = answer?.cards.flatMap((card) => card.unchanged);
+  return answer?.ok ? kept.map((what) => `Left as it is: ${what}.`).join(" ") : null;
 }
 
 export function CardSuggestion({ card: { task, suggestion } }) {

@@ -36,6 +36,7 @@ export function Activity({ card }) {
           (name) => html`
             <button
               id="tab-${name}"
+              data-place=${name.toLowerCase()}
               role="tab"
               aria-selected=${tab.value === name}
               tabindex=${tab.value === name ? 0 : -1}
@@ -81,7 +82,7 @@ function Comments({ card: { task, comments } }) {
         <${Assignee} name=${comment.author || "?"} />
         <${Age} since=${comment.created_at} />
       </div>
-      <${Markdown} text=${comment.plain ?? comment.body} />
+      <${Markdown} text=${comment.body} />
     </article>
   `;
   return html`

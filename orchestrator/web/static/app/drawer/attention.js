@@ -1,13 +1,12 @@
 // The top of the drawer: what is happening to the card, and what a person can do about it.
 import { html, icons, useEffect, useState } from "../../vendor/ui.js";
-import { act, ask, cancelPlanning, change, move, send } from "../actions.js";
+import { act, ask, cancelPlanning, change, move } from "../actions.js";
 import { Countdown } from "../board/card.js";
 import { capital, span } from "../format.js";
-import { go } from "../route.js";
+import { Remedies, isPreviewed, plan } from "../remedies.js";
 import { asking, automation, completing, isAutomatic, now, reviewFirst } from "../state.js";
 import { NEEDS, TaskLink } from "../ui/badges.js";
 import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
-import { showTab } from "./activity.js";
 import { Reply, hasUnsavedEdit } from "./editing.js";
 
 const TOLD_BY_THE_NEED = ["stuck_in_triage", "limit_reached", "needs_approval"];
@@ -15,10 +14,6 @@ const TOLD_BY_THE_NEED = ["stuck_in_triage", "limit_reached", "needs_approval"];
 const OF_ONE_FAILURE = ["repeated_failures", "gave_up", "repeated_crashes", "workspace_failed", "work_not_collected"];
 
 export const isBeingPlanned = (card) => card.tile.is_being_planned || Boolean(asking.value[card.task.id]);
-
-// Where automation may plan the card, only what the card itself holds can be promised.
-const isPreviewed = (card) => card.preview || (automation.value?.auto_decompose === false && reviewFirst.value);
-const plan = (card, verb) => ask(card.task, verb, { preview: isPreviewed(card) });
 
 export function Attention({ card }) {
   const { task, tile, need } = card;
@@ -55,7 +50,7 @@ export function Attention({ card }) {
       tile.held_by
         ? !["held", "failure"].includes(need?.kind) &&
           html`
-            <${Held} card=${card} why=${stop?.message} />
+            <${Held} card=${card} why=${stop?.plain} />
           `
         : !need &&
           !isPlanStuck &&
@@ -241,10 +236,10 @@ function Need({ card, remedies }) {
     question: isBlocked ? "Its worker asks" : "The planner asks",
   };
   const actions = [
-    ...buttonsFor(
-      card,
-      remedies.filter(({ verb }) => verb !== "unblock"),
-    ),
+    remedies.length > 0 &&
+      html`
+        <${Remedies} remedies=${remedies.filter(({ verb }) => verb !== "unblock")} />
+      `,
     isQuestion &&
       !isBlocked &&
       html`
@@ -290,60 +285,17 @@ function Need({ card, remedies }) {
   `;
 }
 
-const focus = (selector) => document.querySelector(`.drawer ${selector}`).focus();
-const REMEDIES = {
-  log: ["Read the log", () => showTab("Log")],
-  reassign: ["Reassign", () => focus("[name=assignee]")],
-  edit: ["Edit", () => document.querySelector(".drawer [title='Edit the description']")?.click()],
-  "--summary": ["Edit the summary", () => focus("[name=summary]")],
-  "--status": ["Run it again", (card) => move([card.tile], "ready")],
-  complete: ["Complete", (card) => move([card.tile], "done")],
-  "--mend": ["Keep it as shown", (_, [id]) => act(id, "mend")],
-  "profile show": ["Open the profiles", () => go({ view: "settings", task: null })],
-  unblock: ["Unblock", (_, [id]) => act(id, "unblock")],
-  retry: ["Try again", (card) => plan(card, "decompose")],
-  hold: ["Hold", (_, [id]) => change(id, { held: true })],
-  archive: ["Archive", (card) => move([card.tile], "archived")],
-  decompose: ["Plan it now", (card) => plan(card, "decompose")],
-  replan: ["Plan around it", (card) => ask(card.task, "replan")],
-  unlink: [
-    "Stop waiting for it",
-    (_, [parent, child]) => send("DELETE", "/links", null, { parent_id: parent, child_id: child }),
-  ],
-};
-
-function buttonsFor(card, remedies) {
-  // The notice of the hold has the button that ends it.
-  const others = remedies.filter(({ verb }) => !["resume", "release"].includes(verb));
-  const offers = others.map(({ verb, subjects, rest }) => {
-    const [label, run] = REMEDIES[rest.split(" ")[0]] ?? REMEDIES[verb] ?? [capital(rest)];
-    const button = html`
-      <${Button} onClick=${() => run(card, subjects)}>${label}<//>
-    `;
-    return [
-      label,
-      run
-        ? button
-        : !verb &&
-          html`
-            <span>${label}.</span>
-          `,
-    ];
-  });
-  return [...new Map(offers).values()].filter(Boolean);
-}
-
-function Diagnostic({ card, severity, message, remedies }) {
+function Diagnostic({ card, severity, plain, remedies }) {
   const named = card.tile.stuck_subtasks.filter(({ id }) => remedies.some(({ subjects }) => subjects.includes(id)));
-  const actions = [
-    ...buttonsFor(card, remedies),
-    ...named.map(
+  const actions = html`
+    <${Remedies} remedies=${remedies} />
+    ${named.map(
       (task) => html`
         <${TaskLink} task=${task} />
       `,
-    ),
-  ];
+    )}
+  `;
   return html`
-    <${Notice} tone=${severity === "warning" ? "warning" : "danger"} actions=${actions}>${capital(message)}<//>
+    <${Notice} tone=${severity === "warning" ? "warning" : "danger"} actions=${actions}>${capital(plain)}<//>
   `;
 }

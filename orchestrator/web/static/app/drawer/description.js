@@ -22,7 +22,9 @@ export function Description({ card: { task, rewrite, notes } }) {
         <${Undo} task=${task} />
       `
     }
-    <${Button} quiet icon=${icons.Pencil} label="Edit the description" onClick=${edit.open}>Edit<//>
+    <${Button} quiet icon=${icons.Pencil} label="Edit the description" data-place="description" onClick=${edit.open}>
+      Edit
+    <//>
   `;
   const text = task.body
     ? html`

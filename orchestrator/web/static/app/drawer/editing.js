@@ -64,7 +64,9 @@ export function Title({ task }) {
       <${Editor} edit=${edit} label="Title" class="title" enterSubmits=${edit.theirs === null} />
     `;
   return html`
-    <h1 class="title" dir="auto"><button title="Rename" onClick=${edit.open}>${unmasked(task.title)}</button></h1>
+    <h1 class="title" dir="auto">
+      <button title="Rename" data-place="title" onClick=${edit.open}>${unmasked(task.title)}</button>
+    </h1>
   `;
 }
 

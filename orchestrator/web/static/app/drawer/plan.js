@@ -7,8 +7,8 @@ import { refresh } from "../live.js";
 import { go } from "../route.js";
 import { Progress } from "../ui/badges.js";
 import { confirm } from "../ui/confirm.js";
-import { Button, Message, Notice, Section } from "../ui/controls.js";
-import { toast } from "../ui/toasts.js";
+import { Button, Notice, Section } from "../ui/controls.js";
+import { toastError } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
 import { Reply } from "./editing.js";
@@ -21,8 +21,8 @@ async function undo(task) {
     await request("POST", taskPath(task.id, "/undo"), { body: {} });
     refresh();
   } catch (error) {
-    if (!error.message.includes("With --force")) return toast(error.message, { failed: true });
-    const why = error.message.replace("With --force", "If you go on");
+    if (error.answer?.code !== "work_has_started") return toastError(error);
+    const why = `${error.answer.plain} If you go on, what runs is stopped, and what is finished is kept.`;
     if ((await confirm("Undo it all the same?", { text: why, action: "Stop and undo" })) !== null)
       await act(task.id, "undo", { force: true });
   }
@@ -35,7 +35,7 @@ export const Undo = ({ task }) => html`
 export const Notes = ({ notes }) =>
   notes.map(
     (note) => html`
-      <${Notice} tone="warning slim"><${Message} text=${note} /><//>
+      <${Notice} tone="warning slim">${note}<//>
     `,
   );
 

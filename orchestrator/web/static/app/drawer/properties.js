@@ -27,6 +27,7 @@ export function Properties({ card }) {
     Assignee: html`
       <${ProfileSelect}
         name="assignee"
+        data-place="assignee"
         aria-label="Assignee"
         value=${(rewrite ?? task).assignee}
         onChoose=${(name) => assign([task], name)}
@@ -36,6 +37,7 @@ export function Properties({ card }) {
     Priority: html`
       <${PrioritySelect}
         aria-label="Priority"
+        data-place="priority"
         value=${task.priority}
         onChoose=${(priority) => change(task.id, { priority })}
       />
@@ -64,6 +66,7 @@ export function Properties({ card }) {
       html`
         <${SavedInput}
           name="summary"
+          data-place="summary"
           aria-label="Summary"
           placeholder="None"
           disabled=${task.latest_summary?.includes("\n")}
