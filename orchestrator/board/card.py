@@ -1,22 +1,23 @@
-"""Reads a task as the card that a model is shown, and tells whether that card has changed since."""
+"""A task as the card that a model plans: what the model is shown, whether that has changed, and what came of asking."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
+from orchestrator.board.holds import hold_unplanned
 from orchestrator.domain.plan import RetryState, StoredPlan
-from orchestrator.domain.problem import Conflict, Remedy
+from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.task import Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 from specifier.card import Card, Prerequisite, Remark
 
+# The author of the questions that planning and triage put on a card.
+QUESTIONER = "planner"
+
 
 class CardChanged(Conflict):
-    def __init__(self, message: str = "") -> None:
-        super().__init__(
-            message or "the card changed while the model was working, so its reply was not used. Run it again"
-        )
+    pass
 
 
 def plannable(store: Store, task_id: str, verb: str) -> Task:
@@ -48,19 +49,19 @@ def is_outdated(store: Store, partial: StoredPlan) -> bool:
     return partial.basis != basis(read_card(store, store.tasks.get(partial.task_id)))
 
 
-def how_to_keep(stored: StoredPlan) -> str:
-    return f"To keep the plan, at no cost: triago revise {stored.task_id} --revision {stored.revision}"
+def how_to_keep(stored: StoredPlan) -> Remedy:
+    return Remedy("revise", (stored.task_id,), f"--revision {stored.revision}", "To keep the plan, at no cost")
 
 
-def how_to_go_on(store: Store, partial: StoredPlan) -> str:
+def how_to_go_on(store: Store, partial: StoredPlan) -> Problem:
     """What a person can do about a tree that was interrupted."""
-    task_id = partial.task_id
+    card, kept = (partial.task_id,), "and what was paid for is kept"
     if not is_outdated(store, partial):
-        return f"its plan is unfinished, and what was paid for is kept. To go on: triago decompose {task_id}"
-    return (
-        f"the card has changed since its planning began, and what was paid for is kept. {how_to_keep(partial)}. "
-        f"To pay for a new one: triago reject {task_id}, then triago decompose {task_id}"
-    )
+        go_on = Remedy("decompose", card, purpose="To go on")
+        return Problem("unfinished_plan", f"its plan is unfinished, {kept}", (go_on,))
+    anew = Remedy("reject", card, purpose="To drop it"), Remedy("decompose", card, purpose="Then, to pay for a new one")
+    sentence = f"the card has changed since its planning began, {kept}"
+    return Problem("outdated_plan", sentence, (how_to_keep(partial), *anew))
 
 
 def proposal_over(store: Store, task_id: str) -> str | None:
@@ -106,6 +107,43 @@ def current_retry_state(store: Store, task: Task) -> RetryState | None:
     """The card's retry state, unless its text has changed since."""
     retry_state = store.retry_states.find(task.id)
     return retry_state if retry_state and retry_state.basis == basis(read_card(store, task)) else None
+
+
+def set_preview(store: Store, task_id: str, by: str, is_wanted: bool = True) -> None:
+    """Record whether a person wants to see the plan first, even if automation makes it. Call inside a transaction."""
+    if store.planning.set_preview(task_id, is_wanted):
+        store.events.add(task_id, "preview_requested" if is_wanted else "preview_declined", {"by": by})
+
+
+def ask_questions(store: Store, task_id: str, questions: Sequence[str], **origin: str) -> None:
+    """Put questions on a card, and park it until they are answered. `origin` is added to the event.
+
+    Any comment changes the card's digest, which frees it.
+    """
+    # This is an ordinary comment and not a note, so that the model later sees the questions beside their answers.
+    listed = "\n".join(f"- {question}" for question in questions)
+    store.comments.add(task_id, QUESTIONER, f"Questions before this can be planned:\n{listed}")
+    store.events.add(task_id, "questions_asked", {"questions": questions, **origin})
+    store.planning.set_questions(task_id, questions)
+    task = store.tasks.get(task_id)
+    if task.status == Status.TRIAGE:
+        reason = "the planner asked questions, and waits for a comment that answers them"
+        store.retry_states.put(RetryState(task.id, basis(read_card(store, task)), 0, store.now(), None, reason))
+
+
+def note_planned(store: Store, task_id: str) -> None:
+    """A plan that is proposed or applied is newer than the card's failures, and than any decision on an assessment."""
+    store.retry_states.clear(task_id)
+    store.planning.forget_failure(task_id)
+    store.assessments.mark_overtaken(task_id)
+
+
+def note_failure(store: Store, task_id: str, verb: str, problem: Problem, by: str | None, *, by_hand: bool) -> None:
+    """The card must say why it has no plan, after the page or terminal that asked has gone."""
+    if verb == "specify" and by_hand:
+        hold_unplanned(store, task_id, by or "user")
+    store.events.add(store.tasks.get(task_id).id, f"{verb}_failed", {"reason": str(problem), "by": by})
+    store.planning.set_failure(task_id, verb, problem)
 
 
 def _way_back_to_triage(store: Store, task: Task) -> tuple[Remedy, ...]:

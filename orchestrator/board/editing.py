@@ -79,6 +79,7 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             set_budget(store, task, None if change.budget_usd == "" else change.budget_usd, "user")
             fields.append("budget")
         if fields:
+            store.planning.forget_failure(task.id)
             store.events.add(task.id, "edited", {"fields": fields})
         if is_new("priority", change.priority, task.priority):
             store.tasks.update(task, priority=change.priority)
@@ -121,6 +122,7 @@ def reset_status(store: Store, task: Task, move: Move) -> None:
     """Reopen a task or send it to triage, and forget its completion and its failures. Call inside a transaction."""
     task = return_to_implementer(store, task)
     task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
+    store.planning.forget_failure(task.id)
     store.events.add(task.id, "status", {"status": task.status})
     # The dependants of a reopened task must wait for it again.
     for affected in [task, *store.links.dependants(task.id)]:

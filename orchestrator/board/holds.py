@@ -1,7 +1,6 @@
-"""Three ways to keep automation from a card.
+"""Two ways to keep automation from a card.
 
-A hold lasts until a person releases it. An edit window lasts a short time, while a person writes the card. A preview
-request lets the card be planned, but makes the plan wait for approval.
+A hold lasts until a person releases it. An edit window lasts a short time, while a person writes the card.
 """
 
 from enum import StrEnum
@@ -45,6 +44,7 @@ def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN
         # A person's hold must outlast one that ends by itself.
         if is_new or takes_over or earlier == HoldCause.RED_BASE:
             store.holds.put(task_id, cause)
+            store.planning.forget_failure(task_id)
             store.events.add(task_id, "held", _payload(by, cause, reason))
 
 
@@ -103,20 +103,3 @@ def open_edit_window(store: Store, task_id: str) -> int | None:
         if store.tasks.get(task_id).status == Status.TRIAGE:
             store.edit_windows.put(task_id, store.now() + EDIT_WINDOW_SECONDS)
     return store.edit_windows.end_of(task_id)
-
-
-def ask_for_preview(store: Store, task_id: str, by: str) -> None:
-    """Record that a person wants to see the plan first, even if automation makes it. Call inside a transaction."""
-    if not is_preview_wanted(store, task_id):
-        store.events.add(task_id, "preview_requested", {"by": by})
-
-
-def decline_preview(store: Store, task_id: str, by: str) -> None:
-    """Take back `ask_for_preview`. Call inside a transaction."""
-    if is_preview_wanted(store, task_id):
-        store.events.add(task_id, "preview_declined", {"by": by})
-
-
-def is_preview_wanted(store: Store, task_id: str) -> bool:
-    last = store.events.latest(task_id, "preview_requested", "preview_declined", "specified", "decomposed")
-    return last is not None and last.kind == "preview_requested"

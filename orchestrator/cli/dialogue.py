@@ -8,7 +8,7 @@ from orchestrator.cli.output import ask, say, warn
 from orchestrator.cli.plan_view import next_steps
 from orchestrator.cli.planning import run_planner
 from orchestrator.cli.steering import approve_and_report, ask_again, edit_proposal
-from orchestrator.domain.plan import StoredPlan
+from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.operations import steering, tasks
 from orchestrator.operations.planning import PlanRequest
@@ -16,12 +16,14 @@ from orchestrator.operations.planning import PlanRequest
 
 def plan_with_user(board: Board, task_id: str, request: PlanRequest, args: argparse.Namespace) -> int:
     displayed: list[StoredPlan] = []
+    answered = None
     while run_planner(board, [task_id], request, args, displayed=displayed):
         with board.read() as store:
-            last = store.events.latest(task_id)
-        if not (last and last.kind == "questions_asked" and (answer := ask("Your answer (or nothing, for later): "))):
+            asked = store.plans.in_state(task_id, PlanState.ASKED)
+        if not (asked and asked != answered and (answer := ask("Your answer (or nothing, for later): "))):
             return 1
         tasks.comment(board, actor(), task_id, answer)
+        answered = asked
     while True:
         stored = displayed[-1]
         choice = ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()

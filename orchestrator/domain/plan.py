@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from orchestrator.domain.problem import Problem
+
 
 class PlanState(StrEnum):
     # A tree whose epics are not all planned yet. It cannot be applied, and the next plan takes its place.
@@ -75,6 +77,21 @@ class StoredPlan:
     replaced: str | None
     # The plan's number among the card's plans, from 1.
     revision: int
+
+
+@dataclass(frozen=True, slots=True)
+class Planning:
+    """What has happened in planning a card, besides its stored plans."""
+
+    # Whether a person wants to see the card's next plan first, even if automation makes it.
+    wants_preview: bool = False
+    # The questions that were last put on the card. They are open while its RetryState parks it with no failures.
+    questions: tuple[str, ...] = ()
+    # Why the last attempt failed. None once the card has been planned, edited, moved, held or retried.
+    failure: Problem | None = None
+    failed_verb: str | None = None
+    # When an attempt last failed or was cancelled.
+    ended_at: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from orchestrator import limits
 from orchestrator.board import reviews
 from orchestrator.board.board import Board
+from orchestrator.board.card import set_preview
 from orchestrator.board.completion import Report, check_report, has_new_subtasks
 from orchestrator.board.dependencies import lacks_assignee, must_wait, open_prerequisites, prerequisites_first, settle
 from orchestrator.board.editing import (
@@ -22,8 +23,6 @@ from orchestrator.board.editing import (
 )
 from orchestrator.board.holds import (
     HoldCause,
-    ask_for_preview,
-    decline_preview,
     end_passing_hold,
     hold,
     open_edit_window,
@@ -170,15 +169,15 @@ def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str |
     ):
         hold(store, task.id, actor.name, HoldCause.MOVED)
     if wanted.preview is not None:
-        (ask_for_preview if wanted.preview else decline_preview)(store, task.id, actor.name)
+        set_preview(store, task.id, actor.name, wanted.preview)
     if wanted.grace:
         open_edit_window(store, task.id)
 
 
 def _is_recorded(store: Store, task: Task, reason: str) -> bool:
     """Whether this reason is on the card, as it is when a client repeats its request."""
-    blocked = store.events.latest(task.id, "blocked")
-    said = [blocked.text("reason") if blocked else "", *(one.body for one in store.comments.of(task.id))]
+    blocked = store.events.last_block(task.id)
+    said = [blocked.reason if blocked else "", *(one.body for one in store.comments.of(task.id))]
     return reason in map(str.strip, said)
 
 

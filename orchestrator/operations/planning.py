@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from orchestrator import limits
 from orchestrator.board.board import Board
+from orchestrator.board.card import note_failure
 from orchestrator.board.holds import hold_unplanned
 from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UsageError, problem_of
 from orchestrator.domain.task import Actor, Status
@@ -177,7 +178,8 @@ def plan_each(
             _ask(board, actor, known, request, progress, models or Models(), finish)
         except (TriagoError, HomeFileError) as error:
             if is_persons_card and not (outcomes or isinstance(error, UsageError)):
-                _note_failure(board, known[0], request, str(error))
+                with suppress(TriagoError), board.write() as store, store.transaction():
+                    note_failure(store, known[0], request.verb, problem_of(error), request.author, by_hand=True)
             raise
     return outcomes
 
@@ -212,27 +214,17 @@ def _ask(
 ) -> None:
     from orchestrator import config
     from orchestrator.llm.transport import Silent
-    from orchestrator.triage import daily_limits
     from orchestrator.triage.models import map_concurrently
     from orchestrator.triage.planner import SLOT_OF, Planner
 
     settings, shown = config.load(board.home), progress or Silent()
     with models.connected(board.home, settings, SLOT_OF[request.verb], request.model, shown) as connection:
-        if actor.is_agent:
-            daily_limits.check_agent_may_ask(board.home, settings.kanban, connection.endpoint)
         planner = Planner.of(board, settings, request.verb, connection, request.author, automatic=actor.is_agent)
+        planner.asker.check_may_spend()
         depth = 1 if actor.is_worker else request.depth
         planner = replace(planner, preview=request.preview, feedback=request.feedback, depth=depth)
         for outcome in map_concurrently(connection, lambda task_id: planner.plan(task_id, shown), ids):
             finish(outcome)
-
-
-def _note_failure(board: Board, task_id: str, request: PlanRequest, reason: str) -> None:
-    """No request was sent, but the card must still say why, after the page or terminal that asked has gone."""
-    with suppress(TriagoError), board.write() as store, store.transaction():
-        if request.verb == "specify":
-            hold_unplanned(store, task_id, request.author or "user")
-        store.events.add(task_id, f"{request.verb}_failed", {"reason": reason, "by": request.author})
 
 
 def cancel(board: Board, actor: Actor, task_id: str) -> None:
@@ -241,5 +233,6 @@ def cancel(board: Board, actor: Actor, task_id: str) -> None:
     with changing(board, actor, task_id) as (store, task):
         if current := store.leases.find(task.id):
             store.leases.release(task.id, current.token)
+            store.planning.set_cancelled(task.id)
             store.events.add(task.id, "planning_cancelled", {"by": actor.name})
             hold_unplanned(store, task.id, actor.name)

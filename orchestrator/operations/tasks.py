@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.board import bounds, dependencies, editing, holds, reviews
 from orchestrator.board.board import Board
+from orchestrator.board.card import set_preview
 from orchestrator.board.create import NewTask as NewTask
 from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
@@ -96,7 +97,7 @@ def create(
             if preview:
                 if not new.triage:
                     warnings.append("preview applies only to a card in triage, and this task starts without a plan.")
-                holds.ask_for_preview(store, task.id, new.created_by)
+                set_preview(store, task.id, new.created_by)
             if grace:
                 holds.open_edit_window(store, task.id)
     return Changed(task, warnings)
@@ -282,6 +283,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
             ):
                 holds.release(store, task.id, actor.name)
             store.retry_states.clear(task.id)
+            store.planning.forget_failure(task.id)
             store.events.add(task.id, "retried", {"by": actor.name})
     if task.status == Status.TRIAGE:
         from orchestrator.triage import automation

@@ -25,6 +25,8 @@ class StoredAssessment:
     payload: dict[str, Any]
     # What a decision on it changed, for `undo`.
     replaced: dict[str, Any]
+    # Whether the card was given a plan after that decision. `undo` then takes back the plan first.
+    is_overtaken: bool
 
 
 class Assessments:
@@ -48,11 +50,13 @@ class Assessments:
 
     def of(self, task_id: str) -> list[StoredAssessment]:
         """Newest first."""
-        sql = """SELECT id, state, basis, model, created_at, payload, replaced
+        sql = """SELECT id, state, basis, model, created_at, payload, replaced, is_overtaken
                  FROM triago_assessments WHERE task_id = ? ORDER BY id DESC"""
         return [
-            StoredAssessment(number, task_id, state, basis, model, at, _object(payload), _object(replaced))
-            for number, state, basis, model, at, payload, replaced in self._db.rows(sql, [task_id])
+            StoredAssessment(
+                number, task_id, state, basis, model, at, _object(payload), _object(replaced), bool(overtaken)
+            )
+            for number, state, basis, model, at, payload, replaced, overtaken in self._db.rows(sql, [task_id])
         ]
 
     def latest(self, task_id: str) -> StoredAssessment | None:
@@ -63,7 +67,12 @@ class Assessments:
     ) -> None:
         if state not in ASSESSMENT_MOVES.get(assessment.state, ()):
             raise Conflict(f"The assessment of {assessment.task_id} cannot go from {assessment.state} to {state}.")
-        self._db.update("triago_assessments", assessment.id, state=state.value, replaced=to_column(replaced))
+        self._db.update(
+            "triago_assessments", assessment.id, state=state.value, replaced=to_column(replaced), is_overtaken=0
+        )
+
+    def mark_overtaken(self, task_id: str) -> None:
+        self._db.write("UPDATE triago_assessments SET is_overtaken = 1 WHERE task_id = ?", [task_id])
 
     def remove(self, assessment: StoredAssessment) -> None:
         self._db.write("DELETE FROM triago_assessments WHERE id = ?", [assessment.id])

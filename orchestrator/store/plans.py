@@ -1,10 +1,11 @@
 """What planning stores: plans, the lease on a card that is being planned, and the calls to models."""
 
-from dataclasses import asdict, fields
+from collections.abc import Sequence
+from dataclasses import asdict, astuple, fields
 from typing import Any
 
-from orchestrator.domain.plan import PLAN_MOVES, Call, Lease, PlanState, StoredPlan
-from orchestrator.domain.problem import Conflict
+from orchestrator.domain.plan import PLAN_MOVES, Call, Lease, Planning, PlanState, StoredPlan
+from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.task import Revision, Task
 from orchestrator.store.database import Database, from_column, marks, to_column
 
@@ -114,6 +115,52 @@ class Plans:
         """People's wordings of the card that a model rewrote, oldest first."""
         sql = "SELECT title, body FROM triago_revisions WHERE task_id = ? ORDER BY id"
         return list(dict.fromkeys(Revision(*row) for row in self._db.rows(sql, [task_id])))
+
+
+class Plannings:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def of(self, task_id: str) -> Planning:
+        sql = """SELECT wants_preview, questions, failure, remedies, failed_verb, ended_at
+                 FROM triago_planning WHERE task_id = ?"""
+        for wants_preview, questions, sentence, remedies, verb, ended_at in self._db.rows(sql, [task_id]):
+            steps = tuple(Remedy(name, tuple(cards), *rest) for name, cards, *rest in _listed(remedies))
+            failure = None if sentence is None else Problem("planning_failed", sentence, steps)
+            return Planning(bool(wants_preview), tuple(map(str, _listed(questions))), failure, verb, ended_at or 0)
+        return Planning()
+
+    def failed(self, most: int) -> list[str]:
+        """The cards whose last attempt failed, and that wait for a plan or for their subtasks. Newest first."""
+        sql = """SELECT task_id FROM triago_planning CROSS JOIN tasks t WHERE failure IS NOT NULL AND t.id = task_id
+                 AND t.status IN ('triage', 'todo', 'scheduled') ORDER BY ended_at DESC LIMIT ?"""
+        return [task_id for (task_id,) in self._db.rows(sql, [most])]
+
+    def set_preview(self, task_id: str, is_wanted: bool) -> bool:
+        """Returns whether that is a change."""
+        if is_new := self.of(task_id).wants_preview != is_wanted:
+            self._put(task_id, wants_preview=int(is_wanted))
+        return is_new
+
+    def set_questions(self, task_id: str, questions: Sequence[str]) -> None:
+        self._put(task_id, questions=to_column(list(questions)), failure=None)
+
+    def set_failure(self, task_id: str, verb: str, problem: Problem) -> None:
+        remedies = to_column([astuple(remedy) for remedy in problem.remedies])
+        self._put(task_id, failure=problem.sentence, remedies=remedies, failed_verb=verb, ended_at=self._db.now())
+
+    def set_cancelled(self, task_id: str) -> None:
+        self._put(task_id, ended_at=self._db.now())
+
+    def forget_failure(self, task_id: str) -> None:
+        self._db.write("UPDATE triago_planning SET failure = NULL WHERE task_id = ? AND failure IS NOT NULL", [task_id])
+
+    def _put(self, task_id: str, **values: str | int | None) -> None:
+        self._db.upsert("triago_planning", "task_id", task_id=task_id, **values)
+
+
+def _listed(text: str | None) -> list[Any]:
+    return value if isinstance(value := from_column(text), list) else []
 
 
 class Leases:

@@ -329,6 +329,35 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                    payload_text(payload, 'commit'), 'found'
             FROM task_events WHERE kind = 'merged' AND task_id IS NOT NULL AND payload_text(payload, 'tip') IS NOT NULL
             ORDER BY id DESC ON CONFLICT DO NOTHING""",
+        """CREATE TABLE triago_planning (
+            task_id TEXT PRIMARY KEY,
+            wants_preview INTEGER,
+            questions TEXT,
+            failure TEXT,
+            remedies TEXT,
+            failed_verb TEXT,
+            ended_at INTEGER)""",
+        "CREATE INDEX triago_planning_failed ON triago_planning (ended_at) WHERE failure IS NOT NULL",
+        """INSERT INTO triago_planning (task_id, failure, failed_verb, ended_at)
+            SELECT task_id, COALESCE(payload_text(payload, 'reason'), ''), REPLACE(kind, '_failed', ''), created_at
+            FROM task_events e WHERE kind IN ('decompose_failed', 'specify_failed', 'replan_failed')
+            AND task_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM task_events WHERE task_id = e.task_id AND id > e.id
+                AND kind IN ('specified', 'decomposed', 'replanned', 'proposed', 'questions_asked', 'retried', 'held',
+                             'edited', 'status'))
+            ORDER BY id DESC ON CONFLICT DO NOTHING""",
+        """INSERT INTO triago_planning (task_id, wants_preview)
+            SELECT DISTINCT task_id, 1 FROM task_events e WHERE kind = 'preview_requested' AND task_id IS NOT NULL
+            AND NOT EXISTS (SELECT 1 FROM task_events WHERE task_id = e.task_id AND id > e.id
+                AND kind IN ('preview_declined', 'specified', 'decomposed'))
+            ON CONFLICT (task_id) DO UPDATE SET wants_preview = 1""",
+        """INSERT INTO triago_planning (task_id, questions)
+            SELECT task_id, payload_text(payload, 'questions') FROM task_events WHERE id IN (
+                SELECT MAX(id) FROM task_events WHERE kind = 'questions_asked' AND task_id IS NOT NULL GROUP BY task_id)
+            ON CONFLICT (task_id) DO UPDATE SET questions = excluded.questions""",
+        "ALTER TABLE triago_assessments ADD COLUMN is_overtaken INTEGER",
+        """UPDATE triago_assessments SET is_overtaken = 1 WHERE EXISTS (
+            SELECT 1 FROM task_events e WHERE e.task_id = triago_assessments.task_id
+            AND kind IN ('specified', 'decomposed', 'proposed') AND e.id > payload_int(replaced, 'event_id'))""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -10,7 +10,7 @@ from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates
 from orchestrator.store.landings import Landings, Tips
 from orchestrator.store.malformed import Malformed
-from orchestrator.store.plans import Calls, Leases, Plans
+from orchestrator.store.plans import Calls, Leases, Plannings, Plans
 from orchestrator.store.queries import Columns, Queue
 from orchestrator.store.runs import Checks, Logs, Projects, Runs, Workers, Workspaces
 from orchestrator.store.subscriptions import Outbox, Subscriptions
@@ -42,6 +42,7 @@ class Store:
         self.logs = Logs(db)
         self.malformed = Malformed(db)
         self.parts = Parts(db)
+        self.planning = Plannings(db)
         self.plans = Plans(db)
         self.project = Projects(db)
         self.runs = Runs(db)

@@ -8,6 +8,7 @@ from typing import Any
 from decomposer import graph
 from decomposer.plan import Plan, PlanTask
 from orchestrator import limits
+from orchestrator.board.card import ask_questions, note_planned
 from orchestrator.board.create import detach, hand_up, insert_subtask, remove_from_plan, subtask_of
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit, assign, edit
@@ -22,7 +23,6 @@ from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
-from orchestrator.triage.backoff import ask_questions
 from orchestrator.triage.subject import Subject, unchanged
 
 # Added to a root's comments, because a worker that Hermes starts gets no brief from Triago but reads those.
@@ -75,10 +75,11 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
             ask_questions(store, root.id, plan.questions, by=author)
             return []
         check_sizes(plan)
-        store.retry_states.clear(root.id)
+        note_planned(store, root.id)
         _drop_cancelled(store, root)
         if stored.verb == "replan":
             return _replace_open_part(store, subject, stored, plan, author)
+        store.planning.set_preview(root.id, False)
         store.plans.note_replaced(stored, root)
         if plan.fans_out:
             return _fan_out(store, subject, stored, plan, owners.for_root(root), author)
@@ -93,10 +94,10 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
         subtasks = levels[card.id]
         live = store.plans.live(card.id)
         if not (live or subtasks):
-            waits = store.plans.proposal(card.id)
-            raise Conflict(
-                f"{card.id} has no plan to undo.{f' To drop its proposal: triago reject {card.id}' if waits else ''}"
+            drop = (
+                [Remedy("reject", (card.id,), purpose="To drop its proposal")] if store.plans.proposal(card.id) else []
             )
+            raise Conflict(card, " has no plan to undo.", *drop, code="no_plan")
         started = [
             task
             for task in [card, *store.parts.descendants(card.id)]

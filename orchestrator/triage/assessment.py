@@ -7,14 +7,13 @@ from enum import StrEnum
 from hashlib import sha256
 from typing import Any
 
+from orchestrator.board.card import QUESTIONER
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.assessments import StoredAssessment
 from orchestrator.store.store import Store
 
-# The author of the questions that triage puts on a card.
-QUESTIONER = "planner"
 # Marks the events of changes that triage made, so that they are not taken for a person's choice.
 SOURCE = "triage"
 _NOT_STARTED = (Status.TRIAGE, Status.TODO, Status.READY)

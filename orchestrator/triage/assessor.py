@@ -17,7 +17,8 @@ from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Failure, Progress
 from orchestrator.store.store import Store
-from orchestrator.triage import daily_limits, lease
+from orchestrator.triage import lease
+from orchestrator.triage.askers import Asker, Automation
 from orchestrator.triage.assessment import (
     Assessment,
     Verdict,
@@ -28,7 +29,6 @@ from orchestrator.triage.assessment import (
     may_link,
     record_assessment,
 )
-from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.evidence import Evidence, gather
 from orchestrator.triage.models import map_concurrently
 from orchestrator.workspaces.outgoing import gate_for
@@ -85,8 +85,10 @@ class Assessor:
         if len(batches) > 1:
             self.progress.notice(f"Asking {label} about {len(unasked):,} cards, in {len(batches):,} requests.")
         list(map_concurrently(self.connection, partial(self._assess_batch, self.connection), batches))
-        if not self.automatic and any(call.outcome == "ok" for call in self.calls):
-            note_use_by_hand(self.board.home, self.connection.endpoint)
+        self._asker(self.connection).note_calls(self.calls)
+
+    def _asker(self, connection: Connection) -> Asker:
+        return (Automation if self.automatic else Asker)(self.board.home, self.settings, connection.endpoint)
 
     def _assess_freely(self, store: Store, task: Task) -> _Card | None:
         """Store what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""
@@ -110,7 +112,7 @@ class Assessor:
             for card in cards:
                 try:
                     with store.transaction():
-                        held = lease.take(store, card.task.id, connection.endpoint.timeout, automatic=self.automatic)
+                        held = self._asker(connection).lease(store, card.task.id)
                 except lease.CardBusy:
                     self.errors[card.task.id] = f"Another process is asking a model about {card.task.id}."
                 else:
@@ -132,8 +134,7 @@ class Assessor:
     def _ask(self, connection: Connection, store: Store, cards: list[_Card], renew: Callable[[], None]) -> None:
         def check_before_request() -> None:
             renew()
-            if self.automatic:
-                daily_limits.check_calls(self.board.home, self.settings, store.clock())
+            self._asker(connection).check_calls(store)
 
         task_id = None if cards[1:] else cards[0].task.id
         ledger = Ledger(store, "triage", task_id, guard=check_before_request, automatic=self.automatic, renew=renew)
@@ -143,8 +144,7 @@ class Assessor:
         try:
             if self._hopeless:
                 raise TriagoError(self._hopeless)
-            if self.automatic:
-                daily_limits.check_agent_may_ask(self.board.home, self.settings, connection.endpoint)
+            self._asker(connection).check_may_spend()
             model = connection.model(ledger, gate_for(self.board, store), self.progress)
             cases = [card.evidence.case for card in cards]
             opinions = assess(model, cases, team(self.board.home).all(), tags, self.board.house_rules())

@@ -4,15 +4,15 @@
 back because the card was not at fault. A stored plan that is applied or proposed clears the count.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from orchestrator.board.card import basis, current_retry_state, read_card
 from orchestrator.board.holds import holder, is_held_for_good
 from orchestrator.domain.plan import RetryState
-from orchestrator.domain.task import Status, Task
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.triage import lease
-from orchestrator.triage.assessment import QUESTIONER, awaits_decision
+from orchestrator.triage.assessment import awaits_decision
 
 MAX_ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 60
@@ -72,21 +72,6 @@ def confirm(store: Store, charged: RetryState, reason: str) -> None:
 def refund(store: Store, charged: RetryState, reason: str) -> None:
     """Take back the count for a failure that was not the card's fault. The card only moves to the back of the queue."""
     store.retry_states.put(RetryState(charged.task_id, charged.basis, charged.failures - 1, store.now(), 0, reason))
-
-
-def ask_questions(store: Store, task_id: str, questions: Sequence[str], **origin: str) -> None:
-    """Put questions on a card, and park it until they are answered. `origin` is added to the event.
-
-    Any comment changes the card's digest, which frees it.
-    """
-    # This is an ordinary comment and not a note, so that the model later sees the questions beside their answers.
-    listed = "\n".join(f"- {question}" for question in questions)
-    store.comments.add(task_id, QUESTIONER, f"Questions before this can be planned:\n{listed}")
-    store.events.add(task_id, "questions_asked", {"questions": questions, **origin})
-    task = store.tasks.get(task_id)
-    if task.status == Status.TRIAGE:
-        reason = "the planner asked questions, and waits for a comment that answers them"
-        store.retry_states.put(RetryState(task.id, basis(read_card(store, task)), 0, store.now(), None, reason))
 
 
 def _may_retry(store: Store, task: Task) -> bool:

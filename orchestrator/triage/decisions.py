@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from orchestrator.board.card import ask_questions
 from orchestrator.board.dependencies import link, unlink
 from orchestrator.board.editing import priority_is_set, reset_status
 from orchestrator.board.lifecycle import archive
@@ -29,7 +30,6 @@ from orchestrator.triage.assessment import (
     may_assign,
     may_link,
 )
-from orchestrator.triage.backoff import ask_questions
 
 
 @dataclass
@@ -93,12 +93,8 @@ def last_decision(store: Store, task: Task) -> StoredAssessment | None:
         if one.state in (AssessmentState.ACCEPTED, AssessmentState.DISMISSED)
     )
     stored = next(decided, None)
-    has_plan = store.plans.live(task.id) or store.plans.proposal(task.id)
-    if stored and (has_plan or store.parts.subtasks(task.id)):
-        planned = store.events.latest(task.id, "specified", "decomposed", "proposed")
-        if planned and planned.id > stored.replaced.get("event_id", 0):
-            return None
-    return stored
+    has_plan = store.plans.live(task.id) or store.plans.proposal(task.id) or store.parts.subtasks(task.id)
+    return None if stored and stored.is_overtaken and has_plan else stored
 
 
 def undo(store: Store, task: Task, stored: StoredAssessment, by: str) -> Decided:
@@ -120,7 +116,7 @@ def undo(store: Store, task: Task, stored: StoredAssessment, by: str) -> Decided
 
 def _settle(store: Store, stored: StoredAssessment, state: AssessmentState, by: str, record: dict[str, Any]) -> None:
     store.events.add(stored.task_id, f"assessment_{state}", {"verdict": stored.payload["verdict"], "by": by})
-    store.assessments.move(stored, state, record | {"event_id": store.events.last_id()})
+    store.assessments.move(stored, state, record)
 
 
 @dataclass

@@ -9,9 +9,7 @@ from decomposer.plan import Plan, as_text
 from decomposer.routing import assigned, idle_mentions, routable, route_spec
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.board.card import CardChanged, has_partial_plan, how_to_go_on
-from orchestrator.board.holds import ask_for_preview, hold_unplanned, holder, is_preview_wanted
-from orchestrator.board.pause import current_pause
+from orchestrator.board.card import CardChanged, how_to_go_on, note_failure, set_preview
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain.landing import Workspace
@@ -21,6 +19,8 @@ from orchestrator.domain.problem import (
     Conflict,
     InvalidInput,
     ModelError,
+    Problem,
+    Remedy,
     StoreError,
     TriagoError,
     UnknownTask,
@@ -31,13 +31,13 @@ from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
 from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
-from orchestrator.triage import context, daily_limits, lease
+from orchestrator.triage import context, lease
 from orchestrator.triage.apply import Owners, apply, check_sizes
-from orchestrator.triage.automation import note_use_by_hand
+from orchestrator.triage.askers import PREVIEW, Asker, Automation
 from orchestrator.triage.documents import document_of
 from orchestrator.triage.outcome import Outcome, Verb, applied_outcome, waiting_outcome
 from orchestrator.triage.precedents import precedents
-from orchestrator.triage.proposals import reason_to_wait, store_plan, with_gaps
+from orchestrator.triage.proposals import store_plan, with_gaps
 from orchestrator.triage.related import duplicate_notes
 from orchestrator.triage.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.workspaces.locating import base_for_planning
@@ -68,7 +68,7 @@ class Planner:
     settings: KanbanSettings
     owners: Owners
     author: str
-    automatic: bool = False
+    asker: Asker
     preview: bool = False
     # What a person wants changed. The model sees it together with the card's proposal, if there is one.
     feedback: str = ""
@@ -89,9 +89,10 @@ class Planner:
         limits.check_name("author", author)
         home, roster = board.home, team(board.home).all()
         if verb != "specify" and not routable(roster):
-            raise ConfigError("No profile is routable. Run `triago profile set NAME --routable`.")
+            raise ConfigError("No profile is routable.", Remedy("profile set", rest="NAME --routable"))
         owners = Owners.of(home, config.kanban)
-        return cls(board, verb, connection, roster, config.kanban, owners, author or home.active_profile, automatic)
+        asker = (Automation if automatic else Asker)(home, config.kanban, connection.endpoint)
+        return cls(board, verb, connection, roster, config.kanban, owners, author or home.active_profile, asker)
 
     def plan(self, task_id: str, progress: Progress) -> Outcome:
         """Plan one card. A failure is returned as an outcome and not raised, so that it stops no other card."""
@@ -101,20 +102,12 @@ class Planner:
             with self.board.write() as store:
                 with store.transaction():
                     subject = read_subject(store, task_id, self.verb)
-                    overriding = lease.overrides_automation(self.verb, self.preview) and not self.automatic
-                    held = lease.take(
-                        store,
-                        task_id,
-                        self.connection.endpoint.timeout,
-                        automatic=self.automatic,
-                        overriding=overriding,
+                    held = self.asker.lease(
+                        store, task_id, overriding=lease.overrides_automation(self.verb, self.preview)
                     )
-                    if self.automatic and store.plans.proposal(task_id):
-                        raise lease.CardBusy("its proposal waits for a person")
-                    if self.automatic and self.depth == 1 and has_partial_plan(store, subject.task):
-                        raise lease.CardBusy("its unfinished plan waits for a person")
+                    self.asker.check_may_plan(store, task_id, resumes=self.depth != 1)
                     if self.preview and self.verb != "replan":
-                        ask_for_preview(store, task_id, self.author)
+                        set_preview(store, task_id, self.author)
                     if self.feedback:
                         store.comments.add(task_id, self.author, f"Feedback on the plan: {self.feedback}", is_note=True)
                 try:
@@ -133,17 +126,16 @@ class Planner:
         def check_before_request() -> None:
             held.renew()
             unchanged(store, task_id, self.verb, subject.basis)
-            if self.automatic and (pause := current_pause(self.board.home)):
-                raise lease.CardBusy(str(pause))
-            if self.automatic and holder(store, task_id):
-                raise lease.CardBusy("the card is held")
-            if self.automatic and store.edit_windows.end_of(task_id):
-                raise lease.CardBusy("someone is editing the card")
-            if self.automatic:
-                daily_limits.check_calls(self.board.home, self.settings, store.clock())
+            self.asker.check_may_plan(store, task_id, resumes=self.depth != 1)
+            self.asker.check_calls(store)
 
         ledger = Ledger(
-            store, self.verb, task_id=task_id, guard=check_before_request, automatic=self.automatic, renew=held.renew
+            store,
+            self.verb,
+            task_id=task_id,
+            guard=check_before_request,
+            automatic=self.asker.is_automatic,
+            renew=held.renew,
         )
         try:
             base = base_for_planning(self.board, store, subject.task)
@@ -156,12 +148,11 @@ class Planner:
             is_kept = isinstance(error, CardChanged) and self.verb == "decompose"
             partial = store.plans.partial(task_id) if is_kept else None
             failure = CardChanged(how_to_go_on(store, partial)) if partial else error
-            self._note_failure(store, task_id, str(failure))
+            self._note_failure(store, task_id, failure.problem)
             outcome = self._failed(task_id, failure)
         except TriagoError as error:
             outcome = self._failed(task_id, error)
-        if not self.automatic and any(call.outcome == "ok" for call in ledger.calls):
-            note_use_by_hand(self.board.home, self.connection.endpoint)
+        self.asker.note_calls(ledger.calls)
         return replace(outcome, calls=ledger.calls)
 
     def _reusable_plan(self, store: Store, subject: Subject) -> Plan | None:
@@ -247,7 +238,7 @@ class Planner:
         if stored.basis != subject.basis:
             # Going on would have needed no request, so nobody has asked to pay.
             if not (self.feedback or epics.still_to_plan(plan)):
-                raise CardChanged
+                raise CardChanged(how_to_go_on(store, stored))
             progress.notice(
                 f"{stored.task_id} has changed since its unfinished plan was made, so planning starts again."
             )
@@ -273,8 +264,7 @@ class Planner:
                     f"Epics to plan for {root.id}: {len(pending)}, at one request each. The limit is {plan.depth} "
                     f"levels and {limit} tasks. If this stops, `triago decompose {root.id}` goes on from there."
                 )
-            if self.automatic:
-                daily_limits.check_agent_may_ask(self.board.home, self.settings, self.connection.endpoint)
+            self.asker.check_may_spend()
             try:
                 plan = epics.plan_epic(
                     model,
@@ -333,23 +323,8 @@ class Planner:
             )
 
     def _reason_to_wait(self, store: Store, subject: Subject, plan: Plan) -> str | None:
-        unvetted = ""
-        if self.automatic and store.imports.has(subject.task.id):
-            unvetted = "it is an automatic plan for an imported card"
-        elif self.automatic and (kind := self.connection.endpoint.weak_kind):
-            unvetted = f"it is an automatic plan by {kind}"
-        elif self.automatic and not plan.is_risk_assessed:
-            unvetted = "it is an automatic plan, and the model did not say whether each step can be taken back"
-        if self.automatic and holder(store, subject.task.id):
-            return "it was held while it was being planned"
-        if self.automatic and store.edit_windows.end_of(subject.task.id):
-            return "someone began to edit it while it was being planned"
-        wants_to_see = self.preview or (self.automatic and is_preview_wanted(store, subject.task.id))
-        if reason := reason_to_wait(plan, self.settings, unvetted=unvetted):
-            return reason
-        if self.verb == "replan":
-            return "a replan always does"
-        return "you asked to see it first" if wants_to_see else None
+        own = "a replan always does" if self.verb == "replan" else PREVIEW if self.preview else None
+        return self.asker.reason_to_wait(store, subject.task.id, plan) or own
 
     def _apply_or_propose(self, store: Store, stored: StoredPlan) -> Outcome:
         if stored.waits_because:
@@ -364,12 +339,10 @@ class Planner:
                 store.plans.move(stored, PlanState.STALE)
             raise
 
-    def _note_failure(self, store: Store, task_id: str, reason: str) -> None:
-        note = f"Could not {self.verb}: {reason}"
+    def _note_failure(self, store: Store, task_id: str, problem: Problem) -> None:
+        note = f"Could not {self.verb}: {problem}"
         with suppress(UnknownTask), store.transaction():
-            if self.verb == "specify" and not self.automatic:
-                hold_unplanned(store, task_id, self.author)
-            store.events.add(store.tasks.get(task_id).id, f"{self.verb}_failed", {"reason": reason, "by": self.author})
+            note_failure(store, task_id, self.verb, problem, self.author, by_hand=not self.asker.is_automatic)
             if note not in [comment.body for comment in store.comments.of(task_id)[-1:]]:
                 store.comments.add(task_id, self.author, note, is_note=True)
 

@@ -14,12 +14,12 @@ from decomposer.paths import overlap_notes
 from decomposer.plan import Plan, as_document, difference
 from decomposer.routing import assigned, shortfalls
 from decomposer.schema import Offer, draft_schema, profile_name
-from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep
+from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep, note_planned
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import PlanState, StoredPlan
-from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.problem import Conflict, InvalidInput, Remedy
 from orchestrator.domain.task import Status
 from orchestrator.home import Home
 from orchestrator.store.store import Store
@@ -84,7 +84,7 @@ def store_plan(
         waits_because=waits_because,
     )
     if waits_because:
-        store.retry_states.clear(task_id)
+        note_planned(store, task_id)
         store.events.add(
             task_id, "proposed", {"revision": stored.revision, "verb": verb, "because": waits_because, "by": author}
         )
@@ -109,13 +109,15 @@ def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
 
 def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPlan:
     """The card's proposal. Raises Conflict if there is none, or if `revision` is given and is not its number."""
-    stored = store.plans.proposal(store.tasks.get(task_id).id)
-    if stored is None:
-        if (partial := store.plans.partial(task_id)) and not lease.is_taken(store, task_id):
-            raise Conflict(f"{task_id} has no proposal yet: {how_to_go_on(store, partial)}")
-        raise Conflict(f"{task_id} has no proposal that waits for approval. To see its plans: triago history {task_id}")
+    task = store.tasks.get(task_id)
+    if (stored := store.plans.proposal(task.id)) is None:
+        if (partial := store.plans.partial(task.id)) and not lease.is_taken(store, task.id):
+            raise Conflict(task, " has no proposal yet: ", how_to_go_on(store, partial), code="no_proposal")
+        history = Remedy("history", (task.id,), purpose="To see its plans")
+        raise Conflict(task, " has no proposal that waits for approval.", history, code="no_proposal")
     if revision not in (None, stored.revision):
-        raise Conflict(f"The proposal on {task_id} is now revision {stored.revision}, not {revision}. Read it first.")
+        now = f" is now revision {stored.revision}, not {revision}. Read it first."
+        raise Conflict("The proposal on ", task, now, code="other_revision")
     return stored
 
 
@@ -137,14 +139,13 @@ def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
     with store.transaction():
         stored = waiting(store, task_id, revision)
         if lease.is_taken(store, task_id):
-            raise Conflict(f"A new version of the plan for {task_id} is being made. Wait for it.")
+            raise Conflict("A new version of the plan for ", store.tasks.get(task_id), " is being made. Wait for it.")
         try:
             ids = apply(store, stored, Owners.of(home, settings), by)
         except CardChanged:
-            again = f"triago {stored.verb} {task_id}{'' if stored.verb == 'replan' else ' --preview'}"
-            raise Conflict(
-                f"{task_id} has changed since this was proposed. {how_to_keep(stored)}. To ask again: {again}"
-            ) from None
+            again = Remedy(stored.verb, (task_id,), "" if stored.verb == "replan" else "--preview", "To ask again")
+            changed = store.tasks.get(task_id), " has changed since this was proposed."
+            raise CardChanged(*changed, how_to_keep(stored), again) from None
         store.events.add(task_id, "approved", {"revision": stored.revision, "by": by})
         if stored.verb != "replan":
             release(store, task_id, by)

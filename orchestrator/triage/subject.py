@@ -63,7 +63,7 @@ def unchanged(store: Store, task_id: str, verb: str, expected_basis: str) -> Sub
         raise Conflict("task moved out of triage before decomposition")
     subject = read_subject(store, task_id, verb)
     if subject.basis != expected_basis:
-        raise CardChanged
+        raise CardChanged("the card changed while the model was working, so its reply was not used. Run it again")
     return subject
 
 

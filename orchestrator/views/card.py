@@ -6,7 +6,6 @@ from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
-from orchestrator.board.holds import is_preview_wanted
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
@@ -50,7 +49,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "need": need_of(store, task),
         "why_not_running": (why := why_not_running(board, store, task)) and plain(store, why),
         "moves": options_of(store, task),
-        "preview": is_preview_wanted(store, task.id),
+        "preview": store.planning.of(task.id).wants_preview,
         "rejected": next(
             (one.revision for one in store.plans.of(task.id)[-1:] if one.state == PlanState.REJECTED), None
         ),

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import lacks_assignee
-from orchestrator.board.details import asks_for_review, listed_in, row_json
+from orchestrator.board.details import asks_for_review, row_json
 from orchestrator.board.holds import HoldCause, hold_reason, holder
 from orchestrator.board.review_requests import standing_request
 from orchestrator.board.reviews import last_verdict
@@ -23,20 +23,6 @@ from orchestrator.views.wording import plain
 Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held", "suggestion"]
 _HELD_FOR_A_PERSON = (HoldCause.LIMIT, HoldCause.APPROVAL, HoldCause.RED_BASE)
 MAX_PER_KIND = 100
-_RECENT_EVENTS = 2000
-_FAILED = ("decompose_failed", "specify_failed", "replan_failed")
-# Any of these events makes an earlier planning failure out of date.
-_MOVED_ON = (
-    "specified",
-    "decomposed",
-    "replanned",
-    "proposed",
-    "questions_asked",
-    "retried",
-    "held",
-    "edited",
-    "status",
-)
 _NEED_CHARACTERS = 200
 _QUESTION = re.compile(r"[?\uff1f\u061f](?:\s|$)")
 
@@ -145,21 +131,19 @@ def need_of(store: Store, task: Task) -> Need | None:
     if task.status not in (Status.TRIAGE, Status.TODO) or lease.is_taken(store, task.id):
         return None
     retry_state = current_retry_state(store, task) if task.status == Status.TRIAGE else None
-    last = store.events.latest(task.id, *_FAILED, *_MOVED_ON)
-    if last and last.kind in _FAILED:
-        return Need("failure", plain(store, last.text("reason")), last.created_at, last.kind.removesuffix("_failed"))
+    planning = store.planning.of(task.id)
+    if planning.failure:
+        return Need("failure", plain(store, str(planning.failure)), planning.ended_at, planning.failed_verb)
     if retry_state is None or retry_state.next_at is not None:
         return None
-    asked = None if retry_state.failures else store.events.latest(task.id, "questions_asked")
-    if asked:
-        return Need("question", "\n".join(listed_in(asked, "questions")), asked.created_at)
+    if planning.questions and not retry_state.failures:
+        return Need("question", "\n".join(planning.questions), retry_state.last_at)
     return Need("failure", plain(store, retry_state.reason), retry_state.last_at, "decompose")
 
 
 def inbox(store: Store) -> list[Item]:
     """The cards that need a person, newest first. Each query below contributes at most MAX_PER_KIND."""
-    failed = list(dict.fromkeys(event.task_id for event in store.events.recent(_RECENT_EVENTS, *_FAILED)))
-    ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *failed[:MAX_PER_KIND]]
+    ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *store.planning.failed(MAX_PER_KIND)]
     ids += store.assessments.awaiting_decision(MAX_PER_KIND)
     ids += store.holds.with_cause(*_HELD_FOR_A_PERSON)[:MAX_PER_KIND]
     tasks = [
@@ -268,8 +252,7 @@ def outage_of(store: Store, task: Task) -> str | None:
     last = next((call for call in reversed(store.calls.of(task.id)) if call.outcome != "sent"), None)
     if not (last and last.outcome in ("busy", "unreachable") and lease.is_taken(store, task.id)):
         return None
-    ended = store.events.latest(task.id, *_FAILED, "planning_cancelled")
-    return None if ended and ended.created_at > last.created_at else last.error
+    return None if store.planning.of(task.id).ended_at > last.created_at else last.error
 
 
 def _truncated(text: str) -> str:

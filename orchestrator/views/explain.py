@@ -87,7 +87,7 @@ def _in_triage(board: Board, store: Store, task: Task) -> str:
         if is_taken(store, task.id):
             return "it is being planned"
     if partial := store.plans.partial(task.id):
-        return how_to_go_on(store, partial)
+        return str(how_to_go_on(store, partial))
     if store.retry_states.find(task.id):
         retry_state = current_retry_state(store, task)
         if retry_state and retry_state.next_at is None:
