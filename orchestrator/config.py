@@ -20,9 +20,10 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from orchestrator import agents
 from orchestrator.domain.problem import ConfigError
 from orchestrator.home import Home
-from orchestrator.providers import AGENTS, canonical, split_shorthand
+from orchestrator.providers import EMBEDDED, PROVIDERS, canonical
 from profiles import yaml_file
 from profiles.profile import ProfileError
 
@@ -119,8 +120,8 @@ class KanbanSettings(_Section):
     @field_validator("default_planner")
     @classmethod
     def _is_an_agent(cls, value: str) -> str:
-        if value and split_shorthand(value)[0] not in AGENTS:
-            raise PydanticCustomError("agent", f"must be one of {', '.join(AGENTS)}, with an optional :NAME")
+        if value and not agents.planner(split_shorthand(value)[0]):
+            raise PydanticCustomError("agent", f"must be one of {', '.join(agents.planners())}, with an optional :NAME")
         return value
 
     @property
@@ -258,3 +259,12 @@ def _merged(sections: list[_Section]) -> dict[str, Any]:
 def _loaded(text: str, path: Path) -> ConfigFile:
     # Cached by content, because a daemon reads the file at every tick and parsing is the slow part.
     return validated(yaml_file.parse(text, path), path)
+
+
+def split_shorthand(written: str) -> tuple[str, str]:
+    """Splits PROVIDER:NAME. The provider is empty if the text is only a model's name, such as qwen3:8b."""
+    prefix, colon, name = written.strip().partition(":")
+    if agents.planner(prefix.lower()):
+        return prefix.lower(), name
+    provider = canonical(prefix)
+    return (provider, name) if provider in PROVIDERS and (colon or provider == EMBEDDED) else ("", written)

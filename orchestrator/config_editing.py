@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from orchestrator import agents
 from orchestrator.config import (
     SLOTS,
     ConfigFile,
@@ -15,12 +16,12 @@ from orchestrator.config import (
     config_paths,
     note_in_use,
     refuse_if_emptied,
+    split_shorthand,
     validated,
     without_url_secrets,
 )
 from orchestrator.domain.problem import ConfigError
 from orchestrator.home import Home
-from orchestrator.providers import AGENTS, split_shorthand
 from profiles import yaml_file
 from profiles.profile import ProfileError
 
@@ -133,7 +134,7 @@ def _section_for(data: dict[Any, Any], parts: list[str]) -> dict[Any, Any]:
             data[part] = {}
         elif isinstance(value, str) and _field_type(parts[:depth]) is ModelSettings:
             provider, name = split_shorthand(value)
-            if provider in AGENTS:
+            if agents.planner(provider):
                 # To Hermes, `provider: claude` means Anthropic's API.
                 provider, name = "", value
             spelled = {"provider": provider, "default" if depth == 1 else "model": name}

@@ -1,16 +1,70 @@
-"""Identifies a process by pid and start time, since a pid alone can be reused, and ends it with its group."""
+"""Starts the code that Triago does not trust, tells whether a process lives, and ends it with its group.
+
+A process is identified by its pid and its start time, since a pid alone can be reused.
+"""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import IO, Literal
 
 import psutil
+
+Child = subprocess.Popen[bytes]
+# "run" is Triago's own code in a worker's place, such as the model lane, or what prepares a worktree.
+Purpose = Literal["worker", "check", "set-up", "planner", "run"]
+_Stream = IO[bytes] | int | None
+
+
+@dataclass(frozen=True)
+class Command:
+    purpose: Purpose
+    argv: Sequence[str]
+    folder: Path
+    # Its whole environment.
+    variables: Mapping[str, str] = field(repr=False)
+
+
+def start(
+    command: Command, stdin: _Stream, stdout: _Stream = None, stderr: _Stream = None, *, leader: Sequence[str] = ()
+) -> Child:
+    """Every agent, check and set-up command starts here.
+
+    `leader` is a shell script of Triago's own, with its first arguments. It leads a new session, and gets the command
+    as the rest of its arguments. Without one, the command stays in our process group, and ends with it.
+    """
+    # Always through a shell, so that a script with no #! line starts too. The shell never interprets the arguments.
+    script, *arguments = leader or ['exec "$@"']
+    return subprocess.Popen(
+        ["/bin/sh", "-c", script, f"triago-{command.purpose}", *arguments, *command.argv],
+        cwd=command.folder,
+        env=command.variables,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        start_new_session=bool(leader),
+    )
+
+
+def kill_with_children(process: Child) -> None:
+    """For a child in our own process group. An agent's command may be only a script that starts the real program."""
+    if process.poll() is not None:
+        return
+    children: list[psutil.Process] = []
+    with suppress(psutil.Error):
+        children = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    for child in children:
+        with suppress(psutil.Error):
+            child.kill()
+    process.wait()
 
 
 class ProcessGroups:

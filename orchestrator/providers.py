@@ -1,17 +1,17 @@
-"""The model providers that Triago knows. Their names and environment variables are the same as in Hermes."""
+"""The model providers that Triago knows, and how each reports what a call used.
+
+Their names and environment variables are the same as in Hermes.
+"""
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 Api = Literal["openai", "anthropic", "embedded", "agent"]
 
 EMBEDDED = "local"
 EMBEDDED_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CUSTOM = "custom"
-HERMES = "hermes"
-# The programs that can be asked as a model, each with the variable in which it takes an `api_key` from the config.
-AGENTS = {"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", HERMES: ""}
 KIMI_CODE_URL = "https://api.kimi.com/coding"
 
 
@@ -116,15 +116,6 @@ def canonical(name: str) -> str:
     return _ALIASES.get(name.lower(), name.lower())
 
 
-def split_shorthand(written: str) -> tuple[str, str]:
-    """Splits PROVIDER:NAME. The provider is empty if the text is only a model's name, such as qwen3:8b."""
-    prefix, colon, name = written.strip().partition(":")
-    if prefix.lower() in AGENTS:
-        return prefix.lower(), name
-    provider = canonical(prefix)
-    return (provider, name) if provider in PROVIDERS and (colon or provider == EMBEDDED) else ("", written)
-
-
 def native_name(provider: str, model: str) -> str:
     """A model's name in its maker's own API. A Hermes config may spell it as OpenRouter does."""
     maker, slash, name = model.partition("/")
@@ -143,3 +134,48 @@ def ollama_url(host: str) -> str:
     # The server reads the same variable, and for it these mean every interface.
     name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(name, name)
     return f"{scheme or 'http'}://{name}{port}{slash}{path}".removesuffix("/v1") + "/v1"
+
+
+@dataclass(frozen=True)
+class CallUsage:
+    """A figure that is missing or absurd stays unknown. `input_tokens` counts the cached ones too."""
+
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    billed_usd: float | None = None
+
+
+def token_count(usage: Any, *path: str) -> int | None:
+    for name in path:
+        usage = usage.get(name) if isinstance(usage, dict) else None
+    return usage if isinstance(usage, int) and 0 <= usage < 2**31 else None
+
+
+def dollars(amount: Any) -> float | None:
+    return float(amount) if isinstance(amount, int | float) and 0 <= amount < 1e6 else None
+
+
+def openai_usage(usage: Any, *, from_openrouter: bool = False) -> CallUsage:
+    prompt, output, total = (token_count(usage, f"{name}_tokens") for name in ("prompt", "completion", "total"))
+    if prompt and total:
+        # xAI and Gemini bill thinking as output, but count it only in the total.
+        output = max(output or 0, total - prompt)
+    billed = _openrouter_price(usage) if from_openrouter and isinstance(usage, dict) else None
+    return CallUsage(prompt, token_count(usage, "prompt_tokens_details", "cached_tokens"), output, billed)
+
+
+def _openrouter_price(usage: dict[str, Any]) -> float | None:
+    cost = dollars(usage.get("cost"))
+    if cost is None or not usage.get("is_byok"):
+        return cost
+    # With the user's own key for the model, `cost` is only OpenRouter's fee.
+    upstream = dollars((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    return None if upstream is None else cost + upstream
+
+
+def anthropic_usage(usage: Any) -> CallUsage:
+    fresh, read, written, output = (
+        token_count(usage, f"{name}_tokens") for name in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    return CallUsage(None if fresh is None else fresh + (read or 0) + (written or 0), read, output)

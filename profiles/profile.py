@@ -12,7 +12,6 @@ DEFAULT = "default"
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 # Hermes's reserved names, and `none`, which `assign` reads as "nobody".
 RESERVED = frozenset({"hermes", DEFAULT, "test", "tmp", "root", "sudo", "none"})
-AGENTS = ("hermes", "claude", "codex", "opencode", "model")
 
 
 class ProfileError(HomeFileError):
@@ -25,7 +24,7 @@ class Profile:
     description: str = ""
     description_auto: bool = False
     routable: bool = True
-    # How the profile's tasks are run: by one of AGENTS, or by a command line. If both are empty, Hermes runs them.
+    # How the profile's tasks are run: by a named agent, or by a command line. If both are empty, Hermes runs them.
     agent: str = ""
     command: str = ""
     agent_args: str = ""

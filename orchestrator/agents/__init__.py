@@ -1,4 +1,70 @@
-"""The agent programs as workers: how each one is started, and what its output says.
+"""The agent programs by name. Each has a module here, whose `PROGRAM` says all that Triago knows of it.
 
-Every run's log writer imports this package, so it uses only the standard library.
+Every command imports this file, so a program's module is loaded only when it is asked for. Every run's log writer
+loads one, so at import they use only the standard library.
 """
+
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.domain.problem import Remedy
+
+if TYPE_CHECKING:
+    from orchestrator.agents.program import Planner, Program
+    from orchestrator.agents.reading import Reader
+
+NAMES = ("claude", "codex", "opencode", "hermes")
+# The program whose home and config Triago shares. It runs the profiles that name no agent, and signs in to the
+# providers that Triago cannot.
+HOST = "hermes"
+# A profile's own executable is a program too, and a bare model is not.
+COMMAND, MODEL = "command", "model"
+PROGRAMS, CHOICES = (*NAMES, COMMAND), (*NAMES, MODEL)
+
+
+def named(name: str) -> "Program":
+    """`name` is one of PROGRAMS."""
+    program: Program = import_module(f"{__name__}.{name}").PROGRAM
+    return program
+
+
+def in_lane(lane: str) -> "Program | None":
+    """None if the lane's worker is Triago's own code, or was started by another dispatcher."""
+    return named(lane) if lane in PROGRAMS else None
+
+
+def planner(name: str) -> "Planner | None":
+    return named(name).planner if name in NAMES else None
+
+
+def planners() -> list[str]:
+    return [name for name in NAMES if planner(name)]
+
+
+def executable(name: str, environ: Mapping[str, str]) -> str | None:
+    """The path is absolute, because the program runs in another folder."""
+    found = named(name).find(name, environ)
+    return found and str(Path(found).absolute())
+
+
+def offer_logins(environ: Mapping[str, str]) -> tuple[Remedy, ...]:
+    """Offers the programs on PATH as the planner, if there are any. None of them is run."""
+    if not (found := [name for name in planners() if executable(name, environ)]):
+        return ()
+    purpose = f"To plan with a login that you already have ({' or '.join(found)})"
+    return (Remedy("config set", rest=f"kanban.default_planner {found[0]}", purpose=purpose),)
+
+
+def start_of_run(lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None = None) -> dict[str, Any]:
+    """Call this before the agent starts, with the environment that it will have. The result is JSON, with no secret.
+
+    It says where the agent keeps its conversations, and what the one to resume has used so far.
+    """
+    return (in_lane(lane) or named(COMMAND)).reader.start_of_run(environ, str(workspace), resume)
+
+
+def reader_for(lane: str, start: Mapping[str, Any] | None = None) -> "Reader":
+    """A reader for one run. Without `start`, it knows only the output, and takes the conversation to be new."""
+    return (in_lane(lane) or named(COMMAND)).reader(start)

@@ -1,4 +1,4 @@
-"""Claude Code: its command line, and its `stream-json` output."""
+"""Claude Code, as a worker and as a planner. In both roles it prints `stream-json`."""
 
 import json
 import re
@@ -9,10 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.check_commands import commands_in
-from orchestrator.agents.preset import Invocation, Job, option
-from orchestrator.agents.reading import Billing, Reader, Reading, Usage, total
-from orchestrator.agents.records import (
+from orchestrator.agents.program import (
+    CLOUD_LOGIN,
+    Asker,
+    Invocation,
+    Job,
+    NoReply,
+    Placing,
+    Planner,
+    Program,
+    Question,
+    Reply,
+    option,
+)
+from orchestrator.agents.reading import (
+    Billing,
+    Reader,
+    Reading,
     Record,
+    Usage,
     at,
     call_line,
     count_at,
@@ -22,9 +37,13 @@ from orchestrator.agents.records import (
     split,
     text_at,
     text_of_content,
+    total,
 )
 from orchestrator.agents.trouble import Trouble, trouble_of_error
+from orchestrator.domain.problem import ConfigError, Problem, Remedy
+from orchestrator.providers import PROVIDERS, anthropic_usage, dollars
 
+_BUDGET_FLAG = "--max-budget-usd"
 # Claude Code refuses a budget of zero.
 _LEAST_BUDGET_USD = 0.0001
 _TROUBLES = {
@@ -37,9 +56,22 @@ _NO_CONVERSATION = "No conversation found with session ID"
 # Several replies are open at once only while subagents run side by side.
 _OPEN_REPLIES = 100
 _LONGEST_LINE = 4 * 1024 * 1024
+_GATEWAY, _KEYS = "ANTHROPIC_BASE_URL", PROVIDERS["anthropic"].key_names
+_PROVIDER_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", _GATEWAY)
+# --bare would be shorter, but it also turns off the login. With one turn, a bad reply comes back to our own repair.
+_PLANNER_FLAGS = [
+    *("--print", "--output-format", "stream-json", "--verbose", "--max-turns", "1", "--tools", ""),
+    *("--strict-mcp-config", "--safe-mode", "--disable-slash-commands", "--no-session-persistence"),
+]
+_PLANNER_VARIABLES = {
+    # Even with no tools, it would read and send any file that a card mentions as @PATH.
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    # One retry lets it refresh its login. The waiting for a busy server is ours, so that it is on record.
+    "CLAUDE_CODE_MAX_RETRIES": "1",
+}
 
 
-def invocation(job: Job) -> Invocation:
+def _invocation(job: Job) -> Invocation:
     command, *args = job.server
     # Without alwaysLoad, the model must search for kanban_complete before it can call it.
     server = {"command": command, "args": args, "env": dict(job.identity), "alwaysLoad": True}
@@ -47,14 +79,15 @@ def invocation(job: Job) -> Invocation:
     budget = None if job.budget_usd is None else f"{max(job.budget_usd, _LEAST_BUDGET_USD):.4f}"
     return Invocation(
         [
-            *(job.executable, "-p", "--output-format", "stream-json", "--verbose"),
+            *(*job.argv, "-p", "--output-format", "stream-json", "--verbose"),
             *("--mcp-config", servers, "--strict-mcp-config"),
             *_allow_list(job),
             *("--permission-mode", "acceptEdits", "--permission-prompts", "none"),
-            *option("--max-budget-usd", budget),
+            *option(_BUDGET_FLAG, budget),
             *option("--resume", job.resume),
             *job.chosen_args,
-        ]
+        ],
+        job.environ,
     )
 
 
@@ -71,6 +104,30 @@ def _allow_list(job: Job) -> list[str]:
             plain.append(rule)
     settings = json.dumps({"permissions": {"allow": nested}}) if nested else None
     return ["--allowedTools", "mcp__kanban", *plain, *option("--settings", settings)]
+
+
+def _obstacle(placing: Placing) -> Problem | None:
+    """With a provider's address but not its key, or the reverse, the work or the login would go to the wrong place."""
+    keys = (
+        [key for key in placing.withheld_keys() if key.startswith("ANTHROPIC_")] if _GATEWAY in placing.dotenv else []
+    )
+    switches = [name for name in _PROVIDER_SWITCHES if placing.environ.get(name) not in (None, "", "0")]
+    if name := next(iter(keys), None):
+        sentence = (
+            f"the home's .env sets {_GATEWAY}, but {name} there is the planner's, and Claude Code would send its own "
+            "login to that address"
+        )
+    elif name := next((name for name in switches if name in placing.withheld_companions()), None):
+        sentence = (
+            f"{name} is set, but its credentials are withheld, and without it Claude Code would send the work to "
+            "another provider"
+        )
+    else:
+        return None
+    passing = Remedy(
+        "profile set", rest=f"{placing.profile} --env-passthrough {name}", purpose="Unset it, or pass it on"
+    )
+    return Problem("withheld_login", sentence, (passing,))
 
 
 class _SavedConversation:
@@ -100,6 +157,8 @@ class _SavedConversation:
 
 
 class ClaudeReader(Reader):
+    cut_record = r'^\{"type":"(?:system|assistant|user|result)"|"session_id":"'
+
     def __init__(self, start: Mapping[str, Any] | None = None) -> None:
         super().__init__(start)
         # The replies since the last result: the newest by id, since each block of a reply repeats its usage.
@@ -123,7 +182,7 @@ class ClaudeReader(Reader):
         self._note_conversation(text_at(record, "session_id"))
         if kind == "init":
             self._note_model(text_at(record, "model"))
-            if uses_a_key(record):
+            if _uses_a_key(record):
                 self._note(billing=Billing.BILLED)
         elif kind == "rate_limit_event":
             self._take_limits(at(record, "rate_limit_info"))
@@ -183,9 +242,8 @@ class ClaudeReader(Reader):
         if usage := self._usage_of_result(record):
             self._note(usage=self._known.usage + usage)
             self._running, self._replies = Usage(), {}
-        models = _by_model(record, "modelUsage")
-        self._note_model(self._known.model or next(iter(models), ""))
-        if any(text_at(one, "provider") not in ("", "firstParty") for one in models.values()):
+        self._note_model(self._known.model or next(iter(_by_model(record, "modelUsage")), ""))
+        if _used_a_cloud(record):
             self._note(billing=Billing.BILLED)
         if not record.get("is_error"):
             self._note_recovery()
@@ -208,9 +266,13 @@ class ClaudeReader(Reader):
         return replace(_tokens(record.get("usage")), usd=usd)
 
 
-def uses_a_key(record: Record) -> bool:
+def _uses_a_key(record: Record) -> bool:
     """False does not prove a subscription: a gateway's token and a missing login look the same."""
     return text_at(record, "apiKeySource") not in ("", "none", "oauth")
+
+
+def _used_a_cloud(result: Record) -> bool:
+    return any(text_at(one, "provider") not in ("", "firstParty") for one in _by_model(result, "modelUsage").values())
 
 
 def _by_model(record: Record, key: str) -> Record:
@@ -236,3 +298,68 @@ def _error_text(result: Record) -> str:
 def _retry_text(record: Record) -> str:
     status = f" (HTTP {code})" if (code := count_at(record, "error_status")) else ""
     return f"{text_at(record, 'error')}{status}, retry {record.get('attempt')} of {record.get('max_retries')}"
+
+
+def _prepare(invocation: Invocation, asker: Asker) -> Invocation:
+    if asker.environ.get(_GATEWAY) and _GATEWAY not in invocation.environment:
+        name = next(name for name in _KEYS if name in asker.environ)
+        raise ConfigError(
+            f"{_GATEWAY} is set, but {name} is withheld from Claude Code, which would then send the card elsewhere. "
+            f"Unset one of them, or give the model `key_env: {name}` in the config"
+        )
+    return invocation
+
+
+def _ask(question: Question) -> Reply:
+    args = [*_PLANNER_FLAGS, "--system-prompt-file", question.saved("system", question.system)]
+    args += ["--json-schema", json.dumps(question.schema)]
+    args += [f"--model={question.model}"] if question.model else []
+    args += [f"--effort={question.effort}"] if question.effort else []
+    limit = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(question.max_tokens)} if question.max_tokens else {}
+    finished = question.run(args, question.text, _PLANNER_VARIABLES | limit)
+    records = finished.records
+    result = next((record for record in records if record.get("type") == "result"), None)
+    if result is None:
+        raise NoReply(finished.last_words)
+    usage = replace(anthropic_usage(result.get("usage")), billed_usd=_billed(records, result))
+    if result.get("stop_reason") == "refusal":
+        raise NoReply(str(result.get("result")), usage=usage, is_refusal=True)
+    if result.get("is_error") and result.get("subtype") != "error_max_turns":
+        said = result.get("result") or " ".join(result.get("errors") or []) or finished.last_words
+        raise NoReply(said, result.get("api_error_status"), usage)
+    return Reply(_reply(records, result), result.get("stop_reason") == "max_tokens", usage)
+
+
+def _reply(records: list[Record], result: Record) -> str:
+    """The model's reply, even if Claude Code found that it does not fit the schema."""
+    blocks = [block for one in records if one.get("type") == "assistant" for block in one["message"]["content"]]
+    given = [block["input"] for block in blocks if block.get("name") == "StructuredOutput"]
+    if structured := result.get("structured_output") or (given and given[-1]):
+        return json.dumps(structured, ensure_ascii=False)
+    return "".join(block["text"] for block in blocks if block.get("type") == "text")
+
+
+def _billed(records: list[Record], result: Record) -> float | None:
+    """Claude Code gives a price for every call. On a subscription, that is only what the call would have cost."""
+    # Only a subscription has these limits. Past them, it may go on as paid extra usage.
+    limits = [one["rate_limit_info"] for one in records if one.get("type") == "rate_limit_event"]
+    if any(map(_uses_a_key, records)) or _used_a_cloud(result) or any(limit.get("isUsingOverage") for limit in limits):
+        return dollars(result.get("total_cost_usd"))
+    return 0 if limits else None
+
+
+PROGRAM = Program(
+    _invocation,
+    ClaudeReader,
+    obstacle=_obstacle,
+    budget_flag=_BUDGET_FLAG,
+    planner=Planner(
+        _ask,
+        how_to_sign_in="Sign in with `claude auth login`",
+        login_variables=rf"CLAUDE_CODE_(OAUTH|CLIENT)_\w+|ANTHROPIC_FOUNDRY_\w+|AZURE_CLIENT_\w+|{CLOUD_LOGIN}",
+        key_variable="ANTHROPIC_API_KEY",
+        preferred_keys=_KEYS,
+        is_meant=lambda mention: not (mention.has_key or mention.model.startswith(("claude-", "anthropic/"))),
+        prepare=_prepare,
+    ),
+)

@@ -1,4 +1,4 @@
-"""Codex: its command line, the output of `codex exec --json`, and the file in which it keeps a conversation."""
+"""Codex, as a worker and as a planner: `codex exec --json`, and the file in which it keeps a conversation."""
 
 import json
 import re
@@ -8,10 +8,24 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.preset import Invocation, Job, option
-from orchestrator.agents.reading import Billing, Reader, Reading, Usage
-from orchestrator.agents.records import (
+from orchestrator.agents.program import (
+    CLOUD_LOGIN,
+    Invocation,
+    Job,
+    NoReply,
+    Planner,
+    Program,
+    Question,
+    Reply,
+    has_flag,
+    option,
+)
+from orchestrator.agents.reading import (
+    Billing,
+    Reader,
+    Reading,
     Record,
+    Usage,
     at,
     call_line,
     count_at,
@@ -22,13 +36,35 @@ from orchestrator.agents.records import (
     text_of_content,
 )
 from orchestrator.agents.trouble import Trouble, trouble_of_error
+from orchestrator.providers import CallUsage, token_count
 
-# Codex refuses any of these beside the preset's own --sandbox.
+# Codex refuses any of these beside our own --sandbox.
 _SANDBOX_FLAGS = ("-s", "--sandbox", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox")
 _NO_CONVERSATION = re.compile(r"Error: thread/resume.*no rollout found")
+_KEY = "CODEX_API_KEY"
+# Codex has no single switch for its tools. A planner still reads the user's config, which may say where the model is.
+_FEATURES_OFF = [
+    *("shell_tool", "unified_exec", "view_image", "image_generation", "browser_use", "computer_use", "multi_agent"),
+    *("apps", "plugins", "hooks", "goals", "sleep_tool", "tool_suggest", "unbounded_connection_retries"),
+]
+_PLANNER_SETTINGS: dict[str, Any] = {
+    **{f"features.{name}": False for name in _FEATURES_OFF},
+    "agents.enabled": False,
+    "tools.update_plan.enabled": False,
+    "tools.experimental_request_user_input.enabled": False,
+    "web_search": "disabled",
+    "approval_policy": "never",
+    "notify": [],
+    "skills.include_instructions": False,
+    "include_environment_context": False,
+    "include_permissions_instructions": False,
+    "project_doc_max_bytes": 0,
+}
+_PLANNER_FLAGS = ["exec", "--json", "--ephemeral", "--skip-git-repo-check", "--sandbox", "read-only"]
+_STATUS = re.compile(r"""status["']?:? ?(\d{3})\b""")
 
 
-def invocation(job: Job) -> Invocation:
+def _invocation(job: Job) -> Invocation:
     command, *args = job.server
     # Unless the server is required, the first turn does not wait for its tools.
     server = {"command": command, "args": args, "required": True, "default_tools_approval_mode": "approve"}
@@ -38,15 +74,16 @@ def invocation(job: Job) -> Invocation:
     overrides += ["allow_login_shell=false"] if job.checks else []
     return Invocation(
         [
-            *(job.executable, "exec", "--json", "--skip-git-repo-check", "-C", str(job.workspace)),
-            *option("--sandbox", None if job.user_passes(*_SANDBOX_FLAGS) else "workspace-write"),
+            *(*job.argv, "exec", "--json", "--skip-git-repo-check", "-C", str(job.workspace)),
+            *option("--sandbox", None if has_flag(job.extra_args, *_SANDBOX_FLAGS) else "workspace-write"),
             *option("--add-dir", _uv_cache(job)),
             *(word for override in overrides for word in ("-c", override)),
             *job.chosen_args,
             # `resume` does not take the sandbox's flags, so it comes after them.
             *option("resume", job.resume),
             "-",
-        ]
+        ],
+        job.environ,
     )
 
 
@@ -71,6 +108,8 @@ def _uv_cache(job: Job) -> str | None:
 class CodexReader(Reader):
     """Codex reports a conversation's totals, and only when a turn succeeds. It never reports money."""
 
+    cut_record = r'^\{"type":"item\.\w+"|","exit_code":\w+,"status":"'
+
     def __init__(self, start: Mapping[str, Any] | None = None) -> None:
         super().__init__(start)
         self._totals = Usage()
@@ -78,9 +117,9 @@ class CodexReader(Reader):
 
     @staticmethod
     def start_of_run(environ: Mapping[str, str], workspace: str, resume: str | None) -> dict[str, Any]:
-        folder = str(Path(workspace, environ.get("CODEX_HOME") or _home(environ) / ".codex"))
+        folder = str(Path(workspace, _settings_folder(environ)))
         earlier = asdict(_saved(folder, resume).usage) if resume else {}
-        has_key = bool(environ.get("CODEX_API_KEY")) or _has_stored_key(folder)
+        has_key = bool(environ.get(_KEY)) or _has_stored_key(folder)
         return {"resume": resume, "folder": folder, "earlier": earlier, "has_key": has_key}
 
     @staticmethod
@@ -201,3 +240,71 @@ def _tokens(usage: object) -> Usage:
 
 def _home(environ: Mapping[str, str]) -> Path:
     return Path(environ.get("HOME") or Path.home())
+
+
+def _settings_folder(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("CODEX_HOME") or _home(environ) / ".codex")
+
+
+def _ask(question: Question) -> Reply:
+    settings = _PLANNER_SETTINGS | {"model_instructions_file": question.saved("system", question.system)}
+    settings |= {f"mcp_servers.{name}.enabled": False for name in _mcp_servers(question)}
+    settings |= {"model_reasoning_effort": question.effort} if question.effort else {}
+    args = [*_PLANNER_FLAGS, *_as_args(settings)]
+    args += ["--output-schema", question.saved("schema", json.dumps(question.schema))]
+    args += [f"--model={question.model}"] if question.model else []
+    login = question.run(["login", "status"], "", {})
+    finished = question.run([*args, "-"], question.text, {})
+    last = {record.get("type"): record for record in finished.records}
+    if "turn.completed" not in last:
+        said = text_at(last, "turn.failed", "error", "message") or text_at(last, "error", "message")
+        said = said or finished.last_words
+        raise NoReply(said, int(status[1]) if (status := _STATUS.search(said)) else None)
+    items = [record["item"] for record in finished.records if record.get("type") == "item.completed"]
+    replies = [item["text"] for item in items if item.get("type") == "agent_message"]
+    counts = [
+        token_count(last["turn.completed"], "usage", f"{kind}_tokens") for kind in ("input", "cached_input", "output")
+    ]
+    # If the server reported no tokens, Codex says 0.
+    usage = CallUsage(*counts) if counts[0] else CallUsage()
+    return _with_payer(Reply(replies[-1] if replies else "", False, usage), question, login.out + login.err)
+
+
+def _mcp_servers(question: Question) -> list[str]:
+    """The user's servers. They can only be turned off by name."""
+    listed = question.run(["mcp", "list", "--json", *_as_args(_PLANNER_SETTINGS)], "", {})
+    if listed.status:
+        raise NoReply(listed.last_words)
+    return [server["name"] for server in json.loads(listed.out)]
+
+
+def _with_payer(reply: Reply, question: Question, login: str) -> Reply:
+    """Codex reports no price, and does not say in its output who pays."""
+    import tomllib
+
+    path = _settings_folder(question.environ) / "config.toml"
+    config = tomllib.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    provider = config.get("model_provider", "openai")
+    if provider != "openai" and not at(config, "model_providers", provider, "requires_openai_auth"):
+        return reply
+    if _KEY in question.environ or "API key" in login:
+        return replace(reply, priced_as=f"openai:{question.model or config.get('model', '')}")
+    return replace(reply, usage=replace(reply.usage, billed_usd=0)) if "using ChatGPT" in login else reply
+
+
+def _as_args(settings: dict[str, Any]) -> list[str]:
+    return [f"--config={name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items()]
+
+
+PROGRAM = Program(
+    _invocation,
+    CodexReader,
+    planner=Planner(
+        _ask,
+        how_to_sign_in="Sign in with `codex login`",
+        login_variables=f"CODEX_ACCESS_TOKEN|{CLOUD_LOGIN}",
+        key_variable=_KEY,
+        refuses=("base_url", "extra_body", "max_tokens"),
+        is_meant=lambda mention: not mention.is_attached,
+    ),
+)

@@ -1,17 +1,33 @@
-"""The output of a --command worker: plain text, its own usage report, or the JSON of an agent that it wraps."""
+"""A profile's --command. It prints plain text, its own usage report, or the records of any agent that it wraps.
+
+So its reader knows every program's records, and also serves to turn a task's log into text for a person.
+"""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.agents.claude import ClaudeReader
-from orchestrator.agents.codex import CodexReader
-from orchestrator.agents.opencode import OpenCodeReader
-from orchestrator.agents.reading import Billing, Reader, Reading, Usage, total
-from orchestrator.agents.records import Record, count_at, number_at, text_at
+from orchestrator import agents
+from orchestrator.agents.program import Invocation, Program
+from orchestrator.agents.reading import (
+    Billing,
+    Reader,
+    Reading,
+    Record,
+    Usage,
+    count_at,
+    number_at,
+    one_line,
+    printable,
+    split,
+    text_at,
+    total,
+)
 from orchestrator.agents.trouble import trouble_in_words
 
+_WRAPPED = [reader for name in agents.NAMES if (reader := agents.named(name).reader).cut_record]
+_LOG_PREFIXES = tuple(prefix for reader in _WRAPPED for prefix in reader.log_prefixes)
 _OWN_REPORT = "triago.usage"
 # A program that gives up says why at the very end.
 _PARTING_LINES = 3
@@ -28,7 +44,7 @@ class CommandReader(Reader):
         super().__init__(start)
         self._reported: dict[Billing | None, Usage] = {}
         # The one that spoke last is last.
-        self._agents: list[Reader] = [ClaudeReader(), CodexReader(), OpenCodeReader()]
+        self._agents: list[Reader] = [reader() for reader in _WRAPPED]
 
     def feed(self, output: bytes) -> None:
         """Of a flood of plain lines, only the last matter. Passing over the rest keeps a noisy build from waiting."""
@@ -38,7 +54,7 @@ class CommandReader(Reader):
 
     @staticmethod
     def owns(record: Record) -> bool:
-        is_an_agents = any(reader.owns(record) for reader in (ClaudeReader, CodexReader, OpenCodeReader))
+        is_an_agents = any(reader.owns(record) for reader in _WRAPPED)
         return is_an_agents or record.get("type") == _OWN_REPORT
 
     def take_record(self, record: Record) -> None:
@@ -74,8 +90,8 @@ class CommandReader(Reader):
         return known if known.error else self._with_parting_words(known)
 
     def _with_parting_words(self, known: Reading) -> Reading:
-        # OpenCode's reader has judged its log lines already.
-        lines = [line for line in list(self._last_lines)[-_PARTING_LINES:] if not line.startswith("timestamp=")]
+        # An agent's reader has judged the lines of its log already.
+        lines = [line for line in list(self._last_lines)[-_PARTING_LINES:] if not line.startswith(_LOG_PREFIXES)]
         if not any(map(_TEST_REPORT.search, lines)):
             for start in reversed(range(len(lines))):
                 if trouble := trouble_in_words(lines[start]):
@@ -86,3 +102,26 @@ class CommandReader(Reader):
 def _reported_usage(record: Record) -> Usage:
     fresh, cached, output = (count_at(record, f"{kind}_tokens") for kind in ("input", "cached", "output"))
     return Usage(fresh, cached, output, number_at(record, "usd"))
+
+
+def transcript(lines: Iterable[str]) -> Iterator[str]:
+    """The text for each line of a log, as soon as that line is read. It is empty for a record of no interest.
+
+    Lines keep their line ends. One that is no agent's record comes back unchanged.
+    """
+    reader, cut_record = CommandReader(), re.compile("|".join(one.cut_record for one in _WRAPPED))
+    for line in lines:
+        record, beside = split(line)
+        if record is not None and reader.owns(record):
+            parts = [beside.strip(), *reader.describe(record)]
+            yield "".join(f"{printable(part)}\n" for part in parts if part)
+        # Other JSON that fails to parse may be a worker's own, and is left alone.
+        elif record is None and cut_record.search(line):
+            yield f"[cut] {printable(one_line(line))}\n"
+        else:
+            yield line
+
+
+PROGRAM = Program(
+    lambda job: Invocation(list(job.argv), job.environ), CommandReader, resumes=lambda _: False, uses_tools=False
+)

@@ -1,5 +1,11 @@
-"""Hermes Agent: its command line, its plain output, and the database in which it counts a conversation's use."""
+"""Hermes Agent, as a worker and as a planner.
 
+Version 0.19.0 runs a task in the worker's process. Later ones give a task a provider and an effort. In the latest, a
+small client hands the claim to the profile's gateway, which reads everything else from the board. As a planner, Hermes
+is asked through the `triago-ask` command of our plugin.
+"""
+
+import json
 import os
 import re
 import time
@@ -9,11 +15,26 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.preset import Invocation, Job, option
-from orchestrator.agents.reading import Billing, Reader, Reading, Usage, total
-from orchestrator.agents.records import Record, count_at, number_at, text_at
+from orchestrator.agents import hermes_installation as installation
+from orchestrator.agents.program import (
+    CLOUD_LOGIN,
+    Asker,
+    Invocation,
+    Job,
+    NoReply,
+    Placing,
+    Planner,
+    Program,
+    Question,
+    Reply,
+    option,
+)
+from orchestrator.agents.reading import Billing, Reader, Reading, Record, Usage, count_at, number_at, text_at, total
 from orchestrator.agents.trouble import Trouble, reset_time, trouble_in_words, trouble_of_error
+from orchestrator.domain.problem import ConfigError, Problem, Remedy
+from orchestrator.providers import SUBSCRIPTIONS, CallUsage, canonical, openai_usage
 
+_SYSTEM_PROMPT = "HERMES_EPHEMERAL_SYSTEM_PROMPT"
 # Linux refuses a longer environment variable.
 _MOST_VARIABLE_BYTES = 100_000
 # Hermes indents the model's words and its tool calls, so a line that starts like one of these is its own.
@@ -33,17 +54,31 @@ WITH RECURSIVE family(id) AS (
 SELECT * FROM sessions WHERE id IN family ORDER BY started_at
 """
 _STARTED_IN = "SELECT id FROM sessions WHERE cwd = ? AND started_at >= ? AND parent_session_id IS NULL"
+# The client starts a gateway if none is running, and that gateway then serves other tasks too. So it must not inherit
+# what belongs to one run. With TRIAGO_BRIEF, it would even be stopped as one of that run's processes.
+_OF_ONE_RUN = ("TRIAGO_BRIEF", "GIT_CEILING_DIRECTORIES", "PWD", _SYSTEM_PROMPT)
+# Hermes signs in to these either with a subscription or with a key, and does not say which.
+_EITHER_WAY = ("anthropic", "nous", "auto", "custom")
 
 
-def invocation(job: Job) -> Invocation:
+def _invocation(job: Job) -> Invocation:
     """The brief goes into the system prompt. The message is an argument, which any user of the machine can read."""
+    code = installation.code_behind(job.argv[0])
+    if code and (client := code.worker_client):
+        return _for_gateway(job, client)
+    notes, effort = {}, job.effort
+    if effort and code and code.lacks_flag("--reasoning"):
+        notes, effort = {"effort_ignored": f"This Hermes is too old to take the reasoning effort '{effort}'."}, ""
     message = f"work kanban task {job.task_id}"
     if job.resume:
         message += ". This is a new run, and the brief in your system prompt is new. Read it again first."
     argv = [
-        *(job.executable, "-p", job.profile, "--cli"),
+        *(*job.argv, "-p", job.profile, "--cli"),
         *(word for skill in job.skills for word in ("--skills", skill)),
         *job.chosen_args,
+        # A provider alone would be asked for the profile's model, which may be another provider's.
+        *option("--provider", job.model and job.provider),
+        *option("--reasoning", effort),
         *("chat", "-q", message),
         *option("--resume", job.resume),
         *(["--no-restore-cwd"] if job.resume else []),
@@ -51,7 +86,43 @@ def invocation(job: Job) -> Invocation:
     ]
     fits = job.brief.stat().st_size < _MOST_VARIABLE_BYTES
     text = job.brief.read_text(encoding="utf-8") if fits else f"Read your brief in {job.brief} before you start."
-    return Invocation(argv, reads_brief=False, environment={"HERMES_EPHEMERAL_SYSTEM_PROMPT": text})
+    environment = job.environ if job.board_is_file else _reporting_by_mcp(job)
+    return Invocation(argv, {**environment, _SYSTEM_PROMPT: text}, reads_brief=False, notes=notes)
+
+
+def _for_gateway(job: Job, client: list[str]) -> Invocation:
+    kept = {name: value for name, value in job.environ.items() if name not in _OF_ONE_RUN}
+    folders = [folder for folder in os.get_exec_path(kept) if not Path(folder).is_relative_to(job.workspace)]
+    # The gateway takes no prompt from the client, but it shows the worker its task's comments.
+    notes = {"briefed": f"To the worker of run {job.run_id}: read your brief in {job.brief} before you start."}
+    return Invocation(client, kept | {"PATH": os.pathsep.join(folders)}, reads_brief=False, notes=notes)
+
+
+def _reporting_by_mcp(job: Job) -> dict[str, str]:
+    """The HERMES_KANBAN_* variables would turn on Hermes's own kanban tools, so the MCP server gets them in a file."""
+    (file := job.brief.with_name("identity.json")).touch(mode=0o600)
+    file.write_text(json.dumps(job.identity))
+    kept = {name: value for name, value in job.environ.items() if not name.startswith("HERMES_KANBAN_")}
+    return kept | {installation.RUN_VARIABLE: str(file)}
+
+
+def _runs_in_gateway(executable: str) -> bool:
+    """Whether this Hermes only hands a task to its gateway, which takes no flags and starts a new conversation."""
+    return bool((code := installation.code_behind(executable)) and code.worker_client)
+
+
+def _obstacle(placing: Placing) -> Problem | None:
+    if (placing.extra_args or not placing.board_is_file) and _runs_in_gateway(placing.executable):
+        lack = (
+            "takes no agent_args. Remove them, and put the settings in the profile's config.yaml"
+            if placing.board_is_file
+            else "needs a SQLite file. Name a Hermes 0.19.0 in HERMES_BIN, or use another agent"
+        )
+        return Problem("runs_in_gateway", f"this Hermes runs its workers in its gateway, which {lack}")
+    if placing.board_is_file or installation.is_connected(placing.folder):
+        return None
+    connect = Remedy("worker", rest="--connect-hermes", purpose="To add Triago's MCP server to the profile's config")
+    return Problem("not_connected", "Hermes's own kanban tools need a SQLite file", (connect,))
 
 
 class HermesReader(Reader):
@@ -141,3 +212,70 @@ def _rows(database: str, query: str, *values: object) -> list[Record]:
             return [dict(row) for row in connection.execute(query, values)]
     except sqlite3.Error:
         return []
+
+
+def _prepare(invocation: Invocation, asker: Asker) -> Invocation:
+    # A copy of the plugin that an older Triago installed has no `triago-ask` command.
+    if not (installation.plugin_folder(asker.folder) / "asking.py").exists():
+        install = Remedy("attach", purpose="To install it")
+        raise ConfigError("Hermes is asked through Triago's plugin, which is missing or old.", install)
+    profile = "default" if asker.folder == asker.home else asker.folder.name
+    return Invocation([*invocation.argv, "-p", profile], {**invocation.environment, "HERMES_HOME": str(asker.home)})
+
+
+def _ask(question: Question) -> Reply:
+    from prompts.render import render
+
+    # For some providers, Hermes drops the response format without an error.
+    system = f"{question.system}\n\n" + render(
+        "reply_schema.md", schema=json.dumps(question.schema, ensure_ascii=False)
+    )
+    extra_body = dict(question.extra_body)
+    if question.sends_schema:
+        schema = {"name": question.schema_name, "strict": True, "schema": question.schema}
+        extra_body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    if question.effort:
+        extra_body["reasoning"] = {"effort": question.effort}
+    asked = {
+        "provider": question.provider,
+        "model": question.model,
+        "messages": [{"role": "system", "content": system}, {"role": "user", "content": question.text}],
+        "max_tokens": question.max_tokens,
+        "extra_body": extra_body,
+    }
+    finished = question.run(["triago-ask"], json.dumps(asked), {})
+    told = next((record["triago_answer"] for record in finished.records if "triago_answer" in record), None)
+    if told is None:
+        raise NoReply(finished.last_words, remedies=(Remedy("doctor", purpose="To check the plugin"),))
+    if "error" in told:
+        raise NoReply(told["error"], told["status"])
+    provider = canonical(told["provider"])
+    usage = openai_usage(told["usage"], from_openrouter=provider == "openrouter")
+    reply = Reply(told["text"], told["finish_reason"] == "length", usage if usage.input_tokens else CallUsage())
+    if provider in SUBSCRIPTIONS:
+        return replace(reply, usage=replace(reply.usage, billed_usd=0))
+    return (
+        reply if provider.partition(":")[0] in _EITHER_WAY else replace(reply, priced_as=f"{provider}:{told['model']}")
+    )
+
+
+PROGRAM = Program(
+    _invocation,
+    HermesReader,
+    find=lambda _, environ: installation.real_hermes(environ),
+    how_to_install="Install it, or set HERMES_BIN",
+    obstacle=_obstacle,
+    resumes=lambda executable: not _runs_in_gateway(executable),
+    writes_the_board=True,
+    connect=installation.connect,
+    planner=Planner(
+        _ask,
+        how_to_sign_in="Sign in with `hermes model`",
+        login_variables=(
+            rf"ANTHROPIC_TOKEN|CLAUDE_CODE_OAUTH_TOKEN|(COPILOT_GITHUB|GITHUB|GH)_TOKEN|VERTEX_\w+|{CLOUD_LOGIN}"
+        ),
+        refuses=("base_url", "api_key"),
+        can_drop_schema=True,
+        prepare=_prepare,
+    ),
+)

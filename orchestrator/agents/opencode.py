@@ -1,4 +1,4 @@
-"""OpenCode: its command line, and the output of `opencode run --format json`."""
+"""OpenCode, which is only a worker: its command line, and the output of `opencode run --format json`."""
 
 import json
 import re
@@ -6,31 +6,42 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.agents.check_commands import commands_in
-from orchestrator.agents.preset import Invocation, Job, option
-from orchestrator.agents.reading import Billing, Reader, Usage, total
-from orchestrator.agents.records import Record, at, call_line, count_at, number_at, result_lines, text_at
+from orchestrator.agents.program import Invocation, Job, Program, has_flag, option
+from orchestrator.agents.reading import (
+    Billing,
+    Reader,
+    Record,
+    Usage,
+    at,
+    call_line,
+    count_at,
+    number_at,
+    result_lines,
+    text_at,
+    total,
+)
 from orchestrator.agents.trouble import Trouble, trouble_of_error
 
 _LOG_FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"?|(\S*))')
 
 
-def invocation(job: Job) -> Invocation:
+def _invocation(job: Job) -> Invocation:
     server = {"type": "local", "command": list(job.server), "environment": dict(job.identity)}
     config = {
         "mcp": {"kanban": server | {"timeout": job.call_seconds * 1000}},
         # Otherwise the run ends at the first call that would need a person's approval.
         "experimental": {"continue_loop_on_deny": True},
-        **({} if job.user_passes("--auto") else _permissions(job)),
+        **({} if has_flag(job.extra_args, "--auto") else _permissions(job)),
     }
     argv = [
-        *(job.executable, "run", "--format", "json", "--dir", str(job.workspace)),
+        *(*job.argv, "run", "--format", "json", "--dir", str(job.workspace)),
         # At a usage limit OpenCode waits and retries, and says so only in its log.
-        *([] if job.user_passes("--print-logs", "--log-level") else ["--print-logs", "--log-level", "ERROR"]),
+        *([] if has_flag(job.extra_args, "--print-logs", "--log-level") else ["--print-logs", "--log-level", "ERROR"]),
         *option("--session", job.resume),
         *job.chosen_args,
         "Do the task in this brief.",
     ]
-    return Invocation(argv, environment={"OPENCODE_CONFIG_CONTENT": json.dumps(config)})
+    return Invocation(argv, {**job.environ, "OPENCODE_CONFIG_CONTENT": json.dumps(config)})
 
 
 def _permissions(job: Job) -> dict[str, object]:
@@ -49,6 +60,9 @@ def _permissions(job: Job) -> dict[str, object]:
 
 class OpenCodeReader(Reader):
     """Each step reports its own use. The model is named only in errors."""
+
+    cut_record = r'^\{"type":"(?:tool_use|text|step_\w+)"|"sessionID":"'
+    log_prefixes = ("timestamp=",)
 
     def __init__(self, start: Mapping[str, Any] | None = None) -> None:
         super().__init__(start)
@@ -73,7 +87,7 @@ class OpenCodeReader(Reader):
     def take_text(self, line: str) -> None:
         if line == "Error: Session not found":
             self._note_error(line, Trouble.NO_CONVERSATION)
-        elif line.startswith("timestamp="):
+        elif line.startswith(self.log_prefixes):
             fields = {name: quoted or bare for name, quoted, bare in _LOG_FIELD.findall(line)}
             # The small model only writes the conversation's title.
             if fields.get("message") == "stream error" and fields.get("small") != "true":
@@ -124,3 +138,6 @@ def _usage_of_step(record: Record) -> Usage:
 
 def _error_text(error: object) -> str:
     return text_at(error, "data", "message") or text_at(error, "name")
+
+
+PROGRAM = Program(_invocation, OpenCodeReader, never_gives_up=True)

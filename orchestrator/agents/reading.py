@@ -1,16 +1,25 @@
-"""What a run's output says, and the reader that each program's own reader extends."""
+"""Reading a worker's output: what it says of a run, the reader that each program extends, and its JSON records."""
 
+import json
 import re
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from orchestrator.agents.records import LARGEST_NUMBER, Record, is_cut_record, printable, split
 from orchestrator.agents.trouble import Trouble, reset_time
 
+Record = dict[str, Any]
+
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# No count or price comes near this, and SQLite cannot store every larger integer.
+_LARGEST_NUMBER = 10**15
+_SHOWN_LENGTH = 200
+_RESULT_LINES = 3
+# The argument that says most about a call, under each of the names that the agents' tools give it.
+_MAIN_ARGUMENTS = ("command", "file_path", "filePath", "pattern", "path", "url", "query", "summary", "reason")
 # A longer line is a tool's input or result, which a reader can do without.
 _LONGEST_LINE_BYTES = 4 * 1024 * 1024
 _LAST_LINES, _LINE_LENGTH, _ERROR_LENGTH = 8, 400, 1000
@@ -57,7 +66,7 @@ class Usage:
 def total(*numbers: _Number | None) -> _Number | None:
     known = [number for number in numbers if number is not None]
     # A worker can print any number of reports, and the board cannot store every sum.
-    return min(sum(known), LARGEST_NUMBER) if known else None
+    return min(sum(known), _LARGEST_NUMBER) if known else None
 
 
 @dataclass(frozen=True)
@@ -91,6 +100,11 @@ class Reading:
 
 class Reader:
     """Reads a run's output as it arrives, in bounded memory. No output makes it raise."""
+
+    # A pattern for the first or the last part of one of the program's records. Empty if it prints none.
+    cut_record: ClassVar[str] = ""
+    # How the lines of the program's own log begin.
+    log_prefixes: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, start: Mapping[str, Any] | None = None) -> None:
         # What `start_of_run` returned.
@@ -186,6 +200,77 @@ class Reader:
                 text = line
             # A progress bar redraws its line, so only the last drawing counts.
             text = text.rstrip().rpartition("\r")[2]
-            if text and not is_cut_record(text) and (text := printable(text[:_ERROR_LENGTH])).strip():
+            if text and not _is_cut_record(text) and (text := printable(text[:_ERROR_LENGTH])).strip():
                 self._last_lines.append(text[:_LINE_LENGTH])
                 self.take_text(text)
+
+
+def split(line: str) -> tuple[Record | None, str]:
+    """The record in a line, and the text beside it. Standard error shares the pipe, so a line can hold both."""
+    start = 0 if line.startswith("{") else line.find('{"type":')
+    if start < 0:
+        return None, line
+    try:
+        record, end = json.JSONDecoder().raw_decode(line, start)
+    except (ValueError, RecursionError):
+        return None, line
+    rest = line[:start] + line[end:]
+    # With JSON around it, the object is only a part of a record that was cut.
+    return (None, line) if _is_cut_record(rest) else (record, rest)
+
+
+def _is_cut_record(line: str) -> bool:
+    return line.startswith('{"') or re.search(r'","\w+":|"[}\]]*}\s*$|^[}\]]+\s*$', line) is not None
+
+
+def at(value: object, *keys: str) -> object:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text_at(value: object, *keys: str) -> str:
+    return found if isinstance(found := at(value, *keys), str) else ""
+
+
+def list_at(value: object, *keys: str) -> list[object]:
+    return found if isinstance(found := at(value, *keys), list) else []
+
+
+def number_at(value: object, *keys: str) -> float | None:
+    found = at(value, *keys)
+    if isinstance(found, bool) or not isinstance(found, int | float):
+        return None
+    return found if 0 <= found < _LARGEST_NUMBER else None
+
+
+def count_at(value: object, *keys: str) -> int | None:
+    return None if (found := number_at(value, *keys)) is None else int(found)
+
+
+def text_of_content(content: object) -> str:
+    """The text of a tool's result, which is a string or a list of blocks."""
+    return text_at(content) or "\n".join(text_at(block, "text") for block in list_at(content))
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return _ESCAPES.sub("", text)
+
+
+def one_line(text: str) -> str:
+    words = " ".join(text[: 10 * _SHOWN_LENGTH].split())
+    return words if len(words) <= _SHOWN_LENGTH else words[: _SHOWN_LENGTH - 1] + "…"
+
+
+def call_line(tool: str, arguments: object) -> str:
+    main = next(filter(None, (text_at(arguments, name) for name in _MAIN_ARGUMENTS)), text_at(arguments))
+    return one_line(f"> {tool} {main or (json.dumps(arguments, ensure_ascii=False) if arguments else '')}")
+
+
+def result_lines(text: str, *, failed: bool = False) -> list[str]:
+    """The end of a tool's result, which is where a command puts its verdict."""
+    lines = [line for line in text.splitlines() if line.strip()] or (["(failed)"] if failed else [])
+    left_out = [f"({len(lines) - _RESULT_LINES} more lines)"] if len(lines) > _RESULT_LINES + 1 else []
+    shown = [*left_out, *lines[-_RESULT_LINES:]] if left_out else lines
+    return [f"  {'!' if failed else '|'} {one_line(line)}" for line in shown]

@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from orchestrator import agents
 from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
 from orchestrator.cli.output import ProgressLine, say, say_json, table, warn
 from orchestrator.domain.problem import UsageError
 from orchestrator.limits import check_text
-from profiles.profile import AGENTS, DEFAULT, Profile, ProfileError
+from profiles.profile import DEFAULT, Profile, ProfileError
 
 
 def register(verbs: Verbs) -> None:
@@ -49,7 +50,7 @@ def register(verbs: Verbs) -> None:
 
 def add_lane_flags(parser: argparse.ArgumentParser) -> None:
     lane = parser.add_mutually_exclusive_group()
-    lane.add_argument("--agent", choices=AGENTS, help="the agent that does the work")
+    lane.add_argument("--agent", choices=agents.CHOICES, help="the agent that does the work")
     lane.add_argument("--command", metavar="CMD", help="any executable and its arguments; no shell is involved")
     parser.add_argument("--agent-args", metavar="ARGS", help="more arguments for the agent, as --agent-args='...'")
 

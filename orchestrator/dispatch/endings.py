@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.agents import COMMAND
 from orchestrator.agents.reading import Reading
 from orchestrator.agents.trouble import Trouble
 from orchestrator.board.board import Board
@@ -17,7 +18,7 @@ from orchestrator.board.runs import (
 )
 from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
-from orchestrator.dispatch.lanes import COMMAND, withheld_keys
+from orchestrator.dispatch.lanes import withheld_keys
 from orchestrator.domain.run import RunOutcome, Worker
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 
-from orchestrator import config
+from orchestrator import agents, config
 from orchestrator.board.board import Board
 from orchestrator.credentials import GIT_LOCATION_NAME, Credentials, dotenv_in
 from orchestrator.dispatch.inheritance import Inheritance
@@ -18,7 +18,6 @@ from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve
-from orchestrator.providers import PROVIDERS
 from orchestrator.secrecy.known import Known, secrets_in
 from profiles.profile import DEFAULT
 from prompts.overrides import HomeFileError
@@ -91,7 +90,7 @@ def for_profile(home: Home, known: Known, profile: str) -> Environment:
     """The environment of an agent, command or check: the dispatcher's without secrets, plus the profile's .env.
 
     The default profile's .env also holds the planner's keys. A worker gets one only if its profile asks for it, since
-    Claude Code would prefer a key to its subscription, and be billed.
+    an agent may prefer a key to its subscription, and be billed.
     """
     roster, profile = home.roster, profile.lower()
     passthrough = roster.get(profile).env_passthrough if roster.find(profile) else ()
@@ -156,9 +155,7 @@ def _planners_keys(home: Home) -> set[str]:
         for slot in config.SLOTS:
             with suppress(TriagoError):
                 keys.add(resolve(settings, credentials, slot).key.value)
-        if settings.kanban.default_planner.partition(":")[0] == "claude":
-            # Whoever plans through Claude Code's login has one, and a key would take its place.
-            keys.update(
-                value for name, value in dotenv_in(home.root).items() if name in PROVIDERS["anthropic"].key_names
-            )
+        if agent := agents.planner(config.split_shorthand(settings.kanban.default_planner)[0]):
+            # Whoever plans through a program's login has one, and a key would take its place.
+            keys.update(value for name, value in dotenv_in(home.root).items() if name in agent.preferred_keys)
     return keys

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from orchestrator.agents import MODEL
 from orchestrator.board import checks, reviews
-from orchestrator.dispatch.lanes import EMBEDDED, MODEL, Lane, lane_of
+from orchestrator.dispatch.lanes import EMBEDDED, Lane, lane_of
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store

@@ -3,30 +3,32 @@
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from pathlib import Path
+from subprocess import PIPE
 from typing import IO
 
-from orchestrator import config
+from orchestrator import agents, config, processes
+from orchestrator.agents.program import Job, Program, has_flag
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.checks import checks_of
+from orchestrator.board.editing import note
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch import environment, metering, run_variables
 from orchestrator.dispatch.brief import worker_context
 from orchestrator.dispatch.capturing import captured, open_log
-from orchestrator.dispatch.lanes import CHECK, COMMAND, EMBEDDED, MODEL, Invocation, Lane, invocation
+from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane
 from orchestrator.dispatch.register import register
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
-from orchestrator.hermes import lane as hermes_lane
-from orchestrator.hermes import newer_workers
 from orchestrator.home import PYTHON
 from orchestrator.limits import COMMAND_SECONDS
+from orchestrator.processes import Command
 from orchestrator.secrecy.known import Known
+from orchestrator.store.extra_columns import EFFORT, PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.triage import daily_limits
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
@@ -51,18 +53,9 @@ exec >&- 2>&-
 echo >&3
 read -r saved <&3
 """
-_CHECKER = Invocation([*PYTHON, "orchestrator.workers.repeat_report"], reads_brief=False)
 
 
-@dataclass(frozen=True)
-class Command:
-    argv: list[str]
-    folder: Path
-    variables: dict[str, str]
-    stdin: str = os.devnull
-
-
-def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> "subprocess.Popen[bytes]":
+def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> processes.Child:
     """Start the worker and record its pid. Raises TriagoError or OSError if it could not be started."""
     run_id = task.current_run_id or 0
     folder = board.run_folder(task.id, run_id)
@@ -71,24 +64,16 @@ def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanS
     known = Known.of(board.home)
     if task.workspace_kind == "worktree":
         workspace = expected_folder(board, store, task)
-        command = _worktree_run(board, task, lane, workspace)
+        command, stdin = _worktree_run(board, task, lane, workspace), os.devnull
     else:
         workspace = make_folder(board, store, _with_checked_folder(board, store, task, lane))
-        command = worker_command(board, store, store.tasks.get(task.id), lane, Prepared(workspace), known)
-    leader = [PYTHON[0], lane.name, command.stdin, str(folder / "status")]
+        command, stdin = worker_command(board, store, store.tasks.get(task.id), lane, Prepared(workspace), known)
+    leader = [_LEADER, PYTHON[0], lane.name, stdin, str(folder / "status")]
     with (
         _log_for_attempt(board, store, task, settings) as log,
         captured(log, known.secrets_in_output, settings.worker_log_rotate_bytes, folder) as capture,
     ):
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", _LEADER, "triago-worker", *leader, *command.argv],
-            cwd=command.folder,
-            env=command.variables,
-            stdin=subprocess.PIPE,
-            stdout=capture.output,
-            stderr=capture.control.fileno(),
-            start_new_session=True,
-        )
+        process = processes.start(command, PIPE, capture.output, capture.control.fileno(), leader=leader)
     assert process.stdin
     try:
         register(store, task.id, run_id, process.pid, lane.name, workspace, event="spawned")
@@ -112,18 +97,20 @@ def _log_for_attempt(board: Board, store: Store, task: Task, settings: KanbanSet
         yield log
 
 
-def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared, known: Known) -> Command:
-    """Write the brief, and return the command to start in the prepared folder."""
+def worker_command(
+    board: Board, store: Store, task: Task, lane: Lane, prepared: Prepared, known: Known
+) -> tuple[Command, str]:
+    """Write the brief. Returns the command to start in the prepared folder, and the file for its standard input."""
     folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
     brief = board.brief_file(task.id, task.current_run_id or 0)
     with store.snapshot():
         context = worker_context(board, store, task.id, hurried=task.workspace_kind != "worktree")
         is_root = bool(store.parts.subtasks(task.id))
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
-    resume = metering.conversation_to_resume(store, task, lane.name)
-    if resume and lane.name == "hermes" and newer_workers.runs_in_gateway(lane.argv[0]):
-        resume = None
-    guidance = render("worker.md", uses_tools=lane.name != COMMAND, is_root=is_root, task=task, unmerged=unmerged)
+    program, resume = agents.in_lane(lane.name), metering.conversation_to_resume(store, task, lane.name)
+    resume = resume if resume and program and program.resumes(lane.argv[0]) else None
+    uses_tools = program is None or program.uses_tools
+    guidance = render("worker.md", uses_tools=uses_tools, is_root=is_root, task=task, unmerged=unmerged)
     if resume:
         guidance = f"{render('resumed.md')}\n\n{guidance}"
     if task.workspace_kind == "worktree":
@@ -131,7 +118,7 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
     _write_private(brief, f"{guidance}\n\n{context}\n")
 
     identity = environment.identity(board, task, prepared.path)
-    if lane.name in (MODEL, EMBEDDED):
+    if lane.name in (agents.MODEL, EMBEDDED):
         variables = environment.for_triago_process(board.home)
     else:
         given = environment.for_profile(board.home, known, profile)
@@ -139,37 +126,51 @@ def worker_command(board: Board, store: Store, task: Task, lane: Lane, prepared:
         variables = dict(given.variables)
         if project := store.project.of(store.workspaces.of(task.id)):
             variables = environment.in_project(board.home, variables, project, prepared.path)
-    variables |= identity
-    call = _CHECKER
+    variables |= identity | {"TRIAGO_BRIEF": str(brief)}
+    budget = _allowance(board, store, task, lane, program) if program else None
     if lane.name != CHECK:
-        commands, budget = checks_of(store, task), _allowance(board, store, task, lane)
-        # Completing may run the set-up and each check, one after another.
-        seconds = COMMAND_SECONDS + max(1, len(commands)) * (task.max_runtime_seconds or COMMAND_SECONDS)
-        call = invocation(
-            *(lane, task, prepared.path, brief, identity),
-            checks=commands,
-            budget_usd=budget,
-            resume=resume,
-            check_seconds=seconds,
-            environ=variables,
-        )
         metering.write_start(folder, lane.name, variables, prepared.path, resume, budget)
-    variables |= call.environment | {"TRIAGO_BRIEF": str(brief)}
-    if lane.name == "hermes" and not board.backend.hermes_can_open:
-        variables = hermes_lane.environment(variables, identity, folder)
-    if lane.name == "hermes":
-        argv, variables = newer_workers.adapted(store, task, call.argv, variables, prepared.path, brief)
-        call = replace(call, argv=argv)
+    if program is None:
+        module = "orchestrator.workers.repeat_report" if lane.name == CHECK else "orchestrator.workers.model"
+        return Command("run", [*PYTHON, module], prepared.path, variables), os.devnull
+
+    checks, extras = checks_of(store, task), store.tasks.extras(task.id)
+    job = Job(
+        argv=lane.argv,
+        task_id=task.id,
+        run_id=task.current_run_id or 0,
+        profile=profile,
+        workspace=prepared.path,
+        brief=brief,
+        server=[*PYTHON, "orchestrator", "mcp"],
+        identity=identity,
+        environ=variables,
+        # Completing may run the set-up and each check, one after another.
+        check_seconds=COMMAND_SECONDS + max(1, len(checks)) * (task.max_runtime_seconds or COMMAND_SECONDS),
+        checks=checks,
+        model=task.model_override,
+        provider=str(extras.get(PROVIDER) or ""),
+        effort=str(extras.get(EFFORT) or ""),
+        budget_usd=budget,
+        resume=resume,
+        skills=task.skills,
+        goal_mode=bool(task.goal_mode),
+        board_is_file=board.backend.hermes_can_open,
+        extra_args=lane.extra_args,
+    )
+    call = program.invocation(job)
+    for kind, text in call.notes.items():
+        note(store, task.id, kind, text)
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
-    if not shutil.which(executable, path=variables.get("PATH")):
+    if not shutil.which(executable, path=call.environment.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
-    return Command(call.argv, prepared.path, variables, str(brief) if call.reads_brief else os.devnull)
+    return Command("worker", call.argv, prepared.path, call.environment), str(brief) if call.reads_brief else os.devnull
 
 
-def _allowance(board: Board, store: Store, task: Task, lane: Lane) -> float | None:
-    """Only Claude Code takes a limit. It would also apply that to a subscription's use, which is not billed."""
-    has_own = any(word.partition("=")[0] == "--max-budget-usd" for word in lane.extra_args)
-    if lane.name != "claude" or has_own or metering.is_on_subscription(store, str(task.assignee), lane.name):
+def _allowance(board: Board, store: Store, task: Task, lane: Lane, program: Program) -> float | None:
+    """For a program that takes a limit. It would also apply that to a subscription's use, which is not billed."""
+    takes_ours = program.budget_flag and not has_flag(lane.extra_args, program.budget_flag)
+    if not takes_ours or metering.is_on_subscription(store, str(task.assignee), lane.name):
         return None
     settings = config.load(replace(board.home, profile=None)).kanban
     left_today = settings.daily_agent_usd - daily_limits.billed_to_agents(board.home, store.clock())
@@ -186,13 +187,19 @@ def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Comm
     variables = environment.for_triago_process(board.home) | environment.identity(board, task, workspace)
     variables.pop("GIT_CEILING_DIRECTORIES")
     argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]
-    return Command(argv, folder, variables | {"TRIAGO_BRIEF": str(board.brief_file(task.id, task.current_run_id or 0))})
+    variables["TRIAGO_BRIEF"] = str(board.brief_file(task.id, task.current_run_id or 0))
+    return Command("run", argv, folder, variables)
 
 
 def _with_checked_folder(board: Board, store: Store, task: Task, lane: Lane) -> Task:
-    """Give a Hermes worker whose task has a check a scratch folder that Hermes will not delete before the check."""
+    """A worker that writes the board itself deletes its scratch folder. A task with a check gets one that it spares."""
     is_new_scratch = task.workspace_kind == "scratch" and not task.workspace_path
-    if lane.name == "hermes" and is_new_scratch and store.checks.of(task.id):
+    if (
+        is_new_scratch
+        and (program := agents.in_lane(lane.name))
+        and program.writes_the_board
+        and store.checks.of(task.id)
+    ):
         return replace(task, workspace_path=str(board.checked_workspaces / folder_name(task.id)))
     return task
 

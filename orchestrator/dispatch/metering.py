@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.programs import PRESETS, start_of_run
+from orchestrator import agents
 from orchestrator.agents.reading import Billing, Reading
 from orchestrator.board import bounds, spending
 from orchestrator.board.board import Board
@@ -22,7 +22,7 @@ from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
 # The model lane's calls are in the ledger already.
-METERED_LANES = (*PRESETS, "command")
+METERED_LANES = agents.PROGRAMS
 _RECENT_RUNS = 200
 
 
@@ -30,7 +30,7 @@ def write_start(
     folder: Path, lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None, limit_usd: float | None
 ) -> None:
     (folder / START_FILE).touch(mode=0o600)
-    start = start_of_run(lane, environ, workspace, resume) | {"limit_usd": limit_usd}
+    start = agents.start_of_run(lane, environ, workspace, resume) | {"limit_usd": limit_usd}
     (folder / START_FILE).write_text(json.dumps([lane, start]))
 
 
@@ -42,10 +42,11 @@ def reading_of(board: Board, worker: Worker) -> Reading | None:
     return Reading() if (folder / START_FILE).exists() else None
 
 
-def age_of_reading(board: Board, worker: Worker, now: float) -> float:
-    """The seconds for which the run's output has said nothing new."""
-    with suppress(OSError):
-        return now - (board.run_folder(worker.task_id, worker.run_id) / READING_FILE).stat().st_mtime
+def seconds_retrying(board: Board, worker: Worker, now: float) -> float:
+    """For how long the run's output has said nothing new, if its program would not give up by itself."""
+    if (program := agents.in_lane(worker.lane)) and program.never_gives_up:
+        with suppress(OSError):
+            return now - (board.run_folder(worker.task_id, worker.run_id) / READING_FILE).stat().st_mtime
     return 0
 
 
@@ -71,7 +72,7 @@ def conversation_to_resume(store: Store, task: Task, lane: str) -> str | None:
     if not (runs := store.usage.of(task.id)):
         return None
     earlier, last = runs[-2:-1], runs[-1]
-    if last.restored or (last.profile, last.lane) != (task.assignee, lane) or lane not in PRESETS:
+    if last.restored or (last.profile, last.lane) != (task.assignee, lane):
         return None
     # A conversation can itself be what fails, as when it has outgrown the model's context.
     run, was_second_try = store.runs.find(last.run_id), earlier and earlier[0].conversation == last.conversation
@@ -88,8 +89,8 @@ def may_be_billed(store: Store, profile: str, lane: str) -> bool:
     if lane not in METERED_LANES or is_on_subscription(store, profile, lane):
         return False
     runs = _recent(store, profile, lane)
-    # Claude Code keeps to the limit that it is given, so one request can show whether it has a subscription.
-    return any(run.usd for run in runs) if runs or lane == "claude" else True
+    # If the program keeps to the limit that it is given, one request can show whether it has a subscription.
+    return any(run.usd for run in runs) if runs or agents.named(lane).budget_flag else True
 
 
 def share(store: Store, task: Task, left_today: float, max_spawn: int) -> float:
@@ -119,7 +120,7 @@ def _recent(store: Store, profile: str, lane: str) -> list[RunUsage]:
 
 
 def _estimate(usage: RunUsage) -> float | None:
-    """Codex reports no money, and Claude Code reports it only at its end."""
+    """Some programs report no money, and some only at their end."""
     if not (usage.model and usage.input_tokens is not None):
         return None
     from orchestrator.llm.prices import FLAT_RATE_TOKENS, price

@@ -2,12 +2,12 @@
 
 import json
 import re
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from subprocess import PIPE, STDOUT, TimeoutExpired
 
 from orchestrator import processes
 from orchestrator.board.board import Board
@@ -29,9 +29,9 @@ from profiles.profile import DEFAULT
 _FIRST_BYTES, _LAST_BYTES = 1000, 6000
 # A file in the worktree's git folder, with the set-up command that last passed there and the commit that it saw.
 _SET_UP_RECORD = "triago-set-up"
-# Runs the command in $1, and kills its process group when standard input ends. That is a pipe from this process, so the
+# Runs its arguments, and kills their process group when standard input ends. That is a pipe from this process, so the
 # command cannot outlive it, however it dies.
-_WATCHED = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); exec /bin/sh -c "$1" 3<&-'
+_WATCHED = 'exec 3<&0 </dev/null; ( (read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
 _DEPENDENCY_FILE = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|.*(requirements|constraints).*\.(txt|in)|Pipfile|environment\.ya?ml|package\.json"
     r"|Cargo\.toml|go\.(mod|sum)|Gemfile|composer\.json|mix\.exs|pom\.xml|.*\.(gradle(\.kts)?|csproj|gemspec)"
@@ -78,7 +78,7 @@ class Shell:
         try:
             with noting_generated(tree):
                 # A task's time limit is for its work, and does not include this.
-                result = replace(self, seconds=COMMAND_SECONDS)._run(command)
+                result = replace(self, seconds=COMMAND_SECONDS)._run("set-up", command)
         finally:
             # The first set-up's edits are not the task's work. A lock file that follows its new dependencies is.
             if not last_command:
@@ -90,7 +90,7 @@ class Shell:
 
     def check(self, command: str, tree: Worktree | None = None) -> Result:
         with noting_generated(tree, only_ignored=True) if tree and self.project else nullcontext():
-            return self._run(command)
+            return self._run("check", command)
 
     def set_up_and_check(
         self, tree: Worktree, commands: Iterable[str], on_start: Callable[[str], None]
@@ -107,22 +107,15 @@ class Shell:
             results.append(self.check(command, tree))
         return results
 
-    def _run(self, command: str) -> Result:
+    def _run(self, purpose: processes.Purpose, command: str) -> Result:
         with tempfile.TemporaryFile("a+b") as output, captured(output, self.secrets, 2 * _LAST_BYTES) as capture:
             # A person wrote it, and expects pipes and && to work.
-            process = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCHED, "triago-command", command],
-                cwd=self.folder,
-                env=self.variables,
-                stdin=subprocess.PIPE,
-                stdout=capture.output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+            shell = processes.Command(purpose, ["/bin/sh", "-c", command], self.folder, self.variables)
+            process = processes.start(shell, PIPE, capture.output, STDOUT, leader=[_WATCHED])
             known_as = processes.fingerprint(process.pid)
             try:
                 problem = f"exited with status {status}" if (status := process.wait(self.seconds)) else ""
-            except subprocess.TimeoutExpired:
+            except TimeoutExpired:
                 problem = f"did not end within {self.seconds} s"
             finally:
                 if known_as:

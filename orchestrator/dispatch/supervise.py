@@ -260,8 +260,7 @@ class Supervisor:
         if (reading := metering.reading_of(self.board, worker)) is None:
             return None
         if reading.is_retrying and reading.trouble and reading.trouble.is_the_accounts:
-            # The others give up by themselves. OpenCode tries again for ever.
-            waited = metering.age_of_reading(self.board, worker, now) if worker.lane == "opencode" else 0
+            waited = metering.seconds_retrying(self.board, worker, now)
             if max((reading.resets_at or 0) - now, waited) > _LONGEST_RETRY_SECONDS:
                 return "rate_limited"
         last = store.usage.find(worker.run_id)

@@ -5,12 +5,12 @@ git can be slow, so none of this happens in a tick. The dispatcher supervises th
 
 import json
 import signal
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator import config
+from orchestrator import config, processes
+from orchestrator.agents import MODEL
 from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate
@@ -18,8 +18,8 @@ from orchestrator.board.create import NewTask, create_task_or_subtask
 from orchestrator.dispatch.checking import check_merged_work, set_up
 from orchestrator.dispatch.collecting import collect_after_run, describe_collect_error
 from orchestrator.dispatch.judging import who_can_edit
-from orchestrator.dispatch.lanes import CHECK, EMBEDDED, MODEL, Lane
-from orchestrator.dispatch.launch import Command, worker_command
+from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane
+from orchestrator.dispatch.launch import worker_command
 from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain.problem import StoreError, TriagoError, WorkspaceError
 from orchestrator.domain.run import RunOutcome
@@ -43,7 +43,7 @@ def main(written_lane: str) -> int:
             command = _prepare_run(board, store, actor, Lane(name, tuple(argv), tuple(extra_args)))
         if command is None:
             return 1
-        status = _run_worker(command)
+        status = _run_worker(*command)
         with board.write() as store:
             collect_after_run(board, store, str(actor.task_id), int(str(actor.run_id)))
     except (TriagoError, HomeFileError, OSError) as error:
@@ -52,8 +52,8 @@ def main(written_lane: str) -> int:
     return status
 
 
-def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> Command | None:
-    """Make the worktree, and return the worker's command. Returns None if that ended the run."""
+def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> tuple[processes.Command, str] | None:
+    """Make the worktree, and return the worker's command and input. Returns None if that ended the run."""
     task_id, run_id = str(actor.task_id), int(str(actor.run_id))
     try:
         prepared = prepare(board, store, store.tasks.get(task_id))
@@ -118,15 +118,13 @@ def _fail_to_start(board: Board, store: Store, actor: Actor, error: Exception) -
         runs.end_run(store, task, runs.not_started(task, str(error), final), limit)
 
 
-def _run_worker(command: Command) -> int:
+def _run_worker(command: processes.Command, stdin: str) -> int:
     """Run the worker, and return its exit status as a shell would give it."""
     # Survive SIGTERM, which the worker gets too. This process must outlive the worker, to commit what the worker wrote
     # after its report.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    with Path(command.stdin).open("rb") as brief:
-        # Through a shell, as in any other run, so that a script with no #! line starts too.
-        argv = ["/bin/sh", "-c", 'exec "$@"', "triago-worker", *command.argv]
-        status = subprocess.call(argv, cwd=command.folder, env=command.variables, stdin=brief)
+    with Path(stdin).open("rb") as brief:
+        status = processes.start(command, brief).wait()
     return status if status >= 0 else 128 - status
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.agents.hermes_installation import PLUGIN_NAME, is_launcher, plugin_folder, real_hermes
 from orchestrator.board.board import all_boards
 from orchestrator.board.pause import own_pause
 from orchestrator.domain.problem import Conflict
 from orchestrator.hermes import installation
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.hermes.installation import Record
-from orchestrator.hermes.lane import is_launcher, real_hermes
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 from orchestrator.store.sqlite import copy_file
@@ -51,7 +51,7 @@ def attach_new_profiles(home: Home) -> Iterator[str]:
     if (record := Record.read(home)) is None:
         return
     for folder in installation.profile_folders(home):
-        if not installation.plugin_folder(folder).exists():
+        if not plugin_folder(folder).exists():
             installation.check_can_install(folder)
             yield from _add_plugin(home, folder, record)
             record.save(home)
@@ -73,9 +73,9 @@ def detach(home: Home) -> Iterator[str]:
     yield from _remove_launcher(record)
     for folder in map(home.roster.folder, home.roster.names()):
         if installation.remove_plugin(folder):
-            yield f"Removed the plugin {installation.plugin_folder(folder)}"
+            yield f"Removed the plugin {plugin_folder(folder)}"
         if installation.disable(folder, record):
-            yield f"Took {installation.PLUGIN_NAME} out of plugins.enabled in {folder / 'config.yaml'}"
+            yield f"Took {PLUGIN_NAME} out of plugins.enabled in {folder / 'config.yaml'}"
     for made in sorted(record.made_folders, reverse=True):
         # The folder stays if anything else has been put there.
         with suppress(OSError):
@@ -96,10 +96,10 @@ def update_hidden_in_home(home: Home) -> None:
 def _add_plugin(home: Home, folder: Path, record: Record) -> Iterator[str]:
     if not installation.is_current(home, folder):
         installation.install_plugin(home, folder, record)
-        yield f"Installed the plugin {installation.plugin_folder(folder)}"
+        yield f"Installed the plugin {plugin_folder(folder)}"
     if not installation.is_enabled(folder):
         installation.enable(folder, record)
-        yield f"Added {installation.PLUGIN_NAME} to plugins.enabled in {folder / 'config.yaml'}"
+        yield f"Added {PLUGIN_NAME} to plugins.enabled in {folder / 'config.yaml'}"
 
 
 def _remove_launcher(record: Record) -> Iterator[str]:

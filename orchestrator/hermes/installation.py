@@ -11,15 +11,19 @@ from typing import Any
 
 from ruamel.yaml.comments import CommentedBase
 
+from orchestrator.agents.hermes_installation import (
+    LAUNCHER_MARK,
+    PLUGIN_NAME,
+    PLUGIN_SETTINGS,
+    has_plugin,
+    is_launcher,
+    plugin_folder,
+)
 from orchestrator.domain.problem import ConfigError, Conflict
-from orchestrator.hermes.lane import LAUNCHER_MARK, is_launcher
 from orchestrator.home import Home
 from profiles import yaml_file
 from profiles.profile import DEFAULT
 from profiles.yaml_file import replace_text
-
-PLUGIN_NAME = "triago"
-_SETTINGS = "triago.json"
 
 
 @dataclass
@@ -103,21 +107,8 @@ def check_can_install(folder: Path) -> None:
     _enabled(yaml_file.read(_config(folder)), folder)
 
 
-def plugin_folder(folder: Path) -> Path:
-    return folder / "plugins" / PLUGIN_NAME
-
-
 def is_current(home: Home, folder: Path) -> bool:
     return all(yaml_file.read_text(plugin_folder(folder) / name) == text for name, text in _files(home).items())
-
-
-def has_plugin(folder: Path) -> bool:
-    return (plugin_folder(folder) / _SETTINGS).exists()
-
-
-def can_ask_models(folder: Path) -> bool:
-    """A copy of the plugin that an older Triago installed has no `triago-ask` command."""
-    return (plugin_folder(folder) / "asking.py").exists()
 
 
 def is_enabled(folder: Path) -> bool:
@@ -171,7 +162,7 @@ def _files(home: Home) -> dict[str, str]:
     source = Path(__file__).with_name("plugin")
     settings = json.dumps({"python": sys.executable, "plugin_lock": str(home.plugin_lock)})
     # The settings file is written first, because it marks the folder as Triago's.
-    return {_SETTINGS: settings} | {
+    return {PLUGIN_SETTINGS: settings} | {
         path.name: path.read_text(encoding="utf-8") for path in sorted(source.iterdir()) if path.is_file()
     }
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from orchestrator import processes
-from orchestrator.hermes.lane import real_hermes
+from orchestrator.agents.hermes_installation import real_hermes
 from orchestrator.home import PYTHON, Home
 from orchestrator.locks import locked
 

@@ -8,7 +8,7 @@ import anthropic
 from orchestrator.llm.budget import reply_limits
 from orchestrator.llm.hosted import Hosted, joined_text
 from orchestrator.llm.transport import Answer, Failure, Format, Request
-from orchestrator.llm.usage import anthropic_usage
+from orchestrator.providers import anthropic_usage
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 

@@ -1,6 +1,5 @@
 """Connects to an endpoint, and gives the planning packages a model whose every request is recorded."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -127,14 +126,9 @@ def _transport(endpoint: Endpoint) -> Transport:
 
         return OpenAiApi(endpoint)
     if endpoint.api == "agent":
-        from orchestrator.llm.agents import claude, codex, hermes
+        from orchestrator.llm.agent import AgentProcess
 
-        agents: dict[str, Callable[[Endpoint], Transport]] = {
-            "claude": claude.Claude,
-            "codex": codex.Codex,
-            "hermes": hermes.Hermes,
-        }
-        return agents[endpoint.provider](endpoint)
+        return AgentProcess(endpoint)
     from orchestrator.llm.embedded import Embedded
 
     return Embedded(endpoint)

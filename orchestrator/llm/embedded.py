@@ -15,13 +15,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
-from orchestrator.domain.problem import ConfigError
+from orchestrator.agents import offer_logins
+from orchestrator.domain.problem import ConfigError, Problem
 from orchestrator.home import Home
-from orchestrator.llm.agents.programs import offer_logins
 from orchestrator.llm.budget import too_long
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.transport import Answer, Failure, Format, Progress, Request, Usage
-from orchestrator.providers import EMBEDDED_MODEL
+from orchestrator.llm.transport import Answer, Failure, Format, Progress, Request
+from orchestrator.providers import EMBEDDED_MODEL, CallUsage
 
 SMALL_MODEL_NOTICE = (
     "The embedded model is small (1.7B), so check what it writes. For a stronger one, set a key such as "
@@ -53,8 +53,7 @@ class Embedded:
         self.close()
         folder = fetch(self._name, progress)
         if self._name == EMBEDDED_MODEL:
-            logins = offer_logins(Home.locate())
-            progress.notice(f"{SMALL_MODEL_NOTICE} {logins}." if logins else SMALL_MODEL_NOTICE)
+            progress.notice(str(Problem("small_model", SMALL_MODEL_NOTICE, offer_logins(Home.locate().environ))))
         progress.update(f"loading {self._name}")
         self._window = _context_window_of(folder)
         self._runtime = _Runtime(folder)
@@ -85,7 +84,7 @@ class Embedded:
         if "too_long" in message:
             raise too_long(message["too_long"], self._window or 0)
         self._needs_restart = message["needs_restart"]
-        return Answer(message["text"], message["truncated"], Usage(message["input"], None, message["output"]))
+        return Answer(message["text"], message["truncated"], CallUsage(message["input"], None, message["output"]))
 
     def close(self) -> None:
         if self._runtime:
@@ -143,12 +142,11 @@ class _Runtime:
 
 def require_runtime() -> None:
     if not all(map(find_spec, ["mistralrs", "huggingface_hub", "lingua"])):
-        remedies = [
-            offer_logins(Home.locate()),
-            "Set a provider's key, such as OPENAI_API_KEY or ANTHROPIC_API_KEY, or install the embedded model with "
-            "`uv tool install '.[local]'` in Triago's source folder",
-        ]
-        raise ConfigError(f"No model is available. {'. '.join(filter(None, remedies))}.")
+        raise ConfigError(
+            "No model is available. Set a provider's key, such as OPENAI_API_KEY or ANTHROPIC_API_KEY, or install the "
+            "embedded model with `uv tool install '.[local]'` in Triago's source folder.",
+            *offer_logins(Home.locate().environ),
+        )
 
 
 def on_disk(name: str) -> Path | None:

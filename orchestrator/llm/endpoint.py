@@ -4,23 +4,33 @@ The first of these that names a model wins: `--model`, the job's slot under `aux
 model, `kanban.default_planner`, a provider's key in the environment, and the embedded model.
 """
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qsl, urlsplit
 
-from orchestrator.config import SLOTS, Config, ConfigFile, ModelSettings, Slot, config_paths, without_url_secrets
-from orchestrator.credentials import Credentials
-from orchestrator.domain.problem import ConfigError, UsageError
-from orchestrator.hermes.installation import has_plugin
+from orchestrator import agents
+from orchestrator.agents.hermes_installation import has_plugin
+from orchestrator.agents.program import Asker, Invocation, Mention, Planner
+from orchestrator.config import (
+    SLOTS,
+    Config,
+    ConfigFile,
+    ModelSettings,
+    Slot,
+    config_paths,
+    split_shorthand,
+    without_url_secrets,
+)
+from orchestrator.credentials import GIT_LOCATION_NAME, Credentials
+from orchestrator.domain.problem import ConfigError, Remedy, UsageError
 from orchestrator.home import Home
-from orchestrator.llm.agents import programs
 from orchestrator.providers import (
-    AGENTS,
     CUSTOM,
     EMBEDDED,
-    HERMES,
     KIMI_CODE_URL,
     PROVIDERS,
     SIGN_IN_ONLY,
@@ -29,20 +39,17 @@ from orchestrator.providers import (
     canonical,
     native_name,
     ollama_url,
-    split_shorthand,
 )
+from orchestrator.secrecy.known import is_secret
 
 _TIMEOUTS: dict[Slot, float] = {"kanban_decomposer": 180, "triage_specifier": 120, "profile_describer": 60}
 _EMBEDDED_TIMEOUT = 900
 _NO_MODEL = "no model or key is configured"
 _API_MODES: dict[str, Api] = {"anthropic_messages": "anthropic", "chat_completions": "openai"}
+_ATTACH = Remedy("attach", purpose="To ask through Hermes")
 _ACCESS = {"provider", "base_url", "api_key", "key_env", "api_mode"}
-# The settings that each agent's program has no way to take.
-_NOT_FOR = {
-    "claude": ("base_url", "extra_body"),
-    "codex": ("base_url", "extra_body", "max_tokens"),
-    HERMES: ("base_url", "api_key"),
-}
+# These say that a process is part of a worker's run, or of Claude Code's own.
+_CALLERS_RUN = re.compile(r"HERMES_(KANBAN_\w+|EPHEMERAL_\w+|PROFILE)|CLAUDECODE|CLAUDE_CODE_ENTRYPOINT")
 # Hermes keeps the token of a Claude subscription in ANTHROPIC_TOKEN. The API does not take it as a key.
 _OAUTH_TOKEN = ("sk-ant-oat", "eyJ", "cc-")
 
@@ -77,9 +84,9 @@ class Endpoint:
     # How the model is asked for a plan: in one request, or in several small ones.
     strategy: Literal["direct", "guided"] = "direct"
     ca_bundle: str = ""
-    # For an agent, its program. For Hermes, also the provider that it signs in to, if not its main one.
-    program: programs.Program | None = None
-    hermes_provider: str = ""
+    # For an agent: how its program starts, and the provider that it signs in to, if not its usual one.
+    program: Invocation | None = None
+    agents_provider: str = ""
 
     @property
     def label(self) -> str:
@@ -115,7 +122,7 @@ class Endpoint:
     @property
     def access(self) -> str:
         """A fingerprint of the model, the server and the key. It is safe to store."""
-        return sha256(f"{self.label} {self.base_url}{self.hermes_provider} {self.key.value}".encode()).hexdigest()[:12]
+        return sha256(f"{self.label} {self.base_url}{self.agents_provider} {self.key.value}".encode()).hexdigest()[:12]
 
     def redact(self, text: str) -> str:
         """Replace the key in a text with [key]. Some servers repeat it in their errors."""
@@ -149,12 +156,12 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
         why = f"{why}, and {reason}" if settings.model else reason
         settings = settings.model_copy(update={"provider": provider})
     timeout = own.timeout or main.timeout
-    if settings.provider == HERMES and main.provider in AGENTS:
+    if settings.provider == agents.HOST and agents.planner(main.provider):
         raise ConfigError(
             f"Hermes reads `model` too, and cannot use {main.provider} there. Choose its model with `hermes model`."
         )
     try:
-        if settings.provider in AGENTS:
+        if agents.planner(settings.provider):
             endpoint = _agent(settings, credentials, slot, why, timeout, folder)
         else:
             endpoint = _endpoint(settings, credentials, slot, why, timeout)
@@ -180,10 +187,11 @@ def resolve_for_worker(config: Config, credentials: Credentials) -> Endpoint:
 
 def parse_override(override: str) -> tuple[str, str]:
     prefix, _, name = override.strip().partition(":")
-    if prefix.lower() in AGENTS:
+    if agents.planner(prefix.lower()):
         return prefix.lower(), name
     if canonical(prefix) not in {*PROVIDERS, *SIGN_IN_ONLY}:
-        raise UsageError(f"--model takes PROVIDER:NAME, where PROVIDER is one of {', '.join([*AGENTS, *PROVIDERS])}.")
+        known = ", ".join([*agents.planners(), *PROVIDERS])
+        raise UsageError(f"--model takes PROVIDER:NAME, where PROVIDER is one of {known}.")
     return canonical(prefix), name
 
 
@@ -210,20 +218,17 @@ def _normalized(settings: ModelSettings, file: ConfigFile, is_attached: bool) ->
         provider = settings.provider.lower()
     elif provider not in {"auto", *PROVIDERS, *SIGN_IN_ONLY} and (entry := file.custom_provider(provider)):
         return _with_main(*(one.model_copy(update={"provider": CUSTOM}) for one in (settings, entry)))
-    elif provider == "auto" and (parts := split_shorthand(model))[0] and not (settings.base_url and parts[0] in AGENTS):
-        provider, model = parts
+    elif provider == "auto" and (parts := split_shorthand(model))[0]:
+        provider, model = (provider, model) if settings.base_url and agents.planner(parts[0]) else parts
     if settings.base_url and provider in ("auto", EMBEDDED):
         provider = CUSTOM
     return settings.model_copy(update={"provider": provider, "model": model})
 
 
 def _names_an_agent(settings: ModelSettings, is_attached: bool) -> bool:
-    """Whether `provider` is an agent. In a config written for Hermes, `claude` and `codex` are providers' aliases."""
-    name = settings.provider.lower()
-    if name == "claude":
-        has_key = settings.api_key or settings.key_env
-        return not (settings.base_url or has_key or settings.model.startswith(("claude-", "anthropic/")))
-    return name in AGENTS and not settings.base_url and (name == HERMES or not is_attached)
+    planner = agents.planner(settings.provider.lower())
+    mention = Mention(settings.model, bool(settings.api_key or settings.key_env), is_attached)
+    return bool(planner and not settings.base_url and planner.is_meant(mention))
 
 
 def _with_main(own: ModelSettings, main: ModelSettings) -> ModelSettings:
@@ -256,8 +261,8 @@ def _provider_by_key(settings: ModelSettings, credentials: Credentials) -> tuple
         return EMBEDDED, _NO_MODEL
     if not keyed:
         raise ConfigError(
-            f"The config names the model '{settings.model}' but no provider, and no provider's key is set. "
-            "Run `triago config set model.provider NAME`."
+            f"The config names the model '{settings.model}' but no provider, and no provider's key is set.",
+            Remedy("config set", rest="model.provider NAME", purpose="To name one"),
         )
     # Only OpenRouter takes a name of the form MAKER/MODEL as it stands.
     bare = settings.model if "openrouter" in keyed else settings.model.rpartition("/")[2]
@@ -292,12 +297,19 @@ def _is_key(name: str, value: str) -> bool:
 def _agent(
     settings: ModelSettings, credentials: Credentials, slot: Slot, why: str, timeout: float | None, folder: Path
 ) -> Endpoint:
-    agent = settings.provider if settings.provider in AGENTS else HERMES
-    if settings.provider == agent and (unusable := [name for name in _NOT_FOR[agent] if getattr(settings, name)]):
+    """`folder` is the profile whose settings chose the model."""
+    agent = settings.provider if agents.planner(settings.provider) else agents.HOST
+    home, program = credentials.home, agents.named(agent)
+    planner = program.planner
+    assert planner
+    if settings.provider == agent and (unusable := [name for name in planner.refuses if getattr(settings, name)]):
         raise ConfigError(f"{agent} cannot be given {unusable[0]}. Remove it, and use that program's own settings.")
     # For a provider that it signs in to, Hermes reads any key from the config itself.
     key = (settings.provider == agent and _configured_key(settings, credentials)) or Key()
-    variable = AGENTS[agent] if settings.api_key else settings.key_env
+    if (path := agents.executable(agent, home.environ)) is None:
+        raise ConfigError(f"The model is asked through `{agent}`, which is not on PATH. {program.how_to_install}.")
+    given = {planner.key_variable if settings.api_key else settings.key_env: key.value} if key.value else {}
+    start = Invocation([path], _agents_environment(home.environ, planner, given))
     return Endpoint(
         provider=agent,
         model=credentials.expand(settings.model, "the model's name"),
@@ -310,9 +322,29 @@ def _agent(
         slot=slot,
         why=why,
         settings=settings,
-        program=programs.find(credentials.home, agent, folder, {variable: key.value} if key.value else {}),
-        hermes_provider="" if settings.provider == agent else settings.provider,
+        program=planner.prepare(start, Asker(home.root, folder, home.environ)),
+        agents_provider="" if settings.provider == agent else settings.provider,
     )
+
+
+def _agents_environment(environ: Mapping[str, str], planner: Planner, key: Mapping[str, str]) -> dict[str, str]:
+    """Our environment without its secrets. A program prefers an API key to its login, and the calls are then billed."""
+    withheld = {
+        name
+        for name, value in environ.items()
+        if is_secret(name, value) and not re.fullmatch(planner.login_variables, name)
+    }
+    # An address belongs to the key beside it. Left alone, it would be sent the program's login.
+    withheld |= {
+        provider.url_name
+        for provider in PROVIDERS.values()
+        if withheld.intersection(provider.key_names) and key.keys().isdisjoint(provider.key_names)
+    }
+    return {
+        name: value
+        for name, value in environ.items()
+        if not (name in withheld or _CALLERS_RUN.fullmatch(name) or GIT_LOCATION_NAME.fullmatch(name))
+    } | {**key}
 
 
 def _endpoint(
@@ -334,13 +366,14 @@ def _endpoint(
     if not key.value and not provider.self_hosted and _same_origin(base_url, provider.base_url or base_url):
         problem = f"{name} needs a key. Set {provider.key_names[0]} in the environment or in the home's .env."
         if name == "anthropic" and credentials.get("ANTHROPIC_TOKEN"):
-            problem += " ANTHROPIC_TOKEN is a sign-in, which only Hermes can use. For that, run `triago attach`."
+            raise _OnlyHermesSignsIn(f"{problem} ANTHROPIC_TOKEN is a sign-in, which only Hermes can use.", _ATTACH)
         raise _OnlyHermesSignsIn(problem)
     if not (key.value.isascii() and key.value.isprintable()):
         raise ConfigError(f"{key.origin} has characters that no key has. Paste it again.")
     model = credentials.expand(settings.model, "the model's name") or provider.default_model
     if not model:
-        raise ConfigError(f"No model is named for {name}. Run `triago config set model.default NAME`.")
+        naming = Remedy("config set", rest="model.default NAME", purpose="To name one")
+        raise ConfigError(f"No model is named for {name}.", naming)
     if not provider.self_hosted and _same_origin(base_url, provider.base_url):
         model = native_name(name, model)
     api = (
@@ -374,9 +407,8 @@ def _provider(settings: ModelSettings, slot: Slot) -> Provider:
     if name in PROVIDERS or has_own_access:
         return PROVIDERS.get(name, PROVIDERS[CUSTOM])
     if name in SIGN_IN_ONLY:
-        raise _OnlyHermesSignsIn(
-            f"Only Hermes can sign in to {name}. Run `triago attach`, or give auxiliary.{slot} another model."
-        )
+        other = Remedy("config set", rest=f"auxiliary.{slot} PROVIDER:NAME", purpose="To use another model")
+        raise _OnlyHermesSignsIn(f"Only Hermes can sign in to {name}.", _ATTACH, other)
     raise _OnlyHermesSignsIn(
         f"The provider '{name}' is unknown. Set auxiliary.{slot}.provider to one of {', '.join(PROVIDERS)}, "
         f"or give auxiliary.{slot}.base_url and its key."
@@ -414,6 +446,5 @@ def _same_origin(one: str, other: str) -> bool:
 
 def _check_url(url: str, provider: str) -> None:
     if _origin(url) is None:
-        raise ConfigError(
-            f"{provider} needs a base_url such as http://localhost:8000/v1. Run `triago config set model.base_url URL`."
-        )
+        setting = Remedy("config set", rest="model.base_url URL", purpose="To set it")
+        raise ConfigError(f"{provider} needs a base_url such as http://localhost:8000/v1.", setting)

@@ -16,7 +16,8 @@ import httpx2
 from orchestrator.domain.problem import ConfigError
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.failures import error_message, kind_of, quoted, retry_after
-from orchestrator.llm.transport import Answer, Failure, Progress, Request, Usage
+from orchestrator.llm.transport import Answer, Failure, Progress, Request
+from orchestrator.providers import CallUsage
 
 
 class Hosted(ABC):
@@ -71,10 +72,10 @@ class Hosted(ABC):
                 return posting.result()
         raise TimeoutError
 
-    def _empty_success(self, body: str, usage: Usage | None = None) -> Failure:
+    def _empty_success(self, body: str, usage: CallUsage | None = None) -> Failure:
         return Failure("error", f"the server answered 200 with no reply: {self._quoted_error(body)}", usage=usage)
 
-    def _refusal(self, words: str, usage: Usage) -> Failure:
+    def _refusal(self, words: str, usage: CallUsage) -> Failure:
         return Failure("refused", f"the model refused: {quoted(self._endpoint, words)}", usage=usage)
 
     def _client_options(self, *own_headers: str) -> dict[str, Any]:
@@ -99,7 +100,7 @@ class Hosted(ABC):
         }
 
     def _status_failure(
-        self, status: int, body: str, headers: Mapping[str, str], usage: Usage | None = None
+        self, status: int, body: str, headers: Mapping[str, str], usage: CallUsage | None = None
     ) -> Failure:
         endpoint, kind = self._endpoint, kind_of(status, body)
         no_key = "No key is set for this address: give api_key or key_env beside base_url in the config"

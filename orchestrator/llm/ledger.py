@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.domain.plan import Call
 from orchestrator.llm.prices import price
-from orchestrator.llm.transport import Message, Usage
+from orchestrator.llm.transport import Message
+from orchestrator.providers import CallUsage
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
@@ -51,7 +52,9 @@ class Ledger:
         with self.store.transaction():
             self.renew()
 
-    def end(self, outcome: str, usage: Usage, seconds: float, *, reply: str | None, error: str | None = None) -> None:
+    def end(
+        self, outcome: str, usage: CallUsage, seconds: float, *, reply: str | None, error: str | None = None
+    ) -> None:
         self._update(outcome=outcome, error=error, reply=reply, milliseconds=round(seconds * 1000), **asdict(usage))
 
     def reject(self, outcome: str, error: str) -> None:

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import openai
 
 from orchestrator.llm.hosted import Hosted, joined_text
-from orchestrator.llm.transport import Answer, Failure, Format, Request, Usage
-from orchestrator.llm.usage import openai_usage
+from orchestrator.llm.transport import Answer, Failure, Format, Request
+from orchestrator.providers import CallUsage, openai_usage
 
 
 class OpenAiApi(Hosted):
@@ -60,7 +60,7 @@ class OpenAiApi(Hosted):
         text = joined_text(message.get("content"))
         return Answer(text if text.strip() else _json_in_reasoning(message), finish == "length", usage)
 
-    def _error_in_success(self, part: dict[str, Any], usage: Usage) -> Failure:
+    def _error_in_success(self, part: dict[str, Any], usage: CallUsage) -> Failure:
         """OpenRouter sends status 200 before it has asked the model, so the real status is in the body."""
         code = part["error"].get("code") if isinstance(part.get("error"), dict) else None
         if isinstance(code, int) and 400 <= code < 600:

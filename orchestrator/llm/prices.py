@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from orchestrator.providers import AGENTS, CUSTOM, EMBEDDED, PROVIDERS
+from orchestrator import agents
+from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -111,7 +112,7 @@ def _tariff_of(prices: "ModelPrice") -> _Tariff:
 def _model_info(label: str) -> "ModelInfo | None":
     provider, _, model = label.partition(":")
     # What an agent's call costs depends on how the agent signed in, which is known only when the call is made.
-    if provider in AGENTS:
+    if provider in agents.NAMES:
         return None
     is_listed = provider != CUSTOM and provider in PROVIDERS
     # A self-hosted model does not cost what its maker charges.

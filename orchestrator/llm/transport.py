@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from orchestrator.domain.problem import ModelError
+from orchestrator.domain.problem import ModelError, Remedy
+from orchestrator.providers import CallUsage
 
 Format = Literal["json_schema", "json_object", "text"]
 Message = dict[str, str]
@@ -47,28 +48,27 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Usage:
-    input_tokens: int | None = None
-    cached_tokens: int | None = None
-    output_tokens: int | None = None
-    billed_usd: float | None = None
-
-
-@dataclass(frozen=True)
 class Answer:
     text: str
     truncated: bool
-    usage: Usage
+    usage: CallUsage
 
 
 class Failure(ModelError):
     """A request that produced no answer. It may still have used tokens."""
 
-    def __init__(self, kind: FailureKind, message: str, *, retry_after: float = 0, usage: Usage | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self,
+        kind: FailureKind,
+        sentence: str,
+        *remedies: Remedy,
+        retry_after: float = 0,
+        usage: CallUsage | None = None,
+    ) -> None:
+        super().__init__(sentence, *remedies, code=f"model_{kind}")
         self.kind = kind
         self.retry_after = retry_after
-        self.usage = usage or Usage()
+        self.usage = usage or CallUsage()
 
 
 class Transport(Protocol):

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mcp.server import MCPServer
 
+from orchestrator.agents.hermes_installation import RUN_VARIABLE
 from orchestrator.board.board import Board
-from orchestrator.hermes.lane import RUN_VARIABLE
 from orchestrator.home import Home
 from orchestrator.mcp.server import build_server
 

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from orchestrator import config
+from orchestrator import agents, config
 from orchestrator.board.board import Board
 from orchestrator.dispatch.daemon import DispatchResult, dispatch_once, run_daemon
 from orchestrator.dispatch.tick import Options as Options
 from orchestrator.dispatch.tick import Tick as Tick
 from orchestrator.domain.task import Actor
-from orchestrator.hermes import lane
 from orchestrator.home import Home
 from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_person
@@ -54,7 +53,8 @@ def connect_hermes(home: Home, actor: Actor, profiles: Sequence[str]) -> list[st
     backend_of(home).runner_registry()
     home.ensure()
     chosen = [home.roster.get(name) for name in profiles] or home.roster.all()
-    return [str(lane.connect(home, one.name)) for one in chosen if not one.command and one.agent in ("", "hermes")]
+    programs = {one.name: agents.in_lane(one.agent or agents.HOST) for one in chosen if not one.command}
+    return [str(one.connect(home.roster.folder(name))) for name, one in programs.items() if one and one.connect]
 
 
 def serve_runs(

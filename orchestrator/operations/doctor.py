@@ -11,6 +11,8 @@ from typing import Literal
 
 from decomposer.routing import look_alikes
 from orchestrator import config
+from orchestrator.agents import MODEL, offer_logins
+from orchestrator.agents.hermes_installation import is_launcher, real_hermes
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause
 from orchestrator.board.profile_pauses import paused_profiles
@@ -18,18 +20,16 @@ from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch import environment
-from orchestrator.dispatch.lanes import MODEL, NoLane, lane_of
+from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Actor
 from orchestrator.hermes import installation
 from orchestrator.hermes.attaching import record_plugin_health
 from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home
 from orchestrator.hermes.installation import Record
-from orchestrator.hermes.lane import is_launcher, real_hermes
 from orchestrator.hermes.launcher import PROBE
 from orchestrator.home import Home
 from orchestrator.llm import embedded, embeddings
-from orchestrator.llm.agents.programs import offer_logins
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.embedded import SMALL_MODEL_NOTICE
 from orchestrator.llm.endpoint import Endpoint, resolve
@@ -111,8 +111,8 @@ def _planning(board: Board, ask_models: bool, progress: Progress) -> list[Findin
         findings.append(Finding(slot, answers[identity].level, answers[identity].text))
     if any(label.endswith(EMBEDDED_MODEL) for label, *_ in answers):
         findings.append(Finding("models", "warning", SMALL_MODEL_NOTICE))
-    if lacks_model and (logins := offer_logins(home)):
-        findings.append(Finding("models", "warning", logins))
+    if lacks_model and (logins := offer_logins(home.environ)):
+        findings.append(Finding("models", "warning", logins[0].advice))
     return [*findings, *_roster(home, progress), *board_findings]
 
 

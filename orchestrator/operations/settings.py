@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from orchestrator import limits
+from orchestrator import agents, limits
 from orchestrator.board.board import Board, board_details, details_file, own_rules
 from orchestrator.board.editing import check_erases_nothing
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput
 from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
-from orchestrator.providers import AGENTS, split_shorthand
 from orchestrator.store.backend import backend_of
 from profiles.profile import NAME
 from prompts.overrides import BUILT_IN
@@ -42,7 +41,7 @@ def adopt_planner(home: Home, actor: Actor, agent: str) -> str:
     def planner() -> Endpoint:
         return resolve(config.load(home), Credentials.load(home), "kanban_decomposer")
 
-    if agent not in AGENTS:
+    if not agents.planner(agent):
         return ""
     require_person(actor, "change a setting")
     try:
@@ -110,14 +109,14 @@ def get_config(home: Home, key: str = "") -> Any:
 
 def set_config(home: Home, actor: Actor, key: str, value: str) -> tuple[Path, list[str]]:
     """Returns the file that was changed, and any warnings."""
-    from orchestrator import config_editing
+    from orchestrator import config, config_editing
     from orchestrator.hermes.hiding import hermes_uses_home
 
     require_person(actor, "change a setting")
     limits.check_text("value", value)
     path = config_editing.set_value(home, key, value)
     is_hermess_key = key.partition(".")[0] in ("model", "auxiliary")
-    if is_hermess_key and split_shorthand(value)[0] in AGENTS and hermes_uses_home(home):
+    if is_hermess_key and agents.planner(config.split_shorthand(value)[0]) and hermes_uses_home(home):
         return path, [
             f"Hermes reads {key} too, and does not know '{value}' as an agent. It ignores kanban.default_planner."
         ]

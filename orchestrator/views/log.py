@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import IO
 
-from orchestrator.agents.transcript import transcript
+from orchestrator.agents.command import transcript
 
 _PIECE_BYTES = 64 * 1024
 # An agent's record is one line, and cannot be read in parts.

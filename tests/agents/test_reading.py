@@ -8,9 +8,9 @@ from dataclasses import asdict
 
 import pytest
 
-from orchestrator.agents.programs import reader_for, start_of_run
+from orchestrator.agents import reader_for, start_of_run
+from orchestrator.agents.command import transcript
 from orchestrator.agents.reading import Billing, Reading, Usage
-from orchestrator.agents.transcript import transcript
 from orchestrator.agents.trouble import Trouble, reset_time
 from tests.agents.recorded import FOLDER, NOW, recorded
 
@@ -250,7 +250,7 @@ def test_records_of_any_shape_give_storable_text_and_numbers(junk):
 
 
 def test_the_readers_load_with_the_standard_library_alone():
-    command = [sys.executable, "-S", "-c", "import orchestrator.agents.programs"]
+    command = [sys.executable, "-S", "-c", "from orchestrator import agents; list(map(agents.named, agents.PROGRAMS))"]
     assert subprocess.run(command, cwd=FOLDER.parents[1]).returncode == 0
 
 

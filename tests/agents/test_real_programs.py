@@ -11,12 +11,13 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.agents.programs import reader_for, start_of_run
+from orchestrator.agents import named, reader_for, start_of_run
+from orchestrator.agents.command import transcript
+from orchestrator.agents.program import Job
 from orchestrator.agents.reading import Billing, Usage
-from orchestrator.agents.transcript import transcript
 from orchestrator.agents.trouble import Trouble
 from orchestrator.dispatch.environment import identity
-from orchestrator.dispatch.lanes import Lane, invocation
+from orchestrator.home import PYTHON
 from tests.support.agent_model import COMPLETE, LAST_WORDS, HttpError, Tokens, agent_model, point_agents_at
 from tests.support.real_agents import isolate
 from tests.support.workers import until
@@ -56,14 +57,15 @@ class Program:
         self.model.calls[:], self.model.turns[:] = calls, []
         of_run = identity(self._board, task, self.folder)
         environ = os.environ | self.variables | of_run
-        lane = Lane(self.name, (self._executable(),), tuple(shlex.split(args)))
-        call = invocation(lane, task, self.folder, brief_file, of_run, environ=environ, **inputs)
+        run = [self._executable()], task.id, task.current_run_id, task.assignee, self.folder, brief_file
+        job = Job(*run, [*PYTHON, "orchestrator", "mcp"], of_run, environ, 60, extra_args=shlex.split(args), **inputs)
+        call = named(self.name).invocation(job)
         start = json.loads(json.dumps(start_of_run(self.name, environ, self.folder, inputs.get("resume"))))
         reader, log = reader_for(self.name, start), self.user / f"{self.task}.log"
         with brief_file.open() as stdin, log.open("wb") as output, log.open("rb") as written:
             streams = {"stdin": stdin if call.reads_brief else subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = subprocess.Popen(
-                call.argv, cwd=self.folder, env=environ | call.environment, start_new_session=True, **streams
+                call.argv, cwd=self.folder, env=call.environment, start_new_session=True, **streams
             )
 
             def is_over():

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.agents.transcript import transcript
+from orchestrator.agents.command import transcript
 from tests.agents.recorded import recorded
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.hermes.program import program_behind
+from orchestrator.agents.hermes_installation import code_behind
 from tests.support.newer_hermes import add_columns
 
 CLIENT = "hermes_cli.kanban_worker_client"
@@ -73,11 +73,11 @@ def test_the_client_is_found_once_an_update_has_added_it(hermes, tmp_path, layou
         code = shlex.quote("import runpy, sys\nassert sys.argv[1] == '--run-module'\nrunpy.run_module(sys.argv[2])")
         launcher = script(hermes.root / ".hermes/bin/hermes", f'#!/bin/sh\nexec {hermes.python} -I -c {code} "$@"\n')
         script(command, f'#!/bin/sh\nexec {launcher} "$@"\n')
-    assert program_behind(str(command)).worker_client is None
+    assert code_behind(str(command)).worker_client is None
     hermes.update()
     # A workspace may hold a package of the same name.
     script(tmp_path / "hermes_cli/__init__.py", "raise SystemExit(1)")
-    client = program_behind(str(command)).worker_client
+    client = code_behind(str(command)).worker_client
     subprocess.run(client, check=True, cwd=tmp_path)
     assert (client[-1], "--run-module" in client) == (CLIENT, layout == "launcher")
     assert hermes.seen["argv"]
@@ -85,7 +85,7 @@ def test_the_client_is_found_once_an_update_has_added_it(hermes, tmp_path, layou
 
 @pytest.mark.parametrize("text", ["", "#!", "#!/bin/sh\nexec docker run hermes\n", "#!/bin/sh\nexec 'open\n", "\0ELF"])
 def test_a_command_that_leads_elsewhere_is_unknown(tmp_path, text):
-    assert program_behind(str(script(tmp_path / "bin/hermes", text))) is None
+    assert code_behind(str(script(tmp_path / "bin/hermes", text))) is None
 
 
 @pytest.mark.sqlite_only

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.hermes import lane
+from orchestrator.agents.hermes_installation import connect
 from orchestrator.home import Home
 from orchestrator.locks import locked
 from tests.support.agent_model import agent_model
@@ -124,7 +124,7 @@ def test_work_is_left_alone_while_a_gateway_runs(triago, crew, board, team, user
 def test_on_postgresql_hermes_reports_through_our_mcp_server(triago, llm, crew, serve, team):
     task = first_subtask(triago, serve)
     assert "--connect-hermes" in " ".join(crew.dispatch()["notices"])
-    lane.connect(Home.locate(), "backend")
+    connect(Home.locate().roster.folder("backend"))
     assert_completes(triago, crew, llm, task, "mcp__triago__kanban_complete")
     assert "kanban_complete" not in llm.first_tools
     assert not (team / "kanban.db").exists()

@@ -246,7 +246,7 @@ def test_init_leaves_a_model_that_is_set(triago, programs, team, monkeypatch):
 def test_logins_are_offered_and_not_used(triago, programs, monkeypatch):
     monkeypatch.setattr("orchestrator.llm.embedded.find_spec", lambda _: None)
     (programs.folder / "claude").unlink()
-    offer = "`triago config set kanban.default_planner codex` (or hermes)"
+    offer = "(codex or hermes): triago config set kanban.default_planner codex"
     assert offer in triago("decompose", triago.card(), status=1).err
     findings = triago("doctor", "--json", status=1).json["findings"]
     assert any(offer in finding["text"] for finding in findings if finding["area"] == "models")
@@ -273,7 +273,7 @@ def test_after_attach_hermess_own_providers_need_no_setup(triago, attached, team
     ("yaml", "words"),
     [
         ("model: codex", "`codex`, which is not on PATH"),
-        ("auxiliary: {kanban_decomposer: hermes}", "Run `triago attach`"),
+        ("auxiliary: {kanban_decomposer: hermes}", "triago attach"),
         ("model: hermes", "Hermes reads `model` too"),
         ("model: {default: claude, extra_body: {a: 1}}", "claude cannot be given extra_body"),
         ("kanban: {default_planner: opencode}", "must be one of claude, codex, hermes"),

@@ -1,0 +1,238 @@
+"""The record of an agent program, and the plain values that it is given and returns in each of its roles.
+
+As a worker, it turns a `Job` into an `Invocation`. As a planner, it turns a `Question` into a `Reply`. No program is
+given a flag that bypasses its permission checks.
+"""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.agents.reading import Reader, Record
+from orchestrator.domain.problem import Problem, Remedy
+from orchestrator.providers import CallUsage
+
+# The variables with which a program signs in to a cloud. It uses them only if its own settings choose that cloud.
+CLOUD_LOGIN = r"AWS_\w+|GOOGLE_APPLICATION_CREDENTIALS"
+# Before the check, kanban_complete commits and merges the work, which takes time too.
+_COLLECTING_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Program:
+    """Only `invocation` is needed. Other modules ask this record what a program can do, and never its name."""
+
+    invocation: Callable[["Job"], "Invocation"]
+    reader: type[Reader] = Reader
+    # None if it cannot be asked as a model.
+    planner: "Planner | None" = None
+    # Its executable, given its name and an environment.
+    find: Callable[[str, Mapping[str, str]], str | None] = lambda name, environ: shutil.which(
+        name, path=environ.get("PATH", os.defpath)
+    )
+    how_to_install: str = "Install it, and sign in"
+    # Why it cannot run a profile's tasks, although it is installed.
+    obstacle: Callable[["Placing"], Problem | None] = lambda placing: None
+    # Whether this executable can go on with a conversation that its reader has named.
+    resumes: Callable[[str], bool] = lambda executable: True
+    # The flag that makes it keep to a limit in dollars. Any other program is stopped when it has spent too much.
+    budget_flag: str = ""
+    # At a usage limit it tries again for ever, so it has to be stopped.
+    never_gives_up: bool = False
+    # Whether it reports through the kanban tools, and not with `triago` commands.
+    uses_tools: bool = True
+    # Its own tools mark a task done with no commit or check, and delete its scratch folder.
+    writes_the_board: bool = False
+    # Adds Triago's MCP server to the settings in a profile's folder, if it cannot be named on the command line.
+    connect: Callable[[Path], Path] | None = None
+
+
+@dataclass(frozen=True)
+class Placing:
+    """A profile that the program is to work for."""
+
+    executable: str
+    profile: str
+    folder: Path
+    extra_args: Sequence[str]
+    board_is_file: bool
+    # The dispatcher's environment, and the profile's .env.
+    environ: Mapping[str, str] = field(repr=False)
+    dotenv: Mapping[str, str] = field(repr=False)
+    # These two are slow. They name the planner's keys in that .env, which a worker does not get, and the dispatcher's
+    # variables that are withheld only because the credentials that go with them are.
+    withheld_keys: Callable[[], Sequence[str]]
+    withheld_companions: Callable[[], Collection[str]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run of a worker."""
+
+    # The executable. For a --command, its arguments follow.
+    argv: Sequence[str]
+    task_id: str
+    run_id: int
+    profile: str
+    workspace: Path
+    # It lies in the run's private folder.
+    brief: Path
+    # The command that starts `triago mcp`, and the variables that tell it which run it serves. They are written into
+    # the agent's MCP settings, because agents do not pass their own environment to a server.
+    server: Sequence[str]
+    identity: Mapping[str, str]
+    # The environment that the worker is to have.
+    environ: Mapping[str, str] = field(repr=False)
+    check_seconds: int
+    checks: Sequence[str] = ()
+    model: str | None = None
+    provider: str = ""
+    effort: str = ""
+    budget_usd: float | None = None
+    # The id of the conversation to go on with.
+    resume: str | None = None
+    skills: Sequence[str] = ()
+    goal_mode: bool = False
+    board_is_file: bool = True
+    # The profile's --agent-args.
+    extra_args: Sequence[str] = ()
+
+    @property
+    def call_seconds(self) -> int:
+        """How long the agent must be ready to wait for one MCP call."""
+        return self.check_seconds + _COLLECTING_SECONDS
+
+    @property
+    def chosen_args(self) -> list[str]:
+        return [*option("--model", self.model), *self.extra_args]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    argv: list[str]
+    environment: Mapping[str, str] = field(repr=False)
+    # Whether the brief is sent to the program's standard input.
+    reads_brief: bool = True
+    # Notes to put on the task, by the kind of their event.
+    notes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Planner:
+    """A program as a model, which is asked through its own sign-in, with no tools, in an empty folder."""
+
+    ask: Callable[["Question"], "Reply"]
+    how_to_sign_in: str
+    # A pattern for the secret variables that are its sign-in. It gets no other secret that the config does not name.
+    login_variables: str
+    # The variable in which it takes an `api_key` from the config.
+    key_variable: str = ""
+    # The keys that it would prefer to its sign-in. While it is the planner, a worker gets them only by asking.
+    preferred_keys: tuple[str, ...] = ()
+    # The settings of a model that it has no way to take.
+    refuses: tuple[str, ...] = ("base_url", "extra_body")
+    # Whether it can be asked again without the schema, if its provider refuses that.
+    can_drop_schema: bool = False
+    # In a config written for Hermes, its name may be a provider's alias. This tells which is meant.
+    is_meant: Callable[["Mention"], bool] = lambda mention: True
+    # Completes the start of its command line and its environment, or raises ConfigError.
+    prepare: Callable[[Invocation, "Asker"], Invocation] = lambda invocation, asker: invocation
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A section of the config whose `provider` is the program's name."""
+
+    model: str
+    has_key: bool
+    # Whether Hermes reads that config with Triago's plugin installed.
+    is_attached: bool
+
+
+@dataclass(frozen=True)
+class Asker:
+    home: Path
+    # The folder of the profile whose settings chose the model.
+    folder: Path
+    # Triago's own environment, with nothing withheld.
+    environ: Mapping[str, str] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def records(self) -> list[Record]:
+        """The lines of its output that are JSON objects."""
+        found = []
+        # Not splitlines(), which would also split at a separator character inside a JSON string.
+        for line in self.out.split("\n"):
+            with suppress(ValueError):
+                found += [json.loads(line)] if line.startswith("{") else []
+        return found
+
+    @property
+    def last_words(self) -> str:
+        lines = (self.err.strip() or self.out.strip()).splitlines()
+        return f"it exited with status {self.status}: {' '.join(lines[-3:])[-500:] or '(it printed nothing)'}"
+
+
+@dataclass(frozen=True)
+class Question:
+    system: str
+    text: str
+    schema_name: str
+    schema: dict[str, Any]
+    sends_schema: bool
+    model: str
+    # The provider that the program is to sign in to, if not its usual one.
+    provider: str
+    effort: str
+    max_tokens: int | None
+    extra_body: Mapping[str, Any]
+    environ: Mapping[str, str] = field(repr=False)
+    # A private folder for what the program must be given as a file.
+    files: Path
+    # Runs the program with these arguments, this standard input and these further variables.
+    run: Callable[[list[str], str, Mapping[str, str]], Finished]
+
+    def saved(self, name: str, text: str) -> str:
+        """Write a file for the program, and return the argument that names it."""
+        (self.files / name).write_text(text, encoding="utf-8")
+        return str(self.files / name)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    truncated: bool
+    # `billed_usd` is 0 on a subscription, and None if it is not known who pays.
+    usage: CallUsage
+    # PROVIDER:NAME, if the call is billed and the program may have named no price.
+    priced_as: str = ""
+
+
+@dataclass(eq=False)
+class NoReply(Exception):
+    # The program's own words.
+    said: str
+    http_status: int | None = None
+    usage: CallUsage | None = None
+    is_refusal: bool = False
+    remedies: tuple[Remedy, ...] = ()
+
+
+def option(flag: str, value: str | None) -> list[str]:
+    return [flag, value] if value else []
+
+
+def has_flag(args: Sequence[str], *flags: str) -> bool:
+    return any(word.partition("=")[0] in flags for word in args)

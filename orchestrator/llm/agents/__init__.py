@@ -1,1 +1,0 @@
-"""Claude Code, Codex and Hermes as models, asked through their own sign-in."""
