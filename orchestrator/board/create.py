@@ -16,6 +16,7 @@ from orchestrator.board.holds import HoldCause, hold
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.task import PERSON, Move, Status, Task, next_steps
+from orchestrator.store.cards import CardFacts
 from orchestrator.store.extra_columns import PROVIDER
 from orchestrator.store.store import Store
 
@@ -214,7 +215,10 @@ def with_worktree(store: Store, task: Task, worktree: Workspace) -> Task:
 
 
 def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequence[str], **origin: Any) -> None:
-    """Write a task with its links, tags and `created` event, inside the caller's transaction."""
+    """Write a task with its links, tags and `created` event, inside the caller's transaction.
+
+    `origin` is added to the event. Those of its names that are CardFacts are also stored as such.
+    """
     store.tasks.insert(task)
     store.tasks.add_tags(task.id, tags)
     for prerequisite_id in prerequisite_ids:
@@ -227,7 +231,10 @@ def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequ
         "branch_name": task.branch_name,
         "skills": list(task.skills) or None,
     }
-    store.events.add(task.id, "created", payload | {name: value for name, value in origin.items() if value})
+    origin = {name: value for name, value in origin.items() if value}
+    if facts := {name: value for name, value in origin.items() if hasattr(CardFacts, name)}:
+        store.cards.update(task.id, **facts)
+    store.events.add(task.id, "created", payload | origin)
 
 
 def subtask_of(store: Store, root: Task, title: str, body: str | None, assignee: str | None, author: str) -> Task:

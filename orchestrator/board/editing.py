@@ -11,7 +11,7 @@ from orchestrator.board.holds import end_passing_hold, hold
 from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.board.spending import set_budget
 from orchestrator.domain.plan import PlanState
-from orchestrator.domain.problem import Conflict
+from orchestrator.domain.problem import Conflict, Remedy
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.extra_columns import PROVIDER
@@ -120,6 +120,8 @@ def check_erases_nothing(what: str, present: object, based_on: object, wanted: o
 
 def reset_status(store: Store, task: Task, move: Move) -> None:
     """Reopen a task or send it to triage, and forget its completion and its failures. Call inside a transaction."""
+    if task.status == Status.ARCHIVED:
+        store.cards.update(task.id, archived_from=None)
     task = return_to_implementer(store, task)
     task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
     store.planning.forget_failure(task.id)
@@ -136,10 +138,10 @@ def reopen(store: Store, task: Task) -> None:
     end_passing_hold(store, task.id, "user")
     drop_proposal(store, task)
     for subtask in subtasks:
-        archived = store.events.latest(subtask.id, "archived")
+        was = store.cards.of(subtask.id).archived_from
         reset_status(store, subtask, Move.REOPEN)
         # One that was not free to start must not start now.
-        if not (was := archived.text("was") if archived else ""):
+        if not was:
             hold(store, subtask.id, "triago", reason="it may have been blocked before it was archived")
         elif move := _BACK_TO.get(was):
             moved = store.tasks.move(store.tasks.get(subtask.id), move)
@@ -148,10 +150,11 @@ def reopen(store: Store, task: Task) -> None:
 
 def archived_with(store: Store, root: Task) -> list[Task]:
     """The subtasks, at any depth, that were cancelled because this task was archived."""
-    if root.status != Status.ARCHIVED or (own := store.events.latest(root.id, "archived")) is None:
-        return []
-    cancelled = [task for task in store.parts.descendants(root.id) if task.closed and not task.finished]
-    return [task for task in cancelled if (event := store.events.latest(task.id, "archived")) and event.id > own.id]
+    found = [root] if root.status == Status.ARCHIVED else []
+    for task in found:
+        cancelled = [one for one in store.parts.subtasks(task.id) if one.closed and not one.finished]
+        found += [one for one in cancelled if store.cards.of(one.id).archived_from is not None and one not in found]
+    return found[1:]
 
 
 def drop_proposal(store: Store, task: Task) -> None:
@@ -167,8 +170,10 @@ def assign(store: Store, task_id: str, profile: str | None) -> Task:
         if task.assignee != assignee:
             if task.status == Status.RUNNING:
                 raise Conflict(
-                    f"Cannot reassign {task.id} while {task.assignee} is running it. "
-                    f"To stop that run: triago reassign {task.id} {assignee or 'none'} --reclaim"
+                    "Cannot reassign ",
+                    task,
+                    f" while {task.assignee} is running it.",
+                    Remedy("reassign", (task.id,), f"{assignee or 'none'} --reclaim", "To stop that run"),
                 )
             # The failure count starts again, because it was the previous assignee that failed.
             task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
@@ -220,12 +225,10 @@ def note(store: Store, task_id: str, kind: str, text: str) -> bool:
 
 
 def priority_is_set(store: Store, task: Task) -> bool:
-    """Whether a person has chosen the card's priority, even if they chose 0. Triage's own events name a source."""
-    last = store.events.latest(task.id, "reprioritized", "created")
-    facts = last.payload if last and isinstance(last.payload, dict) else {}
-    if last and last.kind == "reprioritized":
-        return "source" not in facts or facts.get("priority") != task.priority
-    return bool(task.priority or facts.get("has_priority"))
+    """Whether a person has chosen the card's priority, even if they chose 0."""
+    if last := store.events.last_priority(task.id):
+        return not last.is_by_triage or last.value != task.priority
+    return bool(task.priority) or store.cards.of(task.id).has_priority
 
 
 def _retag(store: Store, task: Task, change: Edit) -> list[str]:
@@ -238,7 +241,9 @@ def _retag(store: Store, task: Task, change: Edit) -> list[str]:
 def _amend_handoff(store: Store, task: Task, change: Edit) -> list[str]:
     report = {name: value for name in ("summary", "metadata") if (value := getattr(change, name)) is not None}
     if (report or change.result is not None) and not task.finished:
-        raise Conflict(f"{task.id} is not done, so it has no result to edit. Use `triago complete`.")
+        raise Conflict(
+            task, " is not done, so it has no result to edit.", Remedy("complete", (task.id,), purpose="To finish it")
+        )
     if report:
         completed = [run.id for run in store.runs.of(task.id) if run.outcome == RunOutcome.COMPLETED]
         if completed:

@@ -69,6 +69,7 @@ def release(store: Store, task_id: str, by: str) -> None:
     with store.transaction():
         cause = store.holds.cause_of(task_id)
         if store.holds.remove(store.tasks.get(task_id).id):
+            store.cards.note_release(task_id, from_limit=cause == HoldCause.LIMIT)
             store.events.add(task_id, "released", _payload(by, cause))
 
 

@@ -45,9 +45,11 @@ def archive(store: Store, task_id: str) -> Archival:
         archived = [root]
         _archive_one(store, root)
         for task in archived:
-            for subtask in store.parts.open_subtasks(task.id):
-                _archive_one(store, subtask, {"was": subtask.status})
-                archived.append(subtask)
+            for subtask in store.parts.subtasks(task.id):
+                store.cards.update(subtask.id, archived_from=None if subtask.closed else str(subtask.status))
+                if not subtask.closed:
+                    _archive_one(store, subtask, {"was": subtask.status})
+                    archived.append(subtask)
         abandoned = [task for task in archived if not task.finished]
         waiting = {other.id: other for task in abandoned for other in store.links.dependants(task.id)}
         return Archival(archived[1:], [task for task in waiting.values() if not task.closed])

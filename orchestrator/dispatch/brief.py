@@ -6,7 +6,6 @@ from pathlib import Path
 from orchestrator.board import checks, details, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.board.runs import CHANGES_REQUESTED
 from orchestrator.domain.task import PERSON, Attachment, Comment, Revision, Task
 from orchestrator.secrecy.gate import Gate, masked
 from orchestrator.store.store import Store
@@ -117,8 +116,7 @@ def _is_a_persons_card(store: Store, card: Task, agents: set[str]) -> bool:
     if _is_planned(store, card):
         root = store.parts.root(card.id)
         return root is not None and _is_a_persons_card(store, root, agents)
-    created = store.events.latest(card.id, "created")
-    is_by_worker = created is not None and created.text("by_task")
+    is_by_worker = store.cards.of(card.id).by_task
     return not is_by_worker and _is_a_person(store, card.created_by or PERSON.name, card.created_at, agents)
 
 
@@ -128,12 +126,7 @@ def _is_planned(store: Store, card: Task) -> bool:
 
 
 def _is_imported(store: Store, card: Task, comment: Comment) -> bool:
-    """A comment that is written on the board leaves an event. An imported one leaves none, whoever signed it."""
-    return store.imports.has(card.id) and not any(
-        (event.kind, event.text("author"), event.text("len")) == ("commented", comment.author, str(len(comment.body)))
-        or (event.kind, event.text("comment")) == (CHANGES_REQUESTED, comment.body)
-        for event in store.events.of(card.id)
-    )
+    return store.imports.has(card.id) and not store.events.was_written_here(card.id, comment)
 
 
 def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) -> str:

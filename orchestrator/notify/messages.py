@@ -78,8 +78,8 @@ def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[s
         steps = f"Accept it: {command} complete {task.id}\n{send_back}"
         return f"? {task.id} awaits review", [event.text("summary")], steps
     # Giving up records a `blocked` event too. One message is enough for both.
-    gave_up = store.events.latest(task.id, "gave_up")
-    if event.kind == "blocked" and gave_up and gave_up.id == event.id + 1:
+    block = store.events.last_block(task.id)
+    if event.kind == "blocked" and block and block.gave_up and block.event_id == event.id + 1:
         return None
     return {
         "blocked": (f"⏸ {task.id} is blocked", [event.text("reason")], unblock),
@@ -90,7 +90,7 @@ def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[s
 
 
 def _planning_event(store: Store, task: Task, event: Event, command: str) -> tuple[str, list[str], str] | None:
-    if event.kind not in PLANNING_EVENTS or store.events.latest(task.id, *PLANNING_EVENTS) != event:
+    if event.kind not in PLANNING_EVENTS:
         return None
     if event.kind == LIMIT_REACHED:
         told = f"⏸ {task.id} has passed a limit", [event.text("reason")], f"To go on: {command} release {task.id}"

@@ -209,6 +209,9 @@ def _unread(store: Store, router: Router) -> Iterator[tuple[Subscription, Task |
             if (event.kind in _FOLLOWED and event.id > (subscription.followed_to or 0))
             or (event.kind in RUN_ENDINGS and event.id > subscription.last_event_id and not route.is_served_by_hermes)
         ]
+        # Each step of planning makes the earlier ones old news.
+        outdated = [event for event in events if event.kind in PLANNING_EVENTS][:-1]
+        events = [event for event in events if event not in outdated]
         has_ended = task is None or (task.closed and not route.is_served_by_hermes)
         if events or has_ended or subscription.followed_to is None:
             yield subscription, task, events, has_ended

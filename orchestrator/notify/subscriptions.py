@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator import limits, processes
-from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.domain.problem import Conflict, TriagoError
-from orchestrator.domain.task import Status, Task
+from orchestrator.domain.task import Task
 from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import Home
 from orchestrator.notify import addresses
@@ -20,11 +19,6 @@ from prompts.overrides import HomeFileError
 
 # The owner of a subscription to a URL. No profile has this name, so every Hermes gateway ignores the subscription.
 _NO_BOT = "(triago)"
-_EVENTS_OF_STATUS: dict[str, tuple[str, ...]] = {
-    Status.DONE: ("completed",),
-    Status.BLOCKED: ("blocked", "gave_up"),
-    Status.REVIEW: (REVIEW_REQUESTED,),
-}
 
 
 def address_of(platform: str, chat_id: str, thread_id: str | None) -> Address:
@@ -63,11 +57,7 @@ def subscribe_subtasks(store: Store, subscription: Subscription) -> None:
 
 def _add(store: Store, subscription: Subscription, task: Task) -> bool:
     """Returns False if the subscription was there already."""
-    present = (
-        store.events.latest(task.id, *_EVENTS_OF_STATUS[task.status]) if task.status in _EVENTS_OF_STATUS else None
-    )
-    cursor = present.id - 1 if present else store.events.last_id()
-    if is_new := store.subscriptions.add(replace(subscription, last_event_id=cursor)):
+    if is_new := store.subscriptions.add(replace(subscription, last_event_id=store.events.cursor_for(task))):
         store.subscriptions.follow_to(subscription, 0)
     return is_new
 

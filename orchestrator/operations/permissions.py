@@ -43,10 +43,7 @@ def require_own_task(actor: Actor, task: Task, action: str) -> None:
 
 
 def require_own_or_added(store: Store, actor: Actor, task: Task, action: str) -> None:
-    if not actor.is_worker or task.id == actor.task_id:
-        return
-    created = store.events.latest(task.id, "created")
-    if not (created and created.text("by_task") == actor.task_id):
+    if actor.is_worker and actor.task_id not in (task.id, store.cards.of(task.id).by_task):
         raise _not_its_task(actor, task, action)
 
 

@@ -230,14 +230,9 @@ def releasable(board: Board, wanted: TaskFilter) -> tuple[list[str], list[str]]:
     with board.read() as store:
         held = store.holds.all()
         ids = [line.id for line in store.tasks.lines(wanted) if line.id in held and line.status != Status.DONE]
-        plain = {task_id for task_id in ids if not (store.holds.cause_of(task_id) or _was_refused(store, task_id))}
+        # Automation would pay for another plan, where a person has turned one down.
+        plain = {one for one in ids if not (store.holds.cause_of(one) or store.cards.of(one).is_plan_refused)}
     return [one for one in ids if one in plain], [one for one in ids if one not in plain]
-
-
-def _was_refused(store: Store, task_id: str) -> bool:
-    """Whether it is held because a person turned its plan down. Automation would pay for another."""
-    last = store.events.latest(task_id, "undone", "rejected", "released")
-    return last is not None and last.kind != "released"
 
 
 def open_edit_window(board: Board, actor: Actor, task_id: str) -> int | None:

@@ -1,12 +1,23 @@
-"""A task's history: its events and its comments."""
+"""A task's history: its events and its comments.
+
+Events are history, and Triago keeps its own facts in columns. But Hermes records some facts only as events. Each of
+those has a named reader here, and `gc` keeps the events that the readers need.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.domain.task import Comment, Event
+from orchestrator.domain.task import Comment, Event, Status, Task
 from orchestrator.store.database import Database, from_column, marks, to_column
 
 BATCH = 1000
+# Marks a change that was made by accepting a suggestion, and was not a person's own idea.
+BY_TRIAGE = "triage"
+# `gc` keeps every event of these kinds. A `mended` event holds the only copy of a value's earlier bytes.
+_KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "changes_requested")
+# Of these kinds, it keeps each task's last.
+_LAST_KEPT = ("blocked", "gave_up", "assigned", "reprioritized", "completed", "review_requested")
+_ANNOUNCEMENTS = {"done": ("completed",), "blocked": ("blocked", "gave_up"), "review": ("review_requested",)}
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,20 @@ class Block:
     run_id: int | None
     event_id: int
     has_comment_since: bool
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The value that a task's assignee or priority was last given."""
+
+    value: object
+    is_by_triage: bool
+
+
+@dataclass(frozen=True)
+class Creation:
+    assignee: str
+    is_subtask: bool
 
 
 class Events:
@@ -53,6 +78,55 @@ class Events:
         reason = event.text("error" if gave_up else "reason")
         return Block(reason, gave_up, event.created_at, event.run_id, event.id, bool(comment and comment.id > event.id))
 
+    def creation(self, task_id: str) -> Creation | None:
+        event = self.latest(task_id, "created")
+        return event and Creation(event.text("assignee"), bool(event.text("from_decompose_of")))
+
+    def last_assignment(self, task_id: str) -> Choice | None:
+        return self._last_choice(task_id, "assigned", "assignee")
+
+    def last_priority(self, task_id: str) -> Choice | None:
+        return self._last_choice(task_id, "reprioritized", "priority")
+
+    def _last_choice(self, task_id: str, kind: str, field: str) -> Choice | None:
+        if (event := self.latest(task_id, kind)) is None:
+            return None
+        value = event.payload.get(field) if isinstance(event.payload, dict) else None
+        return Choice(value, event.text("source") == BY_TRIAGE)
+
+    def was_sent_to_review(self, task_id: str) -> bool:
+        return self.latest(task_id, "review_requested") is not None
+
+    def unlinked_by_hand(self, task_id: str) -> set[str]:
+        """The ids of the prerequisites that a person has taken from a task."""
+        return {one.text("parent") for one in self._all(task_id, "unlinked") if one.text("source") != BY_TRIAGE}
+
+    def was_written_here(self, task_id: str, comment: Comment) -> bool:
+        """A comment that is written on the board leaves an event. An imported one leaves none, whoever signed it."""
+        signed = ("commented", comment.author, str(len(comment.body)))
+        return any(
+            (one.kind, one.text("author"), one.text("len")) == signed or one.text("comment") == comment.body
+            for one in self._all(task_id, "commented", "changes_requested")
+        )
+
+    def runs_unattended(self, task_id: str) -> set[int | None]:
+        """The ids of the runs that count and have started since a person last looked at the task and sent it on."""
+        found: set[int | None] = set()
+        for one in self.of(task_id):
+            is_moved = one.kind == "status" and one.text("status") != Status.TODO
+            if is_moved or one.kind == "unblocked" or (one.kind == "reclaimed" and one.text("manual")):
+                found.clear()
+            elif one.kind == "claimed":
+                found.add(one.run_id)
+            elif one.kind == "stopped" or one.text("free_run"):
+                found.discard(one.run_id)
+        return found
+
+    def cursor_for(self, task: Task) -> int:
+        """Where a new subscriber starts: just before the event that announces the task's status, if one does."""
+        announcement = self.latest(task.id, *kinds) if (kinds := _ANNOUNCEMENTS.get(task.status)) else None
+        return announcement.id - 1 if announcement else self.last_id()
+
     def after(self, event_id: int) -> list[Event]:
         return self._select("WHERE id > ? ORDER BY id LIMIT ?", [event_id, BATCH])
 
@@ -65,10 +139,16 @@ class Events:
         return int(self._db.value("SELECT MAX(id) FROM task_events") or 0)
 
     def forget_before(self, moment: int) -> int:
-        """Delete closed tasks' old events, except those that record Hermes's subtasks or a mended value's bytes."""
-        sql = """DELETE FROM task_events WHERE created_at < ? AND kind NOT IN ('created', 'decomposed', 'mended')
-                 AND task_id IN (SELECT id FROM tasks WHERE status IN ('done', 'archived')) RETURNING 1"""
-        return len(self._db.write(sql, [moment]))
+        """Delete closed tasks' old events, except those that a reader needs."""
+        sql = f"""DELETE FROM task_events AS e WHERE created_at < ? AND kind NOT IN ({marks(_KEPT)})
+                  AND task_id IN (SELECT id FROM tasks WHERE status IN ('done', 'archived'))
+                  AND (kind NOT IN ({marks(_LAST_KEPT)})
+                       OR id < (SELECT MAX(id) FROM task_events WHERE task_id = e.task_id AND kind = e.kind))
+                  RETURNING 1"""
+        return len(self._db.write(sql, [moment, *_KEPT, *_LAST_KEPT]))
+
+    def _all(self, task_id: str, *kinds: str) -> list[Event]:
+        return self._select(f"WHERE task_id = ? AND kind IN ({marks(kinds)}) ORDER BY id", [task_id, *kinds])
 
     def _select(self, clauses: str, values: list[Any]) -> list[Event]:
         rows = self._db.rows(

@@ -11,6 +11,7 @@ older board is only read, and when an older export is restored. They read JSON w
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from orchestrator.store.database import Database, from_column, to_column
 
@@ -358,6 +359,69 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """UPDATE triago_assessments SET is_overtaken = 1 WHERE EXISTS (
             SELECT 1 FROM task_events e WHERE e.task_id = triago_assessments.task_id
             AND kind IN ('specified', 'decomposed', 'proposed') AND e.id > payload_int(replaced, 'event_id'))""",
+        """CREATE TABLE triago_cards (
+            task_id TEXT PRIMARY KEY,
+            by_task TEXT,
+            outside_run INTEGER NOT NULL DEFAULT 0,
+            has_priority INTEGER NOT NULL DEFAULT 0,
+            document TEXT,
+            imported TEXT,
+            tracker_id TEXT,
+            tracker_key TEXT,
+            archived_from TEXT,
+            is_plan_refused INTEGER NOT NULL DEFAULT 0,
+            forgiven_runs INTEGER)""",
+        """INSERT INTO triago_cards
+                (task_id, by_task, outside_run, has_priority, document, imported, tracker_id, tracker_key)
+            SELECT task_id, payload_text(payload, 'by_task'),
+                   CASE WHEN payload_text(payload, 'outside_run') = 'true' THEN 1 ELSE 0 END,
+                   CASE WHEN payload_text(payload, 'has_priority') = 'true' THEN 1 ELSE 0 END,
+                   payload_text(payload, 'document'), payload_text(payload, 'imported'),
+                   payload_text(payload, 'tracker_id'), payload_text(payload, 'tracker_key')
+            FROM task_events WHERE kind = 'created' AND task_id IS NOT NULL AND (
+                payload LIKE '%"imported"%' OR payload LIKE '%"by_task"%' OR payload LIKE '%"outside_run"%'
+                OR payload LIKE '%"has_priority"%' OR payload LIKE '%"document"%')
+            ORDER BY id DESC ON CONFLICT DO NOTHING""",
+        """INSERT INTO triago_cards (task_id, archived_from)
+            SELECT t.id, COALESCE(payload_text(e.payload, 'was'), '') FROM tasks t JOIN task_events e
+            ON e.id = (SELECT MAX(id) FROM task_events WHERE task_id = t.id AND kind = 'archived')
+            WHERE t.status = 'archived' AND t.completed_at IS NULL AND e.id > (
+                SELECT MAX(id) FROM task_events WHERE kind = 'archived' AND task_id = COALESCE(
+                    (SELECT root_id FROM triago_parts WHERE task_id = t.id),
+                    (SELECT MAX(payload_text(payload, 'from_decompose_of')) FROM task_events
+                     WHERE task_id = t.id AND kind = 'created')))
+            ON CONFLICT (task_id) DO UPDATE SET archived_from = excluded.archived_from""",
+        """INSERT INTO triago_cards (task_id, outside_run, is_plan_refused)
+            SELECT task_id, MAX(CASE WHEN kind = 'released' THEN 1 ELSE 0 END),
+                   CASE WHEN MAX(id) = MAX(CASE WHEN kind = 'released' THEN id END) THEN 0 ELSE 1 END
+            FROM task_events WHERE kind IN ('released', 'rejected', 'undone') AND task_id IS NOT NULL GROUP BY task_id
+            ON CONFLICT (task_id) DO UPDATE SET is_plan_refused = excluded.is_plan_refused,
+                outside_run = CASE WHEN excluded.outside_run = 1 THEN 1 ELSE triago_cards.outside_run END""",
+        """INSERT INTO triago_cards (task_id, forgiven_runs)
+            SELECT task_id, MAX((SELECT COUNT(*) FROM task_runs r WHERE r.task_id = e.task_id AND r.id <= (
+                SELECT MAX(run_id) FROM task_events WHERE task_id = e.task_id AND id < e.id)))
+            FROM task_events e WHERE kind = 'released' AND task_id IS NOT NULL
+            AND payload_text(payload, 'cause') = 'limit' GROUP BY task_id
+            ON CONFLICT (task_id) DO UPDATE SET forgiven_runs = excluded.forgiven_runs""",
+        """CREATE TABLE triago_descents (
+            task_id TEXT PRIMARY KEY,
+            request_id TEXT NOT NULL,
+            by_task TEXT NOT NULL,
+            generation INTEGER NOT NULL,
+            number INTEGER NOT NULL)""",
+        "CREATE INDEX triago_descents_request ON triago_descents (request_id, number)",
+        # A descent left one event on the request and one on the card. `gc` may have deleted either.
+        """INSERT INTO triago_descents
+            SELECT payload_text(payload, 'task'), task_id, COALESCE(payload_text(payload, 'by_task'), ''), 1,
+                   COALESCE(payload_int(payload, 'number'), 0)
+            FROM task_events WHERE kind = 'descendant_added' AND task_id IS NOT NULL
+            AND payload_text(payload, 'task') IS NOT NULL ON CONFLICT DO NOTHING""",
+        """INSERT INTO triago_descents
+            SELECT task_id, payload_text(payload, 'request'), COALESCE(payload_text(payload, 'by_task'), ''),
+                   COALESCE(payload_int(payload, 'generation'), 1), 0
+            FROM task_events WHERE task_id IS NOT NULL AND payload_text(payload, 'request') IS NOT NULL
+            AND id IN (SELECT MAX(id) FROM task_events WHERE kind = 'descended' GROUP BY task_id)
+            ON CONFLICT (task_id) DO UPDATE SET generation = excluded.generation""",
     ),
 )
 VERSION = len(MIGRATIONS)
@@ -382,8 +446,14 @@ def _for_sqlite(statement: str) -> str:
     return re.sub(r"(payload_(?:text|int))\(([\w.]+),", r"\1(CAST(\2 AS BLOB),", statement)
 
 
+# A backfill may read several members of each row.
+@lru_cache(maxsize=1)
+def _parsed(stored: bytes) -> object:
+    return from_column(stored.decode(errors="replace"))
+
+
 def _member(stored: bytes | None, path: str) -> object:
-    value = from_column(stored.decode(errors="replace")) if stored else None
+    value = _parsed(stored or b"")
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from orchestrator.store.assessments import Assessments
+from orchestrator.store.cards import Cards, Descents
 from orchestrator.store.database import Database
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
@@ -33,6 +34,8 @@ class Store:
         self.snapshot = db.snapshot
         self.assessments = Assessments(db)
         self.calls = Calls(db)
+        self.cards = Cards(db)
+        self.descents = Descents(db)
         self.columns = Columns(db)
         self.comments = Comments(db)
         self.events = Events(db)

@@ -84,20 +84,21 @@ def imported_as(store: Store, task: Task, written: str) -> str | None:
     A card that was not imported is taken to speak of the board's last import.
     """
     source = task.id if store.imports.has(task.id) else store.imports.newest()
-    if not (source and (created := store.events.latest(source, "created"))):
+    if source is None:
         return None
-    url = _ISSUE_URL.fullmatch(created.text("tracker_key"))
+    facts = store.cards.of(source)
+    url = _ISSUE_URL.fullmatch(facts.tracker_key or "")
     repository, (other, _, number) = url[1] if url else None, written.rpartition("#")
     if other and repository:
         repository = f"{repository.rsplit('/', 2)[0]}/{other}"
-    names = [_digest(number, tenant, "", repository, created.text("imported")) for tenant in (task.tenant, None)]
+    names = [_digest(number, tenant, "", repository, facts.imported or "") for tenant in (task.tenant, None)]
     cards = {task_id for task_id, _, relation in store.imports.references(names) if relation == _IS}
     return cards.pop() if len(cards) == 1 and (repository or not other) else None
 
 
 def tracker_id(store: Store, task: Task) -> str:
     """What its tracker called an imported card, such as "#6" or "SHOP-6". Empty for any other card."""
-    written = created.text("tracker_id") if (created := store.events.latest(task.id, "created")) else ""
+    written = store.cards.of(task.id).tracker_id or ""
     return f"#{written}" if written.isdigit() else written
 
 

@@ -132,6 +132,7 @@ def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
         if live and live.replaced:
             moved = _restore(store, moved)
         store.plans.mark_undone(card.id)
+        store.cards.update(card.id, is_plan_refused=True)
         store.events.add(
             card.id, "undone", {"revision": live and live.revision, "cancelled": [t.id for t in cancelled], "by": by}
         )

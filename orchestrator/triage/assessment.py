@@ -12,10 +12,11 @@ from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.assessments import StoredAssessment
+from orchestrator.store.events import BY_TRIAGE
 from orchestrator.store.store import Store
 
 # Marks the events of changes that triage made, so that they are not taken for a person's choice.
-SOURCE = "triage"
+SOURCE = BY_TRIAGE
 _NOT_STARTED = (Status.TRIAGE, Status.TODO, Status.READY)
 _SIZES = {"small": 0, "large": 2}
 
@@ -170,8 +171,8 @@ def is_in_a_plan(store: Store, task: Task) -> bool:
 
 def may_assign(store: Store, task: Task) -> bool:
     """Outside triage, an assignee would start the card."""
-    last = store.events.latest(task.id, "assigned")
-    return task.status == Status.TRIAGE and not task.assignee and (last is None or last.text("source") == SOURCE)
+    last = store.events.last_assignment(task.id)
+    return task.status == Status.TRIAGE and not task.assignee and (last is None or last.is_by_triage)
 
 
 def may_link(store: Store, prerequisite_id: str, waiter_id: str) -> bool:
@@ -181,8 +182,7 @@ def may_link(store: Store, prerequisite_id: str, waiter_id: str) -> bool:
         return False
     if prerequisite in store.links.prerequisites(waiter.id):
         return False
-    removals = [one for one in store.events.of(waiter.id) if one.kind == "unlinked" and one.text("source") != SOURCE]
-    return all(one.text("parent") != prerequisite.id for one in removals)
+    return prerequisite.id not in store.events.unlinked_by_hand(waiter.id)
 
 
 def in_working_order(store: Store, rows: Sequence[Assessed]) -> list[Assessed]:

@@ -26,7 +26,8 @@ def coverage_now(store: Store, task: Task) -> "list[Coverage]":
     """Each requirement of a root or an epic, with the ids of its tasks. Empty if it has no document or no subtasks."""
     if not store.parts.subtasks(task.id):
         return []
-    if not any(_is_file(store, one) or NAMES_REQUIREMENTS.search(one.body or "") for one in (task, _top(store, task))):
+    cards = (task, _top(store, task))
+    if not any(store.cards.of(one.id).document or NAMES_REQUIREMENTS.search(one.body or "") for one in cards):
         return []
     from decomposer.coverage import coverage
 
@@ -80,12 +81,7 @@ def _source(store: Store, task: Task) -> "tuple[Task, Document]":
 def _own_document(store: Store, task: Task) -> "Document":
     from specifier.document import pasted_document, read_document
 
-    return (read_document if _is_file(store, task) else pasted_document)(task.body or "")
-
-
-def _is_file(store: Store, task: Task) -> bool:
-    created = store.events.latest(task.id, "created")
-    return bool(created and created.text("document"))
+    return (read_document if store.cards.of(task.id).document else pasted_document)(task.body or "")
 
 
 def _top(store: Store, task: Task) -> Task:

@@ -89,12 +89,9 @@ def _came_first(store: Store, other: Task, task: Task) -> bool:
     theirs, ours = (_NUMBERED.fullmatch(tracker_id(store, one)) for one in (other, task))
     if theirs and ours and theirs[1] == ours[1] and theirs[2] != ours[2]:
         return int(theirs[2]) < int(ours[2])
-
-    def age(one: Task) -> tuple[int, int]:
-        created = store.events.latest(one.id, "created")
-        return one.created_at, created.id if created else 0
-
-    return age(other) < age(task)
+    if other.created_at != task.created_at:
+        return other.created_at < task.created_at
+    return store.cards.was_made_before(other.id, task.id)
 
 
 def _precedent(store: Store, task: Task, may_be_original: bool) -> SimilarCard:

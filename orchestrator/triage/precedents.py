@@ -4,7 +4,6 @@ A model's own choices are left out. Learning from those would only repeat its mi
 """
 
 from decomposer.routing import Precedent
-from orchestrator.board.review_requests import REVIEW_REQUESTED
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.task import PERSON, Task
 from orchestrator.store.store import Store
@@ -29,9 +28,9 @@ def precedents(model: Model, store: Store, card: Task, default_assignee: str) ->
 
 def _is_persons_choice(store: Store, task: Task, default_assignee: str) -> bool:
     # A root's assignee is its judge, and a request for a review hands a task to its reviewer.
-    if store.parts.subtasks(task.id) or store.events.latest(task.id, REVIEW_REQUESTED):
+    if store.parts.subtasks(task.id) or store.events.was_sent_to_review(task.id):
         return False
-    if (assigned := store.events.latest(task.id, "assigned")) and assigned.text("assignee") == task.assignee:
+    if (assigned := store.events.last_assignment(task.id)) and assigned.value == task.assignee:
         # The dispatcher leaves the same event when it gives a task to the default assignee.
         return task.assignee != default_assignee.lower()
     source = store.parts.plan_key(task.id)
@@ -39,8 +38,7 @@ def _is_persons_choice(store: Store, task: Task, default_assignee: str) -> bool:
     # A plan that had to wait can reach the board only by being approved.
     if plan and plan.state != PlanState.UNDONE and (plan.waits_because or plan.model == WRITTEN_BY_PERSON):
         return True
-    created = store.events.latest(task.id, "created")
-    if created is None or created.text("assignee") != task.assignee or source:
+    created, facts = store.events.creation(task.id), store.cards.of(task.id)
+    if created is None or created.assignee != task.assignee or source:
         return False
-    is_by_agent = created.text("by_task") or created.text("from_decompose_of") or task.created_by != PERSON.name
-    return bool(created.text("imported")) or not is_by_agent
+    return bool(facts.imported) or not (facts.by_task or created.is_subtask or task.created_by != PERSON.name)

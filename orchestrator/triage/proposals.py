@@ -167,6 +167,7 @@ def reject(store: Store, task_id: str, by: str, revision: int | None = None) -> 
         if stored.state != PlanState.PARTIAL:
             store.plans.move(stored, PlanState.REJECTED)
         store.plans.drop_partial(task_id)
+        store.cards.update(task_id, is_plan_refused=True)
         store.events.add(task_id, "rejected", {"revision": stored.revision, "by": by})
         if stored.verb != "replan" and store.tasks.get(task_id).status == Status.TRIAGE:
             hold(store, task_id, by)
