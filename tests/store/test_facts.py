@@ -13,6 +13,7 @@ from tests.support.replies import plan, task
 from tests.support.showcase import fill
 
 TWO_STEPS = json.dumps(plan(task("first", "backend"), task("second", "backend", ["first"])))
+NOT_COMPARED = ("events", "latest_event_id", "now", "age")
 
 
 def forget_events(triago):
@@ -20,22 +21,23 @@ def forget_events(triago):
     return lambda: triago("gc", "--event-retention-days", "0", "--json").json
 
 
-def without_history(value):
-    if isinstance(value, dict):
-        # The others are ages, which grow while the test runs.
-        left_out = ("events", "latest_event_id", "now", "age")
-        return {name: without_history(one) for name, one in value.items() if name not in left_out}
-    return list(map(without_history, value)) if isinstance(value, list) else value
+def flattened(value, path=""):
+    """Each value by its path, so that a failure names what changed. The history and the clock are left out."""
+    if not isinstance(value, dict | list):
+        return {path: value}
+    named = value.items() if isinstance(value, dict) else enumerate(value)
+    inner = (flattened(one, f"{path}/{name}") for name, one in named if name not in NOT_COMPARED)
+    return {name: one for found in inner for name, one in found.items()}
 
 
 def views(triago, api):
     ids = [task_id for (task_id,) in triago.sql("SELECT id FROM tasks ORDER BY id")]
-    shown = {path: api.http.get(path).json() for path in ("/board?include_archived=true", "/inbox", "/reviews")}
-    shown |= {verb: triago(verb, "--json").json for verb in ("status", "diagnostics")}
+    shown = {path: api.http.get(path).json() for path in ("/board?include_archived=true", "/inbox", "/ready-to-merge")}
+    shown |= {"status": triago("status", "--json").json | {"since": 0}, "diagnostics": triago("diagnostics").out}
     for task_id in ids:
         shown[task_id] = [triago.show(task_id), triago("context", task_id).out]
         shown[task_id] += [api.http.get(f"/tasks/{task_id}{page}").json() for page in ("", "/review")]
-    return without_history(shown)
+    return flattened(shown)
 
 
 def test_gc_changes_no_view_but_the_history(triago, api, serve):
@@ -50,19 +52,18 @@ def test_gc_changes_no_view_but_the_history(triago, api, serve):
     assert views(triago, api) == before
 
 
-def test_gc_changes_no_view_of_finished_work_in_git(triago, api, bench, repository):
-    triago("init", "--project", repository, "--check", "true")
+def test_gc_changes_no_view_of_finished_work_in_git(triago, api, bench):
     merged, waiting = bench.work("echo 1 > one"), bench.work("echo 2 > two", "--check", "test -f two")
     triago("merge", merged), triago("gc")
     collect = forget_events(triago)
     before = views(triago, api)
-    assert "two" in json.dumps(before[waiting])
+    assert "two" in [value for path, value in before.items() if path.startswith(f"/{waiting}/")]
     assert collect()["events"] > 0
     assert views(triago, api) == before
 
 
 def test_a_root_is_reopened_with_its_subtasks_as_they_were_after_gc(triago, model):
-    root, subtasks = planned(triago, model, "--workspace", "scratch")
+    root, *subtasks = planned(triago, model, "--workspace", "scratch")
     first, *_, dropped = subtasks
     triago("block", first, "No key"), triago("archive", dropped)
     before = [triago.status(one) for one in subtasks]
@@ -94,7 +95,7 @@ def test_a_releases_events_become_facts(triago, board, serve, repository, tmp_pa
         first: CardFacts(archived_from="ready" if is_7 else ""),
         second: CardFacts(),
         refused: CardFacts(is_plan_refused=True),
-        added: CardFacts(by_task=request),
+        added: CardFacts(by_task=request if is_7 else None),
         imported: CardFacts(imported="csv", tracker_id="6" if is_7 else None),
     }
 
