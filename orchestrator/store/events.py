@@ -14,7 +14,7 @@ BATCH = 1000
 # Marks a change that was made by accepting a suggestion, and was not a person's own idea.
 BY_TRIAGE = "triage"
 # `gc` keeps every event of these kinds. A `mended` event holds the only copy of a value's earlier bytes.
-_KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "changes_requested")
+_KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "changes_requested", "check_ran")
 # Of these kinds, it keeps each task's last.
 _LAST_KEPT = ("blocked", "gave_up", "assigned", "reprioritized", "completed", "review_requested")
 _ANNOUNCEMENTS = {"done": ("completed",), "blocked": ("blocked", "gave_up"), "review": ("review_requested",)}
@@ -106,7 +106,7 @@ class Events:
         signed = ("commented", comment.author, str(len(comment.body)))
         return any(
             (one.kind, one.text("author"), one.text("len")) == signed or one.text("comment") == comment.body
-            for one in self._all(task_id, "commented", "changes_requested")
+            for one in self._all(task_id, "commented", "changes_requested", "check_ran")
         )
 
     def runs_unattended(self, task_id: str) -> set[int | None]:
