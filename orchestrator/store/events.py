@@ -80,7 +80,7 @@ class Events:
 
     def creation(self, task_id: str) -> Creation | None:
         event = self.latest(task_id, "created")
-        return event and Creation(event.text("assignee"), bool(event.text("from_decompose_of")))
+        return Creation(event.text("assignee"), bool(event.text("from_decompose_of"))) if event else None
 
     def last_assignment(self, task_id: str) -> Choice | None:
         return self._last_choice(task_id, "assigned", "assignee")
