@@ -13,6 +13,7 @@ from statistics import median
 from benchmarks.measuring import timed
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
+from orchestrator.board.situation import Situation
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
@@ -59,7 +60,9 @@ def measure(board: Board, tasks: list[Task], words: list[str]) -> dict[str, floa
 
     def page(typed: str) -> float:
         wanted = TaskFilter(search=typed)
-        return median(seconds(lambda store: columns.first_pages(store, wanted, 20)) for _ in range(_ROUNDS))
+        return median(
+            seconds(lambda store: columns.first_pages(Situation(board, store), wanted, 20)) for _ in range(_ROUNDS)
+        )
 
     # With an empty cache of models, the command finds no encoder.
     environment = {**board.home.environ, "HF_HUB_CACHE": str(board.home.root / "no-models")}

@@ -20,12 +20,13 @@ from benchmarks.faults.network import until
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.holds import holder
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import why_not_running
 from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.diagnostics import diagnose
-from orchestrator.views.explain import why_not_running
 
 _TRIAGO = [sys.executable, "-P", "-m", "orchestrator"]
 _SECRET = "soak-secret-7f3a9c1e5b"
@@ -201,7 +202,7 @@ class _Soak:
             assert sum(run.outcome == "completed" for run in runs) == task.finished
             if task.finished:
                 continue
-            assert why_not_running(self._board, store, task), f"{task.id} waits with no reason"
+            assert why_not_running(Situation(self._board, store), task), f"{task.id} waits with no reason"
             if holder(store, task.id):
                 assert task.id in diagnosed, f"`diagnostics` is silent about {task.id}"
                 waiting["held at a limit"] += 1

@@ -133,7 +133,7 @@ class Board:
             self.home.ensure()
         hook = getattr(import_module(_HOOK_MODULE), _HOOK)
         with self.storage.writing(clock) as store:
-            store.before_commit(lambda task_ids: hook(self.home, store, task_ids))
+            store.before_commit(lambda task_ids: hook(self, store, task_ids))
             yield store
 
     @contextmanager

@@ -6,9 +6,10 @@ from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
 from orchestrator.board.holds import hold_unplanned
-from orchestrator.domain.plan import RetryState, StoredPlan
+from orchestrator.domain.plan import Lease, RetryState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.task import Move, Status, Task, next_steps
+from orchestrator.home import Home
 from orchestrator.store.store import Store
 from specifier.card import Card, Prerequisite, Remark
 
@@ -40,9 +41,13 @@ def is_plannable(store: Store, task: Task, verb: str) -> bool:
     )
 
 
-def has_partial_plan(store: Store, task: Task) -> bool:
-    """Whether a triage card's tree was interrupted. Automation must leave it, or it would pay to begin again."""
-    return task.status == Status.TRIAGE and store.plans.partial(task.id) is not None
+def valid_lease(store: Store, task_id: str) -> Lease | None:
+    """The lease of a process that is asking a model about the card. A dead process's lease counts as free."""
+    if not (lease := store.leases.find(task_id)) or lease.expires_at <= store.now():
+        return None
+    from orchestrator.processes import fingerprint
+
+    return lease if lease.host != Home.locate().host or fingerprint(lease.pid) == lease.fingerprint else None
 
 
 def is_outdated(store: Store, partial: StoredPlan) -> bool:

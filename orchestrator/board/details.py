@@ -44,6 +44,8 @@ class Step:
     planned: Mapping[str, Any] = field(default_factory=dict)
     # The id of its epic. Empty if it is directly under the root.
     part_of: str = ""
+    # Its status, or in its place a wait that only a person can end. Only `show` fills it in.
+    standing: str = ""
 
     @property
     def key(self) -> str:

@@ -43,8 +43,8 @@ def hold(store: Store, task_id: str, by: str, cause: HoldCause = HoldCause.PLAIN
         takes_over = cause == HoldCause.LIMIT or earlier in _PASSING or (earlier in STOPS and cause not in STOPS)
         # A person's hold must outlast one that ends by itself.
         if is_new or takes_over or earlier == HoldCause.RED_BASE:
-            store.holds.put(task_id, cause)
             store.planning.forget_failure(task_id)
+            store.holds.put(task_id, cause, reason=reason, since=store.now(), budget_of=None)
             store.events.add(task_id, "held", _payload(by, cause, reason))
 
 
@@ -71,11 +71,6 @@ def release(store: Store, task_id: str, by: str) -> None:
         if store.holds.remove(store.tasks.get(task_id).id):
             store.cards.note_release(task_id, from_limit=cause == HoldCause.LIMIT)
             store.events.add(task_id, "released", _payload(by, cause))
-
-
-def hold_reason(store: Store, task_id: str) -> str:
-    event = store.events.latest(task_id, "held")
-    return event.text("reason").rstrip(".") if event else ""
 
 
 def _payload(by: str, cause: str, reason: str = "") -> dict[str, str]:

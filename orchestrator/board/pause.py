@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.hermes.emergency_stop import emergency_stop
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
@@ -33,9 +34,9 @@ class Pause:
         return f"automation is paused{whose}{when}{f' ({why})' if why else ''}"
 
     @property
-    def notice(self) -> str:
-        remedy = f"hermes resume, or delete {self.file}" if self.file else "triago resume"
-        return f"{self}. To go on: {remedy}"
+    def problem(self) -> Problem:
+        theirs = Remedy("", (), f"hermes resume, or delete {self.file}", "To go on")
+        return Problem("paused", str(self), (theirs if self.file else Remedy("resume", purpose="To go on"),))
 
 
 def pause_file(home: Home) -> Path:
@@ -67,14 +68,16 @@ def store_pause(home: Home, pause: Pause | None) -> None:
     backend_of(home).write(pause_file(home), json.dumps(pause and asdict(pause)))
 
 
-def halt_notice(home: Home) -> str | None:
+def halt(home: Home) -> Problem | None:
     """Why nothing starts, if nothing does. It reads no config, so that commands stay quick."""
-    if pause := current_pause(home):
-        return pause.notice
+    return pause.problem if (pause := current_pause(home)) else config_problem(home)
+
+
+def config_problem(home: Home) -> Problem | None:
     with suppress(OSError):
-        problem = _config_problem_file(home).read_text(encoding="utf-8")
+        notice = _config_problem_file(home).read_text(encoding="utf-8")
         # Without a daemon to delete it, the record may be out of date.
-        return problem if problem and backend_of(home).is_taken(home.daemon_lock) else None
+        return Problem("broken_config", notice) if notice and backend_of(home).is_taken(home.daemon_lock) else None
     return None
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 
@@ -34,8 +35,9 @@ class ProfilePause:
         return f"the profile {self.profile} is paused until {when}: {self.reason.rstrip('.')}"
 
     @property
-    def notice(self) -> str:
-        return f"{self}. To try sooner: triago --board {self.board} retry {self.task_id}"
+    def problem(self) -> Problem:
+        sooner = Remedy(f"--board {self.board} retry", (self.task_id,), purpose="To try sooner")
+        return Problem("profile_paused", str(self), (sooner,))
 
 
 def paused_profiles(home: Home, now: float) -> dict[str, ProfilePause]:

@@ -8,8 +8,6 @@ from orchestrator.domain.run import RunUsage
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
-# The start of the reason on a task that a budget holds.
-_OVER_BUDGET = "agents have spent the budget"
 # How many of the newest runs are searched for plans to compare with, and how many plans are taken.
 _RECENT_RUNS, _SIMILAR_PLANS = 500, 5
 
@@ -99,24 +97,22 @@ def tightest_budget(store: Store, task: Task) -> Budget | None:
     return min(budgets, key=lambda budget: budget.left, default=None)
 
 
-def hold_for_budget(store: Store, task: Task, budget: Budget) -> None:
-    owner = budget.task_id
-    reason = f"{_OVER_BUDGET} of {owner}, {_dollars(budget.usd)}. To go on: triago edit {owner} --budget USD"
+def over_budget(budget: Budget) -> str:
+    return f"agents have spent the budget of {budget.task_id}, {_dollars(budget.usd)}"
+
+
+def hold_for_budget(store: Store, task: Task, owner_id: str, reason: str) -> None:
     with store.transaction():
         bounds.hold_at_limit(store, task, reason)
+        store.holds.put(task.id, holds.HoldCause.LIMIT, budget_of=owner_id)
 
 
 def set_budget(store: Store, task: Task, usd: float | None, by: str) -> None:
     """Also releases the tasks that the old budget held. Call inside a transaction."""
     store.usage.set_budget(task.id, usd)
     for one in bounds.family_of(store, task.id):
-        if is_held_for_budget(store, one):
+        if (hold := store.holds.find(one)) and hold.budget_of:
             holds.release(store, one, by)
-
-
-def is_held_for_budget(store: Store, task_id: str) -> bool:
-    is_at_limit = store.holds.cause_of(task_id) == holds.HoldCause.LIMIT
-    return is_at_limit and holds.hold_reason(store, task_id).startswith(_OVER_BUDGET)
 
 
 def similar_plans(store: Store, size: int) -> Comparison | None:

@@ -164,9 +164,9 @@ def warn_of(warnings: Sequence[str]) -> None:
 
 
 def warn_if_paused(board: "Board") -> bool:
-    from orchestrator.board.pause import halt_notice
+    from orchestrator.board.pause import halt
 
-    if notice := halt_notice(board.home):
+    if notice := halt(board.home):
         warn(f"triago: {notice}")
     return notice is not None
 

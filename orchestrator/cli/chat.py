@@ -43,8 +43,8 @@ def _chat_id(args: argparse.Namespace) -> str:
 
 
 def _subscribe(args: argparse.Namespace) -> int:
+    from orchestrator.board.situation import no_dispatcher
     from orchestrator.operations.notifying import Recipient, subscribe
-    from orchestrator.views.explain import no_dispatcher
 
     recipient = Recipient(args.platform, _chat_id(args), args.thread_id, args.user_id, args.notifier_profile)
     address = recipient.check()
@@ -53,8 +53,8 @@ def _subscribe(args: argparse.Namespace) -> int:
         state = subscribe(board, actor(), task_id, recipient)
         if not state.is_healthy:
             warn(f"triago: {state.text}.")
-        elif (absence := no_dispatcher(board)) and "Hermes" not in absence:
-            warn(f"Messages wait while {absence}.")
+        elif (absence := no_dispatcher(board.home)) and absence.code == "no_dispatcher":
+            warn(f"Messages wait while {absence}")
         return [f"Subscribed {address} to {task_id}"], asdict(address) | {"delivery": state.text}
 
     return change_each(args, [args.id], change)

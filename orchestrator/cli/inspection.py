@@ -78,20 +78,25 @@ def _row(task: "TaskLine", status: str, depth: int, is_held: bool) -> list[str]:
 def _show(args: argparse.Namespace) -> None:
     from orchestrator.board import details
     from orchestrator.board.details import detail_json
+    from orchestrator.board.situation import Situation
+    from orchestrator.board.waits import standing, waits_of, why_not_running
     from orchestrator.cli.task_view import task_text, worktree_if_any
     from orchestrator.views.coverage import coverage_now
-    from orchestrator.views.explain import why_not_running
 
     board = board_of(args)
     with board.read() as store:
         detail = details.detail(store, args.id)
-        why = why_not_running(board, store, detail.task)
+        situation = Situation(board, store)
+        why = str(why_not_running(situation, detail.task) or "") or None
+        waits = list(waits_of(situation, detail.task)) if args.json and why else []
+        detail = replace(detail, tree=[replace(step, standing=standing(situation, step.task)) for step in detail.tree])
         worktree = worktree_if_any(board, store, detail.task)
         coverage = coverage_now(store, detail.task)
     originals = detail.originals or [Revision(detail.task.title, detail.task.body)]
     if args.json:
         extra = {
             "not_running": why,
+            "waits": [wait.json() for wait in waits],
             "worktree": worktree and asdict(worktree),
             "requirements": [one.model_dump() for one in coverage],
         }

@@ -28,8 +28,8 @@ def named_with_status(task: Task) -> str:
     return f"{one_line(task.title)} ({task.id}, {status})"
 
 
-def headline(task: Task) -> str:
-    return f"{task.id}  {one_line(task.title)}  [{task.assignee or 'unassigned'}, {task.status}]"
+def headline(task: Task, standing: str = "") -> str:
+    return f"{task.id}  {one_line(task.title)}  [{task.assignee or 'unassigned'}, {standing or task.status}]"
 
 
 def wrapped(text: str, margin: str) -> str:
@@ -207,7 +207,7 @@ DRAWINGS: dict[str, Callable[[Graph], str]] = {"text": as_text, "mermaid": as_me
 
 def _step(step: Step, parts: list[Step], margin: str, with_body: bool) -> str:
     progress = f"  {sum(part.task.finished for part in parts)} of {len(parts)} done" if parts else ""
-    lines, margin = [f"{margin}  {headline(step.task)}{progress}"], margin + _DETAILS
+    lines, margin = [f"{margin}  {headline(step.task, step.standing)}{progress}"], margin + _DETAILS
     if with_body and step.task.body:
         lines.append(wrapped(step.task.body, margin))
     if with_body and step.reason:
@@ -230,7 +230,7 @@ def _boxes(graph: Graph, opening: Callable[[int, Node], str], closing: str) -> l
 
 
 def _facts(node: Node) -> str:
-    return f"{node.assignee or 'unassigned'}, {node.status}"
+    return f"{node.assignee or 'unassigned'}, {node.standing or node.status}"
 
 
 def _edges(graph: Graph) -> Iterator[tuple[str, str, bool]]:

@@ -186,11 +186,12 @@ def _history(args: argparse.Namespace) -> None:
 
 
 def _graph(args: argparse.Namespace) -> None:
+    from orchestrator.board.situation import Situation
     from orchestrator.cli.plan_view import DRAWINGS
     from orchestrator.views.graph import graph_of
 
     with board_of(args).read() as store:
-        graph = graph_of(store, args.id)
+        graph = graph_of(Situation(board_of(args), store), args.id)
     if args.json:
         say_json(asdict(graph))
     else:

@@ -4,12 +4,12 @@ import os
 import time
 from contextlib import suppress
 
+from orchestrator.board.automation import state_file
 from orchestrator.board.board import all_boards
 from orchestrator.board.pause import hermes_pause, pause_file
 from orchestrator.board.profile_pauses import pauses_file
 from orchestrator.domain.problem import ConfigError, StoreError
 from orchestrator.home import Home
-from orchestrator.triage.automation import state_file
 
 _SETTINGS = ("config.yaml", ".env", "profile.yaml", "active_profile")
 # A file that was written this recently may be only half written.

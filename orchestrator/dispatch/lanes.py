@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from orchestrator import agents, config
 from orchestrator.agents import COMMAND, MODEL
 from orchestrator.agents.program import Placing
+from orchestrator.board import automation
 from orchestrator.credentials import Credentials, dotenv_in
 from orchestrator.dispatch.environment import for_profile
 from orchestrator.domain.problem import Problem, Remedy, TriagoError
@@ -15,7 +16,7 @@ from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve_for_worker
 from orchestrator.secrecy.known import Known
 from orchestrator.store.backend import backend_of
-from orchestrator.triage import automation, daily_limits
+from orchestrator.triage import daily_limits
 from profiles.profile import DEFAULT, Profile
 from prompts.overrides import HomeFileError
 

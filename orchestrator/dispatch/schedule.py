@@ -3,42 +3,49 @@
 import heapq
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property
-from itertools import islice
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import islice, takewhile
+from typing import Protocol
 
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import hold_if_past_a_limit
-from orchestrator.board.card import proposal_over
 from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import lacks_assignee, settle
 from orchestrator.board.editing import assign
-from orchestrator.board.holds import holder
 from orchestrator.board.lifecycle import block
-from orchestrator.board.profile_pauses import ProfilePause, paused_profiles
-from orchestrator.board.runs import claim, end_run, not_started, respawn_guard, rounds_since_block
-from orchestrator.board.spending import hold_for_budget, tightest_budget
-from orchestrator.board.team import team
+from orchestrator.board.runs import claim, end_run, not_started
+from orchestrator.board.situation import Situation, queue_of
+from orchestrator.board.spending import hold_for_budget
+from orchestrator.board.waits import BINDING, FOUND_BY_DISPATCHER, HOLDS, first_wait
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane, NoLane, judging_lane, lane_of
 from orchestrator.dispatch.launch import launch
-from orchestrator.dispatch.metering import METERED_LANES, may_be_billed
+from orchestrator.dispatch.metering import may_be_billed
 from orchestrator.dispatch.supervise import TickReport
-from orchestrator.domain.problem import StoreError, TriagoError
-from orchestrator.domain.run import RunOutcome, Worker
+from orchestrator.domain.problem import Problem, Remedy, StoreError, TriagoError
+from orchestrator.domain.run import Worker
 from orchestrator.domain.task import Status, Task
+from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store.store import Store
-from orchestrator.triage import lease
 from orchestrator.triage.daily_limits import agents_problem
-from orchestrator.workspaces.preparing import expected_folder, shares_busy_folder, worktree_waits_for
+from orchestrator.workspaces.preparing import expected_folder
 from prompts.overrides import HomeFileError
 
 # A tick leaves an assignee's queue after finding this many tasks in it that cannot start.
 _LOOK_AHEAD = 50
-_LEAST_FREE_BYTES = 1_000_000
+# These keep all of an assignee's tasks waiting, so a tick leaves the queue at the first.
+_FULL = (WaitKind.DISK_FULL, WaitKind.NO_ROOM, WaitKind.BOARD_FULL)
+# These are likely to hold for the assignee's other tasks too, and count towards the look-ahead.
+_OF_THE_PROFILE = (
+    *(WaitKind.NO_PROFILE, WaitKind.NO_LANE, WaitKind.PROFILE_PAUSED, WaitKind.DAILY_LIMIT),
+    *(WaitKind.PROFILE_FULL, WaitKind.HOST_BUSY),
+)
+# The name of each respawn guard that applies to a whole profile.
+_GUARDS = {WaitKind.PROFILE_PAUSED: "blocker_auth", WaitKind.DAILY_LIMIT: "daily_agent_usd"}
 
 
 @dataclass(frozen=True)
@@ -55,12 +62,6 @@ class Executor(Protocol):
     LocalExecutor starts processes on this host. AllHosts, in remote/scheduling.py, sends runs to runners. In every
     method, `workers` are the living workers of all boards.
     """
-
-    def why_full(self, workers: Sequence[Worker]) -> str | None:
-        """Why no more workers can start. None if there is room."""
-
-    def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
-        """Whether there is no room for this assignee's tasks, although another assignee's may still start."""
 
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane | None:
         """Where the task would run. NoLane means that it cannot run, and None that it only has to wait."""
@@ -84,17 +85,6 @@ class LocalExecutor:
         self._lane = cache(lambda assignee: lane_of(board.home, assignee))
         self._judging_lane = cache(lambda assignee: judging_lane(board.home, assignee, self._lane(assignee)))
 
-    def why_full(self, workers: Sequence[Worker]) -> str | None:
-        most = self._settings.max_spawn
-        if len(workers) >= most:
-            return f"kanban.max_spawn allows {most} workers"
-        # Every start would fail, and a few seconds of that would use up each task's attempts.
-        folder = self._board.path.parent
-        return f"the disk of {folder} is full" if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES else None
-
-    def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
-        return False
-
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane:
         lane = Lane(CHECK) if awaits_check(store, task) else self._lane(task.assignee)
         if isinstance(lane, NoLane) and lane.lacks_agent and store.parts.subtasks(task.id):
@@ -112,169 +102,156 @@ class LocalExecutor:
             self._children.append(launch(self._board, store, task, placement.lane, self._settings))
 
 
-@dataclass
 class Scheduler:
-    """Starts one board's ready tasks, for one tick."""
+    """Starts one board's ready tasks, for one tick. It decides nothing itself: a task starts if it has no wait."""
 
-    board: Board
-    store: Store
-    settings: KanbanSettings
-    failure_limit: int
-    report: TickReport
-    # The living workers of all boards. Each worker that is started is appended.
-    workers: list[Worker]
-    executor: Executor
-    # What agents have been billed today on all boards. It is read only if a task is about to start.
-    billed_today: Callable[[], float]
-    # This board's tasks that have a worker, or that this tick has already tried to start.
-    _busy_task_ids: set[str] = field(default_factory=set)
+    def __init__(
+        self,
+        board: Board,
+        store: Store,
+        settings: KanbanSettings,
+        failure_limit: int,
+        report: TickReport,
+        workers: list[Worker],
+        executor: Executor,
+        billed_today: Callable[[], float],
+    ) -> None:
+        """`workers` are the living workers of all boards. Each worker that is started is appended."""
+        self.board, self.store, self.settings, self.report = board, store, settings, report
+        self._failure_limit, self._executor, self._billed_today = failure_limit, executor, billed_today
+        self._situation = situation = Situation(board, store, self)
+        situation.settings, situation.workers = settings, workers
+        situation.running = len(store.queue.running())
+        situation.with_worker = {worker.task_id for worker in store.workers.all()}
+        self._placement = cache(lambda task: executor.placement_for(store, task, workers))
+        self._passed_over: Counter[str | None] = Counter()
+        self._findings: dict[str, tuple[Task, Wait]] = {}
 
-    def run(self, most: int | None) -> None:
+    def run(self, most: int | None, *, dry_run: bool) -> None:
         self._assign_the_unassigned()
-        running = len(self.store.queue.running())
-        self._busy_task_ids = {worker.task_id for worker in self.store.workers.all()}
-        queues = [self._startable(assignee) for assignee in self.store.queue.ready_assignees()]
+        queues = map(self._queue, self.store.queue.ready_assignees())
         for task in heapq.merge(*queues, key=lambda task: (-task.priority, task.created_at)):
-            count = len(self.report.spawned)
-            if why_full := self.executor.why_full(self.workers):
-                self.report.is_full = self.settings.max_spawn > 0
-                self.report.notice(f"ready tasks wait: {why_full}")
-                return
-            if (limit := self.settings.max_in_progress) is not None and running + count >= limit:
-                self.report.notice(f"ready tasks wait: kanban.max_in_progress allows {limit} running tasks")
-                return
-            if most is not None and count >= most:
-                return
-            # Ask for a placement again, because a task that was started meanwhile may have taken the free slot.
-            placement = self.executor.placement_for(self.store, task, self.workers)
-            if isinstance(placement, Placement) and not (self._is_capped(task) or self._must_wait(task, placement)):
-                self._claim_and_start(task, placement)
+            if wait := first_wait(self._situation, task):
+                self._leave_waiting(task, wait)
+            elif most is not None and len(self.report.spawned) >= most:
+                break
+            # This also counts a card that a worker added through Hermes.
+            elif not hold_if_past_a_limit(self.store, task, self.settings):
+                self._claim_and_start(task, self._placed(task))
+        if not dry_run:
+            self._situation.record_findings(self._findings)
+
+    def why_no_lane(self, task: Task) -> Problem | None:
+        return found.problem if isinstance(found := self._placement(task), NoLane) else None
+
+    def why_host_busy(self, task: Task) -> Problem | None:
+        if not isinstance(placement := self._placement(task), Placement):
+            host = self.store.workspaces.of(task.id).host
+            return Problem("", f"it waits for a free place{f' on {host}, which has its files' if host else ''}")
+        # Each embedded model takes most of a host's memory.
+        is_loaded = placement.lane.name == EMBEDDED and any(one.lane == EMBEDDED for one in self.neighbours(task))
+        return Problem("", "another task is using the embedded model") if is_loaded else None
+
+    def neighbours(self, task: Task) -> Sequence[Worker]:
+        return self._executor.workers_on_host(self._placed(task), self._situation.workers)
+
+    def may_be_billed(self, task: Task) -> bool:
+        placement = self._placement(task)
+        return isinstance(placement, Placement) and may_be_billed(self.store, str(task.assignee), placement.lane.name)
+
+    def why_no_money_today(self) -> str | None:
+        return agents_problem(self._billed_today(), self.settings.daily_agent_usd)
+
+    def _placed(self, task: Task) -> Placement:
+        """For a task that has passed the rules about its lane and its host."""
+        placement = self._placement(task)
+        assert isinstance(placement, Placement)
+        return placement
+
+    def _queue(self, assignee: str) -> Iterator[Task]:
+        return takewhile(lambda _: self._passed_over[assignee] < _LOOK_AHEAD, self.store.queue.ready(assignee))
 
     def _assign_the_unassigned(self) -> None:
-        default = team(self.board.home).find(named) if (named := self.settings.default_assignee) else None
+        default = self._situation.team.find(named) if (named := self.settings.default_assignee) else None
         for task in list(islice(self.store.queue.ready(None), _LOOK_AHEAD)):
             if default is None:
                 self.report.skipped_unassigned.append(task.id)
-            elif not holder(self.store, task.id):
+            elif not first_wait(self._situation, task, HOLDS):
                 with self.store.transaction():
                     if self.store.tasks.find(task.id) == task:
                         assign(self.store, task.id, default)
                         self.report.auto_assigned_default.append(task.id)
 
-    def _startable(self, assignee: str) -> Iterator[Task]:
-        skipped = 0
-        for task in self.store.queue.ready(assignee):
-            if self.executor.is_busy(assignee, self.workers):
-                return
-            chosen = self.executor.placement_for(self.store, task, self.workers)
-            if isinstance(chosen, NoLane):
-                self.report.skipped_nonspawnable.append(task.id)
-                self.report.notice(f"tasks of {assignee} cannot start: {chosen.problem}")
-                self._note_once(task, "skipped_nonspawnable", {"assignee": assignee, "remedy": str(chosen.problem)})
-            elif chosen and (guard := self._guard_on_profile(assignee, chosen.lane.name)):
-                self.report.respawn_guarded.append(task.id)
-                self.report.notice(guard["remedy"])
-                self._note_once(task, "respawn_guarded", guard)
-            elif chosen and not self._is_capped(task):
-                yield task
-                continue
-            if (skipped := skipped + 1) >= _LOOK_AHEAD:
-                return
-
-    def _guard_on_profile(self, assignee: str, lane: str) -> dict[str, str] | None:
-        """Why none of a profile's tasks can start in this lane, as an event's payload."""
-        if lane != CHECK and (pause := self._pauses.get(assignee.lower())):
-            return {"reason": "blocker_auth", "remedy": pause.notice}
-        problem = lane in METERED_LANES and agents_problem(self.billed_today(), self.settings.daily_agent_usd)
-        if problem and may_be_billed(self.store, assignee, lane):
-            return {
-                "reason": "daily_agent_usd",
-                "remedy": f"{problem}, so work that may be billed waits until midnight",
-            }
-        return None
-
-    @cached_property
-    def _pauses(self) -> dict[str, ProfilePause]:
-        return paused_profiles(self.board.home, self.store.clock())
-
-    def _is_capped(self, task: Task) -> bool:
-        limit = self.settings.max_in_progress_per_profile
-        capped = limit is not None and sum(worker.profile == task.assignee for worker in self.workers) >= limit
-        if capped:
-            self.report.skipped_per_profile_capped.append(task.id)
-        return capped
-
-    def _must_wait(self, task: Task, placement: Placement) -> bool:
-        store, on_host = self.store, self.executor.workers_on_host(placement, self.workers)
-        # The worker of the task's previous run may still be exiting. And a host runs only one embedded model at a time,
-        # because each takes most of the memory.
-        if task.id in self._busy_task_ids or (
-            placement.lane.name == EMBEDDED and any(w.lane == EMBEDDED for w in on_host)
-        ):
-            return True
-        if holder(store, task.id) or shares_busy_folder(self.board, store, task, on_host):
-            return True
-        if worktree_waits_for(store, task, self._busy_task_ids):
-            return True
-        # A plan that is being made or awaits approval may change this task. Starting the task would outdate that plan.
-        if proposal_over(store, task.id) or lease.is_taken(store, task.id):
-            return True
-        if reason := respawn_guard(store, task):
-            self.report.respawn_guarded.append(task.id)
-            self._note_once(task, "respawn_guarded", {"reason": reason})
-            return True
-        if hold_if_past_a_limit(store, task, self.settings) or self._has_spent_its_budget(task, placement):
-            self.report.notice(f"{task.id} has passed a limit, and is held for you. See `triago diagnostics`")
-            return True
-        return self._has_used_its_rounds(task)
-
-    def _has_spent_its_budget(self, task: Task, placement: Placement) -> bool:
-        budget = tightest_budget(self.store, task)
-        if not (budget and budget.left <= 0 and may_be_billed(self.store, str(task.assignee), placement.lane.name)):
-            return False
-        hold_for_budget(self.store, task, budget)
-        return True
-
-    def _has_used_its_rounds(self, task: Task) -> bool:
-        """Block a root whose judge has asked for more work too often. Returns True if the root must not start."""
-        store, limit = self.store, self.settings.max_judge_rounds
-        if rounds_since_block(store, task.id, RunOutcome.DELEGATED) <= limit:
-            return False
-        with store.transaction():
-            if store.tasks.find(task.id) == task:
-                reason = f"its judge asked for more work {limit + 1} times, and kanban.max_judge_rounds is {limit}"
-                block(store, task.id, f"{reason}. Complete it yourself, or unblock it to go on.")
-                self.report.auto_blocked.append(task.id)
-        return True
+    def _leave_waiting(self, task: Task, wait: Wait) -> None:
+        """Report a wait. A limit that has been passed becomes a hold or a block, which a person must end."""
+        store, report, problem = self.store, self.report, wait.problem
+        self._passed_over[task.assignee] += _LOOK_AHEAD if wait.kind in _FULL else wait.kind in _OF_THE_PROFILE
+        if wait.kind in FOUND_BY_DISPATCHER:
+            is_last = self._passed_over[task.assignee] >= _LOOK_AHEAD
+            self._findings[queue_of(task) if is_last else task.id] = task, wait
+        match wait.kind:
+            case kind if kind in _FULL:
+                report.is_full |= kind != WaitKind.BOARD_FULL and self.settings.max_spawn > 0
+                report.notice(f"ready tasks wait: {problem}")
+            case WaitKind.PROFILE_FULL:
+                report.skipped_per_profile_capped.append(task.id)
+            case WaitKind.NO_PROFILE | WaitKind.NO_LANE:
+                report.skipped_nonspawnable.append(task.id)
+                # One line for the profile, so it names no task.
+                general = replace(problem, remedies=tuple(one for one in problem.remedies if not one.subjects))
+                report.notice(f"tasks of {task.assignee} cannot start: {general}")
+                store.events.add_once(
+                    task.id, "skipped_nonspawnable", {"assignee": task.assignee, "remedy": str(problem)}
+                )
+            case WaitKind.PROFILE_PAUSED | WaitKind.DAILY_LIMIT:
+                report.respawn_guarded.append(task.id)
+                report.notice(str(problem))
+                store.events.add_once(
+                    task.id, "respawn_guarded", {"reason": _GUARDS[wait.kind], "remedy": str(problem)}
+                )
+            case WaitKind.GUARDED:
+                report.respawn_guarded.append(task.id)
+                store.events.add_once(task.id, "respawn_guarded", {"reason": problem.code})
+            case WaitKind.AT_LIMIT | WaitKind.OUT_OF_BUDGET:
+                if wait.kind == WaitKind.AT_LIMIT:
+                    hold_if_past_a_limit(store, task, self.settings)
+                else:
+                    hold_for_budget(store, task, str(wait.card_id), problem.sentence)
+                report.notice(
+                    str(Problem.of("", task, " has passed a limit, and is held for you", Remedy("diagnostics")))
+                )
+            case WaitKind.OUT_OF_ROUNDS:
+                with store.transaction():
+                    if store.tasks.find(task.id) == task:
+                        block(store, task.id, f"{problem.sentence}. Complete it yourself, or unblock it to go on.")
+                        report.auto_blocked.append(task.id)
+            case WaitKind.PREREQUISITES | WaitKind.STRANDED:
+                # Another program linked it, or made it ready.
+                with store.transaction():
+                    settle(store, store.tasks.get(task.id))
 
     def _claim_and_start(self, task: Task, placement: Placement) -> None:
-        store = self.store
+        store, situation = self.store, self._situation
         with store.transaction():
             # Since this tick looked, a Hermes worker may have completed a prerequisite without its check.
             for worker in store.workers.all():
                 if worker.runner is None:
                     reopen_if_premature(store, worker)
             # The task may have been reassigned, linked or held since it was read.
-            if store.tasks.find(task.id) != task or holder(store, task.id) or settle(store, task) != task:
+            if store.tasks.find(task.id) != task or first_wait(situation, task, BINDING) or settle(store, task) != task:
                 return
             task = claim(store, task.id)
             run_id, folder = task.current_run_id or 0, str(expected_folder(self.board, store, task))
             worker = Worker(
                 run_id, task.id, task.assignee or "", 0, "", folder, placement.lane.name, runner=placement.runner
             )
-            self.executor.enqueue(store, worker)
-        if not try_start(
-            self.board,
-            store,
-            task,
-            lambda: self.executor.start(store, task, placement),
-            self.failure_limit,
-            self.report,
-        ):
-            self._busy_task_ids.add(task.id)
+            self._executor.enqueue(store, worker)
+        situation.with_worker.add(task.id)
+        start = partial(self._executor.start, store, task, placement)
+        if not try_start(self.board, store, task, start, self._failure_limit, self.report):
             return
-        self.workers.append(worker := store.workers.find(run_id) or worker)
-        self._busy_task_ids.add(task.id)
+        situation.workers.append(worker := store.workers.find(run_id) or worker)
+        situation.running += 1
         # A runner decides for itself where a new folder goes.
         where = (
             {"workspace": task.workspace_path or "", "station": placement.runner}
@@ -282,13 +259,6 @@ class Scheduler:
             else {"workspace": worker.folder}
         )
         self.report.spawned.append({"task_id": task.id, "assignee": task.assignee or "", **where})
-
-    def _note_once(self, task: Task, kind: str, payload: dict[str, Any]) -> None:
-        """Add an event unless it repeats the task's latest, so that a waiting task does not gain one at every tick."""
-        last = self.store.events.latest(task.id)
-        if last is None or (last.kind, last.payload) != (kind, payload):
-            with self.store.transaction():
-                self.store.events.add(task.id, kind, payload)
 
 
 def promote(store: Store, report: TickReport, *, thorough: bool) -> None:

@@ -308,7 +308,7 @@ class Supervisor:
             if task := self._current_task(worker):
                 self._note(task, ending.record(task, pause, self.failure_limit))
                 if pause:
-                    self.report.notice(pause.notice)
+                    self.report.notice(str(pause.problem))
             elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
         if is_real:

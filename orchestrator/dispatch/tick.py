@@ -3,13 +3,14 @@
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from orchestrator import config
-from orchestrator.board.board import Board, all_boards
+from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause, record_config_problem
+from orchestrator.board.situation import gateway_dispatches, workers_elsewhere
 from orchestrator.config import Config
 from orchestrator.dispatch.awake import Sleeps, sleeps_of
 from orchestrator.dispatch.home_files import await_saves
@@ -22,7 +23,6 @@ from orchestrator.domain.run import Runner, Worker
 from orchestrator.domain.task import Status
 from orchestrator.hermes.hiding import (
     HermesState,
-    gateway_dispatches,
     hermes_state,
     hide_for_pause,
     update_all_hidden,
@@ -129,7 +129,7 @@ class Dispatcher:
             start_work = False
             tick.notices.append("a Hermes gateway is running, so dispatching is left to it")
         if pause := current_pause(self.home):
-            tick.notices.append(pause.notice)
+            tick.notices.append(str(pause.problem))
         self._open_boards(tick, every_board)
         if self.boards:
             self._runners = self._backend.runners() if self._options.dry_run else self._backend.check_runners()
@@ -199,13 +199,13 @@ class Dispatcher:
             return
         # A backup that has been restored may have been made during a pause.
         if self._hidden_for.get(board) != (state := (hermes, is_paused, board.storage.identity())):
-            update_all_hidden(self.home, store)
+            update_all_hidden(board, store)
             self._hidden_for[board] = state
         elif is_paused:
-            hide_for_pause(self.home, store, hermes)
+            hide_for_pause(board, store, hermes)
         if expired := store.hidden.expired():
             with store.transaction():
-                update_hidden(self.home, store, expired)
+                update_hidden(board, store, expired)
         if ends_at := store.hidden.next_end():
             tick.hiding_ends.append(ends_at)
 
@@ -234,7 +234,9 @@ class Dispatcher:
             # `pause` waits for this lock, so no worker starts after it has returned.
             if current_pause(self.home):
                 return
-            workers, billed_today = self._live_workers(), cache(lambda: billed_to_agents(self.home, self._clock()))
+            workers = [worker for store in self.stores.values() for worker in store.workers.all()]
+            workers += workers_elsewhere(self.home, self.stores, self.boards.store_of)
+            billed_today = cache(lambda: billed_to_agents(self.home, self._clock()))
             # The board with the fewest workers goes first, so that a long queue starves no other board.
             for board in sorted(boards, key=lambda board: len(self.stores[board].workers.all())):
                 self._run_step(tick, board, self._schedule, workers, billed_today)
@@ -243,24 +245,13 @@ class Dispatcher:
         store, settings = self.stores[board], self.config.kanban
 
         executor = (
-            AllHosts(board, settings, self._runners, dry_run=self._options.dry_run)
+            AllHosts(board, self._runners, dry_run=self._options.dry_run)
             if self._backend.spans_hosts
             else LocalExecutor(board, settings, None if self._options.dry_run else self.children)
         )
         Scheduler(
             board, store, settings, self._failure_limit, tick.reports[board], workers, executor, billed_today
-        ).run(self._options.most)
-
-    def _live_workers(self) -> list[Worker]:
-        workers = [worker for store in self.stores.values() for worker in store.workers.all()]
-        ticked = {board.path for board in self.stores}
-        for other in all_boards(self.home):
-            if other.path not in ticked and ((kept_open := self.boards.store_of(other)) or other.exists()):
-                with suppress(TriagoError), nullcontext(kept_open) if kept_open else other.read() as store:
-                    workers += [
-                        w for w in store.workers.all() if w.runner or self._groups.any_lives(w.pid, w.fingerprint)
-                    ]
-        return workers
+        ).run(self._options.most, dry_run=self._options.dry_run)
 
     def _run_step(self, tick: Tick, board: Board, step: Callable[..., None], *arguments: object) -> None:
         """Run one step on one board. If the step fails, close that board for this tick, so that the others go on."""

@@ -90,7 +90,7 @@ def update_hidden_in_home(home: Home) -> None:
                 keeps_any = bool(own_pause(home) or store.hidden.candidates())
             if keeps_any:
                 with board.write() as store:
-                    update_all_hidden(home, store)
+                    update_all_hidden(board, store)
 
 
 def _add_plugin(home: Home, folder: Path, record: Record) -> Iterator[str]:

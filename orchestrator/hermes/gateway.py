@@ -27,10 +27,9 @@ _MOST_DUE = 100
 
 
 def due(board: Board) -> list[str]:
-    if current_pause(board.home):
-        return []
     with board.read() as store:
-        return [task.id for task in islice(backoff.due(store), _MOST_DUE)]
+        # A pause keeps every card waiting, so there is no need to look at each.
+        return [] if current_pause(board.home) else [task.id for task in islice(backoff.due(board, store), _MOST_DUE)]
 
 
 def attempt(board: Board, task_id: str) -> Outcome:

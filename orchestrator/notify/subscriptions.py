@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator import limits, processes
+from orchestrator.board.situation import gateway_dispatches
 from orchestrator.domain.problem import Conflict, TriagoError
 from orchestrator.domain.task import Task
-from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import Home
 from orchestrator.notify import addresses
 from orchestrator.notify.addresses import apprise_url, is_name

@@ -13,9 +13,11 @@ from decomposer.routing import look_alikes
 from orchestrator import config
 from orchestrator.agents import MODEL, offer_logins
 from orchestrator.agents.hermes_installation import is_launcher, real_hermes
+from orchestrator.board import automation
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause
 from orchestrator.board.profile_pauses import paused_profiles
+from orchestrator.board.situation import gateway_dispatches, no_dispatcher
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
@@ -25,7 +27,7 @@ from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Actor
 from orchestrator.hermes import installation
 from orchestrator.hermes.attaching import record_plugin_health
-from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home
+from orchestrator.hermes.hiding import hermes_uses_home
 from orchestrator.hermes.installation import Record
 from orchestrator.hermes.launcher import PROBE
 from orchestrator.home import Home
@@ -44,9 +46,8 @@ from orchestrator.secrecy.known import Known
 from orchestrator.store.backend import backend_of
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
-from orchestrator.triage import automation, daily_limits
+from orchestrator.triage import daily_limits
 from orchestrator.views.diagnostics import diagnose
-from orchestrator.views.explain import no_dispatcher
 from profiles.describe import Description
 from profiles.roster import Roster
 from prompts.model import Prompt
@@ -217,14 +218,14 @@ def _dispatching(board: Board) -> Iterator[Finding]:
         )
         yield Finding("workers", "warning", text)
     if pause := current_pause(home):
-        yield Finding("pause", "warning", pause.notice)
+        yield Finding("pause", "warning", str(pause.problem))
     for paused in paused_profiles(home, time.time()).values():
-        yield Finding("pause", "warning", paused.notice)
+        yield Finding("pause", "warning", str(paused.problem))
     if board.backend.is_taken(home.old_daemon_lock):
         text = "a daemon of an earlier release is running. Restart it, or end it with `triago pause`"
         yield Finding("dispatcher", "warning", text)
-    absence = no_dispatcher(board)
-    yield Finding("dispatcher", "warning" if absence else "ok", absence or "a daemon is running")
+    absence = no_dispatcher(board.home)
+    yield Finding("dispatcher", "warning" if absence else "ok", str(absence or "a daemon is running"))
     with suppress(TriagoError), board.read() as store:
         for address, how in delivery_states(home, store).items():
             yield Finding("notifications", "ok" if how.is_healthy else "warning", f"{address}: {how.text}")

@@ -11,6 +11,7 @@ from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.card import note_failure
 from orchestrator.board.holds import hold_unplanned
+from orchestrator.board.situation import Situation
 from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UsageError, problem_of
 from orchestrator.domain.task import Actor, Status
 from orchestrator.operations import tasks
@@ -74,16 +75,15 @@ def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanReq
 
 def _refuse_repeat(board: Board, new: tasks.NewTask) -> None:
     """A document that is in triage already is named and not resumed, since that card may have other settings."""
-    from orchestrator.views.explain import why_not_running
+    from orchestrator.board.waits import why_not_running
 
     with board.read() as store:
         for card in store.tasks.matching(TaskFilter(status=Status.TRIAGE, tenant=new.tenant)):
             # The card may have its author's own words after the document.
             if card.tenant == new.tenant and f"{card.body}\n\n".startswith(f"{new.body}\n\n"):
-                raise Conflict(
-                    f"{new.document} is in triage already, as {card.id}: {why_not_running(board, store, card)}\n"
-                    "Nothing was planned. For a second card, add --idempotency-key with a new key."
-                )
+                why = why_not_running(Situation(board, store), card) or ""
+                again = "\nNothing was planned. For a second card, add --idempotency-key with a new key."
+                raise Conflict(f"{new.document} is in triage already, as ", card, ": ", why, again)
 
 
 def looks_like_file(idea: str) -> bool:
@@ -102,7 +102,8 @@ def cards_to_plan(board: Board, tenant: str | None, *, include_held: bool) -> tu
     """The cards that `--all` takes, and how many it passes over for each reason."""
     with board.read() as store:
         cards = store.tasks.matching(TaskFilter(status=Status.TRIAGE, tenant=tenant))
-        reasons = {card.id: backoff.reason_to_pass_over(store, card, include_held) for card in cards}
+        situation = Situation(board, store)
+        reasons = {card.id: backoff.reason_to_pass_over(situation, card, include_held) for card in cards}
     return [task_id for task_id, why in reasons.items() if not why], Counter(filter(None, reasons.values()))
 
 

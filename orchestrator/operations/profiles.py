@@ -127,8 +127,8 @@ def _needs_description(home: Home, profile: Profile) -> bool:
 
 
 def _describe(board: Board, connection: "Connection", name: str, overwrite: bool, progress: "Progress") -> Described:
+    from orchestrator.board.automation import note_use_by_hand
     from orchestrator.llm.ledger import Ledger
-    from orchestrator.triage.automation import note_use_by_hand
     from orchestrator.workspaces.outgoing import gate_for
     from profiles.describe import describe
 

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 from orchestrator import limits
 from orchestrator.board import editing, lifecycle, runs
 from orchestrator.board.board import Board
-from orchestrator.board.card import proposal_over
-from orchestrator.board.holds import holder
-from orchestrator.board.pause import current_pause
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import BINDING, first_wait
 from orchestrator.domain.problem import Conflict, WorkspaceError
 from orchestrator.domain.task import PERSON, Actor, Status, Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.operations.permissions import changing, opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.operations.tasks import Changed, check_assignee
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from orchestrator.workspaces.preparing import Prepared
 
 _LOCK_SECONDS = 30
+_UNFINISHED = (WaitKind.PREREQUISITES, WaitKind.STRANDED)
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,11 @@ def claim(board: Board, actor: Actor, task_id: str, seconds: int = runs.CLAIM_SE
     require_person(actor, "claim a task")
     with opened(board, actor, task_id) as (store, _):
         with store.transaction():
-            if actor.is_agent and (why := why_agent_must_wait(board, store, task_id)):
-                raise Conflict(f"Cannot claim {task_id}: {why}")
+            task = store.tasks.get(task_id)
+            if actor.is_agent and (wait := first_wait(Situation(board, store), task, BINDING)):
+                raise Conflict("Cannot claim ", task, ": ", wait.problem, code=wait.kind)
             task = runs.claim(store, task_id, seconds)
         return Claimed(task, make_folder_for_claim(board, store, task))
-
-
-def why_agent_must_wait(board: Board, store: Store, task_id: str) -> str | None:
-    """What keeps the dispatcher from a task keeps a person's own agent from it too."""
-    if pause := current_pause(board.home):
-        return pause.notice
-    if held := holder(store, task_id):
-        return f"{held} is on hold, which only a person can release."
-    if proposal_over(store, task_id):
-        return "a plan that may change it waits for approval."
-    return None
 
 
 def next_task(board: Board, assignee: str | None) -> Task | None:
@@ -64,7 +55,8 @@ def next_task(board: Board, assignee: str | None) -> Task | None:
     with board.read() as store:
         names = [editing.assignee_name(assignee)] if assignee else [None, *store.queue.ready_assignees()]
         queue = heapq.merge(*map(store.queue.ready, names), key=lambda task: (-task.priority, task.created_at))
-        return next((task for task in queue if not why_agent_must_wait(board, store, task.id)), None)
+        situation = Situation(board, store)
+        return next((task for task in queue if not first_wait(situation, task, {*BINDING, *_UNFINISHED})), None)
 
 
 def make_folder_for_claim(board: Board, store: Store, task: Task) -> "Prepared | None":

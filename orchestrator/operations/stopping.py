@@ -15,9 +15,10 @@ from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import STOPS, HoldCause
 from orchestrator.board.pause import Pause, hermes_pause, own_pause, store_pause
+from orchestrator.board.situation import gateway_dispatches
 from orchestrator.domain.problem import Conflict, StoreError, TriagoError
 from orchestrator.domain.task import Actor, Status, Task
-from orchestrator.hermes.hiding import gateway_dispatches, hermes_uses_home, update_all_hidden
+from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
 from orchestrator.locks import is_held
 from orchestrator.operations.permissions import changing, opened, require_person
@@ -132,7 +133,7 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
                 return []
             with board.write() as store:
                 if hermes_uses_home(home):
-                    update_all_hidden(home, store)
+                    update_all_hidden(board, store)
                 tasks = store.queue.running()
                 if stop_runs:
                     with_workers = filter(None, (store.tasks.find(worker.task_id) for worker in store.workers.all()))
@@ -188,7 +189,7 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
         store_pause(home, None)
     if theirs := hermes_pause(home):
         done.is_still_paused = only_pause = True
-        done.problems.append(theirs.notice)
+        done.problems.append(str(theirs.problem))
     for board in _boards(home):
         with _noting(done.problems, f"board {board.slug}"):
             with board.read() as store:
@@ -209,7 +210,7 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
                 done.released += named
             if hides_any:
                 with board.write() as store:
-                    update_all_hidden(home, store)
+                    update_all_hidden(board, store)
     return done
 
 

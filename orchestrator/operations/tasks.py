@@ -10,7 +10,7 @@ from orchestrator.board.create import NewTask as NewTask
 from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
-from orchestrator.board.pause import halt_notice
+from orchestrator.board.pause import halt
 from orchestrator.board.profile_pauses import resume_profiles
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, UnknownTask
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
@@ -77,8 +77,8 @@ def create(
         warnings += check_assignee(board, actor, new.assignee)
         if new.model_override and new.assignee:
             warnings += _check_takes_model(board, new.assignee)
-        if not actor.is_worker and (halt := halt_notice(board.home)):
-            warnings.append(halt)
+        if not actor.is_worker and (halted := halt(board.home)):
+            warnings.append(str(halted))
         with store.transaction():
             require_current_run(store, actor)
             if new.part_of is not None:
@@ -281,7 +281,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
             store.planning.forget_failure(task.id)
             store.events.add(task.id, "retried", {"by": actor.name})
     if task.status == Status.TRIAGE:
-        from orchestrator.triage import automation
+        from orchestrator.board import automation
 
         # The card may be waiting because its provider failed, which pauses all planning for a while.
         with automation.changing(board.home) as state:

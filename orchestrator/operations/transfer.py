@@ -64,8 +64,8 @@ def migrate(
     home: Home, actor: Actor, slug: str | None, *, all_boards: bool = False
 ) -> Iterator[tuple[str, Copied, list[str]]]:
     """Moves SQLite boards to the server, and yields each when it is there, with its malformed tasks' ids."""
+    from orchestrator.board import automation
     from orchestrator.transfer import migration
-    from orchestrator.triage import automation
 
     require_person(actor, "migrate a board")
     # First, or a daemon on the server could start a task as soon as its board is there.

@@ -7,9 +7,9 @@ from orchestrator.domain.plan import ASSESSMENT_MOVES, AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.store.database import Database, from_column, to_column
 
-_WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'decline')"
+WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'decline')"
 # True of a task `t` that an assessment would close, until a person has decided.
-AWAITS_DECISION = f"EXISTS (SELECT 1 FROM triago_assessments WHERE task_id = t.id AND {_WOULD_CLOSE})"
+AWAITS_DECISION = f"EXISTS (SELECT 1 FROM triago_assessments WHERE task_id = t.id AND {WOULD_CLOSE})"
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,16 @@ class Assessments:
         """The cards whose assessment nobody has acted on."""
         return {one for (one,) in self._db.rows("SELECT task_id FROM triago_assessments WHERE state = 'suggested'")}
 
+    def would_close(self, task_id: str) -> StoredAssessment | None:
+        """The card's assessment, if it would close the card and no person has decided yet."""
+        is_open = self._db.value(f"SELECT 1 FROM triago_assessments WHERE task_id = ? AND {WOULD_CLOSE}", [task_id])
+        return self.latest(task_id) if is_open else None
+
     def awaiting_decision(self, most: int) -> list[str]:
         """The cards in triage that an assessment would close."""
         sql = f"""SELECT task_id FROM triago_assessments a CROSS JOIN tasks t
-                  WHERE {_WOULD_CLOSE} AND t.id = task_id AND t.status = 'triage' ORDER BY a.id DESC LIMIT ?"""
+                  WHERE {WOULD_CLOSE} AND t.id = task_id AND t.status IN ('triage', 'scheduled')
+                  ORDER BY a.id DESC LIMIT ?"""
         return [task_id for (task_id,) in self._db.rows(sql, [most])]
 
     def common_tags(self, most: int) -> list[str]:

@@ -62,6 +62,13 @@ class Events:
             created_at=self._db.now(),
         )
 
+    def add_once(self, task_id: str, kind: str, payload: dict[str, Any]) -> None:
+        """Add an event unless it repeats the task's last, so that a waiting task does not gain one at every tick."""
+        last = self.latest(task_id)
+        if last is None or (last.kind, last.payload) != (kind, payload):
+            with self._db.transaction():
+                self.add(task_id, kind, payload)
+
     def of(self, task_id: str) -> list[Event]:
         return self._select("WHERE task_id = ? ORDER BY id", [task_id])
 
@@ -126,6 +133,10 @@ class Events:
         """Where a new subscriber starts: just before the event that announces the task's status, if one does."""
         announcement = self.latest(task.id, *kinds) if (kinds := _ANNOUNCEMENTS.get(task.status)) else None
         return announcement.id - 1 if announcement else self.last_id()
+
+    def last_at(self, task_id: str) -> int:
+        """When something last happened to the task, or 0."""
+        return event.created_at if (event := self.latest(task_id)) else 0
 
     def after(self, event_id: int) -> list[Event]:
         return self._select("WHERE id > ? ORDER BY id LIMIT ?", [event_id, BATCH])

@@ -1,11 +1,22 @@
 """What keeps automation away from a task: holds, edit windows, retry delays, and hiding it from Hermes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from orchestrator.domain.plan import RetryState
 from orchestrator.domain.task import Status, Task
+from orchestrator.store.assessments import WOULD_CLOSE
 from orchestrator.store.database import Database, marks
+
+
+@dataclass(frozen=True)
+class Hold:
+    task_id: str
+    cause: str
+    reason: str
+    since: int | None
+    # The card whose budget is spent, if that is why the task is held.
+    budget_of: str | None
 
 
 class Holds:
@@ -20,6 +31,11 @@ class Holds:
     def all(self) -> set[str]:
         return {task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_holds")}
 
+    def find(self, task_id: str) -> Hold | None:
+        sql = "SELECT cause, reason, since, budget_of FROM triago_holds WHERE task_id = ?"
+        rows = self._db.rows(sql, [task_id])
+        return next((Hold(task_id, cause or "", reason or "", *rest) for cause, reason, *rest in rows), None)
+
     def cause_of(self, task_id: str) -> str:
         """Empty for a plain hold, and for a task that is not held."""
         return str(self._db.value("SELECT cause FROM triago_holds WHERE task_id = ?", [task_id]) or "")
@@ -31,8 +47,9 @@ class Holds:
                   AND t.status NOT IN ('done', 'archived') ORDER BY t.rowid DESC"""
         return [task_id for (task_id,) in self._db.rows(sql, [*map(str, causes)])]
 
-    def put(self, task_id: str, cause: str = "") -> None:
-        self._db.upsert("triago_holds", "task_id", task_id=task_id, cause=str(cause) or None)
+    def put(self, task_id: str, cause: str = "", **facts: str | int | None) -> None:
+        """`facts` are further fields of Hold. An existing hold keeps those that are not given."""
+        self._db.upsert("triago_holds", "task_id", task_id=task_id, cause=str(cause) or None, **facts)
 
     def remove(self, task_id: str) -> bool:
         return bool(self._db.write("DELETE FROM triago_holds WHERE task_id = ? RETURNING 1", [task_id]))
@@ -120,8 +137,10 @@ class HiddenTasks:
 
     def candidates(self) -> list[str]:
         """The hidden tasks, and those that may need hiding together with their subtasks."""
-        sql = """SELECT task_id FROM triago_shelf UNION SELECT task_id FROM triago_holds
+        sql = f"""SELECT task_id FROM triago_shelf UNION SELECT task_id FROM triago_holds
                  UNION SELECT task_id FROM triago_plans WHERE state = 'waiting'
+                 UNION SELECT task_id FROM triago_plans WHERE state = 'partial'
+                 UNION SELECT task_id FROM triago_assessments WHERE {WOULD_CLOSE}
                  UNION SELECT task_id FROM triago_setbacks WHERE next_at IS NULL"""
         return [task_id for (task_id,) in self._db.rows(sql)]
 

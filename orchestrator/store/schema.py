@@ -422,6 +422,19 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             FROM task_events WHERE task_id IS NOT NULL AND payload_text(payload, 'request') IS NOT NULL
             AND id IN (SELECT MAX(id) FROM task_events WHERE kind = 'descended' GROUP BY task_id)
             ON CONFLICT (task_id) DO UPDATE SET generation = excluded.generation""",
+        "ALTER TABLE triago_holds ADD COLUMN reason TEXT",
+        "ALTER TABLE triago_holds ADD COLUMN since INTEGER",
+        "ALTER TABLE triago_holds ADD COLUMN budget_of TEXT",
+        """UPDATE triago_holds SET (reason, since) = (
+            SELECT payload_text(e.payload, 'reason'), e.created_at FROM task_events e
+            WHERE e.task_id = triago_holds.task_id AND e.kind = 'held' ORDER BY e.id DESC LIMIT 1)
+            WHERE since IS NULL""",
+        # A budget's hold was known only by its reason, which also held a command.
+        """UPDATE triago_holds SET (budget_of, reason) = (
+            SELECT t.id, replace(triago_holds.reason, '. To go on: triago edit ' || t.id || ' --budget USD', '')
+            FROM tasks t WHERE t.id = substr(triago_holds.reason, 33, 10))
+            WHERE cause = 'limit' AND budget_of IS NULL AND substr(reason, 1, 32) = 'agents have spent the budget of '
+            AND substr(reason, 33, 10) IN (SELECT id FROM tasks)""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from orchestrator import processes
 from orchestrator.board.board import Board, details_file, own_rules
 from orchestrator.board.runs import end_run, reclaimed
+from orchestrator.board.situation import gateway_dispatches
 from orchestrator.domain.problem import Conflict
-from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held
 from orchestrator.store.backend import Copied

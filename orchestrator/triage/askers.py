@@ -8,25 +8,27 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from decomposer.plan import Plan
-from orchestrator.board.card import has_partial_plan
-from orchestrator.board.holds import holder
-from orchestrator.board.pause import current_pause
+from orchestrator.board.automation import note_use_by_hand
+from orchestrator.board.board import Board
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import BINDING, HOLDS, waits_of
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import Call
-from orchestrator.domain.problem import Problem
-from orchestrator.home import Home
+from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.store.store import Store
 from orchestrator.triage import daily_limits
-from orchestrator.triage.automation import note_use_by_hand
 from orchestrator.triage.lease import CardBusy, HeldLease, take
 from orchestrator.triage.proposals import reason_to_wait
 
 PREVIEW = "you asked to see it first"
+# The lease is the attempt's own, and the attempt has been counted as a failure in advance. An agent may be asked to
+# plan a card that has questions, or that triage would close.
+_OBEYED = BINDING - {WaitKind.BEING_PLANNED, WaitKind.PARKED, WaitKind.QUESTIONS, WaitKind.SUGGESTION}
 # A plan that is paid for is kept even if one of these waits has begun since, but it then needs approval.
 _INTERRUPTIONS = {
-    "held": "it was held while it was being planned",
-    "editing": "someone began to edit it while it was being planned",
+    **dict.fromkeys(HOLDS, "it was held while it was being planned"),
+    WaitKind.EDITING: "someone began to edit it while it was being planned",
 }
 
 
@@ -34,7 +36,7 @@ _INTERRUPTIONS = {
 class Asker:
     """A person, who chose to pay for this request. So no hold, pause or daily limit stands in their way."""
 
-    home: Home
+    board: Board
     settings: KanbanSettings
     endpoint: Endpoint
     is_automatic: ClassVar[bool] = False
@@ -57,7 +59,7 @@ class Asker:
 
     def note_calls(self, calls: Sequence[Call]) -> None:
         if any(call.outcome == "ok" for call in calls):
-            note_use_by_hand(self.home, self.endpoint)
+            note_use_by_hand(self.board.home, self.endpoint)
 
 
 class Automation(Asker):
@@ -68,37 +70,27 @@ class Automation(Asker):
 
     def check_may_plan(self, store: Store, task_id: str, *, resumes: bool) -> None:
         for wait in self._waits(store, task_id):
-            if not (resumes and wait.code == "unfinished_plan"):
-                raise CardBusy(wait, code=wait.code)
+            if not (resumes and wait.kind == WaitKind.UNFINISHED_PLAN):
+                raise CardBusy(wait.problem, code=wait.kind)
 
     def check_may_spend(self) -> None:
-        daily_limits.check_agent_may_ask(self.home, self.settings, self.endpoint)
+        daily_limits.check_agent_may_ask(self.board.home, self.settings, self.endpoint)
 
     def check_calls(self, store: Store) -> None:
-        daily_limits.check_calls(self.home, self.settings, store.clock())
+        daily_limits.check_calls(self.board.home, self.settings, store.clock())
 
     def reason_to_wait(self, store: Store, task_id: str, plan: Plan) -> str | None:
         for wait in self._waits(store, task_id):
-            if wait.code in _INTERRUPTIONS:
-                return _INTERRUPTIONS[wait.code]
+            if wait.kind in _INTERRUPTIONS:
+                return _INTERRUPTIONS[wait.kind]
         reason = reason_to_wait(plan, self.settings, unvetted=self._distrust(store, task_id, plan))
         return reason or (PREVIEW if store.planning.of(task_id).wants_preview else None)
 
     def note_calls(self, calls: Sequence[Call]) -> None:
         """Automation cannot give itself consent to a model."""
 
-    def _waits(self, store: Store, task_id: str) -> Iterator[Problem]:
-        """What keeps automation from planning the card now."""
-        if store.plans.proposal(task_id):
-            yield Problem("proposal", "its proposal waits for a person")
-        if has_partial_plan(store, store.tasks.get(task_id)):
-            yield Problem("unfinished_plan", "its unfinished plan waits for a person")
-        if pause := current_pause(self.home):
-            yield Problem("paused", str(pause))
-        if holder(store, task_id):
-            yield Problem("held", "the card is held")
-        if store.edit_windows.end_of(task_id):
-            yield Problem("editing", "someone is editing the card")
+    def _waits(self, store: Store, task_id: str) -> Iterator[Wait]:
+        return waits_of(Situation(self.board, store), store.tasks.get(task_id), _OBEYED)
 
     def _distrust(self, store: Store, task_id: str, plan: Plan) -> str:
         if store.imports.has(task_id):

@@ -88,7 +88,7 @@ class Assessor:
         self._asker(self.connection).note_calls(self.calls)
 
     def _asker(self, connection: Connection) -> Asker:
-        return (Automation if self.automatic else Asker)(self.board.home, self.settings, connection.endpoint)
+        return (Automation if self.automatic else Asker)(self.board, self.settings, connection.endpoint)
 
     def _assess_freely(self, store: Store, task: Task) -> _Card | None:
         """Store what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""

@@ -8,9 +8,12 @@ from importlib import import_module
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
+from orchestrator.board import automation
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import hold_if_past_a_limit
 from orchestrator.board.pause import current_pause
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import first_wait
 from orchestrator.config import Config
 from orchestrator.credentials import Credentials
 from orchestrator.domain.plan import RetryState
@@ -20,7 +23,7 @@ from orchestrator.home import Home
 from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.store.store import Store
-from orchestrator.triage import automation, backoff, daily_limits, lease
+from orchestrator.triage import backoff, daily_limits, lease
 from orchestrator.triage.outcome import Outcome
 from prompts.overrides import HomeFileError
 
@@ -70,10 +73,10 @@ class AutoDecomposer:
     ) -> Launch:
         """Start attempts on the cards that are due, without waiting for them. `only` limits that to one card's id."""
         if pause := current_pause(self._home):
-            return Launch(notice=pause.notice)
+            return Launch(notice=str(pause.problem))
         if not config.kanban.auto_decompose:
             return self._skip_pass("" if dry_run else "kanban.auto_decompose is off", quiet=True)
-        queues = {board: backoff.due(store, only) for board, store in stores.items()}
+        queues = {board: backoff.due(board, store, only) for board, store in stores.items()}
         heads = {board: task for board, queue in queues.items() if (task := next(queue, None))}
         if not heads:
             self._close_if_idle()
@@ -156,7 +159,7 @@ class AutoDecomposer:
         if hold_if_past_a_limit(store, task, planner.settings):
             return False
         with store.transaction():
-            if lease.is_taken(store, task.id):
+            if first_wait(Situation(planner.board, store), task, backoff.OF_THE_CARD):
                 return False
             lease.reserve(store, task.id, automatic=True)
             before, charged = backoff.charge(store, task)

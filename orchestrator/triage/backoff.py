@@ -6,44 +6,48 @@ back because the card was not at fault. A stored plan that is applied or propose
 
 from collections.abc import Iterator
 
+from orchestrator.board.board import Board
 from orchestrator.board.card import basis, current_retry_state, read_card
-from orchestrator.board.holds import holder, is_held_for_good
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import HOLDS, first_wait
 from orchestrator.domain.plan import RetryState
 from orchestrator.domain.task import Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.store.store import Store
-from orchestrator.triage import lease
-from orchestrator.triage.assessment import awaits_decision
 
 MAX_ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 60
 
 
-def due(store: Store, only: str | None = None) -> Iterator[Task]:
+# Auto-decompose learns for itself whether it has a model, and holds a card that has passed a limit.
+OF_THE_CARD = frozenset(WaitKind) - {
+    WaitKind.NO_PLANNER,
+    WaitKind.NO_DISPATCHER,
+    WaitKind.BROKEN_CONFIG,
+    WaitKind.AT_LIMIT,
+}
+# The waits for which `decompose --all` and `specify --all` pass a card over.
+_PASSED_OVER = {
+    WaitKind.PROPOSAL: "with a proposal that waits for you",
+    WaitKind.SUGGESTION: "that triage would close",
+    WaitKind.QUESTIONS: "with questions that wait for your answer",
+}
+
+
+def due(board: Board, store: Store, only: str | None = None) -> Iterator[Task]:
     """The cards that auto-decompose may try now. Untried cards come first, so that failing cards do not starve them."""
-    retries = (task for task in store.queue.failed_triage() if _may_retry(store, task))
-    for candidates in (store.queue.untried_triage(), retries):
-        for task in candidates:
-            if only not in (None, task.id):
-                continue
-            is_unavailable = (
-                holder(store, task.id) or store.edit_windows.end_of(task.id) or lease.is_taken(store, task.id)
-            )
-            if not (is_unavailable or store.parts.open_subtasks(task.id)):
+    situation = Situation(board, store)
+    for candidates in (store.queue.untried_triage, store.queue.failed_triage):
+        for task in candidates():
+            if only in (None, task.id) and not first_wait(situation, task, OF_THE_CARD):
                 yield task
 
 
-def reason_to_pass_over(store: Store, task: Task, include_held: bool) -> str | None:
+def reason_to_pass_over(situation: Situation, task: Task, include_held: bool) -> str | None:
     """Why `decompose --all` or `specify --all` skips this card. None if it does not."""
-    if store.plans.proposal(task.id):
-        return "with a proposal that waits for you"
-    if awaits_decision(store, task):
-        return "that triage would close (`triago triage` lists those)"
-    retry_state = current_retry_state(store, task)
-    if retry_state and retry_state.next_at is None and not retry_state.failures:
-        return "with questions that wait for your answer"
-    held = holder(store, task.id)
-    is_kept = held and not include_held and is_held_for_good(store, held)
-    return "on hold (--include-held takes those too)" if is_kept else None
+    holds = () if include_held else set(HOLDS) - {WaitKind.SET_ASIDE}
+    wait = first_wait(situation, task, {*_PASSED_OVER, *holds})
+    return _PASSED_OVER.get(wait.kind, "on hold (--include-held takes those too)") if wait else None
 
 
 def charge(store: Store, task: Task) -> tuple[RetryState | None, RetryState]:
@@ -72,8 +76,3 @@ def confirm(store: Store, charged: RetryState, reason: str) -> None:
 def refund(store: Store, charged: RetryState, reason: str) -> None:
     """Take back the count for a failure that was not the card's fault. The card only moves to the back of the queue."""
     store.retry_states.put(RetryState(charged.task_id, charged.basis, charged.failures - 1, store.now(), 0, reason))
-
-
-def _may_retry(store: Store, task: Task) -> bool:
-    retry_state = current_retry_state(store, task)
-    return retry_state is None or (retry_state.next_at is not None and retry_state.next_at <= store.now())

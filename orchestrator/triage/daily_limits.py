@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Any, TypeVar
 
+from orchestrator.board import automation
 from orchestrator.board.board import Board, all_boards
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import Conflict
@@ -18,7 +19,6 @@ from orchestrator.llm.ledger import Tally
 from orchestrator.llm.prices import FLAT_RATE_TOKENS, RATE_SECONDS, price
 from orchestrator.store.database import BoardFileError, NewerFormat
 from orchestrator.store.store import Store
-from orchestrator.triage import automation
 
 T = TypeVar("T")
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from orchestrator import processes
 from orchestrator.board.board import Board
+from orchestrator.board.card import valid_lease
 from orchestrator.domain.plan import Lease
 from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
@@ -62,8 +63,8 @@ def reserved(board: Board, ids: list[str], overriding: bool) -> Iterator[None]:
 
 def reserve(store: Store, task_id: str, *, automatic: bool, overriding: bool = False) -> None:
     """Keep a card for this process while it gets ready to ask, if the card is free."""
-    current = store.leases.find(task_id)
-    if not (current and _blocks(current, store.now(), overriding)):
+    current = valid_lease(store, task_id)
+    if not (current and _blocks(current, overriding)):
         _put(store, task_id, reservation(automatic), _MARGIN_SECONDS)
 
 
@@ -74,9 +75,9 @@ def reservation(automatic: bool) -> str:
 
 def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overriding: bool = False) -> HeldLease:
     """Lease a card, or raise CardBusy. A dead process's lease counts as free. Call inside a transaction."""
-    current = store.leases.find(task_id)
+    current = valid_lease(store, task_id)
     is_own_reservation = current and current.token == reservation(automatic)
-    if current and not is_own_reservation and _blocks(current, store.now(), overriding):
+    if current and not is_own_reservation and _blocks(current, overriding):
         raise CardBusy(f"the card is already being planned (process {current.pid} on {current.host})")
     token = (_AUTOMATIC if automatic else "") + os.urandom(16).hex()
     held = HeldLease(store, task_id, token, int(timeout) + _MARGIN_SECONDS)
@@ -84,26 +85,15 @@ def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overrid
     return held
 
 
-def is_taken(store: Store, task_id: str) -> bool:
-    current = store.leases.find(task_id)
-    return current is not None and _is_valid(current, store.now())
-
-
 def overrides_automation(verb: str, preview: bool) -> bool:
     """Whether a person's request may take a card from automation. A plain decompose would only repeat its call."""
     return preview or verb != "decompose"
 
 
-def _blocks(lease: Lease, now: int, overriding: bool) -> bool:
-    return _is_valid(lease, now) and not (overriding and lease.token.startswith(_AUTOMATIC))
+def _blocks(lease: Lease, overriding: bool) -> bool:
+    return not (overriding and lease.token.startswith(_AUTOMATIC))
 
 
 def _put(store: Store, task_id: str, token: str, seconds: int) -> None:
     fingerprint = processes.fingerprint(os.getpid()) or ""
     store.leases.put(task_id, Lease(token, Home.locate().host, os.getpid(), fingerprint, store.now() + seconds))
-
-
-def _is_valid(lease: Lease, now: int) -> bool:
-    if lease.expires_at <= now:
-        return False
-    return lease.host != Home.locate().host or processes.fingerprint(lease.pid) == lease.fingerprint

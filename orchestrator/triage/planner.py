@@ -91,7 +91,7 @@ class Planner:
         if verb != "specify" and not routable(roster):
             raise ConfigError("No profile is routable.", Remedy("profile set", rest="NAME --routable"))
         owners = Owners.of(home, config.kanban)
-        asker = (Automation if automatic else Asker)(home, config.kanban, connection.endpoint)
+        asker = (Automation if automatic else Asker)(board, config.kanban, connection.endpoint)
         return cls(board, verb, connection, roster, config.kanban, owners, author or home.active_profile, asker)
 
     def plan(self, task_id: str, progress: Progress) -> Outcome:

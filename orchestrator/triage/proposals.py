@@ -14,7 +14,7 @@ from decomposer.paths import overlap_notes
 from decomposer.plan import Plan, as_document, difference
 from decomposer.routing import assigned, shortfalls
 from decomposer.schema import Offer, draft_schema, profile_name
-from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep, note_planned
+from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep, note_planned, valid_lease
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
@@ -111,7 +111,7 @@ def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPl
     """The card's proposal. Raises Conflict if there is none, or if `revision` is given and is not its number."""
     task = store.tasks.get(task_id)
     if (stored := store.plans.proposal(task.id)) is None:
-        if (partial := store.plans.partial(task.id)) and not lease.is_taken(store, task.id):
+        if (partial := store.plans.partial(task.id)) and not valid_lease(store, task.id):
             raise Conflict(task, " has no proposal yet: ", how_to_go_on(store, partial), code="no_proposal")
         history = Remedy("history", (task.id,), purpose="To see its plans")
         raise Conflict(task, " has no proposal that waits for approval.", history, code="no_proposal")
@@ -138,7 +138,7 @@ def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
     """Apply exactly the stored plan, with no model call. Approving a first plan also releases the card's hold."""
     with store.transaction():
         stored = waiting(store, task_id, revision)
-        if lease.is_taken(store, task_id):
+        if valid_lease(store, task_id):
             raise Conflict("A new version of the plan for ", store.tasks.get(task_id), " is being made. Wait for it.")
         try:
             ids = apply(store, stored, Owners.of(home, settings), by)

@@ -6,6 +6,8 @@ from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import waits_of, why_not_running
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
@@ -15,12 +17,10 @@ from orchestrator.triage.assessment import standing
 from orchestrator.triage.proposals import changes as changes
 from orchestrator.triage.proposals import waiting as waiting
 from orchestrator.triage.subject import unchanged
-from orchestrator.views.columns import Mention, need_of, outage_of, tile
+from orchestrator.views.columns import Mention, ShownWait, need_of, outage_of, tile
 from orchestrator.views.diagnostics import ShownDiagnostic, diagnose_each
-from orchestrator.views.explain import why_not_running
 from orchestrator.views.graph import Node, graph_of, leading_to, proposed_nodes
 from orchestrator.views.moves import options_of
-from orchestrator.views.wording import plain
 from orchestrator.workspaces.status import worktree_status
 
 
@@ -32,6 +32,8 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     card = detail(store, task_id)
     task, live = card.task, store.plans.live(task_id)
     assessed = standing(store, task)
+    situation = Situation(board, store)
+    why = why_not_running(situation, task)
     hermes_fields = {
         "task": row(store, task),
         "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
@@ -45,9 +47,10 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "runs": [asdict(run) | {"task_id": task.id} for run in card.runs],
     }
     return hermes_fields | {
-        "tile": tile(store, task),
-        "need": need_of(store, task),
-        "why_not_running": (why := why_not_running(board, store, task)) and plain(store, why),
+        "tile": tile(situation, task),
+        "need": need_of(situation, task),
+        "why_not_running": why and why.plain,
+        "waits": list(map(ShownWait.of, waits_of(situation, task))) if why else [],
         "moves": options_of(store, task),
         "preview": store.planning.of(task.id).wants_preview,
         "rejected": next(
@@ -56,7 +59,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "outage": outage_of(store, task),
         "prerequisites": [Mention.of(other) for other in card.external_prerequisites],
         "dependants": [Mention.of(other) for other in card.dependants if other != card.root],
-        "graph": graph_of(store, task.id) if (card.steps or card.root) and not card.proposal else None,
+        "graph": graph_of(situation, task.id) if (card.steps or card.root) and not card.proposal else None,
         "rationale": card.rationale,
         "notes": json.loads(live.content)["notes"] if live else [],
         "routing_reason": card.routing_reason,

@@ -1,39 +1,53 @@
 """A board as the dashboard shows it: columns of tiles, and the inbox of cards that need a person."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from itertools import islice
+from typing import Any
 
-from orchestrator.board.card import current_retry_state
-from orchestrator.board.dependencies import lacks_assignee
-from orchestrator.board.details import asks_for_review, row_json
-from orchestrator.board.holds import HoldCause, hold_reason, holder
-from orchestrator.board.review_requests import standing_request
-from orchestrator.board.reviews import last_verdict
-from orchestrator.domain.task import Event, Status, Task
+from orchestrator.board.card import valid_lease
+from orchestrator.board.details import row_json
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import BINDING, HOLDS, NEEDY, NEEDY_HOLDS, first_wait, waits_of
+from orchestrator.domain.problem import Remedy
+from orchestrator.domain.task import Status, Task
+from orchestrator.domain.wait import Ender, NeedKind, Wait, WaitKind
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage import lease
-from orchestrator.triage.assessment import awaits_decision
 from orchestrator.views.diagnostics import Diagnostic, Severity, ShownDiagnostic, diagnose, diagnose_each
-from orchestrator.views.wording import plain
+from orchestrator.views.wording import ShownProblem, shown
 
-Kind = Literal["proposal", "question", "review", "failure", "blocked", "assignee", "held", "suggestion"]
-_HELD_FOR_A_PERSON = (HoldCause.LIMIT, HoldCause.APPROVAL, HoldCause.RED_BASE)
 MAX_PER_KIND = 100
 _NEED_CHARACTERS = 200
-_QUESTION = re.compile(r"[?\uff1f\u061f](?:\s|$)")
+# While a task is held or being planned, a later wait of it needs nobody yet.
+_DECISIVE = NEEDY.union(BINDING) - {WaitKind.PAUSED, WaitKind.EMERGENCY_STOP}
+_NEWER_THAN_FAILURE = {WaitKind.PROPOSAL, WaitKind.SUGGESTION, WaitKind.BEING_PLANNED, WaitKind.LIMIT}
+_CANNOT_START = {kind for kind in NEEDY if kind.need in (NeedKind.ASSIGNEE, NeedKind.STUCK)} - {WaitKind.STRANDED}
 
 
 @dataclass(frozen=True)
 class Need:
-    kind: Kind
+    kind: NeedKind
     text: str
     since: int
+    problem: ShownProblem
     # For a failure to plan: what was asked of the model.
     verb: str | None = None
+
+
+@dataclass(frozen=True)
+class ShownWait:
+    kind: WaitKind
+    ended_by: Ender
+    # The card on which it is ended, if that is another one.
+    card_id: str | None
+    until: int | None
+    problem: ShownProblem
+
+    @classmethod
+    def of(cls, wait: Wait) -> "ShownWait":
+        return cls(wait.kind, wait.ended_by, wait.card_id, wait.until, shown(wait.problem))
 
 
 @dataclass(frozen=True)
@@ -108,44 +122,27 @@ class FirstPages:
     now: int
 
 
-def need_of(store: Store, task: Task) -> Need | None:
-    """What the task needs from a person, if anything."""
-    if task.closed:
+def need_of(situation: Situation, task: Task) -> Need | None:
+    """What the task needs from a person, if anything: its first wait, or a request for a plan that failed."""
+    wait = first_wait(situation, task, _DECISIVE)
+    is_plannable = task.status in (Status.TRIAGE, Status.TODO) and not (wait and wait.kind in _NEWER_THAN_FAILURE)
+    if is_plannable and (planning := situation.store.planning.of(task.id)).failure:
+        failure, read = planning.failure, Remedy("show", (task.id,))
+        steps = wait.problem.remedies if wait and wait.kind == WaitKind.UNFINISHED_PLAN else (read, *failure.remedies)
+        problem = shown(replace(failure, remedies=steps))
+        return Need(NeedKind.FAILURE, failure.plain, planning.ended_at, problem, planning.failed_verb)
+    if not (wait and wait.need):
         return None
-    if proposal := store.plans.proposal(task.id):
-        return Need("proposal", proposal.waits_because or "", proposal.created_at)
-    if task.status == Status.BLOCKED:
-        return _blocked(store, task)
-    if store.holds.cause_of(task.id) in _HELD_FOR_A_PERSON:
-        since = (store.events.latest(task.id, "held") or task).created_at
-        return Need("held", f"{hold_reason(store, task.id)}.", since)
-    if found := awaits_decision(store, task):
-        since = (store.events.latest(task.id, "assessed") or task).created_at
-        advice = "It seems to be a duplicate." if found.duplicate_of else "Triage would decline it."
-        return Need("suggestion", f"{advice} {found.reason}", since)
-    if task.status == Status.REVIEW:
-        since = (standing_request(store, task) or task).created_at
-        return Need("review", store.runs.latest_summary(task.id) or "It is in review.", since)
-    if task.status == Status.TODO and lacks_assignee(store, task):
-        return Need("assignee", "It is specified, and starts once it has an assignee.", task.created_at)
-    if task.status not in (Status.TRIAGE, Status.TODO) or lease.is_taken(store, task.id):
-        return None
-    retry_state = current_retry_state(store, task) if task.status == Status.TRIAGE else None
-    planning = store.planning.of(task.id)
-    if planning.failure:
-        return Need("failure", plain(store, str(planning.failure)), planning.ended_at, planning.failed_verb)
-    if retry_state is None or retry_state.next_at is not None:
-        return None
-    if planning.questions and not retry_state.failures:
-        return Need("question", "\n".join(planning.questions), retry_state.last_at)
-    return Need("failure", plain(store, retry_state.reason), retry_state.last_at, "decompose")
+    verb = "decompose" if wait.need == NeedKind.FAILURE and task.status == Status.TRIAGE else None
+    return Need(wait.need, wait.words or wait.problem.plain, wait.since or task.created_at, shown(wait.problem), verb)
 
 
-def inbox(store: Store) -> list[Item]:
-    """The cards that need a person, newest first. Each query below contributes at most MAX_PER_KIND."""
-    ids = [*(plan.task_id for plan in store.plans.waiting(MAX_PER_KIND)), *store.planning.failed(MAX_PER_KIND)]
-    ids += store.assessments.awaiting_decision(MAX_PER_KIND)
-    ids += store.holds.with_cause(*_HELD_FOR_A_PERSON)[:MAX_PER_KIND]
+def inbox(situation: Situation) -> list[Item]:
+    """The cards that need a person, newest first. Each query below names at most MAX_PER_KIND that may do so."""
+    store = situation.store
+    ids = [plan.task_id for plan in (*store.plans.waiting(MAX_PER_KIND), *store.plans.unfinished(MAX_PER_KIND))]
+    ids += store.planning.failed(MAX_PER_KIND) + store.assessments.awaiting_decision(MAX_PER_KIND)
+    ids += store.holds.with_cause(*NEEDY_HOLDS)[:MAX_PER_KIND] + list(store.suspects.stranded())[:MAX_PER_KIND]
     tasks = [
         *filter(None, map(store.tasks.find, ids)),
         *store.columns.parked(MAX_PER_KIND),
@@ -153,8 +150,11 @@ def inbox(store: Store) -> list[Item]:
         *store.columns.newest(TaskFilter(status=Status.BLOCKED), MAX_PER_KIND),
         *store.columns.newest(TaskFilter(status=Status.REVIEW), MAX_PER_KIND),
     ]
+    for assignee in [None, *store.queue.ready_assignees()]:
+        ready = islice(store.queue.ready(assignee), MAX_PER_KIND)
+        tasks += [task for task in ready if first_wait(situation, task, _CANNOT_START)]
     unique = {task.id: task for task in tasks}.values()
-    items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(store, task))]
+    items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(situation, task))]
     return sorted(items, key=lambda item: item.need.since, reverse=True)
 
 
@@ -164,13 +164,16 @@ def progress_of(tasks: list[Task]) -> Progress | None:
     return Progress(sum(task.finished for task in counted), len(counted)) if counted else None
 
 
-def tile(store: Store, task: Task) -> Tile:
-    return _tile(store, task, diagnose_each(store, [task]))
+def tile(situation: Situation, task: Task) -> Tile:
+    return _tile(situation, task, diagnose_each(situation.store, [task]))
 
 
-def _tile(store: Store, task: Task, diagnostics: Sequence[Diagnostic]) -> Tile:
+def _tile(situation: Situation, task: Task, diagnostics: Sequence[Diagnostic]) -> Tile:
+    store = situation.store
+    waits = {wait.kind: wait for wait in waits_of(situation, task, {*HOLDS, WaitKind.EDITING, WaitKind.BEING_PLANNED})}
+    hold = next((waits[kind] for kind in HOLDS if kind in waits), None)
     prerequisites, dependants = store.links.prerequisites(task.id), store.links.dependants(task.id)
-    subtasks, root, need = store.parts.subtasks(task.id), store.parts.root(task.id), need_of(store, task)
+    subtasks, root, need = store.parts.subtasks(task.id), store.parts.root(task.id), need_of(situation, task)
     own = {subtask.id for subtask in subtasks}
     unfinished = [] if task.closed else [other for other in prerequisites if not other.finished]
     return Tile(
@@ -189,22 +192,25 @@ def _tile(store: Store, task: Task, diagnostics: Sequence[Diagnostic]) -> Tile:
         root=Mention.of(root) if root else None,
         waits_for=[Mention.of(other) for other in unfinished],
         stuck_subtasks=[Mention.of(t) for t in unfinished if t.id in own and (t.closed or t.status == Status.BLOCKED)],
-        held_by=None if task.closed else holder(store, task.id),
-        grace_ends_at=store.edit_windows.end_of(task.id) if task.status == Status.TRIAGE else None,
-        is_being_planned=lease.is_taken(store, task.id),
+        held_by=(hold.card_id or task.id) if hold else None,
+        grace_ends_at=waits[WaitKind.EDITING].until if WaitKind.EDITING in waits else None,
+        is_being_planned=WaitKind.BEING_PLANNED in waits,
         need=need and replace(need, text=_truncated(need.text)),
         worst_diagnostic=diagnostics[0].severity if diagnostics else None,
     )
 
 
-def column(store: Store, name: Status, wanted: TaskFilter, offset: int, limit: int) -> Column:
+def column(situation: Situation, name: Status, wanted: TaskFilter, offset: int, limit: int) -> Column:
+    store = situation.store
     tasks = store.columns.page(name, replace(wanted, include_archived=True), offset, limit + 1)
     found = _by_task(diagnose_each(store, tasks[:limit]))
-    return Column(name, [_tile(store, task, found.get(task.id, ())) for task in tasks[:limit]], len(tasks) > limit)
+    return Column(name, [_tile(situation, task, found.get(task.id, ())) for task in tasks[:limit]], len(tasks) > limit)
 
 
-def first_pages(store: Store, wanted: TaskFilter, limit: int) -> FirstPages:
-    return FirstPages([column(store, name, wanted, 0, limit) for name in _names(wanted)], **board_summary(store))
+def first_pages(situation: Situation, wanted: TaskFilter, limit: int) -> FirstPages:
+    return FirstPages(
+        [column(situation, name, wanted, 0, limit) for name in _names(wanted)], **board_summary(situation.store)
+    )
 
 
 def counts(store: Store, wanted: TaskFilter) -> dict[str, int]:
@@ -228,29 +234,10 @@ def whole_columns(store: Store, wanted: TaskFilter) -> Iterator[tuple[str, Itera
     return ((name, cards(name)) for name in _names(wanted))
 
 
-def _blocked(store: Store, task: Task) -> Need:
-    event = store.events.latest(task.id, "blocked", "gave_up")
-    if event and event.kind == "gave_up":
-        return Need(
-            "failure", plain(store, f"It gave up: {event.text('error')}") + _error_line(store, event), event.created_at
-        )
-    reason = (event and event.text("reason")) or task.last_failure_error or "No reason was given."
-    is_question = task.block_kind == "needs_input" or (_QUESTION.search(reason) and last_verdict(store, task) != "fail")
-    kind: Kind = "review" if asks_for_review(reason) else "question" if is_question else "blocked"
-    return Need(kind, reason, (event or task).created_at)
-
-
-def _error_line(store: Store, gave_up: Event) -> str:
-    """The last line of output that the failed run stored below its error, as a failed check does."""
-    run = store.runs.find(gave_up.run_id)
-    output = (run.error or "").removeprefix(gave_up.text("error")).strip() if run else ""
-    return f"\n{output.splitlines()[-1]}" if output else ""
-
-
 def outage_of(store: Store, task: Task) -> str | None:
     """While a card is being planned: the provider's error, if the request is being tried again because of one."""
     last = next((call for call in reversed(store.calls.of(task.id)) if call.outcome != "sent"), None)
-    if not (last and last.outcome in ("busy", "unreachable") and lease.is_taken(store, task.id)):
+    if not (last and last.outcome in ("busy", "unreachable") and valid_lease(store, task.id)):
         return None
     return None if store.planning.of(task.id).ended_at > last.created_at else last.error
 

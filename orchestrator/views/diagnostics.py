@@ -12,9 +12,8 @@ from typing import Literal
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
 from orchestrator.board.details import awaits_review, listed_in
-from orchestrator.board.holds import STOPS, HoldCause, hold_reason, holder
+from orchestrator.board.holds import STOPS, HoldCause, holder
 from orchestrator.board.runs import WORK_COLLECTED
-from orchestrator.board.spending import is_held_for_budget
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Event, Status, Task
@@ -184,7 +183,9 @@ def _gave_up(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 def _stopped(store: Store, task: Task) -> Iterator[Diagnostic]:
     if not task.closed and store.holds.cause_of(task.id) in STOPS:
-        message = "it was stopped" + (f": {reason}" if (reason := hold_reason(store, task.id)) else "")
+        message = "it was stopped" + (
+            f": {reason}" if (hold := store.holds.find(task.id)) and (reason := hold.reason) else ""
+        )
         yield _found(task.id, "stopped", "warning", message, _do("resume", task))
 
 
@@ -275,9 +276,9 @@ def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
 def _held_by_triago(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.closed or (cause := store.holds.cause_of(task.id)) not in (HoldCause.LIMIT, HoldCause.APPROVAL):
         return
-    message = f"it is held, because {hold_reason(store, task.id)}"
+    message = f"it is held, because {hold.reason if (hold := store.holds.find(task.id)) else ''}"
     remedies = (*([_do("log", task)] if task.started_at else []), _do("release", task), _do("archive", task))
-    if is_held_for_budget(store, task.id):
+    if hold and hold.budget_of:
         yield _found(task.id, "limit_reached", "error", message, _do("archive", task))
     elif cause == HoldCause.LIMIT:
         yield _found(task.id, "limit_reached", "error", message, *remedies)

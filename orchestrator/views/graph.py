@@ -6,9 +6,10 @@ from graphlib import CycleError
 
 from decomposer.graph import ancestors, children, inherited_needs, stages
 from orchestrator.board import details
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import standing
 from orchestrator.domain.plan import StoredPlan
 from orchestrator.domain.task import Task
-from orchestrator.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Node:
     needs: tuple[str, ...]
     # The id of its epic. Empty at the top.
     part_of: str = ""
+    # Its status, or in its place a wait that only a person can end, such as "stopped".
+    standing: str = ""
 
     @property
     def key(self) -> str:
@@ -36,13 +39,17 @@ class Graph:
     critical_path: list[str]
 
 
-def graph_of(store: Store, task_id: str) -> Graph:
+def graph_of(situation: Situation, task_id: str) -> Graph:
     """The graph of a card's plan or proposal. For a subtask with no tasks, that of the whole plan that it is in."""
+    store = situation.store
     root = store.tasks.get(task_id)
     proposal = store.plans.proposal(root.id)
     if not (proposal or store.parts.subtasks(root.id)):
         root = [root, *store.parts.ancestors(root.id)][-1]
-    nodes = [_node(step.task, step.needs, step.part_of) for step in details.tree_of(store, root.id)]
+    nodes = [
+        replace(_node(step.task, step.needs, step.part_of), standing=standing(situation, step.task))
+        for step in details.tree_of(store, root.id)
+    ]
     if proposal and proposal.verb != "replan":
         nodes = proposed_nodes(proposal)
     return leading_to(root, nodes)

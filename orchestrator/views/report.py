@@ -8,25 +8,21 @@ from itertools import islice
 from typing import Any
 
 from orchestrator.board.board import Board
-from orchestrator.board.card import is_outdated
-from orchestrator.board.holds import holder
-from orchestrator.board.pause import halt_notice
+from orchestrator.board.pause import halt
 from orchestrator.board.profile_pauses import paused_profiles
-from orchestrator.board.reviews import can_send_back
+from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.spending import AgentSpending, usage_of_plan
-from orchestrator.board.team import team
-from orchestrator.domain.plan import StoredPlan
+from orchestrator.board.waits import first_wait
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Status, Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.home import Home
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage import lease
 from orchestrator.triage.documents import gap_count, gap_notes, gaps_of
-from orchestrator.views.columns import MAX_PER_KIND, Item, inbox
+from orchestrator.views.columns import inbox
 from orchestrator.views.cost import cost_report
 from orchestrator.views.diagnostics import diagnose_with_titles
-from orchestrator.views.explain import no_dispatcher
 from orchestrator.workspaces.diff import diff_of
 from orchestrator.workspaces.landing import unmerged_work
 
@@ -82,9 +78,9 @@ def report_on(home: Home, boards: Sequence[Board], since: int) -> Report:
     report.cost = {name: value for name, value in cost_report(readable, since).items() if not name.startswith("by_")}
     agents = report.cost["agents"]
     report.cost["agents"] = {name: value for name, value in agents.items() if not name.startswith("by_")}
-    report.notices[:0] = [pause.notice for pause in paused_profiles(home, time.time()).values()]
-    if halt := halt_notice(home) or (no_dispatcher(boards[0]) if is_queued else None):
-        report.notices.insert(0, halt)
+    report.notices[:0] = [str(pause.problem) for pause in paused_profiles(home, time.time()).values()]
+    if halted := halt(home) or (no_dispatcher(home) if is_queued else None):
+        report.notices.insert(0, str(halted))
     return report
 
 
@@ -155,61 +151,22 @@ class _Section:
         return replace(self._line(task, detail, task.completed_at or 0, verb), gaps=len(gaps))
 
     def _needs(self) -> Iterator[Line]:
-        """The dashboard's inbox, unfinished plans, trouble from `diagnostics`, and tasks that nothing can start."""
-        store = self.store
-        for item in inbox(store):
-            yield Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, self._next_step(item))
-        for partial in store.plans.unfinished(MAX_PER_KIND):
-            if not lease.is_taken(store, partial.task_id):
-                line = self._line(
-                    store.tasks.get(partial.task_id), "its plan is unfinished", partial.created_at, "show"
-                )
-                yield replace(line, command=self._way_on(partial))
+        """The dashboard's inbox, and trouble from `diagnostics`."""
+        store, situation = self.store, Situation(self.board, self.store)
+        for item in inbox(situation):
+            steps = (one for one in item.need.problem.remedies if one.subjects == (item.id,))
+            command = next((f"{self._command(one.verb, item.id)} {one.rest}".strip() for one in steps), None)
+            command = command or self._command("show", item.id)
+            yield Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, command)
         for found, title in diagnose_with_titles(store):
             # A stuck subtask is in the inbox itself.
-            if found.code == "stopped" or (found.severity != "warning" and found.code != "subtask_gave_up"):
-                last = store.events.latest(found.task_id)
-                command = self._command("resume" if found.code == "stopped" else "diagnostics --task", found.task_id)
-                yield Line(
-                    self.board.slug, found.task_id, title, found.sentence, last.created_at if last else 0, command
-                )
-        for assignee in [None, *store.queue.ready_assignees()]:
-            is_known = assignee and team(self.board.home).find(assignee)
-            for task in islice(store.queue.ready(assignee), MAX_PER_KIND):
-                last = store.events.latest(task.id)
-                if holder(store, task.id):
-                    continue
-                if not is_known:
-                    detail = f"there is no profile '{assignee}'" if assignee else "it has no assignee"
-                    command = f"{self._command('assign', task.id)} PROFILE"
-                    yield Line(self.board.slug, task.id, task.title, detail, task.created_at, command)
-                elif last and last.text("reason") == "daily_agent_usd":
-                    if (notice := last.text("remedy")) not in self.report.notices:
-                        self.report.notices.append(notice)
-                elif last and last.kind == "skipped_nonspawnable":
-                    yield self._line(task, last.text("remedy"), last.created_at, "show")
-
-    def _way_on(self, partial: StoredPlan) -> str:
-        if is_outdated(self.store, partial):
-            return f"{self._command('revise', partial.task_id)} --revision {partial.revision}"
-        return self._command("decompose", partial.task_id)
-
-    def _next_step(self, item: Item) -> str:
-        if item.need.kind == "failure" and (partial := self.store.plans.partial(item.id)):
-            return self._way_on(partial)
-        # A worker's question is answered as any block is.
-        kind = "blocked" if (item.need.kind, item.status) == ("question", Status.BLOCKED) else item.need.kind
-        if kind == "blocked" and can_send_back(self.store, self.store.tasks.get(item.id)):
-            return f"{self._command('request-changes', item.id)} ANSWER"
-        has_branch = bool(self.store.workspaces.of(item.id).head_commit)
-        verb, rest = {
-            "question": ("comment", " ANSWER"),
-            "review": ("diff" if has_branch else "show", ""),
-            "blocked": ("unblock", " --reason ANSWER"),
-            "suggestion": ("triage --accept", ""),
-            "assignee": ("assign", " PROFILE"),
-        }.get(kind, ("show", ""))
-        return self._command(verb, item.id) + rest
+            if found.severity != "warning" and found.code != "subtask_gave_up":
+                since = store.events.last_at(found.task_id)
+                command = self._command("diagnostics --task", found.task_id)
+                yield Line(self.board.slug, found.task_id, title, found.sentence, since, command)
+        heads = (task for name in store.queue.ready_assignees() for task in islice(store.queue.ready(name), 1))
+        limits = {str(wait.problem) for task in heads if (wait := first_wait(situation, task, {WaitKind.DAILY_LIMIT}))}
+        self.report.notices += limits - set(self.report.notices)
 
     def _line(self, task: Task, detail: str, since: int, verb: str) -> Line:
         return Line(self.board.slug, task.id, task.title, detail, since, self._command(verb, task.id))

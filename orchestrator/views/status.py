@@ -5,23 +5,23 @@ from dataclasses import asdict
 from typing import Any
 
 from orchestrator import config
+from orchestrator.board import automation
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause
 from orchestrator.board.profile_pauses import paused_profiles
+from orchestrator.board.situation import gateway_dispatches, no_dispatcher
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.domain.plan import Call
 from orchestrator.domain.problem import TriagoError
-from orchestrator.hermes.hiding import gateway_dispatches
 from orchestrator.home import Home
 from orchestrator.llm.embedded import require_runtime
 from orchestrator.llm.endpoint import resolve
 from orchestrator.store.backend import backend_of
 from orchestrator.store.store import Store
-from orchestrator.triage import automation, daily_limits
-from orchestrator.views.explain import no_dispatcher
+from orchestrator.triage import daily_limits
 from prompts.overrides import HomeFileError
 
 
@@ -30,7 +30,7 @@ def automation_status(board: Board) -> dict[str, Any]:
     today, state = today_json(home, settings.kanban), automation.read(home)
     model, lacks_consent = _model(home, settings, state)
     by_gateway = gateway_dispatches(home)
-    dispatcher = "hermes" if by_gateway else None if no_dispatcher(board) else "triago"
+    dispatcher = "hermes" if by_gateway else None if no_dispatcher(board.home) else "triago"
     outage = state.notice if state.outages else None
     pause = current_pause(home)
     paused = (pause and str(pause)) or model["problem"] or lacks_consent or today["problem"] or outage

@@ -5,7 +5,7 @@ Nothing here runs inside a transaction, since git can be slow.
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -16,7 +16,6 @@ from orchestrator.board.board import Board, folder_name
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import Workspace, WorktreeState
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.domain.run import Worker
 from orchestrator.domain.task import Task
 from orchestrator.locks import locked
 from orchestrator.store.store import Store
@@ -45,35 +44,6 @@ def expected_folder(board: Board, store: Store, task: Task) -> Path:
     named = store.workspaces.of(task.id).path if task.workspace_kind == "worktree" else task.workspace_path
     # Unlike pathlib, os.path does not raise an error for an unknown ~user or a loop of symbolic links.
     return Path(os.path.realpath(os.path.expanduser(named))) if named else _own_folder(board, task)  # noqa: PTH111
-
-
-def shares_busy_folder(board: Board, store: Store, task: Task, workers: Sequence[Worker]) -> bool:
-    """Whether the task must wait, because another task is working in its folder.
-
-    Tasks of a plan inherit one folder, so they take turns. Unrelated tasks may share a folder, since a person chose
-    that.
-    """
-    folder = str(expected_folder(board, store, task))
-    occupants = [worker.task_id for worker in workers if worker.folder == folder]
-    return bool(occupants) and any(store.parts.root(i) or store.parts.subtasks(i) for i in [task.id, *occupants])
-
-
-def worktree_waits_for(store: Store, task: Task, with_worker: Collection[str]) -> str | None:
-    """Why a worktree task has to wait, or None. `with_worker` holds the ids of tasks whose workers may be alive."""
-    if task.workspace_kind != "worktree":
-        return None
-    for other in [*store.links.prerequisites(task.id), store.parts.root(task.id)]:
-        # A worker may still write files after its report, so wait until its process has ended.
-        if other and other.id in with_worker:
-            return f"it builds on the work of {other.id}, whose worker has not ended yet"
-    own = store.workspaces.of(task.id)
-    for sharer in store.workspaces.on_same_branch(own):
-        holds_branch = sharer.state == WorktreeState.MADE and own.state != WorktreeState.MADE
-        if sharer.task_id in with_worker or (
-            holds_branch and (other := store.tasks.find(sharer.task_id)) and not other.closed
-        ):
-            return f"{sharer.task_id} is working on the same branch, {own.branch}"
-    return None
 
 
 def prepare(board: Board, store: Store, task: Task) -> Prepared:

@@ -15,12 +15,14 @@ import psycopg
 import pytest
 
 from orchestrator.board.board import Board
+from orchestrator.board.card import valid_lease
 from orchestrator.board.dependencies import link
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import why_not_running
 from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 from orchestrator.triage import lease
-from orchestrator.views.explain import why_not_running
 from orchestrator.workspaces.preparing import make_folder
 from tests.support.git import files_on
 from tests.support.postgres import PASSWORD
@@ -436,9 +438,9 @@ def test_a_lease_from_a_copy_of_this_machine_stands(triago, board, monkeypatch):
         with store.transaction():
             lease.reserve(store, card, automatic=True)
         triago.sql("UPDATE triago_leases SET fingerprint = 'no process here'")
-        assert not lease.is_taken(store, card)
+        assert not valid_lease(store, card)
         monkeypatch.setenv("TRIAGO_HOST", "two")
-        assert lease.is_taken(store, card)
+        assert valid_lease(store, card)
 
 
 def test_show_follows_workers_as_they_come(triago, host, board):
@@ -449,7 +451,7 @@ def test_show_follows_workers_as_they_come(triago, host, board):
     host("one", "--concurrency", 1, backend=SLEEPS)
     assert [one["task_id"] for one in triago("dispatch", "--json").json["spawned"]] == [first]
     with board.read() as store:
-        reason = why_not_running(board, store, store.tasks.get(second))
+        reason = str(why_not_running(Situation(board, store), store.tasks.get(second)))
     assert reason == "no dispatcher is running: start `triago daemon`"
 
 

@@ -118,7 +118,7 @@ def test_a_card_with_questions_is_kept_until_a_person_responds(triago, crew, ask
 def test_an_answer_given_in_hermes_frees_the_card(triago, board, asked):
     triago.sql("INSERT INTO task_comments (task_id, author, body, created_at) VALUES (?, 'me', 'CSV', 0)", asked)
     with board.write(lambda: time.time() + 31) as store, store.transaction():
-        update_hidden(board.home, store, [])
+        update_hidden(board, store, [])
     assert hermes_sees(triago, asked) == ["triage"]
 
 

@@ -45,7 +45,7 @@ def test_every_failure_is_200_and_stays_on_the_card(api, model, home):
     working = (home / "config.yaml").read_text()
     (home / "config.yaml").write_text("model: [")
     assert "config.yaml" in api.post(f"/tasks/{unasked}/specify")["reason"]
-    assert needs(api) == {refused: "failure", unasked: "failure"}
+    assert [one for one, need in needs(api).items() if need == "failure"] in ([refused, unasked], [unasked, refused])
     assert "config.yaml" in api.get("/health", status=409)["detail"]
     assert "config.yaml" in api.post(f"/tasks/{refused}/retry", status=409)["detail"]
     (home / "config.yaml").write_text(working)

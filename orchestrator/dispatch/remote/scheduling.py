@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.board.board import Board, board_details
-from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.lanes import Lane, NoLane
 from orchestrator.dispatch.schedule import Placement
 from orchestrator.dispatch.supervise import Supervisor
@@ -25,27 +24,19 @@ class AllHosts:
     A task goes to a runner that has its profile, its folder, the work that it builds on, and a free slot.
     """
 
-    def __init__(self, board: Board, settings: KanbanSettings, runners: Sequence[Runner], *, dry_run: bool) -> None:
-        self._board, self._settings, self._dry_run = board, settings, dry_run
+    def __init__(self, board: Board, runners: Sequence[Runner], *, dry_run: bool) -> None:
+        self._board, self._dry_run = board, dry_run
         self._runners = runners
         self._living = [runner for runner in runners if runner.is_alive]
         self._answered: dict[str, dict[str, bool | None]] = {}
         self._hosts = {runner.name: runner.host for runner in runners}
 
-    def why_full(self, workers: Sequence[Worker]) -> str | None:
-        if self._settings.max_spawn == 0:
-            return "kanban.max_spawn allows 0 workers"
-        return None
-
-    def is_busy(self, assignee: str, workers: Sequence[Worker]) -> bool:
-        offering = [runner for runner in self._living if assignee.lower() in runner.offers]
-        return bool(offering) and not _with_free_slot(offering, workers)
-
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane | None:
         assignee = str(task.assignee).lower()
         offers = {runner.name: runner.offers[assignee] for runner in self._living if assignee in runner.offers}
         if not offers:
-            return NoLane(Problem("no_runner", nobody_offers(assignee)))
+            start = Remedy("worker", purpose="On a host that has it")
+            return NoLane(Problem("no_runner", f"no live runner has the profile '{assignee}'", (start,)))
         is_root = bool(store.parts.subtasks(task.id))
         lanes = {name: offer.judging_lane if is_root else offer.lane for name, offer in offers.items()}
         if not (able := [runner for runner in self._living if lanes.get(runner.name)]):
@@ -153,10 +144,6 @@ class AllHosts:
 
     def start(self, store: Store, task: Task, placement: Placement) -> None:
         """Nothing to do: the runner starts the worker when the run is delivered."""
-
-
-def nobody_offers(profile: str) -> str:
-    return f"no live runner has the profile '{profile}'. Start `triago worker` where it is"
 
 
 def requeue_lost_runs(supervisor: Supervisor) -> None:

@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
 from orchestrator.board.board import Board, all_boards, board_details
+from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
 from orchestrator.domain.task import PERSON, Status
 from orchestrator.operations import mending, projects, settings, transfer
@@ -57,7 +58,7 @@ def whole_board(board: TheBoard, wanted: TheFilter) -> Response:
 @router.get("/columns")
 def first_pages(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> columns.FirstPages:
     with board.read() as store:
-        return columns.first_pages(store, wanted, limit)
+        return columns.first_pages(Situation(board, store), wanted, limit)
 
 
 @router.get("/columns/{status}")
@@ -69,7 +70,7 @@ def column_page(
     limit: Limit = 20,
 ) -> columns.Column:
     with board.read() as store:
-        return columns.column(store, status, wanted, offset, limit)
+        return columns.column(Situation(board, store), status, wanted, offset, limit)
 
 
 @router.get("/counts")
@@ -87,7 +88,7 @@ def newest_matches(board: TheBoard, wanted: TheFilter, limit: Limit = 20) -> lis
 @router.get("/inbox")
 def needs_you(board: TheBoard) -> list[columns.Item]:
     with board.read() as store:
-        return columns.inbox(store)
+        return columns.inbox(Situation(board, store))
 
 
 @router.get("/diagnostics")

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals, plan_json
+from orchestrator.board.situation import Situation
 from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_DEPTH
 from orchestrator.operations import planning, steering
@@ -137,7 +138,7 @@ def history(board: TheBoard, task_id: str) -> Json:
 @router.get("/graph")
 def graph(board: TheBoard, task_id: str) -> Graph:
     with board.read() as store:
-        return graph_of(store, task_id)
+        return graph_of(Situation(board, store), task_id)
 
 
 @router.get("/calls")

@@ -33,6 +33,7 @@ export const NEEDS = {
     tone: "warning",
   },
   held: { heading: "Held for you", badge: "Held for you", action: "Look", icon: icons.Pause, tone: "warning" },
+  stuck: { heading: "Cannot start", badge: "Cannot start", action: "Look", icon: icons.CircleAlert, tone: "warning" },
   assignee: {
     heading: "Unassigned",
     badge: "Needs an assignee",

@@ -5,14 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 
-if TYPE_CHECKING:
-    from orchestrator.llm.endpoint import Endpoint
+
+class _Model(Protocol):
+    """What consent and a pause need to know of an Endpoint."""
+
+    @property
+    def api(self) -> str: ...
+    @property
+    def label(self) -> str: ...
+    @property
+    def identity(self) -> str: ...
+    @property
+    def access(self) -> str: ...
+    @property
+    def named_by_config(self) -> bool: ...
 
 
 @dataclass
@@ -60,7 +72,7 @@ def changing(home: Home) -> Iterator[State]:
             backend_of(home).write(state_file(home), json.dumps(asdict(state)))
 
 
-def note_use_by_hand(home: Home, endpoint: "Endpoint") -> None:
+def note_use_by_hand(home: Home, endpoint: _Model) -> None:
     """Record a person's successful call. That allows automation to use the model, and ends a pause for its provider."""
     state = read(home)
     is_new = not endpoint.named_by_config and endpoint.identity not in state.used_by_hand
@@ -71,7 +83,7 @@ def note_use_by_hand(home: Home, endpoint: "Endpoint") -> None:
                 state.resume()
 
 
-def lacking_consent(state: State, endpoint: "Endpoint") -> str | None:
+def lacking_consent(state: State, endpoint: _Model) -> str | None:
     """Why automation may not use this model, or None. The config must name it, or a person must have used it."""
     if endpoint.named_by_config or endpoint.identity in state.used_by_hand:
         return None

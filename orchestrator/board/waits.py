@@ -1,0 +1,469 @@
+"""The one ordered list of rules that say what a task waits for.
+
+The scheduler starts a ready task, and auto-decompose plans a card, exactly when no rule gives a wait. `claim`, hiding
+from Hermes and every view ask the same rules. A rule only reads.
+"""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import Any
+
+from orchestrator.board.bounds import limit_passed
+from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over, valid_lease
+from orchestrator.board.completion import awaits_check
+from orchestrator.board.dependencies import lacks_assignee, open_prerequisites
+from orchestrator.board.details import asks_for_review
+from orchestrator.board.holds import HoldCause, holder
+from orchestrator.board.review_requests import standing_request
+from orchestrator.board.reviews import can_send_back, last_verdict
+from orchestrator.board.runs import GUARD_REASONS, respawn_guard, rounds_since_block
+from orchestrator.board.situation import Dispatcher, Situation
+from orchestrator.board.spending import over_budget, tightest_budget
+from orchestrator.domain.landing import WorktreeState
+from orchestrator.domain.problem import Piece, Problem, Remedy, titled
+from orchestrator.domain.run import RunOutcome
+from orchestrator.domain.task import Move, Status, Task, next_steps
+from orchestrator.domain.wait import Ender, Wait
+from orchestrator.domain.wait import WaitKind as Kind
+
+_LEAST_FREE_BYTES = 1_000_000
+_QUESTION = re.compile(r"[?\uff1f\u061f](?:\s|$)")
+
+_READ = "To read it"
+
+Check = Callable[[Situation, Task], Wait | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    check: Check
+    # The kinds of wait that it can give.
+    kinds: tuple[Kind, ...]
+    # The statuses to which it applies. If there are none, it applies to every open task.
+    statuses: tuple[Status, ...] = ()
+    # Whether Hermes, and an agent that claims a task, must obey it as the dispatcher does.
+    binds_all: bool = False
+    # Whether only a dispatcher can apply it.
+    is_dispatchers: bool = False
+
+
+def waits_of(situation: Situation, task: Task, kinds: Collection[Kind] | None = None) -> Iterator[Wait]:
+    """The task's waits, in the order of RULES. A rule is asked only when its answer is needed."""
+    for rule in () if task.closed else RULES:
+        applies = not rule.statuses or task.status in rule.statuses
+        is_wanted = kinds is None or any(kind in kinds for kind in rule.kinds)
+        wait = rule.check(situation, task) if applies and is_wanted else None
+        if wait and wait.kind in rule.kinds and (kinds is None or wait.kind in kinds):
+            yield wait
+
+
+def first_wait(situation: Situation, task: Task, kinds: Collection[Kind] | None = None) -> Wait | None:
+    return next(waits_of(situation, task, kinds), None)
+
+
+def why_not_running(situation: Situation, task: Task) -> Problem | None:
+    """The task's first wait, and whatever would keep everything from starting even if that wait ended."""
+    if task.closed or task.status == Status.RUNNING:
+        return None
+    if (wait := first_wait(situation, task)) is None:
+        if task.status != Status.TRIAGE:
+            return Problem("next", "it waits for nothing, and starts at the dispatcher's next tick")
+        return Problem("next", "it waits its turn for auto-decompose", (_plan_now(task),))
+    halts = _HALTS if wait.ended_by is Ender.PERSON else {*_HALTS, Kind.NO_DISPATCHER}
+    halt = first_wait(situation, task, halts) if wait.kind not in _HALTS else None
+    also: list[Piece] = [". Also, ", halt.problem] if halt else []
+    problem = Problem.of(wait.kind, wait.problem, *also)
+    # Whoever reads this is looking at the task already.
+    return replace(problem, remedies=tuple(one for one in problem.remedies if one != _do("show", task, "", _READ)))
+
+
+def standing(situation: Situation, task: Task) -> str:
+    """A task's status, or in its place a wait of its own that only a person can end, such as "stopped"."""
+    wait = first_wait(situation, task, _PERSONAL) if task.status in _QUEUED else None
+    return wait.kind.replace("_", " ") if wait else task.status
+
+
+def _wait(kind: Kind, *pieces: Piece, **facts: Any) -> Wait:
+    return Wait(kind, Problem.of(kind, *pieces), **facts)
+
+
+def _do(verb: str, card: Task | str, rest: str = "", purpose: str = "To go on") -> Remedy:
+    return Remedy(verb, (card if isinstance(card, str) else card.id,), rest, purpose)
+
+
+def _plan_now(task: Task) -> Remedy:
+    return _do("decompose", task, "", "To plan it now")
+
+
+def _own_proposal(s: Situation, task: Task) -> Wait | None:
+    if not (plan := s.store.plans.proposal(task.id)):
+        return None
+    steps = _do("show", task, "", _READ), _do("approve", task), _do("reject", task, "", "To drop it")
+    sentence = f"a proposal waits for you, because {plan.waits_because}"
+    return _wait(Kind.PROPOSAL, sentence, *steps, since=plan.created_at, words=plan.waits_because or "")
+
+
+def _roots_proposal(s: Situation, task: Task) -> Wait | None:
+    """Starting the task would outdate that plan."""
+    if (root_id := proposal_over(s.store, task.id)) in (None, task.id):
+        return None
+    return _wait(Kind.PROPOSAL, "a change to its plan waits for you", _do("approve", str(root_id)), card_id=root_id)
+
+
+def _blocked(s: Situation, task: Task) -> Wait:
+    store, block = s.store, s.store.events.last_block(task.id)
+    reason = (block and block.reason) or task.last_failure_error or "no reason was given"
+    facts = {"since": block.since if block else task.created_at, "words": reason}
+    if block and block.gave_up:
+        # A failed check stores its output below the error, and the last line of that says the most.
+        run = store.runs.find(block.run_id)
+        output = (run.error or "").removeprefix(reason).strip().splitlines() if run else []
+        facts["words"] = "\n".join([f"It gave up: {reason}", *output[-1:]])
+        steps = _do("show", task, "", _READ), _do("unblock", task)
+        return _wait(Kind.GAVE_UP, f"it gave up: {reason}", *steps, **facts)
+    if asks_for_review(reason):
+        steps = _read_work(s, task), _do("unblock", task)
+        return _wait(Kind.REVIEW, f"awaiting review: {reason}", *steps, **facts)
+    is_question = task.block_kind == "needs_input" or (_QUESTION.search(reason) and last_verdict(store, task) != "fail")
+    answer = (
+        _do("request-changes", task, "ANSWER")
+        if can_send_back(store, task)
+        else _do("unblock", task, "--reason ANSWER")
+    )
+    return _wait(Kind.ASKED if is_question else Kind.BLOCKED, f"blocked: {reason}", answer, **facts)
+
+
+def _in_review(s: Situation, task: Task) -> Wait:
+    since = (standing_request(s.store, task) or task).created_at
+    words = s.store.runs.latest_summary(task.id) or "It is in review."
+    steps = _read_work(s, task), *next_steps(task, Move.CLAIM)
+    return _wait(Kind.REVIEW, "awaiting review", *steps, since=since, words=words)
+
+
+def _read_work(s: Situation, task: Task) -> Remedy:
+    return _do("diff" if s.store.workspaces.of(task.id).head_commit else "show", task, "", _READ)
+
+
+def _suggestion(s: Situation, task: Task) -> Wait | None:
+    if not (found := s.store.assessments.would_close(task.id)):
+        return None
+    original, reason = found.payload.get("duplicate_of"), str(found.payload.get("reason", ""))
+    sentence = f"triage would close it ({f'duplicate of {original}' if original else 'decline'}): {reason}"
+    words = f"{'It seems to be a duplicate.' if original else 'Triage would decline it.'} {reason}"
+    steps = _do("triage --accept", task), _do("triage --dismiss", task, "", "To keep it")
+    return _wait(Kind.SUGGESTION, sentence, *steps, since=found.created_at, words=words)
+
+
+def _being_planned(s: Situation, task: Task) -> Wait | None:
+    lease = valid_lease(s.store, task.id)
+    return _wait(Kind.BEING_PLANNED, "it is being planned", until=lease.expires_at) if lease else None
+
+
+def _unfinished_plan(s: Situation, task: Task) -> Wait | None:
+    """Automation would pay to begin it again."""
+    partial = s.store.plans.partial(task.id)
+    return _wait(Kind.UNFINISHED_PLAN, how_to_go_on(s.store, partial), since=partial.created_at) if partial else None
+
+
+def _setback(s: Situation, task: Task) -> Wait | None:
+    if not (state := current_retry_state(s.store, task)):
+        return None
+    again = _do("retry", task, "", "To try again now")
+    if state.next_at is not None:
+        sentence = f"auto-decompose tries again at {time.strftime('%H:%M:%S', time.localtime(state.next_at))}"
+        wait = _wait(Kind.BACKING_OFF, f"{sentence}, after: {state.reason}", again, until=state.next_at)
+        return wait if state.next_at > s.store.now() else None
+    sentence = f"it is parked: {state.reason}"
+    if state.failures:
+        steps = _do("show", task, "", _READ), _do("edit", task, "--body TEXT", "To reword it"), again
+        return _wait(Kind.PARKED, sentence, *steps, since=state.last_at, words=state.reason)
+    answer, words = _do("comment", task, "ANSWER", "To answer"), "\n".join(s.store.planning.of(task.id).questions)
+    return _wait(Kind.QUESTIONS, sentence, answer, again, since=state.last_at, words=words)
+
+
+# For each cause of a hold: its kind of wait, and the verb that ends it.
+_HOLDS: dict[str, tuple[Kind, str]] = {
+    HoldCause.PLAIN: (Kind.HELD, "release"),
+    HoldCause.MOVED: (Kind.SET_ASIDE, "release"),
+    HoldCause.UNPLANNED: (Kind.SET_ASIDE, "release"),
+    HoldCause.STOP: (Kind.STOPPED, "resume"),
+    HoldCause.LASTING_STOP: (Kind.STOPPED, "resume"),
+    HoldCause.APPROVAL: (Kind.APPROVAL, "release"),
+    HoldCause.RED_BASE: (Kind.RED_BASE, "retry"),
+    HoldCause.LIMIT: (Kind.LIMIT, "release"),
+}
+HOLDS = (*dict.fromkeys(kind for kind, _ in _HOLDS.values()), Kind.BUDGET)
+# The causes of the holds that are listed in Needs you.
+NEEDY_HOLDS = tuple(cause for cause, (kind, _) in _HOLDS.items() if kind.need)
+
+
+def _held(s: Situation, task: Task) -> Wait | None:
+    if not (hold := (held_id := holder(s.store, task.id)) and s.store.holds.find(held_id)):
+        return None
+    kind, verb = _HOLDS.get(hold.cause, _HOLDS[HoldCause.PLAIN])
+    reason, remedy = hold.reason.rstrip("."), _do(verb, hold.task_id)
+    if hold.budget_of:
+        kind, remedy = Kind.BUDGET, _do("edit", hold.budget_of, "--budget USD")
+    is_own = hold.task_id == task.id
+    subject: list[Piece] = ["it"] if is_own else ["its root ", s.store.tasks.get(hold.task_id)]
+    state, why = (" was stopped", f" ({reason})") if kind == Kind.STOPPED else (" is held", f", because {reason}")
+    facts = {"card_id": None if is_own else hold.task_id, "since": hold.since}
+    return _wait(kind, *subject, state + (why if reason else ""), remedy, **facts)
+
+
+def _editing(s: Situation, task: Task) -> Wait | None:
+    sentence = "automation leaves it for a moment to whoever is writing it"
+    ends_at = s.store.edit_windows.end_of(task.id)
+    return _wait(Kind.EDITING, sentence, _plan_now(task), until=ends_at) if ends_at else None
+
+
+def _open_plan(s: Situation, task: Task) -> Wait | None:
+    sentence = "it is back in triage, but its plan still has unfinished subtasks"
+    return _wait(Kind.OPEN_PLAN, sentence) if s.store.parts.open_subtasks(task.id) else None
+
+
+def _other_status(_: Situation, task: Task) -> Wait | None:
+    if task.status != Status.SCHEDULED and task.status in set(Status):
+        return None
+    steps = next_steps(task, Move.CLAIM) if task.status == Status.SCHEDULED else ()
+    return _wait(Kind.OTHER_STATUS, f"its status is {task.status}, which the dispatcher leaves alone", *steps)
+
+
+def _no_assignee(s: Situation, task: Task) -> Wait | None:
+    if task.assignee or not (task.status == Status.READY or lacks_assignee(s.store, task)):
+        return None
+    return _wait(Kind.NO_ASSIGNEE, "it needs an assignee", _do("assign", task, "PROFILE"))
+
+
+def _prerequisites(s: Situation, task: Task) -> Wait | None:
+    if not (others := open_prerequisites(s.store, task.id)):
+        return None
+    pieces: list[Piece] = ["it waits for "]
+    pieces += [piece for other in others for piece in (", ", titled(other))][1:]
+    for other in others:
+        is_subtask = (other.closed or other.status == Status.BLOCKED) and s.store.parts.root(other.id) == task
+        pieces += [_do("replan", task, "", "To plan around it")] if is_subtask else []
+        if other.closed:
+            pieces += [". ", other, " is archived", Remedy("unlink", (other.id, task.id), "", "To go on without it")]
+        elif other.status == Status.BLOCKED:
+            block = s.store.events.last_block(other.id)
+            pieces += [". ", other, " gave up" if block and block.gave_up else " is blocked"]
+            pieces += [f": {block.reason}"] if block and block.reason else []
+    return _wait(Kind.STRANDED if any(other.closed for other in others) else Kind.PREREQUISITES, *pieces)
+
+
+def _no_profile(s: Situation, task: Task) -> Wait | None:
+    if not task.assignee or s.team.find(task.assignee):
+        return None
+    create = Remedy("profile create", (), f"{task.assignee} --agent AGENT", "To make it")
+    return _wait(Kind.NO_PROFILE, f"there is no profile '{task.assignee}'", _do("assign", task, "PROFILE"), create)
+
+
+def _paused(s: Situation, _: Task) -> Wait | None:
+    return _wait(Kind.PAUSED, s.pause.problem, since=s.pause.since) if s.pause else None
+
+
+def _emergency_stop(s: Situation, _: Task) -> Wait | None:
+    return (
+        _wait(Kind.EMERGENCY_STOP, s.emergency_stop.problem, since=s.emergency_stop.since) if s.emergency_stop else None
+    )
+
+
+def _broken_config(s: Situation, _: Task) -> Wait | None:
+    return _wait(Kind.BROKEN_CONFIG, s.config_problem) if s.config_problem else None
+
+
+def _no_planner(s: Situation, task: Task) -> Wait | None:
+    """Auto-decompose finds this out once for all the cards that are due, and records it."""
+    notice = s.planners_notice
+    return _wait(Kind.NO_PLANNER, notice, _plan_now(task)) if notice else None
+
+
+def _profile_paused(s: Situation, task: Task) -> Wait | None:
+    pause = s.paused_profiles.get(str(task.assignee).lower())
+    # Repeating a report's check needs no agent.
+    if not pause or awaits_check(s.store, task):
+        return None
+    return _wait(Kind.PROFILE_PAUSED, pause.problem, until=pause.until)
+
+
+def _disk_full(s: Situation, _: Task) -> Wait | None:
+    """Every start would fail, and a few seconds of that would use up each task's attempts."""
+    folder = s.board.path.parent
+    if s.board.backend.spans_hosts or shutil.disk_usage(folder).free >= _LEAST_FREE_BYTES:
+        return None
+    return _wait(Kind.DISK_FULL, f"the disk of {folder} is full")
+
+
+def _no_room(s: Situation, task: Task) -> Wait | None:
+    if not s.is_at_work:
+        return None
+    most, runners = s.settings.max_spawn, s.runners_for(task)
+    if most == 0 or (len(s.workers) >= most and not s.board.backend.spans_hosts):
+        return _wait(Kind.NO_ROOM, f"kanban.max_spawn allows {most} workers")
+    if runners and all(sum(worker.runner == one.name for worker in s.workers) >= one.slots for one in runners):
+        more = Remedy("worker", (), "--concurrency N", "For more places")
+        return _wait(Kind.NO_ROOM, "every runner that has its profile is full", more)
+    return None
+
+
+def _board_full(s: Situation, _: Task) -> Wait | None:
+    if not s.is_at_work or (most := s.settings.max_in_progress) is None or s.running < most:
+        return None
+    return _wait(Kind.BOARD_FULL, f"kanban.max_in_progress allows {most} running tasks")
+
+
+def _profile_full(s: Situation, task: Task) -> Wait | None:
+    most = s.settings.max_in_progress_per_profile if s.is_at_work else None
+    if most is None or sum(worker.profile == task.assignee for worker in s.workers) < most:
+        return None
+    return _wait(Kind.PROFILE_FULL, f"kanban.max_in_progress_per_profile allows {task.assignee} {most} workers")
+
+
+def _worker_alive(s: Situation, task: Task) -> Wait | None:
+    """A worker may still write files after its report."""
+    if task.id in s.with_worker:
+        return _wait(Kind.WORKER_ALIVE, "the worker of its last run has not ended yet")
+    is_on_a_branch = s.with_worker and task.workspace_kind == "worktree"
+    for other in [*s.store.links.prerequisites(task.id), s.store.parts.root(task.id)] if is_on_a_branch else ():
+        if other and other.id in s.with_worker:
+            return _wait(Kind.WORKER_ALIVE, "it builds on the work of ", other, ", whose worker has not ended yet")
+    return None
+
+
+def _branch_busy(s: Situation, task: Task) -> Wait | None:
+    own = s.store.workspaces.of(task.id) if task.workspace_kind == "worktree" else None
+    for sharer in s.store.workspaces.on_same_branch(own) if own else ():
+        holds_branch = own and sharer.state == WorktreeState.MADE and own.state != WorktreeState.MADE
+        other = s.store.tasks.find(sharer.task_id)
+        if sharer.task_id in s.with_worker or (holds_branch and other and not other.closed):
+            return _wait(Kind.FOLDER_BUSY, other or sharer.task_id, f" is working on the same branch, {sharer.branch}")
+    return None
+
+
+def _folder_busy(s: Situation, task: Task) -> Wait | None:
+    """Tasks of a plan inherit one folder, so they take turns. Unrelated tasks share one because a person chose so."""
+    store = s.store
+    named = store.workspaces.of(task.id).path if task.workspace_kind == "worktree" else task.workspace_path
+    workers = (s.dispatcher.neighbours(task) if s.dispatcher else s.workers) if named else ()
+    # Unlike pathlib, os.path does not raise an error for an unknown ~user or a loop of symbolic links.
+    folder = os.path.realpath(os.path.expanduser(named)) if named and workers else None  # noqa: PTH111
+    occupants = [worker.task_id for worker in workers if worker.folder == folder]
+    if occupants and any(store.parts.root(one) or store.parts.subtasks(one) for one in [task.id, *occupants]):
+        return _wait(Kind.FOLDER_BUSY, f"another task is working in {named}")
+    return None
+
+
+def _guarded(s: Situation, task: Task) -> Wait | None:
+    guard = respawn_guard(s.store, task)
+    remedies = (_do("retry", task, "", "To run it now"),)
+    return Wait(Kind.GUARDED, Problem(guard, GUARD_REASONS[guard], remedies)) if guard else None
+
+
+def _at_limit(s: Situation, task: Task) -> Wait | None:
+    reason = limit_passed(s.store, task, lambda: s.settings)
+    return _wait(Kind.AT_LIMIT, reason) if reason else None
+
+
+def _out_of_rounds(s: Situation, task: Task) -> Wait | None:
+    rounds = rounds_since_block(s.store, task.id, RunOutcome.DELEGATED) if task.started_at else 0
+    if not rounds or rounds <= (most := s.settings.max_judge_rounds):
+        return None
+    sentence = f"its judge asked for more work {most + 1} times, and kanban.max_judge_rounds is {most}"
+    return _wait(Kind.OUT_OF_ROUNDS, sentence)
+
+
+def _no_dispatcher(s: Situation, task: Task) -> Wait | None:
+    by_hand = [_plan_now(task)] if task.status == Status.TRIAGE else []
+    return _wait(Kind.NO_DISPATCHER, s.no_dispatcher, *by_hand) if s.no_dispatcher else None
+
+
+def _dispatchers(kind: Kind, check: Callable[[Situation, Dispatcher, Task], Wait | None]) -> Rule:
+    """A rule that only a dispatcher can apply. A view gets what the last tick found."""
+
+    def ask(s: Situation, task: Task) -> Wait | None:
+        if not task.assignee:
+            return None
+        if s.dispatcher:
+            return check(s, s.dispatcher, task)
+        found = s.finding(task)
+        return found if found and found.kind == kind and (found.until or float("inf")) > s.store.now() else None
+
+    return Rule(ask, (kind,), _READY, is_dispatchers=True)
+
+
+def _no_lane(_: Situation, dispatcher: Dispatcher, task: Task) -> Wait | None:
+    return _wait(Kind.NO_LANE, problem) if (problem := dispatcher.why_no_lane(task)) else None
+
+
+def _host_busy(_: Situation, dispatcher: Dispatcher, task: Task) -> Wait | None:
+    return _wait(Kind.HOST_BUSY, problem) if (problem := dispatcher.why_host_busy(task)) else None
+
+
+def _daily_limit(s: Situation, dispatcher: Dispatcher, task: Task) -> Wait | None:
+    if not (dispatcher.may_be_billed(task) and (reason := dispatcher.why_no_money_today())):
+        return None
+    midnight = (datetime.fromtimestamp(s.store.now()) + timedelta(days=1)).replace(hour=0, minute=0, second=0)
+    sentence = f"{reason}, so work that may be billed waits until midnight"
+    return _wait(Kind.DAILY_LIMIT, sentence, until=int(midnight.timestamp()))
+
+
+def _out_of_budget(s: Situation, dispatcher: Dispatcher, task: Task) -> Wait | None:
+    budget = tightest_budget(s.store, task)
+    if not (budget and budget.left <= 0 and dispatcher.may_be_billed(task)):
+        return None
+    return _wait(Kind.OUT_OF_BUDGET, over_budget(budget), card_id=budget.task_id)
+
+
+_TRIAGE, _READY, _QUEUED = (Status.TRIAGE,), (Status.READY,), (Status.TODO, Status.READY)
+
+# A person is told the first wait. So the task's own come first, then the home's, and last those that pass soon.
+RULES = (
+    Rule(_own_proposal, (Kind.PROPOSAL,), binds_all=True),
+    Rule(_blocked, (Kind.GAVE_UP, Kind.ASKED, Kind.BLOCKED, Kind.REVIEW), (Status.BLOCKED,)),
+    Rule(_in_review, (Kind.REVIEW,), (Status.REVIEW,)),
+    Rule(_suggestion, (Kind.SUGGESTION,), _TRIAGE, binds_all=True),
+    Rule(_being_planned, (Kind.BEING_PLANNED,), binds_all=True),
+    Rule(_unfinished_plan, (Kind.UNFINISHED_PLAN,), _TRIAGE, binds_all=True),
+    Rule(_setback, (Kind.QUESTIONS, Kind.PARKED), _TRIAGE, binds_all=True),
+    Rule(_held, HOLDS, binds_all=True),
+    Rule(_roots_proposal, (Kind.PROPOSAL,), binds_all=True),
+    Rule(_editing, (Kind.EDITING,), _TRIAGE, binds_all=True),
+    Rule(_setback, (Kind.BACKING_OFF,), _TRIAGE),
+    Rule(_open_plan, (Kind.OPEN_PLAN,), _TRIAGE),
+    Rule(_other_status, (Kind.OTHER_STATUS,)),
+    Rule(_no_assignee, (Kind.NO_ASSIGNEE,), _QUEUED),
+    Rule(_prerequisites, (Kind.STRANDED, Kind.PREREQUISITES), _QUEUED),
+    Rule(_no_profile, (Kind.NO_PROFILE,), _READY),
+    _dispatchers(Kind.NO_LANE, _no_lane),
+    Rule(_paused, (Kind.PAUSED,), binds_all=True),
+    Rule(_emergency_stop, (Kind.EMERGENCY_STOP,), binds_all=True),
+    Rule(_broken_config, (Kind.BROKEN_CONFIG,)),
+    Rule(_no_planner, (Kind.NO_PLANNER,), _TRIAGE),
+    Rule(_profile_paused, (Kind.PROFILE_PAUSED,), _READY),
+    _dispatchers(Kind.DAILY_LIMIT, _daily_limit),
+    Rule(_disk_full, (Kind.DISK_FULL,), _READY),
+    Rule(_no_room, (Kind.NO_ROOM,), _READY),
+    Rule(_board_full, (Kind.BOARD_FULL,), _READY),
+    Rule(_profile_full, (Kind.PROFILE_FULL,), _READY),
+    _dispatchers(Kind.HOST_BUSY, _host_busy),
+    Rule(_worker_alive, (Kind.WORKER_ALIVE,), _READY),
+    Rule(_branch_busy, (Kind.FOLDER_BUSY,), _READY),
+    Rule(_folder_busy, (Kind.FOLDER_BUSY,), _READY),
+    Rule(_guarded, (Kind.GUARDED,), _READY),
+    Rule(_at_limit, (Kind.AT_LIMIT,), (Status.TRIAGE, Status.READY)),
+    _dispatchers(Kind.OUT_OF_BUDGET, _out_of_budget),
+    Rule(_out_of_rounds, (Kind.OUT_OF_ROUNDS,), _READY),
+    Rule(_no_dispatcher, (Kind.NO_DISPATCHER,), (Status.TRIAGE, Status.READY)),
+)
+BINDING = frozenset(kind for rule in RULES if rule.binds_all for kind in rule.kinds)
+FOUND_BY_DISPATCHER = frozenset(kind for rule in RULES if rule.is_dispatchers for kind in rule.kinds)
+# The waits that Needs you lists.
+NEEDY = frozenset(kind for kind in Kind if kind.need)
+_PERSONAL = NEEDY.union(HOLDS)
+_HALTS = frozenset({Kind.PAUSED, Kind.EMERGENCY_STOP, Kind.BROKEN_CONFIG})
