@@ -153,10 +153,6 @@ class Database(ABC):
         """A condition that these columns hold well-formed text. Only then can a row be found again by their values."""
         return "TRUE"
 
-    def has_words(self, text: str) -> str:
-        """A condition that the expression `text` contains each word of the next value."""
-        return f"has_words({text}, ?)"
-
     def now(self) -> int:
         return int(self.clock())
 

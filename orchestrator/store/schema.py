@@ -446,39 +446,34 @@ def is_backfill(statement: str) -> bool:
 
 
 def backfills(version: int) -> list[str]:
-    """The backfills that data of this format lacks, as SQLite runs them."""
-    return [_for_sqlite(one) for step in MIGRATIONS[max(version, 0) :] for one in step if is_backfill(one)]
+    """The backfills that data of this format lacks."""
+    return [one for step in MIGRATIONS[max(version, 0) :] for one in step if is_backfill(one)]
 
 
 def filled_tables(statements: Iterable[str]) -> set[str]:
     return {match[1] for statement in statements if (match := _BACKFILL.match(statement))}
 
 
-def _for_sqlite(statement: str) -> str:
-    # The column may hold text that is not UTF-8, which only reaches a Python function as bytes.
-    return re.sub(r"(payload_(?:text|int))\(([\w.]+),", r"\1(CAST(\2 AS BLOB),", statement)
-
-
 # A backfill may read several members of each row.
 @lru_cache(maxsize=1)
-def _parsed(stored: bytes) -> object:
-    return from_column(stored.decode(errors="replace"))
+def _parsed(stored: object) -> object:
+    return from_column(stored.decode(errors="replace") if isinstance(stored, bytes) else str(stored))
 
 
-def _member(stored: bytes | None, path: str) -> object:
-    value = _parsed(stored or b"")
+def _member(stored: object, path: str) -> object:
+    value = _parsed(stored)
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
-def payload_text(stored: bytes | None, path: str) -> str | None:
+def payload_text(stored: object, path: str) -> str | None:
     """A string as it is, and any other value as JSON."""
     value = _member(stored, path)
     return value if isinstance(value, str) else to_column(value)
 
 
-def payload_int(stored: bytes | None, path: str) -> int | None:
+def payload_int(stored: object, path: str) -> int | None:
     value = _member(stored, path)
     return value if type(value) is int and abs(value) < 2**63 else None
 
@@ -492,5 +487,5 @@ def migrate(db: Database, version: int) -> None:
         db.write(f"CREATE INDEX IF NOT EXISTS {name} ON {indexed}")
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):
         for statement in statements:
-            db.write(_for_sqlite(statement))
+            db.write(statement)
         db.insert("triago_migrations", version=number)

@@ -61,7 +61,7 @@ class Search:
             conditions.append(f"t.id IN (SELECT task_id FROM triago_tags WHERE tag IN ({marks(meant)}))")
             values += meant
         if query.literals:
-            conditions.append(self._db.has_words(_WHOLE_TEXT))
+            conditions.append(f"has_words({_WHOLE_TEXT}, ?)")
             values.append(" ".join(query.literals))
         return conditions, values
 

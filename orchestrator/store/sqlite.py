@@ -1,15 +1,17 @@
 """The default store: each board is a SQLite file in the home, which Hermes can open too."""
 
+import codecs
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal, NoReturn
+from typing import IO, TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 import apsw
 
@@ -34,6 +36,23 @@ _ESSENTIAL_TASK_COLUMNS = {"id", "title", "status", "created_at"}
 _MAX_KNOWN_QUERIES = 1000
 # Closing a file drops every lock that the process has on it, so no thread may open a board while another creates it.
 _OPENING = threading.Lock()
+_ROWS_AT_ONCE = 100
+
+_Fetched = TypeVar("_Fetched")
+_ErrorHandler = Callable[[UnicodeError], tuple[str | bytes, int]]
+# What to do about text that is not UTF-8. It is set only while this thread is fetching rows.
+_BAD_TEXT: ContextVar[_ErrorHandler | None] = ContextVar("bad_text", default=None)
+
+
+def _strict_unless_fetching(error: UnicodeError) -> tuple[str | bytes, int]:
+    if (handler := _BAD_TEXT.get()) and isinstance(error, UnicodeDecodeError):
+        return handler(error)
+    raise error
+
+
+# apsw decodes text with Python's default error handler, and has no setting for another. The only other way to read
+# such text is to cast every column of every query to bytes, which makes fetching up to 60% slower.
+codecs.register_error("strict", _strict_unless_fetching)
 
 
 class SqliteBackend(Backend):
@@ -332,12 +351,7 @@ class SqliteDatabase(Database):
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         """A query's values come back with their columns' types, whatever another program has stored there."""
-        try:
-            rows = self._connection.execute(sql, values).fetchall()
-        except UnicodeDecodeError:
-            rows = list(self._with_bytes(sql, values))
-        except apsw.Error as error:
-            raise self._explanation(error) from None
+        rows = self._fetched(lambda: self._connection.execute(sql, values).fetchall(), codecs.replace_errors)
         if rows and sql not in self._results:
             if len(self._results) >= _MAX_KNOWN_QUERIES:
                 self._results.clear()
@@ -346,30 +360,27 @@ class SqliteDatabase(Database):
 
     def stored_rows(self, sql: str, values: Sequence[Any] = ()) -> Iterator[Any]:
         """Text that is not UTF-8 comes as bytes."""
-        given = 0
-        with self._explained():
-            try:
-                for row in self._connection.execute(sql, values):
-                    yield row
-                    given += 1
-            except UnicodeDecodeError:
-                yield from islice(self._with_bytes(sql, values), given, None)
+        faults: list[UnicodeError] = []
+
+        def escape(error: UnicodeError) -> tuple[str | bytes, int]:
+            faults[:] = [error]
+            return codecs.lookup_error("surrogateescape")(error)
+
+        cursor = self._fetched(lambda: self._connection.execute(sql, values), escape)
+        while batch := self._fetched(lambda: list(islice(cursor, _ROWS_AT_ONCE)), escape):
+            yield from (tuple(map(_unescaped, row)) for row in batch) if faults else batch
+
+    def _fetched(self, fetch: Callable[[], _Fetched], on_bad_text: _ErrorHandler) -> _Fetched:
+        token = _BAD_TEXT.set(on_bad_text)
+        try:
+            return fetch()
+        except apsw.Error as error:
+            raise self._explanation(error) from None
+        finally:
+            _BAD_TEXT.reset(token)
 
     def is_text(self, *columns: str) -> str:
         return " AND ".join(f"typeof({name}) = 'text' AND is_utf8(CAST({name} AS BLOB))" for name in columns)
-
-    def has_words(self, text: str) -> str:
-        return super().has_words(f"CAST({text} AS BLOB)")
-
-    def _with_bytes(self, sql: str, values: Sequence[Any]) -> Iterator[Any]:
-        """Run a query so that text that is not UTF-8 comes as bytes. apsw has no other way to hand such text over."""
-        if not _is_query(sql):
-            raise BoardFileError(f"Another program wrote text that is not UTF-8 to {self.path}.")
-        names = [f"c{number}" for number in range(len(self._readings(sql, values)))]
-        columns = (f"IIF(typeof({c}) <> 'text' OR {self.is_text(c)}, {c}, CAST({c} AS BLOB))" for c in names)
-        wrapped = f"WITH found({', '.join(names)}) AS ({sql}) SELECT {', '.join(columns)} FROM found"
-        with self._explained():
-            yield from self._connection.execute(wrapped, values)
 
     def _readings(self, sql: str, values: Sequence[Any]) -> list[Reading]:
         """How to read each column of a query. The query is prepared, but not run."""
@@ -549,11 +560,14 @@ def _is_query(sql: str) -> bool:
 
 
 def _is_utf8(*values: Any) -> bool:
-    try:
-        values[0].decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+    return len(values[0].decode(errors="ignore").encode()) == len(values[0])
+
+
+def _unescaped(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    stored = value.encode(errors="surrogateescape")
+    return value if _is_utf8(stored) else stored
 
 
 def _is_in(*values: Any) -> bool:
@@ -562,5 +576,5 @@ def _is_in(*values: Any) -> bool:
 
 def _has_words(*values: Any) -> bool:
     """SQLite itself folds the case of ASCII letters only."""
-    text, words = (values[0] or b"").decode(errors="replace").casefold(), values[1].split()
+    text, words = (Reading(str)(values[0]) or "").casefold(), values[1].split()
     return all(word in text for word in words)

@@ -1,10 +1,12 @@
 """Another program stores values that do not fit their columns. They are shown, named and mended, and stop nothing."""
 
 import json
+from contextlib import closing
 
 import pytest
 
 from orchestrator.store.schema import CORE_TABLES, SERIAL
+from orchestrator.store.sqlite import SqliteDatabase
 from tests.transfer.test_export import move as move
 from tests.transfer.test_import import bring
 
@@ -182,3 +184,15 @@ def test_an_export_with_malformed_values_is_restored_in_either_store(triago):
     task = {"id": "a", "title": {"hex": "636166e9"}, "status": "done", "created_at": {"hex": "78"}, "priority": 1.5}
     bring(triago, json.dumps(triago("export").json | {"tables": {"tasks": [task]}}))
     assert [triago.task("a")[name] for name in ("title", "created_at", "priority")] == ["caf\ufffd", 0, 1]
+
+
+def test_only_the_store_decodes_leniently():
+    with closing(SqliteDatabase(None)) as db:
+        sql = f"SELECT {LATIN_1}, 'café'"
+        assert db.rows(sql) == [("caf\ufffd", "café")]
+        for row in db.stored_rows(sql):
+            assert row == (b"caf\xe9", "café")
+            with pytest.raises(UnicodeDecodeError):
+                row[0].decode()
+    with pytest.raises(UnicodeEncodeError):
+        "\udce9".encode()
