@@ -13,7 +13,7 @@ import stat
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePath
@@ -45,9 +45,8 @@ _MAX_LINE_CHARACTERS = 8 * limits.MAX_TEXT_BYTES
 _BULLET = re.compile(r"(?:[-*+•◦▪\u2013]|\d{1,9}[.)])\s+(?P<checkbox>\[[ xX/-]?\]\s+)?(?=.*\w)|(?P<box>\[.?\]\s+\w)")
 _HEADING = re.compile(r"(#{1,6})\s+\S")
 _FENCE = re.compile(r"(`{3,})[^`]*$|(~{3,})")
-# A list of items, alone or as the first member of an object.
-_LIST_START = re.compile(r'\s*(\{\s*"(issues|items|cards|data|nodes|tasks)"\s*:\s*)?\[')
-_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+# The start of an object whose first member is a list of items.
+_AROUND_LIST = re.compile(r'\A\s*\{\s*"(issues|items|cards|data|nodes|tasks)"\s*:\s*(?=\[)')
 
 
 def read_within_limits(file: IO[bytes], format_of: Callable[[str], str], columns: Columns) -> bytes:
@@ -148,17 +147,26 @@ def _count_table(lines: Iterator[str], head: str, columns: Columns) -> None:
 
 
 def _count_json(text: IO[str]) -> None:
-    """Count the values in a list, or in JSON Lines. The count ends at a value that is broken, or is a megabyte long."""
-    decoder, buffer = json.JSONDecoder(), text.read(_BLOCK)
-    position, count = start.end() if (start := _LIST_START.match(buffer)) else 0, 0
-    with suppress(ValueError, RecursionError):
-        while True:
-            if len(buffer) - position < _BLOCK and (more := text.read(_BLOCK)):
-                buffer, position = buffer[position:] + more, 0
-            gap = _BETWEEN_VALUES.match(buffer, position)
-            value, position = decoder.raw_decode(buffer, gap.end() if gap else position)
-            # A list in the list is a page of items.
-            check_count(count := count + (len(value) if isinstance(value, list) else 1))
+    """Count the values in a list, in its pages, or in JSON Lines.
+
+    The count ends at a value that is broken or is a megabyte long. `_json` names a fault, since ijson knows no line.
+    """
+    import ijson
+
+    events, block = ijson.sendable_list(), _AROUND_LIST.sub("", text.read(_BLOCK))
+    counted, count, depth = -1, 0, 0
+    parser = ijson.basic_parse_coro(events, multiple_values=True)
+    with suppress(ijson.JSONError, ValueError, ArithmeticError), closing(parser):
+        while block and count > counted:
+            # Files that were joined may each have a byte-order mark.
+            parser.send(block.replace("\ufeff", " ").encode())
+            counted = count
+            for kind, _ in events:
+                count += not depth and kind not in ("start_array", "end_array")
+                depth += (kind == "start_map") - (kind == "end_map")
+            check_count(count)
+            events.clear()
+            block = text.read(_BLOCK)
 
 
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
