@@ -39,7 +39,7 @@ _OPENING = threading.Lock()
 _ROWS_AT_ONCE = 100
 
 _Fetched = TypeVar("_Fetched")
-_ErrorHandler = Callable[[UnicodeError], tuple[str | bytes, int]]
+_ErrorHandler = Callable[[UnicodeDecodeError], tuple[str | bytes, int]]
 # What to do about text that is not UTF-8. It is set only while this thread is fetching rows.
 _BAD_TEXT: ContextVar[_ErrorHandler | None] = ContextVar("bad_text", default=None)
 
@@ -362,7 +362,7 @@ class SqliteDatabase(Database):
         """Text that is not UTF-8 comes as bytes."""
         faults: list[UnicodeError] = []
 
-        def escape(error: UnicodeError) -> tuple[str | bytes, int]:
+        def escape(error: UnicodeDecodeError) -> tuple[str | bytes, int]:
             faults[:] = [error]
             return codecs.lookup_error("surrogateescape")(error)
 

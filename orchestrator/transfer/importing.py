@@ -13,7 +13,7 @@ import stat
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePath
@@ -149,24 +149,27 @@ def _count_table(lines: Iterator[str], head: str, columns: Columns) -> None:
 def _count_json(text: IO[str]) -> None:
     """Count the values in a list, in its pages, or in JSON Lines.
 
-    The count ends at a value that is broken or is a megabyte long. `_json` names a fault, since ijson knows no line.
+    The count ends at a value that is broken, is a megabyte long, or has a number beyond 64 bits. `_json` later names
+    any fault, since ijson cannot tell its line.
     """
     import ijson
 
-    events, block = ijson.sendable_list(), _AROUND_LIST.sub("", text.read(_BLOCK))
-    counted, count, depth = -1, 0, 0
-    parser = ijson.basic_parse_coro(events, multiple_values=True)
-    with suppress(ijson.JSONError, ValueError, ArithmeticError), closing(parser):
-        while block and count > counted:
-            # Files that were joined may each have a byte-order mark.
-            parser.send(block.replace("\ufeff", " ").encode())
+    count = depth = 0
+
+    def blocks() -> Iterator[bytes]:
+        block, counted = _AROUND_LIST.sub("", text.read(_BLOCK)), -1
+        while block and counted < count:
             counted = count
-            for kind, _ in events:
-                count += not depth and kind not in ("start_array", "end_array")
-                depth += (kind == "start_map") - (kind == "end_map")
-            check_count(count)
-            events.clear()
+            # Files that were joined may each have a byte-order mark.
+            yield block.replace("\ufeff", " ").encode()
             block = text.read(_BLOCK)
+
+    # Without use_float, ijson 3.6 crashes the process on a number that has more digits than Python converts.
+    with suppress(ijson.JSONError, UnicodeError):
+        for kind, _ in ijson.basic_parse(ijson.from_iter(blocks()), multiple_values=True, use_float=True):
+            if not depth and kind not in ("start_array", "end_array"):
+                check_count(count := count + 1)
+            depth += (kind == "start_map") - (kind == "end_map")
 
 
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}

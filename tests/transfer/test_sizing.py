@@ -32,7 +32,7 @@ class Endless(io.RawIOBase):
         (b"Title,Body\n", b'An idea,"Two\nlines"\n', "100,000 rows"),
         (b'{"issues": [', b'"An idea",', "100,000 rows"),
         (b"", b'{"title": "An idea"}\n', "100,000 rows"),
-        (b"[", b'[{"title": "A", "n": 1%s, "labels": [1]}],' % (b"0" * 30), "100,000 rows"),
+        (b"[", b'[{"title": "A", "labels": [1]}],', "100,000 rows"),
         (b"", b'\xef\xbb\xbf{"title": "An idea"}\r\n', "100,000 rows"),
         ("[".encode("utf-16"), '"Café",'.encode("utf-16-le"), "100,000 rows"),
         (b"", b"\0x", "8 MB"),
@@ -43,6 +43,16 @@ def test_an_endless_file_is_refused_early(board, home, start, piece, limit):
     with pytest.raises(InvalidInput, match=f"limit of {limit}"):
         import_file(board, pipe := Endless(start, piece), Options())
     assert (pipe.given < 20_000_000, home.exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "number, status",
+    [("1" * 40, 0), ("1e99999999999999999999", 0), ("NaN", 0), ("1" * 5000, 1)],
+    ids=lambda one: str(one)[:6],
+)
+def test_a_number_that_the_count_cannot_read_is_left_to_the_reader(triago, number, status):
+    done = triago("import", "-", stdin=b'[{"title": "An idea", "n": %s}]' % number.encode(), status=status)
+    assert ("too long" in done.err) == bool(status)
 
 
 def test_a_long_file_is_refused_unread(triago, tmp_path):

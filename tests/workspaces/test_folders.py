@@ -69,7 +69,8 @@ def test_gc_forgets_old_events_and_logs_of_closed_tasks_only(triago, crew, home)
     for log in (home / "kanban/logs").iterdir():
         os.utime(log, (1, 1))
     triago("gc")
-    assert [len(triago.show(task_id)["events"]) for task_id in (closed, still_open)] == [1, 4]
+    assert [event["kind"] for event in triago.show(closed)["events"]] == ["created", "completed"]
+    assert len(triago.show(still_open)["events"]) == 4
     assert [path.stem for path in (home / "kanban/logs").iterdir()] == [still_open]
 
 
