@@ -18,6 +18,7 @@ from typing import IO, Literal
 import psutil
 
 Child = subprocess.Popen[bytes]
+PIPE, STDOUT = subprocess.PIPE, subprocess.STDOUT
 # "run" is Triago's own code in a worker's place, such as the model lane, or what prepares a worktree.
 Purpose = Literal["worker", "check", "set-up", "planner", "run"]
 _Stream = IO[bytes] | int | None
@@ -51,6 +52,13 @@ def start(
         stderr=stderr,
         start_new_session=bool(leader),
     )
+
+
+def wait(process: Child, seconds: float) -> int | None:
+    """Its exit status, or None if it still runs after that time."""
+    with suppress(subprocess.TimeoutExpired):
+        return process.wait(seconds)
+    return None
 
 
 def kill_with_children(process: Child) -> None:

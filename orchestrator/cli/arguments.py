@@ -90,7 +90,7 @@ def add_model_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="PROVIDER:NAME",
-        help="use this model; `claude`, `codex` and `hermes` use that login, and `local` is embedded",
+        help="use this model; an agent, such as `claude`, uses its own login, and `local` is embedded",
     )
 
 

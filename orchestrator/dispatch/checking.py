@@ -7,7 +7,7 @@ from orchestrator.board import checks
 from orchestrator.board.board import Board
 from orchestrator.board.checks import Result
 from orchestrator.board.editing import note
-from orchestrator.dispatch.run_variables import home_of_run
+from orchestrator.dispatch.environment import home_of_run
 from orchestrator.dispatch.shell import Shell
 from orchestrator.dispatch.supervise import CHECKING
 from orchestrator.domain.problem import WorkspaceError

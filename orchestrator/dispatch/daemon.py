@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.dispatch.awake import noting_standstills
-from orchestrator.dispatch.home_files import stamps
+from orchestrator.dispatch.open_boards import stamps
 from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS, TickReport
 from orchestrator.dispatch.tick import Dispatcher, Options, Tick
 from orchestrator.domain.problem import StoreError, TriagoError

@@ -1,24 +1,23 @@
 """A worker's environment variables: its task and run, and its own profile's secrets but no other profile's."""
 
+import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 
-from orchestrator import agents, config
+from orchestrator import agents
 from orchestrator.board.board import Board
 from orchestrator.credentials import GIT_LOCATION_NAME, Credentials, dotenv_in
-from orchestrator.dispatch.inheritance import Inheritance
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import TriagoError
-from orchestrator.domain.task import Task
+from orchestrator.domain.task import Actor, Task
 from orchestrator.home import DATABASE_URL, Home
-from orchestrator.llm.endpoint import resolve
-from orchestrator.secrecy.known import Known, secrets_in
+from orchestrator.secrecy.known import Known, is_secret, secrets_in
 from profiles.profile import DEFAULT
 from prompts.overrides import HomeFileError
 
@@ -30,6 +29,86 @@ _ACTIVE_ENVIRONMENT = re.compile(
     r"|PIXI_(PROJECT_\w+|ENVIRONMENT_\w+|IN_SHELL)|BUNDLE_GEMFILE|DIRENV_(DIR|FILE|DIFF|WATCHES)"
 )
 _ACTIVE_CONDA = re.compile(r"CONDA_(PREFIX\w*|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)")
+
+# Passed even if a profile's .env names them too, or if they contain some secret's text.
+_ESSENTIAL = re.compile(
+    r"TRIAGO_(STATION|HOST|DATABASE_URL_FILE)|PATH|HOME|USER|SHELL|TERM|TZ|TMPDIR|LANG|LC_\w+|(?i:\w+_proxy)"
+)
+# These would let a worker act on GitHub as the person, or as their CI job.
+_GITHUB = re.compile(r"(GH|GITHUB)_", re.IGNORECASE)
+
+_SAVED_FILE = "variables.json"
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Variables that only work together, as patterns for their names."""
+
+    members: str
+    # A credential that can take the place of a withheld member. A worker that has one keeps the rest of the group.
+    substitute: str = ""
+
+
+_AWS_LOGIN = r"AWS_(PROFILE|ACCESS_KEY_ID|BEARER_TOKEN_BEDROCK|WEB_IDENTITY_TOKEN_FILE|CONTAINER_CREDENTIALS_\w+)"
+_GROUPS = (
+    _Group(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)"),
+    _Group(r"ANTHROPIC_(BASE_URL|AUTH_TOKEN|CUSTOM_HEADERS)", r"ANTHROPIC_(API_KEY|AUTH_TOKEN)"),
+    _Group(r"CLAUDE_CODE_CLIENT_(CERT|KEY|KEY_PASSPHRASE)"),
+    _Group(r"CLAUDE_CODE_USE_VERTEX|GOOGLE_APPLICATION_CREDENTIALS"),
+    _Group(r"CLAUDE_CODE_USE_BEDROCK|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)", _AWS_LOGIN),
+    _Group(r"CLAUDE_CODE_USE_BEDROCK|AWS_BEARER_TOKEN_BEDROCK", _AWS_LOGIN),
+    _Group(r"CLAUDE_CODE_USE_BEDROCK|AWS_(ROLE_ARN|ROLE_SESSION_NAME|WEB_IDENTITY_TOKEN_FILE)", _AWS_LOGIN),
+    _Group(r"CLAUDE_CODE_USE_BEDROCK|AWS_CONTAINER_(CREDENTIALS_\w+|AUTHORIZATION_TOKEN\w*)", _AWS_LOGIN),
+    _Group(r"AZURE_(CLIENT_ID|TENANT_ID|CLIENT_SECRET|FEDERATED_TOKEN_FILE)", r"AZURE_CLIENT_SECRET"),
+)
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """The names of the dispatcher's variables, by what becomes of them."""
+
+    inherited: set[str]
+    # Those of `inherited` that the profile asks for, by their own name or by another in their group.
+    asked_for: set[str]
+    withheld: set[str]
+    # Those of `withheld` that are harmless, but do not work without one that is not.
+    companions: set[str]
+
+    @classmethod
+    def of(
+        cls, environ: Mapping[str, str], known: Known, own: Mapping[str, str], passthrough: Collection[str]
+    ) -> "Inheritance":
+        """`own` is the profile's .env, whose variables take the place of inherited ones."""
+        offered = {name: value for name, value in environ.items() if name not in own}
+        groups = [(group, {name for name in offered if re.fullmatch(group.members, name)}) for group in _GROUPS]
+        asked_for = offered.keys() & passthrough
+        for group, members in groups:
+            if any(re.fullmatch(group.members, name) for name in passthrough):
+                asked_for |= members
+
+        given = {name: value for name, value in offered.items() if name in asked_for or _ESSENTIAL.fullmatch(name)} | {
+            **own
+        }
+        # A copy of a secret that the worker gets anyway gives nothing away.
+        others_secrets = known.secrets.keys() - secrets_in(given).keys() - set(given.values())
+        withheld = {
+            name
+            for name, value in offered.items()
+            if name not in given
+            and (
+                name in known.profile_variables
+                or _GITHUB.match(name)
+                or is_secret(name, value)
+                or any(secret in value for secret in others_secrets)
+            )
+        }
+
+        available = own.keys() | (offered.keys() - withheld)
+        companions: set[str] = set()
+        for group, members in groups:
+            if members & withheld and not any(re.fullmatch(group.substitute, name) for name in available):
+                companions |= members - withheld - asked_for
+        return cls(offered.keys() - withheld - companions, asked_for, withheld | companions, companions)
 
 
 @dataclass(frozen=True)
@@ -138,6 +217,28 @@ def in_project(home: Home, variables: Mapping[str, str], project: Project, folde
     return kept | {"PATH": os.pathsep.join(path), "PIP_REQUIRE_VIRTUALENV": "1"}
 
 
+def save_for_run(run_folder: Path, variables: Mapping[str, str]) -> None:
+    """Hands the secrets that a worker inherited on to Triago's own processes in that run.
+
+    Agents start an MCP server, and some start their shell, without their own environment. Such a process still has to
+    mask those secrets in the worker's report, and to pass them to the task's check.
+    """
+    if variables:
+        (run_folder / _SAVED_FILE).touch(mode=0o600)
+        (run_folder / _SAVED_FILE).write_text(json.dumps(variables))
+
+
+def home_of_run(board: Board, actor: Actor) -> Home:
+    """The board's home, with the variables that were saved for the actor's run."""
+    if not (actor.task_id and actor.run_id and actor.run_id.isdecimal()):
+        return board.home
+    try:
+        saved = json.loads((board.run_folder(actor.task_id, int(actor.run_id)) / _SAVED_FILE).read_bytes())
+    except FileNotFoundError:
+        return board.home
+    return replace(board.home, environ={**saved, **board.home.environ})
+
+
 def _folder_with_triago(home: Home) -> Path:
     """A folder that has the `triago` command, and not the `pip` and `python` that are installed beside it."""
     folder = home.state_folder / "bin" / sha256(os.fsencode(sys.executable)).hexdigest()[:8]
@@ -148,6 +249,10 @@ def _folder_with_triago(home: Home) -> Path:
 
 
 def _planners_keys(home: Home) -> set[str]:
+    # Imported here, because a worker's every command loads this module.
+    from orchestrator import config
+    from orchestrator.llm.endpoint import resolve
+
     keys = set()
     with suppress(TriagoError, HomeFileError):
         planner = replace(home, profile=DEFAULT)

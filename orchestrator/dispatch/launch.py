@@ -16,7 +16,7 @@ from orchestrator.board.board import Board, folder_name
 from orchestrator.board.checks import checks_of
 from orchestrator.board.editing import note
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch import environment, metering, run_variables
+from orchestrator.dispatch import environment, metering
 from orchestrator.dispatch.brief import worker_context
 from orchestrator.dispatch.capturing import captured, open_log
 from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane
@@ -122,7 +122,7 @@ def worker_command(
         variables = environment.for_triago_process(board.home)
     else:
         given = environment.for_profile(board.home, known, profile)
-        run_variables.save(folder, given.inherited_secrets)
+        environment.save_for_run(folder, given.inherited_secrets)
         variables = dict(given.variables)
         if project := store.project.of(store.workspaces.of(task.id)):
             variables = environment.in_project(board.home, variables, project, prepared.path)

@@ -13,8 +13,7 @@ from orchestrator.board.pause import current_pause, record_config_problem
 from orchestrator.board.situation import gateway_dispatches, workers_elsewhere
 from orchestrator.config import Config
 from orchestrator.dispatch.awake import Sleeps, sleeps_of
-from orchestrator.dispatch.home_files import await_saves
-from orchestrator.dispatch.open_boards import OpenBoards
+from orchestrator.dispatch.open_boards import OpenBoards, await_saves
 from orchestrator.dispatch.remote.scheduling import AllHosts, requeue_lost_runs
 from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
 from orchestrator.dispatch.supervise import Supervisor, TickReport

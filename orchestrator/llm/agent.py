@@ -5,18 +5,25 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
-from subprocess import TimeoutExpired
 
 from orchestrator import agents, processes
 from orchestrator.agents.program import Finished, NoReply, Question
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.failures import error_message, kind_of, quoted, retry_after
 from orchestrator.llm.prices import price
-from orchestrator.llm.transport import Answer, Failure, FailureKind, Format, Progress, Request
+from orchestrator.llm.transport import (
+    Answer,
+    Failure,
+    FailureKind,
+    Format,
+    Progress,
+    Request,
+    error_message,
+    kind_of,
+    retry_after,
+)
 
 # The programs' own words, for errors that come with no HTTP status or with a misleading one.
 _KINDS: dict[FailureKind, str] = {
@@ -102,8 +109,7 @@ class AgentProcess:
             while process.poll() is None:
                 if (seconds := request.seconds_left()) <= 0:
                     raise Failure("timeout", "no answer came")
-                with suppress(TimeoutExpired):
-                    process.wait(seconds)
+                processes.wait(process, seconds)
         finally:
             with self._lock:
                 processes.kill_with_children(process)
@@ -111,7 +117,7 @@ class AgentProcess:
         return Finished(process.returncode, *(path.read_text("utf-8", "replace") for path in (stdout, stderr)))
 
     def _failure(self, error: NoReply) -> Failure:
-        said, words = error.said, quoted(self._endpoint, error_message(error.said))
+        said, words = error.said, self._endpoint.quoted(error_message(error.said))
         if error.is_refusal:
             return Failure("refused", f"the model refused: {words}", usage=error.usage)
         by_words = (kind for kind, pattern in _KINDS.items() if re.search(pattern, said, re.IGNORECASE))

@@ -8,12 +8,10 @@ from typing import Self
 
 from orchestrator.domain.problem import ModelError
 from orchestrator.llm import budget, embeddings
-from orchestrator.llm.conversation import Conversation
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, storable
-from orchestrator.llm.repair import Repair
-from orchestrator.llm.retry import RetryingSender
-from orchestrator.llm.throttle import Throttle
+from orchestrator.llm.repair import Conversation, Repair
+from orchestrator.llm.retry import RetryingSender, Throttle
 from orchestrator.llm.transport import Progress, Transport
 from orchestrator.secrecy.gate import Gate, Placeholders
 from prompts.model import Prompt, ReplyT, Similarity
@@ -116,15 +114,11 @@ class RecordedModel:
 
 
 def _transport(endpoint: Endpoint) -> Transport:
-    # Each SDK takes a long time to import.
-    if endpoint.api == "anthropic":
-        from orchestrator.llm.anthropic_api import AnthropicApi
+    # Each of these takes a while to import.
+    if endpoint.api in ("anthropic", "openai"):
+        from orchestrator.llm.hosted import AnthropicApi, OpenAiApi
 
-        return AnthropicApi(endpoint)
-    if endpoint.api == "openai":
-        from orchestrator.llm.openai_api import OpenAiApi
-
-        return OpenAiApi(endpoint)
+        return AnthropicApi(endpoint) if endpoint.api == "anthropic" else OpenAiApi(endpoint)
     if endpoint.api == "agent":
         from orchestrator.llm.agent import AgentProcess
 

@@ -44,6 +44,7 @@ from orchestrator.secrecy.known import is_secret
 
 _TIMEOUTS: dict[Slot, float] = {"kanban_decomposer": 180, "triage_specifier": 120, "profile_describer": 60}
 _EMBEDDED_TIMEOUT = 900
+_QUOTED_CHARACTERS = 600
 _NO_MODEL = "no model or key is configured"
 _API_MODES: dict[str, Api] = {"anthropic_messages": "anthropic", "chat_completions": "openai"}
 _ATTACH = Remedy("attach", purpose="To ask through Hermes")
@@ -133,6 +134,11 @@ class Endpoint:
             if len(secret) >= 8 or (len(secret) > 3 and not secret.isalpha()):
                 text = text.replace(secret, "[key]")
         return text
+
+    def quoted(self, text: str) -> str:
+        """A provider's words as one short line, without the key."""
+        text = " ".join(self.redact(text).split()).rstrip(".")
+        return text if len(text) <= _QUOTED_CHARACTERS else f"{text[:_QUOTED_CHARACTERS]} [...]"
 
 
 class _OnlyHermesSignsIn(ConfigError):

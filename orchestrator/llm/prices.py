@@ -112,7 +112,7 @@ def _tariff_of(prices: "ModelPrice") -> _Tariff:
 def _model_info(label: str) -> "ModelInfo | None":
     provider, _, model = label.partition(":")
     # What an agent's call costs depends on how the agent signed in, which is known only when the call is made.
-    if provider in agents.NAMES:
+    if agents.planner(provider):
         return None
     is_listed = provider != CUSTOM and provider in PROVIDERS
     # A self-hosted model does not cost what its maker charges.

@@ -1,6 +1,9 @@
-"""One request to a model and its answer, whichever API carries it."""
+"""One request to a model, whichever API carries it: its answer, or what kind of failure the provider's error is."""
 
-from collections.abc import Callable
+import json
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -12,6 +15,23 @@ Message = dict[str, str]
 FailureKind = Literal[
     "auth", "billing", "busy", "no_model", "unreachable", "timeout", "format_refused", "too_long", "refused", "error"
 ]
+
+_NAMES_THE_FORMAT = re.compile(
+    r"response[_ ]?(format|schema|mime)|json[_ ]?(schema|object|mode)"
+    r"|output_(config\.)?format|output_config(?!\.effort)|structured[_ ]output",
+    re.IGNORECASE,
+)
+_OUT_OF_CREDIT = re.compile(
+    r"insufficient_(quota|balance|credits)|credit[_ ]balance|(usage|spend)_limit_(exceeded|reached)|API usage limits"
+    # Gemini suggests a short wait even if the quota is zero, or is used up for the day.
+    r'|Quota exceeded for metric: \S+ limit: 0\b|"quotaId":\s*"\w+PerDay',
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|(incorrect|invalid)[_ ]api[_ ]key", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"exceed_context_size_error|context_length_exceeded|maximum context length|prompt is too long", re.IGNORECASE
+)
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(\.\d+)?)s"')
 
 
 class Progress(Protocol):
@@ -86,3 +106,51 @@ class Transport(Protocol):
         """Make exactly one request, ending when `request.seconds_left()` does, or raise Failure."""
 
     def close(self) -> None: ...
+
+
+def kind_of(status: int, body: str) -> FailureKind:
+    if status == 402 or (status in (400, 403, 429) and _OUT_OF_CREDIT.search(body)):
+        return "billing"
+    if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
+        return "auth"
+    if status in (400, 413) and _TOO_LONG.search(body):
+        return "too_long"
+    if status in (400, 404, 415, 422, 500, 501) and _NAMES_THE_FORMAT.search(error_message(body)):
+        return "format_refused"
+    if status in (408, 429) or status >= 500:
+        return "busy"
+    return "no_model" if status == 404 or status < 400 else "error"
+
+
+def error_message(body: str) -> str:
+    """The error message in a response, wherever the provider nests it. Any echo of our request is left out."""
+
+    def words(found: Any) -> Iterator[str]:
+        if isinstance(found, dict):
+            found = [
+                found.get(name) for name in ("error", "message", "detail", "msg", "metadata", "raw", "param", "loc")
+            ]
+        if isinstance(found, list):
+            for item in found:
+                yield from words(item)
+        elif isinstance(found, str):
+            yield found
+
+    try:
+        return " | ".join(dict.fromkeys(words(json.loads(body)))) or body
+    except (ValueError, RecursionError):
+        return body
+
+
+def retry_after(headers: Mapping[str, str], body: str) -> float:
+    """The seconds to wait. Gemini gives them in the body, and the others in a header."""
+    from email.utils import parsedate_to_datetime
+
+    delay = _RETRY_DELAY.search(body)
+    value = headers.get("retry-after") or (delay[1] if delay else "")
+    try:
+        if re.fullmatch(r"[\d.]+", value):
+            return float(value)
+        return parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return 0

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from hashlib import sha256
 
+from orchestrator import agents
 from orchestrator.board.board import Board, all_boards
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Event, Task
@@ -219,7 +220,8 @@ def _unread(store: Store, router: Router) -> Iterator[tuple[Subscription, Task |
 
 def _is_completion_unconfirmed(store: Store, task: Task) -> bool:
     """A Hermes worker's completion is final only after the worker has exited and the dispatcher has checked it."""
-    return task.finished and any(w.task_id == task.id and w.lane in ("hermes", "adopted") for w in store.workers.all())
+    lanes = [worker.lane for worker in store.workers.all() if worker.task_id == task.id] if task.finished else []
+    return "adopted" in lanes or any(one.writes_the_board for one in map(agents.in_lane, lanes) if one)
 
 
 def _queue(board: Board, store: Store, gate: Gate, subscription: Subscription, task: Task, events: list[Event]) -> None:

@@ -48,7 +48,7 @@ def masked(board: Board, actor: Actor, arguments: dict[str, Any]) -> dict[str, A
     if not actor.is_worker:
         return arguments
     # Imported here, so that a person's commands stay quick.
-    from orchestrator.dispatch.run_variables import home_of_run
+    from orchestrator.dispatch.environment import home_of_run
     from orchestrator.secrecy.known import Known
     from orchestrator.secrecy.masking import Mask
 

@@ -77,11 +77,12 @@ def test_a_profile_has_a_lane_only_while_its_agent_is_installed(triago, installe
 
 
 @pytest.mark.parametrize("name", agents.NAMES)
-def test_only_a_program_with_a_planner_is_asked_as_a_model(triago, installed, name, team):
+def test_only_a_program_with_a_planner_is_asked_as_a_model(triago, installed, name, team, tmp_path):
     (plugin := team / "plugins/triago").mkdir(parents=True)
     (plugin / "asking.py").touch()
     if not agents.planner(name):
-        triago("decompose", triago.card(), "--model", name, status=2)
+        assert triago("decompose", triago.card(), "--model", name, status=None).status
+        assert not (tmp_path / f"bin/{name}.seen").exists()
         return
     assert "The stand-in gives up" in triago("decompose", triago.card(), "--model", name, status=1).err
     seen = installed()

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import ExitStack
 
-from orchestrator.llm.throttle import Throttle
+from orchestrator.llm.retry import Throttle
 from tests.support.replies import PLAN, plan
 
 

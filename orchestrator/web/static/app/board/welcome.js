@@ -7,7 +7,7 @@ import { Button, Icon, Message, Notice } from "../ui/controls.js";
 const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.env`. `triago doctor` checks it.";
 const EMBEDDED =
   "The small embedded one needs no key, but a 3.4 GB download. For real work: `triago config set model PROVIDER:NAME`.";
-const AGENT = "Run `triago init --agent claude`, or name hermes, codex, opencode or model.";
+const AGENT = "Run `triago init --agent claude`, or name another agent.";
 const GATEWAY =
   "A Hermes gateway dispatches this home, so it starts the workers, by its own rules. `triago doctor` says more.";
 const NO_RUNNER = "No `triago worker` with an agent is running on any host.";
