@@ -38,14 +38,15 @@ def test_decompose_and_specify_in_hermess_shapes(api, model):
 def test_every_failure_is_200_and_stays_on_the_card(api, model, home):
     unknown = api.post("/tasks/t_missing/decompose")
     assert (unknown["ok"], unknown["reason"], unknown["child_ids"]) == (False, "unknown task id", [])
-    assert api.post(f"/tasks/{api.create()}/specify")["reason"] == "task is not in triage (status='ready')"
+    ready = api.create()
+    assert api.post(f"/tasks/{ready}/specify")["reason"] == "task is not in triage (status='ready')"
     model.says(error(401, "Bad key"))
     refused, unasked = api.create(triage=True), api.create(triage=True)
     assert not api.post(f"/tasks/{refused}/decompose")["ok"]
     working = (home / "config.yaml").read_text()
     (home / "config.yaml").write_text("model: [")
     assert "config.yaml" in api.post(f"/tasks/{unasked}/specify")["reason"]
-    assert [one for one, need in needs(api).items() if need == "failure"] in ([refused, unasked], [unasked, refused])
+    assert needs(api) == {refused: "failure", unasked: "failure", ready: "assignee"}
     assert "config.yaml" in api.get("/health", status=409)["detail"]
     assert "config.yaml" in api.post(f"/tasks/{refused}/retry", status=409)["detail"]
     (home / "config.yaml").write_text(working)
