@@ -160,7 +160,7 @@ def _longest_sleep(tick: Tick, dispatcher: Dispatcher) -> float:
     if tick.stopping or (tick.left_boards_out and dispatcher.boards.has_unseen):
         return 0.1
     waits = [dispatcher.config.kanban.dispatch_interval_seconds]
-    waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.hiding_ends) if moment]
+    waits += [moment - time.time() for moment in (tick.auto.again_at, *tick.wake_at) if moment]
     reports = tick.reports.values()
     # These can change without waking the daemon. For example, the workers that fill `max_spawn` may belong to another
     # dispatcher, on a board that this one does not watch.

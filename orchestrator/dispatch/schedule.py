@@ -127,12 +127,15 @@ class Scheduler:
         self._passed_over: Counter[str | None] = Counter()
         self._findings: dict[str, tuple[Task, Wait]] = {}
 
-    def run(self, most: int | None, *, dry_run: bool) -> None:
+    def run(self, most: int | None, *, dry_run: bool) -> set[int]:
+        """Returns the moments at which waits end by themselves."""
+        ends: set[int] = set()
         self._assign_the_unassigned()
         queues = map(self._queue, self.store.queue.ready_assignees())
         for task in heapq.merge(*queues, key=lambda task: (-task.priority, task.created_at)):
             if wait := first_wait(self._situation, task):
                 self._leave_waiting(task, wait)
+                ends.update(filter(None, [wait.until]))
             elif most is not None and len(self.report.spawned) >= most:
                 break
             # This also counts a card that a worker added through Hermes.
@@ -140,6 +143,7 @@ class Scheduler:
                 self._claim_and_start(task, self._placed(task))
         if not dry_run:
             self._situation.record_findings(self._findings)
+        return ends
 
     def why_no_lane(self, task: Task) -> Problem | None:
         return found.problem if isinstance(found := self._placement(task), NoLane) else None

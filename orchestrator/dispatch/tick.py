@@ -62,8 +62,8 @@ class Tick:
     stopping: bool = False
     # Whether there are runners to poll. A runner that falls silent writes nothing, so it would not wake the daemon.
     watches_runners: bool = False
-    # For each board, when the next task that is hidden from Hermes for a time must be looked at again.
-    hiding_ends: list[int] = field(default_factory=list)
+    # When a wait ends by itself, or a task that is hidden from Hermes must be looked at again.
+    wake_at: list[int] = field(default_factory=list)
     # Whether a board needs a tick soon, and had none because only so many can be open at once.
     left_boards_out: bool = False
     # Whether there are several boards, so that a line about one must name it.
@@ -206,7 +206,7 @@ class Dispatcher:
             with store.transaction():
                 update_hidden(board, store, expired)
         if ends_at := store.hidden.next_end():
-            tick.hiding_ends.append(ends_at)
+            tick.wake_at.append(ends_at)
 
     def _supervise(self, tick: Tick, board: Board, thorough: bool, start_work: bool) -> None:
         supervisor = self.supervisor(board, tick.reports[board])
@@ -248,7 +248,7 @@ class Dispatcher:
             if self._backend.spans_hosts
             else LocalExecutor(board, settings, None if self._options.dry_run else self.children)
         )
-        Scheduler(
+        tick.wake_at += Scheduler(
             board, store, settings, self._failure_limit, tick.reports[board], workers, executor, billed_today
         ).run(self._options.most, dry_run=self._options.dry_run)
 

@@ -35,6 +35,7 @@ class Assessments:
 
     def add(self, task_id: str, *, basis: str, payload: dict[str, Any], model: str | None, author: str) -> None:
         """Replaces an earlier assessment that nobody acted on."""
+        self._db.touched.add(task_id)
         self._db.write("DELETE FROM triago_assessments WHERE task_id = ? AND state = 'suggested'", [task_id])
         self._db.insert(
             "triago_assessments",
@@ -67,6 +68,7 @@ class Assessments:
     ) -> None:
         if state not in ASSESSMENT_MOVES.get(assessment.state, ()):
             raise Conflict(f"The assessment of {assessment.task_id} cannot go from {assessment.state} to {state}.")
+        self._db.touched.add(assessment.task_id)
         self._db.update(
             "triago_assessments", assessment.id, state=state.value, replaced=to_column(replaced), is_overtaken=0
         )
@@ -75,6 +77,7 @@ class Assessments:
         self._db.write("UPDATE triago_assessments SET is_overtaken = 1 WHERE task_id = ?", [task_id])
 
     def remove(self, assessment: StoredAssessment) -> None:
+        self._db.touched.add(assessment.task_id)
         self._db.write("DELETE FROM triago_assessments WHERE id = ?", [assessment.id])
 
     def waiting(self) -> set[str]:

@@ -79,7 +79,7 @@ class Plans:
 
     def unfinished(self, most: int) -> list[StoredPlan]:
         """The partial plans of cards in triage, newest first."""
-        in_triage = "task_id IN (SELECT id FROM tasks WHERE status = 'triage')"
+        in_triage = "task_id IN (SELECT id FROM tasks WHERE status IN ('triage', 'scheduled'))"
         rows = self._db.rows(
             f"{_SELECT_PLANS} WHERE state = 'partial' AND {in_triage} ORDER BY id DESC LIMIT ?", [most]
         )

@@ -1,6 +1,7 @@
 """The reads that the dispatcher and the dashboard repeat all day.
 
 Apart from the counts, each follows an index and stops early, so that its cost does not grow with the board.
+A query may leave out tasks that are sure to wait. Whether the others do is for board/waits.py to say.
 """
 
 import random

@@ -34,6 +34,21 @@ def test_a_held_card_is_scheduled_to_hermes_and_in_triage_to_us(triago):
     assert hermes_sees(triago, card) == ["triage"]
 
 
+def test_a_card_that_triage_would_close_is_kept_until_a_person_decides(triago):
+    words = ("Export fails on large boards", "--body", "The export of a board with many cards ends with an error.")
+    triago.card(*words)
+    copy = triago.card(*words)
+    triago("triage", copy, "--no-model")
+    assert hermes_sees(triago, copy) == ["scheduled"]
+    assert [line["task_id"] for line in triago("status", "--json").json["needs_you"]] == [copy]
+    triago("triage", "--dismiss", copy)
+    assert hermes_sees(triago, copy) == ["triage"]
+    triago("undo", copy)
+    assert hermes_sees(triago, copy) == ["scheduled"]
+    triago("triage", "--accept", copy)
+    assert hermes_sees(triago, copy) == ["archived"]
+
+
 def test_a_card_is_kept_while_it_is_planned_and_while_its_proposal_waits(triago, model):
     card, seen = triago.card(), []
     model.says(error(400, "no"), lambda _: seen.extend(hermes_sees(triago, card)) or PLAN)
