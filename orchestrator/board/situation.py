@@ -99,6 +99,10 @@ class Situation:
         return team(self.home)
 
     @cached_property
+    def profile_names(self) -> set[str]:
+        return set(self.team.names())
+
+    @cached_property
     def runners(self) -> list[Runner]:
         return self.board.backend.runners()
 

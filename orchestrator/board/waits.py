@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from orchestrator.board.bounds import limit_passed
@@ -34,6 +35,7 @@ from orchestrator.domain.wait import WaitKind as Kind
 _LEAST_FREE_BYTES = 1_000_000
 _QUESTION = re.compile(r"[?\uff1f\u061f](?:\s|$)")
 
+_EVERY_KIND = frozenset(Kind)
 _READ = "To read it"
 
 Check = Callable[[Situation, Task], Wait | None]
@@ -54,12 +56,15 @@ class Rule:
 
 def waits_of(situation: Situation, task: Task, kinds: Collection[Kind] | None = None) -> Iterator[Wait]:
     """The task's waits, in the order of RULES. A rule is asked only when its answer is needed."""
-    for rule in () if task.closed else RULES:
-        applies = not rule.statuses or task.status in rule.statuses
-        is_wanted = kinds is None or any(kind in kinds for kind in rule.kinds)
-        wait = rule.check(situation, task) if applies and is_wanted else None
-        if wait and wait.kind in rule.kinds and (kinds is None or wait.kind in kinds):
+    wanted = _EVERY_KIND if kinds is None else frozenset(kinds)
+    for rule in () if task.closed else _rules_for(task.status, wanted):
+        if (wait := rule.check(situation, task)) and wait.kind in rule.kinds and wait.kind in wanted:
             yield wait
+
+
+@lru_cache
+def _rules_for(status: str, kinds: frozenset[Kind]) -> list[Rule]:
+    return [rule for rule in RULES if status in (rule.statuses or [status]) and not kinds.isdisjoint(rule.kinds)]
 
 
 def first_wait(situation: Situation, task: Task, kinds: Collection[Kind] | None = None) -> Wait | None:
@@ -258,7 +263,7 @@ def _prerequisites(s: Situation, task: Task) -> Wait | None:
 
 
 def _no_profile(s: Situation, task: Task) -> Wait | None:
-    if not task.assignee or s.team.find(task.assignee):
+    if not task.assignee or task.assignee.strip().lower() in s.profile_names:
         return None
     create = Remedy("profile create", (), f"{task.assignee} --agent AGENT", "To make it")
     return _wait(Kind.NO_PROFILE, f"there is no profile '{task.assignee}'", _do("assign", task, "PROFILE"), create)
@@ -322,7 +327,7 @@ def _profile_full(s: Situation, task: Task) -> Wait | None:
     most = s.settings.max_in_progress_per_profile if s.is_at_work else None
     if most is None or sum(worker.profile == task.assignee for worker in s.workers) < most:
         return None
-    return _wait(Kind.PROFILE_FULL, f"kanban.max_in_progress_per_profile allows {task.assignee} {most} workers")
+    return _wait(Kind.PROFILE_FULL, f"kanban.max_in_progress_per_profile is {most}, and {task.assignee} has that many")
 
 
 def _worker_alive(s: Situation, task: Task) -> Wait | None:

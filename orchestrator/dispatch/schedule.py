@@ -44,6 +44,7 @@ _OF_THE_PROFILE = (
     *(WaitKind.NO_PROFILE, WaitKind.NO_LANE, WaitKind.PROFILE_PAUSED, WaitKind.DAILY_LIMIT),
     *(WaitKind.PROFILE_FULL, WaitKind.HOST_BUSY),
 )
+_NEED_NO_QUERY = (WaitKind.NO_PROFILE, WaitKind.PROFILE_FULL)
 # The name of each respawn guard that applies to a whole profile.
 _GUARDS = {WaitKind.PROFILE_PAUSED: "blocker_auth", WaitKind.DAILY_LIMIT: "daily_agent_usd"}
 
@@ -133,7 +134,9 @@ class Scheduler:
         self._assign_the_unassigned()
         queues = map(self._queue, self.store.queue.ready_assignees())
         for task in heapq.merge(*queues, key=lambda task: (-task.priority, task.created_at)):
-            if wait := first_wait(self._situation, task):
+            # Where a queue's first task waited for its profile, those few rules most likely answer for the rest.
+            kinds = _NEED_NO_QUERY if self._passed_over[task.assignee] else ()
+            if wait := first_wait(self._situation, task, kinds) or first_wait(self._situation, task):
                 self._leave_waiting(task, wait)
                 ends.update(filter(None, [wait.until]))
             elif most is not None and len(self.report.spawned) >= most:
