@@ -7,13 +7,12 @@ loads one, so at import they use only the standard library.
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrator.domain.problem import Remedy
 
 if TYPE_CHECKING:
-    from orchestrator.agents.program import Planner, Program
-    from orchestrator.agents.reading import Reader
+    from orchestrator.agents.programs import Planner, Program
 
 NAMES = ("claude", "codex", "opencode", "hermes")
 # The program whose home and config Triago shares. It runs the profiles that name no agent, and signs in to the
@@ -55,16 +54,3 @@ def offer_logins(environ: Mapping[str, str]) -> tuple[Remedy, ...]:
         return ()
     purpose = f"To plan with a login that you already have ({' or '.join(found)})"
     return (Remedy("config set", rest=f"kanban.default_planner {found[0]}", purpose=purpose),)
-
-
-def start_of_run(lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None = None) -> dict[str, Any]:
-    """Call this before the agent starts, with the environment that it will have. The result is JSON, with no secret.
-
-    It says where the agent keeps its conversations, and what the one to resume has used so far.
-    """
-    return (in_lane(lane) or named(COMMAND)).reader.start_of_run(environ, str(workspace), resume)
-
-
-def reader_for(lane: str, start: Mapping[str, Any] | None = None) -> "Reader":
-    """A reader for one run. Without `start`, it knows only the output, and takes the conversation to be new."""
-    return (in_lane(lane) or named(COMMAND)).reader(start)

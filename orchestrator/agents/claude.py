@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents.check_commands import commands_in
-from orchestrator.agents.program import (
+from orchestrator.agents.programs import (
     CLOUD_LOGIN,
     Asker,
     Invocation,

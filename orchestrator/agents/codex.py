@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.program import (
+from orchestrator.agents.programs import (
     CLOUD_LOGIN,
     Invocation,
     Job,

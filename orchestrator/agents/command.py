@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator import agents
-from orchestrator.agents.program import Invocation, Program
+from orchestrator.agents.programs import Invocation, Program
 from orchestrator.agents.reading import (
     Billing,
     Reader,

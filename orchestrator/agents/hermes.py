@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.agents import hermes_installation as installation
-from orchestrator.agents.program import (
+from orchestrator.agents.programs import (
     CLOUD_LOGIN,
     Asker,
     Invocation,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.agents.check_commands import commands_in
-from orchestrator.agents.program import Invocation, Job, Program, has_flag, option
+from orchestrator.agents.programs import Invocation, Job, Program, has_flag, option
 from orchestrator.agents.reading import (
     Billing,
     Reader,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator import agents, config
 from orchestrator.agents import COMMAND, MODEL
-from orchestrator.agents.program import Placing
+from orchestrator.agents.programs import Placing
 from orchestrator.board import automation
 from orchestrator.credentials import Credentials, dotenv_in
 from orchestrator.dispatch.environment import for_profile

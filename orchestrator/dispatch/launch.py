@@ -11,7 +11,7 @@ from subprocess import PIPE
 from typing import IO
 
 from orchestrator import agents, config, processes
-from orchestrator.agents.program import Job, Program, has_flag
+from orchestrator.agents.programs import Job, Program, has_flag
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.checks import checks_of
 from orchestrator.board.editing import note

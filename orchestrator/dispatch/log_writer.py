@@ -66,7 +66,7 @@ class _Meter:
         """In a worktree, the start file is written only once the folder is ready."""
         if self._reader is None and self._folder:
             with suppress(OSError, ValueError), open(f"{self._folder}/{START_FILE}") as file:  # noqa: PTH123
-                from orchestrator.agents import reader_for
+                from orchestrator.agents.programs import reader_for
 
                 self._reader = reader_for(*json.load(file))
         return self._reader

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import agents
+from orchestrator.agents.programs import start_of_run
 from orchestrator.agents.reading import Billing, Reading
 from orchestrator.board import bounds, spending
 from orchestrator.board.board import Board
@@ -30,7 +31,7 @@ def write_start(
     folder: Path, lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None, limit_usd: float | None
 ) -> None:
     (folder / START_FILE).touch(mode=0o600)
-    start = agents.start_of_run(lane, environ, workspace, resume) | {"limit_usd": limit_usd}
+    start = start_of_run(lane, environ, workspace, resume) | {"limit_usd": limit_usd}
     (folder / START_FILE).write_text(json.dumps([lane, start]))
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator import agents, processes
-from orchestrator.agents.program import Finished, NoReply, Question
+from orchestrator.agents.programs import Finished, NoReply, Question
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.prices import price
 from orchestrator.llm.transport import (

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from orchestrator import agents
 from orchestrator.agents.hermes_installation import has_plugin
-from orchestrator.agents.program import Asker, Invocation, Mention, Planner
+from orchestrator.agents.programs import Asker, Invocation, Mention, Planner
 from orchestrator.config import (
     SLOTS,
     Config,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import agents
-from orchestrator.agents.program import Job
+from orchestrator.agents.programs import Job
 from orchestrator.dispatch.lanes import lane_of
 from orchestrator.home import Home
 from tests.conftest import KEY

@@ -8,8 +8,8 @@ from dataclasses import asdict
 
 import pytest
 
-from orchestrator.agents import reader_for, start_of_run
 from orchestrator.agents.command import transcript
+from orchestrator.agents.programs import reader_for, start_of_run
 from orchestrator.agents.reading import Billing, Reading, Usage
 from orchestrator.agents.trouble import Trouble, reset_time
 from tests.agents.recorded import FOLDER, NOW, recorded

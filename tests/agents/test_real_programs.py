@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.agents import named, reader_for, start_of_run
+from orchestrator.agents import named
 from orchestrator.agents.command import transcript
-from orchestrator.agents.program import Job
+from orchestrator.agents.programs import Job, reader_for, start_of_run
 from orchestrator.agents.reading import Billing, Usage
 from orchestrator.agents.trouble import Trouble
 from orchestrator.dispatch.environment import identity

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +13,8 @@ from orchestrator.board.board import Board
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 from orchestrator.store.database import NewerFormat
-from tests.support.release import FORMAT_6, FORMAT_7, unpack_release
-from tests.support.workers import SLEEPS, is_alive, until
+from tests.support.release import FORMAT_6, FORMAT_7, Released, unpack_release
+from tests.support.workers import COMPLETES, SLEEPS, is_alive, until
 
 VERBS = [["daemon"], ["serve", "--port", "0", "--no-open"]]
 
@@ -142,3 +143,23 @@ def test_an_open_connection_writes_nothing_once_the_board_is_upgraded(triago, da
         upgrade(triago, database)
         with pytest.raises(NewerFormat), store.transaction():
             store.events.add(task, "late", {})
+
+
+@pytest.mark.sqlite_only
+def test_a_worker_that_first_prints_after_an_upgrade_in_place_is_logged_and_metered(triago, crew, tmp_path):
+    (release := tmp_path / "release").mkdir()
+    (installed := tmp_path / "installed").symlink_to(unpack_release(release, FORMAT_7))
+    old, upgraded = Released(installed, tmp_path), tmp_path / "upgraded"
+    usage = json.dumps({"type": "triago.usage", "usd": 2, "billing": "billed"})
+    script = f"until [ -e {upgraded} ]; do sleep 0.05; done; echo '{usage}'; {COMPLETES}"
+    old("profile", "set", "backend", "--command", shlex.join(["sh", "-c", script]))
+    task = old.create()
+    old("dispatch")
+    (pid,) = crew.pids()
+    # A second command gives the log writer, which imports far less, the time to start.
+    old("list")
+    installed.unlink(), installed.symlink_to(Path(__file__).parents[2]), upgraded.touch()
+    until(lambda: not is_alive(pid))
+    crew.dispatch()
+    shown = triago.show(task)
+    assert (triago.status(task), shown["agent_spending"]["billed_usd"]) == ("done", 2)

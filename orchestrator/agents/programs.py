@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator import agents
 from orchestrator.agents.reading import Reader, Record
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.providers import CallUsage
@@ -228,6 +229,22 @@ class NoReply(Exception):
     usage: CallUsage | None = None
     is_refusal: bool = False
     remedies: tuple[Remedy, ...] = ()
+
+
+def start_of_run(lane: str, environ: Mapping[str, str], workspace: Path, resume: str | None = None) -> dict[str, Any]:
+    """Call this before the agent starts, with the environment that it will have. The result is JSON, with no secret.
+
+    It says where the agent keeps its conversations, and what the one to resume has used so far.
+    """
+    return (agents.in_lane(lane) or agents.named(agents.COMMAND)).reader.start_of_run(environ, str(workspace), resume)
+
+
+def reader_for(lane: str, start: Mapping[str, Any] | None = None) -> Reader:
+    """A reader for one run. Without `start`, it knows only the output, and takes the conversation to be new.
+
+    A log writer imports this at its worker's first output, which may come after an upgrade. So it must not move.
+    """
+    return (agents.in_lane(lane) or agents.named(agents.COMMAND)).reader(start)
 
 
 def option(flag: str, value: str | None) -> list[str]:
