@@ -1,33 +1,14 @@
 """Which checks stand between a task and `done`, and the record of what they gave."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.domain.task import Event, Task
+from orchestrator.domain.run import CheckResult
+from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
-# A report that went through Triago's checks leaves one of these events on its run.
-PASSED, SKIPPED, NOT_NEEDED = "check_passed", "check_skipped", "check_not_needed"
-_RAN = "check_ran"
 # A failure's output is needed to mend it. Of a pass, the last lines say enough.
 _PASSED_CHARACTERS = 400
-
-
-@dataclass(frozen=True)
-class Result:
-    """What one of a person's shell commands gave."""
-
-    command: str
-    # How it failed, such as "exited with status 1". Empty if it passed.
-    problem: str
-    output: str
-
-    @classmethod
-    def of(cls, event: Event) -> "Result":
-        return cls(event.text("command"), event.text("problem"), event.text("output"))
-
-    def __str__(self) -> str:
-        return f"`{self.command}` {self.problem or 'passed'}"
 
 
 def checks_of(store: Store, task: Task) -> tuple[str, ...]:
@@ -40,34 +21,40 @@ def projects_check(store: Store, task: Task) -> str:
     return project.check if project else ""
 
 
-def record(store: Store, task: Task, result: Result, tree: str | None) -> None:
+def record(store: Store, task: Task, result: CheckResult, tree: str | None) -> None:
     """`tree` is git's id of the files that were checked."""
-    output = result.output if result.problem else result.output[-_PASSED_CHARACTERS:]
+    result = result if result.problem else replace(result, output=result.output[-_PASSED_CHARACTERS:])
     with store.transaction():
-        store.events.add(task.id, _RAN, asdict(result) | {"output": output, "tree": tree}, task.current_run_id)
+        store.checks.add_result(task, result, tree)
+        store.events.add(task.id, "check_ran", asdict(result) | {"tree": tree}, task.current_run_id)
 
 
-def results_of(store: Store, task: Task) -> list[Result]:
+def record_passage(store: Store, task: Task, by: str, *, skipped: bool, has_run: bool) -> None:
+    """Record that a report has been through the task's checks. Call inside a transaction."""
+    store.runs.record(task.id, task.current_run_id, is_checked=True)
+    store.progress.record(task.id, check_skipped=skipped)
+    kind = "check_skipped" if skipped else "check_passed" if has_run else "check_not_needed"
+    store.events.add(task.id, kind, {"by": by}, task.current_run_id)
+
+
+def results_of(store: Store, task: Task) -> list[CheckResult]:
     """The last result of each of the task's checks."""
-    last = {event.text("command"): event for event in store.events.of(task.id) if event.kind == _RAN}
-    return [Result.of(event) for event in last.values()]
+    return list({result.command: result for result in store.checks.results(task.id)}.values())
 
 
-def failure_in_run(store: Store, task: Task) -> Result | None:
+def failure_in_run(store: Store, task: Task) -> CheckResult | None:
     """The last check of the task's current run, if it failed."""
-    event = store.events.latest(task.id, _RAN)
-    return Result.of(event) if event and event.run_id == task.current_run_id and event.text("problem") else None
+    results = store.checks.results(task.id, run_id=task.current_run_id)
+    return results[-1] if results and results[-1].problem else None
 
 
-def result_for(store: Store, task: Task, command: str, tree: str) -> Result | None:
+def result_for(store: Store, task: Task, command: str, tree: str) -> CheckResult | None:
     """What the command last gave for exactly these files, in this task or in one that it was built on."""
-    for one in [task, *finished_chain(store.links.prerequisites, task)]:
-        for event in reversed(store.events.of(one.id)):
-            if event.kind == _RAN and (event.text("command"), event.text("tree")) == (command, tree):
-                return Result.of(event)
-    return None
+    chain = [task, *finished_chain(store.links.prerequisites, task)]
+    return next(
+        (found[-1] for one in chain if (found := store.checks.results(one.id, command=command, tree=tree))), None
+    )
 
 
 def was_skipped(store: Store, task: Task) -> bool:
-    event = store.events.latest(task.id, PASSED, SKIPPED, NOT_NEEDED)
-    return event is not None and event.kind == SKIPPED
+    return bool(store.progress.of(task.id).check_skipped)

@@ -110,18 +110,18 @@ def would_be_done(store: Store, task: Task, report: Report) -> bool:
     return not has_new_subtasks(store, task) if task.status == Status.RUNNING else not store.links.is_waiting(task.id)
 
 
-def awaits_check(store: Store, task: Task) -> bool:
-    """Whether the task's last report has yet to go through Triago's commit and check."""
-    return next((run.outcome for run in reversed(store.runs.of(task.id)) if run.outcome), None) == RunOutcome.UNCHECKED
+def awaits_check(store: Store, task: Task) -> Run | None:
+    """The task's last run, if its report has yet to go through Triago's commit and check."""
+    last = next((run for run in reversed(store.runs.of(task.id)) if run.outcome), None)
+    return last if last and last.outcome == RunOutcome.UNCHECKED else None
 
 
 def has_new_subtasks(store: Store, task: Task) -> bool:
     """Whether a running root has gained subtasks during this run, even if they have already finished."""
     if task.status != Status.RUNNING or not (subtasks := store.parts.subtasks(task.id)):
         return False
-    claimed = store.events.latest(task.id, "claimed")
-    creations = [store.events.latest(subtask.id, "created") for subtask in subtasks if subtask.finished]
-    return store.links.is_waiting(task.id) or any(claimed and made and made.id > claimed.id for made in creations)
+    finished = (subtask.id for subtask in subtasks if subtask.finished)
+    return store.links.is_waiting(task.id) or any(store.events.was_created_in_run_of(one, task.id) for one in finished)
 
 
 def complete(store: Store, task_id: str, report: Report | None = None, *, checked: Sequence[str] = ()) -> Completion:
@@ -158,6 +158,7 @@ def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) 
     payload = {"result_len": len(report.result or ""), "summary": first_line or None}
     end = RunEnd(RunOutcome.COMPLETED, payload=payload, report=report.on_run)
     end_run(store, task, end, result=report.result or report.summary or task.result, completed_at=store.now())
+    store.progress.mark_whole(task.id)
     drop_proposal(store, task)
     named = dict.fromkeys(_TASK_ID.findall(f"{report.summary} {report.result}"))
     if unknown := [task_id for task_id in named if store.tasks.find(task_id) is None]:

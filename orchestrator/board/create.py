@@ -363,6 +363,7 @@ def _restrain(store: Store, task: Task, new: NewTask) -> None:
     if new.budget_usd is not None:
         store.usage.set_budget(task.id, new.budget_usd)
     if new.needs_approval:
+        store.progress.record(task.id, needed_approval=True)
         hold(store, task.id, new.created_by, HoldCause.APPROVAL, new.needs_approval)
     elif new.hold:
         hold(store, task.id, new.created_by)

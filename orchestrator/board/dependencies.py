@@ -8,9 +8,6 @@ from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.store.store import Store
 
-BRANCH_BEHIND = "branch_behind"
-
-
 _BACK_TO_TODO = ("status", {"status": Status.TODO})
 
 
@@ -109,11 +106,12 @@ def reachable(neighbours: Callable[[str], list[Task]], task: Task) -> list[Task]
 
 
 def note_behind(store: Store, done: Task, prerequisite: Task) -> None:
-    """Record that a finished task's branch lacks a prerequisite's work. `diagnostics` reads this event.
+    """Record that a finished task's branch lacks a prerequisite's work.
 
     The task is not reopened, because running it again costs money. A person decides that.
     """
-    store.events.add(done.id, BRANCH_BEHIND, {"parent": prerequisite.id})
+    store.progress.record(done.id, lacks_work_of=prerequisite.id)
+    store.events.add(done.id, "branch_behind", {"parent": prerequisite.id})
 
 
 def _subtasks_that_share_wait(store: Store, root: Task, prerequisite_id: str) -> list[Task]:

@@ -8,12 +8,11 @@ from typing import Any
 from orchestrator.board.checks import projects_check
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
-from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
 from orchestrator.board.spending import AgentSpending, Comparison, similar_plans, usage_of_plan
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, StoredPlan
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.domain.run import Run, RunUsage
+from orchestrator.domain.run import Run, RunOutcome, RunUsage
 from orchestrator.domain.task import Attachment, Comment, Event, Revision, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
@@ -81,6 +80,8 @@ class Detail:
     comments: list[Comment]
     events: list[Event]
     runs: list[Run]
+    # The RunPhase of its current run, if Triago started that.
+    phase: str | None
     calls: list[Call]
     usage: list[RunUsage]
     # What agents have spent on the task, its subtasks, and the cards that their workers added.
@@ -138,6 +139,7 @@ def detail(store: Store, task_id: str) -> Detail:
         comments=store.comments.of(task.id),
         events=store.events.of(task.id),
         runs=store.runs.of(task.id),
+        phase=store.runs.facts(task.current_run_id).phase,
         calls=store.calls.of(task.id),
         usage=store.usage.of(task.id),
         agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
@@ -187,8 +189,9 @@ def handoff(store: Store, task: Task) -> str:
         return ""
     last = {run.outcome: run for run in store.runs.of(task.id)}
     # Work that was accepted in review is described by the request, and not by whoever accepted it.
-    was_reviewed = REVIEW_REQUESTED in last and standing_request(store, task)
-    runs = [run for run in (last[REVIEW_REQUESTED] if was_reviewed else None, last.get("completed")) if run]
+    asked = last.get(RunOutcome.REVIEW_REQUESTED)
+    was_reviewed = asked and (request := store.events.review_request(task.id)) and request.stands
+    runs = [run for run in (asked if was_reviewed else None, last.get(RunOutcome.COMPLETED)) if run]
     parts = [*(run.summary for run in runs), task.result]
     parts += [f"Metadata: {json.dumps(run.metadata, ensure_ascii=False)}" for run in runs if run.metadata]
     return "\n\n".join(dict.fromkeys(part for part in parts if isinstance(part, str) and part))
@@ -263,6 +266,7 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "subtasks": [step.task.id for step in detail.steps],
         "tree": [_step_json(step, detail.task) for step in detail.tree],
         "tags": detail.tags,
+        "phase": detail.phase,
         "held": detail.held_by is not None,
         "check": detail.check,
         "model_override": detail.task.model_override,

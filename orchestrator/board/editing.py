@@ -8,7 +8,6 @@ from typing import Any, Literal
 from orchestrator import limits
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import end_passing_hold, hold
-from orchestrator.board.review_requests import return_to_implementer
 from orchestrator.board.spending import set_budget
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Conflict, Remedy
@@ -122,7 +121,11 @@ def reset_status(store: Store, task: Task, move: Move) -> None:
     """Reopen a task or send it to triage, and forget its completion and its failures. Call inside a transaction."""
     if task.status == Status.ARCHIVED:
         store.cards.update(task.id, archived_from=None)
-    task = return_to_implementer(store, task)
+    request = store.events.review_request(task.id) if task.status in (Status.REVIEW, Status.DONE) else None
+    # The task's reviewer would otherwise be the one to do it again.
+    if request and request.implementer not in ("", task.assignee):
+        store.events.add(task.id, "assigned", {"assignee": request.implementer})
+        task = store.tasks.update(task, assignee=request.implementer)
     task = store.tasks.move(task, move, completed_at=None, consecutive_failures=0, last_failure_error=None)
     store.planning.forget_failure(task.id)
     store.events.add(task.id, "status", {"status": task.status})

@@ -1,24 +1,18 @@
 """The way back: a failed review, or a person, sends finished work back to its author with what to change."""
 
 import json
-from itertools import takewhile
 
 from orchestrator.board import lifecycle
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import finished_chain, link, reachable, settle
 from orchestrator.board.editing import reset_status
-from orchestrator.board.holds import HoldCause
-from orchestrator.board.review_requests import REVIEW_REQUESTED
-from orchestrator.board.runs import CHANGES_REQUESTED, RunEnd, end_run
+from orchestrator.board.runs import RunEnd, end_run, rounds_since_block
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.store.store import Store
 
-# The event on a review whose rounds a person has renewed, by sending the work back.
-_REVIEW_RENEWED = "review_renewed"
 _MOST_ROUNDS = 2
-_HANDED_IN = ("completed", REVIEW_REQUESTED)
 
 
 def send_findings_back(store: Store, review_id: str, report: Report, by: str) -> list[Task]:
@@ -27,7 +21,9 @@ def send_findings_back(store: Store, review_id: str, report: Report, by: str) ->
     Returns nothing if a person has to decide: the rounds are used up, or there is no author to send it to.
     """
     review = store.tasks.get(review_id)
-    if review.status not in (Status.RUNNING, Status.READY) or _rounds(store, review) >= _MOST_ROUNDS:
+    # A pass does not start the count again. Two reviews that took turns to fail would otherwise go on for ever.
+    rounds = rounds_since_block(store, review.id, RunOutcome.REVIEW_FAILED)
+    if review.status not in (Status.RUNNING, Status.READY) or rounds >= _MOST_ROUNDS:
         return []
     findings = _findings(review, report)
     authors = _authors(store, review, findings)
@@ -56,7 +52,8 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
     waiters = store.links.dependants(task.id)
     failed = {one.id: found for one in waiters if (found := _findings_if_failed(store, one))}
     for review in _reopen(store, task, "\n\n".join([words, *failed.values()]), actor.name):
-        store.events.add(review.id, _REVIEW_RENEWED)
+        store.progress.record(review.id, renewed_after=len(store.runs.of(review.id)))
+        store.events.add(review.id, "review_renewed")
     for review_id in failed:
         lifecycle.unblock(store, review_id)
     return [store.tasks.get(task.id)]
@@ -64,26 +61,14 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
 
 def unblock(store: Store, task: Task, reason: str | None = None, by: str = "user") -> Task:
     """Unblock a task. A failed review with nothing new to read would fail again, so its work goes back first."""
-    findings, blocked = _findings_if_failed(store, task), store.events.latest(task.id, "blocked", "commented")
-    if findings and not reason and blocked and blocked.kind == "blocked":
+    findings, blocked = _findings_if_failed(store, task), store.events.last_block(task.id)
+    if findings and not reason and blocked and not blocked.has_comment_since:
         authors = _authors(store, task, findings)
-        completions = [store.events.latest(author.id, "completed") for author in authors]
-        is_unchanged = all(event and event.id < blocked.id for event in completions)
+        is_unchanged = all(store.events.was_completed_before(author.id, blocked) for author in authors)
         if authors and is_unchanged and all(_may_run_again(store, author) for author in authors):
             _send_to(store, task, authors, findings, task.assignee or by)
             return store.tasks.get(task.id)
     return lifecycle.unblock(store, task.id, reason, by)
-
-
-def changes_wanted(store: Store, task: Task) -> str | None:
-    """The words with which the task's work was sent back, until a run has dealt with them."""
-    since = takewhile(
-        lambda event: event.kind not in _HANDED_IN and not (event.kind == "dependency_wait" and event.run_id),
-        reversed(store.events.of(task.id)),
-    )
-    # A reviewer in Hermes gives its words as `reason`.
-    words = [event.text("comment") or event.text("reason") for event in since if event.kind == CHANGES_REQUESTED]
-    return "\n\n".join(reversed(words)) or None
 
 
 def last_verdict(store: Store, task: Task) -> str | None:
@@ -113,13 +98,6 @@ def _findings(review: Task, report: Report) -> str:
     return f"The review {review.id} ({review.title}) failed:\n\n{text}"
 
 
-def _rounds(store: Store, review: Task) -> int:
-    """A pass does not start the count again. Two reviews that took turns to fail would otherwise go on for ever."""
-    events = reversed(store.events.of(review.id))
-    since = takewhile(lambda event: event.kind not in ("unblocked", _REVIEW_RENEWED), events)
-    return sum(event.kind == RunOutcome.REVIEW_FAILED for event in since)
-
-
 def _authors(store: Store, review: Task, findings: str) -> list[Task]:
     """The tasks whose ids the findings name. Else the last tasks before the review that are no reviews."""
     if store.parts.subtasks(review.id):
@@ -131,7 +109,7 @@ def _authors(store: Store, review: Task, findings: str) -> list[Task]:
         task.id: task
         for task in reachable(store.links.prerequisites, review)
         # Another review may have sent the same work back a moment ago.
-        if (task.status == Status.DONE or (not task.closed and changes_wanted(store, task)))
+        if (task.status == Status.DONE or (not task.closed and store.events.changes_wanted(task.id)))
         and (plan is None or task.id in plan)
         and not last_verdict(store, task)
     }
@@ -158,7 +136,7 @@ def _may_run_again(store: Store, task: Task) -> bool:
 
 def _is_risky(store: Store, task: Task) -> bool:
     """A person has approved such a task to run once."""
-    if any(event.text("cause") == HoldCause.APPROVAL for event in store.events.of(task.id)):
+    if store.progress.of(task.id).needed_approval:
         return True
     source, own = store.parts.plan_key(task.id), store.plans.live(task.id)
     planned = json.loads(own.content)["tasks"] if own else []
@@ -183,7 +161,7 @@ def _reopen(store: Store, task: Task, words: str, by: str) -> list[Task]:
     accepted = [one for one in finished_chain(store.links.dependants, task) if one.status == Status.DONE]
     roots = {root.id for root in store.parts.ancestors(task.id)}
     store.comments.add(task.id, by, words)
-    store.events.add(task.id, CHANGES_REQUESTED, {"by": by, "comment": words})
+    store.events.add(task.id, "changes_requested", {"by": by, "comment": words})
     if task.status == Status.BLOCKED:
         lifecycle.unblock(store, task.id)
     elif task.status in (Status.DONE, Status.REVIEW):

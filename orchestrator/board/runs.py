@@ -5,24 +5,22 @@ A task whose runs keep failing is blocked. A respawn guard delays a task that wo
 
 import os
 import re
-from dataclasses import dataclass, field
-from itertools import takewhile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator import limits
+from orchestrator.board.board import Board
 from orchestrator.board.dependencies import settle
 from orchestrator.domain.problem import Conflict
-from orchestrator.domain.run import OUTCOMES, Run, RunOutcome
+from orchestrator.domain.run import OUTCOMES, RUN_MOVES, Run, RunFacts, RunOutcome, RunPhase
 from orchestrator.domain.task import TRANSITIONS, Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 
 CLAIM_SECONDS = 900
 UNCLAIMED = dict.fromkeys(["claim_lock", "claim_expires", "worker_pid", "last_heartbeat_at", "current_run_id"])
 _SUCCEEDED = {"consecutive_failures": 0, "last_failure_error": None, "block_kind": None, "block_recurrences": 0}
-# The events that say whether a worktree task's work could be put on its branch. See dispatch/collecting.py.
-WORK_COLLECTED, WORK_REFUSED = "work_collected", "work_refused"
-# The event on a task whose work was sent back. See reviews.py.
-CHANGES_REQUESTED = "changes_requested"
 _RATE_WINDOW_SECONDS = 300
 _REVIEW_SECONDS = 3600
 _PULL_REQUEST_SECONDS = 24 * 3600
@@ -93,6 +91,33 @@ def extend(store: Store, task: Task, **also: int) -> None:
     store.runs.update(task.current_run_id, **changes)
 
 
+def enter(store: Store, task: Task, phase: RunPhase) -> None:
+    """Move the task's run on. Another process may have moved it first, so a move that is not legal is left out."""
+    with store.transaction():
+        now = store.runs.facts(task.current_run_id).phase
+        if now and phase in RUN_MOVES[RunPhase(now)]:
+            store.runs.record(task.id, task.current_run_id, phase=phase)
+
+
+@contextmanager
+def reporting(store: Store, task: Task) -> Iterator[None]:
+    """Unless the report ends the run, the run goes back to its worker."""
+    try:
+        yield
+    finally:
+        if store.runs.facts(task.current_run_id).phase in (RunPhase.COLLECT, RunPhase.CHECK):
+            enter(store, task, RunPhase.EXECUTE)
+
+
+def facts_of(board: Board, store: Store, task_id: str, run_id: int | None) -> RunFacts:
+    """A run that began before board format 9 keeps two of its facts as files in its folder."""
+    if (facts := store.runs.facts(run_id)).phase:
+        return facts
+    folder = board.run_folder(task_id, run_id or 0)
+    phase = RunPhase.PREPARE if (folder / "preparing").exists() else None
+    return replace(facts, phase=phase, check_is_writing=facts.check_is_writing or (folder / "checking").exists())
+
+
 def end_run(store: Store, task: Task, end: RunEnd, failure_limit: int = 1, **changes: Any) -> Task:
     """End the task's run, and move the task as OUTCOMES says, with these other changes. Call inside a transaction.
 
@@ -136,31 +161,46 @@ def not_started(task: Task, error: str, final: str = "") -> RunEnd:
     return RunEnd(RunOutcome.SPAWN_FAILED, error, payload, final=final)
 
 
-def rounds_since_block(store: Store, task_id: str, outcome: RunOutcome) -> int:
-    """How many runs have had this outcome since the task was last unblocked, or its work sent back."""
-    unblocked = store.events.latest(task_id, "unblocked", CHANGES_REQUESTED)
-    first_run = next(
-        (e.run_id for e in store.events.of(task_id) if unblocked and e.id > unblocked.id and e.run_id), None
-    )
-    runs = [run for run in store.runs.of(task_id) if not unblocked or (first_run and run.id >= first_run)]
-    return sum(run.outcome == outcome for run in runs)
+def runs_since_block(store: Store, task_id: str) -> list[Run]:
+    """The runs since the task was last unblocked, its work sent back, or its rounds renewed."""
+    if not (runs := store.runs.of(task_id)):
+        return []
+    before = store.events.last_run_before_unblock(task_id)
+    return [run for run in runs[store.progress.of(task_id).renewed_after :] if run.id > before]
 
 
-def is_collected(store: Store, task_id: str, run_id: int) -> bool:
-    """Whether this run's work is on the task's branch."""
-    last = store.events.latest(task_id, WORK_COLLECTED, WORK_REFUSED)
-    return last is not None and (last.kind, last.run_id) == (WORK_COLLECTED, run_id)
+def rounds_since_block(store: Store, task_id: str, *outcomes: RunOutcome) -> int:
+    return sum(run.outcome in outcomes for run in runs_since_block(store, task_id))
 
 
-def record_refusal(store: Store, task: Task, error: str, *, is_known_cause: bool) -> bool:
+def record_retry(store: Store, task_id: str, by: str) -> None:
+    store.progress.record(task_id, retried_at=store.now(), retried_after=len(store.runs.of(task_id)))
+    store.events.add(task_id, "retried", {"by": by})
+
+
+def record_collection(store: Store, task_id: str, run_id: int | None, commit: str | None) -> None:
+    """Record that the work is on the task's branch. New work has yet to be checked."""
+    with store.transaction():
+        if (facts := store.runs.facts(run_id)).is_collected and facts.commit_id == commit:
+            return
+        cleared = {"refusal": None, "was_warned": False, "is_checked": False}
+        store.runs.record(task_id, run_id, is_collected=True, commit_id=commit, **cleared)
+        store.progress.mark_whole(task_id)
+        payload = {"branch": store.workspaces.of(task_id).branch, "commit": commit}
+        store.events.add(task_id, "work_collected", payload, run_id)
+
+
+def record_refusal(store: Store, task: Task, run_id: int | None, error: str, *, is_known_cause: bool) -> bool:
     """Record that a worker's work could not be put on its branch. Call inside a transaction.
 
     A refusal counts against the worker only if the worker could have known the cause. A merge conflict that has just
     appeared does not count. The second refusal that counts ends the run and blocks the task, and True is returned.
     """
-    since = takewhile(lambda event: event.kind not in (WORK_COLLECTED, "unblocked"), reversed(store.events.of(task.id)))
-    was_refused = any(event.kind == WORK_REFUSED and event.text("counts") for event in since)
-    store.events.add(task.id, WORK_REFUSED, {"error": error, "counts": is_known_cause}, task.current_run_id)
+    facts = (store.runs.facts(run.id) for run in reversed(runs_since_block(store, task.id)))
+    was_refused = next((one.was_warned for one in facts if one.was_warned or one.commit_id), False)
+    warned = {"was_warned": True} if is_known_cause else {}
+    store.runs.record(task.id, run_id, is_collected=False, refusal=error, refusal_counts=is_known_cause, **warned)
+    store.events.add(task.id, "work_refused", {"error": error, "counts": is_known_cause}, run_id)
     if is_second := is_known_cause and was_refused:
         give_up(store, task, error)
     return is_second
@@ -174,17 +214,13 @@ def give_up(store: Store, task: Task, error: str) -> None:
 def respawn_guard(store: Store, task: Task) -> str | None:
     """Why a ready task should not start yet, as a key of GUARD_REASONS. None if it may start."""
     runs, now = [run for run in store.runs.of(task.id) if run.ended_at], store.now()
-    # A person who sends a task back to the queue overrides every guard that earlier events would raise.
-    override = store.events.latest(task.id, "unblocked", "assigned", "status", "retried")
-    activity = store.events.latest(task.id, "claimed", "completed", "commented")
-    if override and (activity is None or override.id > activity.id):
-        return None
-    since = override.created_at if override else 0
+    # A person who sends a task back to the queue overrides every guard that what came before would raise.
+    since = max(store.events.requeued_at(task.id), store.progress.of(task.id).retried_at)
     # This is for an error that Hermes recorded. When a run of Triago's meets a limit, its profile is paused instead.
-    if _PROVIDER_LIMIT.search(task.last_failure_error or "") and (
-        not runs or (now - (runs[-1].ended_at or 0) < _RATE_WINDOW_SECONDS and not _is_read(store, task, runs[-1]))
-    ):
-        return "blocker_auth"
+    if _PROVIDER_LIMIT.search(task.last_failure_error or ""):
+        is_fresh = (runs[-1].ended_at or 0) > max(since, now - _RATE_WINDOW_SECONDS) if runs else not since
+        if is_fresh and not (runs and store.runs.facts(runs[-1].id).phase == RunPhase.SETTLE):
+            return "blocker_auth"
     # A root is meant to be run again.
     if store.parts.subtasks(task.id):
         return None
@@ -202,8 +238,3 @@ def respawn_guard(store: Store, task: Task) -> str | None:
         ):
             return "active_pr"
     return None
-
-
-def _is_read(store: Store, task: Task, run: Run) -> bool:
-    """Whether Triago read the run's output, and so has judged its errors already."""
-    return any(event.run_id == run.id and event.text("output_read") for event in store.events.of(task.id))

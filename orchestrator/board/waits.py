@@ -20,7 +20,6 @@ from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
-from orchestrator.board.review_requests import standing_request
 from orchestrator.board.reviews import can_send_back, last_verdict
 from orchestrator.board.runs import GUARD_REASONS, respawn_guard, rounds_since_block
 from orchestrator.board.situation import Dispatcher, Situation
@@ -144,7 +143,8 @@ def _blocked(s: Situation, task: Task) -> Wait:
 
 
 def _in_review(s: Situation, task: Task) -> Wait:
-    since = (standing_request(s.store, task) or task).created_at
+    request = s.store.events.review_request(task.id)
+    since = request.since if request and request.stands else task.created_at
     words = s.store.runs.latest_summary(task.id) or "It is in review."
     steps = _read_work(s, task), *next_steps(task, Move.CLAIM)
     return _wait(Kind.REVIEW, "awaiting review", *steps, since=since, words=words)

@@ -160,6 +160,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
     facts = [
         ("status", task.status),
         ("not running", why_not_running),
+        ("phase", detail.phase),
         ("worker", task.worker_pid and f"pid {task.worker_pid}"),
         ("assignee", (task.assignee or "unassigned") + reason),
         ("part of", detail.root and named(detail.root)),

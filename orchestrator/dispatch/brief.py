@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.board import checks, details, reviews
+from orchestrator.board import checks, details
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.domain.task import PERSON, Attachment, Comment, Revision, Task
@@ -131,7 +131,7 @@ def _is_imported(store: Store, card: Task, comment: Comment) -> bool:
 
 def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) -> str:
     """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
-    earlier, wanted = finished_chain(store.links.prerequisites, task), reviews.changes_wanted(store, task)
+    earlier, wanted = finished_chain(store.links.prerequisites, task), store.events.changes_wanted(task.id)
     results = [(one, result) for one in [*reversed(earlier), task] for result in checks.results_of(store, one)]
     skipped = [one for one in earlier if checks.was_skipped(store, one)]
     excerpts = []

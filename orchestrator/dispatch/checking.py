@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 from orchestrator.board import checks
 from orchestrator.board.board import Board
-from orchestrator.board.checks import Result
 from orchestrator.board.editing import note
 from orchestrator.dispatch.environment import home_of_run
 from orchestrator.dispatch.shell import Shell
-from orchestrator.dispatch.supervise import CHECKING
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.store.store import Store
@@ -134,18 +133,16 @@ def _shell(board: Board, store: Store, actor: Actor, task: Task) -> Shell:
     return Shell.of(board, home_of_run(board, actor), folder, store.project.of(store.workspaces.of(task.id)), task)
 
 
-def _run(board: Board, store: Store, task: Task, shell: Shell, command: str) -> Result:
+def _run(board: Board, store: Store, task: Task, shell: Shell, command: str) -> CheckResult:
     if (branch := TaskBranch.of(board, store, task)) is None:
         checks.record(store, task, result := shell.check(command), None)
         return result
-    marker = board.run_folder(task.id, task.current_run_id or 0) / CHECKING
-    if marker.parent.exists():
-        marker.touch()
+    store.runs.record(task.id, task.current_run_id, check_is_writing=True)
     tree = branch.tree.git.tree_of("HEAD")
     try:
         result = shell.check(command, branch.tree)
     finally:
         set_check_output_aside(board, store, task)
-        marker.unlink(missing_ok=True)
+        store.runs.record(task.id, task.current_run_id, check_is_writing=False)
     checks.record(store, task, result, tree)
     return result

@@ -10,11 +10,9 @@ from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
 from orchestrator.board.lifecycle import unblock
-from orchestrator.board.runs import WORK_COLLECTED, WORK_REFUSED
-from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, WorkspaceError
-from orchestrator.domain.run import RunOutcome
+from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
@@ -45,22 +43,24 @@ def queue_for_its_host(
             task = unblock(store, task.id)
         end = runs.RunEnd(RunOutcome.UNCHECKED, "", {"by": actor.name, "skip_check": skip_check}, report.on_run)
         runs.end_run(store, task, end, result=report.result or task.result)
+        store.runs.record(task.id, store.runs.of(task.id)[-1].id, skips_check=skip_check)
     return Completion(queued_for_host=host)
 
 
 def collect_work(
     board: Board, store: Store, task: Task, report: Report, actor: Actor, *, needs_folder: bool = False
-) -> None:
-    """Put the work of the task and of its prerequisites on the task's branch, or raise Conflict.
+) -> str | None:
+    """Put the work of the task and of its prerequisites on the task's branch, or raise Conflict. Returns the commit.
 
     `needs_folder` makes the worktree even if there is nothing to commit, so that a check can run there.
     """
+    runs.enter(store, task, RunPhase.COLLECT)
     try:
         commit = _collect(board, store, task, report, actor, needs_folder=needs_folder)
     except (WorkspaceError, OSError) as error:
         raise _refusal(store, task, report, actor, error) from None
-    with store.transaction():
-        _note_collected(store, task, task.current_run_id, commit)
+    runs.record_collection(store, task.id, task.current_run_id, commit)
+    return commit
 
 
 def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> None:
@@ -81,12 +81,13 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
                 return
             commit = branch.collect(clear_locks=True)
         except (WorkspaceError, OSError) as error:
-            # The dispatcher sees this event, and reopens the task. See hermes/completions.py.
+            # The dispatcher sees this, and reopens the task. See hermes/completions.py.
             with store.transaction():
-                store.events.add(task.id, WORK_REFUSED, {"error": describe_collect_error(store, task, error)}, run_id)
+                runs.record_refusal(
+                    store, task, run_id, describe_collect_error(store, task, error), is_known_cause=False
+                )
             return
-        with store.transaction():
-            _note_collected(store, task, run_id, commit)
+        runs.record_collection(store, task.id, run_id, commit)
 
 
 def fetch_after_run(board: Board, store: Store, task_id: str, *, wait: bool = True) -> None:
@@ -115,7 +116,7 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
         raise WorkspaceError(
             "the folder has been deleted, with whatever was not committed. Its next run gets a new one"
         )
-    if (board.run_folder(task.id, task.current_run_id or 0) / PREPARING).exists():
+    if runs.facts_of(board, store, task.id, task.current_run_id).phase == RunPhase.PREPARE:
         raise WorkspaceError("its run is still making the worktree. Wait for that, or reclaim the task")
     # The task has no worktree, so a person is completing it. They may have worked on its branch, or elsewhere.
     results = Results.of(board, store, workspace)
@@ -138,15 +139,8 @@ def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exce
         if actor.task_id and _is_in_same_run(now := store.tasks.get(task.id), task):
             store.runs.update(task.current_run_id, **report.on_run)
             is_new = isinstance(error, MergeNeedsWorker) and error.is_new
-            if runs.record_refusal(store, now, cause, is_known_cause=not is_new):
+            if runs.record_refusal(store, now, now.current_run_id, cause, is_known_cause=not is_new):
                 then = "This run is over, and the task now waits for a person."
             elif not is_new:
                 then = "Mend all of that, and then complete it again. A second refusal blocks the task."
     return Conflict(f"{task.id} is not done: {cause}. {then}")
-
-
-def _note_collected(store: Store, task: Task, run_id: int | None, commit: str | None) -> None:
-    payload = {"branch": store.workspaces.of(task.id).branch, "commit": commit}
-    last = store.events.latest(task.id, WORK_COLLECTED, WORK_REFUSED)
-    if last is None or (last.payload, last.run_id) != (payload, run_id):
-        store.events.add(task.id, WORK_COLLECTED, payload, run_id)

@@ -10,8 +10,6 @@ from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
 from orchestrator.board.profile_pauses import ProfilePause, pause_profile
 from orchestrator.board.runs import (
-    WORK_COLLECTED,
-    WORK_REFUSED,
     RunEnd,
     end_run,
     reclaimed,
@@ -66,13 +64,13 @@ class Ending:
         if end := self._met_a_limit(pause):
             end_run(store, task, end, last_failure_error=end.error)
             return end.outcome
-        refusal = store.events.latest(task.id, WORK_REFUSED, WORK_COLLECTED)
+        facts = store.runs.facts(self.worker.run_id)
         if reason == "stale":
             end = self._stale(task)
         elif reason == "timed_out":
             end = self._timed_out(task)
-        elif refusal and (refusal.kind, refusal.run_id) == (WORK_REFUSED, self.worker.run_id):
-            end = RunEnd(RunOutcome.UNCOLLECTED, refusal.text("error"), is_excused=not refusal.text("counts"))
+        elif facts.refusal:
+            end = RunEnd(RunOutcome.UNCOLLECTED, facts.refusal, is_excused=not facts.refusal_counts)
         elif self.status == 0 and has_new_subtasks(store, task):
             delegate(store, task, Report())
             return RunOutcome.DELEGATED
@@ -113,7 +111,7 @@ class Ending:
             outcome, facts = RunOutcome.CONVERSATION_LOST, {"free_run": True}
         else:
             return None
-        return RunEnd(outcome, error, {"error": error, "output_read": True} | facts)
+        return RunEnd(outcome, error, {"error": error} | facts)
 
     def _stale(self, task: Task) -> RunEnd:
         beat, elapsed = task.last_heartbeat_at, self._elapsed
@@ -131,7 +129,6 @@ class Ending:
     def _crashed(self, task: Task) -> RunEnd:
         status, reading, words = self.status, self.reading, self._last_words
         payload = {"pid": self.worker.pid, "claimer": task.claim_lock, "exit_code": status}
-        payload |= {"output_read": True} if words else {}
         ending = f"{f': {words}' if words else ''}. See `triago log {task.id}`"
         # Some agents exit with 0 after an error of their own, which another try may not meet.
         if status == 0 and not (reading and reading.error):

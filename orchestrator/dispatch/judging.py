@@ -18,7 +18,7 @@ class KnownGap:
 
 def known_gap(store: Store, root: Task) -> KnownGap | None:
     """Work that the root certainly still needs. A judge without tools can only add a task for it."""
-    if words := reviews.changes_wanted(store, root):
+    if words := store.events.changes_wanted(root.id):
         return KnownGap("Make the requested changes", words)
     if failure := checks.failure_in_run(store, root):
         return KnownGap("Make the project's check pass", f"With all parts merged, {failure}:\n\n{failure.output}")

@@ -21,7 +21,6 @@ from orchestrator.dispatch.brief import worker_context
 from orchestrator.dispatch.capturing import captured, open_log
 from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane
 from orchestrator.dispatch.register import register
-from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON
@@ -183,7 +182,6 @@ def _worktree_run(board: Board, task: Task, lane: Lane, workspace: Path) -> Comm
     A checkout can be slow, so it must not happen in the tick.
     """
     folder = board.run_folder(task.id, task.current_run_id or 0)
-    (folder / PREPARING).touch(mode=0o600)
     variables = environment.for_triago_process(board.home) | environment.identity(board, task, workspace)
     variables.pop("GIT_CEILING_DIRECTORIES")
     argv = [*PYTHON, "orchestrator.dispatch.worktree_run", json.dumps(astuple(lane))]

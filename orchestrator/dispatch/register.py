@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator import processes
 from orchestrator.domain.problem import Conflict, TriagoError
-from orchestrator.domain.run import Worker
+from orchestrator.domain.run import RunPhase, Worker
 from orchestrator.store.sqlite import BoardFile
 from orchestrator.store.store import Store
 
@@ -23,6 +23,9 @@ def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folde
         store.tasks.update(task, worker_pid=pid)
         # Restart the run's clock, so that making the workspace does not use up the time limit.
         store.runs.update(run_id, worker_pid=pid, started_at=store.now())
+        store.runs.record(
+            task.id, run_id, phase=RunPhase.PREPARE if task.workspace_kind == "worktree" else RunPhase.EXECUTE
+        )
         # If a runner starts the worker, the dispatcher has already stored the worker's row.
         worker = store.workers.find(run_id) or Worker(run_id, task.id, task.assignee or "", 0, "", "", lane)
         store.workers.put(replace(worker, pid=pid, fingerprint=fingerprint, folder=str(folder), lane=lane))

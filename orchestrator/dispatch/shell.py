@@ -11,10 +11,10 @@ from subprocess import PIPE, STDOUT, TimeoutExpired
 
 from orchestrator import processes
 from orchestrator.board.board import Board
-from orchestrator.board.checks import Result
 from orchestrator.dispatch import environment
 from orchestrator.dispatch.capturing import captured
 from orchestrator.domain.landing import Project
+from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.limits import COMMAND_SECONDS
@@ -64,7 +64,7 @@ class Shell:
         secrets = known.secrets_in_output | {board.backend.password(): DATABASE_PASSWORD}
         return cls(folder, project, variables, secrets, (task and task.max_runtime_seconds) or COMMAND_SECONDS)
 
-    def set_up(self, tree: Worktree) -> Result | None:
+    def set_up(self, tree: Worktree) -> CheckResult | None:
         """Runs the project's set-up if the worktree is new, or if the files that list dependencies have changed."""
         if not (self.project and (command := self.project.setup)):
             return None
@@ -88,15 +88,15 @@ class Shell:
             draft.rename(record)
         return result
 
-    def check(self, command: str, tree: Worktree | None = None) -> Result:
+    def check(self, command: str, tree: Worktree | None = None) -> CheckResult:
         with noting_generated(tree, only_ignored=True) if tree and self.project else nullcontext():
             return self._run("check", command)
 
     def set_up_and_check(
         self, tree: Worktree, commands: Iterable[str], on_start: Callable[[str], None]
-    ) -> list[Result]:
+    ) -> list[CheckResult]:
         """For a temporary worktree. It stops at the first command that fails, so a failure is the last result."""
-        results: list[Result] = []
+        results: list[CheckResult] = []
         if self.project and self.project.setup:
             on_start(f"running {self.project.setup}")
             results += filter(None, [self.set_up(tree)])
@@ -107,7 +107,7 @@ class Shell:
             results.append(self.check(command, tree))
         return results
 
-    def _run(self, purpose: processes.Purpose, command: str) -> Result:
+    def _run(self, purpose: processes.Purpose, command: str) -> CheckResult:
         with tempfile.TemporaryFile("a+b") as output, captured(output, self.secrets, 2 * _LAST_BYTES) as capture:
             # A person wrote it, and expects pipes and && to work.
             shell = processes.Command(purpose, ["/bin/sh", "-c", command], self.folder, self.variables)
@@ -122,4 +122,4 @@ class Shell:
                     processes.ProcessGroups().end(process.pid, known_as, force=True)
                 process.communicate()
             text = abridged(output.fileno(), _FIRST_BYTES, _LAST_BYTES, capture.finish())
-        return Result(command, problem, text.decode(errors="replace").replace("\0", "").strip())
+        return CheckResult(command, problem, text.decode(errors="replace").replace("\0", "").strip())

@@ -18,7 +18,7 @@ from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
 from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, STOP_PREFIX, Ending, end_run_by_hand
 from orchestrator.dispatch.metering import METERED_LANES
-from orchestrator.domain.run import RunOutcome, Worker
+from orchestrator.domain.run import RunOutcome, RunPhase, Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store import log_file
@@ -27,10 +27,7 @@ from orchestrator.triage.daily_limits import billed_to_agents
 
 # The time between SIGTERM and SIGKILL.
 KILL_AFTER_SECONDS = 5
-# A file that exists in the run's folder while the run's worktree is being made.
-PREPARING = "preparing"
-# The same, while the check runs in a worktree.
-CHECKING = "checking"
+# The time that a worker has to exit by itself once it has reported.
 EXIT_AFTER_REPORT_SECONDS = 120
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
@@ -230,9 +227,9 @@ class Supervisor:
         store, now = self.store, self.store.now()
         if not self.groups.leader_lives(worker.pid, worker.fingerprint):
             return "leftovers"
-        # Look for this file before reading the run. The run's start time is reset just before the file is deleted, so
-        # the other order could count the checkout against the time limit.
-        is_preparing = (self.board.run_folder(worker.task_id, worker.run_id) / PREPARING).exists()
+        # Read the phase before the run. The run's start time is reset as the phase changes, so the other order could
+        # count the checkout against the time limit.
+        is_preparing = runs.facts_of(self.board, store, worker.task_id, worker.run_id).phase == RunPhase.PREPARE
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
             has_reported = run and run.ended_at and run.consequences.is_reported
@@ -292,7 +289,8 @@ class Supervisor:
         )
         pause = ending.pause_profile(is_dry_run=self.groups.is_dry_run) if self._current_task(worker) else None
         folder, is_real = self.board.run_folder(worker.task_id, worker.run_id), not self.groups.is_dry_run
-        if is_real and (folder / CHECKING).exists() and (checked := store.tasks.find(worker.task_id)):
+        was_checking = runs.facts_of(self.board, store, worker.task_id, worker.run_id).check_is_writing
+        if is_real and was_checking and (checked := store.tasks.find(worker.task_id)):
             from orchestrator.dispatch.checking import set_check_output_aside
 
             # The process that would have done this was stopped with the check.

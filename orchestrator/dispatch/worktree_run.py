@@ -20,9 +20,8 @@ from orchestrator.dispatch.collecting import collect_after_run, describe_collect
 from orchestrator.dispatch.judging import who_can_edit
 from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane
 from orchestrator.dispatch.launch import worker_command
-from orchestrator.dispatch.supervise import PREPARING
 from orchestrator.domain.problem import StoreError, TriagoError, WorkspaceError
-from orchestrator.domain.run import RunOutcome
+from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.secrecy.known import Known
@@ -77,9 +76,9 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> tuple[
             return None
         # Restart the run's clock, so that making the worktree does not use up the time limit.
         store.runs.update(run_id, started_at=store.now())
+        runs.enter(store, task, RunPhase.EXECUTE)
         if worker := store.workers.find(run_id):
             store.workers.put(replace(worker, folder=str(prepared.path)))
-    (board.run_folder(task_id, run_id) / PREPARING).unlink()
     return command
 
 

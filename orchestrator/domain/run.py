@@ -128,6 +128,61 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
+class RunFacts:
+    """What Triago knows of a run, beyond the columns that it shares with Hermes."""
+
+    # A RunPhase. None unless Triago started the run's worker.
+    phase: str | None = None
+    # Whether a check is running in the worktree, so that any new file there is the check's.
+    check_is_writing: bool = False
+    # Whether the run's work is on the task's branch, and at which commit.
+    is_collected: bool = False
+    commit_id: str | None = None
+    # Why the work could not be put there, and whether the worker could have known that cause.
+    refusal: str | None = None
+    refusal_counts: bool = False
+    # Whether any refusal has counted since the work was last collected.
+    was_warned: bool = False
+    # Whether the work, as last collected, has been through its checks.
+    is_checked: bool = False
+    # Whether a person on another host gave the report, and skipped the check.
+    skips_check: bool = False
+    # Whether the worker gave an unclear verdict, and so must give a clear one.
+    owes_verdict: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What Triago knows of a task's work across its runs."""
+
+    # When a person last had it tried again, and how many runs it had had by then.
+    retried_at: int = 0
+    retried_after: int | None = None
+    # How many runs a review had had when a person renewed its rounds.
+    renewed_after: int = 0
+    # Whether it was made on hold because what it does cannot be taken back.
+    needed_approval: bool = False
+    check_skipped: bool = False
+    # The note about a merge conflict that is still in its folder.
+    conflict: str | None = None
+    # The prerequisite whose later work its finished branch lacks.
+    lacks_work_of: str | None = None
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """What one of a person's shell commands gave."""
+
+    command: str
+    # How it failed, such as "exited with status 1". Empty if it passed.
+    problem: str
+    output: str
+
+    def __str__(self) -> str:
+        return f"`{self.command}` {self.problem or 'passed'}"
+
+
+@dataclass(frozen=True, slots=True)
 class RunUsage:
     """What the worker of one run has used, by its own account. None is unknown."""
 

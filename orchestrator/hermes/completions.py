@@ -10,7 +10,7 @@ from orchestrator.board import checks
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
-from orchestrator.board.runs import WORK_COLLECTED, is_collected, rounds_since_block
+from orchestrator.board.runs import rounds_since_block
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import Run, RunOutcome, Worker
 from orchestrator.domain.task import Move, Status, Task
@@ -57,14 +57,11 @@ def _judge_again(store: Store, root: Task, run: Run, added: list[Task]) -> None:
 
 
 def _is_unchecked(store: Store, task: Task, run: Run) -> bool:
-    checked = store.events.latest(task.id, checks.PASSED, checks.SKIPPED, checks.NOT_NEEDED)
-    collected = store.events.latest(task.id, WORK_COLLECTED)
-    # What a worker writes after its report is committed after the check.
-    is_covered = checked and checked.run_id == run.id and not (collected and collected.id > checked.id)
+    facts = store.runs.facts(run.id)
     return (
         Report.of(run).verdict not in (None, "pass")
-        or bool(checks.checks_of(store, task) and not is_covered)
-        or (task.workspace_kind == "worktree" and not is_collected(store, task.id, run.id))
+        or bool(checks.checks_of(store, task) and not facts.is_checked)
+        or (task.workspace_kind == "worktree" and not facts.is_collected)
     )
 
 
@@ -74,7 +71,6 @@ def _check_first(store: Store, task: Task, run: Run) -> None:
     reset_status(store, task, Move.REOPEN)
     # Hermes reset the failure count when it completed the task. Restore the count, or a failing check or a refused
     # commit could repeat without end.
-    refused = (RunOutcome.CHECK_FAILED, RunOutcome.UNCOLLECTED)
-    failures = sum(rounds_since_block(store, task.id, outcome) for outcome in refused)
+    failures = rounds_since_block(store, task.id, RunOutcome.CHECK_FAILED, RunOutcome.UNCOLLECTED)
     store.tasks.update(task, consecutive_failures=failures)
     store.events.add(task.id, "check_pending", run_id=run.id)

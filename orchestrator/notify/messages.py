@@ -11,7 +11,6 @@ from orchestrator.board.board import Board
 from orchestrator.board.bounds import LIMIT_REACHED
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.details import listed_in
-from orchestrator.board.review_requests import REVIEW_REQUESTED, standing_request
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Event, Status, Task
 from orchestrator.home import DEFAULT_BOARD, Home
@@ -22,7 +21,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
 
 # Hermes's gateway also reports these events.
-RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out", REVIEW_REQUESTED)
+RUN_ENDINGS = ("completed", "blocked", "gave_up", "crashed", "timed_out", "review_requested")
 # These events need a person to act. Hermes does not know them.
 PLANNING_EVENTS = ("proposed", "questions_asked", "triage_parked", LIMIT_REACHED)
 _LINE_CHARACTERS = 300
@@ -73,7 +72,8 @@ def _run_ending(store: Store, task: Task, event: Event, command: str) -> tuple[s
         summary = (run and run.summary) or event.text("summary") or task.result or ""
         by = f" by {task.assignee}" if task.assignee else ""
         return f"✓ {task.id} completed{by}", [summary.strip().partition("\n")[0]], ""
-    if event.kind == REVIEW_REQUESTED and task.status == Status.REVIEW and standing_request(store, task) == event:
+    request = store.events.review_request(task.id) if task.status == Status.REVIEW else None
+    if request and request.stands and request.event_id == event.id:
         send_back = f'Send it back: {command} request-changes {task.id} "what to change"'
         steps = f"Accept it: {command} complete {task.id}\n{send_back}"
         return f"? {task.id} awaits review", [event.text("summary")], steps

@@ -10,10 +10,10 @@ from orchestrator.board.completion import Completion, awaits_check, would_be_don
 from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
-from orchestrator.board.runs import WORK_COLLECTED, RunEnd, end_run
+from orchestrator.board.runs import RunEnd, end_run, enter, reporting
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, InvalidInput
-from orchestrator.domain.run import RunOutcome
+from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masked, masks_workers_text
@@ -43,7 +43,7 @@ def complete(board: Board, actor: Actor, task_id: str, report: Report, *, skip_c
 def _give_report(board: Board, actor: Actor, task_id: str, report: Report, skip_check: bool) -> Completed:
     with opened(board, actor, task_id) as (store, task):
         _validate(store, actor, task, report)
-        with stopping_ended_runs(board, store, actor, [task], "completed"):
+        with stopping_ended_runs(board, store, actor, [task], "completed"), reporting(store, task):
             outcome = _complete(board, store, actor, task, report, skip_check)
         workspace = store.workspaces.of(task.id)
         branch = workspace.branch if workspace.head_commit else None
@@ -57,16 +57,17 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
     it through. It also takes over one that holds a secret, and commits a worktree's work in any case.
     """
     with board.read() as store:
-        task = store.tasks.find(task_id)
-        could_be_stopped = (task and checks.checks_of(store, task)) or store.links.is_waiting(task_id)
-        takes_over = could_be_stopped or report.verdict not in (None, "pass") or _owes_verdict(store, actor, task_id)
-    if task and (takes_over or masked(board, actor, {"report": report})["report"] != report):
+        if (task := store.tasks.find(task_id)) is None:
+            return False
+        could_be_stopped = checks.checks_of(store, task) or store.links.is_waiting(task_id)
+        takes_over = could_be_stopped or report.verdict not in (None, "pass") or _owes_verdict(store, actor, task)
+    if takes_over or masked(board, actor, {"report": report})["report"] != report:
         complete(board, actor, task_id, report)
         return True
-    if task and task.workspace_kind == "worktree":
+    if task.workspace_kind == "worktree":
         from orchestrator.dispatch.collecting import collect_work
 
-        with opened(board, actor, task_id) as (store, task):
+        with opened(board, actor, task_id) as (store, task), reporting(store, task):
             require_own_task(actor, task, "complete")
             if would_be_done(store, task, report):
                 collect_work(board, store, task, report, actor)
@@ -95,9 +96,10 @@ def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
         raise Conflict(f"Cannot complete {task.id}: its status is triage, so only a person can call it done.")
     if report.verdict == "unclear" and actor.is_worker:
         with store.transaction():
+            store.runs.record(task.id, task.current_run_id, owes_verdict=True)
             store.events.add(task.id, "verdict_refused", {"verdict": report.unclear_verdicts[0]}, task.current_run_id)
     completion.check_report(report)
-    if report.verdict is None and _owes_verdict(store, actor, task.id):
+    if report.verdict is None and _owes_verdict(store, actor, task):
         raise InvalidInput("This run gave an unclear verdict, so it cannot now give none. Give pass or fail.")
     if phantoms := [card for card in report.created_cards if not _was_created_by(store, card, task, actor)]:
         with store.transaction():
@@ -109,10 +111,9 @@ def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
         )
 
 
-def _owes_verdict(store: Store, actor: Actor, task_id: str) -> bool:
+def _owes_verdict(store: Store, actor: Actor, task: Task) -> bool:
     """A reviewer must not get past a refused verdict by leaving it out, which would count as a pass."""
-    refused = store.events.latest(task_id, "verdict_refused", "claimed")
-    return actor.is_worker and refused is not None and refused.kind == "verdict_refused"
+    return actor.is_worker and store.runs.facts(task.current_run_id).owes_verdict
 
 
 def _defer_if_waiting(store: Store, actor: Actor, task: Task, report: Report) -> None:
@@ -147,33 +148,35 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
 
             if queued := queue_for_its_host(board, store, task, report, actor, skip_check=skip_check):
                 return queued
-        _collect(board, store, actor, task, report)
+        commit = _collect(board, store, actor, task, report)
         commands, project = checks.checks_of(store, task), store.project.of(store.workspaces.of(task.id))
         if (commands or (project and project.setup)) and not skip_check:
-            has_run = _check(board, store, actor, task, report)
+            has_run = _check(board, store, actor, task, report, commit)
     with store.transaction():
         require_current_run(store, actor)
         if report.verdict == "fail" and (authors := reviews.send_findings_back(store, task.id, report, actor.name)):
             return Completion(is_sent_back=True, waits_for=authors)
         if commands:
-            outcome = checks.SKIPPED if skip_check else checks.PASSED if has_run else checks.NOT_NEEDED
-            store.events.add(task.id, outcome, {"by": actor.name}, task.current_run_id)
+            checks.record_passage(store, task, actor.name, skipped=skip_check, has_run=has_run)
         return completion.complete(store, task.id, report, checked=commands)
 
 
-def _collect(board: Board, store: Store, actor: Actor, task: Task, report: Report, *, to_check: bool = False) -> None:
-    if task.workspace_kind == "worktree":
-        from orchestrator.dispatch.collecting import collect_work
+def _collect(
+    board: Board, store: Store, actor: Actor, task: Task, report: Report, *, to_check: bool = False
+) -> str | None:
+    if task.workspace_kind != "worktree":
+        return None
+    from orchestrator.dispatch.collecting import collect_work
 
-        collect_work(board, store, task, report, actor, needs_folder=to_check)
+    return collect_work(board, store, task, report, actor, needs_folder=to_check)
 
 
-def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report) -> bool:
+def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report, commit: str | None) -> bool:
     """Returns whether any check had to run. One that fails ends the run, and raises Conflict with its output."""
     from orchestrator.dispatch.checking import checks_due, first_failure
 
-    collected, workspace = store.events.latest(task.id, WORK_COLLECTED), store.workspaces.of(task.id)
-    if (commands := checks_due(board, store, task, (collected and collected.text("commit")) or None)) is None:
+    workspace = store.workspaces.of(task.id)
+    if (commands := checks_due(board, store, task, commit)) is None:
         return False
     if workspace.host not in (None, board.home.host):
         raise Conflict(
@@ -181,6 +184,7 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report)
         )
     if not (workspace.path and Path(workspace.path).is_dir() and workspace.state == WorktreeState.MADE):
         _collect(board, store, actor, task, report, to_check=True)
+    enter(store, task, RunPhase.CHECK)
     if failure := first_failure(board, store, actor, task, commands):
         error, output = failure.error, failure.output
         if actor.is_orchestrator and task.status == Status.RUNNING and not store.workers.find(task.current_run_id or 0):
@@ -212,5 +216,4 @@ def _record_failure(board: Board, store: Store, before: Task, report: Report, fa
 
 def _person_skipped_check(store: Store, task: Task) -> bool:
     """Whether this run only repeats the report of a person who skipped the check, from another host."""
-    pending = store.events.latest(task.id, "check_pending")
-    return bool(pending and pending.text("skip_check")) and awaits_check(store, task)
+    return bool((run := awaits_check(store, task)) and store.runs.facts(run.id).skips_check)

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, field
 from orchestrator import limits
 from orchestrator.board import checks, reviews
 from orchestrator.board.board import Board
-from orchestrator.board.checks import Result
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
 from orchestrator.dispatch.checking import fails_on
 from orchestrator.dispatch.shell import Shell
 from orchestrator.domain.landing import LandingState
 from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
@@ -41,7 +41,7 @@ class Merged:
     base: str
     # The base's new tip. None if the work was merged already, or was handed to an agent.
     commit: str | None = None
-    checks: list[Result] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
     # Why the task was reopened for an agent, if it was.
     handed_over: str | None = None
     freed_folders: list[str] = field(default_factory=list)
@@ -179,7 +179,9 @@ def open_pull_request(
         publisher.push(pushed)
         result.record(work, pushed=pushed)
         url = known or publisher.create(description(store, work.task, gate.mask))
-        note(store, task_id, "pull_request", f"Its pull request is {url}")
+        with store.transaction():
+            store.landings.set_pull_request(task_id, url)
+            note(store, task_id, "pull_request", f"Its pull request is {url}")
         return PullRequest(task_id, url, not known)
 
 

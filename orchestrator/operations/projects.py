@@ -10,11 +10,11 @@ from pathlib import Path
 
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.board.checks import Result
 from orchestrator.board.holds import HoldCause
 from orchestrator.dispatch import red_base
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, InvalidInput, WorkspaceError
+from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home, repository_here
 from orchestrator.locks import locked
@@ -45,7 +45,7 @@ class Saved:
     project: Project
     is_new: bool
     # What the commands gave on the base, if they were tried.
-    tried: list[Result] = field(default_factory=list)
+    tried: list[CheckResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def json(self) -> dict[str, object]:

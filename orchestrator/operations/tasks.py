@@ -12,6 +12,7 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.pause import halt
 from orchestrator.board.profile_pauses import resume_profiles
+from orchestrator.board.runs import record_retry
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, UnknownTask
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
 from orchestrator.operations.permissions import (
@@ -279,7 +280,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
                 holds.release(store, task.id, actor.name)
             store.retry_states.clear(task.id)
             store.planning.forget_failure(task.id)
-            store.events.add(task.id, "retried", {"by": actor.name})
+            record_retry(store, task.id, actor.name)
     if task.status == Status.TRIAGE:
         from orchestrator.board import automation
 

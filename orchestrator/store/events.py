@@ -14,9 +14,9 @@ BATCH = 1000
 # Marks a change that was made by accepting a suggestion, and was not a person's own idea.
 BY_TRIAGE = "triage"
 # `gc` keeps every event of these kinds. A `mended` event holds the only copy of a value's earlier bytes.
-_KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "changes_requested", "check_ran")
+_KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "changes_requested")
 # Of these kinds, it keeps each task's last.
-_LAST_KEPT = ("blocked", "gave_up", "assigned", "reprioritized", "completed", "review_requested")
+_LAST_KEPT = ("blocked", "gave_up", "assigned", "reprioritized", "completed", "review_requested", "status", "unblocked")
 _ANNOUNCEMENTS = {"done": ("completed",), "blocked": ("blocked", "gave_up"), "review": ("review_requested",)}
 
 
@@ -45,6 +45,18 @@ class Choice:
 class Creation:
     assignee: str
     is_subtask: bool
+
+
+@dataclass(frozen=True)
+class ReviewRequest:
+    """A worker of a newer Hermes has put its task in `review`. That ends its run, and may assign a reviewer."""
+
+    since: int
+    event_id: int
+    # False once the task has been reopened or sent back.
+    stands: bool
+    # Who did the work. Empty if the task has been assigned again since.
+    implementer: str
 
 
 class Events:
@@ -101,9 +113,6 @@ class Events:
         value = event.payload.get(field) if isinstance(event.payload, dict) else None
         return Choice(value, event.text("source") == BY_TRIAGE)
 
-    def was_sent_to_review(self, task_id: str) -> bool:
-        return self.latest(task_id, "review_requested") is not None
-
     def unlinked_by_hand(self, task_id: str) -> set[str]:
         """The ids of the prerequisites that a person has taken from a task."""
         return {one.text("parent") for one in self._all(task_id, "unlinked") if one.text("source") != BY_TRIAGE}
@@ -113,7 +122,7 @@ class Events:
         signed = ("commented", comment.author, str(len(comment.body)))
         return any(
             (one.kind, one.text("author"), one.text("len")) == signed or one.text("comment") == comment.body
-            for one in self._all(task_id, "commented", "changes_requested", "check_ran")
+            for one in self._all(task_id, "commented", "changes_requested")
         )
 
     def runs_unattended(self, task_id: str) -> set[int | None]:
@@ -137,6 +146,49 @@ class Events:
     def last_at(self, task_id: str) -> int:
         """When something last happened to the task, or 0."""
         return event.created_at if (event := self.latest(task_id)) else 0
+
+    def review_request(self, task_id: str) -> ReviewRequest | None:
+        if (event := self.latest(task_id, "review_requested")) is None:
+            return None
+        implementer = "" if self._follows(event, "assigned") else event.text("implementer")
+        stands = not self._follows(event, "changes_requested", "status")
+        return ReviewRequest(event.created_at, event.id, stands, implementer)
+
+    def changes_wanted(self, task_id: str) -> str | None:
+        """The words with which the task's work was sent back, until a run has dealt with them."""
+        words: list[str] = []
+        for event in self.of(task_id):
+            if event.kind == "changes_requested":
+                # A reviewer in Hermes gives its words as `reason`.
+                words.append(event.text("comment") or event.text("reason"))
+            elif event.kind in ("completed", "review_requested") or (event.kind == "dependency_wait" and event.run_id):
+                words = []
+        return "\n\n".join(words) or None
+
+    def last_run_before_unblock(self, task_id: str) -> int:
+        """The id of the last run before the task was last unblocked, or its work sent back. 0 if there is none."""
+        if (event := self.latest(task_id, "unblocked", "changes_requested")) is None:
+            return 0
+        sql = """SELECT MAX(id) FROM task_runs WHERE task_id = ?
+                 AND (started_at < ? OR id IN (SELECT run_id FROM task_events WHERE task_id = ? AND id < ?))"""
+        return int(self._db.value(sql, [task_id, event.created_at, task_id, event.id]) or 0)
+
+    def requeued_at(self, task_id: str) -> int:
+        """When someone last sent the task back to the queue. 0 if nobody has."""
+        event = self.latest(task_id, "unblocked", "assigned", "status")
+        return event.created_at if event else 0
+
+    def was_completed_before(self, task_id: str, block: Block) -> bool:
+        event = self.latest(task_id, "completed")
+        return event is not None and event.id < block.event_id
+
+    def was_created_in_run_of(self, task_id: str, root_id: str) -> bool:
+        """Whether the task was made after the root was last claimed."""
+        claimed, created = self.latest(root_id, "claimed"), self.latest(task_id, "created")
+        return bool(claimed and created and created.id > claimed.id)
+
+    def _follows(self, event: Event, *kinds: str) -> bool:
+        return (later := self.latest(event.task_id, *kinds)) is not None and later.id > event.id
 
     def after(self, event_id: int) -> list[Event]:
         return self._select("WHERE id > ? ORDER BY id LIMIT ?", [event_id, BATCH])

@@ -46,6 +46,13 @@ class Landings:
     def in_state(self, state: str) -> list[Landing]:
         return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE state = ?", [str(state)])]
 
+    def pull_request(self, task_id: str) -> str | None:
+        return next((one.pull_request for one in self.of(task_id) if one.pull_request), None)
+
+    def set_pull_request(self, task_id: str, address: str) -> None:
+        """A branch has one pull request, whichever version of the work was pushed last."""
+        self._db.write("UPDATE triago_landings SET pull_request = ? WHERE task_id = ?", [address, task_id])
+
     def put(self, landing: Landing) -> None:
         before = self.get(landing.task_id, landing.tip).state
         if landing.state not in (before, *LANDING_MOVES.get(before, LandingState)):

@@ -1,14 +1,26 @@
 """What running a task stores: its runs, worker processes, workspace, check and output."""
 
 from dataclasses import asdict, astuple, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.domain.landing import Project, Workspace
-from orchestrator.domain.run import OUTCOMES, Run, RunOutcome, Worker
+from orchestrator.domain.run import OUTCOMES, CheckResult, Progress, Run, RunFacts, RunOutcome, RunPhase, Worker
 from orchestrator.domain.task import Task
 from orchestrator.store.database import Database, from_column, to_column
 
 _RUN_FIELDS = [field.name for field in fields(Run)]
+_Facts = TypeVar("_Facts", RunFacts, Progress)
+
+
+def _read(db: Database, kind: type[_Facts], table: str, key: str, value: object) -> _Facts:
+    """A row that was never written reads as the record's defaults."""
+    rows = db.rows(f"SELECT {', '.join(field.name for field in fields(kind))} FROM {table} WHERE {key} = ?", [value])
+    return kind(*rows[0]) if rows else kind()
+
+
+def _write(db: Database, table: str, key: str, **values: object) -> None:
+    with db.transaction():
+        db.upsert(table, key, **{name: int(one) if isinstance(one, bool) else one for name, one in values.items()})
 
 
 class Runs:
@@ -81,11 +93,39 @@ class Runs:
             claim_expires=None,
             **report,
         )
+        self._db.write("UPDATE triago_runs SET phase = ? WHERE run_id = ? AND phase <> ''", [RunPhase.SETTLE, run_id])
+
+    def facts(self, run_id: int | None) -> RunFacts:
+        return _read(self._db, RunFacts, "triago_runs", "run_id", run_id)
+
+    def record(self, task_id: str, run_id: int | None, **facts: object) -> None:
+        """Sets these fields of the run's RunFacts. A person may complete a task that has no run."""
+        if run_id:
+            _write(self._db, "triago_runs", "run_id", run_id=run_id, task_id=task_id, **facts)
 
     def _select(self, clauses: str, value: object) -> list[Run]:
         rows = self._db.rows(f"SELECT {', '.join(_RUN_FIELDS)} FROM task_runs {clauses}", [value])
         records = (dict(zip(_RUN_FIELDS, row, strict=True)) for row in rows)
         return [Run(**record | {"metadata": from_column(record["metadata"])}) for record in records]
+
+
+class Progresses:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def of(self, task_id: str) -> Progress:
+        return _read(self._db, Progress, "triago_progress", "task_id", task_id)
+
+    def record(self, task_id: str, **facts: object) -> None:
+        _write(self._db, "triago_progress", "task_id", task_id=task_id, **facts)
+
+    def mark_whole(self, task_id: str) -> None:
+        """The task's branch has no conflict, and lacks nothing."""
+        self._db.write("UPDATE triago_progress SET conflict = NULL, lacks_work_of = NULL WHERE task_id = ?", [task_id])
+
+    def not_whole(self) -> list[str]:
+        sql = "SELECT task_id FROM triago_progress WHERE conflict IS NOT NULL OR lacks_work_of IS NOT NULL"
+        return [task_id for (task_id,) in self._db.rows(sql)]
 
 
 # The column for a worker's runner was released under the name `station`.
@@ -158,7 +198,7 @@ class Workspaces:
 
 
 class Checks:
-    """The command that must pass before a task is done."""
+    """The command that must pass before a task is done, and what checks have given."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -175,6 +215,17 @@ class Checks:
         self._db.write("DELETE FROM triago_checks WHERE task_id = ?", [task_id])
         if command.strip():
             self._db.insert("triago_checks", task_id=task_id, command=command)
+
+    def add_result(self, task: Task, result: CheckResult, tree: str | None) -> None:
+        self._db.insert(
+            "triago_check_results", task_id=task.id, run_id=task.current_run_id, tree=tree, **asdict(result)
+        )
+
+    def results(self, task_id: str, **equal: object) -> list[CheckResult]:
+        """Oldest first. `equal` narrows them by run_id, command or tree."""
+        where = " AND ".join(f"{name} = ?" for name in ("task_id", *equal))
+        sql = f"SELECT command, problem, output FROM triago_check_results WHERE {where} ORDER BY id"
+        return [CheckResult(*(text or "" for text in row)) for row in self._db.rows(sql, [task_id, *equal.values()])]
 
 
 class Projects:

@@ -113,6 +113,22 @@ def core_table(name: str) -> str:
     return f"CREATE TABLE {name} ({', '.join(parts)})"
 
 
+_CHECKED = "('check_passed', 'check_skipped', 'check_not_needed')"
+_RUNS_BEFORE = "(SELECT COUNT(DISTINCT run_id) FROM task_events WHERE task_id = e.task_id AND id < e.id)"
+
+
+def _is_last(kinds: str) -> str:
+    """The condition that no event of these kinds follows the event `e` on its task."""
+    return f"NOT EXISTS (SELECT 1 FROM task_events WHERE task_id = e.task_id AND id > e.id AND kind IN ({kinds}))"
+
+
+def _progress(column: str, value: str, kind: str, *ended_by: str) -> str:
+    """Fills a column from each task's last event of this kind, unless one of `ended_by` follows it."""
+    return f"""INSERT INTO triago_progress (task_id, {column}) SELECT task_id, {value} FROM task_events e
+        WHERE kind = '{kind}' AND task_id IS NOT NULL AND {_is_last(", ".join(map(repr, [kind, *ended_by])))}
+        ON CONFLICT (task_id) DO UPDATE SET {column} = excluded.{column}"""
+
+
 # Append only: a released migration never changes.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -435,6 +451,71 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             FROM tasks t WHERE t.id = substr(triago_holds.reason, 33, 10))
             WHERE cause = 'limit' AND budget_of IS NULL AND substr(reason, 1, 32) = 'agents have spent the budget of '
             AND substr(reason, 33, 10) IN (SELECT id FROM tasks)""",
+        "ALTER TABLE triago_landings ADD COLUMN pull_request TEXT",
+        """INSERT INTO triago_landings (task_id, tip, state, pull_request)
+            SELECT w.task_id, head_commit, 'open', SUBSTR(body, 21) FROM task_comments c, triago_workspaces w
+            WHERE w.task_id = c.task_id AND head_commit IS NOT NULL AND c.id IN (
+                SELECT MAX(id) FROM triago_notes JOIN task_comments ON id = comment_id
+                WHERE SUBSTR(body, 1, 20) = 'Its pull request is ' GROUP BY task_id)
+            ON CONFLICT (task_id, tip) DO UPDATE SET pull_request = excluded.pull_request""",
+        f"""CREATE TABLE triago_runs (
+            run_id INTEGER NOT NULL PRIMARY KEY,
+            task_id TEXT NOT NULL,
+            phase TEXT,
+            check_is_writing {_COUNTER},
+            is_collected {_COUNTER},
+            commit_id TEXT,
+            refusal TEXT,
+            refusal_counts {_COUNTER},
+            was_warned {_COUNTER},
+            is_checked {_COUNTER},
+            skips_check {_COUNTER},
+            owes_verdict {_COUNTER})""",
+        f"""INSERT INTO triago_runs (run_id, task_id, is_collected, commit_id, refusal, refusal_counts, was_warned,
+                                    is_checked, skips_check, owes_verdict)
+            SELECT r.id, r.task_id, COUNT(CASE WHEN e.kind = 'work_collected' THEN 1 END),
+                MAX(payload_text(e.payload, 'commit')), MAX(payload_text(e.payload, 'error')),
+                COUNT(CASE WHEN payload_text(e.payload, 'counts') = 'true' THEN 1 END),
+                COUNT(CASE WHEN payload_text(e.payload, 'counts') = 'true' THEN 1 END),
+                COUNT(CASE WHEN e.kind IN {_CHECKED} THEN 1 END),
+                COUNT(CASE WHEN payload_text(e.payload, 'skip_check') = 'true' THEN 1 END),
+                COUNT(CASE WHEN e.kind = 'verdict_refused' THEN 1 END)
+            FROM task_events e JOIN task_runs r ON r.id = e.run_id
+            WHERE r.task_id IS NOT NULL AND (e.kind IN ('check_pending', 'verdict_refused')
+                OR e.kind IN {_CHECKED} AND {_is_last("'work_collected'")}
+                OR e.kind IN ('work_collected', 'work_refused') AND {_is_last("'work_collected', 'work_refused'")})
+            GROUP BY r.id, r.task_id ON CONFLICT DO NOTHING""",
+        f"""CREATE TABLE triago_progress (
+            task_id TEXT PRIMARY KEY,
+            retried_at {_COUNTER},
+            retried_after INTEGER,
+            renewed_after {_COUNTER},
+            needed_approval {_COUNTER},
+            check_skipped {_COUNTER},
+            conflict TEXT,
+            lacks_work_of TEXT)""",
+        _progress("retried_at", "created_at", "retried"),
+        _progress("retried_after", _RUNS_BEFORE, "retried"),
+        _progress("renewed_after", _RUNS_BEFORE, "review_renewed"),
+        _progress("check_skipped", "1", "check_skipped", "check_passed", "check_not_needed"),
+        _progress("conflict", "payload_text(payload, 'comment')", "merge_conflict", "work_collected", "completed"),
+        _progress("lacks_work_of", "payload_text(payload, 'parent')", "branch_behind", "completed"),
+        """INSERT INTO triago_progress (task_id, needed_approval) SELECT DISTINCT task_id, 1 FROM task_events
+            WHERE kind = 'held' AND task_id IS NOT NULL AND payload_text(payload, 'cause') = 'approval'
+            ON CONFLICT (task_id) DO UPDATE SET needed_approval = 1""",
+        f"""CREATE TABLE triago_check_results (
+            id {SERIAL},
+            task_id TEXT NOT NULL,
+            run_id INTEGER,
+            command TEXT,
+            problem TEXT,
+            output TEXT,
+            tree TEXT)""",
+        "CREATE INDEX triago_check_results_task ON triago_check_results (task_id)",
+        """INSERT INTO triago_check_results (task_id, run_id, command, problem, output, tree)
+            SELECT task_id, run_id, payload_text(payload, 'command'), payload_text(payload, 'problem'),
+                   payload_text(payload, 'output'), payload_text(payload, 'tree')
+            FROM task_events WHERE kind = 'check_ran' AND task_id IS NOT NULL ORDER BY id""",
     ),
 )
 VERSION = len(MIGRATIONS)

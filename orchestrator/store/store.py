@@ -13,7 +13,7 @@ from orchestrator.store.landings import Landings, Tips
 from orchestrator.store.malformed import Malformed
 from orchestrator.store.plans import Calls, Leases, Plannings, Plans
 from orchestrator.store.queries import Columns, Queue
-from orchestrator.store.runs import Checks, Logs, Projects, Runs, Workers, Workspaces
+from orchestrator.store.runs import Checks, Logs, Progresses, Projects, Runs, Workers, Workspaces
 from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.suspects import Suspects
 from orchestrator.store.tables import Imports
@@ -47,6 +47,7 @@ class Store:
         self.parts = Parts(db)
         self.planning = Plannings(db)
         self.plans = Plans(db)
+        self.progress = Progresses(db)
         self.project = Projects(db)
         self.runs = Runs(db)
         self.tasks = Tasks(db)

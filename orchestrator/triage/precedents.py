@@ -28,7 +28,7 @@ def precedents(model: Model, store: Store, card: Task, default_assignee: str) ->
 
 def _is_persons_choice(store: Store, task: Task, default_assignee: str) -> bool:
     # A root's assignee is its judge, and a request for a review hands a task to its reviewer.
-    if store.parts.subtasks(task.id) or store.events.was_sent_to_review(task.id):
+    if store.parts.subtasks(task.id) or store.events.review_request(task.id):
         return False
     if (assigned := store.events.last_assignment(task.id)) and assigned.value == task.assignee:
         # The dispatcher leaves the same event when it gives a task to the default assignee.

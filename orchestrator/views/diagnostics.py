@@ -10,10 +10,9 @@ from itertools import takewhile
 from typing import Literal
 
 from orchestrator.board.card import current_retry_state
-from orchestrator.board.dependencies import BRANCH_BEHIND, finished_chain
+from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import awaits_review, listed_in
 from orchestrator.board.holds import STOPS, HoldCause, holder
-from orchestrator.board.runs import WORK_COLLECTED
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Event, Status, Task
@@ -214,11 +213,9 @@ def _stuck_in_git(store: Store, task: Task) -> Iterator[Diagnostic]:
     elif outcome == RunOutcome.UNCOLLECTED and task.last_failure_error:
         remedies = (Remedy("", (), "mend that in its folder first"), again, _do("complete", task))
         yield _found(task.id, "work_not_collected", "error", task.last_failure_error, *remedies)
-    elif not awaits_review(store, task):
-        event = store.events.latest(task.id, "merge_conflict", WORK_COLLECTED, "completed")
-        if event and event.kind == "merge_conflict":
-            resolve = Remedy("", (), f"resolve them in {task.workspace_path} first")
-            yield _found(task.id, "merge_conflict", "error", event.text("comment"), resolve, again)
+    elif not awaits_review(store, task) and (conflict := store.progress.of(task.id).conflict):
+        resolve = Remedy("", (), f"resolve them in {task.workspace_path} first")
+        yield _found(task.id, "merge_conflict", "error", conflict, resolve, again)
 
 
 def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -226,11 +223,11 @@ def _branch_behind(store: Store, task: Task) -> Iterator[Diagnostic]:
     # A root merges the later work itself, and is reported if it has not.
     if is_done_in_git and store.parts.root(task.id):
         return
-    event = store.events.latest(task.id, BRANCH_BEHIND, "completed") if is_done_in_git else None
-    for other in finished_chain(store.links.prerequisites, task) if event and event.kind == BRANCH_BEHIND else ():
-        if event and other.id == event.text("parent"):
+    lacking = store.progress.of(task.id).lacks_work_of if is_done_in_git else None
+    for other in finished_chain(store.links.prerequisites, task) if lacking else ():
+        if other.id == lacking:
             lacks, again = "it is done, but its branch lacks later work of ", _do("edit", task, "--status ready")
-            yield _found(task.id, BRANCH_BEHIND, "error", lacks, titled(other), again)
+            yield _found(task.id, "branch_behind", "error", lacks, titled(other), again)
 
 
 def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
@@ -296,10 +293,11 @@ _RULES = (
     Rule(_repeated_crashes, lambda store: store.suspects.with_runs(["crashed"], _CRASHES)),
     Rule(
         _stuck_in_git,
-        lambda store: store.suspects.with_runs([RunOutcome.SPAWN_FAILED, RunOutcome.UNCOLLECTED]),
-        "merge_conflict",
+        lambda store: (
+            store.suspects.with_runs([RunOutcome.SPAWN_FAILED, RunOutcome.UNCOLLECTED]) + store.progress.not_whole()
+        ),
     ),
-    Rule(_branch_behind, event=BRANCH_BEHIND),
+    Rule(_branch_behind, lambda store: store.progress.not_whole()),
     Rule(_stuck_in_blocked, lambda store: store.suspects.blocked_before(store.now() - _DAY)),
     Rule(_stuck_in_triage, lambda store: store.suspects.unplanned_since(store.now() - _DAY)),
     Rule(_stuck_subtask, lambda store: store.suspects.above_blocked()),

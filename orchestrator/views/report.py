@@ -123,8 +123,8 @@ class _Section:
         report.needs_you += needs.values()
         report.notices += sorted(unmerged.gaps - set(report.notices))
         for task in (task for task in unmerged.tasks if task.id not in unmerged.faults):
-            known, pull = store.workspaces.of(task.id), store.events.latest(task.id, "pull_request")
-            detail = pull.text("comment") if pull else str(known.branch)
+            known, pull = store.workspaces.of(task.id), store.landings.pull_request(task.id)
+            detail = f"Its pull request is {pull}" if pull else str(known.branch)
             report.ready_to_merge.append(
                 self._finished(task, detail, "merge" if known.separate_base_branch else "diff")
             )

@@ -96,7 +96,7 @@ def queue(board: Board) -> Queue:
                     task.title,
                     _summary(store, task).partition("\n")[0],
                     task.completed_at or 0,
-                    bool(_pull_request(store, task)),
+                    bool(store.landings.pull_request(task.id)),
                     fault and plain(store, fault.splitlines()[0]),
                 )
                 for task, fault in faults.items()
@@ -138,7 +138,7 @@ def review_of(board: Board, task_id: str) -> Review:
             model_spending=spending([call for one in family for call in store.calls.of(one.id)]),
             agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
             merged_into=merged_into,
-            pull_request=_pull_request(store, task),
+            pull_request=store.landings.pull_request(task.id),
             can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
         )
         try:
@@ -164,8 +164,3 @@ def patch_of(board: Board, task_id: str, base: str, commit: str, position: int) 
 
 def _summary(store: Store, task: Task) -> str:
     return (store.runs.latest_summary(task.id) or task.result or "").strip()
-
-
-def _pull_request(store: Store, task: Task) -> str | None:
-    event = store.events.latest(task.id, "pull_request")
-    return event.text("comment").rpartition(" ")[2] if event else None

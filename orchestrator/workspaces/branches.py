@@ -301,7 +301,9 @@ class TaskBranch:
             f"The work of {source.title} ({source.task_id}, at {source.commit[:12]}) did not merge cleanly into "
             f"{self.tree.branch}. Conflicts were left in: {conflict.names}"
         )
-        return note(self.store, self.task.id, "merge_conflict", text)
+        with self.store.transaction():
+            self.store.progress.record(self.task.id, conflict=text)
+            return note(self.store, self.task.id, "merge_conflict", text)
 
     def _record(self, head: str, changes: Changes, *, is_whole: bool) -> None:
         left_out = not_on_branch(self.tree, changes)

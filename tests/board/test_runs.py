@@ -4,8 +4,9 @@ import pytest
 
 from orchestrator.board import runs
 from orchestrator.board.create import NewTask, create
+from orchestrator.board.lifecycle import unblock
 from orchestrator.board.runs import RunEnd, end_run
-from orchestrator.domain.run import OUTCOMES, RunOutcome
+from orchestrator.domain.run import OUTCOMES, RUN_MOVES, RunOutcome, RunPhase
 from orchestrator.store.sqlite import in_memory
 
 # The outcome; then the task's status and failures, having had one; then the run's status and its event.
@@ -77,3 +78,51 @@ def test_an_outcome_of_another_program_is_kept_and_has_no_consequences(store, ru
     store.runs.update(running.current_run_id, outcome="scheduled", ended_at=store.now())
     (run,) = store.runs.of(running.id)
     assert (run.outcome, run.consequences.move, run.consequences.is_failure) == ("scheduled", None, False)
+
+
+@pytest.mark.parametrize("start", RunPhase)
+@pytest.mark.parametrize("wanted", RunPhase)
+def test_a_run_makes_only_the_moves_in_the_table(store, running, start, wanted):
+    store.runs.record(running.id, running.current_run_id, phase=start)
+    runs.enter(store, running, wanted)
+    assert store.runs.facts(running.current_run_id).phase == (wanted if wanted in RUN_MOVES[start] else start)
+
+
+@pytest.mark.parametrize(
+    ("start", "after_refusal"),
+    [(None, None), ("prepare", "prepare"), ("execute", "execute"), ("collect", "execute"), ("check", "execute")],
+)
+def test_a_refused_report_sends_the_run_back_and_an_ending_settles_it(store, running, start, after_refusal):
+    store.runs.record(running.id, running.current_run_id, phase=start)
+    with runs.reporting(store, running):
+        runs.enter(store, running, RunPhase.COLLECT)
+    assert store.runs.facts(running.current_run_id).phase == after_refusal
+    with runs.reporting(store, running):
+        end_run(store, running, RunEnd(RunOutcome.CHECK_FAILED, "why"))
+    assert store.runs.facts(running.current_run_id).phase == (start and "settle")
+
+
+@pytest.mark.parametrize(
+    ("story", "status"),
+    [
+        ("refused refused", "blocked"),
+        ("refused conflict refused", "blocked"),
+        ("refused rerun refused", "blocked"),
+        ("conflict refused", "running"),
+        ("refused collected refused", "running"),
+        ("refused rerun collected rerun refused", "running"),
+        ("refused refused unblocked refused", "running"),
+    ],
+)
+def test_the_second_refusal_that_counts_blocks_the_task(store, running, story, status):
+    for step in story.split():
+        task = store.tasks.get(running.id)
+        if step == "collected":
+            runs.record_collection(store, task.id, task.current_run_id, "c0ffee")
+        elif step == "rerun":
+            runs.claim(store, end_run(store, task, runs.reclaimed(task, "why")).id)
+        elif step == "unblocked":
+            runs.claim(store, unblock(store, task.id).id)
+        else:
+            runs.record_refusal(store, task, task.current_run_id, "why", is_known_cause=step == "refused")
+    assert store.tasks.get(running.id).status == status

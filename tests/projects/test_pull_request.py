@@ -70,6 +70,8 @@ def test_a_plan_becomes_a_pull_request_that_later_changes_update(triago, project
     assert all(text in "".join(pieces[1::2]) for text in ("@everyone", "Closes #1", "Do b (backend)", "` passed"))
     assert "Model calls: 1" in pieces[-1]
     assert URL in triago("show", root).out
+    triago("gc", "--event-retention-days", "0")
+    assert URL in triago("status").out
     triago("request-changes", root, "One more file"), bench.work("touch more", task_id=root)
     assert triago("pr", root, "--json").json["is_new"] is False
     assert len(opened) == 1

@@ -7,7 +7,7 @@ from orchestrator.domain.task import Status, Task
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.diagnostics import diagnose, diagnose_each
 
-EVENTS = """blocked gave_up commented unblocked completed edited merge_conflict branch_behind
+EVENTS = """blocked gave_up commented unblocked completed edited
             completion_blocked_hallucination suspected_hallucinated_references"""
 OUTCOMES = [*map(RunOutcome, ["crashed", "crashed", "spawn_failed", "completed", "uncollected"])]
 NOW = 1_000_000
@@ -31,6 +31,7 @@ def test_no_task_in_trouble_is_passed_over(board):
                     store.events.add(task_id, event, {"parent": other})
                     if event == "commented":
                         store.comments.add(task_id, "user", "Seen")
+                store.progress.record(task_id, conflict=chance.choice(["a", None]), lacks_work_of=other)
             for outcome in chance.sample(OUTCOMES, chance.randrange(3)):
                 store.runs.close(store.runs.open(task), outcome)
             if chance.random() < 0.1:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.board.checks import Result
 from orchestrator.dispatch.shell import Shell
+from orchestrator.domain.run import CheckResult
 from tests.support.replies import PLAN
 
 pytestmark = pytest.mark.fuzz
@@ -33,7 +33,7 @@ boards = {{ values = [""] }}
 def test_no_input_gives_a_500(api, serve, tmp_path, monkeypatch):
     serve(lambda _: json.dumps(PLAN))
     # A generated check is a shell command, and a generated path a folder: neither may be acted on.
-    monkeypatch.setattr(Shell, "_run", lambda _, command: Result(command, "", ""))
+    monkeypatch.setattr(Shell, "_run", lambda _, command: CheckResult(command, "", ""))
     api("PUT", "/orchestration", {"auto_decompose": False})
     with (tmp_path / "home/config.yaml").open("a") as file:
         file.write("  max_spawn: 0\n")

@@ -158,8 +158,7 @@ def requeue_lost_runs(supervisor: Supervisor) -> None:
 
 def _may_change_host(store: Store, task: Task) -> bool:
     """`triago retry` lets a task leave the host that has its files."""
-    latest = store.events.latest(task.id, "retried", "claimed")
-    return latest is not None and latest.kind == "retried"
+    return store.progress.of(task.id).retried_after == len(store.runs.of(task.id))
 
 
 def _same_files(store: Store, task: Task, other: Task) -> bool:
