@@ -44,6 +44,11 @@ class Workspace:
         """The base branch, unless the card works on top of an existing branch, which is then its own base."""
         return self.base_branch if self.base_branch != self.branch else None
 
+    @property
+    def is_scratch(self) -> bool:
+        """Whether the task has begun in a folder with no branch. It stays there, whatever its card asks for."""
+        return bool(self.path and not self.branch)
+
     def inherited(self, task_id: str, branch: str | None) -> "Workspace":
         """The workspace for a subtask: the same repository and base, with a branch and a folder of its own."""
         shared = Workspace(task_id, None, self.repository, base_branch=self.base_branch, base_commit=self.base_commit)

@@ -516,6 +516,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             SELECT task_id, run_id, payload_text(payload, 'command'), payload_text(payload, 'problem'),
                    payload_text(payload, 'output'), payload_text(payload, 'tree')
             FROM task_events WHERE kind = 'check_ran' AND task_id IS NOT NULL ORDER BY id""",
+        # Format 6 stored a branch once it had made the worktree, and cleared the path when `gc` removed that.
+        """UPDATE triago_workspaces SET state = CASE WHEN path IS NULL THEN 'removed' ELSE 'made' END
+            WHERE state IS NULL AND branch IS NOT NULL AND repository IS NOT NULL""",
     ),
 )
 VERSION = len(MIGRATIONS)
@@ -527,8 +530,8 @@ def is_backfill(statement: str) -> bool:
 
 
 def backfills(version: int) -> list[str]:
-    """The backfills that data of this format lacks."""
-    return [one for step in MIGRATIONS[max(version, 0) :] for one in step if is_backfill(one)]
+    """The backfills that data of this format lacks. A board that Triago has never written to needs none."""
+    return [one for step in MIGRATIONS[version:] for one in step if version > 0 and is_backfill(one)]
 
 
 def filled_tables(statements: Iterable[str]) -> set[str]:
@@ -568,5 +571,6 @@ def migrate(db: Database, version: int) -> None:
         db.write(f"CREATE INDEX IF NOT EXISTS {name} ON {indexed}")
     for number, statements in enumerate(MIGRATIONS[version:], version + 1):
         for statement in statements:
-            db.write(statement)
+            if version or not is_backfill(statement):
+                db.write(statement)
         db.insert("triago_migrations", version=number)

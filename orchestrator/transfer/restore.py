@@ -44,7 +44,7 @@ REFERENCES = {
     "revision_id": "triago_revisions",
 }
 JSON_COLUMNS = ("payload", "replaced")
-_TASK_COLUMNS = ("task_id", "root_id", "parent_id", "child_id", "by_task", "request_id")
+_TASK_COLUMNS = ("task_id", "root_id", "parent_id", "child_id", "by_task", "request_id", "budget_of", "lacks_work_of")
 
 # These references are kept even if their row is not copied. A subscription's cursor may point at any event, and a task
 # is written before its runs.

@@ -122,20 +122,18 @@ def is_vacant(folder: Path) -> bool:
 def lookup(board: Board, store: Store, task: Task) -> Workspace:
     """A worktree task's record, worked out without writing anything. Its state is None if no repository is known.
 
-    A card from Hermes or from an older Triago has no resolved record. Hermes may also have made the worktree itself.
+    A card from Hermes has no resolved record. Hermes may also have made the worktree itself.
     """
     known = store.workspaces.of(task.id)
-    if known.state not in (None, WorktreeState.PLANNED) or is_elsewhere(board, known):
+    if is_elsewhere(board, known):
         return known
-    if known.state is None and known.branch and known.repository:
-        # A record from board format 6 has no state. Its branch is set if the worktree was made, and its path is empty
-        # if gc has removed the worktree since.
-        return _as_found(board, known, WorktreeState.MADE if known.path else WorktreeState.REMOVED)
-    if found := _made_by_another_program(board, store, task):
+    if known.state in (None, WorktreeState.PLANNED) and (found := _made_by_another_program(board, store, task)):
         where = {"path": str(found.linked), "repository": str(found.repository)}
         branch = task.branch_name or found.git.current_branch() or default_branch(task.id)
-        return _as_found(board, replace(known, **where, branch=branch), WorktreeState.MADE)
-    return known if known.state else _resolve_late(board, store, task, known)
+        known = replace(known, **where, branch=branch, state=WorktreeState.MADE, base_commit=None)
+    if known.state is None:
+        return known if known.is_scratch else _resolve_late(board, store, task, known)
+    return known if known.base_commit or known.state == WorktreeState.PLANNED else _with_base_from_git(board, known)
 
 
 def borrowed_checkout(board: Board, workspace: Workspace, task: Task) -> Worktree | None:
@@ -269,14 +267,13 @@ def _base(checkout: Checkout, branch: str | None, projects_base: str | None) -> 
     return current, None if current else head
 
 
-def _as_found(board: Board, workspace: Workspace, state: WorktreeState) -> Workspace:
+def _with_base_from_git(board: Board, workspace: Workspace) -> Workspace:
+    """For a worktree whose maker stored no base."""
     git = repository_of(board, workspace).git
     base_commit = _fork_point(git, str(workspace.branch)) or git.commit_of("HEAD")
     # Hermes starts a worktree from whatever is checked out, which need not be the card's base branch.
     is_on_base = base_commit and git.is_ancestor(base_commit, f"refs/heads/{workspace.base_branch}")
-    return replace(
-        workspace, state=state, base_commit=base_commit, base_branch=workspace.base_branch if is_on_base else None
-    )
+    return replace(workspace, base_commit=base_commit, base_branch=workspace.base_branch if is_on_base else None)
 
 
 def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout | None:
@@ -292,9 +289,6 @@ def _made_by_another_program(board: Board, store: Store, task: Task) -> Checkout
 
 
 def _resolve_late(board: Board, store: Store, task: Task, known: Workspace) -> Workspace:
-    if known.path and not known.branch and not Path(known.path, ".git").is_file():
-        # The task began in a scratch folder under board format 6. Its files are there, so it stays there.
-        return known
     if (root := _root_it_follows(store, task)) and (root_workspace := lookup(board, store, root)).state:
         branch = task.branch_name or branch_for(store, task.id, task.title, root_workspace)
         return root_workspace.inherited(task.id, branch)

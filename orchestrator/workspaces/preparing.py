@@ -93,7 +93,8 @@ def _on_this_host(board: Board, store: Store, task: Task) -> Task:
         return task
     with store.transaction():
         if known.host and task.workspace_kind != "dir":
-            state = WorktreeState.PLANNED if known.state else None
+            # A worktree with no stored base is resolved again, here.
+            state = WorktreeState.PLANNED if known.state and (known.base_commit or known.base_branch) else None
             store.workspaces.update(task.id, path=None, state=state, branch=state and known.branch)
             path = known.repository if task.workspace_kind == "worktree" else None
             task = store.tasks.update(task, workspace_path=path)

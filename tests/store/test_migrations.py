@@ -105,7 +105,8 @@ def test_reads_leave_an_old_board_as_it_is_and_the_first_write_migrates_it(triag
     listed = triago("list", "--json").json
     assert [{key: new[key] for key in row} for row, new in zip(old.listed, listed, strict=True)] == old.listed
     assert old.is_whole_in(triago("export", "-").json)
-    assert triago.show(old.done)["worktree"]["branch"] == "feature"
+    worktree = triago.show(old.done)["worktree"]
+    assert (worktree["branch"], bool(worktree["base_commit"]), bool(worktree["folder"])) == ("feature", True, True)
     assert (format_of(triago, database), contents(triago, home, database)) == (6, before)
     assert json.loads(old.run("list", "--json")) == old.listed
 
@@ -184,7 +185,7 @@ def test_both_stores_have_the_same_tables_columns_and_indexes(triago, database):
 
 
 def test_no_backfill_writes_to_a_table_that_hermes_shares():
-    assert filled_tables(backfills(0)).isdisjoint(CORE_TABLES)
+    assert filled_tables(backfills(1)).isdisjoint(CORE_TABLES)
 
 
 ODD_PAYLOADS = [None, "", "not JSON", "[1]", "7", '"tip"', "null", '{"tip": null}', '{"tip": ', "[" * 50_000]
@@ -195,7 +196,7 @@ def test_backfills_reach_a_board_that_is_read_migrated_or_restored(triago, board
     old = Released(release, repository)
     task_id = old.create()
     merges = [json.dumps({"tip": "a1", "into": into, "commit": "c3", "x": "\0"}) for into in ("earlier", 'caf\xe9"')]
-    kinds = {"merged", *re.findall(r"'(\w+)'", " ".join(backfills(0)))}
+    kinds = {"merged", *re.findall(r"'(\w+)'", " ".join(backfills(1)))}
     for kind, payload in [*product(kinds, ODD_PAYLOADS), *product(["merged"], merges)]:
         sql = "INSERT INTO task_events (task_id, kind, payload, created_at) VALUES (?, ?, ?, 1)"
         triago.sql(sql, task_id, kind, payload)

@@ -63,9 +63,7 @@ class AllHosts:
         known = store.workspaces.of(task.id)
         if task.workspace_kind == "dir":
             questions = [str(task.workspace_path)]
-        # A `worktree` task with a path but no branch was begun in a scratch folder, under board format 6. It goes on in
-        # that folder, and needs no repository.
-        elif task.workspace_kind == "worktree" and (known.branch or not known.path):
+        elif task.workspace_kind == "worktree" and not known.is_scratch:
             # While the task's repository is unknown, it is the first of these folders that lies in one.
             unresolved = [task.workspace_path, board_details(self._board)["default_workdir"], known.repository]
             questions = [REPOSITORY + one for one in ([known.repository] if known.branch else unresolved) if one]
