@@ -71,16 +71,16 @@ def first_wait(situation: Situation, task: Task, kinds: Collection[Kind] | None 
 
 
 def why_not_running(situation: Situation, task: Task) -> Problem | None:
-    """The task's first wait, and whatever would keep everything from starting even if that wait ended."""
+    """The task's first wait, and any hold or pause that would outlast it."""
     if task.closed or task.status == Status.RUNNING:
         return None
     if (wait := first_wait(situation, task)) is None:
         if task.status != Status.TRIAGE:
             return Problem("next", "it waits for nothing, and starts at the dispatcher's next tick")
         return Problem("next", "it waits its turn for auto-decompose", (_plan_now(task),))
-    halts = _HALTS if wait.ended_by is Ender.PERSON else {*_HALTS, Kind.NO_DISPATCHER}
-    halt = first_wait(situation, task, halts) if wait.kind not in _HALTS else None
-    also: list[Piece] = [". Also, ", halt.problem] if halt else []
+    lasting = {*HOLDS, *_HALTS} if wait.ended_by is Ender.PERSON else {*HOLDS, *_HALTS, Kind.NO_DISPATCHER}
+    later = waits_of(situation, task, lasting - {wait.kind})
+    also: list[Piece] = [piece for other in later for piece in (". Also, ", other.problem)]
     problem = Problem.of(wait.kind, wait.problem, *also)
     # Whoever reads this is looking at the task already.
     return replace(problem, remedies=tuple(one for one in problem.remedies if one != _do("show", task, "", _READ)))

@@ -59,7 +59,7 @@ def test_trouble_outside_the_inbox_and_on_other_boards_is_reported(triago):
     triago("archive", gone, "--board", "web")
     (line,) = triago("status", "--all-boards", "--json").json["needs_you"]
     assert (line["task_id"], listed(triago, "needs_you")) == (stranded, [])
-    assert "stranded_dependant" in triago(*line["command"].split()[1:]).out
+    assert "triago unlink" in triago(*line["command"].split()[1:]).out
 
 
 @pytest.mark.parametrize(
