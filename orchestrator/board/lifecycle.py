@@ -1,4 +1,4 @@
-"""Taking a task out of the queue and putting it back: block, unblock, archive and restore."""
+"""Taking a task out of the queue and putting it back: block, unblock and archive."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ from orchestrator import limits
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import comment
 from orchestrator.board.runs import UNCLAIMED, RunEnd, end_run
-from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task, destination
 from orchestrator.store.store import Store
@@ -53,15 +52,6 @@ def archive(store: Store, task_id: str) -> Archival:
         abandoned = [task for task in archived if not task.finished]
         waiting = {other.id: other for task in abandoned for other in store.links.dependants(task.id)}
         return Archival(archived[1:], [task for task in waiting.values() if not task.closed])
-
-
-def restore(store: Store, task: Task) -> None:
-    """Take a finished task out of the archive. Its work is not done again, so no check runs."""
-    if not task.finished:
-        raise Conflict(f"{task.id} was archived before it was finished. Reopen it, and then complete it.")
-    with store.transaction():
-        store.tasks.move(task, Move.RESTORE)
-        store.events.add(task.id, "status", {"status": Status.DONE})
 
 
 def _archive_one(store: Store, task: Task, payload: dict[str, str] | None = None) -> None:

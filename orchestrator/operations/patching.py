@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from orchestrator import limits
-from orchestrator.board import reviews
+from orchestrator.board import moves
 from orchestrator.board.board import Board
 from orchestrator.board.card import set_preview
-from orchestrator.board.completion import Report, check_report, has_new_subtasks
-from orchestrator.board.dependencies import lacks_assignee, must_wait, open_prerequisites, prerequisites_first, settle
+from orchestrator.board.completion import Report, check_report
+from orchestrator.board.dependencies import open_prerequisites, prerequisites_first, settle
 from orchestrator.board.editing import (
     Edit,
     assign,
@@ -18,8 +19,6 @@ from orchestrator.board.editing import (
     check_erases_nothing,
     comment,
     edit,
-    reopen,
-    reset_status,
 )
 from orchestrator.board.holds import (
     HoldCause,
@@ -28,45 +27,60 @@ from orchestrator.board.holds import (
     open_edit_window,
     release,
 )
-from orchestrator.board.lifecycle import restore, unblock
-from orchestrator.board.runs import claim
-from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError
-from orchestrator.domain.task import Actor, Move, Status, Task, destination
+from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError
+from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.operations import completing, runs
 from orchestrator.operations.permissions import opened, require_person
 from orchestrator.operations.runs import stop_run_and_change
 from orchestrator.operations.tasks import Changed, check_assignee, workspace_change
 from orchestrator.store.store import Store
 
-_ENDINGS: dict[str | None, Move] = {
-    Status.DONE: Move.COMPLETE,
-    Status.BLOCKED: Move.BLOCK,
-    Status.ARCHIVED: Move.ARCHIVE,
-}
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a task is to go, with what each status takes. With no status, it stays where it is."""
+
+    status: str | None = None
+    # For `blocked`.
+    reason: str | None = None
+    # For `done`.
+    skip_check: bool = False
+    # For `todo`: whether the task is held there, if it would otherwise become ready again.
+    stay: bool = False
+
+
+@dataclass(frozen=True)
+class Oversight:
+    """How far automation may go with a task. None leaves that as it is."""
+
+    held: bool | None = None
+    # Whether a plan that automation makes for it waits for approval.
+    preview: bool | None = None
+    # Whether the person is still writing it, so that automation waits a moment.
+    is_being_edited: bool = False
+
+
+class IfRunning(Enum):
+    # The person has not seen the task running, so nothing may end its run.
+    REFUSE = auto()
+    # A move ends the run, and a new assignee by itself is refused.
+    STOP_TO_MOVE = auto()
+    # A new assignee ends the run too.
+    STOP = auto()
 
 
 @dataclass(frozen=True)
 class Patch:
-    """None leaves a field as it is. An empty assignee is nobody."""
+    """None leaves a field as it is, and an empty assignee is nobody."""
 
     edit: Edit = field(default_factory=Edit)
-    status: str | None = None
-    assignee: str | None = None
-    held: bool | None = None
-    block_reason: str | None = None
-    skip_check: bool = False
-    # Whether a running task's worker may be stopped, to reassign it.
-    reclaim: bool = False
     # The text that the person started from, by field. If it has changed, their edit would erase another's.
     based_on: dict[str, str] = field(default_factory=dict)
-    # The person has not seen it running, so a move must not end a run.
-    unless_running: bool = False
-    grace: bool = False
+    assignee: str | None = None
     workspace: str | None = None
-    # Whether a plan that automation makes for it waits for approval.
-    preview: bool | None = None
-    # Whether a task that is moved to todo is held there, if it would otherwise become ready again.
-    stay: bool = False
+    oversight: Oversight = Oversight()
+    to: Destination = Destination()
+    if_running: IfRunning = IfRunning.STOP_TO_MOVE
 
 
 def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
@@ -75,37 +89,34 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
     _check(wanted)
     with opened(board, actor, task_id) as (store, task):
         warnings = check_assignee(board, actor, wanted.assignee)
-        status = None if wanted.status == task.status else wanted.status
-        if wanted.block_reason and wanted.status != Status.BLOCKED:
-            raise InvalidInput(f"block_reason goes with a move to blocked. Add it to {task_id} as a comment instead.")
+        status = None if wanted.to.status == task.status else wanted.to.status
         # On the way to done, these are the run's report and not an edit of it.
         report = Report(wanted.edit.result, wanted.edit.summary, wanted.edit.metadata)
-        completes = status == Status.DONE and task.status != Status.ARCHIVED
-        if completes:
+        if status == Status.DONE and task.status != Status.ARCHIVED:
             check_report(report)
             wanted = replace(wanted, edit=replace(wanted.edit, result=None, summary=None, metadata=None))
-
-        move = workspace_change(board, wanted.workspace)
+        move_workspace = workspace_change(board, wanted.workspace)
+        steps: tuple[Move, ...] = ()
 
         def change() -> None:
-            move(store, task_id)
-            _change(store, actor, store.tasks.get(task_id), wanted, status)
+            nonlocal steps
+            move_workspace(store, task_id)
+            steps = _change(store, actor, store.tasks.get(task_id), wanted, status)
 
-        requeues = status not in (None, *_ENDINGS) or (wanted.reclaim and wanted.assignee is not None)
-        if task.status == Status.RUNNING and requeues and not wanted.unless_running:
+        if task.status == Status.RUNNING and _requeues(wanted, status):
             stop_run_and_change(board, store, task_id, f"moved to {status}" if status else "reassigned", change)
         else:
             with store.transaction():
                 change()
-        if completes:
-            completing.complete(board, actor, task_id, report, skip_check=wanted.skip_check)
-        elif status == Status.RUNNING:
+        if Move.COMPLETE in steps:
+            completing.complete(board, actor, task_id, report, skip_check=wanted.to.skip_check)
+        elif Move.CLAIM in steps:
             runs.make_folder_for_claim(board, store, store.tasks.get(task_id))
-        elif status == Status.BLOCKED:
-            runs.block(board, actor, task_id, wanted.block_reason)
-        elif status == Status.ARCHIVED:
+        elif Move.BLOCK in steps:
+            runs.block(board, actor, task_id, wanted.to.reason)
+        elif Move.ARCHIVE in steps:
             runs.archive(board, actor, task_id)
-        if status in _ENDINGS:
+        if status in moves.ENDINGS:
             end_passing_hold(store, task_id, actor.name)
         return Changed(store.tasks.get(task_id), warnings)
 
@@ -116,7 +127,7 @@ def patch_each(board: Board, actor: Actor, ids: Iterable[str], wanted: Patch) ->
     with board.kept_open() as board:
         with board.read() as store:
             in_order = prerequisites_first(store, ids)
-        with _kept_from_agents(board, actor, ids) if wanted.status == Status.DONE else nullcontext():
+        with _kept_from_agents(board, actor, ids) if wanted.to.status == Status.DONE else nullcontext():
             for task_id in in_order:
                 try:
                     results[task_id] = patch(board, actor, task_id, wanted)
@@ -146,32 +157,38 @@ def _kept_from_agents(board: Board, actor: Actor, ids: list[str]) -> Iterator[No
                 end_passing_hold(store, task_id, actor.name)
 
 
-def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str | None) -> None:
-    """The part that is one transaction. A move that ends the task is only checked here, and is made afterwards."""
-    if status and wanted.unless_running and task.status == Status.RUNNING:
-        raise Conflict(f"{task.id} has started running, so it was not moved.")
+def _requeues(wanted: Patch, status: str | None) -> bool:
+    """Whether a running task goes back to the queue, for which its worker must be dead first."""
+    is_reassigned = wanted.if_running is IfRunning.STOP and wanted.assignee is not None
+    return is_reassigned or (wanted.if_running is not IfRunning.REFUSE and status not in (None, *moves.ENDINGS))
+
+
+def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str | None) -> tuple[Move, ...]:
+    """The part that is one transaction. `status` is None if the task was there already. Returns the move's steps."""
+    if (
+        status
+        and task.status == Status.RUNNING
+        and (wanted.if_running is IfRunning.REFUSE or status not in moves.ENDINGS)
+    ):
+        raise Conflict(task, " has started running, so it was not moved.", code="started_running")
     _edit(store, actor, task, wanted)
-    if status == Status.DONE and task.status == Status.ARCHIVED:
-        restore(store, store.tasks.get(task.id))
-    elif status in _ENDINGS:
-        _check_can_end(store, store.tasks.get(task.id), _ENDINGS[status])
-    elif status:
+    if status and status not in moves.ENDINGS:
         end_passing_hold(store, task.id, actor.name)
-        _move(store, store.tasks.get(task.id), status)
-    elif (reason := (wanted.block_reason or "").strip()) and not _is_recorded(store, task, reason):
+    elif not status and (reason := (wanted.to.reason or "").strip()) and not _is_recorded(store, task, reason):
         # The task is blocked already, so a second reason has no event to carry it.
         comment(store, task.id, actor.name, reason)
-    if (
-        wanted.status == Status.TODO
-        and wanted.stay
-        and not store.holds.has(task.id)
-        and not must_wait(store, store.tasks.get(task.id))
-    ):
-        hold(store, task.id, actor.name, HoldCause.MOVED)
-    if wanted.preview is not None:
-        set_preview(store, task.id, actor.name, wanted.preview)
-    if wanted.grace:
+    task = store.tasks.get(task.id)
+    route = moves.decide(store, task, status or task.status)
+    if isinstance(route, Problem):
+        refusal = InvalidInput if status not in moves.TARGETS else Conflict
+        raise refusal("Cannot move ", task, f" to {status}. ", route, code=route.code)
+    stays = wanted.to.stay and wanted.to.status == Status.TODO
+    moves.follow(store, task.id, replace(route, holds=route.holds and stays), actor.name)
+    if wanted.oversight.preview is not None:
+        set_preview(store, task.id, actor.name, wanted.oversight.preview)
+    if wanted.oversight.is_being_edited:
         open_edit_window(store, task.id)
+    return route.steps
 
 
 def _is_recorded(store: Store, task: Task, reason: str) -> bool:
@@ -184,9 +201,11 @@ def _is_recorded(store: Store, task: Task, reason: str) -> bool:
 def _check(wanted: Patch) -> None:
     check_edit(wanted.edit)
     assignee_name(wanted.assignee)
-    limits.check_text("reason", wanted.block_reason)
-    if wanted.status not in (None, *Status):
-        raise InvalidInput(f"'{wanted.status}' is not a status. They are {', '.join(Status)}.")
+    limits.check_text("reason", wanted.to.reason)
+    if wanted.to.status not in (None, *Status):
+        raise InvalidInput(f"'{wanted.to.status}' is not a status. They are {', '.join(Status)}.")
+    if wanted.to.reason and wanted.to.status != Status.BLOCKED:
+        raise InvalidInput("block_reason goes with a move to blocked. Add it as a comment instead.")
 
 
 def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
@@ -195,9 +214,9 @@ def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
     edit(store, task.id, wanted.edit)
     if wanted.assignee is not None:
         assign(store, task.id, wanted.assignee)
-    if wanted.held is not None:
-        (hold if wanted.held else release)(store, task.id, actor.name)
-    if wanted.held is False and wanted.status != Status.TODO:
+    if wanted.oversight.held is not None:
+        (hold if wanted.oversight.held else release)(store, task.id, actor.name)
+    if wanted.oversight.held is False and wanted.to.status != Status.TODO:
         settle(store, store.tasks.get(task.id))
 
 
@@ -205,53 +224,3 @@ def _text_of(store: Store, task: Task, name: str) -> str | None:
     if name == "summary":
         return store.runs.latest_summary(task.id)
     return store.checks.of(task.id) if name == "check" else getattr(task, name)
-
-
-def _check_can_end(store: Store, task: Task, move: Move) -> None:
-    destination(task, move)
-    # A running root that waits for new subtasks is not refused. It goes back to wait for them.
-    if move == Move.COMPLETE and not has_new_subtasks(store, task):
-        _check_waits_for_nothing(store, task)
-
-
-def _check_waits_for_nothing(store: Store, task: Task) -> None:
-    if waits_for := open_prerequisites(store, task.id):
-        listed = ", ".join(f"{other.title} ({other.id})" for other in waits_for)
-        raise Conflict(f"{task.id} waits for {listed}. Complete or unlink that first.")
-
-
-def _move(store: Store, task: Task, status: str) -> None:
-    if status in (Status.REVIEW, Status.SCHEDULED):
-        raise InvalidInput(f"Only Hermes puts a task in {status}.")
-    if task.status == status:
-        # The end of its run has put it there.
-        return
-    if task.status == Status.BLOCKED and status in (Status.READY, Status.TODO):
-        reviews.unblock(store, task)
-    elif status == Status.TRIAGE and task.closed:
-        # It is to be planned anew, so its proposal stays, and its cancelled subtasks stay cancelled.
-        reset_status(store, task, Move.REOPEN)
-    elif not (status == Status.TRIAGE and task.status in (Status.TODO, Status.BLOCKED)):
-        _free(store, task)
-    task = store.tasks.get(task.id)
-    if status == Status.TRIAGE:
-        reset_status(store, task, Move.RETHINK)
-    elif status == Status.RUNNING:
-        claim(store, task.id)
-    elif status == Status.TODO and task.status == Status.READY:
-        # As in Hermes, the next tick promotes it again unless it waits for something or is held.
-        store.tasks.move(task, Move.DEMOTE)
-        store.events.add(task.id, "status", {"status": Status.TODO})
-
-
-def _free(store: Store, task: Task) -> None:
-    """Make it ready, or to do if it has to wait. Every other move starts from there."""
-    if task.status in (Status.BLOCKED, Status.SCHEDULED):
-        unblock(store, task.id)
-    elif task.status == Status.TODO:
-        _check_waits_for_nothing(store, task)
-        if lacks_assignee(store, task):
-            raise Conflict(f"{task.id} needs an assignee first.")
-        reset_status(store, task, Move.PROMOTE)
-    elif task.status != Status.READY:
-        reopen(store, task)

@@ -1,15 +1,17 @@
 """One card in full, with its plans as a person reviews them."""
 
 import json
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from orchestrator.board import moves
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import waits_of, why_not_running
 from orchestrator.domain.plan import PlanState, StoredPlan
-from orchestrator.domain.problem import Conflict
+from orchestrator.domain.problem import Conflict, Problem
 from orchestrator.domain.task import Task
 from orchestrator.llm.ledger import spending
 from orchestrator.store.store import Store
@@ -20,8 +22,28 @@ from orchestrator.triage.subject import unchanged
 from orchestrator.views.columns import Mention, ShownWait, need_of, outage_of, tile
 from orchestrator.views.diagnostics import ShownDiagnostic, diagnose_each
 from orchestrator.views.graph import Node, graph_of, leading_to, proposed_nodes
-from orchestrator.views.moves import options_of
 from orchestrator.workspaces.status import worktree_status
+
+
+@dataclass(frozen=True)
+class Option:
+    status: str
+    # Why the card cannot go there. None if it can.
+    refusal: str | None
+    # What a person should know first, a sentence each.
+    effects: list[str]
+    # Whether the card has to be held, to stay there.
+    holds: bool
+
+
+def options_together(store: Store, ids: Iterable[str], status: str) -> dict[str, Option]:
+    return {task.id: _option(store, task, status, route) for task, route in moves.decide_together(store, ids, status)}
+
+
+def _option(store: Store, task: Task, status: str, route: moves.Route | Problem) -> Option:
+    if isinstance(route, Problem):
+        return Option(status, route.plain, [], holds=False)
+    return Option(status, None, moves.effects(store, task, route), route.holds)
 
 
 def row(store: Store, task: Task) -> dict[str, Any]:
@@ -51,7 +73,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "need": need_of(situation, task),
         "why_not_running": why and why.plain,
         "waits": list(map(ShownWait.of, waits_of(situation, task))) if why else [],
-        "moves": options_of(store, task),
+        "moves": [_option(store, task, to, moves.decide(store, task, to)) for to in moves.TARGETS if to != task.status],
         "preview": store.planning.of(task.id).wants_preview,
         "rejected": next(
             (one.revision for one in store.plans.of(task.id)[-1:] if one.state == PlanState.REJECTED), None

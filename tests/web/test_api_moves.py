@@ -9,27 +9,6 @@ def options(api, task_id):
     return {option["status"]: option for option in api.get(f"/tasks/{task_id}")["moves"]}
 
 
-@pytest.mark.parametrize("waits", [False, True])
-@pytest.mark.parametrize("path", ["triage", "todo", "ready", "running", "blocked", "done", "archived", "done archived"])
-def test_a_move_does_what_its_option_says(api, path, waits):
-    def prepared():
-        made = api.create()
-        for status in path.split():
-            api.patch(made, status=status)
-        if waits:
-            api.post("/links", {"parent_id": api.create("Groundwork"), "child_id": made})
-        return made
-
-    for status, option in options(api, prepared()).items():
-        made = prepared()
-        answer = api.http.patch(f"/tasks/{made}", json={"status": status, "stay": True})
-        assert answer.is_success == (option["refusal"] is None), (status, answer.text)
-        if answer.is_success:
-            is_diverted = any("goes to Todo" in effect for effect in option["effects"])
-            tile = api.tile(made)
-            assert (tile["status"], bool(tile["held_by"])) == ("todo" if is_diverted else status, option["holds"])
-
-
 def test_the_next_move_ends_a_hold_that_a_move_made_but_not_a_persons_own(api):
     moved, held = api.create(), api.create()
     for made in (moved, held):

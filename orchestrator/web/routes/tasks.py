@@ -10,10 +10,9 @@ from orchestrator.board.board import Board
 from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError
 from orchestrator.domain.task import PERSON, Status
 from orchestrator.operations import patching, tasks
-from orchestrator.operations.patching import Patch
+from orchestrator.operations.patching import Destination, IfRunning, Oversight, Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask
-from orchestrator.views.card import card_json, row
-from orchestrator.views.moves import Option, options_together
+from orchestrator.views.card import Option, card_json, options_together, row
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread
 from orchestrator.web.failures import problem_json
 
@@ -104,20 +103,15 @@ class Change(Body):
     def patch(self) -> Patch:
         edited = {name: getattr(self, name) for name in Edit.__dataclass_fields__ if name != "status"}
         based_on = {str(name): text for name, text in self.based_on.items()}
+        stop = IfRunning.STOP if self.reclaim_first else IfRunning.STOP_TO_MOVE
         return Patch(
             Edit(**edited),
-            self.status,
-            self.assignee,
-            self.held,
-            self.block_reason,
-            self.skip_check,
-            self.reclaim_first,
             based_on,
-            self.unless_running,
-            self.grace,
+            self.assignee,
             tasks.workspace_of(self.workspace_kind, self.workspace_path),
-            self.preview,
-            self.stay,
+            Oversight(self.held, self.preview, self.grace),
+            Destination(self.status, self.block_reason, self.skip_check, self.stay),
+            IfRunning.REFUSE if self.unless_running else stop,
         )
 
 
