@@ -23,6 +23,9 @@ SECRET_FILE = re.compile(
     r"|.*\.(pem|key|p12|pfx|jks|keystore|tfstate)|\.?(secrets?|credentials?)(\.(ya?ml|json|toml|ini|txt))?",
     re.IGNORECASE,
 )
+# The text of a key or a certificate. A document may mention the line that begins a key, so that counts only with the
+# key after it. The dashboard's page is given this pattern, so it must mean the same in JavaScript.
+KEY_FILE_TEXT = re.compile(r"^\s*-----BEGIN |PRIVATE KEY-----\s+[A-Za-z0-9+/]{20}")
 # git sets these variables when it runs a hook. If a hook starts Triago, they would point every git command at the
 # hook's checkout.
 GIT_LOCATION_NAME = re.compile(

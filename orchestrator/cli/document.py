@@ -1,18 +1,15 @@
 """Reads the document that `triago plan FILE` names."""
 
 import os
-import re
 from pathlib import Path
 
 from orchestrator.cli.arguments import text_from
-from orchestrator.credentials import SECRET_FILE
+from orchestrator.credentials import KEY_FILE_TEXT, SECRET_FILE
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.operations.planning import DOCUMENT_SUFFIX, looks_like_file
 from specifier.card import MAX_TITLE_CHARACTERS
 from specifier.document import title_of
 
-# A document may mention the line that begins a key, so that counts only with the key after it.
-_KEY = re.compile(r"\A\s*-----BEGIN |PRIVATE KEY-----\s+[A-Za-z0-9+/]{20}")
 _NOT_PLAIN_TEXT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages")
 
 
@@ -36,7 +33,7 @@ def document_at(idea: str) -> tuple[str, str] | None:
         raise InvalidInput(f"{idea} is not plain text. Save it as Markdown or as text.")
     if not (text := text_from("document", None, name) or "").strip():
         raise InvalidInput(f"{idea} is empty.")
-    if _KEY.search(text):
+    if KEY_FILE_TEXT.search(text):
         raise InvalidInput(f"{idea} holds a key or a certificate, so it was not used.")
     title = title_of(text)
     return title if 0 < len(title) <= MAX_TITLE_CHARACTERS else f"Carry out {path.name}", text

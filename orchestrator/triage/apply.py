@@ -189,7 +189,7 @@ def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: s
         root.id,
         plan.notes,
         author,
-        f"Specified by {stored.model}. The original words: `triago show {root.id} --original`",
+        f"Specified by {stored.model}. The original words are kept.",
     )
     _leave_triage(store, root, **text)
 

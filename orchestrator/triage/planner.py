@@ -262,7 +262,7 @@ class Planner:
                 announced.update(epic.key for epic in pending)
                 progress.notice(
                     f"Epics to plan for {root.id}: {len(pending)}, at one request each. The limit is {plan.depth} "
-                    f"levels and {limit} tasks. If this stops, `triago decompose {root.id}` goes on from there."
+                    f"levels and {limit} tasks. If this stops, the next decompose goes on from there."
                 )
             self.asker.check_may_spend()
             try:

@@ -55,7 +55,7 @@ def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") 
 def with_gaps(store: Store, plan: Plan, subject: Subject, document: Document) -> Plan:
     """The plan with notes on what it leaves undone: epics that were not split, and requirements that have no task."""
     notes = [
-        f"'{task.title}' is large, and was not split. Until it starts, `triago decompose` can split it."
+        f"'{task.title}' is large, and was not split. Until it starts, it can be decomposed by itself."
         for task in (unsplit(plan) if plan.fans_out else ())
     ]
     plan = plan.model_copy(update={"notes": (*plan.notes, *notes)})

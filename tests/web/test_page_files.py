@@ -49,6 +49,7 @@ def test_a_dropped_document_becomes_the_cards_text_unless_it_is_a_secret(triago,
     page = visit()
     for name, text, refusal in (
         (".env", "KEY=1", "named like a file of secrets"),
+        ("notes.txt", "-----BEGIN CERTIFICATE-----", "holds a key"),
         ("a.docx", "P\0", "not a text file"),
     ):
         drop(page.locator(".idea"), name, text)

@@ -10,10 +10,9 @@ import { toast } from "../ui/toasts.js";
 import { projectName } from "./project.js";
 
 const MOST_MEGABYTES = 1;
-const KEY = /^\s*-----BEGIN |PRIVATE KEY-----\s+[A-Za-z0-9+/]{20}/;
 
 async function documentOf(file) {
-  await checkFile(file, MOST_MEGABYTES);
+  const key = await checkFile(file, MOST_MEGABYTES);
   const decode = (bytes) => new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   const text = await file
     .arrayBuffer()
@@ -21,7 +20,7 @@ async function documentOf(file) {
     .catch(() => null);
   if (text === null || text.includes("\0") || text.startsWith("%PDF-"))
     throw new Error(`${file.name} is not a text file. Save it as Markdown or plain text, in UTF-8.`);
-  if (KEY.test(text)) throw new Error(`${file.name} holds a key or a certificate.`);
+  if (key.test(text)) throw new Error(`${file.name} holds a key or a certificate.`);
   if (!text.trim()) throw new Error(`${file.name} is empty.`);
   return { name: file.name, text };
 }

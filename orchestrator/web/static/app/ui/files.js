@@ -3,11 +3,12 @@ import { html, useRef, useState } from "../../vendor/ui.js";
 import { request } from "../api.js";
 import { Button } from "./controls.js";
 
-// Throws, before a byte is read, if the file must not or cannot be sent.
+// Throws, before a byte is read, if the file must not or cannot be sent. Returns a pattern that finds a key.
 export async function checkFile(file, megabytes) {
-  await request("GET", "/file-name", { params: { name: file.name } });
+  const answer = await request("GET", "/file-name", { params: { name: file.name } });
   if (file.size > megabytes * 2 ** 20)
     throw new Error(`${file.name} is larger than the limit of ${megabytes} MB. Split it.`);
+  return new RegExp(answer.key_pattern);
 }
 
 // Returns whether files are being dragged over the element, and the handlers to give it.
