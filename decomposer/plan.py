@@ -51,6 +51,8 @@ class Plan(BaseModel):
     questions: tuple[str, ...] = ()
     # For the reader: where routing departed from the card or the model, and likely duplicates.
     notes: tuple[str, ...] = ()
+    # What approving it would cancel or unblock. It is shown with the notes, but only while the plan waits.
+    side_effects: tuple[str, ...] = ()
     feedback: tuple[str, ...] = ()
     # The card's own assignee at the time of planning.
     owner: str | None = None

@@ -10,7 +10,7 @@ from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
 from orchestrator.board.spending import AgentSpending, Comparison, similar_plans, usage_of_plan
 from orchestrator.domain.landing import Workspace
-from orchestrator.domain.plan import Call, StoredPlan
+from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.run import Run, RunOutcome, RunUsage
 from orchestrator.domain.task import Attachment, Comment, Event, Revision, Status, Task
@@ -291,7 +291,10 @@ def spending_json(detail: Detail) -> dict[str, Any]:
 def plan_json(stored: StoredPlan) -> dict[str, Any]:
     names = ("revision", "verb", "state", "model", "author", "created_at", "waits_because")
     replaced = {"replaced": json.loads(stored.replaced) if stored.replaced else None}
-    return {name: getattr(stored, name) for name in names} | replaced | dict(json.loads(stored.content))
+    plan: dict[str, Any] = json.loads(stored.content)
+    if (side_effects := plan.pop("side_effects", ())) and stored.state == PlanState.WAITING:
+        plan["notes"] = list(dict.fromkeys([*plan["notes"], *side_effects]))
+    return {name: getattr(stored, name) for name in names} | replaced | plan
 
 
 def row_json(task: Task, latest_summary: str | None, now: int) -> dict[str, Any]:

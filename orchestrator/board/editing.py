@@ -80,13 +80,11 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
         if fields:
             store.planning.forget_failure(task.id)
             store.events.add(task.id, "edited", {"fields": fields})
-        if is_new("priority", change.priority, task.priority):
-            store.tasks.update(task, priority=change.priority)
-            store.events.add(task.id, "reprioritized", {"priority": change.priority})
-            fields.append("priority")
-        elif change.priority is not None and not priority_is_set(store, task):
-            # Nothing changes, but triage must know that a person wants this value.
-            store.events.add(task.id, "reprioritized", {"priority": change.priority})
+        is_reprioritized = is_new("priority", change.priority, task.priority)
+        # Even if nothing changes, triage must know that a person wants this value.
+        if change.priority is not None and (is_reprioritized or not priority_is_set(store, task)):
+            prioritize(store, task, change.priority)
+            fields += ["priority"] if is_reprioritized else []
         if change.status not in (None, task.status):
             if change.status == "triage":
                 reset_status(store, store.tasks.get(task.id), Move.RETHINK)
@@ -166,7 +164,8 @@ def drop_proposal(store: Store, task: Task) -> None:
         store.plans.move(proposal, PlanState.STALE)
 
 
-def assign(store: Store, task_id: str, profile: str | None) -> Task:
+def assign(store: Store, task_id: str, profile: str | None, **origin: str) -> Task:
+    """`origin` is added to the event."""
     assignee = assignee_name(profile)
     with store.transaction():
         task = store.tasks.get(task_id)
@@ -180,7 +179,7 @@ def assign(store: Store, task_id: str, profile: str | None) -> Task:
                 )
             # The failure count starts again, because it was the previous assignee that failed.
             task = store.tasks.update(task, assignee=assignee, consecutive_failures=0, last_failure_error=None)
-            store.events.add(task.id, "assigned", {"assignee": assignee})
+            store.events.add(task.id, "assigned", {"assignee": assignee} | origin)
         _reassign_proposal(store, task)
         return settle(store, task)
 
@@ -225,6 +224,12 @@ def note(store: Store, task_id: str, kind: str, text: str) -> bool:
         store.comments.add(task_id, "triago", text, is_note=True)
         store.events.add(task_id, kind, {"comment": text}, store.tasks.get(task_id).current_run_id)
     return True
+
+
+def prioritize(store: Store, task: Task, priority: int, **origin: str) -> None:
+    """`origin` is added to the event. Call inside a transaction."""
+    store.tasks.update(task, priority=priority)
+    store.events.add(task.id, "reprioritized", {"priority": priority, **origin})
 
 
 def priority_is_set(store: Store, task: Task) -> bool:

@@ -61,14 +61,20 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
 
 def unblock(store: Store, task: Task, reason: str | None = None, by: str = "user") -> Task:
     """Unblock a task. A failed review with nothing new to read would fail again, so its work goes back first."""
-    findings, blocked = _findings_if_failed(store, task), store.events.last_block(task.id)
-    if findings and not reason and blocked and not blocked.has_comment_since:
-        authors = _authors(store, task, findings)
-        is_unchanged = all(store.events.was_completed_before(author.id, blocked) for author in authors)
-        if authors and is_unchanged and all(_may_run_again(store, author) for author in authors):
-            _send_to(store, task, authors, findings, task.assignee or by)
-            return store.tasks.get(task.id)
+    if not reason and (authors := goes_back_to(store, task)):
+        _send_to(store, task, authors, _findings_if_failed(store, task) or "", task.assignee or by)
+        return store.tasks.get(task.id)
     return lifecycle.unblock(store, task.id, reason, by)
+
+
+def goes_back_to(store: Store, task: Task) -> list[Task]:
+    """The tasks that would get a failed review's findings, if it were unblocked now."""
+    findings, blocked = _findings_if_failed(store, task), store.events.last_block(task.id)
+    if not (findings and blocked) or blocked.has_comment_since:
+        return []
+    authors = _authors(store, task, findings)
+    is_unchanged = all(store.events.was_completed_before(author.id, blocked) for author in authors)
+    return authors if is_unchanged and all(_may_run_again(store, author) for author in authors) else []
 
 
 def last_verdict(store: Store, task: Task) -> str | None:

@@ -1,6 +1,5 @@
 """A plan as a person reads it: in steps, as a proposal, or drawn as text, Mermaid or DOT."""
 
-import json
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +8,7 @@ from itertools import pairwise
 from textwrap import fill, indent
 
 from decomposer.graph import children, stages
-from orchestrator.board.details import Detail, Step
+from orchestrator.board.details import Detail, Step, plan_json
 from orchestrator.cli.output import counted, one_line
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.task import Status, Task
@@ -107,7 +106,7 @@ def spent(calls: Sequence[Call]) -> str:
 
 
 def proposal(stored: StoredPlan) -> str:
-    plan = json.loads(stored.content)
+    plan = plan_json(stored)
     tasks = {task["key"]: task for task in plan["tasks"]}
     titles = plan.get("fixed_titles", {}) | {key: task["title"] for key, task in tasks.items()}
     waits = f", waits because {stored.waits_because}" if stored.state == PlanState.WAITING else f", {stored.state}"

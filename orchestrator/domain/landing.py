@@ -74,6 +74,7 @@ class LandingState(StrEnum):
     REFUSED = "refused"
     # The base branch and its checkout are being moved, or that was interrupted.
     MOVING = "moving"
+    # The base branch has the work.
     MERGED = "merged"
 
 

@@ -10,9 +10,11 @@ from orchestrator.domain.task import Move
 class RunPhase(StrEnum):
     # The worktree is being made and set up. This does not count against the run's time limit.
     PREPARE = "prepare"
+    # The worker is working.
     EXECUTE = "execute"
     # The worker has reported, and its work is being committed.
     COLLECT = "collect"
+    # The project's check and the task's own are running.
     CHECK = "check"
     # The run has its outcome. Its worker may still be exiting.
     SETTLE = "settle"
@@ -29,9 +31,11 @@ RUN_MOVES: dict[RunPhase, set[RunPhase]] = {
 
 
 class RunOutcome(StrEnum):
+    # The report was accepted.
     COMPLETED = "completed"
     # A root's judge added tasks.
     DELEGATED = "delegated"
+    # The worker or a person blocked the task.
     BLOCKED = "blocked"
     # A review sent the work back to its authors.
     REVIEW_FAILED = "review_failed"
@@ -39,22 +43,33 @@ class RunOutcome(StrEnum):
     DEFERRED = "deferred"
     # The report has yet to go through the commit and the check. The next run repeats it.
     UNCHECKED = "unchecked"
+    # The work fails its check.
     CHECK_FAILED = "check_failed"
     # The work fails the project's check, and so does its base.
     BASE_FAILED = "base_failed"
     # The work could not be put on its branch.
     UNCOLLECTED = "uncollected"
+    # The worker could not be started.
     SPAWN_FAILED = "spawn_failed"
+    # The worker was killed, or exited with an error or with no report.
     CRASHED = "crashed"
+    # The worker ran past the task's time limit, or past 24 hours if it has none.
     TIMED_OUT = "timed_out"
+    # The worker has run for 4 hours, with no heartbeat in the last hour.
     STALE = "stale"
+    # A person took the task back, or a claim with no living worker expired.
     RECLAIMED = "reclaimed"
+    # A person stopped the run.
     STOPPED = "stopped"
+    # The agent met a usage limit, or has no credit or login.
     RATE_LIMITED = "rate_limited"
+    # The agent reached a budget, or the daily limit.
     OVER_BUDGET = "over_budget"
+    # The conversation to resume is gone, so the next run starts afresh.
     CONVERSATION_LOST = "conversation_lost"
-    # Only Hermes ends a run in these two ways.
+    # A Hermes worker asked for a review.
     REVIEW_REQUESTED = "review_requested"
+    # A reviewer in Hermes sent the work back.
     CHANGES_REQUESTED = "changes_requested"
 
 

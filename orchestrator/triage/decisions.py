@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.board.card import ask_questions
 from orchestrator.board.dependencies import link, unlink
-from orchestrator.board.editing import priority_is_set, reset_status
+from orchestrator.board.editing import assign, prioritize, priority_is_set, reset_status
 from orchestrator.board.lifecycle import archive
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
@@ -244,15 +244,13 @@ class _Change:
             self._prioritize(original, priority)
 
     def _prioritize(self, task: Task, priority: int) -> None:
-        self.store.tasks.update(task, priority=priority)
-        self.store.events.add(task.id, "reprioritized", {"priority": priority, "source": SOURCE})
+        prioritize(self.store, task, priority, source=SOURCE)
         self.record.setdefault("priorities", []).append([task.id, task.priority, priority])
         self.decided.changed.append(f"priority {priority}" + ("" if task.id == self.task.id else " for the original"))
 
     def _assign(self, assignee: str | None) -> None:
-        self.store.tasks.update(self.task, assignee=assignee)
-        said = f"assigned to {assignee}" if assignee else "unassigned"
-        self._did("assignee", assignee, said, "assigned", {"assignee": assignee})
+        self.record["assignee"] = assign(self.store, self.task.id, assignee, source=SOURCE).assignee
+        self.decided.changed.append(f"assigned to {assignee}" if assignee else "unassigned")
 
     def _link(self, first: str, then: str) -> bool:
         """Returns whether `then` now waits for `first`, or is that card itself."""

@@ -68,11 +68,13 @@ def store_plan(
     store: Store, subject: Subject, plan: Plan, *, verb: str, model: str, author: str, waits_because: str | None
 ) -> StoredPlan:
     """Store a plan, as a proposal if `waits_because` is given. Call inside a transaction."""
-    notes = tuple(dict.fromkeys([*plan.notes, *overlap_notes(plan.tasks), *side_effects(store, subject, plan)]))
-    titles = {task.key: task.title for task in subject.fixed}
-    content = plan.model_copy(
-        update={"owner": subject.task.assignee, "notes": notes, "fixed_titles": titles}
-    ).model_dump_json()
+    derived = {
+        "owner": subject.task.assignee,
+        "notes": tuple(dict.fromkeys([*plan.notes, *overlap_notes(plan.tasks)])),
+        "side_effects": tuple(side_effects(store, subject, plan)),
+        "fixed_titles": {task.key: task.title for task in subject.fixed},
+    }
+    content = plan.model_copy(update=derived).model_dump_json()
     task_id = subject.task.id
     stored = store.plans.propose(
         task_id,
@@ -222,10 +224,10 @@ def _notes_after_edit(
             *duplicate_notes(store, subject.task, [task.title for task in plan.tasks]),
             *with_gaps(store, plan.model_copy(update={"notes": ()}), subject, document).notes,
             *overlap_notes(plan.tasks),
-            *side_effects(store, subject, plan),
         ]
 
-    outdated, edited = set(derived(old)), {task.key: task for task in new.tasks}
+    # A plan that an earlier release stored has its side effects among its notes.
+    outdated, edited = {*derived(old), *side_effects(store, subject, old)}, {task.key: task for task in new.tasks}
     # The old notes on requirements may be about a document that has changed since.
     notes = [note for note in old.notes if note not in outdated and not is_coverage_note(note)]
     for task in old.tasks:

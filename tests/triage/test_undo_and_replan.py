@@ -114,3 +114,19 @@ def test_a_subtask_with_running_work_of_its_own_is_fixed(triago, model, graph):
     triago("replan", root)
     triago("approve", root)
     assert (triago.status(api), triago.status(inner)) == ("todo", "running")
+
+
+def test_a_replan_names_tasks_by_title_and_warns_only_until_it_is_approved(triago, model):
+    model.says(
+        plan(task("k1", title="Schema"), task("k2", title="Dropped")), plan(task("k3", needs=["K1"], title="New"))
+    )
+    root = triago.card()
+    triago("complete", triago("decompose", root, "--json").json["child_ids"][0])
+    preview = triago("replan", root).out
+    assert ("waits for: Schema" in preview, "k1" in preview, "Approving cancels 'Dropped'" in preview) == (
+        True,
+        False,
+        True,
+    )
+    after = [triago("approve", root), triago("show", root), triago("history", root, "--json")]
+    assert not any("Approving" in one.out + one.err for one in after)
