@@ -10,7 +10,7 @@ from orchestrator.board.editing import archived_with, reopen, reset_status
 from orchestrator.board.holds import HoldCause, hold, is_held_for_good
 from orchestrator.board.runs import CLAIM_SECONDS, claim
 from orchestrator.domain.problem import Problem, Remedy, titled
-from orchestrator.domain.task import TRANSITIONS, Move, Status, Task
+from orchestrator.domain.task import TRANSITIONS, Move, Status, Task, next_steps
 from orchestrator.store.store import Store
 
 TARGETS = [status for status in Status if status not in (Status.SCHEDULED, Status.REVIEW)]
@@ -131,7 +131,7 @@ def _to_an_end(store: Store, task: Task, target: str, waits_for: list[Task]) -> 
     route = Route((ENDINGS[target],), target)
     if target == Status.BLOCKED and task.status not in TRANSITIONS[Move.BLOCK][0]:
         why = "It is closed, so there is nothing to block." if task.closed else "It is in Triage. Hold it instead."
-        return Problem("illegal_move", why)
+        return Problem("illegal_move", why, next_steps(task, Move.BLOCK))
     if target != Status.DONE:
         return route
     if task.status == Status.ARCHIVED:

@@ -181,7 +181,7 @@ def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str |
     route = moves.decide(store, task, status or task.status)
     if isinstance(route, Problem):
         refusal = InvalidInput if status not in moves.TARGETS else Conflict
-        raise refusal("Cannot move ", task, f" to {status}. ", route, code=route.code)
+        raise refusal("Cannot move ", task, f" from {task.status} to {status}. ", route, code=route.code)
     stays = wanted.to.stay and wanted.to.status == Status.TODO
     moves.follow(store, task.id, replace(route, holds=route.holds and stays), actor.name)
     if wanted.oversight.preview is not None:

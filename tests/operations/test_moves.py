@@ -54,12 +54,12 @@ def check_move(board, store, card, target):
             move(board, card, target, stay=True)
         assert (refused.value.problem.code, store.tasks.get(card)) == (route.code, before)
         return
-    said = " ".join(moves.effects(store, before, route))
+    said = "\n".join(moves.effects(store, before, route))
     was_held, had_proposal = store.holds.has(card), bool(store.plans.proposal(card))
     after = move(board, card, target, stay=True)
     happened = after.status, store.holds.has(card), had_proposal and not store.plans.proposal(card)
     assert happened == (route.arrival, was_held or route.holds, "proposal is dropped" in said), (before.status, target)
-    assert bool(route.detour) == (after.status != target) or route.sends_back
+    assert after.status == target or route.detour in said.split("\n")
 
 
 @pytest.mark.parametrize("circumstance", [None, add_prerequisite, add_plan, add_proposal, add_hold])
@@ -86,6 +86,7 @@ def test_a_failed_review_says_that_its_work_goes_back(board, target):
     review = create(board, assignee="reviewer", parents=[work])
     with board.write() as store:
         while store.tasks.get(review).status != Status.BLOCKED:
+            runs.claim(board, PERSON, work)
             completing.complete(board, PERSON, work, Report("Done"))
             runs.claim(board, PERSON, review)
             completing.complete(board, PERSON, review, Report("Wrong", metadata={"verdict": "fail"}))

@@ -240,7 +240,7 @@ def test_accepting_makes_the_changes_and_undo_takes_them_back(triago, model):
     triago("triage", card)
     triago("triage", "--accept", card)
     assert facts(triago, card) == before | {"priority": 1, "assignee": "backend", "tags": ["db"], "parents": [first]}
-    assert "held" in triago.show(card)["not_running"]
+    assert "held" in [wait["kind"] for wait in triago.show(card)["waits"]]
     assert "Which reports?" in triago("context", card).out
     assert "accepted already" in triago("triage", "--accept", card, status=1).err
     triago("undo", card)

@@ -51,7 +51,7 @@ def test_every_failure_is_200_and_stays_on_the_card(api, model, home):
     assert "config.yaml" in api.post(f"/tasks/{refused}/retry", status=409)["detail"]
     (home / "config.yaml").write_text(working)
     api.post(f"/tasks/{refused}/retry")
-    assert needs(api) == {unasked: "failure"}
+    assert needs(api) == {unasked: "failure", ready: "assignee"}
 
 
 def test_a_proposal_is_edited_revised_and_approved_as_shown(api, model, triago):
