@@ -50,10 +50,6 @@ def valid_lease(store: Store, task_id: str) -> Lease | None:
     return lease if lease.host != Home.locate().host or fingerprint(lease.pid) == lease.fingerprint else None
 
 
-def is_outdated(store: Store, partial: StoredPlan) -> bool:
-    return partial.basis != basis(read_card(store, store.tasks.get(partial.task_id)))
-
-
 def how_to_keep(stored: StoredPlan) -> Remedy:
     return Remedy("revise", (stored.task_id,), f"--revision {stored.revision}", "To keep the plan, at no cost")
 
@@ -61,7 +57,7 @@ def how_to_keep(stored: StoredPlan) -> Remedy:
 def how_to_go_on(store: Store, partial: StoredPlan) -> Problem:
     """What a person can do about a tree that was interrupted."""
     card, kept = (partial.task_id,), "and what was paid for is kept"
-    if not is_outdated(store, partial):
+    if partial.basis == basis(read_card(store, store.tasks.get(partial.task_id))):
         go_on = Remedy("decompose", card, purpose="To go on")
         return Problem("unfinished_plan", f"its plan is unfinished, {kept}", (go_on,))
     anew = Remedy("reject", card, purpose="To drop it"), Remedy("decompose", card, purpose="Then, to pay for a new one")

@@ -42,8 +42,11 @@ class Plans:
             "triago_plans", task_id=task_id, state=state.value, created_at=self._db.now(), **values
         )
 
-    def of(self, task_id: str) -> list[StoredPlan]:
-        return [StoredPlan(*row) for row in self._db.rows(f"{_SELECT_PLANS} WHERE task_id = ? ORDER BY id", [task_id])]
+    def of(self, task_id: str, *states: PlanState) -> list[StoredPlan]:
+        """The card's plans, or those in these states. Oldest first."""
+        among = f"AND state IN ({marks(states)})" if states else ""
+        rows = self._db.rows(f"{_SELECT_PLANS} WHERE task_id = ? {among} ORDER BY id", [task_id, *map(str, states)])
+        return [StoredPlan(*row) for row in rows]
 
     def note_replaced(self, plan: StoredPlan, task: Task) -> None:
         before = {"title": task.title, "body": task.body, "assignee": task.assignee}
@@ -57,10 +60,7 @@ class Plans:
         return StoredPlan(*self._db.rows(f"{_SELECT_PLANS} WHERE id = ?", [plan_id])[0])
 
     def in_state(self, task_id: str, state: PlanState) -> StoredPlan | None:
-        rows = self._db.rows(
-            f"{_SELECT_PLANS} WHERE task_id = ? AND state = ? ORDER BY id DESC LIMIT 1", [task_id, state.value]
-        )
-        return StoredPlan(*rows[0]) if rows else None
+        return next(reversed(self.of(task_id, state)), None)
 
     def proposal(self, task_id: str) -> StoredPlan | None:
         return self.in_state(task_id, PlanState.WAITING)

@@ -150,11 +150,7 @@ def check_sizes(plan: Plan) -> None:
 
 def save_original_text(store: Store, task: Task, planned_on: str) -> None:
     """Save a task's text before it is replaced, unless a plan for the card `planned_on` wrote that text."""
-    applied = [
-        one
-        for one in store.plans.of(planned_on)
-        if one.state in (PlanState.LIVE, PlanState.RETIRED, PlanState.APPLIED, PlanState.UNDONE)
-    ]
+    applied = store.plans.of(planned_on, PlanState.LIVE, PlanState.RETIRED, PlanState.APPLIED, PlanState.UNDONE)
     written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
     if (task.title, task.body) not in written:
         store.plans.keep_revision(task)
@@ -314,9 +310,7 @@ def _restore(store: Store, card: Task) -> Task:
 
     If an earlier plan had written that text, the card goes back further, to what a person wrote.
     """
-    live, *earlier = [
-        one for one in reversed(store.plans.of(card.id)) if one.state in (PlanState.LIVE, PlanState.RETIRED)
-    ]
+    live, *earlier = reversed(store.plans.of(card.id, PlanState.LIVE, PlanState.RETIRED))
     before = json.loads(live.replaced or "{}")
     if len(json.loads(live.content)["tasks"]) > 1:
         before |= {"title": card.title, "body": card.body}

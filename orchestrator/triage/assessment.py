@@ -140,22 +140,17 @@ def standing(store: Store, task: Task, error: str | None = None) -> Assessed | N
 
 def awaits_decision(store: Store, task: Task) -> Assessment | None:
     """The assessment that would close this triage card, while no person has accepted or dismissed it."""
-    stored = store.assessments.latest(task.id) if task.status == Status.TRIAGE else None
-    return (
-        found
-        if stored and stored.state == AssessmentState.SUGGESTED and (found := Assessment.of(stored)).closes
-        else None
-    )
+    return _closing(store, task, AssessmentState.SUGGESTED) if task.status == Status.TRIAGE else None
 
 
 def closed_as(store: Store, task: Task) -> Assessment | None:
     """The verdict on which a person archived the card, if they did."""
-    stored = store.assessments.latest(task.id) if task.status == Status.ARCHIVED else None
-    return (
-        found
-        if stored and stored.state == AssessmentState.ACCEPTED and (found := Assessment.of(stored)).closes
-        else None
-    )
+    return _closing(store, task, AssessmentState.ACCEPTED) if task.status == Status.ARCHIVED else None
+
+
+def _closing(store: Store, task: Task, state: AssessmentState) -> Assessment | None:
+    stored = store.assessments.latest(task.id)
+    return found if stored and stored.state == state and (found := Assessment.of(stored)).closes else None
 
 
 def check_assessable(store: Store, task: Task) -> None:

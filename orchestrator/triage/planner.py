@@ -207,7 +207,7 @@ class Planner:
             draft = draft_replan(model, card, subject.subtask_states, self.roster, most)
             plan = assigned(draft, routable(self.roster), fallback, list(subject.subtasks), card.requirements)
         else:
-            rounds = sum(one.state == PlanState.ASKED for one in store.plans.of(root.id))
+            rounds = len(store.plans.of(root.id, PlanState.ASKED))
             # Questions hold up only a card in triage. A subtask would start without their answers.
             may_ask = rounds < self.settings.max_question_rounds and root.status == Status.TRIAGE
             plan = decompose(
