@@ -113,7 +113,8 @@ class Rest:
         response = self._api.http.request(method, path, content=json.dumps(body), headers=_JSON)
         answer = response.json()
         if response.is_error or answer.get("ok") is False:
-            raise Refused(answer.get("detail") or answer.get("problems") or answer["reason"])
+            said = answer.get("detail") or answer.get("problems") or answer["reason"]
+            raise Refused(" ".join([str(said), *(one["command"] or "" for one in answer.get("remedies", ()))]))
         self.warning = answer.get("warning", "")
         return answer
 
