@@ -1,10 +1,10 @@
 """plan, decompose and specify: asking a model about cards, and printing what became of each."""
 
 import argparse
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import (
     Verbs,
@@ -18,16 +18,14 @@ from orchestrator.cli.arguments import (
     text_from,
     warn_of,
 )
-from orchestrator.cli.output import ProgressLine, counted, say, say_card, say_json, warn
+from orchestrator.cli.dialogue import plan_with_user, report, run_planner
+from orchestrator.cli.output import counted, say, say_json, warn
 from orchestrator.cli.setup import board_for_idea
-from orchestrator.domain.problem import Problem, TriagoError, UsageError
+from orchestrator.domain.problem import InvalidInput, UsageError
 from orchestrator.limits import DEFAULT_DEPTH
-from prompts.overrides import HomeFileError
+from specifier.card import MAX_TITLE_CHARACTERS
 
-if TYPE_CHECKING:
-    from orchestrator.board.board import Board
-    from orchestrator.domain.plan import StoredPlan
-    from orchestrator.operations.planning import Outcome, PlanRequest
+_NOT_PLAIN_TEXT = (".pdf", ".doc", ".docx", ".odt", ".rtf", ".pages")
 
 
 def register(verbs: Verbs) -> None:
@@ -63,92 +61,7 @@ def register(verbs: Verbs) -> None:
         parser.add_argument("--depth", metavar="N", type=at_least(1), help=levels)
 
 
-def run_planner(
-    board: "Board",
-    ids: list[str],
-    request: "PlanRequest",
-    args: argparse.Namespace,
-    *,
-    briefly: bool = False,
-    displayed: "list[StoredPlan] | None" = None,
-) -> int:
-    """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
-    from orchestrator.cli.plan_view import spent
-    from orchestrator.operations.planning import Outcome, plan_each
-
-    def print_outcome(outcome: Outcome) -> None:
-        with progress.finishing_one():
-            report(board, outcome, args, briefly=briefly, displayed=displayed)
-
-    try:
-        with ProgressLine(len(ids)) as progress:
-            outcomes = plan_each(board, actor(), ids, request, progress, on_outcome=print_outcome)
-    except (TriagoError, HomeFileError) as error:
-        if isinstance(error, UsageError) or not args.json:
-            raise
-        # A script that reads JSON expects a line for each card.
-        for task_id in ids:
-            report(board, Outcome(request.verb, task_id, False, str(error)), args)
-        return 1
-    failed = sum(not outcome.ok for outcome in outcomes)
-    if not args.json:
-        if briefly:
-            say(f"{len(ids) - failed} of {len(ids)} done" + (f", {failed} failed." if failed else "."))
-        if calls := [call for outcome in outcomes for call in outcome.calls]:
-            say(f"{spent(calls)}.")
-    return 1 if failed else 0
-
-
-def report(
-    board: "Board",
-    outcome: "Outcome",
-    args: argparse.Namespace,
-    *,
-    briefly: bool = False,
-    displayed: "list[StoredPlan] | None" = None,
-) -> None:
-    """Prints what became of one card.
-
-    A caller that will ask the user about a proposal passes a list as `displayed`. The printed proposal is appended to
-    that list, so that the user approves exactly the revision that they saw.
-    """
-    from orchestrator.board.details import detail
-    from orchestrator.cli.plan_view import headline, named, next_steps, planned, proposal
-
-    if not outcome.ok:
-        if args.json:
-            say_json(outcome.json(), one_line=True)
-        else:
-            problem = Problem("", outcome.reason, outcome.error.problem.remedies if outcome.error else ())
-            warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {problem}")
-        return
-    with board.read() as store:
-        card, changes = detail(store, outcome.task_id), None
-        if outcome.proposal:
-            from orchestrator.views.card import changes as changes_in
-
-            changes = changes_in(store, outcome.proposal)
-    notes = [f"Note: {note}" for note in outcome.notes]
-    if args.json:
-        say_json(outcome.json() | ({} if changes is None else {"changes": changes}), one_line=True)
-    elif briefly:
-        say("\n".join([f"{named(card.task)}: {outcome.reason}", *notes]))
-    elif outcome.proposal:
-        say_card(f"{headline(card.task)}\n{proposal(outcome.proposal)}\n")
-        if card.similar_plans:
-            say(f"{card.similar_plans}\n")
-        if changes is not None:
-            say("\n".join(["What changes:", *(changes or ["nothing"]), ""]))
-        if displayed is None:
-            say(next_steps(outcome.proposal))
-        else:
-            displayed.append(outcome.proposal)
-    else:
-        say_card("\n".join([planned(card, fanned_out=bool(card.steps)), *notes, ""]))
-
-
 def _plan(args: argparse.Namespace) -> int:
-    from orchestrator.cli.document import document_at
     from orchestrator.operations.planning import Outcome, PlanRequest, submit_idea
 
     if args.idea == "-" and "-" in (args.body, args.body_file):
@@ -177,8 +90,6 @@ def _plan(args: argparse.Namespace) -> int:
         return 0
     try:
         if asks:
-            from orchestrator.cli.dialogue import plan_with_user
-
             return plan_with_user(board, task.id, request, args)
         return run_planner(board, [task.id], request, args)
     finally:
@@ -209,3 +120,44 @@ def _triage(args: argparse.Namespace) -> int:
     else:
         say("No cards are waiting for a plan.")
     return 0
+
+
+def document_at(idea: str) -> tuple[str, str] | None:
+    """The title and the text of the file that an idea names. None if the idea is only words."""
+    from orchestrator.credentials import KEY_FILE_TEXT
+    from orchestrator.operations.planning import DOCUMENT_SUFFIX, looks_like_file
+    from specifier.document import title_of
+
+    # Unlike Path's methods, these take any text, such as an idea that is too long to be a file's name.
+    name = os.path.expanduser(idea.strip())  # noqa: PTH111
+    # A file's own name may end in a space.
+    name = idea if os.path.isfile(idea) else name  # noqa: PTH113
+    exists, is_folder = os.path.exists(name), os.path.isdir(name)  # noqa: PTH110, PTH112
+    is_in_folder = DOCUMENT_SUFFIX.search(name) and os.path.isdir(os.path.dirname(name).rstrip("/"))  # noqa: PTH112, PTH120
+    if idea == "-" or not ((exists and not is_folder) or is_in_folder or looks_like_file(idea)):
+        return None
+    if not exists or is_folder:
+        problem = f"{idea} is a folder" if is_folder else f"There is no file {idea}"
+        raise InvalidInput(f"{problem}, so nothing was planned. Name a document, or give the idea as a sentence.")
+    path = Path(name)
+    if secret := _secret_name(path):
+        raise InvalidInput(f"{idea} was not read, because '{secret}' is named like a secret.")
+    if path.suffix.lower() in _NOT_PLAIN_TEXT:
+        raise InvalidInput(f"{idea} is not plain text. Save it as Markdown or as text.")
+    if not (text := text_from("document", None, name) or "").strip():
+        raise InvalidInput(f"{idea} is empty.")
+    if KEY_FILE_TEXT.search(text):
+        raise InvalidInput(f"{idea} holds a key or a certificate, so it was not used.")
+    title = title_of(text)
+    return title if 0 < len(title) <= MAX_TITLE_CHARACTERS else f"Carry out {path.name}", text
+
+
+def _secret_name(path: Path) -> str | None:
+    """The first name like a secret's on the way to a file, through every link. The folder that we are in is exempt."""
+    from orchestrator.credentials import SECRET_FILE
+
+    steps = [path]
+    while steps[-1].is_symlink():
+        steps.append(steps[-1].parent / steps[-1].readlink())
+    names = (name for step in [*steps, path.resolve()] for name in Path(os.path.relpath(step)).parts)
+    return next(filter(SECRET_FILE.fullmatch, names), None)

@@ -1,7 +1,7 @@
 """The verbs that review and change a plan: approve, reject, revise, replan, undo, history and graph."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import (
@@ -15,14 +15,13 @@ from orchestrator.cli.arguments import (
     text_from,
 )
 from orchestrator.cli.backlog import decided_lines
+from orchestrator.cli.dialogue import approve_and_report, ask_again, edit_proposal, report, run_planner
 from orchestrator.cli.output import moment, say, say_json, table
-from orchestrator.cli.planning import report, run_planner
 from orchestrator.domain.problem import Conflict, UsageError
 from orchestrator.limits import check_filled
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
-    from orchestrator.domain.plan import StoredPlan
 
 
 def register(verbs: Verbs) -> None:
@@ -60,32 +59,6 @@ def register(verbs: Verbs) -> None:
         "--yaml", action="store_true", help="print it, or the last, in the form that `revise --file` reads"
     )
     graph.add_argument("--format", choices=["text", "mermaid", "dot"], default="text")
-
-
-def approve_and_report(board: "Board", task_id: str, revision: int | None, args: argparse.Namespace) -> None:
-    from orchestrator.operations.steering import approve
-
-    report(board, approve(board, actor(), task_id, revision), args)
-
-
-def ask_again(
-    board: "Board", task_id: str, feedback: str, args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
-) -> int:
-    from orchestrator.operations.planning import revision_request
-
-    request = replace(revision_request(board, actor(), task_id, feedback), model=args.model, author=args.author)
-    return run_planner(board, [task_id], request, args, displayed=displayed)
-
-
-def edit_proposal(
-    board: "Board", stored: "StoredPlan", args: argparse.Namespace, displayed: "list[StoredPlan] | None" = None
-) -> None:
-    from orchestrator.cli.plan_file import edited
-    from orchestrator.operations.planning import waiting_outcome
-    from orchestrator.operations.steering import write_plan
-
-    own = edited(stored, lambda document: write_plan(board, actor(), stored.task_id, document, stored.revision))
-    report(board, waiting_outcome(own or stored), args, displayed=displayed)
 
 
 def _approve(args: argparse.Namespace) -> None:

@@ -1,9 +1,10 @@
 """The commands that Triago's plugin runs from inside Hermes: `due`, `attempt ID`, `complete ID` and `relay`.
 
-Each prints lines of JSON for the plugin to read.
+Each prints lines of JSON for the plugin to read. Installed plugins run this module by its name.
 """
 
 import json
+import os
 import sys
 import threading
 from contextlib import ExitStack, closing, suppress
@@ -12,11 +13,9 @@ from itertools import islice
 from queue import SimpleQueue
 
 from orchestrator.board.board import Board, all_boards
-from orchestrator.board.completion import Report
 from orchestrator.board.pause import current_pause
 from orchestrator.domain.problem import TriagoError
-from orchestrator.domain.task import Actor
-from orchestrator.home import Home
+from orchestrator.home import PYTHON, Home
 from orchestrator.store.subscriptions import Address
 from orchestrator.triage import backoff
 from orchestrator.triage.outcome import Outcome
@@ -43,16 +42,6 @@ def attempt(board: Board, task_id: str) -> Outcome:
     if launch.started:
         return auto.finished.get()
     return Outcome("decompose", task_id, False, launch.notice or "it is not due")
-
-
-def complete(board: Board, task_id: str, report: Report) -> dict[str, object]:
-    """Handle a Hermes worker's report before Hermes does. `taken` in the reply means that Hermes must not go on."""
-    from orchestrator.operations.completing import complete_before_hermes
-
-    try:
-        return {"taken": complete_before_hermes(board, Actor.of(board.home.environ), task_id, report)}
-    except (TriagoError, HomeFileError, OSError) as error:
-        return {"refusal": str(error)}
 
 
 def relay(home: Home) -> None:
@@ -98,7 +87,8 @@ def _main(verb: str, *ids: str) -> None:
         if verb == "relay":
             relay(home)
         elif verb == "complete":
-            _print(complete(Board.locate(home), ids[0], Report(**json.load(sys.stdin))))
+            # A report goes through the operations, which lie in a higher layer.
+            os.execv(PYTHON[0], [*PYTHON, "orchestrator.workers.repeat_report", *ids])
         else:
             _print(due(Board.locate(home)) if verb == "due" else attempt(Board.locate(home), *ids).json())
     except (TriagoError, HomeFileError) as error:

@@ -8,8 +8,8 @@ from contextlib import closing
 import apsw
 import pytest
 
-from orchestrator.board.completion import Report
 from orchestrator.hermes import gateway
+from orchestrator.home import PYTHON
 from profiles import yaml_file
 from tests.support.git import sh
 from tests.support.replies import PLAN, plan
@@ -165,15 +165,20 @@ def test_a_gateway_is_offered_no_parked_card_and_gets_three_attempts_an_interval
     assert ("3 cards in 60 s" in outcomes[-1].reason, len(model.requests)) == (True, 4)
 
 
+def completed_as_the_plugin_does(task_id):
+    command = [*PYTHON, "orchestrator.hermes.gateway", "complete", task_id]
+    return json.loads(subprocess.check_output(command, input=b"{}"))
+
+
 @pytest.mark.parametrize(("check", "taken"), [("test -f made.txt", True), ("", False)])
-def test_work_is_committed_and_checked_in_the_worktree_that_hermes_made(triago, model, board, repository, check, taken):
+def test_work_is_committed_and_checked_in_the_worktree_that_hermes_made(triago, model, repository, check, taken):
     task_id = triago("plan", "Export invoices", "--json").json["child_ids"][0]
-    assert gateway.complete(board, task_id, Report()) == {"taken": False}
+    assert completed_as_the_plugin_does(task_id) == {"taken": False}
     triago("edit", task_id, "--check", check), triago("claim", task_id)
     sh(repository, "git worktree add -q -b wt ../tree; echo x > ../tree/made.txt")
     changes = "workspace_kind = 'worktree', branch_name = 'wt', workspace_path = ?"
     triago.sql(f"UPDATE tasks SET {changes} WHERE id = ?", str(repository.parent / "tree"), task_id)
-    assert gateway.complete(board, task_id, Report()) == {"taken": taken}
+    assert completed_as_the_plugin_does(task_id) == {"taken": taken}
     assert (triago.status(task_id), sh(repository, "git show wt:made.txt")) == ("done" if taken else "running", "x")
 
 
