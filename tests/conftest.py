@@ -29,12 +29,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.support.tiers"]
+
 _SETTINGS = ("HERMES_", "OPENAI_", "ANTHROPIC_", "TRIAGO_", "PG")
 KEY = "sk-test-0123456789abcdef"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--postgres", action="store_true", help="keep each test's boards on a PostgreSQL server")
     parser.addoption("--seeds", type=int, default=4, help="how many random plans tests/workspaces/test_mishaps.py runs")
 
 
@@ -53,12 +54,6 @@ def pytest_collection_finish():
 def pytest_generate_tests(metafunc):
     if "mishap_seed" in metafunc.fixturenames:
         metafunc.parametrize("mishap_seed", range(metafunc.config.getoption("--seeds")))
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--postgres"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sqlite_only")])
-        items[:] = [item for item in items if not item.get_closest_marker("sqlite_only")]
 
 
 @pytest.fixture(scope="session")

@@ -210,6 +210,7 @@ def test_standard_error_may_share_a_line_with_a_record():
 
 
 @pytest.mark.parametrize("name", ["claude-work", "codex-work", "opencode-work"])
+@pytest.mark.one_quick_case
 def test_no_part_of_a_cut_tool_result_is_a_commands_error(name):
     for line in (line for line in lines_of(name) if b"usage limit" in line):
         for cut in range(2, len(line) - 2):

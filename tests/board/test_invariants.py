@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
@@ -133,6 +134,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_no_acknowledged_write_is_lost_when_writers_are_killed(triago, database):
     triago("init")
     chance, acknowledged = random.Random(3), []

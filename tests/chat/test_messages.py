@@ -146,6 +146,7 @@ def test_a_reply_pings_nobody_and_holds_no_key(triago, chat, team, model):
     assert json.loads(chat("/kanban list --json"))[0]["title"] == title
 
 
+@pytest.mark.slow
 def test_a_bot_uses_it_over_rest_with_the_token(triago, api):
     message = {"text": '/kanban create "From a bot"', "platform": "slack", "chat_id": "C1"}
     assert api.http.post("/chat", json=message, headers={"Authorization": "Bearer wrong"}).status_code == 401

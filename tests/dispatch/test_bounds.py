@@ -29,6 +29,7 @@ def at_limit(triago):
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("verb", ["release", "retry", "resume"])
+@pytest.mark.one_quick_case
 def test_a_task_that_always_hangs_is_held_until_a_person_sends_it_on(triago, crew, home, verb):
     (home / "config.yaml").write_text("kanban: {max_runs: 3, failure_limit: 2, max_judge_rounds: 1}")
     crew.hire(SLEEPS)
@@ -86,6 +87,7 @@ def test_the_cards_of_one_request_share_a_total(triago, team, as_worker):
     assert len(triago("list", "--json").json) == 23
 
 
+@pytest.mark.one_quick_case
 def test_a_plan_does_not_hide_its_cards_descent(triago, crew, serve, team, as_worker):
     server = serve(lambda _: json.dumps(plan(task("a"), task("b"))))
     (team / "config.yaml").write_text(server.config + "kanban: {max_generations: 1, max_spawn: 0}")
@@ -137,6 +139,7 @@ def test_an_automatic_plan_waits_unless_every_risk_was_assessed(triago, crew, se
 @pytest.mark.parametrize(
     "save", [lambda p: p.write_text(""), lambda p: p.write_text("# Mine\n---\n"), lambda p: p.unlink()]
 )
+@pytest.mark.one_quick_case
 def test_a_config_that_is_being_saved_is_not_read_as_the_defaults(triago, crew, home, save):
     crew.hire(SLEEPS)
     waiting, path = crew.task(), home / "config.yaml"
@@ -182,6 +185,7 @@ def sleep(monkeypatch):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_only_time_awake_counts(triago, crew, sleep):
     crew.hire(SLEEPS)
     limited, unlimited, by_hand = crew.task("--max-runtime", "30m"), crew.task(), triago.create()

@@ -9,6 +9,7 @@ from tests.support.workers import COMPLETES, until
 GATED = f'while [ ! -e "$HERMES_HOME/go" ]; do sleep 0.05; done; {COMPLETES}'
 
 
+@pytest.mark.one_quick_case
 def test_a_restarted_daemon_adopts_its_workers(triago, crew, daemon, home, tmp_path):
     crew.hire(GATED)
     first = crew.task()

@@ -87,6 +87,7 @@ def test_max_spawn_is_for_the_whole_host(triago, crew):
     assert crew.started("--board", "other") == []
 
 
+@pytest.mark.one_quick_case
 def test_what_cannot_run_is_noted_once_with_its_remedy(triago, crew):
     ghost, bare, nobodys = crew.task(assignee="ghost"), crew.task(), triago.create()
     for _ in range(3):
@@ -127,6 +128,7 @@ def test_without_auto_promote_every_plan_waits(triago, crew, model):
     assert crew.started() == []
 
 
+@pytest.mark.one_quick_case
 def test_a_task_freed_by_another_program_is_promoted_but_a_waiting_one_never_starts(triago, crew):
     crew.hire(SLEEPS)
     finished, unfinished = triago.create(), triago.create()
@@ -139,6 +141,7 @@ def test_a_task_freed_by_another_program_is_promoted_but_a_waiting_one_never_sta
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_dry_run_says_and_does_nothing(triago, crew, model, home):
     crew.hire(SLEEPS)
     running = crew.task("--max-runtime", "1")
@@ -210,6 +213,7 @@ def test_guard_after_a_recent_success(triago, crew):
     assert guarded_for(triago, crew, task) == "recent_success"
 
 
+@pytest.mark.one_quick_case
 def test_guard_for_a_workers_pull_request_but_not_a_persons_link(triago, crew):
     crew.hire('triago comment "$HERMES_KANBAN_TASK" https://github.com/o/r/pull/2; exit 1')
     task = crew.task()

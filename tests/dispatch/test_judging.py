@@ -70,6 +70,7 @@ def test_only_a_root_falls_back_to_the_model(triago, crew, root):
     assert [call["purpose"] for call in triago.show(root_id)["calls"]] == ["decompose", "work", "work"]
 
 
+@pytest.mark.one_quick_case
 def test_a_judges_task_of_unknown_risk_waits_for_a_person(triago, crew, root):
     root_id, replies, _ = root
     replies.append({"summary": "No.", "outcome": "more", "tasks": [{"title": "A", "body": "B", "assignee": "backend"}]})
@@ -119,6 +120,7 @@ def test_drop_a_line_and_walk_away(triago, crew, serve, daemon):
     assert len(server.requests) == 2
 
 
+@pytest.mark.one_quick_case
 def test_a_subtask_that_finishes_before_its_judge_reports_is_still_judged(triago, crew, root, monkeypatch):
     root_id, _, _ = root
     triago("claim", root_id)

@@ -80,6 +80,7 @@ def test_a_worker_can_still_write_while_it_is_being_stopped(triago, crew):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_server_that_was_left_running_goes_on_writing_but_not_into_the_next_run(triago, crew, board, tmp_path):
     server = f"echo $$ > {tmp_path}/pid; until [ -e {tmp_path}/go ]; do sleep 0.02; done; echo serving; exec {SLEEPS}"
     crew.hire(f"setsid sh -c '{server}' & until [ -s {tmp_path}/pid ]; do sleep 0.02; done; triago block why")
@@ -116,6 +117,7 @@ def test_logs_and_briefs_are_private_under_a_lax_umask(triago, crew, board):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_log_prints_a_file_of_many_pieces_unchanged(triago, board):
     task, text = triago.create(), 'é€"\r\n' * 50_000 + "x" + 'é€"\r\n' * 50_000 + "xy" + "é€\r\n" * 70_000
     board.log(task).parent.mkdir(parents=True)

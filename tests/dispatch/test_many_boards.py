@@ -23,6 +23,7 @@ def test_connections_do_not_grow_with_the_boards(database):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_one_dispatch_reaches_every_board_and_keeps_to_max_spawn(triago, crew, home):
     (home / "config.yaml").write_text("kanban: {max_spawn: 3}")
     crew.hire(SLEEPS)

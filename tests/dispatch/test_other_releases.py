@@ -58,6 +58,7 @@ def assert_stopped(triago, task, pid):
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("verb", VERBS, ids=["daemon", "serve"])
+@pytest.mark.one_quick_case
 def test_stop_all_ends_an_earlier_daemon_and_its_worker(triago, crew, old, verb):
     daemon = dispatching(old(*verb))
     task, pid = work_for(old, triago, crew)
@@ -78,6 +79,7 @@ def test_a_pause_ends_only_this_homes_earlier_daemon(triago, crew, old, daemon, 
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_holder_of_the_lock_that_is_no_daemon_is_not_signalled(triago, crew, home):
     triago.create(), (home / "triago").mkdir(exist_ok=True)
     script = "import fcntl, sys; fcntl.flock(file := open(sys.argv[1], 'ab'), fcntl.LOCK_SH); print(); input()"

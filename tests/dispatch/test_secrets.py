@@ -68,6 +68,7 @@ def test_a_worker_with_its_own_login_keeps_the_settings_for_it(received, home):
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("group", [AWS, GATEWAY])
+@pytest.mark.one_quick_case
 def test_claude_is_not_sent_to_another_provider(triago, crew, export, group, tmp_path, monkeypatch):
     (tmp_path / "claude").write_text("#!/bin/sh\n"), (tmp_path / "claude").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")

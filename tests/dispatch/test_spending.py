@@ -69,6 +69,7 @@ def test_use_is_counted_from_the_part_of_a_log_that_is_cut_out_and_when_a_run_is
     assert triago.show(task_id)["agent_spending"]["billed_usd"] == 2
 
 
+@pytest.mark.one_quick_case
 def test_the_daily_limit_covers_all_boards_and_spares_a_subscription(triago, crew, team):
     crew.hire(f"{uses(30)}; {COMPLETES}"), crew.hire(f"{uses(99, 'subscription')}; {COMPLETES}", "writer")
     triago("boards", "create", "other")
@@ -84,6 +85,7 @@ def test_the_daily_limit_covers_all_boards_and_spares_a_subscription(triago, cre
     assert crew.started() == [billed]
 
 
+@pytest.mark.one_quick_case
 def test_a_budget_covers_the_plan_and_the_cards_that_its_workers_add(triago, crew, model):
     crew.hire(f"{uses(3)}; triago create More --assignee writer; {COMPLETES}")
     crew.hire(f"{uses(3)}; {COMPLETES}", "writer"), crew.hire(f"{uses(0.5)}; {COMPLETES}", "default")
@@ -121,6 +123,7 @@ def test_only_a_person_changes_a_budget_and_it_must_be_an_amount(triago, team, a
     assert "Only a person" in triago("edit", task_id, "--budget", "99", status=1).err
 
 
+@pytest.mark.one_quick_case
 def test_a_proposal_says_what_plans_like_it_have_cost(triago, crew, model):
     model.says(plan(task("a"), task("b")))
     assert "On this board" not in triago("plan", "First", "--preview").out
@@ -130,6 +133,7 @@ def test_a_proposal_says_what_plans_like_it_have_cost(triago, crew, model):
     assert "2 finished plans of 2 tasks cost $2.25 to $4.25" in triago("plan", "Next", "--preview").out
 
 
+@pytest.mark.one_quick_case
 def test_restored_use_is_history(triago, crew):
     crew.hire(f"{uses(7)}; {COMPLETES}")
     task_id = crew.task("--budget", "9")
@@ -164,6 +168,7 @@ def test_a_limit_pauses_the_profile_and_costs_no_attempt(triago, crew, script, s
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_missing_login_is_tried_less_and_less_often_and_never_holds_the_task(triago, crew, claude, team):
     (team / "config.yaml").write_text("kanban: {max_runs: 2, failure_limit: 1, max_judge_rounds: 1}")
     claude(f"cat {FOLDER}/claude-nologin.log; exit 1")
@@ -219,6 +224,7 @@ def test_no_limit_on_money_is_passed_to_a_subscription(triago, crew, claude):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_the_default_profiles_agent_gets_the_planners_key_only_if_asked(triago, crew, claude, team):
     (team / ".env").write_text("ANTHROPIC_API_KEY=sk-ant-0123456789abcdef\n")
     triago("profile", "set", "default", "--agent", "claude")
@@ -256,6 +262,7 @@ def test_parallel_runs_share_a_budget_and_a_persons_own_limit_stands(triago, cre
     assert (triago.status(task_id), claude.calls()[-1].count("--max-budget-usd")) == ("blocked", 1)
 
 
+@pytest.mark.one_quick_case
 def test_a_replan_does_not_give_a_budget_back(triago, crew, model):
     crew.hire(f"{uses(4.5)}; triago block Stuck")
     model.says(plan(task("a"), task("b", needs=["a"])), plan(task("x"), task("y")))

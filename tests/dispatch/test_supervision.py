@@ -58,6 +58,7 @@ def test_exits_that_another_try_cannot_mend_block_at_once(triago, crew, status, 
 
 @pytest.mark.parametrize(("command", "flags"), [("no-such-program", []), ("true", ["--workspace", "dir:/no/such"])])
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_start_that_fails_counts_once_a_tick(triago, crew, command, flags):
     triago("profile", "set", "backend", "--command", command)
     task = crew.task(*flags)
@@ -96,6 +97,7 @@ def test_a_claim_stands_until_a_stubborn_worker_is_dead(triago, crew, home):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_killed_leaders_children_end_before_the_retry(triago, crew, home):
     crew.hire(f"echo $$ > child; {SLEEPS}")
     task = crew.task()
@@ -135,6 +137,7 @@ def test_a_worker_that_lingers_after_its_report_is_reaped(triago, crew):
     assert (triago.events(task, "terminal_worker_reaped"), is_alive(pid)) == ([{"pid": pid}], False)
 
 
+@pytest.mark.one_quick_case
 def test_a_claim_by_hand_expires_unless_it_beats(triago, crew):
     quiet, beating = triago.create(), triago.create()
     for task in (quiet, beating):
@@ -149,6 +152,7 @@ def test_a_claim_by_hand_expires_unless_it_beats(triago, crew):
 
 @pytest.mark.parametrize("is_the_worker", [True, False])
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_another_programs_worker_is_adopted_but_a_reused_pid_is_left_alone(triago, crew, is_the_worker):
     task = triago.create("Theirs", "--max-runtime", "30")
     triago("claim", task)
@@ -186,6 +190,7 @@ def test_a_report_from_an_outdated_run_or_about_another_task_is_refused(triago, 
         (["block", "stop"], "blocked"),
     ],
 )
+@pytest.mark.one_quick_case
 def test_ending_a_run_by_hand_stops_its_worker_first(triago, crew, home, words, status):
     crew.hire(f"echo $$ > child; {SLEEPS}")
     task = crew.task()
@@ -230,6 +235,7 @@ def test_a_worker_whose_dispatcher_died_registers_itself_or_does_not_start(triag
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_tool_that_left_the_group_ends_before_the_retry(triago, crew, home):
     stubborn = f"setsid sh -c 'trap \"\" TERM; echo $$ > child; exec {SLEEPS}'"
     crew.hire(f"{stubborn} & until [ -s child ]; do sleep 0.02; done; exit 1")
@@ -265,6 +271,7 @@ def test_a_line_number_is_no_auth_error(crew):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_start_whose_failure_cannot_be_recorded_is_tried_again_soon(triago, crew, monkeypatch):
     crew.hire(COMPLETES)
     task = crew.task()

@@ -59,6 +59,7 @@ def test_mistakes_are_named(triago, cases):
     assert "ask no model" in triago("eval", cases(case(1, "A")), "--model", "openai:x", status=2).err
 
 
+@pytest.mark.one_quick_case
 def test_files_are_looked_for_in_the_sources(triago, cases, repository):
     path = cases({"id": 1, "title": "hello", "repository": ".", "file": "README"})
     report = triago("eval", path, "--sources", str(repository), "--json").json

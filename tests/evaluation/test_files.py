@@ -15,6 +15,7 @@ def report_on(folder, *cases):
     return files_report(folder / "cases.jsonl", None, folder, lambda done, total: None)
 
 
+@pytest.mark.one_quick_case
 def test_wheels_and_repositories_are_searched_outside_the_home(tmp_path, repository, home):
     with zipfile.ZipFile(tmp_path / "my_shop-1.0-py3-none-any.whl", "w") as wheel:
         wheel.writestr("shop/coupons.py", "def coupon(): ...")

@@ -97,6 +97,7 @@ def test_hermess_own_place_is_left_to_it_and_path_is_explained(triago, team, sta
     assert hermes("kanban", "decompose", status=7) == "[kanban][decompose]"
 
 
+@pytest.mark.slow
 def test_three_commands_come_to_us_and_all_else_goes_on_untouched(triago, serve, stand_in, bin_dir):
     serve(lambda _: json.dumps(PLAN))
     triago("boards", "create", "ops"), triago("attach", "--bin-dir", bin_dir)
@@ -111,6 +112,7 @@ def test_three_commands_come_to_us_and_all_else_goes_on_untouched(triago, serve,
         assert hermes(*words, status=7) == ("".join(f"[{word}]" for word in words) or "[]")
 
 
+@pytest.mark.slow
 def test_with_no_hermes_the_specs_commands_run_on_triago(triago, team, bin_dir):
     assert "plugin" not in triago("attach", "--bin-dir", bin_dir).out
     hermes("kanban", "init"), hermes("profile", "create", "ops", "--description", "Runs things")
@@ -138,6 +140,7 @@ def test_with_no_hermes_gateway_and_dashboard_are_ours(triago, crew, bin_dir):
 
 
 @pytest.mark.parametrize("command", [["hermes", "gateway", "start"], ["HERMES_KANBAN_TASK=t_1", "hermes", "chat"]])
+@pytest.mark.slow
 def test_a_later_profile_gets_the_plugin_before_its_gateway_or_worker(triago, team, stand_in, bin_dir, command):
     triago("attach", "--bin-dir", bin_dir)
     (team / "profiles/writer/config.yaml").write_text("model: x\n")
@@ -149,6 +152,7 @@ def test_a_later_profile_gets_the_plugin_before_its_gateway_or_worker(triago, te
 
 
 @pytest.mark.parametrize("provider", ["nous", "openai-codex", "vertex", "github-copilot", "aws"])
+@pytest.mark.one_quick_case
 def test_a_provider_that_only_hermes_can_sign_in_to_needs_hermes(triago, team, bin_dir, provider):
     (team / "config.yaml").write_text(f"model: {{provider: {provider}, default: x, base_url: 'http://127.0.0.1:9/v1'}}")
     told = [triago("attach", "--bin-dir", bin_dir).err, hermes("kanban", "decompose", triago.card(), status=1)]
@@ -171,6 +175,7 @@ def completed_as_the_plugin_does(task_id):
 
 
 @pytest.mark.parametrize(("check", "taken"), [("test -f made.txt", True), ("", False)])
+@pytest.mark.one_quick_case
 def test_work_is_committed_and_checked_in_the_worktree_that_hermes_made(triago, model, repository, check, taken):
     task_id = triago("plan", "Export invoices", "--json").json["child_ids"][0]
     assert completed_as_the_plugin_does(task_id) == {"taken": False}
@@ -191,6 +196,7 @@ def test_work_is_committed_and_checked_in_the_worktree_that_hermes_made(triago, 
         ("other: &a {enabled: [web]}\nplugins: *a\n", {"enabled": ["web"]}),
     ],
 )
+@pytest.mark.one_quick_case
 def test_attach_changes_no_key_that_shares_the_list(triago, team, stand_in, bin_dir, text, other):
     (team / "config.yaml").write_text(text)
     triago("attach", "--bin-dir", bin_dir)

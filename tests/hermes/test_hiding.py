@@ -88,6 +88,7 @@ def test_an_earlier_hold_is_kept_once_hermes_turns_up(triago, team, crew):
     assert hermes_sees(triago, card) == ["scheduled"]
 
 
+@pytest.mark.one_quick_case
 def test_a_grace_is_kept_only_if_a_daemon_will_end_it(triago, board, crew):
     card = triago.card()
     with locked(board.home.gateway_lock, wait=0), board.write() as store:

@@ -90,6 +90,7 @@ def test_a_command_that_leads_elsewhere_is_unknown(tmp_path, text):
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("in_worktree", [False, True])
+@pytest.mark.one_quick_case
 def test_the_client_gets_the_claim_and_the_card_names_the_brief(triago, crew, hermes, repository, in_worktree):
     hermes.update()
     task = crew.task(*(["--workspace", f"worktree:{repository}"] if in_worktree else []), title="Count the florins")
@@ -113,6 +114,7 @@ def test_the_client_gets_the_claim_and_the_card_names_the_brief(triago, crew, he
     ("model", "flags"),
     [("big", ["--model", "big", "--provider", "nous", "--reasoning", "high"]), (None, ["--reasoning", "high"])],
 )
+@pytest.mark.one_quick_case
 def test_without_the_client_a_model_goes_with_its_provider_and_effort(triago, crew, hermes, model, flags):
     crew.task()
     add_columns(triago)
@@ -122,6 +124,7 @@ def test_without_the_client_a_model_goes_with_its_provider_and_effort(triago, cr
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_arguments_that_the_client_cannot_take_are_refused(triago, crew, hermes):
     hermes.update()
     triago("profile", "set", "backend", "--agent", "hermes", "--agent-args=--verbose")

@@ -79,6 +79,7 @@ def attached(triago, programs, request):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.one_quick_case
 def test_a_plan_is_checked_repaired_and_recorded_and_a_subscription_is_not_billed(triago, attached, agent):
     attached.say(SAYS[agent](plan(task("api", needs=["nowhere"]))), SAYS[agent](PLAN))
     card = triago.card("Zanzibar")
@@ -107,6 +108,7 @@ def test_a_plan_is_checked_repaired_and_recorded_and_a_subscription_is_not_bille
         ("hermes", hermes(PLAN, "nous", "gpt-6-luna"), "", False),
     ],
 )
+@pytest.mark.one_quick_case
 def test_a_billed_call_counts_and_an_unknown_one_stays_unknown(triago, attached, model, reply, login, is_billed):
     attached.say(reply, login=login)
     triago("decompose", triago.card(), "--model", model)
@@ -115,6 +117,7 @@ def test_a_billed_call_counts_and_an_unknown_one_stays_unknown(triago, attached,
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.one_quick_case
 def test_no_key_reaches_the_program_unasked(triago, attached, team, monkeypatch, agent):
     (team / ".env").write_text(f"OPENROUTER_API_KEY={KEY}\n")
     for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "CODEX_API_KEY"):
@@ -176,6 +179,7 @@ def test_no_key_reaches_the_program_unasked(triago, attached, team, monkeypatch,
         ),
     ],
 )
+@pytest.mark.one_quick_case
 def test_a_failure_has_the_programs_own_words_and_is_not_retried(triago, attached, agent, reply, outcome, words):
     attached.say(reply)
     assert words in triago("decompose", triago.card(), "--model", agent, status=1).err
@@ -197,6 +201,7 @@ def test_the_deadline_kills_the_program_and_its_children(triago, programs):
 
 
 @pytest.mark.parametrize("cards", [1, 6])
+@pytest.mark.one_quick_case
 def test_ctrl_c_kills_every_program_and_starts_no_more(triago, programs, cards):
     programs.say("hang")
     for number in range(cards):
@@ -258,6 +263,7 @@ def test_logins_are_offered_and_not_used(triago, programs, monkeypatch):
     [(name, name) for name in ("nous", "openai-codex", "copilot", "bedrock", "vertex", "anthropic", "stepfun")]
     + [("codex", "openai-codex")],
 )
+@pytest.mark.one_quick_case
 def test_after_attach_hermess_own_providers_need_no_setup(triago, attached, team, provider, given):
     with (team / "config.yaml").open("a") as config:
         config.write(f"model: {{provider: {provider}, default: big}}\n")

@@ -190,6 +190,7 @@ def test_a_slots_extras_reach_the_server(triago, model):
         ("plan", ["anthropic", "tiktoken"]),
     ],
 )
+@pytest.mark.one_quick_case
 def test_a_command_imports_no_slow_library_that_it_does_not_use(triago, serve, verb, unwanted):
     serve(lambda _: json.dumps(PLAN))
     with triago.start(verb, *["idea"] * (verb == "plan"), env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}) as command:

@@ -110,6 +110,7 @@ def test_review_required_shows_as_awaiting_review(triago):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_tasks_that_hermes_adds_as_a_judge_become_subtasks(triago, crew, model):
     outcome = triago("plan", "x", "--json").json
     triago("complete", *outcome["child_ids"])
@@ -118,6 +119,7 @@ def test_tasks_that_hermes_adds_as_a_judge_become_subtasks(triago, crew, model):
     assert (triago.status(outcome["task_id"]), triago.show(outcome["task_id"])["subtasks"][-1]) == ("todo", "t_gap")
 
 
+@pytest.mark.one_quick_case
 def test_a_paused_dispatcher_still_takes_back_an_unchecked_completion(triago, crew, home):
     crew.hire(around_us())
     task = crew.task("--check", "false")

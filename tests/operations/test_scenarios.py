@@ -123,6 +123,7 @@ def test_a_worker_that_reports_is_left_to_wind_down(triago, crew):
 @pytest.mark.sqlite_only
 @through("cli", "rest", "chat")
 @pytest.mark.parametrize("verb", ["archive", "undo"])
+@pytest.mark.one_quick_case
 def test_a_subtasks_worker_that_another_program_started_ends_with_its_root(triago, door, serve, verb):
     serve(lambda _: json.dumps(PLAN))
     door.decompose(root := triago.card())

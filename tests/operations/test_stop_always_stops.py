@@ -124,6 +124,7 @@ def test_a_locked_board_does_not_keep_the_others_waiting(triago, crew, home):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_runs_end_even_if_the_pause_cannot_be_stored(triago, busy, home):
     (home / "triago/pause.json").mkdir()
     result = triago("stop", "--all", status=1)

@@ -85,6 +85,7 @@ def test_a_stop_neither_costs_an_attempt_nor_gives_one(triago, crew, home):
     assert outcomes(triago, task) == ["crashed", "stopped", "stopped", "stopped", "crashed"]
 
 
+@pytest.mark.one_quick_case
 def test_stopping_a_root_stops_its_plan(triago, crew, serve):
     serve(lambda _: json.dumps(PLAN))
     card = triago.card()
@@ -100,6 +101,7 @@ def test_stopping_a_root_stops_its_plan(triago, crew, serve):
     assert crew.started() == started
 
 
+@pytest.mark.one_quick_case
 def test_the_end_of_a_pause_does_not_start_what_was_stopped_or_held_for_its_own_sake(triago, crew):
     crew.hire(SLEEPS)
     stopped, held, both, free = (crew.task() for _ in range(4))
@@ -168,6 +170,7 @@ def test_a_damaged_record_of_a_pause_still_pauses(triago, crew, home):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_damaged_board_does_not_keep_the_others_running(triago, crew, home):
     triago("boards", "create", "a-damaged"), triago("boards", "create", "z-busy")
     running(crew, "--board", "z-busy")
@@ -193,6 +196,7 @@ def test_stop_all_ends_a_claim_by_hand_and_another_programs_worker(triago):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_pause_hides_the_queue_from_hermes(triago, crew, home):
     (home / "sessions").mkdir()
     tasks = [crew.task(), triago.card()]
@@ -278,6 +282,7 @@ def test_a_config_that_halts_the_daemon_is_named_and_not_replaced(triago, crew, 
 
 
 @through()
+@pytest.mark.one_quick_case
 def test_resume_does_not_lift_hermess_emergency_stop(triago, crew, door, home):
     crew.hire(SLEEPS)
     free, stopped = crew.task(), crew.task()

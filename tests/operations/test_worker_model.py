@@ -55,6 +55,7 @@ def test_a_worker_cannot_choose_one(triago, monkeypatch):
 
 
 @pytest.mark.parametrize("text", ["create More --model opus", "plan More --worker-model opus", "edit {} --model ''"])
+@pytest.mark.one_quick_case
 def test_a_chat_cannot_choose_one(triago, api, text):
     task = triago.create("A task", "--model", "small")
     assert "needs a terminal" in str(api.post("/chat", {"text": text.format(task)}))
@@ -66,6 +67,7 @@ def test_a_name_that_is_no_models_is_refused(triago, name):
     assert "model" in triago("create", "A task", f"--model={name}", status=1).err
 
 
+@pytest.mark.one_quick_case
 def test_a_profile_that_cannot_take_it_is_named(triago, crew):
     crew.hire("true")
     assert "not passed" in triago("create", "A task", "--assignee", "backend", "--model", "opus").err

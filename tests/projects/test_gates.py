@@ -36,6 +36,7 @@ def test_the_check_runs_once_for_each_new_set_of_files(triago, inside, bench, tm
     assert triago.show(untouched)["worktree"]["folder"] is None
 
 
+@pytest.mark.one_quick_case
 def test_a_cards_own_check_runs_too_and_only_a_person_skips_either(triago, project, bench):
     task_id = bench.work("touch new", "--check", "test -e proof", status=1)
     assert "its check exited" in bench.told.err
@@ -105,6 +106,7 @@ def test_the_persons_environment_reaches_neither_set_up_nor_worker_nor_check(
         assert not any(str(place) in given["PATH"] for place in (active, inside, f"{sys.prefix}/bin"))
 
 
+@pytest.mark.one_quick_case
 def test_a_reviewer_is_shown_the_diff_and_the_checks_but_no_secret(triago, project, bench, monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "tok-0123456789abcdef")
     sh(project, "echo A=1 > .env; git add .env; git commit -qm Settings")

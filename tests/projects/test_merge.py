@@ -123,6 +123,7 @@ def test_a_commit_made_while_the_check_runs_is_not_passed_over(triago, inside, b
     assert sh(inside, "git log --format=%s").splitlines() == ["Later", "Start"]
 
 
+@pytest.mark.one_quick_case
 def test_a_conflict_with_a_base_that_has_moved_can_go_to_an_agent(triago, project, crew):
     crew.hire(f"grep -q theirs README || echo theirs >> README; {KEEP_BOTH}; {COMPLETES}; sleep 0.3; touch last-words")
     task_id = crew.task()

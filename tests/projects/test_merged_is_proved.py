@@ -90,6 +90,7 @@ def test_a_squash_by_hand_stays_merged_when_the_next_card_reverses_it(triago, pr
 
 
 @pytest.mark.parametrize("has_landed", [False, True])
+@pytest.mark.one_quick_case
 def test_work_and_its_whole_reversal_make_no_empty_commit(triago, project, bench, has_landed):
     first = bench.work("echo debug > README")
     second = bench.work("echo hello > README", "--parent", first)
@@ -155,6 +156,7 @@ def test_a_diverged_upstream_that_has_a_part_of_the_work_is_named(triago, projec
     assert "origin/main has some of this work already" in triago("diff", second).err
 
 
+@pytest.mark.one_quick_case
 def test_the_record_of_a_merge_outlives_its_event_and_later_edits(triago, repository, bench):
     task_id = bench.work("echo x > new")
     triago("merge", task_id, "--squash"), sh(repository, f"git rm -q new; {COMMIT}")
@@ -214,6 +216,7 @@ def test_a_cancelled_subtask_does_not_land(triago, project, model, bench, is_wan
     assert ("spy" in sh(project, "git log -p main")) == is_wanted_again
 
 
+@pytest.mark.one_quick_case
 def test_finished_work_that_holds_a_cancelled_tasks_must_run_again(triago, project, bench):
     first = bench.work("touch unwanted")
     second = bench.work("touch wanted", "--parent", first)
@@ -237,6 +240,7 @@ def test_merged_work_stays_when_its_task_is_reopened_and_cancelled(triago, proje
 
 
 @pytest.mark.parametrize("fault", ["conflict", "check"])
+@pytest.mark.one_quick_case
 def test_status_does_not_recommend_a_merge_that_has_failed(triago, inside, bench, api, fault):
     triago("project", "--check", "! test -e new -a -e clash")
     task_id = bench.work("echo x > new")
@@ -358,6 +362,7 @@ def test_a_squash_on_the_remote_is_found_and_built_on(triago, project, remote, b
     assert (on_main(project)["README"], {"one", "uno"} & on_main(project).keys()) == ("hello", {"uno"})
 
 
+@pytest.mark.one_quick_case
 def test_each_change_of_base_is_recorded(triago, project, bench):
     task_id, old = bench.work("echo theirs >> README", "--assignee", "backend"), sh(project, "git rev-parse main")
     new = sh(project, f"echo mine >> README; {COMMIT}; git rev-parse main")
@@ -376,6 +381,7 @@ class TestRedBase:
         return lambda: len((tmp_path / "runs").read_text())
 
     @pytest.mark.parametrize("mend", ["a commit", "a card", "another check"])
+    @pytest.mark.one_quick_case
     def test_the_task_waits_at_no_cost_and_goes_on_with_the_mended_base(self, triago, project, crew, bench, runs, mend):
         task_id = crew.task("--max-retries", "1")
         crew.run(), crew.run()
@@ -411,6 +417,7 @@ class TestRedBase:
         until(lambda: crew.run() and triago.status(task_id) == "blocked")
         assert runs() == 2
 
+    @pytest.mark.one_quick_case
     def test_a_merge_says_that_the_base_is_at_fault(self, triago, project, bench):
         task_id = bench.work("touch new")
         sh(project, f"touch broken; {COMMIT}")

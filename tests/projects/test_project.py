@@ -18,6 +18,7 @@ def worktree_of(triago, task_id):
     return triago.show(task_id)["worktree"]
 
 
+@pytest.mark.one_quick_case
 def test_the_folder_chooses_the_board_unless_a_flag_or_the_environment_does(triago, inside, tmp_path, monkeypatch):
     outside, before = triago.create("Earlier"), state_of(inside)
     assert "--board default list" in triago("project").err
@@ -80,6 +81,7 @@ def test_subtasks_are_named_for_their_own_titles(triago, project, model):
     assert triago.task(first)["branch_name"] == f"triago/do-a-{first[2:]}"
 
 
+@pytest.mark.one_quick_case
 def test_the_commands_are_tried_on_the_base_and_not_in_the_checkout(triago, inside):
     sh(inside, "echo unsaved > draft")
     before = state_of(inside)
@@ -103,6 +105,7 @@ def test_the_commands_are_tried_on_the_base_and_not_in_the_checkout(triago, insi
         ("true", ["--base", "trunk"], "no branch trunk"),
     ],
 )
+@pytest.mark.one_quick_case
 def test_a_refusal_makes_no_board(triago, inside, script, flags, cause):
     sh(inside, script)
     assert cause in triago("project", *flags, status=1).err
@@ -121,6 +124,7 @@ def test_two_repositories_of_one_name_get_two_boards(triago, project, tmp_path, 
 
 
 @pytest.mark.sqlite_only  # With several hosts, a folder that is missing here may be on another.
+@pytest.mark.one_quick_case
 def test_a_project_can_take_a_board_follow_a_move_and_be_removed(triago, inside, tmp_path, monkeypatch):
     triago("boards", "create", "team")
     triago("--board", "team", "project", "--check", "true")
@@ -142,6 +146,7 @@ def test_a_board_that_is_gone_is_not_replaced_by_the_default_one(triago, project
     assert triago.task(triago.create())["workspace_kind"] == "worktree"
 
 
+@pytest.mark.one_quick_case
 def test_off_a_terminal_plan_says_that_the_repository_was_not_used(triago, inside, model):
     result = triago("plan", "Build", "--json")
     assert f"{inside} was not used" in result.err
@@ -163,6 +168,7 @@ def test_on_a_terminal_plan_offers_a_project(triago, inside, serve, answer, kind
     assert [task["workspace_kind"] for task in triago("list", "--json").json] == [kind] * 4
 
 
+@pytest.mark.one_quick_case
 def test_the_server_offers_the_repository_that_it_runs_in(triago, inside, api):
     assert api.get("/project") == {"project": None, "offer": str(inside)}
     made = api("PUT", "/project", {"check": "false"})
@@ -174,6 +180,7 @@ def test_the_server_offers_the_repository_that_it_runs_in(triago, inside, api):
 
 
 @pytest.mark.sqlite_only  # With several hosts, a folder that is missing here may be on another.
+@pytest.mark.one_quick_case
 def test_an_import_gets_the_projects_repository_or_the_one_that_it_names(triago, project, repository):
     backlog = b"- [ ] First\n- [x] Closed\n"
     first, closed = (
@@ -190,6 +197,7 @@ def test_an_import_gets_the_projects_repository_or_the_one_that_it_names(triago,
 
 
 @through("cli", "rest", "mcp")
+@pytest.mark.one_quick_case
 def test_a_planned_card_can_be_given_a_repository_until_work_begins(triago, door, model, repository, bench):
     root, first, second, _ = planned(triago, model)
     door.move_to(root, repository)
@@ -201,6 +209,7 @@ def test_a_planned_card_can_be_given_a_repository_until_work_begins(triago, door
     assert worktree_of(triago, second)["repository"] == str(repository)
 
 
+@pytest.mark.one_quick_case
 def test_files_from_a_run_in_a_scratch_folder_stay(triago, team, repository, bench):
     sh(scratch := bench.start(task_id := triago.create()).path, "echo mine > notes")
     triago("block", task_id, "There is no code here")
@@ -211,6 +220,7 @@ def test_files_from_a_run_in_a_scratch_folder_stay(triago, team, repository, ben
     assert folder_of(triago, task_id) != scratch
 
 
+@pytest.mark.one_quick_case
 def test_an_agent_plans_takes_a_task_and_does_it(triago, project, serve):
     serve(lambda _: json.dumps(PLAN))
     triago("project", "--setup", "touch ready")

@@ -124,6 +124,7 @@ def test_two_reviews_that_take_turns_to_fail_come_to_an_end(triago, team, bench)
     assert statuses(triago, [author, reviews[1]]) == ["done", "blocked"]
 
 
+@pytest.mark.one_quick_case
 def test_two_reviews_that_fail_together_both_reach_the_author(triago, team, bench):
     author = bench.work("touch new", "--assignee", "backend")
     reviews = {bench.task("--parent", author): words for words in ("Too slow", "Not safe")}

@@ -148,6 +148,7 @@ def test_a_known_secret_inside_a_longer_one_leaves_no_part():
 @pytest.mark.parametrize(
     "piece", ["key", "://a:", "eyJ", "sk-", "password='", f"{BEGIN}\n", "a_", "curl -u ", "pass=a.", "secret:"]
 )
+@pytest.mark.one_quick_case
 def test_a_secret_is_found_after_a_megabyte_of_false_starts(piece):
     assert token() not in SHAPES_ONLY.mask(f"{piece * (1_000_000 // len(piece))} {token()}")
 
@@ -191,6 +192,7 @@ PIECES = [
 
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4)).map("".join))
+@pytest.mark.slow
 def test_a_model_that_repeats_what_it_read_gives_back_the_text(text):
     placeholders = Placeholders(Gate({'pa"ss\\word': "DB_PASS"}))
     placeholders.begin(text)

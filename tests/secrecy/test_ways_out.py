@@ -117,6 +117,7 @@ def test_a_projects_secrets_do_not_reach_a_chat(triago, project, api):
     assert all("[SHOP_TOKEN] [DB_PASS] [secret]" in text for text in (inbox.messages[0], reply))
 
 
+@pytest.mark.one_quick_case
 def test_a_pull_requests_description_holds_no_secret(triago, board, project):
     task_id = triago.create("Sync", "--workspace", "scratch", "--body", f"Reproduce with {token()}")
     triago("complete", task_id, "--summary", f"Tested with {' and '.join(project)}")
@@ -192,6 +193,7 @@ def test_a_brief_masks_what_agents_wrote(triago, team):
         ("Support OAuth2 key-rotation (v2)", "support-oauth2-key-rotation-v2"),
     ],
 )
+@pytest.mark.one_quick_case
 def test_a_branchs_name_leaves_out_a_secret_of_the_title(triago, project, title, name):
     made = triago.task(triago.create(title))
     assert (made["title"], made["branch_name"]) == (title, f"triago/{name}-{made['id'][2:]}")

@@ -54,6 +54,7 @@ FAULTS = {
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.one_quick_case
 def test_every_door_carries_on_and_the_remedy_works(triago, crew, api, task_id, fault, tmp_path, move):
     spoil(triago, task_id, FAULTS[fault])
     (shown,) = (task["id"] for task in triago("list", "--json").json if task["title"].startswith("Second"))
@@ -120,6 +121,7 @@ def test_a_task_with_a_malformed_title_runs(triago, crew):
 
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("status", ["triage", "todo", "ready", "running"])
+@pytest.mark.one_quick_case
 def test_ids_that_read_alike_stop_no_tick_and_are_mended_apart(triago, crew, status):
     crew.hire("true")
     triago("init")

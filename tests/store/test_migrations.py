@@ -192,6 +192,7 @@ ODD_PAYLOADS = [None, "", "not JSON", "[1]", "7", '"tip"', "null", '{"tip": null
 
 
 @both_stores
+@pytest.mark.one_quick_case
 def test_backfills_reach_a_board_that_is_read_migrated_or_restored(triago, board, release, repository, tmp_path, store):
     old = Released(release, repository)
     task_id = old.create()

@@ -89,6 +89,7 @@ def test_a_board_from_a_newer_triago_is_refused(triago):
     assert "newer Triago" in triago("create", "x", status=1).err
 
 
+@pytest.mark.slow
 def test_first_writes_may_race(triago, home):
     writers = [triago.start("create", f"Task {number}") for number in range(6)]
     assert [(writer.communicate()[1], writer.returncode) for writer in writers] == [("", 0)] * 6

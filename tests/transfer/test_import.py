@@ -139,6 +139,7 @@ def test_a_part_that_waits_for_its_parent_is_not_waited_for(triago):
 
 
 @pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.one_quick_case
 def test_a_chain_deeper_than_pythons_stack(triago, step):
     entries = [{"id": n, "title": f"Step {n}", "needs": [n + step], "parent": 9999} for n in range(1500)]
     report = bring(triago, json.dumps([*entries, {"id": 9999, "title": "All"}]), "--json").json

@@ -80,6 +80,7 @@ def test_a_cycle_across_imports_is_reported(triago):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_files_that_the_release_imported_are_recognised(triago, release, tmp_path):
     written = {
         "bugs.csv": "Bug ID,Summary,Status\n7,Totals are off,NEW\n",

@@ -39,6 +39,7 @@ class Endless(io.RawIOBase):
         (b"- All\n", b"\n", "2,000,000 lines"),
     ],
 )
+@pytest.mark.one_quick_case
 def test_an_endless_file_is_refused_early(board, home, start, piece, limit):
     with pytest.raises(InvalidInput, match=f"limit of {limit}"):
         import_file(board, pipe := Endless(start, piece), Options())

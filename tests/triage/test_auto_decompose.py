@@ -46,6 +46,7 @@ def test_a_key_alone_is_not_consent_until_it_is_used_by_hand(triago, crew, model
 
 
 @pytest.mark.parametrize("revival", ["retry", "comment", "another program's edit"])
+@pytest.mark.one_quick_case
 def test_a_failing_card_backs_off_and_is_parked_until_touched(triago, crew, model, revival):
     model.says(error(400, "Bad card"))
     card = triago.card()
@@ -78,6 +79,7 @@ def test_a_providers_failure_pauses_the_slot_and_costs_cards_nothing(triago, cre
     assert [len(crew.later(3601).auto.started) for _ in range(2)] == [1, 3]
 
 
+@pytest.mark.one_quick_case
 def test_a_new_key_ends_the_pause(triago, crew, model):
     model.says(error(401, "Bad key"), PLAN)
     card = triago.card()

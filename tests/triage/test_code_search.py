@@ -141,6 +141,7 @@ def test_a_folder_that_became_a_link_is_not_followed(found, shop, tmp_path):
     ],
     ids=["vendored", "minified", "generated", "marked", "huge"],
 )
+@pytest.mark.one_quick_case
 def test_a_file_that_nobody_edits_is_found_only_by_its_name(found, shop, path, text):
     commit_files(shop, {path: text, ".gitattributes": "made/* linguist-generated\n"})
     assert found("walrus") == []
@@ -156,6 +157,7 @@ def test_odd_names_and_encodings(found, shop, kind):
 
 
 @pytest.mark.parametrize("damage", ["printf nonsense > *.db", "truncate -s 5000 *.db", "rm -r $PWD; touch $PWD"])
+@pytest.mark.one_quick_case
 def test_an_index_that_is_damaged_or_cannot_be_kept_changes_no_answer(found, home, damage):
     before = found("invoice total")
     sh(home / "triago/code-index", damage.replace("*.db", indexes(home)[0].name))
@@ -169,6 +171,7 @@ def test_askers_at_once_index_each_file_once(triago, shop, reads):
     assert len(reads) == len(set(reads))
 
 
+@pytest.mark.one_quick_case
 def test_old_versions_and_unused_indexes_are_dropped(found, shop, home):
     commit_files(shop, {f"old/{number}.py": "walrus" for number in range(250)})
     found("walrus", kind="dir")

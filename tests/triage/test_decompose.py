@@ -241,6 +241,7 @@ def test_all_with_nothing_to_do(triago):
     assert triago("specify", "--all", "--json").json == {"specified": 0, "total": 0}
 
 
+@pytest.mark.slow
 def test_all_runs_eight_cards_at_once_and_no_more(triago, serve):
     eight, places = threading.Barrier(8, timeout=20), threading.Semaphore(8)
 

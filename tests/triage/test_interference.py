@@ -88,6 +88,7 @@ def test_two_decomposes_pay_for_one_call_and_hold_up_no_writer(triago, held_call
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.one_quick_case
 def test_a_stopped_asker_leaves_a_record_and_frees_the_card(triago, held_call, stop):
     _, arrived, release = held_call
     card = triago.card()
@@ -122,6 +123,7 @@ main(["decompose", sys.argv[2]])
 
 @pytest.mark.parametrize("moment", ["INSERT INTO triago_parts", "INSERT INTO task_links", "'decomposed'", "'promoted'"])
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_kill_9_inside_the_commit_leaves_nothing_and_the_plan_is_not_paid_for_twice(triago, serve, moment):
     server = serve(lambda _: json.dumps(PLAN))
     card = triago.card()

@@ -27,6 +27,7 @@ def workspace(repository):
         (".env", "'.env' of task 'a' does not exist"),
     ],
 )
+@pytest.mark.one_quick_case
 def test_a_wrong_path_goes_back_to_the_model(triago, model, workspace, path, fault):
     model.says(plan(touching("a", path), task("b")), plan(touching("a", "src/app"), task("b")))
     triago("plan", "Build", *workspace)
@@ -54,6 +55,7 @@ def test_only_tasks_that_may_run_at_once_are_noted(triago, model, workspace):
     assert note.endswith("both touch src/app.")
 
 
+@pytest.mark.one_quick_case
 def test_paths_survive_an_edit_by_hand(triago, model, workspace, monkeypatch):
     model.says(plan(touching("a", "src/app", new=["new.py"]), touching("b", "README")))
     root = triago.card("Build", *workspace)
@@ -80,6 +82,7 @@ def test_show_compares_each_tasks_own_changes_with_its_plan(triago, model, works
     assert (len(whole["changed"]), whole["unplanned"], whole["untouched"]) == (4, ["extra.py"], ["prompts.py"])
 
 
+@pytest.mark.one_quick_case
 def test_a_card_that_is_not_split_keeps_its_paths(triago, model, workspace, bench):
     model.says(plan(touching("a", "README")))
     card = triago("plan", "Build", "--json", *workspace).json["task_id"]

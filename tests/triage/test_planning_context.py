@@ -136,6 +136,7 @@ def test_code_is_dropped_first_and_then_the_digest(triago, model, repository, ho
         'connect("leak-known-to-the-home")',
     ],
 )
+@pytest.mark.one_quick_case
 def test_secrets_in_code_are_masked(triago, model, repository, monkeypatch, line):
     monkeypatch.setenv("SHOP_TOKEN", "leak-known-to-the-home")
     (repository / "leak-untracked.txt").unlink()
@@ -145,6 +146,7 @@ def test_secrets_in_code_are_masked(triago, model, repository, monkeypatch, line
     assert f"{3 + line.count(chr(10))}: vat = 20" in model.last_turn
 
 
+@pytest.mark.one_quick_case
 def test_a_brief_names_the_files_of_the_task_and_of_its_root(triago, model, repository):
     commit_files(repository, {"src/billing.py": BILLING, "src/mail.py": "def remind(): ...", "CLAUDE.md": "Tabs."})
     model.says(plan(task("a") | {"title": "Remind people"}, task("b")))
@@ -154,6 +156,7 @@ def test_a_brief_names_the_files_of_the_task_and_of_its_root(triago, model, repo
     assert "Where to start" not in triago("context", triago.create("VAT")).out
 
 
+@pytest.mark.one_quick_case
 def test_a_tick_does_not_wait_for_a_large_index(triago, repository, board):
     commit_files(repository, {f"src/{number}.py": "" for number in range(1000)} | {"src/vat.py": "vat"})
     task_id = triago.create("VAT", "--workspace", f"dir:{repository}")

@@ -26,6 +26,7 @@ def proposed(triago, model):
     return card
 
 
+@pytest.mark.one_quick_case
 def test_a_preview_changes_nothing_until_it_is_approved_once_with_no_call(triago, crew, model, proposed):
     assert (titles(triago), triago.status(proposed), crew.later(3600).auto.started) == (["Export"], "triage", ())
     assert "awaiting approval" in triago("list").out
@@ -44,6 +45,7 @@ def test_a_specify_preview(triago, model):
     assert triago("approve", card, "--json").json["new_title"] == SPEC["title"]
 
 
+@pytest.mark.slow
 def test_approvals_at_once_make_one_graph(triago, proposed):
     commands = [triago.start("approve", proposed) for _ in range(3)]
     assert sorted(command.communicate() and command.returncode for command in commands) == [0, 1, 1]
@@ -183,6 +185,7 @@ def test_likely_duplicates_are_named(triago, model):
 
 
 @pytest.mark.parametrize("words", [["specify"], ["decompose", "--preview"], ["hold"]])
+@pytest.mark.one_quick_case
 def test_a_person_overrides_an_automatic_call(triago, serve, words):
     release = threading.Event()
 
@@ -207,6 +210,7 @@ def test_a_person_overrides_an_automatic_call(triago, serve, words):
     ("typed", "tasks", "state"),
     [("y\n", 4, "live"), ("n\n", 1, "rejected"), ("\n", 1, "waiting"), ("r\nFewer\nmaybe\ny\n", 4, "live")],
 )
+@pytest.mark.one_quick_case
 def test_on_a_terminal_plan_shows_and_asks(triago, serve, typed, tasks, state):
     serve(lambda _: json.dumps(PLAN))
     keyboard, terminal = pty.openpty()

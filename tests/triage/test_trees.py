@@ -104,6 +104,7 @@ def test_the_roots_branch_holds_every_leafs_work(triago, model, crew, repository
     assert (repository / ids["dark"]).exists()
 
 
+@pytest.mark.one_quick_case
 def test_a_killed_run_keeps_what_it_paid_for_and_automation_leaves_it(triago, serve, crew):
     arrived, killed = threading.Event(), threading.Event()
 
@@ -148,6 +149,7 @@ def test_an_automatic_plan_has_one_level(triago, model, crew):
 
 
 @pytest.mark.parametrize("depth", [1, 2, None])
+@pytest.mark.one_quick_case
 def test_the_depth_is_the_same_in_every_door(triago, model, api, depth):
     model.says(answering({"Do web": DEEP}))
     given = {"depth": depth} if depth else {}

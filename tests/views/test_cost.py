@@ -44,6 +44,7 @@ def test_the_daily_limit_on_calls_counts_repairs_and_pauses_visibly_until_tomorr
     assert crew.later(86400).auto.started == (card,)
 
 
+@pytest.mark.one_quick_case
 def test_the_daily_limit_on_spend_pauses_planning_and_the_model_lane(triago, crew, model):
     triago("config", "set", "kanban.daily_spend_usd", f"{ONE_CALL / 2:.10f}")
     triago("profile", "set", "backend", "--agent", "model")

@@ -121,6 +121,7 @@ def test_the_bases_later_commits_are_not_shown_as_the_tasks(triago, bench, repos
     assert branch["files"] == [{"path": "picture", "old_path": None, "added": None, "removed": None}]
 
 
+@pytest.mark.one_quick_case
 def test_no_diff_is_not_confused_with_no_change(triago, bench, repository):
     assert "no git worktree" in triago("diff", triago.create(), status=1).err
     task = bench.work("echo a > a")
@@ -129,6 +130,7 @@ def test_no_diff_is_not_confused_with_no_change(triago, bench, repository):
     assert str(repository) in triago("status").out
 
 
+@pytest.mark.one_quick_case
 def test_every_door_gives_the_same(triago, bench, api):
     task = bench.work(r"printf 'caf\351\n' > a")
     diff, ready = triago("diff", task, "--json").json, triago("status", "--json").json["ready_to_merge"]
@@ -139,6 +141,7 @@ def test_every_door_gives_the_same(triago, bench, api):
     assert f"merge {task}" in triago("slash", "/kanban status --since 1h").out
 
 
+@pytest.mark.one_quick_case
 def test_ready_to_merge_follows_reviews_and_archiving(triago, bench):
     first = bench.work("echo a > a")
     triago("archive", bench.work("echo b > b", "--parent", first))
@@ -149,6 +152,7 @@ def test_ready_to_merge_follows_reviews_and_archiving(triago, bench):
     assert triago("diff", first).err == f"{first} has not passed its review. To read why: triago show {review}\n"
 
 
+@pytest.mark.one_quick_case
 def test_the_advice_says_what_else_a_merge_brings(triago, bench, repository):
     sh(repository, "git switch -qc feat; echo x > mine; git add mine; git commit -qm Mine; git switch -q main")
     task = bench.work("echo a > a; echo key > test.pem", "--branch", "feat")
@@ -156,6 +160,7 @@ def test_the_advice_says_what_else_a_merge_brings(triago, bench, repository):
     assert all(words in advice for words in ("1 of which main lacks", "test.pem", "merge it with git"))
 
 
+@pytest.mark.one_quick_case
 def test_tasks_that_nothing_will_start_need_you(triago, crew):
     stuck = [triago.create(), crew.task(assignee="bakend"), crew.task(assignee="writer"), crew.task()]
     triago("stop", stuck[-1]), triago.create("Later", "--hold"), crew.dispatch()

@@ -15,6 +15,7 @@ def bare(api, method, path, **options):
     return httpx.request(method, api.address + path, trust_env=False, **options)
 
 
+@pytest.mark.slow
 def test_every_route_needs_the_token(api):
     paths = api.http.get(f"{api.address}/openapi.json").json()["paths"]
     routes = [(method, re.sub(r"\{\w+\}", "x", path)) for path, methods in paths.items() for method in methods]

@@ -88,6 +88,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow
 def test_every_drag(api):
     for source in ROUTES_TO:
         for target in ROUTES_TO:

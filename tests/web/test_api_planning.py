@@ -113,6 +113,7 @@ def test_questions_wait_in_the_inbox_until_they_are_answered(api, model):
     assert needs(api) == {}
 
 
+@pytest.mark.slow
 def test_slow_model_calls_block_no_other_request(api, serve):
     go_on = threading.Event()
     server = serve(lambda _: go_on.wait(120) and json.dumps(PLAN))
@@ -132,6 +133,7 @@ def test_slow_model_calls_block_no_other_request(api, serve):
     assert all(call.result()["ok"] for call in calls)
 
 
+@pytest.mark.one_quick_case
 def test_a_card_from_the_page_has_thirty_seconds_and_more_while_it_is_edited(api, model, crew, monkeypatch):
     card = api.create(triage=True, grace=True)
     ends_at = api.tile(card)["grace_ends_at"]

@@ -1,8 +1,11 @@
 """The routes behind the page's review."""
 
+import pytest
+
 from tests.support.git import folder_of, sh
 
 
+@pytest.mark.one_quick_case
 def test_work_that_changed_after_its_review_is_not_merged_or_pushed(triago, api, bench, repository):
     task_id = bench.work("echo more >> README")
     shown = api.get(f"/tasks/{task_id}/review")["commit"]
@@ -15,6 +18,7 @@ def test_work_that_changed_after_its_review_is_not_merged_or_pushed(triago, api,
     assert api.get(f"/tasks/{task_id}/review")["merged_into"] == "main"
 
 
+@pytest.mark.one_quick_case
 def test_each_file_has_its_own_patch_whatever_its_name(api, bench):
     task_id = bench.work(
         """echo star > '*'; echo magic > ':(top)a'; echo bytes > "$(printf 'b\\377')"

@@ -75,6 +75,7 @@ def test_a_failure_keeps_its_error_after_a_reassignment(api, crew):
     assert found["plain"].startswith("its subtask “Do a” gave up: its worker exited with status 3: no such table")
 
 
+@pytest.mark.one_quick_case
 def test_each_attempt_after_the_first_has_a_heading_in_the_log(api, crew):
     crew.hire("echo trying; exit 1")
     made = api.create(assignee="backend", max_retries=2)

@@ -60,6 +60,7 @@ def test_a_submodule_that_a_worker_moved_is_handed_on_and_not_moved_back(triago,
         ("echo x > lib/version; git -C lib commit -qam Mine; git commit -qam Mine", "exist only in this folder"),
     ],
 )
+@pytest.mark.one_quick_case
 def test_work_inside_a_submodule_is_refused_and_kept(triago, bench, library, work, cause):
     task_id = bench.work(work, status=1)
     assert cause in bench.told.err
@@ -88,6 +89,7 @@ def test_lfs_files_are_there_and_new_ones_go_to_lfs(triago, bench, repository, w
 
 @needs_lfs
 @pytest.mark.parametrize("blindly", ["git add -A", "git merge --abort; git merge $THEIRS || git add -A"])
+@pytest.mark.one_quick_case
 def test_two_versions_of_an_lfs_file_are_never_merged_as_text(triago, bench, repository, with_lfs, blindly):
     first, second = (bench.work(f"echo {side} > a.bin") for side in ("one", "two"))
     script = f"grep one a.bin; THEIRS=triago/{second}; {blindly}"
@@ -99,12 +101,14 @@ def test_two_versions_of_an_lfs_file_are_never_merged_as_text(triago, bench, rep
 
 
 @needs_lfs
+@pytest.mark.one_quick_case
 def test_an_lfs_file_that_cannot_be_had_is_named(triago, bench, repository, with_lfs):
     shutil.rmtree(repository / ".git/lfs/objects")
     assert "hold only pointers: a.bin" in notes_on(triago, bench.work("echo x > new"))
 
 
 @pytest.mark.parametrize("written", [b"local.cfg\ncerts/\nREADME\n", b"\xef\xbb\xbf local.cfg \r\n\r\n# x\r\ncerts/"])
+@pytest.mark.one_quick_case
 def test_worktreeinclude_copies_ignored_files_that_are_never_committed(triago, bench, repository, written):
     (repository / ".worktreeinclude").write_bytes(written)
     sh(repository, "printf 'local.cfg\\ncerts' > .git/info/exclude; mkdir certs; echo x | tee local.cfg certs/a a.log")

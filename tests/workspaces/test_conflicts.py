@@ -182,12 +182,14 @@ def test_lines_that_only_look_like_markers_are_no_conflict(bench, repository):
     assert {"moved", "guide"} <= files_on(repository, task_id).keys()
 
 
+@pytest.mark.one_quick_case
 def test_a_prerequisite_that_was_squashed_into_the_base_and_changed_since_is_no_conflict(bench, repository):
     first = bench.work("echo a > README")
     sh(repository, f"git merge -q --squash triago/{first}; git commit -qm A; echo b > README; git commit -qam B")
     assert files_on(repository, bench.work("true", "--parent", first))["README"] == "b"
 
 
+@pytest.mark.one_quick_case
 def test_a_merge_that_was_killed_half_way_is_not_taken_for_the_workers_work(triago, bench, repository, tmp_path):
     task_id = after(bench, "echo a > a", "echo b | tee README b z")
     smudge = f"[ -e {tmp_path}/killed ] || {{ touch {tmp_path}/killed; kill -9 $PPID $(ps -o ppid= $PPID); }}; cat"

@@ -26,6 +26,7 @@ def test_a_scratch_worker_cannot_reach_a_repository_around_the_home(triago, crew
     assert (triago.status(task_id), sh(tmp_path, "git log --format=%s")) == ("done", "Dotfiles")
 
 
+@pytest.mark.one_quick_case
 def test_another_programs_scratch_path_is_never_a_persons_checkout(triago, crew, repository):
     crew.hire(f"touch oops; {COMPLETES}")
     task_id = crew.task("--max-retries", "1")
@@ -59,6 +60,7 @@ def test_gc_deletes_only_folders_of_ours_that_hold_nothing(triago, crew, home, t
     assert (done["events"], done["logs"]) == (0, 0)
 
 
+@pytest.mark.one_quick_case
 def test_gc_forgets_old_events_and_logs_of_closed_tasks_only(triago, crew, home):
     crew.hire(COMPLETES)
     crew.hire("triago block stuck", "writer")

@@ -22,6 +22,7 @@ def freed(triago):
         f"{EDIT_END}; git cherry-pick main..BRANCH",
     ],
 )
+@pytest.mark.one_quick_case
 def test_a_worktree_is_freed_once_its_work_is_merged_in_any_way(triago, bench, repository, merge):
     caches = "mkdir -p node_modules/a src/__pycache__; touch node_modules/a/x.log src/__pycache__/a.pyc"
     task_id = bench.work(f"{EDIT_TOP}; git commit -qam Mine; echo x > new; {caches}")

@@ -88,6 +88,7 @@ def test_a_cancelled_task_of_the_releases_is_taken_out_whole(triago, old, bench,
 
 
 @pytest.mark.parametrize("mishap", ["git worktree lock .", "rm -rf $PWD"])
+@pytest.mark.one_quick_case
 def test_a_locked_worktree_stays_and_a_deleted_one_is_made_again(triago, old, bench, repository, mishap):
     old.work(task_id := old.create(*WORKTREE), "touch one")
     sh(folder := folder_of(triago, task_id), mishap)

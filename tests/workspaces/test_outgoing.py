@@ -28,6 +28,7 @@ def places(findings):
     return [(finding.path, finding.line, finding.kind) for finding in findings]
 
 
+@pytest.mark.one_quick_case
 def test_each_kind_is_found_with_its_place_and_without_its_value(repository, found):
     files = {".env": "", "a b\né.py": f"\n\nuse('{token()}')", "cassette": KNOWN, "deploy": private_key()}
     commit_files(repository, files | {".env.example": "A=1", "test.py": 'password = "hunter22"\nkey = keys[i]'})

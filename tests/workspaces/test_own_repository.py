@@ -136,6 +136,7 @@ def test_a_persons_commits_on_the_branch_are_taken_in_from_either_place(triago, 
     sh(repository, f"ls new {' '.join(places)}; git merge-base --is-ancestor {before} main")
 
 
+@pytest.mark.one_quick_case
 def test_a_persons_commit_during_a_run_conflicts_like_any_other(triago, bench, repository):
     task_id = bench.task()
     sh(folder := bench.start(task_id).path, "echo worker > README")
@@ -146,6 +147,7 @@ def test_a_persons_commit_during_a_run_conflicts_like_any_other(triago, bench, r
 
 
 @pytest.mark.parametrize("place", ["repository", "folder", "repository, while it runs"])
+@pytest.mark.one_quick_case
 def test_a_commit_that_a_person_took_off_the_branch_stays_off(triago, bench, repository, place):
     task_id = bench.work(f"echo x > good; {COMMIT}; echo x > bad")
     if place == "folder":
@@ -173,6 +175,7 @@ def test_a_branch_is_never_moved_under_the_persons_checkout(triago, crew, bench,
 
 
 @pytest.mark.parametrize("flags", ["--depth=1", "--filter=blob:none", "--filter=tree:0"])
+@pytest.mark.one_quick_case
 def test_a_shallow_or_partial_clone_serves(triago, bench, repository, flags):
     sh(repository, f"echo two > README; {COMMIT}; git config uploadpack.allowFilter true")
     sh(repository, f"git clone -q {flags} file://$PWD ../clone; echo three > upstream; {COMMIT}")

@@ -52,6 +52,7 @@ def test_a_conflict_that_a_worker_resolved_in_a_rebase_does_not_return(triago, b
     assert files_on(repository, task_id)["README"].split() == ["upstream", "rough"]
 
 
+@pytest.mark.one_quick_case
 def test_a_worker_that_amends_the_persons_commit_still_merges_as_it_meant(bench, repository):
     sh(repository, MAIN_MOVES)
     task_id = bench.work("git mv upstream moved; git commit -q --amend -m Moved")
@@ -91,6 +92,7 @@ def test_a_reset_and_an_edit_of_the_same_lines_loses_no_other_file(bench, reposi
     assert {"draft", "feature"} <= files_on(repository, task_id).keys()
 
 
+@pytest.mark.one_quick_case
 def test_a_worker_cannot_wipe_the_existing_branch_that_its_card_names(bench, repository):
     sh(repository, f"git switch -qc feature; echo theirs > a; {COMMIT}; git switch -q main")
     before = sh(repository, "git rev-parse feature")

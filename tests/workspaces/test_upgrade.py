@@ -62,6 +62,7 @@ def test_the_releases_other_workspaces_go_on_where_they_were(triago, crew, old, 
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_a_card_that_the_release_sent_into_the_checkout_goes_back_to_its_worktree(triago, crew, old, repository):
     first = old.create("--workspace", "worktree:.")
     later = old.create("--workspace", "worktree:.", "--parent", first)

@@ -93,6 +93,7 @@ def test_secrets_and_dependencies_that_a_worker_committed_itself_are_pointed_out
 
 
 @pytest.mark.parametrize("place", [".", "venv"])
+@pytest.mark.one_quick_case
 def test_work_inside_a_virtual_environment_is_committed_and_the_environment_is_not(triago, bench, repository, place):
     task_id = bench.work(f"""{sys.executable} -m venv --without-pip {place}; cd {place}
         info=$(echo lib/*/site-packages)/tool-1.dist-info; mkdir $info; echo ../../../bin/tool,, > $info/RECORD
@@ -224,12 +225,14 @@ def test_a_nested_repository_gets_a_second_attempt_and_then_blocks_with_the_caus
     assert files_on(repository, first)["app/main"] == "x"
 
 
+@pytest.mark.one_quick_case
 def test_a_second_refusal_in_one_run_blocks_too(triago, bench):
     task_id = bench.work("git init -q app", status=1)
     assert "waits for a person" in bench.report(task_id, status=1).err
     assert triago.status(task_id) == "blocked"
 
 
+@pytest.mark.one_quick_case
 def test_a_lock_that_a_dead_worker_left_is_cleared_for_the_next(triago, crew, repository):
     crew.hire(f"[ -e new ] || touch {GIT_DIR}/index.lock; echo x > new; {COMPLETES}")
     task_id = crew.task("--workspace", f"worktree:{repository}")
@@ -277,12 +280,14 @@ def follow(bench):
     sh(bench.prepared.path, re.search("`(.*?)`", bench.told.err)[1])
 
 
+@pytest.mark.one_quick_case
 def test_the_remedy_for_a_stash_leaves_the_persons_own_alone(bench, repository):
     task_id = bench.work(f"echo x > new; git stash -qu; cd {repository}; echo mine > README; git stash -q", status=1)
     follow(bench), bench.report(task_id)
     assert (files_on(repository, task_id)["new"], sh(repository, "git stash show --name-only")) == ("x", "README")
 
 
+@pytest.mark.one_quick_case
 def test_a_persons_branch_that_a_worker_switched_to_is_not_handed_on(triago, bench, repository):
     sh(repository, f"git switch -qc theirs; touch unrelated; {COMMIT}; git switch -q main")
     task_id = bench.work(f"git switch -q theirs; echo x > new; {COMMIT}; echo y > README", status=1)
@@ -323,6 +328,7 @@ def test_work_is_handed_on_through_a_prerequisite_that_has_no_branch(triago, ben
     assert "feature" in files_on(repository, bench.work("true", "--parent", review))
 
 
+@pytest.mark.one_quick_case
 def test_a_prerequisite_that_is_linked_during_the_run_is_waited_for_and_merged(triago, bench, repository):
     task_id, other = bench.task(), bench.task()
     sh(bench.start(task_id).path, "echo x > own")
@@ -338,6 +344,7 @@ def test_a_prerequisites_branch_that_was_deleted_is_still_handed_on(triago, benc
     assert "feature" in files_on(repository, bench.work("true", "--parent", first))
 
 
+@pytest.mark.one_quick_case
 def test_show_and_reclaim_mention_uncommitted_work(triago, bench, api):
     task_id = bench.task()
     sh(bench.start(task_id).path, "echo x > draft; echo y > README; git update-index --assume-unchanged README")

@@ -50,6 +50,7 @@ def test_another_programs_card_never_works_in_a_persons_linked_checkout(triago, 
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.one_quick_case
 def test_work_that_another_program_left_in_a_persons_checkout_holds_up_what_waits_for_it(triago, bench, repository):
     sh(repository, "git worktree add -q ../mine -b dev; touch -t 202001010000 ../mine/.git")
     first, mine = triago.create(), repository.parent / "mine"
@@ -63,6 +64,7 @@ def test_work_that_another_program_left_in_a_persons_checkout_holds_up_what_wait
     assert "feature" in files_on(repository, bench.work("true", task_id=later))
 
 
+@pytest.mark.one_quick_case
 def test_a_worktree_that_another_program_began_elsewhere_does_not_claim_the_base_branch(triago, bench, repository):
     task_id = bench.task()
     sh(repository, "git switch -qc other; git commit -q --allow-empty -m Other")
@@ -139,6 +141,7 @@ def test_a_bare_worktree_with_no_repository_is_scratch_and_says_so(triago, tmp_p
     assert (made.json["workspace_kind"], "No git repository is known" in made.err) == ("scratch", True)
 
 
+@pytest.mark.one_quick_case
 def test_the_boards_default_workdir_comes_before_the_current_repository(triago, repository, monkeypatch):
     sh(repository, "git clone -q . ../other")
     triago("boards", "create", "web", "--default-workdir", repository.parent / "other", "--switch")
@@ -169,6 +172,7 @@ def test_a_start_that_fails_blocks_with_the_cause_and_runs_nowhere_else(
     assert not [*repository.parent.rglob("ran"), *repository.parent.rglob("checked")]
 
 
+@pytest.mark.one_quick_case
 def test_a_repository_that_has_gone_is_not_replaced_by_one_around_it(triago, bench, repository):
     task_id = bench.task("--check", "true")
     sh(repository.parent, "rm -rf repository/.git; git init -q -b main; git commit -q --allow-empty -m Outer")
@@ -182,6 +186,7 @@ def test_a_check_by_hand_runs_in_the_worktree_with_the_prerequisites_work(triago
     assert "feature" in files_on(repository, later)
 
 
+@pytest.mark.one_quick_case
 def test_a_folder_deleted_by_hand_is_made_again_from_the_branch(triago, bench, repository):
     task_id = bench.task()
     sh(folder := bench.start(task_id).path, "echo x > kept; git add .; git commit -qm Kept")
@@ -200,6 +205,7 @@ def test_a_card_can_carry_on_with_the_branch_of_a_closed_one(triago, bench, repo
     assert {"one", "two"} <= files_on(repository, "", "feature").keys() & files_on(repository, last).keys()
 
 
+@pytest.mark.one_quick_case
 def test_open_cards_on_one_branch_take_turns(triago, crew, repository):
     crew.hire(f"touch $HERMES_KANBAN_TASK; {COMPLETES}")
     both = [crew.task("--workspace", f"worktree:{repository}", "--branch", "feature") for _ in range(2)]
