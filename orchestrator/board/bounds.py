@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.board.holds import HoldCause, hold
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Task
 from orchestrator.store.cards import Descent
 from orchestrator.store.store import Store
@@ -154,8 +155,9 @@ def _past_run_limit(store: Store, task: Task, settings: "KanbanSettings") -> str
         return None
     # A completion that was taken back, because its check had not run, leaves its run with another outcome.
     newest_first = reversed(runs[store.cards.of(task.id).forgiven_runs :])
-    since = {run.id for run in takewhile(lambda run: run.outcome != "completed", newest_first)}
-    count = len(since & store.events.runs_unattended(task.id))
+    since = takewhile(lambda run: run.outcome != RunOutcome.COMPLETED, newest_first)
+    counted = {run.id for run in since if not run.consequences.is_free or store.runs.facts(run.id).limit_is_guessed}
+    count = len(counted & store.events.runs_unattended(task.id))
     if count < limit:
         return None
     last = f"The last run ended as {runs[-1].outcome}" + (f": {runs[-1].error}" if runs[-1].error else "")

@@ -10,7 +10,7 @@ from orchestrator.board.checks import checks_of
 from orchestrator.board.dependencies import open_prerequisites, release_dependants
 from orchestrator.board.editing import drop_proposal
 from orchestrator.board.runs import RunEnd, end_run
-from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, titled
 from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Move, Status, Task, destination
 from orchestrator.store.store import Store
@@ -98,9 +98,9 @@ def check_report(report: Report) -> None:
 def check_waits_for_nothing(store: Store, task: Task) -> None:
     if task.closed or not (waits_for := open_prerequisites(store, task.id)):
         return
-    listed = ", ".join(f"{other.id} ({other.title})" for other in waits_for)
-    unlink = "; ".join(f"triago unlink {other.id} {task.id}" for other in waits_for)
-    raise Conflict(f"Cannot complete {task.id}: it waits for {listed}. Complete that first, or run: {unlink}")
+    named = [piece for other in waits_for for piece in (", ", titled(other))][1:]
+    unlinks = (Remedy("unlink", (other.id, task.id), purpose="To stop waiting") for other in waits_for)
+    raise Conflict("Cannot complete ", task, ": it waits for ", *named, ". Complete that first.", *unlinks)
 
 
 def would_be_done(store: Store, task: Task, report: Report) -> bool:
@@ -153,7 +153,7 @@ def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) 
         return _fail_review(store, task, report)
     destination(task, Move.COMPLETE)
     if checks_of(store, task) != tuple(checked):
-        raise Conflict(f"Cannot complete {task.id}: its check has not been run. Complete it again.")
+        raise Conflict("Cannot complete ", task, ": its check has not been run. Complete it again.")
     first_line = (report.handoff or "").strip().partition("\n")[0][:_EVENT_SUMMARY_CHARACTERS]
     payload = {"result_len": len(report.result or ""), "summary": first_line or None}
     end = RunEnd(RunOutcome.COMPLETED, payload=payload, report=report.on_run)

@@ -29,6 +29,8 @@ class ProfilePause:
     task_id: str
     board: str
     seconds: int = _FIRST_SECONDS
+    # The names of the planner's keys that its agent was not given, with commas.
+    withheld_keys: str = ""
 
     def __str__(self) -> str:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.until))
@@ -37,7 +39,9 @@ class ProfilePause:
     @property
     def problem(self) -> Problem:
         sooner = Remedy(f"--board {self.board} retry", (self.task_id,), purpose="To try sooner")
-        return Problem("profile_paused", str(self), (sooner,))
+        passing = f"{self.profile} --env-passthrough {self.withheld_keys}"
+        give = Remedy("profile set", rest=passing, purpose="To give it the planner's key")
+        return Problem("profile_paused", str(self), (give, sooner) if self.withheld_keys else (sooner,))
 
 
 def paused_profiles(home: Home, now: float) -> dict[str, ProfilePause]:

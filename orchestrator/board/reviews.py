@@ -7,7 +7,7 @@ from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import finished_chain, link, reachable, settle
 from orchestrator.board.editing import reset_status
 from orchestrator.board.runs import RunEnd, end_run, rounds_since_block
-from orchestrator.domain.problem import Conflict
+from orchestrator.domain.problem import Conflict, Remedy
 from orchestrator.domain.run import Run, RunOutcome
 from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.store.store import Store
@@ -43,12 +43,12 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
     findings = _findings_if_failed(store, task)
     authors = _authors(store, task, f"{words}\n{findings}") if findings else []
     if actor.is_agent and (risky := next((one for one in authors or [task] if _is_risky(store, one)), None)):
-        raise Conflict(f"What {risky.id} does cannot be taken back, so only a person can have it run again.")
+        raise Conflict("What ", risky, " does cannot be taken back, so only a person can have it run again.")
     if authors:
         return _send_to(store, task, authors, f"{words}\n\n{findings}", actor.name)
     if task.status not in (Status.DONE, Status.REVIEW, Status.BLOCKED):
-        then = "" if task.closed else f" To tell its worker something: triago comment {task.id} WORDS"
-        raise Conflict(f"{task.id} has no work to send back: its status is {task.status}.{then}")
+        then = [] if task.closed else [Remedy("comment", (task.id,), "WORDS", "To tell its worker something")]
+        raise Conflict(task, f" has no work to send back: its status is {task.status}.", *then)
     waiters = store.links.dependants(task.id)
     failed = {one.id: found for one in waiters if (found := _findings_if_failed(store, one))}
     for review in _reopen(store, task, "\n\n".join([words, *failed.values()]), actor.name):

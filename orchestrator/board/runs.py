@@ -13,9 +13,10 @@ from typing import Any
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import settle
-from orchestrator.domain.problem import Conflict
-from orchestrator.domain.run import OUTCOMES, RUN_MOVES, Run, RunFacts, RunOutcome, RunPhase
+from orchestrator.domain.problem import Conflict, Problem, Remedy
+from orchestrator.domain.run import OUTCOMES, RUN_MOVES, Run, RunFacts, RunOutcome, RunPhase, Stop, StopCause
 from orchestrator.domain.task import TRANSITIONS, Move, Status, Task, next_steps
+from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.store.store import Store
 
 CLAIM_SECONDS = 900
@@ -29,11 +30,7 @@ _PROVIDER_LIMIT = re.compile(
     r"(?<!line )(?<![:\w.])(429|401)\b|\b(quota|rate.limit(ed)?|unauthori[sz]ed|insufficient.(quota|credits?))\b",
     re.IGNORECASE,
 )
-GUARD_REASONS = {
-    "blocker_auth": "its last run met a quota or auth error, so it waits 5 minutes",
-    "recent_success": "it was completed within the hour, so it waits for review",
-    "active_pr": "a comment links a pull request, so it waits a day for review",
-}
+_REASON_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ def claim(store: Store, task_id: str, ttl: int = CLAIM_SECONDS) -> Task:
     with store.transaction():
         task = store.tasks.get(task_id)
         if task.status == Status.READY and store.links.is_waiting(task.id):
-            raise Conflict(f"Cannot claim {task.id}: it waits for an unfinished task.")
+            raise Conflict("Cannot claim ", task, ": it waits for an unfinished task.")
         lock, expires = f"{this_host()}:{os.getpid()}", store.now() + ttl
         task = store.tasks.move(
             task, Move.CLAIM, claim_lock=lock, claim_expires=expires, started_at=task.started_at or store.now()
@@ -79,7 +76,7 @@ def heartbeat(store: Store, task_id: str, note: str | None = None) -> None:
     with store.transaction():
         task = store.tasks.get(task_id)
         if task.status != Status.RUNNING:
-            raise Conflict(f"{task.id} is not running: its status is {task.status}.", *next_steps(task, Move.CLAIM))
+            raise Conflict(task, f" is not running: its status is {task.status}.", *next_steps(task, Move.CLAIM))
         extend(store, task, last_heartbeat_at=store.now())
         store.events.add(task.id, "heartbeat", {"note": note} if note else None, task.current_run_id)
 
@@ -156,6 +153,19 @@ def reclaimed(task: Task, why: str, **facts: Any) -> RunEnd:
     return RunEnd(RunOutcome.RECLAIMED, why, {"stale_lock": task.claim_lock} | facts)
 
 
+def end_run_by_hand(store: Store, task: Task, stop: Stop) -> RunOutcome:
+    """Queue a task again because a person ended its run. That is no failure, and a reclaim resets the failure count."""
+    words = stop.words
+    if stop.cause == StopCause.STOPPED:
+        # The run's error goes into the next worker's brief. The event has the whole reason.
+        error = words if len(words) <= _REASON_CHARACTERS else f"{words[:_REASON_CHARACTERS]}…"
+        end_run(store, task, RunEnd(RunOutcome.STOPPED, error or "stopped by a person", {"reason": words or None}))
+        return RunOutcome.STOPPED
+    end = reclaimed(task, words or "reclaimed by hand", manual=True, reason=words or None)
+    end_run(store, task, end, consecutive_failures=0, last_failure_error=None)
+    return RunOutcome.RECLAIMED
+
+
 def not_started(task: Task, error: str, final: str = "") -> RunEnd:
     payload = {"error": error, "failures": task.consecutive_failures + 1}
     return RunEnd(RunOutcome.SPAWN_FAILED, error, payload, final=final)
@@ -211,30 +221,34 @@ def give_up(store: Store, task: Task, error: str) -> None:
     end_run(store, task, RunEnd(RunOutcome.UNCOLLECTED, error, final="uncollected"))
 
 
-def respawn_guard(store: Store, task: Task) -> str | None:
-    """Why a ready task should not start yet, as a key of GUARD_REASONS. None if it may start."""
+def respawn_guard(store: Store, task: Task) -> Wait | None:
+    """Why a ready task should not start again yet. The problem's code is the guard's name."""
     runs, now = [run for run in store.runs.of(task.id) if run.ended_at], store.now()
     # A person who sends a task back to the queue overrides every guard that what came before would raise.
     since = max(store.events.requeued_at(task.id), store.progress.of(task.id).retried_at)
+
+    def guard(code: str, sentence: str, until: int | None) -> Wait:
+        remedy = Remedy("retry", (task.id,), purpose="To run it now")
+        return Wait(WaitKind.GUARDED, Problem(code, sentence, (remedy,)), until=until)
+
     # This is for an error that Hermes recorded. When a run of Triago's meets a limit, its profile is paused instead.
     if _PROVIDER_LIMIT.search(task.last_failure_error or ""):
-        is_fresh = (runs[-1].ended_at or 0) > max(since, now - _RATE_WINDOW_SECONDS) if runs else not since
+        at = runs[-1].ended_at if runs else None
+        is_fresh = at > max(since, now - _RATE_WINDOW_SECONDS) if at else not since
         if is_fresh and not (runs and store.runs.facts(runs[-1].id).phase == RunPhase.SETTLE):
-            return "blocker_auth"
+            sentence = "its last run met a quota or auth error, so it waits 5 minutes"
+            return guard("blocker_auth", sentence, at and at + _RATE_WINDOW_SECONDS)
     # A root is meant to be run again.
     if store.parts.subtasks(task.id):
         return None
-    if any(
-        run.outcome == RunOutcome.COMPLETED and (run.ended_at or 0) > max(since, now - _REVIEW_SECONDS) for run in runs
-    ):
-        return "recent_success"
-    for comment in store.comments.without_notes(task.id):
+    at = max((run.ended_at or 0 for run in runs if run.outcome == RunOutcome.COMPLETED), default=0)
+    if at > max(since, now - _REVIEW_SECONDS):
+        return guard("recent_success", "it was completed within the hour, so it waits for review", at + _REVIEW_SECONDS)
+    for comment in reversed(store.comments.without_notes(task.id)):
+        at = comment.created_at
         # A pull request that a person linked before the first run is the task's input, not its result.
-        is_result = comment.author == task.assignee or (runs and comment.created_at >= runs[0].started_at)
-        if (
-            is_result
-            and comment.created_at > max(since, now - _PULL_REQUEST_SECONDS)
-            and _PULL_REQUEST.search(comment.body)
-        ):
-            return "active_pr"
+        is_result = comment.author == task.assignee or (runs and at >= runs[0].started_at)
+        if is_result and at > max(since, now - _PULL_REQUEST_SECONDS) and _PULL_REQUEST.search(comment.body):
+            sentence = "a comment links a pull request, so it waits a day for review"
+            return guard("active_pr", sentence, at + _PULL_REQUEST_SECONDS)
     return None

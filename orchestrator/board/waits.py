@@ -21,7 +21,7 @@ from orchestrator.board.dependencies import lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
 from orchestrator.board.reviews import can_send_back, last_verdict
-from orchestrator.board.runs import GUARD_REASONS, respawn_guard, rounds_since_block
+from orchestrator.board.runs import respawn_guard, rounds_since_block
 from orchestrator.board.situation import Dispatcher, Situation
 from orchestrator.board.spending import over_budget, tightest_budget
 from orchestrator.domain.landing import WorktreeState
@@ -364,12 +364,6 @@ def _folder_busy(s: Situation, task: Task) -> Wait | None:
     return None
 
 
-def _guarded(s: Situation, task: Task) -> Wait | None:
-    guard = respawn_guard(s.store, task)
-    remedies = (_do("retry", task, "", "To run it now"),)
-    return Wait(Kind.GUARDED, Problem(guard, GUARD_REASONS[guard], remedies)) if guard else None
-
-
 def _at_limit(s: Situation, task: Task) -> Wait | None:
     reason = limit_passed(s.store, task, lambda: s.settings)
     return _wait(Kind.AT_LIMIT, reason) if reason else None
@@ -460,7 +454,7 @@ RULES = (
     Rule(_worker_alive, (Kind.WORKER_ALIVE,), _READY),
     Rule(_branch_busy, (Kind.FOLDER_BUSY,), _READY),
     Rule(_folder_busy, (Kind.FOLDER_BUSY,), _READY),
-    Rule(_guarded, (Kind.GUARDED,), _READY),
+    Rule(lambda s, task: respawn_guard(s.store, task), (Kind.GUARDED,), _READY),
     Rule(_at_limit, (Kind.AT_LIMIT,), (Status.TRIAGE, Status.READY)),
     _dispatchers(Kind.OUT_OF_BUDGET, _out_of_budget),
     Rule(_out_of_rounds, (Kind.OUT_OF_ROUNDS,), _READY),

@@ -38,7 +38,7 @@ def queue_for_its_host(
     with store.transaction():
         task = store.tasks.get(task.id)
         if task.status not in (Status.READY, Status.BLOCKED) or not task.assignee:
-            raise Conflict(f"The work of {task.id} has to be committed on {host}. Complete it there.")
+            raise Conflict("The work of ", task, f" has to be committed on {host}. Complete it there.")
         if task.status == Status.BLOCKED:
             task = unblock(store, task.id)
         end = runs.RunEnd(RunOutcome.UNCHECKED, "", {"by": actor.name, "skip_check": skip_check}, report.on_run)
@@ -143,4 +143,4 @@ def _refusal(store: Store, task: Task, report: Report, actor: Actor, error: Exce
                 then = "This run is over, and the task now waits for a person."
             elif not is_new:
                 then = "Mend all of that, and then complete it again. A second refusal blocks the task."
-    return Conflict(f"{task.id} is not done: {cause}. {then}")
+    return Conflict(task, f" is not done: {cause}. {then}")

@@ -74,7 +74,7 @@ def _tick_and_await_stops(dispatcher: Dispatcher, waiting: Callable[[str], None]
         for board in dispatcher.stores:
             with board.backend.locked(board.tick_lock, wait=1) as has_lock:
                 supervisor = dispatcher.supervisor(board, tick.reports[board])
-                stopping = [worker for worker in supervisor.store.workers.all() if worker.stop_reason]
+                stopping = [worker for worker in supervisor.store.workers.all() if worker.stop]
                 tick.stopping |= not has_lock or sum(map(supervisor.watch, stopping)) > 0
     return tick
 

@@ -1,7 +1,6 @@
 """What becomes of a run whose worker is dead and did not report: whose fault that was, and what it costs the task."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.agents import COMMAND
 from orchestrator.agents.reading import Reading
@@ -9,24 +8,16 @@ from orchestrator.agents.trouble import Trouble
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
 from orchestrator.board.profile_pauses import ProfilePause, pause_profile
-from orchestrator.board.runs import (
-    RunEnd,
-    end_run,
-    reclaimed,
-)
+from orchestrator.board.runs import RunEnd, end_run, end_run_by_hand
 from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
 from orchestrator.dispatch.lanes import withheld_keys
-from orchestrator.domain.run import RunOutcome, Worker
+from orchestrator.domain.run import RunOutcome, Stop, StopCause, Worker
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
 # The exit status with which a worker says that its model or key cannot be used.
 PROVIDER_IS_UNUSABLE = 78
-# The prefix of a stop reason that a person gave.
-MANUAL_STOP_PREFIX = "by hand: "
-# The prefix of the stop reason of `triago stop`. Such a run counts against no limit, and resets none.
-STOP_PREFIX = "stopped: "
 _REASON_CHARACTERS = 1000
 
 
@@ -48,26 +39,28 @@ class Ending:
         reading, profile = self.reading, self.worker.profile.lower()
         if not (reading and reading.trouble and reading.trouble.is_the_accounts):
             return None
-        if self._is_by_hand or self.status == PROVIDER_IS_UNUSABLE:
+        if (self.worker.stop and self.worker.stop.is_by_hand) or self.status == PROVIDER_IS_UNUSABLE:
             return None
-        reason = self._last_words
-        if reading.trouble == Trouble.NO_LOGIN and (keys := ",".join(withheld_keys(self.board.home, profile))):
-            reason += f" (to give it the planner's key: triago profile set {profile} --env-passthrough {keys})"
-        met = ProfilePause(profile, reading.resets_at or 0, reason, self.worker.task_id, self.board.slug)
+        keys = ",".join(withheld_keys(self.board.home, profile)) if reading.trouble == Trouble.NO_LOGIN else ""
+        until, reason = reading.resets_at or 0, self._last_words
+        met = ProfilePause(profile, until, reason, self.worker.task_id, self.board.slug, withheld_keys=keys)
         return pause_profile(self.board.home, met, self.store.now(), is_dry_run=is_dry_run)
 
     def record(self, task: Task, pause: ProfilePause | None, failure_limit: int) -> RunOutcome:
         """Ends the run, inside the caller's transaction."""
-        store, reason = self.store, self.worker.stop_reason or ""
-        if self._is_by_hand:
-            return end_run_by_hand(store, task, reason)
+        store, stop = self.store, self.worker.stop
+        if stop and stop.is_by_hand:
+            return end_run_by_hand(store, task, stop)
         if end := self._met_a_limit(pause):
+            store.runs.record(
+                task.id, task.current_run_id, limit_is_guessed=bool(pause) and self.worker.lane == COMMAND
+            )
             end_run(store, task, end, last_failure_error=end.error)
             return end.outcome
         facts = store.runs.facts(self.worker.run_id)
-        if reason == "stale":
+        if stop == Stop(StopCause.STALE):
             end = self._stale(task)
-        elif reason == "timed_out":
+        elif stop == Stop(StopCause.TIMED_OUT):
             end = self._timed_out(task)
         elif facts.refusal:
             end = RunEnd(RunOutcome.UNCOLLECTED, facts.refusal, is_excused=not facts.refusal_counts)
@@ -78,10 +71,6 @@ class Ending:
             end = self._crashed(task)
         end_run(store, task, end, failure_limit)
         return end.outcome
-
-    @property
-    def _is_by_hand(self) -> bool:
-        return (self.worker.stop_reason or "").startswith((MANUAL_STOP_PREFIX, STOP_PREFIX))
 
     @property
     def _last_words(self) -> str:
@@ -97,21 +86,15 @@ class Ending:
 
     def _met_a_limit(self, pause: ProfilePause | None) -> RunEnd | None:
         """How the run ends if its agent lacked an allowance, money or its conversation."""
-        worker, reading, error = self.worker, self.reading or Reading(), self._last_words
-        facts: dict[str, Any] = {}
-        start = metering.start_of(self.board, worker)
+        reading, error = self.reading or Reading(), self._last_words
+        start = metering.start_of(self.board, self.worker)
         if pause:
-            # A command's plain words may be about something else, so max_runs still bounds its runs.
-            outcome, facts = RunOutcome.RATE_LIMITED, {"until": pause.until, "free_run": worker.lane != COMMAND}
-        elif worker.stop_reason == "over_budget" or (
-            reading.trouble == Trouble.BUDGET and start.get("limit_usd") is not None
-        ):
-            outcome, error = RunOutcome.OVER_BUDGET, reading.error or "it was stopped at its limit on spending"
-        elif reading.trouble == Trouble.NO_CONVERSATION and start.get("resume"):
-            outcome, facts = RunOutcome.CONVERSATION_LOST, {"free_run": True}
-        else:
-            return None
-        return RunEnd(outcome, error, {"error": error} | facts)
+            return RunEnd(RunOutcome.RATE_LIMITED, error, {"error": error, "until": pause.until})
+        stopped_itself = reading.trouble == Trouble.BUDGET and start.get("limit_usd") is not None
+        if stopped_itself or self.worker.stop == Stop(StopCause.OVER_BUDGET):
+            return RunEnd(RunOutcome.OVER_BUDGET, reading.error or "it was stopped at its limit on spending")
+        is_lost = reading.trouble == Trouble.NO_CONVERSATION and start.get("resume")
+        return RunEnd(RunOutcome.CONVERSATION_LOST, error) if is_lost else None
 
     def _stale(self, task: Task) -> RunEnd:
         beat, elapsed = task.last_heartbeat_at, self._elapsed
@@ -129,7 +112,7 @@ class Ending:
     def _crashed(self, task: Task) -> RunEnd:
         status, reading, words = self.status, self.reading, self._last_words
         payload = {"pid": self.worker.pid, "claimer": task.claim_lock, "exit_code": status}
-        ending = f"{f': {words}' if words else ''}. See `triago log {task.id}`"
+        ending = f": {words}" if words else ""
         # Some agents exit with 0 after an error of their own, which another try may not meet.
         if status == 0 and not (reading and reading.error):
             error = f"its worker exited 0 without completing or blocking the task{ending}"
@@ -138,17 +121,3 @@ class Ending:
         final = "terminal_provider" if status == PROVIDER_IS_UNUSABLE else ""
         error = f"its worker {how}{', so its model or key cannot be used' if final else ''}{ending}"
         return RunEnd(RunOutcome.CRASHED, error, payload, final=final)
-
-
-def end_run_by_hand(store: Store, task: Task, stop_reason: str) -> RunOutcome:
-    """Queue a task again because a person ended its run. That is no failure, and a reclaim resets the failure count."""
-    if stop_reason.startswith(STOP_PREFIX):
-        reason = stop_reason.removeprefix(STOP_PREFIX)
-        # The run's error goes into the next worker's brief. The event has the whole reason.
-        error = reason if len(reason) <= _REASON_CHARACTERS else f"{reason[:_REASON_CHARACTERS]}…"
-        end_run(store, task, RunEnd(RunOutcome.STOPPED, error or "stopped by a person", {"reason": reason or None}))
-        return RunOutcome.STOPPED
-    reason = stop_reason.removeprefix(MANUAL_STOP_PREFIX)
-    end = reclaimed(task, reason or "reclaimed by hand", manual=True, reason=reason or None)
-    end_run(store, task, end, consecutive_failures=0, last_failure_error=None)
-    return RunOutcome.RECLAIMED

@@ -18,8 +18,7 @@ from orchestrator.workspaces.base_branch import Base
 def wait(store: Store, task: Task, report: Report, error: str, output: str) -> None:
     """Ends the run with no failure counted, and holds the task. Call inside a transaction."""
     workspace = store.workspaces.of(task.id)
-    payload = {"error": error, "free_run": True}
-    runs.end_run(store, task, runs.RunEnd(RunOutcome.BASE_FAILED, error, payload, report.on_run, output))
+    runs.end_run(store, task, runs.RunEnd(RunOutcome.BASE_FAILED, error, report=report.on_run, output=output))
     store.workspaces.update(task.id, red_base=workspace.base_commit)
     base = workspace.base_branch
     reason = f"the project's check fails on {base} too. It goes on by itself once {base} is mended"

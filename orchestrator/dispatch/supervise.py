@@ -16,9 +16,9 @@ from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
 from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
-from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, STOP_PREFIX, Ending, end_run_by_hand
+from orchestrator.dispatch.endings import Ending
 from orchestrator.dispatch.metering import METERED_LANES
-from orchestrator.domain.run import RunOutcome, RunPhase, Worker
+from orchestrator.domain.run import RunOutcome, RunPhase, Stop, StopCause, Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.hermes.completions import reopen_if_premature
 from orchestrator.store import log_file
@@ -29,6 +29,7 @@ from orchestrator.triage.daily_limits import billed_to_agents
 KILL_AFTER_SECONDS = 5
 # The time that a worker has to exit by itself once it has reported.
 EXIT_AFTER_REPORT_SECONDS = 120
+_EXITED_BY_ITSELF = (None, Stop(StopCause.LEFTOVERS))
 _SILENCE_SECONDS = 3600
 _REGISTRATION_SECONDS = 10
 _LATEST_START_SECONDS = 120
@@ -181,13 +182,13 @@ class Supervisor:
     def watch(self, worker: Worker) -> bool:
         """Stop the worker if it is due to stop, and reap it once it is dead. Returns True while it is being stopped."""
         if worker.runner != self.runner:
-            return worker.stop_reason is not None
+            return worker.stop is not None
         reopen_if_premature(self.store, worker)
         if self.groups.any_lives(worker.pid, worker.fingerprint, self._environment_mark(worker)):
             if worker.stop_sent_at is None:
-                if (reason := worker.stop_reason or self._reason_to_stop(worker)) is None:
+                if (cause := worker.stop.cause if worker.stop else self._reason_to_stop(worker)) is None:
                     return False
-                worker = self.stop(worker, reason)
+                worker = self.stop(worker, worker.stop or Stop(cause))
             elif abs(self.store.clock() - (worker.stop_sent_at or 0)) >= KILL_AFTER_SECONDS:
                 with self.store.transaction():
                     self.store.workers.put(worker := replace(worker, killed=True))
@@ -197,13 +198,13 @@ class Supervisor:
         self._reap(worker)
         return False
 
-    def stop(self, worker: Worker, reason: str) -> Worker:
+    def stop(self, worker: Worker, stop: Stop) -> Worker:
         """Send SIGTERM to the worker. If the worker belongs to a runner elsewhere, ask that runner to stop it."""
         if worker.runner != self.runner:
             with self.store.transaction():
-                self.store.workers.ask_to_stop(worker.run_id, reason)
+                self.store.workers.ask_to_stop(worker.run_id, stop)
             return worker
-        worker = replace(worker, stop_reason=reason, stop_sent_at=self.store.clock())
+        worker = replace(worker, stop=stop, stop_sent_at=self.store.clock())
         with self.store.transaction():
             self.store.workers.put(worker)
         self.groups.end(worker.pid, worker.fingerprint, self._environment_mark(worker), force=False)
@@ -215,18 +216,15 @@ class Supervisor:
         None if the worker reported and exited by itself. It may have meant such a process, a server say, to keep
         running.
         """
-        if worker.stop_reason in (None, "leftovers") and not self._current_task(worker):
+        if worker.stop in _EXITED_BY_ITSELF and not self._current_task(worker):
             return None
         return str(self.board.brief_file(worker.task_id, worker.run_id))
 
-    def _reason_to_stop(self, worker: Worker) -> str | None:
-        """Why the worker's processes must be stopped, if they must. Otherwise its claim is renewed when due.
-
-        "leftovers" means that the worker has exited but left processes behind. "reaped" means that it outlived its run.
-        """
+    def _reason_to_stop(self, worker: Worker) -> StopCause | None:
+        """Why the worker's processes must be stopped, if they must. Otherwise its claim is renewed when due."""
         store, now = self.store, self.store.now()
         if not self.groups.leader_lives(worker.pid, worker.fingerprint):
-            return "leftovers"
+            return StopCause.LEFTOVERS
         # Read the phase before the run. The run's start time is reset as the phase changes, so the other order could
         # count the checkout against the time limit.
         is_preparing = runs.facts_of(self.board, store, worker.task_id, worker.run_id).phase == RunPhase.PREPARE
@@ -234,13 +232,13 @@ class Supervisor:
         if task is None or run is None:
             has_reported = run and run.ended_at and run.consequences.is_reported
             has_time = run and has_reported and self._awake_since(run.ended_at or 0) < EXIT_AFTER_REPORT_SECONDS
-            return None if has_time else "reaped"
+            return None if has_time else StopCause.REAPED
         elapsed, limit = self._awake_since(run.started_at), task.max_runtime_seconds or self.max_runtime_seconds
         if limit and elapsed > limit and not is_preparing:
-            return "timed_out"
+            return StopCause.TIMED_OUT
         is_silent = task.last_heartbeat_at is None or self._awake_since(task.last_heartbeat_at) > _SILENCE_SECONDS
         if self.stale_seconds and elapsed > self.stale_seconds and is_silent:
-            return "stale"
+            return StopCause.STALE
         if reason := self._reason_in_output(worker, task):
             return reason
         # Renew the claim early, so that no other program sees a living worker's claim as expired.
@@ -251,7 +249,7 @@ class Supervisor:
                     store.events.add(task.id, "claim_extended", {"pid": worker.pid}, worker.run_id)
         return None
 
-    def _reason_in_output(self, worker: Worker, task: Task) -> str | None:
+    def _reason_in_output(self, worker: Worker, task: Task) -> StopCause | None:
         """Records what a living worker has used, now and then, and says whether that or its errors must end it."""
         store, now = self.store, self.store.now()
         if (reading := metering.reading_of(self.board, worker)) is None:
@@ -259,7 +257,7 @@ class Supervisor:
         if reading.is_retrying and reading.trouble and reading.trouble.is_the_accounts:
             waited = metering.seconds_retrying(self.board, worker, now)
             if max((reading.resets_at or 0) - now, waited) > _LONGEST_RETRY_SECONDS:
-                return "rate_limited"
+                return StopCause.RATE_LIMITED
         last = store.usage.find(worker.run_id)
         if not reading.usage or worker.lane not in METERED_LANES or (last and now - last.created_at < _METER_SECONDS):
             return None
@@ -271,7 +269,7 @@ class Supervisor:
         if usage.is_subscription or not usage.usd or self.daily_agent_usd is None:
             return None
         left_today = self.daily_agent_usd - billed_to_agents(self.board.home, now)
-        return None if metering.allowance(store, task, left_today) else "over_budget"
+        return None if metering.allowance(store, task, left_today) else StopCause.OVER_BUDGET
 
     def _current_task(self, worker: Worker) -> Task | None:
         """The worker's task, if the worker's run is still the task's current run."""
@@ -307,7 +305,7 @@ class Supervisor:
                 self._note(task, ending.record(task, pause, self.failure_limit))
                 if pause:
                     self.report.notice(str(pause.problem))
-            elif worker.stop_reason not in (None, "leftovers") and store.tasks.find(worker.task_id):
+            elif worker.stop not in _EXITED_BY_ITSELF and store.tasks.find(worker.task_id):
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
         if is_real:
             shutil.rmtree(folder, ignore_errors=True)
@@ -323,8 +321,8 @@ class Supervisor:
             self.store.workers.remove(worker.run_id)
             if (task := self._current_task(worker)) is None:
                 return
-            if (reason := worker.stop_reason or "").startswith((MANUAL_STOP_PREFIX, STOP_PREFIX)):
-                end_run_by_hand(self.store, task, reason)
+            if worker.stop and worker.stop.is_by_hand:
+                runs.end_run_by_hand(self.store, task, worker.stop)
             elif is_failure:
                 payload = {"pid": worker.pid, "claimer": task.claim_lock, "station": worker.runner}
                 self._crash(task, payload, why)

@@ -164,6 +164,8 @@ class RunFacts:
     skips_check: bool = False
     # Whether the worker gave an unclear verdict, and so must give a clear one.
     owes_verdict: bool = False
+    # Whether its usage limit was only guessed from a command's plain words. Such a run is not free.
+    limit_is_guessed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,6 +230,33 @@ class RunUsage:
         return self.billing == "subscription"
 
 
+class StopCause(StrEnum):
+    # The worker has exited, but left processes behind.
+    LEFTOVERS = "leftovers"
+    # The worker outlived its run.
+    REAPED = "reaped"
+    TIMED_OUT = "timed_out"
+    STALE = "stale"
+    RATE_LIMITED = "rate_limited"
+    OVER_BUDGET = "over_budget"
+    # A person took the task back, or changed its status.
+    RECLAIMED = "reclaimed"
+    # A person gave `stop`. Such a run counts against no limit, and resets none.
+    STOPPED = "stopped"
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Why a worker is being stopped."""
+
+    cause: StopCause
+    words: str = ""
+
+    @property
+    def is_by_hand(self) -> bool:
+        return self.cause in (StopCause.RECLAIMED, StopCause.STOPPED)
+
+
 @dataclass(frozen=True, slots=True)
 class Worker:
     """A run's process group, recorded until it is known to be dead."""
@@ -240,12 +269,12 @@ class Worker:
     fingerprint: str
     folder: str
     lane: str
-    # Why the worker is being stopped, and when it was sent SIGTERM.
-    stop_reason: str | None = None
+    # When it was sent SIGTERM.
     stop_sent_at: float | None = None
     killed: bool = False
     # The run's runner, if the board spans hosts. The pid is 0 until the runner has started the worker.
     runner: str | None = None
+    stop: Stop | None = None
 
 
 @dataclass(frozen=True, slots=True)

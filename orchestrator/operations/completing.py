@@ -93,7 +93,7 @@ def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
     """Comes first, so that a report which would be refused anyway costs no commit and no check."""
     require_own_task(actor, task, "complete")
     if task.status == Status.TRIAGE and actor.is_agent:
-        raise Conflict(f"Cannot complete {task.id}: its status is triage, so only a person can call it done.")
+        raise Conflict("Cannot complete ", task, ": its status is triage, so only a person can call it done.")
     if report.verdict == "unclear" and actor.is_worker:
         with store.transaction():
             store.runs.record(task.id, task.current_run_id, owes_verdict=True)
@@ -106,8 +106,10 @@ def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
             payload = {"phantom_cards": phantoms}
             store.events.add(task.id, "completion_blocked_hallucination", payload, task.current_run_id)
         raise Conflict(
-            f"Cannot complete {task.id}: {', '.join(phantoms)} is not a task that this worker created. "
-            "Correct the list of created cards, and complete again."
+            "Cannot complete ",
+            task,
+            f": {', '.join(phantoms)} is not a task that this worker created. "
+            "Correct the list of created cards, and complete again.",
         )
 
 
@@ -127,7 +129,7 @@ def _defer_if_waiting(store: Store, actor: Actor, task: Task, report: Report) ->
         require_current_run(store, actor)
         if (task := store.tasks.get(task.id)).status == Status.RUNNING:
             end_run(store, task, RunEnd(RunOutcome.DEFERRED, error, report=report.on_run))
-    raise Conflict(f"{task.id} is not done: {error}. This run is over, and the task goes on after that one.")
+    raise Conflict(task, f" is not done: {error}. This run is over, and the task goes on after that one.")
 
 
 def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> bool:
@@ -180,7 +182,7 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
         return False
     if workspace.host not in (None, board.home.host):
         raise Conflict(
-            f"The check of {task.id} has to run in its workspace, on {workspace.host}. Complete it there, or skip it."
+            "The check of ", task, f" has to run in its workspace, on {workspace.host}. Complete it there, or skip it."
         )
     if not (workspace.path and Path(workspace.path).is_dir() and workspace.state == WorktreeState.MADE):
         _collect(board, store, actor, task, report, to_check=True)
@@ -189,10 +191,10 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
         error, output = failure.error, failure.output
         if actor.is_orchestrator and task.status == Status.RUNNING and not store.workers.find(task.current_run_id or 0):
             # The agent claimed the task itself and is still there, so no worker must start in its folder.
-            raise Conflict(f"{task.id} is not done: {error}. Mend that, and complete it again.\n{output}".strip())
+            raise Conflict(task, f" is not done: {error}. Mend that, and complete it again.\n{output}".rstrip())
         _record_failure(board, store, task, report, failure)
         then = " This run is over." if task.status == Status.RUNNING else ""
-        raise Conflict(f"{task.id} is not done: {error}.{then}\n{output}".strip())
+        raise Conflict(task, f" is not done: {error}.{then}\n{output}".rstrip())
     # A check may change tracked files, as a formatter does.
     _collect(board, store, actor, task, report)
     return True

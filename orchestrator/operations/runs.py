@@ -17,6 +17,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, first_wait
 from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.run import Stop, StopCause
 from orchestrator.domain.task import PERSON, Actor, Status, Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.operations.permissions import changing, opened, require_current_run, require_own_task, require_person
@@ -147,7 +148,7 @@ def stopping_ended_runs(
             and now.status != before[now.id].status
         ]
         if ended:
-            _stop_after_change(board, store, ended, reason)
+            _stop_after_change(board, store, ended, Stop(StopCause.RECLAIMED, reason))
         _fetch_branches(board, store, running)
 
 
@@ -160,16 +161,14 @@ def _fetch_branches(board: Board, store: Store, tasks: Iterable[Task]) -> None:
             fetch_after_run(board, store, task.id, wait=False)
 
 
-def _stop_after_change(board: Board, store: Store, run_ids: Collection[int], reason: str) -> None:
-    from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX
-
+def _stop_after_change(board: Board, store: Store, run_ids: Collection[int], stop: Stop) -> None:
     # Recorded first. If a long tick keeps this process from stopping the workers, the dispatcher does so instead.
     with store.transaction():
         for run_id in run_ids:
-            store.workers.ask_to_stop(run_id, MANUAL_STOP_PREFIX + reason)
+            store.workers.ask_to_stop(run_id, stop)
     with board.backend.locked(board.tick_lock, wait=_LOCK_SECONDS) as acquired:
         if acquired:
-            _stop_workers(board, store, run_ids, MANUAL_STOP_PREFIX + reason)
+            _stop_workers(board, store, run_ids, stop)
 
 
 def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, change: Callable[[], object]) -> None:
@@ -177,13 +176,11 @@ def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, c
 
     The worker is stopped first, because the task goes back in the queue and must never have two workers.
     """
-    from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX, end_run_by_hand
-
-    reason = MANUAL_STOP_PREFIX + reason
+    stop = Stop(StopCause.RECLAIMED, reason)
 
     def end_run_and_change() -> None:
         if (task := store.tasks.get(task_id)).status == Status.RUNNING:
-            end_run_by_hand(store, task, reason)
+            runs.end_run_by_hand(store, task, stop)
         change()
 
     with _between_ticks(board):
@@ -192,7 +189,7 @@ def stop_run_and_change(board: Board, store: Store, task_id: str, reason: str, c
             end_run_and_change()
             raise _RollBack
         _supervisor(board, store).adopt(store.tasks.get(task_id))
-        _stop_workers(board, store, [one.run_id for one in store.workers.all() if one.task_id == task_id], reason)
+        _stop_workers(board, store, [one.run_id for one in store.workers.all() if one.task_id == task_id], stop)
         with store.transaction():
             end_run_and_change()
     _fetch_branches(board, store, [store.tasks.get(task_id)])
@@ -203,15 +200,13 @@ def ask_runs_to_stop(board: Board, store: Store, tasks: Collection[Task], reason
 
     The request is stored, so a dispatcher or runner carries it out if this process does not get to the second half.
     """
-    from orchestrator.dispatch.endings import STOP_PREFIX
-
     supervisor, by_id = _supervisor(board, store), {task.id: task for task in tasks}
     for task in by_id.values():
         supervisor.adopt(task)
     with store.transaction():
         workers = [worker for worker in store.workers.all() if worker.task_id in by_id]
         for worker in workers:
-            store.workers.ask_to_stop(worker.run_id, STOP_PREFIX + reason)
+            store.workers.ask_to_stop(worker.run_id, Stop(StopCause.STOPPED, reason))
     with board.backend.locked(board.tick_lock, wait=1) if workers else nullcontext(False) as acquired:
         for worker in store.workers.all() if acquired else ():
             if worker.task_id in by_id:
@@ -222,20 +217,18 @@ def ask_runs_to_stop(board: Board, store: Store, tasks: Collection[Task], reason
 
 def await_stopped_runs(board: Board, store: Store, tasks: Collection[Task], reason: str) -> None:
     """The second half of `stop`: waits until the workers are dead, and queues their tasks again."""
-    from orchestrator.dispatch.endings import STOP_PREFIX, end_run_by_hand
-
     ids = {task.id for task in tasks}
     with _between_ticks(board) if ids else nullcontext():
         for task in store.queue.running():
             if task.id in ids:
                 _supervisor(board, store).adopt(task)
         run_ids = [worker.run_id for worker in store.workers.all() if worker.task_id in ids]
-        _stop_workers(board, store, run_ids, STOP_PREFIX + reason)
+        _stop_workers(board, store, run_ids, Stop(StopCause.STOPPED, reason))
         with store.transaction():
             # These were claimed by hand, or their worker has not started.
             for task in store.queue.running():
                 if task.id in ids:
-                    end_run_by_hand(store, task, STOP_PREFIX + reason)
+                    runs.end_run_by_hand(store, task, Stop(StopCause.STOPPED, reason))
     _fetch_branches(board, store, tasks)
 
 
@@ -278,13 +271,13 @@ def _supervisor(board: Board, store: Store) -> "Supervisor":
     return Supervisor(board, store, TickReport(), failure_limit=1, stale_seconds=0, groups=ProcessGroups())
 
 
-def _stop_workers(board: Board, store: Store, run_ids: Collection[int], stop_reason: str) -> None:
+def _stop_workers(board: Board, store: Store, run_ids: Collection[int], stop: Stop) -> None:
     from orchestrator.dispatch.supervise import KILL_AFTER_SECONDS
 
     supervisor = _supervisor(board, store)
     for worker in filter(None, map(store.workers.find, run_ids)):
-        if worker.stop_sent_at is None or worker.stop_reason != stop_reason:
-            supervisor.stop(worker, stop_reason)
+        if worker.stop_sent_at is None or worker.stop != stop:
+            supervisor.stop(worker, stop)
     deadline = time.monotonic() + 2 * KILL_AFTER_SECONDS
     while alive := [worker for worker in filter(None, map(store.workers.find, run_ids)) if supervisor.watch(worker)]:
         if time.monotonic() > deadline:

@@ -1,10 +1,21 @@
 """What running a task stores: its runs, worker processes, workspace, check and output."""
 
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict, astuple, fields, replace
 from typing import Any, TypeVar
 
 from orchestrator.domain.landing import Project, Workspace
-from orchestrator.domain.run import OUTCOMES, CheckResult, Progress, Run, RunFacts, RunOutcome, RunPhase, Worker
+from orchestrator.domain.run import (
+    OUTCOMES,
+    CheckResult,
+    Progress,
+    Run,
+    RunFacts,
+    RunOutcome,
+    RunPhase,
+    Stop,
+    StopCause,
+    Worker,
+)
 from orchestrator.domain.task import Task
 from orchestrator.store.database import Database, from_column, to_column
 
@@ -129,8 +140,15 @@ class Progresses:
 
 
 # The column for a worker's runner was released under the name `station`.
-_WORKER_COLUMNS = ["station" if field.name == "runner" else field.name for field in fields(Worker)]
-_SELECT_WORKERS = f"SELECT {', '.join(_WORKER_COLUMNS)} FROM triago_workers"
+_WORKER_COLUMNS = ["station" if field.name == "runner" else field.name for field in fields(Worker)[:-1]]
+_WORKER_COLUMNS += ["stop_reason", "stop_words"]
+
+
+def _stop(cause: str | None, words: str | None) -> Stop | None:
+    """Before board format 9, a person's words followed the cause, as in "by hand: WORDS"."""
+    name, _, old_words = str(cause).partition(": ")
+    known = next((one for one in StopCause if one == name), StopCause.RECLAIMED)
+    return Stop(known, old_words or words or "") if cause else None
 
 
 class Workers:
@@ -140,21 +158,27 @@ class Workers:
         self._db = db
 
     def all(self) -> list[Worker]:
-        return [Worker(*row) for row in self._db.rows(f"{_SELECT_WORKERS} ORDER BY run_id")]
+        return self._select("")
 
     def at(self, runner: str) -> list[Worker]:
-        return [Worker(*row) for row in self._db.rows(f"{_SELECT_WORKERS} WHERE station = ? ORDER BY run_id", [runner])]
+        return self._select("WHERE station = ?", runner)
 
     def find(self, run_id: int) -> Worker | None:
-        return next((Worker(*row) for row in self._db.rows(f"{_SELECT_WORKERS} WHERE run_id = ?", [run_id])), None)
+        return next(iter(self._select("WHERE run_id = ?", run_id)), None)
 
-    def ask_to_stop(self, run_id: int, reason: str) -> None:
+    def ask_to_stop(self, run_id: int, stop: Stop) -> None:
         """Leaves a request for whichever dispatcher or runner next looks at this worker."""
-        self._db.write("UPDATE triago_workers SET stop_reason = ? WHERE run_id = ?", [reason, run_id])
+        sql = "UPDATE triago_workers SET stop_reason = ?, stop_words = ? WHERE run_id = ?"
+        self._db.write(sql, [stop.cause, stop.words, run_id])
 
     def put(self, worker: Worker) -> None:
-        row = dict(zip(_WORKER_COLUMNS, astuple(worker), strict=True))
+        *values, stop = astuple(worker)
+        row = dict(zip(_WORKER_COLUMNS, [*values, *(stop or (None, None))], strict=True))
         self._db.upsert("triago_workers", "run_id", **row | {"killed": int(worker.killed)})
+
+    def _select(self, where: str, *values: object) -> list[Worker]:
+        rows = self._db.rows(f"SELECT {', '.join(_WORKER_COLUMNS)} FROM triago_workers {where} ORDER BY run_id", values)
+        return [replace(Worker(*row), stop=_stop(cause, words)) for *row, cause, words in rows]
 
     def remove(self, run_id: int) -> None:
         self._db.write("DELETE FROM triago_workers WHERE run_id = ?", [run_id])

@@ -451,6 +451,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             FROM tasks t WHERE t.id = substr(triago_holds.reason, 33, 10))
             WHERE cause = 'limit' AND budget_of IS NULL AND substr(reason, 1, 32) = 'agents have spent the budget of '
             AND substr(reason, 33, 10) IN (SELECT id FROM tasks)""",
+        "ALTER TABLE triago_workers ADD COLUMN stop_words TEXT",
         "ALTER TABLE triago_landings ADD COLUMN pull_request TEXT",
         """INSERT INTO triago_landings (task_id, tip, state, pull_request)
             SELECT w.task_id, head_commit, 'open', SUBSTR(body, 21) FROM task_comments c, triago_workspaces w
@@ -470,7 +471,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             was_warned {_COUNTER},
             is_checked {_COUNTER},
             skips_check {_COUNTER},
-            owes_verdict {_COUNTER})""",
+            owes_verdict {_COUNTER},
+            limit_is_guessed {_COUNTER})""",
         f"""INSERT INTO triago_runs (run_id, task_id, is_collected, commit_id, refusal, refusal_counts, was_warned,
                                     is_checked, skips_check, owes_verdict)
             SELECT r.id, r.task_id, COUNT(CASE WHEN e.kind = 'work_collected' THEN 1 END),

@@ -6,7 +6,7 @@ from orchestrator.board import runs
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.lifecycle import unblock
 from orchestrator.board.runs import RunEnd, end_run
-from orchestrator.domain.run import OUTCOMES, RUN_MOVES, RunOutcome, RunPhase
+from orchestrator.domain.run import OUTCOMES, RUN_MOVES, RunOutcome, RunPhase, Stop, StopCause, Worker
 from orchestrator.store.sqlite import in_memory
 
 # The outcome; then the task's status and failures, having had one; then the run's status and its event.
@@ -126,3 +126,26 @@ def test_the_second_refusal_that_counts_blocks_the_task(store, running, story, s
         else:
             runs.record_refusal(store, task, task.current_run_id, "why", is_known_cause=step == "refused")
     assert store.tasks.get(running.id).status == status
+
+
+@pytest.mark.parametrize(
+    ("stored", "stop"),
+    [
+        (None, None),
+        ("timed_out", Stop(StopCause.TIMED_OUT)),
+        ("stopped: a: b", Stop(StopCause.STOPPED, "a: b")),
+        ("by hand: ", Stop(StopCause.RECLAIMED)),
+    ],
+)
+def test_an_earlier_releases_request_to_stop_is_understood(store, stored, stop):
+    store.workers.put(Worker(1, "t_1", "backend", 0, "", "", "command"))
+    store._db.write("UPDATE triago_workers SET stop_reason = ?", [stored])
+    assert store.workers.find(1).stop == stop
+
+
+def test_a_guard_says_when_it_ends_and_a_retry_lifts_it(store, running):
+    done = end_run(store, running, RunEnd(RunOutcome.COMPLETED))
+    guard = runs.respawn_guard(store, done)
+    assert (guard.problem.code, guard.until) == ("recent_success", store.runs.of(done.id)[0].ended_at + 3600)
+    runs.record_retry(store, done.id, "user")
+    assert runs.respawn_guard(store, done) is None

@@ -1,5 +1,6 @@
 """Done means checked."""
 
+import json
 import shlex
 import sys
 
@@ -136,3 +137,13 @@ def test_an_unclear_verdict_that_went_round_triago_blocks_the_review(triago, cre
     later = crew.task("--parent", review, title="Later")
     until(lambda: crew.run() and triago.status(review) == "blocked")
     assert (triago.status(later), "neither pass nor fail" in triago.show(review)["not_running"]) == ("todo", True)
+
+
+def test_show_gives_the_phase_of_a_run(triago, crew, tmp_path):
+    crew.hire(f"triago show $HERMES_KANBAN_TASK --json > {tmp_path}/working; triago complete")
+    task = crew.task("--check", f"until [ -e {tmp_path}/go ]; do sleep 0.02; done")
+    crew.dispatch()
+    until(lambda: triago.show(task)["phase"] == "check")
+    (tmp_path / "go").touch()
+    until(lambda: triago.status(task) == "done")
+    assert (json.loads((tmp_path / "working").read_text())["phase"], triago.show(task)["phase"]) == ("execute", None)

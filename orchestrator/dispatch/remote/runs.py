@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import threading
 import time
 import zlib
@@ -15,11 +14,10 @@ from orchestrator import config, processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.awake import sleeps_of
-from orchestrator.dispatch.endings import MANUAL_STOP_PREFIX
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
 from orchestrator.dispatch.supervise import Supervisor, TickReport
 from orchestrator.domain.problem import ConfigError, Conflict, TriagoError
-from orchestrator.domain.run import Worker
+from orchestrator.domain.run import Stop, StopCause, Worker
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.processes import ProcessGroups
@@ -36,7 +34,7 @@ class _Started:
 
     board: Board
     worker: Worker
-    process: subprocess.Popen[bytes]
+    process: processes.Child
     # The task's log, kept open because a later run may rotate it, and where this run's output begins there.
     log: IO[bytes]
     log_start: int
@@ -78,7 +76,7 @@ class Runs:
             with self._launching, board.write() as store:
                 worker = store.workers.find(run_id)
                 task = store.tasks.find(worker.task_id) if worker else None
-                if worker and task and task.current_run_id == run_id and not (worker.pid or worker.stop_reason):
+                if worker and task and task.current_run_id == run_id and not (worker.pid or worker.stop):
                     self._launch(board, store, task, key)
         except TriagoError as error:
             # `supervise` will find that the run has no process, and queue its task again.
@@ -87,7 +85,7 @@ class Runs:
             self._starting.discard(key)
 
     def _launch(self, board: Board, store: Store, task: Task, key: Key) -> None:
-        children: list[subprocess.Popen[bytes]] = []
+        children: list[processes.Child] = []
         here, report = LocalExecutor(board, self._settings, children), TickReport()
 
         def start() -> None:
@@ -152,8 +150,8 @@ class Runs:
         self._send_log(store, run)
         if worker is None:
             self._kill(run)
-        elif is_quitting and not worker.stop_reason:
-            supervisor.stop(worker, f"{MANUAL_STOP_PREFIX}its `triago worker` was stopped")
+        elif is_quitting and not worker.stop:
+            supervisor.stop(worker, Stop(StopCause.RECLAIMED, "its runner was stopped"))
         else:
             replace(supervisor, before_reaping=finish).watch(worker)
         if worker is None or run.has_ended:
@@ -172,7 +170,7 @@ class Runs:
         restarted, and the task is queued again.
         """
         waited = time.monotonic() - self._undelivered_since.setdefault(key, time.monotonic())
-        if worker.pid or worker.stop_reason or is_quitting or waited > self._patience:
+        if worker.pid or worker.stop or is_quitting or waited > self._patience:
             why = f"{self._runner} was restarted" if worker.pid else f"{self._runner} did not start it"
             supervisor.abandon_run(worker, why, is_failure=worker.pid > 0)
         horizon = time.monotonic() - 2 * self._patience
