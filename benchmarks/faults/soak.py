@@ -24,6 +24,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.waits import why_not_running
 from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home
+from orchestrator.store.events import BATCH
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.diagnostics import diagnose
@@ -230,8 +231,9 @@ class _Soak:
         return task
 
     def _runs(self) -> int:
-        claims = self._store.events.recent(2000, "claimed")
-        return (claims[0].run_id or 0) if claims else 0
+        events = self._store.events
+        claims = [one for one in events.after(events.last_id() - BATCH) if one.kind == "claimed"]
+        return (claims[-1].run_id or 0) if claims else 0
 
     def _resources(self) -> tuple[float, int]:
         daemon = psutil.Process(self._daemon.pid)

@@ -203,19 +203,13 @@ def left_out_of(workspace: Workspace) -> dict[str, str]:
     return stored if isinstance(stored, dict) else {}
 
 
-def listed_in(event: Event, field: str) -> list[str]:
-    """A list in an event's payload. Another program may have written something else there."""
-    value = event.payload.get(field) if isinstance(event.payload, dict) else None
-    return list(map(str, value)) if isinstance(value, list) else [str(value)] if value else []
-
-
 def asks_for_review(report: str) -> bool:
     return report.lstrip().lower().startswith("review-required:")
 
 
 def awaits_review(store: Store, task: Task | TaskLine) -> bool:
-    event = store.events.latest(task.id, "blocked") if task.status == Status.BLOCKED else None
-    return event is not None and asks_for_review(event.text("reason"))
+    block = store.events.last_block(task.id) if task.status == Status.BLOCKED else None
+    return block is not None and asks_for_review(block.reason)
 
 
 def waiting_label(store: Store, task: Task | TaskLine) -> str | None:

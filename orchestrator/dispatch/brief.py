@@ -217,7 +217,7 @@ def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) ->
 def _git_notes(store: Store, task: Task) -> list[str]:
     if task.workspace_kind != "worktree":
         return []
-    conflicts = [event.text("comment") for event in store.events.of(task.id) if event.kind == "merge_conflict"]
+    conflicts = store.events.merge_conflicts(task.id)
     left_out = details.left_out_of(store.workspaces.of(task.id)).items()
     return [*conflicts, *(f"Not committed to {task.branch_name}: {names} ({reason})" for reason, names in left_out)]
 

@@ -119,6 +119,10 @@ class Event:
         """A field of the payload, or "". Another program may have written a payload that has no fields."""
         return str(self.payload.get(field) or "") if isinstance(self.payload, dict) else ""
 
+    def listed(self, field: str) -> list[str]:
+        value = self.payload.get(field) if isinstance(self.payload, dict) else None
+        return list(map(str, value)) if isinstance(value, list) else [str(value)] if value else []
+
 
 class Move(StrEnum):
     """A kind of change of status. The value is the verb in an error, as in "Cannot send to triage t_1a2b3c4d"."""

@@ -10,7 +10,6 @@ from contextlib import suppress
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import LIMIT_REACHED
 from orchestrator.board.card import current_retry_state
-from orchestrator.board.details import listed_in
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Event, Status, Task
 from orchestrator.home import DEFAULT_BOARD, Home
@@ -116,7 +115,7 @@ def _planning_event(store: Store, task: Task, event: Event, command: str) -> tup
             [planning_failure.reason],
             f"To try again: {command} retry {task.id}",
         )
-    questions = [f"- {question}" for question in listed_in(event, "questions")]
+    questions = [f"- {question}" for question in event.listed("questions")]
     return f"? {task.id} needs an answer", questions, f'Answer: {command} comment {task.id} "your answer"'
 
 

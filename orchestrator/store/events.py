@@ -13,10 +13,14 @@ from orchestrator.store.database import Database, from_column, marks, to_column
 BATCH = 1000
 # Marks a change that was made by accepting a suggestion, and was not a person's own idea.
 BY_TRIAGE = "triage"
+PHANTOM_CARDS, PHANTOM_REFERENCES = "completion_blocked_hallucination", "suspected_hallucinated_references"
 # `gc` keeps every event of these kinds. A `mended` event holds the only copy of a value's earlier bytes.
-_KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "changes_requested")
+_KEPT = ("created", "decomposed", "mended", "linked", "unlinked", "commented", "changes_requested", "merge_conflict")
 # Of these kinds, it keeps each task's last.
-_LAST_KEPT = ("blocked", "gave_up", "assigned", "reprioritized", "completed", "review_requested", "status", "unblocked")
+_LAST_KEPT = (
+    *("blocked", "gave_up", "unblocked", "status", "completed", "review_requested", "dependency_wait"),
+    *("assigned", "reprioritized", "edited", PHANTOM_CARDS, PHANTOM_REFERENCES),
+)
 _ANNOUNCEMENTS = {"done": ("completed",), "blocked": ("blocked", "gave_up"), "review": ("review_requested",)}
 
 
@@ -76,7 +80,7 @@ class Events:
 
     def add_once(self, task_id: str, kind: str, payload: dict[str, Any]) -> None:
         """Add an event unless it repeats the task's last, so that a waiting task does not gain one at every tick."""
-        last = self.latest(task_id)
+        last = self._latest(task_id)
         if last is None or (last.kind, last.payload) != (kind, payload):
             with self._db.transaction():
                 self.add(task_id, kind, payload)
@@ -84,21 +88,16 @@ class Events:
     def of(self, task_id: str) -> list[Event]:
         return self._select("WHERE task_id = ? ORDER BY id", [task_id])
 
-    def latest(self, task_id: str, *kinds: str) -> Event | None:
-        """The task's last event, or its last of the given kinds."""
-        among = f"AND kind IN ({marks(kinds)})" if kinds else ""
-        return next(iter(self._select(f"WHERE task_id = ? {among} ORDER BY id DESC LIMIT 1", [task_id, *kinds])), None)
-
     def last_block(self, task_id: str) -> Block | None:
         """The task may have been unblocked since, so ask its status first."""
-        if (event := self.latest(task_id, "blocked", "gave_up")) is None:
+        if (event := self._latest(task_id, "blocked", "gave_up")) is None:
             return None
-        gave_up, comment = event.kind == "gave_up", self.latest(task_id, "commented")
+        gave_up, comment = event.kind == "gave_up", self._latest(task_id, "commented")
         reason = event.text("error" if gave_up else "reason")
         return Block(reason, gave_up, event.created_at, event.run_id, event.id, bool(comment and comment.id > event.id))
 
     def creation(self, task_id: str) -> Creation | None:
-        event = self.latest(task_id, "created")
+        event = self._latest(task_id, "created")
         return Creation(event.text("assignee"), bool(event.text("from_decompose_of"))) if event else None
 
     def last_assignment(self, task_id: str) -> Choice | None:
@@ -108,7 +107,7 @@ class Events:
         return self._last_choice(task_id, "reprioritized", "priority")
 
     def _last_choice(self, task_id: str, kind: str, field: str) -> Choice | None:
-        if (event := self.latest(task_id, kind)) is None:
+        if (event := self._latest(task_id, kind)) is None:
             return None
         value = event.payload.get(field) if isinstance(event.payload, dict) else None
         return Choice(value, event.text("source") == BY_TRIAGE)
@@ -140,15 +139,15 @@ class Events:
 
     def cursor_for(self, task: Task) -> int:
         """Where a new subscriber starts: just before the event that announces the task's status, if one does."""
-        announcement = self.latest(task.id, *kinds) if (kinds := _ANNOUNCEMENTS.get(task.status)) else None
+        announcement = self._latest(task.id, *kinds) if (kinds := _ANNOUNCEMENTS.get(task.status)) else None
         return announcement.id - 1 if announcement else self.last_id()
 
     def last_at(self, task_id: str) -> int:
         """When something last happened to the task, or 0."""
-        return event.created_at if (event := self.latest(task_id)) else 0
+        return event.created_at if (event := self._latest(task_id)) else 0
 
     def review_request(self, task_id: str) -> ReviewRequest | None:
-        if (event := self.latest(task_id, "review_requested")) is None:
+        if (event := self._latest(task_id, "review_requested")) is None:
             return None
         implementer = "" if self._follows(event, "assigned") else event.text("implementer")
         stands = not self._follows(event, "changes_requested", "status")
@@ -167,7 +166,7 @@ class Events:
 
     def last_run_before_unblock(self, task_id: str) -> int:
         """The id of the last run before the task was last unblocked, or its work sent back. 0 if there is none."""
-        if (event := self.latest(task_id, "unblocked", "changes_requested")) is None:
+        if (event := self._latest(task_id, "unblocked", "changes_requested")) is None:
             return 0
         sql = """SELECT MAX(id) FROM task_runs WHERE task_id = ?
                  AND (started_at < ? OR id IN (SELECT run_id FROM task_events WHERE task_id = ? AND id < ?))"""
@@ -175,28 +174,36 @@ class Events:
 
     def requeued_at(self, task_id: str) -> int:
         """When someone last sent the task back to the queue. 0 if nobody has."""
-        event = self.latest(task_id, "unblocked", "assigned", "status")
+        event = self._latest(task_id, "unblocked", "assigned", "status")
         return event.created_at if event else 0
 
     def was_completed_before(self, task_id: str, block: Block) -> bool:
-        event = self.latest(task_id, "completed")
+        event = self._latest(task_id, "completed")
         return event is not None and event.id < block.event_id
 
     def was_created_in_run_of(self, task_id: str, root_id: str) -> bool:
         """Whether the task was made after the root was last claimed."""
-        claimed, created = self.latest(root_id, "claimed"), self.latest(task_id, "created")
+        claimed, created = self._latest(root_id, "claimed"), self._latest(task_id, "created")
         return bool(claimed and created and created.id > claimed.id)
 
+    def phantom_cards(self, task_id: str) -> list[str] | None:
+        """The cards that a worker wrongly claimed to have made, if its task has not been completed since."""
+        event = self._latest(task_id, PHANTOM_CARDS, "completed")
+        return event.listed("phantom_cards") if event and event.kind == PHANTOM_CARDS else None
+
+    def phantom_references(self, task_id: str) -> list[str] | None:
+        """The unknown ids that the task's summary names, unless the task has been edited or completed again."""
+        event = self._latest(task_id, PHANTOM_REFERENCES, "completed", "edited")
+        return event.listed("phantom_refs") if event and event.kind == PHANTOM_REFERENCES else None
+
+    def merge_conflicts(self, task_id: str) -> list[str]:
+        return [one.text("comment") for one in self._all(task_id, "merge_conflict")]
+
     def _follows(self, event: Event, *kinds: str) -> bool:
-        return (later := self.latest(event.task_id, *kinds)) is not None and later.id > event.id
+        return (later := self._latest(event.task_id, *kinds)) is not None and later.id > event.id
 
     def after(self, event_id: int) -> list[Event]:
         return self._select("WHERE id > ? ORDER BY id LIMIT ?", [event_id, BATCH])
-
-    def recent(self, among: int, *kinds: str) -> list[Event]:
-        """Events of these kinds among the newest `among`. The search is limited because `kind` has no index."""
-        clauses = f"WHERE id > ? AND kind IN ({marks(kinds)}) ORDER BY id DESC"
-        return self._select(clauses, [self.last_id() - among, *kinds])
 
     def last_id(self) -> int:
         return int(self._db.value("SELECT MAX(id) FROM task_events") or 0)
@@ -209,6 +216,11 @@ class Events:
                        OR id < (SELECT MAX(id) FROM task_events WHERE task_id = e.task_id AND kind = e.kind))
                   RETURNING 1"""
         return len(self._db.write(sql, [moment, *_KEPT, *_LAST_KEPT]))
+
+    def _latest(self, task_id: str, *kinds: str) -> Event | None:
+        """The task's last event, or its last of the given kinds."""
+        among = f"AND kind IN ({marks(kinds)})" if kinds else ""
+        return next(iter(self._select(f"WHERE task_id = ? {among} ORDER BY id DESC LIMIT 1", [task_id, *kinds])), None)
 
     def _all(self, task_id: str, *kinds: str) -> list[Event]:
         return self._select(f"WHERE task_id = ? AND kind IN ({marks(kinds)}) ORDER BY id", [task_id, *kinds])

@@ -11,11 +11,12 @@ from typing import Literal
 
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.board.details import awaits_review, listed_in
+from orchestrator.board.details import awaits_review
 from orchestrator.board.holds import STOPS, HoldCause, holder
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome
-from orchestrator.domain.task import Event, Status, Task
+from orchestrator.domain.task import Status, Task
+from orchestrator.store.events import PHANTOM_CARDS, PHANTOM_REFERENCES
 from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
 from orchestrator.triage.assessment import awaits_decision
@@ -29,7 +30,6 @@ _FAILURES, _CRASHES = 3, 2
 _FLAGS = {"title": "--title TEXT", "body": "--body TEXT", "priority": "--priority N"}
 # With one of these malformed, the dispatcher does not see the task.
 _NEEDED_TO_START = {"id", "status", "assignee"}
-_GATED, _PHANTOM = "completion_blocked_hallucination", "suspected_hallucinated_references"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,22 +139,16 @@ def _do(verb: str, task: Task, rest: str = "") -> Remedy:
     return Remedy(verb, (task.id,), rest)
 
 
-def _listed(event: Event, field: str) -> str:
-    return ", ".join(listed_in(event, field)) or "a task"
-
-
 def _hallucinated_cards(store: Store, task: Task) -> Iterator[Diagnostic]:
-    event = store.events.latest(task.id, _GATED, "completed")
-    if event and event.kind == _GATED and not task.closed:
-        message = f"its worker claimed to have created {_listed(event, 'phantom_cards')}, so completion was refused"
+    if not task.closed and (cards := store.events.phantom_cards(task.id)) is not None:
+        message = f"its worker claimed to have created {', '.join(cards) or 'a task'}, so completion was refused"
         remedies = (_do("log", task), _do("reassign", task, "PROFILE --reclaim"))
         yield _found(task.id, "hallucinated_cards", "error", message, *remedies)
 
 
 def _prose_phantom_refs(store: Store, task: Task) -> Iterator[Diagnostic]:
-    event = store.events.latest(task.id, _PHANTOM, "completed", "edited")
-    if event and event.kind == _PHANTOM:
-        message = f"its summary names {_listed(event, 'phantom_refs')}, which is not on this board"
+    if (cards := store.events.phantom_references(task.id)) is not None:
+        message = f"its summary names {', '.join(cards) or 'a task'}, which is not on this board"
         yield _found(task.id, "prose_phantom_refs", "warning", message, _do("edit", task, "--summary TEXT"))
 
 
@@ -285,8 +279,8 @@ def _held_by_triago(store: Store, task: Task) -> Iterator[Diagnostic]:
 
 _RULES = (
     Rule(_held_by_triago, lambda store: store.holds.with_cause(HoldCause.LIMIT, HoldCause.APPROVAL)),
-    Rule(_hallucinated_cards, event=_GATED),
-    Rule(_prose_phantom_refs, event=_PHANTOM),
+    Rule(_hallucinated_cards, event=PHANTOM_CARDS),
+    Rule(_prose_phantom_refs, event=PHANTOM_REFERENCES),
     Rule(_repeated_failures, lambda store: store.suspects.failing(_FAILURES)),
     Rule(_gave_up, event="gave_up"),
     Rule(_stopped, lambda store: store.holds.with_cause(*STOPS)),

@@ -46,6 +46,10 @@ def test_gc_changes_no_view_but_the_history(triago, api, serve):
     blocked, waiter = triago.create("Blocked", "--assignee", "backend"), triago.create("Waits")
     triago("link", blocked, waiter), triago("block", blocked, "No key"), triago("comment", blocked, "Dropped")
     triago("archive", blocked)
+    for summary in ("See t_00000000", "See t_00000001"):
+        triago("complete", claims := triago.create("Names an unknown card"), "--summary", summary)
+    triago("edit", claims, "--summary", "Corrected")
+    assert triago("diagnostics").out.count("t_0000000") == 1
     collect = forget_events(triago)
     before = views(triago, api)
     assert collect()["events"] > 0
