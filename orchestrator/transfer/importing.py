@@ -22,7 +22,7 @@ from typing import IO, Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
-from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.problem import InvalidInput, Remedy
 from orchestrator.transfer.backlog import Backlog
 from orchestrator.transfer.columns import Columns
 from orchestrator.transfer.item import MAX_ROWS, Item, Options, Report, check_count, located, mentions
@@ -200,7 +200,10 @@ def import_file(
     if not isinstance(found, Export):
         importer = Backlog(found, options, located_for_several(board, options.workspace))
     elif options.workspace:
-        raise InvalidInput("An export's cards keep their workspaces. Import it, and then use `edit --workspace`.")
+        raise InvalidInput(
+            "An export's cards keep their workspaces. Import it without one.",
+            Remedy("edit", rest="ID --workspace WORKSPACE", purpose="Then"),
+        )
     else:
         importer = Restore(found, options)
     with board.storage.rehearsing() if options.dry_run else board.write() as store, store.transaction():

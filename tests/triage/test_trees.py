@@ -375,7 +375,8 @@ def test_a_task_of_a_plan_is_not_triaged_and_an_undone_card_is_not_released_with
 
 def test_a_subtask_comes_back_held_if_its_earlier_status_is_unknown(triago, tree):
     triago("archive", tree[""])
-    triago.sql("UPDATE task_events SET payload = NULL WHERE kind = 'archived'")
+    # What the upgrade stores for a subtask that format 6 archived.
+    triago.sql("UPDATE triago_cards SET archived_from = '' WHERE archived_from IS NOT NULL")
     triago("edit", tree[""], "--status", "ready")
     assert "may have been blocked" in triago.show(tree["base"])["not_running"]
 
