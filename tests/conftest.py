@@ -47,6 +47,12 @@ def pytest_configure():
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    # One more than the cores, since tests often wait for a process.
+    return (os.cpu_count() or 1) + 1
+
+
 def pytest_collection_finish():
     gc.freeze()
 
