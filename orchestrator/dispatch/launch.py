@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
-from subprocess import PIPE
 from typing import IO
 
 from orchestrator import agents, config, processes
@@ -25,7 +24,7 @@ from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON
 from orchestrator.limits import COMMAND_SECONDS
-from orchestrator.processes import Command
+from orchestrator.processes import PIPE, Command
 from orchestrator.secrecy.known import Known
 from orchestrator.store.extra_columns import EFFORT, PROVIDER
 from orchestrator.store.store import Store

@@ -22,8 +22,6 @@ from orchestrator.domain.run import RunUsage, Worker
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 
-# The model lane's calls are in the ledger already.
-METERED_LANES = agents.PROGRAMS
 _RECENT_RUNS = 200
 
 
@@ -87,7 +85,7 @@ def is_on_subscription(store: Store, profile: str, lane: str) -> bool:
 
 def may_be_billed(store: Store, profile: str, lane: str) -> bool:
     """A limit on money need not stop a subscription, nor a worker that has run and never named a price."""
-    if lane not in METERED_LANES or is_on_subscription(store, profile, lane):
+    if lane not in agents.PROGRAMS or is_on_subscription(store, profile, lane):
         return False
     runs = _recent(store, profile, lane)
     # If the program keeps to the limit that it is given, one request can show whether it has a subscription.

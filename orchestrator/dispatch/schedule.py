@@ -2,7 +2,6 @@
 
 import heapq
 import shutil
-import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from orchestrator.domain.run import Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.hermes.completions import reopen_if_premature
+from orchestrator.processes import Child
 from orchestrator.store.store import Store
 from orchestrator.triage.daily_limits import agents_problem
 from orchestrator.workspaces.preparing import expected_folder
@@ -80,7 +80,7 @@ class Executor(Protocol):
 class LocalExecutor:
     """The Executor of a board on one host. It starts each worker as a child process."""
 
-    def __init__(self, board: Board, settings: KanbanSettings, children: list[subprocess.Popen[bytes]] | None) -> None:
+    def __init__(self, board: Board, settings: KanbanSettings, children: list[Child] | None) -> None:
         """Started processes are appended to `children`. For a dry run, pass None, and nothing is started."""
         self._board, self._settings, self._children = board, settings, children
         self._lane = cache(lambda assignee: lane_of(board.home, assignee))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from subprocess import PIPE, STDOUT, TimeoutExpired
 
 from orchestrator import processes
 from orchestrator.board.board import Board
@@ -111,15 +110,16 @@ class Shell:
         with tempfile.TemporaryFile("a+b") as output, captured(output, self.secrets, 2 * _LAST_BYTES) as capture:
             # A person wrote it, and expects pipes and && to work.
             shell = processes.Command(purpose, ["/bin/sh", "-c", command], self.folder, self.variables)
-            process = processes.start(shell, PIPE, capture.output, STDOUT, leader=[_WATCHED])
+            process = processes.start(shell, processes.PIPE, capture.output, processes.STDOUT, leader=[_WATCHED])
             known_as = processes.fingerprint(process.pid)
             try:
-                problem = f"exited with status {status}" if (status := process.wait(self.seconds)) else ""
-            except TimeoutExpired:
-                problem = f"did not end within {self.seconds} s"
+                status = processes.wait(process, self.seconds)
             finally:
                 if known_as:
                     processes.ProcessGroups().end(process.pid, known_as, force=True)
                 process.communicate()
             text = abridged(output.fileno(), _FIRST_BYTES, _LAST_BYTES, capture.finish())
-        return CheckResult(command, problem, text.decode(errors="replace").replace("\0", "").strip())
+        problem = f"did not end within {self.seconds} s" if status is None else f"exited with status {status}"
+        return CheckResult(
+            command, "" if status == 0 else problem, text.decode(errors="replace").replace("\0", "").strip()
+        )

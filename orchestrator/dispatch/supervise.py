@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator import processes
+from orchestrator.agents import PROGRAMS
 from orchestrator.agents.reading import Reading
 from orchestrator.board import runs, spending
 from orchestrator.board.board import Board
@@ -17,7 +18,6 @@ from orchestrator.board.holds import HoldCause
 from orchestrator.dispatch import metering
 from orchestrator.dispatch.awake import Sleeps
 from orchestrator.dispatch.endings import Ending
-from orchestrator.dispatch.metering import METERED_LANES
 from orchestrator.domain.run import RunOutcome, RunPhase, Stop, StopCause, Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.hermes.completions import reopen_if_premature
@@ -259,7 +259,7 @@ class Supervisor:
             if max((reading.resets_at or 0) - now, waited) > _LONGEST_RETRY_SECONDS:
                 return StopCause.RATE_LIMITED
         last = store.usage.find(worker.run_id)
-        if not reading.usage or worker.lane not in METERED_LANES or (last and now - last.created_at < _METER_SECONDS):
+        if not reading.usage or worker.lane not in PROGRAMS or (last and now - last.created_at < _METER_SECONDS):
             return None
         usage = metering.usage_from(reading, worker, now)
         if last and replace(last, created_at=now, root_id=None) == usage:
@@ -281,7 +281,8 @@ class Supervisor:
         store = self.store
         self.before_reaping(worker)
         status, reading = self._read_exit(worker)
-        usage = metering.usage_from(reading, worker, store.now()) if reading and worker.lane in METERED_LANES else None
+        # The model lane's calls are in the ledger already.
+        usage = metering.usage_from(reading, worker, store.now()) if reading and worker.lane in PROGRAMS else None
         ending = Ending(
             self.board, store, worker, status, reading, self.sleeps, self.stale_seconds, self.max_runtime_seconds
         )

@@ -1,6 +1,5 @@
 """One tick: supervise, promote and start on each board, then auto-decompose."""
 
-import subprocess
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -28,7 +27,7 @@ from orchestrator.hermes.hiding import (
     update_hidden,
 )
 from orchestrator.home import Home
-from orchestrator.processes import DryRunProcessGroups, ProcessGroups
+from orchestrator.processes import Child, DryRunProcessGroups, ProcessGroups
 from orchestrator.store.backend import backend_of
 from orchestrator.store.database import NewerFormat
 from orchestrator.store.store import Store
@@ -93,7 +92,7 @@ class Dispatcher:
         self.boards = OpenBoards(home, options.board, clock, dry_run=options.dry_run)
         # The boards of the current or last tick.
         self.stores: dict[Board, Store] = {}
-        self.children: list[subprocess.Popen[bytes]] = []
+        self.children: list[Child] = []
         self._options = options
         self._is_daemon = is_daemon
         self._clock = clock

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from orchestrator.agents import MODEL
 from orchestrator.board import bounds, dependencies, editing, holds, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.card import set_preview
@@ -115,7 +116,7 @@ def _located(board: Board, new: NewTask, warnings: list[str]) -> NewTask:
 
 def _check_takes_model(board: Board, assignee: str) -> list[str]:
     name = board.home.roster.find(editing.assignee_name(assignee) or "")
-    if name and ((profile := board.home.roster.get(name)).command or profile.agent == "model"):
+    if name and ((profile := board.home.roster.get(name)).command or profile.agent == MODEL):
         return [f"The profile '{name}' runs no agent program, so the task's model is not passed to its worker."]
     return []
 
