@@ -35,7 +35,7 @@ _ALLOWED_VERBS = {*" ".join(VERBS.values()).split(), "boards list", "boards show
 _ALLOWED_ARGUMENTS = frozenset(
     """accept decline dismiss duplicate_of fresh limit no_model
     all all_boards archived assignee author board body budget raw
-    chat_id child created_by created_card days depth part_of dry_run
+    chat_id created_by created_card days depth part_of dry_run
     event_retention_days failure_limit feedback force format full hold id idea idempotency_key ids include_held
     interval json kinds log_retention_days max max_retries max_runtime mend metadata mine note original parent
     platform preview priority profile reason reclaim result revision search severity since skill sort stat status

@@ -5,14 +5,22 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
-from orchestrator.cli.output import escape_controls, moment, money, one_line, say, say_json, say_large_json, table
-
-if TYPE_CHECKING:
-    from orchestrator.domain.plan import Call
-    from orchestrator.domain.task import Event, Task
+from orchestrator.cli.output import (
+    escape_controls,
+    moment,
+    money,
+    one_line,
+    say,
+    say_json,
+    say_large_json,
+    spent,
+    table,
+)
+from orchestrator.domain.plan import Call
+from orchestrator.domain.task import Event, Task
 
 _TAIL_BYTES = 4096
 _LOOK_BACK_EVENTS = 20
@@ -20,8 +28,7 @@ _MAX_CARDS_LISTED = 20
 
 
 def register(verbs: Verbs) -> None:
-    tail = verbs.add("tail", _tail, "print a task's events, and go on as more come")
-    tail.add_argument("id", metavar="ID")
+    tail = verbs.add_for_task("tail", _tail, "print a task's events, and go on as more come")
     watch = verbs.add("watch", _watch, "print the whole board's events as they come")
     watch.add_argument("--assignee", metavar="PROFILE", type=str.lower)
     watch.add_argument("--tenant", metavar="NAME")
@@ -31,8 +38,7 @@ def register(verbs: Verbs) -> None:
         # A chat sets this to False, since it sends one reply and cannot wait for more events.
         parser.set_defaults(follows=True)
 
-    log = verbs.add("log", _log, "print what a task's workers wrote")
-    log.add_argument("id", metavar="ID")
+    log = verbs.add_for_task("log", _log, "print what a task's workers wrote")
     log.add_argument("--tail", metavar="BYTES", type=at_least(0), nargs="?", const=_TAIL_BYTES, help="only the end")
     log.add_argument("--raw", action="store_true", help="an agent's own JSON, and not a transcript")
 
@@ -65,7 +71,7 @@ def _tail(args: argparse.Namespace) -> None:
 def _watch(args: argparse.Namespace) -> None:
     kinds = set(args.kinds.replace(",", " ").split())
 
-    def is_wanted(event: "Event", task: "Task | None") -> bool:
+    def is_wanted(event: Event, task: Task | None) -> bool:
         matches = all(getattr(args, name) in (None, getattr(task, name, None)) for name in ("assignee", "tenant"))
         return matches and (not kinds or event.kind in kinds)
 
@@ -74,7 +80,7 @@ def _watch(args: argparse.Namespace) -> None:
     _follow(args, cursor, is_wanted)
 
 
-def _follow(args: argparse.Namespace, cursor: int, is_wanted: Callable[["Event", "Task | None"], bool]) -> None:
+def _follow(args: argparse.Namespace, cursor: int, is_wanted: Callable[[Event, Task | None], bool]) -> None:
     """Prints the events after `cursor`. If `args.follows`, goes on until Ctrl-C, which is not an error."""
     board = board_of(args)
     try:
@@ -93,7 +99,7 @@ def _follow(args: argparse.Namespace, cursor: int, is_wanted: Callable[["Event",
         return
 
 
-def _print(args: argparse.Namespace, event: "Event", task: "Task | None") -> None:
+def _print(args: argparse.Namespace, event: Event, task: Task | None) -> None:
     from orchestrator.cli.task_view import payload_text
 
     if args.json:
@@ -190,7 +196,6 @@ def _agents_table(agents: dict[str, Any]) -> str:
 
 
 def _calls(args: argparse.Namespace) -> None:
-    from orchestrator.cli.plan_view import spent
     from orchestrator.views.status import call_json
 
     board = board_of(args)
@@ -212,7 +217,7 @@ def _calls(args: argparse.Namespace) -> None:
             say(f"\n--- call {number}, {role} ---\n{'(none)' if content is None else content}")
 
 
-def _row(call: "Call") -> list[str]:
+def _row(call: Call) -> list[str]:
     tokens = ["?" if count is None else str(count) for count in (call.input_tokens, call.output_tokens)]
     outcome = ": ".join(filter(None, [call.outcome, call.error]))
     return [moment(call.created_at), call.task_id or call.profile or "-", call.purpose, call.model, *tokens, outcome]

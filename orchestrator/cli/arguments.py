@@ -4,24 +4,27 @@ import argparse
 import json
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.output import say, say_json, warn
 from orchestrator.domain.problem import Conflict, InvalidInput, UnknownTask
+from orchestrator.domain.task import Actor, Status
+from orchestrator.home import Home
 from orchestrator.limits import MAX_NUMBER, MAX_TEXT_BYTES
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
-    from orchestrator.domain.task import Actor
     from orchestrator.operations.tasks import NewTask
     from orchestrator.store.tasks import TaskFilter
 
 Handler = Callable[[argparse.Namespace], int | None]
-_ID_ARGUMENTS = ("id", "ids", "parent", "child", "task", "part_of")
+_ID_ARGUMENTS = ("id", "ids", "parent", "task", "part_of")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # The lines to print about one task, and what to add to its JSON.
 Printout = tuple[list[str], dict[str, Any]]
@@ -46,6 +49,11 @@ class Verbs:
             parser.add_argument("--json", action="store_true", help="print JSON")
         return parser
 
+    def add_for_task(self, name: str, handler: Handler, summary: str) -> argparse.ArgumentParser:
+        parser = self.add(name, handler, summary)
+        parser.add_argument("id", metavar="ID")
+        return parser
+
     def group(self, name: str, summary: str) -> "Verbs":
         self.summaries[name] = summary
         return Verbs(self._subparsers.add_parser(name, help=summary, description=summary))
@@ -62,7 +70,6 @@ def full_id(args: argparse.Namespace, written: str) -> str:
 
 def board_of(args: argparse.Namespace) -> "Board":
     from orchestrator.board.board import Board
-    from orchestrator.home import Home
 
     board = Board.locate(Home.locate(), args.board)
     if not (args.board or hasattr(args, "has_named_project")) and board.home.project_board:
@@ -71,9 +78,7 @@ def board_of(args: argparse.Namespace) -> "Board":
     return board
 
 
-def actor() -> "Actor":
-    from orchestrator.domain.task import Actor
-
+def actor() -> Actor:
     return Actor.of(os.environ)
 
 
@@ -158,6 +163,19 @@ def change_each(args: argparse.Namespace, ids: list[str], change: Callable[["Boa
     return status
 
 
+def for_each_task(change: Callable[[argparse.Namespace, "Board", str], Printout]) -> Handler:
+    """Makes the handler of a verb that changes the task `id`, or each of `ids`."""
+    return lambda args: change_each(args, args.ids if "ids" in args else [args.id], partial(change, args))
+
+
+def say_result(args: argparse.Namespace, value: Any, text: str) -> None:
+    """Prints the value with --json, and otherwise the text."""
+    if args.json:
+        say_json(value)
+    else:
+        say(text)
+
+
 def warn_of(warnings: Sequence[str]) -> None:
     for warning in warnings:
         warn(f"triago: {warning}")
@@ -219,8 +237,6 @@ def add_workflow_flags(parser: argparse.ArgumentParser, meaning: str) -> None:
 
 
 def add_filter_flags(parser: argparse.ArgumentParser, *, with_status: bool = True) -> None:
-    from orchestrator.domain.task import Status
-
     whose = parser.add_mutually_exclusive_group()
     whose.add_argument("--mine", action="store_true", help="those of the acting profile")
     whose.add_argument("--assignee", metavar="PROFILE", type=str.lower)
@@ -292,8 +308,6 @@ def _with_full_ids(args: argparse.Namespace) -> argparse.Namespace:
 @contextmanager
 def interruptible() -> Iterator[None]:
     """Treats SIGTERM and a closed terminal like Ctrl-C, so that the command cleans up before it ends."""
-    import signal
-
     # A signal that is ignored, as under nohup, stays so.
     numbers = [one for one in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(one) == signal.SIG_DFL]
     for number in numbers:

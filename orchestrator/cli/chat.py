@@ -3,12 +3,15 @@
 import argparse
 import json
 import sys
+from collections import Counter
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, text_from
 from orchestrator.cli.output import counted, say, say_json, table, warn
 from orchestrator.domain.problem import UsageError
+from orchestrator.home import Home
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
@@ -74,8 +77,6 @@ def _unsubscribe(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from collections import Counter
-
     from orchestrator.notify.subscriptions import delivery_states
 
     board = board_of(args)
@@ -102,7 +103,6 @@ def _slash(args: argparse.Namespace) -> int:
     from pydantic import TypeAdapter
 
     from orchestrator.chat.slash import ChatMessage, CommandLine, answer
-    from orchestrator.home import Home
 
     message = ChatMessage(args.text, args.platform, args.chat_id, args.thread_id, args.user_id, args.markdown)
     if args.text is None:
@@ -111,10 +111,7 @@ def _slash(args: argparse.Namespace) -> int:
         except ValueError:
             raise UsageError('Give the message, or JSON such as {"text": "/kanban list"} on standard input.') from None
 
-    def parse(words: list[str]) -> argparse.Namespace:
-        parsed: argparse.Namespace = args.parser.parse_args(words, argparse.Namespace(board=args.board))
-        return parsed
-
+    parse = partial(args.parser.parse_args, namespace=argparse.Namespace(board=args.board))
     reply = answer(Home.locate(), message, CommandLine(parse, args.attempt))
     if args.json:
         say_json(asdict(reply), one_line=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import actor
-from orchestrator.cli.output import ProgressLine, ask, say, say_card, say_json, warn
+from orchestrator.cli.output import ProgressLine, ask, named, say, say_card, say_json, spent, warn
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput, Problem, TriagoError, UsageError
 from prompts.overrides import HomeFileError
@@ -66,7 +66,6 @@ def run_planner(
     displayed: list[StoredPlan] | None = None,
 ) -> int:
     """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
-    from orchestrator.cli.plan_view import spent
     from orchestrator.operations.planning import Outcome, plan_each
 
     def print_outcome(outcome: Outcome) -> None:
@@ -106,7 +105,7 @@ def report(
     that list, so that the user approves exactly the revision that they saw.
     """
     from orchestrator.board.details import detail
-    from orchestrator.cli.plan_view import headline, named, next_steps, planned, proposal
+    from orchestrator.cli.plan_view import headline, next_steps, planned, proposal
 
     if not outcome.ok:
         if args.json:

@@ -3,15 +3,17 @@
 import argparse
 import gc
 import os
+import signal
 import sys
 import threading
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
-from orchestrator.cli.output import ProgressLine, counted, log, say, say_json, warn
+from orchestrator.cli.arguments import Verbs, actor, at_least, board_of, say_result, warn_of
+from orchestrator.cli.output import ProgressLine, counted, log, say, say_json, spent, warn
 from orchestrator.domain.problem import UsageError
 from orchestrator.home import Home
 
@@ -147,8 +149,6 @@ def _where(spawned: dict[str, str]) -> str:
 
 
 def _planned(outcome: "Outcome") -> str:
-    from orchestrator.cli.plan_view import spent
-
     cost = f" ({spent(outcome.calls)})" if outcome.calls else ""
     return f"{outcome.task_id}: {'' if outcome.ok else 'not decomposed: '}{outcome.reason}{cost}"
 
@@ -163,23 +163,15 @@ def _dispatch(args: argparse.Namespace) -> int:
     with ProgressLine() as progress:
         done = dispatch(board.home, actor(), options, progress.update)
     tick = done.tick
-    if args.json:
-        plans = {"auto_decomposed": [outcome.json() for outcome in done.decomposed], "notices": tick.all_notices}
-        would = {"would_decompose": tick.auto.started} if args.dry_run else {}
-        say_json(done.totals | plans | would)
-    else:
-        say(
-            "\n".join([*_lines(tick, verbose=True, dry_run=args.dry_run), *map(_planned, done.decomposed)])
-            or "Nothing started."
-        )
-    for notice in tick.all_notices:
-        warn(f"triago: {notice}")
+    plans = {"auto_decomposed": [outcome.json() for outcome in done.decomposed], "notices": tick.all_notices}
+    would = {"would_decompose": tick.auto.started} if args.dry_run else {}
+    lines = [*_lines(tick, verbose=True, dry_run=args.dry_run), *map(_planned, done.decomposed)]
+    say_result(args, done.totals | plans | would, "\n".join(lines) or "Nothing started.")
+    warn_of(tick.all_notices)
     return 1 if tick.broken else 0
 
 
 def _stop_on_signal() -> threading.Event:
-    import signal
-
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -191,8 +183,6 @@ def _daemon(args: argparse.Namespace) -> None:
 
 
 def _keep_dispatching(args: argparse.Namespace, stop: threading.Event) -> None:
-    from contextlib import ExitStack
-
     from orchestrator.operations import dispatching
 
     home = Home.locate()
@@ -251,8 +241,6 @@ def _mcp(args: argparse.Namespace) -> None:
 
 
 def _worker(args: argparse.Namespace) -> None:
-    import signal
-
     from orchestrator.operations.dispatching import connect_hermes, serve_runs
 
     home = Home.locate()

@@ -6,7 +6,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.arguments import Verbs, actor, at_least, board_of
+from orchestrator.cli.arguments import Verbs, actor, at_least, board_of, say_result
 from orchestrator.cli.output import ProgressLine, one_line, say, say_json, table
 from orchestrator.domain.problem import UsageError
 
@@ -68,14 +68,8 @@ def _eval_search(args: argparse.Namespace, path: Path, kind: str) -> None:
         raise UsageError(f"--{given[0]} is for cases with plans. Those in {path} measure {kind}, and ask no model.")
     with ProgressLine() as progress:
         runs = evaluate_search(path, args.limit, args.sources and Path(args.sources).expanduser(), progress.count)
-    if args.json:
-        say_json({"kind": kind, "runs": runs})
-    else:
-        say(
-            table(
-                [[name, *(_shown(run[key]) for run in runs)] for key, name in _SEARCH_FIGURES.items() if key in runs[0]]
-            )
-        )
+    rows = [[name, *(_shown(run[key]) for run in runs)] for key, name in _SEARCH_FIGURES.items() if key in runs[0]]
+    say_result(args, {"kind": kind, "runs": runs}, table(rows))
 
 
 def _shown(figure: object) -> str:

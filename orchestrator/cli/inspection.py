@@ -5,7 +5,7 @@ import sys
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, add_filter_flags, board_of, filter_of, warn_if_paused
+from orchestrator.cli.arguments import Verbs, add_filter_flags, board_of, filter_of, say_result, warn_if_paused
 from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally, warn
 from orchestrator.domain.task import Revision
 
@@ -32,12 +32,11 @@ def register(verbs: Verbs) -> None:
     listing.add_argument("--archived", action="store_true", help="include archived tasks")
     listing.add_argument("--sort", choices=_SORTS, help="by default, the order in which tasks would start")
 
-    show = verbs.add("show", _show, "show a task with its plan, comments and history")
-    show.add_argument("id", metavar="ID")
+    show = verbs.add_for_task("show", _show, "show a task with its plan, comments and history")
     show.add_argument("--original", action="store_true", help="only the words it had before a model rewrote it")
 
-    verbs.add("context", _context, "print the brief that a task's worker gets").add_argument("id", metavar="ID")
-    verbs.add("runs", _runs, "list the attempts at a task").add_argument("id", metavar="ID")
+    verbs.add_for_task("context", _context, "print the brief that a task's worker gets")
+    verbs.add_for_task("runs", _runs, "list the attempts at a task")
 
     verbs.add("stats", _stats, "count tasks by status and by assignee")
     verbs.add("assignees", _assignees, "list profiles and other assignees, with their tasks")
@@ -77,7 +76,6 @@ def _row(task: "TaskLine", status: str, depth: int, is_held: bool) -> list[str]:
 
 def _show(args: argparse.Namespace) -> None:
     from orchestrator.board import details
-    from orchestrator.board.details import detail_json
     from orchestrator.board.situation import Situation
     from orchestrator.board.waits import standing, waits_of, why_not_running
     from orchestrator.cli.task_view import task_text, worktree_if_any
@@ -100,7 +98,7 @@ def _show(args: argparse.Namespace) -> None:
             "worktree": worktree and asdict(worktree),
             "requirements": [one.model_dump() for one in coverage],
         }
-        say_json([asdict(wording) for wording in originals] if args.original else detail_json(detail) | extra)
+        say_json([asdict(wording) for wording in originals] if args.original else details.detail_json(detail) | extra)
     elif args.original:
         say("\n\n".join(map(str, originals)))
     else:
@@ -112,10 +110,7 @@ def _context(args: argparse.Namespace) -> None:
 
     with board_of(args).read() as store:
         text = worker_context(board_of(args), store, args.id)
-    if args.json:
-        say_json({"task_id": args.id, "worker_context": text})
-    else:
-        say(text)
+    say_result(args, {"task_id": args.id, "worker_context": text}, text)
 
 
 def _runs(args: argparse.Namespace) -> None:
@@ -123,10 +118,7 @@ def _runs(args: argparse.Namespace) -> None:
 
     with board_of(args).read() as store:
         runs = store.runs.of(store.tasks.get(args.id).id)
-    if args.json:
-        say_json([asdict(run) for run in runs])
-    else:
-        say(runs_table(runs) if runs else "No runs.")
+    say_result(args, [asdict(run) for run in runs], runs_table(runs) if runs else "No runs.")
 
 
 def _stats(args: argparse.Namespace) -> None:
@@ -135,16 +127,9 @@ def _stats(args: argparse.Namespace) -> None:
     warn_if_paused(board_of(args))
     with board_of(args).read() as store:
         counts = stats(store)
-    if args.json:
-        say_json(counts)
-        return
-    say(
-        table(
-            [["all", tally(counts["by_status"])], *([name, tally(own)] for name, own in counts["by_assignee"].items())]
-        )
-    )
-    if (age := counts["oldest_ready_age_seconds"]) is not None:
-        say(f"The oldest ready task was made {age:,} s ago.")
+    rows = [["all", tally(counts["by_status"])], *([name, tally(own)] for name, own in counts["by_assignee"].items())]
+    age = counts["oldest_ready_age_seconds"]
+    say_result(args, counts, table(rows) + ("" if age is None else f"\nThe oldest ready task was made {age:,} s ago."))
 
 
 def _assignees(args: argparse.Namespace) -> None:
@@ -154,17 +139,8 @@ def _assignees(args: argparse.Namespace) -> None:
     board = board_of(args)
     with board.read() as store:
         found = assignees(store, team(board.home).names())
-    if args.json:
-        say_json(found)
-    else:
-        say(
-            table(
-                [
-                    [one["name"], tally(one["counts"]) + ("" if one["on_disk"] else " (no such profile)")]
-                    for one in found
-                ]
-            )
-        )
+    rows = [[one["name"], tally(one["counts"]) + ("" if one["on_disk"] else " (no such profile)")] for one in found]
+    say_result(args, found, table(rows))
 
 
 def _is_watched(board: "Board") -> bool:

@@ -9,10 +9,14 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from orchestrator.domain.plan import Call
+    from orchestrator.domain.task import Task
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 _CONTROL_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -113,7 +117,7 @@ def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def say(text: str = "") -> None:
+def say(text: str) -> None:
     print(escape_controls(text), flush=True)
 
 
@@ -221,6 +225,20 @@ def counted(number: int, noun: str) -> str:
 
 def tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "no tasks"
+
+
+def named(task: "Task") -> str:
+    return f"{one_line(task.title)} ({task.id})"
+
+
+def spent(calls: "Sequence[Call]") -> str:
+    """A line such as "2 calls to MODEL: 1,200 tokens in, 300 out"."""
+    models = ", ".join(dict.fromkeys(call.model for call in calls))
+    read, written = (sum(getattr(call, name) or 0 for call in calls) for name in ("input_tokens", "output_tokens"))
+    unknown = sum(call.input_tokens is None for call in calls)
+    tokens = "tokens not reported" if unknown == len(calls) else f"{read:,} tokens in, {written:,} out"
+    gap = f" ({unknown} reported none)" if 0 < unknown < len(calls) else ""
+    return f"{counted(len(calls), 'call')} to {models}: {tokens}{gap}"
 
 
 def _coloured_status(status: str) -> str:

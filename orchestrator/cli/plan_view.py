@@ -9,17 +9,13 @@ from textwrap import fill, indent
 
 from decomposer.graph import children, stages
 from orchestrator.board.details import Detail, Step, plan_json
-from orchestrator.cli.output import counted, one_line
-from orchestrator.domain.plan import Call, PlanState, StoredPlan
+from orchestrator.cli.output import counted, named, one_line
+from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.task import Status, Task
 from orchestrator.views.graph import Graph, Node
 
 _DETAILS = " " * 6
 _FILLS = {"done": "#c8e6c9", "running": "#bbdefb", "ready": "#fff9c4", "blocked": "#ffcdd2", "archived": "#e0e0e0"}
-
-
-def named(task: Task) -> str:
-    return f"{one_line(task.title)} ({task.id})"
 
 
 def named_with_status(task: Task) -> str:
@@ -93,16 +89,6 @@ def planned(detail: Detail, *, fanned_out: bool) -> str:
     if task.status == Status.TODO and detail.needs_assignee:
         blocks.append(f"It becomes ready once it has an assignee: triago assign {task.id} PROFILE")
     return "\n\n".join(blocks)
-
-
-def spent(calls: Sequence[Call]) -> str:
-    """A line such as "2 calls to MODEL: 1,200 tokens in, 300 out"."""
-    models = ", ".join(dict.fromkeys(call.model for call in calls))
-    read, written = (sum(getattr(call, name) or 0 for call in calls) for name in ("input_tokens", "output_tokens"))
-    unknown = sum(call.input_tokens is None for call in calls)
-    tokens = "tokens not reported" if unknown == len(calls) else f"{read:,} tokens in, {written:,} out"
-    gap = f" ({unknown} reported none)" if 0 < unknown < len(calls) else ""
-    return f"{counted(len(calls), 'call')} to {models}: {tokens}{gap}"
 
 
 def proposal(stored: StoredPlan) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator import agents
 from orchestrator.cli.arguments import Verbs, actor, add_model_flag, board_of, text_from
-from orchestrator.cli.output import ProgressLine, say, say_json, table, warn
+from orchestrator.cli.output import ProgressLine, ask, say, say_json, spent, table, warn
 from orchestrator.domain.problem import UsageError
 from orchestrator.limits import check_text
 from profiles.profile import DEFAULT, Profile, ProfileError
@@ -19,7 +19,9 @@ def register(verbs: Verbs) -> None:
     create = group.add("create", _create, "add a profile")
     create.add_argument("name")
     create.add_argument("--description", metavar="TEXT", default="", help="what work it should get")
-    create.add_argument("--not-routable", action="store_true", help="the planner never picks it")
+    create.add_argument(
+        "--not-routable", dest="routable", action="store_const", const=False, help="the planner never picks it"
+    )
     add_lane_flags(create)
     _add_passthrough_flag(create)
     group.add("list", _list, "list the profiles", aliases=["ls"])
@@ -56,16 +58,14 @@ def add_lane_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_passthrough_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--env-passthrough",
-        metavar="NAME,...",
-        action="append",
-        help="the whole list of withheld variables that its workers and checks get; '' clears it",
-    )
+    meaning = "the whole list of withheld variables that its workers and checks get; '' clears it"
+    parser.add_argument("--env-passthrough", metavar="NAME,...", action="append", help=meaning)
 
 
-def _passthrough_field(args: argparse.Namespace) -> dict[str, list[str]]:
-    return {} if args.env_passthrough is None else {"env_passthrough": args.env_passthrough}
+def _fields(args: argparse.Namespace) -> dict[str, Any]:
+    """The fields of profile.yaml that the flags of `create` and `set` give."""
+    given = {"routable": args.routable, "env_passthrough": args.env_passthrough}
+    return lane_fields(args) | {name: value for name, value in given.items() if value is not None}
 
 
 def lane_fields(args: argparse.Namespace) -> dict[str, str | bool]:
@@ -102,10 +102,7 @@ def _report(args: argparse.Namespace, profile: Profile, line: str) -> None:
 def _create(args: argparse.Namespace) -> None:
     from orchestrator.operations.profiles import create_profile
 
-    fields = lane_fields(args) | ({"routable": False} if args.not_routable else {})
-    profile = create_profile(
-        board_of(args).home, actor(), args.name, args.description, {**fields, **_passthrough_field(args)}
-    )
+    profile = create_profile(board_of(args).home, actor(), args.name, args.description, _fields(args))
     name = profile.name
     hint = f"\nRouting goes by its description: triago profile describe {name} --text TEXT"
     _report(args, profile, f"Created profile {name}{hint if profile.routable and not profile.description else ''}")
@@ -149,10 +146,9 @@ def _show(args: argparse.Namespace) -> None:
 def _set(args: argparse.Namespace) -> None:
     from orchestrator.operations.profiles import update_profile
 
-    fields = lane_fields(args) | ({} if args.routable is None else {"routable": args.routable})
-    if not fields and args.env_passthrough is None:
+    if not (fields := _fields(args)):
         raise UsageError("Give --agent, --command, --agent-args, --env-passthrough, --routable or --not-routable.")
-    profile = update_profile(board_of(args).home, actor(), args.name, {**fields, **_passthrough_field(args)})
+    profile = update_profile(board_of(args).home, actor(), args.name, fields)
     routable = "routable" if profile.routable else "not routable"
     line = f"{profile.name} is {routable}, and runs in {profile.command or profile.agent or 'Hermes'}"
     passed = f"\nIt is passed {', '.join(profile.env_passthrough)}" if profile.env_passthrough else ""
@@ -179,7 +175,6 @@ def _describe(args: argparse.Namespace) -> int:
 
 
 def _describe_auto(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import spent
     from orchestrator.operations.profiles import Described, describe_auto
 
     def print_result(result: Described) -> None:
@@ -206,10 +201,9 @@ def _delete(args: argparse.Namespace) -> int:
 
     board = board_of(args)
     name = board.home.roster.get(args.name).name
-    if name != DEFAULT and not args.yes and sys.stdin.isatty():
-        print(f"Delete profile {name}? [y/N] ", end="", flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            return 1
+    must_ask = name != DEFAULT and not args.yes and sys.stdin.isatty()
+    if must_ask and ask(f"Delete profile {name}? [y/N] ").lower() not in ("y", "yes"):
+        return 1
     folder, open_ids = delete_profile(board, actor(), name)
     say(f"Deleted profile {name}. Its folder is now {folder}")
     if open_ids:

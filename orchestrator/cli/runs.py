@@ -12,10 +12,12 @@ from orchestrator.cli.arguments import (
     add_report_flags,
     change_each,
     duration,
+    for_each_task,
     full_id,
     text_from,
     warn_of,
 )
+from orchestrator.cli.output import named
 from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
@@ -25,8 +27,7 @@ _OWN_ID_HELP = "a worker may leave out its own"
 
 
 def register(verbs: Verbs) -> None:
-    claim = verbs.add("claim", _claim, "take a ready task, to work on it yourself")
-    claim.add_argument("id", metavar="ID")
+    claim = verbs.add_for_task("claim", _claim, "take a ready task, to work on it yourself")
     claim.add_argument("--ttl", metavar="TIME", type=duration, default=900, help="how long without a heartbeat (900 s)")
 
     heartbeat = verbs.add("heartbeat", _heartbeat, "show that a run is alive, and extend its claim")
@@ -65,11 +66,9 @@ def register(verbs: Verbs) -> None:
     retry = verbs.add("retry", _retry, "have automation try a parked, guarded or blocked task again now")
     retry.add_argument("ids", metavar="ID", nargs="+")
 
-    reclaim = verbs.add("reclaim", _reclaim, "stop a task's worker and put the task back in the queue")
-    reclaim.add_argument("id", metavar="ID")
+    reclaim = verbs.add_for_task("reclaim", _reclaim, "stop a task's worker and put the task back in the queue")
     reclaim.set_defaults(profile=None, reclaim=True)
-    reassign = verbs.add("reassign", _reclaim, "give a task to another profile")
-    reassign.add_argument("id", metavar="ID")
+    reassign = verbs.add_for_task("reassign", _reclaim, "give a task to another profile")
     reassign.add_argument("profile", help="a profile's name, or none")
     reassign.add_argument("--reclaim", action="store_true", help="stop its worker first, if it is running")
     for parser in (reclaim, reassign):
@@ -85,23 +84,21 @@ def _or_own(ids: list[str]) -> list[str]:
     raise UsageError("Give a task's id.")
 
 
-def _claim(args: argparse.Namespace) -> int:
+@for_each_task
+def _claim(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.runs import claim
 
-    def change(board: "Board", task_id: str) -> Printout:
-        claimed = claim(board, actor(), task_id, args.ttl)
-        task = claimed.task
-        details = {"run_id": task.current_run_id, "lock": task.claim_lock, "expires": task.claim_expires}
-        lines = [f"Claimed {task.id} (run {task.current_run_id}) for {args.ttl} s"]
-        if worktree := claimed.worktree:
-            details["workspace"] = str(worktree.path)
-            lines.append(f"  work in {worktree.path}")
-            if worktree.conflict:
-                lines.append(f"  resolve the conflicts in {worktree.conflict.names}")
-            lines += [f"  {gap}" for gap in worktree.gaps]
-        return lines, details
-
-    return change_each(args, [args.id], change)
+    claimed = claim(board, actor(), task_id, args.ttl)
+    task = claimed.task
+    details = {"run_id": task.current_run_id, "lock": task.claim_lock, "expires": task.claim_expires}
+    lines = [f"Claimed {task.id} (run {task.current_run_id}) for {args.ttl} s"]
+    if worktree := claimed.worktree:
+        details["workspace"] = str(worktree.path)
+        lines.append(f"  work in {worktree.path}")
+        if worktree.conflict:
+            lines.append(f"  resolve the conflicts in {worktree.conflict.names}")
+        lines += [f"  {gap}" for gap in worktree.gaps]
+    return lines, details
 
 
 def _heartbeat(args: argparse.Namespace) -> int:
@@ -115,7 +112,6 @@ def _heartbeat(args: argparse.Namespace) -> int:
 
 
 def _complete(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import named
     from orchestrator.operations.completing import Report, complete
 
     ids = _or_own(args.ids)
@@ -164,49 +160,42 @@ def _block(args: argparse.Namespace) -> int:
     return change_each(args, sorted(ids, key=lambda task_id: task_id == own), change)
 
 
-def _unblock(args: argparse.Namespace) -> int:
+@for_each_task
+def _unblock(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.tasks import unblock
 
-    def change(board: "Board", task_id: str) -> Printout:
-        task = unblock(board, actor(), task_id, args.reason)
-        return [f"Unblocked {task.id} ({task.status})"], {"status": task.status}
-
-    return change_each(args, args.ids, change)
+    task = unblock(board, actor(), task_id, args.reason)
+    return [f"Unblocked {task.id} ({task.status})"], {"status": task.status}
 
 
-def _retry(args: argparse.Namespace) -> int:
+@for_each_task
+def _retry(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.tasks import retry
 
-    def change(board: "Board", task_id: str) -> Printout:
-        task = retry(board, actor(), task_id)
-        return [f"{task.id} will be tried again ({task.status})"], {"status": task.status}
-
-    return change_each(args, args.ids, change)
+    task = retry(board, actor(), task_id)
+    return [f"{task.id} will be tried again ({task.status})"], {"status": task.status}
 
 
-def _reclaim(args: argparse.Namespace) -> int:
+@for_each_task
+def _reclaim(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.cli.task_view import worktree_if_any
     from orchestrator.operations import runs, tasks
 
-    def change(board: "Board", task_id: str) -> Printout:
-        if args.reclaim:
-            changed = runs.reclaim(board, actor(), task_id, args.reason, reassign_to=args.profile)
-        else:
-            changed = tasks.assign(board, actor(), task_id, args.profile, args.reason)
-        warn_of(changed.warnings)
-        task = changed.task
-        with board.read() as store:
-            worktree = worktree_if_any(board, store, task)
-        lines = [f"{task.id} is {task.status}, for {task.assignee or 'nobody'}"]
-        if worktree and worktree.uncommitted:
-            lines.append(f"  uncommitted work stays in {worktree.folder}: {worktree.uncommitted_line}")
-        return lines, {"status": task.status, "assignee": task.assignee, "worktree": worktree and asdict(worktree)}
-
-    return change_each(args, [args.id], change)
+    if args.reclaim:
+        changed = runs.reclaim(board, actor(), task_id, args.reason, reassign_to=args.profile)
+    else:
+        changed = tasks.assign(board, actor(), task_id, args.profile, args.reason)
+    warn_of(changed.warnings)
+    task = changed.task
+    with board.read() as store:
+        worktree = worktree_if_any(board, store, task)
+    lines = [f"{task.id} is {task.status}, for {task.assignee or 'nobody'}"]
+    if worktree and worktree.uncommitted:
+        lines.append(f"  uncommitted work stays in {worktree.folder}: {worktree.uncommitted_line}")
+    return lines, {"status": task.status, "assignee": task.assignee, "worktree": worktree and asdict(worktree)}
 
 
 def _archive(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import named
     from orchestrator.operations.runs import archive
 
     cancelled: set[str] = set()

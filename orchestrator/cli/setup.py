@@ -8,7 +8,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.arguments import Verbs, actor, board_of, interruptible, text_from, warn_of
+from orchestrator.cli.arguments import Verbs, actor, board_of, interruptible, say_result, text_from, warn_of
 from orchestrator.cli.output import ProgressLine, ask, say, say_json, say_table, table, tally, warn
 from orchestrator.cli.profile import add_lane_flags, lane_fields
 from orchestrator.domain.problem import UsageError
@@ -75,23 +75,17 @@ def _init(args: argparse.Namespace) -> None:
     init(board, actor(), lane, add_starters=args.starters)
     planner = adopt_planner(board.home, actor(), args.agent or "")
     names = board.home.roster.names()
-    if args.json:
-        say_json({"board": str(board.storage), "profiles": names} | ({"planner": planner} if planner else {}))
-    else:
-        say(f"Board: {board.storage}\nProfiles: {', '.join(names)}")
-        if planner:
-            say(f"Planner: {planner}")
-        say('Next: triago plan "your idea", and triago serve to see the board and run the work')
+    facts = {"board": str(board.storage), "profiles": names} | ({"planner": planner} if planner else {})
+    lines = [f"Board: {board.storage}", f"Profiles: {', '.join(names)}", *([f"Planner: {planner}"] if planner else [])]
+    lines.append('Next: triago plan "your idea", and triago serve to see the board and run the work')
+    say_result(args, facts, "\n".join(lines))
 
 
 def _get_config(args: argparse.Namespace) -> None:
     from orchestrator.operations.settings import get_config
 
     value = get_config(Home.locate(), args.key)
-    if args.json:
-        say_json(value)
-    else:
-        say("\n".join(_config_lines(args.key, value)) if isinstance(value, dict) else _plain(value))
+    say_result(args, value, "\n".join(_config_lines(args.key, value)) if isinstance(value, dict) else _plain(value))
 
 
 def _config_lines(key: str, value: object) -> list[str]:
@@ -151,19 +145,16 @@ def _create_board(args: argparse.Namespace) -> None:
     )
     if args.switch:
         switch_board(board.home, actor(), board.slug)
-    _print_board(
-        args, board, f"Board {board.slug} is at {board.storage}{', and is the current one' if args.switch else ''}"
-    )
+    current = ", and is the current one" if args.switch else ""
+    _print_board(args, board, f"Board {board.slug} is at {board.storage}{current}")
 
 
 def _list_boards(args: argparse.Namespace) -> None:
     from orchestrator.board.board import all_boards
 
     boards = [facts for facts in map(_board_json, all_boards(Home.locate())) if args.all or not facts["archived"]]
-    if args.json:
-        say_json(boards)
-    else:
-        say(table([["*" if b["is_current"] else "", b["slug"], str(b["name"]), tally(b["counts"])] for b in boards]))
+    rows = [["*" if one["is_current"] else "", one["slug"], str(one["name"]), tally(one["counts"])] for one in boards]
+    say_result(args, boards, table(rows))
 
 
 def _switch_board(args: argparse.Namespace) -> None:
@@ -178,12 +169,9 @@ def _switch_board(args: argparse.Namespace) -> None:
 
 def _show_board(args: argparse.Namespace) -> None:
     facts = _board_json(board_of(args))
-    if args.json:
-        say_json(facts)
-        return
-    facts["counts"] = tally(facts["counts"])
+    shown = facts | {"counts": tally(facts["counts"])}
     names = ("slug", "name", "description", "default_workdir", "db_path", "counts")
-    say(table([[name, str(facts[name])] for name in names if facts[name]]))
+    say_result(args, facts, table([[name, str(shown[name])] for name in names if shown[name]]))
 
 
 def _list_templates(_: argparse.Namespace) -> None:
@@ -275,13 +263,11 @@ def _project(args: argparse.Namespace) -> None:
         if wanted != projects.Wanted():
             raise UsageError("--remove takes no other setting.")
         removed = projects.remove(board := board_of(args), actor())
-        if args.json:
-            say_json(projects.project_json(board, removed))
-        else:
-            say(f"{removed.repository} is no longer a project. Its cards stay: triago --board {board.slug} list")
+        line = f"{removed.repository} is no longer a project. Its cards stay: triago --board {board.slug} list"
+        say_result(args, projects.project_json(board, removed), line)
         return
-    with interruptible(), ProgressLine() as line:
-        saved = projects.save(Home.locate(), actor(), args.board, wanted, line.update)
+    with interruptible(), ProgressLine() as progress:
+        saved = projects.save(Home.locate(), actor(), args.board, wanted, progress.update)
     if args.json:
         say_json(saved.json())
     else:

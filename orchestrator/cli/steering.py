@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import asdict
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import (
@@ -11,12 +12,13 @@ from orchestrator.cli.arguments import (
     add_model_flag,
     at_least,
     board_of,
-    change_each,
+    for_each_task,
+    say_result,
     text_from,
 )
 from orchestrator.cli.backlog import decided_lines
 from orchestrator.cli.dialogue import approve_and_report, ask_again, edit_proposal, report, run_planner
-from orchestrator.cli.output import moment, say, say_json, table
+from orchestrator.cli.output import moment, named, say, say_json, table
 from orchestrator.domain.problem import Conflict, UsageError
 from orchestrator.limits import check_filled
 
@@ -25,15 +27,13 @@ if TYPE_CHECKING:
 
 
 def register(verbs: Verbs) -> None:
-    approve = verbs.add("approve", _approve, "commit a card's proposal exactly as it stands")
-    reject = verbs.add("reject", _reject, "drop a card's proposal, and hold the card")
-    revise = verbs.add("revise", _revise, "change a proposal, with the model's help or by hand")
-    replan = verbs.add("replan", _replan, "propose a change to the unfinished part of a root's plan")
+    approve = verbs.add_for_task("approve", _approve, "commit a card's proposal exactly as it stands")
+    reject = verbs.add_for_task("reject", _reject, "drop a card's proposal, and hold the card")
+    revise = verbs.add_for_task("revise", _revise, "change a proposal, with the model's help or by hand")
+    replan = verbs.add_for_task("replan", _replan, "propose a change to the unfinished part of a root's plan")
     undo = verbs.add("undo", _undo, "take back a card's plan and hold it, or your decision on its assessment")
-    history = verbs.add("history", _history, "list a card's plans, and the text that each replaced")
-    graph = verbs.add("graph", _graph, "draw a plan, with live status and the critical path")
-    for parser in (approve, reject, revise, replan, history, graph):
-        parser.add_argument("id", metavar="ID")
+    history = verbs.add_for_task("history", _history, "list a card's plans, and the text that each replaced")
+    graph = verbs.add_for_task("graph", _graph, "draw a plan, with live status and the critical path")
     for parser in (approve, reject):
         parser.add_argument(
             "--revision", metavar="N", type=at_least(1), help="refuse unless the proposal is still this one"
@@ -65,17 +65,15 @@ def _approve(args: argparse.Namespace) -> None:
     approve_and_report(board_of(args), args.id, args.revision, args)
 
 
-def _reject(args: argparse.Namespace) -> int:
+@for_each_task
+def _reject(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.steering import reject
 
-    def change(board: "Board", task_id: str) -> Printout:
-        stored = reject(board, actor(), task_id, args.revision)
-        with board.read() as store:
-            is_held = stored.verb != "replan" and store.tasks.get(task_id).status == "triage"
-        then = "The card is held in triage." if is_held else "The plan goes on as it was."
-        return [f"Rejected revision {stored.revision} of {task_id}. {then}"], {"revision": stored.revision}
-
-    return change_each(args, [args.id], change)
+    stored = reject(board, actor(), task_id, args.revision)
+    with board.read() as store:
+        is_held = stored.verb != "replan" and store.tasks.get(task_id).status == "triage"
+    then = "The card is held in triage." if is_held else "The plan goes on as it was."
+    return [f"Rejected revision {stored.revision} of {task_id}. {then}"], {"revision": stored.revision}
 
 
 def _revise(args: argparse.Namespace) -> int:
@@ -109,24 +107,19 @@ def _replan(args: argparse.Namespace) -> int:
     return run_planner(board_of(args).with_task(args.id), [args.id], request, args)
 
 
-def _undo(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import named
+@for_each_task
+def _undo(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.steering import Decided, undo
 
-    def change(board: "Board", task_id: str) -> Printout:
-        done = undo(board, actor(), task_id, force=args.force)
-        if isinstance(done, Decided):
-            return decided_lines(done, "Took back the decision on"), done.json()
-        lines = [f"{named(done.card)} is back in triage, and held."]
-        lines += [*(f"  cancelled: {named(t)}" for t in done.cancelled), *(f"  kept: {named(t)}" for t in done.kept)]
-        return lines, {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
-
-    return change_each(args, args.ids, change)
+    done = undo(board, actor(), task_id, force=args.force)
+    if isinstance(done, Decided):
+        return decided_lines(done, "Took back the decision on"), done.json()
+    lines = [f"{named(done.card)} is back in triage, and held."]
+    lines += [*(f"  cancelled: {named(t)}" for t in done.cancelled), *(f"  kept: {named(t)}" for t in done.kept)]
+    return lines, {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
 
 
 def _history(args: argparse.Namespace) -> None:
-    from textwrap import indent
-
     from orchestrator.board.details import originals, plan_json
     from orchestrator.cli.plan_view import proposal
 
@@ -165,7 +158,4 @@ def _graph(args: argparse.Namespace) -> None:
 
     with board_of(args).read() as store:
         graph = graph_of(Situation(board_of(args), store), args.id)
-    if args.json:
-        say_json(asdict(graph))
-    else:
-        say(DRAWINGS[args.format](graph))
+    say_result(args, asdict(graph), DRAWINGS[args.format](graph))

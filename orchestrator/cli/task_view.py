@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from orchestrator.board.board import Board
 from orchestrator.board.details import Detail
 from orchestrator.cli import plan_view
-from orchestrator.cli.output import moment, money, one_line, table
-from orchestrator.cli.plan_view import named, named_with_status
+from orchestrator.cli.output import moment, money, named, one_line, spent, table
+from orchestrator.cli.plan_view import named_with_status
 from orchestrator.domain.run import Run
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
@@ -181,7 +181,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
         ("max retries", task.max_retries),
         ("created", f"{moment(task.created_at)} by {task.created_by or 'unknown'}"),
         ("completed", task.completed_at and moment(task.completed_at)),
-        ("spent", detail.calls and plan_view.spent(detail.calls)),
+        ("spent", detail.calls and spent(detail.calls)),
         ("agents, whole plan" if detail.steps else "agents", detail.agent_spending.runs and str(detail.agent_spending)),
         ("budget", detail.budget_usd is not None and f"${detail.budget_usd:,.2f}"),
     ]

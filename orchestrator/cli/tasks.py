@@ -19,12 +19,14 @@ from orchestrator.cli.arguments import (
     change_each,
     dollars,
     filter_of,
+    for_each_task,
     has_filter,
     new_task,
+    say_result,
     text_from,
     warn_of,
 )
-from orchestrator.cli.output import say, say_json, warn
+from orchestrator.cli.output import warn
 from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
@@ -40,20 +42,18 @@ def register(verbs: Verbs) -> None:
     add_worker_model_flag(create, "--model", "subtasks inherit it")
     create.add_argument("--created-by", metavar="NAME")
 
-    comment = verbs.add("comment", _comment, "comment on a task")
-    comment.add_argument("id", metavar="ID")
+    comment = verbs.add_for_task("comment", _comment, "comment on a task")
     comment.add_argument("text", nargs="*", help="- reads standard input")
     comment.add_argument("--file", "--body-file", metavar="PATH", help="read the comment from a file")
     comment.add_argument("--author", metavar="NAME")
 
-    assign = verbs.add("assign", _assign, "give a task to a profile")
-    assign.add_argument("id", metavar="ID")
+    assign = verbs.add_for_task("assign", _assign, "give a task to a profile")
     assign.add_argument("profile", help="a profile's name, or none")
 
     for name, handler, summary in (("link", _link, "make CHILD wait for PARENT"), ("unlink", _unlink, "undo a link")):
         parser = verbs.add(name, handler, summary)
         parser.add_argument("parent", metavar="PARENT")
-        parser.add_argument("child", metavar="CHILD")
+        parser.add_argument("id", metavar="CHILD")
 
     edit = verbs.add("edit", _edit, "change a task's text, priority, tags, workspace, status or recorded result")
     edit.add_argument("id", metavar="ID")
@@ -90,10 +90,8 @@ def _create(args: argparse.Namespace) -> None:
     new = new_task(args, args.title, triage=args.triage, created_by=args.created_by)
     made = create(board_of(args), actor(), replace(new, part_of=args.part_of))
     warn_of(made.warnings)
-    if args.json:
-        say_json(task_json(made.task))
-    else:
-        say(f"Created {made.task.id}  ({made.task.status}, assignee={made.task.assignee or '-'})")
+    task = made.task
+    say_result(args, task_json(task), f"Created {task.id}  ({task.status}, assignee={task.assignee or '-'})")
 
 
 def _comment(args: argparse.Namespace) -> int:
@@ -110,39 +108,33 @@ def _comment(args: argparse.Namespace) -> int:
     return change_each(args, [args.id], change)
 
 
-def _assign(args: argparse.Namespace) -> int:
+@for_each_task
+def _assign(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.tasks import assign
 
-    def change(board: "Board", task_id: str) -> Printout:
-        changed = assign(board, actor(), task_id, args.profile)
-        warn_of(changed.warnings)
-        task = changed.task
-        line = f"Assigned {task.id} to {task.assignee or 'nobody'} ({task.status})"
-        return [line], {"assignee": task.assignee, "status": task.status}
-
-    return change_each(args, [args.id], change)
+    changed = assign(board, actor(), task_id, args.profile)
+    warn_of(changed.warnings)
+    task = changed.task
+    line = f"Assigned {task.id} to {task.assignee or 'nobody'} ({task.status})"
+    return [line], {"assignee": task.assignee, "status": task.status}
 
 
-def _link(args: argparse.Namespace) -> int:
+@for_each_task
+def _link(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.tasks import link
 
-    def change(board: "Board", task_id: str) -> Printout:
-        task = link(board, actor(), args.parent, task_id)
-        with board.read() as store:
-            gated = task.status == "todo" and not store.tasks.get(args.parent).finished
-        return [f"{task.id} now waits for {args.parent} ({task.status})"], {"status": task.status, "gated": gated}
-
-    return change_each(args, [args.child], change)
+    task = link(board, actor(), args.parent, task_id)
+    with board.read() as store:
+        gated = task.status == "todo" and not store.tasks.get(args.parent).finished
+    return [f"{task.id} now waits for {args.parent} ({task.status})"], {"status": task.status, "gated": gated}
 
 
-def _unlink(args: argparse.Namespace) -> int:
+@for_each_task
+def _unlink(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.tasks import unlink
 
-    def change(board: "Board", task_id: str) -> Printout:
-        task = unlink(board, actor(), args.parent, task_id)
-        return [f"{task.id} no longer waits for {args.parent} ({task.status})"], {"status": task.status}
-
-    return change_each(args, [args.child], change)
+    task = unlink(board, actor(), args.parent, task_id)
+    return [f"{task.id} no longer waits for {args.parent} ({task.status})"], {"status": task.status}
 
 
 def _edit(args: argparse.Namespace) -> int:
@@ -177,7 +169,7 @@ def _edit(args: argparse.Namespace) -> int:
     return change_each(args, [args.id], change)
 
 
-def _release(args: argparse.Namespace) -> int:
+def _release(args: argparse.Namespace) -> int | None:
     from orchestrator.operations.tasks import releasable
 
     if args.all == bool(args.ids) or (args.ids and has_filter(args)):
@@ -192,19 +184,17 @@ def _release(args: argparse.Namespace) -> int:
     return _hold(args)
 
 
-def _hold(args: argparse.Namespace) -> int:
+@for_each_task
+def _hold(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.board.details import holder
     from orchestrator.operations.tasks import hold, release
 
-    def change(board: "Board", task_id: str) -> Printout:
-        task = (hold if args.holding else release)(board, actor(), task_id)
-        with board.read() as store:
-            held_by = holder(store, task_id)
-        lines = [f"{'Held' if args.holding else 'Released'} {task_id}"]
-        if held_by not in (None, task_id):
-            lines.append(f"Its root {held_by} is still held.")
-        if args.holding and task.status == "running":
-            lines.append(f"Its present run goes on. To stop that: triago reclaim {task_id}")
-        return lines, {"held": held_by is not None}
-
-    return change_each(args, args.ids, change)
+    task = (hold if args.holding else release)(board, actor(), task_id)
+    with board.read() as store:
+        held_by = holder(store, task_id)
+    lines = [f"{'Held' if args.holding else 'Released'} {task_id}"]
+    if held_by not in (None, task_id):
+        lines.append(f"Its root {held_by} is still held.")
+    if args.holding and task.status == "running":
+        lines.append(f"Its present run goes on. To stop that: triago reclaim {task_id}")
+    return lines, {"held": held_by is not None}
