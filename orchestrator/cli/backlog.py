@@ -14,7 +14,7 @@ from orchestrator.cli.arguments import (
     full_id,
     has_filter,
 )
-from orchestrator.cli.output import ProgressLine, counted, one_line, say, say_json, table, warn
+from orchestrator.cli.output import ProgressLine, counted, one_line, say, say_json, spent, table, warn
 from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
@@ -64,7 +64,6 @@ def _triage(args: argparse.Namespace) -> int:
 
 
 def _assess(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import spent
     from orchestrator.operations.assessing import AssessRequest, assess, suggestions
 
     board, asks = board_of(args), bool(args.ids or args.all)

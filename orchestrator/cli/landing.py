@@ -22,7 +22,19 @@ from orchestrator.cli.arguments import (
     warn_if_paused,
     warn_of,
 )
-from orchestrator.cli.output import ProgressLine, counted, moment, money, one_line, say, say_card, say_json, table, warn
+from orchestrator.cli.output import (
+    ProgressLine,
+    counted,
+    moment,
+    money,
+    named,
+    one_line,
+    say,
+    say_card,
+    say_json,
+    table,
+    warn,
+)
 from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
@@ -231,7 +243,6 @@ def _pull_request(args: argparse.Namespace) -> None:
 
 
 def _request_changes(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import named
     from orchestrator.operations.landing import request_changes
 
     words = text_from("request", " ".join(args.text), None) or ""

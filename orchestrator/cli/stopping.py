@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, warn_if_paused, warn_of
-from orchestrator.cli.output import counted, one_line, say, say_json
+from orchestrator.cli.output import counted, named, one_line, say, say_json
 from orchestrator.domain.problem import UsageError
 from orchestrator.home import DEFAULT_BOARD, Home
 
@@ -28,7 +28,6 @@ def register(verbs: Verbs) -> None:
 
 
 def _stop(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import named
     from orchestrator.operations.stopping import stop
 
     if args.all == bool(args.ids) and not (args.all and args.reason):

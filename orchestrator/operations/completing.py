@@ -17,7 +17,7 @@ from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
 from orchestrator.operations.reporting import masked, masks_workers_text
-from orchestrator.operations.runs import stopping_ended_runs
+from orchestrator.operations.runs import block, stopping_ended_runs
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
@@ -76,8 +76,6 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
 
 def repeat_report(board: Board, actor: Actor) -> None:
     """Gives a report again that did not go through Triago: a Hermes worker's, or a person's on another host."""
-    from orchestrator.operations.runs import block
-
     with opened(board, actor, str(actor.task_id)) as (store, task):
         report = Report.of([run for run in store.runs.of(task.id) if run.outcome == RunOutcome.UNCHECKED][-1])
         skip_check = _person_skipped_check(store, task)
