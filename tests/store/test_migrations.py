@@ -216,6 +216,17 @@ def test_backfills_reach_a_board_that_is_read_migrated_or_restored(triago, board
     assert landings(Board.named(board.home, "other")) == expected
 
 
+@pytest.mark.hosts
+def test_backfills_reach_an_old_file_that_is_moved_to_a_server(triago, board, release, repository, monkeypatch):
+    with monkeypatch.context() as in_file:
+        in_file.setenv("TRIAGO_DATABASE_URL", "")
+        task_id = Released(release, repository).create("--triage")
+        triago.sql("INSERT INTO task_events (task_id, kind, created_at) VALUES (?, 'rejected', 1)", task_id)
+    triago("migrate")
+    with board.read() as store:
+        assert (board.backend.spans_hosts, store.cards.of(task_id).is_plan_refused) == (True, True)
+
+
 @pytest.mark.sqlite_only
 def test_a_board_on_one_host_ignores_imported_host_names(triago, board):
     task_id = triago.create()
