@@ -17,9 +17,9 @@ from orchestrator.llm.transport import (
     Answer,
     Failure,
     FailureKind,
-    Format,
     Progress,
     Request,
+    Transport,
     error_message,
     kind_of,
     retry_after,
@@ -34,21 +34,15 @@ _KINDS: dict[FailureKind, str] = {
 }
 
 
-class AgentProcess:
+class AgentProcess(Transport):
     def __init__(self, endpoint: Endpoint) -> None:
         planner = agents.planner(endpoint.provider)
         assert planner and endpoint.program
         self._endpoint, self._planner, self._program = endpoint, planner, endpoint.program
-        self.formats: tuple[Format, ...] = ("json_schema", "text") if planner.can_drop_schema else ("json_schema",)
+        self.formats = ("json_schema", "text") if planner.can_drop_schema else ("json_schema",)
         self._lock = threading.Lock()
         self._running: set[processes.Child] = set()
         self._scratch: set[tempfile.TemporaryDirectory[str]] = set()
-
-    def context_window(self) -> int | None:
-        return None
-
-    def prepare(self, progress: Progress) -> None:
-        return
 
     def send(self, request: Request, progress: Progress) -> Answer:
         scratch = tempfile.TemporaryDirectory(prefix="triago-agent-", ignore_cleanup_errors=True)

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache
@@ -68,15 +68,11 @@ def _from_fullest(prompt: Prompt) -> Iterator[Prompt]:
 
 
 def count_tokens(text: str) -> int:
-    count = _counter()
-    return sum(count(text[start : start + _CHUNK_CHARACTERS]) for start in range(0, len(text), _CHUNK_CHARACTERS))
-
-
-def _counter() -> Callable[[str], int]:
     vocabulary = _vocabulary()
+    chunks = (text[start : start + _CHUNK_CHARACTERS] for start in range(0, len(text), _CHUNK_CHARACTERS))
     if not vocabulary.done() or vocabulary.exception():
-        return estimate
-    return lambda text: len(vocabulary.result().encode_ordinary(text))
+        return sum(map(estimate, chunks))
+    return sum(len(vocabulary.result().encode_ordinary(chunk)) for chunk in chunks)
 
 
 def estimate(text: str) -> int:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from types import TracebackType
 from typing import Self
 
 from orchestrator.domain.problem import ModelError
@@ -31,9 +30,7 @@ class Connection:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._throttle.close()
         self.transport.close()
 
@@ -52,20 +49,16 @@ class Connection:
                 import_module(name)
 
     def model(self, ledger: Ledger, gate: Gate, progress: Progress) -> "RecordedModel":
-        return RecordedModel(self.endpoint, self.transport, self._throttle, ledger, Placeholders(gate), progress)
+        sender = RetryingSender(self.endpoint, self.transport, self._throttle, ledger, Placeholders(gate), progress)
+        return RecordedModel(self.endpoint, sender)
 
 
 @dataclass
 class RecordedModel:
-    """The model as used for one card. One deadline covers all of the card's requests, starting from the first."""
+    """The model as used for one card."""
 
     endpoint: Endpoint
-    transport: Transport
-    throttle: Throttle
-    ledger: Ledger
-    placeholders: Placeholders
-    progress: Progress
-    _sender: RetryingSender | None = None
+    sender: RetryingSender
 
     @property
     def small(self) -> bool:
@@ -74,15 +67,12 @@ class RecordedModel:
     def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
         try:
             window = self._window(prompt)
-            prompt = budget.fit(prompt, window, self.progress)
-            self.transport.prepare(self.progress)
-            self._sender = self._sender or RetryingSender(
-                self.endpoint, self.transport, self.throttle, self.ledger, self.placeholders, self.progress
-            )
+            prompt = budget.fit(prompt, window, self.sender.progress)
+            self.sender.transport.prepare(self.sender.progress)
             conversation = Conversation(self.endpoint, prompt, window)
-            self.placeholders.begin(budget.text_of(prompt))
+            self.sender.placeholders.begin(budget.text_of(prompt))
             limits = self._reply_limits(prompt, window)
-            return Repair(self._sender, self.ledger, self.placeholders, conversation, schema, limits).run()
+            return Repair(self.sender, conversation, schema, limits).run()
         except ModelError as error:
             said = storable(f"LLM error ({self.endpoint.label}): {error.problem.sentence}.")
             error.reword(said, *error.problem.remedies)
@@ -90,11 +80,11 @@ class RecordedModel:
 
     def similarity(self) -> Similarity | None:
         # The encoder is downloaded only for a small model. A user of any other does not expect a download.
-        return embeddings.similarity(self.progress, may_download=self.small)
+        return embeddings.similarity(self.sender.progress, may_download=self.small)
 
     def _window(self, prompt: Prompt) -> int | None:
         endpoint = self.endpoint
-        known = endpoint.settings.context_length or self.transport.context_window()
+        known = endpoint.settings.context_length or self.sender.transport.context_window()
         # A self-hosted server may run a well-known model with a different context size from the published one.
         return known or (None if endpoint.self_hosted else budget.published_window(endpoint.model, prompt))
 

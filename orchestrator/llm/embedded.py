@@ -20,7 +20,7 @@ from orchestrator.domain.problem import ConfigError, Problem
 from orchestrator.home import Home
 from orchestrator.llm.budget import too_long
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.transport import Answer, Failure, Format, Progress, Request
+from orchestrator.llm.transport import Answer, Failure, Progress, Request, Transport
 from orchestrator.providers import EMBEDDED_MODEL, CallUsage
 
 SMALL_MODEL_NOTICE = (
@@ -33,9 +33,7 @@ _WANTED = ["*.json", "*.safetensors", "*.jinja"]
 _UNWANTED = ["*/*"]
 
 
-class Embedded:
-    formats: tuple[Format, ...] = ("json_schema",)
-
+class Embedded(Transport):
     def __init__(self, endpoint: Endpoint) -> None:
         require_runtime()
         self._name = endpoint.model

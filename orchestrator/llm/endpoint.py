@@ -291,9 +291,8 @@ def _provider_access(provider: Provider, credentials: Credentials) -> tuple[Key,
     key = Key(holder.values[name], name, holder.name) if holder else Key()
     if url := next(filter(None, urls), ""):
         return key, ollama_url(url) if provider.url_name == "OLLAMA_HOST" else url
-    return key, KIMI_CODE_URL if key.value.startswith("sk-kimi-") and provider is PROVIDERS[
-        "kimi-coding"
-    ] else provider.base_url
+    is_kimi_code = key.value.startswith("sk-kimi-") and provider is PROVIDERS["kimi-coding"]
+    return key, KIMI_CODE_URL if is_kimi_code else provider.base_url
 
 
 def _is_key(name: str, value: str) -> bool:

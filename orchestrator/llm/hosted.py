@@ -7,8 +7,9 @@ import asyncio
 import json
 import os
 import ssl
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,22 @@ import httpx2
 from orchestrator.domain.problem import ConfigError
 from orchestrator.llm.budget import reply_limits
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.transport import Answer, Failure, Format, Progress, Request, error_message, kind_of, retry_after
+from orchestrator.llm.transport import (
+    Answer,
+    Failure,
+    Progress,
+    Request,
+    Transport,
+    error_message,
+    kind_of,
+    retry_after,
+)
 from orchestrator.providers import CallUsage, anthropic_usage, openai_usage
 
 _ANTHROPIC_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
-class _Hosted(ABC):
+class _Hosted(Transport):
     sdk_name: str
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -40,15 +50,6 @@ class _Hosted(ABC):
 
     @abstractmethod
     def _answer(self, body: dict[str, Any]) -> Answer: ...
-
-    def context_window(self) -> int | None:
-        return None
-
-    def prepare(self, progress: Progress) -> None:
-        return
-
-    def close(self) -> None:
-        return
 
     def send(self, request: Request, progress: Progress) -> Answer:
         try:
@@ -126,7 +127,7 @@ class OpenAiApi(_Hosted):
     """OpenAI's chat completions, and every server that copies them."""
 
     sdk_name = "openai"
-    formats: tuple[Format, ...] = ("json_schema", "json_object", "text")
+    formats = ("json_schema", "json_object", "text")
 
     async def _post(self, request: Request) -> str:
         import openai
@@ -185,7 +186,7 @@ class OpenAiApi(_Hosted):
 
 class AnthropicApi(_Hosted):
     sdk_name = "anthropic"
-    formats: tuple[Format, ...] = ("json_schema", "text")
+    formats = ("json_schema", "text")
 
     async def _post(self, request: Request) -> str:
         import anthropic
@@ -236,23 +237,17 @@ def _json_in_reasoning(message: dict[str, Any]) -> str:
     Reasoning with anything else in it is not used, because an object there may be a draft that the model rejected.
     """
     reasoning = message.get("reasoning_content") or message.get("reasoning")
-    try:
-        return (
-            str(reasoning)
-            if isinstance(reasoning, str) and isinstance(json.loads(reasoning, strict=False), dict)
-            else ""
-        )
-    except ValueError:
-        return ""
+    with suppress(ValueError):
+        if isinstance(reasoning, str) and isinstance(json.loads(reasoning, strict=False), dict):
+            return reasoning
+    return ""
 
 
 def _certificates(ca_bundle: str) -> ssl.SSLContext:
     try:
-        return (
-            ssl.create_default_context(cafile=Path(ca_bundle).expanduser())
-            if ca_bundle
-            else httpx2.create_ssl_context()
-        )
+        if ca_bundle:
+            return ssl.create_default_context(cafile=Path(ca_bundle).expanduser())
+        return httpx2.create_ssl_context()
     except OSError as error:
         where = "HERMES_CA_BUNDLE" if ca_bundle else "SSL_CERT_FILE or SSL_CERT_DIR"
         raise ConfigError(f"Cannot load the certificates in {where}: {error}.") from None

@@ -11,6 +11,7 @@ import json
 import logging
 import re
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any, Generic
 from urllib.parse import urlsplit
 
@@ -22,10 +23,10 @@ from pydantic import ValidationError
 from orchestrator.domain.problem import ModelError
 from orchestrator.llm.budget import estimate
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.ledger import Ledger, storable
+from orchestrator.llm.ledger import storable
 from orchestrator.llm.retry import RetryingSender
 from orchestrator.llm.transport import Answer, Failure, Message
-from orchestrator.secrecy.gate import BadPlaceholder, Placeholders
+from orchestrator.secrecy.gate import BadPlaceholder
 from prompts.model import Prompt, ReplyT, faults_in
 from prompts.render import render
 
@@ -65,10 +66,10 @@ class Conversation:
         self._repairs_in_one_message = self._is_self_hosted or endpoint.api == "agent"
         self._window = window or (_SMALL_CONTEXT if self._is_self_hosted else None)
         self._opening_tokens: int | None = None
-        self._fault = ""
+        self.fault = ""
         self._was_truncated = False
         # The last reply, if it was whole enough to show to the model.
-        self._reply = ""
+        self.reply = ""
 
     @property
     def opening(self) -> list[Message]:
@@ -79,11 +80,11 @@ class Conversation:
 
     def next_messages(self, so_far: list[Message]) -> list[Message]:
         """What to send. `so_far` is the opening, and then each reply that failed its checks, with its fault."""
-        if not self._fault or (self._reply and not self._repairs_in_one_message):
+        if not self.fault or (self.reply and not self._repairs_in_one_message):
             return so_far
-        additions = [render("ask_again.md", fault=self._fault, truncated=self._was_truncated)]
-        if self._reply and self._has_room_for_reply():
-            additions.insert(0, render("last_reply.md", reply=self._reply))
+        additions = [render("ask_again.md", fault=self.fault, truncated=self._was_truncated)]
+        if self.reply and self._has_room_for_reply():
+            additions.insert(0, render("last_reply.md", reply=self.reply))
         # They join the last message, also because some chat templates refuse two user messages in a row.
         *earlier, last = self.opening if self._repairs_in_one_message else so_far
         return [*earlier, last | {"content": "\n\n".join([last["content"], *additions])}]
@@ -97,28 +98,22 @@ class Conversation:
                 f"the server read only {read:,} tokens of the request, so the model did not see the whole card. "
                 "Raise the server's context (in Ollama, OLLAMA_CONTEXT_LENGTH)",
             )
-        if not self._fault:
+        if not self.fault:
             self._opening_tokens = read
-        self._reply, self._was_truncated = "", answer.truncated
-
-    def note_reply(self, text: str) -> None:
-        self._reply = text
-
-    def note_fault(self, fault: str) -> None:
-        self._fault = fault
+        self.reply, self._was_truncated = "", answer.truncated
 
     def _has_room_for_reply(self) -> bool:
         """Whether the context holds the last reply and the next. Code and JSON take more tokens than the estimate."""
         opening = max(self._opening_tokens or 0, _estimated(self.opening))
-        return self._window is None or opening + 3 * estimate(self._reply + self._fault) <= self._window
+        return self._window is None or opening + 3 * estimate(self.reply + self.fault) <= self._window
 
     def _was_cut(self, read: int, sent: int) -> bool:
         # A repair is the opening and more, so it cannot be as short.
-        if self._is_self_hosted and self._fault and _SHORTEST_CUT <= read <= (self._opening_tokens or 0):
+        if self._is_self_hosted and self.fault and _SHORTEST_CUT <= read <= (self._opening_tokens or 0):
             return True
         # A cut prompt fills the context or half of it, and a context is usually a power of two.
         distance = min(abs(read - 2**power) for power in range(11, 19))
-        if self._is_ollama or (self._is_self_hosted and self._fault):
+        if self._is_ollama or (self._is_self_hosted and self.fault):
             return distance <= 1 or (distance <= 8 and read < sent)
         return distance <= 8 and read < 0.6 * sent
 
@@ -127,26 +122,15 @@ def _estimated(messages: list[Message]) -> int:
     return estimate(" ".join(word for message in messages for word in message["content"].split()))
 
 
+@dataclass
 class Repair(Generic[ReplyT]):
-    def __init__(
-        self,
-        sender: RetryingSender,
-        ledger: Ledger,
-        placeholders: Placeholders,
-        conversation: Conversation,
-        schema: type[ReplyT],
-        reply_limits: list[int | None],
-    ) -> None:
-        """`reply_limits` are the token limits to try in turn when a reply is cut off."""
-        self._sender = sender
-        self._ledger = ledger
-        self._placeholders = placeholders
-        self._conversation = conversation
-        self._schema = schema
-        self._reply_limits = reply_limits
-        self._fault = ""
-        # The model's own text of each reply, by the text that was checked, which has the secrets put back.
-        self._as_written: dict[str, str] = {}
+    sender: RetryingSender
+    conversation: Conversation
+    schema: type[ReplyT]
+    # The token limits to try in turn when a reply is cut off.
+    reply_limits: list[int | None]
+    # The model's own text of each reply, by the text that was checked, which has the secrets put back.
+    _as_written: dict[str, str] = field(default_factory=dict)
 
     def run(self) -> ReplyT:
         hooks = Hooks()
@@ -154,30 +138,30 @@ class Repair(Generic[ReplyT]):
         create = instructor.patch(create=self._send, mode=instructor.Mode.JSON_SCHEMA)
         try:
             reply: ReplyT = create(
-                response_model=self._schema, messages=self._conversation.opening, max_retries=MAX_REPAIRS, hooks=hooks
+                response_model=self.schema, messages=self.conversation.opening, max_retries=MAX_REPAIRS, hooks=hooks
             )
         except InstructorRetryException as error:
             cause = error.__cause__
             if cause is None or isinstance(cause, ValidationError | ResponseParsingError):
-                raise BadReply(f"no usable reply in {MAX_REPAIRS + 1} tries. The last: {self._fault}") from None
+                last = self.conversation.fault
+                raise BadReply(f"no usable reply in {MAX_REPAIRS + 1} tries. The last: {last}") from None
             raise cause from None
         return reply
 
     def _send(self, *, messages: list[Message], response_format: dict[str, Any], **_: object) -> ChatCompletion:
         messages = [one | {"content": self._as_written.get(one["content"], one["content"])} for one in messages]
-        messages = self._conversation.next_messages(messages)
-        answer = self._sender.answer(
-            messages, response_format["json_schema"], max_tokens=self._reply_limits[0], is_repair=bool(self._fault)
-        )
+        messages = self.conversation.next_messages(messages)
+        schema, is_repair = response_format["json_schema"], bool(self.conversation.fault)
+        answer = self.sender.answer(messages, schema, max_tokens=self.reply_limits[0], is_repair=is_repair)
         try:
-            self._conversation.note_answer(messages, answer)
+            self.conversation.note_answer(messages, answer)
         except Failure as failure:
             self._reject(failure.kind, str(failure))
             raise
         if answer.truncated:
-            self._reply_limits = self._reply_limits[1:] or self._reply_limits
+            self.reply_limits = self.reply_limits[1:] or self.reply_limits
             raise self._ask_again("truncated", "it was cut off (truncated) before its end")
-        required = [name for name, field in self._schema.model_fields.items() if field.is_required()]
+        required = [name for name, one in self.schema.model_fields.items() if one.is_required()]
         try:
             text = storable(json_in(answer.text, required))
         except Ambiguous as error:
@@ -185,10 +169,10 @@ class Repair(Generic[ReplyT]):
         if not text:
             raise self._ask_again("empty", "it was empty")
         try:
-            restored = storable(self._placeholders.restored_in_json(text))
+            restored = storable(self.sender.placeholders.restored_in_json(text))
         except BadPlaceholder as error:
             raise self._ask_again("invalid", str(error)) from None
-        self._conversation.note_reply(text)
+        self.conversation.reply = text
         self._as_written[restored] = text
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": restored}}
         # The ledger has the real usage. Without these zeros, instructor would spend a second importing anthropic.
@@ -200,9 +184,8 @@ class Repair(Generic[ReplyT]):
         return ResponseParsingError(fault)
 
     def _reject(self, outcome: str, fault: str) -> None:
-        self._fault = storable(fault)
-        self._ledger.reject(outcome, self._fault)
-        self._conversation.note_fault(self._fault)
+        self.conversation.fault = storable(fault)
+        self.sender.ledger.reject(outcome, self.conversation.fault)
 
 
 def _explained(error: Exception) -> str:

@@ -47,7 +47,7 @@ class Throttle:
         self._changed = threading.Condition()
         self._open: list[Turn] = []
         # The last request that timed out had the server to itself, so queueing is not the cause.
-        self._is_hung = False
+        self.is_hung = False
         self._is_closed = False
 
     @contextmanager
@@ -79,7 +79,7 @@ class Throttle:
 
     def answered(self, turn: Turn) -> None:
         with self._changed:
-            now, self._is_hung = self._clock(), False
+            now, self.is_hung = self._clock(), False
             for other in self._open:
                 # No more than this can have been ahead of it. Past that, it is hung, however well the others do.
                 if other is not turn and other.answers_meanwhile < self.widest - 1:
@@ -102,14 +102,10 @@ class Throttle:
         """
         with self._changed:
             if not turn.had_company:
-                self._is_hung, self.width = True, self.widest
-            elif not self._is_hung:
+                self.is_hung, self.width = True, self.widest
+            elif not self.is_hung:
                 self.width = max(1, self.width // 2) if turn.answers_meanwhile else 1
-            return not self._is_hung
-
-    @property
-    def is_hung(self) -> bool:
-        return self._is_hung
+            return not self.is_hung
 
     def close(self) -> None:
         """Refuse the requests that still wait, so that an interrupted command spends nothing more."""
@@ -118,43 +114,38 @@ class Throttle:
             self._changed.notify_all()
 
 
+@dataclass
 class RetryingSender:
-    """Sends one card's requests. One deadline covers them all, and starts when this object is created.
+    """Sends one card's requests. One deadline covers them all, and starts with the first.
 
     Time spent queued behind other cards' requests does not count against it.
     """
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        transport: Transport,
-        throttle: Throttle,
-        ledger: Ledger,
-        placeholders: Placeholders,
-        progress: Progress,
-    ) -> None:
-        self._endpoint = endpoint
-        self._transport = transport
-        self._throttle = throttle
-        self._ledger = ledger
-        self._placeholders = placeholders
-        self._progress = progress
-        self._deadline = time.monotonic() + endpoint.timeout
+    endpoint: Endpoint
+    transport: Transport
+    throttle: Throttle
+    ledger: Ledger
+    placeholders: Placeholders
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self._deadline = 0.0
         self._was_crowded_out = False
-        self._remembered = ledger.store.calls.accepted_format(endpoint.address, endpoint.model)
-        formats = transport.formats
+        self._remembered = self.ledger.store.calls.accepted_format(self.endpoint.address, self.endpoint.model)
+        formats = self.transport.formats
         self._formats = list(formats[formats.index(self._remembered) :] if self._remembered in formats else formats)
 
     def answer(
         self, messages: list[Message], schema: dict[str, Any], *, max_tokens: int | None, is_repair: bool
     ) -> Answer:
         """Every request to a model starts here, so this is where its secrets give way to placeholders."""
-        messages, schema = self._without_secrets(messages), self._placeholders.hidden_in_json(schema)
+        messages, schema = self._without_secrets(messages), self.placeholders.hidden_in_json(schema)
+        self._deadline = self._deadline or time.monotonic() + self.endpoint.timeout
         retries = unreachable = 0
         while True:
             if self._deadline <= time.monotonic():
                 raise self._out_of_time("no usable reply came")
-            self._progress.update(f"asking {self._endpoint.label}{' again' if is_repair else ''}")
+            self.progress.update(f"asking {self.endpoint.label}{' again' if is_repair else ''}")
             request = Request(
                 messages, schema["name"], schema["schema"], self._formats[0], max_tokens, lambda: 0, is_repair
             )
@@ -177,24 +168,24 @@ class RetryingSender:
                 return answer
 
     def _without_secrets(self, messages: list[Message]) -> list[Message]:
-        texts = self._placeholders.hidden([message["content"] for message in messages])
-        if self._placeholders.are_in_use:
+        texts = self.placeholders.hidden([message["content"] for message in messages])
+        if self.placeholders.are_in_use:
             texts[0] += f"\n\n{render('placeholders.md')}"
         return [message | {"content": text} for message, text in zip(messages, texts, strict=True)]
 
     def _send_in_turn(self, request: Request) -> Answer:
         """Send when the throttle allows it. A request that timed out beside others gets one more try."""
         allowed = self._deadline - time.monotonic()
-        with self._throttle.turn(self._ledger.keep_alive) as turn:
-            if self._was_crowded_out and self._throttle.is_hung:
+        with self.throttle.turn(self.ledger.keep_alive) as turn:
+            if self._was_crowded_out and self.throttle.is_hung:
                 raise Failure("timeout", "no answer came")
             try:
                 answer = self._send(replace(request, seconds_left=self._countdown(turn, allowed)))
             except Failure as failure:
-                if failure.kind != "timeout" or not self._throttle.timed_out(turn) or self._was_crowded_out:
+                if failure.kind != "timeout" or not self.throttle.timed_out(turn) or self._was_crowded_out:
                     raise
             else:
-                self._throttle.answered(turn)
+                self.throttle.answered(turn)
                 self._deadline += turn.served_from - turn.began
                 return answer
         self._was_crowded_out = True
@@ -206,23 +197,23 @@ class RetryingSender:
 
         def seconds_left() -> float:
             # A repair may have little time left, and must not lose it all behind another card's long request.
-            least = _QUEUED_POLL_SECONDS if self._throttle.may_be_queued(turn) else 0
+            least = _QUEUED_POLL_SECONDS if self.throttle.may_be_queued(turn) else 0
             if queued := turn.served_from - turn.began:
-                self._ledger.keep_alive()
+                self.ledger.keep_alive()
             return max(least, self._deadline + queued - time.monotonic())
 
         return seconds_left
 
     def _send(self, request: Request) -> Answer:
-        self._ledger.begin(self._endpoint, request.messages)
+        self.ledger.begin(self.endpoint, request.messages)
         started = time.monotonic()
         try:
-            answer = self._transport.send(request, self._progress)
+            answer = self.transport.send(request, self.progress)
         except Failure as failure:
-            self._ledger.end(failure.kind, failure.usage, time.monotonic() - started, reply=None, error=str(failure))
+            self.ledger.end(failure.kind, failure.usage, time.monotonic() - started, reply=None, error=str(failure))
             raise
-        text = storable(self._endpoint.redact(answer.text))
-        self._ledger.end("ok", answer.usage, time.monotonic() - started, reply=text)
+        text = storable(self.endpoint.redact(answer.text))
+        self.ledger.end("ok", answer.usage, time.monotonic() - started, reply=text)
         return replace(answer, text=text)
 
     def _wait(self, failure: Failure, retries: int) -> None:
@@ -231,20 +222,20 @@ class RetryingSender:
         seconds = max(backoff, failure.retry_after)
         if time.monotonic() + seconds >= self._deadline:
             asked = f" It asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after > 0 else ""
-            limit = f"That was not over within the timeout of {self._endpoint.timeout:g} s. Try again later"
+            limit = f"That was not over within the timeout of {self.endpoint.timeout:g} s. Try again later"
             raise Failure(failure.kind, f"{failure}.{asked} {limit}", retry_after=failure.retry_after)
-        self._progress.update(f"waiting {seconds:.0f} s after {failure}")
+        self.progress.update(f"waiting {seconds:.0f} s after {failure}")
         time.sleep(seconds)
 
     def _out_of_time(self, what: str) -> Failure:
-        endpoint = self._endpoint
+        endpoint = self.endpoint
         remedy = f"Raise auxiliary.{endpoint.slot}.timeout if the model is only slow"
         return Failure("timeout", f"{what} within the timeout of {endpoint.timeout:g} s. {remedy}")
 
     def _remember_format(self) -> None:
         accepted = self._formats[0]
-        if accepted != (self._remembered or self._transport.formats[0]):
-            store = self._ledger.store
+        if accepted != (self._remembered or self.transport.formats[0]):
+            store = self.ledger.store
             with store.transaction():
-                store.calls.remember_format(self._endpoint.address, self._endpoint.model, accepted)
+                store.calls.remember_format(self.endpoint.address, self.endpoint.model, accepted)
             self._remembered = accepted

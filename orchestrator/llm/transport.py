@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -91,21 +92,24 @@ class Failure(ModelError):
         self.usage = usage or CallUsage()
 
 
-class Transport(Protocol):
-    @property
-    def formats(self) -> tuple[Format, ...]:
-        """The ways of asking for JSON, strictest first."""
+class Transport(ABC):
+    # The ways of asking for JSON, strictest first.
+    formats: tuple[Format, ...] = ("json_schema",)
 
     def context_window(self) -> int | None:
         """The model's context in tokens, if the transport itself can tell."""
+        return None
 
     def prepare(self, progress: Progress) -> None:
         """Download and load whatever is needed. This time does not count against the deadline."""
+        return
 
+    @abstractmethod
     def send(self, request: Request, progress: Progress) -> Answer:
         """Make exactly one request, ending when `request.seconds_left()` does, or raise Failure."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return
 
 
 def kind_of(status: int, body: str) -> FailureKind:
@@ -142,7 +146,7 @@ def error_message(body: str) -> str:
         return body
 
 
-def retry_after(headers: Mapping[str, str], body: str) -> float:
+def retry_after(headers: Mapping[str, str], body: str = "") -> float:
     """The seconds to wait. Gemini gives them in the body, and the others in a header."""
     from email.utils import parsedate_to_datetime
 

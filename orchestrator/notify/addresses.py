@@ -142,12 +142,6 @@ def as_webhook(url: str) -> str:
     parts = urlsplit(url)
     if hook := _MATTERMOST_HOOK.fullmatch(parts.path):
         return parts._replace(scheme=parts.scheme.replace("http", "mmost"), path=hook[1] + hook[2]).geturl()
-    return _as_json_webhook(url)
-
-
-def _as_json_webhook(url: str) -> str:
-    """Apprise's spelling of "POST JSON to this http(s) URL"."""
-    parts = urlsplit(url)
-    # Apprise forwards only the query parameters whose names begin with a dash.
+    # Any other URL is posted JSON. Apprise forwards only the query parameters whose names begin with a dash.
     query = "&".join(f"-{pair}" for pair in parts.query.split("&") if pair)
     return parts._replace(scheme=parts.scheme.replace("http", "json"), query=query).geturl()

@@ -128,7 +128,7 @@ class Notifier:
     def _look_at(self, board: Board) -> None:
         router = cache(partial(route, self._home, relay=self._relay))
         with board.read() as store:
-            is_behind, heads = _has_new_events(store, router), store.outbox.heads()
+            is_behind, heads = any(_unread(store, router)), store.outbox.heads()
         if is_behind:
             with board.write(self._clock) as store:
                 _collect(board, store, router)
@@ -178,10 +178,6 @@ class Notifier:
     def _opened(self, board: Board) -> Iterator[Store]:
         with self._connected, board.write(self._clock) as store:
             yield store
-
-
-def _has_new_events(store: Store, router: Router) -> bool:
-    return next(_unread(store, router), None) is not None
 
 
 def _collect(board: Board, store: Store, router: Router) -> None:

@@ -1,16 +1,15 @@
 """Sends one message through Apprise."""
 
 import logging
-import time
 from contextlib import suppress
 from contextvars import ContextVar
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import apprise
 import requests
 
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.llm.transport import retry_after
 from orchestrator.notify.addresses import NotSent, as_webhook
 from orchestrator.notify.messages import as_code
 
@@ -65,13 +64,4 @@ def send(url: str, text: str) -> None:
     if not responses:
         raise NotSent("the server could not be reached, or refused the message")
     last = responses[-1]
-    raise NotSent(f"the server answered HTTP {last.status_code}", last.status_code, _retry_after(last))
-
-
-def _retry_after(response: requests.Response) -> float:
-    written = response.headers.get("Retry-After", "")
-    with suppress(ValueError):
-        return float(written)
-    with suppress(ValueError):
-        return parsedate_to_datetime(written).timestamp() - time.time()
-    return 0
+    raise NotSent(f"the server answered HTTP {last.status_code}", last.status_code, retry_after(last.headers))

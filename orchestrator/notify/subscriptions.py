@@ -12,7 +12,6 @@ from orchestrator.domain.problem import Conflict, TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.notify import addresses
-from orchestrator.notify.addresses import apprise_url, is_name
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Subscription
 from prompts.overrides import HomeFileError
@@ -88,14 +87,14 @@ class Route:
 
 
 def route(home: Home, address: Address, profile: str | None, relay: Relay | None = None) -> Route:
-    gateways = [] if is_name(address.chat_id) else _gateways_on(home, address.platform.lower(), profile)
+    gateways = [] if addresses.is_name(address.chat_id) else _gateways_on(home, address.platform.lower(), profile)
     is_served = bool(gateways) and gateway_dispatches(home)
     is_relayed = bool(gateways) and home.plugin_marker.exists()
     # Another profile's messages must not come from this gateway's bot.
     if relay and home.active_profile in gateways and profile in (None, "", home.active_profile):
         return Route(lambda text: relay(address, text), is_served, is_relayed)
     try:
-        url = apprise_url(home, address, profile)
+        url = addresses.apprise_url(home, address, profile)
     except (TriagoError, HomeFileError) as error:
         return Route(None, is_served, is_relayed, str(error))
 
