@@ -89,9 +89,7 @@ def _schema(cases: Sequence[Case], names: Sequence[str], tags: Sequence[str]) ->
                 opinion.assignee = profile_name(opinion.assignee)
                 opinion.tags = [tag if tag in tags else spellings.get(tag.casefold(), tag) for tag in opinion.tags]
                 found += [f"{opinion.card}: {fault}" for fault in _faults(opinion, by_id[opinion.card], names, tags)]
-            if found:
-                raise ValueError("; ".join(found))
-            return self
+            return self.refusing(found)
 
         @classmethod
         def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:

@@ -179,8 +179,6 @@ def replan_schema(
             found += offer.faults(self) + graph.faults(self.tasks, max_tasks, settled, self.kept)
             if self.questions:
                 found.append("give tasks, not questions")
-            if found:
-                raise ValueError("; ".join(found))
-            return self
+            return self.refusing(found)
 
     return Plan

@@ -29,17 +29,8 @@ def still_to_plan(plan: Plan) -> list[PlanTask]:
 
     An epic follows those that it waits for, so that its tasks can need theirs.
     """
-    above, waits = graph.ancestors(plan.tasks), graph.waits(plan.tasks)
-    position: dict[str, int] = {}
-
-    def place(key: str) -> None:
-        if key not in position:
-            for need in waits[key]:
-                place(need)
-            position[key] = len(position)
-
-    for task in plan.tasks:
-        place(task.key)
+    above = graph.ancestors(plan.tasks)
+    position = {key: index for index, key in enumerate(graph.needs_first(graph.waits(plan.tasks)))}
     pending = [task for task in unsplit(plan) if len(above[task.key]) + 1 < plan.depth]
     return sorted(pending, key=lambda task: (len(above[task.key]), position[task.key]))
 
@@ -140,9 +131,7 @@ def _epic_schema(names: Sequence[str], tree: Plan, epic: PlanTask, max_tasks: in
                     for need in task.needs
                 ]
                 task.key, task.part_of = renamed.get(task.key.casefold(), task.key), epic.key
-            if found := found + graph.faults(self.tasks, max_tasks, tree.tasks):
-                raise ValueError("; ".join(found))
-            return self
+            return self.refusing(found + graph.faults(self.tasks, max_tasks, tree.tasks))
 
     return Plan
 

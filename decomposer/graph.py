@@ -110,11 +110,9 @@ def _tree_faults(tasks: Sequence[Nested]) -> list[str]:
         for need in task.needs
         if task.key in above.get(need, ())
     ]
-    try:
-        stages(waits(folded))
-    except CycleError as error:
-        cycle = " waits for ".join(reversed(error.args[1]))
-        return found or [f"dependency cycle: {cycle} (an epic waits for its tasks, and they for what it needs)"]
+    if not found and (keys := cycle(waits(folded))):
+        why = "an epic waits for its tasks, and they for what it needs"
+        return [f"dependency cycle: {' waits for '.join(keys)} ({why})"]
     return found
 
 
@@ -127,11 +125,32 @@ def link_faults(tasks: Sequence[Linked], settled: Sequence[Linked] = ()) -> list
         for need in task.needs
         if need.casefold() not in needs
     ]
+    if keys := cycle(needs):
+        found.append(f"dependency cycle: {' needs '.join(keys)}")
+    return found
+
+
+def cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    """One cycle, such as [a, b, a], in which each key needs the next. Empty if there is none."""
     try:
         stages(needs)
     except CycleError as error:
-        found.append(f"dependency cycle: {' needs '.join(reversed(error.args[1]))}")
-    return found
+        return list(reversed(error.args[1]))
+    return []
+
+
+def needs_first(needs: Mapping[str, Sequence[str]]) -> list[str]:
+    """The keys in their given order, except that whatever a key needs is brought before it. A cycle is cut."""
+    placed: dict[str, None] = {}
+    seen: set[str] = set()
+    stack = list(reversed(list(needs)))
+    while stack:
+        if (key := stack[-1]) in seen:
+            placed.setdefault(stack.pop())
+        else:
+            seen.add(key)
+            stack += [need for need in reversed(needs[key]) if need not in seen]
+    return list(placed)
 
 
 def stages(needs: Mapping[str, Iterable[str]]) -> list[list[str]]:

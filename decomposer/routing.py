@@ -35,6 +35,8 @@ _ROSTER_BYTES = 5600
 _MIN_PROFILES = 12
 _MAX_CLAUSES = 40
 
+NAMED = "named on the card"
+
 
 @dataclass(frozen=True)
 class Precedent:
@@ -50,12 +52,6 @@ def mentions(card: Card, names: Collection[str]) -> list[str]:
     Comments are conversation, so a mention in one is left to the model's judgement.
     """
     return [name for name in _all_mentions(card) if name in names]
-
-
-def unknown_mentions(card: Card, names: Collection[str]) -> dict[str, str | None]:
-    """Map each mention that is not a profile's name to the closest name, if there is one."""
-    unknown = [name for name in _all_mentions(card) if name not in names]
-    return {name: next(iter(get_close_matches(name, names, cutoff=0.7)), None) for name in unknown}
 
 
 def _all_mentions(card: Card) -> list[str]:
@@ -95,7 +91,7 @@ class Matcher:
 
 
 def look_alikes(profiles: Sequence[Profile], similarity: Similarity | None) -> list[list[str]]:
-    """ProcessGroups of profiles whose descriptions are nearly the same, so that routing cannot tell them apart."""
+    """Groups of profiles whose descriptions are nearly the same, so that routing cannot tell them apart."""
 
     def are_alike(one: str, other: str) -> bool:
         shared, either = own[one] & own[other], own[one] | own[other]
@@ -163,9 +159,6 @@ def _size(profile: Profile) -> int:
     return len(f'- {profile.name}: {profile.description}\n"{profile.name}", '.encode())
 
 
-NAMED = "named on the card"
-
-
 def routable(roster: Sequence[Profile]) -> list[str]:
     return [profile.name for profile in roster if profile.routable]
 
@@ -177,16 +170,14 @@ def route(draft: Draft, card: Card, roster: Sequence[Profile], *, owner: str | N
     """
     mentioned = mentions(card, routable(roster))
     plan = assigned(draft, routable(roster), fallback, requirements=card.requirements)
-    tasks, notes = plan.tasks, [*_unusable_mentions(card, roster), *plan.notes]
+    tasks, notes = plan.tasks, plan.notes
     chosen = owner or _sole(draft.given_work(mentioned))
     if len(tasks) == 1 and chosen not in (None, tasks[0].assignee) and not card.feedback:
-        notes = [
-            *_unusable_mentions(card, roster),
-            f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}.",
-        ]
+        notes = (f"It goes to {chosen}, as the card says, not to {tasks[0].assignee}.",)
         tasks = (tasks[0].model_copy(update={"assignee": chosen, "reason": NAMED}),)
     tasks = with_reasons(tasks, mentioned, roster)
-    return plan.model_copy(update={"tasks": tasks, "notes": (*notes, *shortfalls(card, tasks, roster))})
+    notes = (*_unusable_mentions(card, roster), *notes, *shortfalls(card, tasks, roster))
+    return plan.model_copy(update={"tasks": tasks, "notes": notes})
 
 
 def shortfalls(card: Card, tasks: Sequence[PlanTask], roster: Sequence[Profile]) -> list[str]:
@@ -266,9 +257,12 @@ def _sole(mentioned: Sequence[str]) -> str | None:
 def _unusable_mentions(card: Card, roster: Sequence[Profile]) -> list[str]:
     barred = [profile.name for profile in roster if not profile.routable]
     notes = [f"@{name} was passed over, because it is not routable." for name in mentions(card, barred)]
-    for name, closest in unknown_mentions(card, [profile.name for profile in roster]).items():
-        hint = f" Did you mean @{closest}?" if closest else ""
-        notes.append(f"@{name} was passed over, because there is no such profile.{hint}")
+    names = [profile.name for profile in roster]
+    for name in _all_mentions(card):
+        if name not in names:
+            closest = get_close_matches(name, names, cutoff=0.7)
+            hint = f" Did you mean @{closest[0]}?" if closest else ""
+            notes.append(f"@{name} was passed over, because there is no such profile.{hint}")
     return notes
 
 
@@ -283,18 +277,15 @@ def _gaps(card: Card, tasks: Sequence[PlanTask]) -> list[str]:
 def with_reasons(
     tasks: Sequence[PlanTask], mentioned: Sequence[str], roster: Sequence[Profile]
 ) -> tuple[PlanTask, ...]:
-    return tuple(_with_reason(task, mentioned, roster) for task in tasks)
+    """If the model gave no reason for its choice of an assignee, supply one from the card or the roster."""
+    described = {profile.name: " ".join(profile.description.split()) for profile in roster}
 
+    def reason(assignee: str) -> str:
+        if assignee in mentioned:
+            return NAMED
+        return f"the model's choice for: {text}" if (text := described.get(assignee)) else "the model's choice, by name"
 
-def _with_reason(task: PlanTask, mentioned: Sequence[str], roster: Sequence[Profile]) -> PlanTask:
-    """If the model gave no reason for its choice of assignee, supply one from the card or the roster."""
-    if task.reason:
-        return task
-    description = next((profile.description for profile in roster if profile.name == task.assignee), "")
-    chosen = (
-        f"the model's choice for: {' '.join(description.split())}" if description else "the model's choice, by name"
-    )
-    return task.model_copy(update={"reason": NAMED if task.assignee in mentioned else chosen})
+    return tuple(task.model_copy(update={"reason": task.reason or reason(task.assignee or "")}) for task in tasks)
 
 
 def _body(task: DraftTask) -> str:

@@ -190,9 +190,7 @@ def draft_schema(
                 "(if it gives none, list the name in only_mentioned)"
                 for name in ignored_mentions(self, mentioned)
             ]
-            if found:
-                raise ValueError("; ".join(found))
-            return self
+            return self.refusing(found)
 
         @classmethod
         def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:

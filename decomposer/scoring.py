@@ -63,7 +63,7 @@ def score(planned: Sequence[PlanTask], gold: Sequence[Routed]) -> Score:
     """If planning failed, pass no tasks."""
     bodies = [" ".join(task.body.casefold().split()) for task in planned]
     return Score(
-        _overlap(_nodes(planned), _nodes(gold)),
+        _overlap(Counter(task.assignee for task in planned), Counter(task.assignee for task in gold)),
         _overlap(_edges(planned), _edges(gold)),
         has_bad_body=not all(bodies) or len(set(bodies)) < len(bodies),
     )
@@ -79,10 +79,6 @@ def summary(scores: Sequence[Score]) -> dict[str, float | None]:
         "padded": sum(one.is_padded for one in scores) / len(scores),
         "bad_bodies": sum(one.has_bad_body for one in scores) / len(scores),
     }
-
-
-def _nodes(tasks: Sequence[Routed]) -> Counter[str | None]:
-    return Counter(task.assignee for task in tasks)
 
 
 def _edges(tasks: Sequence[Routed]) -> Counter[tuple[str | None, str | None]]:

@@ -10,15 +10,13 @@ For that, the model has to agree.
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from graphlib import CycleError
 from textwrap import shorten
 from typing import Any, Literal
 
 from pydantic import Field, create_model
 from pydantic.json_schema import SkipJsonSchema
 
-from decomposer import guided
-from decomposer.graph import stages
+from decomposer import graph, guided
 from decomposer.guided import Placement, Step
 from decomposer.routing import NAMED, Matcher, Precedent, mentions, routable, shortlist, shortlist_notes
 from decomposer.schema import Draft, DraftTask, draft_schema, ignored_mentions, profile_name
@@ -309,34 +307,16 @@ def ordered(model: Model, card: Card, jobs: Sequence[str], similarity: Similarit
     disputed = []
     for first, then in dict.fromkeys(_stated_pairs(card, jobs)):
         is_agreed = jobs.index(first) < jobs.index(then) or _comes_first(model, card, then, first) == first
-        if is_agreed and not _has_cycle(stated | {then: [*stated[then], first]}):
+        if is_agreed and not graph.cycle(stated | {then: [*stated[then], first]}):
             stated[then].append(first)
         else:
             disputed.append({first, then})
-    order: list[str] = []
-
-    def place(job: str) -> None:
-        for need in stated[job]:
-            if need not in order:
-                place(need)
-        if job not in order:
-            order.append(job)
-
-    for job in jobs:
-        place(job)
+    order = graph.needs_first(stated)
     return {
         job: [order.index(need) for need in stated[job]]
         or [need for need in _suggested(card, order[:index], job, similarity) if {order[need], job} not in disputed]
         for index, job in enumerate(order)
     }
-
-
-def _has_cycle(needs: dict[str, list[str]]) -> bool:
-    try:
-        stages(needs)
-    except CycleError:
-        return True
-    return False
 
 
 def _stated_pairs(card: Card, jobs: Sequence[str]) -> Iterator[tuple[str, str]]:

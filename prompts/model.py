@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, Protocol, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -36,6 +36,12 @@ class Reply(BaseModel):
             return data
         optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
         return {name: value for name, value in data.items() if value is not None or name not in optional}
+
+    def refusing(self, faults: Sequence[str]) -> Self:
+        """For a validator: the reply, unless it has faults."""
+        if faults:
+            raise ValueError("; ".join(faults))
+        return self
 
 
 ReplyT = TypeVar("ReplyT", bound=Reply)

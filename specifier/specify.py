@@ -6,7 +6,7 @@ quoted. decomposer/small.py builds plans on this.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from math import ceil
 from typing import Any, Literal
@@ -34,7 +34,7 @@ from specifier.spec import Risk, Spec, Title, prompt_for
 
 def specify(model: Model, card: Card) -> Spec:
     if model.small:
-        return _specify_small(model, card, _request)
+        return _specify_small(model, card)
     return model.ask(prompt_for(card, render("specify.system.md", small=False), _request), Spec)
 
 
@@ -119,14 +119,12 @@ class PlainSpec(Spec):
     risk: SkipJsonSchema[Risk] = None
 
 
-def _specify_small(model: Model, card: Card, request: Callable[[Card, str], str]) -> Spec:
-    """`request` lays out the request for a card and the name of its language."""
-
+def _specify_small(model: Model, card: Card) -> Spec:
     def example(case: dict[str, Any]) -> str:
-        return request(Card(case["title"], case.get("body", "")), case.get("language", ""))
+        return _request(Card(case["title"], case.get("body", "")), case.get("language", ""))
 
     language, shown = language_of(card), examples("specify.examples.toml", example)
-    prompt = prompt_for(card, render("specify.system.md", small=True), lambda one: request(one, language), shown)
+    prompt = prompt_for(card, render("specify.system.md", small=True), lambda one: _request(one, language), shown)
     spec = _corrected(model.ask(prompt, PlainSpec), card)
     return spec.model_copy(update={"risk": risk_of(model, written_by_people(card))})
 

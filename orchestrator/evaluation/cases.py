@@ -34,6 +34,15 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
 
+class CardLine(Record):
+    title: Line
+    body: str | None = None
+
+
+class Identified(CardLine):
+    id: Line
+
+
 class GoldTask(Record):
     key: Line
     assignee: Line
@@ -44,10 +53,7 @@ class _Gold(Record):
     tasks: Annotated[list[GoldTask], Field(min_length=1)]
 
 
-class _CaseLine(Record):
-    id: Line
-    title: Line
-    body: str | None = None
+class _CaseLine(Identified):
     roster: Line
     gold: _Gold
 
@@ -70,20 +76,23 @@ class Case:
 def read_cases(path: Path) -> list[Case]:
     """Read and check the whole file, so that a mistake is found before any request is paid for."""
     rosters: dict[str, tuple[Profile, ...]] = {}
-    cases: dict[str, Case] = {}
+    cases = []
     for location, line in read_lines(path, _CaseLine):
-        if line.id in cases:
-            raise InvalidInput(f"{location}: the id '{line.id}' is used twice.")
         if line.roster not in rosters:
             rosters[line.roster] = read_roster(path.parent / "rosters" / f"{line.roster}.json")
         roster = rosters[line.roster]
-        cases[line.id] = Case(line.id, Card(line.title, line.body or ""), roster, _gold(line, roster, location))
-    return list(cases.values())
+        cases.append(Case(line.id, Card(line.title, line.body or ""), roster, _gold(line, roster, location)))
+    return cases
 
 
 def read_lines(path: Path, kind: type[T]) -> list[tuple[str, T]]:
     """Each case of a JSON Lines file, after the words that name its line in an error."""
-    return [(location, _parsed(kind, text, location)) for location, text in _lines(path)]
+    lines = [(location, _parsed(kind, text, location)) for location, text in _lines(path)]
+    first_with: dict[str, str] = {}
+    for location, case in lines:
+        if isinstance(case, Identified) and first_with.setdefault(case.id, location) != location:
+            raise InvalidInput(f"{location}: the id '{case.id}' is used twice.")
+    return lines
 
 
 def fields_in(path: Path) -> set[str]:
@@ -158,18 +167,14 @@ def board_cases(board: Board) -> tuple[list[Case], list[str]]:
                 continue
             planned = tuple(GoldTask(key=t.key, assignee=t.assignee or "nobody", needs=t.needs) for t in plan.tasks)
             gold = _as_corrected(store, stored) or planned
-            if not _was_approved(stored) and _shape(gold) == _shape(planned):
+            # A plan that had to wait can reach the board only by being approved.
+            if stored.waits_because is None and _shape(gold) == _shape(planned):
                 continue
             if all(one.assignee in names for one in gold):
                 cases.append(Case(task.id, _card_as_planned(store, stored), roster, gold, plan.owner))
             else:
                 passed_over.append(task.id)
     return cases, passed_over
-
-
-def _was_approved(stored: StoredPlan) -> bool:
-    # A plan that had to wait can reach the board only by being approved.
-    return stored.waits_because is not None
 
 
 def _as_corrected(store: Store, stored: StoredPlan) -> tuple[GoldTask, ...]:

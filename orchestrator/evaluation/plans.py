@@ -98,12 +98,11 @@ class Runner:
 
     def run(self, cases: Sequence[Case], progress: Progress) -> Iterator[tuple[Case, Result]]:
         """Plan the cases, and yield each result when it is ready."""
-        by_id = {case.id: case for case in cases}
         if cases:
             # Load first, so that the loading time is not counted against a card.
             self.connection.transport.prepare(progress)
             self.connection.warm_up()
-        return map_concurrently(self.connection, lambda key: (by_id[key], self._planned(by_id[key], progress)), by_id)
+        return map_concurrently(self.connection, lambda case: (case, self._planned(case, progress)), cases)
 
     def _planned(self, case: Case, progress: Progress) -> Result:
         with self.board.write() as store:
@@ -133,7 +132,7 @@ class Runner:
         return result
 
 
-def report(cases: Sequence[Case], results: Mapping[str, "Result"]) -> dict[str, Any]:
+def report(cases: Sequence[Case], results: Mapping[str, Result]) -> dict[str, Any]:
     """The figures of one run. Under `results`, each case's plan is shown beside its gold plan, worst first."""
     scores = {case.id: score(results[case.id].plan.tasks, case.gold) for case in cases}
     spent = [result.spending for result in results.values()]
@@ -158,7 +157,7 @@ def report(cases: Sequence[Case], results: Mapping[str, "Result"]) -> dict[str, 
     }
 
 
-def _row(case: Case, result: "Result", scored: Score) -> dict[str, Any]:
+def _row(case: Case, result: Result, scored: Score) -> dict[str, Any]:
     return {
         "id": case.id,
         "title": case.card.title,

@@ -19,7 +19,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.task import Task
-from orchestrator.evaluation.cases import Record, read_lines
+from orchestrator.evaluation.cases import CardLine, Identified, read_lines
 from orchestrator.home import Home
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
@@ -34,17 +34,11 @@ _FOLDS = 10
 OnCount = Callable[[int, int], None]
 
 
-class _Card(Record):
-    title: Line
-    body: str | None = None
-
-
-class _DuplicateCase(_Card):
-    id: Line
+class _DuplicateCase(Identified):
     duplicates: tuple[Line, ...]
 
 
-class _LabelCase(_Card):
+class _LabelCase(CardLine):
     project: str = ""
     label: Line
 
@@ -55,11 +49,7 @@ def duplicates_report(
     """Every case is on the board, and the first `limit` are asked about. A link counts in both directions."""
     lines = read_lines(path, _DuplicateCase)
     with in_memory() as store:
-        tasks: dict[str, Task] = {}
-        for location, case in lines:
-            if case.id in tasks:
-                raise InvalidInput(f"{location}: the id '{case.id}' is used twice.")
-            tasks[case.id] = _add(store, location, case)
+        tasks = {case.id: _add(store, location, case) for location, case in lines}
         known = defaultdict(set)
         for _, case in lines:
             for other in (tasks.keys() & case.duplicates) - {case.id}:
@@ -114,7 +104,7 @@ def labels_report(path: Path, limit: int | None, similarity: Similarity | None, 
     }
 
 
-def _add(store: Store, location: str, case: _Card, *tags: str) -> Task:
+def _add(store: Store, location: str, case: CardLine, *tags: str) -> Task:
     try:
         return create(store, NewTask(case.title, case.body, triage=True, tags=tags))
     except InvalidInput as error:
@@ -135,10 +125,7 @@ def _share(outcomes: Sequence[bool]) -> float | None:
 _COMMITTER = {"user.name": "Triago", "user.email": "triago@localhost", "commit.gpgSign": "false"}
 
 
-class _FileCase(Record):
-    id: Line
-    title: Line
-    body: str | None = None
+class _FileCase(Identified):
     file: Line
     # The code, as a released wheel such as `Django==4.1`, or else as the path of a git repository.
     wheel: str = ""
@@ -154,8 +141,6 @@ def files_report(path: Path, limit: int | None, sources: Path, on_count: OnCount
         board = Board.locate(Home(Path(scratch, "home")))
         unpacked = cache(lambda wheel: _committed(wheel, Path(mkdtemp(dir=scratch))))
         for (location, case), source in zip(lines, code, strict=True):
-            if case.id in ranks:
-                raise InvalidInput(f"{location}: the id '{case.id}' is used twice.")
             workspace = f"worktree:{unpacked(source) if case.wheel else source}"
             try:
                 new = located(board, NewTask(case.title, case.body, triage=True, workspace=workspace))
@@ -165,11 +150,10 @@ def files_report(path: Path, limit: int | None, sources: Path, on_count: OnCount
                 raise InvalidInput(f"{location}: {error}") from None
             ranks[case.id] = found.index(case.file) + 1 if case.file in found else None
             on_count(len(ranks), len(lines))
-
-    def share_within(places: int) -> float:
-        return round(fmean(rank is not None and rank <= places for rank in ranks.values()), 4)
-
-    shares = {"first": share_within(1), "in_first_five": share_within(5), "in_first_ten": share_within(10)}
+    shares = {
+        name: _share([rank is not None and rank <= places for rank in ranks.values()])
+        for name, places in (("first", 1), ("in_first_five", 5), ("in_first_ten", 10))
+    }
     return {"cases": len(ranks), **shares, "ranks": ranks}
 
 

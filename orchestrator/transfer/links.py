@@ -6,7 +6,7 @@ checking each link as it is added would take quadratic time.
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
@@ -56,12 +56,13 @@ class Relations:
         self.parents = {index: p for index in range(len(items)) if (p := self._parent(index)) is not None}
 
     def links(self) -> list[ItemLink]:
-        stated = list(dict.fromkeys(self._stated()))
+        stated = list(dict.fromkeys(self._resolved(self._stated)))
         if cycle := first_cycle(stated):
             names = [self._items[index].label for index in cycle[:_SHOWN_OF_A_CYCLE]]
             path = " waits for ".join(names) + (" and so on" if len(cycle) > len(names) else "")
             raise InvalidInput(f"The dependencies form a cycle at {self._items[cycle[0]].where}: {path}. Remove one.")
-        stated += self._without_cycles(stated, self._mentioned(), "its text says so")
+        mentioned = self._resolved(lambda item: item.mentions)
+        stated += self._without_cycles(stated, mentioned, "its text says so")
         # A parent waits for its parts, unless that would form a cycle with a dependency that the file states.
         family = [
             (child, parent)
@@ -76,7 +77,8 @@ class Relations:
         inherited = list(self._inherited(stated, family))
         circular = on_cycles(stated + family + inherited) if inherited else set()
         links = [*stated, *family, *(link for link in inherited if link not in circular)]
-        return list(dict.fromkeys(links + self._without_cycles(links, self._ordered(), "it comes later in the file")))
+        ordered = self._resolved(lambda item: [Reference(WAITS_FOR, name) for name in item.follows])
+        return list(dict.fromkeys(links + self._without_cycles(links, ordered, "it comes later in the file")))
 
     def _without_cycles(self, firm: list[ItemLink], weak: Iterable[ItemLink], reason: str) -> list[ItemLink]:
         known = set(firm)
@@ -88,9 +90,8 @@ class Relations:
         return [link for link in links if link not in circular]
 
     def _find(self, item: Item, name: str) -> int | None:
-        return self._keys.get(
-            (item.scope, normalized_name(name)), self._titles.get((item.scope, normalized_name(name)))
-        )
+        key = item.scope, normalized_name(name)
+        return self._keys.get(key, self._titles.get(key))
 
     def _parent(self, index: int) -> int | None:
         item = self._items[index]
@@ -106,27 +107,18 @@ class Relations:
         item.source_comments.append(Comment("import", f"Part of: {named}"))
         return found
 
-    def _stated(self) -> Iterator[ItemLink]:
-        for index, item in enumerate(self._items):
-            for relation, cells in ((WAITS_FOR, item.needs), (BLOCKS, item.blocks)):
-                names = (name for cell in cells for name in self._names(item, cell))
-                yield from self._resolved(index, (Reference(relation, name) for name in names))
+    def _stated(self, item: Item) -> Iterator[Reference]:
+        for relation, cells in ((WAITS_FOR, item.needs), (BLOCKS, item.blocks)):
+            yield from (Reference(relation, name) for cell in cells for name in self._names(item, cell))
 
-    def _mentioned(self) -> Iterator[ItemLink]:
+    def _resolved(self, references_of: Callable[[Item], Iterable[Reference]]) -> Iterator[ItemLink]:
         for index, item in enumerate(self._items):
-            yield from self._resolved(index, item.mentions)
-
-    def _ordered(self) -> Iterator[ItemLink]:
-        for index, item in enumerate(self._items):
-            yield from self._resolved(index, (Reference(WAITS_FOR, name) for name in item.follows))
-
-    def _resolved(self, index: int, references: Iterable[Reference]) -> Iterator[ItemLink]:
-        for reference in references if self._wanted[index] else ():
-            other = self._find(self._items[index], reference.name)
-            if other is not None and other >= 0 and self._wanted[other]:
-                yield (index, other) if reference.relation == BLOCKS else (other, index)
-            else:
-                self._unlinked(index, reference, other)
+            for reference in references_of(item) if self._wanted[index] else ():
+                other = self._find(item, reference.name)
+                if other is not None and other >= 0 and self._wanted[other]:
+                    yield (index, other) if reference.relation == BLOCKS else (other, index)
+                else:
+                    self._unlinked(index, reference, other)
 
     def _names(self, item: Item, cell: str) -> Iterator[str]:
         """Split a cell into names. The whole cell is tried first, because a title may contain a comma."""

@@ -5,7 +5,6 @@ The statuses, resolutions and priorities in this module are written in their `no
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
 from typing import TypeVar
 
 from orchestrator import limits
@@ -110,7 +109,7 @@ class Records:
         elif role == "priority" and normalized(text) in PRIORITIES:
             item.priority = PRIORITIES[normalized(text)]
             item.details.append((name, text))
-        elif role in DATE_ROLES and (moment := self._date(text)):
+        elif role in DATE_ROLES and (moment := read_date(text, self._day_first)):
             if role == "created":
                 item.created_at = timestamp(moment)
             elif role != "date" and not (role == "archived" and item.closed_at):
@@ -163,11 +162,8 @@ class Records:
         if not item.has_priority and (labelled := labelled_priority(item.tags)) is not None:
             item.priority = labelled
 
-    def _date(self, text: str) -> datetime | None:
-        return read_date(text, self._day_first)
-
     def _comment(self, text: str) -> Comment:
-        if (match := _JIRA_COMMENT.fullmatch(text)) and (moment := self._date(match[1])):
+        if (match := _JIRA_COMMENT.fullmatch(text)) and (moment := read_date(match[1], self._day_first)):
             return Comment(match[2].strip() or "import", match[3], timestamp(moment))
         return Comment("import", text)
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
-from orchestrator.transfer.item import BLOCKS, PART_OF, WAITS_FOR, Item, Reference, Report
+from orchestrator.transfer.item import WAITS_FOR, Item, Reference, Report
 from orchestrator.transfer.links import TaskLink, normalized_name
 
 _IS = "is"
@@ -113,4 +113,4 @@ def _digest(written: str, tenant: str | None, scope: str, repository: str | None
 
 
 def _link(task_id: str, relation: str, other: str) -> TaskLink:
-    return {WAITS_FOR: (other, task_id), BLOCKS: (task_id, other), PART_OF: (task_id, other)}[relation]
+    return (other, task_id) if relation == WAITS_FOR else (task_id, other)

@@ -93,7 +93,7 @@ def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
     names = tuple(name or f"Column {number}" for number, name in enumerate(header.names, 1))
     dated = [index for index, role in enumerate(columns.roles(names)) if role in DATE_ROLES]
     day_first = is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells))
-    is_ours, is_linear = _is_own_export(names), _is_linear(names)
+    is_ours, is_linear = _OWN_COLUMNS.issubset(map(normalized, names)), _is_linear(names)
     records = Records(notes, columns, day_first, is_linear)
     # Rows are popped as they are read, so that a large file is not held in memory twice.
     rows.reverse()
@@ -144,10 +144,6 @@ def _rows(text: str, header: Header, notes: list[str]) -> Iterator[tuple[int, li
 def _is_linear(names: Sequence[str]) -> bool:
     words = set(map(normalized, names))
     return words >= {"id", "team"} and ("cyclenumber" in words or words >= {"completed", "canceled", "archived"})
-
-
-def _is_own_export(names: Sequence[str]) -> bool:
-    return {normalized(name) for name in names} >= _OWN_COLUMNS
 
 
 def _own_export_item(records: Records, where: str, names: tuple[str, ...], cells: Sequence[str]) -> Item:

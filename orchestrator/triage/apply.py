@@ -180,13 +180,7 @@ def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: s
     }
     changed = [name for name, value in text.items() if value != getattr(root, name)]
     store.events.add(root.id, "specified", {"changed_fields": changed})
-    _add_plan_note(
-        store,
-        root.id,
-        plan.notes,
-        author,
-        f"Specified by {stored.model}. The original words are kept.",
-    )
+    _add_plan_note(store, root.id, plan.notes, author, f"Specified by {stored.model}. The original words are kept.")
     _leave_triage(store, root, **text)
 
 

@@ -42,7 +42,7 @@ class Asker:
     is_automatic: ClassVar[bool] = False
 
     def lease(self, store: Store, task_id: str, *, overriding: bool = False) -> HeldLease:
-        return take(store, task_id, self.endpoint.timeout, automatic=False, overriding=overriding)
+        return take(store, task_id, self.endpoint.timeout, automatic=self.is_automatic, overriding=overriding)
 
     def check_may_plan(self, store: Store, task_id: str, *, resumes: bool) -> None:
         """Raises CardBusy if the card waits. `resumes` is whether the request can go on with an unfinished tree."""
@@ -64,9 +64,6 @@ class Asker:
 
 class Automation(Asker):
     is_automatic = True
-
-    def lease(self, store: Store, task_id: str, *, overriding: bool = False) -> HeldLease:
-        return take(store, task_id, self.endpoint.timeout, automatic=True)
 
     def check_may_plan(self, store: Store, task_id: str, *, resumes: bool) -> None:
         for wait in self._waits(store, task_id):

@@ -7,6 +7,7 @@ from enum import StrEnum
 from hashlib import sha256
 from typing import Any
 
+from decomposer.graph import needs_first
 from orchestrator.board.card import QUESTIONER
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
@@ -199,13 +200,5 @@ def in_working_order(store: Store, rows: Sequence[Assessed]) -> list[Assessed]:
         before[task_id].update(row.assessment.waits_for)
         for waiter in ranked.keys() & row.assessment.blocks:
             before[waiter].add(task_id)
-    ordered: dict[str, Assessed] = {}
-    seen: set[str] = set()
-    stack = list(reversed(ranked))
-    while stack:
-        if (task_id := stack[-1]) in seen:
-            ordered.setdefault(stack.pop(), ranked[task_id])
-        else:
-            seen.add(task_id)
-            stack += sorted((before[task_id] & places.keys()) - seen, key=places.__getitem__, reverse=True)
-    return list(ordered.values())
+    needs = {task_id: sorted(others & places.keys(), key=places.__getitem__) for task_id, others in before.items()}
+    return [ranked[task_id] for task_id in needs_first(needs)]

@@ -77,7 +77,7 @@ def take(store: Store, task_id: str, timeout: float, *, automatic: bool, overrid
     """Lease a card, or raise CardBusy. A dead process's lease counts as free. Call inside a transaction."""
     current = valid_lease(store, task_id)
     is_own_reservation = current and current.token == reservation(automatic)
-    if current and not is_own_reservation and _blocks(current, overriding):
+    if current and not is_own_reservation and _blocks(current, overriding and not automatic):
         raise CardBusy(f"the card is already being planned (process {current.pid} on {current.host})")
     token = (_AUTOMATIC if automatic else "") + os.urandom(16).hex()
     held = HeldLease(store, task_id, token, int(timeout) + _MARGIN_SECONDS)

@@ -311,7 +311,8 @@ class Planner:
         with store.transaction():
             # Renewing fails if a person has taken over the card during the call.
             held.renew()
-            waits_because = None if plan.questions else self._reason_to_wait(store, subject, plan)
+            own = "a replan always does" if self.verb == "replan" else PREVIEW if self.preview else None
+            waits_because = None if plan.questions else self.asker.reason_to_wait(store, subject.task.id, plan) or own
             if waits_because:
                 unchanged(store, subject.task.id, self.verb, subject.basis)
             if base and plan.tasks:
@@ -321,10 +322,6 @@ class Planner:
             return store_plan(
                 store, subject, plan, verb=self.verb, model=label, author=self.author, waits_because=waits_because
             )
-
-    def _reason_to_wait(self, store: Store, subject: Subject, plan: Plan) -> str | None:
-        own = "a replan always does" if self.verb == "replan" else PREVIEW if self.preview else None
-        return self.asker.reason_to_wait(store, subject.task.id, plan) or own
 
     def _apply_or_propose(self, store: Store, stored: StoredPlan) -> Outcome:
         if stored.waits_because:
