@@ -125,7 +125,7 @@ class Events:
         )
 
     def runs_unattended(self, task_id: str) -> set[int | None]:
-        """The ids of the runs that count and have started since a person last looked at the task and sent it on."""
+        """The ids of the runs that have started since a person last looked at the task and sent it on."""
         found: set[int | None] = set()
         for one in self.of(task_id):
             is_moved = one.kind == "status" and one.text("status") != Status.TODO
@@ -133,8 +133,6 @@ class Events:
                 found.clear()
             elif one.kind == "claimed":
                 found.add(one.run_id)
-            elif one.kind == "stopped" or one.text("free_run"):
-                found.discard(one.run_id)
         return found
 
     def cursor_for(self, task: Task) -> int:

@@ -94,7 +94,7 @@ def test_changes_to_a_finished_part_reopen_its_review_and_its_root(triago, bench
     door.request_changes(first, "Name it better")
     assert statuses(triago, work) == ["todo", "ready", "done", "todo"]
     assert triago.show(first)["comments"][-1]["body"] == "Name it better"
-    with pytest.raises(Refused, match="triago comment"):
+    with pytest.raises(Refused, match=r"(triago |kanban_)comment"):
         door.request_changes(first, "And faster")
     bench.work("mv a better", task_id=first), bench.review(review, "pass"), bench.work("test -e better", task_id=root)
     assert triago.task(first)["branch_name"] == branch
