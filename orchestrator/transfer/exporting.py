@@ -4,12 +4,10 @@ import csv
 import io
 import json
 import math
-import os
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from orchestrator.board.board import Board
@@ -21,6 +19,7 @@ from orchestrator.store.store import Store
 from orchestrator.store.tables import TABLES, Row
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.store.values import Reading, reading_of
+from profiles.yaml_file import replacing
 
 EXPORT_FORMAT = "triago"
 
@@ -46,30 +45,16 @@ def export_file(board: Board, path: Path, format: str) -> int:
         raise InvalidInput(f"{path} is the board itself. Choose another file.")
     if not path.parent.is_dir():
         raise InvalidInput(f"There is no folder {path.parent}.")
-    with board.read() as store:
-        if path.exists() and not path.is_file():
-            # A pipe or a device cannot be replaced.
-            _write(store, path, format)
-        else:
-            _replace(store, path.resolve(), format)
-        return sum(store.tasks.count_by_status().values())
-
-
-def _replace(store: Store, path: Path, format: str) -> None:
-    with TemporaryDirectory(dir=path.parent, prefix=".triago-") as folder:
-        draft = Path(folder, path.name)
-        _write(store, draft, format)
-        with draft.open("rb") as file:
-            os.fsync(file)
-        # An export holds every prompt and comment, so a new one is for its owner only.
-        draft.chmod(path.stat().st_mode if path.exists() else 0o600)
-        draft.replace(path)
-
-
-def _write(store: Store, path: Path, format: str) -> None:
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
-    with path.open("w", encoding="utf-8-sig" if format == "csv" else "utf-8", newline="") as file:
+    encoding = "utf-8-sig" if format == "csv" else "utf-8"
+    # A pipe or a device cannot be replaced.
+    is_stream = path.exists() and not path.is_file()
+    with (
+        board.read() as store,
+        path.open("w", encoding=encoding, newline="") if is_stream else replacing(path.resolve(), encoding) as file,
+    ):
         file.writelines(export_text(store, format))
+        return sum(store.tasks.count_by_status().values())
 
 
 def _json_lines(store: Store) -> Iterator[str]:
