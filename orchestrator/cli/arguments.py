@@ -82,10 +82,10 @@ def actor() -> Actor:
     return Actor.of(os.environ)
 
 
-def at_least(least: int) -> Callable[[str], int]:
+def at_least(least: int, most: int = MAX_NUMBER) -> Callable[[str], int]:
     def number(text: str) -> int:
-        if not least <= int(text) <= MAX_NUMBER:
-            raise argparse.ArgumentTypeError(f"must be between {least} and {MAX_NUMBER:,}")
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"must be between {least} and {most:,}")
         return int(text)
 
     return number

@@ -32,7 +32,7 @@ def plan_with_user(board: "Board", task_id: str, request: "PlanRequest", args: a
         stored = displayed[-1]
         choice = ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
         if choice in ("y", "yes"):
-            approve_and_report(board, task_id, stored.revision, args)
+            report(board, steering.approve(board, actor(), task_id, stored.revision), args)
             return 0
         if choice in ("n", "no"):
             steering.reject(board, actor(), task_id, stored.revision)
@@ -137,12 +137,6 @@ def report(
             displayed.append(outcome.proposal)
     else:
         say_card("\n".join([planned(card, fanned_out=bool(card.steps)), *notes, ""]))
-
-
-def approve_and_report(board: "Board", task_id: str, revision: int | None, args: argparse.Namespace) -> None:
-    from orchestrator.operations.steering import approve
-
-    report(board, approve(board, actor(), task_id, revision), args)
 
 
 def ask_again(

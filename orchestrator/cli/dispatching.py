@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from orchestrator.operations.planning import Outcome
 
 _PORT = 9120
+_port = at_least(0, most=65535)
 _FALSE_WORDS = ("0", "false", "no", "off")
 
 
@@ -33,7 +34,11 @@ def register(verbs: Verbs) -> None:
         parser = verbs.add(name, _serve, summary, json=False)
         parser.set_defaults(dispatches=name == "serve", max=None, failure_limit=None, verbose=False, pidfile=None)
         parser.add_argument(
-            "--port", metavar="N", type=_port, default=_PORT, help=f"{_PORT} by default; 0 takes a free one"
+            "--port",
+            metavar="N",
+            type=at_least(0, 65535),
+            default=_PORT,
+            help=f"{_PORT} by default; 0 takes a free one",
         )
         parser.add_argument("--host", metavar="ADDRESS", default="127.0.0.1", help="listen there, not on loopback")
         parser.add_argument(
@@ -73,12 +78,6 @@ def register(verbs: Verbs) -> None:
     worker.add_argument(
         "--connect-hermes", action="store_true", help="first add Triago's MCP server to the profiles that Hermes runs"
     )
-
-
-def _port(text: str) -> int:
-    if not 0 <= int(text) <= 65535:
-        raise argparse.ArgumentTypeError("must be between 0 and 65,535")
-    return int(text)
 
 
 def _serve(args: argparse.Namespace) -> None:

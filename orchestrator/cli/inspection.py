@@ -10,7 +10,6 @@ from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_
 from orchestrator.domain.task import Revision
 
 if TYPE_CHECKING:
-    from orchestrator.board.board import Board
     from orchestrator.store.tasks import TaskLine
 
 _SORTS = (
@@ -143,16 +142,12 @@ def _assignees(args: argparse.Namespace) -> None:
     say_result(args, found, table(rows))
 
 
-def _is_watched(board: "Board") -> bool:
-    return board.backend.spans_hosts or board.backend.is_taken(board.home.daemon_lock)
-
-
 def _diagnostics(args: argparse.Namespace) -> None:
     from orchestrator.views.diagnostics import SEVERITIES, diagnose_with_titles
 
-    is_paused = warn_if_paused(board_of(args))
-    with board_of(args).read() as store:
-        if store.workers.all() and not _is_watched(board_of(args)):
+    is_paused = warn_if_paused(board := board_of(args))
+    with board.read() as store:
+        if store.workers.all() and not (board.backend.spans_hosts or board.backend.is_taken(board.home.daemon_lock)):
             warn("triago: no dispatcher is running, so nothing applies the running tasks' time limits.")
         wanted = SEVERITIES[SEVERITIES.index(args.severity) :]
         found = [(one, title) for one, title in diagnose_with_titles(store, args.task) if one.severity in wanted]

@@ -17,7 +17,7 @@ from orchestrator.cli.arguments import (
     text_from,
 )
 from orchestrator.cli.backlog import decided_lines
-from orchestrator.cli.dialogue import approve_and_report, ask_again, edit_proposal, report, run_planner
+from orchestrator.cli.dialogue import ask_again, edit_proposal, report, run_planner
 from orchestrator.cli.output import moment, named, say, say_json, table
 from orchestrator.domain.problem import Conflict, UsageError
 from orchestrator.limits import check_filled
@@ -62,7 +62,9 @@ def register(verbs: Verbs) -> None:
 
 
 def _approve(args: argparse.Namespace) -> None:
-    approve_and_report(board_of(args), args.id, args.revision, args)
+    from orchestrator.operations.steering import approve
+
+    report(board := board_of(args), approve(board, actor(), args.id, args.revision), args)
 
 
 @for_each_task

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from orchestrator.workspaces.status import WorktreeStatus
 
 _RECENT_EVENTS = 20
+# Fields of events that `show` prints elsewhere: the root's text, a comment's, and a failed check's output.
+_RETOLD = ("part_of_request", "comment", "output", "output_read")
 
 
 def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus | None":
@@ -112,14 +114,7 @@ def _usage_table(detail: Detail) -> str:
 def payload_text(payload: object) -> str:
     if not isinstance(payload, dict):
         return "" if payload is None else str(payload)
-    given = {name: value for name, value in payload.items() if value not in (None, [], "")}
-    # This field only repeats the root's text, for workers that Hermes starts.
-    given.pop("part_of_request", None)
-    # `show` already prints this text among the comments.
-    given.pop("comment", None)
-    # A failed check's output is with its run.
-    given.pop("output", None)
-    given.pop("output_read", None)
+    given = {name: value for name, value in payload.items() if value not in (None, [], "") and name not in _RETOLD}
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given.items())
 
 

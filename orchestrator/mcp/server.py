@@ -15,14 +15,14 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 from orchestrator.board import details
 from orchestrator.board.board import Board
-from orchestrator.board.details import detail_json
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.dispatch.brief import worker_context
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, problem_of
-from orchestrator.domain.task import Actor, Status
+from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.limits import check_filled, check_number
 from orchestrator.operations import assessing, completing, patching, planning, runs, stopping, tasks
+from orchestrator.operations.tasks import WorkspaceKind
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.report import diff_json, report_on
 from orchestrator.workspaces.status import worktree_status
@@ -30,7 +30,6 @@ from prompts.overrides import HomeFileError
 from prompts.render import render
 
 Json = dict[str, Any]
-WorkspaceKind = Literal["scratch", "worktree", "dir"]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = (
     *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "related"),
@@ -67,7 +66,7 @@ class Tools:
             detail = details.detail(store, self._id(task_id))
             worktree = worktree_status(self.board, store, detail.task)
             context = worker_context(self.board, store, detail.task.id)
-            return detail_json(detail) | {"worker_context": context, "worktree": worktree and asdict(worktree)}
+            return details.detail_json(detail) | {"worker_context": context, "worktree": worktree and asdict(worktree)}
 
     def kanban_list(
         self,
@@ -179,18 +178,11 @@ class Tools:
             part_of=part_of,
         )
         made = tasks.create(self.board, self.actor, new)
-        response = {
-            "ok": True,
-            "task_id": made.task.id,
-            "status": made.task.status,
-            "gated": made.task.status == Status.TODO,
-        }
-        return response | made.warning_json
+        return _standing(made.task) | {"task_id": made.task.id} | made.warning_json
 
     def kanban_link(self, parent_id: str, child_id: str) -> Json:
         """Make child_id wait until parent_id is done. For a worker, child_id is its own task or one that it added."""
-        task = tasks.link(self.board, self.actor, parent_id, child_id)
-        return {"ok": True, "status": task.status, "gated": task.status == Status.TODO}
+        return _standing(tasks.link(self.board, self.actor, parent_id, child_id))
 
     def kanban_unblock(self, task_id: str) -> Json:
         """Put a blocked task back in the queue. A worker can do this only for its own subtasks."""
@@ -329,6 +321,10 @@ class Tools:
         if not (problem := outcome.error and outcome.error.problem):
             return outcome.json()
         return outcome.json() | {"code": problem.code, "remedies": list(map(self.advice, problem.remedies))}
+
+
+def _standing(task: Task) -> Json:
+    return {"ok": True, "status": task.status, "gated": task.status == Status.TODO}
 
 
 class _StrictServer(MCPServer):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from orchestrator.agents import MODEL
 from orchestrator.board import bounds, dependencies, editing, holds, reviews
@@ -11,6 +12,7 @@ from orchestrator.board.create import NewTask as NewTask
 from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
+from orchestrator.board.holds import HoldCause
 from orchestrator.board.pause import halt
 from orchestrator.board.profile_pauses import resume_profiles
 from orchestrator.board.runs import record_retry
@@ -31,6 +33,8 @@ from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 
+WorkspaceKind = Literal["scratch", "worktree", "dir"]
+
 
 @dataclass(frozen=True)
 class Changed:
@@ -45,7 +49,7 @@ class Changed:
         return {"warning": " ".join(self.warnings)} if self.warnings else {}
 
 
-def workspace_of(kind: str | None, path: str | None) -> str:
+def workspace_of(kind: WorkspaceKind | None, path: str | None) -> str:
     """Joins the two fields of REST and MCP into the form that `NewTask.workspace` takes."""
     if path and kind in (None, "scratch"):
         raise InvalidInput("workspace_path needs a workspace_kind of worktree or dir.")
@@ -270,14 +274,10 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
             raise Conflict(f"Cannot retry {task.id}: its status is {task.status}.", *next_steps(task, Move.UNBLOCK))
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
-        if task.status == Status.TRIAGE and store.holds.cause_of(task.id) != holds.HoldCause.LIMIT:
+        if task.status == Status.TRIAGE and store.holds.cause_of(task.id) != HoldCause.LIMIT:
             _check_automation_plans(board, task)
         with store.transaction():
-            if store.holds.cause_of(task.id) in (
-                holds.HoldCause.LIMIT,
-                holds.HoldCause.UNPLANNED,
-                holds.HoldCause.RED_BASE,
-            ):
+            if store.holds.cause_of(task.id) in (HoldCause.LIMIT, HoldCause.UNPLANNED, HoldCause.RED_BASE):
                 holds.release(store, task.id, actor.name)
             store.retry_states.clear(task.id)
             store.planning.forget_failure(task.id)

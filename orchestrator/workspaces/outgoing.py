@@ -20,13 +20,13 @@ from orchestrator.secrecy.known import Known, is_distinctive, secrets_in
 from orchestrator.secrecy.shapes import Kind, is_stand_in, looks_random
 from orchestrator.secrecy.spotting import spots_in
 from orchestrator.store.store import Store
+from orchestrator.workspaces.changes import GITLINK
 from orchestrator.workspaces.exclusions import has_secret_name, is_regenerable, named_by_worktreeinclude
 from orchestrator.workspaces.git import Git, printable
 from orchestrator.workspaces.tracked import objects
 
 # `.worktreeinclude` may also name data and builds. A file of settings is smaller than this.
 _LARGEST_SETTINGS = 100_000
-_SUBMODULE = "160000"
 
 
 def gate_for(board: Board, store: Store, repository: Path | str | None = None) -> Gate:
@@ -136,9 +136,7 @@ def _changes(git: Git, commits: list[str]) -> Iterator[_Change]:
         # A mode for each parent and for the commit, an object for each, and the status.
         *words, _ = field.lstrip(":").split()
         modes, ids = words[: len(words) // 2], words[len(words) // 2 :]
-        *before, after = (
-            one if int(mode) and mode != _SUBMODULE else None for mode, one in zip(modes, ids, strict=True)
-        )
+        *before, after = (one if int(mode) and mode != GITLINK else None for mode, one in zip(modes, ids, strict=True))
         yield _Change(commit, next(fields), list(filter(None, before)), after)
 
 

@@ -150,7 +150,7 @@ def _uncommitted(git: Git) -> list[str]:
     return [*(line[3:] for line in changed), *(name for name in new if not is_regenerable(name))]
 
 
-def _fill_lfs(git: Git, prefix: str = "") -> list[str]:
+def _fill_lfs(git: Git, prefix: str) -> list[str]:
     """Fetches the LFS files that are still only pointers. Returns a sentence about those that could not be fetched."""
     if not _pointers(git):
         return []

@@ -17,7 +17,7 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
 from orchestrator.domain.task import PERSON, Status
 from orchestrator.operations import mending, projects, settings, transfer
-from orchestrator.operations.tasks import workspace_of
+from orchestrator.operations.tasks import WorkspaceKind, workspace_of
 from orchestrator.operations.transfer import Options, Report
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views import columns, statistics
@@ -164,7 +164,7 @@ async def import_backlog(
     dry_run: bool = False,
     include_closed: bool = False,
     tenant: str | None = None,
-    workspace_kind: Literal["scratch", "worktree", "dir"] | None = None,
+    workspace_kind: WorkspaceKind | None = None,
     workspace_path: str | None = None,
     mapping: Annotated[list[str] | None, Query(alias="map", description="FIELD=COLUMN, as in title=Résumé")] = None,
 ) -> Report:

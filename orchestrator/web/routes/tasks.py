@@ -11,7 +11,7 @@ from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError
 from orchestrator.domain.task import PERSON, Status
 from orchestrator.operations import patching, tasks
 from orchestrator.operations.patching import Destination, IfRunning, Oversight, Patch
-from orchestrator.operations.tasks import Changed, Edit, NewTask
+from orchestrator.operations.tasks import Changed, Edit, NewTask, WorkspaceKind
 from orchestrator.views.card import Option, card_json, options_together, row
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread
 from orchestrator.web.failures import problem_json
@@ -25,7 +25,7 @@ class Creation(Body):
     assignee: str | None = None
     tenant: str | None = None
     priority: int = 0
-    workspace_kind: Literal["scratch", "worktree", "dir"] | None = None
+    workspace_kind: WorkspaceKind | None = None
     """By default a worktree in a project, and otherwise scratch."""
     workspace_path: str | None = None
     branch: str | None = None
@@ -82,7 +82,7 @@ class Change(Body):
     """Empty for the profile's own model."""
     workflow_template_id: str | None = None
     current_step_key: str | None = None
-    workspace_kind: Literal["scratch", "worktree", "dir"] | None = None
+    workspace_kind: WorkspaceKind | None = None
     """Also for its open subtasks. Refused once work has begun in a worktree."""
     workspace_path: str | None = None
     skip_check: bool = False
