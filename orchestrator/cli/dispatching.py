@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from orchestrator.operations.planning import Outcome
 
 _PORT = 9120
-_port = at_least(0, most=65535)
 _FALSE_WORDS = ("0", "false", "no", "off")
 
 
@@ -33,13 +32,8 @@ def register(verbs: Verbs) -> None:
     ):
         parser = verbs.add(name, _serve, summary, json=False)
         parser.set_defaults(dispatches=name == "serve", max=None, failure_limit=None, verbose=False, pidfile=None)
-        parser.add_argument(
-            "--port",
-            metavar="N",
-            type=at_least(0, 65535),
-            default=_PORT,
-            help=f"{_PORT} by default; 0 takes a free one",
-        )
+        meaning = f"{_PORT} by default; 0 takes a free one"
+        parser.add_argument("--port", metavar="N", type=at_least(0, most=65535), default=_PORT, help=meaning)
         parser.add_argument("--host", metavar="ADDRESS", default="127.0.0.1", help="listen there, not on loopback")
         parser.add_argument(
             "--allow-host", metavar="NAME", action="append", default=[], help="also answer to this name (repeatable)"
