@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.domain.problem import ConfigError
+from orchestrator.domain.problem import ConfigError, Remedy
 from profiles.profile import DEFAULT, NAME, is_new_home, seed_starters
 
 if TYPE_CHECKING:
@@ -172,7 +172,8 @@ class Home:
             return {str(path): str(slug) for path, slug in json.loads(_text(self.project_list) or "{}").items()}
         except (ValueError, AttributeError):
             raise ConfigError(
-                f"{self.project_list} is not a JSON object. Delete it, and run `triago project` in each repository."
+                f"{self.project_list} is not a JSON object. Delete it.",
+                Remedy("project", purpose="Then, in each repository"),
             ) from None
 
     def board_folder(self, slug: str) -> Path:

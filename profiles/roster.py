@@ -38,7 +38,7 @@ class Roster:
     def get(self, written: str) -> Profile:
         name = self.find(written)
         if name is None:
-            raise ProfileError(f"There is no profile '{written}'. `triago profile list` shows them.")
+            raise ProfileError(f"There is no profile '{written}'. There are: {', '.join(self.names())}.")
         return self._read(name)
 
     def create(self, written: str, description: str = "") -> Profile:

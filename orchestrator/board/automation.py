@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.domain.problem import Conflict
+from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.home import Home
 from orchestrator.store.backend import backend_of
 
@@ -83,14 +83,12 @@ def note_use_by_hand(home: Home, endpoint: _Model) -> None:
                 state.resume()
 
 
-def lacking_consent(state: State, endpoint: _Model) -> str | None:
+def lacking_consent(state: State, endpoint: _Model) -> Problem | None:
     """Why automation may not use this model, or None. The config must name it, or a person must have used it."""
     if endpoint.named_by_config or endpoint.identity in state.used_by_hand:
         return None
-    if endpoint.api == "embedded":
-        # Do not suggest the embedded model: it is only the last resort, and may not be installed.
-        return "you have not chosen a model. Run `triago config set model PROVIDER:NAME`, and `triago doctor`"
-    return (
-        f"you have not chosen a model. Run `triago config set model {endpoint.label}`, "
-        "or use it once by hand with `triago plan`"
-    )
+    # Do not suggest the embedded model: it is only the last resort, and may not be installed.
+    is_embedded = endpoint.api == "embedded"
+    choose = Remedy("config set", (), f"model {'PROVIDER:NAME' if is_embedded else endpoint.label}", "To choose one")
+    then = Remedy("doctor", purpose="Then") if is_embedded else Remedy("plan", (), "IDEA", "Or use it once by hand")
+    return Problem("no_model", "you have not chosen a model", (choose, then))

@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
-from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.problem import InvalidInput, Remedy
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
 from orchestrator.store.backend import Backend, BoardStorage, Watch, backend_of
@@ -42,14 +42,18 @@ class Board:
             slug = home.current_board if home.current_board in home.board_slugs() else DEFAULT_BOARD
             return cls(home, slug, Path(pinned).expanduser().absolute())
         if not slug and (own := home.project_board) and own not in backend_of(home).board_slugs():
-            raise InvalidInput(f"This repository's board, {own}, is gone. `triago project` makes it again.")
+            raise InvalidInput(
+                f"This repository's board, {own}, is gone.", Remedy("project", purpose="To make it again")
+            )
         return cls.named(home, slug or home.current_board)
 
     @classmethod
     def named(cls, home: Home, written: str) -> "Board":
         slug = written.strip().lower()
         if slug != DEFAULT_BOARD and slug not in backend_of(home).board_slugs():
-            raise InvalidInput(f"There is no board '{slug}'. `triago boards list` shows them.")
+            raise InvalidInput(
+                f"There is no board '{slug}'.", Remedy("boards list", purpose="To see them"), code="unknown_board"
+            )
         return cls(home, slug, home.board_file(slug))
 
     @cached_property

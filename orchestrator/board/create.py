@@ -316,9 +316,11 @@ def _create_part(store: Store, root: Task, new: NewTask) -> Task:
     if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
         return existing
     if root.closed:
-        raise Conflict(f"Cannot add a subtask to {root.id}: its status is {root.status}.", *next_steps(root, Move.PLAN))
+        raise Conflict(
+            "Cannot add a subtask to ", root, f": its status is {root.status}.", *next_steps(root, Move.PLAN)
+        )
     if store.plans.proposal(root.id):
-        raise Conflict(f"{root.id} has a proposal. Add the task to that, or approve or reject it first.")
+        raise Conflict(root, " has a proposal. Add the task to that, or approve or reject it first.")
     inside = {task.id for task in store.parts.descendants(root.id)}
     waits_for = [task.id for task in store.links.prerequisites(root.id) if task.finished or task.id not in inside]
     subtask = _add_subtask(store, root, new, waits_for)

@@ -34,7 +34,7 @@ def unlink(store: Store, prerequisite_id: str, waiter_id: str, **origin: str) ->
     with store.transaction():
         waiter = store.tasks.get(waiter_id)
         if not store.links.remove(prerequisite_id, waiter.id):
-            raise Conflict(f"{waiter.id} does not wait for {prerequisite_id}.")
+            raise Conflict(waiter, f" does not wait for {prerequisite_id}.")
         store.events.add(waiter.id, "unlinked", {"parent": prerequisite_id, "child": waiter.id} | origin)
         for subtask in _subtasks_that_share_wait(store, waiter, prerequisite_id):
             with suppress(Conflict):

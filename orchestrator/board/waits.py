@@ -129,7 +129,7 @@ def _blocked(s: Situation, task: Task) -> Wait:
         output = (run.error or "").removeprefix(reason).strip().splitlines() if run else []
         facts["words"] = "\n".join([f"It gave up: {reason}", *output[-1:]])
         steps = _do("show", task, "", _READ), _do("unblock", task)
-        return _wait(Kind.GAVE_UP, f"it gave up: {reason}", *steps, **facts)
+        return _wait(Kind.GAVE_UP, f"it gave up: {reason}", *steps, _do("log", task, "", "To see why"), **facts)
     if asks_for_review(reason):
         steps = _read_work(s, task), _do("unblock", task)
         return _wait(Kind.REVIEW, f"awaiting review: {reason}", *steps, **facts)

@@ -15,7 +15,7 @@ from orchestrator.cli.arguments import (
     has_filter,
 )
 from orchestrator.cli.output import ProgressLine, counted, one_line, say, say_json, spent, table, warn
-from orchestrator.domain.problem import UsageError
+from orchestrator.domain.problem import Remedy, UsageError
 
 if TYPE_CHECKING:
     from orchestrator.operations.assessing import Assessed, Decided, Decisions, Triage
@@ -53,7 +53,7 @@ def _triage(args: argparse.Namespace) -> int:
     if args.ids and (args.all or has_filter(args)):
         raise UsageError("Give ids, or --all with any filters, but not both.")
     if (args.model or args.fresh) and (decides or not (args.ids or args.all)):
-        raise UsageError("--model and --fresh are for assessing: triago triage --all")
+        raise UsageError("--model and --fresh are for assessing.", Remedy("triage", rest="--all", purpose="To assess"))
     if args.model and args.no_model:
         raise UsageError("Give --model or --no-model, not both.")
     if closes and not args.ids:

@@ -159,7 +159,7 @@ def _diff(args: argparse.Namespace) -> None:
     with board.read() as store:
         task = store.tasks.get(args.id)
         diff = diff_of(board, store, task, with_patch=not args.stat)
-        diff.notes[:0] = gap_notes(store, task)
+        diff.notes[:0] = map(str, gap_notes(store, task))
     for branch in diff.branches:
         if branch.task_id != task.id or len(diff.branches) > 1:
             say(f"# {one_line(branch.title)} ({branch.task_id}), on {branch.branch}")

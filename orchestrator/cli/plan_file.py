@@ -15,7 +15,7 @@ from ruamel.yaml.scalarstring import walk_tree
 
 from decomposer.plan import Plan, as_document
 from orchestrator.domain.plan import StoredPlan
-from orchestrator.domain.problem import InvalidInput, TriagoError
+from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError
 from profiles import yaml_file
 from prompts.overrides import HomeFileError
 
@@ -72,6 +72,6 @@ def edited(stored: StoredPlan, accept: Callable[[Any], T]) -> T | None:
         text = yaml_file.read_text(path)
         result = None if text == before else accept(parsed(text, name))
     except (TriagoError, HomeFileError) as error:
-        raise InvalidInput(f"{error} Your edit is kept: triago revise {stored.task_id} --file {path}") from None
+        raise InvalidInput(error, Remedy("revise", (stored.task_id,), f"--file {path}", "Your edit is kept")) from None
     path.unlink()
     return result

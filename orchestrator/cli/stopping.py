@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, warn_if_paused, warn_of
 from orchestrator.cli.output import counted, named, one_line, say, say_json
-from orchestrator.domain.problem import UsageError
+from orchestrator.domain.problem import Remedy, UsageError
 from orchestrator.home import DEFAULT_BOARD, Home
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _pause(args: argparse.Namespace) -> int:
     from orchestrator.operations.stopping import pause
 
     if args.ids and not args.reason:
-        raise UsageError("`pause` acts on every task. To stop one: triago stop ID")
+        raise UsageError("`pause` acts on every task.", Remedy("stop", rest="ID", purpose="To stop one"))
     # A reason that was typed without quotes arrives as several arguments.
     done = pause(Home.locate(), actor(), " ".join([args.reason, *args.ids]), stop_runs=args.all)
     where = "" if done.problems else " on every board"

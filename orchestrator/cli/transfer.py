@@ -58,7 +58,7 @@ def _import(args: argparse.Namespace) -> None:
             report = import_tasks(board, actor(), file, options, name, args.format)
     except InvalidInput as error:
         source = "standard input" if args.file == "-" else args.file
-        raise InvalidInput(f"Nothing was imported from {source}. {error}") from None
+        raise InvalidInput(f"Nothing was imported from {source}. ", error) from None
     if report.checks_left_out:
         report.notes.insert(
             0,

@@ -109,7 +109,7 @@ def run_daemon(
             try:
                 tick = dispatcher.tick(thorough=True, every_board=every_board)
             except NewerFormat as error:
-                raise NewerFormat(f"The dispatcher has stopped, and its workers go on. {error}") from None
+                raise NewerFormat("The dispatcher has stopped, and its workers go on. ", error) from None
             except StoreError as error:
                 tick = Tick(notices=[str(error)], broken=True)
             except Exception as error:

@@ -71,7 +71,7 @@ def model_lane(home: Home, profile: str) -> Lane | NoLane:
     except HomeFileError as error:
         return _no_lane("bad_profile", str(error))
     if problem := automation.lacking_consent(automation.read(home), endpoint) or budget.problem:
-        return _no_lane("no_model", str(problem))
+        return NoLane(Problem.of("no_model", problem))
     return Lane(EMBEDDED if endpoint.api == "embedded" else MODEL)
 
 

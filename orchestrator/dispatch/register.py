@@ -37,7 +37,7 @@ def register(store: Store, task_id: str, run_id: int, pid: int, lane: str, folde
 
 def _register_self(pid: int, lane: str) -> None:
     if "HERMES_KANBAN_DB" not in os.environ:
-        sys.exit("triago: the `triago worker` that was starting this run has died.")
+        sys.exit("triago: the runner that was starting this run has died.")
     path, task_id, run_id = (os.environ[f"HERMES_KANBAN_{name}"] for name in ("DB", "TASK", "RUN_ID"))
     try:
         with BoardFile(Path(path)).writing() as store:

@@ -62,16 +62,17 @@ class Problem:
     def plain(self) -> str:
         return self.for_page or self.sentence
 
+    def ended(self) -> "Problem":
+        """With a full stop, unless it has one or ends in a program's output."""
+        is_ended = self.sentence.endswith((".", "?", "!")) or "\n" in self.sentence
+        return self if is_ended else Problem.of(self.code, self, ".")
+
     def __str__(self) -> str:
         """The problem as a terminal shows it."""
-        return _followed_by(self.sentence, [remedy.advice for remedy in self.remedies])
-
-
-def _followed_by(sentence: str, steps: list[str]) -> str:
-    if "\n" in sentence:
-        return "\n".join([sentence, *steps])
-    stop = "" if sentence.endswith((".", "?", "!")) or not steps else "."
-    return " ".join(filter(None, [sentence and sentence + stop, ". ".join(steps)]))
+        steps = [remedy.advice for remedy in self.remedies]
+        if "\n" in self.sentence or not steps:
+            return "\n".join([self.sentence, *steps])
+        return f"{self.ended().sentence} {'. '.join(steps)}"
 
 
 def titled(card: _Card) -> Problem:

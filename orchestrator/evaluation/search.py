@@ -108,7 +108,7 @@ def _add(store: Store, location: str, case: CardLine, *tags: str) -> Task:
     try:
         return create(store, NewTask(case.title, case.body, triage=True, tags=tags))
     except InvalidInput as error:
-        raise InvalidInput(f"{location}: {error}") from None
+        raise InvalidInput(f"{location}: ", error) from None
 
 
 def _retag(store: Store, change: Callable[[str, list[str]], None], cards: Sequence[tuple[Task, list[str]]]) -> None:
@@ -147,7 +147,7 @@ def files_report(path: Path, limit: int | None, sources: Path, on_count: OnCount
                 with board.write() as store:
                     found = relevant_files(board, store, create(store, new))
             except InvalidInput as error:
-                raise InvalidInput(f"{location}: {error}") from None
+                raise InvalidInput(f"{location}: ", error) from None
             ranks[case.id] = found.index(case.file) + 1 if case.file in found else None
             on_count(len(ranks), len(lines))
     shares = {

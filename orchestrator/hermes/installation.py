@@ -19,7 +19,7 @@ from orchestrator.agents.hermes_installation import (
     is_launcher,
     plugin_folder,
 )
-from orchestrator.domain.problem import ConfigError, Conflict
+from orchestrator.domain.problem import ConfigError, Conflict, Remedy
 from orchestrator.home import Home
 from profiles import yaml_file
 from profiles.profile import DEFAULT
@@ -47,7 +47,7 @@ class Record:
         except FileNotFoundError:
             return None
         except (ValueError, TypeError):
-            raise ConfigError(f"{cls.path(home)} is damaged. Delete it, and run `triago attach` again.") from None
+            raise ConfigError(f"{cls.path(home)} is damaged. Delete it.", Remedy("attach", purpose="Then")) from None
 
     def save(self, home: Home) -> None:
         replace_text(self.path(home), json.dumps(asdict(self), indent=2))

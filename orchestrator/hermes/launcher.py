@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from orchestrator import processes
 from orchestrator.agents.hermes_installation import real_hermes
+from orchestrator.domain.problem import Remedy
 from orchestrator.home import PYTHON, Home
 from orchestrator.locks import locked
 
@@ -90,7 +91,7 @@ def _attach_new_profiles() -> None:
 def _act_as(profile: str) -> None:
     home = Home.locate()
     if (name := home.roster.find(profile)) is None:
-        sys.exit(f"triago: There is no profile {profile!r}. `triago profile list` shows them.")
+        sys.exit(f"triago: There is no profile {profile!r}. {Remedy('profile list', purpose='To see them').advice}")
     os.environ["HERMES_HOME"] = str(home.root / "profiles" / name)
 
 

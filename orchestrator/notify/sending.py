@@ -53,7 +53,7 @@ def send(url: str, text: str) -> None:
     try:
         service = service_for(url)
     except InvalidInput as error:
-        raise NotSent(str(error)) from None
+        raise NotSent(error.problem.sentence) from None
     body = as_code(text) if str(service.service_name) in _READS_MARKDOWN else text
     # An email needs a subject. In a chat, a subject would only repeat the first line.
     subject = text.partition("\n")[0] if str(service.service_name) == "E-Mail" else ""

@@ -23,7 +23,7 @@ from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch import environment
 from orchestrator.dispatch.lanes import NoLane, lane_of
-from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.problem import Remedy, TriagoError
 from orchestrator.domain.task import Actor
 from orchestrator.hermes import installation
 from orchestrator.hermes.attaching import record_plugin_health
@@ -56,7 +56,7 @@ from prompts.render import render
 
 PLUGIN = "hermes plugin"
 _TIMEOUT_SECONDS = 120
-_ATTACH_AGAIN = "Run `triago attach` again"
+_ATTACH_AGAIN = Remedy("attach", purpose="To mend that").advice
 
 
 @dataclass(frozen=True)
@@ -169,19 +169,21 @@ def _roster(home: Home, progress: Progress) -> Iterator[Finding]:
     profiles = _team(home).all()
     routable = [profile for profile in profiles if profile.routable]
     if not routable:
-        yield Finding("roster", "error", "no profile is routable: run `triago profile set NAME --routable`")
+        yield Finding(
+            "roster", "error", f"no profile is routable. {Remedy('profile set', rest='NAME --routable').advice}"
+        )
     else:
         yield Finding("roster", "ok", f"routable: {', '.join(profile.name for profile in routable)}")
     if unroutable := [profile.name for profile in profiles if not profile.routable]:
         yield Finding("roster", "ok", f"not routable: {', '.join(unroutable)}")
     yield from (Finding("roster", "error", profile.problem) for profile in profiles if profile.problem)
     if home.root.exists() and (undescribed := [profile.name for profile in routable if not profile.description]):
-        remedy = "`triago profile describe --auto --all` writes them"
+        remedy = Remedy("profile describe", rest="--auto --all", purpose="To write them").advice
         yield Finding(
             "roster", "warning", f"no description, so routed by name alone: {', '.join(undescribed)}. {remedy}"
         )
     for group in look_alikes(routable, embeddings.similarity(progress, may_download=False)):
-        remedy = f"Say what sets each apart: `triago profile describe {group[-1]} --text ...`"
+        remedy = Remedy("profile describe", (), f"{group[-1]} --text TEXT", "Say what sets each apart").advice
         yield Finding("roster", "warning", f"described too alike to route between: {', '.join(group)}. {remedy}")
 
 
@@ -199,10 +201,10 @@ def _board(board: Board) -> Iterator[Finding]:
         "board", "ok", f"{board.storage}: {f'intact, {tally}' if board.exists() else 'made by the first write'}"
     )
     if malformed:
-        text = "another program stored values that do not fit their columns. `triago diagnostics` names the tasks"
-        yield Finding("board", "warning", text)
+        text = "another program stored values that do not fit their columns"
+        yield Finding("board", "warning", f"{text}. {Remedy('diagnostics', purpose='To see where').advice}")
     for archived, waiter in stranded:
-        remedy = f"`triago unlink {archived} {waiter}` frees it"
+        remedy = Remedy("unlink", (archived, waiter), purpose="To free it").advice
         yield Finding("board", "warning", f"{waiter} waits for {archived}, which was archived unfinished. {remedy}")
 
 
@@ -211,10 +213,10 @@ def _dispatching(board: Board) -> Iterator[Finding]:
     yield from _runners(home) if board.backend.spans_hosts else _own_lanes(home)
     yield from _environments(home)
     if gateway_dispatches(home):
-        unchecked = "" if home.plugin_marker.exists() else ", and applies no check or verdict until `triago attach`"
+        unchecked = "" if home.plugin_marker.exists() else ", and applies no check or verdict until Triago is attached"
         text = (
             f"Hermes's gateway runs every task with Hermes{unchecked}. "
-            "For Triago's lanes, set kanban.dispatch_in_gateway to false and run `triago daemon`"
+            f"For Triago's lanes, set kanban.dispatch_in_gateway to false. {Remedy('daemon', purpose='Then').advice}"
         )
         yield Finding("workers", "warning", text)
     if pause := current_pause(home):
@@ -222,7 +224,7 @@ def _dispatching(board: Board) -> Iterator[Finding]:
     for paused in paused_profiles(home, time.time()).values():
         yield Finding("pause", "warning", str(paused.problem))
     if board.backend.is_taken(home.old_daemon_lock):
-        text = "a daemon of an earlier release is running. Restart it, or end it with `triago pause`"
+        text = f"a daemon of an earlier release is running. {Remedy('pause', purpose='Restart it, or end it').advice}"
         yield Finding("dispatcher", "warning", text)
     absence = no_dispatcher(board.home)
     yield Finding("dispatcher", "warning" if absence else "ok", str(absence or "a daemon is running"))
@@ -241,7 +243,9 @@ def _dispatching(board: Board) -> Iterator[Finding]:
         if not settings.kanban.auto_decompose:
             yield Finding("auto-decompose", "ok", "off")
         else:
-            yield Finding("auto-decompose", "warning" if problem else "ok", problem or f"on, with {endpoint.label}")
+            yield Finding(
+                "auto-decompose", "warning" if problem else "ok", str(problem or f"on, with {endpoint.label}")
+            )
 
 
 def _own_lanes(home: Home) -> Iterator[Finding]:
@@ -277,7 +281,7 @@ def _environments(home: Home) -> Iterator[Finding]:
     for (secret, companions), sharing in withheld.items():
         who = "workers and checks" if len(sharing) == len(profiles) else ", ".join(sharing)
         also = f", nor what works only with them: {companions}" if companions else ""
-        remedy = "To pass one: triago profile set PROFILE --env-passthrough NAME"
+        remedy = Remedy("profile set", rest="PROFILE --env-passthrough NAME", purpose="To pass one").advice
         yield Finding("environment", "warning" if companions else "ok", f"{who} will not get {secret}{also}. {remedy}")
 
 
@@ -285,7 +289,7 @@ def _runners(home: Home) -> Iterator[Finding]:
     with suppress(TriagoError):
         runners = backend_of(home).runners()
         if not any(runner.is_alive for runner in runners):
-            yield Finding("workers", "warning", "no `triago worker` is running on any host, so no task can start")
+            yield Finding("workers", "warning", f"no runner is alive, so no task can start. {Remedy('worker').advice}")
         for runner in runners:
             runs = ", ".join(name for name, offer in runner.offers.items() if offer.lane) or "nothing"
             state = f"runs {runs}, {runner.slots} at once" if runner.is_alive else "is silent"
@@ -303,7 +307,7 @@ def _hermes(home: Home) -> Iterator[Finding]:
             if hermes or hermes_uses_home(home):
                 yield from _plugin(home, hermes)
         elif hermes or hermes_uses_home(home):
-            text = "not attached, so Hermes plans with its own decomposer. To change that: triago attach"
+            text = f"not attached, so Hermes plans with its own decomposer. {Remedy('attach').advice}"
             yield Finding("hermes", "warning", text)
     except (TriagoError, HomeFileError) as error:
         yield Finding("hermes", "error", str(error))

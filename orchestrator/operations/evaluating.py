@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from orchestrator import config
 from orchestrator.board.board import Board
 from orchestrator.credentials import Credentials
-from orchestrator.domain.problem import InvalidInput, TriagoError
+from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError
 from orchestrator.domain.task import Actor
 from orchestrator.evaluation.cases import Case, board_cases, fields_in, read_cases, read_roster
 from orchestrator.evaluation.search import duplicates_report, files_report, labels_report
@@ -39,7 +39,10 @@ def load_cases(board: Board, path: Path | None, progress: Progress) -> list[Case
     if passed_over:
         progress.notice(f"Passed over, because an assignee is no longer a routable profile: {', '.join(passed_over)}.")
     if not cases:
-        raise InvalidInput("This board has no plan that you approved or corrected. `triago plan --preview` makes one.")
+        raise InvalidInput(
+            "This board has no plan that you approved or corrected.",
+            Remedy("plan", rest="IDEA --preview", purpose="To make one"),
+        )
     return cases
 
 
@@ -106,7 +109,9 @@ def evaluate(
 def _prompt_folder(written: str) -> Path:
     folder = overrides.BUILT_IN if written == "built-in" else Path(written).expanduser()
     if not any((overrides.BUILT_IN / path.name).exists() for path in folder.glob("*")):
-        raise InvalidInput(f"{written} is not a folder with templates in it. `triago prompts list` names them.")
+        raise InvalidInput(
+            f"{written} is not a folder with templates in it.", Remedy("prompts list", purpose="To see their names")
+        )
     return folder
 
 

@@ -12,7 +12,7 @@ from orchestrator.board.editing import note
 from orchestrator.dispatch.checking import fails_on
 from orchestrator.dispatch.shell import Shell
 from orchestrator.domain.landing import LandingState
-from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
@@ -68,10 +68,9 @@ class NotMerged(Conflict):
     """The merge conflicts or fails a check, so `resolve` would hand it to an agent."""
 
     def __init__(self, task_id: str, fault: str, *, is_on_base_too: bool) -> None:
-        remedy = landing.how_to_resolve(task_id)
-        if is_on_base_too:
-            remedy = f"Mend the base first. To merge anyway: triago merge {task_id} --skip-check"
-        super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed. {remedy}")
+        anyway = Remedy("merge", (task_id,), "--skip-check", "Mend the base first. To merge anyway")
+        remedy = anyway if is_on_base_too else landing.how_to_resolve(task_id)
+        super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed.", remedy)
         self.fault = fault
 
 
@@ -86,11 +85,15 @@ class HoldsSecrets(Conflict):
         lines = [
             f"Nothing is pushed, because the commits of {task_id} add what may be secret:",
             *(f"  {line}" for line in [*shown, *rest]),
-            f"To have it taken out: triago request-changes {task_id} WORDS",
-            f"Earlier commits keep it even then. To push only the files as they end up: triago pr {task_id} --squash",
-            f"If none of these is a secret: triago pr {task_id} --allow-secret {ids}",
         ]
-        super().__init__("\n".join(lines))
+        super().__init__(
+            "\n".join(lines),
+            Remedy("request-changes", (task_id,), "WORDS", "To have it taken out"),
+            Remedy(
+                "pr", (task_id,), "--squash", "Earlier commits keep it even then. To push only the files as they end up"
+            ),
+            Remedy("pr", (task_id,), f"--allow-secret {ids}", "If none of these is a secret"),
+        )
 
 
 @dataclass
@@ -143,7 +146,9 @@ def merge(
             if not merged.commit:
                 raise
             # The base has moved, and the person must hear of that.
-            merged.kept["its worktrees"] = f"freeing them was interrupted. To finish: triago merge {task_id}"
+            merged.kept["its worktrees"] = (
+                f"freeing them was interrupted. {Remedy('merge', (task_id,), '', 'To finish').advice}"
+            )
         return merged
 
 
@@ -192,7 +197,7 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
     with opened(board, actor, task_id) as (store, task):
         status = worktree_status(board, store, task)
         if status and status.merged_into:
-            raise Conflict(f"{task.id} is merged into {status.merged_into} already. Make a new card for the change.")
+            raise Conflict(task, f" is merged into {status.merged_into} already. Make a new card for the change.")
         with suppress(WorkspaceError, OSError):
             _fetch_later_commits(board, store, [task])
         with store.transaction():
@@ -222,7 +227,7 @@ def _finished(
                     raise WorkspaceError("its branch has changed since you reviewed it. Review it again")
                 yield store, work
         except WorkspaceError as error:
-            raise Conflict(f"Cannot {action} {task_id}: {str(error).rstrip('.')}.") from None
+            raise Conflict(f"Cannot {action} ", store.tasks.get(task_id), ": ", error.problem.ended()) from None
 
 
 def _fetch_later_commits(board: Board, store: Store, tasks: list[Task]) -> None:
@@ -262,7 +267,7 @@ def _merge(
         try:
             files = made.files()
         except result.BaseConflict as conflict:
-            raise _Unmergeable(str(conflict)) from None
+            raise _Unmergeable(conflict.problem.sentence) from None
         if files == trial.git.tree_of(base.tip):
             # It only undoes the work that it was built on, so the base is as both together would leave it.
             result.record(work, state=LandingState.MERGED, start=work.changes.start, landed_at=base.tip, how=FOUND)
@@ -272,7 +277,7 @@ def _merge(
         trial.hand_over(new)
         # Asked now too, so that nobody waits for a long check to hear it.
         Move(work.repository, base.name, base.local, new).check()
-        merged.notes, merged.upstream_commits = list(work.notes()), work.upstream_commits
+        merged.notes, merged.upstream_commits = list(map(str, work.notes())), work.upstream_commits
         if has_commands:
             check_out(trial, new)
             submodules.fill(trial)
@@ -316,7 +321,7 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
 
 def _hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:
     if not work.task.assignee:
-        raise Conflict(f"{work.task.id} has no assignee to mend it. First run: triago assign {work.task.id} PROFILE")
+        raise Conflict(work.task, " has no assignee to mend it.", Remedy("assign", (work.task.id,), "PROFILE", "First"))
     text = (
         f"This work could not be merged: {cause}\n\nIts next run gets the latest {work.base.name} merged into its "
         "folder. Make the two work together, and keep what both sides meant."

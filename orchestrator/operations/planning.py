@@ -12,7 +12,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import note_failure
 from orchestrator.board.holds import hold_unplanned
 from orchestrator.board.situation import Situation
-from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError, UsageError, problem_of
+from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, TriagoError, UsageError, problem_of
 from orchestrator.domain.task import Actor, Status
 from orchestrator.operations import tasks
 from orchestrator.operations.models import Models
@@ -61,8 +61,8 @@ def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanReq
     _check_depth(actor, request)
     if not new.body and looks_like_file(new.title):
         raise InvalidInput(
-            f"'{new.title.strip()}' looks like a file's name, and only `triago plan FILE` in a terminal reads one. "
-            "Give the text itself, or the idea as a sentence."
+            f"'{new.title.strip()}' looks like a file's name. Give the text itself, or the idea as a sentence.",
+            Remedy("plan", rest="FILE", purpose="To have a file read, in a terminal"),
         )
     if request.model is not None:
         from orchestrator.llm.endpoint import parse_override

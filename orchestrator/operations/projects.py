@@ -13,7 +13,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
 from orchestrator.dispatch import red_base
 from orchestrator.domain.landing import Project
-from orchestrator.domain.problem import Conflict, InvalidInput, WorkspaceError
+from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home, repository_here
@@ -88,7 +88,7 @@ def save(
         if wanted != Wanted() and (saved.project.setup or saved.project.check):
             _try(saved, progress)
     except WorkspaceError as error:
-        raise InvalidInput(f"Cannot set up the project: {error}.") from None
+        raise InvalidInput("Cannot set up the project: ", error.problem.ended()) from None
     return saved
 
 
@@ -133,7 +133,8 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
     if printable(repository) != repository:
         raise WorkspaceError("the repository's path is not printable text")
     if checkout is here and registered not in (None, slug) and project_on(str(registered)):
-        raise WorkspaceError(f"it has the board {registered} already. To part them: triago project --remove")
+        part = Remedy("project", rest="--remove", purpose="To part them")
+        raise WorkspaceError(f"it has the board {registered} already", part)
     base = wanted.base or (old and old.base) or checkout.git.current_branch()
     if not base:
         raise WorkspaceError("no branch is checked out here. Give --base BRANCH")
@@ -184,7 +185,8 @@ def _left_on_current_board(home: Home, slug: str) -> list[str]:
         return []
     with Board.named(home, before).read() as store:
         cards = sum(number for status, number in store.tasks.count_by_status().items() if status != "archived")
-    return [f"Your earlier cards stay on the board {before}: triago --board {before} list"] if cards else []
+    listing = Remedy("list", rest=f"--board {before}", purpose=f"Your earlier cards stay on the board {before}")
+    return [listing.advice] if cards else []
 
 
 def _try(saved: Saved, progress: Callable[[str], None]) -> None:

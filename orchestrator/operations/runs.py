@@ -16,7 +16,7 @@ from orchestrator.board import editing, lifecycle, runs
 from orchestrator.board.board import Board
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, first_wait
-from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.run import Stop, StopCause
 from orchestrator.domain.task import PERSON, Actor, Status, Task
 from orchestrator.domain.wait import WaitKind
@@ -70,7 +70,7 @@ def make_folder_for_claim(board: Board, store: Store, task: Task) -> "Prepared |
     try:
         return set_up(board, store, PERSON, task, prepare(board, store, task))
     except WorkspaceError as error:
-        raise Conflict(f"{task.id} is claimed, but has no worktree to work in: {error}.") from None
+        raise Conflict(task, " is claimed, but has no worktree to work in: ", error.problem.ended()) from None
 
 
 @masks_workers_text
@@ -97,8 +97,10 @@ def reclaim(board: Board, actor: Actor, task_id: str, reason: str = "", *, reass
         warnings = check_assignee(board, actor, reassign_to)
         if task.status != Status.RUNNING and reassign_to is None:
             raise Conflict(
-                f"Cannot reclaim {task.id}: its status is {task.status}, so it has no run to stop. "
-                f"To see why: triago show {task.id}"
+                "Cannot reclaim ",
+                task,
+                f": its status is {task.status}, so it has no run to stop.",
+                Remedy("show", (task.id,), purpose="To see why"),
             )
 
         def reassign() -> None:

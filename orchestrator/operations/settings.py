@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator import agents, limits
 from orchestrator.board.board import Board, board_details, details_file, own_rules
 from orchestrator.board.editing import check_erases_nothing
-from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy
 from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
@@ -49,7 +49,7 @@ def adopt_planner(home: Home, actor: Actor, agent: str) -> str:
     except ConfigError as error:
         return f"not usable yet. {error}"
     if not current.is_last_resort:
-        switch = f". To plan through {agent}: triago config set kanban.default_planner {agent}"
+        switch = ". " + Remedy("config set", (), f"kanban.default_planner {agent}", f"To plan through {agent}").advice
         return f"{current.label} ({current.why}){'' if current.named_by_config else switch}"
     config_editing.set_value(home, "kanban.default_planner", agent)
     told = f"{agent}, through its own sign-in, since no model was set (kanban.default_planner)"
@@ -122,7 +122,7 @@ def set_config(home: Home, actor: Actor, key: str, value: str) -> tuple[Path, li
         ]
     if config_editing.is_known(key):
         return path, []
-    return path, [f"Triago itself does not read {key}. `triago config get` lists what it does."]
+    return path, [f"Triago itself does not read {key}. {Remedy('config get', purpose='To see what it does').advice}"]
 
 
 def set_orchestration(
@@ -161,7 +161,7 @@ def copy_template(home: Home, actor: Actor, name: str) -> Path:
     """Copies a built-in prompt template into the home, where it overrides the original."""
     require_person(actor, "override a template")
     if name not in (path.name for path in BUILT_IN.iterdir()):
-        raise InvalidInput(f"There is no template '{name}'. `triago prompts list` shows them.")
+        raise InvalidInput(f"There is no template '{name}'.", Remedy("prompts list", purpose="To see them"))
     if (path := home.prompt_overrides / name).exists():
         raise Conflict(f"You already have {path}. Delete it to go back to the built-in one.")
     home.ensure()

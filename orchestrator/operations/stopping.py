@@ -16,7 +16,7 @@ from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import STOPS, HoldCause
 from orchestrator.board.pause import Pause, hermes_pause, own_pause, store_pause
 from orchestrator.board.situation import gateway_dispatches
-from orchestrator.domain.problem import Conflict, StoreError, TriagoError
+from orchestrator.domain.problem import Conflict, Remedy, StoreError, TriagoError
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
@@ -81,7 +81,7 @@ def stop(board: Board, actor: Actor, task_id: str, reason: str = "") -> list[Tas
         # The hold comes first, so that no dispatcher starts the task again, whatever happens to this process.
         with store.transaction():
             if not (roots := _hold_family(store, task.id, actor, reason)):
-                raise Conflict(f"Cannot stop {task.id}: its status is {task.status}.")
+                raise Conflict("Cannot stop ", task, f": its status is {task.status}.")
         stopped: list[Task] = []
         seen: set[str] = set()
         while roots := [root for root in roots if root.id not in seen]:
@@ -155,7 +155,7 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
     if gateway_dispatches(home) and not backend_of(home).is_taken(home.daemon_lock):
         done.warnings.append(
             "A Hermes gateway is dispatching. It will start cards that Hermes adds from now on, "
-            "unless `triago daemon` runs beside it."
+            "unless Triago's daemon runs beside it."
         )
     return done
 
@@ -168,8 +168,8 @@ def _record_pause(home: Home, new: Pause) -> Paused:
             done.pause = own_pause(home) or new
         store_pause(home, done.pause)
     except StoreError as error:
-        by_hand = " To end a host's runs without the server, kill its `triago worker`." if home.database_url else ""
-        raise StoreError(f"Nothing was stopped or paused. {error}{by_hand}") from None
+        by_hand = " To end a host's runs without the server, kill its runner." if home.database_url else ""
+        raise StoreError("Nothing was stopped or paused. ", error, by_hand) from None
     except (OSError, HomeFileError) as error:
         # Ending the runs needs no room on the disk.
         done.is_recorded = False
@@ -218,9 +218,9 @@ def resume_task(board: Board, actor: Actor, task_id: str) -> Task:
     require_person(actor, "resume a task")
     with changing(board, actor, task_id) as (store, task):
         if (holder := holds.holder(store, task.id)) not in (None, task.id) and not store.holds.has(task.id):
-            raise Conflict(f"{task.id} is held by its root. To go on: triago resume {holder}")
+            raise Conflict(task, " is held by its root.", Remedy("resume", (holder,), purpose="To go on"))
         if actor.is_agent and store.holds.has(task.id) and store.holds.cause_of(task.id) not in STOPS:
-            raise Conflict(f"{task.id} was not stopped. It is held, and only a person can release it.")
+            raise Conflict(task, " was not stopped. It is held, and only a person can release it.")
         for card in added_below(store, task.id):
             if store.holds.cause_of(card.id) in STOPS:
                 holds.release(store, card.id, actor.name)

@@ -3,7 +3,7 @@
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
 from orchestrator.store.database import Database, batches, from_column, marks
-from orchestrator.store.tasks import OLDEST_FIRST, select_tasks
+from orchestrator.store.tasks import OLDEST_FIRST, Tasks, select_tasks
 
 _REACHES = """
 WITH RECURSIVE later(id) AS (
@@ -25,8 +25,9 @@ class Links:
     def add(self, prerequisite_id: str, waiter_id: str) -> bool:
         """False if the link was there already. A link that would make a cycle is refused."""
         if waiter_id == prerequisite_id or self._db.value(_REACHES, [waiter_id, prerequisite_id]):
-            cause = "itself" if waiter_id == prerequisite_id else f"{prerequisite_id}, which already waits for it"
-            raise Conflict(f"{waiter_id} cannot wait for {cause}: that would be a cycle.")
+            waiter, other = (Tasks(self._db).find(one) or one for one in (waiter_id, prerequisite_id))
+            cause = ["itself"] if waiter == other else [other, ", which already waits for it"]
+            raise Conflict(waiter, " cannot wait for ", *cause, ": that would be a cycle.", code="cycle")
         sql = "INSERT INTO task_links (parent_id, child_id) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
         return bool(self._db.write(sql, [prerequisite_id, waiter_id]))
 

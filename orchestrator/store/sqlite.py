@@ -254,7 +254,7 @@ def _open_beside_hermes(path: Path, clock: Callable[[], float]) -> "SqliteDataba
         if time.monotonic() > deadline:
             raise BoardFileError(
                 f"Process {pid} works on a deleted log of {path}, and would overwrite this change, so it was not made. "
-                "Restart that Hermes. This cannot happen while `triago daemon` runs."
+                "Restart that Hermes. This cannot happen while Triago's daemon runs."
             )
         time.sleep(0.005)
 

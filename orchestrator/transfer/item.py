@@ -146,7 +146,7 @@ def located(where: str) -> Iterator[None]:
     try:
         yield
     except InvalidInput as error:
-        raise InvalidInput(f"{where[:1].upper()}{where[1:]}: {error}") from None
+        raise InvalidInput(f"{where[:1].upper()}{where[1:]}: ", error) from None
 
 
 DUPLICATES = "duplicates"

@@ -6,7 +6,7 @@ from orchestrator import processes
 from orchestrator.board.board import Board, details_file, own_rules
 from orchestrator.board.runs import end_run, reclaimed
 from orchestrator.board.situation import gateway_dispatches
-from orchestrator.domain.problem import Conflict
+from orchestrator.domain.problem import Conflict, Remedy
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held
 from orchestrator.store.backend import Copied
@@ -40,7 +40,10 @@ def migrate(home: Home, slug: str) -> tuple[Copied, list[str]]:
         pids = {task.id: task.worker_pid for task in store.queue.running() if task.worker_pid}
         pids |= {worker.task_id: worker.pid for worker in store.workers.all()}
         if busy := [task_id for task_id, pid in pids.items() if processes.fingerprint(pid)]:
-            raise Conflict(f"Workers are still running {', '.join(busy)}. Wait for them, or `triago reclaim` those.")
+            raise Conflict(
+                f"Workers are still running {', '.join(busy)}. Wait for them.",
+                *(Remedy("reclaim", (one,), purpose="Or") for one in busy),
+            )
         malformed.extend(dict.fromkeys(value.task_id for value in store.malformed.all()))
 
     copied = target.storage.copy_from(source.path, inspect, lambda store: _adapt_to_server(source, store))

@@ -61,7 +61,7 @@ class Export:
 
     def __init__(self, document: Any) -> None:
         if not is_export(document) or not isinstance(document.get("tables"), dict):
-            raise InvalidInput("This is not a file that `triago export` wrote: it has no tables.")
+            raise InvalidInput("This is not a file that Triago exported: it has no tables.")
         if not isinstance(version := document.get("version"), int):
             raise InvalidInput(f"The export's version is {version!r}, which is not a whole number.")
         if version > VERSION:

@@ -156,9 +156,9 @@ def _closing(store: Store, task: Task, state: AssessmentState) -> Assessment | N
 
 def check_assessable(store: Store, task: Task) -> None:
     if task.status not in _NOT_STARTED:
-        raise Conflict(f"{task.id} is {task.status}, and only a card that has not started can be triaged.")
+        raise Conflict(task, f" is {task.status}, and only a card that has not started can be triaged.")
     if is_in_a_plan(store, task):
-        raise Conflict(f"{task.id} belongs to a plan, so it cannot be triaged.")
+        raise Conflict(task, " belongs to a plan, so it cannot be triaged.")
 
 
 def is_in_a_plan(store: Store, task: Task) -> bool:

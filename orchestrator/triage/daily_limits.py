@@ -55,9 +55,9 @@ def today(home: Home, settings: KanbanSettings, now: float) -> Today:
 
 def check_agent_may_ask(home: Home, settings: KanbanSettings, endpoint: Endpoint) -> None:
     """An agent's request for a plan is automation, under the same consent and limits as the dispatcher's."""
-    problem = automation.lacking_consent(automation.read(home), endpoint)
-    if problem := problem or today(home, settings, datetime.now().timestamp()).problem:
-        raise LimitReached(f"Ask the user: {problem}.")
+    lacking = automation.lacking_consent(automation.read(home), endpoint)
+    if problem := lacking or today(home, settings, datetime.now().timestamp()).problem:
+        raise LimitReached("Ask the user: ", problem, ".")
 
 
 def check_calls(home: Home, settings: KanbanSettings, now: float) -> None:

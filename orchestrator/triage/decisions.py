@@ -48,7 +48,7 @@ def suggestion(store: Store, task: Task) -> StoredAssessment:
     stored = store.assessments.latest(task.id)
     if not stored or stored.state != AssessmentState.SUGGESTED:
         why = f"Its assessment was {stored.state} already." if stored else "It has not been assessed."
-        raise Conflict(f"{task.id} has no suggestion. {why}")
+        raise Conflict(task, f" has no suggestion. {why}")
     return stored
 
 
@@ -230,7 +230,7 @@ class _Change:
             if not (closed and closed.duplicate_of):
                 return original
             task_id = closed.duplicate_of
-        raise Conflict(f"{self.task.id} cannot be a duplicate of itself, or of a card that was closed in its favour.")
+        raise Conflict(self.task, " cannot be a duplicate of itself, or of a card that was closed in its favour.")
 
     def _pass_on_priority(self, original: Task) -> None:
         """An urgent report must not become an ordinary one by being a duplicate."""

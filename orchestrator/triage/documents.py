@@ -8,6 +8,7 @@ import json
 from typing import TYPE_CHECKING
 
 from orchestrator.domain.plan import PlanState
+from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from specifier.card import NAMES_REQUIREMENTS
@@ -51,10 +52,11 @@ def gap_count(gaps: list[str]) -> str:
     return "1 requirement has no task" if len(gaps) == 1 else f"{len(gaps):,} requirements have no task"
 
 
-def gap_notes(store: Store, task: Task) -> list[str]:
+def gap_notes(store: Store, task: Task) -> list[Problem]:
     """A sentence for whoever is about to merge a root's work, if it has gaps."""
     gaps = gaps_of(store, task)
-    return [f"{gap_count(gaps)}. To list the gaps: triago show {task.id}"] if gaps else []
+    listing = Remedy("show", (task.id,), purpose="To list the gaps")
+    return [Problem.of("gaps", f"{gap_count(gaps)}.", listing)] if gaps else []
 
 
 def finished_before(store: Store, task: Task) -> "list[PlanTask]":

@@ -9,7 +9,7 @@ from orchestrator.board import moves
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
 from orchestrator.board.situation import Situation
-from orchestrator.board.waits import waits_of, why_not_running
+from orchestrator.board.waits import HOLDS, waits_of, why_not_running
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem
 from orchestrator.domain.task import Task
@@ -22,6 +22,7 @@ from orchestrator.triage.subject import unchanged
 from orchestrator.views.columns import Mention, ShownWait, need_of, outage_of, tile
 from orchestrator.views.diagnostics import ShownDiagnostic, diagnose_each
 from orchestrator.views.graph import Node, graph_of, leading_to, proposed_nodes
+from orchestrator.views.notices import notices
 from orchestrator.workspaces.status import worktree_status
 
 
@@ -55,7 +56,8 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     task, live = card.task, store.plans.live(task_id)
     assessed = standing(store, task)
     situation = Situation(board, store)
-    why = why_not_running(situation, task)
+    why, waits = why_not_running(situation, task), list(waits_of(situation, task))
+    face, need, diagnostics = tile(situation, task), need_of(situation, task), diagnose_each(store, [task])
     hermes_fields = {
         "task": row(store, task),
         "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
@@ -69,10 +71,11 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "runs": [asdict(run) | {"task_id": task.id} for run in card.runs],
     }
     return hermes_fields | {
-        "tile": tile(situation, task),
-        "need": need_of(situation, task),
+        "tile": face,
+        "need": need,
         "why_not_running": why and why.plain,
-        "waits": list(map(ShownWait.of, waits_of(situation, task))) if why else [],
+        "waits": list(map(ShownWait.of, waits)) if why else [],
+        "notices": notices(face, need, [wait for wait in waits if why or wait.kind in HOLDS], diagnostics),
         "moves": [_option(store, task, to, moves.decide(store, task, to)) for to in moves.TARGETS if to != task.status],
         "preview": store.planning.of(task.id).wants_preview,
         "rejected": next(
@@ -95,7 +98,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "worktree": worktree_status(board, store, task),
         "spending": spending(card.calls),
         **spending_json(card),
-        "diagnostics": [ShownDiagnostic.of(one) for one in diagnose_each(store, [task])],
+        "diagnostics": list(map(ShownDiagnostic.of, diagnostics)),
     }
 
 

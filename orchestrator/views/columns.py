@@ -16,7 +16,7 @@ from orchestrator.domain.wait import Ender, NeedKind, Wait, WaitKind
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.diagnostics import Diagnostic, Severity, ShownDiagnostic, diagnose, diagnose_each
-from orchestrator.views.wording import ShownProblem, shown
+from orchestrator.views.wording import LOOKS, Look, ShownProblem, shown
 
 MAX_PER_KIND = 100
 _NEED_CHARACTERS = 200
@@ -32,6 +32,7 @@ class Need:
     text: str
     since: int
     problem: ShownProblem
+    look: Look
     # For a failure to plan: what was asked of the model.
     verb: str | None = None
 
@@ -130,11 +131,13 @@ def need_of(situation: Situation, task: Task) -> Need | None:
         failure, read = planning.failure, Remedy("show", (task.id,))
         steps = wait.problem.remedies if wait and wait.kind == WaitKind.UNFINISHED_PLAN else (read, *failure.remedies)
         problem = shown(replace(failure, remedies=steps))
-        return Need(NeedKind.FAILURE, failure.plain, planning.ended_at, problem, planning.failed_verb)
+        look = LOOKS[NeedKind.FAILURE]
+        return Need(NeedKind.FAILURE, failure.plain, planning.ended_at, problem, look, planning.failed_verb)
     if not (wait and wait.need):
         return None
     verb = "decompose" if wait.need == NeedKind.FAILURE and task.status == Status.TRIAGE else None
-    return Need(wait.need, wait.words or wait.problem.plain, wait.since or task.created_at, shown(wait.problem), verb)
+    text, since = wait.words or wait.problem.plain, wait.since or task.created_at
+    return Need(wait.need, text, since, shown(wait.problem), LOOKS[wait.need], verb)
 
 
 def inbox(situation: Situation) -> list[Item]:

@@ -91,7 +91,7 @@ def diff_json(
     with board.read() as store:
         task = store.tasks.get(task_id)
         diff = asdict(diff_of(board, store, task, with_patch=not stat))
-        diff["notes"][:0] = gap_notes(store, task)
+        diff["notes"][:0] = map(str, gap_notes(store, task))
     for branch in diff["branches"]:
         patch = branch["patch"].encode(errors="surrogateescape").decode(errors="replace")
         branch |= {"patch": patch[:most], "truncated": most is not None and len(patch) > most}
@@ -113,7 +113,7 @@ class _Section:
             needs.setdefault(line.task_id, line)
         unmerged = unmerged_work(self.board, store)
         for task, fault in unmerged.behind.items():
-            line = self._line(task, f"its branch {fault}", task.completed_at or 0, "edit")
+            line = self._line(task, f"its branch {fault.sentence}", task.completed_at or 0, "edit")
             needs[task.id] = replace(line, command=f"{line.command} --status ready")
         for task in (task for task in unmerged.tasks if task.id in unmerged.faults):
             line = self._line(

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from orchestrator.board import checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.spending import AgentSpending, usage_of_plan
-from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.problem import Conflict, Problem, WorkspaceError
 from orchestrator.domain.task import Status, Task
 from orchestrator.llm.ledger import Spending, spending
 from orchestrator.store.store import Store
 from orchestrator.triage.documents import gap_notes
 from orchestrator.views.columns import Mention
-from orchestrator.views.wording import plain
+from orchestrator.views.wording import LOOKS, Look
 from orchestrator.workspaces import landing
 from orchestrator.workspaces.diff import BranchDiff, diff_of, file_patch
 from orchestrator.workspaces.proof import Results
@@ -75,6 +75,9 @@ class Finished:
     has_pull_request: bool
     # Why a merge would fail, or why the task must run again.
     fault: str | None
+    # How Needs you shows it.
+    text: str
+    look: Look
 
 
 @dataclass(frozen=True)
@@ -88,24 +91,18 @@ class Queue:
 
 def queue(board: Board) -> Queue:
     with board.read() as store:
-
-        def listed(faults: dict[Task, str | None]) -> list[Finished]:
-            return [
-                Finished(
-                    task.id,
-                    task.title,
-                    _summary(store, task).partition("\n")[0],
-                    task.completed_at or 0,
-                    bool(store.landings.pull_request(task.id)),
-                    fault and plain(store, fault.splitlines()[0]),
-                )
-                for task, fault in faults.items()
-            ]
-
         found = landing.unmerged_work(board, store)
-        ready = listed({task: found.faults.get(task.id) for task in found.tasks})
-        behind = listed({task: f"its branch {fault}." for task, fault in found.behind.items()})
+        ready = [_finished(store, task, "unmergeable", found.faults.get(task.id)) for task in found.tasks]
+        behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]
         return Queue(ready, behind, sorted(found.gaps))
+
+
+def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finished:
+    """`group` is where Needs you lists it if it has a fault."""
+    summary, is_pushed = _summary(store, task).partition("\n")[0], bool(store.landings.pull_request(task.id))
+    fault = fault and fault.splitlines()[0]
+    text, look = fault or ("It has a pull request." if is_pushed else summary), LOOKS[group if fault else "merge"]
+    return Finished(task.id, task.title, summary, task.completed_at or 0, is_pushed, fault, text, look)
 
 
 def review_of(board: Board, task_id: str) -> Review:
@@ -124,7 +121,7 @@ def review_of(board: Board, task_id: str) -> Review:
             summary=_summary(store, task),
             base=store.workspaces.of(task.id).separate_base_branch,
             branches=diff.branches,
-            omissions=[plain(store, note) for note in diff.omissions],
+            omissions=diff.omissions,
             checks=[
                 Check(Mention.of(one), **vars(result)) for one in counted for result in checks.results_of(store, one)
             ],
@@ -144,13 +141,13 @@ def review_of(board: Board, task_id: str) -> Review:
         try:
             work = landing.finished_work(board, store, task, results)
         except (Conflict, WorkspaceError) as error:
-            review.obstacle = plain(store, str(error))
+            review.obstacle = error.problem.plain
         else:
             git = work.repository.git
             review.commit, review.has_remote = work.commit, bool(git("remote"))
-            review.warnings = [] if merged_into else list(work.notes())
+            notes = [*gap_notes(store, task), *([] if merged_into else work.notes())]
+            review.warnings = [Problem.of("", note).plain for note in notes]
             review.fault = None if merged_into else work.fault
-            review.warnings[:0] = [plain(store, note) for note in gap_notes(store, task)]
         return review
 
 

@@ -15,7 +15,7 @@ from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
 from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.domain.plan import Call
-from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.problem import Problem, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.embedded import require_runtime
 from orchestrator.llm.endpoint import resolve
@@ -33,7 +33,8 @@ def automation_status(board: Board) -> dict[str, Any]:
     dispatcher = "hermes" if by_gateway else None if no_dispatcher(board.home) else "triago"
     outage = state.notice if state.outages else None
     pause = current_pause(home)
-    paused = (pause and str(pause)) or model["problem"] or lacks_consent or today["problem"] or outage
+    absence = not dispatcher and no_dispatcher(home)
+    paused = absence or (pause and str(pause)) or model["problem"] or lacks_consent or today["problem"] or outage
     return {
         "model": model,
         "today": today,
@@ -41,7 +42,7 @@ def automation_status(board: Board) -> dict[str, Any]:
         "pause": pause and asdict(pause),
         "paused_profiles": [asdict(one) for one in paused_profiles(home, time.time()).values()],
         "auto_decompose": settings.kanban.auto_decompose,
-        "auto_paused_because": paused if dispatcher else "no dispatcher is running: use `triago serve`",
+        "auto_paused_because": paused and str(paused),
         "profiles": team(home).names(),
         "has_agent": _has_agent(home),
         "spans_hosts": board.backend.spans_hosts,
@@ -80,7 +81,7 @@ def _has_agent(home: Home) -> bool:
     return any(not (isinstance(lane, NoLane) and lane.lacks_agent) for lane in lanes)
 
 
-def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], str | None]:
+def _model(home: Home, settings: Config, state: automation.State) -> tuple[dict[str, Any], Problem | None]:
     try:
         endpoint = resolve(settings, Credentials.load(home), "kanban_decomposer")
         if endpoint.api == "embedded":

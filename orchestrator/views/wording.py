@@ -1,11 +1,9 @@
-"""A problem as data, for a program or the page, with a button for each remedy that the page can carry out."""
+"""A problem as data, for a program or the page, and the page's words: its buttons, and the groups of Needs you."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
 from orchestrator.domain.problem import Problem, Remedy
-from orchestrator.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ BUTTONS = {
     "comment WORDS": Button("Comment", "open", "comments"),
     "complete": Button("Complete", "move", "done"),
     "decompose": Button("Plan it now", "ask", "decompose"),
+    "diff": _REVIEW,
     "edit --body TEXT": Button("Edit", "open", "description"),
     "edit --mend": Button("Keep it as shown", "post", "mend"),
     "edit --priority N": Button("Set the priority", "open", "priority"),
@@ -78,6 +77,38 @@ BUTTONS = {
 _PROFILES = Button("Open the profiles", "open", "settings")
 
 
+@dataclass(frozen=True)
+class Look:
+    """How the page shows one group of Needs you. The groups come in the order of `rank`."""
+
+    rank: int
+    heading: str
+    badge: str
+    # The word on an item's button.
+    action: str
+    icon: str
+    tone: str = "warning"
+    # Whether a tile shows the need's text too.
+    is_quoted: bool = False
+
+
+# The first three are for finished work. The others are by NeedKind.
+LOOKS = {
+    "merge": Look(0, "Ready to merge", "", "Review", "GitMerge", "success"),
+    "unmergeable": Look(1, "Cannot be merged as it is", "", "Review", "GitMerge"),
+    "behind": Look(2, "To run again before a merge", "", "Look", "GitMerge"),
+    "proposal": Look(3, "Proposals", "Plan to approve", "Review", "Workflow", "accent"),
+    "question": Look(4, "Questions", "Has questions", "Answer", "CircleHelp", is_quoted=True),
+    "review": Look(5, "Reviews", "Awaits review", "Review", "Eye", "accent"),
+    "failure": Look(6, "Failures", "Failed", "Look", "CircleAlert", "danger", is_quoted=True),
+    "blocked": Look(7, "Blocked", "Needs input", "Answer", "CircleSlash", is_quoted=True),
+    "suggestion": Look(8, "To close, or keep", "Close it?", "Decide", "Pause"),
+    "held": Look(9, "Held for you", "Held for you", "Look", "Pause"),
+    "stuck": Look(10, "Cannot start", "Cannot start", "Look", "TriangleAlert", is_quoted=True),
+    "assignee": Look(11, "Unassigned", "Needs an assignee", "Assign", "UserRound"),
+}
+
+
 def shown(problem: Problem) -> ShownProblem:
     return ShownProblem(problem.code, problem.sentence, problem.plain, tuple(map(_remedy, problem.remedies)))
 
@@ -86,29 +117,3 @@ def _remedy(remedy: Remedy) -> ShownRemedy:
     button = BUTTONS.get(f"{remedy.verb} {remedy.rest}".strip()) if remedy.subjects else None
     button = _PROFILES if remedy.verb == "profile show" else button
     return ShownRemedy(**vars(remedy), command=str(remedy) if remedy.verb else None, button=button)
-
-
-_ID = r"t_[0-9a-f]{8}\b"
-_SENTENCE_END = re.compile(r"(?<=[.!?]) +(?=[A-Z])")
-# A command that acts on a card. One that sets Triago up has no button, so it stays.
-_COMMAND = re.compile(rf"[:,]? *`?\btriago (?:--board \S+ )?[\w-]+ {_ID}.*")
-_OUTCOME = re.compile(r", last as \w+(?=:)")
-
-
-def plain(store: Store | None, message: str) -> str:
-    """Only the first line is Triago's own. The rest is a program's output, and stays as it is."""
-    first, newline, output = message.partition("\n")
-    opening, *later = _SENTENCE_END.split(_OUTCOME.sub("", first))
-    text = " ".join([_COMMAND.sub(".", opening), *(one for one in later if not _COMMAND.search(one))])
-    if re.fullmatch(r"unknown task id.*", text):
-        return "This board has no such card."
-    return (with_titles(store, text) if store else text) + newline + output
-
-
-def with_titles(store: Store, text: str) -> str:
-    for task in filter(None, map(store.tasks.find, dict.fromkeys(re.findall(rf"\b{_ID}", text)))):
-        title = f"“{task.title}”"
-        text = text.replace(f"{task.title} ({task.id}, ", f"{title} (")
-        for written in (f"{task.title} ({task.id})", f"{task.id} ({task.title})", task.id):
-            text = text.replace(written, title)
-    return text

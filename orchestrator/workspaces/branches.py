@@ -15,7 +15,7 @@ from orchestrator.board.dependencies import finished_chain, note_behind
 from orchestrator.board.details import left_out_of
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import Tip, Workspace
-from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, history, locating, merging, submodules
@@ -380,12 +380,13 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
                 branch.collect_later_edits()
         except WorkspaceError as error:
             raise WorkspaceError(
-                f"the work of its prerequisite {other.id} cannot be collected from {workspace.path}: {error}"
+                f"the work of its prerequisite {other.id} cannot be collected from {workspace.path}: ", error
             ) from None
         if (checkout := locating.borrowed_checkout(board, workspace, other)) and (files := _left_by(other, checkout)):
             raise WorkspaceError(
                 f"another program ran its prerequisite {other.id} in your checkout {checkout.folder}, where Triago "
-                f"commits nothing. Commit {listed(files)} there, or go without them: triago unlink {other.id} {task.id}"
+                f"commits nothing. Commit {listed(files)} there",
+                Remedy("unlink", (other.id, task.id), purpose="To go without them"),
             )
 
 

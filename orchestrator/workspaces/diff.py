@@ -11,7 +11,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import left_out_of
 from orchestrator.domain.landing import Workspace
-from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.problem import Conflict, WorkspaceError, titled
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
@@ -74,9 +74,9 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
     known = locating.lookup(board, store, task) if task.workspace_kind == "worktree" else None
     if known is None or not known.repository:
         folder = f" Its files are in {task.workspace_path}" if task.workspace_path else ""
-        raise Conflict(f"{task.id} has no git worktree, so there is no diff.{folder}")
+        raise Conflict(task, f" has no git worktree, so there is no diff.{folder}")
     if locating.is_elsewhere(board, known):
-        raise Conflict(f"The branch of {task.id} is on {known.host}. Run this there.")
+        raise Conflict("The branch of ", task, f" is on {known.host}. Run this there.")
     results, diff = Results.of(board, store, known), TaskDiff(known.repository, task.status)
     tips: dict[str, tuple[Task, Workspace]] = {}
     for one in [task, *store.parts.descendants(task.id)]:
@@ -88,11 +88,11 @@ def diff_of(board: Board, store: Store, task: Task, *, with_patch: bool = True) 
         elif own.head_commit:
             raise Conflict(f"{known.repository} no longer has the branch {own.branch}, or its last commit.")
         if names := uncommitted_in(results, own):
-            diff.omissions.append(f"Not shown, as {one.id} has not committed them in {own.path}: {names}")
+            diff.omissions.append(f"Not shown, as {titled(one)} has not committed them in {own.path}: {names}")
         if tip and (ours := results.conflicting_in_folder(own, tip)):
             diff.omissions.append(f"Not shown, as it conflicts with {own.branch}: the commit {ours[:12]} in {own.path}")
         left_out = [f"{names} ({why})" for why, names in left_out_of(own).items() if why != Reason.REGENERABLE]
-        diff.omissions += [f"Left out by {one.id}: {names}" for names in left_out]
+        diff.omissions += [f"Left out by {titled(one)}: {names}" for names in left_out]
     diff.notes += diff.omissions
     diff.branches = _branch_diffs(results, tips, with_patch=with_patch)
     if not diff.branches and task.finished and (tip := results.tip(known)) and tip != known.base_commit:

@@ -9,7 +9,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
 from orchestrator.domain.landing import Landing, LandingState, Workspace
-from orchestrator.domain.problem import Conflict, WorkspaceError
+from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, WorkspaceError, titled
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating, merging
@@ -61,10 +61,10 @@ class FinishedWork:
         if record.state == LandingState.REFUSED and record.onto == target.commit:
             return record.fault
         if files := target.conflicts(self.task.id, self.commit):
-            return " ".join([conflict_with(self.base.name, files), *self._built_on_undone_work()])
+            return " ".join([conflict_with(self.base.name, files), *map(str, self._built_on_undone_work())])
         return None
 
-    def notes(self) -> Iterator[str]:
+    def notes(self) -> Iterator[str | Problem]:
         """Sentences about what a merge does beyond the diff."""
         base = self.base
         if base.has_diverged:
@@ -83,7 +83,7 @@ class FinishedWork:
         given = self.results.at(str(self.base.upstream)).changes(self.task.id, self.commit).given
         return bool(self.results.store.tips.among([commit for commit in given if commit in self.changes.commits]))
 
-    def _built_on_undone_work(self) -> Iterator[str]:
+    def _built_on_undone_work(self) -> Iterator[Problem]:
         """A prerequisite that was merged before the task began is part of its base, and does not come with it."""
         results, store = self.results, self.results.store
         for other in finished_chain(store.links.prerequisites, self.task):
@@ -91,10 +91,8 @@ class FinishedWork:
             if store.parts.root(other.id) or not (results.is_here(known) and (tip := results.tip(known))):
                 continue
             if tip not in self.changes.commits and _has_unmerged_work(results, other):
-                yield (
-                    f"It was built on {other.title} ({other.id}), which {self.base.name} no longer has. "
-                    f"To merge that first: triago merge {other.id}"
-                )
+                words = ("It was built on ", titled(other), f", which {self.base.name} no longer has.")
+                yield Problem.of("base_undone", *words, Remedy("merge", (other.id,), purpose="To merge that first"))
 
     def _seen_before(self) -> Iterator[str]:
         """Why work may be unmerged although a person remembers merging it."""
@@ -115,9 +113,9 @@ class FinishedWork:
 class MustRunAgain(Conflict):
     """A finished task's branch is out of date, and running the task again mends that."""
 
-    def __init__(self, task_id: str, fault: str, remedy: str) -> None:
-        super().__init__(f"The branch of {task_id} {fault}. {remedy}")
-        self.fault = fault
+    def __init__(self, task: Task, *fault: Piece) -> None:
+        self.fault = Problem.of("must_run_again", *fault)
+        super().__init__("The branch of ", task, " ", self.fault, ".")
 
 
 @dataclass
@@ -127,13 +125,13 @@ class Unmerged:
     # Why a merge would fail, for those of `tasks` of which that is known.
     faults: dict[str, str] = field(default_factory=dict)
     # The finished tasks that must run again first, each with what is wrong with its branch.
-    behind: dict[Task, str] = field(default_factory=dict)
+    behind: dict[Task, Problem] = field(default_factory=dict)
     # What could not be looked at.
     gaps: set[str] = field(default_factory=set)
 
 
-def how_to_resolve(task_id: str) -> str:
-    return f"To have an agent mend it: triago merge {task_id} --resolve"
+def how_to_resolve(task_id: str) -> Remedy:
+    return Remedy("merge", (task_id,), "--resolve", "To have an agent mend it")
 
 
 def conflict_with(base: str, files: list[str]) -> str:
@@ -148,7 +146,8 @@ def unmerged_work(board: Board, store: Store) -> Unmerged:
             results = Results.of(board, store, workspaces[0])
             for examined, (task, tip) in enumerate(_not_plainly_merged(results, workspaces).items()):
                 if examined >= MOST_BRANCHES:
-                    found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. `triago gc` sets the merged aside")
+                    tidy = Remedy("gc", purpose="To set the merged aside")
+                    found.gaps.add(f"only {MOST_BRANCHES} branches were looked at. {tidy.advice}")
                     break
                 _examine(results, task, tip, found)
         except WorkspaceError:
@@ -173,18 +172,20 @@ def finished_work(board: Board, store: Store, task: Task, results: Results | Non
     """Raises Conflict unless the task's branch is the whole of some finished work, with a base branch to go to."""
     known = locating.lookup(board, store, task) if task.workspace_kind == "worktree" else Workspace(task.id)
     if not known.repository:
-        raise Conflict(f"{task.id} has no git worktree, so it has no branch.")
+        raise Conflict(task, " has no git worktree, so it has no branch.")
     if locating.is_elsewhere(board, known):
-        raise Conflict(f"The branch of {task.id} is on {known.host}. Run this there.")
+        raise Conflict("The branch of ", task, f" is on {known.host}. Run this there.")
     if root := _root_that_lands_it(store, task):
-        raise Conflict(f"{task.id} is a part of {root.id} ({root.title}), and is merged with that. Use that id.")
+        raise Conflict(task, " is a part of ", titled(root), ", and is merged with that. Use that id.")
     if not task.finished:
-        raise Conflict(f"{task.id} is not done: its status is {task.status}. To see why: triago show {task.id}")
+        raise Conflict(
+            task, f" is not done: its status is {task.status}.", Remedy("show", (task.id,), purpose="To see why")
+        )
     results = results or Results.of(board, store, known)
     commit = results.tip(known)
     _check_is_whole(results, task, known, commit)
     if commit is None or commit == known.base_commit:
-        raise Conflict(f"{task.id} has committed no change, or its branch is gone.")
+        raise Conflict(task, " has committed no change, or its branch is gone.")
     if not ((base := results.base(known)) and (target := results.target(known))):
         name = known.separate_base_branch
         gone = f"Its base branch {name} is gone" if name else f"{task.id} was not made from another branch"
@@ -214,12 +215,12 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
             yield f"It is merged with its plan, {root.id}."
         elif results.base(workspace):
             work = finished_work(results.board, results.store, task, results)
-            yield from work.notes()
+            yield from map(str, work.notes())
             if fault := work.fault:
                 yield f"It cannot be merged: {fault.splitlines()[0]}"
-                yield how_to_resolve(task.id)
+                yield how_to_resolve(task.id).advice
             else:
-                yield f"To merge it into {name}: triago merge {task.id}"
+                yield Remedy("merge", (task.id,), purpose=f"To merge it into {name}").advice
         else:
             _check_is_whole(results, task, workspace, commit)
             if earlier := len(results.git.commits([str(workspace.base_commit)], [results.git.commit_of("HEAD")])):
@@ -270,7 +271,7 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
     if _is_in_later_branch(results, task, tip) or results.landing_of(known, tip):
         return
     if roots := _root_that_lands_it(store, task) and store.parts.ancestors(task.id):
-        found.behind[roots[0]] = f"lacks later work of {task.title}"
+        found.behind[roots[0]] = Problem("must_run_again", f"lacks later work of {task.title}")
         return
     try:
         if not results.base(known):
@@ -302,20 +303,21 @@ def _is_in_later_branch(results: Results, task: Task, tip: str) -> bool:
 
 def _check_is_whole(results: Results, task: Task, known: Workspace, tip: str | None) -> None:
     """Raises Conflict if the branch holds work that must not be merged, or lacks some that must."""
-    store, again = results.store, f"triago edit {task.id} --status ready"
+    store, again = results.store, Remedy("edit", (task.id,), "--status ready", "To take that in")
     target = results.target(known)
     own = target.changes(task.id, tip).commits if tip and target else []
     for work in (
         merging.cancelled_in(store, store.tips.among(own)) if tip and not results.landing_of(known, tip) else ()
     ):
         other = store.tasks.get(work.task_id)
-        unlink = f"triago unlink {other.id} {task.id}; " if other in store.links.prerequisites(task.id) else ""
-        fault = f"holds the work of {other.title} ({other.id}), which was cancelled"
-        raise MustRunAgain(task.id, fault, f"To take that out: {unlink}{again}")
+        is_linked = other in store.links.prerequisites(task.id)
+        unlink = [Remedy("unlink", (other.id, task.id), purpose="First")] if is_linked else []
+        fault = ("holds the work of ", titled(other), ", which was cancelled")
+        raise MustRunAgain(task, *fault, *unlink, replace(again, purpose="To take that out"))
     _check_is_accepted(results, task)
     for other in map(store.tasks.get, merging.behind(results, task)):
         if _has_unmerged_work(results, other):
-            raise MustRunAgain(task.id, f"lacks later work of {other.title} ({other.id})", f"To take that in: {again}")
+            raise MustRunAgain(task, "lacks later work of ", titled(other), again)
 
 
 def _check_is_accepted(results: Results, task: Task) -> None:
@@ -327,10 +329,11 @@ def _check_is_accepted(results: Results, task: Task) -> None:
         if (one.closed and not review) or not results.is_here(store.workspaces.of(one.id)):
             continue
         if one is task or _has_unmerged_work(results, one):
-            subject = task.id if one is task else f"{task.id} holds the work of {one.title} ({one.id}), which"
+            subject = task if one is task else Problem.of("", task, " holds the work of ", titled(one), ", which")
             if review:
-                raise Conflict(f"{subject} has not passed its review. To read why: triago show {review.id}")
-            raise Conflict(f"{subject} is not done: its status is {one.status}.")
+                why = Remedy("show", (review.id,), purpose="To read why")
+                raise Conflict(subject, " has not passed its review.", why)
+            raise Conflict(subject, f" is not done: its status is {one.status}.")
 
 
 def _has_unmerged_work(results: Results, task: Task) -> bool:

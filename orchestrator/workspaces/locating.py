@@ -8,7 +8,7 @@ from orchestrator.board.board import Board, board_details, folder_name
 from orchestrator.board.create import NewTask, branch_for, default_branch, parse_workspace
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import Project, Workspace, WorktreeState
-from orchestrator.domain.problem import InvalidInput, WorkspaceError
+from orchestrator.domain.problem import InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.home import lender_of
 from orchestrator.store.store import Store
@@ -102,7 +102,7 @@ def located(board: Board, new: NewTask) -> NewTask:
         try:
             return _located(board, store, new, path)
         except WorkspaceError as error:
-            raise InvalidInput(f"Cannot make a worktree: {error}.") from None
+            raise InvalidInput("Cannot make a worktree: ", error.problem.ended()) from None
 
 
 def located_for_several(board: Board, written: str) -> NewTask:
@@ -256,7 +256,9 @@ def _base(checkout: Checkout, branch: str | None, projects_base: str | None) -> 
     if branch and git.tip_of(branch):
         return branch, None
     if projects_base and not git.tip_of(projects_base):
-        raise WorkspaceError(f"the project's base branch {projects_base} is gone. Run `triago project --base BRANCH`")
+        raise WorkspaceError(
+            f"the project's base branch {projects_base} is gone", Remedy("project", rest="--base BRANCH")
+        )
     if (head := git.commit_of("HEAD")) is None and not projects_base:
         raise WorkspaceError(f"{checkout.linked or checkout.repository} has no commit yet. Make a first commit")
     for other in git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split("\n"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.domain.landing import Tip, Workspace, WorktreeState
-from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.store.store import Store
 from orchestrator.workspaces import committing, exclusions, history, locating
@@ -167,7 +167,8 @@ def prerequisite_work(results: Results, task: Task) -> list[PrerequisiteWork]:
             where = f" from {workspace.host}" if is_elsewhere else " or make it again"
             raise WorkspaceError(
                 f"the branch {workspace.branch} of its prerequisite {other.id} is not in {workspace.repository}. "
-                f"Fetch it{where}, or go without it: triago unlink {other.id} {task.id}"
+                f"Fetch it{where}",
+                Remedy("unlink", (other.id, task.id), purpose="To go without it"),
             )
     return sources
 

@@ -24,9 +24,9 @@ def move(board: Board, store: Store, task: Task, pattern: NewTask) -> bool:
     for one in moving:
         known = store.workspaces.of(one.id)
         if one.closed or one.status == Status.RUNNING:
-            raise Conflict(f"The workspace of {one.id} cannot change while its status is {one.status}.")
+            raise Conflict("The workspace of ", one, f" cannot change while its status is {one.status}.")
         if one.workspace_kind == "worktree" and (known.state or WorktreeState.PLANNED) != WorktreeState.PLANNED:
-            raise Conflict(f"{one.id} has begun its work on {known.branch}, so its workspace cannot change.")
+            raise Conflict(one, f" has begun its work on {known.branch}, so its workspace cannot change.")
     for one in moving:
         _move_one(board, store, one, pattern)
         if one is not task:

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.board.board import Board
 from orchestrator.domain.landing import Landing, LandingState
-from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.workspaces import history
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.changes import survey
@@ -80,7 +80,7 @@ def move_base(work: FinishedWork, new: str, how: str) -> None:
     facts = {"start": work.changes.start, "onto": move.old, "landed_at": new, "how": how, "fault": None}
     record(work, state=LandingState.MOVING, **facts)
     try:
-        move.make(f"triago merge {work.task.id}")
+        move.make(str(Remedy("merge", (work.task.id,))))
     except WorkspaceError:
         # If this fails too, the next merge does it.
         with suppress(WorkspaceError, OSError):
@@ -114,7 +114,7 @@ def in_one_commit(board: Board, work: FinishedWork, changes: OwnChanges, title: 
         try:
             files = made.files()
         except BaseConflict as conflict:
-            raise WorkspaceError(f"{conflict} {how_to_resolve(work.task.id)}") from None
+            raise WorkspaceError(conflict, how_to_resolve(work.task.id)) from None
         parents = git.newest([*before, changes.target.commit])
         if parents == before and git.tree_of(before[0]) == files:
             return before[0]

@@ -13,7 +13,7 @@ from typing import IO, Any, NoReturn
 
 import psycopg
 
-from orchestrator.domain.problem import Conflict, StoreError
+from orchestrator.domain.problem import Conflict, Remedy, StoreError
 from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
 from orchestrator.store.backend import Backend, BoardStorage, Copied
@@ -302,8 +302,8 @@ def copy_board(
             migrate_board(target)
             target.write("SET LOCAL idle_in_transaction_session_timeout = 0")
             if target.value("SELECT 1 FROM tasks LIMIT 1"):
-                remedy = "To add these to them, use `triago export` and `import`."
-                raise Conflict(f"{server}, board {slug} already has tasks. {remedy}")
+                remedy = Remedy("export", purpose="To add these to them"), Remedy("import", rest="FILE", purpose="Then")
+                raise Conflict(f"{server}, board {slug} already has tasks.", *remedy)
             tables = [table for table in ALL_TABLES if table not in _LEFT_BEHIND]
             # A board without tasks may have calls, such as `doctor`'s test request. They are kept, under new ids.
             target.write("CREATE TEMP TABLE earlier ON COMMIT DROP AS SELECT * FROM triago_calls")

@@ -1,13 +1,13 @@
 import { html, icons } from "../vendor/ui.js";
 import { capital } from "./format.js";
 import { linkProps } from "./route.js";
-import { Age, NEEDS } from "./ui/badges.js";
+import { Age } from "./ui/badges.js";
 import { Icon } from "./ui/controls.js";
 
 export function Inbox({ items, gaps }) {
-  const groups = Object.entries(NEEDS)
-    .map(([kind, look]) => ({ ...look, items: items?.filter((item) => item.need.kind === kind) ?? [] }))
-    .filter((group) => group.items.length);
+  const groups = [...Map.groupBy(items ?? [], (item) => item.need.look.rank)]
+    .sort(([first], [second]) => first - second)
+    .map(([, group]) => ({ ...group[0].need.look, items: group }));
   return html`
     <div class="page">
       <div class="page-body">
@@ -34,7 +34,7 @@ export function Inbox({ items, gaps }) {
                   (item) => html`
                     <li key=${item.id}>
                       <a class="inbox-row" ...${linkProps(item.link ?? { task: item.id })}>
-                        <span class="${group.tone}-text"><${Icon} of=${group.icon} size=${16} /></span>
+                        <span class="${group.tone}-text"><${Icon} of=${icons[group.icon]} size=${16} /></span>
                         <span class="grow">
                           <strong>${item.title}</strong>
                           <span class="muted clamp">${capital(item.need.text)}</span>

@@ -35,29 +35,23 @@ async function carryOut({ subjects: [id, other], button: { action, target } }) {
 const isHere = ({ subjects, button }) =>
   button?.action === "open" && !button.target && subjects[0] === route.value.task;
 
-export const offered = (remedies = []) => [
-  ...new Map(
-    remedies
-      .filter((one) => !isHere(one))
-      .map((one) => [one.button ? `${one.button.label} ${one.subjects}` : (one.command ?? one.rest), one]),
-  ).values(),
-];
-
 export const Remedies = ({ remedies, onUse }) =>
-  offered(remedies).map((one) =>
-    one.button
-      ? html`
-          <${Button} title=${one.purpose || null} onClick=${() => (onUse?.(), carryOut(one))}>${one.button.label}<//>
-        `
-      : html`
-          <span class="wrap">
-            ${one.purpose && `${one.purpose}: `}${
-              one.command
-                ? html`
-                    <code>${one.command}</code>
-                  `
-                : `${one.purpose ? one.rest : capital(one.rest)}.`
-            }
-          </span>
-        `,
-  );
+  remedies
+    ?.filter((one) => !isHere(one))
+    .map((one) =>
+      one.button
+        ? html`
+            <${Button} title=${one.purpose || null} onClick=${() => (onUse?.(), carryOut(one))}>${one.button.label}<//>
+          `
+        : html`
+            <span class="wrap">
+              ${one.purpose && `${one.purpose}: `}${
+                one.command
+                  ? html`
+                      <code>${one.command}</code>
+                    `
+                  : `${one.purpose ? one.rest : capital(one.rest)}.`
+              }
+            </span>
+          `,
+    );

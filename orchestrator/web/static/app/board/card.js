@@ -1,7 +1,7 @@
 import { html, icons, useDraggable, useEffect } from "../../vendor/ui.js";
 import { go, linkTo } from "../route.js";
 import { asking, completing, isAutomatic, now, selection } from "../state.js";
-import { Age, Assignee, Chip, NEEDS, Priority, Progress } from "../ui/badges.js";
+import { Age, Assignee, Chip, Priority, Progress } from "../ui/badges.js";
 import { Icon, Spinner } from "../ui/controls.js";
 import { selectUpTo, show, toggle } from "./selecting.js";
 
@@ -148,7 +148,7 @@ function Waiting({ task }) {
     return html`
       <${Line} icon=${icons.TriangleAlert} tone="danger-text" title=${titles(stuck)}>Stuck: ${titles(stuck)}<//>
     `;
-  if (["failure", "blocked", "question"].includes(task.need?.kind))
+  if (task.need?.look.is_quoted)
     return html`
       <${Line} icon=${icons.MessageSquare} title=${task.need.text}>${task.need.text}<//>
     `;
@@ -162,7 +162,7 @@ function Waiting({ task }) {
 }
 
 function State({ task }) {
-  const need = NEEDS[task.need?.kind];
+  const need = task.need?.look;
   const isPlanned = task.is_being_planned || asking.value[task.id];
   if (isPlanned || completing.value.includes(task.id))
     return html`
@@ -175,7 +175,7 @@ function State({ task }) {
     ${
       need &&
       html`
-        <${Chip} icon=${need.icon} tone=${need.tone}>${need.badge}<//>
+        <${Chip} icon=${icons[need.icon]} tone=${need.tone}>${need.badge}<//>
       `
     }
     ${

@@ -138,10 +138,10 @@ export function PlanGraph({ graph, current, onOpen }) {
   `;
 }
 
-function captionOf({ tasks, status, isOutside }, isLast) {
+function captionOf({ tasks, status, standing, isOutside }, isLast) {
   if (isOutside) return "elsewhere";
   if (isLast) return "judged last";
-  if (!tasks.length) return status !== "proposed" && status;
+  if (!tasks.length) return status !== "proposed" && (standing || status);
   const count = (wanted) => tasks.filter((task) => task.status === wanted).length;
   if (count("blocked"))
     return html`

@@ -16,33 +16,6 @@ const STATUS_ICONS = {
   proposed: icons.CircleDashed,
 };
 
-export const NEEDS = {
-  merge: { heading: "Ready to merge", action: "Review", icon: icons.GitMerge, tone: "success" },
-  unmergeable: { heading: "Cannot be merged as it is", action: "Review", icon: icons.GitMerge, tone: "warning" },
-  behind: { heading: "To run again before a merge", action: "Look", icon: icons.GitMerge, tone: "warning" },
-  proposal: { heading: "Proposals", badge: "Plan to approve", action: "Review", icon: icons.Workflow, tone: "accent" },
-  question: { heading: "Questions", badge: "Has questions", action: "Answer", icon: icons.CircleHelp, tone: "warning" },
-  review: { heading: "Reviews", badge: "Awaits review", action: "Review", icon: icons.Eye, tone: "accent" },
-  failure: { heading: "Failures", badge: "Failed", action: "Look", icon: icons.CircleAlert, tone: "danger" },
-  blocked: { heading: "Blocked", badge: "Needs input", action: "Answer", icon: icons.CircleSlash, tone: "warning" },
-  suggestion: {
-    heading: "To close, or keep",
-    badge: "Close it?",
-    action: "Decide",
-    icon: icons.Pause,
-    tone: "warning",
-  },
-  held: { heading: "Held for you", badge: "Held for you", action: "Look", icon: icons.Pause, tone: "warning" },
-  stuck: { heading: "Cannot start", badge: "Cannot start", action: "Look", icon: icons.CircleAlert, tone: "warning" },
-  assignee: {
-    heading: "Unassigned",
-    badge: "Needs an assignee",
-    action: "Assign",
-    icon: icons.UserRound,
-    tone: "warning",
-  },
-};
-
 export function StatusIcon({ status }) {
   return html`
     <span class="status" data-status=${status} role="img" aria-label=${status}>
