@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator import limits, processes
 from orchestrator.board.situation import gateway_dispatches
-from orchestrator.domain.problem import Conflict, TriagoError
+from orchestrator.domain.problem import Conflict, Remedy, TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
 from orchestrator.notify import addresses
@@ -67,7 +67,7 @@ def unsubscribe(store: Store, task_id: str, address: Address) -> None:
         ids = [task_id, *(task.id for task in store.parts.descendants(task_id))]
         rows = [Subscription(one, address) for one in ids]
         if not sum(store.subscriptions.remove(row) + store.outbox.withdraw(row) for row in rows):
-            raise Conflict(f"{address} is not subscribed to {task_id}. `triago notify-list` shows who is.")
+            raise Conflict(f"{address} is not subscribed to {task_id}.", Remedy("notify-list", purpose="To see who is"))
 
 
 # Passes a message to the Hermes gateway that started this process. Raises NotSent.

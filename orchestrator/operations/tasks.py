@@ -16,7 +16,7 @@ from orchestrator.board.holds import HoldCause
 from orchestrator.board.pause import halt
 from orchestrator.board.profile_pauses import resume_profiles
 from orchestrator.board.runs import record_retry
-from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, UnknownTask
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, UnknownTask
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
 from orchestrator.operations.permissions import (
     changing,
@@ -152,10 +152,8 @@ def check_assignee(board: Board, actor: Actor, written: str | None) -> list[str]
     from difflib import get_close_matches
 
     guess = "".join(f" Did you mean '{close}'?" for close in get_close_matches(name, profiles.names(), 1))
-    return [
-        f"There is no profile '{name}' yet, so nothing will run this task.{guess} "
-        f"To make it: triago profile create {name}"
-    ]
+    make = Remedy("profile create", rest=name, purpose="To make it")
+    return [f"There is no profile '{name}' yet, so nothing will run this task.{guess} {make.advice}"]
 
 
 @masks_workers_text
@@ -260,7 +258,8 @@ def _check_automation_plans(board: Board, task: Task) -> None:
     from orchestrator import config
 
     if not config.load(board.home).kanban.auto_decompose:
-        raise Conflict(f"Auto-decompose is off, so nothing would try again. To plan it now: triago decompose {task.id}")
+        by_hand = Remedy("decompose", (task.id,), purpose="To plan it now")
+        raise Conflict("Auto-decompose is off, so nothing would try again.", by_hand)
 
 
 def retry(board: Board, actor: Actor, task_id: str) -> Task:
@@ -271,7 +270,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
         if not actor.is_worker and task.status not in (Status.TRIAGE, Status.READY, Status.BLOCKED, Status.SCHEDULED):
             if was_paused:
                 return task
-            raise Conflict(f"Cannot retry {task.id}: its status is {task.status}.", *next_steps(task, Move.UNBLOCK))
+            raise Conflict("Cannot retry ", task, f": its status is {task.status}.", *next_steps(task, Move.UNBLOCK))
         if actor.is_worker or task.status not in (Status.TRIAGE, Status.READY):
             return unblock(board, actor, task.id)
         if task.status == Status.TRIAGE and store.holds.cause_of(task.id) != HoldCause.LIMIT:

@@ -282,7 +282,7 @@ def _note_split(
     notes: Sequence[str] = (),
 ) -> None:
     store.events.add(root_id, "decomposed", {"child_ids": ids, "root_assignee": assignee})
-    _add_plan_note(store, root_id, notes, author, f"Decomposed by {stored.model} into {', '.join(ids)}. {_JUDGING}")
+    _add_plan_note(store, root_id, notes, author, f"Decomposed by {stored.model} into {len(ids)} subtasks. {_JUDGING}")
 
 
 def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:
