@@ -14,7 +14,7 @@ from orchestrator.cli.arguments import (
     full_id,
     has_filter,
 )
-from orchestrator.cli.output import ProgressLine, counted, one_line, say, say_json, spent, table, warn
+from orchestrator.cli.output import ProgressLine, counted, cut, one_line, say, say_json, spent, table, warn
 from orchestrator.domain.problem import Remedy, UsageError
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ def register(verbs: Verbs) -> None:
     add_model_flag(triage)
     add_filter_flags(triage, with_status=False)
 
-    related = verbs.add("related", _related, "list the cards and files that bear on a card")
-    related.add_argument("id", metavar="ID")
+    related = verbs.add_for_task("related", _related, "list the cards and files that bear on a card")
     related.add_argument("--limit", metavar="N", type=at_least(1), default=10, help="of each (default: 10)")
 
 
@@ -112,7 +111,6 @@ def _row(card: "Assessed") -> list[str]:
         return str(now) if new in (None, now) else f"-> {new}"
 
     size = ", ".join(filter(None, [found.size, "split" if found.split else ""]))
-    title = task.title if len(task.title) <= _TITLE_CHARACTERS else f"{task.title[: _TITLE_CHARACTERS - 3]}..."
     verdict = (found.verdict or "-").replace("_", " ")
     return [
         task.id,
@@ -120,7 +118,7 @@ def _row(card: "Assessed") -> list[str]:
         suggested(task.priority, found.priority),
         size or "-",
         suggested(task.assignee or "-", found.assignee),
-        title,
+        cut(task.title, _TITLE_CHARACTERS),
     ]
 
 

@@ -156,10 +156,9 @@ def _dispatch(args: argparse.Namespace) -> int:
     with ProgressLine() as progress:
         done = dispatch(board.home, actor(), options, progress.update)
     tick = done.tick
-    plans = {"auto_decomposed": [outcome.json() for outcome in done.decomposed], "notices": tick.all_notices}
     would = {"would_decompose": tick.auto.started} if args.dry_run else {}
     lines = [*_lines(tick, verbose=True, dry_run=args.dry_run), *map(_planned, done.decomposed)]
-    say_result(args, done.totals | plans | would, "\n".join(lines) or "Nothing started.")
+    say_result(args, done.json() | would, "\n".join(lines) or "Nothing started.")
     warn_of(tick.all_notices)
     return 1 if tick.broken else 0
 

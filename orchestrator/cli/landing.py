@@ -18,6 +18,7 @@ from orchestrator.cli.arguments import (
     change_each,
     duration,
     interruptible,
+    say_result,
     text_from,
     warn_if_paused,
     warn_of,
@@ -25,6 +26,7 @@ from orchestrator.cli.arguments import (
 from orchestrator.cli.output import (
     ProgressLine,
     counted,
+    cut,
     moment,
     money,
     named,
@@ -53,8 +55,7 @@ def register_results(verbs: Verbs) -> None:
     status.add_argument("--since", metavar="TIME", type=_moment, help="12h, 3d, or a date such as 2026-03-01 (24h)")
     status.add_argument("--all-boards", action="store_true")
     status.add_argument("--full", action="store_true", help="every line, whole, and not only one screen")
-    diff = verbs.add("diff", _diff, "show what a task or a whole plan changed in its repository")
-    diff.add_argument("id", metavar="ID")
+    diff = verbs.add_for_task("diff", _diff, "show what a task or a whole plan changed in its repository")
     diff.add_argument("--stat", action="store_true", help="only the files, with their counts of lines")
 
 
@@ -71,13 +72,13 @@ def _moment(text: str) -> int:
 
 def _status(args: argparse.Namespace) -> None:
     from orchestrator.board.board import all_boards
-    from orchestrator.views.report import DEFAULT_SECONDS, report_on
+    from orchestrator.views.report import report_on
 
     if args.all_boards and args.board:
         raise UsageError("Give --board or --all-boards, not both.")
-    board, since = board_of(args), int(time.time()) - DEFAULT_SECONDS if args.since is None else args.since
+    board = board_of(args)
     boards = all_boards(board.home) if args.all_boards else [board]
-    report = report_on(board.home, boards, since)
+    report = report_on(board.home, boards, args.since)
     if args.json:
         say_json(asdict(report))
         return
@@ -123,13 +124,9 @@ def _rows(line: "Line", *, is_whole: bool) -> list[str]:
         return [f"  {text}", f"    {line.command}"]
     # A question has to be read before it is answered, so it comes first and gets a row of its own. So do gaps.
     if (line.gaps or line.command.endswith(" ANSWER")) and len(text) > room:
-        return [f"  {_cut(one_line(f'{line.detail} ({line.title})'), width)}", f"    {line.command}"]
+        return [f"  {cut(one_line(f'{line.detail} ({line.title})'), width)}", f"    {line.command}"]
     room = max(_NARROWEST_TEXT, room)
-    return [f"  {_cut(text, room):{room}}  {line.command}"]
-
-
-def _cut(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."
+    return [f"  {cut(text, room):{room}}  {line.command}"]
 
 
 def _spent(cost: dict[str, Any]) -> str:
@@ -185,19 +182,16 @@ def _stat(branch: "BranchDiff") -> str:
 
 
 def register(verbs: Verbs) -> None:
-    merge = verbs.add("merge", _merge, "merge finished work into its base, if the result passes the check")
-    merge.add_argument("id", metavar="ID")
+    merge = verbs.add_for_task("merge", _merge, "merge finished work into its base, if the result passes the check")
     merge.add_argument("--squash", action="store_true", help="make one commit of it")
     merge.add_argument("--resolve", action="store_true", help="hand a conflict or a failed check to an agent")
     merge.add_argument("--skip-check", action="store_true", help="merge without running the check")
-    pull = verbs.add("pr", _pull_request, "push finished work, and open a pull request through gh")
-    pull.add_argument("id", metavar="ID")
+    pull = verbs.add_for_task("pr", _pull_request, "push finished work, and open a pull request through gh")
     pull.add_argument("--squash", action="store_true", help="push one commit in place of the branch's history")
     pull.add_argument(
         "--allow-secret", action="append", default=[], metavar="IDS", help="push despite these findings, with commas"
     )
-    changes = verbs.add("request-changes", _request_changes, "send finished work back, with what to change")
-    changes.add_argument("id", metavar="ID")
+    changes = verbs.add_for_task("request-changes", _request_changes, "send finished work back, with what to change")
     changes.add_argument("text", nargs="+", help="- reads standard input")
 
 
@@ -236,10 +230,7 @@ def _pull_request(args: argparse.Namespace) -> None:
         pull = open_pull_request(
             board, actor(), args.id, squash=args.squash, allow_secrets=allowed, progress=line.update
         )
-    if args.json:
-        say_json(asdict(pull))
-    else:
-        say(f"{'Opened' if pull.is_new else 'Updated'} {pull.url}")
+    say_result(args, asdict(pull), f"{'Opened' if pull.is_new else 'Updated'} {pull.url}")
 
 
 def _request_changes(args: argparse.Namespace) -> int:

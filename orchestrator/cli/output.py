@@ -196,6 +196,10 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def moment(seconds: int) -> str:
     try:
         return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, actor, add_workspace_flag, board_of
+from orchestrator.cli.arguments import Verbs, actor, add_workspace_flag, board_of, say_result
 from orchestrator.cli.output import counted, escape_controls, say, say_json, table, warn
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.home import Home
@@ -121,10 +121,7 @@ def _backup(args: argparse.Namespace) -> None:
     from orchestrator.operations.transfer import backup
 
     target, count = backup(board_of(args), Path(args.file).expanduser() if args.file else None)
-    if args.json:
-        say_json({"path": str(target), "tasks": count})
-    else:
-        say(f"Copied {counted(count, 'task')} to {target}")
+    say_result(args, {"path": str(target), "tasks": count}, f"Copied {counted(count, 'task')} to {target}")
 
 
 def _migrate(args: argparse.Namespace) -> None:

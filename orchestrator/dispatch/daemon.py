@@ -32,10 +32,10 @@ class DispatchResult:
     tick: Tick
     decomposed: list[Outcome]
 
-    @property
-    def totals(self) -> dict[str, Any]:
-        """The boards' reports added up, in Hermes's shape."""
-        return TickReport.total(self.tick.reports.values())
+    def json(self) -> dict[str, Any]:
+        """The boards' reports added up, in Hermes's shape, with the plans and the notices."""
+        plans = {"auto_decomposed": [outcome.json() for outcome in self.decomposed], "notices": self.tick.all_notices}
+        return TickReport.total(self.tick.reports.values()) | plans
 
 
 def dispatch_once(

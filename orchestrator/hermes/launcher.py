@@ -15,9 +15,10 @@ from typing import NoReturn
 
 from orchestrator import processes
 from orchestrator.agents.hermes_installation import real_hermes
-from orchestrator.domain.problem import Remedy
+from orchestrator.domain.problem import Remedy, TriagoError
 from orchestrator.home import PYTHON, Home
 from orchestrator.locks import locked
+from prompts.overrides import HomeFileError
 
 # Port 0 takes any free port, which leaves the usual port to `hermes dashboard`.
 _SERVE = [*PYTHON, "orchestrator", "serve", "--no-open", "--port", "0"]
@@ -77,9 +78,7 @@ def _launch(hermes_at_attach: str, *argv: str) -> NoReturn:
 
 
 def _attach_new_profiles() -> None:
-    from orchestrator.domain.problem import TriagoError
     from orchestrator.hermes.attaching import attach_new_profiles
-    from prompts.overrides import HomeFileError
 
     try:
         for change in attach_new_profiles(Home.locate()):

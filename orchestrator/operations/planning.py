@@ -12,6 +12,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import note_failure
 from orchestrator.board.holds import hold_unplanned
 from orchestrator.board.situation import Situation
+from orchestrator.board.waits import why_not_running
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, TriagoError, UsageError, problem_of
 from orchestrator.domain.task import Actor, Status
 from orchestrator.operations import tasks
@@ -75,8 +76,6 @@ def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanReq
 
 def _refuse_repeat(board: Board, new: tasks.NewTask) -> None:
     """A document that is in triage already is named and not resumed, since that card may have other settings."""
-    from orchestrator.board.waits import why_not_running
-
     with board.read() as store:
         for card in store.tasks.matching(TaskFilter(status=Status.TRIAGE, tenant=new.tenant)):
             # The card may have its author's own words after the document.

@@ -26,6 +26,7 @@ from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import check_version, listed, printable
 from orchestrator.workspaces.preparing import trial_of
+from profiles.yaml_file import replace_text
 
 _SLUG_CHARACTERS = 50
 
@@ -170,8 +171,6 @@ def _free_slug(repository: Path, slugs: list[str], project_on: Callable[[str], P
 
 
 def _register(board: Board, repository: str | None) -> None:
-    from profiles.yaml_file import replace_text
-
     boards = {path: slug for path, slug in board.home.project_boards().items() if slug != board.slug}
     board.home.state_folder.mkdir(parents=True, exist_ok=True)
     replace_text(

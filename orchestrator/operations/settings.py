@@ -14,14 +14,12 @@ from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.store.backend import backend_of
-from profiles.profile import NAME
+from profiles.profile import NAME, add_missing_starters, is_starter
 from prompts.overrides import BUILT_IN
 
 
 def init(board: Board, actor: Actor, lane: Mapping[str, str | bool], *, add_starters: bool = False) -> None:
     """Creates the home and the board. `lane` says what is to run the starter profiles' work."""
-    from profiles.profile import add_missing_starters, is_starter
-
     if add_starters or lane:
         require_person(actor, "change the profiles")
     with board.write():

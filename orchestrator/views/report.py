@@ -26,7 +26,7 @@ from orchestrator.views.diagnostics import diagnose_with_titles
 from orchestrator.workspaces.diff import diff_of
 from orchestrator.workspaces.landing import unmerged_work
 
-DEFAULT_SECONDS = 24 * 3600
+_DEFAULT_SECONDS = 24 * 3600
 _MOST_FINISHED = 1000
 _PATCH_CHARACTERS = 2_000_000
 
@@ -61,7 +61,8 @@ class Report:
     notices: list[str] = field(default_factory=list)
 
 
-def report_on(home: Home, boards: Sequence[Board], since: int) -> Report:
+def report_on(home: Home, boards: Sequence[Board], since: int | None) -> Report:
+    since = int(time.time()) - _DEFAULT_SECONDS if since is None else since
     report, readable, is_queued = Report(since), [], False
     for board in filter(Board.exists, boards):
         try:

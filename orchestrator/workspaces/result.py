@@ -44,24 +44,21 @@ class Result:
         """Returns the commit, and how the work lands with it."""
         git, onto, tip, task = self.trial.git, self.changes.target.commit, self.changes.tip, self.work.task
         if squash or self.changes.why_one_commit:
-            return self.one_commit(files, task.title, [onto]), "squash"
+            return self.committer.commit_object(files, task.title, [onto]), "squash"
         if git.is_ancestor(onto, tip) and files == git.tree_of(tip):
             return tip, "fast-forward"
         subject = f"Merge {self.work.workspace.branch}: {task.title}"
-        return self._committer.commit_object(files, subject, [onto, tip]), "merge"
-
-    def one_commit(self, files: str, subject: str, parents: list[str]) -> str:
-        return self._committer.commit_object(files, subject, parents)
+        return self.committer.commit_object(files, subject, [onto, tip]), "merge"
 
     def as_checks_left_it(self) -> str:
         """The git tree of the copy's tracked files, which a formatter among the checks may have edited."""
         changes = survey(self.trial)
         changes.written = sorted(set(changes.written).difference(changes.untracked))
-        self._committer.stage(changes)
+        self.committer.stage(changes)
         return self.trial.git("write-tree")
 
     @property
-    def _committer(self) -> Committer:
+    def committer(self) -> Committer:
         task, author = self.work.task, identity(self.work.repository.git) or self.work.workspace.author
         return Committer(self.trial, task.id, task.title, author, self.changes.target.commit)
 
@@ -118,5 +115,5 @@ def in_one_commit(board: Board, work: FinishedWork, changes: OwnChanges, title: 
         parents = git.newest([*before, changes.target.commit])
         if parents == before and git.tree_of(before[0]) == files:
             return before[0]
-        trial.hand_over(commit := made.one_commit(files, title, parents))
+        trial.hand_over(commit := made.committer.commit_object(files, title, parents))
     return commit

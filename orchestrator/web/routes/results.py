@@ -1,6 +1,5 @@
 """What the work has come to: the report of `triago status`, a task's diff and review, and landing that work."""
 
-import time
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -10,7 +9,7 @@ from orchestrator.board.board import all_boards as every_board
 from orchestrator.domain.task import PERSON
 from orchestrator.operations import landing
 from orchestrator.views import review
-from orchestrator.views.report import DEFAULT_SECONDS, Report, diff_json, report_on
+from orchestrator.views.report import Report, diff_json, report_on
 from orchestrator.web.context import Body, Json, TheBoard, TheJobs, in_own_thread
 from orchestrator.web.failures import refusal
 
@@ -49,8 +48,7 @@ def report(
     all_boards: bool = False,
 ) -> Report:
     """What needs you, what is ready to merge, what runs, what finished, and what it cost."""
-    boards = every_board(board.home) if all_boards else [board]
-    return report_on(board.home, boards, int(time.time()) - DEFAULT_SECONDS if since is None else since)
+    return report_on(board.home, every_board(board.home) if all_boards else [board], since)
 
 
 @router.get("/tasks/{task_id}/diff")

@@ -28,13 +28,11 @@ async def nudge(
     done = await in_own_thread(
         lambda: dispatching.dispatch(board.home, PERSON, dispatching.Options(board, dry_run, most))
     )
-    report = done.totals
+    report = done.json()
     return report | {
         "spawned": [[one["task_id"], one["assignee"], one["workspace"]] for one in report["spawned"]],
         # Hermes's clients expect this key. Triago lists rate-limited tasks under respawn_guarded.
         "rate_limited": [],
-        "auto_decomposed": [outcome.json() for outcome in done.decomposed],
-        "notices": done.tick.all_notices,
     }
 
 
