@@ -90,7 +90,7 @@ def test_a_plans_diff_is_whole_at_every_stage(triago, model, bench, repository):
     bench.work("echo a > a", task_id=a), bench.work("echo b > b", task_id=b)
     assert paths(triago, root) == {a: ["a"], b: ["b"]}
     sh(bench.start(c).path, "echo c > c")
-    assert f"{c} has not committed them in {folder_of(triago, c)}: c" in triago("diff", root).err
+    assert f"({c}) has not committed them in {folder_of(triago, c)}: c" in triago("diff", root).err
     bench.report(c)
     assert (paths(triago, root), listed(triago, "ready_to_merge")) == ({c: ["a", "b", "c"]}, [])
     bench.work("true", task_id=root)
