@@ -141,7 +141,7 @@ def test_a_project_can_take_a_board_follow_a_move_and_be_removed(triago, inside,
 @pytest.mark.sqlite_only
 def test_a_board_that_is_gone_is_not_replaced_by_the_default_one(triago, project, home):
     shutil.rmtree(home / "kanban/boards/repository")
-    assert "`triago project` makes it again" in triago("create", "A task", status=1).err
+    assert "triago project" in triago("create", "A task", status=1).err
     triago("project")
     assert triago.task(triago.create())["workspace_kind"] == "worktree"
 

@@ -3,7 +3,8 @@
 import pytest
 
 from orchestrator.domain.problem import Problem, Remedy
-from orchestrator.views.wording import shown
+from orchestrator.domain.wait import NeedKind
+from orchestrator.views.wording import LOOKS, shown
 from tests.support.replies import task
 
 
@@ -110,3 +111,30 @@ def test_no_edit_erases_one_that_it_has_not_seen(api, team, method, path, field,
 def test_the_filter_for_unassigned_cards(api):
     nobodys, _ = api.create(), api.create(assignee="backend")
     assert [found["id"] for found in api.get("/search", assignee="none")] == [nobodys]
+
+
+def buttons(api, task_id):
+    """The labels of the buttons on each of the card's notices."""
+    notices = api.get(f"/tasks/{task_id}")["notices"]
+    return [[one["button"]["label"] for one in notice["remedies"] if one["button"]] for notice in notices]
+
+
+def test_a_wait_and_the_diagnostic_that_retells_it_are_one_notice(api):
+    gone, stopped = api.create(), api.create(assignee="backend")
+    stranded = api.create(assignee="backend", parents=[gone])
+    api.patch(gone, status="archived")
+    api.post(f"/tasks/{stopped}/stop")
+    assert buttons(api, stranded) == [["Stop waiting for it", "Archive"]]
+    assert buttons(api, stopped) == [["Release"]]
+
+
+def test_a_persons_words_are_shown_as_they_were_typed(api):
+    other, made = api.create("Roof"), api.create()
+    reason = f"Wait for {other}. Then run `triago unblock {made}`..."
+    api.patch(made, status="blocked", block_reason=reason)
+    (notice,) = api.get(f"/tasks/{made}")["notices"]
+    assert (notice["text"], notice["remedies"], notice["reply"]["then"]) == (reason, [], "unblock")
+
+
+def test_every_group_of_needs_you_has_a_look():
+    assert set(NeedKind) <= set(LOOKS)
