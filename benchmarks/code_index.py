@@ -13,7 +13,7 @@ from statistics import median
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.home import Home
-from orchestrator.triage.code_search import relevant_files
+from orchestrator.search.code import relevant_files
 from orchestrator.workspaces.locating import located
 
 _ROUNDS = 5

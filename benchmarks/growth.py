@@ -19,8 +19,8 @@ from benchmarks.measuring import filled, timed
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.config import KanbanSettings
+from orchestrator.planning import daily_limits
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage import daily_limits
 from orchestrator.web.access import PREFIX
 
 _SIZES = (10_000, 100_000)

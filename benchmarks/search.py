@@ -11,15 +11,15 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.measuring import timed
+from orchestrator.backlog.exporting import migrate
 from orchestrator.board.board import Board
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.situation import Situation
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
+from orchestrator.search.cards import related_cards
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.transfer.migration import migrate
-from orchestrator.triage.related import related_cards
 from orchestrator.views import columns
 from tests.support.postgres import running_cluster
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.check_commands import commands_in
 from orchestrator.agents.programs import (
     CLOUD_LOGIN,
     Asker,
@@ -20,6 +19,7 @@ from orchestrator.agents.programs import (
     Program,
     Question,
     Reply,
+    commands_in,
     option,
 )
 from orchestrator.agents.reading import (
@@ -27,6 +27,7 @@ from orchestrator.agents.reading import (
     Reader,
     Reading,
     Record,
+    Trouble,
     Usage,
     at,
     call_line,
@@ -38,8 +39,8 @@ from orchestrator.agents.reading import (
     text_at,
     text_of_content,
     total,
+    trouble_of_error,
 )
-from orchestrator.agents.trouble import Trouble, trouble_of_error
 from orchestrator.domain.problem import ConfigError, Problem, Remedy
 from orchestrator.providers import PROVIDERS, anthropic_usage, dollars
 

@@ -25,6 +25,7 @@ from orchestrator.agents.reading import (
     Reader,
     Reading,
     Record,
+    Trouble,
     Usage,
     at,
     call_line,
@@ -34,8 +35,8 @@ from orchestrator.agents.reading import (
     split,
     text_at,
     text_of_content,
+    trouble_of_error,
 )
-from orchestrator.agents.trouble import Trouble, trouble_of_error
 from orchestrator.providers import CallUsage, token_count
 
 # Codex refuses any of these beside our own --sandbox.

@@ -23,8 +23,8 @@ from orchestrator.agents.reading import (
     split,
     text_at,
     total,
+    trouble_in_words,
 )
-from orchestrator.agents.trouble import trouble_in_words
 
 _WRAPPED = [reader for name in agents.NAMES if (reader := agents.named(name).reader).cut_record]
 _LOG_PREFIXES = tuple(prefix for reader in _WRAPPED for prefix in reader.log_prefixes)

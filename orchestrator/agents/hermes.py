@@ -29,8 +29,21 @@ from orchestrator.agents.programs import (
     Reply,
     option,
 )
-from orchestrator.agents.reading import Billing, Reader, Reading, Record, Usage, count_at, number_at, text_at, total
-from orchestrator.agents.trouble import Trouble, reset_time, trouble_in_words, trouble_of_error
+from orchestrator.agents.reading import (
+    Billing,
+    Reader,
+    Reading,
+    Record,
+    Trouble,
+    Usage,
+    count_at,
+    number_at,
+    reset_time,
+    text_at,
+    total,
+    trouble_in_words,
+    trouble_of_error,
+)
 from orchestrator.domain.problem import ConfigError, Problem, Remedy
 from orchestrator.providers import SUBSCRIPTIONS, CallUsage, canonical, openai_usage
 

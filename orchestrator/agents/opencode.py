@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from orchestrator.agents.check_commands import commands_in
-from orchestrator.agents.programs import Invocation, Job, Program, has_flag, option
+from orchestrator.agents.programs import Invocation, Job, Program, commands_in, has_flag, option
 from orchestrator.agents.reading import (
     Billing,
     Reader,
     Record,
+    Trouble,
     Usage,
     at,
     call_line,
@@ -19,8 +19,8 @@ from orchestrator.agents.reading import (
     result_lines,
     text_at,
     total,
+    trouble_of_error,
 )
-from orchestrator.agents.trouble import Trouble, trouble_of_error
 
 _LOG_FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"?|(\S*))')
 

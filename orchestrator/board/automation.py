@@ -9,7 +9,7 @@ from typing import Protocol
 
 from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.home import Home
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 
 
 class _Model(Protocol):

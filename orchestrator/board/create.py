@@ -16,9 +16,9 @@ from orchestrator.board.holds import HoldCause, hold
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.task import PERSON, Move, Status, Task, next_steps
-from orchestrator.store.cards import CardFacts
-from orchestrator.store.extra_columns import PROVIDER
+from orchestrator.store.hermes_versions import PROVIDER
 from orchestrator.store.store import Store
+from orchestrator.store.tasks import CardFacts
 
 _REQUEST_CHARACTERS = 8000
 _NAME_CHARACTERS = 40

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from orchestrator.board.bounds import AgentSpending, Comparison, similar_plans, usage_of_plan
 from orchestrator.board.checks import projects_check
 from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
-from orchestrator.board.spending import AgentSpending, Comparison, similar_plans, usage_of_plan
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
@@ -16,7 +16,7 @@ from orchestrator.domain.run import Run, RunOutcome, RunUsage
 from orchestrator.domain.task import Attachment, Comment, Event, Revision, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
-from orchestrator.store.extra_columns import CONTRACT, EFFORT, PROVIDER
+from orchestrator.store.hermes_versions import CONTRACT, EFFORT, PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskLine
 from profiles.profile import DEFAULT, Profile, ProfileError

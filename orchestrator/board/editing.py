@@ -1,4 +1,4 @@
-"""Changing a task's text, priority, tags, assignee, status and recorded result, and commenting on it."""
+"""Changing a task: its text, priority, tags, assignee and status. Also commenting on it, and mending its values."""
 
 import json
 from collections.abc import Sequence
@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from orchestrator import limits
+from orchestrator.board.bounds import set_budget
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import end_passing_hold, hold
-from orchestrator.board.spending import set_budget
+from orchestrator.board.runs import UNCLAIMED, RunEnd, end_run
 from orchestrator.domain.plan import PlanState
-from orchestrator.domain.problem import Conflict, Remedy
+from orchestrator.domain.problem import Conflict, Remedy, UnknownTask
 from orchestrator.domain.run import RunOutcome
-from orchestrator.domain.task import Move, Status, Task
-from orchestrator.store.extra_columns import PROVIDER
+from orchestrator.domain.task import Move, Status, Task, destination
+from orchestrator.store.hermes_versions import PROVIDER
 from orchestrator.store.store import Store
+from orchestrator.store.values import MalformedValue, names_task
 
 _BACK_TO: dict[str, Move] = {
     Status.TRIAGE: Move.RETHINK,
@@ -259,3 +261,87 @@ def _amend_handoff(store: Store, task: Task, change: Edit) -> list[str]:
         else:
             store.runs.close(store.runs.open(task), RunOutcome.COMPLETED, **report)
     return list(report)
+
+
+@dataclass(frozen=True)
+class Archival:
+    """What archiving a task did to others: the subtasks that it cancelled, and the dependants that it left waiting."""
+
+    cancelled: list[Task]
+    left_waiting: list[Task]
+
+
+def block(store: Store, task_id: str, reason: str) -> None:
+    limits.check_filled("reason", reason)
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        destination(task, Move.BLOCK)
+        end_run(store, task, RunEnd(RunOutcome.BLOCKED, payload={"reason": reason}, report={"summary": reason}))
+
+
+def unblock(store: Store, task_id: str, reason: str | None = None, by: str = "user") -> Task:
+    with store.transaction():
+        task = store.tasks.get(task_id)
+        task = store.tasks.move(task, Move.UNBLOCK, consecutive_failures=0, last_failure_error=None)
+        if reason:
+            comment(store, task.id, by, reason)
+        store.events.add(task.id, "unblocked")
+        return settle(store, task)
+
+
+def archive(store: Store, task_id: str) -> Archival:
+    """Archive a task together with its unfinished subtasks, at any depth."""
+    with store.transaction():
+        root = store.tasks.get(task_id)
+        archived = [root]
+        _archive_one(store, root)
+        for task in archived:
+            for subtask in store.parts.subtasks(task.id):
+                store.cards.update(subtask.id, archived_from=None if subtask.closed else str(subtask.status))
+                if not subtask.closed:
+                    _archive_one(store, subtask, {"was": subtask.status})
+                    archived.append(subtask)
+        abandoned = [task for task in archived if not task.finished]
+        waiting = {other.id: other for task in abandoned for other in store.links.dependants(task.id)}
+        return Archival(archived[1:], [task for task in waiting.values() if not task.closed])
+
+
+def _archive_one(store: Store, task: Task, payload: dict[str, str] | None = None) -> None:
+    # Once a task is archived, only `completed_at` tells whether it was finished. The old value cannot be trusted,
+    # because another program may have reopened the task without clearing it.
+    completed_at = (task.completed_at or store.now()) if task.status == Status.DONE else None
+    store.tasks.move(task, Move.ARCHIVE, completed_at=completed_at, **UNCLAIMED)
+    if task.current_run_id:
+        store.runs.close(task.current_run_id, RunOutcome.RECLAIMED)
+    store.events.add(task.id, "archived", payload, run_id=task.current_run_id)
+
+
+def mend(store: Store, task_id: str) -> list[str]:
+    """Store each of the task's malformed values as it is shown, and return their names, such as `tasks.title`.
+
+    The event keeps what was stored before, so nothing is lost.
+    """
+    with store.transaction():
+        values = [one for one in store.malformed.all() if one.task_id == task_id or names_task(one, task_id)]
+        own_ids = [one for one in values if one.table == "tasks" and names_task(one, task_id)]
+        if not own_ids and not store.tasks.find(task_id):
+            raise UnknownTask(task_id)
+        # A task whose id is missing, or reads the same as another's, needs a new one. Its rows follow it.
+        new_ids = {}
+        for one in own_ids:
+            is_free = task_id and not store.tasks.find(task_id)
+            new_ids[one.stored] = task_id if is_free else store.tasks.unused_id()
+            store.malformed.mend(one, new_ids[one.stored])
+        for one in values:
+            if one not in own_ids:
+                new_id = new_ids.get(one.stored) if names_task(one, task_id) else None
+                store.malformed.mend(one, new_id or one.replacement)
+        fields = list(dict.fromkeys(f"{one.table}.{one.column}" for one in values))
+        for mended_id in (new_ids.values() or [task_id]) if values else ():
+            store.events.add(mended_id, "mended", {"fields": fields, "stored": list(map(_record, values))})
+        return fields
+
+
+def _record(value: MalformedValue) -> dict[str, object]:
+    stored = {"hex": value.stored.hex()} if isinstance(value.stored, bytes) else {"text": str(value.stored)}
+    return {"table": value.table, "row": value.row, "column": value.column} | ({} if value.stored is None else stored)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from orchestrator.board import lifecycle, reviews
+from orchestrator.board import editing, reviews
 from orchestrator.board.completion import has_new_subtasks
 from orchestrator.board.dependencies import lacks_assignee, prerequisites_first
 from orchestrator.board.editing import archived_with, reopen, reset_status
@@ -113,7 +113,7 @@ def follow(store: Store, task_id: str, route: Route, by: str) -> None:
             case Move.UNBLOCK if route.sends_back:
                 reviews.unblock(store, task)
             case Move.UNBLOCK:
-                lifecycle.unblock(store, task.id)
+                editing.unblock(store, task.id)
             # A card that is to be planned anew keeps its proposal, and its cancelled subtasks stay cancelled.
             case Move.REOPEN if Move.RETHINK not in route.steps:
                 reopen(store, task)

@@ -2,7 +2,7 @@
 
 import json
 
-from orchestrator.board import lifecycle
+from orchestrator.board import editing
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import finished_chain, link, reachable, settle
 from orchestrator.board.editing import reset_status
@@ -55,7 +55,7 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
         store.progress.record(review.id, renewed_after=len(store.runs.of(review.id)))
         store.events.add(review.id, "review_renewed")
     for review_id in failed:
-        lifecycle.unblock(store, review_id)
+        editing.unblock(store, review_id)
     return [store.tasks.get(task.id)]
 
 
@@ -64,7 +64,7 @@ def unblock(store: Store, task: Task, reason: str | None = None, by: str = "user
     if not reason and (authors := goes_back_to(store, task)):
         _send_to(store, task, authors, _findings_if_failed(store, task) or "", task.assignee or by)
         return store.tasks.get(task.id)
-    return lifecycle.unblock(store, task.id, reason, by)
+    return editing.unblock(store, task.id, reason, by)
 
 
 def goes_back_to(store: Store, task: Task) -> list[Task]:
@@ -157,7 +157,7 @@ def _send_to(store: Store, review: Task, authors: list[Task], words: str, by: st
         link(store, author.id, review.id)
         _reopen(store, store.tasks.get(author.id), words, by)
     if store.tasks.get(review.id).status == Status.BLOCKED:
-        lifecycle.unblock(store, review.id)
+        editing.unblock(store, review.id)
     settle(store, store.tasks.get(review.id))
     return [store.tasks.get(author.id) for author in authors]
 
@@ -169,7 +169,7 @@ def _reopen(store: Store, task: Task, words: str, by: str) -> list[Task]:
     store.comments.add(task.id, by, words)
     store.events.add(task.id, "changes_requested", {"by": by, "comment": words})
     if task.status == Status.BLOCKED:
-        lifecycle.unblock(store, task.id)
+        editing.unblock(store, task.id)
     elif task.status in (Status.DONE, Status.REVIEW):
         reset_status(store, task, Move.REOPEN)
     passed = [one for one in accepted if one.id not in roots and last_verdict(store, one)]

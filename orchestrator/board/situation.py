@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from orchestrator.board import automation
 from orchestrator.board.board import Board, all_boards
-from orchestrator.board.pause import Pause, config_problem, hermes_pause, own_pause
-from orchestrator.board.profile_pauses import ProfilePause, paused_profiles
+from orchestrator.board.pause import Pause, ProfilePause, config_problem, hermes_pause, own_pause, paused_profiles
 from orchestrator.board.team import Team, team
 from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoError
 from orchestrator.domain.run import Runner, Worker
@@ -24,12 +23,12 @@ from orchestrator.domain.task import Task
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.home import Home
 from orchestrator.locks import is_held
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.store.store import Store
-from profiles.roster import Roster
 
 if TYPE_CHECKING:
     from orchestrator.config import KanbanSettings
+    from profiles.roster import Roster
 
 
 class Dispatcher(Protocol):
@@ -95,7 +94,7 @@ class Situation:
         return paused_profiles(self.home, self.store.clock())
 
     @cached_property
-    def team(self) -> Roster | Team:
+    def team(self) -> "Roster | Team":
         return team(self.home)
 
     @cached_property

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from orchestrator.home import Home
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from profiles.profile import Profile, ProfileError, is_starter
-from profiles.roster import Roster
+
+if TYPE_CHECKING:
+    from profiles.roster import Roster
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Team:
         return self.profiles[name]
 
 
-def team(home: Home) -> Roster | Team:
+def team(home: Home) -> "Roster | Team":
     # Living runners come last, so that their descriptions replace those of stopped runners.
     if not (runners := sorted(backend_of(home).runners(), key=lambda runner: runner.is_alive)):
         return home.roster

@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-from orchestrator.board.bounds import limit_passed
+from orchestrator.board.bounds import limit_passed, over_budget, tightest_budget
 from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over, valid_lease
 from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import lacks_assignee, open_prerequisites
@@ -23,7 +23,6 @@ from orchestrator.board.holds import HoldCause, holder
 from orchestrator.board.reviews import can_send_back, last_verdict
 from orchestrator.board.runs import respawn_guard, rounds_since_block
 from orchestrator.board.situation import Dispatcher, Situation
-from orchestrator.board.spending import over_budget, tightest_budget
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome

@@ -111,7 +111,7 @@ def _print(args: argparse.Namespace, event: Event, task: Task | None) -> None:
 
 
 def _log(args: argparse.Namespace) -> None:
-    from orchestrator.views.log import pieces_of
+    from orchestrator.views.activity import pieces_of
 
     board = board_of(args)
     with board.read() as store:
@@ -135,7 +135,7 @@ def _log(args: argparse.Namespace) -> None:
 def _cost(args: argparse.Namespace) -> None:
     from orchestrator import config
     from orchestrator.board.board import all_boards
-    from orchestrator.views.cost import cost_report
+    from orchestrator.views.activity import cost_report
     from orchestrator.views.status import today_json
 
     board, now = board_of(args), time.time()

@@ -78,7 +78,7 @@ def _show(args: argparse.Namespace) -> None:
     from orchestrator.board.situation import Situation
     from orchestrator.board.waits import standing, waits_of, why_not_running
     from orchestrator.cli.task_view import task_text, worktree_if_any
-    from orchestrator.views.coverage import coverage_now
+    from orchestrator.planning.documents import coverage_now
 
     board = board_of(args)
     with board.read() as store:
@@ -105,7 +105,7 @@ def _show(args: argparse.Namespace) -> None:
 
 
 def _context(args: argparse.Namespace) -> None:
-    from orchestrator.dispatch.brief import worker_context
+    from orchestrator.runs.brief import worker_context
 
     with board_of(args).read() as store:
         text = worker_context(board_of(args), store, args.id)
@@ -121,7 +121,7 @@ def _runs(args: argparse.Namespace) -> None:
 
 
 def _stats(args: argparse.Namespace) -> None:
-    from orchestrator.views.statistics import stats
+    from orchestrator.views.activity import stats
 
     warn_if_paused(board_of(args))
     with board_of(args).read() as store:
@@ -133,7 +133,7 @@ def _stats(args: argparse.Namespace) -> None:
 
 def _assignees(args: argparse.Namespace) -> None:
     from orchestrator.board.team import team
-    from orchestrator.views.statistics import assignees
+    from orchestrator.views.activity import assignees
 
     board = board_of(args)
     with board.read() as store:

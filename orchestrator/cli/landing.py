@@ -41,8 +41,8 @@ from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
+    from orchestrator.landing.diff import BranchDiff, FileChange
     from orchestrator.views.report import Line
-    from orchestrator.workspaces.diff import BranchDiff, FileChange
 
 _PARTS = {"needs_you": "Needs you", "ready_to_merge": "Ready to merge", "running": "Running", "finished": "Finished"}
 # A terminal of 24 rows, less the command and the next prompt.
@@ -130,7 +130,7 @@ def _rows(line: "Line", *, is_whole: bool) -> list[str]:
 
 
 def _spent(cost: dict[str, Any]) -> str:
-    from orchestrator.board.spending import AgentSpending
+    from orchestrator.board.bounds import AgentSpending
 
     own = "Triago itself made no model call"
     if cost["calls"]:
@@ -144,8 +144,8 @@ def _spent(cost: dict[str, Any]) -> str:
 
 
 def _diff(args: argparse.Namespace) -> None:
-    from orchestrator.views.coverage import gap_notes
-    from orchestrator.workspaces.diff import diff_of
+    from orchestrator.landing.diff import diff_of
+    from orchestrator.planning.documents import gap_notes
 
     board = board_of(args)
     if args.json:
@@ -197,7 +197,7 @@ def register(verbs: Verbs) -> None:
 
 def _merge(args: argparse.Namespace) -> None:
     from orchestrator.operations.landing import merge
-    from orchestrator.views.coverage import gap_count
+    from orchestrator.planning.documents import gap_count
 
     board = board_of(args)
     with interruptible(), ProgressLine() as line:

@@ -17,7 +17,6 @@ from orchestrator.cli import (
     runs,
     setup,
     steering,
-    stopping,
     tasks,
     transfer,
 )
@@ -30,7 +29,7 @@ _FAMILIES = {
     "Triage a backlog": backlog.register,
     "Change tasks": tasks.register,
     "Start and end runs": runs.register,
-    "Stop and go on": stopping.register,
+    "Stop and go on": runs.register_stopping,
     "See results": landing.register_results,
     "Land the work": landing.register,
     "Look": inspection.register,

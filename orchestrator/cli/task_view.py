@@ -17,7 +17,7 @@ from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
     from decomposer.plan import Coverage
-    from orchestrator.workspaces.status import WorktreeStatus
+    from orchestrator.landing.status import WorktreeStatus
 
 _RECENT_EVENTS = 20
 # Fields of events that `show` prints elsewhere: the root's text, a comment's, and a failed check's output.
@@ -28,7 +28,7 @@ def worktree_if_any(board: Board, store: Store, task: Task) -> "WorktreeStatus |
     """The status of the task's worktree. The git modules are imported only if it has one, to keep `show` quick."""
     if task.workspace_kind != "worktree":
         return None
-    from orchestrator.workspaces.status import worktree_status
+    from orchestrator.landing.status import worktree_status
 
     return worktree_status(board, store, task)
 

@@ -138,8 +138,7 @@ def _unlink(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
 
 
 def _edit(args: argparse.Namespace) -> int:
-    from orchestrator.operations.mending import mend
-    from orchestrator.operations.tasks import Edit, edit
+    from orchestrator.operations.tasks import Edit, edit, mend
 
     wanted = Edit(
         title=args.title,

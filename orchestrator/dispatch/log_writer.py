@@ -21,12 +21,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from orchestrator.secrecy.masking import Mask, MaskedStream
-from orchestrator.store.log_file import BoundedLog
+from orchestrator.store.log_file import READING_FILE, START_FILE, BoundedLog
 
 if TYPE_CHECKING:
     from orchestrator.agents.reading import Reader
 
-START_FILE, READING_FILE = "agent-start.json", "agent-reading.json"
 _READING_SECONDS = 1
 _OUTPUT, _FILE, _ERRORS = 0, 1, 2
 # No pipe holds more than this, so one read empties it.

@@ -15,12 +15,11 @@ from itertools import count
 
 from orchestrator.board.automation import state_file
 from orchestrator.board.board import Board, all_boards, board_details
-from orchestrator.board.pause import hermes_pause, pause_file
-from orchestrator.board.profile_pauses import pauses_file
+from orchestrator.board.pause import hermes_pause, pause_file, pauses_file
 from orchestrator.domain.problem import ConfigError, StoreError
 from orchestrator.domain.task import Status
 from orchestrator.home import Home
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.store.store import Store
 
 # A board's file, its log, its shared memory and its tick lock, with one to spare.

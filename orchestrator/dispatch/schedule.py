@@ -10,28 +10,26 @@ from itertools import islice, takewhile
 from typing import Protocol
 
 from orchestrator.board.board import Board
-from orchestrator.board.bounds import hold_if_past_a_limit
+from orchestrator.board.bounds import hold_for_budget, hold_if_past_a_limit
 from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import lacks_assignee, settle
-from orchestrator.board.editing import assign
-from orchestrator.board.lifecycle import block
+from orchestrator.board.editing import assign, block
 from orchestrator.board.runs import claim, end_run, not_started
 from orchestrator.board.situation import Situation, queue_of
-from orchestrator.board.spending import hold_for_budget
 from orchestrator.board.waits import BINDING, FOUND_BY_DISPATCHER, HOLDS, first_wait
 from orchestrator.config import KanbanSettings
-from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane, NoLane, judging_lane, lane_of
-from orchestrator.dispatch.launch import launch
-from orchestrator.dispatch.metering import may_be_billed
 from orchestrator.dispatch.supervise import TickReport
 from orchestrator.domain.problem import Problem, Remedy, StoreError, TriagoError
 from orchestrator.domain.run import Worker
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Wait, WaitKind
-from orchestrator.hermes.completions import reopen_if_premature
+from orchestrator.planning.daily_limits import agents_problem
 from orchestrator.processes import Child
+from orchestrator.runs.endings import reopen_if_premature
+from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane, NoLane, judging_lane, lane_of
+from orchestrator.runs.launch import launch
+from orchestrator.runs.metering import may_be_billed
 from orchestrator.store.store import Store
-from orchestrator.triage.daily_limits import agents_problem
 from orchestrator.workspaces.preparing import expected_folder
 from prompts.overrides import HomeFileError
 

@@ -12,18 +12,17 @@ from typing import Any
 from orchestrator import processes
 from orchestrator.agents import PROGRAMS
 from orchestrator.agents.reading import Reading
-from orchestrator.board import runs, spending
+from orchestrator.board import bounds, runs
 from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
-from orchestrator.dispatch import metering
-from orchestrator.dispatch.awake import Sleeps
-from orchestrator.dispatch.endings import Ending
 from orchestrator.domain.run import RunOutcome, RunPhase, Stop, StopCause, Worker
 from orchestrator.domain.task import Status, Task
-from orchestrator.hermes.completions import reopen_if_premature
+from orchestrator.planning.daily_limits import billed_to_agents
+from orchestrator.runs import metering
+from orchestrator.runs.awake import Sleeps
+from orchestrator.runs.endings import Ending, reopen_if_premature
 from orchestrator.store import log_file
 from orchestrator.store.store import Store
-from orchestrator.triage.daily_limits import billed_to_agents
 
 # The time between SIGTERM and SIGKILL.
 KILL_AFTER_SECONDS = 5
@@ -104,7 +103,7 @@ class Supervisor:
             if not self.adopt(task):
                 self._free_if_abandoned(task)
         if not only_recorded and self.store.holds.with_cause(HoldCause.RED_BASE):
-            from orchestrator.dispatch.red_base import release_mended
+            from orchestrator.runs.checking import release_mended
 
             self.report.watches_base = release_mended(self.board, self.store)
         return sum(map(self.watch, self.store.workers.all())) > 0
@@ -175,7 +174,7 @@ class Supervisor:
     def _fetch_branch(self, task_id: str) -> None:
         """For a run that was killed or abandoned, and so has not fetched its commits itself."""
         if self.store.workspaces.of(task_id).state and not self.groups.is_dry_run:
-            from orchestrator.dispatch.collecting import fetch_after_run
+            from orchestrator.runs.collecting import fetch_after_run
 
             fetch_after_run(self.board, self.store, task_id, wait=False)
 
@@ -265,7 +264,7 @@ class Supervisor:
         if last and replace(last, created_at=now, root_id=None) == usage:
             return None
         with store.transaction():
-            spending.record(store, usage)
+            bounds.record(store, usage)
         if usage.is_subscription or not usage.usd or self.daily_agent_usd is None:
             return None
         left_today = self.daily_agent_usd - billed_to_agents(self.board.home, now)
@@ -290,7 +289,7 @@ class Supervisor:
         folder, is_real = self.board.run_folder(worker.task_id, worker.run_id), not self.groups.is_dry_run
         was_checking = runs.facts_of(self.board, store, worker.task_id, worker.run_id).check_is_writing
         if is_real and was_checking and (checked := store.tasks.find(worker.task_id)):
-            from orchestrator.dispatch.checking import set_check_output_aside
+            from orchestrator.runs.checking import set_check_output_aside
 
             # The process that would have done this was stopped with the check.
             set_check_output_aside(self.board, store, checked)
@@ -301,7 +300,7 @@ class Supervisor:
             reopen_if_premature(store, worker)
             store.workers.remove(worker.run_id)
             if usage:
-                spending.record(store, usage)
+                bounds.record(store, usage)
             if task := self._current_task(worker):
                 self._note(task, ending.record(task, pause, self.failure_limit))
                 if pause:

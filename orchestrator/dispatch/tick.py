@@ -11,7 +11,6 @@ from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause, record_config_problem
 from orchestrator.board.situation import gateway_dispatches, workers_elsewhere
 from orchestrator.config import Config
-from orchestrator.dispatch.awake import Sleeps, sleeps_of
 from orchestrator.dispatch.open_boards import OpenBoards, await_saves
 from orchestrator.dispatch.remote.scheduling import AllHosts, requeue_lost_runs
 from orchestrator.dispatch.schedule import LocalExecutor, Scheduler, promote
@@ -27,12 +26,13 @@ from orchestrator.hermes.hiding import (
     update_hidden,
 )
 from orchestrator.home import Home
+from orchestrator.planning.auto import AutoDecomposer, Launch
+from orchestrator.planning.daily_limits import billed_to_agents
 from orchestrator.processes import Child, DryRunProcessGroups, ProcessGroups
-from orchestrator.store.backend import backend_of
+from orchestrator.runs.awake import Sleeps, sleeps_of
+from orchestrator.store import backend_of
 from orchestrator.store.database import NewerFormat
 from orchestrator.store.store import Store
-from orchestrator.triage.auto import AutoDecomposer, Launch
-from orchestrator.triage.daily_limits import billed_to_agents
 
 _LOCK_SECONDS = 1
 

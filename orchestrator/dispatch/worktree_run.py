@@ -15,15 +15,14 @@ from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate
 from orchestrator.board.create import NewTask, create_task_or_subtask
-from orchestrator.dispatch.checking import check_merged_work, set_up
-from orchestrator.dispatch.collecting import collect_after_run, describe_collect_error
-from orchestrator.dispatch.judging import who_can_edit
-from orchestrator.dispatch.lanes import CHECK, EMBEDDED, Lane
-from orchestrator.dispatch.launch import worker_command
 from orchestrator.domain.problem import StoreError, TriagoError, WorkspaceError
 from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
+from orchestrator.runs.checking import check_merged_work, set_up
+from orchestrator.runs.collecting import collect_after_run, describe_collect_error
+from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane, who_can_edit
+from orchestrator.runs.launch import worker_command
 from orchestrator.secrecy.known import Known
 from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, prepare

@@ -26,11 +26,10 @@ from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import ModelError
 from orchestrator.evaluation.cases import Case
 from orchestrator.home import Home
-from orchestrator.llm.connection import Connection
+from orchestrator.llm.connection import Connection, map_concurrently
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger, Spending, spending
 from orchestrator.llm.transport import Failure, Progress
-from orchestrator.triage.models import map_concurrently
 from orchestrator.workspaces.outgoing import gate_for
 from profiles.profile import DEFAULT, Profile
 from prompts import overrides

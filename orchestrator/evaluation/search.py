@@ -21,10 +21,10 @@ from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.task import Task
 from orchestrator.evaluation.cases import CardLine, Identified, read_lines
 from orchestrator.home import Home
+from orchestrator.search.cards import likely_tags, related_cards
+from orchestrator.search.code import relevant_files
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
-from orchestrator.triage.code_search import relevant_files
-from orchestrator.triage.related import likely_tags, related_cards
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.locating import located
 from prompts.model import Line, Similarity

@@ -1,1 +1,1 @@
-"""Working beside Hermes Agent: making it call Triago, running it as a worker, and sharing its boards safely."""
+"""Working beside Hermes Agent: making it call Triago, and sharing its boards safely."""

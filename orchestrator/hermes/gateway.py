@@ -16,9 +16,9 @@ from orchestrator.board.board import Board, all_boards
 from orchestrator.board.pause import current_pause
 from orchestrator.domain.problem import TriagoError
 from orchestrator.home import PYTHON, Home
+from orchestrator.planning import attempts
+from orchestrator.planning.attempts import Outcome
 from orchestrator.store.subscriptions import Address
-from orchestrator.triage import backoff
-from orchestrator.triage.outcome import Outcome
 from prompts import overrides
 from prompts.overrides import HomeFileError
 
@@ -28,13 +28,13 @@ _MOST_DUE = 100
 def due(board: Board) -> list[str]:
     with board.read() as store:
         # A pause keeps every card waiting, so there is no need to look at each.
-        return [] if current_pause(board.home) else [task.id for task in islice(backoff.due(board, store), _MOST_DUE)]
+        return [] if current_pause(board.home) else [task.id for task in islice(attempts.due(board, store), _MOST_DUE)]
 
 
 def attempt(board: Board, task_id: str) -> Outcome:
     """Make one automatic attempt, under the same consent, pace, back-off and limits as Triago's own dispatcher."""
     from orchestrator import config
-    from orchestrator.triage.auto import AutoDecomposer
+    from orchestrator.planning.auto import AutoDecomposer
 
     with closing(AutoDecomposer(board.home)) as auto, board.write() as store:
         launch = auto.launch({board: store}, config.load(board.home), only=task_id)

@@ -17,7 +17,7 @@ from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.home import Home
 from orchestrator.locks import is_held
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.store.holds import HIDEABLE
 from orchestrator.store.store import Store
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator import agents, processes
 from orchestrator.agents.programs import Finished, NoReply, Question
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.prices import price
+from orchestrator.llm.ledger import price
 from orchestrator.llm.transport import (
     Answer,
     Failure,

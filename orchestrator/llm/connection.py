@@ -1,13 +1,18 @@
 """Connects to an endpoint, and gives the planning packages a model whose every request is recorded."""
 
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Self
+from typing import Self, TypeVar
 
+from orchestrator.config import Config, Slot
+from orchestrator.credentials import Credentials
 from orchestrator.domain.problem import ModelError
+from orchestrator.home import Home
 from orchestrator.llm import budget, embeddings
-from orchestrator.llm.endpoint import Endpoint
+from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.repair import Conversation, Repair
 from orchestrator.llm.retry import RetryingSender, Throttle
@@ -116,3 +121,25 @@ def _transport(endpoint: Endpoint) -> Transport:
     from orchestrator.llm.embedded import Embedded
 
     return Embedded(endpoint)
+
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+def connect(home: Home, config: Config, slot: Slot, override: str | None) -> Connection:
+    return Connection(resolve(config, Credentials.load(home), slot, override))
+
+
+def map_concurrently(connection: Connection, job: Callable[[S], T], subjects: Iterable[S]) -> Iterator[T]:
+    """Run `job` on each subject, as many at once as the model allows. Yields the results as they finish."""
+    subjects = list(subjects)
+    if min(len(subjects), connection.concurrency) <= 1:
+        yield from map(job, subjects)
+        return
+    pool = ThreadPoolExecutor(connection.concurrency)
+    try:
+        yield from (done.result() for done in as_completed([pool.submit(job, subject) for subject in subjects]))
+    finally:
+        # After an interruption, cancel the jobs that have not started, so that they spend nothing.
+        pool.shutdown(wait=False, cancel_futures=True)

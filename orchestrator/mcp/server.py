@@ -17,15 +17,15 @@ from orchestrator.board import details
 from orchestrator.board.board import Board
 from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
-from orchestrator.dispatch.brief import worker_context
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, problem_of
 from orchestrator.domain.task import Actor, Status, Task
+from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
 from orchestrator.operations import assessing, completing, patching, planning, runs, stopping, tasks
 from orchestrator.operations.tasks import WorkspaceKind
+from orchestrator.runs.brief import worker_context
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.report import diff_json, report_on
-from orchestrator.workspaces.status import worktree_status
 from prompts.overrides import HomeFileError
 from prompts.render import render
 

@@ -20,7 +20,7 @@ from orchestrator.notify.addresses import NotSent
 from orchestrator.notify.messages import PLANNING_EVENTS, RUN_ENDINGS, gate_to_chats, message_for
 from orchestrator.notify.subscriptions import Relay, Route, route, subscribe_subtasks
 from orchestrator.secrecy.gate import Gate
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.store.store import Store
 from orchestrator.store.subscriptions import Address, Message, Subscription
 

@@ -6,19 +6,19 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from orchestrator import limits
+from orchestrator.backlog import decisions
+from orchestrator.backlog.assessment import Assessed as Assessed
+from orchestrator.backlog.assessment import Assessment, check_assessable, in_working_order, is_in_a_plan, standing
+from orchestrator.backlog.decisions import Decided as Decided
 from orchestrator.board.board import Board
 from orchestrator.board.team import team
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError, UnknownTask
 from orchestrator.domain.task import Actor, Status, Task
-from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
+from orchestrator.operations.planning import Models
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage import decisions
-from orchestrator.triage.assessment import Assessed as Assessed
-from orchestrator.triage.assessment import Assessment, check_assessable, in_working_order, is_in_a_plan, standing
-from orchestrator.triage.decisions import Decided as Decided
 
 if TYPE_CHECKING:
     from orchestrator.config import Config
@@ -91,9 +91,9 @@ def assess(
 ) -> Triage:
     """Stores suggestions for some cards, and changes none of them. An agent's request counts as automation."""
     from orchestrator import config
+    from orchestrator.backlog.assessor import Assessor
     from orchestrator.llm import embeddings
     from orchestrator.llm.transport import Silent
-    from orchestrator.triage.assessor import Assessor
 
     require_person(actor, "triage the backlog")
     result, shown = Triage(), progress or Silent()
@@ -225,7 +225,7 @@ def _connection(
     """None if no model is wanted or set. The embedded model is not fetched for this unless someone chose it."""
     from orchestrator.credentials import Credentials
     from orchestrator.llm.endpoint import resolve
-    from orchestrator.triage.daily_limits import check_agent_may_ask
+    from orchestrator.planning.daily_limits import check_agent_may_ask
 
     if not request.use_model:
         return None

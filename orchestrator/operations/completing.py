@@ -15,13 +15,19 @@ from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Status, Task
-from orchestrator.operations.permissions import opened, require_current_run, require_own_task, require_person
-from orchestrator.operations.reporting import masked, masks_workers_text
+from orchestrator.operations.permissions import (
+    masked,
+    masks_workers_text,
+    opened,
+    require_current_run,
+    require_own_task,
+    require_person,
+)
 from orchestrator.operations.runs import block, stopping_ended_runs
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
-    from orchestrator.dispatch.checking import Failure
+    from orchestrator.runs.checking import Failure
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
         complete(board, actor, task_id, report)
         return True
     if task.workspace_kind == "worktree":
-        from orchestrator.dispatch.collecting import collect_work
+        from orchestrator.runs.collecting import collect_work
 
         with opened(board, actor, task_id) as (store, task), reporting(store, task):
             require_own_task(actor, task, "complete")
@@ -144,7 +150,7 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
             require_person(actor, "skip a check")
         if task.workspace_kind == "worktree":
             # Imported here, so that completing any other task stays quick.
-            from orchestrator.dispatch.collecting import queue_for_its_host
+            from orchestrator.runs.collecting import queue_for_its_host
 
             if queued := queue_for_its_host(board, store, task, report, actor, skip_check=skip_check):
                 return queued
@@ -166,14 +172,14 @@ def _collect(
 ) -> str | None:
     if task.workspace_kind != "worktree":
         return None
-    from orchestrator.dispatch.collecting import collect_work
+    from orchestrator.runs.collecting import collect_work
 
     return collect_work(board, store, task, report, actor, needs_folder=to_check)
 
 
 def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report, commit: str | None) -> bool:
     """Returns whether any check had to run. One that fails ends the run, and raises Conflict with its output."""
-    from orchestrator.dispatch.checking import checks_due, first_failure
+    from orchestrator.runs.checking import checks_due, first_failure
 
     workspace = store.workspaces.of(task.id)
     if (commands := checks_due(board, store, task, commit)) is None:
@@ -200,7 +206,7 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
 
 def _record_failure(board: Board, store: Store, before: Task, report: Report, failed: "Failure") -> None:
     from orchestrator import config
-    from orchestrator.dispatch import red_base
+    from orchestrator.runs import checking
 
     error, output = failed.error, failed.output
     settings = config.load(replace(board.home, profile=None)).kanban
@@ -208,7 +214,7 @@ def _record_failure(board: Board, store: Store, before: Task, report: Report, fa
         task = store.tasks.get(before.id)
         is_same_run = task.status == Status.RUNNING and task.current_run_id == before.current_run_id
         if is_same_run and failed.is_on_base_too:
-            red_base.wait(store, task, report, error, output)
+            checking.wait_for_base(store, task, report, error, output)
         elif is_same_run or Status.RUNNING not in (before.status, task.status):
             end = RunEnd(RunOutcome.CHECK_FAILED, error, report=report.on_run, output=output)
             end_run(store, task, end, settings.failures_allowed)

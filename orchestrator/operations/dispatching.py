@@ -12,12 +12,12 @@ from orchestrator.dispatch.tick import Options as Options
 from orchestrator.dispatch.tick import Tick as Tick
 from orchestrator.domain.task import Actor
 from orchestrator.home import Home
+from orchestrator.landing.cleanup import free_folders
+from orchestrator.landing.finished import record_merges
 from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_person
-from orchestrator.store.backend import backend_of
-from orchestrator.triage.outcome import Outcome
-from orchestrator.workspaces.cleanup import free_folders
-from orchestrator.workspaces.landing import record_merges
+from orchestrator.planning.attempts import Outcome
+from orchestrator.store import backend_of
 
 _DAY = 24 * 3600
 

@@ -15,20 +15,16 @@ from orchestrator.agents import MODEL, offer_logins
 from orchestrator.agents.hermes_installation import is_launcher, real_hermes
 from orchestrator.board import automation
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause
-from orchestrator.board.profile_pauses import paused_profiles
+from orchestrator.board.pause import current_pause, paused_profiles
 from orchestrator.board.situation import gateway_dispatches, no_dispatcher
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
-from orchestrator.dispatch import environment
-from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.domain.problem import Remedy, TriagoError
 from orchestrator.domain.task import Actor
-from orchestrator.hermes import installation
-from orchestrator.hermes.attaching import record_plugin_health
+from orchestrator.hermes import attaching
+from orchestrator.hermes.attaching import Record, record_plugin_health
 from orchestrator.hermes.hiding import hermes_uses_home
-from orchestrator.hermes.installation import Record
 from orchestrator.hermes.launcher import PROBE
 from orchestrator.home import Home
 from orchestrator.llm import embedded, embeddings
@@ -40,13 +36,15 @@ from orchestrator.llm.transport import Progress
 from orchestrator.locks import is_held
 from orchestrator.notify.subscriptions import delivery_states
 from orchestrator.operations.permissions import require_person
+from orchestrator.planning import daily_limits
 from orchestrator.providers import EMBEDDED_MODEL
+from orchestrator.runs import environment
+from orchestrator.runs.lanes import NoLane, lane_of
 from orchestrator.secrecy.gate import SHAPES_ONLY
 from orchestrator.secrecy.known import Known
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
-from orchestrator.triage import daily_limits
 from orchestrator.views.diagnostics import diagnose
 from profiles.describe import Description
 from profiles.roster import Roster
@@ -331,14 +329,14 @@ def _models_after_attach(home: Home) -> Iterator[Finding]:
 def _launcher(home: Home, path: Path) -> Finding:
     if not (is_launcher(path) and _output(home, str(path), PROBE).startswith("triago ")):
         return Finding("hermes command", "warning", f"the launcher {path} is gone or does not work. {_ATTACH_AGAIN}")
-    if problem := installation.path_problem(home, path):
+    if problem := attaching.path_problem(home, path):
         return Finding("hermes command", "warning", problem)
     return Finding("hermes command", "ok", "`hermes kanban decompose`, `specify` and `profile describe` reach Triago")
 
 
 def _plugin(home: Home, hermes: str | None) -> Iterator[Finding]:
-    for folder in installation.profile_folders(home):
-        if not (installation.is_current(home, folder) and installation.is_enabled(folder)):
+    for folder in attaching.profile_folders(home):
+        if not (attaching.is_current(home, folder) and attaching.is_enabled(folder)):
             yield Finding(
                 "hermes profile", "warning", f"in {folder}, the plugin is missing, old or off. {_ATTACH_AGAIN}"
             )

@@ -9,27 +9,27 @@ from orchestrator.board import checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
-from orchestrator.dispatch.checking import fails_on
-from orchestrator.dispatch.shell import Shell
 from orchestrator.domain.landing import LandingState
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
+from orchestrator.landing import cleanup, finished, result
+from orchestrator.landing.finished import FinishedWork
+from orchestrator.landing.pull_request import Publisher, Remote, description
+from orchestrator.landing.status import uncommitted_in, worktree_status
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
+from orchestrator.planning.documents import gaps_of
+from orchestrator.runs.checking import fails_on
+from orchestrator.runs.shell import Shell
 from orchestrator.store.store import Store
-from orchestrator.triage.documents import gaps_of
-from orchestrator.views.pull_request import description
-from orchestrator.workspaces import cleanup, landing, result, submodules
+from orchestrator.workspaces import submodules
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
-from orchestrator.workspaces.landing import FinishedWork
 from orchestrator.workspaces.outgoing import Finding, gate_for
 from orchestrator.workspaces.preparing import check_out, discard_left_trials, trial_of
 from orchestrator.workspaces.proof import FOUND
-from orchestrator.workspaces.pull_request import Publisher, Remote
-from orchestrator.workspaces.status import uncommitted_in, worktree_status
 
 Progress = Callable[[str], None]
 _MOST_FINDINGS = 50
@@ -69,7 +69,7 @@ class NotMerged(Conflict):
 
     def __init__(self, task_id: str, fault: str, *, is_on_base_too: bool) -> None:
         anyway = Remedy("merge", (task_id,), "--skip-check", "Mend the base first. To merge anyway")
-        remedy = anyway if is_on_base_too else landing.how_to_resolve(task_id)
+        remedy = anyway if is_on_base_too else finished.how_to_resolve(task_id)
         super().__init__(f"{task_id} is not merged: {fault}\nNothing has changed.", remedy)
         self.fault = fault
 
@@ -214,12 +214,12 @@ def _finished(
             related = [one for one in _related(store, task) if one.finished]
             if task.finished and {worker.task_id for worker in store.workers.all()} & {one.id for one in related}:
                 await_exit(board, store, related, progress)
-            seen = landing.finished_work(board, store, store.tasks.get(task_id))
+            seen = finished.finished_work(board, store, store.tasks.get(task_id))
             # One at a time, so that each merge is made on the result of the last.
             with seen.repository.lock("landing"):
                 result.take_back_unfinished(seen)
                 _fetch_later_commits(board, store, [one for one in related if store.workspaces.of(one.id).head_commit])
-                work = landing.finished_work(board, store, store.tasks.get(task_id))
+                work = finished.finished_work(board, store, store.tasks.get(task_id))
                 git = work.repository.git
                 # Commits made in both places have just been joined, as the diff showed them.
                 is_as_seen = git.tree_of(work.commit) == git.tree_of(seen.commit)
@@ -291,7 +291,7 @@ def _merge(
                 _check(board, store, made, files, merged, progress)
                 trial.hand_over(new)
         # A person may have sent the work back while the check ran.
-        if landing.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
+        if finished.finished_work(board, store, store.tasks.get(work.task.id)).commit != work.commit:
             raise WorkspaceError("its branch has changed meanwhile. Merge again")
         result.move_base(work, new, how)
         merged.commit = new

@@ -1,9 +1,10 @@
-"""Asking a model to decompose, specify or replan cards."""
+"""Asking a model to decompose, specify or replan cards, and how an operation gets its connection to one."""
 
 import re
+import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
@@ -15,25 +16,89 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.waits import why_not_running
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, TriagoError, UsageError, problem_of
 from orchestrator.domain.task import Actor, Status
+from orchestrator.home import Home
 from orchestrator.operations import tasks
-from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import (
     changing,
+    masks_workers_text,
     require_current_run,
     require_own_name,
     require_own_or_added,
     require_person,
 )
-from orchestrator.operations.reporting import masks_workers_text
+from orchestrator.planning import attempts
+from orchestrator.planning.attempts import Outcome as Outcome
+from orchestrator.planning.attempts import Verb as Verb
+from orchestrator.planning.attempts import waiting_outcome as waiting_outcome
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage import backoff, lease
-from orchestrator.triage.outcome import Outcome as Outcome
-from orchestrator.triage.outcome import Verb as Verb
-from orchestrator.triage.outcome import waiting_outcome as waiting_outcome
 from prompts.overrides import HomeFileError
 
 if TYPE_CHECKING:
+    from orchestrator.config import Config, Slot
+    from orchestrator.llm.connection import Connection
     from orchestrator.llm.transport import Progress
+
+_KEEP_LOADED_SECONDS = 300
+
+
+class Models:
+    @contextmanager
+    def connected(
+        self, home: Home, config: "Config", slot: "Slot", override: str | None, progress: "Progress"
+    ) -> Iterator["Connection"]:
+        from orchestrator.llm.connection import connect
+
+        with connect(home, config, slot, override) as connection:
+            yield connection
+
+
+class CachedModels(Models):
+    """The embedded model is slow to load and fills the machine. So requests take turns with one, which stays loaded."""
+
+    def __init__(self) -> None:
+        self._embedded: Connection | None = None
+        self._turn = threading.Lock()
+        self._unloading: threading.Timer | None = None
+
+    @contextmanager
+    def connected(
+        self, home: Home, config: "Config", slot: "Slot", override: str | None, progress: "Progress"
+    ) -> Iterator["Connection"]:
+        from orchestrator.llm.connection import connect
+
+        connection = connect(home, config, slot, override)
+        if connection.endpoint.api != "embedded":
+            with connection:
+                yield connection
+            return
+        progress.update("waiting for the embedded model")
+        with self._turn:
+            if self._embedded and self._embedded.endpoint.model == connection.endpoint.model:
+                connection.transport = self._embedded.transport
+            else:
+                self.close()
+            self._embedded = connection
+            try:
+                yield connection
+            finally:
+                self._unload_later()
+
+    def close(self) -> None:
+        if self._embedded:
+            self._embedded.transport.close()
+
+    def _unload_later(self) -> None:
+        def unload() -> None:
+            with self._turn:
+                if self._unloading is threading.current_thread():
+                    self.close()
+
+        if self._unloading:
+            self._unloading.cancel()
+        self._unloading = threading.Timer(_KEEP_LOADED_SECONDS, unload)
+        self._unloading.daemon = True
+        self._unloading.start()
+
 
 DOCUMENT_SUFFIX = re.compile(
     r"\.(md|markdown|mdx|txt|text|rst|adoc|org|html?|pdf|docx?|odt|rtf|pages|json|ya?ml|toml|csv|env|pem|key)\Z", re.I
@@ -102,13 +167,13 @@ def cards_to_plan(board: Board, tenant: str | None, *, include_held: bool) -> tu
     with board.read() as store:
         cards = store.tasks.matching(TaskFilter(status=Status.TRIAGE, tenant=tenant))
         situation = Situation(board, store)
-        reasons = {card.id: backoff.reason_to_pass_over(situation, card, include_held) for card in cards}
+        reasons = {card.id: attempts.reason_to_pass_over(situation, card, include_held) for card in cards}
     return [task_id for task_id, why in reasons.items() if not why], Counter(filter(None, reasons.values()))
 
 
 def revision_request(board: Board, actor: Actor, task_id: str, feedback: str) -> PlanRequest:
     """The request that has the model change a card's proposal."""
-    from orchestrator.triage.proposals import waiting
+    from orchestrator.planning.proposals import waiting
 
     require_person(actor, "revise a plan")
     limits.check_filled("feedback", feedback)
@@ -168,8 +233,8 @@ def plan_each(
         return outcomes
     # A sweep over many cards reserves none, since it would keep the later ones from automation for a long time.
     is_persons_card = len(known) == 1 and not actor.is_agent
-    with lease.reserved(
-        board, known if is_persons_card else [], lease.overrides_automation(request.verb, request.preview)
+    with attempts.reserved(
+        board, known if is_persons_card else [], attempts.overrides_automation(request.verb, request.preview)
     ):
         if len(known) == 1 and (refusal := _wrong_state(board, known[0], request.verb)):
             finish(refusal)
@@ -193,7 +258,7 @@ def _check_depth(actor: Actor, request: PlanRequest) -> None:
 
 def _wrong_state(board: Board, task_id: str, verb: Verb) -> Outcome | None:
     """Checked before a model is chosen, so that the answer does not depend on having one."""
-    from orchestrator.triage.subject import read_subject
+    from orchestrator.planning.subject import read_subject
 
     try:
         with board.read() as store:
@@ -213,9 +278,9 @@ def _ask(
     finish: Callable[[Outcome], None],
 ) -> None:
     from orchestrator import config
+    from orchestrator.llm.connection import map_concurrently
     from orchestrator.llm.transport import Silent
-    from orchestrator.triage.models import map_concurrently
-    from orchestrator.triage.planner import SLOT_OF, Planner
+    from orchestrator.planning.planner import SLOT_OF, Planner
 
     settings, shown = config.load(board.home), progress or Silent()
     with models.connected(board.home, settings, SLOT_OF[request.verb], request.model, shown) as connection:

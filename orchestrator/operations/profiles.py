@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.editing import check_erases_nothing
-from orchestrator.board.profile_pauses import resume_profiles
+from orchestrator.board.pause import resume_profiles
 from orchestrator.domain.plan import Call
 from orchestrator.domain.problem import InvalidInput, TriagoError
 from orchestrator.domain.task import Actor
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
-from orchestrator.operations.models import Models
 from orchestrator.operations.permissions import require_person
+from orchestrator.operations.planning import Models
 from orchestrator.store.tasks import TaskFilter
 from profiles.profile import Profile, ProfileError
 from profiles.roster import skills_of, valid_name, variable_names
@@ -100,7 +100,7 @@ def describe_auto(
 ) -> list[Described]:
     """Has a model write these profiles' descriptions. With no names, it takes each profile that would gain by that."""
     from orchestrator import config
-    from orchestrator.triage.models import map_concurrently
+    from orchestrator.llm.connection import map_concurrently
 
     require_person(actor, "describe a profile")
     home, results = board.home, []

@@ -11,7 +11,6 @@ from pathlib import Path
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.holds import HoldCause
-from orchestrator.dispatch import red_base
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.run import CheckResult
@@ -20,7 +19,7 @@ from orchestrator.home import DEFAULT_BOARD, Home, repository_here
 from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_no_agent
 from orchestrator.operations.settings import create_board
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.workspaces import locating, submodules
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.changes import survey
@@ -151,7 +150,9 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
             store.project.put(project)
             # A new command may be what mends a base on which the old one failed.
             for task_id in store.holds.with_cause(HoldCause.RED_BASE):
-                red_base.go_on(store, task_id)
+                from orchestrator.runs.checking import stop_waiting_for_base
+
+                stop_waiting_for_base(store, task_id)
                 store.workspaces.update(task_id, red_base=None)
     if home.project_boards().get(repository) != slug:
         saved.warnings += _left_on_current_board(home, slug)
@@ -189,7 +190,7 @@ def _left_on_current_board(home: Home, slug: str) -> list[str]:
 
 
 def _try(saved: Saved, progress: Callable[[str], None]) -> None:
-    from orchestrator.dispatch.shell import Shell
+    from orchestrator.runs.shell import Shell
 
     board, project = saved.board, saved.project
     repository = locating.repository_at(board, project.repository)

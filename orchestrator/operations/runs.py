@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestrator import limits
-from orchestrator.board import editing, lifecycle, runs
+from orchestrator.board import editing, runs
 from orchestrator.board.board import Board
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, first_wait
@@ -20,8 +20,14 @@ from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.run import Stop, StopCause
 from orchestrator.domain.task import PERSON, Actor, Status, Task
 from orchestrator.domain.wait import WaitKind
-from orchestrator.operations.permissions import changing, opened, require_current_run, require_own_task, require_person
-from orchestrator.operations.reporting import masks_workers_text
+from orchestrator.operations.permissions import (
+    changing,
+    masks_workers_text,
+    opened,
+    require_current_run,
+    require_own_task,
+    require_person,
+)
 from orchestrator.operations.tasks import Changed, check_assignee
 from orchestrator.store.store import Store
 
@@ -64,7 +70,7 @@ def make_folder_for_claim(board: Board, store: Store, task: Task) -> "Prepared |
     """A person who takes a worktree task gets its worktree, as a worker would, unless that is on another host."""
     if task.workspace_kind != "worktree" or store.workspaces.of(task.id).host not in (None, board.home.host):
         return None
-    from orchestrator.dispatch.checking import set_up
+    from orchestrator.runs.checking import set_up
     from orchestrator.workspaces.preparing import prepare
 
     try:
@@ -86,7 +92,7 @@ def block(board: Board, actor: Actor, task_id: str, reason: str | None) -> None:
         require_own_task(actor, task, "block")
         with stopping_ended_runs(board, store, actor, [task], "blocked"), store.transaction():
             require_current_run(store, actor)
-            lifecycle.block(store, task.id, reason if reason and reason.strip() else "no reason was given")
+            editing.block(store, task.id, reason if reason and reason.strip() else "no reason was given")
 
 
 def reclaim(board: Board, actor: Actor, task_id: str, reason: str = "", *, reassign_to: str | None = None) -> Changed:
@@ -114,14 +120,14 @@ def reclaim(board: Board, actor: Actor, task_id: str, reason: str = "", *, reass
         return Changed(store.tasks.get(task.id), warnings)
 
 
-def archive(board: Board, actor: Actor, task_id: str) -> lifecycle.Archival:
+def archive(board: Board, actor: Actor, task_id: str) -> editing.Archival:
     """Archives a task with its unfinished subtasks."""
     require_person(actor, "archive a task")
     with (
         opened(board, actor, task_id) as (store, task),
         stopping_ended_runs(board, store, actor, [task, *store.parts.descendants(task.id)], "archived"),
     ):
-        return lifecycle.archive(store, task.id)
+        return editing.archive(store, task.id)
 
 
 @contextmanager
@@ -158,7 +164,7 @@ def _fetch_branches(board: Board, store: Store, tasks: Iterable[Task]) -> None:
     """A run that was claimed by hand has no process of Triago's that would fetch its commits as it ends."""
     for task in tasks:
         if task.workspace_kind == "worktree" and store.tasks.get(task.id).status != Status.RUNNING:
-            from orchestrator.dispatch.collecting import fetch_after_run
+            from orchestrator.runs.collecting import fetch_after_run
 
             fetch_after_run(board, store, task.id, wait=False)
 

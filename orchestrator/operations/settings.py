@@ -13,7 +13,7 @@ from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Rem
 from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from profiles.profile import NAME, add_missing_starters, is_starter
 from prompts.overrides import BUILT_IN
 

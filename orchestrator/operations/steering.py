@@ -3,14 +3,15 @@
 from typing import Any
 
 from orchestrator import config
+from orchestrator.backlog import decisions
+from orchestrator.backlog.decisions import Decided as Decided
 from orchestrator.board.board import Board
 from orchestrator.domain.plan import StoredPlan
 from orchestrator.domain.task import Actor
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import stopping_ended_runs
-from orchestrator.triage import apply, decisions, proposals
-from orchestrator.triage.decisions import Decided as Decided
-from orchestrator.triage.outcome import Outcome
+from orchestrator.planning import apply, proposals
+from orchestrator.planning.attempts import Outcome
 
 
 def approve(board: Board, actor: Actor, task_id: str, revision: int | None = None) -> Outcome:

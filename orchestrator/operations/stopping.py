@@ -23,7 +23,7 @@ from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
 from orchestrator.locks import is_held
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.store.store import Store
 from prompts.overrides import HomeFileError
 
@@ -104,7 +104,7 @@ def _hold_family(store: Store, task_id: str, actor: Actor, reason: str) -> list[
 
 def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False) -> Paused:
     """Keeps automation from starting or planning anything. With `stop_runs`, it also ends every run."""
-    from orchestrator.dispatch import earlier_releases
+    from orchestrator.dispatch import daemon
 
     require_person(actor, "pause automation")
     reason = limits.storable(reason)
@@ -115,8 +115,8 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
     if misses_server:
         done.problems.append(f"Only the boards in files are paused. {_SERVER_IS_UNKNOWN}")
     # These end before the workers are listed, so that they start none after that.
-    daemons = earlier_releases.end_daemons(home)
-    runners = earlier_releases.end_runners(home) if stop_runs and home.database_url else {}
+    daemons = daemon.end_daemons(home)
+    runners = daemon.end_runners(home) if stop_runs and home.database_url else {}
     for kind, pids in (("daemon", daemons), ("runner", runners.values())):
         done.warnings += [
             f"Ended a {kind} of an earlier release (pid {pid}). Start a new one to go on." for pid in pids
@@ -138,7 +138,7 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
                 if stop_runs:
                     with_workers = filter(None, (store.tasks.find(worker.task_id) for worker in store.workers.all()))
                     tasks = ask_runs_to_stop(board, store, [*tasks, *with_workers], reason)
-                    earlier_releases.settle_runs(board, store, runners)
+                    daemon.settle_runs(board, store, runners)
                     await_stopped_runs(board, store, tasks, reason)
                 return [OnBoard(board.slug, task.id, task.title) for task in tasks if task.status == Status.RUNNING]
         return []
@@ -150,7 +150,7 @@ def pause(home: Home, actor: Actor, reason: str = "", *, stop_runs: bool = False
     # be started again.
     if stop_runs and not misses_server:
         done.leftovers = _end_leftovers(home)
-    if survivor := earlier_releases.surviving_daemon(home):
+    if survivor := daemon.surviving_daemon(home):
         done.problems.append(survivor)
     if gateway_dispatches(home) and not backend_of(home).is_taken(home.daemon_lock):
         done.warnings.append(

@@ -13,13 +13,13 @@ from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.holds import HoldCause
-from orchestrator.board.pause import halt
-from orchestrator.board.profile_pauses import resume_profiles
+from orchestrator.board.pause import halt, resume_profiles
 from orchestrator.board.runs import record_retry
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, UnknownTask
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
 from orchestrator.operations.permissions import (
     changing,
+    masks_workers_text,
     opened,
     require_current_run,
     require_no_agent,
@@ -29,7 +29,6 @@ from orchestrator.operations.permissions import (
     require_own_task,
     require_person,
 )
-from orchestrator.operations.reporting import masks_workers_text
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 
@@ -97,9 +96,9 @@ def create(
                 # Its idempotency key has found a card that is planned already.
                 return Changed(task, warnings)
             if reserve:
-                from orchestrator.triage import lease
+                from orchestrator.planning import attempts
 
-                lease.reserve(store, task.id, automatic=actor.is_agent)
+                attempts.reserve(store, task.id, automatic=actor.is_agent)
             if preview:
                 if not new.triage:
                     warnings.append("preview applies only to a card in triage, and this task starts without a plan.")
@@ -208,8 +207,7 @@ def workspace_change(board: Board, written: str | None) -> Callable[[Store, str]
     """Resolves a workspace, which runs git, and returns the step that gives it to a task inside a transaction."""
     if not written:
         return lambda _store, _task_id: []
-    from orchestrator.workspaces.locating import located_for_several
-    from orchestrator.workspaces.moving import move
+    from orchestrator.workspaces.locating import located_for_several, move
 
     pattern = located_for_several(board, written)
     return lambda store, task_id: ["workspace"] if move(board, store, store.tasks.get(task_id), pattern) else []
@@ -288,3 +286,13 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
         with automation.changing(board.home) as state:
             state.resume()
     return task
+
+
+def mend(board: Board, actor: Actor, task_id: str) -> list[str]:
+    """Returns the names of the columns that were mended."""
+    require_person(actor, "mend a task")
+    # The task is not looked up here, because its id may be what needs mending.
+    if not board.exists():
+        raise UnknownTask(task_id)
+    with board.write() as store:
+        return editing.mend(store, task_id)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import IO
 
+from orchestrator.backlog.item import Options as Options
+from orchestrator.backlog.item import Report as Report
 from orchestrator.board.board import Board
 from orchestrator.board.pause import own_pause, store_pause
 from orchestrator.domain.problem import InvalidInput
@@ -13,15 +15,13 @@ from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.store.backend import Copied
-from orchestrator.transfer.item import Options as Options
-from orchestrator.transfer.item import Report as Report
 
 
 def import_tasks(
     board: Board, actor: Actor, file: IO[bytes] | Path, options: Options, name: str = "", format: str | None = None
 ) -> Report:
     """All or nothing. A path is a Backlog.md folder. `name` tells the format, and a tasks.md's feature."""
-    from orchestrator.transfer.importing import import_file
+    from orchestrator.backlog.importing import import_file
 
     # An import can link existing tasks and restore checks, and either would get round a worker's limits.
     require_person(actor, "import")
@@ -37,7 +37,7 @@ def check_file_name(name: str) -> None:
 
 
 def export_text(board: Board, format: str) -> Iterator[str]:
-    from orchestrator.transfer import exporting
+    from orchestrator.backlog import exporting
 
     with board.read() as store:
         yield from exporting.export_text(store, format)
@@ -45,7 +45,7 @@ def export_text(board: Board, format: str) -> Iterator[str]:
 
 def export_file(board: Board, path: Path, format: str) -> int:
     """Returns the number of tasks."""
-    from orchestrator.transfer import exporting
+    from orchestrator.backlog import exporting
 
     return exporting.export_file(board, path, format)
 
@@ -64,17 +64,17 @@ def migrate(
     home: Home, actor: Actor, slug: str | None, *, all_boards: bool = False
 ) -> Iterator[tuple[str, Copied, list[str]]]:
     """Moves SQLite boards to the server, and yields each when it is there, with its malformed tasks' ids."""
+    from orchestrator.backlog import exporting
     from orchestrator.board import automation
-    from orchestrator.transfer import migration
 
     require_person(actor, "migrate a board")
     # First, or a daemon on the server could start a task as soon as its board is there.
-    if home.database_url and (pause := own_pause(migration.in_files(home))) and not own_pause(home):
+    if home.database_url and (pause := own_pause(exporting.in_files(home))) and not own_pause(home):
         store_pause(home, pause)
     existing = [one for one in home.board_slugs() if home.board_file(one).exists()]
     for one in existing if all_boards and existing else [slug or home.current_board]:
-        yield one, *migration.migrate(home, one)
+        yield one, *exporting.migrate(home, one)
     # Automation may use a model that a person has used by hand, and that consent moves with the boards.
-    consented = automation.read(migration.in_files(home)).used_by_hand
+    consented = automation.read(exporting.in_files(home)).used_by_hand
     with automation.changing(home) as state:
         state.used_by_hand = list(dict.fromkeys([*state.used_by_hand, *consented]))

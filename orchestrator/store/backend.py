@@ -1,34 +1,18 @@
-"""The choice between SQLite and PostgreSQL. `backend_of` makes it, and other code calls the object that it returns."""
+"""What SQLite and PostgreSQL each provide: a home's boards, and the files and locks that its dispatchers share."""
 
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Protocol
 
-from orchestrator.domain.problem import ConfigError
 from orchestrator.domain.run import Runner
-from orchestrator.home import Home
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
-    from orchestrator.store.postgres.runners import RunnerRegistry
-
-
-def backend_of(home: Home) -> "Backend":
-    # Each is imported only when it is chosen, because psycopg is optional and slow to import.
-    if not home.database_url:
-        from orchestrator.store.sqlite import SqliteBackend
-
-        return SqliteBackend(home)
-    if not (find_spec("psycopg") and find_spec("procrastinate")):
-        raise ConfigError('TRIAGO_DATABASE_URL needs the postgres extra. In a clone: uv tool install ".[postgres]"')
-    from orchestrator.store.postgres.backend import PostgresBackend
-
-    return PostgresBackend(home)
+    from orchestrator.store.postgres.backend import RunnerRegistry
 
 
 class Backend(ABC):

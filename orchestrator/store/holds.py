@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 
 from orchestrator.domain.plan import RetryState
 from orchestrator.domain.task import Status, Task
-from orchestrator.store.assessments import WOULD_CLOSE
 from orchestrator.store.database import Database, marks
+from orchestrator.store.plans import WOULD_CLOSE
 
 
 @dataclass(frozen=True)

@@ -90,3 +90,6 @@ def lock(descriptor: int) -> bool:
             time.sleep(0.005)
         else:
             return True
+
+
+START_FILE, READING_FILE = "agent-start.json", "agent-reading.json"

@@ -1,9 +1,8 @@
-"""What running a task stores: its runs, worker processes, workspace, check and output."""
+"""What running a task stores: its runs, worker processes, checks, output, and what they used of its budget."""
 
 from dataclasses import asdict, astuple, fields, replace
 from typing import Any, TypeVar
 
-from orchestrator.domain.landing import Project, Workspace
 from orchestrator.domain.run import (
     OUTCOMES,
     CheckResult,
@@ -12,6 +11,7 @@ from orchestrator.domain.run import (
     RunFacts,
     RunOutcome,
     RunPhase,
+    RunUsage,
     Stop,
     StopCause,
     Worker,
@@ -184,43 +184,6 @@ class Workers:
         self._db.write("DELETE FROM triago_workers WHERE run_id = ?", [run_id])
 
 
-class Workspaces:
-    """The folders that Triago made for tasks, and the repositories that they belong to."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        # A board on one host ignores the host names that came in with an export from several.
-        columns = ["NULL" if field.name == "host" and not db.spans_hosts else field.name for field in fields(Workspace)]
-        self._select = f"SELECT {', '.join(columns)} FROM triago_workspaces"
-
-    def of(self, task_id: str) -> Workspace:
-        rows = self._db.rows(f"{self._select} WHERE task_id = ?", [task_id])
-        return Workspace(*rows[0]) if rows else Workspace(task_id)
-
-    def made(self) -> list[Workspace]:
-        return [Workspace(*row) for row in self._db.rows(f"{self._select} WHERE path IS NOT NULL")]
-
-    def repositories(self) -> list[str]:
-        sql = "SELECT DISTINCT repository FROM triago_workspaces WHERE repository IS NOT NULL"
-        return [repository for (repository,) in self._db.rows(sql)]
-
-    def at(self, path: str) -> list[str]:
-        """The ids of the tasks whose own folder this is."""
-        return [task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])]
-
-    def on_same_branch(self, workspace: Workspace) -> list[Workspace]:
-        sql = f"{self._select} WHERE branch = ? AND repository = ? AND task_id <> ?"
-        return [
-            Workspace(*row) for row in self._db.rows(sql, [workspace.branch, workspace.repository, workspace.task_id])
-        ]
-
-    def update(self, task_id: str, **changes: str | None) -> None:
-        self._db.upsert("triago_workspaces", "task_id", task_id=task_id, **changes)
-
-    def put(self, workspace: Workspace) -> None:
-        self._db.upsert("triago_workspaces", "task_id", **asdict(workspace))
-
-
 class Checks:
     """The command that must pass before a task is done, and what checks have given."""
 
@@ -250,27 +213,6 @@ class Checks:
         where = " AND ".join(f"{name} = ?" for name in ("task_id", *equal))
         sql = f"SELECT command, problem, output FROM triago_check_results WHERE {where} ORDER BY id"
         return [CheckResult(*(text or "" for text in row)) for row in self._db.rows(sql, [task_id, *equal.values()])]
-
-
-class Projects:
-    """The board's project, if it has one."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
-    def get(self) -> Project | None:
-        rows = self._db.rows("SELECT repository, base_branch, setup_command, check_command FROM triago_project")
-        return Project(*rows[0]) if rows else None
-
-    def of(self, workspace: Workspace) -> Project | None:
-        """The project, if this is a worktree of its repository."""
-        project = self.get() if workspace.repository else None
-        return project if project and project.repository == workspace.repository else None
-
-    def put(self, project: Project | None) -> None:
-        self._db.write("DELETE FROM triago_project")
-        if project:
-            self._db.write("INSERT INTO triago_project VALUES (?, ?, ?, ?)", astuple(project))
 
 
 # Each piece of a task's output, with the number of bytes that follow it.
@@ -312,3 +254,54 @@ class Logs:
                      WHERE t.status IN ('done', 'archived') GROUP BY task_id HAVING MAX(l.created_at) < ?)
                  RETURNING task_id"""
         return len(set(self._db.write(sql, [moment])))
+
+
+_COLUMNS = ", ".join(field.name for field in fields(RunUsage))
+# Money whose billing is unknown counts as billed, since it may have been.
+_IS_BILLED = "billing IS DISTINCT FROM 'subscription'"
+
+
+class Usage:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def put(self, usage: RunUsage) -> None:
+        self._db.upsert("triago_usage", "run_id", **asdict(usage))
+
+    def find(self, run_id: int) -> RunUsage | None:
+        return next(iter(self._select("WHERE run_id = ?", [run_id])), None)
+
+    def of(self, task_id: str) -> list[RunUsage]:
+        return self._select("WHERE task_id = ? ORDER BY run_id", [task_id])
+
+    def of_or_under(self, task_id: str) -> list[RunUsage]:
+        return self._select("WHERE task_id = ? OR root_id = ?", [task_id, task_id])
+
+    def pass_on(self, root_id: str, heir_id: str) -> None:
+        """Count the runs that were under one root as under another."""
+        self._db.write("UPDATE triago_usage SET root_id = ? WHERE root_id = ?", [heir_id, root_id])
+
+    def since(self, moment: int) -> list[RunUsage]:
+        return self._select("WHERE created_at >= ? ORDER BY run_id", [moment])
+
+    def newest(self, count: int) -> list[RunUsage]:
+        return self._select("ORDER BY run_id DESC LIMIT ?", [count])
+
+    def billed_since(self, moment: int) -> float:
+        sql = f"SELECT SUM(usd) FROM triago_usage WHERE created_at >= ? AND restored = 0 AND {_IS_BILLED}"
+        return float(self._db.value(sql, [moment]) or 0)
+
+    def budget_of(self, task_id: str) -> float | None:
+        usd: float | None = self._db.value("SELECT usd FROM triago_budgets WHERE task_id = ?", [task_id])
+        return usd
+
+    def has_budgets(self) -> bool:
+        return bool(self._db.value("SELECT 1 FROM triago_budgets LIMIT 1"))
+
+    def set_budget(self, task_id: str, usd: float | None) -> None:
+        self._db.write("DELETE FROM triago_budgets WHERE task_id = ?", [task_id])
+        if usd is not None:
+            self._db.insert("triago_budgets", task_id=task_id, usd=usd)
+
+    def _select(self, clauses: str, values: list[Any]) -> list[RunUsage]:
+        return [RunUsage(*row) for row in self._db.rows(f"SELECT {_COLUMNS} FROM triago_usage {clauses}", values)]

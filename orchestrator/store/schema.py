@@ -567,7 +567,7 @@ def payload_int(stored: object, path: str) -> int | None:
 def migrate(db: Database, version: int) -> None:
     """Bring a SQLite board from this format to the current one, inside the caller's transaction.
 
-    The core tables must be up to date already: see `old_boards.upgrade_core_tables`.
+    The core tables must be up to date already: see `hermes_versions.upgrade_core_tables`.
     """
     for name, indexed in CORE_INDEXES.items():
         db.write(f"CREATE INDEX IF NOT EXISTS {name} ON {indexed}")

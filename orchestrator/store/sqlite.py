@@ -21,7 +21,7 @@ from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.backend import Backend, BoardStorage
 from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database, NewerFile
-from orchestrator.store.old_boards import emulate_core_tables, needs_new_ids, upgrade_core_tables
+from orchestrator.store.hermes_versions import emulate_core_tables, needs_new_ids, upgrade_core_tables
 from orchestrator.store.schema import CORE_TABLES, VERSION, backfills, filled_tables, migrate, payload_int, payload_text
 from orchestrator.store.store import Store
 from orchestrator.store.values import Reading, reading_of
@@ -325,7 +325,7 @@ class SqliteDatabase(Database):
         return Path(f"{self.path}.search")
 
     def stored_index(self) -> "Index | None":
-        from orchestrator.store.sqlite_search import FileIndex
+        from orchestrator.store.search import FileIndex
 
         # A file that another user made, such as root, would be of no use to the board's owner.
         is_ours = self.path and self.path.stat().st_uid == os.geteuid()

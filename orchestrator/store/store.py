@@ -3,22 +3,18 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from orchestrator.store.assessments import Assessments
-from orchestrator.store.cards import Cards, Descents
 from orchestrator.store.database import Database
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates
-from orchestrator.store.landings import Landings, Tips
-from orchestrator.store.malformed import Malformed
-from orchestrator.store.plans import Calls, Leases, Plannings, Plans
-from orchestrator.store.queries import Columns, Queue
-from orchestrator.store.runs import Checks, Logs, Progresses, Projects, Runs, Workers, Workspaces
+from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
+from orchestrator.store.queries import Columns, Queue, Suspects
+from orchestrator.store.runs import Checks, Logs, Progresses, Runs, Usage, Workers
 from orchestrator.store.subscriptions import Outbox, Subscriptions
-from orchestrator.store.suspects import Suspects
 from orchestrator.store.tables import Imports
-from orchestrator.store.tasks import Tasks
-from orchestrator.store.usage import Usage
+from orchestrator.store.tasks import Cards, Descents, Tasks
+from orchestrator.store.values import Malformed
+from orchestrator.store.workspaces import Landings, Projects, Tips, Workspaces
 
 if TYPE_CHECKING:
     from orchestrator.store.search import Search

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from orchestrator.store.database import Database, marks
-from orchestrator.store.extra_columns import inherited_columns
+from orchestrator.store.hermes_versions import inherited_columns
 
 _ADDRESS = "platform = ? AND chat_id = ? AND thread_id = ?"
 _KEY = f"task_id = ? AND {_ADDRESS}"

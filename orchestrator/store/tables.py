@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from orchestrator.store.database import Column, Database, from_column, marks, quoted
-from orchestrator.store.extra_columns import definition_of, extra_columns, make_room
+from orchestrator.store.hermes_versions import definition_of, extra_columns, make_room
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS, backfills, filled_tables
 from orchestrator.store.values import for_postgres
 
@@ -44,7 +44,7 @@ class Tables:
         return {table: {name: definition_of(c) for name, c in extra.items()} for table, extra in found.items() if extra}
 
     def make_room(self, table: str, name: str, definition: str, values: Iterable[Any]) -> None:
-        """Add a column if the table lacks it. The caller must have asked `extra_columns.can_add`."""
+        """Add a column if the table lacks it. The caller must have asked `hermes_versions.can_add`."""
         make_room(self._db, table, name, definition, values)
         self._columns.pop(table, None)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from orchestrator.backlog.assessment import standing
 from orchestrator.board import moves
 from orchestrator.board.board import Board
 from orchestrator.board.details import detail, plan_json, row_json, spending_json
@@ -13,17 +14,16 @@ from orchestrator.board.waits import HOLDS, waits_of, why_not_running
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem
 from orchestrator.domain.task import Task
+from orchestrator.landing.status import worktree_status
 from orchestrator.llm.ledger import spending
+from orchestrator.planning.proposals import changes as changes
+from orchestrator.planning.proposals import waiting as waiting
+from orchestrator.planning.subject import unchanged
 from orchestrator.store.store import Store
-from orchestrator.triage.assessment import standing
-from orchestrator.triage.proposals import changes as changes
-from orchestrator.triage.proposals import waiting as waiting
-from orchestrator.triage.subject import unchanged
 from orchestrator.views.columns import Mention, ShownWait, need_of, outage_of, tile
 from orchestrator.views.diagnostics import ShownDiagnostic, diagnose_each
 from orchestrator.views.graph import Node, graph_of, leading_to, proposed_nodes
 from orchestrator.views.notices import notices
-from orchestrator.workspaces.status import worktree_status
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
+from orchestrator.backlog.assessment import awaits_decision
 from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import awaits_review
@@ -17,9 +18,8 @@ from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.events import PHANTOM_CARDS, PHANTOM_REFERENCES
-from orchestrator.store.malformed import MalformedValue
 from orchestrator.store.store import Store
-from orchestrator.triage.assessment import awaits_decision
+from orchestrator.store.values import MalformedValue
 from orchestrator.views.wording import ShownProblem, shown
 
 Severity = Literal["warning", "error", "critical"]
@@ -57,7 +57,7 @@ class Rule:
     """A check of one task. On a whole board it is given only its suspects, which must include every task in trouble."""
 
     check: Callable[[Store, Task], Iterable[Diagnostic]]
-    # The ids of the suspects, from a query in store/suspects.py.
+    # The ids of the suspects, from a query in store/queries.py.
     suspects: Callable[[Store], Iterable[str]] = lambda _: ()
     # Any task that has an event of this kind is a suspect too.
     event: str | None = None

@@ -7,8 +7,8 @@ from orchestrator.board.board import Board
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.llm import embeddings
 from orchestrator.llm.transport import Silent
-from orchestrator.triage.code_search import relevant_files
-from orchestrator.triage.related import related_cards
+from orchestrator.search.cards import related_cards
+from orchestrator.search.code import relevant_files
 
 MOST = 100
 # Loading the encoder takes several times as long as the search. A larger board is ranked by words alone.

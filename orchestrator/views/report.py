@@ -8,23 +8,22 @@ from itertools import islice
 from typing import Any
 
 from orchestrator.board.board import Board
-from orchestrator.board.pause import halt
-from orchestrator.board.profile_pauses import paused_profiles
+from orchestrator.board.bounds import AgentSpending, usage_of_plan
+from orchestrator.board.pause import halt, paused_profiles
 from orchestrator.board.situation import Situation, no_dispatcher
-from orchestrator.board.spending import AgentSpending, usage_of_plan
 from orchestrator.board.waits import first_wait
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.home import Home
+from orchestrator.landing.diff import diff_of
+from orchestrator.landing.finished import unmerged_work
+from orchestrator.planning.documents import gap_count, gap_notes, gaps_of
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.triage.documents import gap_count, gap_notes, gaps_of
+from orchestrator.views.activity import cost_report
 from orchestrator.views.columns import inbox
-from orchestrator.views.cost import cost_report
 from orchestrator.views.diagnostics import diagnose_with_titles
-from orchestrator.workspaces.diff import diff_of
-from orchestrator.workspaces.landing import unmerged_work
 
 _DEFAULT_SECONDS = 24 * 3600
 _MOST_FINISHED = 1000

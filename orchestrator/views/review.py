@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 
 from orchestrator.board import checks, reviews
 from orchestrator.board.board import Board
-from orchestrator.board.spending import AgentSpending, usage_of_plan
+from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.domain.problem import Conflict, Problem, WorkspaceError
 from orchestrator.domain.task import Status, Task
+from orchestrator.landing import finished
+from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
 from orchestrator.llm.ledger import Spending, spending
+from orchestrator.planning.documents import gap_notes
 from orchestrator.store.store import Store
-from orchestrator.triage.documents import gap_notes
 from orchestrator.views.columns import Mention
 from orchestrator.views.wording import LOOKS, Look
-from orchestrator.workspaces import landing
-from orchestrator.workspaces.diff import BranchDiff, diff_of, file_patch
 from orchestrator.workspaces.proof import Results
 
 _PATCH_CHARACTERS = 2_000_000
@@ -91,7 +91,7 @@ class Queue:
 
 def queue(board: Board) -> Queue:
     with board.read() as store:
-        found = landing.unmerged_work(board, store)
+        found = finished.unmerged_work(board, store)
         ready = [_finished(store, task, "unmergeable", found.faults.get(task.id)) for task in found.tasks]
         behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]
         return Queue(ready, behind, sorted(found.gaps))
@@ -112,7 +112,7 @@ def review_of(board: Board, task_id: str) -> Review:
             diff_of(board, store, task, with_patch=False),
             Results.of(board, store, store.workspaces.of(task.id)),
         )
-        merged_into = landing.merged_into(results, task)
+        merged_into = finished.merged_into(results, task)
         family = [*store.parts.descendants(task.id), task]
         counted = [one for one in family if one.finished or not one.closed]
         review = Review(
@@ -139,7 +139,7 @@ def review_of(board: Board, task_id: str) -> Review:
             can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
         )
         try:
-            work = landing.finished_work(board, store, task, results)
+            work = finished.finished_work(board, store, task, results)
         except (Conflict, WorkspaceError) as error:
             review.obstacle = error.problem.plain
         else:

@@ -7,21 +7,20 @@ from typing import Any
 from orchestrator import config
 from orchestrator.board import automation
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause
-from orchestrator.board.profile_pauses import paused_profiles
+from orchestrator.board.pause import current_pause, paused_profiles
 from orchestrator.board.situation import gateway_dispatches, no_dispatcher
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
-from orchestrator.dispatch.lanes import NoLane, lane_of
 from orchestrator.domain.plan import Call
 from orchestrator.domain.problem import Problem, TriagoError
 from orchestrator.home import Home
 from orchestrator.llm.embedded import require_runtime
 from orchestrator.llm.endpoint import resolve
-from orchestrator.store.backend import backend_of
+from orchestrator.planning import daily_limits
+from orchestrator.runs.lanes import NoLane, lane_of
+from orchestrator.store import backend_of
 from orchestrator.store.store import Store
-from orchestrator.triage import daily_limits
 from prompts.overrides import HomeFileError
 
 

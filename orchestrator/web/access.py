@@ -12,7 +12,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from orchestrator.web.failures import refusal
+from orchestrator.web.context import refusal
 
 PREFIX = "/api/plugins/kanban"
 TOKEN_HEADER = "X-Hermes-Session-Token"

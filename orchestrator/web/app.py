@@ -21,21 +21,8 @@ from orchestrator.domain.problem import TriagoError
 from orchestrator.home import Home
 from orchestrator.views.wording import ShownProblem
 from orchestrator.web.access import MAX_REQUEST_BYTES, PREFIX, TOKEN_HEADER, Access, Guard
-from orchestrator.web.context import Jobs, refuse_unknown_parameters
-from orchestrator.web.failures import answer_failures
-from orchestrator.web.routes import (
-    backlog,
-    board,
-    chat,
-    events,
-    files,
-    planning,
-    results,
-    running,
-    settings,
-    stopping,
-    tasks,
-)
+from orchestrator.web.context import Jobs, answer_failures, refuse_unknown_parameters
+from orchestrator.web.routes import backlog, board, planning, results, running, settings, tasks
 
 _STATIC = Path(__file__).with_name("static")
 _SHUTDOWN_SECONDS = 2
@@ -61,7 +48,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.home, app.state.board, app.state.jobs, app.state.access = home, default_board, jobs, access
-    for family in (board, files, tasks, planning, backlog, results, running, stopping, settings, chat):
+    for family in (board, tasks, planning, backlog, results, running, settings):
         app.include_router(
             family.router,
             prefix=PREFIX,
@@ -69,7 +56,7 @@ def build_app(home: Home, access: Access, default_board: str | None = None) -> F
             dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(refuse_unknown_parameters)],
             responses={"4XX": {"model": ShownProblem, "description": "Refused, with the cause"}},
         )
-    app.include_router(events.router, prefix=PREFIX)
+    app.include_router(board.sockets, prefix=PREFIX)
 
     # Preload the page's modules. Otherwise a browser needs one round trip for each level of imports.
     modules = [

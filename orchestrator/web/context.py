@@ -1,21 +1,36 @@
-"""What the routes share: FastAPI dependencies for the home, board and filter, and threads for slow work."""
+"""What the routes share: the home, board and filter of a request, threads for slow work, and answering a failure."""
 
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from http import HTTPStatus
 from typing import Annotated, Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import Depends, HTTPException, Query, Request
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.dependencies.utils import get_flat_params
+from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict
+from starlette.exceptions import HTTPException as StarletteException
 from starlette.requests import HTTPConnection
 
 from orchestrator.board.board import Board
-from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.problem import (
+    ConfigError,
+    Conflict,
+    InvalidInput,
+    Problem,
+    StoreError,
+    TriagoError,
+    UnknownTask,
+    problem_of,
+)
 from orchestrator.home import Home
-from orchestrator.operations.models import CachedModels
+from orchestrator.operations.planning import CachedModels
 from orchestrator.store.tasks import TaskFilter
+from orchestrator.views.wording import shown
+from prompts.overrides import HomeFileError
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -134,3 +149,60 @@ async def _filter(
 
 
 TheFilter = Annotated[TaskFilter, Depends(_filter)]
+
+
+# The HTTP status for each exception. The most specific class wins.
+_STATUSES: dict[type[Exception], int] = {
+    TriagoError: 400,
+    UnicodeEncodeError: 400,
+    UnknownTask: 404,
+    Conflict: 409,
+    ConfigError: 409,
+    HomeFileError: 409,
+    RequestValidationError: 422,
+    StoreError: 503,
+    OSError: 503,
+}
+# Python's own names for these differ between its versions.
+_CODES = {413: "too_large", 422: "wrong_shape"}
+# For each of pydantic's faults that a person can type their way into.
+_WANTED = {
+    "float_parsing": "a number",
+    "finite_number": "a number",
+    "int_parsing": "a whole number",
+    "greater_than_equal": "at least {ge:,.0f}",
+    "less_than_equal": "at most {le:,.0f}",
+    "string_too_long": "at most {max_length:,} characters",
+}
+
+
+def problem_json(problem: Problem) -> dict[str, Any]:
+    return asdict(shown(problem))
+
+
+def refusal(status: int, cause: Problem | str, headers: Mapping[str, str] | None = None, **more: object) -> Response:
+    """A cause that is only a sentence takes its code from the status."""
+    if isinstance(cause, str):
+        cause = Problem(_CODES.get(status) or HTTPStatus(status).name.lower(), cause)
+    # JSONResponse cannot encode half a surrogate pair, which a sentence may quote from the request.
+    return Response(json.dumps(problem_json(cause) | more), status, headers, "application/json")
+
+
+def answer_failures(app: FastAPI) -> None:
+    for kind, status in _STATUSES.items():
+        app.add_exception_handler(kind, lambda _, error, status=status: refusal(status, _problem(error)))
+
+    @app.exception_handler(StarletteException)
+    def answer(_: Request, error: StarletteException) -> Response:
+        return refusal(error.status_code, error.detail, error.headers)
+
+
+def _problem(error: Exception) -> Problem:
+    if isinstance(error, UnicodeEncodeError):
+        return Problem("invalid_input", "The request holds text that is not valid Unicode.")
+    if not isinstance(error, RequestValidationError):
+        return problem_of(error)
+    first, *_ = faults = error.errors()[:5]
+    sentence = "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in faults)
+    wanted = _WANTED.get(first["type"], "").format(**first.get("ctx", {}))
+    return Problem(_CODES[422], sentence, for_page=wanted and f"That must be {wanted}.")

@@ -14,9 +14,6 @@ from orchestrator.board.create import NewTask
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.credentials import Credentials
-from orchestrator.dispatch.brief import PATCH_CHARACTERS, worker_context
-from orchestrator.dispatch.endings import PROVIDER_IS_UNUSABLE
-from orchestrator.dispatch.judging import KnownGap, known_gap, who_can_edit
 from orchestrator.domain.problem import ConfigError, TriagoError
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
@@ -26,8 +23,11 @@ from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.repair import BadReply
 from orchestrator.llm.transport import Failure, Silent
 from orchestrator.operations import completing, runs, tasks
+from orchestrator.planning import daily_limits
+from orchestrator.runs.brief import PATCH_CHARACTERS, worker_context
+from orchestrator.runs.endings import PROVIDER_IS_UNUSABLE
+from orchestrator.runs.lanes import KnownGap, known_gap, who_can_edit
 from orchestrator.store.store import Store
-from orchestrator.triage import daily_limits
 from orchestrator.workspaces.outgoing import gate_for
 from profiles.roster import soul_of
 from prompts import overrides

@@ -1,15 +1,15 @@
-"""Resolves, once, where a worktree task works: its repository, base, branch and folder."""
+"""Resolves, once, where a worktree task works: its repository, base, branch and folder. A person may change that."""
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.board.board import Board, board_details, folder_name
-from orchestrator.board.create import NewTask, branch_for, default_branch, parse_workspace
+from orchestrator.board.create import NewTask, branch_for, default_branch, is_named_for, parse_workspace, with_worktree
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import Project, Workspace, WorktreeState
-from orchestrator.domain.problem import InvalidInput, Remedy, WorkspaceError
-from orchestrator.domain.task import Task
+from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
+from orchestrator.domain.task import Status, Task
 from orchestrator.home import lender_of
 from orchestrator.store.store import Store
 from orchestrator.workspaces.base_branch import Base
@@ -349,3 +349,50 @@ def _fork_point(git: Git, branch: str) -> str | None:
     log = git.ask("log", "--walk-reflogs", "--format=%H %gs", f"refs/heads/{branch}", "--") or ""
     commit, _, action = log.rpartition("\n")[2].partition(" ")
     return commit if action.startswith("branch: Created") else git.ask("merge-base", "HEAD", f"refs/heads/{branch}")
+
+
+def move(board: Board, store: Store, task: Task, pattern: NewTask) -> bool:
+    """Moves a card and its open subtasks to the pattern's workspace, inside the caller's transaction.
+
+    Returns False if they have that workspace already.
+    """
+    family = [task, *(one for one in store.parts.descendants(task.id) if not one.closed)]
+    if not (moving := [one for one in family if not _has(store, one, pattern)]):
+        return False
+    for one in moving:
+        known = store.workspaces.of(one.id)
+        if one.closed or one.status == Status.RUNNING:
+            raise Conflict("The workspace of ", one, f" cannot change while its status is {one.status}.")
+        if one.workspace_kind == "worktree" and (known.state or WorktreeState.PLANNED) != WorktreeState.PLANNED:
+            raise Conflict(one, f" has begun its work on {known.branch}, so its workspace cannot change.")
+    for one in moving:
+        _move_one(board, store, one, pattern)
+        if one is not task:
+            store.events.add(one.id, "edited", {"fields": ["workspace"]})
+    store.events.add(task.id, "edited", {"fields": ["workspace"]})
+    return True
+
+
+def _has(store: Store, task: Task, pattern: NewTask) -> bool:
+    kind, path = parse_workspace(pattern.workspace, None)
+    if (wanted := pattern.worktree) is None:
+        return task.workspace_kind == kind and (kind == "scratch" or task.workspace_path == path)
+    known = store.workspaces.of(task.id)
+    is_same_place = (known.repository, known.base_branch) == (wanted.repository, wanted.base_branch)
+    return task.workspace_kind == kind and is_same_place
+
+
+def _move_one(board: Board, store: Store, task: Task, pattern: NewTask) -> None:
+    kind, path = parse_workspace(pattern.workspace, None)
+    worktree, old = pattern.worktree, store.workspaces.of(task.id).path
+    store.workspaces.put(Workspace(task.id))
+    if old and task.workspace_kind == "scratch" and not is_vacant(Path(old)):
+        note(store, task.id, "workspace_changed", f"Its workspace was changed. The files of earlier runs are in {old}")
+        # Those files are where the worktree would go.
+        beside = board.workspaces.resolve() / f"{folder_name(task.id)}-worktree"
+        worktree = worktree and replace(worktree, path=str(beside))
+    is_chosen = kind == "worktree" and not is_named_for(task.branch_name, task.id)
+    moved = replace(task, branch_name=task.branch_name if is_chosen else None)
+    if worktree:
+        moved = with_worktree(store, moved, worktree)
+    store.tasks.update(task, workspace_kind=kind, workspace_path=path, branch_name=moved.branch_name)

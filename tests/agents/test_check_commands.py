@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.agents.check_commands import commands_in
+from orchestrator.agents.programs import commands_in
 
 
 @pytest.mark.parametrize(

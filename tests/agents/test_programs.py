@@ -9,8 +9,8 @@ import pytest
 
 from orchestrator import agents
 from orchestrator.agents.programs import Job
-from orchestrator.dispatch.lanes import lane_of
 from orchestrator.home import Home
+from orchestrator.runs.lanes import lane_of
 from tests.conftest import KEY
 
 STAND_IN = f"""#!{sys.executable} -IS

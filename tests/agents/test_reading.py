@@ -10,8 +10,7 @@ import pytest
 
 from orchestrator.agents.command import transcript
 from orchestrator.agents.programs import reader_for, start_of_run
-from orchestrator.agents.reading import Billing, Reading, Usage
-from orchestrator.agents.trouble import Trouble, reset_time
+from orchestrator.agents.reading import Billing, Reading, Trouble, Usage, reset_time
 from tests.agents.recorded import FOLDER, NOW, recorded
 
 HOUR, DAY = 3600, 86400

@@ -14,10 +14,9 @@ import pytest
 from orchestrator.agents import named
 from orchestrator.agents.command import transcript
 from orchestrator.agents.programs import Job, reader_for, start_of_run
-from orchestrator.agents.reading import Billing, Usage
-from orchestrator.agents.trouble import Trouble
-from orchestrator.dispatch.environment import identity
+from orchestrator.agents.reading import Billing, Trouble, Usage
 from orchestrator.home import PYTHON
+from orchestrator.runs.environment import identity
 from tests.support.agent_model import COMPLETE, LAST_WORDS, HttpError, Tokens, agent_model, point_agents_at
 from tests.support.real_agents import isolate
 from tests.support.workers import until

@@ -15,7 +15,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, complete
 from orchestrator.board.create import NewTask, create, insert_subtask, subtask_of
 from orchestrator.board.dependencies import link
-from orchestrator.board.lifecycle import archive, block, unblock
+from orchestrator.board.editing import archive, block, unblock
 from orchestrator.board.runs import RunEnd, claim, end_run
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import RunOutcome

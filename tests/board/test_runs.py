@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.board import runs
 from orchestrator.board.create import NewTask, create
-from orchestrator.board.lifecycle import unblock
+from orchestrator.board.editing import unblock
 from orchestrator.board.runs import RunEnd, end_run
 from orchestrator.domain.run import OUTCOMES, RUN_MOVES, RunOutcome, RunPhase, Stop, StopCause, Worker
 from orchestrator.store.sqlite import in_memory

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from orchestrator import processes
-from orchestrator.dispatch import awake
+from orchestrator.runs import awake
 from tests.support.replies import plan, task
 from tests.support.workers import COMPLETES, SLEEPS, is_alive, until
 

@@ -21,8 +21,8 @@ from orchestrator.board.situation import Situation
 from orchestrator.board.waits import why_not_running
 from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
-from orchestrator.store.backend import backend_of
-from orchestrator.triage import lease
+from orchestrator.planning import attempts
+from orchestrator.store import backend_of
 from orchestrator.workspaces.preparing import make_folder
 from tests.support.git import files_on
 from tests.support.postgres import PASSWORD
@@ -436,7 +436,7 @@ def test_a_lease_from_a_copy_of_this_machine_stands(triago, board, monkeypatch):
     monkeypatch.setenv("TRIAGO_HOST", "one")
     with board.write() as store:
         with store.transaction():
-            lease.reserve(store, card, automatic=True)
+            attempts.reserve(store, card, automatic=True)
         triago.sql("UPDATE triago_leases SET fingerprint = 'no process here'")
         assert not valid_lease(store, card)
         monkeypatch.setenv("TRIAGO_HOST", "two")

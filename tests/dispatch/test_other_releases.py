@@ -11,7 +11,7 @@ import pytest
 
 from orchestrator.board.board import Board
 from orchestrator.home import Home
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 from orchestrator.store.database import NewerFormat
 from tests.support.release import FORMAT_6, FORMAT_7, Released, unpack_release
 from tests.support.workers import COMPLETES, SLEEPS, is_alive, until

@@ -283,7 +283,7 @@ def test_a_start_whose_failure_cannot_be_recorded_is_tried_again_soon(triago, cr
         return step
 
     with monkeypatch.context() as full_disk:
-        full_disk.setattr("orchestrator.dispatch.launch._write_private", fails(OSError(28, "No space left")))
+        full_disk.setattr("orchestrator.runs.launch._write_private", fails(OSError(28, "No space left")))
         full_disk.setattr("orchestrator.dispatch.schedule.end_run", fails(StoreError("the disk is full")))
         crew.dispatch(status=None)
     assert triago.status(task) == "running"

@@ -7,7 +7,7 @@ from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 from genai_prices.types import TieredPrices, TimeOfDateConstraint
 
-from orchestrator.llm.prices import FLAT_RATE_TOKENS, RATE_SECONDS, price
+from orchestrator.llm.ledger import FLAT_RATE_TOKENS, RATE_SECONDS, price
 
 OFF_PEAK_STARTS = int(datetime(2025, 6, 1, 16, 30, tzinfo=UTC).timestamp())
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from orchestrator.home import Home
+from orchestrator.landing.pull_request import description
 from orchestrator.notify.notifier import Notifier
-from orchestrator.views.pull_request import description
 from orchestrator.workspaces.outgoing import gate_for
 from tests.support.git import commit_files
 from tests.support.inbox import receiving

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.board.board import Board
-from orchestrator.store.cards import CardFacts, Descent
+from orchestrator.store.tasks import CardFacts, Descent
 from tests.support.git import planned
 from tests.support.release import FORMAT_6, FORMAT_7, Released, unpack_release
 from tests.support.replies import plan, task

@@ -7,8 +7,8 @@ import pytest
 
 from orchestrator.store.schema import CORE_TABLES, SERIAL
 from orchestrator.store.sqlite import SqliteDatabase
-from tests.transfer.test_export import move as move
-from tests.transfer.test_import import bring
+from tests.backlog.test_export import move as move
+from tests.backlog.test_import import bring
 
 LATIN_1 = "CAST(X'636166E9' AS TEXT)"
 IN_TEXT = {"latin-1": "COALESCE({0}, '') || CAST(X'E9' AS TEXT)", "blob": "CAST(COALESCE({0}, 'x') AS BLOB)"}

@@ -8,7 +8,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 from orchestrator.board.completion import complete
 from orchestrator.board.create import NewTask, create
 from orchestrator.board.dependencies import link, unlink
-from orchestrator.board.lifecycle import archive
+from orchestrator.board.editing import archive
 from orchestrator.domain.problem import Conflict
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.tasks import TaskFilter

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.board.runs import claim
-from orchestrator.dispatch.checking import set_up
 from orchestrator.domain.task import Actor
 from orchestrator.home import Home
+from orchestrator.runs.checking import set_up
 from orchestrator.workspaces.preparing import prepare
 from tests.support.replies import plan, task
 

@@ -11,7 +11,7 @@ from orchestrator.board.board import Board, all_boards
 from orchestrator.dispatch.remote.runner import offered_profiles
 from orchestrator.dispatch.tick import Dispatcher, Options
 from orchestrator.home import Home
-from orchestrator.store.backend import backend_of
+from orchestrator.store import backend_of
 
 COMPLETES = "triago complete --summary done"
 SLEEPS = "sleep 300"

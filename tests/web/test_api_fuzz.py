@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.dispatch.shell import Shell
 from orchestrator.domain.run import CheckResult
+from orchestrator.runs.shell import Shell
 from tests.support.replies import PLAN
 
 pytestmark = pytest.mark.fuzz

@@ -94,7 +94,7 @@ def test_a_huge_change_is_loaded_as_it_is_read(bench, visit):
 
 @pytest.mark.parametrize("name", ["notes", "test.pem"])
 def test_a_pull_request_is_opened_after_a_question(bench, repository, visit, tmp_path, monkeypatch, name):
-    """The real gh is tested in tests/projects."""
+    """The real gh is tested in tests/landing."""
     url = "https://example.org/acme/app/pull/7"
     (gh := tmp_path / "bin/gh").parent.mkdir()
     gh.write_text(f'#!/bin/sh\nif [ "$2" = list ]; then echo []; else cat > /dev/null; echo {url}; fi\n')

@@ -18,17 +18,18 @@ from pathlib import Path
 
 from orchestrator import processes
 from orchestrator.board.board import Board, all_boards
-from orchestrator.dispatch.awake import sleeps_of
-from orchestrator.dispatch.lanes import Lane, NoLane, judging_lane, lane_of
+from orchestrator.board.pause import emergency_stop
 from orchestrator.dispatch.remote import guard
-from orchestrator.dispatch.remote.runs import Runs
+from orchestrator.dispatch.remote.hosting import Runs
 from orchestrator.dispatch.remote.scheduling import REPOSITORY
 from orchestrator.domain.problem import Conflict, TriagoError
 from orchestrator.domain.run import Offer, Runner
-from orchestrator.hermes.emergency_stop import emergency_stop
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
-from orchestrator.store.backend import Watch, backend_of
+from orchestrator.runs.awake import sleeps_of
+from orchestrator.runs.lanes import Lane, NoLane, judging_lane, lane_of
+from orchestrator.store import backend_of
+from orchestrator.store.backend import Watch
 from orchestrator.store.database import NewerFormat
 from orchestrator.store.postgres.deliveries import Receiver
 from profiles.profile import DEFAULT, is_starter

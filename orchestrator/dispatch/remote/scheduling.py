@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.board.board import Board, board_details
-from orchestrator.dispatch.lanes import Lane, NoLane
 from orchestrator.dispatch.schedule import Placement
 from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.domain.run import Runner, Worker
 from orchestrator.domain.task import Status, Task
+from orchestrator.runs.lanes import Lane, NoLane
 from orchestrator.store.store import Store
 
 # A question to the runners is a folder's path. With this prefix, it asks whether the folder lies in a git repository.

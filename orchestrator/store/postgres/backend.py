@@ -1,33 +1,120 @@
 """The store for several hosts: each board is a schema on a PostgreSQL server."""
 
 import io
+import json
 import re
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 import psycopg
 
 from orchestrator.domain.problem import Conflict, Remedy, StoreError
-from orchestrator.domain.run import Runner
+from orchestrator.domain.run import Offer, Runner
 from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
 from orchestrator.store.backend import Backend, BoardStorage, Copied
 from orchestrator.store.database import Column, Database, quoted
-from orchestrator.store.extra_columns import definition_of, extra_columns, make_room
+from orchestrator.store.hermes_versions import definition_of, extra_columns, make_room
 from orchestrator.store.postgres import schema
-from orchestrator.store.postgres.connections import COMMON_SCHEMA, Connection, Server, borrowed, credentials, explained
+from orchestrator.store.postgres.connections import (
+    BEATS,
+    COMMON_SCHEMA,
+    Connection,
+    Server,
+    borrowed,
+    credentials,
+    explained,
+)
 from orchestrator.store.postgres.database import PostgresDatabase, lock_key
-from orchestrator.store.postgres.runners import RunnerRegistry
 from orchestrator.store.postgres.schema import migrate_board, migrate_common
 from orchestrator.store.sqlite import SqliteDatabase, in_memory
 from orchestrator.store.store import Store
 from orchestrator.store.tables import ALL_TABLES
 from orchestrator.store.values import for_postgres
+
+_IS_ALIVE = f"""EXISTS (SELECT 1 FROM procrastinate_workers w
+                       WHERE w.id = engine_worker AND last_heartbeat > now() - patience * 3 / {BEATS})"""
+_HAS_BEEN_HEARD = """EXISTS (SELECT 1 FROM procrastinate_workers w
+                             WHERE w.id = engine_worker AND last_heartbeat > silent_since)"""
+# Counted from when a dispatcher first saw the silence, so that after an outage every runner has time to come back.
+_IS_LOST = f"COALESCE(silent_since < now() - patience AND NOT {_HAS_BEEN_HEARD}, FALSE)"
+_MARK_IS_WRONG = f"CASE WHEN silent_since IS NULL THEN NOT {_IS_ALIVE} ELSE {_HAS_BEEN_HEARD} END"
+_SELECT = f"SELECT name, host, places, offers, folders, {_IS_ALIVE}, {_IS_LOST} FROM stations"
+
+
+class RunnerRegistry:
+    def __init__(self, common_schema: PostgresDatabase) -> None:
+        self._db = common_schema
+        self.server = common_schema.server
+
+    def credentials(self) -> tuple[str, str]:
+        """A connection string for a runner's workers, and the password in it."""
+        return credentials(self.server)
+
+    def all(self) -> list[Runner]:
+        return self._select("ORDER BY name", [])
+
+    def find(self, name: str) -> Runner | None:
+        return next(iter(self._select("WHERE name = ?", [name])), None)
+
+    def _select(self, clauses: str, values: list[str]) -> list[Runner]:
+        return [
+            Runner(
+                name, host, places, {k: Offer(**v) for k, v in json.loads(offers).items()}, json.loads(folders), *rest
+            )
+            for name, host, places, offers, folders, *rest in self._db.rows(f"{_SELECT} {clauses}", values)
+        ]
+
+    def publish(self, runner: Runner, engine_worker: int | None, patience: float) -> None:
+        offers = json.dumps({name: asdict(offer) for name, offer in runner.offers.items()})
+        with self._db.transaction():
+            self._db.upsert(
+                "stations",
+                "name",
+                name=runner.name,
+                host=runner.host,
+                engine_worker=engine_worker,
+                places=runner.slots,
+                patience=timedelta(seconds=patience),
+                offers=offers,
+                folders=json.dumps(runner.folders),
+            )
+
+    def note_silences(self) -> None:
+        if self._db.value(f"SELECT 1 FROM stations WHERE {_MARK_IS_WRONG}"):
+            with self._db.transaction():
+                mark = "CASE WHEN silent_since IS NULL THEN now() END"
+                self._db.write(f"UPDATE stations SET silent_since = {mark} WHERE {_MARK_IS_WRONG}")
+
+    def forget_lost(self) -> None:
+        """Delete a lost runner once its host has a new one, or after a week. Until then its profiles can be planned."""
+        is_replaced = f"host IN (SELECT host FROM stations WHERE {_IS_ALIVE})"
+        is_over = f"{_IS_LOST} AND ({is_replaced} OR silent_since < now() - INTERVAL '7 days')"
+        if self._db.value(f"SELECT 1 FROM stations WHERE {is_over}"):
+            with self._db.transaction():
+                for (name,) in self._db.write(f"DELETE FROM stations WHERE {is_over} RETURNING name"):
+                    self._db.write("DELETE FROM procrastinate_jobs WHERE queue_name = ?", [name])
+
+    def ask_about(self, folder: str) -> bool:
+        """Have every runner report, for a day, whether it has the folder. False if this was asked in the last hour."""
+        sql = "SELECT 1 FROM folder_questions WHERE folder = ? AND asked_at > now() - INTERVAL '1 hour'"
+        if self._db.value(sql, [folder]):
+            return False
+        with self._db.transaction():
+            sql = "DELETE FROM folder_questions WHERE folder = ? OR asked_at < now() - INTERVAL '1 day'"
+            self._db.write(sql, [folder])
+            self._db.write("INSERT INTO folder_questions VALUES (?, now())", [folder])
+        return True
+
+    def questions(self) -> list[str]:
+        return [folder for (folder,) in self._db.rows("SELECT folder FROM folder_questions")]
+
 
 # A worker waits this long for a server that is down, so that its report is not lost. A person is told at once.
 _WORKERS_PATIENCE_SECONDS = 600

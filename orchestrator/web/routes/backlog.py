@@ -8,8 +8,7 @@ from pydantic import model_validator
 from orchestrator.domain.task import PERSON
 from orchestrator.operations import assessing
 from orchestrator.views.related import MOST, related_json
-from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheJobs, in_own_thread
-from orchestrator.web.failures import problem_json
+from orchestrator.web.context import Body, Json, TheBoard, TheFilter, TheJobs, in_own_thread, problem_json
 
 router = APIRouter(tags=["Backlog"])
 

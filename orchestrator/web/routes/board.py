@@ -1,29 +1,34 @@
-"""Whole boards: reading one, choosing among them, import and export."""
+"""Whole boards: reading one and following its events, choosing among them, import and export, and chat."""
 
 import codecs
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+import anyio
+from fastapi import APIRouter, Query, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.responses import StreamingResponse
 from pydantic_core import to_json
 
 from orchestrator.board.board import Board, all_boards, board_details
 from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
-from orchestrator.domain.task import PERSON, Status
-from orchestrator.operations import mending, projects, settings, transfer
+from orchestrator.chat.slash import ChatMessage, Reply, answer_in_child
+from orchestrator.credentials import KEY_FILE_TEXT
+from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.task import PERSON, Event, Status
+from orchestrator.operations import projects, settings, tasks, transfer
 from orchestrator.operations.tasks import WorkspaceKind, workspace_of
 from orchestrator.operations.transfer import Options, Report
+from orchestrator.store.events import BATCH
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.views import columns, statistics
+from orchestrator.views import activity, columns
 from orchestrator.views.columns import Mention
 from orchestrator.views.diagnostics import ShownDiagnostic, diagnose
-from orchestrator.web.context import OK, Body, Json, TheBoard, TheFilter, TheHome, in_own_thread
+from orchestrator.web.context import OK, Body, ChosenSlug, Json, TheBoard, TheFilter, TheHome, in_own_thread
 
 router = APIRouter(tags=["Board"])
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -100,19 +105,19 @@ def diagnostics(board: TheBoard) -> dict[str, list[ShownDiagnostic]]:
 @router.post("/tasks/{task_id}/mend")
 def mend_task(board: TheBoard, task_id: str) -> Json:
     """Store the task's malformed values as they are shown."""
-    return OK | {"fields": mending.mend(board, PERSON, task_id)}
+    return OK | {"fields": tasks.mend(board, PERSON, task_id)}
 
 
 @router.get("/stats")
 def stats(board: TheBoard) -> Json:
     with board.read() as store:
-        return statistics.stats(store)
+        return activity.stats(store)
 
 
 @router.get("/assignees")
 def assignees(board: TheBoard) -> Json:
     with board.read() as store:
-        return {"assignees": statistics.assignees(store, team(board.home).names())}
+        return {"assignees": activity.assignees(store, team(board.home).names())}
 
 
 @router.get("/boards")
@@ -214,3 +219,65 @@ def _spooled(pieces: Iterable[bytes], media_type: str) -> Response:
                 yield block
 
     return StreamingResponse(blocks(), media_type=media_type, headers={"Content-Length": str(file.tell())})
+
+
+@router.get("/file-name")
+def check_file_name(name: Annotated[str, Query(max_length=1000)]) -> Json:
+    """Refuses a name that is like a secret's. The page asks before it reads a file. Nothing is opened here.
+
+    A text in which `key_pattern` is found holds a key or a certificate. The page tests for that, so it never sends one.
+    """
+    transfer.check_file_name(name)
+    return OK | {"key_pattern": KEY_FILE_TEXT.pattern}
+
+
+sockets = APIRouter()
+
+_POLL_SECONDS = 0.03
+
+
+@sockets.websocket("/events")
+async def events(
+    socket: WebSocket, board: TheBoard, since: Annotated[int, Query(ge=0, lt=2**63)] = 0, every_write: bool = False
+) -> None:
+    """Sends {events, cursor}. With `every_write`, also when a write left no event, as taking a lease does."""
+    await socket.accept()
+    async with anyio.create_task_group() as group:
+        group.start_soon(_stream, socket, board, since, every_write)
+        while (await socket.receive())["type"] != "websocket.disconnect":
+            pass
+        group.cancel_scope.cancel()
+
+
+async def _stream(socket: WebSocket, board: Board, cursor: int, every_write: bool) -> None:
+    seen = None
+    with suppress(WebSocketDisconnect), closing(board.watch()) as watch:
+        try:
+            while True:
+                # Read the version before the events, so that a write between the two reads causes another pass.
+                version = await anyio.to_thread.run_sync(watch.version)
+                if version == seen:
+                    await anyio.sleep(_POLL_SECONDS)
+                    continue
+                batch = await anyio.to_thread.run_sync(_after, board, cursor)
+                cursor = batch[-1].id if batch else cursor
+                if batch or every_write:
+                    await socket.send_text(to_json({"events": batch, "cursor": cursor}, inf_nan_mode="null").decode())
+                # A full batch means that more events may be waiting, so read again at once.
+                seen = None if len(batch) == BATCH else version
+        except (TriagoError, OSError):
+            await socket.close(1011, "The board cannot be read.")
+
+
+def _after(board: Board, cursor: int) -> list[Event]:
+    with board.read() as store:
+        return store.events.after(cursor)
+
+
+@router.post("/chat")
+async def chat(home: TheHome, slug: ChosenSlug, message: ChatMessage) -> Reply:
+    """Answers a chat's `/kanban ...` with the text to send back. A command that fails is 200, with `ok: false`.
+
+    With `platform` and `chat_id`, that chat is subscribed to a card that the message creates.
+    """
+    return await in_own_thread(lambda: answer_in_child(home, slug, message))

@@ -16,8 +16,7 @@ from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
 from orchestrator.views.status import call_json
-from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, in_own_thread
-from orchestrator.web.failures import problem_json
+from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, in_own_thread, problem_json
 
 router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])
 

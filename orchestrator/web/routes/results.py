@@ -10,8 +10,7 @@ from orchestrator.domain.task import PERSON
 from orchestrator.operations import landing
 from orchestrator.views import review
 from orchestrator.views.report import Report, diff_json, report_on
-from orchestrator.web.context import Body, Json, TheBoard, TheJobs, in_own_thread
-from orchestrator.web.failures import refusal
+from orchestrator.web.context import Body, Json, TheBoard, TheJobs, in_own_thread, refusal
 
 router = APIRouter(tags=["Results"])
 Commit = Annotated[str, Query(pattern="^[0-9a-f]{40,64}$")]

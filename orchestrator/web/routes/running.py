@@ -1,4 +1,4 @@
-"""The dispatcher, and a task's runs."""
+"""The dispatcher and a task's runs: starting, reading, stopping and pausing them."""
 
 import os
 from typing import Annotated
@@ -6,11 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from orchestrator.domain.task import PERSON
+from orchestrator.landing.status import worktree_status
 from orchestrator.limits import MAX_NUMBER
-from orchestrator.operations import dispatching, runs, tasks
-from orchestrator.views.log import pieces_of
-from orchestrator.web.context import OK, Body, Json, TheBoard, in_own_thread
-from orchestrator.workspaces.status import worktree_status
+from orchestrator.operations import dispatching, runs, stopping, tasks
+from orchestrator.views.activity import pieces_of
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome, in_own_thread
 
 router = APIRouter(tags=["Running"])
 _LOG_BYTES = 2_000_000
@@ -72,3 +72,36 @@ def read_log(
     content = "".join(pieces_of(log, tail, raw=not transcript)) if log else ""
     where = {"task_id": task_id, "path": str(board.log(task_id)), "exists": log is not None}
     return where | {"size_bytes": size, "content": content, "truncated": size > tail}
+
+
+_NO_REASON = Reason()
+
+
+@router.post("/tasks/{task_id}/stop")
+async def stop_task(board: TheBoard, task_id: str, why: Reason = _NO_REASON) -> Json:
+    """End its run and its subtasks' runs, and hold it."""
+    stopped = await in_own_thread(lambda: stopping.stop(board, PERSON, task_id, why.reason or ""))
+    return OK | {"task_id": task_id, "stopped": [task.id for task in stopped]}
+
+
+@router.post("/tasks/{task_id}/resume")
+def resume_task(board: TheBoard, task_id: str) -> Json:
+    return OK | {"status": stopping.resume_task(board, PERSON, task_id).status}
+
+
+@router.post("/stop")
+async def stop_all(home: TheHome, why: Reason = _NO_REASON) -> Json:
+    """End every run on every board, and pause automation."""
+    return await in_own_thread(lambda: stopping.pause(home, PERSON, why.reason or "", stop_runs=True).json())
+
+
+@router.post("/pause")
+async def pause(home: TheHome, why: Reason = _NO_REASON) -> Json:
+    """Let runs finish, and start nothing new on any board."""
+    return await in_own_thread(lambda: stopping.pause(home, PERSON, why.reason or "").json())
+
+
+@router.post("/resume")
+async def resume(home: TheHome) -> Json:
+    """End the pause. The tasks that were stopped one by one stay stopped."""
+    return await in_own_thread(lambda: stopping.resume(home, PERSON, only_pause=True).json())

@@ -14,7 +14,7 @@ from orchestrator.config import PageSettings
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import PERSON
 from orchestrator.operations import profiles, settings
-from orchestrator.views.cost import cost_report
+from orchestrator.views.activity import cost_report
 from orchestrator.views.status import automation_status, orchestration, today_json
 from orchestrator.web.context import OK, Body, Job, Json, TheBoard, TheHome, TheJobs, in_own_thread
 from prompts.overrides import HomeFileError

@@ -13,8 +13,7 @@ from orchestrator.operations import patching, tasks
 from orchestrator.operations.patching import Destination, IfRunning, Oversight, Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask, WorkspaceKind
 from orchestrator.views.card import Option, card_json, options_together, row
-from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread
-from orchestrator.web.failures import problem_json
+from orchestrator.web.context import OK, Body, Json, TheBoard, TheJobs, in_own_thread, problem_json
 
 router = APIRouter(tags=["Tasks"])
 

@@ -1,0 +1,165 @@
+"""Reads CSV and similar tables, as saved by Jira, Linear, GitHub, spreadsheets and Triago's own export."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from orchestrator import limits
+from orchestrator.backlog.cards import former_identities
+from orchestrator.backlog.columns import DATE_ROLES, Columns, no_titles, normalized
+from orchestrator.backlog.exporting import unescape_cell
+from orchestrator.backlog.item import Item, check_count, located
+from orchestrator.backlog.records import Records, add_tags, is_day_first
+from orchestrator.board.editing import assignee_name
+from orchestrator.domain.problem import InvalidInput
+
+_SEPARATORS = ",;\t|"
+_SEARCHED_LINES = 30
+# An empty cell, or what Markdown puts in and around a table.
+_RULE = re.compile(r"\s*(?::?-{3,}:?\s*|```\s*)?")
+
+_OWN_COLUMNS = {"id", "title", "body", "tenant", "waitsfor"}
+# Linear starts a cell with an apostrophe if a spreadsheet could take it for a formula.
+_LINEAR_GUARD = re.compile(r"\A'(?=[=+\-@<>∑√∏\t\r\uff1d\uff0b\uff0d\uff20\uff1c\uff1e])")
+_WHOLE_NUMBER = re.compile(r"[+\-\u2212]?\d{1,12}(\.0)?")
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    separator: str
+    names: tuple[str, ...]
+    # How many of its names a person has mapped, and how many roles its names have.
+    mapped: int
+    known: int
+    has_title: bool
+
+    @property
+    def width(self) -> int:
+        return sum(map(bool, self.names))
+
+
+def find_header(text: str, columns: Columns) -> Header | None:
+    """Find the header: of the first lines, the one that has the most known column names."""
+    found = list(_possible_headers(text, columns))
+    best = max(found, key=lambda one: (one.mapped, one.known, one.has_title, one.width > 1), default=None)
+    if best is None or best.mapped or best.known > max(1, best.width // 2):
+        return best
+    # If an earlier line has as many cells, this is a data row that happens to contain "Todo" or "Task".
+    is_row = any(h.line < best.line and h.separator == best.separator and h.width >= max(best.width, 2) for h in found)
+    return best if (best.has_title or best.known > 1) and not is_row else None
+
+
+def _possible_headers(text: str, columns: Columns) -> Iterator[Header]:
+    for number, line in enumerate(islice(io.StringIO(text[: limits.MAX_TEXT_BYTES], ""), _SEARCHED_LINES), 1):
+        for separator in _SEPARATORS if not line.lstrip(" ").startswith(("# ", "- ", "* ")) else "":
+            with suppress(csv.Error):
+                names = tuple(map(str.strip, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
+                roles = set(map(columns.role, names)) - {None}
+                mapped = len(columns.mapped.keys() & map(normalized, names))
+                yield Header(number, separator, names, mapped, len(roles), bool(roles & {"title", "body"}))
+
+
+def has_even_rows(text: str) -> bool:
+    """Whether the text starts like a table, whatever its columns are called. Prose has a space after its commas."""
+    head = text[: limits.MAX_TEXT_BYTES].lstrip()
+    first = head.partition("\n")[0]
+    for separator in ",;\t":
+        if separator in first and f"{separator} " not in first and not first.startswith(("#", "- ", "* ")):
+            with suppress(csv.Error):
+                rows = filter(None, csv.reader(io.StringIO(head, ""), delimiter=separator))
+                widths = [len(cells) for cells in islice(rows, 5)]
+                if len(widths) > 1 and len(set(widths)) == 1 and widths[0] > 1:
+                    return True
+    return False
+
+
+def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
+    header = find_header(text, columns)
+    if header is None:
+        widest = max(_possible_headers(text, columns), key=lambda one: one.width, default=None)
+        columns.settle(widest.names if widest else (), notes)
+        raise no_titles(widest.names if widest else ())
+    columns.settle(header.names, notes)
+    rows = list(_rows(text, header, notes))
+    if rows and normalized(next(filter(str.strip, rows[-1][1]))) in ("total", "totals", "grandtotal"):
+        line, cells = rows.pop()
+        notes.append(f"Skipped the total on line {line}: {' '.join(filter(None, cells))}")
+    names = tuple(name or f"Column {number}" for number, name in enumerate(header.names, 1))
+    dated = [index for index, role in enumerate(columns.roles(names)) if role in DATE_ROLES]
+    day_first = is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells))
+    is_ours, is_linear = _OWN_COLUMNS.issubset(map(normalized, names)), _is_linear(names)
+    records = Records(notes, columns, day_first, is_linear)
+    # Rows are popped as they are read, so that a large file is not held in memory twice.
+    rows.reverse()
+    while rows:
+        line, cells = rows.pop()
+        where = f"line {line}"
+        if is_ours:
+            yield _own_export_item(records, where, names, cells)
+            continue
+        item = records.item(where, names, [_LINEAR_GUARD.sub("", cell) for cell in cells] if is_linear else cells)
+        item.former_identities = former_identities(item, names, cells)
+        if is_linear and item.keys:
+            item.unique_key = item.keys[0]
+        yield item
+
+
+def is_data_row(cells: Sequence[str], header: Header) -> bool:
+    """False for an empty row, a Markdown table's rule, and the header repeated."""
+    return not all(map(_RULE.fullmatch, cells)) and tuple(map(str.strip, cells)) != header.names
+
+
+def _rows(text: str, header: Header, notes: list[str]) -> Iterator[tuple[int, list[str]]]:
+    # A cell that is too long is refused later, with the limit named.
+    csv.field_size_limit(limits.MAX_NUMBER)
+    lines = io.StringIO(text, "")
+    above = [line.strip(' \t\r\n,;|"') for line in islice(lines, header.line)][:-1]
+    if skipped := [line for line in above if line and not line.lower().startswith("sep=")]:
+        notes.append(f"Skipped above the header on line {header.line}: {' / '.join(skipped)}")
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    line, count = header.line + 1, 0
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header.names) :]):
+                raise InvalidInput(
+                    f"Line {line} has {len(cells)} cells, and the header has {len(header.names)}. "
+                    f"Put quotes around text that contains {header.separator!r}."
+                )
+            if is_data_row(cells, header):
+                check_count(count := count + 1)
+                yield line, cells
+            line = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise InvalidInput(
+            f"Line {line} is not valid CSV ({error}). Close each quote, and double any quote inside a cell."
+        ) from None
+
+
+def _is_linear(names: Sequence[str]) -> bool:
+    words = set(map(normalized, names))
+    return words >= {"id", "team"} and ("cyclenumber" in words or words >= {"completed", "canceled", "archived"})
+
+
+def _own_export_item(records: Records, where: str, names: tuple[str, ...], cells: Sequence[str]) -> Item:
+    texts = [unescape_cell(cell) for cell in cells]
+    exact: dict[str, str] = {}
+    for index, (name, text) in enumerate(zip(map(normalized, names), texts, strict=False)):
+        is_number = name == "priority" and _WHOLE_NUMBER.fullmatch(text.strip())
+        if name not in exact and (is_number or name in ("body", "assignee", "tenant", "tags")):
+            exact[name], texts[index] = text, ""
+    item = records.item(where, names, texts)
+    item.verbatim = True
+    item.description = exact.get("body", "")
+    if "priority" in exact:
+        item.priority = int(float(exact["priority"].replace("\u2212", "-")))
+    item.tenant = exact.get("tenant", "").strip() or None
+    item.unique_key = next(iter(item.keys), None)
+    add_tags(item, exact.get("tags", "").split("\n"))
+    with located(where):
+        item.assignee = assignee_name(exact.get("assignee"))
+    return item

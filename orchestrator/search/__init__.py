@@ -1,0 +1,1 @@
+"""Finding the cards and the files that bear on a card. No model is asked."""

@@ -1,0 +1,118 @@
+"""Where tasks work in git: their projects and workspaces, which commits are whose, and what has landed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, astuple, fields
+
+from orchestrator.domain.landing import LANDING_MOVES, Landing, LandingState, Project, Tip, Workspace
+from orchestrator.domain.problem import Conflict
+from orchestrator.store.database import Database, batches, marks
+
+_SELECT_LANDINGS = f"SELECT {', '.join(field.name for field in fields(Landing))} FROM triago_landings"
+
+
+class Tips:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, tip: Tip) -> None:
+        """A commit stays with the first task that had it. Later tasks only build on it."""
+        self._db.write("INSERT INTO triago_tips VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", astuple(tip))
+
+    def among(self, commits: Sequence[str]) -> list[Tip]:
+        """In the order given. Of work that was done before board format 8, only the last commit is known."""
+        found = []
+        for batch in batches(commits):
+            sql = f"""SELECT commit_id, task_id, withdraws, restores FROM triago_tips
+                      WHERE commit_id IN ({marks(batch)}) UNION ALL
+                      SELECT head_commit, task_id, NULL, NULL FROM triago_workspaces
+                      WHERE head_commit IS NOT NULL AND head_commit IN ({marks(batch)})
+                      AND NOT EXISTS (SELECT 1 FROM triago_tips WHERE commit_id = head_commit)"""
+            found += [Tip(*row) for row in self._db.rows(sql, [*batch, *batch])]
+        position = {commit: at for at, commit in enumerate(commits)}
+        return sorted(found, key=lambda tip: position[tip.commit_id])
+
+
+class Landings:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def of(self, task_id: str) -> list[Landing]:
+        return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE task_id = ?", [task_id])]
+
+    def get(self, task_id: str, tip: str) -> Landing:
+        """Work that has no record yet gets a blank one."""
+        return next((one for one in self.of(task_id) if one.tip == tip), Landing(task_id, tip))
+
+    def in_state(self, state: str) -> list[Landing]:
+        return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE state = ?", [str(state)])]
+
+    def pull_request(self, task_id: str) -> str | None:
+        return next((one.pull_request for one in self.of(task_id) if one.pull_request), None)
+
+    def set_pull_request(self, task_id: str, address: str) -> None:
+        """A branch has one pull request, whichever version of the work was pushed last."""
+        self._db.write("UPDATE triago_landings SET pull_request = ? WHERE task_id = ?", [address, task_id])
+
+    def put(self, landing: Landing) -> None:
+        before = self.get(landing.task_id, landing.tip).state
+        if landing.state not in (before, *LANDING_MOVES.get(before, LandingState)):
+            raise Conflict(f"The landing of {landing.task_id} cannot go from {before} to {landing.state}.")
+        self._db.upsert("triago_landings", "task_id, tip", **asdict(landing) | {"state": str(landing.state)})
+
+
+class Workspaces:
+    """The folders that Triago made for tasks, and the repositories that they belong to."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        # A board on one host ignores the host names that came in with an export from several.
+        columns = ["NULL" if field.name == "host" and not db.spans_hosts else field.name for field in fields(Workspace)]
+        self._select = f"SELECT {', '.join(columns)} FROM triago_workspaces"
+
+    def of(self, task_id: str) -> Workspace:
+        rows = self._db.rows(f"{self._select} WHERE task_id = ?", [task_id])
+        return Workspace(*rows[0]) if rows else Workspace(task_id)
+
+    def made(self) -> list[Workspace]:
+        return [Workspace(*row) for row in self._db.rows(f"{self._select} WHERE path IS NOT NULL")]
+
+    def repositories(self) -> list[str]:
+        sql = "SELECT DISTINCT repository FROM triago_workspaces WHERE repository IS NOT NULL"
+        return [repository for (repository,) in self._db.rows(sql)]
+
+    def at(self, path: str) -> list[str]:
+        """The ids of the tasks whose own folder this is."""
+        return [task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])]
+
+    def on_same_branch(self, workspace: Workspace) -> list[Workspace]:
+        sql = f"{self._select} WHERE branch = ? AND repository = ? AND task_id <> ?"
+        return [
+            Workspace(*row) for row in self._db.rows(sql, [workspace.branch, workspace.repository, workspace.task_id])
+        ]
+
+    def update(self, task_id: str, **changes: str | None) -> None:
+        self._db.upsert("triago_workspaces", "task_id", task_id=task_id, **changes)
+
+    def put(self, workspace: Workspace) -> None:
+        self._db.upsert("triago_workspaces", "task_id", **asdict(workspace))
+
+
+class Projects:
+    """The board's project, if it has one."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def get(self) -> Project | None:
+        rows = self._db.rows("SELECT repository, base_branch, setup_command, check_command FROM triago_project")
+        return Project(*rows[0]) if rows else None
+
+    def of(self, workspace: Workspace) -> Project | None:
+        """The project, if this is a worktree of its repository."""
+        project = self.get() if workspace.repository else None
+        return project if project and project.repository == workspace.repository else None
+
+    def put(self, project: Project | None) -> None:
+        self._db.write("DELETE FROM triago_project")
+        if project:
+            self._db.write("INSERT INTO triago_project VALUES (?, ?, ?, ?)", astuple(project))

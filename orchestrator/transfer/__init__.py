@@ -1,1 +1,0 @@
-"""Bringing a backlog onto the board, and taking the board out."""
