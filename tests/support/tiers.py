@@ -15,7 +15,7 @@ from orchestrator.store.sqlite import SqliteDatabase
 _SLOW_FIXTURES = {"repository", "crew"}
 _OTHER_SUITES = {"real_model", "hermes", "agents", "wheel", "browser", "fuzz", "hosts", "faults", "gh"}
 # What these test depends on the store by more than its SQL: odd values, locks and runners.
-_ABOUT_THE_STORE = {"store", "board", "transfer", "dispatch"}
+_ABOUT_THE_STORE = {"store", "board", "backlog", "dispatch", "runs"}
 _RECORD = os.environ.get("SQL_RECORD")
 
 
