@@ -1,6 +1,7 @@
 """Work is merged only if that is proved, and what lands is what `diff` showed and the check passed."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -222,8 +223,8 @@ def test_finished_work_that_holds_a_cancelled_tasks_must_run_again(triago, proje
     second = bench.work("touch wanted", "--parent", first)
     triago("request-changes", first, "No"), triago("archive", first)
     assert f"triago edit {second} --status ready" in commands(triago, "needs_you")
-    for command in triago("merge", second, status=1).err.rpartition(": ")[2].split("; "):
-        triago(*command.split()[1:])
+    for command in re.findall(r": triago ([^.\n]+)", triago("merge", second, status=1).err):
+        triago(*command.split())
     bench.work("true", task_id=second), triago("merge", second)
     assert {"unwanted", "wanted"} & on_main(project).keys() == {"wanted"}
     triago("edit", first, "--status", "ready"), bench.work("true", task_id=first)

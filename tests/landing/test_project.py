@@ -21,7 +21,7 @@ def worktree_of(triago, task_id):
 @pytest.mark.one_quick_case
 def test_the_folder_chooses_the_board_unless_a_flag_or_the_environment_does(triago, inside, tmp_path, monkeypatch):
     outside, before = triago.create("Earlier"), state_of(inside)
-    assert "--board default list" in triago("project").err
+    assert "list --board default" in triago("project").err
     assert state_of(inside) == before
     own = triago.create("Own")
 
@@ -228,7 +228,7 @@ def test_an_agent_plans_takes_a_task_and_does_it(triago, project, serve):
     first, *_ = agent.call("plan", idea="Export invoices\nAs CSV")["child_ids"]
     triago("hold", first)
     assert (agent.call("next")["task"] or {}).get("id") != first
-    with pytest.raises(Refused, match="on hold"):
+    with pytest.raises(Refused, match="code: held"):
         agent.call("claim", task_id=first)
     triago("release", first)
     assert agent.call("edit", task_id=first, priority=5)["task"]["priority"] == 5
