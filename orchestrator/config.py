@@ -39,6 +39,7 @@ _ENTRY_FIELDS = {
     "api_mode": ("api_mode", "transport"),
     **{name: (name,) for name in ("api_key", "key_env", "extra_body")},
 }
+_HOST = re.compile(r"(localhost|(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)+)(:[1-9]\d{0,4})?", re.IGNORECASE)
 _URL_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
 
@@ -150,11 +151,37 @@ class _Dashboard(_Section):
     kanban: PageSettings = PageSettings()
 
 
+class SandboxSettings(_Section):
+    """Only the home's config.yaml sets these, and not a profile's."""
+
+    enabled: bool = True
+    read: list[str] = []
+    write: list[str] = []
+    sockets: list[str] = []
+    # The hosts that a card with an outsider's text may reach.
+    hosts: list[str] = []
+
+    @field_validator("read", "write", "sockets")
+    @classmethod
+    def _are_whole_paths(cls, paths: list[str]) -> list[str]:
+        if not all(path == "~" or path.startswith(("/", "~/")) for path in paths):
+            raise PydanticCustomError("path", "each path must begin with / or ~/")
+        return paths
+
+    @field_validator("hosts")
+    @classmethod
+    def _are_hosts(cls, hosts: list[str]) -> list[str]:
+        if not all(map(_HOST.fullmatch, hosts)):
+            raise PydanticCustomError("host", "each must be a host, such as pypi.org, *.npmjs.org or 10.0.0.5:8080")
+        return hosts
+
+
 class ConfigFile(_Section):
     model: ModelSettings = ModelSettings()
     auxiliary: _Auxiliary = _Auxiliary()
     kanban: KanbanSettings = KanbanSettings()
     dashboard: _Dashboard = _Dashboard()
+    sandbox: SandboxSettings = SandboxSettings()
     # Hermes's two lists of servers. They are checked only when a model names one of their entries.
     custom_providers: Any = Field(default=None, repr=False)
     providers: Any = Field(default=None, repr=False)
@@ -186,6 +213,10 @@ class Config:
     @cached_property
     def kanban(self) -> KanbanSettings:
         return KanbanSettings(**_merged([file.kanban for file in self.files]))
+
+    @property
+    def sandbox(self) -> SandboxSettings:
+        return self.files[-1].sandbox
 
     @property
     def page(self) -> PageSettings:

@@ -88,6 +88,8 @@ def _paths_for(home: Home, parts: list[str]) -> list[Path]:
     A model's settings are not merged across files. They all come from the first file that names a model.
     """
     paths = config_paths(home)
+    if parts[0] == "sandbox":
+        return paths[-1:]
     section = next((parts[:depth] for depth in (1, 2) if _field_type(parts[:depth]) is ModelSettings), None)
     for path in paths if section else ():
         with suppress(ValidationError):

@@ -17,6 +17,9 @@ from typing import IO, Literal
 
 import psutil
 
+from orchestrator.sandbox.policy import Policy
+from orchestrator.sandbox.wrapping import wrapped
+
 Child = subprocess.Popen[bytes]
 PIPE, STDOUT = subprocess.PIPE, subprocess.STDOUT
 # "run" is Triago's own code in a worker's place, such as the model lane, or what prepares a worktree.
@@ -31,6 +34,8 @@ class Command:
     folder: Path
     # Its whole environment.
     variables: Mapping[str, str] = field(repr=False)
+    # What it is confined to. With None, it has all the person's rights.
+    policy: Policy | None = None
 
 
 def start(
@@ -43,10 +48,13 @@ def start(
     """
     # Always through a shell, so that a script with no #! line starts too. The shell never interprets the arguments.
     script, *arguments = leader or ['exec "$@"']
+    argv, variables = command.argv, command.variables
+    if command.policy:
+        argv, variables = wrapped(command.policy, argv, command.folder, variables)
     return subprocess.Popen(
-        ["/bin/sh", "-c", script, f"triago-{command.purpose}", *arguments, *command.argv],
+        ["/bin/sh", "-c", script, f"triago-{command.purpose}", *arguments, *argv],
         cwd=command.folder,
-        env=command.variables,
+        env=variables,
         stdin=stdin,
         stdout=stdout,
         stderr=stderr,

@@ -30,6 +30,8 @@ class Profile:
     agent_args: str = ""
     # The dispatcher's variables that its workers and checks get even if they are secret.
     env_passthrough: tuple[str, ...] = ()
+    # Whether its workers are sandboxed. None leaves that to the program that it runs.
+    sandbox: bool | None = None
     # Why profile.yaml could not be read, if it could not.
     problem: str = ""
 

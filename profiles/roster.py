@@ -11,7 +11,7 @@ from pathlib import Path
 from profiles import yaml_file
 from profiles.profile import DEFAULT, NAME, RESERVED, Profile, ProfileError, digest
 
-_NO = {"false", "no", "off", "n", "0"}
+_YES, _NO = {"true", "yes", "on", "y", "1"}, {"false", "no", "off", "n", "0"}
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 
@@ -74,7 +74,7 @@ class Roster:
                     data.pop(field, None)
                 else:
                     data[field] = yaml_file.scalar(value) if isinstance(value, str) else value
-            if "routable" in fields or fields.get("command") or fields.get("env_passthrough"):
+            if fields.keys() & {"routable", "sandbox"} or fields.get("command") or fields.get("env_passthrough"):
                 data.pop("starter", None)
         return self._read(name)
 
@@ -110,6 +110,8 @@ class Roster:
             passthrough = variable_names(data.get("env_passthrough"))
         except ProfileError as error:
             problem = f"{self._file(name)}: {error}"
+        if (sandbox := str(data.get("sandbox")).lower()) not in {"none", *_YES, *_NO}:
+            problem = f"{self._file(name)}: sandbox must be true or false."
         description = str(data.get("description") or "").strip()
         # A person who edits the description by hand leaves `description_auto` set, so the digest decides.
         unedited = data.get("description_digest") in (None, digest(description))
@@ -122,6 +124,7 @@ class Roster:
             command=_command_line(data.get("command")),
             agent_args=_command_line(data.get("agent_args")),
             env_passthrough=passthrough,
+            sandbox=None if sandbox == "none" else sandbox not in _NO,
             problem=problem,
         )
 

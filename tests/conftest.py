@@ -90,6 +90,8 @@ def home(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HERMES_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("COLUMNS", "100")
+    # Whether this machine has a sandbox must not matter. The tests of the sandbox take this away.
+    monkeypatch.setenv("TRIAGO_SANDBOX", "off")
     # Commands look for a repository around the working directory, and must not find this one.
     monkeypatch.chdir(tmp_path)
     # The command line sets this for the whole process, so one test's prompts would otherwise reach the next.

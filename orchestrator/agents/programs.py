@@ -18,11 +18,27 @@ from orchestrator import agents
 from orchestrator.agents.reading import Reader, Record
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.providers import CallUsage
+from orchestrator.sandbox.policy import Policy
 
 # The variables with which a program signs in to a cloud. It uses them only if its own settings choose that cloud.
 CLOUD_LOGIN = r"AWS_\w+|GOOGLE_APPLICATION_CREDENTIALS"
 # Before the check, kanban_complete commits and merges the work, which takes time too.
 _COLLECTING_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """How a program is sandboxed, and what it can be held to."""
+
+    # If not, it is sandboxed only for a profile that asks.
+    by_default: bool = True
+    # Its invocation confines its commands and tools to `Job.policy`, and the program itself stays outside. Otherwise
+    # the whole program is wrapped.
+    is_its_own: bool = False
+    # Whether it can work with only the listed hosts. A wrapped agent cannot, since it has to reach its provider.
+    can_lose_network: bool = False
+    # For a wrapped program: widens the policy by the files in which it keeps its login and its conversations.
+    with_own_files: Callable[[Policy, "Job"], Policy] = lambda policy, job: policy
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,7 @@ class Program:
     uses_tools: bool = True
     # Its own tools mark a task done with no commit or check, and delete its scratch folder.
     writes_the_board: bool = False
+    confinement: Confinement = Confinement(by_default=False)
     # Adds Triago's MCP server to the settings in a profile's folder, if it cannot be named on the command line.
     connect: Callable[[Path], Path] | None = None
 
@@ -103,6 +120,8 @@ class Job:
     board_is_file: bool = True
     # The profile's --agent-args.
     extra_args: Sequence[str] = ()
+    # None if the run is not sandboxed. The program is then held to its list of allowed commands, if it has one.
+    policy: Policy | None = None
 
     @property
     def call_seconds(self) -> int:

@@ -325,6 +325,7 @@ def profile_json(home: Home, profile: Profile) -> dict[str, Any]:
         "agent": profile.agent or None,
         "command": profile.command or None,
         "env_passthrough": list(profile.env_passthrough),
+        "sandbox": profile.sandbox,
         "path": str(folder),
         "problem": problem or None,
     }

@@ -23,14 +23,14 @@ def register(verbs: Verbs) -> None:
         "--not-routable", dest="routable", action="store_const", const=False, help="the planner never picks it"
     )
     add_lane_flags(create)
-    _add_passthrough_flag(create)
+    _add_rights_flags(create)
     group.add("list", _list, "list the profiles", aliases=["ls"])
     group.add("show", _show, "show one profile").add_argument("name")
 
     change = group.add("set", _set, "change what runs a profile's work, and whether the planner may pick it")
     change.add_argument("name")
     add_lane_flags(change)
-    _add_passthrough_flag(change)
+    _add_rights_flags(change)
     routing = change.add_mutually_exclusive_group()
     routing.add_argument("--routable", dest="routable", action="store_const", const=True)
     routing.add_argument("--not-routable", dest="routable", action="store_const", const=False)
@@ -57,14 +57,16 @@ def add_lane_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--agent-args", metavar="ARGS", help="more arguments for the agent, as --agent-args='...'")
 
 
-def _add_passthrough_flag(parser: argparse.ArgumentParser) -> None:
+def _add_rights_flags(parser: argparse.ArgumentParser) -> None:
     meaning = "the whole list of withheld variables that its workers and checks get; '' clears it"
     parser.add_argument("--env-passthrough", metavar="NAME,...", action="append", help=meaning)
+    meaning = "whether its workers are sandboxed; by default all are but Hermes and a --command"
+    parser.add_argument("--sandbox", action=argparse.BooleanOptionalAction, help=meaning)
 
 
 def _fields(args: argparse.Namespace) -> dict[str, Any]:
     """The fields of profile.yaml that the flags of `create` and `set` give."""
-    given = {"routable": args.routable, "env_passthrough": args.env_passthrough}
+    given = {"routable": args.routable, "env_passthrough": args.env_passthrough, "sandbox": args.sandbox}
     return lane_fields(args) | {name: value for name, value in given.items() if value is not None}
 
 
@@ -135,6 +137,7 @@ def _show(args: argparse.Namespace) -> None:
         "routable": "yes" if profile.routable else "no",
         "runs in": profile.command or f"{profile.agent} {profile.agent_args}".strip() or "Hermes, if it is installed",
         "is passed": ", ".join(profile.env_passthrough),
+        "sandbox": {None: "", True: "yes", False: "no"}[profile.sandbox],
         "model": ":".join(filter(None, [facts["provider"], facts["model"]])),
         "skills": ", ".join(skill.name for skill in skills_of(roster.folder(profile.name))),
         "folder": facts["path"],
@@ -147,12 +150,15 @@ def _set(args: argparse.Namespace) -> None:
     from orchestrator.operations.profiles import update_profile
 
     if not (fields := _fields(args)):
-        raise UsageError("Give --agent, --command, --agent-args, --env-passthrough, --routable or --not-routable.")
+        raise UsageError(
+            "Give --agent, --command, --agent-args, --env-passthrough, --[no-]sandbox or --[not-]routable."
+        )
     profile = update_profile(board_of(args).home, actor(), args.name, fields)
     routable = "routable" if profile.routable else "not routable"
     line = f"{profile.name} is {routable}, and runs in {profile.command or profile.agent or 'Hermes'}"
     passed = f"\nIt is passed {', '.join(profile.env_passthrough)}" if profile.env_passthrough else ""
-    _report(args, profile, line + passed)
+    confined = {None: "", True: "\nIts workers are sandboxed", False: "\nIts workers are not sandboxed"}
+    _report(args, profile, line + passed + confined[profile.sandbox])
 
 
 def _describe(args: argparse.Namespace) -> int:

@@ -32,6 +32,19 @@ def register(verbs: Verbs) -> None:
     put.add_argument("key")
     put.add_argument("value", help="- reads standard input, which keeps a key out of the shell's history")
 
+    sandbox = verbs.add("sandbox", _sandbox, "show what sandboxed workers may reach, or allow them more")
+    for flag, key, metavar, meaning in (
+        ("--read", "read", "PATH", "let them read a path that is hidden, such as ~/.npmrc"),
+        ("--write", "write", "PATH", "let them write a path"),
+        ("--socket", "sockets", "PATH", "let them connect to a Unix socket, such as Docker's"),
+        ("--host", "hosts", "HOST", "let a card with an outsider's text reach a host"),
+        ("--forget", "forget", "ENTRY", "take back a path or a host"),
+    ):
+        sandbox.add_argument(flag, dest=key, metavar=metavar, action="append", default=[], help=meaning)
+    switch = sandbox.add_mutually_exclusive_group()
+    switch.add_argument("--off", dest="enabled", action="store_const", const=False, help="sandbox no worker")
+    switch.add_argument("--on", dest="enabled", action="store_const", const=True, help="undo --off")
+
     doctor = verbs.add("doctor", _doctor, "check the config, the models, the roster and the board")
     doctor.add_argument("--offline", action="store_true", help="send the models no test request")
 
@@ -106,6 +119,18 @@ def _set_config(args: argparse.Namespace) -> None:
     say(f"Set {args.key} in {path}")
     for warning in warnings:
         warn(warning)
+
+
+def _sandbox(args: argparse.Namespace) -> None:
+    from orchestrator.operations.sandbox import LISTS, change_sandbox, sandbox_state
+
+    home, added = Home.locate(), {key: getattr(args, key) for key in LISTS if getattr(args, key)}
+    if added or args.forget or args.enabled is not None:
+        change_sandbox(home, actor(), added, args.forget, args.enabled)
+    settings, problem = sandbox_state(home)
+    state = "off" if not settings.enabled else f"cannot run here: {problem}" if problem else "on"
+    rows = [["sandbox", state], *([key, entry] for key in LISTS for entry in getattr(settings, key))]
+    say_result(args, settings.model_dump() | {"problem": problem and str(problem)}, table(rows))
 
 
 def _doctor(args: argparse.Namespace) -> int:

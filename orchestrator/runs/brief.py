@@ -185,6 +185,18 @@ def _context(board: Board, store: Store, detail: details.Detail, gate: Gate, hur
     )
 
 
+def paths_named(board: Board, store: Store, task: Task) -> list[Path]:
+    """The folders and the attached files on this host to which the task's brief sends its worker."""
+    detail = details.detail(store, task.id)
+    others = [*detail.external_prerequisites, *(step.task for step in detail.steps)]
+    folders = [
+        one.workspace_path for one in others if _folder_with_files(board, store, one, task) == one.workspace_path
+    ]
+    cards = [task, *store.parts.ancestors(task.id), *others]
+    attached = [attachment.stored_path for card in cards for attachment in store.tasks.attachments(card.id)]
+    return [Path(name) for name in (*folders, *attached) if name]
+
+
 def _where_to_start(board: Board, store: Store, task: Task, hurried: bool) -> _Start | None:
     if task.workspace_kind == "scratch":
         return None

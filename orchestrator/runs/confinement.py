@@ -1,0 +1,179 @@
+"""Whether a profile's work is sandboxed, and the policy under which it then runs."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator import agents, config, processes
+from orchestrator.board.board import Board
+from orchestrator.config import SandboxSettings
+from orchestrator.domain.problem import ConfigError, Problem, Remedy
+from orchestrator.domain.task import Task
+from orchestrator.home import DATABASE_URL_FILE, Home
+from orchestrator.runs.brief import paths_named
+from orchestrator.sandbox.policy import Policy
+from orchestrator.store.store import Store
+from profiles.profile import Profile
+
+SWITCH = "TRIAGO_SANDBOX"
+_POLICY_FILE = "policy.json"
+# Under the person's home folder.
+_CREDENTIALS = (
+    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".pgpass", ".pg_service.conf", ".my.cnf", ".password-store"),
+    *(".aws", ".azure", ".kube", ".oci", ".boto", ".s3cfg", ".vault-token", ".terraform.d", ".terraformrc", ".pulumi"),
+    *(".docker/config.json", ".npmrc", ".pypirc", ".gem/credentials", ".cargo/credentials.toml", ".cargo/credentials"),
+    *(".cache/huggingface/token", ".local/share/keyrings", "Library/Keychains", ".Xauthority", ".hermes"),
+    *(".bash_history", ".zsh_history", ".mozilla", "Library/Application Support/Google/Chrome"),
+)
+# Under $XDG_CONFIG_HOME.
+_CONFIGURED_CREDENTIALS = (
+    *("gh", "hub", "glab-cli", "git/credentials", "github-copilot", "gcloud", "doctl", "rclone", "op", "sops"),
+    *("google-chrome", "chromium"),
+)
+# Each of these moves one of the above.
+_CREDENTIAL_VARIABLES = (
+    *("GH_CONFIG_DIR", "GNUPGHOME", "NETRC", "PGPASSFILE", "KUBECONFIG", "AZURE_CONFIG_DIR", "CLOUDSDK_CONFIG"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("GOOGLE_APPLICATION_CREDENTIALS", DATABASE_URL_FILE),
+)
+_USER_NAMESPACES = (
+    "Allow unprivileged user namespaces. On Ubuntu, give bwrap an AppArmor profile with `userns`. "
+    "In a container, use one that may make namespaces"
+)
+
+
+def settings_of(home: Home) -> SandboxSettings:
+    settings = config.load(replace(home, profile=None)).sandbox
+    return settings.model_copy(update={"enabled": False}) if home.environ.get(SWITCH) == "off" else settings
+
+
+def is_meant_for(profile: Profile) -> bool:
+    """Whether the profile asks for the sandbox, or runs a program that has it by default."""
+    program = agents.in_lane(agents.COMMAND if profile.command else profile.agent or agents.HOST)
+    if program is None:
+        return False
+    return program.confinement.by_default if profile.sandbox is None else profile.sandbox
+
+
+def is_sandboxed(home: Home, profile: str) -> bool:
+    """Whether the profile's workers, and the commands that run on their files, are confined on this machine."""
+    is_meant = bool(home.roster.find(profile)) and is_meant_for(home.roster.get(profile))
+    return is_meant and settings_of(home).enabled and obstacle() is None
+
+
+# The values of PATH with which a sandbox has run. A failure is not kept, so that a daemon notices an installation.
+_works_with: set[str] = set()
+
+
+def obstacle() -> Problem | None:
+    """Why no sandbox can run on this machine. It is tried, since an installed one may lack the rights that it needs."""
+    if (path := os.environ.get("PATH", os.defpath)) in _works_with:
+        return None
+    with tempfile.TemporaryDirectory() as name:
+        folder = _real(name)
+        trial = processes.Command("run", ["true"], folder, {"PATH": os.defpath}, Policy((), (), (), folder, folder))
+        try:
+            process = processes.start(trial, processes.PIPE, processes.PIPE, processes.STDOUT)
+        except ConfigError as error:
+            return error.problem
+        said = " ".join(process.communicate()[0].decode(errors="replace").split())[-300:]
+    if process.returncode:
+        advice = [Remedy("", rest=_USER_NAMESPACES)] if "bwrap" in said else []
+        return Problem.of("no_sandbox", f"a trial of the sandbox failed: {said}", *advice)
+    _works_with.add(path)
+    return None
+
+
+def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temporary: Path) -> Policy:
+    """The policy for commands in `folder`, on the task's behalf. The caller removes `temporary` afterwards."""
+    home, settings, folder = board.home, settings_of(board.home), _real(folder)
+    is_outsiders = task is not None and has_outsiders_text(store, task)
+    # What an outsider's card leaves in a cache must not run later in a card that has the network.
+    caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
+    for private in (temporary, caches):
+        private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    read, write = _all_real(settings.read), _all_real(settings.write)
+    secret = _all_real([home.root, home.kanban_root, *_files_of(board), *_credentials(home.environ)])
+    # git runs what its config and hooks say, also for a person who later looks into the folder. A `.git` that is
+    # listed itself cannot be moved aside.
+    git = folder / ".git"
+    policy = Policy(
+        writable=(folder, *write, *_unlinked([git] if git.is_dir() else [])),
+        readable=tuple(_unlinked([git / "config", git / "hooks"] if git.is_dir() else [git])),
+        hidden=tuple(path for path in secret if path not in (*read, *write)),
+        temporary=_real(temporary),
+        caches=_real(caches),
+        hosts=tuple(settings.hosts) if is_outsiders else None,
+        sockets=tuple(_all_real(settings.sockets)),
+    )
+    # The `triago` on a worker's PATH is in `bin`.
+    opened = [*read, _real(home.state_folder / "bin"), *_inputs(board, store, task, policy)]
+    return replace(policy, readable=(*policy.readable, *(one for one in opened if policy.access_to(one) != "write")))
+
+
+def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> Iterator[Path]:
+    """The brief, what it names, and the repository whose objects the folder borrows."""
+    if task and task.current_run_id:
+        yield _real(board.brief_file(task.id, task.current_run_id))
+    origin = store.workspaces.of(task.id) if task else store.project.get()
+    repositories = [origin.repository] if origin and origin.repository else []
+    # A card can name any path, and may have come from an import or a worker. So it opens no other hidden place.
+    stores = _all_real(
+        [board.workspaces, board.checked_workspaces, board.home.board_folder(board.slug) / "attachments"]
+    )
+    for path in _all_real([*repositories, *(paths_named(board, store, task) if task else ())]):
+        if policy.access_to(path) != "hidden" or set(stores) & set(path.parents):
+            yield path
+
+
+def has_outsiders_text(store: Store, task: Task) -> bool:
+    return any(store.imports.has(card.id) for card in (task, *store.parts.ancestors(task.id)))
+
+
+def begin_run(board: Board, store: Store, task: Task, folder: Path) -> Policy | None:
+    """The policy of the task's current run, which is saved for `policy_of_run`. None if it is not sandboxed."""
+    if not is_sandboxed(board.home, task.assignee or ""):
+        return None
+    run_folder = board.run_folder(task.id, task.current_run_id or 0)
+    policy = policy_for(board, store, task, folder, run_folder / "tmp")
+    (run_folder / _POLICY_FILE).write_text(policy.dumps())
+    return policy
+
+
+def policy_of_run(board: Board, task: Task) -> Policy | None:
+    """For a process that an agent has started, such as the MCP server. Its environment is not the dispatcher's."""
+    try:
+        return Policy.loads((board.run_folder(task.id, task.current_run_id or 0) / _POLICY_FILE).read_text())
+    except FileNotFoundError:
+        return None
+
+
+def _files_of(board: Board) -> Iterator[Path]:
+    """Those that may lie outside the home: a pinned board, and what a link in the home leads to."""
+    yield from (Path(f"{board.path}{suffix}") for suffix in ("", "-wal", "-shm"))
+    for name in board.home.roster.names():
+        yield from (board.home.roster.folder(name) / file for file in (".env", "config.yaml", "auth.json"))
+
+
+def _credentials(environ: Mapping[str, str]) -> Iterator[Path]:
+    user = Path(environ.get("HOME") or Path.home())
+    yield from (user / name for name in _CREDENTIALS)
+    for settings in {user / ".config", Path(environ.get("XDG_CONFIG_HOME") or user / ".config")}:
+        yield from (settings / name for name in _CONFIGURED_CREDENTIALS)
+    for variable in _CREDENTIAL_VARIABLES:
+        yield from (Path(name) for name in environ.get(variable, "").split(os.pathsep) if name.startswith("/"))
+
+
+def _unlinked(paths: Iterable[Path]) -> list[Path]:
+    """Of paths in the task's folder, those that are what they seem. An agent's link could lead to a hidden folder."""
+    return [path for path in paths if path.exists() and _real(path) == path]
+
+
+def _real(path: Path | str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def _all_real(paths: Iterable[Path | str]) -> list[Path]:
+    return list(dict.fromkeys(map(_real, paths)))

@@ -1,0 +1,1 @@
+"""What a confined command may touch, and the command line that holds it to that."""

@@ -1,0 +1,88 @@
+"""`triago sandbox`, a profile's choice, and the policy that follows from them. No sandbox is started."""
+
+import socket
+from pathlib import Path
+
+import pytest
+
+from orchestrator.runs.confinement import is_meant_for, policy_for
+from orchestrator.sandbox.policy import Policy
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    (tmp_path / "user/.aws").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    return tmp_path / "user"
+
+
+@pytest.fixture
+def policy(board, tmp_path):
+    def of(task_id, folder):
+        with board.read() as store:
+            return policy_for(board, store, store.tasks.get(task_id), folder, tmp_path / "temporary")
+
+    return of
+
+
+def test_one_command_allows_a_path_a_socket_or_a_host_and_one_takes_it_back(triago, team, user, policy):
+    task, folder = triago.create(), team / "kanban/workspaces/mine"
+    (user / "data").mkdir()
+    places = [user / ".aws/credentials", user / "data/x", user / ".ssh/id", team / ".env", folder / "x"]
+    assert list(map(policy(task, folder).access_to, places)) == ["hidden", "read", "hidden", "hidden", "write"]
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("db.sock")
+        triago("sandbox", "--read", "~/.aws", "--write", "user/data", "--socket", "db.sock", "--host", "PyPI.org")
+    assert triago("sandbox", "--host", "pypi.org", "--json").json["hosts"] == ["pypi.org"]
+    allowed = policy(task, folder)
+    assert list(map(allowed.access_to, places)) == ["read", "write", "hidden", "hidden", "write"]
+    assert (allowed.sockets, allowed.hosts) == ((Path("db.sock").resolve(),), None)
+    assert Policy.loads(allowed.dumps()) == allowed
+
+    triago("sandbox", "--forget", user / ".aws", "--forget", "~/data", "--off")
+    assert list(map(policy(task, folder).access_to, places[:2])) == ["hidden", "read"]
+    assert triago("config", "get", "sandbox.enabled", "--json").json is False
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--write", "nowhere"], "does not exist"),
+        (["--write", ""], "does not exist"),
+        (["--socket", "."], "is not a socket"),
+        (["--host", "https://pypi.org/simple"], "such as pypi.org"),
+        (["--host", "*"], "such as pypi.org"),
+        (["--forget", "npmjs.org"], "is not listed"),
+    ],
+)
+def test_one_bad_entry_refuses_the_whole_change(triago, team, flags, said):
+    assert said in triago("sandbox", "--host", "pypi.org", *flags, status=1).err
+    assert triago("sandbox", "--json").json["hosts"] == []
+
+
+def test_a_worker_cannot_change_the_sandbox(triago, team, monkeypatch):
+    monkeypatch.setenv("HERMES_KANBAN_TASK", triago.create())
+    assert "change the sandbox" in triago("sandbox", "--off", status=1).err
+
+
+def test_a_command_is_sandboxed_only_if_its_profile_asks(triago, team, board):
+    triago("profile", "set", "backend", "--command", "true")
+    assert not is_meant_for(board.home.roster.get("backend"))
+    triago("profile", "set", "backend", "--sandbox")
+    assert is_meant_for(board.home.roster.get("backend"))
+    (team / "profiles/backend/profile.yaml").write_text("sandbox: strict\n")
+    assert "true or false" in triago("profile", "show", "backend", "--json").json["problem"]
+
+
+def test_a_card_or_a_link_opens_no_hidden_place(triago, team, user, policy):
+    (user / ".aws/credentials").touch()
+    folder, earlier = (team / "kanban/workspaces" / name for name in ("mine", "earlier"))
+    for one in (folder / ".git", earlier / "notes"):
+        one.mkdir(parents=True)
+    (folder / ".git/hooks").symlink_to(user / ".aws")
+    parents = [triago.create("Before", "--workspace", f"dir:{where}") for where in (earlier, user / ".aws", team)]
+    triago.sql("UPDATE tasks SET started_at = 1")
+    task = triago.create("After", *(word for parent in parents for word in ("--parent", parent)))
+    places = [earlier / "notes", user / ".aws/credentials", team / "kanban.db", folder / ".git/hooks/credentials"]
+    assert list(map(policy(task, folder).access_to, places)) == ["read", "hidden", "hidden", "hidden"]
