@@ -22,7 +22,7 @@ from orchestrator.home import PYTHON
 from orchestrator.limits import COMMAND_SECONDS
 from orchestrator.planning import daily_limits
 from orchestrator.processes import PIPE, Command
-from orchestrator.runs import environment, metering
+from orchestrator.runs import confinement, environment, metering
 from orchestrator.runs.brief import worker_context
 from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane
 from orchestrator.runs.shell import captured, open_log
@@ -107,6 +107,7 @@ def worker_command(
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
     program, resume = agents.in_lane(lane.name), metering.conversation_to_resume(store, task, lane.name)
     resume = resume if resume and program and program.resumes(lane.argv[0]) else None
+    policy = confinement.begin_run(board, store, task, prepared.path)
     uses_tools = program is None or program.uses_tools
     guidance = render("worker.md", uses_tools=uses_tools, is_root=is_root, task=task, unmerged=unmerged)
     if resume:
@@ -155,6 +156,7 @@ def worker_command(
         goal_mode=bool(task.goal_mode),
         board_is_file=board.backend.hermes_can_open,
         extra_args=lane.extra_args,
+        policy=policy,
     )
     call = program.invocation(job)
     for kind, text in call.notes.items():
@@ -162,7 +164,9 @@ def worker_command(
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=call.environment.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
-    return Command("worker", call.argv, prepared.path, call.environment), str(brief) if call.reads_brief else os.devnull
+    around = program.confinement.with_own_files(policy, job) if policy and not program.confinement.is_its_own else None
+    command = Command("worker", call.argv, prepared.path, call.environment, around)
+    return command, str(brief) if call.reads_brief else os.devnull
 
 
 def _allowance(board: Board, store: Store, task: Task, lane: Lane, program: Program) -> float | None:
