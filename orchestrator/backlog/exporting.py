@@ -19,11 +19,10 @@ from orchestrator.domain.problem import Conflict, InvalidInput, Remedy
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held
-from orchestrator.store.backend import Copied
 from orchestrator.store.hermes_versions import WORKER_FINGERPRINT
 from orchestrator.store.log_file import abridged
 from orchestrator.store.schema import VERSION
-from orchestrator.store.store import Store
+from orchestrator.store.store import Copied, Store
 from orchestrator.store.tables import TABLES, Row
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.store.values import Reading, reading_of

@@ -15,8 +15,7 @@ from orchestrator.domain.problem import InvalidInput, Remedy
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.limits import check_text
 from orchestrator.store import backend_of
-from orchestrator.store.backend import Backend, BoardStorage, Watch
-from orchestrator.store.store import Store
+from orchestrator.store.store import Backend, BoardStorage, Store, Watch
 
 # The hook that runs before each commit, with the ids of the tasks that changed. It lies in a higher layer, and is named
 # here so that no process can write without it.

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from orchestrator.board import automation
+from orchestrator.board.automation import Pause, ProfilePause, config_problem, hermes_pause, own_pause, paused_profiles
 from orchestrator.board.board import Board, all_boards
-from orchestrator.board.pause import Pause, ProfilePause, config_problem, hermes_pause, own_pause, paused_profiles
 from orchestrator.board.team import Team, team
 from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoError
 from orchestrator.domain.run import Runner, Worker

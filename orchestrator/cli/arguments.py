@@ -182,7 +182,7 @@ def warn_of(warnings: Sequence[str]) -> None:
 
 
 def warn_if_paused(board: "Board") -> bool:
-    from orchestrator.board.pause import halt
+    from orchestrator.board.automation import halt
 
     if notice := halt(board.home):
         warn(f"triago: {notice}")

@@ -13,9 +13,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import count
 
-from orchestrator.board.automation import state_file
+from orchestrator.board.automation import hermes_pause, pause_file, pauses_file, state_file
 from orchestrator.board.board import Board, all_boards, board_details
-from orchestrator.board.pause import hermes_pause, pause_file, pauses_file
 from orchestrator.domain.problem import ConfigError, StoreError
 from orchestrator.domain.task import Status
 from orchestrator.home import Home

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from orchestrator import config
+from orchestrator.board.automation import current_pause, record_config_problem
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause, record_config_problem
 from orchestrator.board.situation import gateway_dispatches, workers_elsewhere
 from orchestrator.config import Config
 from orchestrator.dispatch.open_boards import OpenBoards, await_saves

@@ -27,8 +27,8 @@ from orchestrator.agents.hermes_installation import (
     plugin_folder,
     real_hermes,
 )
+from orchestrator.board.automation import own_pause
 from orchestrator.board.board import all_boards
-from orchestrator.board.pause import own_pause
 from orchestrator.domain.problem import ConfigError, Conflict, Remedy
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.home import Home
@@ -130,8 +130,12 @@ def is_enabled(folder: Path) -> bool:
 
 def install_plugin(home: Home, folder: Path, record: Record) -> None:
     record.make_folder(plugin_folder(folder))
-    for name, text in _files(home).items():
+    for name, text in (files := _files(home)).items():
         yaml_file.replace_text(plugin_folder(folder) / name, text)
+    # An earlier release had other modules.
+    for module in plugin_folder(folder).glob("*.py"):
+        if module.name not in files:
+            module.unlink()
 
 
 def enable(folder: Path, record: Record) -> None:

@@ -12,8 +12,8 @@ from dataclasses import asdict
 from itertools import islice
 from queue import SimpleQueue
 
+from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board, all_boards
-from orchestrator.board.pause import current_pause
 from orchestrator.domain.problem import TriagoError
 from orchestrator.home import PYTHON, Home
 from orchestrator.planning import attempts

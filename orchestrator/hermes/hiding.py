@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cache
 
+from orchestrator.board.automation import own_pause
 from orchestrator.board.board import Board
-from orchestrator.board.pause import own_pause
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.home import Home

@@ -14,8 +14,8 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from orchestrator.board import details
+from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, problem_of
 from orchestrator.domain.task import Actor, Status, Task

@@ -14,8 +14,8 @@ from orchestrator import config
 from orchestrator.agents import MODEL, offer_logins
 from orchestrator.agents.hermes_installation import is_launcher, real_hermes
 from orchestrator.board import automation
+from orchestrator.board.automation import current_pause, paused_profiles
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause, paused_profiles
 from orchestrator.board.situation import gateway_dispatches, no_dispatcher
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config

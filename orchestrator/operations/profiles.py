@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator import limits
+from orchestrator.board.automation import resume_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.editing import check_erases_nothing
-from orchestrator.board.pause import resume_profiles
 from orchestrator.domain.plan import Call
 from orchestrator.domain.problem import InvalidInput, TriagoError
 from orchestrator.domain.task import Actor

@@ -10,11 +10,11 @@ from typing import Any
 
 from orchestrator import limits
 from orchestrator.board import holds
+from orchestrator.board.automation import Pause, hermes_pause, own_pause, store_pause
 from orchestrator.board.board import Board, all_boards
 from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import STOPS, HoldCause
-from orchestrator.board.pause import Pause, hermes_pause, own_pause, store_pause
 from orchestrator.board.situation import gateway_dispatches
 from orchestrator.domain.problem import Conflict, Remedy, StoreError, TriagoError
 from orchestrator.domain.task import Actor, Status, Task

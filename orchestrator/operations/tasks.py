@@ -6,6 +6,7 @@ from typing import Literal
 
 from orchestrator.agents import MODEL
 from orchestrator.board import bounds, dependencies, editing, holds, reviews
+from orchestrator.board.automation import halt, resume_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.card import set_preview
 from orchestrator.board.create import NewTask as NewTask
@@ -13,7 +14,6 @@ from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.holds import HoldCause
-from orchestrator.board.pause import halt, resume_profiles
 from orchestrator.board.runs import record_retry
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, UnknownTask
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps

@@ -8,13 +8,13 @@ from typing import IO
 
 from orchestrator.backlog.item import Options as Options
 from orchestrator.backlog.item import Report as Report
+from orchestrator.board.automation import own_pause, store_pause
 from orchestrator.board.board import Board
-from orchestrator.board.pause import own_pause, store_pause
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
-from orchestrator.store.backend import Copied
+from orchestrator.store.store import Copied
 
 
 def import_tasks(

@@ -9,9 +9,9 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from orchestrator.board import automation
+from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import hold_if_past_a_limit
-from orchestrator.board.pause import current_pause
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import first_wait
 from orchestrator.config import Config

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from orchestrator.agents import COMMAND
 from orchestrator.agents.reading import Reading, Trouble
 from orchestrator.board import checks
+from orchestrator.board.automation import ProfilePause, pause_profile
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
-from orchestrator.board.pause import ProfilePause, pause_profile
 from orchestrator.board.runs import RunEnd, end_run, end_run_by_hand, rounds_since_block
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import Run, RunOutcome, Stop, StopCause, Worker

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.home import Home
-    from orchestrator.store.backend import Backend
+    from orchestrator.store.store import Backend
 
 
 def backend_of(home: "Home") -> "Backend":

@@ -19,11 +19,10 @@ from orchestrator import locks
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput
 from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL, Home
-from orchestrator.store.backend import Backend, BoardStorage
 from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database, NewerFile
 from orchestrator.store.hermes_versions import emulate_core_tables, needs_new_ids, upgrade_core_tables
 from orchestrator.store.schema import CORE_TABLES, VERSION, backfills, filled_tables, migrate, payload_int, payload_text
-from orchestrator.store.store import Store
+from orchestrator.store.store import Backend, BoardStorage, Store
 from orchestrator.store.values import Reading, reading_of
 
 if TYPE_CHECKING:

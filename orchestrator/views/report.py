@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from orchestrator.board.automation import halt, paused_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
-from orchestrator.board.pause import halt, paused_profiles
 from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import first_wait
 from orchestrator.domain.problem import TriagoError

@@ -6,8 +6,8 @@ from typing import Any
 
 from orchestrator import config
 from orchestrator.board import automation
+from orchestrator.board.automation import current_pause, paused_profiles
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause, paused_profiles
 from orchestrator.board.situation import gateway_dispatches, no_dispatcher
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings

@@ -151,6 +151,14 @@ def test_a_later_profile_gets_the_plugin_before_its_gateway_or_worker(triago, te
     assert (team / "profiles/writer/config.yaml").read_text() == "model: x\n"
 
 
+def test_attach_replaces_the_plugin_of_an_earlier_release(triago, team, stand_in, bin_dir):
+    triago("attach", "--bin-dir", bin_dir)
+    current = files(plugin := team / "plugins/triago")
+    (plugin / "__init__.py").write_text("from . import chat\n"), (plugin / "chat.py").touch()
+    triago("attach")
+    assert files(plugin) == current
+
+
 @pytest.mark.parametrize("provider", ["nous", "openai-codex", "vertex", "github-copilot", "aws"])
 @pytest.mark.one_quick_case
 def test_a_provider_that_only_hermes_can_sign_in_to_needs_hermes(triago, team, bin_dir, provider):

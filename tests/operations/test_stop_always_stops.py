@@ -6,7 +6,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from orchestrator.board.pause import current_pause
+from orchestrator.board.automation import current_pause
 from orchestrator.home import Home
 from tests.support.doors import Refused, through
 from tests.support.workers import SLEEPS, is_alive, until

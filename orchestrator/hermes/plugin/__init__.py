@@ -6,16 +6,16 @@ It runs in Hermes's Python, so it imports only Hermes and the standard library. 
 import json
 from typing import Any
 
-from . import asking, chat, completing, gateway, planning
+from . import asking, forwarding, gateway
 from .forwarding import PYTHON, triago
 
 
 def register(ctx: Any) -> None:
-    lacking = planning.lacking() if PYTHON.exists() else [str(PYTHON)]
+    lacking = forwarding.lacking() if PYTHON.exists() else [str(PYTHON)]
     partly: list[str] = []
     if not lacking:
-        planning.take_over()
-        partly = [*chat.take_over(ctx), *gateway.take_over(), *completing.take_over()]
+        forwarding.take_over_planning()
+        partly = [*gateway.take_over_chat(ctx), *gateway.take_over_watchers(), *forwarding.take_over_completion()]
 
     def report(_: object) -> None:
         reaches = not lacking and triago("--version").startswith("triago ")

@@ -18,7 +18,6 @@ import psycopg
 from orchestrator.domain.problem import Conflict, Remedy, StoreError
 from orchestrator.domain.run import Offer, Runner
 from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
-from orchestrator.store.backend import Backend, BoardStorage, Copied
 from orchestrator.store.database import Column, Database, quoted
 from orchestrator.store.hermes_versions import definition_of, extra_columns, make_room
 from orchestrator.store.postgres import schema
@@ -34,7 +33,7 @@ from orchestrator.store.postgres.connections import (
 from orchestrator.store.postgres.database import PostgresDatabase, lock_key
 from orchestrator.store.postgres.schema import migrate_board, migrate_common
 from orchestrator.store.sqlite import SqliteDatabase, in_memory
-from orchestrator.store.store import Store
+from orchestrator.store.store import Backend, BoardStorage, Copied, Store
 from orchestrator.store.tables import ALL_TABLES
 from orchestrator.store.values import for_postgres
 
