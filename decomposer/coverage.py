@@ -11,8 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from decomposer import graph
 from decomposer.plan import Coverage, Plan, PlanTask
 from specifier.card import Requirement
-from specifier.document import Document
-from specifier.requirements import terms
+from specifier.requirements import Document, terms
 
 _HEADING = "## Requirements"
 # A document's own name for a requirement, such as FR-12.

@@ -1,6 +1,6 @@
 """Plans a card with a small model, which needs worked examples, plain schemas and one question at a time.
 
-It cannot pick from a list of profiles, so the encoder routes its jobs. specifier/specify.py asks about their risk.
+It cannot pick from a list of profiles, so the encoder routes its jobs. specifier/spec.py asks about their risk.
 
 Asked what each job waits for, it is usually wrong. So the order is read from the card: first what that says outright,
 as in "once the API is built", and then what its sequence suggests. Words alone never turn the model's list around.
@@ -36,8 +36,7 @@ from specifier.requirements import (
     terms_in_order,
     uncovered,
 )
-from specifier.spec import prompt_for
-from specifier.specify import RISK_OF, act_of, language_of, risk_of, written_by_people
+from specifier.spec import RISK_OF, act_of, language_of, prompt_for, risk_of, written_by_people
 
 # Lays out the request for a card, a team and the name of the card's language.
 PlanRequest = Callable[[Card, Sequence[Profile], str], str]

@@ -13,9 +13,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from orchestrator import limits
-from orchestrator.backlog.columns import normalized
 from orchestrator.backlog.item import WAITS_FOR, Added, Item, Options, Reference, Report, located
 from orchestrator.backlog.links import Relations, TaskLink, add_links, links_to_add, never_made, normalized_name
+from orchestrator.backlog.records import normalized
 from orchestrator.board.create import NewTask, check, insert, parse_workspace, with_worktree
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store

@@ -22,13 +22,19 @@ from typing import IO, Any
 
 from orchestrator import limits
 from orchestrator.backlog.cards import Backlog
-from orchestrator.backlog.columns import Columns
 from orchestrator.backlog.item import MAX_ROWS, Item, Options, Report, check_count, located, mentions
-from orchestrator.backlog.lists import has_list_items, is_task_file, read_list, read_task_file, task_files
-from orchestrator.backlog.records import Records
+from orchestrator.backlog.lists import (
+    has_list_items,
+    is_task_file,
+    read_list,
+    read_task_file,
+    read_task_list,
+    task_files,
+    task_list_format,
+)
+from orchestrator.backlog.records import Columns, Records
 from orchestrator.backlog.restore import Export, Restore, is_export
 from orchestrator.backlog.tables import Header, find_header, has_even_rows, is_data_row, read_table
-from orchestrator.backlog.task_lists import read_task_list, task_list_format
 from orchestrator.backlog.trackers import is_jira, is_trello, kind_of, read_entries, read_jira, read_trello
 from orchestrator.board.board import Board
 from orchestrator.domain.problem import InvalidInput, Remedy

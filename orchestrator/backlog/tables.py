@@ -10,10 +10,9 @@ from itertools import islice
 
 from orchestrator import limits
 from orchestrator.backlog.cards import former_identities
-from orchestrator.backlog.columns import DATE_ROLES, Columns, no_titles, normalized
 from orchestrator.backlog.exporting import unescape_cell
 from orchestrator.backlog.item import Item, check_count, located
-from orchestrator.backlog.records import Records, add_tags, is_day_first
+from orchestrator.backlog.records import DATE_ROLES, Columns, Records, add_tags, is_day_first, no_titles, normalized
 from orchestrator.board.editing import assignee_name
 from orchestrator.domain.problem import InvalidInput
 

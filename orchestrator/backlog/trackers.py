@@ -8,9 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from orchestrator.backlog.cards import former_identities
-from orchestrator.backlog.columns import normalized, usual_role
 from orchestrator.backlog.item import Comment, Item
-from orchestrator.backlog.records import STATUSES, Records, add_tags, read_date, timestamp
+from orchestrator.backlog.records import STATUSES, Records, add_tags, normalized, read_date, timestamp, usual_role
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.task import Status
 

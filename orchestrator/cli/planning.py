@@ -126,7 +126,7 @@ def document_at(idea: str) -> tuple[str, str] | None:
     """The title and the text of the file that an idea names. None if the idea is only words."""
     from orchestrator.credentials import KEY_FILE_TEXT
     from orchestrator.operations.planning import DOCUMENT_SUFFIX, looks_like_file
-    from specifier.document import title_of
+    from specifier.requirements import title_of
 
     # Unlike Path's methods, these take any text, such as an idea that is too long to be a file's name.
     name = os.path.expanduser(idea.strip())  # noqa: PTH111

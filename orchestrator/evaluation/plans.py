@@ -18,9 +18,8 @@ from pydantic import BaseModel, ValidationError
 import decomposer
 import specifier
 from decomposer.decompose import decompose
-from decomposer.plan import Plan
+from decomposer.plan import Plan, Score, score, summary
 from decomposer.routing import shortlist
-from decomposer.scoring import Score, score, summary
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import ModelError

@@ -11,12 +11,12 @@ from orchestrator.config import Config, Slot
 from orchestrator.credentials import Credentials
 from orchestrator.domain.problem import ModelError
 from orchestrator.home import Home
-from orchestrator.llm import budget, embeddings
+from orchestrator.llm import embeddings, repair
 from orchestrator.llm.endpoint import Endpoint, resolve
 from orchestrator.llm.ledger import Ledger, storable
 from orchestrator.llm.repair import Conversation, Repair
 from orchestrator.llm.retry import RetryingSender, Throttle
-from orchestrator.llm.transport import Progress, Transport
+from orchestrator.llm.transport import Progress, Transport, reply_limits
 from orchestrator.secrecy.gate import Gate, Placeholders
 from prompts.model import Prompt, ReplyT, Similarity
 
@@ -72,10 +72,10 @@ class RecordedModel:
     def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
         try:
             window = self._window(prompt)
-            prompt = budget.fit(prompt, window, self.sender.progress)
+            prompt = repair.fit(prompt, window, self.sender.progress)
             self.sender.transport.prepare(self.sender.progress)
             conversation = Conversation(self.endpoint, prompt, window)
-            self.sender.placeholders.begin(budget.text_of(prompt))
+            self.sender.placeholders.begin(repair.text_of(prompt))
             limits = self._reply_limits(prompt, window)
             return Repair(self.sender, conversation, schema, limits).run()
         except ModelError as error:
@@ -91,7 +91,7 @@ class RecordedModel:
         endpoint = self.endpoint
         known = endpoint.settings.context_length or self.sender.transport.context_window()
         # A self-hosted server may run a well-known model with a different context size from the published one.
-        return known or (None if endpoint.self_hosted else budget.published_window(endpoint.model, prompt))
+        return known or (None if endpoint.self_hosted else repair.published_window(endpoint.model, prompt))
 
     def _reply_limits(self, prompt: Prompt, window: int | None) -> list[int | None]:
         if self.endpoint.settings.max_tokens:
@@ -102,9 +102,9 @@ class RecordedModel:
         # An agent knows its own model's limit.
         if self.endpoint.self_hosted or self.endpoint.api == "agent":
             return [None]
-        limits = budget.reply_limits(self.endpoint.model)
-        if window and len((text := budget.text_of(prompt)).encode()) + limits[-1] > window:
-            return [min(limit, window - budget.count_tokens(text)) for limit in limits]
+        limits = reply_limits(self.endpoint.model)
+        if window and len((text := repair.text_of(prompt)).encode()) + limits[-1] > window:
+            return [min(limit, window - repair.count_tokens(text)) for limit in limits]
         return [*limits]
 
 

@@ -18,9 +18,8 @@ from typing import IO, Any
 from orchestrator.agents import offer_logins
 from orchestrator.domain.problem import ConfigError, Problem
 from orchestrator.home import Home
-from orchestrator.llm.budget import too_long
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.transport import Answer, Failure, Progress, Request, Transport
+from orchestrator.llm.transport import Answer, Failure, Progress, Request, Transport, too_long
 from orchestrator.providers import EMBEDDED_MODEL, CallUsage
 
 SMALL_MODEL_NOTICE = (

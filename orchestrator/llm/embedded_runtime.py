@@ -5,15 +5,68 @@ import os
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
-from mistralrs import ChatCompletionRequest, CompletionRequest, ModelDType, Runner, Which
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from orchestrator.llm.chat_template import ChatTemplate
+
+class _Generation(Extension):
+    """`{% generation %}` marks the model's own words for training, and changes nothing in a prompt."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+class ChatTemplate:
+    """Lays messages out as the text that the model was trained on.
+
+    It renders as Hugging Face's `transformers` does, which is too large to depend on for this.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        self.source = _source(folder, settings)
+        marks = {name: mark for name, mark in settings.items() if name.endswith("_token")}
+        self._marks = {name: mark["content"] if isinstance(mark, dict) else mark or "" for name, mark in marks.items()}
+        self._environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+        )
+        # One moment for the whole process, so that the start of every prompt stays the same, and stays cached.
+        self._environment.globals["strftime_now"] = datetime.now().astimezone().strftime
+
+    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+        """The prompt for the next reply. Empty if the template cannot be rendered, or refuses these messages."""
+        try:
+            # The grammar allows only JSON, so a model that can reason aloud is told not to.
+            return self._environment.from_string(self.source).render(
+                self._marks, messages=messages, add_generation_prompt=True, enable_thinking=False
+            )
+        except TemplateError:
+            return ""
+
+
+def _source(folder: Path, settings: dict[str, Any]) -> str:
+    """A file of its own wins over the tokenizer's settings, which hold one template or a list of named ones."""
+    if (file := folder / "chat_template.jinja").exists():
+        return file.read_text(encoding="utf-8")
+    if (file := folder / "chat_template.json").exists():
+        settings = json.loads(file.read_bytes())
+    template = settings.get("chat_template") or ""
+    if isinstance(template, list):
+        return next((str(one["template"]) for one in template if one["name"] == "default"), "")
+    return str(template)
+
 
 Emit = Callable[..., None]
 
@@ -32,6 +85,8 @@ _SPLITTER = "\ufffe"
 
 class _Model:
     def __init__(self, folder: Path, scratch: Path) -> None:
+        from mistralrs import ModelDType, Runner, Which
+
         # A card may contain a control token such as <|im_end|>, which must be read as plain text. Putting _SPLITTER
         # inside it stops the tokenizer from matching it. The normaliser added here then removes _SPLITTER again.
         tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
@@ -53,6 +108,8 @@ class _Model:
         self._recent: deque[list[int]] = deque(maxlen=8)
 
     def answer(self, request: dict[str, Any], emit: Emit) -> None:
+        from mistralrs import ChatCompletionRequest
+
         messages = [
             message | {"content": self._escape_control_tokens(message["content"])} for message in request["messages"]
         ]
@@ -99,6 +156,8 @@ class _Model:
 
         That is the text before the question, or the start shared with a recent prompt if that is longer.
         """
+        from mistralrs import CompletionRequest
+
         stable = max(_shared_length(tokens, other) for other in [without_question, *self._recent])
         self._recent.append(tokens)
         end = self._whole_batches(tokens, min(stable, len(tokens) - 2 * _BATCH))

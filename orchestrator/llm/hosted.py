@@ -18,7 +18,6 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx2
 
 from orchestrator.domain.problem import ConfigError
-from orchestrator.llm.budget import reply_limits
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.transport import (
     Answer,
@@ -28,6 +27,7 @@ from orchestrator.llm.transport import (
     Transport,
     error_message,
     kind_of,
+    reply_limits,
     retry_after,
 )
 from orchestrator.providers import CallUsage, anthropic_usage, openai_usage

@@ -1,4 +1,4 @@
-"""Asks a model until its reply passes the schema, at most three times.
+"""Fits a prompt into a model's context, and asks until the reply passes the schema, at most three times.
 
 Presentation is forgiven: reasoning before the JSON, or a code fence around it, costs no extra request.
 
@@ -10,9 +10,12 @@ template.
 import json
 import logging
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any, Generic
+import threading
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, Generic
 from urllib.parse import urlsplit
 
 import instructor
@@ -21,14 +24,97 @@ from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 
 from orchestrator.domain.problem import ModelError
-from orchestrator.llm.budget import estimate
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import storable
 from orchestrator.llm.retry import RetryingSender
-from orchestrator.llm.transport import Answer, Failure, Message
+from orchestrator.llm.transport import Answer, Failure, Message, Progress, too_long
 from orchestrator.secrecy.gate import BadPlaceholder
 from prompts.model import Prompt, ReplyT, faults_in
 from prompts.render import render
+
+if TYPE_CHECKING:
+    import tiktoken
+
+# A prompt below this size fits every hosted model, so the slow look-up of the context's size is skipped.
+_SHORT_BYTES = 16_000
+_REPLY_TOKENS = 1024
+_CACHED_LOAD_SECONDS = 1.0
+# tiktoken takes quadratic time on a long run without spaces.
+_CHUNK_CHARACTERS = 4000
+
+
+def text_of(prompt: Prompt) -> str:
+    return "\n".join([prompt.system, *(f"{e.request}\n{e.reply}" for e in prompt.examples), prompt.request])
+
+
+def published_window(model: str, prompt: Prompt) -> int | None:
+    if len(text_of(prompt).encode()) < _SHORT_BYTES:
+        return None
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(), model.rpartition("/")[2]).model.context_window
+    except LookupError:
+        return None
+
+
+def fit(prompt: Prompt, window: int | None, progress: Progress) -> Prompt:
+    if window is None:
+        return prompt
+    reserve = min(_REPLY_TOKENS, window // 4)
+    for candidate in _from_fullest(prompt):
+        text = text_of(candidate)
+        # A token is at least a byte, so a short prompt needs no tokenizer.
+        if len(text.encode()) + reserve <= window or (tokens := count_tokens(text)) + reserve <= window:
+            if candidate.left_out:
+                progress.notice(f"To fit the model's context, {candidate.left_out} were left out.")
+            return candidate
+    raise too_long(tokens, window)
+
+
+def _from_fullest(prompt: Prompt) -> Iterator[Prompt]:
+    yield prompt
+    if prompt.examples:
+        yield replace(prompt, examples=(), left_out="the worked examples")
+    if prompt.leaner:
+        yield from _from_fullest(prompt.leaner)
+
+
+def count_tokens(text: str) -> int:
+    vocabulary = _vocabulary()
+    chunks = (text[start : start + _CHUNK_CHARACTERS] for start in range(0, len(text), _CHUNK_CHARACTERS))
+    if not vocabulary.done() or vocabulary.exception():
+        return sum(map(estimate, chunks))
+    return sum(len(vocabulary.result().encode_ordinary(chunk)) for chunk in chunks)
+
+
+def estimate(text: str) -> int:
+    """About four characters to a token in ASCII, and three bytes in other scripts."""
+    in_ascii = len(text.encode("ascii", "ignore"))
+    return round(in_ascii / 4 + (len(text.encode()) - in_ascii) / 3)
+
+
+@cache
+def _vocabulary() -> "Future[tiktoken.Encoding]":
+    """Start loading tiktoken's vocabulary, and wait only as long as a load from disk takes.
+
+    If it has to be downloaded, that continues in the background, and token counts are estimated meanwhile.
+    """
+    import tiktoken
+
+    loaded: Future[tiktoken.Encoding] = Future()
+
+    def load() -> None:
+        try:
+            loaded.set_result(tiktoken.get_encoding("o200k_base"))
+        except Exception as error:
+            loaded.set_exception(error)
+
+    thread = threading.Thread(target=load, daemon=True)
+    thread.start()
+    thread.join(_CACHED_LOAD_SECONDS)
+    return loaded
+
 
 MAX_REPAIRS = 2
 # We report failures ourselves.

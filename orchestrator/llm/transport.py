@@ -112,6 +112,19 @@ class Transport(ABC):
         return
 
 
+def reply_limits(model: str) -> list[int]:
+    """The token limits to try in turn. Claude thinks inside the limit, and since version 4 allows a higher one."""
+    return [32_000, 64_000] if re.search(r"(^|/)claude-[a-z]", model) else [8192, 16384]
+
+
+def too_long(tokens: int, window: int) -> Failure:
+    return Failure(
+        "too_long",
+        f"the request takes about {tokens:,} tokens, and the model's context holds {window:,}, reply included. "
+        "Shorten the card, or use a model with a larger context",
+    )
+
+
 def kind_of(status: int, body: str) -> FailureKind:
     if status == 402 or (status in (400, 403, 429) and _OUT_OF_CREDIT.search(body)):
         return "billing"

@@ -15,7 +15,7 @@ from specifier.card import NAMES_REQUIREMENTS
 
 if TYPE_CHECKING:
     from decomposer.plan import Coverage, PlanTask
-    from specifier.document import Document
+    from specifier.requirements import Document
 
 
 def document_of(store: Store, task: Task) -> "Document":
@@ -72,7 +72,7 @@ def finished_before(store: Store, task: Task) -> "list[PlanTask]":
 def _source(store: Store, task: Task) -> "tuple[Task, Document]":
     """The card that holds a task's requirements, and those requirements."""
     from decomposer.coverage import quoted_in
-    from specifier.document import Document
+    from specifier.requirements import Document
 
     top = _top(store, task)
     if top.id != task.id and (given := quoted_in(task.body or "", _own_document(store, top).requirements)):
@@ -81,7 +81,7 @@ def _source(store: Store, task: Task) -> "tuple[Task, Document]":
 
 
 def _own_document(store: Store, task: Task) -> "Document":
-    from specifier.document import pasted_document, read_document
+    from specifier.requirements import pasted_document, read_document
 
     return (read_document if store.cards.of(task.id).document else pasted_document)(task.body or "")
 

@@ -45,7 +45,7 @@ from profiles.profile import Profile
 from prompts.model import Model, room_for_context
 from prompts.overrides import HomeFileError
 from specifier.card import Card
-from specifier.specify import specify
+from specifier.spec import specify
 
 SLOT_OF: dict[Verb, Slot] = {
     "decompose": "kanban_decomposer",

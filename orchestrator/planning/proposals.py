@@ -29,7 +29,7 @@ from orchestrator.search.cards import duplicate_notes
 from orchestrator.store.store import Store
 from profiles.profile import Profile
 from prompts.model import faults_in
-from specifier.document import Document
+from specifier.requirements import Document
 
 WRITTEN_BY_PERSON = "a person"
 

@@ -1,4 +1,4 @@
-"""Finds the cards that resemble a card, and says which of them are likely duplicates.
+"""Finds the cards that resemble a card, and learns from them its likely duplicates and tags.
 
 The full-text index gives candidates. They are ranked by the cosine of their weighted words (TF-IDF) and, if there is an
 encoder, of their meaning. docs/search.md gives the method's figures.
@@ -9,7 +9,8 @@ cards, since it keeps the index open.
 """
 
 import math
-from collections import Counter
+import random
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,13 +18,19 @@ from itertools import pairwise, takewhile
 from typing import TYPE_CHECKING
 
 from orchestrator.domain.task import Task
-from orchestrator.search.tags import FUNCTION_WORDS, suggest_tags
 from orchestrator.store.search import COMPARED_CHARACTERS, CardText
 from orchestrator.store.search_index import compounds, is_unspaced, stem, words
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
     from prompts.model import Similarity
+
+# These say nothing of a card's subject, and a small board has too few cards to show that.
+_FUNCTION_WORDS = frozenset(
+    """a an and are as at be been but by can could do does for from has have i if in into is it its of on or our s
+    should so t than that the their then there these this to was we were when which while will with
+    would you""".split()  # noqa: SIM905
+)
 
 _CANDIDATES = 60
 # The index reads one entry for each card that has a word. The rarest words are asked for, until this many are read.
@@ -96,12 +103,6 @@ def duplicate_notes(store: Store, card: Task, titles: Sequence[str]) -> list[str
     found.sort(key=lambda one: -one.score)
     tasks = {one.task.id: one.task for one in found if one.likely_duplicate and not one.task.closed}
     return [f"Likely duplicate: {task.title} ({task.id})" for task in tasks.values()][:_MOST_NOTES]
-
-
-def likely_tags(store: Store, task: Task, *, similarity: "Similarity | None" = None) -> list[str]:
-    """Tags that the board gives to cards like this one, and that this one lacks. The likeliest is first."""
-    own = _text_of(store, task)
-    return suggest_tags(store, own, lambda: [one.card for one in _ranked(store, own, None, _CANDIDATES)], similarity)
 
 
 def _text_of(store: Store, task: Task) -> CardText:
@@ -183,7 +184,7 @@ def _stems(text: str) -> list[str]:
     found = words(text)
     # Where each letter counts as a word, a pair of letters is closer to a real one.
     pairs = [] if text.isascii() else [a + b for a, b in pairwise(found) if is_unspaced(a) and is_unspaced(b)]
-    return [stem(word) for word in found + compounds(text) if word not in FUNCTION_WORDS] + pairs
+    return [stem(word) for word in found + compounds(text) if word not in _FUNCTION_WORDS] + pairs
 
 
 def _rarity(cards: int, frequencies: Mapping[str, int]) -> dict[str, float]:
@@ -245,7 +246,7 @@ def _duplicates(own: CardText, ranked: Sequence[_Candidate], enough: float) -> s
 
 def _are_variants(one: CardText, other: CardText) -> bool:
     """Whether the titles are one sentence about two things, like "Build on CentOS 7" and "Build on CentOS 8"."""
-    a, b = ([stem(word) for word in words(card.title) if word not in FUNCTION_WORDS] for card in (one, other))
+    a, b = ([stem(word) for word in words(card.title) if word not in _FUNCTION_WORDS] for card in (one, other))
     start = _equal_at_start(a, b)
     end = _equal_at_start(a[start:][::-1], b[start:][::-1])
     only_a, only_b = (set(title[start : len(title) - end]) for title in (a, b))
@@ -261,3 +262,119 @@ def _are_variants(one: CardText, other: CardText) -> bool:
 
 def _equal_at_start(a: Sequence[str], b: Sequence[str]) -> int:
     return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False))))
+
+
+_EXAMPLES = 500
+_READ_CHARACTERS = 2000
+_RIDGE = 0.5
+_PASSES = 8
+# The best tag needs the first score, and any other the second. Each must also outweigh the untagged examples twice.
+_ENOUGH_FOR_THE_BEST = 0.2
+_ENOUGH = 0.5
+_SAME_SUBJECT = 0.5
+
+# A text's features in groups, each with the value that all its features have.
+Features = tuple[tuple[float, frozenset[str]], ...]
+
+
+def likely_tags(store: Store, task: Task, *, similarity: "Similarity | None" = None) -> list[str]:
+    """Tags that the board gives to cards like this one, and that this one lacks. The likeliest is first.
+
+    The card's text is approximated as a weighted sum of the examples' texts, by ridge regression. A tag's score is the
+    total weight of the examples that have it. That equals training a linear classifier for each tag, but one solution
+    serves all tags, and nothing is stored. Unlike a vote of the nearest cards, it discounts a template that all share.
+    """
+    card = _text_of(store, task)
+    examples = store.search.newest_tagged(_EXAMPLES)
+    if len(examples) == _EXAMPLES:
+        # There are too many tagged cards to read, so those most like this one are added to the newest.
+        related = [one.card for one in _ranked(store, card, None, _CANDIDATES)]
+        examples = list(dict.fromkeys([*related, *examples]))
+    tags = store.search.tags_of([card.id, *(one.id for one in examples)])
+    own = tags.pop(card.id, set())
+    tagged = [one for one in examples if one.id in tags]
+    if not tagged:
+        return []
+    # A tag that most examples have would suit any text, unless there are cards without it to compare with. The oldest
+    # are the likeliest to have been left untagged on purpose.
+    commonest = max(Counter(tag for one in tagged for tag in tags[one.id]).values())
+    untagged = store.search.oldest_untagged(max(0, 2 * commonest - len(tagged)))
+    examples = tagged + [one for one in untagged if one.id != card.id]
+    scores: defaultdict[str, float] = defaultdict(float)
+    weights = _weights(card, examples)
+    for one, weight in zip(tagged, weights, strict=False):
+        for tag in tags[one.id]:
+            scores[tag] += weight
+    ranked = sorted(scores, key=lambda tag: (-scores[tag], tag))
+    least = max(_ENOUGH_FOR_THE_BEST, 2 * sum(weights[len(tagged) :]))
+    chosen = [tag for tag in ranked if scores[tag] >= (least if tag == ranked[0] else max(least, _ENOUGH))]
+    subject = _subject(card)
+    chosen = [tag for tag in chosen if any(tag in tags[one.id] and subject & _subject(one) for one in tagged)]
+    if not chosen and similarity:
+        chosen = _by_meaning(card, tagged[:_ENCODED_CARDS], tags, similarity)
+    return [tag for tag in chosen if tag not in own]
+
+
+def _subject(card: CardText) -> set[str]:
+    return {stem(word) for word in words(f"{card.title} {card.body}") if word not in _FUNCTION_WORDS}
+
+
+def _by_meaning(
+    card: CardText, tagged: Sequence[CardText], tags: Mapping[str, set[str]], similarity: "Similarity"
+) -> list[str]:
+    """The tags of more than half of the cards that are on the same subject in other words."""
+    cosines = similarity(card.title, [one.title for one in tagged])
+    near = [one for one, cosine in zip(tagged, cosines, strict=True) if cosine >= _SAME_SUBJECT]
+    votes = Counter(tag for one in near for tag in sorted(tags[one.id]))
+    return [tag for tag, count in votes.most_common() if 2 * count > len(near)]
+
+
+@lru_cache(maxsize=2 * _EXAMPLES)
+def _features(title: str, body: str) -> Features:
+    """Words and pairs of words. The small ones count here, since "how do I" tells a question from a bug."""
+
+    def of(text: str) -> frozenset[str]:
+        stems = [stem(word) for word in words(text.replace("?", " questionmark "))]
+        return frozenset([*stems, *map(" ".join, pairwise(stems))])
+
+    groups = frozenset(f"title:{one}" for one in of(title)), of(f"{title} {body[:_READ_CHARACTERS]}")
+    scale = math.hypot(_TITLE_WEIGHT, 1)
+    return tuple(
+        (weight / scale / math.sqrt(len(group)), group)
+        for weight, group in zip((_TITLE_WEIGHT, 1), groups, strict=True)
+        if group
+    )
+
+
+def _weights(card: CardText, examples: Sequence[CardText]) -> list[float]:
+    """Solve the regression by coordinate descent: each example in turn takes what it can of the unexplained text."""
+    numbers, rows = _matrix(tuple(_features(one.title, one.body) for one in examples))
+    unexplained = [0.0] * len(numbers)
+    for value, features in _features(card.title, card.body):
+        for feature in numbers.keys() & features:
+            unexplained[numbers[feature]] = value
+    at, weights, order = unexplained.__getitem__, [0.0] * len(rows), list(range(len(rows)))
+    # In a fixed order the descent takes many more passes. The seed makes answers repeatable.
+    shuffle = random.Random(0).shuffle
+    for _ in range(_PASSES):
+        shuffle(order)
+        for row in order:
+            overlap = sum(value * sum(map(at, group)) for value, group in rows[row])
+            step = (overlap - _RIDGE * weights[row]) / (1 + _RIDGE)
+            weights[row] += step
+            for value, group in rows[row]:
+                change = step * value
+                for number in group:
+                    unexplained[number] -= change
+    return weights
+
+
+@lru_cache(maxsize=1)
+def _matrix(examples: tuple[Features, ...]) -> tuple[dict[str, int], list[list[tuple[float, list[int]]]]]:
+    """Each feature's number, and the examples with numbers for features. A backlog's cards share their examples."""
+    numbers: dict[str, int] = {}
+    rows = [
+        [(value, [numbers.setdefault(feature, len(numbers)) for feature in group]) for value, group in example]
+        for example in examples
+    ]
+    return numbers, rows

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.llm.budget import count_tokens
+from orchestrator.llm.repair import count_tokens
 from specifier.card import Card
 from specifier.requirements import listed
 from tests.support.replies import FIXTURES, PLAN, SPEC, plan, task

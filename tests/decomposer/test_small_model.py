@@ -7,7 +7,7 @@ from decomposer.routing import route
 from profiles.describe import describe
 from profiles.profile import Profile, ProfileError
 from specifier.card import Card
-from specifier.specify import specify
+from specifier.spec import specify
 from tests.support.replies import PLAN, SPEC
 from tests.support.small_model import Small
 

@@ -4,7 +4,7 @@ import threading
 import pytest
 import tiktoken
 
-from orchestrator.llm import budget
+from orchestrator.llm import repair
 from tests.support.replies import PLAN, said
 
 
@@ -13,7 +13,7 @@ def vocabulary(monkeypatch):
     """Stands in for the download, which fails unless a test says otherwise."""
 
     def use(loader):
-        budget._vocabulary.cache_clear()
+        repair._vocabulary.cache_clear()
         monkeypatch.setattr(tiktoken, "get_encoding", loader)
 
     def offline(_):
@@ -21,7 +21,7 @@ def vocabulary(monkeypatch):
 
     use(offline)
     yield use
-    budget._vocabulary.cache_clear()
+    repair._vocabulary.cache_clear()
 
 
 def test_a_card_too_long_is_refused_with_both_figures(triago, model):
@@ -51,7 +51,7 @@ def test_tiktoken_counts_when_its_vocabulary_is_there(vocabulary):
     ranks = {bytes([byte]): byte for byte in range(256)}
     specials = {"<|endoftext|>": 256}
     vocabulary(lambda name: tiktoken.Encoding(name, pat_str=r"\S+|\s+", mergeable_ranks=ranks, special_tokens=specials))
-    assert budget.count_tokens("<|endoftext|>" * 1000) == 13_000
+    assert repair.count_tokens("<|endoftext|>" * 1000) == 13_000
 
 
 def test_optional_context_is_dropped_first_and_said_so(triago, model, home):

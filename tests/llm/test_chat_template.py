@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.llm.chat_template import ChatTemplate
+from orchestrator.llm.embedded_runtime import ChatTemplate
 
 TURNS = "{{ bos_token }}{% for message in messages %}[{{ message.role }}]{{ message.content }}{% endfor %}"
 MESSAGES = [{"role": "user", "content": "Hello {{ 7 * 7 }}"}]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from specifier.document import read_document
+from specifier.requirements import read_document
 from tests.support.doors import Chat, Mcp, Refused
 from tests.support.replies import error, plan, task
 from tests.support.workers import COMPLETES

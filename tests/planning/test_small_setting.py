@@ -28,7 +28,7 @@ def test_its_spec_is_asked_about_risk_a_sentence_at_a_time(triago, small):
 
 
 def test_it_needs_no_language_detector(triago, small, monkeypatch):
-    monkeypatch.setattr("specifier.specify.find_spec", lambda _: None)
+    monkeypatch.setattr("specifier.spec.find_spec", lambda _: None)
     small.says(SPEC, {"act": "code"})
     assert triago("specify", triago.card("Die Suche ist langsam"), "--json").json["reason"] == "specified"
 

@@ -1,7 +1,7 @@
 """A small model's spec is held against its card."""
 
 from specifier.card import Card, Remark
-from specifier.specify import specify
+from specifier.spec import specify
 from tests.support.small_model import Small
 
 
