@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from orchestrator.cli.parser import build_parser
+from orchestrator.cli.main import build_parser
 from orchestrator.views.wording import BUTTONS
 
 ROOT = Path(__file__).parents[1]

@@ -181,7 +181,7 @@ def _report(args: argparse.Namespace, result: "Decisions", headline: str) -> int
 
 
 def _related(args: argparse.Namespace) -> None:
-    from orchestrator.views.related import related_json
+    from orchestrator.operations.assessing import related_json
 
     found = related_json(board_of(args), args.id, args.limit)
     if args.json:

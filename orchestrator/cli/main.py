@@ -1,22 +1,172 @@
-"""The `triago` command. Exit status: 0 done, 1 failed, 2 wrong usage."""
+"""The `triago` command: its grammar, and its exit status, which is 0 done, 1 failed or 2 wrong usage."""
 
 import argparse
 import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NoReturn
 
+from orchestrator.cli import (
+    activity,
+    backlog,
+    chat,
+    dispatching,
+    evaluating,
+    inspection,
+    landing,
+    planning,
+    profile,
+    runs,
+    setup,
+    steering,
+    tasks,
+    transfer,
+)
+from orchestrator.cli.arguments import Verbs
 from orchestrator.cli.output import warn
 from orchestrator.domain.problem import TriagoError, UsageError
+from orchestrator.home import Home
 from prompts import overrides
 from prompts.overrides import HomeFileError
 
+_EVERYDAY = {
+    "Plan": ("plan", "approve", "create"),
+    "Run": ("serve", "stop"),
+    "Results": ("status", "list", "show", "merge"),
+    "Set up": ("init", "project", "doctor"),
+}
+# Verbs that people know from other tools. They are spelt too unlike Triago's for a fuzzy match to suggest.
+_SYNONYMS = {
+    "add": "create",
+    "new": "create",
+    "delete": "archive",
+    "remove": "archive",
+    "rm": "archive",
+    "done": "complete",
+    "close": "complete",
+    "run": "dispatch",
+    "start": "serve",
+    "kill": "stop",
+    "cancel": "stop",
+    "continue": "resume",
+    "unpause": "resume",
+    "version": "--version",
+}
+# What adds each family of verbs, under the heading that `triago help` gives them.
+_FAMILIES = {
+    "Plan": planning.register,
+    "Steer a plan": steering.register,
+    "Triage a backlog": backlog.register,
+    "Change tasks": tasks.register,
+    "Start and end runs": runs.register,
+    "Stop and go on": runs.register_stopping,
+    "See results": landing.register_results,
+    "Land the work": landing.register,
+    "Look": inspection.register,
+    "Follow activity and cost": activity.register,
+    "Dispatch": dispatching.register,
+    "Chat and notifications": chat.register,
+    "Import and export": transfer.register,
+    "Profiles": profile.register,
+    "Repositories": setup.register_project,
+    "Set up": setup.register,
+    "Measure": evaluating.register,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    # Replaces the top level's `--help`, where argparse would list every verb.
+    short_help: str | None = None
+
+    def format_help(self) -> str:
+        return self.short_help or super().format_help()
+
+    def _check_value(self, action: argparse.Action, value: str) -> None:
+        """Suggests a verb for a mistyped one, where argparse would print all the verbs."""
+        if not isinstance(action, argparse._SubParsersAction) or value in action.choices:
+            super()._check_value(action, value)
+            return
+        from difflib import get_close_matches
+
+        word = value.lower()
+        guesses = (
+            [_SYNONYMS[word]] if self.short_help and word in _SYNONYMS else get_close_matches(word, action.choices)
+        )
+        guess = f" Did you mean {' or '.join(guesses)}?" if guesses else ""
+        listing = "triago help" if self.short_help else f"{self.prog} --help"
+        self.exit(2, f"{self.prog}: {value!r} is not a verb.{guess} `{listing}` lists them.\n")
+
+    def _match_arguments_partial(self, actions: Sequence[argparse.Action], arg_strings_pattern: str) -> list[int]:
+        """Lets a positional argument follow a flag, as in `comment ID --author me TEXT`.
+
+        Before Python 3.12, argparse decides that TEXT is absent as soon as it meets the flag.
+        """
+        counts = super()._match_arguments_partial(actions, arg_strings_pattern)
+        while counts and not counts[-1] and "O" in arg_strings_pattern:
+            counts.pop()
+        return counts
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"triago {version('triago')}")
+        parser.exit()
+
+
+@cache
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="triago", usage="triago [--board SLUG] VERB ...   (--help lists the everyday verbs)")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--board", metavar="SLUG", help="use this board instead of the current one")
+    verbs, families = Verbs(parser), {}
+    for heading, register in _FAMILIES.items():
+        known = len(verbs.summaries)
+        register(verbs)
+        families[heading] = list(verbs.summaries)[known:]
+    helping = verbs.add("help", _help, "list every verb, or one verb's flags", json=False)
+    helping.add_argument("verb", nargs="*", metavar="VERB")
+    parser.short_help = (
+        "usage: triago [--board SLUG] VERB ...\n"
+        'Turn an idea into tasks for your agents. Start with: triago plan "your idea"\n\n'
+        f"{_listed(_EVERYDAY, verbs.summaries)}\n\n"
+        "`triago help` lists every verb, and `triago VERB --help` a verb's flags.\n"
+        "`triago --version` prints the version.\n"
+    )
+    parser.set_defaults(parser=parser, list_all_verbs=lambda: _listed(families, verbs.summaries))
+    return parser
+
+
+def without_kanban_prefix(argv: Sequence[str]) -> list[str]:
+    """Makes `triago kanban VERB`, as Hermes's users type it, the same as `triago VERB`."""
+    words = list(argv)
+    position = 2 if words[:1] == ["--board"] else 1 if words and words[0].startswith("--board=") else 0
+    if words[position : position + 1] == ["kanban"]:
+        del words[position]
+    return words
+
+
+def _listed(groups: Mapping[str, Sequence[str]], summaries: Mapping[str, str]) -> str:
+    width = max(len(name) for names in groups.values() for name in names)
+    lines = []
+    for heading, names in groups.items():
+        lines += [heading, *(f"  {name:{width}}  {summaries[name]}" for name in names)]
+    return "\n".join(lines)
+
+
+def _help(args: argparse.Namespace) -> None:
+    if args.verb:
+        args.parser.parse_args([*args.verb, "--help"])
+    print(
+        f"{args.list_all_verbs()}\n\n`triago VERB --help` shows a verb's flags. "
+        "`triago kanban VERB` is the same as `triago VERB`."
+    )
+
 
 def main(argv: Sequence[str]) -> int:
-    # These imports fail on Windows. They are made here, so that `run` can first tell the user to use WSL.
-    from orchestrator.cli.parser import build_parser, without_kanban_prefix
-    from orchestrator.home import Home
 
     def step() -> int:
         # A chat's message is parsed without these, so it never reads a file.

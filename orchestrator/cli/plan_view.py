@@ -1,21 +1,29 @@
-"""A plan as a person reads it: in steps, as a proposal, or drawn as text, Mermaid or DOT."""
+"""A plan as text: in steps, as a proposal, drawn as a graph, or as YAML for a person to edit."""
 
+import io
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from graphlib import CycleError
 from itertools import pairwise
+from pathlib import Path
 from textwrap import fill, indent
+from typing import Any
 
 from decomposer.graph import children, stages
 from orchestrator.board.details import Detail, Step, plan_json
 from orchestrator.cli.output import counted, named, one_line
 from orchestrator.domain.plan import PlanState, StoredPlan
+from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.task import Status, Task
 from orchestrator.views.graph import Graph, Node
 
 _DETAILS = " " * 6
 _FILLS = {"done": "#c8e6c9", "running": "#bbdefb", "ready": "#fff9c4", "blocked": "#ffcdd2", "archived": "#e0e0e0"}
+_CUT_AT_A_HASH = re.compile(r"""^[ -]{0,6}(title|body|rationale): +(?:[^"'|>\s].* )?#\S""", re.MULTILINE)
+_LISTS = ("needs", "paths", "new_paths")
+_HEADER = "# Retitle, reassign, add or remove tasks. `needs` lists the keys that a task waits for.\n"
+_TREE_HEADER = "# `part_of` is the key of a task's epic. A task also waits for what its epic needs.\n"
 
 
 def named_with_status(task: Task) -> str:
@@ -227,3 +235,43 @@ def _edges(graph: Graph) -> Iterator[tuple[str, str, bool]]:
     for node in graph.nodes:
         for need in node.needs:
             yield names[need], names[node.id], (need, node.id) in critical
+
+
+def as_yaml(stored: StoredPlan) -> str:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.scalarstring import walk_tree
+
+    from decomposer.plan import Plan, as_document
+
+    document, out, yaml = as_document(Plan.model_validate_json(stored.content)), io.StringIO(), YAML()
+    yaml.width = 1 << 20
+    # Bodies of several lines are written as blocks.
+    walk_tree(document)
+    yaml.dump(document, out)
+    return _HEADER + (_TREE_HEADER if any("part_of" in task for task in document["tasks"]) else "") + out.getvalue()
+
+
+def from_yaml(text: str, source: str) -> Any:
+    """Every value is read as text, so that `key: 1` or `title: 1.10` means what was typed. JSON is YAML too."""
+    from ruamel.yaml import YAML
+
+    from profiles import yaml_file
+
+    yaml_file.parse(text, Path(source))
+    if cut := _CUT_AT_A_HASH.search(text):
+        line = text.count("\n", 0, cut.start()) + 1
+        raise InvalidInput(f"{source}, line {line}: YAML would drop the words from # on. Put the text in quotes.")
+    document = YAML(typ="base").load(text) or {}
+    tasks = document.get("tasks")
+    for task in tasks if isinstance(tasks, list) else ():
+        if isinstance(task, dict):
+            blank = [
+                name
+                for name in ("assignee", "risk", "acceptance", "epic", "part_of", *_LISTS)
+                if task.get(name) in ("", "null", "~")
+            ]
+            task.update(dict.fromkeys(blank))
+            for name in _LISTS:
+                if isinstance(task.get(name), str):
+                    task[name] = [entry.strip() for entry in task[name].split(",")]
+    return document

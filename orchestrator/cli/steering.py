@@ -17,8 +17,8 @@ from orchestrator.cli.arguments import (
     text_from,
 )
 from orchestrator.cli.backlog import decided_lines
-from orchestrator.cli.dialogue import ask_again, edit_proposal, report, run_planner
 from orchestrator.cli.output import moment, named, say, say_json, table
+from orchestrator.cli.planning import ask_again, edit_proposal, report, run_planner
 from orchestrator.domain.problem import Conflict, UsageError
 from orchestrator.limits import check_filled
 
@@ -79,14 +79,14 @@ def _reject(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
 
 
 def _revise(args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_file import parsed
+    from orchestrator.cli.plan_view import from_yaml
     from orchestrator.operations.planning import waiting_outcome
     from orchestrator.operations.steering import restore, write_plan
     from orchestrator.views.card import waiting
 
     board = board_of(args).with_task(args.id)
     if args.file:
-        document = parsed(text_from("plan", None, args.file) or "", args.file)
+        document = from_yaml(text_from("plan", None, args.file) or "", args.file)
         report(board, waiting_outcome(write_plan(board, actor(), args.id, document)), args)
     elif args.revision:
         report(board, waiting_outcome(restore(board, actor(), args.id, args.revision)), args)
@@ -123,7 +123,7 @@ def _undo(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
 
 def _history(args: argparse.Namespace) -> None:
     from orchestrator.board.details import originals, plan_json
-    from orchestrator.cli.plan_view import proposal
+    from orchestrator.cli.plan_view import as_yaml, proposal
 
     with board_of(args).read() as store:
         wordings = originals(store, store.tasks.get(args.id))
@@ -135,8 +135,6 @@ def _history(args: argparse.Namespace) -> None:
     if args.json:
         say_json([plan_json(one) for one in plans])
     elif args.yaml:
-        from orchestrator.cli.plan_file import as_yaml
-
         say(as_yaml(plans[-1]).removesuffix("\n"))
     elif args.revision:
         say(proposal(plans[0]))

@@ -285,9 +285,8 @@ class Tools:
 
     def kanban_related(self, task_id: str, limit: int = 10) -> Json:
         """The cards that resemble a card, with likely duplicates marked, and the files that it is likely to touch."""
-        from orchestrator.views.related import related_json
 
-        return {"ok": True} | related_json(self.board, task_id, limit)
+        return {"ok": True} | assessing.related_json(self.board, task_id, limit)
 
     def kanban_status(self, hours: int = 24) -> Json:
         """What needs the person, what is ready to merge, what runs, and what finished and was spent in these hours."""

@@ -1,4 +1,4 @@
-"""Triaging a backlog: assessing cards, and a person's decisions on what is suggested."""
+"""Triaging a backlog: what bears on a card, assessing cards, and a person's decisions on what is suggested."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -15,17 +15,23 @@ from orchestrator.board.team import team
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError, UnknownTask
 from orchestrator.domain.task import Actor, Status, Task
+from orchestrator.llm import embeddings
+from orchestrator.llm.transport import Progress, Silent
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
 from orchestrator.operations.planning import Models
+from orchestrator.search.cards import related_cards
+from orchestrator.search.code import relevant_files
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 
 if TYPE_CHECKING:
     from orchestrator.config import Config
     from orchestrator.llm.connection import Connection
-    from orchestrator.llm.transport import Progress
 
 MAX_CARDS = 10_000
+MAX_RELATED = 100
+# Loading the encoder takes several times as long as the search. A larger board is ranked by words alone.
+_MOST_WITH_ENCODER = 20_000
 
 
 @dataclass(frozen=True)
@@ -87,13 +93,11 @@ def _printed(refused: dict[str, Problem]) -> dict[str, str]:
 
 
 def assess(
-    board: Board, actor: Actor, request: AssessRequest, progress: "Progress | None" = None, models: Models | None = None
+    board: Board, actor: Actor, request: AssessRequest, progress: Progress | None = None, models: Models | None = None
 ) -> Triage:
     """Stores suggestions for some cards, and changes none of them. An agent's request counts as automation."""
     from orchestrator import config
     from orchestrator.backlog.assessor import Assessor
-    from orchestrator.llm import embeddings
-    from orchestrator.llm.transport import Silent
 
     require_person(actor, "triage the backlog")
     result, shown = Triage(), progress or Silent()
@@ -218,7 +222,7 @@ def _connection(
     settings: "Config",
     actor: Actor,
     request: AssessRequest,
-    progress: "Progress",
+    progress: Progress,
     models: Models,
     stack: ExitStack,
 ) -> "Connection | None":
@@ -235,3 +239,28 @@ def _connection(
     if actor.is_agent:
         check_agent_may_ask(board.home, settings.kanban, endpoint)
     return stack.enter_context(models.connected(board.home, settings, "kanban_decomposer", request.model, progress))
+
+
+def related_json(board: Board, task_id: str, limit: int = 10) -> dict[str, Any]:
+    """Both lists have the best first. No model is asked, and nothing is downloaded."""
+    limits.check_number("limit", limit, 1)
+    if limit > MAX_RELATED:
+        raise InvalidInput(f"The limit is at most {MAX_RELATED}.")
+    with board.read() as store:
+        task = store.tasks.get(task_id)
+        is_encoded = store.search.count() <= _MOST_WITH_ENCODER
+        similarity = embeddings.similarity(Silent(), may_download=False) if is_encoded else None
+        cards = related_cards(store, task, similarity=similarity, limit=limit)
+        files = relevant_files(board, store, task, limit)
+    return {
+        "cards": [
+            {
+                "id": one.task.id,
+                "title": one.task.title,
+                "likely_duplicate": one.likely_duplicate,
+                "status": one.task.status,
+            }
+            for one in cards
+        ],
+        "files": [{"path": path} for path in files],
+    }

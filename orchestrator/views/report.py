@@ -1,4 +1,4 @@
-"""The report that `triago status` prints, and a task's diff as the other front doors give it."""
+"""What the work has come to: the report of `triago status`, and the diff and review that are read before a merge."""
 
 import shlex
 import time
@@ -7,23 +7,28 @@ from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from orchestrator.board import checks, reviews
 from orchestrator.board.automation import halt, paused_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import first_wait
-from orchestrator.domain.problem import TriagoError
+from orchestrator.domain.problem import Conflict, Problem, TriagoError, WorkspaceError
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.home import Home
-from orchestrator.landing.diff import diff_of
+from orchestrator.landing import finished
+from orchestrator.landing.diff import BranchDiff, diff_of, file_patch
 from orchestrator.landing.finished import unmerged_work
+from orchestrator.llm.ledger import Spending, spending
 from orchestrator.planning.documents import gap_count, gap_notes, gaps_of
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.activity import cost_report
-from orchestrator.views.columns import inbox
+from orchestrator.views.columns import Mention, inbox
 from orchestrator.views.diagnostics import diagnose_with_titles
+from orchestrator.views.wording import LOOKS, Look
+from orchestrator.workspaces.proof import Results
 
 _DEFAULT_SECONDS = 24 * 3600
 _MOST_FINISHED = 1000
@@ -174,3 +179,147 @@ class _Section:
     def _command(self, verb: str, task_id: str) -> str:
         where = "" if self.board.slug == self.board.home.current_board else f" --board {self.board.slug}"
         return f"triago{where} {verb} {shlex.quote(task_id)}"
+
+
+@dataclass(frozen=True)
+class Check:
+    task: Mention
+    command: str
+    # How it failed. Empty if it passed.
+    problem: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    task: Mention
+    verdict: str
+    summary: str
+
+
+@dataclass
+class Review:
+    task: Mention
+    # The plan that the task is merged with.
+    root: Mention | None
+    summary: str
+    base: str | None
+    # Their patches are empty. `patch_of` gives one file's at a time, so that a huge change still opens quickly.
+    branches: list[BranchDiff]
+    # Files that are not committed, or were left out.
+    omissions: list[str]
+    checks: list[Check]
+    skipped_checks: list[Mention]
+    # The commands that a merge runs on its result.
+    merge_checks: tuple[str, ...]
+    verdicts: list[Verdict]
+    model_spending: Spending
+    agent_spending: AgentSpending
+    merged_into: str | None
+    pull_request: str | None
+    can_request_changes: bool
+    # The commit that a merge would take. If there is none, `obstacle` says why.
+    commit: str | None = None
+    obstacle: str | None = None
+    # Why a merge would fail, if that is known.
+    fault: str | None = None
+    has_remote: bool = False
+    # What else a merge would do.
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Finished:
+    id: str
+    title: str
+    summary: str
+    since: int
+    has_pull_request: bool
+    # Why a merge would fail, or why the task must run again.
+    fault: str | None
+    # How Needs you shows it.
+    text: str
+    look: Look
+
+
+@dataclass(frozen=True)
+class Queue:
+    ready: list[Finished]
+    # These must run again first, to take in a prerequisite's later work or to take a cancelled task's out.
+    behind: list[Finished]
+    # What could not be looked at.
+    gaps: list[str]
+
+
+def queue(board: Board) -> Queue:
+    with board.read() as store:
+        found = finished.unmerged_work(board, store)
+        ready = [_finished(store, task, "unmergeable", found.faults.get(task.id)) for task in found.tasks]
+        behind = [_finished(store, task, "behind", f"its branch {why.plain}.") for task, why in found.behind.items()]
+        return Queue(ready, behind, sorted(found.gaps))
+
+
+def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finished:
+    """`group` is where Needs you lists it if it has a fault."""
+    summary, is_pushed = _summary(store, task).partition("\n")[0], bool(store.landings.pull_request(task.id))
+    fault = fault and fault.splitlines()[0]
+    text, look = fault or ("It has a pull request." if is_pushed else summary), LOOKS[group if fault else "merge"]
+    return Finished(task.id, task.title, summary, task.completed_at or 0, is_pushed, fault, text, look)
+
+
+def review_of(board: Board, task_id: str) -> Review:
+    with board.read() as store:
+        task, root = store.tasks.get(task_id), store.parts.root(task_id)
+        diff, results = (
+            diff_of(board, store, task, with_patch=False),
+            Results.of(board, store, store.workspaces.of(task.id)),
+        )
+        merged_into = finished.merged_into(results, task)
+        family = [*store.parts.descendants(task.id), task]
+        counted = [one for one in family if one.finished or not one.closed]
+        review = Review(
+            task=Mention.of(task),
+            root=Mention.of(root) if root else None,
+            summary=_summary(store, task),
+            base=store.workspaces.of(task.id).separate_base_branch,
+            branches=diff.branches,
+            omissions=diff.omissions,
+            checks=[
+                Check(Mention.of(one), **vars(result)) for one in counted for result in checks.results_of(store, one)
+            ],
+            skipped_checks=[Mention.of(one) for one in counted if checks.was_skipped(store, one)],
+            merge_checks=checks.checks_of(store, task),
+            verdicts=[
+                Verdict(Mention.of(one), verdict, _summary(store, one))
+                for one in [*counted, *(other for other in store.links.dependants(task.id) if other != root)]
+                if (verdict := reviews.last_verdict(store, one))
+            ],
+            model_spending=spending([call for one in family for call in store.calls.of(one.id)]),
+            agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
+            merged_into=merged_into,
+            pull_request=store.landings.pull_request(task.id),
+            can_request_changes=not merged_into and task.status in (Status.DONE, Status.REVIEW, Status.BLOCKED),
+        )
+        try:
+            work = finished.finished_work(board, store, task, results)
+        except (Conflict, WorkspaceError) as error:
+            review.obstacle = error.problem.plain
+        else:
+            git = work.repository.git
+            review.commit, review.has_remote = work.commit, bool(git("remote"))
+            notes = [*gap_notes(store, task), *([] if merged_into else work.notes())]
+            review.warnings = [Problem.of("", note).plain for note in notes]
+            review.fault = None if merged_into else work.fault
+        return review
+
+
+def patch_of(board: Board, task_id: str, base: str, commit: str, position: int) -> str | None:
+    """None if the patch is too long for a page."""
+    with board.read() as store:
+        known = store.workspaces.of(store.tasks.get(task_id).id)
+    patch = file_patch(board, known, base, commit, position)
+    return patch if len(patch) <= _PATCH_CHARACTERS else None
+
+
+def _summary(store: Store, task: Task) -> str:
+    return (store.runs.latest_summary(task.id) or task.result or "").strip()

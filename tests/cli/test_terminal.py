@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.cli.parser import build_parser
+from orchestrator.cli.main import build_parser
 
 
 def on_a_terminal(*words, **variables):

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from orchestrator.cli.parser import build_parser
+from orchestrator.cli.main import build_parser
 
 PAGE = Path(__file__).parents[2] / "docs/cli.md"
 HEAD = """# Command reference

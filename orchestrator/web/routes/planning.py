@@ -1,24 +1,24 @@
-"""Asking for plans, and steering them."""
+"""Asking a model for plans and for assessments, and a person's decisions on what it gives."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals, plan_json
 from orchestrator.board.situation import Situation
 from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_DEPTH
-from orchestrator.operations import planning, steering
+from orchestrator.operations import assessing, planning, steering
 from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
 from orchestrator.views.status import call_json
-from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheJobs, in_own_thread, problem_json
+from orchestrator.web.context import OK, Body, Jobs, Json, TheBoard, TheFilter, TheJobs, in_own_thread, problem_json
 
-router = APIRouter(prefix="/tasks/{task_id}", tags=["Planning"])
+router = APIRouter(tags=["Planning"])
 
 
 class Asking(Body):
@@ -56,55 +56,55 @@ class Undoing(Body):
     """Although work has started."""
 
 
-@router.post("/specify")
+@router.post("/tasks/{task_id}/specify")
 async def specify(board: TheBoard, jobs: TheJobs, task_id: str, asking: Asking | None = None) -> Json:
     """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
     return await _plan(board, jobs, task_id, PlanRequest("specify", **(asking or Asking()).model_dump()))
 
 
-@router.post("/decompose")
+@router.post("/tasks/{task_id}/decompose")
 async def decompose(board: TheBoard, jobs: TheJobs, task_id: str, asking: Decomposing | None = None) -> Json:
     """Answers when the model has. A failure is 200, with `ok: false` and a `reason`."""
     return await _plan(board, jobs, task_id, PlanRequest("decompose", **(asking or Decomposing()).model_dump()))
 
 
-@router.post("/replan")
+@router.post("/tasks/{task_id}/replan")
 async def replan(board: TheBoard, jobs: TheJobs, task_id: str, body: Feedback) -> Json:
     """Propose a change to the unfinished part of a root's plan."""
     return await _plan(board, jobs, task_id, PlanRequest("replan", author=body.author, feedback=body.feedback.strip()))
 
 
-@router.post("/revise")
+@router.post("/tasks/{task_id}/revise")
 async def revise(board: TheBoard, jobs: TheJobs, task_id: str, body: Feedback) -> Json:
     """Have the model change the proposal."""
     request = await in_own_thread(lambda: planning.revision_request(board, PERSON, task_id, body.feedback))
     return await _plan(board, jobs, task_id, replace(request, author=body.author))
 
 
-@router.get("/proposal")
+@router.get("/tasks/{task_id}/proposal")
 def read_proposal(board: TheBoard, task_id: str) -> Json:
     with board.read() as store:
         return proposal_json(store, waiting(store, task_id))
 
 
-@router.put("/proposal")
+@router.put("/tasks/{task_id}/proposal")
 def write_proposal(board: TheBoard, task_id: str, own: OwnPlan) -> Json:
     written = steering.write_plan(board, PERSON, task_id, own.plan, own.revision)
     with board.read() as store:
         return proposal_json(store, written)
 
 
-@router.post("/approve")
+@router.post("/tasks/{task_id}/approve")
 def approve(board: TheBoard, task_id: str, decision: Decision) -> Json:
     return _outcome_json(steering.approve(board, PERSON, task_id, decision.revision))
 
 
-@router.post("/reject")
+@router.post("/tasks/{task_id}/reject")
 def reject(board: TheBoard, task_id: str, decision: Decision) -> Json:
     return OK | {"revision": steering.reject(board, PERSON, task_id, decision.revision).revision}
 
 
-@router.post("/restore")
+@router.post("/tasks/{task_id}/restore")
 def restore(board: TheBoard, task_id: str, earlier: Earlier) -> Json:
     """Propose one of the card's revisions again."""
     restored = steering.restore(board, PERSON, task_id, earlier.revision)
@@ -112,14 +112,14 @@ def restore(board: TheBoard, task_id: str, earlier: Earlier) -> Json:
         return proposal_json(store, restored)
 
 
-@router.post("/cancel")
+@router.post("/tasks/{task_id}/cancel")
 def cancel_planning(board: TheBoard, task_id: str) -> Json:
     """Give up on the plan that is being made."""
     planning.cancel(board, PERSON, task_id)
     return OK
 
 
-@router.post("/undo")
+@router.post("/tasks/{task_id}/undo")
 async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
     done = await in_own_thread(lambda: steering.undo(board, PERSON, task_id, force=undoing.force))
     if isinstance(done, steering.Decided):
@@ -127,20 +127,20 @@ async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
     return OK | {"cancelled": [task.id for task in done.cancelled], "kept": [task.id for task in done.kept]}
 
 
-@router.get("/history")
+@router.get("/tasks/{task_id}/history")
 def history(board: TheBoard, task_id: str) -> Json:
     with board.read() as store:
         wordings = originals(store, store.tasks.get(task_id))
         return {"plans": [plan_json(one) for one in store.plans.of(task_id)], "originals": wordings}
 
 
-@router.get("/graph")
+@router.get("/tasks/{task_id}/graph")
 def graph(board: TheBoard, task_id: str) -> Graph:
     with board.read() as store:
         return graph_of(Situation(board, store), task_id)
 
 
-@router.get("/calls")
+@router.get("/tasks/{task_id}/calls")
 def calls(board: TheBoard, task_id: str, last: Annotated[int, Query(ge=1, le=1000)] = 50) -> Json:
     """The exact prompts and replies."""
     with board.read() as store:
@@ -157,3 +157,77 @@ async def _plan(board: Board, jobs: Jobs, task_id: str, request: PlanRequest) ->
     with jobs.started(board, task_id) as job:
         outcome = await in_own_thread(lambda: planning.plan(board, PERSON, task_id, request, job, jobs.models))
     return _outcome_json(outcome) | (problem_json(outcome.error.problem) if outcome.error else {})
+
+
+class Cards(Body):
+    ids: list[str] | None = None
+    all: bool = False
+    """Every card in triage that the query's filters match."""
+
+    @model_validator(mode="after")
+    def _names_cards(self) -> Self:
+        if self.all == (self.ids is not None):
+            raise ValueError("Give ids or all")
+        return self
+
+
+class Assessing(Cards):
+    use_model: bool = True
+    """If false, nothing is spent, and only duplicates, tags and links are suggested."""
+    fresh: bool = False
+    """Assess a card again although it has not changed."""
+
+
+class Named(Body):
+    ids: list[str]
+
+
+class Closing(Named):
+    duplicate_of: str | None = None
+    """Without it, the cards are declined."""
+    reason: str = ""
+
+
+@router.get("/triage")
+def suggestions(board: TheBoard, wanted: TheFilter) -> Json:
+    """The suggestions that wait for a decision, in the order in which to do the work."""
+    return assessing.suggestions(board, wanted).json()
+
+
+@router.post("/triage")
+async def assess(board: TheBoard, jobs: TheJobs, wanted: TheFilter, body: Assessing) -> Json:
+    """Answers when the model has, and changes no card. A card that the model failed on has an `error`."""
+    request = assessing.AssessRequest(body.ids, wanted, use_model=body.use_model, fresh=body.fresh)
+    return (await in_own_thread(lambda: assessing.assess(board, PERSON, request, models=jobs.models))).json()
+
+
+@router.post("/triage/accept")
+def accept_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
+    """`all` closes no card, and lists those that it would under `to_name`."""
+    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=True))
+
+
+@router.post("/triage/dismiss")
+def dismiss_suggestions(board: TheBoard, wanted: TheFilter, cards: Cards) -> Json:
+    return _decisions_json(assessing.decide(board, PERSON, cards.ids, wanted, accept=False))
+
+
+@router.post("/triage/close")
+def close_cards(board: TheBoard, body: Closing) -> Json:
+    """Archive cards on your own verdict."""
+    return _decisions_json(assessing.close(board, PERSON, body.ids, body.duplicate_of, body.reason))
+
+
+@router.post("/triage/undo")
+def undo_decisions(board: TheBoard, cards: Named) -> Json:
+    """Take back the last decision on each card. A card that has been planned since is refused."""
+    return _decisions_json(assessing.undo(board, PERSON, cards.ids))
+
+
+@router.get("/tasks/{task_id}/related")
+def related(board: TheBoard, task_id: str, limit: Annotated[int, Query(ge=1, le=assessing.MAX_RELATED)] = 10) -> Json:
+    return assessing.related_json(board, task_id, limit)
+
+
+def _decisions_json(decisions: assessing.Decisions) -> Json:
+    return decisions.json() | {"problems": {task_id: problem_json(why) for task_id, why in decisions.refused.items()}}
