@@ -200,6 +200,11 @@ def gateway_dispatches(home: Home) -> bool:
     return backend_of(home).hermes_can_open and is_held(home.gateway_lock)
 
 
+def no_runner(profile: str) -> Problem:
+    start = Remedy("worker", purpose="On a host that has it")
+    return Problem("no_runner", f"no live runner has the profile '{profile.lower()}'", (start,))
+
+
 def no_dispatcher(home: Home) -> Problem | None:
     """Why Triago is not dispatching, or None if its daemon is."""
     if gateway_dispatches(home):

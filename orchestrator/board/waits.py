@@ -22,7 +22,7 @@ from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
 from orchestrator.board.reviews import can_send_back, last_verdict
 from orchestrator.board.runs import respawn_guard, rounds_since_block
-from orchestrator.board.situation import Dispatcher, Situation
+from orchestrator.board.situation import Dispatcher, Situation, no_runner
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome
@@ -264,6 +264,8 @@ def _prerequisites(s: Situation, task: Task) -> Wait | None:
 def _no_profile(s: Situation, task: Task) -> Wait | None:
     if not task.assignee or task.assignee.strip().lower() in s.profile_names:
         return None
+    if s.board.backend.spans_hosts:
+        return _wait(Kind.NO_PROFILE, no_runner(task.assignee), _do("assign", task, "PROFILE", "Or choose another"))
     create = Remedy("profile create", (), f"{task.assignee} --agent AGENT", "To make it")
     return _wait(Kind.NO_PROFILE, f"there is no profile '{task.assignee}'", _do("assign", task, "PROFILE"), create)
 

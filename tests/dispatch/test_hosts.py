@@ -18,7 +18,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import valid_lease
 from orchestrator.board.dependencies import link
 from orchestrator.board.situation import Situation
-from orchestrator.board.waits import why_not_running
+from orchestrator.board.waits import waits_of
 from orchestrator.domain.problem import Conflict
 from orchestrator.home import Home
 from orchestrator.planning import attempts
@@ -451,8 +451,8 @@ def test_show_follows_workers_as_they_come(triago, host, board):
     host("one", "--concurrency", 1, backend=SLEEPS)
     assert [one["task_id"] for one in triago("dispatch", "--json").json["spawned"]] == [first]
     with board.read() as store:
-        reason = str(why_not_running(Situation(board, store), store.tasks.get(second)))
-    assert reason == "no dispatcher is running: start `triago daemon`"
+        kinds = [wait.kind for wait in waits_of(Situation(board, store), store.tasks.get(second))]
+    assert kinds == ["no_room", "no_dispatcher"]
 
 
 def test_a_task_waits_for_the_host_that_has_its_own_files(triago, host, daemons):

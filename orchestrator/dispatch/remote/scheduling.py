@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.board.board import Board, board_details
+from orchestrator.board.situation import no_runner
 from orchestrator.dispatch.schedule import Placement
 from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain.problem import Problem, Remedy
@@ -35,8 +36,7 @@ class AllHosts:
         assignee = str(task.assignee).lower()
         offers = {runner.name: runner.offers[assignee] for runner in self._living if assignee in runner.offers}
         if not offers:
-            start = Remedy("worker", purpose="On a host that has it")
-            return NoLane(Problem("no_runner", f"no live runner has the profile '{assignee}'", (start,)))
+            return NoLane(no_runner(assignee))
         is_root = bool(store.parts.subtasks(task.id))
         lanes = {name: offer.judging_lane if is_root else offer.lane for name, offer in offers.items()}
         if not (able := [runner for runner in self._living if lanes.get(runner.name)]):
