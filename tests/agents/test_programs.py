@@ -16,6 +16,7 @@ from tests.conftest import KEY
 STAND_IN = f"""#!{sys.executable} -IS
 import json, os, sys
 seen = dict(args=sys.argv[1:], stdin=sys.stdin.read(), env=dict(os.environ), cwd=os.getcwd())
+seen["files"] = [open(arg).read() for arg in sys.argv[1:] if arg.endswith(".json") and os.path.isfile(arg)]
 with open(sys.argv[0] + ".seen", "w") as file:
     json.dump(seen, file)
 sys.stdout.buffer.write(b'{{"type": [], "session_id": 1}}\\n\\xff\\n')
@@ -50,7 +51,7 @@ def test_a_worker_gets_its_task_and_no_secret_and_its_failure_is_recorded(triago
     assert "Paint it vermilion" in json.dumps(seen)
     assert KEY not in json.dumps(seen)
     assert (program.budget_flag in seen["args"]) == bool(program.budget_flag)
-    is_given_the_server = '"orchestrator", "mcp"' in " ".join([*seen["args"], *seen["env"].values()])
+    is_given_the_server = '"orchestrator", "mcp"' in " ".join([*seen["args"], *seen["env"].values(), *seen["files"]])
     assert is_given_the_server == (program.uses_tools and not program.writes_the_board)
     (run,) = triago.show(task)["runs"]
     assert (run["outcome"], "The stand-in gives up" in run["error"]) == ("crashed", True)
