@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from orchestrator.board import automation
+from orchestrator.board.automation import Pause, ProfilePause, config_problem, hermes_pause, own_pause, paused_profiles
 from orchestrator.board.board import Board, all_boards
-from orchestrator.board.pause import Pause, ProfilePause, config_problem, hermes_pause, own_pause, paused_profiles
 from orchestrator.board.team import Team, team
 from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoError
 from orchestrator.domain.run import Runner, Worker
@@ -198,6 +198,11 @@ def _living(store: Store) -> list[Worker]:
 def gateway_dispatches(home: Home) -> bool:
     """Whether a Hermes gateway is dispatching these boards. It never is on PostgreSQL, which Hermes cannot open."""
     return backend_of(home).hermes_can_open and is_held(home.gateway_lock)
+
+
+def no_runner(profile: str) -> Problem:
+    start = Remedy("worker", purpose="On a host that has it")
+    return Problem("no_runner", f"no live runner has the profile '{profile.lower()}'", (start,))
 
 
 def no_dispatcher(home: Home) -> Problem | None:

@@ -14,8 +14,8 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from orchestrator.board import details
+from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board
-from orchestrator.board.pause import current_pause
 from orchestrator.board.team import team
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, problem_of
 from orchestrator.domain.task import Actor, Status, Task
@@ -285,9 +285,8 @@ class Tools:
 
     def kanban_related(self, task_id: str, limit: int = 10) -> Json:
         """The cards that resemble a card, with likely duplicates marked, and the files that it is likely to touch."""
-        from orchestrator.views.related import related_json
 
-        return {"ok": True} | related_json(self.board, task_id, limit)
+        return {"ok": True} | assessing.related_json(self.board, task_id, limit)
 
     def kanban_status(self, hours: int = 24) -> Json:
         """What needs the person, what is ready to merge, what runs, and what finished and was spent in these hours."""
