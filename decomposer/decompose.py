@@ -5,17 +5,15 @@ what each does differently for a small model.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, Self
-
-from pydantic import model_validator
+from dataclasses import replace
+from typing import Literal
 
 from decomposer import graph, small
 from decomposer.coverage import quoted_in, with_quotes
 from decomposer.guided import draft_guided
 from decomposer.plan import Plan, PlanTask
 from decomposer.routing import Precedent, assigned, mentions, routable, route, shortlist, shortlist_notes, with_reasons
-from decomposer.schema import MAX_QUESTIONS, Draft, Offer, TasksOnlyDraft, checking_paths, draft_schema
+from decomposer.schema import MAX_QUESTIONS, Draft, Offer, draft_schema
 from profiles.profile import Profile
 from prompts.model import Model, Prompt
 from prompts.render import render
@@ -72,23 +70,23 @@ def draft_plan(
 ) -> Draft:
     if model.small:
         return small.draft_direct(model, card, roster, max_tasks, _plan_request)
-    names = routable(roster)
-    offer = Offer(depth, any(task.part_of for task in earlier), card.requirements)
+    has_tree = any(task.part_of for task in earlier)
+    offer = Offer(routable(roster), max_tasks, depth, has_tree, card.requirements, card.tracked)
     # Feedback is newer than the card, so it may overrule the card's @mentions.
-    mentioned = [] if card.feedback else mentions(card, names)
-    schema = draft_schema(names, mentioned, max_tasks, may_ask=may_ask, offer=offer, earlier=earlier)
-    return model.ask(plan_prompt(card, roster, max_tasks, offer, may_ask=may_ask), checking_paths(schema, card.tracked))
+    mentioned = [] if card.feedback else mentions(card, offer.assignees)
+    schema = draft_schema(offer, may_ask=may_ask, mentioned=mentioned, earlier=earlier)
+    return model.ask(_plan_prompt(card, roster, offer, may_ask=may_ask), schema)
 
 
-def plan_prompt(card: Card, roster: Sequence[Profile], max_tasks: int, offer: Offer, *, may_ask: bool) -> Prompt:
-    limits = {"max_tasks": max_tasks, "max_questions": MAX_QUESTIONS if may_ask else 0}
+def _plan_prompt(card: Card, roster: Sequence[Profile], offer: Offer, *, may_ask: bool) -> Prompt:
+    limits = {"max_tasks": offer.max_tasks, "max_questions": MAX_QUESTIONS if may_ask else 0}
     system = render("decompose.system.md", **limits, may_mark_epics=offer.levels > 1, small=False)
-    return _prompt(card, system, lambda shown: _plan_request(shown, roster), max_tasks, offer)
+    return _prompt(card, system, lambda shown: _plan_request(shown, roster), offer)
 
 
-def _prompt(card: Card, system: str, request: Callable[[Card], str], max_tasks: int, offer: Offer) -> Prompt:
+def _prompt(card: Card, system: str, request: Callable[[Card], str], offer: Offer) -> Prompt:
     # This is added here and not by an include, so that a user's own copy of a template can plan a document too.
-    more = render("tree.request.md", offer=offer, max_tasks=max_tasks)
+    more = render("tree.request.md", offer=offer, max_tasks=offer.max_tasks)
     return prompt_for(card, system, lambda shown: f"{request(shown)}\n\n{more}".strip())
 
 
@@ -100,26 +98,15 @@ def _plan_request(card: Card, roster: Sequence[Profile], language: str = "") -> 
     )
 
 
-@dataclass(frozen=True)
-class SubtaskState:
+class SubtaskState(PlanTask):
     """A subtask of the current plan, as the model is shown it when replanning."""
 
-    key: str
-    title: str
-    body: str
     assignee: str
-    needs: tuple[str, ...]
     status: str
     # True if it is done or running. A new plan may depend on it, but cannot change it.
     is_fixed: bool
     # Its result, or its failures and comments.
-    report: str = ""
-    # The key of its epic. Empty if it is directly under the root.
-    part_of: str = ""
-    # From the plan that made it.
-    risk: str = ""
-    paths: tuple[str, ...] = ()
-    new_paths: tuple[str, ...] = ()
+    report: str
 
     @property
     def takes_tasks(self) -> bool:
@@ -128,9 +115,7 @@ class SubtaskState:
 
     @property
     def as_planned(self) -> PlanTask:
-        names = ("key", "title", "body", "needs", "part_of", "risk", "paths", "new_paths")
-        same = {name: getattr(self, name) for name in names}
-        return PlanTask(**same, assignee=None if self.assignee == NOBODY else self.assignee)
+        return PlanTask(**dict(self) | {"assignee": None if self.assignee == NOBODY else self.assignee})
 
 
 def draft_replan(
@@ -141,47 +126,38 @@ def draft_replan(
     def request(shown: Card) -> str:
         return render("replan.request.md", roster=team, card=shown, standing=standing)
 
-    offer = Offer(1, any(task.part_of for task in standing), () if model.small else card.requirements)
-    prompt = _prompt(card, render("replan.system.md", max_tasks=max_tasks), request, max_tasks, offer)
-    return model.ask(prompt, checking_paths(replan_schema(routable(team), standing, max_tasks, offer), card.tracked))
+    has_tree, requirements = any(task.part_of for task in standing), () if model.small else card.requirements
+    offer = Offer(routable(team), max_tasks, 1, has_tree, requirements, card.tracked)
+    prompt = _prompt(card, render("replan.system.md", max_tasks=max_tasks), request, offer)
+    return model.ask(prompt, replan_schema(offer, standing))
 
 
-def replan_schema(
-    names: Sequence[str], standing: Sequence[SubtaskState], max_tasks: int, offer: Offer, *, is_whole: bool = False
-) -> type[Draft]:
+def replan_schema(offer: Offer, standing: Sequence[SubtaskState], *, is_whole: bool = False) -> type[Draft]:
     """With `is_whole`, the reply lists every open task that is to stay, at any level."""
     fixed = {task.key.casefold(): task for task in standing if task.is_fixed}
+    settled = [task if task.takes_tasks else task.model_copy(update={"needs": ()}) for task in fixed.values()]
 
-    class Plan(TasksOnlyDraft):
-        assignees, offered = names, offer
+    def faults_of(draft: Draft) -> list[str]:
+        # Models tend to repeat the finished tasks too. A repeat is dropped, unless it changes the task.
+        found = [
+            f"'{task.key}' is done or running and cannot be changed: give new work a new key"
+            for task in draft.tasks
+            if (old := fixed.get(task.key.casefold())) and (task.title, task.body) != (old.title, old.body.strip())
+        ]
+        draft.tasks = [task for task in draft.tasks if task.key.casefold() not in fixed]
+        if not is_whole:
+            found += draft.keep_unlisted([task.as_planned for task in standing], [task.key for task in settled])
+        found += [
+            f"'{epic.key}' is {epic.status}, so '{task.key}' cannot be a part of it"
+            for task in draft.tasks
+            if (epic := fixed.get(task.part_of.casefold())) and not epic.takes_tasks
+        ]
+        found += offer.faults(draft) + graph.faults(draft.tasks, offer.max_tasks, settled, draft.kept)
+        if draft.questions:
+            found.append("give tasks, not questions")
+        return found
 
-        @model_validator(mode="after")
-        def _can_run(self) -> Self:
-            # Models tend to repeat the finished tasks too. A repeat is dropped, unless it changes the task.
-            repeated = [task for task in self.tasks if task.key.casefold() in fixed]
-            found = [
-                f"'{task.key}' is done or running and cannot be changed: give new work a new key"
-                for task in repeated
-                if (task.title, task.body)
-                != (fixed[task.key.casefold()].title, fixed[task.key.casefold()].body.strip())
-            ]
-            self.tasks = [task for task in self.tasks if task not in repeated]
-            if not is_whole:
-                found += self.keep_unlisted(
-                    [task.as_planned for task in standing], [task.key for task in fixed.values()]
-                )
-            found += [
-                f"'{epic.key}' is {epic.status}, so '{task.key}' cannot be a part of it"
-                for task in self.tasks
-                if (epic := fixed.get(task.part_of.casefold())) and not epic.takes_tasks
-            ]
-            settled = [task if task.takes_tasks else replace(task, needs=()) for task in fixed.values()]
-            found += offer.faults(self) + graph.faults(self.tasks, max_tasks, settled, self.kept)
-            if self.questions:
-                found.append("give tasks, not questions")
-            return self.refusing(found)
-
-    return Plan
+    return offer.schema(faults_of, only_tasks=True)
 
 
 def unsplit(plan: Plan) -> list[PlanTask]:
@@ -216,12 +192,12 @@ def plan_epic(
     above = graph.ancestors(plan.tasks)
     own = _as_card(card, plan, epic)
     team = shortlist(model.similarity, own, roster, keep=[fallback, *filter(None, [epic.assignee])])
-    offer = Offer(levels=plan.depth - len(above[epic.key]) - 1, requirements=own.requirements)
-    prompt = plan_prompt(own, team, max_tasks, offer, may_ask=False)
     # A task may touch a file that an earlier one is to create.
     created = {path: True for task in plan.tasks for path in task.new_paths}
     tracked = None if card.tracked is None else {**card.tracked, **created}
-    draft = model.ask(prompt, checking_paths(_epic_schema(routable(team), plan, epic, max_tasks, offer), tracked))
+    levels = plan.depth - len(above[epic.key]) - 1
+    offer = Offer(routable(team), max_tasks, levels, requirements=own.requirements, tracked=tracked)
+    draft = model.ask(_plan_prompt(own, team, offer, may_ask=False), _epic_schema(offer, plan, epic))
     part = assigned(draft, routable(roster), fallback, list(above), card.requirements)
     tasks = with_reasons(part.tasks, [], roster)
     if len(tasks) == 1:
@@ -274,32 +250,28 @@ def _unsplit_as(epic: PlanTask, task: PlanTask, card: Card) -> PlanTask:
     return task.model_copy(update=kept)
 
 
-def _epic_schema(names: Sequence[str], tree: Plan, epic: PlanTask, max_tasks: int, offer: Offer) -> type[Draft]:
+def _epic_schema(offer: Offer, tree: Plan, epic: PlanTask) -> type[Draft]:
     taken = {task.key.casefold() for task in tree.tasks}
 
-    class Plan(TasksOnlyDraft):
-        assignees, offered = names, offer
+    def faults_of(draft: Draft) -> list[str]:
+        found = offer.faults(draft)
+        if draft.questions or not draft.tasks:
+            found.append("give at least one task, and no questions")
+        if any(task.part_of.casefold() not in ("", epic.key.casefold()) for task in draft.tasks):
+            found.append("leave out part_of: every task here is a part of this card")
+        # Each reply tends to count from t1 again. A key in `needs` means the reply's own task, if it has one.
+        used = taken | {task.key.casefold() for task in draft.tasks}
+        renamed = {t.key.casefold(): _free_key(epic, t.key, used) for t in draft.tasks if t.key.casefold() in taken}
+        for task in draft.tasks:
+            task.needs = [
+                # A task that needs its own key means the earlier task that has it.
+                need if need.casefold() == task.key.casefold() else renamed.get(need.casefold(), need)
+                for need in task.needs
+            ]
+            task.key, task.part_of = renamed.get(task.key.casefold(), task.key), epic.key
+        return found + graph.faults(draft.tasks, offer.max_tasks, tree.tasks)
 
-        @model_validator(mode="after")
-        def _can_run(self) -> Self:
-            found = offer.faults(self)
-            if self.questions or not self.tasks:
-                found.append("give at least one task, and no questions")
-            if any(task.part_of.casefold() not in ("", epic.key.casefold()) for task in self.tasks):
-                found.append("leave out part_of: every task here is a part of this card")
-            # Each reply tends to count from t1 again. A key in `needs` means the reply's own task, if it has one.
-            used = taken | {task.key.casefold() for task in self.tasks}
-            renamed = {t.key.casefold(): _free_key(epic, t.key, used) for t in self.tasks if t.key.casefold() in taken}
-            for task in self.tasks:
-                task.needs = [
-                    # A task that needs its own key means the earlier task that has it.
-                    need if need.casefold() == task.key.casefold() else renamed.get(need.casefold(), need)
-                    for need in task.needs
-                ]
-                task.key, task.part_of = renamed.get(task.key.casefold(), task.key), epic.key
-            return self.refusing(found + graph.faults(self.tasks, max_tasks, tree.tasks))
-
-    return Plan
+    return offer.schema(faults_of, only_tasks=True)
 
 
 def _free_key(epic: PlanTask, key: str, used: set[str]) -> str:

@@ -78,6 +78,9 @@ class Plan(BaseModel):
     def fans_out(self) -> bool:
         return len(self.tasks) > 1
 
+    def noting(self, *notes: str) -> "Plan":
+        return self.model_copy(update={"notes": (*self.notes, *notes)})
+
 
 def as_document(plan: Plan) -> dict[str, Any]:
     """The plan for a person to edit. It has the shape of a model's reply, so that it can pass the same checks."""

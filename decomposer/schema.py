@@ -3,16 +3,15 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, GetJsonSchemaHandler, PrivateAttr, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer import graph
-from decomposer.graph import children, stages, waits
 from decomposer.plan import PlanTask
 from prompts.model import Line, Note, Points, Reply, Text
 from specifier.card import Requirement
@@ -20,6 +19,9 @@ from specifier.spec import Risk, Title
 
 MAX_QUESTIONS = 3
 _MOST_PATHS = 100
+_MOST_FAULTS = 8
+_MOST_SUGGESTED = 2
+_MOST_NOTES = 10
 
 
 def _normalised(written: list[str]) -> list[str]:
@@ -117,15 +119,43 @@ class Draft(Reply):
 
 @dataclass(frozen=True)
 class Offer:
-    """Which of the fields for trees and documents a model is asked for. A plain card needs none."""
+    """What a model may put in its plan for one card. A plain card needs none of the fields for trees and documents."""
 
+    # Any other assignee passes the checks, because routing replaces it without another request.
+    assignees: Sequence[str]
+    max_tasks: int
     # How many levels the plan may still have.
     levels: int = 1
     # Whether the model is to change a plan that is a tree already.
     has_tree: bool = False
     requirements: Sequence[Requirement] = ()
+    # The repository's paths, as in `Card`.
+    tracked: Mapping[str, bool] | None = None
+
+    def schema(self, faults_of: Callable[[Draft], list[str]], *, only_tasks: bool = False) -> type[Draft]:
+        """The schema of a reply, which is refused if it has faults or names a path that does not exist."""
+        offer = self
+
+        # A docstring here could reach the model's schema.
+        class Plan(Draft):
+            @model_validator(mode="after")
+            def _can_run(self) -> Self:
+                return self.refusing(faults_of(self) or _path_faults(self, offer.tracked))
+
+            @classmethod
+            def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+                schema = handler.resolve_ref_schema(handler(core))
+                plan = schema["properties"]
+                offer.adapt(plan, handler.resolve_ref_schema(plan["tasks"]["items"])["properties"])
+                if only_tasks:
+                    del plan["questions"], plan["only_mentioned"]
+                return schema
+
+        return Plan
 
     def adapt(self, plan: dict[str, Any], task: dict[str, Any]) -> None:
+        """Change the JSON schema's properties, of the plan and of a task, to those on offer."""
+        task["assignee"]["enum"] = list(self.assignees)
         if self.levels == 1:
             del task["epic"]
         if not self.has_tree:
@@ -140,67 +170,24 @@ class Offer:
         return [f"unknown requirement ids {', '.join(unknown)}: use only those that are listed"] if unknown else []
 
 
-class RosterDraft(Draft):
-    @classmethod
-    def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
-        """Change the JSON schema's properties, of the plan and of a task, to suit one card."""
-
-    @classmethod
-    def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
-        schema = handler.resolve_ref_schema(handler(core))
-        cls.adapt(
-            schema["properties"], handler.resolve_ref_schema(schema["properties"]["tasks"]["items"])["properties"]
-        )
-        return schema
-
-
-# A reply that changes or adds to a plan, and so asks no questions. A docstring here could reach the model's schema.
-class TasksOnlyDraft(RosterDraft):
-    assignees: ClassVar[Sequence[str]]
-    offered: ClassVar[Offer]
-
-    @classmethod
-    def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
-        task["assignee"]["enum"] = list(cls.assignees)
-        del plan["questions"], plan["only_mentioned"]
-        cls.offered.adapt(plan, task)
-
-
 def draft_schema(
-    names: Sequence[str],
-    mentioned: Sequence[str],
-    max_tasks: int,
-    *,
-    may_ask: bool,
-    offer: Offer = Offer(),
-    earlier: Sequence[PlanTask] = (),
-) -> type[RosterDraft]:
-    """The reply schema for one card. `earlier` holds the tasks of the proposal that is being revised.
+    offer: Offer, *, may_ask: bool = False, mentioned: Sequence[str] = (), earlier: Sequence[PlanTask] = ()
+) -> type[Draft]:
+    """The schema of a card's first level. `earlier` holds the tasks of the proposal that is being revised."""
 
-    An assignee that is not in `names` passes the check, because routing replaces it without another request.
-    """
+    def faults_of(draft: Draft) -> list[str]:
+        found = draft.keep_unlisted(_not_replaced(earlier, draft))
+        found += _shape_faults(draft, may_ask) + offer.faults(draft)
+        found += graph.faults(draft.tasks, offer.max_tasks, kept=draft.kept)
+        if not offer.has_tree and any(len(above) >= offer.levels for above in graph.ancestors(draft.tasks).values()):
+            found.append("leave out part_of: give one level of tasks")
+        return found + [
+            f"the card gives work to @{name}, but no task has the assignee '{name}' "
+            "(if it gives none, list the name in only_mentioned)"
+            for name in ignored_mentions(draft, mentioned)
+        ]
 
-    class Plan(RosterDraft):
-        @model_validator(mode="after")
-        def _can_run(self) -> Self:
-            found = self.keep_unlisted(_not_replaced(earlier, self))
-            found += _shape_faults(self, may_ask) + offer.faults(self)
-            found += graph.faults(self.tasks, max_tasks, kept=self.kept)
-            if not offer.has_tree and any(len(above) >= offer.levels for above in graph.ancestors(self.tasks).values()):
-                found.append("leave out part_of: give one level of tasks")
-            found += [
-                f"the card gives work to @{name}, but no task has the assignee '{name}' "
-                "(if it gives none, list the name in only_mentioned)"
-                for name in ignored_mentions(self, mentioned)
-            ]
-            return self.refusing(found)
-
-        @classmethod
-        def adapt(cls, plan: dict[str, Any], task: dict[str, Any]) -> None:
-            task["assignee"]["enum"] = list(names)
-            offer.adapt(plan, task)
-
-    return Plan
+    return offer.schema(faults_of)
 
 
 def _not_replaced(earlier: Sequence[PlanTask], draft: Draft) -> list[PlanTask]:
@@ -237,28 +224,9 @@ def profile_name(written: str) -> str:
     return written.removeprefix("@").casefold()
 
 
-DraftT = TypeVar("DraftT", bound=Draft)
-
-_MOST_FAULTS = 8
-_MOST_SUGGESTED = 2
-_MOST_NOTES = 10
-
-
-def checking_paths(schema: type[DraftT], tracked: Mapping[str, bool] | None) -> type[DraftT]:
-    """The schema, with a check that each task's `paths` exist. `tracked` is as in `Card`."""
+def _path_faults(draft: Draft, tracked: Mapping[str, bool] | None) -> list[str]:
     if tracked is None:
-        return schema
-
-    def check(draft: Draft) -> Draft:
-        if found := _faults(draft, tracked):
-            raise ValueError(f"correct or drop each path, or put it in new_paths if it is new: {'; '.join(found)}")
-        return draft
-
-    body: dict[str, Any] = {"_paths_exist": model_validator(mode="after")(check), "__module__": __name__}
-    return type(schema.__name__, (schema,), body)
-
-
-def _faults(draft: Draft, tracked: Mapping[str, bool]) -> list[str]:
+        return []
     created = [path for task in draft.tasks for path in task.new_paths]
     unknown = [(task.key, path) for task in draft.tasks for path in task.paths if path not in tracked]
     known = {one for path in [*tracked, *created] for one in _with_folders(path)} if unknown else set()
@@ -271,7 +239,7 @@ def _faults(draft: Draft, tracked: Mapping[str, bool]) -> list[str]:
         alike = [one for one, may_name in tracked.items() if may_name and posixpath.basename(one).casefold() == name]
         hint = f" (there is {' and '.join(alike[:_MOST_SUGGESTED])})" if alike else ""
         faults.append(f"'{path}' of task '{key}' does not exist{hint}")
-    return faults
+    return [f"correct or drop each path, or put it in new_paths if it is new: {'; '.join(faults)}"] if faults else []
 
 
 def _with_folders(path: str) -> list[str]:
@@ -284,8 +252,8 @@ def overlap_notes(tasks: Sequence[PlanTask]) -> list[str]:
     by_key = {task.key: task for task in tasks}
     before: dict[str, set[str]] = {}
     listed_by = defaultdict(list)
-    needs, epics = waits(tasks), children(tasks)
-    for key in (key for stage in stages(needs) for key in stage):
+    needs, epics = graph.waits(tasks), graph.children(tasks)
+    for key in (key for stage in graph.stages(needs) for key in stage):
         before[key] = {one for need in needs[key] for one in (need, *before.get(need, ()))}
         for path in () if key in epics else dict.fromkeys([*by_key[key].paths, *by_key[key].new_paths]):
             listed_by[path].append(key)

@@ -8,10 +8,10 @@ For that, the model has to agree.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from textwrap import shorten
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field, create_model
 from pydantic.json_schema import SkipJsonSchema
@@ -19,7 +19,7 @@ from pydantic.json_schema import SkipJsonSchema
 from decomposer import graph, guided
 from decomposer.guided import Placement, Step
 from decomposer.routing import NAMED, Matcher, Precedent, mentions, routable, shortlist, shortlist_notes
-from decomposer.schema import Draft, DraftTask, draft_schema, ignored_mentions, profile_name
+from decomposer.schema import Draft, DraftTask, Offer, draft_schema, ignored_mentions, profile_name
 from profiles.profile import DEFAULT, Profile, is_starter
 from prompts.model import Line, Model, Prompt, Reply, Similarity
 from prompts.render import examples, render
@@ -37,6 +37,8 @@ from specifier.requirements import (
     uncovered,
 )
 from specifier.spec import RISK_OF, act_of, language_of, prompt_for, risk_of, written_by_people
+
+T = TypeVar("T")
 
 # Lays out the request for a card, a team and the name of the card's language.
 PlanRequest = Callable[[Card, Sequence[Profile], str], str]
@@ -228,59 +230,49 @@ def draft_direct(model: Model, card: Card, roster: Sequence[Profile], max_tasks:
     system = render("decompose.system.md", max_tasks=max_tasks, max_questions=0, small=True)
     shown = examples("decompose.examples.toml", example)
     prompt = prompt_for(card, system, lambda one: request(one, roster, language), shown)
-    draft = model.ask(prompt, _numbered_schema(names, max_tasks))
+    draft = model.ask(prompt, draft_schema(_NumberedOffer(names, max_tasks)))
     # Feedback is newer than the card, so it may overrule the card's @mentions.
     mentioned = [] if card.feedback else mentions(card, names)
     # A small model that is told it ignored a mention just repeats its plan. So it is asked a separate question: which
     # of these tasks is meant for that profile?
     for name in ignored_mentions(draft, mentioned):
-        candidates = [task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)]
-        _assign_mentioned(model, card, name, candidates)
+        if free := {task.title: task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)}:
+            question = render("mention.request.md", card=card, titles=list(free), name=name)
+            _pick(model, Prompt(render("mention.system.md"), question), "Choice", "task", free).assignee = name
     for task in draft.tasks:
         task.risk = risk_of(model, [task.title])
     _mark_unlisted_risk(model, card, draft, [task.title for task in draft.tasks])
     return draft
 
 
-def _numbered_schema(names: Sequence[str], max_tasks: int) -> type[Draft]:
+class _NumberedOffer(Offer):
     """The plan's schema, restricted so that a small model cannot go wrong.
 
     It fills in every field that it is offered, so it gets no optional ones. It does not learn from being told of a
     fault, so its keys are numbered and can depend only on earlier keys, which rules out cycles.
     """
-    keys = [f"t{number}" for number in range(1, max_tasks + 1)]
-    checked: Any = draft_schema(names, [], max_tasks, may_ask=False)
 
-    def numbered(index: int, task: dict[str, Any]) -> dict[str, Any]:
-        needs = {"type": "array", "items": {"enum": keys[:index] or keys}, "maxItems": index}
-        fields = {"key": {"enum": [keys[index]]}} | {name: task[name] for name in ("title", "body", "assignee")}
-        return {"type": "object", "properties": fields | {"needs": needs}}
-
-    def adapt(plan: dict[str, Any], task: dict[str, Any]) -> None:
-        checked.adapt(plan, task)
+    def adapt(self, plan: dict[str, Any], task: dict[str, Any]) -> None:
+        super().adapt(plan, task)
+        keys = [f"t{number}" for number in range(1, self.max_tasks + 1)]
+        tasks = []
+        for index, key in enumerate(keys):
+            needs = {"type": "array", "items": {"enum": keys[:index] or keys}, "maxItems": index}
+            fields = {"key": {"enum": [key]}} | {name: task[name] for name in ("title", "body", "assignee")}
+            tasks.append({"type": "object", "properties": fields | {"needs": needs}})
         for name in plan.keys() - {"rationale", "tasks"}:
             del plan[name]
-        tasks = [numbered(index, task) for index in range(max_tasks)]
-        plan["tasks"] = {"type": "array", "prefixItems": tasks, "minItems": 1, "maxItems": max_tasks}
-
-    return type("Plan", (checked,), {"adapt": staticmethod(adapt), "__module__": __name__})
+        plan["tasks"] = {"type": "array", "prefixItems": tasks, "minItems": 1, "maxItems": self.max_tasks}
 
 
 def _is_only_task_of(task: DraftTask, draft: Draft, mentioned: Sequence[str]) -> bool:
     return task.assignee in mentioned and sum(other.assignee == task.assignee for other in draft.tasks) == 1
 
 
-class Choice(Reply):
-    task: str
-
-
-def _assign_mentioned(model: Model, card: Card, name: str, candidates: Sequence[DraftTask]) -> None:
-    by_title = {task.title: task for task in candidates}
-    if by_title:
-        one_of: Any = Literal[tuple(by_title)]
-        schema = create_model("Choice", __base__=Choice, task=(one_of, ...))
-        request = render("mention.request.md", card=card, titles=list(by_title), name=name)
-        by_title[model.ask(Prompt(render("mention.system.md"), request), schema).task].assignee = name
+def _pick(model: Model, prompt: Prompt, schema_name: str, field: str, options: Mapping[str, T]) -> T:
+    """Have the model pick one of the options by its text."""
+    fields: Any = {field: (Literal[tuple(options)], ...)}
+    return options[getattr(model.ask(prompt, create_model(schema_name, __base__=Reply, **fields)), field)]
 
 
 _CONDITION = re.compile(
@@ -344,10 +336,6 @@ def _previous(job: str, jobs: Sequence[str]) -> str | None:
     return jobs[jobs.index(job) - 1] if job != jobs[0] else None
 
 
-class First(Reply):
-    first: str
-
-
 def _comes_first(model: Model, card: Card, *jobs: str) -> str:
     shown = examples(
         "first.examples.toml", lambda case: render("first.request.md", text=case["card"], jobs=case["jobs"])
@@ -355,8 +343,7 @@ def _comes_first(model: Model, card: Card, *jobs: str) -> str:
     # A job that still holds its condition names both jobs, and the model takes it for either.
     bare = {_CONDITION.sub("", job).strip(" ,") or job: job for job in jobs}
     prompt = Prompt(render("first.system.md"), render("first.request.md", text=card.text, jobs=list(bare)), shown)
-    either: Any = Literal[tuple(bare)]
-    return bare[model.ask(prompt, create_model("First", __base__=First, first=(either, ...))).first]
+    return _pick(model, prompt, "First", "first", bare)
 
 
 def _suggested(card: Card, earlier: Sequence[str], job: str, similarity: Similarity | None) -> list[int]:

@@ -254,12 +254,8 @@ def restore(home: Home, store: Store, settings: KanbanSettings, task_id: str, by
 def _checked(
     document: Any, subject: Subject, names: Sequence[str], max_tasks: int, *, is_replan: bool, is_edit: bool
 ) -> Plan:
-    offer = Offer(has_tree=True)
-    schema = (
-        replan_schema(names, subject.subtask_states, max_tasks, offer, is_whole=is_edit)
-        if is_replan
-        else draft_schema(names, [], max_tasks, may_ask=False, offer=offer)
-    )
+    offer = Offer(names, max_tasks, has_tree=True)
+    schema = replan_schema(offer, subject.subtask_states, is_whole=is_edit) if is_replan else draft_schema(offer)
     try:
         draft = schema.model_validate(document)
     except ValidationError as error:

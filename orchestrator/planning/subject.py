@@ -138,16 +138,16 @@ def _subtask_state(store: Store, step: Step, keys: dict[str, str], *, is_fixed: 
     task, waits_for = step.task, set(step.needs)
     comments = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(task.id)]
     return SubtaskState(
-        keys[task.id],
-        task.title,
-        task.body or "",
-        task.assignee or NOBODY,
-        tuple(key for task_id, key in keys.items() if task_id in waits_for),
-        task.status,
+        key=keys[task.id],
+        title=task.title,
+        body=task.body or "",
+        assignee=task.assignee or NOBODY,
+        needs=tuple(key for task_id, key in keys.items() if task_id in waits_for),
+        status=task.status,
         is_fixed=is_fixed,
         report=handoff(store, task) if task.finished else "\n".join([*_attempts(store, task), *comments]),
         part_of=keys[step.part_of],
         risk=step.planned.get("risk", ""),
-        paths=tuple(step.planned.get("paths", ())),
-        new_paths=tuple(step.planned.get("new_paths", ())),
+        paths=step.planned.get("paths", ()),
+        new_paths=step.planned.get("new_paths", ()),
     )
