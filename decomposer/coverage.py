@@ -48,8 +48,7 @@ def with_coverage(
     `fixed` holds the tasks that stay beside the plan's own.
     """
     mapped = coverage(document.requirements, [*fixed, *plan.tasks], finished, plan.set_aside)
-    notes = (*plan.notes, *_notes(mapped, document.passed_over))
-    return plan.model_copy(update={"requirements": tuple(mapped), "notes": notes})
+    return plan.model_copy(update={"requirements": tuple(mapped)}).noting(*_notes(mapped, document.passed_over))
 
 
 def is_coverage_note(note: str) -> bool:

@@ -55,7 +55,7 @@ def decompose(
         draft = draft_plan(model, card, team, max_tasks, may_ask=may_ask, depth=depth, earlier=earlier)
         notes = shortlist_notes(team, roster)
     plan = route(draft, card, roster, owner=owner, fallback=fallback)
-    return plan.model_copy(update={"notes": (*plan.notes, *notes), "depth": depth})
+    return plan.model_copy(update={"depth": depth}).noting(*notes)
 
 
 def draft_plan(

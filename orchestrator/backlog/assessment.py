@@ -12,12 +12,9 @@ from orchestrator.board.card import QUESTIONER
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Status, Task
-from orchestrator.store.events import BY_TRIAGE
 from orchestrator.store.plans import StoredAssessment
 from orchestrator.store.store import Store
 
-# Marks the events of changes that triage made, so that they are not taken for a person's choice.
-SOURCE = BY_TRIAGE
 _NOT_STARTED = (Status.TRIAGE, Status.TODO, Status.READY)
 _SIZES = {"small": 0, "large": 2}
 

@@ -49,6 +49,8 @@ _EXCERPT_CHARACTERS = 300
 
 @dataclass(frozen=True)
 class Evidence:
+    task: Task
+    basis: str
     # What people decided, such as the label `wontfix`, and the links that they state. It outranks a model's opinion.
     stated: Assessment
     # What follows from its words, and from the cards that resemble it. A model's opinion outranks it.
@@ -58,6 +60,7 @@ class Evidence:
 
 
 def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
+    basis = basis_of(store, task)
     texts, tags = [f"{task.title}.\n{task.body or ''}", *comments_on(store, task)], store.tasks.tags(task.id)
     said = dict.fromkeys(found for text in texts for found in statements(text))
     mentioned = list(dict.fromkeys(written for text in texts for written in ids_in(text)))[:_MOST_MENTIONED]
@@ -84,7 +87,7 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
         stated = replace(stated, verdict=Verdict.DECLINE, reason=f"It has the tag {label}.")
     precedents = tuple(_precedent(store, other, other.id in originals) for other in near.values())
     case = Case(task.id, read_card(store, task), _settings(store, task), task.priority, precedents)
-    return Evidence(stated, inferred, case)
+    return Evidence(task, basis, stated, inferred, case)
 
 
 def _cards_named(store: Store, task: Task, ids: Iterable[str]) -> dict[str, Task]:
@@ -148,17 +151,6 @@ _HOPELESS = ("auth", "billing", "no_model", "unreachable")
 
 
 @dataclass
-class _Card:
-    task: Task
-    basis: str
-    evidence: Evidence
-
-    @property
-    def characters(self) -> int:
-        return len(self.evidence.case.card.all_words)
-
-
-@dataclass
 class Assessor:
     """One run over some cards. Without a connection, it uses the evidence alone."""
 
@@ -196,7 +188,7 @@ class Assessor:
     def _asker(self, connection: Connection) -> Asker:
         return (Automation if self.automatic else Asker)(self.board, self.settings, connection.endpoint)
 
-    def _assess_freely(self, store: Store, task: Task) -> _Card | None:
+    def _assess_freely(self, store: Store, task: Task) -> Evidence | None:
         """Store what can be said at no cost. Returns the card if a model's opinion of it is still wanted."""
         last = store.assessments.latest(task.id)
         changed = changes_since(store, task, last) if last else {"words"}
@@ -206,13 +198,13 @@ class Assessor:
         wants_opinion = self.connection and (self.fresh or not (current and current.model))
         if is_decided and not (self.fresh or wants_opinion):
             return None
-        card = _Card(task, basis_of(store, task), gather(store, task, self.similarity))
+        card = gather(store, task, self.similarity)
         if self.fresh or not is_decided:
             paid = Assessment.of(current).opinion if current else None
             self._store(store, card, Opinion.model_validate(paid) if paid else None, current.model if current else None)
         return card if wants_opinion else None
 
-    def _assess_batch(self, connection: Connection, cards: list[_Card]) -> None:
+    def _assess_batch(self, connection: Connection, cards: list[Evidence]) -> None:
         with self.board.write() as store, ExitStack() as releases:
             leases = {}
             for card in cards:
@@ -233,26 +225,23 @@ class Assessor:
             if wanted := [card for card in cards if card.task.id in leases and not self._is_paid_for(store, card)]:
                 self._ask(connection, store, wanted, renew)
 
-    def _is_paid_for(self, store: Store, card: _Card) -> bool:
+    def _is_paid_for(self, store: Store, card: Evidence) -> bool:
         last = store.assessments.latest(card.task.id)
         return bool(last and last.model and last.basis == card.basis and not self.fresh)
 
-    def _ask(self, connection: Connection, store: Store, cards: list[_Card], renew: Callable[[], None]) -> None:
-        def check_before_request() -> None:
-            renew()
-            self._asker(connection).check_calls(store)
-
+    def _ask(self, connection: Connection, store: Store, cards: list[Evidence], renew: Callable[[], None]) -> None:
         task_id = None if cards[1:] else cards[0].task.id
-        ledger = Ledger(store, "triage", task_id, guard=check_before_request, automatic=self.automatic, renew=renew)
+        guard = partial(self._asker(connection).check_calls, store)
+        ledger = Ledger(store, "triage", task_id, guard=guard, automatic=self.automatic, renew=renew)
         tags = list(filter(is_topic, store.assessments.common_tags(_TAGS_OFFERED)))
-        near = (other.id for card in cards for other in card.evidence.case.precedents)
+        near = (other.id for card in cards for other in card.case.precedents)
         tags += sorted({tag for other in near for tag in store.tasks.tags(other) if is_topic(tag)}.difference(tags))
         try:
             if self._hopeless:
                 raise TriagoError(self._hopeless)
             self._asker(connection).check_may_spend()
             model = connection.model(ledger, gate_for(self.board, store), self.progress)
-            cases = [card.evidence.case for card in cards]
+            cases = [card.case for card in cards]
             opinions = assess(model, cases, team(self.board.home).all(), tags, self.board.house_rules())
         except TriagoError as error:
             kind = error.kind if isinstance(error, Failure) else None
@@ -269,18 +258,19 @@ class Assessor:
         finally:
             self.calls += ledger.calls
 
-    def _store(self, store: Store, card: _Card, opinion: Opinion | None, model: str | None) -> None:
+    def _store(self, store: Store, card: Evidence, opinion: Opinion | None, model: str | None) -> None:
         with store.transaction():
             task = store.tasks.get(card.task.id)
-            found = _only_news(store, task, _weighed(card.evidence, opinion))
+            found = _only_news(store, task, _weighed(card, opinion))
             record_assessment(store, task, found, card.basis, model, self.author)
 
 
-def _batches(cards: Sequence[_Card], most: int) -> Iterator[list[_Card]]:
+def _batches(cards: Sequence[Evidence], most: int) -> Iterator[list[Evidence]]:
     """A long card gets a request to itself, since no card is cut."""
-    batch: list[_Card] = []
+    batch: list[Evidence] = []
     for card in cards:
-        if batch and (len(batch) == most or sum(one.characters for one in [*batch, card]) > _CHARACTERS_IN_A_REQUEST):
+        characters = sum(len(one.case.card.all_words) for one in [*batch, card])
+        if batch and (len(batch) == most or characters > _CHARACTERS_IN_A_REQUEST):
             yield batch
             batch = []
         batch.append(card)

@@ -8,7 +8,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.backlog.assessment import (
-    SOURCE,
     Assessment,
     Verdict,
     awaits_decision,
@@ -27,6 +26,7 @@ from orchestrator.board.editing import archive, assign, prioritize, priority_is_
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Move, Status, Task
+from orchestrator.store.events import BY_TRIAGE
 from orchestrator.store.plans import StoredAssessment
 from orchestrator.store.store import Store
 
@@ -154,7 +154,7 @@ class _Change:
             if may_link(store, first, then):
                 self._link(first, then)
         if found.questions:
-            ask_questions(store, task.id, found.questions, source=SOURCE)
+            ask_questions(store, task.id, found.questions, source=BY_TRIAGE)
             self.record["comment_id"] = store.comments.of(task.id)[-1].id
             self.decided.changed.append("asked its questions")
 
@@ -213,7 +213,7 @@ class _Change:
             self._link(first, then)
         for first, then in record.get("linked", ()):
             if store.tasks.find(first) in store.links.prerequisites(then):
-                unlink(store, first, then, source=SOURCE)
+                unlink(store, first, then, source=BY_TRIAGE)
                 self.decided.changed.append(f"{then} no longer waits for {first}")
         if "comment_id" in record:
             store.comments.make_note(record["comment_id"])
@@ -243,12 +243,12 @@ class _Change:
             self._prioritize(original, priority)
 
     def _prioritize(self, task: Task, priority: int) -> None:
-        prioritize(self.store, task, priority, source=SOURCE)
+        prioritize(self.store, task, priority, source=BY_TRIAGE)
         self.record.setdefault("priorities", []).append([task.id, task.priority, priority])
         self.decided.changed.append(f"priority {priority}" + ("" if task.id == self.task.id else " for the original"))
 
     def _assign(self, assignee: str | None) -> None:
-        self.record["assignee"] = assign(self.store, self.task.id, assignee, source=SOURCE).assignee
+        self.record["assignee"] = assign(self.store, self.task.id, assignee, source=BY_TRIAGE).assignee
         self.decided.changed.append(f"assigned to {assignee}" if assignee else "unassigned")
 
     def _link(self, first: str, then: str) -> bool:
@@ -270,4 +270,4 @@ class _Change:
     def _did(self, name: str, value: Any, said: str, event: str, payload: dict[str, Any]) -> None:
         self.record[name] = value
         self.decided.changed.append(said)
-        self.store.events.add(self.task.id, event, payload | {"source": SOURCE})
+        self.store.events.add(self.task.id, event, payload | {"source": BY_TRIAGE})

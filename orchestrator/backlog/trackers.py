@@ -20,8 +20,10 @@ _BEADS_WAITS = ("blocks", "waits-for", "conditional-blocks")
 def kind_of(document: Any) -> str:
     if _contexts(document):
         return "taskmaster"
-    names = {name for entry in _entries(document) if isinstance(entry, dict) for name in entry}
-    if "issue_type" in names or any("depends_on_id" in link for link in _links(document)):
+    entries = objects(_entries(document))
+    names = {name for entry in entries for name in entry}
+    links = (link for entry in entries for link in objects(entry.get("dependencies")))
+    if "issue_type" in names or any("depends_on_id" in link for link in links):
         return "beads"
     return "github" if "number" in names else "json"
 
@@ -49,12 +51,6 @@ def _entries(document: Any) -> list[Any]:
         raise InvalidInput("The JSON is not a list of items.")
     # `gh api --paginate --slurp` gives a list of pages.
     return [entry for page in document for entry in (page if isinstance(page, list) else [page])]
-
-
-def _links(document: Any) -> Iterator[dict[str, Any]]:
-    for entry in _entries(document):
-        if isinstance(entry, dict):
-            yield from (link for link in many(entry.get("dependencies")) if isinstance(link, dict))
 
 
 def as_object(where: str, entry: Any) -> dict[str, Any]:

@@ -11,12 +11,13 @@ from orchestrator.config import Config, Slot
 from orchestrator.credentials import Credentials
 from orchestrator.domain.problem import ModelError
 from orchestrator.home import Home
-from orchestrator.llm import embeddings, repair
+from orchestrator.limits import storable
+from orchestrator.llm import embeddings
 from orchestrator.llm.endpoint import Endpoint, resolve
-from orchestrator.llm.ledger import Ledger, storable
-from orchestrator.llm.repair import Conversation, Repair
+from orchestrator.llm.ledger import Ledger
+from orchestrator.llm.repair import ask
 from orchestrator.llm.retry import RetryingSender, Throttle
-from orchestrator.llm.transport import Progress, Transport, reply_limits
+from orchestrator.llm.transport import Progress, Transport
 from orchestrator.secrecy.gate import Gate, Placeholders
 from prompts.model import Prompt, ReplyT, Similarity
 
@@ -71,13 +72,7 @@ class RecordedModel:
 
     def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
         try:
-            window = self._window(prompt)
-            prompt = repair.fit(prompt, window, self.sender.progress)
-            self.sender.transport.prepare(self.sender.progress)
-            conversation = Conversation(self.endpoint, prompt, window)
-            self.sender.placeholders.begin(repair.text_of(prompt))
-            limits = self._reply_limits(prompt, window)
-            return Repair(self.sender, conversation, schema, limits).run()
+            return ask(self.sender, prompt, schema)
         except ModelError as error:
             said = storable(f"LLM error ({self.endpoint.label}): {error.problem.sentence}.")
             error.reword(said, *error.problem.remedies)
@@ -86,26 +81,6 @@ class RecordedModel:
     def similarity(self) -> Similarity | None:
         # The encoder is downloaded only for a small model. A user of any other does not expect a download.
         return embeddings.similarity(self.sender.progress, may_download=self.small)
-
-    def _window(self, prompt: Prompt) -> int | None:
-        endpoint = self.endpoint
-        known = endpoint.settings.context_length or self.sender.transport.context_window()
-        # A self-hosted server may run a well-known model with a different context size from the published one.
-        return known or (None if endpoint.self_hosted else repair.published_window(endpoint.model, prompt))
-
-    def _reply_limits(self, prompt: Prompt, window: int | None) -> list[int | None]:
-        if self.endpoint.settings.max_tokens:
-            return [self.endpoint.settings.max_tokens]
-        if self.endpoint.api == "embedded":
-            return [1024, 1536]
-        # A self-hosted server refuses a limit that exceeds its context. Given no limit, it uses the room that is left.
-        # An agent knows its own model's limit.
-        if self.endpoint.self_hosted or self.endpoint.api == "agent":
-            return [None]
-        limits = reply_limits(self.endpoint.model)
-        if window and len((text := repair.text_of(prompt)).encode()) + limits[-1] > window:
-            return [min(limit, window - repair.count_tokens(text)) for limit in limits]
-        return [*limits]
 
 
 def _transport(endpoint: Endpoint) -> Transport:

@@ -6,6 +6,7 @@ model, `kanban.default_planner`, a provider's key in the environment, and the em
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -72,15 +73,15 @@ class Endpoint:
     provider: str
     model: str
     api: Api
-    base_url: str = field(repr=False)
     key: Key
-    # True if `base_url` is the provider's own address, to which its key from the environment may be sent.
-    at_provider: bool
-    self_hosted: bool
     timeout: float
     slot: str
-    why: str
     settings: ModelSettings = field(repr=False)
+    base_url: str = field(default="", repr=False)
+    # True if `base_url` is the provider's own address, to which its key from the environment may be sent.
+    at_provider: bool = False
+    self_hosted: bool = False
+    why: str = ""
     named_by_config: bool = False
     # How the model is asked for a plan: in one request, or in several small ones.
     strategy: Literal["direct", "guided"] = "direct"
@@ -168,17 +169,18 @@ def resolve(config: Config, credentials: Credentials, slot: Slot, override: str 
         )
     try:
         if agents.planner(settings.provider):
-            endpoint = _agent(settings, credentials, slot, why, timeout, folder)
+            endpoint = _agent(settings, credentials, slot, timeout, folder)
         else:
-            endpoint = _endpoint(settings, credentials, slot, why, timeout)
+            endpoint = _endpoint(settings, credentials, slot, timeout)
     except _OnlyHermesSignsIn:
         if not (is_attached and settings.provider in (configured.provider, main.provider, *SIGN_IN_ONLY)):
             raise
-        endpoint = _agent(settings, credentials, slot, f"{why}, on {settings.provider}", timeout, folder)
+        endpoint, why = _agent(settings, credentials, slot, timeout, folder), f"{why}, on {settings.provider}"
     sections = [*(file.slot(slot) for file in config.files), *(file.model for file in config.files)]
     strategy = next((section.strategy for section in sections if section.strategy), None)
     return replace(
         endpoint,
+        why=why,
         named_by_config=override is None and configured.names_a_model,
         strategy=strategy or ("guided" if endpoint.small else "direct"),
     )
@@ -300,7 +302,7 @@ def _is_key(name: str, value: str) -> bool:
 
 
 def _agent(
-    settings: ModelSettings, credentials: Credentials, slot: Slot, why: str, timeout: float | None, folder: Path
+    settings: ModelSettings, credentials: Credentials, slot: Slot, timeout: float | None, folder: Path
 ) -> Endpoint:
     """`folder` is the profile whose settings chose the model."""
     agent = settings.provider if agents.planner(settings.provider) else agents.HOST
@@ -319,13 +321,9 @@ def _agent(
         provider=agent,
         model=credentials.expand(settings.model, "the model's name"),
         api="agent",
-        base_url="",
         key=key,
-        at_provider=False,
-        self_hosted=False,
         timeout=timeout or _TIMEOUTS[slot],
         slot=slot,
-        why=why,
         settings=settings,
         program=planner.prepare(start, Asker(home.root, folder, home.environ)),
         agents_provider="" if settings.provider == agent else settings.provider,
@@ -352,9 +350,7 @@ def _agents_environment(environ: Mapping[str, str], planner: Planner, key: Mappi
     } | {**key}
 
 
-def _endpoint(
-    settings: ModelSettings, credentials: Credentials, slot: Slot, why: str, timeout: float | None
-) -> Endpoint:
+def _endpoint(settings: ModelSettings, credentials: Credentials, slot: Slot, timeout: float | None) -> Endpoint:
     name = settings.provider
     provider = _provider(settings, slot)
     provider_key, provider_url = _provider_access(provider, credentials)
@@ -363,8 +359,9 @@ def _endpoint(
         # OPENAI_BASE_URL and its key are the usual way to name a compatible server.
         provider_key, provider_url = _provider_access(PROVIDERS["openai"], credentials)
         base_url = base_url or (provider_url if credentials.get("OPENAI_BASE_URL") else "")
-    if provider.api != "embedded":
-        _check_url(base_url, name)
+    if provider.api != "embedded" and _origin(base_url) is None:
+        setting = Remedy("config set", rest="model.base_url URL", purpose="To set it")
+        raise ConfigError(f"{name} needs a base_url such as http://localhost:8000/v1.", setting)
     # Azure has no address of its own: each customer has one.
     at_provider = _same_origin(base_url, provider_url) or not provider_url
     key = _configured_key(settings, credentials) or (provider_key if at_provider else Key())
@@ -381,9 +378,7 @@ def _endpoint(
         raise ConfigError(f"No model is named for {name}.", naming)
     if not provider.self_hosted and _same_origin(base_url, provider.base_url):
         model = native_name(name, model)
-    api = (
-        provider.api if provider.api == "embedded" else _API_MODES.get(settings.api_mode) or _api_at(base_url, provider)
-    )
+    api = _api_at(base_url, provider, settings.api_mode)
     return Endpoint(
         provider=name,
         model=model,
@@ -394,16 +389,18 @@ def _endpoint(
         self_hosted=provider.self_hosted,
         timeout=timeout or (_EMBEDDED_TIMEOUT if api == "embedded" else _TIMEOUTS[slot]),
         slot=slot,
-        why=why,
         settings=settings,
         ca_bundle=credentials.get("HERMES_CA_BUNDLE"),
     )
 
 
-def _api_at(base_url: str, provider: Provider) -> Api:
+def _api_at(base_url: str, provider: Provider, api_mode: str) -> Api:
     """The API that an address speaks, by the same signs as Hermes uses."""
+    if provider.api == "embedded":
+        return "embedded"
     root = base_url.partition("?")[0].rstrip("/")
-    return "anthropic" if root == KIMI_CODE_URL or root.endswith(("/anthropic", "/anthropic/v1")) else provider.api
+    is_anthropic = root == KIMI_CODE_URL or root.endswith(("/anthropic", "/anthropic/v1"))
+    return _API_MODES.get(api_mode, "anthropic" if is_anthropic else provider.api)
 
 
 def _provider(settings: ModelSettings, slot: Slot) -> Provider:
@@ -436,20 +433,12 @@ def _api_root(provider: str, api: Api, base_url: str) -> str:
 
 
 def _origin(url: str) -> tuple[str, str, int] | None:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and url.isprintable() and " " not in url:
             return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-    except ValueError:
-        pass
     return None
 
 
 def _same_origin(one: str, other: str) -> bool:
     return one == other or (_origin(one) is not None and _origin(one) == _origin(other))
-
-
-def _check_url(url: str, provider: str) -> None:
-    if _origin(url) is None:
-        setting = Remedy("config set", rest="model.base_url URL", purpose="To set it")
-        raise ConfigError(f"{provider} needs a base_url such as http://localhost:8000/v1.", setting)

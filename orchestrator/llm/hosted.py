@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -37,6 +38,11 @@ _ANTHROPIC_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 class _Hosted(Transport):
     sdk_name: str
+    client_name: str
+    # The client's attribute that asks a model.
+    resource: str
+    # The headers that the SDK fills in from the environment.
+    own_headers: tuple[str, ...] = ()
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint, self._sdk = endpoint, import_module(self.sdk_name)
@@ -45,8 +51,7 @@ class _Hosted(Transport):
         self._tls = _certificates(endpoint.ca_bundle) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     @abstractmethod
-    async def _post(self, request: Request) -> str:
-        """Send through the SDK, and return the body of a successful response."""
+    def _arguments(self, request: Request) -> dict[str, Any]: ...
 
     @abstractmethod
     def _answer(self, body: dict[str, Any]) -> Answer: ...
@@ -78,17 +83,26 @@ class _Hosted(Transport):
                 return posting.result()
         raise TimeoutError
 
+    async def _post(self, request: Request) -> str:
+        """Send through the SDK, and return the body of a successful response."""
+        async with self._client() as client:
+            response = await attrgetter(self.resource)(client).with_raw_response.create(
+                timeout=None, extra_body=self._endpoint.settings.extra_body, **self._arguments(request)
+            )
+            await response.http_response.aread()
+            return str(response.http_response.text)
+
     def _empty_success(self, body: str, usage: CallUsage | None = None) -> Failure:
         return Failure("error", f"the server answered 200 with no reply: {self._quoted_error(body)}", usage=usage)
 
     def _refusal(self, words: str, usage: CallUsage) -> Failure:
         return Failure("refused", f"the model refused: {self._endpoint.quoted(words)}", usage=usage)
 
-    def _client_options(self, *own_headers: str) -> dict[str, Any]:
-        """Options for the SDK's client. They keep the key, and headers from the environment, from other servers."""
+    def _client(self) -> Any:
+        """The SDK's client. It keeps the key, and headers from the environment, from other servers."""
         endpoint = self._endpoint
         custom = os.environ.get(f"{self.sdk_name.upper()}_CUSTOM_HEADERS", "").splitlines()
-        ambient = [*own_headers, *(line.partition(":")[0].strip() for line in custom if ":" in line)]
+        ambient = [*self.own_headers, *(line.partition(":")[0].strip() for line in custom if ":" in line)]
         meant_for_here = endpoint.at_provider and endpoint.provider == self.sdk_name
         root, _, query = endpoint.base_url.partition("?")
         try:
@@ -97,13 +111,15 @@ class _Hosted(Transport):
             raise Failure(
                 "unreachable", "a *_PROXY variable is not an http://, https:// or socks5:// address"
             ) from None
-        return {
-            "base_url": root,
-            "default_query": dict(parse_qsl(query)),
-            "max_retries": 0,
-            "default_headers": {} if meant_for_here else dict.fromkeys(ambient, self._sdk.omit),
-            "http_client": http_client,
-        }
+        return getattr(self._sdk, self.client_name)(
+            # Without a key, the SDK would read one from the environment and send it to what may be another's server.
+            api_key=endpoint.key.value or "none",
+            base_url=root,
+            default_query=dict(parse_qsl(query)),
+            max_retries=0,
+            default_headers={} if meant_for_here else dict.fromkeys(ambient, self._sdk.omit),
+            http_client=http_client,
+        )
 
     def _status_failure(
         self, status: int, body: str, headers: Mapping[str, str], usage: CallUsage | None = None
@@ -126,20 +142,9 @@ class _Hosted(Transport):
 class OpenAiApi(_Hosted):
     """OpenAI's chat completions, and every server that copies them."""
 
-    sdk_name = "openai"
+    sdk_name, client_name, resource = "openai", "AsyncOpenAI", "chat.completions"
+    own_headers = ("OpenAI-Organization", "OpenAI-Project")
     formats = ("json_schema", "json_object", "text")
-
-    async def _post(self, request: Request) -> str:
-        import openai
-
-        endpoint = self._endpoint
-        options = self._client_options("OpenAI-Organization", "OpenAI-Project")
-        # Without a key, the SDK would read OPENAI_API_KEY and send it to this server, which may not be OpenAI's.
-        async with openai.AsyncOpenAI(api_key=endpoint.key.value or "none", **options) as client:
-            response = await client.chat.completions.with_raw_response.create(
-                timeout=None, extra_body=endpoint.settings.extra_body, **self._arguments(request)
-            )
-            return str(response.text)
 
     def _arguments(self, request: Request) -> dict[str, Any]:
         endpoint = self._endpoint
@@ -185,28 +190,14 @@ class OpenAiApi(_Hosted):
 
 
 class AnthropicApi(_Hosted):
-    sdk_name = "anthropic"
+    sdk_name, client_name, resource = "anthropic", "AsyncAnthropic", "messages"
     formats = ("json_schema", "text")
 
-    async def _post(self, request: Request) -> str:
-        import anthropic
-
-        endpoint = self._endpoint
-        # Without a key, the SDK would read one from the environment and send it to this server, which may be another's.
-        async with anthropic.AsyncAnthropic(api_key=endpoint.key.value or "none", **self._client_options()) as client:
-            response = await client.messages.with_raw_response.create(
-                timeout=None, extra_body=endpoint.settings.extra_body, **self._arguments(request)
-            )
-            await response.http_response.aread()
-            return str(response.http_response.text)
-
     def _arguments(self, request: Request) -> dict[str, Any]:
-        import anthropic
-
         system, *turns = request.messages
         output: dict[str, Any] = {}
         if request.format == "json_schema":
-            output["format"] = {"type": "json_schema", "schema": anthropic.transform_schema(request.schema)}
+            output["format"] = {"type": "json_schema", "schema": self._sdk.transform_schema(request.schema)}
         if (effort := self._endpoint.settings.reasoning_effort) in _ANTHROPIC_EFFORTS:
             output["effort"] = effort
         return {
@@ -215,7 +206,7 @@ class AnthropicApi(_Hosted):
             "messages": turns,
             # The API insists on a limit.
             "max_tokens": request.max_tokens or reply_limits(self._endpoint.model)[0],
-            "output_config": output or anthropic.omit,
+            "output_config": output or self._sdk.omit,
         }
 
     def _answer(self, body: dict[str, Any]) -> Answer:

@@ -1,6 +1,9 @@
 """The record of model calls, and what they cost. A price that genai-prices does not know is None, never zero.
 
 A request is recorded before it is sent, so its spending is visible even if the process is killed.
+
+genai-prices takes a third of a millisecond for each call. So it is asked only for a model's rates, which are then
+applied here. A rate depends on the time of the call and on the length of its prompt.
 """
 
 from bisect import bisect_left
@@ -8,10 +11,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from orchestrator import agents
 from orchestrator.domain.plan import Call
+from orchestrator.limits import storable
 from orchestrator.llm.transport import Message
 from orchestrator.providers import CUSTOM, EMBEDDED, PROVIDERS, CallUsage
 from orchestrator.store.store import Store
@@ -20,10 +24,6 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
     from orchestrator.llm.endpoint import Endpoint
-
-# What calls to a model cost, by genai-prices. A price that it does not know is None, never zero. genai-prices takes a
-# third of a millisecond for each call. So it is asked only for a model's rates, which are then applied here. A rate
-# depends on the time of the call and on the length of its prompt.
 
 # Rates change only on the quarter hour, and are the same for all prompts up to this length. So calls that are alike in
 # both ways can be added up before they are priced.
@@ -42,15 +42,6 @@ _PRICED_AS = {
 }
 # With these outcomes, the server refused the request before doing any work.
 _NOT_BILLED = ("auth", "billing", "busy", "no_model", "unreachable", "format_refused")
-
-
-class _Rates(NamedTuple):
-    """In dollars, for one request and for one token of each kind."""
-
-    request: float
-    fresh: float
-    cached: float
-    output: float
 
 
 def price(
@@ -81,6 +72,8 @@ def price(
     return calls * per_request + (prompt - cached) * per_fresh + cached * per_cached + output * per_output
 
 
+# In dollars: for one request, and for one fresh, cached and output token.
+_Rates = tuple[float, float, float, float]
 # The lengths of prompt above which the rates change, and the rates below, between and above those.
 _Tariff = tuple[list[int], list[_Rates]]
 # By model and by the id of its prices, which are not hashable. genai-prices keeps those objects for good.
@@ -111,7 +104,7 @@ def _tariff_of(prices: "ModelPrice") -> _Tariff:
             for tokens, cached, output in ((0, 0, 0), (prompt, 0, 0), (prompt, 1, 0), (prompt, 0, 1))
         )
         fresh = (plain - empty) / prompt
-        return _Rates(*map(float, (empty, fresh, with_cached - plain + fresh, with_output - plain)))
+        return float(empty), float(fresh), float(with_cached - plain + fresh), float(with_output - plain)
 
     tiered = [one for one in vars(prices).values() if isinstance(one, TieredPrices)]
     thresholds = sorted({tier.start for one in tiered for tier in one.tiers})
@@ -148,7 +141,7 @@ class Ledger:
     # Called inside the transaction that records a request. If it raises, the request is not sent.
     guard: Callable[[], None] = lambda: None
     automatic: bool = False
-    # Called inside a transaction while a request waits for longer than its timeout, to renew the card's lease.
+    # Renews the card's lease, inside a transaction: before each request, and while one waits longer than its timeout.
     renew: Callable[[], None] = lambda: None
     _call_ids: list[int] = field(default_factory=list)
 
@@ -159,6 +152,7 @@ class Ledger:
     def begin(self, endpoint: "Endpoint", messages: list[Message]) -> None:
         request = [message | {"content": storable(endpoint.redact(message["content"]))} for message in messages]
         with self.store.transaction():
+            self.renew()
             self.guard()
             call_id = self.store.calls.begin(
                 task_id=self.task_id,
@@ -186,11 +180,6 @@ class Ledger:
         cleaned = {name: storable(value) if isinstance(value, str) else value for name, value in values.items()}
         with self.store.transaction():
             self.store.calls.update(self._call_ids[-1], **cleaned)
-
-
-def storable(text: str) -> str:
-    """Escape NULs and lone surrogates, which a server may send and the database would refuse."""
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,10 @@ from openai.types.chat import ChatCompletion
 from pydantic import ValidationError
 
 from orchestrator.domain.problem import ModelError
+from orchestrator.limits import storable
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.ledger import storable
 from orchestrator.llm.retry import RetryingSender
-from orchestrator.llm.transport import Answer, Failure, Message, Progress, too_long
+from orchestrator.llm.transport import Answer, Failure, Message, Progress, reply_limits, too_long
 from orchestrator.secrecy.gate import BadPlaceholder
 from prompts.model import Prompt, ReplyT, faults_in
 from prompts.render import render
@@ -47,13 +47,40 @@ def text_of(prompt: Prompt) -> str:
     return "\n".join([prompt.system, *(f"{e.request}\n{e.reply}" for e in prompt.examples), prompt.request])
 
 
-def published_window(model: str, prompt: Prompt) -> int | None:
-    if len(text_of(prompt).encode()) < _SHORT_BYTES:
+def ask(sender: RetryingSender, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
+    endpoint = sender.endpoint
+    window = (
+        endpoint.settings.context_length or sender.transport.context_window() or _published_window(endpoint, prompt)
+    )
+    prompt = fit(prompt, window, sender.progress)
+    sender.transport.prepare(sender.progress)
+    sender.placeholders.begin(text_of(prompt))
+    return Repair(sender, Conversation(endpoint, prompt, window), schema, _reply_limits(endpoint, prompt, window)).run()
+
+
+def _reply_limits(endpoint: Endpoint, prompt: Prompt, window: int | None) -> list[int | None]:
+    if endpoint.settings.max_tokens:
+        return [endpoint.settings.max_tokens]
+    if endpoint.api == "embedded":
+        return [1024, 1536]
+    # A self-hosted server refuses a limit that exceeds its context. Given no limit, it uses the room that is left.
+    # An agent knows its own model's limit.
+    if endpoint.self_hosted or endpoint.api == "agent":
+        return [None]
+    limits = reply_limits(endpoint.model)
+    if window and len((text := text_of(prompt)).encode()) + limits[-1] > window:
+        return [min(limit, window - count_tokens(text)) for limit in limits]
+    return [*limits]
+
+
+def _published_window(endpoint: Endpoint, prompt: Prompt) -> int | None:
+    # A self-hosted server may run a well-known model with a different context size from the published one.
+    if endpoint.self_hosted or len(text_of(prompt).encode()) < _SHORT_BYTES:
         return None
     from genai_prices import Usage, calc_price
 
     try:
-        return calc_price(Usage(), model.rpartition("/")[2]).model.context_window
+        return calc_price(Usage(), endpoint.model.rpartition("/")[2]).model.context_window
     except LookupError:
         return None
 

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrator.limits import storable
 from orchestrator.llm.endpoint import Endpoint
-from orchestrator.llm.ledger import Ledger, storable
+from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Answer, Failure, Message, Progress, Request, Transport
 from orchestrator.secrecy.gate import Placeholders
 from prompts.render import render

@@ -198,7 +198,7 @@ def _fan_out(
     root, subtasks = subject.task, _build(store, subject, stored, plan, author)
     ids = [subtasks[task.key].id for task in plan.tasks if not task.part_of]
     _leave_triage(store, root, assignee=root_assignee)
-    _note_split(store, root.id, root_assignee, ids, stored, author, plan.notes)
+    _note_split(store, store.tasks.get(root.id), ids, stored, author, *plan.notes)
     for subtask in subtasks.values():
         settle(store, subtask)
     return ids
@@ -207,14 +207,13 @@ def _fan_out(
 def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, author: str) -> list[str]:
     """Apply a replan: amend, cancel and add subtasks. Those that are running or finished stay as they are."""
     root, own = subject.task, {task.id for task in subject.subtasks.values()}
-    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.subtask_states if not task.is_fixed}
     planned = {task.key: task for task in plan.tasks}
-    for task in open_tasks.values():
+    for task in subject.open_tasks.values():
         for other in store.links.prerequisites(task.id):
             if other.id in own:
                 store.links.remove(other.id, task.id)
     subtasks = _build(store, subject, stored, plan, author)
-    cancelled = [subtasks.pop(key) for key in open_tasks if key not in planned]
+    cancelled = [subtasks.pop(key) for key in subject.open_tasks if key not in planned]
     # Tasks come after their epics, so this takes them out first.
     for task in reversed(cancelled):
         archive(store, task.id)
@@ -267,21 +266,13 @@ def _build(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, autho
             store.events.add(waiter_id, "linked", {"parent": tasks[need].id, "child": waiter_id})
     for key, parts in graph.children(plan.tasks).items():
         if key and key not in was_part_of.values():
-            _note_split(store, tasks[key].id, tasks[key].assignee, [tasks[one.key].id for one in parts], stored, author)
+            _note_split(store, tasks[key], [tasks[one.key].id for one in parts], stored, author)
     return tasks
 
 
-def _note_split(
-    store: Store,
-    root_id: str,
-    assignee: str | None,
-    ids: list[str],
-    stored: StoredPlan,
-    author: str,
-    notes: Sequence[str] = (),
-) -> None:
-    store.events.add(root_id, "decomposed", {"child_ids": ids, "root_assignee": assignee})
-    _add_plan_note(store, root_id, notes, author, f"Decomposed by {stored.model} into {len(ids)} subtasks. {_JUDGING}")
+def _note_split(store: Store, root: Task, ids: list[str], stored: StoredPlan, author: str, *notes: str) -> None:
+    store.events.add(root.id, "decomposed", {"child_ids": ids, "root_assignee": root.assignee})
+    _add_plan_note(store, root.id, notes, author, f"Decomposed by {stored.model} into {len(ids)} subtasks. {_JUDGING}")
 
 
 def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:

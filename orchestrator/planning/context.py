@@ -32,28 +32,29 @@ _FILE_SHARE = 0.3
 _SHORTEST_EXCERPT = 200
 
 
-def digest(gate: Gate, task: Task, worktree: Workspace | None, characters: int) -> str:
-    """Describe the task's repository in about `characters`: its tracked files, README, AGENTS.md and CLAUDE.md.
+def with_repository(card: Card, home: Home, gate: Gate, task: Task, base: Workspace | None, characters: int) -> Card:
+    """The card with its repository's paths, and about `characters` of the likeliest files' excerpts and of a digest.
 
-    A worktree task is described from its base commit, and a `dir:` workspace from the folder as it is now. The result
-    is empty if there is no repository.
+    A worktree task is described from its base commit, and a `dir:` workspace from the folder as it is now.
     """
     with suppress(WorkspaceError):
-        if (tracked := tracked_at(task, worktree)) and tracked.shown:
-            names = _top_guides(tracked)
-            guides = _guides(tracked, names, gate, characters - characters // (len(names) + 1))
-            tree = _tree(list(map(printable, tracked.shown)), characters - sum(map(len, guides)))
-            return "\n\n".join([f"Tracked files:\n{tree}", *guides])
-    return ""
-
-
-def with_code(card: Card, home: Home, gate: Gate, task: Task, worktree: Workspace | None, characters: int) -> Card:
-    """The card with its repository's paths, and excerpts of the likeliest files in part of `characters`."""
-    with suppress(WorkspaceError):
-        if (tracked := tracked_at(task, worktree)) and tracked.entries:
-            paths = {printable(path): path in tracked.shown for path in tracked.entries}
-            return replace(card, tracked=paths, code=_code(card, home, gate, tracked, int(characters * _CODE_SHARE)))
+        if (tracked := tracked_at(task, base)) and tracked.entries:
+            with suppress(WorkspaceError):
+                paths = {printable(path): path in tracked.shown for path in tracked.entries}
+                card = replace(
+                    card, tracked=paths, code=_code(card, home, gate, tracked, int(characters * _CODE_SHARE))
+                )
+            if tracked.shown:
+                card = replace(card, repository=_digest(gate, tracked, characters - len(card.code)))
     return card
+
+
+def _digest(gate: Gate, tracked: TrackedFiles, characters: int) -> str:
+    """The tracked files, the README, AGENTS.md and CLAUDE.md."""
+    names = _top_guides(tracked)
+    guides = _guides(tracked, names, gate, characters - characters // (len(names) + 1))
+    tree = _tree(list(map(printable, tracked.shown)), characters - sum(map(len, guides)))
+    return "\n\n".join([f"Tracked files:\n{tree}", *guides])
 
 
 def _code(card: Card, home: Home, gate: Gate, tracked: TrackedFiles, room: int) -> str:

@@ -29,15 +29,21 @@ from orchestrator.domain.task import PERSON, Status, Task
 from orchestrator.llm.connection import Connection
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Progress
-from orchestrator.planning import attempts, context
 from orchestrator.planning.apply import Owners, apply, check_sizes
 from orchestrator.planning.askers import PREVIEW, Asker, Automation
-from orchestrator.planning.attempts import Outcome, Verb, applied_outcome, waiting_outcome
+from orchestrator.planning.attempts import (
+    HeldLease,
+    Outcome,
+    Verb,
+    applied_outcome,
+    overrides_automation,
+    waiting_outcome,
+)
+from orchestrator.planning.context import with_repository
 from orchestrator.planning.documents import document_of
 from orchestrator.planning.proposals import WRITTEN_BY_PERSON, store_plan, with_gaps
 from orchestrator.planning.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.search.cards import duplicate_notes, related_cards
-from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
 from orchestrator.workspaces.locating import base_for_planning
 from orchestrator.workspaces.outgoing import gate_for
@@ -101,16 +107,14 @@ class Planner:
             with self.board.write() as store:
                 with store.transaction():
                     subject = read_subject(store, task_id, self.verb)
-                    held = self.asker.lease(
-                        store, task_id, overriding=attempts.overrides_automation(self.verb, self.preview)
-                    )
+                    held = self.asker.lease(store, task_id, overriding=overrides_automation(self.verb, self.preview))
                     self.asker.check_may_plan(store, task_id, resumes=self.depth != 1)
                     if self.preview and self.verb != "replan":
                         set_preview(store, task_id, self.author)
                     if self.feedback:
                         store.comments.add(task_id, self.author, f"Feedback on the plan: {self.feedback}", is_note=True)
                 try:
-                    return self._plan_leased(store, held, subject, progress)
+                    return self._plan_leased(held, subject, progress)
                 finally:
                     held.release()
         except (TriagoError, HomeFileError) as error:
@@ -119,30 +123,20 @@ class Planner:
             # A bug in Triago must not abandon the other cards' calls, which are already paid for.
             return self._failed(task_id, TriagoError(self.connection.endpoint.redact(f"unexpected error: {error!r}")))
 
-    def _plan_leased(self, store: Store, held: attempts.HeldLease, subject: Subject, progress: Progress) -> Outcome:
-        task_id = subject.task.id
+    def _plan_leased(self, held: HeldLease, subject: Subject, progress: Progress) -> Outcome:
+        store, task_id = held.store, subject.task.id
 
         def check_before_request() -> None:
-            held.renew()
             unchanged(store, task_id, self.verb, subject.basis)
             self.asker.check_may_plan(store, task_id, resumes=self.depth != 1)
             self.asker.check_calls(store)
 
-        ledger = Ledger(
-            store,
-            self.verb,
-            task_id=task_id,
-            guard=check_before_request,
-            automatic=self.asker.is_automatic,
-            renew=held.renew,
-        )
+        automatic = self.asker.is_automatic
+        ledger = Ledger(store, self.verb, task_id, guard=check_before_request, automatic=automatic, renew=held.renew)
         try:
             base = base_for_planning(self.board, store, subject.task)
-            gate = gate_for(self.board, store, base.repository if base else None)
-            plan = self._reusable_plan(store, subject) or self._ask(
-                self.connection.model(ledger, gate, progress), gate, store, held, subject, base, progress
-            )
-            outcome = self._apply_or_propose(store, self._store_plan(store, held, subject, plan, base))
+            plan = self._reusable_plan(store, subject) or self._ask(ledger, held, subject, base, progress)
+            outcome = self._apply_or_propose(store, self._store_plan(held, subject, plan, base))
         except (ModelError, CardChanged, InvalidInput) as error:
             is_kept = isinstance(error, CardChanged) and self.verb == "decompose"
             partial = store.plans.partial(task_id) if is_kept else None
@@ -169,19 +163,14 @@ class Planner:
         return plan if is_usable and is_within_limit else None
 
     def _ask(
-        self,
-        model: Model,
-        gate: Gate,
-        store: Store,
-        held: attempts.HeldLease,
-        subject: Subject,
-        base: Workspace | None,
-        progress: Progress,
+        self, ledger: Ledger, held: HeldLease, subject: Subject, base: Workspace | None, progress: Progress
     ) -> Plan:
-        root = subject.task
-        document = document_of(store, root)
-        card = with_plan_around(store, root, self._card_with_context(model, gate, store, subject, base))
-        card = replace(card, requirements=document.requirements)
+        store, root = held.store, subject.task
+        gate = gate_for(self.board, store, base.repository if base else None)
+        model, document = self.connection.model(ledger, gate, progress), document_of(store, root)
+        card = replace(subject.card, house_rules=self.board.house_rules(), requirements=document.requirements)
+        card = with_repository(card, self.board.home, gate, root, base, room_for_context(model, _DIGEST_CHARACTERS))
+        card = with_plan_around(store, root, card)
         splits_epics = not model.small and self.connection.endpoint.strategy == "direct"
         if self.verb == "decompose" and (self.depth or 1) > 1 and not splits_epics:
             raise InvalidInput(f"{self.connection.endpoint.label} plans one level at a time, so it takes no depth")
@@ -191,8 +180,7 @@ class Planner:
         check_sizes(plan)
         plan = with_gaps(store, plan, subject, document)
         idle = idle_mentions(card, self.roster, plan.tasks) if plan.is_tree and self.verb == "decompose" else []
-        notes = (*plan.notes, *idle, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
-        return plan.model_copy(update={"notes": notes})
+        return plan.noting(*idle, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
 
     def _first_level(self, model: Model, store: Store, subject: Subject, card: Card) -> Plan:
         root, most = subject.task, self.settings.max_plan_tasks
@@ -200,6 +188,9 @@ class Planner:
         revised = store.plans.proposal(root.id) if self.feedback else None
         before = revised or (store.plans.live(root.id) if self.verb == "replan" else None)
         earlier = Plan.model_validate_json(before.content) if before else Plan(depth=limits.DEFAULT_DEPTH)
+        if self.feedback:
+            feedback = (*(earlier.feedback if revised else ()), self.feedback)
+            card = replace(card, proposal=as_text(earlier) if revised else "", feedback=feedback)
         if self.verb == "specify":
             plan = route_spec(specify(model, card), card, self.roster, owner=root.assignee)
         elif self.verb == "replan":
@@ -246,44 +237,35 @@ class Planner:
         return plan
 
     def _plan_epics(
-        self, model: Model, held: attempts.HeldLease, subject: Subject, card: Card, plan: Plan, progress: Progress
+        self, model: Model, held: HeldLease, subject: Subject, card: Card, plan: Plan, progress: Progress
     ) -> Plan:
         """Plan the epics in turn. The tree so far is stored after each reply, so that none is paid for twice."""
         root, limit = subject.task, self.settings.max_tree_tasks
+        fallback, judge = self.owners.for_unknown_assignee(root), self.owners.orchestrator
         announced: set[str] = set()
         while pending := still_to_plan(plan):
             if (room := min(self.settings.max_plan_tasks, limit - len(plan.tasks))) < 2:
-                note = f"The plan has reached its limit of {limit} tasks (kanban.max_tree_tasks)."
-                return plan.model_copy(update={"notes": (*plan.notes, note)})
+                return plan.noting(f"The plan has reached its limit of {limit} tasks (kanban.max_tree_tasks).")
             if not announced:
                 self._save_partial(held, subject, plan)
-            if pending[0].key not in announced:
-                announced.update(epic.key for epic in pending)
+            if (epic := pending[0]).key not in announced:
+                announced.update(one.key for one in pending)
                 progress.notice(
                     f"Epics to plan for {root.id}: {len(pending)}, at one request each. The limit is {plan.depth} "
                     f"levels and {limit} tasks. If this stops, the next decompose goes on from there."
                 )
             self.asker.check_may_spend()
             try:
-                plan = plan_epic(
-                    model,
-                    card,
-                    plan,
-                    pending[0],
-                    self.roster,
-                    max_tasks=room,
-                    fallback=self.owners.for_unknown_assignee(root),
-                    judge=self.owners.orchestrator,
-                )
+                plan = plan_epic(model, card, plan, epic, self.roster, max_tasks=room, fallback=fallback, judge=judge)
             except ModelError as error:
                 kept = f"The {len(plan.tasks)} tasks so far are kept, and the next decompose goes on from them"
                 cause = error.problem.sentence.rstrip(".")
-                error.reword(f"the epic '{pending[0].title}': {cause}. {kept}", *error.problem.remedies)
+                error.reword(f"the epic '{epic.title}': {cause}. {kept}", *error.problem.remedies)
                 raise
             self._save_partial(held, subject, plan)
         return plan
 
-    def _save_partial(self, held: attempts.HeldLease, subject: Subject, plan: Plan) -> None:
+    def _save_partial(self, held: HeldLease, subject: Subject, plan: Plan) -> None:
         content, label = plan.model_dump_json(), self.connection.endpoint.label
         with held.store.transaction():
             held.renew()
@@ -291,22 +273,8 @@ class Planner:
                 subject.task.id, basis=subject.basis, content=content, model=label, author=self.author
             )
 
-    def _card_with_context(
-        self, model: Model, gate: Gate, store: Store, subject: Subject, base: Workspace | None
-    ) -> Card:
-        characters = room_for_context(model, _DIGEST_CHARACTERS)
-        card = context.with_code(subject.card, self.board.home, gate, subject.task, base, characters)
-        digest = context.digest(gate, subject.task, base, characters - len(card.code))
-        card = replace(card, house_rules=self.board.house_rules(), repository=digest)
-        if not self.feedback:
-            return card
-        earlier = store.plans.proposal(subject.task.id)
-        plan = Plan.model_validate_json(earlier.content) if earlier else Plan()
-        return replace(card, proposal=as_text(plan) if earlier else "", feedback=(*plan.feedback, self.feedback))
-
-    def _store_plan(
-        self, store: Store, held: attempts.HeldLease, subject: Subject, plan: Plan, base: Workspace | None
-    ) -> StoredPlan:
+    def _store_plan(self, held: HeldLease, subject: Subject, plan: Plan, base: Workspace | None) -> StoredPlan:
+        store = held.store
         with store.transaction():
             # Renewing fails if a person has taken over the card during the call.
             held.renew()
@@ -348,15 +316,15 @@ class Planner:
         return Outcome(self.verb, task_id, False, reason, error=error)
 
 
-# Finds how people assigned the cards that resemble a card, for routing to learn from. A model's own choices are left
-# out. Learning from those would only repeat its mistakes.
-
 # Most related cards were assigned by a model, so more are read than are likely to count.
 _MOST_RELATED = 30
 
 
 def precedents(model: Model, store: Store, card: Task, default_assignee: str) -> list[Precedent]:
-    """Only a small model's jobs are routed by likeness, so for any other model nothing is looked up."""
+    """How people assigned the cards that resemble a card. Learning from a model's choices would repeat its mistakes.
+
+    Only a small model's jobs are routed by likeness, so for any other model nothing is looked up.
+    """
     if not model.small:
         return []
     return [

@@ -32,6 +32,7 @@ from prompts.model import faults_in
 from specifier.requirements import Document
 
 WRITTEN_BY_PERSON = "a person"
+_UNSPLIT = "is large, and was not split. Until it starts, it can be decomposed by itself."
 
 
 def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") -> str | None:
@@ -52,11 +53,8 @@ def reason_to_wait(plan: Plan, settings: KanbanSettings, *, unvetted: str = "") 
 
 def with_gaps(store: Store, plan: Plan, subject: Subject, document: Document) -> Plan:
     """The plan with notes on what it leaves undone: epics that were not split, and requirements that have no task."""
-    notes = [
-        f"'{task.title}' is large, and was not split. Until it starts, it can be decomposed by itself."
-        for task in (unsplit(plan) if plan.fans_out else ())
-    ]
-    plan = plan.model_copy(update={"notes": (*plan.notes, *notes)})
+    for task in unsplit(plan) if plan.fans_out else ():
+        plan = plan.noting(f"'{task.title}' {_UNSPLIT}")
     if not (document.requirements and plan.tasks):
         return plan
     return with_coverage(plan, document, subject.fixed, finished_before(store, subject.task))
@@ -94,11 +92,10 @@ def store_plan(
 def side_effects(store: Store, subject: Subject, plan: Plan) -> list[str]:
     """Notes on what approving a replan would cancel or unblock, which its list of tasks does not show."""
     kept = {task.key for task in plan.tasks}
-    open_tasks = {task.key: subject.subtasks[task.key] for task in subject.subtask_states if not task.is_fixed}
     epics = {key: subject.subtasks[key] for key in graph.children(plan.tasks) if key in subject.subtasks}
     notes = []
-    for key, task in [*(open_tasks | epics).items(), ("", subject.task)] if subject.subtask_states else ():
-        if key in open_tasks and key not in kept:
+    for key, task in [*(subject.open_tasks | epics).items(), ("", subject.task)] if subject.subtask_states else ():
+        if key in subject.open_tasks and key not in kept:
             check = store.checks.of(task.id)
             notes.append(f"Approving cancels '{task.title}'" + (f", and with it its check: {check}" if check else "."))
         elif task.status == Status.BLOCKED:
@@ -124,14 +121,15 @@ def waiting(store: Store, task_id: str, revision: int | None = None) -> StoredPl
 def changes(store: Store, stored: StoredPlan) -> list[str] | None:
     """How a proposal differs from the proposal that it replaced, or how a replan differs from the board."""
     new = Plan.model_validate_json(stored.content).tasks
-    before = [one for one in store.plans.of(stored.task_id) if one.id < stored.id][-1:]
-    if before and before[0].state == PlanState.SUPERSEDED and stored.verb != "replan":
-        return difference(Plan.model_validate_json(before[0].content).tasks, new)
-    if stored.verb != "replan":
-        return None
-    subject = read_subject(store, stored.task_id, "replan")
-    old = [task.as_planned for task in subject.subtask_states]
-    return difference(old, [*subject.fixed, *new], by_key_only=True)
+    if stored.verb == "replan":
+        subject = read_subject(store, stored.task_id, "replan")
+        return difference(
+            [task.as_planned for task in subject.subtask_states], [*subject.fixed, *new], by_key_only=True
+        )
+    before = [one for one in store.plans.of(stored.task_id) if one.id < stored.id]
+    if before and before[-1].state == PlanState.SUPERSEDED:
+        return difference(Plan.model_validate_json(before[-1].content).tasks, new)
+    return None
 
 
 def approve(home: Home, store: Store, settings: KanbanSettings, task_id: str, by: str, revision: int | None) -> Outcome:

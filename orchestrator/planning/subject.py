@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import sha256
 
 from decomposer.decompose import NOBODY, SubtaskState
@@ -33,6 +34,11 @@ class Subject:
     def fixed(self) -> list[PlanTask]:
         """The subtasks that stay beside those of a replan."""
         return [task.as_planned for task in self.subtask_states if task.is_fixed]
+
+    @cached_property
+    def open_tasks(self) -> dict[str, Task]:
+        """The subtasks that a replan may change or cancel, by their keys."""
+        return {task.key: self.subtasks[task.key] for task in self.subtask_states if not task.is_fixed}
 
 
 def read_subject(store: Store, task_id: str, verb: str) -> Subject:
