@@ -115,7 +115,7 @@ class SubtaskState(PlanTask):
 
     @property
     def as_planned(self) -> PlanTask:
-        return PlanTask(**dict(self) | {"assignee": None if self.assignee == NOBODY else self.assignee})
+        return PlanTask.model_validate(dict(self) | {"assignee": None if self.assignee == NOBODY else self.assignee})
 
 
 def draft_replan(

@@ -337,10 +337,6 @@ def add_tags(item: Item, labels: Sequence[str]) -> None:
             item.details.append(("Label", label))
 
 
-# Reads the dates in an imported file, with dateutil. Left to itself, dateutil guesses. It completes "March 2026" with
-# today's day, and reads "March 10-12" as a day in 2012. So it is given only text that has the outline of one whole
-# date, and it is told whether the day or the month is first.
-
 _LONGEST_DATE = 100
 _TIME = r"(?:(?:,? +(?:at )?|T)\d\d?:\d\d[\d:.,]*[a-z.\s]*(?:[+-]\d\d:?\d\d)?)?"
 # 01/02/2026 or 01.02.26: either of the first two numbers may be the day.
@@ -389,7 +385,11 @@ def is_day_first(values: Iterable[str]) -> bool | None:
 
 
 def read_date(text: str, day_first: bool | None = None) -> datetime | None:
-    """None unless the text is clearly one date. 01/02/2026 is read only if `day_first` gives the order."""
+    """None unless the text is clearly one date. 01/02/2026 is read only if `day_first` gives the order.
+
+    Left to itself, dateutil guesses. It completes "March 2026" with today's day, and reads "March 10-12" as a day in
+    2012. So it is given only text that has the outline of one whole date.
+    """
     if len(text) > _LONGEST_DATE:
         return None
     text = _REDUNDANT_NAMES.sub("", text)

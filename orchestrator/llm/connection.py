@@ -56,25 +56,24 @@ class Connection:
 
     def model(self, ledger: Ledger, gate: Gate, progress: Progress) -> "RecordedModel":
         sender = RetryingSender(self.endpoint, self.transport, self._throttle, ledger, Placeholders(gate), progress)
-        return RecordedModel(self.endpoint, sender)
+        return RecordedModel(sender)
 
 
 @dataclass
 class RecordedModel:
     """The model as used for one card."""
 
-    endpoint: Endpoint
     sender: RetryingSender
 
     @property
     def small(self) -> bool:
-        return self.endpoint.small
+        return self.sender.endpoint.small
 
     def ask(self, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
         try:
             return ask(self.sender, prompt, schema)
         except ModelError as error:
-            said = storable(f"LLM error ({self.endpoint.label}): {error.problem.sentence}.")
+            said = storable(f"LLM error ({self.sender.endpoint.label}): {error.problem.sentence}.")
             error.reword(said, *error.problem.remedies)
             raise
 

@@ -42,9 +42,20 @@ _CACHED_LOAD_SECONDS = 1.0
 # tiktoken takes quadratic time on a long run without spaces.
 _CHUNK_CHARACTERS = 4000
 
+MAX_REPAIRS = 2
+# We report failures ourselves.
+logging.getLogger("instructor").addHandler(logging.NullHandler())
 
-def text_of(prompt: Prompt) -> str:
-    return "\n".join([prompt.system, *(f"{e.request}\n{e.reply}" for e in prompt.examples), prompt.request])
+_REASONING_OPENS = re.compile(r"\s*<(think|thinking|thought|reasoning)>", re.IGNORECASE)
+_REASONING_ENDS = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNORECASE)
+_OBJECT_OPENS = re.compile(r'\{\s*"')
+_MAX_FALSE_STARTS = 200
+
+_OLLAMA_PORT = 11434
+# Ollama's default, assumed for a self-hosted server whose context is not known.
+_SMALL_CONTEXT = 4096
+# A cut prompt is at least this long. Some servers report less, because they leave out what they had cached.
+_SHORTEST_CUT = 1024
 
 
 def ask(sender: RetryingSender, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
@@ -52,9 +63,9 @@ def ask(sender: RetryingSender, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
     window = (
         endpoint.settings.context_length or sender.transport.context_window() or _published_window(endpoint, prompt)
     )
-    prompt = fit(prompt, window, sender.progress)
+    prompt = _fit(prompt, window, sender.progress)
     sender.transport.prepare(sender.progress)
-    sender.placeholders.begin(text_of(prompt))
+    sender.placeholders.begin(_text_of(prompt))
     return Repair(sender, Conversation(endpoint, prompt, window), schema, _reply_limits(endpoint, prompt, window)).run()
 
 
@@ -68,14 +79,14 @@ def _reply_limits(endpoint: Endpoint, prompt: Prompt, window: int | None) -> lis
     if endpoint.self_hosted or endpoint.api == "agent":
         return [None]
     limits = reply_limits(endpoint.model)
-    if window and len((text := text_of(prompt)).encode()) + limits[-1] > window:
+    if window and len((text := _text_of(prompt)).encode()) + limits[-1] > window:
         return [min(limit, window - count_tokens(text)) for limit in limits]
     return [*limits]
 
 
 def _published_window(endpoint: Endpoint, prompt: Prompt) -> int | None:
     # A self-hosted server may run a well-known model with a different context size from the published one.
-    if endpoint.self_hosted or len(text_of(prompt).encode()) < _SHORT_BYTES:
+    if endpoint.self_hosted or len(_text_of(prompt).encode()) < _SHORT_BYTES:
         return None
     from genai_prices import Usage, calc_price
 
@@ -85,12 +96,16 @@ def _published_window(endpoint: Endpoint, prompt: Prompt) -> int | None:
         return None
 
 
-def fit(prompt: Prompt, window: int | None, progress: Progress) -> Prompt:
+def _text_of(prompt: Prompt) -> str:
+    return "\n".join([prompt.system, *(f"{e.request}\n{e.reply}" for e in prompt.examples), prompt.request])
+
+
+def _fit(prompt: Prompt, window: int | None, progress: Progress) -> Prompt:
     if window is None:
         return prompt
     reserve = min(_REPLY_TOKENS, window // 4)
     for candidate in _from_fullest(prompt):
-        text = text_of(candidate)
+        text = _text_of(candidate)
         # A token is at least a byte, so a short prompt needs no tokenizer.
         if len(text.encode()) + reserve <= window or (tokens := count_tokens(text)) + reserve <= window:
             if candidate.left_out:
@@ -141,22 +156,6 @@ def _vocabulary() -> "Future[tiktoken.Encoding]":
     thread.start()
     thread.join(_CACHED_LOAD_SECONDS)
     return loaded
-
-
-MAX_REPAIRS = 2
-# We report failures ourselves.
-logging.getLogger("instructor").addHandler(logging.NullHandler())
-
-_REASONING_OPENS = re.compile(r"\s*<(think|thinking|thought|reasoning)>", re.IGNORECASE)
-_REASONING_ENDS = re.compile(r"</(think|thinking|thought|reasoning)>", re.IGNORECASE)
-_OBJECT_OPENS = re.compile(r'\{\s*"')
-_MAX_FALSE_STARTS = 200
-
-_OLLAMA_PORT = 11434
-# Ollama's default, assumed for a self-hosted server whose context is not known.
-_SMALL_CONTEXT = 4096
-# A cut prompt is at least this long. Some servers report less, because they leave out what they had cached.
-_SHORTEST_CUT = 1024
 
 
 class BadReply(ModelError):
@@ -276,14 +275,10 @@ class Repair(Generic[ReplyT]):
             raise self._ask_again("truncated", "it was cut off (truncated) before its end")
         required = [name for name, one in self.schema.model_fields.items() if one.is_required()]
         try:
-            text = storable(json_in(answer.text, required))
-        except Ambiguous as error:
-            raise self._ask_again("invalid", str(error)) from None
-        if not text:
-            raise self._ask_again("empty", "it was empty")
-        try:
+            if not (text := storable(json_in(answer.text, required))):
+                raise self._ask_again("empty", "it was empty")
             restored = storable(self.sender.placeholders.restored_in_json(text))
-        except BadPlaceholder as error:
+        except (Ambiguous, BadPlaceholder) as error:
             raise self._ask_again("invalid", str(error)) from None
         self.conversation.reply = text
         self._as_written[restored] = text
