@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import sha256
 
 from decomposer.decompose import NOBODY, SubtaskState
@@ -33,6 +34,11 @@ class Subject:
     def fixed(self) -> list[PlanTask]:
         """The subtasks that stay beside those of a replan."""
         return [task.as_planned for task in self.subtask_states if task.is_fixed]
+
+    @cached_property
+    def open_tasks(self) -> dict[str, Task]:
+        """The subtasks that a replan may change or cancel, by their keys."""
+        return {task.key: self.subtasks[task.key] for task in self.subtask_states if not task.is_fixed}
 
 
 def read_subject(store: Store, task_id: str, verb: str) -> Subject:
@@ -138,16 +144,16 @@ def _subtask_state(store: Store, step: Step, keys: dict[str, str], *, is_fixed: 
     task, waits_for = step.task, set(step.needs)
     comments = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(task.id)]
     return SubtaskState(
-        keys[task.id],
-        task.title,
-        task.body or "",
-        task.assignee or NOBODY,
-        tuple(key for task_id, key in keys.items() if task_id in waits_for),
-        task.status,
+        key=keys[task.id],
+        title=task.title,
+        body=task.body or "",
+        assignee=task.assignee or NOBODY,
+        needs=tuple(key for task_id, key in keys.items() if task_id in waits_for),
+        status=task.status,
         is_fixed=is_fixed,
         report=handoff(store, task) if task.finished else "\n".join([*_attempts(store, task), *comments]),
         part_of=keys[step.part_of],
         risk=step.planned.get("risk", ""),
-        paths=tuple(step.planned.get("paths", ())),
-        new_paths=tuple(step.planned.get("new_paths", ())),
+        paths=step.planned.get("paths", ()),
+        new_paths=step.planned.get("new_paths", ()),
     )
