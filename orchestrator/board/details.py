@@ -12,7 +12,7 @@ from orchestrator.board.holds import holder as holder
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.domain.run import Run, RunOutcome, RunUsage
+from orchestrator.domain.run import Delivery, Run, RunOutcome, RunUsage
 from orchestrator.domain.task import Attachment, Comment, Event, Revision, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
@@ -78,6 +78,7 @@ class Detail:
     hermes_settings: dict[str, Any]
     attachments: list[Attachment]
     comments: list[Comment]
+    deliveries: list[Delivery]
     events: list[Event]
     runs: list[Run]
     # The RunPhase of its current run, if Triago started that.
@@ -137,6 +138,7 @@ def detail(store: Store, task_id: str) -> Detail:
         hermes_settings={name: extras.get(name) for name in (PROVIDER, EFFORT, CONTRACT)},
         attachments=store.tasks.attachments(task.id),
         comments=store.comments.of(task.id),
+        deliveries=store.deliveries.of_comments_on(task.id),
         events=store.events.of(task.id),
         runs=store.runs.of(task.id),
         phase=store.runs.facts(task.current_run_id).phase,
@@ -243,13 +245,22 @@ def task_json(task: Task) -> dict[str, Any]:
     return {key: getattr(task, key) for key in _TASK_KEYS}
 
 
+def delivery_json(detail: Detail, comment: Comment) -> dict[str, Any]:
+    own = [one for one in detail.deliveries if one.comment_id == comment.id]
+    deliveries = [{"run_id": one.run_id, "sent_at": one.sent_at, "shown_at": one.shown_at} for one in own]
+    return {"delivered": bool(own), "deliveries": deliveries}
+
+
 def detail_json(detail: Detail) -> dict[str, Any]:
     return {
         "task": task_json(detail.task),
         "latest_summary": detail.latest_summary,
         "parents": [task.id for task in detail.prerequisites],
         "children": [task.id for task in detail.dependants],
-        "comments": [{"author": c.author, "body": c.body, "created_at": c.created_at} for c in detail.comments],
+        "comments": [
+            {"author": c.author, "body": c.body, "created_at": c.created_at} | delivery_json(detail, c)
+            for c in detail.comments
+        ],
         "events": [
             {"kind": e.kind, "payload": e.payload, "created_at": e.created_at, "run_id": e.run_id}
             for e in detail.events

@@ -52,6 +52,9 @@ class RunEnd:
     event: str | None = None
 
 
+COMMENTED = RunEnd(RunOutcome.NEW_COMMENTS, "its report was not accepted, because a comment was added while it worked")
+
+
 def this_host() -> str:
     return os.uname().nodename
 
@@ -104,6 +107,15 @@ def reporting(store: Store, task: Task) -> Iterator[None]:
     finally:
         if store.runs.facts(task.current_run_id).phase in (RunPhase.COLLECT, RunPhase.CHECK):
             enter(store, task, RunPhase.EXECUTE)
+
+
+def return_report(store: Store, task: Task, otherwise: RunEnd) -> None:
+    """The run goes on, and ends as `otherwise` if its worker exits with no further report. Call in a transaction."""
+    because = f"{otherwise.error}\n{otherwise.output}"
+    store.runs.record(task.id, task.current_run_id, returned_as=otherwise.outcome, returned_because=because)
+    if otherwise.report:
+        store.runs.update(task.current_run_id, **otherwise.report)
+    store.events.add(task.id, "report_returned", {"error": otherwise.error}, task.current_run_id)
 
 
 def facts_of(board: Board, store: Store, task_id: str, run_id: int | None) -> RunFacts:

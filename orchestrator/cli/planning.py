@@ -171,7 +171,7 @@ def _secret_name(path: Path) -> str | None:
 
 def plan_with_user(board: "Board", task_id: str, request: "PlanRequest", args: argparse.Namespace) -> int:
     from orchestrator.cli.plan_view import next_steps
-    from orchestrator.operations import steering, tasks
+    from orchestrator.operations import comments, steering
 
     displayed: list[StoredPlan] = []
     answered = None
@@ -180,7 +180,7 @@ def plan_with_user(board: "Board", task_id: str, request: "PlanRequest", args: a
             asked = store.plans.in_state(task_id, PlanState.ASKED)
         if not (asked and asked != answered and (answer := ask("Your answer (or nothing, for later): "))):
             return 1
-        tasks.comment(board, actor(), task_id, answer)
+        comments.comment(board, actor(), task_id, answer)
         answered = asked
     while True:
         stored = displayed[-1]

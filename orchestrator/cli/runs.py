@@ -110,8 +110,8 @@ def _heartbeat(args: argparse.Namespace) -> int:
     from orchestrator.operations.runs import heartbeat
 
     def change(board: "Board", task_id: str) -> Printout:
-        heartbeat(board, actor(), task_id, args.note)
-        return [f"Heartbeat recorded for {task_id}"], {}
+        new = heartbeat(board, actor(), task_id, args.note)
+        return [f"Heartbeat recorded for {task_id}", *filter(None, [new])], {"new_comments": new} if new else {}
 
     return change_each(args, _or_own([args.id] if args.id else []), change)
 

@@ -95,15 +95,15 @@ def _create(args: argparse.Namespace) -> None:
 
 
 def _comment(args: argparse.Namespace) -> int:
-    from orchestrator.operations.tasks import comment
+    from orchestrator.operations.comments import comment
 
     if bool(args.text) == bool(args.file):
         raise UsageError("Give the comment as text, as - for standard input, or with --file.")
     body = text_from("comment", " ".join(args.text), args.file) or ""
 
     def change(board: "Board", task_id: str) -> Printout:
-        comment(board, actor(), task_id, body, args.author)
-        return [f"Commented on {task_id}"], {}
+        sent = comment(board, actor(), task_id, body, args.author)
+        return [f"Commented on {task_id}", *(f"  {line}" for line in sent.sentences)], sent.json()
 
     return change_each(args, [args.id], change)
 

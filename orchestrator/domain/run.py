@@ -41,6 +41,8 @@ class RunOutcome(StrEnum):
     REVIEW_FAILED = "review_failed"
     # The task gained a prerequisite while it ran.
     DEFERRED = "deferred"
+    # A comment came too late for the worker to act on it. The next run's brief has it.
+    NEW_COMMENTS = "new_comments"
     # The report has yet to go through the commit and the check. The next run repeats it.
     UNCHECKED = "unchecked"
     # The work fails its check.
@@ -101,6 +103,7 @@ OUTCOMES: dict[RunOutcome, Consequences] = {
     RunOutcome.BLOCKED: Consequences(Move.BLOCK, is_reported=True),
     RunOutcome.REVIEW_FAILED: Consequences(Move.DELEGATE, is_success=True, is_reported=True),
     RunOutcome.DEFERRED: Consequences(Move.REQUEUE, is_reported=True),
+    RunOutcome.NEW_COMMENTS: Consequences(Move.REQUEUE, is_free=True, is_reported=True),
     RunOutcome.UNCHECKED: Consequences(Move.REQUEUE, is_reported=True, event="check_pending"),
     RunOutcome.CHECK_FAILED: Consequences(Move.REQUEUE, is_failure=True, is_reported=True),
     RunOutcome.BASE_FAILED: Consequences(Move.REQUEUE, is_free=True, is_reported=True),
@@ -166,6 +169,32 @@ class RunFacts:
     owes_verdict: bool = False
     # Whether its usage limit was only guessed from a command's plain words. Such a run is not free.
     limit_is_guessed: bool = False
+    # Whether a driver holds the agent's conversation, and can pass a comment on in mid-turn.
+    is_listening: bool = False
+    # How many failed checks have gone back to the worker.
+    failed_checks: int = 0
+    # Set while its last report is back with the worker: the run's RunOutcome and error if no other report follows.
+    returned_as: str | None = None
+    returned_because: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A comment's way to one run."""
+
+    run_id: int
+    comment_id: int
+    sent_at: int
+    # None while it waits in the agent's input, as during a long command.
+    shown_at: int | None
+
+
+class Arrival(StrEnum):
+    """When a new comment reaches a worker."""
+
+    NOW = "now"
+    NEXT_REPORT = "next_report"
+    NEXT_RUN = "next_run"
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, probl
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
-from orchestrator.operations import assessing, completing, patching, planning, runs, stopping, tasks
+from orchestrator.operations import assessing, comments, completing, patching, planning, runs, stopping, tasks
 from orchestrator.operations.tasks import WorkspaceKind
 from orchestrator.runs.brief import worker_context
 from orchestrator.store.tasks import TaskFilter
@@ -120,14 +120,13 @@ class Tools:
         return {"ok": True, "status": "blocked"}
 
     def kanban_heartbeat(self, note: str | None = None, task_id: str | None = None) -> Json:
-        """Show that you are still working. Call it at least once an hour."""
-        runs.heartbeat(self.board, self.actor, self._id(task_id), note)
-        return {"ok": True}
+        """Show that you are still working. Call it at least once an hour. It returns any new comments for you."""
+        new = runs.heartbeat(self.board, self.actor, self._id(task_id), note)
+        return {"ok": True} | ({"new_comments": new} if new else {})
 
     def kanban_comment(self, task_id: str, body: str) -> Json:
-        """Add a lasting note to any task. Its next worker reads it."""
-        tasks.comment(self.board, self.actor, task_id, body)
-        return {"ok": True}
+        """Add a lasting note to any task. The result says when the task's worker gets it."""
+        return {"ok": True} | comments.comment(self.board, self.actor, task_id, body).json()
 
     def kanban_create(
         self,

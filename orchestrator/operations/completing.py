@@ -4,17 +4,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.board import checks, completion, reviews
+from orchestrator.board import checks, completion, delivery, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, awaits_check, would_be_done
 from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
-from orchestrator.board.runs import RunEnd, end_run, enter, reporting
+from orchestrator.board.runs import COMMENTED, RunEnd, end_run, enter, reporting, return_report
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Status, Task
+from orchestrator.operations import comments
 from orchestrator.operations.permissions import (
     masked,
     masks_workers_text,
@@ -28,6 +29,9 @@ from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
     from orchestrator.runs.checking import Failure
+
+# How often a failed check goes back to an agent inside one run. The next failure ends the run.
+_MOST_FAILED_CHECKS = 2
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ def complete(board: Board, actor: Actor, task_id: str, report: Report, *, skip_c
 def _give_report(board: Board, actor: Actor, task_id: str, report: Report, skip_check: bool) -> Completed:
     with opened(board, actor, task_id) as (store, task):
         _validate(store, actor, task, report)
+        comments.require_seen(board, store, actor, task, report.on_run)
         with stopping_ended_runs(board, store, actor, [task], "completed"), reporting(store, task):
             outcome = _complete(board, store, actor, task, report, skip_check)
         workspace = store.workspaces.of(task.id)
@@ -59,14 +64,15 @@ def _give_report(board: Board, actor: Actor, task_id: str, report: Report, skip_
 def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Report) -> bool:
     """For a Hermes worker's report. Returns True if Triago has dealt with it, and False if Hermes is to go on.
 
-    Triago takes over a report that a check, a verdict or an unfinished prerequisite could stop, since Hermes would let
-    it through. It also takes over one that holds a secret, and commits a worktree's work in any case.
+    Triago takes over a report that a check, a verdict, a new comment or an unfinished prerequisite could stop, since
+    Hermes would let it through. It also takes over one that holds a secret, and always commits a worktree's work.
     """
     with board.read() as store:
         if (task := store.tasks.find(task_id)) is None:
             return False
         could_be_stopped = checks.checks_of(store, task) or store.links.is_waiting(task_id)
-        takes_over = could_be_stopped or report.verdict not in (None, "pass") or _owes_verdict(store, actor, task)
+        has_verdict = report.verdict not in (None, "pass") or _owes_verdict(store, actor, task)
+        takes_over = could_be_stopped or has_verdict or delivery.unseen(store, task, task.current_run_id)
     if takes_over or masked(board, actor, {"report": report})["report"] != report:
         complete(board, actor, task_id, report)
         return True
@@ -83,8 +89,14 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
 def repeat_report(board: Board, actor: Actor) -> None:
     """Gives a report again that did not go through Triago: a Hermes worker's, or a person's on another host."""
     with opened(board, actor, str(actor.task_id)) as (store, task):
-        report = Report.of([run for run in store.runs.of(task.id) if run.outcome == RunOutcome.UNCHECKED][-1])
-        skip_check = _person_skipped_check(store, task)
+        earlier = [run for run in store.runs.of(task.id) if run.outcome == RunOutcome.UNCHECKED][-1]
+        report, skip_check = Report.of(earlier), _person_skipped_check(store, task)
+        with store.transaction():
+            # The report's author has gone. If that was a worker, it must have seen every comment.
+            if store.runs.facts(earlier.id).phase and delivery.unseen(store, task, earlier.id):
+                end_run(store, task, COMMENTED)
+                return
+            delivery.record(store, task, delivery.comments_for(store, task))
     if report.verdict == "unclear":
         # Its worker has gone, and so cannot be asked to correct the verdict.
         block(board, actor, task.id, f"its verdict is neither pass nor fail: {report.unclear_verdicts[0]}")
@@ -158,8 +170,8 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
         commands, project = checks.checks_of(store, task), store.project.of(store.workspaces.of(task.id))
         if (commands or (project and project.setup)) and not skip_check:
             has_run = _check(board, store, actor, task, report, commit)
-    with store.transaction():
-        require_current_run(store, actor)
+    # A comment may have come during the check.
+    with comments.accepting(board, store, actor, task, report.on_run):
         if report.verdict == "fail" and (authors := reviews.send_findings_back(store, task.id, report, actor.name)):
             return Completion(is_sent_back=True, waits_for=authors)
         if commands:
@@ -178,7 +190,7 @@ def _collect(
 
 
 def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report, commit: str | None) -> bool:
-    """Returns whether any check had to run. One that fails ends the run, and raises Conflict with its output."""
+    """Returns whether any check had to run. One that fails raises Conflict with its output, and may end the run."""
     from orchestrator.runs.checking import checks_due, first_failure
 
     workspace = store.workspaces.of(task.id)
@@ -193,14 +205,29 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
     enter(store, task, RunPhase.CHECK)
     if failure := first_failure(board, store, actor, task, commands):
         error, output = failure.error, failure.output
-        if actor.is_orchestrator and task.status == Status.RUNNING and not store.workers.find(task.current_run_id or 0):
-            # The agent claimed the task itself and is still there, so no worker must start in its folder.
+        # An agent that claimed the task itself is still there too, so no worker must start in its folder.
+        if comments.has_claimed(store, actor, task) or _returns_failure(store, actor, task, report, failure):
             raise Conflict(task, f" is not done: {error}. Mend that, and complete it again.\n{output}".rstrip())
         _record_failure(board, store, task, report, failure)
         then = " This run is over." if task.status == Status.RUNNING else ""
         raise Conflict(task, f" is not done: {error}.{then}\n{output}".rstrip())
     # A check may change tracked files, as a formatter does.
     _collect(board, store, actor, task, report)
+    return True
+
+
+def _returns_failure(store: Store, actor: Actor, task: Task, report: Report, failed: "Failure") -> bool:
+    """Whether the run goes on, so that its agent can mend the work. A --command reports only once."""
+    program = comments.program_of(store, task)
+    if not (actor.is_worker and program and program.uses_tools) or failed.is_on_base_too:
+        return False
+    with store.transaction():
+        require_current_run(store, actor)
+        if (before := store.runs.facts(task.current_run_id).failed_checks) >= _MOST_FAILED_CHECKS:
+            return False
+        store.runs.record(task.id, task.current_run_id, failed_checks=before + 1)
+        end = RunEnd(RunOutcome.CHECK_FAILED, failed.error, report=report.on_run, output=failed.output)
+        return_report(store, task, end)
     return True
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from orchestrator import limits
-from orchestrator.board import editing, runs
+from orchestrator.board import delivery, editing, runs
 from orchestrator.board.board import Board
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, first_wait
@@ -20,8 +20,8 @@ from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.run import Stop, StopCause
 from orchestrator.domain.task import PERSON, Actor, Status, Task
 from orchestrator.domain.wait import WaitKind
+from orchestrator.operations import comments
 from orchestrator.operations.permissions import (
-    changing,
     masks_workers_text,
     opened,
     require_current_run,
@@ -54,6 +54,7 @@ def claim(board: Board, actor: Actor, task_id: str, seconds: int = runs.CLAIM_SE
             if actor.is_agent and (wait := first_wait(Situation(board, store), task, BINDING)):
                 raise Conflict("Cannot claim ", task, ": ", wait.problem, code=wait.kind)
             task = runs.claim(store, task_id, seconds)
+            delivery.record(store, task, delivery.comments_for(store, task))
         return Claimed(task, make_folder_for_claim(board, store, task))
 
 
@@ -80,19 +81,26 @@ def make_folder_for_claim(board: Board, store: Store, task: Task) -> "Prepared |
 
 
 @masks_workers_text
-def heartbeat(board: Board, actor: Actor, task_id: str, note: str | None = None) -> None:
-    with changing(board, actor, task_id) as (store, task):
+def heartbeat(board: Board, actor: Actor, task_id: str, note: str | None = None) -> str:
+    """Returns the run's new comments, as text for its worker."""
+    with opened(board, actor, task_id) as (store, task):
         require_own_task(actor, task, "send a heartbeat for")
-        runs.heartbeat(store, task.id, note)
+        with store.transaction():
+            require_current_run(store, actor)
+            runs.heartbeat(store, task.id, note)
+        return comments.with_heartbeat(board, store, actor, task)
 
 
 @masks_workers_text
 def block(board: Board, actor: Actor, task_id: str, reason: str | None) -> None:
     with opened(board, actor, task_id) as (store, task):
         require_own_task(actor, task, "block")
-        with stopping_ended_runs(board, store, actor, [task], "blocked"), store.transaction():
-            require_current_run(store, actor)
-            editing.block(store, task.id, reason if reason and reason.strip() else "no reason was given")
+        reason = reason if reason and reason.strip() else "no reason was given"
+        with (
+            stopping_ended_runs(board, store, actor, [task], "blocked"),
+            comments.accepting(board, store, actor, task, {"summary": reason}),
+        ):
+            editing.block(store, task.id, reason)
 
 
 def reclaim(board: Board, actor: Actor, task_id: str, reason: str = "", *, reassign_to: str | None = None) -> Changed:

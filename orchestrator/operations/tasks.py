@@ -156,13 +156,6 @@ def check_assignee(board: Board, actor: Actor, written: str | None) -> list[str]
 
 
 @masks_workers_text
-def comment(board: Board, actor: Actor, task_id: str, body: str, author: str | None = None) -> None:
-    require_own_name(actor, author)
-    with changing(board, actor, task_id) as (store, task):
-        editing.comment(store, task.id, author or actor.name, body)
-
-
-@masks_workers_text
 def assign(board: Board, actor: Actor, task_id: str, profile: str | None, reason: str = "") -> Changed:
     """A reason becomes a comment, which the next worker reads."""
     with opened(board, actor, task_id) as (store, task):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.board import checks, details
+from orchestrator.board import checks, delivery, details
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.domain.task import PERSON, Attachment, Comment, Revision, Task
@@ -16,7 +16,7 @@ from prompts.render import render
 PATCH_CHARACTERS = 30_000
 _MOST_RESULTS = 20
 # The names under which Triago, its planner and an agent with the MCP tools write. A worker writes under its profile's.
-_PROGRAMS = {"triago", "planner", "auto-decomposer", "agent"}
+_PROGRAMS = {*delivery.OWN_NAMES, "agent"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,16 @@ def worker_context(
     detail, gate = details.detail(store, task_id), gate_for(board, store)
     so_far = _work_so_far(board, store, detail.task, patch_characters)
     brief = f"{_context(board, store, detail, gate, hurried)}\n\n{so_far}".rstrip()
+    return _for_provider(board, store, detail, gate, brief)
+
+
+def new_comments(board: Board, store: Store, task: Task, comments: list[Comment]) -> str:
+    """The text in which comments reach a worker in mid-run, whichever way it goes."""
+    text = render("new_comments.md", task=task, comments=comments)
+    return _for_provider(board, store, details.detail(store, task.id), gate_for(board, store), text)
+
+
+def _for_provider(board: Board, store: Store, detail: details.Detail, gate: Gate, brief: str) -> str:
     # The agent's provider reads the brief. It is masked as a whole, so that no field or template can be forgotten.
     if not (spots := gate.find(brief)):
         return brief
@@ -96,7 +106,7 @@ class _Words:
                 words.foreign += [f"{card.title}\n{card.body or ''}", *map(str, originals)]
             for comment in store.comments.without_notes(card.id):
                 is_typed = _is_a_person(store, comment.author, comment.created_at, agents)
-                is_typed = is_typed and not _is_imported(store, card, comment)
+                is_typed = is_typed and not delivery.is_imported(store, card, comment)
                 (words.typed if is_typed else words.foreign).append(comment.body)
         others = [*family, *detail.external_prerequisites]
         words.derived += [other.title for other in others if _is_a_persons_card(store, other, agents)]
@@ -123,10 +133,6 @@ def _is_a_persons_card(store: Store, card: Task, agents: set[str]) -> bool:
 def _is_planned(store: Store, card: Task) -> bool:
     # Hermes's planner stores no plan here.
     return bool(store.parts.plan_key(card.id)) or card.created_by == "auto-decomposer"
-
-
-def _is_imported(store: Store, card: Task, comment: Comment) -> bool:
-    return store.imports.has(card.id) and not store.events.was_written_here(card.id, comment)
 
 
 def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) -> str:

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 
 from orchestrator.agents import COMMAND
 from orchestrator.agents.reading import Reading, Trouble
-from orchestrator.board import checks
+from orchestrator.board import checks, delivery
 from orchestrator.board.automation import ProfilePause, pause_profile
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate, has_new_subtasks
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.editing import reset_status
-from orchestrator.board.runs import RunEnd, end_run, end_run_by_hand, rounds_since_block
+from orchestrator.board.runs import COMMENTED, RunEnd, end_run, end_run_by_hand, rounds_since_block
 from orchestrator.domain.problem import Conflict
-from orchestrator.domain.run import Run, RunOutcome, Stop, StopCause, Worker
+from orchestrator.domain.run import Run, RunOutcome, RunPhase, Stop, StopCause, Worker
 from orchestrator.domain.task import Move, Status, Task
 from orchestrator.runs import metering
 from orchestrator.runs.awake import Sleeps
@@ -70,6 +70,9 @@ class Ending:
             end = self._stale(task)
         elif stop == Stop(StopCause.TIMED_OUT):
             end = self._timed_out(task)
+        elif facts.returned_as and self.status != PROVIDER_IS_UNUSABLE:
+            error, _, output = str(facts.returned_because).partition("\n")
+            end = RunEnd(RunOutcome(facts.returned_as), error, output=output)
         elif facts.refusal:
             end = RunEnd(RunOutcome.UNCOLLECTED, facts.refusal, is_excused=not facts.refusal_counts)
         elif self.status == 0 and has_new_subtasks(store, task):
@@ -132,20 +135,31 @@ class Ending:
 
 
 def reopen_if_premature(store: Store, worker: Worker) -> None:
-    """Reopen the worker's done task if its judge added work, or if its commit, check or verdict was bypassed."""
+    """Reopen the worker's done task if its judge added work, or if its report bypassed one of Triago's rules."""
     task, run = store.tasks.find(worker.task_id), store.runs.find(worker.run_id)
     if not (task and run and task.status == Status.DONE and run.outcome == RunOutcome.COMPLETED):
         return
-    added = _added_by_judge(store, task, run)
-    if not (added or _is_unchecked(store, task, run)):
+    added, missed = _added_by_judge(store, task, run), _missed_comments(store, task, run)
+    if not (added or missed or _is_unchecked(store, task, run)):
         return
     with store.transaction():
         if store.tasks.find(task.id) != task:
             return
         if added:
             _judge_again(store, task, run, added)
+        elif missed:
+            store.runs.update(run.id, outcome=RunOutcome.NEW_COMMENTS, error=COMMENTED.error)
+            reset_status(store, task, Move.REOPEN)
+            store.events.add(task.id, RunOutcome.NEW_COMMENTS, {"error": COMMENTED.error}, run.id)
         else:
             _check_first(store, task, run)
+
+
+def _missed_comments(store: Store, task: Task, run: Run) -> bool:
+    """A run that Triago has settled itself was shown its comments, or was ended by a person."""
+    if store.runs.facts(run.id).phase in (None, RunPhase.SETTLE):
+        return False
+    return any(comment.created_at <= (run.ended_at or 0) for comment in delivery.unseen(store, task, run.id))
 
 
 def _added_by_judge(store: Store, root: Task, run: Run) -> list[Task]:

@@ -11,6 +11,7 @@ from typing import IO
 
 from orchestrator import agents, config, processes
 from orchestrator.agents.programs import Job, Program, has_flag
+from orchestrator.board import delivery
 from orchestrator.board.board import Board, folder_name
 from orchestrator.board.checks import checks_of
 from orchestrator.board.editing import note
@@ -103,7 +104,9 @@ def worker_command(
     brief = board.brief_file(task.id, task.current_run_id or 0)
     with store.snapshot():
         context = worker_context(board, store, task.id, hurried=task.workspace_kind != "worktree")
-        is_root = bool(store.parts.subtasks(task.id))
+        is_root, comments = bool(store.parts.subtasks(task.id)), delivery.comments_for(store, task)
+    if lane.name != CHECK:
+        delivery.record(store, task, comments)
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
     program, resume = agents.in_lane(lane.name), metering.conversation_to_resume(store, task, lane.name)
     resume = resume if resume and program and program.resumes(lane.argv[0]) else None

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from orchestrator.domain.run import (
     OUTCOMES,
     CheckResult,
+    Delivery,
     Progress,
     Run,
     RunFacts,
@@ -118,6 +119,31 @@ class Runs:
         rows = self._db.rows(f"SELECT {', '.join(_RUN_FIELDS)} FROM task_runs {clauses}", [value])
         records = (dict(zip(_RUN_FIELDS, row, strict=True)) for row in rows)
         return [Run(**record | {"metadata": from_column(record["metadata"])}) for record in records]
+
+
+class Deliveries:
+    """The comments that each run has been given."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, task: Task, comment_id: int, *, is_shown: bool) -> None:
+        """For the task's current run. A delivery keeps its first times."""
+        self._db.write(
+            """INSERT INTO triago_deliveries VALUES (?, ?, ?, ?, ?) ON CONFLICT (run_id, comment_id)
+               DO UPDATE SET shown_at = COALESCE(triago_deliveries.shown_at, excluded.shown_at)""",
+            [task.current_run_id, comment_id, task.id, now := self._db.now(), now if is_shown else None],
+        )
+
+    def to_run(self, run_id: int | None) -> list[Delivery]:
+        return self._select("run_id = ?", run_id)
+
+    def of_comments_on(self, task_id: str) -> list[Delivery]:
+        return self._select("comment_id IN (SELECT id FROM task_comments WHERE task_id = ?)", task_id)
+
+    def _select(self, where: str, value: object) -> list[Delivery]:
+        sql = f"SELECT run_id, comment_id, sent_at, shown_at FROM triago_deliveries WHERE {where} ORDER BY 1, 2"
+        return [Delivery(*row) for row in self._db.rows(sql, [value])]
 
 
 class Progresses:

@@ -15,7 +15,7 @@ from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates
 from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
 from orchestrator.store.queries import Columns, Queue, Suspects
-from orchestrator.store.runs import Checks, Logs, Progresses, Runs, Usage, Workers
+from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
 from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Cards, Descents, Tasks
@@ -43,6 +43,7 @@ class Store:
         self.descents = Descents(db)
         self.columns = Columns(db)
         self.comments = Comments(db)
+        self.deliveries = Deliveries(db)
         self.events = Events(db)
         self.landings = Landings(db)
         self.leases = Leases(db)

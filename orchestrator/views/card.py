@@ -8,7 +8,7 @@ from typing import Any, Literal
 from orchestrator.backlog.assessment import standing
 from orchestrator.board import moves
 from orchestrator.board.board import Board
-from orchestrator.board.details import detail, plan_json, row_json, spending_json
+from orchestrator.board.details import delivery_json, detail, plan_json, row_json, spending_json
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import HOLDS, waits_of, why_not_running
 from orchestrator.domain.plan import PlanState, StoredPlan
@@ -76,7 +76,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     face, need, diagnostics = tile(situation, task), need_of(situation, task), diagnose_each(store, [task])
     hermes_fields = {
         "task": row(store, task),
-        "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],
+        "comments": [asdict(one) | {"task_id": task.id} | delivery_json(card, one) for one in card.comments],
         "events": card.events,
         "attachments": card.attachments,
         "links": {"parents": [t.id for t in card.prerequisites], "children": [t.id for t in card.dependants]},

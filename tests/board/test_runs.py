@@ -16,6 +16,7 @@ delegated          ready    0  done               dependency_wait
 blocked            blocked  1  blocked            blocked
 review_failed      ready    0  review_failed      review_failed
 deferred           ready    1  deferred           deferred
+new_comments       ready    1  new_comments       new_comments
 unchecked          ready    1  unchecked          check_pending
 check_failed       ready    2  check_failed       check_failed
 base_failed        ready    1  base_failed        base_failed

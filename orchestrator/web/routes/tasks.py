@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator.board.board import Board
 from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError
 from orchestrator.domain.task import PERSON, Status
-from orchestrator.operations import patching, tasks
+from orchestrator.operations import comments, patching, tasks
 from orchestrator.operations.patching import Destination, IfRunning, Oversight, Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask, WorkspaceKind
 from orchestrator.views.card import Option, card_json, options_together, row
@@ -168,9 +168,8 @@ async def change_task(board: TheBoard, task_id: str, change: Change) -> Json:
 
 @router.post("/tasks/{task_id}/comments")
 def add_comment(board: TheBoard, task_id: str, remark: Remark) -> Json:
-    """A comment also answers the planner's questions."""
-    tasks.comment(board, PERSON, task_id, remark.body, remark.author)
-    return OK
+    """A comment also answers the planner's questions. `delivered` says whether a running agent has it."""
+    return OK | comments.comment(board, PERSON, task_id, remark.body, remark.author).json()
 
 
 @router.post("/tasks/{task_id}/grace")

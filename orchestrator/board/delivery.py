@@ -1,0 +1,42 @@
+"""Which comments a run has been shown, and which it has yet to see."""
+
+from collections.abc import Iterable
+
+from orchestrator.domain.task import Comment, Task
+from orchestrator.store.store import Store
+
+# The names under which Triago and its planner write.
+OWN_NAMES = frozenset({"triago", "planner", "auto-decomposer"})
+
+
+def comments_for(store: Store, task: Task) -> list[Comment]:
+    """What people, or the agents that act for them, have written on the task and on the roots above it."""
+    cards = [task, *store.parts.ancestors(task.id)]
+    found = [one for card in cards for one in store.comments.without_notes(card.id) if _is_direction(store, card, one)]
+    return sorted(found, key=lambda comment: comment.id)
+
+
+def _is_direction(store: Store, card: Task, comment: Comment) -> bool:
+    is_by_worker = store.runs.task_run_by(comment.author, comment.created_at)
+    return not (comment.author in OWN_NAMES or is_by_worker or is_imported(store, card, comment))
+
+
+def is_imported(store: Store, card: Task, comment: Comment) -> bool:
+    return store.imports.has(card.id) and not store.events.was_written_here(card.id, comment)
+
+
+def unseen(store: Store, task: Task, run_id: int | None) -> list[Comment]:
+    if not (comments := comments_for(store, task)) or (run := store.runs.find(run_id)) is None:
+        return []
+    # Nothing records what another dispatcher put in its brief, so only the time can tell.
+    since = 0 if store.runs.facts(run.id).phase else run.started_at
+    shown = {one.comment_id for one in store.deliveries.to_run(run.id) if one.shown_at}
+    return [comment for comment in comments if comment.id not in shown and comment.created_at >= since]
+
+
+def record(store: Store, task: Task, comments: Iterable[Comment], *, is_shown: bool = True) -> None:
+    """Record that the task's current run has these comments. If not `is_shown`, its model has yet to read them."""
+    if task.current_run_id and (ids := [comment.id for comment in comments]):
+        with store.transaction():
+            for comment_id in ids:
+                store.deliveries.add(task, comment_id, is_shown=is_shown)
