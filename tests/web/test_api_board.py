@@ -28,7 +28,7 @@ def test_hermess_shapes(api, triago):
     made = api.post("/tasks", {"title": "Second", "parents": [first], "priority": 2})["task"]
     assert set(made) == {*CORE_TABLES["tasks"], "latest_summary", "age"}
     assert (made["status"], made["goal_mode"], made["age"]["started_age_seconds"]) == ("todo", False, None)
-    assert api.post(f"/tasks/{first}/comments", {"body": "Hello"}) == {"ok": True}
+    assert api.post(f"/tasks/{first}/comments", {"body": "Hello"}) == {"ok": True, "delivered": False, "arrives": {}}
 
     board = api.get("/board")
     names = ["triage", "todo", "scheduled", "ready", "running", "blocked", "review", "done"]
