@@ -23,7 +23,8 @@ from orchestrator.sandbox.wrapping import wrapped
 Child = subprocess.Popen[bytes]
 PIPE, STDOUT = subprocess.PIPE, subprocess.STDOUT
 # "run" is Triago's own code in a worker's place, such as the model lane, or what prepares a worktree.
-Purpose = Literal["worker", "check", "set-up", "planner", "run"]
+# "session" is a person's own shell or agent, in the folder of a task that they have taken over.
+Purpose = Literal["worker", "check", "set-up", "planner", "run", "session"]
 _Stream = IO[bytes] | int | None
 
 

@@ -223,7 +223,7 @@ def waiting_label(store: Store, task: Task | TaskLine) -> str | None:
 
 def outline(store: Store, tasks: list[TaskLine], *, nested: bool) -> list[tuple[TaskLine, int, bool]]:
     """Each task with its depth and whether it is held. With `nested`, a subtask follows its root, if that is listed."""
-    root_of, held = store.parts.all_roots(), store.holds.all()
+    root_of, held, taken_over = store.parts.all_roots(), store.holds.all(), store.takeovers.all()
 
     def above(task_id: str) -> list[str]:
         chain: list[str] = []
@@ -237,7 +237,7 @@ def outline(store: Store, tasks: list[TaskLine], *, nested: bool) -> list[tuple[
         roots = above(task.id)
         path = [position[one] for one in [*reversed(roots if nested else []), task.id] if one in position]
         is_open = task.status not in (Status.DONE, Status.ARCHIVED)
-        entries.append((path, task, is_open and not held.isdisjoint([task.id, *roots])))
+        entries.append((path, task, task.id in taken_over or (is_open and not held.isdisjoint([task.id, *roots]))))
     return [(task, len(path) - 1, is_held) for path, task, is_held in sorted(entries, key=lambda entry: entry[0])]
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from orchestrator.board.bounds import limit_passed, over_budget, tightest_budget
 from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over, valid_lease
 from orchestrator.board.completion import awaits_check
-from orchestrator.board.dependencies import lacks_assignee, open_prerequisites
+from orchestrator.board.dependencies import finished_chain, lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
 from orchestrator.board.reviews import can_send_back, last_verdict
@@ -44,7 +44,7 @@ class Rule:
     check: Check
     # The kinds of wait that it can give.
     kinds: tuple[Kind, ...]
-    # The statuses to which it applies. If there are none, it applies to every open task.
+    # The statuses to which it applies. If there are none, it applies to every task that is not closed.
     statuses: tuple[Status, ...] = ()
     # Whether Hermes, and an agent that claims a task, must obey it as the dispatcher does.
     binds_all: bool = False
@@ -55,14 +55,15 @@ class Rule:
 def waits_of(situation: Situation, task: Task, kinds: Collection[Kind] | None = None) -> Iterator[Wait]:
     """The task's waits, in the order of RULES. A rule is asked only when its answer is needed."""
     wanted = _EVERY_KIND if kinds is None else frozenset(kinds)
-    for rule in () if task.closed else _rules_for(task.status, wanted):
+    for rule in _rules_for(task.status, wanted):
         if (wait := rule.check(situation, task)) and wait.kind in rule.kinds and wait.kind in wanted:
             yield wait
 
 
 @lru_cache
 def _rules_for(status: str, kinds: frozenset[Kind]) -> list[Rule]:
-    return [rule for rule in RULES if status in (rule.statuses or [status]) and not kinds.isdisjoint(rule.kinds)]
+    usual = [] if status in _CLOSED else [status]
+    return [rule for rule in RULES if status in (rule.statuses or usual) and not kinds.isdisjoint(rule.kinds)]
 
 
 def first_wait(situation: Situation, task: Task, kinds: Collection[Kind] | None = None) -> Wait | None:
@@ -71,9 +72,11 @@ def first_wait(situation: Situation, task: Task, kinds: Collection[Kind] | None 
 
 def why_not_running(situation: Situation, task: Task) -> Problem | None:
     """The task's first wait, and any hold or pause that would outlast it."""
-    if task.closed or task.status == Status.RUNNING:
+    if task.status == Status.RUNNING:
         return None
     if (wait := first_wait(situation, task)) is None:
+        if task.closed:
+            return None
         if task.status != Status.TRIAGE:
             return Problem("next", "it waits for nothing, and starts at the dispatcher's next tick")
         return Problem("next", "it waits its turn for auto-decompose", (_plan_now(task),))
@@ -101,6 +104,33 @@ def _do(verb: str, card: Task | str, rest: str = "", purpose: str = "To go on") 
 
 def _plan_now(task: Task) -> Remedy:
     return _do("decompose", task, "", "To plan it now")
+
+
+def _taken_over(s: Situation, task: Task) -> Wait | None:
+    if not (takeover := s.store.takeovers.all().get(task.id)):
+        return None
+    sentence = f"you have it open{f' in {takeover.folder}' if takeover.folder else ''}"
+    return _wait(Kind.TAKEN_OVER, sentence, _do("resume", task, "", "To hand it back"), since=takeover.since)
+
+
+def _needs_what_is_open(s: Situation, task: Task) -> Wait | None:
+    """Its start would commit, read or overwrite a person's unfinished edits."""
+    if not (others := [one for one in s.store.takeovers.all().values() if one.task_id != task.id]):
+        return None
+    store, own = s.store, s.store.workspaces.of(task.id)
+    folder = _real(own.path if task.workspace_kind == "worktree" else task.workspace_path)
+    ties = {one.task_id: "shares its branch with" for one in store.workspaces.on_same_branch(own)}
+    ties |= {one.task_id: "shares its folder with" for one in others if folder and _real(one.folder) == folder}
+    ties |= {one.id: "builds on" for one in finished_chain(store.links.prerequisites, task)}
+    if not (other := next((store.tasks.find(one.task_id) for one in others if one.task_id in ties), None)):
+        return None
+    pieces = f"it {ties[other.id]} ", titled(other), ", which you have open"
+    return _wait(Kind.TAKEN_OVER, *pieces, _do("resume", other, "", "To hand that back"), card_id=other.id)
+
+
+def _real(named: str | None) -> str | None:
+    # Unlike pathlib, os.path does not raise an error for an unknown ~user or a loop of symbolic links.
+    return os.path.realpath(os.path.expanduser(named)) if named else None  # noqa: PTH111
 
 
 def _own_proposal(s: Situation, task: Task) -> Wait | None:
@@ -357,8 +387,7 @@ def _folder_busy(s: Situation, task: Task) -> Wait | None:
     store = s.store
     named = store.workspaces.of(task.id).path if task.workspace_kind == "worktree" else task.workspace_path
     workers = (s.dispatcher.neighbours(task) if s.dispatcher else s.workers) if named else ()
-    # Unlike pathlib, os.path does not raise an error for an unknown ~user or a loop of symbolic links.
-    folder = os.path.realpath(os.path.expanduser(named)) if named and workers else None  # noqa: PTH111
+    folder = _real(named) if workers else None
     occupants = [worker.task_id for worker in workers if worker.folder == folder]
     if occupants and any(store.parts.root(one) or store.parts.subtasks(one) for one in [task.id, *occupants]):
         return _wait(Kind.FOLDER_BUSY, f"another task is working in {named}")
@@ -421,9 +450,11 @@ def _out_of_budget(s: Situation, dispatcher: Dispatcher, task: Task) -> Wait | N
 
 
 _TRIAGE, _READY, _QUEUED = (Status.TRIAGE,), (Status.READY,), (Status.TODO, Status.READY)
+_CLOSED = (Status.DONE, Status.ARCHIVED)
 
 # A person is told the first wait. So the task's own come first, then the home's, and last those that pass soon.
 RULES = (
+    Rule(_taken_over, (Kind.TAKEN_OVER,), tuple(Status), binds_all=True),
     Rule(_own_proposal, (Kind.PROPOSAL,), binds_all=True),
     Rule(_blocked, (Kind.GAVE_UP, Kind.ASKED, Kind.BLOCKED, Kind.REVIEW), (Status.BLOCKED,)),
     Rule(_in_review, (Kind.REVIEW,), (Status.REVIEW,)),
@@ -433,6 +464,7 @@ RULES = (
     Rule(_setback, (Kind.QUESTIONS, Kind.PARKED), _TRIAGE, binds_all=True),
     Rule(_held, HOLDS, binds_all=True),
     Rule(_roots_proposal, (Kind.PROPOSAL,), binds_all=True),
+    Rule(_needs_what_is_open, (Kind.TAKEN_OVER,), _QUEUED, binds_all=True),
     Rule(_editing, (Kind.EDITING,), _TRIAGE, binds_all=True),
     Rule(_setback, (Kind.BACKING_OFF,), _TRIAGE),
     Rule(_open_plan, (Kind.OPEN_PLAN,), _TRIAGE),

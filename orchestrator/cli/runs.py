@@ -2,6 +2,8 @@
 
 import argparse
 import re
+import signal
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -20,13 +22,13 @@ from orchestrator.cli.arguments import (
     warn_if_paused,
     warn_of,
 )
-from orchestrator.cli.output import counted, named, one_line, say, say_json
+from orchestrator.cli.output import counted, named, one_line, say, say_json, warn
 from orchestrator.domain.problem import Remedy, UsageError
 from orchestrator.home import DEFAULT_BOARD, Home
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
-    from orchestrator.operations.stopping import OnBoard, Outcome
+    from orchestrator.operations.stopping import OnBoard, Outcome, ResumedTask
 
 _OWN_ID_HELP = "a worker may leave out its own"
 
@@ -229,7 +231,9 @@ def register_stopping(verbs: Verbs) -> None:
     pause.set_defaults(all=False)
     for parser in (stop, pause):
         parser.add_argument("--reason", metavar="TEXT", default="", help="shown to whoever wonders why nothing runs")
-    resume = verbs.add("resume", _resume, "end the pause, or let stopped tasks go on")
+    opening = verbs.add_for_task("open", _open, "take a task over: end its run, and go on with its agent yourself")
+    opening.add_argument("--shell", action="store_true", help="open a shell in its folder, and not its agent")
+    resume = verbs.add("resume", _resume, "end the pause, let stopped tasks go on, or hand back a task that you opened")
     resume.add_argument("ids", metavar="ID", nargs="*", help="only these tasks")
 
 
@@ -272,8 +276,8 @@ def _resume(args: argparse.Namespace) -> int:
     from orchestrator.operations.stopping import resume, resume_task
 
     def change(board: "Board", task_id: str) -> Printout:
-        task = resume_task(board, actor(), task_id)
-        return [f"Resumed {task.id} ({task.status})"], {"status": task.status}
+        done = resume_task(board, actor(), task_id)
+        return _handed_back(done) or [f"Resumed {task_id} ({done.task.status})"], done.json()
 
     if args.ids:
         status = change_each(args, args.ids, change)
@@ -287,7 +291,49 @@ def _resume(args: argparse.Namespace) -> int:
     lines += _listed(
         "These were stopped one by one, and stay on hold. To let one go on: triago resume ID", done.still_stopped
     )
+    lines += _listed("You have these open. To hand one back: triago resume ID", done.still_open)
     return _report(args, done, lines or ["Nothing is paused or stopped."])
+
+
+def _open(args: argparse.Namespace) -> int:
+    from orchestrator import processes
+    from orchestrator.operations.takeover import session, take_over
+
+    done = take_over(board := board_of(args), actor(), args.id)
+    task, notes = done.task, [*(["Its run has ended."] if done.stopped_run else []), *done.notes]
+    reminder = f"{task.id} is yours until you hand it back: triago resume {task.id}"
+    if args.json:
+        say_json(done.json())
+        return 0
+    # The folder is all that goes to standard output, so that `cd "$(triago open ID)"` works.
+    say(str(done.folder))
+    warn("\n".join([*notes, reminder]))
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return 0
+    command = session(board, task, done.folder, shell=args.shell)
+    sys.stdout.flush()
+    # Ctrl-C is meant for the person's program. An ignored signal would be ignored there too, so it gets a handler.
+    for number in (signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, lambda *_: None)
+    status = processes.start(command, None).wait()
+    if status and len(command.argv) > 1:
+        warn(f"Its agent exited with status {status}. For a shell there: triago open {task.id} --shell")
+    warn(reminder)
+    return 0
+
+
+def _handed_back(done: "ResumedTask") -> list[str]:
+    if (back := done.handed_back) is None:
+        return []
+    from orchestrator.workspaces.git import listed
+
+    task, lines = done.task, [f"Handed back {done.task.id} ({done.task.status})"]
+    if back.edited and back.branch:
+        lines += [f"  committed to {back.branch}: {listed(back.edited)}", f"  to read it: triago diff {task.id}"]
+    elif back.edited:
+        lines.append(f"  you changed: {listed(back.edited)}")
+    lines += [f"  left out: {names} ({reason})" for reason, names in back.left_out.items()]
+    return lines + ([f"  it still waits: {done.still_waits}"] if done.still_waits else [])
 
 
 def _listed(heading: str, tasks: Sequence["OnBoard"]) -> list[str]:

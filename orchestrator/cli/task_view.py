@@ -154,7 +154,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
     reason = f" ({detail.routing_reason})" if detail.routing_reason else ""
     facts = [
         ("status", task.status),
-        ("not running", why_not_running),
+        ("taken over" if task.closed else "not running", why_not_running),
         ("phase", detail.phase),
         ("worker", task.worker_pid and f"pid {task.worker_pid}"),
         ("assignee", (task.assignee or "unassigned") + reason),

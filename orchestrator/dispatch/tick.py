@@ -21,7 +21,7 @@ from orchestrator.domain.task import Status
 from orchestrator.hermes.hiding import (
     HermesState,
     hermes_state,
-    hide_for_pause,
+    hide_in_sight,
     update_all_hidden,
     update_hidden,
 )
@@ -199,8 +199,8 @@ class Dispatcher:
         if self._hidden_for.get(board) != (state := (hermes, is_paused, board.storage.identity())):
             update_all_hidden(board, store)
             self._hidden_for[board] = state
-        elif is_paused:
-            hide_for_pause(board, store, hermes)
+        elif is_paused or store.takeovers.all():
+            hide_in_sight(board, store, hermes)
         if expired := store.hidden.expired():
             with store.transaction():
                 update_hidden(board, store, expired)

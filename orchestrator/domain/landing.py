@@ -38,6 +38,8 @@ class Workspace:
     base_to_merge: str | None = None
     # The base commit on which the project's check was found to fail. The task waits for each such base only once.
     red_base: str | None = None
+    # Who last took the task over and changed its files. Only `retry` then lets it leave their host.
+    edited_by: str | None = None
 
     @property
     def separate_base_branch(self) -> str | None:

@@ -46,6 +46,7 @@ class WaitKind(StrEnum):
         kind._value_, kind.ended_by, kind.meaning, kind.need = name, ended_by, meaning, need
         return kind
 
+    TAKEN_OVER = "taken_over", _PERSON, "A person has it open, or work that it builds on or shares.", NeedKind.HELD
     PROPOSAL = "proposal", _PERSON, "Its plan, or a change to its root's plan, awaits approval.", NeedKind.PROPOSAL
     GAVE_UP = "gave_up", _PERSON, "It is blocked, because it failed too often.", NeedKind.FAILURE
     ASKED = "asked", _PERSON, "Its worker blocked it with a question.", NeedKind.QUESTION

@@ -1,4 +1,4 @@
-"""Makes a Hermes that uses the same home respect holds, proposals and the pause.
+"""Makes a Hermes that uses the same home respect holds, takeovers, proposals and the pause.
 
 Hermes knows nothing of these, so it would start a held task. But it leaves a `scheduled` task alone. So Triago hides
 such a task by storing it as `scheduled`, and keeps the real status in a table of its own.
@@ -68,15 +68,15 @@ def update_hidden(board: Board, store: Store, task_ids: Iterable[str]) -> None:
 
 
 def update_all_hidden(board: Board, store: Store) -> None:
-    """Look again at every task that may need hiding, after a change to the pause or to the state of Hermes."""
+    """Look again at every task that may need hiding, after a change to the pause, a takeover or Hermes's state."""
     with store.transaction():
         update_hidden(board, store, store.hidden.candidates())
-    if own_pause(board.home):
-        hide_for_pause(board, store, hermes_state(board.home))
+    if own_pause(board.home) or store.takeovers.all():
+        hide_in_sight(board, store, hermes_state(board.home))
 
 
-def hide_for_pause(board: Board, store: Store, hermes: HermesState) -> None:
-    """Hide every task that Hermes would take, including those that it has added since the pause began."""
+def hide_in_sight(board: Board, store: Store, hermes: HermesState) -> None:
+    """Look at every task that Hermes would take, including those that it has added since Triago last looked."""
     statuses = [status for status in HIDEABLE if _would_take(hermes, status)]
     if statuses and (task_ids := store.hidden.in_sight(statuses)):
         with store.transaction():

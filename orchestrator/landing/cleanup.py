@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrator.board.board import Board
 from orchestrator.board.create import is_named_for
 from orchestrator.domain.landing import Workspace, WorktreeState
-from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.store.store import Store
@@ -108,6 +108,8 @@ def _is_awaited(store: Store, task: Task) -> bool:
 def _is_in_use(board: Board, store: Store, task: Task, folder: Path) -> str | None:
     if not _is_managed(board, folder):
         return "it is outside Triago's own folder"
+    if store.takeovers.find(task.id):
+        return f"you have it open. {Remedy('resume', (task.id,), purpose='To hand it back').advice}"
     if _is_awaited(store, task):
         return "an open task may need it"
     return "an open task works there" if store.tasks.any_open_in(str(folder)) else None

@@ -21,7 +21,7 @@ from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, probl
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
-from orchestrator.operations import assessing, comments, completing, patching, planning, runs, stopping, tasks
+from orchestrator.operations import assessing, comments, completing, patching, planning, runs, stopping, takeover, tasks
 from orchestrator.operations.tasks import WorkspaceKind
 from orchestrator.runs.brief import worker_context
 from orchestrator.store.tasks import TaskFilter
@@ -33,7 +33,7 @@ Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = (
     *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "related"),
-    *("status", "diff", "request_changes", "stop", "pause", "resume"),
+    *("status", "diff", "request_changes", "stop", "pause", "open", "resume"),
 )
 # An agent's context is small.
 _PATCH_CHARACTERS = 100_000
@@ -305,10 +305,20 @@ class Tools:
         """Start nothing new on any board. With stop_runs, also end every run now."""
         return stopping.pause(self.board.home, self.actor, reason, stop_runs=stop_runs).json()
 
+    def kanban_open(self, task_id: str) -> Json:
+        """Take a task over: end its run, and get its folder. No worker starts there until kanban_resume.
+
+        On finished work, it gives the folder in which to try the result.
+        """
+        return takeover.take_over(self.board, self.actor, task_id).json()
+
     def kanban_resume(self, task_id: str | None = None) -> Json:
-        """Let a stopped task go on. With no task_id, end the pause. Use it only when the person asks you to."""
+        """Let a stopped task go on, or hand back one that you opened. With no task_id, end the pause.
+
+        Use it only when the person asks you to.
+        """
         if task_id:
-            return {"ok": True, "status": stopping.resume_task(self.board, self.actor, task_id).status}
+            return stopping.resume_task(self.board, self.actor, task_id).json()
         return stopping.resume(self.board.home, self.actor, only_pause=True).json()
 
     def _plan(self, verb: planning.Verb, task_id: str, depth: int | None = None) -> Json:

@@ -11,6 +11,7 @@ from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
 from orchestrator.board.runs import COMMENTED, RunEnd, end_run, enter, reporting, return_report
+from orchestrator.board.takeovers import check_may_end
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.run import RunOutcome, RunPhase
@@ -25,6 +26,7 @@ from orchestrator.operations.permissions import (
     require_person,
 )
 from orchestrator.operations.runs import block, stopping_ended_runs
+from orchestrator.operations.takeover import end_takeovers
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
@@ -56,6 +58,8 @@ def _give_report(board: Board, actor: Actor, task_id: str, report: Report, skip_
         comments.require_seen(board, store, actor, task, report.on_run)
         with stopping_ended_runs(board, store, actor, [task], "completed"), reporting(store, task):
             outcome = _complete(board, store, actor, task, report, skip_check)
+        if not actor.is_worker:
+            end_takeovers(board, store, actor, [task])
         workspace = store.workspaces.of(task.id)
         branch = workspace.branch if workspace.head_commit else None
         return Completed(store.tasks.get(task.id), outcome, branch, left_out_of(workspace))
@@ -108,6 +112,8 @@ def repeat_report(board: Board, actor: Actor) -> None:
 def _validate(store: Store, actor: Actor, task: Task, report: Report) -> None:
     """Comes first, so that a report which would be refused anyway costs no commit and no check."""
     require_own_task(actor, task, "complete")
+    if not actor.is_worker:
+        check_may_end(store, actor, task)
     if task.status == Status.TRIAGE and actor.is_agent:
         raise Conflict("Cannot complete ", task, ": its status is triage, so only a person can call it done.")
     if report.verdict == "unclear" and actor.is_worker:

@@ -19,6 +19,7 @@ from orchestrator.landing.pull_request import Publisher, Remote, description
 from orchestrator.landing.status import uncommitted_in, worktree_status
 from orchestrator.operations.permissions import opened, require_no_agent, require_person
 from orchestrator.operations.runs import await_exit
+from orchestrator.operations.takeover import end_takeovers
 from orchestrator.planning.documents import gaps_of
 from orchestrator.runs.checking import fails_on
 from orchestrator.runs.shell import Shell
@@ -132,6 +133,7 @@ def merge(
             else:
                 _check_all_is_committed(store, work)
                 _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
+            _end_takeovers_of_plan(board, store, actor, work)
             progress("freeing its worktrees")
             _free(board, store, work, merged)
         except _Unmergeable as error:
@@ -317,6 +319,13 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
         is_on_base_too = fails_on(board, store, board.home, work.repository, work.task, work.base.tip)
     also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""
     raise _Unmergeable(f"merged with {work.base.name}, {last}.{also}\n{last.output}".strip(), is_on_base_too)
+
+
+def _end_takeovers_of_plan(board: Board, store: Store, actor: Actor, work: FinishedWork) -> None:
+    """Whoever merges the work has finished trying it, unless they have an edit there that the merge did not take."""
+    plan = [one for one in [work.task, *store.parts.descendants(work.task.id)] if store.takeovers.find(one.id)]
+    clean = [one for one in plan if one.finished and not uncommitted_in(work.results, store.workspaces.of(one.id))]
+    end_takeovers(board, store, actor, clean)
 
 
 def _hand_over(store: Store, work: FinishedWork, cause: str, actor: Actor) -> None:

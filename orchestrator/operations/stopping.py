@@ -15,14 +15,16 @@ from orchestrator.board.board import Board, all_boards
 from orchestrator.board.bounds import added_below
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import STOPS, HoldCause
-from orchestrator.board.situation import gateway_dispatches
-from orchestrator.domain.problem import Conflict, Remedy, StoreError, TriagoError
+from orchestrator.board.situation import Situation, gateway_dispatches
+from orchestrator.board.waits import HOLDS, NEEDY, first_wait
+from orchestrator.domain.problem import Conflict, Problem, Remedy, StoreError, TriagoError
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
 from orchestrator.locks import is_held
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
+from orchestrator.operations.takeover import HandedBack, hand_back
 from orchestrator.store import backend_of
 from orchestrator.store.store import Store
 from prompts.overrides import HomeFileError
@@ -71,6 +73,23 @@ class Resumed(Outcome):
     # Tasks that were stopped by their ids.
     released: list[OnBoard] = field(default_factory=list)
     still_stopped: list[OnBoard] = field(default_factory=list)
+    # Tasks that a person has taken over. Only their ids hand them back.
+    still_open: list[OnBoard] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ResumedTask:
+    task: Task
+    # None unless it had been taken over.
+    handed_back: HandedBack | None
+    # What else a person must do before a task that was handed back goes on.
+    still_waits: Problem | None
+
+    def json(self) -> dict[str, Any]:
+        facts = self.handed_back and asdict(self.handed_back) | {
+            "still_waits": self.still_waits and str(self.still_waits)
+        }
+        return {"ok": True, "status": self.task.status} | ({"handed_back": facts} if facts else {})
 
 
 def stop(board: Board, actor: Actor, task_id: str, reason: str = "") -> list[Task]:
@@ -196,6 +215,8 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
                 stopped = [store.tasks.get(task_id) for task_id in store.holds.with_cause(HoldCause.STOP)]
                 lasting = map(store.tasks.get, store.holds.with_cause(HoldCause.LASTING_STOP))
                 done.still_stopped += [OnBoard(board.slug, task.id, task.title) for task in lasting]
+                taken_over = filter(None, map(store.tasks.find, store.takeovers.all()))
+                done.still_open += [OnBoard(board.slug, task.id, task.title) for task in taken_over]
                 hides_any = not store.hidden.is_empty()
             named = [OnBoard(board.slug, task.id, task.title) for task in stopped]
             if done.was_paused or only_pause:
@@ -214,19 +235,30 @@ def resume(home: Home, actor: Actor, *, only_pause: bool = False) -> Resumed:
     return done
 
 
-def resume_task(board: Board, actor: Actor, task_id: str) -> Task:
+def resume_task(board: Board, actor: Actor, task_id: str) -> ResumedTask:
+    """Hands back a task that was taken over, and ends its stop. Of any other task, it ends whatever hold it has."""
     require_person(actor, "resume a task")
-    with changing(board, actor, task_id) as (store, task):
-        if (holder := holds.holder(store, task.id)) not in (None, task.id) and not store.holds.has(task.id):
-            raise Conflict(task, " is held by its root.", Remedy("resume", (holder,), purpose="To go on"))
-        if actor.is_agent and store.holds.has(task.id) and store.holds.cause_of(task.id) not in STOPS:
-            raise Conflict(task, " was not stopped. It is held, and only a person can release it.")
-        for card in added_below(store, task.id):
-            if store.holds.cause_of(card.id) in STOPS:
-                holds.release(store, card.id, actor.name)
-                settle(store, card)
-        holds.release(store, task.id, actor.name)
-        return settle(store, task)
+    with opened(board, actor, task_id) as (store, task):
+        handed_back = hand_back(board, store, actor, task)
+        with store.transaction():
+            if not handed_back:
+                _check_may_release(store, actor, task)
+            for card in added_below(store, task.id):
+                if store.holds.cause_of(card.id) in STOPS:
+                    holds.release(store, card.id, actor.name)
+                    settle(store, card)
+            if not handed_back or store.holds.cause_of(task.id) in STOPS:
+                holds.release(store, task.id, actor.name)
+            task = settle(store, store.tasks.get(task.id))
+        wait = handed_back and first_wait(Situation(board, store), task, NEEDY.union(HOLDS))
+        return ResumedTask(task, handed_back, wait.problem if wait else None)
+
+
+def _check_may_release(store: Store, actor: Actor, task: Task) -> None:
+    if (holder := holds.holder(store, task.id)) not in (None, task.id) and not store.holds.has(task.id):
+        raise Conflict(task, " is held by its root.", Remedy("resume", (holder,), purpose="To go on"))
+    if actor.is_agent and store.holds.has(task.id) and store.holds.cause_of(task.id) not in STOPS:
+        raise Conflict(task, " was not stopped. It is held, and only a person can release it.")
 
 
 def _keep_held(board: Board, actor: Actor, stopped: list[Task]) -> None:

@@ -1,4 +1,4 @@
-"""What keeps automation away from a task: holds, edit windows, retry delays, and hiding it from Hermes."""
+"""What keeps automation away from a task: holds, takeovers, edit windows, retry delays, and hiding from Hermes."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -53,6 +53,41 @@ class Holds:
 
     def remove(self, task_id: str) -> bool:
         return bool(self._db.write("DELETE FROM triago_holds WHERE task_id = ? RETURNING 1", [task_id]))
+
+
+@dataclass(frozen=True)
+class Takeover:
+    task_id: str
+    since: int
+    # Whether an agent opened it for a person. Only then may an agent hand it back.
+    by_agent: bool
+    # None until the folder is ready.
+    folder: str | None = None
+    # The folder's files as they were then. See workspaces/edits.py.
+    snapshot: str | None = None
+
+
+class Takeovers:
+    """The tasks that a person has open. Nothing expires here."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def find(self, task_id: str) -> Takeover | None:
+        sql = "SELECT since, by_agent, folder, snapshot FROM triago_takeovers WHERE task_id = ?"
+        rows = self._db.rows(sql, [task_id])
+        return next((Takeover(task_id, since, bool(by_agent), *rest) for since, by_agent, *rest in rows), None)
+
+    def all(self) -> dict[str, Takeover]:
+        """By task, without their snapshots."""
+        rows = self._db.rows("SELECT task_id, since, by_agent, folder FROM triago_takeovers ORDER BY since, task_id")
+        return {task_id: Takeover(task_id, since, bool(by_agent), folder) for task_id, since, by_agent, folder in rows}
+
+    def put(self, takeover: Takeover) -> None:
+        self._db.upsert("triago_takeovers", "task_id", **asdict(takeover) | {"by_agent": int(takeover.by_agent)})
+
+    def remove(self, task_id: str) -> bool:
+        return bool(self._db.write("DELETE FROM triago_takeovers WHERE task_id = ? RETURNING 1", [task_id]))
 
 
 class EditWindows:

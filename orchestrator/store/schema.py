@@ -533,6 +533,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         # Format 6 stored a branch once it had made the worktree, and cleared the path when `gc` removed that.
         """UPDATE triago_workspaces SET state = CASE WHEN path IS NULL THEN 'removed' ELSE 'made' END
             WHERE state IS NULL AND branch IS NOT NULL AND repository IS NOT NULL""",
+        f"""CREATE TABLE triago_takeovers (
+            task_id TEXT PRIMARY KEY,
+            since INTEGER NOT NULL,
+            by_agent {_COUNTER},
+            folder TEXT,
+            snapshot TEXT)""",
+        "ALTER TABLE triago_workspaces ADD COLUMN edited_by TEXT",
     ),
 )
 VERSION = len(MIGRATIONS)

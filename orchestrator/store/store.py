@@ -12,7 +12,7 @@ from orchestrator.domain.run import Runner
 from orchestrator.store.database import Database
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
-from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates
+from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates, Takeovers
 from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
 from orchestrator.store.queries import Columns, Queue, Suspects
 from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
@@ -56,6 +56,7 @@ class Store:
         self.progress = Progresses(db)
         self.project = Projects(db)
         self.runs = Runs(db)
+        self.takeovers = Takeovers(db)
         self.tasks = Tasks(db)
         self.tips = Tips(db)
         self.checks = Checks(db)

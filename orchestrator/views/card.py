@@ -10,6 +10,7 @@ from orchestrator.board import moves
 from orchestrator.board.board import Board
 from orchestrator.board.details import delivery_json, detail, plan_json, row_json, spending_json
 from orchestrator.board.situation import Situation
+from orchestrator.board.takeovers import why_not_to_open
 from orchestrator.board.waits import HOLDS, waits_of, why_not_running
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem, Remedy
@@ -107,6 +108,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "proposal": card.proposal and proposal_json(store, card.proposal),
         "suggestion": assessed and assessed.json(),
         "rewrite": rewrite_of(store, task),
+        "can_take_over": task.id not in store.takeovers.all() and not why_not_to_open(board, store, task),
         "can_undo": bool(live or card.steps),
         "originals": card.originals,
         "check": card.check,

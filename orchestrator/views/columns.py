@@ -147,7 +147,7 @@ def inbox(situation: Situation) -> list[Item]:
     ids += store.planning.failed(MAX_PER_KIND) + store.assessments.awaiting_decision(MAX_PER_KIND)
     ids += store.holds.with_cause(*NEEDY_HOLDS)[:MAX_PER_KIND] + list(store.suspects.stranded())[:MAX_PER_KIND]
     tasks = [
-        *filter(None, map(store.tasks.find, ids)),
+        *filter(None, map(store.tasks.find, [*ids, *store.takeovers.all()])),
         *store.columns.parked(MAX_PER_KIND),
         *store.columns.planned_for_nobody(MAX_PER_KIND),
         *store.columns.newest(TaskFilter(status=Status.BLOCKED), MAX_PER_KIND),

@@ -63,6 +63,7 @@ BUTTONS = {
     "log": Button("Read the log", "open", "log"),
     "merge": _REVIEW,
     "merge --resolve": _REVIEW,
+    "open": Button("Take it over", "post", "open"),
     "reassign PROFILE --reclaim": Button("Reassign", "open", "assignee"),
     "release": Button("Release", "post", "resume"),
     "replan": Button("Plan around it", "ask", "replan"),
@@ -74,6 +75,7 @@ BUTTONS = {
     "unblock --reason TEXT": _UNBLOCK,
     "unlink": Button("Stop waiting for it", "unlink"),
 }
+_HAND_BACK = Button("Hand back", "post", "resume")
 _PROFILES = Button("Open the profiles", "open", "settings")
 
 
@@ -110,10 +112,12 @@ LOOKS = {
 
 
 def shown(problem: Problem) -> ShownProblem:
-    return ShownProblem(problem.code, problem.sentence, problem.plain, tuple(map(_remedy, problem.remedies)))
+    remedies = tuple(_remedy(one, problem.code) for one in problem.remedies)
+    return ShownProblem(problem.code, problem.sentence, problem.plain, remedies)
 
 
-def _remedy(remedy: Remedy) -> ShownRemedy:
+def _remedy(remedy: Remedy, code: str) -> ShownRemedy:
     button = BUTTONS.get(f"{remedy.verb} {remedy.rest}".strip()) if remedy.subjects else None
     button = _PROFILES if remedy.verb == "profile show" else button
+    button = _HAND_BACK if (code, remedy.verb) == ("taken_over", "resume") else button
     return ShownRemedy(**vars(remedy), command=str(remedy) if remedy.verb else None, button=button)

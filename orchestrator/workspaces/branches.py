@@ -373,7 +373,8 @@ def collect_prerequisites(board: Board, store: Store, task: Task, *, only_uncoll
     """
     results = Results.of(board, store, locating.resolve(board, store, task))
     for other, workspace in merging.prerequisites_in_repository(results, task):
-        if not other.finished or (only_uncollected and workspace.head_commit):
+        # Whoever has it open may be half-way through an edit. Handing it back commits that.
+        if not other.finished or (only_uncollected and workspace.head_commit) or store.takeovers.find(other.id):
             continue
         try:
             if (branch := TaskBranch.of(board, store, other, results.repository)) and not branch.has_nothing_new():

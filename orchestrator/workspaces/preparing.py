@@ -47,12 +47,17 @@ def expected_folder(board: Board, store: Store, task: Task) -> Path:
 
 
 def prepare(board: Board, store: Store, task: Task) -> Prepared:
-    """Makes the folder for a worker that is about to start. A worktree also gets its prerequisites' work."""
+    """Makes the folder for a worker that is about to start. A worktree also gets its prerequisites' work.
+
+    The folder of a closed task, which a person opens to try the result, gets nothing that its branch does not have.
+    """
     folder = make_folder(board, store, task)
     if (branch := TaskBranch.of(board, store, store.tasks.get(task.id))) is None:
         return Prepared(folder)
-    collect_prerequisites(board, store, task)
-    conflict, obstacle = branch.prepare_for_run()
+    conflict, obstacle = None, None
+    if not task.closed:
+        collect_prerequisites(board, store, task)
+        conflict, obstacle = branch.prepare_for_run()
     if not (tree := branch.tree).has_its_git():
         return Prepared(folder, conflict, obstacle)
     with tree.lock():
@@ -170,7 +175,7 @@ def _free_branch(board: Board, store: Store, workspace: Workspace, repository: R
     for sharer in store.workspaces.on_same_branch(workspace):
         if not (other := store.tasks.find(sharer.task_id)) or not (earlier := TaskBranch.of(board, store, other)):
             continue
-        if not other.closed or other.id in busy:
+        if not other.closed or other.id in busy or store.takeovers.find(other.id):
             raise WorkspaceError(f"{other.id} is working on its branch {workspace.branch}, in {sharer.path}")
         earlier.release_branch()
     for folder in repository.checkouts_of(str(workspace.branch)):

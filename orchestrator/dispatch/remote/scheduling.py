@@ -47,7 +47,12 @@ class AllHosts:
             return fitting
         # A task that has run before waits for the host that has its files, as long as that host takes runs.
         own = None if _may_change_host(store, task) else store.workspaces.of(task.id).host
-        fitting = [runner for runner in fitting if runner.host == own and runner.slots] or fitting
+        at_home = [runner for runner in fitting if runner.host == own and runner.slots]
+        if own and fitting and not at_home and store.workspaces.of(task.id).edited_by:
+            retry = Remedy("retry", (task.id,), purpose="To go elsewhere without them")
+            sentence = f"your edits are on {own}, where no live runner has its profile"
+            return NoLane(Problem("edits_elsewhere", sentence, (retry,)))
+        fitting = at_home or fitting
         near = {store.workspaces.of(one.id).host for one in [task, *store.links.prerequisites(task.id)]}
         load = Counter(worker.runner for worker in workers)
         ranked = sorted(

@@ -10,7 +10,7 @@ from orchestrator.board.board import all_boards as every_board
 from orchestrator.domain.task import PERSON
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import MAX_NUMBER
-from orchestrator.operations import dispatching, landing, runs, stopping, tasks
+from orchestrator.operations import dispatching, landing, runs, stopping, takeover, tasks
 from orchestrator.views.activity import pieces_of
 from orchestrator.views.report import Queue, Report, Review, diff_json, patch_of, queue, report_on, review_of
 from orchestrator.web.context import OK, Body, Json, TheBoard, TheHome, TheJobs, in_own_thread, refusal
@@ -89,8 +89,15 @@ async def stop_task(board: TheBoard, task_id: str, why: Reason = _NO_REASON) -> 
 
 
 @router.post("/tasks/{task_id}/resume")
-def resume_task(board: TheBoard, task_id: str) -> Json:
-    return OK | {"status": stopping.resume_task(board, PERSON, task_id).status}
+async def resume_task(board: TheBoard, task_id: str) -> Json:
+    """Release it, or hand it back with your edits."""
+    return await in_own_thread(lambda: stopping.resume_task(board, PERSON, task_id).json())
+
+
+@router.post("/tasks/{task_id}/open")
+async def open_task(board: TheBoard, task_id: str) -> Json:
+    """Take it over until it is resumed. The answer has its folder, on the server's host."""
+    return await in_own_thread(lambda: takeover.take_over(board, PERSON, task_id).json())
 
 
 @router.post("/stop")

@@ -5,6 +5,7 @@ import { agentSpending, counted, moment, money, words } from "../format.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, PrioritySelect, ProfileSelect, Section } from "../ui/controls.js";
 import { SavedInput } from "../ui/fields.js";
+import { toast } from "../ui/toasts.js";
 import { storeOn } from "./editing.js";
 
 function uncommitted({ uncommitted: names, uncommitted_count: count }) {
@@ -118,7 +119,7 @@ const LABELS = {
   archived: "Archive",
 };
 
-export function Moves({ card: { task, tile, moves } }) {
+export function Moves({ card: { task, tile, moves, can_take_over } }) {
   const label = (status) => (task.status === "blocked" && status === "ready" ? "Unblock" : LABELS[status]);
   const isOpen = !["done", "archived"].includes(task.status);
   async function stop() {
@@ -128,6 +129,12 @@ export function Moves({ card: { task, tile, moves } }) {
       action: "Stop",
     });
     if (reason !== null) await act(task.id, "stop", { reason });
+  }
+  async function takeOver() {
+    const question = { text: "Its run is ended, and it waits until you hand it back.", action: "Take over" };
+    if (task.status === "running" && (await confirm("Take this task over?", question)) === null) return;
+    const opened = await act(task.id, "open");
+    if (opened?.notes.length) toast(opened.notes.join("\n"));
   }
   return html`
     <${Section} title="Status">
@@ -149,6 +156,12 @@ export function Moves({ card: { task, tile, moves } }) {
           (task.status === "running" || (isOpen && tile.is_root && !tile.held_by)) &&
           html`
             <${Button} onClick=${stop}>${task.status === "running" ? "Stop the run" : "Stop the plan"}<//>
+          `
+        }
+        ${
+          can_take_over &&
+          html`
+            <${Button} onClick=${takeOver}>${isOpen ? "Take over" : "Try it"}<//>
           `
         }
         ${
