@@ -325,13 +325,12 @@ def _open(args: argparse.Namespace) -> int:
 def _handed_back(done: "ResumedTask") -> list[str]:
     if (back := done.handed_back) is None:
         return []
-    from orchestrator.workspaces.git import listed
-
+    names = one_line(", ".join(back.edited or ()))
     task, lines = done.task, [f"Handed back {done.task.id} ({done.task.status})"]
     if back.edited and back.branch:
-        lines += [f"  committed to {back.branch}: {listed(back.edited)}", f"  to read it: triago diff {task.id}"]
+        lines += [f"  committed to {back.branch}: {names}", f"  to read it: triago diff {task.id}"]
     elif back.edited:
-        lines.append(f"  you changed: {listed(back.edited)}")
+        lines.append(f"  you changed: {names}")
     lines += [f"  left out: {names} ({reason})" for reason, names in back.left_out.items()]
     return lines + ([f"  it still waits: {done.still_waits}"] if done.still_waits else [])
 
