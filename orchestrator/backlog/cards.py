@@ -17,7 +17,7 @@ from orchestrator.backlog.item import WAITS_FOR, Added, Item, Options, Reference
 from orchestrator.backlog.links import Relations, TaskLink, add_links, links_to_add, never_made, normalized_name
 from orchestrator.backlog.records import normalized
 from orchestrator.board.create import NewTask, check, insert, parse_workspace, with_worktree
-from orchestrator.domain.task import Status, Task
+from orchestrator.domain.task import Role, Status, Task
 from orchestrator.store.store import Store
 
 
@@ -82,10 +82,12 @@ class Backlog:
         origin = {"imported": report.format, "has_priority": item.has_priority}
         if item.has_id and not item.scope:
             origin |= {"tracker_id": item.label, "tracker_key": item.unique_key != item.label and item.unique_key}
-        insert(store, task, [], item.tags, parents=waits_for, **origin)
+        written_by, is_trusted = item.written_by(author), self._options.trusted
+        written_by = replace(written_by, role=Role.PERSON) if is_trusted else written_by
+        insert(store, task, written_by, [], item.tags, parents=waits_for, **origin)
         for comment in item.comments():
-            written = comment.created_at or now
-            store.comments.add(task_id, comment.author, comment.text, created_at=written, is_note=comment.is_note)
+            written, role = comment.created_at or now, Role.PERSON if is_trusted else item.role_given(comment.role)
+            store.comments.add(task_id, comment.author, comment.text, role, created_at=written, is_note=comment.is_note)
         if not item.closed and not self._options.plan:
             store.holds.put(task_id)
             store.events.add(task_id, "held", {"by": author})

@@ -16,7 +16,7 @@ from orchestrator.board.board import Board, details_file, own_rules
 from orchestrator.board.runs import end_run, reclaimed
 from orchestrator.board.situation import gateway_dispatches
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy
-from orchestrator.domain.task import Task
+from orchestrator.domain.task import Role, Task
 from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import is_held
 from orchestrator.store.hermes_versions import WORKER_FINGERPRINT
@@ -32,7 +32,7 @@ EXPORT_FORMAT = "triago"
 
 _JSON = json.JSONEncoder(ensure_ascii=False)
 _CSV_COLUMNS = (
-    "id title body status assignee priority tenant tags waits_for part_of created_at completed_at result comments"
+    "id title body status assignee priority tenant tags waits_for part_of created_at completed_at result comments role"
 )
 # Text that a spreadsheet would read as a formula, a number or a date. Leading apostrophes are part of the match, so
 # that text such as '=1 is escaped too, and `unescape_cell` can restore it exactly.
@@ -115,7 +115,9 @@ def _csv_lines(store: Store) -> Iterator[str]:
 
 
 def _csv_cells(store: Store, task: Task) -> list[object]:
-    root = store.parts.root(task.id)
+    root, comments = store.parts.root(task.id), store.comments.of(task.id)
+    # The comments share one cell, so a row has one role.
+    roles = [store.authors.of(task).least_trusted.role, *(one.role for one in comments if one.role.is_marked)]
     return [
         *(escape_cell(str(text or "")) for text in (task.id, task.title, task.body, task.status, task.assignee)),
         task.priority,
@@ -127,7 +129,8 @@ def _csv_cells(store: Store, task: Task) -> list[object]:
         _csv_time(task.created_at),
         _csv_time(task.completed_at),
         escape_cell(task.result or ""),
-        escape_cell("\n\n".join(f"{comment.author}: {comment.body}" for comment in store.comments.of(task.id))),
+        escape_cell("\n\n".join(f"{comment.author}: {comment.body}" for comment in comments)),
+        Role.OUTSIDER if Role.OUTSIDER in roles else roles[-1],
     ]
 
 

@@ -179,6 +179,8 @@ def _count_json(text: IO[str]) -> None:
 
 
 _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json"}
+# The files that a person keeps in their own repository. Any other JSON is taken for a tracker's.
+_OWN_JSON = ("taskmaster", "beads")
 _SYNONYMS = {"markdown": "list", "text": "list", "linear": "csv"}
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*(\{|"|\[\s*\{|\]\s*\Z))')
 _NUL_NOTE = "Replaced each NUL character in {} with U+FFFD."
@@ -244,6 +246,8 @@ def _read(file: IO[bytes], name: str, chosen: str | None, columns: Columns, repo
             report.format = "triago"
             return Export(document)
         items = _json_items(records, document, report)
+        if report.format not in _OWN_JSON:
+            items = (replace(item, is_from_tracker=True) for item in items)
     return _usable(items, report.notes)
 
 
@@ -311,7 +315,7 @@ def _replace_nuls(item: Item) -> bool:
         return text.replace("\0", "\ufffd")
 
     item.title, item.description = mended(item.title), mended(item.description)
-    item.parent = item.parent and mended(item.parent)
+    item.author, item.parent = mended(item.author), item.parent and mended(item.parent)
     for names in (item.keys, item.needs, item.blocks):
         names[:] = map(mended, names)
     for pairs in (item.sections, item.details):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.domain.task import Status
+from orchestrator.domain.task import Author, Role, Status
 from specifier.markdown import without_code
 
 MAX_ROWS = 100_000
@@ -27,6 +27,8 @@ class Comment:
     created_at: int | None = None
     # A note is shown on the card, but not to a model or a worker.
     is_note: bool = False
+    # None if the file does not show it. The comment is then trusted as far as the file's other unsigned text.
+    role: Role | None = None
 
 
 @dataclass(slots=True)
@@ -67,6 +69,11 @@ class Item:
     is_optional: bool = False
     # True for a row of Triago's own CSV. Its text and tags are not interpreted.
     verbatim: bool = False
+    # Its author's name, and their role if the file shows it.
+    author: str = ""
+    role: Role | None = None
+    # Whether it comes from a tracker, in which anyone may have written, and not from a file of the person's own.
+    is_from_tracker: bool = False
 
     @property
     def closed(self) -> bool:
@@ -85,11 +92,19 @@ class Item:
         """`where`, to start a sentence."""
         return self.where[:1].upper() + self.where[1:]
 
+    def role_given(self, shown: Role | None) -> Role:
+        return shown or (Role.OUTSIDER if self.is_from_tracker else Role.PERSON)
+
+    def written_by(self, importer: str) -> Author:
+        role = self.role_given(self.role)
+        return Author(self.author or ("" if role.is_marked else importer), role)
+
     def body(self) -> str:
         return "\n\n".join(filter(None, [self.description, *(f"## {name}\n\n{text}" for name, text in self.sections)]))
 
     def comments(self) -> list[Comment]:
-        return [*self.source_comments, *([Comment("import", self._details(), is_note=True)] if self.details else [])]
+        details = [Comment("import", self._details(), is_note=True, role=self.role)] if self.details else []
+        return [*self.source_comments, *details]
 
     def _details(self) -> str:
         sections, lines = [], []
@@ -113,6 +128,8 @@ class Options:
     # Pairs such as "title=Résumé".
     mapping: tuple[str, ...] = ()
     author: str = "user"
+    # Whether the person vouches for all of a tracker's text.
+    trusted: bool = False
 
 
 @dataclass(frozen=True, slots=True)

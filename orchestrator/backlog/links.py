@@ -104,7 +104,7 @@ class Relations:
         parent = self._items[found]
         # An ordinary comment and not a note, because a part's own words often make no sense without it.
         named = parent.title + (f" ({parent.label})" if parent.has_id and parent.label not in parent.title else "")
-        item.source_comments.append(Comment("import", f"Part of: {named}"))
+        item.source_comments.append(Comment("import", f"Part of: {named}", role=parent.role))
         return found
 
     def _stated(self, item: Item) -> Iterator[Reference]:

@@ -204,6 +204,8 @@ _PRIORITY_LABEL = re.compile(
 _ISSUE_URL = re.compile(r"https?://\S+/(issues|pull)/\d+")
 # Jira writes a comment as date;author;text.
 _JIRA_COMMENT = re.compile(r"([^;\n]{6,40});([^;\n]{1,200});(.+)", re.DOTALL)
+AUTHOR_COLUMNS = {"author", "user", "reporter", "creator", "createdby", "openedby", "requester", "requestedby"}
+AUTHOR_COLUMNS |= {"submitter", "submittedby", "auteur", "rapporteur", "autor", "ersteller", "informador", "creador"}
 _DECIDING_ROLES = ("id", "url", "status", "done", "cancelled", "archived", "resolution", "parent", "priority")
 
 
@@ -226,6 +228,8 @@ class Records:
                 if role == "status" and usual_role(name) == "done":
                     found.setdefault("done", []).append((name, text))
                 self._take(item, name, role, text)
+                if not item.author and normalized(name) in AUTHOR_COLUMNS:
+                    item.author = text[: limits.MAX_NAME_CHARACTERS]
         add_tags(item, labels)
         best = {role: [text for _, text in sorted(pairs, key=lambda p: rank(p[0]))] for role, pairs in found.items()}
         urls = [url for url in best.get("url", ()) if _ISSUE_URL.fullmatch(url)]

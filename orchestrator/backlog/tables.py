@@ -5,16 +5,28 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from orchestrator import limits
 from orchestrator.backlog.cards import former_identities
 from orchestrator.backlog.exporting import unescape_cell
 from orchestrator.backlog.item import Item, check_count, located
-from orchestrator.backlog.records import DATE_ROLES, Columns, Records, add_tags, is_day_first, no_titles, normalized
+from orchestrator.backlog.records import (
+    AUTHOR_COLUMNS,
+    DATE_ROLES,
+    Columns,
+    Records,
+    add_tags,
+    is_day_first,
+    is_jira_key,
+    no_titles,
+    normalized,
+    usual_role,
+)
 from orchestrator.board.editing import assignee_name
 from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.task import Role
 
 _SEPARATORS = ",;\t|"
 _SEARCHED_LINES = 30
@@ -93,6 +105,7 @@ def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
     day_first = is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells))
     is_ours, is_linear = _OWN_COLUMNS.issubset(map(normalized, names)), _is_linear(names)
     records = Records(notes, columns, day_first, is_linear)
+    is_from_tracker = is_linear or any(map(_is_a_trackers_column, names))
     # Rows are popped as they are read, so that a large file is not held in memory twice.
     rows.reverse()
     while rows:
@@ -103,6 +116,7 @@ def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
             continue
         item = records.item(where, names, [_LINEAR_GUARD.sub("", cell) for cell in cells] if is_linear else cells)
         item.former_identities = former_identities(item, names, cells)
+        item.is_from_tracker = is_from_tracker
         if is_linear and item.keys:
             item.unique_key = item.keys[0]
         yield item
@@ -139,6 +153,12 @@ def _rows(text: str, header: Header, notes: list[str]) -> Iterator[tuple[int, li
         ) from None
 
 
+def _is_a_trackers_column(name: str) -> bool:
+    """A table of one's own ideas does not say who filed each row, when, or at which address."""
+    is_signed = normalized(name) in (*AUTHOR_COLUMNS, "email", "emailaddress", "timestamp")
+    return is_signed or is_jira_key(name) or usual_role(name) in ("url", "created")
+
+
 def _is_linear(names: Sequence[str]) -> bool:
     words = set(map(normalized, names))
     return words >= {"id", "team"} and ("cyclenumber" in words or words >= {"completed", "canceled", "archived"})
@@ -149,10 +169,11 @@ def _own_export_item(records: Records, where: str, names: tuple[str, ...], cells
     exact: dict[str, str] = {}
     for index, (name, text) in enumerate(zip(map(normalized, names), texts, strict=False)):
         is_number = name == "priority" and _WHOLE_NUMBER.fullmatch(text.strip())
-        if name not in exact and (is_number or name in ("body", "assignee", "tenant", "tags")):
+        if name not in exact and (is_number or name in ("body", "assignee", "tenant", "tags", "role")):
             exact[name], texts[index] = text, ""
     item = records.item(where, names, texts)
-    item.verbatim = True
+    item.verbatim, item.role = True, Role.stored(exact.get("role"))
+    item.source_comments = [replace(comment, role=item.role) for comment in item.source_comments]
     item.description = exact.get("body", "")
     if "priority" in exact:
         item.priority = int(float(exact["priority"].replace("\u2212", "-")))

@@ -11,7 +11,7 @@ from orchestrator.backlog.cards import former_identities
 from orchestrator.backlog.item import Comment, Item
 from orchestrator.backlog.records import STATUSES, Records, add_tags, normalized, read_date, timestamp, usual_role
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.domain.task import Status
+from orchestrator.domain.task import Role, Status
 
 _WRAPPERS = ("issues", "items", "cards", "data", "nodes", "bugs")
 _BEADS_WAITS = ("blocks", "waits-for", "conditional-blocks")
@@ -110,7 +110,16 @@ def item_of(records: Records, where: str, entry: Any) -> Item:
     item = records.item(where, names, texts, labels)
     item.former_identities = former_identities(item, names, texts)
     item.source_comments += [comment for comment in comments if comment.text.strip()]
+    # `gh` shows the standing of commenters, but not of an issue's author, who may be one of them.
+    is_known = any(one.author == item.author != "import" and one.role == Role.PERSON for one in comments)
+    item.role = Role.PERSON if is_known else _role(entry)
     return item
+
+
+def _role(entry: dict[str, Any]) -> Role | None:
+    """Only these two show write access. GitHub's MEMBER and COLLABORATOR may be people who can only read."""
+    is_owner = first_text(entry, "authorAssociation", "author_association") == "OWNER"
+    return Role.PERSON if is_owner or entry.get("viewerDidAuthor") is True else None
 
 
 def _comment(comment: Any) -> Comment:
@@ -118,7 +127,8 @@ def _comment(comment: Any) -> Comment:
         return Comment("import", text_of(comment))
     text = first_text(comment, "body", "text") if {"body", "text"} & set(comment) else text_of(comment)
     written = read_date(first_text(comment, "createdAt", "created_at"))
-    return Comment(first_text(comment, "author", "user") or "import", text.replace("\r\n", "\n"), timestamp(written))
+    author, is_hidden = first_text(comment, "author", "user") or "import", comment.get("isMinimized") is True
+    return Comment(author, text.replace("\r\n", "\n"), timestamp(written), is_hidden, _role(comment))
 
 
 def _bead(records: Records, where: str, entry: dict[str, Any]) -> Item:

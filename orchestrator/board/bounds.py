@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from orchestrator.board import holds
 from orchestrator.board.holds import HoldCause, hold
+from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import RunOutcome, RunUsage
-from orchestrator.domain.task import Task
+from orchestrator.domain.task import Author, Role, Task
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import Descent
 
@@ -120,6 +121,10 @@ def _descent_from(store: Store, task: Task, creator_id: str) -> Descent:
 
 def _descend(store: Store, task: Task, creator_id: str, settings: "KanbanSettings") -> str | None:
     store.descents.add(new := _descent_from(store, task, creator_id))
+    # Hermes's own tool stores no role for the cards that a worker adds.
+    if (creator := store.tasks.find(creator_id)) and reads_outsiders(store, creator):
+        author = Author(task.created_by or "", Role.DERIVED)
+        store.authors.put(task.id, title=author, body=author)
     by = {"by_task": creator_id}
     store.events.add(task.id, "descended", {"request": new.request_id, "generation": new.generation} | by)
     store.events.add(new.request_id, "descendant_added", {"task": task.id, "number": new.number} | by)

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
 from orchestrator.board.holds import hold_unplanned
+from orchestrator.board.outsiders import role_of_planner
 from orchestrator.domain.plan import Lease, RetryState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.task import Move, Status, Task, next_steps
@@ -122,8 +123,9 @@ def ask_questions(store: Store, task_id: str, questions: Sequence[str], **origin
     Any comment changes the card's digest, which frees it.
     """
     # This is an ordinary comment and not a note, so that the model later sees the questions beside their answers.
+    role = role_of_planner(store, store.tasks.get(task_id))
     listed = "\n".join(f"- {question}" for question in questions)
-    store.comments.add(task_id, QUESTIONER, f"Questions before this can be planned:\n{listed}")
+    store.comments.add(task_id, QUESTIONER, f"Questions before this can be planned:\n{listed}", role)
     store.events.add(task_id, "questions_asked", {"questions": questions, **origin})
     store.planning.set_questions(task_id, questions)
     task = store.tasks.get(task_id)

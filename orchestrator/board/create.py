@@ -15,7 +15,7 @@ from orchestrator.board.editing import assignee_name
 from orchestrator.board.holds import HoldCause, hold
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import Conflict, InvalidInput
-from orchestrator.domain.task import PERSON, Move, Status, Task, next_steps
+from orchestrator.domain.task import PERSON, Author, Move, Role, Status, Task, next_steps
 from orchestrator.store.hermes_versions import PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import CardFacts
@@ -44,6 +44,7 @@ class NewTask:
     skills: Sequence[str] = ()
     tags: Sequence[str] = ()
     created_by: str = "user"
+    role: Role = Role.PERSON
     # The task whose worker is creating this task, if a worker is.
     by_task: str | None = None
     # Stored for other programs, and not used for routing.
@@ -71,6 +72,10 @@ class NewTask:
     part_of: str | None = None
     # The name of the file that the body was read from, if that is a requirements document.
     document: str | None = None
+
+    @property
+    def author(self) -> Author:
+        return Author(self.created_by, self.role)
 
 
 def create_task_or_subtask(store: Store, new: NewTask) -> Task:
@@ -133,7 +138,7 @@ def create(store: Store, new: NewTask) -> Task:
         origin = {"by_task": new.by_task, "outside_run": not new.by_task and new.created_by != PERSON.name}
         origin["has_priority"] = new.has_priority and not new.priority
         waited_for = [prerequisite.id for prerequisite in prerequisites]
-        insert(store, task, waited_for, new.tags, **origin, document=new.document)
+        insert(store, task, new.author, waited_for, new.tags, **origin, document=new.document)
         _restrain(store, task, new)
         if gated:
             store.events.add(task.id, "dependency_wait", {"parents": waits_for})
@@ -214,12 +219,15 @@ def with_worktree(store: Store, task: Task, worktree: Workspace) -> Task:
     return replace(task, branch_name=branch or task.branch_name)
 
 
-def insert(store: Store, task: Task, prerequisite_ids: Sequence[str], tags: Sequence[str], **origin: Any) -> None:
+def insert(
+    store: Store, task: Task, author: Author, prerequisite_ids: Sequence[str], tags: Sequence[str], **origin: Any
+) -> None:
     """Write a task with its links, tags and `created` event, inside the caller's transaction.
 
     `origin` is added to the event. Those of its names that are CardFacts are also stored as such.
     """
     store.tasks.insert(task)
+    store.authors.put(task.id, title=author, body=author)
     store.tasks.add_tags(task.id, tags)
     for prerequisite_id in prerequisite_ids:
         store.links.add(prerequisite_id, task.id)
@@ -265,6 +273,7 @@ def insert_subtask(
     store: Store,
     root: Task,
     subtask: Task,
+    author: Author,
     waits_for: Sequence[str],
     plan_id: int | None = None,
     plan_key: str | None = None,
@@ -272,7 +281,7 @@ def insert_subtask(
 ) -> None:
     """Write a subtask and make its root wait for it, inside the caller's transaction."""
     origin = {"by": subtask.created_by, "from_decompose_of": root.id, "part_of_request": _request_text(store, root)}
-    insert(store, subtask, waits_for, store.tasks.tags(root.id), **origin, by_task=by_task)
+    insert(store, subtask, author, waits_for, store.tasks.tags(root.id), **origin, by_task=by_task)
     store.tasks.inherit_extras(root.id, subtask.id)
     store.tasks.copy_subscriptions(root.id, subtask.id)
     store.parts.add(subtask.id, root.id, plan_id, plan_key)
@@ -349,7 +358,7 @@ def _add_subtask(store: Store, root: Task, new: NewTask, waits_for: Sequence[str
         goal_max_turns=new.goal_max_turns,
     )
     waits_for = [*waits_for, *(store.tasks.get(parent).id for parent in new.parents)]
-    insert_subtask(store, root, subtask, list(dict.fromkeys(waits_for)), by_task=new.by_task)
+    insert_subtask(store, root, subtask, new.author, list(dict.fromkeys(waits_for)), by_task=new.by_task)
     if subtask.model_override != root.model_override:
         # The provider was chosen for the root's model.
         store.tasks.clear_extra(subtask.id, PROVIDER)

@@ -17,6 +17,9 @@ def comments_for(store: Store, task: Task) -> list[Comment]:
 
 
 def _is_direction(store: Store, card: Task, comment: Comment) -> bool:
+    # It directs nobody, and the run may have the network. The next run's brief has it, fenced.
+    if comment.role.is_marked:
+        return False
     is_by_worker = store.runs.task_run_by(comment.author, comment.created_at)
     return not (comment.author in OWN_NAMES or is_by_worker or is_imported(store, card, comment))
 

@@ -9,11 +9,12 @@ from orchestrator import limits
 from orchestrator.board.bounds import set_budget
 from orchestrator.board.dependencies import settle
 from orchestrator.board.holds import end_passing_hold, hold
+from orchestrator.board.outsiders import after_edit
 from orchestrator.board.runs import UNCLAIMED, RunEnd, end_run
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Conflict, Remedy, UnknownTask
 from orchestrator.domain.run import RunOutcome
-from orchestrator.domain.task import Move, Status, Task, destination
+from orchestrator.domain.task import THE_PERSON, Author, Move, Role, Status, Task, destination
 from orchestrator.store.hermes_versions import PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.store.values import MalformedValue, names_task
@@ -49,7 +50,7 @@ class Edit:
     budget_usd: float | Literal[""] | None = None
 
 
-def edit(store: Store, task_id: str, change: Edit) -> list[str]:
+def edit(store: Store, task_id: str, change: Edit, by: Author = THE_PERSON) -> list[str]:
     """Apply the changes, and return the names of the fields that changed."""
     check_edit(change)
     with store.transaction():
@@ -72,6 +73,9 @@ def edit(store: Store, task_id: str, change: Edit) -> list[str]:
             store.tasks.clear_extra(task.id, PROVIDER)
         if text:
             store.tasks.update(task, **text)
+        for part in text.keys() & {"title", "body"}:
+            author, before = getattr(store.authors.of(task), part), getattr(task, part) or ""
+            store.authors.put(task.id, **{part: after_edit(author, before, by, text[part] or "")})
         fields = [*text, *_retag(store, task, change), *_amend_handoff(store, task, change)]
         if change.check not in (None, store.checks.of(task.id) or ""):
             store.checks.put(task.id, change.check or "")
@@ -207,11 +211,11 @@ def assignee_name(written: str | None) -> str | None:
     return name
 
 
-def comment(store: Store, task_id: str, author: str, body: str) -> None:
+def comment(store: Store, task_id: str, author: str, body: str, role: Role = Role.PERSON) -> None:
     limits.check_name("author", author)
     limits.check_filled("comment", body)
     with store.transaction():
-        store.comments.add(store.tasks.get(task_id).id, author, body)
+        store.comments.add(store.tasks.get(task_id).id, author, body, role)
         store.events.add(task_id, "commented", {"author": author, "len": len(body)})
 
 
@@ -279,12 +283,12 @@ def block(store: Store, task_id: str, reason: str) -> None:
         end_run(store, task, RunEnd(RunOutcome.BLOCKED, payload={"reason": reason}, report={"summary": reason}))
 
 
-def unblock(store: Store, task_id: str, reason: str | None = None, by: str = "user") -> Task:
+def unblock(store: Store, task_id: str, reason: str | None = None, by: Author = THE_PERSON) -> Task:
     with store.transaction():
         task = store.tasks.get(task_id)
         task = store.tasks.move(task, Move.UNBLOCK, consecutive_failures=0, last_failure_error=None)
         if reason:
-            comment(store, task.id, by, reason)
+            comment(store, task.id, by.name, reason, by.role)
         store.events.add(task.id, "unblocked")
         return settle(store, task)
 

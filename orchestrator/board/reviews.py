@@ -6,10 +6,11 @@ from orchestrator.board import editing
 from orchestrator.board.completion import Report
 from orchestrator.board.dependencies import finished_chain, link, reachable, settle
 from orchestrator.board.editing import reset_status
+from orchestrator.board.outsiders import author_of, reads_outsiders
 from orchestrator.board.runs import RunEnd, end_run, rounds_since_block
 from orchestrator.domain.problem import Conflict, Remedy
 from orchestrator.domain.run import Run, RunOutcome
-from orchestrator.domain.task import Actor, Move, Status, Task
+from orchestrator.domain.task import THE_PERSON, Actor, Author, Move, Role, Status, Task
 from orchestrator.store.store import Store
 
 _MOST_ROUNDS = 2
@@ -29,7 +30,7 @@ def send_findings_back(store: Store, review_id: str, report: Report, by: str) ->
     authors = _authors(store, review, findings)
     if not authors or not all(_may_run_again(store, author) for author in authors):
         return []
-    sent = _send_to(store, review, authors, findings, review.assignee or by)
+    sent = _send_to(store, review, authors, findings, Author(review.assignee or by, Role.AGENT))
     payload = {"sent_to": [author.id for author in authors]}
     end_run(store, store.tasks.get(review.id), RunEnd(RunOutcome.REVIEW_FAILED, payload=payload, report=report.on_run))
     return sent
@@ -45,13 +46,14 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
     if actor.is_agent and (risky := next((one for one in authors or [task] if _is_risky(store, one)), None)):
         raise Conflict("What ", risky, " does cannot be taken back, so only a person can have it run again.")
     if authors:
-        return _send_to(store, task, authors, f"{words}\n\n{findings}", actor.name)
+        return _send_to(store, task, authors, f"{words}\n\n{findings}", author_of(store, actor))
     if task.status not in (Status.DONE, Status.REVIEW, Status.BLOCKED):
         then = [] if task.closed else [Remedy("comment", (task.id,), "WORDS", "To tell its worker something")]
         raise Conflict(task, f" has no work to send back: its status is {task.status}.", *then)
     waiters = store.links.dependants(task.id)
     failed = {one.id: found for one in waiters if (found := _findings_if_failed(store, one))}
-    for review in _reopen(store, task, "\n\n".join([words, *failed.values()]), actor.name):
+    by = _with_findings(store, author_of(store, actor), [one for one in waiters if one.id in failed])
+    for review in _reopen(store, task, "\n\n".join([words, *failed.values()]), by):
         store.progress.record(review.id, renewed_after=len(store.runs.of(review.id)))
         store.events.add(review.id, "review_renewed")
     for review_id in failed:
@@ -59,10 +61,11 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
     return [store.tasks.get(task.id)]
 
 
-def unblock(store: Store, task: Task, reason: str | None = None, by: str = "user") -> Task:
+def unblock(store: Store, task: Task, reason: str | None = None, by: Author = THE_PERSON) -> Task:
     """Unblock a task. A failed review with nothing new to read would fail again, so its work goes back first."""
     if not reason and (authors := goes_back_to(store, task)):
-        _send_to(store, task, authors, _findings_if_failed(store, task) or "", task.assignee or by)
+        reviewer = Author(task.assignee or by.name, Role.AGENT)
+        _send_to(store, task, authors, _findings_if_failed(store, task) or "", reviewer)
         return store.tasks.get(task.id)
     return editing.unblock(store, task.id, reason, by)
 
@@ -151,7 +154,13 @@ def _is_risky(store: Store, task: Task) -> bool:
     return any(one.get("risk") for one in planned)
 
 
-def _send_to(store: Store, review: Task, authors: list[Task], words: str, by: str) -> list[Task]:
+def _with_findings(store: Store, by: Author, reviews: list[Task]) -> Author:
+    """Words that go with the findings of these reviews carry their mark."""
+    return Author(by.name, Role.DERIVED) if any(reads_outsiders(store, one) for one in reviews) else by
+
+
+def _send_to(store: Store, review: Task, authors: list[Task], words: str, by: Author) -> list[Task]:
+    by = _with_findings(store, by, [review])
     for author in authors:
         # The review may have waited for it only through another task, whose branch will not have the new work.
         link(store, author.id, review.id)
@@ -162,12 +171,12 @@ def _send_to(store: Store, review: Task, authors: list[Task], words: str, by: st
     return [store.tasks.get(author.id) for author in authors]
 
 
-def _reopen(store: Store, task: Task, words: str, by: str) -> list[Task]:
+def _reopen(store: Store, task: Task, words: str, by: Author) -> list[Task]:
     """Queue the task again, with the reviews and roots that have accepted its old work. Returns those reviews."""
     accepted = [one for one in finished_chain(store.links.dependants, task) if one.status == Status.DONE]
     roots = {root.id for root in store.parts.ancestors(task.id)}
-    store.comments.add(task.id, by, words)
-    store.events.add(task.id, "changes_requested", {"by": by, "comment": words})
+    store.comments.add(task.id, by.name, words, by.role)
+    store.events.add(task.id, "changes_requested", {"by": by.name, "comment": words})
     if task.status == Status.BLOCKED:
         editing.unblock(store, task.id)
     elif task.status in (Status.DONE, Status.REVIEW):

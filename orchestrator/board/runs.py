@@ -13,9 +13,10 @@ from typing import Any
 from orchestrator import limits
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import settle
+from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.run import OUTCOMES, RUN_MOVES, Run, RunFacts, RunOutcome, RunPhase, Stop, StopCause
-from orchestrator.domain.task import TRANSITIONS, Move, Status, Task, next_steps
+from orchestrator.domain.task import TRANSITIONS, Move, Role, Status, Task, next_steps
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.store.store import Store
 
@@ -70,6 +71,7 @@ def claim(store: Store, task_id: str, ttl: int = CLAIM_SECONDS) -> Task:
             task, Move.CLAIM, claim_lock=lock, claim_expires=expires, started_at=task.started_at or store.now()
         )
         run_id = store.runs.open(task, lock, expires)
+        store.runs.record(task.id, run_id, reads_outsiders=reads_outsiders(store, replace(task, current_run_id=None)))
         store.events.add(task.id, "claimed", {"lock": lock, "expires": expires, "run_id": run_id}, run_id)
         return store.tasks.update(task, current_run_id=run_id, worker_pid=None, last_heartbeat_at=None)
 
@@ -260,6 +262,7 @@ def respawn_guard(store: Store, task: Task) -> Wait | None:
         at = comment.created_at
         # A pull request that a person linked before the first run is the task's input, not its result.
         is_result = comment.author == task.assignee or (runs and at >= runs[0].started_at)
+        is_result = is_result and comment.role != Role.OUTSIDER
         if is_result and at > max(since, now - _PULL_REQUEST_SECONDS) and _PULL_REQUEST.search(comment.body):
             sentence = "a comment links a pull request, so it waits a day for review"
             return guard("active_pr", sentence, at + _PULL_REQUEST_SECONDS)

@@ -15,6 +15,7 @@ from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report, delegate
 from orchestrator.board.create import NewTask, create_task_or_subtask
+from orchestrator.board.outsiders import role_of_worker
 from orchestrator.domain.problem import StoreError, TriagoError, WorkspaceError
 from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Task
@@ -90,7 +91,7 @@ def _pass_conflict_on(board: Board, store: Store, root: Task, prepared: Prepared
         return False
     body = render("resolve_conflicts.md", conflict=conflict)
     new = NewTask("Resolve the merge conflicts", body, assignee, created_by="triago", by_task=root.id)
-    create_task_or_subtask(store, new)
+    create_task_or_subtask(store, replace(new, role=role_of_worker(store, root)))
     delegate(store, root, Report(summary=f"There are conflicts in {conflict.names}, which {assignee} is to resolve."))
     return True
 

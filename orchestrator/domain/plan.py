@@ -5,6 +5,9 @@ from enum import StrEnum
 
 from orchestrator.domain.problem import Problem
 
+# Stands for the model of a plan that a person wrote or edited.
+WRITTEN_BY_PERSON = "a person"
+
 
 class PlanState(StrEnum):
     # A tree whose epics are not all planned yet. It cannot be applied, and the next plan takes its place.

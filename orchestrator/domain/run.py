@@ -169,6 +169,8 @@ class RunFacts:
     owes_verdict: bool = False
     # Whether its usage limit was only guessed from a command's plain words. Such a run is not free.
     limit_is_guessed: bool = False
+    # Whether it was claimed for a task that holds an outsider's text. None unless Triago claimed it.
+    reads_outsiders: bool | None = None
     # Whether a driver holds the agent's conversation, and can pass a comment on in mid-turn.
     is_listening: bool = False
     # How many failed checks have gone back to the worker.

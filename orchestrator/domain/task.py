@@ -1,7 +1,7 @@
 """A task and its history, the one table of legal changes of status, and who is acting."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -73,6 +73,48 @@ class Task:
         return ":".join(filter(None, [self.workspace_kind, self.workspace_path]))
 
 
+class Role(StrEnum):
+    """The standing of whoever wrote a text. A name proves nothing, since an outsider chooses their own."""
+
+    PERSON = "person"
+    AGENT = "agent"
+    OUTSIDER = "outsider"
+    # An agent or a model that had been given an outsider's text, and may have repeated or obeyed it.
+    DERIVED = "derived"
+
+    @classmethod
+    def stored(cls, value: object) -> "Role":
+        """A value that is no role, as in an export that was edited, earns no trust."""
+        return next((role for role in cls if role == value), cls.OUTSIDER)
+
+    @property
+    def is_marked(self) -> bool:
+        return self in (Role.OUTSIDER, Role.DERIVED)
+
+
+@dataclass(frozen=True, slots=True)
+class Author:
+    # Empty if it is not known.
+    name: str = "user"
+    role: Role = Role.PERSON
+
+
+THE_PERSON = Author()
+
+
+@dataclass(frozen=True, slots=True)
+class Authors:
+    """Who wrote a card's text as it stands."""
+
+    title: Author
+    body: Author
+
+    @property
+    def least_trusted(self) -> Author:
+        order = (Role.OUTSIDER, Role.DERIVED, Role.AGENT, Role.PERSON)
+        return min(self.body, self.title, key=lambda author: order.index(author.role))
+
+
 @dataclass(frozen=True, slots=True)
 class Comment:
     author: str
@@ -81,6 +123,7 @@ class Comment:
     # A note is Triago's own bookkeeping, such as "Decomposed by ...". Briefs and the planner's prompts leave notes out.
     is_note: bool
     id: int
+    role: Role
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,6 +284,7 @@ class Revision:
 
     title: str
     body: str | None
+    author: Author = field(default=THE_PERSON, compare=False)
 
     def __str__(self) -> str:
         return f"{self.title}\n\n{self.body}" if self.body else self.title

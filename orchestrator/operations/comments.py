@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import agents
 from orchestrator.board import delivery, editing, runs
 from orchestrator.board.board import Board
+from orchestrator.board.outsiders import role_of
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import Arrival
 from orchestrator.domain.task import Actor, Comment, Status, Task
@@ -50,7 +51,7 @@ def comment(board: Board, actor: Actor, task_id: str, body: str, author: str | N
     with opened(board, actor, task_id) as (store, task):
         with store.transaction():
             require_current_run(store, actor)
-            editing.comment(store, task.id, author or actor.name, body)
+            editing.comment(store, task.id, author or actor.name, body, role_of(store, actor))
             added = store.comments.of(task.id)[-1]
             family = [store.tasks.get(task.id), *store.parts.descendants(task.id)]
         running = [one for one in family if one.status == Status.RUNNING and one.id != actor.task_id]

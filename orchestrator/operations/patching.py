@@ -27,6 +27,7 @@ from orchestrator.board.holds import (
     open_edit_window,
     release,
 )
+from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError
 from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.operations import completing, runs
@@ -176,7 +177,7 @@ def _change(store: Store, actor: Actor, task: Task, wanted: Patch, status: str |
         end_passing_hold(store, task.id, actor.name)
     elif not status and (reason := (wanted.to.reason or "").strip()) and not _is_recorded(store, task, reason):
         # The task is blocked already, so a second reason has no event to carry it.
-        comment(store, task.id, actor.name, reason)
+        comment(store, task.id, actor.name, reason, role_of(store, actor))
     task = store.tasks.get(task.id)
     route = moves.decide(store, task, status or task.status)
     if isinstance(route, Problem):
@@ -211,7 +212,7 @@ def _check(wanted: Patch) -> None:
 def _edit(store: Store, actor: Actor, task: Task, wanted: Patch) -> None:
     for name, text in wanted.based_on.items():
         check_erases_nothing(name, _text_of(store, task, name) or "", text, getattr(wanted.edit, name))
-    edit(store, task.id, wanted.edit)
+    edit(store, task.id, wanted.edit, author_of(store, actor))
     if wanted.assignee is not None:
         assign(store, task.id, wanted.assignee)
     if wanted.oversight.held is not None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from orchestrator import limits
 from orchestrator.board import delivery, editing, runs
 from orchestrator.board.board import Board
+from orchestrator.board.outsiders import role_of
 from orchestrator.board.situation import Situation
 from orchestrator.board.waits import BINDING, first_wait
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
@@ -120,7 +121,7 @@ def reclaim(board: Board, actor: Actor, task_id: str, reason: str = "", *, reass
         def reassign() -> None:
             if task.status != Status.RUNNING and reason.strip():
                 # There is no run to carry the reason.
-                editing.comment(store, task.id, actor.name, reason)
+                editing.comment(store, task.id, actor.name, reason, role_of(store, actor))
             if reassign_to is not None:
                 editing.assign(store, task.id, reassign_to)
 

@@ -14,6 +14,7 @@ from orchestrator.board.create import create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.holds import HoldCause
+from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.runs import record_retry
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, UnknownTask
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
@@ -89,7 +90,7 @@ def create(
             if new.part_of is not None:
                 require_own_or_added(store, actor, store.tasks.get(new.part_of), "add a subtask to")
             is_known = new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)
-            task = create_task_or_subtask(store, new)
+            task = create_task_or_subtask(store, replace(new, role=role_of(store, actor)))
             if actor.task_id and not is_known and (why := _count_descendant(board, store, task, actor.task_id)):
                 warnings.append(f"{task.id} is held for a person, because {why}.")
             if new.triage and task.status != Status.TRIAGE:
@@ -164,7 +165,7 @@ def assign(board: Board, actor: Actor, task_id: str, profile: str | None, reason
         with store.transaction():
             require_current_run(store, actor)
             if reason.strip():
-                editing.comment(store, task.id, actor.name, reason)
+                editing.comment(store, task.id, actor.name, reason, role_of(store, actor))
             return Changed(editing.assign(store, task.id, profile), warnings)
 
 
@@ -193,7 +194,7 @@ def edit(board: Board, actor: Actor, task_id: str, change: Edit, workspace: str 
     move = workspace_change(board, workspace)
     with changing(board, actor, task_id) as (store, task):
         require_own_task(actor, task, "edit")
-        return editing.edit(store, task.id, change) + move(store, task.id)
+        return editing.edit(store, task.id, change, author_of(store, actor)) + move(store, task.id)
 
 
 def workspace_change(board: Board, written: str | None) -> Callable[[Store, str], list[str]]:
@@ -241,7 +242,7 @@ def open_edit_window(board: Board, actor: Actor, task_id: str) -> int | None:
 def unblock(board: Board, actor: Actor, task_id: str, reason: str | None = None) -> Task:
     with changing(board, actor, task_id) as (store, task):
         require_own_subtask(store, actor, task, "unblock")
-        return reviews.unblock(store, task, reason, actor.name)
+        return reviews.unblock(store, task, reason, author_of(store, actor))
 
 
 def _check_automation_plans(board: Board, task: Task) -> None:

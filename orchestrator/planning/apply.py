@@ -13,13 +13,14 @@ from orchestrator.board.create import detach, hand_up, insert_subtask, remove_fr
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit, archive, assign, edit, unblock
 from orchestrator.board.holds import end_passing_hold, hold
+from orchestrator.board.outsiders import role_of_planner
 from orchestrator.board.runs import UNCLAIMED
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain.plan import PlanState, StoredPlan
+from orchestrator.domain.plan import WRITTEN_BY_PERSON, PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, Remedy, titled
 from orchestrator.domain.run import RunOutcome
-from orchestrator.domain.task import Move, Status, Task
+from orchestrator.domain.task import Author, Move, Role, Status, Task
 from orchestrator.home import Home
 from orchestrator.planning.subject import Subject, unchanged
 from orchestrator.store.store import Store
@@ -152,7 +153,7 @@ def save_original_text(store: Store, task: Task, planned_on: str) -> None:
     applied = store.plans.of(planned_on, PlanState.LIVE, PlanState.RETIRED, PlanState.APPLIED, PlanState.UNDONE)
     written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
     if (task.title, task.body) not in written:
-        store.plans.keep_revision(task)
+        store.plans.keep_revision(task, store.authors.of(task).least_trusted)
 
 
 def _drop_cancelled(store: Store, root: Task) -> None:
@@ -178,9 +179,19 @@ def _rewrite(store: Store, root: Task, stored: StoredPlan, plan: Plan, author: s
         "assignee": spec.assignee if root.assignee == plan.owner else root.assignee,
     }
     changed = [name for name, value in text.items() if value != getattr(root, name)]
+    writer = _writer(store, root, stored)
+    store.authors.put(root.id, **{part: writer for part in ("title", "body") if part in changed})
     store.events.add(root.id, "specified", {"changed_fields": changed})
     _add_plan_note(store, root.id, plan.notes, author, f"Specified by {stored.model}. The original words are kept.")
     _leave_triage(store, root, **text)
+
+
+def _writer(store: Store, root: Task, stored: StoredPlan) -> Author:
+    """A plan that a person has edited keeps the mark too, since most of its words are still the model's."""
+    role = role_of_planner(store, root)
+    if stored.model != WRITTEN_BY_PERSON:
+        return Author(stored.model, role)
+    return Author(stored.author, role if role.is_marked else Role.PERSON)
 
 
 def _leave_triage(store: Store, root: Task, **changes: Any) -> None:
@@ -234,7 +245,7 @@ def _replace_open_part(store: Store, subject: Subject, stored: StoredPlan, plan:
 
 def _build(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, author: str) -> dict[str, Task]:
     """Put each of the plan's tasks under its epic or the root, and link it. Returns every subtask by its key."""
-    tasks = {"": subject.task} | subject.subtasks
+    tasks, writer = {"": subject.task} | subject.subtasks, _writer(store, subject.task, stored)
     own = {task.id for task in subject.subtasks.values()}
     was_part_of = {task.key: task.part_of for task in subject.subtask_states}
     for task in plan.tasks:
@@ -248,9 +259,9 @@ def _build(store: Store, subject: Subject, stored: StoredPlan, plan: Plan, autho
             outside[task.part_of] = [other.id for other in store.links.prerequisites(epic.id) if other.id not in own]
         if (existing := tasks.get(task.key)) is None:
             tasks[task.key] = subtask_of(store, epic, task.title, task.body, task.assignee, author)
-            insert_subtask(store, epic, tasks[task.key], outside[task.part_of], plan_id=stored.id, plan_key=task.key)
+            insert_subtask(store, epic, tasks[task.key], writer, outside[task.part_of], stored.id, task.key)
             continue
-        _amend(store, subject.task, existing, task)
+        _amend(store, subject.task, existing, task, writer)
         tasks[task.key] = store.tasks.get(existing.id)
         store.links.add(existing.id, epic.id)
         if was_part_of[task.key] != task.part_of:
@@ -275,11 +286,11 @@ def _note_split(store: Store, root: Task, ids: list[str], stored: StoredPlan, au
     _add_plan_note(store, root.id, notes, author, f"Decomposed by {stored.model} into {len(ids)} subtasks. {_JUDGING}")
 
 
-def _amend(store: Store, root: Task, task: Task, planned: PlanTask) -> None:
+def _amend(store: Store, root: Task, task: Task, planned: PlanTask, writer: Author) -> None:
     """Update an open subtask to match the replan, and unblock it. It keeps its id, comments and runs."""
     if (task.title, task.body) != (planned.title, planned.body):
         save_original_text(store, task, root.id)
-        edit(store, task.id, Edit(planned.title, planned.body))
+        edit(store, task.id, Edit(planned.title, planned.body), writer)
     assign(store, task.id, planned.assignee)
     if task.status == Status.BLOCKED:
         unblock(store, task.id)
@@ -306,4 +317,7 @@ def _restore(store: Store, card: Task) -> Task:
             before = json.loads(plan.replaced) | ({"assignee": before["assignee"]} if is_chosen else {})
     if (before["title"], before["body"]) != (card.title, card.body):
         save_original_text(store, card, card.id)
+        for wording in store.plans.revisions(card.id):
+            if (wording.title, wording.body) == (before["title"], before["body"]):
+                store.authors.put(card.id, title=wording.author, body=wording.author)
     return store.tasks.update(card, **before)

@@ -13,7 +13,7 @@ from orchestrator.board.card import CardChanged, how_to_go_on, note_failure, set
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings, Slot
 from orchestrator.domain.landing import Workspace
-from orchestrator.domain.plan import PlanState, StoredPlan
+from orchestrator.domain.plan import WRITTEN_BY_PERSON, PlanState, StoredPlan
 from orchestrator.domain.problem import (
     ConfigError,
     Conflict,
@@ -41,7 +41,7 @@ from orchestrator.planning.attempts import (
 )
 from orchestrator.planning.context import with_repository
 from orchestrator.planning.documents import document_of
-from orchestrator.planning.proposals import WRITTEN_BY_PERSON, store_plan, with_gaps
+from orchestrator.planning.proposals import store_plan, with_gaps
 from orchestrator.planning.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.search.cards import duplicate_notes, related_cards
 from orchestrator.store.store import Store

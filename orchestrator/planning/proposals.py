@@ -16,7 +16,7 @@ from orchestrator.board.card import CardChanged, how_to_go_on, how_to_keep, note
 from orchestrator.board.holds import hold, release
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
-from orchestrator.domain.plan import PlanState, StoredPlan
+from orchestrator.domain.plan import WRITTEN_BY_PERSON, PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy
 from orchestrator.domain.task import Status
 from orchestrator.home import Home
@@ -31,7 +31,6 @@ from profiles.profile import Profile
 from prompts.model import faults_in
 from specifier.requirements import Document
 
-WRITTEN_BY_PERSON = "a person"
 _UNSPLIT = "is large, and was not split. Until it starts, it can be decomposed by itself."
 
 

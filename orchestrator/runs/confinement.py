@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator import agents, config, processes
 from orchestrator.board.board import Board
+from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.config import SandboxSettings
 from orchestrator.domain.problem import ConfigError, Problem, Remedy
 from orchestrator.domain.task import Task
@@ -89,7 +90,7 @@ def obstacle() -> Problem | None:
 def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temporary: Path) -> Policy:
     """The policy for commands in `folder`, on the task's behalf. The caller removes `temporary` afterwards."""
     home, settings, folder = board.home, settings_of(board.home), _real(folder)
-    is_outsiders = task is not None and has_outsiders_text(store, task)
+    is_outsiders = task is not None and reads_outsiders(store, task)
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
     caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
     for private in (temporary, caches):
@@ -126,10 +127,6 @@ def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> It
     for path in _all_real([*repositories, *(paths_named(board, store, task) if task else ())]):
         if policy.access_to(path) != "hidden" or set(stores) & set(path.parents):
             yield path
-
-
-def has_outsiders_text(store: Store, task: Task) -> bool:
-    return any(store.imports.has(card.id) for card in (task, *store.parts.ancestors(task.id)))
 
 
 def begin_run(board: Board, store: Store, task: Task, folder: Path) -> Policy | None:

@@ -7,7 +7,8 @@ those has a named reader here, and `gc` keeps the events that the readers need.
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.domain.task import Comment, Event, Status, Task
+from orchestrator.domain.task import Comment, Event, Role, Status, Task
+from orchestrator.store.authors import role_of_unrecorded
 from orchestrator.store.database import Database, from_column, marks, to_column
 
 BATCH = 1000
@@ -235,21 +236,36 @@ class Comments:
         self._db = db
 
     def add(
-        self, task_id: str, author: str, body: str, *, is_note: bool = False, created_at: int | None = None
+        self,
+        task_id: str,
+        author: str,
+        body: str,
+        role: Role = Role.AGENT,
+        *,
+        is_note: bool = False,
+        created_at: int | None = None,
     ) -> None:
         comment_id = self._db.insert_numbered(
             "task_comments", task_id=task_id, author=author, body=body, created_at=created_at or self._db.now()
         )
+        self._db.insert("triago_comment_roles", comment_id=comment_id, role=role)
         if is_note:
             self._db.insert("triago_notes", comment_id=comment_id)
 
     def of(self, task_id: str) -> list[Comment]:
         rows = self._db.rows(
-            """SELECT author, body, created_at, comment_id, id FROM task_comments
-               LEFT JOIN triago_notes ON comment_id = id WHERE task_id = ? ORDER BY id""",
+            """SELECT author, body, created_at, n.comment_id IS NOT NULL, id, role FROM task_comments
+               LEFT JOIN triago_notes n ON n.comment_id = id LEFT JOIN triago_comment_roles r ON r.comment_id = id
+               WHERE task_id = ? ORDER BY id""",
             [task_id],
         )
-        return [Comment(author, body, at, note is not None, number) for author, body, at, note, number in rows]
+        return [
+            Comment(author, body, at, bool(is_note), number, self._role(role, author, at))
+            for author, body, at, is_note, number, role in rows
+        ]
+
+    def _role(self, stored: str | None, author: str, moment: int) -> Role:
+        return role_of_unrecorded(self._db, author, moment) if stored is None else Role.stored(stored)
 
     def make_note(self, comment_id: int) -> None:
         """Keep a comment on its card, but from models and workers."""

@@ -15,7 +15,7 @@ from orchestrator.domain.plan import (
     StoredPlan,
 )
 from orchestrator.domain.problem import Conflict, Problem, Remedy
-from orchestrator.domain.task import Revision, Task
+from orchestrator.domain.task import Author, Revision, Role, Task
 from orchestrator.store.database import Database, from_column, marks, to_column
 
 _SELECT_PLANS = """SELECT id, task_id, verb, state, basis, content, model, author, created_at, waits_because, replaced,
@@ -110,20 +110,26 @@ class Plans:
         sql = f"UPDATE triago_plans SET state = ? WHERE task_id = ? AND state IN ({marks(sources)})"
         self._db.write(sql, [state.value, task_id, *sources])
 
-    def keep_revision(self, task: Task) -> None:
+    def keep_revision(self, task: Task, author: Author) -> None:
         self._db.insert(
             "triago_revisions",
             task_id=task.id,
             title=task.title,
             body=task.body,
             assignee=task.assignee,
+            author=author.name,
+            role=author.role,
             created_at=self._db.now(),
         )
 
     def revisions(self, task_id: str) -> list[Revision]:
         """People's wordings of the card that a model rewrote, oldest first."""
-        sql = "SELECT title, body FROM triago_revisions WHERE task_id = ? ORDER BY id"
-        return list(dict.fromkeys(Revision(*row) for row in self._db.rows(sql, [task_id])))
+        sql = "SELECT title, body, author, role FROM triago_revisions WHERE task_id = ? ORDER BY id"
+        wordings = (
+            Revision(title, body, Author() if role is None else Author(name or "", Role.stored(role)))
+            for title, body, name, role in self._db.rows(sql, [task_id])
+        )
+        return list(dict.fromkeys(wordings))
 
 
 class Plannings:

@@ -114,6 +114,7 @@ def core_table(name: str) -> str:
 
 
 _CHECKED = "('check_passed', 'check_skipped', 'check_not_needed')"
+_TRACKERS_COLUMNS = ("author", "user", "report", "creat", "request", "submit", "email", "time", "url", "issue", "team")
 _RUNS_BEFORE = "(SELECT COUNT(DISTINCT run_id) FROM task_events WHERE task_id = e.task_id AND id < e.id)"
 
 
@@ -127,6 +128,12 @@ def _progress(column: str, value: str, kind: str, *ended_by: str) -> str:
     return f"""INSERT INTO triago_progress (task_id, {column}) SELECT task_id, {value} FROM task_events e
         WHERE kind = '{kind}' AND task_id IS NOT NULL AND {_is_last(", ".join(map(repr, [kind, *ended_by])))}
         ON CONFLICT (task_id) DO UPDATE SET {column} = excluded.{column}"""
+
+
+def _note_has(*words: str) -> str:
+    """The condition that an import's note on the card `i` lists a column whose name starts with one of these words."""
+    listed = " OR ".join(f"LOWER(body) LIKE '%- {word}%'" for word in words)
+    return f"EXISTS (SELECT 1 FROM task_comments WHERE task_id = i.task_id AND author = 'import' AND ({listed}))"
 
 
 # Append only: a released migration never changes.
@@ -540,6 +547,52 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             folder TEXT,
             snapshot TEXT)""",
         "ALTER TABLE triago_workspaces ADD COLUMN edited_by TEXT",
+        "ALTER TABLE triago_cards ADD COLUMN title_author TEXT",
+        "ALTER TABLE triago_cards ADD COLUMN title_role TEXT",
+        "ALTER TABLE triago_cards ADD COLUMN body_author TEXT",
+        "ALTER TABLE triago_cards ADD COLUMN body_role TEXT",
+        "ALTER TABLE triago_revisions ADD COLUMN author TEXT",
+        "ALTER TABLE triago_revisions ADD COLUMN role TEXT",
+        "ALTER TABLE triago_runs ADD COLUMN reads_outsiders INTEGER",
+        "CREATE TABLE triago_comment_roles (comment_id INTEGER PRIMARY KEY, role TEXT NOT NULL)",
+        # An imported card is an outsider's, unless its file is known to be of the person's own kind. Format 6 did not
+        # store the kind. An origin that begins `triago:` is a card that an export restored.
+        f"""INSERT INTO triago_cards (task_id, title_role, body_role)
+            SELECT i.task_id, 'outsider', 'outsider' FROM triago_imports i
+            LEFT JOIN triago_cards c ON c.task_id = i.task_id
+            WHERE i.task_id IS NOT NULL AND SUBSTR(origin, 1, 7) <> 'triago:'
+            AND COALESCE(imported, '') NOT IN ('list', 'speckit', 'kiro', 'backlog-md', 'taskmaster', 'beads')
+            AND (imported IS NULL OR imported <> 'csv' OR tracker_key IS NOT NULL OR {_note_has(*_TRACKERS_COLUMNS)})
+            ON CONFLICT (task_id) DO UPDATE SET title_role = 'outsider', body_role = 'outsider'""",
+        # A comment that was written on the board left an event at that moment. An imported one left none.
+        """INSERT INTO triago_comment_roles SELECT c.id, 'outsider' FROM task_comments c
+            JOIN triago_cards k ON k.task_id = c.task_id WHERE k.body_role = 'outsider'
+            AND (c.author = 'import' OR NOT EXISTS (SELECT 1 FROM triago_notes WHERE comment_id = c.id))
+            AND NOT EXISTS (SELECT 1 FROM task_events e WHERE e.task_id = c.task_id
+                AND e.created_at BETWEEN c.created_at AND c.created_at + 1 AND (
+                    kind = 'commented' AND payload_text(payload, 'author') = c.author
+                        AND payload_int(payload, 'len') = LENGTH(c.body)
+                    OR kind = 'changes_requested' AND payload_text(payload, 'comment') = c.body
+                    OR kind = 'questions_asked' AND c.author = 'planner'))
+            ON CONFLICT DO NOTHING""",
+        """UPDATE triago_revisions SET role = 'outsider'
+            WHERE task_id IN (SELECT task_id FROM triago_cards WHERE body_role = 'outsider')""",
+        """UPDATE triago_cards SET title_role = 'derived', body_role = 'derived' WHERE body_role = 'outsider'
+            AND task_id IN (SELECT task_id FROM triago_revisions) AND NOT EXISTS (
+                SELECT 1 FROM triago_revisions r JOIN tasks t ON t.id = r.task_id
+                WHERE t.id = triago_cards.task_id AND COALESCE(t.body, '') = COALESCE(r.body, ''))""",
+        # The tasks that a plan or a worker made from those cards, at any depth.
+        """INSERT INTO triago_cards (task_id, title_role, body_role)
+            WITH RECURSIVE made (id, source) AS (
+                SELECT task_id, root_id FROM triago_parts WHERE plan_id IS NOT NULL
+                UNION SELECT task_id, by_task FROM triago_cards WHERE by_task IS NOT NULL
+                UNION SELECT task_id, by_task FROM triago_descents
+            ), marked (id) AS (
+                SELECT task_id FROM triago_cards WHERE body_role IS NOT NULL
+                UNION SELECT made.id FROM made JOIN marked ON made.source = marked.id)
+            SELECT id, 'derived', 'derived' FROM marked WHERE id IS NOT NULL ON CONFLICT (task_id) DO UPDATE SET
+                title_role = COALESCE(triago_cards.title_role, 'derived'),
+                body_role = COALESCE(triago_cards.body_role, 'derived')""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Protocol
 
 from orchestrator.domain.run import Runner
+from orchestrator.store.authors import Authorship
 from orchestrator.store.database import Database
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
@@ -38,6 +39,7 @@ class Store:
         self.transaction = db.transaction
         self.snapshot = db.snapshot
         self.assessments = Assessments(db)
+        self.authors = Authorship(db)
         self.calls = Calls(db)
         self.cards = Cards(db)
         self.descents = Descents(db)

@@ -19,7 +19,7 @@ from orchestrator.board.editing import archive, block, unblock
 from orchestrator.board.runs import RunEnd, claim, end_run
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import RunOutcome
-from orchestrator.domain.task import Actor
+from orchestrator.domain.task import Actor, Author
 from orchestrator.home import Home
 from orchestrator.operations import completing, runs
 from orchestrator.operations import tasks as task_operations
@@ -56,7 +56,7 @@ class Lifecycle(RuleBasedStateMachine):
         if with_subtask:
             with self.store.transaction():
                 done = subtask_of(self.store, task, "part", None, "a", "user")
-                insert_subtask(self.store, task, done, [])
+                insert_subtask(self.store, task, done, Author(), [])
                 complete(self.store, done.id)
         return task.id
 
