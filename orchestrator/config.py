@@ -39,7 +39,7 @@ _ENTRY_FIELDS = {
     "api_mode": ("api_mode", "transport"),
     **{name: (name,) for name in ("api_key", "key_env", "extra_body")},
 }
-_HOST = re.compile(r"(localhost|(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)+)(:[1-9]\d{0,4})?", re.IGNORECASE)
+_HOST = re.compile(r"(\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)+", re.IGNORECASE)
 _URL_SECRET = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
 
@@ -172,7 +172,7 @@ class SandboxSettings(_Section):
     @classmethod
     def _are_hosts(cls, hosts: list[str]) -> list[str]:
         if not all(map(_HOST.fullmatch, hosts)):
-            raise PydanticCustomError("host", "each must be a host, such as pypi.org, *.npmjs.org or 10.0.0.5:8080")
+            raise PydanticCustomError("host", "each must be a host, such as example.org or *.example.org, with no port")
         return hosts
 
 

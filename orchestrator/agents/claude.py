@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.agents import claude_sandbox
 from orchestrator.agents.programs import (
     CLOUD_LOGIN,
     Asker,
+    Confinement,
     Invocation,
     Job,
     NoReply,
@@ -21,6 +23,8 @@ from orchestrator.agents.programs import (
     Reply,
     commands_in,
     option,
+    user_folder,
+    with_added_folders,
 )
 from orchestrator.agents.reading import (
     Billing,
@@ -78,6 +82,7 @@ def _invocation(job: Job) -> Invocation:
     server = {"command": command, "args": args, "env": dict(job.identity), "alwaysLoad": True}
     servers = json.dumps({"mcpServers": {"kanban": server | {"timeout": job.call_seconds * 1000}}})
     budget = None if job.budget_usd is None else f"{max(job.budget_usd, _LEAST_BUDGET_USD):.4f}"
+    confining, environ = claude_sandbox.confined(job, job.policy) if job.policy else ([], job.environ)
     return Invocation(
         [
             *(*job.argv, "-p", "--output-format", "stream-json", "--verbose"),
@@ -87,15 +92,16 @@ def _invocation(job: Job) -> Invocation:
             *option(_BUDGET_FLAG, budget),
             *option("--resume", job.resume),
             *job.chosen_args,
+            *confining,
         ],
-        job.environ,
+        environ,
     )
 
 
 def _allow_list(job: Job) -> list[str]:
     """--allowedTools adds to the user's rules, so it is preferred. It cannot take a rule with parentheses inside."""
     plain, nested = [], []
-    for text, takes_arguments in commands_in(job.checks):
+    for text, takes_arguments in commands_in(() if job.policy else job.checks):
         literal = text.replace("\\", "\\\\").replace("*", "\\*") if takes_arguments else text
         escaped = re.sub(r"[\\()]", r"\\\g<0>", literal)
         rule = f"Bash({escaped}{' *' if takes_arguments else ''})"
@@ -105,6 +111,10 @@ def _allow_list(job: Job) -> list[str]:
             plain.append(rule)
     settings = json.dumps({"permissions": {"allow": nested}}) if nested else None
     return ["--allowedTools", "mcp__kanban", *plain, *option("--settings", settings)]
+
+
+def _settings_folder(environ: Mapping[str, str]) -> Path:
+    return user_folder(environ, "CLAUDE_CONFIG_DIR", ".claude")
 
 
 def _obstacle(placing: Placing) -> Problem | None:
@@ -170,7 +180,7 @@ class ClaudeReader(Reader):
 
     @staticmethod
     def start_of_run(environ: Mapping[str, str], workspace: str, resume: str | None) -> dict[str, Any]:
-        folder = environ.get("CLAUDE_CONFIG_DIR") or Path(environ.get("HOME") or Path.home(), ".claude")
+        folder = _settings_folder(environ)
         return {"resume": resume, "folder": str(Path(workspace, folder, "projects"))}
 
     @staticmethod
@@ -354,6 +364,20 @@ PROGRAM = Program(
     ClaudeReader,
     obstacle=_obstacle,
     budget_flag=_BUDGET_FLAG,
+    confinement=Confinement(
+        is_its_own=True,
+        can_lose_network=True,
+        logins=lambda environ: [
+            _settings_folder(environ) / ".credentials.json",
+            user_folder(environ, "CLAUDE_CONFIG_DIR", "") / ".claude.json",
+        ],
+        settings=(".claude/", ".mcp.json"),
+        allow_list=(
+            "Unless your settings allow more, you may edit files in this folder, run commands that only read, and run "
+            "each command of the task's check as it is written, with more arguments after it."
+        ),
+        widened=with_added_folders,
+    ),
     planner=Planner(
         _ask,
         how_to_sign_in="Sign in with `claude auth login`",

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -10,6 +11,7 @@ from typing import Any
 
 from orchestrator.agents.programs import (
     CLOUD_LOGIN,
+    Confinement,
     Invocation,
     Job,
     NoReply,
@@ -19,6 +21,8 @@ from orchestrator.agents.programs import (
     Reply,
     has_flag,
     option,
+    user_folder,
+    with_added_folders,
 )
 from orchestrator.agents.reading import (
     Billing,
@@ -38,10 +42,13 @@ from orchestrator.agents.reading import (
     trouble_of_error,
 )
 from orchestrator.providers import CallUsage, token_count
+from orchestrator.sandbox.policy import SERVICE_VARIABLES, Policy, outside
+from orchestrator.sandbox.wrapping import with_sockets_hidden
 
 # Codex refuses any of these beside our own --sandbox.
 _SANDBOX_FLAGS = ("-s", "--sandbox", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox")
 _NO_CONVERSATION = re.compile(r"Error: thread/resume.*no rollout found")
+_ONLINE_FEATURES = ("apps", "plugins", "browser_use", "computer_use", "image_generation")
 _KEY = "CODEX_API_KEY"
 # Codex has no single switch for its tools. A planner still reads the user's config, which may say where the model is.
 _FEATURES_OFF = [
@@ -72,20 +79,62 @@ def _invocation(job: Job) -> Invocation:
     settings = server | {"tool_timeout_sec": job.call_seconds} | {f"env.{name}": v for name, v in job.identity.items()}
     overrides = [f"mcp_servers.kanban.{key}={json.dumps(v, ensure_ascii=False)}" for key, v in settings.items()]
     # A login shell would read /etc/profile, which on many systems replaces the PATH that leads to the check's programs.
-    overrides += ["allow_login_shell=false"] if job.checks else []
+    overrides += ["allow_login_shell=false"] if job.checks or job.policy else []
+    has_own_choice = has_flag(job.extra_args, *_SANDBOX_FLAGS)
+    policy = None if has_own_choice else job.policy
+    overrides += _confining(job, policy) if policy else []
     return Invocation(
         [
             *(*job.argv, "exec", "--json", "--skip-git-repo-check", "-C", str(job.workspace)),
-            *option("--sandbox", None if has_flag(job.extra_args, *_SANDBOX_FLAGS) else "workspace-write"),
-            *option("--add-dir", _uv_cache(job)),
+            *option("--sandbox", None if has_own_choice or policy else "workspace-write"),
+            *option("--add-dir", None if policy else _uv_cache(job)),
             *(word for override in overrides for word in ("-c", override)),
             *job.chosen_args,
             # `resume` does not take the sandbox's flags, so it comes after them.
             *option("resume", job.resume),
             "-",
         ],
-        job.environ,
+        outside(job.environ, job.workspace) if policy else job.environ,
     )
+
+
+def _confining(job: Job, policy: Policy) -> list[str]:
+    """The settings that give Codex's own sandbox the policy, as a permission profile."""
+    policy = with_sockets_hidden(policy)
+    files = {
+        path: access for path, access in policy.paths.items() if access != "hidden" and path != job.brief.resolve()
+    }
+    # On Linux it can open a part of a hidden folder for writing, but not for reading.
+    opened = [path for path in files if files[path] == "read" and policy.access_to(path.parent) == "hidden"]
+    denied = dict.fromkeys(policy.hidden_around(opened), "deny")
+    network: dict[str, object] = {"enabled": True}
+    if policy.hosts is not None:
+        network["domains"] = dict.fromkeys(policy.hosts, "allow")
+        network["unix_sockets"] = dict.fromkeys(policy.sockets, "allow")
+        # On Linux a command has a loopback of its own, and it allows all sockets or none.
+        network["dangerously_allow_all_unix_sockets" if sys.platform == "linux" else "allow_local_binding"] = True
+    inside = policy.environment(job.environ)
+    changed = {name: value for name, value in inside.items() if name == "PATH" or value != job.environ.get(name)}
+    settings = {
+        "default_permissions": "triago",
+        "permissions.triago": {"filesystem": {":root": "read"} | files | denied, "network": network},
+        "features.network_proxy": policy.hosts is not None,
+        "approval_policy": "never",
+        **{
+            f"shell_environment_policy.set.{name}": v
+            for name, v in (dict.fromkeys(SERVICE_VARIABLES, "") | changed).items()
+        },
+    }
+    if policy.hosts is not None:
+        # These reach the network from outside the sandbox.
+        settings |= {"web_search": "disabled", **{f"features.{name}": False for name in _ONLINE_FEATURES}}
+    return [f"{name}={_toml(value)}" for name, value in settings.items()]
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(str(key))}={_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _uv_cache(job: Job) -> str | None:
@@ -96,7 +145,7 @@ def _uv_cache(job: Job) -> str | None:
     uses_uv = any(re.search(r"\buvx?\s", check) for check in job.checks) or (job.workspace / "uv.lock").exists()
     if not (job.checks and uses_uv):
         return None
-    caches = Path(job.environ.get("XDG_CACHE_HOME") or _home(job.environ) / ".cache")
+    caches = user_folder(job.environ, "XDG_CACHE_HOME", ".cache")
     cache = job.workspace / (job.environ.get("UV_CACHE_DIR") or caches / "uv")
     try:
         # The sandbox passes over a folder that does not exist.
@@ -239,12 +288,8 @@ def _tokens(usage: object) -> Usage:
     return Usage(whole and max(0, whole - (cached or 0)), cached, count_at(usage, "output_tokens"))
 
 
-def _home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("HOME") or Path.home())
-
-
 def _settings_folder(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("CODEX_HOME") or _home(environ) / ".codex")
+    return user_folder(environ, "CODEX_HOME", ".codex")
 
 
 def _ask(question: Question) -> Reply:
@@ -300,6 +345,18 @@ def _as_args(settings: dict[str, Any]) -> list[str]:
 PROGRAM = Program(
     _invocation,
     CodexReader,
+    confinement=Confinement(
+        is_its_own=True,
+        can_lose_network=True,
+        overriding_flags=_SANDBOX_FLAGS,
+        logins=lambda environ: [_settings_folder(environ) / name for name in ("auth.json", ".credentials.json")],
+        settings=(".codex/",),
+        allow_list=(
+            "Unless your settings allow more, your commands may write only in this folder and in temporary ones, and "
+            "may neither open a port nor change git's own files."
+        ),
+        widened=with_added_folders,
+    ),
     planner=Planner(
         _ask,
         how_to_sign_in="Sign in with `codex login`",

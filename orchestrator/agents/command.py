@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator import agents
-from orchestrator.agents.programs import Invocation, Program
+from orchestrator.agents.programs import Confinement, Invocation, Program
 from orchestrator.agents.reading import (
     Billing,
     Reader,
@@ -123,5 +123,10 @@ def transcript(lines: Iterable[str]) -> Iterator[str]:
 
 
 PROGRAM = Program(
-    lambda job: Invocation(list(job.argv), job.environ), CommandReader, resumes=lambda _: False, uses_tools=False
+    lambda job: Invocation(list(job.argv), job.environ),
+    CommandReader,
+    resumes=lambda _: False,
+    uses_tools=False,
+    # The person lists the hosts that it needs.
+    confinement=Confinement(by_default=False, can_lose_network=True),
 )

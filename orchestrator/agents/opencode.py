@@ -3,9 +3,21 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from orchestrator.agents.programs import Invocation, Job, Program, commands_in, has_flag, option
+from orchestrator.agents.programs import (
+    Confinement,
+    Invocation,
+    Job,
+    Program,
+    commands_in,
+    has_flag,
+    option,
+    user_folder,
+)
 from orchestrator.agents.reading import (
     Billing,
     Reader,
@@ -21,27 +33,53 @@ from orchestrator.agents.reading import (
     total,
     trouble_of_error,
 )
+from orchestrator.sandbox.policy import Policy
 
+# These folders of its data hold programs and git settings, which it would later run for the person.
+_RUN_LATER = ("bin", "snapshot", "worktree")
 _LOG_FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"?|(\S*))')
 
 
 def _invocation(job: Job) -> Invocation:
     server = {"type": "local", "command": list(job.server), "environment": dict(job.identity)}
-    config = {
+    config: dict[str, object] = {
         "mcp": {"kanban": server | {"timeout": job.call_seconds * 1000}},
         # Otherwise the run ends at the first call that would need a person's approval.
         "experimental": {"continue_loop_on_deny": True},
-        **({} if has_flag(job.extra_args, "--auto") else _permissions(job)),
     }
+    allows_all = has_flag(job.extra_args, "--auto")
+    confined = {"snapshot": False, "autoupdate": False}
+    config |= confined if job.policy else {} if allows_all else _permissions(job)
     argv = [
         *(*job.argv, "run", "--format", "json", "--dir", str(job.workspace)),
         # At a usage limit OpenCode waits and retries, and says so only in its log.
         *([] if has_flag(job.extra_args, "--print-logs", "--log-level") else ["--print-logs", "--log-level", "ERROR"]),
+        *(["--auto"] if job.policy and not allows_all else []),
         *option("--session", job.resume),
         *job.chosen_args,
         "Do the task in this brief.",
     ]
-    return Invocation(argv, {**job.environ, "OPENCODE_CONFIG_CONTENT": json.dumps(config)})
+    state = {"XDG_STATE_HOME": str(job.policy.caches / "state")} if job.policy else {}
+    return Invocation(argv, {**job.environ, **state, "OPENCODE_CONFIG_CONTENT": json.dumps(config)})
+
+
+def _data_folder(environ: Mapping[str, str]) -> Path:
+    return (user_folder(environ, "XDG_DATA_HOME", ".local/share") / "opencode").resolve()
+
+
+def _with_own_files(policy: Policy, job: Job) -> Policy:
+    """Its conversations and its login. The login is writable only if it has tokens to refresh."""
+    data, settings = _data_folder(job.environ), user_folder(job.environ, "XDG_CONFIG_HOME", ".config") / "opencode"
+    fixed = [data / name for name in _RUN_LATER]
+    for folder in (*fixed, settings):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not (login := data / "auth.json").exists():
+        login.touch(mode=0o600)
+        login.write_text("{}")
+    with suppress(OSError):
+        fixed += [] if b'"oauth"' in login.read_bytes() else [login.resolve()]
+    hidden = tuple(path for path in policy.hidden if path != login.resolve())
+    return replace(policy, writable=(*policy.writable, data), readable=(*policy.readable, *fixed), hidden=hidden)
 
 
 def _permissions(job: Job) -> dict[str, object]:
@@ -140,4 +178,18 @@ def _error_text(error: object) -> str:
     return text_at(error, "data", "message") or text_at(error, "name")
 
 
-PROGRAM = Program(_invocation, OpenCodeReader, never_gives_up=True)
+PROGRAM = Program(
+    _invocation,
+    OpenCodeReader,
+    never_gives_up=True,
+    confinement=Confinement(
+        by_default=False,
+        logins=lambda environ: [_data_folder(environ) / name for name in ("auth.json", "mcp-auth.json")],
+        settings=(".opencode/", "opencode.json", "opencode.jsonc"),
+        allow_list=(
+            "Unless your settings allow more, you may read and edit files in this folder, and run each command of the "
+            "task's check as it is written, with more arguments after it."
+        ),
+        widened=_with_own_files,
+    ),
+)

@@ -10,7 +10,8 @@ import re
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,8 +38,16 @@ class Confinement:
     is_its_own: bool = False
     # Whether it can work with only the listed hosts. A wrapped agent cannot, since it has to reach its provider.
     can_lose_network: bool = False
-    # For a wrapped program: widens the policy by the files in which it keeps its login and its conversations.
-    with_own_files: Callable[[Policy, "Job"], Policy] = lambda policy, job: policy
+    # The profile's --agent-args with which it takes the person's choice of a sandbox in place of the policy.
+    overriding_flags: tuple[str, ...] = ()
+    # Given an environment, the files that hold its login. They are hidden from every command.
+    logins: Callable[[Mapping[str, str]], Sequence[Path]] = lambda environ: ()
+    # What it reads in a project's folder that can name commands. These are read-only. A folder ends in a slash.
+    settings: tuple[str, ...] = ()
+    # For the brief: what it may do when it is not sandboxed. Empty if Triago does not limit that.
+    allow_list: str = ""
+    # Adds to a run's policy: for a wrapped program, the files in which it keeps its login and its conversations.
+    widened: Callable[[Policy, "Job"], Policy] = lambda policy, job: policy
 
 
 @dataclass(frozen=True)
@@ -131,6 +140,11 @@ class Job:
     @property
     def chosen_args(self) -> list[str]:
         return [*option("--model", self.model), *self.extra_args]
+
+    def values_of(self, flag: str) -> list[str]:
+        """What the profile's --agent-args give for a flag."""
+        joined = [word.partition("=")[2] for word in self.extra_args if word.startswith(f"{flag}=")]
+        return [*joined, *(word for before, word in pairwise(self.extra_args) if before == flag)]
 
 
 @dataclass(frozen=True)
@@ -269,6 +283,17 @@ def reader_for(lane: str, start: Mapping[str, Any] | None = None) -> Reader:
 
 def option(flag: str, value: str | None) -> list[str]:
     return [flag, value] if value else []
+
+
+def user_folder(environ: Mapping[str, str], variable: str, default: str) -> Path:
+    """The folder that a variable names, or else its default under the person's home folder."""
+    return Path(environ.get(variable) or Path(environ.get("HOME") or Path.home(), default))
+
+
+def with_added_folders(policy: Policy, job: Job) -> Policy:
+    """For a program whose --add-dir lets it write in another folder."""
+    added = [(job.workspace / name).resolve() for name in job.values_of("--add-dir")]
+    return replace(policy, writable=(*policy.writable, *added))
 
 
 def has_flag(args: Sequence[str], *flags: str) -> bool:

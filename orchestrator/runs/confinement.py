@@ -1,12 +1,15 @@
 """Whether a profile's work is sandboxed, and the policy under which it then runs."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import agents, config, processes
+from orchestrator.agents.programs import Confinement
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.config import SandboxSettings
@@ -14,7 +17,7 @@ from orchestrator.domain.problem import ConfigError, Problem, Remedy
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL_FILE, Home
 from orchestrator.runs.brief import paths_named
-from orchestrator.sandbox.policy import Policy
+from orchestrator.sandbox.policy import Policy, programs_in
 from orchestrator.store.store import Store
 from profiles.profile import Profile
 
@@ -52,10 +55,17 @@ def settings_of(home: Home) -> SandboxSettings:
 
 def is_meant_for(profile: Profile) -> bool:
     """Whether the profile asks for the sandbox, or runs a program that has it by default."""
+    confinement = _confinement_of(profile)
+    return confinement is not None and (confinement.by_default if profile.sandbox is None else profile.sandbox)
+
+
+def _confinement_of(profile: Profile) -> Confinement | None:
     program = agents.in_lane(agents.COMMAND if profile.command else profile.agent or agents.HOST)
-    if program is None:
-        return False
-    return program.confinement.by_default if profile.sandbox is None else profile.sandbox
+    return program.confinement if program else None
+
+
+def _confinements() -> list[Confinement]:
+    return [agents.named(name).confinement for name in agents.PROGRAMS]
 
 
 def is_sandboxed(home: Home, profile: str) -> bool:
@@ -97,21 +107,38 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
     read, write = _all_real(settings.read), _all_real(settings.write)
     secret = _all_real([home.root, home.kanban_root, *_files_of(board), *_credentials(home.environ)])
-    # git runs what its config and hooks say, also for a person who later looks into the folder. A `.git` that is
-    # listed itself cannot be moved aside.
-    git = folder / ".git"
+    # A `.git` that is listed itself cannot be moved aside, with what is read-only in it.
+    git = [folder / ".git"] if (folder / ".git").is_dir() else []
+    attachments = home.board_folder(board.slug) / "attachments"
     policy = Policy(
-        writable=(folder, *write, *_unlinked([git] if git.is_dir() else [])),
-        readable=tuple(_unlinked([git / "config", git / "hooks"] if git.is_dir() else [git])),
+        writable=(folder, *write, *_unlinked(git)),
+        readable=tuple(path for path in _run_later(home, task, folder) if path not in write),
         hidden=tuple(path for path in secret if path not in (*read, *write)),
         temporary=_real(temporary),
         caches=_real(caches),
         hosts=tuple(settings.hosts) if is_outsiders else None,
         sockets=tuple(_all_real(settings.sockets)),
+        programs=tuple(programs_in(folder, home.environ)),
+        shelves=tuple(_all_real([board.workspaces, board.checked_workspaces, attachments])),
     )
     # The `triago` on a worker's PATH is in `bin`.
     opened = [*read, _real(home.state_folder / "bin"), *_inputs(board, store, task, policy)]
+    # Triago may be installed in the home, beside Hermes.
+    opened += [path for path in _all_real([sys.prefix, sys.base_prefix]) if policy.access_to(path) == "hidden"]
     return replace(policy, readable=(*policy.readable, *(one for one in opened if policy.access_to(one) != "write")))
+
+
+def _run_later(home: Home, task: Task | None, folder: Path) -> list[Path]:
+    """The settings in the folder that name commands, which git or an agent would run for a person who works there."""
+    profile = home.roster.find(task.assignee or "") if task else None
+    own = _confinement_of(home.roster.get(profile)) if profile else None
+    for name in own.settings if own else ():
+        # Only what exists can be made read-only. git does not see an empty folder.
+        if name.endswith("/"):
+            with suppress(OSError):
+                (folder / name).mkdir()
+    names = [".git/config", ".git/hooks"] if (folder / ".git").is_dir() else [".git"]
+    return _unlinked(folder / name for name in (*names, *(name for one in _confinements() for name in one.settings)))
 
 
 def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> Iterator[Path]:
@@ -121,11 +148,8 @@ def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> It
     origin = store.workspaces.of(task.id) if task else store.project.get()
     repositories = [origin.repository] if origin and origin.repository else []
     # A card can name any path, and may have come from an import or a worker. So it opens no other hidden place.
-    stores = _all_real(
-        [board.workspaces, board.checked_workspaces, board.home.board_folder(board.slug) / "attachments"]
-    )
     for path in _all_real([*repositories, *(paths_named(board, store, task) if task else ())]):
-        if policy.access_to(path) != "hidden" or set(stores) & set(path.parents):
+        if policy.access_to(path) != "hidden" or set(policy.shelves) & set(path.parents):
             yield path
 
 
@@ -159,6 +183,7 @@ def _credentials(environ: Mapping[str, str]) -> Iterator[Path]:
     yield from (user / name for name in _CREDENTIALS)
     for settings in {user / ".config", Path(environ.get("XDG_CONFIG_HOME") or user / ".config")}:
         yield from (settings / name for name in _CONFIGURED_CREDENTIALS)
+    yield from (login for one in _confinements() for login in one.logins(environ))
     for variable in _CREDENTIAL_VARIABLES:
         yield from (Path(name) for name in environ.get(variable, "").split(os.pathsep) if name.startswith("/"))
 

@@ -113,6 +113,8 @@ def worker_command(
     policy = confinement.begin_run(board, store, task, prepared.path)
     uses_tools = program is None or program.uses_tools
     guidance = render("worker.md", uses_tools=uses_tools, is_root=is_root, task=task, unmerged=unmerged)
+    if program and (policy or program.confinement.allow_list):
+        guidance += "\n" + render("sandbox.md", policy=policy, allowed=program.confinement.allow_list)
     if resume:
         guidance = f"{render('resumed.md')}\n\n{guidance}"
     if task.workspace_kind == "worktree":
@@ -159,15 +161,15 @@ def worker_command(
         goal_mode=bool(task.goal_mode),
         board_is_file=board.backend.hermes_can_open,
         extra_args=lane.extra_args,
-        policy=policy,
     )
+    job = replace(job, policy=policy and program.confinement.widened(policy, job))
     call = program.invocation(job)
     for kind, text in call.notes.items():
         note(store, task.id, kind, text)
     executable = str(prepared.path / call.argv[0]) if "/" in call.argv[0] else call.argv[0]
     if not shutil.which(executable, path=call.environment.get("PATH")):
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
-    around = program.confinement.with_own_files(policy, job) if policy and not program.confinement.is_its_own else None
+    around = None if program.confinement.is_its_own else job.policy
     command = Command("worker", call.argv, prepared.path, call.environment, around)
     return command, str(brief) if call.reads_brief else os.devnull
 

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +52,10 @@ class Policy:
     hosts: tuple[str, ...] | None = None
     # The Unix sockets outside to which a command may connect.
     sockets: tuple[Path, ...] = ()
+    # The folders on the person's PATH that lie in the task's folder. They are on PATH only inside the sandbox.
+    programs: tuple[Path, ...] = ()
+    # The hidden folders that hold only the folders and attachments of tasks, perhaps thousands.
+    shelves: tuple[Path, ...] = ()
 
     @cached_property
     def paths(self) -> dict[Path, Access]:
@@ -68,6 +73,21 @@ class Policy:
     def access_to(self, path: Path) -> Access:
         return _nearest(self.paths, Path(os.path.realpath(path)))
 
+    def hidden_around(self, opened: Collection[Path]) -> list[Path]:
+        """The hidden paths, for rules that cannot open part of a hidden folder.
+
+        A folder above one of `opened` gives way to the other entries that it has now. A shelf is left open.
+        """
+        leading = {above for path in opened for above in (path, *path.parents)}
+        found, pending = set[Path](), list(self.hidden)
+        while pending:
+            if (path := pending.pop()) not in leading:
+                found.add(path)
+            elif path not in (*opened, *self.shelves):
+                with suppress(OSError):
+                    pending += [child for child in path.iterdir() if not child.is_symlink()]
+        return sorted(path for path in found if found.isdisjoint(path.parents))
+
     @property
     def variables(self) -> dict[str, str]:
         """These send each tool to a folder that it can write."""
@@ -79,6 +99,8 @@ class Policy:
         kept = {name: value for name, value in outside.items() if name not in SERVICE_VARIABLES}
         # npm reads its variables in either case.
         kept.pop("NPM_CONFIG_CACHE", None)
+        entries = kept.get("PATH", os.defpath).split(os.pathsep)
+        kept["PATH"] = os.pathsep.join([*(str(one) for one in self.programs if str(one) not in entries), *entries])
         # Playwright's browsers are an installation, although they lie among the person's caches.
         browsers = Path(kept.get("XDG_CACHE_HOME") or Path(kept.get("HOME", "/"), ".cache"), "ms-playwright")
         return ({"PLAYWRIGHT_BROWSERS_PATH": str(browsers)} if browsers.is_dir() else {}) | kept | self.variables
@@ -89,15 +111,29 @@ class Policy:
     @classmethod
     def loads(cls, text: str) -> "Policy":
         fields = json.loads(text)
+        hosts, temporary, caches = map(fields.pop, ("hosts", "temporary", "caches"))
         return cls(
-            writable=tuple(map(Path, fields["writable"])),
-            readable=tuple(map(Path, fields["readable"])),
-            hidden=tuple(map(Path, fields["hidden"])),
-            temporary=Path(fields["temporary"]),
-            caches=Path(fields["caches"]),
-            hosts=None if fields["hosts"] is None else tuple(fields["hosts"]),
-            sockets=tuple(map(Path, fields["sockets"])),
+            temporary=Path(temporary),
+            caches=Path(caches),
+            hosts=None if hosts is None else tuple(hosts),
+            **{name: tuple(map(Path, paths)) for name, paths in fields.items()},
         )
+
+
+def programs_in(folder: Path, environ: Mapping[str, str]) -> list[Path]:
+    """The folders on PATH in which an agent could leave a `git` or a `node`."""
+    # Whoever gives an agent their whole home folder has all their programs there.
+    if Path(os.path.realpath(environ.get("HOME", "/"))).is_relative_to(folder := Path(os.path.realpath(folder))):
+        return []
+    entries = [Path(entry) for entry in environ.get("PATH", "").split(os.pathsep) if entry.startswith("/")]
+    return [one for one in entries if any(Path(os.path.realpath(up)) == folder for up in (one, *one.parents))]
+
+
+def outside(environ: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """The environment for a program that stays outside the sandbox. Its PATH leads to nothing in the task's folder."""
+    theirs, entries = programs_in(folder, environ), environ.get("PATH", os.defpath).split(os.pathsep)
+    kept = [entry for entry in entries if entry.startswith("/") and Path(entry) not in theirs]
+    return {**environ, "PATH": os.pathsep.join(kept)}
 
 
 def _nearest(listed: Mapping[Path, Access], path: Path) -> Access:

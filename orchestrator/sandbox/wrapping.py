@@ -91,7 +91,7 @@ def _bubblewrap(policy: Policy, argv: Sequence[str], folder: Path, variables: Ma
 
 def _named_in_tmp(policy: Policy, texts: Sequence[str]) -> set[Path]:
     """The run's temporary folder takes the place of /tmp. A program or a repository that lies there stays in sight."""
-    named = [*texts, *map(str, policy.paths), sys.prefix, __file__]
+    named = [*texts, *map(str, policy.paths), sys.executable, __file__]
     named += [os.path.realpath(path) for text in texts for path in text.split(os.pathsep) if path.startswith("/")]
     found = {Path(name) for text in named for name in _IN_TMP.findall(text)}
     return {path for path in found - policy.paths.keys() if os.path.realpath(path) == str(path)}

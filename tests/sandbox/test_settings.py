@@ -33,8 +33,8 @@ def test_one_command_allows_a_path_a_socket_or_a_host_and_one_takes_it_back(tria
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("db.sock")
-        triago("sandbox", "--read", "~/.aws", "--write", "user/data", "--socket", "db.sock", "--host", "PyPI.org")
-    assert triago("sandbox", "--host", "pypi.org", "--json").json["hosts"] == ["pypi.org"]
+        triago("sandbox", "--read", "~/.aws", "--write", "user/data", "--socket", "db.sock", "--host", "Example.org")
+    assert triago("sandbox", "--host", "example.org", "--json").json["hosts"] == ["example.org"]
     allowed = policy(task, folder)
     assert list(map(allowed.access_to, places)) == ["read", "write", "hidden", "hidden", "write"]
     assert (allowed.sockets, allowed.hosts) == ((Path("db.sock").resolve(),), None)
@@ -51,13 +51,13 @@ def test_one_command_allows_a_path_a_socket_or_a_host_and_one_takes_it_back(tria
         (["--write", "nowhere"], "does not exist"),
         (["--write", ""], "does not exist"),
         (["--socket", "."], "is not a socket"),
-        (["--host", "https://pypi.org/simple"], "such as pypi.org"),
-        (["--host", "*"], "such as pypi.org"),
-        (["--forget", "npmjs.org"], "is not listed"),
+        (["--host", "https://example.org/simple"], "such as example.org"),
+        (["--host", "*"], "such as example.org"),
+        (["--forget", "example.net"], "is not listed"),
     ],
 )
 def test_one_bad_entry_refuses_the_whole_change(triago, team, flags, said):
-    assert said in triago("sandbox", "--host", "pypi.org", *flags, status=1).err
+    assert said in triago("sandbox", "--host", "example.org", *flags, status=1).err
     assert triago("sandbox", "--json").json["hosts"] == []
 
 
