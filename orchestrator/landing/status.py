@@ -101,6 +101,7 @@ class WorktreeStatus:
     behind: list[str] = field(default_factory=list)
     # The branch that has the finished work. None until it is merged.
     merged_into: str | None = None
+    pull_request: str | None = None
     # None if the task's plan named no paths.
     paths: PathComparison | None = None
     # Why the folder could not be read.
@@ -124,7 +125,7 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
         status = WorktreeStatus(
             known.repository, known.base_branch, known.base_commit, known.branch, folder, known.head_commit
         )
-        status.left_out = left_out_of(known)
+        status.left_out, status.pull_request = left_out_of(known), store.landings.pull_request(task.id)
         if planned := planned_paths(store, task):
             status.paths = PathComparison(planned)
         results = Results.of(board, store, known)

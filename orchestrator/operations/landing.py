@@ -188,7 +188,8 @@ def open_pull_request(
         url = known or publisher.create(description(store, work.task, gate.mask))
         with store.transaction():
             store.landings.set_pull_request(task_id, url)
-            note(store, task_id, "pull_request", f"Its pull request is {url}")
+            # Hermes starts no task for a day after a comment with a pull request's whole address.
+            note(store, task_id, "pull_request", f"Its pull request is {url.partition('://')[2] or url}")
         return PullRequest(task_id, url, not known)
 
 
