@@ -1,7 +1,7 @@
 """Asks a model to assess several cards in one request: whether to do each, how soon, and by whom."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -11,11 +11,13 @@ from pydantic_core import CoreSchema
 from decomposer.routing import routable
 from decomposer.schema import MAX_QUESTIONS, profile_name
 from profiles.profile import Profile
-from prompts.model import Line, Model, Note, Points, Prompt, Reply
+from prompts.model import Line, Model, Note, Points, Prompt, Reply, as_offered
 from prompts.render import render
 from specifier.card import Card
 
 _USUAL_PRIORITY = 2
+# Gemini refuses a schema with an empty string in an enum.
+_NOBODY = "none"
 
 
 @dataclass(frozen=True)
@@ -77,17 +79,16 @@ def assess(
 
 def _schema(cases: Sequence[Case], names: Sequence[str], tags: Sequence[str]) -> type[Opinions]:
     by_id = {case.id: case for case in cases}
-    spellings = {tag.casefold(): tag for tag in tags}
 
     class Triage(Opinions):
         @model_validator(mode="after")
         def _fits_the_cards(self) -> Self:
+            for opinion in self.assessments:
+                _respell(opinion, by_id, tags)
             given = Counter(opinion.card for opinion in self.assessments)
             found = [f"give exactly one assessment of {card}" for card in by_id if given[card] != 1]
             found += [f"'{card}' is not one of the cards to assess" for card in given if card not in by_id]
             for opinion in (one for one in self.assessments if one.card in by_id):
-                opinion.assignee = profile_name(opinion.assignee)
-                opinion.tags = [tag if tag in tags else spellings.get(tag.casefold(), tag) for tag in opinion.tags]
                 found += [f"{opinion.card}: {fault}" for fault in _faults(opinion, by_id[opinion.card], names, tags)]
             return self.refusing(found)
 
@@ -96,10 +97,18 @@ def _schema(cases: Sequence[Case], names: Sequence[str], tags: Sequence[str]) ->
             schema = handler.resolve_ref_schema(handler(core))
             fields = handler.resolve_ref_schema(schema["properties"]["assessments"]["items"])["properties"]
             fields["card"]["enum"] = list(by_id)
-            fields["assignee"]["enum"] = [*names, ""]
+            fields["assignee"]["enum"] = [*names, _NOBODY]
             return schema
 
     return Triage
+
+
+def _respell(opinion: Opinion, cases: Mapping[str, Case], tags: Sequence[str]) -> None:
+    near = [one.id for case in cases.values() for one in case.precedents]
+    opinion.card, opinion.duplicate_of = as_offered(opinion.card, cases), as_offered(opinion.duplicate_of, near)
+    opinion.waits_for = [as_offered(card, near) for card in opinion.waits_for]
+    opinion.tags = [as_offered(tag, tags) for tag in opinion.tags]
+    opinion.assignee = "" if (name := profile_name(opinion.assignee)) == _NOBODY else name
 
 
 def _faults(opinion: Opinion, case: Case, names: Sequence[str], tags: Sequence[str]) -> list[str]:

@@ -78,9 +78,12 @@ def draft_plan(
     return model.ask(_plan_prompt(card, roster, offer, may_ask=may_ask), schema)
 
 
-def _plan_prompt(card: Card, roster: Sequence[Profile], offer: Offer, *, may_ask: bool) -> Prompt:
+def _plan_prompt(
+    card: Card, roster: Sequence[Profile], offer: Offer, *, may_ask: bool, only_tasks: bool = False
+) -> Prompt:
     limits = {"max_tasks": offer.max_tasks, "max_questions": MAX_QUESTIONS if may_ask else 0}
-    system = render("decompose.system.md", **limits, may_mark_epics=offer.levels > 1, small=False)
+    fields = {"offer": offer, "may_mark_epics": offer.levels > 1, "only_tasks": only_tasks}
+    system = render("decompose.system.md", **limits, **fields, small=False)
     return _prompt(card, system, lambda shown: _plan_request(shown, roster), offer)
 
 
@@ -128,7 +131,7 @@ def draft_replan(
 
     has_tree, requirements = any(task.part_of for task in standing), () if model.small else card.requirements
     offer = Offer(routable(team), max_tasks, 1, has_tree, requirements, card.tracked)
-    prompt = _prompt(card, render("replan.system.md", max_tasks=max_tasks), request, offer)
+    prompt = _prompt(card, render("replan.system.md", max_tasks=max_tasks, offer=offer), request, offer)
     return model.ask(prompt, replan_schema(offer, standing))
 
 
@@ -197,7 +200,7 @@ def plan_epic(
     tracked = None if card.tracked is None else {**card.tracked, **created}
     levels = plan.depth - len(above[epic.key]) - 1
     offer = Offer(routable(team), max_tasks, levels, requirements=own.requirements, tracked=tracked)
-    draft = model.ask(_plan_prompt(own, team, offer, may_ask=False), _epic_schema(offer, plan, epic))
+    draft = model.ask(_plan_prompt(own, team, offer, may_ask=False, only_tasks=True), _epic_schema(offer, plan, epic))
     part = assigned(draft, routable(roster), fallback, list(above), card.requirements)
     tasks = with_reasons(part.tasks, [], roster)
     if len(tasks) == 1:

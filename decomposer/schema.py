@@ -163,6 +163,16 @@ class Offer:
         if not self.requirements:
             del task["covers"], plan["set_aside"]
 
+    @property
+    def more_of_task(self) -> str:
+        """The fields that `adapt` leaves, for a prompt's example. A reply may never fit if the two differ."""
+        fields = {'"epic": false': self.levels > 1, '"part_of": ""': self.has_tree, '"covers": []': self.requirements}
+        return "".join(f", {field}" for field, is_offered in fields.items() if is_offered)
+
+    @property
+    def more_of_plan(self) -> str:
+        return ', "set_aside": []' if self.requirements else ""
+
     def faults(self, draft: Draft) -> list[str]:
         known = {one.id.casefold() for one in self.requirements}
         named = dict.fromkeys([*draft.set_aside, *(one for task in draft.tasks for one in task.covers)])

@@ -1,8 +1,8 @@
 """The protocol of a model that answers in a schema, and the field types that reply schemas share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Protocol, Self, TypeVar
+from typing import Annotated, Any, Literal, Protocol, Self, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -37,11 +37,36 @@ class Reply(BaseModel):
         optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
         return {name: value for name, value in data.items() if value is not None or name not in optional}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _case_is_forgiven(cls, data: Any) -> Any:
+        """Even a provider that enforces a schema may change the letter case of an enum's value."""
+        if not isinstance(data, dict):
+            return data
+        choices = {name: _choices(field.annotation) for name, field in cls.model_fields.items()}
+        return data | {
+            name: as_offered(value, choices[name])
+            for name, value in data.items()
+            if isinstance(value, str) and choices.get(name)
+        }
+
     def refusing(self, faults: Sequence[str]) -> Self:
         """For a validator: the reply, unless it has faults."""
         if faults:
             raise ValueError("; ".join(faults))
         return self
+
+
+def _choices(annotation: object) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(map(str, get_args(annotation)))
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
+
+
+def as_offered(written: str, choices: Collection[str]) -> str:
+    """The one choice that differs from a model's word only in letter case. Failing that, the word itself."""
+    alike = {choice for choice in choices if choice.casefold() == written.casefold()}
+    return alike.pop() if len(alike) == 1 else written
 
 
 ReplyT = TypeVar("ReplyT", bound=Reply)

@@ -43,7 +43,10 @@ from orchestrator.providers import (
 )
 from orchestrator.secrecy.known import is_secret
 
-_TIMEOUTS: dict[Slot, float] = {"kanban_decomposer": 180, "triage_specifier": 120, "profile_describer": 60}
+# A model that thinks may write 32,000 tokens before its plan ends, which takes ten minutes at 55 a second.
+_TIMEOUTS: dict[Slot, float] = {"kanban_decomposer": 600, "triage_specifier": 300, "profile_describer": 120}
+# A server that is busy is not waited for that long, unless the config gives a timeout.
+_PATIENCE: dict[Slot, float] = {"kanban_decomposer": 180, "triage_specifier": 120, "profile_describer": 60}
 _EMBEDDED_TIMEOUT = 900
 _QUOTED_CHARACTERS = 600
 _NO_MODEL = "no model or key is configured"
@@ -75,6 +78,8 @@ class Endpoint:
     api: Api
     key: Key
     timeout: float
+    # For how many of those seconds to keep trying a server that is busy.
+    patience: float
     slot: str
     settings: ModelSettings = field(repr=False)
     base_url: str = field(default="", repr=False)
@@ -98,6 +103,12 @@ class Endpoint:
     def small(self) -> bool:
         """Whether the model gets the help that a small one needs."""
         return self.api == "embedded" if self.settings.small is None else self.settings.small
+
+    @property
+    def ignores_schemas(self) -> bool:
+        """Ollama's cloud takes a schema and does not apply it. A local Ollama passes its `cloud` models on to there."""
+        host = urlsplit(self.base_url).hostname
+        return self.provider == "ollama-cloud" or host == "ollama.com" or self.model.endswith((":cloud", "-cloud"))
 
     @property
     def weak_kind(self) -> str:
@@ -323,6 +334,7 @@ def _agent(
         api="agent",
         key=key,
         timeout=timeout or _TIMEOUTS[slot],
+        patience=timeout or _PATIENCE[slot],
         slot=slot,
         settings=settings,
         program=planner.prepare(start, Asker(home.root, folder, home.environ)),
@@ -388,6 +400,7 @@ def _endpoint(settings: ModelSettings, credentials: Credentials, slot: Slot, tim
         at_provider=at_provider,
         self_hosted=provider.self_hosted,
         timeout=timeout or (_EMBEDDED_TIMEOUT if api == "embedded" else _TIMEOUTS[slot]),
+        patience=timeout or _PATIENCE[slot],
         slot=slot,
         settings=settings,
         ca_bundle=credentials.get("HERMES_CA_BUNDLE"),

@@ -219,7 +219,7 @@ class AnthropicApi(_Hosted):
             raise self._refusal(explanation or text or "it gave no reason", usage)
         if stop == "model_context_window_exceeded":
             raise Failure("too_long", "the reply did not fit in the model's context. Shorten the card", usage=usage)
-        return Answer(text, stop in ("max_tokens", "schema_enforcement_failed"), usage)
+        return Answer(text, stop == "max_tokens", usage, missed_schema=stop == "schema_enforcement_failed")
 
 
 def _json_in_reasoning(message: dict[str, Any]) -> str:

@@ -27,7 +27,7 @@ from orchestrator.domain.problem import ModelError
 from orchestrator.limits import storable
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.retry import RetryingSender
-from orchestrator.llm.transport import Answer, Failure, Message, Progress, reply_limits, too_long
+from orchestrator.llm.transport import Answer, Failure, Message, Progress, lower_limit, reply_limits, too_long
 from orchestrator.secrecy.gate import BadPlaceholder
 from prompts.model import Prompt, ReplyT, faults_in
 from prompts.render import render
@@ -243,6 +243,8 @@ class Repair(Generic[ReplyT]):
     reply_limits: list[int | None]
     # The model's own text of each reply, by the text that was checked, which has the secrets put back.
     _as_written: dict[str, str] = field(default_factory=dict)
+    # A request that is to be sent again unchanged, because nothing was wrong with it.
+    _to_repeat: list[Message] | None = None
 
     def run(self) -> ReplyT:
         hooks = Hooks()
@@ -262,9 +264,11 @@ class Repair(Generic[ReplyT]):
 
     def _send(self, *, messages: list[Message], response_format: dict[str, Any], **_: object) -> ChatCompletion:
         messages = [one | {"content": self._as_written.get(one["content"], one["content"])} for one in messages]
-        messages = self.conversation.next_messages(messages)
-        schema, is_repair = response_format["json_schema"], bool(self.conversation.fault)
-        answer = self.sender.answer(messages, schema, max_tokens=self.reply_limits[0], is_repair=is_repair)
+        messages = self._to_repeat or self.conversation.next_messages(messages)
+        answer = self._answer(messages, response_format["json_schema"])
+        self._to_repeat = messages if answer.missed_schema else None
+        if answer.missed_schema:
+            raise self._ask_again("invalid", "the provider could not make the reply fit its schema")
         try:
             self.conversation.note_answer(messages, answer)
         except Failure as failure:
@@ -286,6 +290,17 @@ class Repair(Generic[ReplyT]):
         # The ledger has the real usage. Without these zeros, instructor would spend a second importing anthropic.
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         return ChatCompletion.construct(choices=[choice], usage=usage)
+
+    def _answer(self, messages: list[Message], schema: dict[str, Any]) -> Answer:
+        """A provider refuses, at no cost, a token limit that is above its model's. A lower one is then tried."""
+        limit, is_repair = self.reply_limits[0], bool(self.conversation.fault)
+        try:
+            return self.sender.answer(messages, schema, max_tokens=limit, is_repair=is_repair)
+        except Failure as failure:
+            if self.sender.endpoint.settings.max_tokens or not (lower := lower_limit(failure, limit)):
+                raise
+        self.reply_limits = [lower]
+        return self._answer(messages, schema)
 
     def _ask_again(self, outcome: str, fault: str) -> ResponseParsingError:
         self._reject(outcome, fault)

@@ -1,17 +1,19 @@
 """Sends a request until the server answers: in its turn, again when the server is busy, and in simpler formats."""
 
+import json
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from typing import Any
 
 from orchestrator.limits import storable
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import Ledger
-from orchestrator.llm.transport import Answer, Failure, Message, Progress, Request, Transport
+from orchestrator.llm.transport import Answer, Failure, Format, Message, Progress, Request, Transport
 from orchestrator.secrecy.gate import Placeholders
 from prompts.render import render
 
@@ -21,6 +23,7 @@ _LONGEST_WAIT_SECONDS = 30
 _CONNECTION_TRIES = 3
 _QUEUED_POLL_SECONDS = 0.5
 
+_FALLBACK_SECONDS = 24 * 3600
 _KEEP_ALIVE_SECONDS = 20
 
 
@@ -132,9 +135,7 @@ class RetryingSender:
     def __post_init__(self) -> None:
         self._deadline = 0.0
         self._was_crowded_out = False
-        self._remembered = self.ledger.store.calls.accepted_format(self.endpoint.address, self.endpoint.model)
-        formats = self.transport.formats
-        self._formats = list(formats[formats.index(self._remembered) :] if self._remembered in formats else formats)
+        self._waited = 0.0
 
     def answer(
         self, messages: list[Message], schema: dict[str, Any], *, max_tokens: int | None, is_repair: bool
@@ -143,13 +144,14 @@ class RetryingSender:
         messages, schema = self._without_secrets(messages), self.placeholders.hidden_in_json(schema)
         self._deadline = self._deadline or time.monotonic() + self.endpoint.timeout
         retries = unreachable = 0
+        formats = self._formats_for(schema["name"])
+        first = formats[0]
         while True:
             if self._deadline <= time.monotonic():
                 raise self._out_of_time("no usable reply came")
             self.progress.update(f"asking {self.endpoint.label}{' again' if is_repair else ''}")
-            request = Request(
-                messages, schema["name"], schema["schema"], self._formats[0], max_tokens, lambda: 0, is_repair
-            )
+            sent = self._with_schema_in_words(messages, schema["schema"], formats[0])
+            request = Request(sent, schema["name"], schema["schema"], formats[0], max_tokens, lambda: 0, is_repair)
             try:
                 answer = self._send_in_turn(request)
             except Failure as failure:
@@ -157,16 +159,32 @@ class RetryingSender:
                     unreachable += 1
                 if failure.kind == "timeout":
                     raise self._out_of_time(str(failure)) from None
-                if failure.kind == "format_refused" and len(self._formats) > 1:
-                    del self._formats[0]
+                if failure.kind == "format_refused" and len(formats) > 1:
+                    del formats[0]
                 elif failure.kind == "busy" or (failure.kind == "unreachable" and unreachable < _CONNECTION_TRIES):
                     self._wait(failure, retries)
                     retries += 1
                 else:
                     raise
             else:
-                self._remember_format()
+                if formats[0] != first:
+                    self._remember_format(schema["name"], formats[0])
                 return answer
+
+    def _formats_for(self, schema_name: str) -> list[Format]:
+        formats = list(self.transport.formats)
+        known = self.ledger.store.calls.fallback(self.endpoint.address, self.endpoint.model, schema_name)
+        return list(dropwhile(lambda one: one != known, formats)) or formats
+
+    def _with_schema_in_words(self, messages: list[Message], schema: dict[str, Any], format_: Format) -> list[Message]:
+        """A model that is not held to the schema has to read it, unless its context may have no room for that."""
+        endpoint = self.endpoint
+        has_room = not endpoint.self_hosted and endpoint.api != "agent"
+        if not (endpoint.ignores_schemas or (format_ != "json_schema" and has_room)):
+            return messages
+        system, *turns = messages
+        told = render("reply_schema.md", schema=json.dumps(schema, ensure_ascii=False))
+        return [system | {"content": f"{system['content']}\n\n{told}"}, *turns]
 
     def _without_secrets(self, messages: list[Message]) -> list[Message]:
         texts = self.placeholders.hidden([message["content"] for message in messages])
@@ -221,9 +239,12 @@ class RetryingSender:
         # The random factor keeps cards that are planned together from all retrying at the same moment.
         backoff = min(_FIRST_WAIT_SECONDS * 2**retries, _LONGEST_WAIT_SECONDS) * random.uniform(0.75, 1)
         seconds = max(backoff, failure.retry_after)
-        if time.monotonic() + seconds >= self._deadline:
+        self._waited += seconds
+        is_late = time.monotonic() + seconds >= self._deadline
+        if (is_impatient := self._waited >= self.endpoint.patience) or is_late:
+            most = self.endpoint.patience if is_impatient else self.endpoint.timeout
             asked = f" It asks for a wait of {failure.retry_after:.0f} s." if failure.retry_after > 0 else ""
-            limit = f"That was not over within the timeout of {self.endpoint.timeout:g} s. Try again later"
+            limit = f"That was not over within the timeout of {most:g} s. Try again later"
             raise Failure(failure.kind, f"{failure}.{asked} {limit}", retry_after=failure.retry_after)
         self.progress.update(f"waiting {seconds:.0f} s after {failure}")
         time.sleep(seconds)
@@ -233,10 +254,10 @@ class RetryingSender:
         remedy = f"Raise auxiliary.{endpoint.slot}.timeout if the model is only slow"
         return Failure("timeout", f"{what} within the timeout of {endpoint.timeout:g} s. {remedy}")
 
-    def _remember_format(self) -> None:
-        accepted = self._formats[0]
-        if accepted != (self._remembered or self.transport.formats[0]):
-            store = self.ledger.store
-            with store.transaction():
-                store.calls.remember_format(self.endpoint.address, self.endpoint.model, accepted)
-            self._remembered = accepted
+    def _remember_format(self, schema_name: str, accepted: Format) -> None:
+        """A provider may refuse one schema and take the others, and may take this one tomorrow."""
+        store, endpoint = self.ledger.store, self.endpoint
+        with store.transaction():
+            until = store.now() + _FALLBACK_SECONDS
+            store.calls.remember_fallback(endpoint.address, endpoint.model, schema_name, accepted, until)
+        self.progress.notice(f"{endpoint.label} refused this request's schema. For a day, it is asked without that.")

@@ -32,6 +32,10 @@ _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|(incorrect|invalid)[_ 
 _TOO_LONG = re.compile(
     r"exceed_context_size_error|context_length_exceeded|maximum context length|prompt is too long", re.IGNORECASE
 )
+_NAMES_THE_LIMIT = re.compile(r"(?<!Unsupported parameter: ')max_?(completion_|output_?|new_)?tokens", re.IGNORECASE)
+_USUAL_LIMITS = (32_000, 16384, 8192, 4096)
+# Older models, which also take no high limit.
+_DOES_NOT_THINK = re.compile(r"(^|/)(claude-3|gpt-3|gpt-4|gemini-1|gemini-2\.0|deepseek-chat)")
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(\.\d+)?)s"')
 
 
@@ -73,6 +77,8 @@ class Answer:
     text: str
     truncated: bool
     usage: CallUsage
+    # Whether the provider gave up on making the reply fit the schema. The text is then of no use.
+    missed_schema: bool = False
 
 
 class Failure(ModelError):
@@ -113,8 +119,17 @@ class Transport(ABC):
 
 
 def reply_limits(model: str) -> list[int]:
-    """The token limits to try in turn. Claude thinks inside the limit, and since version 4 allows a higher one."""
-    return [32_000, 64_000] if re.search(r"(^|/)claude-[a-z]", model) else [8192, 16384]
+    """The token limits to try in turn. Most models think inside the limit, and OpenAI advises 25,000 for that."""
+    return [8192, 16384] if _DOES_NOT_THINK.search(model) else [32_000, 64_000]
+
+
+def lower_limit(failure: Failure, limit: int | None) -> int | None:
+    """The token limit to try next, if the provider's error is about this one."""
+    said = failure.problem.sentence
+    is_about_it = _NAMES_THE_LIMIT.search(said) or re.search(rf"\b{limit} in the (completion|output)", said)
+    if not (limit and is_about_it and failure.kind in ("error", "too_long", "billing")):
+        return None
+    return next((lower for lower in _USUAL_LIMITS if lower < limit), None)
 
 
 def too_long(tokens: int, window: int) -> Failure:

@@ -143,11 +143,12 @@ def _probe(endpoint: Endpoint, opened: AbstractContextManager[Store], ask: bool,
         with opened as store, Connection(endpoint) as connection:
             # Try a native schema again. The server may have gained support since Triago fell back to a weaker format.
             with store.transaction():
-                store.calls.remember_format(endpoint.address, endpoint.model, "json_schema")
+                store.calls.forget_fallbacks(endpoint.address, endpoint.model)
             ledger = Ledger(store, "doctor")
             model = connection.model(ledger, SHAPES_ONLY, progress)
             model.ask(Prompt(render("probe.system.md"), "Ready?"), Description)
-            calls, accepted = ledger.calls, store.calls.accepted_format(endpoint.address, endpoint.model)
+            calls = ledger.calls
+            accepted = store.calls.fallback(endpoint.address, endpoint.model, Description.__name__) or "json_schema"
     except TriagoError as error:
         return Finding("", "error", str(error))
     seconds = sum(call.milliseconds or 0 for call in calls) / 1000

@@ -211,7 +211,7 @@ Charge = tuple[int, str | None, str, str, str | None, str, int | None, int | Non
 
 
 class Calls:
-    """Every request to a model, and the response format that each server was found to accept.
+    """Every request to a model, and the schemas that servers have refused.
 
     A call that a restore copied is marked, because it is history and not new spending.
     """
@@ -298,16 +298,18 @@ class Calls:
         request, reply = self._db.rows("SELECT request, reply FROM triago_calls WHERE id = ?", [call_id])[0]
         return from_column(request), reply
 
-    def accepted_format(self, endpoint: str, model: str) -> str | None:
-        sql = "SELECT format FROM triago_formats WHERE endpoint = ? AND model = ?"
-        found: str | None = self._db.value(sql, [endpoint, model])
+    def fallback(self, endpoint: str, model: str, schema_name: str) -> str | None:
+        """The format to use in place of a schema that the server has refused lately."""
+        sql = "SELECT format FROM triago_fallbacks WHERE endpoint = ? AND model = ? AND schema_name = ? AND ends_at > ?"
+        found: str | None = self._db.value(sql, [endpoint, model, schema_name, self._db.now()])
         return found
 
-    def remember_format(self, endpoint: str, model: str, name: str) -> None:
-        self._db.write(
-            "INSERT INTO triago_formats VALUES (?, ?, ?) ON CONFLICT (endpoint, model) DO UPDATE SET format = ?",
-            [endpoint, model, name, name],
-        )
+    def remember_fallback(self, endpoint: str, model: str, schema_name: str, name: str, ends_at: int) -> None:
+        key = {"endpoint": endpoint, "model": model, "schema_name": schema_name}
+        self._db.upsert("triago_fallbacks", ", ".join(key), **key, format=name, ends_at=ends_at)
+
+    def forget_fallbacks(self, endpoint: str, model: str) -> None:
+        self._db.write("DELETE FROM triago_fallbacks WHERE endpoint = ? AND model = ?", [endpoint, model])
 
 
 WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'decline')"

@@ -547,6 +547,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             folder TEXT,
             snapshot TEXT)""",
         "ALTER TABLE triago_workspaces ADD COLUMN edited_by TEXT",
+        # It replaces triago_formats, whose rows were for every schema and for ever. A run of an older release may
+        # still read that table, so it stays.
+        """CREATE TABLE triago_fallbacks (
+            endpoint TEXT NOT NULL,
+            model TEXT NOT NULL,
+            schema_name TEXT NOT NULL,
+            format TEXT NOT NULL,
+            ends_at INTEGER NOT NULL,
+            PRIMARY KEY (endpoint, model, schema_name))""",
         "ALTER TABLE triago_cards ADD COLUMN title_author TEXT",
         "ALTER TABLE triago_cards ADD COLUMN title_role TEXT",
         "ALTER TABLE triago_cards ADD COLUMN body_author TEXT",

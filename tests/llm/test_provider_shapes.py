@@ -20,6 +20,7 @@ URLS = {
     "anthropic": "https://api.anthropic.com/v1/messages",
     "lmstudio": "http://127.0.0.1:1234/v1/chat/completions",
     "llamacpp": "http://127.0.0.1:8080/v1/chat/completions",
+    "ollama-cloud": "https://ollama.com/v1/chat/completions",
     "ollama": "http://127.0.0.1:11434/v1/chat/completions",
 }
 

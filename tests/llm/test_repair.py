@@ -82,7 +82,7 @@ def test_every_kind_of_fault_draws_on_the_same_two_repairs(triago, model):
     model.says(said(""), said(TEXT, "length"), plan(), PLAN)
     triago("decompose", triago.card(), status=1)
     assert triago.outcomes() == ["empty", "truncated", "invalid"]
-    assert [request["max_completion_tokens"] for request in model.requests] == [8192, 8192, 16384]
+    assert [request["max_completion_tokens"] for request in model.requests] == [32_000, 32_000, 64_000]
 
 
 def test_the_task_limit_is_a_setting(triago, model):
