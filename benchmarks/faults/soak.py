@@ -195,7 +195,7 @@ class _Soak:
 
     def _verify(self) -> Counter[str]:
         store, waiting = self._store, Counter[str]()
-        diagnosed = {one.task_id for one in diagnose(store) if one.code == "limit_reached"}
+        diagnosed = {one.task_id for one in diagnose(Situation(self._board, store)) if one.code == "limit_reached"}
         for task in store.tasks.matching(TaskFilter()):
             runs = store.runs.of(task.id)
             assert all(run.ended_at for run in runs), f"{task.id} has an open run"

@@ -143,23 +143,25 @@ def _assignees(args: argparse.Namespace) -> None:
 
 
 def _diagnostics(args: argparse.Namespace) -> None:
-    from orchestrator.views.diagnostics import SEVERITIES, diagnose_with_titles
+    from orchestrator.board.situation import Situation
+    from orchestrator.views.diagnostics import SEVERITIES, diagnose, diagnose_each
 
     is_paused = warn_if_paused(board := board_of(args))
     with board.read() as store:
         if store.workers.all() and not (board.backend.spans_hosts or board.backend.is_taken(board.home.daemon_lock)):
             warn("triago: no dispatcher is running, so nothing applies the running tasks' time limits.")
-        wanted = SEVERITIES[SEVERITIES.index(args.severity) :]
-        found = [(one, title) for one, title in diagnose_with_titles(store, args.task) if one.severity in wanted]
+        situation = Situation(board, store)
+        found = diagnose_each(situation, [store.tasks.get(args.task)]) if args.task else diagnose(situation)
+    found = [one for one in found if SEVERITIES.index(one.severity) >= SEVERITIES.index(args.severity)]
     if args.json:
         say_json_list(
             {"task_id": one.task_id, "kind": one.code, "severity": one.severity, "message": one.sentence}
-            | {"remedies": list(map(str, one.remedies)), "title": title}
-            for one, title in found
+            | {"remedies": list(map(str, one.remedies)), "title": one.title}
+            for one in found
         )
         return
-    for one, title in found:
-        say_card(f"{one.severity}  {one.code}  {one_line(title)} ({one.task_id})\n  {one_line(one.sentence)}")
+    for one in found:
+        say_card(f"{one.severity}  {one.code}  {one_line(one.title)} ({one.task_id})\n  {one_line(one.sentence)}")
         say("".join(f"  -> {remedy}\n" for remedy in one.remedies))
     if not found:
         say("No task needs attention, but automation is paused." if is_paused else "Nothing needs attention.")

@@ -15,7 +15,8 @@ from orchestrator.board.details import Detail, Step, plan_json
 from orchestrator.cli.output import counted, named, one_line
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.domain.task import Status, Task
+from orchestrator.domain.task import Task
+from orchestrator.domain.wait import Wait
 from orchestrator.views.graph import Graph, Node
 
 _DETAILS = " " * 6
@@ -83,19 +84,16 @@ def _in_stages(
     return blocks
 
 
-def planned(detail: Detail, *, fanned_out: bool) -> str:
+def planned(detail: Detail, waits: Sequence[Wait]) -> str:
     """What `plan`, `decompose` and `specify` print about a card that they have just planned."""
     task = detail.task
     blocks = ["\n".join(filter(None, [headline(task), wrapped(detail.rationale, "")]))]
     if waits_for := [named_with_status(other) for other in detail.external_prerequisites if not other.finished]:
         blocks.append(f"Starts after: {'; '.join(waits_for)}")
-    blocks.append(graph(detail, with_bodies=True) if fanned_out else wrapped(task.body or "", "  "))
-    if not fanned_out and detail.originals:
+    blocks.append(graph(detail, with_bodies=True) if detail.steps else wrapped(task.body or "", "  "))
+    if not detail.steps and detail.originals:
         blocks.append(f"Your original words are kept: triago show {task.id} --original")
-    if detail.held_by:
-        blocks.append(f"It is held, so nothing starts until: triago release {detail.held_by}")
-    if task.status == Status.TODO and detail.needs_assignee:
-        blocks.append(f"It becomes ready once it has an assignee: triago assign {task.id} PROFILE")
+    blocks += [f"Nothing starts yet: {wait.problem}" for wait in waits]
     return "\n\n".join(blocks)
 
 

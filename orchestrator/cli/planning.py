@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,7 @@ from orchestrator.cli.output import ProgressLine, ask, counted, named, say, say_
 from orchestrator.cli.setup import board_for_idea
 from orchestrator.domain.plan import PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput, Problem, Remedy, TriagoError, UsageError
+from orchestrator.domain.wait import WaitKind
 from orchestrator.limits import DEFAULT_DEPTH
 from prompts.overrides import HomeFileError
 from specifier.card import MAX_TITLE_CHARACTERS
@@ -86,18 +87,14 @@ def _plan(args: argparse.Namespace) -> int:
     request = PlanRequest("decompose", args.model, args.author, preview=asks or args.preview, depth=args.depth)
     made = submit_idea(board, actor(), new, request)
     warn_of(made.warnings)
-    task = made.task
+    task, terminal = made.task, Terminal(board, args, asks=asks)
     if task.status != "triage":
         with board.read() as store:
             child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
-        report(
-            board, Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids), args
-        )
+        terminal.report(Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids))
         return 0
     try:
-        if asks:
-            return plan_with_user(board, task.id, request, args)
-        return run_planner(board, [task.id], request, args)
+        return terminal.plan_with_user(task.id, request) if asks else terminal.plan([task.id], request)
     finally:
         with board.read() as store:
             saved = store.tasks.find(task.id)
@@ -113,14 +110,14 @@ def _triage(args: argparse.Namespace) -> int:
         with board.read() as store:
             task = store.tasks.find(args.id)
         if task and args.tenant not in (None, task.tenant):
-            report(board, Outcome(args.verb, args.id, False, f"task is not in tenant '{args.tenant}'"), args)
+            Terminal(board, args).report(Outcome(args.verb, args.id, False, f"task is not in tenant '{args.tenant}'"))
             return 1
-        return run_planner(board, [args.id], request, args)
+        return Terminal(board, args).plan([args.id], request)
     ids, passed_over = cards_to_plan(board, args.tenant, include_held=args.include_held)
     for why, count in passed_over.items():
         warn(f"Passed over {counted(count, 'card')} {why}.")
     if ids:
-        return run_planner(board, ids, request, args, briefly=True)
+        return Terminal(board, args, is_brief=True).plan(ids, request)
     if args.json:
         say_json({"specified" if args.verb == "specify" else "decomposed": 0, "total": 0}, one_line=True)
     else:
@@ -169,164 +166,151 @@ def _secret_name(path: Path) -> str | None:
     return next(filter(SECRET_FILE.fullmatch, names), None)
 
 
-def plan_with_user(board: "Board", task_id: str, request: "PlanRequest", args: argparse.Namespace) -> int:
-    from orchestrator.cli.plan_view import next_steps
-    from orchestrator.operations import steering, tasks
+@dataclass
+class Terminal:
+    """Plans cards, prints what became of each, and lets the user decide on a proposal."""
 
-    displayed: list[StoredPlan] = []
-    answered = None
-    while run_planner(board, [task_id], request, args, displayed=displayed):
-        with board.read() as store:
-            asked = store.plans.in_state(task_id, PlanState.ASKED)
-        if not (asked and asked != answered and (answer := ask("Your answer (or nothing, for later): "))):
+    board: "Board"
+    args: argparse.Namespace
+    # Whether each card gets only one line.
+    is_brief: bool = False
+    # Whether a question follows each proposal, in place of the commands that would answer it.
+    asks: bool = False
+    # The last proposal that was printed, so that the user approves exactly the revision that they saw.
+    shown: StoredPlan | None = None
+
+    def plan(self, ids: list[str], request: "PlanRequest") -> int:
+        """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
+        from orchestrator.operations.planning import Outcome, plan_each
+
+        def print_outcome(outcome: Outcome) -> None:
+            with progress.finishing_one():
+                self.report(outcome)
+
+        try:
+            with ProgressLine(len(ids)) as progress:
+                outcomes = plan_each(self.board, actor(), ids, request, progress, on_outcome=print_outcome)
+        except (TriagoError, HomeFileError) as error:
+            if isinstance(error, UsageError) or not self.args.json:
+                raise
+            # A script that reads JSON expects a line for each card.
+            for task_id in ids:
+                self.report(Outcome(request.verb, task_id, False, str(error)))
             return 1
-        tasks.comment(board, actor(), task_id, answer)
-        answered = asked
-    while True:
-        stored = displayed[-1]
-        choice = ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
-        if choice in ("y", "yes"):
-            report(board, steering.approve(board, actor(), task_id, stored.revision), args)
-            return 0
-        if choice in ("n", "no"):
-            steering.reject(board, actor(), task_id, stored.revision)
-            say("Rejected. The card is held.")
-            return 0
-        if choice in ("e", "edit", "r", "revise"):
-            _change(board, displayed, args, in_editor=choice.startswith("e"))
-        elif not choice:
-            say(next_steps(stored))
-            return 0
+        failed = sum(not outcome.ok for outcome in outcomes)
+        if not self.args.json:
+            if self.is_brief:
+                say(f"{len(ids) - failed} of {len(ids)} done" + (f", {failed} failed." if failed else "."))
+            if calls := [call for outcome in outcomes for call in outcome.calls]:
+                say(f"{spent(calls)}.")
+        return 1 if failed else 0
 
+    def plan_with_user(self, task_id: str, request: "PlanRequest") -> int:
+        from orchestrator.cli.plan_view import next_steps
+        from orchestrator.operations import steering, tasks
 
-def _change(board: "Board", displayed: list[StoredPlan], args: argparse.Namespace, *, in_editor: bool) -> None:
-    stored = displayed[-1]
-    try:
-        if in_editor:
-            edit_proposal(board, stored, args, displayed=displayed)
-        elif feedback := ask("What should change? "):
-            ask_again(board, stored.task_id, feedback, args, displayed=displayed)
-    except InvalidInput as error:
-        warn(f"triago: {error}")
+        answered = None
+        while self.plan([task_id], request):
+            with self.board.read() as store:
+                asked = store.plans.in_state(task_id, PlanState.ASKED)
+            if not (asked and asked != answered and (answer := ask("Your answer (or nothing, for later): "))):
+                return 1
+            tasks.comment(self.board, actor(), task_id, answer)
+            answered = asked
+        while stored := self.shown:
+            choice = ask("Run this plan? [y]es, [n]o, [e]dit, [r]evise, or nothing to decide later: ").lower()
+            if choice in ("y", "yes"):
+                self.report(steering.approve(self.board, actor(), task_id, stored.revision))
+                break
+            if choice in ("n", "no"):
+                steering.reject(self.board, actor(), task_id, stored.revision)
+                say("Rejected. The card is held.")
+                break
+            if choice in ("e", "edit", "r", "revise"):
+                self._change(stored, in_editor=choice.startswith("e"))
+            elif not choice:
+                say(next_steps(stored))
+                break
+        return 0
 
+    def _change(self, stored: StoredPlan, *, in_editor: bool) -> None:
+        try:
+            if in_editor:
+                self.edit(stored)
+            elif feedback := ask("What should change? "):
+                self.ask_again(stored.task_id, feedback)
+        except InvalidInput as error:
+            warn(f"triago: {error}")
 
-def run_planner(
-    board: "Board",
-    ids: list[str],
-    request: "PlanRequest",
-    args: argparse.Namespace,
-    *,
-    briefly: bool = False,
-    displayed: list[StoredPlan] | None = None,
-) -> int:
-    """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
-    from orchestrator.operations.planning import Outcome, plan_each
+    def ask_again(self, task_id: str, feedback: str) -> int:
+        from orchestrator.operations.planning import revision_request
 
-    def print_outcome(outcome: Outcome) -> None:
-        with progress.finishing_one():
-            report(board, outcome, args, briefly=briefly, displayed=displayed)
+        request = revision_request(self.board, actor(), task_id, feedback)
+        return self.plan([task_id], replace(request, model=self.args.model, author=self.args.author))
 
-    try:
-        with ProgressLine(len(ids)) as progress:
-            outcomes = plan_each(board, actor(), ids, request, progress, on_outcome=print_outcome)
-    except (TriagoError, HomeFileError) as error:
-        if isinstance(error, UsageError) or not args.json:
-            raise
-        # A script that reads JSON expects a line for each card.
-        for task_id in ids:
-            report(board, Outcome(request.verb, task_id, False, str(error)), args)
-        return 1
-    failed = sum(not outcome.ok for outcome in outcomes)
-    if not args.json:
-        if briefly:
-            say(f"{len(ids) - failed} of {len(ids)} done" + (f", {failed} failed." if failed else "."))
-        if calls := [call for outcome in outcomes for call in outcome.calls]:
-            say(f"{spent(calls)}.")
-    return 1 if failed else 0
+    def edit(self, stored: StoredPlan) -> None:
+        """Opens the plan in the user's editor. If they change it, their version becomes the card's proposal."""
+        import shlex
+        import subprocess
+        import tempfile
 
+        from orchestrator.cli.plan_view import as_yaml, from_yaml
+        from orchestrator.operations.planning import waiting_outcome
+        from orchestrator.operations.steering import write_plan
+        from profiles.yaml_file import read_text
 
-def report(
-    board: "Board",
-    outcome: "Outcome",
-    args: argparse.Namespace,
-    *,
-    briefly: bool = False,
-    displayed: list[StoredPlan] | None = None,
-) -> None:
-    """Prints what became of one card.
+        descriptor, name = tempfile.mkstemp(prefix=f"triago-plan-{stored.revision}-", suffix=".yaml")
+        path, before = Path(name), as_yaml(stored)
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(before)
+        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+        try:
+            # The command goes through the shell, as in git, because $EDITOR may hold arguments: `code --wait`.
+            if subprocess.run(f"{editor} {shlex.quote(name)}", shell=True, check=False).returncode:
+                raise InvalidInput(f"The editor ({editor}) failed.")
+            if (text := read_text(path)) != before:
+                stored = write_plan(self.board, actor(), stored.task_id, from_yaml(text, name), stored.revision)
+        except (TriagoError, HomeFileError) as error:
+            raise InvalidInput(
+                error, Remedy("revise", (stored.task_id,), f"--file {path}", "Your edit is kept")
+            ) from None
+        path.unlink()
+        self.report(waiting_outcome(stored))
 
-    A caller that will ask the user about a proposal passes a list as `displayed`. The printed proposal is appended to
-    that list, so that the user approves exactly the revision that they saw.
-    """
-    from orchestrator.board.details import detail
-    from orchestrator.cli.plan_view import headline, next_steps, planned, proposal
+    def report(self, outcome: "Outcome") -> None:
+        """Prints what became of one card."""
+        from orchestrator.board.details import detail
+        from orchestrator.board.situation import Situation
+        from orchestrator.board.waits import HOLDS, waits_of
+        from orchestrator.cli.plan_view import headline, next_steps, planned, proposal
 
-    if not outcome.ok:
-        if args.json:
-            say_json(outcome.json(), one_line=True)
+        if not outcome.ok:
+            if self.args.json:
+                say_json(outcome.json(), one_line=True)
+            else:
+                problem = Problem("", outcome.reason, outcome.error.problem.remedies if outcome.error else ())
+                warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {problem}")
+            return
+        with self.board.read() as store:
+            card, changes = detail(store, outcome.task_id), None
+            waits = list(waits_of(Situation(self.board, store), card.task, {*HOLDS, WaitKind.NO_ASSIGNEE}))
+            if outcome.proposal:
+                from orchestrator.views.card import changes as changes_in
+
+                changes = changes_in(store, outcome.proposal)
+        notes = [f"Note: {note}" for note in outcome.notes]
+        if self.args.json:
+            say_json(outcome.json() | ({} if changes is None else {"changes": changes}), one_line=True)
+        elif self.is_brief:
+            say("\n".join([f"{named(card.task)}: {outcome.reason}", *notes]))
+        elif outcome.proposal:
+            say_card(f"{headline(card.task)}\n{proposal(outcome.proposal)}\n")
+            if card.similar_plans:
+                say(f"{card.similar_plans}\n")
+            if changes is not None:
+                say("\n".join(["What changes:", *(changes or ["nothing"]), ""]))
+            if not self.asks:
+                say(next_steps(outcome.proposal))
+            self.shown = outcome.proposal
         else:
-            problem = Problem("", outcome.reason, outcome.error.problem.remedies if outcome.error else ())
-            warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {problem}")
-        return
-    with board.read() as store:
-        card, changes = detail(store, outcome.task_id), None
-        if outcome.proposal:
-            from orchestrator.views.card import changes as changes_in
-
-            changes = changes_in(store, outcome.proposal)
-    notes = [f"Note: {note}" for note in outcome.notes]
-    if args.json:
-        say_json(outcome.json() | ({} if changes is None else {"changes": changes}), one_line=True)
-    elif briefly:
-        say("\n".join([f"{named(card.task)}: {outcome.reason}", *notes]))
-    elif outcome.proposal:
-        say_card(f"{headline(card.task)}\n{proposal(outcome.proposal)}\n")
-        if card.similar_plans:
-            say(f"{card.similar_plans}\n")
-        if changes is not None:
-            say("\n".join(["What changes:", *(changes or ["nothing"]), ""]))
-        if displayed is None:
-            say(next_steps(outcome.proposal))
-        else:
-            displayed.append(outcome.proposal)
-    else:
-        say_card("\n".join([planned(card, fanned_out=bool(card.steps)), *notes, ""]))
-
-
-def ask_again(
-    board: "Board", task_id: str, feedback: str, args: argparse.Namespace, displayed: list[StoredPlan] | None = None
-) -> int:
-    from orchestrator.operations.planning import revision_request
-
-    request = replace(revision_request(board, actor(), task_id, feedback), model=args.model, author=args.author)
-    return run_planner(board, [task_id], request, args, displayed=displayed)
-
-
-def edit_proposal(
-    board: "Board", stored: StoredPlan, args: argparse.Namespace, displayed: list[StoredPlan] | None = None
-) -> None:
-    """Opens the plan in the user's editor. If they change it, their version becomes the card's proposal."""
-    import shlex
-    import subprocess
-    import tempfile
-
-    from orchestrator.cli.plan_view import as_yaml, from_yaml
-    from orchestrator.operations.planning import waiting_outcome
-    from orchestrator.operations.steering import write_plan
-    from profiles.yaml_file import read_text
-
-    descriptor, name = tempfile.mkstemp(prefix=f"triago-plan-{stored.revision}-", suffix=".yaml")
-    path, before = Path(name), as_yaml(stored)
-    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-        file.write(before)
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    try:
-        # The command goes through the shell, as in git, because $EDITOR may hold arguments: `code --wait`.
-        if subprocess.run(f"{editor} {shlex.quote(name)}", shell=True, check=False).returncode:
-            raise InvalidInput(f"The editor ({editor}) failed.")
-        if (text := read_text(path)) != before:
-            stored = write_plan(board, actor(), stored.task_id, from_yaml(text, name), stored.revision)
-    except (TriagoError, HomeFileError) as error:
-        raise InvalidInput(error, Remedy("revise", (stored.task_id,), f"--file {path}", "Your edit is kept")) from None
-    path.unlink()
-    report(board, waiting_outcome(stored), args, displayed=displayed)
+            say_card("\n".join([planned(card, waits), *notes, ""]))

@@ -18,7 +18,7 @@ from orchestrator.cli.arguments import (
 )
 from orchestrator.cli.backlog import decided_lines
 from orchestrator.cli.output import moment, named, say, say_json, table
-from orchestrator.cli.planning import ask_again, edit_proposal, report, run_planner
+from orchestrator.cli.planning import Terminal
 from orchestrator.domain.problem import Conflict, UsageError
 from orchestrator.limits import check_filled
 
@@ -64,7 +64,7 @@ def register(verbs: Verbs) -> None:
 def _approve(args: argparse.Namespace) -> None:
     from orchestrator.operations.steering import approve
 
-    report(board := board_of(args), approve(board, actor(), args.id, args.revision), args)
+    Terminal(board := board_of(args), args).report(approve(board, actor(), args.id, args.revision))
 
 
 @for_each_task
@@ -84,18 +84,18 @@ def _revise(args: argparse.Namespace) -> int:
     from orchestrator.operations.steering import restore, write_plan
     from orchestrator.views.card import waiting
 
-    board = board_of(args).with_task(args.id)
+    terminal = Terminal(board := board_of(args).with_task(args.id), args)
     if args.file:
         document = from_yaml(text_from("plan", None, args.file) or "", args.file)
-        report(board, waiting_outcome(write_plan(board, actor(), args.id, document)), args)
+        terminal.report(waiting_outcome(write_plan(board, actor(), args.id, document)))
     elif args.revision:
-        report(board, waiting_outcome(restore(board, actor(), args.id, args.revision)), args)
+        terminal.report(waiting_outcome(restore(board, actor(), args.id, args.revision)))
     elif args.edit:
         with board.read() as store:
             stored = waiting(store, args.id)
-        edit_proposal(board, stored, args)
+        terminal.edit(stored)
     else:
-        return ask_again(board, args.id, text_from("feedback", args.feedback, None) or "", args)
+        return terminal.ask_again(args.id, text_from("feedback", args.feedback, None) or "")
     return 0
 
 
@@ -106,7 +106,7 @@ def _replan(args: argparse.Namespace) -> int:
     if feedback is not None:
         check_filled("feedback", feedback)
     request = PlanRequest("replan", args.model, args.author, feedback=feedback or "")
-    return run_planner(board_of(args).with_task(args.id), [args.id], request, args)
+    return Terminal(board_of(args).with_task(args.id), args).plan([args.id], request)
 
 
 @for_each_task

@@ -16,7 +16,7 @@ from orchestrator.agents.hermes_installation import is_launcher, real_hermes
 from orchestrator.board import automation
 from orchestrator.board.automation import current_pause, paused_profiles
 from orchestrator.board.board import Board
-from orchestrator.board.situation import gateway_dispatches, no_dispatcher
+from orchestrator.board.situation import Situation, gateway_dispatches, no_dispatcher
 from orchestrator.board.team import Team, team
 from orchestrator.config import SLOTS, Config
 from orchestrator.credentials import Credentials
@@ -190,7 +190,7 @@ def _board(board: Board) -> Iterator[Finding]:
         with board.read() as store:
             store.check_integrity()
             counts, stranded = store.tasks.count_by_status(), store.links.stranded()
-            malformed = any(one.code == "malformed_value" for one in diagnose(store))
+            malformed = any(one.code == "malformed_value" for one in diagnose(Situation(board, store)))
     except TriagoError as error:
         yield Finding("board", "error", str(error))
         return

@@ -73,7 +73,8 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
     assessed = standing(store, task)
     situation = Situation(board, store)
     why, waits = why_not_running(situation, task), list(waits_of(situation, task))
-    face, need, diagnostics = tile(situation, task), need_of(situation, task), diagnose_each(store, [task])
+    diagnostics = diagnose_each(situation, [task])
+    face, need = tile(situation, task, diagnostics), need_of(situation, task)
     hermes_fields = {
         "task": row(store, task),
         "comments": [asdict(comment) | {"task_id": task.id} for comment in card.comments],

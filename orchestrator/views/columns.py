@@ -1,6 +1,6 @@
 """A board as the dashboard shows it: columns of tiles, and the inbox of cards that need a person."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -15,14 +15,17 @@ from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Ender, NeedKind, Wait, WaitKind
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
-from orchestrator.views.diagnostics import Diagnostic, Severity, ShownDiagnostic, diagnose, diagnose_each
+from orchestrator.views.diagnostics import Diagnostic, Severity, ShownDiagnostic, by_task, diagnose, diagnose_each
 from orchestrator.views.wording import LOOKS, Look, ShownProblem, shown
 
 MAX_PER_KIND = 100
+# How many cards of each queue the banner looks at.
+_FIRST = 20
 _NEED_CHARACTERS = 200
 # While a task is held or being planned, a later wait of it needs nobody yet.
 _DECISIVE = NEEDY.union(BINDING) - {WaitKind.PAUSED, WaitKind.EMERGENCY_STOP}
 _NEWER_THAN_FAILURE = {WaitKind.PROPOSAL, WaitKind.SUGGESTION, WaitKind.BEING_PLANNED, WaitKind.LIMIT}
+_GENERAL = {WaitKind.NO_DISPATCHER, WaitKind.NO_PLANNER, WaitKind.PROFILE_PAUSED, WaitKind.DAILY_LIMIT}
 _CANNOT_START = {kind for kind in NEEDY if kind.need in (NeedKind.ASSIGNEE, NeedKind.STUCK)} - {WaitKind.STRANDED}
 
 
@@ -152,13 +155,27 @@ def inbox(situation: Situation) -> list[Item]:
         *store.columns.planned_for_nobody(MAX_PER_KIND),
         *store.columns.newest(TaskFilter(status=Status.BLOCKED), MAX_PER_KIND),
         *store.columns.newest(TaskFilter(status=Status.REVIEW), MAX_PER_KIND),
+        *(task for task in queued(store, MAX_PER_KIND) if first_wait(situation, task, _CANNOT_START)),
     ]
-    for assignee in [None, *store.queue.ready_assignees()]:
-        ready = islice(store.queue.ready(assignee), MAX_PER_KIND)
-        tasks += [task for task in ready if first_wait(situation, task, _CANNOT_START)]
     unique = {task.id: task for task in tasks}.values()
     items = [Item(task.id, task.title, task.status, need) for task in unique if (need := need_of(situation, task))]
     return sorted(items, key=lambda item: item.need.since, reverse=True)
+
+
+def queued(store: Store, most: int) -> Iterator[Task]:
+    """The first ready tasks of each assignee."""
+    for assignee in [None, *store.queue.ready_assignees()]:
+        yield from islice(store.queue.ready(assignee), most)
+
+
+def hindrance(situation: Situation) -> ShownWait | None:
+    """For the banner above the board: a wait of the whole home or a whole profile that holds up one of its cards."""
+    store, tasks = situation.store, list(queued(situation.store, _FIRST))
+    if situation.settings.auto_decompose:
+        tasks += store.columns.newest(TaskFilter(status=Status.TRIAGE), _FIRST)
+    # A pause has a notice of its own, and a card's edit window soon ends.
+    waits = (first_wait(situation, task, (NEEDY | BINDING | _GENERAL) - {WaitKind.EDITING}) for task in tasks)
+    return next((ShownWait.of(wait) for wait in waits if wait and wait.kind in _GENERAL), None)
 
 
 def progress_of(tasks: list[Task]) -> Progress | None:
@@ -167,11 +184,7 @@ def progress_of(tasks: list[Task]) -> Progress | None:
     return Progress(sum(task.finished for task in counted), len(counted)) if counted else None
 
 
-def tile(situation: Situation, task: Task) -> Tile:
-    return _tile(situation, task, diagnose_each(situation.store, [task]))
-
-
-def _tile(situation: Situation, task: Task, diagnostics: Sequence[Diagnostic]) -> Tile:
+def tile(situation: Situation, task: Task, diagnostics: Sequence[Diagnostic]) -> Tile:
     store = situation.store
     waits = {wait.kind: wait for wait in waits_of(situation, task, {*HOLDS, WaitKind.EDITING, WaitKind.BEING_PLANNED})}
     hold = next((waits[kind] for kind in HOLDS if kind in waits), None)
@@ -204,10 +217,9 @@ def _tile(situation: Situation, task: Task, diagnostics: Sequence[Diagnostic]) -
 
 
 def column(situation: Situation, name: Status, wanted: TaskFilter, offset: int, limit: int) -> Column:
-    store = situation.store
-    tasks = store.columns.page(name, replace(wanted, include_archived=True), offset, limit + 1)
-    found = _by_task(diagnose_each(store, tasks[:limit]))
-    return Column(name, [_tile(situation, task, found.get(task.id, ())) for task in tasks[:limit]], len(tasks) > limit)
+    tasks = situation.store.columns.page(name, replace(wanted, include_archived=True), offset, limit + 1)
+    found = by_task(diagnose_each(situation, tasks[:limit]))
+    return Column(name, [tile(situation, task, found[task.id]) for task in tasks[:limit]], len(tasks) > limit)
 
 
 def first_pages(situation: Situation, wanted: TaskFilter, limit: int) -> FirstPages:
@@ -225,14 +237,14 @@ def counts(store: Store, wanted: TaskFilter) -> dict[str, int]:
     return {name: store.columns.count(name, anywhere) for name in _names(wanted)}
 
 
-def whole_columns(store: Store, wanted: TaskFilter) -> Iterator[tuple[str, Iterator[dict[str, Any]]]]:
+def whole_columns(situation: Situation, wanted: TaskFilter) -> Iterator[tuple[str, Iterator[dict[str, Any]]]]:
     """Each column's name and all its cards in Hermes's shape, which are read as they are needed."""
-    anywhere, found = replace(wanted, include_archived=True), _by_task(diagnose(store))
+    store, anywhere, found = situation.store, replace(wanted, include_archived=True), by_task(diagnose(situation))
 
     def cards(name: Status) -> Iterator[dict[str, Any]]:
         for task in store.columns.whole(name, anywhere):
             # The diagnostics of a whole board leave archived tasks out.
-            yield _card(store, task, diagnose_each(store, [task]) if name == Status.ARCHIVED else found.get(task.id))
+            yield _card(store, task, diagnose_each(situation, [task]) if name == Status.ARCHIVED else found[task.id])
 
     return ((name, cards(name)) for name in _names(wanted))
 
@@ -253,13 +265,6 @@ def _names(wanted: TaskFilter) -> list[Status]:
     return [status for status in Status if status != Status.ARCHIVED or wanted.include_archived]
 
 
-def _by_task(diagnostics: list[Diagnostic]) -> dict[str, list[Diagnostic]]:
-    grouped = defaultdict(list)
-    for diagnostic in diagnostics:
-        grouped[diagnostic.task_id].append(diagnostic)
-    return grouped
-
-
 def board_summary(store: Store) -> dict[str, Any]:
     return {
         "tenants": store.columns.values_of("tenant"),
@@ -269,7 +274,7 @@ def board_summary(store: Store) -> dict[str, Any]:
     }
 
 
-def _card(store: Store, task: Task, found: list[Diagnostic] | None) -> dict[str, Any]:
+def _card(store: Store, task: Task, found: list[Diagnostic]) -> dict[str, Any]:
     dependants = store.links.dependants(task.id)
     card = row_json(task, store.runs.latest_summary(task.id), store.now()) | {
         "link_counts": LinkCounts(len(store.links.prerequisites(task.id)), len(dependants)),

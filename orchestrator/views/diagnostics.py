@@ -1,22 +1,24 @@
 """Read-only rules that find tasks in trouble, each with a stable code and its remedies.
 
-To add a rule, write a function that looks at one task, and list it in `_RULES` with a way to find its suspects.
+A wait that means trouble is listed in `_TROUBLE`, and keeps its own words.
+To add any other rule, write a function that looks at one task, and list it in `_RULES` with its suspects.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Literal
+from typing import Literal, TypeVar
 
-from orchestrator.backlog.assessment import awaits_decision
-from orchestrator.board.card import current_retry_state
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.details import awaits_review
-from orchestrator.board.holds import STOPS, HoldCause, holder
+from orchestrator.board.holds import STOPS, HoldCause
+from orchestrator.board.situation import Situation
+from orchestrator.board.waits import HOLDS, first_wait, waits_of
 from orchestrator.domain.problem import Piece, Problem, Remedy, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status, Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.store.events import PHANTOM_CARDS, PHANTOM_REFERENCES
 from orchestrator.store.store import Store
 from orchestrator.store.values import MalformedValue
@@ -30,12 +32,25 @@ _FAILURES, _CRASHES = 3, 2
 _FLAGS = {"title": "--title TEXT", "body": "--body TEXT", "priority": "--priority N"}
 # With one of these malformed, the dispatcher does not see the task.
 _NEEDED_TO_START = {"id", "status", "assignee"}
+# For each wait: its code, its severity, and the verbs that may help besides its own remedies.
+_TROUBLE: dict[WaitKind, tuple[str, Severity, list[str]]] = {
+    WaitKind.LIMIT: ("limit_reached", "error", ["log", "archive"]),
+    WaitKind.BUDGET: ("limit_reached", "error", ["archive"]),
+    WaitKind.APPROVAL: ("needs_approval", "warning", ["log", "archive"]),
+    WaitKind.STOPPED: ("stopped", "warning", []),
+    WaitKind.PARKED: ("stuck_in_triage", "error", []),
+    WaitKind.QUESTIONS: ("stuck_in_triage", "error", []),
+    WaitKind.STRANDED: ("stranded_dependant", "error", ["archive"]),
+}
+# A card in triage with one of these waits for a person's decision, and not for a plan.
+_UNDECIDED = {WaitKind.PROPOSAL, WaitKind.SUGGESTION, *HOLDS}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnostic(Problem):
     task_id: str
     severity: Severity
+    title: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,33 +78,42 @@ class Rule:
     event: str | None = None
 
 
-def diagnose(store: Store, task_id: str | None = None) -> list[Diagnostic]:
-    """The diagnostics of one task or of the whole board, worst first."""
-    return [diagnostic for diagnostic, _ in diagnose_with_titles(store, task_id)]
-
-
-def diagnose_with_titles(store: Store, task_id: str | None = None) -> list[tuple[Diagnostic, str]]:
-    if task_id:
-        task = store.tasks.get(task_id)
-        return [(diagnostic, task.title) for diagnostic in diagnose_each(store, [task])]
-    suspects = _suspects(store)
-    malformed = _by_task(store.malformed.all())
-    found = []
-    for task in store.tasks.among(set(malformed).union(*suspects)):
+def diagnose(situation: Situation) -> list[Diagnostic]:
+    """The diagnostics of the whole board, worst first."""
+    store = situation.store
+    suspects, malformed = _suspects(store), by_task(store.malformed.all())
+    waiting = [
+        *store.holds.with_cause(HoldCause.LIMIT, HoldCause.APPROVAL, *STOPS),
+        *store.suspects.unplanned_since(store.now() - _DAY),
+        *store.suspects.stranded(),
+    ]
+    found: list[Diagnostic] = []
+    for task in store.tasks.among(set(malformed).union(waiting, *suspects)):
         rules = (rule for rule, ids in zip(_RULES, suspects, strict=True) if task.id in ids)
-        found += [(one, task.title) for one in _diagnostics(store, task, rules, malformed.pop(task.id, []))]
+        found += _diagnostics(situation, task, rules, malformed.pop(task.id, []))
     # What is left belongs to tasks that are archived or gone, which need nothing, or whose own id is malformed.
     for shown_id, values in malformed.items():
         if any((value.table, value.column) == ("tasks", "id") for value in values):
-            found.append((_malformed_values(shown_id, values), ""))
-    return sorted(found, key=lambda pair: _rank(pair[0]))
-
-
-def diagnose_each(store: Store, tasks: Sequence[Task]) -> list[Diagnostic]:
-    """The diagnostics of a few tasks, worst first."""
-    malformed = _by_task(store.malformed.of([task.id for task in tasks]))
-    found = [one for task in tasks for one in _diagnostics(store, task, _RULES, malformed.get(task.id, []))]
+            found.append(_malformed_values(shown_id, values))
     return sorted(found, key=_rank)
+
+
+def diagnose_each(situation: Situation, tasks: Sequence[Task]) -> list[Diagnostic]:
+    """The diagnostics of a few tasks, worst first."""
+    malformed = by_task(situation.store.malformed.of([task.id for task in tasks]))
+    return sorted(
+        (one for task in tasks for one in _diagnostics(situation, task, _RULES, malformed[task.id])), key=_rank
+    )
+
+
+_OfTask = TypeVar("_OfTask", Diagnostic, MalformedValue)
+
+
+def by_task(items: Iterable[_OfTask]) -> defaultdict[str, list[_OfTask]]:
+    grouped = defaultdict(list)
+    for item in items:
+        grouped[item.task_id].append(item)
+    return grouped
 
 
 def _suspects(store: Store) -> list[set[str]]:
@@ -101,23 +125,34 @@ def _suspects(store: Store) -> list[set[str]]:
 
 
 def _diagnostics(
-    store: Store, task: Task, rules: Iterable[Rule], malformed: list[MalformedValue]
-) -> Iterator[Diagnostic]:
-    for rule in rules:
-        yield from rule.check(store, task)
-    if malformed:
-        yield _malformed_values(task.id, malformed)
+    situation: Situation, task: Task, rules: Iterable[Rule], malformed: list[MalformedValue]
+) -> list[Diagnostic]:
+    found = [*_of_waits(situation, task), *(one for rule in rules for one in rule.check(situation.store, task))]
+    found += [_malformed_values(task.id, malformed)] if malformed else []
+    return [replace(one, title=task.title) for one in found]
+
+
+def _of_waits(situation: Situation, task: Task) -> Iterator[Diagnostic]:
+    if task.closed:
+        return
+    awaits_plan = task.status == Status.TRIAGE and not first_wait(situation, task, _UNDECIDED)
+    # Asked as of a queued task, since a card in triage or a blocked one is just as stranded.
+    waits = list(waits_of(situation, replace(task, status=Status.TODO), _TROUBLE))
+    if awaits_plan and (parked := first_wait(situation, task, {WaitKind.PARKED, WaitKind.QUESTIONS})):
+        waits.append(parked)
+    elif awaits_plan and (age := situation.store.now() - task.created_at) > _DAY:
+        remedies = (_do("decompose", task), _do("hold", task))
+        yield _found(task.id, "stuck_in_triage", "warning", f"it has waited {age // 3600} hours for a plan", *remedies)
+    for wait in waits:
+        # A root's hold is reported once, on the root.
+        if not wait.card_id:
+            code, severity, verbs = _TROUBLE[wait.kind]
+            more = [_do(verb, task) for verb in verbs if verb != "log" or task.started_at]
+            yield _found(task.id, code, severity, wait.problem, *more)
 
 
 def _rank(diagnostic: Diagnostic) -> int:
     return -SEVERITIES.index(diagnostic.severity)
-
-
-def _by_task(values: Iterable[MalformedValue]) -> dict[str, list[MalformedValue]]:
-    grouped = defaultdict(list)
-    for value in values:
-        grouped[value.task_id].append(value)
-    return grouped
 
 
 def _malformed_values(task_id: str, values: list[MalformedValue]) -> Diagnostic:
@@ -174,14 +209,6 @@ def _gave_up(store: Store, task: Task) -> Iterator[Diagnostic]:
         yield _found(task.id, "gave_up", "error", message, _do("log", task), _do("unblock", task))
 
 
-def _stopped(store: Store, task: Task) -> Iterator[Diagnostic]:
-    if not task.closed and store.holds.cause_of(task.id) in STOPS:
-        message = "it was stopped" + (
-            f": {reason}" if (hold := store.holds.find(task.id)) and (reason := hold.reason) else ""
-        )
-        yield _found(task.id, "stopped", "warning", message, _do("resume", task))
-
-
 def _repeated_crashes(store: Store, task: Task) -> Iterator[Diagnostic]:
     if task.closed:
         return
@@ -235,20 +262,6 @@ def _stuck_in_blocked(store: Store, task: Task) -> Iterator[Diagnostic]:
         yield _found(task.id, "stuck_in_blocked", "warning", message, *remedies)
 
 
-def _stuck_in_triage(store: Store, task: Task) -> Iterator[Diagnostic]:
-    if task.status != Status.TRIAGE or holder(store, task.id) or store.plans.proposal(task.id):
-        return
-    if awaits_decision(store, task):
-        return
-    retry_state = current_retry_state(store, task)
-    if retry_state and retry_state.next_at is None:
-        remedies = (_do("edit", task, "--body TEXT"), _do("retry", task))
-        yield _found(task.id, "stuck_in_triage", "error", f"auto-decompose parked it: {retry_state.reason}", *remedies)
-    elif (age := store.now() - task.created_at) > _DAY:
-        remedies = (_do("decompose", task), _do("hold", task))
-        yield _found(task.id, "stuck_in_triage", "warning", f"it has waited {age // 3600} hours for a plan", *remedies)
-
-
 def _stuck_subtask(store: Store, task: Task) -> Iterator[Diagnostic]:
     for subtask in store.parts.subtasks(task.id) if task.status == Status.TODO else ():
         if subtask.status == Status.BLOCKED and (block := store.events.last_block(subtask.id)) and block.gave_up:
@@ -256,34 +269,11 @@ def _stuck_subtask(store: Store, task: Task) -> Iterator[Diagnostic]:
             yield _found(task.id, "subtask_gave_up", "error", *words, _do("replan", task), _do("unblock", subtask))
 
 
-def _stranded_dependant(store: Store, task: Task) -> Iterator[Diagnostic]:
-    for other in store.links.prerequisites(task.id) if not task.closed else ():
-        if other.closed and not other.finished:
-            words = ("it waits for ", titled(other), ", which was archived unfinished")
-            remedies = (Remedy("unlink", (other.id, task.id)), _do("archive", task))
-            yield _found(task.id, "stranded_dependant", "error", *words, *remedies)
-
-
-def _held_by_triago(store: Store, task: Task) -> Iterator[Diagnostic]:
-    if task.closed or (cause := store.holds.cause_of(task.id)) not in (HoldCause.LIMIT, HoldCause.APPROVAL):
-        return
-    message = f"it is held, because {hold.reason if (hold := store.holds.find(task.id)) else ''}"
-    remedies = (*([_do("log", task)] if task.started_at else []), _do("release", task), _do("archive", task))
-    if hold and hold.budget_of:
-        yield _found(task.id, "limit_reached", "error", message, _do("archive", task))
-    elif cause == HoldCause.LIMIT:
-        yield _found(task.id, "limit_reached", "error", message, *remedies)
-    else:
-        yield _found(task.id, "needs_approval", "warning", message, *remedies)
-
-
 _RULES = (
-    Rule(_held_by_triago, lambda store: store.holds.with_cause(HoldCause.LIMIT, HoldCause.APPROVAL)),
     Rule(_hallucinated_cards, event=PHANTOM_CARDS),
     Rule(_prose_phantom_refs, event=PHANTOM_REFERENCES),
     Rule(_repeated_failures, lambda store: store.suspects.failing(_FAILURES)),
     Rule(_gave_up, event="gave_up"),
-    Rule(_stopped, lambda store: store.holds.with_cause(*STOPS)),
     Rule(_repeated_crashes, lambda store: store.suspects.with_runs(["crashed"], _CRASHES)),
     Rule(
         _stuck_in_git,
@@ -293,7 +283,5 @@ _RULES = (
     ),
     Rule(_branch_behind, lambda store: store.progress.not_whole()),
     Rule(_stuck_in_blocked, lambda store: store.suspects.blocked_before(store.now() - _DAY)),
-    Rule(_stuck_in_triage, lambda store: store.suspects.unplanned_since(store.now() - _DAY)),
     Rule(_stuck_subtask, lambda store: store.suspects.above_blocked()),
-    Rule(_stranded_dependant, lambda store: store.suspects.stranded()),
 )

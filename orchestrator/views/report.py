@@ -4,7 +4,6 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 from orchestrator.board import checks, reviews
@@ -25,8 +24,8 @@ from orchestrator.planning.documents import gap_count, gap_notes, gaps_of
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.activity import cost_report
-from orchestrator.views.columns import Mention, inbox
-from orchestrator.views.diagnostics import diagnose_with_titles
+from orchestrator.views.columns import Mention, inbox, queued
+from orchestrator.views.diagnostics import diagnose
 from orchestrator.views.wording import LOOKS, Look
 from orchestrator.workspaces.proof import Results
 
@@ -163,13 +162,13 @@ class _Section:
             command = next((f"{self._command(one.verb, item.id)} {one.rest}".strip() for one in steps), None)
             command = command or self._command("show", item.id)
             yield Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, command)
-        for found, title in diagnose_with_titles(store):
+        for found in diagnose(situation):
             # A stuck subtask is in the inbox itself.
             if found.severity != "warning" and found.code != "subtask_gave_up":
                 since = store.events.last_at(found.task_id)
                 command = self._command("diagnostics --task", found.task_id)
-                yield Line(self.board.slug, found.task_id, title, found.sentence, since, command)
-        heads = (task for name in store.queue.ready_assignees() for task in islice(store.queue.ready(name), 1))
+                yield Line(self.board.slug, found.task_id, found.title, found.sentence, since, command)
+        heads = queued(store, 1)
         limits = {str(wait.problem) for task in heads if (wait := first_wait(situation, task, {WaitKind.DAILY_LIMIT}))}
         self.report.notices += limits - set(self.report.notices)
 

@@ -1,6 +1,7 @@
 """The state of a home's automation: the model in use, whether anything will run, and what has been spent."""
 
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +9,7 @@ from orchestrator import config
 from orchestrator.board import automation
 from orchestrator.board.automation import current_pause, paused_profiles
 from orchestrator.board.board import Board
-from orchestrator.board.situation import gateway_dispatches, no_dispatcher
+from orchestrator.board.situation import Situation, gateway_dispatches, no_dispatcher
 from orchestrator.board.team import team
 from orchestrator.config import Config, KanbanSettings
 from orchestrator.credentials import Credentials
@@ -21,6 +22,7 @@ from orchestrator.planning import daily_limits
 from orchestrator.runs.lanes import NoLane, lane_of
 from orchestrator.store import backend_of
 from orchestrator.store.store import Store
+from orchestrator.views.columns import hindrance
 from prompts.overrides import HomeFileError
 
 
@@ -28,12 +30,15 @@ def automation_status(board: Board) -> dict[str, Any]:
     home, settings = board.home, config.load(board.home)
     today, state = today_json(home, settings.kanban), automation.read(home)
     model, lacks_consent = _model(home, settings, state)
-    by_gateway = gateway_dispatches(home)
-    dispatcher = "hermes" if by_gateway else None if no_dispatcher(board.home) else "triago"
+    dispatcher = "hermes" if gateway_dispatches(home) else None if no_dispatcher(home) else "triago"
     outage = state.notice if state.outages else None
     pause = current_pause(home)
     absence = not dispatcher and no_dispatcher(home)
     paused = absence or (pause and str(pause)) or model["problem"] or lacks_consent or today["problem"] or outage
+    hindered = None
+    # The rest must be told even if the board cannot be read.
+    with suppress(TriagoError), board.read() as store:
+        hindered = hindrance(Situation(board, store))
     return {
         "model": model,
         "today": today,
@@ -42,6 +47,7 @@ def automation_status(board: Board) -> dict[str, Any]:
         "paused_profiles": [asdict(one) for one in paused_profiles(home, time.time()).values()],
         "auto_decompose": settings.kanban.auto_decompose,
         "auto_paused_because": paused and str(paused),
+        "hindrance": hindered,
         "profiles": team(home).names(),
         "has_agent": _has_agent(home),
         "spans_hosts": board.backend.spans_hosts,

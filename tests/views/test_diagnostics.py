@@ -2,6 +2,7 @@
 
 import random
 
+from orchestrator.board.situation import Situation
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.tasks import TaskFilter
@@ -37,6 +38,6 @@ def test_no_task_in_trouble_is_passed_over(board):
             if chance.random() < 0.1:
                 store.holds.put(task_id, chance.choice(["", "stop", "limit", "approval"]))
     with board.write(lambda: NOW) as store, store.snapshot():
-        found = diagnose(store)
-        assert found == diagnose_each(store, store.tasks.matching(TaskFilter()))
+        found = diagnose(situation := Situation(board, store))
+        assert found == diagnose_each(situation, store.tasks.matching(TaskFilter()))
     assert len({one.code for one in found}) == 16

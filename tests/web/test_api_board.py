@@ -227,3 +227,13 @@ def test_metadata_too_deep_to_be_read_back_is_refused(api):
 def test_a_form_with_empty_fields_makes_a_task(api):
     made = api.post("/tasks", {"title": "Bare", "tenant": "", "assignee": "", "workspace_path": ""})["task"]
     assert (made["tenant"], made["assignee"], made["workspace_path"]) == (None, None, None)
+
+
+def test_the_banner_names_a_wait_only_while_it_holds_up_a_card(api, triago):
+    task = api.create(assignee="backend")
+    assert api.get("/status")["hindrance"]["kind"] == "no_dispatcher"
+    triago("hold", task)
+    assert api.get("/status")["hindrance"] is None
+    triago("release", task)
+    triago("pause")
+    assert api.get("/status")["hindrance"] is None

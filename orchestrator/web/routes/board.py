@@ -99,7 +99,7 @@ def needs_you(board: TheBoard) -> list[columns.Item]:
 @router.get("/diagnostics")
 def diagnostics(board: TheBoard) -> dict[str, list[ShownDiagnostic]]:
     with board.read() as store:
-        return {"diagnostics": list(map(ShownDiagnostic.of, diagnose(store)))}
+        return {"diagnostics": list(map(ShownDiagnostic.of, diagnose(Situation(board, store))))}
 
 
 @router.post("/tasks/{task_id}/mend")
@@ -193,7 +193,7 @@ def export_board(board: TheBoard, format: Literal["json", "csv"] = "json") -> Re
 def _board_json(board: Board, wanted: TaskFilter) -> Iterator[bytes]:
     with board.read() as store:
         yield b'{"columns":['
-        for position, (name, cards) in enumerate(columns.whole_columns(store, wanted)):
+        for position, (name, cards) in enumerate(columns.whole_columns(Situation(board, store), wanted)):
             yield b'%b{"name":%b,"tasks":[' % (b"," if position else b"", to_json(name))
             for number, card in enumerate(cards):
                 yield (b"," if number else b"") + to_json(card)

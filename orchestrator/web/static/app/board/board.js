@@ -33,7 +33,7 @@ export function BoardView() {
     ${
       page &&
       html`
-        <${Guidance} columns=${columns} isNew=${isEmpty && page.latest_event_id === 0} />
+        <${Guidance} isNew=${isEmpty && page.latest_event_id === 0} />
         <${Toolbar} page=${page} />
         ${
           isEmpty &&

@@ -1,6 +1,6 @@
 // What a newcomer has to do next, and later, what keeps work from starting.
 import { html, icons, useEffect, useState } from "../../vendor/ui.js";
-import { capital, moment } from "../format.js";
+import { capital } from "../format.js";
 import { automation } from "../state.js";
 import { Button, Icon, Message, Notice } from "../ui/controls.js";
 
@@ -8,14 +8,12 @@ const MODEL = "Run `triago config set model PROVIDER:NAME`, with its key in `.en
 const EMBEDDED =
   "The small embedded one needs no key, but a 3.4 GB download. For real work: `triago config set model PROVIDER:NAME`.";
 const AGENT = "Run `triago init --agent claude`, or name another agent.";
-const GATEWAY =
-  "A Hermes gateway dispatches this home, so it starts the workers, by its own rules. `triago doctor` says more.";
 const NO_RUNNER = "No `triago worker` with an agent is running on any host.";
 const DISPATCHER = "Start with `triago serve`, or run `triago daemon` beside this page.";
 
 const withoutAgent = () => (automation.value.spans_hosts ? NO_RUNNER : `No profile has an agent. ${AGENT}`);
 
-export function Guidance({ columns, isNew }) {
+export function Guidance({ isNew }) {
   const [isOver, setOver] = useState(localStorage.getItem("set-up") === "over");
   const steps = automation.value ? stepsOfSetUp(isNew) : [];
   const isComplete = steps.length > 0 && steps.every(([isDone]) => isDone);
@@ -34,12 +32,7 @@ export function Guidance({ columns, isNew }) {
         <${Checklist} steps=${steps} isBrief=${!isNew} onHide=${end} />
       `
     }
-    ${
-      !isNew &&
-      html`
-        <${Hindrance} columns=${columns} isListed=${isListed} />
-      `
-    }
+    <${Hindrance} isListed=${isListed} />
   `;
 }
 
@@ -98,38 +91,17 @@ function Checklist({ steps, isBrief, onHide }) {
   `;
 }
 
-const pausedProfile = ({ profile, until, reason }) =>
-  `The profile ${profile} is paused until ${moment(until)}: ${reason}.`;
-
-// With `isListed`, the checklist already says that there is no dispatcher or agent.
-function Hindrance({ columns, isListed }) {
-  // A pause has a notice of its own, on every view.
-  if (automation.value.pause) return null;
-  const { has_agent: hasAgent, dispatcher, auto_decompose: isAuto, auto_paused_because: paused } = automation.value;
-  const overLimit = automation.value.today.agents_problem;
-  const waits = (name) =>
-    columns.find((column) => column.name === name).tasks.some((task) => !task.held_by && !task.need);
-  const text =
-    (!isListed &&
-      waits("ready") &&
-      !dispatcher &&
-      `No dispatcher is running, so ready tasks do not start. ${DISPATCHER}`) ||
-    (!isListed &&
-      waits("ready") &&
-      !hasAgent &&
-      dispatcher !== "hermes" &&
-      `Ready tasks do not start. ${withoutAgent()}`) ||
-    automation.value.paused_profiles.map(pausedProfile).join(" ") ||
-    (waits("ready") && overLimit && `Billed work waits until midnight: ${overLimit}.`) ||
-    (waits("triage") &&
-      isAuto &&
-      (dispatcher || !isListed) &&
-      paused &&
-      capital(paused.startsWith("auto-") ? paused : `auto-decompose is paused: ${paused}`)) ||
-    (dispatcher === "hermes" && GATEWAY);
-  return text
-    ? html`
-        <${Notice} tone="warning slim" icon=${icons.Pause}><${Message} text=${text} /><//>
-      `
-    : null;
+// With `isListed`, the checklist already says that there is no dispatcher.
+function Hindrance({ isListed }) {
+  const problem = automation.value.hindrance?.problem;
+  if (!problem || (isListed && problem.code === "no_dispatcher")) return null;
+  // The banner is about many cards, so it offers nothing that acts on one.
+  const steps = problem.remedies
+    .filter((one) => one.command && !one.subjects.length)
+    .map((one) => ` ${one.purpose || "Run"}: \`${one.command}\``);
+  return html`
+    <${Notice} tone="warning slim" icon=${icons.Pause}>
+      <${Message} text=${[capital(problem.plain), ...steps].join(".")} />
+    <//>
+  `;
 }
