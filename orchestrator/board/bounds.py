@@ -281,10 +281,8 @@ def set_budget(store: Store, task: Task, usd: float | None, by: str) -> None:
 
 def similar_plans(store: Store, size: int) -> Comparison | None:
     """The recent finished plans nearest to this number of tasks, of those whose every run has a known price."""
-    tops = dict.fromkeys(
-        [store.tasks.find(task_id), *store.parts.ancestors(task_id)][-1]
-        for task_id in dict.fromkeys(run.task_id for run in store.usage.newest(_RECENT_RUNS) if run.usd)
-    )
+    paid = dict.fromkeys(run.task_id for run in store.usage.newest(_RECENT_RUNS) if run.usd)
+    tops = map(store.tasks.find, dict.fromkeys(map(store.parts.top, paid)))
     sizes = {top.id: len(store.parts.descendants(top.id)) or 1 for top in tops if top and top.finished}
     found: list[tuple[int, float, bool]] = []
     for top_id in sorted(sizes, key=lambda top_id: abs(sizes[top_id] - size)):

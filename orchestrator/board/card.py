@@ -67,8 +67,7 @@ def how_to_go_on(store: Store, partial: StoredPlan) -> Problem:
 
 def proposal_over(store: Store, task_id: str) -> str | None:
     """The id of the task whose proposal may change this task: the task itself, or a root above it."""
-    ids = [task_id, *(root.id for root in store.parts.ancestors(task_id))]
-    return next((one for one in ids if store.plans.proposal(one)), None)
+    return next(filter(store.plans.proposal, store.parts.upwards(task_id)), None)
 
 
 def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:

@@ -287,7 +287,7 @@ def remove_from_plan(store: Store, root: Task, subtask: Task) -> None:
     for waiter in store.links.dependants(subtask.id):
         store.links.remove(subtask.id, waiter.id)
         store.events.add(waiter.id, "unlinked", {"parent": subtask.id, "child": waiter.id})
-        if not waiter.closed and all(one.id != root.id for one in [waiter, *store.parts.ancestors(waiter.id)]):
+        if not waiter.closed and root.id not in store.parts.upwards(waiter.id):
             with suppress(Conflict):
                 link(store, root.id, waiter.id)
     for prerequisite in store.links.prerequisites(subtask.id):

@@ -79,15 +79,7 @@ def _payload(by: str, cause: str, reason: str = "") -> dict[str, str]:
 
 def holder(store: Store, task_id: str) -> str | None:
     """The id of the task whose hold covers this task: the task itself, or a root above it. None if it is not held."""
-    seen: set[str] = set()
-    current: str | None = task_id
-    while current and current not in seen:
-        if store.holds.has(current):
-            return current
-        seen.add(current)
-        root = store.parts.root(current)
-        current = root.id if root else None
-    return None
+    return next(filter(store.holds.has, store.parts.upwards(task_id)), None)
 
 
 def open_edit_window(store: Store, task_id: str) -> int | None:

@@ -109,16 +109,11 @@ def _text_of(store: Store, task: Task) -> CardText:
     return CardText(store.search.number_of(task.id), task.id, task.title, (task.body or "")[:COMPARED_CHARACTERS])
 
 
-def _top_root(store: Store, task_id: str) -> str:
-    above = store.parts.ancestors(task_id)
-    return above[-1].id if above else task_id
-
-
 def _related(store: Store, own: CardText, similarity: "Similarity | None", limit: int) -> list[Related]:
     ranked = _ranked(store, own, similarity, max(limit, _CANDIDATES))[: max(limit, _CANDIDATES // 2)]
     # The cards of one plan share words because they share a goal.
-    family = _top_root(store, own.id)
-    outsiders = [one for one in ranked if _top_root(store, one.card.id) != family]
+    family = store.parts.top(own.id)
+    outsiders = [one for one in ranked if store.parts.top(one.card.id) != family]
     duplicates = _duplicates(own, outsiders, _enough_evidence(store.search.count()))
     # A card with a malformed id cannot be found by it.
     found = ((store.tasks.find(one.card.id), one) for one in ranked[:limit])

@@ -6,8 +6,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from orchestrator.domain.problem import StoreError
 from orchestrator.limits import MAX_METADATA_LEVELS, is_deeper
@@ -15,6 +16,8 @@ from orchestrator.limits import MAX_METADATA_LEVELS, is_deeper
 if TYPE_CHECKING:
     from orchestrator.store.search import Search
     from orchestrator.store.search_index import Index
+
+Record = TypeVar("Record")
 
 _BATCH = 500
 # A database fetches and sorts every row of a list. With more rows than this, it is quicker to follow the query's own
@@ -160,6 +163,21 @@ class Database(ABC):
         rows = self.rows(sql, values)
         return rows[0][0] if rows else None
 
+    def column(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        """The values of a query that selects one column."""
+        return [value for (value,) in self.rows(sql, values)]
+
+    def records(self, kind: type[Record], source: str, *values: Any) -> list[Record]:
+        """Rows as a dataclass whose fields are named after the columns. `source` is all that follows FROM."""
+        names, flags = _layout(kind)  # type: ignore[arg-type]
+        rows = self.rows(f"SELECT {names} FROM {source}", values)
+        if flags:
+            rows = [[bool(value) if at in flags else value for at, value in enumerate(row)] for row in rows]
+        return [kind(*row) for row in rows]
+
+    def record(self, kind: type[Record], source: str, *values: Any) -> Record | None:
+        return next(iter(self.records(kind, source, *values)), None)
+
     def write(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
         if not self._writing:
             raise RuntimeError("A write must share a transaction with its event.")
@@ -177,7 +195,9 @@ class Database(ABC):
 
     def upsert(self, table: str, key: str, **values: Any) -> None:
         changes = ", ".join(f"{column} = excluded.{column}" for column in values if column != key)
-        self.write(f"{_insertion(table, values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", list(values.values()))
+        # A flag is stored as a number, which PostgreSQL does not take a boolean for.
+        stored = [int(value) if isinstance(value, bool) else value for value in values.values()]
+        self.write(f"{_insertion(table, values)} ON CONFLICT ({key}) DO UPDATE SET {changes}", stored)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -195,6 +215,20 @@ class Database(ABC):
             finally:
                 self._writing = False
                 self.touched = set()
+
+
+class Statements:
+    """The statements on one table, or on a few that belong together."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+
+@cache
+def _layout(kind: Any) -> tuple[str, set[int]]:
+    """A dataclass's columns, and the positions of those that are flags."""
+    columns = fields(kind)
+    return ", ".join(one.name for one in columns), {at for at, one in enumerate(columns) if one.type is bool}
 
 
 def _insertion(table: str, values: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.domain.task import Comment, Event, Status, Task
-from orchestrator.store.database import Database, from_column, marks, to_column
+from orchestrator.store.database import Statements, from_column, marks, to_column
 
 BATCH = 1000
 # Marks a change that was made by accepting a suggestion, and was not a person's own idea.
@@ -63,10 +63,7 @@ class ReviewRequest:
     implementer: str
 
 
-class Events:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Events(Statements):
     def add(self, task_id: str, kind: str, payload: dict[str, Any] | None = None, run_id: int | None = None) -> None:
         self._db.touched.add(task_id)
         self._db.insert(
@@ -230,10 +227,7 @@ class Events:
         return [Event(row[0], row[1], row[2], from_column(row[3]), *row[4:]) for row in rows]
 
 
-class Comments:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Comments(Statements):
     def add(
         self, task_id: str, author: str, body: str, *, is_note: bool = False, created_at: int | None = None
     ) -> None:

@@ -2,7 +2,7 @@
 
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Task
-from orchestrator.store.database import Database, batches, from_column, marks
+from orchestrator.store.database import Statements, batches, from_column, marks
 from orchestrator.store.tasks import OLDEST_FIRST, Tasks, select_tasks
 
 _REACHES = """
@@ -16,11 +16,8 @@ UNFINISHED = "t.status <> 'done' AND (t.status <> 'archived' OR t.completed_at I
 _PREREQUISITES = "JOIN task_links l ON l.parent_id = t.id WHERE l.child_id = ?"
 
 
-class Links:
+class Links(Statements):
     """As in Hermes, `parent_id` is the prerequisite and `child_id` is the task that waits."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def add(self, prerequisite_id: str, waiter_id: str) -> bool:
         """False if the link was there already. A link that would make a cycle is refused."""
@@ -54,14 +51,11 @@ class Links:
         )
 
 
-class Parts:
+class Parts(Statements):
     """Which root each subtask belongs to. `task_links` cannot say, because there it looks like any other wait.
 
     Hermes writes no such rows, so the subtasks of a card that Hermes decomposed are read from the events.
     """
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def add(self, task_id: str, root_id: str, plan_id: int | None = None, plan_key: str | None = None) -> None:
         position = self._db.value(
@@ -83,7 +77,7 @@ class Parts:
         listed = [ids for ids in self._event_values(root_id, "decomposed", "child_ids") if isinstance(ids, list)]
         known = {task.id for task in ours}
         others = [i for ids in listed for i in map(str, ids) if i not in known and self._recorded_root(i) is None]
-        return [task for task_id in others for task in self._by_id(task_id)] + ours
+        return [*filter(None, map(Tasks(self._db).find, others)), *ours]
 
     def open_subtasks(self, root_id: str) -> list[Task]:
         return [task for task in self.subtasks(root_id) if not task.closed]
@@ -110,12 +104,20 @@ class Parts:
             found[task_id := root.id] = root
         return list(found.values())
 
+    def top(self, task_id: str) -> str:
+        """The id of the root of the task's whole plan, or its own id if it is no subtask."""
+        return self.upwards(task_id)[-1]
+
+    def upwards(self, task_id: str) -> list[str]:
+        """The ids of the task and of its ancestors, nearest first."""
+        return [task_id, *(root.id for root in self.ancestors(task_id))]
+
     def _roots_among(self, ids: list[str]) -> list[str]:
         roots: set[str] = set()
         for batch in batches(ids):
             sql = f"""SELECT root_id FROM triago_parts WHERE root_id IN ({marks(batch)}) UNION
                       SELECT task_id FROM task_events WHERE task_id IN ({marks(batch)}) AND kind = 'decomposed'"""
-            roots.update(root_id for (root_id,) in self._db.rows(sql, [*batch, *batch]))
+            roots.update(self._db.column(sql, [*batch, *batch]))
         return [task_id for task_id in ids if task_id in roots]
 
     def detach(self, task_id: str) -> None:
@@ -135,7 +137,7 @@ class Parts:
         root_id: object = self._recorded_root(task_id)
         if root_id is None:
             root_id = next(iter(self._event_values(task_id, "created", "from_decompose_of")), None)
-        return next(iter(self._by_id(str(root_id))), None) if root_id else None
+        return Tasks(self._db).find(str(root_id)) if root_id else None
 
     def all_roots(self) -> dict[str, str]:
         """Each subtask's root, in two statements, for a list of the whole board."""
@@ -151,10 +153,7 @@ class Parts:
         sql = "SELECT plan_id, plan_key FROM triago_parts WHERE task_id = ? AND plan_id IS NOT NULL"
         return next(iter(self._db.rows(sql, [task_id])), None)
 
-    def _by_id(self, task_id: str) -> list[Task]:
-        return select_tasks(self._db, "WHERE t.id = ?", [task_id])
-
     def _event_values(self, task_id: str, kind: str, field: str) -> list[object]:
-        rows = self._db.rows("SELECT payload FROM task_events WHERE task_id = ? AND kind = ?", [task_id, kind])
-        payloads = (from_column(payload) for (payload,) in rows)
+        sql = "SELECT payload FROM task_events WHERE task_id = ? AND kind = ?"
+        payloads = map(from_column, self._db.column(sql, [task_id, kind]))
         return [payload[field] for payload in payloads if isinstance(payload, dict) and field in payload]

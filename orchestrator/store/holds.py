@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from orchestrator.domain.plan import RetryState
 from orchestrator.domain.task import Status, Task
-from orchestrator.store.database import Database, marks
+from orchestrator.store.database import Statements, marks
 from orchestrator.store.plans import WOULD_CLOSE
 
 
@@ -19,17 +19,14 @@ class Hold:
     budget_of: str | None
 
 
-class Holds:
+class Holds(Statements):
     """Cards that automation must leave alone until a person releases them."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def has(self, task_id: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM triago_holds WHERE task_id = ?", [task_id]))
 
     def all(self) -> set[str]:
-        return {task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_holds")}
+        return set(self._db.column("SELECT task_id FROM triago_holds"))
 
     def find(self, task_id: str) -> Hold | None:
         sql = "SELECT cause, reason, since, budget_of FROM triago_holds WHERE task_id = ?"
@@ -45,7 +42,7 @@ class Holds:
         sql = f"""SELECT t.id FROM triago_holds h CROSS JOIN tasks t
                   WHERE h.cause IS NOT NULL AND h.cause IN ({marks(causes)}) AND t.id = h.task_id
                   AND t.status NOT IN ('done', 'archived') ORDER BY t.rowid DESC"""
-        return [task_id for (task_id,) in self._db.rows(sql, [*map(str, causes)])]
+        return self._db.column(sql, [*map(str, causes)])
 
     def put(self, task_id: str, cause: str = "", **facts: str | int | None) -> None:
         """`facts` are further fields of Hold. An existing hold keeps those that are not given."""
@@ -55,11 +52,8 @@ class Holds:
         return bool(self._db.write("DELETE FROM triago_holds WHERE task_id = ? RETURNING 1", [task_id]))
 
 
-class EditWindows:
+class EditWindows(Statements):
     """Short periods in which automation leaves a card alone, because a person is still writing it."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def end_of(self, task_id: str) -> int | None:
         """When the card's window closes. None if it has no open window."""
@@ -79,15 +73,11 @@ class EditWindows:
         self._db.upsert("triago_graces", "task_id", task_id=task_id, ends_at=ends_at)
 
 
-class RetryStates:
+class RetryStates(Statements):
     """For each card that auto-decompose has failed on: how often it failed, and when it tries again."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
     def find(self, task_id: str) -> RetryState | None:
-        sql = "SELECT task_id, basis, failures, last_at, next_at, reason FROM triago_setbacks WHERE task_id = ?"
-        return next((RetryState(*row) for row in self._db.rows(sql, [task_id])), None)
+        return self._db.record(RetryState, "triago_setbacks WHERE task_id = ?", task_id)
 
     def put(self, retry_state: RetryState) -> None:
         self._db.upsert("triago_setbacks", "task_id", **asdict(retry_state))
@@ -102,15 +92,12 @@ REAL_STATUS = """CASE t.status WHEN 'scheduled'
     THEN COALESCE((SELECT status FROM triago_shelf WHERE task_id = t.id), t.status) ELSE t.status END"""
 
 
-class HiddenTasks:
+class HiddenTasks(Statements):
     """Tasks that are kept out of Hermes's reach.
 
     Hermes knows nothing of holds or proposals, but it leaves a `scheduled` task alone. So a hidden task is stored as
     `scheduled`, and its real status is kept in `triago_shelf`. Triago reads it through REAL_STATUS.
     """
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def has(self, task_id: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM triago_shelf WHERE task_id = ?", [task_id]))
@@ -132,8 +119,7 @@ class HiddenTasks:
         return ends_at
 
     def expired(self) -> list[str]:
-        rows = self._db.rows("SELECT task_id FROM triago_shelf WHERE ends_at <= ?", [self._db.now()])
-        return [task_id for (task_id,) in rows]
+        return self._db.column("SELECT task_id FROM triago_shelf WHERE ends_at <= ?", [self._db.now()])
 
     def candidates(self) -> list[str]:
         """The hidden tasks, and those that may need hiding together with their subtasks."""
@@ -142,7 +128,7 @@ class HiddenTasks:
                  UNION SELECT task_id FROM triago_plans WHERE state = 'partial'
                  UNION SELECT task_id FROM triago_assessments WHERE {WOULD_CLOSE}
                  UNION SELECT task_id FROM triago_setbacks WHERE next_at IS NULL"""
-        return [task_id for (task_id,) in self._db.rows(sql)]
+        return self._db.column(sql)
 
     def any_in_sight(self, statuses: Sequence[str]) -> bool:
         sql = f"SELECT 1 FROM tasks WHERE status IN ({marks(statuses)}) LIMIT 1"
@@ -151,4 +137,4 @@ class HiddenTasks:
     def in_sight(self, statuses: Sequence[str]) -> list[str]:
         """The tasks that Hermes sees with one of these statuses."""
         sql = f"SELECT id FROM tasks WHERE status IN ({marks(statuses)})"
-        return [task_id for (task_id,) in self._db.rows(sql, statuses)]
+        return self._db.column(sql, statuses)

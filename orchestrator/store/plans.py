@@ -1,7 +1,7 @@
 """What planning and triage store: plans, assessments, the lease on a card, and the calls to models."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
 from orchestrator.domain.plan import (
@@ -16,17 +16,14 @@ from orchestrator.domain.plan import (
 )
 from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.task import Revision, Task
-from orchestrator.store.database import Database, from_column, marks, to_column
+from orchestrator.store.database import Statements, from_column, marks, to_column
 
 _SELECT_PLANS = """SELECT id, task_id, verb, state, basis, content, model, author, created_at, waits_because, replaced,
              (SELECT COUNT(*) FROM triago_plans WHERE task_id = p.task_id AND id <= p.id) FROM triago_plans p"""
 
 
-class Plans:
+class Plans(Statements):
     """Stored plans, and the card text that they replaced."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def propose(
         self, task_id: str, *, verb: str, basis: str, content: str, model: str, author: str, waits_because: str | None
@@ -54,8 +51,7 @@ class Plans:
     def of(self, task_id: str, *states: PlanState) -> list[StoredPlan]:
         """The card's plans, or those in these states. Oldest first."""
         among = f"AND state IN ({marks(states)})" if states else ""
-        rows = self._db.rows(f"{_SELECT_PLANS} WHERE task_id = ? {among} ORDER BY id", [task_id, *map(str, states)])
-        return [StoredPlan(*row) for row in rows]
+        return self._select(f"task_id = ? {among} ORDER BY id", task_id, *map(str, states))
 
     def note_replaced(self, plan: StoredPlan, task: Task) -> None:
         before = {"title": task.title, "body": task.body, "assignee": task.assignee}
@@ -66,7 +62,7 @@ class Plans:
         self._move_all(task_id, PlanState.STALE)
 
     def get(self, plan_id: int) -> StoredPlan:
-        return StoredPlan(*self._db.rows(f"{_SELECT_PLANS} WHERE id = ?", [plan_id])[0])
+        return self._select("id = ?", plan_id)[0]
 
     def in_state(self, task_id: str, state: PlanState) -> StoredPlan | None:
         return next(reversed(self.of(task_id, state)), None)
@@ -83,16 +79,15 @@ class Plans:
     def waiting(self, most: int) -> list[StoredPlan]:
         """Open cards' proposals, newest first."""
         is_open = "EXISTS (SELECT 1 FROM tasks WHERE id = p.task_id AND status NOT IN ('done', 'archived'))"
-        rows = self._db.rows(f"{_SELECT_PLANS} WHERE state = 'waiting' AND {is_open} ORDER BY id DESC LIMIT ?", [most])
-        return [StoredPlan(*row) for row in rows]
+        return self._select(f"state = 'waiting' AND {is_open} ORDER BY id DESC LIMIT ?", most)
 
     def unfinished(self, most: int) -> list[StoredPlan]:
         """The partial plans of cards in triage, newest first."""
         in_triage = "task_id IN (SELECT id FROM tasks WHERE status IN ('triage', 'scheduled'))"
-        rows = self._db.rows(
-            f"{_SELECT_PLANS} WHERE state = 'partial' AND {in_triage} ORDER BY id DESC LIMIT ?", [most]
-        )
-        return [StoredPlan(*row) for row in rows]
+        return self._select(f"state = 'partial' AND {in_triage} ORDER BY id DESC LIMIT ?", most)
+
+    def _select(self, where: str, *values: object) -> list[StoredPlan]:
+        return [StoredPlan(*row) for row in self._db.rows(f"{_SELECT_PLANS} WHERE {where}", values)]
 
     def move(self, plan: StoredPlan, state: PlanState) -> None:
         """Raises Conflict if the move is not legal from the plan's present state, so a plan applies only once."""
@@ -126,10 +121,7 @@ class Plans:
         return list(dict.fromkeys(Revision(*row) for row in self._db.rows(sql, [task_id])))
 
 
-class Plannings:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Plannings(Statements):
     def of(self, task_id: str) -> Planning:
         sql = """SELECT wants_preview, questions, failure, remedies, failed_verb, ended_at
                  FROM triago_planning WHERE task_id = ?"""
@@ -143,12 +135,12 @@ class Plannings:
         """The cards whose last attempt failed, and that wait for a plan or for their subtasks. Newest first."""
         sql = """SELECT task_id FROM triago_planning CROSS JOIN tasks t WHERE failure IS NOT NULL AND t.id = task_id
                  AND t.status IN ('triage', 'todo', 'scheduled') ORDER BY ended_at DESC LIMIT ?"""
-        return [task_id for (task_id,) in self._db.rows(sql, [most])]
+        return self._db.column(sql, [most])
 
     def set_preview(self, task_id: str, is_wanted: bool) -> bool:
         """Returns whether that is a change."""
         if is_new := self.of(task_id).wants_preview != is_wanted:
-            self._put(task_id, wants_preview=int(is_wanted))
+            self._put(task_id, wants_preview=is_wanted)
         return is_new
 
     def set_questions(self, task_id: str, questions: Sequence[str]) -> None:
@@ -172,15 +164,11 @@ def _listed(text: str | None) -> list[Any]:
     return value if isinstance(value := from_column(text), list) else []
 
 
-class Leases:
+class Leases(Statements):
     """Which process is asking a model about a card. A lease keeps two from planning the same card."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
     def find(self, task_id: str) -> Lease | None:
-        sql = "SELECT token, host, pid, fingerprint, expires_at FROM triago_leases WHERE task_id = ?"
-        return next((Lease(*row) for row in self._db.rows(sql, [task_id])), None)
+        return self._db.record(Lease, "triago_leases WHERE task_id = ?", task_id)
 
     def put(self, task_id: str, lease: Lease) -> None:
         self._db.touched.add(task_id)
@@ -195,7 +183,6 @@ class Leases:
         self._db.write("DELETE FROM triago_leases WHERE task_id = ? AND token = ?", [task_id, token])
 
 
-_SELECT_CALLS = f"SELECT {', '.join(field.name for field in fields(Call))} FROM triago_calls"
 _CHARGE = """created_at, c.task_id, model, purpose, profile, outcome, input_tokens, cached_tokens, output_tokens,
              billed_usd"""
 _MADE_HERE = "NOT EXISTS (SELECT 1 FROM triago_restored_calls WHERE call_id = c.id)"
@@ -204,14 +191,11 @@ _MADE_HERE = "NOT EXISTS (SELECT 1 FROM triago_restored_calls WHERE call_id = c.
 Charge = tuple[int, str | None, str, str, str | None, str, int | None, int | None, int | None, float | None]
 
 
-class Calls:
+class Calls(Statements):
     """Every request to a model, and the response format that each server was found to accept.
 
     A call that a restore copied is marked, because it is history and not new spending.
     """
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def begin(
         self, *, task_id: str | None, profile: str | None, purpose: str, model: str, request: Any, automatic: bool
@@ -234,16 +218,13 @@ class Calls:
         self._db.update("triago_calls", call_id, **values)
 
     def get(self, call_id: int) -> Call:
-        return Call(*self._db.rows(f"{_SELECT_CALLS} WHERE id = ?", [call_id])[0])
+        return self._db.records(Call, "triago_calls WHERE id = ?", call_id)[0]
 
     def of(self, task_id: str) -> list[Call]:
-        return [Call(*row) for row in self._db.rows(f"{_SELECT_CALLS} WHERE task_id = ? ORDER BY id", [task_id])]
+        return self._db.records(Call, "triago_calls WHERE task_id = ? ORDER BY id", task_id)
 
     def since(self, moment: int) -> list[Call]:
-        return [
-            Call(*row)
-            for row in self._db.rows(f"{_SELECT_CALLS} WHERE created_at >= ? ORDER BY created_at, id", [moment])
-        ]
+        return self._db.records(Call, "triago_calls WHERE created_at >= ? ORDER BY created_at, id", moment)
 
     def mark_restored(self, call_id: int, exported_task_id: str | None) -> None:
         self._db.upsert("triago_restored_calls", "call_id", call_id=call_id, task_id=exported_task_id)
@@ -298,10 +279,7 @@ class Calls:
         return found
 
     def remember_format(self, endpoint: str, model: str, name: str) -> None:
-        self._db.write(
-            "INSERT INTO triago_formats VALUES (?, ?, ?) ON CONFLICT (endpoint, model) DO UPDATE SET format = ?",
-            [endpoint, model, name, name],
-        )
+        self._db.upsert("triago_formats", "endpoint, model", endpoint=endpoint, model=model, format=name)
 
 
 WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'decline')"
@@ -326,10 +304,7 @@ class StoredAssessment:
     is_overtaken: bool
 
 
-class Assessments:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Assessments(Statements):
     def add(self, task_id: str, *, basis: str, payload: dict[str, Any], model: str | None, author: str) -> None:
         """Replaces an earlier assessment that nobody acted on."""
         self._db.touched.add(task_id)
@@ -379,7 +354,7 @@ class Assessments:
 
     def waiting(self) -> set[str]:
         """The cards whose assessment nobody has acted on."""
-        return {one for (one,) in self._db.rows("SELECT task_id FROM triago_assessments WHERE state = 'suggested'")}
+        return set(self._db.column("SELECT task_id FROM triago_assessments WHERE state = 'suggested'"))
 
     def would_close(self, task_id: str) -> StoredAssessment | None:
         """The card's assessment, if it would close the card and no person has decided yet."""
@@ -391,11 +366,11 @@ class Assessments:
         sql = f"""SELECT task_id FROM triago_assessments a CROSS JOIN tasks t
                   WHERE {WOULD_CLOSE} AND t.id = task_id AND t.status IN ('triage', 'scheduled')
                   ORDER BY a.id DESC LIMIT ?"""
-        return [task_id for (task_id,) in self._db.rows(sql, [most])]
+        return self._db.column(sql, [most])
 
     def common_tags(self, most: int) -> list[str]:
         sql = "SELECT tag FROM triago_tags GROUP BY tag ORDER BY COUNT(*) DESC, tag LIMIT ?"
-        return [tag for (tag,) in self._db.rows(sql, [most])]
+        return self._db.column(sql, [most])
 
 
 def _object(text: str | None) -> dict[str, Any]:

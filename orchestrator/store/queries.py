@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from orchestrator.domain.task import Status, Task
-from orchestrator.store.database import Database, marks
+from orchestrator.store.database import Database, Statements, marks
 from orchestrator.store.graph import UNFINISHED
 from orchestrator.store.holds import HIDEABLE, REAL_STATUS, HiddenTasks
 from orchestrator.store.plans import AWAITS_DECISION
@@ -54,7 +54,7 @@ class Queue:
         return select_tasks(self._db, f"WHERE t.status = 'running' AND {self._has_id}", [])
 
     def ready_assignees(self) -> list[str]:
-        return list(dict.fromkeys(name for (name,) in self._db.rows(_READY_ASSIGNEES)))
+        return list(dict.fromkeys(self._db.column(_READY_ASSIGNEES)))
 
     def ready(self, assignee: str | None) -> Iterator[Task]:
         """One assignee's ready tasks in dispatch order, read as they are needed. Held ones are left out."""
@@ -106,10 +106,10 @@ class Queue:
     def unblocked_todo(self, *, thorough: bool) -> list[str]:
         """`todo` tasks whose prerequisites another program finished. Unless thorough, only a sample is read."""
         if thorough:
-            return [task_id for (task_id,) in self._db.rows(self._free_to_go, [0, 2**31])]
+            return self._db.column(self._free_to_go, [0, 2**31])
         starts = (0, random.randint(0, self._db.value("SELECT MAX(rowid) FROM tasks") or 0))
-        found = (self._db.rows(self._free_to_go, [start, _WINDOW]) for start in starts)
-        return list(dict.fromkeys(task_id for rows in found for (task_id,) in rows))
+        found = (self._db.column(self._free_to_go, [start, _WINDOW]) for start in starts)
+        return list(dict.fromkeys(task_id for ids in found for task_id in ids))
 
     def _growing(self, clauses: str, values: list[str]) -> Iterator[Task]:
         # The limit grows instead of an offset, because the caller changes tasks as it goes and would skip some.
@@ -143,14 +143,11 @@ SELECT value FROM found WHERE value IS NOT NULL"""
 _UNKNOWN_STATUSES = f"{_DISTINCT.format('status')} AND value NOT IN {tuple(map(str, Status))}"
 
 
-class Columns:
+class Columns(Statements):
     """The dashboard's reads."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
     def values_of(self, column: Literal["assignee", "tenant"]) -> list[str]:
-        return list(dict.fromkeys(value for (value,) in self._db.rows(_DISTINCT.format(column))))
+        return list(dict.fromkeys(self._db.column(_DISTINCT.format(column))))
 
     def page(self, status: str, wanted: TaskFilter, offset: int, limit: int) -> list[Task]:
         clauses, values = self._in_order(status, wanted)
@@ -182,7 +179,7 @@ class Columns:
         sql = f"""SELECT t.id FROM triago_workspaces w CROSS JOIN tasks t
                   WHERE w.head_commit IS NOT NULL AND t.id = w.task_id AND t.status = 'done'
                   ORDER BY {_LAST_FINISHED}"""
-        return [task_id for (task_id,) in self._db.rows(sql)]
+        return self._db.column(sql)
 
     def count_held(self) -> int:
         """How many open tasks are on hold themselves."""
@@ -220,23 +217,20 @@ _OPEN = "t.status NOT IN ('done', 'archived')"
 _IS_OLDER = "(created_at BETWEEN ? AND 9000000000000000000) IS NOT TRUE"
 
 
-class Suspects:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Suspects(Statements):
     def with_events(self, kinds: Sequence[str]) -> list[tuple[str, str]]:
         """(task id, kind). This reads the whole log, because `kind` has no index, so ask for all the kinds at once."""
         return self._db.rows(f"SELECT task_id, kind FROM task_events WHERE kind IN ({marks(kinds)})", kinds)
 
     def failing(self, times: int) -> list[str]:
-        return self._ids(f"SELECT id FROM tasks t WHERE consecutive_failures >= ? AND {_OPEN}", times)
+        return self._db.column(f"SELECT id FROM tasks t WHERE consecutive_failures >= ? AND {_OPEN}", [times])
 
     def with_runs(self, outcomes: Sequence[str], times: int = 1) -> list[str]:
         """Open tasks that have at least this many runs with these outcomes."""
         runs = f"SELECT task_id FROM task_runs WHERE outcome IN ({marks(outcomes)})"
         # The `|| ''` keeps SQLite from going through all the runs in the order of their index, which is slower.
         grouped = f"SELECT task_id || '' FROM ({runs}) runs GROUP BY 1 HAVING COUNT(*) >= ?"
-        return self._ids(f"SELECT id FROM tasks t WHERE id IN ({grouped}) AND {_OPEN}", *outcomes, times)
+        return self._db.column(f"SELECT id FROM tasks t WHERE id IN ({grouped}) AND {_OPEN}", [*outcomes, times])
 
     def blocked_before(self, moment: int) -> list[str]:
         """Tasks that were blocked before this moment, and have had no comment since."""
@@ -247,21 +241,20 @@ class Suspects:
                       SELECT kind <> 'commented' AND {_IS_OLDER} FROM task_events
                       WHERE task_id = t.id AND kind IN ('blocked', 'gave_up', 'commented') ORDER BY id DESC LIMIT 1
                   ), TRUE)"""
-        return self._ids(sql, moment, moment, moment)
+        return self._db.column(sql, [moment, moment, moment])
 
     def unplanned_since(self, moment: int) -> list[str]:
         """Cards that auto-decompose has parked, and those in triage that are older than this and wait for nobody."""
         sql = f"""SELECT task_id FROM triago_setbacks WHERE next_at IS NULL
                   UNION ALL SELECT id FROM tasks t WHERE status IN ('triage', 'scheduled')
-                  AND {_IS_OLDER} AND {REAL_STATUS} = 'triage'
-                  AND NOT EXISTS (SELECT 1 FROM triago_holds WHERE task_id = t.id)
+                  AND {_IS_OLDER} AND {REAL_STATUS} = 'triage' AND {_NOT_HELD}
                   AND NOT EXISTS (SELECT 1 FROM triago_plans WHERE task_id = t.id AND state = 'waiting')"""
-        return self._ids(sql, moment)
+        return self._db.column(sql, [moment])
 
     def above_blocked(self) -> list[str]:
         """The roots of the tasks that gave up and are still blocked, and whatever else waits for those tasks."""
         # The subtasks that Hermes made have no row in triago_parts, but their root waits for them.
-        return self._ids(
+        return self._db.column(
             """WITH stuck AS (SELECT t.id FROM task_events e CROSS JOIN tasks t
                               WHERE e.kind = 'gave_up' AND t.id = e.task_id AND t.status = 'blocked')
                SELECT root_id FROM triago_parts WHERE task_id IN (SELECT id FROM stuck)
@@ -270,11 +263,8 @@ class Suspects:
 
     def stranded(self) -> list[str]:
         """Open tasks that wait for one that was archived unfinished."""
-        return self._ids(
+        return self._db.column(
             f"""SELECT t.id FROM tasks cancelled CROSS JOIN task_links l CROSS JOIN tasks t
                 WHERE cancelled.status = 'archived' AND cancelled.completed_at IS NULL
                 AND l.parent_id = cancelled.id AND t.id = l.child_id AND {_OPEN}"""
         )
-
-    def _ids(self, sql: str, *values: Any) -> list[str]:
-        return [task_id for (task_id,) in self._db.rows(sql, values)]

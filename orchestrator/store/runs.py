@@ -1,7 +1,7 @@
 """What running a task stores: its runs, worker processes, checks, output, and what they used of its budget."""
 
 from dataclasses import asdict, astuple, fields, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from orchestrator.domain.run import (
     OUTCOMES,
@@ -17,36 +17,17 @@ from orchestrator.domain.run import (
     Worker,
 )
 from orchestrator.domain.task import Task
-from orchestrator.store.database import Database, from_column, to_column
-
-_RUN_FIELDS = [field.name for field in fields(Run)]
-_Facts = TypeVar("_Facts", RunFacts, Progress)
+from orchestrator.store.database import Statements, from_column, to_column
 
 
-def _read(db: Database, kind: type[_Facts], table: str, key: str, value: object) -> _Facts:
-    """A row that was never written reads as the record's defaults."""
-    rows = db.rows(f"SELECT {', '.join(field.name for field in fields(kind))} FROM {table} WHERE {key} = ?", [value])
-    return kind(*rows[0]) if rows else kind()
-
-
-def _write(db: Database, table: str, key: str, **values: object) -> None:
-    with db.transaction():
-        db.upsert(table, key, **{name: int(one) if isinstance(one, bool) else one for name, one in values.items()})
-
-
-class Runs:
+class Runs(Statements):
     """One row for each attempt at a task."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def of(self, task_id: str) -> list[Run]:
         return self._select("WHERE task_id = ? ORDER BY id", task_id)
 
     def tasks_with_any(self) -> list[str]:
-        return [
-            task_id for (task_id,) in self._db.rows("SELECT id FROM tasks WHERE id IN (SELECT task_id FROM task_runs)")
-        ]
+        return self._db.column("SELECT id FROM tasks WHERE id IN (SELECT task_id FROM task_runs)")
 
     def latest_summary(self, task_id: str) -> str | None:
         sql = "SELECT summary FROM task_runs WHERE task_id = ? AND summary <> '' ORDER BY id DESC LIMIT 1"
@@ -107,28 +88,26 @@ class Runs:
         self._db.write("UPDATE triago_runs SET phase = ? WHERE run_id = ? AND phase <> ''", [RunPhase.SETTLE, run_id])
 
     def facts(self, run_id: int | None) -> RunFacts:
-        return _read(self._db, RunFacts, "triago_runs", "run_id", run_id)
+        return self._db.record(RunFacts, "triago_runs WHERE run_id = ?", run_id) or RunFacts()
 
     def record(self, task_id: str, run_id: int | None, **facts: object) -> None:
         """Sets these fields of the run's RunFacts. A person may complete a task that has no run."""
         if run_id:
-            _write(self._db, "triago_runs", "run_id", run_id=run_id, task_id=task_id, **facts)
+            with self._db.transaction():
+                self._db.upsert("triago_runs", "run_id", run_id=run_id, task_id=task_id, **facts)
 
     def _select(self, clauses: str, value: object) -> list[Run]:
-        rows = self._db.rows(f"SELECT {', '.join(_RUN_FIELDS)} FROM task_runs {clauses}", [value])
-        records = (dict(zip(_RUN_FIELDS, row, strict=True)) for row in rows)
-        return [Run(**record | {"metadata": from_column(record["metadata"])}) for record in records]
+        runs = self._db.records(Run, f"task_runs {clauses}", value)
+        return [replace(run, metadata=from_column(run.metadata)) if run.metadata is not None else run for run in runs]
 
 
-class Progresses:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Progresses(Statements):
     def of(self, task_id: str) -> Progress:
-        return _read(self._db, Progress, "triago_progress", "task_id", task_id)
+        return self._db.record(Progress, "triago_progress WHERE task_id = ?", task_id) or Progress()
 
     def record(self, task_id: str, **facts: object) -> None:
-        _write(self._db, "triago_progress", "task_id", task_id=task_id, **facts)
+        with self._db.transaction():
+            self._db.upsert("triago_progress", "task_id", task_id=task_id, **facts)
 
     def mark_whole(self, task_id: str) -> None:
         """The task's branch has no conflict, and lacks nothing."""
@@ -136,7 +115,7 @@ class Progresses:
 
     def not_whole(self) -> list[str]:
         sql = "SELECT task_id FROM triago_progress WHERE conflict IS NOT NULL OR lacks_work_of IS NOT NULL"
-        return [task_id for (task_id,) in self._db.rows(sql)]
+        return self._db.column(sql)
 
 
 # The column for a worker's runner was released under the name `station`.
@@ -151,11 +130,8 @@ def _stop(cause: str | None, words: str | None) -> Stop | None:
     return Stop(known, old_words or words or "") if cause else None
 
 
-class Workers:
+class Workers(Statements):
     """The worker processes that may still be alive."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def all(self) -> list[Worker]:
         return self._select("")
@@ -174,7 +150,7 @@ class Workers:
     def put(self, worker: Worker) -> None:
         *values, stop = astuple(worker)
         row = dict(zip(_WORKER_COLUMNS, [*values, *(stop or (None, None))], strict=True))
-        self._db.upsert("triago_workers", "run_id", **row | {"killed": int(worker.killed)})
+        self._db.upsert("triago_workers", "run_id", **row)
 
     def _select(self, where: str, *values: object) -> list[Worker]:
         rows = self._db.rows(f"SELECT {', '.join(_WORKER_COLUMNS)} FROM triago_workers {where} ORDER BY run_id", values)
@@ -184,18 +160,15 @@ class Workers:
         self._db.write("DELETE FROM triago_workers WHERE run_id = ?", [run_id])
 
 
-class Checks:
+class Checks(Statements):
     """The command that must pass before a task is done, and what checks have given."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def of(self, task_id: str) -> str | None:
         command: str | None = self._db.value("SELECT command FROM triago_checks WHERE task_id = ?", [task_id])
         return command
 
     def commands(self) -> list[str]:
-        return [command for (command,) in self._db.rows("SELECT DISTINCT command FROM triago_checks")]
+        return self._db.column("SELECT DISTINCT command FROM triago_checks")
 
     def put(self, task_id: str, command: str) -> None:
         """An empty command removes the check."""
@@ -220,11 +193,8 @@ _FROM_THE_END = """SELECT run_id, position, SUM(LENGTH(piece)) OVER (ORDER BY ru
                    - LENGTH(piece) AS later FROM triago_logs WHERE task_id = ?"""
 
 
-class Logs:
+class Logs(Statements):
     """Workers' output, stored so that every host can read it. Only PostgreSQL boards have this table."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def add(self, task_id: str, run_id: int, position: int, piece: bytes, kept_bytes: int) -> None:
         """Store a run's output from `position` on. Of earlier runs, drop what precedes the last `kept_bytes`.
@@ -256,36 +226,32 @@ class Logs:
         return len(set(self._db.write(sql, [moment])))
 
 
-_COLUMNS = ", ".join(field.name for field in fields(RunUsage))
 # Money whose billing is unknown counts as billed, since it may have been.
 _IS_BILLED = "billing IS DISTINCT FROM 'subscription'"
 
 
-class Usage:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Usage(Statements):
     def put(self, usage: RunUsage) -> None:
         self._db.upsert("triago_usage", "run_id", **asdict(usage))
 
     def find(self, run_id: int) -> RunUsage | None:
-        return next(iter(self._select("WHERE run_id = ?", [run_id])), None)
+        return self._db.record(RunUsage, "triago_usage WHERE run_id = ?", run_id)
 
     def of(self, task_id: str) -> list[RunUsage]:
-        return self._select("WHERE task_id = ? ORDER BY run_id", [task_id])
+        return self._db.records(RunUsage, "triago_usage WHERE task_id = ? ORDER BY run_id", task_id)
 
     def of_or_under(self, task_id: str) -> list[RunUsage]:
-        return self._select("WHERE task_id = ? OR root_id = ?", [task_id, task_id])
+        return self._db.records(RunUsage, "triago_usage WHERE task_id = ? OR root_id = ?", task_id, task_id)
 
     def pass_on(self, root_id: str, heir_id: str) -> None:
         """Count the runs that were under one root as under another."""
         self._db.write("UPDATE triago_usage SET root_id = ? WHERE root_id = ?", [heir_id, root_id])
 
     def since(self, moment: int) -> list[RunUsage]:
-        return self._select("WHERE created_at >= ? ORDER BY run_id", [moment])
+        return self._db.records(RunUsage, "triago_usage WHERE created_at >= ? ORDER BY run_id", moment)
 
     def newest(self, count: int) -> list[RunUsage]:
-        return self._select("ORDER BY run_id DESC LIMIT ?", [count])
+        return self._db.records(RunUsage, "triago_usage ORDER BY run_id DESC LIMIT ?", count)
 
     def billed_since(self, moment: int) -> float:
         sql = f"SELECT SUM(usd) FROM triago_usage WHERE created_at >= ? AND restored = 0 AND {_IS_BILLED}"
@@ -302,6 +268,3 @@ class Usage:
         self._db.write("DELETE FROM triago_budgets WHERE task_id = ?", [task_id])
         if usd is not None:
             self._db.insert("triago_budgets", task_id=task_id, usd=usd)
-
-    def _select(self, clauses: str, values: list[Any]) -> list[RunUsage]:
-        return [RunUsage(*row) for row in self._db.rows(f"SELECT {_COLUMNS} FROM triago_usage {clauses}", values)]

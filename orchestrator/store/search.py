@@ -6,7 +6,7 @@ transaction that is still open.
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -52,7 +52,7 @@ class Search:
 
     def conditions(self, typed: str) -> tuple[list[str], list[Any]]:
         """Conditions on `tasks t` for what a person typed, and their values."""
-        tags = [tag for (tag,) in self._db.rows("SELECT DISTINCT tag FROM triago_tags")] if "#" in typed else []
+        tags = self._db.column("SELECT DISTINCT tag FROM triago_tags") if "#" in typed else []
         query, conditions, values = parse(typed, tags), [], []
         if query.whole_words or query.partial_words:
             condition, value = self._db.is_among("t.rowid", self._ask(lambda index: index.matching(query)))
@@ -94,7 +94,7 @@ class Search:
         if self._db.value("SELECT 1 FROM triago_tags LIMIT 1 OFFSET ?", [10 * limit]):
             # With so many tags, going back from the newest card ends sooner than sorting all the tagged ones.
             sql = f"SELECT t.rowid FROM tasks t WHERE {_IS_TAGGED} ORDER BY t.rowid DESC LIMIT ?"
-        return self._numbered([number for (number,) in self._db.rows(sql, [limit])])
+        return self._numbered(self._db.column(sql, [limit]))
 
     def oldest_untagged(self, limit: int) -> list[CardText]:
         return self._texts(f"WHERE NOT {_IS_TAGGED} ORDER BY t.rowid LIMIT ?", [limit])
@@ -200,9 +200,8 @@ class MemoryIndex(_Fts5Index):
         super().__init__(SqliteDatabase(None))
         self._board = board
 
-    @contextmanager
-    def board(self) -> Iterator[Database]:
-        yield self._board
+    def board(self) -> AbstractContextManager[Database]:
+        return nullcontext(self._board)
 
 
 class FileIndex(_Fts5Index):

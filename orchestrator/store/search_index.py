@@ -197,7 +197,7 @@ class Index(ABC):
             if before and not thorough and now.cards > _ALWAYS_COMPARED and _log_tells_all(board, before, now):
                 sql = """SELECT rowid FROM tasks WHERE id IN (SELECT task_id FROM task_events WHERE id > ?)
                          UNION SELECT rowid FROM tasks WHERE rowid > ?"""
-                touched = [number for (number,) in board.rows(sql, [before.last_event, before.last_card])]
+                touched = board.column(sql, [before.last_event, before.last_card])
                 added = self._update(board, sorted(touched))
                 # Deleting a card deletes its events, and logs none.
                 thorough = before.cards + added != now.cards

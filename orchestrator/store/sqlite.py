@@ -17,7 +17,6 @@ import apsw
 
 from orchestrator import locks
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput
-from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database, NewerFile
 from orchestrator.store.hermes_versions import emulate_core_tables, needs_new_ids, upgrade_core_tables
@@ -95,15 +94,6 @@ class SqliteBackend(Backend):
 
     def describe_lock(self, path: Path) -> str:
         return str(path)
-
-    def password(self) -> str:
-        return ""
-
-    def runners(self) -> list[Runner]:
-        return []
-
-    def check_runners(self) -> list[Runner]:
-        return []
 
     def runner_registry(self) -> NoReturn:
         raise ConfigError(f"This needs a PostgreSQL server. Name it in {DATABASE_URL}.")
@@ -501,7 +491,7 @@ class SqliteDatabase(Database):
 
     def tables(self) -> list[str]:
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
-        return [name for (name,) in self.rows(sql)]
+        return self.column(sql)
 
     def reserve_id(self, table: str, row_id: int) -> None:
         """SQLite does this by itself."""

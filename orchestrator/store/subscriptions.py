@@ -7,7 +7,7 @@ sends that event's message, so none is sent twice. `triago_followed` is for the 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
-from orchestrator.store.database import Database, marks
+from orchestrator.store.database import Statements, marks
 from orchestrator.store.hermes_versions import inherited_columns
 
 _ADDRESS = "platform = ? AND chat_id = ? AND thread_id = ?"
@@ -64,10 +64,7 @@ class Message:
         return self.address, self.notifier_profile
 
 
-class Subscriptions:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Subscriptions(Statements):
     def all(self) -> list[Subscription]:
         return self._select("ORDER BY s.created_at, s.task_id", [])
 
@@ -125,10 +122,7 @@ class Subscriptions:
         return [Subscription(row[0], Address(*row[1:4]), *row[4:]) for row in rows]
 
 
-class Outbox:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Outbox(Statements):
     def add(self, one: Subscription, text: str) -> None:
         sql = """INSERT INTO triago_outbox (task_id, platform, chat_id, thread_id, notifier_profile, text, created_at)
                  VALUES (?, ?, ?, ?, ?, ?, ?)"""

@@ -4,10 +4,10 @@ They use whatever columns a table has, so that a column added by a newer Hermes 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from orchestrator.store.database import Column, Database, from_column, marks, quoted
+from orchestrator.store.database import Column, Database, batches, from_column, marks, quoted
 from orchestrator.store.hermes_versions import definition_of, extra_columns, make_room
 from orchestrator.store.schema import CORE_TABLES, MIGRATIONS, backfills, filled_tables
 from orchestrator.store.values import for_postgres
@@ -18,8 +18,6 @@ _LOCAL |= {"triago_followed", "triago_outbox", "triago_restored_calls", "triago_
 _OURS = re.findall(r"CREATE TABLE (\w+)", " ".join(statement for step in MIGRATIONS for statement in step))
 ALL_TABLES = (*CORE_TABLES, *_OURS)
 TABLES = tuple(table for table in ALL_TABLES if table not in _LOCAL)
-
-_BATCH = 500
 
 Row = dict[str, Any]
 
@@ -136,18 +134,18 @@ class Imports:
 
     def _of_existing_tasks(self, sql: str, keys: Iterable[str], table: str) -> Iterator[Any]:
         # Sorted keys keep a large import within the database's page cache.
-        for batch in _batches(sorted(set(keys))):
+        for batch in batches(sorted(set(keys))):
             exists = f" AND (SELECT 1 FROM tasks t WHERE t.id = {table}.task_id) = 1"
             yield from self._db.rows(sql.format(marks(batch)) + exists, batch)
 
     def add_references(self, rows: Iterable[tuple[str, str, str]]) -> None:
-        for batch in _batches(sorted(set(rows))):
+        for batch in batches(sorted(set(rows))):
             sql = f"INSERT INTO triago_references VALUES {', '.join(['(?, ?, ?)'] * len(batch))} ON CONFLICT DO NOTHING"
             self._db.write(sql, [value for row in batch for value in row])
 
     def prerequisites_ever(self, task_id: str) -> set[str]:
         """What a task waits for, and what its events say that it once did."""
-        found = {one for (one,) in self._db.rows("SELECT parent_id FROM task_links WHERE child_id = ?", [task_id])}
+        found = set(self._db.column("SELECT parent_id FROM task_links WHERE child_id = ?", [task_id]))
         sql = "SELECT payload FROM task_events WHERE task_id = ? AND kind IN ('created', 'linked', 'unlinked')"
         for (text,) in self._db.rows(sql, [task_id]):
             if isinstance(payload := from_column(text), dict):
@@ -163,7 +161,3 @@ class Imports:
         """Links.add without its walk of the graph, for a caller that has ruled out cycles in this transaction."""
         sql = "INSERT INTO task_links (parent_id, child_id) VALUES (?, ?) ON CONFLICT DO NOTHING"
         self._db.write(sql, [prerequisite_id, waiter_id])
-
-
-def _batches(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (values[start : start + _BATCH] for start in range(0, len(values), _BATCH))

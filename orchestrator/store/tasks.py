@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.domain.problem import UnknownTask
 from orchestrator.domain.task import Attachment, Move, Status, Task, destination
-from orchestrator.store.database import Database, batches, from_column, marks, quoted, to_column
+from orchestrator.store.database import Database, Statements, batches, from_column, marks, quoted, to_column
 from orchestrator.store.hermes_versions import WORKER_FINGERPRINT, extra_columns, inherited_columns
 from orchestrator.store.holds import REAL_STATUS
 
@@ -102,10 +102,7 @@ def _by_number(db: Database, numbers: Sequence[int]) -> Iterator[Task]:
         yield from (_task(found[number]) for number in batch if number in found)
 
 
-class Tasks:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Tasks(Statements):
     def find(self, task_id: str) -> Task | None:
         return next(iter(select_tasks(self._db, "WHERE t.id = ?", [task_id])), None)
 
@@ -221,9 +218,7 @@ class Tasks:
             self._db.write(sql, [source_id, target_id])
 
     def tags(self, task_id: str) -> list[str]:
-        return [
-            tag for (tag,) in self._db.rows("SELECT tag FROM triago_tags WHERE task_id = ? ORDER BY tag", [task_id])
-        ]
+        return self._db.column("SELECT tag FROM triago_tags WHERE task_id = ? ORDER BY tag", [task_id])
 
     def add_tags(self, task_id: str, tags: Iterable[str]) -> None:
         for tag in tags:
@@ -234,9 +229,7 @@ class Tasks:
             self._db.write("DELETE FROM triago_tags WHERE task_id = ? AND tag = ?", [task_id, tag])
 
     def attachments(self, task_id: str) -> list[Attachment]:
-        names = ", ".join(field.name for field in fields(Attachment))
-        rows = self._db.rows(f"SELECT {names} FROM task_attachments WHERE task_id = ? ORDER BY id", [task_id])
-        return [Attachment(*row) for row in rows]
+        return self._db.records(Attachment, "task_attachments WHERE task_id = ? ORDER BY id", task_id)
 
     def copy_subscriptions(self, source_id: str, target_id: str) -> None:
         known = "platform, chat_id, thread_id, user_id, notifier_profile, created_at, last_event_id"
@@ -285,23 +278,12 @@ class Descent:
     number: int
 
 
-_FACTS = {field.name: field.type is bool for field in fields(CardFacts)}
-_SELECT_DESCENTS = f"SELECT {', '.join(field.name for field in fields(Descent))} FROM triago_descents"
-
-
-class Cards:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Cards(Statements):
     def of(self, task_id: str) -> CardFacts:
-        rows = self._db.rows(f"SELECT {', '.join(_FACTS)} FROM triago_cards WHERE task_id = ?", [task_id])
-        pairs = zip(_FACTS.items(), rows[0] if rows else (), strict=False)
-        values: dict[str, Any] = {name: bool(value) if is_flag else value for (name, is_flag), value in pairs}
-        return CardFacts(**values)
+        return self._db.record(CardFacts, "triago_cards WHERE task_id = ?", task_id) or CardFacts()
 
     def update(self, task_id: str, **facts: Any) -> None:
-        values = {name: int(value) if _FACTS[name] else value for name, value in facts.items()}
-        self._db.upsert("triago_cards", "task_id", task_id=task_id, **values)
+        self._db.upsert("triago_cards", "task_id", task_id=task_id, **facts)
 
     def note_release(self, task_id: str, *, from_limit: bool) -> None:
         self.update(task_id, outside_run=True, is_plan_refused=False)
@@ -315,20 +297,16 @@ class Cards:
         return bool(self._db.value(sql, [task_id, other_id]))
 
 
-class Descents:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Descents(Statements):
     def add(self, descent: Descent) -> None:
         self._db.upsert("triago_descents", "task_id", **asdict(descent))
 
     def of(self, task_id: str) -> Descent | None:
-        return next((Descent(*row) for row in self._db.rows(f"{_SELECT_DESCENTS} WHERE task_id = ?", [task_id])), None)
+        return self._db.record(Descent, "triago_descents WHERE task_id = ?", task_id)
 
     def under(self, request_id: str) -> list[Descent]:
         """Each comes after the card whose worker added it."""
-        sql = f"{_SELECT_DESCENTS} WHERE request_id = ? ORDER BY number, generation"
-        return [Descent(*row) for row in self._db.rows(sql, [request_id])]
+        return self._db.records(Descent, "triago_descents WHERE request_id = ? ORDER BY number, generation", request_id)
 
     def count(self, request_id: str) -> int:
         return int(self._db.value("SELECT MAX(number) FROM triago_descents WHERE request_id = ?", [request_id]) or 0)

@@ -1,19 +1,14 @@
 """Where tasks work in git: their projects and workspaces, which commits are whose, and what has landed."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict, astuple, replace
 
 from orchestrator.domain.landing import LANDING_MOVES, Landing, LandingState, Project, Tip, Workspace
 from orchestrator.domain.problem import Conflict
-from orchestrator.store.database import Database, batches, marks
-
-_SELECT_LANDINGS = f"SELECT {', '.join(field.name for field in fields(Landing))} FROM triago_landings"
+from orchestrator.store.database import Statements, batches, marks
 
 
-class Tips:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Tips(Statements):
     def add(self, tip: Tip) -> None:
         """A commit stays with the first task that had it. Later tasks only build on it."""
         self._db.write("INSERT INTO triago_tips VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", astuple(tip))
@@ -32,19 +27,16 @@ class Tips:
         return sorted(found, key=lambda tip: position[tip.commit_id])
 
 
-class Landings:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Landings(Statements):
     def of(self, task_id: str) -> list[Landing]:
-        return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE task_id = ?", [task_id])]
+        return self._db.records(Landing, "triago_landings WHERE task_id = ?", task_id)
 
     def get(self, task_id: str, tip: str) -> Landing:
         """Work that has no record yet gets a blank one."""
         return next((one for one in self.of(task_id) if one.tip == tip), Landing(task_id, tip))
 
     def in_state(self, state: str) -> list[Landing]:
-        return [Landing(*row) for row in self._db.rows(f"{_SELECT_LANDINGS} WHERE state = ?", [str(state)])]
+        return self._db.records(Landing, "triago_landings WHERE state = ?", str(state))
 
     def pull_request(self, task_id: str) -> str | None:
         return next((one.pull_request for one in self.of(task_id) if one.pull_request), None)
@@ -60,35 +52,31 @@ class Landings:
         self._db.upsert("triago_landings", "task_id, tip", **asdict(landing) | {"state": str(landing.state)})
 
 
-class Workspaces:
+class Workspaces(Statements):
     """The folders that Triago made for tasks, and the repositories that they belong to."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
-        # A board on one host ignores the host names that came in with an export from several.
-        columns = ["NULL" if field.name == "host" and not db.spans_hosts else field.name for field in fields(Workspace)]
-        self._select = f"SELECT {', '.join(columns)} FROM triago_workspaces"
-
     def of(self, task_id: str) -> Workspace:
-        rows = self._db.rows(f"{self._select} WHERE task_id = ?", [task_id])
-        return Workspace(*rows[0]) if rows else Workspace(task_id)
+        return next(iter(self._select("task_id = ?", task_id)), None) or Workspace(task_id)
 
     def made(self) -> list[Workspace]:
-        return [Workspace(*row) for row in self._db.rows(f"{self._select} WHERE path IS NOT NULL")]
+        return self._select("path IS NOT NULL")
 
     def repositories(self) -> list[str]:
         sql = "SELECT DISTINCT repository FROM triago_workspaces WHERE repository IS NOT NULL"
-        return [repository for (repository,) in self._db.rows(sql)]
+        return self._db.column(sql)
 
     def at(self, path: str) -> list[str]:
         """The ids of the tasks whose own folder this is."""
-        return [task_id for (task_id,) in self._db.rows("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])]
+        return self._db.column("SELECT task_id FROM triago_workspaces WHERE path = ?", [path])
 
     def on_same_branch(self, workspace: Workspace) -> list[Workspace]:
-        sql = f"{self._select} WHERE branch = ? AND repository = ? AND task_id <> ?"
-        return [
-            Workspace(*row) for row in self._db.rows(sql, [workspace.branch, workspace.repository, workspace.task_id])
-        ]
+        where = "branch = ? AND repository = ? AND task_id <> ?"
+        return self._select(where, workspace.branch, workspace.repository, workspace.task_id)
+
+    def _select(self, where: str, *values: object) -> list[Workspace]:
+        found = self._db.records(Workspace, f"triago_workspaces WHERE {where}", *values)
+        # A board on one host ignores the host names that came in with an export from several.
+        return [replace(one, host=None) if one.host and not self._db.spans_hosts else one for one in found]
 
     def update(self, task_id: str, **changes: str | None) -> None:
         self._db.upsert("triago_workspaces", "task_id", task_id=task_id, **changes)
@@ -97,11 +85,8 @@ class Workspaces:
         self._db.upsert("triago_workspaces", "task_id", **asdict(workspace))
 
 
-class Projects:
+class Projects(Statements):
     """The board's project, if it has one."""
-
-    def __init__(self, db: Database) -> None:
-        self._db = db
 
     def get(self) -> Project | None:
         rows = self._db.rows("SELECT repository, base_branch, setup_command, check_command FROM triago_project")

@@ -202,12 +202,12 @@ class Target:
         for one in store.tips.among(git.commits([tip], outside)):
             if not (one.withdraws or one.restores):
                 held.setdefault(one.task_id, []).append(one.commit_id)
-        own_top = _top(store, task_id)
+        own_top = store.parts.top(task_id)
         for owner, commits in held.items():
             recorded = (record.tip for record in store.landings.of(owner) if record.tip != tip)
             outside += [one for one in recorded if self.on_record(owner, one)]
             # A plan lands whole. What landed may be a later version of it than the one held here, or an earlier one.
-            known = store.workspaces.of(top := _top(store, owner))
+            known = store.workspaces.of(top := store.parts.top(owner))
             later = [results.tip(known)] if top != own_top and results.is_here(known) else []
             earlier = commits[:_MOST_VERSIONS] if top == owner and (top != own_top or top == task_id) else []
             versions = (one for one in dict.fromkeys([*later, *earlier]) if one and one != tip)
@@ -226,9 +226,9 @@ class Target:
         store, git = self.results.store, self.results.git
         if git.changed_between(start, tip):
             return False
-        own_top, undone = _top(store, task_id), dict[str, str]()
+        own_top, undone = store.parts.top(task_id), dict[str, str]()
         for one in store.tips.among(git.commits([tip], [start])):
-            if (top := _top(store, one.task_id)) != own_top and (task := store.tasks.find(top)) and task.finished:
+            if (top := store.parts.top(one.task_id)) != own_top and (task := store.tasks.find(top)) and task.finished:
                 undone.setdefault(top, one.commit_id)
         # If that work did arrive, and is gone again, then this has landed too.
         with self.results.repository.scratch() as scratch:
@@ -290,10 +290,6 @@ def last_words(tips: Iterable[Tip]) -> dict[str, Tip]:
         if work := tip.withdraws or tip.restores:
             found.setdefault(work, tip)
     return found
-
-
-def _top(store: Store, task_id: str) -> str:
-    return next((root.id for root in reversed(store.parts.ancestors(task_id))), task_id)
 
 
 def _later_results(store: Store, task_id: str) -> Iterator[Task]:

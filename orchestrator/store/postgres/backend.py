@@ -112,7 +112,7 @@ class RunnerRegistry:
         return True
 
     def questions(self) -> list[str]:
-        return [folder for (folder,) in self._db.rows("SELECT folder FROM folder_questions")]
+        return self._db.column("SELECT folder FROM folder_questions")
 
 
 # A worker waits this long for a server that is down, so that its report is not lost. A person is told at once.
@@ -242,8 +242,8 @@ class BoardSchema(BoardStorage):
             schema.emulate_current_format(db)
             yield Store(db)
 
-    def watch(self) -> "_SchemaWatch":
-        return _SchemaWatch(PostgresDatabase(self._server, self._slug))
+    def watch(self) -> PostgresDatabase:
+        return PostgresDatabase(self._server, self._slug)
 
     def worker_variables(self) -> dict[str, str]:
         return {DATABASE_URL_FILE: self._home.environ.get(DATABASE_URL_FILE, ""), "TRIAGO_HOST": self._home.host}
@@ -267,17 +267,6 @@ class BoardSchema(BoardStorage):
 
     def copy_from(self, path: Path, before: Callable[[Store], None], after: Callable[[Store], None]) -> Copied:
         return copy_board(path, self._server, self._slug, before, after)
-
-
-class _SchemaWatch:
-    def __init__(self, db: PostgresDatabase) -> None:
-        self._db = db
-
-    def version(self) -> tuple[None, int]:
-        return None, self._db.outside_changes()
-
-    def close(self) -> None:
-        self._db.close()
 
 
 # The server's advisory locks, which stand in for lock files. One is released when its holder dies, as a file's is. All
@@ -405,7 +394,7 @@ def _copy_table(source: SqliteDatabase, target: PostgresDatabase, table: str) ->
     extra, known = extra_columns(source, table), target.columns(table)
     for name, column in source.columns(table).items():
         if name in extra or name not in known:
-            values = (value for (value,) in source.rows(f"SELECT {quoted(name)} FROM {table}"))
+            values = source.column(f"SELECT {quoted(name)} FROM {table}")
             make_room(target, table, name, definition_of(column), values)
     columns = {name: target.columns(table)[name] for name in source.columns(table)}
     rows = [_fitted(table, row, columns) for row in _in_order(source, table, columns)]

@@ -10,7 +10,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
@@ -46,11 +46,7 @@ def _with_numbered_placeholders(sql: str) -> str:
 
 
 def _run(connection: Connection, sql: str, values: Sequence[Any]) -> list[Any]:
-    cursor = (
-        connection.execute(_with_numbered_placeholders(sql), values)
-        if values
-        else connection.execute(_with_numbered_placeholders(sql))
-    )
+    cursor = connection.execute(_with_numbered_placeholders(sql), values or None)
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
@@ -72,7 +68,6 @@ class PostgresDatabase(Database):
         self._listener.leave(self.schema, self._name)
 
     def stored_index(self) -> "Index":
-
         return SchemaIndex(self)
 
     def has_stored_index(self) -> bool:
@@ -204,6 +199,10 @@ class PostgresDatabase(Database):
     def outside_changes(self) -> int:
         return self._listener.changes(self.schema, self._name)
 
+    def version(self) -> tuple[None, int]:
+        """As a Watch. A schema has no file that could be replaced."""
+        return None, self.outside_changes()
+
 
 # A tsvector holds 1 MB. Only a body of nearly that size in which no word repeats comes near it.
 _MOST_BYTES = 1_000_000
@@ -231,9 +230,8 @@ class SchemaIndex(Index):
     def __init__(self, board: PostgresDatabase) -> None:
         super().__init__(_IndexDatabase(board.server, board.slug))
 
-    @contextmanager
-    def board(self) -> Iterator[Database]:
-        yield self.db
+    def board(self) -> AbstractContextManager[Database]:
+        return nullcontext(self.db)
 
     def match(self, query: str) -> str:
         return f"s.words @@ CAST({query} AS TSQUERY)"

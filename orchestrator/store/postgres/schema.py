@@ -44,7 +44,7 @@ def is_set_up(server: Server) -> bool:
 def board_slugs(server: Server) -> list[str]:
     if not is_set_up(server):
         return []
-    return [slug for (slug,) in PostgresDatabase(server).rows('SELECT slug FROM boards ORDER BY slug COLLATE "C"')]
+    return PostgresDatabase(server).column('SELECT slug FROM boards ORDER BY slug COLLATE "C"')
 
 
 def migrate_common(server: Server) -> PostgresDatabase:
