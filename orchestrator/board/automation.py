@@ -101,42 +101,6 @@ def lacking_consent(state: State, endpoint: _Model) -> Problem | None:
     return Problem("no_model", "you have not chosen a model", (choose, then))
 
 
-@dataclass(frozen=True)
-class EmergencyStop:
-    file: Path
-    since: int
-    reason: str
-
-
-def emergency_stop(home: Home) -> EmergencyStop | None:
-    """The stop that a Hermes started here would obey: the active profile's, or the whole home's."""
-    for folder in home.setting_folders:
-        if (fields := _fields_of(file := folder / "ESTOP")) is None:
-            continue
-        if (ends_at := _moment(fields.get("expires_at"))) is None or time.time() < ends_at:
-            since = int(_moment(fields.get("engaged_at")) or 0)
-            return EmergencyStop(file, since, storable(str(fields.get("reason") or "")))
-    return None
-
-
-def _fields_of(file: Path) -> dict[str, Any] | None:
-    """None if there is no file. One that is empty or cannot be read still stops work, as it does in Hermes."""
-    try:
-        fields = json.loads(file.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError, RecursionError):
-        return {}
-    return fields if isinstance(fields, dict) else {}
-
-
-def _moment(written: object) -> float | None:
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(str(written))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return None
-
-
 # A notice is one line, and is repeated for each waiting task.
 _SHOWN_CHARACTERS = 200
 
@@ -175,8 +139,32 @@ def current_pause(home: Home) -> Pause | None:
 
 
 def hermes_pause(home: Home) -> Pause | None:
-    stop = emergency_stop(home)
-    return Pause("hermes", stop.since, stop.reason, str(stop.file)) if stop else None
+    """The emergency stop that a Hermes started here would obey: the active profile's, or the whole home's."""
+    for folder in home.setting_folders:
+        if (fields := _fields_of(file := folder / "ESTOP")) is None:
+            continue
+        if (ends_at := _moment(fields.get("expires_at"))) is None or time.time() < ends_at:
+            since = int(_moment(fields.get("engaged_at")) or 0)
+            return Pause("hermes", since, storable(str(fields.get("reason") or "")), str(file))
+    return None
+
+
+def _fields_of(file: Path) -> dict[str, Any] | None:
+    """None if there is no file. One that is empty or cannot be read still stops work, as it does in Hermes."""
+    try:
+        fields = json.loads(file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _moment(written: object) -> float | None:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(written))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
 
 
 def own_pause(home: Home) -> Pause | None:

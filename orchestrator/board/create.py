@@ -99,34 +99,13 @@ def create(store: Store, new: NewTask) -> Task:
     with store.transaction():
         if new.idempotency_key and (existing := store.tasks.by_idempotency_key(new.idempotency_key)):
             return existing
-        task_id = store.tasks.unused_id()
-        task = Task(
-            id=task_id,
-            title=new.title.strip(),
-            body=new.body,
-            status=Status.TRIAGE if new.triage else Status.READY,
-            assignee=assignee_name(new.assignee),
-            priority=new.priority,
-            tenant=new.tenant,
-            workspace_kind=kind,
-            workspace_path=path,
-            branch_name=new.branch,
-            idempotency_key=new.idempotency_key,
-            max_runtime_seconds=new.max_runtime_seconds,
-            max_retries=new.max_retries,
-            model_override=(new.model_override or "").strip() or None,
-            goal_mode=int(new.goal_mode),
-            goal_max_turns=new.goal_max_turns,
-            skills=tuple(dict.fromkeys(new.skills)),
-            workflow_template_id=new.workflow_template_id or None,
-            current_step_key=new.current_step_key or None,
-            created_by=new.created_by,
-            created_at=store.now(),
-        )
         prerequisites = [store.tasks.get(parent) for parent in dict.fromkeys(new.parents)]
-        waits_for = [prerequisite.id for prerequisite in prerequisites if not prerequisite.finished]
-        gated = bool(waits_for) and not new.triage
-        task = replace(task, status=Status.TODO) if gated else task
+        waits_for = [] if new.triage else [one.id for one in prerequisites if not one.finished]
+        status = Status.TRIAGE if new.triage else Status.TODO if waits_for else Status.READY
+        blank = Task(
+            store.tasks.unused_id(), new.title.strip(), status, store.now(), new.body, created_by=new.created_by
+        )
+        task = replace(_as_asked(blank, new), workspace_kind=kind, workspace_path=path, branch_name=new.branch)
         if new.worktree:
             task = with_worktree(store, task, new.worktree)
         # A card with a profile as its author would otherwise be taken for one that Hermes's worker added.
@@ -135,7 +114,7 @@ def create(store: Store, new: NewTask) -> Task:
         waited_for = [prerequisite.id for prerequisite in prerequisites]
         insert(store, task, waited_for, new.tags, **origin, document=new.document)
         _restrain(store, task, new)
-        if gated:
+        if waits_for:
             store.events.add(task.id, "dependency_wait", {"parents": waits_for})
         return task
 
@@ -332,22 +311,8 @@ def _create_part(store: Store, root: Task, new: NewTask) -> Task:
 def _add_subtask(store: Store, root: Task, new: NewTask, waits_for: Sequence[str]) -> Task:
     """Create a subtask that inherits from its root whatever `new` leaves open."""
     check(new)
-    assignee = assignee_name(new.assignee) or root.assignee
-    subtask = replace(
-        subtask_of(store, root, new.title.strip(), new.body, assignee, new.created_by),
-        status=Status.TRIAGE if new.triage else Status.TODO,
-        tenant=new.tenant or root.tenant,
-        priority=new.priority or root.priority,
-        idempotency_key=new.idempotency_key,
-        workflow_template_id=new.workflow_template_id or None,
-        current_step_key=new.current_step_key or None,
-        skills=tuple(dict.fromkeys([*root.skills, *new.skills])),
-        max_runtime_seconds=new.max_runtime_seconds or root.max_runtime_seconds,
-        max_retries=new.max_retries or root.max_retries,
-        model_override=(new.model_override or "").strip() or root.model_override,
-        goal_mode=int(new.goal_mode),
-        goal_max_turns=new.goal_max_turns,
-    )
+    inherited = subtask_of(store, root, new.title.strip(), new.body, root.assignee, new.created_by)
+    subtask = replace(_as_asked(inherited, new), status=Status.TRIAGE if new.triage else Status.TODO)
     waits_for = [*waits_for, *(store.tasks.get(parent).id for parent in new.parents)]
     insert_subtask(store, root, subtask, list(dict.fromkeys(waits_for)), by_task=new.by_task)
     if subtask.model_override != root.model_override:
@@ -356,6 +321,25 @@ def _add_subtask(store: Store, root: Task, new: NewTask, waits_for: Sequence[str
     store.tasks.add_tags(subtask.id, new.tags)
     _restrain(store, subtask, new)
     return settle(store, subtask)
+
+
+def _as_asked(task: Task, new: NewTask) -> Task:
+    """The task with the settings that were asked for. It keeps its own where `new` leaves one open."""
+    return replace(
+        task,
+        assignee=assignee_name(new.assignee) or task.assignee,
+        tenant=new.tenant or task.tenant,
+        priority=new.priority or task.priority,
+        idempotency_key=new.idempotency_key,
+        workflow_template_id=new.workflow_template_id or None,
+        current_step_key=new.current_step_key or None,
+        skills=tuple(dict.fromkeys([*task.skills, *new.skills])),
+        max_runtime_seconds=new.max_runtime_seconds or task.max_runtime_seconds,
+        max_retries=new.max_retries or task.max_retries,
+        model_override=(new.model_override or "").strip() or task.model_override,
+        goal_mode=int(new.goal_mode),
+        goal_max_turns=new.goal_max_turns,
+    )
 
 
 def _restrain(store: Store, task: Task, new: NewTask) -> None:

@@ -237,7 +237,7 @@ def settle_runs(board: Board, store: Store, ended_runners: dict[str, int]) -> No
     """Does what the runners that were killed would have done with the requests to stop their workers."""
     for run_id, runner in [(worker.run_id, worker.runner or "") for worker in store.workers.all()]:
         if runner.rpartition("/")[2] in ended_runners:
-            supervisor = Supervisor(board, store, TickReport(), 1, 0, processes.ProcessGroups(), runner)
+            supervisor = Supervisor(board, store, runner=runner)
             deadline = time.monotonic() + 2 * KILL_AFTER_SECONDS
             while (worker := store.workers.find(run_id)) and supervisor.watch(worker) and time.monotonic() < deadline:
                 time.sleep(0.02)

@@ -68,9 +68,6 @@ class Executor(Protocol):
     def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
         """The workers on the host where this placement would run."""
 
-    def enqueue(self, store: Store, worker: Worker) -> None:
-        """Store whatever must be committed together with the claim. Called inside the claim's transaction."""
-
     def start(self, store: Store, task: Task, placement: Placement) -> None:
         """Start the worker. Called after the claim has been committed."""
 
@@ -93,36 +90,32 @@ class LocalExecutor:
     def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
         return workers
 
-    def enqueue(self, store: Store, worker: Worker) -> None:
-        """Nothing to do: `launch` records a local worker once its process has a pid."""
-
     def start(self, store: Store, task: Task, placement: Placement) -> None:
         if self._children is not None:
             self._children.append(launch(self._board, store, task, placement.lane, self._settings))
 
 
+@dataclass
 class Scheduler:
     """Starts one board's ready tasks, for one tick. It decides nothing itself: a task starts if it has no wait."""
 
-    def __init__(
-        self,
-        board: Board,
-        store: Store,
-        settings: KanbanSettings,
-        failure_limit: int,
-        report: TickReport,
-        workers: list[Worker],
-        executor: Executor,
-        billed_today: Callable[[], float],
-    ) -> None:
-        """`workers` are the living workers of all boards. Each worker that is started is appended."""
-        self.board, self.store, self.settings, self.report = board, store, settings, report
-        self._failure_limit, self._executor, self._billed_today = failure_limit, executor, billed_today
-        self._situation = situation = Situation(board, store, self)
-        situation.settings, situation.workers = settings, workers
+    board: Board
+    store: Store
+    settings: KanbanSettings
+    failure_limit: int
+    report: TickReport
+    # The living workers of all boards. Each worker that is started is appended.
+    workers: list[Worker]
+    executor: Executor
+    billed_today: Callable[[], float]
+
+    def __post_init__(self) -> None:
+        store = self.store
+        self._situation = situation = Situation(self.board, store, self)
+        situation.settings, situation.workers = self.settings, self.workers
         situation.running = len(store.queue.running())
         situation.with_worker = {worker.task_id for worker in store.workers.all()}
-        self._placement = cache(lambda task: executor.placement_for(store, task, workers))
+        self._placement = cache(lambda task: self.executor.placement_for(store, task, self.workers))
         self._passed_over: Counter[str | None] = Counter()
         self._findings: dict[str, tuple[Task, Wait]] = {}
 
@@ -158,14 +151,14 @@ class Scheduler:
         return Problem("", "another task is using the embedded model") if is_loaded else None
 
     def neighbours(self, task: Task) -> Sequence[Worker]:
-        return self._executor.workers_on_host(self._placed(task), self._situation.workers)
+        return self.executor.workers_on_host(self._placed(task), self.workers)
 
     def may_be_billed(self, task: Task) -> bool:
         placement = self._placement(task)
         return isinstance(placement, Placement) and may_be_billed(self.store, str(task.assignee), placement.lane.name)
 
     def why_no_money_today(self) -> str | None:
-        return agents_problem(self._billed_today(), self.settings.daily_agent_usd)
+        return agents_problem(self.billed_today(), self.settings.daily_agent_usd)
 
     def _placed(self, task: Task) -> Placement:
         """For a task that has passed the rules about its lane and its host."""
@@ -250,12 +243,15 @@ class Scheduler:
             worker = Worker(
                 run_id, task.id, task.assignee or "", 0, "", folder, placement.lane.name, runner=placement.runner
             )
-            self._executor.enqueue(store, worker)
+            # A local worker is recorded by `launch`, once its process has a pid.
+            if placement.runner:
+                store.workers.put(worker)
+                store.deliver(placement.runner, run_id)
         situation.with_worker.add(task.id)
-        start = partial(self._executor.start, store, task, placement)
-        if not try_start(self.board, store, task, start, self._failure_limit, self.report):
+        start = partial(self.executor.start, store, task, placement)
+        if not try_start(self.board, store, task, start, self.failure_limit, self.report):
             return
-        situation.workers.append(worker := store.workers.find(run_id) or worker)
+        self.workers.append(worker := store.workers.find(run_id) or worker)
         situation.running += 1
         # A runner decides for itself where a new folder goes.
         where = (

@@ -81,10 +81,10 @@ class TickReport:
 class Supervisor:
     board: Board
     store: Store
-    report: TickReport
-    failure_limit: int
-    stale_seconds: int
-    groups: processes.ProcessGroups
+    report: TickReport = field(default_factory=TickReport)
+    failure_limit: int = 1
+    stale_seconds: int = 0
+    groups: processes.ProcessGroups = field(default_factory=processes.ProcessGroups)
     # The name of the runner that is supervising, or None in a dispatcher. A supervisor can signal only the workers that
     # have the same `runner`.
     runner: str | None = None

@@ -1,10 +1,11 @@
 """One tick: supervise, promote and start on each board, then auto-decompose."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 
 from orchestrator import config
 from orchestrator.board.automation import current_pause, record_config_problem
@@ -134,25 +135,25 @@ class Dispatcher:
             tick.watches_runners = bool(self._runners)
         hermes = hermes_state(self.home)
         for board in list(self.stores):
-            self._run_step(tick, board, self._update_hidden, hermes, pause is not None and not pause.file)
+            with self._step_on(board, tick):
+                self._update_hidden(tick, board, hermes, pause is not None and not pause.file)
         with ExitStack() as locks:
             for board in list(self.stores):
                 report = tick.reports[board] = TickReport()
-                if not (
-                    self._options.dry_run
-                    or locks.enter_context(self._backend.locked(board.tick_lock, wait=_LOCK_SECONDS))
-                ):
+                if not self._take(locks, board.tick_lock, _LOCK_SECONDS):
                     report.skipped_locked = True
                     report.notice("another dispatcher is in the middle of a tick")
                 else:
-                    self._run_step(tick, board, self._supervise, thorough, start_work)
+                    with self._step_on(board, tick):
+                        self._supervise(tick, board, thorough, start_work)
             if start_work and not pause:
                 self._start_workers(tick)
         if start_work and self.stores and not pause:
             tick.auto = self.auto.launch(self.stores, self.config, dry_run=self._options.dry_run)
         for board in list(self.stores):
             if not tick.reports[board].skipped_locked:
-                self._run_step(tick, board, lambda _, board: self.boards.note_state(board, self.stores[board]))
+                with self._step_on(board, tick):
+                    self.boards.note_state(board, self.stores[board])
         tick.live_workers, tick.names_boards = self.boards.workers, len(self.boards) > 1
         return tick
 
@@ -174,6 +175,10 @@ class Dispatcher:
     @property
     def _failure_limit(self) -> int:
         return self._options.failure_limit or self.config.kanban.failures_allowed
+
+    def _take(self, locks: ExitStack, lock: Path, seconds: float) -> bool:
+        """A dry run changes nothing, and so needs no lock."""
+        return self._options.dry_run or locks.enter_context(self._backend.locked(lock, wait=seconds))
 
     def _read_config(self, tick: Tick) -> bool:
         problem = ""
@@ -225,7 +230,7 @@ class Dispatcher:
             return
         with ExitStack() as lock:
             # max_spawn is for the whole host, so counting and starting must not overlap with another dispatcher's.
-            if not (self._options.dry_run or lock.enter_context(self._backend.locked(self.home.spawn_lock, wait=30))):
+            if not self._take(lock, self.home.spawn_lock, 30):
                 tick.broken = True
                 tick.notices.append("ready tasks wait: another dispatcher has been starting workers for 30 s")
                 return
@@ -237,11 +242,11 @@ class Dispatcher:
             billed_today = cache(lambda: billed_to_agents(self.home, self._clock()))
             # The board with the fewest workers goes first, so that a long queue starves no other board.
             for board in sorted(boards, key=lambda board: len(self.stores[board].workers.all())):
-                self._run_step(tick, board, self._schedule, workers, billed_today)
+                with self._step_on(board, tick):
+                    self._schedule(tick, board, workers, billed_today)
 
     def _schedule(self, tick: Tick, board: Board, workers: list[Worker], billed_today: Callable[[], float]) -> None:
         store, settings = self.stores[board], self.config.kanban
-
         executor = (
             AllHosts(board, self._runners, dry_run=self._options.dry_run)
             if self._backend.spans_hosts
@@ -251,10 +256,11 @@ class Dispatcher:
             board, store, settings, self._failure_limit, tick.reports[board], workers, executor, billed_today
         ).run(self._options.most, dry_run=self._options.dry_run)
 
-    def _run_step(self, tick: Tick, board: Board, step: Callable[..., None], *arguments: object) -> None:
-        """Run one step on one board. If the step fails, close that board for this tick, so that the others go on."""
+    @contextmanager
+    def _step_on(self, board: Board, tick: Tick) -> Iterator[None]:
+        """If the block fails, close that board for this tick, so that the others go on."""
         try:
-            step(tick, board, *arguments)
+            yield
         except (TriagoError, OSError) as error:
             # A newer Triago may stop work in ways that this one would not notice, so it must not run on unattended.
             if self._is_daemon and isinstance(error, NewerFormat):
@@ -270,8 +276,6 @@ class Dispatcher:
             if len(self.stores) >= self.boards.most:
                 tick.left_boards_out = self.boards.has_missed_a_change
                 return
-            self._run_step(tick, board, self._open)
-
-    def _open(self, _: Tick, board: Board) -> None:
-        if store := self.boards.open(board):
-            self.stores[board] = store
+            with self._step_on(board, tick):
+                if store := self.boards.open(board):
+                    self.stores[board] = store

@@ -19,9 +19,8 @@ from pathlib import Path
 from typing import IO
 
 from orchestrator import config, processes
-from orchestrator.board.automation import emergency_stop
+from orchestrator.board.automation import hermes_pause
 from orchestrator.board.board import Board, all_boards
-from orchestrator.config import KanbanSettings
 from orchestrator.dispatch.remote import guard
 from orchestrator.dispatch.remote.scheduling import REPOSITORY
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
@@ -145,7 +144,16 @@ class Runs:
             # if a listed process has no row, its run has certainly been taken from this runner.
             local = {key: run for key, run in list(self._started.items()) if key[0] == board.slug}
             workers = {(board.slug, worker.run_id): worker for worker in store.workers.at(self._runner)}
-            supervisor = _supervisor(board, store, self._settings, self._runner)
+            supervisor = Supervisor(
+                board,
+                store,
+                failure_limit=self._settings.failures_allowed,
+                stale_seconds=self._settings.dispatch_stale_timeout_seconds,
+                runner=self._runner,
+                max_runtime_seconds=self._settings.max_runtime_seconds,
+                sleeps=sleeps_of(board.home),
+                daily_agent_usd=self._settings.daily_agent_usd,
+            )
             for key, run in local.items():
                 self._watch(supervisor, run, workers.get(key), is_quitting)
             for key in workers.keys() - local.keys() - self._starting - self._started.keys():
@@ -214,17 +222,6 @@ class Runs:
         run.sent, run.checksum, run.seen = len(output), zlib.crc32(output), seen
 
 
-def _supervisor(board: Board, store: Store, settings: KanbanSettings, runner: str) -> Supervisor:
-    stale_seconds = settings.dispatch_stale_timeout_seconds
-    supervisor = Supervisor(
-        board, store, TickReport(), settings.failures_allowed, stale_seconds, ProcessGroups(), runner
-    )
-    limits = replace(
-        supervisor, max_runtime_seconds=settings.max_runtime_seconds, daily_agent_usd=settings.daily_agent_usd
-    )
-    return replace(limits, sleeps=sleeps_of(board.home))
-
-
 _POLL_SECONDS = 0.02
 _PASS_SECONDS = 0.4
 _OFFER_SECONDS = 1.5
@@ -257,8 +254,7 @@ def serve_runs(
             replace_text(url_file, url)
             inherited = {key: value for key, value in home.environ.items() if key not in (DATABASE_URL, "PGPASSWORD")}
             for_runs = replace(home, environ=inherited | {DATABASE_URL_FILE: str(url_file), guard.MARK: mark})
-            runs = Runs(for_runs, name, terms.patience, log)
-            _Service(for_runs, name, set_deadline, terms, runs, drain, quit, log).run()
+            _Service(for_runs, name, set_deadline, terms, drain, quit, log).run()
 
 
 def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
@@ -283,24 +279,23 @@ def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
     return found
 
 
+@dataclass
 class _Service:
     """The runner's threads. They receive runs, supervise them, check contact with the server, and feed the guard."""
 
-    def __init__(
-        self,
-        home: Home,
-        name: str,
-        set_deadline: Callable[[float], object],
-        terms: RunnerOptions,
-        runs: Runs,
-        drain: threading.Event,
-        quit: threading.Event,
-        log: Callable[[str], None],
-    ) -> None:
-        self._home, self._name, self._set_deadline, self._terms, self._runs = home, name, set_deadline, terms, runs
-        self._drain, self._quit, self._log = drain, quit, log
+    _home: Home
+    _name: str
+    _set_deadline: Callable[[float], object]
+    _terms: RunnerOptions
+    _drain: threading.Event
+    _quit: threading.Event
+    _log: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        home, name, terms = self._home, self._name, self._terms
+        self._runs = Runs(home, name, terms.patience, self._log)
         self._registry = backend_of(home).runner_registry()
-        self._receiver = Receiver(self._registry.server, name, terms.slots, terms.patience, runs.start)
+        self._receiver = Receiver(self._registry.server, name, terms.slots, terms.patience, self._runs.start)
         self._stopped = threading.Event()
         self._published: tuple[Runner, int | None] | None = None
         self._offers, self._offered_at = offered_profiles(home, terms.profiles), time.monotonic()
@@ -377,7 +372,7 @@ class _Service:
                 self._offers = offered_profiles(self._home, self._terms.profiles)
             self._offered_at = time.monotonic()
         # The file is on this host, where a dispatcher elsewhere cannot see it.
-        slots = 0 if self._drain.is_set() or emergency_stop(self._home) else self._terms.slots
+        slots = 0 if self._drain.is_set() or hermes_pause(self._home) else self._terms.slots
         folders = {question: _is_here(question) for question in self._registry.questions()}
         now = Runner(self._name, self._home.host, slots, self._offers, folders, True, False), self._receiver.worker_id
         if now != self._published or not is_listed:

@@ -50,10 +50,8 @@ class AllHosts:
         fitting = [runner for runner in fitting if runner.host == own and runner.slots] or fitting
         near = {store.workspaces.of(one.id).host for one in [task, *store.links.prerequisites(task.id)]}
         load = Counter(worker.runner for worker in workers)
-        ranked = sorted(
-            _with_free_slot(fitting, workers),
-            key=lambda runner: (runner.host not in near, load[runner.name] / runner.slots),
-        )
+        free = [runner for runner in fitting if load[runner.name] < runner.slots]
+        ranked = sorted(free, key=lambda runner: (runner.host not in near, load[runner.name] / runner.slots))
         return Placement(Lane(lanes[ranked[0].name]), ranked[0].name) if ranked else None
 
     def _with_workspace(
@@ -136,10 +134,6 @@ class AllHosts:
     def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
         return [w for w in workers if self._hosts.get(w.runner or "") == self._hosts[str(placement.runner)]]
 
-    def enqueue(self, store: Store, worker: Worker) -> None:
-        store.workers.put(worker)
-        store.deliver(str(worker.runner), worker.run_id)
-
     def start(self, store: Store, task: Task, placement: Placement) -> None:
         """Nothing to do: the runner starts the worker when the run is delivered."""
 
@@ -165,8 +159,3 @@ def _same_files(store: Store, task: Task, other: Task) -> bool:
     repositories = {store.workspaces.of(one.id).repository for one in (task, other)} - {None}
     is_same_plan = store.parts.root(other.id) in (task, store.parts.root(task.id) or task)
     return other.workspace_kind == "worktree" and (is_same_plan or len(repositories) < 2)
-
-
-def _with_free_slot(runners: Sequence[Runner], workers: Sequence[Worker]) -> list[Runner]:
-    load = Counter(worker.runner for worker in workers)
-    return [runner for runner in runners if load[runner.name] < runner.slots]
