@@ -6,12 +6,22 @@ test a lock without creating the file, so those two call flock directly.
 
 import fcntl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.005
+
+
+def poll(ask: Callable[[], T], seconds: float, pause: float = _POLL_SECONDS) -> T:
+    """Ask until the answer is true or the time is up, and return the last answer."""
+    deadline = time.monotonic() + seconds
+    while not (answer := ask()) and time.monotonic() < deadline:
+        time.sleep(pause)
+    return answer
 
 
 def locked(path: Path, *, wait: float, shared: bool = False) -> AbstractContextManager[bool]:
@@ -55,12 +65,9 @@ def _exclusive_lock(path: Path, wait: float) -> Iterator[bool]:
 @contextmanager
 def _shared_lock(path: Path, wait: float) -> Iterator[bool]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + wait
     with path.open("ab") as file:
-        while not (acquired := _try_flock(file, fcntl.LOCK_SH)) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
         try:
-            yield acquired
+            yield poll(lambda: _try_flock(file, fcntl.LOCK_SH), wait)
         finally:
             # Closing the file is not enough: a child process shares it between fork and exec, and would keep the lock.
             fcntl.flock(file, fcntl.LOCK_UN)

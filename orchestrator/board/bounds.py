@@ -268,7 +268,7 @@ def over_budget(budget: Budget) -> str:
 def hold_for_budget(store: Store, task: Task, owner_id: str, reason: str) -> None:
     with store.transaction():
         hold_at_limit(store, task, reason)
-        store.holds.put(task.id, holds.HoldCause.LIMIT, budget_of=owner_id)
+        store.holds.put(task.id, HoldCause.LIMIT, budget_of=owner_id)
 
 
 def set_budget(store: Store, task: Task, usd: float | None, by: str) -> None:

@@ -46,7 +46,7 @@ def settle(store: Store, task: Task) -> Task:
     """Promote or demote one task to match its prerequisites, inside the caller's transaction."""
     if task.status not in (Status.TODO, Status.READY):
         return task
-    waits = must_wait(store, task)
+    waits = store.links.is_waiting(task.id) or lacks_assignee(store, task)
     if task.status == Status.TODO and not waits:
         store.events.add(task.id, "promoted")
         return store.tasks.move(task, Move.PROMOTE)
@@ -55,10 +55,6 @@ def settle(store: Store, task: Task) -> Task:
         store.events.add(task.id, *(("dependency_wait", {"parents": waits_for}) if waits_for else _BACK_TO_TODO))
         return store.tasks.move(task, Move.DEMOTE)
     return task
-
-
-def must_wait(store: Store, task: Task) -> bool:
-    return store.links.is_waiting(task.id) or lacks_assignee(store, task)
 
 
 def release_dependants(store: Store, task_id: str) -> list[Task]:

@@ -7,8 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import Path
 from typing import NoReturn
@@ -17,7 +16,7 @@ from orchestrator import processes
 from orchestrator.agents.hermes_installation import real_hermes
 from orchestrator.domain.problem import Remedy, TriagoError
 from orchestrator.home import PYTHON, Home
-from orchestrator.locks import locked
+from orchestrator.locks import locked, poll
 from prompts.overrides import HomeFileError
 
 # Port 0 takes any free port, which leaves the usual port to `hermes dashboard`.
@@ -109,7 +108,7 @@ def _control_gateway(home: Home, words: Sequence[str]) -> int:
     with locked(home.state_folder / "gateway.lock", wait=2 * _TIMEOUT_SECONDS):
         if verb in ("stop", "restart") and (pid := _running_pid(home)):
             os.kill(pid, signal.SIGTERM)
-            _wait_until(lambda: not _running_pid(home))
+            poll(lambda: not _running_pid(home), _TIMEOUT_SECONDS, 0.05)
         if verb in ("start", "restart") and not _running_pid(home) and not _start(home, flags):
             print(_log(home).read_text(errors="replace").strip(), file=sys.stderr)
             return 1
@@ -127,19 +126,13 @@ def _start(home: Home, flags: Sequence[str]) -> bool:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
     _pid_file(home).write_text(f"{child.pid} {processes.fingerprint(child.pid)}")
     # `triago serve` prints its address, and then a line that says whether it dispatches. Wait for that line.
-    _wait_until(lambda: child.poll() is not None or b"dispatch" in _log(home).read_bytes())
+    poll(lambda: child.poll() is not None or b"dispatch" in _log(home).read_bytes(), _TIMEOUT_SECONDS, 0.05)
     return child.poll() is None
 
 
 def _running_pid(home: Home) -> int | None:
     pid, _, fingerprint = _pid_file(home).read_text().partition(" ") if _pid_file(home).exists() else ("", "", "")
     return int(pid) if pid.isdigit() and processes.fingerprint(int(pid)) == fingerprint else None
-
-
-def _wait_until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _TIMEOUT_SECONDS
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
 
 
 def _pid_file(home: Home) -> Path:

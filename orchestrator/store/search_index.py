@@ -204,11 +204,8 @@ class Index(ABC):
             else:
                 thorough = True
             if thorough:
-                numbers = [
-                    *board.rows("SELECT rowid FROM tasks"),
-                    *self.db.rows("SELECT card FROM triago_search_cards"),
-                ]
-                self._update(board, sorted({number for (number,) in numbers}))
+                indexed = self.db.column("SELECT card FROM triago_search_cards")
+                self._update(board, sorted({*board.column("SELECT rowid FROM tasks"), *indexed}))
                 now = replace(now, compared_at=board.now() if now.cards > _ALWAYS_COMPARED else 0)
             if now != before:
                 self.db.upsert("triago_search_position", "id", id=1, position=json.dumps(asdict(now)))

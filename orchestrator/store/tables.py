@@ -147,8 +147,8 @@ class Imports:
         """What a task waits for, and what its events say that it once did."""
         found = set(self._db.column("SELECT parent_id FROM task_links WHERE child_id = ?", [task_id]))
         sql = "SELECT payload FROM task_events WHERE task_id = ? AND kind IN ('created', 'linked', 'unlinked')"
-        for (text,) in self._db.rows(sql, [task_id]):
-            if isinstance(payload := from_column(text), dict):
+        for payload in map(from_column, self._db.column(sql, [task_id])):
+            if isinstance(payload, dict):
                 earlier = payload.get("parents")
                 found.update(map(str, earlier if isinstance(earlier, list) else [payload.get("parent")]))
         return found

@@ -92,7 +92,7 @@ def _task(row: tuple[Any, ...]) -> Task:
 
 def stream_tasks(db: Database, clauses: str, values: Sequence[Any]) -> Iterator[Task]:
     """Like `select_tasks`, but holds only a few tasks at a time, and has the database sort only their numbers."""
-    return _by_number(db, [number for (number,) in db.rows(f"SELECT t.rowid FROM tasks t {clauses}", values)])
+    return _by_number(db, db.column(f"SELECT t.rowid FROM tasks t {clauses}", values))
 
 
 def _by_number(db: Database, numbers: Sequence[int]) -> Iterator[Task]:

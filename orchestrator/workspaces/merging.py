@@ -229,9 +229,7 @@ def base_under(results: Results, task: Task, tip: str) -> str:
 
 def base_work(workspace: Workspace) -> list[PrerequisiteWork]:
     name = workspace.base_branch or "the base"
-    return [
-        PrerequisiteWork(name, "the base branch", name, commit) for commit in filter(None, [workspace.base_to_merge])
-    ]
+    return [PrerequisiteWork(name, "the base branch", name, commit)] if (commit := workspace.base_to_merge) else []
 
 
 def cancelled_in(store: Store, tips: Sequence[Tip]) -> list[Tip]:

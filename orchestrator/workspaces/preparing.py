@@ -160,8 +160,7 @@ def _check_out(tree: OwnRepository, start: str) -> None:
     with tree.lock():
         BranchPair.of(tree).begin(start)
         tree.make(start)
-        tree.git("reset", "--hard", "--quiet")
-        exclusions.copy_in(tree)
+        check_out(tree, start)
 
 
 def _free_branch(board: Board, store: Store, workspace: Workspace, repository: Repository) -> None:

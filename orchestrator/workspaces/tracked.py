@@ -44,9 +44,6 @@ class TrackedFiles(ABC):
         """
 
     @abstractmethod
-    def _ignored(self) -> set[str]: ...
-
-    @abstractmethod
     def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]: ...
 
     @cached_property
@@ -88,7 +85,7 @@ class TrackedFiles(ABC):
             if value in ("set", "true")
         }
 
-    def _ignored_among(self, *options: str) -> set[str]:
+    def _ignored(self, *options: str) -> set[str]:
         listed = self._git.ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *options)
         return set((listed or "").split("\0"))
 
@@ -104,8 +101,8 @@ class _InCommit(TrackedFiles):
         lines = (line.split("\t", 1) for line in self._git.names("ls-tree", "-r", "-z", self._commit))
         return {path: details.split()[2] if details.startswith("100") else None for details, path in lines}
 
-    def _ignored(self) -> set[str]:
-        return self._ignored_among(f"--with-tree={self._commit}")
+    def _ignored(self, *options: str) -> set[str]:
+        return super()._ignored(f"--with-tree={self._commit}", *options)
 
     def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]:
         by_blob: dict[str, list[str]] = defaultdict(list)
@@ -133,9 +130,6 @@ class _InFolder(TrackedFiles):
                 is_plain = stat.S_ISREG(facts.st_mode) and path.rpartition("/")[0] in real
                 found[path] = f"{facts.st_size}:{facts.st_mtime_ns}:{facts.st_ctime_ns}" if is_plain else None
         return found
-
-    def _ignored(self) -> set[str]:
-        return self._ignored_among()
 
     def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]:
         for path in paths:

@@ -6,7 +6,6 @@ is a linked worktree, which shares the person's branches and stash.
 
 import os
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from orchestrator.domain.problem import WorkspaceError
-from orchestrator.locks import is_held, locked
+from orchestrator.locks import is_held, locked, poll
 from orchestrator.workspaces.git import Git
 
 # For each folder, a ref here is at the commit on which it and the person's repository last agreed.
@@ -157,10 +156,7 @@ class Worktree:
 
     def lingering_locks(self) -> list[Path]:
         """git's lock files on the index, HEAD and branch that are still there after a short wait."""
-        deadline = time.monotonic() + _GIT_LOCK_WAIT_SECONDS
-        while (found := self._locks()) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return found
+        return [] if poll(lambda: not self._locks(), _GIT_LOCK_WAIT_SECONDS, 0.05) else self._locks()
 
     def clear_stale_locks(self) -> None:
         """Deletes the lock files that a killed git left behind, unless a git is running in the folder."""

@@ -1,6 +1,5 @@
 """The dispatcher's part in running on several hosts: choosing runners, and taking back a lost runner's runs."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.domain.run import Runner, Worker
 from orchestrator.domain.task import Status, Task
+from orchestrator.locks import poll
 from orchestrator.runs.lanes import Lane, NoLane
 from orchestrator.store.store import Store
 
@@ -96,15 +96,12 @@ class AllHosts:
         """
         if question in self._answered:
             return self._answered[question]
-        runners = self._runners
-        if not self._dry_run and self._board.backend.runner_registry().ask_about(question):
-            deadline = time.monotonic() + _ANSWER_SECONDS
-            while (
-                any(runner.is_alive and question not in runner.folders for runner in runners)
-                and time.monotonic() < deadline
-            ):
-                time.sleep(0.05)
-                runners = self._board.backend.runners()
+        backend, runners = self._board.backend, self._runners
+        if not self._dry_run and backend.runner_registry().ask_about(question):
+            poll(
+                lambda: all(question in one.folders for one in backend.runners() if one.is_alive), _ANSWER_SECONDS, 0.05
+            )
+            runners = backend.runners()
         # A dry run cannot store a question, so it assumes that the folder is there.
         unanswered = True if self._dry_run else None
         self._answered[question] = {

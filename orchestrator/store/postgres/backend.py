@@ -18,6 +18,7 @@ import psycopg
 from orchestrator.domain.problem import Conflict, Remedy, StoreError
 from orchestrator.domain.run import Offer, Runner
 from orchestrator.home import DATABASE_URL_FILE, DEFAULT_BOARD, Home
+from orchestrator.locks import poll
 from orchestrator.store.database import Column, Database, quoted
 from orchestrator.store.hermes_versions import definition_of, extra_columns, make_room
 from orchestrator.store.postgres import schema
@@ -291,9 +292,7 @@ _sessions: dict[str, _Session] = {}
 @contextmanager
 def advisory_lock(server: Server, key: str, *, wait: float, shared: bool) -> Iterator[bool]:
     """Hold a lock. Yields False if it was not free within `wait` seconds."""
-    deadline = time.monotonic() + wait
-    while (session := _try(server, key, shared)) is None and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
+    session = poll(lambda: _try(server, key, shared), wait, _POLL_SECONDS)
     try:
         yield session is not None
     finally:
