@@ -275,8 +275,9 @@ def _paused(s: Situation, _: Task) -> Wait | None:
 
 
 def _emergency_stop(s: Situation, _: Task) -> Wait | None:
-    stop = s.emergency_stop
-    return _wait(Kind.EMERGENCY_STOP, stop.problem, since=stop.since) if stop else None
+    return (
+        _wait(Kind.EMERGENCY_STOP, s.emergency_stop.problem, since=s.emergency_stop.since) if s.emergency_stop else None
+    )
 
 
 def _broken_config(s: Situation, _: Task) -> Wait | None:

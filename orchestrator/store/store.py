@@ -37,7 +37,6 @@ class Store:
         self.outside_changes = db.outside_changes
         self.transaction = db.transaction
         self.snapshot = db.snapshot
-        self.deliver = db.enqueue
         self.assessments = Assessments(db)
         self.calls = Calls(db)
         self.cards = Cards(db)
@@ -79,6 +78,10 @@ class Store:
     def before_commit(self, step: Callable[[set[str]], None]) -> None:
         """Have each transaction end with `step`, which is given the tasks that it changed."""
         self._db.before_commit = step
+
+    def deliver(self, runner: str, run_id: int) -> None:
+        """Put a run in a runner's queue, inside the caller's transaction."""
+        self._db.enqueue(runner, run_id)
 
     def check_format(self) -> None:
         """Raises NewerFormat if the board has been upgraded since it was opened. Every transaction checks that too."""
@@ -137,17 +140,17 @@ class Backend(ABC):
     def describe_lock(self, path: Path) -> str:
         """What a person needs to find a lock's holders by hand."""
 
+    @abstractmethod
     def password(self) -> str:
         """The database's password, if it has one, for masking in a process's output."""
-        return ""
 
+    @abstractmethod
     def runners(self) -> list[Runner]:
-        """The `triago worker` processes on all hosts. Boards on one host have none."""
-        return []
+        """The `triago worker` processes on all hosts."""
 
+    @abstractmethod
     def check_runners(self) -> list[Runner]:
         """Like `runners`, but first record which have fallen silent, and forget those that are long gone."""
-        return []
 
     @abstractmethod
     def runner_registry(self) -> "RunnerRegistry":
