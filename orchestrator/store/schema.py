@@ -446,11 +446,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             WHERE e.task_id = triago_holds.task_id AND e.kind = 'held' ORDER BY e.id DESC LIMIT 1)
             WHERE since IS NULL""",
         # A budget's hold was known only by its reason, which also held a command.
-        """UPDATE triago_holds SET (budget_of, reason) = (
-            SELECT t.id, replace(triago_holds.reason, '. To go on: triago edit ' || t.id || ' --budget USD', '')
-            FROM tasks t WHERE t.id = substr(triago_holds.reason, 33, 10))
-            WHERE cause = 'limit' AND budget_of IS NULL AND substr(reason, 1, 32) = 'agents have spent the budget of '
-            AND substr(reason, 33, 10) IN (SELECT id FROM tasks)""",
+        """UPDATE triago_holds SET budget_of = (SELECT MAX(id) FROM tasks t
+                WHERE substr(triago_holds.reason, 33, length(t.id) + 2) = t.id || ', ')
+            WHERE cause = 'limit' AND budget_of IS NULL
+            AND substr(reason, 1, 32) = 'agents have spent the budget of '""",
+        """UPDATE triago_holds
+            SET reason = replace(reason, '. To go on: triago edit ' || budget_of || ' --budget USD', '')
+            WHERE budget_of IS NOT NULL""",
         "ALTER TABLE triago_workers ADD COLUMN stop_words TEXT",
         "ALTER TABLE triago_landings ADD COLUMN pull_request TEXT",
         """INSERT INTO triago_landings (task_id, tip, state, pull_request)
@@ -487,6 +489,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                 OR e.kind IN {_CHECKED} AND {_is_last("'work_collected'")}
                 OR e.kind IN ('work_collected', 'work_refused') AND {_is_last("'work_collected', 'work_refused'")})
             GROUP BY r.id, r.task_id ON CONFLICT DO NOTHING""",
+        """INSERT INTO triago_runs (run_id, task_id, limit_is_guessed)
+            SELECT DISTINCT r.id, r.task_id, 1 FROM task_events e JOIN task_runs r ON r.id = e.run_id
+            WHERE e.kind = 'rate_limited' AND r.task_id IS NOT NULL AND payload_text(e.payload, 'free_run') = 'false'
+            ON CONFLICT (run_id) DO UPDATE SET limit_is_guessed = 1""",
         f"""CREATE TABLE triago_progress (
             task_id TEXT PRIMARY KEY,
             retried_at {_COUNTER},

@@ -11,7 +11,7 @@ from orchestrator.board.board import Board
 from orchestrator.home import Home
 from tests.support.git import files_on
 from tests.support.release import FORMAT_7, WORK_IN_FORMAT_7, Released, unpack_release
-from tests.support.workers import until
+from tests.support.workers import is_alive, until
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -75,3 +75,16 @@ def test_what_the_releases_events_said_outlives_them(triago, old, route):
         assert [checks.was_skipped(store, store.tasks.get(one)) for one in (checked, skipped)] == [False, True]
         assert store.progress.of(checked).lacks_work_of == skipped
         assert store.landings.pull_request(checked) == "https://example.com/pull/7"
+
+
+def test_a_limit_that_was_guessed_from_a_commands_words_still_counts_as_a_run(triago, crew, old, board):
+    old("profile", "set", "backend", "--command", "sh -c 'echo Error: 429 rate limit exceeded; exit 1'")
+    task = old.create()
+    old("dispatch")
+    until(lambda: not any(map(is_alive, crew.pids())))
+    old("dispatch")
+    for _ in ("read as it is", "migrated"):
+        with board.read() as store:
+            (run,) = store.runs.of(task)
+            assert (run.outcome, store.runs.facts(run.id).limit_is_guessed) == ("rate_limited", True)
+        triago.create()

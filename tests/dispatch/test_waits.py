@@ -201,7 +201,12 @@ def test_the_holds_of_the_last_release_keep_their_reasons(triago, team, tmp_path
     (tmp_path / "release").mkdir()
     old = Released(unpack_release(tmp_path / "release", FORMAT_7), tmp_path)
     old("profile", "set", "backend", "--command", "true")
-    stopped, spent = old.create(), old.create("--budget", "1")
+    stopped, spent = old.create(), "t_9f2a"
+    # Another program's id may have any length.
+    triago.sql(
+        "INSERT INTO tasks (id, title, status, created_at, assignee) VALUES (?, 'A', 'ready', 1, 'backend')", spent
+    )
+    old("edit", spent, "--budget", "1")
     old("stop", stopped, "--reason", "Wrong repository")
     columns = "run_id, task_id, profile, lane, created_at, usd, billing"
     triago.sql(f"INSERT INTO triago_usage ({columns}) VALUES (99, ?, 'backend', 'command', 0, 2, 'billed')", spent)
