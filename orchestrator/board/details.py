@@ -144,12 +144,8 @@ def detail(store: Store, task_id: str) -> Detail:
         usage=store.usage.of(task.id),
         agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
         budget_usd=store.usage.budget_of(task.id),
-        similar_plans=cost_of_similar(store, proposal) if proposal else None,
+        similar_plans=similar_plans(store, len(json.loads(proposal.content)["tasks"])) if proposal else None,
     )
-
-
-def cost_of_similar(store: Store, proposal: StoredPlan) -> Comparison | None:
-    return similar_plans(store, len(json.loads(proposal.content)["tasks"]))
 
 
 def steps(store: Store, root_id: str) -> list[Step]:

@@ -17,7 +17,6 @@ import apsw
 
 from orchestrator import locks
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput
-from orchestrator.domain.run import Runner
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.store.database import MOST_LOOKED_UP, BoardFileError, Column, DamagedFile, Database, NewerFile
 from orchestrator.store.hermes_versions import emulate_core_tables, needs_new_ids, upgrade_core_tables
@@ -96,15 +95,6 @@ class SqliteBackend(Backend):
     def describe_lock(self, path: Path) -> str:
         return str(path)
 
-    def password(self) -> str:
-        return ""
-
-    def runners(self) -> list[Runner]:
-        return []
-
-    def check_runners(self) -> list[Runner]:
-        return []
-
     def runner_registry(self) -> NoReturn:
         raise ConfigError(f"This needs a PostgreSQL server. Name it in {DATABASE_URL}.")
 
@@ -157,11 +147,6 @@ class BoardFile(BoardStorage):
             return file.open("rb")
         except FileNotFoundError:
             return None
-
-    def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
-        for file in files:
-            file.unlink()
-        return len(files)
 
     def back_up(self, target: Path) -> int:
         from tempfile import TemporaryDirectory

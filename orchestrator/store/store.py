@@ -37,6 +37,7 @@ class Store:
         self.outside_changes = db.outside_changes
         self.transaction = db.transaction
         self.snapshot = db.snapshot
+        self.deliver = db.enqueue
         self.assessments = Assessments(db)
         self.calls = Calls(db)
         self.cards = Cards(db)
@@ -78,10 +79,6 @@ class Store:
     def before_commit(self, step: Callable[[set[str]], None]) -> None:
         """Have each transaction end with `step`, which is given the tasks that it changed."""
         self._db.before_commit = step
-
-    def deliver(self, runner: str, run_id: int) -> None:
-        """Put a run in a runner's queue, inside the caller's transaction."""
-        self._db.enqueue(runner, run_id)
 
     def check_format(self) -> None:
         """Raises NewerFormat if the board has been upgraded since it was opened. Every transaction checks that too."""
@@ -140,17 +137,17 @@ class Backend(ABC):
     def describe_lock(self, path: Path) -> str:
         """What a person needs to find a lock's holders by hand."""
 
-    @abstractmethod
     def password(self) -> str:
         """The database's password, if it has one, for masking in a process's output."""
+        return ""
 
-    @abstractmethod
     def runners(self) -> list[Runner]:
-        """The `triago worker` processes on all hosts."""
+        """The `triago worker` processes on all hosts. Boards on one host have none."""
+        return []
 
-    @abstractmethod
     def check_runners(self) -> list[Runner]:
         """Like `runners`, but first record which have fallen silent, and forget those that are long gone."""
+        return []
 
     @abstractmethod
     def runner_registry(self) -> "RunnerRegistry":
@@ -214,9 +211,11 @@ class BoardStorage(ABC):
     def open_log(self, task_id: str, file: Path) -> IO[bytes] | None:
         """A task's log, or None if no worker has run. `file` is where this host's workers write it."""
 
-    @abstractmethod
     def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
         """Delete these files, and any stored logs of closed tasks older than `before`. Returns how many logs went."""
+        for file in files:
+            file.unlink()
+        return len(files)
 
     @abstractmethod
     def back_up(self, target: Path) -> int:

@@ -45,7 +45,7 @@ def graph_of(situation: Situation, task_id: str) -> Graph:
     root = store.tasks.get(task_id)
     proposal = store.plans.proposal(root.id)
     if not (proposal or store.parts.subtasks(root.id)):
-        root = [root, *store.parts.ancestors(root.id)][-1]
+        root = store.tasks.get(store.parts.top(root.id))
     nodes = [
         replace(_node(step.task, step.needs, step.part_of), standing=standing(situation, step.task))
         for step in details.tree_of(store, root.id)

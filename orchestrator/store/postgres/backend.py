@@ -258,8 +258,7 @@ class BoardSchema(BoardStorage):
 
     def delete_logs(self, store: Store, files: Sequence[Path], before: int) -> int:
         # The files are this host's copies of the stored logs, so they are not counted again.
-        for file in files:
-            file.unlink()
+        super().delete_logs(store, files, before)
         with store.transaction():
             return store.logs.forget_before(before)
 
