@@ -88,6 +88,14 @@ def note_use_by_hand(home: Home, endpoint: _Model) -> None:
             state.used_by_hand = list(dict.fromkeys([*state.used_by_hand, endpoint.identity]))
             if state.paused_access == endpoint.access:
                 state.resume()
+    forget_notice(home)
+
+
+def forget_notice(home: Home) -> None:
+    """After a change that may have ended it. The next tick finds it again if it still holds."""
+    if (state := read(home)).notice and not state.paused_until:
+        with changing(home) as state:
+            state.notice = ""
 
 
 def lacking_consent(state: State, endpoint: _Model) -> Problem | None:

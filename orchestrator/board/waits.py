@@ -71,12 +71,14 @@ def first_wait(situation: Situation, task: Task, kinds: Collection[Kind] | None 
 
 def why_not_running(situation: Situation, task: Task) -> Problem | None:
     """The task's first wait, and any hold or pause that would outlast it."""
-    if task.closed or task.status == Status.RUNNING:
+    if task.closed:
         return None
+    if task.status == Status.RUNNING:
+        return wait.problem if (wait := first_wait(situation, task, {Kind.WORKER_ENDED})) else None
     if (wait := first_wait(situation, task)) is None:
         if task.status != Status.TRIAGE:
             return Problem("next", "it waits for nothing, and starts at the dispatcher's next tick")
-        return Problem("next", "it waits its turn for auto-decompose", (_plan_now(task),))
+        return Problem("next", "it waits its turn for auto-decompose", _plan_now(situation, task))
     lasting = {*HOLDS, *_HALTS} if wait.ended_by is Ender.PERSON else {*HOLDS, *_HALTS, Kind.NO_DISPATCHER}
     later = waits_of(situation, task, lasting - {wait.kind})
     also: list[Piece] = [piece for other in later for piece in (". Also, ", other.problem)]
@@ -99,8 +101,18 @@ def _do(verb: str, card: Task | str, rest: str = "", purpose: str = "To go on") 
     return Remedy(verb, (card if isinstance(card, str) else card.id,), rest, purpose)
 
 
-def _plan_now(task: Task) -> Remedy:
-    return _do("decompose", task, "", "To plan it now")
+def _plan_now(s: Situation, task: Task) -> tuple[Remedy, ...]:
+    """Not offered where the new plan would replace one that waits for a person."""
+    is_unplanned = task.status == Status.TRIAGE and not s.store.plans.proposal(task.id)
+    return (_do("decompose", task, "", "To plan it now"),) if is_unplanned else ()
+
+
+def _worker_ended(s: Situation, task: Task) -> Wait | None:
+    """A daemon settles such a run at once."""
+    if not (s.no_dispatcher and s.store.workers.find(task.current_run_id or 0)) or task.id in s.with_worker:
+        return None
+    steps = Remedy("dispatch", purpose="To settle it"), _do("log", task, "", "To see why")
+    return _wait(Kind.WORKER_ENDED, "its worker has exited with no report, and no daemon is there to notice", *steps)
 
 
 def _own_proposal(s: Situation, task: Task) -> Wait | None:
@@ -130,8 +142,8 @@ def _blocked(s: Situation, task: Task) -> Wait:
         steps = _do("show", task, "", _READ), _do("unblock", task)
         return _wait(Kind.GAVE_UP, f"it gave up: {reason}", *steps, _do("log", task, "", "To see why"), **facts)
     if asks_for_review(reason):
-        steps = _read_work(s, task), _do("unblock", task)
-        return _wait(Kind.REVIEW, f"awaiting review: {reason}", *steps, **facts)
+        answers = _do("complete", task, "", "To accept it"), _do("request-changes", task, "WORDS", "To send it back")
+        return _wait(Kind.REVIEW, f"awaiting review: {reason}", _read_work(s, task), *answers, **facts)
     is_question = task.block_kind == "needs_input" or (_QUESTION.search(reason) and last_verdict(store, task) != "fail")
     answer = (
         _do("request-changes", task, "ANSWER")
@@ -223,7 +235,7 @@ def _held(s: Situation, task: Task) -> Wait | None:
 def _editing(s: Situation, task: Task) -> Wait | None:
     sentence = "automation leaves it for a moment to whoever is writing it"
     ends_at = s.store.edit_windows.end_of(task.id)
-    return _wait(Kind.EDITING, sentence, _plan_now(task), until=ends_at) if ends_at else None
+    return _wait(Kind.EDITING, sentence, *_plan_now(s, task), until=ends_at) if ends_at else None
 
 
 def _open_plan(s: Situation, task: Task) -> Wait | None:
@@ -287,7 +299,7 @@ def _broken_config(s: Situation, _: Task) -> Wait | None:
 def _no_planner(s: Situation, task: Task) -> Wait | None:
     """Auto-decompose finds this out once for all the cards that are due, and records it."""
     notice = s.planners_notice
-    return _wait(Kind.NO_PLANNER, notice, _plan_now(task)) if notice else None
+    return _wait(Kind.NO_PLANNER, notice, *_plan_now(s, task)) if notice else None
 
 
 def _profile_paused(s: Situation, task: Task) -> Wait | None:
@@ -311,7 +323,8 @@ def _no_room(s: Situation, task: Task) -> Wait | None:
         return None
     most, runners = s.settings.max_spawn, s.runners_for(task)
     if most == 0 or (len(s.workers) >= most and not s.board.backend.spans_hosts):
-        return _wait(Kind.NO_ROOM, f"kanban.max_spawn allows {most} workers")
+        more = Remedy("config set", (), "kanban.max_spawn N", "For more")
+        return _wait(Kind.NO_ROOM, f"kanban.max_spawn allows {most} workers", more)
     if runners and all(sum(worker.runner == one.name for worker in s.workers) >= one.slots for one in runners):
         more = Remedy("worker", (), "--concurrency N", "For more places")
         return _wait(Kind.NO_ROOM, "every runner that has its profile is full", more)
@@ -379,8 +392,7 @@ def _out_of_rounds(s: Situation, task: Task) -> Wait | None:
 
 
 def _no_dispatcher(s: Situation, task: Task) -> Wait | None:
-    by_hand = [_plan_now(task)] if task.status == Status.TRIAGE else []
-    return _wait(Kind.NO_DISPATCHER, s.no_dispatcher, *by_hand) if s.no_dispatcher else None
+    return _wait(Kind.NO_DISPATCHER, s.no_dispatcher, *_plan_now(s, task)) if s.no_dispatcher else None
 
 
 def _dispatchers(kind: Kind, check: Callable[[Situation, Dispatcher, Task], Wait | None]) -> Rule:
@@ -424,6 +436,7 @@ _TRIAGE, _READY, _QUEUED = (Status.TRIAGE,), (Status.READY,), (Status.TODO, Stat
 
 # A person is told the first wait. So the task's own come first, then the home's, and last those that pass soon.
 RULES = (
+    Rule(_worker_ended, (Kind.WORKER_ENDED,), (Status.RUNNING,)),
     Rule(_own_proposal, (Kind.PROPOSAL,), binds_all=True),
     Rule(_blocked, (Kind.GAVE_UP, Kind.ASKED, Kind.BLOCKED, Kind.REVIEW), (Status.BLOCKED,)),
     Rule(_in_review, (Kind.REVIEW,), (Status.REVIEW,)),

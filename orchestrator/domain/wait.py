@@ -46,6 +46,7 @@ class WaitKind(StrEnum):
         kind._value_, kind.ended_by, kind.meaning, kind.need = name, ended_by, meaning, need
         return kind
 
+    WORKER_ENDED = "worker_ended", _PERSON, "Its worker has exited, and no daemon runs to settle the run."
     PROPOSAL = "proposal", _PERSON, "Its plan, or a change to its root's plan, awaits approval.", NeedKind.PROPOSAL
     GAVE_UP = "gave_up", _PERSON, "It is blocked, because it failed too often.", NeedKind.FAILURE
     ASKED = "asked", _PERSON, "Its worker blocked it with a question.", NeedKind.QUESTION
@@ -61,7 +62,7 @@ class WaitKind(StrEnum):
     SET_ASIDE = "set_aside", _PERSON, "It is held until a person next moves or plans it."
     STOPPED = "stopped", _PERSON, "A person stopped it, or its root.", NeedKind.HELD
     APPROVAL = "approval", _PERSON, "A judge added it, and it needs approval.", NeedKind.HELD
-    RED_BASE = "red_base", _PERSON, "The project's check fails on its base.", NeedKind.HELD
+    RED_BASE = "red_base", _PERSON, "The project's check fails on its base, until that changes.", NeedKind.HELD
     LIMIT = "limit", _PERSON, "It is held at a limit on runs, or on the cards that workers add.", NeedKind.HELD
     BUDGET = "budget", _PERSON, "It is held, because a card's budget is spent.", NeedKind.HELD
     EDITING = "editing", _TIME, "A person is writing it."

@@ -3,13 +3,14 @@
 import json
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from orchestrator import agents, limits
 from orchestrator.board.board import Board, board_details, details_file, own_rules
 from orchestrator.board.editing import check_erases_nothing
-from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, StoreError
 from orchestrator.domain.task import Actor
 from orchestrator.home import DEFAULT_BOARD, Home
 from orchestrator.operations.permissions import require_person
@@ -108,11 +109,15 @@ def get_config(home: Home, key: str = "") -> Any:
 def set_config(home: Home, actor: Actor, key: str, value: str) -> tuple[Path, list[str]]:
     """Returns the file that was changed, and any warnings."""
     from orchestrator import config, config_editing
+    from orchestrator.board.automation import forget_notice
     from orchestrator.hermes.hiding import hermes_uses_home
 
     require_person(actor, "change a setting")
     limits.check_text("value", value)
     path = config_editing.set_value(home, key, value)
+    # `config set` must work while a board's server is down.
+    with suppress(StoreError):
+        forget_notice(home)
     is_hermess_key = key.partition(".")[0] in ("model", "auxiliary")
     if is_hermess_key and agents.planner(config.split_shorthand(value)[0]) and hermes_uses_home(home):
         return path, [

@@ -84,8 +84,7 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
     if profile.agent == MODEL:
         return model_lane(home, profile.name)
-    choices = f"{profile.name} --agent {'|'.join(agents.CHOICES)}"
-    choose = Remedy("profile set", rest=choices, purpose="To choose an agent")
+    choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Choose one of {', '.join(agents.CHOICES)}")
     if (agent := profile.agent or agents.HOST) not in agents.NAMES:
         return _no_lane("unknown_agent", f"profile '{profile.name}' names the unknown agent '{agent}'", choose)
     program = agents.named(agent)

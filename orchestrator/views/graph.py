@@ -52,7 +52,7 @@ def graph_of(situation: Situation, task_id: str) -> Graph:
     ]
     if proposal and proposal.verb != "replan":
         nodes = proposed_nodes(proposal)
-    return leading_to(root, nodes)
+    return leading_to(root, nodes, standing(situation, root))
 
 
 def proposed_nodes(proposal: StoredPlan) -> list[Node]:
@@ -62,7 +62,7 @@ def proposed_nodes(proposal: StoredPlan) -> list[Node]:
     ]
 
 
-def leading_to(root: Task, parts: list[Node]) -> Graph:
+def leading_to(root: Task, parts: list[Node], roots_standing: str = "") -> Graph:
     """A graph of `parts`, with the root added as the last node.
 
     An epic comes after its last tasks, as the root does. What the epic needs comes before its first ones.
@@ -78,7 +78,8 @@ def leading_to(root: Task, parts: list[Node]) -> Graph:
         is_first = all(node.part_of not in above.get(need, ()) for need in node.needs)
         return last_of(node.id) or (tuple(inherited[node.id]) if is_first else node.needs)
 
-    nodes = [*(replace(node, needs=needs_of(node)) for node in parts), _node(root, list(last_of("")), "")]
+    top = replace(_node(root, list(last_of("")), ""), standing=roots_standing)
+    nodes = [*(replace(node, needs=needs_of(node)) for node in parts), top]
     try:
         grouped = stages({node.id: node.needs for node in nodes})
     except CycleError:

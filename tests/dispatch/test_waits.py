@@ -15,7 +15,7 @@ import pytest
 from orchestrator.board.create import NewTask, create
 from tests.support.release import FORMAT_7, Released, unpack_release
 from tests.support.replies import PLAN, error
-from tests.support.workers import SLEEPS
+from tests.support.workers import SLEEPS, until
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -170,6 +170,40 @@ def test_a_card_is_planned_exactly_when_it_has_no_wait(triago, crew, model, api,
     assert set(crew.later(600).auto.started) == set(timed) == {cards["backing_off"], cards["editing"]}
 
 
+def test_a_worker_that_died_with_no_daemon_is_not_shown_as_working(triago, crew):
+    crew.hire("exit 3")
+    task = triago.create("Work", "--assignee", "backend")
+    triago("dispatch")
+    (wait,) = until(lambda: triago.show(task)["waits"])
+    assert (wait["kind"], wait["remedies"][0]) == ("worker_ended", "triago dispatch")
+    assert triago("dispatch", "--json").json["crashed"] == [task]
+
+
+def test_the_remedy_for_a_review_accepts_the_work(triago):
+    task = triago.create("Work", "--assignee", "backend")
+    triago("claim", task), triago("block", task, "review-required: see api.py")
+    _, accept, send_back = waits_of(triago, task)[0]["remedies"]
+    assert send_back == f"triago request-changes {task} WORDS"
+    triago(*shlex.split(accept)[1:])
+    assert triago.status(task) == "done"
+
+
+def test_no_remedy_would_replace_a_waiting_proposal(triago, team, model):
+    model.says(PLAN)
+    triago("decompose", card := triago.card(), "--preview")
+    remedies = [remedy.split()[1] for wait in triago.show(card)["waits"] for remedy in wait["remedies"]]
+    assert remedies == ["show", "approve", "reject", "daemon"]
+
+
+def test_a_changed_setting_ends_the_planners_notice(triago, crew, model):
+    triago("config", "set", "kanban.auto_decompose", "false")
+    card = triago.card()
+    triago("dispatch")
+    assert [wait["kind"] for wait in waits_of(triago, card)] == ["no_planner"]
+    triago("config", "set", "kanban.auto_decompose", "true")
+    assert waits_of(triago, card) == []
+
+
 def test_a_plan_shows_a_stopped_subtask_as_stopped(triago, model):
     outcome = triago("plan", "Build", "--json").json
     root, first = outcome["task_id"], outcome["child_ids"][0]
@@ -177,6 +211,8 @@ def test_a_plan_shows_a_stopped_subtask_as_stopped(triago, model):
     for verb in ("show", "graph"):
         (line,) = [line for line in triago(verb, root).out.splitlines() if f"{first}  " in line]
         assert line.endswith("stopped]")
+    triago("hold", root)
+    assert [line for line in triago("graph", root).out.splitlines() if f"{root}  " in line][-1].endswith("held]")
 
 
 def test_tasks_beyond_the_look_ahead_have_their_queues_wait(triago, crew, board):

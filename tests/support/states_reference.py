@@ -63,6 +63,7 @@ base no longer has it.
 
 A ready task starts, and auto-decompose plans a card, exactly when it has no wait. `triago show ID` gives a task's first
 wait, and what ends it. The rules are asked in this order. A wait with a group is listed under Needs you.
+`triago dispatch` stands in for a daemon for one tick, so `no_dispatcher` does not stop it.
 
 {waits}
 """
