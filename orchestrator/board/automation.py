@@ -88,6 +88,14 @@ def note_use_by_hand(home: Home, endpoint: _Model) -> None:
             state.used_by_hand = list(dict.fromkeys([*state.used_by_hand, endpoint.identity]))
             if state.paused_access == endpoint.access:
                 state.resume()
+    forget_notice(home)
+
+
+def forget_notice(home: Home) -> None:
+    """After a change that may have ended it. The next tick finds it again if it still holds."""
+    if (state := read(home)).notice and not state.paused_until:
+        with changing(home) as state:
+            state.notice = ""
 
 
 def lacking_consent(state: State, endpoint: _Model) -> Problem | None:
@@ -99,42 +107,6 @@ def lacking_consent(state: State, endpoint: _Model) -> Problem | None:
     choose = Remedy("config set", (), f"model {'PROVIDER:NAME' if is_embedded else endpoint.label}", "To choose one")
     then = Remedy("doctor", purpose="Then") if is_embedded else Remedy("plan", (), "IDEA", "Or use it once by hand")
     return Problem("no_model", "you have not chosen a model", (choose, then))
-
-
-@dataclass(frozen=True)
-class EmergencyStop:
-    file: Path
-    since: int
-    reason: str
-
-
-def emergency_stop(home: Home) -> EmergencyStop | None:
-    """The stop that a Hermes started here would obey: the active profile's, or the whole home's."""
-    for folder in home.setting_folders:
-        if (fields := _fields_of(file := folder / "ESTOP")) is None:
-            continue
-        if (ends_at := _moment(fields.get("expires_at"))) is None or time.time() < ends_at:
-            since = int(_moment(fields.get("engaged_at")) or 0)
-            return EmergencyStop(file, since, storable(str(fields.get("reason") or "")))
-    return None
-
-
-def _fields_of(file: Path) -> dict[str, Any] | None:
-    """None if there is no file. One that is empty or cannot be read still stops work, as it does in Hermes."""
-    try:
-        fields = json.loads(file.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError, RecursionError):
-        return {}
-    return fields if isinstance(fields, dict) else {}
-
-
-def _moment(written: object) -> float | None:
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(str(written))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return None
 
 
 # A notice is one line, and is repeated for each waiting task.
@@ -175,8 +147,32 @@ def current_pause(home: Home) -> Pause | None:
 
 
 def hermes_pause(home: Home) -> Pause | None:
-    stop = emergency_stop(home)
-    return Pause("hermes", stop.since, stop.reason, str(stop.file)) if stop else None
+    """The emergency stop that a Hermes started here would obey: the active profile's, or the whole home's."""
+    for folder in home.setting_folders:
+        if (fields := _fields_of(file := folder / "ESTOP")) is None:
+            continue
+        if (ends_at := _moment(fields.get("expires_at"))) is None or time.time() < ends_at:
+            since = int(_moment(fields.get("engaged_at")) or 0)
+            return Pause("hermes", since, storable(str(fields.get("reason") or "")), str(file))
+    return None
+
+
+def _fields_of(file: Path) -> dict[str, Any] | None:
+    """None if there is no file. One that is empty or cannot be read still stops work, as it does in Hermes."""
+    try:
+        fields = json.loads(file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _moment(written: object) -> float | None:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(written))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
 
 
 def own_pause(home: Home) -> Pause | None:

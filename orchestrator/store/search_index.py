@@ -197,18 +197,15 @@ class Index(ABC):
             if before and not thorough and now.cards > _ALWAYS_COMPARED and _log_tells_all(board, before, now):
                 sql = """SELECT rowid FROM tasks WHERE id IN (SELECT task_id FROM task_events WHERE id > ?)
                          UNION SELECT rowid FROM tasks WHERE rowid > ?"""
-                touched = [number for (number,) in board.rows(sql, [before.last_event, before.last_card])]
+                touched = board.column(sql, [before.last_event, before.last_card])
                 added = self._update(board, sorted(touched))
                 # Deleting a card deletes its events, and logs none.
                 thorough = before.cards + added != now.cards
             else:
                 thorough = True
             if thorough:
-                numbers = [
-                    *board.rows("SELECT rowid FROM tasks"),
-                    *self.db.rows("SELECT card FROM triago_search_cards"),
-                ]
-                self._update(board, sorted({number for (number,) in numbers}))
+                indexed = self.db.column("SELECT card FROM triago_search_cards")
+                self._update(board, sorted({*board.column("SELECT rowid FROM tasks"), *indexed}))
                 now = replace(now, compared_at=board.now() if now.cards > _ALWAYS_COMPARED else 0)
             if now != before:
                 self.db.upsert("triago_search_position", "id", id=1, position=json.dumps(asdict(now)))

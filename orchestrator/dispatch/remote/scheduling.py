@@ -1,6 +1,5 @@
 """The dispatcher's part in running on several hosts: choosing runners, and taking back a lost runner's runs."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.domain.run import Runner, Worker
 from orchestrator.domain.task import Status, Task
+from orchestrator.locks import poll
 from orchestrator.runs.lanes import Lane, NoLane
 from orchestrator.store.store import Store
 
@@ -55,10 +55,8 @@ class AllHosts:
         fitting = at_home or fitting
         near = {store.workspaces.of(one.id).host for one in [task, *store.links.prerequisites(task.id)]}
         load = Counter(worker.runner for worker in workers)
-        ranked = sorted(
-            _with_free_slot(fitting, workers),
-            key=lambda runner: (runner.host not in near, load[runner.name] / runner.slots),
-        )
+        free = [runner for runner in fitting if load[runner.name] < runner.slots]
+        ranked = sorted(free, key=lambda runner: (runner.host not in near, load[runner.name] / runner.slots))
         return Placement(Lane(lanes[ranked[0].name]), ranked[0].name) if ranked else None
 
     def _with_workspace(
@@ -103,15 +101,12 @@ class AllHosts:
         """
         if question in self._answered:
             return self._answered[question]
-        runners = self._runners
-        if not self._dry_run and self._board.backend.runner_registry().ask_about(question):
-            deadline = time.monotonic() + _ANSWER_SECONDS
-            while (
-                any(runner.is_alive and question not in runner.folders for runner in runners)
-                and time.monotonic() < deadline
-            ):
-                time.sleep(0.05)
-                runners = self._board.backend.runners()
+        backend, runners = self._board.backend, self._runners
+        if not self._dry_run and backend.runner_registry().ask_about(question):
+            poll(
+                lambda: all(question in one.folders for one in backend.runners() if one.is_alive), _ANSWER_SECONDS, 0.05
+            )
+            runners = backend.runners()
         # A dry run cannot store a question, so it assumes that the folder is there.
         unanswered = True if self._dry_run else None
         self._answered[question] = {
@@ -141,10 +136,6 @@ class AllHosts:
     def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
         return [w for w in workers if self._hosts.get(w.runner or "") == self._hosts[str(placement.runner)]]
 
-    def enqueue(self, store: Store, worker: Worker) -> None:
-        store.workers.put(worker)
-        store.deliver(str(worker.runner), worker.run_id)
-
     def start(self, store: Store, task: Task, placement: Placement) -> None:
         """Nothing to do: the runner starts the worker when the run is delivered."""
 
@@ -170,8 +161,3 @@ def _same_files(store: Store, task: Task, other: Task) -> bool:
     repositories = {store.workspaces.of(one.id).repository for one in (task, other)} - {None}
     is_same_plan = store.parts.root(other.id) in (task, store.parts.root(task.id) or task)
     return other.workspace_kind == "worktree" and (is_same_plan or len(repositories) < 2)
-
-
-def _with_free_slot(runners: Sequence[Runner], workers: Sequence[Worker]) -> list[Runner]:
-    load = Counter(worker.runner for worker in workers)
-    return [runner for runner in runners if load[runner.name] < runner.slots]
