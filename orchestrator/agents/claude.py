@@ -1,7 +1,9 @@
 """Claude Code, as a worker and as a planner. In both roles it prints `stream-json`."""
 
 import json
+import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -53,11 +55,20 @@ _BUDGET_FLAG = "--max-budget-usd"
 _LEAST_BUDGET_USD = 0.0001
 _TROUBLES = {
     "rate_limit": Trouble.USAGE_LIMIT,
-    "billing_error": Trouble.NO_CREDIT,
-    "authentication_failed": Trouble.NO_LOGIN,
+    "overloaded": Trouble.OVERLOADED,
+    **dict.fromkeys(("billing_error", "oauth_org_not_allowed", "account_on_hold"), Trouble.NO_CREDIT),
+    **dict.fromkeys(("authentication_failed", "verification_required", "cloud_credential_error"), Trouble.NO_LOGIN),
     "error_max_budget_usd": Trouble.BUDGET,
 }
 _NO_CONVERSATION = "No conversation found with session ID"
+# It does not resume another account's conversation unless it is told to. Only a person may move one between accounts.
+_ANOTHER_ACCOUNTS = re.compile(
+    r"--allow-account-switch|session belongs to another account|This session wasn.t opened|Nothing was sent: "
+)
+# With this file, an administrator allows no other MCP server, and Claude Code refuses to start with a flag about them.
+_MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+_HAS_MANAGED_MCP = os.access(f"{_MANAGED}/managed-mcp.json", os.F_OK)
+_ONLY_OUR_SERVERS = [] if _HAS_MANAGED_MCP else ["--strict-mcp-config"]
 # Several replies are open at once only while subagents run side by side.
 _OPEN_REPLIES = 100
 _LONGEST_LINE = 4 * 1024 * 1024
@@ -66,7 +77,7 @@ _PROVIDER_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", _GATE
 # --bare would be shorter, but it also turns off the login. With one turn, a bad reply comes back to our own repair.
 _PLANNER_FLAGS = [
     *("--print", "--output-format", "stream-json", "--verbose", "--max-turns", "1", "--tools", ""),
-    *("--strict-mcp-config", "--safe-mode", "--disable-slash-commands", "--no-session-persistence"),
+    *(*_ONLY_OUR_SERVERS, "--safe-mode", "--disable-slash-commands", "--no-session-persistence"),
 ]
 _PLANNER_VARIABLES = {
     # Even with no tools, it would read and send any file that a card mentions as @PATH.
@@ -86,7 +97,7 @@ def _invocation(job: Job) -> Invocation:
     return Invocation(
         [
             *(*job.argv, "-p", "--output-format", "stream-json", "--verbose"),
-            *("--mcp-config", servers, "--strict-mcp-config"),
+            *([] if _HAS_MANAGED_MCP else ["--mcp-config", servers, *_ONLY_OUR_SERVERS]),
             *_allow_list(job),
             *("--permission-mode", "acceptEdits", "--permission-prompts", "none"),
             *option(_BUDGET_FLAG, budget),
@@ -110,7 +121,12 @@ def _allow_list(job: Job) -> list[str]:
         else:
             plain.append(rule)
     settings = json.dumps({"permissions": {"allow": nested}}) if nested else None
-    return ["--allowedTools", "mcp__kanban", *plain, *option("--settings", settings)]
+    return [
+        "--allowedTools",
+        "Bash(triago *)" if _HAS_MANAGED_MCP else "mcp__kanban",
+        *plain,
+        *option("--settings", settings),
+    ]
 
 
 def _settings_folder(environ: Mapping[str, str]) -> Path:
@@ -258,12 +274,20 @@ class ClaudeReader(Reader):
             self._note(billing=Billing.BILLED)
         if not record.get("is_error"):
             self._note_recovery()
-        elif (error := _error_text(record)).startswith(_NO_CONVERSATION):
-            self._note_error(error, Trouble.NO_CONVERSATION)
-            self._note(conversation=None)
-        else:
+        elif not self._take_refusal_to_resume(error := _error_text(record)):
             stated = _TROUBLES.get(text_at(record, "subtype")) or (error == self._known.error and self._known.trouble)
             self._note_failure(error, stated or trouble_of_error(error, count_at(record, "api_error_status")))
+
+    def take_text(self, line: str) -> None:
+        if self._start.get("resume") and not self._replies:
+            self._take_refusal_to_resume(line)
+
+    def _take_refusal_to_resume(self, error: str) -> bool:
+        if not (error.startswith(_NO_CONVERSATION) or (self._start.get("resume") and _ANOTHER_ACCOUNTS.search(error))):
+            return False
+        self._note_error(error, Trouble.NO_CONVERSATION)
+        self._note(conversation=None)
+        return True
 
     def _note_failure(self, error: str, trouble: Trouble | None) -> None:
         self._note_error(error, trouble, self._limit_resets_at if trouble == Trouble.USAGE_LIMIT else None)
@@ -364,6 +388,8 @@ PROGRAM = Program(
     ClaudeReader,
     obstacle=_obstacle,
     budget_flag=_BUDGET_FLAG,
+    opens=lambda conversation, _: ["--resume", conversation],
+    uses_tools=not _HAS_MANAGED_MCP,
     confinement=Confinement(
         is_its_own=True,
         can_lose_network=True,

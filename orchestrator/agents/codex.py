@@ -345,6 +345,7 @@ def _as_args(settings: dict[str, Any]) -> list[str]:
 PROGRAM = Program(
     _invocation,
     CodexReader,
+    opens=lambda conversation, _: ["resume", conversation],
     confinement=Confinement(
         is_its_own=True,
         can_lose_network=True,

@@ -182,6 +182,7 @@ PROGRAM = Program(
     _invocation,
     OpenCodeReader,
     never_gives_up=True,
+    opens=lambda conversation, _: ["--session", conversation],
     confinement=Confinement(
         by_default=False,
         logins=lambda environ: [_data_folder(environ) / name for name in ("auth.json", "mcp-auth.json")],

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator import agents
-from orchestrator.agents.reading import Reader, Record
+from orchestrator.agents.reading import Reader, Record, Trouble
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.providers import CallUsage
 from orchestrator.sandbox.policy import Policy
@@ -67,6 +67,10 @@ class Program:
     obstacle: Callable[["Placing"], Problem | None] = lambda placing: None
     # Whether this executable can go on with a conversation that its reader has named.
     resumes: Callable[[str], bool] = lambda executable: True
+    # The arguments that open a conversation at a person's terminal, given its id and the profile that had it.
+    opens: Callable[[str, str], list[str]] | None = None
+    # The exit statuses with which it says that the task is not to blame.
+    troubles_by_status: Mapping[int, Trouble] = field(default_factory=dict)
     # The flag that makes it keep to a limit in dollars. Any other program is stopped when it has spent too much.
     budget_flag: str = ""
     # At a usage limit it tries again for ever, so it has to be stopped.

@@ -15,20 +15,28 @@ class Trouble(StrEnum):
     USAGE_LIMIT = "usage_limit"
     NO_CREDIT = "no_credit"
     NO_LOGIN = "no_login"
+    # The provider has no capacity.
+    OVERLOADED = "overloaded"
+    # A service of the agent's own was restarted under the run.
+    INTERRUPTED = "interrupted"
     BUDGET = "budget"
     NO_CONVERSATION = "no_conversation"
 
     @property
     def is_the_accounts(self) -> bool:
         """Whether any other task on the same account would meet it too."""
-        return self in (Trouble.USAGE_LIMIT, Trouble.NO_CREDIT, Trouble.NO_LOGIN)
+        return self in (Trouble.USAGE_LIMIT, Trouble.NO_CREDIT, Trouble.NO_LOGIN, Trouble.OVERLOADED)
 
 
 _BY_STATUS = {401: Trouble.NO_LOGIN, 402: Trouble.NO_CREDIT, 429: Trouble.USAGE_LIMIT}
+_BY_STATUS |= dict.fromkeys((503, 529), Trouble.OVERLOADED)
+# Any program may print these words of something else, so they count only in a provider's error.
+_OVERLOADED = r"overloaded|at capacity|high demand|capacity (?:is )?unavailable"
 # Credit comes first, because OpenAI reports it with status 429.
 _BY_WORDS = {
     Trouble.NO_CREDIT: r"credit balance is too low|insufficient[ _](?:quota|credits?|balance)|credits exhausted"
-    r"|out of (?:usage |extra )?(?:credits|usage)|(?:quota exceeded|current quota)\W+(?:please )?check your plan",
+    r"|out of (?:usage |extra )?(?:credits|usage)|(?:quota exceeded|current quota)\W+(?:please )?check your plan"
+    r"|hit your spend cap|with your ChatGPT plan, upgrade|can.t use your Claude subscription|account is on hold",
     Trouble.USAGE_LIMIT: r"you.ve (?:hit|reached) your [^.]{0,40}limit|too many requests|\brate.limited\b"
     r"|\b(?:usage|rate|hourly|\d-hour|daily|weekly|monthly|spend(?:ing)?)[ _]limit[ _](?:\w+ ){0,2}(?:reached|exceeded)"
     r"|exceed \w+ \w+.s rate limit|(?<!disk )quota (?:exceeded|exhausted)|\b(?:HTTP|status):? 429\b",
@@ -60,7 +68,8 @@ def trouble_in_words(text: str) -> Trouble | None:
 def trouble_of_error(text: str, status: int | None = None) -> Trouble | None:
     """For an error that is known to come from the model's provider, where an HTTP status alone is enough."""
     stated = re.search(_STATUS, text)
-    return trouble_in_words(text) or _BY_STATUS.get(status or (int(stated[1]) if stated else 0))
+    known = trouble_in_words(text) or _BY_STATUS.get(status or (int(stated[1]) if stated else 0))
+    return known or (Trouble.OVERLOADED if re.search(_OVERLOADED, text, re.IGNORECASE) else None)
 
 
 def reset_time(text: str, now: float) -> int | None:

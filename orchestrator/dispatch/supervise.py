@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from orchestrator import processes
-from orchestrator.agents import PROGRAMS
+from orchestrator.agents import PROGRAMS, in_lane
 from orchestrator.agents.reading import Reading
 from orchestrator.board import bounds, runs
 from orchestrator.board.board import Board
@@ -339,7 +339,10 @@ class Supervisor:
             # A worker that was killed could not wait for its last output to be read.
             with suppress(OSError), self.board.log(worker.task_id).open("rb") as log:
                 log_file.wait_for_writer(log.fileno())
-        return status, metering.reading_of(self.board, worker)
+        reading, program = metering.reading_of(self.board, worker), in_lane(worker.lane)
+        if reading and program and status:
+            reading = replace(reading, trouble=reading.trouble or program.troubles_by_status.get(status))
+        return status, reading
 
     def _note(self, task: Task, outcome: RunOutcome) -> None:
         if outcome in (RunOutcome.CRASHED, RunOutcome.TIMED_OUT, RunOutcome.STALE):

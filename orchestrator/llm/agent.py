@@ -11,6 +11,7 @@ from pathlib import Path
 
 from orchestrator import agents, processes
 from orchestrator.agents.programs import Finished, NoReply, Question
+from orchestrator.agents.reading import Trouble, trouble_in_words
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import price
 from orchestrator.llm.transport import (
@@ -30,7 +31,7 @@ _KINDS: dict[FailureKind, str] = {
     "billing": r"(hit|reached) your [\w' -]*limit|usage limit|out of (extra usage|credits)|credit balance",
     "auth": r"not logged in|run /login|(log|sign) in again|no API key was found|no LLM provider configured",
     "unreachable": r"connection (error|failed|refused)|unable to connect|error sending request",
-    "busy": r"high demand|overloaded|at capacity",
+    "busy": r"high demand|overloaded|at capacity|capacity (is )?unavailable",
 }
 
 
@@ -115,7 +116,9 @@ class AgentProcess(Transport):
         if error.is_refusal:
             return Failure("refused", f"the model refused: {words}", usage=error.usage)
         by_words = (kind for kind, pattern in _KINDS.items() if re.search(pattern, said, re.IGNORECASE))
-        kind = next(by_words, kind_of(error.http_status, said) if error.http_status else "error")
+        by_status = kind_of(error.http_status, said) if error.http_status else "error"
+        # A lapsed plan comes with the status of a bad login, or with none.
+        kind = "billing" if trouble_in_words(said) is Trouble.NO_CREDIT else next(by_words, by_status)
         advice = {
             "auth": f". {self._planner.how_to_sign_in}. A key in the environment is passed on only if key_env names it",
             "billing": ". Wait until the limit resets, or use another model",

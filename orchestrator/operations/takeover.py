@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from orchestrator import agents
 from orchestrator.board import editing
 from orchestrator.board.board import Board
 from orchestrator.board.takeovers import check_may_end, why_not_here, why_not_to_open
@@ -127,11 +128,18 @@ def session(board: Board, task: Task, folder: Path, *, shell: bool = False) -> "
     """
     from orchestrator.processes import Command
     from orchestrator.runs import environment
+    from orchestrator.secrecy.known import Known
 
     home = board.home
     with board.read() as store:
+        talks = [run for run in store.usage.of(task.id) if run.conversation and not run.restored]
         project = store.project.of(store.workspaces.of(task.id))
     argv, variables = [home.environ.get("SHELL") or "/bin/sh"], dict(home.environ)
+    program = agents.in_lane(talks[-1].lane) if talks and not shell else None
+    if program and program.opens and (executable := agents.executable((last := talks[-1]).lane, home.environ)):
+        argv = [executable, *program.opens(str(last.conversation), last.profile)]
+        # The profile's variables choose the agent's login, and where it keeps its conversations.
+        variables = environment.for_profile(home, Known.of(home), last.profile).variables
     if project:
         variables = environment.in_project(home, variables, project, folder)
     variables = variables | environment.in_folder(task.workspace_kind, folder) | {"HERMES_KANBAN_BOARD": board.slug}

@@ -57,6 +57,11 @@ def test_a_good_run_has_its_usage_and_no_error_though_a_tool_printed_one(name, u
         ("claude-credit", Trouble.NO_CREDIT, "Credit balance is too low", None),
         ("claude-nologin", Trouble.NO_LOGIN, "Not logged in", None),
         ("claude-401", Trouble.NO_LOGIN, "Invalid API key", None),
+        ("claude-lapsed", Trouble.NO_CREDIT, "your plan has ended", None),
+        ("claude-overloaded", Trouble.OVERLOADED, "529 Overloaded", None),
+        ("codex-spend-cap", Trouble.NO_CREDIT, "You hit your spend cap", None),
+        ("codex-no-plan", Trouble.NO_CREDIT, "upgrade to Plus", None),
+        ("codex-overloaded", Trouble.OVERLOADED, "at capacity", None),
         ("claude-budget", Trouble.BUDGET, "Reached maximum budget", None),
         ("claude-missing", Trouble.NO_CONVERSATION, "No conversation found", None),
         ("codex-limit", Trouble.USAGE_LIMIT, "hit your usage limit", NOW + 105 * 60),
@@ -84,6 +89,29 @@ def test_a_failure_has_the_programs_own_words_and_its_kind(name, trouble, words,
     assert (reading.trouble, reading.resets_at, reading.is_retrying) == (trouble, resets_at, name == "opencode-limit")
     assert words in reading.error
     assert Reading.from_json(json.loads(json.dumps(asdict(reading)))) == reading
+
+
+@pytest.mark.parametrize("kind", ["account_on_hold", "verification_required", "cloud_credential_error"])
+def test_each_of_claudes_kinds_of_account_error_is_known_whatever_its_words(kind):
+    output = recorded("claude-lapsed").replace(b"oauth_org_not_allowed", kind.encode()).replace(b"can't use", b"lost")
+    assert read("claude", output).trouble.is_the_accounts
+
+
+@pytest.mark.parametrize("is_result", [False, True])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Nothing was sent: this session can't continue on your current sign-in.",
+        "This session wasn't opened. To continue on the current sign-in, add --allow-account-switch",
+    ],
+)
+def test_another_accounts_conversation_is_one_that_cannot_be_resumed(words, is_result):
+    """The words are those in Claude Code's executable. No real account was at hand to make it say them."""
+    init, *_, result = lines_of("claude-nologin")
+    said = result.replace("Not logged in · Please run /login".encode(), words.encode()) if is_result else words.encode()
+    reading = read("claude", init + said, {"resume": "earlier"})
+    assert (reading.trouble, reading.conversation) == (Trouble.NO_CONVERSATION, None)
+    assert read("claude", init + said).trouble is None
 
 
 @pytest.mark.parametrize("name", JSON_RECORDINGS)

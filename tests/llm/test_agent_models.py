@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.recorded import records_of
 from tests.conftest import KEY
 from tests.support.replies import PLAN, SPEC, plan, task
 from tests.support.workers import is_alive, until
@@ -170,6 +171,9 @@ def test_no_key_reaches_the_program_unasked(triago, attached, team, monkeypatch,
             "auth",
             "codex login",
         ),
+        ("codex", records_of("codex-spend-cap"), "billing", "spend cap"),
+        ("codex", records_of("codex-no-plan"), "billing", "upgrade to Plus"),
+        ("claude", records_of("claude-lapsed"), "billing", "plan has ended"),
         ("codex", [{"type": "item.completed"}, {"type": "turn.completed"}], "error", "not understood"),
         (
             "hermes",
