@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Handler = Callable[[argparse.Namespace], int | None]
 _ID_ARGUMENTS = ("id", "ids", "parent", "task", "part_of")
+# Those that name a file to read a text from.
+FILE_ARGUMENTS = ("body_file", "file")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # The lines to print about one task, and what to add to its JSON.
 Printout = tuple[list[str], dict[str, Any]]

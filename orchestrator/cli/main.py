@@ -5,7 +5,9 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cache
+from pathlib import Path
 from typing import NoReturn
 
 from orchestrator.cli import (
@@ -24,9 +26,9 @@ from orchestrator.cli import (
     tasks,
     transfer,
 )
-from orchestrator.cli.arguments import Verbs
+from orchestrator.cli.arguments import FILE_ARGUMENTS, Verbs
 from orchestrator.cli.output import warn
-from orchestrator.domain.problem import TriagoError, UsageError
+from orchestrator.domain.problem import Conflict, TriagoError, UsageError
 from orchestrator.home import Home
 from prompts import overrides
 from prompts.overrides import HomeFileError
@@ -167,15 +169,38 @@ def _help(args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str]) -> int:
+    return attempt(lambda: _command(argv))
 
-    def step() -> int:
-        # A chat's message is parsed without these, so it never reads a file.
-        local = argparse.Namespace(attempt=attempt, may_read_files=True)
-        args = build_parser().parse_args(without_kanban_prefix(argv or ["status"]), local)
-        overrides.use(Home.locate().prompt_overrides)
-        return int(args.handler(args) or 0)
 
-    return attempt(step)
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    # A chat's message is parsed without these, so it never reads a file.
+    local = argparse.Namespace(attempt=attempt, may_read_files=True)
+    return build_parser().parse_args(without_kanban_prefix(argv or ["status"]), local)
+
+
+def _command(argv: Sequence[str]) -> int | None:
+    args = parse(argv)
+    if (relay := os.environ.get("TRIAGO_RELAY")) and args.verb_parser.prog != "triago help":
+        return _through_relay(relay, argv, args)
+    return handle(args)
+
+
+def handle(args: argparse.Namespace) -> int:
+    overrides.use(Home.locate().prompt_overrides)
+    return int(args.handler(args) or 0)
+
+
+def _through_relay(relay: str, argv: Sequence[str], args: argparse.Namespace) -> int:
+    """For a sandboxed worker. A file that it names is opened here, with its own rights."""
+    from orchestrator.sandbox.relay import ask
+
+    named = next((path for name in FILE_ARGUMENTS if (path := getattr(args, name, None)) not in (None, "-")), None)
+    if named is not None and "-" in argv:
+        raise UsageError("In a sandbox, one command can read a file or standard input, and not both.")
+    with nullcontext() if named is None else Path(named).expanduser().open("rb") as file:
+        if (status := ask(relay, argv, file.fileno() if file else 0)) is None:
+            raise Conflict("The board does not answer to this run, which may be over. Stop working on it.")
+    return status
 
 
 def attempt(step: Callable[[], int | None]) -> int:
@@ -200,7 +225,7 @@ def attempt(step: Callable[[], int | None]) -> int:
         return 130
 
 
-def run() -> NoReturn:
+def run(step: Callable[[], int | None] = lambda: _command(sys.argv[1:])) -> NoReturn:
     """The entry point of the `triago` command."""
     if sys.platform == "win32":
         sys.exit("triago: Windows is not supported. Install and run Triago inside WSL (wsl --install).")
@@ -208,7 +233,7 @@ def run() -> NoReturn:
     gc.set_threshold(500_000)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = main(sys.argv[1:])
+    status = attempt(step)
     try:
         sys.stdout.flush()
     except BrokenPipeError:

@@ -319,6 +319,7 @@ class Offer:
     lane: str
     judging_lane: str
     remedy: str
+    is_sandboxed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from orchestrator.agents import MODEL
 from orchestrator.board import bounds, dependencies, editing, holds, reviews
@@ -32,6 +32,9 @@ from orchestrator.operations.permissions import (
 )
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
+
+if TYPE_CHECKING:
+    from orchestrator.operations.containing import Containment
 
 WorkspaceKind = Literal["scratch", "worktree", "dir"]
 
@@ -71,6 +74,8 @@ def create(
     if new.model_override:
         require_person(actor, "choose a model")
     new, warnings = replace(new, by_task=actor.task_id), list[str]()
+    if containment := _containment(board, actor):
+        containment.check(new)
     # Before the board is opened, so that a refusal creates no board.
     if new.part_of is not None and not board.exists():
         raise UnknownTask(new.part_of)
@@ -93,6 +98,8 @@ def create(
             task = create_task_or_subtask(store, replace(new, role=role_of(store, actor)))
             if actor.task_id and not is_known and (why := _count_descendant(board, store, task, actor.task_id)):
                 warnings.append(f"{task.id} is held for a person, because {why}.")
+            if containment and not is_known:
+                warnings += containment.hold_if_unconfined(store, task)
             if new.triage and task.status != Status.TRIAGE:
                 # Its idempotency key has found a card that is planned already.
                 return Changed(task, warnings)
@@ -107,6 +114,15 @@ def create(
             if grace:
                 holds.open_edit_window(store, task.id)
     return Changed(task, warnings)
+
+
+def _containment(board: Board, actor: Actor) -> "Containment | None":
+    if not actor.is_worker:
+        return None
+    # Imported here, so that a person's commands stay quick.
+    from orchestrator.operations.containing import Containment
+
+    return Containment.of(board, actor)
 
 
 def _located(board: Board, new: NewTask, warnings: list[str]) -> NewTask:
@@ -161,12 +177,13 @@ def assign(board: Board, actor: Actor, task_id: str, profile: str | None, reason
     """A reason becomes a comment, which the next worker reads."""
     with opened(board, actor, task_id) as (store, task):
         require_own_or_added(store, actor, task, "assign")
-        warnings = check_assignee(board, actor, profile)
+        warnings, containment = check_assignee(board, actor, profile), _containment(board, actor)
         with store.transaction():
             require_current_run(store, actor)
             if reason.strip():
                 editing.comment(store, task.id, actor.name, reason, role_of(store, actor))
-            return Changed(editing.assign(store, task.id, profile), warnings)
+            task = editing.assign(store, task.id, profile)
+            return Changed(task, warnings + (containment.hold_if_unconfined(store, task) if containment else []))
 
 
 def link(board: Board, actor: Actor, prerequisite_id: str, waiter_id: str) -> Task:

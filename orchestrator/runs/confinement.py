@@ -17,6 +17,7 @@ from orchestrator.domain.problem import ConfigError, Problem, Remedy
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL_FILE, Home
 from orchestrator.runs.brief import paths_named
+from orchestrator.sandbox import relay
 from orchestrator.sandbox.policy import Policy, programs_in
 from orchestrator.store.store import Store
 from profiles.profile import Profile
@@ -159,6 +160,7 @@ def begin_run(board: Board, store: Store, task: Task, folder: Path) -> Policy | 
         return None
     run_folder = board.run_folder(task.id, task.current_run_id or 0)
     policy = policy_for(board, store, task, folder, run_folder / "tmp")
+    policy = replace(policy, sockets=(*policy.sockets, relay.socket_in(run_folder)))
     (run_folder / _POLICY_FILE).write_text(policy.dumps())
     return policy
 

@@ -22,7 +22,7 @@ from profiles.profile import DEFAULT
 from prompts.overrides import HomeFileError
 
 # Variables that describe a run. A dispatcher that was started by a worker must not pass them on.
-_ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_BRIEF")
+_ANOTHER_RUNS = re.compile(r"HERMES_(KANBAN_|TENANT|PROFILE|EPHEMERAL)|TRIAGO_(BRIEF|RELAY)")
 _SEARCH_PATH = re.compile(r"PATH|PYTHONPATH|NODE_PATH|RUBYLIB|PERL5LIB|CLASSPATH|(DY)?LD_LIBRARY_PATH")
 _ACTIVE_ENVIRONMENT = re.compile(
     r"(_OLD_)?VIRTUAL_\w+|PYTHONHOME|UV_(PROJECT|PROJECT_ENVIRONMENT|PYTHON)|(POETRY|PIPENV|HATCH_ENV)_ACTIVE"

@@ -27,6 +27,7 @@ from orchestrator.runs import confinement, environment, metering
 from orchestrator.runs.brief import worker_context
 from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane
 from orchestrator.runs.shell import captured, open_log
+from orchestrator.sandbox import relay
 from orchestrator.secrecy.known import Known
 from orchestrator.store.hermes_versions import EFFORT, PROVIDER
 from orchestrator.store.store import Store
@@ -122,6 +123,10 @@ def worker_command(
     _write_private(brief, f"{guidance}\n\n{context}\n")
 
     identity = environment.identity(board, task, prepared.path)
+    if policy:
+        # The dispatcher's own environment, since the worker's PATH leads to programs that it can write.
+        outside = environment.for_triago_process(board.home) | identity | {"TRIAGO_BRIEF": str(brief)}
+        identity |= relay.start(folder, [*PYTHON, "orchestrator.cli.relayed"], outside)
     if lane.name in (agents.MODEL, EMBEDDED):
         variables = environment.for_triago_process(board.home)
     else:
