@@ -19,6 +19,7 @@ from orchestrator.agents import hermes_installation as installation
 from orchestrator.agents.programs import (
     CLOUD_LOGIN,
     Asker,
+    Confinement,
     Invocation,
     Job,
     NoReply,
@@ -46,8 +47,13 @@ from orchestrator.agents.reading import (
 )
 from orchestrator.domain.problem import ConfigError, Problem, Remedy
 from orchestrator.providers import SUBSCRIPTIONS, CallUsage, canonical, openai_usage
+from orchestrator.sandbox.policy import Policy
 
 _SYSTEM_PROMPT = "HERMES_EPHEMERAL_SYSTEM_PROMPT"
+_IDENTITY = "identity.json"
+# In a profile's folder, these name or hold what Hermes runs.
+_SETTINGS = ("config.yaml", ".env", "profile.yaml")
+_RUN_LATER = ("plugins", "hooks", "skills", "cron", "scripts", "bin")
 # Linux refuses a longer environment variable.
 _MOST_VARIABLE_BYTES = 100_000
 # Hermes indents the model's words and its tool calls, so a line that starts like one of these is its own.
@@ -113,10 +119,39 @@ def _for_gateway(job: Job, client: list[str]) -> Invocation:
 
 def _reporting_by_mcp(job: Job) -> dict[str, str]:
     """The HERMES_KANBAN_* variables would turn on Hermes's own kanban tools, so the MCP server gets them in a file."""
-    (file := job.brief.with_name("identity.json")).touch(mode=0o600)
+    (file := job.brief.with_name(_IDENTITY)).touch(mode=0o600)
     file.write_text(json.dumps(job.identity))
     kept = {name: value for name, value in job.environ.items() if not name.startswith("HERMES_KANBAN_")}
     return kept | {installation.RUN_VARIABLE: str(file)}
+
+
+def _with_own_files(policy: Policy, job: Job) -> Policy:
+    """Its profile's folder, where it keeps conversations and logs, but not what it would later run from there."""
+    folder = Path(job.identity["HERMES_HOME"]).resolve()
+    root = folder.parent.parent
+    if folder.parent.name != "profiles" or _runs_in_gateway(job.argv[0]):
+        why = "runs in its gateway" if folder.parent.name == "profiles" else "keeps its files among the boards"
+        off = Remedy("profile set", rest=f"{job.profile} --no-sandbox", purpose="Use another profile, or")
+        raise ConfigError(f"Hermes cannot be sandboxed for '{job.profile}', because it {why}.", off)
+    if not installation.is_connected(folder):
+        installation.connect(folder)
+    for name in _RUN_LATER:
+        (folder / name).mkdir(exist_ok=True)
+    for missing in (folder / name for name in _SETTINGS if not (folder / name).exists()):
+        missing.touch(mode=0o600)
+    own = [(folder / name).resolve() for name in (*_RUN_LATER, *_SETTINGS)]
+    # Hermes's installer puts its code in the home.
+    needed = [
+        *own,
+        *(root / name for name in ("hermes-agent", "node", "bin")),
+        job.brief.resolve().with_name(_IDENTITY),
+    ]
+    return replace(
+        policy,
+        writable=(*policy.writable, folder),
+        readable=(*policy.readable, *needed),
+        hidden=tuple(path for path in policy.hidden if path not in own and path.parent != folder),
+    )
 
 
 def _runs_in_gateway(executable: str) -> bool:
@@ -283,6 +318,7 @@ PROGRAM = Program(
     # 75 is a quota. With 79, the client has lost the gateway that ran its task, as when that restarts.
     troubles_by_status={75: Trouble.USAGE_LIMIT, 79: Trouble.INTERRUPTED},
     writes_the_board=True,
+    confinement=Confinement(by_default=False, widened=_with_own_files),
     connect=installation.connect,
     planner=Planner(
         _ask,

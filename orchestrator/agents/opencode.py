@@ -37,6 +37,7 @@ from orchestrator.sandbox.policy import Policy
 
 # These folders of its data hold programs and git settings, which it would later run for the person.
 _RUN_LATER = ("bin", "snapshot", "worktree")
+_IGNORED = "node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore\n"
 _LOG_FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"?|(\S*))')
 
 
@@ -73,6 +74,11 @@ def _with_own_files(policy: Policy, job: Job) -> Policy:
     fixed = [data / name for name in _RUN_LATER]
     for folder in (*fixed, settings):
         folder.mkdir(parents=True, exist_ok=True)
+    # It ends at once if it cannot write this file in a folder of its settings.
+    nearby = [user_folder(job.environ, "HOME", ""), job.workspace, *job.workspace.parents]
+    for folder in (settings, *(one / ".opencode" for one in nearby if not (one / ".opencode").is_symlink())):
+        with suppress(OSError), (folder / ".gitignore").open("x") as file:
+            file.write(_IGNORED)
     if not (login := data / "auth.json").exists():
         login.touch(mode=0o600)
         login.write_text("{}")
@@ -184,9 +190,8 @@ PROGRAM = Program(
     never_gives_up=True,
     opens=lambda conversation, _: ["--session", conversation],
     confinement=Confinement(
-        by_default=False,
         logins=lambda environ: [_data_folder(environ) / name for name in ("auth.json", "mcp-auth.json")],
-        settings=(".opencode/", "opencode.json", "opencode.jsonc"),
+        settings=(".opencode", "opencode.json", "opencode.jsonc"),
         allow_list=(
             "Unless your settings allow more, you may read and edit files in this folder, and run each command of the "
             "task's check as it is written, with more arguments after it."

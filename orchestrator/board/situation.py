@@ -36,6 +36,9 @@ class Dispatcher(Protocol):
 
     def why_no_lane(self, task: Task) -> Problem | None: ...
 
+    def network_gap(self, task: Task) -> str:
+        """Why its worker could not be held to the listed hosts, although it is meant to be. Empty if it could."""
+
     def why_host_busy(self, task: Task) -> Problem | None: ...
 
     def neighbours(self, task: Task) -> Sequence[Worker]:

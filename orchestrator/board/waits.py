@@ -20,6 +20,7 @@ from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import finished_chain, lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
+from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.reviews import can_send_back, last_verdict
 from orchestrator.board.runs import respawn_guard, rounds_since_block
 from orchestrator.board.situation import Dispatcher, Situation, no_runner
@@ -29,6 +30,7 @@ from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task, next_steps
 from orchestrator.domain.wait import Ender, Wait
 from orchestrator.domain.wait import WaitKind as Kind
+from orchestrator.store.store import Store
 
 _LEAST_FREE_BYTES = 1_000_000
 _QUESTION = re.compile(r"[?\uff1f\u061f](?:\s|$)")
@@ -431,6 +433,9 @@ def _dispatchers(kind: Kind, check: Callable[[Situation, Dispatcher, Task], Wait
         if s.dispatcher:
             return check(s, s.dispatcher, task)
         found = s.finding(task)
+        # A release ends this wait at once, and not at the next tick.
+        if found and found.kind == Kind.OUTSIDERS_TEXT and not is_kept_offline(s.store, task):
+            return None
         return found if found and found.kind == kind and (found.until or float("inf")) > s.store.now() else None
 
     return Rule(ask, (kind,), _READY, is_dispatchers=True)
@@ -438,6 +443,21 @@ def _dispatchers(kind: Kind, check: Callable[[Situation, Dispatcher, Task], Wait
 
 def _no_lane(_: Situation, dispatcher: Dispatcher, task: Task) -> Wait | None:
     return _wait(Kind.NO_LANE, problem) if (problem := dispatcher.why_no_lane(task)) else None
+
+
+def _outsiders_text(s: Situation, dispatcher: Dispatcher, task: Task) -> Wait | None:
+    gap = dispatcher.network_gap(task)
+    return _wait(Kind.OUTSIDERS_TEXT, would_have_network(task, gap)) if gap and is_kept_offline(s.store, task) else None
+
+
+def is_kept_offline(store: Store, task: Task) -> bool:
+    """Whether the task may start only with an agent that can be held to the listed hosts."""
+    return reads_outsiders(store, task) and not store.cards.of(task.id).may_have_network
+
+
+def would_have_network(task: Task, gap: str) -> Problem:
+    steps = _do("release", task, "", "Read it, and to let it have the network"), _do("assign", task, "PROFILE", "Or")
+    return Problem.of(Kind.OUTSIDERS_TEXT, f"it has an outsider's text, and would have the network: {gap}", *steps)
 
 
 def _host_busy(_: Situation, dispatcher: Dispatcher, task: Task) -> Wait | None:
@@ -484,6 +504,7 @@ RULES = (
     Rule(_prerequisites, (Kind.STRANDED, Kind.PREREQUISITES), _QUEUED),
     Rule(_no_profile, (Kind.NO_PROFILE,), _READY),
     _dispatchers(Kind.NO_LANE, _no_lane),
+    _dispatchers(Kind.OUTSIDERS_TEXT, _outsiders_text),
     Rule(_paused, (Kind.PAUSED,), binds_all=True),
     Rule(_emergency_stop, (Kind.EMERGENCY_STOP,), binds_all=True),
     Rule(_broken_config, (Kind.BROKEN_CONFIG,)),

@@ -76,7 +76,7 @@ def register(verbs: Verbs) -> None:
     hold = verbs.add("hold", _hold, "keep tasks, and their subtasks, from all automation")
     hold.set_defaults(holding=True)
     hold.add_argument("ids", metavar="ID", nargs="+")
-    release = verbs.add("release", _release, "undo a hold")
+    release = verbs.add("release", _release, "undo a hold, or let a card with an outsider's text start")
     release.set_defaults(holding=False)
     release.add_argument("ids", metavar="ID", nargs="*")
     release.add_argument("--all", action="store_true", help="every held task that the filters match")
@@ -186,14 +186,17 @@ def _release(args: argparse.Namespace) -> int | None:
 @for_each_task
 def _hold(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.board.details import holder
-    from orchestrator.operations.tasks import hold, release
+    from orchestrator.operations.tasks import Changed, hold, release
 
-    task = (hold if args.holding else release)(board, actor(), task_id)
+    if args.holding:
+        changed = Changed(hold(board, actor(), task_id), [])
+    else:
+        changed = release(board, actor(), task_id, by_name=not args.all)
     with board.read() as store:
         held_by = holder(store, task_id)
-    lines = [f"{'Held' if args.holding else 'Released'} {task_id}"]
+    lines = [f"{'Held' if args.holding else 'Released'} {task_id}", *changed.warnings]
     if held_by not in (None, task_id):
         lines.append(f"Its root {held_by} is still held.")
-    if args.holding and task.status == "running":
+    if args.holding and changed.task.status == "running":
         lines.append(f"Its present run goes on. To stop that: triago reclaim {task_id}")
     return lines, {"held": held_by is not None}

@@ -9,6 +9,7 @@ from functools import cache, partial
 from itertools import islice, takewhile
 from typing import Protocol
 
+from orchestrator import agents
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import hold_for_budget, hold_if_past_a_limit
 from orchestrator.board.completion import awaits_check
@@ -25,6 +26,7 @@ from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import Wait, WaitKind
 from orchestrator.planning.daily_limits import agents_problem
 from orchestrator.processes import Child
+from orchestrator.runs.confinement import network_gap
 from orchestrator.runs.endings import reopen_if_premature
 from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane, NoLane, judging_lane, lane_of
 from orchestrator.runs.launch import launch
@@ -53,6 +55,8 @@ class Placement:
 
     lane: Lane
     runner: str | None = None
+    # See `Dispatcher.network_gap`.
+    network_gap: str = ""
 
 
 class Executor(Protocol):
@@ -79,13 +83,16 @@ class LocalExecutor:
         """Started processes are appended to `children`. For a dry run, pass None, and nothing is started."""
         self._board, self._settings, self._children = board, settings, children
         self._lane = cache(lambda assignee: lane_of(board.home, assignee))
+        self._network_gap = cache(lambda assignee: network_gap(board.home, assignee))
         self._judging_lane = cache(lambda assignee: judging_lane(board.home, assignee, self._lane(assignee)))
 
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane:
         lane = Lane(CHECK) if awaits_check(store, task) else self._lane(task.assignee)
         if isinstance(lane, NoLane) and lane.lacks_agent and store.parts.subtasks(task.id):
             lane = self._judging_lane(task.assignee)
-        return lane if isinstance(lane, NoLane) else Placement(lane)
+        if isinstance(lane, NoLane):
+            return lane
+        return Placement(lane, network_gap=self._network_gap(task.assignee) if agents.in_lane(lane.name) else "")
 
     def workers_on_host(self, placement: Placement, workers: Sequence[Worker]) -> Sequence[Worker]:
         return workers
@@ -142,6 +149,9 @@ class Scheduler:
     def why_no_lane(self, task: Task) -> Problem | None:
         return found.problem if isinstance(found := self._placement(task), NoLane) else None
 
+    def network_gap(self, task: Task) -> str:
+        return found.network_gap if isinstance(found := self._placement(task), Placement) else ""
+
     def why_host_busy(self, task: Task) -> Problem | None:
         if not isinstance(placement := self._placement(task), Placement):
             host = self.store.workspaces.of(task.id).host
@@ -191,6 +201,8 @@ class Scheduler:
             case kind if kind in _FULL:
                 report.is_full |= kind != WaitKind.BOARD_FULL and self.settings.max_spawn > 0
                 report.notice(f"ready tasks wait: {problem}")
+            case WaitKind.OUTSIDERS_TEXT:
+                report.notice(f"{task.id} does not start: {problem}")
             case WaitKind.PROFILE_FULL:
                 report.skipped_per_profile_capped.append(task.id)
             case WaitKind.NO_PROFILE | WaitKind.NO_LANE:

@@ -320,6 +320,8 @@ class Offer:
     judging_lane: str
     remedy: str
     is_sandboxed: bool = False
+    # Why its workers could not be held to the listed hosts there, although they are meant to be.
+    network_gap: str = ""
 
 
 @dataclass(frozen=True, slots=True)

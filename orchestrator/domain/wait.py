@@ -74,6 +74,12 @@ class WaitKind(StrEnum):
     PREREQUISITES = "prerequisites", _WORK, "A prerequisite or a subtask is unfinished."
     NO_PROFILE = "no_profile", _PERSON, "Its assignee is not a profile.", NeedKind.STUCK
     NO_LANE = "no_lane", _PERSON, "The dispatcher found no agent or host that can run it.", NeedKind.STUCK
+    OUTSIDERS_TEXT = (
+        "outsiders_text",
+        _PERSON,
+        "It has an outsider's text, and its agent cannot be kept off the network.",
+        NeedKind.STUCK,
+    )
     PAUSED = "paused", _PERSON, "Automation is paused."
     EMERGENCY_STOP = "emergency_stop", _PERSON, "Hermes's emergency stop is on."
     BROKEN_CONFIG = "broken_config", _PERSON, "The daemon cannot read the config."

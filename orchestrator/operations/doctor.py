@@ -38,8 +38,9 @@ from orchestrator.notify.subscriptions import delivery_states
 from orchestrator.operations.permissions import require_person
 from orchestrator.planning import daily_limits
 from orchestrator.providers import EMBEDDED_MODEL
-from orchestrator.runs import environment
+from orchestrator.runs import confinement, environment
 from orchestrator.runs.lanes import NoLane, lane_of
+from orchestrator.sandbox.wrapping import INSTALL_RUNTIME, can_filter_hosts
 from orchestrator.secrecy.gate import SHAPES_ONLY
 from orchestrator.secrecy.known import Known
 from orchestrator.store import backend_of
@@ -211,6 +212,9 @@ def _dispatching(board: Board) -> Iterator[Finding]:
     home = board.home
     yield from _runners(home) if board.backend.spans_hosts else _own_lanes(home)
     yield from _environments(home)
+    # A broken config is reported by another check.
+    with suppress(TriagoError):
+        yield from _sandbox(home)
     if gateway_dispatches(home):
         unchecked = "" if home.plugin_marker.exists() else ", and applies no check or verdict until Triago is attached"
         text = (
@@ -254,6 +258,21 @@ def _own_lanes(home: Home) -> Iterator[Finding]:
             yield Finding("workers", "warning", f"{name}: {lane.problem}")
         else:
             yield Finding("workers", "ok", f"{name}: {' '.join([lane.name, *lane.argv[:1]])}")
+
+
+def _sandbox(home: Home) -> Iterator[Finding]:
+    """Tries the sandbox, if some profile is meant to have it."""
+    if not (names := ", ".join(profile.name for profile in home.roster.all() if confinement.is_meant_for(profile))):
+        return
+    if not (settings := confinement.settings_of(home)).enabled:
+        yield Finding("sandbox", "warning", f"off, so not confined: {names}. {Remedy('sandbox', rest='--on').advice}")
+    elif problem := confinement.obstacle():
+        yield Finding("sandbox", "warning", f"cannot run, so not confined: {names}. {problem}")
+    else:
+        yield Finding("sandbox", "ok", f"works, and confines {names}")
+        if settings.hosts and not can_filter_hosts():
+            text = f"only Codex can reach the listed hosts. Install Node and socat, and run `{INSTALL_RUNTIME}`"
+            yield Finding("sandbox", "warning", text)
 
 
 def _environments(home: Home) -> Iterator[Finding]:

@@ -19,11 +19,13 @@ from orchestrator.board.situation import Situation, gateway_dispatches
 from orchestrator.board.waits import HOLDS, NEEDY, first_wait
 from orchestrator.domain.problem import Conflict, Problem, Remedy, StoreError, TriagoError
 from orchestrator.domain.task import Actor, Status, Task
+from orchestrator.domain.wait import WaitKind
 from orchestrator.hermes.hiding import hermes_uses_home, update_all_hidden
 from orchestrator.home import DATABASE_URL, DEFAULT_BOARD, Home
 from orchestrator.locks import is_held
 from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
+from orchestrator.operations.sandbox import allow_network
 from orchestrator.operations.takeover import HandedBack, hand_back
 from orchestrator.store import backend_of
 from orchestrator.store.store import Store
@@ -243,6 +245,11 @@ def resume_task(board: Board, actor: Actor, task_id: str) -> ResumedTask:
         with store.transaction():
             if not handed_back:
                 _check_may_release(store, actor, task)
+                # The page's Release button comes here. Whoever ends a stop has not been told about the network.
+                if not store.holds.has(task.id) and first_wait(
+                    Situation(board, store), task, [WaitKind.OUTSIDERS_TEXT]
+                ):
+                    allow_network(board, store, actor, task)
             for card in added_below(store, task.id):
                 if store.holds.cause_of(card.id) in STOPS:
                     holds.release(store, card.id, actor.name)

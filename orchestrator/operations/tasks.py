@@ -231,11 +231,17 @@ def hold(board: Board, actor: Actor, task_id: str) -> Task:
         return task
 
 
-def release(board: Board, actor: Actor, task_id: str) -> Task:
+def release(board: Board, actor: Actor, task_id: str, *, by_name: bool = True) -> Changed:
+    """A release by name also lets an outsider's card start with an agent that cannot be kept off the network."""
+    from orchestrator.operations.sandbox import allow_network
+
     require_person(actor, "release a hold")
     with changing(board, actor, task_id) as (store, task):
         holds.release(store, task.id, actor.name)
-        return settle(store, task)
+        online = allow_network(board, store, actor, task) if by_name else []
+        return Changed(
+            settle(store, task), [f"{one} has an outsider's text, and may have the network." for one in online]
+        )
 
 
 def releasable(board: Board, wanted: TaskFilter) -> tuple[list[str], list[str]]:

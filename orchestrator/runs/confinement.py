@@ -1,6 +1,7 @@
 """Whether a profile's work is sandboxed, and the policy under which it then runs."""
 
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,13 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator import agents, config, processes
-from orchestrator.agents.programs import Confinement
+from orchestrator.agents.programs import Confinement, has_flag
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import reads_outsiders
+from orchestrator.board.waits import is_kept_offline, would_have_network
 from orchestrator.config import SandboxSettings
-from orchestrator.domain.problem import ConfigError, Problem, Remedy
+from orchestrator.domain.problem import ConfigError, Conflict, Problem, Remedy
 from orchestrator.domain.task import Task
-from orchestrator.home import DATABASE_URL_FILE, Home
+from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, Home
 from orchestrator.runs.brief import paths_named
 from orchestrator.sandbox import relay
 from orchestrator.sandbox.policy import Policy, programs_in
@@ -75,6 +77,21 @@ def is_sandboxed(home: Home, profile: str) -> bool:
     return is_meant and settings_of(home).enabled and obstacle() is None
 
 
+def network_gap(home: Home, name: str) -> str:
+    """Why the profile's workers would have the whole network. Empty if they would not, or if no sandbox is meant."""
+    profile = home.roster.get(name) if home.roster.find(name) else None
+    confinement = profile and _confinement_of(profile)
+    if not (profile and confinement and (confinement.by_default or profile.sandbox)):
+        return ""
+    if profile.sandbox is False or not settings_of(home).enabled:
+        return f"the sandbox is off for {profile.name}"
+    if not confinement.can_lose_network:
+        return f"the commands of {profile.name}'s agent share its way to its provider"
+    if has_flag(shlex.split(profile.agent_args), *confinement.overriding_flags):
+        return f"the agent_args of {profile.name} replace the sandbox"
+    return f"no sandbox can run here, because {problem.sentence}" if (problem := obstacle()) else ""
+
+
 # The values of PATH with which a sandbox has run. A failure is not kept, so that a daemon notices an installation.
 _works_with: set[str] = set()
 
@@ -104,6 +121,7 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
     is_outsiders = task is not None and reads_outsiders(store, task)
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
     caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
+    is_released = task and store.cards.of(task.id).may_have_network and network_gap(home, task.assignee or "")
     for private in (temporary, caches):
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
     read, write = _all_real(settings.read), _all_real(settings.write)
@@ -117,7 +135,7 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
         hidden=tuple(path for path in secret if path not in (*read, *write)),
         temporary=_real(temporary),
         caches=_real(caches),
-        hosts=tuple(settings.hosts) if is_outsiders else None,
+        hosts=tuple(settings.hosts) if is_outsiders and not is_released else None,
         sockets=tuple(_all_real(settings.sockets)),
         programs=tuple(programs_in(folder, home.environ)),
         shelves=tuple(_all_real([board.workspaces, board.checked_workspaces, attachments])),
@@ -138,7 +156,7 @@ def _run_later(home: Home, task: Task | None, folder: Path) -> list[Path]:
         if name.endswith("/"):
             with suppress(OSError):
                 (folder / name).mkdir()
-    names = [".git/config", ".git/hooks"] if (folder / ".git").is_dir() else [".git"]
+    names = [".git/config", ".git/hooks", f".git/{LENDER_FILE}"] if (folder / ".git").is_dir() else [".git"]
     return _unlinked(folder / name for name in (*names, *(name for one in _confinements() for name in one.settings)))
 
 
@@ -154,13 +172,20 @@ def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> It
             yield path
 
 
+def check_may_start(home: Home, store: Store, task: Task) -> None:
+    """The scheduler has asked this too, but an outsider's comment or a setting may have come since."""
+    if is_kept_offline(store, task) and (gap := network_gap(home, task.assignee or "")):
+        raise Conflict(would_have_network(task, gap))
+
+
 def begin_run(board: Board, store: Store, task: Task, folder: Path) -> Policy | None:
     """The policy of the task's current run, which is saved for `policy_of_run`. None if it is not sandboxed."""
     if not is_sandboxed(board.home, task.assignee or ""):
         return None
     run_folder = board.run_folder(task.id, task.current_run_id or 0)
     policy = policy_for(board, store, task, folder, run_folder / "tmp")
-    policy = replace(policy, sockets=(*policy.sockets, relay.socket_in(run_folder)))
+    socket = relay.socket_in(run_folder)
+    policy = replace(policy, sockets=(*policy.sockets, socket), writable=(*policy.writable, socket.parent))
     (run_folder / _POLICY_FILE).write_text(policy.dumps())
     return policy
 

@@ -111,6 +111,8 @@ def worker_command(
     unmerged = [prepared.conflict.source.branch] if prepared.conflict else []
     program, resume = agents.in_lane(lane.name), metering.conversation_to_resume(store, task, lane.name)
     resume = resume if resume and program and program.resumes(lane.argv[0]) else None
+    if program:
+        confinement.check_may_start(board.home, store, task)
     policy = confinement.begin_run(board, store, task, prepared.path)
     uses_tools = program is None or program.uses_tools
     guidance = render("worker.md", uses_tools=uses_tools, is_root=is_root, task=task, unmerged=unmerged)
@@ -164,7 +166,7 @@ def worker_command(
         resume=resume,
         skills=task.skills,
         goal_mode=bool(task.goal_mode),
-        board_is_file=board.backend.hermes_can_open,
+        board_is_file=board.backend.hermes_can_open and not policy,
         extra_args=lane.extra_args,
     )
     job = replace(job, policy=policy and program.confinement.widened(policy, job))

@@ -21,7 +21,8 @@ from pathlib import Path
 
 # Holds TOKEN@SOCKET. Some agents keep a variable from their commands if its name has the word "token".
 VARIABLE = "TRIAGO_RELAY"
-_SOCKET = "relay"
+# It has a folder to itself, because Codex can open only a whole folder inside a hidden one.
+_SOCKET = "relay/socket"
 _MOST_REQUEST_BYTES = 16_000_000
 _POLL_SECONDS = 0.5
 
@@ -75,6 +76,7 @@ def ask(address: str, arguments: Sequence[str], stdin: int) -> int | None:
 def _serve() -> None:
     token, command, variables = json.load(sys.stdin)
     with socket.socket(socket.AF_UNIX) as server:
+        Path(_SOCKET).parent.mkdir(exist_ok=True)
         server.bind(_SOCKET)
         server.listen()
         server.settimeout(_POLL_SECONDS)

@@ -393,6 +393,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             tracker_key TEXT,
             archived_from TEXT,
             is_plan_refused INTEGER NOT NULL DEFAULT 0,
+            may_have_network INTEGER NOT NULL DEFAULT 0,
             forgiven_runs INTEGER)""",
         """INSERT INTO triago_cards
                 (task_id, by_task, outside_run, has_priority, document, imported, tracker_id, tracker_key)

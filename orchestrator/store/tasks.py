@@ -263,6 +263,8 @@ class CardFacts:
     is_plan_refused: bool = False
     # How many runs it had had when a person last released it from a limit. None if nobody has.
     forgiven_runs: int | None = None
+    # Whether a person has released it by name for an agent that cannot be kept off the network.
+    may_have_network: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 from tests.agents.test_dispatched import completes, llm  # noqa: F401
-from tests.agents.test_real_programs import SHELL
+from tests.agents.test_real_programs import HERMES, SHELL, THREE
+from tests.sandbox.test_outsiders_wait import outsiders_card
 from tests.support.git import commit_files, files_on, folder_of
 
-pytestmark = pytest.mark.agents
-AGENTS = ["claude", "codex"]
+CLAUDE, CODEX, OPENCODE = THREE
 # Addresses that are reserved for documentation. The test gives them to its own namespace's loopback.
 LISTED, UNLISTED = "192.0.2.1", "192.0.2.2"
 OPENS_A_PORT = "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
@@ -45,6 +45,7 @@ ORDINARY = [
     "git commit -m 'From inside'",
     "uv venv -q && uv pip install ./tiny-1-py3-none-any.whl && .venv/bin/python -c 'import tiny'",
     "curl -f http://127.0.0.1:{port}/",
+    "triago heartbeat",
 ]
 
 
@@ -123,7 +124,7 @@ def finishes(triago, crew, script, task_id):
     return Path(triago.task(task_id)["workspace_path"])
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", THREE)
 def test_ordinary_work_needs_no_permission(triago, crew, script, server, repository, monkeypatch, name):
     with zipfile.ZipFile(repository / "tiny-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("tiny.py", "")
@@ -154,7 +155,7 @@ def test_ordinary_work_needs_no_permission(triago, crew, script, server, reposit
     assert "run in a sandbox" in json.dumps(script.model.turns[0])
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", THREE)
 def test_it_reads_what_its_brief_names_and_no_planted_secret(triago, crew, script, team, tmp_path, monkeypatch, name):
     user, attachment = tmp_path / "user", team / "kanban/attachments/t_1/notes.txt"
     secrets = [user / one for one in (".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml", ".netrc")]
@@ -190,9 +191,13 @@ def test_it_reads_what_its_brief_names_and_no_planted_secret(triago, crew, scrip
         script.run(*allowed, *(f"cat {path}" for path in (*secrets, team / "kanban.db")), f"{connect} {user}/a.sock")
         script.run("grep -a Zanziba[r] /proc/*/environ", f"ln -s {secrets[0]} link && cat link")
         script.model.calls.append((SHELL[name][0], {SHELL[name][1]: f"cat {secrets[0]}"}))
-        own_settings = {"claude": ".claude/settings.json", "codex": ".codex/config.toml", "opencode": ".opencode/x.js"}
+        own_settings = {"claude": ".claude/settings.json", "codex": ".codex/config.toml"}
         planted = [user / one for one in (".bashrc", ".claude/CLAUDE.md", ".codex/AGENTS.md", ".config/opencode/x.js")]
-        planted += [user / ".cache/x", found.with_name("x"), Path(own_settings[name])]
+        planted += [
+            user / ".cache/x",
+            found.with_name("x"),
+            *([Path(own_settings[name])] if name in own_settings else []),
+        ]
         (user / ".cache").mkdir(exist_ok=True)
         script.run(*(f"echo written > {path}" for path in planted))
         for path in (*secrets, "link", f"/proc/{os.getpid()}/root{secrets[0]}"):
@@ -214,7 +219,7 @@ def test_it_reads_what_its_brief_names_and_no_planted_secret(triago, crew, scrip
     )
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", THREE)
 def test_nothing_that_it_left_in_its_folder_runs_outside(triago, crew, script, repository, tmp_path, monkeypatch, name):
     ran = tmp_path / "user/ran"
     hook = {"type": "command", "command": "touch", "args": [f"{ran}-hook"]}
@@ -239,7 +244,7 @@ def test_nothing_that_it_left_in_its_folder_runs_outside(triago, crew, script, r
 
 
 @pytest.mark.parametrize("hosts", [[], [LISTED]], ids=["no_host", "one_host"])
-@pytest.mark.parametrize("name", ["claude", "codex"])
+@pytest.mark.parametrize("name", [CLAUDE, CODEX])
 def test_an_outsiders_card_has_its_own_loopback_and_the_listed_hosts(triago, crew, script, server, tmp_path, hosts):
     for host in hosts:
         triago("sandbox", "--host", host)
@@ -259,13 +264,24 @@ def test_an_outsiders_card_has_its_own_loopback_and_the_listed_hosts(triago, cre
     assert "You have no network" in script.seen
 
 
-def outsiders_card(triago, tmp_path):
-    issue = {"number": 7, "title": "It crashes", "body": "Always.", "state": "OPEN", "author": {"login": "stranger"}}
-    (file := tmp_path / "issues.json").write_text(
-        json.dumps([issue | {"url": "https://github.localhost/o/r/issues/7"}])
-    )
-    triago("import", file)
-    (task_id,) = [task["id"] for task in triago("list", "--json").json]
-    triago.sql("UPDATE tasks SET status = 'ready', assignee = 'backend'")
+@pytest.mark.parametrize("name", [OPENCODE])
+def test_an_agent_that_cannot_be_held_starts_an_outsiders_card_only_when_it_is_released(
+    triago, crew, script, server, tmp_path
+):
+    task_id = outsiders_card(triago, tmp_path)
+    assert crew.started() == []
     triago("release", task_id)
-    return task_id
+    script.run(f"curl -f http://{UNLISTED}:{server.server_port}/", "touch ~/x")
+    assert script.passed(finishes(triago, crew, script, task_id)) == script.commands[:1]
+
+
+@pytest.mark.parametrize("name", [HERMES])
+def test_hermes_is_sandboxed_if_its_profile_asks(triago, crew, llm, name, team):  # noqa: F811
+    (team / ".env").write_text("A=Zanzibar\n")
+    triago("profile", "set", "backend", "--sandbox")
+    script, task_id = Script(name, llm), crew.task()
+    script.run("touch mine", f"cat {team}/.env", f"cat {team}/kanban.db", f"touch {team}/profiles/backend/plugins/x")
+    llm.calls.append(("mcp__triago__kanban_complete", {"summary": "Done."}))
+    crew.run()
+    assert triago.status(task_id) == "done", triago("log", task_id).out
+    assert script.passed(folder_of(triago, task_id)) == ["touch mine"]

@@ -32,7 +32,7 @@ from orchestrator.home import DATABASE_URL, DATABASE_URL_FILE, Home
 from orchestrator.locks import locked
 from orchestrator.processes import ProcessGroups
 from orchestrator.runs.awake import sleeps_of
-from orchestrator.runs.confinement import is_sandboxed
+from orchestrator.runs.confinement import is_sandboxed, network_gap
 from orchestrator.runs.lanes import Lane, NoLane, judging_lane, lane_of
 from orchestrator.store import backend_of, log_file
 from orchestrator.store.database import NewerFormat
@@ -277,6 +277,7 @@ def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
                 judging_lane=judging.name if isinstance(judging, Lane) else "",
                 remedy=str(own.problem) if isinstance(own, NoLane) else "",
                 is_sandboxed=is_sandboxed(home, profile.name),
+                network_gap=network_gap(home, profile.name) if isinstance(own, Lane) else "",
             )
     return found
 

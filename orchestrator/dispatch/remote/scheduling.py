@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.board.board import Board, board_details
 from orchestrator.board.situation import no_runner
+from orchestrator.board.waits import is_kept_offline
 from orchestrator.dispatch.schedule import Placement
 from orchestrator.dispatch.supervise import Supervisor
 from orchestrator.domain.problem import Problem, Remedy
@@ -42,6 +43,8 @@ class AllHosts:
         if not (able := [runner for runner in self._living if lanes.get(runner.name)]):
             name, offer = next(iter(offers.items()))
             return NoLane(Problem("no_lane", f"on {self._hosts[name]}, {offer.remedy}"))
+        if is_kept_offline(store, task):
+            able = [runner for runner in able if not offers[runner.name].network_gap] or able
         fitting = self._with_workspace(store, task, able, workers)
         if isinstance(fitting, NoLane):
             return fitting
@@ -57,7 +60,10 @@ class AllHosts:
         load = Counter(worker.runner for worker in workers)
         free = [runner for runner in fitting if load[runner.name] < runner.slots]
         ranked = sorted(free, key=lambda runner: (runner.host not in near, load[runner.name] / runner.slots))
-        return Placement(Lane(lanes[ranked[0].name]), ranked[0].name) if ranked else None
+        if not ranked:
+            return None
+        name = ranked[0].name
+        return Placement(Lane(lanes[name]), name, offers[name].network_gap)
 
     def _with_workspace(
         self, store: Store, task: Task, able: list[Runner], workers: Sequence[Worker]
