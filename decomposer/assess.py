@@ -22,7 +22,7 @@ _NOBODY = "none"
 
 @dataclass(frozen=True)
 class SimilarCard:
-    """A card that resembles the one being assessed, and what people decided about it."""
+    """A card that resembles the one being assessed, and what people decided about it. Its texts come fenced."""
 
     id: str
     title: str
@@ -68,6 +68,7 @@ def assess(
 
     def prompt(shown: Sequence[Case]) -> Prompt:
         team = [profile for profile in roster if profile.routable]
+        shown = [replace(case, card=case.card.fenced) for case in shown]
         request = render("assess.request.md", roster=team, cases=shown, tags=tags, house_rules=house_rules)
         return Prompt(render("assess.system.md", max_questions=MAX_QUESTIONS), request)
 

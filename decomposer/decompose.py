@@ -6,7 +6,10 @@ what each does differently for a small model.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
+
+from pydantic import Field
 
 from decomposer import graph, small
 from decomposer.coverage import quoted_in, with_quotes
@@ -16,6 +19,7 @@ from decomposer.routing import Precedent, assigned, mentions, routable, route, s
 from decomposer.schema import MAX_QUESTIONS, Draft, Offer, draft_schema
 from profiles.profile import Profile
 from prompts.model import Model, Prompt
+from prompts.outsiders import Source, fenced
 from prompts.render import render
 from specifier.card import Card, Sibling
 from specifier.spec import prompt_for
@@ -89,7 +93,8 @@ def _plan_prompt(
 
 def _prompt(card: Card, system: str, request: Callable[[Card], str], offer: Offer) -> Prompt:
     # This is added here and not by an include, so that a user's own copy of a template can plan a document too.
-    more = render("tree.request.md", offer=offer, max_tasks=offer.max_tasks)
+    fence = partial(fenced, source=card.body_source)
+    more = render("tree.request.md", offer=offer, max_tasks=offer.max_tasks, fenced=fence)
     return prompt_for(card, system, lambda shown: f"{request(shown)}\n\n{more}".strip())
 
 
@@ -110,6 +115,13 @@ class SubtaskState(PlanTask):
     is_fixed: bool
     # Its result, or its failures and comments.
     report: str
+    # Set if it holds an outsider's text, or text derived from one's.
+    source: Source | None = Field(default=None, exclude=True)
+
+    @property
+    def fenced(self) -> "SubtaskState":
+        texts = {name: fenced(getattr(self, name), self.source) for name in ("title", "body")}
+        return self.model_copy(update=texts)
 
     @property
     def takes_tasks(self) -> bool:
@@ -127,7 +139,7 @@ def draft_replan(
     team = shortlist(model.similarity, card, roster, keep=[task.assignee for task in standing])
 
     def request(shown: Card) -> str:
-        return render("replan.request.md", roster=team, card=shown, standing=standing)
+        return render("replan.request.md", roster=team, card=shown, standing=[task.fenced for task in standing])
 
     has_tree, requirements = any(task.part_of for task in standing), () if model.small else card.requirements
     offer = Offer(routable(team), max_tasks, 1, has_tree, requirements, card.tracked)
@@ -228,12 +240,20 @@ def _as_card(card: Card, plan: Plan, epic: PlanTask) -> Card:
         card,
         title=epic.title,
         body=epic.body,
+        title_source=card.derived,
+        body_source=card.derived,
         comments=(),
         originals=(),
         proposal="",
-        wholes=(*card.wholes, card.request),
+        wholes=(*card.wholes, card.fenced.request),
         siblings=tuple(
-            Sibling(task.title, key=task.key, level=len(above[task.key]), needs=task.needs, is_own=task is epic)
+            Sibling(
+                fenced(task.title, card.derived),
+                key=task.key,
+                level=len(above[task.key]),
+                needs=task.needs,
+                is_own=task is epic,
+            )
             for task in graph.in_tree_order(plan.tasks)
         ),
         requirements=tuple(one for one in card.requirements if one not in taken and one.quote not in plan.set_aside),

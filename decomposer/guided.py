@@ -19,6 +19,7 @@ from decomposer.routing import shortlist, shortlist_notes
 from decomposer.schema import Draft, DraftTask, profile_name
 from profiles.profile import Profile
 from prompts.model import Line, Model, Note, Prompt, Reply
+from prompts.outsiders import fenced
 from prompts.render import examples, render
 from specifier.card import MAX_TITLE_CHARACTERS, Card
 from specifier.markdown import code_blocks
@@ -92,6 +93,7 @@ def fill_gaps(list_jobs: Callable[[Card, int], list[str]], card: Card, jobs: Seq
     if not gaps or len(jobs) >= most or (len(jobs) == 1 and not listed(Card(card.title))):
         return list(jobs)
     rest = Card(f"{card.title.partition(': ')[0]}:", "\n".join(f"- {gap}" for gap in gaps))
+    rest = replace(rest, title_source=card.title_source, body_source=card.derived)
     added = [job for job in list_jobs(rest, most - len(jobs)) if len(uncovered(gaps, [job])) < len(gaps)]
     return distinct([*jobs, *added])
 
@@ -105,9 +107,10 @@ class Placement(Reply):
 
 def placement_prompt(card: Card, jobs: Sequence[str], index: int, team: Sequence[Profile]) -> Prompt:
     """Only the last line differs from job to job, so a server can cache the rest."""
+    listing = [fenced(job, card.derived) for job in jobs]
 
     def request(shown: Card) -> str:
-        return render("placement.request.md", roster=team, card=shown, jobs=jobs, number=index + 1)
+        return render("placement.request.md", roster=team, card=shown, jobs=listing, number=index + 1)
 
     return prompt_for(card, render("placement.system.md"), request)
 

@@ -49,13 +49,14 @@ class Precedent:
 def mentions(card: Card, names: Collection[str]) -> list[str]:
     """Which of `names` the title or body mentions outside code, in order.
 
-    Comments are conversation, so a mention in one is left to the model's judgement.
+    Comments are conversation, so a mention in one is left to the model's judgement. An outsider routes no work.
     """
     return [name for name in _all_mentions(card) if name in names]
 
 
 def _all_mentions(card: Card) -> list[str]:
-    texts = [without_code(text) for text in (card.title, card.body) if "@" in text]
+    own = [text for text, source in ((card.title, card.title_source), (card.body, card.body_source)) if not source]
+    texts = [without_code(text) for text in own if "@" in text]
     return list(dict.fromkeys(name.lower() for text in texts for name in _MENTION.findall(text)))
 
 
@@ -124,8 +125,9 @@ def shortlist(
     team = [profile for profile in roster if profile.routable]
     if len(team) <= _MIN_PROFILES or sum(map(_size, team)) <= _ROSTER_BYTES:
         return team
-    remarks = "\n".join([*card.feedback, *(comment.body for comment in card.comments)])
-    named = {*keep, *mentions(Card(card.title, f"{card.body}\n{remarks}"), [profile.name for profile in team])}
+    remarks = "\n".join([*card.feedback, *(comment.body for comment in card.comments if not comment.source)])
+    names = [profile.name for profile in team]
+    named = {*keep, *mentions(card, names), *mentions(Card("", remarks), names)}
     chosen = {profile for profile in team if profile.name in named}
     for profile in _ranked(Matcher(team, load_similarity()), team, f"{card.text}\n{remarks}"):
         if len(chosen) >= _MIN_PROFILES and sum(map(_size, chosen | {profile})) > _ROSTER_BYTES:

@@ -22,6 +22,7 @@ from decomposer.routing import NAMED, Matcher, Precedent, mentions, routable, sh
 from decomposer.schema import Draft, DraftTask, Offer, draft_schema, ignored_mentions, profile_name
 from profiles.profile import DEFAULT, Profile, is_starter
 from prompts.model import Line, Model, Prompt, Reply, Similarity
+from prompts.outsiders import fenced
 from prompts.render import examples, render
 from specifier.card import Card
 from specifier.requirements import (
@@ -66,7 +67,7 @@ def draft_guided(
     kept, invented = _split_off_invented(card, _list_jobs(model, card, max_tasks))
     notes = [f"Left out, because the card does not ask for it: {'; '.join(invented)}"] if invented else []
     jobs = guided.fill_gaps(partial(_list_jobs, model), card, _without_heading(card, kept) or [card.title], max_tasks)
-    acts = {job: act_of(model, job) for job in jobs}
+    acts = {job: act_of(model, job, card.derived) for job in jobs}
     jobs = [job for job in jobs if not _is_remark(job, acts[job])] or jobs[:1]
     similarity = model.similarity()
     needs = ordered(model, card, jobs, similarity)
@@ -74,7 +75,7 @@ def draft_guided(
     team = [profile for profile in roster if profile.routable]
     named = _named(card, jobs, team)
     if similarity:
-        choose = _router(model, team, set(named.values()), precedents, similarity)
+        choose = _router(model, card, team, set(named.values()), precedents, similarity)
     else:
         offered = shortlist(model.similarity, card, roster)
         choose, notes = partial(_ask_for_assignee, model, card, jobs, offered), notes + shortlist_notes(offered, roster)
@@ -147,7 +148,7 @@ def _mark_unlisted_risk(model: Model, card: Card, draft: Draft, titles: Sequence
     """Ask about the sentences that no title repeats. Workers read those too, so their risk marks every task."""
     if not any(task.risk for task in draft.tasks):
         rest = [said for said in written_by_people(card) if not terms(said) <= terms(" ".join(titles))]
-        risk = risk_of(model, rest)
+        risk = risk_of(model, rest, card.derived)
         for task in draft.tasks:
             task.risk = risk
 
@@ -158,7 +159,12 @@ class Specialism(Reply):
 
 
 def _router(
-    model: Model, team: Sequence[Profile], named: set[str], precedents: Sequence[Precedent], similarity: Similarity
+    model: Model,
+    card: Card,
+    team: Sequence[Profile],
+    named: set[str],
+    precedents: Sequence[Precedent],
+    similarity: Similarity,
 ) -> Callable[[str], tuple[str, str]]:
     """A function that gives a job's assignee, and the reason. `named` are the profiles that the card gives other work.
 
@@ -170,7 +176,7 @@ def _router(
     shown = examples("field.examples.toml", lambda case: render("field.request.md", job=case["job"]))
 
     def choose(job: str) -> tuple[str, str]:
-        prompt = Prompt(render("field.system.md"), render("field.request.md", job=job), shown)
+        prompt = Prompt(render("field.system.md"), render("field.request.md", job=fenced(job, card.derived)), shown)
         field = model.ask(prompt, Specialism).field
         totals = {profile.name: -_NAMED_FOR_OTHER_WORK if profile.name in named else 0.0 for profile in team}
         for text, weight in ((job, 1), (field, _WEIGHT_OF_FIELD), (job.split()[0], _WEIGHT_OF_VERB)):
@@ -237,10 +243,11 @@ def draft_direct(model: Model, card: Card, roster: Sequence[Profile], max_tasks:
     # of these tasks is meant for that profile?
     for name in ignored_mentions(draft, mentioned):
         if free := {task.title: task for task in draft.tasks if not _is_only_task_of(task, draft, mentioned)}:
-            question = render("mention.request.md", card=card, titles=list(free), name=name)
+            titles = [fenced(title, card.derived) for title in free]
+            question = render("mention.request.md", card=card.fenced, titles=titles, name=name)
             _pick(model, Prompt(render("mention.system.md"), question), "Choice", "task", free).assignee = name
     for task in draft.tasks:
-        task.risk = risk_of(model, [task.title])
+        task.risk = risk_of(model, [task.title], card.derived)
     _mark_unlisted_risk(model, card, draft, [task.title for task in draft.tasks])
     return draft
 
@@ -342,7 +349,8 @@ def _comes_first(model: Model, card: Card, *jobs: str) -> str:
     )
     # A job that still holds its condition names both jobs, and the model takes it for either.
     bare = {_CONDITION.sub("", job).strip(" ,") or job: job for job in jobs}
-    prompt = Prompt(render("first.system.md"), render("first.request.md", text=card.text, jobs=list(bare)), shown)
+    request = render("first.request.md", text=card.fenced.text, jobs=[fenced(job, card.derived) for job in bare])
+    prompt = Prompt(render("first.system.md"), request, shown)
     return _pick(model, prompt, "First", "first", bare)
 
 

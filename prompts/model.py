@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Protocol, Self, TypeVar, get_args, g
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 
+from prompts.outsiders import FENCE_TAG, notice_for
+
 
 @dataclass(frozen=True)
 class Example:
@@ -21,6 +23,11 @@ class Prompt:
     # The same prompt without its optional context, for when this one is too long. `left_out` names what is missing.
     leaner: "Prompt | None" = None
     left_out: str = ""
+
+    @property
+    def instructions(self) -> str:
+        """The system message as it is sent."""
+        return f"{self.system}\n\n{notice}" if (notice := notice_for(self.request)) else self.system
 
 
 class Reply(BaseModel):
@@ -94,7 +101,8 @@ def room_for_context(model: Model, characters: int) -> int:
 def _storable(text: str) -> str:
     if "\0" in text:
         raise ValueError("must not contain a NUL character")
-    return text.strip()
+    # A model may copy a fence along with the words in it.
+    return FENCE_TAG.sub("", text).strip()
 
 
 def _filled(text: str) -> str:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from prompts.outsiders import DERIVED, Source, fenced
 
 MAX_TITLE_CHARACTERS = 500
 # A pasted text is a requirements document only if it has such a heading.
@@ -13,6 +15,11 @@ NAMES_REQUIREMENTS = re.compile(r"^#.*\b(requirements|user stories|prd)\b", re.I
 class Remark:
     author: str
     body: str
+    source: Source | None = None
+
+    @property
+    def fenced(self) -> "Remark":
+        return replace(self, author=self.source.speaker, body=fenced(self.body, self.source)) if self.source else self
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,12 @@ class Prerequisite:
     title: str
     body: str = ""
     handoff: str = ""
+    source: Source | None = None
+
+    @property
+    def fenced(self) -> "Prerequisite":
+        title, body = (fenced(text, self.source) for text in (self.title, self.body))
+        return replace(self, title=title, body=body, handoff=fenced(self.handoff, self.source and DERIVED))
 
 
 @dataclass(frozen=True)
@@ -76,6 +89,29 @@ class Card:
     code: str = ""
     # Each path that the repository tracks, and whether a model may be told of it. None if there is no repository.
     tracked: Mapping[str, bool] | None = field(default=None, repr=False, compare=False)
+    # Each is set if that text is an outsider's, or derived from one's. `wholes` and `siblings` come fenced already.
+    title_source: Source | None = None
+    body_source: Source | None = None
+    originals_source: Source | None = None
+
+    @property
+    def fenced(self) -> "Card":
+        """The card for a prompt. Whatever counts or copies its words takes the card itself."""
+        return replace(
+            self,
+            title=fenced(self.title, self.title_source),
+            body=fenced(self.body, self.body_source),
+            comments=tuple(comment.fenced for comment in self.comments),
+            prerequisites=tuple(other.fenced for other in self.prerequisites),
+            originals=tuple(fenced(text, self.originals_source) for text in self.originals),
+            proposal=fenced(self.proposal, self.derived),
+        )
+
+    @property
+    def derived(self) -> Source | None:
+        """The source of whatever is taken or written from the card."""
+        own = (self.title_source, self.body_source, self.originals_source, *(one.source for one in self.comments))
+        return DERIVED if any(own) else None
 
     @property
     def text(self) -> str:

@@ -17,6 +17,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from prompts.model import Example, Line, Model, Points, Prompt, Reply, Text, at_most
+from prompts.outsiders import Source, fenced
 from prompts.render import examples, render
 from specifier.card import MAX_TITLE_CHARACTERS, Card
 from specifier.markdown import code_blocks
@@ -89,6 +90,7 @@ class Spec(Reply):
 
 def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples: tuple[Example, ...] = ()) -> Prompt:
     """Build a prompt about a card, with shorter versions without the code, the repository and the plan around it."""
+    card = card.fenced
     leaner, bare = None, replace(card, repository="", code="")
     if card.wholes:
         left_out = f"{'the repository and ' if card.repository else ''}the plan that the card is a part of"
@@ -157,19 +159,19 @@ class Act(Reply):
     act: Literal["delete", "release", "pay", "send", "cancel", "operate", "code", "draft", "research", "remark"]
 
 
-def act_of(model: Model, job: str) -> str:
+def act_of(model: Model, job: str, source: Source | None = None) -> str:
     """What kind of act a job is. A small model can tell that, though it fills in a plan's `risk` field at random."""
     shown = examples("act.examples.toml", lambda case: render("act.request.md", job=case["job"]))
-    return model.ask(Prompt(render("act.system.md"), render("act.request.md", job=job), shown), Act).act
+    return model.ask(Prompt(render("act.system.md"), render("act.request.md", job=fenced(job, source)), shown), Act).act
 
 
-def risk_of(model: Model, sentences: Sequence[str]) -> str:
+def risk_of(model: Model, sentences: Sequence[str], source: Source | None = None) -> str:
     """The first risk in these sentences, or "" if they have none. Many sentences are asked about in groups."""
     # The model judges a sentence by its first verb, so what follows "and" or "then" is asked about again.
     parts = [part for sentence in sentences for part in [sentence, *_LATER_ACT.findall(sentence)]]
     size = ceil(len(parts) / _MOST_RISK_REQUESTS) or 1
     groups = (" ".join(parts[start : start + size]) for start in range(0, len(parts), size))
-    return next(filter(None, (RISK_OF.get(act_of(model, group)) for group in groups)), "")
+    return next(filter(None, (RISK_OF.get(act_of(model, group, source)) for group in groups)), "")
 
 
 def written_by_people(card: Card) -> list[str]:
@@ -194,13 +196,14 @@ def _specify_small(model: Model, card: Card) -> Spec:
     language, shown = language_of(card), examples("specify.examples.toml", example)
     prompt = prompt_for(card, render("specify.system.md", small=True), lambda one: _request(one, language), shown)
     spec = _corrected(model.ask(prompt, PlainSpec), card)
-    return spec.model_copy(update={"risk": risk_of(model, written_by_people(card))})
+    return spec.model_copy(update={"risk": risk_of(model, written_by_people(card), card.derived)})
 
 
 def _corrected(spec: Spec, card: Card) -> Spec:
     said = "\n".join([card.all_words, card.house_rules, *card.feedback])
     # A comment or feedback may have overruled the card's requirements, and only the model can tell.
-    demands = [] if card.comments or card.feedback else _demands(card)
+    is_overruled = card.feedback or any(card.body_source or not comment.source for comment in card.comments)
+    demands = [] if is_overruled else _demands(card)
     # Keep the model's title only if every word after its opening verb comes from the card.
     title = spec.title if terms(spec.title.partition(" ")[2]) <= terms(said) else card.title
     goal = title if _invents_a_number(spec.goal, said) else spec.goal

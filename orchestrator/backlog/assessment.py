@@ -8,10 +8,10 @@ from hashlib import sha256
 from typing import Any
 
 from decomposer.graph import needs_first
-from orchestrator.board.card import QUESTIONER
+from orchestrator.board.card import QUESTIONER, remark_of
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
-from orchestrator.domain.task import Status, Task
+from orchestrator.domain.task import Role, Status, Task
 from orchestrator.store.plans import StoredAssessment
 from orchestrator.store.store import Store
 
@@ -82,7 +82,10 @@ class Assessed:
 
 def comments_on(store: Store, task: Task) -> list[str]:
     """A card's comments, without Triago's own notes and questions."""
-    return [one.body for one in store.comments.without_notes(task.id) if one.author != QUESTIONER]
+    said = [
+        one for one in store.comments.without_notes(task.id) if one.author != QUESTIONER or one.role == Role.OUTSIDER
+    ]
+    return [remark_of(one).body for one in said]
 
 
 def basis_of(store: Store, task: Task) -> str:

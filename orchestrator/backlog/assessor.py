@@ -26,6 +26,7 @@ from orchestrator.backlog.records import is_cancelling_label, labelled_priority
 from orchestrator.board.board import Board
 from orchestrator.board.card import read_card
 from orchestrator.board.editing import priority_is_set
+from orchestrator.board.outsiders import Reader, displayed, source_of
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import AssessmentState, Call
@@ -40,6 +41,7 @@ from orchestrator.search.cards import likely_tags, related_cards
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
 from prompts.model import Similarity
+from prompts.outsiders import DERIVED
 
 _PRECEDENTS = 5
 _MOST_MENTIONED = 10
@@ -61,7 +63,8 @@ class Evidence:
 
 def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     basis = basis_of(store, task)
-    texts, tags = [f"{task.title}.\n{task.body or ''}", *comments_on(store, task)], store.tasks.tags(task.id)
+    card = read_card(store, task)
+    texts, tags = [f"{card.title}.\n{card.body}", *comments_on(store, task)], store.tasks.tags(task.id)
     said = dict.fromkeys(found for text in texts for found in statements(text))
     mentioned = list(dict.fromkeys(written for text in texts for written in ids_in(text)))[:_MOST_MENTIONED]
     named = _cards_named(store, task, [*(written for _, written in said), *mentioned])
@@ -86,7 +89,7 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     elif label:
         stated = replace(stated, verdict=Verdict.DECLINE, reason=f"It has the tag {label}.")
     precedents = tuple(_precedent(store, other, other.id in originals) for other in near.values())
-    case = Case(task.id, read_card(store, task), _settings(store, task), task.priority, precedents)
+    case = Case(task.id, card, _settings(store, task), task.priority, precedents)
     return Evidence(task, basis, stated, inferred, case)
 
 
@@ -123,8 +126,11 @@ def _came_first(store: Store, other: Task, task: Task) -> bool:
 
 def _precedent(store: Store, task: Task, may_be_original: bool) -> SimilarCard:
     fate = "done" if task.finished else "closed without being done" if task.closed else f"open, in {task.status}"
+    reader, authors = Reader(store), store.authors.of(task)
     if closed := closed_as(store, task):
-        fate = f"closed by a person ({closed.label}): {closed.reason}"
+        # The reason may quote the title of the card that it duplicates.
+        quoted = store.authors.marked_among([task.id, closed.duplicate_of or task.id])
+        fate = f"closed by a person ({closed.label}): {reader.fence(closed.reason, DERIVED if quoted else None)}"
     elif (last := store.assessments.latest(task.id)) and last.state == AssessmentState.DISMISSED:
         found = Assessment.of(last)
         fate += f"; a person turned down the suggestion '{found.label}'" if found.verdict else ""
@@ -133,8 +139,10 @@ def _precedent(store: Store, task: Task, may_be_original: bool) -> SimilarCard:
         _settings(store, task),
         f"split into {len(tasks)} tasks" if (tasks := store.parts.subtasks(task.id)) else "",
     ]
-    excerpt = shorten((task.body or "")[: 4 * _EXCERPT_CHARACTERS], _EXCERPT_CHARACTERS, placeholder=" …")
-    return SimilarCard(task.id, task.title, excerpt, "; ".join(filter(None, parts)), task.priority, may_be_original)
+    start = displayed(task.body or "", authors.body)[: 4 * _EXCERPT_CHARACTERS]
+    excerpt = reader.fence(shorten(start, _EXCERPT_CHARACTERS, placeholder=" …"), source_of(authors.body))
+    decision = "; ".join(filter(None, parts))
+    return SimilarCard(task.id, reader.title(task), excerpt, decision, task.priority, may_be_original)
 
 
 def _settings(store: Store, task: Task) -> str:

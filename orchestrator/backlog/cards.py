@@ -88,6 +88,8 @@ class Backlog:
         for comment in item.comments():
             written, role = comment.created_at or now, Role.PERSON if is_trusted else item.role_given(comment.role)
             store.comments.add(task_id, comment.author, comment.text, role, created_at=written, is_note=comment.is_note)
+        said = [item.role, *(comment.role for comment in item.source_comments if not comment.is_note)]
+        report.from_outsiders += not is_trusted and any(item.role_given(role).is_marked for role in said)
         if not item.closed and not self._options.plan:
             store.holds.put(task_id)
             store.events.add(task_id, "held", {"by": author})

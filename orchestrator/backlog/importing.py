@@ -207,6 +207,8 @@ def import_file(
     importer: Restore | Backlog
     if not isinstance(found, Export):
         importer = Backlog(found, options, located_for_several(board, options.workspace))
+    elif options.trusted:
+        raise InvalidInput("An export's texts keep their authors' roles. Import it without --trust.")
     elif options.workspace:
         raise InvalidInput(
             "An export's cards keep their workspaces. Import it without one.",

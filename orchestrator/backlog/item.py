@@ -144,6 +144,7 @@ class Report:
     format: str = ""
     tasks: list[Added] = field(default_factory=list)
     held: int = 0
+    from_outsiders: int = 0
     links: int = 0
     already_there: int = 0
     closed_left_out: int = 0

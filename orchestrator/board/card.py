@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
 from orchestrator.board.holds import hold_unplanned
-from orchestrator.board.outsiders import role_of_planner
+from orchestrator.board.outsiders import displayed, role_of_planner, source_of
 from orchestrator.domain.plan import Lease, RetryState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem, Remedy
-from orchestrator.domain.task import Move, Status, Task, next_steps
+from orchestrator.domain.task import Author, Comment, Move, Status, Task, next_steps
 from orchestrator.home import Home
 from orchestrator.store.store import Store
+from prompts.outsiders import DERIVED, without_invisible
 from specifier.card import Card, Prerequisite, Remark
 
 # The author of the questions that planning and triage put on a card.
@@ -74,18 +76,29 @@ def proposal_over(store: Store, task_id: str) -> str | None:
 def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
     """`without` holds the ids of prerequisites to leave out."""
     cancelled = {*without, *cancelled_subtasks(store, task.id)}
+    authors, wordings = store.authors.of(task), originals(store, task)
     return Card(
-        task.title,
-        task.body or "",
-        tuple(Remark(comment.author, comment.body) for comment in store.comments.without_notes(task.id)),
-        tuple(
-            Prerequisite(other.title, other.body or "", handoff(store, other))
-            for other in store.links.prerequisites(task.id)
-            if other.id not in cancelled
-        ),
-        tuple(map(str, originals(store, task))),
+        without_invisible(task.title) if authors.title.role.is_marked else task.title,
+        displayed(task.body or "", authors.body),
+        tuple(map(remark_of, store.comments.without_notes(task.id))),
+        tuple(_prerequisite(store, one) for one in store.links.prerequisites(task.id) if one.id not in cancelled),
+        tuple(str(replace(one, body=displayed(one.body or "", one.author))) for one in wordings),
         attachments=tuple(attachment.label for attachment in store.tasks.attachments(task.id)),
+        title_source=source_of(authors.title),
+        body_source=source_of(authors.body),
+        originals_source=next(filter(None, (source_of(one.author) for one in wordings)), None),
     )
+
+
+def remark_of(comment: Comment) -> Remark:
+    author = Author(comment.author, comment.role)
+    return Remark(comment.author, displayed(comment.body, author), source_of(author))
+
+
+def _prerequisite(store: Store, task: Task) -> Prerequisite:
+    authors = store.authors.of(task)
+    source = source_of(authors.least_trusted) or (DERIVED if store.authors.marked_among([task.id]) else None)
+    return Prerequisite(task.title, displayed(task.body or "", authors.body), handoff(store, task), source)
 
 
 def cancelled_subtasks(store: Store, task_id: str) -> set[str]:

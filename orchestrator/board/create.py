@@ -13,12 +13,14 @@ from orchestrator.board.board import folder_name
 from orchestrator.board.dependencies import link, settle
 from orchestrator.board.editing import assignee_name
 from orchestrator.board.holds import HoldCause, hold
+from orchestrator.board.outsiders import Reader
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.task import PERSON, Author, Move, Role, Status, Task, next_steps
 from orchestrator.store.hermes_versions import PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import CardFacts
+from prompts.outsiders import with_notice
 
 _REQUEST_CHARACTERS = 8000
 _NAME_CHARACTERS = 40
@@ -95,6 +97,40 @@ def create_task_or_subtask(store: Store, new: NewTask) -> Task:
             return _adopt(store, own, create(store, replace(new, tenant=new.tenant or own.tenant)))
         # A link to a finished subtask causes no delay, and gives the new subtask its handoff and branch.
         return _add_subtask(store, own, new, [task.id for task in earlier if task.finished])
+
+
+def added_earlier(store: Store, task: Task) -> list[Task]:
+    """The cards that the task's workers added before its current run."""
+    added = store.descents.added_by(task.id) if task.started_at else []
+    return [one for one in added if not (task.current_run_id and store.events.was_created_in_run_of(one.id, task.id))]
+
+
+def added_already(store: Store, new: NewTask) -> Task | None:
+    """The card of an earlier run that a worker is adding again: it has the same title, assignee and place.
+
+    The body may differ, since an agent seldom words it the same way twice.
+    """
+    if new.idempotency_key or not (own := store.tasks.find(new.by_task or "")):
+        return None
+    twins = [card for card in added_earlier(store, own) if _is_repeated(store, own, card, new)]
+    return next((card for card in twins if card.body == new.body), twins[0] if twins else None)
+
+
+def _is_repeated(store: Store, own: Task, card: Task, new: NewTask) -> bool:
+    # A planner may have rewritten the card since, and a person may have reassigned it.
+    titles = [card.title, *(wording.title for wording in store.plans.revisions(card.id))]
+    if card.status == Status.ARCHIVED or new.title.casefold().split() not in [one.casefold().split() for one in titles]:
+        return False
+    root, created = store.parts.root(card.id), store.events.creation(card.id)
+    root_id = root.id if root else None
+    # A judge that has read a subtask's result, or a task that was sent back, means the work to be done once more.
+    if card.finished and (root_id == own.id or store.events.was_completed_after(own.id, card.id)):
+        return False
+    return (
+        assignee_name(new.assignee) in (None, card.assignee, created and created.assignee)
+        and new.part_of in (None, root_id)
+        and {one.id for one in store.links.prerequisites(card.id)}.issuperset(new.parents)
+    )
 
 
 def create(store: Store, new: NewTask) -> Task:
@@ -388,8 +424,10 @@ def _request_text(store: Store, root: Task) -> str:
 
     A worker that Hermes starts gets no brief from Triago, but it is shown its task's events.
     """
-    remarks = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(root.id)]
-    text = "\n\n".join(filter(None, [root.title, root.body, *remarks]))
+    reader = Reader(store)
+    remarks = [f"{one.author}: {one.body}" for one in map(reader.comment, store.comments.without_notes(root.id))]
+    shown = reader.task(root)
+    text = with_notice("\n\n".join(filter(None, [shown.title, shown.body, *remarks])))
     rest = f" ... (read the rest with kanban_show on {root.id})"
     return text if len(text) <= _REQUEST_CHARACTERS else text[:_REQUEST_CHARACTERS] + rest
 

@@ -13,7 +13,7 @@ from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.run import Delivery, Run, RunOutcome, RunUsage
-from orchestrator.domain.task import Attachment, Comment, Event, Revision, Status, Task
+from orchestrator.domain.task import Attachment, Authors, Comment, Event, Revision, Status, Task
 from orchestrator.home import Home
 from orchestrator.store.database import from_column
 from orchestrator.store.hermes_versions import CONTRACT, EFFORT, PROVIDER
@@ -58,6 +58,7 @@ class Step:
 @dataclass(frozen=True)
 class Detail:
     task: Task
+    authors: Authors
     tags: list[str]
     root: Task | None
     # Every task that this task waits for, including its own subtasks.
@@ -121,6 +122,7 @@ def detail(store: Store, task_id: str) -> Detail:
     live, extras = store.plans.live(task.id), store.tasks.extras(task.id)
     return Detail(
         task=task,
+        authors=store.authors.of(task),
         tags=store.tasks.tags(task.id),
         root=store.parts.root(task.id),
         prerequisites=store.links.prerequisites(task.id),
@@ -254,7 +256,7 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "parents": [task.id for task in detail.prerequisites],
         "children": [task.id for task in detail.dependants],
         "comments": [
-            {"author": c.author, "body": c.body, "created_at": c.created_at} | delivery_json(detail, c)
+            {"author": c.author, "body": c.body, "created_at": c.created_at, "role": c.role} | delivery_json(detail, c)
             for c in detail.comments
         ],
         "events": [
@@ -263,6 +265,7 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         ],
         "runs": [asdict(run) for run in detail.runs],
         # Hermes's output ends here. Triago adds the keys below.
+        "authors": asdict(detail.authors),
         "root": detail.root and detail.root.id,
         "subtasks": [step.task.id for step in detail.steps],
         "tree": [_step_json(step, detail.task) for step in detail.tree],
@@ -274,10 +277,14 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         **detail.hermes_settings,
         "attachments": [asdict(attachment) for attachment in detail.attachments],
         "proposal": detail.proposal and plan_json(detail.proposal),
-        "originals": [asdict(wording) for wording in detail.originals],
+        "originals": list(map(wording_json, detail.originals)),
         "calls": [asdict(call) for call in detail.calls],
         **spending_json(detail),
     }
+
+
+def wording_json(wording: Revision) -> dict[str, Any]:
+    return {"title": wording.title, "body": wording.body, "author": wording.author.name, "role": wording.author.role}
 
 
 def spending_json(detail: Detail) -> dict[str, Any]:

@@ -5,11 +5,13 @@ import sys
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Verbs, add_filter_flags, board_of, filter_of, say_result, warn_if_paused
+from orchestrator.cli.arguments import Verbs, actor, add_filter_flags, board_of, filter_of, say_result, warn_if_paused
 from orchestrator.cli.output import one_line, say, say_card, say_json, say_json_list, say_table, table, tally, warn
 from orchestrator.domain.task import Revision
 
 if TYPE_CHECKING:
+    from orchestrator.board.outsiders import Reader
+    from orchestrator.store.store import Store
     from orchestrator.store.tasks import TaskLine
 
 _SORTS = (
@@ -53,10 +55,15 @@ def _list(args: argparse.Namespace) -> None:
     wanted = replace(filter_of(args), include_archived=args.archived, sort=args.sort or "priority")
     warn_if_paused(board)
     with board.read() as store:
+        reader = _workers_reader(store)
         if args.json:
-            say_json_list(map(task_json, store.tasks.each(wanted)))
+            found = store.tasks.each(wanted)
+            say_json_list(map(task_json, map(reader.task, found) if reader else found))
             return
         tasks = store.tasks.lines(wanted)
+        if reader and (marked := store.authors.marked_among([task.id for task in tasks])):
+            titles = {task_id: reader.title(store.tasks.get(task_id)) for task_id in marked}
+            tasks = [task._replace(title=titles.get(task.id, task.title)) for task in tasks]
         # Scripts read piped output, so that stays one plain row for each task, in the order asked for.
         entries = outline(store, tasks, nested=not args.sort) if sys.stdout.isatty() else ((t, 0, False) for t in tasks)
         rows = [_row(task, waiting_label(store, task) or task.status, depth, held) for task, depth, held in entries]
@@ -64,6 +71,13 @@ def _list(args: argparse.Namespace) -> None:
         say_table(rows, status_column=1)
     else:
         say("No tasks.")
+
+
+def _workers_reader(store: "Store") -> "Reader | None":
+    """A model reads what a worker's command prints. A person is shown the words as they were typed."""
+    from orchestrator.board.outsiders import Reader
+
+    return Reader.for_actor(store, actor()) if actor().is_worker else None
 
 
 def _row(task: "TaskLine", status: str, depth: int, is_held: bool) -> list[str]:
@@ -89,26 +103,39 @@ def _show(args: argparse.Namespace) -> None:
         detail = replace(detail, tree=[replace(step, standing=standing(situation, step.task)) for step in detail.tree])
         worktree = worktree_if_any(board, store, detail.task)
         coverage = coverage_now(store, detail.task)
-    originals = detail.originals or [Revision(detail.task.title, detail.task.body)]
+        originals = detail.originals or [Revision(detail.task.title, detail.task.body, detail.authors.least_trusted)]
+        if reader := _workers_reader(store):
+            originals = list(map(reader.original, originals))
+        shown: object
+        if args.original:
+            words = [{"title": wording.title, "body": wording.body} for wording in originals]
+            shown = words if args.json else "\n\n".join(map(str, originals))
+        elif args.json:
+            shown = details.detail_json(detail) | {
+                "not_running": why,
+                "waits": [wait.json() for wait in waits],
+                "worktree": worktree and asdict(worktree),
+                "requirements": [one.model_dump() for one in coverage],
+            }
+            shown = reader.result(shown) if reader else shown
+        else:
+            shown = task_text(detail, why, worktree, coverage)
+            if reader and (reader.finds_marks(shown) or any(one.role.is_marked for one in detail.comments)):
+                from orchestrator.runs.brief import worker_context
+
+                # The text for people is laid out in tables, which would break a fence.
+                shown = worker_context(board, store, detail.task.id, actor=actor())
     if args.json:
-        extra = {
-            "not_running": why,
-            "waits": [wait.json() for wait in waits],
-            "worktree": worktree and asdict(worktree),
-            "requirements": [one.model_dump() for one in coverage],
-        }
-        say_json([asdict(wording) for wording in originals] if args.original else details.detail_json(detail) | extra)
-    elif args.original:
-        say("\n\n".join(map(str, originals)))
+        say_json(shown)
     else:
-        say_card(task_text(detail, why, worktree, coverage))
+        (say if args.original else say_card)(str(shown))
 
 
 def _context(args: argparse.Namespace) -> None:
     from orchestrator.runs.brief import worker_context
 
     with board_of(args).read() as store:
-        text = worker_context(board_of(args), store, args.id)
+        text = worker_context(board_of(args), store, args.id, actor=actor())
     say_result(args, {"task_id": args.id, "worker_context": text}, text)
 
 
@@ -116,7 +143,9 @@ def _runs(args: argparse.Namespace) -> None:
     from orchestrator.cli.task_view import runs_table
 
     with board_of(args).read() as store:
-        runs = store.runs.of(store.tasks.get(args.id).id)
+        runs = store.runs.of((task := store.tasks.get(args.id)).id)
+        if reader := _workers_reader(store):
+            runs = [replace(run, summary=run.summary and reader.report(task, run.summary)) for run in runs]
     say_result(args, [asdict(run) for run in runs], runs_table(runs) if runs else "No runs.")
 
 

@@ -12,7 +12,7 @@ from orchestrator.cli import plan_view
 from orchestrator.cli.output import moment, money, named, one_line, spent, table
 from orchestrator.cli.plan_view import named_with_status
 from orchestrator.domain.run import Run
-from orchestrator.domain.task import Task
+from orchestrator.domain.task import Author, Comment, Task
 from orchestrator.store.store import Store
 
 if TYPE_CHECKING:
@@ -49,13 +49,18 @@ def task_text(
         "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
         "Likely cost": str(detail.similar_plans or ""),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
-        "Comments": "\n".join(f"{moment(c.created_at)}  {c.author}\n{indent(c.body, '  ')}" for c in detail.comments),
+        "Comments": "\n".join(map(_comment_text, detail.comments)),
         "Runs": detail.runs and runs_table(detail.runs),
         "What its agents used": _usage_table(detail),
         f"Events{of_all}": table([[moment(e.created_at), e.kind, payload_text(e.payload)] for e in recent]),
     }
     head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running, worktree)), '  ')}"
     return "\n\n".join([head, *(f"{name}\n{indent(text.rstrip(), '  ')}" for name, text in sections.items() if text)])
+
+
+def _comment_text(comment: Comment) -> str:
+    author = comment.author if comment.is_note and not comment.role.is_marked else Author(comment.author, comment.role)
+    return f"{moment(comment.created_at)}  {author}\n{indent(comment.body, '  ')}"
 
 
 def _coverage_text(coverage: "Sequence[Coverage]") -> str:
@@ -176,6 +181,7 @@ def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatu
         ("max runtime", task.max_runtime_seconds and f"{task.max_runtime_seconds} s"),
         ("max retries", task.max_retries),
         ("created", f"{moment(task.created_at)} by {task.created_by or 'unknown'}"),
+        ("written by", detail.authors.label(task.created_by)),
         ("completed", task.completed_at and moment(task.completed_at)),
         ("spent", detail.calls and spent(detail.calls)),
         ("agents, whole plan" if detail.steps else "agents", detail.agent_spending.runs and str(detail.agent_spending)),

@@ -34,6 +34,7 @@ def register(verbs: Verbs) -> None:
     )
     bring.add_argument("--tenant", metavar="T", help="give every new card this tenant")
     add_workspace_flag(bring, "for every new card")
+    bring.add_argument("--trust", action="store_true", help="take all its text for your own, none for an outsider's")
     bring.add_argument("--with-checks", action="store_true", help="restore an export's checks: they are shell commands")
 
     take = verbs.add("export", _export, "write the whole board as JSON, or its tasks as CSV", json=False)
@@ -50,7 +51,7 @@ def _import(args: argparse.Namespace) -> None:
     from orchestrator.operations.transfer import Options, import_tasks
 
     flags = (args.plan, args.dry_run, args.include_closed, args.with_checks)
-    options = Options(*flags, args.tenant, args.workspace, tuple(args.map or ()))
+    options = Options(*flags, args.tenant, args.workspace, tuple(args.map or ()), trusted=args.trust)
     board, path = board_of(args), Path(args.file)
     name = "" if args.file == "-" else str(path.parent.resolve() / path.name)
     try:
@@ -91,6 +92,8 @@ def _print_import_report(report: "Report", dry_run: bool) -> None:
         say(f"Already on the board, and left unchanged: {report.already_there:,}.")
     if report.closed_left_out:
         say(f"Closed, and left out: {report.closed_left_out:,}. --include-closed adds them.")
+    if report.from_outsiders:
+        say(f"With outsiders' text: {report.from_outsiders:,}. Models read it fenced, and its agents have no network.")
     if report.checks_restored:
         say(f"{'Would restore' if dry_run else 'Restored'} {counted(report.checks_restored, 'check')}.")
     if report.held and not dry_run:

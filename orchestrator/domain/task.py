@@ -98,6 +98,11 @@ class Author:
     name: str = "user"
     role: Role = Role.PERSON
 
+    def __str__(self) -> str:
+        """The name, with the role unless it is a person's."""
+        role = "agent, from an outsider's text" if self.role == Role.DERIVED else self.role
+        return self.name if self.role == Role.PERSON else f"{self.name or 'unknown'} ({role})"
+
 
 THE_PERSON = Author()
 
@@ -113,6 +118,12 @@ class Authors:
     def least_trusted(self) -> Author:
         order = (Role.OUTSIDER, Role.DERIVED, Role.AGENT, Role.PERSON)
         return min(self.body, self.title, key=lambda author: order.index(author.role))
+
+    def label(self, created_by: str | None) -> str:
+        """Empty if the person who made the card wrote all of it."""
+        if self.title != self.body:
+            return f"title: {self.title}; body: {self.body}"
+        return "" if self.title == Author(created_by or THE_PERSON.name) else str(self.title)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from decomposer.plan import Plan
 from decomposer.routing import routable
 from decomposer.schema import profile_name
 from orchestrator.board.board import Board
-from orchestrator.board.card import read_card
+from orchestrator.board.card import read_card, remark_of
 from orchestrator.board.details import steps
 from orchestrator.board.team import team
 from orchestrator.domain.plan import PlanState, StoredPlan
@@ -25,7 +25,8 @@ from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from profiles.profile import Profile
 from prompts.model import Line, faults_in
-from specifier.card import Card, Remark
+from prompts.outsiders import as_displayed
+from specifier.card import Card
 
 T = TypeVar("T")
 
@@ -212,10 +213,13 @@ def _card_as_planned(store: Store, stored: StoredPlan) -> Card:
     )
     now = read_card(store, task, without={part.id for part in store.parts.subtasks(task.id)})
     comments = [one for one in store.comments.without_notes(task.id) if one.created_at <= stored.created_at]
+    source = now.originals_source or now.body_source or now.title_source
     return replace(
         now,
         title=before["title"],
-        body=before["body"] or "",
-        comments=tuple(Remark(comment.author, comment.body) for comment in comments),
+        body=as_displayed(before["body"] or "") if source else before["body"] or "",
+        title_source=source,
+        body_source=source,
+        comments=tuple(map(remark_of, comments)),
         originals=(),
     )

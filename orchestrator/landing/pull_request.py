@@ -6,12 +6,13 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from orchestrator.board import checks, details, reviews
 from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.board.create import default_branch, is_named_for
+from orchestrator.board.outsiders import title_for_git
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
@@ -69,13 +70,14 @@ class Publisher:
 
     @cached_property
     def title(self) -> str:
-        return self.gate.mask_title(self.work.task.title)
+        masked = self.gate.mask_title(self.work.task.title)
+        return title_for_git(self.work.results.store, replace(self.work.task, title=masked))
 
     @cached_property
     def branch(self) -> str:
         """The branch's name on the remote. Its own name comes from the title, and so may have a secret's words."""
         task, own = self.work.task, str(self.work.workspace.branch)
-        masked = set(_WORD.findall(task.title.lower())) - set(_WORD.findall(self.title.lower()))
+        masked = set(_WORD.findall(task.title.lower())) - set(_WORD.findall(self.gate.mask_title(task.title).lower()))
         return default_branch(task.id) if is_named_for(own, task.id) and any(word in own for word in masked) else own
 
     def find_open(self) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.board.board import Board
+from orchestrator.board.outsiders import title_for_git
 from orchestrator.domain.landing import Landing, LandingState
 from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.landing.finished import FinishedWork, conflict_with, how_to_resolve
@@ -42,13 +43,13 @@ class Result:
 
     def commit(self, files: str, *, squash: bool) -> tuple[str, str]:
         """Returns the commit, and how the work lands with it."""
-        git, onto, tip, task = self.trial.git, self.changes.target.commit, self.changes.tip, self.work.task
+        git, onto, tip, committer = self.trial.git, self.changes.target.commit, self.changes.tip, self.committer
         if squash or self.changes.why_one_commit:
-            return self.committer.commit_object(files, task.title, [onto]), "squash"
+            return committer.commit_object(files, committer.title, [onto]), "squash"
         if git.is_ancestor(onto, tip) and files == git.tree_of(tip):
             return tip, "fast-forward"
-        subject = f"Merge {self.work.workspace.branch}: {task.title}"
-        return self.committer.commit_object(files, subject, [onto, tip]), "merge"
+        subject = f"Merge {self.work.workspace.branch}: {committer.title}"
+        return committer.commit_object(files, subject, [onto, tip]), "merge"
 
     def as_checks_left_it(self) -> str:
         """The git tree of the copy's tracked files, which a formatter among the checks may have edited."""
@@ -60,7 +61,9 @@ class Result:
     @property
     def committer(self) -> Committer:
         task, author = self.work.task, identity(self.work.repository.git) or self.work.workspace.author
-        return Committer(self.trial, task.id, task.title, author, self.changes.target.commit)
+        return Committer(
+            self.trial, task.id, title_for_git(self.work.results.store, task), author, self.changes.target.commit
+        )
 
 
 def record(work: FinishedWork, **facts: Any) -> None:

@@ -97,7 +97,7 @@ def _published_window(endpoint: Endpoint, prompt: Prompt) -> int | None:
 
 
 def _text_of(prompt: Prompt) -> str:
-    return "\n".join([prompt.system, *(f"{e.request}\n{e.reply}" for e in prompt.examples), prompt.request])
+    return "\n".join([prompt.instructions, *(f"{e.request}\n{e.reply}" for e in prompt.examples), prompt.request])
 
 
 def _fit(prompt: Prompt, window: int | None, progress: Progress) -> Prompt:
@@ -185,7 +185,7 @@ class Conversation:
 
     @property
     def opening(self) -> list[Message]:
-        turns = [("system", self._prompt.system)]
+        turns = [("system", self._prompt.instructions)]
         for example in self._prompt.examples:
             turns += [("user", example.request), ("assistant", example.reply)]
         return [{"role": role, "content": content} for role, content in [*turns, ("user", self._prompt.request)]]

@@ -6,6 +6,7 @@ that a person has given the tools, outside any run.
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import wraps
 from typing import Any, Literal
@@ -16,6 +17,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from orchestrator.board import details
 from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board
+from orchestrator.board.outsiders import Reader
 from orchestrator.board.team import team
 from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, problem_of
 from orchestrator.domain.task import Actor, Status, Task
@@ -26,6 +28,7 @@ from orchestrator.operations.tasks import WorkspaceKind
 from orchestrator.runs.brief import worker_context
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.report import diff_json, report_on
+from prompts.outsiders import with_notice
 from prompts.overrides import HomeFileError
 from prompts.render import render
 
@@ -55,6 +58,12 @@ class Tools:
             return remedy.advice
         return f"{remedy.purpose or 'Next'}: call kanban_{name} with task_id {remedy.subjects[0]}"
 
+    def sentence(self, text: str) -> str:
+        """An error's sentence may quote an outsider's title. It may also say that the board cannot be read."""
+        with suppress(TriagoError, OSError), self.board.read() as store:
+            return with_notice(Reader.for_actor(store, self.actor).sentence(text))
+        return text
+
     def _id(self, task_id: str | None) -> str:
         if chosen := task_id or self.actor.task_id:
             return chosen
@@ -65,7 +74,7 @@ class Tools:
         with self.board.read() as store:
             detail = details.detail(store, self._id(task_id))
             worktree = worktree_status(self.board, store, detail.task)
-            context = worker_context(self.board, store, detail.task.id)
+            context = worker_context(self.board, store, detail.task.id, actor=self.actor)
             return details.detail_json(detail) | {"worker_context": context, "worktree": worktree and asdict(worktree)}
 
     def kanban_list(
@@ -360,15 +369,20 @@ def build_server(board: Board) -> MCPServer:
 
 
 def _with_tool_errors(tools: Tools, tool: Callable[..., Json]) -> Callable[..., Json]:
-    """Turns a tool's expected failures into ToolError, the only exception whose text the SDK shows to the agent."""
+    """Turns a tool's expected failures into ToolError, the only exception whose text the SDK shows to the agent.
+
+    Outsiders' text in the result is fenced here, for every tool.
+    """
 
     @wraps(tool)
     def explained(**arguments: object) -> Json:
         try:
-            return tool(**arguments)
+            result = tool(**arguments)
+            with tools.board.read() as store:
+                return Reader.for_actor(store, tools.actor).result(result)
         except (TriagoError, HomeFileError, OSError) as error:
             problem = problem_of(error)
-            lines = [problem.sentence, *map(tools.advice, problem.remedies), f"code: {problem.code}"]
+            lines = [tools.sentence(problem.sentence), *map(tools.advice, problem.remedies), f"code: {problem.code}"]
             raise ToolError("\n".join(lines)) from None
 
     return explained

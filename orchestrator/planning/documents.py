@@ -7,6 +7,7 @@ documents and pydantic are imported only for a card that may be one.
 import json
 from typing import TYPE_CHECKING
 
+from orchestrator.board.outsiders import displayed
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Problem, Remedy
 from orchestrator.domain.task import Task
@@ -83,7 +84,8 @@ def _source(store: Store, task: Task) -> "tuple[Task, Document]":
 def _own_document(store: Store, task: Task) -> "Document":
     from specifier.requirements import pasted_document, read_document
 
-    return (read_document if store.cards.of(task.id).document else pasted_document)(task.body or "")
+    body = displayed(task.body or "", store.authors.of(task).body)
+    return (read_document if store.cards.of(task.id).document else pasted_document)(body)
 
 
 def _top(store: Store, task: Task) -> Task:

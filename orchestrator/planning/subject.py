@@ -10,6 +10,7 @@ from decomposer.graph import in_tree_order
 from decomposer.plan import PlanTask
 from orchestrator.board.card import CardChanged, basis, is_plannable, plannable, read_card
 from orchestrator.board.details import Step, handoff, tree_of
+from orchestrator.board.outsiders import Reader, displayed, source_of
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Status, Task
 from orchestrator.store.store import Store
@@ -82,13 +83,15 @@ def with_plan_around(store: Store, task: Task, card: Card) -> Card:
         return card
     beside = [one for one in store.parts.subtasks(above[0].id) if one.finished or not one.closed]
     in_full = len(beside) <= _MOST_SIBLINGS_IN_FULL
+    reader = Reader.for_task(store, task)
     siblings = tuple(
         Sibling(one.title, is_own=True)
         if one.id == task.id
         else Sibling(one.title, (one.body or "") if in_full else "", one.status)
-        for one in beside
+        for one in map(reader.task, beside)
     )
-    return replace(card, wholes=tuple(read_card(store, root).request for root in reversed(above)), siblings=siblings)
+    wholes = tuple(read_card(store, root).fenced.request for root in reversed(above))
+    return replace(card, wholes=wholes, siblings=siblings)
 
 
 def _standing(store: Store, steps: list[Step]) -> tuple[dict[str, Task], tuple[SubtaskState, ...]]:
@@ -142,16 +145,20 @@ def _attempts(store: Store, task: Task) -> list[str]:
 
 def _subtask_state(store: Store, step: Step, keys: dict[str, str], *, is_fixed: bool) -> SubtaskState:
     task, waits_for = step.task, set(step.needs)
-    comments = [f"{comment.author}: {comment.body}" for comment in store.comments.without_notes(task.id)]
+    reader, authors = Reader(store), store.authors.of(task)
+    comments = [f"{one.author}: {one.body}" for one in map(reader.comment, store.comments.without_notes(task.id))]
+    reports = [handoff(store, task)] if task.finished else _attempts(store, task)
+    reports = [reader.report(task, text) for text in reports]
     return SubtaskState(
         key=keys[task.id],
         title=task.title,
-        body=task.body or "",
+        body=displayed(task.body or "", authors.body),
+        source=source_of(authors.least_trusted),
         assignee=task.assignee or NOBODY,
         needs=tuple(key for task_id, key in keys.items() if task_id in waits_for),
         status=task.status,
         is_fixed=is_fixed,
-        report=handoff(store, task) if task.finished else "\n".join([*_attempts(store, task), *comments]),
+        report="\n".join(reports if task.finished else [*reports, *comments]),
         part_of=keys[step.part_of],
         risk=step.planned.get("risk", ""),
         paths=step.planned.get("paths", ()),

@@ -1,16 +1,19 @@
 """The brief that a worker reads before it starts a task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.board import checks, delivery, details
 from orchestrator.board.board import Board
+from orchestrator.board.create import added_earlier
 from orchestrator.board.dependencies import finished_chain
-from orchestrator.domain.task import PERSON, Attachment, Comment, Revision, Task
+from orchestrator.board.outsiders import Reader, source_of
+from orchestrator.domain.task import PERSON, Actor, Attachment, Comment, Revision, Role, Task
 from orchestrator.planning.documents import gaps_of
 from orchestrator.secrecy.gate import Gate, masked
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
+from prompts.outsiders import DERIVED, Source, with_notice
 from prompts.render import render
 
 PATCH_CHARACTERS = 30_000
@@ -52,12 +55,22 @@ class _Start:
 
 
 def worker_context(
-    board: Board, store: Store, task_id: str, patch_characters: int = PATCH_CHARACTERS, *, hurried: bool = False
+    board: Board,
+    store: Store,
+    task_id: str,
+    patch_characters: int = PATCH_CHARACTERS,
+    *,
+    hurried: bool = False,
+    actor: Actor = PERSON,
 ) -> str:
-    """`hurried` is for a dispatcher's tick, which must not wait for a large repository to be indexed."""
+    """`hurried` is for a dispatcher's tick, which must not wait for a large repository to be indexed.
+
+    `actor` matters if it is the worker of another task.
+    """
     detail, gate = details.detail(store, task_id), gate_for(board, store)
-    so_far = _work_so_far(board, store, detail.task, patch_characters)
-    brief = f"{_context(board, store, detail, gate, hurried)}\n\n{so_far}".rstrip()
+    reader = Reader.for_actor(store, actor) if actor.is_worker else Reader.for_task(store, detail.task)
+    so_far = _work_so_far(board, reader, detail.task, patch_characters)
+    brief = with_notice(f"{_context(board, reader, detail, gate, hurried)}\n\n{so_far}".rstrip())
     return _for_provider(board, store, detail, gate, brief)
 
 
@@ -106,7 +119,7 @@ class _Words:
                 words.foreign += [f"{card.title}\n{card.body or ''}", *map(str, originals)]
             for comment in store.comments.without_notes(card.id):
                 is_typed = _is_a_person(store, comment.author, comment.created_at, agents)
-                is_typed = is_typed and not delivery.is_imported(store, card, comment)
+                is_typed = is_typed and not (comment.role.is_marked or delivery.is_imported(store, card, comment))
                 (words.typed if is_typed else words.foreign).append(comment.body)
         others = [*family, *detail.external_prerequisites]
         words.derived += [other.title for other in others if _is_a_persons_card(store, other, agents)]
@@ -135,11 +148,12 @@ def _is_planned(store: Store, card: Task) -> bool:
     return bool(store.parts.plan_key(card.id)) or card.created_by == "auto-decomposer"
 
 
-def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) -> str:
+def _work_so_far(board: Board, reader: Reader, task: Task, patch_characters: int) -> str:
     """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
+    store = reader.store
     earlier, wanted = finished_chain(store.links.prerequisites, task), store.events.changes_wanted(task.id)
     results = [(one, result) for one in [*reversed(earlier), task] for result in checks.results_of(store, one)]
-    skipped = [one for one in earlier if checks.was_skipped(store, one)]
+    skipped = [reader.task(one) for one in earlier if checks.was_skipped(store, one)]
     excerpts = []
     if any(one.workspace_kind == "worktree" for one in earlier):
         # Imported here, so that the brief of any other task stays quick.
@@ -147,20 +161,28 @@ def _work_so_far(board: Board, store: Store, task: Task, patch_characters: int) 
 
         excerpts = excerpts_for(board, store, task, patch_characters)
     # A task's own failures are under "Earlier attempts" already.
-    shown = results[-_MOST_RESULTS:] if earlier else []
+    shown = [(reader.task(one), result) for one, result in results[-_MOST_RESULTS:]] if earlier else []
+    # The words that sent the work back are also comments, which say whose they are.
+    if wanted and any(one.role == Role.DERIVED and one.body in wanted for one in store.comments.of(task.id)):
+        wanted = reader.fence(wanted, DERIVED)
     return render("work_so_far.md", task=task, excerpts=excerpts, results=shown, skipped=skipped, wanted=wanted)
 
 
-def _context(board: Board, store: Store, detail: details.Detail, gate: Gate, hurried: bool) -> str:
-    task = detail.task
+def _context(board: Board, reader: Reader, detail: details.Detail, gate: Gate, hurried: bool) -> str:
+    store, task = reader.store, detail.task
+    successes = store.runs.recent_successes(task, 5)
+    marked = store.authors.marked_among([task_id for task_id, _, _ in successes])
     # These are masked before they are cut, since half of a secret would not be recognised.
-    recent = [(title, gate.mask(summary)) for title, summary in store.runs.recent_successes(task, 5)]
+    recent = [(title, gate.mask(summary)) for task_id, title, summary in successes if task_id not in marked]
+    attempts = [run for run in detail.runs if run.ended_at is not None]
+    steps = details.steps(store, detail.root.id) if detail.root else detail.steps
+    top = [task, *store.parts.ancestors(task.id)][-1]
 
     def handoffs(tasks: list[Task]) -> list[_Handoff]:
         return [
             _Handoff(
-                other,
-                details.handoff(store, other),
+                reader.task(other),
+                reader.report(other, details.handoff(store, other)),
                 _folder_with_files(board, store, other, task),
                 _git_notes(store, other),
                 store.tasks.attachments(other.id),
@@ -170,24 +192,30 @@ def _context(board: Board, store: Store, detail: details.Detail, gate: Gate, hur
 
     return render(
         "worker_context.md",
-        task=task,
+        task=reader.task(task),
         house_rules=board.house_rules(),
         check="\n".join(checks.checks_of(store, task)),
         facts=_facts(task),
         start=None if detail.steps else _where_to_start(board, store, task, hurried),
         git_notes=_git_notes(store, task),
         attachments=detail.attachments,
-        originals=detail.originals,
-        wholes=_ancestors(store, task),
-        plan=details.steps(store, detail.root.id) if detail.root else detail.steps,
-        rationale=detail.rationale if detail.steps else "",
+        originals=list(map(reader.original, detail.originals)),
+        wholes=_ancestors(reader, task),
+        plan=[
+            replace(one, task=reader.task(one.task), waits_for=list(map(reader.task, one.waits_for))) for one in steps
+        ],
+        rationale=reader.report(task, detail.rationale) if detail.steps else "",
         prerequisites=handoffs(detail.external_prerequisites),
         subtasks=handoffs([step.task for step in detail.steps]),
         is_judging=bool(detail.steps) and all(step.task.closed for step in detail.steps),
-        gaps=gaps_of(store, task),
+        gaps=[reader.fence(gap, _source_of_body(store, task, top)) for gap in gaps_of(store, task)],
         recent=[(title, summary.partition("\n")[0]) for title, summary in recent],
-        attempts=[run for run in detail.runs if run.ended_at is not None],
-        comments=[comment for comment in detail.comments if not comment.is_note],
+        attempts=[
+            replace(run, summary=reader.report(task, run.summary or ""), error=reader.sentence(run.error or ""))
+            for run in attempts
+        ],
+        added=list(map(reader.task, added_earlier(store, task))),
+        comments=[reader.comment(comment) for comment in detail.comments if not comment.is_note],
     )
 
 
@@ -253,12 +281,17 @@ def _facts(task: Task) -> list[str]:
     return [f"{name}: {value}" for name, value in facts.items() if value]
 
 
-def _ancestors(store: Store, task: Task) -> list[_Ancestor]:
+def _source_of_body(store: Store, *cards: Task) -> Source | None:
+    return next(filter(None, (source_of(store.authors.of(card).body) for card in cards)), None)
+
+
+def _ancestors(reader: Reader, task: Task) -> list[_Ancestor]:
+    store = reader.store
     return [
         _Ancestor(
-            root,
-            details.originals(store, root),
-            store.comments.without_notes(root.id),
+            reader.task(root),
+            list(map(reader.original, details.originals(store, root))),
+            list(map(reader.comment, store.comments.without_notes(root.id))),
             store.tasks.attachments(root.id),
         )
         for root in store.parts.ancestors(task.id)

@@ -177,6 +177,11 @@ class Events(Statements):
         event = self._latest(task_id, "completed")
         return event is not None and event.id < block.event_id
 
+    def was_completed_after(self, task_id: str, card_id: str) -> bool:
+        """Whether the task has been completed since that card was made."""
+        completed, created = self._latest(task_id, "completed"), self._latest(card_id, "created")
+        return bool(completed and created and completed.id > created.id)
+
     def was_created_in_run_of(self, task_id: str, root_id: str) -> bool:
         """Whether the task was made after the root was last claimed."""
         claimed, created = self._latest(root_id, "claimed"), self._latest(task_id, "created")

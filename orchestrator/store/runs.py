@@ -48,10 +48,10 @@ class Runs(Statements):
         )
         return task_id
 
-    def recent_successes(self, task: Task, count: int) -> list[tuple[str, str]]:
-        """(title, summary) of what the task's assignee completed last for its tenant, among the newest runs."""
+    def recent_successes(self, task: Task, count: int) -> list[tuple[str, str, str]]:
+        """(id, title, summary) of what the task's assignee completed last for its tenant, among the newest runs."""
         return self._db.rows(
-            """SELECT title, summary FROM (SELECT * FROM task_runs ORDER BY id DESC LIMIT 500) r
+            """SELECT t.id, title, summary FROM (SELECT * FROM task_runs ORDER BY id DESC LIMIT 500) r
                JOIN tasks t ON t.id = r.task_id
                WHERE profile = ? AND t.tenant IS NOT DISTINCT FROM ? AND t.id <> ?
                AND outcome = 'completed' AND summary IS NOT NULL ORDER BY r.id DESC LIMIT ?""",

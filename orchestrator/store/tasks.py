@@ -310,5 +310,10 @@ class Descents(Statements):
         """Each comes after the card whose worker added it."""
         return self._db.records(Descent, "triago_descents WHERE request_id = ? ORDER BY number, generation", request_id)
 
+    def added_by(self, task_id: str) -> list[Task]:
+        """The cards that this task's own workers added, oldest first."""
+        clauses = f"JOIN triago_descents d ON d.task_id = t.id WHERE d.by_task = ? ORDER BY {OLDEST_FIRST}"
+        return select_tasks(self._db, clauses, [task_id])
+
     def count(self, request_id: str) -> int:
         return int(self._db.value("SELECT MAX(number) FROM triago_descents WHERE request_id = ?", [request_id]) or 0)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from orchestrator.backlog.assessment import standing
 from orchestrator.board import moves
 from orchestrator.board.board import Board
-from orchestrator.board.details import delivery_json, detail, plan_json, row_json, spending_json
+from orchestrator.board.details import delivery_json, detail, plan_json, row_json, spending_json, wording_json
 from orchestrator.board.situation import Situation
 from orchestrator.board.takeovers import why_not_to_open
 from orchestrator.board.waits import HOLDS, waits_of, why_not_running
@@ -111,7 +111,9 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "rewrite": rewrite_of(store, task),
         "can_take_over": task.id not in store.takeovers.all() and not why_not_to_open(board, store, task),
         "can_undo": bool(live or card.steps),
-        "originals": card.originals,
+        "authors": card.authors,
+        "written_by": card.authors.label(task.created_by),
+        "originals": list(map(wording_json, card.originals)),
         "check": card.check,
         "projects_check": card.projects_check,
         "worktree": worktree_status(board, store, task),

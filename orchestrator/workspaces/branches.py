@@ -14,6 +14,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, note_behind
 from orchestrator.board.details import left_out_of
 from orchestrator.board.editing import note
+from orchestrator.board.outsiders import title_for_git
 from orchestrator.domain.landing import Tip, Workspace
 from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
@@ -181,7 +182,7 @@ class TaskBranch:
     def _committer(self) -> Committer:
         task, workspace = self.task, self.workspace
         author = workspace.author or identity(self.tree.repository.git)
-        return Committer(self.tree, task.id, task.title, author, str(workspace.base_commit))
+        return Committer(self.tree, task.id, title_for_git(self.store, task), author, str(workspace.base_commit))
 
     def _results(self) -> Results:
         return Results(self.board, self.store, self.tree.repository)

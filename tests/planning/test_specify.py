@@ -19,7 +19,8 @@ def test_specify_writes_the_four_sections_and_keeps_the_original(triago, model):
         "## Out of scope\n\n- New dependencies."
     )
     assert triago.events(card, "specified") == [{"changed_fields": ["title", "body"]}]
-    assert triago.show(card)["originals"] == [{"title": "refactor limiter", "body": "token bucket\nno new deps"}]
+    words = {"title": "refactor limiter", "body": "token bucket\nno new deps"}
+    assert triago.show(card)["originals"] == [words | {"author": "user", "role": "person"}]
     assert "token bucket\nno new deps" in triago("context", card).out
 
 

@@ -55,7 +55,7 @@ def opinions(**by_title):
 
     def reply(request):
         asked = next(one["content"] for one in request["messages"] if "# Card " in one["content"])
-        cards = re.findall(r"^# Card (\S+)\n<title>(\w+)", asked, re.MULTILINE)
+        cards = re.findall(r"^# Card (\S+)\n<title>(?:<outsider[^>]*>)?(\w+)", asked, re.MULTILINE)
         usual = {"verdict": "ready", "reason": "It is clear."}
         return {"assessments": [{"card": card} | usual | by_title.get(word, {}) for card, word in cards]}
 

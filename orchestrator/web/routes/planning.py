@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field, model_validator
 
 from orchestrator.board.board import Board
-from orchestrator.board.details import originals, plan_json
+from orchestrator.board.details import originals, plan_json, wording_json
 from orchestrator.board.situation import Situation
 from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_DEPTH
@@ -130,7 +130,7 @@ async def undo(board: TheBoard, task_id: str, undoing: Undoing) -> Json:
 @router.get("/tasks/{task_id}/history")
 def history(board: TheBoard, task_id: str) -> Json:
     with board.read() as store:
-        wordings = originals(store, store.tasks.get(task_id))
+        wordings = list(map(wording_json, originals(store, store.tasks.get(task_id))))
         return {"plans": [plan_json(one) for one in store.plans.of(task_id)], "originals": wordings}
 
 

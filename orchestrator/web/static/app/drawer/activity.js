@@ -75,11 +75,14 @@ function Latest({ items, draw }) {
   `;
 }
 
+const ROLES = { agent: "agent", outsider: "outsider", derived: "agent, from an outsider's text" };
+
 function Comments({ card: { task, comments } }) {
   const draw = (comment) => html`
     <article key=${comment.id} class=${comment.is_note ? "comment note" : "comment panel"}>
       <div class="row">
         <${Assignee} name=${comment.author || "?"} />
+        ${comment.role !== "person" && html`<span class="chip">${ROLES[comment.role]}</span>`}
         <${Age} since=${comment.created_at} />
       </div>
       <${Markdown} text=${comment.body} />

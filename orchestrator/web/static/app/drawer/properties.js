@@ -87,6 +87,7 @@ export function Properties({ card }) {
     "Lacks later work of": worktree?.behind.map(titleOf).join(", "),
     Folder: worktree?.problem,
     Created: `${moment(task.created_at)}${task.created_by ? ` by ${task.created_by}` : ""}`,
+    "Written by": card.written_by,
     Agents: agentSpending(card.agent_spending),
     Budget: card.budget_usd !== null && money(card.budget_usd),
     Spent:
