@@ -345,7 +345,8 @@ def _as_args(settings: dict[str, Any]) -> list[str]:
 PROGRAM = Program(
     _invocation,
     CodexReader,
-    opens=lambda conversation, _: ["resume", conversation],
+    # The conversation names a run's permission profile, which is gone. A daemon would keep it open after the person.
+    opens=lambda conversation, _: ["resume", "--sandbox", "workspace-write", "--no-daemon", conversation],
     confinement=Confinement(
         is_its_own=True,
         can_lose_network=True,

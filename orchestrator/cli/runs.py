@@ -316,9 +316,11 @@ def _open(args: argparse.Namespace) -> int:
     for number in (signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, lambda *_: None)
     status = processes.start(command, None).wait()
-    if status and len(command.argv) > 1:
+    if status > 0 and len(command.argv) > 1:
         warn(f"Its agent exited with status {status}. For a shell there: triago open {task.id} --shell")
-    warn(reminder)
+    with board.read() as store:
+        if store.takeovers.find(task.id):
+            warn(reminder)
     return 0
 
 

@@ -1,15 +1,12 @@
 """`open` and `resume`: nothing automatic touches a folder that a person has open, and their edits go on with it."""
 
-import os
-import pty
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.doors import Mcp, Refused
 from tests.support.git import files_on, notes_on, planned, sh
+from tests.support.terminal import TRIAGO, terminal
 from tests.support.workers import COMPLETES, SLEEPS, is_alive, until
 
 DAYS = 86400
@@ -173,22 +170,15 @@ def test_merged_work_is_checked_out_again_and_an_edit_there_lands_only_by_anothe
 def test_a_shell_at_a_terminal_outlives_ctrl_c_and_stop_all_and_is_no_worker(triago, team, monkeypatch):
     monkeypatch.setenv("SHELL", "/bin/sh")
     task_id = triago.create("Work", "--assignee", "backend")
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-P", "-m", "orchestrator"]
-    take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    with subprocess.Popen([sys.executable, "-c", take_terminal, *command, "open", task_id], stdin=theirs) as process:
-        try:
-            os.write(ours, b"env > seen; mv seen variables\n")
-            folder = Path(until(lambda: triago.task(task_id)["workspace_path"]))
-            until((folder / "variables").exists)
-            os.write(ours, b"\x03")
-            assert triago("stop", "--all", "--json").json["leftovers"] == 0
-            os.write(ours, f"{' '.join(command)} resume {task_id}; exit\n".encode())
-            assert process.wait(60) == 0
-        finally:
-            process.kill()
-            os.close(ours)
-            os.close(theirs)
+    with terminal("open", task_id) as screen:
+        screen.type("env > seen; mv seen variables\n")
+        folder = Path(until(lambda: triago.task(task_id)["workspace_path"]))
+        until((folder / "variables").exists)
+        screen.type("\x03")
+        assert triago("stop", "--all", "--json").json["leftovers"] == 0
+        screen.type(f"{' '.join(TRIAGO)} resume {task_id}; exit\n")
+        assert screen.process.wait(60) == 0
+    assert "is yours until" not in screen.text.partition("Handed back")[2]
     names = {line.partition("=")[0] for line in (folder / "variables").read_text().splitlines()}
     assert names.isdisjoint({"TRIAGO_BRIEF", "HERMES_KANBAN_TASK", "HERMES_KANBAN_RUN_ID", "HERMES_PROFILE"})
     assert "changed these files: variables." in notes_on(triago, task_id)
