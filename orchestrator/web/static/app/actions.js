@@ -5,7 +5,7 @@ import { capital, counted } from "./format.js";
 import { refresh } from "./live.js";
 import { route } from "./route.js";
 import { asking, completing, reviewFirst } from "./state.js";
-import { confirm } from "./ui/confirm.js";
+import { agrees, confirm } from "./ui/confirm.js";
 import { toast, toastError } from "./ui/toasts.js";
 
 // Returns the answer, or null after showing why there is none.
@@ -42,7 +42,7 @@ async function mayStart(ids, sent) {
   if (!left.length) return true;
   const what = new Intl.ListFormat("en").format(new Set(left.map((draft) => draft.what)));
   const text = "What you typed there has not been sent, so no agent will read it. It stays here as a draft.";
-  return (await confirm(`Go on without your ${what}?`, { text, action: "Go on without it" })) !== null;
+  return agrees(`Go on without your ${what}?`, text, "Go on without it");
 }
 
 // Gives `use` a draft's words, and forgets them if it takes them.
@@ -199,7 +199,7 @@ export async function changeAll(tasks, fields) {
 export async function assign(tasks, assignee) {
   const running = tasks.some((task) => task.status === "running");
   const text = "Its worker is stopped, and the new assignee starts again.";
-  if (running && (await confirm("Reassign running work?", { text, action: "Stop and reassign" })) === null) return;
+  if (running && !(await agrees("Reassign running work?", text, "Stop and reassign"))) return;
   await changeAll(tasks, { assignee, reclaim_first: running });
 }
 

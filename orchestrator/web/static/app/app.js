@@ -127,12 +127,9 @@ function Workspace({ boards }) {
       <${Header} boards=${boards} needs=${inbox?.length} />
       <main>
         <${PauseNotice} />
-        ${
-          status.error?.status === 409 &&
-          html`
-            <${Notice} tone="danger" title="The settings cannot be read">${status.error.message}<//>
-          `
-        }
+        <${Notice} tone="danger" title="The settings cannot be read">
+          ${status.error?.status === 409 && status.error.message}
+        <//>
         ${
           view === "inbox"
             ? html`

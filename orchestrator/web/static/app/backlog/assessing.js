@@ -5,7 +5,7 @@ import { counted, modelSpending, money, number } from "../format.js";
 import { refresh, useResource } from "../live.js";
 import { boardSlug } from "../route.js";
 import { automation } from "../state.js";
-import { confirm } from "../ui/confirm.js";
+import { agrees } from "../ui/confirm.js";
 import { Button, Notice } from "../ui/controls.js";
 
 // The last assessment that this page asked for, by board. It goes on while another view is open.
@@ -34,7 +34,7 @@ export function AssessButtons({ wanted }) {
         ? "This model's price is not known."
         : `Planning has cost ${money(today.spent_usd)} today.`;
     const text = `It reads up to ${counted(count, "card")} in triage, several in each request. A card that it has read, and that has not changed, costs nothing. ${spent} The daily limit does not stop this.`;
-    if ((await confirm(`Ask ${model.label}?`, { text, action: "Ask" })) !== null) await assess(wanted, true);
+    if (await agrees(`Ask ${model.label}?`, text, "Ask")) await assess(wanted, true);
   }
   return html`
     <${Button}

@@ -7,7 +7,7 @@ import { counted, number, unmasked } from "../format.js";
 import { useResource } from "../live.js";
 import { boardSlug, go, linkProps, route } from "../route.js";
 import { filters } from "../state.js";
-import { Chip, StatusIcon } from "../ui/badges.js";
+import { StatusIcon, Tags } from "../ui/badges.js";
 import { Button, Icon, Notice, Section } from "../ui/controls.js";
 import { TaskPicker } from "../ui/picker.js";
 import { AssessButtons, AssessOutcome } from "./assessing.js";
@@ -98,12 +98,7 @@ export default function BacklogView() {
           <${AssessButtons} wanted=${wanted} />
         </div>
         <${AssessOutcome} />
-        ${
-          error &&
-          html`
-            <${Notice} tone="danger" title="The suggestions cannot be read">${error.message}<//>
-          `
-        }
+        <${Notice} tone="danger" title="The suggestions cannot be read">${error?.message}<//>
       </div>
       ${
         waiting?.length
@@ -221,21 +216,12 @@ function Detail({ suggestion, onDecide }) {
           card?.tile.tags.length > 0 &&
           html`
             <div class="row">
-              ${card.tile.tags.map(
-                (tag) => html`
-                  <${Chip}>#${tag}<//>
-                `,
-              )}
+              <${Tags} tags=${card.tile.tags} />
             </div>
           `
         }
         <${Suggestion} suggestion=${suggestion} />
-        ${
-          card?.task.body &&
-          html`
-            <${Markdown} text=${card.task.body} />
-          `
-        }
+        <${Markdown} text=${card?.task.body} />
         <${Section} title="If it is a duplicate, of which card?">
           <div class="stack originals" ref=${chooser}>
             ${candidates.map(
@@ -248,12 +234,7 @@ function Detail({ suggestion, onDecide }) {
                     onChange=${() => setPicked(one)}
                   />
                   <kbd aria-hidden="true" data-key=${index + 1} />
-                  ${
-                    one.status &&
-                    html`
-                      <${StatusIcon} status=${one.status} />
-                    `
-                  }
+                  <${StatusIcon} status=${one.status} />
                   <span class="clip grow">${one.title}</span>
                   <${LikelyDuplicate} card=${one} />
                 </label>

@@ -5,7 +5,7 @@ import { taskPath } from "../api.js";
 import { capital, unmasked } from "../format.js";
 import { useResource } from "../live.js";
 import { linkProps } from "../route.js";
-import { Assignee, Chip, Priority, TaskLink } from "../ui/badges.js";
+import { Assignee, Chip, Priority, Tags, TaskLink } from "../ui/badges.js";
 import { Button, Section } from "../ui/controls.js";
 import { toastProblem } from "../ui/toasts.js";
 
@@ -24,42 +24,13 @@ export function Suggested({ suggestion }) {
   const [label, tone, icon] = VERDICTS[verdict] ?? [];
   return html`
     <span class="row suggested">
-      ${
-        label &&
-        html`
-          <${Chip} tone=${tone} icon=${icon}>${label}<//>
-        `
-      }
-      ${
-        isOutdated &&
-        html`
-          <${Chip} tone="warning">Changed since<//>
-        `
-      }
+      <${Chip} tone=${tone} icon=${icon}>${label}<//>
+      <${Chip} tone="warning">${isOutdated && "Changed since"}<//>
       <${Priority} level=${priority} />
-      ${
-        size &&
-        html`
-          <${Chip}>${capital(size)}<//>
-        `
-      }
-      ${
-        split &&
-        html`
-          <${Chip} icon=${icons.Workflow}>Split it<//>
-        `
-      }
-      ${tags.map(
-        (tag) => html`
-          <${Chip}>#${tag}<//>
-        `,
-      )}
-      ${
-        assignee &&
-        html`
-          <${Assignee} name=${assignee} />
-        `
-      }
+      <${Chip}>${size && capital(size)}<//>
+      <${Chip} icon=${icons.Workflow}>${split && "Split it"}<//>
+      <${Tags} tags=${tags} />
+      <${Assignee} name=${assignee} />
     </span>
   `;
 }

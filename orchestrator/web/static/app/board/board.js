@@ -24,12 +24,7 @@ export function BoardView() {
     <h1 class="unseen">Board</h1>
     <${IdeaBox} />
     <${ProjectOffer} />
-    ${
-      error?.status &&
-      html`
-        <${Notice} tone="danger" title="The board cannot be read">${error.message}<//>
-      `
-    }
+    <${Notice} tone="danger" title="The board cannot be read">${error?.status && error.message}<//>
     ${
       page &&
       html`

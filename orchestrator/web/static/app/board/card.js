@@ -1,8 +1,8 @@
 import { html, icons, useDraggable, useEffect } from "../../vendor/ui.js";
 import { go, linkTo } from "../route.js";
 import { asking, completing, isAutomatic, now, selection } from "../state.js";
-import { Age, Assignee, Chip, Priority, Progress } from "../ui/badges.js";
-import { Icon, Spinner } from "../ui/controls.js";
+import { Age, Assignee, Chip, Priority, Progress, Tags } from "../ui/badges.js";
+import { Icon } from "../ui/controls.js";
 import { selectUpTo, show, toggle } from "./selecting.js";
 
 export function Card({ task }) {
@@ -75,17 +75,8 @@ export function Face({ task, box, title }) {
     <div class="chips">
       <${State} task=${task} />
       <${Priority} level=${task.priority} />
-      ${
-        task.tenant &&
-        html`
-          <${Chip} title="Tenant">${task.tenant}<//>
-        `
-      }
-      ${task.tags.map(
-        (tag) => html`
-          <${Chip}>#${tag}<//>
-        `,
-      )}
+      <${Chip} title="Tenant">${task.tenant}<//>
+      <${Tags} tags=${task.tags} />
       ${
         !task.is_root &&
         !task.root &&
@@ -99,38 +90,25 @@ export function Face({ task, box, title }) {
       Boolean(task.assignee || task.comment_count || links) &&
       html`
         <div class="card-line">
-          ${
-            task.assignee &&
-            html`
-              <${Assignee} name=${task.assignee} />
-            `
-          }
+          <${Assignee} name=${task.assignee} />
           <span class="grow" />
-          ${
-            task.comment_count > 0 &&
-            html`
-              <${Count} icon=${icons.MessageSquare} of="comments" value=${task.comment_count} />
-            `
-          }
-          ${
-            links > 0 &&
-            html`
-              <${Count} icon=${icons.Link2} of="links" value=${links} />
-            `
-          }
+          <${Count} icon=${icons.MessageSquare} of="comments" value=${task.comment_count} />
+          <${Count} icon=${icons.Link2} of="links" value=${links} />
         </div>
       `
     }
   `;
 }
 
-const Count = ({ icon, of, value }) => html`
-  <span class="tally" title=${of}>
-    <${Icon} of=${icon} size=${12} />
-    ${value}
-    <span class="unseen">${of}</span>
-  </span>
-`;
+const Count = ({ icon, of, value }) =>
+  value > 0 &&
+  html`
+    <span class="tally" title=${of}>
+      <${Icon} of=${icon} size=${12} />
+      ${value}
+      <span class="unseen">${of}</span>
+    </span>
+  `;
 
 function Line({ icon, tone = "muted", children, ...rest }) {
   return html`
@@ -166,32 +144,12 @@ function State({ task }) {
   const isPlanned = task.is_being_planned || asking.value[task.id];
   if (isPlanned || completing.value.includes(task.id))
     return html`
-      <span class="chip accent">
-        <${Spinner} />
-        ${isPlanned ? "Planning" : "Checking"}
-      </span>
+      <${Chip} tone="accent" icon=${icons.LoaderCircle}>${isPlanned ? "Planning" : "Checking"}<//>
     `;
   return html`
-    ${
-      need &&
-      html`
-        <${Chip} icon=${icons[need.icon]} tone=${need.tone}>${need.badge}<//>
-      `
-    }
-    ${
-      task.held_by &&
-      html`
-        <${Chip} icon=${icons.Pause}>Held<//>
-      `
-    }
-    ${
-      !need &&
-      !task.held_by &&
-      task.grace_ends_at &&
-      html`
-        <${Countdown} until=${task.grace_ends_at} />
-      `
-    }
+    <${Chip} icon=${icons[need?.icon]} tone=${need?.tone}>${need?.badge}<//>
+    <${Chip} icon=${icons.Pause}>${task.held_by && "Held"}<//>
+    <${Countdown} tile=${task} />
     ${
       !need &&
       !task.stuck_subtasks.length &&
@@ -205,13 +163,10 @@ function State({ task }) {
   `;
 }
 
-export function Countdown({ until }) {
-  const left = Math.min(30, Math.ceil(until - now.value));
-  return (
-    isAutomatic.value &&
-    left > 0 &&
-    html`
-      <${Chip} icon=${icons.Timer} tone="success">Auto-plan in ${left} s<//>
-    `
-  );
+export function Countdown({ tile }) {
+  if (!isAutomatic.value || !tile.grace_ends_at || tile.need || tile.held_by) return null;
+  const left = Math.min(30, Math.ceil(tile.grace_ends_at - now.value));
+  return html`
+    <${Chip} icon=${icons.Timer} tone="success">${left > 0 && `Auto-plan in ${left} s`}<//>
+  `;
 }

@@ -6,7 +6,7 @@ import { draftOf, useDraft, useField } from "../draft.js";
 import { useResource } from "../live.js";
 import { go } from "../route.js";
 import { Modal } from "../ui/confirm.js";
-import { Button, Form, Icon, Notice, useBusy } from "../ui/controls.js";
+import { Button, Form, Icon, Notice, Warnings, useBusy } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 import { toast } from "../ui/toasts.js";
 
@@ -77,11 +77,7 @@ function ProjectField({ name, current }) {
     <${Form} class="stack" onSubmit=${() => field.isChanged && save()}>
       <${Command} label=${FIELDS[name][0]} example=${FIELDS[name][1]} value=${field.text} onText=${field.type} />
       <${FieldNotice} ...${field} />
-      ${warnings.map(
-        (text) => html`
-          <${Notice} tone="warning slim" title="Saved, with a warning">${text}<//>
-        `,
-      )}
+      <${Warnings} texts=${warnings} title="Saved, with a warning" />
       ${
         isTrying
           ? html`

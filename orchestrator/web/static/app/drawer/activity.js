@@ -5,7 +5,7 @@ import { capital, money, number, span } from "../format.js";
 import { useResource } from "../live.js";
 import { now } from "../state.js";
 import { Age, Assignee, Chip } from "../ui/badges.js";
-import { Button } from "../ui/controls.js";
+import { Button, Hint } from "../ui/controls.js";
 import { Markdown } from "./markdown.js";
 import { Reply } from "./editing.js";
 
@@ -58,8 +58,9 @@ export function Activity({ card }) {
   `;
 }
 
-const None = ({ children }) => html`
-  <p class="muted">${children}</p>
+// What an empty tab says.
+const none = (text) => html`
+  <${Hint}>${text}<//>
 `;
 
 function Latest({ items, draw }) {
@@ -129,6 +130,7 @@ function used({ input_tokens: fresh, cached_tokens: cached, output_tokens: outpu
 }
 
 function Runs({ card: { runs, usage } }) {
+  if (!runs.length) return none("It has not been run.");
   const tone = (run) =>
     ({ completed: "success", delegated: "accent", reclaimed: "", blocked: "warning" })[run.outcome] ??
     (run.outcome ? "danger" : "accent");
@@ -137,23 +139,13 @@ function Runs({ card: { runs, usage } }) {
       <div class="row">
         <strong>Attempt ${runs.indexOf(run) + 1}</strong>
         <${Chip} tone=${tone(run)}>${(run.outcome ?? run.status).replaceAll("_", " ")}<//>
-        ${
-          run.profile &&
-          html`
-            <${Assignee} name=${run.profile} />
-          `
-        }
+        <${Assignee} name=${run.profile} />
         <span class="grow" />
         <span class="muted">${usage.filter((one) => one.run_id === run.id).map(used)}</span>
         <span class="muted">took ${span((run.ended_at ?? now.value) - run.started_at)} ·</span>
         <${Age} since=${run.started_at} />
       </div>
-      ${
-        run.summary &&
-        html`
-          <${Markdown} text=${run.summary} />
-        `
-      }
+      <${Markdown} text=${run.summary} />
       ${
         run.error &&
         html`
@@ -168,13 +160,9 @@ function Runs({ card: { runs, usage } }) {
       }
     </div>
   `;
-  return runs.length
-    ? html`
-        <${Latest} items=${runs} draw=${draw} />
-      `
-    : html`
-        <${None}>It has not been run.<//>
-      `;
+  return html`
+    <${Latest} items=${runs} draw=${draw} />
+  `;
 }
 
 function Log({ card: { task } }) {
@@ -191,44 +179,23 @@ function Log({ card: { task } }) {
   const onScroll = ({ target }) =>
     (follows.current = target.scrollHeight - target.scrollTop - target.clientHeight < 20);
   if (!log?.content)
-    return (
-      log &&
-      html`
-        <${None}>${log.exists ? "The worker has written nothing." : "No worker has run this task."}<//>
-      `
-    );
+    return log && none(log.exists ? "The worker has written nothing." : "No worker has run this task.");
   return html`
-    ${
-      log.truncated &&
-      html`
-        <${None}>The end of ${log.path}<//>
-      `
-    }
+    <${Hint}>${log.truncated && `The end of ${log.path}`}<//>
     <pre class="plain log" tabindex="0" ref=${box} onScroll=${onScroll}>${log.content.replace(ESCAPES, "")}</pre>
   `;
 }
 
 function History({ card: { task } }) {
   const history = useResource(taskPath(task.id, "/history")).data;
-  if (!history?.plans.length && !history?.originals.length)
-    return (
-      history &&
-      html`
-        <${None}>It has had no plan.<//>
-      `
-    );
+  if (!history?.plans.length && !history?.originals.length) return history && none("It has had no plan.");
   return html`
     ${history.originals.map(
       ({ title, body }) => html`
         <div class="panel comment">
           <span class="eyebrow">Earlier words</span>
           <strong>${title}</strong>
-          ${
-            body &&
-            html`
-              <${Markdown} text=${body} />
-            `
-          }
+          <${Markdown} text=${body} />
         </div>
       `,
     )}
@@ -271,13 +238,7 @@ function History({ card: { task } }) {
 
 function Calls({ card: { task } }) {
   const calls = useResource(taskPath(task.id, "/calls"), {}, { rest: 1000 }).data?.calls;
-  if (!calls?.length)
-    return (
-      calls &&
-      html`
-        <${None}>No model has been asked about it.<//>
-      `
-    );
+  if (!calls?.length) return calls && none("No model has been asked about it.");
   const tokens = (count) => (count === null ? "?" : number(count));
   return calls.map(
     (call) => html`

@@ -103,14 +103,7 @@ function PlanButtons({ card }) {
         `
       }
       <span class="grow muted">${isEditing && "Save or discard your edit first."}</span>
-      ${
-        tile.grace_ends_at &&
-        !card.need &&
-        !tile.held_by &&
-        html`
-          <${Countdown} until=${tile.grace_ends_at} />
-        `
-      }
+      <${Countdown} tile=${tile} />
     </div>
   `;
 }

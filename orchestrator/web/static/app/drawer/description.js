@@ -1,8 +1,8 @@
 import { html, icons } from "../../vendor/ui.js";
-import { Button, Section } from "../ui/controls.js";
+import { Button, Hint, Section, Warnings } from "../ui/controls.js";
 import { Markdown } from "./markdown.js";
 import { Editor, useEdit } from "./editing.js";
-import { BeforeAndAfter, Notes, Undo } from "./plan.js";
+import { BeforeAndAfter, Undo } from "./plan.js";
 
 // A card that a model rewrote is shown beside the words that it replaced.
 export function Description({ card: { task, rewrite, notes } }) {
@@ -26,22 +26,19 @@ export function Description({ card: { task, rewrite, notes } }) {
       Edit
     <//>
   `;
-  const text = task.body
-    ? html`
-        <${Markdown} text=${task.body} />
-      `
-    : html`
-        <p class="muted">No description.</p>
-      `;
+
   return html`
     <${Section} title="Description" tools=${tools}>
       ${
         rewrite
           ? html`
               <${BeforeAndAfter} before=${rewrite.before} after=${task} />
-              <${Notes} notes=${notes} />
+              <${Warnings} texts=${notes} />
             `
-          : text
+          : html`
+              <${Markdown} text=${task.body} />
+              <${Hint}>${!task.body && "No description."}<//>
+            `
       }
     <//>
   `;

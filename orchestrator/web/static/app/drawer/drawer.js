@@ -15,7 +15,7 @@ import { Attention } from "./attention.js";
 import { Dependencies } from "./dependencies.js";
 import { Description } from "./description.js";
 import { Title, Unsent } from "./editing.js";
-import { LivePlan } from "./plan.js";
+import { LivePlan, PlaceInPlan } from "./plan.js";
 import { Moves, Properties } from "./properties.js";
 import { Proposal } from "./proposal.js";
 import { LiveTranscripts } from "./transcripts.js";
@@ -73,12 +73,7 @@ function Content({ id }) {
       <${Button} quiet icon=${icons.X} label="Close" onClick=${close} />
     </div>
     <div class="drawer-body">
-      ${
-        error?.status &&
-        html`
-          <${Notice} tone="danger">${capital(error.message)}<//>
-        `
-      }
+      <${Notice} tone="danger">${error?.status && capital(error.message)}<//>
       ${
         card &&
         html`
@@ -106,14 +101,7 @@ function Content({ id }) {
                 <${Section} title="Result"><${Markdown} text=${task.result} /><//>
               `
             }
-            ${
-              !card.proposal &&
-              !card.tile.is_root &&
-              card.graph &&
-              html`
-                <${LivePlan} card=${card} />
-              `
-            }
+            <${PlaceInPlan} card=${card} />
             <${Activity} card=${card} />
           </div>
           <div class="drawer-side">

@@ -183,12 +183,7 @@ function Level({ nodes, path, current, onOpen }) {
         <span class="clamp" dir="auto">${node.title}</span>
       </span>
       <span class="card-line">
-        ${
-          node.assignee &&
-          html`
-            <${Assignee} name=${node.assignee} />
-          `
-        }
+        <${Assignee} name=${node.assignee} />
         <span class="grow" />
         ${captionOf(node, node === nodes.at(-1))}
       </span>

@@ -58,6 +58,7 @@ function fragment(text) {
 }
 
 export function Markdown({ text }) {
+  if (!text) return null;
   const isPlain = !preferences.value.render_markdown || text.length > MOST_CHARACTERS;
   return isPlain
     ? html`

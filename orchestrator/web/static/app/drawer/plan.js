@@ -6,8 +6,8 @@ import { unmasked } from "../format.js";
 import { refresh } from "../live.js";
 import { go } from "../route.js";
 import { Progress } from "../ui/badges.js";
-import { confirm } from "../ui/confirm.js";
-import { Button, Notice, Section } from "../ui/controls.js";
+import { agrees } from "../ui/confirm.js";
+import { Button, Hint, Section, Warnings } from "../ui/controls.js";
 import { toastError } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
@@ -16,15 +16,14 @@ import { PlanGraph } from "./graph.js";
 
 async function undo(task) {
   const text = "Your own words return, unfinished subtasks are cancelled, and the card is held in triage.";
-  if ((await confirm("Undo this plan?", { text, action: "Undo" })) === null) return;
+  if (!(await agrees("Undo this plan?", text, "Undo"))) return;
   try {
     await request("POST", taskPath(task.id, "/undo"), { body: {} });
     refresh();
   } catch (error) {
     if (error.answer?.code !== "work_has_started") return toastError(error);
     const why = `${error.answer.plain} If you go on, what runs is stopped, and what is finished is kept.`;
-    if ((await confirm("Undo it all the same?", { text: why, action: "Stop and undo" })) !== null)
-      await act(task.id, "undo", { force: true });
+    if (await agrees("Undo it all the same?", why, "Stop and undo")) await act(task.id, "undo", { force: true });
   }
 }
 
@@ -32,47 +31,27 @@ export const Undo = ({ task }) => html`
   <${Button} quiet icon=${icons.Undo2} onClick=${() => undo(task)}>Undo<//>
 `;
 
-export const Notes = ({ notes }) =>
-  notes.map(
-    (note) => html`
-      <${Notice} tone="warning slim">${note}<//>
-    `,
-  );
+const openNode = (node) => go({ task: node.id });
+
+export function PlaceInPlan({ card: { task, tile, graph } }) {
+  if (tile.is_root || !graph) return null;
+  return html`
+    <${Section} title="Its place in the plan"><${PlanGraph} graph=${graph} current=${task.id} onOpen=${openNode} /><//>
+  `;
+}
 
 export function LivePlan({ card }) {
   const { task, tile } = card;
-  const tools =
-    tile.is_root &&
-    html`
-      ${
-        tile.progress &&
-        html`
-          <${Progress} ...${tile.progress} />
-        `
-      }
-      <${Undo} task=${task} />
-    `;
-  const canChange = tile.is_root && !["done", "archived", "running"].includes(task.status);
+  const tools = html`
+    <${Progress} ...${tile.progress} />
+    <${Undo} task=${task} />
+  `;
+  const canChange = !["done", "archived", "running"].includes(task.status);
   return html`
-    <${Section} title=${tile.is_root ? "Plan" : "Its place in the plan"} tools=${tools}>
-      ${
-        tile.is_root &&
-        card.rationale &&
-        html`
-          <p class="muted wrap">${card.rationale}</p>
-        `
-      }
-      <${PlanGraph}
-        graph=${card.graph}
-        current=${tile.is_root ? null : task.id}
-        onOpen=${(node) => go({ task: node.id })}
-      />
-      ${
-        tile.is_root &&
-        html`
-          <${Notes} notes=${card.notes} />
-        `
-      }
+    <${Section} title="Plan" tools=${tools}>
+      <${Hint} wrap>${card.rationale}<//>
+      <${PlanGraph} graph=${card.graph} onOpen=${openNode} />
+      <${Warnings} texts=${card.notes} />
       ${
         canChange &&
         html`
@@ -97,12 +76,7 @@ export function BeforeAndAfter({ before, after }) {
     <div class="panel" role="group" aria-label=${label}>
       <span class="eyebrow">${label}</span>
       <strong dir="auto">${unmasked(title)}</strong>
-      ${
-        body &&
-        html`
-          <${Markdown} text=${body} />
-        `
-      }
+      <${Markdown} text=${body} />
     </div>
   `;
   return html`

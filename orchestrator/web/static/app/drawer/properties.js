@@ -1,7 +1,7 @@
 import { html, icons } from "../../vendor/ui.js";
 import { act, assign, change, move } from "../actions.js";
 import { request, taskPath } from "../api.js";
-import { agentSpending, counted, moment, money, words } from "../format.js";
+import { agentSpending, modelSpending, moment, money, words } from "../format.js";
 import { confirm } from "../ui/confirm.js";
 import { Button, PrioritySelect, ProfileSelect, Section } from "../ui/controls.js";
 import { SavedInput } from "../ui/fields.js";
@@ -88,9 +88,7 @@ export function Properties({ card }) {
     Created: `${moment(task.created_at)}${task.created_by ? ` by ${task.created_by}` : ""}`,
     Agents: agentSpending(card.agent_spending),
     Budget: card.budget_usd !== null && money(card.budget_usd),
-    Spent:
-      spending.calls > 0 &&
-      `${counted(spending.calls, "call")}, ${spending.cost_usd === null ? "price unknown" : money(spending.cost_usd)}`,
+    Spent: spending.calls > 0 && modelSpending(spending),
   };
   return html`
     <dl class="properties">

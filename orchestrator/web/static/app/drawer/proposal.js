@@ -6,14 +6,25 @@ import { counted, unmasked } from "../format.js";
 import { refresh } from "../live.js";
 import { profiles } from "../state.js";
 import { Assignee, Chip } from "../ui/badges.js";
-import { Button, Checkbox, Form, Notice, ProfileSelect, Section, Select, TextArea } from "../ui/controls.js";
+import {
+  Button,
+  Checkbox,
+  Form,
+  Hint,
+  Notice,
+  ProfileSelect,
+  Section,
+  Select,
+  TextArea,
+  Warnings,
+} from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 import { toast } from "../ui/toasts.js";
 import { Markdown } from "./markdown.js";
 import { isBeingPlanned } from "./attention.js";
 import { Reply } from "./editing.js";
 import { PlanGraph } from "./graph.js";
-import { BeforeAndAfter, Notes } from "./plan.js";
+import { BeforeAndAfter } from "./plan.js";
 import { useStepDraft } from "./step-draft.js";
 
 // A revision that arrives under the pointer must not take a click that was meant for the last one.
@@ -138,18 +149,8 @@ export function Proposal({ card }) {
           <//>
         `
       }
-      ${
-        card.similar_plans &&
-        html`
-          <p class="muted">${card.similar_plans.text}</p>
-        `
-      }
-      ${
-        proposal.rationale &&
-        html`
-          <p class="muted wrap">${proposal.rationale}</p>
-        `
-      }
+      <${Hint}>${card.similar_plans?.text}<//>
+      <${Hint} wrap>${proposal.rationale}<//>
       ${
         isRewrite
           ? html`
@@ -203,7 +204,7 @@ export function Proposal({ card }) {
           }
         </li>
       </ol>
-      <${Notes} notes=${proposal.notes} />
+      <${Warnings} texts=${proposal.notes} />
       ${
         proposal.changes?.length > 0 &&
         html`
@@ -244,21 +245,16 @@ function Step({ step, others, brief, children }) {
   const waits = others.filter(({ id }) => step.needs.includes(id)).map(({ title }) => title);
   const parts = others.filter(({ part_of }) => part_of === step.key).length;
   const epic = others.find(({ id }) => id === step.part_of);
+  const remarks = [
+    epic && `Part of ${epic.title}`,
+    waits.length > 0 && `Waits for ${waits.join(", ")}`,
+    step.reason && `Why ${step.assignee}: ${step.reason}`,
+  ];
   return html`
     <div class="step-head">
       <strong class="grow" dir="auto">${unmasked(step.title)}</strong>
-      ${
-        parts > 0 &&
-        html`
-          <${Chip} icon=${icons.Workflow}>Epic of ${counted(parts, "task")}<//>
-        `
-      }
-      ${
-        step.risk &&
-        html`
-          <${Chip} tone="danger" icon=${icons.TriangleAlert}>${step.risk.replaceAll("_", " ")}<//>
-        `
-      }
+      <${Chip} icon=${icons.Workflow}>${parts > 0 && `Epic of ${counted(parts, "task")}`}<//>
+      <${Chip} tone="danger" icon=${icons.TriangleAlert}>${step.risk?.replaceAll("_", " ")}<//>
       ${
         step.assignee
           ? html`
@@ -269,30 +265,12 @@ function Step({ step, others, brief, children }) {
             `
       }${children}
     </div>
-    ${
-      !brief &&
-      html`
-        <${Markdown} text=${step.body} />
-      `
-    }
-    ${
-      epic &&
-      html`
-        <p class="muted">Part of ${epic.title}</p>
-      `
-    }
-    ${
-      waits.length > 0 &&
-      html`
-        <p class="muted">Waits for ${waits.join(", ")}</p>
-      `
-    }
-    ${
-      step.reason &&
-      html`
-        <p class="muted">Why ${step.assignee}: ${step.reason}</p>
-      `
-    }
+    <${Markdown} text=${!brief && step.body} />
+    ${remarks.map(
+      (text) => html`
+        <${Hint}>${text}<//>
+      `,
+    )}
   `;
 }
 

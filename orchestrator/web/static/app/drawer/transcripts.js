@@ -3,7 +3,7 @@ import { html } from "../../vendor/ui.js";
 import { taskPath } from "../api.js";
 import { useResource } from "../live.js";
 import { Assignee, TaskLink } from "../ui/badges.js";
-import { Button, Section } from "../ui/controls.js";
+import { Button, Hint, Section } from "../ui/controls.js";
 import { ESCAPES, showTab } from "./activity.js";
 
 const TAIL_BYTES = 2000;
@@ -20,12 +20,7 @@ export function LiveTranscripts({ card: { task, tile, graph } }) {
           <${Transcript} key=${one.id} task=${one} isOwn=${one.id === task.id} />
         `,
       )}
-      ${
-        running.length > MOST_AGENTS &&
-        html`
-          <p class="muted">And ${running.length - MOST_AGENTS} more.</p>
-        `
-      }
+      <${Hint}>${running.length > MOST_AGENTS && `And ${running.length - MOST_AGENTS} more.`}<//>
     <//>
   `;
 }
@@ -44,12 +39,7 @@ function Transcript({ task, isOwn }) {
   return html`
     <div class="panel comment">
       <div class="row">
-        ${
-          !isOwn &&
-          html`
-            <${TaskLink} task=${task} />
-          `
-        }
+        <${TaskLink} task=${!isOwn && task} />
         ${
           task.assignee &&
           html`

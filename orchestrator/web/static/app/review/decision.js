@@ -6,7 +6,7 @@ import { draftOf } from "../draft.js";
 import { Reply } from "../drawer/editing.js";
 import { capital } from "../format.js";
 import { refresh, useResource } from "../live.js";
-import { confirm } from "../ui/confirm.js";
+import { agrees } from "../ui/confirm.js";
 import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
 
 const SENT_BACK = { tone: "success", title: "Sent back", text: "It runs again on the same branch, with your words." };
@@ -44,24 +44,24 @@ export function Decision({ review }) {
     setSending(false);
     refresh();
   }
-  async function agrees(title, action, sentences) {
+  function agreesToLand(title, action, sentences) {
     const text = [...sentences, unsent && "The changes that you typed have not been requested."]
       .filter(Boolean)
       .join(" ");
-    return (await confirm(title, { text, action })) !== null;
+    return agrees(title, text, action);
   }
   const startMerge = (resolve) => land("merge", { squash, resolve }, "It is not merged", merged);
   async function merge() {
     const checks = review.merge_checks.length
       ? `${base} moves only if the result passes the checks.`
       : "No check will be run.";
-    if (await agrees(`Merge into ${base}?`, "Merge", [checks, ...review.warnings, "Nothing is pushed."]))
+    if (await agreesToLand(`Merge into ${base}?`, "Merge", [checks, ...review.warnings, "Nothing is pushed."]))
       await startMerge(false);
   }
   const pullAction = review.pull_request ? "Update the pull request" : "Open a pull request";
   async function openPullRequest() {
     if (
-      await agrees(`${pullAction}?`, "Push", [
+      await agreesToLand(`${pullAction}?`, "Push", [
         squash && "Its changes are pushed as one commit.",
         "The branch is pushed. The description has your request, the plan, the checks and the cost.",
       ])
@@ -71,7 +71,8 @@ export function Decision({ review }) {
   const push = (allowed) => land("pr", { squash, allow_secrets: allowed }, "There is no new pull request", published);
   async function pushAnyway() {
     const warning = "Whoever can read the remote will see these values, and that cannot be taken back.";
-    if (await agrees("Is none of these a secret?", "Push", [warning])) await push(outcome.secrets.map(({ id }) => id));
+    if (await agreesToLand("Is none of these a secret?", "Push", [warning]))
+      await push(outcome.secrets.map(({ id }) => id));
   }
   async function requestChanges(body) {
     const sent = await act(task.id, "request-changes", { body });

@@ -4,7 +4,7 @@ import { html, icons, useEffect, useMemo, useRef, useState } from "../../vendor/
 import { request, taskPath } from "../api.js";
 import { counted, number, unmasked } from "../format.js";
 import { Chip } from "../ui/badges.js";
-import { Button, Icon } from "../ui/controls.js";
+import { Button, Hint, Icon } from "../ui/controls.js";
 import { LineCounts } from "./summary.js";
 
 const FILES_A_PAGE = 100;
@@ -64,12 +64,7 @@ export function Files({ branch, onQuote }) {
             <${File} key=${file.anchor} branch=${branch} file=${file} onQuote=${onQuote} />
           `,
         )}
-        ${
-          !shown.length &&
-          html`
-            <p class="muted">No file matches.</p>
-          `
-        }
+        <${Hint}>${!shown.length && "No file matches."}<//>
         ${more}
       </div>
     </div>
@@ -119,13 +114,7 @@ function File({ branch, file, onQuote }) {
             <${Chip}>${fact}<//>
           `,
         )}
-        ${
-          !isOpen &&
-          lines > MOST_LINES_UNFOLDED &&
-          html`
-            <${Chip} tone="warning">Large, so folded<//>
-          `
-        }
+        <${Chip} tone="warning">${!isOpen && lines > MOST_LINES_UNFOLDED && "Large, so folded"}<//>
         <span class="grow" />
         <${LineCounts} files=${[file]} />
       </summary>

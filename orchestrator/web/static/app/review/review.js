@@ -5,7 +5,7 @@ import { Markdown } from "../drawer/markdown.js";
 import { agentSpending, capital, counted, modelSpending, unmasked } from "../format.js";
 import { linkProps, route } from "../route.js";
 import { TaskLink } from "../ui/badges.js";
-import { Icon, Notice, Section } from "../ui/controls.js";
+import { Hint, Icon, Notice, Section, Warnings } from "../ui/controls.js";
 import { Decision } from "./decision.js";
 import { Files } from "./files.js";
 import { LineCounts, Standing, reviewLink, useReview } from "./summary.js";
@@ -27,19 +27,8 @@ function Review({ id }) {
   return html`
     <div class="page" ref=${page}>
       <div class="page-body review">
-        ${
-          error &&
-          html`
-            <${Notice} tone="danger" title="The changes cannot be read">${error.message}<//>
-          `
-        }
-        ${
-          !review &&
-          !error &&
-          html`
-            <${Notice} icon=${icons.LoaderCircle}>Reading the changes…<//>
-          `
-        }
+        <${Notice} tone="danger" title="The changes cannot be read">${error?.message}<//>
+        <${Notice} icon=${icons.LoaderCircle}>${!review && !error && "Reading the changes…"}<//>
         ${
           review &&
           html`
@@ -48,11 +37,7 @@ function Review({ id }) {
               <${Checks} review=${review} />
               <${Cost} review=${review} />
             </div>
-            ${[...review.omissions, ...review.warnings].map(
-              (text) => html`
-                <${Notice} tone="warning slim">${text}<//>
-              `,
-            )}
+            <${Warnings} texts=${[...review.omissions, ...review.warnings]} />
             ${review.branches.map(
               (branch) => html`
                 <${Section}
@@ -66,12 +51,7 @@ function Review({ id }) {
                 <//>
               `,
             )}
-            ${
-              !review.branches.length &&
-              html`
-                <p class="muted">No change has been committed.</p>
-              `
-            }
+            <${Hint}>${!review.branches.length && "No change has been committed."}<//>
           `
         }
       </div>
@@ -120,12 +100,7 @@ function Heading({ review }) {
         }
         <a ...${linkProps({ task: task.id })}>Open the card</a>
       </div>
-      ${
-        summary &&
-        html`
-          <${Markdown} text=${summary} />
-        `
-      }
+      <${Markdown} text=${summary} />
     </div>
   `;
 }
@@ -182,12 +157,7 @@ function Checks({ review: { task, checks, verdicts, skipped_checks: skipped } })
             </div>
           `,
         )}
-        ${
-          checks.length + verdicts.length + skipped.length === 0 &&
-          html`
-            <p class="muted">No check was run on this work.</p>
-          `
-        }
+        <${Hint}>${checks.length + verdicts.length + skipped.length === 0 && "No check was run on this work."}<//>
       </div>
     <//>
   `;

@@ -41,12 +41,9 @@ export function Standing({ review: { merged_into: mergedInto, commit, fault, che
       : commit
         ? ["success", pull ? icons.GitPullRequest : icons.GitMerge, pull ? "Has a pull request" : "Ready to merge"]
         : [];
-  return (
-    text &&
-    html`
-      <${Chip} tone=${tone} icon=${icon}>${text}<//>
-    `
-  );
+  return html`
+    <${Chip} tone=${tone} icon=${icon}>${text}<//>
+  `;
 }
 
 export function ChangesSummary({ card: { task, worktree } }) {

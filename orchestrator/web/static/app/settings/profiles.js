@@ -5,7 +5,7 @@ import { useField } from "../draft.js";
 import { capital } from "../format.js";
 import { useResource } from "../live.js";
 import { Assignee, Chip } from "../ui/badges.js";
-import { confirm } from "../ui/confirm.js";
+import { agrees } from "../ui/confirm.js";
 import { Button, Form, Message, Notice, Section, TextArea } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 
@@ -37,29 +37,20 @@ function Profile({ profile }) {
   const [failure, setFailure] = useState(null);
   async function describe() {
     const isOwn = Boolean(description) && !isAuto;
-    if (
-      isOwn &&
-      (await confirm(`Replace what you wrote about ${name}?`, { text: description, action: "Replace" })) === null
-    )
-      return;
+    if (isOwn && !(await agrees(`Replace what you wrote about ${name}?`, description, "Replace"))) return;
     const outcome = await send("POST", `${path}/describe-auto`, { overwrite: isOwn });
     setFailure(outcome?.ok ? null : outcome?.reason);
   }
+  const isUnreviewed = isAuto && description;
   const problem = profile.problem ?? failure;
   return html`
     <${Form} class="stack" aria-label="Profile ${name}" onSubmit=${edit.save}>
       <div class="row">
         <strong><${Assignee} name=${name} /></strong>
         <span class="muted">${profile.command ? "command" : (profile.agent ?? profile.model)}</span>
+        <${Chip}>${!profile.routable && "Not routable"}<//>
         ${
-          !profile.routable &&
-          html`
-            <${Chip}>Not routable<//>
-          `
-        }
-        ${
-          isAuto &&
-          description &&
+          isUnreviewed &&
           html`
             <${Chip} tone="warning" icon=${icons.Eye} title="You did not write this description">Review<//>
           `
@@ -72,8 +63,7 @@ function Profile({ profile }) {
               `
             : html`
                 ${
-                  isAuto &&
-                  description &&
+                  isUnreviewed &&
                   html`
                     <${Button} quiet icon=${icons.Check} type="submit">Looks right<//>
                   `

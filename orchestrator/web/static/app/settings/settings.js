@@ -18,13 +18,7 @@ export default function Settings() {
     <div class="page">
       <div class="page-body">
         <h1>Settings</h1>
-        ${
-          !settings &&
-          error &&
-          html`
-            <${Notice} tone="warning">${error.message} The page keeps trying.<//>
-          `
-        }
+        <${Notice} tone="warning">${!settings && error && `${error.message} The page keeps trying.`}<//>
         ${
           settings &&
           html`
@@ -141,12 +135,7 @@ function Spending({ settings }) {
   `;
   return html`
     <${Section} title="Model and spending">
-      ${
-        today.problem &&
-        html`
-          <${Notice} tone="warning">${capital(today.problem)}, so automation is paused.<//>
-        `
-      }
+      <${Notice} tone="warning">${today.problem && `${capital(today.problem)}, so automation is paused.`}<//>
       <div class="panel rows">
         <div class="setting">
           <span class="grow">

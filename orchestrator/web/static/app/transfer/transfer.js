@@ -38,7 +38,7 @@ const FORMATS = {
 // The server's advice names the command's flags.
 const inPageWords = (text) =>
   text
-    .replace("with --map title=COLUMN", "under “Name the columns”")
+    ?.replace("with --map title=COLUMN", "under “Name the columns”")
     .replace("use --format list", "tick “One card for each line”");
 
 export default function TransferView() {
@@ -130,12 +130,7 @@ function Import() {
               `
         }
       </div>
-      ${
-        outcome?.problem &&
-        html`
-          <${Notice} tone="danger">${inPageWords(outcome.problem)}<//>
-        `
-      }
+      <${Notice} tone="danger">${inPageWords(outcome?.problem)}<//>
       ${
         outcome?.report &&
         html`
@@ -166,18 +161,8 @@ function Import() {
               )}
             </div>
           </details>
-          ${
-            !preview &&
-            html`
-              <${Notice} icon=${icons.LoaderCircle}>Reading it…<//>
-            `
-          }
-          ${
-            preview?.problem &&
-            html`
-              <${Notice} tone="danger" title="It cannot be imported as it is">${inPageWords(preview.problem)}<//>
-            `
-          }
+          <${Notice} icon=${icons.LoaderCircle}>${!preview && "Reading it…"}<//>
+          <${Notice} tone="danger" title="It cannot be imported as it is">${inPageWords(preview?.problem)}<//>
           ${
             preview?.report &&
             html`

@@ -17,6 +17,7 @@ const STATUS_ICONS = {
 };
 
 export function StatusIcon({ status }) {
+  if (!status) return null;
   return html`
     <span class="status" data-status=${status} role="img" aria-label=${status}>
       <${Icon} of=${STATUS_ICONS[status] ?? icons.Circle} />
@@ -25,20 +26,24 @@ export function StatusIcon({ status }) {
 }
 
 export function Chip({ icon, tone = "", children, ...rest }) {
+  if (!children) return null;
   return html`
     <span class="chip ${tone}" ...${rest}>
-      ${
-        icon &&
-        html`
-          <${Icon} of=${icon} size=${12} />
-        `
-      }
+      <${Icon} of=${icon} size=${12} />
       <span class="clip">${children}</span>
     </span>
   `;
 }
 
+export const Tags = ({ tags }) =>
+  tags.map(
+    (tag) => html`
+      <${Chip}>#${tag}<//>
+    `,
+  );
+
 export function Assignee({ name }) {
+  if (!name) return null;
   const hue = [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 7);
   return html`
     <span class="assignee">
@@ -66,6 +71,7 @@ export function Age({ since }) {
 }
 
 export function Progress({ done, total }) {
+  if (!total) return null;
   return html`
     <span class="progress">
       <progress value=${done} max=${total} aria-label="Subtasks done" />
@@ -75,6 +81,7 @@ export function Progress({ done, total }) {
 }
 
 export function TaskLink({ task }) {
+  if (!task) return null;
   return html`
     <a class="task-link" ...${linkProps({ task: task.id })}>
       <${StatusIcon} status=${task.status} />

@@ -1,6 +1,6 @@
 import { html, signal, useLayoutEffect, useRef } from "../../vendor/ui.js";
 import { useDraft } from "../draft.js";
-import { Button, Form, TextArea } from "./controls.js";
+import { Button, Form, Hint, TextArea } from "./controls.js";
 
 const question = signal(null);
 
@@ -8,6 +8,8 @@ const question = signal(null);
 export function confirm(title, { text, field, action, draft = title }) {
   return new Promise((answer) => (question.value = { title, text, field, action, draft, answer }));
 }
+
+export const agrees = async (title, text, action) => (await confirm(title, { text, action })) !== null;
 
 export function Modal({ title, onClose, children }) {
   const dialog = useRef();
@@ -48,12 +50,7 @@ function Question({ title, text, field, action, draft, answer }) {
   return html`
     <${Modal} title=${title} onClose=${() => leave(null)}>
       <${Form} class="stack" onSubmit=${() => close(typed?.trim() ?? "")}>
-        ${
-          text &&
-          html`
-            <p class="muted wrap">${text}</p>
-          `
-        }
+        <${Hint} wrap>${text}<//>
         ${
           field &&
           html`

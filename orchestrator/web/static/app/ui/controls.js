@@ -1,3 +1,4 @@
+// A control or a badge that is given nothing to show draws nothing, so its callers need not test for that.
 import { html, icons, useEffect, useId, useLayoutEffect, useRef, useState } from "../../vendor/ui.js";
 import { profiles } from "../state.js";
 
@@ -10,15 +11,12 @@ export const PRIORITIES = new Map([
   [2, "Urgent"],
 ]);
 
-export function Icon({ of, size = 14, ...rest }) {
+export function Icon({ of, size = 14 }) {
+  if (!of) return null;
   return html`
-    <${of} size=${size} aria-hidden="true" ...${rest} />
+    <${of} size=${size} class=${of === icons.LoaderCircle ? "spin" : ""} aria-hidden="true" />
   `;
 }
-
-export const Spinner = () => html`
-  <${Icon} of=${icons.LoaderCircle} class="spin" />
-`;
 
 // Runs an action once at a time, so that a double click sends one request.
 export function useBusy(action) {
@@ -51,16 +49,8 @@ export function Button({ icon, label, primary, quiet, onClick, class: extra, chi
       onClick=${run}
       ...${rest}
     >
-      ${
-        icon &&
-        (busy
-          ? html`
-              <${Spinner} />
-            `
-          : html`
-              <${Icon} of=${icon} />
-            `)
-      }${children}
+      <${Icon} of=${icon && busy ? icons.LoaderCircle : icon} />
+      ${children}
     </button>
   `;
 }
@@ -158,9 +148,10 @@ export function Checkbox({ checked, disabled, onToggle, children }) {
 }
 
 export function Notice({ tone = "", icon = icons.TriangleAlert, title, children, actions }) {
+  if (!children) return null;
   return html`
     <div class="notice ${tone}" role=${tone.includes("danger") ? "alert" : "status"}>
-      <${Icon} of=${icon} size=${16} class=${icon === icons.LoaderCircle ? "spin" : ""} />
+      <${Icon} of=${icon} size=${16} />
       <div class="grow">
         ${
           title &&
@@ -177,6 +168,21 @@ export function Notice({ tone = "", icon = icons.TriangleAlert, title, children,
         }
       </div>
     </div>
+  `;
+}
+
+export const Warnings = ({ texts, title }) =>
+  texts.map(
+    (text) => html`
+      <${Notice} tone="warning slim" title=${title}>${text}<//>
+    `,
+  );
+
+// A paragraph of minor text.
+export function Hint({ wrap, children }) {
+  if (!children) return null;
+  return html`
+    <p class=${wrap ? "muted wrap" : "muted"}>${children}</p>
   `;
 }
 

@@ -11,12 +11,9 @@ export function FieldNotice({ theirs, failure }) {
         ${theirs || "(nothing)"}
       <//>
     `;
-  return (
-    failure &&
-    html`
-      <${Notice} tone="danger slim" title="Not saved">${capital(failure)}<//>
-    `
-  );
+  return html`
+    <${Notice} tone="danger slim" title="Not saved">${failure && capital(failure)}<//>
+  `;
 }
 
 export const SaveOrDiscard = ({ theirs, discard }) => html`
