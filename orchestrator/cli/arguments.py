@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -176,7 +176,7 @@ def say_result(args: argparse.Namespace, value: Any, text: str) -> None:
         say(text)
 
 
-def warn_of(warnings: Sequence[str]) -> None:
+def warn_of(warnings: Iterable[object]) -> None:
     for warning in warnings:
         warn(f"triago: {warning}")
 
@@ -299,9 +299,8 @@ def _with_full_ids(args: argparse.Namespace) -> argparse.Namespace:
     """Replaces each prefix of a task's id, such as `3f`, with the whole id."""
     for name in _ID_ARGUMENTS if getattr(args, "expands_ids", True) else ():
         if value := getattr(args, name, None):
-            setattr(
-                args, name, [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
-            )
+            whole = [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
+            setattr(args, name, whole)
     return args
 
 

@@ -13,8 +13,10 @@ from orchestrator.cli.arguments import (
     filter_of,
     full_id,
     has_filter,
+    say_result,
+    warn_of,
 )
-from orchestrator.cli.output import ProgressLine, counted, cut, one_line, say, say_json, spent, table, warn
+from orchestrator.cli.output import ProgressLine, counted, cut, one_line, say, say_json, spent, table
 from orchestrator.domain.problem import Remedy, UsageError
 
 if TYPE_CHECKING:
@@ -72,8 +74,7 @@ def _assess(args: argparse.Namespace) -> int:
             result = assess(board, actor(), request, progress)
     else:
         result = suggestions(board, filter_of(args))
-    for reason in dict.fromkeys([*result.refused.values(), *filter(None, (card.error for card in result.cards))]):
-        warn(f"triago: {reason}")
+    warn_of(dict.fromkeys([*result.refused.values(), *filter(None, (card.error for card in result.cards))]))
     if args.json:
         say_json(result.json())
         return int(not result.ok)
@@ -165,18 +166,13 @@ def _close(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace, result: "Decisions", headline: str) -> int:
-    for reason in result.refused.values():
-        warn(f"triago: {reason}")
-    if args.json:
-        say_json(result.json())
-        return int(bool(result.refused))
-    for decided in result.done:
-        say("\n".join(decided_lines(decided, headline)))
+    warn_of(result.refused.values())
+    lines = [line for decided in result.done for line in decided_lines(decided, headline)]
     if result.to_name:
-        cards = counted(len(result.to_name), "card")
-        say(f"Left for you to name: {cards} to close. To do that: triago triage --accept {' '.join(result.to_name)}")
-    elif not (result.done or result.refused):
-        say("No suggestions are waiting.")
+        cards, ids = counted(len(result.to_name), "card"), " ".join(result.to_name)
+        lines.append(f"Left for you to name: {cards} to close. To do that: triago triage --accept {ids}")
+    if lines or args.json or not result.refused:
+        say_result(args, result.json(), "\n".join(lines) or "No suggestions are waiting.")
     return int(bool(result.refused))
 
 
@@ -184,13 +180,9 @@ def _related(args: argparse.Namespace) -> None:
     from orchestrator.operations.assessing import related_json
 
     found = related_json(board_of(args), args.id, args.limit)
-    if args.json:
-        say_json(found)
-        return
     rows = [
         [card["id"], card["status"], card["title"] + ("  (likely duplicate)" if card["likely_duplicate"] else "")]
         for card in found["cards"]
     ]
-    say(table(rows) if rows else "No related cards.")
-    if found["files"]:
-        say("\n".join(["", "Files", *(f"  {one_line(file['path'])}" for file in found["files"])]))
+    files = "".join(f"\n  {one_line(file['path'])}" for file in found["files"])
+    say_result(args, found, (table(rows) or "No related cards.") + (files and f"\n\nFiles{files}"))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from orchestrator.cli.arguments import Verbs, actor, at_least, board_of, say_result, warn_of
-from orchestrator.cli.output import ProgressLine, counted, log, say, say_json, spent, warn
+from orchestrator.cli.output import ProgressLine, counted, log, say, spent, warn
 from orchestrator.domain.problem import UsageError
 from orchestrator.home import Home
 
@@ -213,16 +213,12 @@ def _gc(args: argparse.Namespace) -> None:
 
     days = {"event_days": args.event_retention_days, "log_days": args.log_retention_days}
     done = collect_garbage(board_of(args), actor(), **days)
-    if args.json:
-        say_json(asdict(done))
-        return
     workspaces, events = counted(len(done.workspaces), "workspace"), counted(done.events, "event")
-    say(f"Deleted {workspaces}, {events} and {counted(done.logs, 'log')}.")
-    for folder in done.workspaces:
-        say(f"Deleted {folder}")
-    for folder, reason in done.kept.items():
-        say(f"Kept {folder}: {reason}")
-    if done.kept:
+    lines = [f"Deleted {workspaces}, {events} and {counted(done.logs, 'log')}."]
+    lines += [f"Deleted {folder}" for folder in done.workspaces]
+    lines += [f"Kept {folder}: {reason}" for folder, reason in done.kept.items()]
+    say_result(args, asdict(done), "\n".join(lines))
+    if done.kept and not args.json:
         warn("To free a worktree anyway, with all that it holds, delete its folder and run `triago gc` again.")
 
 

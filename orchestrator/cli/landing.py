@@ -15,8 +15,8 @@ from orchestrator.cli.arguments import (
     Verbs,
     actor,
     board_of,
-    change_each,
     duration,
+    for_each_task,
     interruptible,
     say_result,
     text_from,
@@ -233,16 +233,12 @@ def _pull_request(args: argparse.Namespace) -> None:
     say_result(args, asdict(pull), f"{'Opened' if pull.is_new else 'Updated'} {pull.url}")
 
 
-def _request_changes(args: argparse.Namespace) -> int:
+@for_each_task
+def _request_changes(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.landing import request_changes
 
-    words = text_from("request", " ".join(args.text), None) or ""
-
-    def change(board: "Board", task_id: str) -> Printout:
-        sent = request_changes(board, actor(), task_id, words)
-        warn_of([f"Nothing will run {one.id} until you assign it." for one in sent if not one.assignee])
-        warn_if_paused(board)
-        lines = [f"Sent back: {named(one)}, for {one.assignee or 'nobody'}" for one in sent]
-        return lines, {"sent_back": [one.id for one in sent]}
-
-    return change_each(args, [args.id], change)
+    sent = request_changes(board, actor(), task_id, text_from("request", " ".join(args.text), None) or "")
+    warn_of([f"Nothing will run {one.id} until you assign it." for one in sent if not one.assignee])
+    warn_if_paused(board)
+    lines = [f"Sent back: {named(one)}, for {one.assignee or 'nobody'}" for one in sent]
+    return lines, {"sent_back": [one.id for one in sent]}

@@ -102,11 +102,8 @@ def proposal(stored: StoredPlan) -> str:
     tasks = {task["key"]: task for task in plan["tasks"]}
     titles = plan.get("fixed_titles", {}) | {key: task["title"] for key, task in tasks.items()}
     waits = f", waits because {stored.waits_because}" if stored.state == PlanState.WAITING else f", {stored.state}"
-    blocks = [
-        "\n".join(
-            filter(None, [f"Revision {stored.revision}, by {stored.model}{waits}.", wrapped(plan["rationale"], "")])
-        )
-    ]
+    heading = f"Revision {stored.revision}, by {stored.model}{waits}."
+    blocks = ["\n".join(filter(None, [heading, wrapped(plan["rationale"], "")]))]
     levels: dict[str, dict[str, list[str]]] = {}
     for key, task in tasks.items():
         # A replan may give tasks to an epic that is under way, and so is not in the plan itself.
@@ -116,11 +113,8 @@ def proposal(stored: StoredPlan) -> str:
         task = tasks[key]
         epic = f", judges this epic of {counted(len(levels[key]), 'task')}" if key in levels else ""
         facts = [f"why {task['assignee']}: {one_line(task['reason'])}"] if task.get("reason") else []
-        facts += (
-            [f"part of: {titles.get(task['part_of'], task['part_of'])}"]
-            if task.get("part_of") and task["part_of"] not in tasks
-            else []
-        )
+        if (whole := task.get("part_of")) and whole not in tasks:
+            facts.append(f"part of: {titles.get(whole, whole)}")
         facts += [f"waits for: {titles.get(need, need)}" for need in task["needs"]]
         paths = [*task.get("paths", ()), *(f"{path} (new)" for path in task.get("new_paths", ()))]
         facts += [f"touches: {', '.join(paths)}"] if paths else []
@@ -226,10 +220,8 @@ def _facts(node: Node) -> str:
 
 def _edges(graph: Graph) -> Iterator[tuple[str, str, bool]]:
     """Yields (from, to, is on the critical path) for each edge. Nodes are named n0, n1 and so on."""
-    names, critical = (
-        {node.id: f"n{number}" for number, node in enumerate(graph.nodes)},
-        set(pairwise(graph.critical_path)),
-    )
+    names = {node.id: f"n{number}" for number, node in enumerate(graph.nodes)}
+    critical = set(pairwise(graph.critical_path))
     for node in graph.nodes:
         for need in node.needs:
             yield names[need], names[node.id], (need, node.id) in critical

@@ -4,9 +4,9 @@ import codecs
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import AgentSpending
@@ -16,20 +16,23 @@ from orchestrator.llm.ledger import Tally, price
 from orchestrator.store.plans import Charge
 from orchestrator.store.store import Store
 
+T = TypeVar("T")
 # Every time zone's midnight falls on a quarter hour.
 _QUARTER_HOUR = 900
 
 
 def cost_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
     own: list[Charge] = []
-    restored: list[list[tuple[Charge, str | None]]] = []
+    restored: list[list[tuple[Hashable, Charge]]] = []
     titles: dict[str | None, str] = {}
     for board in boards:
         with board.read() as store:
             own += store.calls.charges(since)
-            restored.append(store.calls.restored_charges(since))
+            # A call is known by what is recorded as it begins, because an export may catch it before its reply.
+            restored.append([((one[0], was_id, *one[2:5]), one) for one, was_id in store.calls.restored_charges(since)])
             titles.update(store.calls.titles(since))
-    charges = sorted([*own, *_without_copies(own, restored)], key=lambda one: one[0]) if any(restored) else own
+    copies = _without_copies((one[:5] for one in own), restored)
+    charges = sorted([*own, *copies], key=lambda one: one[0]) if any(restored) else own
 
     @cache
     def day_of(quarter: int) -> str:
@@ -61,25 +64,18 @@ def cost_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
 def _agents_report(boards: Sequence[Board], since: int) -> dict[str, Any]:
     """A plan's figure includes its subtasks'. A run that a restore copied is counted once."""
     runs: list[RunUsage] = []
-    restored: list[list[RunUsage]] = []
+    restored: list[list[tuple[Hashable, RunUsage]]] = []
     roots: dict[str, str] = {}
     titles: dict[str, str] = {}
     for board in boards:
         with board.read() as store:
             own = store.usage.since(since)
             runs += [run for run in own if not run.restored]
-            restored.append([run for run in own if run.restored])
+            restored.append([(_likeness(run), run) for run in own if run.restored])
             roots |= {run.task_id: run.root_id for run in own if run.root_id} | (store.parts.all_roots() if own else {})
             ids = {one for run in own for one in (run.task_id, _top(roots, run.task_id))}
             titles |= store.tasks.titles_of(ids)
-    counted = Counter(map(_likeness, runs))
-    for copies in restored:
-        here: Counter[tuple[object, ...]] = Counter()
-        for run in copies:
-            here[key := _likeness(run)] += 1
-            if here[key] > counted[key]:
-                counted[key] += 1
-                runs.append(run)
+    runs = [*runs, *_without_copies(map(_likeness, runs), restored)]
 
     def grouped(name: str, key_of: Callable[[RunUsage], str | None]) -> list[dict[str, Any]]:
         groups = defaultdict(list)
@@ -109,21 +105,19 @@ def _likeness(run: RunUsage) -> tuple[object, ...]:
     return run.created_at, run.profile, run.conversation, run.input_tokens, run.output_tokens, run.usd
 
 
-def _without_copies(own: list[Charge], restored: Iterable[list[tuple[Charge, str | None]]]) -> Iterator[Charge]:
-    """The restored calls that are counted nowhere else: neither where they were made, nor on an earlier board.
+def _without_copies(own: Iterable[Hashable], restored: Iterable[Iterable[tuple[Hashable, T]]]) -> Iterator[T]:
+    """The restored records that are counted nowhere else: neither where they were made, nor on an earlier board.
 
-    A call is recognised by what is recorded as it begins, because an export may catch it before its reply. Several
-    calls may be alike in that, so they are counted.
+    Each comes with its likeness, which it shares with its copies. Several records may be alike, so they are counted.
     """
-    counted = Counter(charge[:5] for charge in own)
+    counted = Counter(own)
     for board in restored:
-        here: Counter[tuple[Any, ...]] = Counter()
-        for charge, exported_task_id in board:
-            key = (charge[0], exported_task_id, *charge[2:5])
-            here[key] = number = here.get(key, 0) + 1
-            if number > counted.get(key, 0):
-                counted[key] = number
-                yield charge
+        here: Counter[Hashable] = Counter()
+        for likeness, record in board:
+            here[likeness] += 1
+            if here[likeness] > counted[likeness]:
+                counted[likeness] += 1
+                yield record
 
 
 _PIECE_BYTES = 64 * 1024

@@ -117,29 +117,27 @@ class _Section:
             needs.setdefault(line.task_id, line)
         unmerged = unmerged_work(self.board, store)
         for task, fault in unmerged.behind.items():
-            line = self._line(task, f"its branch {fault.sentence}", task.completed_at or 0, "edit")
-            needs[task.id] = replace(line, command=f"{line.command} --status ready")
-        for task in (task for task in unmerged.tasks if task.id in unmerged.faults):
-            line = self._line(
-                task, unmerged.faults[task.id].splitlines()[0].rstrip("."), task.completed_at or 0, "merge"
-            )
-            needs[task.id] = replace(line, command=f"{line.command} --resolve")
-        report.needs_you += needs.values()
-        report.notices += sorted(unmerged.gaps - set(report.notices))
-        for task in (task for task in unmerged.tasks if task.id not in unmerged.faults):
+            needs[task.id] = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
+        for task in unmerged.tasks:
+            if refusal := unmerged.faults.get(task.id):
+                needs[task.id] = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
+                continue
             known, pull = store.workspaces.of(task.id), store.landings.pull_request(task.id)
             detail = f"Its pull request is {pull}" if pull else str(known.branch)
-            report.ready_to_merge.append(
-                self._finished(task, detail, "merge" if known.separate_base_branch else "diff")
-            )
+            verb = "merge" if known.separate_base_branch else "diff"
+            report.ready_to_merge.append(self._finished(task, detail, verb))
+        report.needs_you += needs.values()
+        report.notices += sorted(unmerged.gaps - set(report.notices))
         report.held += store.columns.count_held()
         for task in store.queue.running():
             run, root = store.runs.find(task.current_run_id), store.parts.root(task.id)
             detail = (task.assignee or "claimed by hand") + (f", for {root.title}" if root else "")
-            report.running.append(self._line(task, detail, run.started_at if run else store.now(), "log"))
+            report.running.append(
+                replace(self._line(task, detail, "log"), since=run.started_at if run else store.now())
+            )
         done = store.columns.finished_since(report.since, _MOST_FINISHED + 1)
         for task in done[:_MOST_FINISHED]:
-            summary = (store.runs.latest_summary(task.id) or task.result or "").strip().partition("\n")[0]
+            summary = _summary(store, task).partition("\n")[0]
             spent = AgentSpending.of(usage_of_plan(store, task.id))
             detail = "; ".join(filter(None, [str(spent) if spent.runs > spent.unknown_runs else "", summary]))
             report.finished.append(self._finished(task, detail, "show"))
@@ -152,15 +150,16 @@ class _Section:
     def _finished(self, task: Task, detail: str, verb: str) -> Line:
         if gaps := gaps_of(self.store, task):
             detail = "; ".join(filter(None, [gap_count(gaps), detail]))
-        return replace(self._line(task, detail, task.completed_at or 0, verb), gaps=len(gaps))
+        return replace(self._line(task, detail, verb), gaps=len(gaps))
 
     def _needs(self) -> Iterator[Line]:
         """The dashboard's inbox, and trouble from `diagnostics`."""
         store, situation = self.store, Situation(self.board, self.store)
         for item in inbox(situation):
             steps = (one for one in item.need.problem.remedies if one.subjects == (item.id,))
-            command = next((f"{self._command(one.verb, item.id)} {one.rest}".strip() for one in steps), None)
-            command = command or self._command("show", item.id)
+            command = next(
+                (self._command(one.verb, item.id, one.rest) for one in steps), self._command("show", item.id)
+            )
             yield Line(self.board.slug, item.id, item.title, item.need.text, item.need.since, command)
         for found in diagnose(situation):
             # A stuck subtask is in the inbox itself.
@@ -172,12 +171,14 @@ class _Section:
         limits = {str(wait.problem) for task in heads if (wait := first_wait(situation, task, {WaitKind.DAILY_LIMIT}))}
         self.report.notices += limits - set(self.report.notices)
 
-    def _line(self, task: Task, detail: str, since: int, verb: str) -> Line:
-        return Line(self.board.slug, task.id, task.title, detail, since, self._command(verb, task.id))
+    def _line(self, task: Task, detail: str, verb: str, rest: str = "") -> Line:
+        return Line(
+            self.board.slug, task.id, task.title, detail, task.completed_at or 0, self._command(verb, task.id, rest)
+        )
 
-    def _command(self, verb: str, task_id: str) -> str:
+    def _command(self, verb: str, task_id: str, rest: str = "") -> str:
         where = "" if self.board.slug == self.board.home.current_board else f" --board {self.board.slug}"
-        return f"triago{where} {verb} {shlex.quote(task_id)}"
+        return f"triago{where} {verb} {shlex.quote(task_id)} {rest}".strip()
 
 
 @dataclass(frozen=True)
@@ -269,10 +270,8 @@ def _finished(store: Store, task: Task, group: str, fault: str | None) -> Finish
 def review_of(board: Board, task_id: str) -> Review:
     with board.read() as store:
         task, root = store.tasks.get(task_id), store.parts.root(task_id)
-        diff, results = (
-            diff_of(board, store, task, with_patch=False),
-            Results.of(board, store, store.workspaces.of(task.id)),
-        )
+        diff, known = diff_of(board, store, task, with_patch=False), store.workspaces.of(task.id)
+        results = Results.of(board, store, known)
         merged_into = finished.merged_into(results, task)
         family = [*store.parts.descendants(task.id), task]
         counted = [one for one in family if one.finished or not one.closed]
@@ -280,7 +279,7 @@ def review_of(board: Board, task_id: str) -> Review:
             task=Mention.of(task),
             root=Mention.of(root) if root else None,
             summary=_summary(store, task),
-            base=store.workspaces.of(task.id).separate_base_branch,
+            base=known.separate_base_branch,
             branches=diff.branches,
             omissions=diff.omissions,
             checks=[
