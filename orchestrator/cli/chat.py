@@ -8,7 +8,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, change_each, text_from
+from orchestrator.cli.arguments import Printout, Verbs, actor, board_of, for_each_task, text_from
 from orchestrator.cli.output import counted, say, say_json, table, warn
 from orchestrator.domain.problem import UsageError
 from orchestrator.home import Home
@@ -45,35 +45,29 @@ def _chat_id(args: argparse.Namespace) -> str:
     return (text_from("chat id", args.chat_id, None) or "").strip()
 
 
-def _subscribe(args: argparse.Namespace) -> int:
+@for_each_task
+def _subscribe(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.board.situation import no_dispatcher
     from orchestrator.operations.notifying import Recipient, subscribe
 
     recipient = Recipient(args.platform, _chat_id(args), args.thread_id, args.user_id, args.notifier_profile)
     address = recipient.check()
-
-    def change(board: "Board", task_id: str) -> Printout:
-        state = subscribe(board, actor(), task_id, recipient)
-        if not state.is_healthy:
-            warn(f"triago: {state.text}.")
-        elif (absence := no_dispatcher(board.home)) and absence.code == "no_dispatcher":
-            warn(f"Messages wait while {absence}")
-        return [f"Subscribed {address} to {task_id}"], asdict(address) | {"delivery": state.text}
-
-    return change_each(args, [args.id], change)
+    state = subscribe(board, actor(), task_id, recipient)
+    if not state.is_healthy:
+        warn(f"triago: {state.text}.")
+    elif (absence := no_dispatcher(board.home)) and absence.code == "no_dispatcher":
+        warn(f"Messages wait while {absence}")
+    return [f"Subscribed {address} to {task_id}"], asdict(address) | {"delivery": state.text}
 
 
-def _unsubscribe(args: argparse.Namespace) -> int:
+@for_each_task
+def _unsubscribe(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.notifying import Recipient, unsubscribe
 
     recipient = Recipient(args.platform, _chat_id(args), args.thread_id)
     address = recipient.check()
-
-    def change(board: "Board", task_id: str) -> Printout:
-        unsubscribe(board, actor(), task_id, recipient)
-        return [f"Unsubscribed {address} from {task_id}"], asdict(address)
-
-    return change_each(args, [args.id], change)
+    unsubscribe(board, actor(), task_id, recipient)
+    return [f"Unsubscribed {address} from {task_id}"], asdict(address)
 
 
 def _list(args: argparse.Namespace) -> None:

@@ -83,7 +83,7 @@ def test_the_drawer_has_the_suggestion_related_cards_and_files(triago, api, serv
     task_id = bench.task("--triage", title="Reword the hello greeting in README")
     api.post("/triage", {"ids": [task_id]})
     page = visit("?view=inbox")
-    page.locator(".inbox-row").click()
+    page.locator(".inbox-row", has_text="Reword").click()
     expect(page.get_by_role("region", name="Related cards")).to_contain_text("Translate the README greeting")
     expect(page.get_by_role("region", name="Related files")).to_contain_text("README")
     check_looks(page, "suggestion", ".suggestion")

@@ -21,6 +21,7 @@ export function Column({ first, count }) {
   const firstIds = new Set(first.tasks.map((task) => task.id));
   // The two answers may be from different moments.
   const tasks = [...first.tasks, ...(rest?.tasks.filter((task) => !firstIds.has(task.id)) ?? [])];
+  const List = name === "running" && byLanes.value ? Lanes : Cards;
   const hasMore = (rest ?? first).has_more;
   const { setNodeRef, isOver } = useDroppable({ id: name, disabled: READ_ONLY.includes(name) });
   const total = first.has_more ? (count === undefined ? `${tasks.length}+` : number(count)) : tasks.length;
@@ -51,15 +52,7 @@ export function Column({ first, count }) {
             <${InlineCreate} status=${name} onClose=${() => setAdding(false)} />
           `
         }
-        ${
-          name === "running" && byLanes.value
-            ? html`
-                <${Lanes} tasks=${tasks} />
-              `
-            : html`
-                <${Cards} tasks=${tasks} />
-              `
-        }
+        <${List} tasks=${tasks} />
         ${
           hasMore &&
           (extra < MOST
@@ -94,13 +87,8 @@ function Lanes({ tasks }) {
     (name) => html`
       <div class="lane" key=${name}>
         <h3>
-          ${
-            name
-              ? html`
-                  <${Assignee} name=${name} />
-                `
-              : "Unassigned"
-          }
+          <${Assignee} name=${name} />
+          ${!name && "Unassigned"}
         </h3>
         <${Cards} tasks=${tasks.filter((task) => task.assignee === name)} />
       </div>

@@ -93,8 +93,9 @@ function Checklist({ steps, isBrief, onHide }) {
 
 // With `isListed`, the checklist already says that there is no dispatcher.
 function Hindrance({ isListed }) {
-  const problem = automation.value.hindrance?.problem;
-  if (!problem || (isListed && problem.code === "no_dispatcher")) return null;
+  const { hindrance, dispatcher } = automation.value;
+  if (!hindrance || (isListed && !dispatcher && hindrance.kind === "no_dispatcher")) return null;
+  const { problem } = hindrance;
   // The banner is about many cards, so it offers nothing that acts on one.
   const steps = problem.remedies
     .filter((one) => one.command && !one.subjects.length)

@@ -255,15 +255,9 @@ function Step({ step, others, brief, children }) {
       <strong class="grow" dir="auto">${unmasked(step.title)}</strong>
       <${Chip} icon=${icons.Workflow}>${parts > 0 && `Epic of ${counted(parts, "task")}`}<//>
       <${Chip} tone="danger" icon=${icons.TriangleAlert}>${step.risk?.replaceAll("_", " ")}<//>
-      ${
-        step.assignee
-          ? html`
-              <${Assignee} name=${step.assignee} />
-            `
-          : html`
-              <span class="muted">Unassigned</span>
-            `
-      }${children}
+      <${Assignee} name=${step.assignee} />
+      <${Hint}>${!step.assignee && "Unassigned"}<//>
+      ${children}
     </div>
     <${Markdown} text=${!brief && step.body} />
     ${remarks.map(

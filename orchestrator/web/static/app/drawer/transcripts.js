@@ -36,6 +36,7 @@ function Transcript({ task, isOwn }) {
       .replace(ESCAPES, "")
       .split("\n")
       .filter((line) => line.trim()) ?? [];
+  if (log && !lines.length) lines.push(log.exists ? "It has written nothing yet." : "There is no transcript here.");
   return html`
     <div class="panel comment">
       <div class="row">
@@ -60,13 +61,6 @@ function Transcript({ task, isOwn }) {
             <div class="clip">${line}</div>
           `,
         )}
-        ${
-          log &&
-          !lines.length &&
-          html`
-            <div>${log.exists ? "It has written nothing yet." : "There is no transcript here."}</div>
-          `
-        }
       </div>
     </div>
   `;

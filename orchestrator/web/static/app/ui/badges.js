@@ -2,7 +2,7 @@ import { computed, html, icons, useMemo } from "../../vendor/ui.js";
 import { moment, span } from "../format.js";
 import { linkProps } from "../route.js";
 import { now } from "../state.js";
-import { Icon, PRIORITIES } from "./controls.js";
+import { Icon, PRIORITIES, isBlank } from "./controls.js";
 
 const STATUS_ICONS = {
   triage: icons.CircleDashed,
@@ -26,7 +26,7 @@ export function StatusIcon({ status }) {
 }
 
 export function Chip({ icon, tone = "", children, ...rest }) {
-  if (!children) return null;
+  if (isBlank(children)) return null;
   return html`
     <span class="chip ${tone}" ...${rest}>
       <${Icon} of=${icon} size=${12} />

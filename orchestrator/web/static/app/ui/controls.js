@@ -11,6 +11,9 @@ export const PRIORITIES = new Map([
   [2, "Urgent"],
 ]);
 
+// A line break in a template arrives as a space.
+export const isBlank = (children) => [children].flat().every((child) => !child || child === " ");
+
 export function Icon({ of, size = 14 }) {
   if (!of) return null;
   return html`
@@ -148,7 +151,7 @@ export function Checkbox({ checked, disabled, onToggle, children }) {
 }
 
 export function Notice({ tone = "", icon = icons.TriangleAlert, title, children, actions }) {
-  if (!children) return null;
+  if (isBlank(children)) return null;
   return html`
     <div class="notice ${tone}" role=${tone.includes("danger") ? "alert" : "status"}>
       <${Icon} of=${icon} size=${16} />
@@ -180,7 +183,7 @@ export const Warnings = ({ texts, title }) =>
 
 // A paragraph of minor text.
 export function Hint({ wrap, children }) {
-  if (!children) return null;
+  if (isBlank(children)) return null;
   return html`
     <p class=${wrap ? "muted wrap" : "muted"}>${children}</p>
   `;
