@@ -208,11 +208,10 @@ def awaits_review(store: Store, task: Task | TaskLine) -> bool:
     return block is not None and asks_for_review(block.reason)
 
 
-def waiting_label(store: Store, task: Task | TaskLine) -> str | None:
-    """A label such as "triage (awaiting approval)", if the task waits for a person and its status does not say so."""
-    if task.status == Status.TRIAGE and store.plans.proposal(task.id):
-        return "triage (awaiting approval)"
-    return "blocked (awaiting review)" if awaits_review(store, task) else None
+def waiting_labels(store: Store, tasks: list[TaskLine]) -> dict[str, str]:
+    """By id, what a task awaits from a person, where its status does not say so."""
+    labels = {task.id: " (awaiting review)" for task in tasks if awaits_review(store, task)}
+    return labels | dict.fromkeys(store.plans.proposed_for(), " (awaiting approval)")
 
 
 def outline(store: Store, tasks: list[TaskLine], *, nested: bool) -> list[tuple[TaskLine, int, bool]]:

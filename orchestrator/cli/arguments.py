@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.output import say, say_json, warn
 from orchestrator.domain.problem import Conflict, InvalidInput, UnknownTask
-from orchestrator.domain.task import Actor, Status
+from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.home import Home
 from orchestrator.limits import MAX_NUMBER, MAX_TEXT_BYTES
 
@@ -166,6 +166,17 @@ def change_each(args: argparse.Namespace, ids: list[str], change: Callable[["Boa
 def for_each_task(change: Callable[[argparse.Namespace, "Board", str], Printout]) -> Handler:
     """Makes the handler of a verb that changes the task `id`, or each of `ids`."""
     return lambda args: change_each(args, args.ids if "ids" in args else [args.id], partial(change, args))
+
+
+def budget_note(board: "Board", task: Task) -> list[str]:
+    """For a task that was let go on. Ending its hold does not raise its budget."""
+    from orchestrator.board.bounds import over_budget, tightest_budget
+
+    with board.read() as store:
+        budget = tightest_budget(store, task)
+    if not budget or budget.left > 0:
+        return []
+    return [f"It still cannot be billed: {over_budget(budget)}. To go on: triago edit {budget.task_id} --budget USD"]
 
 
 def say_result(args: argparse.Namespace, value: Any, text: str) -> None:

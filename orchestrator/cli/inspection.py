@@ -47,7 +47,7 @@ def register(verbs: Verbs) -> None:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from orchestrator.board.details import outline, task_json, waiting_label
+    from orchestrator.board.details import outline, task_json, waiting_labels
 
     board = board_of(args)
     wanted = replace(filter_of(args), include_archived=args.archived, sort=args.sort or "priority")
@@ -59,7 +59,8 @@ def _list(args: argparse.Namespace) -> None:
         tasks = store.tasks.lines(wanted)
         # Scripts read piped output, so that stays one plain row for each task, in the order asked for.
         entries = outline(store, tasks, nested=not args.sort) if sys.stdout.isatty() else ((t, 0, False) for t in tasks)
-        rows = [_row(task, waiting_label(store, task) or task.status, depth, held) for task, depth, held in entries]
+        labels = waiting_labels(store, tasks)
+        rows = [_row(task, task.status + labels.get(task.id, ""), depth, held) for task, depth, held in entries]
     if rows:
         say_table(rows, status_column=1)
     else:

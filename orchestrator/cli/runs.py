@@ -12,6 +12,7 @@ from orchestrator.cli.arguments import (
     actor,
     add_report_flags,
     board_of,
+    budget_note,
     change_each,
     duration,
     for_each_task,
@@ -178,7 +179,7 @@ def _retry(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.tasks import retry
 
     task = retry(board, actor(), task_id)
-    return [f"{task.id} will be tried again ({task.status})"], {"status": task.status}
+    return [f"{task.id} will be tried again ({task.status})", *budget_note(board, task)], {"status": task.status}
 
 
 @for_each_task
@@ -273,7 +274,7 @@ def _resume(args: argparse.Namespace) -> int:
 
     def change(board: "Board", task_id: str) -> Printout:
         task = resume_task(board, actor(), task_id)
-        return [f"Resumed {task.id} ({task.status})"], {"status": task.status}
+        return [f"Resumed {task.id} ({task.status})", *budget_note(board, task)], {"status": task.status}
 
     if args.ids:
         status = change_each(args, args.ids, change)

@@ -16,6 +16,7 @@ from orchestrator.cli.arguments import (
     add_workflow_flags,
     add_workspace_flag,
     board_of,
+    budget_note,
     change_each,
     dollars,
     filter_of,
@@ -191,7 +192,7 @@ def _hold(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     task = (hold if args.holding else release)(board, actor(), task_id)
     with board.read() as store:
         held_by = holder(store, task_id)
-    lines = [f"{'Held' if args.holding else 'Released'} {task_id}"]
+    lines = [f"Held {task_id}"] if args.holding else [f"Released {task_id}", *budget_note(board, task)]
     if held_by not in (None, task_id):
         lines.append(f"Its root {held_by} is still held.")
     if args.holding and task.status == "running":

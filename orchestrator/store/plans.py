@@ -76,10 +76,11 @@ class Plans(Statements):
     def partial(self, task_id: str) -> StoredPlan | None:
         return self.in_state(task_id, PlanState.PARTIAL)
 
-    def waiting(self, most: int) -> list[StoredPlan]:
-        """Open cards' proposals, newest first."""
+    def proposed_for(self) -> list[str]:
+        """The open cards that have a proposal, newest first."""
         is_open = "EXISTS (SELECT 1 FROM tasks WHERE id = p.task_id AND status NOT IN ('done', 'archived'))"
-        return self._select(f"state = 'waiting' AND {is_open} ORDER BY id DESC LIMIT ?", most)
+        sql = f"SELECT task_id FROM triago_plans p WHERE state = 'waiting' AND {is_open} ORDER BY id DESC"
+        return self._db.column(sql)
 
     def unfinished(self, most: int) -> list[StoredPlan]:
         """The partial plans of cards in triage, newest first."""

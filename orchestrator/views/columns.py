@@ -146,7 +146,7 @@ def need_of(situation: Situation, task: Task) -> Need | None:
 def inbox(situation: Situation) -> list[Item]:
     """The cards that need a person, newest first. Each query below names at most MAX_PER_KIND that may do so."""
     store = situation.store
-    ids = [plan.task_id for plan in (*store.plans.waiting(MAX_PER_KIND), *store.plans.unfinished(MAX_PER_KIND))]
+    ids = [*store.plans.proposed_for()[:MAX_PER_KIND], *(plan.task_id for plan in store.plans.unfinished(MAX_PER_KIND))]
     ids += store.planning.failed(MAX_PER_KIND) + store.assessments.awaiting_decision(MAX_PER_KIND)
     ids += store.holds.with_cause(*NEEDY_HOLDS)[:MAX_PER_KIND] + list(store.suspects.stranded())[:MAX_PER_KIND]
     tasks = [

@@ -96,7 +96,9 @@ def test_a_budget_covers_the_plan_and_the_cards_that_its_workers_add(triago, cre
     (need,) = triago("status", "--json").json["needs_you"]
     assert need["task_id"] == last
     assert f"spent the budget of {root}, $8.50" in need["detail"]
-    triago("release", last)
+    assert f"triago edit {root} --budget USD" in triago("diagnostics").out
+    assert f"triago edit {root} --budget USD" in triago("release", last).out
+    assert f"triago edit {root} --budget USD" in triago("retry", last).out
     assert crew.started() == []
     triago("edit", root, "--budget", "20"), work_off(crew)
     assert triago.status(root) == "done"

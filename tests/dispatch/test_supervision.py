@@ -205,13 +205,13 @@ def test_ending_a_run_by_hand_stops_its_worker_first(triago, crew, home, words, 
 # A dispatcher that dies after starting a worker, before it has recorded the pid.
 DIES_UNRECORDED = """
 import os, sys
-from orchestrator.dispatch import launch
+from orchestrator.runs import launch
 from orchestrator.cli.main import main
 def die(store, task_id, run_id, pid, *_, **__):
     print(pid, flush=True)
     if sys.argv[1] == "reclaimed":
-        from orchestrator.dispatch.supervise import reclaim_by_hand
-        with store.transaction(): reclaim_by_hand(store, store.tasks.get(task_id), "")
+        from orchestrator.board.runs import end_run, reclaimed
+        with store.transaction(): end_run(store, task := store.tasks.get(task_id), reclaimed(task, "by hand"))
     os.kill(os.getpid(), 9)
 launch.register = die
 main(["dispatch"])
@@ -223,7 +223,9 @@ main(["dispatch"])
 def test_a_worker_whose_dispatcher_died_registers_itself_or_does_not_start(triago, crew, home, run):
     crew.hire(f"echo $$ > child; {SLEEPS}")
     task = crew.task()
-    pid = int(subprocess.run([sys.executable, "-c", DIES_UNRECORDED, run], capture_output=True, check=False).stdout)
+    died = subprocess.run([sys.executable, "-c", DIES_UNRECORDED, run], capture_output=True, check=False)
+    assert died.returncode == -9, died.stderr
+    pid = int(died.stdout)
     if run == "reclaimed":
         until(lambda: not is_alive(pid))
         assert not (home / "kanban/workspaces" / task / "child").exists()

@@ -86,6 +86,7 @@ def test_replan_cannot_change_finished_work_and_is_outdated_by_a_start(triago, m
     model.says(plan(task("api")), plan(task("new", needs=["api"])))
     triago("replan", root)
     assert "cannot be changed" in model.last_turn
+    assert f"{root}  todo (awaiting approval)" in triago("list").out
     triago("claim", button)
     assert "has changed" in triago("approve", root, status=1).err
     triago("reject", root)
