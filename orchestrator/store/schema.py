@@ -3,9 +3,9 @@
 Another program may write the core tables at any time, so Triago's tables have no foreign key to them, and Triago puts
 no constraint or trigger on them.
 
-From format 9 on, the statements here serve both stores, and `postgres/schema.py` translates them. An INSERT, UPDATE or
-DELETE among them is a backfill: it fills Triago's tables from what earlier releases left. Backfills also run when an
-older board is only read, and when an older export is restored. They read JSON with `payload_text(column, 'key')` and
+The statements here serve both stores, and `postgres/schema.py` translates them. An INSERT, UPDATE or DELETE among them
+is a backfill: it fills Triago's tables from what earlier releases left. Backfills also run when an older board is only
+read, and when an older export is restored. They read JSON with `payload_text(column, 'key')` and
 `payload_int(column, 'key')`, which give NULL for whatever is missing or malformed.
 """
 

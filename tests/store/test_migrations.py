@@ -15,7 +15,7 @@ import pytest
 from orchestrator.board.board import Board
 from orchestrator.store.schema import CORE_TABLES, VERSION, backfills, filled_tables
 from orchestrator.store.sqlite import SqliteDatabase
-from tests.support.release import Released
+from tests.support.release import FORMAT_6, FORMAT_7, WORK, WORK_IN_FORMAT_7, Released, unpack_release
 
 both_stores = pytest.mark.parametrize(
     "store",
@@ -134,7 +134,11 @@ def test_an_old_board_is_read_from_a_read_only_file(home, old):
 
 
 @pytest.mark.hosts
-def test_a_migrated_server_is_identical_to_a_new_one(triago, cluster, database, old, monkeypatch):
+@pytest.mark.parametrize(("commit", "work"), [(FORMAT_6, WORK), (FORMAT_7, WORK_IN_FORMAT_7)], ids=["6", "7"])
+def test_a_migrated_server_is_identical_to_a_new_one(
+    triago, cluster, database, repository, team, tmp_path_factory, monkeypatch, commit, work
+):
+    old = OldBoard(Released(unpack_release(tmp_path_factory.mktemp("release"), commit), repository, work))
     triago("init")
     assert old.is_whole_in(triago("export", "-").json)
     with cluster.database() as new:
