@@ -7,7 +7,6 @@ from typing import Any
 
 from orchestrator.board.bounds import AgentSpending, Comparison, similar_plans, usage_of_plan
 from orchestrator.board.checks import projects_check
-from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
@@ -69,7 +68,6 @@ class Detail:
     rationale: str
     routing_reason: str
     originals: list[Revision]
-    needs_assignee: bool
     held_by: str | None
     check: str | None
     projects_check: str
@@ -129,7 +127,6 @@ def detail(store: Store, task_id: str) -> Detail:
         rationale=json.loads(live.content).get("rationale", "") if live else "",
         routing_reason=_step(store, task, [], "", {}).reason,
         originals=originals(store, task),
-        needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
         held_by=holder(store, task.id),
         check=store.checks.of(task.id),
         projects_check=projects_check(store, task),
