@@ -7,7 +7,6 @@ from typing import Any
 
 from orchestrator.board.bounds import AgentSpending, Comparison, similar_plans, usage_of_plan
 from orchestrator.board.checks import projects_check
-from orchestrator.board.dependencies import lacks_assignee
 from orchestrator.board.holds import holder as holder
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
@@ -70,7 +69,6 @@ class Detail:
     rationale: str
     routing_reason: str
     originals: list[Revision]
-    needs_assignee: bool
     held_by: str | None
     check: str | None
     projects_check: str
@@ -132,7 +130,6 @@ def detail(store: Store, task_id: str) -> Detail:
         rationale=json.loads(live.content).get("rationale", "") if live else "",
         routing_reason=_step(store, task, [], "", {}).reason,
         originals=originals(store, task),
-        needs_assignee=task.status == Status.TODO and lacks_assignee(store, task),
         held_by=holder(store, task.id),
         check=store.checks.of(task.id),
         projects_check=projects_check(store, task),
@@ -212,11 +209,10 @@ def awaits_review(store: Store, task: Task | TaskLine) -> bool:
     return block is not None and asks_for_review(block.reason)
 
 
-def waiting_label(store: Store, task: Task | TaskLine) -> str | None:
-    """A label such as "triage (awaiting approval)", if the task waits for a person and its status does not say so."""
-    if task.status == Status.TRIAGE and store.plans.proposal(task.id):
-        return "triage (awaiting approval)"
-    return "blocked (awaiting review)" if awaits_review(store, task) else None
+def waiting_labels(store: Store, tasks: list[TaskLine]) -> dict[str, str]:
+    """By id, what a task awaits from a person, where its status does not say so."""
+    labels = {task.id: " (awaiting review)" for task in tasks if awaits_review(store, task)}
+    return labels | dict.fromkeys(store.plans.proposed_for(), " (awaiting approval)")
 
 
 def outline(store: Store, tasks: list[TaskLine], *, nested: bool) -> list[tuple[TaskLine, int, bool]]:

@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.cli.output import say, say_json, warn
 from orchestrator.domain.problem import Conflict, InvalidInput, UnknownTask
-from orchestrator.domain.task import Actor, Status
+from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.home import Home
 from orchestrator.limits import MAX_NUMBER, MAX_TEXT_BYTES
 
@@ -170,6 +170,17 @@ def for_each_task(change: Callable[[argparse.Namespace, "Board", str], Printout]
     return lambda args: change_each(args, args.ids if "ids" in args else [args.id], partial(change, args))
 
 
+def budget_note(board: "Board", task: Task) -> list[str]:
+    """For a task that was let go on. Ending its hold does not raise its budget."""
+    from orchestrator.board.bounds import over_budget, tightest_budget
+
+    with board.read() as store:
+        budget = tightest_budget(store, task)
+    if not budget or budget.left > 0:
+        return []
+    return [f"It still cannot be billed: {over_budget(budget)}. To go on: triago edit {budget.task_id} --budget USD"]
+
+
 def say_result(args: argparse.Namespace, value: Any, text: str) -> None:
     """Prints the value with --json, and otherwise the text."""
     if args.json:
@@ -178,7 +189,7 @@ def say_result(args: argparse.Namespace, value: Any, text: str) -> None:
         say(text)
 
 
-def warn_of(warnings: Sequence[str]) -> None:
+def warn_of(warnings: Iterable[object]) -> None:
     for warning in warnings:
         warn(f"triago: {warning}")
 
@@ -301,9 +312,8 @@ def _with_full_ids(args: argparse.Namespace) -> argparse.Namespace:
     """Replaces each prefix of a task's id, such as `3f`, with the whole id."""
     for name in _ID_ARGUMENTS if getattr(args, "expands_ids", True) else ():
         if value := getattr(args, name, None):
-            setattr(
-                args, name, [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
-            )
+            whole = [full_id(args, one) for one in value] if isinstance(value, list) else full_id(args, value)
+            setattr(args, name, whole)
     return args
 
 

@@ -14,6 +14,7 @@ from orchestrator.cli.arguments import (
     actor,
     add_report_flags,
     board_of,
+    budget_note,
     change_each,
     duration,
     for_each_task,
@@ -180,7 +181,7 @@ def _retry(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     from orchestrator.operations.tasks import retry
 
     task = retry(board, actor(), task_id)
-    return [f"{task.id} will be tried again ({task.status})"], {"status": task.status}
+    return [f"{task.id} will be tried again ({task.status})", *budget_note(board, task)], {"status": task.status}
 
 
 @for_each_task
@@ -277,7 +278,8 @@ def _resume(args: argparse.Namespace) -> int:
 
     def change(board: "Board", task_id: str) -> Printout:
         done = resume_task(board, actor(), task_id)
-        return _handed_back(done) or [f"Resumed {task_id} ({done.task.status})"], done.json()
+        lines = _handed_back(done) or [f"Resumed {task_id} ({done.task.status})"]
+        return [*lines, *budget_note(board, done.task)], done.json()
 
     if args.ids:
         status = change_each(args, args.ids, change)

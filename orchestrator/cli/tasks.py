@@ -16,6 +16,7 @@ from orchestrator.cli.arguments import (
     add_workflow_flags,
     add_workspace_flag,
     board_of,
+    budget_note,
     change_each,
     dollars,
     filter_of,
@@ -194,7 +195,8 @@ def _hold(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
         changed = release(board, actor(), task_id, by_name=not args.all)
     with board.read() as store:
         held_by = holder(store, task_id)
-    lines = [f"{'Held' if args.holding else 'Released'} {task_id}", *changed.warnings]
+    lines = [f"Held {task_id}"] if args.holding else [f"Released {task_id}", *budget_note(board, changed.task)]
+    lines += changed.warnings
     if held_by not in (None, task_id):
         lines.append(f"Its root {held_by} is still held.")
     if args.holding and changed.task.status == "running":
