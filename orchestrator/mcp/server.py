@@ -4,15 +4,19 @@ If the environment names a task, the server acts as that task's worker. Otherwis
 that a person has given the tools, outside any run.
 """
 
+import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import wraps
+from importlib.metadata import version
 from typing import Any, Literal
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
 
 from orchestrator.board import details
 from orchestrator.board.automation import current_pause
@@ -37,6 +41,15 @@ _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create
 _FOR_ORCHESTRATORS = (
     *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "related"),
     *("status", "diff", "request_changes", "stop", "pause", "open", "resume"),
+)
+# A client asks the person before it calls a tool, unless the tool is said only to read or to add.
+_ONLY_READ = ("show", "list", "next", "related", "status", "diff")
+# These replace a person's words, end a run, or lift a stop.
+_DESTRUCTIVE = ("edit", "stop", "pause", "open", "resume")
+_PROGRESS_SECONDS = 10
+_NO_BOARD = (
+    "There was no board at {}. If the person has one, this server was not given their HERMES_HOME or "
+    "TRIAGO_DATABASE_URL. Tell them to set that in this server's entry in their agent's settings."
 )
 # An agent's context is small.
 _PATCH_CHARACTERS = 100_000
@@ -347,12 +360,25 @@ def _standing(task: Task) -> Json:
 class _StrictServer(MCPServer):
     """Refuses an argument that a tool does not take. The SDK would drop it, and the agent would never know."""
 
-    async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None) -> Any:
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := [argument for argument in arguments if argument not in known]):
                 raise ToolError(f"{name} does not take {', '.join(unknown)}. It takes {', '.join(known)}.")
-        return await super().call_tool(name, arguments, *rest, **options)
+        ticking = asyncio.ensure_future(_report_progress(context))
+        try:
+            return await super().call_tool(name, arguments, context)
+        finally:
+            ticking.cancel()
+
+
+async def _report_progress(context: Context[Any, Any] | None) -> None:
+    """A plan or a check can take minutes, and a client may give up on a call of which it hears nothing."""
+    seconds = 0
+    while context:
+        await asyncio.sleep(_PROGRESS_SECONDS)
+        seconds += _PROGRESS_SECONDS
+        await context.report_progress(seconds, message=f"still working after {seconds} s")
 
 
 def build_server(board: Board) -> MCPServer:
@@ -362,9 +388,12 @@ def build_server(board: Board) -> MCPServer:
     )
     tools = Tools(board, actor)
     guidance = render("worker_tools.md", task_id=actor.task_id) if actor.is_worker else render("orchestrator.md")
-    server = _StrictServer("triago", instructions=guidance, log_level="WARNING")
+    server = _StrictServer("triago", instructions=guidance, version=version("triago"), log_level="WARNING")
     for name in tools.names:
-        server.add_tool(_with_tool_errors(tools, getattr(tools, f"kanban_{name}")))
+        hints = ToolAnnotations(
+            read_only_hint=name in _ONLY_READ, destructive_hint=name in _DESTRUCTIVE, open_world_hint=False
+        )
+        server.add_tool(_with_tool_errors(tools, getattr(tools, f"kanban_{name}")), annotations=hints)
     return server
 
 
@@ -376,13 +405,16 @@ def _with_tool_errors(tools: Tools, tool: Callable[..., Json]) -> Callable[..., 
 
     @wraps(tool)
     def explained(**arguments: object) -> Json:
+        missing = ""
         try:
-            result = tool(**arguments)
+            # An agent starts its servers with few of the person's variables, and so may lead this one to another home.
+            missing = "" if tools.board.exists() else _NO_BOARD.format(tools.board.storage)
+            result = tool(**arguments) | ({"no_board": missing} if missing else {})
             with tools.board.read() as store:
                 return Reader.for_actor(store, tools.actor).result(result)
         except (TriagoError, HomeFileError, OSError) as error:
             problem = problem_of(error)
             lines = [tools.sentence(problem.sentence), *map(tools.advice, problem.remedies), f"code: {problem.code}"]
-            raise ToolError("\n".join(lines)) from None
+            raise ToolError("\n".join(filter(None, [missing, *lines]))) from None
 
     return explained

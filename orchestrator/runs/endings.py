@@ -96,7 +96,7 @@ class Ending:
         return self.sleeps.awake_between(run.started_at if run else now, int(self.worker.stop_sent_at or now))
 
     def _met_a_limit(self, pause: ProfilePause | None) -> RunEnd | None:
-        """How the run ends if its agent lacked an allowance, money or its conversation."""
+        """How the run ends if its agent lacked an allowance, money, its gateway or its conversation."""
         reading, error = self.reading or Reading(), self._last_words
         start = metering.start_of(self.board, self.worker)
         if pause:
@@ -104,6 +104,8 @@ class Ending:
         stopped_itself = reading.trouble == Trouble.BUDGET and start.get("limit_usd") is not None
         if stopped_itself or self.worker.stop == Stop(StopCause.OVER_BUDGET):
             return RunEnd(RunOutcome.OVER_BUDGET, reading.error or "it was stopped at its limit on spending")
+        if reading.trouble == Trouble.INTERRUPTED:
+            return RunEnd(RunOutcome.RECLAIMED, f"its agent's gateway was restarted: {error}".removesuffix(": "))
         is_lost = reading.trouble == Trouble.NO_CONVERSATION and start.get("resume")
         return RunEnd(RunOutcome.CONVERSATION_LOST, error) if is_lost else None
 

@@ -2,10 +2,12 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
-from tests.agents.test_real_programs import FOUR, SHELL, THREE
+from tests.agents.test_real_programs import CLAUDE, CODEX, FOUR, SHELL, THREE
 from tests.support.agent_model import COMPLETE, HttpError, Tokens, agent_model, point_agents_at
 from tests.support.real_agents import isolate
 from tests.support.workers import until
@@ -87,3 +89,33 @@ def test_an_agent_can_run_the_projects_check(triago, llm, crew, repository, monk
     crew.run()
     assert triago.status(task_id) == "done"
     assert "| 42 passed" in triago("log", task_id).out
+
+
+@pytest.mark.parametrize("name", [CODEX])
+def test_codex_manages_the_board_unattended_but_asks_before_it_stops_a_task(triago, llm, home, name):
+    task_id = triago.create("Count the florins")
+    server = [sys.executable, "-P", "-m", "orchestrator", "mcp"]
+    subprocess.run([name, "mcp", "add", "triago", "--env", f"HERMES_HOME={home}", "--", *server], check=True)
+    calls = {"list": {}, "comment": {"task_id": task_id, "body": "Seen"}, "stop": {"task_id": task_id}}
+    llm.calls += [(f"mcp__triago.kanban_{tool}", arguments) for tool, arguments in calls.items()]
+    command = [name, "exec", "--skip-git-repo-check", "-c", "mcp_servers.triago.required=true", "Look at the board"]
+    subprocess.run(command, env=os.environ | {"SCRIPTED_KEY": "key"}, stdin=subprocess.DEVNULL, check=True)
+    assert "Count the florins" in json.dumps(llm.turns[1])
+    assert [comment["body"] for comment in triago.show(task_id)["comments"]] == ["Seen"]
+    assert triago.events(task_id, "held") == []
+
+
+@pytest.mark.parametrize("name", [CLAUDE])
+def test_claude_reports_with_commands_where_an_administrator_manages_its_mcp_servers(triago, llm, crew, tmp_path, name):
+    (managed := tmp_path / "etc/claude-code/managed-mcp.json").parent.mkdir(parents=True)
+    managed.write_text('{"mcpServers": {}}')
+    task_id = crew.task()
+    llm.calls.append(("Bash", {"command": f"triago complete {task_id} --summary Done"}))
+    # Only the dispatcher and its worker see the file, in a mount namespace of their own.
+    script = f'mount -t overlay overlay -o lowerdir={tmp_path}/etc:/etc /etc && exec "$@"'
+    dispatch = [sys.executable, "-P", "-m", "orchestrator", "dispatch"]
+    subprocess.run(["unshare", "--mount", "sh", "-c", script, "sh", *dispatch], check=True)
+    crew.run("--max", "0")
+    assert triago.status(task_id) == "done", triago("log", task_id).out
+    assert f"triago complete {task_id}" in json.dumps(llm.turns[0])
+    assert "kanban_complete" not in json.dumps(llm.turns[0])

@@ -139,3 +139,14 @@ def test_on_postgresql_the_client_is_refused(triago, crew, hermes):
     task = crew.task()
     assert "HERMES_BIN" in " ".join(crew.dispatch()["notices"])
     assert triago.status(task) == "ready"
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(("status", "outcome"), [(79, "reclaimed"), (75, "rate_limited"), (1, "crashed")])
+def test_a_restart_of_the_gateway_or_a_quota_costs_no_attempt(triago, crew, hermes, status, outcome):
+    """These are the statuses in Hermes's source, whose own dispatcher counts no failure for the first two."""
+    script(hermes.package / "kanban_worker_client.py", f"raise SystemExit({status})")
+    task = crew.task("--max-retries", "1")
+    crew.run(), crew.dispatch("--max", "0")
+    assert [run["outcome"] for run in triago.show(task)["runs"]] == [outcome]
+    assert triago.status(task) == ("blocked" if outcome == "crashed" else "ready")

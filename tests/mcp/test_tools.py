@@ -4,9 +4,13 @@ import asyncio
 import json
 import os
 import sys
+import threading
 
+import pytest
 from mcp import Client, StdioServerParameters
 
+from orchestrator.mcp.server import build_server
+from tests.support.doors import Mcp, Refused
 from tests.support.replies import PLAN, SPEC
 
 NINE = {"show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock"}
@@ -81,3 +85,36 @@ def test_an_orchestrator_can_also_plan(triago, serve, home):
         assert "task_id" in await call("show", refused=True)
 
     talk(home, conversation)
+
+
+def test_a_client_is_told_which_tools_only_read_and_hears_from_a_long_call(triago, model, board, monkeypatch):
+    monkeypatch.setattr("orchestrator.mcp.server._PROGRESS_SECONDS", 0.01)
+    heard, card = threading.Event(), triago.card()
+    model.says(lambda _: heard.wait(60) and PLAN)
+
+    async def on_progress(*_):
+        heard.set()
+
+    async def connected():
+        async with Client(build_server(board)) as client:
+            assert client.server_info.version in triago("--version").out.split()
+            before = triago("export").json["tables"]
+            for tool in (await client.list_tools()).tools:
+                assert None not in (tool.annotations.read_only_hint, tool.annotations.destructive_hint)
+                if tool.annotations.read_only_hint:
+                    takes_id = "task_id" in tool.input_schema["properties"]
+                    await client.call_tool(tool.name, {"task_id": card} if takes_id else {})
+            assert triago("export").json["tables"] == before
+            return await client.call_tool("kanban_decompose", {"task_id": card}, progress_callback=on_progress)
+
+    assert not asyncio.run(connected()).is_error
+    assert heard.is_set()
+
+
+@pytest.mark.sqlite_only
+def test_a_server_in_a_home_with_no_board_says_so(triago, home):
+    assert f"no board at {home}" in Mcp().call("status")["no_board"]
+    with pytest.raises(Refused, match="HERMES_HOME"):
+        Mcp().call("show", task_id="t_00000000")
+    triago("init")
+    assert "no_board" not in Mcp().call("status")
