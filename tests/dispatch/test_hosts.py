@@ -8,6 +8,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -470,6 +471,20 @@ def test_a_task_waits_for_the_host_that_has_its_own_files(triago, host, daemons)
     until(lambda: "a free place on one, which has its files" in triago("show", made).out)
     triago("archive", other)
     assert summary(triago, made) == "one"
+
+
+def test_a_task_is_opened_on_its_own_host_and_does_not_leave_a_persons_edits_behind(triago, host, monkeypatch):
+    host("two", backend=WHERE)
+    made = triago.create("Work", "--assignee", "backend")
+    monkeypatch.setenv("TRIAGO_HOST", "laptop")
+    Path(triago("open", made).out.strip(), "draft").touch()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("TRIAGO_HOST", "two")
+        assert "is on laptop. Run this there" in triago("open", made, status=1).err
+    triago("resume", made)
+    assert "your edits are on laptop" in json.dumps(triago("dispatch", "--json").json["notices"])
+    triago("retry", made), triago("dispatch")
+    assert summary(triago, made) == "two"
 
 
 def test_a_task_that_moves_to_and_fro_works_in_each_hosts_own_folder(triago, tmp_path):

@@ -1,5 +1,7 @@
 """The page offers the moves that the server names, and tells what they do."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -35,3 +37,13 @@ def test_imported_cards_are_completed_together_in_any_order(visit, api):
     page.get_by_label("Move to").select_option("done")
     button(page.locator("dialog"), "Complete").click()
     expect(page.locator("[data-column=done] li.card")).to_have_count(2)
+
+
+def test_a_task_is_taken_over_and_handed_back_from_its_drawer(visit, api):
+    made = api.create("Work", assignee="backend")
+    drawer = visit(f"?task={made}").locator(".drawer")
+    button(drawer, "Take over").click()
+    expect(drawer).to_contain_text(re.compile(f"You have it open in /.*{made}"))
+    expect(button(drawer, "Take over")).to_have_count(0)
+    button(drawer, "Hand back").click()
+    expect(button(drawer, "Take over")).to_be_visible()
