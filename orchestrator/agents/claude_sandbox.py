@@ -13,7 +13,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,9 +37,9 @@ _MOST_GUIDE_BYTES = 200_000
 
 def confined(job: "Job", policy: Policy) -> tuple[list[str], dict[str, str]]:
     """The flags, which go after the person's own, and the environment."""
-    prefix, facts, before_command = (job.brief.with_name(name) for name in ("confine", "confine.json", "path.sh"))
-    facts.write_text(json.dumps({"policy": policy.dumps(), "server": list(job.server)}))
-    start = [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2]), str(facts)]
+    prefix, saved, before_command = (job.brief.with_name(name) for name in ("confine", "confined-to.json", "path.sh"))
+    saved.write_text(policy.dumps())
+    start = [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2]), str(saved)]
     prefix.write_text(f'#!/bin/sh\nexec {shlex.join(start)} "$@"\n')
     prefix.chmod(0o700)
     own = [f". {shlex.quote(name)}\n" for name in [job.environ.get("CLAUDE_ENV_FILE")] if name]
@@ -125,28 +125,18 @@ def _text(path: Path, policy: Policy) -> str:
     return ""
 
 
-def main(facts_file: str, command: str) -> None:
-    facts = json.loads(Path(facts_file).read_bytes())
-    policy = Policy.loads(facts["policy"])
+def main(policy_file: str, command: str) -> None:
+    policy = Policy.loads(Path(policy_file).read_text())
     if command == _HOOK:
         print(json.dumps(answer(policy, json.load(sys.stdin))))
         return
-    argv: Sequence[str] = facts["server"]
-    variables = dict(os.environ)
-    if not _is_exactly(command, argv):
-        shell = variables.get("SHELL", "")
-        argv = [shell if Path(shell).name in ("bash", "zsh") else "bash", "-c", command]
-        argv, variables = wrapped(policy, argv, Path.cwd(), variables)
+    shell = os.environ.get("SHELL", "")
+    argv = [shell if Path(shell).name in ("bash", "zsh") else "bash", "-c", command]
+    argv, variables = wrapped(policy, argv, Path.cwd(), os.environ)
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execve(argv[0], list(argv), variables)
-
-
-def _is_exactly(command: str, argv: Sequence[str]) -> bool:
-    with suppress(ValueError):
-        return shlex.split(command) == list(argv)
-    return False
+    os.execve(argv[0], argv, variables)
 
 
 def answer(policy: Policy, question: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.domain.problem import ConfigError, Remedy
-from orchestrator.sandbox.policy import Policy
+from orchestrator.sandbox.policy import Policy, outside
 
 INSTALL_RUNTIME = "npm install -g @anthropic-ai/sandbox-runtime"
 _IS_LINUX = sys.platform == "linux"
@@ -37,7 +37,7 @@ def wrapped(
         return [*_bubblewrap(policy, argv, folder, inside), "--", *argv], inside | short
     # It starts programs of its own outside the sandbox, and the worker's PATH would find those that the agent wrote.
     restored = ["env", f"PATH={inside.get('PATH', os.defpath)}", f"TMPDIR={policy.temporary}", *argv]
-    return _runtime(policy, restored, folder), inside | {"PATH": os.environ.get("PATH", os.defpath)}
+    return _runtime(policy, restored, folder), inside | {"PATH": outside(os.environ, folder)["PATH"]}
 
 
 def can_filter_hosts() -> bool:
@@ -68,7 +68,7 @@ def _sockets() -> Iterator[Path]:
 
 def _bubblewrap(policy: Policy, argv: Sequence[str], folder: Path, variables: Mapping[str, str]) -> list[str]:
     # Without its own processes, a command could read the dispatcher's environment and files through /proc.
-    words = [_needed("bwrap"), "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+    words = [_needed("bwrap", folder), "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     words += [] if policy.hosts is None else ["--unshare-net"]
     words += ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", str(policy.temporary), str(_TMP)]
     kept = _named_in_tmp(policy, [*argv, *variables.values()])
@@ -129,23 +129,23 @@ def _runtime(policy: Policy, argv: Sequence[str], folder: Path) -> list[str]:
         "ripgrep": {"command": "true"},
     }
     job = {
-        "library": Path(_needed("srt")).resolve().with_name("index.js").as_uri(),
+        "library": Path(_needed("srt", folder)).resolve().with_name("index.js").as_uri(),
         "settings": settings,
         "allowsAnyHost": policy.hosts is None,
         "folder": folder,
         "command": shlex.join(argv),
     }
-    return [_needed("node"), str(Path(__file__).with_name("runtime.mjs")), json.dumps(job, default=str)]
+    return [_needed("node", folder), str(Path(__file__).with_name("runtime.mjs")), json.dumps(job, default=str)]
 
 
-def _installed(program: str) -> str | None:
-    """Looks on Triago's own PATH. A worker's begins with a folder in which the agent can write."""
-    found = shutil.which(program)
+def _installed(program: str, folder: Path | None = None) -> str | None:
+    """Looks on Triago's own PATH, but not in the task's folder, where the agent could have left a program."""
+    found = shutil.which(program, path=outside(os.environ, folder)["PATH"] if folder else None)
     return found and str(Path(found).absolute())
 
 
-def _needed(program: str) -> str:
-    if found := _installed(program):
+def _needed(program: str, folder: Path) -> str:
+    if found := _installed(program, folder):
         return found
     advice = "Install the package bubblewrap" if program == "bwrap" else f"Install Node, and run `{INSTALL_RUNTIME}`"
     raise ConfigError(f"`{program}` is not on PATH", Remedy("", rest=advice), code="no_sandbox")

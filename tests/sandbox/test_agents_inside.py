@@ -146,6 +146,9 @@ def test_ordinary_work_needs_no_permission(triago, crew, script, server, reposit
     script.run(*(command.replace("{port}", str(server.server_port)) for command in ORDINARY))
     script.run("mkdir .vscode && echo {} > .vscode/settings.json && echo fund=false > .npmrc")
     script.write(".pre-commit-config.yaml")
+    if name != "codex":
+        script.write("/tmp/from-the-file-tool")
+        script.run("grep written /tmp/from-the-file-tool")
 
     assert script.passed(finishes(triago, crew, script, task_id)) == script.commands
     landed = set(files_on(repository, task_id, triago.task(task_id)["branch_name"]))
