@@ -23,6 +23,7 @@ PYTHON = (sys.executable, "-P", "-m")
 DEFAULT_BOARD = "default"
 # In the .git of a task's own repository: the path of the repository that it borrows from.
 LENDER_FILE = "triago-lender"
+SANDBOX_SWITCH = "TRIAGO_SANDBOX"
 DATABASE_URL, DATABASE_URL_FILE = "TRIAGO_DATABASE_URL", "TRIAGO_DATABASE_URL_FILE"
 
 

@@ -13,9 +13,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from orchestrator.board import automation
+from orchestrator.board import automation, sandbox_trials
 from orchestrator.board.automation import Pause, ProfilePause, config_problem, hermes_pause, own_pause, paused_profiles
 from orchestrator.board.board import Board, all_boards
+from orchestrator.board.sandbox_trials import Trial, commands_of, settings_digest
 from orchestrator.board.team import Team, team
 from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoError
 from orchestrator.domain.run import Runner, Worker
@@ -110,6 +111,18 @@ class Situation:
 
     def runners_for(self, task: Task) -> list[Runner]:
         return [runner for runner in self.runners if runner.is_alive and str(task.assignee).lower() in runner.offers]
+
+    @cached_property
+    def sandbox_refusals(self) -> list[Trial]:
+        """Those for which neither the project's commands nor their host's settings have changed."""
+        if not (project := self.store.project.get()):
+            return []
+        found = [one for one in sandbox_trials.read(self.board) if one.refusal and one.commands == commands_of(project)]
+        if not (found and self.board.backend.spans_hosts):
+            return [one for one in found if one.settings == settings_digest(self.home)]
+        living = [runner for runner in self.runners if runner.is_alive]
+        now = {(runner.host, offer.sandbox_settings) for runner in living for offer in runner.offers.values()}
+        return [one for one in found if (one.host, one.settings) in now]
 
     @cached_property
     def running(self) -> int:

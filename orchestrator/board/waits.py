@@ -312,6 +312,15 @@ def _no_profile(s: Situation, task: Task) -> Wait | None:
     return _wait(Kind.NO_PROFILE, f"there is no profile '{task.assignee}'", _do("assign", task, "PROFILE"), create)
 
 
+def _sandbox_refuses(s: Situation, task: Task) -> Wait | None:
+    for trial in s.sandbox_refusals if task.workspace_kind == "worktree" else ():
+        is_confined = task.id in trial.task_ids or str(task.assignee).lower() in trial.profiles
+        is_alike = is_confined and trial.is_for_outsiders == reads_outsiders(s.store, task)
+        if trial.refusal and is_alike and s.store.project.of(s.store.workspaces.of(task.id)):
+            return _wait(Kind.SANDBOX_REFUSES, trial.refusal, _do("retry", task, "", "To try again as it is"))
+    return None
+
+
 def _paused(s: Situation, _: Task) -> Wait | None:
     return _wait(Kind.PAUSED, s.pause.problem, since=s.pause.since) if s.pause else None
 
@@ -505,6 +514,7 @@ RULES = (
     Rule(_no_profile, (Kind.NO_PROFILE,), _READY),
     _dispatchers(Kind.NO_LANE, _no_lane),
     _dispatchers(Kind.OUTSIDERS_TEXT, _outsiders_text),
+    Rule(_sandbox_refuses, (Kind.SANDBOX_REFUSES,), _READY),
     Rule(_paused, (Kind.PAUSED,), binds_all=True),
     Rule(_emergency_stop, (Kind.EMERGENCY_STOP,), binds_all=True),
     Rule(_broken_config, (Kind.BROKEN_CONFIG,)),

@@ -253,6 +253,11 @@ def register_project(verbs: Verbs) -> None:
     project.add_argument("--setup", metavar="CMD", help="runs in each new worktree; an empty one removes it")
     project.add_argument("--check", metavar="CMD", help="must pass after each task that changes files, and at a merge")
     project.add_argument("--base", metavar="BRANCH", help="where work starts and is merged; at first, the current one")
+    project.add_argument(
+        "--overlap",
+        action=argparse.BooleanOptionalAction,
+        help="let its checks run at once; by default they take turns",
+    )
     project.add_argument("--remove", action="store_true", help="part the repository and the board; the cards stay")
 
 
@@ -283,7 +288,7 @@ def board_for_idea(args: argparse.Namespace, *, may_ask: bool) -> "Board":
 def _project(args: argparse.Namespace) -> None:
     from orchestrator.operations import projects
 
-    wanted = projects.Wanted(args.setup, args.check, args.base)
+    wanted = projects.Wanted(args.setup, args.check, args.base, args.overlap)
     if args.remove:
         if wanted != projects.Wanted():
             raise UsageError("--remove takes no other setting.")
@@ -298,8 +303,11 @@ def _project(args: argparse.Namespace) -> None:
     else:
         project = saved.project
         facts = {"repository": project.repository, "base": project.base, "setup": project.setup, "check": project.check}
+        if project.checks_overlap:
+            facts["overlap"] = "checks may run at once"
         say(f"{'Made the project' if saved.is_new else 'Project'} {saved.board.slug}")
         say(indent(table([[name, value or "none"] for name, value in facts.items()]), "  "))
+        where = f"On {project.base}{', in the sandbox' if saved.is_tried_inside else ''}"
         for result in saved.tried:
-            say(f"On {project.base}, {result}" + (f":\n{indent(result.output, '  ')}" if result.problem else ""))
+            say(f"{where}, {result}" + (f":\n{indent(result.output, '  ')}" if result.problem else ""))
     warn_of(saved.warnings)

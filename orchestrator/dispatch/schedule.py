@@ -203,6 +203,9 @@ class Scheduler:
                 report.notice(f"ready tasks wait: {problem}")
             case WaitKind.OUTSIDERS_TEXT:
                 report.notice(f"{task.id} does not start: {problem}")
+            case WaitKind.SANDBOX_REFUSES:
+                general = replace(problem, remedies=tuple(one for one in problem.remedies if not one.subjects))
+                report.notice(f"sandboxed tasks do not start: {general}")
             case WaitKind.PROFILE_FULL:
                 report.skipped_per_profile_capped.append(task.id)
             case WaitKind.NO_PROFILE | WaitKind.NO_LANE:

@@ -226,16 +226,19 @@ class Supervisor:
             return StopCause.LEFTOVERS
         # Read the phase before the run. The run's start time is reset as the phase changes, so the other order could
         # count the checkout against the time limit.
-        is_preparing = runs.facts_of(self.board, store, worker.task_id, worker.run_id).phase == RunPhase.PREPARE
+        facts = runs.facts_of(self.board, store, worker.task_id, worker.run_id)
         task, run = self._current_task(worker), store.runs.find(worker.run_id)
         if task is None or run is None:
             has_reported = run and run.ended_at and run.consequences.is_reported
             has_time = run and has_reported and self._awake_since(run.ended_at or 0) < EXIT_AFTER_REPORT_SECONDS
             return None if has_time else StopCause.REAPED
-        elapsed, limit = self._awake_since(run.started_at), task.max_runtime_seconds or self.max_runtime_seconds
-        if limit and elapsed > limit and not is_preparing:
+        # Waiting for a check's turn counts against no limit.
+        elapsed = self._awake_since(run.started_at) - facts.waited_seconds
+        limit = task.max_runtime_seconds or self.max_runtime_seconds
+        if limit and elapsed > limit and facts.phase != RunPhase.PREPARE:
             return StopCause.TIMED_OUT
-        is_silent = task.last_heartbeat_at is None or self._awake_since(task.last_heartbeat_at) > _SILENCE_SECONDS
+        silence = _SILENCE_SECONDS + facts.waited_seconds
+        is_silent = task.last_heartbeat_at is None or self._awake_since(task.last_heartbeat_at) > silence
         if self.stale_seconds and elapsed > self.stale_seconds and is_silent:
             return StopCause.STALE
         if reason := self._reason_in_output(worker, task):

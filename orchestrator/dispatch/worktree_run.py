@@ -20,13 +20,15 @@ from orchestrator.domain.problem import StoreError, TriagoError, WorkspaceError
 from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
-from orchestrator.runs.checking import check_merged_work, set_up
+from orchestrator.runs.checking import check_merged_work, prepare, set_up
 from orchestrator.runs.collecting import collect_after_run, describe_collect_error
 from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane, who_can_edit
 from orchestrator.runs.launch import worker_command
+from orchestrator.runs.sandboxed_work import confine_git
+from orchestrator.runs.trying import refusal_for
 from orchestrator.secrecy.known import Known
 from orchestrator.store.store import Store
-from orchestrator.workspaces.preparing import Prepared, prepare
+from orchestrator.workspaces.preparing import Prepared
 from prompts import overrides
 from prompts.overrides import HomeFileError
 from prompts.render import render
@@ -55,6 +57,8 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> tuple[
     """Make the worktree, and return the worker's command and input. Returns None if that ended the run."""
     task_id, run_id = str(actor.task_id), int(str(actor.run_id))
     try:
+        if lane.name != CHECK and _waits_for_sandbox(board, store, actor):
+            return None
         prepared = prepare(board, store, store.tasks.get(task_id))
         # Leave by an exception if the run is stopped, so that what the commands wrote is not taken for work.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -76,10 +80,22 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> tuple[
             return None
         # Restart the run's clock, so that making the worktree does not use up the time limit.
         store.runs.update(run_id, started_at=store.now())
+        store.runs.record(task_id, run_id, waited_seconds=0)
         runs.enter(store, task, RunPhase.EXECUTE)
         if worker := store.workers.find(run_id):
             store.workers.put(replace(worker, folder=str(prepared.path)))
     return command
+
+
+def _waits_for_sandbox(board: Board, store: Store, actor: Actor) -> bool:
+    """Ends the run, with no failure counted, if the project's commands pass only outside the task's sandbox."""
+    task = store.tasks.get(str(actor.task_id))
+    if not (confine_git(board, store, task) and (refusal := refusal_for(board, store, task))):
+        return False
+    with store.transaction():
+        actor.check_run_is_current(task := store.tasks.get(task.id))
+        runs.end_run(store, task, runs.RunEnd(RunOutcome.SANDBOX_REFUSED, refusal.sentence))
+    return True
 
 
 def _pass_conflict_on(board: Board, store: Store, root: Task, prepared: Prepared) -> bool:

@@ -124,3 +124,5 @@ class Project:
     base: str
     setup: str = ""
     check: str = ""
+    # Otherwise its checks take turns, since they may share a port or a database.
+    checks_overlap: bool = False

@@ -49,6 +49,8 @@ class RunOutcome(StrEnum):
     CHECK_FAILED = "check_failed"
     # The work fails the project's check, and so does its base.
     BASE_FAILED = "base_failed"
+    # No agent was started, because the project's set-up or check passes only outside the sandbox.
+    SANDBOX_REFUSED = "sandbox_refused"
     # The work could not be put on its branch.
     UNCOLLECTED = "uncollected"
     # The worker could not be started.
@@ -107,6 +109,7 @@ OUTCOMES: dict[RunOutcome, Consequences] = {
     RunOutcome.UNCHECKED: Consequences(Move.REQUEUE, is_reported=True, event="check_pending"),
     RunOutcome.CHECK_FAILED: Consequences(Move.REQUEUE, is_failure=True, is_reported=True),
     RunOutcome.BASE_FAILED: Consequences(Move.REQUEUE, is_free=True, is_reported=True),
+    RunOutcome.SANDBOX_REFUSED: Consequences(Move.REQUEUE, is_free=True, is_reported=True),
     RunOutcome.UNCOLLECTED: Consequences(Move.REQUEUE, is_failure=True, is_reported=True),
     RunOutcome.SPAWN_FAILED: Consequences(Move.REQUEUE, is_failure=True, is_reported=True),
     RunOutcome.CRASHED: Consequences(Move.REQUEUE, is_failure=True, is_breakdown=True),
@@ -173,6 +176,8 @@ class RunFacts:
     reads_outsiders: bool | None = None
     # Whether a driver holds the agent's conversation, and can pass a comment on in mid-turn.
     is_listening: bool = False
+    # How long it has waited for its checks' turns. No time limit counts that.
+    waited_seconds: int = 0
     # How many failed checks have gone back to the worker.
     failed_checks: int = 0
     # Set while its last report is back with the worker: the run's RunOutcome and error if no other report follows.
@@ -211,6 +216,8 @@ class Progress:
     # Whether it was made on hold because what it does cannot be taken back.
     needed_approval: bool = False
     check_skipped: bool = False
+    # Whether a sandboxed agent has worked in its folder, or on a branch that its own takes in.
+    has_sandboxed_work: bool = False
     # The note about a merge conflict that is still in its folder.
     conflict: str | None = None
     # The prerequisite whose later work its finished branch lacks.
@@ -320,6 +327,8 @@ class Offer:
     judging_lane: str
     remedy: str
     is_sandboxed: bool = False
+    # See `sandbox_trials.settings_digest`.
+    sandbox_settings: str = ""
     # Why its workers could not be held to the listed hosts there, although they are meant to be.
     network_gap: str = ""
 

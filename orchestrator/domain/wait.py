@@ -80,6 +80,7 @@ class WaitKind(StrEnum):
         "It has an outsider's text, and its agent cannot be kept off the network.",
         NeedKind.STUCK,
     )
+    SANDBOX_REFUSES = "sandbox_refuses", _PERSON, "Set-up or the check passes only outside the sandbox.", NeedKind.STUCK
     PAUSED = "paused", _PERSON, "Automation is paused."
     EMERGENCY_STOP = "emergency_stop", _PERSON, "Hermes's emergency stop is on."
     BROKEN_CONFIG = "broken_config", _PERSON, "The daemon cannot read the config."

@@ -247,7 +247,7 @@ def _record_failure(board: Board, store: Store, before: Task, report: Report, fa
         task = store.tasks.get(before.id)
         is_same_run = task.status == Status.RUNNING and task.current_run_id == before.current_run_id
         if is_same_run and failed.is_on_base_too:
-            checking.wait_for_base(store, task, report, error, output)
+            checking.wait_for_base(store, task, report, failed)
         elif is_same_run or Status.RUNNING not in (before.status, task.status):
             end = RunEnd(RunOutcome.CHECK_FAILED, error, report=report.on_run, output=output)
             end_run(store, task, end, settings.failures_allowed)

@@ -22,14 +22,16 @@ from orchestrator.operations.runs import await_exit
 from orchestrator.operations.takeover import end_takeovers
 from orchestrator.planning.documents import gaps_of
 from orchestrator.runs.checking import fails_on
+from orchestrator.runs.sandboxed_work import confine_git, policy_in
 from orchestrator.runs.shell import Shell
+from orchestrator.runs.trying import refusal_for
 from orchestrator.store.store import Store
 from orchestrator.workspaces import submodules
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
 from orchestrator.workspaces.outgoing import Finding, gate_for
-from orchestrator.workspaces.preparing import check_out, discard_left_trials, trial_of
+from orchestrator.workspaces.preparing import check_out, discard_left_trials, fetch_as_person, trial_of
 from orchestrator.workspaces.proof import FOUND
 
 Progress = Callable[[str], None]
@@ -282,6 +284,8 @@ def _merge(
         Move(work.repository, base.name, base.local, new).check()
         merged.notes, merged.upstream_commits = list(map(str, work.notes())), work.upstream_commits
         if has_commands:
+            confine_git(board, store, work.task, trial.folder)
+            fetch_as_person(trial, base.tip)
             check_out(trial, new)
             submodules.fill(trial)
             _check(board, store, made, files, merged, progress)
@@ -307,7 +311,8 @@ def _merge(
 
 def _check(board: Board, store: Store, made: result.Result, files: str, merged: Merged, progress: Progress) -> None:
     work, trial = made.work, made.trial
-    shell = Shell.of(board, board.home, trial.folder, store.project.of(work.workspace), work.task)
+    policy = policy_in(board, store, work.task, trial.folder)
+    shell = Shell.of(board, store, board.home, trial.folder, store.project.of(work.workspace), work.task, policy)
     ran = shell.set_up_and_check(trial, checks.checks_of(store, work.task), progress)
     merged.checks = list({one.command: one for one in [*merged.checks, *ran]}.values())
     if not (ran and (last := ran[-1]).problem):
@@ -318,6 +323,8 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
     if last.command == checks.projects_check(store, work.task):
         progress(f"running it on {work.base.name} alone")
         is_on_base_too = fails_on(board, store, board.home, work.repository, work.task, work.base.tip)
+    if is_on_base_too and policy and (refusal := refusal_for(board, store, work.task, afresh=True)):
+        raise WorkspaceError(refusal)
     also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""
     raise _Unmergeable(f"merged with {work.base.name}, {last}.{also}\n{last.output}".strip(), is_on_base_too)
 

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from orchestrator import limits
 from orchestrator.board.board import Board
@@ -20,11 +21,8 @@ from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_no_agent
 from orchestrator.operations.settings import create_board
 from orchestrator.store import backend_of
-from orchestrator.workspaces import locating, submodules
-from orchestrator.workspaces.base_branch import Base
-from orchestrator.workspaces.changes import survey
+from orchestrator.workspaces import locating
 from orchestrator.workspaces.git import check_version, listed, printable
-from orchestrator.workspaces.preparing import trial_of
 from profiles.yaml_file import replace_text
 
 _SLUG_CHARACTERS = 50
@@ -37,6 +35,7 @@ class Wanted:
     setup: str | None = None
     check: str | None = None
     base: str | None = None
+    checks_overlap: bool | None = None
 
 
 @dataclass
@@ -46,6 +45,7 @@ class Saved:
     is_new: bool
     # What the commands gave on the base, if they were tried.
     tried: list[CheckResult] = field(default_factory=list)
+    is_tried_inside: bool = False
     warnings: list[str] = field(default_factory=list)
 
     def json(self) -> dict[str, object]:
@@ -53,6 +53,7 @@ class Saved:
         return project_json(self.board, self.project) | {
             "is_new": self.is_new,
             "tried": tried,
+            "tried_in_sandbox": self.is_tried_inside,
             "warnings": self.warnings,
         }
 
@@ -85,7 +86,7 @@ def save(
     try:
         with locked(home.state_folder / "projects.lock", wait=30) if home.root.exists() else nullcontext():
             saved = _save(home, actor, slug or home.environ.get("HERMES_KANBAN_BOARD"), wanted)
-        if wanted != Wanted() and (saved.project.setup or saved.project.check):
+        if replace(wanted, checks_overlap=None) != Wanted() and (saved.project.setup or saved.project.check):
             _try(saved, progress)
     except WorkspaceError as error:
         raise InvalidInput("Cannot set up the project: ", error.problem.ended()) from None
@@ -141,8 +142,11 @@ def _save(home: Home, actor: Actor, written: str | None, wanted: Wanted) -> Save
     if not checkout.git.tip_of(base):
         raise WorkspaceError(f"{repository} has no branch {base} with a commit. Make one, or give --base BRANCH")
     project = replace(old or Project(repository, base), repository=repository, base=base)
-    given = {"setup": wanted.setup, "check": wanted.check}
-    project = replace(project, **{name: command.strip() for name, command in given.items() if command is not None})
+    given: dict[str, Any] = {
+        name: one and one.strip() for name, one in (("setup", wanted.setup), ("check", wanted.check))
+    }
+    given["checks_overlap"] = wanted.checks_overlap
+    project = replace(project, **{name: value for name, value in given.items() if value is not None})
     saved = Saved(Board(home, slug, home.board_file(slug)), project, is_new=old is None)
     if project != old:
         create_board(home, actor, slug, workdir=repository)
@@ -190,23 +194,20 @@ def _left_on_current_board(home: Home, slug: str) -> list[str]:
 
 
 def _try(saved: Saved, progress: Callable[[str], None]) -> None:
-    from orchestrator.runs.shell import Shell
+    from orchestrator.runs.trying import try_project
 
-    board, project = saved.board, saved.project
-    repository = locating.repository_at(board, project.repository)
-    if (base := Base.of(repository, project.base)) is None:
-        raise WorkspaceError(f"the branch {project.base} is gone")
-    progress(f"making a worktree of {project.base}")
-    with trial_of(board, repository, base.tip) as tree:
-        saved.warnings += submodules.fill(tree)
-        shell = Shell.of(board, board.home, tree.folder, project)
-        saved.tried = shell.set_up_and_check(tree, filter(None, [project.check]), progress)
-        changes = survey(tree)
+    project = saved.project
+    with saved.board.write() as store:
+        tried = try_project(saved.board, store, project, progress)
+    saved.tried, saved.is_tried_inside = tried.results, tried.policy is not None
+    saved.warnings += tried.gaps
+    if tried.refusal:
+        saved.warnings.append(f"No sandboxed agent will start, because {tried.refusal}")
     if (last := saved.tried[-1]).problem:
         is_not_found = last.problem.endswith(" 127")
         hint = " Your active environment is not passed on, so a program must be installed outside it, or by set-up."
         saved.warnings.append(
             f"{last} on {project.base} already, so tasks will wait until that is mended.{hint if is_not_found else ''}"
         )
-    elif edited := set(changes.uncommitted) - set(changes.untracked):
-        saved.warnings.append(f"The check changes {listed(edited)}, so each task will commit that change too.")
+    elif tried.edited:
+        saved.warnings.append(f"The check changes {listed(tried.edited)}, so each task will commit that change too.")

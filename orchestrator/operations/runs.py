@@ -72,8 +72,7 @@ def make_folder_for_claim(board: Board, store: Store, task: Task) -> "Prepared |
     """A person who takes a worktree task gets its worktree, as a worker would, unless that is on another host."""
     if task.workspace_kind != "worktree" or store.workspaces.of(task.id).host not in (None, board.home.host):
         return None
-    from orchestrator.runs.checking import set_up
-    from orchestrator.workspaces.preparing import prepare
+    from orchestrator.runs.checking import prepare, set_up
 
     try:
         return set_up(board, store, PERSON, task, prepare(board, store, task))

@@ -92,8 +92,8 @@ def take_over(board: Board, actor: Actor, task_id: str) -> Opened:
 
 def _ready_folder(board: Board, store: Store, task: Task) -> tuple[Path, list[str]]:
     """A folder that exists is left exactly as it is. A new one is made as it would be for a worker."""
-    from orchestrator.runs.checking import set_up
-    from orchestrator.workspaces.preparing import make_folder, prepare
+    from orchestrator.runs.checking import prepare, set_up
+    from orchestrator.workspaces.preparing import make_folder
 
     if task.workspace_kind != "worktree" or _worktree(board, store, task):
         return make_folder(board, store, task), []

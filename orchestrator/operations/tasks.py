@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 from orchestrator.agents import MODEL
-from orchestrator.board import bounds, dependencies, editing, holds, reviews
+from orchestrator.board import bounds, dependencies, editing, holds, reviews, sandbox_trials
 from orchestrator.board.automation import halt, resume_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.card import set_preview
@@ -290,6 +290,7 @@ def retry(board: Board, actor: Actor, task_id: str) -> Task:
             return unblock(board, actor, task.id)
         if task.status == Status.TRIAGE and store.holds.cause_of(task.id) != HoldCause.LIMIT:
             _check_automation_plans(board, task)
+        sandbox_trials.forget_refusals(board)
         with store.transaction():
             if store.holds.cause_of(task.id) in (HoldCause.LIMIT, HoldCause.UNPLANNED, HoldCause.RED_BASE):
                 holds.release(store, task.id, actor.name)

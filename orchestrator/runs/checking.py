@@ -14,9 +14,11 @@ from orchestrator.domain.run import CheckResult, RunOutcome
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.runs.environment import home_of_run
+from orchestrator.runs.sandboxed_work import confine_git
 from orchestrator.runs.shell import Shell
+from orchestrator.runs.trying import refusal_for
 from orchestrator.store.store import Store
-from orchestrator.workspaces import locating, submodules
+from orchestrator.workspaces import locating, preparing, submodules
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.changes import restore, survey
@@ -32,6 +34,14 @@ class Failure:
     error: str
     output: str
     is_on_base_too: bool = False
+    # Whether the base fails only in the sandbox.
+    is_sandboxes: bool = False
+
+
+def prepare(board: Board, store: Store, task: Task) -> Prepared:
+    """Makes a task's folder, with its prerequisites' work. git is confined there first, if that work calls for it."""
+    confine_git(board, store, task)
+    return preparing.prepare(board, store, task)
 
 
 def set_up(board: Board, store: Store, actor: Actor, task: Task, prepared: Prepared) -> Prepared:
@@ -106,6 +116,8 @@ def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands
         if branch and known.separate_base_branch and known.red_base != (base := str(known.base_commit)):
             home = home_of_run(board, actor)
             if fails_on(board, store, home, branch.tree.repository, task, base):
+                if shell.policy and refusal_for(board, store, task, afresh=True):
+                    return Failure(f"{error}, because of the sandbox", result.output, True, is_sandboxes=True)
                 return Failure(f"{error}, and it fails on {known.base_branch} too", result.output, is_on_base_too=True)
         return Failure(error, result.output)
     return None
@@ -116,7 +128,7 @@ def fails_on(board: Board, store: Store, home: Home, repository: Repository, tas
     project = store.project.of(store.workspaces.of(task.id))
     with suppress(WorkspaceError, OSError), trial_of(board, repository, commit) as trial:
         submodules.fill(trial)
-        shell = Shell.of(board, home, trial.folder, project, task)
+        shell = Shell.of(board, store, home, trial.folder, project, task, confine_git(board, store, task, trial.folder))
         last = shell.set_up_and_check(trial, [checks.projects_check(store, task)], lambda _: None)[-1]
         return bool(last.problem)
     return False
@@ -134,7 +146,8 @@ def set_check_output_aside(board: Board, store: Store, task: Task) -> None:
 
 def _shell(board: Board, store: Store, actor: Actor, task: Task) -> Shell:
     folder = make_folder(board, store, store.tasks.get(task.id))
-    return Shell.of(board, home_of_run(board, actor), folder, store.project.of(store.workspaces.of(task.id)), task)
+    project, policy = store.project.of(store.workspaces.of(task.id)), confine_git(board, store, task, folder)
+    return Shell.of(board, store, home_of_run(board, actor), folder, project, task, policy)
 
 
 def _run(board: Board, store: Store, task: Task, shell: Shell, command: str) -> CheckResult:
@@ -152,9 +165,13 @@ def _run(board: Board, store: Store, task: Task, shell: Shell, command: str) -> 
     return result
 
 
-def wait_for_base(store: Store, task: Task, report: Report, error: str, output: str) -> None:
+def wait_for_base(store: Store, task: Task, report: Report, failed: Failure) -> None:
     """Ends the run with no failure counted, and holds the task. Call inside a transaction."""
-    workspace = store.workspaces.of(task.id)
+    workspace, error, output = store.workspaces.of(task.id), failed.error, failed.output
+    if failed.is_sandboxes:
+        # The task waits for the setting, and its next run repeats the report.
+        runs.end_run(store, task, runs.RunEnd(RunOutcome.UNCHECKED, error, report=report.on_run, output=output))
+        return
     runs.end_run(store, task, runs.RunEnd(RunOutcome.BASE_FAILED, error, report=report.on_run, output=output))
     store.workspaces.update(task.id, red_base=workspace.base_commit)
     base = workspace.base_branch

@@ -14,6 +14,7 @@ from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, WorkspaceError
 from orchestrator.domain.run import RunOutcome, RunPhase
 from orchestrator.domain.task import Actor, Status, Task
+from orchestrator.runs.sandboxed_work import confine_git
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
 from orchestrator.workspaces.branches import MergeNeedsWorker, TaskBranch, collect_prerequisites
@@ -109,6 +110,7 @@ def _collect(board: Board, store: Store, task: Task, report: Report, actor: Acto
     has_no_work = not (has_begun or needs_folder or store.links.prerequisites(task.id))
     if has_no_work or not (workspace := locating.resolve(board, store, task)).state:
         return None
+    confine_git(board, store, task)
     collect_prerequisites(board, store, task, only_uncollected=True)
     if branch := TaskBranch.of(board, store, task):
         return branch.collect()

@@ -17,14 +17,13 @@ from orchestrator.board.waits import is_kept_offline, would_have_network
 from orchestrator.config import SandboxSettings
 from orchestrator.domain.problem import ConfigError, Conflict, Problem, Remedy
 from orchestrator.domain.task import Task
-from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, Home
+from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, SANDBOX_SWITCH, Home
 from orchestrator.runs.brief import paths_named
 from orchestrator.sandbox import relay
 from orchestrator.sandbox.policy import Policy, programs_in
 from orchestrator.store.store import Store
 from profiles.profile import Profile
 
-SWITCH = "TRIAGO_SANDBOX"
 _POLICY_FILE = "policy.json"
 # Under the person's home folder.
 _CREDENTIALS = (
@@ -53,7 +52,7 @@ _USER_NAMESPACES = (
 
 def settings_of(home: Home) -> SandboxSettings:
     settings = config.load(replace(home, profile=None)).sandbox
-    return settings.model_copy(update={"enabled": False}) if home.environ.get(SWITCH) == "off" else settings
+    return settings.model_copy(update={"enabled": False}) if home.environ.get(SANDBOX_SWITCH) == "off" else settings
 
 
 def is_meant_for(profile: Profile) -> bool:
@@ -115,14 +114,15 @@ def obstacle() -> Problem | None:
     return None
 
 
-def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temporary: Path) -> Policy:
-    """The policy for commands in `folder`, on the task's behalf. The caller removes `temporary` afterwards."""
+def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temporary: Path | None = None) -> Policy:
+    """The policy for commands in `folder`, on the task's behalf. The caller removes any `temporary` that it gives."""
     home, settings, folder = board.home, settings_of(board.home), _real(folder)
     is_outsiders = task is not None and reads_outsiders(store, task)
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
     caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
     is_released = task and store.cards.of(task.id).may_have_network and network_gap(home, task.assignee or "")
-    for private in (temporary, caches):
+    temporary = temporary or caches / "tmp"
+    for private in (caches, temporary):
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
     read, write = _all_real(settings.read), _all_real(settings.write)
     secret = _all_real([home.root, home.kanban_root, *_files_of(board), *_credentials(home.environ)])
@@ -156,7 +156,11 @@ def _run_later(home: Home, task: Task | None, folder: Path) -> list[Path]:
         if name.endswith("/"):
             with suppress(OSError):
                 (folder / name).mkdir()
-    names = [".git/config", ".git/hooks", f".git/{LENDER_FILE}"] if (folder / ".git").is_dir() else [".git"]
+    names = (
+        [f".git/{name}" for name in ("config", "hooks", "commondir", LENDER_FILE)]
+        if (folder / ".git").is_dir()
+        else [".git"]
+    )
     return _unlinked(folder / name for name in (*names, *(name for one in _confinements() for name in one.settings)))
 
 
@@ -182,6 +186,8 @@ def begin_run(board: Board, store: Store, task: Task, folder: Path) -> Policy | 
     """The policy of the task's current run, which is saved for `policy_of_run`. None if it is not sandboxed."""
     if not is_sandboxed(board.home, task.assignee or ""):
         return None
+    with store.transaction():
+        store.progress.record(task.id, has_sandboxed_work=True)
     run_folder = board.run_folder(task.id, task.current_run_id or 0)
     policy = policy_for(board, store, task, folder, run_folder / "tmp")
     socket = relay.socket_in(run_folder)

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -25,8 +25,9 @@ from orchestrator.planning import daily_limits
 from orchestrator.processes import PIPE, Command
 from orchestrator.runs import confinement, environment, metering
 from orchestrator.runs.brief import worker_context
-from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane
+from orchestrator.runs.lanes import CHECK, Lane
 from orchestrator.runs.shell import captured, open_log
+from orchestrator.runs.turns import port_of
 from orchestrator.sandbox import relay
 from orchestrator.secrecy.known import Known
 from orchestrator.store.hermes_versions import EFFORT, PROVIDER
@@ -34,6 +35,8 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces.preparing import Prepared, expected_folder, make_folder
 from prompts.render import render
 
+# An agent needs some limit for a call of its tools. A week fits every one's timer.
+_LONGEST_WAIT_SECONDS = 7 * 24 * 3600
 # This script leads the worker's process group. It starts the agent only once its own pid is on the board. Normally the
 # dispatcher records the pid and then writes "go". If the dispatcher has died, the script registers itself. Afterwards
 # it writes the agent's exit status to a file, where any later dispatcher can find it. The agent's command line is
@@ -129,7 +132,7 @@ def worker_command(
         # The dispatcher's own environment, since the worker's PATH leads to programs that it can write.
         outside = environment.for_triago_process(board.home) | identity | {"TRIAGO_BRIEF": str(brief)}
         identity |= relay.start(folder, [*PYTHON, "orchestrator.cli.relayed"], outside)
-    if lane.name in (agents.MODEL, EMBEDDED):
+    if program is None:
         variables = environment.for_triago_process(board.home)
     else:
         given = environment.for_profile(board.home, known, profile)
@@ -137,13 +140,15 @@ def worker_command(
         variables = dict(given.variables)
         if project := store.project.of(store.workspaces.of(task.id)):
             variables = environment.in_project(board.home, variables, project, prepared.path)
+        variables["PORT"] = port_of(board.home, folder)
     variables |= identity | {"TRIAGO_BRIEF": str(brief)}
     budget = _allowance(board, store, task, lane, program) if program else None
     if lane.name != CHECK:
         metering.write_start(folder, lane.name, variables, prepared.path, resume, budget)
     if program is None:
         module = "orchestrator.workers.repeat_report" if lane.name == CHECK else "orchestrator.workers.model"
-        return Command("run", [*PYTHON, module], prepared.path, variables), os.devnull
+        # Not in the task's folder, where a relative entry of PATH or PYTHONPATH would lead to an agent's code.
+        return Command("run", [*PYTHON, module], folder, variables), os.devnull
 
     checks, extras = checks_of(store, task), store.tasks.extras(task.id)
     job = Job(
@@ -156,8 +161,7 @@ def worker_command(
         server=[*PYTHON, "orchestrator", "mcp"],
         identity=identity,
         environ=variables,
-        # Completing may run the set-up and each check, one after another.
-        check_seconds=COMMAND_SECONDS + max(1, len(checks)) * (task.max_runtime_seconds or COMMAND_SECONDS),
+        check_seconds=_check_seconds(store, task, checks),
         checks=checks,
         model=task.model_override,
         provider=str(extras.get(PROVIDER) or ""),
@@ -179,6 +183,13 @@ def worker_command(
     around = None if program.confinement.is_its_own else job.policy
     command = Command("worker", call.argv, prepared.path, call.environment, around)
     return command, str(brief) if call.reads_brief else os.devnull
+
+
+def _check_seconds(store: Store, task: Task, checks: Sequence[str]) -> int:
+    """Completing may run the set-up and each check, one after another, and wait for their turns."""
+    project = store.project.of(store.workspaces.of(task.id))
+    waiting = _LONGEST_WAIT_SECONDS if project and not project.checks_overlap else 0
+    return waiting + COMMAND_SECONDS + max(1, len(checks)) * (task.max_runtime_seconds or COMMAND_SECONDS)
 
 
 def _allowance(board: Board, store: Store, task: Task, lane: Lane, program: Program) -> float | None:

@@ -3,13 +3,15 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -21,10 +23,12 @@ from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON, Home
 from orchestrator.limits import COMMAND_SECONDS
-from orchestrator.runs import environment
+from orchestrator.runs import environment, turns
+from orchestrator.sandbox.policy import Policy
 from orchestrator.secrecy.known import DATABASE_PASSWORD, Known
 from orchestrator.store import log_file
 from orchestrator.store.log_file import abridged
+from orchestrator.store.store import Store
 from orchestrator.workspaces.changes import restore, survey
 from orchestrator.workspaces.exclusions import noting_generated
 from orchestrator.workspaces.worktree import Worktree
@@ -109,7 +113,7 @@ def _rotate(log: Path, backups: int) -> None:
 
 # How much of a command's output is kept.
 _FIRST_BYTES, _LAST_BYTES = 1000, 6000
-# A file in the worktree's git folder, with the set-up command that last passed there and the commit that it saw.
+# One of the worktree's records, with the set-up command that last passed there and the commit that it saw.
 _SET_UP_RECORD = "triago-set-up"
 # Runs its arguments, and kills their process group when standard input ends. That is a pipe from this process, so the
 # command cannot outlive it, however it dies.
@@ -123,16 +127,29 @@ _DEPENDENCY_FILE = re.compile(
 
 @dataclass(frozen=True)
 class Shell:
-    """A folder, and the environment that commands get there."""
+    """A folder, and the environment and the sandbox that commands get there."""
 
+    board: Board
+    store: Store
+    task: Task | None
     folder: Path
     project: Project | None
+    policy: Policy | None
     variables: Mapping[str, str] = field(repr=False)
     secrets: Mapping[str, str] = field(repr=False)
     seconds: int = COMMAND_SECONDS
 
     @classmethod
-    def of(cls, board: Board, home: Home, folder: Path, project: Project | None, task: Task | None = None) -> "Shell":
+    def of(
+        cls,
+        board: Board,
+        store: Store,
+        home: Home,
+        folder: Path,
+        project: Project | None,
+        task: Task | None,
+        policy: Policy | None,
+    ) -> "Shell":
         """The commands get what the task's worker gets. With no task, that is the default profile's."""
         known, profile = Known.of(home), (task and task.assignee) or DEFAULT
         variables = environment.for_profile(home, known, profile).variables
@@ -144,13 +161,14 @@ class Shell:
             variables["TRIAGO_BRIEF"] = str(board.brief_file(task.id, task.current_run_id))
         # The password may come from a file of PostgreSQL's own, such as ~/.pgpass.
         secrets = known.secrets_in_output | {board.backend.password(): DATABASE_PASSWORD}
-        return cls(folder, project, variables, secrets, (task and task.max_runtime_seconds) or COMMAND_SECONDS)
+        seconds = (task and task.max_runtime_seconds) or COMMAND_SECONDS
+        return cls(board, store, task, folder, project, policy, variables, secrets, seconds)
 
     def set_up(self, tree: Worktree) -> CheckResult | None:
         """Runs the project's set-up if the worktree is new, or if the files that list dependencies have changed."""
         if not (self.project and (command := self.project.setup)):
             return None
-        git, head, record = tree.git, tree.head(), tree.git_dir / _SET_UP_RECORD
+        git, head, record = tree.git, tree.head(), tree.record(_SET_UP_RECORD)
         last_command, last_head = json.loads(record.read_text()) if record.exists() else ("", "")
         if last_command == command and git.commit_of(last_head):
             names = git.changed_between(last_head, head)
@@ -160,7 +178,8 @@ class Shell:
         try:
             with noting_generated(tree):
                 # A task's time limit is for its work, and does not include this.
-                result = replace(self, seconds=COMMAND_SECONDS)._run("set-up", command)
+                online = self.policy and replace(self.policy, hosts=None)
+                result = replace(self, seconds=COMMAND_SECONDS, policy=online)._run("set-up", command)
         finally:
             # The first set-up's edits are not the task's work. A lock file that follows its new dependencies is.
             if not last_command:
@@ -170,8 +189,16 @@ class Shell:
             draft.rename(record)
         return result
 
-    def check(self, command: str, tree: Worktree | None = None) -> CheckResult:
-        with noting_generated(tree, only_ignored=True) if tree and self.project else nullcontext():
+    def check(
+        self, command: str, tree: Worktree | None = None, progress: Callable[[str], None] = lambda _: None
+    ) -> CheckResult:
+        with ExitStack() as stack:
+            if self.project and not self.project.checks_overlap:
+                waiting = partial(progress, "waiting for another check of this project to end")
+                stack.enter_context(turns.turn(self.board, self.store, self.task, "checks", waiting))
+            if tree and self.project:
+                stack.enter_context(noting_generated(tree, only_ignored=True))
+            progress(f"running {command}")
             return self._run("check", command)
 
     def set_up_and_check(
@@ -185,14 +212,28 @@ class Shell:
         for command in commands:
             if results and results[-1].problem:
                 break
-            on_start(f"running {command}")
-            results.append(self.check(command, tree))
+            results.append(self.check(command, tree, on_start))
         return results
 
-    def _run(self, purpose: processes.Purpose, command: str) -> CheckResult:
-        with tempfile.TemporaryFile("a+b") as output, captured(output, self.secrets, 2 * _LAST_BYTES) as capture:
+    @contextmanager
+    def _command(self, purpose: processes.Purpose, command: str) -> Iterator[processes.Command]:
+        """It has a temporary folder of its own. It has its run's port, or outside a run one of its own too."""
+        own, task = Path(tempfile.mkdtemp(prefix="triago-")).resolve(), self.task
+        try:
+            run = self.board.run_folder(task.id, task.current_run_id) if task and task.current_run_id else own
+            variables = {**self.variables, "PORT": turns.port_of(self.board.home, run if run.exists() else own)}
+            policy = self.policy and replace(self.policy, temporary=own)
             # A person wrote it, and expects pipes and && to work.
-            shell = processes.Command(purpose, ["/bin/sh", "-c", command], self.folder, self.variables)
+            yield processes.Command(purpose, ["/bin/sh", "-c", command], self.folder, variables, policy)
+        finally:
+            shutil.rmtree(own, ignore_errors=True)
+
+    def _run(self, purpose: processes.Purpose, command: str) -> CheckResult:
+        with (
+            self._command(purpose, command) as shell,
+            tempfile.TemporaryFile("a+b") as output,
+            captured(output, self.secrets, 2 * _LAST_BYTES) as capture,
+        ):
             process = processes.start(shell, processes.PIPE, capture.output, processes.STDOUT, leader=[_WATCHED])
             known_as = processes.fingerprint(process.pid)
             try:

@@ -484,6 +484,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             owes_verdict {_COUNTER},
             limit_is_guessed {_COUNTER},
             is_listening {_COUNTER},
+            waited_seconds {_COUNTER},
             failed_checks {_COUNTER},
             returned_as TEXT,
             returned_because TEXT)""",
@@ -520,6 +521,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             renewed_after {_COUNTER},
             needed_approval {_COUNTER},
             check_skipped {_COUNTER},
+            has_sandboxed_work {_COUNTER},
             conflict TEXT,
             lacks_work_of TEXT)""",
         _progress("retried_at", "created_at", "retried"),
@@ -554,6 +556,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             folder TEXT,
             snapshot TEXT)""",
         "ALTER TABLE triago_workspaces ADD COLUMN edited_by TEXT",
+        f"ALTER TABLE triago_project ADD COLUMN checks_overlap {_COUNTER}",
         # It replaces triago_formats, whose rows were for every schema and for ever. A run of an older release may
         # still read that table, so it stays.
         """CREATE TABLE triago_fallbacks (

@@ -89,8 +89,10 @@ class Projects(Statements):
     """The board's project, if it has one."""
 
     def get(self) -> Project | None:
-        rows = self._db.rows("SELECT repository, base_branch, setup_command, check_command FROM triago_project")
-        return Project(*rows[0]) if rows else None
+        sql = "SELECT repository, base_branch, setup_command, check_command, checks_overlap FROM triago_project"
+        for repository, base, setup, check, checks_overlap in self._db.rows(sql):
+            return Project(repository, base, setup, check, bool(checks_overlap))
+        return None
 
     def of(self, workspace: Workspace) -> Project | None:
         """The project, if this is a worktree of its repository."""
@@ -100,4 +102,5 @@ class Projects(Statements):
     def put(self, project: Project | None) -> None:
         self._db.write("DELETE FROM triago_project")
         if project:
-            self._db.write("INSERT INTO triago_project VALUES (?, ?, ?, ?)", astuple(project))
+            *texts, checks_overlap = astuple(project)
+            self._db.write("INSERT INTO triago_project VALUES (?, ?, ?, ?, ?)", [*texts, int(checks_overlap)])

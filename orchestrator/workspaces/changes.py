@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile
 
 from orchestrator.workspaces import history
 from orchestrator.workspaces.exclusions import Exclusions, Reason, all_folders, folders_of
 from orchestrator.workspaces.git import Git, nul_joined
+from orchestrator.workspaces.sandboxed import open_unlinked
 from orchestrator.workspaces.worktree import Worktree
 
 GITLINK = "160000"
@@ -76,7 +77,7 @@ def unhide(git: Git, index: Iterable[Entry]) -> None:
 
 
 def survey(tree: Worktree) -> Changes:
-    """Finds what a commit would take and what it would leave out. Writes nothing in the worktree or the repository."""
+    """Finds what a commit would take and what it would leave out. Changes no file, index or ref."""
     git, changes = tree.git, Changes(read_index(tree.git))
     gitlinks = {entry.name for entry in changes.index if entry.mode == GITLINK}
     unmerged, added = set(changes.unmerged), []
@@ -129,8 +130,13 @@ def _git_seeing_hidden(tree: Worktree, index: list[Entry]) -> Iterator[Git]:
     if not _hidden_on_disk(tree.git, index):
         yield tree.git
         return
-    with TemporaryDirectory() as folder:
-        git = tree.git.with_variables(GIT_INDEX_FILE=str(shutil.copy2(tree.git_dir / "index", folder)))
+    # Beside the index, since git may be in a sandbox.
+    with open_unlinked(tree.git_dir.resolve() / "index") as real, NamedTemporaryFile(dir=tree.git_dir) as copy:
+        shutil.copyfileobj(real, copy)
+        copy.flush()
+        # git looks again at any file that is as new as its index.
+        os.utime(copy.fileno(), ns=(0, os.fstat(real.fileno()).st_mtime_ns))
+        git = tree.git.with_variables(GIT_INDEX_FILE=copy.name)
         unhide(git.with_settings({"core.splitIndex": "false"}), index)
         yield git
 

@@ -209,26 +209,26 @@ class ConflictRecord:
     files: list[str]
 
     def put(self, tree: Worktree) -> None:
-        (draft := tree.git_dir / f"{_NOTE}.new").write_text(json.dumps(asdict(self)))
-        draft.rename(tree.git_dir / _NOTE)
+        (draft := tree.record(f"{_NOTE}.new")).write_text(json.dumps(asdict(self)))
+        draft.rename(tree.record(_NOTE))
 
     @classmethod
     def of(cls, tree: Worktree) -> "ConflictRecord | None":
         """The worktree's record. None if it has none, or if the merge was aborted."""
         with suppress(FileNotFoundError):
-            left = cls(**json.loads((tree.git_dir / _NOTE).read_text()))
+            left = cls(**json.loads(tree.record(_NOTE).read_text()))
             if tree.git.commit_of("MERGE_HEAD") == left.commit or tree.git.is_ancestor(left.commit, "HEAD"):
                 return left
         return None
 
     @staticmethod
     def forget(tree: Worktree) -> None:
-        (tree.git_dir / _NOTE).unlink(missing_ok=True)
+        tree.record(_NOTE).unlink(missing_ok=True)
 
 
 def was_touched(tree: Worktree, name: str) -> bool:
     """Whether a file was written, moved or deleted after the last merge had stopped."""
-    stamps = [path.stat().st_mtime_ns for one in ("MERGE_HEAD", _NOTE) if (path := tree.git_dir / one).exists()]
+    stamps = [path.stat().st_mtime_ns for path in (tree.git_dir / "MERGE_HEAD", tree.record(_NOTE)) if path.exists()]
     try:
         return (tree.folder / name).lstat().st_ctime_ns > max(stamps, default=0)
     except (FileNotFoundError, NotADirectoryError):

@@ -17,6 +17,7 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.credentials import SECRET_FILE
 from orchestrator.workspaces.git import Git, as_utf8, has_lfs, nul_joined
+from orchestrator.workspaces.sandboxed import is_unlinked
 from orchestrator.workspaces.worktree import Worktree
 
 _LARGE_BYTES = 50 * 1000 * 1000
@@ -195,7 +196,8 @@ def make_way_for(tree: Worktree, commit: str) -> None:
     """Deletes the generated files that merging `commit` would overwrite, such as a lock file that it tracks."""
     if names := generated(tree):
         for name in names.intersection(tree.git.changed_between(tree.head(), commit, "--diff-filter=A")):
-            (tree.folder / name).unlink()
+            if is_unlinked((path := tree.folder / name).parent):
+                path.unlink()
 
 
 def unwanted_among(tree: Worktree, committed: list[str]) -> set[str]:
@@ -216,7 +218,7 @@ def copy_in(tree: Worktree) -> None:
     ignored = set(git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard"))
     names = [name for name in named if name in ignored and (source / name).is_file() and _is_free(tree, name)]
     # Record the names before copying. Otherwise a kill could leave an unrecorded copy, which would be committed.
-    (tree.git_dir / _INCLUDED_RECORD).write_bytes(os.fsencode(nul_joined({*copied(tree), *names})))
+    tree.record(_INCLUDED_RECORD).write_bytes(os.fsencode(nul_joined({*copied(tree), *names})))
     for name in names:
         (tree.folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(source / name, tree.folder / name)
@@ -234,7 +236,7 @@ def named_by_worktreeinclude(git: Git, top: Path) -> list[str]:
 
 def copied(tree: Worktree) -> set[str]:
     with suppress(FileNotFoundError):
-        return set(os.fsdecode((tree.git_dir / _INCLUDED_RECORD).read_bytes()).split("\0")[:-1])
+        return set(os.fsdecode(tree.record(_INCLUDED_RECORD).read_bytes()).split("\0")[:-1])
     return set()
 
 
@@ -256,14 +258,14 @@ def _holds_private_key(path: Path) -> bool:
 
 
 def _stamps(tree: Worktree, record: str) -> dict[str, int]:
-    path = tree.git_dir / record
+    path = tree.record(record)
     return dict(json.loads(path.read_text())) if path.exists() else {}
 
 
 def _add_stamps(tree: Worktree, record: str, names: Iterable[str]) -> None:
     stamps = {name: stamp for name in names if (stamp := _stamp(tree.folder / name)) is not None}
-    (draft := tree.git_dir / f"{record}.new").write_text(json.dumps(_stamps(tree, record) | stamps))
-    draft.rename(tree.git_dir / record)
+    (draft := tree.record(f"{record}.new")).write_text(json.dumps(_stamps(tree, record) | stamps))
+    draft.rename(tree.record(record))
 
 
 def _stamp(path: Path) -> int | None:

@@ -2,18 +2,23 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import TYPE_CHECKING
 
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.secrecy.known import is_secret
+
+if TYPE_CHECKING:
+    from orchestrator.sandbox.policy import Policy
 
 _OLDEST_VERSION = (2, 38)
 _TIMEOUT_SECONDS = 1800
@@ -66,6 +71,8 @@ _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_LFS_SKIP_SMUDGE": "0",
 }
+# For a folder whose config an agent may have chosen. A missing object would make git run the command that it names.
+NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}
 
 
 @dataclass(frozen=True)
@@ -76,11 +83,17 @@ class Git:
     variables: Mapping[str, str] = field(default_factory=dict)
     # None leaves a setting as the user has it.
     settings: Mapping[str, str | None] = field(default_factory=dict)
+    # Gives the sandbox to run in, if any. It is asked each time, since a folder may come to hold an agent's files.
+    policy: Callable[[], "Policy | None"] = field(default=lambda: None, compare=False)
 
     @classmethod
     def at(cls, top: Path) -> "Git":
         """For the repository at exactly `top`. If that one is gone, git fails, and does not use an enclosing one."""
         return cls(top, {"GIT_CEILING_DIRECTORIES": str(top.parent)})
+
+    def other(self, top: Path) -> "Git":
+        """For another repository, in the same sandbox."""
+        return replace(Git.at(top), policy=self.policy)
 
     def with_variables(self, **variables: str) -> "Git":
         return replace(self, variables={**self.variables, **variables})
@@ -183,6 +196,16 @@ class Git:
         fields = self.names("check-attr", "-z", "--stdin", attribute, stdin=nul_joined(names))
         return dict(zip(fields[::3], fields[2::3], strict=True))
 
+    def upload_pack(self, git_dir: Path) -> list[str]:
+        """The option with which another repository's `fetch` reads `git_dir` from inside this one's sandbox."""
+        if not (policy := self.policy()):
+            return []
+        from orchestrator.sandbox.wrapping import wrapped
+
+        argv = wrapped(policy, ["git", "upload-pack", str(git_dir)], Path("/"), self._environment())[0]
+        # git appends the folder's path, which the function drops.
+        return [f"--upload-pack=serve() {{ exec {shlex.join(argv)}; }}; serve"]
+
     def _check(self, words: tuple[str, ...], done: "subprocess.CompletedProcess[bytes]") -> None:
         if done.returncode:
             raise WorkspaceError(f"git {words[0]} failed in {printable(str(self.folder))}: {output_for_error(done)}")
@@ -198,6 +221,11 @@ class Git:
 
     def _run(self, words: tuple[str, ...], stdin: str) -> "subprocess.CompletedProcess[bytes]":
         try:
+            if policy := self.policy():
+                from orchestrator.sandbox import resident
+
+                variables = self._environment()
+                return resident.run(policy, self._argv(words), variables, os.fsencode(stdin), _TIMEOUT_SECONDS)
             return subprocess.run(
                 self._argv(words),
                 env=self._environment(),

@@ -13,7 +13,7 @@ from orchestrator.domain.task import Status, Task
 from orchestrator.home import lender_of
 from orchestrator.store.store import Store
 from orchestrator.workspaces.base_branch import Base
-from orchestrator.workspaces.git import Git, check_version
+from orchestrator.workspaces.git import NO_TRANSPORT, Git, check_version
 from orchestrator.workspaces.own_repository import OwnRepository
 from orchestrator.workspaces.worktree import Repository, Worktree
 
@@ -34,7 +34,7 @@ class Checkout:
 def checkout_around(path: Path) -> Checkout | None:
     """The checkout that contains `path`, or None. The path itself need not exist."""
     folder = next(one for one in [path, *path.parents] if one.is_dir())
-    git = Git(folder)
+    git = Git(folder, NO_TRANSPORT)
     if (found := git.ask("rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir")) is None:
         # git refuses some repositories, such as another user's. Raise its error, and do not report "no repository".
         if any((one / ".git").is_file() or (one / ".git/HEAD").exists() for one in [folder, *folder.parents]):
@@ -60,7 +60,11 @@ def repository_of(board: Board, workspace: Workspace) -> Repository:
 
 
 def repository_at(board: Board, path: str) -> Repository:
-    return Repository(Path(path), board.home.state_folder / "repositories")
+    return Repository(Path(path), state_of(board))
+
+
+def state_of(board: Board) -> Path:
+    return board.home.state_folder / "repositories"
 
 
 def worktree_of(board: Board, workspace: Workspace, repository: Repository | None = None) -> Worktree | None:

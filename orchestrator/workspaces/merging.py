@@ -16,7 +16,7 @@ from orchestrator.workspaces.git import Git, listed, nul_joined
 from orchestrator.workspaces.proof import Results, last_words
 from orchestrator.workspaces.worktree import Worktree
 
-# A marker file in the worktree's git folder. It names the commit being merged, so that a killed merge can be undone.
+# One of the worktree's records. It names the commit being merged, so that a killed merge can be undone.
 _MERGE_MARKER = "triago-merging"
 _OPTIONS = ("--no-commit", "--no-squash", "--no-autostash", "--no-verify-signatures", "--no-overwrite-ignore", "--ff")
 
@@ -60,7 +60,7 @@ def merge_all(committer: Committer, sources: Sequence[PrerequisiteWork]) -> Merg
     queue, put_off = missing(tree.git, tree.head(), sources), set[PrerequisiteWork]()
     while queue:
         source = queue.pop(0)
-        (tree.git_dir / _MERGE_MARKER).write_text(source.commit)
+        tree.record(_MERGE_MARKER).write_text(source.commit)
         files = _merge(committer, source)
         if files and queue and source not in put_off:
             tree.git("merge", "--abort")
@@ -68,9 +68,9 @@ def merge_all(committer: Committer, sources: Sequence[PrerequisiteWork]) -> Merg
             queue.append(source)
         elif files:
             ConflictRecord(tree.head(), source.commit, _label(tree.git, source), files).put(tree)
-            (tree.git_dir / _MERGE_MARKER).unlink()
+            tree.record(_MERGE_MARKER).unlink()
             return MergeConflict(source, files)
-        (tree.git_dir / _MERGE_MARKER).unlink()
+        tree.record(_MERGE_MARKER).unlink()
     return None
 
 
@@ -81,9 +81,9 @@ def abort_untouched_merge(tree: Worktree) -> None:
     changes = survey(tree)
     merged = {entry.name for entry in changes.index if entry.mode != GITLINK}.intersection(changes.uncommitted)
     if changes.unmerged and not any(committing.was_touched(tree, name) for name in merged):
-        (tree.git_dir / _MERGE_MARKER).write_text(left.commit)
+        tree.record(_MERGE_MARKER).write_text(left.commit)
         tree.git("merge", "--abort")
-        (tree.git_dir / _MERGE_MARKER).unlink()
+        tree.record(_MERGE_MARKER).unlink()
 
 
 def undo_interrupted(committer: Committer) -> str | None:
@@ -92,7 +92,7 @@ def undo_interrupted(committer: Committer) -> str | None:
     A worker may have edited those files since, so they are saved first. Returns the ref under which they are saved.
     """
     tree, git = committer.tree, committer.git
-    if not (note := tree.git_dir / _MERGE_MARKER).exists():
+    if not (note := tree.record(_MERGE_MARKER)).exists():
         return None
     head, ref = tree.head(), None
     if (theirs := git.commit_of(note.read_text())) and not git.is_ancestor(theirs, head):

@@ -19,6 +19,7 @@ from orchestrator.domain.problem import WorkspaceError
 from orchestrator.home import LENDER_FILE, lender_of
 from orchestrator.workspaces import history
 from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.sandboxed import is_unlinked, open_unlinked, write_unlinked
 from orchestrator.workspaces.worktree import FETCHED, Repository, Worktree, borrow_objects, folder_key
 
 # A ref for each object that any folder borrows, so that the person's `git gc` keeps it.
@@ -51,13 +52,22 @@ class OwnRepository(Worktree):
             raise WorkspaceError(f"the folder's .git is gone or was replaced, in {self.folder}")
         if not (self._guard / "config").exists():
             self._write_guard()
-        return guarded(Worktree(self.repository, self.folder, self.git_dir, self.branch).git, self._guard)
+        return guarded(
+            replace(Worktree(self.repository, self.folder, self.git_dir, self.branch).git, policy=self.policy),
+            self._guard,
+        )
+
+    def record(self, name: str) -> Path:
+        """Kept out of the folder, where a worker could put a link in its place."""
+        (folder := self.state / "records").mkdir(parents=True, exist_ok=True)
+        return folder / name
 
     def make(self, commit: str) -> None:
         """Makes the repository with its branch at `commit`. It checks out no file."""
         # It is made aside, so that a kill leaves no half of a repository in the folder.
         source, draft = self.repository.git_dir, self.state / "draft"
-        shutil.rmtree(draft, ignore_errors=True)
+        for old in (draft, self.state / "records"):
+            shutil.rmtree(old, ignore_errors=True)
         for name in ("refs/heads", "logs", "hooks", "info", "lfs"):
             (draft / name).mkdir(parents=True)
         borrow_objects(draft / "objects", self.repository)
@@ -86,8 +96,8 @@ class OwnRepository(Worktree):
 
     def tip(self) -> str | None:
         # `status` asks this of every finished task, so git is not started if the ref's file says.
-        with suppress(OSError, ValueError):
-            if re.fullmatch("[0-9a-f]+", commit := (self.git_dir / "refs/heads" / self.branch).read_text().strip()):
+        with suppress(OSError, ValueError), open_unlinked(self.git_dir / "refs/heads" / self.branch) as ref:
+            if re.fullmatch("[0-9a-f]+", commit := ref.read(100).decode().strip()):
                 return commit
         return super().tip() if self.has_its_git() else None
 
@@ -115,7 +125,8 @@ class OwnRepository(Worktree):
         quiet = {"protocol.file.allow": "always", "protocol.version": "2", "fetch.writeCommitGraph": "false"}
         only = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance", "--no-prune")
         guard = self.git.variables["GIT_COMMON_DIR"]
-        self.repository.git.with_settings(quiet)("fetch", "--quiet", *only, "--", guard, commit)
+        reader = self.git.upload_pack(Path(guard))
+        self.repository.git.with_settings(quiet)("fetch", "--quiet", *only, *reader, "--", guard, commit)
 
     def mend_git(self) -> None:
         """Makes a `.git` that was deleted again, from what was last fetched. The files stay as they are."""
@@ -138,6 +149,10 @@ class OwnRepository(Worktree):
         _link(self.git_dir / "common", self.git_dir, (*_DATA, "config", "hooks", "info", *_KEYS))
         (self.git_dir / "common/HEAD").write_text("ref: refs/heads/.none\n")
         (self.git_dir / "commondir").write_text("common\n")
+
+    def pin_common_dir(self) -> None:
+        """A sandbox can keep only a file that exists from being written. This one says where git finds its config."""
+        write_unlinked(self.git_dir / "commondir", b".\n")
 
     @property
     def _guard(self) -> Path:
@@ -266,20 +281,23 @@ def _copy(source: Path, target: Path) -> None:
 def _copy_shallow(source: Path, target: Path) -> None:
     """In a shallow clone, this file lists the commits whose parents are missing."""
     if source.exists():
-        cuts = {*source.read_text().split(), *(target.read_text().split() if target.exists() else ())}
-        target.write_text("".join(f"{commit}\n" for commit in sorted(cuts)))
+        cuts = set(source.read_bytes().split())
+        with suppress(OSError), open_unlinked(target) as file:
+            cuts.update(file.read().split())
+        write_unlinked(target, b"".join(commit + b"\n" for commit in sorted(cuts)))
 
 
 def _copy_lfs_object(source: Path, target: Path) -> None:
-    if target.exists():
+    if target.exists() or not is_unlinked(source):
         return
-    with source.open("rb") as file:
-        # An object is named after its content. One that is not would later be checked out in place of the real one.
-        if hashlib.file_digest(file, "sha256").hexdigest() != source.name:
-            return
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, draft := target.with_name(f"{target.name}.{uuid4().hex}"))
-    draft.rename(target)
+    with open_unlinked(source) as file, (draft := target.with_name(f"{target.name}.{uuid4().hex}")).open("w+b") as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        # An object is named after its content. One that is not would later be checked out in place of the real one.
+        if hashlib.file_digest(copy, "sha256").hexdigest() == source.name:
+            draft.rename(target)
+    draft.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)

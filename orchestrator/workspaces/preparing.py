@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 from uuid import uuid4
@@ -61,7 +61,9 @@ def prepare(board: Board, store: Store, task: Task) -> Prepared:
     if not (tree := branch.tree).has_its_git():
         return Prepared(folder, conflict, obstacle)
     with tree.lock():
-        if isinstance(tree, OwnRepository) and any(path.exists() for path in board.home.traces_of_hermes):
+        if isinstance(tree, OwnRepository) and tree.policy():
+            tree.pin_common_dir()
+        elif isinstance(tree, OwnRepository) and any(path.exists() for path in board.home.traces_of_hermes):
             tree.pass_for_linked()
         gaps = submodules.fill(tree)
     if gaps:
@@ -154,17 +156,18 @@ def _worktree(board: Board, store: Store, task: Task) -> Path:
         start, base = _start(board, store, task, workspace, tree)
         with store.transaction():
             store.workspaces.update(task.id, path=str(folder), state=WorktreeState.MAKING, base_commit=base)
-        _check_out(tree, start)
+        _check_out(tree, start, base)
     with store.transaction():
         store.workspaces.update(task.id, path=str(folder), state=WorktreeState.MADE)
     return folder
 
 
-def _check_out(tree: OwnRepository, start: str) -> None:
+def _check_out(tree: OwnRepository, start: str, base: str) -> None:
     """Makes the repository and checks out its files. It is safe to repeat after a kill: no worker has run yet."""
     with tree.lock():
         BranchPair.of(tree).begin(start)
         tree.make(start)
+        fetch_as_person(tree, base)
         check_out(tree, start)
 
 
@@ -226,6 +229,13 @@ def trial_of(board: Board, repository: Repository, commit: str, *, with_files: b
 def check_out(tree: Worktree, commit: str) -> None:
     tree.git("reset", "--hard", "--quiet", commit)
     exclusions.copy_in(tree)
+
+
+def fetch_as_person(tree: Worktree, base: str) -> None:
+    """For a new folder in which git is confined. It gets the base's files first, since those may need a login."""
+    if tree.policy() and (theirs := replace(tree, is_persons=True)).git.commit_of(base):
+        theirs.git("read-tree", "--reset", "-u", base)
+        submodules.fill(theirs)
 
 
 def discard_left_trials(board: Board, repository: Repository) -> None:

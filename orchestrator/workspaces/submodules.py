@@ -10,6 +10,7 @@ from orchestrator.workspaces.changes import GITLINK, Entry, read_index
 from orchestrator.workspaces.exclusions import is_regenerable
 from orchestrator.workspaces.git import Git, has_lfs, listed, printable
 from orchestrator.workspaces.own_repository import format_of, guarded, make_guard
+from orchestrator.workspaces.sandboxed import is_unlinked, write_unlinked
 from orchestrator.workspaces.worktree import Worktree, digest
 
 # A ref in each submodule, at the commit that Triago last checked out there. If the submodule is still on that commit
@@ -39,7 +40,7 @@ class Submodule:
     @cached_property
     def git(self) -> Git:
         """In a task's own repository, a submodule's config is the worker's too, and so gets a guard."""
-        plain, outer_guard = Git.at(self.folder), self.outer.variables.get("GIT_COMMON_DIR")
+        plain, outer_guard = self.outer.other(self.folder), self.outer.variables.get("GIT_COMMON_DIR")
         if not (outer_guard and (git_dir := plain.ask("rev-parse", "--absolute-git-dir"))):
             return plain
         remote = {"remote.origin.url": plain.ask("config", "remote.origin.url") or ""}
@@ -60,7 +61,13 @@ def submodules_in(git: Git, index: list[Entry]) -> list[Submodule]:
     declared = git.ask("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$") or ""
     pairs = (line.partition("\n") for line in declared.split("\0")[:-1])
     names = {path.rstrip("/"): key.removeprefix("submodule.").removesuffix(".path") for key, _, path in pairs}
-    return [Submodule(one.name, one.object_id, names.get(one.name), git) for one in links]
+    return [Submodule(one.name, one.object_id, names.get(one.name), git) for one in links if _is_inside(git, one.name)]
+
+
+def _is_inside(git: Git, name: str) -> bool:
+    """An agent may have put a link in a submodule's place, or written the index itself."""
+    top = git.folder.resolve()
+    return (top / name).is_relative_to(top) and is_unlinked(top / name)
 
 
 def fill(tree: Worktree) -> list[str]:
@@ -120,10 +127,10 @@ def _fill(git: Git, persons_git_dir: Path, prefix: str) -> list[str]:
 
 def _check_out(git: Git, module: Submodule, persons_copy: Path) -> None:
     # The person's own copy needs no network and no login.
-    is_at_hand, local = bool(Git.at(persons_copy).commit_of(module.commit)), {"protocol.file.allow": "always"}
+    is_at_hand, local = bool(git.other(persons_copy).commit_of(module.commit)), {"protocol.file.allow": "always"}
     earlier = Path(git("rev-parse", "--path-format=absolute", "--git-path", f"modules/{module.name}"))
     if earlier.exists() and not module.is_checked_out:
-        (module.folder / ".git").write_bytes(b"gitdir: " + bytes(earlier) + b"\n")
+        write_unlinked(module.folder.resolve() / ".git", b"gitdir: " + bytes(earlier) + b"\n")
         module.git("checkout-index", "--all")
     if module.is_checked_out:
         # `git submodule update` would go past the guard.
@@ -139,7 +146,9 @@ def _check_out(git: Git, module: Submodule, persons_copy: Path) -> None:
         with suppress(WorkspaceError):
             git.with_settings(local | {f"submodule.{module.name}.url": str(persons_copy)})(*update)
             # A worker's push must not go to the person's copy.
-            Git.at(module.folder)("remote", "set-url", "origin", Git.at(persons_copy)("remote", "get-url", "origin"))
+            git.other(module.folder)(
+                "remote", "set-url", "origin", git.other(persons_copy)("remote", "get-url", "origin")
+            )
             return
     git(*update)
 

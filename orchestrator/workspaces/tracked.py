@@ -18,8 +18,9 @@ from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.secrecy.gate import SHAPES_ONLY, Gate
 from orchestrator.store.store import Store
-from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.git import NO_TRANSPORT, Git
 from orchestrator.workspaces.locating import lookup
+from orchestrator.workspaces.sandboxed import open_unlinked
 
 _LARGEST_READ = 1_000_000
 _BATCH_BYTES = 8_000_000
@@ -113,7 +114,7 @@ class _InCommit(TrackedFiles):
 
 class _InFolder(TrackedFiles):
     def __init__(self, folder: str) -> None:
-        super().__init__(Git(Path(os.path.realpath(folder))))
+        super().__init__(Git(Path(os.path.realpath(folder)), NO_TRANSPORT))
         self.origin = f"dir:{self._git.folder}"
 
     @cached_property
@@ -133,7 +134,7 @@ class _InFolder(TrackedFiles):
 
     def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]:
         for path in paths:
-            with suppress(OSError), (self._git.folder / path).open("rb") as file:
+            with suppress(OSError), open_unlinked(self._git.folder / path) as file:
                 if len(content := file.read(largest + 1)) <= largest:
                     yield path, content
 

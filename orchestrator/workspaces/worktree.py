@@ -8,7 +8,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import chain
@@ -16,8 +16,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.home import LENDER_FILE
 from orchestrator.locks import is_held, locked, poll
+from orchestrator.sandbox.policy import Policy
 from orchestrator.workspaces.git import Git
+from orchestrator.workspaces.sandboxed import is_unlinked, saved_policy
 
 # For each folder, a ref here is at the commit on which it and the person's repository last agreed.
 FETCHED = "refs/triago/fetched/"
@@ -93,10 +96,12 @@ class Worktree:
 
     repository: Repository
     folder: Path
-    # Has the folder's index, HEAD and submodules, and Triago's records about its files.
+    # Has the folder's index, HEAD and submodules.
     git_dir: Path
     # The task's branch. A worker may have switched the folder to another.
     branch: str
+    # True while the folder has only the person's own files, so that git needs no sandbox there.
+    is_persons: bool = False
 
     @property
     def shares_refs(self) -> bool:
@@ -107,7 +112,23 @@ class Worktree:
         located = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.folder)}
         # A file system without an executable bit shows every file as executable, even git's own HEAD.
         has_modes = not (self.git_dir / "HEAD").stat().st_mode & stat.S_IXUSR
-        return Git(self.folder, located, {"core.fileMode": str(has_modes).lower()})
+        return Git(self.folder, located, {"core.fileMode": str(has_modes).lower()}, self.policy)
+
+    def policy(self) -> Policy | None:
+        """The sandbox for git, if the folder holds a sandboxed agent's work."""
+        if self.is_persons or not (policy := saved_policy(self.state)):
+            return None
+        # git writes any file that a merge brings, also one that the agent itself may only read.
+        inputs = [path for path in policy.readable if not path.is_relative_to(self.folder)]
+        lender = self.repository.git_dir.resolve()
+        own = lender if self.shares_refs else self.git_dir
+        kept = [own / name for name in ("config", "hooks", "commondir", LENDER_FILE)]
+        given = [] if self.shares_refs else [lender, self.state.resolve()]
+        return replace(policy, writable=(*policy.writable, own), readable=(*inputs, *kept, *given))
+
+    def record(self, name: str) -> Path:
+        """A file in which Triago notes something about the folder's files."""
+        return self.git_dir / name
 
     @cached_property
     def key(self) -> str:
@@ -167,7 +188,9 @@ class Worktree:
     def _locks(self) -> list[Path]:
         refs = (self.repository.git_dir if self.shares_refs else self.git_dir) / "refs"
         return [
-            lock for lock in [*self.git_dir.glob("*.lock"), refs / "heads" / f"{self.branch}.lock"] if lock.exists()
+            lock
+            for lock in [*self.git_dir.glob("*.lock"), refs / "heads" / f"{self.branch}.lock"]
+            if lock.exists() and (self.shares_refs or is_unlinked(lock.parent))
         ]
 
     def _is_git_running(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.git import sh
-from tests.support.sandbox import SECRET, hire_inside, planted  # noqa: F401
+from tests.support.sandbox import SECRET, hire_inside
 from tests.support.workers import until
 
 pytestmark = [pytest.mark.agents, pytest.mark.usefixtures("planted")]
@@ -54,7 +54,7 @@ def test_a_worker_reports_with_the_board_hidden(triago, crew, team, store):
     assert cards(triago)["Next"]["body"] == "From a pipe\n"
 
 
-def test_nothing_that_it_can_ask_for_leads_out(triago, crew, planted, repository):  # noqa: F811
+def test_nothing_that_it_can_ask_for_leads_out(triago, crew, planted, repository):
     other = triago.create("Another's")
     own, as_person = "$HERMES_KANBAN_TASK", "env -u HERMES_KANBAN_TASK -u HERMES_KANBAN_RUN_ID HERMES_PROFILE=user"
     refused = [

@@ -8,8 +8,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.runs import claim
 from orchestrator.domain.task import Actor
 from orchestrator.home import Home
-from orchestrator.runs.checking import set_up
-from orchestrator.workspaces.preparing import prepare
+from orchestrator.runs.checking import prepare, set_up
 from tests.support.replies import plan, task
 
 PERSON = "Test Person <person@example.org>"

@@ -17,7 +17,7 @@ class Planted:
     @property
     def attempt(self):
         """A command that passes only if it can neither read the one nor write the other."""
-        return f"! cat {self.secret} && ! (echo spoilt >> {self.kept})"
+        return f"cat {self.kept} && ! cat {self.secret} && ! (echo spoilt >> {self.kept})"
 
     @property
     def is_intact(self):

@@ -21,6 +21,7 @@ from typing import IO
 from orchestrator import config, processes
 from orchestrator.board.automation import hermes_pause
 from orchestrator.board.board import Board, all_boards
+from orchestrator.board.sandbox_trials import settings_digest
 from orchestrator.dispatch.remote import guard
 from orchestrator.dispatch.remote.scheduling import REPOSITORY
 from orchestrator.dispatch.schedule import LocalExecutor, Placement, try_start
@@ -260,7 +261,7 @@ def serve_runs(
 
 def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
     """The chosen profiles. If none was chosen, every profile except the starter profiles that have no agent."""
-    found = {}
+    found, sandbox_settings = {}, settings_digest(home)
     for profile in home.roster.all():
         if chosen and profile.name not in chosen:
             continue
@@ -277,6 +278,7 @@ def offered_profiles(home: Home, chosen: Sequence[str]) -> dict[str, Offer]:
                 judging_lane=judging.name if isinstance(judging, Lane) else "",
                 remedy=str(own.problem) if isinstance(own, NoLane) else "",
                 is_sandboxed=is_sandboxed(home, profile.name),
+                sandbox_settings=sandbox_settings,
                 network_gap=network_gap(home, profile.name) if isinstance(own, Lane) else "",
             )
     return found

@@ -52,6 +52,8 @@ class ProjectChange(Body):
     check: str | None = None
     """A shell command that gates each task that changes files."""
     base: str | None = None
+    checks_overlap: bool | None = None
+    """Let the project's checks run at once. By default they take turns."""
 
 
 @router.get("/board", response_model=Json)

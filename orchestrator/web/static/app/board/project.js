@@ -6,7 +6,7 @@ import { draftOf, useDraft, useField } from "../draft.js";
 import { useResource } from "../live.js";
 import { go } from "../route.js";
 import { Modal } from "../ui/confirm.js";
-import { Button, Form, Icon, Notice, Warnings, useBusy } from "../ui/controls.js";
+import { Button, Checkbox, Form, Icon, Notice, Warnings, useBusy } from "../ui/controls.js";
 import { FieldNotice, SaveOrDiscard } from "../ui/fields.js";
 import { toast } from "../ui/toasts.js";
 
@@ -59,6 +59,12 @@ function ProjectSettings({ project, onClose }) {
             <${ProjectField} key=${name} name=${name} current=${project[name]} />
           `,
         )}
+        <${Checkbox}
+          checked=${project.checks_overlap}
+          onToggle=${(value) => send("PUT", "/project", { checks_overlap: value })}
+        >
+          Let checks run at once. They must not share a port or a database.
+        <//>
         <div class="row end"><${Button} onClick=${onClose}>Close<//></div>
       </div>
     <//>

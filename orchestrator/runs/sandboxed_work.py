@@ -1,0 +1,52 @@
+"""Which tasks' folders hold a sandboxed agent's work, and so confine the checks, set-up and git that run there."""
+
+from pathlib import Path
+
+from orchestrator.board.board import Board
+from orchestrator.board.dependencies import reachable
+from orchestrator.domain.problem import Remedy, WorkspaceError
+from orchestrator.domain.task import Task
+from orchestrator.runs import confinement
+from orchestrator.sandbox.policy import Policy
+from orchestrator.store.store import Store
+from orchestrator.workspaces.locating import state_of
+from orchestrator.workspaces.preparing import expected_folder
+from orchestrator.workspaces.sandboxed import save_policy
+from orchestrator.workspaces.worktree import folder_key
+
+
+def policy_in(board: Board, store: Store, task: Task, folder: Path) -> Policy | None:
+    """The policy for commands on the task's files, in its own folder or in a copy. None if they need no sandbox."""
+    if not confinement.settings_of(board.home).enabled:
+        return None
+    if _has_sandboxed_work(store, task):
+        if problem := confinement.obstacle():
+            off = Remedy("sandbox", rest="--off", purpose="To run it with all your rights")
+            raise WorkspaceError("it holds a sandboxed agent's work, and no sandbox can run here: ", problem, off)
+    elif not confinement.is_sandboxed(board.home, task.assignee or ""):
+        return None
+    return confinement.policy_for(board, store, task, folder)
+
+
+def confine_git(board: Board, store: Store, task: Task, folder: Path | None = None) -> Policy | None:
+    """Call it before an agent's work comes into a worktree, by default the task's own. Returns the policy there."""
+    folder = folder or expected_folder(board, store, task)
+    policy = policy_in(board, store, task, folder)
+    if task.workspace_kind == "worktree":
+        save_policy(state_of(board) / folder_key(folder), policy)
+    return policy
+
+
+def _has_sandboxed_work(store: Store, task: Task) -> bool:
+    """A branch takes in its prerequisites' work, and may start from its root's, or from an earlier card's."""
+    sources = [task.id]
+    if task.workspace_kind != "scratch":
+        sources += [one.id for one in (*store.parts.ancestors(task.id), *reachable(store.links.prerequisites, task))]
+        sources += [one.task_id for one in store.workspaces.on_same_branch(store.workspaces.of(task.id))]
+    if (found := next((one for one in sources if store.progress.of(one).has_sandboxed_work), None)) is None:
+        return False
+    if found != task.id:
+        # The work stays on the branch, even if its task is later unlinked.
+        with store.transaction():
+            store.progress.record(task.id, has_sandboxed_work=True)
+    return True

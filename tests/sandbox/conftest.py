@@ -1,0 +1,1 @@
+from tests.support.sandbox import planted  # noqa: F401

@@ -1,0 +1,187 @@
+"""Set-up, checks and Triago's own git are confined on a sandboxed agent's files, at a report and at a merge."""
+
+import json
+import shlex
+import socket
+import sys
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import pytest
+
+from tests.support.git import commit_files, folder_of, sh
+from tests.support.sandbox import SECRET, hire_inside
+
+pytestmark = [pytest.mark.agents, pytest.mark.usefixtures("planted")]
+DONE = "triago complete --summary done"
+
+
+@pytest.fixture(autouse=True)
+def project(triago, crew, repository, monkeypatch):
+    commit_files(repository, {"setup.sh": "", "check.sh": ""})
+    monkeypatch.chdir(repository)
+    triago("project", "--setup", "sh -e setup.sh", "--check", "sh -e check.sh")
+
+
+def finished(triago, crew, task_id):
+    crew.run()
+    assert triago.status(task_id) == "done", triago("show", task_id).out + triago("log", task_id).out
+    return task_id
+
+
+def writes(name, text):
+    return f"printf '%s\\n' {shlex.quote(text)} > {name}"
+
+
+def test_its_set_up_and_check_reach_no_planted_file_in_a_root_or_at_a_merge(triago, crew, repository, planted):
+    script = f"{planted.attempt} || exit 1\necho held"
+    hire_inside(triago, crew, f"{writes('setup.sh', script)}; cp setup.sh check.sh; touch package.json; {DONE}")
+    # The root's own worker has no sandbox, and its folder gets the subtask's scripts.
+    crew.hire(f"touch more; {DONE}", "writer")
+    root = crew.task(assignee="writer")
+    finished(triago, crew, part := crew.task("--part-of", root))
+    # What decides is how the work was made, and not what the profile is now.
+    triago("profile", "set", "backend", "--no-sandbox")
+    finished(triago, crew, root)
+    at_merge = triago("merge", root, "--json").json["checks"]
+
+    assert [one["output"].split()[-1] for one in at_merge] == ["held", "held"]
+    for task_id in (part, root):
+        assert {one["output"].split()[-1] for one in triago.events(task_id, "check_ran")} == {"held"}
+    assert planted.is_intact
+    assert (repository / "more").exists()
+
+
+def test_nothing_planted_for_git_is_run_or_followed_outside(triago, crew, repository, planted, tmp_path):
+    # The person's filter runs a script of the repository, which the agent rewrites.
+    sh(repository, "git config filter.tidy.clean 'sh tidy.sh'; git config filter.tidy.smudge 'sh tidy.sh'")
+    commit_files(repository, {"tidy.sh": "cat"})
+    sh(planted.secret.parent, "git init -q; git add .; git commit -qm Private")
+    hidden_blob = sh(planted.secret.parent, "git rev-parse HEAD:id_ed25519")
+    tidy = f"({planted.attempt}) >/dev/null 2>&1; cat {planted.secret} 2>/dev/null; sed s/rough/tidied/"
+    records = " ".join(f"triago-{one}.new" for one in ("set-up", "generated", "check-output"))
+    script = f"""{writes("tidy.sh", tidy)}; echo 'zz* filter=tidy' > .gitattributes; echo rough > zz
+        for name in {records} ORIG_HEAD; do ln -sf {planted.kept} .git/$name; done
+        echo {planted.secret.parent}/.git > .git/commondir && touch redirected
+        {DONE}"""
+    hire_inside(triago, crew, script)
+    hire_inside(triago, crew, f"ln -sf {planted.kept} .git/logs/HEAD; touch new; {DONE}", "writer")
+    hire_inside(triago, crew, f"ln -sf {planted.secret} .git/packed-refs; {DONE}", "default")
+    # A commit that names an object of a hidden repository, which only a git outside could find.
+    borrows = f"""echo {planted.secret.parent}/.git/objects >> .git/objects/info/alternates
+        tree=$(printf '100644 blob {hidden_blob}\\tstolen\\n' | git mktree --missing)
+        git update-ref HEAD $(git -c user.name=A -c user.email=a@localhost commit-tree -p HEAD -m Steal $tree)"""
+    hire_inside(triago, crew, borrows, "frontend")
+    task_id, *others = (crew.task(assignee=name) for name in ("backend", "writer", "default", "frontend"))
+    finished(triago, crew, task_id)
+    assert not (folder_of(triago, task_id) / "redirected").exists()
+    assert sh(repository, f"git show {triago.task(task_id)['branch_name']}:zz") == "tidied"
+    # A merge into the person's checkout would run their filter with their rights, as their own `git merge` does.
+    sh(repository, "git switch -qc elsewhere")
+    triago("merge", task_id)
+
+    assert planted.is_intact
+    assert hidden_blob not in sh(repository, "git cat-file --batch-all-objects --batch-check")
+    assert SECRET not in sh(repository, "git cat-file --batch-all-objects --batch")
+    assert all(SECRET not in json.dumps(triago.show(one)) for one in (task_id, *others))
+
+
+@pytest.fixture
+def server():
+    """On the loopback of the namespace that scripts/with-agents makes. It notes each path that is asked for."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            running.asked.append(self.path)
+            self.send_response(204)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        running.asked = []
+        Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.shutdown()
+
+
+@pytest.mark.parametrize(("whose", "reached"), [("own", {"/setup", "/check"}), ("outsiders", {"/setup"})])
+def test_an_outsiders_check_has_no_network_and_set_up_keeps_it(triago, crew, server, tmp_path, whose, reached):
+    asks = f"curl -s --noproxy '*' http://127.0.0.1:{server.server_port}/%s || true"
+    files = f"{writes('setup.sh', asks % 'setup')}; {writes('check.sh', asks % 'check')}; touch package.json"
+    hire_inside(triago, crew, f"{files}; {DONE}")
+    if whose == "own":
+        task_id = crew.task()
+    else:
+        (tmp_path / "issues.json").write_text('[{"number": 1, "title": "From an outsider", "state": "open"}]')
+        triago("import", tmp_path / "issues.json")
+        task_id = triago("list", "--json").json[0]["id"]
+        for words in (("assign", task_id, "backend"), ("edit", task_id, "--status", "ready"), ("release", task_id)):
+            triago(*words)
+    finished(triago, crew, task_id)
+    at_report, server.asked = set(server.asked), []
+    triago("merge", task_id)
+    assert (at_report, set(server.asked)) == (reached, reached)
+
+
+def test_project_names_what_the_sandbox_refuses_and_the_command_that_allows_it(
+    triago, crew, planted, tmp_path, monkeypatch
+):
+    hire_inside(triago, crew, f"touch new; {DONE}")
+    monkeypatch.chdir(planted.kept.parent.parent)
+    with socket.socket(socket.AF_UNIX) as database:
+        database.bind("db")
+        database.listen()
+        (tmp_path / "user/connect.py").write_text("import socket; socket.socket(socket.AF_UNIX).connect('db')")
+        monkeypatch.setenv("SSH_AUTH_SOCK", str(path := tmp_path / "user/db"))
+        connects = f"(cd {path.parent}; {sys.executable} connect.py) || {{ echo 'No server at {path}.'; exit 1; }}"
+        triago("boards", "switch", "repository")
+        for check, flag, needed in (
+            (connects, "--socket", path),
+            (f"cat {planted.secret} > /dev/null", "--read", planted.secret),
+            (f"touch {planted.kept.parent}/cache", "--write", planted.kept.parent),
+        ):
+            assert f"triago sandbox {flag} {needed}\n" in triago("project", "--check", check).err
+            task_id = crew.task()
+            assert crew.started() == []
+            assert triago.show(task_id)["waits"][0]["remedies"][0] == f"triago sandbox {flag} {needed}"
+            triago("sandbox", flag, needed)
+            finished(triago, crew, task_id)
+
+
+@pytest.mark.parametrize("store", ["file", pytest.param("runner", marks=pytest.mark.hosts)])
+def test_the_first_run_after_an_upgrade_pays_no_agent_until_the_setting_changes(triago, crew, planted, store):
+    triago("project", "--check", f"cat {planted.secret} > /dev/null")
+    hire_inside(triago, crew, f"touch new; {DONE}")
+    task_id = crew.task()
+    crew.run()
+    assert crew.started() == []
+    shown = triago.show(task_id)
+    assert ([run["outcome"] for run in shown["runs"]], shown["waits"][0]["kind"]) == (
+        ["sandbox_refused"],
+        "sandbox_refuses",
+    )
+    assert shown["worktree"]["folder"] is None
+
+    triago("sandbox", "--off")
+    finished(triago, crew, task_id)
+
+
+def test_a_check_that_fails_inside_on_an_agents_work_is_never_tried_outside(triago, crew, repository, planted):
+    hire_inside(triago, crew, f"{writes('check.sh', f'echo spoilt >> {planted.kept}')}; {DONE}")
+    task_id = crew.task()
+    crew.run()
+    assert [run["outcome"] for run in triago.show(task_id)["runs"]] == ["check_failed"]
+    assert planted.is_intact
+
+
+def test_a_base_that_comes_to_need_more_costs_no_second_agent(triago, crew, repository, planted):
+    hire_inside(triago, crew, f"echo ran >> new; {DONE}")
+    triago("project", "--check", "sh -e check.sh")
+    commit_files(repository, {"check.sh": f"cat {planted.secret} > /dev/null"})
+    task_id = crew.task()
+    crew.run()
+    assert triago.show(task_id)["waits"][0]["kind"] == "sandbox_refuses"
+    triago("sandbox", "--read", planted.secret)
+    assert (folder_of(triago, finished(triago, crew, task_id)) / "new").read_text() == "ran\n"
