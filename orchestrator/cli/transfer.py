@@ -93,7 +93,7 @@ def _print_import_report(report: "Report", dry_run: bool) -> None:
     if report.closed_left_out:
         say(f"Closed, and left out: {report.closed_left_out:,}. --include-closed adds them.")
     if report.from_outsiders:
-        say(f"With outsiders' text: {report.from_outsiders:,}. Models read it fenced, and its agents have no network.")
+        say(f"With outsiders' text: {report.from_outsiders:,}. Models read it fenced, and its sandbox has no network.")
     if report.checks_restored:
         say(f"{'Would restore' if dry_run else 'Restored'} {counted(report.checks_restored, 'check')}.")
     if report.held and not dry_run:
