@@ -3,6 +3,7 @@
 A takeover is not one of the holds: a task may have both, and nothing that ends a hold ends a takeover.
 """
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrator.board import editing
 from orchestrator.board.board import Board
 from orchestrator.board.takeovers import check_may_end, why_not_here, why_not_to_open
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
-from orchestrator.domain.task import PERSON, Actor, Status, Task
+from orchestrator.domain.task import PERSON, Actor, Role, Status, Task
 from orchestrator.hermes.hiding import update_all_hidden
 from orchestrator.operations.permissions import opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
@@ -142,6 +143,9 @@ def session(board: Board, task: Task, folder: Path, *, shell: bool = False) -> "
         variables = environment.for_profile(home, Known.of(home), last.profile).variables
     if project:
         variables = environment.in_project(home, variables, project, folder)
+        # A worker may have put any program in the folder, and it must not run in place of `git` or `node` unasked.
+        path = sorted(os.get_exec_path(variables), key=lambda entry: Path(entry).is_relative_to(folder))
+        variables["PATH"] = os.pathsep.join(path)
     variables = variables | environment.in_folder(task.workspace_kind, folder) | {"HERMES_KANBAN_BOARD": board.slug}
     return Command("session", argv, folder, variables)
 
@@ -159,12 +163,15 @@ def hand_back(board: Board, store: Store, actor: Actor, task: Task) -> HandedBac
     try:
         done = _take_edits(board, store, task, takeover)
     except (WorkspaceError, OSError) as error:
-        raise Conflict(task, " stays open, because your edits cannot be committed: ", error) from None
+        if task.finished:
+            raise Conflict(task, " stays open, because your edits cannot be committed: ", error) from None
+        # Its next run reports what is wrong with the folder.
+        done = HandedBack(None)
     with store.transaction():
         if done.edited != []:
             files = f"changed these files: {listed(done.edited, _MOST_NAMED)}" if done.edited else "may have changed it"
             text = f"A person worked in this task's folder, and {files}. Read their edits first, and keep them."
-            editing.comment(store, task.id, "triago", text)
+            editing.comment(store, task.id, "triago", text, Role.AGENT)
             store.workspaces.update(task.id, edited_by=actor.name)
             # An earlier `retry` must not send it to a host that lacks the edits.
             store.progress.record(task.id, retried_after=None)

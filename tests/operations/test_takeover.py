@@ -166,6 +166,20 @@ def test_merged_work_is_checked_out_again_and_an_edit_there_lands_only_by_anothe
     assert [(repository / name).read_text() for name in ("result", "other")] == ["two\n", "later\n"]
 
 
+def test_a_program_that_a_worker_left_in_the_folder_replaces_none_of_the_persons(
+    triago, bench, repository, monkeypatch
+):
+    monkeypatch.chdir(repository)
+    monkeypatch.setenv("SHELL", "/bin/sh")
+    triago("project", "--check", "true")
+    plant = "mkdir -p .venv/bin; for p in git unit; do echo 'echo theirs' > .venv/bin/$p; chmod +x .venv/bin/$p; done"
+    task_id = bench.work(f"{plant}; touch new")
+    with terminal("open", task_id) as screen:
+        screen.type("(git --version; unit) > seen; exit\n")
+        assert screen.process.wait(60) == 0
+    assert (bench.prepared.path / "seen").read_text().split()[::3] == ["git", "theirs"]
+
+
 @pytest.mark.slow
 def test_a_shell_at_a_terminal_outlives_ctrl_c_and_stop_all_and_is_no_worker(triago, team, monkeypatch):
     monkeypatch.setenv("SHELL", "/bin/sh")
