@@ -120,13 +120,19 @@ class Roster:
             description=description,
             description_auto=unedited and str(data.get("description_auto") or False).lower() not in _NO,
             routable=str(data.get("routable", True)).lower() not in _NO,
-            agent=str(data.get("agent") or "").strip().lower(),
+            agent=_agent(str(data.get("agent") or "")),
             command=_command_line(data.get("command")),
             agent_args=_command_line(data.get("agent_args")),
             env_passthrough=passthrough,
             sandbox=None if sandbox == "none" else sandbox not in _NO,
             problem=problem,
         )
+
+
+def _agent(written: str) -> str:
+    """A command may follow the name, as in `acp:COMMAND`. It keeps its letter case."""
+    name, colon, command = written.strip().partition(":")
+    return name.lower() + colon + command
 
 
 def _command_line(value: object) -> str:

@@ -14,13 +14,19 @@ from orchestrator.domain.problem import Remedy
 if TYPE_CHECKING:
     from orchestrator.agents.programs import Planner, Program
 
-NAMES = ("claude", "codex", "opencode", "hermes")
+NAMES = ("claude", "codex", "opencode", "gemini", "hermes")
 # The program whose home and config Triago shares. It runs the profiles that name no agent, and signs in to the
 # providers that Triago cannot.
 HOST = "hermes"
 # A profile's own executable is a program too, and a bare model is not.
 COMMAND, MODEL = "command", "model"
-PROGRAMS, CHOICES = (*NAMES, COMMAND), (*NAMES, MODEL)
+# Written `acp:COMMAND`: any program that speaks the Agent Client Protocol.
+ACP = "acp"
+PROGRAMS, CHOICES = (*NAMES, ACP, COMMAND), (*NAMES, MODEL, f"{ACP}:COMMAND")
+# The exit status with which a worker says that its model or key cannot be used.
+PROVIDER_IS_UNUSABLE = 78
+# The type of a log's record of what Triago said to the agent after its brief.
+SAID = "triago.message"
 
 
 def named(name: str) -> "Program":
@@ -30,8 +36,8 @@ def named(name: str) -> "Program":
 
 
 def in_lane(lane: str) -> "Program | None":
-    """None if the lane's worker is Triago's own code, or was started by another dispatcher."""
-    return named(lane) if lane in PROGRAMS else None
+    """Also takes a profile's `agent`. None if the worker is Triago's own code, or was started by another dispatcher."""
+    return named(name) if (name := lane.partition(":")[0]) in PROGRAMS else None
 
 
 def planner(name: str) -> "Planner | None":

@@ -386,6 +386,7 @@ def _billed(records: list[Record], result: Record) -> float | None:
 PROGRAM = Program(
     _invocation,
     ClaudeReader,
+    protocol="stream_json",
     obstacle=_obstacle,
     budget_flag=_BUDGET_FLAG,
     opens=lambda conversation, _: ["--resume", conversation],

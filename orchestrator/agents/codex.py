@@ -156,7 +156,7 @@ def _uv_cache(job: Job) -> str | None:
 
 
 class CodexReader(Reader):
-    """Codex reports a conversation's totals, and only when a turn succeeds. It never reports money."""
+    """Codex reports a conversation's totals, and `exec` does so only when a turn succeeds. It never reports money."""
 
     cut_record = r'^\{"type":"item\.\w+"|","exit_code":\w+,"status":"'
 
@@ -187,6 +187,9 @@ class CodexReader(Reader):
                 self._note(usage=self._known.usage + self._totals)
                 self._totals = Usage()
             self._note_conversation(text_at(record, "thread_id"))
+            self._note_model(text_at(record, "model"))
+        elif kind == "turn.usage":
+            self._totals = _tokens(record.get("usage"))
         elif kind in ("error", "turn.failed"):
             error = text_at(record, "message") or text_at(record, "error", "message")
             trouble = Trouble.NO_LOGIN if error.startswith("Missing environment variable") else trouble_of_error(error)
@@ -347,6 +350,7 @@ PROGRAM = Program(
     CodexReader,
     # The conversation names a run's permission profile, which is gone. A daemon would keep it open after the person.
     opens=lambda conversation, _: ["resume", "--sandbox", "workspace-write", "--no-daemon", conversation],
+    protocol="app_server",
     confinement=Confinement(
         is_its_own=True,
         can_lose_network=True,

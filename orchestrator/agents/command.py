@@ -55,7 +55,7 @@ class CommandReader(Reader):
     @staticmethod
     def owns(record: Record) -> bool:
         is_an_agents = any(reader.owns(record) for reader in _WRAPPED)
-        return is_an_agents or record.get("type") == _OWN_REPORT
+        return is_an_agents or record.get("type") in (_OWN_REPORT, agents.SAID)
 
     def take_record(self, record: Record) -> None:
         if agent := self._owner(record):
@@ -71,6 +71,8 @@ class CommandReader(Reader):
             agent.take_text(line)
 
     def describe(self, record: Record) -> list[str]:
+        if record.get("type") == agents.SAID:
+            return [f"< {line}" for line in text_at(record, "text").splitlines() if line]
         return agent.describe(record) if (agent := self._owner(record)) else [f"[used {_reported_usage(record)}]"]
 
     def _owner(self, record: Record) -> Reader | None:

@@ -187,6 +187,7 @@ def _error_text(error: object) -> str:
 PROGRAM = Program(
     _invocation,
     OpenCodeReader,
+    protocol="resuming",
     never_gives_up=True,
     opens=lambda conversation, _: ["--session", conversation],
     confinement=Confinement(

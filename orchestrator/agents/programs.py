@@ -56,6 +56,8 @@ class Program:
 
     invocation: Callable[["Job"], "Invocation"]
     reader: type[Reader] = Reader
+    # The module in protocols/ with which a driver holds its conversation. With none, it is only given its brief.
+    protocol: str = ""
     # None if it cannot be asked as a model.
     planner: "Planner | None" = None
     # Its executable, given its name and an environment.
@@ -82,6 +84,11 @@ class Program:
     confinement: Confinement = Confinement(by_default=False)
     # Adds Triago's MCP server to the settings in a profile's folder, if it cannot be named on the command line.
     connect: Callable[[Path], Path] | None = None
+
+    @property
+    def reads_answers(self) -> bool:
+        """Whether a model is known to read what its reports and heartbeats return. A script may not."""
+        return self.uses_tools or bool(self.protocol)
 
 
 @dataclass(frozen=True)
@@ -128,6 +135,8 @@ class Job:
     budget_usd: float | None = None
     # The id of the conversation to go on with.
     resume: str | None = None
+    # What that conversation has cost so far.
+    resumed_usd: float = 0
     skills: Sequence[str] = ()
     goal_mode: bool = False
     board_is_file: bool = True

@@ -52,7 +52,7 @@ def register(verbs: Verbs) -> None:
 
 def add_lane_flags(parser: argparse.ArgumentParser) -> None:
     lane = parser.add_mutually_exclusive_group()
-    lane.add_argument("--agent", choices=agents.CHOICES, help="the agent that does the work")
+    lane.add_argument("--agent", metavar="AGENT", help=f"the agent that does the work: {', '.join(agents.CHOICES)}")
     lane.add_argument("--command", metavar="CMD", help="any executable and its arguments; no shell is involved")
     parser.add_argument("--agent-args", metavar="ARGS", help="more arguments for the agent, as --agent-args='...'")
 
@@ -73,19 +73,31 @@ def _fields(args: argparse.Namespace) -> dict[str, Any]:
 def lane_fields(args: argparse.Namespace) -> dict[str, str | bool]:
     """The fields of profile.yaml that the lane flags set. `--agent` clears the command, and `--command` the agent."""
     fields: dict[str, str | bool] = {}
-    if args.agent:
-        fields = {"agent": args.agent, "command": "", "agent_args": ""}
+    if args.agent is not None:
+        fields = {"agent": _agent(args.agent), "command": "", "agent_args": ""}
     elif args.command is not None:
-        words = _words("--command", args.command)
-        if not words:
-            raise UsageError("--command is empty.")
-        # The worker starts in its workspace, where ./worker.sh would mean another file.
-        if "/" in words[0] and Path(words[0]).is_file():
-            words[0] = str(Path(words[0]).absolute())
-        fields = {"command": shlex.join(words), "agent": "", "agent_args": ""}
+        fields = {"command": _command("--command", args.command), "agent": "", "agent_args": ""}
     if args.agent_args is not None:
         fields["agent_args"] = shlex.join(_words("--agent-args", args.agent_args))
     return fields
+
+
+def _agent(written: str) -> str:
+    name, _, command = written.partition(":")
+    if name == agents.ACP:
+        return f"{name}:{_command('The COMMAND of --agent acp:COMMAND', command)}"
+    if written not in agents.CHOICES:
+        raise UsageError(f"There is no agent '{written}'. Choose from {', '.join(agents.CHOICES)}.")
+    return written
+
+
+def _command(flag: str, written: str) -> str:
+    if not (words := _words(flag, written)):
+        raise UsageError(f"{flag} is empty.")
+    # The worker starts in its workspace, where ./worker.sh would mean another file.
+    if "/" in words[0] and Path(words[0]).is_file():
+        words[0] = str(Path(words[0]).absolute())
+    return shlex.join(words)
 
 
 def _json(args: argparse.Namespace, profile: Profile) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from orchestrator.store.sqlite import BoardFile
 def _register_self(pid: int, lane: str) -> None:
     if "HERMES_KANBAN_DB" not in os.environ:
         sys.exit("triago: the runner that was starting this run has died.")
-    path, task_id, run_id = (os.environ[f"HERMES_KANBAN_{name}"] for name in ("DB", "TASK", "RUN_ID"))
+    names = ("DB", "TASK", "RUN_ID", "WORKSPACE")
+    path, task_id, run_id, folder = (os.environ[f"HERMES_KANBAN_{name}"] for name in names)
     try:
         with BoardFile(Path(path)).writing() as store:
-            register(store, task_id, int(run_id), pid, lane, Path.cwd(), event="worker_registered")
+            register(store, task_id, int(run_id), pid, lane, Path(folder), event="worker_registered")
     except TriagoError as error:
         sys.exit(f"triago: {error}")
 

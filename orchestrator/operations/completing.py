@@ -225,7 +225,7 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
 def _returns_failure(store: Store, actor: Actor, task: Task, report: Report, failed: "Failure") -> bool:
     """Whether the run goes on, so that its agent can mend the work. A --command reports only once."""
     program = comments.program_of(store, task)
-    if not (actor.is_worker and program and program.uses_tools) or failed.is_on_base_too:
+    if not (actor.is_worker and program and program.reads_answers) or failed.is_on_base_too:
         return False
     with store.transaction():
         require_current_run(store, actor)

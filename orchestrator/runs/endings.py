@@ -7,7 +7,7 @@ verdicts, judging or commits. The dispatcher catches such a completion while the
 from contextlib import suppress
 from dataclasses import dataclass
 
-from orchestrator.agents import COMMAND
+from orchestrator.agents import COMMAND, PROVIDER_IS_UNUSABLE
 from orchestrator.agents.reading import Reading, Trouble
 from orchestrator.board import checks, delivery
 from orchestrator.board.automation import ProfilePause, pause_profile
@@ -24,8 +24,6 @@ from orchestrator.runs.awake import Sleeps
 from orchestrator.runs.lanes import withheld_keys
 from orchestrator.store.store import Store
 
-# The exit status with which a worker says that its model or key cannot be used.
-PROVIDER_IS_UNUSABLE = 78
 _REASON_CHARACTERS = 1000
 
 

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, replace
 
 from orchestrator import agents, config
-from orchestrator.agents import COMMAND, MODEL
+from orchestrator.agents import ACP, COMMAND, MODEL
 from orchestrator.agents.programs import Placing
 from orchestrator.board import automation, checks, reviews
 from orchestrator.credentials import Credentials, dotenv_in
@@ -84,6 +84,11 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
     if profile.agent == MODEL:
         return model_lane(home, profile.name)
+    kind, _, command = profile.agent.partition(":")
+    if kind == ACP and command.strip():
+        executable, *arguments = shlex.split(command)
+        argv = (os.path.expanduser(executable), *arguments)  # noqa: PTH111
+        return Lane(ACP, argv, tuple(shlex.split(profile.agent_args)))
     choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Choose one of {', '.join(agents.CHOICES)}")
     if (agent := profile.agent or agents.HOST) not in agents.NAMES:
         return _no_lane("unknown_agent", f"profile '{profile.name}' names the unknown agent '{agent}'", choose)

@@ -2,10 +2,11 @@
 
 import json
 import os
+import pickle
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -29,6 +30,7 @@ from orchestrator.runs.lanes import CHECK, Lane
 from orchestrator.runs.shell import captured, open_log
 from orchestrator.runs.turns import port_of
 from orchestrator.sandbox import relay
+from orchestrator.sandbox.policy import outside as outside_sandbox
 from orchestrator.secrecy.known import Known
 from orchestrator.store.hermes_versions import EFFORT, PROVIDER
 from orchestrator.store.store import Store
@@ -56,6 +58,25 @@ exec >&- 2>&-
 echo >&3
 read -r saved <&3
 """
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What runs/driver.py needs to start an agent."""
+
+    lane: str
+    job: Job
+    command: Command
+    # How often an agent that ends with no report is asked for one.
+    most_asks: int = 2
+
+    def driver(self, board: Board) -> Command:
+        (file := self.job.brief.with_name("handover")).touch(mode=0o600)
+        file.write_bytes(pickle.dumps(self))
+        # It is not confined, so it must find no program or module among the agent's files.
+        variables = outside_sandbox(environment.for_triago_process(board.home), self.job.workspace)
+        variables |= {**self.job.identity, "TRIAGO_BRIEF": str(self.job.brief)}
+        return Command("run", [*PYTHON, "orchestrator.runs.driver", str(file)], file.parent, variables)
 
 
 def launch(board: Board, store: Store, task: Task, lane: Lane, settings: KanbanSettings) -> processes.Child:
@@ -168,6 +189,7 @@ def worker_command(
         effort=str(extras.get(EFFORT) or ""),
         budget_usd=budget,
         resume=resume,
+        resumed_usd=sum(run.usd or 0 for run in store.usage.of(task.id) if run.conversation == resume) if resume else 0,
         skills=task.skills,
         goal_mode=bool(task.goal_mode),
         board_is_file=board.backend.hermes_can_open and not policy,
@@ -182,6 +204,8 @@ def worker_command(
         raise Conflict(f"'{call.argv[0]}' is not an executable that the worker can find")
     around = None if program.confinement.is_its_own else job.policy
     command = Command("worker", call.argv, prepared.path, call.environment, around)
+    if program.protocol:
+        return Handover(lane.name, job, command).driver(board), os.devnull
     return command, str(brief) if call.reads_brief else os.devnull
 
 

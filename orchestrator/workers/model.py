@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from decomposer.routing import shortlist
 from orchestrator import config
+from orchestrator.agents import PROVIDER_IS_UNUSABLE
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Report
 from orchestrator.board.create import NewTask
@@ -25,7 +26,6 @@ from orchestrator.llm.transport import Failure, Silent
 from orchestrator.operations import completing, runs, tasks
 from orchestrator.planning import daily_limits
 from orchestrator.runs.brief import PATCH_CHARACTERS, worker_context
-from orchestrator.runs.endings import PROVIDER_IS_UNUSABLE
 from orchestrator.runs.lanes import KnownGap, known_gap, who_can_edit
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for

@@ -15,7 +15,20 @@ from tests.conftest import KEY
 
 STAND_IN = f"""#!{sys.executable} -IS
 import json, os, sys
-seen = dict(args=sys.argv[1:], stdin=sys.stdin.read(), env=dict(os.environ), cwd=os.getcwd())
+
+def conversation():
+    # It agrees to every request of a driver, until it is given a message.
+    for line in sys.stdin:
+        yield line
+        if (request := json.loads(line)).get("method") in (None, "turn/start", "session/prompt"):
+            return
+        if "id" in request:
+            result = dict(protocolVersion=1, sessionId="s", thread=dict(id="t"))
+            print(json.dumps(dict(jsonrpc="2.0", id=request["id"], result=result)), flush=True)
+
+is_driven = "acp" in sys.argv[0].rpartition("/")[2] or set(sys.argv) & set(["--input-format", "app-server", "--acp"])
+stdin = "".join(conversation()) if is_driven else sys.stdin.read()
+seen = dict(args=sys.argv[1:], stdin=stdin, env=dict(os.environ), cwd=os.getcwd())
 seen["files"] = [open(arg).read() for arg in sys.argv[1:] if arg.endswith(".json") and os.path.isfile(arg)]
 with open(sys.argv[0] + ".seen", "w") as file:
     json.dump(seen, file)
@@ -41,17 +54,20 @@ def installed(name, team, tmp_path, monkeypatch):
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("name", agents.PROGRAMS)
 def test_a_worker_gets_its_task_and_no_secret_and_its_failure_is_recorded(triago, crew, installed, name, tmp_path):
-    as_command, as_agent = ["--command", f"{tmp_path}/bin/{name} --mine"], ["--agent", name, "--agent-args=--mine"]
+    agent = f"acp:{tmp_path}/bin/{name}" if name == agents.ACP else name
+    as_command, as_agent = ["--command", f"{tmp_path}/bin/{name} -c mine"], ["--agent", agent, "--agent-args=-c mine"]
     triago("profile", "set", "backend", *(as_command if name == agents.COMMAND else as_agent))
     (folder := tmp_path / "work").mkdir()
     task = crew.task("--workspace", f"dir:{folder}", title="Paint it vermilion")
     crew.run(), crew.dispatch("--max", "0")
     seen, program = installed(), agents.named(name)
-    assert (seen["cwd"], "--mine" in seen["args"]) == (str(folder), True)
+    assert (seen["cwd"], "mine" in seen["args"]) == (str(folder), True)
     assert "Paint it vermilion" in json.dumps(seen)
     assert KEY not in json.dumps(seen)
     assert (program.budget_flag in seen["args"]) == bool(program.budget_flag)
-    is_given_the_server = '"orchestrator", "mcp"' in " ".join([*seen["args"], *seen["env"].values(), *seen["files"]])
+    is_given_the_server = '"orchestrator", "mcp"' in " ".join(
+        [*seen["args"], seen["stdin"], *seen["env"].values(), *seen["files"]]
+    )
     assert is_given_the_server == (program.uses_tools and not program.writes_the_board)
     (run,) = triago.show(task)["runs"]
     assert (run["outcome"], "The stand-in gives up" in run["error"]) == ("crashed", True)
@@ -65,7 +81,7 @@ def test_an_agent_is_given_the_tasks_model_and_its_last_conversation(name, tmp_p
     program = agents.named(name)
     call = program.invocation(job)
     assert (call.argv[0], "big" in call.argv, call.environment["KEPT"]) == (name, True, "1")
-    assert ("c1" in call.argv) == program.resumes(name)
+    assert ("c1" in call.argv or program.protocol == "acp") == program.resumes(name)
 
 
 @pytest.mark.sqlite_only

@@ -16,7 +16,9 @@ from orchestrator.agents.command import transcript
 from orchestrator.agents.programs import Job, reader_for, start_of_run
 from orchestrator.agents.reading import Billing, Trouble, Usage
 from orchestrator.home import PYTHON
+from orchestrator.processes import Command
 from orchestrator.runs.environment import identity
+from orchestrator.runs.launch import Handover
 from tests.support.agent_model import COMPLETE, LAST_WORDS, HttpError, Tokens, agent_model, point_agents_at
 from tests.support.real_agents import isolate
 from tests.support.workers import until
@@ -59,12 +61,15 @@ class Program:
         run = [self._executable()], task.id, task.current_run_id, task.assignee, self.folder, brief_file
         job = Job(*run, [*PYTHON, "orchestrator", "mcp"], of_run, environ, 60, extra_args=shlex.split(args), **inputs)
         call = named(self.name).invocation(job)
+        command = Command("worker", call.argv, self.folder, call.environment)
+        if named(self.name).protocol:
+            command = Handover(self.name, job, command, most_asks=0).driver(self._board)
         start = json.loads(json.dumps(start_of_run(self.name, environ, self.folder, inputs.get("resume"))))
         reader, log = reader_for(self.name, start), self.user / f"{self.task}.log"
-        with brief_file.open() as stdin, log.open("wb") as output, log.open("rb") as written:
-            streams = {"stdin": stdin if call.reads_brief else subprocess.DEVNULL, "stdout": output, "stderr": output}
+        with log.open("wb") as output, log.open("rb") as written:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             process = subprocess.Popen(
-                call.argv, cwd=self.folder, env=call.environment, start_new_session=True, **streams
+                command.argv, cwd=command.folder, env=command.variables, start_new_session=True, **streams
             )
 
             def is_over():

@@ -69,11 +69,11 @@ def test_a_command_that_ignores_its_heartbeat_and_reports_once_runs_again_with_t
     assert (outcomes(triago, task), WORDS in brief.read_text()) == (["new_comments", "completed"], True)
 
 
-def test_an_agent_is_shown_a_comment_once_by_its_heartbeat(triago, crew, agent):
-    agent(f"{comments()}; triago heartbeat; triago heartbeat; {COMPLETES}")
+def test_an_agent_is_shown_a_comment_once_by_its_heartbeat(triago, crew, agent, tmp_path):
+    agent(f"{comments()}; (triago heartbeat; triago heartbeat) > {tmp_path}/beats; {COMPLETES}")
     task = crew.task()
     crew.run()
-    assert (outcomes(triago, task), triago("log", task).out.count(WORDS)) == (["completed"], 1)
+    assert (outcomes(triago, task), (tmp_path / "beats").read_text().count(WORDS)) == (["completed"], 1)
 
 
 def test_a_comment_during_the_check_holds_the_report(triago, crew, tmp_path):

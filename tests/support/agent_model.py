@@ -17,6 +17,7 @@ COMPLETE = {
     "codex": "mcp__kanban.kanban_complete",
     "opencode": "kanban_kanban_complete",
 }
+ACP_COMPLETE = {"gemini": "mcp_kanban_kanban_complete", "acp:opencode acp": COMPLETE["opencode"]}
 _CODEX_CONFIG = """
 model = "scripted"
 model_provider = "loopback"
@@ -56,6 +57,8 @@ class AgentModel(ThreadingHTTPServer):
         self.tokens = Tokens()
         # An HttpError that answers every request once the calls are used up.
         self.error = None
+        # The last request's header.
+        self.authorization = None
 
     @property
     def first_tools(self):
@@ -134,6 +137,17 @@ def _responses(call, tokens, _):
     )
 
 
+def _generate_content(call, tokens, _):
+    part = {"functionCall": {"name": call[1], "args": json.loads(call[2])}} if call else {"text": LAST_WORDS}
+    usage = {
+        "promptTokenCount": tokens.input + tokens.cached,
+        "cachedContentTokenCount": tokens.cached,
+        "candidatesTokenCount": tokens.output,
+    }
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return f"data: {json.dumps({'candidates': [candidate], 'usageMetadata': usage})}\n\n"
+
+
 def _events(*events):
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
@@ -144,7 +158,8 @@ _APIS = {"/v1/chat/completions": _chat_completions, "/v1/messages": _messages, "
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        api = _APIS.get(urlsplit(self.path).path)
+        path = urlsplit(self.path).path
+        api = _generate_content if path.endswith(":streamGenerateContent") else _APIS.get(path)
         if not api:
             self.send_error(404)
             return
@@ -152,7 +167,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers = {"Content-Type": "application/json"} | error.headers
             self._answer(error.status, headers, json.dumps({"type": "error", "error": error.error}))
             return
-        request = json.loads(body)
+        request, self.server.authorization = json.loads(body), self.headers["Authorization"]
         stream = api(self.server.next_call(request), self.server.tokens, request.get("model"))
         self._answer(200, {"Content-Type": "text/event-stream"}, stream)
 

@@ -32,6 +32,12 @@ def is_alive(pid):
     return processes.fingerprint(int(pid)) is not None
 
 
+def is_listening(board, task_id):
+    """Whether the task's run has a driver that would pass a comment on at once."""
+    with board.read() as store:
+        return store.runs.facts(store.tasks.get(task_id).current_run_id).is_listening
+
+
 class Crew:
     """Profiles that run shell scripts, and a dispatcher whose clock can be moved on."""
 
