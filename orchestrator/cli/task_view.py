@@ -49,7 +49,7 @@ def task_text(
         "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
         "Likely cost": str(detail.similar_plans or ""),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
-        "Comments": "\n".join(map(_comment_text, detail.comments)),
+        "Comments": "\n".join(_comment_text(detail, comment) for comment in detail.comments),
         "Runs": detail.runs and runs_table(detail.runs),
         "What its agents used": _usage_table(detail),
         f"Events{of_all}": table([[moment(e.created_at), e.kind, payload_text(e.payload)] for e in recent]),
@@ -58,9 +58,10 @@ def task_text(
     return "\n\n".join([head, *(f"{name}\n{indent(text.rstrip(), '  ')}" for name, text in sections.items() if text)])
 
 
-def _comment_text(comment: Comment) -> str:
+def _comment_text(detail: Detail, comment: Comment) -> str:
     author = comment.author if comment.is_note and not comment.role.is_marked else Author(comment.author, comment.role)
-    return f"{moment(comment.created_at)}  {author}\n{indent(comment.body, '  ')}"
+    mark = "  (delivered)" if any(one.comment_id == comment.id for one in detail.deliveries) else ""
+    return f"{moment(comment.created_at)}  {author}{mark}\n{indent(comment.body, '  ')}"
 
 
 def _coverage_text(coverage: "Sequence[Coverage]") -> str:

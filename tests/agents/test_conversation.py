@@ -161,9 +161,12 @@ def test_codex_saves_neither_the_profiles_key_nor_trust_in_a_folder(triago, crew
     (team / "profiles/backend/.env").write_text("CODEX_API_KEY=the-profiles-own-key\n")
     first, second, settings = tmp_path / "first", tmp_path / "second", config.read_text()
     first.mkdir(), second.mkdir()
+    # The first run is one of `codex exec`, as an earlier release's was.
+    triago("profile", "set", "backend", "--agent-args=--color never")
     task = crew.task("--workspace", f"dir:{first}")
     llm.calls.append(completes(name))
     crew.run(), crew.dispatch()
+    triago("profile", "set", "backend", "--agent-args=")
     triago("request-changes", task, "Elsewhere"), triago("edit", task, "--workspace", f"dir:{second}")
     llm.calls += [shell(name, "touch made"), completes(name)]
     crew.run(), crew.dispatch()

@@ -234,7 +234,7 @@ def test_a_killed_run_has_its_usage_so_far_and_can_be_resumed(program):
         return program.name != "claude" or any(b'"tool_result"' in path.read_bytes() for path in saved)
 
     def has_worked(reading):
-        return is_asked.is_set() and (reading.usage or program.name in ("codex", "hermes")) and is_saved()
+        return is_asked.is_set() and (reading.usage or program.name == "hermes") and is_saved()
 
     try:
         killed = program.run(program.shell("sh lint"), hold, checks=["sh lint"], kill_when=has_worked)

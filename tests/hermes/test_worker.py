@@ -75,6 +75,22 @@ def test_hermess_completion_still_goes_through_the_check(triago, llm, crew):
     assert "not yet" in triago.show(task)["runs"][-1]["error"]
 
 
+@pytest.mark.parametrize("is_attached", [True, False])
+def test_hermes_does_not_complete_a_task_before_it_has_seen_a_new_comment(triago, llm, crew, is_attached):
+    if is_attached:
+        triago("attach")
+    task = crew.task("--max-retries", "1")
+    too_soon, in_time = (("kanban_complete", {"summary": summary}) for summary in ("Too soon.", "Left it."))
+    llm.calls += [lambda: triago("comment", task, "Do not touch index.js") and too_soon, *[in_time] * is_attached]
+    crew.run()
+    if not is_attached:
+        llm.calls.append(in_time)
+        crew.run()
+    outcomes = [run["outcome"] for run in triago.show(task)["runs"]]
+    assert outcomes == ["new_comments"] * (not is_attached) + ["completed"], triago("log", task).out
+    assert (triago.show(task)["latest_summary"], "index.js" in str(llm.turns[-1])) == ("Left it.", True)
+
+
 def test_the_check_finds_what_hermes_made_in_its_scratch_folder(triago, llm, crew):
     task = crew.task("--check", "test -f out.txt", "--max-retries", "1")
     llm.calls += [("terminal", {"command": "touch out.txt"}), ("kanban_complete", {"summary": "Made it."})]

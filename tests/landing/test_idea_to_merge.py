@@ -79,9 +79,9 @@ def test_a_feature_with_a_conflict_a_failing_check_and_a_failed_review(
 
     scripts = {
         "backend": [
-            # The first attempt exports a module that it has not written, so the project's check fails.
+            # It exports a module that it has not written, so the project's check fails at its first report.
             *replace(rotate, EXPORTS, re.escape(LAST_EXPORT), export("rotate")),
-            *(report("Exported rotate."), END),
+            report("Exported rotate."),
             *(write(rotate, f"{PACKAGE}/rotate.py", ROTATE), report("Added rotate."), END),
         ],
         "frontend": [
@@ -116,7 +116,7 @@ def test_a_feature_with_a_conflict_a_failing_check_and_a_failed_review(
 
     outcomes = [[run["outcome"] for run in triago.show(one)["runs"]] for one in (rotate, retire, docs, review, root)]
     assert outcomes == [
-        ["check_failed", "completed"],
+        ["completed"],
         ["completed", "completed"],
         ["completed"],
         ["review_failed", "completed"],

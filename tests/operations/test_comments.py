@@ -55,6 +55,7 @@ def test_a_report_is_refused_once_with_the_new_comments_of_the_task_and_its_root
     assert [words in refusal for words in (WORDS, "Use tabs", "From before", "My own")] == [True, True, False, False]
     (delivery,) = triago.show(root)["comments"][-1]["deliveries"]
     assert (triago.status(task), delivery["run_id"], bool(delivery["shown_at"])) == ("running", run, True)
+    assert "(delivered)" in triago("show", root).out
     triago(*report)
     assert outcomes(triago, task) == [{"complete": "completed", "block": "blocked"}[report[0]]]
 

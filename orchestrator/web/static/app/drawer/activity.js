@@ -84,6 +84,7 @@ function Comments({ card: { task, comments } }) {
       <div class="row">
         <${Assignee} name=${comment.author || "?"} />
         ${comment.role !== "person" && html`<span class="chip">${ROLES[comment.role]}</span>`}
+        ${comment.delivered && html`<span class="chip">delivered</span>`}
         <${Age} since=${comment.created_at} />
       </div>
       <${Markdown} text=${comment.body} />
