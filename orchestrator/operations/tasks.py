@@ -10,7 +10,7 @@ from orchestrator.board.automation import halt, resume_profiles
 from orchestrator.board.board import Board
 from orchestrator.board.card import set_preview
 from orchestrator.board.create import NewTask as NewTask
-from orchestrator.board.create import create_task_or_subtask
+from orchestrator.board.create import added_already, create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.holds import HoldCause
@@ -94,6 +94,8 @@ def create(
             require_current_run(store, actor)
             if new.part_of is not None:
                 require_own_or_added(store, actor, store.tasks.get(new.part_of), "add a subtask to")
+            if earlier := added_already(store, new):
+                return _repeated(store, actor, earlier, new)
             is_known = new.idempotency_key and store.tasks.by_idempotency_key(new.idempotency_key)
             task = create_task_or_subtask(store, replace(new, role=role_of(store, actor)))
             if actor.task_id and not is_known and (why := _count_descendant(board, store, task, actor.task_id)):
@@ -123,6 +125,15 @@ def _containment(board: Board, actor: Actor) -> "Containment | None":
     from orchestrator.operations.containing import Containment
 
     return Containment.of(board, actor)
+
+
+def _repeated(store: Store, actor: Actor, card: Task, new: NewTask) -> Changed:
+    """The card stays as it is. A body that it lacks becomes a comment, so that no words are lost."""
+    known = [card.body, *(wording.body for wording in store.plans.revisions(card.id))]
+    words = f"A later run added this card again, with this body:\n\n{new.body}"
+    if new.body and new.body not in known and words not in (one.body for one in store.comments.of(card.id)):
+        editing.comment(store, card.id, actor.name, words, role_of(store, actor))
+    return Changed(card, [f"An earlier run added this card as {card.id}. For a second card, give another title."])
 
 
 def _located(board: Board, new: NewTask, warnings: list[str]) -> NewTask:

@@ -574,8 +574,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE triago_revisions ADD COLUMN role TEXT",
         "ALTER TABLE triago_runs ADD COLUMN reads_outsiders INTEGER",
         "CREATE TABLE triago_comment_roles (comment_id INTEGER PRIMARY KEY, role TEXT NOT NULL)",
-        # An imported card is an outsider's, unless its file is known to be of the person's own kind. Format 6 did not
-        # store the kind. An origin that begins `triago:` is a card that an export restored.
+        # An imported card is an outsider's, unless its file is known to be of the person's own kind. An origin that
+        # begins `triago:` is a card that an export restored.
         f"""INSERT INTO triago_cards (task_id, title_role, body_role)
             SELECT i.task_id, 'outsider', 'outsider' FROM triago_imports i
             LEFT JOIN triago_cards c ON c.task_id = i.task_id
@@ -612,6 +612,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             SELECT id, 'derived', 'derived' FROM marked WHERE id IS NOT NULL ON CONFLICT (task_id) DO UPDATE SET
                 title_role = COALESCE(triago_cards.title_role, 'derived'),
                 body_role = COALESCE(triago_cards.body_role, 'derived')""",
+        """UPDATE triago_revisions SET role = 'derived'
+            WHERE role IS NULL AND task_id IN (SELECT task_id FROM triago_cards WHERE body_role = 'derived')""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain, reachable
+from orchestrator.board.outsiders import has_marked_title
 from orchestrator.domain.landing import Tip, Workspace, WorktreeState
 from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
@@ -160,7 +161,7 @@ def prerequisite_work(results: Results, task: Task) -> list[PrerequisiteWork]:
         # This is the branch's tip and not the recorded commit, since a person may have amended the work.
         if commit := results.tip(workspace):
             if workspace.base_commit == base or not (base and _is_in_base(results, workspace, commit, base)):
-                sources.append(PrerequisiteWork(other.id, _title(other), str(workspace.branch), commit))
+                sources.append(PrerequisiteWork(other.id, _title(results.store, other), str(workspace.branch), commit))
         elif workspace.state == WorktreeState.MADE and (
             (is_elsewhere := locating.is_elsewhere(results.board, workspace)) or workspace.head_commit
         ):
@@ -274,7 +275,7 @@ def withdrawals(results: Results, task: Task, heads: Sequence[str]) -> list[Prer
 
 def _reversal(results: Results, files: str, tip: Tip, words: dict[str, Tip]) -> PrerequisiteWork:
     store, work, owner = results.store, str(tip.withdraws or tip.restores), results.store.tasks.get(tip.task_id)
-    title = f"the {'withdrawal of the cancelled' if tip.withdraws else 'return of the'} task “{_title(owner)}”"
+    title = f"the {'withdrawal of the cancelled' if tip.withdraws else 'return of the'} task “{_title(store, owner)}”"
     parent = words[work].commit_id if work in words else work
     commit = history.stand_in(results.git, files, [parent], f"{'Withdraw' if tip.withdraws else 'Restore'} {owner.id}")
     with store.transaction():
@@ -298,8 +299,9 @@ def lacking(results: Results, waiter: Workspace, tips: dict[str, str]) -> list[s
     return [task_id for task_id, tip in tips.items() if not (target.has(tip) or target.landing_of(task_id, tip))]
 
 
-def _title(task: Task) -> str:
-    return " ".join(task.title.split())
+def _title(store: Store, task: Task) -> str:
+    """It is quoted in commits' subjects and in other tasks' briefs, where an outsider's title has no place."""
+    return "an outsider's request" if has_marked_title(store, task) else " ".join(task.title.split())
 
 
 def _workspace_if_any(board: Board, store: Store, task: Task) -> Workspace | None:

@@ -316,6 +316,15 @@ def test_an_outsiders_title_closes_no_issue(triago, team, bench, repository, fla
     assert [one for one in subjects if CLOSES.search(one.replace("\u200b", ""))] == ["Mine, closes #9"]
 
 
+def test_a_merge_of_prerequisites_quotes_no_outsiders_title(triago, team, bench, repository):
+    own = bench.work("echo b > b")
+    card = ready(triago, imported(triago, ISSUE, "--workspace", f"worktree:{repository}"))
+    bench.work("echo a > a", task_id=card)
+    last = bench.work("echo c > c", "--parent", own, "--parent", card)
+    merges = sh(repository, f"git log --merges --format=%s {triago.task(last)['branch_name']}")
+    assert "an outsider's request" in merges and "closes #1" not in merges
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("commit", [FORMAT_6, FORMAT_7])
 def test_cards_that_a_release_imported_get_their_roles(triago, team, serve, tmp_path, commit):

@@ -168,3 +168,11 @@ def test_a_known_secret_in_the_title_is_not_published_in_the_branchs_name(triago
     triago("pr", task_id, "--squash")
     public = f"{published(project)} {sh(project, 'git ls-remote ../remote.git')} {opened}"
     assert ("narwhal" in public.lower(), opened[0]["headRefName"]) == (False, f"triago/{task_id}")
+
+
+def test_an_outsiders_title_closes_no_issue_through_a_pull_request(triago, project, bench, opened):
+    issue = json.dumps([{"number": 7, "title": "Typo, closes #1"}]).encode()
+    task_id = triago("import", "-", "--json", stdin=issue).json["tasks"][0]["id"]
+    triago("edit", task_id, "--status", "ready"), triago("release", task_id)
+    triago("pr", bench.work("touch new", task_id=task_id))
+    assert opened[0]["title"] == "Typo, closes no. 1"

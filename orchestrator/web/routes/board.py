@@ -170,6 +170,9 @@ async def import_backlog(
     plan: bool = False,
     dry_run: bool = False,
     include_closed: bool = False,
+    trust: Annotated[
+        bool, Query(description="Take all the file's text for your own, and none for an outsider's")
+    ] = False,
     tenant: str | None = None,
     workspace_kind: WorkspaceKind | None = None,
     workspace_path: str | None = None,
@@ -177,7 +180,7 @@ async def import_backlog(
 ) -> Report:
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
     workspace = workspace_of(workspace_kind, workspace_path)
-    options = Options(plan, dry_run, include_closed, False, tenant, workspace, tuple(mapping or ()))
+    options = Options(plan, dry_run, include_closed, False, tenant, workspace, tuple(mapping or ()), trusted=trust)
     file = io.BytesIO(await request.body())
     return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name, format))
 

@@ -142,7 +142,7 @@ function Import() {
         html`
           <div class="row choices">
             ${option("include_closed", "Include closed items")} ${option("plan", "Let automation plan them")}
-            ${option("format", "One card for each line", "list")}
+            ${option("format", "One card for each line", "list")} ${option("trust", "I vouch for all its text")}
           </div>
           <details>
             <summary>Name the columns</summary>
