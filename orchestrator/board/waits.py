@@ -162,7 +162,8 @@ def _in_review(s: Situation, task: Task) -> Wait:
 
 
 def _read_work(s: Situation, task: Task) -> Remedy:
-    return _do("diff" if s.store.workspaces.of(task.id).head_commit else "show", task, "", _READ)
+    workspace = s.store.workspaces.of(task.id)
+    return _do("diff" if workspace.head_commit or workspace.state == WorktreeState.MADE else "show", task, "", _READ)
 
 
 def _suggestion(s: Situation, task: Task) -> Wait | None:
@@ -223,6 +224,8 @@ def _held(s: Situation, task: Task) -> Wait | None:
         return None
     kind, verb = _HOLDS.get(hold.cause, _HOLDS[HoldCause.PLAIN])
     reason, remedy = hold.reason.rstrip("."), _do(verb, hold.task_id)
+    if kind == Kind.RED_BASE:
+        remedy = replace(remedy, purpose="Only if this card is meant to mend it")
     if hold.budget_of:
         kind, remedy = Kind.BUDGET, _do("edit", hold.budget_of, "--budget USD")
     is_own = hold.task_id == task.id
@@ -318,11 +321,17 @@ def _disk_full(s: Situation, _: Task) -> Wait | None:
     return _wait(Kind.DISK_FULL, f"the disk of {folder} is full")
 
 
+def _no_workers(s: Situation, _: Task) -> Wait | None:
+    if not s.is_at_work or s.settings.max_spawn:
+        return None
+    return _wait(Kind.NO_WORKERS, "kanban.max_spawn is 0", Remedy("config set", (), "kanban.max_spawn N", "To go on"))
+
+
 def _no_room(s: Situation, task: Task) -> Wait | None:
     if not s.is_at_work:
         return None
     most, runners = s.settings.max_spawn, s.runners_for(task)
-    if most == 0 or (len(s.workers) >= most and not s.board.backend.spans_hosts):
+    if len(s.workers) >= most and not s.board.backend.spans_hosts:
         more = Remedy("config set", (), "kanban.max_spawn N", "For more")
         return _wait(Kind.NO_ROOM, f"kanban.max_spawn allows {most} workers", more)
     if runners and all(sum(worker.runner == one.name for worker in s.workers) >= one.slots for one in runners):
@@ -461,6 +470,7 @@ RULES = (
     Rule(_profile_paused, (Kind.PROFILE_PAUSED,), _READY),
     _dispatchers(Kind.DAILY_LIMIT, _daily_limit),
     Rule(_disk_full, (Kind.DISK_FULL,), _READY),
+    Rule(_no_workers, (Kind.NO_WORKERS,), _READY),
     Rule(_no_room, (Kind.NO_ROOM,), _READY),
     Rule(_board_full, (Kind.BOARD_FULL,), _READY),
     Rule(_profile_full, (Kind.PROFILE_FULL,), _READY),

@@ -165,4 +165,4 @@ def _diagnostics(args: argparse.Namespace) -> None:
         say_card(f"{one.severity}  {one.code}  {one_line(one.title)} ({one.task_id})\n  {one_line(one.sentence)}")
         say("".join(f"  -> {remedy}\n" for remedy in one.remedies))
     if not found:
-        say("No task needs attention, but automation is paused." if is_paused else "Nothing needs attention.")
+        say("No task needs attention, but automation is paused." if is_paused else "No task is in trouble.")

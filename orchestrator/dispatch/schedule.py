@@ -4,7 +4,7 @@ import heapq
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, takewhile
 from typing import Protocol
@@ -36,7 +36,7 @@ from prompts.overrides import HomeFileError
 # A tick leaves an assignee's queue after finding this many tasks in it that cannot start.
 _LOOK_AHEAD = 50
 # These keep all of an assignee's tasks waiting, so a tick leaves the queue at the first.
-_FULL = (WaitKind.DISK_FULL, WaitKind.NO_ROOM, WaitKind.BOARD_FULL)
+_FULL = (WaitKind.DISK_FULL, WaitKind.NO_WORKERS, WaitKind.NO_ROOM, WaitKind.BOARD_FULL)
 # These are likely to hold for the assignee's other tasks too, and count towards the look-ahead.
 _OF_THE_PROFILE = (
     *(WaitKind.NO_PROFILE, WaitKind.NO_LANE, WaitKind.PROFILE_PAUSED, WaitKind.DAILY_LIMIT),
@@ -189,15 +189,13 @@ class Scheduler:
             self._findings[queue_of(task) if is_last else task.id] = task, wait
         match wait.kind:
             case kind if kind in _FULL:
-                report.is_full |= kind != WaitKind.BOARD_FULL and self.settings.max_spawn > 0
+                report.is_full |= kind in (WaitKind.DISK_FULL, WaitKind.NO_ROOM)
                 report.notice(f"ready tasks wait: {problem}")
             case WaitKind.PROFILE_FULL:
                 report.skipped_per_profile_capped.append(task.id)
             case WaitKind.NO_PROFILE | WaitKind.NO_LANE:
                 report.skipped_nonspawnable.append(task.id)
-                # One line for the profile, so it names no task.
-                general = replace(problem, remedies=tuple(one for one in problem.remedies if not one.subjects))
-                report.notice(f"tasks of {task.assignee} cannot start: {general}")
+                report.notice(f"tasks of {task.assignee} cannot start: {problem.general()}")
                 store.events.add_once(
                     task.id, "skipped_nonspawnable", {"assignee": task.assignee, "remedy": str(problem)}
                 )

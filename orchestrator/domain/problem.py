@@ -6,7 +6,7 @@ A problem is written in pieces, so that it knows which of its words stand for ca
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias
 
 
@@ -61,6 +61,10 @@ class Problem:
     @property
     def plain(self) -> str:
         return self.for_page or self.sentence
+
+    def general(self) -> "Problem":
+        """Without the remedies that name a card, for a line that speaks for many."""
+        return replace(self, remedies=tuple(one for one in self.remedies if not one.subjects))
 
     def ended(self) -> "Problem":
         """With a full stop, unless it has one or ends in a program's output."""

@@ -80,6 +80,7 @@ class WaitKind(StrEnum):
     PROFILE_PAUSED = "profile_paused", _TIME, "Its profile met a usage limit, or has no credit or login."
     DAILY_LIMIT = "daily_limit", _TIME, "Agents have been billed `daily_agent_usd` today."
     DISK_FULL = "disk_full", _PERSON, "A SQLite board's disk has under 1 MB free."
+    NO_WORKERS = "no_workers", _PERSON, "`max_spawn` is 0."
     NO_ROOM = "no_room", _WORK, "`max_spawn` workers are alive, or every runner with its profile is full."
     BOARD_FULL = "board_full", _WORK, "`max_in_progress` tasks are running."
     PROFILE_FULL = "profile_full", _WORK, "Its profile has `max_in_progress_per_profile` workers."

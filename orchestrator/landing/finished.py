@@ -212,7 +212,7 @@ def merge_advice(results: Results, task: Task, workspace: Workspace, commit: str
     try:
         if root:
             _check_is_accepted(results, task)
-            yield f"It is merged with its plan, {root.id}."
+            yield f"It lands with its plan, {root.id}."
         elif results.base(workspace):
             work = finished_work(results.board, results.store, task, results)
             yield from map(str, work.notes())

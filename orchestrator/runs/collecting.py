@@ -9,6 +9,7 @@ from contextlib import suppress
 from orchestrator.board import runs
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, Report, has_new_subtasks
+from orchestrator.board.details import awaits_review
 from orchestrator.board.editing import unblock
 from orchestrator.domain.landing import WorktreeState
 from orchestrator.domain.problem import Conflict, WorkspaceError
@@ -69,7 +70,8 @@ def collect_after_run(board: Board, store: Store, task_id: str, run_id: int) -> 
     if run is None or task.workspace_kind != "worktree":
         return
     fetch_after_run(board, store, task_id)
-    if run.outcome in (RunOutcome.DELEGATED, RunOutcome.REVIEW_REQUESTED) or has_new_subtasks(store, task):
+    is_for_review = run.outcome == RunOutcome.REVIEW_REQUESTED or awaits_review(store, task)
+    if is_for_review or run.outcome == RunOutcome.DELEGATED or has_new_subtasks(store, task):
         # The subtasks that a judge added start from the root's branch, and a reviewer reads the branch. Whatever cannot
         # be committed now waits for the task's next run or its completion.
         with suppress(WorkspaceError, OSError):

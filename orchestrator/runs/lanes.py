@@ -84,7 +84,8 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
     if profile.agent == MODEL:
         return model_lane(home, profile.name)
-    choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Choose one of {', '.join(agents.CHOICES)}")
+    listed = f"one of {', '.join(agents.CHOICES)}"
+    choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Give it a --command, or {listed}")
     if (agent := profile.agent or agents.HOST) not in agents.NAMES:
         return _no_lane("unknown_agent", f"profile '{profile.name}' names the unknown agent '{agent}'", choose)
     program = agents.named(agent)

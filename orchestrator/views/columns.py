@@ -25,7 +25,10 @@ _NEED_CHARACTERS = 200
 # While a task is held or being planned, a later wait of it needs nobody yet.
 _DECISIVE = NEEDY.union(BINDING) - {WaitKind.PAUSED, WaitKind.EMERGENCY_STOP}
 _NEWER_THAN_FAILURE = {WaitKind.PROPOSAL, WaitKind.SUGGESTION, WaitKind.BEING_PLANNED, WaitKind.LIMIT}
-_GENERAL = {WaitKind.NO_DISPATCHER, WaitKind.NO_PLANNER, WaitKind.PROFILE_PAUSED, WaitKind.DAILY_LIMIT}
+_GENERAL = {
+    *(WaitKind.NO_DISPATCHER, WaitKind.NO_PLANNER, WaitKind.PROFILE_PAUSED, WaitKind.DAILY_LIMIT),
+    *(WaitKind.DISK_FULL, WaitKind.NO_WORKERS),
+}
 _CANNOT_START = {kind for kind in NEEDY if kind.need in (NeedKind.ASSIGNEE, NeedKind.STUCK)} - {WaitKind.STRANDED}
 
 
@@ -168,14 +171,14 @@ def queued(store: Store, most: int) -> Iterator[Task]:
         yield from islice(store.queue.ready(assignee), most)
 
 
-def hindrance(situation: Situation) -> ShownWait | None:
-    """For the banner above the board: a wait of the whole home or a whole profile that holds up one of its cards."""
+def hindrances(situation: Situation) -> Iterator[Wait]:
+    """The waits of the whole home or a whole profile that hold up a card, for `status` and the page's banner."""
     store, tasks = situation.store, list(queued(situation.store, _FIRST))
-    if situation.settings.auto_decompose:
-        tasks += store.columns.newest(TaskFilter(status=Status.TRIAGE), _FIRST)
+    if (cards := store.columns.newest(TaskFilter(status=Status.TRIAGE), _FIRST)) and situation.settings.auto_decompose:
+        tasks += cards
     # A pause has a notice of its own, and a card's edit window soon ends.
     waits = (first_wait(situation, task, (NEEDY | BINDING | _GENERAL) - {WaitKind.EDITING}) for task in tasks)
-    return next((ShownWait.of(wait) for wait in waits if wait and wait.kind in _GENERAL), None)
+    return (wait for wait in waits if wait and wait.kind in _GENERAL)
 
 
 def progress_of(tasks: list[Task]) -> Progress | None:

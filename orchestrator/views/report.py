@@ -24,7 +24,7 @@ from orchestrator.planning.documents import gap_count, gap_notes, gaps_of
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.activity import cost_report
-from orchestrator.views.columns import Mention, inbox, queued
+from orchestrator.views.columns import Mention, hindrances, inbox
 from orchestrator.views.diagnostics import diagnose
 from orchestrator.views.wording import LOOKS, Look
 from orchestrator.workspaces.proof import Results
@@ -32,6 +32,8 @@ from orchestrator.workspaces.proof import Results
 _DEFAULT_SECONDS = 24 * 3600
 _MOST_FINISHED = 1000
 _PATCH_CHARACTERS = 2_000_000
+# The report names these for the whole home, and not for each board.
+_TOLD_ONCE = (WaitKind.PROFILE_PAUSED, WaitKind.NO_DISPATCHER)
 
 
 @dataclass(frozen=True)
@@ -129,9 +131,12 @@ class _Section:
         report.needs_you += needs.values()
         report.notices += sorted(unmerged.gaps - set(report.notices))
         report.held += store.columns.count_held()
+        situation = Situation(self.board, store)
         for task in store.queue.running():
             run, root = store.runs.find(task.current_run_id), store.parts.root(task.id)
             detail = (task.assignee or "claimed by hand") + (f", for {root.title}" if root else "")
+            if ended := first_wait(situation, task, {WaitKind.WORKER_ENDED}):
+                detail = ended.problem.sentence
             report.running.append(
                 replace(self._line(task, detail, "log"), since=run.started_at if run else store.now())
             )
@@ -167,9 +172,8 @@ class _Section:
                 since = store.events.last_at(found.task_id)
                 command = self._command("diagnostics --task", found.task_id)
                 yield Line(self.board.slug, found.task_id, found.title, found.sentence, since, command)
-        heads = queued(store, 1)
-        limits = {str(wait.problem) for task in heads if (wait := first_wait(situation, task, {WaitKind.DAILY_LIMIT}))}
-        self.report.notices += limits - set(self.report.notices)
+        general = {str(one.problem.general()) for one in hindrances(situation) if one.kind not in _TOLD_ONCE}
+        self.report.notices += sorted(general - set(self.report.notices))
 
     def _line(self, task: Task, detail: str, verb: str, rest: str = "") -> Line:
         return Line(

@@ -22,7 +22,7 @@ from orchestrator.planning import daily_limits
 from orchestrator.runs.lanes import NoLane, lane_of
 from orchestrator.store import backend_of
 from orchestrator.store.store import Store
-from orchestrator.views.columns import hindrance
+from orchestrator.views.columns import ShownWait, hindrances
 from prompts.overrides import HomeFileError
 
 
@@ -38,7 +38,7 @@ def automation_status(board: Board) -> dict[str, Any]:
     hindered = None
     # The rest must be told even if the board cannot be read.
     with suppress(TriagoError), board.read() as store:
-        hindered = hindrance(Situation(board, store))
+        hindered = next(map(ShownWait.of, hindrances(Situation(board, store))), None)
     return {
         "model": model,
         "today": today,

@@ -176,7 +176,25 @@ def test_a_worker_that_died_with_no_daemon_is_not_shown_as_working(triago, crew)
     triago("dispatch")
     (wait,) = until(lambda: triago.show(task)["waits"])
     assert (wait["kind"], wait["remedies"][0]) == ("worker_ended", "triago dispatch")
+    assert "its worker has exited" in triago("status", "--json").json["running"][0]["detail"]
     assert triago("dispatch", "--json").json["crashed"] == [task]
+
+
+def test_status_says_what_keeps_every_card_waiting(triago, crew, daemon):
+    triago("config", "set", "kanban.max_spawn", "0")
+    crew.hire(SLEEPS), crew.task(), triago.card()
+    daemon()
+    until(lambda: len(triago("status", "--json").json["notices"]) == 2)
+    model, workers = triago("status", "--json").json["notices"]
+    assert ("config set model" in model, "config set kanban.max_spawn N" in workers) == (True, True)
+
+
+def test_work_that_awaits_review_has_a_diff(triago, crew, repository):
+    crew.hire("echo vermilion > colour; triago block 'review-required: see colour'")
+    task = crew.task("--workspace", f"worktree:{repository}")
+    crew.run()
+    assert waits_of(triago, task)[0]["remedies"][0] == f"triago diff {task}"
+    assert "+vermilion" in triago("diff", task).out
 
 
 def test_the_remedy_for_a_review_accepts_the_work(triago):

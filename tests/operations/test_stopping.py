@@ -143,7 +143,7 @@ def test_a_pause_shows_wherever_one_would_look(triago, api):
         result = triago(*words)
         assert "(release day). To go on: triago resume" in " ".join((result.out + result.err).split()), words
     assert "release day" in triago("doctor", "--offline", status=None).out
-    assert "Nothing needs attention" not in triago("diagnostics").out
+    assert "No task is in trouble" not in triago("diagnostics").out
     assert len(triago("list", "--json").json) == 3
     assert api.http.get("/status").json()["pause"]["reason"] == "release day"
 
