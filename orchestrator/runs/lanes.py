@@ -89,7 +89,8 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         executable, *arguments = shlex.split(command)
         argv = (os.path.expanduser(executable), *arguments)  # noqa: PTH111
         return Lane(ACP, argv, tuple(shlex.split(profile.agent_args)))
-    choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Choose one of {', '.join(agents.CHOICES)}")
+    listed = f"one of {', '.join(agents.CHOICES)}"
+    choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Give it a --command, or {listed}")
     if (agent := profile.agent or agents.HOST) not in agents.NAMES:
         return _no_lane("unknown_agent", f"profile '{profile.name}' names the unknown agent '{agent}'", choose)
     program = agents.named(agent)
