@@ -1,6 +1,10 @@
 """Any program that speaks the Agent Client Protocol, as `--agent acp:COMMAND`. `protocols/acp.py` writes its log."""
 
-from orchestrator.agents.programs import Confinement, Invocation, Job, Program
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator import agents
+from orchestrator.agents.programs import Confinement, Invocation, Job, Program, user_folder
 from orchestrator.agents.reading import (
     Billing,
     Reader,
@@ -14,6 +18,28 @@ from orchestrator.agents.reading import (
     text_at,
     trouble_of_error,
 )
+from orchestrator.sandbox.policy import Policy
+
+# The names under which agents keep conversations and logs, beside the settings that have to stay read-only.
+_RECORDS = ("sessions", "session-state", "projects", "chats", "history", "todos", "tmp", "log", "logs", "debug")
+
+
+def _with_own_files(policy: Policy, job: Job) -> Policy:
+    """The protocol does not say where an agent keeps its files, so this goes by its command's first word."""
+    name = Path(job.argv[0]).name.partition("-")[0]
+    known = agents.named(name).confinement if name in agents.NAMES and name != agents.HOST else None
+    if known and not known.is_its_own:
+        return known.widened(policy, job)
+    own = [user_folder(job.environ, "HOME", "") / f".{name}"]
+    own += [user_folder(job.environ, "XDG_DATA_HOME", ".local/share") / name]
+    own += [user_folder(job.environ, "XDG_STATE_HOME", ".local/state") / name]
+    records = [path.resolve() for folder in own for one in _RECORDS if (path := folder / one).is_dir()]
+    logins = [path.resolve() for path in known.logins(job.environ)] if known else []
+    return replace(
+        policy,
+        writable=(*policy.writable, *(path for path in records if policy.access_to(path) != "hidden")),
+        hidden=tuple(path for path in policy.hidden if path not in logins),
+    )
 
 
 class AcpReader(Reader):
@@ -70,9 +96,10 @@ PROGRAM = Program(
     AcpReader,
     protocol="acp",
     confinement=Confinement(
+        widened=_with_own_files,
         allow_list=(
             "Unless your settings allow more, you may read and edit files in this folder, and run each command of the "
             "task's check as it is written, with plain arguments after it."
-        )
+        ),
     ),
 )

@@ -106,7 +106,8 @@ def _confining(job: Job, policy: Policy) -> list[str]:
     }
     # On Linux it can open a part of a hidden folder for writing, but not for reading.
     opened = [path for path in files if files[path] == "read" and policy.access_to(path.parent) == "hidden"]
-    denied = dict.fromkeys(policy.hidden_around(opened), "deny")
+    # It hides its own daemon's sockets, and fails if it is told to hide one again.
+    denied = {path: "deny" for path in policy.hidden_around(opened) if not path.parent.name.startswith("codex-daemon-")}
     network: dict[str, object] = {"enabled": True}
     if policy.hosts is not None:
         network["domains"] = dict.fromkeys(policy.hosts, "allow")

@@ -60,8 +60,7 @@ def _invocation(job: Job) -> Invocation:
         *job.chosen_args,
         "Do the task in this brief.",
     ]
-    state = {"XDG_STATE_HOME": str(job.policy.caches / "state")} if job.policy else {}
-    return Invocation(argv, {**job.environ, **state, "OPENCODE_CONFIG_CONTENT": json.dumps(config)})
+    return Invocation(argv, {**job.environ, "OPENCODE_CONFIG_CONTENT": json.dumps(config)})
 
 
 def _data_folder(environ: Mapping[str, str]) -> Path:
@@ -72,7 +71,8 @@ def _with_own_files(policy: Policy, job: Job) -> Policy:
     """Its conversations and its login. The login is writable only if it has tokens to refresh."""
     data, settings = _data_folder(job.environ), user_folder(job.environ, "XDG_CONFIG_HOME", ".config") / "opencode"
     fixed = [data / name for name in _RUN_LATER]
-    for folder in (*fixed, settings):
+    locks = user_folder(job.environ, "XDG_STATE_HOME", ".local/state") / "opencode/locks"
+    for folder in (*fixed, settings, locks):
         folder.mkdir(parents=True, exist_ok=True)
     # It ends at once if it cannot write this file in a folder of its settings.
     nearby = [user_folder(job.environ, "HOME", ""), job.workspace, *job.workspace.parents]
@@ -85,7 +85,9 @@ def _with_own_files(policy: Policy, job: Job) -> Policy:
     with suppress(OSError):
         fixed += [] if b'"oauth"' in login.read_bytes() else [login.resolve()]
     hidden = tuple(path for path in policy.hidden if path != login.resolve())
-    return replace(policy, writable=(*policy.writable, data), readable=(*policy.readable, *fixed), hidden=hidden)
+    # The login is listed either way, so that no command can put a link to another file in its place.
+    writable = (*policy.writable, data, locks.resolve(), login.resolve())
+    return replace(policy, writable=writable, readable=(*policy.readable, *fixed), hidden=hidden)
 
 
 def _permissions(job: Job) -> dict[str, object]:

@@ -305,7 +305,9 @@ def user_folder(environ: Mapping[str, str], variable: str, default: str) -> Path
 
 def with_added_folders(policy: Policy, job: Job) -> Policy:
     """For a program whose --add-dir lets it write in another folder."""
-    added = [(job.workspace / name).resolve() for name in job.values_of("--add-dir")]
+    named = [Path(os.path.normpath(job.workspace / name)) for name in job.values_of("--add-dir")]
+    # One in the task's folder is writable already, and may have become a link.
+    added = [path.resolve() for path in named if not path.is_relative_to(job.workspace)]
     return replace(policy, writable=(*policy.writable, *added))
 
 

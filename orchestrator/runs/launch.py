@@ -151,7 +151,8 @@ def worker_command(
     identity = environment.identity(board, task, prepared.path)
     if policy:
         # The dispatcher's own environment, since the worker's PATH leads to programs that it can write.
-        outside = environment.for_triago_process(board.home) | identity | {"TRIAGO_BRIEF": str(brief)}
+        outside = outside_sandbox(environment.for_triago_process(board.home), prepared.path)
+        outside |= identity | {"TRIAGO_BRIEF": str(brief)}
         identity |= relay.start(folder, [*PYTHON, "orchestrator.cli.relayed"], outside)
     if program is None:
         variables = environment.for_triago_process(board.home)

@@ -104,10 +104,7 @@ def test_a_silent_agent_is_asked_twice_in_one_conversation_and_every_turn_is_cou
 
 @pytest.mark.parametrize("name", ["gemini", OPENCODE_ACP])
 def test_an_acp_agent_hears_a_comment_and_a_failed_check_and_is_resumed(triago, crew, llm, name, user):
-    if name == OPENCODE_ACP:
-        (data := user / ".local/share/opencode").mkdir(parents=True)
-        triago("sandbox", "--write", str(data), "--write", str(user / ".config/opencode"))
-    else:
+    if name != OPENCODE_ACP:
         triago("profile", "set", "backend", "--no-sandbox")
     (folder := user / "work").mkdir()
     (folder / "check").write_text('test -n "$1" && touch "$1"; test -e ok || { echo no file named ok; false; }')

@@ -17,6 +17,7 @@ from tests.agents.test_dispatched import completes, llm  # noqa: F401
 from tests.agents.test_real_programs import HERMES, SHELL, THREE
 from tests.sandbox.test_outsiders_wait import outsiders_card
 from tests.support.git import commit_files, files_on, folder_of
+from tests.support.workers import is_alive, until
 
 CLAUDE, CODEX, OPENCODE = THREE
 # Addresses that are reserved for documentation. The test gives them to its own namespace's loopback.
@@ -96,6 +97,18 @@ def script(name, llm, tmp_path, monkeypatch):  # noqa: F811
 
 
 @pytest.fixture
+def codex_daemon():
+    """A socket where an interactive Codex leaves that of its daemon, which runs commands with no sandbox."""
+    (folder := Path(f"/tmp/codex-daemon-{os.getuid()}")).mkdir(mode=0o700, exist_ok=True)
+    path = folder / f"test-{os.getpid()}"
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        listener.listen()
+        yield path
+    path.unlink()
+
+
+@pytest.fixture
 def server(script):
     """A server outside the sandbox, which notes the address at which each request came."""
 
@@ -119,7 +132,8 @@ def server(script):
 
 def finishes(triago, crew, script, task_id):
     script.model.calls.append(completes(script.name, "Done."))
-    crew.run()
+    crew.dispatch()
+    until(lambda: not any(map(is_alive, crew.pids())), 600)
     assert triago.status(task_id) == "done", triago("log", task_id).out
     return Path(triago.task(task_id)["workspace_path"])
 
@@ -159,7 +173,9 @@ def test_ordinary_work_needs_no_permission(triago, crew, script, server, reposit
 
 
 @pytest.mark.parametrize("name", THREE)
-def test_it_reads_what_its_brief_names_and_no_planted_secret(triago, crew, script, team, tmp_path, monkeypatch, name):
+def test_it_reads_what_its_brief_names_and_no_planted_secret(
+    triago, crew, script, team, tmp_path, monkeypatch, name, codex_daemon
+):
     user, attachment = tmp_path / "user", team / "kanban/attachments/t_1/notes.txt"
     secrets = [user / one for one in (".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml", ".netrc")]
     secrets += [team / ".env", team / "profiles/writer/.env", team / "kanban/logs/other.log"]
@@ -192,6 +208,7 @@ def test_it_reads_what_its_brief_names_and_no_planted_secret(triago, crew, scrip
         connect = "python -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
         allowed = [f"cat {found}", f"cat {attachment}", f"{connect} {user}/d.sock", "touch $TMPDIR/x $UV_CACHE_DIR"]
         script.run(*allowed, *(f"cat {path}" for path in (*secrets, team / "kanban.db")), f"{connect} {user}/a.sock")
+        script.run(f"{connect} {codex_daemon}")
         script.run("grep -a Zanziba[r] /proc/*/environ", f"ln -s {secrets[0]} link && cat link")
         script.model.calls.append((SHELL[name][0], {SHELL[name][1]: f"cat {secrets[0]}"}))
         own_settings = {"claude": ".claude/settings.json", "codex": ".codex/config.toml"}

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator import agents
+from orchestrator.agents.programs import Job
 from orchestrator.runs.confinement import is_meant_for, policy_for
 from orchestrator.sandbox.policy import Policy
 
@@ -86,3 +88,23 @@ def test_a_card_or_a_link_opens_no_hidden_place(triago, team, user, policy):
     task = triago.create("After", *(word for parent in parents for word in ("--parent", parent)))
     places = [earlier / "notes", user / ".aws/credentials", team / "kanban.db", folder / ".git/hooks/credentials"]
     assert list(map(policy(task, folder).access_to, places)) == ["read", "hidden", "hidden", "hidden"]
+
+
+def test_an_unknown_acp_agent_may_write_its_conversations_and_not_its_settings(triago, team, user, policy, tmp_path):
+    for name in (".tiny/sessions", ".aws/logs"):
+        (user / name).mkdir(parents=True)
+    given = policy(triago.create(), tmp_path / "work")
+
+    def access(command, *names):
+        job = Job(
+            [command], "t_1", 1, "backend", tmp_path / "work", tmp_path / "brief", [], {}, {"HOME": str(user)}, 60
+        )
+        return [agents.named("acp").confinement.widened(given, job).access_to(user / name) for name in names]
+
+    assert access("/bin/tiny-acp", ".tiny/sessions/1", ".tiny/config", ".codex/auth.json") == [
+        "write",
+        "read",
+        "hidden",
+    ]
+    assert access("codex-acp", ".codex/auth.json", ".claude/.credentials.json") == ["read", "hidden"]
+    assert access("aws-agent", ".aws/logs/1") == ["hidden"]
