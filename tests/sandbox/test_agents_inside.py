@@ -276,7 +276,8 @@ def test_an_outsiders_card_has_its_own_loopback_and_the_listed_hosts(triago, cre
             script.model.calls.append(("WebFetch", {"url": url, "prompt": "Read it."}))
     script.run(f'python -c "{OPENS_A_PORT}"')
     folder = finishes(triago, crew, script, task_id)
-    assert script.commands[-1] in script.passed(folder)
+    # Codex may end a command that its proxy refuses, so the others need not have left a status.
+    assert (folder / f"{len(script.commands) - 1}.status").read_text() == "0\n"
     assert server.reached == set(hosts)
     assert not {"WebFetch", "WebSearch", "web_search"} & {
         tool.get("name", tool.get("type")) for tool in script.model.turns[0]["tools"]
