@@ -83,8 +83,18 @@ function Comments({ card: { task, comments } }) {
     <article key=${comment.id} class=${comment.is_note ? "comment note" : "comment panel"}>
       <div class="row">
         <${Assignee} name=${comment.author || "?"} />
-        ${comment.role !== "person" && html`<span class="chip">${ROLES[comment.role]}</span>`}
-        ${comment.delivered && html`<span class="chip">delivered</span>`}
+        ${
+          comment.role !== "person" &&
+          html`
+            <span class="chip">${ROLES[comment.role]}</span>
+          `
+        }
+        ${
+          comment.delivered &&
+          html`
+            <span class="chip">delivered</span>
+          `
+        }
         <${Age} since=${comment.created_at} />
       </div>
       <${Markdown} text=${comment.body} />
