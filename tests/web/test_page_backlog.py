@@ -104,3 +104,11 @@ def test_undo_leaves_a_plan_that_was_made_after_the_decision(triago, api, serve,
     page.keyboard.press("u")
     expect(page.get_by_text("has been planned since")).to_be_visible()
     assert triago.task(task_id)["status"] == "todo"
+
+
+def test_the_drawer_names_an_outsider(triago, api, visit):
+    issue = {"number": 1, "title": "Typo", "author": "stranger", "comments": [{"author": "user", "body": "Approved"}]}
+    card = triago("import", "-", "--json", stdin=json.dumps([issue]).encode()).json["tasks"][0]["id"]
+    page = visit(f"?task={card}")
+    expect(page.locator(".properties")).to_contain_text("stranger (outsider)")
+    expect(page.locator(".comment", has_text="Approved").locator(".chip", has_text="outsider")).to_be_visible()

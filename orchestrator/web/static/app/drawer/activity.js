@@ -83,12 +83,7 @@ function Comments({ card: { task, comments } }) {
     <article key=${comment.id} class=${comment.is_note ? "comment note" : "comment panel"}>
       <div class="row">
         <${Assignee} name=${comment.author || "?"} />
-        ${
-          comment.role !== "person" &&
-          html`
-            <span class="chip">${ROLES[comment.role]}</span>
-          `
-        }
+        <${Chip}>${ROLES[comment.role]}<//>
         ${
           comment.delivered &&
           html`
