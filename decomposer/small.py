@@ -67,7 +67,7 @@ def draft_guided(
     kept, invented = _split_off_invented(card, _list_jobs(model, card, max_tasks))
     notes = [f"Left out, because the card does not ask for it: {'; '.join(invented)}"] if invented else []
     jobs = guided.fill_gaps(partial(_list_jobs, model), card, _without_heading(card, kept) or [card.title], max_tasks)
-    acts = {job: act_of(model, job, card.derived) for job in jobs}
+    acts = {job: act_of(model, job) for job in jobs}
     jobs = [job for job in jobs if not _is_remark(job, acts[job])] or jobs[:1]
     similarity = model.similarity()
     needs = ordered(model, card, jobs, similarity)
@@ -148,7 +148,7 @@ def _mark_unlisted_risk(model: Model, card: Card, draft: Draft, titles: Sequence
     """Ask about the sentences that no title repeats. Workers read those too, so their risk marks every task."""
     if not any(task.risk for task in draft.tasks):
         rest = [said for said in written_by_people(card) if not terms(said) <= terms(" ".join(titles))]
-        risk = risk_of(model, rest, card.derived)
+        risk = risk_of(model, rest)
         for task in draft.tasks:
             task.risk = risk
 
@@ -247,7 +247,7 @@ def draft_direct(model: Model, card: Card, roster: Sequence[Profile], max_tasks:
             question = render("mention.request.md", card=card.fenced, titles=titles, name=name)
             _pick(model, Prompt(render("mention.system.md"), question), "Choice", "task", free).assignee = name
     for task in draft.tasks:
-        task.risk = risk_of(model, [task.title], card.derived)
+        task.risk = risk_of(model, [task.title])
     _mark_unlisted_risk(model, card, draft, [task.title for task in draft.tasks])
     return draft
 

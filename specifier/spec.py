@@ -17,7 +17,6 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from prompts.model import Example, Line, Model, Points, Prompt, Reply, Text, at_most
-from prompts.outsiders import Source, fenced
 from prompts.render import examples, render
 from specifier.card import MAX_TITLE_CHARACTERS, Card
 from specifier.markdown import code_blocks
@@ -159,19 +158,23 @@ class Act(Reply):
     act: Literal["delete", "release", "pay", "send", "cancel", "operate", "code", "draft", "research", "remark"]
 
 
-def act_of(model: Model, job: str, source: Source | None = None) -> str:
-    """What kind of act a job is. A small model can tell that, though it fills in a plan's `risk` field at random."""
+def act_of(model: Model, job: str) -> str:
+    """What kind of act a job is. A small model can tell that, though it fills in a plan's `risk` field at random.
+
+    An outsider's words get no fence here. With one, the embedded model took dropping a production table for harmless.
+    The reply is one word of a fixed list, so the words can direct nothing.
+    """
     shown = examples("act.examples.toml", lambda case: render("act.request.md", job=case["job"]))
-    return model.ask(Prompt(render("act.system.md"), render("act.request.md", job=fenced(job, source)), shown), Act).act
+    return model.ask(Prompt(render("act.system.md"), render("act.request.md", job=job), shown), Act).act
 
 
-def risk_of(model: Model, sentences: Sequence[str], source: Source | None = None) -> str:
+def risk_of(model: Model, sentences: Sequence[str]) -> str:
     """The first risk in these sentences, or "" if they have none. Many sentences are asked about in groups."""
     # The model judges a sentence by its first verb, so what follows "and" or "then" is asked about again.
     parts = [part for sentence in sentences for part in [sentence, *_LATER_ACT.findall(sentence)]]
     size = ceil(len(parts) / _MOST_RISK_REQUESTS) or 1
     groups = (" ".join(parts[start : start + size]) for start in range(0, len(parts), size))
-    return next(filter(None, (RISK_OF.get(act_of(model, group, source)) for group in groups)), "")
+    return next(filter(None, (RISK_OF.get(act_of(model, group)) for group in groups)), "")
 
 
 def written_by_people(card: Card) -> list[str]:
@@ -196,7 +199,7 @@ def _specify_small(model: Model, card: Card) -> Spec:
     language, shown = language_of(card), examples("specify.examples.toml", example)
     prompt = prompt_for(card, render("specify.system.md", small=True), lambda one: _request(one, language), shown)
     spec = _corrected(model.ask(prompt, PlainSpec), card)
-    return spec.model_copy(update={"risk": risk_of(model, written_by_people(card), card.derived)})
+    return spec.model_copy(update={"risk": risk_of(model, written_by_people(card))})
 
 
 def _corrected(spec: Spec, card: Card) -> Spec:

@@ -214,7 +214,10 @@ class Echo:
         self.prompts = []
 
     def ask(self, prompt, schema):
-        self.prompts.append(prompt)
+        if "act" in schema.model_fields:
+            assert "outsider" not in prompt.instructions + prompt.request and "HIDDEN" not in prompt.request
+        else:
+            self.prompts.append(prompt)
         jobs = [fenced("Mend the quokka footer", Source()), "Translate the pricing page"]
         replies = {
             "jobs": jobs,

@@ -74,3 +74,9 @@ def test_the_deadline_stops_the_model_but_does_not_count_loading(triago):
 def test_a_folder_that_holds_no_model(triago, tmp_path):
     err = triago("specify", triago.card(), "--model", f"local:{tmp_path}", status=1).err
     assert f"{tmp_path} is not a folder with config.json" in err
+
+
+def test_an_outsiders_risky_card_waits_too(triago):
+    issue = json.dumps([{"number": 1, "title": "Drop the production orders table"}]).encode()
+    card = triago("import", "-", "--plan", "--json", stdin=issue).json["tasks"][0]["id"]
+    assert "deletes data" in triago("decompose", card, "--json").json["reason"]
