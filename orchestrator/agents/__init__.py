@@ -48,9 +48,9 @@ def planners() -> list[str]:
     return [name for name in NAMES if planner(name)]
 
 
-def executable(name: str, environ: Mapping[str, str]) -> str | None:
-    """The path is absolute, because the program runs in another folder."""
-    found = named(name).find(name, environ)
+def executable(name: str, environ: Mapping[str, str], command: str = "") -> str | None:
+    """The path is absolute, because the program runs in another folder. `command` is by default the program's name."""
+    found = named(name).find(command or name, environ)
     return found and str(Path(found).absolute())
 
 

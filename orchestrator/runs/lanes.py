@@ -84,13 +84,14 @@ def _lane(home: Home, profile: Profile) -> Lane | NoLane:
         return Lane(COMMAND, (os.path.expanduser(executable), *arguments))  # noqa: PTH111
     if profile.agent == MODEL:
         return model_lane(home, profile.name)
+    listed = f"one of {', '.join(agents.CHOICES)}"
+    choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Give it a --command, or {listed}")
     kind, _, command = profile.agent.partition(":")
     if kind == ACP and command.strip():
         executable, *arguments = shlex.split(command)
-        argv = (os.path.expanduser(executable), *arguments)  # noqa: PTH111
-        return Lane(ACP, argv, tuple(shlex.split(profile.agent_args)))
-    listed = f"one of {', '.join(agents.CHOICES)}"
-    choose = Remedy("profile set", (), f"{profile.name} --agent AGENT", f"Give it a --command, or {listed}")
+        if found := agents.executable(ACP, home.environ, os.path.expanduser(executable)):  # noqa: PTH111
+            return Lane(ACP, (found, *arguments), tuple(shlex.split(profile.agent_args)))
+        return _no_lane("not_installed", f"`{executable}` is not an executable that the dispatcher can find", choose)
     if (agent := profile.agent or agents.HOST) not in agents.NAMES:
         return _no_lane("unknown_agent", f"profile '{profile.name}' names the unknown agent '{agent}'", choose)
     program = agents.named(agent)

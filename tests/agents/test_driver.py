@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.agents.programs import Job
+from orchestrator.home import Home
+from orchestrator.runs.lanes import lane_of
 from tests.support.workers import is_listening, until
 
 WORDS = "Do not touch index.js"
@@ -70,6 +72,7 @@ def test_a_stopped_agent_is_asked_nothing_and_its_last_use_is_counted(triago, cr
 def test_an_acp_command_keeps_its_case_and_an_empty_one_is_refused(triago, team):
     triago("profile", "set", "backend", "--agent", "acp:Goose 'Two Words'")
     assert "acp:Goose 'Two Words'" in triago("profile", "show", "backend").out
+    assert lane_of(Home.locate(), "backend").problem.code == "not_installed"
     assert "is empty" in triago("profile", "set", "backend", "--agent", "acp:", status=2).err
     assert "Choose from" in triago("profile", "set", "backend", "--agent", "goose", status=2).err
 

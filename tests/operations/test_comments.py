@@ -87,6 +87,22 @@ def test_a_comment_during_the_check_holds_the_report(triago, crew, tmp_path):
     until(lambda: WORDS in triago("log", task).out)
 
 
+def test_the_model_lane_is_asked_again_with_the_comment(triago, crew, serve):
+    briefs, arrivals = [], []
+
+    def answer(request):
+        briefs.append(json.dumps(request))
+        if len(briefs) == 1:
+            arrivals.append(triago("comment", task, WORDS, "--json").json["arrives"])
+        return json.dumps({"outcome": "done", "summary": "Written."})
+
+    serve(answer), triago("profile", "set", "backend", "--agent", "model")
+    task = crew.task("--max-retries", "1")
+    crew.run(), crew.run()
+    assert (outcomes(triago, task), arrivals) == (["new_comments", "completed"], [{task: "next_run"}])
+    assert [WORDS in brief for brief in briefs] == [False, True]
+
+
 def test_a_person_completes_a_task_whatever_its_worker_has_seen(triago, crew):
     crew.hire("sleep 300")
     task = crew.task()

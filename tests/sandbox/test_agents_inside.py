@@ -78,7 +78,9 @@ class Script:
         self.model.calls.append(calls[self.name])
 
     def passed(self, folder):
-        statuses = [(folder / f"{number}.status").read_text() for number in range(len(self.commands))]
+        # Codex may kill a command that asks for a host which is not listed, and that leaves no status.
+        files = [folder / f"{number}.status" for number in range(len(self.commands))]
+        statuses = [file.exists() and file.read_text() for file in files]
         return [command for command, status in zip(self.commands, statuses, strict=True) if status == "0\n"]
 
     @property
