@@ -16,6 +16,8 @@ from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.runs import confinement
 from orchestrator.store.store import Store
+from orchestrator.workspaces.locating import state_of
+from orchestrator.workspaces.sandboxed import forget_policies
 from profiles import yaml_file
 
 LISTS = ("read", "write", "sockets", "hosts")
@@ -51,6 +53,8 @@ def change_sandbox(
             section["enabled"] = enabled
         config.validated({"sandbox": section}, None)
     config.note_in_use(home)
+    if enabled is False:
+        forget_policies(state_of(home))
 
 
 def allow_network(board: Board, store: Store, actor: Actor, task: Task) -> list[str]:

@@ -131,7 +131,7 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
     attachments = home.board_folder(board.slug) / "attachments"
     policy = Policy(
         writable=(folder, *write, *_unlinked(git)),
-        readable=tuple(path for path in _run_later(home, task, folder) if path not in write),
+        readable=tuple(path for path in _run_later(folder) if path not in write),
         hidden=tuple(path for path in secret if path not in (*read, *write)),
         temporary=_real(temporary),
         caches=_real(caches),
@@ -147,21 +147,20 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
     return replace(policy, readable=(*policy.readable, *(one for one in opened if policy.access_to(one) != "write")))
 
 
-def _run_later(home: Home, task: Task | None, folder: Path) -> list[Path]:
+def _run_later(folder: Path) -> list[Path]:
     """The settings in the folder that name commands, which git or an agent would run for a person who works there."""
-    profile = home.roster.find(task.assignee or "") if task else None
-    own = _confinement_of(home.roster.get(profile)) if profile else None
+    of_git = [f".git/{name}" for name in ("config", "hooks", "commondir", LENDER_FILE)]
+    names = of_git if (folder / ".git").is_dir() else [".git"]
+    return _unlinked(folder / name for name in (*names, *(name for one in _confinements() for name in one.settings)))
+
+
+def _make_settings_folders(profile: Profile, folder: Path) -> None:
+    """Only what exists can be made read-only. git does not see an empty folder."""
+    own = _confinement_of(profile)
     for name in own.settings if own else ():
-        # Only what exists can be made read-only. git does not see an empty folder.
         if name.endswith("/"):
             with suppress(OSError):
                 (folder / name).mkdir()
-    names = (
-        [f".git/{name}" for name in ("config", "hooks", "commondir", LENDER_FILE)]
-        if (folder / ".git").is_dir()
-        else [".git"]
-    )
-    return _unlinked(folder / name for name in (*names, *(name for one in _confinements() for name in one.settings)))
 
 
 def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> Iterator[Path]:
@@ -188,6 +187,7 @@ def begin_run(board: Board, store: Store, task: Task, folder: Path) -> Policy | 
         return None
     with store.transaction():
         store.progress.record(task.id, has_sandboxed_work=True)
+    _make_settings_folders(board.home.roster.get(str(task.assignee)), folder)
     run_folder = board.run_folder(task.id, task.current_run_id or 0)
     policy = policy_for(board, store, task, folder, run_folder / "tmp")
     socket = relay.socket_in(run_folder)

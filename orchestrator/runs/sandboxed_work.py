@@ -33,7 +33,7 @@ def confine_git(board: Board, store: Store, task: Task, folder: Path | None = No
     folder = folder or expected_folder(board, store, task)
     policy = policy_in(board, store, task, folder)
     if task.workspace_kind == "worktree":
-        save_policy(state_of(board) / folder_key(folder), policy)
+        save_policy(state_of(board.home) / folder_key(folder), policy)
     return policy
 
 

@@ -58,7 +58,8 @@ def run(
             status, *sizes = map(int, header.split())
             out, err = (_exactly(server.stdout, size) for size in sizes)
         except ValueError:
-            raise OSError(f"its sandbox has ended. {header.decode(errors='replace')}".strip()) from None
+            said = server.stderr.read(1000).decode(errors="replace") if server.stderr and not header else ""
+            raise OSError(f"its sandbox has ended. {said}".strip()) from None
     except BaseException:
         _end(server)
         raise
@@ -93,7 +94,7 @@ def _start(policy: Policy, variables: Mapping[str, str]) -> _Server:
     # Stopping a run signals its whole process group, and the run's work is collected after that.
     argv = ["/bin/sh", "-c", 'trap "" TERM INT; exec "$@"', "triago-sandbox", *argv]
     return subprocess.Popen(
-        argv, cwd="/", env=inside, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        argv, cwd="/", env=inside, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
 
 
@@ -105,7 +106,7 @@ def _exactly(stream: IO[bytes], size: int) -> bytes:
 
 def _end(server: _Server) -> None:
     """It exits when its input ends."""
-    for stream in filter(None, (server.stdin, server.stdout)):
+    for stream in filter(None, (server.stdin, server.stdout, server.stderr)):
         with suppress(OSError):
             stream.close()
     threading.Thread(target=server.wait, daemon=True).start()

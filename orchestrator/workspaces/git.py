@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from orchestrator.credentials import GIT_LOCATION_NAME
-from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.problem import ConfigError, Remedy, WorkspaceError
 from orchestrator.secrecy.known import is_secret
 
 if TYPE_CHECKING:
@@ -238,6 +238,9 @@ class Git:
             raise WorkspaceError(f"git {words[0]} did not end within {_TIMEOUT_SECONDS} s") from None
         except OSError as error:
             raise WorkspaceError(f"cannot run git: {error}") from None
+        except ConfigError as error:
+            off = Remedy("sandbox", rest="--off", purpose="To run git there with all your rights")
+            raise WorkspaceError("git needs the sandbox in a sandboxed agent's folder: ", error, off) from None
 
 
 @cache

@@ -10,7 +10,7 @@ from orchestrator.board.editing import note
 from orchestrator.domain.landing import Project, Workspace, WorktreeState
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.task import Status, Task
-from orchestrator.home import lender_of
+from orchestrator.home import Home, lender_of
 from orchestrator.store.store import Store
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.git import NO_TRANSPORT, Git, check_version
@@ -60,11 +60,11 @@ def repository_of(board: Board, workspace: Workspace) -> Repository:
 
 
 def repository_at(board: Board, path: str) -> Repository:
-    return Repository(Path(path), state_of(board))
+    return Repository(Path(path), state_of(board.home))
 
 
-def state_of(board: Board) -> Path:
-    return board.home.state_folder / "repositories"
+def state_of(home: Home) -> Path:
+    return home.state_folder / "repositories"
 
 
 def worktree_of(board: Board, workspace: Workspace, repository: Repository | None = None) -> Worktree | None:

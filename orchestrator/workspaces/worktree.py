@@ -124,7 +124,9 @@ class Worktree:
         own = lender if self.shares_refs else self.git_dir
         kept = [own / name for name in ("config", "hooks", "commondir", LENDER_FILE)]
         given = [] if self.shares_refs else [lender, self.state.resolve()]
-        return replace(policy, writable=(*policy.writable, own), readable=(*inputs, *kept, *given))
+        # It gets none of the listed hosts, since letting them through takes a second sandbox program.
+        hosts = policy.hosts and ()
+        return replace(policy, writable=(*policy.writable, own), readable=(*inputs, *kept, *given), hosts=hosts)
 
     def record(self, name: str) -> Path:
         """A file in which Triago notes something about the folder's files."""

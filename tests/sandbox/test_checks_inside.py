@@ -9,7 +9,7 @@ from threading import Thread
 
 import pytest
 
-from tests.support.git import commit_files, folder_of, sh
+from tests.support.git import KEEP_BOTH, commit_files, folder_of, sh
 from tests.support.sandbox import SECRET, hire_inside
 
 pytestmark = [pytest.mark.agents, pytest.mark.usefixtures("planted")]
@@ -110,19 +110,29 @@ def server():
 def test_an_outsiders_check_has_no_network_and_set_up_keeps_it(triago, crew, server, tmp_path, whose, reached):
     asks = f"curl -s --noproxy '*' http://127.0.0.1:{server.server_port}/%s || true"
     files = f"{writes('setup.sh', asks % 'setup')}; {writes('check.sh', asks % 'check')}; touch package.json"
-    hire_inside(triago, crew, f"{files}; {DONE}")
+    # The files come from a card that the first card's worker adds, and reach the base through a person's card.
+    hire_inside(triago, crew, f"triago create Added --assignee frontend; {DONE}")
+    hire_inside(triago, crew, f"{files}; {DONE}", "frontend")
+    hire_inside(triago, crew, f"touch more; {DONE}", "writer")
     if whose == "own":
-        task_id = crew.task()
+        first = crew.task()
     else:
         (tmp_path / "issues.json").write_text('[{"number": 1, "title": "From an outsider", "state": "open"}]')
         triago("import", tmp_path / "issues.json")
-        task_id = triago("list", "--json").json[0]["id"]
-        for words in (("assign", task_id, "backend"), ("edit", task_id, "--status", "ready"), ("release", task_id)):
+        first = triago("list", "--json").json[0]["id"]
+        for words in (("assign", first, "backend"), ("edit", first, "--status", "ready"), ("release", first)):
             triago(*words)
-    finished(triago, crew, task_id)
-    at_report, server.asked = set(server.asked), []
-    triago("merge", task_id)
-    assert (at_report, set(server.asked)) == (reached, reached)
+    finished(triago, crew, first)
+    added = triago("list", "--assignee", "frontend", "--json").json[0]["id"]
+    last = crew.task("--parent", added, assignee="writer")
+    for step in (
+        lambda: finished(triago, crew, added),
+        lambda: finished(triago, crew, last),
+        lambda: triago("merge", last),
+    ):
+        step()
+        assert set(server.asked) == reached
+        server.asked.clear()
 
 
 def test_project_names_what_the_sandbox_refuses_and_the_command_that_allows_it(
@@ -185,3 +195,15 @@ def test_a_base_that_comes_to_need_more_costs_no_second_agent(triago, crew, repo
     assert triago.show(task_id)["waits"][0]["kind"] == "sandbox_refuses"
     triago("sandbox", "--read", planted.secret)
     assert (folder_of(triago, finished(triago, crew, task_id)) / "new").read_text() == "ran\n"
+
+
+def test_confined_git_fills_submodules_and_merges_a_conflict(triago, crew, repository, tmp_path):
+    sh(tmp_path, "git init -q library; cd library; echo shared > part; git add .; git commit -qm Start")
+    sh(repository, f"git -c protocol.file.allow=always submodule add -q {tmp_path}/library; git commit -qm Library")
+    hire_inside(triago, crew, f"grep shared library/part && {KEEP_BOTH}; echo $HERMES_KANBAN_TASK >> README; {DONE}")
+    first, second = crew.task(), crew.task()
+    last = crew.task("--parent", first, "--parent", second)
+    finished(triago, crew, first)
+    finished(triago, crew, last)
+    triago("merge", last)
+    assert sorted((repository / "README").read_text().split()) == sorted(["hello", first, second, last])
