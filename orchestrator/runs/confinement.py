@@ -121,7 +121,8 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
     caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
     is_released = task and store.cards.of(task.id).may_have_network and network_gap(home, task.assignee or "")
-    temporary = temporary or caches / "tmp"
+    # Not inside the caches, where a command could put a link in its place.
+    temporary = temporary or caches.with_name(f"{caches.name}-tmp")
     for private in (caches, temporary):
         private.mkdir(mode=0o700, parents=True, exist_ok=True)
     read, write = _all_real(settings.read), _all_real(settings.write)
