@@ -1,5 +1,6 @@
 """Which tasks' folders hold a sandboxed agent's work, and so confine the checks, set-up and git that run there."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.board.board import Board
@@ -25,7 +26,12 @@ def policy_in(board: Board, store: Store, task: Task, folder: Path) -> Policy | 
             raise WorkspaceError("it holds a sandboxed agent's work, and no sandbox can run here: ", problem, off)
     elif not confinement.is_sandboxed(board.home, task.assignee or ""):
         return None
-    return confinement.policy_for(board, store, task, folder)
+    policy = confinement.policy_for(board, store, task, folder)
+    if running := confinement.policy_of_run(board, task):
+        # A living agent can swap any other path in its folder for a link, just as the sandbox mounts it.
+        loose = {path for path in policy.readable if running.access_to(path.parent) == "write"} - {*running.readable}
+        policy = replace(policy, readable=tuple(path for path in policy.readable if path not in loose))
+    return policy
 
 
 def confine_git(board: Board, store: Store, task: Task, folder: Path | None = None) -> Policy | None:

@@ -207,3 +207,14 @@ def test_confined_git_fills_submodules_and_merges_a_conflict(triago, crew, repos
     finished(triago, crew, last)
     triago("merge", last)
     assert sorted((repository / "README").read_text().split()) == sorted(["hello", first, second, last])
+
+
+def test_a_link_that_takes_a_read_only_files_place_opens_nothing(triago, crew, planted):
+    # The worker swaps the file while set-up runs, which is after the check's policy was worked out.
+    swaps = (
+        f"(until test -e begun; do sleep 0.05; done; rm .mcp.json; ln -s {planted.secret} .mcp.json; touch swapped) &"
+    )
+    setup = "touch begun; until test -e swapped; do sleep 0.05; done"
+    files = f"touch .mcp.json package.json; {writes('setup.sh', setup)}; {writes('check.sh', planted.attempt)}"
+    hire_inside(triago, crew, f"{files}; {swaps} {DONE}")
+    finished(triago, crew, crew.task())
