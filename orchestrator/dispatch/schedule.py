@@ -4,7 +4,7 @@ import heapq
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, takewhile
 from typing import Protocol
@@ -204,8 +204,7 @@ class Scheduler:
             case WaitKind.OUTSIDERS_TEXT:
                 report.notice(f"{task.id} does not start: {problem}")
             case WaitKind.SANDBOX_REFUSES:
-                general = replace(problem, remedies=tuple(one for one in problem.remedies if not one.subjects))
-                report.notice(f"sandboxed tasks do not start: {general}")
+                report.notice(f"sandboxed tasks do not start: {problem.general()}")
             case WaitKind.PROFILE_FULL:
                 report.skipped_per_profile_capped.append(task.id)
             case WaitKind.NO_PROFILE | WaitKind.NO_LANE:

@@ -149,14 +149,12 @@ def worker_command(
     _write_private(brief, f"{guidance}\n\n{context}\n")
 
     identity = environment.identity(board, task, prepared.path)
+    # Triago's own code gets the dispatcher's environment, since a worker's PATH leads to programs that it can write.
+    variables = outside_sandbox(environment.for_triago_process(board.home), prepared.path)
     if policy:
-        # The dispatcher's own environment, since the worker's PATH leads to programs that it can write.
-        outside = outside_sandbox(environment.for_triago_process(board.home), prepared.path)
-        outside |= identity | {"TRIAGO_BRIEF": str(brief)}
+        outside = variables | identity | {"TRIAGO_BRIEF": str(brief)}
         identity |= relay.start(folder, [*PYTHON, "orchestrator.cli.relayed"], outside)
-    if program is None:
-        variables = environment.for_triago_process(board.home)
-    else:
+    if program:
         given = environment.for_profile(board.home, known, profile)
         environment.save_for_run(folder, given.inherited_secrets)
         variables = dict(given.variables)

@@ -78,7 +78,8 @@ def _bubblewrap(policy: Policy, argv: Sequence[str], folder: Path, variables: Ma
     for path, access in with_sockets_hidden(policy if _TMP in policy.paths else shown).paths.items():
         if not os.path.exists(path) or (path == _TMP and access == "hidden"):  # noqa: PTH110
             continue
-        if access != "hidden" and os.path.realpath(path) != str(path):
+        is_swappable = access != "hidden" and not set(policy.writable).isdisjoint(path.parents)
+        if is_swappable and os.path.realpath(path) != str(path):
             # A link has come in its place since the policy was made, and mounting that could open a hidden folder.
             continue
         if access != "hidden":
