@@ -108,6 +108,9 @@ def _confining(job: Job, policy: Policy) -> list[str]:
     opened = [path for path in files if files[path] == "read" and policy.access_to(path.parent) == "hidden"]
     # It hides its own daemon's sockets, and fails if it is told to hide one again.
     denied = {path: "deny" for path in policy.hidden_around(opened) if not path.parent.name.startswith("codex-daemon-")}
+    # It would take a folder with a `[` in its name for a pattern.
+    folder = job.workspace.resolve()
+    own = {path.relative_to(folder): files.pop(path) for path in list(files) if path.is_relative_to(folder)}
     network: dict[str, object] = {"enabled": True}
     if policy.hosts is not None:
         network["domains"] = dict.fromkeys(policy.hosts, "allow")
@@ -118,7 +121,10 @@ def _confining(job: Job, policy: Policy) -> list[str]:
     changed = {name: value for name, value in inside.items() if name == "PATH" or value != job.environ.get(name)}
     settings = {
         "default_permissions": "triago",
-        "permissions.triago": {"filesystem": {":root": "read"} | files | denied, "network": network},
+        "permissions.triago": {
+            "filesystem": {":root": "read", ":workspace_roots": own} | files | denied,
+            "network": network,
+        },
         "features.network_proxy": policy.hosts is not None,
         "approval_policy": "never",
         **{

@@ -271,6 +271,9 @@ def test_an_outsiders_card_has_its_own_loopback_and_the_listed_hosts(triago, cre
     for host in hosts:
         triago("sandbox", "--host", host)
     task_id = outsiders_card(triago, tmp_path)
+    if not hosts:
+        (named := tmp_path / "my wörk [1] - it's").mkdir()
+        triago("edit", task_id, "--workspace", f"dir:{named}")
     for host in (LISTED, UNLISTED, "127.0.0.1"):
         url = f"http://{host}:{server.server_port}/"
         script.run(*(f"curl -f -m 5 {flags} {url}" for flags in ("", "--noproxy '*'", "--noproxy ''")))
