@@ -42,11 +42,11 @@ def test_it_completes_a_subtask_with_the_tasks_model(triago, llm, crew, serve, a
 @pytest.mark.parametrize(
     ("agent_args", "made"), [("", {"written"}), ("--allowedTools 'Bash(git init *)'", {"written", "repository"})]
 )
-def test_claude_edits_its_workspace_and_needs_leave_for_commands(triago, llm, crew, serve, tmp_path, agent_args, made):
+def test_with_no_sandbox_claude_needs_leave_for_commands(triago, llm, crew, serve, tmp_path, agent_args, made):
     task, workspace = first_subtask(triago, serve), tmp_path / "workspace"
     workspace.mkdir()
     triago.sql("UPDATE tasks SET workspace_kind = 'dir', workspace_path = ? WHERE id = ?", str(workspace), task)
-    triago("profile", "set", "backend", "--agent", "claude", f"--agent-args={agent_args}")
+    triago("profile", "set", "backend", "--agent", "claude", "--no-sandbox", f"--agent-args={agent_args}")
     llm.calls += [
         ("Write", {"file_path": str(workspace / "written"), "content": "text"}),
         ("Write", {"file_path": str(tmp_path / "outside"), "content": "text"}),
