@@ -1,6 +1,7 @@
 """Set-up, checks and Triago's own git are confined on a sandboxed agent's files, at a report and at a merge."""
 
 import json
+import os
 import shlex
 import socket
 import sys
@@ -88,7 +89,7 @@ def test_nothing_planted_for_git_is_run_or_followed_outside(triago, crew, reposi
 
 @pytest.fixture
 def server():
-    """On the loopback of the namespace that scripts/with-agents makes. It notes each path that is asked for."""
+    """In the namespace that scripts/with-agents makes. It notes each path that is asked for."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -99,11 +100,32 @@ def server():
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+    with ThreadingHTTPServer(("", 0), Handler) as running:
         running.asked = []
         Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
         running.shutdown()
+
+
+def outsiders_card(triago, tmp_path):
+    (tmp_path / "issues.json").write_text('[{"number": 1, "title": "From an outsider", "state": "open"}]')
+    triago("import", tmp_path / "issues.json")
+    task_id = triago("list", "--json").json[0]["id"]
+    for words in (("assign", task_id, "backend"), ("edit", task_id, "--status", "ready"), ("release", task_id)):
+        triago(*words)
+    return task_id
+
+
+def test_an_outsiders_check_reaches_only_the_listed_host(triago, crew, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.environ["TOOLS_UNDER_TEST"], prepend=os.pathsep)
+    # Addresses that are reserved for documentation, which the test gives to its own namespace's loopback.
+    hosts = {"192.0.2.1": "listed", "192.0.2.2": "unlisted"}
+    sh(tmp_path, "; ".join(f"ip address replace {host} dev lo" for host in hosts))
+    triago("sandbox", "--host", "192.0.2.1")
+    asks = "; ".join(f"curl -s http://{host}:{server.server_port}/{name} || true" for host, name in hosts.items())
+    hire_inside(triago, crew, f"{writes('check.sh', asks)}; {DONE}")
+    triago("merge", finished(triago, crew, outsiders_card(triago, tmp_path)))
+    assert server.asked == ["/listed", "/listed"]
 
 
 @pytest.mark.parametrize(("whose", "reached"), [("own", {"/setup", "/check"}), ("outsiders", {"/setup"})])
@@ -114,14 +136,7 @@ def test_an_outsiders_check_has_no_network_and_set_up_keeps_it(triago, crew, ser
     hire_inside(triago, crew, f"triago create Added --assignee frontend; {DONE}")
     hire_inside(triago, crew, f"{files}; {DONE}", "frontend")
     hire_inside(triago, crew, f"touch more; {DONE}", "writer")
-    if whose == "own":
-        first = crew.task()
-    else:
-        (tmp_path / "issues.json").write_text('[{"number": 1, "title": "From an outsider", "state": "open"}]')
-        triago("import", tmp_path / "issues.json")
-        first = triago("list", "--json").json[0]["id"]
-        for words in (("assign", first, "backend"), ("edit", first, "--status", "ready"), ("release", first)):
-            triago(*words)
+    first = crew.task() if whose == "own" else outsiders_card(triago, tmp_path)
     finished(triago, crew, first)
     added = triago("list", "--assignee", "frontend", "--json").json[0]["id"]
     last = crew.task("--parent", added, assignee="writer")
