@@ -20,6 +20,7 @@ new_comments       ready    1  new_comments       new_comments
 unchecked          ready    1  unchecked          check_pending
 check_failed       ready    2  check_failed       check_failed
 base_failed        ready    1  base_failed        base_failed
+sandbox_refused    ready    1  sandbox_refused    sandbox_refused
 uncollected        ready    2  uncollected        uncollected
 spawn_failed       ready    2  spawn_failed       spawn_failed
 crashed            ready    2  crashed            crashed
