@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from orchestrator.domain.task import Comment, Task
+from orchestrator.domain.task import Comment, Role, Task
 from orchestrator.store.store import Store
 
 # The names under which Triago and its planner write.
@@ -18,10 +18,12 @@ def comments_for(store: Store, task: Task) -> list[Comment]:
 
 def _is_direction(store: Store, card: Task, comment: Comment) -> bool:
     # It directs nobody, and the run may have the network. The next run's brief has it, fenced.
-    if comment.role.is_marked:
+    if comment.role.is_marked or is_imported(store, card, comment):
         return False
-    is_by_worker = store.runs.task_run_by(comment.author, comment.created_at)
-    return not (comment.author in OWN_NAMES or is_by_worker or is_imported(store, card, comment))
+    # A person may have a profile's name, as when their shell sets HERMES_PROFILE.
+    if comment.role == Role.PERSON:
+        return True
+    return not (comment.author in OWN_NAMES or store.runs.task_run_by(comment.author, comment.created_at))
 
 
 def is_imported(store: Store, card: Task, comment: Comment) -> bool:

@@ -16,7 +16,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.outsiders import role_of
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.run import Arrival
-from orchestrator.domain.task import Actor, Comment, Status, Task
+from orchestrator.domain.task import Actor, Comment, Role, Status, Task
 from orchestrator.operations.permissions import masks_workers_text, opened, require_current_run, require_own_name
 from orchestrator.store.store import Store
 
@@ -118,7 +118,8 @@ def _is_deaf(store: Store, task: Task) -> bool:
 def _new_for(store: Store, actor: Actor, task: Task) -> list[Comment]:
     if task.status != Status.RUNNING or not (actor.is_worker or has_claimed(store, actor, task)):
         return []
-    return [one for one in delivery.unseen(store, task, task.current_run_id) if one.author != actor.name]
+    new = delivery.unseen(store, task, task.current_run_id)
+    return [one for one in new if one.role == Role.PERSON or one.author != actor.name]
 
 
 def _refusal(

@@ -70,6 +70,15 @@ def test_a_command_that_ignores_its_heartbeat_and_reports_once_runs_again_with_t
     assert (outcomes(triago, task), WORDS in brief.read_text()) == (["new_comments", "completed"], True)
 
 
+def test_a_person_who_has_the_workers_name_is_heard(triago, crew, agent, tmp_path):
+    as_profile = comments().replace("-u HERMES_PROFILE ", "")
+    agent(f"{as_profile}; {COMPLETES} 2> {tmp_path}/refusal || {COMPLETES}")
+    task = crew.task()
+    crew.run()
+    assert f"backend: {WORDS}" in (tmp_path / "refusal").read_text()
+    assert outcomes(triago, task) == ["completed"]
+
+
 def test_an_agent_is_shown_a_comment_once_by_its_heartbeat(triago, crew, agent, tmp_path):
     agent(f"{comments()}; (triago heartbeat; triago heartbeat) > {tmp_path}/beats; {COMPLETES}")
     task = crew.task()
