@@ -76,6 +76,16 @@ def is_sandboxed(home: Home, profile: str) -> bool:
     return is_meant and settings_of(home).enabled and obstacle() is None
 
 
+def why_not_as_asked(home: Home, name: str) -> Problem | None:
+    """Why a profile cannot have the sandbox that it asks for, if it has no list of allowed commands to fall back on."""
+    profile = home.roster.get(name) if home.roster.find(name) else None
+    confinement = profile and profile.sandbox and _confinement_of(profile)
+    if not confinement or confinement.allow_list or not settings_of(home).enabled or not (problem := obstacle()):
+        return None
+    off = Remedy("profile set", rest=f"{name} --no-sandbox", purpose="To run it with all your rights")
+    return Problem.of("no_sandbox", f"profile '{name}' asks for the sandbox, and none can run here: ", problem, off)
+
+
 def network_gap(home: Home, name: str) -> str:
     """Why the profile's workers would have the whole network. Empty if they would not, or if no sandbox is meant."""
     profile = home.roster.get(name) if home.roster.find(name) else None
@@ -178,6 +188,8 @@ def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> It
 
 def check_may_start(home: Home, store: Store, task: Task) -> None:
     """The scheduler has asked this too, but an outsider's comment or a setting may have come since."""
+    if problem := why_not_as_asked(home, task.assignee or ""):
+        raise Conflict(problem)
     if is_kept_offline(store, task) and (gap := network_gap(home, task.assignee or "")):
         raise Conflict(would_have_network(task, gap))
 

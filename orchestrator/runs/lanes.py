@@ -10,11 +10,12 @@ from orchestrator.agents import ACP, COMMAND, MODEL
 from orchestrator.agents.programs import Placing
 from orchestrator.board import automation, checks, reviews
 from orchestrator.credentials import Credentials, dotenv_in
-from orchestrator.domain.problem import Problem, Remedy, TriagoError
+from orchestrator.domain.problem import ConfigError, Problem, Remedy, TriagoError
 from orchestrator.domain.task import Task
 from orchestrator.home import DATABASE_URL, Home
 from orchestrator.llm.endpoint import resolve_for_worker
 from orchestrator.planning import daily_limits
+from orchestrator.runs.confinement import why_not_as_asked
 from orchestrator.runs.environment import for_profile
 from orchestrator.secrecy.known import Known
 from orchestrator.store import backend_of
@@ -53,7 +54,11 @@ def lane_of(home: Home, assignee: str) -> Lane | NoLane:
         return _no_lane("no_profile", f"there is no profile '{assignee}'", create)
     profile = home.roster.get(assignee)
     try:
-        return _no_lane("bad_profile", profile.problem) if profile.problem else _lane(home, profile)
+        if profile.problem:
+            return _no_lane("bad_profile", profile.problem)
+        return NoLane(problem) if (problem := why_not_as_asked(home, profile.name)) else _lane(home, profile)
+    except ConfigError as error:
+        return NoLane(error.problem)
     except ValueError as error:
         return _no_lane("bad_profile", f"the command of profile '{profile.name}' cannot be split into words: {error}")
 

@@ -45,7 +45,6 @@ def would_start(triago):
         (["--agent", "claude", "--no-sandbox"], "the sandbox is off"),
         (["--agent", "codex", "--agent-args=--sandbox=danger-full-access"], "replace the sandbox"),
         (["--agent", "claude"], "no sandbox can run"),
-        (["--command", "true", "--sandbox"], "no sandbox can run"),
     ],
 )
 def test_an_agent_that_cannot_be_held_waits_for_a_release_by_name(triago, programs, tmp_path, flags, why):
@@ -95,3 +94,14 @@ def test_where_no_sandbox_can_run_doctor_says_why_and_the_brief_says_what_is_all
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", str(programs))
         assert "Install the package bubblewrap" in doctor()
+
+
+def test_a_command_that_asks_for_the_sandbox_does_not_run_without_one(triago, programs):
+    triago("profile", "set", "backend", "--command", "true", "--sandbox")
+    task_id = triago.create("My own", "--assignee", "backend")
+    assert triago("dispatch", "--json").json["spawned"] == []
+    wait = triago.show(task_id)["waits"][0]
+    assert "No permissions to create new namespace" in wait["detail"]
+    assert "triago profile set backend --no-sandbox" in wait["remedies"]
+    triago("sandbox", "--off")
+    assert would_start(triago) == [task_id]
