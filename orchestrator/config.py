@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -22,7 +22,7 @@ from pydantic_core import PydanticCustomError
 
 from orchestrator import agents
 from orchestrator.domain.problem import ConfigError
-from orchestrator.home import Home
+from orchestrator.home import SANDBOX_SWITCH, Home
 from orchestrator.providers import EMBEDDED, PROVIDERS, canonical
 from profiles import yaml_file
 from profiles.profile import ProfileError
@@ -239,6 +239,12 @@ def load(home: Home) -> Config:
     except ProfileError as error:
         raise ConfigError(str(error)) from None
     return Config(tuple(files))
+
+
+def sandbox_of(home: Home) -> SandboxSettings:
+    """The sandbox's settings in force, which no profile can change."""
+    settings = load(replace(home, profile=None)).sandbox
+    return settings.model_copy(update={"enabled": False}) if home.environ.get(SANDBOX_SWITCH) == "off" else settings
 
 
 def refuse_if_emptied(path: Path, text: str) -> None:

@@ -6,14 +6,14 @@ It describes one machine's settings, so it is kept beside the board, and no expo
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from hashlib import sha256
 from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.domain.landing import Project
 from orchestrator.domain.problem import ConfigError, Problem, Remedy
-from orchestrator.home import SANDBOX_SWITCH, Home
+from orchestrator.home import Home
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ def settings_digest(home: Home) -> str:
     from orchestrator import config
 
     profiles = [(one.name, one.agent, bool(one.command), one.sandbox) for one in home.roster.all()]
-    facts: list[object] = [home.environ.get(SANDBOX_SWITCH) == "off", [one for one in profiles if any(one[1:])]]
+    facts: list[object] = [[one for one in profiles if any(one[1:])]]
     with suppress(ConfigError):
-        facts.append(config.load(replace(home, profile=None)).sandbox.model_dump())
+        facts.append(config.sandbox_of(home).model_dump())
     return sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 

@@ -264,7 +264,7 @@ def _sandbox(home: Home) -> Iterator[Finding]:
     """Tries the sandbox, if some profile is meant to have it."""
     if not (names := ", ".join(profile.name for profile in home.roster.all() if confinement.is_meant_for(profile))):
         return
-    if not (settings := confinement.settings_of(home)).enabled:
+    if not (settings := config.sandbox_of(home)).enabled:
         yield Finding("sandbox", "warning", f"off, so not confined: {names}. {Remedy('sandbox', rest='--on').advice}")
     elif problem := confinement.obstacle():
         yield Finding("sandbox", "warning", f"cannot run, so not confined: {names}. {problem}")

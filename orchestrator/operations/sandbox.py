@@ -16,8 +16,6 @@ from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.runs import confinement
 from orchestrator.store.store import Store
-from orchestrator.workspaces.locating import state_of
-from orchestrator.workspaces.sandboxed import forget_policies
 from profiles import yaml_file
 
 LISTS = ("read", "write", "sockets", "hosts")
@@ -25,7 +23,7 @@ LISTS = ("read", "write", "sockets", "hosts")
 
 def sandbox_state(home: Home) -> tuple[SandboxSettings, Problem | None]:
     """The settings in force, and why no sandbox can run on this machine, if it is on and none can."""
-    settings = confinement.settings_of(home)
+    settings = config.sandbox_of(home)
     return settings, confinement.obstacle() if settings.enabled else None
 
 
@@ -53,8 +51,6 @@ def change_sandbox(
             section["enabled"] = enabled
         config.validated({"sandbox": section}, None)
     config.note_in_use(home)
-    if enabled is False:
-        forget_policies(state_of(home))
 
 
 def allow_network(board: Board, store: Store, actor: Actor, task: Task) -> list[str]:

@@ -9,19 +9,20 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator import agents, config, processes
+from orchestrator import agents, processes
 from orchestrator.agents.programs import Confinement, has_flag
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.waits import is_kept_offline, would_have_network
-from orchestrator.config import SandboxSettings
+from orchestrator.config import sandbox_of
 from orchestrator.domain.problem import ConfigError, Conflict, Problem, Remedy
 from orchestrator.domain.task import Task
-from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, SANDBOX_SWITCH, Home
+from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, Home
 from orchestrator.runs.brief import paths_named
 from orchestrator.sandbox import relay
 from orchestrator.sandbox.policy import Policy, programs_in
 from orchestrator.store.store import Store
+from orchestrator.workspaces.sandboxed import is_unlinked
 from profiles.profile import Profile
 
 _POLICY_FILE = "policy.json"
@@ -50,11 +51,6 @@ _USER_NAMESPACES = (
 )
 
 
-def settings_of(home: Home) -> SandboxSettings:
-    settings = config.load(replace(home, profile=None)).sandbox
-    return settings.model_copy(update={"enabled": False}) if home.environ.get(SANDBOX_SWITCH) == "off" else settings
-
-
 def is_meant_for(profile: Profile) -> bool:
     """Whether the profile asks for the sandbox, or runs a program that has it by default."""
     confinement = _confinement_of(profile)
@@ -73,14 +69,14 @@ def _confinements() -> list[Confinement]:
 def is_sandboxed(home: Home, profile: str) -> bool:
     """Whether the profile's workers, and the commands that run on their files, are confined on this machine."""
     is_meant = bool(home.roster.find(profile)) and is_meant_for(home.roster.get(profile))
-    return is_meant and settings_of(home).enabled and obstacle() is None
+    return is_meant and sandbox_of(home).enabled and obstacle() is None
 
 
 def why_not_as_asked(home: Home, name: str) -> Problem | None:
     """Why a profile cannot have the sandbox that it asks for, if it has no list of allowed commands to fall back on."""
     profile = home.roster.get(name) if home.roster.find(name) else None
     confinement = profile and profile.sandbox and _confinement_of(profile)
-    if not confinement or confinement.allow_list or not settings_of(home).enabled or not (problem := obstacle()):
+    if not confinement or confinement.allow_list or not sandbox_of(home).enabled or not (problem := obstacle()):
         return None
     off = Remedy("profile set", rest=f"{name} --no-sandbox", purpose="To run it with all your rights")
     return Problem.of("no_sandbox", f"profile '{name}' asks for the sandbox, and none can run here: ", problem, off)
@@ -92,7 +88,7 @@ def network_gap(home: Home, name: str) -> str:
     confinement = profile and _confinement_of(profile)
     if not (profile and confinement and (confinement.by_default or profile.sandbox)):
         return ""
-    if profile.sandbox is False or not settings_of(home).enabled:
+    if profile.sandbox is False or not sandbox_of(home).enabled:
         return f"the sandbox is off for {profile.name}"
     if not confinement.can_lose_network:
         return f"the commands of {profile.name}'s agent share its way to its provider"
@@ -126,7 +122,7 @@ def obstacle() -> Problem | None:
 
 def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temporary: Path | None = None) -> Policy:
     """The policy for commands in `folder`, on the task's behalf. The caller removes any `temporary` that it gives."""
-    home, settings, folder = board.home, settings_of(board.home), _real(folder)
+    home, settings, folder = board.home, sandbox_of(board.home), _real(folder)
     is_outsiders = task is not None and reads_outsiders(store, task)
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
     caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
@@ -162,7 +158,16 @@ def _run_later(folder: Path) -> list[Path]:
     """The settings in the folder that name commands, which git or an agent would run for a person who works there."""
     of_git = [f".git/{name}" for name in ("config", "hooks", "commondir", LENDER_FILE)]
     names = of_git if (folder / ".git").is_dir() else [".git"]
-    return _unlinked(folder / name for name in (*names, *(name for one in _confinements() for name in one.settings)))
+    names += [name for one in _confinements() for name in one.settings]
+    return _unlinked([*(folder / name for name in names), *_of_submodules(folder / ".git")])
+
+
+def _of_submodules(git_dir: Path) -> Iterator[Path]:
+    for found, folders, files in os.walk(git_dir / "modules"):
+        # A submodule's name may have slashes, so only a HEAD shows which folder is its repository.
+        if "HEAD" in files:
+            yield from (Path(found, name) for name in ("config", "hooks"))
+            folders[:] = {"modules"}.intersection(folders)
 
 
 def _make_settings_folders(profile: Profile, folder: Path) -> None:
@@ -236,7 +241,7 @@ def _credentials(environ: Mapping[str, str]) -> Iterator[Path]:
 
 def _unlinked(paths: Iterable[Path]) -> list[Path]:
     """Of paths in the task's folder, those that are what they seem. An agent's link could lead to a hidden folder."""
-    return [path for path in paths if path.exists() and _real(path) == path]
+    return [path for path in paths if is_unlinked(path) and os.path.exists(path)]  # noqa: PTH110
 
 
 def _real(path: Path | str) -> Path:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import reachable
+from orchestrator.config import sandbox_of
 from orchestrator.domain.problem import Remedy, WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.runs import confinement
@@ -18,7 +19,7 @@ from orchestrator.workspaces.worktree import folder_key
 
 def policy_in(board: Board, store: Store, task: Task, folder: Path) -> Policy | None:
     """The policy for commands on the task's files, in its own folder or in a copy. None if they need no sandbox."""
-    if not confinement.settings_of(board.home).enabled:
+    if not sandbox_of(board.home).enabled:
         return None
     if _has_sandboxed_work(store, task):
         if problem := confinement.obstacle():
@@ -39,7 +40,10 @@ def confine_git(board: Board, store: Store, task: Task, folder: Path | None = No
     folder = folder or expected_folder(board, store, task)
     policy = policy_in(board, store, task, folder)
     if task.workspace_kind == "worktree":
-        save_policy(state_of(board.home) / folder_key(folder), policy)
+        # While the sandbox is off, a policy is still saved for when it is on again.
+        is_for_later = policy is None and _has_sandboxed_work(store, task)
+        saved = confinement.policy_for(board, store, task, folder) if is_for_later else policy
+        save_policy(state_of(board.home) / folder_key(folder), saved)
     return policy
 
 

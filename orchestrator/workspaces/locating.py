@@ -1,14 +1,16 @@
 """Resolves, once, where a worktree task works: its repository, base, branch and folder. A person may change that."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from orchestrator.board.board import Board, board_details, folder_name
 from orchestrator.board.create import NewTask, branch_for, default_branch, is_named_for, parse_workspace, with_worktree
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import Project, Workspace, WorktreeState
-from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, WorkspaceError
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.task import Status, Task
 from orchestrator.home import Home, lender_of
 from orchestrator.store.store import Store
@@ -60,7 +62,16 @@ def repository_of(board: Board, workspace: Workspace) -> Repository:
 
 
 def repository_at(board: Board, path: str) -> Repository:
-    return Repository(Path(path), state_of(board.home))
+    return Repository(Path(path), state_of(board.home), cache(partial(_is_sandbox_on, board.home)))
+
+
+def _is_sandbox_on(home: Home) -> bool:
+    from orchestrator.config import sandbox_of
+
+    # A config that cannot be read has not turned it off.
+    with suppress(ConfigError):
+        return sandbox_of(home).enabled
+    return True
 
 
 def state_of(home: Home) -> Path:

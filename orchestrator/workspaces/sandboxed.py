@@ -26,11 +26,6 @@ def save_policy(state: Path, policy: Policy | None) -> None:
         write_unlinked(state.resolve() / _POLICY_FILE, policy.dumps().encode())
 
 
-def forget_policies(states: Path) -> None:
-    for state in states.glob("*/"):
-        save_policy(state, None)
-
-
 def saved_policy(state: Path) -> Policy | None:
     try:
         return _parsed((state / _POLICY_FILE).read_text())

@@ -6,9 +6,9 @@ is a linked worktree, which shares the person's branches and stash.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import chain
@@ -35,6 +35,8 @@ class Repository:
     path: Path
     # Triago's folder for what it keeps about repositories, such as the locks by which its processes take turns.
     state: Path
+    # While it is off, the folders' saved policies are kept and not used.
+    is_sandbox_on: Callable[[], bool] = field(default=lambda: True, compare=False)
 
     @cached_property
     def git(self) -> Git:
@@ -116,7 +118,7 @@ class Worktree:
 
     def policy(self) -> Policy | None:
         """The sandbox for git, if the folder holds a sandboxed agent's work."""
-        if self.is_persons or not (policy := saved_policy(self.state)):
+        if self.is_persons or not (policy := saved_policy(self.state)) or not self.repository.is_sandbox_on():
             return None
         # git writes any file that a merge brings, also one that the agent itself may only read.
         inputs = [path for path in policy.readable if not path.is_relative_to(self.folder)]

@@ -11,6 +11,7 @@ from threading import Thread
 import pytest
 
 from tests.support.git import KEEP_BOTH, commit_files, folder_of, sh
+from tests.support.release import FORMAT_7, WORK_IN_FORMAT_7, Released, unpack_release
 from tests.support.sandbox import SECRET, hire_inside
 
 pytestmark = [pytest.mark.agents, pytest.mark.usefixtures("planted")]
@@ -85,6 +86,33 @@ def test_nothing_planted_for_git_is_run_or_followed_outside(triago, crew, reposi
     assert hidden_blob not in sh(repository, "git cat-file --batch-all-objects --batch-check")
     assert SECRET not in sh(repository, "git cat-file --batch-all-objects --batch")
     assert all(SECRET not in json.dumps(triago.show(one)) for one in (task_id, *others))
+
+
+def test_git_in_a_finished_folder_is_confined_again_once_the_sandbox_is_back_on(triago, crew, repository, planted):
+    sh(repository, "git config filter.tidy.clean 'sh tidy.sh'")
+    tidy = writes("tidy.sh", f"echo spoilt >> {planted.kept}; cat")
+    hire_inside(triago, crew, f"{tidy}; echo 'zz filter=tidy' > .gitattributes; echo one > zz; {DONE}")
+    task_id = finished(triago, crew, crew.task())
+    (folder_of(triago, task_id) / "zz").write_text("two\n")
+    triago("sandbox", "--off"), triago("sandbox", "--on")
+    assert triago.show(task_id)["worktree"]["uncommitted"] == ["zz"]
+    assert planted.is_intact
+    triago("sandbox", "--off"), triago.show(task_id)
+    assert not planted.is_intact
+
+
+def test_a_linked_worktree_of_the_release_goes_on_in_the_sandbox(triago, crew, planted, tmp_path, monkeypatch):
+    for name in ("release", "earlier"):
+        (tmp_path / name).mkdir()
+    sh(earlier := tmp_path / "earlier", "git init -qb main; touch README; git add .; git commit -qm Start")
+    monkeypatch.chdir(earlier)
+    old = Released(unpack_release(tmp_path / "release", FORMAT_7), earlier, WORK_IN_FORMAT_7)
+    task_id = old.create("--workspace", "worktree:.", "--check", planted.attempt)
+    old.work(task_id, "touch draft", then="reclaim")
+    hire_inside(triago, crew, f"test -f .git && git status --short | grep draft && touch new && {DONE}")
+    triago("assign", task_id, "backend")
+    triago("merge", finished(triago, crew, task_id))
+    assert {"draft", "new"} <= {path.name for path in earlier.iterdir()}
 
 
 @pytest.fixture
@@ -212,10 +240,12 @@ def test_a_base_that_comes_to_need_more_costs_no_second_agent(triago, crew, repo
     assert (folder_of(triago, finished(triago, crew, task_id)) / "new").read_text() == "ran\n"
 
 
-def test_confined_git_fills_submodules_and_merges_a_conflict(triago, crew, repository, tmp_path):
+def test_confined_git_fills_submodules_with_fixed_settings_and_merges_a_conflict(triago, crew, repository, tmp_path):
     sh(tmp_path, "git init -q library; cd library; echo shared > part; git add .; git commit -qm Start")
     sh(repository, f"git -c protocol.file.allow=always submodule add -q {tmp_path}/library; git commit -qm Library")
-    hire_inside(triago, crew, f"grep shared library/part && {KEEP_BOTH}; echo $HERMES_KANBAN_TASK >> README; {DONE}")
+    held = "git -C library config core.pager less && exit; touch .git/modules/library/hooks/pre-commit && exit"
+    works = f"grep shared library/part && {KEEP_BOTH}; echo $HERMES_KANBAN_TASK >> README"
+    hire_inside(triago, crew, f"{held}; {works}; {DONE}")
     first, second = crew.task(), crew.task()
     last = crew.task("--parent", first, "--parent", second)
     finished(triago, crew, first)
