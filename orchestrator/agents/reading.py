@@ -31,7 +31,7 @@ class Trouble(StrEnum):
 _BY_STATUS = {401: Trouble.NO_LOGIN, 402: Trouble.NO_CREDIT, 429: Trouble.USAGE_LIMIT}
 _BY_STATUS |= dict.fromkeys((503, 529), Trouble.OVERLOADED)
 # Any program may print these words of something else, so they count only in a provider's error.
-_OVERLOADED = r"overloaded|at capacity|high demand|capacity (?:is )?unavailable"
+OVERLOADED_WORDS = r"overloaded|at capacity|high demand|capacity (?:is )?unavailable"
 # Credit comes first, because OpenAI reports it with status 429.
 _BY_WORDS = {
     Trouble.NO_CREDIT: r"credit balance is too low|insufficient[ _](?:quota|credits?|balance)|credits exhausted"
@@ -69,7 +69,7 @@ def trouble_of_error(text: str, status: int | None = None) -> Trouble | None:
     """For an error that is known to come from the model's provider, where an HTTP status alone is enough."""
     stated = re.search(_STATUS, text)
     known = trouble_in_words(text) or _BY_STATUS.get(status or (int(stated[1]) if stated else 0))
-    return known or (Trouble.OVERLOADED if re.search(_OVERLOADED, text, re.IGNORECASE) else None)
+    return known or (Trouble.OVERLOADED if re.search(OVERLOADED_WORDS, text, re.IGNORECASE) else None)
 
 
 def reset_time(text: str, now: float) -> int | None:

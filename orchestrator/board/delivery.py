@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 
 from orchestrator.domain.task import Comment, Role, Task
+from orchestrator.store.authors import OWN_NAMES
 from orchestrator.store.store import Store
-
-# The names under which Triago and its planner write.
-OWN_NAMES = frozenset({"triago", "planner", "auto-decomposer"})
 
 
 def comments_for(store: Store, task: Task) -> list[Comment]:

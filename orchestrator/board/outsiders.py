@@ -101,6 +101,12 @@ _OWN_MEMBERS = frozenset(
 )
 
 
+class OwnWords(str):
+    """A sentence of Triago's in a result, which is not fenced although it is about a marked card."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Reader:
     """The board's texts as one model is shown them. Text that is not marked comes back as it is."""
@@ -167,6 +173,8 @@ class Reader:
         """`owner` is the id of the card that the value is about."""
         if name in _OWN_MEMBERS:
             return value
+        if isinstance(value, OwnWords):
+            return self._quoting(str(value), cards)
         if name == "metadata" and value and owner in cards:
             # A worker chose its names too.
             return self.fence(json.dumps(value, ensure_ascii=False), DERIVED)

@@ -109,14 +109,13 @@ def _export(args: argparse.Namespace) -> None:
 
     chosen = args.format or ("csv" if args.file.lower().endswith(".csv") else "json")
     if args.file != "-":
-        count = export_file(board_of(args), Path(args.file).expanduser(), chosen)
+        count = export_file(board_of(args), actor(), Path(args.file).expanduser(), chosen)
         say(f"Exported {counted(count, 'task')} to {args.file}.")
         return
     on_terminal = sys.stdout.isatty()
     # Written as bytes, so that a redirected export is exact UTF-8 in any locale.
-    sys.stdout.buffer.writelines(
-        (escape_controls(text) if on_terminal else text).encode() for text in export_text(board_of(args), chosen)
-    )
+    pieces = export_text(board_of(args), actor(), chosen)
+    sys.stdout.buffer.writelines((escape_controls(text) if on_terminal else text).encode() for text in pieces)
     sys.stdout.buffer.flush()
 
 

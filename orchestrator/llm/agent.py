@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrator import agents, processes
 from orchestrator.agents.programs import Finished, NoReply, Question
-from orchestrator.agents.reading import Trouble, trouble_in_words
+from orchestrator.agents.reading import OVERLOADED_WORDS, Trouble, trouble_in_words
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import price
 from orchestrator.llm.transport import (
@@ -31,7 +31,7 @@ _KINDS: dict[FailureKind, str] = {
     "billing": r"(hit|reached) your [\w' -]*limit|usage limit|out of (extra usage|credits)|credit balance",
     "auth": r"not logged in|run /login|(log|sign) in again|no API key was found|no LLM provider configured",
     "unreachable": r"connection (error|failed|refused)|unable to connect|error sending request",
-    "busy": r"high demand|overloaded|at capacity|capacity (is )?unavailable",
+    "busy": OVERLOADED_WORDS,
 }
 
 

@@ -21,9 +21,9 @@ from mcp.types import ToolAnnotations
 from orchestrator.board import details
 from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board
-from orchestrator.board.outsiders import Reader
+from orchestrator.board.outsiders import OwnWords, Reader
 from orchestrator.board.team import team
-from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, problem_of
+from orchestrator.domain.problem import InvalidInput, ModelError, Remedy, TriagoError, problem_of
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
@@ -348,9 +348,12 @@ class Tools:
         return self._outcome_json(planning.plan_each(self.board, self.actor, [task_id], request)[0])
 
     def _outcome_json(self, outcome: planning.Outcome) -> Json:
+        # A planner's questions, its reason for an approval and the faults of its reply hold a model's words.
+        is_own = not isinstance(outcome.error, ModelError) if outcome.error else outcome.ok and not outcome.proposal
+        result = outcome.json() | ({"reason": OwnWords(outcome.reason)} if is_own else {})
         if not (problem := outcome.error and outcome.error.problem):
-            return outcome.json()
-        return outcome.json() | {"code": problem.code, "remedies": list(map(self.advice, problem.remedies))}
+            return result
+        return result | {"code": problem.code, "remedies": list(map(self.advice, problem.remedies))}
 
 
 def _standing(task: Task) -> Json:

@@ -10,7 +10,7 @@ from orchestrator.backlog.item import Options as Options
 from orchestrator.backlog.item import Report as Report
 from orchestrator.board.automation import own_pause, store_pause
 from orchestrator.board.board import Board
-from orchestrator.domain.problem import InvalidInput
+from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
@@ -36,17 +36,27 @@ def check_file_name(name: str) -> None:
         raise InvalidInput(f"{name} is named like a file of secrets, so it was not read.")
 
 
-def export_text(board: Board, format: str) -> Iterator[str]:
+def _check_may_export(board: Board, actor: Actor) -> None:
+    """An export has every word as it was typed, and a model must read outsiders' words fenced."""
+    if actor.is_worker:
+        with board.read() as store:
+            if store.authors.any_marked():
+                raise Conflict("A worker cannot export a board that has outsiders' text. Use `list` and `show`.")
+
+
+def export_text(board: Board, actor: Actor, format: str) -> Iterator[str]:
     from orchestrator.backlog import exporting
 
+    _check_may_export(board, actor)
     with board.read() as store:
         yield from exporting.export_text(store, format)
 
 
-def export_file(board: Board, path: Path, format: str) -> int:
+def export_file(board: Board, actor: Actor, path: Path, format: str) -> int:
     """Returns the number of tasks."""
     from orchestrator.backlog import exporting
 
+    _check_may_export(board, actor)
     return exporting.export_file(board, path, format)
 
 

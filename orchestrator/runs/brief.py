@@ -11,6 +11,7 @@ from orchestrator.board.outsiders import Reader, source_of
 from orchestrator.domain.task import PERSON, Actor, Attachment, Comment, Revision, Role, Task
 from orchestrator.planning.documents import gaps_of
 from orchestrator.secrecy.gate import Gate, masked
+from orchestrator.store.authors import PROGRAMS
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
 from prompts.outsiders import DERIVED, Source, with_notice
@@ -18,8 +19,6 @@ from prompts.render import render
 
 PATCH_CHARACTERS = 30_000
 _MOST_RESULTS = 20
-# The names under which Triago, its planner and an agent with the MCP tools write. A worker writes under its profile's.
-_PROGRAMS = {*delivery.OWN_NAMES, "agent"}
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class _Words:
 
     @classmethod
     def around(cls, board: Board, store: Store, detail: details.Detail) -> "_Words":
-        task, agents = detail.task, {*_PROGRAMS, *board.home.roster.names()}
+        task, agents = detail.task, {*PROGRAMS, *board.home.roster.names()}
         words = cls([board.house_rules(), *checks.checks_of(store, task), *_facts(task)], [], [])
         cards = [task, *store.parts.ancestors(task.id)]
         family = store.parts.descendants(cards[-1].id)

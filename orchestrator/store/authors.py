@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from orchestrator.domain.task import Author, Authors, Role, Task
-from orchestrator.store.database import Database, batches, marks
+from orchestrator.store.database import Database, Statements, batches, marks
 
 _MARKED = f"NOT IN ('{Role.PERSON}', '{Role.AGENT}')"
 # Whether the card `t` has a marked title or body, an earlier wording that is, or such a comment. Notes reach no brief.
@@ -13,8 +13,10 @@ _HOLDS_MARKED = f"""
     OR EXISTS (SELECT 1 FROM task_comments c JOIN triago_comment_roles r ON r.comment_id = c.id
                WHERE c.task_id = t.id AND role {_MARKED}
                AND NOT EXISTS (SELECT 1 FROM triago_notes n WHERE n.comment_id = c.id))"""
-# The names under which Triago, the planners and an agent with the MCP tools write. A worker writes under its profile's.
-PROGRAMS = ("triago", "planner", "auto-decomposer", "agent")
+# The names under which Triago and its planners write.
+OWN_NAMES = ("triago", "planner", "auto-decomposer")
+# With that of an agent that has the MCP tools. A worker writes under its profile's.
+PROGRAMS = (*OWN_NAMES, "agent")
 
 
 def role_of_unrecorded(db: Database, name: str, moment: int) -> Role:
@@ -25,10 +27,7 @@ def role_of_unrecorded(db: Database, name: str, moment: int) -> Role:
     return Role.AGENT if is_agent else Role.PERSON
 
 
-class Authorship:
-    def __init__(self, db: Database) -> None:
-        self._db = db
-
+class Authorship(Statements):
     def of(self, task: Task) -> Authors:
         sql = "SELECT title_author, title_role, body_author, body_role FROM triago_cards WHERE task_id = ?"
         row = next(iter(self._db.rows(sql, [task.id])), (None,) * 4)
@@ -54,6 +53,9 @@ class Authorship:
         """Those of these cards that hold an outsider's text, or text that was derived from it."""
         sql = f"SELECT id FROM tasks t WHERE id IN ({{}}) AND ({_HOLDS_MARKED})"
         return {one for batch in batches(list(task_ids)) for (one,) in self._db.rows(sql.format(marks(batch)), batch)}
+
+    def any_marked(self) -> bool:
+        return bool(self._db.value(f"SELECT 1 FROM tasks t WHERE {_HOLDS_MARKED} LIMIT 1"))
 
     def waits_for_marked(self, task_id: str) -> bool:
         sql = f"""SELECT 1 FROM task_links l JOIN tasks t ON t.id = l.parent_id

@@ -281,6 +281,25 @@ def test_every_tools_result_fences_it(triago, board, model):
     call("claim", task_id=card)
 
 
+def test_triagos_own_refusal_of_a_marked_card_is_not_fenced(triago, board, team, model):
+    card, tools = ready(triago, imported(triago)), Tools(board, Actor("agent", is_orchestrator=True))
+    result = _with_tool_errors(tools, tools.kanban_specify)(task_id=card)
+    unfenced = FENCE.sub("", result["reason"])
+    assert (result["ok"], "triage" in unfenced, MARK in unfenced) == (False, True, False)
+
+
+def test_a_worker_exports_only_a_board_without_it(triago, team, working, tmp_path):
+    own, later = (triago.create(title, "--assignee", "backend") for title in ("Mine", "Later"))
+    with working(own):
+        assert "Mine" in triago("export").out
+    imported(triago)
+    with working(later):
+        for target in ("-", tmp_path / "board.csv"):
+            refused = triago("export", target, status=1)
+            assert ("outsiders' text" in refused.err, refused.out) == (True, "")
+    assert not (tmp_path / "board.csv").exists()
+
+
 def test_a_run_that_began_without_it_is_shown_none(triago, board, team, working, monkeypatch):
     card, own = ready(triago, imported(triago)), triago.create("Mine", "--assignee", "backend")
     run = triago("claim", own, "--json").json["run_id"]

@@ -187,7 +187,7 @@ async def import_backlog(
 
 @router.get("/export")
 def export_board(board: TheBoard, format: Literal["json", "csv"] = "json") -> Response:
-    pieces = (text.encode() for text in transfer.export_text(board, format))
+    pieces = (text.encode() for text in transfer.export_text(board, PERSON, format))
     # Excel reads a CSV file as UTF-8 only if it starts with a byte-order mark.
     mark, kind = (codecs.BOM_UTF8, "text/csv") if format == "csv" else (b"", "application/json")
     response = _spooled(chain([mark], pieces), kind)
