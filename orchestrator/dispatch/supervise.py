@@ -3,7 +3,6 @@
 Every step is decided from the board and the process table, so any dispatcher can carry on from any other.
 """
 
-import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -23,6 +22,7 @@ from orchestrator.runs.awake import Sleeps
 from orchestrator.runs.endings import Ending, reopen_if_premature
 from orchestrator.store import log_file
 from orchestrator.store.store import Store
+from orchestrator.workspaces.sandboxed import remove_temporary
 
 # The time between SIGTERM and SIGKILL.
 KILL_AFTER_SECONDS = 5
@@ -311,7 +311,7 @@ class Supervisor:
             elif worker.stop not in _EXITED_BY_ITSELF and store.tasks.find(worker.task_id):
                 store.events.add(worker.task_id, "terminal_worker_reaped", {"pid": worker.pid}, worker.run_id)
         if is_real:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_temporary(folder)
 
     def abandon_run(self, worker: Worker, why: str, *, is_failure: bool) -> None:
         """End a run on a runner without having seen its processes end.

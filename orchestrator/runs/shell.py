@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -31,6 +30,7 @@ from orchestrator.store.log_file import abridged
 from orchestrator.store.store import Store
 from orchestrator.workspaces.changes import restore, survey
 from orchestrator.workspaces.exclusions import noting_generated
+from orchestrator.workspaces.sandboxed import remove_temporary
 from orchestrator.workspaces.worktree import Worktree
 from profiles.profile import DEFAULT
 
@@ -226,7 +226,7 @@ class Shell:
             # A person wrote it, and expects pipes and && to work.
             yield processes.Command(purpose, ["/bin/sh", "-c", command], self.folder, variables, policy)
         finally:
-            shutil.rmtree(own, ignore_errors=True)
+            remove_temporary(own)
 
     def _run(self, purpose: processes.Purpose, command: str) -> CheckResult:
         with (

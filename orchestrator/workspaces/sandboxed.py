@@ -6,7 +6,9 @@ anything. So git runs in the agent's sandbox, and Triago's own code follows no l
 
 import errno
 import os
+import shutil
 import stat
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -54,6 +56,17 @@ def write_unlinked(path: Path, content: bytes) -> None:
         os.rename(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         os.close(folder)
+
+
+def remove_temporary(folder: Path) -> None:
+    """Also removes the read-only folders that tools such as Go leave, which only root could delete as they are."""
+    with suppress(OSError):
+        for _, names, _, above in os.fwalk(folder):
+            for name in names:
+                # Linux refuses this for a link, with one of these errors.
+                with suppress(OSError, NotImplementedError, ValueError):
+                    os.chmod(name, 0o700, dir_fd=above, follow_symlinks=False)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _opened(path: Path, kind: int) -> int:

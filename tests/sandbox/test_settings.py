@@ -1,6 +1,8 @@
 """`triago sandbox`, a profile's choice, and the policy that follows from them. No sandbox is started."""
 
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -108,3 +110,16 @@ def test_an_unknown_acp_agent_may_write_its_conversations_and_not_its_settings(t
     ]
     assert access("codex-acp", ".codex/auth.json", ".claude/.credentials.json") == ["read", "hidden"]
     assert access("aws-agent", ".aws/logs/1") == ["hidden"]
+
+
+def test_a_runs_folder_goes_with_what_is_read_only_in_it_for_a_user_who_is_not_root(tmp_path):
+    script = """import os, pathlib
+from orchestrator.workspaces.sandboxed import remove_temporary
+os.getuid() or os.setuid(65534)
+os.system("mkdir -p kept run/tmp/a/b; touch run/tmp/a/b/c; ln -s ../../kept run/tmp; chmod 500 kept run/tmp/a/b")
+os.chmod("run/tmp/a", 0)
+remove_temporary(pathlib.Path("run"))"""
+    (folder := tmp_path / "shared").mkdir()
+    folder.chmod(0o777)
+    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
+    assert [(path.name, path.stat().st_mode & 0o777) for path in folder.iterdir()] == [("kept", 0o500)]

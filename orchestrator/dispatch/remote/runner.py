@@ -6,7 +6,6 @@ that can happen. When contact returns, the runner kills the workers whose runs w
 """
 
 import os
-import shutil
 import signal
 import threading
 import time
@@ -39,6 +38,7 @@ from orchestrator.store import backend_of, log_file
 from orchestrator.store.database import NewerFormat
 from orchestrator.store.postgres.deliveries import Receiver
 from orchestrator.store.store import Store, Watch
+from orchestrator.workspaces.sandboxed import remove_temporary
 from profiles.profile import DEFAULT, is_starter
 from profiles.yaml_file import replace_text
 
@@ -189,7 +189,7 @@ class Runs:
     def _forget(self, run: _Started) -> None:
         run.process.wait()
         run.log.close()
-        shutil.rmtree(run.board.run_folder(run.worker.task_id, run.worker.run_id), ignore_errors=True)
+        remove_temporary(run.board.run_folder(run.worker.task_id, run.worker.run_id))
         del self._started[run.board.slug, run.worker.run_id]
 
     def _handle_missing_process(self, supervisor: Supervisor, key: Key, worker: Worker, is_quitting: bool) -> None:
