@@ -193,6 +193,8 @@ class ClaudeReader(Reader):
         self._replies: dict[str, Usage] = {}
         self._saved = _SavedConversation(self._start.get("folder"))
         self._limit_resets_at: int | None = None
+        # The conversation of the last result, and its `total_cost_usd`.
+        self._last_total: tuple[str, float] = ("", 0)
 
     @staticmethod
     def start_of_run(environ: Mapping[str, str], workspace: str, resume: str | None) -> dict[str, Any]:
@@ -269,6 +271,7 @@ class ClaudeReader(Reader):
         if usage := self._usage_of_result(record):
             self._note(usage=self._known.usage + usage)
             self._running, self._replies = Usage(), {}
+        self._last_total = text_at(record, "session_id"), number_at(record, "total_cost_usd") or 0
         self._note_model(self._known.model or next(iter(_by_model(record, "modelUsage")), ""))
         if _used_a_cloud(record):
             self._note(billing=Billing.BILLED)
@@ -293,11 +296,14 @@ class ClaudeReader(Reader):
         self._note_error(error, trouble, self._limit_resets_at if trouble == Trouble.USAGE_LIMIT else None)
 
     def _usage_of_result(self, record: Record) -> Usage:
-        """After --resume, `total_cost_usd` and `modelUsage` include the earlier runs. `usage` leaves out subagents."""
+        """`total_cost_usd` and `modelUsage` include earlier turns and runs. `usage` leaves out subagents."""
         if "model_usage_since_last_result" in record:
             models = _by_model(record, "model_usage_since_last_result")
             return sum(map(_usage_of_model, models.values()), Usage(0, 0, 0, 0.0))
         usd = None if self._start.get("resume") else number_at(record, "total_cost_usd")
+        conversation, before = self._last_total
+        if usd and conversation == text_at(record, "session_id") and usd >= before:
+            usd -= before
         return replace(_tokens(record.get("usage")), usd=usd)
 
 

@@ -287,3 +287,10 @@ def test_a_key_that_codex_has_stored_is_billed(tmp_path, tokens, billing):
     (tmp_path / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": "sk-0", "tokens": tokens}))
     reader = reader_for("codex", start_of_run("codex", {"CODEX_HOME": str(tmp_path)}, tmp_path))
     assert reader.finish(NOW).billing == billing
+
+
+def test_a_claude_that_gives_only_running_totals_is_not_charged_twice_for_its_first_turn():
+    result = {"type": "result", "subtype": "success", "session_id": "s", "uuid": "u", "usage": {"output_tokens": 10}}
+    output = "".join(f"{json.dumps(result | {'total_cost_usd': usd})}\n" for usd in (2.0, 2.25, 2.5))
+    usage = read("claude", output.encode()).usage
+    assert (usage.output_tokens, usage.usd) == (30, 2.5)
