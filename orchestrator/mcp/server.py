@@ -23,7 +23,7 @@ from orchestrator.board.automation import current_pause
 from orchestrator.board.board import Board
 from orchestrator.board.outsiders import OwnWords, Reader
 from orchestrator.board.team import team
-from orchestrator.domain.problem import InvalidInput, ModelError, Remedy, TriagoError, problem_of
+from orchestrator.domain.problem import InvalidInput, ModelError, Remedy, StoreError, TriagoError, problem_of
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
@@ -413,8 +413,11 @@ def _with_tool_errors(tools: Tools, tool: Callable[..., Json]) -> Callable[..., 
             # An agent starts its servers with few of the person's variables, and so may lead this one to another home.
             missing = "" if tools.board.exists() else _NO_BOARD.format(tools.board.storage)
             result = tool(**arguments) | ({"no_board": missing} if missing else {})
-            with tools.board.read() as store:
-                return Reader.for_actor(store, tools.actor).result(result)
+            # A pause acts on the whole home, and this board's being unreadable may be one of its problems.
+            excused = (StoreError,) if result.get("problems") else ()
+            with suppress(*excused), tools.board.read() as store:
+                result = Reader.for_actor(store, tools.actor).result(result)
+            return result
         except (TriagoError, HomeFileError, OSError) as error:
             problem = problem_of(error)
             lines = [tools.sentence(problem.sentence), *map(tools.advice, problem.remedies), f"code: {problem.code}"]

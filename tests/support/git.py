@@ -4,6 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
+from orchestrator.board import delivery
 from orchestrator.board.board import Board
 from orchestrator.board.runs import claim
 from orchestrator.domain.task import Actor
@@ -116,7 +117,9 @@ class Bench:
     def start(self, task_id):
         board = Board.locate(Home.locate())
         with board.write() as store:
-            return set_up(board, store, Actor(), task := claim(store, task_id), prepare(board, store, task))
+            # As a worker's brief does, this gives the run the comments so far.
+            delivery.record(store, task := claim(store, task_id), delivery.comments_for(store, task))
+            return set_up(board, store, Actor(), task, prepare(board, store, task))
 
     def report(self, task_id, status=0, flags=("--summary", "Done")):
         with self._monkeypatch.context() as worker:
