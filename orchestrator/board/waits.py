@@ -320,7 +320,8 @@ def _sandbox_refuses(s: Situation, task: Task) -> Wait | None:
         is_confined = task.id in trial.task_ids or str(task.assignee).lower() in trial.profiles
         is_alike = is_confined and trial.is_for_outsiders == reads_outsiders(s.store, task)
         if trial.refusal and is_alike and s.store.project.of(s.store.workspaces.of(task.id)):
-            return _wait(Kind.SANDBOX_REFUSES, trial.refusal, _do("retry", task, "", "To try again as it is"))
+            steps = _do("show", task, "", _READ), _do("retry", task, "", "To try again as it is")
+            return _wait(Kind.SANDBOX_REFUSES, trial.refusal, *steps)
     return None
 
 

@@ -215,6 +215,9 @@ def _dispatching(board: Board) -> Iterator[Finding]:
     # A broken config is reported by another check.
     with suppress(TriagoError):
         yield from _sandbox(home)
+        with board.read() as store:
+            refusals = Situation(board, store).sandbox_refusals
+        yield from (Finding("sandbox", "warning", f"tasks wait: {trial.refusal}") for trial in refusals)
     if gateway_dispatches(home):
         unchecked = "" if home.plugin_marker.exists() else ", and applies no check or verdict until Triago is attached"
         text = (

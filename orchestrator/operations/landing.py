@@ -249,9 +249,10 @@ def _check_all_is_committed(store: Store, work: FinishedWork) -> None:
     for one in [work.task, *(part for part in store.parts.descendants(work.task.id) if part.finished)]:
         known = store.workspaces.of(one.id)
         if work.results.is_here(known) and (names := uncommitted_in(work.results, known)):
-            raise WorkspaceError(
-                f"{known.path} has changes that are not committed: {names}. Commit them there, or undo them"
-            )
+            uncommitted = f"{known.path} has changes that are not committed: {names}"
+            if store.takeovers.find(one.id):
+                raise WorkspaceError(uncommitted, Remedy("resume", (one.id,), purpose="To commit them"))
+            raise WorkspaceError(f"{uncommitted}. Commit them there, or undo them")
 
 
 def _merge(

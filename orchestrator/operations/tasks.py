@@ -250,9 +250,10 @@ def release(board: Board, actor: Actor, task_id: str, *, by_name: bool = True) -
     with changing(board, actor, task_id) as (store, task):
         holds.release(store, task.id, actor.name)
         online = allow_network(board, store, actor, task) if by_name else []
-        return Changed(
-            settle(store, task), [f"{one} has an outsider's text, and may have the network." for one in online]
-        )
+        notes = [f"{one} has an outsider's text, and may have the network." for one in online]
+        if store.takeovers.find(task.id):
+            notes.append(f"You still have it open. {Remedy('resume', (task.id,), purpose='To hand it back').advice}")
+        return Changed(settle(store, task), notes)
 
 
 def releasable(board: Board, wanted: TaskFilter) -> tuple[list[str], list[str]]:

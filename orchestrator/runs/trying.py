@@ -36,6 +36,7 @@ Progress = Callable[[str], None]
 # A path in quotes, or one with no space: also after `~`, or after a scheme such as `unix://`.
 _PATH = re.compile(r"""(?<=['"])(/[^'"]+)(?=['"])|(?<![\w.~])(~|/*)(/[^\s'"`:,;()<>\[\]]+)""")
 _WRITING = re.compile(r"read-only file system|EROFS|operation not permitted|EPERM", re.IGNORECASE)
+_SPEAKER = re.compile(r"\s*/[^\s:]+:")
 _LAST_LINES = 5
 
 
@@ -147,7 +148,7 @@ def _refusal(board: Board, project: Project, inside: Tried, needed: dict[Path, s
         if policy.hosts is not None:
             sentence += ". This card has an outsider's text, so its check has no network but the listed hosts"
             steps.insert(0, Remedy("sandbox", rest="--host HOST", purpose="To list one"))
-        steps.insert(0, Remedy("sandbox", rest="--read|--write|--socket PATH", purpose="To allow what it needs"))
+        steps.insert(0, Remedy("sandbox", rest="--read PATH", purpose="To allow what it needs (or --write, --socket)"))
     return Problem(
         "sandbox_refuses", "\n".join([f"{sentence}.", *failed.output.splitlines()[-_LAST_LINES:]]), tuple(steps)
     )
@@ -160,7 +161,9 @@ def _needs(board: Board, inside: Tried) -> dict[Path, str]:
     failed, ours = inside.results[-1], [board.home.root.resolve(), board.home.kanban_root.resolve()]
     needed: dict[Path, str] = {}
     for line in [*failed.output.splitlines(), failed.command]:
-        for quoted, start, plain in _PATH.findall(line):
+        named = _PATH.findall(line)
+        # An error begins with the program or script that reports it, as in `/bin/sh: 1: cannot create PATH`.
+        for quoted, start, plain in named[1:] if len(named) > 1 and _SPEAKER.match(line) else named:
             path = Path(os.path.realpath(quoted or f"{user if start == '~' else ''}{plain.rstrip('.')}"))
             there = next(one for one in (path, *path.parents) if os.path.exists(one))  # noqa: PTH110
             # Never suggested: the board's own files, a whole home folder, or a folder at the top.
@@ -169,7 +172,7 @@ def _needs(board: Board, inside: Tried) -> dict[Path, str]:
             access = policy.access_to(there)
             if there.is_socket() and there not in policy.sockets:
                 needed[there] = "--socket"
-            elif access != "write" and _WRITING.search(line):
+            elif access != "write" and _WRITING.search(line) and not (there.is_file() and os.access(there, os.X_OK)):
                 needed[there] = "--write"
             elif access == "hidden" and there == path:
                 needed.setdefault(there, "--read")

@@ -142,6 +142,14 @@ def test_a_new_folder_has_its_prerequisites_work_and_an_open_one_passes_on_no_ha
     assert files_on(repository, c)["a"] == "half"
 
 
+def test_other_verbs_point_to_resume_while_finished_work_is_open(triago, bench):
+    task_id = bench.work("echo one > result")
+    (opened(triago, task_id) / "result").write_text("two")
+    assert f"triago resume {task_id}" in triago("merge", task_id, status=1).err
+    assert f"triago resume {task_id}" in triago("release", task_id).out
+    assert triago("status", "--json").json["needs_you"][0]["command"] == f"triago resume {task_id}"
+
+
 def test_merged_work_is_checked_out_again_and_an_edit_there_lands_only_by_another_merge(triago, bench, repository):
     task_id = bench.work("echo one > result")
     opened(triago, task_id)

@@ -193,12 +193,15 @@ def test_project_names_what_the_sandbox_refuses_and_the_command_that_allows_it(
         for check, flag, needed in (
             (connects, "--socket", path),
             (f"cat {planted.secret} > /dev/null", "--read", planted.secret),
-            (f"touch {planted.kept.parent}/cache", "--write", planted.kept.parent),
+            # The shell begins this error with its own path.
+            (f"/bin/sh -c 'echo x > {planted.kept.parent}/cache'", "--write", planted.kept.parent),
         ):
             assert f"triago sandbox {flag} {needed}\n" in triago("project", "--check", check).err
             task_id = crew.task()
             assert crew.started() == []
             assert triago.show(task_id)["waits"][0]["remedies"][0] == f"triago sandbox {flag} {needed}"
+            assert triago("status", "--json").json["needs_you"][0]["command"] == f"triago show {task_id}"
+            assert f"sandbox {flag}" in " ".join(triago("doctor", "--offline", status=None).out.split())
             triago("sandbox", flag, needed)
             finished(triago, crew, task_id)
 
