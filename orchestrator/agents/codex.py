@@ -15,6 +15,7 @@ from orchestrator.agents.programs import (
     Invocation,
     Job,
     NoReply,
+    Opening,
     Planner,
     Program,
     Question,
@@ -49,6 +50,8 @@ from orchestrator.sandbox.wrapping import with_sockets_hidden
 _SANDBOX_FLAGS = ("-s", "--sandbox", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox")
 _NO_CONVERSATION = re.compile(r"Error: thread/resume.*no rollout found")
 _ONLINE_FEATURES = ("apps", "plugins", "browser_use", "computer_use", "image_generation")
+# In an untrusted folder it does not load that file by itself.
+_READ_THE_GUIDE = 'developer_instructions="Read AGENTS.md in your folder before you begin, and follow it."'
 _KEY = "CODEX_API_KEY"
 # Codex has no single switch for its tools. A planner still reads the user's config, which may say where the model is.
 _FEATURES_OFF = [
@@ -83,6 +86,10 @@ def _invocation(job: Job) -> Invocation:
     has_own_choice = has_flag(job.extra_args, *_SANDBOX_FLAGS)
     policy = None if has_own_choice else job.policy
     overrides += _confining(job, policy) if policy else []
+    if job.policy and any(job.workspace.glob(".codex/*")):
+        # Another agent may have written these settings, and the servers that they name run outside the sandbox.
+        overrides += [_distrusting(job.workspace)]
+        overrides += [_READ_THE_GUIDE] if (job.workspace / "AGENTS.md").exists() else []
     return Invocation(
         [
             *(*job.argv, "exec", "--json", "--skip-git-repo-check", "-C", str(job.workspace)),
@@ -136,6 +143,18 @@ def _confining(job: Job, policy: Policy) -> list[str]:
         # These reach the network from outside the sandbox.
         settings |= {"web_search": "disabled", **{f"features.{name}": False for name in _ONLINE_FEATURES}}
     return [f"{name}={_toml(value)}" for name, value in settings.items()]
+
+
+def _distrusting(folder: Path) -> str:
+    """Codex loads the settings of each trusted folder, from its own up to the repository's root."""
+    folders = [one for path in (folder, folder.resolve()) for one in (path, *path.parents)]
+    return f"projects={_toml({one: {'trust_level': 'untrusted'} for one in folders})}"
+
+
+def _opens(opening: Opening) -> tuple[list[str], dict[str, str]]:
+    # The conversation names a run's permission profile, which is gone. A daemon would keep it open after the person.
+    flags = ["--sandbox", "workspace-write", "--no-daemon", "-c", _distrusting(opening.folder)]
+    return ["resume", *flags, opening.conversation], {}
 
 
 def _toml(value: object) -> str:
@@ -355,8 +374,7 @@ def _as_args(settings: dict[str, Any]) -> list[str]:
 PROGRAM = Program(
     _invocation,
     CodexReader,
-    # The conversation names a run's permission profile, which is gone. A daemon would keep it open after the person.
-    opens=lambda conversation, _: ["resume", "--sandbox", "workspace-write", "--no-daemon", conversation],
+    opens=_opens,
     protocol="app_server",
     confinement=Confinement(
         is_its_own=True,

@@ -314,7 +314,10 @@ PROGRAM = Program(
     how_to_install="Install it, or set HERMES_BIN",
     obstacle=_obstacle,
     resumes=lambda executable: not _runs_in_gateway(executable),
-    opens=lambda conversation, profile: ["-p", profile, "chat", "--resume", conversation],
+    opens=lambda opening: (
+        ["-p", opening.profile, "chat", "--resume", opening.conversation],
+        {"HERMES_ENABLE_PROJECT_PLUGINS": "0"},
+    ),
     # 75 is a quota. With 79, the client has lost the gateway that ran its task, as when that restarts.
     troubles_by_status={75: Trouble.USAGE_LIMIT, 79: Trouble.INTERRUPTED},
     writes_the_board=True,

@@ -37,6 +37,7 @@ from orchestrator.sandbox.policy import Policy
 
 # These folders of its data hold programs and git settings, which it would later run for the person.
 _RUN_LATER = ("bin", "snapshot", "worktree")
+_SETTINGS = (".opencode", "opencode.json", "opencode.jsonc")
 _IGNORED = "node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore\n"
 _LOG_FIELD = re.compile(r'([\w.]+)=(?:"((?:[^"\\]|\\.)*)"?|(\S*))')
 
@@ -191,10 +192,12 @@ PROGRAM = Program(
     OpenCodeReader,
     protocol="resuming",
     never_gives_up=True,
-    opens=lambda conversation, _: ["--session", conversation],
+    opens=lambda opening: (["--session", opening.conversation], {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}),
+    # It imports the plugins that these name in spite of that variable.
+    always_loads=_SETTINGS,
     confinement=Confinement(
         logins=lambda environ: [_data_folder(environ) / name for name in ("auth.json", "mcp-auth.json")],
-        settings=(".opencode", "opencode.json", "opencode.jsonc"),
+        settings=_SETTINGS,
         allow_list=(
             "Unless your settings allow more, you may read and edit files in this folder, and run each command of the "
             "task's check as it is written, with more arguments after it."

@@ -69,8 +69,11 @@ class Program:
     obstacle: Callable[["Placing"], Problem | None] = lambda placing: None
     # Whether this executable can go on with a conversation that its reader has named.
     resumes: Callable[[str], bool] = lambda executable: True
-    # The arguments that open a conversation at a person's terminal, given its id and the profile that had it.
-    opens: Callable[[str, str], list[str]] | None = None
+    # The arguments and further variables that open a conversation at a person's terminal. That session has no sandbox,
+    # so they must keep the program from loading the folder's settings, which a sandboxed agent may have written.
+    opens: Callable[["Opening"], tuple[list[str], dict[str, str]]] | None = None
+    # The settings in a folder that nothing keeps it from loading. Where one exists, a person is given a shell instead.
+    always_loads: tuple[str, ...] = ()
     # The exit statuses with which it says that the task is not to blame.
     troubles_by_status: Mapping[int, Trouble] = field(default_factory=dict)
     # The flag that makes it keep to a limit in dollars. Any other program is stopped when it has spent too much.
@@ -107,6 +110,15 @@ class Placing:
     # variables that are withheld only because the credentials that go with them are.
     withheld_keys: Callable[[], Sequence[str]]
     withheld_companions: Callable[[], Collection[str]]
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A worker's conversation that a person is to go on with."""
+
+    conversation: str
+    profile: str
+    folder: Path
 
 
 @dataclass(frozen=True)

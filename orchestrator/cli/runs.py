@@ -312,7 +312,9 @@ def _open(args: argparse.Namespace) -> int:
     warn("\n".join([*notes, reminder]))
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return 0
-    command = session(board, task, done.folder, shell=args.shell)
+    command, note = session(board, task, done.folder, shell=args.shell)
+    if note:
+        warn(note)
     sys.stdout.flush()
     # Ctrl-C is meant for the person's program. An ignored signal would be ignored there too, so it gets a handler.
     for number in (signal.SIGINT, signal.SIGQUIT):

@@ -4,6 +4,7 @@ A takeover is not one of the holds: a task may have both, and nothing that ends 
 """
 
 import os
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -122,11 +123,12 @@ def _neighbours(store: Store, folder: Path) -> list[str]:
     ]
 
 
-def session(board: Board, task: Task, folder: Path, *, shell: bool = False) -> "Command":
-    """What to run at a person's terminal: the agent in the task's last conversation, or else their shell.
+def session(board: Board, task: Task, folder: Path, *, shell: bool = False) -> tuple["Command", str | None]:
+    """What to run at a person's terminal: the agent in the task's last conversation, or else their shell. And a note.
 
     It has none of a run's variables, so it is never taken for the task's worker, nor ended as one's leftover.
     """
+    from orchestrator.agents.programs import Opening
     from orchestrator.processes import Command
     from orchestrator.runs import environment
     from orchestrator.secrecy.known import Known
@@ -135,19 +137,26 @@ def session(board: Board, task: Task, folder: Path, *, shell: bool = False) -> "
     with board.read() as store:
         talks = [run for run in store.usage.of(task.id) if run.conversation and not run.restored]
         project = store.project.of(store.workspaces.of(task.id))
-    argv, variables = [home.environ.get("SHELL") or "/bin/sh"], dict(home.environ)
+    argv, variables, note = [home.environ.get("SHELL") or "/bin/sh"], dict(home.environ), None
     program = agents.in_lane(talks[-1].lane) if talks and not shell else None
     if program and program.opens and (executable := agents.executable((last := talks[-1]).lane, home.environ)):
-        argv = [executable, *program.opens(str(last.conversation), last.profile)]
-        # The profile's variables choose the agent's login, and where it keeps its conversations.
-        variables = environment.for_profile(home, Known.of(home), last.profile).variables
+        args, own = program.opens(Opening(str(last.conversation), last.profile, folder))
+        if found := [name for name in program.always_loads if os.path.lexists(folder / name)]:
+            note = (
+                f"This is a shell, because the agent would run what {' and '.join(found)} can name, and a worker may "
+                f"have written that. Once you have read it: {shlex.join([executable, *args])}"
+            )
+        else:
+            argv = [executable, *args]
+            # The profile's variables choose the agent's login, and where it keeps its conversations.
+            variables = environment.for_profile(home, Known.of(home), last.profile).variables | own
     if project:
         variables = environment.in_project(home, variables, project, folder)
         # A worker may have put any program in the folder, and it must not run in place of `git` or `node` unasked.
         path = sorted(os.get_exec_path(variables), key=lambda entry: Path(entry).is_relative_to(folder))
         variables["PATH"] = os.pathsep.join(path)
     variables = variables | environment.in_folder(task.workspace_kind, folder) | {"HERMES_KANBAN_BOARD": board.slug}
-    return Command("session", argv, folder, variables)
+    return Command("session", argv, folder, variables), note
 
 
 def hand_back(board: Board, store: Store, actor: Actor, task: Task) -> HandedBack | None:
