@@ -3,9 +3,10 @@
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,7 @@ _NO_CONVERSATION = re.compile(r"Error: thread/resume.*no rollout found")
 _ONLINE_FEATURES = ("apps", "plugins", "browser_use", "computer_use", "image_generation")
 # In an untrusted folder it does not load that file by itself.
 _READ_THE_GUIDE = 'developer_instructions="Read AGENTS.md in your folder before you begin, and follow it."'
+_MOST_THREADS = 10_000
 _KEY = "CODEX_API_KEY"
 # Codex has no single switch for its tools. A planner still reads the user's config, which may say where the model is.
 _FEATURES_OFF = [
@@ -182,13 +184,17 @@ def _uv_cache(job: Job) -> str | None:
 
 
 class CodexReader(Reader):
-    """Codex reports a conversation's totals, and `exec` does so only when a turn succeeds. It never reports money."""
+    """Codex reports a conversation's totals, and `exec` does so only when a turn succeeds. It never reports money.
+
+    The totals leave out its subagents. Each of those is a thread with totals of its own, which `exec` never prints.
+    """
 
     cut_record = r'^\{"type":"item\.\w+"|","exit_code":\w+,"status":"'
 
     def __init__(self, start: Mapping[str, Any] | None = None) -> None:
         super().__init__(start)
         self._totals = Usage()
+        self._subagents: dict[str, Usage] = {}
         self._note(billing=Billing.BILLED if self._start.get("has_key") else None)
 
     @staticmethod
@@ -196,7 +202,8 @@ class CodexReader(Reader):
         folder = str(Path(workspace, _settings_folder(environ)))
         earlier = asdict(_saved(folder, resume).usage) if resume else {}
         has_key = bool(environ.get(_KEY)) or _has_stored_key(folder)
-        return {"resume": resume, "folder": folder, "earlier": earlier, "has_key": has_key}
+        subagents = {thread: asdict(usage) for thread, usage in _subagents(folder, resume).items()} if resume else {}
+        return {"resume": resume, "folder": folder, "earlier": earlier, "subagents": subagents, "has_key": has_key}
 
     @staticmethod
     def owns(record: Record) -> bool:
@@ -216,6 +223,9 @@ class CodexReader(Reader):
             self._note_model(text_at(record, "model"))
         elif kind == "turn.usage":
             self._totals = _tokens(record.get("usage"))
+        elif kind == "thread.subagent_usage":
+            if (thread := text_at(record, "thread_id")[:64]) in self._subagents or len(self._subagents) < _MOST_THREADS:
+                self._subagents[thread] = _tokens(record.get("usage"))
         elif kind in ("error", "turn.failed"):
             error = text_at(record, "message") or text_at(record, "error", "message")
             trouble = Trouble.NO_LOGIN if error.startswith("Missing environment variable") else trouble_of_error(error)
@@ -250,12 +260,15 @@ class CodexReader(Reader):
         if self._start.get("resume") and not earlier:
             # The totals include earlier runs, whose share is unknown.
             return self._known
-        return replace(self._known, usage=self._known.usage + (self._totals - earlier))
+        before = self._start.get("subagents", {})
+        shares = (usage - Usage(**before.get(thread, {})) for thread, usage in self._subagents.items())
+        return replace(self._known, usage=sum(shares, self._known.usage + (self._totals - earlier)))
 
     def _read_saved_state(self) -> None:
         if (folder := self._start.get("folder")) and self._known.conversation:
             saved = _saved(folder, self._known.conversation)
             self._totals = self._totals or saved.usage
+            self._subagents |= _subagents(folder, self._known.conversation)
             self._note_model(saved.model or "")
             self._note(billing=self._known.billing or saved.billing)
 
@@ -290,13 +303,32 @@ def _saved(folder: str, conversation: str) -> Reading:
     saved = Reading()
     with suppress(OSError, ValueError):
         for path in Path(folder, "sessions").glob(f"*/*/*/rollout-*-{conversation}.jsonl"):
-            # A conversation that has no count yet has used nothing.
-            saved = Reading(usage=Usage(0, 0, 0))
-            with path.open(encoding="utf-8", errors="replace") as file:
-                # Read in pieces, a huge line fails to parse and is passed over.
-                while line := file.readline(1024 * 1024):
-                    saved = _with_saved_record(saved, split(line)[0])
+            saved = _read_rollout(path)
     return saved
+
+
+def _subagents(folder: str, conversation: str) -> dict[str, Usage]:
+    """The totals of the threads that a conversation has started, at any depth, by their ids."""
+    found = {}
+    for path in Path(folder, "sessions").glob("*/*/*/rollout-*.jsonl"):
+        # An id begins with its time, so the files of older threads need not be opened.
+        if (thread := path.stem[-len(conversation) :]) > conversation:
+            with suppress(OSError, ValueError):
+                if at(next(_records(path), None), "payload", "session_id") == conversation:
+                    found[thread] = _read_rollout(path).usage
+    return found
+
+
+def _read_rollout(path: Path) -> Reading:
+    # A thread that has no count yet has used nothing.
+    return reduce(_with_saved_record, _records(path), Reading(usage=Usage(0, 0, 0)))
+
+
+def _records(path: Path) -> Iterator[object]:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        # Read in pieces, a huge line fails to parse and is passed over.
+        while line := file.readline(1024 * 1024):
+            yield split(line)[0]
 
 
 def _with_saved_record(saved: Reading, record: object) -> Reading:

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from orchestrator.agents.programs import reader_for
 from tests.agents.test_real_programs import CLAUDE, CODEX, FOUR, SHELL, THREE
 from tests.support.agent_model import COMPLETE, HttpError, Tokens, agent_model, point_agents_at
 from tests.support.real_agents import isolate
@@ -56,6 +57,29 @@ def test_a_request_for_changes_resumes_the_conversation_and_each_run_is_counted_
     assert (first["output_tokens"], second["output_tokens"]) == (200 * first_turns, 200 * len(llm.turns))
     assert (name == "claude") <= bool(first["usd"] and first["usd"] == second["usd"])
     assert '{"type"' not in triago("log", task_id).out
+
+
+@pytest.mark.parametrize("name", [CODEX])
+@pytest.mark.parametrize("is_exec", [False, True])
+def test_codexs_subagents_are_counted_once(triago, crew, llm, name, is_exec):
+    def spawn():
+        return next(tool for tool in llm.first_tools if str(tool).endswith("spawn_agent")), {"message": "Help"}
+
+    if is_exec:
+        triago("profile", "set", "backend", "--agent-args=--color never")
+    task_id, turns = crew.task(), []
+    for again in (True, False):
+        # The subagent takes one of the two pauses. A report from either thread ends the task.
+        llm.calls[:] = [spawn, *(("exec_command", {"cmd": f"sleep {n}"}) for n in (2, 2)), completes(name, "Done.")]
+        crew.run(), crew.dispatch()
+        turns.append(len(llm.turns) - sum(turns))
+        if again:
+            triago("request-changes", task_id, "Once more")
+    assert [run["output_tokens"] for run in triago.show(task_id)["usage"]] == [200 * count for count in turns]
+    if not is_exec:
+        # A budget needs them while the run goes on, when only the output is read.
+        (reader := reader_for(name)).feed(triago("log", task_id, "--raw").out.encode())
+        assert reader.result(0).usage.output_tokens == 200 * sum(turns)
 
 
 @pytest.mark.parametrize("name", FOUR)

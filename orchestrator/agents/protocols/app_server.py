@@ -122,14 +122,17 @@ class _AppServer(Conversation):
     async def _take(self, method: str, params: object) -> None:
         item = at(params, "item")
         # A subagent has a thread of its own.
-        if self._thread and text_at(params, "threadId") not in ("", self._thread):
+        if self._thread and (thread := text_at(params, "threadId")) not in ("", self._thread):
+            if method == "thread/tokenUsage/updated":
+                log("thread.subagent_usage", thread_id=thread, usage=_as_exec_prints(at(params, "tokenUsage", "total")))
             return
         if method == "turn/started":
             self._turn = text_at(params, "turn", "id")
             log("turn.started")
         elif method == "turn/completed":
             self._end_turn(at(params, "turn"))
-        elif method == "thread/tokenUsage/updated":
+        # On resuming it repeats the old totals. Logged before `thread.started`, they would be counted again.
+        elif method == "thread/tokenUsage/updated" and self._thread:
             self._usage = _as_exec_prints(at(params, "tokenUsage", "total"))
             log("turn.usage", usage=self._usage)
         elif method == "error":
