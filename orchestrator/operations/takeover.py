@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator import agents
 from orchestrator.board import editing
 from orchestrator.board.board import Board
+from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.takeovers import check_may_end, why_not_here, why_not_to_open
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
 from orchestrator.domain.task import PERSON, Actor, Role, Status, Task
@@ -72,7 +73,7 @@ def take_over(board: Board, actor: Actor, task_id: str) -> Opened:
         await_stopped_runs(board, store, ask_runs_to_stop(board, store, [task], _WHY_STOPPED), _WHY_STOPPED)
         stopped_run, task = task.status == Status.RUNNING, store.tasks.get(task.id)
         if earlier and earlier.folder and Path(earlier.folder).is_dir():
-            return Opened(task, Path(earlier.folder), stopped_run, _neighbours(store, Path(earlier.folder)))
+            return Opened(task, Path(earlier.folder), stopped_run, _cautions(store, task, Path(earlier.folder)))
         try:
             # Its run may have begun on another host a moment ago.
             if problem := why_not_here(board, store, task):
@@ -89,7 +90,7 @@ def take_over(board: Board, actor: Actor, task_id: str) -> Opened:
             # A plan may drop or rewrite a task that has not started.
             task = store.tasks.update(task := store.tasks.get(task.id), started_at=task.started_at or store.now())
             update_all_hidden(board, store)
-        return Opened(task, folder, stopped_run, [*notes, *_neighbours(store, folder)])
+        return Opened(task, folder, stopped_run, [*notes, *_cautions(store, task, folder)])
 
 
 def _ready_folder(board: Board, store: Store, task: Task) -> tuple[Path, list[str]]:
@@ -116,11 +117,13 @@ def _worktree(board: Board, store: Store, task: Task) -> "Worktree | None":
     return branch.tree if branch else None
 
 
-def _neighbours(store: Store, folder: Path) -> list[str]:
+def _cautions(store: Store, task: Task, folder: Path) -> list[str]:
     others = [worker.task_id for worker in store.workers.all() if worker.folder == str(folder)]
-    return [
+    outsider = "It has an outsider's text, and what you run here is outside the sandbox. Read the changes first."
+    cautions = [
         f"{one} is still working in this folder. {Remedy('stop', (one,), '', 'To end that').advice}" for one in others
     ]
+    return [outsider, *cautions] if reads_outsiders(store, task) else cautions
 
 
 def session(board: Board, task: Task, folder: Path, *, shell: bool = False) -> tuple["Command", str | None]:

@@ -142,6 +142,14 @@ def test_a_new_folder_has_its_prerequisites_work_and_an_open_one_passes_on_no_ha
     assert files_on(repository, c)["a"] == "half"
 
 
+def test_opening_an_outsiders_card_says_that_no_sandbox_is_there(triago, team):
+    issues = b'[{"number": 1, "title": "A typo", "author": {"login": "stranger"}}]'
+    (task,) = triago("import", "-", "--json", stdin=issues).json["tasks"]
+    triago("assign", task["id"], "backend"), triago("edit", task["id"], "--status", "ready")
+    assert "outside the sandbox" in triago("open", task["id"]).err
+    assert "sandbox" not in triago("open", triago.create("Mine")).err
+
+
 def test_other_verbs_point_to_resume_while_finished_work_is_open(triago, bench):
     task_id = bench.work("echo one > result")
     (opened(triago, task_id) / "result").write_text("two")
