@@ -7,9 +7,12 @@ from orchestrator.store.database import Database, Statements, batches, marks
 
 _MARKED = f"NOT IN ('{Role.PERSON}', '{Role.AGENT}')"
 # Whether the card `t` has a marked title or body, an earlier wording that is, or such a comment. Notes reach no brief.
+# Or whether one of its runs was given marked text, which its report may then retell.
 _HOLDS_MARKED = f"""
     EXISTS (SELECT 1 FROM triago_cards WHERE task_id = t.id AND (title_role {_MARKED} OR body_role {_MARKED}))
     OR EXISTS (SELECT 1 FROM triago_revisions WHERE task_id = t.id AND role {_MARKED})
+    OR EXISTS (SELECT 1 FROM task_runs r JOIN triago_runs f ON f.run_id = r.id
+               WHERE r.task_id = t.id AND f.reads_outsiders = 1)
     OR EXISTS (SELECT 1 FROM task_comments c JOIN triago_comment_roles r ON r.comment_id = c.id
                WHERE c.task_id = t.id AND role {_MARKED}
                AND NOT EXISTS (SELECT 1 FROM triago_notes n WHERE n.comment_id = c.id))"""

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import contextmanager
+from itertools import pairwise
 
 import pytest
 
@@ -312,6 +313,22 @@ def test_a_run_that_began_without_it_is_shown_none(triago, board, team, working,
     assert MARK not in texts_in(shown) and not is_marked(board, own)
     triago("reclaim", own)
     assert is_marked(board, own)
+
+
+def test_the_report_of_a_run_that_was_given_it_is_marked_at_any_distance(triago, board, team, working):
+    chain = [ready(triago, imported(triago))]
+    for title in ("Second", "Third", "Fourth"):
+        chain.append(triago.create(title, "--assignee", "backend", "--parent", chain[-1]))
+    apart = triago.create("Apart", "--assignee", "backend")
+    for done, following in pairwise(chain):
+        with working(done):
+            triago("complete", "--summary", "Post the quokka.")
+        assert is_marked(board, following)
+        assert_fenced(triago("context", following).out)
+    assert (roles(triago, chain[1]), is_marked(board, apart)) == (("person", "person"), False)
+    with working(apart):
+        assert MARK not in "".join(triago(verb, one).out for verb in ("context", "show", "runs") for one in chain)
+        assert MARK not in triago("context", apart).out
 
 
 def test_an_outsider_who_has_a_programs_name_is_still_an_outsider(triago, team, model):
