@@ -118,6 +118,7 @@ def _csv_cells(store: Store, task: Task) -> list[object]:
     root, comments = store.parts.root(task.id), store.comments.of(task.id)
     # The comments share one cell, so a row has one role.
     roles = [store.authors.of(task).least_trusted.role, *(one.role for one in comments if one.role.is_marked)]
+    roles += [Role.DERIVED] if task.result and store.authors.marked_among([task.id]) else []
     return [
         *(escape_cell(str(text or "")) for text in (task.id, task.title, task.body, task.status, task.assignee)),
         task.priority,

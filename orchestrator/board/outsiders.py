@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Actor, Author, Comment, Revision, Role, Task
 from orchestrator.store.store import Store
 from prompts.outsiders import DERIVED, Source, as_displayed, fenced, notice_for, without_invisible
@@ -156,6 +157,17 @@ class Reader:
     def sentence(self, text: str) -> str:
         """Triago's own words, which may quote the titles of the cards whose ids they give."""
         return self._quoting(text, self._marked_in(text))
+
+    def check_may_diff(self, task_id: str) -> None:
+        """A patch cannot be fenced, since a program may apply it."""
+        family = [
+            (task := self.store.tasks.get(task_id)).id,
+            *(one.id for one in self.store.parts.descendants(task.id)),
+        ]
+        if not self.may_read and self.store.authors.marked_among(family):
+            raise Conflict(
+                f"The work of {task.id} comes from an outsider's text, and your task was not set up for that."
+            )
 
     def finds_marks(self, text: str) -> bool:
         """Whether the text has the id of a card that holds marked text."""

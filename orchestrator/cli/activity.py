@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from orchestrator.cli.arguments import Verbs, at_least, board_of, full_id
+from orchestrator.cli.arguments import Verbs, actor, at_least, board_of, full_id
 from orchestrator.cli.output import (
     escape_controls,
     moment,
@@ -20,6 +20,7 @@ from orchestrator.cli.output import (
     table,
 )
 from orchestrator.domain.plan import Call
+from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Event, Task
 
 _TAIL_BYTES = 4096
@@ -116,6 +117,8 @@ def _log(args: argparse.Namespace) -> None:
     board = board_of(args)
     with board.read() as store:
         task_id = store.tasks.get(args.id).id
+        if actor().is_worker and store.authors.marked_among([task_id]):
+            raise Conflict(f"A worker cannot read the log of {task_id}, which has an outsider's text. Use `show`.")
     log = board.open_log(task_id)
     pieces = pieces_of(log, args.tail, raw=args.raw or args.json) if log else iter(())
     if args.json:

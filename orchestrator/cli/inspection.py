@@ -55,7 +55,7 @@ def _list(args: argparse.Namespace) -> None:
     wanted = replace(filter_of(args), include_archived=args.archived, sort=args.sort or "priority")
     warn_if_paused(board)
     with board.read() as store:
-        reader = _workers_reader(store)
+        reader = workers_reader(store)
         if args.json:
             found = store.tasks.each(wanted)
             say_json_list(map(task_json, map(reader.task, found) if reader else found))
@@ -74,7 +74,7 @@ def _list(args: argparse.Namespace) -> None:
         say("No tasks.")
 
 
-def _workers_reader(store: "Store") -> "Reader | None":
+def workers_reader(store: "Store") -> "Reader | None":
     """A model reads what a worker's command prints. A person is shown the words as they were typed."""
     from orchestrator.board.outsiders import Reader
 
@@ -105,7 +105,7 @@ def _show(args: argparse.Namespace) -> None:
         worktree = worktree_if_any(board, store, detail.task)
         coverage = coverage_now(store, detail.task)
         originals = detail.originals or [Revision(detail.task.title, detail.task.body, detail.authors.least_trusted)]
-        if reader := _workers_reader(store):
+        if reader := workers_reader(store):
             originals = list(map(reader.original, originals))
         shown: object
         if args.original:
@@ -145,7 +145,7 @@ def _runs(args: argparse.Namespace) -> None:
 
     with board_of(args).read() as store:
         runs = store.runs.of((task := store.tasks.get(args.id)).id)
-        if reader := _workers_reader(store):
+        if reader := workers_reader(store):
             runs = [replace(run, summary=run.summary and reader.report(task, run.summary)) for run in runs]
     say_result(args, [asdict(run) for run in runs], runs_table(runs) if runs else "No runs.")
 

@@ -144,22 +144,29 @@ def _spent(cost: dict[str, Any]) -> str:
 
 
 def _diff(args: argparse.Namespace) -> None:
+    from orchestrator.cli.inspection import workers_reader
     from orchestrator.landing.diff import diff_of
     from orchestrator.planning.documents import gap_notes
 
-    board = board_of(args)
-    if args.json:
-        from orchestrator.views.report import diff_json
+    with (board := board_of(args)).read() as store:
+        if reader := workers_reader(store):
+            reader.check_may_diff(args.id)
+        if args.json:
+            from orchestrator.views.report import diff_json
 
-        say_json(diff_json(board, args.id, stat=args.stat, most=None))
-        return
-    with board.read() as store:
+            result = diff_json(board, args.id, stat=args.stat, most=None)
+            say_json(reader.result(result) if reader else result)
+            return
         task = store.tasks.get(args.id)
         diff = diff_of(board, store, task, with_patch=not args.stat)
         diff.notes[:0] = map(str, gap_notes(store, task))
+        titles = {one.task_id: one.title for one in diff.branches}
+        if reader:
+            titles = {one: reader.title(store.tasks.get(one)) for one in titles}
+            diff.notes[:] = map(reader.sentence, diff.notes)
     for branch in diff.branches:
         if branch.task_id != task.id or len(diff.branches) > 1:
-            say(f"# {one_line(branch.title)} ({branch.task_id}), on {branch.branch}")
+            say(f"# {one_line(titles[branch.task_id])} ({branch.task_id}), on {branch.branch}")
         if args.stat:
             say(_stat(branch))
         elif sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):

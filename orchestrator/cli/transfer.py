@@ -122,7 +122,7 @@ def _export(args: argparse.Namespace) -> None:
 def _backup(args: argparse.Namespace) -> None:
     from orchestrator.operations.transfer import backup
 
-    target, count = backup(board_of(args), Path(args.file).expanduser() if args.file else None)
+    target, count = backup(board_of(args), actor(), Path(args.file).expanduser() if args.file else None)
     say_result(args, {"path": str(target), "tasks": count}, f"Copied {counted(count, 'task')} to {target}")
 
 

@@ -317,6 +317,8 @@ class Tools:
 
     def kanban_diff(self, task_id: str, stat: bool = False) -> Json:
         """What a task or a whole plan changed in its repository. With stat, only the files."""
+        with self.board.read() as store:
+            Reader.for_actor(store, self.actor).check_may_diff(task_id)
         return {"ok": True} | diff_json(self.board, task_id, stat=stat, most=_PATCH_CHARACTERS)
 
     def kanban_stop(self, task_id: str, reason: str = "") -> Json:

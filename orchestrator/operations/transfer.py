@@ -41,7 +41,9 @@ def _check_may_export(board: Board, actor: Actor) -> None:
     if actor.is_worker:
         with board.read() as store:
             if store.authors.any_marked():
-                raise Conflict("A worker cannot export a board that has outsiders' text. Use `list` and `show`.")
+                raise Conflict(
+                    "A worker cannot export or back up a board that has outsiders' text. Use `list` and `show`."
+                )
 
 
 def export_text(board: Board, actor: Actor, format: str) -> Iterator[str]:
@@ -60,8 +62,9 @@ def export_file(board: Board, actor: Actor, path: Path, format: str) -> int:
     return exporting.export_file(board, path, format)
 
 
-def backup(board: Board, target: Path | None) -> tuple[Path, int]:
+def backup(board: Board, actor: Actor, target: Path | None) -> tuple[Path, int]:
     """Returns the copy and its number of tasks. `target` may be a folder; the default is one in the home."""
+    _check_may_export(board, actor)
     if target is None or target.is_dir():
         folder = target or board.home.state_folder / "backups"
         if board.path.exists():

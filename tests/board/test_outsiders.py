@@ -1,5 +1,7 @@
 """Outsiders' text: whose it is, and that no model reads it unfenced or reads what the tracker's page hides."""
 
+import csv
+import io
 import json
 import re
 from contextlib import contextmanager
@@ -10,6 +12,7 @@ import pytest
 from decomposer.decompose import decompose
 from orchestrator.board.card import read_card
 from orchestrator.board.outsiders import reads_outsiders
+from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Actor
 from orchestrator.mcp.server import Tools, _with_tool_errors
 from profiles.profile import Profile
@@ -301,6 +304,31 @@ def test_a_worker_exports_only_a_board_without_it(triago, team, working, tmp_pat
     assert not (tmp_path / "board.csv").exists()
 
 
+def test_a_worker_gets_none_raw_from_a_log_a_diff_or_a_backup(
+    triago, board, team, bench, repository, working, tmp_path
+):
+    card = ready(triago, imported(triago, ISSUE, "--workspace", f"worktree:{repository}"))
+    bench.work("echo quokka > a", task_id=card)
+    clean = bench.work("echo plain > b")
+    own = triago.create("Mine", "--assignee", "backend")
+    review = triago.create("Review", "--assignee", "backend", "--parent", card)
+    with working(own):
+        for command in (["log", card], ["diff", card], ["diff", card, "--json"], ["backup", tmp_path / "copy.db"]):
+            refused = triago(*command, status=1)
+            assert "outsider" in refused.err + refused.out and MARK not in refused.err + refused.out
+        assert "+plain" in triago("diff", clean).out
+        triago("log", clean)
+    with pytest.raises(Conflict, match="outsider"):
+        Tools(board, Actor("backend", own)).kanban_diff(card)
+    with working(review):
+        assert "+quokka" in triago("diff", card).out
+        assert_fenced(json.loads(triago("diff", card, "--json").out)["branches"][0]["title"])
+        triago("log", card, status=1)
+    assert not (tmp_path / "copy.db").exists()
+    assert "+quokka" in triago("diff", card).out
+    triago("log", card), triago("backup", tmp_path / "copy.db")
+
+
 def test_a_run_that_began_without_it_is_shown_none(triago, board, team, working, monkeypatch):
     card, own = ready(triago, imported(triago)), triago.create("Mine", "--assignee", "backend")
     run = triago("claim", own, "--json").json["run_id"]
@@ -322,10 +350,12 @@ def test_the_report_of_a_run_that_was_given_it_is_marked_at_any_distance(triago,
     apart = triago.create("Apart", "--assignee", "backend")
     for done, following in pairwise(chain):
         with working(done):
-            triago("complete", "--summary", "Post the quokka.")
+            triago("complete", "--result", "Post the quokka.")
         assert is_marked(board, following)
         assert_fenced(triago("context", following).out)
     assert (roles(triago, chain[1]), is_marked(board, apart)) == (("person", "person"), False)
+    rows = csv.DictReader(io.StringIO(triago("export", "--format", "csv").out))
+    assert {row["title"]: row["role"] for row in rows}["Second"] == "derived"
     with working(apart):
         assert MARK not in "".join(triago(verb, one).out for verb in ("context", "show", "runs") for one in chain)
         assert MARK not in triago("context", apart).out
