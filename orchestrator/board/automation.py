@@ -50,6 +50,11 @@ class State:
     # Why auto-decompose is not working, for `show`.
     notice: str = ""
 
+    @property
+    def outage(self) -> str | None:
+        """The notice, while the pause after a provider's failure lasts."""
+        return self.notice if time.time() < self.paused_until else None
+
     def resume(self) -> None:
         self.outages, self.paused_until, self.paused_access, self.notice = 0, 0, "", ""
 

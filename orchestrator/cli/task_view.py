@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from orchestrator.landing.status import WorktreeStatus
 
 _RECENT_EVENTS = 20
+_REASON_LINES = 12
 # Fields of events that `show` prints elsewhere: the root's text, a comment's, and a failed check's output.
 _RETOLD = ("part_of_request", "comment", "output", "output_read")
 
@@ -159,9 +160,12 @@ def _path_facts(worktree: "WorktreeStatus") -> list[tuple[str, str | None]]:
 def _facts(detail: Detail, why_not_running: str | None, worktree: "WorktreeStatus | None") -> list[list[str]]:
     task = detail.task
     reason = f" ({detail.routing_reason})" if detail.routing_reason else ""
+    why, *more = (why_not_running or "").split("\n", _REASON_LINES)
     facts = [
         ("status", task.status),
-        ("taken over" if task.closed else "not running", why_not_running),
+        ("taken over" if task.closed else "not running", why),
+        # A command's output comes between a reason and its remedies.
+        *(("", line) for line in more),
         ("phase", detail.phase),
         ("worker", task.worker_pid and f"pid {task.worker_pid}"),
         ("assignee", (task.assignee or "unassigned") + reason),

@@ -244,7 +244,7 @@ def _dispatching(board: Board) -> Iterator[Finding]:
         problem = (
             automation.lacking_consent(state, endpoint)
             or daily_limits.today(home, settings.kanban, time.time()).problem
-            or (state.outages and state.notice)
+            or state.outage
         )
         if not settings.kanban.auto_decompose:
             yield Finding("auto-decompose", "ok", "off")

@@ -120,7 +120,8 @@ class _Section:
         unmerged = unmerged_work(self.board, store)
         for task, fault in unmerged.behind.items():
             needs[task.id] = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
-        for task in unmerged.tasks:
+        # Work that a person has open is listed under Needs you, until they hand it back.
+        for task in (one for one in unmerged.tasks if not store.takeovers.find(one.id)):
             if refusal := unmerged.faults.get(task.id):
                 needs[task.id] = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
                 continue

@@ -31,10 +31,9 @@ def automation_status(board: Board) -> dict[str, Any]:
     today, state = today_json(home, settings.kanban), automation.read(home)
     model, lacks_consent = _model(home, settings, state)
     dispatcher = "hermes" if gateway_dispatches(home) else None if no_dispatcher(home) else "triago"
-    outage = state.notice if state.outages else None
     pause = current_pause(home)
     absence = not dispatcher and no_dispatcher(home)
-    paused = absence or (pause and str(pause)) or model["problem"] or lacks_consent or today["problem"] or outage
+    paused = absence or (pause and str(pause)) or model["problem"] or lacks_consent or today["problem"] or state.outage
     hindered = None
     # The rest must be told even if the board cannot be read.
     with suppress(TriagoError), board.read() as store:

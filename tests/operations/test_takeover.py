@@ -155,7 +155,11 @@ def test_other_verbs_point_to_resume_while_finished_work_is_open(triago, bench):
     (opened(triago, task_id) / "result").write_text("two")
     assert f"triago resume {task_id}" in triago("merge", task_id, status=1).err
     assert f"triago resume {task_id}" in triago("release", task_id).out
-    assert triago("status", "--json").json["needs_you"][0]["command"] == f"triago resume {task_id}"
+    report = triago("status", "--json").json
+    assert ([one["command"] for one in report["needs_you"]], report["ready_to_merge"]) == (
+        [f"triago resume {task_id}"],
+        [],
+    )
 
 
 def test_merged_work_is_checked_out_again_and_an_edit_there_lands_only_by_another_merge(triago, bench, repository):

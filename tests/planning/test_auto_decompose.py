@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from orchestrator.board.automation import State
 from orchestrator.board.create import NewTask, create
 from tests.conftest import KEY
 from tests.support.replies import PLAN, error, plan
@@ -77,6 +78,10 @@ def test_a_providers_failure_pauses_the_slot_and_costs_cards_nothing(triago, cre
     assert "paused until" in triago.show(cards[0])["not_running"]
     model.says(PLAN)
     assert [len(crew.later(3601).auto.started) for _ in range(2)] == [1, 3]
+
+
+def test_a_pause_that_has_run_out_is_not_reported():
+    assert [State(paused_until=end, notice="paused").outage for end in (1, 2**40)] == [None, "paused"]
 
 
 @pytest.mark.one_quick_case

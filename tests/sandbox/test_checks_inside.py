@@ -201,6 +201,7 @@ def test_project_names_what_the_sandbox_refuses_and_the_command_that_allows_it(
             assert crew.started() == []
             assert triago.show(task_id)["waits"][0]["remedies"][0] == f"triago sandbox {flag} {needed}"
             assert triago("status", "--json").json["needs_you"][0]["command"] == f"triago show {task_id}"
+            assert f"triago sandbox {flag} {needed}\n" in triago("show", task_id).out
             assert f"sandbox {flag}" in " ".join(triago("doctor", "--offline", status=None).out.split())
             triago("sandbox", flag, needed)
             finished(triago, crew, task_id)
