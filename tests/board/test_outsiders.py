@@ -326,7 +326,9 @@ def test_a_worker_gets_none_raw_from_a_log_a_diff_or_a_backup(
         triago("log", card, status=1)
     assert not (tmp_path / "copy.db").exists()
     assert "+quokka" in triago("diff", card).out
-    triago("log", card), triago("backup", tmp_path / "copy.db")
+    triago("log", card)
+    # On PostgreSQL, a person is sent to pg_dump.
+    assert "outsider" not in triago("backup", tmp_path / "copy.db", status=None).err
 
 
 def test_a_run_that_began_without_it_is_shown_none(triago, board, team, working, monkeypatch):
