@@ -35,6 +35,9 @@ def test_hermes_reads_and_completes_our_graph(triago, hermes, serve):
         t["id"]: t for t in triago("list", "--json").json
     }
     theirs, ours = hermes("kanban", "show", root, "--json"), triago.show(root)
+    # Triago adds these to each comment.
+    (comment,) = ours["comments"]
+    assert [comment.pop(key) for key in ("role", "delivered", "deliveries")] == ["agent", False, []]
     assert (set(theirs.pop("parents")), theirs) == (set(ours["parents"]), {key: ours[key] for key in theirs})
     for task_id in outcome["child_ids"]:
         hermes("kanban", "complete", task_id, "--summary", f"Hermes did {task_id}")
