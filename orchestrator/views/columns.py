@@ -1,7 +1,7 @@
 """A board as the dashboard shows it: columns of tiles, and the inbox of cards that need a person."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -171,14 +171,17 @@ def queued(store: Store, most: int) -> Iterator[Task]:
         yield from islice(store.queue.ready(assignee), most)
 
 
-def hindrances(situation: Situation) -> Iterator[Wait]:
+def hindrances(situation: Situation, besides: Collection[WaitKind] = ()) -> Iterator[Wait]:
     """The waits of the whole home or a whole profile that hold up a card, for `status` and the page's banner."""
-    store, tasks = situation.store, list(queued(situation.store, _FIRST))
-    if (cards := store.columns.newest(TaskFilter(status=Status.TRIAGE), _FIRST)) and situation.settings.auto_decompose:
-        tasks += cards
-    # A pause has a notice of its own, and a card's edit window soon ends.
-    waits = (first_wait(situation, task, (NEEDY | BINDING | _GENERAL) - {WaitKind.EDITING}) for task in tasks)
-    return (wait for wait in waits if wait and wait.kind in _GENERAL)
+    store = situation.store
+    for task in [*queued(store, _FIRST), *store.columns.newest(TaskFilter(status=Status.TRIAGE), _FIRST)]:
+        # A pause has a notice of its own, and a card's edit window soon ends.
+        wait = first_wait(situation, task, (NEEDY | BINDING | _GENERAL) - {WaitKind.EDITING})
+        if not wait or wait.kind not in _GENERAL or wait.kind in besides:
+            continue
+        # The settings are asked last, since they are slow to load.
+        if task.status != Status.TRIAGE or situation.settings.auto_decompose:
+            yield wait
 
 
 def progress_of(tasks: list[Task]) -> Progress | None:

@@ -173,7 +173,7 @@ class _Section:
                 since = store.events.last_at(found.task_id)
                 command = self._command("diagnostics --task", found.task_id)
                 yield Line(self.board.slug, found.task_id, found.title, found.sentence, since, command)
-        general = {str(one.problem.general()) for one in hindrances(situation) if one.kind not in _TOLD_ONCE}
+        general = {str(one.problem.general()) for one in hindrances(situation, _TOLD_ONCE)}
         self.report.notices += sorted(general - set(self.report.notices))
 
     def _line(self, task: Task, detail: str, verb: str, rest: str = "") -> Line:
