@@ -12,7 +12,7 @@ from pathlib import Path
 
 from orchestrator.board.board import Board
 from orchestrator.domain.landing import Project
-from orchestrator.domain.problem import ConfigError, Problem, Remedy
+from orchestrator.domain.problem import ConfigError, Problem
 from orchestrator.home import Home
 
 
@@ -49,7 +49,7 @@ def settings_digest(home: Home) -> str:
 def read(board: Board) -> list[Trial]:
     try:
         return [
-            Trial(host, is_for_outsiders, commands, settings, refusal and _problem(*refusal), *waiting)
+            Trial(host, is_for_outsiders, commands, settings, refusal and Problem.stored(refusal), *waiting)
             for host, is_for_outsiders, commands, settings, refusal, *waiting in json.loads(
                 board.backend.read(_file(board)) or b"[]"
             )
@@ -68,10 +68,6 @@ def forget_refusals(board: Board) -> None:
     trials = read(board)
     if any(one.refusal for one in trials):
         _write(board, (one for one in trials if not one.refusal))
-
-
-def _problem(code: str, sentence: str, remedies: list[list[str]], _for_page: str) -> Problem:
-    return Problem(code, sentence, tuple(Remedy(verb, (), rest, purpose) for verb, _, rest, purpose in remedies))
 
 
 def _write(board: Board, trials: Iterable[Trial]) -> None:

@@ -148,12 +148,9 @@ class Situation:
     def finding(self, task: Task) -> Wait | None:
         """What the last tick found that only a dispatcher can know, unless the task's profile has changed since."""
         with suppress(AttributeError, KeyError, TypeError, ValueError):
-            basis, kind, until, (code, sentence, remedies, plain) = (
-                self._findings.get(task.id) or self._findings[queue_of(task)]
-            )
+            basis, kind, until, problem = self._findings.get(task.id) or self._findings[queue_of(task)]
             if basis == self._basis(task):
-                steps = tuple(Remedy(verb, tuple(subjects), *rest) for verb, subjects, *rest in remedies)
-                return Wait(WaitKind(kind), Problem(code, sentence, steps, plain), until=until)
+                return Wait(WaitKind(kind), Problem.stored(problem), until=until)
         return None
 
     def record_findings(self, found: Mapping[str, tuple[Task, Wait]]) -> None:

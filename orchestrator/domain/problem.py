@@ -6,8 +6,9 @@ A problem is written in pieces, so that it knows which of its words stand for ca
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 
 class _Card(Protocol):
@@ -57,6 +58,13 @@ class Problem:
         parts = [_as_problem(piece) for piece in pieces]
         remedies = tuple(dict.fromkeys(remedy for part in parts for remedy in part.remedies))
         return Problem(code, "".join(p.sentence for p in parts), remedies, "".join(p.plain for p in parts))
+
+    @staticmethod
+    def stored(row: Sequence[Any]) -> "Problem":
+        """Reads what `astuple` made of a problem, after it has been through JSON."""
+        code, sentence, remedies, for_page = row
+        steps = tuple(Remedy(verb, tuple(subjects), *rest) for verb, subjects, *rest in remedies)
+        return Problem(code, sentence, steps, for_page)
 
     @property
     def plain(self) -> str:
