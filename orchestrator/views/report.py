@@ -114,8 +114,9 @@ class _Section:
 
     def fill(self) -> None:
         store, report = self.store, self.report
+        situation = Situation(self.board, store)
         needs: dict[str, Line] = {}
-        for line in self._needs():
+        for line in self._needs(situation):
             needs.setdefault(line.task_id, line)
         unmerged = unmerged_work(self.board, store)
         for task, fault in unmerged.behind.items():
@@ -132,7 +133,6 @@ class _Section:
         report.needs_you += needs.values()
         report.notices += sorted(unmerged.gaps - set(report.notices))
         report.held += store.columns.count_held()
-        situation = Situation(self.board, store)
         for task in store.queue.running():
             run, root = store.runs.find(task.current_run_id), store.parts.root(task.id)
             detail = (task.assignee or "claimed by hand") + (f", for {root.title}" if root else "")
@@ -158,9 +158,9 @@ class _Section:
             detail = "; ".join(filter(None, [gap_count(gaps), detail]))
         return replace(self._line(task, detail, verb), gaps=len(gaps))
 
-    def _needs(self) -> Iterator[Line]:
+    def _needs(self, situation: Situation) -> Iterator[Line]:
         """The dashboard's inbox, and trouble from `diagnostics`."""
-        store, situation = self.store, Situation(self.board, self.store)
+        store = self.store
         for item in inbox(situation):
             steps = (one for one in item.need.problem.remedies if one.subjects == (item.id,))
             command = next(
