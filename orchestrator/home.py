@@ -227,3 +227,8 @@ def _text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig", errors="replace")
     except (FileNotFoundError, NotADirectoryError):
         return ""
+
+
+def real_path(named: Path | str) -> Path:
+    """With `~` expanded and links followed. Unlike pathlib, this raises no error for an unknown ~user or a loop."""
+    return Path(os.path.realpath(os.path.expanduser(named)))  # noqa: PTH111

@@ -4,7 +4,6 @@ The scheduler starts a ready task, and auto-decompose plans a card, exactly when
 from Hermes and every view ask the same rules. A rule only reads.
 """
 
-import os
 import re
 import shutil
 import time
@@ -30,6 +29,7 @@ from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Move, Status, Task, next_steps
 from orchestrator.domain.wait import Ender, Wait
 from orchestrator.domain.wait import WaitKind as Kind
+from orchestrator.home import real_path
 from orchestrator.store.store import Store
 
 _LEAST_FREE_BYTES = 1_000_000
@@ -141,8 +141,7 @@ def _needs_what_is_open(s: Situation, task: Task) -> Wait | None:
 
 
 def _real(named: str | None) -> str | None:
-    # Unlike pathlib, os.path does not raise an error for an unknown ~user or a loop of symbolic links.
-    return os.path.realpath(os.path.expanduser(named)) if named else None  # noqa: PTH111
+    return str(real_path(named)) if named else None
 
 
 def _own_proposal(s: Situation, task: Task) -> Wait | None:

@@ -17,7 +17,7 @@ from orchestrator.board.waits import is_kept_offline, would_have_network
 from orchestrator.config import sandbox_of
 from orchestrator.domain.problem import ConfigError, Conflict, Problem, Remedy
 from orchestrator.domain.task import Task
-from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, Home
+from orchestrator.home import DATABASE_URL_FILE, LENDER_FILE, Home, real_path
 from orchestrator.runs.brief import paths_named
 from orchestrator.sandbox import relay
 from orchestrator.sandbox.policy import Policy, programs_in
@@ -106,7 +106,7 @@ def obstacle() -> Problem | None:
     if (path := os.environ.get("PATH", os.defpath)) in _works_with:
         return None
     with tempfile.TemporaryDirectory() as name:
-        folder = _real(name)
+        folder = real_path(name)
         trial = processes.Command("run", ["true"], folder, {"PATH": os.defpath}, Policy((), (), (), folder, folder))
         try:
             process = processes.start(trial, processes.PIPE, processes.PIPE, processes.STDOUT)
@@ -122,7 +122,7 @@ def obstacle() -> Problem | None:
 
 def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temporary: Path | None = None) -> Policy:
     """The policy for commands in `folder`, on the task's behalf. The caller removes any `temporary` that it gives."""
-    home, settings, folder = board.home, sandbox_of(board.home), _real(folder)
+    home, settings, folder = board.home, sandbox_of(board.home), real_path(folder)
     is_outsiders = task is not None and reads_outsiders(store, task)
     # What an outsider's card leaves in a cache must not run later in a card that has the network.
     caches = home.state_folder / "caches" / board.slug / ("outsiders" if is_outsiders else "own")
@@ -140,15 +140,15 @@ def policy_for(board: Board, store: Store, task: Task | None, folder: Path, temp
         writable=(folder, *write, *_unlinked(git)),
         readable=tuple(path for path in _run_later(folder) if path not in write),
         hidden=tuple(path for path in secret if path not in (*read, *write)),
-        temporary=_real(temporary),
-        caches=_real(caches),
+        temporary=real_path(temporary),
+        caches=real_path(caches),
         hosts=tuple(settings.hosts) if is_outsiders and not is_released else None,
         sockets=tuple(_all_real(settings.sockets)),
         programs=tuple(programs_in(folder, home.environ)),
         shelves=tuple(_all_real([board.workspaces, board.checked_workspaces, attachments])),
     )
     # The `triago` on a worker's PATH is in `bin`.
-    opened = [*read, _real(home.state_folder / "bin"), *_inputs(board, store, task, policy)]
+    opened = [*read, real_path(home.state_folder / "bin"), *_inputs(board, store, task, policy)]
     # Triago may be installed in the home, beside Hermes.
     opened += [path for path in _all_real([sys.prefix, sys.base_prefix]) if policy.access_to(path) == "hidden"]
     return replace(policy, readable=(*policy.readable, *(one for one in opened if policy.access_to(one) != "write")))
@@ -182,7 +182,7 @@ def _make_settings_folders(profile: Profile, folder: Path) -> None:
 def _inputs(board: Board, store: Store, task: Task | None, policy: Policy) -> Iterator[Path]:
     """The brief, what it names, and the repository whose objects the folder borrows."""
     if task and task.current_run_id:
-        yield _real(board.brief_file(task.id, task.current_run_id))
+        yield real_path(board.brief_file(task.id, task.current_run_id))
     origin = store.workspaces.of(task.id) if task else store.project.get()
     repositories = [origin.repository] if origin and origin.repository else []
     # A card can name any path, and may have come from an import or a worker. So it opens no other hidden place.
@@ -244,9 +244,5 @@ def _unlinked(paths: Iterable[Path]) -> list[Path]:
     return [path for path in paths if is_unlinked(path) and os.path.exists(path)]  # noqa: PTH110
 
 
-def _real(path: Path | str) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
-
-
 def _all_real(paths: Iterable[Path | str]) -> list[Path]:
-    return list(dict.fromkeys(map(_real, paths)))
+    return list(dict.fromkeys(map(real_path, paths)))

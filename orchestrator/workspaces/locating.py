@@ -12,7 +12,7 @@ from orchestrator.board.editing import note
 from orchestrator.domain.landing import Project, Workspace, WorktreeState
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, WorkspaceError
 from orchestrator.domain.task import Status, Task
-from orchestrator.home import Home, lender_of
+from orchestrator.home import Home, lender_of, real_path
 from orchestrator.store.store import Store
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.git import NO_TRANSPORT, Git, check_version
@@ -233,7 +233,7 @@ def _resolve(
     Returns None if the card names no path or branch, and no repository is known.
     """
     check_version()
-    named = Path(os.path.realpath(os.path.expanduser(path))) if path else None  # noqa: PTH111
+    named = real_path(path) if path else None
     checkout = checkout_around(named) if named else None
     is_new_folder = named is not None and not (named.is_dir() and checkout)
     if named and is_new_folder and not is_vacant(named):

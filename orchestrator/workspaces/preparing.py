@@ -3,7 +3,6 @@
 Nothing here runs inside a transaction, since git can be slow.
 """
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +16,7 @@ from orchestrator.board.editing import note
 from orchestrator.domain.landing import Workspace, WorktreeState
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
+from orchestrator.home import real_path
 from orchestrator.locks import locked
 from orchestrator.store.store import Store
 from orchestrator.workspaces import exclusions, locating, submodules
@@ -42,8 +42,7 @@ class Prepared:
 def expected_folder(board: Board, store: Store, task: Task) -> Path:
     """Where the task will run, without making anything."""
     named = store.workspaces.of(task.id).path if task.workspace_kind == "worktree" else task.workspace_path
-    # Unlike pathlib, os.path does not raise an error for an unknown ~user or a loop of symbolic links.
-    return Path(os.path.realpath(os.path.expanduser(named))) if named else _own_folder(board, task)  # noqa: PTH111
+    return real_path(named) if named else _own_folder(board, task)
 
 
 def prepare(board: Board, store: Store, task: Task) -> Prepared:
