@@ -9,14 +9,17 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from orchestrator.board.board import Board
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
-from orchestrator.search.code import Kind, agent_guides, definitions, rank, words_in
+from orchestrator.search.code import Kind, agent_guides, definitions, rank, text_of, words_in
 from orchestrator.secrecy.gate import Gate
+from orchestrator.store.store import Store
 from orchestrator.workspaces.git import printable
-from orchestrator.workspaces.tracked import TrackedFiles, tracked_at
+from orchestrator.workspaces.outgoing import gate_for
+from orchestrator.workspaces.tracked import TrackedFiles, tracked_at, tracked_for
 from specifier.card import Card
 
 _README = re.compile(r"readme(\.(md|rst|txt))?", re.IGNORECASE)
@@ -30,6 +33,24 @@ _MOST_FILES = 10
 # Each file gets this much of the room that is left, so the best files get the most.
 _FILE_SHARE = 0.3
 _SHORTEST_EXCERPT = 200
+
+
+class Excerpts:
+    """Gives the code that each of many cards concerns. Cards that start from the same commit share what is read."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._read: dict[tuple[str, str | None], tuple[TrackedFiles, Gate]] = {}
+
+    def of(self, store: Store, task: Task, characters: int) -> str:
+        """Numbered lines under their paths, in at most `characters`. Empty if the card has no repository here."""
+        with suppress(WorkspaceError):
+            if tracked := tracked_for(self._board, store, task):
+                if (key := (tracked.origin, tracked.commit)) not in self._read:
+                    self._read[key] = tracked, gate_for(self._board, store, tracked.origin if tracked.commit else None)
+                tracked, gate = self._read[key]
+                return _code(Card(*text_of(store, task)), self._board.home, gate, tracked, characters)[:characters]
+        return ""
 
 
 def with_repository(card: Card, home: Home, gate: Gate, task: Task, base: Workspace | None, characters: int) -> Card:

@@ -104,7 +104,7 @@ def relevant_files(board: Board, store: Store, task: Task, limit: int = 10) -> l
     """The paths that the card most likely concerns, best first. Empty if it has no repository on this host."""
     with suppress(WorkspaceError):
         if tracked := tracked_for(board, store, task):
-            return [printable(file.path) for file in rank(board.home, tracked, *_text_of(store, task), limit).files]
+            return [printable(file.path) for file in rank(board.home, tracked, *text_of(store, task), limit).files]
     return []
 
 
@@ -113,7 +113,7 @@ def starting_points(board: Board, store: Store, task: Task, *, hurried: bool) ->
     with suppress(WorkspaceError):
         if tracked := tracked_for(board, store, task):
             rankings = [
-                rank(board.home, tracked, *_text_of(store, card), _MOST_IN_BRIEF, hurried=hurried).files
+                rank(board.home, tracked, *text_of(store, card), _MOST_IN_BRIEF, hurried=hurried).files
                 for card in filter(None, [task, store.parts.root(task.id)])
             ]
             in_turn = dict.fromkeys(file.path for files in zip_longest(*rankings) for file in files if file)
@@ -151,7 +151,7 @@ def words_in(text: str) -> set[str]:
     return {word for name in set(_IDENTIFIER.findall(text)) for word in _words_of(name)}
 
 
-def _text_of(store: Store, task: Task) -> tuple[str, str]:
+def text_of(store: Store, task: Task) -> tuple[str, str]:
     comments = (comment.body for comment in store.comments.without_notes(task.id))
     return task.title, "\n".join([task.body or "", *map(str, originals(store, task)), *comments])
 

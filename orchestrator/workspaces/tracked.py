@@ -32,6 +32,8 @@ class TrackedFiles(ABC):
 
     # Names the repository or folder, whatever the commit.
     origin: str
+    # None for a folder, which is read as it is.
+    commit: str | None = None
 
     def __init__(self, git: Git) -> None:
         self._git = git
@@ -95,15 +97,15 @@ class _InCommit(TrackedFiles):
     def __init__(self, repository: str, commit: str) -> None:
         # A partial clone would otherwise download each file that it lacks.
         super().__init__(Git.at(Path(repository)).with_variables(GIT_NO_LAZY_FETCH="1"))
-        self.origin, self._commit = repository, commit
+        self.origin, self.commit = repository, commit
 
     @cached_property
     def entries(self) -> dict[str, str | None]:
-        lines = (line.split("\t", 1) for line in self._git.names("ls-tree", "-r", "-z", self._commit))
+        lines = (line.split("\t", 1) for line in self._git.names("ls-tree", "-r", "-z", str(self.commit)))
         return {path: details.split()[2] if details.startswith("100") else None for details, path in lines}
 
     def _ignored(self, *options: str) -> set[str]:
-        return super()._ignored(f"--with-tree={self._commit}", *options)
+        return super()._ignored(f"--with-tree={self.commit}", *options)
 
     def _contents(self, paths: Sequence[str], largest: int) -> Iterator[tuple[str, bytes]]:
         by_blob: dict[str, list[str]] = defaultdict(list)

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from orchestrator.planning.context import Excerpts
 from orchestrator.runs.brief import worker_context
 from tests.support.git import commit_files
 from tests.support.replies import PLAN, fixture, plan, task
@@ -170,3 +171,13 @@ def test_excerpts_leave_out_the_licence_and_what_the_digest_has(triago, model, r
     commit_files(repository, files)
     triago("plan", "Export invoices", "--workspace", f"worktree:{repository}")
     assert [model.last_turn.count(text) for text in files.values()] == [1, 0, 1]
+
+
+def test_many_cards_get_their_own_excerpts(triago, repository, board):
+    commit_files(repository, {"src/tax.py": "def vat():\n    return 20\n", "src/mail.py": "def remind(): ..."})
+    cards = [triago.card(title, "--workspace", f"worktree:{repository}") for title in ("VAT", "Remind")]
+    cards.append(triago.card("VAT"))
+    with board.read() as store:
+        excerpts = Excerpts(board)
+        shown = [excerpts.of(store, store.tasks.get(card), 2000) for card in cards]
+    assert shown == ["File src/tax.py\n1: def vat():\n2:     return 20", "File src/mail.py\n1: def remind(): ...", ""]
