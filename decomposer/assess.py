@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, GetJsonSchemaHandler, model_validator
+from pydantic import AfterValidator, Field, GetJsonSchemaHandler, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer.routing import routable
@@ -14,6 +14,7 @@ from profiles.profile import Profile
 from prompts.model import Line, Model, Note, Points, Prompt, Reply, as_offered
 from prompts.render import render
 from specifier.card import Card
+from specifier.spec import Risk
 
 _USUAL_PRIORITY = 2
 # Gemini refuses a schema with an empty string in an enum.
@@ -52,6 +53,10 @@ class Opinion(Reply):
     priority: int = Field(default_factory=int)
     size: Literal["small", "medium", "large"] | None = None
     split: bool = Field(default_factory=bool)
+    # Spelt out, since an opinion is stored and read again, and an empty word would then mean that none was given.
+    risk: Annotated[Risk, AfterValidator(lambda risk: "none" if risk == "" else risk)] = Field(
+        default_factory=lambda: None
+    )
     tags: Points = Field(default_factory=list)
     assignee: Note = Field(default_factory=str)
     waits_for: Points = Field(default_factory=list)

@@ -42,6 +42,9 @@ class Assessment:
     assignee: str | None = None
     waits_for: Sequence[str] = ()
     blocks: Sequence[str] = ()
+    # "none", or the kind of step that cannot be taken back. None if no model said, which is not the same as "none".
+    risk: str | None = None
+    by_small_model: bool = False
     # The model's reply about the card, kept so that the card is not paid for again.
     opinion: dict[str, Any] | None = field(default=None, compare=False)
 

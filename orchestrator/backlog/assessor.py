@@ -208,8 +208,9 @@ class Assessor:
             return None
         card = gather(store, task, self.similarity)
         if self.fresh or not is_decided:
-            paid = Assessment.of(current).opinion if current else None
-            self._store(store, card, Opinion.model_validate(paid) if paid else None, current.model if current else None)
+            paid = Assessment.of(current) if current else Assessment()
+            opinion = Opinion.model_validate(paid.opinion) if paid.opinion else None
+            self._store(store, card, opinion, current.model if current else None, paid.by_small_model)
         return card if wants_opinion else None
 
     def _assess_batch(self, connection: Connection, cards: list[Evidence]) -> None:
@@ -262,14 +263,14 @@ class Assessor:
             self.errors |= {card.task.id: str(error) for card in cards}
         else:
             for card in cards:
-                self._store(store, card, opinions[card.task.id], connection.endpoint.label)
+                self._store(store, card, opinions[card.task.id], connection.endpoint.label, model.small)
         finally:
             self.calls += ledger.calls
 
-    def _store(self, store: Store, card: Evidence, opinion: Opinion | None, model: str | None) -> None:
+    def _store(self, store: Store, card: Evidence, opinion: Opinion | None, model: str | None, is_small: bool) -> None:
         with store.transaction():
             task = store.tasks.get(card.task.id)
-            found = _only_news(store, task, _weighed(card, opinion))
+            found = replace(_only_news(store, task, _weighed(card, opinion)), by_small_model=is_small)
             record_assessment(store, task, found, card.basis, model, self.author)
 
 
@@ -301,6 +302,7 @@ def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:
             opinion.tags,
             opinion.assignee or None,
             opinion.waits_for,
+            risk=opinion.risk,
             opinion=opinion.model_dump(),
         )
     if stated.verdict:

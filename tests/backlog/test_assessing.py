@@ -72,6 +72,21 @@ def test_cards_share_requests_and_an_unchanged_card_is_not_paid_for_twice(triago
     assert [call["purpose"] for call in triago("calls", "--json").json] == ["triage"] * 4
 
 
+@pytest.mark.parametrize("is_small", [False, True])
+def test_a_risk_is_kept_as_the_model_gave_it_and_an_absent_one_is_not_none(triago, model, home, is_small):
+    with (home / "config.yaml").open("a") as config:
+        config.write(f"  small: {is_small}\n")
+    model.says(opinions(Typo={"risk": "None"}, Purge={"risk": "deletes_data"}, Odd={"risk": "medium"}))
+    risks = {"Typo": "none", "Purge": "deletes_data", "Odd": "irreversible", "Silent": None}
+    for title in risks:
+        triago.card(title)
+    # The second time, the stored opinion is read again.
+    for words in ([], ["--no-model"]):
+        cards = assessed(triago, "--all", *words).values()
+        assert {card["title"]: card["risk"] for card in cards} == risks
+        assert {card["by_small_model"] for card in cards} == {is_small}
+
+
 def test_the_model_sees_tags_house_rules_and_what_people_decided(triago, model, home):
     (home / "HOUSE_RULES.md").write_text("We add no new payment providers.")
     old = triago.card("Accept payment in Dogecoin", "--tag", "payments")
