@@ -237,6 +237,10 @@ class CheckResult:
         return f"`{self.command}` {self.problem or 'passed'}"
 
 
+class TimedOut(CheckResult):
+    """The command was stopped at its time limit, so what it would have given is not known."""
+
+
 @dataclass(frozen=True, slots=True)
 class RunUsage:
     """What the worker of one run has used, by its own account. None is unknown."""

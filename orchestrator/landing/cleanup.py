@@ -19,8 +19,8 @@ from orchestrator.workspaces import exclusions, locating, submodules
 from orchestrator.workspaces.changes import Changes, left_behind, read_index, stashes, survey
 from orchestrator.workspaces.exclusions import Reason, is_regenerable
 from orchestrator.workspaces.git import Git, listed
+from orchestrator.workspaces.merged import KEPT, Results
 from orchestrator.workspaces.own_repository import BranchPair, forget_folders
-from orchestrator.workspaces.proof import KEPT, Results
 from orchestrator.workspaces.worktree import Worktree
 
 _MOST_NAMED = 5

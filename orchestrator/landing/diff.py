@@ -19,7 +19,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.exclusions import Reason, has_secret_name
 from orchestrator.workspaces.git import Git, listed, printable
-from orchestrator.workspaces.proof import FOUND, Results
+from orchestrator.workspaces.merged import FOUND, Results
 
 # A plumbing command, so that none of the user's settings for `git diff` changes the output or runs a program.
 _DIFF = ("diff-tree", "-r", "-M", "--ignore-submodules=none")

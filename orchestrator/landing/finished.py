@@ -15,7 +15,7 @@ from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating, merging
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.git import listed
-from orchestrator.workspaces.proof import OwnChanges, Results, Target
+from orchestrator.workspaces.merged import OwnChanges, Results, Target
 from orchestrator.workspaces.worktree import Repository
 
 # Telling a squashed branch from an unmerged one takes several git commands.

@@ -16,8 +16,8 @@ from orchestrator.workspaces import history
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.committing import Committer, identity
+from orchestrator.workspaces.merged import OwnChanges
 from orchestrator.workspaces.preparing import trial_of
-from orchestrator.workspaces.proof import OwnChanges
 from orchestrator.workspaces.worktree import Worktree
 
 

@@ -17,8 +17,8 @@ from orchestrator.workspaces import locating
 from orchestrator.workspaces.branches import not_on_branch
 from orchestrator.workspaces.changes import survey
 from orchestrator.workspaces.git import Git, listed, printable
+from orchestrator.workspaces.merged import Results
 from orchestrator.workspaces.merging import behind
-from orchestrator.workspaces.proof import Results
 
 _MOST_LISTED = 100
 

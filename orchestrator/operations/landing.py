@@ -30,9 +30,9 @@ from orchestrator.workspaces import submodules
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
+from orchestrator.workspaces.merged import FOUND
 from orchestrator.workspaces.outgoing import Finding, gate_for
 from orchestrator.workspaces.preparing import check_out, discard_left_trials, fetch_as_person, trial_of
-from orchestrator.workspaces.proof import FOUND
 
 Progress = Callable[[str], None]
 _MOST_FINDINGS = 50
@@ -323,7 +323,7 @@ def _check(board: Board, store: Store, made: result.Result, files: str, merged: 
     is_on_base_too = False
     if last.command == checks.projects_check(store, work.task):
         progress(f"running it on {work.base.name} alone")
-        is_on_base_too = fails_on(board, store, board.home, work.repository, work.task, work.base.tip)
+        is_on_base_too = fails_on(board, store, board.home, work.task, work.base.tip)
     if is_on_base_too and policy and (refusal := refusal_for(board, store, work.task, afresh=True)):
         raise WorkspaceError(refusal)
     also = f" It fails on {work.base.name} alone too." if is_on_base_too else ""

@@ -13,20 +13,20 @@ from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.run import CheckResult, RunOutcome
 from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
+from orchestrator.runs.copies import check_on
 from orchestrator.runs.environment import home_of_run
 from orchestrator.runs.sandboxed_work import confine_git
 from orchestrator.runs.shell import Shell
 from orchestrator.runs.trying import refusal_for
 from orchestrator.store.store import Store
-from orchestrator.workspaces import locating, preparing, submodules
+from orchestrator.workspaces import locating, preparing
 from orchestrator.workspaces.base_branch import Base
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.changes import restore, survey
 from orchestrator.workspaces.exclusions import note_check_output
+from orchestrator.workspaces.merged import Results
 from orchestrator.workspaces.merging import prerequisite_work
-from orchestrator.workspaces.preparing import Prepared, make_folder, trial_of
-from orchestrator.workspaces.proof import Results
-from orchestrator.workspaces.worktree import Repository
+from orchestrator.workspaces.preparing import Prepared, make_folder
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands
         # A task that has waited for this base once, and was sent on, is there to mend it.
         if branch and known.separate_base_branch and known.red_base != (base := str(known.base_commit)):
             home = home_of_run(board, actor)
-            if fails_on(board, store, home, branch.tree.repository, task, base):
+            if fails_on(board, store, home, task, base):
                 if shell.policy and refusal_for(board, store, task, afresh=True):
                     return Failure(f"{error}, because of the sandbox", result.output, True, is_sandboxes=True)
                 return Failure(f"{error}, and it fails on {known.base_branch} too", result.output, is_on_base_too=True)
@@ -123,15 +123,11 @@ def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands
     return None
 
 
-def fails_on(board: Board, store: Store, home: Home, repository: Repository, task: Task, commit: str) -> bool:
-    """Whether the project's check fails on a commit of the base. If that cannot be found out, it does not."""
+def fails_on(board: Board, store: Store, home: Home, task: Task, commit: str) -> bool:
+    """Whether the project's set-up or check fails or hangs on a commit of the base. If neither can run, it does not."""
     project = store.project.of(store.workspaces.of(task.id))
-    with suppress(WorkspaceError, OSError), trial_of(board, repository, commit) as trial:
-        submodules.fill(trial)
-        shell = Shell.of(board, store, home, trial.folder, project, task, confine_git(board, store, task, trial.folder))
-        last = shell.set_up_and_check(trial, [checks.projects_check(store, task)], lambda _: None)[-1]
-        return bool(last.problem)
-    return False
+    last = project and check_on(board, store, home, project, task, commit).last
+    return bool(last and last.problem)
 
 
 def set_check_output_aside(board: Board, store: Store, task: Task) -> None:

@@ -19,9 +19,9 @@ from orchestrator.runs.sandboxed_work import confine_git
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating, merging
 from orchestrator.workspaces.branches import MergeNeedsWorker, TaskBranch, collect_prerequisites
+from orchestrator.workspaces.merged import Results
 from orchestrator.workspaces.merging import prerequisite_work
 from orchestrator.workspaces.preparing import prepare
-from orchestrator.workspaces.proof import Results
 
 
 def queue_for_its_host(

@@ -18,7 +18,7 @@ from orchestrator import processes
 from orchestrator.board.board import Board
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.landing import Project
-from orchestrator.domain.run import CheckResult
+from orchestrator.domain.run import CheckResult, TimedOut
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON, Home
 from orchestrator.limits import COMMAND_SECONDS
@@ -243,7 +243,7 @@ class Shell:
                     processes.ProcessGroups().end(process.pid, known_as, force=True)
                 process.communicate()
             text = abridged(output.fileno(), _FIRST_BYTES, _LAST_BYTES, capture.finish())
-        problem = f"did not end within {self.seconds} s" if status is None else f"exited with status {status}"
-        return CheckResult(
-            command, "" if status == 0 else problem, text.decode(errors="replace").replace("\0", "").strip()
-        )
+        said = text.decode(errors="replace").replace("\0", "").strip()
+        if status is None:
+            return TimedOut(command, f"did not end within {self.seconds} s", said)
+        return CheckResult(command, f"exited with status {status}" if status else "", said)

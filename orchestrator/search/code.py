@@ -20,6 +20,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.details import originals
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
+from orchestrator.domain.testing import is_test
 from orchestrator.home import Home
 from orchestrator.store.code_index import CodeIndex, IndexedFile, with_index
 from orchestrator.store.store import Store
@@ -81,11 +82,7 @@ _FOREIGN_PATH = re.compile(
     r"|([.-]min\.(js|css)|\.(map|lock|po|pot|svg|snap|pb\.(go|cc|h))|_pb2(_grpc)?\.pyi?|-lock\.(json|yaml)|(^|/)go\.sum)$"
 )
 _GENERATED_HEADER = re.compile(r"@generated|generated\b.{0,120}?do not (edit|modify)", re.IGNORECASE | re.DOTALL)
-# A folder named `test` deep in a package is often a library for testing, which is code like any other.
-_TEST_PATH = re.compile(
-    r"(^|/)(tests|__tests__|testdata|fixtures|benchmarks)/|(^|(^|/)src/)(test|spec)/|(^|/)(test_[^/]*|conftest\.py)$"
-    r"|([._-](test|spec)|[a-z]Tests?)\.\w+$"
-)
+_BENCHMARK_PATH = re.compile(r"(^|/)benchmarks/")
 _TITLE_ASKS_FOR = {
     Kind.TEST: re.compile(r"\b(tests?|flaky|coverage|benchmarks?)\b", re.IGNORECASE),
     Kind.PROSE: re.compile(r"\b(docs?|document(ation)?|readme|changelog|guide|tutorial|typo)\b", re.IGNORECASE),
@@ -259,7 +256,7 @@ def _kind(path: str, text: str | None) -> Kind:
         return Kind.PROSE
     if len(text) > _MINIFIED_LINE * (text.count("\n") + 2):
         return Kind.UNREAD
-    return Kind.TEST if _TEST_PATH.search(path) else Kind.SOURCE
+    return Kind.TEST if is_test(path) or _BENCHMARK_PATH.search(path) else Kind.SOURCE
 
 
 def _named(text: str, files: Iterable[IndexedFile]) -> dict[int, float]:

@@ -27,7 +27,7 @@ from orchestrator.views.activity import cost_report
 from orchestrator.views.columns import Mention, hindrances, inbox
 from orchestrator.views.diagnostics import diagnose
 from orchestrator.views.wording import LOOKS, Look
-from orchestrator.workspaces.proof import Results
+from orchestrator.workspaces.merged import Results
 
 _DEFAULT_SECONDS = 24 * 3600
 _MOST_FINISHED = 1000

@@ -31,9 +31,9 @@ from orchestrator.workspaces.committing import (
 )
 from orchestrator.workspaces.exclusions import Reason, unwanted_among
 from orchestrator.workspaces.git import listed, printable
+from orchestrator.workspaces.merged import Results
 from orchestrator.workspaces.merging import MergeConflict, PrerequisiteWork
 from orchestrator.workspaces.own_repository import BranchPair
-from orchestrator.workspaces.proof import Results
 from orchestrator.workspaces.worktree import Repository, Worktree
 
 

@@ -14,7 +14,7 @@ from orchestrator.workspaces import committing, exclusions, history, locating
 from orchestrator.workspaces.changes import GITLINK, read_index, survey
 from orchestrator.workspaces.committing import Committer, ConflictRecord
 from orchestrator.workspaces.git import Git, listed, nul_joined
-from orchestrator.workspaces.proof import Results, last_words
+from orchestrator.workspaces.merged import Results, last_words
 from orchestrator.workspaces.worktree import Worktree
 
 # One of the worktree's records. It names the commit being merged, so that a killed merge can be undone.

@@ -102,7 +102,7 @@ class Results:
         return base.name if (base := self.base(workspace)) else self._current_branch or "HEAD"
 
     def landing_of(self, workspace: Workspace, tip: str) -> Landing | None:
-        """The proof that the task's base branch, or its upstream, has this work."""
+        """What shows that the task's base branch, or its upstream, has this work."""
         if (target := self.target(workspace)) is None:
             return None
         targets = [target, *([self.at(target.upstream)] if target.upstream else [])]
@@ -152,7 +152,7 @@ class Target:
         return bool(commit and self._has[commit])
 
     def on_record(self, task_id: str, tip: str) -> Landing | None:
-        """The proof by a record or by ancestry, which needs no merge."""
+        """The landing that a record or ancestry shows, which needs no merge."""
         record = self.results.store.landings.get(task_id, tip)
         for commit in (record.landed_at, record.pushed, tip):
             if self.has(commit):
@@ -161,7 +161,7 @@ class Target:
         return None
 
     def landing_of(self, task_id: str, tip: str) -> Landing | None:
-        """The proof that the work is there, by itself or as a part of later work."""
+        """What shows that the work is there, by itself or as a part of later work."""
         return (
             self.on_record(task_id, tip)
             or self._through_later_work(task_id, tip, self._landed_by_itself)

@@ -1,0 +1,23 @@
+"""Which of a repository's files are tests. This is told by the path alone, and docs/results.md states the patterns."""
+
+import re
+
+_CODE = r"\.(py|[cm]?[jt]sx?|go|rs|rb|exs|dart|lua|php|java|kt|scala|swift|cs|c|cc|cpp|(ba|z)?sh)"
+_PATTERNS = (
+    # Everything in a folder of tests, with its fixtures and snapshots.
+    r"(^|/)(tests|Tests|testdata|__(tests|snapshots|mocks|fixtures)__|[\w.]+\.Tests)/",
+    r"^(test|fixtures|e2e|cypress)/|(^|/)src/(test|\w+Test)/",
+    # Deep in a Python package or under src/main, `test` is often a library for testing, which is code like any other.
+    r"^(?!(.*/)?src/main/).*/test/(?!.*\.pyi?$)",
+    # `spec` may also hold a specification.
+    rf"(^|(^|/)src/)spec/.*{_CODE}$|(^|/)spec/(.*\.rb$|(fixtures|support)/)",
+    rf"(^|/)(test_[^/]*|tests|[^/]*[._-](test|spec)){_CODE}$",
+    r"(^|/)(conftest\.py|test\.([cm]?[jt]s|sh))$|\.(bats|feature|snap|test-d\.ts|cy\.[jt]sx?)$",
+    r"[a-z\d](Tests?|IT)\.(java|kt|scala|groovy|swift|cs|php)$",
+)
+_TEST_PATH = re.compile("|".join(_PATTERNS))
+
+
+def is_test(path: str) -> bool:
+    """`path` is as git gives it: from the repository's top, with `/`."""
+    return bool(_TEST_PATH.search(path))
