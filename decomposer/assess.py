@@ -1,11 +1,12 @@
 """Asks a model to assess several cards in one request: whether to do each, how soon, and by whom."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, GetJsonSchemaHandler, model_validator
+from pydantic import AfterValidator, Field, GetJsonSchemaHandler, WithJsonSchema, model_validator
 from pydantic_core import CoreSchema
 
 from decomposer.routing import routable
@@ -19,6 +20,9 @@ from specifier.spec import Risk
 _USUAL_PRIORITY = 2
 # Gemini refuses a schema with an empty string in an enum.
 _NOBODY = "none"
+_MOST_CITATIONS = 5
+# A path and a line, or a range of lines. Models often add the line's text.
+_CITATION = re.compile(r"`?(?P<path>.+?):\s?L?(?P<first>\d{1,9})(?:[-\u2013]L?(?P<last>\d{1,9}))?(?:\W[\s\S]*)?")
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,21 @@ class Case:
     settings: str
     priority: int
     precedents: tuple[SimilarCard, ...]
+    # For each of the card's comments, its author's standing in words.
+    commenters: tuple[str, ...] = ()
+    # Excerpts of its repository: "File PATH", and under it lines such as "12: text".
+    code: str = ""
 
 
 class Opinion(Reply):
     card: Line
-    verdict: Literal["ready", "needs_information", "duplicate", "decline"]
+    verdict: Literal["ready", "needs_information", "duplicate", "fixed", "decline"]
     reason: Line
     questions: Points = Field(default_factory=list)
     duplicate_of: Note = Field(default_factory=str)
+    # The lines that show the card to be fixed. Once checked, each is "PATH:LINE: the line's own text".
+    citations: Points = Field(default_factory=list)
+    is_bug: Annotated[bool | None, WithJsonSchema({"type": "boolean"})] = Field(default_factory=lambda: None)
     priority: int = Field(default_factory=int)
     size: Literal["small", "medium", "large"] | None = None
     split: bool = Field(default_factory=bool)
@@ -71,20 +82,29 @@ def assess(
 ) -> dict[str, Opinion]:
     """The model's opinion of each case, by the card's id. `tags` are the ones that it may suggest."""
 
-    def prompt(shown: Sequence[Case]) -> Prompt:
+    def prompt(shown: Sequence[Case], left_out: str = "", leaner: Prompt | None = None) -> Prompt:
         team = [profile for profile in roster if profile.routable]
         shown = [replace(case, card=case.card.fenced) for case in shown]
-        request = render("assess.request.md", roster=team, cases=shown, tags=tags, house_rules=house_rules)
-        return Prompt(render("assess.system.md", max_questions=MAX_QUESTIONS), request)
+        near = list({one.id: one for case in shown for one in case.precedents}.values())
+        request = render(
+            "assess.request.md", roster=team, cases=shown, near_cards=near, tags=tags, house_rules=house_rules
+        )
+        system = render("assess.system.md", max_questions=MAX_QUESTIONS, has_code=any(case.code for case in shown))
+        return Prompt(system, request, leaner=leaner, left_out=left_out)
 
     brief = [replace(case, precedents=tuple(replace(one, excerpt="") for one in case.precedents)) for case in cases]
-    leaner = replace(prompt(brief), left_out="the excerpts of near cards")
-    reply = model.ask(replace(prompt(cases), leaner=leaner), _schema(cases, routable(roster), tags))
+    # Several cards that do not fit with their code are better asked about in two requests.
+    may_lose_code = len(cases) == 1 and cases[0].code
+    leanest = prompt([replace(brief[0], code="")], "the excerpts of near cards and of code") if may_lose_code else None
+    fullest = prompt(cases, leaner=prompt(brief, "the excerpts of near cards", leanest))
+    reply = model.ask(fullest, _schema(cases, routable(roster), tags))
     return {opinion.card: opinion for opinion in reply.assessments}
 
 
 def _schema(cases: Sequence[Case], names: Sequence[str], tags: Sequence[str]) -> type[Opinions]:
     by_id = {case.id: case for case in cases}
+    # One card's excerpts may show another card's fix.
+    code = "\n".join(case.code for case in cases)
 
     class Triage(Opinions):
         @model_validator(mode="after")
@@ -95,8 +115,14 @@ def _schema(cases: Sequence[Case], names: Sequence[str], tags: Sequence[str]) ->
             found = [f"give exactly one assessment of {card}" for card in by_id if given[card] != 1]
             found += [f"'{card}' is not one of the cards to assess" for card in given if card not in by_id]
             for opinion in (one for one in self.assessments if one.card in by_id):
-                found += [f"{opinion.card}: {fault}" for fault in _faults(opinion, by_id[opinion.card], names, tags)]
-            return self.refusing(found)
+                faults = [*_faults(opinion, by_id[opinion.card], names, tags), *_faults_of_citations(opinion, code)]
+                found += [f"{opinion.card}: {fault}" for fault in faults]
+            self.refusing(found)
+            for opinion in self.assessments:
+                cited = opinion.citations if opinion.verdict == "fixed" else ()
+                quoted = dict.fromkeys(_quoted(one, code) for one in cited)
+                opinion.citations = list(filter(None, quoted))[:_MOST_CITATIONS]
+            return self
 
         @classmethod
         def __get_pydantic_json_schema__(cls, core: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
@@ -104,6 +130,9 @@ def _schema(cases: Sequence[Case], names: Sequence[str], tags: Sequence[str]) ->
             fields = handler.resolve_ref_schema(schema["properties"]["assessments"]["items"])["properties"]
             fields["card"]["enum"] = list(by_id)
             fields["assignee"]["enum"] = [*names, _NOBODY]
+            if not code.strip():
+                fields["verdict"]["enum"] = [one for one in fields["verdict"]["enum"] if one != "fixed"]
+                fields.pop("citations", None)
             return schema
 
     return Triage
@@ -132,3 +161,27 @@ def _faults(opinion: Opinion, case: Case, names: Sequence[str], tags: Sequence[s
     if abs(opinion.priority) > highest:
         found.append(f"priority must be from -{highest} to {highest}")
     return found
+
+
+def _faults_of_citations(opinion: Opinion, code: str) -> list[str]:
+    if opinion.verdict != "fixed":
+        return []
+    if not opinion.citations:
+        return [
+            "the verdict 'fixed' needs citations, each as PATH:LINE, of the lines in the excerpts that show the fix"
+        ]
+    return [f"the excerpts have no line '{one}'" for one in opinion.citations if not _quoted(one, code)]
+
+
+def _quoted(citation: str, code: str) -> str | None:
+    """The citation with the text of its first line. None if the excerpts do not have that line."""
+    if not (cited := _CITATION.fullmatch(citation)):
+        return None
+    wanted, is_in_file = range(int(cited["first"]), int(cited["last"] or cited["first"]) + 1), False
+    for line in code.split("\n"):
+        number, _, text = line.partition(": ")
+        if line.startswith("File "):
+            is_in_file = line == f"File {cited['path']}"
+        elif is_in_file and number.isdecimal() and int(number) in wanted:
+            return f"{cited['path']}:{number}: {text.strip()}"
+    return None

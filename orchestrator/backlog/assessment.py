@@ -23,6 +23,7 @@ class Verdict(StrEnum):
     READY = "ready"
     NEEDS_INFORMATION = "needs_information"
     DUPLICATE = "duplicate"
+    FIXED = "fixed"
     DECLINE = "decline"
 
 
@@ -45,6 +46,10 @@ class Assessment:
     # "none", or the kind of step that cannot be taken back. None if no model said, which is not the same as "none".
     risk: str | None = None
     by_small_model: bool = False
+    # Whether the card reports a bug. None if no model said.
+    is_bug: bool | None = None
+    # The lines that show it to be fixed, each as "PATH:LINE: text".
+    citations: Sequence[str] = ()
     # The model's reply about the card, kept so that the card is not paid for again.
     opinion: dict[str, Any] | None = field(default=None, compare=False)
 
@@ -54,7 +59,7 @@ class Assessment:
 
     @property
     def closes(self) -> bool:
-        return self.verdict in (Verdict.DUPLICATE, Verdict.DECLINE)
+        return self.verdict in (Verdict.DUPLICATE, Verdict.FIXED, Verdict.DECLINE)
 
     @property
     def label(self) -> str:

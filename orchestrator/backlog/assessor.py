@@ -1,6 +1,7 @@
 """Assesses a backlog: gathers what the board says of each card, asks a model about several, and stores the result."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -31,12 +32,13 @@ from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import TriagoError
-from orchestrator.domain.task import Status, Task
+from orchestrator.domain.task import Author, Role, Status, Task
 from orchestrator.llm.connection import Connection, map_concurrently
 from orchestrator.llm.ledger import Ledger
 from orchestrator.llm.transport import Failure, Progress
 from orchestrator.planning import attempts
 from orchestrator.planning.askers import Asker, Automation
+from orchestrator.planning.context import Excerpts
 from orchestrator.search.cards import likely_tags, related_cards
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
@@ -47,6 +49,12 @@ _PRECEDENTS = 5
 _MOST_MENTIONED = 10
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,18})")
 _EXCERPT_CHARACTERS = 300
+_STANDINGS = {
+    Role.PERSON: "a person of the project",
+    Role.AGENT: "an agent",
+    Role.OUTSIDER: "an outsider",
+    Role.DERIVED: "an agent",
+}
 
 
 @dataclass(frozen=True)
@@ -89,8 +97,19 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     elif label:
         stated = replace(stated, verdict=Verdict.DECLINE, reason=f"It has the tag {label}.")
     precedents = tuple(_precedent(store, other, other.id in originals) for other in near.values())
-    case = Case(task.id, card, _settings(store, task), task.priority, precedents)
+    case = Case(task.id, card, _settings(store, task), task.priority, precedents, _commenters(store, task))
     return Evidence(task, basis, stated, inferred, case)
+
+
+def _commenters(store: Store, task: Task) -> tuple[str, ...]:
+    """Each comment's author, by the role that was stored. A name proves nothing, and is shown inside the tags."""
+    reporter = store.authors.of(task).body
+    # An import gives one of these names to whoever it does not know.
+    mark = "" if reporter.name in ("", "import") else ", who wrote the card"
+    return tuple(
+        _STANDINGS[one.role] + (mark if Author(one.author, one.role) == reporter else "")
+        for one in store.comments.without_notes(task.id)
+    )
 
 
 def _cards_named(store: Store, task: Task, ids: Iterable[str]) -> dict[str, Task]:
@@ -154,6 +173,9 @@ def _settings(store: Store, task: Task) -> str:
 _CARDS_IN_A_REQUEST = 8
 _CHARACTERS_IN_A_REQUEST = 24_000
 _TAGS_OFFERED = 100
+_CODE_CHARACTERS = 6000
+# A small model reads slowly, and loses the card in more.
+_CODE_CHARACTERS_IF_SMALL = 1500
 # After one of these, the other cards would fail in the same way.
 _HOPELESS = ("auth", "billing", "no_model", "unreachable")
 
@@ -176,6 +198,7 @@ class Assessor:
     # For each card that the model gave no opinion on: why.
     errors: dict[str, str] = field(default_factory=dict)
     _hopeless: str = ""
+    _searching: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, tasks: Sequence[Task]) -> None:
         unasked = []
@@ -190,7 +213,8 @@ class Assessor:
         label = self.connection.endpoint.label
         if len(batches) > 1:
             self.progress.notice(f"Asking {label} about {len(unasked):,} cards, in {len(batches):,} requests.")
-        list(map_concurrently(self.connection, partial(self._assess_batch, self.connection), batches))
+        assess_batch = partial(self._assess_batch, self.connection, Excerpts(self.board))
+        list(map_concurrently(self.connection, assess_batch, batches))
         self._asker(self.connection).note_calls(self.calls)
 
     def _asker(self, connection: Connection) -> Asker:
@@ -213,8 +237,15 @@ class Assessor:
             self._store(store, card, opinion, current.model if current else None, paid.by_small_model)
         return card if wants_opinion else None
 
-    def _assess_batch(self, connection: Connection, cards: list[Evidence]) -> None:
+    def _assess_batch(self, connection: Connection, excerpts: Excerpts, cards: list[Evidence]) -> None:
         with self.board.write() as store, ExitStack() as releases:
+            if not self._hopeless:
+                room = _CODE_CHARACTERS_IF_SMALL if connection.endpoint.small else _CODE_CHARACTERS
+                with self._searching:
+                    cards = [
+                        replace(card, case=replace(card.case, code=excerpts.of(store, card.task, room)))
+                        for card in cards
+                    ]
             leases = {}
             for card in cards:
                 try:
@@ -303,12 +334,13 @@ def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:
             opinion.assignee or None,
             opinion.waits_for,
             risk=opinion.risk,
+            is_bug=opinion.is_bug,
+            citations=opinion.citations,
             opinion=opinion.model_dump(),
         )
     if stated.verdict:
-        found = replace(
-            found, verdict=stated.verdict, reason=stated.reason, duplicate_of=stated.duplicate_of, questions=()
-        )
+        found = replace(found, verdict=stated.verdict, reason=stated.reason, duplicate_of=stated.duplicate_of)
+        found = replace(found, questions=(), citations=())
     priority = found.priority if stated.priority is None else stated.priority
     return replace(found, priority=priority, waits_for=[*stated.waits_for, *found.waits_for], blocks=stated.blocks)
 
@@ -316,7 +348,8 @@ def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:
 def _only_news(store: Store, task: Task, found: Assessment) -> Assessment:
     """Leave out what the card has already, and what would overrule a person, such as a link that they removed."""
     if found.closes:
-        return Assessment(found.verdict, found.reason, duplicate_of=found.duplicate_of, opinion=found.opinion)
+        kept = ("verdict", "reason", "duplicate_of", "citations", "is_bug", "opinion")
+        return Assessment(**{name: getattr(found, name) for name in kept})
     tags = store.tasks.tags(task.id)
     return replace(
         found,

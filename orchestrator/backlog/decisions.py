@@ -164,7 +164,8 @@ class _Change:
         for waiter in store.links.dependants(task.id):
             if waiter.closed:
                 continue
-            if original and (original.finished or not original.closed) and self._link(original.id, waiter.id):
+            is_live = original and (original.finished or not original.closed)
+            if found.verdict == Verdict.FIXED or (original and is_live and self._link(original.id, waiter.id)):
                 unlink(store, task.id, waiter.id)
                 self.record.setdefault("unlinked", []).append([task.id, waiter.id])
             else:
@@ -180,6 +181,10 @@ class _Change:
                 dismiss(store, original, self.by)
             said = f"archived as a duplicate of {original.id}"
             self._did("duplicate_of", original.id, said, "closed_as_duplicate", {"duplicate_of": original.id})
+        elif found.verdict == Verdict.FIXED:
+            places = ", ".join(one.partition(": ")[0] for one in found.citations)
+            self._note(task, f"Closed as fixed already. {found.reason}" + (f" See {places}." if places else ""))
+            self.decided.changed.append("archived as fixed already")
         else:
             self._note(task, f"Declined. {found.reason}")
             self.decided.changed.append("archived as declined")

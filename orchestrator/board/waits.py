@@ -199,8 +199,10 @@ def _suggestion(s: Situation, task: Task) -> Wait | None:
     if not (found := s.store.assessments.would_close(task.id)):
         return None
     original, reason = found.payload.get("duplicate_of"), str(found.payload.get("reason", ""))
-    sentence = f"triage would close it ({f'duplicate of {original}' if original else 'decline'}): {reason}"
-    words = f"{'It seems to be a duplicate.' if original else 'Triage would decline it.'} {reason}"
+    verdict = str(found.payload.get("verdict"))
+    sentence = f"triage would close it ({f'duplicate of {original}' if original else verdict}): {reason}"
+    seems = {"duplicate": "It seems to be a duplicate.", "fixed": "It seems to be fixed already."}
+    words = f"{seems.get(verdict, 'Triage would decline it.')} {reason}"
     steps = _do("triage --accept", task), _do("triage --dismiss", task, "", "To keep it")
     return _wait(Kind.SUGGESTION, sentence, *steps, since=found.created_at, words=words)
 

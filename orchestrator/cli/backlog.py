@@ -128,6 +128,7 @@ def _remarks(card: "Assessed") -> list[str]:
     links = {"duplicate of": filter(None, [found.duplicate_of]), "waits for": found.waits_for, "blocks": found.blocks}
     remarks = [
         found.reason,
+        *found.citations,
         *(f"? {question}" for question in found.questions),
         *(f"-> {how} {other}  {card.titles.get(other, '')}" for how, others in links.items() for other in others),
         f"-> tags: {', '.join(found.tags)}" if found.tags else "",

@@ -294,7 +294,7 @@ class Calls(Statements):
         self._db.write("DELETE FROM triago_fallbacks WHERE endpoint = ? AND model = ?", [endpoint, model])
 
 
-WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'decline')"
+WOULD_CLOSE = "state = 'suggested' AND verdict IN ('duplicate', 'fixed', 'decline')"
 # True of a task `t` that an assessment would close, until a person has decided.
 AWAITS_DECISION = f"EXISTS (SELECT 1 FROM triago_assessments WHERE task_id = t.id AND {WOULD_CLOSE})"
 

@@ -13,11 +13,12 @@ const VERDICTS = {
   ready: ["Ready", "success", icons.CircleCheck],
   needs_information: ["Needs information", "warning", icons.CircleHelp],
   duplicate: ["Duplicate", "accent", icons.Copy],
+  fixed: ["Fixed already", "accent", icons.CircleCheck],
   decline: ["Decline", "danger", icons.Ban],
 };
 const MOST_RELATED = 5;
 
-export const closes = ({ verdict }) => ["duplicate", "decline"].includes(verdict);
+export const closes = ({ verdict }) => ["duplicate", "fixed", "decline"].includes(verdict);
 
 export function Suggested({ suggestion }) {
   const { verdict, priority, size, split, tags, assignee, is_outdated: isOutdated } = suggestion;
@@ -36,7 +37,7 @@ export function Suggested({ suggestion }) {
 }
 
 export function Suggestion({ suggestion, children }) {
-  const { reason, questions, titles, model } = suggestion;
+  const { reason, citations, questions, titles, model } = suggestion;
   const links = [
     ...(suggestion.duplicate_of ? [["Duplicate of", suggestion.duplicate_of]] : []),
     ...suggestion.waits_for.map((id) => ["Waits for", id]),
@@ -63,6 +64,11 @@ export function Suggestion({ suggestion, children }) {
           </p>
         `
       }
+      ${citations.map(
+        (citation) => html`
+          <p class="path wrap">${unmasked(citation)}</p>
+        `,
+      )}
       ${links.map(
         ([relation, id]) => html`
           <p class="wrap">
@@ -118,7 +124,9 @@ export function CardSuggestion({ card: { task, suggestion } }) {
                     ${suggestion.titles[suggestion.duplicate_of]}
                   </a>
                 `
-              : "It was declined."
+              : suggestion.verdict === "fixed"
+                ? "It was closed as fixed already."
+                : "It was declined."
           }
         </span>
         <${Button} icon=${icons.Undo2} onClick=${() => decide("undo", task.id)}>Take that back<//>
