@@ -298,4 +298,4 @@ class Revision:
     author: Author = field(default=THE_PERSON, compare=False)
 
     def __str__(self) -> str:
-        return f"{self.title}\n\n{self.body}" if self.body else self.title
+        return "\n\n".join(filter(None, [self.title, self.body]))

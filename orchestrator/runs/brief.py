@@ -8,13 +8,14 @@ from orchestrator.board.board import Board
 from orchestrator.board.create import added_earlier
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.outsiders import Reader, source_of
-from orchestrator.domain.task import PERSON, Actor, Attachment, Comment, Revision, Role, Task
+from orchestrator.domain.run import Run
+from orchestrator.domain.task import PERSON, THE_PERSON, Actor, Attachment, Author, Comment, Revision, Task
 from orchestrator.planning.documents import gaps_of
 from orchestrator.secrecy.gate import Gate, masked
 from orchestrator.store.authors import PROGRAMS
 from orchestrator.store.store import Store
 from orchestrator.workspaces.outgoing import gate_for
-from prompts.outsiders import DERIVED, Source, with_notice
+from prompts.outsiders import Source, with_notice
 from prompts.render import render
 
 PATCH_CHARACTERS = 30_000
@@ -26,6 +27,7 @@ class _Ancestor:
     """A root above the task, with the request that it holds."""
 
     root: Task
+    repeats_title: bool
     originals: list[Revision]
     comments: list[Comment]
     attachments: list[Attachment]
@@ -61,16 +63,19 @@ def worker_context(
     *,
     hurried: bool = False,
     actor: Actor = PERSON,
+    has_tools: bool = True,
+    names_conflict: bool = True,
 ) -> str:
     """`hurried` is for a dispatcher's tick, which must not wait for a large repository to be indexed.
 
-    `actor` matters if it is the worker of another task.
+    `actor` matters if it is the worker of another task. A reader without tools is not told to open or run anything.
+    A caller that adds worktree.md, which explains a conflict in the folder, turns `names_conflict` off.
     """
     detail, gate = details.detail(store, task_id), gate_for(board, store)
     reader = Reader.for_actor(store, actor) if actor.is_worker else Reader.for_task(store, detail.task)
-    so_far = _work_so_far(board, reader, detail.task, patch_characters)
-    brief = with_notice(f"{_context(board, reader, detail, gate, hurried)}\n\n{so_far}".rstrip())
-    return _for_provider(board, store, detail, gate, brief)
+    brief = _Brief(board, reader, detail, gate, has_tools=has_tools)
+    text = brief.text(patch_characters, hurried=hurried, names_conflict=names_conflict)
+    return _for_provider(board, store, detail, gate, text)
 
 
 def new_comments(board: Board, store: Store, task: Task, comments: list[Comment]) -> str:
@@ -147,75 +152,168 @@ def _is_planned(store: Store, card: Task) -> bool:
     return bool(store.parts.plan_key(card.id)) or card.created_by == "auto-decomposer"
 
 
-def _work_so_far(board: Board, reader: Reader, task: Task, patch_characters: int) -> str:
-    """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
-    store = reader.store
-    earlier, wanted = finished_chain(store.links.prerequisites, task), store.events.changes_wanted(task.id)
-    results = [(one, result) for one in [*reversed(earlier), task] for result in checks.results_of(store, one)]
-    skipped = [reader.task(one) for one in earlier if checks.was_skipped(store, one)]
-    excerpts = []
-    if any(one.workspace_kind == "worktree" for one in earlier):
-        # Imported here, so that the brief of any other task stays quick.
-        from orchestrator.landing.diff import excerpts_for
+class _Brief:
+    """Gathers one brief. Each fact has one section, and the other sections refer to a card by its id.
 
-        excerpts = excerpts_for(board, store, task, patch_characters)
-    # A task's own failures are under "Earlier attempts" already.
-    shown = [(reader.task(one), result) for one, result in results[-_MOST_RESULTS:]] if earlier else []
-    # The words that sent the work back are also comments, which say whose they are.
-    if wanted and any(one.role == Role.DERIVED and one.body in wanted for one in store.comments.of(task.id)):
-        wanted = reader.fence(wanted, DERIVED)
-    return render("work_so_far.md", task=task, excerpts=excerpts, results=shown, skipped=skipped, wanted=wanted)
+    The board may hold one text in several places: a reason is also a comment, and two runs may fail alike. Such a text
+    goes through `_once`, so it stands where it is first asked for.
+    """
 
+    def __init__(self, board: Board, reader: Reader, detail: details.Detail, gate: Gate, *, has_tools: bool) -> None:
+        self._board, self._reader, self._detail, self._gate, self._has_tools = board, reader, detail, gate, has_tools
+        self._store, self._task = reader.store, detail.task
+        self._roots = self._store.parts.ancestors(self._task.id)
+        self._requests = self._store.events.change_requests(self._task.id)
+        self._said: set[tuple[Source | None, str]] = set()
 
-def _context(board: Board, reader: Reader, detail: details.Detail, gate: Gate, hurried: bool) -> str:
-    store, task = reader.store, detail.task
-    successes = store.runs.recent_successes(task, 5)
-    marked = store.authors.marked_among([task_id for task_id, _, _ in successes])
-    # These are masked before they are cut, since half of a secret would not be recognised.
-    recent = [(title, gate.mask(summary)) for task_id, title, summary in successes if task_id not in marked]
-    attempts = [run for run in detail.runs if run.ended_at is not None]
-    steps = details.steps(store, detail.root.id) if detail.root else detail.steps
-    top = [task, *store.parts.ancestors(task.id)][-1]
+    def text(self, patch_characters: int, *, hurried: bool, names_conflict: bool) -> str:
+        for card in (self._task, *self._roots):
+            authors = self._store.authors.of(card)
+            self._once(card.title, authors.title)
+            self._once(card.body, authors.body)
+        # This is gathered first, so that a request for changes stands there and not among the comments.
+        so_far = self._work_so_far(patch_characters)
+        return with_notice(f"{self._context(hurried, names_conflict)}\n\n{so_far}".rstrip())
 
-    def handoffs(tasks: list[Task]) -> list[_Handoff]:
-        return [
-            _Handoff(
-                reader.task(other),
-                reader.report(other, details.handoff(store, other)),
-                _folder_with_files(board, store, other, task),
-                _git_notes(store, other),
-                store.tasks.attachments(other.id),
-            )
-            for other in tasks
+    def _once(self, text: str | None, author: Author = THE_PERSON) -> str:
+        """The text, or nothing if the brief has it already. An outsider's copy does not stand in for anyone else's."""
+        if (key := (source_of(author), " ".join((text or "").split()))) in self._said:
+            return ""
+        self._said.add(key)
+        return text or ""
+
+    def _work_so_far(self, patch_characters: int) -> str:
+        """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
+        store, reader, task = self._store, self._reader, self._task
+        earlier = finished_chain(store.links.prerequisites, task)
+        results = [(one, result) for one in reversed(earlier) for result in checks.results_of(store, one)]
+        # What the checks gave in an earlier run is under "Earlier attempts", and is not about the present files.
+        if earlier and task.current_run_id:
+            own = store.checks.results(task.id, run_id=task.current_run_id)
+            results += [(task, result) for result in {result.command: result for result in own}.values()]
+        excerpts = []
+        if any(one.workspace_kind == "worktree" for one in earlier):
+            # Imported here, so that the brief of any other task stays quick.
+            from orchestrator.landing.diff import excerpts_for
+
+            excerpts = excerpts_for(self._board, store, task, patch_characters)
+        return render(
+            "work_so_far.md",
+            task=task,
+            excerpts=excerpts,
+            results=[(reader.task(one), result) for one, result in results[-_MOST_RESULTS:]],
+            skipped=[reader.task(one) for one in earlier if checks.was_skipped(store, one)],
+            wanted="\n\n".join(filter(None, (self._request(words) for words, is_open in self._requests if is_open))),
+            is_root=bool(self._detail.steps),
+            has_tools=self._has_tools,
+        )
+
+    def _request(self, words: str) -> str:
+        """The words that sent the work back are also a comment, which says whose they are. Hermes's may not be."""
+        comment = next((one for one in reversed(self._detail.comments) if one.body == words), None)
+        if comment is None:
+            return self._once(words)
+        return "".join(f"{one.author}: {one.body}" for one in self._comments([comment]))
+
+    def _context(self, hurried: bool, names_conflict: bool) -> str:
+        board, store, reader, task, detail = self._board, self._store, self._reader, self._task, self._detail
+        steps = details.steps(store, detail.root.id) if detail.root else detail.steps
+        met = {words for words, is_open in self._requests if not is_open}
+        conflict = store.progress.of(task.id).conflict if names_conflict else None
+        source = _source_of_body(store, task, [task, *self._roots][-1])
+        described = [*detail.external_prerequisites, *(step.task for step in detail.steps)]
+        has_start = self._has_tools and not detail.steps
+        return render(
+            "worker_context.md",
+            task=reader.task(task),
+            repeats_title=_repeats_title(task),
+            house_rules=board.house_rules(),
+            check="\n".join(checks.checks_of(store, task)),
+            has_tools=self._has_tools,
+            facts=_facts(task),
+            start=_where_to_start(board, store, task, hurried) if has_start else None,
+            git_notes=[*filter(None, [conflict]), *_left_out(store, task)],
+            attachments=detail.attachments,
+            originals=self._originals(task),
+            comments=self._comments([one for one in detail.comments if not one.is_note and one.body not in met]),
+            met=self._comments([one for one in detail.comments if one.body in met]),
+            wholes=list(map(self._ancestor, self._roots)),
+            plan=[
+                replace(one, task=reader.task(one.task), waits_for=list(map(reader.task, one.waits_for)))
+                for one in steps
+            ],
+            described={one.id for one in described},
+            rationale=reader.report(task, detail.rationale) if detail.steps else "",
+            prerequisites=list(map(self._handoff, detail.external_prerequisites)),
+            subtasks=[self._handoff(step.task) for step in detail.steps],
+            is_judging=self._has_tools and bool(detail.steps) and all(step.task.closed for step in detail.steps),
+            gaps=[reader.fence(gap, source) for gap in gaps_of(store, task)],
+            recent=self._recent({one.id for one in [*described, *self._roots, *(step.task for step in steps)]}),
+            attempts=self._attempts(),
+            added=[reader.task(one) for one in added_earlier(store, task) if one not in described],
+        )
+
+    def _originals(self, card: Task) -> list[Revision]:
+        """What a rewrite kept word for word is in the card already."""
+        wordings = [
+            (one, self._once(one.title, one.author), self._once(one.body, one.author))
+            for one in details.originals(self._store, card)
         ]
+        shown = [
+            replace(one, title="" if _repeats_title(one) else title, body=body)
+            for one, title, body in wordings
+            if body or (title and not _repeats_title(one))
+        ]
+        return list(map(self._reader.original, shown))
 
-    return render(
-        "worker_context.md",
-        task=reader.task(task),
-        house_rules=board.house_rules(),
-        check="\n".join(checks.checks_of(store, task)),
-        facts=_facts(task),
-        start=None if detail.steps else _where_to_start(board, store, task, hurried),
-        git_notes=_git_notes(store, task),
-        attachments=detail.attachments,
-        originals=list(map(reader.original, detail.originals)),
-        wholes=_ancestors(reader, task),
-        plan=[
-            replace(one, task=reader.task(one.task), waits_for=list(map(reader.task, one.waits_for))) for one in steps
-        ],
-        rationale=reader.report(task, detail.rationale) if detail.steps else "",
-        prerequisites=handoffs(detail.external_prerequisites),
-        subtasks=handoffs([step.task for step in detail.steps]),
-        is_judging=bool(detail.steps) and all(step.task.closed for step in detail.steps),
-        gaps=[reader.fence(gap, _source_of_body(store, task, top)) for gap in gaps_of(store, task)],
-        recent=[(title, summary.partition("\n")[0]) for title, summary in recent],
-        attempts=[
-            replace(run, summary=reader.report(task, run.summary or ""), error=reader.sentence(run.error or ""))
-            for run in attempts
-        ],
-        added=list(map(reader.task, added_earlier(store, task))),
-        comments=[reader.comment(comment) for comment in detail.comments if not comment.is_note],
-    )
+    def _comments(self, comments: list[Comment]) -> list[Comment]:
+        """Of two that are alike, the later stays, since it may overrule one between them."""
+        kept = [one for one in reversed(comments) if self._once(one.body, Author(one.author, one.role))]
+        return list(map(self._reader.comment, reversed(kept)))
+
+    def _ancestor(self, root: Task) -> _Ancestor:
+        comments, attachments = self._store.comments.without_notes(root.id), self._store.tasks.attachments(root.id)
+        shown = self._reader.task(root)
+        return _Ancestor(shown, _repeats_title(root), self._originals(root), self._comments(comments), attachments)
+
+    def _handoff(self, other: Task) -> _Handoff:
+        store = self._store
+        conflicts = store.events.merge_conflicts(other.id) if other.finished else []
+        return _Handoff(
+            self._reader.task(other),
+            self._reader.report(other, details.handoff(store, other)),
+            _folder_with_files(self._board, store, other, self._task),
+            [*(f"Resolved since: {conflict}" for conflict in conflicts), *_left_out(store, other)],
+            store.tasks.attachments(other.id),
+        )
+
+    def _recent(self, named: set[str]) -> list[tuple[str, str]]:
+        """The assignee's last work on cards that the brief does not name elsewhere."""
+        successes = self._store.runs.recent_successes(self._task, 5)
+        left_out = named.union(self._store.authors.marked_among([task_id for task_id, _, _ in successes]))
+        found = []
+        for task_id, title, summary in successes:
+            if task_id not in left_out:
+                left_out.add(task_id)
+                # It is masked before it is cut, since half of a secret would not be recognised.
+                found.append((title, self._gate.mask(summary).partition("\n")[0]))
+        return found
+
+    def _attempts(self) -> list[Run]:
+        shown, first_with = [], dict[str, int]()
+        for number, run in enumerate((run for run in self._detail.runs if run.ended_at is not None), 1):
+            summary, error = self._once(run.summary), self._once(run.error)
+            if run.error and (first := first_with.setdefault(run.error, number)) != number:
+                error = f"the same as attempt {first}"
+            summary, error = self._reader.report(self._task, summary), self._reader.sentence(error)
+            shown.append(replace(run, summary=summary, error=error))
+        return shown
+
+
+def _repeats_title(card: Task | Revision) -> bool:
+    """Whether the body opens with the title, as it does where a long idea gave both."""
+    title, body = " ".join(card.title.removesuffix("…").split()), " ".join((card.body or "")[:2000].split())
+    return bool(title) and body.startswith(title)
 
 
 def paths_named(board: Board, store: Store, task: Task) -> list[Path]:
@@ -238,6 +336,7 @@ def _where_to_start(board: Board, store: Store, task: Task, hurried: bool) -> _S
     from orchestrator.search.code import starting_points
 
     planned, (files, guides) = planned_paths(store, task), starting_points(board, store, task, hurried=hurried)
+    files = [path for path in files if path not in (*planned, *guides)]
     return _Start(planned, files, guides) if planned or files or guides else None
 
 
@@ -259,12 +358,9 @@ def _folder_with_files(board: Board, store: Store, other: Task, reader: Task) ->
     return folder if any(Path(folder).glob("*")) else None
 
 
-def _git_notes(store: Store, task: Task) -> list[str]:
-    if task.workspace_kind != "worktree":
-        return []
-    conflicts = store.events.merge_conflicts(task.id)
-    left_out = details.left_out_of(store.workspaces.of(task.id)).items()
-    return [*conflicts, *(f"Not committed to {task.branch_name}: {names} ({reason})" for reason, names in left_out)]
+def _left_out(store: Store, task: Task) -> list[str]:
+    left_out = details.left_out_of(store.workspaces.of(task.id)) if task.workspace_kind == "worktree" else {}
+    return [f"Not committed to {task.branch_name}: {names} ({reason})" for reason, names in left_out.items()]
 
 
 def _facts(task: Task) -> list[str]:
@@ -282,16 +378,3 @@ def _facts(task: Task) -> list[str]:
 
 def _source_of_body(store: Store, *cards: Task) -> Source | None:
     return next(filter(None, (source_of(store.authors.of(card).body) for card in cards)), None)
-
-
-def _ancestors(reader: Reader, task: Task) -> list[_Ancestor]:
-    store = reader.store
-    return [
-        _Ancestor(
-            reader.task(root),
-            list(map(reader.original, details.originals(store, root))),
-            list(map(reader.comment, store.comments.without_notes(root.id))),
-            store.tasks.attachments(root.id),
-        )
-        for root in store.parts.ancestors(task.id)
-    ]

@@ -128,7 +128,7 @@ def worker_command(
     folder, profile = board.run_folder(task.id, task.current_run_id or 0), task.assignee or ""
     brief = board.brief_file(task.id, task.current_run_id or 0)
     with store.snapshot():
-        context = worker_context(board, store, task.id, hurried=task.workspace_kind != "worktree")
+        context = worker_context(board, store, task.id, hurried=task.workspace_kind != "worktree", names_conflict=False)
         is_root, comments = bool(store.parts.subtasks(task.id)), delivery.comments_for(store, task)
     if lane.name != CHECK:
         delivery.record(store, task, comments)

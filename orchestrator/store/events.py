@@ -149,16 +149,19 @@ class Events(Statements):
         stands = not self._follows(event, "changes_requested", "status")
         return ReviewRequest(event.created_at, event.id, stands, implementer)
 
-    def changes_wanted(self, task_id: str) -> str | None:
-        """The words with which the task's work was sent back, until a run has dealt with them."""
-        words: list[str] = []
-        for event in self.of(task_id):
+    def change_requests(self, task_id: str) -> list[tuple[str, bool]]:
+        """The words with which the task's work has been sent back, each with whether no run has dealt with it yet."""
+        words, dealt_with = list[str](), 0
+        for event in self._all(task_id, "changes_requested", "completed", "review_requested", "dependency_wait"):
             if event.kind == "changes_requested":
                 # A reviewer in Hermes gives its words as `reason`.
                 words.append(event.text("comment") or event.text("reason"))
-            elif event.kind in ("completed", "review_requested") or (event.kind == "dependency_wait" and event.run_id):
-                words = []
-        return "\n\n".join(words) or None
+            elif event.kind != "dependency_wait" or event.run_id:
+                dealt_with = len(words)
+        return [(one, number >= dealt_with) for number, one in enumerate(words)]
+
+    def changes_wanted(self, task_id: str) -> str | None:
+        return "\n\n".join(words for words, is_open in self.change_requests(task_id) if is_open) or None
 
     def last_run_before_unblock(self, task_id: str) -> int:
         """The id of the last run before the task was last unblocked, or its work sent back. 0 if there is none."""

@@ -73,7 +73,7 @@ def work(board: Board, store: Store, actor: Actor, model: Model, settings: Kanba
 
     def ask(patch_characters: int) -> Work | Verdict | PlainVerdict:
         with store.snapshot():
-            context = worker_context(board, store, task_id, patch_characters)
+            context = worker_context(board, store, task_id, patch_characters, has_tools=False)
         return _ask(board, store, task, model, settings, context)
 
     try:

@@ -164,7 +164,7 @@ def test_context_gives_the_request_the_plan_and_handoffs_by_title(triago, model)
         f"## Part of {root}: Export invoices",
         "No new dependencies.",
         "Amounts in euros.",
-        f"- Add the download button ({button}, frontend, ready) <- YOUR TASK\n  after: Build the export endpoint\n",
+        f"- {button} <- YOUR TASK\n  after: {api}\n",
         f"- Write the help page ({help_page}, writer, ready)\n",
         f'### Build the export endpoint ({api}, done)\n\nGET /invoices.csv\n\nMetadata: {{"rows": 3}}',
     ):

@@ -216,7 +216,7 @@ def test_a_nested_repository_gets_a_second_attempt_and_then_blocks_with_the_caus
     later = crew.task("--workspace", f"worktree:{repository}", "--parent", first)
     assert [len(crew.run()["spawned"]) for _ in range(3)] == [1, 1, 0]
     assert [run["outcome"] for run in triago.show(first)["runs"]] == ["uncollected"] * 2
-    assert "Attempt 1, uncollected: done its work in" in triago("log", first).out
+    assert "Attempt 1, uncollected: its work in" in triago("log", first).out
     assert all(text in triago("diagnostics").out for text in ("work_not_collected", "nested repository in app/"))
     assert (triago.status(first), triago.status(later), state_of(repository)) == ("blocked", "todo", before)
     assert "nested repository" in triago("complete", first, "--skip-check", status=1).err
