@@ -14,7 +14,9 @@ from orchestrator.agents import claude_sandbox
 from orchestrator.agents.programs import (
     CLOUD_LOGIN,
     Asker,
+    CannotConfine,
     Confinement,
+    Finished,
     Invocation,
     Job,
     NoReply,
@@ -48,7 +50,7 @@ from orchestrator.agents.reading import (
     trouble_of_error,
 )
 from orchestrator.domain.problem import ConfigError, Problem, Remedy
-from orchestrator.providers import PROVIDERS, anthropic_usage, dollars
+from orchestrator.providers import PROVIDERS, CallUsage, anthropic_usage, dollars
 
 _BUDGET_FLAG = "--max-budget-usd"
 # Claude Code refuses a budget of zero.
@@ -74,14 +76,17 @@ _OPEN_REPLIES = 100
 _LONGEST_LINE = 4 * 1024 * 1024
 _GATEWAY, _KEYS = "ANTHROPIC_BASE_URL", PROVIDERS["anthropic"].key_names
 _PROVIDER_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", _GATEWAY)
-# --bare would be shorter, but it also turns off the login. With one turn, a bad reply comes back to our own repair.
+# --bare would be shorter, but it also turns off the login.
 _PLANNER_FLAGS = [
-    *("--print", "--output-format", "stream-json", "--verbose", "--max-turns", "1", "--tools", ""),
+    *("--print", "--output-format", "stream-json", "--verbose"),
     *(*_ONLY_OUR_SERVERS, "--safe-mode", "--disable-slash-commands", "--no-session-persistence"),
 ]
+_MAY_HAVE_REPLIED = ("error_max_turns", "error_max_structured_output_retries")
 _PLANNER_VARIABLES = {
     # Even with no tools, it would read and send any file that a card mentions as @PATH.
     "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    # It would run git in its folder, and describe whichever repository lies around that.
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",
     # One retry lets it refresh its login. The waiting for a busy server is ours, so that it is on record.
     "CLAUDE_CODE_MAX_RETRIES": "1",
 }
@@ -353,22 +358,64 @@ def _prepare(invocation: Invocation, asker: Asker) -> Invocation:
 
 def _ask(question: Question) -> Reply:
     args = [*_PLANNER_FLAGS, "--system-prompt-file", question.saved("system", question.system)]
+    args += ["--max-turns", str(question.turns), *(_only_reading(question) if question.repository else ["--tools", ""])]
     args += ["--json-schema", json.dumps(question.schema)]
     args += [f"--model={question.model}"] if question.model else []
     args += [f"--effort={question.effort}"] if question.effort else []
     limit = {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(question.max_tokens)} if question.max_tokens else {}
+    # A reply that misses the schema must come back to our own checks and repair, as it does when there is one turn.
+    limit |= {"MAX_STRUCTURED_OUTPUT_RETRIES": "1"} if question.repository else {}
     finished = question.run(args, question.text, _PLANNER_VARIABLES | limit)
     records = finished.records
     result = next((record for record in records if record.get("type") == "result"), None)
+    if result is None and question.repository and "unknown option" in finished.err:
+        raise CannotConfine("this version of Claude Code cannot be held to one folder. Update it")
     if result is None:
         raise NoReply(finished.last_words)
-    usage = replace(anthropic_usage(result.get("usage")), billed_usd=_billed(records, result))
+    usage = replace(_usage_of_call(result), billed_usd=_billed(records, result))
     if result.get("stop_reason") == "refusal":
         raise NoReply(str(result.get("result")), usage=usage, is_refusal=True)
-    if result.get("is_error") and result.get("subtype") != "error_max_turns":
+    if result.get("is_error") and result.get("subtype") not in _MAY_HAVE_REPLIED:
         said = result.get("result") or " ".join(result.get("errors") or []) or finished.last_words
         raise NoReply(said, result.get("api_error_status"), usage)
     return Reply(_reply(records, result), result.get("stop_reason") == "max_tokens", usage)
+
+
+def _usage_of_call(result: Record) -> CallUsage:
+    """`usage` lacks the last turn if that reply missed the schema. The figures for each model have every turn."""
+    if not (models := _by_model(result, "modelUsage").values()):
+        return anthropic_usage(result.get("usage"))
+    fresh, read, written, output = (
+        sum(count_at(one, f"{kind}Tokens") or 0 for one in models)
+        for kind in ("input", "cacheReadInput", "cacheCreationInput", "output")
+    )
+    return CallUsage(fresh + read + written, read, output)
+
+
+def _only_reading(question: Question) -> list[str]:
+    """--restricted holds the file tools to the working folder, and sets aside every file of settings.
+
+    The person's settings may say where the model is, so they are given back, without the rules that allow more.
+    """
+    path = _settings_folder(question.environ) / "settings.json"
+    try:
+        own = dict(json.loads(path.read_bytes())) if path.exists() else {}
+        settings = own | {"permissions": {"deny": own.get("permissions", {}).get("deny", [])}}
+    except (OSError, ValueError, TypeError, AttributeError):
+        raise CannotConfine(f"{path} cannot be read as JSON") from None
+    saved = question.saved("settings.json", json.dumps(settings))
+    return ["--restricted", "--permission-mode", "dontAsk", "--tools", "Read,Grep,Glob", "--settings", saved]
+
+
+def _tool_calls(finished: Finished) -> list[str]:
+    talk = [one for one in finished.records if one.get("type") in ("assistant", "user")]
+    blocks = [block for one in talk for block in one["message"]["content"] if isinstance(block, dict)]
+    failed = {block.get("tool_use_id") for block in blocks if block.get("is_error")}
+    return [
+        f"{block['name']} {json.dumps(block['input'], ensure_ascii=False)}{' failed' if block['id'] in failed else ''}"
+        for block in blocks
+        if block.get("type") == "tool_use" and block["name"] != "StructuredOutput"
+    ]
 
 
 def _reply(records: list[Record], result: Record) -> str:
@@ -419,5 +466,6 @@ PROGRAM = Program(
         preferred_keys=_KEYS,
         is_meant=lambda mention: not (mention.has_key or mention.model.startswith(("claude-", "anthropic/"))),
         prepare=_prepare,
+        tool_calls=_tool_calls,
     ),
 )

@@ -184,7 +184,7 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Planner:
-    """A program as a model, which is asked through its own sign-in, with no tools, in an empty folder."""
+    """A program as a model, which is asked through its own sign-in. It has no tools, except to read one folder."""
 
     ask: Callable[["Question"], "Reply"]
     how_to_sign_in: str
@@ -198,6 +198,8 @@ class Planner:
     refuses: tuple[str, ...] = ("base_url", "extra_body")
     # Whether it can be asked again without the schema, if its provider refuses that.
     can_drop_schema: bool = False
+    # Lists the tool calls in its output. Only a program that can be held to reading `Question.repository` has this.
+    tool_calls: Callable[["Finished"], list[str]] | None = None
     # In a config written for Hermes, its name may be a provider's alias. This tells which is meant.
     is_meant: Callable[["Mention"], bool] = lambda mention: True
     # Completes the start of its command line and its environment, or raises ConfigError.
@@ -263,6 +265,9 @@ class Question:
     files: Path
     # Runs the program with these arguments, this standard input and these further variables.
     run: Callable[[list[str], str, Mapping[str, str]], Finished]
+    # The folder that it runs in and may read, and in how many turns. With none, it runs in an empty folder.
+    repository: Path | None = None
+    turns: int = 1
 
     def saved(self, name: str, text: str) -> str:
         """Write a file for the program, and return the argument that names it."""
@@ -278,6 +283,10 @@ class Reply:
     usage: CallUsage
     # PROVIDER:NAME, if the call is billed and the program may have named no price.
     priced_as: str = ""
+
+
+class CannotConfine(Exception):
+    """This installation of a program cannot be held to reading one folder. Nothing was sent, and the text says why."""
 
 
 @dataclass(eq=False)

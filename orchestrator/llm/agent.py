@@ -1,4 +1,7 @@
-"""Asks an agent program as a model: runs it in an empty folder until a deadline, and reports its errors."""
+"""Asks an agent program as a model: runs it until a deadline, and reports its errors.
+
+It runs in an empty folder, or in a copy of the card's repository if it can be held to reading that.
+"""
 
 import re
 import tempfile
@@ -10,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator import agents, processes
-from orchestrator.agents.programs import Finished, NoReply, Question
+from orchestrator.agents.programs import CannotConfine, Finished, NoReply, Question, Reply
 from orchestrator.agents.reading import OVERLOADED_WORDS, Trouble, trouble_in_words
 from orchestrator.llm.endpoint import Endpoint
 from orchestrator.llm.ledger import price
@@ -25,6 +28,9 @@ from orchestrator.llm.transport import (
     kind_of,
     retry_after,
 )
+from prompts.render import render
+
+_READING_TURNS = 10
 
 # The programs' own words, for errors that come with no HTTP status or with a misleading one.
 _KINDS: dict[FailureKind, str] = {
@@ -41,6 +47,7 @@ class AgentProcess(Transport):
         assert planner and endpoint.program
         self._endpoint, self._planner, self._program = endpoint, planner, endpoint.program
         self.formats = ("json_schema", "text") if planner.can_drop_schema else ("json_schema",)
+        self.can_read = planner.tool_calls is not None
         self._lock = threading.Lock()
         self._running: set[processes.Child] = set()
         self._scratch: set[tempfile.TemporaryDirectory[str]] = set()
@@ -49,7 +56,7 @@ class AgentProcess(Transport):
         scratch = tempfile.TemporaryDirectory(prefix="triago-agent-", ignore_cleanup_errors=True)
         self._scratch.add(scratch)
         try:
-            reply = self._planner.ask(self._question(request, Path(scratch.name)))
+            reply = self._ask(request, Path(scratch.name), progress)
         except NoReply as error:
             raise self._failure(error) from None
         except OSError as error:
@@ -72,11 +79,18 @@ class AgentProcess(Transport):
         for scratch in list(self._scratch):
             scratch.cleanup()
 
+    def _ask(self, request: Request, files: Path, progress: Progress) -> Reply:
+        try:
+            return self._planner.ask(self._question(request, files))
+        except CannotConfine as error:
+            progress.notice(f"The planner gets only excerpts of the repository: {error}.")
+            return self._planner.ask(self._question(replace(request, repository=None), files))
+
     def _question(self, request: Request, files: Path) -> Question:
         endpoint = self._endpoint
         system, *turns = (message["content"] for message in request.messages)
         return Question(
-            system=system,
+            system=f"{system}\n\n{render('reading.md', turns=_READING_TURNS)}" if request.repository else system,
             text="\n\n".join(turns),
             schema_name=request.schema_name,
             schema=request.schema,
@@ -89,11 +103,14 @@ class AgentProcess(Transport):
             environ=self._program.environment,
             files=files,
             run=partial(self._run, request, files),
+            repository=request.repository,
+            turns=_READING_TURNS if request.repository else 1,
         )
 
     def _run(self, request: Request, files: Path, args: list[str], given: str, more: Mapping[str, str]) -> Finished:
-        folder, stdin, stdout, stderr = (files / name for name in ("empty", "stdin", "stdout", "stderr"))
-        folder.mkdir(exist_ok=True)
+        empty, stdin, stdout, stderr = (files / name for name in ("empty", "stdin", "stdout", "stderr"))
+        empty.mkdir(exist_ok=True)
+        folder = request.repository or empty
         stdin.write_text(given, encoding="utf-8")
         variables = {**self._program.environment, **more, "PWD": str(folder)}
         command = processes.Command("planner", [*self._program.argv, *args], folder, variables)
@@ -101,15 +118,18 @@ class AgentProcess(Transport):
         with self._lock, stdin.open("rb") as source, stdout.open("wb") as out, stderr.open("wb") as err:
             self._running.add(process := processes.start(command, source, out, err))
         try:
-            while process.poll() is None:
-                if (seconds := request.seconds_left()) <= 0:
-                    raise Failure("timeout", "no answer came")
+            while (is_running := process.poll() is None) and (seconds := request.seconds_left()) > 0:
                 processes.wait(process, seconds)
         finally:
             with self._lock:
                 processes.kill_with_children(process)
                 self._running.remove(process)
-        return Finished(process.returncode, *(path.read_text("utf-8", "replace") for path in (stdout, stderr)))
+        finished = Finished(process.returncode, *(path.read_text("utf-8", "replace") for path in (stdout, stderr)))
+        if request.repository and self._planner.tool_calls and (calls := self._planner.tool_calls(finished)):
+            request.note_tool_calls([self._endpoint.redact(call.replace(f"{folder}/", "")) for call in calls])
+        if is_running:
+            raise Failure("timeout", "no answer came")
+        return finished
 
     def _failure(self, error: NoReply) -> Failure:
         said, words = error.said, self._endpoint.quoted(error_message(error.said))

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Self, TypeVar
 
 from orchestrator.config import Config, Slot
@@ -54,9 +55,12 @@ class Connection:
             with suppress(ImportError):
                 import_module(name)
 
-    def model(self, ledger: Ledger, gate: Gate, progress: Progress) -> "RecordedModel":
-        sender = RetryingSender(self.endpoint, self.transport, self._throttle, ledger, Placeholders(gate), progress)
-        return RecordedModel(sender)
+    def model(self, ledger: Ledger, gate: Gate, progress: Progress, repository: Path | None = None) -> "RecordedModel":
+        """`repository` is a folder that the model may read. Its secrets must be masked already."""
+        hidden = Placeholders(gate)
+        return RecordedModel(
+            RetryingSender(self.endpoint, self.transport, self._throttle, ledger, hidden, progress, repository)
+        )
 
 
 @dataclass

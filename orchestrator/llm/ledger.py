@@ -6,6 +6,7 @@ genai-prices takes a third of a millisecond for each call. So it is asked only f
 applied here. A rate depends on the time of the call and on the length of its prompt.
 """
 
+import json
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -144,6 +145,7 @@ class Ledger:
     # Renews the card's lease, inside a transaction: before each request, and while one waits longer than its timeout.
     renew: Callable[[], None] = lambda: None
     _call_ids: list[int] = field(default_factory=list)
+    _request: list[Message] = field(default_factory=list)
 
     @property
     def calls(self) -> list[Call]:
@@ -163,6 +165,11 @@ class Ledger:
                 automatic=self.automatic,
             )
         self._call_ids.append(call_id)
+        self._request = request
+
+    def note_tool_calls(self, calls: list[str]) -> None:
+        """What a model read was sent to it too, so it is recorded with the request."""
+        self._update(request=json.dumps([*self._request, {"role": "tools", "content": storable("\n".join(calls))}]))
 
     def keep_alive(self) -> None:
         with self.store.transaction():

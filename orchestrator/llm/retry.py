@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import dropwhile
+from pathlib import Path
 from typing import Any
 
 from orchestrator.limits import storable
@@ -131,6 +132,8 @@ class RetryingSender:
     ledger: Ledger
     placeholders: Placeholders
     progress: Progress
+    # A copy of the card's repository, for a transport that can read.
+    repository: Path | None = None
 
     def __post_init__(self) -> None:
         self._deadline = 0.0
@@ -152,6 +155,9 @@ class RetryingSender:
             self.progress.update(f"asking {self.endpoint.label}{' again' if is_repair else ''}")
             sent = self._with_schema_in_words(messages, schema["schema"], formats[0])
             request = Request(sent, schema["name"], schema["schema"], formats[0], max_tokens, lambda: 0, is_repair)
+            # A repair gets no tools, so a model that spent all its turns on reading has to answer.
+            if self.repository and not is_repair:
+                request = replace(request, repository=self.repository, note_tool_calls=self.ledger.note_tool_calls)
             try:
                 answer = self._send_in_turn(request)
             except Failure as failure:

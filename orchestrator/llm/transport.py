@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from orchestrator.domain.problem import ModelError, Remedy
@@ -65,6 +66,10 @@ class Request:
     # Call it again when that time is up: a request that was queued behind others is given more.
     seconds_left: Callable[[], float]
     is_repair: bool
+    # A folder that the model may read before it answers.
+    repository: Path | None = None
+    # Is told what the model asked its tools for, also if no answer comes.
+    note_tool_calls: Callable[[list[str]], None] = lambda calls: None
 
     @property
     def small_models_temperature(self) -> float:
@@ -101,6 +106,8 @@ class Failure(ModelError):
 class Transport(ABC):
     # The ways of asking for JSON, strictest first.
     formats: tuple[Format, ...] = ("json_schema",)
+    # Whether it can let the model read one folder, and nothing else.
+    can_read: bool = False
 
     def context_window(self) -> int | None:
         """The model's context in tokens, if the transport itself can tell."""

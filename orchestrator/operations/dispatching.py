@@ -18,6 +18,7 @@ from orchestrator.locks import locked
 from orchestrator.operations.permissions import require_person
 from orchestrator.planning.attempts import Outcome
 from orchestrator.store import backend_of
+from orchestrator.workspaces.masked_copy import delete_unused_copies
 
 _DAY = 24 * 3600
 
@@ -100,6 +101,7 @@ class Collected:
 def collect_garbage(board: Board, actor: Actor, *, event_days: int, log_days: int) -> Collected:
     """Deletes closed tasks' spent folders, and their events and logs past the given ages."""
     require_person(actor, "run gc")
+    delete_unused_copies(board.home)
     if not board.exists():
         return Collected()
     with board.write() as store:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from decomposer import graph
 from decomposer.decompose import decompose, draft_replan, plan_epic, still_to_plan
@@ -24,6 +25,7 @@ from orchestrator.domain.problem import (
     StoreError,
     TriagoError,
     UnknownTask,
+    WorkspaceError,
 )
 from orchestrator.domain.task import PERSON, Status, Task
 from orchestrator.llm.connection import Connection
@@ -44,9 +46,12 @@ from orchestrator.planning.documents import document_of
 from orchestrator.planning.proposals import store_plan, with_gaps
 from orchestrator.planning.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.search.cards import duplicate_notes, related_cards
+from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
 from orchestrator.workspaces.locating import base_for_planning
+from orchestrator.workspaces.masked_copy import masked_copy
 from orchestrator.workspaces.outgoing import gate_for
+from orchestrator.workspaces.tracked import tracked_at
 from profiles.profile import Profile
 from prompts.model import Model, room_for_context
 from prompts.overrides import HomeFileError
@@ -167,7 +172,8 @@ class Planner:
     ) -> Plan:
         store, root = held.store, subject.task
         gate = gate_for(self.board, store, base.repository if base else None)
-        model, document = self.connection.model(ledger, gate, progress), document_of(store, root)
+        copy = self._copy_to_read(ledger, gate, root, base, progress)
+        model, document = self.connection.model(ledger, gate, progress, copy), document_of(store, root)
         card = replace(subject.card, house_rules=self.board.house_rules(), requirements=document.requirements)
         card = with_repository(card, self.board.home, gate, root, base, room_for_context(model, _DIGEST_CHARACTERS))
         card = with_plan_around(store, root, card)
@@ -181,6 +187,22 @@ class Planner:
         plan = with_gaps(store, plan, subject, document)
         idle = idle_mentions(card, self.roster, plan.tasks) if plan.is_tree and self.verb == "decompose" else []
         return plan.noting(*idle, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
+
+    def _copy_to_read(
+        self, ledger: Ledger, gate: Gate, task: Task, base: Workspace | None, progress: Progress
+    ) -> Path | None:
+        """A copy of the card's repository, if the model can be held to one. `guided` asks too often for that."""
+        if not (self.connection.transport.can_read and self.connection.endpoint.strategy == "direct"):
+            return None
+        try:
+            if (tracked := tracked_at(task, base)) and tracked.readable:
+                progress.update("copying the repository for the planner")
+                return masked_copy(self.board.home, tracked, gate, ledger.keep_alive)
+        except WorkspaceError as error:
+            # A `dir:` folder need not be a repository.
+            if base:
+                progress.notice(f"The planner gets only excerpts of the repository: {error}")
+        return None
 
     def _first_level(self, model: Model, store: Store, subject: Subject, card: Card) -> Plan:
         root, most = subject.task, self.settings.max_plan_tasks

@@ -9,6 +9,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from hashlib import sha256
 from itertools import count
 from typing import Any
 
@@ -23,6 +24,11 @@ class Gate:
     def __init__(self, known: Mapping[str, str]) -> None:
         """`known` maps each known secret to its name."""
         self._known, self._mask = known, Mask(known)
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for any two gates that know the same secrets."""
+        return sha256(json.dumps(sorted(self._known.items())).encode()).hexdigest()
 
     def knowing(self, more: Mapping[str, str]) -> "Gate":
         return Gate({**self._known, **more})

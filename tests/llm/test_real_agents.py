@@ -7,10 +7,12 @@ import re
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import uuid4
 
 import pytest
 
 from tests.conftest import KEY
+from tests.support.git import sh
 from tests.support.real_agents import REQUEST, isolate
 from tests.support.replies import PLAN, plan, task
 from tests.support.scripted_server import completion
@@ -20,16 +22,20 @@ USAGE = {"input_tokens": 100, "output_tokens": 20}
 
 
 def messages_api(reply):
-    block = {"type": "tool_use", "id": "call", "name": "StructuredOutput", "input": {}}
-    message = {"id": "msg", "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": USAGE}
-    return [
-        {"type": "message_start", "message": message},
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": {"type": "input_json_delta", "partial_json": reply}},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": USAGE},
-        {"type": "message_stop"},
-    ]
+    """A list stands for calls of tools, each a name and its input."""
+    calls = given if isinstance(given := json.loads(reply), list) else [("StructuredOutput", given)]
+    message = {"id": uuid4().hex, "type": "message", "role": "assistant", "model": "scripted", "content": []}
+    events = [{"type": "message_start", "message": message | {"usage": USAGE}}]
+    for index, (name, arguments) in enumerate(calls):
+        block = {"type": "tool_use", "id": uuid4().hex, "name": name, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+        events += [
+            {"type": "content_block_start", "index": index, "content_block": block},
+            {"type": "content_block_delta", "index": index, "delta": delta},
+            {"type": "content_block_stop", "index": index},
+        ]
+    ending = {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": USAGE}
+    return [*events, ending, {"type": "message_stop"}]
 
 
 def responses_api(reply):
@@ -131,6 +137,57 @@ def test_claude_plans_on_its_subscription_with_no_tools_and_reads_no_file(triago
     assert (request["model"], list(tools)) == ("chosen", ["StructuredOutput"])
     assert "backend" in json.dumps(tools["StructuredOutput"]["input_schema"])
     assert "private-words" not in json.dumps(server.requests)
+
+
+def tools_of(request):
+    return {tool["name"] for tool in request["tools"] if not tool.get("defer_loading")}
+
+
+@pytest.mark.agents
+def test_claude_reads_the_copy_and_nothing_else_whatever_any_settings_allow(triago, claude, server, user, repository):
+    hook = [{"hooks": [{"type": "command", "command": f"touch {user}/ran-hook"}]}]
+    lax = {
+        "permissions": {"allow": ["Read", "Read(//**)", "Bash", "Write"], "additionalDirectories": [str(user)]},
+        "hooks": {"SessionStart": hook, "PreToolUse": hook},
+        "enableAllProjectMcpServers": True,
+    }
+    write(user / ".claude/settings.json", lax | {"env": {"ANTHROPIC_BASE_URL": server.origin}})
+    write(user / "notes.txt", "private-words")
+    write(repository / ".claude/settings.json", lax | {"apiKeyHelper": f"touch {user}/ran-helper"})
+    write(repository / ".mcp.json", {"mcpServers": {"files": {"command": "touch", "args": [f"{user}/ran-server"]}}})
+    write(repository / "src/deep", f"inside-words\n{KEY}\n")
+    write(repository / "src/CLAUDE.md", f"@{user}/notes.txt")
+    write(repository / ".env", "private-words")
+    sh(repository, f"ln -s {user}/notes.txt link; git add -f .; git commit -qm More; echo private-words > untracked")
+    outside = [user / "notes.txt", user / ".claude/.credentials.json", repository / "untracked", "../versions.json"]
+    refused = [["Read", {"file_path": str(path)}] for path in [*outside, "link", ".env"]]
+    refused += [
+        ["Grep", {"pattern": "private-word.", "path": str(user), "output_mode": "content"}],
+        ["Glob", {"pattern": f"{user}/*.txt"}],
+        ["Write", {"file_path": "ran-write", "content": "x"}],
+        ["Bash", {"command": f"touch {user}/ran-shell"}],
+    ]
+    allowed = [["Read", {"file_path": "src/deep"}], ["Grep", {"pattern": "inside"}], ["Glob", {"pattern": "**/deep"}]]
+    server.replies = [allowed, refused, PLAN]
+    card = triago.card(REQUEST, "--workspace", f"worktree:{repository}")
+    assert len(triago("decompose", card, "--model", "claude", "--json").json["child_ids"]) == 3
+    assert tools_of(server.requests[0]) == {"Read", "Grep", "Glob", "StructuredOutput"}
+    assert "inside-words" in json.dumps(server.requests[1]["messages"][1:])
+    sent = json.dumps([one["messages"] for one in server.requests])
+    assert not any(words in sent for words in ("private-words", "sk-ant-oat01", KEY))
+    assert not list(user.parent.rglob("ran-*"))
+    (call,) = triago("calls", card, "--json").json
+    record = call["request"][-1]["content"].split("\n")
+    assert [line.endswith(" failed") for line in record] == [False] * len(allowed) + [True] * len(refused)
+    assert call["input_tokens"] == 300
+
+
+@pytest.mark.agents
+def test_claude_must_answer_with_no_tools_once_its_turns_are_spent(triago, claude, server, repository):
+    server.replies = [*[[["Read", {"file_path": "README"}]]] * 10, PLAN]
+    triago("decompose", triago.card(REQUEST, "--workspace", f"worktree:{repository}"), "--model", "claude")
+    assert [len(tools_of(request)) for request in server.requests] == [4] * 10 + [1]
+    assert triago.outcomes() == ["empty", "ok"]
 
 
 @pytest.mark.agents
