@@ -10,24 +10,25 @@ from collections.abc import Collection, Iterable, Sequence
 
 from decomposer import graph
 from decomposer.plan import Coverage, Plan, PlanTask
+from specifier.asides import NUMBER
 from specifier.card import Requirement
-from specifier.requirements import Document, terms
+from specifier.document import Document
+from specifier.requirements import terms
 
 _HEADING = "## Requirements"
-# A document's own name for a requirement, such as FR-12.
-_NUMBER = re.compile(r"\b[A-Z]{1,5}-?\d+(?:\.\d+)*\b")
-# It opens the requirement, but in a table's row it follows the name of its column.
-_OWN_NUMBER = re.compile(rf"(?:[^:|]*: (?=[^|]*\|))??({_NUMBER.pattern})")
+# A requirement's number opens it, but in a table's row it follows the name of its column.
+_OWN_NUMBER = re.compile(rf"(?:[^:|]*: (?=[^|]*\|))??({NUMBER.pattern})")
 _GRAMMAR = terms("must shall able")
 _ENOUGH = 0.5
 _TALLY = "Requirements:"
 _GAP = "No task seems to cover:"
 _SET_ASIDE = "The planner set these aside, as asking for no work:"
-_PASSED_OVER = "Taken for background, or for work that is not wanted:"
+_PASSED_OVER = "Taken for background, "
+_WITHDRAWN = "The document no longer asks for this:"
 
 
 def with_quotes(body: str, requirements: Sequence[Requirement]) -> str:
-    known = quoted_in(body, requirements)
+    known = set(quoted_in(body, requirements))
     lines = "\n".join(f"- {one.quote}" for one in requirements if one not in known)
     if not lines:
         return body
@@ -36,8 +37,29 @@ def with_quotes(body: str, requirements: Sequence[Requirement]) -> str:
 
 
 def quoted_in(text: str, requirements: Iterable[Requirement]) -> list[Requirement]:
-    lines = {line.strip().removeprefix("- ") for line in text.splitlines()}
-    return [one for one in requirements if one.quote in lines]
+    lines = _quotes(text)
+    return [one for one in requirements if _is_among(one, lines)]
+
+
+def _quotes(text: str) -> set[str]:
+    return {line.strip().removeprefix("- ") for line in text.splitlines()}
+
+
+def _is_among(one: Requirement, quotes: set[str]) -> bool:
+    return one.quote in quotes or not quotes.isdisjoint(one.former_quotes)
+
+
+def requoted(plan: Plan, document: Document) -> Plan:
+    """The plan with the new words of each requirement that was reworded. A model tends to copy a body as it was."""
+
+    def body(task: PlanTask) -> str:
+        lines = task.body.split("\n")
+        new = [document.withdrawn.get(line.removeprefix("- ")) for line in lines]
+        kept = [f"- {now}" if now else line for line, now in zip(lines, new, strict=True) if f"- {now}" not in lines]
+        return "\n".join(kept)
+
+    tasks = tuple(task.model_copy(update={"body": body(task)}) for task in plan.tasks if document.withdrawn)
+    return plan.model_copy(update={"tasks": tasks or plan.tasks})
 
 
 def with_coverage(
@@ -48,11 +70,18 @@ def with_coverage(
     `fixed` holds the tasks that stay beside the plan's own.
     """
     mapped = coverage(document.requirements, [*fixed, *plan.tasks], finished, plan.set_aside)
-    return plan.model_copy(update={"requirements": tuple(mapped)}).noting(*_notes(mapped, document.passed_over))
+    outdated = [
+        f"{_WITHDRAWN} {quote}\nIt was given to '{task.title}', which {standing}."
+        for tasks, standing in (([*finished, *fixed], "is done or under way"), (plan.tasks, "is still in the plan"))
+        for task in tasks
+        for quote in sorted(_quotes(task.body) & document.withdrawn.keys())
+    ]
+    notes = [*_notes(mapped, document.passed_over), *outdated]
+    return plan.model_copy(update={"requirements": tuple(mapped)}).noting(*notes)
 
 
 def is_coverage_note(note: str) -> bool:
-    return note.startswith((_TALLY, _GAP, _SET_ASIDE, _PASSED_OVER))
+    return note.startswith((_TALLY, _GAP, _SET_ASIDE, _PASSED_OVER, _WITHDRAWN))
 
 
 def coverage(
@@ -77,7 +106,7 @@ def coverage(
         Coverage(id=one.id, text=one.quote, tasks=tuple(quoting[one]), status="quoted")
         if one in quoting
         else Coverage(id=one.id, text=one.quote, status="set_aside")
-        if one.quote in aside
+        if _is_among(one, aside)
         else Coverage(id=one.id, text=one.quote, tasks=(alike[one],), status="alike")
         if one in alike
         else Coverage(id=one.id, text=one.quote, status="gap")
@@ -99,7 +128,7 @@ def _alike(tasks: Sequence[PlanTask], requirements: Sequence[Requirement]) -> di
     A word weighs less the more requirements have it. Otherwise "export as CSV" would pass for "export as PDF".
     """
     written = {task.key: terms(f"{task.title}\n{task.body}") for task in tasks}
-    numbered = {number: task.key for task in tasks for number in _NUMBER.findall(f"{task.title}\n{task.body}")}
+    numbered = {number: task.key for task in tasks for number in NUMBER.findall(f"{task.title}\n{task.body}")}
     wanted = {one: terms(one.text) - _GRAMMAR for one in requirements if written}
     spread = Counter(term for own in wanted.values() for term in own)
 
@@ -125,10 +154,11 @@ def _notes(mapped: Sequence[Coverage], passed_over: Collection[str]) -> list[str
         "gap": "with no task",
     }
     parts = [f"{counts[status]} {label}" for status, label in labels.items() if status in counts]
-    notes = [f"{_TALLY} {len(mapped)}, of which {', '.join(parts)}."]
+    notes = [f"{_TALLY} {len(mapped)}, of which {', '.join(parts)}."] if mapped else []
     notes += [f"{_GAP} {one.text} ({one.id})" for one in mapped if one.status == "gap"]
     if aside := [f"\n- {one.text} ({one.id})" for one in mapped if one.status == "set_aside"]:
         notes.append(f"{_SET_ASIDE}{''.join(aside)}")
     if passed_over:
-        notes.append(f"{_PASSED_OVER} {'; '.join(passed_over)}.")
+        listed = "".join(f"\n- {one}" for one in passed_over)
+        notes.append(f"{_PASSED_OVER}metadata, or work that is not wanted now:{listed}")
     return notes

@@ -236,6 +236,7 @@ def _as_card(card: Card, plan: Plan, epic: PlanTask) -> Card:
     others = "\n".join(task.body for task in plan.tasks if task.key not in (epic.key, *above[epic.key]))
     # A requirement that no task has taken is offered again.
     taken = set(quoted_in(others, card.requirements)).difference(quoted_in(epic.body, card.requirements))
+    aside = set(plan.set_aside)
     return replace(
         card,
         title=epic.title,
@@ -256,7 +257,7 @@ def _as_card(card: Card, plan: Plan, epic: PlanTask) -> Card:
             )
             for task in graph.in_tree_order(plan.tasks)
         ),
-        requirements=tuple(one for one in card.requirements if one not in taken and one.quote not in plan.set_aside),
+        requirements=tuple(one for one in card.requirements if one not in taken and one.quote not in aside),
     )
 
 

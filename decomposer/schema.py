@@ -62,7 +62,7 @@ class Draft(Reply):
     questions: Points = Field(default_factory=list)
     # Profiles that the card mentions without giving them work: "thanks @writer".
     only_mentioned: Points = Field(default_factory=list)
-    # The ids of the document's lines that ask for no work.
+    # The ids of the document's lines or sections that ask for no work.
     set_aside: Points = Field(default_factory=list)
     _kept: list[PlanTask] = PrivateAttr(default_factory=list)
 
@@ -173,11 +173,30 @@ class Offer:
     def more_of_plan(self) -> str:
         return ', "set_aside": []' if self.requirements else ""
 
+    @property
+    def outline(self) -> list[tuple[str, str]]:
+        """The id and the words of each requirement, and before them those of each section that it lies in."""
+        listed: dict[str, str] = {}
+        for one in self.requirements:
+            listed |= {key: f"{'#' * level} {heading}" for level, (key, heading) in enumerate(one.sections, 1)}
+            listed[one.id] = one.text
+        return list(listed.items())
+
     def faults(self, draft: Draft) -> list[str]:
+        """It also puts a section's requirements in place of the section, wherever the draft sets one aside."""
+        within = defaultdict(list)
+        for one in self.requirements:
+            for key, _ in one.sections:
+                within[key.casefold()].append(one.id)
+        draft.set_aside = [one for key in draft.set_aside for one in within.get(key.casefold(), [key])]
         known = {one.id.casefold() for one in self.requirements}
         named = dict.fromkeys([*draft.set_aside, *(one for task in draft.tasks for one in task.covers)])
         unknown = [one for one in named if one.casefold() not in known]
-        return [f"unknown requirement ids {', '.join(unknown)}: use only those that are listed"] if unknown else []
+        return (
+            [f"unknown requirement ids {', '.join(unknown)}: use only the listed ids that begin with L"]
+            if unknown
+            else []
+        )
 
 
 def draft_schema(

@@ -58,6 +58,10 @@ class Requirement:
     # The heading and the list items that it stands under.
     context: str
     text: str
+    # The id and the heading of each section that it lies in, outermost first. An id is the heading's line, as in "S40".
+    sections: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    # How it was quoted in earlier editions of the document, before it was moved or renumbered.
+    former_quotes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def quote(self) -> str:

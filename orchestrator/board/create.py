@@ -17,6 +17,7 @@ from orchestrator.board.outsiders import Reader
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import Conflict, InvalidInput
 from orchestrator.domain.task import PERSON, Author, Move, Role, Status, Task, next_steps
+from orchestrator.store.editions import Edition
 from orchestrator.store.hermes_versions import PROVIDER
 from orchestrator.store.store import Store
 from orchestrator.store.tasks import CardFacts
@@ -74,6 +75,8 @@ class NewTask:
     part_of: str | None = None
     # The name of the file that the body was read from, if that is a requirements document.
     document: str | None = None
+    # That document, if it is not simply the body.
+    edition: Edition | None = None
 
     @property
     def author(self) -> Author:
@@ -154,6 +157,8 @@ def create(store: Store, new: NewTask) -> Task:
         origin["has_priority"] = new.has_priority and not new.priority
         waited_for = [prerequisite.id for prerequisite in prerequisites]
         insert(store, task, new.author, waited_for, new.tags, **origin, document=new.document)
+        if new.document:
+            store.editions.add(task.id, new.edition or Edition(new.document, new.body or ""))
         _restrain(store, task, new)
         if waits_for:
             store.events.add(task.id, "dependency_wait", {"parents": waits_for})

@@ -46,7 +46,7 @@ VERBS = {
 _ALLOWED_VERBS = {*" ".join(VERBS.values()).split(), "boards list", "boards show", "profile list"}
 # None of these is a command, a path, a model or a setting.
 _ALLOWED_ARGUMENTS = frozenset(
-    """accept decline dismiss duplicate_of fresh limit no_model
+    """accept against decline dismiss duplicate_of fresh limit no_model
     all all_boards archived assignee author board body budget raw
     chat_id created_by created_card days depth part_of dry_run
     event_retention_days failure_limit feedback force format full hold id idea idempotency_key ids include_held

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from orchestrator.store.tasks import TaskFilter
 
 Handler = Callable[[argparse.Namespace], int | None]
-_ID_ARGUMENTS = ("id", "ids", "parent", "task", "part_of")
+_ID_ARGUMENTS = ("id", "ids", "parent", "task", "part_of", "against")
 # Those that name a file to read a text from.
 FILE_ARGUMENTS = ("body_file", "file")
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -93,7 +93,7 @@ def _show(args: argparse.Namespace) -> None:
     from orchestrator.board.situation import Situation
     from orchestrator.board.waits import standing, waits_of, why_not_running
     from orchestrator.cli.task_view import task_text, worktree_if_any
-    from orchestrator.planning.documents import coverage_now
+    from orchestrator.planning.documents import coverage_now, earlier_editions
 
     board = board_of(args)
     with board.read() as store:
@@ -105,6 +105,8 @@ def _show(args: argparse.Namespace) -> None:
         worktree = worktree_if_any(board, store, detail.task)
         coverage = coverage_now(store, detail.task)
         originals = detail.originals or [Revision(detail.task.title, detail.task.body, detail.authors.least_trusted)]
+        if args.original:
+            originals = [*earlier_editions(store, detail.task), *originals]
         if reader := workers_reader(store):
             originals = list(map(reader.original, originals))
         shown: object

@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,6 @@ from orchestrator.domain.problem import InvalidInput, Problem, Remedy, TriagoErr
 from orchestrator.domain.wait import WaitKind
 from orchestrator.limits import DEFAULT_DEPTH
 from prompts.overrides import HomeFileError
-from specifier.card import MAX_TITLE_CHARACTERS
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
@@ -41,6 +40,9 @@ def register(verbs: Verbs) -> None:
         "idea", help="a requirements document's path, or text whose first line is the title; - reads standard input"
     )
     plan.add_argument("-y", "--yes", action="store_true", help="do not ask; a risky plan or a tree still waits")
+    again = plan.add_mutually_exclusive_group()
+    again.add_argument("--fresh", action="store_true", help="plan all of a document, even if it was planned before")
+    again.add_argument("--against", metavar="ID", help="plan how a document differs from this card's")
     add_card_flags(plan)
     add_worker_model_flag(plan, "--worker-model", "subtasks inherit it")
     parsers = [plan]
@@ -69,26 +71,33 @@ def register(verbs: Verbs) -> None:
 
 
 def _plan(args: argparse.Namespace) -> int:
-    from orchestrator.operations.planning import Outcome, PlanRequest, submit_idea
+    from orchestrator.operations.documents import Given, submit_idea
+    from orchestrator.operations.planning import Outcome, PlanRequest
 
     if args.idea == "-" and "-" in (args.body, args.body_file):
         raise UsageError("Only one of the idea and the body can come from standard input.")
-    if document := getattr(args, "may_read_files", False) and document_at(args.idea):
-        title, text = document
-    else:
-        title, _, text = (text_from("idea", args.idea, None) or "").strip().partition("\n")
-        text = text.lstrip("\n")
-    new = new_task(args, title, triage=True, created_by=args.author)
-    body = "\n\n".join(filter(None, [text, new.body])) or None
-    new = replace(new, body=body, document=Path(args.idea.strip()).name if document else None)
+    is_local = getattr(args, "may_read_files", False)
+    document = document_at(args.idea) if is_local else None
+    path, idea = document or (None, text_from("idea", args.idea, None) or "")
+    new = replace(new_task(args, "", triage=True, created_by=args.author), document=path.name if path else None)
+    # A person's own key asks for a card of its own. A chat gives every message a key.
+    fresh = args.fresh or bool(is_local and new.idempotency_key and not args.against)
+    given = Given(source=str(path.resolve()) if path else None, fresh=fresh, against=args.against)
     is_on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     asks = is_on_terminal and not (args.yes or args.json or args.preview)
     board = board_for_idea(args, may_ask=is_on_terminal and not (args.yes or args.json))
     request = PlanRequest("decompose", args.model, args.author, preview=asks or args.preview, depth=args.depth)
-    made = submit_idea(board, actor(), new, request)
+    made = submit_idea(board, actor(), idea, new, request, given)
+    request = made.request(replace(request, confirmed=args.yes))
     warn_of(made.warnings)
-    task, terminal = made.task, Terminal(board, args, asks=asks)
-    if task.status != "triage":
+    task, terminal = made.task, Terminal(board, args, asks=asks, more_json=made.news_json)
+    if made.news and not args.json:
+        say(f"{made.news}\n" if made.verb else made.news)
+    if made.verb is None:
+        if args.json:
+            say_json(made.unplanned.json() | made.news_json, one_line=True)
+        return 0
+    if task.status != "triage" and made.verb == "decompose":
         with board.read() as store:
             child_ids = [subtask.id for subtask in store.parts.subtasks(task.id)]
         terminal.report(Outcome("decompose", task.id, True, "already planned under this idempotency key", child_ids))
@@ -100,6 +109,8 @@ def _plan(args: argparse.Namespace) -> int:
             saved = store.tasks.find(task.id)
             if saved and saved.status == "triage" and not store.plans.proposal(task.id):
                 warn(f"The idea is kept as {task.id}, in triage. To plan it: triago decompose {task.id}")
+            elif made.verb == "replan" and store.editions.differences(task.id, only_unplanned=True):
+                warn(f"{task.id} has the new text, but its plan is as it was. To change it: triago replan {task.id}")
 
 
 def _triage(args: argparse.Namespace) -> int:
@@ -125,11 +136,10 @@ def _triage(args: argparse.Namespace) -> int:
     return 0
 
 
-def document_at(idea: str) -> tuple[str, str] | None:
-    """The title and the text of the file that an idea names. None if the idea is only words."""
+def document_at(idea: str) -> tuple[Path, str] | None:
+    """The path and the text of the file that an idea names. None if the idea is only words."""
     from orchestrator.credentials import KEY_FILE_TEXT
     from orchestrator.operations.planning import DOCUMENT_SUFFIX, looks_like_file
-    from specifier.requirements import title_of
 
     # Unlike Path's methods, these take any text, such as an idea that is too long to be a file's name.
     name = os.path.expanduser(idea.strip())  # noqa: PTH111
@@ -151,8 +161,7 @@ def document_at(idea: str) -> tuple[str, str] | None:
         raise InvalidInput(f"{idea} is empty.")
     if KEY_FILE_TEXT.search(text):
         raise InvalidInput(f"{idea} holds a key or a certificate, so it was not used.")
-    title = title_of(text)
-    return title if 0 < len(title) <= MAX_TITLE_CHARACTERS else f"Carry out {path.name}", text
+    return path, text
 
 
 def _secret_name(path: Path) -> str | None:
@@ -178,6 +187,8 @@ class Terminal:
     asks: bool = False
     # The last proposal that was printed, so that the user approves exactly the revision that they saw.
     shown: StoredPlan | None = None
+    # What to add to each outcome's JSON.
+    more_json: dict[str, str] = field(default_factory=dict)
 
     def plan(self, ids: list[str], request: "PlanRequest") -> int:
         """Plans the cards with a progress line, prints each outcome as it comes, and returns the exit status."""
@@ -286,7 +297,7 @@ class Terminal:
 
         if not outcome.ok:
             if self.args.json:
-                say_json(outcome.json(), one_line=True)
+                say_json(outcome.json() | self.more_json, one_line=True)
             else:
                 problem = Problem("", outcome.reason, outcome.error.problem.remedies if outcome.error else ())
                 warn(f"triago: cannot {outcome.verb} {outcome.task_id}: {problem}")
@@ -300,7 +311,7 @@ class Terminal:
                 changes = changes_in(store, outcome.proposal)
         notes = [f"Note: {note}" for note in outcome.notes]
         if self.args.json:
-            say_json(outcome.json() | ({} if changes is None else {"changes": changes}), one_line=True)
+            say_json(outcome.json() | self.more_json | ({} if changes is None else {"changes": changes}), one_line=True)
         elif self.is_brief:
             say("\n".join([f"{named(card.task)}: {outcome.reason}", *notes]))
         elif outcome.proposal:

@@ -216,20 +216,27 @@ class Tools:
         preview: bool = False,
         budget_usd: float | None = None,
         depth: int | None = None,
+        fresh: bool = False,
+        against: str | None = None,
     ) -> Json:
         """Make a card from a rough idea, and have a model split it into routed tasks, which other agents then do.
 
         The idea's first line is the title. With preview, the plan waits for the person's approval.
         So does a plan of several levels. `depth` is the most levels, by default 2.
+        The idea may be a whole requirements document. For an edited one, only the change is planned, against the
+        earlier card or the card `against`. With `fresh`, all of it is.
         """
-        title, _, rest = idea.strip().partition("\n")
-        new = tasks.NewTask(
-            title, "\n\n".join(filter(None, [rest.strip("\n"), body])) or None, created_by=self.actor.name
-        )
+        from orchestrator.operations.documents import Given, submit_idea
+
+        new = tasks.NewTask("", body, created_by=self.actor.name, budget_usd=budget_usd)
         request = planning.PlanRequest("decompose", author=self.actor.name, preview=preview, depth=depth)
-        made = planning.submit_idea(self.board, self.actor, replace(new, budget_usd=budget_usd), request)
-        outcome = planning.plan(self.board, self.actor, made.task.id, request)
-        return self._outcome_json(outcome) | made.warning_json | {"workspace": made.task.workspace_label}
+        made = submit_idea(self.board, self.actor, idea, new, request, Given(fresh=fresh, against=against))
+        outcome = (
+            planning.plan(self.board, self.actor, made.task.id, made.request(request)) if made.verb else made.unplanned
+        )
+        return (
+            self._outcome_json(outcome) | made.warning_json | made.news_json | {"workspace": made.task.workspace_label}
+        )
 
     def kanban_edit(
         self,

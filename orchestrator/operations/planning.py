@@ -13,8 +13,7 @@ from orchestrator.board.board import Board
 from orchestrator.board.card import note_failure
 from orchestrator.board.holds import hold_unplanned
 from orchestrator.board.situation import Situation
-from orchestrator.board.waits import why_not_running
-from orchestrator.domain.problem import Conflict, InvalidInput, Remedy, TriagoError, UsageError, problem_of
+from orchestrator.domain.problem import InvalidInput, Remedy, TriagoError, UsageError, problem_of
 from orchestrator.domain.task import Actor, Status
 from orchestrator.home import Home
 from orchestrator.operations import tasks
@@ -120,10 +119,12 @@ class PlanRequest:
     feedback: str = ""
     # How many levels a decompose may plan. None for the default.
     depth: int | None = None
+    # Whether a person has said yes in advance, as `plan --yes` does.
+    confirmed: bool = False
 
 
-def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanRequest) -> tasks.Changed:
-    """Saves a triage card that the caller is about to plan, so that no later failure loses the idea."""
+def check_idea(actor: Actor, new: tasks.NewTask, request: PlanRequest) -> None:
+    """Refuses what could not be planned, before it becomes a card."""
     _check_depth(actor, request)
     if not new.body and looks_like_file(new.title):
         raise InvalidInput(
@@ -134,20 +135,6 @@ def submit_idea(board: Board, actor: Actor, new: tasks.NewTask, request: PlanReq
         from orchestrator.llm.endpoint import parse_override
 
         parse_override(request.model)
-    if new.document and not new.idempotency_key:
-        _refuse_repeat(board, new)
-    return tasks.create(board, actor, replace(new, triage=True), preview=request.preview, reserve=True)
-
-
-def _refuse_repeat(board: Board, new: tasks.NewTask) -> None:
-    """A document that is in triage already is named and not resumed, since that card may have other settings."""
-    with board.read() as store:
-        for card in store.tasks.matching(TaskFilter(status=Status.TRIAGE, tenant=new.tenant)):
-            # The card may have its author's own words after the document.
-            if card.tenant == new.tenant and f"{card.body}\n\n".startswith(f"{new.body}\n\n"):
-                why = why_not_running(Situation(board, store), card) or ""
-                again = "\nNothing was planned. For a second card, add --idempotency-key with a new key."
-                raise Conflict(f"{new.document} is in triage already, as ", card, ": ", why, again)
 
 
 def looks_like_file(idea: str) -> bool:
@@ -286,8 +273,8 @@ def _ask(
     with models.connected(board.home, settings, SLOT_OF[request.verb], request.model, shown) as connection:
         planner = Planner.of(board, settings, request.verb, connection, request.author, automatic=actor.is_agent)
         planner.asker.check_may_spend()
-        depth = 1 if actor.is_worker else request.depth
-        planner = replace(planner, preview=request.preview, feedback=request.feedback, depth=depth)
+        planner = replace(planner, preview=request.preview, feedback=request.feedback, depth=request.depth)
+        planner = replace(planner, one_level=actor.is_worker, confirmed=request.confirmed and not actor.is_agent)
         for outcome in map_concurrently(connection, lambda task_id: planner.plan(task_id, shown), ids):
             finish(outcome)
 

@@ -1,22 +1,46 @@
 """A card's requirements, and which tasks have them now.
 
-Nothing here is stored, so it follows every edit. `show` and `status` ask about every card, so the reader of
+Coverage is not stored, so it follows every edit. `show` and `status` ask about every card, so the reader of
 documents and pydantic are imported only for a card that may be one.
 """
 
 import json
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from orchestrator.board.outsiders import displayed
 from orchestrator.domain.plan import PlanState
 from orchestrator.domain.problem import Problem, Remedy
-from orchestrator.domain.task import Task
+from orchestrator.domain.task import Revision, Task
 from orchestrator.store.store import Store
 from specifier.card import NAMES_REQUIREMENTS
 
 if TYPE_CHECKING:
     from decomposer.plan import Coverage, PlanTask
-    from specifier.requirements import Document
+    from specifier.document import Document
+
+
+def is_document(store: Store, task: Task) -> bool:
+    """Whether the card is a requirements document. Whoever plans one, it may have epics, and its plan waits."""
+    if store.cards.of(task.id).document:
+        return True
+    if not NAMES_REQUIREMENTS.search(task.body or "") or store.parts.root(task.id):
+        return False
+    return bool(_own_document(store, task).requirements)
+
+
+def earlier_editions(store: Store, task: Task) -> list[Revision]:
+    """The texts of the card's document that later editions have replaced, oldest first."""
+    author = store.authors.of(task).least_trusted
+    return [Revision(one.name or task.title, one.text, author) for one in store.editions.of(task.id)[:-1]]
+
+
+def unplanned_edits(store: Store, task: Task) -> list[str]:
+    """How the card's document has been edited since the card last got a plan."""
+    from specifier.changes import Change
+
+    changes = [Change(**json.loads(one)) for one in store.editions.differences(task.id, only_unplanned=True)]
+    return [line for change in changes for line in replace(change, moved=()).listed()]
 
 
 def document_of(store: Store, task: Task) -> "Document":
@@ -73,7 +97,7 @@ def finished_before(store: Store, task: Task) -> "list[PlanTask]":
 def _source(store: Store, task: Task) -> "tuple[Task, Document]":
     """The card that holds a task's requirements, and those requirements."""
     from decomposer.coverage import quoted_in
-    from specifier.requirements import Document
+    from specifier.document import Document
 
     top = _top(store, task)
     if top.id != task.id and (given := quoted_in(task.body or "", _own_document(store, top).requirements)):
@@ -82,10 +106,28 @@ def _source(store: Store, task: Task) -> "tuple[Task, Document]":
 
 
 def _own_document(store: Store, task: Task) -> "Document":
-    from specifier.requirements import pasted_document, read_document
+    from specifier.document import Document, is_pasted_document, read_document
 
     body = displayed(task.body or "", store.authors.of(task).body)
-    return (read_document if store.cards.of(task.id).document else pasted_document)(body)
+    document = read_document(body) if store.cards.of(task.id).document or is_pasted_document(body) else Document()
+    differences = store.editions.differences(task.id)
+    return _with_history(document, differences) if differences else document
+
+
+def _with_history(document: "Document", differences: list[str]) -> "Document":
+    """The document, with how its earlier editions put things. Tasks that were planned from those still quote them."""
+    former: dict[str, tuple[str, ...]] = {}
+    withdrawn: dict[str, str] = {}
+    for change in map(json.loads, differences):
+        gone = dict.fromkeys(change["removed"], "") | dict(change["reworded"])
+        renamed = gone | dict(change["moved"])
+        withdrawn = {old: renamed.get(now, now) for old, now in withdrawn.items()}
+        withdrawn |= {quote: now for old, now in gone.items() for quote in (old, *former.get(old, ()))}
+        former |= {new: (old, *former.get(old, ())) for old, new in change["moved"]}
+    requirements = tuple(replace(one, former_quotes=former.get(one.quote, ())) for one in document.requirements)
+    asked = {quote for one in requirements for quote in (one.quote, *one.former_quotes)}
+    withdrawn = {old: now for old, now in withdrawn.items() if old not in asked}
+    return replace(document, requirements=requirements, withdrawn=withdrawn)
 
 
 def _top(store: Store, task: Task) -> Task:

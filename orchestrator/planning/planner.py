@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from decomposer import graph
+from decomposer.coverage import requoted
 from decomposer.decompose import decompose, draft_replan, plan_epic, still_to_plan
 from decomposer.plan import Plan, as_text
 from decomposer.routing import Precedent, assigned, idle_mentions, routable, route_spec
@@ -42,7 +43,7 @@ from orchestrator.planning.attempts import (
     waiting_outcome,
 )
 from orchestrator.planning.context import with_repository
-from orchestrator.planning.documents import document_of
+from orchestrator.planning.documents import document_of, is_document, unplanned_edits
 from orchestrator.planning.proposals import store_plan, with_gaps
 from orchestrator.planning.subject import Subject, read_subject, unchanged, with_plan_around
 from orchestrator.search.cards import duplicate_notes, related_cards
@@ -54,6 +55,7 @@ from orchestrator.workspaces.outgoing import gate_for
 from orchestrator.workspaces.tracked import tracked_at
 from profiles.profile import Profile
 from prompts.model import Model, room_for_context
+from prompts.outsiders import fenced
 from prompts.overrides import HomeFileError
 from specifier.card import Card
 from specifier.spec import specify
@@ -65,6 +67,7 @@ SLOT_OF: dict[Verb, Slot] = {
 }
 
 _DIGEST_CHARACTERS = 12_000
+_EDITED = "The document has been edited. Change the plan only as far as these edits call for:"
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,11 @@ class Planner:
     # What a person wants changed. The model sees it together with the card's proposal, if there is one.
     feedback: str = ""
     # How many levels the plan may have. None is as many as the plan that is being revised or resumed, or the default.
-    depth: int | None = 1
+    depth: int | None = None
+    # Whether a card that is no document gets one level, so that an attempt which nobody watches stays one request.
+    one_level: bool = True
+    # Whether a person has said yes in advance to a document's plan, if it is one that needs no approval otherwise.
+    confirmed: bool = False
 
     @classmethod
     def of(
@@ -113,13 +120,14 @@ class Planner:
                 with store.transaction():
                     subject = read_subject(store, task_id, self.verb)
                     held = self.asker.lease(store, task_id, overriding=overrides_automation(self.verb, self.preview))
-                    self.asker.check_may_plan(store, task_id, resumes=self.depth != 1)
+                    planner = self._for_card(store, subject)
+                    self.asker.check_may_plan(store, task_id, resumes=planner.depth != 1)
                     if self.preview and self.verb != "replan":
                         set_preview(store, task_id, self.author)
                     if self.feedback:
                         store.comments.add(task_id, self.author, f"Feedback on the plan: {self.feedback}", is_note=True)
                 try:
-                    return self._plan_leased(held, subject, progress)
+                    return planner._plan_leased(held, subject, progress)
                 finally:
                     held.release()
         except (TriagoError, HomeFileError) as error:
@@ -127,6 +135,17 @@ class Planner:
         except Exception as error:
             # A bug in Triago must not abandon the other cards' calls, which are already paid for.
             return self._failed(task_id, TriagoError(self.connection.endpoint.redact(f"unexpected error: {error!r}")))
+
+    def _for_card(self, store: Store, subject: Subject) -> "Planner":
+        """This planner with what follows from the card itself, whoever asks."""
+        task = subject.task
+        if not is_document(store, task):
+            return replace(self, depth=1) if self.one_level else self
+        has_plan = self.verb == "replan" or (self.verb == "decompose" and store.plans.proposal(task.id))
+        if not (has_plan and (edits := unplanned_edits(store, task))):
+            return self
+        listed = fenced("\n".join(f"- {line}" for line in edits), subject.card.derived)
+        return replace(self, feedback=f"{_EDITED}\n{listed}\n\n{self.feedback}".strip())
 
     def _plan_leased(self, held: HeldLease, subject: Subject, progress: Progress) -> Outcome:
         store, task_id = held.store, subject.task.id
@@ -184,7 +203,7 @@ class Planner:
         if self.verb == "decompose" and splits_epics:
             plan = self._plan_epics(model, held, subject, replace(card, feedback=plan.feedback), plan, progress)
         check_sizes(plan)
-        plan = with_gaps(store, plan, subject, document)
+        plan = with_gaps(store, requoted(plan, document), subject, document)
         idle = idle_mentions(card, self.roster, plan.tasks) if plan.is_tree and self.verb == "decompose" else []
         return plan.noting(*idle, *duplicate_notes(store, root, [task.title for task in plan.tasks]))
 
@@ -301,6 +320,8 @@ class Planner:
             # Renewing fails if a person has taken over the card during the call.
             held.renew()
             own = "a replan always does" if self.verb == "replan" else PREVIEW if self.preview else None
+            if not (own or self.confirmed or self.settings.approval == "never") and is_document(store, subject.task):
+                own = "it is a plan for a document"
             waits_because = None if plan.questions else self.asker.reason_to_wait(store, subject.task.id, plan) or own
             if waits_because:
                 unchanged(store, subject.task.id, self.verb, subject.basis)

@@ -29,7 +29,7 @@ from orchestrator.search.cards import duplicate_notes
 from orchestrator.store.store import Store
 from profiles.profile import Profile
 from prompts.model import faults_in
-from specifier.requirements import Document
+from specifier.document import Document
 
 _UNSPLIT = "is large, and was not split. Until it starts, it can be decomposed by itself."
 
@@ -54,7 +54,7 @@ def with_gaps(store: Store, plan: Plan, subject: Subject, document: Document) ->
     """The plan with notes on what it leaves undone: epics that were not split, and requirements that have no task."""
     for task in unsplit(plan) if plan.fans_out else ():
         plan = plan.noting(f"'{task.title}' {_UNSPLIT}")
-    if not (document.requirements and plan.tasks):
+    if document == Document() or not (plan.tasks or subject.fixed):
         return plan
     return with_coverage(plan, document, subject.fixed, finished_before(store, subject.task))
 
@@ -80,6 +80,8 @@ def store_plan(
         author=author,
         waits_because=waits_because,
     )
+    if plan.tasks or verb == "replan":
+        store.editions.note_planned(task_id)
     if waits_because:
         note_planned(store, task_id)
         store.events.add(

@@ -614,6 +614,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                 body_role = COALESCE(triago_cards.body_role, 'derived')""",
         """UPDATE triago_revisions SET role = 'derived'
             WHERE role IS NULL AND task_id IN (SELECT task_id FROM triago_cards WHERE body_role = 'derived')""",
+        f"""CREATE TABLE triago_editions (
+            id {SERIAL},
+            task_id TEXT NOT NULL,
+            name TEXT NOT NULL,
+            text TEXT NOT NULL,
+            source TEXT,
+            built_on TEXT,
+            difference TEXT,
+            is_unplanned INTEGER NOT NULL DEFAULT 0)""",
+        "CREATE INDEX triago_editions_by_task ON triago_editions (task_id)",
+        # A card has a revision only if a plan of one task has replaced its body.
+        """INSERT INTO triago_editions (task_id, name, text)
+            SELECT t.id, c.document,
+                COALESCE((SELECT body FROM triago_revisions WHERE task_id = t.id ORDER BY id LIMIT 1), t.body, '')
+            FROM triago_cards c JOIN tasks t ON t.id = c.task_id WHERE c.document IS NOT NULL
+            ORDER BY t.created_at""",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Protocol
 from orchestrator.domain.run import Runner
 from orchestrator.store.authors import Authorship
 from orchestrator.store.database import Database
+from orchestrator.store.editions import Editions
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates, Takeovers
@@ -47,6 +48,7 @@ class Store:
         self.columns = Columns(db)
         self.comments = Comments(db)
         self.deliveries = Deliveries(db)
+        self.editions = Editions(db)
         self.events = Events(db)
         self.landings = Landings(db)
         self.leases = Leases(db)

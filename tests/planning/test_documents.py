@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from specifier.requirements import read_document
+from specifier.document import read_document
 from tests.support.doors import Chat, Mcp, Refused
 from tests.support.replies import error, plan, task
 from tests.support.workers import COMPLETES
@@ -137,6 +137,107 @@ def test_what_counts_as_a_requirement(text, expected):
     assert [one.quote for one in read_document(text).requirements] == expected
 
 
+@pytest.mark.parametrize(
+    ("aside", "told"),
+    [
+        ("**Created**: 2026-03-14\n**Status**: Draft\n\n> Version: 1.0", "Status: Draft (L4)"),
+        ("- Feature Name: `search`\n- Start Date: 2021-01-07", "Feature Name: `search` (L3)"),
+        ("作者：王伟\n日期：2026年3月14日", "作者：王伟 (L3)"),
+        ("| Feld | Wert |\n|-|-|\n| Stand | 04.06.2026 |\n| Kunde | Muster AG |", "Muster AG (L6)"),
+        ("March 14, 2026", "March 14, 2026 (L3)"),
+        ("## Fiche\n- Version: 1.2\n- Le: 14/03/2026\n- Par: Anne", "Fiche (L4, L5, L6)"),
+        ("## Verlauf\n| V | Am | Was |\n|-|-|-|\n| 0.1 | 2026-01-02 | Erste Fassung |", "Verlauf (L6)"),
+        ("## Índice\n1. [Uno](#uno)\n2. [Dos](#dos)\n3. Needs", "Índice (L4, L5, L6)"),
+        ("## Inhalt\n1. [Eins](#eins)\n   1. Zweck\n   2. Ziel", "Inhalt (L5, L6)"),
+        ("## Appendix B: Glossary\n- **Cook**: a user", None),
+        ("## Story\n**Why this priority**: It comes first.", "Why this priority (L4)"),
+        ("## Scope\n- Not included:\n  - Sync", "Not included (L5)"),
+    ],
+)
+def test_what_asks_for_nothing_is_passed_over_and_named(aside, told):
+    document = read_document(f"# Recipes\n\n{aside}\n\n## Needs\n- Export a recipe\n")
+    assert [one.quote for one in document.requirements] == ["Needs: Export a recipe"]
+    assert (told or "Glossary (L4)") in "\n".join(document.passed_over)
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        "- Database: PostgreSQL",
+        "Date: 2026-03-14\nPlatform: runs on every phone sold since 2020",
+        "Deadline: 2026-03-14",
+        "FR-1: Offline mode",
+        "## Limits\nUpload size: 10 MB",
+        "## Roadmap\n| V | Due | What |\n|-|-|-|\n| 1.0 | 2026-06-01 | Sharing |",
+        "## Goals and non-goals\n- Sharing",
+        "## Non-functional requirements\n- Fast",
+        "## What it must not do\n- Lose a recipe",
+        "## Out of stock\n- Hide the item",
+        "## Post editor\n- Autosave",
+        "## Save for later\n- A second list",
+    ],
+)
+def test_a_requirement_that_looks_like_an_aside_is_kept(wanted):
+    assert len(read_document(f"# Recipes\n\n{wanted}\n\n## Needs\n- Export a recipe\n").requirements) == 2
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "Explicit non-goals",
+        "What we're not building",
+        "What we won't do (yet)",
+        "Not in this release",
+        "Growth features (Post-MVP)",
+        "9. Deferred to v2",
+        "Ideas for later",
+        "Phase 3: Future",
+        "Parking lot",
+        "Out of scope / future work",
+        "Beyond the MVP",
+        "Future work and extensions",
+    ],
+)
+def test_a_heading_that_means_not_now(heading):
+    document = read_document(f"# Recipes\n## Needs\n- Export\n## {heading}\n### Sync\n- It must sync\n")
+    assert ([one.text for one in document.requirements], document.passed_over) == (["Export"], (f"{heading} (L6)",))
+
+
+def test_a_dated_foot_is_passed_over():
+    document = read_document("# Recipes\n## Needs\n- Export\n\n---\n**Stand**: 2026-03-14\n**Von**: Anne")
+    assert [one.text for one in document.requirements] == ["Export"]
+
+
+def test_the_model_sets_aside_a_section_with_one_entry(triago, model, prd):
+    prd.write_text("# Rezepte\n## Ziele\n- Suchen\n## Nicht-Ziele\n- Drucken\n### Später\n- Teilen\n- Kaufen\n")
+    model.says(plan(task("a", covers=["L3"]), task("b", covers=["L8"]), set_aside=["S4"]))
+    proposal = triago("plan", prd, "--preview", "--json").json["proposal"]
+    assert "S4 # Nicht-Ziele\nL5 Drucken\nS6 ## Später" in model.last_turn
+    assert [one["status"] for one in proposal["requirements"]] == ["quoted", "set_aside", "set_aside", "quoted"]
+    assert "- Später: Teilen (L7)" in "".join(proposal["notes"])
+
+
+@pytest.mark.parametrize("asker", ["automation", "decompose", "--all", "mcp"])
+@pytest.mark.parametrize("has_epic", [True, False])
+@pytest.mark.one_quick_case
+def test_whoever_plans_a_document_gets_a_tree_that_waits(triago, crew, model, prd, asker, has_epic):
+    model.says(error(400, "No"))
+    root = triago("plan", prd, "--yes", "--json", status=1).json["task_id"]
+    model.says(plan(task("auth", epic=has_epic), task("export")), plan(task("link"), task("lock")))
+    if asker == "automation":
+        crew.later(3600)
+    elif asker == "mcp":
+        Mcp().decompose(root)
+    else:
+        triago("decompose", root if asker == "decompose" else asker)
+    assert (triago.status(root), len(triago.show(root)["proposal"]["tasks"])) == ("triage", 4 if has_epic else 2)
+
+
+def test_a_person_may_say_yes_to_a_flat_plan_in_advance(triago, model, prd):
+    assert "for a document" in triago("plan", prd, "--json").json["reason"]
+    assert triago("plan", prd, "--fresh", "--yes", "--json").json["child_ids"]
+
+
 def test_each_requirement_reaches_a_task_in_its_authors_words_or_is_a_gap(triago, model, prd):
     model.says(
         plan(task("auth", covers=["L7"]), task("export", epic=True, covers=["L14", "L15"]), set_aside=["L17"]),
@@ -157,7 +258,9 @@ def test_each_requirement_reaches_a_task_in_its_authors_words_or_is_a_gap(triago
     ]
     assert proposal["tasks"][2]["body"].endswith("## Requirements\n- Invoices > Export: Download invoices as CSV")
     shown = triago("show", root).out.partition("\nProposal\n")[2]
-    assert all(text in shown for text in ("as PDF (L15)", "rounded to cents. (L17)", "Overview; Out of scope"))
+    assert all(
+        text in shown for text in ("as PDF (L15)", "rounded to cents. (L17)", "Overview (L4)", "Out of scope (L20)")
+    )
 
     edited = plan(
         task("lock", body="Lock an account once five attempts have failed."), proposal["tasks"][2] | {"part_of": ""}
@@ -178,7 +281,7 @@ def test_words_are_compared_if_the_model_names_no_requirement(triago, model, prd
 
 def test_a_later_split_or_replan_shows_the_requirement_that_it_drops(triago, model, prd):
     model.says(plan(task("auth", covers=["L7", "L8"]), task("export", covers=["L14", "L15", "L17"])))
-    outcome = triago("plan", prd, "--json").json
+    outcome = triago("plan", prd, "--yes", "--json").json
     root, (auth, _) = outcome["task_id"], outcome["child_ids"]
     model.says(plan(task("link", covers=["L7"]), task("page")))
     lost = ["Accounts: Lock the account after five failed attempts"]
@@ -194,9 +297,9 @@ ALL_BUT_PDF = plan(task("auth", covers=["L7", "L8"]), task("export", covers=["L1
 
 def test_a_gap_reaches_the_judge_and_whoever_merges(triago, model, crew, prd, repository):
     model.says(ALL_BUT_PDF)
-    root = triago("plan", prd, "--workspace", f"worktree:{repository}", "--assignee", "backend", "--json").json[
-        "task_id"
-    ]
+    root = triago(
+        "plan", prd, "--workspace", f"worktree:{repository}", "--assignee", "backend", "--yes", "--json"
+    ).json["task_id"]
     assert f"- {PDF}" in triago("context", root).out.partition("## Requirements that no task has")[2]
     assert f"no task: {PDF} (L15)" in triago("show", root).out
     crew.hire(f'echo work > "$HERMES_KANBAN_TASK"; {COMPLETES}')
@@ -210,7 +313,7 @@ def test_a_gap_reaches_the_judge_and_whoever_merges(triago, model, crew, prd, re
 
 def test_coverage_follows_the_card_and_its_tasks(triago, model, prd):
     model.says(ALL_BUT_PDF)
-    outcome = triago("plan", prd, "--json").json
+    outcome = triago("plan", prd, "--yes", "--json").json
     root, added = outcome["task_id"], "FR-9: Sessions must expire"
     triago("edit", root, "--body", PRD.replace("- [x]", f"- {added}\n- [x]"))
     assert gaps(triago.show(root)) == [f"Accounts: {added}", PDF]
@@ -222,7 +325,7 @@ def test_coverage_follows_the_card_and_its_tasks(triago, model, prd):
 
 def test_finished_work_that_undo_kept_still_covers(triago, model, prd):
     model.says(ALL_BUT_PDF)
-    outcome = triago("plan", prd, "--json").json
+    outcome = triago("plan", prd, "--yes", "--json").json
     root = outcome["task_id"]
     triago("complete", outcome["child_ids"][0]), triago("undo", root, "--force")
     model.says(plan(task("csv", covers=["L14"]), task("totals", covers=["L17"])))

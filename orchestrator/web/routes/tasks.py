@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator.board.board import Board
 from orchestrator.domain.problem import Conflict, InvalidInput, TriagoError
 from orchestrator.domain.task import PERSON, Status
-from orchestrator.operations import comments, patching, tasks
+from orchestrator.operations import comments, documents, patching, tasks
 from orchestrator.operations.patching import Destination, IfRunning, Oversight, Patch
 from orchestrator.operations.tasks import Changed, Edit, NewTask, WorkspaceKind
 from orchestrator.views.card import Option, card_json, options_together, row
@@ -33,6 +33,10 @@ class Creation(Body):
     """Make it a subtask of this task, which then waits for it."""
     document: str | None = Field(default=None, max_length=255)
     """The name of the requirements document that `body` holds. No file is read."""
+    fresh: bool | None = None
+    """Whether to skip the search for a card that has this document already. By default, true without `document`."""
+    against: str | None = None
+    """The card that has the document's earlier edition. By default Triago looks for one."""
     triage: bool = False
     idempotency_key: str | None = None
     max_runtime_seconds: int | None = None
@@ -56,7 +60,9 @@ class Creation(Body):
     """Whoever plans this card, the plan waits for approval."""
 
     def new_task(self) -> NewTask:
-        same = self.model_dump(exclude={"workspace_kind", "workspace_path", "grace", "preview"}, exclude_none=True)
+        same = self.model_dump(
+            exclude={"workspace_kind", "workspace_path", "grace", "preview", "fresh", "against"}, exclude_none=True
+        )
         same["tenant"] = self.tenant or None
         return NewTask(**same, workspace=tasks.workspace_of(self.workspace_kind, self.workspace_path))
 
@@ -133,7 +139,15 @@ class Link(Body):
 
 @router.post("/tasks")
 def create_task(board: TheBoard, new: Creation) -> Json:
-    return _answer(board, tasks.create(board, PERSON, new.new_task(), grace=new.grace, preview=new.preview))
+    """For a document that the board has had before, `task` may be the earlier card.
+
+    `document` then says what has changed, and `next` is what to ask for: decompose, replan, or null for nothing.
+    """
+    if not (new.triage and (new.document or new.against or new.fresh is False)):
+        return _answer(board, tasks.create(board, PERSON, new.new_task(), grace=new.grace, preview=new.preview))
+    given = documents.Given(fresh=bool(new.fresh), against=new.against)
+    made = documents.submit(board, PERSON, new.new_task(), given, grace=new.grace, preview=new.preview)
+    return _answer(board, made) | made.news_json | {"next": made.verb}
 
 
 @router.post("/tasks/bulk")

@@ -64,9 +64,17 @@ export async function act(id, verb, body) {
 }
 
 // The filters, or a long column, may keep the new card out of sight, so it is announced.
+const MOST_CHANGES_TOLD = 5;
+
 export async function createCard(card) {
   const made = await sendOnce(card, (key) => send("POST", "/tasks", { ...card, idempotency_key: key }));
-  if (made) toast([`Added “${made.task.title}”.`, made.warning].filter(Boolean).join(" "), { task: made.task.id });
+  if (!made) return made;
+  // The news of a document names the card, and then lists each change.
+  const [head, ...rest] = made.document?.split("\n") ?? [`Added “${made.task.title}”.`];
+  const changes = rest.filter((line) => line.startsWith("- ")).map((line) => line.slice(2));
+  const more = changes.length > MOST_CHANGES_TOLD && `And ${changes.length - MOST_CHANGES_TOLD} more.`;
+  const told = [head, changes.slice(0, MOST_CHANGES_TOLD).join("; "), more, made.warning];
+  toast(told.filter(Boolean).join(" "), { task: made.task.id });
   return made;
 }
 

@@ -1,4 +1,4 @@
-import { html, icons } from "../../vendor/ui.js";
+import { html, icons, useState } from "../../vendor/ui.js";
 import { ask, createCard } from "../actions.js";
 import { draftOf, useDraft } from "../draft.js";
 import { counted, titleAndBody, unmasked } from "../format.js";
@@ -37,6 +37,7 @@ export function IdeaBox() {
   const [idea, setIdea, clear] = useDraft("idea");
   const [attached, setAttached] = useDraft("idea-documents");
   const documents = attached ?? [];
+  const [fresh, setFresh] = useState(false);
   const current = () => draftOf("idea-documents").words.peek() ?? [];
   function detach(gone) {
     const kept = current().filter((one) => !gone.includes(one));
@@ -64,18 +65,20 @@ export function IdeaBox() {
       triage: true,
       grace: true,
       preview,
+      fresh: fresh && documents.length > 0,
     };
     const made = await createCard(card);
     if (!made) return;
     clear(idea);
     detach(documents);
-    return made.task;
+    setFresh(false);
+    return made;
   }
   async function plan() {
-    const task = await save();
+    const { task, next } = (await save()) ?? {};
     if (!task) return;
     go({ task: task.id });
-    ask(task, "decompose", { preview: reviewFirst.value });
+    if (next) ask(task, next, { preview: reviewFirst.value });
   }
   return html`
     <${Form} class="idea ${isOver ? "over" : ""}" onSubmit=${plan} ...${dropHandlers}>
@@ -91,6 +94,7 @@ export function IdeaBox() {
       <div class="row">
         <${FileButton} quiet multiple icon=${icons.Paperclip} label="Attach a document" onFiles=${attach} />
         <${ReviewFirst} />
+        ${documents.length > 0 && html`<${Checkbox} checked=${fresh} onToggle=${setFresh}>Plan from scratch<//>`}
         <${Button} onClick=${save}>Add to triage<//>
         <${Button} primary type="submit">Plan it<//>
       </div>
