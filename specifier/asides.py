@@ -55,7 +55,7 @@ _VERSION = re.compile(r"v?\d{1,2}(\.\d{1,3}){1,2}|v\d+", re.IGNORECASE)
 _SCHEDULE = re.compile(r"roadmap|milestone|release|timeline|schedule|plan|deliver", re.IGNORECASE)
 _CELL_END = re.compile(r"[|()\[\]]|\s[-\u2013\u2014]\s|:\s")
 _ANCHOR = re.compile(r"[\d.\s*]*\[[^\]]*\]\(#[^)]*\)\**")
-_BADGES = re.compile(r"(\[?!\[[^\]]*\]\([^)]*(shields\.io|badge)[^)]*\)(\]\([^)]*\))?\s*)+")
+_BADGES = re.compile(r"(?>\[?!\[[^\]]*\]\((?=[^)]{0,200}(shields\.io|badge))[^)]*\)(\]\([^)]*\))?\s*)+")
 _KEY_WORDS = 4
 _VALUE_WORDS = 3
 _DATED_VALUE_WORDS = 4

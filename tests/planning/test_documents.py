@@ -144,6 +144,7 @@ def test_what_counts_as_a_requirement(text, expected):
         ("- Feature Name: `search`\n- Start Date: 2021-01-07", "Feature Name: `search` (L3)"),
         ("作者：王伟\n日期：2026年3月14日", "作者：王伟 (L3)"),
         ("| Feld | Wert |\n|-|-|\n| Stand | 04.06.2026 |\n| Kunde | Muster AG |", "Muster AG (L6)"),
+        ("[![CI](https://example.org/badge.svg)](https://example.org)", "(L3)"),
         ("March 14, 2026", "March 14, 2026 (L3)"),
         ("## Fiche\n- Version: 1.2\n- Le: 14/03/2026\n- Par: Anne", "Fiche (L4, L5, L6)"),
         ("## Verlauf\n| V | Am | Was |\n|-|-|-|\n| 0.1 | 2026-01-02 | Erste Fassung |", "Verlauf (L6)"),

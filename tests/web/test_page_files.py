@@ -1,9 +1,12 @@
 """Import, export and dropped documents on the page."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.page import button, card, check_looks, drop
+from tests.support.replies import plan, task
 
 pytestmark = pytest.mark.browser
 
@@ -64,3 +67,20 @@ def test_a_dropped_document_becomes_the_cards_text_unless_it_is_a_secret(triago,
     (made,) = triago("list", "--json").json
     assert made["body"].strip() == document.strip()
     assert "PRD.md" in str(triago.events(made["id"], "created"))
+
+
+def test_an_edited_document_is_planned_against_its_card(triago, visit, serve, tmp_path):
+    replies = [plan(task("export"), task("search"))]
+    serve(lambda _: json.dumps(replies[-1]))
+    (path := tmp_path / "PRD.md").write_text(text := "# Recipes\n\n## Needs\n- Export as PDF\n- Search by name\n")
+    # In a process of its own, because the browser's event loop runs in this thread.
+    assert triago.start("plan", str(path), "--yes").wait() == 0
+    (root,) = (one["id"] for one in triago("list", "--json").json if one["title"] == "Recipes")
+    replies.append(plan(task("export"), task("search"), task("print")))
+    page = visit()
+    drop(page.locator(".idea"), "PRD.md", f"{text}- Print a list\n")
+    expect(page.get_by_label("Plan from scratch")).not_to_be_checked()
+    button(page, "Plan it").click()
+    expect(page.get_by_text("has been edited since")).to_contain_text("Added: Needs: Print a list")
+    expect(page.get_by_text("Do print").first).to_be_visible()
+    assert [one["key"] for one in triago.show(root)["proposal"]["tasks"]] == ["export", "search", "print"]

@@ -94,7 +94,12 @@ export function IdeaBox() {
       <div class="row">
         <${FileButton} quiet multiple icon=${icons.Paperclip} label="Attach a document" onFiles=${attach} />
         <${ReviewFirst} />
-        ${documents.length > 0 && html`<${Checkbox} checked=${fresh} onToggle=${setFresh}>Plan from scratch<//>`}
+        ${
+          documents.length > 0 &&
+          html`
+            <${Checkbox} checked=${fresh} onToggle=${setFresh}>Plan from scratch<//>
+          `
+        }
         <${Button} onClick=${save}>Add to triage<//>
         <${Button} primary type="submit">Plan it<//>
       </div>
