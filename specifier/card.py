@@ -89,8 +89,9 @@ class Card:
     siblings: tuple[Sibling, ...] = ()
     # Set if the card is a requirements document, or has a share of one.
     requirements: tuple[Requirement, ...] = ()
-    # Outlines and excerpts of the repository's files that the card most likely concerns.
+    # Excerpts of the repository's files that the card most likely concerns, and the best of them for a short context.
     code: str = ""
+    less_code: str = ""
     # Each path that the repository tracks, and whether a model may be told of it. None if there is no repository.
     tracked: Mapping[str, bool] | None = field(default=None, repr=False, compare=False)
     # Each is set if that text is an outsider's, or derived from one's. `wholes` and `siblings` come fenced already.

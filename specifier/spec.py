@@ -98,6 +98,9 @@ def prompt_for(card: Card, system: str, request: Callable[[Card], str], examples
         leaner = Prompt(system, request(bare), examples, leaner, "the repository's files")
     if card.code:
         leaner = Prompt(system, request(replace(card, code="")), examples, leaner, "the excerpts of code")
+    if card.less_code:
+        less = replace(card, code=card.less_code)
+        leaner = Prompt(system, request(less), examples, leaner, "the less likely excerpts of code")
     return Prompt(system, request(card), examples, leaner)
 
 

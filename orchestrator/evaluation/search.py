@@ -1,4 +1,4 @@
-"""Measures the search for duplicates, tags and files, on cards whose answers are known.
+"""Measures the search for duplicates, tags and code, on cards whose answers are known.
 
 The cases become the cards of a temporary board, and go through the code that a real board uses. Nothing is downloaded.
 """
@@ -13,21 +13,27 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any
+from typing import Any, NoReturn
 
+from decomposer.decompose import draft_plan
 from orchestrator.board.board import Board
+from orchestrator.board.card import read_card
 from orchestrator.board.create import NewTask, create
+from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.task import Task
 from orchestrator.evaluation.cases import CardLine, Identified, read_lines
 from orchestrator.home import Home
+from orchestrator.planning.context import with_repository
 from orchestrator.search.cards import likely_tags, related_cards
 from orchestrator.search.code import relevant_files
+from orchestrator.secrecy.gate import SHAPES_ONLY
 from orchestrator.store.sqlite import in_memory
 from orchestrator.store.store import Store
 from orchestrator.workspaces.git import Git
 from orchestrator.workspaces.locating import located
-from prompts.model import Line, Similarity
+from orchestrator.workspaces.tracked import TrackedFiles, tracked_for
+from prompts.model import Line, Prompt, Similarity
 
 _FOLDS = 10
 
@@ -130,6 +136,10 @@ class _FileCase(Identified):
     # The code, as a released wheel such as `Django==4.1`, or else as the path of a git repository.
     wheel: str = ""
     repository: str = ""
+    # A commit of that repository. Without it, the tip of its current branch.
+    commit: str = ""
+    # Lines of the file that the fix changed.
+    lines: tuple[str, ...] = ()
 
 
 def files_report(path: Path, limit: int | None, sources: Path, on_count: OnCount) -> dict[str, Any]:
@@ -137,6 +147,8 @@ def files_report(path: Path, limit: int | None, sources: Path, on_count: OnCount
     lines = read_lines(path, _FileCase)[:limit]
     code = [_code_of(location, case, sources) for location, case in lines]
     ranks: dict[str, int | None] = {}
+    shown: dict[str, bool] = {}
+    sizes: list[int] = []
     with TemporaryDirectory() as scratch:
         board = Board.locate(Home(Path(scratch, "home")))
         unpacked = cache(lambda wheel: _committed(wheel, Path(mkdtemp(dir=scratch))))
@@ -145,7 +157,14 @@ def files_report(path: Path, limit: int | None, sources: Path, on_count: OnCount
             try:
                 new = located(board, NewTask(case.title, case.body, triage=True, workspace=workspace))
                 with board.write() as store:
-                    found = relevant_files(board, store, create(store, new))
+                    task = create(store, new)
+                    if case.commit:
+                        _start_from(store, task, case.commit)
+                    found = relevant_files(board, store, task)
+                    if (tracked := tracked_for(board, store, task)) and (changed := _countable(case, tracked)):
+                        prompt = _planning_prompt(board, store, task, tracked)
+                        shown[case.id] = not changed.isdisjoint(_lines_shown(prompt, case.file))
+                        sizes.append(len(prompt))
             except InvalidInput as error:
                 raise InvalidInput(f"{location}: ", error) from None
             ranks[case.id] = found.index(case.file) + 1 if case.file in found else None
@@ -154,7 +173,60 @@ def files_report(path: Path, limit: int | None, sources: Path, on_count: OnCount
         name: _share([rank is not None and rank <= places for rank in ranks.values()])
         for name, places in (("first", 1), ("in_first_five", 5), ("in_first_ten", 10))
     }
-    return {"cases": len(ranks), **shares, "ranks": ranks}
+    prompts = {
+        "with_lines": len(shown),
+        "line_in_prompt": _share(list(shown.values())),
+        "mean_prompt": round(fmean(sizes)) if sizes else None,
+        "longest_prompt": max(sizes, default=None),
+    }
+    return {"cases": len(ranks), **shares, **prompts, "ranks": ranks, "shown": shown}
+
+
+def _start_from(store: Store, task: Task, commit: str) -> None:
+    git = Git.at(Path(str(store.workspaces.of(task.id).repository)))
+    if not (found := git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{commit}^{{commit}}")):
+        raise InvalidInput(f"the repository has no commit {commit}.")
+    with store.transaction():
+        store.workspaces.update(task.id, base_commit=found.strip())
+
+
+def _countable(case: _FileCase, tracked: TrackedFiles) -> set[str]:
+    """The case's lines that are in its file, and that the card does not give away."""
+    text = dict(tracked.texts([case.file] if case.lines else [])).get(case.file) or ""
+    present = {line.strip() for line in text.split("\n")} & {line.strip() for line in case.lines}
+    return {line for line in present if line not in f"{case.title}\n{case.body or ''}"}
+
+
+def _lines_shown(prompt: str, path: str) -> set[str]:
+    """The same line in another file does not count."""
+    block = re.search(rf"^File {re.escape(path)}((\n\d+: .*)*)$", prompt, re.MULTILINE)
+    return {line.partition(": ")[2].strip() for line in block[1].split("\n")} if block else set()
+
+
+class _Asked(Exception):
+    """Carries a prompt out of the planner, unanswered."""
+
+
+class _Listener:
+    """Stands where a strong model would."""
+
+    small = False
+
+    def ask(self, prompt: Prompt, schema: object) -> NoReturn:
+        raise _Asked(f"{prompt.instructions}\n{prompt.request}")
+
+    def similarity(self) -> None:
+        return None
+
+
+def _planning_prompt(board: Board, store: Store, task: Task, tracked: TrackedFiles) -> str:
+    """The system message and the request with which `decompose` would begin."""
+    card = with_repository(read_card(store, task), _Listener(), board.home, SHAPES_ONLY, tracked)
+    try:
+        draft_plan(_Listener(), card, board.home.roster.all(), KanbanSettings().max_plan_tasks)
+    except _Asked as asked:
+        return str(asked)
+    raise AssertionError("the planner asked nothing")
 
 
 def _code_of(location: str, case: _FileCase, sources: Path) -> Path:

@@ -66,7 +66,15 @@ def ask(sender: RetryingSender, prompt: Prompt, schema: type[ReplyT]) -> ReplyT:
     prompt = _fit(prompt, window, sender.progress)
     sender.transport.prepare(sender.progress)
     sender.placeholders.begin(_text_of(prompt))
-    return Repair(sender, Conversation(endpoint, prompt, window), schema, _reply_limits(endpoint, prompt, window)).run()
+    conversation = Conversation(endpoint, prompt, window)
+    try:
+        return Repair(sender, conversation, schema, _reply_limits(endpoint, prompt, window)).run()
+    except Failure as failure:
+        # A server may show how little its context holds only by refusing a request, or by cutting one.
+        if failure.kind != "too_long" or not prompt.leaner:
+            raise
+    sender.progress.notice(f"To fit the model's context, {prompt.leaner.left_out} were left out.")
+    return ask(sender, prompt.leaner, schema)
 
 
 def _reply_limits(endpoint: Endpoint, prompt: Prompt, window: int | None) -> list[int | None]:

@@ -1,26 +1,41 @@
-"""What the planner is shown of a card's repository: a digest of the whole, and the code that the card concerns.
+"""What a model is shown of a card's repository: the code that the card concerns, and a digest of the whole.
 
 Secrets are masked here for good, before any text is cut. So a model's reply cannot bring one onto the board.
 """
 
 import re
+import textwrap
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from orchestrator.board.board import Board
-from orchestrator.domain.landing import Workspace
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.home import Home
-from orchestrator.search.code import Kind, agent_guides, definitions, rank, text_of, words_in
+from orchestrator.search.code import agent_guides, rank, text_of
+from orchestrator.search.excerpts import Selection, Sources
 from orchestrator.secrecy.gate import Gate
 from orchestrator.store.store import Store
 from orchestrator.workspaces.git import printable
 from orchestrator.workspaces.outgoing import gate_for
-from orchestrator.workspaces.tracked import TrackedFiles, tracked_at, tracked_for
+from orchestrator.workspaces.tracked import TrackedFiles, tracked_for
+from prompts.model import Model, room_for_context
 from specifier.card import Card
+
+# Sizes in characters. The card and its context share the first, which keeps a whole request within 36,000.
+_WITH_CARD = 29_000
+# The context of a long card, and of a model that cannot hold more.
+_LESS = 12_000
+_DIGEST, _DIGEST_SHARE = 4500, 0.4
+_NESTED_GUIDES_SHARE = 0.1
+# Where the search found code, these say little more.
+_README_BESIDE_CODE, _FOLDERS_BESIDE_CODE = 1500, 1000
+_MOST_FILES = 10
+# With little room, only the best files would be shown anyway.
+_FEWEST_FILES, _ROOM_FOR_A_FILE = 4, 700
+_MOST_FOLDERS, _SHORTEST_LIST = 5, 40
 
 _README = re.compile(r"readme(\.(md|rst|txt))?", re.IGNORECASE)
 _LICENCE = re.compile(r"((un)?licen[cs]e|copying|notice)(-[a-z]+(-[\d.]+)?)?(\.(md|rst|txt))?", re.IGNORECASE)
@@ -28,95 +43,90 @@ _LICENCE = re.compile(r"((un)?licen[cs]e|copying|notice)(-[a-z]+(-[\d.]+)?)?(\.(
 _LARGEST_GUIDE = 20_000_000
 _LEFT_OUT = "\n[the rest is left out]"
 
-_CODE_SHARE = 0.6
-_MOST_FILES = 10
-# Each file gets this much of the room that is left, so the best files get the most.
-_FILE_SHARE = 0.3
-_SHORTEST_EXCERPT = 200
-
 
 class Excerpts:
     """Gives the code that each of many cards concerns. Cards that start from the same commit share what is read."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._read: dict[tuple[str, str | None], tuple[TrackedFiles, Gate]] = {}
+        self._sources: dict[tuple[str, str | None], Sources] = {}
 
     def of(self, store: Store, task: Task, characters: int) -> str:
         """Numbered lines under their paths, in at most `characters`. Empty if the card has no repository here."""
         with suppress(WorkspaceError):
             if tracked := tracked_for(self._board, store, task):
-                if (key := (tracked.origin, tracked.commit)) not in self._read:
-                    self._read[key] = tracked, gate_for(self._board, store, tracked.origin if tracked.commit else None)
-                tracked, gate = self._read[key]
-                return _code(Card(*text_of(store, task)), self._board.home, gate, tracked, characters)[:characters]
+                if (key := (tracked.origin, tracked.commit)) not in self._sources:
+                    gate = gate_for(self._board, store, tracked.origin if tracked.commit else None)
+                    self._sources[key] = Sources(tracked, gate)
+                selection = _selection(self._board.home, self._sources[key], *text_of(store, task), characters)
+                return selection.within(characters, with_tests=False)
         return ""
 
 
-def with_repository(card: Card, home: Home, gate: Gate, task: Task, base: Workspace | None, characters: int) -> Card:
-    """The card with its repository's paths, and about `characters` of the likeliest files' excerpts and of a digest.
-
-    A worktree task is described from its base commit, and a `dir:` workspace from the folder as it is now.
-    """
+def with_repository(card: Card, model: Model, home: Home, gate: Gate, tracked: TrackedFiles | None) -> Card:
+    """The card with its repository's paths, the code that it most likely concerns, and a digest."""
+    room = room_for_context(model, max(_LESS, _WITH_CARD - len(card.all_words)))
+    less, for_digest = min(room, _LESS), min(_DIGEST, int(room * _DIGEST_SHARE))
+    found: list[str] = []
     with suppress(WorkspaceError):
-        if (tracked := tracked_at(task, base)) and tracked.entries:
+        if tracked and tracked.entries:
             with suppress(WorkspaceError):
-                paths = {printable(path): path in tracked.shown for path in tracked.entries}
-                card = replace(
-                    card, tracked=paths, code=_code(card, home, gate, tracked, int(characters * _CODE_SHARE))
-                )
+                card = replace(card, tracked={printable(path): path in tracked.shown for path in tracked.entries})
+                body = "\n".join([card.body, *card.originals, *(comment.body for comment in card.comments)])
+                selection = _selection(home, Sources(tracked, gate), card.title, body, room)
+                found = selection.paths
+                code, less_code = (_code(selection, tracked, gate, one - for_digest) for one in (room, less))
+                card = replace(card, code=code, less_code="" if less_code == code else less_code)
             if tracked.shown:
-                card = replace(card, repository=_digest(gate, tracked, characters - len(card.code)))
+                card = replace(card, repository=_digest(gate, tracked, found, max(for_digest, less - len(card.code))))
     return card
 
 
-def _digest(gate: Gate, tracked: TrackedFiles, characters: int) -> str:
-    """The tracked files, the README, AGENTS.md and CLAUDE.md."""
-    names = _top_guides(tracked)
-    guides = _guides(tracked, names, gate, characters - characters // (len(names) + 1))
-    tree = _tree(list(map(printable, tracked.shown)), characters - sum(map(len, guides)))
-    return "\n\n".join([f"Tracked files:\n{tree}", *guides])
+def _selection(home: Home, sources: Sources, title: str, body: str, characters: int) -> Selection:
+    most = min(_MOST_FILES, max(_FEWEST_FILES, characters // _ROOM_FOR_A_FILE))
+    ranking = rank(home, sources.tracked, title, body, _MOST_FILES)
+    # A licence has many common words, so it matches most long cards. The digest has the start of each guide.
+    is_about_licence = re.search("licen[cs]|copyright", title, re.IGNORECASE)
+    guides = {name for name in _top_guides(sources.tracked) if name.partition(".")[0].lower() not in title.lower()}
+    files = [
+        file
+        for file in ranking.files
+        if file.path not in guides and (is_about_licence or not _LICENCE.fullmatch(file.path))
+    ]
+    return Selection(sources, ranking, files[:most], f"{title}\n{body}")
 
 
-def _code(card: Card, home: Home, gate: Gate, tracked: TrackedFiles, room: int) -> str:
-    body = "\n".join([card.body, *card.originals, *(comment.body for comment in card.comments)])
-    ranking = rank(home, tracked, card.title, body, _MOST_FILES)
-    headings = {}
-    # A licence has many common words, so it matches most long cards.
-    is_about_licence = re.search("licen[cs]|copyright", card.title, re.IGNORECASE)
-    files = [file for file in ranking.files if is_about_licence or not _LICENCE.fullmatch(file.path)]
-    for file in files:
-        if len(heading := f"File {printable(file.path)}") + 2 <= room:
-            headings[file.path] = heading
-            room -= len(heading) + 2
+def _code(selection: Selection, tracked: TrackedFiles, gate: Gate, characters: int) -> str:
     # The guides at the top of the repository are in the digest.
-    nested = [name for name in agent_guides(tracked, list(headings)[:3]) if "/" in name]
-    guides = _guides(tracked, nested, gate, int(room * _FILE_SHARE))
-    room -= sum(len(guide) + 2 for guide in guides)
-    # The digest has only the start of a long guide, so a card about one still gets its passages.
-    in_digest = {name for name in _top_guides(tracked) if name.partition(".")[0].lower() not in card.title.lower()}
-    texts = dict(
-        tracked.texts([file.path for file in files if file.kind != Kind.UNREAD and file.path not in in_digest], gate)
-    )
-    blocks = []
-    for path, heading in headings.items():
-        text, share = texts.get(path), min(room, max(int(room * _FILE_SHARE), 2 * _SHORTEST_EXCERPT))
-        lines = excerpt(path, text, ranking.weights, share) if text and share >= _SHORTEST_EXCERPT else ""
-        room -= len(lines) + 1
-        blocks.append(f"{heading}\n{lines}".rstrip())
-    return "\n\n".join([*blocks, *guides])
+    nested = [name for name in agent_guides(tracked, selection.paths[:3]) if "/" in name]
+    guides = _guides(_texts(tracked, nested, gate), int(characters * _NESTED_GUIDES_SHARE))
+    return "\n\n".join([selection.within(characters - sum(len(guide) + 2 for guide in guides)), *guides])
+
+
+def _digest(gate: Gate, tracked: TrackedFiles, found: Sequence[str], characters: int) -> str:
+    """The tracked files, the README, AGENTS.md and CLAUDE.md."""
+    texts = _texts(tracked, _top_guides(tracked), gate)
+    for name in filter(_README.fullmatch, texts):
+        texts[name] = _shortened(_substance(texts[name]), _README_BESIDE_CODE if found else characters)
+    guides = _guides(texts, characters * 2 // 3)
+    room = characters - sum(len(guide) + 2 for guide in guides)
+    return "\n\n".join([_files(list(map(printable, tracked.shown)), list(map(printable, found)), room), *guides])
 
 
 def _top_guides(tracked: TrackedFiles) -> list[str]:
     return [*filter(_README.fullmatch, tracked.readable), *agent_guides(tracked, [])]
 
 
-def _guides(tracked: TrackedFiles, names: Iterable[str], gate: Gate, characters: int) -> list[str]:
-    """The start of each file, under its name. A short one leaves its room to the others, and a copy is shown once."""
+def _texts(tracked: TrackedFiles, names: Sequence[str], gate: Gate) -> dict[str, str]:
+    return {name: text.strip() for name, text in tracked.texts(names, gate, _LARGEST_GUIDE) if text}
+
+
+def _guides(texts: Mapping[str, str], characters: int) -> list[str]:
+    """The start of each text, under its name. A short one leaves its room to the others, and a copy is shown once."""
     by_text: dict[str, str] = {}
-    for name, text in tracked.texts(list(names), gate, _LARGEST_GUIDE):
-        if text and text.strip():
-            by_text.setdefault(text.strip(), name)
+    for name, text in texts.items():
+        if text:
+            by_text.setdefault(text, name)
     shown: dict[str, str] = {}
     for text in sorted(by_text, key=len):
         share = characters // (len(by_text) - len(shown))
@@ -125,13 +135,58 @@ def _guides(tracked: TrackedFiles, names: Iterable[str], gate: Gate, characters:
     return [shown[text] for text in by_text]
 
 
-def _tree(files: list[str], characters: int) -> str:
-    """List every file if the list fits. Otherwise list folders with counts of their files, as deep as fits."""
-    for depth in (99, 4, 3, 2, 1):
-        counts = Counter(
-            "/".join(parts[:depth]) + ("/" if len(parts) > depth else "") for parts in (f.split("/") for f in files)
-        )
-        text = "\n".join(f"{name} ({count} files)" if name.endswith("/") else name for name, count in counts.items())
+_README_READ = 50_000
+# Each is replaced by its group `words`, if it has one.
+_DECORATIONS = [
+    re.compile(pattern, re.MULTILINE | re.IGNORECASE)
+    for pattern in (
+        r"(?s:<!--.*?(?:-->|\Z))",
+        # A section of credits, with all that follows it up to the next heading.
+        r"^#+ \W*(?:(?:table of )?contents|sponsors?|backers|contributors|star history|licen[cs]e)\W*?$(?:\n(?!#).*)*+",
+        # An image, which is what a badge is, in Markdown and in reStructuredText.
+        r"!\[[^\]\n]{0,200}+\](?:\([^)\n]{0,500}+\)|\[[^\]\n]{0,200}+\])?",
+        r"^\.\. (?:\|[^|\n]++\| )?(?:image|figure)::.*(?:\n[ \t]++.*)*+|^(?:\|[\w -]++\| ?)++$",
+        # The address of a link.
+        r"^\[[^\]\n]{1,200}+\]: \S++$|^\.\. _.*: http\S++$",
+        r"(?<!\w)\[(?P<words>[^\]\n]{0,200}+)\](?:\([^)\n]{0,500}+\)|\[[^\]\n]{0,200}+\])",
+        r"</?(?:a|p|b|br|hr|em|div|img|h\d|picture|source|span|strong|su[bp]|table|tbody|t[dhr]|center)\b[^<>]{0,999}+>",
+    )
+]
+
+
+def _substance(readme: str) -> str:
+    """A README without its badges, pictures, addresses and credits."""
+    text = readme[:_README_READ]
+    for pattern in _DECORATIONS:
+        text = pattern.sub(lambda match: match.groupdict().get("words", ""), text)
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in text.split("\n"))).strip()
+
+
+def _files(paths: Sequence[str], found: Sequence[str], characters: int) -> str:
+    """Every path if they fit. Otherwise what lies beside the `found` files, and the repository's folders."""
+    if len(whole := "\n".join(["Tracked files:", *paths])) <= characters:
+        return whole
+    folders = list(dict.fromkeys(path[: path.rfind("/") + 1] for path in found))[:_MOST_FOLDERS]
+    lines: list[str] = []
+    room = characters * 3 // 4
+    for folder in folders:
+        inside = (path[len(folder) :].partition("/") for path in paths if path.startswith(folder))
+        names = dict.fromkeys(name + slash for name, slash, _ in inside if not name.startswith("."))
+        share = room // min(2, len(folders) - len(lines))
+        if share > len(start := f"In {folder or './'}: ") + _SHORTEST_LIST:
+            lines.append(start + textwrap.shorten(", ".join(names), share - len(start), placeholder=" ..."))
+            room -= len(lines[-1]) + 1
+    room = characters - sum(len(line) + 1 for line in lines)
+    return "\n".join([*lines, _folders(paths, min(room, _FOLDERS_BESIDE_CODE) if found else room)])
+
+
+def _folders(paths: Sequence[str], characters: int) -> str:
+    """The folders with counts of their files, as deep as fits, and the files at the top. Hidden ones are left out."""
+    split = [path.split("/") for path in paths if not path.startswith(".")]
+    for depth in (4, 3, 2, 1):
+        counts = Counter("/".join(parts[:-1][:depth]) for parts in split if parts[1:])
+        listed = [f"{name}/ ({count} files)" for name, count in counts.items()]
+        text = "\n".join(["Tracked files:", *listed, ", ".join(parts[0] for parts in split if not parts[1:])])
         if len(text) <= characters:
             break
     return _shortened(text, characters)
@@ -139,61 +194,3 @@ def _tree(files: list[str], characters: int) -> str:
 
 def _shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else text[: max(0, characters - len(_LEFT_OUT))] + _LEFT_OUT
-
-
-_PASSAGE_LINES = 10
-_MOST_PASSAGES = 4
-_LINE_CHARACTERS = 160
-_OUTLINE_SHARE = 0.4
-
-
-def excerpt(path: str, text: str, weights: Mapping[str, float], characters: int) -> str:
-    """Numbered lines of the file, in at most `characters`. `weights` says what each of the card's words counts for."""
-    lines = text.split("\n")
-    matches = [words_in(line[:_LINE_CHARACTERS]) & weights.keys() for line in lines]
-    defining = {one.line for one in definitions(path, text)}
-    chosen: dict[int, str] = {}
-    used = 0
-
-    def worth(numbers: range) -> float:
-        """Each word counts once, and once more if it is in the definition that opens the passage."""
-        words = sorted({word for number in numbers for word in matches[number]})
-        opening = sorted(matches[numbers[0]]) if numbers[0] in defining else []
-        return sum(weights[word] for word in [*words, *opening])
-
-    def take(numbers: list[int], up_to: float) -> None:
-        nonlocal used
-        for number in numbers:
-            if number not in chosen and (line := lines[number].rstrip()):
-                cut = line if len(line) <= _LINE_CHARACTERS else f"{line[:_LINE_CHARACTERS]} ..."
-                if used + len(numbered := f"{number + 1}: {cut}") + 1 > up_to:
-                    return
-                chosen[number] = numbered
-                used += len(numbered) + 1
-
-    starts = [number for number, words in enumerate(matches) if words] or [0]
-    candidates = [range(start, min(start + _PASSAGE_LINES, len(lines))) for start in starts]
-    passages: list[range] = []
-    for one in sorted(candidates, key=worth, reverse=True):
-        if len(passages) < _MOST_PASSAGES and all(abs(one.start - other.start) >= _PASSAGE_LINES for other in passages):
-            passages.append(one)
-    in_passages = [number for passage in passages for number in (*_enclosing(lines, defining, passage.start), *passage)]
-    outline = sorted(defining, key=lambda number: (-worth(range(number, number + 1)), _depth(lines[number]), number))
-    take(in_passages, characters * (1 - _OUTLINE_SHARE))
-    take(outline, characters)
-    take(in_passages, characters)
-    return "\n".join(chosen[number] for number in sorted(chosen))
-
-
-def _enclosing(lines: list[str], defining: set[int], number: int) -> list[int]:
-    """The definitions that a line lies in, going by indentation."""
-    found, depth = [], _depth(lines[number])
-    for earlier in sorted((one for one in defining if one < number), reverse=True):
-        if _depth(lines[earlier]) < depth:
-            found.append(earlier)
-            depth = _depth(lines[earlier])
-    return found
-
-
-def _depth(line: str) -> int:
-    return len(line) - len(line.lstrip())

@@ -54,7 +54,7 @@ from orchestrator.workspaces.masked_copy import masked_copy
 from orchestrator.workspaces.outgoing import gate_for
 from orchestrator.workspaces.tracked import tracked_at
 from profiles.profile import Profile
-from prompts.model import Model, room_for_context
+from prompts.model import Model
 from prompts.outsiders import fenced
 from prompts.overrides import HomeFileError
 from specifier.card import Card
@@ -66,7 +66,6 @@ SLOT_OF: dict[Verb, Slot] = {
     "replan": "kanban_decomposer",
 }
 
-_DIGEST_CHARACTERS = 12_000
 _EDITED = "The document has been edited. Change the plan only as far as these edits call for:"
 
 
@@ -194,7 +193,7 @@ class Planner:
         copy = self._copy_to_read(ledger, gate, root, base, progress)
         model, document = self.connection.model(ledger, gate, progress, copy), document_of(store, root)
         card = replace(subject.card, house_rules=self.board.house_rules(), requirements=document.requirements)
-        card = with_repository(card, self.board.home, gate, root, base, room_for_context(model, _DIGEST_CHARACTERS))
+        card = with_repository(card, model, self.board.home, gate, tracked_at(root, base))
         card = with_plan_around(store, root, card)
         splits_epics = not model.small and self.connection.endpoint.strategy == "direct"
         if self.verb == "decompose" and (self.depth or 1) > 1 and not splits_epics:

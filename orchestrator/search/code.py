@@ -1,20 +1,15 @@
-"""Ranks a repository's files by how likely a card is to concern them. No model is asked.
-
-What a file defines is found by the look of its lines, in any language. A parser for each language would be exact, but
-this only has to be good enough to rank files and to sketch them.
-"""
+"""Ranks a repository's files by how likely a card is to concern them. No model is asked."""
 
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
-from itertools import zip_longest
+from functools import lru_cache
+from itertools import islice, zip_longest
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from orchestrator.board.board import Board
 from orchestrator.board.details import originals
@@ -22,7 +17,8 @@ from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.task import Task
 from orchestrator.domain.testing import is_test
 from orchestrator.home import Home
-from orchestrator.store.code_index import CodeIndex, IndexedFile, with_index
+from orchestrator.search.outline import definitions, is_prose
+from orchestrator.store.code_index import CodeIndex, IndexedFile, stemmer, with_index
 from orchestrator.store.store import Store
 from orchestrator.workspaces.git import printable
 from orchestrator.workspaces.tracked import TrackedFiles, tracked_for
@@ -91,10 +87,16 @@ _TITLE_ASKS_FOR = {
 
 @dataclass(frozen=True)
 class Ranking:
-    # Best first.
-    files: list[IndexedFile]
-    # What each of the card's words and identifiers counts for, in lower case. Rare ones count for more.
-    weights: Mapping[str, float]
+    # Every file that matches at all, best first.
+    scores: Mapping[IndexedFile, float]
+    # What each of the card's stems counts for in a text, and each of its names in a definition. Rare ones count more.
+    stems: Mapping[str, float]
+    names: Mapping[str, float]
+    limit: int
+
+    @property
+    def files(self) -> list[IndexedFile]:
+        return list(islice(self.scores, self.limit))
 
 
 def relevant_files(board: Board, store: Store, task: Task, limit: int = 10) -> list[str]:
@@ -126,12 +128,11 @@ def rank(home: Home, tracked: TrackedFiles, title: str, body: str, limit: int, *
     """
 
     def search(index: CodeIndex) -> Ranking:
-        terms = _Terms(index.stem)
-        files = _updated(index, tracked, terms, _MOST_READ_IN_A_HURRY if hurried else math.inf)
-        return _ranked(index, terms, files, title, body[:_CARD_CHARACTERS], limit)
+        files = _updated(index, tracked, _MOST_READ_IN_A_HURRY if hurried else math.inf)
+        return _ranked(index, files, title, body[:_CARD_CHARACTERS], limit)
 
     if not tracked.readable:
-        return Ranking([], {})
+        return Ranking({}, {}, {}, limit)
     wait = _HURRIED_WAIT_SECONDS if hurried else _WAIT_SECONDS
     return with_index(home.state_folder / "code-index", tracked.origin, search, wait_seconds=wait)
 
@@ -143,9 +144,13 @@ def agent_guides(tracked: TrackedFiles, paths: Iterable[str]) -> list[str]:
     return [path for path in guides if PurePosixPath(path).parent in folders]
 
 
-def words_in(text: str) -> set[str]:
-    """The identifiers in a text and the words that they are made of, in lower case."""
-    return {word for name in set(_IDENTIFIER.findall(text)) for word in _words_of(name)}
+def identifiers_in(text: str) -> Counter[str]:
+    return Counter(_IDENTIFIER.findall(text))
+
+
+@lru_cache(maxsize=200_000)
+def stems_of(identifier: str) -> frozenset[str]:
+    return frozenset(map(stemmer(), _words_of(identifier)))
 
 
 def text_of(store: Store, task: Task) -> tuple[str, str]:
@@ -164,55 +169,51 @@ def _whole(identifier: str) -> str:
     return identifier.replace("_", "").lower()
 
 
-class _Terms:
-    """Turns text into the index's terms."""
-
-    def __init__(self, stem: Callable[[str], str]) -> None:
-        self._stems = cache(lambda identifier: {stem(word) for word in _words_of(identifier)})
-
-    def of_file(self, path: str, text: str) -> tuple[dict[str, int], int]:
-        """A file's terms with their counts, and its length in words."""
-        identifiers = Counter(_IDENTIFIER.findall(text))
-        names = Counter(name for one in definitions(path, text) for name in _IDENTIFIER.findall(one.name))
-        folder, _, file = printable(path).rpartition("/")
-        in_path = Counter(_IDENTIFIER.findall(folder) + 2 * _IDENTIFIER.findall(file.rpartition(".")[0] or file))
-        terms = self._stemmed(_WORD, identifiers) | self._stemmed(_IN_DEFINED, names) | self._stemmed(_IN_PATH, in_path)
-        return terms | {_DEFINED + name: 1 for name in names if len(name) <= _LONGEST_NAME}, identifiers.total()
-
-    def of_card(self, title: str, body: str) -> dict[str, float]:
-        """Each term to look for, with its weight. A term that the body repeats counts for more, up to a point."""
-        weights: dict[str, float] = defaultdict(float)
-        for text, weight in ((title, _TITLE_WEIGHT), (body, 1)):
-            identifiers = Counter(_IDENTIFIER.findall(text))
-            terms = {_DEFINED + name: count for name, count in identifiers.items() if name not in _STOP_WORDS}
-            for field in (_WORD, _IN_DEFINED, _IN_PATH):
-                terms |= self._stemmed(field, identifiers)
-            for term, count in terms.items():
-                weights[term] += weight * _saturated(count)
-        as_code = {_DEFINED + match[0] for match in _AS_CODE.finditer(f"{title}\n{body}")}
-        return {term: weight * (_AS_CODE_WEIGHT if term in as_code else 1) for term, weight in weights.items()}
-
-    def _stemmed(self, field: str, identifiers: Mapping[str, int]) -> dict[str, int]:
-        counts: dict[str, int] = defaultdict(int)
-        for identifier, count in identifiers.items():
-            for stem in self._stems(identifier):
-                counts[stem] += count
-        return {field + stem: count for stem, count in counts.items()}
+def _file_terms(path: str, text: str) -> tuple[dict[str, int], int]:
+    """A file's terms with their counts, and its length in words."""
+    identifiers = identifiers_in(text)
+    names = Counter(name for one in definitions(path, text) for name in _IDENTIFIER.findall(one.name))
+    folder, _, file = printable(path).rpartition("/")
+    in_path = Counter(_IDENTIFIER.findall(folder) + 2 * _IDENTIFIER.findall(file.rpartition(".")[0] or file))
+    terms = _stemmed(_WORD, identifiers) | _stemmed(_IN_DEFINED, names) | _stemmed(_IN_PATH, in_path)
+    return terms | {_DEFINED + name: 1 for name in names if len(name) <= _LONGEST_NAME}, identifiers.total()
 
 
-def _ranked(index: CodeIndex, terms: _Terms, indexed: list[IndexedFile], title: str, body: str, limit: int) -> Ranking:
+def _card_terms(title: str, body: str) -> dict[str, float]:
+    """Each term to look for, with its weight. A term that the body repeats counts for more, up to a point."""
+    weights: dict[str, float] = defaultdict(float)
+    for text, weight in ((title, _TITLE_WEIGHT), (body, 1)):
+        identifiers = identifiers_in(text)
+        terms = {_DEFINED + name: count for name, count in identifiers.items() if name not in _STOP_WORDS}
+        for field in (_WORD, _IN_DEFINED, _IN_PATH):
+            terms |= _stemmed(field, identifiers)
+        for term, count in terms.items():
+            weights[term] += weight * saturated(count)
+    as_code = {_DEFINED + match[0] for match in _AS_CODE.finditer(f"{title}\n{body}")}
+    return {term: weight * (_AS_CODE_WEIGHT if term in as_code else 1) for term, weight in weights.items()}
+
+
+def _stemmed(field: str, identifiers: Mapping[str, int]) -> dict[str, int]:
+    counts: dict[str, int] = defaultdict(int)
+    for identifier, count in identifiers.items():
+        for stem in stems_of(identifier):
+            counts[stem] += count
+    return {field + stem: count for stem, count in counts.items()}
+
+
+def _ranked(index: CodeIndex, indexed: list[IndexedFile], title: str, body: str, limit: int) -> Ranking:
     files = {file.id: file for file in indexed if file.kind != Kind.BINARY}
     lengths = {file.id: file.length for file in files.values() if file.kind != Kind.UNREAD}
     usual_length = sum(lengths.values()) / (len(lengths) or 1) or 1
     scores: dict[int, float] = defaultdict(float)
     worth = {}
-    for term, weight in sorted(terms.of_card(title, body).items()):
+    for term, weight in sorted(_card_terms(title, body).items()):
         counts = [(file, count) for file, count in index.counts(term) if file in lengths]
         rarity = math.log(1 + (len(lengths) - len(counts) + 0.5) / (len(counts) + 0.5))
         worth[term] = _FIELD_WEIGHTS[term[0]] * weight * rarity
         is_scaled = term[0] in (_WORD, _IN_DEFINED)
         for file, count in counts:
-            scores[file] += worth[term] * _saturated(count, lengths[file] / usual_length if is_scaled else 1)
+            scores[file] += worth[term] * saturated(count, lengths[file] / usual_length if is_scaled else 1)
     for kind, asks in _TITLE_ASKS_FOR.items():
         for file in () if asks.search(title) else scores:
             scores[file] *= _SUPPORTING_WEIGHT if files[file].kind == kind else 1
@@ -220,16 +221,16 @@ def _ranked(index: CodeIndex, terms: _Terms, indexed: list[IndexedFile], title: 
     for file, certainty in _named(f"{title}\n{body}", files.values()).items():
         # An unread file has no terms, so its name is all the evidence that there is.
         scores[file] += (_NAMED_WEIGHT + (files[file].kind == Kind.UNREAD)) * best * certainty
-    ranked = sorted(scores, key=lambda file: (-scores[file], files[file].path))[:limit]
-    weights = {word: worth.get(_WORD + index.stem(word), 0) for word in words_in(f"{title}\n{body}")}
-    return Ranking([files[file] for file in ranked], weights)
+    ranked = sorted(scores, key=lambda file: (-scores[file], files[file].path))
+    stems, names = ({term[1:]: worth[term] for term in worth if term[0] == field} for field in (_WORD, _DEFINED))
+    return Ranking({files[file]: scores[file] for file in ranked}, stems, names, limit)
 
 
-def _saturated(count: int, relative_length: float = 1) -> float:
+def saturated(count: int, relative_length: float = 1) -> float:
     return count * (_K1 + 1) / (count + _K1 * (1 - _B + _B * relative_length))
 
 
-def _updated(index: CodeIndex, tracked: TrackedFiles, terms: _Terms, most_read: float) -> list[IndexedFile]:
+def _updated(index: CodeIndex, tracked: TrackedFiles, most_read: float) -> list[IndexedFile]:
     """The index's record of each readable file, or of none if more than `most_read` are new to it."""
     versions = tracked.readable
     files = index.files(versions)
@@ -240,7 +241,7 @@ def _updated(index: CodeIndex, tracked: TrackedFiles, terms: _Terms, most_read: 
         marked = tracked.marked_foreign(own)
         for path, text in tracked.texts([path for path in own if path not in marked]):
             kind = _kind(path, text)
-            found, length = terms.of_file(path, text) if text is not None and kind != Kind.UNREAD else ({}, 0)
+            found, length = _file_terms(path, text) if text is not None and kind != Kind.UNREAD else ({}, 0)
             files[path] = index.add(path, versions[path], kind, length, found)
         files |= {path: index.add(path, versions[path], Kind.UNREAD, 0, {}) for path in new if path not in files}
         index.finish_adding(files.values())
@@ -285,61 +286,15 @@ def _named(text: str, files: Iterable[IndexedFile]) -> dict[int, float]:
     return {file: certainty / dilution for file, certainty in certainties.items()}
 
 
-def _spellings(path: str) -> Iterator[list[str]]:
+@lru_cache(maxsize=100_000)
+def _spellings(path: str) -> list[list[str]]:
     """The parts of a file's name as a path, as a module, and as the package that it stands for."""
-    yield (parts := _SEPARATOR.split(path))
+    parts = _SEPARATOR.split(path)
     if len(parts) > 2 and "." in path.rpartition("/")[2]:
-        yield parts[:-2] if parts[-2] in _PACKAGE_FILES else parts[:-1]
+        return [parts, parts[:-2] if parts[-2] in _PACKAGE_FILES else parts[:-1]]
+    return [parts]
 
 
 def _shared_end(parts: list[str], end: int, own: list[str]) -> int:
     most = min(end, len(own))
     return next((count for count in range(most) if parts[end - 1 - count] != own[-1 - count]), most)
-
-
-_MODIFIERS = (
-    r"export|default|pub(\([\w ]+\))?|public|private|protected|internal|static|final|abstract|async|unsafe|extern|const"
-    r"|inline|override|open|sealed|data|case|partial|declare|local|suspend|typedef|enum|rec"
-)
-_KEYWORDS = (
-    r"def(p|n-?|un|ine|macro|module|struct)?|class|function\*?|func|fn|fun|sub|proc|procedure|subroutine|struct|enum"
-    r"|trait|interface|type|newtype|union|module|mod|object|record|protocol|extension|contract|macro_rules!|message"
-    r"|service|rpc|(?i:create (or replace )?(table|view|function|procedure)( if not exists)?)"
-)
-_NOT_A_NAME = r"(?!(if|else|elif|for|foreach|while|switch|catch|return|new|throw|await|yield|match|with|do|using)\b)"
-_NAME = r"[^\W\d]\w*+"
-_FORMS = (
-    # def name, pub fn name, func (receiver) Name, (defn name. What follows the name tells this from a sentence.
-    rf"[ \t]*+[(#]?(?:(?:{_MODIFIERS}) +){{0,4}}(?:{_KEYWORDS}) +(?:\([^()\n]{{1,80}}\) *)?(?:\w++[.:])*"
-    rf"(?P<keyword>{_NAME})(?! (?!do\b|struct|interface|func|extends|implements|where)[a-z]+ [a-z])",
-    # A variable or a constant at the top level.
-    rf"(?:(?:export|pub|const|let|var|val|static|readonly) +){{0,3}}(?P<variable>{_NAME})"
-    r"(?:: [^=\n]{1,80}+| *)(?:=(?!=)|<- |:: )",
-    # A function that is assigned to a name.
-    rf"[ \t]*+(?:(?:const|let|var) +)?(?:\w++\.)*(?P<assigned>{_NAME}) *[=:] *"
-    r"(?:async +)?(?:function\b|\([^()\n]{0,200}+\) *=>)",
-    # A function in the manner of C, Java or a shell: any types, the name, the parameters, and a brace.
-    rf"[ \t]*+{_NOT_A_NAME}(?:[\w<>\[\],.*&:?]++ +){{0,6}}[*&]*(?:\w++::)*{_NOT_A_NAME}(?P<function>{_NAME}) ?"
-    r"\((?![^\n]{0,200}\bfunction\b)[^(){};\"']{0,400}+\)[^(){};=\n]{0,80}+(?:\n[ \t]*+)?\{",
-)
-_DEFINITION = re.compile("|".join(f"^{form}" for form in _FORMS), re.MULTILINE)
-_HEADING = re.compile(r"^#{1,4} +(?P<heading>\S.{0,120})|^(?P<underlined>\w.{0,120})\n[=~-]{4,}$", re.MULTILINE)
-_PROSE = re.compile(r".*\.(md|mdx|markdown|rst|txt|adoc)", re.IGNORECASE | re.DOTALL)
-
-
-class Definition(NamedTuple):
-    name: str
-    # Counted from 0.
-    line: int
-
-
-def is_prose(path: str) -> bool:
-    return bool(_PROSE.fullmatch(path))
-
-
-def definitions(path: str, text: str) -> Iterator[Definition]:
-    """The classes, functions and constants of a source file, or the headings of a document, in order."""
-    line = position = 0
-    for match in (_HEADING if is_prose(path) else _DEFINITION).finditer(text):
-        line += text.count("\n", position, position := match.start())
-        yield Definition(match[str(match.lastgroup)], line)

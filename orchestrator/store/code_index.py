@@ -6,12 +6,13 @@ version that it holds. With a plain table, a ranking depends only on the commit 
 
 import os
 import struct
+import threading
 import time
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 # Raise this when the tables change, or what is taken from a file. It is in the file's name, so that two versions of
 # Triago can share a home.
-_FORMAT = 3
+_FORMAT = 4
 _UNUSED_SECONDS = 30 * 24 * 3600
 _SPARE_VERSIONS = 200
 _MOST_PENDING_TERMS = 500_000
@@ -46,18 +47,24 @@ class IndexedFile(NamedTuple):
     length: int
 
 
+@cache
+def stemmer() -> Callable[[str], str]:
+    """SQLite's stemmer, which is many times quicker than the one in pure Python."""
+    porter, turn = apsw.Connection("").fts5_tokenizer("porter", ["unicode61"]), threading.Lock()
+
+    @lru_cache(maxsize=100_000)
+    def stem(word: str) -> str:
+        with turn:
+            parts = porter(word.encode(), apsw.FTS5_TOKENIZE_AUX, None, include_offsets=False, include_colocated=False)
+        return "".join(map(str, parts))
+
+    return stem
+
+
 class CodeIndex:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
         self._pending: dict[str, array[int]] = defaultdict(lambda: array("I"))
-        porter = connection.fts5_tokenizer("porter", ["unicode61"])
-
-        def stem(word: str) -> str:
-            parts = porter(word.encode(), apsw.FTS5_TOKENIZE_AUX, None, include_offsets=False, include_colocated=False)
-            return "".join(map(str, parts))
-
-        # SQLite's stemmer is many times quicker than the one in pure Python.
-        self.stem: Callable[[str], str] = cache(stem)
 
     def files(self, versions: Mapping[str, str]) -> dict[str, IndexedFile]:
         """Those of the given versions that are indexed, by path."""

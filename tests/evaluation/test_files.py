@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.evaluation.search import files_report
+from tests.support.git import commit_files
 
 
 def report_on(folder, *cases):
@@ -34,3 +35,16 @@ def test_wheels_and_repositories_are_searched_outside_the_home(tmp_path, reposit
 def test_missing_code_is_named(tmp_path, code, advice):
     with pytest.raises(InvalidInput, match=f"line 1: .*{advice}"):
         report_on(tmp_path, {"file": "a.py", **code})
+
+
+def test_a_line_counts_if_it_is_in_the_file_at_that_commit_and_not_in_the_card(tmp_path, repository):
+    code = "def coupon():\n    return 5\n"
+    commit_files(repository, {"coupons.py": code, "far.py": "def far():\n    return 5\n"})
+    commit_files(repository, {"coupons.py": code.replace("5", "6")})
+    case = {"repository": "repository", "commit": "HEAD~1", "file": "coupons.py", "lines": ["return 5"]}
+    changes = [{}, {"file": "far.py"}, {"body": "Why return 5?"}, {"commit": ""}]
+    report = report_on(tmp_path, *(case | change for change in changes))
+    assert report["shown"] == {"c0": True, "c1": False}
+    assert (report["with_lines"], report["line_in_prompt"]) == (2, 0.5)
+    with pytest.raises(InvalidInput, match=r"line 1: .*no commit --all"):
+        report_on(tmp_path, case | {"commit": "--all"})

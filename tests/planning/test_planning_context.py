@@ -2,6 +2,7 @@
 
 import subprocess
 
+import httpx
 import pytest
 
 from orchestrator.planning.context import Excerpts
@@ -96,32 +97,110 @@ BILLING += "class Ledger:\n" + "    pass\n" * 30 + "    def close(self):\n      
 
 
 @pytest.mark.parametrize("verb", ["decompose", "specify"])
-def test_the_model_sees_an_outline_the_best_passage_and_the_guides(triago, model, repository, verb):
+def test_the_model_sees_the_best_passage_its_class_and_the_guides(triago, model, repository, verb):
     guides = {"CLAUDE.md": "Use tabs.", "src/AGENTS.md": "Amounts are in cents.", "web/AGENTS.md": "Far away."}
     commit_files(repository, {"src/billing.py": BILLING, **guides})
     model.says(PLAN if verb == "decompose" else fixture("replies/spec.json"))
     triago(verb, triago.card("VAT is rounded wrongly", "--workspace", f"worktree:{repository}"))
-    shown = ["File src/billing.py", "1: def step_0():", "1201: class Ledger:", "1233:         return round(self.vat"]
+    shown = ["File src/billing.py", "1201: class Ledger:", "1233:         return round(self.vat"]
     assert [text for text in [*shown, "Use tabs.", "in cents."] if text not in model.last_turn] == []
     assert "Far away" not in model.last_turn
 
 
-def test_code_and_digest_share_one_budget(triago, model, repository):
-    files = {f"src/vat{number}.py": BILLING for number in range(12)}
-    commit_files(repository, files | {"README.md": "word\n" * 9000, "AGENTS.md": "Use tabs."})
-    triago("plan", "VAT is rounded wrongly", "--workspace", f"worktree:{repository}")
+TAXES = {
+    f"src/vat{file}.py": "".join(f"def vat_{n}(net):\n    tax = net * {n}\n    return tax\n\n" for n in range(200))
+    for file in range(12)
+}
+
+
+@pytest.mark.parametrize("words", [0, 2000])
+def test_the_card_its_code_and_the_digest_share_one_budget(triago, model, repository, words):
+    commit_files(repository, TAXES | {"README.md": "word\n" * 9000, "AGENTS.md": "Use tabs."})
+    triago("decompose", triago.card("VAT is wrong", "--body", "very " * words, "--workspace", f"worktree:{repository}"))
     assert (model.last_turn.count("File src/vat"), "Use tabs." in model.last_turn) == (10, True)
-    assert len(model.last_turn) < 13_000
+    assert 28_000 < sum(len(message["content"]) for message in model.requests[-1]["messages"]) < 36_000
 
 
-@pytest.mark.parametrize(("window", "has_digest"), [(2600, True), (1500, False)])
-def test_code_is_dropped_first_and_then_the_digest(triago, model, repository, home, window, has_digest):
-    commit_files(repository, {f"src/vat{n}.py": BILLING for n in range(12)} | {"README.md": "word\n" * 400})
+@pytest.mark.parametrize(
+    ("window", "has_code", "has_digest"), [(8000, True, True), (3000, False, True), (1700, False, False)]
+)
+def test_code_is_dropped_first_and_then_the_digest(triago, model, repository, home, window, has_code, has_digest):
+    commit_files(repository, TAXES | {"README.md": "word\n" * 400, "AGENTS.md": "Use tabs.\n" * 200})
     with (home / "config.yaml").open("a") as config:
         config.write(f"  context_length: {window}\n")
     said = triago("plan", "VAT is rounded wrongly", "--workspace", f"worktree:{repository}")
-    assert ("<code>" in model.last_turn, "<repository>" in model.last_turn) == (False, has_digest)
+    assert ("<code>" in model.last_turn, "<repository>" in model.last_turn) == (has_code, has_digest)
     assert "left out" in said.err
+
+
+def test_a_server_that_refuses_the_length_gets_less_code(triago, model, repository):
+    commit_files(repository, TAXES)
+    model.says(httpx.Response(400, json={"error": {"message": "", "type": "exceed_context_size_error"}}), PLAN)
+    said = triago("plan", "VAT is rounded wrongly", "--workspace", f"worktree:{repository}")
+    assert ("<code>" in model.last_turn, len(model.last_turn) < 14_000, len(model.requests)) == (True, True, 2)
+    assert "left out" in said.err
+
+
+def shown_for(triago, model, repository, title, body=""):
+    triago("decompose", triago.card(title, "--body", body, "--workspace", f"worktree:{repository}"))
+    return model.last_turn
+
+
+def test_a_whole_function_comes_with_its_test_and_its_folder(triago, model, repository):
+    steps = "".join(f"\tstep{number}()\n" for number in range(40))
+    other = "".join(f"func Other{number}() {{\n\tnothing()\n}}\n\n" for number in range(300))
+    files = {f"docs/a-page-with-a-long-name-{number}.md": "" for number in range(600)} | {
+        "shop/cart.go": f"{other}// Settle applies the coupon.\nfunc Settle() {{\n{steps}}}\n",
+        "shop/cart_test.go": f"{other}func TestPaying(t *testing.T) {{\n\tSettle()\n\tcheck(coupon)\n}}\n",
+        "shop/stock.go": "",
+    }
+    commit_files(repository, files)
+    shown = shown_for(triago, model, repository, "A coupon counts twice")
+    wanted = ["1201: // Settle", "step39()\n1243: }", "func TestPaying", "In shop/: cart.go, cart_test.go, stock.go"]
+    assert [text for text in wanted if text not in shown] == []
+    assert "nothing()" not in shown and "docs/ (600 files)" in shown
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'File "/srv/src/jobs.py", line 452, in run',
+        "at src/jobs.py:452:9",
+        "In src/jobs.py:\n--> 9     return self.queue[150]",
+        "See `Job150.run()`",
+    ],
+)
+def test_a_traceback_or_a_qualified_name_picks_among_like_functions(triago, repository, board, body):
+    jobs = "".join(f"class Job{n}:\n    def run(self):\n        return self.queue[{n}]\n" for n in range(200))
+    commit_files(repository, {"src/jobs.py": jobs})
+    card = triago.card("A job crashes", "--body", body, "--workspace", f"worktree:{repository}")
+    with board.read() as store:
+        shown = Excerpts(board).of(store, store.tasks.get(card), 250)
+    assert "self.queue[150]" in shown and len(shown) <= 250
+
+
+def test_a_function_that_does_not_fit_is_shown_around_its_best_line(triago, repository, board):
+    steps = "    step()\n" * 100
+    commit_files(repository, {"src/pay.py": f"def pay():\n{steps}    refund()\n{steps}"})
+    card = triago.card("Refunds fail", "--workspace", f"worktree:{repository}")
+    with board.read() as store:
+        shown = Excerpts(board).of(store, store.tasks.get(card), 500)
+    assert "1: def pay():" in shown and "102:     refund()" in shown and len(shown) <= 500
+
+
+@pytest.mark.parametrize(
+    "decoration",
+    [
+        "[![CI](https://noise.test/b.svg)](https://noise.test) [![noise][a]][b]\n\n[a]: https://noise.test",
+        '<p align="center">\n<a href="https://noise.test"><img\n src="noise.png"></a></p><!-- noise -->',
+        "|noise| |more-noise|\n\n.. |noise| image:: https://noise.test\n   :target: https://noise.test",
+        "## Sponsors\n\nThanks, noise!\n\n## Use",
+    ],
+)
+def test_a_readme_comes_without_its_badges(triago, model, repository, decoration):
+    commit_files(repository, {"README.md": f"{decoration}\n\nSee [the guide](https://noise.test): `Vec<T>`, m[0][1]."})
+    shown = shown_for(triago, model, repository, "x")
+    assert "See the guide: `Vec<T>`, m[0][1]." in shown and "noise" not in shown
 
 
 @pytest.mark.parametrize(

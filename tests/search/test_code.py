@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.board.board import Board
 from orchestrator.home import Home
-from orchestrator.search.code import definitions, relevant_files
+from orchestrator.search.code import relevant_files
 from orchestrator.workspaces.tracked import TrackedFiles
 from tests.support.git import commit_files, planned, sh, state_of
 
@@ -182,20 +182,3 @@ def test_old_versions_and_unused_indexes_are_dropped(found, shop, home):
     assert found("walrus narwhal") == ["new.py"]
     (index,) = indexes(home)
     assert index != unused and b"old/" not in index.read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("text", "names"),
-    [
-        ("class A(B):\n    async def run(self):\n        x = 1\nLIMIT: int = 3", ["A", "run", "LIMIT"]),
-        ("pub(crate) async fn read<T>(x: T) {\nstruct Page {", ["read", "Page"]),
-        ("type Store interface {\nfunc (s *Store) Get(id int) error {", ["Store", "Get"]),
-        ("export const load = async (id) => {\n  save(id) {\n  if (id) {\n  run(function () {", ["load", "save"]),
-        ("public final class Box {\n  public List<String> names(int n) throws E {", ["Box", "names"]),
-        ("static int *\nparse(char *s)\n{\n  while (s) {\n#define MAX 3", ["parse", "MAX"]),
-        ("defmodule Shop.Cart do\n  def self.total\n(defn add [a]", ["Cart", "total", "add"]),
-        ("CREATE TABLE orders (\n    type of the thing that it holds", ["orders"]),
-    ],
-)
-def test_definitions_are_found_in_many_languages(text, names):
-    assert [one.name for one in definitions("file", text)] == names
