@@ -303,7 +303,8 @@ def _digest(written: str, tenant: str | None, scope: str, repository: str | None
     if name.isdigit() and repository:
         name = normalized_name(f"{repository}/issues/{name}")
     elif name.isdigit():
-        within = format
+        # All tables share their numbers, as when a sheet is saved as CSV.
+        within = "csv" if format in ("table", "xlsx") else format
     return hashlib.sha256(json.dumps([tenant, scope, within, name]).encode()).hexdigest()[:24]
 
 

@@ -12,7 +12,7 @@ import re
 import stat
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -24,26 +24,28 @@ from orchestrator import limits
 from orchestrator.backlog.cards import Backlog
 from orchestrator.backlog.item import MAX_ROWS, Item, Options, Report, check_count, located, mentions
 from orchestrator.backlog.lists import (
-    has_list_items,
     is_task_file,
-    read_list,
     read_task_file,
     read_task_list,
     task_files,
     task_list_format,
 )
-from orchestrator.backlog.records import Columns, Records
+from orchestrator.backlog.markdown import read_markdown
+from orchestrator.backlog.outline import Outline
+from orchestrator.backlog.records import NO_ITEM_HAS_A_TITLE, Columns, Records
 from orchestrator.backlog.restore import Export, Restore, is_export
 from orchestrator.backlog.tables import Header, find_header, has_even_rows, is_data_row, read_table
-from orchestrator.backlog.trackers import is_jira, is_trello, kind_of, read_entries, read_jira, read_trello
+from orchestrator.backlog.trackers import check_flat, is_jira, is_trello, kind_of, read_entries, read_jira, read_trello
 from orchestrator.board.board import Board
 from orchestrator.domain.problem import InvalidInput, Remedy
+from orchestrator.domain.task import Role
 from orchestrator.workspaces.locating import located_for_several
 
-MARKDOWN_FORMATS = ("list", "speckit", "kiro", "backlog-md")
+MARKDOWN_FORMATS = ("list", "stories", "speckit", "kiro", "backlog-md")
 MAX_FILE_BYTES = 2**30
 MAX_LIST_LINES = 2_000_000
 _BLOCK = 2**20
+_ZIP = b"PK\x03\x04"
 _HEAD_BYTES = 64 * 1024
 # Room for a row with several cells of the greatest length.
 _MAX_LINE_CHARACTERS = 8 * limits.MAX_TEXT_BYTES
@@ -66,12 +68,17 @@ def read_within_limits(file: IO[bytes], format_of: Callable[[str], str], columns
         # Text that cannot be decoded is refused later, with its line.
         head = start.decode(encoding := json.detect_encoding(start), errors="replace")
         text = io.TextIOWrapper(source, encoding, errors="replace", newline="")
-        format = format_of(head)
-        if format in MARKDOWN_FORMATS:
+        if start.startswith(b"\xd0\xcf\x11\xe0"):
+            raise InvalidInput(
+                "This is an old Excel workbook (.xls), or an Office file with a password. Save the backlog as .xlsx "
+                "with no password, or as CSV, and import that."
+            )
+        format = "xlsx" if start.startswith(_ZIP) else format_of(head)
+        if format in (*MARKDOWN_FORMATS, "table"):
             _count_list(_lines(text))
         elif format == "csv":
             _count_table(_lines(text), head, columns)
-        else:
+        elif format != "xlsx":
             _count_json(text)
         while source.read(_BLOCK):
             pass
@@ -111,8 +118,12 @@ def _lines(text: IO[str]) -> Iterator[str]:
 
 
 def _count_list(lines: Iterator[str]) -> None:
-    """Count the checkboxes and the outermost bullets. Until there is one, count the headings or the lines."""
-    bullets = plain = number = 0
+    """Count the checkboxes and the outermost bullets. Until there is one, count the headings or the lines.
+
+    The bullets under a heading may be one story's, and so each heading starts their count again.
+    """
+    bullets = plain = rows = number = 0
+    has_bullets = False
     headings: Counter[str] = Counter()
     margin, fence = _MAX_LINE_CHARACTERS, ""
     for number, line in enumerate(islice(lines, MAX_LIST_LINES + 1), 1):  # noqa: B007
@@ -124,18 +135,23 @@ def _count_list(lines: Iterator[str]) -> None:
             indent = len(line) - len(line.lstrip())
             margin = min(margin, indent)
             bullets += indent == margin or bool(bullet.lastgroup)
+            has_bullets = True
             check_count(bullets)
+        elif text.startswith("|"):
+            # A table's header and its rule are no rows.
+            check_count(rows := rows + 1 if text.strip("|-: ") else 0)
         elif opening := _FENCE.match(text):
             fence = opening[1] or opening[2]
         elif heading := _HEADING.match(text):
             headings[heading[1]] += 1
+            bullets = 0
             # A first heading may be the title of the file.
-            if not bullets and len(heading[1]) <= 2:
+            if not has_bullets and len(heading[1]) <= 2:
                 check_count(headings[heading[1]] - 1)
         elif not headings and (indent := len(line) - len(line.lstrip())) <= margin:
             # Without headings, a line of text may be a card, and the bullets that are indented below it its body.
             margin = indent
-            if not bullets and any(map(str.isalnum, text)):
+            if not has_bullets and any(map(str.isalnum, text)):
                 check_count(plain := plain + 1)
     if number > MAX_LIST_LINES:
         raise InvalidInput(f"The list has more than the limit of {MAX_LIST_LINES:,} lines. Split it.")
@@ -194,10 +210,14 @@ def import_file(
     limits.check_name("tenant", options.tenant)
     limits.check_name("author", options.author)
     report, columns = Report(), Columns(options.mapping)
+    found: list[Item] | Export
     try:
-        found = (
-            _read_folder(file, format, report) if isinstance(file, Path) else _read(file, name, format, columns, report)
-        )
+        if isinstance(file, Path):
+            found = _read_folder(file, format, report)
+        else:
+            found = _read(file, name, format, options.sheets, columns, report)
+        if options.sheets and report.format != "xlsx":
+            raise InvalidInput(f"The file is read as {report.format}, which has no sheets.")
         if options.mapping and report.format in (*MARKDOWN_FORMATS, "triago", "trello", "jira"):
             raise InvalidInput(f"The file is read as {report.format}, which has no columns to map.")
     except RecursionError:
@@ -206,7 +226,10 @@ def import_file(
         raise InvalidInput("The file is too large for this machine's memory. Split it.") from None
     importer: Restore | Backlog
     if not isinstance(found, Export):
-        importer = Backlog(found, options, located_for_several(board, options.workspace))
+        items = list(map(_as_an_agents, found)) if options.by_agent else found
+        importer = Backlog(items, options, located_for_several(board, options.workspace))
+    elif options.by_agent:
+        raise InvalidInput("Only a person can restore an export.", Remedy("import", rest="FILE"))
     elif options.trusted:
         raise InvalidInput("An export's texts keep their authors' roles. Import it without --trust.")
     elif options.workspace:
@@ -221,13 +244,37 @@ def import_file(
     return report
 
 
-def _read(file: IO[bytes], name: str, chosen: str | None, columns: Columns, report: Report) -> list[Item] | Export:
+def _as_an_agents(item: Item) -> Item:
+    def role(shown: Role | None) -> Role:
+        return Role.OUTSIDER if item.is_from_tracker or (shown and shown.is_marked) else Role.AGENT
+
+    comments = [replace(comment, role=role(comment.role)) for comment in item.source_comments]
+    return replace(item, role=role(item.role), source_comments=comments)
+
+
+def _read(
+    file: IO[bytes], name: str, chosen: str | None, sheets: Sequence[str], columns: Columns, report: Report
+) -> list[Item] | Export:
     def format_of(text: str) -> str:
         if chosen == "jira":
             return "jira" if _JSON_START.match(text) else "csv"
+        if chosen == "table" and _format_of(text, PurePath(name), columns) == "csv":
+            return "csv"
         return _SYNONYMS.get(chosen or "", chosen) or _format_of(text, PurePath(name), columns)
 
-    text = _decoded(read_within_limits(file, format_of, columns))
+    data = read_within_limits(file, format_of, columns)
+    if data.startswith(_ZIP):
+        # openpyxl is slow to import.
+        from orchestrator.backlog.workbooks import read_workbook
+
+        if chosen not in (None, "xlsx", "table", "jira", "linear"):
+            raise InvalidInput(f"A workbook can be read only as a table, not as {chosen}.")
+        report.format = "xlsx"
+        return _usable(read_workbook(data, sheets, columns, report.notes), report.notes)
+    if chosen == "xlsx" or (not chosen and name.lower().endswith(".xlsx")):
+        raise InvalidInput("This is not an Excel workbook. If it is text, name its format, such as --format csv.")
+    text = _decoded(data)
+    del data
     if not text.strip():
         raise InvalidInput("The file is empty.")
     report.format = format_of(text)
@@ -235,8 +282,8 @@ def _read(file: IO[bytes], name: str, chosen: str | None, columns: Columns, repo
     items: Iterable[Item]
     if report.format == "csv":
         items = read_table(text, columns, report.notes)
-    elif report.format == "list":
-        items = read_list(text, report.notes)
+    elif report.format in ("list", "stories", "table"):
+        report.format, items = read_markdown(text, chosen and report.format, columns, report.notes)
     elif report.format == "backlog-md":
         items = [_backlog_task(records, "the task", text)]
     elif report.format in MARKDOWN_FORMATS:
@@ -248,6 +295,8 @@ def _read(file: IO[bytes], name: str, chosen: str | None, columns: Columns, repo
             report.format = "triago"
             return Export(document)
         items = _json_items(records, document, report)
+        if report.format == "json" and not chosen:
+            check_flat(document, columns)
         if report.format not in _OWN_JSON:
             items = (replace(item, is_from_tracker=True) for item in items)
     return _usable(items, report.notes)
@@ -296,7 +345,7 @@ def _usable(items: Iterable[Item], notes: list[str]) -> list[Item]:
     found = list(islice(items, MAX_ROWS + 1))
     check_count(len(found))
     if found and not any(item.title for item in found):
-        raise InvalidInput("No item has a title. If another column holds them, name it with --map title=COLUMN.")
+        raise InvalidInput(NO_ITEM_HAS_A_TITLE)
     for item in found:
         if not item.title:
             text = textwrap.shorten(item.body()[:1000], 80, placeholder="…")
@@ -338,8 +387,6 @@ def _without_repeats(items: list[Item], notes: list[str]) -> Iterator[Item]:
 
 
 def _decoded(data: bytes) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InvalidInput("This is a workbook or an archive. Save the sheet as CSV (UTF-8), and import that.")
     try:
         # The encoding is found as json.loads finds it: UTF-8, 16 or 32, going by the first four bytes.
         return data.decode(json.detect_encoding(data))
@@ -356,20 +403,31 @@ def _format_of(text: str, name: PurePath, columns: Columns) -> str:
     if is_task_file(text):
         return "backlog-md"
     header, is_markdown = find_header(text, columns), suffix in (".md", ".markdown")
-    if header and (header.mapped or _is_table(text, header, is_markdown)):
+    if header and _is_csv(text, header, is_markdown):
         return "csv"
     if tool := task_list_format(text, name.name):
         return tool
     return "csv" if not is_markdown and has_even_rows(text) else "list"
 
 
-def _is_table(text: str, header: Header, is_markdown: bool) -> bool:
-    if is_markdown and (header.separator != "|" or has_list_items(text)):
-        return False
+def _is_csv(text: str, header: Header, is_markdown: bool) -> bool:
+    if is_markdown or header.separator == "|":
+        start = Outline(text[:_HEAD_BYTES])
+        is_in_bullet = any(line.number == header.line and line.indent for line in start.lines) and any(
+            line.kind == "item" and line.number < header.line for line in start.lines
+        )
+        if any(section.tables for section in start.sections) or is_in_bullet:
+            return False
+        if is_markdown and (header.separator != "|" or any(line.kind == "item" for line in start.lines)):
+            return bool(header.mapped)
     # One known column name is weak evidence of a header. "Todo" may be the title of a list, and "Name, then rename" one
     # of its items.
     is_first = not any(line.strip() for line in text.split("\n", header.line - 1)[:-1])
-    return header.known > 1 or (is_first and (len(header.names) > 1 or header.names[0].lower() == "title"))
+    return (
+        bool(header.mapped)
+        or header.known > 1
+        or (is_first and (len(header.names) > 1 or header.names[0].lower() == "title"))
+    )
 
 
 def _json(text: str) -> Any:

@@ -127,9 +127,13 @@ class Options:
     workspace: str = ""
     # Pairs such as "title=Résumé".
     mapping: tuple[str, ...] = ()
+    # The sheets of a workbook that hold cards. By default, their columns tell.
+    sheets: tuple[str, ...] = ()
     author: str = "user"
     # Whether the person vouches for all of a tracker's text.
     trusted: bool = False
+    # An agent may have written the file that it imports, so no text in it counts as a person's.
+    by_agent: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +155,29 @@ class Report:
     checks_restored: int = 0
     checks_left_out: int = 0
     notes: list[str] = field(default_factory=list)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def keep_text(items: list[Item], texts: list[tuple[int, str]], as_notes: bool) -> bool:
+    """Add text that is in no card as a comment on the next open card, or on the last one. Returns whether any was.
+
+    Each text comes with the number of cards above it. Closed cards are passed over, because an import usually leaves
+    them out and the text would be lost.
+    """
+    kept: dict[int, list[str]] = {}
+    last = max((index for index, item in enumerate(items) if not item.closed), default=len(items) - 1)
+    index = 0
+    for cards_above, text in texts if items else ():
+        while index < last and (index < cards_above or items[index].closed):
+            index += 1
+        kept.setdefault(index, []).append(text)
+    for index, lines in kept.items():
+        if (text := "\n".join(lines)).strip():
+            items[index].source_comments.append(Comment("import", text, is_note=as_notes))
+    return bool(kept)
 
 
 def check_count(rows: int) -> None:

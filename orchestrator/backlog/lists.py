@@ -7,7 +7,7 @@ above it.
 import json
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
@@ -21,13 +21,14 @@ from orchestrator.backlog.cards import identity
 from orchestrator.backlog.item import (
     BLOCKS,
     WAITS_FOR,
-    Comment,
     Item,
     Reference,
     check_count,
     is_denied,
+    keep_text,
     without_struck,
 )
+from orchestrator.backlog.outline import mark_dividers
 from orchestrator.backlog.records import STATUSES, Records, normalized
 from orchestrator.backlog.trackers import item_of
 from orchestrator.domain.problem import InvalidInput
@@ -36,8 +37,6 @@ from specifier.card import MAX_TITLE_CHARACTERS
 from specifier.markdown import Line, code_blocks, parse_lines
 
 _CHECKBOX_STATUSES = {"x": Status.DONE, "X": Status.DONE, "-": Status.ARCHIVED}
-# Plain-text files also draw lines such as ===== and -=-=-=, which are not Markdown's rules.
-_DIVIDER = re.compile(r"(?:[-*_=] *){3,}")
 
 
 @dataclass(slots=True)
@@ -54,16 +53,11 @@ class Card:
         return line.kind == "text" and is_next and (not self.body or bool(self.body[-1].strip()))
 
 
-def has_list_items(text: str) -> bool:
-    return any(line.kind == "item" for line in parse_lines(text))
-
-
-def read_list(text: str, notes: list[str]) -> list[Item]:
-    lines = parse_lines(text)
-    _mark_dividers(lines)
+def read_list(lines: list[Line], notes: list[str], front_matter: Sequence[Line] = ()) -> list[Item]:
     _mark_items_without_bullets(lines)
     cards, prose = _cards_of(lines)
     items = [card.item for card in cards]
+    keep_text(items, [(0, line.source) for line in front_matter], as_notes=True)
     _keep_prose(items, prose, notes)
     return items
 
@@ -75,6 +69,8 @@ def _cards_of(lines: list[Line], only_checkboxes: bool = False) -> tuple[list[Ca
     parents: list[Card] = []
     headings: list[Line] = []
     prose: list[tuple[int, Line]] = []
+    # The headings that a card names as its section.
+    named: set[int] = set()
     for line in lines:
         while parents and not parents[-1].contains(line):
             parents.pop()
@@ -82,27 +78,21 @@ def _cards_of(lines: list[Line], only_checkboxes: bool = False) -> tuple[list[Ca
             cards.append(Card(_item(line, parents, headings), line))
             parents.append(cards[-1])
             check_count(len(cards))
+            named.update(heading.number for heading in headings if not only_checkboxes)
         elif parents:
             parents[-1].body.append(line.source)
         elif line.kind == "heading":
             headings = [*(heading for heading in headings if heading.heading_level < line.heading_level), line]
-            if only_checkboxes:
-                prose.append((len(cards), line))
+            prose.append((len(cards), line))
         elif line.kind in ("text", "code") or (line.kind == "item" and line.text):
             prose.append((len(cards), line))
     for card in cards:
         card.item.description = textwrap.dedent("\n".join(card.body)).strip("\n").rstrip()
-    return cards, prose
-
-
-def _mark_dividers(lines: list[Line]) -> None:
-    """A row of = makes the line above it a heading. A row of - does not, since it often separates two cards."""
-    for line in lines:
-        if line.kind in ("text", "item") and _DIVIDER.fullmatch(line.source.strip()):
-            line.kind = "rule"
-    for line, below in pairwise(lines):
-        if line.kind == "text" and below.kind == "rule" and below.text.startswith("="):
-            line.kind, line.heading_level = "heading", 1
+    # An empty section such as Done says nothing.
+    for (_, line), (_, after) in zip(prose, [*prose[1:], *prose[-1:]], strict=True):
+        if not only_checkboxes and line.kind == after.kind == "heading" and normalized(line.text) in STATUSES:
+            named.add(line.number)
+    return cards, [(above, line) for above, line in prose if line.number not in named]
 
 
 def _mark_items_without_bullets(lines: list[Line]) -> None:
@@ -148,23 +138,9 @@ def _item(line: Line, parents: list[Card], headings: list[Line]) -> Item:
 
 
 def _keep_prose(items: list[Item], prose: list[tuple[int, Line]], notes: list[str], as_notes: bool = False) -> None:
-    """Add text from outside the list as a comment on the next open card, or on the last one.
-
-    Closed cards are passed over, because an import usually leaves them out and the text would be lost.
-    """
-    if not prose or not items:
-        return
-    kept: dict[int, list[str]] = {}
-    last = max((index for index, item in enumerate(items) if not item.closed), default=len(items) - 1)
-    index = 0
-    for cards_above, line in prose:
-        while index < last and (index < cards_above or items[index].closed):
-            index += 1
-        kept.setdefault(index, []).append(line.source)
-    for index, texts in kept.items():
-        if (text := "\n".join(texts)).strip():
-            items[index].source_comments.append(Comment("import", text, is_note=as_notes))
-    notes.append(f"Text outside the list, from line {prose[0][1].number}, is kept as a comment on the nearest card.")
+    if keep_text(items, [(cards_above, line.source) for cards_above, line in prose], as_notes):
+        first = prose[0][1].number
+        notes.append(f"Text outside the list, from line {first}, is kept as a comment on the nearest card.")
 
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
@@ -326,7 +302,8 @@ def _unmark_checklists(lines: list[Line], format: str, notes: list[str]) -> None
 
 def _former_identities(text: str) -> dict[str, list[list[str]]]:
     """By line. Format 6 read these files as plain lists."""
-    items = {item.where: item for item in read_list(text, [])}
+    mark_dividers(lines := parse_lines(text))
+    items = {item.where: item for item in read_list(lines, [])}
     return {where: [identity(item, items.get(item.parent or ""))] for where, item in items.items()}
 
 

@@ -1,7 +1,8 @@
 """Turns one record, such as a CSV row or a JSON object, into a backlog item.
 
 Each column, or field of an object, has a role: "Summary" and "Résumé" both hold the title. The names, statuses and
-priorities in this module are written in their `normalized` form. They are English, French, German and Spanish.
+priorities in this module are written in their `normalized` form. They are English, French, German, Spanish and
+Portuguese.
 """
 
 import re
@@ -22,21 +23,25 @@ from orchestrator.domain.task import Status
 _COLUMNS = {
     "title": "title summary tasktitle issuetitle taskname cardname subject task name item todo issue story "
     "userstory feature idea action actionitem workitem ticket titel titre titulo aufgabe "
-    "resume zusammenfassung resumen shortdesc tache tarea",
+    "resume zusammenfassung resumen shortdesc tache tarea "
+    "tarefa backlogitem productbacklogitem pbi storytitle storyname userstorytitle userstoryname userstories "
+    "featurename historiadeusuario historiadousuario historiasdeusuario historia recitutilisateur fonctionnalite "
+    "funcionalidad funcionalidade requisito anforderung betreff sujet asunto assunto nombre nome nom productbacklog",
     "body": "description body carddescription taskdescription desc details notes note content text "
-    "beschreibung descripcion",
+    "beschreibung descripcion descricao",
     "id": "issuekey key identifier number issuenumber # id taskid issueid cardid ticketid no nr ref "
-    "bugid iddeticket idduticket vorgangsid iddelaincidencia iddeincidencia",
+    "bugid iddeticket idduticket vorgangsid iddelaincidencia iddeincidencia iid",
     "url": "htmlurl url issueurl",
-    "status": "status state bugstatus etat statut estado "
+    "status": "status state bugstatus etat statut estado situacao zustand estatus "
     "statuscategory categoriedetat statuskategorie categoriadeestado statereason",
     "done": "done completed complete closed resolved finished completedat closedat completeddate datecompleted "
-    "resolutiondate resolu erledigt gelost resuelta resuelto",
+    "resolutiondate resolu erledigt gelost resuelta resuelto closedon",
     "cancelled": "canceled cancelled canceledat cancelledat",
     "archived": "archived archivedat",
     "resolution": "resolution losung resolucion",
-    "priority": "priority prio priorite prioritat prioridad",
-    "tags": "labels label tags tag etiquettes stichworter etiquetas",
+    "priority": "priority prio priorite prioritat prioridad prioridade prioritization prioritisation",
+    "tags": "labels label tags tag etiquettes stichworter etiquetas etiquette etiqueta etikett etiketten "
+    "stichwort schlagwort schlagworte schlagworter motscles libelles rotulos",
     "depends_on": "dependencies dependson dependency blockedby isblockedby blockedbydependencies needs requires "
     "prerequisites predecessors waitsfor",
     "blocks": "blocks blocking blockingdependencies",
@@ -55,14 +60,15 @@ _JIRA_KEY = re.compile("issuekey|workitemkey|cled[eu]ticket|vorgangsschlussel|cl
 _BLOCKING_LINK = re.compile(r"(?=.*(link|lien|verknupfung|enlace)).*(blocks|blockers?|blockiert|bloque[ra]?|bloquear)")
 _DIRECTIONS = {"depends_on": "inward|entrant|eingehend|entrada", "blocks": "outward|sortant|ausgehend|salida|saliente"}
 # Further columns that say what the work is. They belong in the body, unlike a tracker's bookkeeping.
-_PROSE = re.compile(
+_CRITERIA = re.compile(
     "acceptance|criteria|definitionofdone|teststrategy|toreproduce|reprosteps|(expected|actual)(result|behavio)"
-    "|akzeptanzkriterien|criteresdacceptation|criteriosdeaceptacion"
-    "|^(design|steps|requirements|context|environment|environnement|umgebung|entorno)$"
+    "|akzeptanzkriterien|criteresdacceptation|criteriosdeaceptacion|criteriosdeaceit|howtodemo"
 )
+_PROSE = {"design", "steps", "requirements", "context", "environment", "environnement", "umgebung", "entorno"}
 _NEVER_A_TITLE = re.compile("assignees?|assignedto|owner|reporter|author|(issue)?type|category|estimate|effort|size|")
 _MAPPABLE = "title body id status done resolution priority tags depends_on blocks parent comments created".split()  # noqa: SIM905
 _MOST_SHOWN = 60
+NO_ITEM_HAS_A_TITLE = "No item has a title. If another column holds them, name it with --map title=COLUMN."
 DATE_ROLES = ("created", "date", "done", "cancelled", "archived")
 
 
@@ -74,6 +80,14 @@ def normalized(name: str) -> str:
 
 def is_jira_key(name: str) -> bool:
     return bool(_JIRA_KEY.fullmatch(normalized(name)))
+
+
+def is_prose(name: str) -> bool:
+    return normalized(name) in _PROSE or is_criteria(name)
+
+
+def is_criteria(name: str) -> bool:
+    return bool(_CRITERIA.search(normalized(name)))
 
 
 def rank(name: str) -> int:
@@ -108,6 +122,15 @@ class Columns:
             raise InvalidInput("Only one column can be mapped to the title.")
         self._roles: dict[tuple[str, ...], tuple[str | None, ...]] = {}
 
+    def within(self, names: Sequence[str]) -> "Columns":
+        """The roles in one of a file's several tables, which need not have every column that is named."""
+        here = set(map(normalized, names))
+        return Columns([f"{role}={self._written[name]}" for name, role in self.mapped.items() if name in here])
+
+    def check_named(self, names: Sequence[str]) -> None:
+        if missing := sorted(self.mapped.keys() - set(map(normalized, names))):
+            raise InvalidInput(f"There is no column '{self._written[missing[0]]}'. {columns_found(names)}")
+
     def role(self, name: str) -> str | None:
         if normalized(name) in self.mapped:
             return self.mapped[normalized(name)]
@@ -117,7 +140,7 @@ class Columns:
     def roles(self, names: tuple[str, ...]) -> tuple[str | None, ...]:
         """The best-ranked title and body are used. Other titles get no role, and other bodies become "section"s."""
         if names not in self._roles:
-            roles = [self.role(name) or ("section" if _PROSE.search(normalized(name)) else None) for name in names]
+            roles = [self.role(name) or ("section" if is_prose(name) else None) for name in names]
             for role, instead in (("title", None), ("body", "section")):
                 indexes = [index for index, has in enumerate(roles) if has == role]
                 indexes.sort(key=lambda index: (normalized(names[index]) not in self.mapped, rank(names[index])))
@@ -126,33 +149,35 @@ class Columns:
             self._roles[names] = tuple(roles)
         return self._roles[names]
 
-    def settle(self, names: Iterable[str], notes: list[str]) -> None:
+    def settle(self, names: Iterable[str], notes: list[str], may_be_list: bool = False) -> None:
         """Refuse a file with these columns unless it is clear which one holds the titles."""
         names = tuple(dict.fromkeys(names))
-        if missing := sorted(self.mapped.keys() - set(map(normalized, names))):
-            raise InvalidInput(f"There is no column '{self._written[missing[0]]}'. {columns_found(names)}")
+        self.check_named(names)
         roles = self.roles(names)
         if "title" in roles:
             return
         unknown = [name for name, role in zip(names, roles, strict=True) if role is None]
         if "body" not in roles or not all(_NEVER_A_TITLE.fullmatch(normalized(name)) for name in unknown):
-            raise no_titles(names)
+            raise no_titles(names, may_be_list)
         name = names[roles.index("body")]
         notes.append(f"No column is named for titles, so they are taken from {name}.")
         self.mapped[normalized(name)] = "title"
         self._roles.clear()
 
 
+def quoted(names: Sequence[str], most: int = _MOST_SHOWN) -> str:
+    shown = [f"'{' '.join(name[:100].split())}'" for name in dict.fromkeys(names) if name]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")
+
+
 def columns_found(names: Sequence[str]) -> str:
-    shown = [f"'{name[:100]}'" for name in dict.fromkeys(names) if name]
-    more = f" and {len(shown) - _MOST_SHOWN:,} more" if shown[_MOST_SHOWN:] else ""
-    return f"The columns found are {', '.join(shown[:_MOST_SHOWN])}{more}." if shown else "No column was found."
+    return f"The columns found are {quoted(names)}." if any(names) else "No column was found."
 
 
-def no_titles(names: Sequence[str]) -> InvalidInput:
+def no_titles(names: Sequence[str], may_be_list: bool = False) -> InvalidInput:
     return InvalidInput(
         f"No column is known to hold titles. {columns_found(names)} Call that column Title, or name it with "
-        "--map title=COLUMN. For one card a line, use --format list."
+        f"--map title=COLUMN.{' For one card a line, use --format list.' if may_be_list else ''}"
     )
 
 
@@ -169,8 +194,8 @@ PRIORITIES = _words(
         2: "p0 highest urgent critical blocker laplushaute lapluselevee bloquant bloquante critique hochste sehrhoch "
         "kritisch muyalta masalta lamasalta critica bloqueante urgente",
         1: "p1 high major haute elevee majeur majeure hoch wichtig alta mayor",
-        0: "p2 medium normal nopriority none moyen moyenne mittel media",
-        -1: "p3 low minor basse faible mineur mineure niedrig gering unwesentlich baja menor",
+        0: "p2 medium normal nopriority none moyen moyenne mittel media mediana medio",
+        -1: "p3 low minor basse faible mineur mineure niedrig gering unwesentlich baja menor baixa",
         -2: "p4 p5 lowest trivial laplusbasse laplusfaible niedrigste sehrniedrig muybaja masbaja lamasbaja",
     }
 )
@@ -178,14 +203,16 @@ STATUSES = _words(
     {
         Status.DONE: "done closed complete completed resolved finished fixed shipped released merged ✓ ✔ ✅ "
         "termine terminee fini fait ferme fermee resolu resolue erledigt fertig geschlossen gelost abgeschlossen "
-        "finalizada finalizado hecho listo cerrada cerrado resuelta resuelto terminado terminada completado",
+        "finalizada finalizado hecho listo cerrada cerrado resuelta resuelto terminado terminada completado "
+        "completada concluido concluida feito",
         Status.ARCHIVED: "canceled cancelled wontdo wontfix duplicate rejected declined archived obsolete notplanned "
         "tombstone annule annulee rejete doublon abgebrochen abgelehnt storniert duplikat cancelada cancelado "
         "rechazada rechazado duplicada duplicado",
         Status.TRIAGE: "open opened reopened new todo backlog triage pending ready notstarted started inprogress doing "
         "running blocked review inreview deferred onhold scheduled planned waiting selectedfordevelopment "
         "unconfirmed assigned draft afaire encours ouvert ouverte rouvert offen zuerledigen aufgaben inarbeit "
-        "inbearbeitung erneutgeoffnet porhacer tareasporhacer encurso enprogreso abierta abierto reabierta pendiente",
+        "inbearbeitung erneutgeoffnet porhacer tareasporhacer encurso enprogreso abierta abierto reabierta pendiente "
+        "pendente afazer emandamento",
     }
 )
 _RESOLUTIONS = {word: status for word, status in STATUSES.items() if status != Status.TRIAGE} | _words(
@@ -196,6 +223,7 @@ _RESOLUTIONS = {word: status for word, status in STATUSES.items() if status != S
         "nichtreproduzierbar nosehara nosesolucionara nosepuedereproducir",
     }
 )
+_REMARK = re.compile(r"\s[(\u2014\u2013]|\s\d{4}-")
 _CANCELLING_LABEL = re.compile("(?:status|resolution|closed)?(?:wontfix|wontdo|duplicate|invalid|notplanned)")
 # A bare "minor" or "high" may be a kind of release or a risk, so such words count only beside "priority".
 _PRIORITY_LABEL = re.compile(
@@ -237,6 +265,9 @@ class Records:
         item.unique_key = next(iter([*urls, *(text for name, text in found.get("id", ()) if is_jira_key(name))]), None)
         item.parent = next(iter(best.get("parent", ())), None)
         item.status = self._status(item, best)
+        if item.description and not item.keys and "descricao" in map(normalized, names):
+            # Format 7 did not know this column, and so knew the item by its title alone.
+            item.former_identities = [["", item.title, "", ""]]
         self._heed_labels(item, best.get("priority", []))
         return item
 
@@ -275,7 +306,7 @@ class Records:
 
     def _status(self, item: Item, best: dict[str, list[str]]) -> Status:
         written = best.get("status", [])
-        said = [STATUSES[word] for word in map(normalized, written) if word in STATUSES]
+        said = list(filter(None, map(status_of, written)))
         # A date may be left from before an item was reopened, so it does not overrule a status. Linear is different:
         # its teams name their own statuses, and it clears these dates when they no longer hold.
         dates_count = self._linear or not written
@@ -321,6 +352,14 @@ class Records:
         if kind not in self._noted:
             self._noted.add(kind)
             self.notes.append(f"{item.place} and any like it: {text}")
+
+
+def status_of(text: str) -> Status | None:
+    """A status may have a remark after it, as in "Done (in 2.1)". Closed with a remark such as "partly" is unknown."""
+    word, *remark = _REMARK.split(text[:200], maxsplit=1)
+    status = STATUSES.get(normalized(word))
+    is_certain = not remark or status == Status.TRIAGE or re.search(r"\d(?!\d* ?(%|/|of ))", remark[0])
+    return STATUSES.get(normalized(text)) or (status if is_certain else None)
 
 
 def is_cancelling_label(tag: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reads CSV and similar tables, as saved by Jira, Linear, GitHub, spreadsheets and Triago's own export."""
+"""Turns the rows of any table into items, and reads CSV as Jira, Linear, spreadsheets and Triago's export save it."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ from orchestrator.backlog.item import Item, check_count, located
 from orchestrator.backlog.records import (
     AUTHOR_COLUMNS,
     DATE_ROLES,
+    NO_ITEM_HAS_A_TITLE,
     Columns,
     Records,
     add_tags,
@@ -26,10 +27,10 @@ from orchestrator.backlog.records import (
 )
 from orchestrator.board.editing import assignee_name
 from orchestrator.domain.problem import InvalidInput
-from orchestrator.domain.task import Role
+from orchestrator.domain.task import Role, Status
 
 _SEPARATORS = ",;\t|"
-_SEARCHED_LINES = 30
+SEARCHED_LINES = 30
 # An empty cell, or what Markdown puts in and around a table.
 _RULE = re.compile(r"\s*(?::?-{3,}:?\s*|```\s*)?")
 
@@ -54,9 +55,24 @@ class Header:
         return sum(map(bool, self.names))
 
 
+@dataclass(frozen=True)
+class Grid:
+    """A Markdown table or a sheet."""
+
+    names: Sequence[str]
+    # Each with its number.
+    rows: list[tuple[int, list[str]]]
+    # Names a row by its number, as "line {}" does.
+    where: str
+    header: int = 0
+
+
 def find_header(text: str, columns: Columns) -> Header | None:
-    """Find the header: of the first lines, the one that has the most known column names."""
-    found = list(_possible_headers(text, columns))
+    return best_header(list(_possible_headers(text, columns)))
+
+
+def best_header(found: list[Header]) -> Header | None:
+    """Of a table's first lines, the one that has the most known column names."""
     best = max(found, key=lambda one: (one.mapped, one.known, one.has_title, one.width > 1), default=None)
     if best is None or best.mapped or best.known > max(1, best.width // 2):
         return best
@@ -66,13 +82,26 @@ def find_header(text: str, columns: Columns) -> Header | None:
 
 
 def _possible_headers(text: str, columns: Columns) -> Iterator[Header]:
-    for number, line in enumerate(islice(io.StringIO(text[: limits.MAX_TEXT_BYTES], ""), _SEARCHED_LINES), 1):
+    for number, line in enumerate(islice(io.StringIO(text[: limits.MAX_TEXT_BYTES], ""), SEARCHED_LINES), 1):
         for separator in _SEPARATORS if not line.lstrip(" ").startswith(("# ", "- ", "* ")) else "":
             with suppress(csv.Error):
                 names = tuple(map(str.strip, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
-                roles = set(map(columns.role, names)) - {None}
-                mapped = len(columns.mapped.keys() & map(normalized, names))
-                yield Header(number, separator, names, mapped, len(roles), bool(roles & {"title", "body"}))
+                yield header_of(number, separator, names, columns)
+
+
+def header_of(line: int, separator: str, names: tuple[str, ...], columns: Columns) -> Header:
+    roles = set(map(columns.role, names)) - {None}
+    mapped = len(columns.mapped.keys() & map(normalized, names))
+    return Header(line, separator, names, mapped, len(roles), bool(roles & {"title", "body"}))
+
+
+def holds_cards(names: Sequence[str], columns: Columns) -> bool:
+    """Whether a table among other things is a backlog. Names alone may be a team's, and descriptions a legend's."""
+    roles = dict(zip(columns.within(names).roles(tuple(names)), map(normalized, names), strict=True))
+    if "title" not in roles:
+        return False
+    is_vague = roles["title"] in ("name", "nom", "nome", "nombre") and roles["title"] not in columns.mapped
+    return not is_vague or len(roles.keys() - {None}) > 1
 
 
 def has_even_rows(text: str) -> bool:
@@ -93,14 +122,60 @@ def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
     header = find_header(text, columns)
     if header is None:
         widest = max(_possible_headers(text, columns), key=lambda one: one.width, default=None)
-        columns.settle(widest.names if widest else (), notes)
-        raise no_titles(widest.names if widest else ())
-    columns.settle(header.names, notes)
+        columns.settle(widest.names if widest else (), notes, may_be_list=True)
+        raise no_titles(widest.names if widest else (), may_be_list=True)
+    columns.settle(header.names, notes, may_be_list=True)
     rows = list(_rows(text, header, notes))
-    if rows and normalized(next(filter(str.strip, rows[-1][1]))) in ("total", "totals", "grandtotal"):
+    if rows and _is_total(rows[-1][1]):
         line, cells = rows.pop()
         notes.append(f"Skipped the total on line {line}: {' '.join(filter(None, cells))}")
-    names = tuple(name or f"Column {number}" for number, name in enumerate(header.names, 1))
+    return _items(header.names, rows, "line {}", columns, notes)
+
+
+def read_grids(grids: list[Grid], columns: Columns, notes: list[str]) -> list[dict[int, Item]]:
+    """Each table's items, by the number of their row. The caller keeps the rows that give none."""
+    columns.check_named([name for grid in grids for name in grid.names])
+    found, count, said = [], 0, list[str]()
+    for grid in grids:
+        (own := columns.within(grid.names)).settle(grid.names, said)
+        header = Header(0, "", tuple(grid.names), 0, 0, True)
+        rows = [row for row in grid.rows if is_data_row(row[1], header) and not _is_band(row[1])]
+        if rows and _is_total(rows[-1][1]):
+            rows.pop()
+        check_count(count := count + len(rows))
+        for number, cells in rows:
+            if any(cells[len(grid.names) :]):
+                raise InvalidInput(
+                    f"Line {number} has {len(cells)} cells, and the header has {len(grid.names)}. "
+                    "Write a bar inside a cell as \\|."
+                )
+        numbers = [number for number, _ in rows]
+        items = dict(zip(numbers, _items(grid.names, rows, grid.where, own, said), strict=True))
+        for item in items.values():
+            if not item.closed and re.fullmatch(r"~~[^~]+~~", item.title):
+                item.status = Status.ARCHIVED
+        found.append({number: item for number, item in items.items() if item.title})
+        if untitled := [item for item in items.values() if not item.title]:
+            said.append(f"{untitled[0].place} and any like it: it has no title, so it is no card.")
+    if count and not any(found):
+        raise InvalidInput(NO_ITEM_HAS_A_TITLE)
+    notes += said
+    return found
+
+
+def _is_total(cells: Sequence[str]) -> bool:
+    return normalized(next(filter(str.strip, cells))) in ("total", "totals", "grandtotal")
+
+
+def _is_band(cells: Sequence[str]) -> bool:
+    """Whether a row is a heading inside a Markdown table."""
+    return len(cells) > 2 and sum(map(bool, cells)) == 1 and bool(re.fullmatch(r"\*\*[^*]+\*\*", "".join(cells)))
+
+
+def _items(
+    header: Sequence[str], rows: list[tuple[int, list[str]]], place: str, columns: Columns, notes: list[str]
+) -> Iterator[Item]:
+    names = tuple(name or f"Column {number}" for number, name in enumerate(header, 1))
     dated = [index for index, role in enumerate(columns.roles(names)) if role in DATE_ROLES]
     day_first = is_day_first(cells[p].strip() for _, cells in rows for p in dated if p < len(cells))
     is_ours, is_linear = _OWN_COLUMNS.issubset(map(normalized, names)), _is_linear(names)
@@ -110,12 +185,12 @@ def read_table(text: str, columns: Columns, notes: list[str]) -> Iterator[Item]:
     rows.reverse()
     while rows:
         line, cells = rows.pop()
-        where = f"line {line}"
+        where = place.format(line)
         if is_ours:
             yield _own_export_item(records, where, names, cells)
             continue
         item = records.item(where, names, [_LINEAR_GUARD.sub("", cell) for cell in cells] if is_linear else cells)
-        item.former_identities = former_identities(item, names, cells)
+        item.former_identities += former_identities(item, names, cells)
         item.is_from_tracker = is_from_tracker
         if is_linear and item.keys:
             item.unique_key = item.keys[0]

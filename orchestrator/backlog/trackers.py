@@ -5,15 +5,29 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 from orchestrator.backlog.cards import former_identities
-from orchestrator.backlog.item import Comment, Item
-from orchestrator.backlog.records import STATUSES, Records, add_tags, normalized, read_date, timestamp, usual_role
+from orchestrator.backlog.item import Comment, Item, counted
+from orchestrator.backlog.records import (
+    STATUSES,
+    Columns,
+    Records,
+    add_tags,
+    normalized,
+    quoted,
+    read_date,
+    timestamp,
+    usual_role,
+)
 from orchestrator.domain.problem import InvalidInput
 from orchestrator.domain.task import Role, Status
 
 _WRAPPERS = ("issues", "items", "cards", "data", "nodes", "bugs")
+_NAMES = ("name", "displayName", "display_name", "title", "label")
+# Where a custom field of Asana or Redmine has its value.
+_VALUES = ("display_value", "value")
 _BEADS_WAITS = ("blocks", "waits-for", "conditional-blocks")
 
 
@@ -26,6 +40,29 @@ def kind_of(document: Any) -> str:
     if "issue_type" in names or any("depends_on_id" in link for link in links):
         return "beads"
     return "github" if "number" in names else "json"
+
+
+def check_flat(document: Any, columns: Columns) -> None:
+    """Refuse JSON from an unknown source if it has items that `read_entries` would not make into cards."""
+    entries = _entries(document)
+    for holder in objects([document, *entries]):
+        for name, value in holder.items():
+            if value is not entries and not columns.role(name) and (inner := _items_in(value)):
+                raise InvalidInput(
+                    f"It is not clear what the cards are. The file has {counted(len(inner), 'item')} nested under "
+                    f"{quoted([name])}, with the fields {quoted(list(inner[0]))}. Make them one list. Or, for a card "
+                    "from each outer item, use --format json."
+                )
+
+
+def _items_in(value: Any) -> list[dict[str, Any]]:
+    """The objects of a list that have a title and a description or a status. People and labels have only names."""
+    found = []
+    for one in objects(value) if isinstance(value, list) else ():
+        roles = {usual_role(name) for name in one if name != "name"}
+        if ("title" in roles and roles & {"body", "status", "done"}) or ("name" in one and roles >= {"body", "status"}):
+            found.append(one)
+    return found
 
 
 def read_entries(records: Records, document: Any, kind: str) -> Iterator[Item]:
@@ -46,7 +83,8 @@ def _entries(document: Any) -> list[Any]:
             value for name, value in document.items() if normalized(name) in _WRAPPERS and isinstance(value, list)
         )
         has_title = any(usual_role(name) == "title" and name != "name" for name in document)
-        return [document] if has_title else next(wrapped, [document])
+        others = (value for value in document.values() if "name" not in document and _items_in(value))
+        return [document] if has_title else next(chain(wrapped, others), [document])
     if not isinstance(document, list):
         raise InvalidInput("The JSON is not a list of items.")
     # `gh api --paginate --slurp` gives a list of pages.
@@ -92,7 +130,7 @@ def first_text(value: Any, *names: str) -> str:
 
 def item_of(records: Records, where: str, entry: Any) -> Item:
     fields: list[tuple[str, str]] = []
-    labels, comments = [], []
+    labels, comments, details = [], [], []
     entry = as_object(where, entry)
     # An issue in another repository may have the same number, so links use the URL where there is one.
     naming = ("url", "number", "id") if "url" in entry else ("number", "id", "key")
@@ -104,16 +142,33 @@ def item_of(records: Records, where: str, entry: Any) -> Item:
             comments += [_comment(comment) for comment in many(value)]
         elif role in ("depends_on", "blocks", "parent"):
             fields += [(name, first_text(other, *naming) or text_of(other)) for other in many(value)]
+        elif role not in ("body", "id") and (named := _names(value)):
+            # Only the name has a meaning. The rest, such as a milestone's description, is kept.
+            fields.append((name, "; ".join(named)))
+            for shown, one in zip(named, many(value), strict=True):
+                if rest := text_of({key: inner for key, inner in one.items() if inner != shown}):
+                    details.append((f"{name} {shown}", rest))
+                if records.columns.role(shown) in ("status", "priority") and (held := first_text(one, *_VALUES)):
+                    fields.append((shown, held))
+                if role == "status" and one.get("is_closed") is True:
+                    fields.append(("closed", "true"))
         else:
             fields.append((name, text_of(value)))
     names, texts = tuple(name for name, _ in fields), [text for _, text in fields]
     item = records.item(where, names, texts, labels)
-    item.former_identities = former_identities(item, names, texts)
+    item.former_identities += former_identities(item, names, texts)
+    item.details += details
     item.source_comments += [comment for comment in comments if comment.text.strip()]
     # `gh` shows the standing of commenters, but not of an issue's author, who may be one of them.
     is_known = any(one.author == item.author != "import" and one.role == Role.PERSON for one in comments)
     item.role = Role.PERSON if is_known else _role(entry)
     return item
+
+
+def _names(value: Any) -> list[str]:
+    """The name of an object such as {"id": 2, "name": "Closed"}, or of each in a list. Empty for any other value."""
+    names = [first_text(one, *_NAMES) if isinstance(one, dict) and "login" not in one else "" for one in many(value)]
+    return names if all(names) else []
 
 
 def _role(entry: dict[str, Any]) -> Role | None:

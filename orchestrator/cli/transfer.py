@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from orchestrator.operations.transfer import Report
 
 _FORMATS = ["list", "markdown", "text", "csv", "jira", "linear", "json", "github", "taskmaster", "beads"]
-_FORMATS += ["trello", "speckit", "kiro", "backlog-md", "triago"]
+_FORMATS += ["trello", "speckit", "kiro", "backlog-md", "triago", "table", "stories", "xlsx"]
 _MAX_LISTED = 20
 
 
 def register(verbs: Verbs) -> None:
     bring = verbs.add("import", _import, "bring a backlog, or an export, onto the board")
-    bring.add_argument("file", metavar="FILE", help="a list, CSV, JSON or a Backlog.md folder; - reads standard input")
+    bring.add_argument(
+        "file", metavar="FILE", help="Markdown, CSV, .xlsx, JSON or a Backlog.md folder; - is standard input"
+    )
     bring.add_argument("--plan", action="store_true", help="do not hold the cards, so that automation may take them")
     bring.add_argument("--dry-run", action="store_true", help="say what would be added, and write nothing")
     bring.add_argument("--include-closed", action="store_true", help="add closed items too, as done or archived")
@@ -32,6 +34,7 @@ def register(verbs: Verbs) -> None:
     bring.add_argument(
         "--map", metavar="FIELD=COLUMN", action="append", help="name a field's column, as in title=Résumé; repeatable"
     )
+    bring.add_argument("--sheet", metavar="NAME", action="append", help="read this sheet of a workbook; repeatable")
     bring.add_argument("--tenant", metavar="T", help="give every new card this tenant")
     add_workspace_flag(bring, "for every new card")
     bring.add_argument("--trust", action="store_true", help="take all its text for your own, none for an outsider's")
@@ -51,7 +54,9 @@ def _import(args: argparse.Namespace) -> None:
     from orchestrator.operations.transfer import Options, import_tasks
 
     flags = (args.plan, args.dry_run, args.include_closed, args.with_checks)
-    options = Options(*flags, args.tenant, args.workspace, tuple(args.map or ()), trusted=args.trust)
+    options = Options(
+        *flags, args.tenant, args.workspace, tuple(args.map or ()), tuple(args.sheet or ()), trusted=args.trust
+    )
     board, path = board_of(args), Path(args.file)
     name = "" if args.file == "-" else str(path.parent.resolve() / path.name)
     try:

@@ -4,17 +4,20 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, Literal
 
 from orchestrator.backlog.item import Options as Options
 from orchestrator.backlog.item import Report as Report
 from orchestrator.board.automation import own_pause, store_pause
 from orchestrator.board.board import Board
-from orchestrator.domain.problem import Conflict, InvalidInput
+from orchestrator.domain.problem import Conflict, InvalidInput, Remedy
 from orchestrator.domain.task import Actor
 from orchestrator.home import Home
 from orchestrator.operations.permissions import require_person
 from orchestrator.store.store import Copied
+
+# The formats that a refusal may ask for.
+Reading = Literal["list", "stories", "table", "csv", "json"]
 
 
 def import_tasks(
@@ -25,7 +28,19 @@ def import_tasks(
 
     # An import can link existing tasks and restore checks, and either would get round a worker's limits.
     require_person(actor, "import")
-    return import_file(board, file, replace(options, author=actor.name), name, format)
+    return import_file(board, file, replace(options, author=actor.name, by_agent=actor.is_agent), name, format)
+
+
+def import_from_folder(board: Board, actor: Actor, path: str, options: Options, format: str | None) -> Report:
+    """Import a file for an agent. It may name only what is in the folder where it works."""
+    file, folder = Path(path).resolve(), Path.cwd().resolve()
+    if not (file.is_relative_to(folder) and file.is_file()):
+        raise InvalidInput(
+            f"{path} is not a file inside {folder}.", Remedy("import", rest="FILE", purpose="A person can run")
+        )
+    check_file_name(file.name)
+    with file.open("rb") as opened:
+        return import_tasks(board, actor, opened, options, str(file), format)
 
 
 def check_file_name(name: str) -> None:

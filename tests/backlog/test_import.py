@@ -76,7 +76,7 @@ def test_a_dry_run_writes_nothing(triago, home):
         ('[{"title": "\\ud800"}]', "not UTF-8"),
         ('{"a":' * 100_000, "nested too deeply"),
         ("One\ncafé\n".encode("cp1252"), "Line 2 is not UTF-8 text"),
-        (b"PK\x03\x04", "Save the sheet as CSV"),
+        (b"PK\x03\x04", "The workbook is damaged"),
         (" \n", "empty"),
         ("Row\n" * 100_001, "limit of 100,000 rows"),
         ("Title\n" + "Row\n" * 100_001, "limit of 100,000 rows"),

@@ -5,6 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from tests.backlog.test_import_structure import DESCRIBED
+from tests.backlog.test_import_workbooks import TASKS, workbook
 from tests.support.page import button, card, check_looks, drop
 from tests.support.replies import plan, task
 
@@ -84,3 +86,19 @@ def test_an_edited_document_is_planned_against_its_card(triago, visit, serve, tm
     expect(page.get_by_text("has been edited since")).to_contain_text("Added: Needs: Print a list")
     expect(page.get_by_text("Do print").first).to_be_visible()
     assert [one["key"] for one in triago.show(root)["proposal"]["tasks"]] == ["export", "search", "print"]
+
+
+def test_a_workbook_and_an_unclear_file_are_imported_once_a_person_has_chosen(visit):
+    page = visit("?view=transfer")
+    page.get_by_label("Paste a list").fill(DESCRIBED)
+    expect(page.get_by_role("alert")).to_contain_text("“Read as: Stories” for a card from each heading")
+    page.get_by_label("Read as").select_option("stories")
+    expect(page.locator(".previewed li")).to_have_text(["One", "Two"])
+
+    data = workbook(Plan=TASKS, Sprint=[*TASKS, ["Three"]])
+    page.locator("input[type=file]").set_input_files({"name": "plan.xlsx", "mimeType": "", "buffer": data})
+    expect(page.get_by_role("alert")).to_contain_text("Name each under “Sheets”")
+    page.get_by_label("Sheets").fill("Sprint")
+    check_looks(page, "workbook", ".previewed")
+    button(page, "Import 3 cards").click()
+    expect(page.get_by_text("Imported 3 cards")).to_be_visible()

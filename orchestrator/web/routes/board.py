@@ -166,7 +166,7 @@ async def import_backlog(
     request: Request,
     board: TheBoard,
     name: str = "",
-    format: Annotated[Literal["list"] | None, Query(description="Read each line as a card")] = None,
+    format: Annotated[transfer.Reading | None, Query(description="What the cards are, if that is not clear")] = None,
     plan: bool = False,
     dry_run: bool = False,
     include_closed: bool = False,
@@ -177,10 +177,12 @@ async def import_backlog(
     workspace_kind: WorkspaceKind | None = None,
     workspace_path: str | None = None,
     mapping: Annotated[list[str] | None, Query(alias="map", description="FIELD=COLUMN, as in title=Résumé")] = None,
+    sheet: Annotated[list[str] | None, Query(description="A sheet of a workbook that holds cards")] = None,
 ) -> Report:
     """The body is the file, whose `name` tells its format. Cards are held unless `plan`, and get no check."""
     workspace = workspace_of(workspace_kind, workspace_path)
-    options = Options(plan, dry_run, include_closed, False, tenant, workspace, tuple(mapping or ()), trusted=trust)
+    named = tuple(mapping or ()), tuple(sheet or ())
+    options = Options(plan, dry_run, include_closed, False, tenant, workspace, *named, trusted=trust)
     file = io.BytesIO(await request.body())
     return await in_own_thread(lambda: transfer.import_tasks(board, PERSON, file, options, name, format))
 

@@ -7,7 +7,7 @@ import { refresh } from "../live.js";
 import { boardSlug, linkProps } from "../route.js";
 import { filters } from "../state.js";
 import { StatusIcon } from "../ui/badges.js";
-import { Button, Checkbox, Icon, Notice, Section, TextArea } from "../ui/controls.js";
+import { Button, Checkbox, Icon, Notice, Section, Select, TextArea } from "../ui/controls.js";
 import { FileButton, checkFile, useDrop } from "../ui/files.js";
 import { toast } from "../ui/toasts.js";
 
@@ -27,6 +27,9 @@ const COLUMNS = {
 const FORMATS = {
   list: "a list",
   csv: "a table",
+  table: "a table",
+  stories: "stories under headings",
+  xlsx: "a workbook",
   json: "JSON",
   github: "GitHub issues",
   speckit: "Spec Kit",
@@ -35,11 +38,14 @@ const FORMATS = {
   triago: "a Triago export",
 };
 
+const READINGS = { "": "Automatic", list: "A list", table: "A table", stories: "Stories", json: "JSON" };
+
 // The server's advice names the command's flags.
 const inPageWords = (text) =>
   text
     ?.replace("with --map title=COLUMN", "under “Name the columns”")
-    .replace("use --format list", "tick “One card for each line”");
+    .replace("with --sheet NAME", "under “Sheets”")
+    .replace(/--format (\w+)/g, (_, format) => `“Read as: ${READINGS[format === "csv" ? "table" : format]}”`);
 
 export default function TransferView() {
   return html`
@@ -58,10 +64,13 @@ function Import() {
   const [file, setFile] = useState(null);
   const [options, setOptions] = useState({});
   const [columns, setColumns] = useState({});
+  const [sheets, setSheets] = useState("");
   const [outcome, setOutcome] = useState(null);
   const body = useMemo(() => file ?? (pasted?.trim() ? new Blob([pasted]) : null), [file, pasted]);
   const map = Object.entries(columns).flatMap(([field, name]) => (name.trim() ? `${field}=${name}` : []));
-  const params = { ...options, map, name: file?.name, tenant: filters.value.tenant };
+  // No sheet's name can hold a slash.
+  const sheet = file ? sheets.split("/").filter((name) => name.trim()) : [];
+  const params = { ...options, map, sheet, name: file?.name, tenant: filters.value.tenant };
   const preview = usePreview(body, params);
 
   async function take([chosen, ...others]) {
@@ -74,6 +83,8 @@ function Import() {
         .catch(() => Promise.reject(new Error(`${chosen.name} cannot be read as a file.`)));
       setFile(new File([bytes], chosen.name));
       setColumns({});
+      setSheets("");
+      setOptions((before) => ({ ...before, format: "" }));
       setOutcome(null);
     } catch (error) {
       setOutcome({ problem: error.message });
@@ -90,11 +101,8 @@ function Import() {
     refresh();
   }
   const [isOver, dropHandlers] = useDrop(take);
-  const option = (name, label, value = true) => html`
-    <${Checkbox}
-      checked=${Boolean(options[name])}
-      onToggle=${(isOn) => setOptions({ ...options, [name]: isOn && value })}
-    >
+  const option = (name, label) => html`
+    <${Checkbox} checked=${Boolean(options[name])} onToggle=${(isOn) => setOptions({ ...options, [name]: isOn })}>
       ${label}
     <//>
   `;
@@ -116,7 +124,7 @@ function Import() {
                     <strong>Drop a file here</strong>
                     <p class="muted">
                       From Jira, Linear, GitHub, Trello, Task Master, Spec Kit, Kiro, Backlog.md, Beads or Triago, or
-                      any table or list.
+                      any Excel workbook, table, list or file of stories.
                     </p>
                   </span>
                   <${FileButton} icon=${icons.Upload} onFiles=${take}>Choose a file<//>
@@ -142,7 +150,32 @@ function Import() {
         html`
           <div class="row choices">
             ${option("include_closed", "Include closed items")} ${option("plan", "Let automation plan them")}
-            ${option("format", "One card for each line", "list")} ${option("trust", "I vouch for all its text")}
+            ${option("trust", "I vouch for all its text")}
+          </div>
+          <div class="column-names">
+            ${
+              /\.xls[xm]$/i.test(file?.name)
+                ? html`
+                    <label class="field">
+                      Sheets
+                      <input
+                        placeholder="Automatic, or First / Second"
+                        value=${sheets}
+                        onInput=${(event) => setSheets(event.target.value)}
+                      />
+                    </label>
+                  `
+                : html`
+                    <label class="field">
+                      Read as
+                      <${Select}
+                        value=${options.format}
+                        options=${Object.entries(READINGS)}
+                        onChoose=${(format) => setOptions({ ...options, format })}
+                      />
+                    </label>
+                  `
+            }
           </div>
           <details>
             <summary>Name the columns</summary>
