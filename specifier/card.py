@@ -98,6 +98,8 @@ class Card:
     title_source: Source | None = None
     body_source: Source | None = None
     originals_source: Source | None = None
+    # What an investigation of the bug has found. It comes fenced.
+    investigation: str = ""
 
     @property
     def fenced(self) -> "Card":

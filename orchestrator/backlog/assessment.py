@@ -9,6 +9,7 @@ from typing import Any
 
 from decomposer.graph import needs_first
 from orchestrator.board.card import QUESTIONER, remark_of
+from orchestrator.board.investigations import evidence_on
 from orchestrator.domain.plan import AssessmentState
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Role, Status, Task
@@ -110,19 +111,21 @@ def is_topic(tag: str) -> bool:
 
 
 def circumstances(store: Store, task: Task, found: Assessment) -> dict[str, Any]:
-    """What an assessment rests on besides the card's words: its deciding tags, and the card that it would duplicate."""
+    """What an assessment rests on besides the card's words: deciding tags, an investigation, and any original."""
+    evidence = evidence_on(store, task.id)
     labels = [tag for tag in store.tasks.tags(task.id) if not is_topic(tag)]
+    own = {"labels": labels, "investigation": evidence and f"{evidence.outcome} {evidence.created_at}"}
     if not (original := store.tasks.find(found.duplicate_of or "")):
-        return {"labels": labels, "original": None}
+        return own | {"original": None}
     # An original that was itself closed as a duplicate lives on in another card.
     successor = closed.duplicate_of if (closed := closed_as(store, original)) else None
     is_dropped = original.closed and not original.finished and successor in (None, task.id)
     words = json.dumps([original.title, original.body or "", is_dropped])
-    return {"labels": labels, "original": sha256(words.encode()).hexdigest()}
+    return own | {"original": sha256(words.encode()).hexdigest()}
 
 
 def changes_since(store: Store, task: Task, stored: StoredAssessment) -> set[str]:
-    """Which of "words", "labels" and "original" are no longer as they were when the card was assessed."""
+    """Which of "words", "labels", "investigation" and "original" have changed since the card was assessed."""
     now = circumstances(store, task, Assessment.of(stored))
     changed = {name for name, value in now.items() if stored.payload.get(name) != value}
     return changed if stored.basis == basis_of(store, task) else changed | {"words"}

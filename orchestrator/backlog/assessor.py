@@ -27,9 +27,11 @@ from orchestrator.backlog.records import is_cancelling_label, labelled_priority
 from orchestrator.board.board import Board
 from orchestrator.board.card import read_card
 from orchestrator.board.editing import priority_is_set
+from orchestrator.board.investigations import evidence_on, is_outdated
 from orchestrator.board.outsiders import Reader, displayed, source_of
 from orchestrator.board.team import team
 from orchestrator.config import KanbanSettings
+from orchestrator.domain.investigation import Finding
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import TriagoError
 from orchestrator.domain.task import Author, Role, Status, Task
@@ -83,12 +85,13 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     related = related_cards(store, task, similarity=similarity, limit=_PRECEDENTS)
     near = {other.id: other for other in [*named.values(), *(one.task for one in related)]}
     originals = _possible_originals(store, task, near.values(), stated_as(DUPLICATES))
-    inferred = Assessment(tags=list(filter(is_topic, likely_tags(store, task, similarity=similarity))))
+    likely = list(filter(is_topic, likely_tags(store, task, similarity=similarity)))
+    inferred = replace(_as_investigated(store, task), tags=likely)
     claims = [(other, "It is said to be a duplicate of") for other in stated_as(DUPLICATES)]
     claims += [(one.task.id, "Its words are much like those of") for one in related if one.likely_duplicate]
     if claim := next((claim for claim in claims if claim[0] in originals), None):
         reason = f"{claim[1]} “{near[claim[0]].title}”."
-        inferred = replace(inferred, verdict=Verdict.DUPLICATE, duplicate_of=claim[0], reason=reason)
+        inferred = replace(inferred, verdict=Verdict.DUPLICATE, duplicate_of=claim[0], reason=reason, questions=())
     stated = Assessment(priority=labelled_priority(tags), waits_for=stated_as(WAITS_FOR), blocks=stated_as(BLOCKS))
     label = next(filter(is_cancelling_label, tags), "")
     if inferred.duplicate_of and "duplicate" in label.casefold():
@@ -99,6 +102,17 @@ def gather(store: Store, task: Task, similarity: Similarity | None) -> Evidence:
     precedents = tuple(_precedent(store, other, other.id in originals) for other in near.values())
     case = Case(task.id, card, _settings(store, task), task.priority, precedents, _commenters(store, task))
     return Evidence(task, basis, stated, inferred, case)
+
+
+def _as_investigated(store: Store, task: Task) -> Assessment:
+    if not (found := evidence_on(store, task.id)):
+        return Assessment()
+    if found.outcome == Finding.REPRODUCED:
+        return Assessment(Verdict.READY, f"It is reproduced, by {', '.join(found.paths)}.")
+    # A later comment may have answered the questions.
+    if is_outdated(store, found):
+        return Assessment()
+    return Assessment(Verdict.NEEDS_INFORMATION, f"It was not reproduced. {found.reason}", list(found.questions))
 
 
 def _commenters(store: Store, task: Task) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ from hashlib import sha256
 
 from orchestrator.board.details import handoff, originals
 from orchestrator.board.holds import hold_unplanned
-from orchestrator.board.outsiders import displayed, role_of_planner, source_of
+from orchestrator.board.investigations import evidence_on, for_model
+from orchestrator.board.outsiders import Reader, displayed, role_of_planner, source_of
 from orchestrator.domain.plan import Lease, RetryState, StoredPlan
 from orchestrator.domain.problem import Conflict, Problem, Remedy
 from orchestrator.domain.task import Author, Comment, Move, Status, Task, next_steps
@@ -87,6 +88,7 @@ def read_card(store: Store, task: Task, without: Collection[str] = ()) -> Card:
         title_source=source_of(authors.title),
         body_source=source_of(authors.body),
         originals_source=next(filter(None, (source_of(one.author) for one in wordings)), None),
+        investigation=for_model(Reader(store), evidence_on(store, task.id)),
     )
 
 

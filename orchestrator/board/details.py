@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from orchestrator.board import investigations
 from orchestrator.board.bounds import AgentSpending, Comparison, similar_plans, usage_of_plan
 from orchestrator.board.checks import projects_check
 from orchestrator.board.holds import holder as holder
+from orchestrator.domain.investigation import Investigation
 from orchestrator.domain.landing import Workspace
 from orchestrator.domain.plan import Call, PlanState, StoredPlan
 from orchestrator.domain.problem import InvalidInput
@@ -88,6 +90,9 @@ class Detail:
     agent_spending: AgentSpending
     budget_usd: float | None
     similar_plans: Comparison | None
+    investigation: Investigation | None
+    # Whether the card's words have changed since that.
+    investigation_is_outdated: bool
 
     @property
     def external_prerequisites(self) -> list[Task]:
@@ -118,6 +123,7 @@ def detail(store: Store, task_id: str) -> Detail:
     proposal = store.plans.proposal(task.id)
     tree = tree_of(store, task.id)
     live, extras = store.plans.live(task.id), store.tasks.extras(task.id)
+    found = investigations.standing(store, task.id)
     return Detail(
         task=task,
         authors=store.authors.of(task),
@@ -146,6 +152,8 @@ def detail(store: Store, task_id: str) -> Detail:
         agent_spending=AgentSpending.of(usage_of_plan(store, task.id)),
         budget_usd=store.usage.budget_of(task.id),
         similar_plans=similar_plans(store, len(json.loads(proposal.content)["tasks"])) if proposal else None,
+        investigation=found,
+        investigation_is_outdated=bool(found and investigations.is_outdated(store, found)),
     )
 
 
@@ -275,8 +283,14 @@ def detail_json(detail: Detail) -> dict[str, Any]:
         "proposal": detail.proposal and plan_json(detail.proposal),
         "originals": list(map(wording_json, detail.originals)),
         "calls": [asdict(call) for call in detail.calls],
+        "investigation": investigation_of(detail),
         **spending_json(detail),
     }
+
+
+def investigation_of(detail: Detail) -> dict[str, Any] | None:
+    found = detail.investigation
+    return investigations.investigation_json(found, is_outdated=detail.investigation_is_outdated) if found else None
 
 
 def wording_json(wording: Revision) -> dict[str, Any]:

@@ -142,6 +142,10 @@ def end_run(store: Store, task: Task, end: RunEnd, failure_limit: int = 1, **cha
     run_id = task.current_run_id or (store.runs.open(task) if has_something_to_hold else None)
     if run_id:
         store.runs.close(run_id, end.outcome, **report)
+    if store.investigations.run_by(task.id):
+        # An investigation has one run, however that ends. Its card is no work to do, to count or to report as done.
+        store.events.add(task.id, "archived", {"run": end.outcome}, run_id)
+        return store.tasks.move(task, Move.ARCHIVE, **UNCLAIMED)
     store.events.add(task.id, end.event or then.event or end.outcome, end.payload or {"error": end.error}, run_id)
     changes |= UNCLAIMED | (_SUCCEEDED if then.is_success else {})
     if counts := then.is_failure and is_running and not end.is_excused:

@@ -3,6 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from orchestrator.cli import investigating
 from orchestrator.cli.arguments import (
     Verbs,
     actor,
@@ -35,7 +36,8 @@ def register(verbs: Verbs) -> None:
     act.add_argument("--duplicate-of", metavar="OTHER", help="archive the named cards as duplicates of this one")
     act.add_argument("--decline", metavar="REASON", help="archive the named cards, for this reason")
     act.add_argument("--no-model", action="store_true", help="spend nothing: only duplicates, tags and links")
-    triage.add_argument("--fresh", action="store_true", help="assess a card again although it has not changed")
+    investigating.add_flags(triage, act)
+    triage.add_argument("--fresh", action="store_true", help="pay for a card again although it has not changed")
     add_model_flag(triage)
     add_filter_flags(triage, with_status=False)
 
@@ -53,6 +55,11 @@ def _triage(args: argparse.Namespace) -> int:
     decides = closes or args.accept or args.dismiss
     if args.ids and (args.all or has_filter(args)):
         raise UsageError("Give ids, or --all with any filters, but not both.")
+    investigating.check_flags(args)
+    if args.investigate:
+        return investigating.investigate(args)
+    if args.drop_test:
+        return investigating.drop_tests(args)
     if (args.model or args.fresh) and (decides or not (args.ids or args.all)):
         raise UsageError("--model and --fresh are for assessing.", Remedy("triage", rest="--all", purpose="To assess"))
     if args.model and args.no_model:

@@ -11,6 +11,7 @@ from orchestrator.board.details import Detail
 from orchestrator.cli import plan_view
 from orchestrator.cli.output import moment, money, named, one_line, spent, table
 from orchestrator.cli.plan_view import named_with_status
+from orchestrator.domain.investigation import Finding, described, how_to_drop
 from orchestrator.domain.run import Run
 from orchestrator.domain.task import Author, Comment, Task
 from orchestrator.store.store import Store
@@ -47,6 +48,7 @@ def task_text(
         "Original words": "\n\n".join(map(str, detail.originals)),
         f"Subtasks ({done} of {len(detail.tree)} done)": detail.steps and plan_view.graph(detail, with_bodies=False),
         "Requirements, as of now": _coverage_text(coverage),
+        "Investigation": _investigation_text(detail),
         "Proposal": detail.proposal and plan_view.proposal(detail.proposal),
         "Likely cost": str(detail.similar_plans or ""),
         "Result": "\n".join(dict.fromkeys(filter(None, [task.result, detail.latest_summary]))),
@@ -57,6 +59,21 @@ def task_text(
     }
     head = f"{task.id}  {one_line(task.title)}\n{indent(table(_facts(detail, why_not_running, worktree)), '  ')}"
     return "\n\n".join([head, *(f"{name}\n{indent(text.rstrip(), '  ')}" for name, text in sections.items() if text)])
+
+
+def _investigation_text(detail: Detail) -> str:
+    if not (found := detail.investigation):
+        return ""
+    lines = [described(found)]
+    if detail.investigation_is_outdated:
+        lines.append("The card's words have changed since.")
+    if found.by_task:
+        lines.append(f"To see what its agent, {found.profile}, did: triago log {found.by_task}")
+    if not found.outcome:
+        lines.append(f"If it was interrupted: triago triage --investigate {found.task_id}")
+    if found.outcome == Finding.REPRODUCED and not detail.task.closed:
+        lines.append(how_to_drop(found.task_id).advice)
+    return "\n".join(lines)
 
 
 def _comment_text(detail: Detail, comment: Comment) -> str:

@@ -22,6 +22,7 @@ from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.runs.checking import check_merged_work, prepare, set_up
 from orchestrator.runs.collecting import collect_after_run, describe_collect_error
+from orchestrator.runs.fixing import give_test
 from orchestrator.runs.lanes import CHECK, EMBEDDED, Lane, who_can_edit
 from orchestrator.runs.launch import worker_command
 from orchestrator.runs.sandboxed_work import confine_git
@@ -64,6 +65,7 @@ def _prepare_run(board: Board, store: Store, actor: Actor, lane: Lane) -> tuple[
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         prepared = set_up(board, store, actor, store.tasks.get(task_id), prepared)
         if not (prepared.conflict or prepared.obstacle or lane.name == CHECK):
+            give_test(board, store, store.tasks.get(task_id))
             check_merged_work(board, store, actor, store.tasks.get(task_id))
         command = worker_command(board, store, store.tasks.get(task_id), lane, prepared, Known.of(board.home))
     except StoreError:

@@ -55,6 +55,7 @@ class WaitKind(StrEnum):
     REVIEW = "review", _PERSON, "Its worker asked for a review.", NeedKind.REVIEW
     SUGGESTION = "suggestion", _PERSON, "Triage would close it.", NeedKind.SUGGESTION
     BEING_PLANNED = "being_planned", _WORK, "A model is being asked about it."
+    BEING_INVESTIGATED = "being_investigated", _WORK, "An agent is trying to reproduce its bug."
     UNFINISHED_PLAN = "unfinished_plan", _PERSON, "Its planning was interrupted, and a part is kept.", NeedKind.FAILURE
     QUESTIONS = "questions", _PERSON, "The planner asked questions.", NeedKind.QUESTION
     PARKED = "parked", _PERSON, "Auto-decompose failed on it too often.", NeedKind.FAILURE

@@ -39,7 +39,7 @@ from prompts.render import render
 Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = (
-    *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "related"),
+    *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "investigate", "related"),
     *("status", "diff", "request_changes", "stop", "pause", "open", "resume"),
 )
 # A client asks the person before it calls a tool, unless the tool is said only to read or to add.
@@ -310,6 +310,15 @@ class Tools:
         if action == "assess":
             return assessing.assess(self.board, self.actor, assessing.AssessRequest(task_ids)).json()
         return assessing.decide(self.board, self.actor, task_ids, TaskFilter(), accept=action == "accept").json()
+
+    def kanban_investigate(self, task_ids: list[str] | None = None, dry_run: bool = False) -> Json:
+        """Pay for one agent run on each of these bug reports, or on all in triage, to get a test that reproduces it.
+
+        It takes minutes, so use it only when the person asks. dry_run says how many runs that would be.
+        """
+        from orchestrator.operations.investigating import InvestigateRequest, investigate
+
+        return investigate(self.board, self.actor, InvestigateRequest(task_ids, dry_run=dry_run)).json()
 
     def kanban_related(self, task_id: str, limit: int = 10) -> Json:
         """The cards that resemble a card, with likely duplicates marked, and the files that it is likely to touch."""

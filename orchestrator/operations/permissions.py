@@ -12,6 +12,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from orchestrator.board.board import Board
+from orchestrator.board.investigations import check_is_no_investigator
 from orchestrator.domain.problem import Conflict, InvalidInput, UnknownTask
 from orchestrator.domain.task import Actor, Task
 from orchestrator.store.store import Store
@@ -69,6 +70,8 @@ def opened(board: Board, actor: Actor, task_id: str) -> Iterator[tuple[Store, Ta
         raise UnknownTask(task_id)
     with board.write() as store:
         require_current_run(store, actor)
+        if task_id != actor.task_id:
+            check_is_no_investigator(store, actor)
         yield store, store.tasks.get(task_id)
 
 

@@ -73,9 +73,13 @@ def make_folder_for_claim(board: Board, store: Store, task: Task) -> "Prepared |
     if task.workspace_kind != "worktree" or store.workspaces.of(task.id).host not in (None, board.home.host):
         return None
     from orchestrator.runs.checking import prepare, set_up
+    from orchestrator.runs.fixing import give_test
 
     try:
-        return set_up(board, store, PERSON, task, prepare(board, store, task))
+        prepared = set_up(board, store, PERSON, task, prepare(board, store, task))
+        if not (prepared.conflict or prepared.obstacle):
+            give_test(board, store, store.tasks.get(task.id))
+        return prepared
     except WorkspaceError as error:
         raise Conflict(task, " is claimed, but has no worktree to work in: ", error.problem.ended()) from None
 

@@ -14,6 +14,7 @@ from orchestrator.board.create import added_already, create_task_or_subtask
 from orchestrator.board.dependencies import settle
 from orchestrator.board.editing import Edit as Edit
 from orchestrator.board.holds import HoldCause
+from orchestrator.board.investigations import check_is_no_investigator
 from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.runs import record_retry
 from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, UnknownTask
@@ -92,6 +93,7 @@ def create(
             warnings.append(str(halted))
         with store.transaction():
             require_current_run(store, actor)
+            check_is_no_investigator(store, actor)
             if new.part_of is not None:
                 require_own_or_added(store, actor, store.tasks.get(new.part_of), "add a subtask to")
             if earlier := added_already(store, new):

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.board import checks, delivery, details
+from orchestrator.board import checks, delivery, details, investigations
 from orchestrator.board.board import Board
 from orchestrator.board.create import added_earlier
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.outsiders import Reader, source_of
+from orchestrator.domain.investigation import Doubt, Investigation
 from orchestrator.domain.run import Run
 from orchestrator.domain.task import PERSON, THE_PERSON, Actor, Attachment, Author, Comment, Revision, Task
 from orchestrator.planning.documents import gaps_of
@@ -73,6 +74,10 @@ def worker_context(
     """
     detail, gate = details.detail(store, task_id), gate_for(board, store)
     reader = Reader.for_actor(store, actor) if actor.is_worker else Reader.for_task(store, detail.task)
+    if found := store.investigations.run_by(task_id):
+        report = details.detail(store, found.task_id)
+        text = _Brief(board, reader, report, gate, has_tools=True).for_investigator(detail.task)
+        return _for_provider(board, store, report, gate, text)
     brief = _Brief(board, reader, detail, gate, has_tools=has_tools)
     text = brief.text(patch_characters, hurried=hurried, names_conflict=names_conflict)
     return _for_provider(board, store, detail, gate, text)
@@ -175,6 +180,42 @@ class _Brief:
         so_far = self._work_so_far(patch_characters)
         return with_notice(f"{self._context(hurried, names_conflict)}\n\n{so_far}".rstrip())
 
+    def for_investigator(self, own: Task) -> str:
+        """`own` is the card that holds the run. This brief's card is the bug report."""
+        project = self._store.project.get()
+        text = render(
+            "investigate.md",
+            task=own,
+            minutes=max(1, (own.max_runtime_seconds or 0) // 60),
+            check=project.check if project else "",
+            house_rules=self._board.house_rules(),
+            report=self._reader.task(self._task),
+            originals=self._originals(self._task),
+            comments=self._comments([one for one in self._detail.comments if not one.is_note]),
+        )
+        return with_notice(text)
+
+    def _investigation(self) -> str:
+        """What was found of the card's bug, or of its root's, and what that asks of this task."""
+        store, task = self._store, self._task
+        found: Investigation | None
+        if found := investigations.reproduction_of(store, task):
+            duty = "own"
+        elif found := investigations.reproduction_above(store, task):
+            duty = "root"
+        elif (found := investigations.standing(store, task.id)) and found.doubt == Doubt.DROPPED:
+            duty = "dropped"
+        elif found and found.is_conclusive:
+            duty = ""
+        else:
+            return ""
+        return render(
+            "investigated.md",
+            duty=duty,
+            evidence=investigations.for_model(self._reader, found),
+            paths=investigations.paths_for_model(self._reader, found),
+        )
+
     def _once(self, text: str | None, author: Author = THE_PERSON) -> str:
         """The text, or nothing if the brief has it already. An outsider's copy does not stand in for anyone else's."""
         if (key := (source_of(author), " ".join((text or "").split()))) in self._said:
@@ -230,6 +271,7 @@ class _Brief:
             house_rules=board.house_rules(),
             check="\n".join(checks.checks_of(store, task)),
             has_tools=self._has_tools,
+            investigation=self._investigation(),
             facts=_facts(task),
             start=_where_to_start(board, store, task, hurried) if has_start else None,
             git_notes=[*filter(None, [conflict]), *_left_out(store, task)],

@@ -15,6 +15,7 @@ from orchestrator.domain.task import Actor, Task
 from orchestrator.home import Home
 from orchestrator.runs.copies import check_on
 from orchestrator.runs.environment import home_of_run
+from orchestrator.runs.fixing import fails_only_for_roots_test
 from orchestrator.runs.sandboxed_work import confine_git
 from orchestrator.runs.shell import Shell
 from orchestrator.runs.trying import refusal_for
@@ -112,6 +113,8 @@ def first_failure(board: Board, store: Store, actor: Actor, task: Task, commands
         if command == store.checks.of(task.id):
             return Failure(f"its check {result.problem}", result.output)
         error, known = f"the project's check {result.problem}", store.workspaces.of(task.id)
+        if branch and fails_only_for_roots_test(board, store, home_of_run(board, actor), task, branch.tree.head()):
+            continue
         # A task that has waited for this base once, and was sent on, is there to mend it.
         if branch and known.separate_base_branch and known.red_base != (base := str(known.base_commit)):
             home = home_of_run(board, actor)

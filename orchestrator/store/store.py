@@ -15,6 +15,7 @@ from orchestrator.store.editions import Editions
 from orchestrator.store.events import Comments, Events
 from orchestrator.store.graph import Links, Parts
 from orchestrator.store.holds import EditWindows, HiddenTasks, Holds, RetryStates, Takeovers
+from orchestrator.store.investigations import Investigations
 from orchestrator.store.plans import Assessments, Calls, Leases, Plannings, Plans
 from orchestrator.store.queries import Columns, Queue, Suspects
 from orchestrator.store.runs import Checks, Deliveries, Logs, Progresses, Runs, Usage, Workers
@@ -50,6 +51,7 @@ class Store:
         self.deliveries = Deliveries(db)
         self.editions = Editions(db)
         self.events = Events(db)
+        self.investigations = Investigations(db)
         self.landings = Landings(db)
         self.leases = Leases(db)
         self.links = Links(db)

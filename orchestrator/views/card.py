@@ -8,7 +8,15 @@ from typing import Any, Literal
 from orchestrator.backlog.assessment import standing
 from orchestrator.board import moves
 from orchestrator.board.board import Board
-from orchestrator.board.details import delivery_json, detail, plan_json, row_json, spending_json, wording_json
+from orchestrator.board.details import (
+    delivery_json,
+    detail,
+    investigation_of,
+    plan_json,
+    row_json,
+    spending_json,
+    wording_json,
+)
 from orchestrator.board.situation import Situation
 from orchestrator.board.takeovers import why_not_to_open
 from orchestrator.board.waits import HOLDS, waits_of, why_not_running
@@ -108,6 +116,7 @@ def card_json(board: Board, store: Store, task_id: str) -> dict[str, Any]:
         "routing_reason": card.routing_reason,
         "proposal": card.proposal and proposal_json(store, card.proposal),
         "suggestion": assessed and assessed.json(),
+        "investigation": investigation_of(card),
         "rewrite": rewrite_of(store, task),
         "can_take_over": task.id not in store.takeovers.all() and not why_not_to_open(board, store, task),
         "can_undo": bool(live or card.steps),

@@ -73,7 +73,17 @@ def test_an_orchestrator_can_also_plan(triago, serve, home):
 
     async def conversation(call, tools):
         steering = {"plan", "decompose", "specify", "edit", "next", "claim", "request_changes"}
-        assert tools == NINE | steering | {"status", "diff", "stop", "pause", "open", "resume", "triage", "related"}
+        assert tools == NINE | steering | {
+            "status",
+            "diff",
+            "stop",
+            "pause",
+            "open",
+            "resume",
+            "triage",
+            "related",
+            "investigate",
+        }
         first, second = [(await call("create", title=title, triage=True))["task_id"] for title in ("One", "Two")]
         assert len((await call("decompose", task_id=first))["child_ids"]) == 3
         assert (await call("specify", task_id=second))["new_title"] == SPEC["title"]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from orchestrator.board.board import Board, board_details
+from orchestrator.board.investigations import is_under_way
 from orchestrator.board.situation import no_runner
 from orchestrator.board.waits import is_kept_offline
 from orchestrator.dispatch.schedule import Placement
@@ -152,6 +153,10 @@ def requeue_lost_runs(supervisor: Supervisor) -> None:
     if workers := [worker for worker in supervisor.store.workers.all() if worker.runner]:
         not_lost = {runner.name for runner in supervisor.board.backend.runners() if not runner.is_lost}
         for worker in workers:
+            # An investigation's process is its run's runner.
+            found = supervisor.store.investigations.run_by(worker.task_id)
+            if found and is_under_way(supervisor.board, supervisor.store, found.task_id):
+                continue
             if worker.runner not in not_lost:
                 supervisor.abandon_run(worker, f"contact with {worker.runner} was lost", is_failure=worker.pid > 0)
 

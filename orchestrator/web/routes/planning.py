@@ -11,7 +11,7 @@ from orchestrator.board.details import originals, plan_json, wording_json
 from orchestrator.board.situation import Situation
 from orchestrator.domain.task import PERSON
 from orchestrator.limits import MAX_DEPTH
-from orchestrator.operations import assessing, planning, steering
+from orchestrator.operations import assessing, investigating, planning, steering
 from orchestrator.operations.planning import Outcome, PlanRequest
 from orchestrator.views.card import proposal_json, waiting
 from orchestrator.views.graph import Graph, graph_of
@@ -199,6 +199,33 @@ async def assess(board: TheBoard, jobs: TheJobs, wanted: TheFilter, body: Assess
     """Answers when the model has, and changes no card. A card that the model failed on has an `error`."""
     request = assessing.AssessRequest(body.ids, wanted, use_model=body.use_model, fresh=body.fresh)
     return (await in_own_thread(lambda: assessing.assess(board, PERSON, request, models=jobs.models))).json()
+
+
+class Investigating(Cards):
+    profile: str | None = None
+    """Whose agent investigates. By default the card's assignee's."""
+    budget_usd: float | None = None
+    """For each run. By default 2."""
+    max_runtime_seconds: int | None = None
+    """For each run. By default 1200."""
+    fresh: bool = False
+    """Pay for a card again although it has not changed."""
+    dry_run: bool = False
+    """Only say which cards would get a run."""
+
+
+@router.post("/triage/investigate")
+async def investigate(board: TheBoard, wanted: TheFilter, body: Investigating) -> Json:
+    """Pays for one agent run on each bug report, and answers once each has its verdict. It changes no card."""
+    request = investigating.InvestigateRequest(wanted=wanted, **body.model_dump(exclude={"all"}))
+    return (await in_own_thread(lambda: investigating.investigate(board, PERSON, request))).json()
+
+
+@router.post("/tasks/{task_id}/drop-test")
+def drop_test(board: TheBoard, task_id: str) -> Json:
+    """The test that reproduces the card's bug is wrong, so its work need not pass it."""
+    investigating.drop_test(board, PERSON, task_id)
+    return OK
 
 
 @router.post("/triage/accept")
