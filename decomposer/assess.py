@@ -85,7 +85,8 @@ def assess(
     def prompt(shown: Sequence[Case], left_out: str = "", leaner: Prompt | None = None) -> Prompt:
         team = [profile for profile in roster if profile.routable]
         shown = [replace(case, card=case.card.fenced) for case in shown]
-        near = list({one.id: one for case in shown for one in case.precedents}.values())
+        each = [one for case in shown for one in case.precedents]
+        near = list(({one.id: one for one in each} | {one.id: one for one in each if one.excerpt}).values())
         request = render(
             "assess.request.md", roster=team, cases=shown, near_cards=near, tags=tags, house_rules=house_rules
         )

@@ -172,7 +172,8 @@ def _precedent(store: Store, task: Task, may_be_original: bool) -> SimilarCard:
         _settings(store, task),
         f"split into {len(tasks)} tasks" if (tasks := store.parts.subtasks(task.id)) else "",
     ]
-    start = displayed(task.body or "", authors.body)[: 4 * _EXCERPT_CHARACTERS]
+    # The start of its text is for telling whether a card duplicates it. Otherwise its title is enough.
+    start = displayed(task.body or "", authors.body)[: 4 * _EXCERPT_CHARACTERS] if may_be_original else ""
     excerpt = reader.fence(shorten(start, _EXCERPT_CHARACTERS, placeholder=" …"), source_of(authors.body))
     decision = "; ".join(filter(None, parts))
     return SimilarCard(task.id, reader.title(task), excerpt, decision, task.priority, may_be_original)
@@ -322,13 +323,22 @@ class Assessor:
 def _batches(cards: Sequence[Evidence], most: int) -> Iterator[list[Evidence]]:
     """A long card gets a request to itself, since no card is cut."""
     batch: list[Evidence] = []
-    for card in cards:
+    for card in _related_together(cards):
         characters = sum(len(one.case.card.all_words) for one in [*batch, card])
         if batch and (len(batch) == most or characters > _CHARACTERS_IN_A_REQUEST):
             yield batch
             batch = []
         batch.append(card)
     yield batch
+
+
+def _related_together(cards: Sequence[Evidence]) -> Iterator[Evidence]:
+    """Each card is followed by its near cards. In one request, they need not be described a second time."""
+    left = {card.task.id: card for card in cards}
+    for card in cards:
+        if card.task.id in left:
+            group = [card.task.id, *(one.id for one in card.case.precedents)]
+            yield from (left.pop(task_id) for task_id in group if task_id in left)
 
 
 def _weighed(evidence: Evidence, opinion: Opinion | None) -> Assessment:

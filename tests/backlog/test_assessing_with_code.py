@@ -93,6 +93,16 @@ def test_a_near_cards_text_is_sent_once(triago, model):
     assert model.last_turn.count(f"Its near cards: {old}") + model.last_turn.count(f", {old}") == 2
 
 
+def test_related_cards_share_a_request_however_far_apart_they_were_made(triago, model):
+    first = triago.card(CRASH, "--body", CRASH_BODY)
+    for word in ("Fonts", "Logins", "Backups", "Invoices", "Avatars", "Exports", "Emails", "Themes"):
+        triago.card(word)
+    last = triago.card(f"{CRASH} again", "--body", CRASH_BODY)
+    model.says(opinions())
+    triago("triage", "--all")
+    assert sorted(sum(f"# Card {card}" in str(one) for card in (first, last)) for one in model.requests) == [0, 2]
+
+
 def test_each_comment_comes_with_its_authors_role_whatever_name_they_chose(triago, model, tmp_path):
     said = [("ann", "NONE"), ("a person of the project", "NONE"), ("bob", "OWNER")]
     comments = [{"author": {"login": name}, "authorAssociation": role, "body": "Fixed."} for name, role in said]
