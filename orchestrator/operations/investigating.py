@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import asdict, dataclass, field
+from functools import cache, partial
 from typing import Any
 
 from orchestrator import agents, config, limits
@@ -116,6 +117,8 @@ def investigate(
         require_no_agent(actor, "change an investigation's bounds, or pay for one again")
     if actor.is_agent and (pause := current_pause(board.home)):
         raise Conflict(pause.problem)
+    if actor.is_agent and not config.load(board.home).kanban.max_spawn:
+        raise Conflict("kanban.max_spawn is 0, so only a person can start an investigation.")
     budget = BUDGET_USD if request.budget_usd is None else request.budget_usd
     result, shown = Investigated(budget, request.max_runtime_seconds or SECONDS), progress or Silent()
     with board.read() as store:
@@ -161,6 +164,8 @@ class _Chooser:
         self._board, self._store, self._actor, self._request, self._result = board, store, actor, request, result
         self._settings = config.load(board.home).kanban
         self._lanes: dict[str, Lane | Problem] = {}
+        self._team = [board.home.active_profile, *(one.name for one in board.home.roster.all() if one.routable)]
+        self._limits, self._network_gap = _Limits(board, store), cache(partial(network_gap, board.home))
 
     def cards(self) -> list[Task]:
         ids, store = self._request.ids, self._store
@@ -208,22 +213,22 @@ class _Chooser:
 
     def _profile_for(self, task: Task) -> str:
         """The first that has an agent of: the card's assignee, the suggested one, the default, and the team."""
-        store, home = self._store, self._board.home
+        store = self._store
         if (workspace := store.workspaces.of(task.id)).repository and not store.project.of(workspace):
             raise Conflict(f"its repository, {workspace.repository}, is not the project's.")
         stored = store.assessments.latest(task.id)
         wanted = [task.assignee, stored and Assessment.of(stored).assignee, self._settings.default_assignee]
-        wanted += [home.active_profile, *(one.name for one in home.roster.all() if one.routable)]
+        wanted += self._team
         names = [
             name.strip().lower() for name in ([self._request.profile] if self._request.profile else wanted) if name
         ]
         name = next((name for name in names if isinstance(self._lane(name), Lane)), names[0])
         if not isinstance(lane := self._lane(name), Lane):
             raise Conflict(lane)
-        if is_kept_offline(store, task) and (gap := network_gap(home, name)):
+        if is_kept_offline(store, task) and (gap := self._network_gap(name)):
             other = Remedy("triage --investigate", (task.id,), "--by PROFILE", "To use a sandboxed profile")
             raise Conflict(f"it has an outsider's text, and would have the network: {gap}.", other)
-        _check_may_spend(self._board, store, task, name, lane)
+        self._limits.check(task, name, lane)
         return name
 
     def _lane(self, name: str) -> Lane | Problem:
@@ -242,17 +247,24 @@ def _is_paid(last: Investigation) -> bool:
     return bool(last.by_task) and not last.outcome
 
 
-def _check_may_spend(board: Board, store: Store, task: Task, profile: str, lane: Lane) -> None:
-    """The limits that would keep any other run of this profile from starting."""
-    if pause := paused_profiles(board.home, store.clock()).get(profile):
-        raise Conflict(pause.problem)
-    if not may_be_billed(store, profile, lane.name):
-        return
-    limit = config.load(board.home).kanban.daily_agent_usd
-    if problem := agents_problem(billed_to_agents(board.home, store.clock()), limit):
-        raise Conflict(f"{problem}.", code="daily_limit")
-    if (budget := tightest_budget(store, task)) and budget.left <= 0:
-        raise Conflict(f"{over_budget(budget)}.", Remedy("edit", (budget.task_id,), "--budget USD", "To go on"))
+class _Limits:
+    """The limits that would keep any other run from starting, as they stand now."""
+
+    def __init__(self, board: Board, store: Store) -> None:
+        limit, now = config.load(board.home).kanban.daily_agent_usd, store.clock()
+        self._store, self._pauses = store, paused_profiles(board.home, now)
+        self._today = agents_problem(billed_to_agents(board.home, now), limit)
+        self._may_be_billed = cache(partial(may_be_billed, store))
+
+    def check(self, task: Task, profile: str, lane: Lane) -> None:
+        if pause := self._pauses.get(profile):
+            raise Conflict(pause.problem)
+        if not self._may_be_billed(profile, lane.name):
+            return
+        if self._today:
+            raise Conflict(f"{self._today}.", code="daily_limit")
+        if (budget := tightest_budget(self._store, task)) and budget.left <= 0:
+            raise Conflict(f"{over_budget(budget)}.", Remedy("edit", (budget.task_id,), "--budget USD", "To go on"))
 
 
 class _Batch:
@@ -315,7 +327,7 @@ class _Batch:
             raise Conflict(pause.problem)
         check_assessable(store, task := store.tasks.get(order.task_id))
         if isinstance(lane := lane_of(board.home, order.profile), Lane):
-            _check_may_spend(board, store, task, order.profile, lane)
+            _Limits(board, store).check(task, order.profile, lane)
         if (base := self._bases[key]).passed:
             return True
         reason = f"On {bench.project.base} with no new test, {base.reason}. So no agent was paid."

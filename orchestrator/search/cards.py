@@ -111,6 +111,8 @@ def _text_of(store: Store, task: Task) -> CardText:
 
 def _related(store: Store, own: CardText, similarity: "Similarity | None", limit: int) -> list[Related]:
     ranked = _ranked(store, own, similarity, max(limit, _CANDIDATES))[: max(limit, _CANDIDATES // 2)]
+    # The card of an investigation's run is no work that anyone asked for.
+    ranked = [one for one in ranked if not store.investigations.run_by(one.card.id)]
     # The cards of one plan share words because they share a goal.
     family = store.parts.top(own.id)
     outsiders = [one for one in ranked if store.parts.top(one.card.id) != family]

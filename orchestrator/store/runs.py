@@ -54,6 +54,7 @@ class Runs(Statements):
             """SELECT t.id, title, summary FROM (SELECT * FROM task_runs ORDER BY id DESC LIMIT 500) r
                JOIN tasks t ON t.id = r.task_id
                WHERE profile = ? AND t.tenant IS NOT DISTINCT FROM ? AND t.id <> ?
+               AND NOT EXISTS (SELECT 1 FROM triago_investigations i WHERE i.by_task = t.id)
                AND outcome = 'completed' AND summary IS NOT NULL ORDER BY r.id DESC LIMIT ?""",
             [task.assignee, task.tenant, task.id, count],
         )

@@ -87,6 +87,8 @@ def test_a_reproduced_bug_has_its_evidence_and_nothing_else_changes(triago, crew
     assert shown["agent_spending"]["billed_usd"] == 0.25
     assert "0.25" in triago("cost").out
     assert "Investigate" not in triago("status").out
+    assert "Investigate t_" not in triago("related", (like := triago.card("Investigate slow pages"))).out
+    triago("archive", like)
     assert "1 != 1.5" in triago("show", bug).out
     assert "used" in triago("log", found["run_card"]).out
     again = triago("triage", "--investigate", bug)
@@ -273,8 +275,8 @@ def test_rest_mcp_and_an_export_carry_the_evidence(triago, crew, bug, api, tmp_p
     tools = Tools(Board.locate(Home.locate()), Actor("agent", is_orchestrator=True))
     assert tools.kanban_investigate(dry_run=True)["runs"] == {bug: "backend"}
     slug = {"board": tools.board.slug}
-    (found,) = api.post("/triage/investigate", json={"ids": [bug]}, params=slug).json()["cards"]
-    evidence = api.get(f"/tasks/{bug}", params=slug).json()["investigation"]
+    (found,) = api.post("/triage/investigate", {"ids": [bug]}, **slug)["cards"]
+    evidence = api.get(f"/tasks/{bug}", **slug)["investigation"]
     assert found["outcome"] == "reproduced"
     assert evidence == tools.kanban_show(bug)["investigation"] == {name: found[name] for name in evidence}
     (file := tmp_path / "board.json").write_text(triago("export", "--format", "json").out)
@@ -282,7 +284,7 @@ def test_rest_mcp_and_an_export_carry_the_evidence(triago, crew, bug, api, tmp_p
     triago("--board", "copy", "import", file)
     triago("gc")
     assert triago("--board", "copy", "show", bug, "--json").json["investigation"] == evidence
-    assert api.post(f"/tasks/{bug}/drop-test", params=slug).json()["ok"]
+    assert api.post(f"/tasks/{bug}/drop-test", **slug)["ok"]
     assert triago.show(bug)["investigation"]["doubt"] == "dropped"
 
 
