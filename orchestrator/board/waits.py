@@ -19,6 +19,7 @@ from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import finished_chain, lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
+from orchestrator.board.investigations import is_under_way
 from orchestrator.board.outsiders import reads_outsiders
 from orchestrator.board.reviews import can_send_back, last_verdict
 from orchestrator.board.runs import respawn_guard, rounds_since_block
@@ -210,6 +211,12 @@ def _suggestion(s: Situation, task: Task) -> Wait | None:
 def _being_planned(s: Situation, task: Task) -> Wait | None:
     lease = valid_lease(s.store, task.id)
     return _wait(Kind.BEING_PLANNED, "it is being planned", until=lease.expires_at) if lease else None
+
+
+def _being_investigated(s: Situation, task: Task) -> Wait | None:
+    """Its plan and its fixer are to start from what that finds."""
+    is_busy = is_under_way(s.board, s.store, task.id)
+    return _wait(Kind.BEING_INVESTIGATED, "it is being investigated") if is_busy else None
 
 
 def _unfinished_plan(s: Situation, task: Task) -> Wait | None:
@@ -511,6 +518,7 @@ RULES = (
     Rule(_in_review, (Kind.REVIEW,), (Status.REVIEW,)),
     Rule(_suggestion, (Kind.SUGGESTION,), _TRIAGE, binds_all=True),
     Rule(_being_planned, (Kind.BEING_PLANNED,), binds_all=True),
+    Rule(_being_investigated, (Kind.BEING_INVESTIGATED,)),
     Rule(_unfinished_plan, (Kind.UNFINISHED_PLAN,), _TRIAGE, binds_all=True),
     Rule(_setback, (Kind.QUESTIONS, Kind.PARKED), _TRIAGE, binds_all=True),
     Rule(_held, HOLDS, binds_all=True),

@@ -102,7 +102,7 @@ def assess(
     require_person(actor, "triage the backlog")
     result, shown = Triage(), progress or Silent()
     with board.read() as store:
-        tasks = _chosen(store, request, result.refused)
+        tasks = chosen_cards(store, request.ids, request.wanted, result.refused)
     if not tasks:
         return result
     settings = config.load(board.home)
@@ -189,15 +189,18 @@ def _each(board: Board, actor: Actor, ids: Sequence[str], act: Callable[[Store, 
     return result
 
 
-def _chosen(store: Store, request: AssessRequest, refused: dict[str, Problem]) -> list[Task]:
-    if request.ids is None:
-        limit = min(request.wanted.limit or MAX_CARDS + 1, MAX_CARDS + 1)
-        found = store.tasks.matching(replace(request.wanted, status=Status.TRIAGE, limit=limit))
+def chosen_cards(
+    store: Store, ids: Sequence[str] | None, wanted: TaskFilter, refused: dict[str, Problem]
+) -> list[Task]:
+    """The named cards that can be triaged, or with no ids those in triage that `wanted` matches."""
+    if ids is None:
+        limit = min(wanted.limit or MAX_CARDS + 1, MAX_CARDS + 1)
+        found = store.tasks.matching(replace(wanted, status=Status.TRIAGE, limit=limit))
         _check_count(len(found))
         return [task for task in found if not is_in_a_plan(store, task)]
-    _check_count(len(request.ids))
+    _check_count(len(ids))
     tasks = []
-    for task_id in dict.fromkeys(request.ids):
+    for task_id in dict.fromkeys(ids):
         try:
             check_assessable(store, task := store.tasks.get(task_id))
             tasks.append(task)

@@ -22,7 +22,7 @@ from orchestrator.domain.investigation import PASSING_DOUBTS, Doubt, Investigati
 from orchestrator.domain.problem import Conflict, Problem, Remedy, TriagoError, UnknownTask
 from orchestrator.domain.task import Actor, Task
 from orchestrator.llm.transport import Progress, Silent
-from orchestrator.operations.assessing import AssessRequest, _chosen
+from orchestrator.operations.assessing import chosen_cards
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
 from orchestrator.planning.daily_limits import agents_problem, billed_to_agents
 from orchestrator.processes import Child, wait
@@ -176,7 +176,7 @@ class _Chooser:
         rest = ids and [one for one in ids if one not in open_ids]
         return [
             *map(store.tasks.get, open_ids),
-            *_chosen(store, AssessRequest(rest, self._request.wanted), self._result.refused),
+            *chosen_cards(store, rest, self._request.wanted, self._result.refused),
         ]
 
     def order(self, task: Task, base_commit: str) -> Order | None:

@@ -312,7 +312,8 @@ class Descents(Statements):
 
     def added_by(self, task_id: str) -> list[Task]:
         """The cards that this task's own workers added, oldest first."""
-        clauses = f"JOIN triago_descents d ON d.task_id = t.id WHERE d.by_task = ? ORDER BY {OLDEST_FIRST}"
+        clauses = f"""JOIN triago_descents d ON d.task_id = t.id WHERE d.by_task = ?
+            AND NOT EXISTS (SELECT 1 FROM triago_investigations i WHERE i.by_task = t.id) ORDER BY {OLDEST_FIRST}"""
         return select_tasks(self._db, clauses, [task_id])
 
     def count(self, request_id: str) -> int:

@@ -87,7 +87,8 @@ def test_a_reproduced_bug_has_its_evidence_and_nothing_else_changes(triago, crew
     assert shown["agent_spending"]["billed_usd"] == 0.25
     assert "0.25" in triago("cost").out
     assert "Investigate" not in triago("status").out
-    assert "Investigate t_" not in triago("related", (like := triago.card("Investigate slow pages"))).out
+    like = triago.card("Investigate slow pages")
+    assert "Investigate t_" not in triago("related", like).out
     triago("archive", like)
     assert "1 != 1.5" in triago("show", bug).out
     assert "used" in triago("log", found["run_card"]).out
@@ -278,7 +279,8 @@ def test_rest_mcp_and_an_export_carry_the_evidence(triago, crew, bug, api, tmp_p
     (found,) = api.post("/triage/investigate", {"ids": [bug]}, **slug)["cards"]
     evidence = api.get(f"/tasks/{bug}", **slug)["investigation"]
     assert found["outcome"] == "reproduced"
-    assert evidence == tools.kanban_show(bug)["investigation"] == {name: found[name] for name in evidence}
+    assert evidence == json.loads(json.dumps(tools.kanban_show(bug)["investigation"]))
+    assert evidence == {name: found[name] for name in evidence}
     (file := tmp_path / "board.json").write_text(triago("export", "--format", "json").out)
     triago("boards", "create", "copy")
     triago("--board", "copy", "import", file)
