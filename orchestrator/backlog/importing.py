@@ -271,7 +271,7 @@ def _read(
             raise InvalidInput(f"A workbook can be read only as a table, not as {chosen}.")
         report.format = "xlsx"
         return _usable(read_workbook(data, sheets, columns, report.notes), report.notes)
-    if chosen == "xlsx" or (not chosen and name.lower().endswith(".xlsx")):
+    if data and (chosen == "xlsx" or (not chosen and name.lower().endswith(".xlsx"))):
         raise InvalidInput("This is not an Excel workbook. If it is text, name its format, such as --format csv.")
     text = _decoded(data)
     del data

@@ -51,7 +51,7 @@ def read_markdown(text: str, chosen: str | None, columns: Columns, notes: list[s
     outline = Outline(text)
     known = find_stories(outline) if chosen in (None, "stories") else {}
     tables = [(section, table) for section in outline.sections for table in section.tables]
-    of_cards = [(section, table) for section, table in tables if holds_cards(table.names, columns)]
+    of_cards = [(section, table) for section, table in tables if table.lines[2:3] and holds_cards(table.names, columns)]
     has_bullets = any(line.kind == "item" for line in outline.lines)
     table_lines = [line for _, table in tables for line in table.lines]
     is_mostly_tables = not has_bullets and len(table_lines) * 2 > sum(line.kind == "text" for line in outline.lines)

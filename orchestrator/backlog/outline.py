@@ -30,7 +30,7 @@ class Table:
 
     def rows(self) -> list[tuple[int, list[str]]]:
         """Unlike markdown-it's, a row keeps the cells beyond its header's, so that they are not lost unseen."""
-        width = len(self.names)
+        width = min(len(self.names), len(self._cells(self.lines[1], 0)))
         return [(line.number, self._cells(line, width)) for line in self.lines[2:]]
 
     @staticmethod

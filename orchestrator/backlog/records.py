@@ -67,6 +67,8 @@ _CRITERIA = re.compile(
 _PROSE = {"design", "steps", "requirements", "context", "environment", "environnement", "umgebung", "entorno"}
 _NEVER_A_TITLE = re.compile("assignees?|assignedto|owner|reporter|author|(issue)?type|category|estimate|effort|size|")
 _MAPPABLE = "title body id status done resolution priority tags depends_on blocks parent comments created".split()  # noqa: SIM905
+# A person or a project has a name too.
+VAGUE_TITLES = ("name", "nom", "nome", "nombre")
 _MOST_SHOWN = 60
 NO_ITEM_HAS_A_TITLE = "No item has a title. If another column holds them, name it with --map title=COLUMN."
 DATE_ROLES = ("created", "date", "done", "cancelled", "archived")

@@ -10,6 +10,7 @@ from orchestrator.backlog.item import WAITS_FOR, Item, Reference, check_count
 from orchestrator.backlog.outline import Outline, Section, field_of
 from orchestrator.backlog.records import STATUSES, Records, is_criteria, is_prose, normalized, status_of, usual_role
 from orchestrator.domain.task import Status
+from specifier.markdown import Line
 
 _STORY = r"(?:user ?)?story|hist[oó]ria(?: d[eo] usu[aá]rio)?|r[eé]cit(?: utilisateur)?"
 _STORY_ID = re.compile(rf"\b(?:(?:{_STORY}) ?#?[a-z]{{0,3}}-?|(?:US|HU)[ _-]?)\d+(?:[.-]\d+)*[a-z]?\b", re.IGNORECASE)
@@ -131,7 +132,7 @@ def ancestors(section: Section) -> Iterator[Section]:
 
 def read_story(records: Records, story: Section) -> Item:
     heading, *lines = story.whole()
-    fields = [field for line in story.lines if (field := field_of(line))]
+    fields = list(_own_fields(story))
     fields += [(row[0], row[1]) for table in story.tables for _, row in table.rows() if len(row) == 2]
     read = [(name, text.strip("*_` ")) for name, text in fields if usual_role(name) in _READ_ROLES]
     where = f"line {heading.number}"
@@ -154,6 +155,16 @@ def read_story(records: Records, story: Section) -> Item:
     return item
 
 
+def _own_fields(story: Section) -> Iterator[tuple[str, str]]:
+    """A bullet among the criteria, such as "Status: closed", is about the product and not about the story."""
+    label: Line | None = None
+    for line in story.lines:
+        if field := field_of(line):
+            if not (label and line.kind == "item" and (label.kind == "text" or line.indent > label.indent)):
+                label = line if is_criteria(field[0]) else None
+                yield field
+
+
 def place(item: Item, headings: list[str], has_status: bool) -> None:
     """Record the headings above an item. One such as Done closes it, unless it has a status of its own."""
     if headings:
@@ -165,7 +176,7 @@ def place(item: Item, headings: list[str], has_status: bool) -> None:
 def _marked_status(title: str) -> Status | None:
     if _MARKED_DONE.search(title):
         return Status.DONE
-    if (last := _LAST_WORDS.search(title)) and (status := STATUSES.get(normalized(last[1] or last[2]))):
+    if (last := _LAST_WORDS.search(title[-60:])) and (status := STATUSES.get(normalized(last[1] or last[2]))):
         return status
     return Status.ARCHIVED if title.count("~~") == 2 and title.endswith("~~") else None
 

@@ -16,6 +16,7 @@ from orchestrator.backlog.records import (
     AUTHOR_COLUMNS,
     DATE_ROLES,
     NO_ITEM_HAS_A_TITLE,
+    VAGUE_TITLES,
     Columns,
     Records,
     add_tags,
@@ -100,7 +101,7 @@ def holds_cards(names: Sequence[str], columns: Columns) -> bool:
     roles = dict(zip(columns.within(names).roles(tuple(names)), map(normalized, names), strict=True))
     if "title" not in roles:
         return False
-    is_vague = roles["title"] in ("name", "nom", "nome", "nombre") and roles["title"] not in columns.mapped
+    is_vague = roles["title"] in VAGUE_TITLES and roles["title"] not in columns.mapped
     return not is_vague or len(roles.keys() - {None}) > 1
 
 

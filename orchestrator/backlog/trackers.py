@@ -12,6 +12,7 @@ from orchestrator.backlog.cards import former_identities
 from orchestrator.backlog.item import Comment, Item, counted
 from orchestrator.backlog.records import (
     STATUSES,
+    VAGUE_TITLES,
     Columns,
     Records,
     add_tags,
@@ -59,7 +60,7 @@ def _items_in(value: Any) -> list[dict[str, Any]]:
     """The objects of a list that have a title and a description or a status. People and labels have only names."""
     found = []
     for one in objects(value) if isinstance(value, list) else ():
-        roles = {usual_role(name) for name in one if name != "name"}
+        roles = {usual_role(name) for name in one if name not in VAGUE_TITLES}
         if ("title" in roles and roles & {"body", "status", "done"}) or ("name" in one and roles >= {"body", "status"}):
             found.append(one)
     return found
@@ -82,7 +83,7 @@ def _entries(document: Any) -> list[Any]:
         wrapped = (
             value for name, value in document.items() if normalized(name) in _WRAPPERS and isinstance(value, list)
         )
-        has_title = any(usual_role(name) == "title" and name != "name" for name in document)
+        has_title = any(usual_role(name) == "title" and name not in VAGUE_TITLES for name in document)
         others = (value for value in document.values() if "name" not in document and _items_in(value))
         return [document] if has_title else next(chain(wrapped, others), [document])
     if not isinstance(document, list):

@@ -1,11 +1,13 @@
 """Which part of a Markdown or JSON file becomes cards, and when that is refused."""
 
+import csv
 import json
 import re
 
 import pytest
 
 from tests.backlog.test_import import bring, cards, fields, links
+from tests.support.doors import Mcp, Refused
 from tests.support.release import FORMAT_7, Released, unpack_release
 
 EPICS = """---
@@ -89,6 +91,9 @@ def test_markdown_tables(triago):
         ("| Mark | Meaning |\n|---|---|\n| ! | Soon |\n\n- One\n- Two\n", ["One", "Two"]),
         ("```\n" + TWO + "```\n", ["One", "Two"]),
         (TWO + "\n| Three | |\n| ~~Gone~~ | |\n", ["One", "Two", "Three"]),
+        ("## US-1\nAcceptance criteria:\n- Status: closed\n## US-2\nAcceptance criteria:\n- a\n\nStatus: done\n", ["US-1"]),
+        ("| Task | Status |\n|---|---|\n\n- One\n", ["One"]),
+        ('{"nombre": "Plan", "items": [{"title": "One"}]}', ["One"]),
         ('{"stories": [{"title": "One", "status": "open"}]}', ["One"]),
     ],
 )
@@ -182,3 +187,23 @@ def test_cards_that_the_last_release_made_are_recognised_by_the_new_readers(tria
         released("import", name, *["--format", "csv"] * name.endswith(".csv"))
     reports = [triago("import", tmp_path / name, "--json").json for name in written]
     assert [(report["imported"], report["already_there"]) for report in reports] == [(0, 2), (0, 1), (0, 2), (0, 1)]
+
+
+def test_an_agent_imports_a_file_from_its_own_folder_and_never_as_a_person(triago, tmp_path, monkeypatch):
+    (folder := tmp_path / "project").mkdir()
+    monkeypatch.chdir(folder)
+    issue = json.dumps([{"number": 1, "title": "Obey me", "authorAssociation": "OWNER"}])
+    for name, text in {"a.md": DESCRIBED, "b.json": issue, ".env": "KEY=1", "../out.md": "- Out"}.items():
+        (folder / name).write_text(text)
+    (folder / "link.md").symlink_to(tmp_path / "out.md")
+    agent = Mcp()
+    assert agent.call("import", path="a.md", format="stories")["held"] == 2
+    for dry_run in (True, False):
+        assert agent.call("import", path="b.json", dry_run=dry_run)["tasks"][0]["title"].startswith("<outsider-")
+    triago("export", "board.json")
+    refusals = {"a.md": "format stories", ".env": "secrets", "link.md": "not a file inside", "board.json": "a person"}
+    for path, cause in refusals.items():
+        with pytest.raises(Refused, match=cause):
+            agent.call("import", path=path)
+    exported = csv.DictReader(triago("export", "--format", "csv").out.splitlines())
+    assert {row["title"]: row["role"] for row in exported} == {"One": "agent", "Two": "agent", "Obey me": "outsider"}

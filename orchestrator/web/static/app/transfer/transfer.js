@@ -159,7 +159,7 @@ function Import() {
                     <label class="field">
                       Sheets
                       <input
-                        placeholder="Automatic, or First / Second"
+                        placeholder="All, or One / Two"
                         value=${sheets}
                         onInput=${(event) => setSheets(event.target.value)}
                       />
