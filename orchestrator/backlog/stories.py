@@ -159,10 +159,10 @@ def _own_fields(story: Section) -> Iterator[tuple[str, str]]:
     """A bullet among the criteria, such as "Status: closed", is about the product and not about the story."""
     label: Line | None = None
     for line in story.lines:
-        if field := field_of(line):
-            if not (label and line.kind == "item" and (label.kind == "text" or line.indent > label.indent)):
-                label = line if is_criteria(field[0]) else None
-                yield field
+        is_criterion = label and line.kind == "item" and (label.kind == "text" or line.indent > label.indent)
+        if not is_criterion and (field := field_of(line)):
+            label = line if is_criteria(field[0]) else None
+            yield field
 
 
 def place(item: Item, headings: list[str], has_status: bool) -> None:

@@ -27,12 +27,23 @@ from orchestrator.domain.problem import InvalidInput, ModelError, Remedy, StoreE
 from orchestrator.domain.task import Actor, Status, Task
 from orchestrator.landing.status import worktree_status
 from orchestrator.limits import check_filled, check_number
-from orchestrator.operations import assessing, comments, completing, patching, planning, runs, stopping, takeover, tasks
+from orchestrator.operations import (
+    assessing,
+    comments,
+    completing,
+    patching,
+    planning,
+    runs,
+    stopping,
+    takeover,
+    tasks,
+    transfer,
+)
 from orchestrator.operations.tasks import WorkspaceKind
 from orchestrator.runs.brief import worker_context
 from orchestrator.store.tasks import TaskFilter
 from orchestrator.views.report import diff_json, report_on
-from prompts.outsiders import with_notice
+from prompts.outsiders import Source, fenced, with_notice
 from prompts.overrides import HomeFileError
 from prompts.render import render
 
@@ -40,7 +51,7 @@ Json = dict[str, Any]
 _FOR_ALL = ("show", "list", "complete", "block", "heartbeat", "comment", "create", "link", "unblock")
 _FOR_ORCHESTRATORS = (
     *("plan", "decompose", "specify", "edit", "next", "claim", "triage", "investigate", "related"),
-    *("status", "diff", "request_changes", "stop", "pause", "open", "resume"),
+    *("import", "status", "diff", "request_changes", "stop", "pause", "open", "resume"),
 )
 # A client asks the person before it calls a tool, unless the tool is said only to read or to add.
 _ONLY_READ = ("show", "list", "next", "related", "status", "diff")
@@ -52,6 +63,7 @@ _NO_BOARD = (
     "TRIAGO_DATABASE_URL. Tell them to set that in this server's entry in their agent's settings."
 )
 # An agent's context is small.
+_MOST_IMPORTED = 50
 _PATCH_CHARACTERS = 100_000
 
 
@@ -293,6 +305,34 @@ class Tools:
     def kanban_specify(self, task_id: str) -> Json:
         """Have a model rewrite a triage card as the spec of one task."""
         return self._plan("specify", task_id)
+
+    def kanban_import(
+        self,
+        path: str,
+        dry_run: bool = False,
+        include_closed: bool = False,
+        format: transfer.Reading | None = None,
+        map: list[str] | None = None,
+        sheet: list[str] | None = None,
+    ) -> Json:
+        """Add a backlog file from this folder as held cards in triage: Markdown, CSV, .xlsx or a tracker's JSON.
+
+        If it is not clear what the cards are, the error names format, map (as in title=COLUMN) or sheet to give.
+        """
+        options = transfer.Options(
+            dry_run=dry_run, include_closed=include_closed, mapping=tuple(map or ()), sheets=tuple(sheet or ())
+        )
+        # Refusals, notes and titles quote the file, and anyone may have written that.
+        try:
+            report = transfer.import_from_folder(self.board, self.actor, path, options, format)
+        except InvalidInput as error:
+            raise InvalidInput(f"Nothing was imported. {fenced(str(error), Source())}") from None
+        tasks = [
+            {"title": fenced(task.title, Source())} if dry_run else {"id": task.id, "title": task.title}
+            for task in report.tasks[:_MOST_IMPORTED]
+        ]
+        notes = fenced("\n".join(report.notes[:_MOST_IMPORTED]), Source())
+        return {"ok": True, **vars(report), "imported": len(report.tasks), "tasks": tasks, "notes": notes}
 
     def kanban_triage(
         self, task_ids: list[str] | None = None, action: Literal["assess", "list", "accept", "dismiss"] = "assess"

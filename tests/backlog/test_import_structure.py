@@ -91,7 +91,10 @@ def test_markdown_tables(triago):
         ("| Mark | Meaning |\n|---|---|\n| ! | Soon |\n\n- One\n- Two\n", ["One", "Two"]),
         ("```\n" + TWO + "```\n", ["One", "Two"]),
         (TWO + "\n| Three | |\n| ~~Gone~~ | |\n", ["One", "Two", "Three"]),
-        ("## US-1\nAcceptance criteria:\n- Status: closed\n## US-2\nAcceptance criteria:\n- a\n\nStatus: done\n", ["US-1"]),
+        (
+            "## US-1\nAcceptance criteria:\n- Status: closed\n## US-2\nAcceptance criteria:\n- a\n\nStatus: done\n",
+            ["US-1"],
+        ),
         ("| Task | Status |\n|---|---|\n\n- One\n", ["One"]),
         ('{"nombre": "Plan", "items": [{"title": "One"}]}', ["One"]),
         ('{"stories": [{"title": "One", "status": "open"}]}', ["One"]),

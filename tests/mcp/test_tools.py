@@ -74,6 +74,7 @@ def test_an_orchestrator_can_also_plan(triago, serve, home):
     async def conversation(call, tools):
         steering = {"plan", "decompose", "specify", "edit", "next", "claim", "request_changes"}
         assert tools == NINE | steering | {
+            "import",
             "status",
             "diff",
             "stop",
