@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 import sys
+import textwrap
 import time
 from contextlib import suppress
 from dataclasses import asdict
@@ -94,7 +95,10 @@ def _status(args: argparse.Namespace) -> None:
     ending = [f"{counted(report.waiting, 'task')} waiting{held}: triago list"]
     ending += [f"Since {moment(report.since)}: {_spent(report.cost)}"]
     parts = {heading: getattr(report, name) for name, heading in _PARTS.items() if getattr(report, name)}
-    rows = {heading: [_rows(line, is_whole=args.full) for line in part] for heading, part in parts.items()}
+    rows = {
+        heading: [_rows(line, is_whole=args.full) + _proof_rows(line, is_whole=args.full) for line in part]
+        for heading, part in parts.items()
+    }
     shown = rows if args.full else _fitted(rows, _ROWS - len(lines) - len(ending) - len(parts))
     for heading, part in shown.items():
         more = f", {len(part)} shown. For all: --full" if len(part) < len(rows[heading]) else ""
@@ -127,6 +131,16 @@ def _rows(line: "Line", *, is_whole: bool) -> list[str]:
         return [f"  {cut(one_line(f'{line.detail} ({line.title})'), width)}", f"    {line.command}"]
     room = max(_NARROWEST_TEXT, room)
     return [f"  {cut(text, room):{room}}  {line.command}"]
+
+
+def _proof_rows(line: "Line", *, is_whole: bool) -> list[str]:
+    """It is never cut, since it may name a test that the work has removed."""
+    if line.proof is None:
+        return []
+    width = sys.maxsize if is_whole else max(_NARROWEST_TEXT, shutil.get_terminal_size().columns - 4)
+    return [
+        f"    {row}" for row in textwrap.wrap(line.proof.line, width, break_long_words=False, break_on_hyphens=False)
+    ]
 
 
 def _spent(cost: dict[str, Any]) -> str:
@@ -218,7 +232,7 @@ def _merge(args: argparse.Namespace) -> None:
     else:
         head = f"Merged {args.id} into {merged.base} at {merged.commit[:12]}" if merged.commit else ""
         lines = [head or f"{args.id} was merged into {merged.base} already", *(f"  {one}" for one in merged.checks)]
-        lines += [f"  {note}" for note in merged.notes]
+        lines += [f"  {note}" for note in [merged.proof and merged.proof.line, *merged.notes] if note]
         if (count := len(merged.freed_branches)) or merged.freed_folders:
             lines.append(
                 f"  freed {counted(len(merged.freed_folders), 'worktree')} and {count} branch{'es' * (count != 1)}"

@@ -150,6 +150,7 @@ def _worktree_facts(task: Task, worktree: "WorktreeStatus") -> list[tuple[str, s
         ("base", base),
         ("commit", (worktree.commit or "")[:12]),
         ("merged", f"into {worktree.merged_into}" if worktree.merged_into else "not yet" if has_work else None),
+        ("proof", worktree.proof.line if worktree.proof else None),
         ("pull request", worktree.pull_request),
         *(
             ("behind", f"it lacks later work of {other}: triago edit {task.id} --status ready")

@@ -12,12 +12,20 @@ _PATTERNS = (
     # `spec` may also hold a specification.
     rf"(^|(^|/)src/)spec/.*{_CODE}$|(^|/)spec/(.*\.rb$|(fixtures|support)/)",
     rf"(^|/)(test_[^/]*|tests|[^/]*[._-](test|spec)){_CODE}$",
-    r"(^|/)(conftest\.py|test\.([cm]?[jt]s|sh))$|\.(bats|feature|snap|test-d\.ts|cy\.[jt]sx?)$",
+    r"(^|/)test\.([cm]?[jt]s|sh)$|\.(bats|feature|snap|test-d\.ts|cy\.[jt]sx?)$",
     r"[a-z\d](Tests?|IT)\.(java|kt|scala|groovy|swift|cs|php)$",
 )
 _TEST_PATH = re.compile("|".join(_PATTERNS))
+_STEERING_PATH = re.compile(
+    r"(^|/)(conftest\.py|pytest\.ini|(jest|vitest)\.config\.\w+|\.mocharc\.\w+|\.rspec|phpunit\.xml(\.dist)?)$"
+)
 
 
 def is_test(path: str) -> bool:
     """`path` is as git gives it: from the repository's top, with `/`."""
-    return bool(_TEST_PATH.search(path))
+    return bool(_TEST_PATH.search(path)) or steers_tests(path)
+
+
+def steers_tests(path: str) -> bool:
+    """Whether it is a test runner's own file, which may decide which tests run."""
+    return bool(_STEERING_PATH.search(path))

@@ -10,7 +10,9 @@ from orchestrator.board.dependencies import finished_chain, reachable
 from orchestrator.board.reviews import last_verdict
 from orchestrator.domain.landing import Landing, LandingState, Workspace
 from orchestrator.domain.problem import Conflict, Piece, Problem, Remedy, WorkspaceError, titled
+from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
+from orchestrator.landing.proof import proof_of
 from orchestrator.store.store import Store
 from orchestrator.workspaces import history, locating, merging
 from orchestrator.workspaces.base_branch import Base
@@ -45,6 +47,11 @@ class FinishedWork:
     def landing(self) -> Landing | None:
         """None until it is merged."""
         return self.results.landing_of(self.workspace, self.commit)
+
+    @cached_property
+    def proof(self) -> Proof | None:
+        """None if it touches no test."""
+        return proof_of(self.results, self.task, is_merged=bool(self.landing))
 
     @property
     def upstream_commits(self) -> int:
@@ -124,6 +131,8 @@ class Unmerged:
     tasks: list[Task] = field(default_factory=list)
     # Why a merge would fail, for those of `tasks` of which that is known.
     faults: dict[str, str] = field(default_factory=dict)
+    # For those of `tasks` that touch tests.
+    proofs: dict[str, Proof] = field(default_factory=dict)
     # The finished tasks that must run again first, each with what is wrong with its branch.
     behind: dict[Task, Problem] = field(default_factory=dict)
     # What could not be looked at.
@@ -278,6 +287,8 @@ def _examine(results: Results, task: Task, tip: str, found: Unmerged) -> None:
             _check_is_whole(results, task, known, tip)
         elif fault := finished_work(results.board, store, task, results).fault:
             found.faults[task.id] = fault
+        if proof := proof_of(results, task):
+            found.proofs[task.id] = proof
         found.tasks.append(task)
     except MustRunAgain as error:
         found.behind[task] = error.fault

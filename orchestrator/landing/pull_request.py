@@ -15,6 +15,7 @@ from orchestrator.board.create import default_branch, is_named_for
 from orchestrator.board.outsiders import title_for_git
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Task
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.llm.ledger import spending
@@ -133,7 +134,7 @@ class Publisher:
 _SUMMARY_CHARACTERS = 4000
 
 
-def description(store: Store, task: Task, mask: Callable[[str], str]) -> str:
+def description(store: Store, task: Task, mask: Callable[[str], str], proof: Proof | None = None) -> str:
     """Markdown. What people and models wrote is in code blocks, so that it mentions nobody and closes no issue."""
     parts = store.parts.descendants(task.id)
     family, originals = [*parts, task], details.originals(store, task)
@@ -143,6 +144,7 @@ def description(store: Store, task: Task, mask: Callable[[str], str]) -> str:
     rest = {
         "Result": (store.runs.latest_summary(task.id) or task.result or "", _SUMMARY_CHARACTERS),
         "Plan": ("\n".join(_step(store, one) for one in parts if one.finished), BODY_CHARACTERS // 4),
+        "Proof": (proof.line if proof else "", _SUMMARY_CHARACTERS),
         "Checks": ("\n".join(ran) or "No check was run.", BODY_CHARACTERS // 4),
     }
     ending = [f"## {name}\n\n{_block(mask(text), most)}" for name, (text, most) in rest.items() if text]

@@ -10,8 +10,10 @@ from orchestrator.board.board import Board
 from orchestrator.board.details import left_out_of
 from orchestrator.domain.landing import Workspace, WorktreeState
 from orchestrator.domain.problem import WorkspaceError
+from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
 from orchestrator.landing.finished import merged_into
+from orchestrator.landing.proof import proof_of
 from orchestrator.store.store import Store
 from orchestrator.workspaces import locating
 from orchestrator.workspaces.branches import not_on_branch
@@ -102,6 +104,8 @@ class WorktreeStatus:
     # The branch that has the finished work. None until it is merged.
     merged_into: str | None = None
     pull_request: str | None = None
+    # None unless it is a whole, finished result that touches tests.
+    proof: Proof | None = None
     # None if the task's plan named no paths.
     paths: PathComparison | None = None
     # Why the folder could not be read.
@@ -133,6 +137,8 @@ def worktree_status(board: Board, store: Store, task: Task) -> WorktreeStatus | 
             status.paths = compared(store, results.git, task, known, planned) if planned else None
             status.behind = behind(results, task) if task.status == Status.DONE else []
             status.merged_into = merged_into(results, task)
+            if not store.parts.root(task.id):
+                status.proof = proof_of(results, task, is_merged=bool(status.merged_into))
         if tree := locating.worktree_of(board, known, results.repository):
             changes = survey(tree)
             files, status.left_out = changes.uncommitted, not_on_branch(tree, changes)

@@ -60,6 +60,9 @@ def _give_report(board: Board, actor: Actor, task_id: str, report: Report, skip_
             outcome = _complete(board, store, actor, task, report, skip_check)
         if not actor.is_worker:
             end_takeovers(board, store, actor, [task])
+            # Afterwards, since no later run would repeat a person's report if they interrupted this.
+            if (now := store.tasks.get(task.id)).finished:
+                _prove(board, store, actor, now, report, skip_check)
         workspace = store.workspaces.of(task.id)
         branch = workspace.branch if workspace.head_commit else None
         return Completed(store.tasks.get(task.id), outcome, branch, left_out_of(workspace))
@@ -95,6 +98,9 @@ def repeat_report(board: Board, actor: Actor) -> None:
     with opened(board, actor, str(actor.task_id)) as (store, task):
         earlier = [run for run in store.runs.of(task.id) if run.outcome == RunOutcome.UNCHECKED][-1]
         report, skip_check = Report.of(earlier), _person_skipped_check(store, task)
+        if store.runs.facts(earlier.id).returned_as == RunOutcome.UNCHECKED:
+            # Its run was killed while the proof was made, and had left the result on the card.
+            report = replace(report, result=task.result)
         with store.transaction():
             # The report's author has gone. If that was a worker, it must have seen every comment.
             if store.runs.facts(earlier.id).phase and delivery.unseen(store, task, earlier.id):
@@ -176,6 +182,8 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
         commands, project = checks.checks_of(store, task), store.project.of(store.workspaces.of(task.id))
         if (commands or (project and project.setup)) and not skip_check:
             has_run = _check(board, store, actor, task, report, commit)
+        if actor.is_worker:
+            _prove(board, store, actor, task, report, skip_check)
     # A comment may have come during the check.
     with comments.accepting(board, store, actor, task, report.on_run):
         if report.verdict == "fail" and (authors := reviews.send_findings_back(store, task.id, report, actor.name)):
@@ -220,6 +228,13 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
     # A check may change tracked files, as a formatter does.
     _collect(board, store, actor, task, report)
     return True
+
+
+def _prove(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> None:
+    if task.workspace_kind == "worktree":
+        from orchestrator.runs.proving import prove_report
+
+        prove_report(board, store, actor, task, report, skip_check=skip_check)
 
 
 def _returns_failure(store: Store, actor: Actor, task: Task, report: Report, failed: "Failure") -> bool:

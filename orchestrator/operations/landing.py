@@ -11,6 +11,7 @@ from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
 from orchestrator.domain.landing import LandingState
 from orchestrator.domain.problem import Conflict, Remedy, WorkspaceError
+from orchestrator.domain.proof import Proof
 from orchestrator.domain.run import CheckResult
 from orchestrator.domain.task import Actor, Task
 from orchestrator.landing import cleanup, finished, result
@@ -53,6 +54,8 @@ class Merged:
     kept: dict[str, str] = field(default_factory=dict)
     # The requirements of its document that no task has.
     gaps: list[str] = field(default_factory=list)
+    # None if the work touches no test.
+    proof: Proof | None = None
     # How many commits of the base's upstream came with the work.
     upstream_commits: int = 0
     # Sentences about what the merge did beyond the diff.
@@ -124,7 +127,7 @@ def merge(
     `commit` is the tip that the person reviewed. A branch that has moved since is refused.
     """
     with _finished(board, actor, task_id, "merge", progress, commit) as (store, work):
-        merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task))
+        merged = Merged(work.task.id, work.base.name, gaps=gaps_of(store, work.task), proof=work.proof)
         try:
             if work.landing:
                 result.record(work, **asdict(work.landing))
@@ -187,7 +190,7 @@ def open_pull_request(
         progress(f"pushing {publisher.branch} to {remote.push_to}")
         publisher.push(pushed)
         result.record(work, pushed=pushed)
-        url = known or publisher.create(description(store, work.task, gate.mask))
+        url = known or publisher.create(description(store, work.task, gate.mask, work.proof))
         with store.transaction():
             store.landings.set_pull_request(task_id, url)
             # Hermes starts no task for a day after a comment with a pull request's whole address.

@@ -232,16 +232,19 @@ class _Brief:
         if earlier and task.current_run_id:
             own = store.checks.results(task.id, run_id=task.current_run_id)
             results += [(task, result) for result in {result.command: result for result in own}.values()]
-        excerpts = []
+        excerpts, proofs = [], []
         if any(one.workspace_kind == "worktree" for one in earlier):
             # Imported here, so that the brief of any other task stays quick.
             from orchestrator.landing.diff import excerpts_for
+            from orchestrator.landing.proof import proofs_for
 
             excerpts = excerpts_for(self._board, store, task, patch_characters)
+            proofs = proofs_for(self._board, store, task)
         return render(
             "work_so_far.md",
             task=task,
             excerpts=excerpts,
+            proofs=proofs,
             results=[(reader.task(one), result) for one, result in results[-_MOST_RESULTS:]],
             skipped=[reader.task(one) for one in earlier if checks.was_skipped(store, one)],
             wanted="\n\n".join(filter(None, (self._request(words) for words, is_open in self._requests if is_open))),

@@ -16,6 +16,7 @@ from orchestrator.home import Home
 from orchestrator.runs.copies import check_on
 from orchestrator.runs.environment import home_of_run
 from orchestrator.runs.fixing import fails_only_for_roots_test
+from orchestrator.runs.proving import prove
 from orchestrator.runs.sandboxed_work import confine_git
 from orchestrator.runs.shell import Shell
 from orchestrator.runs.trying import refusal_for
@@ -67,7 +68,10 @@ def set_up(board: Board, store: Store, actor: Actor, task: Task, prepared: Prepa
 
 
 def check_merged_work(board: Board, store: Store, actor: Actor, task: Task) -> None:
-    """Runs the project's check on the work that a task is given, so that a judge or a reviewer knows the result."""
+    """Runs the project's check on the work that a task is given, so that a judge or a reviewer knows the result.
+
+    A plan's judge gets its proof too.
+    """
     command, branch = checks.projects_check(store, task), TaskBranch.of(board, store, task)
     if not (command and branch and store.links.prerequisites(task.id)) or survey(branch.tree).uncommitted:
         return
@@ -82,6 +86,9 @@ def check_merged_work(board: Board, store: Store, actor: Actor, task: Task) -> N
         finally:
             # What a formatter changed here is not the worker's work.
             restore(branch.tree, survey(branch.tree).uncommitted)
+    if store.parts.subtasks(task.id):
+        with suppress(WorkspaceError, OSError):
+            prove(board, store, home_of_run(board, actor), task)
 
 
 def checks_due(board: Board, store: Store, task: Task, commit: str | None) -> list[str] | None:

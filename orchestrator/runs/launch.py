@@ -18,6 +18,7 @@ from orchestrator.board.checks import checks_of
 from orchestrator.board.editing import note
 from orchestrator.config import KanbanSettings
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.proof import PROOF_RUNS
 from orchestrator.domain.run import RunPhase, Worker
 from orchestrator.domain.task import Task
 from orchestrator.home import PYTHON
@@ -209,10 +210,12 @@ def worker_command(
 
 
 def _check_seconds(store: Store, task: Task, checks: Sequence[str]) -> int:
-    """Completing may run the set-up and each check, one after another, and wait for their turns."""
+    """Completing may run the set-up and each check, one after another, wait for their turns, and make the proof."""
     project = store.project.of(store.workspaces.of(task.id))
     waiting = _LONGEST_WAIT_SECONDS if project and not project.checks_overlap else 0
-    return waiting + COMMAND_SECONDS + max(1, len(checks)) * (task.max_runtime_seconds or COMMAND_SECONDS)
+    each = task.max_runtime_seconds or COMMAND_SECONDS
+    proving = PROOF_RUNS * (COMMAND_SECONDS + each) if project and project.check else 0
+    return waiting + COMMAND_SECONDS + max(1, len(checks)) * each + proving
 
 
 def _allowance(board: Board, store: Store, task: Task, lane: Lane, program: Program) -> float | None:

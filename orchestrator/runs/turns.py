@@ -61,6 +61,17 @@ def turn(board: Board, store: Store, task: Task | None, name: str, on_wait: Call
         yield
 
 
+@contextmanager
+def excused(store: Store, task: Task, most_seconds: int) -> Iterator[None]:
+    """For work of Triago's own, whose time does not count against the task's run either."""
+    began, before = time.monotonic(), store.runs.facts(task.current_run_id).waited_seconds
+    _record_wait(store, task, before + most_seconds)
+    try:
+        yield
+    finally:
+        _record_wait(store, task, before + math.ceil(time.monotonic() - began))
+
+
 def _record_wait(store: Store, task: Task | None, seconds: int) -> None:
     if task and task.current_run_id:
         with store.transaction():

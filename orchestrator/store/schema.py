@@ -652,6 +652,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
                 COALESCE((SELECT body FROM triago_revisions WHERE task_id = t.id ORDER BY id LIMIT 1), t.body, '')
             FROM triago_cards c JOIN tasks t ON t.id = c.task_id WHERE c.document IS NOT NULL
             ORDER BY t.created_at""",
+        """CREATE TABLE triago_proofs (
+            task_id TEXT NOT NULL,
+            tip TEXT NOT NULL,
+            start TEXT NOT NULL,
+            content TEXT,
+            PRIMARY KEY (task_id, tip))""",
+        """CREATE TABLE triago_tree_checks (
+            task_id TEXT NOT NULL,
+            tree TEXT NOT NULL,
+            setup_command TEXT NOT NULL,
+            check_command TEXT NOT NULL,
+            passed TEXT NOT NULL,
+            reason TEXT NOT NULL,
+            output TEXT NOT NULL,
+            PRIMARY KEY (task_id, tree))""",
+        "CREATE INDEX triago_tree_checks_tree ON triago_tree_checks (tree)",
     ),
 )
 VERSION = len(MIGRATIONS)

@@ -23,7 +23,7 @@ from orchestrator.store.subscriptions import Outbox, Subscriptions
 from orchestrator.store.tables import Imports
 from orchestrator.store.tasks import Cards, Descents, Tasks
 from orchestrator.store.values import Malformed
-from orchestrator.store.workspaces import Landings, Projects, Tips, Workspaces
+from orchestrator.store.workspaces import Landings, Projects, Proofs, Tips, Workspaces
 
 if TYPE_CHECKING:
     from orchestrator.store.postgres.backend import RunnerRegistry
@@ -62,6 +62,7 @@ class Store:
         self.plans = Plans(db)
         self.progress = Progresses(db)
         self.project = Projects(db)
+        self.proofs = Proofs(db)
         self.runs = Runs(db)
         self.takeovers = Takeovers(db)
         self.tasks = Tasks(db)

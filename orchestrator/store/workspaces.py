@@ -5,6 +5,7 @@ from dataclasses import asdict, astuple, replace
 
 from orchestrator.domain.landing import LANDING_MOVES, Landing, LandingState, Project, Tip, Workspace
 from orchestrator.domain.problem import Conflict
+from orchestrator.domain.proof import ProofRecord, TreeCheck
 from orchestrator.store.database import Statements, batches, marks
 
 
@@ -50,6 +51,29 @@ class Landings(Statements):
         if landing.state not in (before, *LANDING_MOVES.get(before, LandingState)):
             raise Conflict(f"The landing of {landing.task_id} cannot go from {before} to {landing.state}.")
         self._db.upsert("triago_landings", "task_id, tip", **asdict(landing) | {"state": str(landing.state)})
+
+
+class Proofs(Statements):
+    """What each version of a result did to its tests, and the runs of the check that showed it."""
+
+    def of(self, task_id: str) -> list[ProofRecord]:
+        return self._db.records(ProofRecord, "triago_proofs WHERE task_id = ?", task_id)
+
+    def find(self, task_id: str, start: str, tip: str) -> ProofRecord | None:
+        return self._db.record(
+            ProofRecord, "triago_proofs WHERE task_id = ? AND tip = ? AND start = ?", task_id, tip, start
+        )
+
+    def put(self, record: ProofRecord) -> None:
+        """A commit keeps only its last proof, which is the one that it lands with."""
+        self._db.upsert("triago_proofs", "task_id, tip", **asdict(record))
+
+    def tree_check(self, tree: str, project: Project) -> TreeCheck | None:
+        where = "tree = ? AND setup_command = ? AND check_command = ?"
+        return self._db.record(TreeCheck, f"triago_tree_checks WHERE {where}", tree, project.setup, project.check)
+
+    def add_tree_check(self, check: TreeCheck) -> None:
+        self._db.upsert("triago_tree_checks", "task_id, tree", **asdict(check))
 
 
 class Workspaces(Statements):

@@ -13,6 +13,7 @@ from orchestrator.board.bounds import AgentSpending, usage_of_plan
 from orchestrator.board.situation import Situation, no_dispatcher
 from orchestrator.board.waits import first_wait
 from orchestrator.domain.problem import Conflict, Problem, TriagoError, WorkspaceError
+from orchestrator.domain.proof import Proof
 from orchestrator.domain.task import Status, Task
 from orchestrator.domain.wait import WaitKind
 from orchestrator.home import Home
@@ -46,6 +47,8 @@ class Line:
     command: str
     # For a finished root: how many of its document's requirements have no task.
     gaps: int = 0
+    # For work that waits to be merged, and touches tests.
+    proof: Proof | None = None
 
 
 @dataclass
@@ -123,13 +126,15 @@ class _Section:
             needs[task.id] = self._line(task, f"its branch {fault.sentence}", "edit", "--status ready")
         # Work that a person has open is listed under Needs you, until they hand it back.
         for task in (one for one in unmerged.tasks if not store.takeovers.find(one.id)):
+            proof = unmerged.proofs.get(task.id)
             if refusal := unmerged.faults.get(task.id):
-                needs[task.id] = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
+                line = self._line(task, refusal.splitlines()[0].rstrip("."), "merge", "--resolve")
+                needs[task.id] = replace(line, proof=proof)
                 continue
             known, pull = store.workspaces.of(task.id), store.landings.pull_request(task.id)
             detail = f"Its pull request is {pull}" if pull else str(known.branch)
             verb = "merge" if known.separate_base_branch else "diff"
-            report.ready_to_merge.append(self._finished(task, detail, verb))
+            report.ready_to_merge.append(replace(self._finished(task, detail, verb), proof=proof))
         report.needs_you += needs.values()
         report.notices += sorted(unmerged.gaps - set(report.notices))
         report.held += store.columns.count_held()
@@ -229,6 +234,8 @@ class Review:
     # Why a merge would fail, if that is known.
     fault: str | None = None
     has_remote: bool = False
+    # None if the work touches no test.
+    proof: Proof | None = None
     # What else a merge would do.
     warnings: list[str] = field(default_factory=list)
 
@@ -313,6 +320,7 @@ def review_of(board: Board, task_id: str) -> Review:
             notes = [*gap_notes(store, task), *([] if merged_into else work.notes())]
             review.warnings = [Problem.of("", note).plain for note in notes]
             review.fault = None if merged_into else work.fault
+            review.proof = work.proof
         return review
 
 

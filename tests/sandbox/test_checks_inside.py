@@ -54,6 +54,18 @@ def test_its_set_up_and_check_reach_no_planted_file_in_a_root_or_at_a_merge(tria
     assert (repository / "more").exists()
 
 
+def test_the_runs_for_its_proof_are_confined_too(triago, crew, repository, planted):
+    commit_files(repository, {"tests/old.sh": "true", "check.sh": "for one in tests/*; do sh -e $one; done"})
+    script = f"{planted.attempt} || exit 1\necho held"
+    new_test = writes("tests/new.sh", f"{script}\ntest -e code.sh")
+    hire_inside(triago, crew, f"{writes('setup.sh', script)}; touch code.sh; rm tests/old.sh; {new_test}; {DONE}")
+    proof = triago.show(finished(triago, crew, crew.task()))["worktree"]["proof"]
+
+    assert proof["base_tests_pass"]["answer"] == "yes"
+    assert proof["new_tests_fail_without_change"]["output"].split()[-1] == "held"
+    assert planted.is_intact
+
+
 def test_nothing_planted_for_git_is_run_or_followed_outside(triago, crew, repository, planted, tmp_path):
     # The person's filter runs a script of the repository, which the agent rewrites.
     sh(repository, "git config filter.tidy.clean 'sh tidy.sh'; git config filter.tidy.smudge 'sh tidy.sh'")
