@@ -188,7 +188,7 @@ def _settings(store: Store, task: Task) -> str:
 _CARDS_IN_A_REQUEST = 8
 _CHARACTERS_IN_A_REQUEST = 24_000
 _TAGS_OFFERED = 100
-_CODE_CHARACTERS = 6000
+_CODE_CHARACTERS = 10_000
 # A small model reads slowly, and loses the card in more.
 _CODE_CHARACTERS_IF_SMALL = 1500
 # After one of these, the other cards would fail in the same way.

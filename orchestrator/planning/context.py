@@ -59,7 +59,7 @@ class Excerpts:
                     gate = gate_for(self._board, store, tracked.origin if tracked.commit else None)
                     self._sources[key] = Sources(tracked, gate)
                 selection = _selection(self._board.home, self._sources[key], *text_of(store, task), characters)
-                return selection.within(characters, with_tests=False)
+                return selection.within(characters)
         return ""
 
 

@@ -113,14 +113,13 @@ class Selection:
         uses = {one: 1 if names.isdisjoint(one.identifiers) else _USES_WEIGHT for one in worth}
         return _best_first({one: worth[one] * scores[one.path] * uses[one] for one in worth})
 
-    def within(self, characters: int, *, with_tests: bool = True) -> str:
+    def within(self, characters: int) -> str:
         """Each file's path with its chosen lines, in at most `characters`."""
         page = _Page(self._ranking)
         page.name(self.paths, characters // 4)
-        page.add(self._best, int(characters * (1 - _TEST_SHARE)) if with_tests else characters)
-        if with_tests:
-            page.add(self._tests, min(characters, page.size + int(characters * _TEST_SHARE)))
-            page.add(self._best, characters)
+        page.add(self._best, int(characters * (1 - _TEST_SHARE)))
+        page.add(self._tests, min(characters, page.size + int(characters * _TEST_SHARE)))
+        page.add(self._best, characters)
         return page.text
 
 

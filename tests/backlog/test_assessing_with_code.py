@@ -7,7 +7,7 @@ import pytest
 from decomposer.assess import _quoted
 from tests.backlog.test_assessing import CRASH, CRASH_BODY, ISSUES, assessed
 from tests.support.git import sh
-from tests.support.replies import opinions
+from tests.support.replies import error, opinions
 
 CHECKOUT = '''def pay(basket):
     """Charges the basket, less any gift card."""
@@ -57,6 +57,12 @@ def test_a_card_with_no_repository_is_never_fixed(triago, model):
     card = triago.card(CRASH)
     assert assessed(triago, card)[card]["verdict"] == "ready"
     assert 'fixed\\"' not in json.dumps(model.requests[0]) and "citations" not in json.dumps(model.requests[0])
+
+
+def test_a_card_that_a_server_finds_too_long_with_its_code_is_assessed_without(triago, model, report):
+    refusal, answer = error(400, "maximum context length"), opinions()
+    model.says(lambda request: refusal if "<code>" in json.dumps(request) else answer(request))
+    assert assessed(triago, report)[report]["verdict"] == "ready"
 
 
 def test_without_a_model_the_code_is_not_indexed(triago, model, report, home):
