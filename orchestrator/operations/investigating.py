@@ -26,7 +26,7 @@ from orchestrator.operations.assessing import chosen_cards
 from orchestrator.operations.permissions import changing, require_no_agent, require_person
 from orchestrator.planning.daily_limits import agents_problem, billed_to_agents
 from orchestrator.processes import Child, wait
-from orchestrator.runs.confinement import network_gap
+from orchestrator.runs.confinement import is_sandboxed, network_gap
 from orchestrator.runs.copies import Checked
 from orchestrator.runs.lanes import Lane, lane_of
 from orchestrator.runs.metering import may_be_billed
@@ -68,6 +68,8 @@ class Investigated:
     max_runtime_seconds: int
     # The cards that get a run, each with the profile that does it.
     runs: dict[str, str] = field(default_factory=dict)
+    # Those of the profiles that run with all the person's rights.
+    unsandboxed: list[str] = field(default_factory=list)
     # The cards whose run was paid for earlier, and lacks only its verdict.
     unfinished: list[str] = field(default_factory=list)
     # The cards that need no run, by the reason.
@@ -88,7 +90,9 @@ class Investigated:
         lasting = f"{self.max_runtime_seconds} s" if seconds else f"{minutes} min"
         lines = [f"This pays for {count:,} agent run{'s' * (count != 1)}."]
         if count:
-            names = ", ".join(dict.fromkeys(self.runs.values()))
+            names = ", ".join(
+                name + " (no sandbox)" * (name in self.unsandboxed) for name in dict.fromkeys(self.runs.values())
+            )
             lines[0] += f" Each is stopped at ${self.budget_usd:,.2f} or after {lasting}. Profiles: {names}."
         if self.unfinished:
             lines.append(f"To finish at no cost: {_some(self.unfinished)}")
@@ -98,7 +102,13 @@ class Investigated:
         bounds = {"budget_usd": self.budget_usd, "max_runtime_seconds": self.max_runtime_seconds}
         passed_over = {task_id: why for why, ids in self.passed_over.items() for task_id in ids}
         refused = {task_id: str(problem) for task_id, problem in self.refused.items()}
-        plan = {"runs": self.runs, **bounds, "passed_over": passed_over, "refused": refused}
+        plan = {
+            "runs": self.runs,
+            "unsandboxed": self.unsandboxed,
+            **bounds,
+            "passed_over": passed_over,
+            "refused": refused,
+        }
         return {"ok": self.ok, **plan, "cards": self.cards, "agent_spending": asdict(self.spending)}
 
 
@@ -129,6 +139,7 @@ def investigate(
             )
         chooser = _Chooser(board, store, actor, request, result)
         orders = list(filter(None, (chooser.order(task, base.tip) for task in chooser.cards())))
+    result.unsandboxed = [name for name in sorted(set(result.runs.values())) if not is_sandboxed(board.home, name)]
     shown.notice(result.announcement)
     if orders and not request.dry_run:
         with board.write() as store:

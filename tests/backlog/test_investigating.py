@@ -72,6 +72,7 @@ def test_a_reproduced_bug_has_its_evidence_and_nothing_else_changes(triago, crew
     before, card, refs = state_of(project), triago.task(bug), sh(project, "git for-each-ref")
     said = triago("triage", "--investigate", "--all")
     assert "This pays for 1 agent run." in said.err
+    assert "backend (no sandbox)" in said.err
     assert f"{bug}  reproduced" in said.out
     assert "It gives 1." in (tmp_path / "brief").read_text()
     found = (shown := triago.show(bug))["investigation"]
