@@ -10,6 +10,7 @@ from orchestrator.board.completion import Completion, awaits_check, would_be_don
 from orchestrator.board.completion import Report as Report
 from orchestrator.board.dependencies import open_prerequisites
 from orchestrator.board.details import left_out_of
+from orchestrator.board.investigations import reproduction_of
 from orchestrator.board.runs import COMMENTED, RunEnd, end_run, enter, reporting, return_report
 from orchestrator.board.takeovers import check_may_end
 from orchestrator.domain.landing import WorktreeState
@@ -78,6 +79,7 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
         if (task := store.tasks.find(task_id)) is None:
             return False
         could_be_stopped = checks.checks_of(store, task) or store.links.is_waiting(task_id)
+        could_be_stopped = could_be_stopped or store.investigations.run_by(task_id)
         has_verdict = report.verdict not in (None, "pass") or _owes_verdict(store, actor, task)
         takes_over = could_be_stopped or has_verdict or delivery.unseen(store, task, task.current_run_id)
     if takes_over or masked(board, actor, {"report": report})["report"] != report:
@@ -168,6 +170,7 @@ def _was_created_by(store: Store, card_id: str, task: Task, actor: Actor) -> boo
 def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Report, skip_check: bool) -> Completion:
     commands: tuple[str, ...] = ()
     has_run = False
+    _check_left_a_test(board, store, actor, task, report)
     if would_be_done(store, task, report):
         _defer_if_waiting(store, actor, task, report)
         if skip_check and checks.checks_of(store, task) and not _person_skipped_check(store, task):
@@ -193,6 +196,18 @@ def _complete(board: Board, store: Store, actor: Actor, task: Task, report: Repo
         return completion.complete(store, task.id, report, checked=commands)
 
 
+def _check_left_a_test(board: Board, store: Store, actor: Actor, task: Task, report: Report) -> None:
+    """An investigator whose test Triago could not take is told so once, while it can still mend that."""
+    found, program = store.investigations.run_by(task.id), comments.program_of(store, task)
+    if not (found and actor.is_worker and program and program.reads_answers):
+        return
+    from orchestrator.runs.reproducing import objection
+
+    if not store.runs.facts(task.current_run_id).failed_checks and (why := objection(board, store, found, report)):
+        store.runs.record(task.id, task.current_run_id, failed_checks=1)
+        raise Conflict("The report on ", task, f" is not accepted yet. {why} Then complete it again.")
+
+
 def _collect(
     board: Board, store: Store, actor: Actor, task: Task, report: Report, *, to_check: bool = False
 ) -> str | None:
@@ -205,10 +220,12 @@ def _collect(
 
 def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report, commit: str | None) -> bool:
     """Returns whether any check had to run. One that fails raises Conflict with its output, and may end the run."""
-    from orchestrator.runs.checking import checks_due, first_failure
+    from orchestrator.runs.checking import checks_due
+    from orchestrator.runs.fixing import give_test
 
     workspace = store.workspaces.of(task.id)
-    if (commands := checks_due(board, store, task, commit)) is None:
+    has_test = bool(commit and reproduction_of(store, task))
+    if (commands := checks_due(board, store, task, commit)) is None and not has_test:
         return False
     if workspace.host not in (None, board.home.host):
         raise Conflict(
@@ -216,8 +233,11 @@ def _check(board: Board, store: Store, actor: Actor, task: Task, report: Report,
         )
     if not (workspace.path and Path(workspace.path).is_dir() and workspace.state == WorktreeState.MADE):
         _collect(board, store, actor, task, report, to_check=True)
+    # Another program may have started the task, or its bug was reproduced after it began.
+    if has_test and give_test(board, store, task):
+        commands = checks_due(board, store, task, commit := _collect(board, store, actor, task, report))
     enter(store, task, RunPhase.CHECK)
-    if failure := first_failure(board, store, actor, task, commands):
+    if failure := _first_failure(board, store, actor, task, commands or [], commit if has_test else None):
         error, output = failure.error, failure.output
         # An agent that claimed the task itself is still there too, so no worker must start in its folder.
         if comments.has_claimed(store, actor, task) or _returns_failure(store, actor, task, report, failure):
@@ -235,6 +255,22 @@ def _prove(board: Board, store: Store, actor: Actor, task: Task, report: Report,
         from orchestrator.runs.proving import prove_report
 
         prove_report(board, store, actor, task, report, skip_check=skip_check)
+
+
+def _first_failure(
+    board: Board, store: Store, actor: Actor, task: Task, commands: list[str], with_test: str | None
+) -> "Failure | None":
+    """`with_test` is the commit of work that has to pass the test of a reproduced bug."""
+    from orchestrator.runs import fixing
+    from orchestrator.runs.checking import Failure, first_failure
+    from orchestrator.runs.environment import home_of_run
+
+    if with_test and (fault := fixing.altered(board, store, task, with_test)):
+        return Failure(*fault)
+    if failure := first_failure(board, store, actor, task, commands):
+        return failure
+    fault = fixing.skipped_over(board, store, home_of_run(board, actor), task, with_test) if with_test else None
+    return Failure(*fault) if fault else None
 
 
 def _returns_failure(store: Store, actor: Actor, task: Task, report: Report, failed: "Failure") -> bool:

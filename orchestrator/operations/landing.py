@@ -23,6 +23,7 @@ from orchestrator.operations.runs import await_exit
 from orchestrator.operations.takeover import end_takeovers
 from orchestrator.planning.documents import gaps_of
 from orchestrator.runs.checking import fails_on
+from orchestrator.runs.fixing import check_is_intact
 from orchestrator.runs.sandboxed_work import confine_git, policy_in
 from orchestrator.runs.shell import Shell
 from orchestrator.runs.trying import refusal_for
@@ -137,6 +138,8 @@ def merge(
                     )
             else:
                 _check_all_is_committed(store, work)
+                if not skip_check:
+                    check_is_intact(board, store, work.task, work.commit)
                 _merge(board, store, work, merged, progress, squash=squash, skip_check=skip_check)
             _end_takeovers_of_plan(board, store, actor, work)
             progress("freeing its worktrees")

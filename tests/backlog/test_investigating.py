@@ -351,7 +351,7 @@ def test_a_test_in_an_old_file_follows_a_base_that_has_moved_on(triago, crew, pr
     skips = f"sed -i '$a Odd = None' tests/test_calc.py; {DONE}"
     assert "keep the test" in worked(triago, crew, bug, skips)["error"]
     assert worked(triago, crew, bug, f"sed -i '$d' tests/test_calc.py; {FIX}; {DONE}")["outcome"] == "completed"
-    assert files_on(project, bug, triago.task(bug)["branch_name"])["tests/test_calc.py"] == OLD + later + CASE
+    assert files_on(project, bug, triago.task(bug)["branch_name"])["tests/test_calc.py"] == (OLD + later + CASE).strip()
 
 
 def test_a_root_answers_for_the_test_and_its_subtasks_are_not_red(triago, crew, bug, model):
