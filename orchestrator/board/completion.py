@@ -159,6 +159,8 @@ def _complete(store: Store, task: Task, report: Report, checked: Sequence[str]) 
     end = RunEnd(RunOutcome.COMPLETED, payload=payload, report=report.on_run)
     end_run(store, task, end, result=report.result or report.summary or task.result, completed_at=store.now())
     store.progress.mark_whole(task.id)
+    if store.progress.of(task.id).accepted_basis:
+        store.progress.record(task.id, accepted_basis=None)
     drop_proposal(store, task)
     named = dict.fromkeys(_TASK_ID.findall(f"{report.summary} {report.result}"))
     if unknown := [task_id for task_id in named if store.tasks.find(task_id) is None]:

@@ -54,11 +54,16 @@ def request_changes(store: Store, task: Task, words: str, actor: Actor) -> list[
     failed = {one.id: found for one in waiters if (found := _findings_if_failed(store, one))}
     by = _with_findings(store, author_of(store, actor), [one for one in waiters if one.id in failed])
     for review in _reopen(store, task, "\n\n".join([words, *failed.values()]), by):
-        store.progress.record(review.id, renewed_after=len(store.runs.of(review.id)))
-        store.events.add(review.id, "review_renewed")
+        renew_rounds(store, review.id)
     for review_id in failed:
         editing.unblock(store, review_id)
     return [store.tasks.get(task.id)]
+
+
+def renew_rounds(store: Store, review_id: str) -> None:
+    """The work that a person asks for is new, so its review may send it back as often as it could the old."""
+    store.progress.record(review_id, renewed_after=len(store.runs.of(review_id)))
+    store.events.add(review_id, "review_renewed")
 
 
 def unblock(store: Store, task: Task, reason: str | None = None, by: Author = THE_PERSON) -> Task:

@@ -13,9 +13,9 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+from orchestrator.board.amending import needs_no_agent
 from orchestrator.board.bounds import limit_passed, over_budget, tightest_budget
 from orchestrator.board.card import current_retry_state, how_to_go_on, proposal_over, valid_lease
-from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import finished_chain, lacks_assignee, open_prerequisites
 from orchestrator.board.details import asks_for_review
 from orchestrator.board.holds import HoldCause, holder
@@ -355,8 +355,7 @@ def _no_planner(s: Situation, task: Task) -> Wait | None:
 
 def _profile_paused(s: Situation, task: Task) -> Wait | None:
     pause = s.paused_profiles.get(str(task.assignee).lower())
-    # Repeating a report's check needs no agent.
-    if not pause or awaits_check(s.store, task):
+    if not pause or needs_no_agent(s.store, task):
         return None
     return _wait(Kind.PROFILE_PAUSED, pause.problem, until=pause.until)
 

@@ -10,9 +10,9 @@ from itertools import islice, takewhile
 from typing import Protocol
 
 from orchestrator import agents
+from orchestrator.board.amending import needs_no_agent
 from orchestrator.board.board import Board
 from orchestrator.board.bounds import hold_for_budget, hold_if_past_a_limit
-from orchestrator.board.completion import awaits_check
 from orchestrator.board.dependencies import lacks_assignee, settle
 from orchestrator.board.editing import assign, block
 from orchestrator.board.runs import claim, end_run, not_started
@@ -87,7 +87,7 @@ class LocalExecutor:
         self._judging_lane = cache(lambda assignee: judging_lane(board.home, assignee, self._lane(assignee)))
 
     def placement_for(self, store: Store, task: Task, workers: Sequence[Worker]) -> Placement | NoLane:
-        lane = Lane(CHECK) if awaits_check(store, task) else self._lane(task.assignee)
+        lane = Lane(CHECK) if needs_no_agent(store, task) else self._lane(task.assignee)
         if isinstance(lane, NoLane) and lane.lacks_agent and store.parts.subtasks(task.id):
             lane = self._judging_lane(task.assignee)
         if isinstance(lane, NoLane):

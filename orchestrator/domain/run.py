@@ -222,6 +222,10 @@ class Progress:
     conflict: str | None = None
     # The prerequisite whose later work its finished branch lacks.
     lacks_work_of: str | None = None
+    # For a finished root whose work a person has sent back: a digest of what its judge had accepted.
+    accepted_basis: str | None = None
+    # For a task that is to make such a change: the commit that it starts from, or "" if it has no branch.
+    sent_back_at: str | None = None
 
 
 @dataclass(frozen=True)

@@ -286,14 +286,17 @@ class Tools:
         claimed = runs.claim(self.board, self.actor, task_id, minutes * 60)
         with self.board.read() as store:
             task = store.tasks.get(task_id)
-            brief = worker_context(self.board, store, task_id)
+            brief = worker_context(self.board, store, task_id, names_conflict=not claimed.worktree)
         if claimed.worktree:
             brief = f"{render('worktree.md', task=task, prepared=claimed.worktree)}\n\n{brief}"
         folder = task.workspace_path if claimed.worktree or task.workspace_kind == "dir" else None
         return {"ok": True, "task_id": task.id, "folder": folder, "expires": task.claim_expires, "brief": brief}
 
     def kanban_request_changes(self, task_id: str, body: str) -> Json:
-        """Send finished work back to its author, with what to change. It goes on, on the same branch."""
+        """Send finished work back to its author, with what to change. It goes on, on the same branch.
+
+        For a finished plan, one new subtask makes the change. `sent_back` has the tasks that will run.
+        """
         from orchestrator.operations.landing import request_changes
 
         return {"ok": True, "sent_back": [task.id for task in request_changes(self.board, self.actor, task_id, body)]}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.board import checks, completion, delivery, reviews
+from orchestrator.board import amending, checks, completion, delivery, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.completion import Completion, awaits_check, would_be_done
 from orchestrator.board.completion import Report as Report
@@ -96,18 +96,24 @@ def complete_before_hermes(board: Board, actor: Actor, task_id: str, report: Rep
 
 
 def repeat_report(board: Board, actor: Actor) -> None:
-    """Gives a report again that did not go through Triago: a Hermes worker's, or a person's on another host."""
+    """Gives a report again, for the commit and the check.
+
+    It did not go through Triago, as a Hermes worker's or a person's on another host. Or it is a root's, whose work has
+    been changed as a person asked.
+    """
     with opened(board, actor, str(actor.task_id)) as (store, task):
-        earlier = [run for run in store.runs.of(task.id) if run.outcome == RunOutcome.UNCHECKED][-1]
-        report, skip_check = Report.of(earlier), _person_skipped_check(store, task)
-        if store.runs.facts(earlier.id).returned_as == RunOutcome.UNCHECKED:
-            # Its run was killed while the proof was made, and had left the result on the card.
-            report = replace(report, result=task.result)
+        skip_check = _person_skipped_check(store, task)
         with store.transaction():
+            earlier = awaits_check(store, task)
+            report = Report.of(earlier) if earlier else amending.standing_report(store, task)
             # The report's author has gone. If that was a worker, it must have seen every comment.
-            if store.runs.facts(earlier.id).phase and delivery.unseen(store, task, earlier.id):
+            is_outdated = earlier and store.runs.facts(earlier.id).phase and delivery.unseen(store, task, earlier.id)
+            if is_outdated or report is None:
                 end_run(store, task, COMMENTED)
                 return
+            if earlier and store.runs.facts(earlier.id).returned_as == RunOutcome.UNCHECKED:
+                # Its run was killed while the proof was made, and had left the result on the card.
+                report = replace(report, result=task.result)
             delivery.record(store, task, delivery.comments_for(store, task))
     if report.verdict == "unclear":
         # Its worker has gone, and so cannot be asked to correct the verdict.

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 from orchestrator import limits
-from orchestrator.board import checks, reviews
+from orchestrator.agents import MODEL
+from orchestrator.board import amending, checks, reviews
 from orchestrator.board.board import Board
 from orchestrator.board.dependencies import finished_chain
 from orchestrator.board.editing import note
@@ -32,7 +34,7 @@ from orchestrator.workspaces import submodules
 from orchestrator.workspaces.base_branch import Move
 from orchestrator.workspaces.branches import TaskBranch
 from orchestrator.workspaces.git import listed
-from orchestrator.workspaces.merged import FOUND
+from orchestrator.workspaces.merged import FOUND, Results
 from orchestrator.workspaces.outgoing import Finding, gate_for
 from orchestrator.workspaces.preparing import check_out, discard_left_trials, fetch_as_person, trial_of
 
@@ -209,10 +211,22 @@ def request_changes(board: Board, actor: Actor, task_id: str, words: str) -> lis
         status = worktree_status(board, store, task)
         if status and status.merged_into:
             raise Conflict(task, f" is merged into {status.merged_into} already. Make a new card for the change.")
+        tip = status.commit if status else None
         with suppress(WorkspaceError, OSError):
             _fetch_later_commits(board, store, [task])
+            if tip:
+                tip = Results.of(board, store, known := store.workspaces.of(task.id)).tip(known) or tip
+        can_edit = partial(_can_edit, board, task)
         with store.transaction():
-            return reviews.request_changes(store, store.tasks.get(task.id), words, actor)
+            return amending.request_changes(store, store.tasks.get(task.id), words, actor, tip, can_edit)
+
+
+def _can_edit(board: Board, task: Task, profile: str) -> bool:
+    """The model lane only writes text, which is enough where the work is in no repository or folder of a person's."""
+    if (name := board.home.roster.find(profile)) is None:
+        # Another host may have it.
+        return board.backend.spans_hosts
+    return task.workspace_kind == "scratch" or board.home.roster.get(name).agent != MODEL
 
 
 @contextmanager

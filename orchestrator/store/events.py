@@ -152,7 +152,8 @@ class Events(Statements):
     def change_requests(self, task_id: str) -> list[tuple[str, bool]]:
         """The words with which the task's work has been sent back, each with whether no run has dealt with it yet."""
         words, dealt_with = list[str](), 0
-        for event in self._all(task_id, "changes_requested", "completed", "review_requested", "dependency_wait"):
+        endings = ("completed", "review_requested", "changes_delegated", "dependency_wait")
+        for event in self._all(task_id, "changes_requested", *endings):
             if event.kind == "changes_requested":
                 # A reviewer in Hermes gives its words as `reason`.
                 words.append(event.text("comment") or event.text("reason"))

@@ -394,6 +394,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             archived_from TEXT,
             is_plan_refused INTEGER NOT NULL DEFAULT 0,
             may_have_network INTEGER NOT NULL DEFAULT 0,
+            is_released INTEGER NOT NULL DEFAULT 0,
             forgiven_runs INTEGER)""",
         """INSERT INTO triago_cards
                 (task_id, by_task, outside_run, has_priority, document, imported, tracker_id, tracker_key)
@@ -523,6 +524,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             check_skipped {_COUNTER},
             has_sandboxed_work {_COUNTER},
             conflict TEXT,
+            accepted_basis TEXT,
+            sent_back_at TEXT,
             lacks_work_of TEXT)""",
         _progress("retried_at", "created_at", "retried"),
         _progress("retried_after", _RUNS_BEFORE, "retried"),

@@ -163,14 +163,23 @@ def test_a_judge_without_an_agent_gives_a_conflict_to_one_that_has(triago, proje
 @pytest.mark.parametrize("way", ["request-changes", "merge"])
 def test_a_root_that_is_sent_back_is_not_just_passed_again(triago, project, serve, crew, bench, way):
     crew.hire(f"{KEEP_BOTH}; touch mended; {COMPLETES}")
-    verdicts = [DONE, DONE, MORE, DONE] if way == "request-changes" else [DONE]
-    judged = Judged(triago, serve, crew, bench, ["echo one >> README", "touch b"], *verdicts)
+    judged = Judged(triago, serve, crew, bench, ["echo one >> README", "touch b"], DONE)
     judged.finish()
     sh(project, "echo mine >> README; git commit -qam Mine" if way == "merge" else "true")
     triago(way, judged.root, "--resolve" if way == "merge" else "Add the missing file")
-    assert judged.finish() == ["completed", "delegated", "completed"]
+    assert judged.finish() == ["completed", *(["delegated"] if way == "merge" else []), "completed"]
     triago("merge", judged.root)
     assert sh(project, "ls mended; grep -c . README") == f"mended\n{3 if way == 'merge' else 2}"
+
+
+def test_a_model_cannot_pass_a_root_whose_change_none_of_its_authors_can_make(triago, project, serve, crew, bench):
+    crew.hire(f"touch mended; {COMPLETES}")
+    judged = Judged(triago, serve, crew, bench, ["touch a", "touch b"], DONE, DONE, MORE, DONE)
+    judged.finish()
+    triago("profile", "set", "backend", "--agent", "model")
+    assert triago("request-changes", judged.root, "Add a file", "--json").json["sent_back"] == [judged.root]
+    crew.hire(f"touch mended; {COMPLETES}")
+    assert judged.finish() == ["completed", "delegated", "completed"]
 
 
 def test_what_a_worker_writes_after_its_report_has_to_pass_too(triago, project, crew):

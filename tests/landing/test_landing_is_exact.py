@@ -626,7 +626,9 @@ class History:
         return [one for one in works if all(map(self.is_calm, [one, *ledger.built_on(one)]))]
 
     def reopen(self, work):
-        self.triago("request-changes", work.id, "Not like that")
+        # A request for changes to a root would go to a new subtask, and here the root itself is to work again.
+        is_root = any(one.root is work for one in self.ledger.works)
+        self.triago(*(("edit", work.id, "--status", "ready") if is_root else ("request-changes", work.id, "Not so")))
         work.is_done = (work.root or work).is_done = False
         if later := self.pick([one for one in self.ledger.built_on(work) if not one.root]):
             self.triago("merge", later.id, status=1)

@@ -72,7 +72,8 @@ def test_a_plan_becomes_a_pull_request_that_later_changes_update(triago, project
     assert URL in triago("show", root).out
     triago("gc", "--event-retention-days", "0")
     assert URL in triago("status").out
-    triago("request-changes", root, "One more file"), bench.work("touch more", task_id=root)
+    (fixer,) = triago("request-changes", root, "One more file", "--json").json["sent_back"]
+    bench.work("touch more", task_id=fixer), bench.work("true", task_id=root)
     assert triago("pr", root, "--json").json["is_new"] is False
     assert len(opened) == 1
     assert (

@@ -9,7 +9,7 @@ import { refresh, useResource } from "../live.js";
 import { agrees } from "../ui/confirm.js";
 import { Button, Checkbox, Message, Notice } from "../ui/controls.js";
 
-const SENT_BACK = { tone: "success", title: "Sent back", text: "It runs again on the same branch, with your words." };
+const SENT_BACK = { tone: "success", title: "Sent back", text: "An agent gets your words, and changes this branch." };
 
 export function Decision({ review }) {
   const { task, base, commit, merged_into: mergedInto } = review;
