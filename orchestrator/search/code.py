@@ -108,17 +108,25 @@ def relevant_files(board: Board, store: Store, task: Task, limit: int = 10) -> l
 
 
 def starting_points(board: Board, store: Store, task: Task, *, hurried: bool) -> tuple[list[str], list[str]]:
-    """For a brief: the files that the task or its root most likely concerns, and the guides that apply to them."""
+    """For a brief: the files that stand out for the task or its root, and the guides that apply to them."""
     with suppress(WorkspaceError):
         if tracked := tracked_for(board, store, task):
             rankings = [
-                rank(board.home, tracked, *text_of(store, card), _MOST_IN_BRIEF, hurried=hurried).files
+                rank(board.home, tracked, *text_of(store, card), _MOST_IN_BRIEF, hurried=hurried)
                 for card in filter(None, [task, store.parts.root(task.id)])
             ]
-            in_turn = dict.fromkeys(file.path for files in zip_longest(*rankings) for file in files if file)
-            paths = list(in_turn)[:_MOST_IN_BRIEF]
+            standing_out = [_standing_out(ranking, len(tracked.readable)) for ranking in rankings]
+            in_turn = dict.fromkeys(file.path for files in zip_longest(*standing_out) for file in files if file)
+            # A list of most of a small repository's files would point nowhere.
+            paths = list(in_turn)[: min(_MOST_IN_BRIEF, max(2, len(tracked.readable) // 3))]
             return list(map(printable, paths)), list(map(printable, agent_guides(tracked, paths)))
     return [], []
+
+
+def _standing_out(ranking: Ranking, file_count: int) -> list[IndexedFile]:
+    """The files that score at least a third as much as the best, and twice as much as the median file."""
+    scores = [*ranking.scores.values(), *[0.0] * (file_count - len(ranking.scores))]
+    return [file for file in ranking.files if ranking.scores[file] >= max(scores[0] / 3, 2 * scores[file_count // 2])]
 
 
 def rank(home: Home, tracked: TrackedFiles, title: str, body: str, limit: int, *, hurried: bool = False) -> Ranking:

@@ -10,7 +10,7 @@ from orchestrator.runs.lanes import Lane
 from orchestrator.runs.launch import worker_command
 from orchestrator.secrecy.known import Known
 from tests.landing.conftest import inside, project  # noqa: F401
-from tests.support.git import KEEP_BOTH, sh
+from tests.support.git import KEEP_BOTH, commit_files, sh
 from tests.support.replies import SPEC, plan, task
 
 
@@ -92,3 +92,15 @@ def test_a_rewritten_card_does_not_repeat_the_words_that_it_kept(triago, project
     card = triago.card("Let customers export their invoices", "--body", "As a file.", "--assignee", "backend")
     triago("specify", card)
     assert "author's words\n\nAs a file." in start(card)[1]
+
+
+def test_where_to_start_lists_only_files_that_stand_out(triago, repository):
+    files = {f"shop/part{number}.py": "from shop import customer, order\n" for number in range(8)}
+    commit_files(repository, files | {"shop/vat.py": "from shop import customer, order\ndef vat_rate(): ...\n"})
+
+    def listed(title):
+        brief = triago("context", triago.create(title, "--workspace", f"worktree:{repository}")).out
+        return re.findall(r"^- (\S+)$", brief, re.MULTILINE)
+
+    assert listed("The VAT rate of a customer's order is wrong") == ["shop/vat.py"]
+    assert listed("A customer cannot order") == []
