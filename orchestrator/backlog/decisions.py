@@ -1,6 +1,6 @@
 """A person's decision on an assessment: accepting it, dismissing it, and taking either back.
 
-Each runs inside the caller's transaction. None plans a card, approves a plan or releases a hold.
+Each runs inside the caller's transaction. None asks for a plan, approves one or releases a hold.
 """
 
 from collections.abc import Callable
@@ -37,9 +37,13 @@ class Decided:
     # In words: what was changed, and what was left as it is.
     changed: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
+    # Whether the card has left triage for it, being small and released already.
+    has_started: bool = False
 
     def json(self) -> dict[str, Any]:
-        return {"task_id": self.task.id, "ok": True, "changed": self.changed, "unchanged": self.kept}
+        return {"task_id": self.task.id, "ok": True, "changed": self.changed, "unchanged": self.kept} | (
+            {"started": True} if self.has_started else {}
+        )
 
 
 def suggestion(store: Store, task: Task) -> StoredAssessment:
@@ -51,7 +55,9 @@ def suggestion(store: Store, task: Task) -> StoredAssessment:
     return stored
 
 
-def accept(store: Store, task: Task, by: str, is_profile: Callable[[str], object]) -> Decided:
+def accept(
+    store: Store, task: Task, by: str, is_profile: Callable[[str], object], *, by_person: bool = True
+) -> Decided:
     stored = suggestion(store, task)
     check_assessable(store, task)
     if changed := changes_since(store, task, stored):
@@ -62,7 +68,7 @@ def accept(store: Store, task: Task, by: str, is_profile: Callable[[str], object
         change.close(found)
     else:
         change.improve(found, is_profile)
-    _settle(store, stored, AssessmentState.ACCEPTED, by, change.record)
+    _settle(store, stored, AssessmentState.ACCEPTED, by, change.record | {"by_person": by_person})
     return change.decided
 
 

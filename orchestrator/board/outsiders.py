@@ -10,6 +10,7 @@ from typing import Any
 
 from orchestrator.domain.problem import Conflict
 from orchestrator.domain.task import Actor, Author, Comment, Revision, Role, Task
+from orchestrator.domain.titles import short_title
 from orchestrator.store.store import Store
 from prompts.outsiders import DERIVED, Source, as_displayed, fenced, notice_for, without_invisible
 
@@ -81,12 +82,12 @@ def has_marked_title(store: Store, task: Task) -> bool:
 
 
 def title_for_git(store: Store, task: Task) -> str:
-    """The title for a commit's subject or a pull request. A marked one closes no issue there, and skips no CI."""
+    """A short title for a commit's subject or a pull request. A marked one closes no issue there, and skips no CI."""
     if not has_marked_title(store, task):
-        return task.title
+        return short_title(task.title)
     title = _ISSUE_NUMBER.sub(" no. ", without_invisible(task.title))
     title = _CLOSED_KEY.sub(r"\1 ", " ".join(title.split()))
-    return _SKIPS_CI.sub(r"(\1)", title) or task.id
+    return short_title(_SKIPS_CI.sub(r"(\1)", title)) or task.id
 
 
 _WITHHELD = "[left out: it comes from outside the project, and your task was not set up for such text]"

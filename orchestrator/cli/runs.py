@@ -279,6 +279,7 @@ def _resume(args: argparse.Namespace) -> int:
     def change(board: "Board", task_id: str) -> Printout:
         done = resume_task(board, actor(), task_id)
         lines = _handed_back(done) or [f"Resumed {task_id} ({done.task.status})"]
+        lines += [f"  It {done.start.words}."] if done.start else []
         return [*lines, *budget_note(board, done.task)], done.json()
 
     if args.ids:

@@ -27,11 +27,13 @@ from orchestrator.cli.arguments import (
     text_from,
     warn_of,
 )
-from orchestrator.cli.output import warn
+from orchestrator.cli.output import cut, warn
 from orchestrator.domain.problem import UsageError
 
 if TYPE_CHECKING:
     from orchestrator.board.board import Board
+
+_TITLE_CHARACTERS = 70
 
 
 def register(verbs: Verbs) -> None:
@@ -196,9 +198,11 @@ def _hold(args: argparse.Namespace, board: "Board", task_id: str) -> Printout:
     with board.read() as store:
         held_by = holder(store, task_id)
     lines = [f"Held {task_id}"] if args.holding else [f"Released {task_id}", *budget_note(board, changed.task)]
+    if changed.start:
+        lines.append(f"  {cut(changed.task.title, _TITLE_CHARACTERS)}: it {changed.start.words}.")
     lines += changed.warnings
     if held_by not in (None, task_id):
         lines.append(f"Its root {held_by} is still held.")
     if args.holding and changed.task.status == "running":
         lines.append(f"Its present run goes on. To stop that: triago reclaim {task_id}")
-    return lines, {"held": held_by is not None}
+    return lines, {"held": held_by is not None} | changed.start_json

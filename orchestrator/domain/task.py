@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from orchestrator.domain.problem import Conflict, Remedy
+from orchestrator.domain.titles import opens_with
 
 
 class Status(StrEnum):
@@ -298,4 +299,4 @@ class Revision:
     author: Author = field(default=THE_PERSON, compare=False)
 
     def __str__(self) -> str:
-        return "\n\n".join(filter(None, [self.title, self.body]))
+        return "\n\n".join(filter(None, ["" if opens_with(self.body, self.title) else self.title, self.body]))

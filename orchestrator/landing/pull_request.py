@@ -16,7 +16,7 @@ from orchestrator.board.outsiders import title_for_git
 from orchestrator.credentials import GIT_LOCATION_NAME
 from orchestrator.domain.problem import WorkspaceError
 from orchestrator.domain.proof import Proof
-from orchestrator.domain.task import Task
+from orchestrator.domain.task import Revision, Task
 from orchestrator.landing.finished import FinishedWork
 from orchestrator.llm.ledger import spending
 from orchestrator.secrecy.gate import Gate
@@ -138,7 +138,7 @@ def description(store: Store, task: Task, mask: Callable[[str], str], proof: Pro
     """Markdown. What people and models wrote is in code blocks, so that it mentions nobody and closes no issue."""
     parts = store.parts.descendants(task.id)
     family, originals = [*parts, task], details.originals(store, task)
-    request = str(originals[0]) if originals else "\n\n".join(filter(None, [task.title, task.body]))
+    request = str(originals[0] if originals else Revision(task.title, task.body))
     ran = [f"{one.title}: {result}" for one in family for result in checks.results_of(store, one)]
     ran += [f"{one.title}: a person skipped its check" for one in family if checks.was_skipped(store, one)]
     rest = {

@@ -10,7 +10,9 @@ from orchestrator.backlog import decisions
 from orchestrator.backlog.assessment import Assessed as Assessed
 from orchestrator.backlog.assessment import Assessment, check_assessable, in_working_order, is_in_a_plan, standing
 from orchestrator.backlog.decisions import Decided as Decided
+from orchestrator.backlog.starting import start_if_small
 from orchestrator.board.board import Board
+from orchestrator.board.situation import Situation
 from orchestrator.board.team import team
 from orchestrator.domain.plan import AssessmentState, Call
 from orchestrator.domain.problem import Conflict, InvalidInput, Problem, TriagoError, UnknownTask
@@ -139,9 +141,13 @@ def decide(board: Board, actor: Actor, ids: Sequence[str] | None, wanted: TaskFi
             if ids is None and (accept or actor.is_agent):
                 return None
             require_no_agent(actor, "decide whether to close a card")
-        if accept:
-            return decisions.accept(store, task, actor.name, team(board.home).find)
-        return decisions.dismiss(store, task, actor.name)
+        if not accept:
+            return decisions.dismiss(store, task, actor.name)
+        decided = decisions.accept(store, task, actor.name, team(board.home).find, by_person=not actor.is_agent)
+        if start := start_if_small(Situation(board, store), store.tasks.get(task.id), actor.name):
+            decided.has_started = start.has_started
+            decided.changed.append(start.words)
+        return decided
 
     with board.read() as store:
         chosen = [task.id for task in _with_suggestion(store, wanted)] if ids is None else ids

@@ -33,7 +33,7 @@ from orchestrator.domain.task import Actor, Move, Status, Task
 from orchestrator.operations import completing, runs
 from orchestrator.operations.permissions import opened, require_person
 from orchestrator.operations.runs import stop_run_and_change
-from orchestrator.operations.tasks import Changed, check_assignee, workspace_change
+from orchestrator.operations.tasks import Changed, after_release, check_assignee, workspace_change
 from orchestrator.store.store import Store
 
 
@@ -98,11 +98,14 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
             wanted = replace(wanted, edit=replace(wanted.edit, result=None, summary=None, metadata=None))
         move_workspace = workspace_change(board, wanted.workspace)
         steps: tuple[Move, ...] = ()
+        start = None
 
         def change() -> None:
-            nonlocal steps
+            nonlocal steps, start
             move_workspace(store, task_id)
             steps = _change(store, actor, store.tasks.get(task_id), wanted, status)
+            if wanted.oversight.held is False and not wanted.to.status:
+                start = after_release(board, store, actor, task_id)
 
         if task.status == Status.RUNNING and _requeues(wanted, status):
             stop_run_and_change(board, store, task_id, f"moved to {status}" if status else "reassigned", change)
@@ -119,7 +122,7 @@ def patch(board: Board, actor: Actor, task_id: str, wanted: Patch) -> Changed:
             runs.archive(board, actor, task_id)
         if status in moves.ENDINGS:
             end_passing_hold(store, task_id, actor.name)
-        return Changed(store.tasks.get(task_id), warnings)
+        return Changed(store.tasks.get(task_id), warnings, start)
 
 
 def patch_each(board: Board, actor: Actor, ids: Iterable[str], wanted: Patch) -> dict[str, Changed | TriagoError]:

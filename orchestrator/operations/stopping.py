@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from orchestrator import limits
+from orchestrator.backlog.starting import Start
 from orchestrator.board import holds
 from orchestrator.board.automation import Pause, hermes_pause, own_pause, store_pause
 from orchestrator.board.board import Board, all_boards
@@ -27,6 +28,7 @@ from orchestrator.operations.permissions import changing, opened, require_person
 from orchestrator.operations.runs import ask_runs_to_stop, await_stopped_runs
 from orchestrator.operations.sandbox import allow_network
 from orchestrator.operations.takeover import HandedBack, hand_back
+from orchestrator.operations.tasks import after_release
 from orchestrator.store import backend_of
 from orchestrator.store.store import Store
 from prompts.overrides import HomeFileError
@@ -86,12 +88,14 @@ class ResumedTask:
     handed_back: HandedBack | None
     # What else a person must do before a task that was handed back goes on.
     still_waits: Problem | None
+    start: Start | None = None
 
     def json(self) -> dict[str, Any]:
         facts = self.handed_back and asdict(self.handed_back) | {
             "still_waits": self.still_waits and str(self.still_waits)
         }
-        return {"ok": True, "status": self.task.status} | ({"handed_back": facts} if facts else {})
+        start = self.start.json() if self.start else {}
+        return {"ok": True, "status": self.task.status} | ({"handed_back": facts} if facts else {}) | start
 
 
 def stop(board: Board, actor: Actor, task_id: str, reason: str = "") -> list[Task]:
@@ -256,9 +260,10 @@ def resume_task(board: Board, actor: Actor, task_id: str) -> ResumedTask:
                     settle(store, card)
             if not handed_back or store.holds.cause_of(task.id) in STOPS:
                 holds.release(store, task.id, actor.name)
+            start = None if handed_back else after_release(board, store, actor, task.id)
             task = settle(store, store.tasks.get(task.id))
         wait = handed_back and first_wait(Situation(board, store), task, NEEDY.union(HOLDS))
-        return ResumedTask(task, handed_back, wait.problem if wait else None)
+        return ResumedTask(task, handed_back, wait.problem if wait else None, start)
 
 
 def _check_may_release(store: Store, actor: Actor, task: Task) -> None:

@@ -17,8 +17,9 @@ from orchestrator.board.holds import HoldCause
 from orchestrator.board.investigations import check_is_no_investigator
 from orchestrator.board.outsiders import author_of, role_of
 from orchestrator.board.runs import record_retry
-from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Remedy, UnknownTask
+from orchestrator.domain.problem import ConfigError, Conflict, InvalidInput, Problem, Remedy, UnknownTask
 from orchestrator.domain.task import Actor, Move, Status, Task, next_steps
+from orchestrator.domain.titles import titled_idea
 from orchestrator.operations.permissions import (
     changing,
     masks_workers_text,
@@ -35,6 +36,7 @@ from orchestrator.store.store import Store
 from orchestrator.store.tasks import TaskFilter
 
 if TYPE_CHECKING:
+    from orchestrator.backlog.starting import Start
     from orchestrator.operations.containing import Containment
 
 WorkspaceKind = Literal["scratch", "worktree", "dir"]
@@ -46,11 +48,19 @@ class Changed:
 
     task: Task
     warnings: Sequence[str] = ()
+    # What a release did for a card that was accepted as ready and small.
+    start: "Start | None" = None
+    # Why a new task will not run. It is among the warnings too.
+    idle: Problem | None = None
 
     @property
     def warning_json(self) -> dict[str, str]:
         """Under the key that Hermes uses."""
         return {"warning": " ".join(self.warnings)} if self.warnings else {}
+
+    @property
+    def start_json(self) -> dict[str, object]:
+        return self.start.json() if self.start else {}
 
 
 def workspace_of(kind: WorkspaceKind | None, path: str | None) -> str:
@@ -75,6 +85,9 @@ def create(
     if new.model_override:
         require_person(actor, "choose a model")
     new, warnings = replace(new, by_task=actor.task_id), list[str]()
+    if new.triage and not (new.document or actor.is_worker):
+        title, body = titled_idea(new.title, new.body)
+        new = replace(new, title=title, body=body)
     if containment := _containment(board, actor):
         containment.check(new)
     # Before the board is opened, so that a refusal creates no board.
@@ -117,7 +130,27 @@ def create(
                 set_preview(store, task.id, new.created_by)
             if grace:
                 holds.open_edit_window(store, task.id)
-    return Changed(task, warnings)
+        idle = None if actor.is_worker or new.hold else _why_idle(board, store, task)
+    return Changed(task, [*warnings, str(idle)] if idle else warnings, idle=idle)
+
+
+def _why_idle(board: Board, store: Store, task: Task) -> Problem | None:
+    """In a project, a task is made to be run. On another board, a person or a program may be going to claim it."""
+    if task.assignee or task.status not in (Status.TODO, Status.READY) or not store.project.get():
+        return None
+    from orchestrator.board.situation import Situation
+    from orchestrator.board.waits import first_wait
+    from orchestrator.domain.wait import WaitKind
+
+    situation = Situation(board, store)
+    # The settings take longer to load than the rest of `create`, so first see whether they could matter.
+    files = (file for folder in board.home.setting_folders if (file := folder / "config.yaml").is_file())
+    may_have_default = any(b"default_assignee" in file.read_bytes().replace(b"\0", b"") for file in files)
+    if may_have_default and situation.team.find(situation.settings.default_assignee):
+        return None
+    # One that waits for others will lack an assignee just the same when they are done.
+    wait = first_wait(situation, replace(task, status=Status.READY), [WaitKind.NO_ASSIGNEE])
+    return Problem.of(wait.kind, task, " will not start: ", wait.problem) if wait else None
 
 
 def _containment(board: Board, actor: Actor) -> "Containment | None":
@@ -251,11 +284,24 @@ def release(board: Board, actor: Actor, task_id: str, *, by_name: bool = True) -
     require_person(actor, "release a hold")
     with changing(board, actor, task_id) as (store, task):
         holds.release(store, task.id, actor.name)
-        online = allow_network(board, store, actor, task) if by_name else []
+        start = after_release(board, store, actor, task.id)
+        # Whoever lets a card out of triage has not been told about the network.
+        online = allow_network(board, store, actor, task) if by_name and not (start and start.has_started) else []
         notes = [f"{one} has an outsider's text, and may have the network." for one in online]
         if store.takeovers.find(task.id):
             notes.append(f"You still have it open. {Remedy('resume', (task.id,), purpose='To hand it back').advice}")
-        return Changed(settle(store, task), notes)
+        return Changed(settle(store, store.tasks.get(task.id)), notes, start)
+
+
+def after_release(board: Board, store: Store, actor: Actor, task_id: str) -> "Start | None":
+    """Starts a card that was accepted as small. Call it in the transaction in which someone has released the card."""
+    if actor.is_agent or (task := store.tasks.get(task_id)).status != Status.TRIAGE:
+        return None
+    from orchestrator.backlog.starting import start_if_small
+    from orchestrator.board.situation import Situation
+
+    store.cards.update(task.id, is_released=True)
+    return start_if_small(Situation(board, store), task, actor.name)
 
 
 def releasable(board: Board, wanted: TaskFilter) -> tuple[list[str], list[str]]:

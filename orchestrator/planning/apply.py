@@ -22,7 +22,7 @@ from orchestrator.domain.problem import Conflict, Remedy, titled
 from orchestrator.domain.run import RunOutcome
 from orchestrator.domain.task import Author, Move, Role, Status, Task
 from orchestrator.home import Home
-from orchestrator.planning.subject import Subject, unchanged
+from orchestrator.planning.subject import Subject, read_subject, unchanged
 from orchestrator.store.store import Store
 
 # Added to a root's comments, because a worker that Hermes starts gets no brief from Triago but reads those.
@@ -85,6 +85,21 @@ def apply(store: Store, stored: StoredPlan, owners: Owners, author: str) -> list
             return _fan_out(store, subject, stored, plan, owners.for_root(root), author)
         _rewrite(store, root, stored, plan, author)
         return []
+
+
+def start_unplanned(store: Store, task: Task, model: str, by: str) -> None:
+    """Send a card on as it is. It gets a plan of one task, its own text, so that `undo` and `history` serve it too."""
+    itself = PlanTask(key="card", title=task.title, body=task.body or "", assignee=task.assignee)
+    rationale = "It was accepted as ready and small, and released."
+    content = Plan(rationale=rationale, tasks=(itself,), owner=task.assignee, is_risk_assessed=True).model_dump_json()
+    facts = {"basis": read_subject(store, task.id, "specify").basis, "content": content, "model": model, "author": by}
+    stored = store.plans.propose(task.id, verb="specify", **facts, waits_because=None)
+    store.plans.move(stored, PlanState.LIVE)
+    store.plans.note_replaced(stored, task)
+    note_planned(store, task.id)
+    store.events.add(task.id, "specified", {"changed_fields": []})
+    _add_plan_note(store, task.id, (), by, f"Started with no plan. {rationale}")
+    _leave_triage(store, task)
 
 
 def undo(store: Store, task_id: str, by: str, *, force: bool) -> Undone:
@@ -151,9 +166,17 @@ def check_sizes(plan: Plan) -> None:
 def save_original_text(store: Store, task: Task, planned_on: str) -> None:
     """Save a task's text before it is replaced, unless a plan for the card `planned_on` wrote that text."""
     applied = store.plans.of(planned_on, PlanState.LIVE, PlanState.RETIRED, PlanState.APPLIED, PlanState.UNDONE)
-    written = {(planned["title"], planned["body"]) for one in applied for planned in json.loads(one.content)["tasks"]}
-    if (task.title, task.body) not in written:
+    if not any(_wrote(plan, task) for plan in applied):
         store.plans.keep_revision(task, store.authors.of(task).least_trusted)
+
+
+def _wrote(plan: StoredPlan, task: Task) -> bool:
+    """A plan that left a card's text as it found it did not write that text."""
+
+    def has_text(entry: dict[str, Any]) -> bool:
+        return (entry.get("title"), entry.get("body")) == (task.title, task.body)
+
+    return any(map(has_text, json.loads(plan.content)["tasks"])) and not has_text(json.loads(plan.replaced or "{}"))
 
 
 def _drop_cancelled(store: Store, root: Task) -> None:

@@ -19,6 +19,7 @@ from orchestrator.config import KanbanSettings
 from orchestrator.domain.plan import WRITTEN_BY_PERSON, PlanState, StoredPlan
 from orchestrator.domain.problem import Conflict, InvalidInput, Remedy
 from orchestrator.domain.task import Status
+from orchestrator.domain.titles import titled_idea
 from orchestrator.home import Home
 from orchestrator.planning import attempts
 from orchestrator.planning.apply import Owners, apply, check_sizes
@@ -63,6 +64,10 @@ def store_plan(
     store: Store, subject: Subject, plan: Plan, *, verb: str, model: str, author: str, waits_because: str | None
 ) -> StoredPlan:
     """Store a plan, as a proposal if `waits_because` is given. Call inside a transaction."""
+    if len(plan.tasks) == 1 and verb != "replan" and model != WRITTEN_BY_PERSON:
+        # A model may give the whole idea back as the card's title.
+        title, body = titled_idea((only := plan.tasks[0]).title, only.body)
+        plan = plan.model_copy(update={"tasks": (only.model_copy(update={"title": title, "body": body}),)})
     derived = {
         "owner": subject.task.assignee,
         "notes": tuple(dict.fromkeys([*plan.notes, *overlap_notes(plan.tasks)])),

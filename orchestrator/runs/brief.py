@@ -11,6 +11,7 @@ from orchestrator.board.outsiders import Reader, source_of
 from orchestrator.domain.investigation import Doubt, Investigation
 from orchestrator.domain.run import Run
 from orchestrator.domain.task import PERSON, THE_PERSON, Actor, Attachment, Author, Comment, Revision, Task
+from orchestrator.domain.titles import opens_with
 from orchestrator.planning.documents import gaps_of
 from orchestrator.secrecy.gate import Gate, masked
 from orchestrator.store.authors import PROGRAMS
@@ -223,6 +224,10 @@ class _Brief:
         self._said.add(key)
         return text or ""
 
+    def _new_paragraphs(self, report: str | None) -> str:
+        """A root's report goes on with the reports of the changes that were made to its work."""
+        return "\n\n".join(filter(None, map(self._once, (report or "").split("\n\n"))))
+
     def _work_so_far(self, patch_characters: int) -> str:
         """The diff and the checks' results of the work that the task is given. Any task may turn out to be a review."""
         store, reader, task = self._store, self._reader, self._task
@@ -270,7 +275,7 @@ class _Brief:
         return render(
             "worker_context.md",
             task=reader.task(task),
-            repeats_title=_repeats_title(task),
+            repeats_title=opens_with(task.body, task.title),
             house_rules=board.house_rules(),
             check="\n".join(checks.checks_of(store, task)),
             has_tools=self._has_tools,
@@ -300,16 +305,12 @@ class _Brief:
 
     def _originals(self, card: Task) -> list[Revision]:
         """What a rewrite kept word for word is in the card already."""
-        wordings = [
-            (one, self._once(one.title, one.author), self._once(one.body, one.author))
-            for one in details.originals(self._store, card)
-        ]
-        shown = [
-            replace(one, title="" if _repeats_title(one) else title, body=body)
-            for one, title, body in wordings
-            if body or (title and not _repeats_title(one))
-        ]
-        return list(map(self._reader.original, shown))
+        shown = []
+        for one in details.originals(self._store, card):
+            title = "" if opens_with(one.body, one.title) else self._once(one.title, one.author)
+            if (body := self._once(one.body, one.author)) or title:
+                shown.append(self._reader.original(replace(one, title=title, body=body)))
+        return shown
 
     def _comments(self, comments: list[Comment]) -> list[Comment]:
         """Of two that are alike, the later stays, since it may overrule one between them."""
@@ -319,14 +320,18 @@ class _Brief:
     def _ancestor(self, root: Task) -> _Ancestor:
         comments, attachments = self._store.comments.without_notes(root.id), self._store.tasks.attachments(root.id)
         shown = self._reader.task(root)
-        return _Ancestor(shown, _repeats_title(root), self._originals(root), self._comments(comments), attachments)
+        return _Ancestor(
+            shown, opens_with(root.body, root.title), self._originals(root), self._comments(comments), attachments
+        )
 
     def _handoff(self, other: Task) -> _Handoff:
-        store = self._store
+        store, text = self._store, details.handoff(self._store, other)
+        # A handoff stands whole. This only keeps it out of the attempts.
+        self._new_paragraphs(text)
         conflicts = store.events.merge_conflicts(other.id) if other.finished else []
         return _Handoff(
             self._reader.task(other),
-            self._reader.report(other, details.handoff(store, other)),
+            self._reader.report(other, text),
             _folder_with_files(self._board, store, other, self._task),
             [*(f"Resolved since: {conflict}" for conflict in conflicts), *_left_out(store, other)],
             store.tasks.attachments(other.id),
@@ -347,18 +352,12 @@ class _Brief:
     def _attempts(self) -> list[Run]:
         shown, first_with = [], dict[str, int]()
         for number, run in enumerate((run for run in self._detail.runs if run.ended_at is not None), 1):
-            summary, error = self._once(run.summary), self._once(run.error)
+            summary, error = self._new_paragraphs(run.summary), self._once(run.error)
             if run.error and (first := first_with.setdefault(run.error, number)) != number:
                 error = f"the same as attempt {first}"
             summary, error = self._reader.report(self._task, summary), self._reader.sentence(error)
             shown.append(replace(run, summary=summary, error=error))
         return shown
-
-
-def _repeats_title(card: Task | Revision) -> bool:
-    """Whether the body opens with the title, as it does where a long idea gave both."""
-    title, body = " ".join(card.title.removesuffix("…").split()), " ".join((card.body or "")[:2000].split())
-    return bool(title) and body.startswith(title)
 
 
 def paths_named(board: Board, store: Store, task: Task) -> list[Path]:

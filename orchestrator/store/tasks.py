@@ -265,6 +265,8 @@ class CardFacts:
     forgiven_runs: int | None = None
     # Whether a person has released it by name for an agent that cannot be kept off the network.
     may_have_network: bool = False
+    # Whether a person, and not an agent, has released it from triage's hold.
+    is_released: bool = False
 
 
 @dataclass(frozen=True)

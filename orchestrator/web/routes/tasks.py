@@ -210,10 +210,11 @@ def unlink(board: TheBoard, parent_id: str, child_id: str) -> Json:
 
 def _answer(board: Board, changed: Changed) -> Json:
     with board.read() as store:
-        return {"task": row(store, changed.task)} | changed.warning_json
+        idle = {"idle": problem_json(changed.idle)} if changed.idle else {}
+        return {"task": row(store, changed.task)} | changed.warning_json | changed.start_json | idle
 
 
 def _result_json(result: Changed | TriagoError) -> Json:
     if isinstance(result, Changed):
-        return OK | result.warning_json
+        return OK | result.warning_json | result.start_json
     return {"ok": False, "error": str(result)} | problem_json(result.problem)

@@ -20,8 +20,14 @@ export async function send(method, path, body = {}, params = {}) {
   }
 }
 
-export const change = (id, fields) => send("PATCH", taskPath(id), fields);
-const post = (id, verb, body) => send("POST", taskPath(id, `/${verb}`), body);
+// A release may start a small card with no plan.
+function tellStart(task, answer) {
+  if (answer?.start_note) toast(answer.start_note, { task });
+  return answer;
+}
+
+export const change = async (id, fields) => tellStart(id, await send("PATCH", taskPath(id), fields));
+const post = async (id, verb, body) => tellStart(id, await send("POST", taskPath(id, `/${verb}`), body));
 
 // After these, a model or an agent may read the card. Each names the draft that is sent with it, if one is.
 const STARTS = {
@@ -63,6 +69,9 @@ export async function act(id, verb, body) {
     : post(id, verb, body);
 }
 
+// The page has a button in place of the command that ends the warning about an idle task.
+const warningOf = ({ warning, idle }) => (idle ? warning.split(idle.sentence)[0] + `${idle.plain}.` : warning);
+
 // The filters, or a long column, may keep the new card out of sight, so it is announced.
 const MOST_CHANGES_TOLD = 5;
 
@@ -73,8 +82,8 @@ export async function createCard(card) {
   const [head, ...rest] = made.document?.split("\n") ?? [`Added “${made.task.title}”.`];
   const changes = rest.filter((line) => line.startsWith("- ")).map((line) => line.slice(2));
   const more = changes.length > MOST_CHANGES_TOLD && `And ${changes.length - MOST_CHANGES_TOLD} more.`;
-  const told = [head, changes.slice(0, MOST_CHANGES_TOLD).join("; "), more, made.warning];
-  toast(told.filter(Boolean).join(" "), { task: made.task.id });
+  const told = [head, changes.slice(0, MOST_CHANGES_TOLD).join("; "), more, warningOf(made)];
+  toast(told.filter(Boolean).join(" "), { task: made.task.id, remedies: made.idle?.remedies });
   return made;
 }
 
@@ -195,6 +204,8 @@ export async function changeAll(tasks, fields) {
     fields.held === false || (fields.assignee && tasks.some((task) => ["todo", "ready"].includes(task.status)));
   if (frees && !(await mayStart(ids))) return ids;
   const answer = await send("POST", "/tasks/bulk", { ...fields, ids });
+  const started = tasks.filter((task) => answer?.results.some((one) => one.id === task.id && one.started));
+  if (started.length) toast(["These start as they are:", ...started.map((task) => task.title)].join("\n"));
   const refused = answer?.results.filter((result) => !result.ok) ?? [];
   tellRefusals(
     refused.map((result) => result.plain),

@@ -102,12 +102,13 @@ export function Suggestion({ suggestion, children }) {
   `;
 }
 
-// Returns a sentence on what was left as it is, which may be empty. Or null, after showing why nothing was done.
+// Returns what there is to tell besides the decision, which may be empty. Or null, after showing why nothing was done.
 export async function decide(verb, id, more = {}, params = {}) {
   const answer = await send("POST", `/triage/${verb}`, { ids: [id], ...more }, params);
   if (answer?.refused[id]) toastProblem(answer.problems[id]);
   const kept = answer?.cards.flatMap((card) => card.unchanged);
-  return answer?.ok ? kept.map((what) => `Left as it is: ${what}.`).join(" ") : null;
+  const start = answer?.cards.some((card) => card.started) ? ["It starts as it is."] : [];
+  return answer?.ok ? [...start, ...kept.map((what) => `Left as it is: ${what}.`)].join(" ") : null;
 }
 
 export function CardSuggestion({ card: { task, suggestion } }) {
